@@ -11,7 +11,7 @@ const (
 	// TileRows is the number of rows that a packed matrix interleaves.
 	TileRows = layout.TileRows
 	// ColsMultiple divides the number of columns of every matrix.
-	ColsMultiple = layout.InputCols
+	ColsMultiple = layout.PieceCols
 	// MaxInputCols is the largest Format.InputCols.
 	MaxInputCols = 256
 	// LayoutVersion changes whenever Pack's output does, so that stored copies can be told apart.
@@ -38,7 +38,7 @@ func FormatOf(ggmlType uint32) (*Format, bool) {
 	}
 	f := &Format{t: types[index], index: index, units: unitsOf(&types[index]), hasVector: canPackVectors()}
 	for col := 0; f.isQuantized() && col < f.t.BlockCols; col += layout.StepCols {
-		f.quants = append(f.quants, f.t.StepRuns(col))
+		f.quants = append(f.quants, f.t.ByteRuns(f.t.Quant, col))
 		if col%f.t.GroupCols == 0 {
 			f.scales, f.mins = append(f.scales, f.t.Runs(f.t.Scale, col)), append(f.mins, f.t.Runs(f.t.Min, col))
 		}
@@ -46,10 +46,19 @@ func FormatOf(ggmlType uint32) (*Format, bool) {
 	return f, true
 }
 
-// FormatNames lists the weight types that FormatOf knows.
-func FormatNames() (names []string) {
+// Formats lists the formats that FormatOf knows.
+func Formats() (formats []*Format) {
 	for _, t := range layout.Types() {
-		names = append(names, t.Name)
+		f, _ := FormatOf(t.ID)
+		formats = append(formats, f)
+	}
+	return formats
+}
+
+// FormatNames lists the names of Formats.
+func FormatNames() (names []string) {
+	for _, f := range Formats() {
+		names = append(names, f.String())
 	}
 	return names
 }

@@ -21,61 +21,61 @@ func assembly(isa ISA) []routines {
 			},
 			{ // Q8_0
 				prepare: prepareQ8_0_AVX2,
-				few:     []routine{productQ8_0_1x1_AVX2, productQ8_0_1x2_AVX2, productQ8_0_1x3_AVX2, productQ8_0_1x4_AVX2},
+				few:     []routine{productQ8_0_1x1_AVX2, productQ8_0_1x2_AVX2, productQ8_0_1x3_AVX2, productQ8_0_1x4_AVX2, productQ8_0_1x5_AVX2, productQ8_0_1x6_AVX2},
 				unpack:  unpackQ8_0_AVX2,
 				many:    []routine{nil, nil, nil, panelQ8_0_4_AVX2, panelQ8_0_5_AVX2, panelQ8_0_6_AVX2},
 			},
 			{ // Q4_0
 				prepare: prepareQ4_0_AVX2,
-				few:     []routine{productQ4_0_1x1_AVX2, productQ4_0_1x2_AVX2, productQ4_0_1x3_AVX2, productQ4_0_1x4_AVX2},
+				few:     []routine{productQ4_0_1x1_AVX2, productQ4_0_1x2_AVX2, productQ4_0_1x3_AVX2, productQ4_0_1x4_AVX2, productQ4_0_1x5_AVX2, productQ4_0_1x6_AVX2},
 				unpack:  unpackQ4_0_AVX2,
 				many:    []routine{nil, nil, nil, panelQ4_0_4_AVX2, panelQ4_0_5_AVX2, panelQ4_0_6_AVX2},
 			},
 			{ // Q4_1
 				prepare: prepareQ4_1_AVX2,
-				few:     []routine{productQ4_1_1x1_AVX2, productQ4_1_1x2_AVX2, productQ4_1_1x3_AVX2, productQ4_1_1x4_AVX2},
+				few:     []routine{productQ4_1_1x1_AVX2, productQ4_1_1x2_AVX2, productQ4_1_1x3_AVX2, productQ4_1_1x4_AVX2, productQ4_1_1x5_AVX2, productQ4_1_1x6_AVX2},
 				unpack:  unpackQ4_1_AVX2,
 				many:    []routine{nil, nil, nil, panelQ4_1_4_AVX2, panelQ4_1_5_AVX2, panelQ4_1_6_AVX2},
 			},
 			{ // Q5_0
 				prepare: prepareQ5_0_AVX2,
-				few:     []routine{productQ5_0_1x1_AVX2, productQ5_0_1x2_AVX2, productQ5_0_1x3_AVX2, productQ5_0_1x4_AVX2},
+				few:     []routine{productQ5_0_1x1_AVX2, productQ5_0_1x2_AVX2, productQ5_0_1x3_AVX2, productQ5_0_1x4_AVX2, productQ5_0_1x5_AVX2, productQ5_0_1x6_AVX2},
 				unpack:  unpackQ5_0_AVX2,
 				many:    []routine{nil, nil, nil, panelQ5_0_4_AVX2, panelQ5_0_5_AVX2, panelQ5_0_6_AVX2},
 			},
 			{ // Q5_1
 				prepare: prepareQ5_1_AVX2,
-				few:     []routine{productQ5_1_1x1_AVX2, productQ5_1_1x2_AVX2, productQ5_1_1x3_AVX2, productQ5_1_1x4_AVX2},
+				few:     []routine{productQ5_1_1x1_AVX2, productQ5_1_1x2_AVX2, productQ5_1_1x3_AVX2, productQ5_1_1x4_AVX2, productQ5_1_1x5_AVX2, productQ5_1_1x6_AVX2},
 				unpack:  unpackQ5_1_AVX2,
 				many:    []routine{nil, nil, nil, panelQ5_1_4_AVX2, panelQ5_1_5_AVX2, panelQ5_1_6_AVX2},
 			},
 			{ // Q2_K
 				prepare: prepareQ2_K_AVX2,
-				few:     []routine{productQ2_K_1x1_AVX2, productQ2_K_1x2_AVX2, productQ2_K_1x3_AVX2, productQ2_K_1x4_AVX2},
+				few:     []routine{productQ2_K_1x1_AVX2, productQ2_K_1x2_AVX2, productQ2_K_1x3_AVX2, productQ2_K_1x4_AVX2, productQ2_K_1x5_AVX2, productQ2_K_1x6_AVX2},
 				unpack:  unpackQ2_K_AVX2,
 				many:    []routine{nil, nil, nil, panelQ2_K_4_AVX2, panelQ2_K_5_AVX2, panelQ2_K_6_AVX2},
 			},
 			{ // Q3_K
 				prepare: prepareQ3_K_AVX2,
-				few:     []routine{productQ3_K_1x1_AVX2, productQ3_K_1x2_AVX2, productQ3_K_1x3_AVX2, productQ3_K_1x4_AVX2},
+				few:     []routine{productQ3_K_1x1_AVX2, productQ3_K_1x2_AVX2, productQ3_K_1x3_AVX2, productQ3_K_1x4_AVX2, productQ3_K_1x5_AVX2, productQ3_K_1x6_AVX2},
 				unpack:  unpackQ3_K_AVX2,
 				many:    []routine{nil, nil, nil, panelQ3_K_4_AVX2, panelQ3_K_5_AVX2, panelQ3_K_6_AVX2},
 			},
 			{ // Q4_K
 				prepare: prepareQ4_K_AVX2,
-				few:     []routine{productQ4_K_1x1_AVX2, productQ4_K_1x2_AVX2, productQ4_K_1x3_AVX2, productQ4_K_1x4_AVX2},
+				few:     []routine{productQ4_K_1x1_AVX2, productQ4_K_1x2_AVX2, productQ4_K_1x3_AVX2, productQ4_K_1x4_AVX2, productQ4_K_1x5_AVX2, productQ4_K_1x6_AVX2},
 				unpack:  unpackQ4_K_AVX2,
 				many:    []routine{nil, nil, nil, panelQ4_K_4_AVX2, panelQ4_K_5_AVX2, panelQ4_K_6_AVX2},
 			},
 			{ // Q5_K
 				prepare: prepareQ5_K_AVX2,
-				few:     []routine{productQ5_K_1x1_AVX2, productQ5_K_1x2_AVX2, productQ5_K_1x3_AVX2, productQ5_K_1x4_AVX2},
+				few:     []routine{productQ5_K_1x1_AVX2, productQ5_K_1x2_AVX2, productQ5_K_1x3_AVX2, productQ5_K_1x4_AVX2, productQ5_K_1x5_AVX2, productQ5_K_1x6_AVX2},
 				unpack:  unpackQ5_K_AVX2,
 				many:    []routine{nil, nil, nil, panelQ5_K_4_AVX2, panelQ5_K_5_AVX2, panelQ5_K_6_AVX2},
 			},
 			{ // Q6_K
 				prepare: prepareQ6_K_AVX2,
-				few:     []routine{productQ6_K_1x1_AVX2, productQ6_K_1x2_AVX2, productQ6_K_1x3_AVX2, productQ6_K_1x4_AVX2},
+				few:     []routine{productQ6_K_1x1_AVX2, productQ6_K_1x2_AVX2, productQ6_K_1x3_AVX2, productQ6_K_1x4_AVX2, productQ6_K_1x5_AVX2, productQ6_K_1x6_AVX2},
 				unpack:  unpackQ6_K_AVX2,
 				many:    []routine{nil, nil, nil, panelQ6_K_4_AVX2, panelQ6_K_5_AVX2, panelQ6_K_6_AVX2},
 			},
@@ -114,61 +114,61 @@ func assembly(isa ISA) []routines {
 			},
 			{ // Q8_0
 				prepare: prepareQ8_0_AVXVNNI,
-				few:     []routine{productQ8_0_1x1_AVXVNNI, productQ8_0_1x2_AVXVNNI, productQ8_0_1x3_AVXVNNI, productQ8_0_1x4_AVXVNNI},
+				few:     []routine{productQ8_0_1x1_AVXVNNI, productQ8_0_1x2_AVXVNNI, productQ8_0_1x3_AVXVNNI, productQ8_0_1x4_AVXVNNI, productQ8_0_1x5_AVXVNNI, productQ8_0_1x6_AVXVNNI},
 				unpack:  unpackQ8_0_AVXVNNI,
 				many:    []routine{nil, nil, nil, panelQ8_0_4_AVXVNNI, panelQ8_0_5_AVXVNNI, panelQ8_0_6_AVXVNNI},
 			},
 			{ // Q4_0
 				prepare: prepareQ4_0_AVXVNNI,
-				few:     []routine{productQ4_0_1x1_AVXVNNI, productQ4_0_1x2_AVXVNNI, productQ4_0_1x3_AVXVNNI, productQ4_0_1x4_AVXVNNI},
+				few:     []routine{productQ4_0_1x1_AVXVNNI, productQ4_0_1x2_AVXVNNI, productQ4_0_1x3_AVXVNNI, productQ4_0_1x4_AVXVNNI, productQ4_0_1x5_AVXVNNI, productQ4_0_1x6_AVXVNNI},
 				unpack:  unpackQ4_0_AVXVNNI,
 				many:    []routine{nil, nil, nil, panelQ4_0_4_AVXVNNI, panelQ4_0_5_AVXVNNI, panelQ4_0_6_AVXVNNI},
 			},
 			{ // Q4_1
 				prepare: prepareQ4_1_AVXVNNI,
-				few:     []routine{productQ4_1_1x1_AVXVNNI, productQ4_1_1x2_AVXVNNI, productQ4_1_1x3_AVXVNNI, productQ4_1_1x4_AVXVNNI},
+				few:     []routine{productQ4_1_1x1_AVXVNNI, productQ4_1_1x2_AVXVNNI, productQ4_1_1x3_AVXVNNI, productQ4_1_1x4_AVXVNNI, productQ4_1_1x5_AVXVNNI, productQ4_1_1x6_AVXVNNI},
 				unpack:  unpackQ4_1_AVXVNNI,
 				many:    []routine{nil, nil, nil, panelQ4_1_4_AVXVNNI, panelQ4_1_5_AVXVNNI, panelQ4_1_6_AVXVNNI},
 			},
 			{ // Q5_0
 				prepare: prepareQ5_0_AVXVNNI,
-				few:     []routine{productQ5_0_1x1_AVXVNNI, productQ5_0_1x2_AVXVNNI, productQ5_0_1x3_AVXVNNI, productQ5_0_1x4_AVXVNNI},
+				few:     []routine{productQ5_0_1x1_AVXVNNI, productQ5_0_1x2_AVXVNNI, productQ5_0_1x3_AVXVNNI, productQ5_0_1x4_AVXVNNI, productQ5_0_1x5_AVXVNNI, productQ5_0_1x6_AVXVNNI},
 				unpack:  unpackQ5_0_AVXVNNI,
 				many:    []routine{nil, nil, nil, panelQ5_0_4_AVXVNNI, panelQ5_0_5_AVXVNNI, panelQ5_0_6_AVXVNNI},
 			},
 			{ // Q5_1
 				prepare: prepareQ5_1_AVXVNNI,
-				few:     []routine{productQ5_1_1x1_AVXVNNI, productQ5_1_1x2_AVXVNNI, productQ5_1_1x3_AVXVNNI, productQ5_1_1x4_AVXVNNI},
+				few:     []routine{productQ5_1_1x1_AVXVNNI, productQ5_1_1x2_AVXVNNI, productQ5_1_1x3_AVXVNNI, productQ5_1_1x4_AVXVNNI, productQ5_1_1x5_AVXVNNI, productQ5_1_1x6_AVXVNNI},
 				unpack:  unpackQ5_1_AVXVNNI,
 				many:    []routine{nil, nil, nil, panelQ5_1_4_AVXVNNI, panelQ5_1_5_AVXVNNI, panelQ5_1_6_AVXVNNI},
 			},
 			{ // Q2_K
 				prepare: prepareQ2_K_AVXVNNI,
-				few:     []routine{productQ2_K_1x1_AVXVNNI, productQ2_K_1x2_AVXVNNI, productQ2_K_1x3_AVXVNNI, productQ2_K_1x4_AVXVNNI},
+				few:     []routine{productQ2_K_1x1_AVXVNNI, productQ2_K_1x2_AVXVNNI, productQ2_K_1x3_AVXVNNI, productQ2_K_1x4_AVXVNNI, productQ2_K_1x5_AVXVNNI, productQ2_K_1x6_AVXVNNI},
 				unpack:  unpackQ2_K_AVXVNNI,
 				many:    []routine{nil, nil, nil, panelQ2_K_4_AVXVNNI, panelQ2_K_5_AVXVNNI, panelQ2_K_6_AVXVNNI},
 			},
 			{ // Q3_K
 				prepare: prepareQ3_K_AVXVNNI,
-				few:     []routine{productQ3_K_1x1_AVXVNNI, productQ3_K_1x2_AVXVNNI, productQ3_K_1x3_AVXVNNI, productQ3_K_1x4_AVXVNNI},
+				few:     []routine{productQ3_K_1x1_AVXVNNI, productQ3_K_1x2_AVXVNNI, productQ3_K_1x3_AVXVNNI, productQ3_K_1x4_AVXVNNI, productQ3_K_1x5_AVXVNNI, productQ3_K_1x6_AVXVNNI},
 				unpack:  unpackQ3_K_AVXVNNI,
 				many:    []routine{nil, nil, nil, panelQ3_K_4_AVXVNNI, panelQ3_K_5_AVXVNNI, panelQ3_K_6_AVXVNNI},
 			},
 			{ // Q4_K
 				prepare: prepareQ4_K_AVXVNNI,
-				few:     []routine{productQ4_K_1x1_AVXVNNI, productQ4_K_1x2_AVXVNNI, productQ4_K_1x3_AVXVNNI, productQ4_K_1x4_AVXVNNI},
+				few:     []routine{productQ4_K_1x1_AVXVNNI, productQ4_K_1x2_AVXVNNI, productQ4_K_1x3_AVXVNNI, productQ4_K_1x4_AVXVNNI, productQ4_K_1x5_AVXVNNI, productQ4_K_1x6_AVXVNNI},
 				unpack:  unpackQ4_K_AVXVNNI,
 				many:    []routine{nil, nil, nil, panelQ4_K_4_AVXVNNI, panelQ4_K_5_AVXVNNI, panelQ4_K_6_AVXVNNI},
 			},
 			{ // Q5_K
 				prepare: prepareQ5_K_AVXVNNI,
-				few:     []routine{productQ5_K_1x1_AVXVNNI, productQ5_K_1x2_AVXVNNI, productQ5_K_1x3_AVXVNNI, productQ5_K_1x4_AVXVNNI},
+				few:     []routine{productQ5_K_1x1_AVXVNNI, productQ5_K_1x2_AVXVNNI, productQ5_K_1x3_AVXVNNI, productQ5_K_1x4_AVXVNNI, productQ5_K_1x5_AVXVNNI, productQ5_K_1x6_AVXVNNI},
 				unpack:  unpackQ5_K_AVXVNNI,
 				many:    []routine{nil, nil, nil, panelQ5_K_4_AVXVNNI, panelQ5_K_5_AVXVNNI, panelQ5_K_6_AVXVNNI},
 			},
 			{ // Q6_K
 				prepare: prepareQ6_K_AVXVNNI,
-				few:     []routine{productQ6_K_1x1_AVXVNNI, productQ6_K_1x2_AVXVNNI, productQ6_K_1x3_AVXVNNI, productQ6_K_1x4_AVXVNNI},
+				few:     []routine{productQ6_K_1x1_AVXVNNI, productQ6_K_1x2_AVXVNNI, productQ6_K_1x3_AVXVNNI, productQ6_K_1x4_AVXVNNI, productQ6_K_1x5_AVXVNNI, productQ6_K_1x6_AVXVNNI},
 				unpack:  unpackQ6_K_AVXVNNI,
 				many:    []routine{nil, nil, nil, panelQ6_K_4_AVXVNNI, panelQ6_K_5_AVXVNNI, panelQ6_K_6_AVXVNNI},
 			},
@@ -207,79 +207,79 @@ func assembly(isa ISA) []routines {
 			},
 			{ // Q8_0
 				prepare: prepareQ8_0_AVX512VNNI,
-				few:     []routine{productQ8_0_1x1_AVX512VNNI, productQ8_0_1x2_AVX512VNNI, productQ8_0_1x3_AVX512VNNI, productQ8_0_1x4_AVX512VNNI},
+				few:     []routine{productQ8_0_1x1_AVX512VNNI, productQ8_0_1x2_AVX512VNNI, productQ8_0_1x3_AVX512VNNI, productQ8_0_1x4_AVX512VNNI, productQ8_0_1x5_AVX512VNNI, productQ8_0_1x6_AVX512VNNI, productQ8_0_1x7_AVX512VNNI, productQ8_0_1x8_AVX512VNNI},
 				unpack:  unpackQ8_0_AVX512VNNI,
 				many:    []routine{nil, nil, nil, panelQ8_0_4_AVX512VNNI, panelQ8_0_5_AVX512VNNI, panelQ8_0_6_AVX512VNNI, panelQ8_0_7_AVX512VNNI, panelQ8_0_8_AVX512VNNI},
 			},
 			{ // Q4_0
 				prepare: prepareQ4_0_AVX512VNNI,
-				few:     []routine{productQ4_0_1x1_AVX512VNNI, productQ4_0_1x2_AVX512VNNI, productQ4_0_1x3_AVX512VNNI, productQ4_0_1x4_AVX512VNNI},
+				few:     []routine{productQ4_0_1x1_AVX512VNNI, productQ4_0_1x2_AVX512VNNI, productQ4_0_1x3_AVX512VNNI, productQ4_0_1x4_AVX512VNNI, productQ4_0_1x5_AVX512VNNI, productQ4_0_1x6_AVX512VNNI, productQ4_0_1x7_AVX512VNNI, productQ4_0_1x8_AVX512VNNI},
 				unpack:  unpackQ4_0_AVX512VNNI,
 				many:    []routine{nil, nil, nil, panelQ4_0_4_AVX512VNNI, panelQ4_0_5_AVX512VNNI, panelQ4_0_6_AVX512VNNI, panelQ4_0_7_AVX512VNNI, panelQ4_0_8_AVX512VNNI},
 			},
 			{ // Q4_1
 				prepare: prepareQ4_1_AVX512VNNI,
-				few:     []routine{productQ4_1_1x1_AVX512VNNI, productQ4_1_1x2_AVX512VNNI, productQ4_1_1x3_AVX512VNNI, productQ4_1_1x4_AVX512VNNI},
+				few:     []routine{productQ4_1_1x1_AVX512VNNI, productQ4_1_1x2_AVX512VNNI, productQ4_1_1x3_AVX512VNNI, productQ4_1_1x4_AVX512VNNI, productQ4_1_1x5_AVX512VNNI, productQ4_1_1x6_AVX512VNNI, productQ4_1_1x7_AVX512VNNI, productQ4_1_1x8_AVX512VNNI},
 				unpack:  unpackQ4_1_AVX512VNNI,
 				many:    []routine{nil, nil, nil, panelQ4_1_4_AVX512VNNI, panelQ4_1_5_AVX512VNNI, panelQ4_1_6_AVX512VNNI, panelQ4_1_7_AVX512VNNI, panelQ4_1_8_AVX512VNNI},
 			},
 			{ // Q5_0
 				prepare: prepareQ5_0_AVX512VNNI,
-				few:     []routine{productQ5_0_1x1_AVX512VNNI, productQ5_0_1x2_AVX512VNNI, productQ5_0_1x3_AVX512VNNI, productQ5_0_1x4_AVX512VNNI},
+				few:     []routine{productQ5_0_1x1_AVX512VNNI, productQ5_0_1x2_AVX512VNNI, productQ5_0_1x3_AVX512VNNI, productQ5_0_1x4_AVX512VNNI, productQ5_0_1x5_AVX512VNNI, productQ5_0_1x6_AVX512VNNI, productQ5_0_1x7_AVX512VNNI, productQ5_0_1x8_AVX512VNNI},
 				unpack:  unpackQ5_0_AVX512VNNI,
 				many:    []routine{nil, nil, nil, panelQ5_0_4_AVX512VNNI, panelQ5_0_5_AVX512VNNI, panelQ5_0_6_AVX512VNNI, panelQ5_0_7_AVX512VNNI, panelQ5_0_8_AVX512VNNI},
 			},
 			{ // Q5_1
 				prepare: prepareQ5_1_AVX512VNNI,
-				few:     []routine{productQ5_1_1x1_AVX512VNNI, productQ5_1_1x2_AVX512VNNI, productQ5_1_1x3_AVX512VNNI, productQ5_1_1x4_AVX512VNNI},
+				few:     []routine{productQ5_1_1x1_AVX512VNNI, productQ5_1_1x2_AVX512VNNI, productQ5_1_1x3_AVX512VNNI, productQ5_1_1x4_AVX512VNNI, productQ5_1_1x5_AVX512VNNI, productQ5_1_1x6_AVX512VNNI, productQ5_1_1x7_AVX512VNNI, productQ5_1_1x8_AVX512VNNI},
 				unpack:  unpackQ5_1_AVX512VNNI,
 				many:    []routine{nil, nil, nil, panelQ5_1_4_AVX512VNNI, panelQ5_1_5_AVX512VNNI, panelQ5_1_6_AVX512VNNI, panelQ5_1_7_AVX512VNNI, panelQ5_1_8_AVX512VNNI},
 			},
 			{ // Q2_K
 				prepare: prepareQ2_K_AVX512VNNI,
-				few:     []routine{productQ2_K_1x1_AVX512VNNI, productQ2_K_1x2_AVX512VNNI, productQ2_K_1x3_AVX512VNNI, productQ2_K_1x4_AVX512VNNI},
+				few:     []routine{productQ2_K_1x1_AVX512VNNI, productQ2_K_1x2_AVX512VNNI, productQ2_K_1x3_AVX512VNNI, productQ2_K_1x4_AVX512VNNI, productQ2_K_1x5_AVX512VNNI, productQ2_K_1x6_AVX512VNNI, productQ2_K_1x7_AVX512VNNI, productQ2_K_1x8_AVX512VNNI},
 				unpack:  unpackQ2_K_AVX512VNNI,
 				many:    []routine{nil, nil, nil, panelQ2_K_4_AVX512VNNI, panelQ2_K_5_AVX512VNNI, panelQ2_K_6_AVX512VNNI, panelQ2_K_7_AVX512VNNI, panelQ2_K_8_AVX512VNNI},
 			},
 			{ // Q3_K
 				prepare: prepareQ3_K_AVX512VNNI,
-				few:     []routine{productQ3_K_1x1_AVX512VNNI, productQ3_K_1x2_AVX512VNNI, productQ3_K_1x3_AVX512VNNI, productQ3_K_1x4_AVX512VNNI},
+				few:     []routine{productQ3_K_1x1_AVX512VNNI, productQ3_K_1x2_AVX512VNNI, productQ3_K_1x3_AVX512VNNI, productQ3_K_1x4_AVX512VNNI, productQ3_K_1x5_AVX512VNNI, productQ3_K_1x6_AVX512VNNI, productQ3_K_1x7_AVX512VNNI, productQ3_K_1x8_AVX512VNNI},
 				unpack:  unpackQ3_K_AVX512VNNI,
 				many:    []routine{nil, nil, nil, panelQ3_K_4_AVX512VNNI, panelQ3_K_5_AVX512VNNI, panelQ3_K_6_AVX512VNNI, panelQ3_K_7_AVX512VNNI, panelQ3_K_8_AVX512VNNI},
 			},
 			{ // Q4_K
 				prepare: prepareQ4_K_AVX512VNNI,
-				few:     []routine{productQ4_K_1x1_AVX512VNNI, productQ4_K_1x2_AVX512VNNI, productQ4_K_1x3_AVX512VNNI, productQ4_K_1x4_AVX512VNNI},
+				few:     []routine{productQ4_K_1x1_AVX512VNNI, productQ4_K_1x2_AVX512VNNI, productQ4_K_1x3_AVX512VNNI, productQ4_K_1x4_AVX512VNNI, productQ4_K_1x5_AVX512VNNI, productQ4_K_1x6_AVX512VNNI, productQ4_K_1x7_AVX512VNNI, productQ4_K_1x8_AVX512VNNI},
 				unpack:  unpackQ4_K_AVX512VNNI,
 				many:    []routine{nil, nil, nil, panelQ4_K_4_AVX512VNNI, panelQ4_K_5_AVX512VNNI, panelQ4_K_6_AVX512VNNI, panelQ4_K_7_AVX512VNNI, panelQ4_K_8_AVX512VNNI},
 			},
 			{ // Q5_K
 				prepare: prepareQ5_K_AVX512VNNI,
-				few:     []routine{productQ5_K_1x1_AVX512VNNI, productQ5_K_1x2_AVX512VNNI, productQ5_K_1x3_AVX512VNNI, productQ5_K_1x4_AVX512VNNI},
+				few:     []routine{productQ5_K_1x1_AVX512VNNI, productQ5_K_1x2_AVX512VNNI, productQ5_K_1x3_AVX512VNNI, productQ5_K_1x4_AVX512VNNI, productQ5_K_1x5_AVX512VNNI, productQ5_K_1x6_AVX512VNNI, productQ5_K_1x7_AVX512VNNI, productQ5_K_1x8_AVX512VNNI},
 				unpack:  unpackQ5_K_AVX512VNNI,
 				many:    []routine{nil, nil, nil, panelQ5_K_4_AVX512VNNI, panelQ5_K_5_AVX512VNNI, panelQ5_K_6_AVX512VNNI, panelQ5_K_7_AVX512VNNI, panelQ5_K_8_AVX512VNNI},
 			},
 			{ // Q6_K
 				prepare: prepareQ6_K_AVX512VNNI,
-				few:     []routine{productQ6_K_1x1_AVX512VNNI, productQ6_K_1x2_AVX512VNNI, productQ6_K_1x3_AVX512VNNI, productQ6_K_1x4_AVX512VNNI},
+				few:     []routine{productQ6_K_1x1_AVX512VNNI, productQ6_K_1x2_AVX512VNNI, productQ6_K_1x3_AVX512VNNI, productQ6_K_1x4_AVX512VNNI, productQ6_K_1x5_AVX512VNNI, productQ6_K_1x6_AVX512VNNI, productQ6_K_1x7_AVX512VNNI, productQ6_K_1x8_AVX512VNNI},
 				unpack:  unpackQ6_K_AVX512VNNI,
 				many:    []routine{nil, nil, nil, panelQ6_K_4_AVX512VNNI, panelQ6_K_5_AVX512VNNI, panelQ6_K_6_AVX512VNNI, panelQ6_K_7_AVX512VNNI, panelQ6_K_8_AVX512VNNI},
 			},
 			{ // IQ4_NL
 				prepare: prepareIQ4_NL_AVX512VNNI,
-				few:     []routine{productIQ4_NL_1x1_AVX512VNNI, productIQ4_NL_1x2_AVX512VNNI, productIQ4_NL_1x3_AVX512VNNI, productIQ4_NL_1x4_AVX512VNNI},
+				few:     []routine{productIQ4_NL_1x1_AVX512VNNI, productIQ4_NL_1x2_AVX512VNNI, productIQ4_NL_1x3_AVX512VNNI, productIQ4_NL_1x4_AVX512VNNI, productIQ4_NL_1x5_AVX512VNNI, productIQ4_NL_1x6_AVX512VNNI, productIQ4_NL_1x7_AVX512VNNI, productIQ4_NL_1x8_AVX512VNNI},
 				unpack:  unpackIQ4_NL_AVX512VNNI,
 				many:    []routine{nil, nil, nil, panelIQ4_NL_4_AVX512VNNI, panelIQ4_NL_5_AVX512VNNI, panelIQ4_NL_6_AVX512VNNI, panelIQ4_NL_7_AVX512VNNI, panelIQ4_NL_8_AVX512VNNI},
 			},
 			{ // IQ4_XS
 				prepare: prepareIQ4_XS_AVX512VNNI,
-				few:     []routine{productIQ4_XS_1x1_AVX512VNNI, productIQ4_XS_1x2_AVX512VNNI, productIQ4_XS_1x3_AVX512VNNI, productIQ4_XS_1x4_AVX512VNNI},
+				few:     []routine{productIQ4_XS_1x1_AVX512VNNI, productIQ4_XS_1x2_AVX512VNNI, productIQ4_XS_1x3_AVX512VNNI, productIQ4_XS_1x4_AVX512VNNI, productIQ4_XS_1x5_AVX512VNNI, productIQ4_XS_1x6_AVX512VNNI, productIQ4_XS_1x7_AVX512VNNI, productIQ4_XS_1x8_AVX512VNNI},
 				unpack:  unpackIQ4_XS_AVX512VNNI,
 				many:    []routine{nil, nil, nil, panelIQ4_XS_4_AVX512VNNI, panelIQ4_XS_5_AVX512VNNI, panelIQ4_XS_6_AVX512VNNI, panelIQ4_XS_7_AVX512VNNI, panelIQ4_XS_8_AVX512VNNI},
 			},
 			{ // MXFP4
 				prepare: prepareMXFP4_AVX512VNNI,
-				few:     []routine{productMXFP4_1x1_AVX512VNNI, productMXFP4_1x2_AVX512VNNI, productMXFP4_1x3_AVX512VNNI, productMXFP4_1x4_AVX512VNNI},
+				few:     []routine{productMXFP4_1x1_AVX512VNNI, productMXFP4_1x2_AVX512VNNI, productMXFP4_1x3_AVX512VNNI, productMXFP4_1x4_AVX512VNNI, productMXFP4_1x5_AVX512VNNI, productMXFP4_1x6_AVX512VNNI, productMXFP4_1x7_AVX512VNNI, productMXFP4_1x8_AVX512VNNI},
 				unpack:  unpackMXFP4_AVX512VNNI,
 				many:    []routine{nil, nil, nil, panelMXFP4_4_AVX512VNNI, panelMXFP4_5_AVX512VNNI, panelMXFP4_6_AVX512VNNI, panelMXFP4_7_AVX512VNNI, panelMXFP4_8_AVX512VNNI},
 			},
@@ -330,6 +330,8 @@ func productQ8_0_1x1_AVX2(*call)
 func productQ8_0_1x2_AVX2(*call)
 func productQ8_0_1x3_AVX2(*call)
 func productQ8_0_1x4_AVX2(*call)
+func productQ8_0_1x5_AVX2(*call)
+func productQ8_0_1x6_AVX2(*call)
 func unpackQ8_0_AVX2(*call)
 func panelQ8_0_4_AVX2(*call)
 func panelQ8_0_5_AVX2(*call)
@@ -339,6 +341,8 @@ func productQ4_0_1x1_AVX2(*call)
 func productQ4_0_1x2_AVX2(*call)
 func productQ4_0_1x3_AVX2(*call)
 func productQ4_0_1x4_AVX2(*call)
+func productQ4_0_1x5_AVX2(*call)
+func productQ4_0_1x6_AVX2(*call)
 func unpackQ4_0_AVX2(*call)
 func panelQ4_0_4_AVX2(*call)
 func panelQ4_0_5_AVX2(*call)
@@ -348,6 +352,8 @@ func productQ4_1_1x1_AVX2(*call)
 func productQ4_1_1x2_AVX2(*call)
 func productQ4_1_1x3_AVX2(*call)
 func productQ4_1_1x4_AVX2(*call)
+func productQ4_1_1x5_AVX2(*call)
+func productQ4_1_1x6_AVX2(*call)
 func unpackQ4_1_AVX2(*call)
 func panelQ4_1_4_AVX2(*call)
 func panelQ4_1_5_AVX2(*call)
@@ -357,6 +363,8 @@ func productQ5_0_1x1_AVX2(*call)
 func productQ5_0_1x2_AVX2(*call)
 func productQ5_0_1x3_AVX2(*call)
 func productQ5_0_1x4_AVX2(*call)
+func productQ5_0_1x5_AVX2(*call)
+func productQ5_0_1x6_AVX2(*call)
 func unpackQ5_0_AVX2(*call)
 func panelQ5_0_4_AVX2(*call)
 func panelQ5_0_5_AVX2(*call)
@@ -366,6 +374,8 @@ func productQ5_1_1x1_AVX2(*call)
 func productQ5_1_1x2_AVX2(*call)
 func productQ5_1_1x3_AVX2(*call)
 func productQ5_1_1x4_AVX2(*call)
+func productQ5_1_1x5_AVX2(*call)
+func productQ5_1_1x6_AVX2(*call)
 func unpackQ5_1_AVX2(*call)
 func panelQ5_1_4_AVX2(*call)
 func panelQ5_1_5_AVX2(*call)
@@ -375,6 +385,8 @@ func productQ2_K_1x1_AVX2(*call)
 func productQ2_K_1x2_AVX2(*call)
 func productQ2_K_1x3_AVX2(*call)
 func productQ2_K_1x4_AVX2(*call)
+func productQ2_K_1x5_AVX2(*call)
+func productQ2_K_1x6_AVX2(*call)
 func unpackQ2_K_AVX2(*call)
 func panelQ2_K_4_AVX2(*call)
 func panelQ2_K_5_AVX2(*call)
@@ -384,6 +396,8 @@ func productQ3_K_1x1_AVX2(*call)
 func productQ3_K_1x2_AVX2(*call)
 func productQ3_K_1x3_AVX2(*call)
 func productQ3_K_1x4_AVX2(*call)
+func productQ3_K_1x5_AVX2(*call)
+func productQ3_K_1x6_AVX2(*call)
 func unpackQ3_K_AVX2(*call)
 func panelQ3_K_4_AVX2(*call)
 func panelQ3_K_5_AVX2(*call)
@@ -393,6 +407,8 @@ func productQ4_K_1x1_AVX2(*call)
 func productQ4_K_1x2_AVX2(*call)
 func productQ4_K_1x3_AVX2(*call)
 func productQ4_K_1x4_AVX2(*call)
+func productQ4_K_1x5_AVX2(*call)
+func productQ4_K_1x6_AVX2(*call)
 func unpackQ4_K_AVX2(*call)
 func panelQ4_K_4_AVX2(*call)
 func panelQ4_K_5_AVX2(*call)
@@ -402,6 +418,8 @@ func productQ5_K_1x1_AVX2(*call)
 func productQ5_K_1x2_AVX2(*call)
 func productQ5_K_1x3_AVX2(*call)
 func productQ5_K_1x4_AVX2(*call)
+func productQ5_K_1x5_AVX2(*call)
+func productQ5_K_1x6_AVX2(*call)
 func unpackQ5_K_AVX2(*call)
 func panelQ5_K_4_AVX2(*call)
 func panelQ5_K_5_AVX2(*call)
@@ -411,6 +429,8 @@ func productQ6_K_1x1_AVX2(*call)
 func productQ6_K_1x2_AVX2(*call)
 func productQ6_K_1x3_AVX2(*call)
 func productQ6_K_1x4_AVX2(*call)
+func productQ6_K_1x5_AVX2(*call)
+func productQ6_K_1x6_AVX2(*call)
 func unpackQ6_K_AVX2(*call)
 func panelQ6_K_4_AVX2(*call)
 func panelQ6_K_5_AVX2(*call)
@@ -472,6 +492,8 @@ func productQ8_0_1x1_AVXVNNI(*call)
 func productQ8_0_1x2_AVXVNNI(*call)
 func productQ8_0_1x3_AVXVNNI(*call)
 func productQ8_0_1x4_AVXVNNI(*call)
+func productQ8_0_1x5_AVXVNNI(*call)
+func productQ8_0_1x6_AVXVNNI(*call)
 func unpackQ8_0_AVXVNNI(*call)
 func panelQ8_0_4_AVXVNNI(*call)
 func panelQ8_0_5_AVXVNNI(*call)
@@ -481,6 +503,8 @@ func productQ4_0_1x1_AVXVNNI(*call)
 func productQ4_0_1x2_AVXVNNI(*call)
 func productQ4_0_1x3_AVXVNNI(*call)
 func productQ4_0_1x4_AVXVNNI(*call)
+func productQ4_0_1x5_AVXVNNI(*call)
+func productQ4_0_1x6_AVXVNNI(*call)
 func unpackQ4_0_AVXVNNI(*call)
 func panelQ4_0_4_AVXVNNI(*call)
 func panelQ4_0_5_AVXVNNI(*call)
@@ -490,6 +514,8 @@ func productQ4_1_1x1_AVXVNNI(*call)
 func productQ4_1_1x2_AVXVNNI(*call)
 func productQ4_1_1x3_AVXVNNI(*call)
 func productQ4_1_1x4_AVXVNNI(*call)
+func productQ4_1_1x5_AVXVNNI(*call)
+func productQ4_1_1x6_AVXVNNI(*call)
 func unpackQ4_1_AVXVNNI(*call)
 func panelQ4_1_4_AVXVNNI(*call)
 func panelQ4_1_5_AVXVNNI(*call)
@@ -499,6 +525,8 @@ func productQ5_0_1x1_AVXVNNI(*call)
 func productQ5_0_1x2_AVXVNNI(*call)
 func productQ5_0_1x3_AVXVNNI(*call)
 func productQ5_0_1x4_AVXVNNI(*call)
+func productQ5_0_1x5_AVXVNNI(*call)
+func productQ5_0_1x6_AVXVNNI(*call)
 func unpackQ5_0_AVXVNNI(*call)
 func panelQ5_0_4_AVXVNNI(*call)
 func panelQ5_0_5_AVXVNNI(*call)
@@ -508,6 +536,8 @@ func productQ5_1_1x1_AVXVNNI(*call)
 func productQ5_1_1x2_AVXVNNI(*call)
 func productQ5_1_1x3_AVXVNNI(*call)
 func productQ5_1_1x4_AVXVNNI(*call)
+func productQ5_1_1x5_AVXVNNI(*call)
+func productQ5_1_1x6_AVXVNNI(*call)
 func unpackQ5_1_AVXVNNI(*call)
 func panelQ5_1_4_AVXVNNI(*call)
 func panelQ5_1_5_AVXVNNI(*call)
@@ -517,6 +547,8 @@ func productQ2_K_1x1_AVXVNNI(*call)
 func productQ2_K_1x2_AVXVNNI(*call)
 func productQ2_K_1x3_AVXVNNI(*call)
 func productQ2_K_1x4_AVXVNNI(*call)
+func productQ2_K_1x5_AVXVNNI(*call)
+func productQ2_K_1x6_AVXVNNI(*call)
 func unpackQ2_K_AVXVNNI(*call)
 func panelQ2_K_4_AVXVNNI(*call)
 func panelQ2_K_5_AVXVNNI(*call)
@@ -526,6 +558,8 @@ func productQ3_K_1x1_AVXVNNI(*call)
 func productQ3_K_1x2_AVXVNNI(*call)
 func productQ3_K_1x3_AVXVNNI(*call)
 func productQ3_K_1x4_AVXVNNI(*call)
+func productQ3_K_1x5_AVXVNNI(*call)
+func productQ3_K_1x6_AVXVNNI(*call)
 func unpackQ3_K_AVXVNNI(*call)
 func panelQ3_K_4_AVXVNNI(*call)
 func panelQ3_K_5_AVXVNNI(*call)
@@ -535,6 +569,8 @@ func productQ4_K_1x1_AVXVNNI(*call)
 func productQ4_K_1x2_AVXVNNI(*call)
 func productQ4_K_1x3_AVXVNNI(*call)
 func productQ4_K_1x4_AVXVNNI(*call)
+func productQ4_K_1x5_AVXVNNI(*call)
+func productQ4_K_1x6_AVXVNNI(*call)
 func unpackQ4_K_AVXVNNI(*call)
 func panelQ4_K_4_AVXVNNI(*call)
 func panelQ4_K_5_AVXVNNI(*call)
@@ -544,6 +580,8 @@ func productQ5_K_1x1_AVXVNNI(*call)
 func productQ5_K_1x2_AVXVNNI(*call)
 func productQ5_K_1x3_AVXVNNI(*call)
 func productQ5_K_1x4_AVXVNNI(*call)
+func productQ5_K_1x5_AVXVNNI(*call)
+func productQ5_K_1x6_AVXVNNI(*call)
 func unpackQ5_K_AVXVNNI(*call)
 func panelQ5_K_4_AVXVNNI(*call)
 func panelQ5_K_5_AVXVNNI(*call)
@@ -553,6 +591,8 @@ func productQ6_K_1x1_AVXVNNI(*call)
 func productQ6_K_1x2_AVXVNNI(*call)
 func productQ6_K_1x3_AVXVNNI(*call)
 func productQ6_K_1x4_AVXVNNI(*call)
+func productQ6_K_1x5_AVXVNNI(*call)
+func productQ6_K_1x6_AVXVNNI(*call)
 func unpackQ6_K_AVXVNNI(*call)
 func panelQ6_K_4_AVXVNNI(*call)
 func panelQ6_K_5_AVXVNNI(*call)
@@ -638,6 +678,10 @@ func productQ8_0_1x1_AVX512VNNI(*call)
 func productQ8_0_1x2_AVX512VNNI(*call)
 func productQ8_0_1x3_AVX512VNNI(*call)
 func productQ8_0_1x4_AVX512VNNI(*call)
+func productQ8_0_1x5_AVX512VNNI(*call)
+func productQ8_0_1x6_AVX512VNNI(*call)
+func productQ8_0_1x7_AVX512VNNI(*call)
+func productQ8_0_1x8_AVX512VNNI(*call)
 func unpackQ8_0_AVX512VNNI(*call)
 func panelQ8_0_4_AVX512VNNI(*call)
 func panelQ8_0_5_AVX512VNNI(*call)
@@ -649,6 +693,10 @@ func productQ4_0_1x1_AVX512VNNI(*call)
 func productQ4_0_1x2_AVX512VNNI(*call)
 func productQ4_0_1x3_AVX512VNNI(*call)
 func productQ4_0_1x4_AVX512VNNI(*call)
+func productQ4_0_1x5_AVX512VNNI(*call)
+func productQ4_0_1x6_AVX512VNNI(*call)
+func productQ4_0_1x7_AVX512VNNI(*call)
+func productQ4_0_1x8_AVX512VNNI(*call)
 func unpackQ4_0_AVX512VNNI(*call)
 func panelQ4_0_4_AVX512VNNI(*call)
 func panelQ4_0_5_AVX512VNNI(*call)
@@ -660,6 +708,10 @@ func productQ4_1_1x1_AVX512VNNI(*call)
 func productQ4_1_1x2_AVX512VNNI(*call)
 func productQ4_1_1x3_AVX512VNNI(*call)
 func productQ4_1_1x4_AVX512VNNI(*call)
+func productQ4_1_1x5_AVX512VNNI(*call)
+func productQ4_1_1x6_AVX512VNNI(*call)
+func productQ4_1_1x7_AVX512VNNI(*call)
+func productQ4_1_1x8_AVX512VNNI(*call)
 func unpackQ4_1_AVX512VNNI(*call)
 func panelQ4_1_4_AVX512VNNI(*call)
 func panelQ4_1_5_AVX512VNNI(*call)
@@ -671,6 +723,10 @@ func productQ5_0_1x1_AVX512VNNI(*call)
 func productQ5_0_1x2_AVX512VNNI(*call)
 func productQ5_0_1x3_AVX512VNNI(*call)
 func productQ5_0_1x4_AVX512VNNI(*call)
+func productQ5_0_1x5_AVX512VNNI(*call)
+func productQ5_0_1x6_AVX512VNNI(*call)
+func productQ5_0_1x7_AVX512VNNI(*call)
+func productQ5_0_1x8_AVX512VNNI(*call)
 func unpackQ5_0_AVX512VNNI(*call)
 func panelQ5_0_4_AVX512VNNI(*call)
 func panelQ5_0_5_AVX512VNNI(*call)
@@ -682,6 +738,10 @@ func productQ5_1_1x1_AVX512VNNI(*call)
 func productQ5_1_1x2_AVX512VNNI(*call)
 func productQ5_1_1x3_AVX512VNNI(*call)
 func productQ5_1_1x4_AVX512VNNI(*call)
+func productQ5_1_1x5_AVX512VNNI(*call)
+func productQ5_1_1x6_AVX512VNNI(*call)
+func productQ5_1_1x7_AVX512VNNI(*call)
+func productQ5_1_1x8_AVX512VNNI(*call)
 func unpackQ5_1_AVX512VNNI(*call)
 func panelQ5_1_4_AVX512VNNI(*call)
 func panelQ5_1_5_AVX512VNNI(*call)
@@ -693,6 +753,10 @@ func productQ2_K_1x1_AVX512VNNI(*call)
 func productQ2_K_1x2_AVX512VNNI(*call)
 func productQ2_K_1x3_AVX512VNNI(*call)
 func productQ2_K_1x4_AVX512VNNI(*call)
+func productQ2_K_1x5_AVX512VNNI(*call)
+func productQ2_K_1x6_AVX512VNNI(*call)
+func productQ2_K_1x7_AVX512VNNI(*call)
+func productQ2_K_1x8_AVX512VNNI(*call)
 func unpackQ2_K_AVX512VNNI(*call)
 func panelQ2_K_4_AVX512VNNI(*call)
 func panelQ2_K_5_AVX512VNNI(*call)
@@ -704,6 +768,10 @@ func productQ3_K_1x1_AVX512VNNI(*call)
 func productQ3_K_1x2_AVX512VNNI(*call)
 func productQ3_K_1x3_AVX512VNNI(*call)
 func productQ3_K_1x4_AVX512VNNI(*call)
+func productQ3_K_1x5_AVX512VNNI(*call)
+func productQ3_K_1x6_AVX512VNNI(*call)
+func productQ3_K_1x7_AVX512VNNI(*call)
+func productQ3_K_1x8_AVX512VNNI(*call)
 func unpackQ3_K_AVX512VNNI(*call)
 func panelQ3_K_4_AVX512VNNI(*call)
 func panelQ3_K_5_AVX512VNNI(*call)
@@ -715,6 +783,10 @@ func productQ4_K_1x1_AVX512VNNI(*call)
 func productQ4_K_1x2_AVX512VNNI(*call)
 func productQ4_K_1x3_AVX512VNNI(*call)
 func productQ4_K_1x4_AVX512VNNI(*call)
+func productQ4_K_1x5_AVX512VNNI(*call)
+func productQ4_K_1x6_AVX512VNNI(*call)
+func productQ4_K_1x7_AVX512VNNI(*call)
+func productQ4_K_1x8_AVX512VNNI(*call)
 func unpackQ4_K_AVX512VNNI(*call)
 func panelQ4_K_4_AVX512VNNI(*call)
 func panelQ4_K_5_AVX512VNNI(*call)
@@ -726,6 +798,10 @@ func productQ5_K_1x1_AVX512VNNI(*call)
 func productQ5_K_1x2_AVX512VNNI(*call)
 func productQ5_K_1x3_AVX512VNNI(*call)
 func productQ5_K_1x4_AVX512VNNI(*call)
+func productQ5_K_1x5_AVX512VNNI(*call)
+func productQ5_K_1x6_AVX512VNNI(*call)
+func productQ5_K_1x7_AVX512VNNI(*call)
+func productQ5_K_1x8_AVX512VNNI(*call)
 func unpackQ5_K_AVX512VNNI(*call)
 func panelQ5_K_4_AVX512VNNI(*call)
 func panelQ5_K_5_AVX512VNNI(*call)
@@ -737,6 +813,10 @@ func productQ6_K_1x1_AVX512VNNI(*call)
 func productQ6_K_1x2_AVX512VNNI(*call)
 func productQ6_K_1x3_AVX512VNNI(*call)
 func productQ6_K_1x4_AVX512VNNI(*call)
+func productQ6_K_1x5_AVX512VNNI(*call)
+func productQ6_K_1x6_AVX512VNNI(*call)
+func productQ6_K_1x7_AVX512VNNI(*call)
+func productQ6_K_1x8_AVX512VNNI(*call)
 func unpackQ6_K_AVX512VNNI(*call)
 func panelQ6_K_4_AVX512VNNI(*call)
 func panelQ6_K_5_AVX512VNNI(*call)
@@ -748,6 +828,10 @@ func productIQ4_NL_1x1_AVX512VNNI(*call)
 func productIQ4_NL_1x2_AVX512VNNI(*call)
 func productIQ4_NL_1x3_AVX512VNNI(*call)
 func productIQ4_NL_1x4_AVX512VNNI(*call)
+func productIQ4_NL_1x5_AVX512VNNI(*call)
+func productIQ4_NL_1x6_AVX512VNNI(*call)
+func productIQ4_NL_1x7_AVX512VNNI(*call)
+func productIQ4_NL_1x8_AVX512VNNI(*call)
 func unpackIQ4_NL_AVX512VNNI(*call)
 func panelIQ4_NL_4_AVX512VNNI(*call)
 func panelIQ4_NL_5_AVX512VNNI(*call)
@@ -759,6 +843,10 @@ func productIQ4_XS_1x1_AVX512VNNI(*call)
 func productIQ4_XS_1x2_AVX512VNNI(*call)
 func productIQ4_XS_1x3_AVX512VNNI(*call)
 func productIQ4_XS_1x4_AVX512VNNI(*call)
+func productIQ4_XS_1x5_AVX512VNNI(*call)
+func productIQ4_XS_1x6_AVX512VNNI(*call)
+func productIQ4_XS_1x7_AVX512VNNI(*call)
+func productIQ4_XS_1x8_AVX512VNNI(*call)
 func unpackIQ4_XS_AVX512VNNI(*call)
 func panelIQ4_XS_4_AVX512VNNI(*call)
 func panelIQ4_XS_5_AVX512VNNI(*call)
@@ -770,6 +858,10 @@ func productMXFP4_1x1_AVX512VNNI(*call)
 func productMXFP4_1x2_AVX512VNNI(*call)
 func productMXFP4_1x3_AVX512VNNI(*call)
 func productMXFP4_1x4_AVX512VNNI(*call)
+func productMXFP4_1x5_AVX512VNNI(*call)
+func productMXFP4_1x6_AVX512VNNI(*call)
+func productMXFP4_1x7_AVX512VNNI(*call)
+func productMXFP4_1x8_AVX512VNNI(*call)
 func unpackMXFP4_AVX512VNNI(*call)
 func panelMXFP4_4_AVX512VNNI(*call)
 func panelMXFP4_5_AVX512VNNI(*call)

@@ -3,36 +3,46 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-#define SPLAT(at, twice) \
-	DATA constants<>+(at+0)(SB)/8, $twice; \
-	DATA constants<>+(at+8)(SB)/8, $twice; \
-	DATA constants<>+(at+16)(SB)/8, $twice; \
-	DATA constants<>+(at+24)(SB)/8, $twice;
+#define PATTERN(at, low, high) \
+	DATA constants<>+(at+0)(SB)/8, $low; \
+	DATA constants<>+(at+8)(SB)/8, $high; \
+	DATA constants<>+(at+16)(SB)/8, $low; \
+	DATA constants<>+(at+24)(SB)/8, $high;
 
-SPLAT(0, 0x1e3ce5081e3ce508)
-SPLAT(32, 0x7fffffff7fffffff)
-SPLAT(64, 0x3c0102043c010204)
-SPLAT(96, 0x42fe000042fe0000)
-SPLAT(128, 0x0101010101010101)
-SPLAT(160, 0xfff8fff8fff8fff8)
-SPLAT(192, 0x0f0f0f0f0f0f0f0f)
-SPLAT(224, 0x0001000100010001)
-SPLAT(256, 0x0000000000000000)
-SPLAT(288, 0xfff0fff0fff0fff0)
-SPLAT(320, 0x1010101010101010)
-SPLAT(352, 0x0303030303030303)
-SPLAT(384, 0x0000000f0000000f)
-SPLAT(416, 0xfffcfffcfffcfffc)
-SPLAT(448, 0x0404040404040404)
-SPLAT(480, 0x0000003000000030)
-SPLAT(512, 0x0000002000000020)
-SPLAT(544, 0x0000003f0000003f)
-SPLAT(576, 0xffe0ffe0ffe0ffe0)
-SPLAT(608, 0x3030303030303030)
-SPLAT(640, 0x000000ff000000ff)
-SPLAT(672, 0xfff4fff4fff4fff4)
-SPLAT(704, 0x3f0000003f000000)
-GLOBL constants<>(SB), RODATA|NOPTR, $736
+PATTERN(0, 0x7fffffff7fffffff, 0x7fffffff7fffffff)
+PATTERN(32, 0x1e3ce5081e3ce508, 0x1e3ce5081e3ce508)
+PATTERN(64, 0x3c0102043c010204, 0x3c0102043c010204)
+PATTERN(96, 0x42fe000042fe0000, 0x42fe000042fe0000)
+PATTERN(128, 0x0101010101010101, 0x0101010101010101)
+PATTERN(160, 0xfff8fff8fff8fff8, 0xfff8fff8fff8fff8)
+PATTERN(192, 0x0f0f0f0f0f0f0f0f, 0x0f0f0f0f0f0f0f0f)
+PATTERN(224, 0x0001000100010001, 0x0001000100010001)
+PATTERN(256, 0xfff0fff0fff0fff0, 0xfff0fff0fff0fff0)
+PATTERN(288, 0x1010101010101010, 0x1010101010101010)
+PATTERN(320, 0x0303030303030303, 0x0303030303030303)
+PATTERN(352, 0x8404840480008000, 0x8c0c8c0c88088808)
+PATTERN(384, 0x8405840580018001, 0x8c0d8c0d88098809)
+PATTERN(416, 0x8406840680028002, 0x8c0e8c0e880a880a)
+PATTERN(448, 0x8407840780038003, 0x8c0f8c0f880b880b)
+PATTERN(480, 0x8405840480018000, 0x8c0d8c0c88098808)
+PATTERN(512, 0x8407840680038002, 0x8c0f8c0e880b880a)
+PATTERN(544, 0xfffcfffcfffcfffc, 0xfffcfffcfffcfffc)
+PATTERN(576, 0x0404040404040404, 0x0404040404040404)
+PATTERN(608, 0x3030303030303030, 0x3030303030303030)
+PATTERN(640, 0x0020002000200020, 0x0020002000200020)
+PATTERN(672, 0x3f3f3f3f3f3f3f3f, 0x3f3f3f3f3f3f3f3f)
+PATTERN(704, 0xffe0ffe0ffe0ffe0, 0xffe0ffe0ffe0ffe0)
+PATTERN(736, 0x0484048400800080, 0x0c8c0c8c08880888)
+PATTERN(768, 0x0584058401800180, 0x0d8c0d8c09880988)
+PATTERN(800, 0x0684068402800280, 0x0e8c0e8c0a880a88)
+PATTERN(832, 0x0784078403800380, 0x0f8c0f8c0b880b88)
+PATTERN(864, 0x0000000f0000000f, 0x0000000f0000000f)
+PATTERN(896, 0x0000003000000030, 0x0000003000000030)
+PATTERN(928, 0x8484840480808000, 0x8c8c8c0c88888808)
+PATTERN(960, 0x0000002000000020, 0x0000002000000020)
+PATTERN(992, 0xfff4fff4fff4fff4, 0xfff4fff4fff4fff4)
+PATTERN(1024, 0x3f0000003f000000, 0x3f0000003f000000)
+GLOBL constants<>(SB), RODATA|NOPTR, $1056
 
 #define M0() \
 	VMOVUPS Y2, Y3; \
@@ -655,19 +665,16 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VFMADD231PS Y4, Y3, Y12
 
 #define M48(o0) \
-	VMOVUPS constants<>+0(SB), Y4; \
-	VMOVUPS 0(SI), Y0; \
-	VPAND constants<>+32(SB), Y0, Y5; \
+	VPAND o0(SI), Y6, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
-	VMOVUPS 32(SI), Y1; \
-	VPAND constants<>+32(SB), Y1, Y5; \
+	VPAND (o0+32)(SI), Y6, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
-	VMOVUPS 64(SI), Y2; \
-	VPAND constants<>+32(SB), Y2, Y5; \
+	VPAND (o0+64)(SI), Y6, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
-	VMOVUPS 96(SI), Y3; \
-	VPAND constants<>+32(SB), Y3, Y5; \
-	VPMAXSD Y5, Y4, Y4; \
+	VPAND (o0+96)(SI), Y6, Y5; \
+	VPMAXSD Y5, Y4, Y4
+
+#define M49(o0) \
 	VPERM2I128 $1, Y4, Y4, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
 	VPSHUFD $0x4e, Y4, Y5; \
@@ -677,21 +684,38 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VMULSS constants<>+64(SB), X4, X5; \
 	VMOVSS X5, o0(DI); \
 	VMOVUPS constants<>+96(SB), Y5; \
-	VDIVPS Y4, Y5, Y4; \
-	VMULPS Y4, Y0, Y0; \
+	VDIVPS Y4, Y5, Y4
+
+#define M50(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
-	VMULPS Y4, Y1, Y1; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
 	VCVTPS2DQ Y1, Y1; \
-	VMULPS Y4, Y2, Y2; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
 	VCVTPS2DQ Y2, Y2; \
-	VMULPS Y4, Y3, Y3; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
 	VCVTPS2DQ Y3, Y3; \
 	VPACKSSDW Y1, Y0, Y0; \
 	VPACKSSDW Y3, Y2, Y2; \
 	VPACKSSWB Y2, Y0, Y0; \
-	VPERMD Y0, Y7, Y0
+	VPERMD Y0, Y7, Y0; \
+	VPSRAW $8, Y0, Y1; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS Y1, (o1+32)(DI)
 
-#define M49(o0) \
+#define M51() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8
+
+#define M52() \
+	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1)
+
+#define M53(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSLLW $8, Y0, Y0; \
 	VPSRAW $8, Y0, Y0; \
@@ -699,40 +723,72 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSLLW $8, Y1, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M50(o0) \
+#define M54(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5
 
-#define M51(o0) \
+#define M55(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M52(o0) \
+#define M56(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
 	VPADDD Y3, Y4, Y4; \
 	VPADDD Y2, Y5, Y5
 
-#define M53(o0) \
+#define M57(o0) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1
 
-#define M54(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
+#define M58() \
 	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1)
+	VCVTDQ2PS Y5, Y5
 
-#define M55(o0) \
+#define M59() \
+	VMULPS Y0, Y4, Y4; \
+	VMULPS Y1, Y5, Y5
+
+#define M60(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
+	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1)
+
+#define M61() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8
+
+#define M62() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1)
+
+#define M63() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9
+
+#define M64() \
+	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+224)(BX)(AX*1)
+
+#define M65(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -740,7 +796,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPMADDWD Y2, Y0, Y6; \
 	VPMADDWD Y2, Y1, Y7
 
-#define M56(o0) \
+#define M66(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -752,27 +808,73 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPADDD Y3, Y6, Y6; \
 	VPADDD Y2, Y7, Y7
 
-#define M57(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
+#define M67() \
 	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1)
+	VCVTDQ2PS Y7, Y7
 
-#define M58(o0) \
+#define M68() \
+	VMULPS Y0, Y4, Y4; \
+	VMULPS Y1, Y5, Y5; \
+	VMULPS Y0, Y6, Y6; \
+	VMULPS Y1, Y7, Y7
+
+#define M69(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
+	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
+	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+224)(BX)(AX*1)
+
+#define M70() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9
+
+#define M71() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1)
+
+#define M72() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10
+
+#define M73() \
+	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+224)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+448)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+480)(BX)(AX*1)
+
+#define M74(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -783,7 +885,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPMADDWD Y2, Y0, Y8; \
 	VPMADDWD Y2, Y1, Y9
 
-#define M59(o0) \
+#define M75(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -800,36 +902,96 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPADDD Y3, Y8, Y8; \
 	VPADDD Y2, Y9, Y9
 
-#define M60(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
+#define M76() \
 	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
 	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1)
+	VCVTDQ2PS Y9, Y9
 
-#define M61(o0) \
+#define M77() \
+	VMULPS Y0, Y4, Y4; \
+	VMULPS Y1, Y5, Y5; \
+	VMULPS Y0, Y6, Y6; \
+	VMULPS Y1, Y7, Y7; \
+	VMULPS Y0, Y8, Y8; \
+	VMULPS Y1, Y9, Y9
+
+#define M78(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
+	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
+	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+224)(BX)(AX*1); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VFMADD213PS (call_totals+448)(BX)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+448)(BX)(AX*1); \
+	VFMADD213PS (call_totals+480)(BX)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+480)(BX)(AX*1)
+
+#define M79() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10
+
+#define M80() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1); \
+	VMOVUPS (call_totals+448)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+480)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R10)(DX*1)
+
+#define M81() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11
+
+#define M82() \
+	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+224)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+448)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+480)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+704)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+736)(BX)(AX*1)
+
+#define M83(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -843,7 +1005,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPMADDWD Y2, Y0, Y10; \
 	VPMADDWD Y2, Y1, Y11
 
-#define M62(o0) \
+#define M84(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -865,184 +1027,119 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPADDD Y3, Y10, Y10; \
 	VPADDD Y2, Y11, Y11
 
-#define M63(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
+#define M85() \
 	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
 	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
 	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
 	VCVTDQ2PS Y10, Y10; \
+	VCVTDQ2PS Y11, Y11
+
+#define M86() \
+	VMULPS Y0, Y4, Y4; \
+	VMULPS Y1, Y5, Y5; \
+	VMULPS Y0, Y6, Y6; \
+	VMULPS Y1, Y7, Y7; \
+	VMULPS Y0, Y8, Y8; \
+	VMULPS Y1, Y9, Y9; \
 	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, 0(R15)(AX*1); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, 32(R15)(AX*1)
+	VMULPS Y1, Y11, Y11
 
-#define M64(o0) \
-	VMOVUPS Y0, o0(DI); \
-	VMOVUPS Y1, (o0+32)(DI)
-
-#define M65() \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS Y2, (call_totals+160)(BX); \
-	VMOVUPS Y2, (call_totals+192)(BX); \
-	VMOVUPS Y2, (call_totals+224)(BX)
-
-#define M66() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+160)(BX); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+192)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+224)(BX)
-
-#define M67(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VMOVUPS (o0+32)(SI), Y1
-
-#define M68(o0, o1) \
+#define M87(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
+	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
+	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+224)(BX)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
+	VFMADD213PS (call_totals+448)(BX)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+448)(BX)(AX*1); \
+	VFMADD213PS (call_totals+480)(BX)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+480)(BX)(AX*1); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
+	VFMADD213PS (call_totals+704)(BX)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+704)(BX)(AX*1); \
+	VFMADD213PS (call_totals+736)(BX)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+736)(BX)(AX*1)
 
-#define M69() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS call_totals(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+32)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS (call_totals+64)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+96)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS (call_totals+128)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+160)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS (call_totals+192)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+224)(BX), Y2; \
-	VMOVUPS Y2, 32(DI)
+#define M88() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11
 
-#define M70() \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS Y2, (call_totals+160)(BX); \
-	VMOVUPS Y2, (call_totals+192)(BX); \
-	VMOVUPS Y2, (call_totals+224)(BX); \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS Y2, (call_totals+288)(BX)
+#define M89() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1); \
+	VMOVUPS (call_totals+448)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+480)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R10)(DX*1); \
+	VMOVUPS (call_totals+704)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R11)(DX*1); \
+	VMOVUPS (call_totals+736)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R11)(DX*1)
 
-#define M71() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+160)(BX); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+192)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+224)(BX); \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+288)(BX)
+#define M90() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_inStride(BX), R12; \
+	ADDQ call_in(BX), R12
 
-#define M72(o0) \
+#define M91() \
+	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+224)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+448)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+480)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+704)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+736)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+960)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+992)(BX)(AX*1)
+
+#define M92(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -1059,7 +1156,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPMADDWD Y2, Y0, Y12; \
 	VPMADDWD Y2, Y1, Y13
 
-#define M73(o0) \
+#define M93(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -1086,127 +1183,142 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPADDD Y3, Y12, Y12; \
 	VPADDD Y2, Y13, Y13
 
-#define M74(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
+#define M94() \
 	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
 	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
 	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
 	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
 	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
 	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
 	VCVTDQ2PS Y12, Y12; \
+	VCVTDQ2PS Y13, Y13
+
+#define M95() \
+	VMULPS Y0, Y4, Y4; \
+	VMULPS Y1, Y5, Y5; \
+	VMULPS Y0, Y6, Y6; \
+	VMULPS Y1, Y7, Y7; \
+	VMULPS Y0, Y8, Y8; \
+	VMULPS Y1, Y9, Y9; \
+	VMULPS Y0, Y10, Y10; \
+	VMULPS Y1, Y11, Y11; \
 	VMULPS Y0, Y12, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX)
+	VMULPS Y1, Y13, Y13
 
-#define M75() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS call_totals(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+32)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS (call_totals+64)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+96)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS (call_totals+128)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+160)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS (call_totals+192)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+224)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS (call_totals+256)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+288)(BX), Y2; \
-	VMOVUPS Y2, 32(DI)
+#define M96(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
+	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
+	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+224)(BX)(AX*1); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VFMADD213PS (call_totals+448)(BX)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+448)(BX)(AX*1); \
+	VFMADD213PS (call_totals+480)(BX)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+480)(BX)(AX*1); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VFMADD213PS (call_totals+704)(BX)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+704)(BX)(AX*1); \
+	VFMADD213PS (call_totals+736)(BX)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+736)(BX)(AX*1); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VFMADD213PS (call_totals+960)(BX)(AX*1), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+960)(BX)(AX*1); \
+	VFMADD213PS (call_totals+992)(BX)(AX*1), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+992)(BX)(AX*1)
 
-#define M76() \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS Y2, (call_totals+160)(BX); \
-	VMOVUPS Y2, (call_totals+192)(BX); \
-	VMOVUPS Y2, (call_totals+224)(BX); \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS Y2, (call_totals+288)(BX); \
-	VMOVUPS Y2, (call_totals+320)(BX); \
-	VMOVUPS Y2, (call_totals+352)(BX)
+#define M97() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_outStride(BX), R12; \
+	ADDQ call_out(BX), R12
 
-#define M77() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+160)(BX); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+192)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+224)(BX); \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+288)(BX); \
-	MOVQ (call_outs+40)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+320)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+352)(BX)
+#define M98() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1); \
+	VMOVUPS (call_totals+448)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+480)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R10)(DX*1); \
+	VMOVUPS (call_totals+704)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R11)(DX*1); \
+	VMOVUPS (call_totals+736)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R11)(DX*1); \
+	VMOVUPS (call_totals+960)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R12)(DX*1); \
+	VMOVUPS (call_totals+992)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R12)(DX*1)
 
-#define M78(o0) \
+#define M99() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_inStride(BX), R12; \
+	ADDQ call_in(BX), R12; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 20(DI), R13; \
+	IMULQ call_inStride(BX), R13; \
+	ADDQ call_in(BX), R13
+
+#define M100() \
+	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+224)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+448)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+480)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+704)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+736)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+960)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+992)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+1216)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+1248)(BX)(AX*1)
+
+#define M101(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -1226,7 +1338,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPMADDWD Y2, Y0, Y14; \
 	VPMADDWD Y2, Y1, Y15
 
-#define M79(o0) \
+#define M102(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -1258,112 +1370,458 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPADDD Y3, Y14, Y14; \
 	VPADDD Y2, Y15, Y15
 
-#define M80(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
+#define M103() \
 	VCVTDQ2PS Y4, Y4; \
+	VCVTDQ2PS Y5, Y5; \
+	VCVTDQ2PS Y6, Y6; \
+	VCVTDQ2PS Y7, Y7; \
+	VCVTDQ2PS Y8, Y8; \
+	VCVTDQ2PS Y9, Y9; \
+	VCVTDQ2PS Y10, Y10; \
+	VCVTDQ2PS Y11, Y11; \
+	VCVTDQ2PS Y12, Y12; \
+	VCVTDQ2PS Y13, Y13; \
+	VCVTDQ2PS Y14, Y14; \
+	VCVTDQ2PS Y15, Y15
+
+#define M104() \
 	VMULPS Y0, Y4, Y4; \
+	VMULPS Y1, Y5, Y5; \
+	VMULPS Y0, Y6, Y6; \
+	VMULPS Y1, Y7, Y7; \
+	VMULPS Y0, Y8, Y8; \
+	VMULPS Y1, Y9, Y9; \
+	VMULPS Y0, Y10, Y10; \
+	VMULPS Y1, Y11, Y11; \
+	VMULPS Y0, Y12, Y12; \
+	VMULPS Y1, Y13, Y13; \
+	VMULPS Y0, Y14, Y14; \
+	VMULPS Y1, Y15, Y15
+
+#define M105(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
+	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
+	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+224)(BX)(AX*1); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VFMADD213PS (call_totals+448)(BX)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+448)(BX)(AX*1); \
+	VFMADD213PS (call_totals+480)(BX)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+480)(BX)(AX*1); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VFMADD213PS (call_totals+704)(BX)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+704)(BX)(AX*1); \
+	VFMADD213PS (call_totals+736)(BX)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+736)(BX)(AX*1); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VFMADD213PS (call_totals+960)(BX)(AX*1), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+960)(BX)(AX*1); \
+	VFMADD213PS (call_totals+992)(BX)(AX*1), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+992)(BX)(AX*1); \
+	VBROADCASTSS o0(R13)(DX*1), Y2; \
+	VFMADD213PS (call_totals+1216)(BX)(AX*1), Y2, Y14; \
+	VMOVUPS Y14, (call_totals+1216)(BX)(AX*1); \
+	VFMADD213PS (call_totals+1248)(BX)(AX*1), Y2, Y15; \
+	VMOVUPS Y15, (call_totals+1248)(BX)(AX*1)
+
+#define M106() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_outStride(BX), R12; \
+	ADDQ call_out(BX), R12; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 20(DI), R13; \
+	IMULQ call_outStride(BX), R13; \
+	ADDQ call_out(BX), R13
+
+#define M107() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1); \
+	VMOVUPS (call_totals+448)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+480)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R10)(DX*1); \
+	VMOVUPS (call_totals+704)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R11)(DX*1); \
+	VMOVUPS (call_totals+736)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R11)(DX*1); \
+	VMOVUPS (call_totals+960)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R12)(DX*1); \
+	VMOVUPS (call_totals+992)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R12)(DX*1); \
+	VMOVUPS (call_totals+1216)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R13)(DX*1); \
+	VMOVUPS (call_totals+1248)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R13)(DX*1)
+
+#define M108(o0) \
+	VMOVUPS Y0, o0(DI); \
+	VMOVUPS Y1, (o0+32)(DI)
+
+#define M109() \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS Y2, (call_totals+288)(BX); \
+	VMOVUPS Y2, (call_totals+512)(BX); \
+	VMOVUPS Y2, (call_totals+544)(BX); \
+	VMOVUPS Y2, (call_totals+768)(BX); \
+	VMOVUPS Y2, (call_totals+800)(BX)
+
+#define M110() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+288)(BX); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+512)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+544)(BX); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+768)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+800)(BX)
+
+#define M111() \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
+
+#define M112(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VMOVUPS (o0+32)(SI), Y1
+
+#define M113(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
 	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
 	VMOVUPS Y5, (call_totals+32)(BX); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+256)(BX); \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+288)(BX); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
+	VFMADD213PS (call_totals+512)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+512)(BX); \
+	VFMADD213PS (call_totals+544)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+544)(BX); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX); \
-	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VCVTDQ2PS Y14, Y14; \
-	VMULPS Y0, Y14, Y14; \
-	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+320)(BX); \
-	VCVTDQ2PS Y15, Y15; \
-	VMULPS Y1, Y15, Y15; \
-	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+352)(BX)
+	VFMADD213PS (call_totals+768)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+768)(BX); \
+	VFMADD213PS (call_totals+800)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+800)(BX)
 
-#define M81() \
+#define M114() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS call_totals(BX), Y2; \
 	VMOVUPS Y2, 0(DI); \
 	VMOVUPS (call_totals+32)(BX), Y2; \
 	VMOVUPS Y2, 32(DI); \
 	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS (call_totals+64)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+96)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS (call_totals+128)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+160)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS (call_totals+192)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+224)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+32)(BX), DI; \
 	VMOVUPS (call_totals+256)(BX), Y2; \
 	VMOVUPS Y2, 0(DI); \
 	VMOVUPS (call_totals+288)(BX), Y2; \
 	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+40)(BX), DI; \
-	VMOVUPS (call_totals+320)(BX), Y2; \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS (call_totals+512)(BX), Y2; \
 	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+352)(BX), Y2; \
+	VMOVUPS (call_totals+544)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS (call_totals+768)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+800)(BX), Y2; \
 	VMOVUPS Y2, 32(DI)
 
-#define M82(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1
+#define M115() \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS Y2, (call_totals+288)(BX); \
+	VMOVUPS Y2, (call_totals+512)(BX); \
+	VMOVUPS Y2, (call_totals+544)(BX); \
+	VMOVUPS Y2, (call_totals+768)(BX); \
+	VMOVUPS Y2, (call_totals+800)(BX); \
+	VMOVUPS Y2, (call_totals+1024)(BX); \
+	VMOVUPS Y2, (call_totals+1056)(BX)
 
-#define M83(o0) \
+#define M116() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+288)(BX); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+512)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+544)(BX); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+768)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+800)(BX); \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+1024)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+1056)(BX)
+
+#define M117(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+256)(BX); \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+288)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VFMADD213PS (call_totals+512)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+512)(BX); \
+	VFMADD213PS (call_totals+544)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+544)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VFMADD213PS (call_totals+768)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+768)(BX); \
+	VFMADD213PS (call_totals+800)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+800)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VFMADD213PS (call_totals+1024)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+1024)(BX); \
+	VFMADD213PS (call_totals+1056)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+1056)(BX)
+
+#define M118() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS call_totals(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+32)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS (call_totals+256)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+288)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS (call_totals+512)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+544)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS (call_totals+768)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+800)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS (call_totals+1024)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+1056)(BX), Y2; \
+	VMOVUPS Y2, 32(DI)
+
+#define M119() \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS Y2, (call_totals+288)(BX); \
+	VMOVUPS Y2, (call_totals+512)(BX); \
+	VMOVUPS Y2, (call_totals+544)(BX); \
+	VMOVUPS Y2, (call_totals+768)(BX); \
+	VMOVUPS Y2, (call_totals+800)(BX); \
+	VMOVUPS Y2, (call_totals+1024)(BX); \
+	VMOVUPS Y2, (call_totals+1056)(BX); \
+	VMOVUPS Y2, (call_totals+1280)(BX); \
+	VMOVUPS Y2, (call_totals+1312)(BX)
+
+#define M120() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+288)(BX); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+512)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+544)(BX); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+768)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+800)(BX); \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+1024)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+1056)(BX); \
+	MOVQ (call_outs+40)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+1280)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+1312)(BX)
+
+#define M121(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+256)(BX); \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+288)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VFMADD213PS (call_totals+512)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+512)(BX); \
+	VFMADD213PS (call_totals+544)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+544)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VFMADD213PS (call_totals+768)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+768)(BX); \
+	VFMADD213PS (call_totals+800)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+800)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VFMADD213PS (call_totals+1024)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+1024)(BX); \
+	VFMADD213PS (call_totals+1056)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+1056)(BX); \
+	VBROADCASTSS o0(R13)(DX*1), Y2; \
+	VFMADD213PS (call_totals+1280)(BX), Y2, Y14; \
+	VMOVUPS Y14, (call_totals+1280)(BX); \
+	VFMADD213PS (call_totals+1312)(BX), Y2, Y15; \
+	VMOVUPS Y15, (call_totals+1312)(BX)
+
+#define M122() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS call_totals(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+32)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS (call_totals+256)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+288)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS (call_totals+512)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+544)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS (call_totals+768)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+800)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS (call_totals+1024)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+1056)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+40)(BX), DI; \
+	VMOVUPS (call_totals+1280)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+1312)(BX), Y2; \
+	VMOVUPS Y2, 32(DI)
+
+#define M123(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+160(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI)
+
+#define M124(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5
 
-#define M84(o0) \
+#define M125(o0) \
+	VPAND o0(SI), Y15, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1
+
+#define M126(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
 	VPADDW Y3, Y4, Y4; \
 	VPADDW Y2, Y5, Y5
 
-#define M85(o0) \
+#define M127(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1371,26 +1829,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M86(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
+#define M128() \
 	VPMADDWD Y14, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y14, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1)
+	VPMADDWD Y14, Y5, Y5
 
-#define M87(o0) \
+#define M129(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
 	VBROADCASTSS o0(R9)(DX*1), Y7
 
-#define M88(o0) \
+#define M130(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -1402,31 +1851,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPADDW Y3, Y6, Y6; \
 	VPADDW Y2, Y7, Y7
 
-#define M89(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
+#define M131() \
 	VPMADDWD Y14, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
 	VPMADDWD Y14, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VPMADDWD Y14, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y14, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1)
+	VPMADDWD Y14, Y7, Y7
 
-#define M90(o0) \
+#define M132(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1434,7 +1865,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VBROADCASTSS o0(R10)(DX*1), Y8; \
 	VBROADCASTSS o0(R10)(DX*1), Y9
 
-#define M91(o0) \
+#define M133(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -1451,42 +1882,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPADDW Y3, Y8, Y8; \
 	VPADDW Y2, Y9, Y9
 
-#define M92(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
+#define M134() \
 	VPMADDWD Y14, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
 	VPMADDWD Y14, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VPMADDWD Y14, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
 	VPMADDWD Y14, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VPMADDWD Y14, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VPMADDWD Y14, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1)
+	VPMADDWD Y14, Y9, Y9
 
-#define M93(o0) \
+#define M135(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1496,7 +1900,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VBROADCASTSS o0(R11)(DX*1), Y10; \
 	VBROADCASTSS o0(R11)(DX*1), Y11
 
-#define M94(o0) \
+#define M136(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -1518,99 +1922,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPADDW Y3, Y10, Y10; \
 	VPADDW Y2, Y11, Y11
 
-#define M95(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
+#define M137() \
 	VPMADDWD Y14, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
 	VPMADDWD Y14, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VPMADDWD Y14, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
 	VPMADDWD Y14, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VPMADDWD Y14, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
 	VPMADDWD Y14, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
 	VPMADDWD Y14, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, 0(R15)(AX*1); \
-	VPMADDWD Y14, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, 32(R15)(AX*1)
+	VPMADDWD Y14, Y11, Y11
 
-#define M96(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y15, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD Y15, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VPMADDWD Y15, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD Y15, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VPMADDWD Y15, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD Y15, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VPMADDWD Y15, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD Y15, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
-
-#define M97(o0) \
+#define M138(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1622,7 +1944,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VBROADCASTSS o0(R12)(DX*1), Y12; \
 	VBROADCASTSS o0(R12)(DX*1), Y13
 
-#define M98(o0) \
+#define M139(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -1649,64 +1971,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPADDW Y3, Y12, Y12; \
 	VPADDW Y2, Y13, Y13
 
-#define M99(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y15, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD Y15, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VPMADDWD Y15, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD Y15, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VPMADDWD Y15, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD Y15, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VPMADDWD Y15, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD Y15, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VPMADDWD Y15, Y12, Y12; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VPMADDWD Y15, Y13, Y13; \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX)
+#define M140() \
+	VPMADDWD Y14, Y4, Y4; \
+	VPMADDWD Y14, Y5, Y5; \
+	VPMADDWD Y14, Y6, Y6; \
+	VPMADDWD Y14, Y7, Y7; \
+	VPMADDWD Y14, Y8, Y8; \
+	VPMADDWD Y14, Y9, Y9; \
+	VPMADDWD Y14, Y10, Y10; \
+	VPMADDWD Y14, Y11, Y11; \
+	VPMADDWD Y14, Y12, Y12; \
+	VPMADDWD Y14, Y13, Y13
 
-#define M100(o0) \
+#define M141(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1720,7 +1997,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VBROADCASTSS o0(R13)(DX*1), Y14; \
 	VBROADCASTSS o0(R13)(DX*1), Y15
 
-#define M101(o0) \
+#define M142(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+192(SB), Y1, Y1
+
+#define M143(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -1752,100 +2035,105 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPADDW Y3, Y14, Y14; \
 	VPADDW Y2, Y15, Y15
 
-#define M102(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD constants<>+224(SB), Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD constants<>+224(SB), Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VPMADDWD constants<>+224(SB), Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD constants<>+224(SB), Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VPMADDWD constants<>+224(SB), Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD constants<>+224(SB), Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VPMADDWD constants<>+224(SB), Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD constants<>+224(SB), Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VPMADDWD constants<>+224(SB), Y12, Y12; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VPMADDWD constants<>+224(SB), Y13, Y13; \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX); \
-	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VPMADDWD constants<>+224(SB), Y14, Y14; \
-	VCVTDQ2PS Y14, Y14; \
-	VMULPS Y0, Y14, Y14; \
-	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+320)(BX); \
-	VPMADDWD constants<>+224(SB), Y15, Y15; \
-	VCVTDQ2PS Y15, Y15; \
-	VMULPS Y1, Y15, Y15; \
-	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+352)(BX)
+#define M144(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+192(SB), Y1, Y1
 
-#define M103(o0) \
+#define M145() \
+	VPMADDWD constants<>+224(SB), Y4, Y4; \
+	VPMADDWD constants<>+224(SB), Y5, Y5; \
+	VPMADDWD constants<>+224(SB), Y6, Y6; \
+	VPMADDWD constants<>+224(SB), Y7, Y7; \
+	VPMADDWD constants<>+224(SB), Y8, Y8; \
+	VPMADDWD constants<>+224(SB), Y9, Y9; \
+	VPMADDWD constants<>+224(SB), Y10, Y10; \
+	VPMADDWD constants<>+224(SB), Y11, Y11; \
+	VPMADDWD constants<>+224(SB), Y12, Y12; \
+	VPMADDWD constants<>+224(SB), Y13, Y13; \
+	VPMADDWD constants<>+224(SB), Y14, Y14; \
+	VPMADDWD constants<>+224(SB), Y15, Y15
+
+#define M146() \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
+
+#define M147() \
+	VPMADDWD Y15, Y4, Y4; \
+	VPMADDWD Y15, Y5, Y5; \
+	VPMADDWD Y15, Y6, Y6; \
+	VPMADDWD Y15, Y7, Y7; \
+	VPMADDWD Y15, Y8, Y8; \
+	VPMADDWD Y15, Y9, Y9; \
+	VPMADDWD Y15, Y10, Y10; \
+	VPMADDWD Y15, Y11, Y11
+
+#define M148() \
+	VPMADDWD Y15, Y4, Y4; \
+	VPMADDWD Y15, Y5, Y5; \
+	VPMADDWD Y15, Y6, Y6; \
+	VPMADDWD Y15, Y7, Y7; \
+	VPMADDWD Y15, Y8, Y8; \
+	VPMADDWD Y15, Y9, Y9; \
+	VPMADDWD Y15, Y10, Y10; \
+	VPMADDWD Y15, Y11, Y11; \
+	VPMADDWD Y15, Y12, Y12; \
+	VPMADDWD Y15, Y13, Y13
+
+#define M149(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+224(SB), Y0, Y0; \
+	VCVTDQ2PS Y0, Y0; \
+	VMOVSS X0, o2(DI)
+
+#define M150(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5
 
-#define M104(o0) \
-	VCVTPH2PS o0(SI), Y6; \
-	VCVTPH2PS (o0+16)(SI), Y7
+#define M151() \
+	VMOVUPS Y4, Y6; \
+	VMOVUPS Y5, Y7
 
-#define M105(o0, o1) \
+#define M152(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y14, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y6, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y14, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y7, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1)
+	VMULPS Y0, Y2, Y4; \
+	VMULPS Y1, Y2, Y5
 
-#define M106(o0) \
+#define M153() \
+	VCVTDQ2PS Y6, Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS Y7, Y3; \
+	VFMADD231PS Y1, Y3, Y5
+
+#define M154(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -1853,41 +2141,31 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPMADDUBSW Y2, Y0, Y6; \
 	VPMADDUBSW Y2, Y1, Y7
 
-#define M107(o0) \
-	VCVTPH2PS o0(SI), Y8; \
-	VCVTPH2PS (o0+16)(SI), Y9
+#define M155() \
+	VMOVUPS Y4, Y8; \
+	VMOVUPS Y5, Y9; \
+	VMOVUPS Y6, Y10; \
+	VMOVUPS Y7, Y11
 
-#define M108(o0, o1) \
+#define M156(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y14, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y8, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y14, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y9, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
+	VMULPS Y0, Y2, Y4; \
+	VMULPS Y1, Y2, Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y14, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS Y8, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y14, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS Y9, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1)
+	VMULPS Y0, Y2, Y6; \
+	VMULPS Y1, Y2, Y7
 
-#define M109(o0) \
+#define M157() \
+	VCVTDQ2PS Y8, Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS Y9, Y3; \
+	VFMADD231PS Y1, Y3, Y5; \
+	VCVTDQ2PS Y10, Y3; \
+	VFMADD231PS Y0, Y3, Y6; \
+	VCVTDQ2PS Y11, Y3; \
+	VFMADD231PS Y1, Y3, Y7
+
+#define M158(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -1898,55 +2176,40 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPMADDUBSW Y2, Y0, Y8; \
 	VPMADDUBSW Y2, Y1, Y9
 
-#define M110(o0) \
-	VCVTPH2PS o0(SI), Y10; \
-	VCVTPH2PS (o0+16)(SI), Y11
+#define M159() \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
+	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1)
 
-#define M111(o0, o1) \
+#define M160(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y14, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y10, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y14, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y11, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
+	VMULPS Y0, Y2, Y4; \
+	VMULPS Y1, Y2, Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y14, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS Y10, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y14, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS Y11, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
+	VMULPS Y0, Y2, Y6; \
+	VMULPS Y1, Y2, Y7; \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y14, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS Y10, Y3, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VPMADDWD Y14, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS Y11, Y3, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1)
+	VMULPS Y0, Y2, Y8; \
+	VMULPS Y1, Y2, Y9
 
-#define M112(o0) \
+#define M161() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y9
+
+#define M162(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -1960,135 +2223,49 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPMADDUBSW Y2, Y0, Y10; \
 	VPMADDUBSW Y2, Y1, Y11
 
-#define M113(o0) \
-	VCVTPH2PS o0(SI), Y12; \
-	VCVTPH2PS (o0+16)(SI), Y13
+#define M163() \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
+	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
+	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
+	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1)
 
-#define M114(o0, o1) \
+#define M164(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y14, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y12, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y14, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y13, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
+	VMULPS Y0, Y2, Y4; \
+	VMULPS Y1, Y2, Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y14, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS Y12, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y14, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS Y13, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
+	VMULPS Y0, Y2, Y6; \
+	VMULPS Y1, Y2, Y7; \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y14, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS Y12, Y3, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VPMADDWD Y14, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS Y13, Y3, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1); \
+	VMULPS Y0, Y2, Y8; \
+	VMULPS Y1, Y2, Y9; \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD Y14, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS Y12, Y3, Y10; \
-	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, 0(R15)(AX*1); \
-	VPMADDWD Y14, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS Y13, Y3, Y11; \
-	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, 32(R15)(AX*1)
+	VMULPS Y0, Y2, Y10; \
+	VMULPS Y1, Y2, Y11
 
-#define M115(o0) \
-	VCVTPH2PS o0(SI), Y4; \
-	VCVTPH2PS (o0+16)(SI), Y5
+#define M165() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y11
 
-#define M116(o0) \
-	VMOVUPS Y4, o0(DI); \
-	VMOVUPS Y5, (o0+32)(DI)
-
-#define M117(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y15, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 576(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD Y15, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 608(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y15, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 576(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD Y15, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 608(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y15, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 576(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD Y15, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 608(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD Y15, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 576(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD Y15, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 608(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
-
-#define M118(o0) \
+#define M166(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -2105,79 +2282,58 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPMADDUBSW Y2, Y0, Y12; \
 	VPMADDUBSW Y2, Y1, Y13
 
-#define M119(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y15, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 576(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD Y15, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 608(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y15, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 576(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD Y15, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 608(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y15, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 576(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD Y15, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 608(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD Y15, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 576(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD Y15, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 608(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VPMADDWD Y15, Y12, Y12; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFMADD231PS 576(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VPMADDWD Y15, Y13, Y13; \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD231PS 608(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX)
+#define M167() \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
+	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
+	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
+	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1); \
+	VMOVUPS Y12, (call_scaled+960)(BX)(AX*1); \
+	VMOVUPS Y13, (call_scaled+992)(BX)(AX*1)
 
-#define M120(o0) \
+#define M168(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VMULPS Y0, Y2, Y4; \
+	VMULPS Y1, Y2, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VMULPS Y0, Y2, Y6; \
+	VMULPS Y1, Y2, Y7; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VMULPS Y0, Y2, Y8; \
+	VMULPS Y1, Y2, Y9; \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VMULPS Y0, Y2, Y10; \
+	VMULPS Y1, Y2, Y11; \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VMULPS Y0, Y2, Y12; \
+	VMULPS Y1, Y2, Y13
+
+#define M169() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y11; \
+	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y12; \
+	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y13
+
+#define M170(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -2197,2009 +2353,1331 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPMADDUBSW Y2, Y0, Y14; \
 	VPMADDUBSW Y2, Y1, Y15
 
-#define M121(o0, o1) \
+#define M171() \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
+	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
+	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
+	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1); \
+	VMOVUPS Y12, (call_scaled+960)(BX)(AX*1); \
+	VMOVUPS Y13, (call_scaled+992)(BX)(AX*1); \
+	VMOVUPS Y14, (call_scaled+1216)(BX)(AX*1); \
+	VMOVUPS Y15, (call_scaled+1248)(BX)(AX*1)
+
+#define M172(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 576(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD constants<>+224(SB), Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 608(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
+	VMULPS Y0, Y2, Y4; \
+	VMULPS Y1, Y2, Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 576(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD constants<>+224(SB), Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 608(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
+	VMULPS Y0, Y2, Y6; \
+	VMULPS Y1, Y2, Y7; \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 576(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD constants<>+224(SB), Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 608(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
+	VMULPS Y0, Y2, Y8; \
+	VMULPS Y1, Y2, Y9; \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 576(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD constants<>+224(SB), Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 608(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
+	VMULPS Y0, Y2, Y10; \
+	VMULPS Y1, Y2, Y11; \
 	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y12, Y12; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFMADD231PS 576(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VPMADDWD constants<>+224(SB), Y13, Y13; \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD231PS 608(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX); \
+	VMULPS Y0, Y2, Y12; \
+	VMULPS Y1, Y2, Y13; \
 	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VBROADCASTSS o1(R13)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y14, Y14; \
-	VCVTDQ2PS Y14, Y14; \
-	VMULPS Y0, Y14, Y14; \
-	VFMADD231PS 576(SI), Y3, Y14; \
-	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+320)(BX); \
-	VPMADDWD constants<>+224(SB), Y15, Y15; \
-	VCVTDQ2PS Y15, Y15; \
-	VMULPS Y1, Y15, Y15; \
-	VFMADD231PS 608(SI), Y3, Y15; \
-	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+352)(BX)
+	VMULPS Y0, Y2, Y14; \
+	VMULPS Y1, Y2, Y15
 
-#define M122(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M173() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y11; \
+	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y12; \
+	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y13; \
+	VCVTDQ2PS (call_scaled+1216)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y14; \
+	VCVTDQ2PS (call_scaled+1248)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y15
 
-#define M123(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M174() \
+	VMOVUPS Y4, call_scaled(BX); \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VMOVUPS Y6, (call_scaled+256)(BX); \
+	VMOVUPS Y7, (call_scaled+288)(BX); \
+	VMOVUPS Y8, (call_scaled+512)(BX); \
+	VMOVUPS Y9, (call_scaled+544)(BX); \
+	VMOVUPS Y10, (call_scaled+768)(BX); \
+	VMOVUPS Y11, (call_scaled+800)(BX)
 
-#define M124(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M175() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y11
 
-#define M125(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M176() \
+	VMOVUPS Y4, call_scaled(BX); \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VMOVUPS Y6, (call_scaled+256)(BX); \
+	VMOVUPS Y7, (call_scaled+288)(BX); \
+	VMOVUPS Y8, (call_scaled+512)(BX); \
+	VMOVUPS Y9, (call_scaled+544)(BX); \
+	VMOVUPS Y10, (call_scaled+768)(BX); \
+	VMOVUPS Y11, (call_scaled+800)(BX); \
+	VMOVUPS Y12, (call_scaled+1024)(BX); \
+	VMOVUPS Y13, (call_scaled+1056)(BX)
 
-#define M126(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M177() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y11; \
+	VCVTDQ2PS (call_scaled+1024)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y12; \
+	VCVTDQ2PS (call_scaled+1056)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y13
 
-#define M127(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M178() \
+	VMOVUPS Y4, call_scaled(BX); \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VMOVUPS Y6, (call_scaled+256)(BX); \
+	VMOVUPS Y7, (call_scaled+288)(BX); \
+	VMOVUPS Y8, (call_scaled+512)(BX); \
+	VMOVUPS Y9, (call_scaled+544)(BX); \
+	VMOVUPS Y10, (call_scaled+768)(BX); \
+	VMOVUPS Y11, (call_scaled+800)(BX); \
+	VMOVUPS Y12, (call_scaled+1024)(BX); \
+	VMOVUPS Y13, (call_scaled+1056)(BX); \
+	VMOVUPS Y14, (call_scaled+1280)(BX); \
+	VMOVUPS Y15, (call_scaled+1312)(BX)
 
-#define M128(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M129(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M130(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y13, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y13, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1)
-
-#define M131(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y13, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y13, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VPMADDWD Y13, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y13, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1)
-
-#define M132(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y13, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y13, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VPMADDWD Y13, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y13, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VPMADDWD Y13, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VPMADDWD Y13, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1)
-
-#define M133(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y13, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y13, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VPMADDWD Y13, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y13, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VPMADDWD Y13, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VPMADDWD Y13, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VPMADDWD Y13, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, 0(R15)(AX*1); \
-	VPMADDWD Y13, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, 32(R15)(AX*1)
-
-#define M134(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y13, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y6, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y13, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y7, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1)
-
-#define M135(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y13, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y8, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y13, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y9, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y13, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS Y8, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y13, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS Y9, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1)
-
-#define M136(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y13, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y10, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y13, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y11, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y13, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS Y10, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y13, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS Y11, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y13, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS Y10, Y3, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VPMADDWD Y13, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS Y11, Y3, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1)
-
-#define M137(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y12, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD constants<>+224(SB), Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y13, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS Y12, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD constants<>+224(SB), Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS Y13, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS Y12, Y3, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VPMADDWD constants<>+224(SB), Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS Y13, Y3, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS Y12, Y3, Y10; \
-	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, 0(R15)(AX*1); \
-	VPMADDWD constants<>+224(SB), Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS Y13, Y3, Y11; \
-	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, 32(R15)(AX*1)
-
-#define M138(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y15, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 320(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD Y15, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 352(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y15, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 320(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD Y15, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 352(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y15, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 320(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD Y15, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 352(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD Y15, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 320(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD Y15, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 352(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
-
-#define M139(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y15, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 704(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD Y15, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 736(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y15, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 704(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD Y15, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 736(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y15, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 704(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD Y15, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 736(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD Y15, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 704(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD Y15, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 736(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
-
-#define M140(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y15, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 320(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD Y15, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 352(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y15, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 320(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD Y15, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 352(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y15, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 320(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD Y15, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 352(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD Y15, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 320(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD Y15, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 352(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VPMADDWD Y15, Y12, Y12; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFMADD231PS 320(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VPMADDWD Y15, Y13, Y13; \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD231PS 352(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX)
-
-#define M141(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y15, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 704(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD Y15, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 736(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y15, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 704(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD Y15, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 736(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y15, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 704(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD Y15, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 736(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD Y15, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 704(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD Y15, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 736(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VPMADDWD Y15, Y12, Y12; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFMADD231PS 704(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VPMADDWD Y15, Y13, Y13; \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD231PS 736(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX)
-
-#define M142(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 320(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD constants<>+224(SB), Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 352(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 320(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD constants<>+224(SB), Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 352(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 320(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD constants<>+224(SB), Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 352(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 320(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD constants<>+224(SB), Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 352(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y12, Y12; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFMADD231PS 320(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VPMADDWD constants<>+224(SB), Y13, Y13; \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD231PS 352(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX); \
-	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VBROADCASTSS o1(R13)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y14, Y14; \
-	VCVTDQ2PS Y14, Y14; \
-	VMULPS Y0, Y14, Y14; \
-	VFMADD231PS 320(SI), Y3, Y14; \
-	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+320)(BX); \
-	VPMADDWD constants<>+224(SB), Y15, Y15; \
-	VCVTDQ2PS Y15, Y15; \
-	VMULPS Y1, Y15, Y15; \
-	VFMADD231PS 352(SI), Y3, Y15; \
-	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+352)(BX)
-
-#define M143(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 704(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD constants<>+224(SB), Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 736(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 704(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD constants<>+224(SB), Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 736(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 704(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD constants<>+224(SB), Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 736(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 704(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD constants<>+224(SB), Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 736(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y12, Y12; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFMADD231PS 704(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VPMADDWD constants<>+224(SB), Y13, Y13; \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD231PS 736(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX); \
-	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VBROADCASTSS o1(R13)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y14, Y14; \
-	VCVTDQ2PS Y14, Y14; \
-	VMULPS Y0, Y14, Y14; \
-	VFMADD231PS 704(SI), Y3, Y14; \
-	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+320)(BX); \
-	VPMADDWD constants<>+224(SB), Y15, Y15; \
-	VCVTDQ2PS Y15, Y15; \
-	VMULPS Y1, Y15, Y15; \
-	VFMADD231PS 736(SI), Y3, Y15; \
-	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+352)(BX)
-
-#define M144(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M145(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M146(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y13, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS Y6, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y13, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS Y7, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1)
-
-#define M147(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M148(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M149(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y15, Y1, Y1
-
-#define M150(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M151(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M152(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M153(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M154(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y15, Y1, Y1
-
-#define M155(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M156(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y13, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS Y8, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y13, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS Y9, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y13, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS Y8, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y13, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS Y9, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1)
-
-#define M157(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M158(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M159(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M160(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M161(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y13, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS Y10, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y13, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS Y11, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y13, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS Y10, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y13, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS Y11, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y13, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS Y10, Y3, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VPMADDWD Y13, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS Y11, Y3, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1)
-
-#define M162(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M163(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M164(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M165(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M166(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS Y12, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD constants<>+224(SB), Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS Y13, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS Y12, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD constants<>+224(SB), Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS Y13, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS Y12, Y3, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VPMADDWD constants<>+224(SB), Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS Y13, Y3, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS Y12, Y3, Y10; \
-	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, 0(R15)(AX*1); \
-	VPMADDWD constants<>+224(SB), Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS Y13, Y3, Y11; \
-	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, 32(R15)(AX*1)
-
-#define M167(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M168(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M169(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M170(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M171(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M172(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M173(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M174(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y15, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 320(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD Y15, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 352(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y15, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 320(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD Y15, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 352(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y15, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 320(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD Y15, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 352(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD Y15, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 320(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD Y15, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 352(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
-
-#define M175(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y15, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 704(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD Y15, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 736(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y15, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 704(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD Y15, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 736(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y15, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 704(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD Y15, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 736(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD Y15, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 704(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD Y15, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 736(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
-
-#define M176(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y15, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 320(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD Y15, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 352(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y15, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 320(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD Y15, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 352(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y15, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 320(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD Y15, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 352(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD Y15, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 320(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD Y15, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 352(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VPMADDWD Y15, Y12, Y12; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFNMADD231PS 320(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VPMADDWD Y15, Y13, Y13; \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFNMADD231PS 352(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX)
-
-#define M177(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y15, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 704(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD Y15, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 736(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y15, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 704(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD Y15, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 736(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y15, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 704(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD Y15, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 736(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD Y15, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 704(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD Y15, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 736(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VPMADDWD Y15, Y12, Y12; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFNMADD231PS 704(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VPMADDWD Y15, Y13, Y13; \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFNMADD231PS 736(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX)
-
-#define M178(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 320(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD constants<>+224(SB), Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 352(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 320(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD constants<>+224(SB), Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 352(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 320(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD constants<>+224(SB), Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 352(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 320(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD constants<>+224(SB), Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 352(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y12, Y12; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFNMADD231PS 320(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VPMADDWD constants<>+224(SB), Y13, Y13; \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFNMADD231PS 352(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX); \
-	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VBROADCASTSS o1(R13)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y14, Y14; \
-	VCVTDQ2PS Y14, Y14; \
-	VMULPS Y0, Y14, Y14; \
-	VFNMADD231PS 320(SI), Y3, Y14; \
-	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+320)(BX); \
-	VPMADDWD constants<>+224(SB), Y15, Y15; \
-	VCVTDQ2PS Y15, Y15; \
-	VMULPS Y1, Y15, Y15; \
-	VFNMADD231PS 352(SI), Y3, Y15; \
-	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+352)(BX)
-
-#define M179(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 704(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD constants<>+224(SB), Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 736(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 704(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD constants<>+224(SB), Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 736(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 704(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD constants<>+224(SB), Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 736(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 704(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD constants<>+224(SB), Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 736(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y12, Y12; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFNMADD231PS 704(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VPMADDWD constants<>+224(SB), Y13, Y13; \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFNMADD231PS 736(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX); \
-	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VBROADCASTSS o1(R13)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y14, Y14; \
-	VCVTDQ2PS Y14, Y14; \
-	VMULPS Y0, Y14, Y14; \
-	VFNMADD231PS 704(SI), Y3, Y14; \
-	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+320)(BX); \
-	VPMADDWD constants<>+224(SB), Y15, Y15; \
-	VCVTDQ2PS Y15, Y15; \
-	VMULPS Y1, Y15, Y15; \
-	VFNMADD231PS 736(SI), Y3, Y15; \
-	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+352)(BX)
+#define M179() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y11; \
+	VCVTDQ2PS (call_scaled+1024)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y12; \
+	VCVTDQ2PS (call_scaled+1056)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y13; \
+	VCVTDQ2PS (call_scaled+1280)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y14; \
+	VCVTDQ2PS (call_scaled+1312)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y15
 
 #define M180(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+256(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI)
 
 #define M181(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y10, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y10, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1)
-
-#define M182(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M182(o0, o1) \
+	VPAND o0(SI), Y15, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
 #define M183(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
+	VPAND o0(SI), Y15, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M184(o0, o1) \
+	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M184(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+#define M185(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPAND o1(SI), Y14, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPAND (o1+32)(SI), Y14, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M185(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M186(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M186(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M187(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M187(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
 #define M188(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M189() \
+	VPMADDWD Y13, Y4, Y4; \
+	VPMADDWD Y13, Y5, Y5
+
+#define M190() \
+	VPMADDWD Y13, Y4, Y4; \
+	VPMADDWD Y13, Y5, Y5; \
+	VPMADDWD Y13, Y6, Y6; \
+	VPMADDWD Y13, Y7, Y7
+
+#define M191() \
+	VPMADDWD Y13, Y4, Y4; \
+	VPMADDWD Y13, Y5, Y5; \
+	VPMADDWD Y13, Y6, Y6; \
+	VPMADDWD Y13, Y7, Y7; \
+	VPMADDWD Y13, Y8, Y8; \
+	VPMADDWD Y13, Y9, Y9
+
+#define M192() \
+	VPMADDWD Y13, Y4, Y4; \
+	VPMADDWD Y13, Y5, Y5; \
+	VPMADDWD Y13, Y6, Y6; \
+	VPMADDWD Y13, Y7, Y7; \
+	VPMADDWD Y13, Y8, Y8; \
+	VPMADDWD Y13, Y9, Y9; \
+	VPMADDWD Y13, Y10, Y10; \
+	VPMADDWD Y13, Y11, Y11
+
+#define M193() \
+	VPMADDWD constants<>+224(SB), Y4, Y4; \
+	VPMADDWD constants<>+224(SB), Y5, Y5; \
+	VPMADDWD constants<>+224(SB), Y6, Y6; \
+	VPMADDWD constants<>+224(SB), Y7, Y7; \
+	VPMADDWD constants<>+224(SB), Y8, Y8; \
+	VPMADDWD constants<>+224(SB), Y9, Y9; \
+	VPMADDWD constants<>+224(SB), Y10, Y10; \
+	VPMADDWD constants<>+224(SB), Y11, Y11; \
+	VPMADDWD constants<>+224(SB), Y12, Y12; \
+	VPMADDWD constants<>+224(SB), Y13, Y13
+
+#define M194(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M195(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M196(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M197(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M198(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M199(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M200(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M201(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M202() \
+	VPADDD Y4, Y6, Y6; \
+	VPADDD Y5, Y7, Y7
+
+#define M203() \
+	VPADDD Y4, Y8, Y8; \
+	VPADDD Y5, Y9, Y9; \
+	VPADDD Y6, Y10, Y10; \
+	VPADDD Y7, Y11, Y11
+
+#define M204() \
+	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
+	VPADDD (call_scaled+448)(BX)(AX*1), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
+	VPADDD (call_scaled+480)(BX)(AX*1), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1)
+
+#define M205() \
+	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
+	VPADDD (call_scaled+448)(BX)(AX*1), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
+	VPADDD (call_scaled+480)(BX)(AX*1), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
+	VPADDD (call_scaled+704)(BX)(AX*1), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
+	VPADDD (call_scaled+736)(BX)(AX*1), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1)
+
+#define M206() \
+	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
+	VPADDD (call_scaled+448)(BX)(AX*1), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
+	VPADDD (call_scaled+480)(BX)(AX*1), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
+	VPADDD (call_scaled+704)(BX)(AX*1), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
+	VPADDD (call_scaled+736)(BX)(AX*1), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1); \
+	VPADDD (call_scaled+960)(BX)(AX*1), Y12, Y12; \
+	VMOVUPS Y12, (call_scaled+960)(BX)(AX*1); \
+	VPADDD (call_scaled+992)(BX)(AX*1), Y13, Y13; \
+	VMOVUPS Y13, (call_scaled+992)(BX)(AX*1)
+
+#define M207() \
+	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
+	VPADDD (call_scaled+448)(BX)(AX*1), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
+	VPADDD (call_scaled+480)(BX)(AX*1), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
+	VPADDD (call_scaled+704)(BX)(AX*1), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
+	VPADDD (call_scaled+736)(BX)(AX*1), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1); \
+	VPADDD (call_scaled+960)(BX)(AX*1), Y12, Y12; \
+	VMOVUPS Y12, (call_scaled+960)(BX)(AX*1); \
+	VPADDD (call_scaled+992)(BX)(AX*1), Y13, Y13; \
+	VMOVUPS Y13, (call_scaled+992)(BX)(AX*1); \
+	VPADDD (call_scaled+1216)(BX)(AX*1), Y14, Y14; \
+	VMOVUPS Y14, (call_scaled+1216)(BX)(AX*1); \
+	VPADDD (call_scaled+1248)(BX)(AX*1), Y15, Y15; \
+	VMOVUPS Y15, (call_scaled+1248)(BX)(AX*1)
+
+#define M208() \
+	VPADDD call_scaled(BX), Y4, Y4; \
+	VMOVUPS Y4, call_scaled(BX); \
+	VPADDD (call_scaled+32)(BX), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VPADDD (call_scaled+256)(BX), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+256)(BX); \
+	VPADDD (call_scaled+288)(BX), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+288)(BX); \
+	VPADDD (call_scaled+512)(BX), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+512)(BX); \
+	VPADDD (call_scaled+544)(BX), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+544)(BX); \
+	VPADDD (call_scaled+768)(BX), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+768)(BX); \
+	VPADDD (call_scaled+800)(BX), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+800)(BX)
+
+#define M209() \
+	VPADDD call_scaled(BX), Y4, Y4; \
+	VMOVUPS Y4, call_scaled(BX); \
+	VPADDD (call_scaled+32)(BX), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VPADDD (call_scaled+256)(BX), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+256)(BX); \
+	VPADDD (call_scaled+288)(BX), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+288)(BX); \
+	VPADDD (call_scaled+512)(BX), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+512)(BX); \
+	VPADDD (call_scaled+544)(BX), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+544)(BX); \
+	VPADDD (call_scaled+768)(BX), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+768)(BX); \
+	VPADDD (call_scaled+800)(BX), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+800)(BX); \
+	VPADDD (call_scaled+1024)(BX), Y12, Y12; \
+	VMOVUPS Y12, (call_scaled+1024)(BX); \
+	VPADDD (call_scaled+1056)(BX), Y13, Y13; \
+	VMOVUPS Y13, (call_scaled+1056)(BX)
+
+#define M210() \
+	VPADDD call_scaled(BX), Y4, Y4; \
+	VMOVUPS Y4, call_scaled(BX); \
+	VPADDD (call_scaled+32)(BX), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VPADDD (call_scaled+256)(BX), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+256)(BX); \
+	VPADDD (call_scaled+288)(BX), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+288)(BX); \
+	VPADDD (call_scaled+512)(BX), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+512)(BX); \
+	VPADDD (call_scaled+544)(BX), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+544)(BX); \
+	VPADDD (call_scaled+768)(BX), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+768)(BX); \
+	VPADDD (call_scaled+800)(BX), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+800)(BX); \
+	VPADDD (call_scaled+1024)(BX), Y12, Y12; \
+	VMOVUPS Y12, (call_scaled+1024)(BX); \
+	VPADDD (call_scaled+1056)(BX), Y13, Y13; \
+	VMOVUPS Y13, (call_scaled+1056)(BX); \
+	VPADDD (call_scaled+1280)(BX), Y14, Y14; \
+	VMOVUPS Y14, (call_scaled+1280)(BX); \
+	VPADDD (call_scaled+1312)(BX), Y15, Y15; \
+	VMOVUPS Y15, (call_scaled+1312)(BX)
+
+#define M211(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+224(SB), Y0, Y0; \
+	VPEXTRW $0, X0, o2(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VPEXTRW $0, X0, (o2+2)(DI)
+
+#define M212(o0) \
+	VPAND o0(SI), Y14, Y8; \
+	VPAND (o0+32)(SI), Y14, Y9
+
+#define M213() \
+	VPSHUFB constants<>+352(SB), Y8, Y0; \
+	VPSHUFB constants<>+352(SB), Y9, Y1
+
+#define M214() \
+	VPMADDWD Y0, Y4, Y4; \
+	VPMADDWD Y1, Y5, Y5
+
+#define M215() \
+	VPSHUFB constants<>+384(SB), Y8, Y0; \
+	VPSHUFB constants<>+384(SB), Y9, Y1
+
+#define M216(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1
+
+#define M217() \
+	VPSHUFB constants<>+416(SB), Y8, Y0; \
+	VPSHUFB constants<>+416(SB), Y9, Y1
+
+#define M218() \
+	VPSHUFB constants<>+448(SB), Y8, Y0; \
+	VPSHUFB constants<>+448(SB), Y9, Y1
+
+#define M219() \
+	VMOVUPS Y6, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Y7, (call_scaled+-32)(BX)(AX*1)
+
+#define M220() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Y6; \
+	VMOVUPS (call_scaled+-32)(BX)(AX*1), Y7
+
+#define M221(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y15, Y1, Y1
+
+#define M222(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $4, Y8, Y8; \
+	VPAND Y14, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $4, Y9, Y9; \
+	VPAND Y14, Y9, Y9
+
+#define M223() \
+	VPSHUFB constants<>+480(SB), Y8, Y0; \
+	VPSHUFB constants<>+480(SB), Y9, Y1
+
+#define M224() \
+	VPSHUFB constants<>+512(SB), Y8, Y0; \
+	VPSHUFB constants<>+512(SB), Y9, Y1
+
+#define M225() \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5
+
+#define M226() \
+	VCVTDQ2PS Y6, Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS Y7, Y3; \
+	VFMSUB231PS Y1, Y3, Y5
+
+#define M227(o0) \
+	VPAND o0(SI), Y14, Y12; \
+	VPAND (o0+32)(SI), Y14, Y13
+
+#define M228() \
+	VPSHUFB constants<>+352(SB), Y12, Y0; \
+	VPSHUFB constants<>+352(SB), Y13, Y1
+
+#define M229() \
+	VPMADDWD Y0, Y4, Y4; \
+	VPMADDWD Y1, Y5, Y5; \
+	VPMADDWD Y0, Y6, Y6; \
+	VPMADDWD Y1, Y7, Y7
+
+#define M230() \
+	VPSHUFB constants<>+384(SB), Y12, Y0; \
+	VPSHUFB constants<>+384(SB), Y13, Y1
+
+#define M231() \
+	VPSHUFB constants<>+416(SB), Y12, Y0; \
+	VPSHUFB constants<>+416(SB), Y13, Y1
+
+#define M232() \
+	VPSHUFB constants<>+448(SB), Y12, Y0; \
+	VPSHUFB constants<>+448(SB), Y13, Y1
+
+#define M233() \
+	VMOVUPS Y8, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Y9, (call_scaled+-32)(BX)(AX*1); \
+	VMOVUPS Y10, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Y11, (call_scaled+224)(BX)(AX*1)
+
+#define M234() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Y8; \
+	VMOVUPS (call_scaled+-32)(BX)(AX*1), Y9; \
+	VMOVUPS (call_scaled+192)(BX)(AX*1), Y10; \
+	VMOVUPS (call_scaled+224)(BX)(AX*1), Y11
+
+#define M235(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $4, Y12, Y12; \
+	VPAND Y14, Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $4, Y13, Y13; \
+	VPAND Y14, Y13, Y13
+
+#define M236() \
+	VPSHUFB constants<>+480(SB), Y12, Y0; \
+	VPSHUFB constants<>+480(SB), Y13, Y1
+
+#define M237() \
+	VPSHUFB constants<>+512(SB), Y12, Y0; \
+	VPSHUFB constants<>+512(SB), Y13, Y1
+
+#define M238() \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7
+
+#define M239() \
+	VCVTDQ2PS Y8, Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS Y9, Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS Y10, Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS Y11, Y3; \
+	VFMSUB231PS Y1, Y3, Y7
+
+#define M240(o0) \
+	VPAND o0(SI), Y14, Y10; \
+	VPAND (o0+32)(SI), Y14, Y11
+
+#define M241() \
+	VPSHUFB constants<>+352(SB), Y10, Y0; \
+	VPSHUFB constants<>+352(SB), Y11, Y1
+
+#define M242() \
+	VPMADDWD Y0, Y4, Y4; \
+	VPMADDWD Y1, Y5, Y5; \
+	VPMADDWD Y0, Y6, Y6; \
+	VPMADDWD Y1, Y7, Y7; \
+	VPMADDWD Y0, Y8, Y8; \
+	VPMADDWD Y1, Y9, Y9
+
+#define M243() \
+	VPSHUFB constants<>+384(SB), Y10, Y0; \
+	VPSHUFB constants<>+384(SB), Y11, Y1
+
+#define M244() \
+	VPSHUFB constants<>+416(SB), Y10, Y0; \
+	VPSHUFB constants<>+416(SB), Y11, Y1
+
+#define M245() \
+	VPSHUFB constants<>+448(SB), Y10, Y0; \
+	VPSHUFB constants<>+448(SB), Y11, Y1
+
+#define M246(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y14, Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y14, Y11, Y11
+
+#define M247() \
+	VPSHUFB constants<>+480(SB), Y10, Y0; \
+	VPSHUFB constants<>+480(SB), Y11, Y1
+
+#define M248() \
+	VPSHUFB constants<>+512(SB), Y10, Y0; \
+	VPSHUFB constants<>+512(SB), Y11, Y1
+
+#define M249() \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9
+
+#define M250() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y9
+
+#define M251() \
+	VPMADDWD Y0, Y4, Y4; \
+	VPMADDWD Y1, Y5, Y5; \
+	VPMADDWD Y0, Y6, Y6; \
+	VPMADDWD Y1, Y7, Y7; \
+	VPMADDWD Y0, Y8, Y8; \
+	VPMADDWD Y1, Y9, Y9; \
+	VPMADDWD Y0, Y10, Y10; \
+	VPMADDWD Y1, Y11, Y11
+
+#define M252() \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11
+
+#define M253() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y11
+
+#define M254(o0) \
+	VPAND o0(SI), Y14, Y0; \
+	VPAND (o0+32)(SI), Y14, Y1
+
+#define M255() \
+	VPSHUFB constants<>+352(SB), Y0, Y0; \
+	VPSHUFB constants<>+352(SB), Y1, Y1
+
+#define M256() \
+	VPMADDWD Y0, Y4, Y4; \
+	VPMADDWD Y1, Y5, Y5; \
+	VPMADDWD Y0, Y6, Y6; \
+	VPMADDWD Y1, Y7, Y7; \
+	VPMADDWD Y0, Y8, Y8; \
+	VPMADDWD Y1, Y9, Y9; \
+	VPMADDWD Y0, Y10, Y10; \
+	VPMADDWD Y1, Y11, Y11; \
+	VPMADDWD Y0, Y12, Y12; \
+	VPMADDWD Y1, Y13, Y13
+
+#define M257() \
+	VPSHUFB constants<>+384(SB), Y0, Y0; \
+	VPSHUFB constants<>+384(SB), Y1, Y1
+
+#define M258() \
+	VPSHUFB constants<>+416(SB), Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y1, Y1
+
+#define M259() \
+	VPSHUFB constants<>+448(SB), Y0, Y0; \
+	VPSHUFB constants<>+448(SB), Y1, Y1
+
+#define M260(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y14, Y1, Y1
+
+#define M261() \
+	VPSHUFB constants<>+480(SB), Y0, Y0; \
+	VPSHUFB constants<>+480(SB), Y1, Y1
+
+#define M262() \
+	VPSHUFB constants<>+512(SB), Y0, Y0; \
+	VPSHUFB constants<>+512(SB), Y1, Y1
+
+#define M263() \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13
+
+#define M264() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y11; \
+	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y12; \
+	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y13
+
+#define M265(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+320(SB), Y1, Y1
+
+#define M266() \
+	VPMADDWD Y0, Y4, Y4; \
+	VPMADDWD Y1, Y5, Y5; \
+	VPMADDWD Y0, Y6, Y6; \
+	VPMADDWD Y1, Y7, Y7; \
+	VPMADDWD Y0, Y8, Y8; \
+	VPMADDWD Y1, Y9, Y9; \
+	VPMADDWD Y0, Y10, Y10; \
+	VPMADDWD Y1, Y11, Y11; \
+	VPMADDWD Y0, Y12, Y12; \
+	VPMADDWD Y1, Y13, Y13; \
+	VPMADDWD Y0, Y14, Y14; \
+	VPMADDWD Y1, Y15, Y15
+
+#define M267(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND constants<>+320(SB), Y1, Y1
+
+#define M268(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+320(SB), Y1, Y1
+
+#define M269(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND constants<>+320(SB), Y1, Y1
+
+#define M270() \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VCVTDQ2PS Y14, Y14; \
+	VMULPS Y0, Y14, Y14; \
+	VCVTDQ2PS Y15, Y15; \
+	VMULPS Y1, Y15, Y15
+
+#define M271() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y11; \
+	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y12; \
+	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y13; \
+	VCVTDQ2PS (call_scaled+1216)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y14; \
+	VCVTDQ2PS (call_scaled+1248)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y15
+
+#define M272(o0) \
+	VPAND o0(SI), Y14, Y4; \
+	VPAND (o0+32)(SI), Y14, Y5
+
+#define M273() \
+	VPSHUFB constants<>+352(SB), Y4, Y0; \
+	VPSHUFB constants<>+352(SB), Y5, Y1
+
+#define M274() \
+	VPSHUFB constants<>+384(SB), Y4, Y0; \
+	VPSHUFB constants<>+384(SB), Y5, Y1
+
+#define M275() \
+	VPSHUFB constants<>+416(SB), Y4, Y0; \
+	VPSHUFB constants<>+416(SB), Y5, Y1
+
+#define M276() \
+	VPSHUFB constants<>+448(SB), Y4, Y0; \
+	VPSHUFB constants<>+448(SB), Y5, Y1
+
+#define M277(o0) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $4, Y4, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $4, Y5, Y5; \
+	VPAND Y14, Y5, Y5
+
+#define M278() \
+	VPSHUFB constants<>+480(SB), Y4, Y0; \
+	VPSHUFB constants<>+480(SB), Y5, Y1
+
+#define M279() \
+	VPSHUFB constants<>+512(SB), Y4, Y0; \
+	VPSHUFB constants<>+512(SB), Y5, Y1
+
+#define M280() \
+	VMOVUPS Y2, call_scaled(BX); \
+	VMOVUPS Y2, (call_scaled+32)(BX); \
+	VMOVUPS Y2, (call_scaled+256)(BX); \
+	VMOVUPS Y2, (call_scaled+288)(BX); \
+	VMOVUPS Y2, (call_scaled+512)(BX); \
+	VMOVUPS Y2, (call_scaled+544)(BX); \
+	VMOVUPS Y2, (call_scaled+768)(BX); \
+	VMOVUPS Y2, (call_scaled+800)(BX)
+
+#define M281() \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
+
+#define M282() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y11
+
+#define M283() \
+	VMOVUPS Y2, call_scaled(BX); \
+	VMOVUPS Y2, (call_scaled+32)(BX); \
+	VMOVUPS Y2, (call_scaled+256)(BX); \
+	VMOVUPS Y2, (call_scaled+288)(BX); \
+	VMOVUPS Y2, (call_scaled+512)(BX); \
+	VMOVUPS Y2, (call_scaled+544)(BX); \
+	VMOVUPS Y2, (call_scaled+768)(BX); \
+	VMOVUPS Y2, (call_scaled+800)(BX); \
+	VMOVUPS Y2, (call_scaled+1024)(BX); \
+	VMOVUPS Y2, (call_scaled+1056)(BX)
+
+#define M284() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y11; \
+	VCVTDQ2PS (call_scaled+1024)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y12; \
+	VCVTDQ2PS (call_scaled+1056)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y13
+
+#define M285() \
+	VMOVUPS Y2, call_scaled(BX); \
+	VMOVUPS Y2, (call_scaled+32)(BX); \
+	VMOVUPS Y2, (call_scaled+256)(BX); \
+	VMOVUPS Y2, (call_scaled+288)(BX); \
+	VMOVUPS Y2, (call_scaled+512)(BX); \
+	VMOVUPS Y2, (call_scaled+544)(BX); \
+	VMOVUPS Y2, (call_scaled+768)(BX); \
+	VMOVUPS Y2, (call_scaled+800)(BX); \
+	VMOVUPS Y2, (call_scaled+1024)(BX); \
+	VMOVUPS Y2, (call_scaled+1056)(BX); \
+	VMOVUPS Y2, (call_scaled+1280)(BX); \
+	VMOVUPS Y2, (call_scaled+1312)(BX)
+
+#define M286() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y11; \
+	VCVTDQ2PS (call_scaled+1024)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y12; \
+	VCVTDQ2PS (call_scaled+1056)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y13; \
+	VCVTDQ2PS (call_scaled+1280)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y14; \
+	VCVTDQ2PS (call_scaled+1312)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y15
+
+#define M287(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+544(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VMOVSS X0, (o1+36)(DI)
+
+#define M288(o0, o1) \
+	VPAND o0(SI), Y13, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VPAND (o0+32)(SI), Y13, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M289() \
+	VPSHUFB constants<>+352(SB), Y8, Y0; \
+	VPSUBW Y11, Y0, Y0; \
+	VPSHUFB constants<>+352(SB), Y9, Y1; \
+	VPSUBW Y11, Y1, Y1
+
+#define M290() \
+	VPSHUFB constants<>+384(SB), Y8, Y0; \
+	VPSUBW Y11, Y0, Y0; \
+	VPSHUFB constants<>+384(SB), Y9, Y1; \
+	VPSUBW Y11, Y1, Y1
+
+#define M291(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M292() \
+	VPSHUFB constants<>+416(SB), Y8, Y0; \
+	VPSUBW Y11, Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y9, Y1; \
+	VPSUBW Y11, Y1, Y1
+
+#define M293() \
+	VPSHUFB constants<>+448(SB), Y8, Y0; \
+	VPSUBW Y11, Y0, Y0; \
+	VPSHUFB constants<>+448(SB), Y9, Y1; \
+	VPSUBW Y11, Y1, Y1
+
+#define M294(o0, o1) \
+	VPAND o0(SI), Y13, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VPAND (o0+32)(SI), Y13, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M295(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
@@ -4214,115 +3692,31 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M189(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M190(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M191(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
+#define M296(o0, o1) \
+	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M192(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+#define M297(o0, o1) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $4, Y8, Y8; \
+	VPAND Y13, Y8, Y8; \
+	VPAND o1(SI), Y12, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $4, Y9, Y9; \
+	VPAND Y13, Y9, Y9; \
+	VPAND (o1+32)(SI), Y12, Y3; \
+	VPOR Y3, Y9, Y9
 
-#define M193(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M194(o0, o1) \
+#define M298(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4338,55 +3732,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M195(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M196(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M197(o0, o1) \
+#define M299(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4402,55 +3748,23 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M198(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M300(o0, o1) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $4, Y8, Y8; \
+	VPAND Y13, Y8, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPOR Y3, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $4, Y9, Y9; \
+	VPAND Y13, Y9, Y9; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y9, Y9
 
-#define M199(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M200(o0, o1) \
+#define M301(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4466,2962 +3780,1105 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M201(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M202(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M203(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y10, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y10, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VPMADDWD Y10, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y10, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1)
-
-#define M204(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y10, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y10, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VPMADDWD Y10, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y10, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VPMADDWD Y10, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VPMADDWD Y10, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1)
-
-#define M205(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M206(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD constants<>+224(SB), Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD constants<>+224(SB), Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VPMADDWD constants<>+224(SB), Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD constants<>+224(SB), Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VPMADDWD constants<>+224(SB), Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VPMADDWD constants<>+224(SB), Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VPMADDWD constants<>+224(SB), Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, 0(R15)(AX*1); \
-	VPMADDWD constants<>+224(SB), Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, 32(R15)(AX*1)
-
-#define M207(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M208(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M209(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M210(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M211(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M212(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M213(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M214(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M215(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M216(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M217(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M218(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M219(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M220(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M221(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M222(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M223(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M224(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M225(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M226(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M227(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M228(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M229(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M230(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M231(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M232(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M233(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M234(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M235(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M236(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M237(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M238(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M239(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M240(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M241(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M242(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M243(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M244(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M245(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M246(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M247(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M248(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M249(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M250(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M251(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M252(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M253(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M254(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M255(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M256(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M257(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M258(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M259(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M260(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M261(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M262(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M263(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M264(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M265(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M266(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M267(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M268(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M269(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M270(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M271(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M272(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M273(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M274(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M275(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M276(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M277(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M278(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y15, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 576(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD Y15, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 608(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y15, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 576(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD Y15, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 608(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y15, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 576(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD Y15, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 608(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD Y15, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 576(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD Y15, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 608(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
-
-#define M279(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y15, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 576(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD Y15, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 608(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y15, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 576(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD Y15, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 608(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y15, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 576(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD Y15, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 608(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD Y15, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 576(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD Y15, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 608(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VPMADDWD Y15, Y12, Y12; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFNMADD231PS 576(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VPMADDWD Y15, Y13, Y13; \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFNMADD231PS 608(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX)
-
-#define M280(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 576(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VPMADDWD constants<>+224(SB), Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 608(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 576(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VPMADDWD constants<>+224(SB), Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 608(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 576(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VPMADDWD constants<>+224(SB), Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 608(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 576(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VPMADDWD constants<>+224(SB), Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 608(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y12, Y12; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFNMADD231PS 576(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VPMADDWD constants<>+224(SB), Y13, Y13; \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFNMADD231PS 608(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX); \
-	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VBROADCASTSS o1(R13)(DX*1), Y3; \
-	VPMADDWD constants<>+224(SB), Y14, Y14; \
-	VCVTDQ2PS Y14, Y14; \
-	VMULPS Y0, Y14, Y14; \
-	VFNMADD231PS 576(SI), Y3, Y14; \
-	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+320)(BX); \
-	VPMADDWD constants<>+224(SB), Y15, Y15; \
-	VCVTDQ2PS Y15, Y15; \
-	VMULPS Y1, Y15, Y15; \
-	VFNMADD231PS 608(SI), Y3, Y15; \
-	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+352)(BX)
-
-#define M281(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M282(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M283(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y12, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS Y6, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y12, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS Y7, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1)
-
-#define M284(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M285(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M286(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M287(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M288(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M289(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M290(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M291(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M292(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M293(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M294(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M295(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M296(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M297(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M298(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M299(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M300(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M301(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M302(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y12, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS Y8, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y12, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS Y9, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y12, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS Y8, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y12, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS Y9, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1)
+#define M302() \
+	VCVTDQ2PS Y6, Y4; \
+	VCVTDQ2PS Y7, Y5
 
 #define M303(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M304(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M305(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M306(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VMOVUPS o0(SI), Y12; \
+	VPAND constants<>+192(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPAND constants<>+192(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y13, Y13
 
-#define M307(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
+#define M304() \
+	VPSHUFB constants<>+352(SB), Y12, Y0; \
+	VPSUBW constants<>+640(SB), Y0, Y0; \
+	VPSHUFB constants<>+352(SB), Y13, Y1; \
+	VPSUBW constants<>+640(SB), Y1, Y1
 
-#define M308(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
+#define M305() \
+	VPSHUFB constants<>+384(SB), Y12, Y0; \
+	VPSUBW constants<>+640(SB), Y0, Y0; \
+	VPSHUFB constants<>+384(SB), Y13, Y1; \
+	VPSUBW constants<>+640(SB), Y1, Y1
 
-#define M309(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+#define M306() \
+	VPSHUFB constants<>+416(SB), Y12, Y0; \
+	VPSUBW constants<>+640(SB), Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y13, Y1; \
+	VPSUBW constants<>+640(SB), Y1, Y1
+
+#define M307() \
+	VPSHUFB constants<>+448(SB), Y12, Y0; \
+	VPSUBW constants<>+640(SB), Y0, Y0; \
+	VPSHUFB constants<>+448(SB), Y13, Y1; \
+	VPSUBW constants<>+640(SB), Y1, Y1
+
+#define M308(o0, o1) \
+	VMOVUPS o0(SI), Y12; \
+	VPAND constants<>+192(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPAND constants<>+192(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y13, Y13
+
+#define M309(o0, o1) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $4, Y12, Y12; \
+	VPAND constants<>+192(SB), Y12, Y12; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $4, Y13, Y13; \
+	VPAND constants<>+192(SB), Y13, Y13; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y13, Y13
 
 #define M310(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $4, Y12, Y12; \
+	VPAND constants<>+192(SB), Y12, Y12; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $4, Y13, Y13; \
+	VPAND constants<>+192(SB), Y13, Y13; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y13, Y13
 
-#define M311(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VPMADDWD Y12, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS Y10, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y12, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS Y11, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VPMADDWD Y12, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS Y10, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y12, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS Y11, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VPMADDWD Y12, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS Y10, Y3, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VPMADDWD Y12, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS Y11, Y3, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1)
+#define M311() \
+	VCVTDQ2PS Y8, Y4; \
+	VCVTDQ2PS Y9, Y5; \
+	VCVTDQ2PS Y10, Y6; \
+	VCVTDQ2PS Y11, Y7
 
 #define M312(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M313(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M314(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M315(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPAND o0(SI), Y13, Y10; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VPAND (o0+32)(SI), Y13, Y11; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y11, Y11
 
-#define M316(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
+#define M313() \
+	VPSHUFB constants<>+352(SB), Y10, Y0; \
+	VPSUBW constants<>+640(SB), Y0, Y0; \
+	VPSHUFB constants<>+352(SB), Y11, Y1; \
+	VPSUBW constants<>+640(SB), Y1, Y1
 
-#define M317(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
+#define M314() \
+	VPSHUFB constants<>+384(SB), Y10, Y0; \
+	VPSUBW constants<>+640(SB), Y0, Y0; \
+	VPSHUFB constants<>+384(SB), Y11, Y1; \
+	VPSUBW constants<>+640(SB), Y1, Y1
 
-#define M318(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+#define M315() \
+	VPSHUFB constants<>+416(SB), Y10, Y0; \
+	VPSUBW constants<>+640(SB), Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y11, Y1; \
+	VPSUBW constants<>+640(SB), Y1, Y1
+
+#define M316() \
+	VPSHUFB constants<>+448(SB), Y10, Y0; \
+	VPSUBW constants<>+640(SB), Y0, Y0; \
+	VPSHUFB constants<>+448(SB), Y11, Y1; \
+	VPSUBW constants<>+640(SB), Y1, Y1
+
+#define M317(o0, o1) \
+	VPAND o0(SI), Y13, Y10; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VPAND (o0+32)(SI), Y13, Y11; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M318(o0, o1) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y13, Y10, Y10; \
+	VPAND o1(SI), Y12, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y13, Y11, Y11; \
+	VPAND (o1+32)(SI), Y12, Y3; \
+	VPOR Y3, Y11, Y11
 
 #define M319(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND constants<>+544(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND constants<>+544(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y13, Y10, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y13, Y11, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y11, Y11
 
-#define M320(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND constants<>+544(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND constants<>+544(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
+#define M320() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y9
 
-#define M321(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+544(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+544(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+#define M321() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y11
 
 #define M322(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+544(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+544(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M323(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+544(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+544(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+#define M323() \
+	VPSHUFB constants<>+352(SB), Y0, Y0; \
+	VPSUBW constants<>+640(SB), Y0, Y0; \
+	VPSHUFB constants<>+352(SB), Y1, Y1; \
+	VPSUBW constants<>+640(SB), Y1, Y1
 
-#define M324(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+544(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+544(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
+#define M324() \
+	VPSHUFB constants<>+384(SB), Y0, Y0; \
+	VPSUBW constants<>+640(SB), Y0, Y0; \
+	VPSHUFB constants<>+384(SB), Y1, Y1; \
+	VPSUBW constants<>+640(SB), Y1, Y1
 
-#define M325(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+544(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+544(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+#define M325() \
+	VPSHUFB constants<>+416(SB), Y0, Y0; \
+	VPSUBW constants<>+640(SB), Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y1, Y1; \
+	VPSUBW constants<>+640(SB), Y1, Y1
 
-#define M326(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+544(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+544(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
+#define M326() \
+	VPSHUFB constants<>+448(SB), Y0, Y0; \
+	VPSUBW constants<>+640(SB), Y0, Y0; \
+	VPSHUFB constants<>+448(SB), Y1, Y1; \
+	VPSUBW constants<>+640(SB), Y1, Y1
 
 #define M327(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
 #define M328(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
 #define M329(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M330(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M331(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M332(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
+#define M330() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y11; \
+	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y12; \
+	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y13
 
-#define M333(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+#define M331(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+320(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+320(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M334(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+#define M332(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND constants<>+320(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND constants<>+320(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M333(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+320(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+320(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M334(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND constants<>+320(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND constants<>+320(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
 #define M335(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+320(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+320(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
 #define M336(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y12, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y12, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1)
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND constants<>+320(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND constants<>+320(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
 #define M337(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+320(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+320(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
 #define M338(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND constants<>+320(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND constants<>+320(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M339(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+#define M339() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y11; \
+	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y12; \
+	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y13; \
+	VCVTDQ2PS (call_scaled+1216)(BX)(AX*1), Y14; \
+	VCVTDQ2PS (call_scaled+1248)(BX)(AX*1), Y15
 
 #define M340(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y12, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y12, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VPMADDWD Y12, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y12, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1)
+	VPAND o0(SI), Y13, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VPAND (o0+32)(SI), Y13, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5
 
-#define M341(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y12, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y12, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VPMADDWD Y12, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y12, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VPMADDWD Y12, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VPMADDWD Y12, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1)
+#define M341() \
+	VPSHUFB constants<>+352(SB), Y4, Y0; \
+	VPSUBW Y11, Y0, Y0; \
+	VPSHUFB constants<>+352(SB), Y5, Y1; \
+	VPSUBW Y11, Y1, Y1
 
-#define M342(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDWD Y12, Y4, Y4; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VPMADDWD Y12, Y5, Y5; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VPMADDWD Y12, Y6, Y6; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VPMADDWD Y12, Y7, Y7; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VPMADDWD Y12, Y8, Y8; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VPMADDWD Y12, Y9, Y9; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VPMADDWD Y12, Y10, Y10; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, 0(R15)(AX*1); \
-	VPMADDWD Y12, Y11, Y11; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, 32(R15)(AX*1)
+#define M342() \
+	VPSHUFB constants<>+384(SB), Y4, Y0; \
+	VPSUBW Y11, Y0, Y0; \
+	VPSHUFB constants<>+384(SB), Y5, Y1; \
+	VPSUBW Y11, Y1, Y1
 
-#define M343(o0) \
-	VMOVUPS o0(SI), Y7; \
-	VPAND Y15, Y7, Y7; \
+#define M343() \
+	VPSHUFB constants<>+416(SB), Y4, Y0; \
+	VPSUBW Y11, Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y5, Y1; \
+	VPSUBW Y11, Y1, Y1
+
+#define M344() \
+	VPSHUFB constants<>+448(SB), Y4, Y0; \
+	VPSUBW Y11, Y0, Y0; \
+	VPSHUFB constants<>+448(SB), Y5, Y1; \
+	VPSUBW Y11, Y1, Y1
+
+#define M345(o0, o1) \
+	VPAND o0(SI), Y13, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VPAND (o0+32)(SI), Y13, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M346(o0, o1) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $4, Y4, Y4; \
+	VPAND Y13, Y4, Y4; \
+	VPAND o1(SI), Y12, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $4, Y5, Y5; \
+	VPAND Y13, Y5, Y5; \
+	VPAND (o1+32)(SI), Y12, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M347(o0, o1) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $4, Y4, Y4; \
+	VPAND Y13, Y4, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $4, Y5, Y5; \
+	VPAND Y13, Y5, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M348() \
+	VCVTDQ2PS call_scaled(BX), Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y11
+
+#define M349() \
+	VCVTDQ2PS call_scaled(BX), Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y11; \
+	VCVTDQ2PS (call_scaled+1024)(BX), Y12; \
+	VCVTDQ2PS (call_scaled+1056)(BX), Y13
+
+#define M350() \
+	VCVTDQ2PS call_scaled(BX), Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y11; \
+	VCVTDQ2PS (call_scaled+1024)(BX), Y12; \
+	VCVTDQ2PS (call_scaled+1056)(BX), Y13; \
+	VCVTDQ2PS (call_scaled+1280)(BX), Y14; \
+	VCVTDQ2PS (call_scaled+1312)(BX), Y15
+
+#define M351(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+224(SB), Y0, Y0; \
+	VPEXTRW $0, X0, o2(DI)
+
+#define M352(o0, o1) \
+	VPAND o0(SI), Y15, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VPAND (o0+32)(SI), Y15, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M353(o0, o1) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $4, Y8, Y8; \
+	VPAND Y15, Y8, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $4, Y9, Y9; \
+	VPAND Y15, Y9, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M354(o0, o1) \
+	VPAND o0(SI), Y15, Y12; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12; \
+	VPAND (o0+32)(SI), Y15, Y13; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y13, Y13
+
+#define M355(o0, o1) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $4, Y12, Y12; \
+	VPAND Y15, Y12, Y12; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $4, Y13, Y13; \
+	VPAND Y15, Y13, Y13; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y13, Y13
+
+#define M356(o0, o1) \
+	VPAND o0(SI), Y15, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VPAND (o0+32)(SI), Y15, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M357(o0, o1) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y15, Y10, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y15, Y11, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M358(o0, o1) \
+	VPAND o0(SI), Y15, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M359(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M360(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+672(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+672(SB), Y1, Y1
+
+#define M361(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+608(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M362(o0, o1) \
+	VPAND o0(SI), Y15, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VPAND (o0+32)(SI), Y15, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M363(o0, o1) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $4, Y4, Y4; \
+	VPAND Y15, Y4, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $4, Y5, Y5; \
+	VPAND Y15, Y5, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M364(o0) \
+	VPAND o0(SI), Y13, Y8; \
+	VPAND (o0+32)(SI), Y13, Y9
+
+#define M365(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M366(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M367(o0, o1) \
+	VPAND o0(SI), Y15, Y0; \
+	VPAND o1(SI), Y14, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VPAND (o1+32)(SI), Y14, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M368(o0, o1) \
+	VPAND o0(SI), Y15, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VPAND (o0+32)(SI), Y15, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M369(o0, o1) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $4, Y8, Y8; \
+	VPAND Y15, Y8, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $4, Y9, Y9; \
+	VPAND Y15, Y9, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M370(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPAND constants<>+672(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPAND constants<>+672(SB), Y13, Y13
+
+#define M371(o0) \
+	VPAND o0(SI), Y13, Y10; \
+	VPAND (o0+32)(SI), Y13, Y11
+
+#define M372(o0, o1) \
+	VPAND o0(SI), Y15, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VPAND (o0+32)(SI), Y15, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M373(o0, o1) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y15, Y10, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y15, Y11, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M374(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M375(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M376(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M377(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+192(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+192(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+288(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M378(o0) \
+	VPAND o0(SI), Y13, Y4; \
+	VPAND (o0+32)(SI), Y13, Y5
+
+#define M379(o0, o1) \
+	VPAND o0(SI), Y15, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VPAND (o0+32)(SI), Y15, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M380(o0, o1) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $4, Y4, Y4; \
+	VPAND Y15, Y4, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $4, Y5, Y5; \
+	VPAND Y15, Y5, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M381(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+704(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VMOVSS X0, (o1+36)(DI)
+
+#define M382(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VMOVUPS (o0+32)(SI), Y9
+
+#define M383() \
+	VPSHUFB constants<>+736(SB), Y8, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+736(SB), Y9, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M384() \
+	VPSHUFB constants<>+768(SB), Y8, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+768(SB), Y9, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M385() \
+	VPSHUFB constants<>+800(SB), Y8, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+800(SB), Y9, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M386() \
+	VPSHUFB constants<>+832(SB), Y8, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+832(SB), Y9, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M387(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VMOVUPS (o0+32)(SI), Y13
+
+#define M388() \
+	VPSHUFB constants<>+736(SB), Y12, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+736(SB), Y13, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M389() \
+	VPSHUFB constants<>+768(SB), Y12, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+768(SB), Y13, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M390() \
+	VPSHUFB constants<>+800(SB), Y12, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+800(SB), Y13, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M391() \
+	VPSHUFB constants<>+832(SB), Y12, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+832(SB), Y13, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M392(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VMOVUPS (o0+32)(SI), Y11
+
+#define M393() \
+	VPSHUFB constants<>+736(SB), Y10, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+736(SB), Y11, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M394() \
+	VPSHUFB constants<>+768(SB), Y10, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+768(SB), Y11, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M395() \
+	VPSHUFB constants<>+800(SB), Y10, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+800(SB), Y11, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M396() \
+	VPSHUFB constants<>+832(SB), Y10, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+832(SB), Y11, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M397() \
+	VPSHUFB constants<>+736(SB), Y0, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+736(SB), Y1, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M398() \
+	VPSHUFB constants<>+768(SB), Y0, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+768(SB), Y1, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M399() \
+	VPSHUFB constants<>+800(SB), Y0, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+800(SB), Y1, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M400() \
+	VPSHUFB constants<>+832(SB), Y0, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+832(SB), Y1, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M401(o0) \
+	VMOVUPS o0(SI), Y4; \
+	VMOVUPS (o0+32)(SI), Y5
+
+#define M402() \
+	VPSHUFB constants<>+736(SB), Y4, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+736(SB), Y5, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M403() \
+	VPSHUFB constants<>+768(SB), Y4, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+768(SB), Y5, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M404() \
+	VPSHUFB constants<>+800(SB), Y4, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+800(SB), Y5, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M405() \
+	VPSHUFB constants<>+832(SB), Y4, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+832(SB), Y5, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M406() \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
+
+#define M407(o0) \
+	VPAND o0(SI), Y15, Y7; \
 	VPSHUFB Y7, Y6, Y7; \
 	VPSLLW $8, Y7, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y8; \
-	VPAND Y15, Y8, Y8; \
+	VPAND (o0+32)(SI), Y15, Y8; \
 	VPSHUFB Y8, Y6, Y8; \
 	VPSLLW $8, Y8, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M344(o0) \
+#define M408(o0) \
 	VPSRAW $8, Y7, Y0; \
 	VPSRAW $8, Y8, Y1
 
-#define M345(o0) \
+#define M409(o0) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $4, Y7, Y7; \
 	VPAND Y15, Y7, Y7; \
@@ -7435,23 +4892,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSLLW $8, Y8, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M346(o0) \
-	VMOVUPS o0(SI), Y9; \
-	VPAND Y15, Y9, Y9; \
+#define M410(o0) \
+	VPAND o0(SI), Y15, Y9; \
 	VPSHUFB Y9, Y8, Y9; \
 	VPSLLW $8, Y9, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y10; \
-	VPAND Y15, Y10, Y10; \
+	VPAND (o0+32)(SI), Y15, Y10; \
 	VPSHUFB Y10, Y8, Y10; \
 	VPSLLW $8, Y10, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M347(o0) \
+#define M411(o0) \
 	VPSRAW $8, Y9, Y0; \
 	VPSRAW $8, Y10, Y1
 
-#define M348(o0) \
+#define M412(o0) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $4, Y9, Y9; \
 	VPAND Y15, Y9, Y9; \
@@ -7465,23 +4920,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSLLW $8, Y10, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M349(o0) \
-	VMOVUPS o0(SI), Y11; \
-	VPAND Y15, Y11, Y11; \
+#define M413(o0) \
+	VPAND o0(SI), Y15, Y11; \
 	VPSHUFB Y11, Y10, Y11; \
 	VPSLLW $8, Y11, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y12; \
-	VPAND Y15, Y12, Y12; \
+	VPAND (o0+32)(SI), Y15, Y12; \
 	VPSHUFB Y12, Y10, Y12; \
 	VPSLLW $8, Y12, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M350(o0) \
+#define M414(o0) \
 	VPSRAW $8, Y11, Y0; \
 	VPSRAW $8, Y12, Y1
 
-#define M351(o0) \
+#define M415(o0) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $4, Y11, Y11; \
 	VPAND Y15, Y11, Y11; \
@@ -7495,23 +4948,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSLLW $8, Y12, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M352(o0) \
-	VMOVUPS o0(SI), Y13; \
-	VPAND Y15, Y13, Y13; \
+#define M416(o0) \
+	VPAND o0(SI), Y15, Y13; \
 	VPSHUFB Y13, Y12, Y13; \
 	VPSLLW $8, Y13, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y14; \
-	VPAND Y15, Y14, Y14; \
+	VPAND (o0+32)(SI), Y15, Y14; \
 	VPSHUFB Y14, Y12, Y14; \
 	VPSLLW $8, Y14, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M353(o0) \
+#define M417(o0) \
 	VPSRAW $8, Y13, Y0; \
 	VPSRAW $8, Y14, Y1
 
-#define M354(o0) \
+#define M418(o0) \
 	VMOVUPS o0(SI), Y13; \
 	VPSRLD $4, Y13, Y13; \
 	VPAND Y15, Y13, Y13; \
@@ -7525,23 +4976,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSLLW $8, Y14, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M355(o0) \
-	VMOVUPS o0(SI), Y5; \
-	VPAND Y15, Y5, Y5; \
+#define M419(o0) \
+	VPAND o0(SI), Y15, Y5; \
 	VPSHUFB Y5, Y4, Y5; \
 	VPSLLW $8, Y5, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y6; \
-	VPAND Y15, Y6, Y6; \
+	VPAND (o0+32)(SI), Y15, Y6; \
 	VPSHUFB Y6, Y4, Y6; \
 	VPSLLW $8, Y6, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M356(o0) \
+#define M420(o0) \
 	VPSRAW $8, Y5, Y0; \
 	VPSRAW $8, Y6, Y1
 
-#define M357(o0) \
+#define M421(o0) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $4, Y5, Y5; \
 	VPAND Y15, Y5, Y5; \
@@ -7555,597 +5004,666 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSLLW $8, Y6, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M358(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
+#define M422(o0, o1) \
+	VPAND o0(SI), Y14, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPOR Y3, Y11, Y11; \
+	VPAND (o0+32)(SI), Y14, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y12, Y12
 
-#define M359(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+#define M423() \
+	VPSHUFB constants<>+928(SB), Y11, Y0; \
+	VPSUBD constants<>+960(SB), Y0, Y0; \
+	VPSHUFB constants<>+928(SB), Y12, Y1; \
+	VPSUBD constants<>+960(SB), Y1, Y1
+
+#define M424() \
+	VPMULLD Y0, Y4, Y4; \
+	VPMULLD Y1, Y5, Y5
+
+#define M425() \
+	VMOVUPS Y4, Y9; \
+	VMOVUPS Y5, Y10
+
+#define M426(o0, o1) \
+	VMOVUPS o0(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y14, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPOR Y3, Y11, Y11; \
+	VMOVUPS (o0+32)(SI), Y12; \
+	VPSRLD $4, Y12, Y12; \
+	VPAND Y14, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y12, Y12
 
-#define M360(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+#define M427() \
+	VPADDD Y4, Y9, Y9; \
+	VPADDD Y5, Y10, Y10
+
+#define M428() \
+	VMOVUPS Y9, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Y10, (call_scaled+-32)(BX)(AX*1)
+
+#define M429() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Y9; \
+	VMOVUPS (call_scaled+-32)(BX)(AX*1), Y10
+
+#define M430(o0, o1) \
+	VMOVUPS o0(SI), Y11; \
+	VPSRLD $8, Y11, Y11; \
+	VPAND Y14, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPOR Y3, Y11, Y11; \
+	VMOVUPS (o0+32)(SI), Y12; \
+	VPSRLD $8, Y12, Y12; \
+	VPAND Y14, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y12, Y12
 
-#define M361(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+#define M431(o0, o1) \
+	VMOVUPS o0(SI), Y11; \
+	VPSRLD $12, Y11, Y11; \
+	VPAND Y14, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPOR Y3, Y11, Y11; \
+	VMOVUPS (o0+32)(SI), Y12; \
+	VPSRLD $12, Y12, Y12; \
+	VPAND Y14, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y12, Y12
 
-#define M362(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+#define M432(o0, o1) \
+	VMOVUPS o0(SI), Y11; \
+	VPSRLD $16, Y11, Y11; \
+	VPAND Y14, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPOR Y3, Y11, Y11; \
+	VMOVUPS (o0+32)(SI), Y12; \
+	VPSRLD $16, Y12, Y12; \
+	VPAND Y14, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y12, Y12
 
-#define M363(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+#define M433(o0, o1) \
+	VMOVUPS o0(SI), Y11; \
+	VPSRLD $20, Y11, Y11; \
+	VPAND Y14, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $6, Y3, Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPOR Y3, Y11, Y11; \
+	VMOVUPS (o0+32)(SI), Y12; \
+	VPSRLD $20, Y12, Y12; \
+	VPAND Y14, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $6, Y3, Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y12, Y12
 
-#define M364(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+#define M434(o0, o1) \
+	VMOVUPS o0(SI), Y11; \
+	VPSRLD $24, Y11, Y11; \
+	VPAND Y14, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPOR Y3, Y11, Y11; \
+	VMOVUPS (o0+32)(SI), Y12; \
+	VPSRLD $24, Y12, Y12; \
+	VPAND Y14, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y12, Y12
 
-#define M365(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+#define M435(o0, o1) \
+	VMOVUPS o0(SI), Y11; \
+	VPSRLD $28, Y11, Y11; \
+	VPAND Y14, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPOR Y3, Y11, Y11; \
+	VMOVUPS (o0+32)(SI), Y12; \
+	VPSRLD $28, Y12, Y12; \
+	VPAND Y14, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y12, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y12, Y12
 
-#define M366(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
+#define M436() \
+	VCVTDQ2PS Y9, Y4; \
+	VCVTDQ2PS Y10, Y5
+
+#define M437() \
+	VPMULLD Y0, Y4, Y4; \
+	VPMULLD Y1, Y5, Y5; \
+	VPMULLD Y0, Y6, Y6; \
+	VPMULLD Y1, Y7, Y7
+
+#define M438() \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1)
+
+#define M439() \
+	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1)
+
+#define M440() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7
+
+#define M441(o0, o1) \
+	VPAND o0(SI), Y14, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y14, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
 	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y1, Y1
 
-#define M367(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+#define M442() \
+	VPSHUFB constants<>+928(SB), Y0, Y0; \
+	VPSUBD constants<>+960(SB), Y0, Y0; \
+	VPSHUFB constants<>+928(SB), Y1, Y1; \
+	VPSUBD constants<>+960(SB), Y1, Y1
 
-#define M368(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+#define M443() \
+	VPMULLD Y0, Y4, Y4; \
+	VPMULLD Y1, Y5, Y5; \
+	VPMULLD Y0, Y6, Y6; \
+	VPMULLD Y1, Y7, Y7; \
+	VPMULLD Y0, Y8, Y8; \
+	VPMULLD Y1, Y9, Y9
 
-#define M369(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M370(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M371(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M372(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M373(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M374(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M375(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M376(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M377(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M378(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M379(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M380(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M381(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VPMOVZXWD o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+384(SB), Y2, Y2; \
-	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+480(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+512(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M382(o0) \
+#define M444(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y14, Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M445(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y14, Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M446(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y14, Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M447(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y14, Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M448(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $20, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $20, Y1, Y1; \
+	VPAND Y14, Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M449(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND Y14, Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M450(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y14, Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M451(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+864(SB), Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+896(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+864(SB), Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+896(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M452() \
+	VPMULLD Y0, Y4, Y4; \
+	VPMULLD Y1, Y5, Y5; \
+	VPMULLD Y0, Y6, Y6; \
+	VPMULLD Y1, Y7, Y7; \
+	VPMULLD Y0, Y8, Y8; \
+	VPMULLD Y1, Y9, Y9; \
+	VPMULLD Y0, Y10, Y10; \
+	VPMULLD Y1, Y11, Y11
+
+#define M453(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+864(SB), Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+896(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+864(SB), Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+896(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M454(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND constants<>+864(SB), Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPAND constants<>+896(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND constants<>+864(SB), Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPAND constants<>+896(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M455(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND constants<>+864(SB), Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+896(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND constants<>+864(SB), Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+896(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M456(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND constants<>+864(SB), Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+896(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND constants<>+864(SB), Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+896(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M457(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $20, Y0, Y0; \
+	VPAND constants<>+864(SB), Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+896(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $20, Y1, Y1; \
+	VPAND constants<>+864(SB), Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+896(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M458(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND constants<>+864(SB), Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND constants<>+896(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND constants<>+864(SB), Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND constants<>+896(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M459(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND constants<>+864(SB), Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+896(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND constants<>+864(SB), Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+896(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M460(o0, o1) \
+	VPAND o0(SI), Y14, Y7; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y7, Y7; \
+	VPAND (o0+32)(SI), Y14, Y8; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y8, Y8
+
+#define M461() \
+	VPSHUFB constants<>+928(SB), Y7, Y0; \
+	VPSUBD Y12, Y0, Y0; \
+	VPSHUFB constants<>+928(SB), Y8, Y1; \
+	VPSUBD Y12, Y1, Y1
+
+#define M462(o0, o1) \
+	VMOVUPS o0(SI), Y7; \
+	VPSRLD $4, Y7, Y7; \
+	VPAND Y14, Y7, Y7; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y7, Y7; \
+	VMOVUPS (o0+32)(SI), Y8; \
+	VPSRLD $4, Y8, Y8; \
+	VPAND Y14, Y8, Y8; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y8, Y8
+
+#define M463(o0, o1) \
+	VMOVUPS o0(SI), Y7; \
+	VPSRLD $8, Y7, Y7; \
+	VPAND Y14, Y7, Y7; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y7, Y7; \
+	VMOVUPS (o0+32)(SI), Y8; \
+	VPSRLD $8, Y8, Y8; \
+	VPAND Y14, Y8, Y8; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y8, Y8
+
+#define M464(o0, o1) \
+	VMOVUPS o0(SI), Y7; \
+	VPSRLD $12, Y7, Y7; \
+	VPAND Y14, Y7, Y7; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y7, Y7; \
+	VMOVUPS (o0+32)(SI), Y8; \
+	VPSRLD $12, Y8, Y8; \
+	VPAND Y14, Y8, Y8; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y8, Y8
+
+#define M465(o0, o1) \
+	VMOVUPS o0(SI), Y7; \
+	VPSRLD $16, Y7, Y7; \
+	VPAND Y14, Y7, Y7; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y7, Y7; \
+	VMOVUPS (o0+32)(SI), Y8; \
+	VPSRLD $16, Y8, Y8; \
+	VPAND Y14, Y8, Y8; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y8, Y8
+
+#define M466(o0, o1) \
+	VMOVUPS o0(SI), Y7; \
+	VPSRLD $20, Y7, Y7; \
+	VPAND Y14, Y7, Y7; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y7, Y7; \
+	VMOVUPS (o0+32)(SI), Y8; \
+	VPSRLD $20, Y8, Y8; \
+	VPAND Y14, Y8, Y8; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y8, Y8
+
+#define M467(o0, o1) \
+	VMOVUPS o0(SI), Y7; \
+	VPSRLD $24, Y7, Y7; \
+	VPAND Y14, Y7, Y7; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y7, Y7; \
+	VMOVUPS (o0+32)(SI), Y8; \
+	VPSRLD $24, Y8, Y8; \
+	VPAND Y14, Y8, Y8; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y8, Y8
+
+#define M468(o0, o1) \
+	VMOVUPS o0(SI), Y7; \
+	VPSRLD $28, Y7, Y7; \
+	VPAND Y14, Y7, Y7; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y7, Y7; \
+	VMOVUPS (o0+32)(SI), Y8; \
+	VPSRLD $28, Y8, Y8; \
+	VPAND Y14, Y8, Y8; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y8, Y8
+
+#define M469() \
+	VPMULLD Y0, Y4, Y4; \
+	VPMULLD Y1, Y5, Y5; \
+	VPMULLD Y0, Y6, Y6; \
+	VPMULLD Y1, Y7, Y7; \
+	VPMULLD Y0, Y8, Y8; \
+	VPMULLD Y1, Y9, Y9; \
+	VPMULLD Y0, Y10, Y10; \
+	VPMULLD Y1, Y11, Y11; \
+	VPMULLD Y0, Y12, Y12; \
+	VPMULLD Y1, Y13, Y13
+
+#define M470() \
+	VPMULLD Y0, Y4, Y4; \
+	VPMULLD Y1, Y5, Y5; \
+	VPMULLD Y0, Y6, Y6; \
+	VPMULLD Y1, Y7, Y7; \
+	VPMULLD Y0, Y8, Y8; \
+	VPMULLD Y1, Y9, Y9; \
+	VPMULLD Y0, Y10, Y10; \
+	VPMULLD Y1, Y11, Y11; \
+	VPMULLD Y0, Y12, Y12; \
+	VPMULLD Y1, Y13, Y13; \
+	VPMULLD Y0, Y14, Y14; \
+	VPMULLD Y1, Y15, Y15
+
+#define M471(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+992(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI)
+
+#define M472(o0) \
+	VPAND o0(SI), Y15, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M473(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y6, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y6, Y1
-
-#define M383(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y6, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y6, Y1
 
-#define M384(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
+#define M474(o0) \
+	VPMOVZXBD o0(SI), Y0; \
+	VPSLLD $23, Y0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VPMOVZXBD (o0+8)(SI), Y1; \
+	VPSLLD $23, Y1, Y1; \
+	VMULPS Y13, Y1, Y1
+
+#define M475(o0) \
+	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y8, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y8, Y1
 
-#define M385(o0) \
+#define M476(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -8155,15 +5673,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y8, Y1
 
-#define M386(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
+#define M477(o0) \
+	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y10, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y10, Y1
 
-#define M387(o0) \
+#define M478(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -8173,15 +5689,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y10, Y1
 
-#define M388(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
+#define M479(o0) \
+	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y12, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y12, Y1
 
-#define M389(o0) \
+#define M480(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -8191,15 +5705,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y12, Y1
 
-#define M390(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
+#define M481(o0) \
+	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y4, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y4, Y1
 
-#define M391(o0) \
+#define M482(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -8208,6 +5720,14 @@ GLOBL constants<>(SB), RODATA|NOPTR, $736
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y4, Y1
+
+#define M483(o0) \
+	VPMOVZXBD o0(SI), Y0; \
+	VPSLLD $23, Y0, Y0; \
+	VMULPS Y14, Y0, Y0; \
+	VPMOVZXBD (o0+8)(SI), Y1; \
+	VPSLLD $23, Y1, Y1; \
+	VMULPS Y14, Y1, Y1
 
 TEXT ·productF32_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -8259,6 +5779,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
@@ -8325,6 +5846,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
@@ -8401,6 +5923,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
@@ -8487,6 +6010,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
@@ -8583,6 +6107,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
@@ -8689,6 +6214,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
@@ -8759,7 +6285,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $128, call_outs(BX)
@@ -8834,7 +6360,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $128, call_outs(BX)
@@ -8889,6 +6415,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
@@ -8951,6 +6478,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
@@ -9023,6 +6551,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
@@ -9105,6 +6634,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
@@ -9197,6 +6727,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
@@ -9299,6 +6830,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
@@ -9361,7 +6893,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $128, call_outs(BX)
@@ -9428,7 +6960,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $128, call_outs(BX)
@@ -9483,6 +7015,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
@@ -9545,6 +7078,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
@@ -9617,6 +7151,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
@@ -9699,6 +7234,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
@@ -9791,6 +7327,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
@@ -9893,6 +7430,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
@@ -9955,7 +7493,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $128, call_outs(BX)
@@ -10022,7 +7560,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $128, call_outs(BX)
@@ -10039,13 +7577,12 @@ TEXT ·prepareQ8_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(64)
-	VPSRAW $8, Y0, Y1
-	VPSLLW $8, Y0, Y0
-	VPSRAW $8, Y0, Y0
-	VMOVUPS Y0, (DI)
-	VMOVUPS Y1, 32(DI)
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M49(64)
+	M50(0, 0, 68)
 	ADDQ $128, SI
 	ADDQ $68, DI
 	DECQ CX
@@ -10054,174 +7591,223 @@ block:
 
 TEXT ·productQ8_0_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M49(32); M50(0); M51(32); M52(32); M49(96); M52(4); M51(96); M52(36); M49(160); M52(8); M51(160); M52(40); M49(224); M52(12); M51(224); M52(44); M49(288); M52(16); M51(288); M52(48); M49(352); M52(20); M51(352); M52(52); M49(416); M52(24); M51(416); M52(56); M49(480); M52(28); M51(480); M52(60); M53(0); M54(64, 0)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M53(32); M54(0); M55(32); M56(32); M53(96); M56(4); M55(96); M56(36); M53(160); M56(8); M55(160); M56(40); M53(224); M56(12); M55(224); M56(44); M53(288); M56(16); M55(288); M56(48); M53(352); M56(20); M55(352); M56(52); M53(416); M56(24); M55(416); M56(56); M53(480); M56(28); M55(480); M56(60)
+	M57(0); M58(); M59(); M60(64)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $544, DI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
+	M61()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M62()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M63()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M64()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M49(32); M55(0); M51(32); M56(32); M49(96); M56(4); M51(96); M56(36); M49(160); M56(8); M51(160); M56(40); M49(224); M56(12); M51(224); M56(44); M49(288); M56(16); M51(288); M56(48); M49(352); M56(20); M51(352); M56(52); M49(416); M56(24); M51(416); M56(56); M49(480); M56(28); M51(480); M56(60); M53(0); M57(64, 0)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M53(32); M65(0); M55(32); M66(32); M53(96); M66(4); M55(96); M66(36); M53(160); M66(8); M55(160); M66(40); M53(224); M66(12); M55(224); M66(44); M53(288); M66(16); M55(288); M66(48); M53(352); M66(20); M55(352); M66(52); M53(416); M66(24); M55(416); M66(56); M53(480); M66(28); M55(480); M66(60)
+	M57(0); M67(); M68(); M69(64)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $544, DI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M72()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M49(32); M58(0); M51(32); M59(32); M49(96); M59(4); M51(96); M59(36); M49(160); M59(8); M51(160); M59(40); M49(224); M59(12); M51(224); M59(44); M49(288); M59(16); M51(288); M59(48); M49(352); M59(20); M51(352); M59(52); M49(416); M59(24); M51(416); M59(56); M49(480); M59(28); M51(480); M59(60); M53(0); M60(64, 0)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M53(32); M74(0); M55(32); M75(32); M53(96); M75(4); M55(96); M75(36); M53(160); M75(8); M55(160); M75(40); M53(224); M75(12); M55(224); M75(44); M53(288); M75(16); M55(288); M75(48); M53(352); M75(20); M55(352); M75(52); M53(416); M75(24); M55(416); M75(56); M53(480); M75(28); M55(480); M75(60)
+	M57(0); M76(); M77(); M78(64)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $544, DI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M81()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M82()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M49(32); M61(0); M51(32); M62(32); M49(96); M62(4); M51(96); M62(36); M49(160); M62(8); M51(160); M62(40); M49(224); M62(12); M51(224); M62(44); M49(288); M62(16); M51(288); M62(48); M49(352); M62(20); M51(352); M62(52); M49(416); M62(24); M51(416); M62(56); M49(480); M62(28); M51(480); M62(60); M53(0); M63(64, 0)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M53(32); M83(0); M55(32); M84(32); M53(96); M84(4); M55(96); M84(36); M53(160); M84(8); M55(160); M84(40); M53(224); M84(12); M55(224); M84(44); M53(288); M84(16); M55(288); M84(48); M53(352); M84(20); M55(352); M84(52); M53(416); M84(24); M55(416); M84(56); M53(480); M84(28); M55(480); M84(60)
+	M57(0); M85(); M86(); M87(64)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $544, DI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
+	M88()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M89()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M90()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M91()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M53(32); M92(0); M55(32); M93(32); M53(96); M93(4); M55(96); M93(36); M53(160); M93(8); M55(160); M93(40); M53(224); M93(12); M55(224); M93(44); M53(288); M93(16); M55(288); M93(48); M53(352); M93(20); M55(352); M93(52); M53(416); M93(24); M55(416); M93(56); M53(480); M93(28); M55(480); M93(60)
+	M57(0); M94(); M95(); M96(64)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $544, DI
+	ADDQ $68, DX
+	DECQ CX
+	JNZ block
+	M97()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M98()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M99()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M53(32); M101(0); M55(32); M102(32); M53(96); M102(4); M55(96); M102(36); M53(160); M102(8); M55(160); M102(40); M53(224); M102(12); M55(224); M102(44); M53(288); M102(16); M55(288); M102(48); M53(352); M102(20); M55(352); M102(52); M53(416); M102(24); M55(416); M102(56); M53(480); M102(28); M55(480); M102(60)
+	M57(0); M103(); M104(); M105(64)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $544, DI
+	ADDQ $68, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ8_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M49(32); M64(0); M51(32); M64(64); M49(96); M64(128); M51(96); M64(192); M49(160); M64(256); M51(160); M64(320); M49(224); M64(384); M51(224); M64(448); M49(288); M64(512); M51(288); M64(576); M49(352); M64(640); M51(352); M64(704); M49(416); M64(768); M51(416); M64(832); M49(480); M64(896); M51(480); M64(960); M53(0); M64(1024)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M53(32); M108(0); M55(32); M108(64); M53(96); M108(128); M55(96); M108(192); M53(160); M108(256); M55(160); M108(320); M53(224); M108(384); M55(224); M108(448); M53(288); M108(512); M55(288); M108(576); M53(352); M108(640); M55(352); M108(704); M53(416); M108(768); M55(416); M108(832); M53(480); M108(896); M55(480); M108(960)
+	M57(0); M108(1024)
 	ADDQ $544, SI
-	ADDQ $544, AX
 	ADDQ $1088, DI
 	DECQ CX
 	JNZ block
@@ -10272,10 +7858,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M109()
 	JMP start
 resume:
-	M66()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10283,23 +7869,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M61(0); M67(64); M62(32); M67(128); M62(4); M67(192); M62(36); M67(256); M62(8); M67(320); M62(40); M67(384); M62(12); M67(448); M62(44); M67(512); M62(16); M67(576); M62(48); M67(640); M62(20); M67(704); M62(52); M67(768); M62(24); M67(832); M62(56); M67(896); M62(28); M67(960); M62(60)
-	M67(1024)
-	M68(64, 0)
-	ADDQ $64, AX
+	M111()
+	M112(0); M83(0); M112(64); M84(32); M112(128); M84(4); M112(192); M84(36); M112(256); M84(8); M112(320); M84(40); M112(384); M84(12); M112(448); M84(44); M112(512); M84(16); M112(576); M84(48); M112(640); M84(20); M112(704); M84(52); M112(768); M84(24); M112(832); M84(56); M112(896); M84(28); M112(960); M84(60)
+	M112(1024); M85(); M86(); M113(64)
 	ADDQ $1088, SI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M69()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ8_0_5_AVX2(SB), NOSPLIT, $0-8
@@ -10356,10 +7942,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M70()
+	M115()
 	JMP start
 resume:
-	M71()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10367,17 +7953,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M72(0); M67(64); M73(32); M67(128); M73(4); M67(192); M73(36); M67(256); M73(8); M67(320); M73(40); M67(384); M73(12); M67(448); M73(44); M67(512); M73(16); M67(576); M73(48); M67(640); M73(20); M67(704); M73(52); M67(768); M73(24); M67(832); M73(56); M67(896); M73(28); M67(960); M73(60)
-	M67(1024)
-	M74(64, 0)
-	ADDQ $64, AX
+	M111()
+	M112(0); M92(0); M112(64); M93(32); M112(128); M93(4); M112(192); M93(36); M112(256); M93(8); M112(320); M93(40); M112(384); M93(12); M112(448); M93(44); M112(512); M93(16); M112(576); M93(48); M112(640); M93(20); M112(704); M93(52); M112(768); M93(24); M112(832); M93(56); M112(896); M93(28); M112(960); M93(60)
+	M112(1024); M94(); M95(); M117(64)
 	ADDQ $1088, SI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M75()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10385,6 +7970,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ8_0_6_AVX2(SB), NOSPLIT, $0-8
@@ -10450,10 +8036,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M76()
+	M119()
 	JMP start
 resume:
-	M77()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10461,17 +8047,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M78(0); M67(64); M79(32); M67(128); M79(4); M67(192); M79(36); M67(256); M79(8); M67(320); M79(40); M67(384); M79(12); M67(448); M79(44); M67(512); M79(16); M67(576); M79(48); M67(640); M79(20); M67(704); M79(52); M67(768); M79(24); M67(832); M79(56); M67(896); M79(28); M67(960); M79(60)
-	M67(1024)
-	M80(64, 0)
-	ADDQ $64, AX
+	M111()
+	M112(0); M101(0); M112(64); M102(32); M112(128); M102(4); M112(192); M102(36); M112(256); M102(8); M112(320); M102(40); M112(384); M102(12); M112(448); M102(44); M112(512); M102(16); M112(576); M102(48); M112(640); M102(20); M112(704); M102(52); M112(768); M102(24); M112(832); M102(56); M112(896); M102(28); M112(960); M102(60)
+	M112(1024); M103(); M104(); M121(64)
 	ADDQ $1088, SI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M81()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10480,6 +8065,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ4_0_AVX2(SB), NOSPLIT, $0-8
@@ -10490,19 +8076,12 @@ TEXT ·prepareQ4_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMULLW constants<>+160(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M49(36)
+	M123(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -10513,181 +8092,232 @@ TEXT ·productQ4_0_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	VMOVUPS constants<>+224(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M82(32); M83(36); M84(0); M82(96); M84(4); M82(160); M84(8); M82(224); M84(12); M85(32); M84(16); M85(96); M84(20); M85(160); M84(24); M85(224); M84(28); M53(0); M86(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M124(32); M125(32); M126(0); M125(96); M126(4); M125(160); M126(8); M125(224); M126(12); M127(32); M126(16); M127(96); M126(20); M127(160); M126(24); M127(224); M126(28); M128()
+	M57(0); M58(); M59(); M60(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M61()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M62()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	VMOVUPS constants<>+224(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M63()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M64()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M82(32); M87(36); M88(0); M82(96); M88(4); M82(160); M88(8); M82(224); M88(12); M85(32); M88(16); M85(96); M88(20); M85(160); M88(24); M85(224); M88(28); M53(0); M89(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M129(32); M125(32); M130(0); M125(96); M130(4); M125(160); M130(8); M125(224); M130(12); M127(32); M130(16); M127(96); M130(20); M127(160); M130(24); M127(224); M130(28); M131()
+	M57(0); M67(); M68(); M69(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	VMOVUPS constants<>+224(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M72()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M82(32); M90(36); M91(0); M82(96); M91(4); M82(160); M91(8); M82(224); M91(12); M85(32); M91(16); M85(96); M91(20); M85(160); M91(24); M85(224); M91(28); M53(0); M92(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M132(32); M125(32); M133(0); M125(96); M133(4); M125(160); M133(8); M125(224); M133(12); M127(32); M133(16); M127(96); M133(20); M127(160); M133(24); M127(224); M133(28); M134()
+	M57(0); M76(); M77(); M78(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	VMOVUPS constants<>+224(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M81()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M82()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M82(32); M93(36); M94(0); M82(96); M94(4); M82(160); M94(8); M82(224); M94(12); M85(32); M94(16); M85(96); M94(20); M85(160); M94(24); M85(224); M94(28); M53(0); M95(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M135(32); M125(32); M136(0); M125(96); M136(4); M125(160); M136(8); M125(224); M136(12); M127(32); M136(16); M127(96); M136(20); M127(160); M136(24); M127(224); M136(28); M137()
+	M57(0); M85(); M86(); M87(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M88()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M89()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+192(SB), Y15
+	VMOVUPS constants<>+224(SB), Y14
+	M90()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M91()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M138(32); M125(32); M139(0); M125(96); M139(4); M125(160); M139(8); M125(224); M139(12); M127(32); M139(16); M127(96); M139(20); M127(160); M139(24); M127(224); M139(28); M140()
+	M57(0); M94(); M95(); M96(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $288, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M97()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M98()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M99()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M141(32); M142(32); M143(0); M142(96); M143(4); M142(160); M143(8); M142(224); M143(12); M144(32); M143(16); M144(96); M143(20); M144(160); M143(24); M144(224); M143(28); M145()
+	M57(0); M103(); M104(); M105(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $288, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ4_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M82(32); M64(0); M82(96); M64(64); M82(160); M64(128); M82(224); M64(192); M85(32); M64(256); M85(96); M64(320); M85(160); M64(384); M85(224); M64(448); M53(0); M64(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M125(32); M108(0); M125(96); M108(64); M125(160); M108(128); M125(224); M108(192); M127(32); M108(256); M127(96); M108(320); M127(160); M108(384); M127(224); M108(448)
+	M57(0); M108(512)
 	ADDQ $288, SI
-	ADDQ $288, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
@@ -10739,10 +8369,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M109()
 	JMP start
 resume:
-	M66()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10750,23 +8380,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M93(36); M94(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12); M67(256); M94(16); M67(320); M94(20); M67(384); M94(24); M67(448); M94(28)
-	M67(512)
-	M96(32, 36)
-	ADDQ $64, AX
+	M146()
+	M135(32); M112(0); M136(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M136(16); M112(320); M136(20); M112(384); M136(24); M112(448); M136(28); M147()
+	M112(512); M85(); M86(); M113(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M69()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_0_5_AVX2(SB), NOSPLIT, $0-8
@@ -10824,10 +8454,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M70()
+	M115()
 	JMP start
 resume:
-	M71()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10835,17 +8465,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M97(36); M98(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12); M67(256); M98(16); M67(320); M98(20); M67(384); M98(24); M67(448); M98(28)
-	M67(512)
-	M99(32, 36)
-	ADDQ $64, AX
+	M146()
+	M138(32); M112(0); M139(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M139(16); M112(320); M139(20); M112(384); M139(24); M112(448); M139(28); M148()
+	M112(512); M94(); M95(); M117(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M75()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10853,6 +8482,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_0_6_AVX2(SB), NOSPLIT, $0-8
@@ -10918,10 +8548,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M76()
+	M119()
 	JMP start
 resume:
-	M77()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10929,17 +8559,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M100(36); M101(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12); M67(256); M101(16); M67(320); M101(20); M67(384); M101(24); M67(448); M101(28)
-	M67(512)
-	M102(32, 36)
-	ADDQ $64, AX
+	M146()
+	M141(32); M112(0); M143(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M143(16); M112(320); M143(20); M112(384); M143(24); M112(448); M143(28); M145()
+	M112(512); M103(); M104(); M121(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M81()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10948,6 +8577,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ4_1_AVX2(SB), NOSPLIT, $0-8
@@ -10958,20 +8588,12 @@ TEXT ·prepareQ4_1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+224(SB), Y0, Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVSS X0, 36(DI)
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M49(32)
+	M149(0, 0, 36)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -10982,181 +8604,232 @@ TEXT ·productQ4_1_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	VMOVUPS constants<>+224(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M82(64); M103(0); M82(128); M84(4); M82(192); M84(8); M82(256); M84(12); M85(64); M84(16); M85(128); M84(20); M85(192); M84(24); M85(256); M84(28); M53(0); M104(32); M105(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M125(64); M150(0); M125(128); M126(4); M125(192); M126(8); M125(256); M126(12); M127(64); M126(16); M127(128); M126(20); M127(192); M126(24); M127(256); M126(28); M128(); M151()
+	M57(32); M152(36); M57(0); M153(); M60(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $320, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M61()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M62()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	VMOVUPS constants<>+224(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M63()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M64()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M82(64); M106(0); M82(128); M88(4); M82(192); M88(8); M82(256); M88(12); M85(64); M88(16); M85(128); M88(20); M85(192); M88(24); M85(256); M88(28); M53(0); M107(32); M108(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M125(64); M154(0); M125(128); M130(4); M125(192); M130(8); M125(256); M130(12); M127(64); M130(16); M127(128); M130(20); M127(192); M130(24); M127(256); M130(28); M131(); M155()
+	M57(32); M156(36); M57(0); M157(); M69(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $320, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	VMOVUPS constants<>+224(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M72()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M82(64); M109(0); M82(128); M91(4); M82(192); M91(8); M82(256); M91(12); M85(64); M91(16); M85(128); M91(20); M85(192); M91(24); M85(256); M91(28); M53(0); M110(32); M111(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M125(64); M158(0); M125(128); M133(4); M125(192); M133(8); M125(256); M133(12); M127(64); M133(16); M127(128); M133(20); M127(192); M133(24); M127(256); M133(28); M134(); M159()
+	M57(32); M160(36); M57(0); M161(); M78(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $320, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	VMOVUPS constants<>+224(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M81()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M82()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M82(64); M112(0); M82(128); M94(4); M82(192); M94(8); M82(256); M94(12); M85(64); M94(16); M85(128); M94(20); M85(192); M94(24); M85(256); M94(28); M53(0); M113(32); M114(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M125(64); M162(0); M125(128); M136(4); M125(192); M136(8); M125(256); M136(12); M127(64); M136(16); M127(128); M136(20); M127(192); M136(24); M127(256); M136(28); M137(); M163()
+	M57(32); M164(36); M57(0); M165(); M87(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $320, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M88()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M89()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+192(SB), Y15
+	VMOVUPS constants<>+224(SB), Y14
+	M90()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M91()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M125(64); M166(0); M125(128); M139(4); M125(192); M139(8); M125(256); M139(12); M127(64); M139(16); M127(128); M139(20); M127(192); M139(24); M127(256); M139(28); M140(); M167()
+	M57(32); M168(36); M57(0); M169(); M96(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $320, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M97()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M98()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M99()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M142(64); M170(0); M142(128); M143(4); M142(192); M143(8); M142(256); M143(12); M144(64); M143(16); M144(128); M143(20); M144(192); M143(24); M144(256); M143(28); M145(); M171()
+	M57(32); M172(36); M57(0); M173(); M105(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $320, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ4_1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M82(64); M64(0); M82(128); M64(64); M82(192); M64(128); M82(256); M64(192); M85(64); M64(256); M85(128); M64(320); M85(192); M64(384); M85(256); M64(448); M53(0); M115(32); M64(512); M116(576)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M125(64); M108(0); M125(128); M108(64); M125(192); M108(128); M125(256); M108(192); M127(64); M108(256); M127(128); M108(320); M127(192); M108(384); M127(256); M108(448)
+	M57(32); M108(512); M57(0); M108(576)
 	ADDQ $320, SI
-	ADDQ $320, AX
 	ADDQ $640, DI
 	DECQ CX
 	JNZ block
@@ -11208,10 +8881,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M109()
 	JMP start
 resume:
-	M66()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11219,23 +8892,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M112(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12); M67(256); M94(16); M67(320); M94(20); M67(384); M94(24); M67(448); M94(28)
-	M67(512)
-	M117(32, 36)
-	ADDQ $64, AX
+	M146()
+	M112(0); M162(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M136(16); M112(320); M136(20); M112(384); M136(24); M112(448); M136(28); M147(); M174()
+	M112(512); M164(36); M112(576); M175(); M113(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M69()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_1_5_AVX2(SB), NOSPLIT, $0-8
@@ -11293,10 +8966,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M70()
+	M115()
 	JMP start
 resume:
-	M71()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11304,17 +8977,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M118(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12); M67(256); M98(16); M67(320); M98(20); M67(384); M98(24); M67(448); M98(28)
-	M67(512)
-	M119(32, 36)
-	ADDQ $64, AX
+	M146()
+	M112(0); M166(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M139(16); M112(320); M139(20); M112(384); M139(24); M112(448); M139(28); M148(); M176()
+	M112(512); M168(36); M112(576); M177(); M117(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M75()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11322,6 +8994,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_1_6_AVX2(SB), NOSPLIT, $0-8
@@ -11387,10 +9060,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M76()
+	M119()
 	JMP start
 resume:
-	M77()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11398,17 +9071,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M120(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12); M67(256); M101(16); M67(320); M101(20); M67(384); M101(24); M67(448); M101(28)
-	M67(512)
-	M121(32, 36)
-	ADDQ $64, AX
+	M146()
+	M112(0); M170(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M143(16); M112(320); M143(20); M112(384); M143(24); M112(448); M143(28); M145(); M178()
+	M112(512); M172(36); M112(576); M179(); M121(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M81()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11417,6 +9089,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ5_0_AVX2(SB), NOSPLIT, $0-8
@@ -11427,19 +9100,12 @@ TEXT ·prepareQ5_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMULLW constants<>+288(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M49(36)
+	M180(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -11450,186 +9116,237 @@ TEXT ·productQ5_0_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+320(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+288(SB), Y14
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M122(96, 32); M83(36); M84(0); M123(160, 32); M84(4); M124(224, 32); M84(8); M125(288, 32); M84(12); M126(96, 32); M84(16); M127(160, 32); M84(20); M128(224, 32); M84(24); M129(288, 32); M84(28); M53(0); M130(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M124(32); M181(96, 32); M126(0); M182(160, 32); M126(4); M183(224, 32); M126(8); M184(288, 32); M126(12); M185(96, 32); M126(16); M186(160, 32); M126(20); M187(224, 32); M126(24); M188(288, 32); M126(28); M189()
+	M57(0); M58(); M59(); M60(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $352, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M61()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M62()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+320(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+288(SB), Y14
+	M63()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M64()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M122(96, 32); M87(36); M88(0); M123(160, 32); M88(4); M124(224, 32); M88(8); M125(288, 32); M88(12); M126(96, 32); M88(16); M127(160, 32); M88(20); M128(224, 32); M88(24); M129(288, 32); M88(28); M53(0); M131(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M129(32); M181(96, 32); M130(0); M182(160, 32); M130(4); M183(224, 32); M130(8); M184(288, 32); M130(12); M185(96, 32); M130(16); M186(160, 32); M130(20); M187(224, 32); M130(24); M188(288, 32); M130(28); M190()
+	M57(0); M67(); M68(); M69(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $352, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+320(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+288(SB), Y14
+	M72()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M122(96, 32); M90(36); M91(0); M123(160, 32); M91(4); M124(224, 32); M91(8); M125(288, 32); M91(12); M126(96, 32); M91(16); M127(160, 32); M91(20); M128(224, 32); M91(24); M129(288, 32); M91(28); M53(0); M132(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M132(32); M181(96, 32); M133(0); M182(160, 32); M133(4); M183(224, 32); M133(8); M184(288, 32); M133(12); M185(96, 32); M133(16); M186(160, 32); M133(20); M187(224, 32); M133(24); M188(288, 32); M133(28); M191()
+	M57(0); M76(); M77(); M78(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $352, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+320(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+288(SB), Y14
+	M81()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M82()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M122(96, 32); M93(36); M94(0); M123(160, 32); M94(4); M124(224, 32); M94(8); M125(288, 32); M94(12); M126(96, 32); M94(16); M127(160, 32); M94(20); M128(224, 32); M94(24); M129(288, 32); M94(28); M53(0); M133(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M135(32); M181(96, 32); M136(0); M182(160, 32); M136(4); M183(224, 32); M136(8); M184(288, 32); M136(12); M185(96, 32); M136(16); M186(160, 32); M136(20); M187(224, 32); M136(24); M188(288, 32); M136(28); M192()
+	M57(0); M85(); M86(); M87(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $352, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M88()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M89()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+192(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	M90()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M91()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M138(32); M181(96, 32); M139(0); M182(160, 32); M139(4); M183(224, 32); M139(8); M184(288, 32); M139(12); M185(96, 32); M139(16); M186(160, 32); M139(20); M187(224, 32); M139(24); M188(288, 32); M139(28); M193()
+	M57(0); M94(); M95(); M96(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $352, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M97()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M98()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M99()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M141(32); M194(96, 32); M143(0); M195(160, 32); M143(4); M196(224, 32); M143(8); M197(288, 32); M143(12); M198(96, 32); M143(16); M199(160, 32); M143(20); M200(224, 32); M143(24); M201(288, 32); M143(28); M145()
+	M57(0); M103(); M104(); M105(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $352, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ5_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
+	VMOVUPS constants<>+288(SB), Y14
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M122(96, 32); M64(0); M123(160, 32); M64(64); M124(224, 32); M64(128); M125(288, 32); M64(192); M126(96, 32); M64(256); M127(160, 32); M64(320); M128(224, 32); M64(384); M129(288, 32); M64(448); M53(0); M64(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M181(96, 32); M108(0); M182(160, 32); M108(64); M183(224, 32); M108(128); M184(288, 32); M108(192); M185(96, 32); M108(256); M186(160, 32); M108(320); M187(224, 32); M108(384); M188(288, 32); M108(448)
+	M57(0); M108(512)
 	ADDQ $352, SI
-	ADDQ $352, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
@@ -11681,10 +9398,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M109()
 	JMP start
 resume:
-	M66()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11692,23 +9409,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M93(36); M94(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12); M67(256); M94(16); M67(320); M94(20); M67(384); M94(24); M67(448); M94(28)
-	M67(512)
-	M96(32, 36)
-	ADDQ $64, AX
+	M146()
+	M135(32); M112(0); M136(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M136(16); M112(320); M136(20); M112(384); M136(24); M112(448); M136(28); M147()
+	M112(512); M85(); M86(); M113(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M69()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_0_5_AVX2(SB), NOSPLIT, $0-8
@@ -11766,10 +9483,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M70()
+	M115()
 	JMP start
 resume:
-	M71()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11777,17 +9494,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M97(36); M98(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12); M67(256); M98(16); M67(320); M98(20); M67(384); M98(24); M67(448); M98(28)
-	M67(512)
-	M99(32, 36)
-	ADDQ $64, AX
+	M146()
+	M138(32); M112(0); M139(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M139(16); M112(320); M139(20); M112(384); M139(24); M112(448); M139(28); M148()
+	M112(512); M94(); M95(); M117(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M75()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11795,6 +9511,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_0_6_AVX2(SB), NOSPLIT, $0-8
@@ -11860,10 +9577,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M76()
+	M119()
 	JMP start
 resume:
-	M77()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11871,17 +9588,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M100(36); M101(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12); M67(256); M101(16); M67(320); M101(20); M67(384); M101(24); M67(448); M101(28)
-	M67(512)
-	M102(32, 36)
-	ADDQ $64, AX
+	M146()
+	M141(32); M112(0); M143(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M143(16); M112(320); M143(20); M112(384); M143(24); M112(448); M143(28); M145()
+	M112(512); M103(); M104(); M121(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M81()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11890,6 +9606,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ5_1_AVX2(SB), NOSPLIT, $0-8
@@ -11900,22 +9617,14 @@ TEXT ·prepareQ5_1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+224(SB), Y0, Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVSS X0, 36(DI)
-	VEXTRACTI128 $1, Y0, X0
-	VMOVSS X0, 40(DI)
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M49(32)
+	M149(0, 0, 36)
 	ADDQ $128, SI
-	ADDQ $44, DI
+	ADDQ $40, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -11924,191 +9633,238 @@ TEXT ·productQ5_1_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+320(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+288(SB), Y14
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M122(128, 64); M103(0); M123(192, 64); M84(4); M124(256, 64); M84(8); M125(320, 64); M84(12); M53(0); M104(32); M134(32, 36)
-	M126(128, 64); M103(16); M127(192, 64); M84(20); M128(256, 64); M84(24); M129(320, 64); M84(28); M53(0); M104(32); M134(32, 40)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M181(128, 64); M150(0); M182(192, 64); M126(4); M183(256, 64); M126(8); M184(320, 64); M126(12); M189(); M151(); M185(128, 64); M150(16); M186(192, 64); M126(20); M187(256, 64); M126(24); M188(320, 64); M126(28); M189(); M202()
+	M57(32); M152(36); M57(0); M153(); M60(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $384, DI
-	ADDQ $44, DX
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M61()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M62()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+320(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+288(SB), Y14
+	M63()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M64()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M122(128, 64); M106(0); M123(192, 64); M88(4); M124(256, 64); M88(8); M125(320, 64); M88(12); M53(0); M107(32); M135(32, 36)
-	M126(128, 64); M106(16); M127(192, 64); M88(20); M128(256, 64); M88(24); M129(320, 64); M88(28); M53(0); M107(32); M135(32, 40)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M181(128, 64); M154(0); M182(192, 64); M130(4); M183(256, 64); M130(8); M184(320, 64); M130(12); M190(); M155(); M185(128, 64); M154(16); M186(192, 64); M130(20); M187(256, 64); M130(24); M188(320, 64); M130(28); M190(); M203()
+	M57(32); M156(36); M57(0); M157(); M69(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $384, DI
-	ADDQ $44, DX
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+320(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+288(SB), Y14
+	M72()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M122(128, 64); M109(0); M123(192, 64); M91(4); M124(256, 64); M91(8); M125(320, 64); M91(12); M53(0); M110(32); M136(32, 36)
-	M126(128, 64); M109(16); M127(192, 64); M91(20); M128(256, 64); M91(24); M129(320, 64); M91(28); M53(0); M110(32); M136(32, 40)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M181(128, 64); M158(0); M182(192, 64); M133(4); M183(256, 64); M133(8); M184(320, 64); M133(12); M191(); M159(); M185(128, 64); M158(16); M186(192, 64); M133(20); M187(256, 64); M133(24); M188(320, 64); M133(28); M191(); M204()
+	M57(32); M160(36); M57(0); M161(); M78(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $384, DI
-	ADDQ $44, DX
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+224(SB), Y13
+	VMOVUPS constants<>+288(SB), Y14
+	M81()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M82()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M122(128, 64); M112(0); M123(192, 64); M94(4); M124(256, 64); M94(8); M125(320, 64); M94(12); M53(0); M113(32); M137(32, 36)
-	M126(128, 64); M112(16); M127(192, 64); M94(20); M128(256, 64); M94(24); M129(320, 64); M94(28); M53(0); M113(32); M137(32, 40)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M181(128, 64); M162(0); M182(192, 64); M136(4); M183(256, 64); M136(8); M184(320, 64); M136(12); M192(); M163(); M185(128, 64); M162(16); M186(192, 64); M136(20); M187(256, 64); M136(24); M188(320, 64); M136(28); M192(); M205()
+	M57(32); M164(36); M57(0); M165(); M87(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $384, DI
-	ADDQ $44, DX
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M88()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M89()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+192(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	M90()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M91()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M181(128, 64); M166(0); M182(192, 64); M139(4); M183(256, 64); M139(8); M184(320, 64); M139(12); M193(); M167(); M185(128, 64); M166(16); M186(192, 64); M139(20); M187(256, 64); M139(24); M188(320, 64); M139(28); M193(); M206()
+	M57(32); M168(36); M57(0); M169(); M96(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $384, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M97()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M98()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M99()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M194(128, 64); M170(0); M195(192, 64); M143(4); M196(256, 64); M143(8); M197(320, 64); M143(12); M145(); M171(); M198(128, 64); M170(16); M199(192, 64); M143(20); M200(256, 64); M143(24); M201(320, 64); M143(28); M145(); M207()
+	M57(32); M172(36); M57(0); M173(); M105(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $384, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ5_1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
+	VMOVUPS constants<>+288(SB), Y14
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M122(128, 64); M64(0); M123(192, 64); M64(64); M124(256, 64); M64(128); M125(320, 64); M64(192); M53(0); M115(32); M64(256); M116(320)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M126(128, 64); M64(384); M127(192, 64); M64(448); M128(256, 64); M64(512); M129(320, 64); M64(576); M53(0); M115(32); M64(640); M116(704)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M181(128, 64); M108(0); M182(192, 64); M108(64); M183(256, 64); M108(128); M184(320, 64); M108(192); M185(128, 64); M108(256); M186(192, 64); M108(320); M187(256, 64); M108(384); M188(320, 64); M108(448)
+	M57(32); M108(512); M57(0); M108(576)
 	ADDQ $384, SI
-	ADDQ $384, AX
-	ADDQ $768, DI
+	ADDQ $640, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -12159,10 +9915,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M109()
 	JMP start
 resume:
-	M66()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12170,26 +9926,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M112(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12)
-	M67(256)
-	M138(32, 36)
-	M67(384); M112(16); M67(448); M94(20); M67(512); M94(24); M67(576); M94(28)
-	M67(640)
-	M139(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	M146()
+	M112(0); M162(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M147(); M174(); M112(256); M162(16); M112(320); M136(20); M112(384); M136(24); M112(448); M136(28); M147(); M208()
+	M112(512); M164(36); M112(576); M175(); M113(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M69()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_1_5_AVX2(SB), NOSPLIT, $0-8
@@ -12247,10 +10000,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M70()
+	M115()
 	JMP start
 resume:
-	M71()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12258,20 +10011,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M118(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12)
-	M67(256)
-	M140(32, 36)
-	M67(384); M118(16); M67(448); M98(20); M67(512); M98(24); M67(576); M98(28)
-	M67(640)
-	M141(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	M146()
+	M112(0); M166(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M148(); M176(); M112(256); M166(16); M112(320); M139(20); M112(384); M139(24); M112(448); M139(28); M148(); M209()
+	M112(512); M168(36); M112(576); M177(); M117(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M75()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -12279,6 +10028,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_1_6_AVX2(SB), NOSPLIT, $0-8
@@ -12344,10 +10094,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M76()
+	M119()
 	JMP start
 resume:
-	M77()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12355,20 +10105,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M120(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12)
-	M67(256)
-	M142(32, 36)
-	M67(384); M120(16); M67(448); M101(20); M67(512); M101(24); M67(576); M101(28)
-	M67(640)
-	M143(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	M146()
+	M112(0); M170(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M145(); M178(); M112(256); M170(16); M112(320); M143(20); M112(384); M143(24); M112(448); M143(28); M145(); M210()
+	M112(512); M172(36); M112(576); M179(); M121(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M81()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -12377,6 +10123,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ2_K_AVX2(SB), NOSPLIT, $0-8
@@ -12387,376 +10134,439 @@ TEXT ·prepareQ2_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+224(SB), Y0, Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVSS X0, 36(DI)
-	VEXTRACTI128 $1, Y0, X0
-	VMOVSS X0, 40(DI)
-	ADDQ $128, SI
-	ADDQ $44, DI
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M48(128)
+	M48(256)
+	M48(384)
+	M48(512)
+	M48(640)
+	M48(768)
+	M48(896)
+	M49(256)
+	M211(0, 0, 260)
+	M211(128, 32, 264)
+	M211(256, 64, 268)
+	M211(384, 96, 272)
+	M211(512, 128, 276)
+	M211(640, 160, 280)
+	M211(768, 192, 284)
+	M211(896, 224, 288)
+	ADDQ $1024, SI
+	ADDQ $292, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+352(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+192(SB), Y14
+	VMOVUPS constants<>+320(SB), Y15
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 1344(SI); M82(256); M103(0); M82(320); M84(4); M82(384); M84(8); M82(448); M84(12); M144(0, 1280); M145(0, 1312); M146(32, 36)
-	PREFETCHT0 1408(SI); M82(512); M103(16); M82(576); M84(20); M82(640); M84(24); M82(704); M84(28); M147(0, 1280); M148(0, 1312); M146(32, 40)
-	PREFETCHT0 1472(SI); M149(256); M103(44); M149(320); M84(48); M149(384); M84(52); M149(448); M84(56); M150(0, 1280); M151(0, 1312); M146(76, 80)
-	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M149(512); M103(60); M149(576); M84(64); M149(640); M84(68); M149(704); M84(72); M152(0, 1280); M153(0, 1312); M146(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M125(256); M150(0); M125(320); M126(4); M125(384); M126(8); M125(448); M126(12); M212(0); M213(); M214(); M151(); M125(512); M150(16); M125(576); M126(20); M125(640); M126(24); M125(704); M126(28); M215(); M214(); M202()
+	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M216(256); M150(32); M216(320); M126(36); M216(384); M126(40); M216(448); M126(44); M217(); M214(); M202(); M216(512); M150(48); M216(576); M126(52); M216(640); M126(56); M216(704); M126(60); M218(); M214(); M202()
+	M219()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 1664(SI); M85(256); M103(88); M85(320); M84(92); M85(384); M84(96); M85(448); M84(100); M144(64, 1280); M145(64, 1312); M146(120, 124)
-	PREFETCHT0 1728(SI); M85(512); M103(104); M85(576); M84(108); M85(640); M84(112); M85(704); M84(116); M147(64, 1280); M148(64, 1312); M146(120, 128)
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M154(256); M103(132); M154(320); M84(136); M154(384); M84(140); M154(448); M84(144); M150(64, 1280); M151(64, 1312); M146(164, 168)
-	PREFETCHT0 1920(SI); M154(512); M103(148); M154(576); M84(152); M154(640); M84(156); M154(704); M84(160); M152(64, 1280); M153(64, 1312); M146(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M220()
+	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M127(256); M150(64); M127(320); M126(68); M127(384); M126(72); M127(448); M126(76); M212(64); M213(); M214(); M202(); M127(512); M150(80); M127(576); M126(84); M127(640); M126(88); M127(704); M126(92); M215(); M214(); M202()
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M221(256); M150(96); M221(320); M126(100); M221(384); M126(104); M221(448); M126(108); M217(); M214(); M202(); M221(512); M150(112); M221(576); M126(116); M221(640); M126(120); M221(704); M126(124); M218(); M214(); M202()
+	M219()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 1984(SI); M82(768); M103(176); M82(832); M84(180); M82(896); M84(184); M82(960); M84(188); M144(128, 1280); M145(128, 1312); M146(208, 212)
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M82(1024); M103(192); M82(1088); M84(196); M82(1152); M84(200); M82(1216); M84(204); M147(128, 1280); M148(128, 1312); M146(208, 216)
-	PREFETCHT0 2176(SI); M149(768); M103(220); M149(832); M84(224); M149(896); M84(228); M149(960); M84(232); M150(128, 1280); M151(128, 1312); M146(252, 256)
-	PREFETCHT0 2240(SI); M149(1024); M103(236); M149(1088); M84(240); M149(1152); M84(244); M149(1216); M84(248); M152(128, 1280); M153(128, 1312); M146(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M220()
+	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M125(768); M150(128); M125(832); M126(132); M125(896); M126(136); M125(960); M126(140); M212(128); M213(); M214(); M202(); M125(1024); M150(144); M125(1088); M126(148); M125(1152); M126(152); M125(1216); M126(156); M215(); M214(); M202()
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M216(768); M150(160); M216(832); M126(164); M216(896); M126(168); M216(960); M126(172); M217(); M214(); M202(); M216(1024); M150(176); M216(1088); M126(180); M216(1152); M126(184); M216(1216); M126(188); M218(); M214(); M202()
+	M219()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M85(768); M103(264); M85(832); M84(268); M85(896); M84(272); M85(960); M84(276); M144(192, 1280); M145(192, 1312); M146(296, 300)
-	PREFETCHT0 2432(SI); M85(1024); M103(280); M85(1088); M84(284); M85(1152); M84(288); M85(1216); M84(292); M147(192, 1280); M148(192, 1312); M146(296, 304)
-	PREFETCHT0 2496(SI); M154(768); M103(308); M154(832); M84(312); M154(896); M84(316); M154(960); M84(320); M150(192, 1280); M151(192, 1312); M146(340, 344)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M154(1024); M103(324); M154(1088); M84(328); M154(1152); M84(332); M154(1216); M84(336); M152(192, 1280); M153(192, 1312); M146(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M220()
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M127(768); M150(192); M127(832); M126(196); M127(896); M126(200); M127(960); M126(204); M212(192); M213(); M214(); M202(); M127(1024); M150(208); M127(1088); M126(212); M127(1152); M126(216); M127(1216); M126(220); M215(); M214(); M202()
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M221(768); M150(224); M221(832); M126(228); M221(896); M126(232); M221(960); M126(236); M217(); M214(); M202(); M221(1024); M150(240); M221(1088); M126(244); M221(1152); M126(248); M221(1216); M126(252); M218(); M214(); M202()
+	M222(0); M223(); M54(260); M224(); M56(264); M222(64); M223(); M56(268); M224(); M56(272); M222(128); M223(); M56(276); M224(); M56(280); M222(192); M223(); M56(284); M224(); M56(288); M57(1312); M225(); M57(1280); M226(); M60(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1344, DI
-	ADDQ $352, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M61()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M62()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+352(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+192(SB), Y14
+	VMOVUPS constants<>+320(SB), Y15
+	M63()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M64()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 1344(SI); M82(256); M106(0); M82(320); M88(4); M82(384); M88(8); M82(448); M88(12); M144(0, 1280); M155(0, 1312); M156(32, 36)
-	PREFETCHT0 1408(SI); M82(512); M106(16); M82(576); M88(20); M82(640); M88(24); M82(704); M88(28); M147(0, 1280); M157(0, 1312); M156(32, 40)
-	PREFETCHT0 1472(SI); M149(256); M106(44); M149(320); M88(48); M149(384); M88(52); M149(448); M88(56); M150(0, 1280); M158(0, 1312); M156(76, 80)
-	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M149(512); M106(60); M149(576); M88(64); M149(640); M88(68); M149(704); M88(72); M152(0, 1280); M159(0, 1312); M156(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M125(256); M154(0); M125(320); M130(4); M125(384); M130(8); M125(448); M130(12); M227(0); M228(); M229(); M155(); M125(512); M154(16); M125(576); M130(20); M125(640); M130(24); M125(704); M130(28); M230(); M229(); M203()
+	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M216(256); M154(32); M216(320); M130(36); M216(384); M130(40); M216(448); M130(44); M231(); M229(); M203(); M216(512); M154(48); M216(576); M130(52); M216(640); M130(56); M216(704); M130(60); M232(); M229(); M203()
+	M233()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 1664(SI); M85(256); M106(88); M85(320); M88(92); M85(384); M88(96); M85(448); M88(100); M144(64, 1280); M155(64, 1312); M156(120, 124)
-	PREFETCHT0 1728(SI); M85(512); M106(104); M85(576); M88(108); M85(640); M88(112); M85(704); M88(116); M147(64, 1280); M157(64, 1312); M156(120, 128)
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M154(256); M106(132); M154(320); M88(136); M154(384); M88(140); M154(448); M88(144); M150(64, 1280); M158(64, 1312); M156(164, 168)
-	PREFETCHT0 1920(SI); M154(512); M106(148); M154(576); M88(152); M154(640); M88(156); M154(704); M88(160); M152(64, 1280); M159(64, 1312); M156(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M234()
+	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M127(256); M154(64); M127(320); M130(68); M127(384); M130(72); M127(448); M130(76); M227(64); M228(); M229(); M203(); M127(512); M154(80); M127(576); M130(84); M127(640); M130(88); M127(704); M130(92); M230(); M229(); M203()
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M221(256); M154(96); M221(320); M130(100); M221(384); M130(104); M221(448); M130(108); M231(); M229(); M203(); M221(512); M154(112); M221(576); M130(116); M221(640); M130(120); M221(704); M130(124); M232(); M229(); M203()
+	M233()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 1984(SI); M82(768); M106(176); M82(832); M88(180); M82(896); M88(184); M82(960); M88(188); M144(128, 1280); M155(128, 1312); M156(208, 212)
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M82(1024); M106(192); M82(1088); M88(196); M82(1152); M88(200); M82(1216); M88(204); M147(128, 1280); M157(128, 1312); M156(208, 216)
-	PREFETCHT0 2176(SI); M149(768); M106(220); M149(832); M88(224); M149(896); M88(228); M149(960); M88(232); M150(128, 1280); M158(128, 1312); M156(252, 256)
-	PREFETCHT0 2240(SI); M149(1024); M106(236); M149(1088); M88(240); M149(1152); M88(244); M149(1216); M88(248); M152(128, 1280); M159(128, 1312); M156(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M234()
+	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M125(768); M154(128); M125(832); M130(132); M125(896); M130(136); M125(960); M130(140); M227(128); M228(); M229(); M203(); M125(1024); M154(144); M125(1088); M130(148); M125(1152); M130(152); M125(1216); M130(156); M230(); M229(); M203()
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M216(768); M154(160); M216(832); M130(164); M216(896); M130(168); M216(960); M130(172); M231(); M229(); M203(); M216(1024); M154(176); M216(1088); M130(180); M216(1152); M130(184); M216(1216); M130(188); M232(); M229(); M203()
+	M233()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M85(768); M106(264); M85(832); M88(268); M85(896); M88(272); M85(960); M88(276); M144(192, 1280); M155(192, 1312); M156(296, 300)
-	PREFETCHT0 2432(SI); M85(1024); M106(280); M85(1088); M88(284); M85(1152); M88(288); M85(1216); M88(292); M147(192, 1280); M157(192, 1312); M156(296, 304)
-	PREFETCHT0 2496(SI); M154(768); M106(308); M154(832); M88(312); M154(896); M88(316); M154(960); M88(320); M150(192, 1280); M158(192, 1312); M156(340, 344)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M154(1024); M106(324); M154(1088); M88(328); M154(1152); M88(332); M154(1216); M88(336); M152(192, 1280); M159(192, 1312); M156(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M234()
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M127(768); M154(192); M127(832); M130(196); M127(896); M130(200); M127(960); M130(204); M227(192); M228(); M229(); M203(); M127(1024); M154(208); M127(1088); M130(212); M127(1152); M130(216); M127(1216); M130(220); M230(); M229(); M203()
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M221(768); M154(224); M221(832); M130(228); M221(896); M130(232); M221(960); M130(236); M231(); M229(); M203(); M221(1024); M154(240); M221(1088); M130(244); M221(1152); M130(248); M221(1216); M130(252); M232(); M229(); M203()
+	M235(0); M236(); M65(260); M237(); M66(264); M235(64); M236(); M66(268); M237(); M66(272); M235(128); M236(); M66(276); M237(); M66(280); M235(192); M236(); M66(284); M237(); M66(288); M57(1312); M238(); M57(1280); M239(); M69(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1344, DI
-	ADDQ $352, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+352(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+192(SB), Y14
+	VMOVUPS constants<>+320(SB), Y15
+	M72()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 1344(SI); M82(256); M109(0); M82(320); M91(4); M82(384); M91(8); M82(448); M91(12); M144(0, 1280); M160(0, 1312); M161(32, 36)
-	PREFETCHT0 1408(SI); M82(512); M109(16); M82(576); M91(20); M82(640); M91(24); M82(704); M91(28); M147(0, 1280); M162(0, 1312); M161(32, 40)
-	PREFETCHT0 1472(SI); M149(256); M109(44); M149(320); M91(48); M149(384); M91(52); M149(448); M91(56); M150(0, 1280); M163(0, 1312); M161(76, 80)
-	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M149(512); M109(60); M149(576); M91(64); M149(640); M91(68); M149(704); M91(72); M152(0, 1280); M164(0, 1312); M161(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M125(256); M158(0); M125(320); M133(4); M125(384); M133(8); M125(448); M133(12); M240(0); M241(); M242(); M159(); M125(512); M158(16); M125(576); M133(20); M125(640); M133(24); M125(704); M133(28); M243(); M242(); M204()
+	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M216(256); M158(32); M216(320); M133(36); M216(384); M133(40); M216(448); M133(44); M244(); M242(); M204(); M216(512); M158(48); M216(576); M133(52); M216(640); M133(56); M216(704); M133(60); M245(); M242(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 1664(SI); M85(256); M109(88); M85(320); M91(92); M85(384); M91(96); M85(448); M91(100); M144(64, 1280); M160(64, 1312); M161(120, 124)
-	PREFETCHT0 1728(SI); M85(512); M109(104); M85(576); M91(108); M85(640); M91(112); M85(704); M91(116); M147(64, 1280); M162(64, 1312); M161(120, 128)
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M154(256); M109(132); M154(320); M91(136); M154(384); M91(140); M154(448); M91(144); M150(64, 1280); M163(64, 1312); M161(164, 168)
-	PREFETCHT0 1920(SI); M154(512); M109(148); M154(576); M91(152); M154(640); M91(156); M154(704); M91(160); M152(64, 1280); M164(64, 1312); M161(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M127(256); M158(64); M127(320); M133(68); M127(384); M133(72); M127(448); M133(76); M240(64); M241(); M242(); M204(); M127(512); M158(80); M127(576); M133(84); M127(640); M133(88); M127(704); M133(92); M243(); M242(); M204()
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M221(256); M158(96); M221(320); M133(100); M221(384); M133(104); M221(448); M133(108); M244(); M242(); M204(); M221(512); M158(112); M221(576); M133(116); M221(640); M133(120); M221(704); M133(124); M245(); M242(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 1984(SI); M82(768); M109(176); M82(832); M91(180); M82(896); M91(184); M82(960); M91(188); M144(128, 1280); M160(128, 1312); M161(208, 212)
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M82(1024); M109(192); M82(1088); M91(196); M82(1152); M91(200); M82(1216); M91(204); M147(128, 1280); M162(128, 1312); M161(208, 216)
-	PREFETCHT0 2176(SI); M149(768); M109(220); M149(832); M91(224); M149(896); M91(228); M149(960); M91(232); M150(128, 1280); M163(128, 1312); M161(252, 256)
-	PREFETCHT0 2240(SI); M149(1024); M109(236); M149(1088); M91(240); M149(1152); M91(244); M149(1216); M91(248); M152(128, 1280); M164(128, 1312); M161(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M125(768); M158(128); M125(832); M133(132); M125(896); M133(136); M125(960); M133(140); M240(128); M241(); M242(); M204(); M125(1024); M158(144); M125(1088); M133(148); M125(1152); M133(152); M125(1216); M133(156); M243(); M242(); M204()
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M216(768); M158(160); M216(832); M133(164); M216(896); M133(168); M216(960); M133(172); M244(); M242(); M204(); M216(1024); M158(176); M216(1088); M133(180); M216(1152); M133(184); M216(1216); M133(188); M245(); M242(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M85(768); M109(264); M85(832); M91(268); M85(896); M91(272); M85(960); M91(276); M144(192, 1280); M160(192, 1312); M161(296, 300)
-	PREFETCHT0 2432(SI); M85(1024); M109(280); M85(1088); M91(284); M85(1152); M91(288); M85(1216); M91(292); M147(192, 1280); M162(192, 1312); M161(296, 304)
-	PREFETCHT0 2496(SI); M154(768); M109(308); M154(832); M91(312); M154(896); M91(316); M154(960); M91(320); M150(192, 1280); M163(192, 1312); M161(340, 344)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M154(1024); M109(324); M154(1088); M91(328); M154(1152); M91(332); M154(1216); M91(336); M152(192, 1280); M164(192, 1312); M161(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M127(768); M158(192); M127(832); M133(196); M127(896); M133(200); M127(960); M133(204); M240(192); M241(); M242(); M204(); M127(1024); M158(208); M127(1088); M133(212); M127(1152); M133(216); M127(1216); M133(220); M243(); M242(); M204()
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M221(768); M158(224); M221(832); M133(228); M221(896); M133(232); M221(960); M133(236); M244(); M242(); M204(); M221(1024); M158(240); M221(1088); M133(244); M221(1152); M133(248); M221(1216); M133(252); M245(); M242(); M204()
+	M246(0); M247(); M74(260); M248(); M75(264); M246(64); M247(); M75(268); M248(); M75(272); M246(128); M247(); M75(276); M248(); M75(280); M246(192); M247(); M75(284); M248(); M75(288); M57(1312); M249(); M57(1280); M250(); M78(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1344, DI
-	ADDQ $352, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+352(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+192(SB), Y14
+	VMOVUPS constants<>+320(SB), Y15
+	M81()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M82()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 1344(SI); M82(256); M112(0); M82(320); M94(4); M82(384); M94(8); M82(448); M94(12); M144(0, 1280); M165(0, 1312); M166(32, 36)
-	PREFETCHT0 1408(SI); M82(512); M112(16); M82(576); M94(20); M82(640); M94(24); M82(704); M94(28); M147(0, 1280); M167(0, 1312); M166(32, 40)
-	PREFETCHT0 1472(SI); M149(256); M112(44); M149(320); M94(48); M149(384); M94(52); M149(448); M94(56); M150(0, 1280); M168(0, 1312); M166(76, 80)
-	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M149(512); M112(60); M149(576); M94(64); M149(640); M94(68); M149(704); M94(72); M152(0, 1280); M169(0, 1312); M166(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M125(256); M162(0); M125(320); M136(4); M125(384); M136(8); M125(448); M136(12); M227(0); M228(); M251(); M163(); M125(512); M162(16); M125(576); M136(20); M125(640); M136(24); M125(704); M136(28); M230(); M251(); M205()
+	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M216(256); M162(32); M216(320); M136(36); M216(384); M136(40); M216(448); M136(44); M231(); M251(); M205(); M216(512); M162(48); M216(576); M136(52); M216(640); M136(56); M216(704); M136(60); M232(); M251(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 1664(SI); M85(256); M112(88); M85(320); M94(92); M85(384); M94(96); M85(448); M94(100); M144(64, 1280); M165(64, 1312); M166(120, 124)
-	PREFETCHT0 1728(SI); M85(512); M112(104); M85(576); M94(108); M85(640); M94(112); M85(704); M94(116); M147(64, 1280); M167(64, 1312); M166(120, 128)
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M154(256); M112(132); M154(320); M94(136); M154(384); M94(140); M154(448); M94(144); M150(64, 1280); M168(64, 1312); M166(164, 168)
-	PREFETCHT0 1920(SI); M154(512); M112(148); M154(576); M94(152); M154(640); M94(156); M154(704); M94(160); M152(64, 1280); M169(64, 1312); M166(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M127(256); M162(64); M127(320); M136(68); M127(384); M136(72); M127(448); M136(76); M227(64); M228(); M251(); M205(); M127(512); M162(80); M127(576); M136(84); M127(640); M136(88); M127(704); M136(92); M230(); M251(); M205()
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M221(256); M162(96); M221(320); M136(100); M221(384); M136(104); M221(448); M136(108); M231(); M251(); M205(); M221(512); M162(112); M221(576); M136(116); M221(640); M136(120); M221(704); M136(124); M232(); M251(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 1984(SI); M82(768); M112(176); M82(832); M94(180); M82(896); M94(184); M82(960); M94(188); M144(128, 1280); M165(128, 1312); M166(208, 212)
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M82(1024); M112(192); M82(1088); M94(196); M82(1152); M94(200); M82(1216); M94(204); M147(128, 1280); M167(128, 1312); M166(208, 216)
-	PREFETCHT0 2176(SI); M149(768); M112(220); M149(832); M94(224); M149(896); M94(228); M149(960); M94(232); M150(128, 1280); M168(128, 1312); M166(252, 256)
-	PREFETCHT0 2240(SI); M149(1024); M112(236); M149(1088); M94(240); M149(1152); M94(244); M149(1216); M94(248); M152(128, 1280); M169(128, 1312); M166(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M125(768); M162(128); M125(832); M136(132); M125(896); M136(136); M125(960); M136(140); M227(128); M228(); M251(); M205(); M125(1024); M162(144); M125(1088); M136(148); M125(1152); M136(152); M125(1216); M136(156); M230(); M251(); M205()
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M216(768); M162(160); M216(832); M136(164); M216(896); M136(168); M216(960); M136(172); M231(); M251(); M205(); M216(1024); M162(176); M216(1088); M136(180); M216(1152); M136(184); M216(1216); M136(188); M232(); M251(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M85(768); M112(264); M85(832); M94(268); M85(896); M94(272); M85(960); M94(276); M144(192, 1280); M165(192, 1312); M166(296, 300)
-	PREFETCHT0 2432(SI); M85(1024); M112(280); M85(1088); M94(284); M85(1152); M94(288); M85(1216); M94(292); M147(192, 1280); M167(192, 1312); M166(296, 304)
-	PREFETCHT0 2496(SI); M154(768); M112(308); M154(832); M94(312); M154(896); M94(316); M154(960); M94(320); M150(192, 1280); M168(192, 1312); M166(340, 344)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M154(1024); M112(324); M154(1088); M94(328); M154(1152); M94(332); M154(1216); M94(336); M152(192, 1280); M169(192, 1312); M166(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M127(768); M162(192); M127(832); M136(196); M127(896); M136(200); M127(960); M136(204); M227(192); M228(); M251(); M205(); M127(1024); M162(208); M127(1088); M136(212); M127(1152); M136(216); M127(1216); M136(220); M230(); M251(); M205()
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M221(768); M162(224); M221(832); M136(228); M221(896); M136(232); M221(960); M136(236); M231(); M251(); M205(); M221(1024); M162(240); M221(1088); M136(244); M221(1152); M136(248); M221(1216); M136(252); M232(); M251(); M205()
+	M235(0); M236(); M83(260); M237(); M84(264); M235(64); M236(); M84(268); M237(); M84(272); M235(128); M236(); M84(276); M237(); M84(280); M235(192); M236(); M84(284); M237(); M84(288); M57(1312); M252(); M57(1280); M253(); M87(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1344, DI
-	ADDQ $352, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M88()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M89()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_K_1x5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+192(SB), Y14
+	VMOVUPS constants<>+320(SB), Y15
+	M90()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M91()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M125(256); M166(0); M125(320); M139(4); M125(384); M139(8); M125(448); M139(12); M254(0); M255(); M256(); M167(); M125(512); M166(16); M125(576); M139(20); M125(640); M139(24); M125(704); M139(28); M254(0); M257(); M256(); M206()
+	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M216(256); M166(32); M216(320); M139(36); M216(384); M139(40); M216(448); M139(44); M254(0); M258(); M256(); M206(); M216(512); M166(48); M216(576); M139(52); M216(640); M139(56); M216(704); M139(60); M254(0); M259(); M256(); M206()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M127(256); M166(64); M127(320); M139(68); M127(384); M139(72); M127(448); M139(76); M254(64); M255(); M256(); M206(); M127(512); M166(80); M127(576); M139(84); M127(640); M139(88); M127(704); M139(92); M254(64); M257(); M256(); M206()
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M221(256); M166(96); M221(320); M139(100); M221(384); M139(104); M221(448); M139(108); M254(64); M258(); M256(); M206(); M221(512); M166(112); M221(576); M139(116); M221(640); M139(120); M221(704); M139(124); M254(64); M259(); M256(); M206()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M125(768); M166(128); M125(832); M139(132); M125(896); M139(136); M125(960); M139(140); M254(128); M255(); M256(); M206(); M125(1024); M166(144); M125(1088); M139(148); M125(1152); M139(152); M125(1216); M139(156); M254(128); M257(); M256(); M206()
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M216(768); M166(160); M216(832); M139(164); M216(896); M139(168); M216(960); M139(172); M254(128); M258(); M256(); M206(); M216(1024); M166(176); M216(1088); M139(180); M216(1152); M139(184); M216(1216); M139(188); M254(128); M259(); M256(); M206()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M127(768); M166(192); M127(832); M139(196); M127(896); M139(200); M127(960); M139(204); M254(192); M255(); M256(); M206(); M127(1024); M166(208); M127(1088); M139(212); M127(1152); M139(216); M127(1216); M139(220); M254(192); M257(); M256(); M206()
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M221(768); M166(224); M221(832); M139(228); M221(896); M139(232); M221(960); M139(236); M254(192); M258(); M256(); M206(); M221(1024); M166(240); M221(1088); M139(244); M221(1152); M139(248); M221(1216); M139(252); M254(192); M259(); M256(); M206()
+	M260(0); M261(); M92(260); M260(0); M262(); M93(264); M260(64); M261(); M93(268); M260(64); M262(); M93(272); M260(128); M261(); M93(276); M260(128); M262(); M93(280); M260(192); M261(); M93(284); M260(192); M262(); M93(288); M57(1312); M263(); M57(1280); M264(); M96(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	DECQ CX
+	JNZ block
+	M97()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M98()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_K_1x6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M99()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M265(256); M170(0); M265(320); M143(4); M265(384); M143(8); M265(448); M143(12); M142(0); M255(); M266(); M171(); M265(512); M170(16); M265(576); M143(20); M265(640); M143(24); M265(704); M143(28); M142(0); M257(); M266(); M207()
+	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M267(256); M170(32); M267(320); M143(36); M267(384); M143(40); M267(448); M143(44); M142(0); M258(); M266(); M207(); M267(512); M170(48); M267(576); M143(52); M267(640); M143(56); M267(704); M143(60); M142(0); M259(); M266(); M207()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M268(256); M170(64); M268(320); M143(68); M268(384); M143(72); M268(448); M143(76); M142(64); M255(); M266(); M207(); M268(512); M170(80); M268(576); M143(84); M268(640); M143(88); M268(704); M143(92); M142(64); M257(); M266(); M207()
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M269(256); M170(96); M269(320); M143(100); M269(384); M143(104); M269(448); M143(108); M142(64); M258(); M266(); M207(); M269(512); M170(112); M269(576); M143(116); M269(640); M143(120); M269(704); M143(124); M142(64); M259(); M266(); M207()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M265(768); M170(128); M265(832); M143(132); M265(896); M143(136); M265(960); M143(140); M142(128); M255(); M266(); M207(); M265(1024); M170(144); M265(1088); M143(148); M265(1152); M143(152); M265(1216); M143(156); M142(128); M257(); M266(); M207()
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M267(768); M170(160); M267(832); M143(164); M267(896); M143(168); M267(960); M143(172); M142(128); M258(); M266(); M207(); M267(1024); M170(176); M267(1088); M143(180); M267(1152); M143(184); M267(1216); M143(188); M142(128); M259(); M266(); M207()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M268(768); M170(192); M268(832); M143(196); M268(896); M143(200); M268(960); M143(204); M142(192); M255(); M266(); M207(); M268(1024); M170(208); M268(1088); M143(212); M268(1152); M143(216); M268(1216); M143(220); M142(192); M257(); M266(); M207()
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M269(768); M170(224); M269(832); M143(228); M269(896); M143(232); M269(960); M143(236); M142(192); M258(); M266(); M207(); M269(1024); M170(240); M269(1088); M143(244); M269(1152); M143(248); M269(1216); M143(252); M142(192); M259(); M266(); M207()
+	M144(0); M261(); M101(260); M144(0); M262(); M102(264); M144(64); M261(); M102(268); M144(64); M262(); M102(272); M144(128); M261(); M102(276); M144(128); M262(); M102(280); M144(192); M261(); M102(284); M144(192); M262(); M102(288); M57(1312); M270(); M57(1280); M271(); M105(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ2_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+352(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
+	VMOVUPS constants<>+192(SB), Y14
+	VMOVUPS constants<>+320(SB), Y15
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); M82(256); M64(0); M82(320); M64(64); M82(384); M64(128); M82(448); M64(192); M144(0, 1280); M170(0, 1312); M64(256); M116(320)
-	PREFETCHT0 64(AX); M82(512); M64(384); M82(576); M64(448); M82(640); M64(512); M82(704); M64(576); M147(0, 1280); M171(0, 1312); M64(640); M116(704)
-	PREFETCHT0 128(AX); M149(256); M64(768); M149(320); M64(832); M149(384); M64(896); M149(448); M64(960); M150(0, 1280); M172(0, 1312); M64(1024); M116(1088)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M149(512); M64(1152); M149(576); M64(1216); M149(640); M64(1280); M149(704); M64(1344); M152(0, 1280); M173(0, 1312); M64(1408); M116(1472)
-	PREFETCHT0 320(AX); M85(256); M64(1536); M85(320); M64(1600); M85(384); M64(1664); M85(448); M64(1728); M144(64, 1280); M170(64, 1312); M64(1792); M116(1856)
-	PREFETCHT0 384(AX); M85(512); M64(1920); M85(576); M64(1984); M85(640); M64(2048); M85(704); M64(2112); M147(64, 1280); M171(64, 1312); M64(2176); M116(2240)
-	PREFETCHT0 448(AX); PREFETCHT0 512(AX); M154(256); M64(2304); M154(320); M64(2368); M154(384); M64(2432); M154(448); M64(2496); M150(64, 1280); M172(64, 1312); M64(2560); M116(2624)
-	PREFETCHT0 576(AX); M154(512); M64(2688); M154(576); M64(2752); M154(640); M64(2816); M154(704); M64(2880); M152(64, 1280); M173(64, 1312); M64(2944); M116(3008)
-	PREFETCHT0 640(AX); M82(768); M64(3072); M82(832); M64(3136); M82(896); M64(3200); M82(960); M64(3264); M144(128, 1280); M170(128, 1312); M64(3328); M116(3392)
-	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M82(1024); M64(3456); M82(1088); M64(3520); M82(1152); M64(3584); M82(1216); M64(3648); M147(128, 1280); M171(128, 1312); M64(3712); M116(3776)
-	PREFETCHT0 832(AX); M149(768); M64(3840); M149(832); M64(3904); M149(896); M64(3968); M149(960); M64(4032); M150(128, 1280); M172(128, 1312); M64(4096); M116(4160)
-	PREFETCHT0 896(AX); M149(1024); M64(4224); M149(1088); M64(4288); M149(1152); M64(4352); M149(1216); M64(4416); M152(128, 1280); M173(128, 1312); M64(4480); M116(4544)
-	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M85(768); M64(4608); M85(832); M64(4672); M85(896); M64(4736); M85(960); M64(4800); M144(192, 1280); M170(192, 1312); M64(4864); M116(4928)
-	PREFETCHT0 1088(AX); M85(1024); M64(4992); M85(1088); M64(5056); M85(1152); M64(5120); M85(1216); M64(5184); M147(192, 1280); M171(192, 1312); M64(5248); M116(5312)
-	PREFETCHT0 1152(AX); M154(768); M64(5376); M154(832); M64(5440); M154(896); M64(5504); M154(960); M64(5568); M150(192, 1280); M172(192, 1312); M64(5632); M116(5696)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M154(1024); M64(5760); M154(1088); M64(5824); M154(1152); M64(5888); M154(1216); M64(5952); M152(192, 1280); M173(192, 1312); M64(6016); M116(6080)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M125(256); M108(0); M125(320); M108(64); M125(384); M108(128); M125(448); M108(192); M272(0); M273(); M108(256); M125(512); M108(320); M125(576); M108(384); M125(640); M108(448); M125(704); M108(512); M274(); M108(576)
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M216(256); M108(640); M216(320); M108(704); M216(384); M108(768); M216(448); M108(832); M275(); M108(896); M216(512); M108(960); M216(576); M108(1024); M216(640); M108(1088); M216(704); M108(1152); M276(); M108(1216)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M127(256); M108(1280); M127(320); M108(1344); M127(384); M108(1408); M127(448); M108(1472); M272(64); M273(); M108(1536); M127(512); M108(1600); M127(576); M108(1664); M127(640); M108(1728); M127(704); M108(1792); M274(); M108(1856)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M221(256); M108(1920); M221(320); M108(1984); M221(384); M108(2048); M221(448); M108(2112); M275(); M108(2176); M221(512); M108(2240); M221(576); M108(2304); M221(640); M108(2368); M221(704); M108(2432); M276(); M108(2496)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M125(768); M108(2560); M125(832); M108(2624); M125(896); M108(2688); M125(960); M108(2752); M272(128); M273(); M108(2816); M125(1024); M108(2880); M125(1088); M108(2944); M125(1152); M108(3008); M125(1216); M108(3072); M274(); M108(3136)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M216(768); M108(3200); M216(832); M108(3264); M216(896); M108(3328); M216(960); M108(3392); M275(); M108(3456); M216(1024); M108(3520); M216(1088); M108(3584); M216(1152); M108(3648); M216(1216); M108(3712); M276(); M108(3776)
+	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M127(768); M108(3840); M127(832); M108(3904); M127(896); M108(3968); M127(960); M108(4032); M272(192); M273(); M108(4096); M127(1024); M108(4160); M127(1088); M108(4224); M127(1152); M108(4288); M127(1216); M108(4352); M274(); M108(4416)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M221(768); M108(4480); M221(832); M108(4544); M221(896); M108(4608); M221(960); M108(4672); M275(); M108(4736); M221(1024); M108(4800); M221(1088); M108(4864); M221(1152); M108(4928); M221(1216); M108(4992); M276(); M108(5056)
+	M277(0); M278(); M108(5120); M279(); M108(5184); M277(64); M278(); M108(5248); M279(); M108(5312); M277(128); M278(); M108(5376); M279(); M108(5440); M277(192); M278(); M108(5504); M279(); M108(5568); M57(1312); M108(5632); M57(1280); M108(5696)
 	ADDQ $1344, SI
-	ADDQ $1344, AX
-	ADDQ $6144, DI
+	ADDQ $5760, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
 TEXT ·panelQ2_K_4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -12800,10 +10610,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M109()
 	JMP start
 resume:
-	M66()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12811,31 +10621,35 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M112(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12)
-	M67(256)
-	M174(32, 36)
-	M67(384); M112(16); M67(448); M94(20); M67(512); M94(24); M67(576); M94(28)
-	M67(640)
-	M175(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXOR Y2, Y2, Y2
+	M280()
+	MOVL $8, DI
+piece:
+	M281()
+	M112(0); M162(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M251(); M208(); M112(320); M162(16); M112(384); M136(20); M112(448); M136(24); M112(512); M136(28); M112(576); M251(); M208()
+	ADDQ $640, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M83(4); M112(64); M84(8); M112(128); M84(12); M112(192); M84(16); M112(256); M84(20); M112(320); M84(24); M112(384); M84(28); M112(448); M84(32); M112(512); M252(); M112(576); M282(); M113(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M69()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ2_K_5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -12888,10 +10702,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M70()
+	M115()
 	JMP start
 resume:
-	M71()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12899,20 +10713,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M118(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12)
-	M67(256)
-	M176(32, 36)
-	M67(384); M118(16); M67(448); M98(20); M67(512); M98(24); M67(576); M98(28)
-	M67(640)
-	M177(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXOR Y2, Y2, Y2
+	M283()
+	MOVL $8, DI
+piece:
+	M281()
+	M112(0); M166(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M256(); M209(); M112(320); M166(16); M112(384); M139(20); M112(448); M139(24); M112(512); M139(28); M112(576); M256(); M209()
+	ADDQ $640, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M92(4); M112(64); M93(8); M112(128); M93(12); M112(192); M93(16); M112(256); M93(20); M112(320); M93(24); M112(384); M93(28); M112(448); M93(32); M112(512); M263(); M112(576); M284(); M117(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M75()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -12920,6 +10738,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ2_K_6_AVX2(SB), NOSPLIT, $0-8
@@ -12985,10 +10804,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M76()
+	M119()
 	JMP start
 resume:
-	M77()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12996,20 +10815,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M120(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12)
-	M67(256)
-	M178(32, 36)
-	M67(384); M120(16); M67(448); M101(20); M67(512); M101(24); M67(576); M101(28)
-	M67(640)
-	M179(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXOR Y2, Y2, Y2
+	M285()
+	MOVL $8, DI
+piece:
+	M281()
+	M112(0); M170(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M266(); M210(); M112(320); M170(16); M112(384); M143(20); M112(448); M143(24); M112(512); M143(28); M112(576); M266(); M210()
+	ADDQ $640, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M101(4); M112(64); M102(8); M112(128); M102(12); M112(192); M102(16); M112(256); M102(20); M112(320); M102(24); M112(384); M102(28); M112(448); M102(32); M112(512); M270(); M112(576); M286(); M121(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M81()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -13018,6 +10841,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ3_K_AVX2(SB), NOSPLIT, $0-8
@@ -13028,389 +10852,447 @@ TEXT ·prepareQ3_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMULLW constants<>+416(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
-	VEXTRACTI128 $1, Y0, X0
-	VMOVSS X0, 40(DI)
-	ADDQ $128, SI
-	ADDQ $44, DI
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M48(128)
+	M48(256)
+	M48(384)
+	M48(512)
+	M48(640)
+	M48(768)
+	M48(896)
+	M49(320)
+	M287(0, 0, 324)
+	M287(128, 40, 324)
+	M287(256, 80, 324)
+	M287(384, 120, 324)
+	M287(512, 160, 324)
+	M287(640, 200, 324)
+	M287(768, 240, 324)
+	M287(896, 280, 324)
+	ADDQ $1024, SI
+	ADDQ $324, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y10
-	VMOVUPS constants<>+352(SB), Y15
-	VMOVUPS constants<>+384(SB), Y13
-	VMOVUPS constants<>+448(SB), Y14
-	VMOVUPS constants<>+480(SB), Y12
-	VMOVUPS constants<>+512(SB), Y11
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+192(SB), Y13
+	VMOVUPS constants<>+320(SB), Y15
+	VMOVUPS constants<>+576(SB), Y14
+	VMOVUPS constants<>+608(SB), Y12
+	VMOVUPS constants<>+640(SB), Y11
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 1760(SI); M124(512, 0); M83(36); M84(0); M124(576, 64); M84(4); M124(640, 128); M84(8); M124(704, 192); M84(12); M180(1536, 1664, 1728); M181(32, 36)
-	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M124(768, 256); M83(40); M84(16); M124(832, 320); M84(20); M124(896, 384); M84(24); M124(960, 448); M84(28); M182(1536, 1664, 1728); M181(32, 40)
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M183(512, 0); M83(80); M84(44); M183(576, 64); M84(48); M183(640, 128); M84(52); M183(704, 192); M84(56); M184(1536, 1664, 1728); M181(76, 80)
-	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M183(768, 256); M83(84); M84(60); M183(832, 320); M84(64); M183(896, 384); M84(68); M183(960, 448); M84(72); M185(1536, 1664, 1728); M181(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M124(32); M183(512, 0); M126(0); M183(576, 64); M126(4); M183(640, 128); M126(8); M183(704, 192); M126(12); M288(1536, 1664); M289(); M214(); M151(); M124(36); M183(768, 256); M126(16); M183(832, 320); M126(20); M183(896, 384); M126(24); M183(960, 448); M126(28); M290(); M214(); M202()
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M124(72); M291(512, 0); M126(40); M291(576, 64); M126(44); M291(640, 128); M126(48); M291(704, 192); M126(52); M292(); M214(); M202(); M124(76); M291(768, 256); M126(56); M291(832, 320); M126(60); M291(896, 384); M126(64); M291(960, 448); M126(68); M293(); M214(); M202()
+	M219()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 2208(SI); M126(512, 0); M83(124); M84(88); M126(576, 64); M84(92); M126(640, 128); M84(96); M126(704, 192); M84(100); M186(1600, 1664, 1728); M181(120, 124)
-	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M126(768, 256); M83(128); M84(104); M126(832, 320); M84(108); M126(896, 384); M84(112); M126(960, 448); M84(116); M187(1600, 1664, 1728); M181(120, 128)
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M188(512, 0); M83(168); M84(132); M188(576, 64); M84(136); M188(640, 128); M84(140); M188(704, 192); M84(144); M189(1600, 1664, 1728); M181(164, 168)
-	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M188(768, 256); M83(172); M84(148); M188(832, 320); M84(152); M188(896, 384); M84(156); M188(960, 448); M84(160); M190(1600, 1664, 1728); M181(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M220()
+	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M124(112); M185(512, 0); M126(80); M185(576, 64); M126(84); M185(640, 128); M126(88); M185(704, 192); M126(92); M294(1600, 1664); M289(); M214(); M202(); M124(116); M185(768, 256); M126(96); M185(832, 320); M126(100); M185(896, 384); M126(104); M185(960, 448); M126(108); M290(); M214(); M202()
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M124(152); M295(512, 0); M126(120); M295(576, 64); M126(124); M295(640, 128); M126(128); M295(704, 192); M126(132); M292(); M214(); M202(); M124(156); M295(768, 256); M126(136); M295(832, 320); M126(140); M295(896, 384); M126(144); M295(960, 448); M126(148); M293(); M214(); M202()
+	M219()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 2656(SI); M191(1024, 0); M83(212); M84(176); M191(1088, 64); M84(180); M191(1152, 128); M84(184); M191(1216, 192); M84(188); M192(1536, 1664, 1728); M181(208, 212)
-	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M191(1280, 256); M83(216); M84(192); M191(1344, 320); M84(196); M191(1408, 384); M84(200); M191(1472, 448); M84(204); M193(1536, 1664, 1728); M181(208, 216)
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M194(1024, 0); M83(256); M84(220); M194(1088, 64); M84(224); M194(1152, 128); M84(228); M194(1216, 192); M84(232); M195(1536, 1664, 1728); M181(252, 256)
-	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M194(1280, 256); M83(260); M84(236); M194(1344, 320); M84(240); M194(1408, 384); M84(244); M194(1472, 448); M84(248); M196(1536, 1664, 1728); M181(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M220()
+	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M124(192); M296(1024, 0); M126(160); M296(1088, 64); M126(164); M296(1152, 128); M126(168); M296(1216, 192); M126(172); M297(1536, 1664); M289(); M214(); M202(); M124(196); M296(1280, 256); M126(176); M296(1344, 320); M126(180); M296(1408, 384); M126(184); M296(1472, 448); M126(188); M290(); M214(); M202()
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M124(232); M298(1024, 0); M126(200); M298(1088, 64); M126(204); M298(1152, 128); M126(208); M298(1216, 192); M126(212); M292(); M214(); M202(); M124(236); M298(1280, 256); M126(216); M298(1344, 320); M126(220); M298(1408, 384); M126(224); M298(1472, 448); M126(228); M293(); M214(); M202()
+	M219()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 3104(SI); M197(1024, 0); M83(300); M84(264); M197(1088, 64); M84(268); M197(1152, 128); M84(272); M197(1216, 192); M84(276); M198(1600, 1664, 1728); M181(296, 300)
-	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M197(1280, 256); M83(304); M84(280); M197(1344, 320); M84(284); M197(1408, 384); M84(288); M197(1472, 448); M84(292); M199(1600, 1664, 1728); M181(296, 304)
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M200(1024, 0); M83(344); M84(308); M200(1088, 64); M84(312); M200(1152, 128); M84(316); M200(1216, 192); M84(320); M201(1600, 1664, 1728); M181(340, 344)
-	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M200(1280, 256); M83(348); M84(324); M200(1344, 320); M84(328); M200(1408, 384); M84(332); M200(1472, 448); M84(336); M202(1600, 1664, 1728); M181(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M220()
+	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M124(272); M299(1024, 0); M126(240); M299(1088, 64); M126(244); M299(1152, 128); M126(248); M299(1216, 192); M126(252); M300(1600, 1664); M289(); M214(); M202(); M124(276); M299(1280, 256); M126(256); M299(1344, 320); M126(260); M299(1408, 384); M126(264); M299(1472, 448); M126(268); M290(); M214(); M202()
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M124(312); M301(1024, 0); M126(280); M301(1088, 64); M126(284); M301(1152, 128); M126(288); M301(1216, 192); M126(292); M292(); M214(); M202(); M124(316); M301(1280, 256); M126(296); M301(1344, 320); M126(300); M301(1408, 384); M126(304); M301(1472, 448); M126(308); M293(); M214(); M202()
+	M57(1728); M302(); M59(); M60(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1760, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M61()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M62()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y10
-	VMOVUPS constants<>+352(SB), Y15
-	VMOVUPS constants<>+384(SB), Y13
-	VMOVUPS constants<>+448(SB), Y14
-	VMOVUPS constants<>+480(SB), Y12
-	VMOVUPS constants<>+512(SB), Y11
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+320(SB), Y15
+	VMOVUPS constants<>+576(SB), Y14
+	M63()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M64()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 1760(SI); M124(512, 0); M87(36); M88(0); M124(576, 64); M88(4); M124(640, 128); M88(8); M124(704, 192); M88(12); M180(1536, 1664, 1728); M203(32, 36)
-	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M124(768, 256); M87(40); M88(16); M124(832, 320); M88(20); M124(896, 384); M88(24); M124(960, 448); M88(28); M182(1536, 1664, 1728); M203(32, 40)
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M183(512, 0); M87(80); M88(44); M183(576, 64); M88(48); M183(640, 128); M88(52); M183(704, 192); M88(56); M184(1536, 1664, 1728); M203(76, 80)
-	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M183(768, 256); M87(84); M88(60); M183(832, 320); M88(64); M183(896, 384); M88(68); M183(960, 448); M88(72); M185(1536, 1664, 1728); M203(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M129(32); M183(512, 0); M130(0); M183(576, 64); M130(4); M183(640, 128); M130(8); M183(704, 192); M130(12); M303(1536, 1664); M304(); M229(); M155(); M129(36); M183(768, 256); M130(16); M183(832, 320); M130(20); M183(896, 384); M130(24); M183(960, 448); M130(28); M305(); M229(); M203()
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M129(72); M291(512, 0); M130(40); M291(576, 64); M130(44); M291(640, 128); M130(48); M291(704, 192); M130(52); M306(); M229(); M203(); M129(76); M291(768, 256); M130(56); M291(832, 320); M130(60); M291(896, 384); M130(64); M291(960, 448); M130(68); M307(); M229(); M203()
+	M233()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 2208(SI); M126(512, 0); M87(124); M88(88); M126(576, 64); M88(92); M126(640, 128); M88(96); M126(704, 192); M88(100); M186(1600, 1664, 1728); M203(120, 124)
-	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M126(768, 256); M87(128); M88(104); M126(832, 320); M88(108); M126(896, 384); M88(112); M126(960, 448); M88(116); M187(1600, 1664, 1728); M203(120, 128)
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M188(512, 0); M87(168); M88(132); M188(576, 64); M88(136); M188(640, 128); M88(140); M188(704, 192); M88(144); M189(1600, 1664, 1728); M203(164, 168)
-	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M188(768, 256); M87(172); M88(148); M188(832, 320); M88(152); M188(896, 384); M88(156); M188(960, 448); M88(160); M190(1600, 1664, 1728); M203(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M234()
+	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M129(112); M185(512, 0); M130(80); M185(576, 64); M130(84); M185(640, 128); M130(88); M185(704, 192); M130(92); M308(1600, 1664); M304(); M229(); M203(); M129(116); M185(768, 256); M130(96); M185(832, 320); M130(100); M185(896, 384); M130(104); M185(960, 448); M130(108); M305(); M229(); M203()
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M129(152); M295(512, 0); M130(120); M295(576, 64); M130(124); M295(640, 128); M130(128); M295(704, 192); M130(132); M306(); M229(); M203(); M129(156); M295(768, 256); M130(136); M295(832, 320); M130(140); M295(896, 384); M130(144); M295(960, 448); M130(148); M307(); M229(); M203()
+	M233()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 2656(SI); M191(1024, 0); M87(212); M88(176); M191(1088, 64); M88(180); M191(1152, 128); M88(184); M191(1216, 192); M88(188); M192(1536, 1664, 1728); M203(208, 212)
-	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M191(1280, 256); M87(216); M88(192); M191(1344, 320); M88(196); M191(1408, 384); M88(200); M191(1472, 448); M88(204); M193(1536, 1664, 1728); M203(208, 216)
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M194(1024, 0); M87(256); M88(220); M194(1088, 64); M88(224); M194(1152, 128); M88(228); M194(1216, 192); M88(232); M195(1536, 1664, 1728); M203(252, 256)
-	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M194(1280, 256); M87(260); M88(236); M194(1344, 320); M88(240); M194(1408, 384); M88(244); M194(1472, 448); M88(248); M196(1536, 1664, 1728); M203(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M234()
+	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M129(192); M296(1024, 0); M130(160); M296(1088, 64); M130(164); M296(1152, 128); M130(168); M296(1216, 192); M130(172); M309(1536, 1664); M304(); M229(); M203(); M129(196); M296(1280, 256); M130(176); M296(1344, 320); M130(180); M296(1408, 384); M130(184); M296(1472, 448); M130(188); M305(); M229(); M203()
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M129(232); M298(1024, 0); M130(200); M298(1088, 64); M130(204); M298(1152, 128); M130(208); M298(1216, 192); M130(212); M306(); M229(); M203(); M129(236); M298(1280, 256); M130(216); M298(1344, 320); M130(220); M298(1408, 384); M130(224); M298(1472, 448); M130(228); M307(); M229(); M203()
+	M233()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 3104(SI); M197(1024, 0); M87(300); M88(264); M197(1088, 64); M88(268); M197(1152, 128); M88(272); M197(1216, 192); M88(276); M198(1600, 1664, 1728); M203(296, 300)
-	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M197(1280, 256); M87(304); M88(280); M197(1344, 320); M88(284); M197(1408, 384); M88(288); M197(1472, 448); M88(292); M199(1600, 1664, 1728); M203(296, 304)
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M200(1024, 0); M87(344); M88(308); M200(1088, 64); M88(312); M200(1152, 128); M88(316); M200(1216, 192); M88(320); M201(1600, 1664, 1728); M203(340, 344)
-	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M200(1280, 256); M87(348); M88(324); M200(1344, 320); M88(328); M200(1408, 384); M88(332); M200(1472, 448); M88(336); M202(1600, 1664, 1728); M203(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M234()
+	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M129(272); M299(1024, 0); M130(240); M299(1088, 64); M130(244); M299(1152, 128); M130(248); M299(1216, 192); M130(252); M310(1600, 1664); M304(); M229(); M203(); M129(276); M299(1280, 256); M130(256); M299(1344, 320); M130(260); M299(1408, 384); M130(264); M299(1472, 448); M130(268); M305(); M229(); M203()
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M129(312); M301(1024, 0); M130(280); M301(1088, 64); M130(284); M301(1152, 128); M130(288); M301(1216, 192); M130(292); M306(); M229(); M203(); M129(316); M301(1280, 256); M130(296); M301(1344, 320); M130(300); M301(1408, 384); M130(304); M301(1472, 448); M130(308); M307(); M229(); M203()
+	M57(1728); M311(); M68(); M69(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1760, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y10
-	VMOVUPS constants<>+352(SB), Y15
-	VMOVUPS constants<>+384(SB), Y13
-	VMOVUPS constants<>+448(SB), Y14
-	VMOVUPS constants<>+480(SB), Y12
-	VMOVUPS constants<>+512(SB), Y11
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+192(SB), Y13
+	VMOVUPS constants<>+320(SB), Y15
+	VMOVUPS constants<>+576(SB), Y14
+	VMOVUPS constants<>+608(SB), Y12
+	M72()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 1760(SI); M124(512, 0); M90(36); M91(0); M124(576, 64); M91(4); M124(640, 128); M91(8); M124(704, 192); M91(12); M180(1536, 1664, 1728); M204(32, 36)
-	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M124(768, 256); M90(40); M91(16); M124(832, 320); M91(20); M124(896, 384); M91(24); M124(960, 448); M91(28); M182(1536, 1664, 1728); M204(32, 40)
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M183(512, 0); M90(80); M91(44); M183(576, 64); M91(48); M183(640, 128); M91(52); M183(704, 192); M91(56); M184(1536, 1664, 1728); M204(76, 80)
-	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M183(768, 256); M90(84); M91(60); M183(832, 320); M91(64); M183(896, 384); M91(68); M183(960, 448); M91(72); M185(1536, 1664, 1728); M204(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M132(32); M183(512, 0); M133(0); M183(576, 64); M133(4); M183(640, 128); M133(8); M183(704, 192); M133(12); M312(1536, 1664); M313(); M242(); M159(); M132(36); M183(768, 256); M133(16); M183(832, 320); M133(20); M183(896, 384); M133(24); M183(960, 448); M133(28); M314(); M242(); M204()
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M132(72); M291(512, 0); M133(40); M291(576, 64); M133(44); M291(640, 128); M133(48); M291(704, 192); M133(52); M315(); M242(); M204(); M132(76); M291(768, 256); M133(56); M291(832, 320); M133(60); M291(896, 384); M133(64); M291(960, 448); M133(68); M316(); M242(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 2208(SI); M126(512, 0); M90(124); M91(88); M126(576, 64); M91(92); M126(640, 128); M91(96); M126(704, 192); M91(100); M186(1600, 1664, 1728); M204(120, 124)
-	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M126(768, 256); M90(128); M91(104); M126(832, 320); M91(108); M126(896, 384); M91(112); M126(960, 448); M91(116); M187(1600, 1664, 1728); M204(120, 128)
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M188(512, 0); M90(168); M91(132); M188(576, 64); M91(136); M188(640, 128); M91(140); M188(704, 192); M91(144); M189(1600, 1664, 1728); M204(164, 168)
-	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M188(768, 256); M90(172); M91(148); M188(832, 320); M91(152); M188(896, 384); M91(156); M188(960, 448); M91(160); M190(1600, 1664, 1728); M204(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M132(112); M185(512, 0); M133(80); M185(576, 64); M133(84); M185(640, 128); M133(88); M185(704, 192); M133(92); M317(1600, 1664); M313(); M242(); M204(); M132(116); M185(768, 256); M133(96); M185(832, 320); M133(100); M185(896, 384); M133(104); M185(960, 448); M133(108); M314(); M242(); M204()
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M132(152); M295(512, 0); M133(120); M295(576, 64); M133(124); M295(640, 128); M133(128); M295(704, 192); M133(132); M315(); M242(); M204(); M132(156); M295(768, 256); M133(136); M295(832, 320); M133(140); M295(896, 384); M133(144); M295(960, 448); M133(148); M316(); M242(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 2656(SI); M191(1024, 0); M90(212); M91(176); M191(1088, 64); M91(180); M191(1152, 128); M91(184); M191(1216, 192); M91(188); M192(1536, 1664, 1728); M204(208, 212)
-	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M191(1280, 256); M90(216); M91(192); M191(1344, 320); M91(196); M191(1408, 384); M91(200); M191(1472, 448); M91(204); M193(1536, 1664, 1728); M204(208, 216)
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M194(1024, 0); M90(256); M91(220); M194(1088, 64); M91(224); M194(1152, 128); M91(228); M194(1216, 192); M91(232); M195(1536, 1664, 1728); M204(252, 256)
-	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M194(1280, 256); M90(260); M91(236); M194(1344, 320); M91(240); M194(1408, 384); M91(244); M194(1472, 448); M91(248); M196(1536, 1664, 1728); M204(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M132(192); M296(1024, 0); M133(160); M296(1088, 64); M133(164); M296(1152, 128); M133(168); M296(1216, 192); M133(172); M318(1536, 1664); M313(); M242(); M204(); M132(196); M296(1280, 256); M133(176); M296(1344, 320); M133(180); M296(1408, 384); M133(184); M296(1472, 448); M133(188); M314(); M242(); M204()
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M132(232); M298(1024, 0); M133(200); M298(1088, 64); M133(204); M298(1152, 128); M133(208); M298(1216, 192); M133(212); M315(); M242(); M204(); M132(236); M298(1280, 256); M133(216); M298(1344, 320); M133(220); M298(1408, 384); M133(224); M298(1472, 448); M133(228); M316(); M242(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 3104(SI); M197(1024, 0); M90(300); M91(264); M197(1088, 64); M91(268); M197(1152, 128); M91(272); M197(1216, 192); M91(276); M198(1600, 1664, 1728); M204(296, 300)
-	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M197(1280, 256); M90(304); M91(280); M197(1344, 320); M91(284); M197(1408, 384); M91(288); M197(1472, 448); M91(292); M199(1600, 1664, 1728); M204(296, 304)
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M200(1024, 0); M90(344); M91(308); M200(1088, 64); M91(312); M200(1152, 128); M91(316); M200(1216, 192); M91(320); M201(1600, 1664, 1728); M204(340, 344)
-	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M200(1280, 256); M90(348); M91(324); M200(1344, 320); M91(328); M200(1408, 384); M91(332); M200(1472, 448); M91(336); M202(1600, 1664, 1728); M204(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M132(272); M299(1024, 0); M133(240); M299(1088, 64); M133(244); M299(1152, 128); M133(248); M299(1216, 192); M133(252); M319(1600, 1664); M313(); M242(); M204(); M132(276); M299(1280, 256); M133(256); M299(1344, 320); M133(260); M299(1408, 384); M133(264); M299(1472, 448); M133(268); M314(); M242(); M204()
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M132(312); M301(1024, 0); M133(280); M301(1088, 64); M133(284); M301(1152, 128); M133(288); M301(1216, 192); M133(292); M315(); M242(); M204(); M132(316); M301(1280, 256); M133(296); M301(1344, 320); M133(300); M301(1408, 384); M133(304); M301(1472, 448); M133(308); M316(); M242(); M204()
+	M57(1728); M320(); M77(); M78(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1760, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+352(SB), Y15
-	VMOVUPS constants<>+384(SB), Y13
-	VMOVUPS constants<>+448(SB), Y14
-	VMOVUPS constants<>+480(SB), Y12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+320(SB), Y15
+	VMOVUPS constants<>+576(SB), Y14
+	M81()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M82()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 1760(SI); M124(512, 0); M93(36); M94(0); M124(576, 64); M94(4); M124(640, 128); M94(8); M124(704, 192); M94(12); M205(1536, 1664, 1728); M206(32, 36)
-	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M124(768, 256); M93(40); M94(16); M124(832, 320); M94(20); M124(896, 384); M94(24); M124(960, 448); M94(28); M207(1536, 1664, 1728); M206(32, 40)
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M183(512, 0); M93(80); M94(44); M183(576, 64); M94(48); M183(640, 128); M94(52); M183(704, 192); M94(56); M208(1536, 1664, 1728); M206(76, 80)
-	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M183(768, 256); M93(84); M94(60); M183(832, 320); M94(64); M183(896, 384); M94(68); M183(960, 448); M94(72); M209(1536, 1664, 1728); M206(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M135(32); M183(512, 0); M136(0); M183(576, 64); M136(4); M183(640, 128); M136(8); M183(704, 192); M136(12); M303(1536, 1664); M304(); M251(); M163(); M135(36); M183(768, 256); M136(16); M183(832, 320); M136(20); M183(896, 384); M136(24); M183(960, 448); M136(28); M305(); M251(); M205()
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M135(72); M291(512, 0); M136(40); M291(576, 64); M136(44); M291(640, 128); M136(48); M291(704, 192); M136(52); M306(); M251(); M205(); M135(76); M291(768, 256); M136(56); M291(832, 320); M136(60); M291(896, 384); M136(64); M291(960, 448); M136(68); M307(); M251(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 2208(SI); M126(512, 0); M93(124); M94(88); M126(576, 64); M94(92); M126(640, 128); M94(96); M126(704, 192); M94(100); M210(1600, 1664, 1728); M206(120, 124)
-	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M126(768, 256); M93(128); M94(104); M126(832, 320); M94(108); M126(896, 384); M94(112); M126(960, 448); M94(116); M211(1600, 1664, 1728); M206(120, 128)
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M188(512, 0); M93(168); M94(132); M188(576, 64); M94(136); M188(640, 128); M94(140); M188(704, 192); M94(144); M212(1600, 1664, 1728); M206(164, 168)
-	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M188(768, 256); M93(172); M94(148); M188(832, 320); M94(152); M188(896, 384); M94(156); M188(960, 448); M94(160); M213(1600, 1664, 1728); M206(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M135(112); M185(512, 0); M136(80); M185(576, 64); M136(84); M185(640, 128); M136(88); M185(704, 192); M136(92); M308(1600, 1664); M304(); M251(); M205(); M135(116); M185(768, 256); M136(96); M185(832, 320); M136(100); M185(896, 384); M136(104); M185(960, 448); M136(108); M305(); M251(); M205()
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M135(152); M295(512, 0); M136(120); M295(576, 64); M136(124); M295(640, 128); M136(128); M295(704, 192); M136(132); M306(); M251(); M205(); M135(156); M295(768, 256); M136(136); M295(832, 320); M136(140); M295(896, 384); M136(144); M295(960, 448); M136(148); M307(); M251(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 2656(SI); M191(1024, 0); M93(212); M94(176); M191(1088, 64); M94(180); M191(1152, 128); M94(184); M191(1216, 192); M94(188); M214(1536, 1664, 1728); M206(208, 212)
-	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M191(1280, 256); M93(216); M94(192); M191(1344, 320); M94(196); M191(1408, 384); M94(200); M191(1472, 448); M94(204); M215(1536, 1664, 1728); M206(208, 216)
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M194(1024, 0); M93(256); M94(220); M194(1088, 64); M94(224); M194(1152, 128); M94(228); M194(1216, 192); M94(232); M216(1536, 1664, 1728); M206(252, 256)
-	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M194(1280, 256); M93(260); M94(236); M194(1344, 320); M94(240); M194(1408, 384); M94(244); M194(1472, 448); M94(248); M217(1536, 1664, 1728); M206(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M135(192); M296(1024, 0); M136(160); M296(1088, 64); M136(164); M296(1152, 128); M136(168); M296(1216, 192); M136(172); M309(1536, 1664); M304(); M251(); M205(); M135(196); M296(1280, 256); M136(176); M296(1344, 320); M136(180); M296(1408, 384); M136(184); M296(1472, 448); M136(188); M305(); M251(); M205()
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M135(232); M298(1024, 0); M136(200); M298(1088, 64); M136(204); M298(1152, 128); M136(208); M298(1216, 192); M136(212); M306(); M251(); M205(); M135(236); M298(1280, 256); M136(216); M298(1344, 320); M136(220); M298(1408, 384); M136(224); M298(1472, 448); M136(228); M307(); M251(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 3104(SI); M197(1024, 0); M93(300); M94(264); M197(1088, 64); M94(268); M197(1152, 128); M94(272); M197(1216, 192); M94(276); M218(1600, 1664, 1728); M206(296, 300)
-	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M197(1280, 256); M93(304); M94(280); M197(1344, 320); M94(284); M197(1408, 384); M94(288); M197(1472, 448); M94(292); M219(1600, 1664, 1728); M206(296, 304)
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M200(1024, 0); M93(344); M94(308); M200(1088, 64); M94(312); M200(1152, 128); M94(316); M200(1216, 192); M94(320); M220(1600, 1664, 1728); M206(340, 344)
-	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M200(1280, 256); M93(348); M94(324); M200(1344, 320); M94(328); M200(1408, 384); M94(332); M200(1472, 448); M94(336); M221(1600, 1664, 1728); M206(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M135(272); M299(1024, 0); M136(240); M299(1088, 64); M136(244); M299(1152, 128); M136(248); M299(1216, 192); M136(252); M310(1600, 1664); M304(); M251(); M205(); M135(276); M299(1280, 256); M136(256); M299(1344, 320); M136(260); M299(1408, 384); M136(264); M299(1472, 448); M136(268); M305(); M251(); M205()
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M135(312); M301(1024, 0); M136(280); M301(1088, 64); M136(284); M301(1152, 128); M136(288); M301(1216, 192); M136(292); M306(); M251(); M205(); M135(316); M301(1280, 256); M136(296); M301(1344, 320); M136(300); M301(1408, 384); M136(304); M301(1472, 448); M136(308); M307(); M251(); M205()
+	M57(1728); M321(); M86(); M87(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1760, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M88()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M89()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ3_K_1x5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+320(SB), Y15
+	VMOVUPS constants<>+576(SB), Y14
+	M90()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M91()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M138(32); M183(512, 0); M139(0); M183(576, 64); M139(4); M183(640, 128); M139(8); M183(704, 192); M139(12); M322(1536, 1664); M323(); M256(); M167(); M138(36); M183(768, 256); M139(16); M183(832, 320); M139(20); M183(896, 384); M139(24); M183(960, 448); M139(28); M322(1536, 1664); M324(); M256(); M206()
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M138(72); M291(512, 0); M139(40); M291(576, 64); M139(44); M291(640, 128); M139(48); M291(704, 192); M139(52); M322(1536, 1664); M325(); M256(); M206(); M138(76); M291(768, 256); M139(56); M291(832, 320); M139(60); M291(896, 384); M139(64); M291(960, 448); M139(68); M322(1536, 1664); M326(); M256(); M206()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M138(112); M185(512, 0); M139(80); M185(576, 64); M139(84); M185(640, 128); M139(88); M185(704, 192); M139(92); M327(1600, 1664); M323(); M256(); M206(); M138(116); M185(768, 256); M139(96); M185(832, 320); M139(100); M185(896, 384); M139(104); M185(960, 448); M139(108); M327(1600, 1664); M324(); M256(); M206()
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M138(152); M295(512, 0); M139(120); M295(576, 64); M139(124); M295(640, 128); M139(128); M295(704, 192); M139(132); M327(1600, 1664); M325(); M256(); M206(); M138(156); M295(768, 256); M139(136); M295(832, 320); M139(140); M295(896, 384); M139(144); M295(960, 448); M139(148); M327(1600, 1664); M326(); M256(); M206()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M138(192); M296(1024, 0); M139(160); M296(1088, 64); M139(164); M296(1152, 128); M139(168); M296(1216, 192); M139(172); M328(1536, 1664); M323(); M256(); M206(); M138(196); M296(1280, 256); M139(176); M296(1344, 320); M139(180); M296(1408, 384); M139(184); M296(1472, 448); M139(188); M328(1536, 1664); M324(); M256(); M206()
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M138(232); M298(1024, 0); M139(200); M298(1088, 64); M139(204); M298(1152, 128); M139(208); M298(1216, 192); M139(212); M328(1536, 1664); M325(); M256(); M206(); M138(236); M298(1280, 256); M139(216); M298(1344, 320); M139(220); M298(1408, 384); M139(224); M298(1472, 448); M139(228); M328(1536, 1664); M326(); M256(); M206()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M138(272); M299(1024, 0); M139(240); M299(1088, 64); M139(244); M299(1152, 128); M139(248); M299(1216, 192); M139(252); M329(1600, 1664); M323(); M256(); M206(); M138(276); M299(1280, 256); M139(256); M299(1344, 320); M139(260); M299(1408, 384); M139(264); M299(1472, 448); M139(268); M329(1600, 1664); M324(); M256(); M206()
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M138(312); M301(1024, 0); M139(280); M301(1088, 64); M139(284); M301(1152, 128); M139(288); M301(1216, 192); M139(292); M329(1600, 1664); M325(); M256(); M206(); M138(316); M301(1280, 256); M139(296); M301(1344, 320); M139(300); M301(1408, 384); M139(304); M301(1472, 448); M139(308); M329(1600, 1664); M326(); M256(); M206()
+	M57(1728); M330(); M95(); M96(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	DECQ CX
+	JNZ block
+	M97()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M98()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ3_K_1x6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M99()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M141(32); M331(512, 0); M143(0); M331(576, 64); M143(4); M331(640, 128); M143(8); M331(704, 192); M143(12); M322(1536, 1664); M323(); M266(); M171(); M141(36); M331(768, 256); M143(16); M331(832, 320); M143(20); M331(896, 384); M143(24); M331(960, 448); M143(28); M322(1536, 1664); M324(); M266(); M207()
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M141(72); M332(512, 0); M143(40); M332(576, 64); M143(44); M332(640, 128); M143(48); M332(704, 192); M143(52); M322(1536, 1664); M325(); M266(); M207(); M141(76); M332(768, 256); M143(56); M332(832, 320); M143(60); M332(896, 384); M143(64); M332(960, 448); M143(68); M322(1536, 1664); M326(); M266(); M207()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M141(112); M333(512, 0); M143(80); M333(576, 64); M143(84); M333(640, 128); M143(88); M333(704, 192); M143(92); M327(1600, 1664); M323(); M266(); M207(); M141(116); M333(768, 256); M143(96); M333(832, 320); M143(100); M333(896, 384); M143(104); M333(960, 448); M143(108); M327(1600, 1664); M324(); M266(); M207()
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M141(152); M334(512, 0); M143(120); M334(576, 64); M143(124); M334(640, 128); M143(128); M334(704, 192); M143(132); M327(1600, 1664); M325(); M266(); M207(); M141(156); M334(768, 256); M143(136); M334(832, 320); M143(140); M334(896, 384); M143(144); M334(960, 448); M143(148); M327(1600, 1664); M326(); M266(); M207()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M141(192); M335(1024, 0); M143(160); M335(1088, 64); M143(164); M335(1152, 128); M143(168); M335(1216, 192); M143(172); M328(1536, 1664); M323(); M266(); M207(); M141(196); M335(1280, 256); M143(176); M335(1344, 320); M143(180); M335(1408, 384); M143(184); M335(1472, 448); M143(188); M328(1536, 1664); M324(); M266(); M207()
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M141(232); M336(1024, 0); M143(200); M336(1088, 64); M143(204); M336(1152, 128); M143(208); M336(1216, 192); M143(212); M328(1536, 1664); M325(); M266(); M207(); M141(236); M336(1280, 256); M143(216); M336(1344, 320); M143(220); M336(1408, 384); M143(224); M336(1472, 448); M143(228); M328(1536, 1664); M326(); M266(); M207()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M141(272); M337(1024, 0); M143(240); M337(1088, 64); M143(244); M337(1152, 128); M143(248); M337(1216, 192); M143(252); M329(1600, 1664); M323(); M266(); M207(); M141(276); M337(1280, 256); M143(256); M337(1344, 320); M143(260); M337(1408, 384); M143(264); M337(1472, 448); M143(268); M329(1600, 1664); M324(); M266(); M207()
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M141(312); M338(1024, 0); M143(280); M338(1088, 64); M143(284); M338(1152, 128); M143(288); M338(1216, 192); M143(292); M329(1600, 1664); M325(); M266(); M207(); M141(316); M338(1280, 256); M143(296); M338(1344, 320); M143(300); M338(1408, 384); M143(304); M338(1472, 448); M143(308); M329(1600, 1664); M326(); M266(); M207()
+	M57(1728); M339(); M104(); M105(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ3_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+352(SB), Y15
-	VMOVUPS constants<>+384(SB), Y13
-	VMOVUPS constants<>+448(SB), Y14
-	VMOVUPS constants<>+480(SB), Y12
-	VMOVUPS constants<>+512(SB), Y11
+	VMOVUPS constants<>+192(SB), Y13
+	VMOVUPS constants<>+320(SB), Y15
+	VMOVUPS constants<>+576(SB), Y14
+	VMOVUPS constants<>+608(SB), Y12
+	VMOVUPS constants<>+640(SB), Y11
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); M124(512, 0); M64(0); M124(576, 64); M64(64); M124(640, 128); M64(128); M124(704, 192); M64(192); M180(1536, 1664, 1728); M64(256)
-	PREFETCHT0 64(AX); PREFETCHT0 128(AX); M124(768, 256); M64(320); M124(832, 320); M64(384); M124(896, 384); M64(448); M124(960, 448); M64(512); M182(1536, 1664, 1728); M64(576)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M183(512, 0); M64(640); M183(576, 64); M64(704); M183(640, 128); M64(768); M183(704, 192); M64(832); M184(1536, 1664, 1728); M64(896)
-	PREFETCHT0 320(AX); PREFETCHT0 384(AX); M183(768, 256); M64(960); M183(832, 320); M64(1024); M183(896, 384); M64(1088); M183(960, 448); M64(1152); M185(1536, 1664, 1728); M64(1216)
-	PREFETCHT0 448(AX); M126(512, 0); M64(1280); M126(576, 64); M64(1344); M126(640, 128); M64(1408); M126(704, 192); M64(1472); M186(1600, 1664, 1728); M64(1536)
-	PREFETCHT0 512(AX); PREFETCHT0 576(AX); M126(768, 256); M64(1600); M126(832, 320); M64(1664); M126(896, 384); M64(1728); M126(960, 448); M64(1792); M187(1600, 1664, 1728); M64(1856)
-	PREFETCHT0 640(AX); PREFETCHT0 704(AX); M188(512, 0); M64(1920); M188(576, 64); M64(1984); M188(640, 128); M64(2048); M188(704, 192); M64(2112); M189(1600, 1664, 1728); M64(2176)
-	PREFETCHT0 768(AX); PREFETCHT0 832(AX); M188(768, 256); M64(2240); M188(832, 320); M64(2304); M188(896, 384); M64(2368); M188(960, 448); M64(2432); M190(1600, 1664, 1728); M64(2496)
-	PREFETCHT0 896(AX); M191(1024, 0); M64(2560); M191(1088, 64); M64(2624); M191(1152, 128); M64(2688); M191(1216, 192); M64(2752); M192(1536, 1664, 1728); M64(2816)
-	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M191(1280, 256); M64(2880); M191(1344, 320); M64(2944); M191(1408, 384); M64(3008); M191(1472, 448); M64(3072); M193(1536, 1664, 1728); M64(3136)
-	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M194(1024, 0); M64(3200); M194(1088, 64); M64(3264); M194(1152, 128); M64(3328); M194(1216, 192); M64(3392); M195(1536, 1664, 1728); M64(3456)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M194(1280, 256); M64(3520); M194(1344, 320); M64(3584); M194(1408, 384); M64(3648); M194(1472, 448); M64(3712); M196(1536, 1664, 1728); M64(3776)
-	PREFETCHT0 1344(AX); M197(1024, 0); M64(3840); M197(1088, 64); M64(3904); M197(1152, 128); M64(3968); M197(1216, 192); M64(4032); M198(1600, 1664, 1728); M64(4096)
-	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M197(1280, 256); M64(4160); M197(1344, 320); M64(4224); M197(1408, 384); M64(4288); M197(1472, 448); M64(4352); M199(1600, 1664, 1728); M64(4416)
-	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M200(1024, 0); M64(4480); M200(1088, 64); M64(4544); M200(1152, 128); M64(4608); M200(1216, 192); M64(4672); M201(1600, 1664, 1728); M64(4736)
-	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); M200(1280, 256); M64(4800); M200(1344, 320); M64(4864); M200(1408, 384); M64(4928); M200(1472, 448); M64(4992); M202(1600, 1664, 1728); M64(5056)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M183(512, 0); M108(0); M183(576, 64); M108(64); M183(640, 128); M108(128); M183(704, 192); M108(192); M340(1536, 1664); M341(); M108(256); M183(768, 256); M108(320); M183(832, 320); M108(384); M183(896, 384); M108(448); M183(960, 448); M108(512); M342(); M108(576)
+	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M291(512, 0); M108(640); M291(576, 64); M108(704); M291(640, 128); M108(768); M291(704, 192); M108(832); M343(); M108(896); M291(768, 256); M108(960); M291(832, 320); M108(1024); M291(896, 384); M108(1088); M291(960, 448); M108(1152); M344(); M108(1216)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M185(512, 0); M108(1280); M185(576, 64); M108(1344); M185(640, 128); M108(1408); M185(704, 192); M108(1472); M345(1600, 1664); M341(); M108(1536); M185(768, 256); M108(1600); M185(832, 320); M108(1664); M185(896, 384); M108(1728); M185(960, 448); M108(1792); M342(); M108(1856)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M295(512, 0); M108(1920); M295(576, 64); M108(1984); M295(640, 128); M108(2048); M295(704, 192); M108(2112); M343(); M108(2176); M295(768, 256); M108(2240); M295(832, 320); M108(2304); M295(896, 384); M108(2368); M295(960, 448); M108(2432); M344(); M108(2496)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M296(1024, 0); M108(2560); M296(1088, 64); M108(2624); M296(1152, 128); M108(2688); M296(1216, 192); M108(2752); M346(1536, 1664); M341(); M108(2816); M296(1280, 256); M108(2880); M296(1344, 320); M108(2944); M296(1408, 384); M108(3008); M296(1472, 448); M108(3072); M342(); M108(3136)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M298(1024, 0); M108(3200); M298(1088, 64); M108(3264); M298(1152, 128); M108(3328); M298(1216, 192); M108(3392); M343(); M108(3456); M298(1280, 256); M108(3520); M298(1344, 320); M108(3584); M298(1408, 384); M108(3648); M298(1472, 448); M108(3712); M344(); M108(3776)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M299(1024, 0); M108(3840); M299(1088, 64); M108(3904); M299(1152, 128); M108(3968); M299(1216, 192); M108(4032); M347(1600, 1664); M341(); M108(4096); M299(1280, 256); M108(4160); M299(1344, 320); M108(4224); M299(1408, 384); M108(4288); M299(1472, 448); M108(4352); M342(); M108(4416)
+	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M301(1024, 0); M108(4480); M301(1088, 64); M108(4544); M301(1152, 128); M108(4608); M301(1216, 192); M108(4672); M343(); M108(4736); M301(1280, 256); M108(4800); M301(1344, 320); M108(4864); M301(1408, 384); M108(4928); M301(1472, 448); M108(4992); M344(); M108(5056)
+	M57(1728); M108(5120)
 	ADDQ $1760, SI
-	ADDQ $1760, AX
-	ADDQ $5120, DI
+	ADDQ $5184, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
 TEXT ·panelQ3_K_4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -13454,10 +11336,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M109()
 	JMP start
 resume:
-	M66()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13465,31 +11347,35 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M93(36); M94(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12)
-	M67(256)
-	M96(32, 36)
-	M67(320); M93(40); M94(16); M67(384); M94(20); M67(448); M94(24); M67(512); M94(28)
-	M67(576)
-	M96(32, 40)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M280()
+	MOVL $8, DI
+piece:
+	M281()
+	M135(32); M112(0); M136(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M251(); M208(); M135(36); M112(320); M136(16); M112(384); M136(20); M112(448); M136(24); M112(512); M136(28); M112(576); M251(); M208()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M112(0); M348(); M86(); M113(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M69()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ3_K_5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -13542,10 +11428,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M70()
+	M115()
 	JMP start
 resume:
-	M71()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13553,20 +11439,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M97(36); M98(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12)
-	M67(256)
-	M99(32, 36)
-	M67(320); M97(40); M98(16); M67(384); M98(20); M67(448); M98(24); M67(512); M98(28)
-	M67(576)
-	M99(32, 40)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M283()
+	MOVL $8, DI
+piece:
+	M281()
+	M138(32); M112(0); M139(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M256(); M209(); M138(36); M112(320); M139(16); M112(384); M139(20); M112(448); M139(24); M112(512); M139(28); M112(576); M256(); M209()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M112(0); M349(); M95(); M117(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M75()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -13574,6 +11464,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ3_K_6_AVX2(SB), NOSPLIT, $0-8
@@ -13639,10 +11530,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M76()
+	M119()
 	JMP start
 resume:
-	M77()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13650,20 +11541,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M100(36); M101(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12)
-	M67(256)
-	M102(32, 36)
-	M67(320); M100(40); M101(16); M67(384); M101(20); M67(448); M101(24); M67(512); M101(28)
-	M67(576)
-	M102(32, 40)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M285()
+	MOVL $8, DI
+piece:
+	M281()
+	M141(32); M112(0); M143(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M266(); M210(); M141(36); M112(320); M143(16); M112(384); M143(20); M112(448); M143(24); M112(512); M143(28); M112(576); M266(); M210()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M112(0); M350(); M104(); M121(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M81()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -13672,6 +11567,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ4_K_AVX2(SB), NOSPLIT, $0-8
@@ -13682,22 +11578,28 @@ TEXT ·prepareQ4_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+224(SB), Y0, Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVSS X0, 36(DI)
-	ADDQ $128, SI
-	ADDQ $40, DI
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M48(128)
+	M48(256)
+	M48(384)
+	M48(512)
+	M48(640)
+	M48(768)
+	M48(896)
+	M49(256)
+	M351(0, 0, 260)
+	M351(128, 32, 262)
+	M351(256, 64, 264)
+	M351(384, 96, 266)
+	M351(512, 128, 268)
+	M351(640, 160, 270)
+	M351(768, 192, 272)
+	M351(896, 224, 274)
+	ADDQ $1024, SI
+	ADDQ $276, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -13705,320 +11607,413 @@ block:
 TEXT ·productQ4_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+384(SB), Y12
-	VMOVUPS constants<>+480(SB), Y11
-	VMOVUPS constants<>+544(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+608(SB), Y13
+	VMOVUPS constants<>+672(SB), Y14
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M82(256); M103(0); M82(320); M84(4); M82(384); M84(8); M82(448); M84(12); M82(512); M84(16); M82(576); M84(20); M82(640); M84(24); M82(704); M84(28); M144(64, 0); M222(128, 32); M146(32, 36)
-	M85(256); M103(40); M85(320); M84(44); M85(384); M84(48); M85(448); M84(52); M85(512); M84(56); M85(576); M84(60); M85(640); M84(64); M85(704); M84(68); M147(64, 0); M223(128, 32); M146(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M125(256); M150(0); M125(320); M126(4); M125(384); M126(8); M125(448); M126(12); M125(512); M126(16); M125(576); M126(20); M125(640); M126(24); M125(704); M126(28); M212(64); M213(); M214(); M151()
+	M127(256); M150(32); M127(320); M126(36); M127(384); M126(40); M127(448); M126(44); M127(512); M126(48); M127(576); M126(52); M127(640); M126(56); M127(704); M126(60); M215(); M214(); M202()
+	M219()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	M82(768); M103(80); M82(832); M84(84); M82(896); M84(88); M82(960); M84(92); M82(1024); M84(96); M82(1088); M84(100); M82(1152); M84(104); M82(1216); M84(108); M150(64, 0); M224(128, 32); M146(112, 116)
-	M85(768); M103(120); M85(832); M84(124); M85(896); M84(128); M85(960); M84(132); M85(1024); M84(136); M85(1088); M84(140); M85(1152); M84(144); M85(1216); M84(148); M152(64, 0); M225(128, 32); M146(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M220()
+	M125(768); M150(64); M125(832); M126(68); M125(896); M126(72); M125(960); M126(76); M125(1024); M126(80); M125(1088); M126(84); M125(1152); M126(88); M125(1216); M126(92); M212(64); M217(); M214(); M202()
+	M127(768); M150(96); M127(832); M126(100); M127(896); M126(104); M127(960); M126(108); M127(1024); M126(112); M127(1088); M126(116); M127(1152); M126(120); M127(1216); M126(124); M218(); M214(); M202()
+	M219()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	M82(1280); M103(160); M82(1344); M84(164); M82(1408); M84(168); M82(1472); M84(172); M82(1536); M84(176); M82(1600); M84(180); M82(1664); M84(184); M82(1728); M84(188); M226(192, 64, 0); M227(192, 128, 32); M146(192, 196)
-	M85(1280); M103(200); M85(1344); M84(204); M85(1408); M84(208); M85(1472); M84(212); M85(1536); M84(216); M85(1600); M84(220); M85(1664); M84(224); M85(1728); M84(228); M228(192, 64, 0); M229(192, 128, 32); M146(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M220()
+	M125(1280); M150(128); M125(1344); M126(132); M125(1408); M126(136); M125(1472); M126(140); M125(1536); M126(144); M125(1600); M126(148); M125(1664); M126(152); M125(1728); M126(156); M352(192, 64); M213(); M214(); M202()
+	M127(1280); M150(160); M127(1344); M126(164); M127(1408); M126(168); M127(1472); M126(172); M127(1536); M126(176); M127(1600); M126(180); M127(1664); M126(184); M127(1728); M126(188); M215(); M214(); M202()
+	M219()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	M82(1792); M103(240); M82(1856); M84(244); M82(1920); M84(248); M82(1984); M84(252); M82(2048); M84(256); M82(2112); M84(260); M82(2176); M84(264); M82(2240); M84(268); M230(192, 64, 0); M231(192, 128, 32); M146(272, 276)
-	M85(1792); M103(280); M85(1856); M84(284); M85(1920); M84(288); M85(1984); M84(292); M85(2048); M84(296); M85(2112); M84(300); M85(2176); M84(304); M85(2240); M84(308); M232(192, 64, 0); M233(192, 128, 32); M146(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M220()
+	M125(1792); M150(192); M125(1856); M126(196); M125(1920); M126(200); M125(1984); M126(204); M125(2048); M126(208); M125(2112); M126(212); M125(2176); M126(216); M125(2240); M126(220); M352(192, 64); M217(); M214(); M202()
+	M127(1792); M150(224); M127(1856); M126(228); M127(1920); M126(232); M127(1984); M126(236); M127(2048); M126(240); M127(2112); M126(244); M127(2176); M126(248); M127(2240); M126(252); M218(); M214(); M202()
+	M212(128); M223(); M54(260); M224(); M56(264); M353(192, 128); M223(); M56(268); M224(); M56(272); M57(32); M225(); M57(0); M226(); M60(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2304, DI
-	ADDQ $320, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M61()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M62()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+384(SB), Y12
-	VMOVUPS constants<>+480(SB), Y11
-	VMOVUPS constants<>+544(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+672(SB), Y14
+	M63()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M64()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M82(256); M106(0); M82(320); M88(4); M82(384); M88(8); M82(448); M88(12); M82(512); M88(16); M82(576); M88(20); M82(640); M88(24); M82(704); M88(28); M144(64, 0); M234(128, 32); M156(32, 36)
-	M85(256); M106(40); M85(320); M88(44); M85(384); M88(48); M85(448); M88(52); M85(512); M88(56); M85(576); M88(60); M85(640); M88(64); M85(704); M88(68); M147(64, 0); M235(128, 32); M156(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M125(256); M154(0); M125(320); M130(4); M125(384); M130(8); M125(448); M130(12); M125(512); M130(16); M125(576); M130(20); M125(640); M130(24); M125(704); M130(28); M227(64); M228(); M229(); M155()
+	M127(256); M154(32); M127(320); M130(36); M127(384); M130(40); M127(448); M130(44); M127(512); M130(48); M127(576); M130(52); M127(640); M130(56); M127(704); M130(60); M230(); M229(); M203()
+	M233()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	M82(768); M106(80); M82(832); M88(84); M82(896); M88(88); M82(960); M88(92); M82(1024); M88(96); M82(1088); M88(100); M82(1152); M88(104); M82(1216); M88(108); M150(64, 0); M236(128, 32); M156(112, 116)
-	M85(768); M106(120); M85(832); M88(124); M85(896); M88(128); M85(960); M88(132); M85(1024); M88(136); M85(1088); M88(140); M85(1152); M88(144); M85(1216); M88(148); M152(64, 0); M237(128, 32); M156(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M234()
+	M125(768); M154(64); M125(832); M130(68); M125(896); M130(72); M125(960); M130(76); M125(1024); M130(80); M125(1088); M130(84); M125(1152); M130(88); M125(1216); M130(92); M227(64); M231(); M229(); M203()
+	M127(768); M154(96); M127(832); M130(100); M127(896); M130(104); M127(960); M130(108); M127(1024); M130(112); M127(1088); M130(116); M127(1152); M130(120); M127(1216); M130(124); M232(); M229(); M203()
+	M233()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	M82(1280); M106(160); M82(1344); M88(164); M82(1408); M88(168); M82(1472); M88(172); M82(1536); M88(176); M82(1600); M88(180); M82(1664); M88(184); M82(1728); M88(188); M226(192, 64, 0); M238(192, 128, 32); M156(192, 196)
-	M85(1280); M106(200); M85(1344); M88(204); M85(1408); M88(208); M85(1472); M88(212); M85(1536); M88(216); M85(1600); M88(220); M85(1664); M88(224); M85(1728); M88(228); M228(192, 64, 0); M239(192, 128, 32); M156(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M234()
+	M125(1280); M154(128); M125(1344); M130(132); M125(1408); M130(136); M125(1472); M130(140); M125(1536); M130(144); M125(1600); M130(148); M125(1664); M130(152); M125(1728); M130(156); M354(192, 64); M228(); M229(); M203()
+	M127(1280); M154(160); M127(1344); M130(164); M127(1408); M130(168); M127(1472); M130(172); M127(1536); M130(176); M127(1600); M130(180); M127(1664); M130(184); M127(1728); M130(188); M230(); M229(); M203()
+	M233()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	M82(1792); M106(240); M82(1856); M88(244); M82(1920); M88(248); M82(1984); M88(252); M82(2048); M88(256); M82(2112); M88(260); M82(2176); M88(264); M82(2240); M88(268); M230(192, 64, 0); M240(192, 128, 32); M156(272, 276)
-	M85(1792); M106(280); M85(1856); M88(284); M85(1920); M88(288); M85(1984); M88(292); M85(2048); M88(296); M85(2112); M88(300); M85(2176); M88(304); M85(2240); M88(308); M232(192, 64, 0); M241(192, 128, 32); M156(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M234()
+	M125(1792); M154(192); M125(1856); M130(196); M125(1920); M130(200); M125(1984); M130(204); M125(2048); M130(208); M125(2112); M130(212); M125(2176); M130(216); M125(2240); M130(220); M354(192, 64); M231(); M229(); M203()
+	M127(1792); M154(224); M127(1856); M130(228); M127(1920); M130(232); M127(1984); M130(236); M127(2048); M130(240); M127(2112); M130(244); M127(2176); M130(248); M127(2240); M130(252); M232(); M229(); M203()
+	M227(128); M236(); M65(260); M237(); M66(264); M355(192, 128); M236(); M66(268); M237(); M66(272); M57(32); M238(); M57(0); M239(); M69(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2304, DI
-	ADDQ $320, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+384(SB), Y12
-	VMOVUPS constants<>+544(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+608(SB), Y13
+	VMOVUPS constants<>+672(SB), Y14
+	M72()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M82(256); M109(0); M82(320); M91(4); M82(384); M91(8); M82(448); M91(12); M82(512); M91(16); M82(576); M91(20); M82(640); M91(24); M82(704); M91(28); M144(64, 0); M242(128, 32); M161(32, 36)
-	M85(256); M109(40); M85(320); M91(44); M85(384); M91(48); M85(448); M91(52); M85(512); M91(56); M85(576); M91(60); M85(640); M91(64); M85(704); M91(68); M147(64, 0); M243(128, 32); M161(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M125(256); M158(0); M125(320); M133(4); M125(384); M133(8); M125(448); M133(12); M125(512); M133(16); M125(576); M133(20); M125(640); M133(24); M125(704); M133(28); M240(64); M241(); M242(); M159()
+	M127(256); M158(32); M127(320); M133(36); M127(384); M133(40); M127(448); M133(44); M127(512); M133(48); M127(576); M133(52); M127(640); M133(56); M127(704); M133(60); M243(); M242(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	M82(768); M109(80); M82(832); M91(84); M82(896); M91(88); M82(960); M91(92); M82(1024); M91(96); M82(1088); M91(100); M82(1152); M91(104); M82(1216); M91(108); M150(64, 0); M244(128, 32); M161(112, 116)
-	M85(768); M109(120); M85(832); M91(124); M85(896); M91(128); M85(960); M91(132); M85(1024); M91(136); M85(1088); M91(140); M85(1152); M91(144); M85(1216); M91(148); M152(64, 0); M245(128, 32); M161(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M125(768); M158(64); M125(832); M133(68); M125(896); M133(72); M125(960); M133(76); M125(1024); M133(80); M125(1088); M133(84); M125(1152); M133(88); M125(1216); M133(92); M240(64); M244(); M242(); M204()
+	M127(768); M158(96); M127(832); M133(100); M127(896); M133(104); M127(960); M133(108); M127(1024); M133(112); M127(1088); M133(116); M127(1152); M133(120); M127(1216); M133(124); M245(); M242(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	M82(1280); M109(160); M82(1344); M91(164); M82(1408); M91(168); M82(1472); M91(172); M82(1536); M91(176); M82(1600); M91(180); M82(1664); M91(184); M82(1728); M91(188); M246(192, 64, 0); M247(192, 128, 32); M161(192, 196)
-	M85(1280); M109(200); M85(1344); M91(204); M85(1408); M91(208); M85(1472); M91(212); M85(1536); M91(216); M85(1600); M91(220); M85(1664); M91(224); M85(1728); M91(228); M248(192, 64, 0); M249(192, 128, 32); M161(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M125(1280); M158(128); M125(1344); M133(132); M125(1408); M133(136); M125(1472); M133(140); M125(1536); M133(144); M125(1600); M133(148); M125(1664); M133(152); M125(1728); M133(156); M356(192, 64); M241(); M242(); M204()
+	M127(1280); M158(160); M127(1344); M133(164); M127(1408); M133(168); M127(1472); M133(172); M127(1536); M133(176); M127(1600); M133(180); M127(1664); M133(184); M127(1728); M133(188); M243(); M242(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	M82(1792); M109(240); M82(1856); M91(244); M82(1920); M91(248); M82(1984); M91(252); M82(2048); M91(256); M82(2112); M91(260); M82(2176); M91(264); M82(2240); M91(268); M250(192, 64, 0); M251(192, 128, 32); M161(272, 276)
-	M85(1792); M109(280); M85(1856); M91(284); M85(1920); M91(288); M85(1984); M91(292); M85(2048); M91(296); M85(2112); M91(300); M85(2176); M91(304); M85(2240); M91(308); M252(192, 64, 0); M253(192, 128, 32); M161(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M125(1792); M158(192); M125(1856); M133(196); M125(1920); M133(200); M125(1984); M133(204); M125(2048); M133(208); M125(2112); M133(212); M125(2176); M133(216); M125(2240); M133(220); M356(192, 64); M244(); M242(); M204()
+	M127(1792); M158(224); M127(1856); M133(228); M127(1920); M133(232); M127(1984); M133(236); M127(2048); M133(240); M127(2112); M133(244); M127(2176); M133(248); M127(2240); M133(252); M245(); M242(); M204()
+	M240(128); M247(); M74(260); M248(); M75(264); M357(192, 128); M247(); M75(268); M248(); M75(272); M57(32); M249(); M57(0); M250(); M78(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2304, DI
-	ADDQ $320, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+544(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+672(SB), Y14
+	M81()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M82()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M82(256); M112(0); M82(320); M94(4); M82(384); M94(8); M82(448); M94(12); M82(512); M94(16); M82(576); M94(20); M82(640); M94(24); M82(704); M94(28); M144(64, 0); M254(128, 32); M166(32, 36)
-	M85(256); M112(40); M85(320); M94(44); M85(384); M94(48); M85(448); M94(52); M85(512); M94(56); M85(576); M94(60); M85(640); M94(64); M85(704); M94(68); M147(64, 0); M255(128, 32); M166(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M125(256); M162(0); M125(320); M136(4); M125(384); M136(8); M125(448); M136(12); M125(512); M136(16); M125(576); M136(20); M125(640); M136(24); M125(704); M136(28); M227(64); M228(); M251(); M163()
+	M127(256); M162(32); M127(320); M136(36); M127(384); M136(40); M127(448); M136(44); M127(512); M136(48); M127(576); M136(52); M127(640); M136(56); M127(704); M136(60); M230(); M251(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	M82(768); M112(80); M82(832); M94(84); M82(896); M94(88); M82(960); M94(92); M82(1024); M94(96); M82(1088); M94(100); M82(1152); M94(104); M82(1216); M94(108); M150(64, 0); M256(128, 32); M166(112, 116)
-	M85(768); M112(120); M85(832); M94(124); M85(896); M94(128); M85(960); M94(132); M85(1024); M94(136); M85(1088); M94(140); M85(1152); M94(144); M85(1216); M94(148); M152(64, 0); M257(128, 32); M166(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M125(768); M162(64); M125(832); M136(68); M125(896); M136(72); M125(960); M136(76); M125(1024); M136(80); M125(1088); M136(84); M125(1152); M136(88); M125(1216); M136(92); M227(64); M231(); M251(); M205()
+	M127(768); M162(96); M127(832); M136(100); M127(896); M136(104); M127(960); M136(108); M127(1024); M136(112); M127(1088); M136(116); M127(1152); M136(120); M127(1216); M136(124); M232(); M251(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	M82(1280); M112(160); M82(1344); M94(164); M82(1408); M94(168); M82(1472); M94(172); M82(1536); M94(176); M82(1600); M94(180); M82(1664); M94(184); M82(1728); M94(188); M258(192, 64, 0); M259(192, 128, 32); M166(192, 196)
-	M85(1280); M112(200); M85(1344); M94(204); M85(1408); M94(208); M85(1472); M94(212); M85(1536); M94(216); M85(1600); M94(220); M85(1664); M94(224); M85(1728); M94(228); M260(192, 64, 0); M261(192, 128, 32); M166(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M125(1280); M162(128); M125(1344); M136(132); M125(1408); M136(136); M125(1472); M136(140); M125(1536); M136(144); M125(1600); M136(148); M125(1664); M136(152); M125(1728); M136(156); M354(192, 64); M228(); M251(); M205()
+	M127(1280); M162(160); M127(1344); M136(164); M127(1408); M136(168); M127(1472); M136(172); M127(1536); M136(176); M127(1600); M136(180); M127(1664); M136(184); M127(1728); M136(188); M230(); M251(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	M82(1792); M112(240); M82(1856); M94(244); M82(1920); M94(248); M82(1984); M94(252); M82(2048); M94(256); M82(2112); M94(260); M82(2176); M94(264); M82(2240); M94(268); M262(192, 64, 0); M263(192, 128, 32); M166(272, 276)
-	M85(1792); M112(280); M85(1856); M94(284); M85(1920); M94(288); M85(1984); M94(292); M85(2048); M94(296); M85(2112); M94(300); M85(2176); M94(304); M85(2240); M94(308); M264(192, 64, 0); M265(192, 128, 32); M166(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M125(1792); M162(192); M125(1856); M136(196); M125(1920); M136(200); M125(1984); M136(204); M125(2048); M136(208); M125(2112); M136(212); M125(2176); M136(216); M125(2240); M136(220); M354(192, 64); M231(); M251(); M205()
+	M127(1792); M162(224); M127(1856); M136(228); M127(1920); M136(232); M127(1984); M136(236); M127(2048); M136(240); M127(2112); M136(244); M127(2176); M136(248); M127(2240); M136(252); M232(); M251(); M205()
+	M227(128); M236(); M83(260); M237(); M84(264); M355(192, 128); M236(); M84(268); M237(); M84(272); M57(32); M252(); M57(0); M253(); M87(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2304, DI
-	ADDQ $320, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M88()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M89()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_K_1x5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+192(SB), Y15
+	VMOVUPS constants<>+672(SB), Y14
+	M90()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M91()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M125(256); M166(0); M125(320); M139(4); M125(384); M139(8); M125(448); M139(12); M125(512); M139(16); M125(576); M139(20); M125(640); M139(24); M125(704); M139(28); M254(64); M255(); M256(); M167()
+	M127(256); M166(32); M127(320); M139(36); M127(384); M139(40); M127(448); M139(44); M127(512); M139(48); M127(576); M139(52); M127(640); M139(56); M127(704); M139(60); M254(64); M257(); M256(); M206()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M125(768); M166(64); M125(832); M139(68); M125(896); M139(72); M125(960); M139(76); M125(1024); M139(80); M125(1088); M139(84); M125(1152); M139(88); M125(1216); M139(92); M254(64); M258(); M256(); M206()
+	M127(768); M166(96); M127(832); M139(100); M127(896); M139(104); M127(960); M139(108); M127(1024); M139(112); M127(1088); M139(116); M127(1152); M139(120); M127(1216); M139(124); M254(64); M259(); M256(); M206()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M125(1280); M166(128); M125(1344); M139(132); M125(1408); M139(136); M125(1472); M139(140); M125(1536); M139(144); M125(1600); M139(148); M125(1664); M139(152); M125(1728); M139(156); M358(192, 64); M255(); M256(); M206()
+	M127(1280); M166(160); M127(1344); M139(164); M127(1408); M139(168); M127(1472); M139(172); M127(1536); M139(176); M127(1600); M139(180); M127(1664); M139(184); M127(1728); M139(188); M358(192, 64); M257(); M256(); M206()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M125(1792); M166(192); M125(1856); M139(196); M125(1920); M139(200); M125(1984); M139(204); M125(2048); M139(208); M125(2112); M139(212); M125(2176); M139(216); M125(2240); M139(220); M358(192, 64); M258(); M256(); M206()
+	M127(1792); M166(224); M127(1856); M139(228); M127(1920); M139(232); M127(1984); M139(236); M127(2048); M139(240); M127(2112); M139(244); M127(2176); M139(248); M127(2240); M139(252); M358(192, 64); M259(); M256(); M206()
+	M254(128); M261(); M92(260); M254(128); M262(); M93(264); M359(192, 128); M261(); M93(268); M359(192, 128); M262(); M93(272); M57(32); M263(); M57(0); M264(); M96(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	DECQ CX
+	JNZ block
+	M97()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M98()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_K_1x6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M99()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M142(256); M170(0); M142(320); M143(4); M142(384); M143(8); M142(448); M143(12); M142(512); M143(16); M142(576); M143(20); M142(640); M143(24); M142(704); M143(28); M360(64); M255(); M266(); M171()
+	M144(256); M170(32); M144(320); M143(36); M144(384); M143(40); M144(448); M143(44); M144(512); M143(48); M144(576); M143(52); M144(640); M143(56); M144(704); M143(60); M360(64); M257(); M266(); M207()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M142(768); M170(64); M142(832); M143(68); M142(896); M143(72); M142(960); M143(76); M142(1024); M143(80); M142(1088); M143(84); M142(1152); M143(88); M142(1216); M143(92); M360(64); M258(); M266(); M207()
+	M144(768); M170(96); M144(832); M143(100); M144(896); M143(104); M144(960); M143(108); M144(1024); M143(112); M144(1088); M143(116); M144(1152); M143(120); M144(1216); M143(124); M360(64); M259(); M266(); M207()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M142(1280); M170(128); M142(1344); M143(132); M142(1408); M143(136); M142(1472); M143(140); M142(1536); M143(144); M142(1600); M143(148); M142(1664); M143(152); M142(1728); M143(156); M361(192, 64); M255(); M266(); M207()
+	M144(1280); M170(160); M144(1344); M143(164); M144(1408); M143(168); M144(1472); M143(172); M144(1536); M143(176); M144(1600); M143(180); M144(1664); M143(184); M144(1728); M143(188); M361(192, 64); M257(); M266(); M207()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M142(1792); M170(192); M142(1856); M143(196); M142(1920); M143(200); M142(1984); M143(204); M142(2048); M143(208); M142(2112); M143(212); M142(2176); M143(216); M142(2240); M143(220); M361(192, 64); M258(); M266(); M207()
+	M144(1792); M170(224); M144(1856); M143(228); M144(1920); M143(232); M144(1984); M143(236); M144(2048); M143(240); M144(2112); M143(244); M144(2176); M143(248); M144(2240); M143(252); M361(192, 64); M259(); M266(); M207()
+	M360(128); M261(); M101(260); M360(128); M262(); M102(264); M329(192, 128); M261(); M102(268); M329(192, 128); M262(); M102(272); M57(32); M270(); M57(0); M271(); M105(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ4_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+384(SB), Y13
-	VMOVUPS constants<>+480(SB), Y12
-	VMOVUPS constants<>+544(SB), Y14
+	VMOVUPS constants<>+608(SB), Y13
+	VMOVUPS constants<>+672(SB), Y14
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M82(256); M64(0); M82(320); M64(64); M82(384); M64(128); M82(448); M64(192); M82(512); M64(256); M82(576); M64(320); M82(640); M64(384); M82(704); M64(448); M144(64, 0); M266(128, 32); M64(512); M116(576)
-	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M85(256); M64(640); M85(320); M64(704); M85(384); M64(768); M85(448); M64(832); M85(512); M64(896); M85(576); M64(960); M85(640); M64(1024); M85(704); M64(1088); M147(64, 0); M267(128, 32); M64(1152); M116(1216)
-	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M82(768); M64(1280); M82(832); M64(1344); M82(896); M64(1408); M82(960); M64(1472); M82(1024); M64(1536); M82(1088); M64(1600); M82(1152); M64(1664); M82(1216); M64(1728); M150(64, 0); M268(128, 32); M64(1792); M116(1856)
-	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); M85(768); M64(1920); M85(832); M64(1984); M85(896); M64(2048); M85(960); M64(2112); M85(1024); M64(2176); M85(1088); M64(2240); M85(1152); M64(2304); M85(1216); M64(2368); M152(64, 0); M269(128, 32); M64(2432); M116(2496)
-	PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M82(1280); M64(2560); M82(1344); M64(2624); M82(1408); M64(2688); M82(1472); M64(2752); M82(1536); M64(2816); M82(1600); M64(2880); M82(1664); M64(2944); M82(1728); M64(3008); M270(192, 64, 0); M271(192, 128, 32); M64(3072); M116(3136)
-	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M85(1280); M64(3200); M85(1344); M64(3264); M85(1408); M64(3328); M85(1472); M64(3392); M85(1536); M64(3456); M85(1600); M64(3520); M85(1664); M64(3584); M85(1728); M64(3648); M272(192, 64, 0); M273(192, 128, 32); M64(3712); M116(3776)
-	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); M82(1792); M64(3840); M82(1856); M64(3904); M82(1920); M64(3968); M82(1984); M64(4032); M82(2048); M64(4096); M82(2112); M64(4160); M82(2176); M64(4224); M82(2240); M64(4288); M274(192, 64, 0); M275(192, 128, 32); M64(4352); M116(4416)
-	PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M85(1792); M64(4480); M85(1856); M64(4544); M85(1920); M64(4608); M85(1984); M64(4672); M85(2048); M64(4736); M85(2112); M64(4800); M85(2176); M64(4864); M85(2240); M64(4928); M276(192, 64, 0); M277(192, 128, 32); M64(4992); M116(5056)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M125(256); M108(0); M125(320); M108(64); M125(384); M108(128); M125(448); M108(192); M125(512); M108(256); M125(576); M108(320); M125(640); M108(384); M125(704); M108(448); M272(64); M273(); M108(512)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M127(256); M108(576); M127(320); M108(640); M127(384); M108(704); M127(448); M108(768); M127(512); M108(832); M127(576); M108(896); M127(640); M108(960); M127(704); M108(1024); M274(); M108(1088)
+	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M125(768); M108(1152); M125(832); M108(1216); M125(896); M108(1280); M125(960); M108(1344); M125(1024); M108(1408); M125(1088); M108(1472); M125(1152); M108(1536); M125(1216); M108(1600); M275(); M108(1664)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M127(768); M108(1728); M127(832); M108(1792); M127(896); M108(1856); M127(960); M108(1920); M127(1024); M108(1984); M127(1088); M108(2048); M127(1152); M108(2112); M127(1216); M108(2176); M276(); M108(2240)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M125(1280); M108(2304); M125(1344); M108(2368); M125(1408); M108(2432); M125(1472); M108(2496); M125(1536); M108(2560); M125(1600); M108(2624); M125(1664); M108(2688); M125(1728); M108(2752); M362(192, 64); M273(); M108(2816)
+	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M127(1280); M108(2880); M127(1344); M108(2944); M127(1408); M108(3008); M127(1472); M108(3072); M127(1536); M108(3136); M127(1600); M108(3200); M127(1664); M108(3264); M127(1728); M108(3328); M274(); M108(3392)
+	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M125(1792); M108(3456); M125(1856); M108(3520); M125(1920); M108(3584); M125(1984); M108(3648); M125(2048); M108(3712); M125(2112); M108(3776); M125(2176); M108(3840); M125(2240); M108(3904); M275(); M108(3968)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M127(1792); M108(4032); M127(1856); M108(4096); M127(1920); M108(4160); M127(1984); M108(4224); M127(2048); M108(4288); M127(2112); M108(4352); M127(2176); M108(4416); M127(2240); M108(4480); M276(); M108(4544)
+	M272(128); M278(); M108(4608); M279(); M108(4672); M363(192, 128); M278(); M108(4736); M279(); M108(4800); M57(32); M108(4864); M57(0); M108(4928)
 	ADDQ $2304, SI
-	ADDQ $2304, AX
-	ADDQ $5120, DI
+	ADDQ $4992, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_K_4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -14062,10 +12057,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M109()
 	JMP start
 resume:
-	M66()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14073,28 +12068,35 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M112(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12); M67(256); M94(16); M67(320); M94(20); M67(384); M94(24); M67(448); M94(28)
-	M67(512)
-	M278(32, 36)
-	ADDQ $64, AX
-	ADDQ $640, SI
-	ADDQ $40, DX
+	VPXOR Y2, Y2, Y2
+	M280()
+	MOVL $8, DI
+piece:
+	M146()
+	M112(0); M162(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M136(16); M112(320); M136(20); M112(384); M136(24); M112(448); M136(28); M112(512); M251(); M208()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M83(4); M112(64); M84(8); M112(128); M84(12); M112(192); M84(16); M112(256); M252(); M112(320); M282(); M113(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M69()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_K_5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -14147,10 +12149,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M70()
+	M115()
 	JMP start
 resume:
-	M71()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14158,17 +12160,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M118(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12); M67(256); M98(16); M67(320); M98(20); M67(384); M98(24); M67(448); M98(28)
-	M67(512)
-	M279(32, 36)
-	ADDQ $64, AX
-	ADDQ $640, SI
-	ADDQ $40, DX
+	VPXOR Y2, Y2, Y2
+	M283()
+	MOVL $8, DI
+piece:
+	M146()
+	M112(0); M166(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M139(16); M112(320); M139(20); M112(384); M139(24); M112(448); M139(28); M112(512); M256(); M209()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M92(4); M112(64); M93(8); M112(128); M93(12); M112(192); M93(16); M112(256); M263(); M112(320); M284(); M117(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M75()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -14176,6 +12185,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_K_6_AVX2(SB), NOSPLIT, $0-8
@@ -14241,10 +12251,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M76()
+	M119()
 	JMP start
 resume:
-	M77()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14252,17 +12262,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M120(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12); M67(256); M101(16); M67(320); M101(20); M67(384); M101(24); M67(448); M101(28)
-	M67(512)
-	M280(32, 36)
-	ADDQ $64, AX
-	ADDQ $640, SI
-	ADDQ $40, DX
+	VPXOR Y2, Y2, Y2
+	M285()
+	MOVL $8, DI
+piece:
+	M146()
+	M112(0); M170(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M143(16); M112(320); M143(20); M112(384); M143(24); M112(448); M143(28); M112(512); M266(); M210()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M101(4); M112(64); M102(8); M112(128); M102(12); M112(192); M102(16); M112(256); M270(); M112(320); M286(); M121(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M81()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -14271,6 +12288,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ5_K_AVX2(SB), NOSPLIT, $0-8
@@ -14281,22 +12299,28 @@ TEXT ·prepareQ5_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+224(SB), Y0, Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVSS X0, 36(DI)
-	VEXTRACTI128 $1, Y0, X0
-	VMOVSS X0, 40(DI)
-	ADDQ $128, SI
-	ADDQ $44, DI
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M48(128)
+	M48(256)
+	M48(384)
+	M48(512)
+	M48(640)
+	M48(768)
+	M48(896)
+	M49(256)
+	M351(0, 0, 260)
+	M351(128, 32, 262)
+	M351(256, 64, 264)
+	M351(384, 96, 266)
+	M351(512, 128, 268)
+	M351(640, 160, 270)
+	M351(768, 192, 272)
+	M351(896, 224, 274)
+	ADDQ $1024, SI
+	ADDQ $276, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -14304,363 +12328,416 @@ block:
 TEXT ·productQ5_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y12
-	VMOVUPS constants<>+320(SB), Y14
-	VMOVUPS constants<>+384(SB), Y11
-	VMOVUPS constants<>+480(SB), Y10
-	VMOVUPS constants<>+544(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+608(SB), Y12
+	VMOVUPS constants<>+672(SB), Y13
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M122(768, 256); M103(0); M122(832, 320); M84(4); M122(896, 384); M84(8); M122(960, 448); M84(12); M281(64, 0); M282(128, 32); M283(32, 36)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M122(1024, 512); M103(16); M122(1088, 576); M84(20); M122(1152, 640); M84(24); M122(1216, 704); M84(28); M281(64, 0); M282(128, 32); M283(32, 40)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M284(768, 256); M103(44); M284(832, 320); M84(48); M284(896, 384); M84(52); M284(960, 448); M84(56); M285(64, 0); M286(128, 32); M283(76, 80)
-	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M284(1024, 512); M103(60); M284(1088, 576); M84(64); M284(1152, 640); M84(68); M284(1216, 704); M84(72); M285(64, 0); M286(128, 32); M283(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M181(768, 256); M150(0); M181(832, 320); M126(4); M181(896, 384); M126(8); M181(960, 448); M126(12); M364(64); M213(); M214(); M151(); M181(1024, 512); M150(16); M181(1088, 576); M126(20); M181(1152, 640); M126(24); M181(1216, 704); M126(28); M213(); M214(); M202()
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M365(768, 256); M150(32); M365(832, 320); M126(36); M365(896, 384); M126(40); M365(960, 448); M126(44); M215(); M214(); M202(); M365(1024, 512); M150(48); M365(1088, 576); M126(52); M365(1152, 640); M126(56); M365(1216, 704); M126(60); M215(); M214(); M202()
+	M219()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M124(1280, 256); M103(88); M124(1344, 320); M84(92); M124(1408, 384); M84(96); M124(1472, 448); M84(100); M287(64, 0); M288(128, 32); M283(120, 124)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M124(1536, 512); M103(104); M124(1600, 576); M84(108); M124(1664, 640); M84(112); M124(1728, 704); M84(116); M287(64, 0); M288(128, 32); M283(120, 128)
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M289(1280, 256); M103(132); M289(1344, 320); M84(136); M289(1408, 384); M84(140); M289(1472, 448); M84(144); M290(64, 0); M291(128, 32); M283(164, 168)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M289(1536, 512); M103(148); M289(1600, 576); M84(152); M289(1664, 640); M84(156); M289(1728, 704); M84(160); M290(64, 0); M291(128, 32); M283(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M220()
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M183(1280, 256); M150(64); M183(1344, 320); M126(68); M183(1408, 384); M126(72); M183(1472, 448); M126(76); M364(64); M217(); M214(); M202(); M183(1536, 512); M150(80); M183(1600, 576); M126(84); M183(1664, 640); M126(88); M183(1728, 704); M126(92); M217(); M214(); M202()
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M366(1280, 256); M150(96); M366(1344, 320); M126(100); M366(1408, 384); M126(104); M366(1472, 448); M126(108); M218(); M214(); M202(); M366(1536, 512); M150(112); M366(1600, 576); M126(116); M366(1664, 640); M126(120); M366(1728, 704); M126(124); M218(); M214(); M202()
+	M219()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M292(1792, 256); M103(176); M292(1856, 320); M84(180); M292(1920, 384); M84(184); M292(1984, 448); M84(188); M293(192, 64, 0); M294(192, 128, 32); M283(208, 212)
-	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M292(2048, 512); M103(192); M292(2112, 576); M84(196); M292(2176, 640); M84(200); M292(2240, 704); M84(204); M293(192, 64, 0); M294(192, 128, 32); M283(208, 216)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M127(1792, 256); M103(220); M127(1856, 320); M84(224); M127(1920, 384); M84(228); M127(1984, 448); M84(232); M295(192, 64, 0); M296(192, 128, 32); M283(252, 256)
-	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M127(2048, 512); M103(236); M127(2112, 576); M84(240); M127(2176, 640); M84(244); M127(2240, 704); M84(248); M295(192, 64, 0); M296(192, 128, 32); M283(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M220()
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M367(1792, 256); M150(128); M367(1856, 320); M126(132); M367(1920, 384); M126(136); M367(1984, 448); M126(140); M368(192, 64); M213(); M214(); M202(); M367(2048, 512); M150(144); M367(2112, 576); M126(148); M367(2176, 640); M126(152); M367(2240, 704); M126(156); M213(); M214(); M202()
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M186(1792, 256); M150(160); M186(1856, 320); M126(164); M186(1920, 384); M126(168); M186(1984, 448); M126(172); M215(); M214(); M202(); M186(2048, 512); M150(176); M186(2112, 576); M126(180); M186(2176, 640); M126(184); M186(2240, 704); M126(188); M215(); M214(); M202()
+	M219()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M191(2304, 256); M103(264); M191(2368, 320); M84(268); M191(2432, 384); M84(272); M191(2496, 448); M84(276); M297(192, 64, 0); M298(192, 128, 32); M283(296, 300)
-	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M191(2560, 512); M103(280); M191(2624, 576); M84(284); M191(2688, 640); M84(288); M191(2752, 704); M84(292); M297(192, 64, 0); M298(192, 128, 32); M283(296, 304)
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M129(2304, 256); M103(308); M129(2368, 320); M84(312); M129(2432, 384); M84(316); M129(2496, 448); M84(320); M299(192, 64, 0); M300(192, 128, 32); M283(340, 344)
-	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M129(2560, 512); M103(324); M129(2624, 576); M84(328); M129(2688, 640); M84(332); M129(2752, 704); M84(336); M299(192, 64, 0); M300(192, 128, 32); M283(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M220()
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M296(2304, 256); M150(192); M296(2368, 320); M126(196); M296(2432, 384); M126(200); M296(2496, 448); M126(204); M368(192, 64); M217(); M214(); M202(); M296(2560, 512); M150(208); M296(2624, 576); M126(212); M296(2688, 640); M126(216); M296(2752, 704); M126(220); M217(); M214(); M202()
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M188(2304, 256); M150(224); M188(2368, 320); M126(228); M188(2432, 384); M126(232); M188(2496, 448); M126(236); M218(); M214(); M202(); M188(2560, 512); M150(240); M188(2624, 576); M126(244); M188(2688, 640); M126(248); M188(2752, 704); M126(252); M218(); M214(); M202()
+	M364(128); M223(); M54(260); M224(); M56(264); M369(192, 128); M223(); M56(268); M224(); M56(272); M57(32); M225(); M57(0); M226(); M60(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2816, DI
-	ADDQ $352, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M61()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M62()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y12
-	VMOVUPS constants<>+320(SB), Y14
-	VMOVUPS constants<>+384(SB), Y11
-	VMOVUPS constants<>+480(SB), Y10
-	VMOVUPS constants<>+544(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+288(SB), Y14
+	M63()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M64()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M122(768, 256); M106(0); M122(832, 320); M88(4); M122(896, 384); M88(8); M122(960, 448); M88(12); M281(64, 0); M301(128, 32); M302(32, 36)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M122(1024, 512); M106(16); M122(1088, 576); M88(20); M122(1152, 640); M88(24); M122(1216, 704); M88(28); M281(64, 0); M301(128, 32); M302(32, 40)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M284(768, 256); M106(44); M284(832, 320); M88(48); M284(896, 384); M88(52); M284(960, 448); M88(56); M285(64, 0); M303(128, 32); M302(76, 80)
-	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M284(1024, 512); M106(60); M284(1088, 576); M88(64); M284(1152, 640); M88(68); M284(1216, 704); M88(72); M285(64, 0); M303(128, 32); M302(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M181(768, 256); M154(0); M181(832, 320); M130(4); M181(896, 384); M130(8); M181(960, 448); M130(12); M370(64); M228(); M229(); M155(); M181(1024, 512); M154(16); M181(1088, 576); M130(20); M181(1152, 640); M130(24); M181(1216, 704); M130(28); M228(); M229(); M203()
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M365(768, 256); M154(32); M365(832, 320); M130(36); M365(896, 384); M130(40); M365(960, 448); M130(44); M230(); M229(); M203(); M365(1024, 512); M154(48); M365(1088, 576); M130(52); M365(1152, 640); M130(56); M365(1216, 704); M130(60); M230(); M229(); M203()
+	M233()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M124(1280, 256); M106(88); M124(1344, 320); M88(92); M124(1408, 384); M88(96); M124(1472, 448); M88(100); M287(64, 0); M304(128, 32); M302(120, 124)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M124(1536, 512); M106(104); M124(1600, 576); M88(108); M124(1664, 640); M88(112); M124(1728, 704); M88(116); M287(64, 0); M304(128, 32); M302(120, 128)
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M289(1280, 256); M106(132); M289(1344, 320); M88(136); M289(1408, 384); M88(140); M289(1472, 448); M88(144); M290(64, 0); M305(128, 32); M302(164, 168)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M289(1536, 512); M106(148); M289(1600, 576); M88(152); M289(1664, 640); M88(156); M289(1728, 704); M88(160); M290(64, 0); M305(128, 32); M302(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M234()
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M183(1280, 256); M154(64); M183(1344, 320); M130(68); M183(1408, 384); M130(72); M183(1472, 448); M130(76); M370(64); M231(); M229(); M203(); M183(1536, 512); M154(80); M183(1600, 576); M130(84); M183(1664, 640); M130(88); M183(1728, 704); M130(92); M231(); M229(); M203()
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M366(1280, 256); M154(96); M366(1344, 320); M130(100); M366(1408, 384); M130(104); M366(1472, 448); M130(108); M232(); M229(); M203(); M366(1536, 512); M154(112); M366(1600, 576); M130(116); M366(1664, 640); M130(120); M366(1728, 704); M130(124); M232(); M229(); M203()
+	M233()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M292(1792, 256); M106(176); M292(1856, 320); M88(180); M292(1920, 384); M88(184); M292(1984, 448); M88(188); M293(192, 64, 0); M306(192, 128, 32); M302(208, 212)
-	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M292(2048, 512); M106(192); M292(2112, 576); M88(196); M292(2176, 640); M88(200); M292(2240, 704); M88(204); M293(192, 64, 0); M306(192, 128, 32); M302(208, 216)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M127(1792, 256); M106(220); M127(1856, 320); M88(224); M127(1920, 384); M88(228); M127(1984, 448); M88(232); M295(192, 64, 0); M307(192, 128, 32); M302(252, 256)
-	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M127(2048, 512); M106(236); M127(2112, 576); M88(240); M127(2176, 640); M88(244); M127(2240, 704); M88(248); M295(192, 64, 0); M307(192, 128, 32); M302(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M234()
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M367(1792, 256); M154(128); M367(1856, 320); M130(132); M367(1920, 384); M130(136); M367(1984, 448); M130(140); M354(192, 64); M228(); M229(); M203(); M367(2048, 512); M154(144); M367(2112, 576); M130(148); M367(2176, 640); M130(152); M367(2240, 704); M130(156); M228(); M229(); M203()
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M186(1792, 256); M154(160); M186(1856, 320); M130(164); M186(1920, 384); M130(168); M186(1984, 448); M130(172); M230(); M229(); M203(); M186(2048, 512); M154(176); M186(2112, 576); M130(180); M186(2176, 640); M130(184); M186(2240, 704); M130(188); M230(); M229(); M203()
+	M233()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M191(2304, 256); M106(264); M191(2368, 320); M88(268); M191(2432, 384); M88(272); M191(2496, 448); M88(276); M297(192, 64, 0); M308(192, 128, 32); M302(296, 300)
-	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M191(2560, 512); M106(280); M191(2624, 576); M88(284); M191(2688, 640); M88(288); M191(2752, 704); M88(292); M297(192, 64, 0); M308(192, 128, 32); M302(296, 304)
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M129(2304, 256); M106(308); M129(2368, 320); M88(312); M129(2432, 384); M88(316); M129(2496, 448); M88(320); M299(192, 64, 0); M309(192, 128, 32); M302(340, 344)
-	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M129(2560, 512); M106(324); M129(2624, 576); M88(328); M129(2688, 640); M88(332); M129(2752, 704); M88(336); M299(192, 64, 0); M309(192, 128, 32); M302(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M234()
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M296(2304, 256); M154(192); M296(2368, 320); M130(196); M296(2432, 384); M130(200); M296(2496, 448); M130(204); M354(192, 64); M231(); M229(); M203(); M296(2560, 512); M154(208); M296(2624, 576); M130(212); M296(2688, 640); M130(216); M296(2752, 704); M130(220); M231(); M229(); M203()
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M188(2304, 256); M154(224); M188(2368, 320); M130(228); M188(2432, 384); M130(232); M188(2496, 448); M130(236); M232(); M229(); M203(); M188(2560, 512); M154(240); M188(2624, 576); M130(244); M188(2688, 640); M130(248); M188(2752, 704); M130(252); M232(); M229(); M203()
+	M370(128); M236(); M65(260); M237(); M66(264); M355(192, 128); M236(); M66(268); M237(); M66(272); M57(32); M238(); M57(0); M239(); M69(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2816, DI
-	ADDQ $352, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y12
-	VMOVUPS constants<>+320(SB), Y14
-	VMOVUPS constants<>+544(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+608(SB), Y12
+	VMOVUPS constants<>+672(SB), Y13
+	M72()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M122(768, 256); M109(0); M122(832, 320); M91(4); M122(896, 384); M91(8); M122(960, 448); M91(12); M281(64, 0); M310(128, 32); M311(32, 36)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M122(1024, 512); M109(16); M122(1088, 576); M91(20); M122(1152, 640); M91(24); M122(1216, 704); M91(28); M281(64, 0); M310(128, 32); M311(32, 40)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M284(768, 256); M109(44); M284(832, 320); M91(48); M284(896, 384); M91(52); M284(960, 448); M91(56); M285(64, 0); M312(128, 32); M311(76, 80)
-	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M284(1024, 512); M109(60); M284(1088, 576); M91(64); M284(1152, 640); M91(68); M284(1216, 704); M91(72); M285(64, 0); M312(128, 32); M311(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M181(768, 256); M158(0); M181(832, 320); M133(4); M181(896, 384); M133(8); M181(960, 448); M133(12); M371(64); M241(); M242(); M159(); M181(1024, 512); M158(16); M181(1088, 576); M133(20); M181(1152, 640); M133(24); M181(1216, 704); M133(28); M241(); M242(); M204()
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M365(768, 256); M158(32); M365(832, 320); M133(36); M365(896, 384); M133(40); M365(960, 448); M133(44); M243(); M242(); M204(); M365(1024, 512); M158(48); M365(1088, 576); M133(52); M365(1152, 640); M133(56); M365(1216, 704); M133(60); M243(); M242(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M124(1280, 256); M109(88); M124(1344, 320); M91(92); M124(1408, 384); M91(96); M124(1472, 448); M91(100); M287(64, 0); M313(128, 32); M311(120, 124)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M124(1536, 512); M109(104); M124(1600, 576); M91(108); M124(1664, 640); M91(112); M124(1728, 704); M91(116); M287(64, 0); M313(128, 32); M311(120, 128)
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M289(1280, 256); M109(132); M289(1344, 320); M91(136); M289(1408, 384); M91(140); M289(1472, 448); M91(144); M290(64, 0); M314(128, 32); M311(164, 168)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M289(1536, 512); M109(148); M289(1600, 576); M91(152); M289(1664, 640); M91(156); M289(1728, 704); M91(160); M290(64, 0); M314(128, 32); M311(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M183(1280, 256); M158(64); M183(1344, 320); M133(68); M183(1408, 384); M133(72); M183(1472, 448); M133(76); M371(64); M244(); M242(); M204(); M183(1536, 512); M158(80); M183(1600, 576); M133(84); M183(1664, 640); M133(88); M183(1728, 704); M133(92); M244(); M242(); M204()
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M366(1280, 256); M158(96); M366(1344, 320); M133(100); M366(1408, 384); M133(104); M366(1472, 448); M133(108); M245(); M242(); M204(); M366(1536, 512); M158(112); M366(1600, 576); M133(116); M366(1664, 640); M133(120); M366(1728, 704); M133(124); M245(); M242(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M292(1792, 256); M109(176); M292(1856, 320); M91(180); M292(1920, 384); M91(184); M292(1984, 448); M91(188); M258(192, 64, 0); M315(192, 128, 32); M311(208, 212)
-	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M292(2048, 512); M109(192); M292(2112, 576); M91(196); M292(2176, 640); M91(200); M292(2240, 704); M91(204); M258(192, 64, 0); M315(192, 128, 32); M311(208, 216)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M127(1792, 256); M109(220); M127(1856, 320); M91(224); M127(1920, 384); M91(228); M127(1984, 448); M91(232); M260(192, 64, 0); M316(192, 128, 32); M311(252, 256)
-	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M127(2048, 512); M109(236); M127(2112, 576); M91(240); M127(2176, 640); M91(244); M127(2240, 704); M91(248); M260(192, 64, 0); M316(192, 128, 32); M311(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M367(1792, 256); M158(128); M367(1856, 320); M133(132); M367(1920, 384); M133(136); M367(1984, 448); M133(140); M372(192, 64); M241(); M242(); M204(); M367(2048, 512); M158(144); M367(2112, 576); M133(148); M367(2176, 640); M133(152); M367(2240, 704); M133(156); M241(); M242(); M204()
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M186(1792, 256); M158(160); M186(1856, 320); M133(164); M186(1920, 384); M133(168); M186(1984, 448); M133(172); M243(); M242(); M204(); M186(2048, 512); M158(176); M186(2112, 576); M133(180); M186(2176, 640); M133(184); M186(2240, 704); M133(188); M243(); M242(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M191(2304, 256); M109(264); M191(2368, 320); M91(268); M191(2432, 384); M91(272); M191(2496, 448); M91(276); M262(192, 64, 0); M317(192, 128, 32); M311(296, 300)
-	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M191(2560, 512); M109(280); M191(2624, 576); M91(284); M191(2688, 640); M91(288); M191(2752, 704); M91(292); M262(192, 64, 0); M317(192, 128, 32); M311(296, 304)
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M129(2304, 256); M109(308); M129(2368, 320); M91(312); M129(2432, 384); M91(316); M129(2496, 448); M91(320); M264(192, 64, 0); M318(192, 128, 32); M311(340, 344)
-	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M129(2560, 512); M109(324); M129(2624, 576); M91(328); M129(2688, 640); M91(332); M129(2752, 704); M91(336); M264(192, 64, 0); M318(192, 128, 32); M311(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M296(2304, 256); M158(192); M296(2368, 320); M133(196); M296(2432, 384); M133(200); M296(2496, 448); M133(204); M372(192, 64); M244(); M242(); M204(); M296(2560, 512); M158(208); M296(2624, 576); M133(212); M296(2688, 640); M133(216); M296(2752, 704); M133(220); M244(); M242(); M204()
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M188(2304, 256); M158(224); M188(2368, 320); M133(228); M188(2432, 384); M133(232); M188(2496, 448); M133(236); M245(); M242(); M204(); M188(2560, 512); M158(240); M188(2624, 576); M133(244); M188(2688, 640); M133(248); M188(2752, 704); M133(252); M245(); M242(); M204()
+	M371(128); M247(); M74(260); M248(); M75(264); M373(192, 128); M247(); M75(268); M248(); M75(272); M57(32); M249(); M57(0); M250(); M78(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2816, DI
-	ADDQ $352, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+288(SB), Y14
+	M81()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M82()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M122(768, 256); M112(0); M122(832, 320); M94(4); M122(896, 384); M94(8); M122(960, 448); M94(12); M319(64, 0); M320(128, 32); M166(32, 36)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M122(1024, 512); M112(16); M122(1088, 576); M94(20); M122(1152, 640); M94(24); M122(1216, 704); M94(28); M319(64, 0); M320(128, 32); M166(32, 40)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M284(768, 256); M112(44); M284(832, 320); M94(48); M284(896, 384); M94(52); M284(960, 448); M94(56); M321(64, 0); M322(128, 32); M166(76, 80)
-	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M284(1024, 512); M112(60); M284(1088, 576); M94(64); M284(1152, 640); M94(68); M284(1216, 704); M94(72); M321(64, 0); M322(128, 32); M166(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M181(768, 256); M162(0); M181(832, 320); M136(4); M181(896, 384); M136(8); M181(960, 448); M136(12); M370(64); M228(); M251(); M163(); M181(1024, 512); M162(16); M181(1088, 576); M136(20); M181(1152, 640); M136(24); M181(1216, 704); M136(28); M228(); M251(); M205()
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M365(768, 256); M162(32); M365(832, 320); M136(36); M365(896, 384); M136(40); M365(960, 448); M136(44); M230(); M251(); M205(); M365(1024, 512); M162(48); M365(1088, 576); M136(52); M365(1152, 640); M136(56); M365(1216, 704); M136(60); M230(); M251(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M124(1280, 256); M112(88); M124(1344, 320); M94(92); M124(1408, 384); M94(96); M124(1472, 448); M94(100); M323(64, 0); M324(128, 32); M166(120, 124)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M124(1536, 512); M112(104); M124(1600, 576); M94(108); M124(1664, 640); M94(112); M124(1728, 704); M94(116); M323(64, 0); M324(128, 32); M166(120, 128)
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M289(1280, 256); M112(132); M289(1344, 320); M94(136); M289(1408, 384); M94(140); M289(1472, 448); M94(144); M325(64, 0); M326(128, 32); M166(164, 168)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M289(1536, 512); M112(148); M289(1600, 576); M94(152); M289(1664, 640); M94(156); M289(1728, 704); M94(160); M325(64, 0); M326(128, 32); M166(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M183(1280, 256); M162(64); M183(1344, 320); M136(68); M183(1408, 384); M136(72); M183(1472, 448); M136(76); M370(64); M231(); M251(); M205(); M183(1536, 512); M162(80); M183(1600, 576); M136(84); M183(1664, 640); M136(88); M183(1728, 704); M136(92); M231(); M251(); M205()
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M366(1280, 256); M162(96); M366(1344, 320); M136(100); M366(1408, 384); M136(104); M366(1472, 448); M136(108); M232(); M251(); M205(); M366(1536, 512); M162(112); M366(1600, 576); M136(116); M366(1664, 640); M136(120); M366(1728, 704); M136(124); M232(); M251(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M292(1792, 256); M112(176); M292(1856, 320); M94(180); M292(1920, 384); M94(184); M292(1984, 448); M94(188); M258(192, 64, 0); M259(192, 128, 32); M166(208, 212)
-	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M292(2048, 512); M112(192); M292(2112, 576); M94(196); M292(2176, 640); M94(200); M292(2240, 704); M94(204); M258(192, 64, 0); M259(192, 128, 32); M166(208, 216)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M127(1792, 256); M112(220); M127(1856, 320); M94(224); M127(1920, 384); M94(228); M127(1984, 448); M94(232); M260(192, 64, 0); M261(192, 128, 32); M166(252, 256)
-	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M127(2048, 512); M112(236); M127(2112, 576); M94(240); M127(2176, 640); M94(244); M127(2240, 704); M94(248); M260(192, 64, 0); M261(192, 128, 32); M166(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M367(1792, 256); M162(128); M367(1856, 320); M136(132); M367(1920, 384); M136(136); M367(1984, 448); M136(140); M354(192, 64); M228(); M251(); M205(); M367(2048, 512); M162(144); M367(2112, 576); M136(148); M367(2176, 640); M136(152); M367(2240, 704); M136(156); M228(); M251(); M205()
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M186(1792, 256); M162(160); M186(1856, 320); M136(164); M186(1920, 384); M136(168); M186(1984, 448); M136(172); M230(); M251(); M205(); M186(2048, 512); M162(176); M186(2112, 576); M136(180); M186(2176, 640); M136(184); M186(2240, 704); M136(188); M230(); M251(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M191(2304, 256); M112(264); M191(2368, 320); M94(268); M191(2432, 384); M94(272); M191(2496, 448); M94(276); M262(192, 64, 0); M263(192, 128, 32); M166(296, 300)
-	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M191(2560, 512); M112(280); M191(2624, 576); M94(284); M191(2688, 640); M94(288); M191(2752, 704); M94(292); M262(192, 64, 0); M263(192, 128, 32); M166(296, 304)
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M129(2304, 256); M112(308); M129(2368, 320); M94(312); M129(2432, 384); M94(316); M129(2496, 448); M94(320); M264(192, 64, 0); M265(192, 128, 32); M166(340, 344)
-	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M129(2560, 512); M112(324); M129(2624, 576); M94(328); M129(2688, 640); M94(332); M129(2752, 704); M94(336); M264(192, 64, 0); M265(192, 128, 32); M166(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M296(2304, 256); M162(192); M296(2368, 320); M136(196); M296(2432, 384); M136(200); M296(2496, 448); M136(204); M354(192, 64); M231(); M251(); M205(); M296(2560, 512); M162(208); M296(2624, 576); M136(212); M296(2688, 640); M136(216); M296(2752, 704); M136(220); M231(); M251(); M205()
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M188(2304, 256); M162(224); M188(2368, 320); M136(228); M188(2432, 384); M136(232); M188(2496, 448); M136(236); M232(); M251(); M205(); M188(2560, 512); M162(240); M188(2624, 576); M136(244); M188(2688, 640); M136(248); M188(2752, 704); M136(252); M232(); M251(); M205()
+	M370(128); M236(); M83(260); M237(); M84(264); M355(192, 128); M236(); M84(268); M237(); M84(272); M57(32); M252(); M57(0); M253(); M87(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2816, DI
-	ADDQ $352, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M88()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M89()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_K_1x5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+192(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	M90()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M91()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M181(768, 256); M166(0); M181(832, 320); M139(4); M181(896, 384); M139(8); M181(960, 448); M139(12); M360(64); M255(); M256(); M167(); M181(1024, 512); M166(16); M181(1088, 576); M139(20); M181(1152, 640); M139(24); M181(1216, 704); M139(28); M360(64); M255(); M256(); M206()
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M365(768, 256); M166(32); M365(832, 320); M139(36); M365(896, 384); M139(40); M365(960, 448); M139(44); M360(64); M257(); M256(); M206(); M365(1024, 512); M166(48); M365(1088, 576); M139(52); M365(1152, 640); M139(56); M365(1216, 704); M139(60); M360(64); M257(); M256(); M206()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M183(1280, 256); M166(64); M183(1344, 320); M139(68); M183(1408, 384); M139(72); M183(1472, 448); M139(76); M360(64); M258(); M256(); M206(); M183(1536, 512); M166(80); M183(1600, 576); M139(84); M183(1664, 640); M139(88); M183(1728, 704); M139(92); M360(64); M258(); M256(); M206()
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M366(1280, 256); M166(96); M366(1344, 320); M139(100); M366(1408, 384); M139(104); M366(1472, 448); M139(108); M360(64); M259(); M256(); M206(); M366(1536, 512); M166(112); M366(1600, 576); M139(116); M366(1664, 640); M139(120); M366(1728, 704); M139(124); M360(64); M259(); M256(); M206()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M367(1792, 256); M166(128); M367(1856, 320); M139(132); M367(1920, 384); M139(136); M367(1984, 448); M139(140); M358(192, 64); M255(); M256(); M206(); M367(2048, 512); M166(144); M367(2112, 576); M139(148); M367(2176, 640); M139(152); M367(2240, 704); M139(156); M358(192, 64); M255(); M256(); M206()
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M186(1792, 256); M166(160); M186(1856, 320); M139(164); M186(1920, 384); M139(168); M186(1984, 448); M139(172); M358(192, 64); M257(); M256(); M206(); M186(2048, 512); M166(176); M186(2112, 576); M139(180); M186(2176, 640); M139(184); M186(2240, 704); M139(188); M358(192, 64); M257(); M256(); M206()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M296(2304, 256); M166(192); M296(2368, 320); M139(196); M296(2432, 384); M139(200); M296(2496, 448); M139(204); M358(192, 64); M258(); M256(); M206(); M296(2560, 512); M166(208); M296(2624, 576); M139(212); M296(2688, 640); M139(216); M296(2752, 704); M139(220); M358(192, 64); M258(); M256(); M206()
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M188(2304, 256); M166(224); M188(2368, 320); M139(228); M188(2432, 384); M139(232); M188(2496, 448); M139(236); M358(192, 64); M259(); M256(); M206(); M188(2560, 512); M166(240); M188(2624, 576); M139(244); M188(2688, 640); M139(248); M188(2752, 704); M139(252); M358(192, 64); M259(); M256(); M206()
+	M360(128); M261(); M92(260); M360(128); M262(); M93(264); M359(192, 128); M261(); M93(268); M359(192, 128); M262(); M93(272); M57(32); M263(); M57(0); M264(); M96(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	DECQ CX
+	JNZ block
+	M97()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M98()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_K_1x6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M99()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M194(768, 256); M170(0); M194(832, 320); M143(4); M194(896, 384); M143(8); M194(960, 448); M143(12); M360(64); M255(); M266(); M171(); M194(1024, 512); M170(16); M194(1088, 576); M143(20); M194(1152, 640); M143(24); M194(1216, 704); M143(28); M360(64); M255(); M266(); M207()
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M374(768, 256); M170(32); M374(832, 320); M143(36); M374(896, 384); M143(40); M374(960, 448); M143(44); M360(64); M257(); M266(); M207(); M374(1024, 512); M170(48); M374(1088, 576); M143(52); M374(1152, 640); M143(56); M374(1216, 704); M143(60); M360(64); M257(); M266(); M207()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M196(1280, 256); M170(64); M196(1344, 320); M143(68); M196(1408, 384); M143(72); M196(1472, 448); M143(76); M360(64); M258(); M266(); M207(); M196(1536, 512); M170(80); M196(1600, 576); M143(84); M196(1664, 640); M143(88); M196(1728, 704); M143(92); M360(64); M258(); M266(); M207()
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M375(1280, 256); M170(96); M375(1344, 320); M143(100); M375(1408, 384); M143(104); M375(1472, 448); M143(108); M360(64); M259(); M266(); M207(); M375(1536, 512); M170(112); M375(1600, 576); M143(116); M375(1664, 640); M143(120); M375(1728, 704); M143(124); M360(64); M259(); M266(); M207()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M376(1792, 256); M170(128); M376(1856, 320); M143(132); M376(1920, 384); M143(136); M376(1984, 448); M143(140); M361(192, 64); M255(); M266(); M207(); M376(2048, 512); M170(144); M376(2112, 576); M143(148); M376(2176, 640); M143(152); M376(2240, 704); M143(156); M361(192, 64); M255(); M266(); M207()
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M199(1792, 256); M170(160); M199(1856, 320); M143(164); M199(1920, 384); M143(168); M199(1984, 448); M143(172); M361(192, 64); M257(); M266(); M207(); M199(2048, 512); M170(176); M199(2112, 576); M143(180); M199(2176, 640); M143(184); M199(2240, 704); M143(188); M361(192, 64); M257(); M266(); M207()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M377(2304, 256); M170(192); M377(2368, 320); M143(196); M377(2432, 384); M143(200); M377(2496, 448); M143(204); M361(192, 64); M258(); M266(); M207(); M377(2560, 512); M170(208); M377(2624, 576); M143(212); M377(2688, 640); M143(216); M377(2752, 704); M143(220); M361(192, 64); M258(); M266(); M207()
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M201(2304, 256); M170(224); M201(2368, 320); M143(228); M201(2432, 384); M143(232); M201(2496, 448); M143(236); M361(192, 64); M259(); M266(); M207(); M201(2560, 512); M170(240); M201(2624, 576); M143(244); M201(2688, 640); M143(248); M201(2752, 704); M143(252); M361(192, 64); M259(); M266(); M207()
+	M360(128); M261(); M101(260); M360(128); M262(); M102(264); M329(192, 128); M261(); M102(268); M329(192, 128); M262(); M102(272); M57(32); M270(); M57(0); M271(); M105(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ5_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
-	VMOVUPS constants<>+384(SB), Y12
-	VMOVUPS constants<>+480(SB), Y11
-	VMOVUPS constants<>+544(SB), Y13
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+608(SB), Y12
+	VMOVUPS constants<>+672(SB), Y13
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); M122(768, 256); M64(0); M122(832, 320); M64(64); M122(896, 384); M64(128); M122(960, 448); M64(192); M281(64, 0); M327(128, 32); M64(256); M116(320)
-	PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M122(1024, 512); M64(384); M122(1088, 576); M64(448); M122(1152, 640); M64(512); M122(1216, 704); M64(576); M281(64, 0); M327(128, 32); M64(640); M116(704)
-	PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M284(768, 256); M64(768); M284(832, 320); M64(832); M284(896, 384); M64(896); M284(960, 448); M64(960); M285(64, 0); M328(128, 32); M64(1024); M116(1088)
-	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); M284(1024, 512); M64(1152); M284(1088, 576); M64(1216); M284(1152, 640); M64(1280); M284(1216, 704); M64(1344); M285(64, 0); M328(128, 32); M64(1408); M116(1472)
-	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M124(1280, 256); M64(1536); M124(1344, 320); M64(1600); M124(1408, 384); M64(1664); M124(1472, 448); M64(1728); M287(64, 0); M329(128, 32); M64(1792); M116(1856)
-	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M124(1536, 512); M64(1920); M124(1600, 576); M64(1984); M124(1664, 640); M64(2048); M124(1728, 704); M64(2112); M287(64, 0); M329(128, 32); M64(2176); M116(2240)
-	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M289(1280, 256); M64(2304); M289(1344, 320); M64(2368); M289(1408, 384); M64(2432); M289(1472, 448); M64(2496); M290(64, 0); M330(128, 32); M64(2560); M116(2624)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M289(1536, 512); M64(2688); M289(1600, 576); M64(2752); M289(1664, 640); M64(2816); M289(1728, 704); M64(2880); M290(64, 0); M330(128, 32); M64(2944); M116(3008)
-	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M292(1792, 256); M64(3072); M292(1856, 320); M64(3136); M292(1920, 384); M64(3200); M292(1984, 448); M64(3264); M226(192, 64, 0); M331(192, 128, 32); M64(3328); M116(3392)
-	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M292(2048, 512); M64(3456); M292(2112, 576); M64(3520); M292(2176, 640); M64(3584); M292(2240, 704); M64(3648); M226(192, 64, 0); M331(192, 128, 32); M64(3712); M116(3776)
-	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); M127(1792, 256); M64(3840); M127(1856, 320); M64(3904); M127(1920, 384); M64(3968); M127(1984, 448); M64(4032); M228(192, 64, 0); M332(192, 128, 32); M64(4096); M116(4160)
-	PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M127(2048, 512); M64(4224); M127(2112, 576); M64(4288); M127(2176, 640); M64(4352); M127(2240, 704); M64(4416); M228(192, 64, 0); M332(192, 128, 32); M64(4480); M116(4544)
-	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); M191(2304, 256); M64(4608); M191(2368, 320); M64(4672); M191(2432, 384); M64(4736); M191(2496, 448); M64(4800); M230(192, 64, 0); M333(192, 128, 32); M64(4864); M116(4928)
-	PREFETCHT0 2240(AX); PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); M191(2560, 512); M64(4992); M191(2624, 576); M64(5056); M191(2688, 640); M64(5120); M191(2752, 704); M64(5184); M230(192, 64, 0); M333(192, 128, 32); M64(5248); M116(5312)
-	PREFETCHT0 2432(AX); PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); M129(2304, 256); M64(5376); M129(2368, 320); M64(5440); M129(2432, 384); M64(5504); M129(2496, 448); M64(5568); M232(192, 64, 0); M334(192, 128, 32); M64(5632); M116(5696)
-	PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); PREFETCHT0 2752(AX); M129(2560, 512); M64(5760); M129(2624, 576); M64(5824); M129(2688, 640); M64(5888); M129(2752, 704); M64(5952); M232(192, 64, 0); M334(192, 128, 32); M64(6016); M116(6080)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M181(768, 256); M108(0); M181(832, 320); M108(64); M181(896, 384); M108(128); M181(960, 448); M108(192); M378(64); M273(); M108(256); M181(1024, 512); M108(320); M181(1088, 576); M108(384); M181(1152, 640); M108(448); M181(1216, 704); M108(512); M273(); M108(576)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M365(768, 256); M108(640); M365(832, 320); M108(704); M365(896, 384); M108(768); M365(960, 448); M108(832); M274(); M108(896); M365(1024, 512); M108(960); M365(1088, 576); M108(1024); M365(1152, 640); M108(1088); M365(1216, 704); M108(1152); M274(); M108(1216)
+	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M183(1280, 256); M108(1280); M183(1344, 320); M108(1344); M183(1408, 384); M108(1408); M183(1472, 448); M108(1472); M275(); M108(1536); M183(1536, 512); M108(1600); M183(1600, 576); M108(1664); M183(1664, 640); M108(1728); M183(1728, 704); M108(1792); M275(); M108(1856)
+	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M366(1280, 256); M108(1920); M366(1344, 320); M108(1984); M366(1408, 384); M108(2048); M366(1472, 448); M108(2112); M276(); M108(2176); M366(1536, 512); M108(2240); M366(1600, 576); M108(2304); M366(1664, 640); M108(2368); M366(1728, 704); M108(2432); M276(); M108(2496)
+	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M367(1792, 256); M108(2560); M367(1856, 320); M108(2624); M367(1920, 384); M108(2688); M367(1984, 448); M108(2752); M379(192, 64); M273(); M108(2816); M367(2048, 512); M108(2880); M367(2112, 576); M108(2944); M367(2176, 640); M108(3008); M367(2240, 704); M108(3072); M273(); M108(3136)
+	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M186(1792, 256); M108(3200); M186(1856, 320); M108(3264); M186(1920, 384); M108(3328); M186(1984, 448); M108(3392); M274(); M108(3456); M186(2048, 512); M108(3520); M186(2112, 576); M108(3584); M186(2176, 640); M108(3648); M186(2240, 704); M108(3712); M274(); M108(3776)
+	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); M296(2304, 256); M108(3840); M296(2368, 320); M108(3904); M296(2432, 384); M108(3968); M296(2496, 448); M108(4032); M275(); M108(4096); M296(2560, 512); M108(4160); M296(2624, 576); M108(4224); M296(2688, 640); M108(4288); M296(2752, 704); M108(4352); M275(); M108(4416)
+	PREFETCHT0 4480(SI); PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); M188(2304, 256); M108(4480); M188(2368, 320); M108(4544); M188(2432, 384); M108(4608); M188(2496, 448); M108(4672); M276(); M108(4736); M188(2560, 512); M108(4800); M188(2624, 576); M108(4864); M188(2688, 640); M108(4928); M188(2752, 704); M108(4992); M276(); M108(5056)
+	M378(128); M278(); M108(5120); M279(); M108(5184); M380(192, 128); M278(); M108(5248); M279(); M108(5312); M57(32); M108(5376); M57(0); M108(5440)
 	ADDQ $2816, SI
-	ADDQ $2816, AX
-	ADDQ $6144, DI
+	ADDQ $5504, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_K_4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -14704,10 +12781,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M109()
 	JMP start
 resume:
-	M66()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14715,31 +12792,35 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M112(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12)
-	M67(256)
-	M174(32, 36)
-	M67(384); M112(16); M67(448); M94(20); M67(512); M94(24); M67(576); M94(28)
-	M67(640)
-	M175(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXOR Y2, Y2, Y2
+	M280()
+	MOVL $8, DI
+piece:
+	M146()
+	M112(0); M162(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M251(); M208(); M112(320); M162(16); M112(384); M136(20); M112(448); M136(24); M112(512); M136(28); M112(576); M251(); M208()
+	ADDQ $640, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M83(4); M112(64); M84(8); M112(128); M84(12); M112(192); M84(16); M112(256); M252(); M112(320); M282(); M113(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M69()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_K_5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -14792,10 +12873,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M70()
+	M115()
 	JMP start
 resume:
-	M71()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14803,20 +12884,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M118(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12)
-	M67(256)
-	M176(32, 36)
-	M67(384); M118(16); M67(448); M98(20); M67(512); M98(24); M67(576); M98(28)
-	M67(640)
-	M177(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXOR Y2, Y2, Y2
+	M283()
+	MOVL $8, DI
+piece:
+	M146()
+	M112(0); M166(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M256(); M209(); M112(320); M166(16); M112(384); M139(20); M112(448); M139(24); M112(512); M139(28); M112(576); M256(); M209()
+	ADDQ $640, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M92(4); M112(64); M93(8); M112(128); M93(12); M112(192); M93(16); M112(256); M263(); M112(320); M284(); M117(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M75()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -14824,6 +12909,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_K_6_AVX2(SB), NOSPLIT, $0-8
@@ -14889,10 +12975,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M76()
+	M119()
 	JMP start
 resume:
-	M77()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14900,20 +12986,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M120(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12)
-	M67(256)
-	M178(32, 36)
-	M67(384); M120(16); M67(448); M101(20); M67(512); M101(24); M67(576); M101(28)
-	M67(640)
-	M179(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXOR Y2, Y2, Y2
+	M285()
+	MOVL $8, DI
+piece:
+	M146()
+	M112(0); M170(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M266(); M210(); M112(320); M170(16); M112(384); M143(20); M112(448); M143(24); M112(512); M143(28); M112(576); M266(); M210()
+	ADDQ $640, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M101(4); M112(64); M102(8); M112(128); M102(12); M112(192); M102(16); M112(256); M270(); M112(320); M286(); M121(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M81()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -14922,6 +13012,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ6_K_AVX2(SB), NOSPLIT, $0-8
@@ -14932,21 +13023,28 @@ TEXT ·prepareQ6_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMULLW constants<>+576(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
-	VEXTRACTI128 $1, Y0, X0
-	VMOVSS X0, 40(DI)
-	ADDQ $128, SI
-	ADDQ $44, DI
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M48(128)
+	M48(256)
+	M48(384)
+	M48(512)
+	M48(640)
+	M48(768)
+	M48(896)
+	M49(320)
+	M381(0, 0, 324)
+	M381(128, 40, 324)
+	M381(256, 80, 324)
+	M381(384, 120, 324)
+	M381(512, 160, 324)
+	M381(640, 200, 324)
+	M381(768, 240, 324)
+	M381(896, 280, 324)
+	ADDQ $1024, SI
+	ADDQ $324, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -14954,359 +13052,410 @@ block:
 TEXT ·productQ6_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y12
 	VMOVUPS constants<>+608(SB), Y14
-	VMOVUPS constants<>+640(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M122(0, 2048); M83(36); M84(0); M122(64, 2112); M84(4); M122(128, 2176); M84(8); M122(192, 2240); M84(12); M335(3072, 3328); M336(32, 36)
-	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M122(256, 2304); M83(40); M84(16); M122(320, 2368); M84(20); M122(384, 2432); M84(24); M122(448, 2496); M84(28); M337(3072, 3328); M336(32, 40)
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M124(512, 2048); M83(80); M84(44); M124(576, 2112); M84(48); M124(640, 2176); M84(52); M124(704, 2240); M84(56); M338(3072, 3328); M336(76, 80)
-	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M124(768, 2304); M83(84); M84(60); M124(832, 2368); M84(64); M124(896, 2432); M84(68); M124(960, 2496); M84(72); M339(3072, 3328); M336(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M124(32); M181(0, 2048); M126(0); M181(64, 2112); M126(4); M181(128, 2176); M126(8); M181(192, 2240); M126(12); M382(3072); M383(); M214(); M151(); M124(36); M181(256, 2304); M126(16); M181(320, 2368); M126(20); M181(384, 2432); M126(24); M181(448, 2496); M126(28); M384(); M214(); M202()
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M124(72); M183(512, 2048); M126(40); M183(576, 2112); M126(44); M183(640, 2176); M126(48); M183(704, 2240); M126(52); M385(); M214(); M202(); M124(76); M183(768, 2304); M126(56); M183(832, 2368); M126(60); M183(896, 2432); M126(64); M183(960, 2496); M126(68); M386(); M214(); M202()
+	M219()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M126(0, 2048); M83(124); M84(88); M126(64, 2112); M84(92); M126(128, 2176); M84(96); M126(192, 2240); M84(100); M335(3136, 3328); M336(120, 124)
-	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M126(256, 2304); M83(128); M84(104); M126(320, 2368); M84(108); M126(384, 2432); M84(112); M126(448, 2496); M84(116); M337(3136, 3328); M336(120, 128)
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M128(512, 2048); M83(168); M84(132); M128(576, 2112); M84(136); M128(640, 2176); M84(140); M128(704, 2240); M84(144); M338(3136, 3328); M336(164, 168)
-	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M128(768, 2304); M83(172); M84(148); M128(832, 2368); M84(152); M128(896, 2432); M84(156); M128(960, 2496); M84(160); M339(3136, 3328); M336(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M220()
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M124(112); M185(0, 2048); M126(80); M185(64, 2112); M126(84); M185(128, 2176); M126(88); M185(192, 2240); M126(92); M382(3136); M383(); M214(); M202(); M124(116); M185(256, 2304); M126(96); M185(320, 2368); M126(100); M185(384, 2432); M126(104); M185(448, 2496); M126(108); M384(); M214(); M202()
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M124(152); M187(512, 2048); M126(120); M187(576, 2112); M126(124); M187(640, 2176); M126(128); M187(704, 2240); M126(132); M385(); M214(); M202(); M124(156); M187(768, 2304); M126(136); M187(832, 2368); M126(140); M187(896, 2432); M126(144); M187(960, 2496); M126(148); M386(); M214(); M202()
+	M219()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M122(1024, 2560); M83(212); M84(176); M122(1088, 2624); M84(180); M122(1152, 2688); M84(184); M122(1216, 2752); M84(188); M335(3200, 3328); M336(208, 212)
-	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M122(1280, 2816); M83(216); M84(192); M122(1344, 2880); M84(196); M122(1408, 2944); M84(200); M122(1472, 3008); M84(204); M337(3200, 3328); M336(208, 216)
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M124(1536, 2560); M83(256); M84(220); M124(1600, 2624); M84(224); M124(1664, 2688); M84(228); M124(1728, 2752); M84(232); M338(3200, 3328); M336(252, 256)
-	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M124(1792, 2816); M83(260); M84(236); M124(1856, 2880); M84(240); M124(1920, 2944); M84(244); M124(1984, 3008); M84(248); M339(3200, 3328); M336(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M220()
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M124(192); M181(1024, 2560); M126(160); M181(1088, 2624); M126(164); M181(1152, 2688); M126(168); M181(1216, 2752); M126(172); M382(3200); M383(); M214(); M202(); M124(196); M181(1280, 2816); M126(176); M181(1344, 2880); M126(180); M181(1408, 2944); M126(184); M181(1472, 3008); M126(188); M384(); M214(); M202()
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M124(232); M183(1536, 2560); M126(200); M183(1600, 2624); M126(204); M183(1664, 2688); M126(208); M183(1728, 2752); M126(212); M385(); M214(); M202(); M124(236); M183(1792, 2816); M126(216); M183(1856, 2880); M126(220); M183(1920, 2944); M126(224); M183(1984, 3008); M126(228); M386(); M214(); M202()
+	M219()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M126(1024, 2560); M83(300); M84(264); M126(1088, 2624); M84(268); M126(1152, 2688); M84(272); M126(1216, 2752); M84(276); M335(3264, 3328); M336(296, 300)
-	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M126(1280, 2816); M83(304); M84(280); M126(1344, 2880); M84(284); M126(1408, 2944); M84(288); M126(1472, 3008); M84(292); M337(3264, 3328); M336(296, 304)
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M128(1536, 2560); M83(344); M84(308); M128(1600, 2624); M84(312); M128(1664, 2688); M84(316); M128(1728, 2752); M84(320); M338(3264, 3328); M336(340, 344)
-	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M128(1792, 2816); M83(348); M84(324); M128(1856, 2880); M84(328); M128(1920, 2944); M84(332); M128(1984, 3008); M84(336); M339(3264, 3328); M336(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M220()
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M124(272); M185(1024, 2560); M126(240); M185(1088, 2624); M126(244); M185(1152, 2688); M126(248); M185(1216, 2752); M126(252); M382(3264); M383(); M214(); M202(); M124(276); M185(1280, 2816); M126(256); M185(1344, 2880); M126(260); M185(1408, 2944); M126(264); M185(1472, 3008); M126(268); M384(); M214(); M202()
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M124(312); M187(1536, 2560); M126(280); M187(1600, 2624); M126(284); M187(1664, 2688); M126(288); M187(1728, 2752); M126(292); M385(); M214(); M202(); M124(316); M187(1792, 2816); M126(296); M187(1856, 2880); M126(300); M187(1920, 2944); M126(304); M187(1984, 3008); M126(308); M386(); M214(); M202()
+	M57(3328); M302(); M59(); M60(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $3360, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M61()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M62()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y12
 	VMOVUPS constants<>+608(SB), Y14
-	VMOVUPS constants<>+640(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M63()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M64()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M122(0, 2048); M87(36); M88(0); M122(64, 2112); M88(4); M122(128, 2176); M88(8); M122(192, 2240); M88(12); M335(3072, 3328); M340(32, 36)
-	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M122(256, 2304); M87(40); M88(16); M122(320, 2368); M88(20); M122(384, 2432); M88(24); M122(448, 2496); M88(28); M337(3072, 3328); M340(32, 40)
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M124(512, 2048); M87(80); M88(44); M124(576, 2112); M88(48); M124(640, 2176); M88(52); M124(704, 2240); M88(56); M338(3072, 3328); M340(76, 80)
-	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M124(768, 2304); M87(84); M88(60); M124(832, 2368); M88(64); M124(896, 2432); M88(68); M124(960, 2496); M88(72); M339(3072, 3328); M340(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M129(32); M181(0, 2048); M130(0); M181(64, 2112); M130(4); M181(128, 2176); M130(8); M181(192, 2240); M130(12); M387(3072); M388(); M229(); M155(); M129(36); M181(256, 2304); M130(16); M181(320, 2368); M130(20); M181(384, 2432); M130(24); M181(448, 2496); M130(28); M389(); M229(); M203()
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M129(72); M183(512, 2048); M130(40); M183(576, 2112); M130(44); M183(640, 2176); M130(48); M183(704, 2240); M130(52); M390(); M229(); M203(); M129(76); M183(768, 2304); M130(56); M183(832, 2368); M130(60); M183(896, 2432); M130(64); M183(960, 2496); M130(68); M391(); M229(); M203()
+	M233()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M126(0, 2048); M87(124); M88(88); M126(64, 2112); M88(92); M126(128, 2176); M88(96); M126(192, 2240); M88(100); M335(3136, 3328); M340(120, 124)
-	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M126(256, 2304); M87(128); M88(104); M126(320, 2368); M88(108); M126(384, 2432); M88(112); M126(448, 2496); M88(116); M337(3136, 3328); M340(120, 128)
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M128(512, 2048); M87(168); M88(132); M128(576, 2112); M88(136); M128(640, 2176); M88(140); M128(704, 2240); M88(144); M338(3136, 3328); M340(164, 168)
-	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M128(768, 2304); M87(172); M88(148); M128(832, 2368); M88(152); M128(896, 2432); M88(156); M128(960, 2496); M88(160); M339(3136, 3328); M340(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M234()
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M129(112); M185(0, 2048); M130(80); M185(64, 2112); M130(84); M185(128, 2176); M130(88); M185(192, 2240); M130(92); M387(3136); M388(); M229(); M203(); M129(116); M185(256, 2304); M130(96); M185(320, 2368); M130(100); M185(384, 2432); M130(104); M185(448, 2496); M130(108); M389(); M229(); M203()
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M129(152); M187(512, 2048); M130(120); M187(576, 2112); M130(124); M187(640, 2176); M130(128); M187(704, 2240); M130(132); M390(); M229(); M203(); M129(156); M187(768, 2304); M130(136); M187(832, 2368); M130(140); M187(896, 2432); M130(144); M187(960, 2496); M130(148); M391(); M229(); M203()
+	M233()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M122(1024, 2560); M87(212); M88(176); M122(1088, 2624); M88(180); M122(1152, 2688); M88(184); M122(1216, 2752); M88(188); M335(3200, 3328); M340(208, 212)
-	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M122(1280, 2816); M87(216); M88(192); M122(1344, 2880); M88(196); M122(1408, 2944); M88(200); M122(1472, 3008); M88(204); M337(3200, 3328); M340(208, 216)
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M124(1536, 2560); M87(256); M88(220); M124(1600, 2624); M88(224); M124(1664, 2688); M88(228); M124(1728, 2752); M88(232); M338(3200, 3328); M340(252, 256)
-	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M124(1792, 2816); M87(260); M88(236); M124(1856, 2880); M88(240); M124(1920, 2944); M88(244); M124(1984, 3008); M88(248); M339(3200, 3328); M340(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M234()
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M129(192); M181(1024, 2560); M130(160); M181(1088, 2624); M130(164); M181(1152, 2688); M130(168); M181(1216, 2752); M130(172); M387(3200); M388(); M229(); M203(); M129(196); M181(1280, 2816); M130(176); M181(1344, 2880); M130(180); M181(1408, 2944); M130(184); M181(1472, 3008); M130(188); M389(); M229(); M203()
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M129(232); M183(1536, 2560); M130(200); M183(1600, 2624); M130(204); M183(1664, 2688); M130(208); M183(1728, 2752); M130(212); M390(); M229(); M203(); M129(236); M183(1792, 2816); M130(216); M183(1856, 2880); M130(220); M183(1920, 2944); M130(224); M183(1984, 3008); M130(228); M391(); M229(); M203()
+	M233()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M126(1024, 2560); M87(300); M88(264); M126(1088, 2624); M88(268); M126(1152, 2688); M88(272); M126(1216, 2752); M88(276); M335(3264, 3328); M340(296, 300)
-	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M126(1280, 2816); M87(304); M88(280); M126(1344, 2880); M88(284); M126(1408, 2944); M88(288); M126(1472, 3008); M88(292); M337(3264, 3328); M340(296, 304)
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M128(1536, 2560); M87(344); M88(308); M128(1600, 2624); M88(312); M128(1664, 2688); M88(316); M128(1728, 2752); M88(320); M338(3264, 3328); M340(340, 344)
-	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M128(1792, 2816); M87(348); M88(324); M128(1856, 2880); M88(328); M128(1920, 2944); M88(332); M128(1984, 3008); M88(336); M339(3264, 3328); M340(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M234()
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M129(272); M185(1024, 2560); M130(240); M185(1088, 2624); M130(244); M185(1152, 2688); M130(248); M185(1216, 2752); M130(252); M387(3264); M388(); M229(); M203(); M129(276); M185(1280, 2816); M130(256); M185(1344, 2880); M130(260); M185(1408, 2944); M130(264); M185(1472, 3008); M130(268); M389(); M229(); M203()
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M129(312); M187(1536, 2560); M130(280); M187(1600, 2624); M130(284); M187(1664, 2688); M130(288); M187(1728, 2752); M130(292); M390(); M229(); M203(); M129(316); M187(1792, 2816); M130(296); M187(1856, 2880); M130(300); M187(1920, 2944); M130(304); M187(1984, 3008); M130(308); M391(); M229(); M203()
+	M57(3328); M311(); M68(); M69(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $3360, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y12
 	VMOVUPS constants<>+608(SB), Y14
-	VMOVUPS constants<>+640(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M72()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M122(0, 2048); M90(36); M91(0); M122(64, 2112); M91(4); M122(128, 2176); M91(8); M122(192, 2240); M91(12); M335(3072, 3328); M341(32, 36)
-	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M122(256, 2304); M90(40); M91(16); M122(320, 2368); M91(20); M122(384, 2432); M91(24); M122(448, 2496); M91(28); M337(3072, 3328); M341(32, 40)
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M124(512, 2048); M90(80); M91(44); M124(576, 2112); M91(48); M124(640, 2176); M91(52); M124(704, 2240); M91(56); M338(3072, 3328); M341(76, 80)
-	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M124(768, 2304); M90(84); M91(60); M124(832, 2368); M91(64); M124(896, 2432); M91(68); M124(960, 2496); M91(72); M339(3072, 3328); M341(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M132(32); M181(0, 2048); M133(0); M181(64, 2112); M133(4); M181(128, 2176); M133(8); M181(192, 2240); M133(12); M392(3072); M393(); M242(); M159(); M132(36); M181(256, 2304); M133(16); M181(320, 2368); M133(20); M181(384, 2432); M133(24); M181(448, 2496); M133(28); M394(); M242(); M204()
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M132(72); M183(512, 2048); M133(40); M183(576, 2112); M133(44); M183(640, 2176); M133(48); M183(704, 2240); M133(52); M395(); M242(); M204(); M132(76); M183(768, 2304); M133(56); M183(832, 2368); M133(60); M183(896, 2432); M133(64); M183(960, 2496); M133(68); M396(); M242(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M126(0, 2048); M90(124); M91(88); M126(64, 2112); M91(92); M126(128, 2176); M91(96); M126(192, 2240); M91(100); M335(3136, 3328); M341(120, 124)
-	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M126(256, 2304); M90(128); M91(104); M126(320, 2368); M91(108); M126(384, 2432); M91(112); M126(448, 2496); M91(116); M337(3136, 3328); M341(120, 128)
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M128(512, 2048); M90(168); M91(132); M128(576, 2112); M91(136); M128(640, 2176); M91(140); M128(704, 2240); M91(144); M338(3136, 3328); M341(164, 168)
-	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M128(768, 2304); M90(172); M91(148); M128(832, 2368); M91(152); M128(896, 2432); M91(156); M128(960, 2496); M91(160); M339(3136, 3328); M341(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M132(112); M185(0, 2048); M133(80); M185(64, 2112); M133(84); M185(128, 2176); M133(88); M185(192, 2240); M133(92); M392(3136); M393(); M242(); M204(); M132(116); M185(256, 2304); M133(96); M185(320, 2368); M133(100); M185(384, 2432); M133(104); M185(448, 2496); M133(108); M394(); M242(); M204()
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M132(152); M187(512, 2048); M133(120); M187(576, 2112); M133(124); M187(640, 2176); M133(128); M187(704, 2240); M133(132); M395(); M242(); M204(); M132(156); M187(768, 2304); M133(136); M187(832, 2368); M133(140); M187(896, 2432); M133(144); M187(960, 2496); M133(148); M396(); M242(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M122(1024, 2560); M90(212); M91(176); M122(1088, 2624); M91(180); M122(1152, 2688); M91(184); M122(1216, 2752); M91(188); M335(3200, 3328); M341(208, 212)
-	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M122(1280, 2816); M90(216); M91(192); M122(1344, 2880); M91(196); M122(1408, 2944); M91(200); M122(1472, 3008); M91(204); M337(3200, 3328); M341(208, 216)
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M124(1536, 2560); M90(256); M91(220); M124(1600, 2624); M91(224); M124(1664, 2688); M91(228); M124(1728, 2752); M91(232); M338(3200, 3328); M341(252, 256)
-	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M124(1792, 2816); M90(260); M91(236); M124(1856, 2880); M91(240); M124(1920, 2944); M91(244); M124(1984, 3008); M91(248); M339(3200, 3328); M341(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M132(192); M181(1024, 2560); M133(160); M181(1088, 2624); M133(164); M181(1152, 2688); M133(168); M181(1216, 2752); M133(172); M392(3200); M393(); M242(); M204(); M132(196); M181(1280, 2816); M133(176); M181(1344, 2880); M133(180); M181(1408, 2944); M133(184); M181(1472, 3008); M133(188); M394(); M242(); M204()
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M132(232); M183(1536, 2560); M133(200); M183(1600, 2624); M133(204); M183(1664, 2688); M133(208); M183(1728, 2752); M133(212); M395(); M242(); M204(); M132(236); M183(1792, 2816); M133(216); M183(1856, 2880); M133(220); M183(1920, 2944); M133(224); M183(1984, 3008); M133(228); M396(); M242(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M126(1024, 2560); M90(300); M91(264); M126(1088, 2624); M91(268); M126(1152, 2688); M91(272); M126(1216, 2752); M91(276); M335(3264, 3328); M341(296, 300)
-	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M126(1280, 2816); M90(304); M91(280); M126(1344, 2880); M91(284); M126(1408, 2944); M91(288); M126(1472, 3008); M91(292); M337(3264, 3328); M341(296, 304)
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M128(1536, 2560); M90(344); M91(308); M128(1600, 2624); M91(312); M128(1664, 2688); M91(316); M128(1728, 2752); M91(320); M338(3264, 3328); M341(340, 344)
-	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M128(1792, 2816); M90(348); M91(324); M128(1856, 2880); M91(328); M128(1920, 2944); M91(332); M128(1984, 3008); M91(336); M339(3264, 3328); M341(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M132(272); M185(1024, 2560); M133(240); M185(1088, 2624); M133(244); M185(1152, 2688); M133(248); M185(1216, 2752); M133(252); M392(3264); M393(); M242(); M204(); M132(276); M185(1280, 2816); M133(256); M185(1344, 2880); M133(260); M185(1408, 2944); M133(264); M185(1472, 3008); M133(268); M394(); M242(); M204()
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M132(312); M187(1536, 2560); M133(280); M187(1600, 2624); M133(284); M187(1664, 2688); M133(288); M187(1728, 2752); M133(292); M395(); M242(); M204(); M132(316); M187(1792, 2816); M133(296); M187(1856, 2880); M133(300); M187(1920, 2944); M133(304); M187(1984, 3008); M133(308); M396(); M242(); M204()
+	M57(3328); M320(); M77(); M78(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $3360, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y12
 	VMOVUPS constants<>+608(SB), Y14
-	VMOVUPS constants<>+640(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M81()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M82()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M122(0, 2048); M93(36); M94(0); M122(64, 2112); M94(4); M122(128, 2176); M94(8); M122(192, 2240); M94(12); M335(3072, 3328); M342(32, 36)
-	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M122(256, 2304); M93(40); M94(16); M122(320, 2368); M94(20); M122(384, 2432); M94(24); M122(448, 2496); M94(28); M337(3072, 3328); M342(32, 40)
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M124(512, 2048); M93(80); M94(44); M124(576, 2112); M94(48); M124(640, 2176); M94(52); M124(704, 2240); M94(56); M338(3072, 3328); M342(76, 80)
-	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M124(768, 2304); M93(84); M94(60); M124(832, 2368); M94(64); M124(896, 2432); M94(68); M124(960, 2496); M94(72); M339(3072, 3328); M342(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M135(32); M181(0, 2048); M136(0); M181(64, 2112); M136(4); M181(128, 2176); M136(8); M181(192, 2240); M136(12); M387(3072); M388(); M251(); M163(); M135(36); M181(256, 2304); M136(16); M181(320, 2368); M136(20); M181(384, 2432); M136(24); M181(448, 2496); M136(28); M389(); M251(); M205()
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M135(72); M183(512, 2048); M136(40); M183(576, 2112); M136(44); M183(640, 2176); M136(48); M183(704, 2240); M136(52); M390(); M251(); M205(); M135(76); M183(768, 2304); M136(56); M183(832, 2368); M136(60); M183(896, 2432); M136(64); M183(960, 2496); M136(68); M391(); M251(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M126(0, 2048); M93(124); M94(88); M126(64, 2112); M94(92); M126(128, 2176); M94(96); M126(192, 2240); M94(100); M335(3136, 3328); M342(120, 124)
-	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M126(256, 2304); M93(128); M94(104); M126(320, 2368); M94(108); M126(384, 2432); M94(112); M126(448, 2496); M94(116); M337(3136, 3328); M342(120, 128)
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M128(512, 2048); M93(168); M94(132); M128(576, 2112); M94(136); M128(640, 2176); M94(140); M128(704, 2240); M94(144); M338(3136, 3328); M342(164, 168)
-	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M128(768, 2304); M93(172); M94(148); M128(832, 2368); M94(152); M128(896, 2432); M94(156); M128(960, 2496); M94(160); M339(3136, 3328); M342(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M135(112); M185(0, 2048); M136(80); M185(64, 2112); M136(84); M185(128, 2176); M136(88); M185(192, 2240); M136(92); M387(3136); M388(); M251(); M205(); M135(116); M185(256, 2304); M136(96); M185(320, 2368); M136(100); M185(384, 2432); M136(104); M185(448, 2496); M136(108); M389(); M251(); M205()
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M135(152); M187(512, 2048); M136(120); M187(576, 2112); M136(124); M187(640, 2176); M136(128); M187(704, 2240); M136(132); M390(); M251(); M205(); M135(156); M187(768, 2304); M136(136); M187(832, 2368); M136(140); M187(896, 2432); M136(144); M187(960, 2496); M136(148); M391(); M251(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M122(1024, 2560); M93(212); M94(176); M122(1088, 2624); M94(180); M122(1152, 2688); M94(184); M122(1216, 2752); M94(188); M335(3200, 3328); M342(208, 212)
-	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M122(1280, 2816); M93(216); M94(192); M122(1344, 2880); M94(196); M122(1408, 2944); M94(200); M122(1472, 3008); M94(204); M337(3200, 3328); M342(208, 216)
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M124(1536, 2560); M93(256); M94(220); M124(1600, 2624); M94(224); M124(1664, 2688); M94(228); M124(1728, 2752); M94(232); M338(3200, 3328); M342(252, 256)
-	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M124(1792, 2816); M93(260); M94(236); M124(1856, 2880); M94(240); M124(1920, 2944); M94(244); M124(1984, 3008); M94(248); M339(3200, 3328); M342(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M135(192); M181(1024, 2560); M136(160); M181(1088, 2624); M136(164); M181(1152, 2688); M136(168); M181(1216, 2752); M136(172); M387(3200); M388(); M251(); M205(); M135(196); M181(1280, 2816); M136(176); M181(1344, 2880); M136(180); M181(1408, 2944); M136(184); M181(1472, 3008); M136(188); M389(); M251(); M205()
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M135(232); M183(1536, 2560); M136(200); M183(1600, 2624); M136(204); M183(1664, 2688); M136(208); M183(1728, 2752); M136(212); M390(); M251(); M205(); M135(236); M183(1792, 2816); M136(216); M183(1856, 2880); M136(220); M183(1920, 2944); M136(224); M183(1984, 3008); M136(228); M391(); M251(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M126(1024, 2560); M93(300); M94(264); M126(1088, 2624); M94(268); M126(1152, 2688); M94(272); M126(1216, 2752); M94(276); M335(3264, 3328); M342(296, 300)
-	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M126(1280, 2816); M93(304); M94(280); M126(1344, 2880); M94(284); M126(1408, 2944); M94(288); M126(1472, 3008); M94(292); M337(3264, 3328); M342(296, 304)
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M128(1536, 2560); M93(344); M94(308); M128(1600, 2624); M94(312); M128(1664, 2688); M94(316); M128(1728, 2752); M94(320); M338(3264, 3328); M342(340, 344)
-	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M128(1792, 2816); M93(348); M94(324); M128(1856, 2880); M94(328); M128(1920, 2944); M94(332); M128(1984, 3008); M94(336); M339(3264, 3328); M342(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M135(272); M185(1024, 2560); M136(240); M185(1088, 2624); M136(244); M185(1152, 2688); M136(248); M185(1216, 2752); M136(252); M387(3264); M388(); M251(); M205(); M135(276); M185(1280, 2816); M136(256); M185(1344, 2880); M136(260); M185(1408, 2944); M136(264); M185(1472, 3008); M136(268); M389(); M251(); M205()
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M135(312); M187(1536, 2560); M136(280); M187(1600, 2624); M136(284); M187(1664, 2688); M136(288); M187(1728, 2752); M136(292); M390(); M251(); M205(); M135(316); M187(1792, 2816); M136(296); M187(1856, 2880); M136(300); M187(1920, 2944); M136(304); M187(1984, 3008); M136(308); M391(); M251(); M205()
+	M57(3328); M321(); M86(); M87(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $3360, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M88()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M89()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ6_K_1x5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+192(SB), Y15
+	VMOVUPS constants<>+608(SB), Y14
+	M90()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M91()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M138(32); M181(0, 2048); M139(0); M181(64, 2112); M139(4); M181(128, 2176); M139(8); M181(192, 2240); M139(12); M112(3072); M397(); M256(); M167(); M138(36); M181(256, 2304); M139(16); M181(320, 2368); M139(20); M181(384, 2432); M139(24); M181(448, 2496); M139(28); M112(3072); M398(); M256(); M206()
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M138(72); M183(512, 2048); M139(40); M183(576, 2112); M139(44); M183(640, 2176); M139(48); M183(704, 2240); M139(52); M112(3072); M399(); M256(); M206(); M138(76); M183(768, 2304); M139(56); M183(832, 2368); M139(60); M183(896, 2432); M139(64); M183(960, 2496); M139(68); M112(3072); M400(); M256(); M206()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M138(112); M185(0, 2048); M139(80); M185(64, 2112); M139(84); M185(128, 2176); M139(88); M185(192, 2240); M139(92); M112(3136); M397(); M256(); M206(); M138(116); M185(256, 2304); M139(96); M185(320, 2368); M139(100); M185(384, 2432); M139(104); M185(448, 2496); M139(108); M112(3136); M398(); M256(); M206()
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M138(152); M187(512, 2048); M139(120); M187(576, 2112); M139(124); M187(640, 2176); M139(128); M187(704, 2240); M139(132); M112(3136); M399(); M256(); M206(); M138(156); M187(768, 2304); M139(136); M187(832, 2368); M139(140); M187(896, 2432); M139(144); M187(960, 2496); M139(148); M112(3136); M400(); M256(); M206()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M138(192); M181(1024, 2560); M139(160); M181(1088, 2624); M139(164); M181(1152, 2688); M139(168); M181(1216, 2752); M139(172); M112(3200); M397(); M256(); M206(); M138(196); M181(1280, 2816); M139(176); M181(1344, 2880); M139(180); M181(1408, 2944); M139(184); M181(1472, 3008); M139(188); M112(3200); M398(); M256(); M206()
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M138(232); M183(1536, 2560); M139(200); M183(1600, 2624); M139(204); M183(1664, 2688); M139(208); M183(1728, 2752); M139(212); M112(3200); M399(); M256(); M206(); M138(236); M183(1792, 2816); M139(216); M183(1856, 2880); M139(220); M183(1920, 2944); M139(224); M183(1984, 3008); M139(228); M112(3200); M400(); M256(); M206()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M138(272); M185(1024, 2560); M139(240); M185(1088, 2624); M139(244); M185(1152, 2688); M139(248); M185(1216, 2752); M139(252); M112(3264); M397(); M256(); M206(); M138(276); M185(1280, 2816); M139(256); M185(1344, 2880); M139(260); M185(1408, 2944); M139(264); M185(1472, 3008); M139(268); M112(3264); M398(); M256(); M206()
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M138(312); M187(1536, 2560); M139(280); M187(1600, 2624); M139(284); M187(1664, 2688); M139(288); M187(1728, 2752); M139(292); M112(3264); M399(); M256(); M206(); M138(316); M187(1792, 2816); M139(296); M187(1856, 2880); M139(300); M187(1920, 2944); M139(304); M187(1984, 3008); M139(308); M112(3264); M400(); M256(); M206()
+	M57(3328); M330(); M95(); M96(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	DECQ CX
+	JNZ block
+	M97()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M98()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ6_K_1x6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M99()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M141(32); M322(0, 2048); M143(0); M322(64, 2112); M143(4); M322(128, 2176); M143(8); M322(192, 2240); M143(12); M112(3072); M397(); M266(); M171(); M141(36); M322(256, 2304); M143(16); M322(320, 2368); M143(20); M322(384, 2432); M143(24); M322(448, 2496); M143(28); M112(3072); M398(); M266(); M207()
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M141(72); M327(512, 2048); M143(40); M327(576, 2112); M143(44); M327(640, 2176); M143(48); M327(704, 2240); M143(52); M112(3072); M399(); M266(); M207(); M141(76); M327(768, 2304); M143(56); M327(832, 2368); M143(60); M327(896, 2432); M143(64); M327(960, 2496); M143(68); M112(3072); M400(); M266(); M207()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M141(112); M328(0, 2048); M143(80); M328(64, 2112); M143(84); M328(128, 2176); M143(88); M328(192, 2240); M143(92); M112(3136); M397(); M266(); M207(); M141(116); M328(256, 2304); M143(96); M328(320, 2368); M143(100); M328(384, 2432); M143(104); M328(448, 2496); M143(108); M112(3136); M398(); M266(); M207()
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M141(152); M329(512, 2048); M143(120); M329(576, 2112); M143(124); M329(640, 2176); M143(128); M329(704, 2240); M143(132); M112(3136); M399(); M266(); M207(); M141(156); M329(768, 2304); M143(136); M329(832, 2368); M143(140); M329(896, 2432); M143(144); M329(960, 2496); M143(148); M112(3136); M400(); M266(); M207()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M141(192); M322(1024, 2560); M143(160); M322(1088, 2624); M143(164); M322(1152, 2688); M143(168); M322(1216, 2752); M143(172); M112(3200); M397(); M266(); M207(); M141(196); M322(1280, 2816); M143(176); M322(1344, 2880); M143(180); M322(1408, 2944); M143(184); M322(1472, 3008); M143(188); M112(3200); M398(); M266(); M207()
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M141(232); M327(1536, 2560); M143(200); M327(1600, 2624); M143(204); M327(1664, 2688); M143(208); M327(1728, 2752); M143(212); M112(3200); M399(); M266(); M207(); M141(236); M327(1792, 2816); M143(216); M327(1856, 2880); M143(220); M327(1920, 2944); M143(224); M327(1984, 3008); M143(228); M112(3200); M400(); M266(); M207()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M141(272); M328(1024, 2560); M143(240); M328(1088, 2624); M143(244); M328(1152, 2688); M143(248); M328(1216, 2752); M143(252); M112(3264); M397(); M266(); M207(); M141(276); M328(1280, 2816); M143(256); M328(1344, 2880); M143(260); M328(1408, 2944); M143(264); M328(1472, 3008); M143(268); M112(3264); M398(); M266(); M207()
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M141(312); M329(1536, 2560); M143(280); M329(1600, 2624); M143(284); M329(1664, 2688); M143(288); M329(1728, 2752); M143(292); M112(3264); M399(); M266(); M207(); M141(316); M329(1792, 2816); M143(296); M329(1856, 2880); M143(300); M329(1920, 2944); M143(304); M329(1984, 3008); M143(308); M112(3264); M400(); M266(); M207()
+	M57(3328); M339(); M104(); M105(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ6_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	VMOVUPS constants<>+608(SB), Y14
-	VMOVUPS constants<>+640(SB), Y13
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M122(0, 2048); M64(0); M122(64, 2112); M64(64); M122(128, 2176); M64(128); M122(192, 2240); M64(192); M335(3072, 3328); M64(256)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M122(256, 2304); M64(320); M122(320, 2368); M64(384); M122(384, 2432); M64(448); M122(448, 2496); M64(512); M337(3072, 3328); M64(576)
-	PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M124(512, 2048); M64(640); M124(576, 2112); M64(704); M124(640, 2176); M64(768); M124(704, 2240); M64(832); M338(3072, 3328); M64(896)
-	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M124(768, 2304); M64(960); M124(832, 2368); M64(1024); M124(896, 2432); M64(1088); M124(960, 2496); M64(1152); M339(3072, 3328); M64(1216)
-	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M126(0, 2048); M64(1280); M126(64, 2112); M64(1344); M126(128, 2176); M64(1408); M126(192, 2240); M64(1472); M335(3136, 3328); M64(1536)
-	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M126(256, 2304); M64(1600); M126(320, 2368); M64(1664); M126(384, 2432); M64(1728); M126(448, 2496); M64(1792); M337(3136, 3328); M64(1856)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); M128(512, 2048); M64(1920); M128(576, 2112); M64(1984); M128(640, 2176); M64(2048); M128(704, 2240); M64(2112); M338(3136, 3328); M64(2176)
-	PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M128(768, 2304); M64(2240); M128(832, 2368); M64(2304); M128(896, 2432); M64(2368); M128(960, 2496); M64(2432); M339(3136, 3328); M64(2496)
-	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M122(1024, 2560); M64(2560); M122(1088, 2624); M64(2624); M122(1152, 2688); M64(2688); M122(1216, 2752); M64(2752); M335(3200, 3328); M64(2816)
-	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M122(1280, 2816); M64(2880); M122(1344, 2880); M64(2944); M122(1408, 2944); M64(3008); M122(1472, 3008); M64(3072); M337(3200, 3328); M64(3136)
-	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M124(1536, 2560); M64(3200); M124(1600, 2624); M64(3264); M124(1664, 2688); M64(3328); M124(1728, 2752); M64(3392); M338(3200, 3328); M64(3456)
-	PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); PREFETCHT0 2432(AX); M124(1792, 2816); M64(3520); M124(1856, 2880); M64(3584); M124(1920, 2944); M64(3648); M124(1984, 3008); M64(3712); M339(3200, 3328); M64(3776)
-	PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); M126(1024, 2560); M64(3840); M126(1088, 2624); M64(3904); M126(1152, 2688); M64(3968); M126(1216, 2752); M64(4032); M335(3264, 3328); M64(4096)
-	PREFETCHT0 2752(AX); PREFETCHT0 2816(AX); PREFETCHT0 2880(AX); M126(1280, 2816); M64(4160); M126(1344, 2880); M64(4224); M126(1408, 2944); M64(4288); M126(1472, 3008); M64(4352); M337(3264, 3328); M64(4416)
-	PREFETCHT0 2944(AX); PREFETCHT0 3008(AX); PREFETCHT0 3072(AX); M128(1536, 2560); M64(4480); M128(1600, 2624); M64(4544); M128(1664, 2688); M64(4608); M128(1728, 2752); M64(4672); M338(3264, 3328); M64(4736)
-	PREFETCHT0 3136(AX); PREFETCHT0 3200(AX); PREFETCHT0 3264(AX); PREFETCHT0 3328(AX); M128(1792, 2816); M64(4800); M128(1856, 2880); M64(4864); M128(1920, 2944); M64(4928); M128(1984, 3008); M64(4992); M339(3264, 3328); M64(5056)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M181(0, 2048); M108(0); M181(64, 2112); M108(64); M181(128, 2176); M108(128); M181(192, 2240); M108(192); M401(3072); M402(); M108(256); M181(256, 2304); M108(320); M181(320, 2368); M108(384); M181(384, 2432); M108(448); M181(448, 2496); M108(512); M403(); M108(576)
+	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M183(512, 2048); M108(640); M183(576, 2112); M108(704); M183(640, 2176); M108(768); M183(704, 2240); M108(832); M404(); M108(896); M183(768, 2304); M108(960); M183(832, 2368); M108(1024); M183(896, 2432); M108(1088); M183(960, 2496); M108(1152); M405(); M108(1216)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M185(0, 2048); M108(1280); M185(64, 2112); M108(1344); M185(128, 2176); M108(1408); M185(192, 2240); M108(1472); M401(3136); M402(); M108(1536); M185(256, 2304); M108(1600); M185(320, 2368); M108(1664); M185(384, 2432); M108(1728); M185(448, 2496); M108(1792); M403(); M108(1856)
+	PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); M187(512, 2048); M108(1920); M187(576, 2112); M108(1984); M187(640, 2176); M108(2048); M187(704, 2240); M108(2112); M404(); M108(2176); M187(768, 2304); M108(2240); M187(832, 2368); M108(2304); M187(896, 2432); M108(2368); M187(960, 2496); M108(2432); M405(); M108(2496)
+	PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M181(1024, 2560); M108(2560); M181(1088, 2624); M108(2624); M181(1152, 2688); M108(2688); M181(1216, 2752); M108(2752); M401(3200); M402(); M108(2816); M181(1280, 2816); M108(2880); M181(1344, 2880); M108(2944); M181(1408, 2944); M108(3008); M181(1472, 3008); M108(3072); M403(); M108(3136)
+	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M183(1536, 2560); M108(3200); M183(1600, 2624); M108(3264); M183(1664, 2688); M108(3328); M183(1728, 2752); M108(3392); M404(); M108(3456); M183(1792, 2816); M108(3520); M183(1856, 2880); M108(3584); M183(1920, 2944); M108(3648); M183(1984, 3008); M108(3712); M405(); M108(3776)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); PREFETCHT0 4928(SI); M185(1024, 2560); M108(3840); M185(1088, 2624); M108(3904); M185(1152, 2688); M108(3968); M185(1216, 2752); M108(4032); M401(3264); M402(); M108(4096); M185(1280, 2816); M108(4160); M185(1344, 2880); M108(4224); M185(1408, 2944); M108(4288); M185(1472, 3008); M108(4352); M403(); M108(4416)
+	PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M187(1536, 2560); M108(4480); M187(1600, 2624); M108(4544); M187(1664, 2688); M108(4608); M187(1728, 2752); M108(4672); M404(); M108(4736); M187(1792, 2816); M108(4800); M187(1856, 2880); M108(4864); M187(1920, 2944); M108(4928); M187(1984, 3008); M108(4992); M405(); M108(5056)
+	M57(3328); M108(5120)
 	ADDQ $3360, SI
-	ADDQ $3360, AX
-	ADDQ $5120, DI
+	ADDQ $5184, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
 TEXT ·panelQ6_K_4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -15350,10 +13499,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M109()
 	JMP start
 resume:
-	M66()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -15361,31 +13510,35 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M93(36); M94(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12)
-	M67(256)
-	M96(32, 36)
-	M67(320); M93(40); M94(16); M67(384); M94(20); M67(448); M94(24); M67(512); M94(28)
-	M67(576)
-	M96(32, 40)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M280()
+	MOVL $8, DI
+piece:
+	M406()
+	M135(32); M112(0); M136(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M251(); M208(); M135(36); M112(320); M136(16); M112(384); M136(20); M112(448); M136(24); M112(512); M136(28); M112(576); M251(); M208()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M112(0); M348(); M86(); M113(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M69()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ6_K_5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
 	MOVQ call_inRows(BX), DI
 	MOVLQSX 0(DI), R8
 	IMULQ call_inStride(BX), R8
@@ -15438,10 +13591,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M70()
+	M115()
 	JMP start
 resume:
-	M71()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -15449,20 +13602,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M97(36); M98(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12)
-	M67(256)
-	M99(32, 36)
-	M67(320); M97(40); M98(16); M67(384); M98(20); M67(448); M98(24); M67(512); M98(28)
-	M67(576)
-	M99(32, 40)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M283()
+	MOVL $8, DI
+piece:
+	M406()
+	M138(32); M112(0); M139(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M256(); M209(); M138(36); M112(320); M139(16); M112(384); M139(20); M112(448); M139(24); M112(512); M139(28); M112(576); M256(); M209()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M112(0); M349(); M95(); M117(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M75()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -15470,6 +13627,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ6_K_6_AVX2(SB), NOSPLIT, $0-8
@@ -15535,10 +13693,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M76()
+	M119()
 	JMP start
 resume:
-	M77()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -15546,20 +13704,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M100(36); M101(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12)
-	M67(256)
-	M102(32, 36)
-	M67(320); M100(40); M101(16); M67(384); M101(20); M67(448); M101(24); M67(512); M101(28)
-	M67(576)
-	M102(32, 40)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M285()
+	MOVL $8, DI
+piece:
+	M406()
+	M141(32); M112(0); M143(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M266(); M210(); M141(36); M112(320); M143(16); M112(384); M143(20); M112(448); M143(24); M112(512); M143(28); M112(576); M266(); M210()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M112(0); M350(); M104(); M121(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M81()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -15568,6 +13730,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareIQ4_NL_AVX2(SB), NOSPLIT, $0-8
@@ -15578,13 +13741,12 @@ TEXT ·prepareIQ4_NL_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(64)
-	VPSRAW $8, Y0, Y1
-	VPSLLW $8, Y0, Y0
-	VPSRAW $8, Y0, Y0
-	VMOVUPS Y0, (DI)
-	VMOVUPS Y1, 32(DI)
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M49(64)
+	M50(0, 0, 68)
 	ADDQ $128, SI
 	ADDQ $68, DI
 	DECQ CX
@@ -15599,30 +13761,37 @@ TEXT ·productIQ4_NL_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X6, X6
 	VINSERTI128 $1, X6, Y6, Y6
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M343(32); M50(0); M344(32); M52(32); M343(96); M52(4); M344(96); M52(36); M343(160); M52(8); M344(160); M52(40); M343(224); M52(12); M344(224); M52(44); M345(32); M52(16); M344(32); M52(48); M345(96); M52(20); M344(96); M52(52); M345(160); M52(24); M344(160); M52(56); M345(224); M52(28); M344(224); M52(60); M53(0); M54(64, 0)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M407(32); M54(0); M408(32); M56(32); M407(96); M56(4); M408(96); M56(36); M407(160); M56(8); M408(160); M56(40); M407(224); M56(12); M408(224); M56(44); M409(32); M56(16); M408(32); M56(48); M409(96); M56(20); M408(96); M56(52); M409(160); M56(24); M408(160); M56(56); M409(224); M56(28); M408(224); M56(60)
+	M57(0); M58(); M59(); M60(64)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
+	M61()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M62()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x2_AVX2(SB), NOSPLIT, $0-8
@@ -15633,38 +13802,37 @@ TEXT ·productIQ4_NL_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X8, X8
 	VINSERTI128 $1, X8, Y8, Y8
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M63()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M64()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M346(32); M55(0); M347(32); M56(32); M346(96); M56(4); M347(96); M56(36); M346(160); M56(8); M347(160); M56(40); M346(224); M56(12); M347(224); M56(44); M348(32); M56(16); M347(32); M56(48); M348(96); M56(20); M347(96); M56(52); M348(160); M56(24); M347(160); M56(56); M348(224); M56(28); M347(224); M56(60); M53(0); M57(64, 0)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M410(32); M65(0); M411(32); M66(32); M410(96); M66(4); M411(96); M66(36); M410(160); M66(8); M411(160); M66(40); M410(224); M66(12); M411(224); M66(44); M412(32); M66(16); M411(32); M66(48); M412(96); M66(20); M411(96); M66(52); M412(160); M66(24); M411(160); M66(56); M412(224); M66(28); M411(224); M66(60)
+	M57(0); M67(); M68(); M69(64)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x3_AVX2(SB), NOSPLIT, $0-8
@@ -15675,46 +13843,37 @@ TEXT ·productIQ4_NL_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X10, X10
 	VINSERTI128 $1, X10, Y10, Y10
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M72()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M349(32); M58(0); M350(32); M59(32); M349(96); M59(4); M350(96); M59(36); M349(160); M59(8); M350(160); M59(40); M349(224); M59(12); M350(224); M59(44); M351(32); M59(16); M350(32); M59(48); M351(96); M59(20); M350(96); M59(52); M351(160); M59(24); M350(160); M59(56); M351(224); M59(28); M350(224); M59(60); M53(0); M60(64, 0)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M413(32); M74(0); M414(32); M75(32); M413(96); M75(4); M414(96); M75(36); M413(160); M75(8); M414(160); M75(40); M413(224); M75(12); M414(224); M75(44); M415(32); M75(16); M414(32); M75(48); M415(96); M75(20); M414(96); M75(52); M415(160); M75(24); M414(160); M75(56); M415(224); M75(28); M414(224); M75(60)
+	M57(0); M76(); M77(); M78(64)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x4_AVX2(SB), NOSPLIT, $0-8
@@ -15725,54 +13884,37 @@ TEXT ·productIQ4_NL_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X12, X12
 	VINSERTI128 $1, X12, Y12, Y12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M81()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M82()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M352(32); M61(0); M353(32); M62(32); M352(96); M62(4); M353(96); M62(36); M352(160); M62(8); M353(160); M62(40); M352(224); M62(12); M353(224); M62(44); M354(32); M62(16); M353(32); M62(48); M354(96); M62(20); M353(96); M62(52); M354(160); M62(24); M353(160); M62(56); M354(224); M62(28); M353(224); M62(60); M53(0); M63(64, 0)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M416(32); M83(0); M417(32); M84(32); M416(96); M84(4); M417(96); M84(36); M416(160); M84(8); M417(160); M84(40); M416(224); M84(12); M417(224); M84(44); M418(32); M84(16); M417(32); M84(48); M418(96); M84(20); M417(96); M84(52); M418(160); M84(24); M417(160); M84(56); M418(224); M84(28); M417(224); M84(60)
+	M57(0); M85(); M86(); M87(64)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
+	M88()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M89()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackIQ4_NL_AVX2(SB), NOSPLIT, $0-8
@@ -15784,13 +13926,12 @@ TEXT ·unpackIQ4_NL_AVX2(SB), NOSPLIT, $0-8
 	VPINSRQ $1, AX, X4, X4
 	VINSERTI128 $1, X4, Y4, Y4
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M355(32); M64(0); M356(32); M64(64); M355(96); M64(128); M356(96); M64(192); M355(160); M64(256); M356(160); M64(320); M355(224); M64(384); M356(224); M64(448); M357(32); M64(512); M356(32); M64(576); M357(96); M64(640); M356(96); M64(704); M357(160); M64(768); M356(160); M64(832); M357(224); M64(896); M356(224); M64(960); M53(0); M64(1024)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M419(32); M108(0); M420(32); M108(64); M419(96); M108(128); M420(96); M108(192); M419(160); M108(256); M420(160); M108(320); M419(224); M108(384); M420(224); M108(448); M421(32); M108(512); M420(32); M108(576); M421(96); M108(640); M420(96); M108(704); M421(160); M108(768); M420(160); M108(832); M421(224); M108(896); M420(224); M108(960)
+	M57(0); M108(1024)
 	ADDQ $288, SI
-	ADDQ $288, AX
 	ADDQ $1088, DI
 	DECQ CX
 	JNZ block
@@ -15841,10 +13982,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M109()
 	JMP start
 resume:
-	M66()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -15852,23 +13993,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M61(0); M67(64); M62(32); M67(128); M62(4); M67(192); M62(36); M67(256); M62(8); M67(320); M62(40); M67(384); M62(12); M67(448); M62(44); M67(512); M62(16); M67(576); M62(48); M67(640); M62(20); M67(704); M62(52); M67(768); M62(24); M67(832); M62(56); M67(896); M62(28); M67(960); M62(60)
-	M67(1024)
-	M68(64, 0)
-	ADDQ $64, AX
+	M146()
+	M112(0); M83(0); M112(64); M84(32); M112(128); M84(4); M112(192); M84(36); M112(256); M84(8); M112(320); M84(40); M112(384); M84(12); M112(448); M84(44); M112(512); M84(16); M112(576); M84(48); M112(640); M84(20); M112(704); M84(52); M112(768); M84(24); M112(832); M84(56); M112(896); M84(28); M112(960); M84(60)
+	M112(1024); M85(); M86(); M113(64)
 	ADDQ $1088, SI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M69()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelIQ4_NL_5_AVX2(SB), NOSPLIT, $0-8
@@ -15925,10 +14066,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M70()
+	M115()
 	JMP start
 resume:
-	M71()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -15936,17 +14077,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M72(0); M67(64); M73(32); M67(128); M73(4); M67(192); M73(36); M67(256); M73(8); M67(320); M73(40); M67(384); M73(12); M67(448); M73(44); M67(512); M73(16); M67(576); M73(48); M67(640); M73(20); M67(704); M73(52); M67(768); M73(24); M67(832); M73(56); M67(896); M73(28); M67(960); M73(60)
-	M67(1024)
-	M74(64, 0)
-	ADDQ $64, AX
+	M146()
+	M112(0); M92(0); M112(64); M93(32); M112(128); M93(4); M112(192); M93(36); M112(256); M93(8); M112(320); M93(40); M112(384); M93(12); M112(448); M93(44); M112(512); M93(16); M112(576); M93(48); M112(640); M93(20); M112(704); M93(52); M112(768); M93(24); M112(832); M93(56); M112(896); M93(28); M112(960); M93(60)
+	M112(1024); M94(); M95(); M117(64)
 	ADDQ $1088, SI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M75()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -15954,6 +14094,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelIQ4_NL_6_AVX2(SB), NOSPLIT, $0-8
@@ -16019,10 +14160,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M76()
+	M119()
 	JMP start
 resume:
-	M77()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -16030,17 +14171,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M78(0); M67(64); M79(32); M67(128); M79(4); M67(192); M79(36); M67(256); M79(8); M67(320); M79(40); M67(384); M79(12); M67(448); M79(44); M67(512); M79(16); M67(576); M79(48); M67(640); M79(20); M67(704); M79(52); M67(768); M79(24); M67(832); M79(56); M67(896); M79(28); M67(960); M79(60)
-	M67(1024)
-	M80(64, 0)
-	ADDQ $64, AX
+	M146()
+	M112(0); M101(0); M112(64); M102(32); M112(128); M102(4); M112(192); M102(36); M112(256); M102(8); M112(320); M102(40); M112(384); M102(12); M112(448); M102(44); M112(512); M102(16); M112(576); M102(48); M112(640); M102(20); M112(704); M102(52); M112(768); M102(24); M112(832); M102(56); M112(896); M102(28); M112(960); M102(60)
+	M112(1024); M103(); M104(); M121(64)
 	ADDQ $1088, SI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M81()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -16049,6 +14189,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareIQ4_XS_AVX2(SB), NOSPLIT, $0-8
@@ -16059,15 +14200,28 @@ TEXT ·prepareIQ4_XS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(64)
-	VPSRAW $8, Y0, Y1
-	VPSLLW $8, Y0, Y0
-	VPSRAW $8, Y0, Y0
-	VMOVUPS Y0, (DI)
-	VMOVUPS Y1, 32(DI)
-	ADDQ $128, SI
-	ADDQ $68, DI
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M48(128)
+	M48(256)
+	M48(384)
+	M48(512)
+	M48(640)
+	M48(768)
+	M48(896)
+	M49(512)
+	M50(0, 0, 516)
+	M50(128, 64, 516)
+	M50(256, 128, 516)
+	M50(384, 192, 516)
+	M50(512, 256, 516)
+	M50(640, 320, 516)
+	M50(768, 384, 516)
+	M50(896, 448, 516)
+	ADDQ $1024, SI
+	ADDQ $516, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -16075,219 +14229,211 @@ block:
 TEXT ·productIQ4_XS_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	VMOVUPS constants<>+480(SB), Y13
-	VMOVUPS constants<>+512(SB), Y12
+	VMOVUPS constants<>+864(SB), Y14
+	VMOVUPS constants<>+896(SB), Y13
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X6
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X6, X6
 	VINSERTI128 $1, X6, Y6, Y6
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M343(128); M50(0); M344(128); M52(32); M343(192); M52(4); M344(192); M52(36); M343(256); M52(8); M344(256); M52(40); M343(320); M52(12); M344(320); M52(44); M345(128); M52(16); M344(128); M52(48); M345(192); M52(20); M344(192); M52(52); M345(256); M52(24); M344(256); M52(56); M345(320); M52(28); M344(320); M52(60); M358(64, 32, 0); M54(64, 0)
-	M343(384); M50(68); M344(384); M52(100); M343(448); M52(72); M344(448); M52(104); M343(512); M52(76); M344(512); M52(108); M343(576); M52(80); M344(576); M52(112); M345(384); M52(84); M344(384); M52(116); M345(448); M52(88); M344(448); M52(120); M345(512); M52(92); M344(512); M52(124); M345(576); M52(96); M344(576); M52(128); M359(64, 32, 0); M54(132, 68)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M407(128); M54(0); M408(128); M56(32); M407(192); M56(4); M408(192); M56(36); M407(256); M56(8); M408(256); M56(40); M407(320); M56(12); M408(320); M56(44); M409(128); M56(16); M408(128); M56(48); M409(192); M56(20); M408(192); M56(52); M409(256); M56(24); M408(256); M56(56); M409(320); M56(28); M408(320); M56(60); M422(64, 32); M423(); M424(); M425()
+	M407(384); M54(64); M408(384); M56(96); M407(448); M56(68); M408(448); M56(100); M407(512); M56(72); M408(512); M56(104); M407(576); M56(76); M408(576); M56(108); M409(384); M56(80); M408(384); M56(112); M409(448); M56(84); M408(448); M56(116); M409(512); M56(88); M408(512); M56(120); M409(576); M56(92); M408(576); M56(124); M426(64, 32); M423(); M424(); M427()
+	M428()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	M343(640); M50(136); M344(640); M52(168); M343(704); M52(140); M344(704); M52(172); M343(768); M52(144); M344(768); M52(176); M343(832); M52(148); M344(832); M52(180); M345(640); M52(152); M344(640); M52(184); M345(704); M52(156); M344(704); M52(188); M345(768); M52(160); M344(768); M52(192); M345(832); M52(164); M344(832); M52(196); M360(64, 32, 0); M54(200, 136)
-	M343(896); M50(204); M344(896); M52(236); M343(960); M52(208); M344(960); M52(240); M343(1024); M52(212); M344(1024); M52(244); M343(1088); M52(216); M344(1088); M52(248); M345(896); M52(220); M344(896); M52(252); M345(960); M52(224); M344(960); M52(256); M345(1024); M52(228); M344(1024); M52(260); M345(1088); M52(232); M344(1088); M52(264); M361(64, 32, 0); M54(268, 204)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M429()
+	M407(640); M54(128); M408(640); M56(160); M407(704); M56(132); M408(704); M56(164); M407(768); M56(136); M408(768); M56(168); M407(832); M56(140); M408(832); M56(172); M409(640); M56(144); M408(640); M56(176); M409(704); M56(148); M408(704); M56(180); M409(768); M56(152); M408(768); M56(184); M409(832); M56(156); M408(832); M56(188); M430(64, 32); M423(); M424(); M427()
+	M407(896); M54(192); M408(896); M56(224); M407(960); M56(196); M408(960); M56(228); M407(1024); M56(200); M408(1024); M56(232); M407(1088); M56(204); M408(1088); M56(236); M409(896); M56(208); M408(896); M56(240); M409(960); M56(212); M408(960); M56(244); M409(1024); M56(216); M408(1024); M56(248); M409(1088); M56(220); M408(1088); M56(252); M431(64, 32); M423(); M424(); M427()
+	M428()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	M343(1152); M50(272); M344(1152); M52(304); M343(1216); M52(276); M344(1216); M52(308); M343(1280); M52(280); M344(1280); M52(312); M343(1344); M52(284); M344(1344); M52(316); M345(1152); M52(288); M344(1152); M52(320); M345(1216); M52(292); M344(1216); M52(324); M345(1280); M52(296); M344(1280); M52(328); M345(1344); M52(300); M344(1344); M52(332); M362(64, 32, 0); M54(336, 272)
-	M343(1408); M50(340); M344(1408); M52(372); M343(1472); M52(344); M344(1472); M52(376); M343(1536); M52(348); M344(1536); M52(380); M343(1600); M52(352); M344(1600); M52(384); M345(1408); M52(356); M344(1408); M52(388); M345(1472); M52(360); M344(1472); M52(392); M345(1536); M52(364); M344(1536); M52(396); M345(1600); M52(368); M344(1600); M52(400); M363(64, 32, 0); M54(404, 340)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M429()
+	M407(1152); M54(256); M408(1152); M56(288); M407(1216); M56(260); M408(1216); M56(292); M407(1280); M56(264); M408(1280); M56(296); M407(1344); M56(268); M408(1344); M56(300); M409(1152); M56(272); M408(1152); M56(304); M409(1216); M56(276); M408(1216); M56(308); M409(1280); M56(280); M408(1280); M56(312); M409(1344); M56(284); M408(1344); M56(316); M432(64, 32); M423(); M424(); M427()
+	M407(1408); M54(320); M408(1408); M56(352); M407(1472); M56(324); M408(1472); M56(356); M407(1536); M56(328); M408(1536); M56(360); M407(1600); M56(332); M408(1600); M56(364); M409(1408); M56(336); M408(1408); M56(368); M409(1472); M56(340); M408(1472); M56(372); M409(1536); M56(344); M408(1536); M56(376); M409(1600); M56(348); M408(1600); M56(380); M433(64, 32); M423(); M424(); M427()
+	M428()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	M343(1664); M50(408); M344(1664); M52(440); M343(1728); M52(412); M344(1728); M52(444); M343(1792); M52(416); M344(1792); M52(448); M343(1856); M52(420); M344(1856); M52(452); M345(1664); M52(424); M344(1664); M52(456); M345(1728); M52(428); M344(1728); M52(460); M345(1792); M52(432); M344(1792); M52(464); M345(1856); M52(436); M344(1856); M52(468); M364(64, 32, 0); M54(472, 408)
-	M343(1920); M50(476); M344(1920); M52(508); M343(1984); M52(480); M344(1984); M52(512); M343(2048); M52(484); M344(2048); M52(516); M343(2112); M52(488); M344(2112); M52(520); M345(1920); M52(492); M344(1920); M52(524); M345(1984); M52(496); M344(1984); M52(528); M345(2048); M52(500); M344(2048); M52(532); M345(2112); M52(504); M344(2112); M52(536); M365(64, 32, 0); M54(540, 476)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M429()
+	M407(1664); M54(384); M408(1664); M56(416); M407(1728); M56(388); M408(1728); M56(420); M407(1792); M56(392); M408(1792); M56(424); M407(1856); M56(396); M408(1856); M56(428); M409(1664); M56(400); M408(1664); M56(432); M409(1728); M56(404); M408(1728); M56(436); M409(1792); M56(408); M408(1792); M56(440); M409(1856); M56(412); M408(1856); M56(444); M434(64, 32); M423(); M424(); M427()
+	M407(1920); M54(448); M408(1920); M56(480); M407(1984); M56(452); M408(1984); M56(484); M407(2048); M56(456); M408(2048); M56(488); M407(2112); M56(460); M408(2112); M56(492); M409(1920); M56(464); M408(1920); M56(496); M409(1984); M56(468); M408(1984); M56(500); M409(2048); M56(472); M408(2048); M56(504); M409(2112); M56(476); M408(2112); M56(508); M435(64, 32); M423(); M424(); M427()
+	M57(0); M436(); M59(); M60(512)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2176, DI
-	ADDQ $544, DX
+	ADDQ $516, DX
 	DECQ CX
 	JNZ block
+	M61()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M62()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	VMOVUPS constants<>+480(SB), Y13
-	VMOVUPS constants<>+512(SB), Y12
+	VMOVUPS constants<>+864(SB), Y14
+	VMOVUPS constants<>+896(SB), Y13
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X8, X8
 	VINSERTI128 $1, X8, Y8, Y8
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M63()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M64()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M346(128); M55(0); M347(128); M56(32); M346(192); M56(4); M347(192); M56(36); M346(256); M56(8); M347(256); M56(40); M346(320); M56(12); M347(320); M56(44); M348(128); M56(16); M347(128); M56(48); M348(192); M56(20); M347(192); M56(52); M348(256); M56(24); M347(256); M56(56); M348(320); M56(28); M347(320); M56(60); M358(64, 32, 0); M57(64, 0)
-	M346(384); M55(68); M347(384); M56(100); M346(448); M56(72); M347(448); M56(104); M346(512); M56(76); M347(512); M56(108); M346(576); M56(80); M347(576); M56(112); M348(384); M56(84); M347(384); M56(116); M348(448); M56(88); M347(448); M56(120); M348(512); M56(92); M347(512); M56(124); M348(576); M56(96); M347(576); M56(128); M359(64, 32, 0); M57(132, 68)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M410(128); M65(0); M411(128); M66(32); M410(192); M66(4); M411(192); M66(36); M410(256); M66(8); M411(256); M66(40); M410(320); M66(12); M411(320); M66(44); M412(128); M66(16); M411(128); M66(48); M412(192); M66(20); M411(192); M66(52); M412(256); M66(24); M411(256); M66(56); M412(320); M66(28); M411(320); M66(60); M422(64, 32); M423(); M437(); M438()
+	M410(384); M65(64); M411(384); M66(96); M410(448); M66(68); M411(448); M66(100); M410(512); M66(72); M411(512); M66(104); M410(576); M66(76); M411(576); M66(108); M412(384); M66(80); M411(384); M66(112); M412(448); M66(84); M411(448); M66(116); M412(512); M66(88); M411(512); M66(120); M412(576); M66(92); M411(576); M66(124); M426(64, 32); M423(); M437(); M439()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	M346(640); M55(136); M347(640); M56(168); M346(704); M56(140); M347(704); M56(172); M346(768); M56(144); M347(768); M56(176); M346(832); M56(148); M347(832); M56(180); M348(640); M56(152); M347(640); M56(184); M348(704); M56(156); M347(704); M56(188); M348(768); M56(160); M347(768); M56(192); M348(832); M56(164); M347(832); M56(196); M360(64, 32, 0); M57(200, 136)
-	M346(896); M55(204); M347(896); M56(236); M346(960); M56(208); M347(960); M56(240); M346(1024); M56(212); M347(1024); M56(244); M346(1088); M56(216); M347(1088); M56(248); M348(896); M56(220); M347(896); M56(252); M348(960); M56(224); M347(960); M56(256); M348(1024); M56(228); M347(1024); M56(260); M348(1088); M56(232); M347(1088); M56(264); M361(64, 32, 0); M57(268, 204)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M410(640); M65(128); M411(640); M66(160); M410(704); M66(132); M411(704); M66(164); M410(768); M66(136); M411(768); M66(168); M410(832); M66(140); M411(832); M66(172); M412(640); M66(144); M411(640); M66(176); M412(704); M66(148); M411(704); M66(180); M412(768); M66(152); M411(768); M66(184); M412(832); M66(156); M411(832); M66(188); M430(64, 32); M423(); M437(); M439()
+	M410(896); M65(192); M411(896); M66(224); M410(960); M66(196); M411(960); M66(228); M410(1024); M66(200); M411(1024); M66(232); M410(1088); M66(204); M411(1088); M66(236); M412(896); M66(208); M411(896); M66(240); M412(960); M66(212); M411(960); M66(244); M412(1024); M66(216); M411(1024); M66(248); M412(1088); M66(220); M411(1088); M66(252); M431(64, 32); M423(); M437(); M439()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	M346(1152); M55(272); M347(1152); M56(304); M346(1216); M56(276); M347(1216); M56(308); M346(1280); M56(280); M347(1280); M56(312); M346(1344); M56(284); M347(1344); M56(316); M348(1152); M56(288); M347(1152); M56(320); M348(1216); M56(292); M347(1216); M56(324); M348(1280); M56(296); M347(1280); M56(328); M348(1344); M56(300); M347(1344); M56(332); M362(64, 32, 0); M57(336, 272)
-	M346(1408); M55(340); M347(1408); M56(372); M346(1472); M56(344); M347(1472); M56(376); M346(1536); M56(348); M347(1536); M56(380); M346(1600); M56(352); M347(1600); M56(384); M348(1408); M56(356); M347(1408); M56(388); M348(1472); M56(360); M347(1472); M56(392); M348(1536); M56(364); M347(1536); M56(396); M348(1600); M56(368); M347(1600); M56(400); M363(64, 32, 0); M57(404, 340)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M410(1152); M65(256); M411(1152); M66(288); M410(1216); M66(260); M411(1216); M66(292); M410(1280); M66(264); M411(1280); M66(296); M410(1344); M66(268); M411(1344); M66(300); M412(1152); M66(272); M411(1152); M66(304); M412(1216); M66(276); M411(1216); M66(308); M412(1280); M66(280); M411(1280); M66(312); M412(1344); M66(284); M411(1344); M66(316); M432(64, 32); M423(); M437(); M439()
+	M410(1408); M65(320); M411(1408); M66(352); M410(1472); M66(324); M411(1472); M66(356); M410(1536); M66(328); M411(1536); M66(360); M410(1600); M66(332); M411(1600); M66(364); M412(1408); M66(336); M411(1408); M66(368); M412(1472); M66(340); M411(1472); M66(372); M412(1536); M66(344); M411(1536); M66(376); M412(1600); M66(348); M411(1600); M66(380); M433(64, 32); M423(); M437(); M439()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	M346(1664); M55(408); M347(1664); M56(440); M346(1728); M56(412); M347(1728); M56(444); M346(1792); M56(416); M347(1792); M56(448); M346(1856); M56(420); M347(1856); M56(452); M348(1664); M56(424); M347(1664); M56(456); M348(1728); M56(428); M347(1728); M56(460); M348(1792); M56(432); M347(1792); M56(464); M348(1856); M56(436); M347(1856); M56(468); M364(64, 32, 0); M57(472, 408)
-	M346(1920); M55(476); M347(1920); M56(508); M346(1984); M56(480); M347(1984); M56(512); M346(2048); M56(484); M347(2048); M56(516); M346(2112); M56(488); M347(2112); M56(520); M348(1920); M56(492); M347(1920); M56(524); M348(1984); M56(496); M347(1984); M56(528); M348(2048); M56(500); M347(2048); M56(532); M348(2112); M56(504); M347(2112); M56(536); M365(64, 32, 0); M57(540, 476)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M410(1664); M65(384); M411(1664); M66(416); M410(1728); M66(388); M411(1728); M66(420); M410(1792); M66(392); M411(1792); M66(424); M410(1856); M66(396); M411(1856); M66(428); M412(1664); M66(400); M411(1664); M66(432); M412(1728); M66(404); M411(1728); M66(436); M412(1792); M66(408); M411(1792); M66(440); M412(1856); M66(412); M411(1856); M66(444); M434(64, 32); M423(); M437(); M439()
+	M410(1920); M65(448); M411(1920); M66(480); M410(1984); M66(452); M411(1984); M66(484); M410(2048); M66(456); M411(2048); M66(488); M410(2112); M66(460); M411(2112); M66(492); M412(1920); M66(464); M411(1920); M66(496); M412(1984); M66(468); M411(1984); M66(500); M412(2048); M66(472); M411(2048); M66(504); M412(2112); M66(476); M411(2112); M66(508); M435(64, 32); M423(); M437(); M439()
+	M57(0); M440(); M68(); M69(512)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2176, DI
-	ADDQ $544, DX
+	ADDQ $516, DX
 	DECQ CX
 	JNZ block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	VMOVUPS constants<>+480(SB), Y13
+	VMOVUPS constants<>+864(SB), Y14
+	VMOVUPS constants<>+896(SB), Y13
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X10
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X10, X10
 	VINSERTI128 $1, X10, Y10, Y10
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M72()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M349(128); M58(0); M350(128); M59(32); M349(192); M59(4); M350(192); M59(36); M349(256); M59(8); M350(256); M59(40); M349(320); M59(12); M350(320); M59(44); M351(128); M59(16); M350(128); M59(48); M351(192); M59(20); M350(192); M59(52); M351(256); M59(24); M350(256); M59(56); M351(320); M59(28); M350(320); M59(60); M366(64, 32, 0); M60(64, 0)
-	M349(384); M58(68); M350(384); M59(100); M349(448); M59(72); M350(448); M59(104); M349(512); M59(76); M350(512); M59(108); M349(576); M59(80); M350(576); M59(112); M351(384); M59(84); M350(384); M59(116); M351(448); M59(88); M350(448); M59(120); M351(512); M59(92); M350(512); M59(124); M351(576); M59(96); M350(576); M59(128); M367(64, 32, 0); M60(132, 68)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M413(128); M74(0); M414(128); M75(32); M413(192); M75(4); M414(192); M75(36); M413(256); M75(8); M414(256); M75(40); M413(320); M75(12); M414(320); M75(44); M415(128); M75(16); M414(128); M75(48); M415(192); M75(20); M414(192); M75(52); M415(256); M75(24); M414(256); M75(56); M415(320); M75(28); M414(320); M75(60); M441(64, 32); M442(); M443(); M159()
+	M413(384); M74(64); M414(384); M75(96); M413(448); M75(68); M414(448); M75(100); M413(512); M75(72); M414(512); M75(104); M413(576); M75(76); M414(576); M75(108); M415(384); M75(80); M414(384); M75(112); M415(448); M75(84); M414(448); M75(116); M415(512); M75(88); M414(512); M75(120); M415(576); M75(92); M414(576); M75(124); M444(64, 32); M442(); M443(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	M349(640); M58(136); M350(640); M59(168); M349(704); M59(140); M350(704); M59(172); M349(768); M59(144); M350(768); M59(176); M349(832); M59(148); M350(832); M59(180); M351(640); M59(152); M350(640); M59(184); M351(704); M59(156); M350(704); M59(188); M351(768); M59(160); M350(768); M59(192); M351(832); M59(164); M350(832); M59(196); M368(64, 32, 0); M60(200, 136)
-	M349(896); M58(204); M350(896); M59(236); M349(960); M59(208); M350(960); M59(240); M349(1024); M59(212); M350(1024); M59(244); M349(1088); M59(216); M350(1088); M59(248); M351(896); M59(220); M350(896); M59(252); M351(960); M59(224); M350(960); M59(256); M351(1024); M59(228); M350(1024); M59(260); M351(1088); M59(232); M350(1088); M59(264); M369(64, 32, 0); M60(268, 204)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M413(640); M74(128); M414(640); M75(160); M413(704); M75(132); M414(704); M75(164); M413(768); M75(136); M414(768); M75(168); M413(832); M75(140); M414(832); M75(172); M415(640); M75(144); M414(640); M75(176); M415(704); M75(148); M414(704); M75(180); M415(768); M75(152); M414(768); M75(184); M415(832); M75(156); M414(832); M75(188); M445(64, 32); M442(); M443(); M204()
+	M413(896); M74(192); M414(896); M75(224); M413(960); M75(196); M414(960); M75(228); M413(1024); M75(200); M414(1024); M75(232); M413(1088); M75(204); M414(1088); M75(236); M415(896); M75(208); M414(896); M75(240); M415(960); M75(212); M414(960); M75(244); M415(1024); M75(216); M414(1024); M75(248); M415(1088); M75(220); M414(1088); M75(252); M446(64, 32); M442(); M443(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	M349(1152); M58(272); M350(1152); M59(304); M349(1216); M59(276); M350(1216); M59(308); M349(1280); M59(280); M350(1280); M59(312); M349(1344); M59(284); M350(1344); M59(316); M351(1152); M59(288); M350(1152); M59(320); M351(1216); M59(292); M350(1216); M59(324); M351(1280); M59(296); M350(1280); M59(328); M351(1344); M59(300); M350(1344); M59(332); M370(64, 32, 0); M60(336, 272)
-	M349(1408); M58(340); M350(1408); M59(372); M349(1472); M59(344); M350(1472); M59(376); M349(1536); M59(348); M350(1536); M59(380); M349(1600); M59(352); M350(1600); M59(384); M351(1408); M59(356); M350(1408); M59(388); M351(1472); M59(360); M350(1472); M59(392); M351(1536); M59(364); M350(1536); M59(396); M351(1600); M59(368); M350(1600); M59(400); M371(64, 32, 0); M60(404, 340)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M413(1152); M74(256); M414(1152); M75(288); M413(1216); M75(260); M414(1216); M75(292); M413(1280); M75(264); M414(1280); M75(296); M413(1344); M75(268); M414(1344); M75(300); M415(1152); M75(272); M414(1152); M75(304); M415(1216); M75(276); M414(1216); M75(308); M415(1280); M75(280); M414(1280); M75(312); M415(1344); M75(284); M414(1344); M75(316); M447(64, 32); M442(); M443(); M204()
+	M413(1408); M74(320); M414(1408); M75(352); M413(1472); M75(324); M414(1472); M75(356); M413(1536); M75(328); M414(1536); M75(360); M413(1600); M75(332); M414(1600); M75(364); M415(1408); M75(336); M414(1408); M75(368); M415(1472); M75(340); M414(1472); M75(372); M415(1536); M75(344); M414(1536); M75(376); M415(1600); M75(348); M414(1600); M75(380); M448(64, 32); M442(); M443(); M204()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	M349(1664); M58(408); M350(1664); M59(440); M349(1728); M59(412); M350(1728); M59(444); M349(1792); M59(416); M350(1792); M59(448); M349(1856); M59(420); M350(1856); M59(452); M351(1664); M59(424); M350(1664); M59(456); M351(1728); M59(428); M350(1728); M59(460); M351(1792); M59(432); M350(1792); M59(464); M351(1856); M59(436); M350(1856); M59(468); M372(64, 32, 0); M60(472, 408)
-	M349(1920); M58(476); M350(1920); M59(508); M349(1984); M59(480); M350(1984); M59(512); M349(2048); M59(484); M350(2048); M59(516); M349(2112); M59(488); M350(2112); M59(520); M351(1920); M59(492); M350(1920); M59(524); M351(1984); M59(496); M350(1984); M59(528); M351(2048); M59(500); M350(2048); M59(532); M351(2112); M59(504); M350(2112); M59(536); M373(64, 32, 0); M60(540, 476)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M413(1664); M74(384); M414(1664); M75(416); M413(1728); M75(388); M414(1728); M75(420); M413(1792); M75(392); M414(1792); M75(424); M413(1856); M75(396); M414(1856); M75(428); M415(1664); M75(400); M414(1664); M75(432); M415(1728); M75(404); M414(1728); M75(436); M415(1792); M75(408); M414(1792); M75(440); M415(1856); M75(412); M414(1856); M75(444); M449(64, 32); M442(); M443(); M204()
+	M413(1920); M74(448); M414(1920); M75(480); M413(1984); M75(452); M414(1984); M75(484); M413(2048); M75(456); M414(2048); M75(488); M413(2112); M75(460); M414(2112); M75(492); M415(1920); M75(464); M414(1920); M75(496); M415(1984); M75(468); M414(1984); M75(500); M415(2048); M75(472); M414(2048); M75(504); M415(2112); M75(476); M414(2112); M75(508); M450(64, 32); M442(); M443(); M204()
+	M57(0); M320(); M77(); M78(512)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2176, DI
-	ADDQ $544, DX
+	ADDQ $516, DX
 	DECQ CX
 	JNZ block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x4_AVX2(SB), NOSPLIT, $0-8
@@ -16298,111 +14444,90 @@ TEXT ·productIQ4_XS_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X12, X12
 	VINSERTI128 $1, X12, Y12, Y12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M81()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M82()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M352(128); M61(0); M353(128); M62(32); M352(192); M62(4); M353(192); M62(36); M352(256); M62(8); M353(256); M62(40); M352(320); M62(12); M353(320); M62(44); M354(128); M62(16); M353(128); M62(48); M354(192); M62(20); M353(192); M62(52); M354(256); M62(24); M353(256); M62(56); M354(320); M62(28); M353(320); M62(60); M374(64, 32, 0); M63(64, 0)
-	M352(384); M61(68); M353(384); M62(100); M352(448); M62(72); M353(448); M62(104); M352(512); M62(76); M353(512); M62(108); M352(576); M62(80); M353(576); M62(112); M354(384); M62(84); M353(384); M62(116); M354(448); M62(88); M353(448); M62(120); M354(512); M62(92); M353(512); M62(124); M354(576); M62(96); M353(576); M62(128); M375(64, 32, 0); M63(132, 68)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M416(128); M83(0); M417(128); M84(32); M416(192); M84(4); M417(192); M84(36); M416(256); M84(8); M417(256); M84(40); M416(320); M84(12); M417(320); M84(44); M418(128); M84(16); M417(128); M84(48); M418(192); M84(20); M417(192); M84(52); M418(256); M84(24); M417(256); M84(56); M418(320); M84(28); M417(320); M84(60); M451(64, 32); M442(); M452(); M163()
+	M416(384); M83(64); M417(384); M84(96); M416(448); M84(68); M417(448); M84(100); M416(512); M84(72); M417(512); M84(104); M416(576); M84(76); M417(576); M84(108); M418(384); M84(80); M417(384); M84(112); M418(448); M84(84); M417(448); M84(116); M418(512); M84(88); M417(512); M84(120); M418(576); M84(92); M417(576); M84(124); M453(64, 32); M442(); M452(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	M352(640); M61(136); M353(640); M62(168); M352(704); M62(140); M353(704); M62(172); M352(768); M62(144); M353(768); M62(176); M352(832); M62(148); M353(832); M62(180); M354(640); M62(152); M353(640); M62(184); M354(704); M62(156); M353(704); M62(188); M354(768); M62(160); M353(768); M62(192); M354(832); M62(164); M353(832); M62(196); M376(64, 32, 0); M63(200, 136)
-	M352(896); M61(204); M353(896); M62(236); M352(960); M62(208); M353(960); M62(240); M352(1024); M62(212); M353(1024); M62(244); M352(1088); M62(216); M353(1088); M62(248); M354(896); M62(220); M353(896); M62(252); M354(960); M62(224); M353(960); M62(256); M354(1024); M62(228); M353(1024); M62(260); M354(1088); M62(232); M353(1088); M62(264); M377(64, 32, 0); M63(268, 204)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M416(640); M83(128); M417(640); M84(160); M416(704); M84(132); M417(704); M84(164); M416(768); M84(136); M417(768); M84(168); M416(832); M84(140); M417(832); M84(172); M418(640); M84(144); M417(640); M84(176); M418(704); M84(148); M417(704); M84(180); M418(768); M84(152); M417(768); M84(184); M418(832); M84(156); M417(832); M84(188); M454(64, 32); M442(); M452(); M205()
+	M416(896); M83(192); M417(896); M84(224); M416(960); M84(196); M417(960); M84(228); M416(1024); M84(200); M417(1024); M84(232); M416(1088); M84(204); M417(1088); M84(236); M418(896); M84(208); M417(896); M84(240); M418(960); M84(212); M417(960); M84(244); M418(1024); M84(216); M417(1024); M84(248); M418(1088); M84(220); M417(1088); M84(252); M455(64, 32); M442(); M452(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	M352(1152); M61(272); M353(1152); M62(304); M352(1216); M62(276); M353(1216); M62(308); M352(1280); M62(280); M353(1280); M62(312); M352(1344); M62(284); M353(1344); M62(316); M354(1152); M62(288); M353(1152); M62(320); M354(1216); M62(292); M353(1216); M62(324); M354(1280); M62(296); M353(1280); M62(328); M354(1344); M62(300); M353(1344); M62(332); M378(64, 32, 0); M63(336, 272)
-	M352(1408); M61(340); M353(1408); M62(372); M352(1472); M62(344); M353(1472); M62(376); M352(1536); M62(348); M353(1536); M62(380); M352(1600); M62(352); M353(1600); M62(384); M354(1408); M62(356); M353(1408); M62(388); M354(1472); M62(360); M353(1472); M62(392); M354(1536); M62(364); M353(1536); M62(396); M354(1600); M62(368); M353(1600); M62(400); M379(64, 32, 0); M63(404, 340)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M416(1152); M83(256); M417(1152); M84(288); M416(1216); M84(260); M417(1216); M84(292); M416(1280); M84(264); M417(1280); M84(296); M416(1344); M84(268); M417(1344); M84(300); M418(1152); M84(272); M417(1152); M84(304); M418(1216); M84(276); M417(1216); M84(308); M418(1280); M84(280); M417(1280); M84(312); M418(1344); M84(284); M417(1344); M84(316); M456(64, 32); M442(); M452(); M205()
+	M416(1408); M83(320); M417(1408); M84(352); M416(1472); M84(324); M417(1472); M84(356); M416(1536); M84(328); M417(1536); M84(360); M416(1600); M84(332); M417(1600); M84(364); M418(1408); M84(336); M417(1408); M84(368); M418(1472); M84(340); M417(1472); M84(372); M418(1536); M84(344); M417(1536); M84(376); M418(1600); M84(348); M417(1600); M84(380); M457(64, 32); M442(); M452(); M205()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	M352(1664); M61(408); M353(1664); M62(440); M352(1728); M62(412); M353(1728); M62(444); M352(1792); M62(416); M353(1792); M62(448); M352(1856); M62(420); M353(1856); M62(452); M354(1664); M62(424); M353(1664); M62(456); M354(1728); M62(428); M353(1728); M62(460); M354(1792); M62(432); M353(1792); M62(464); M354(1856); M62(436); M353(1856); M62(468); M380(64, 32, 0); M63(472, 408)
-	M352(1920); M61(476); M353(1920); M62(508); M352(1984); M62(480); M353(1984); M62(512); M352(2048); M62(484); M353(2048); M62(516); M352(2112); M62(488); M353(2112); M62(520); M354(1920); M62(492); M353(1920); M62(524); M354(1984); M62(496); M353(1984); M62(528); M354(2048); M62(500); M353(2048); M62(532); M354(2112); M62(504); M353(2112); M62(536); M381(64, 32, 0); M63(540, 476)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M416(1664); M83(384); M417(1664); M84(416); M416(1728); M84(388); M417(1728); M84(420); M416(1792); M84(392); M417(1792); M84(424); M416(1856); M84(396); M417(1856); M84(428); M418(1664); M84(400); M417(1664); M84(432); M418(1728); M84(404); M417(1728); M84(436); M418(1792); M84(408); M417(1792); M84(440); M418(1856); M84(412); M417(1856); M84(444); M458(64, 32); M442(); M452(); M205()
+	M416(1920); M83(448); M417(1920); M84(480); M416(1984); M84(452); M417(1984); M84(484); M416(2048); M84(456); M417(2048); M84(488); M416(2112); M84(460); M417(2112); M84(492); M418(1920); M84(464); M417(1920); M84(496); M418(1984); M84(468); M417(1984); M84(500); M418(2048); M84(472); M417(2048); M84(504); M418(2112); M84(476); M417(2112); M84(508); M459(64, 32); M442(); M452(); M205()
+	M57(0); M321(); M86(); M87(512)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2176, DI
-	ADDQ $544, DX
+	ADDQ $516, DX
 	DECQ CX
 	JNZ block
+	M88()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M89()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackIQ4_XS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	VMOVUPS constants<>+480(SB), Y13
-	VMOVUPS constants<>+512(SB), Y12
+	VMOVUPS constants<>+864(SB), Y14
+	VMOVUPS constants<>+896(SB), Y13
+	VMOVUPS constants<>+960(SB), Y12
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X4
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X4, X4
 	VINSERTI128 $1, X4, Y4, Y4
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M355(128); M64(0); M356(128); M64(64); M355(192); M64(128); M356(192); M64(192); M355(256); M64(256); M356(256); M64(320); M355(320); M64(384); M356(320); M64(448); M357(128); M64(512); M356(128); M64(576); M357(192); M64(640); M356(192); M64(704); M357(256); M64(768); M356(256); M64(832); M357(320); M64(896); M356(320); M64(960); M358(64, 32, 0); M64(1024)
-	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M355(384); M64(1088); M356(384); M64(1152); M355(448); M64(1216); M356(448); M64(1280); M355(512); M64(1344); M356(512); M64(1408); M355(576); M64(1472); M356(576); M64(1536); M357(384); M64(1600); M356(384); M64(1664); M357(448); M64(1728); M356(448); M64(1792); M357(512); M64(1856); M356(512); M64(1920); M357(576); M64(1984); M356(576); M64(2048); M359(64, 32, 0); M64(2112)
-	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); M355(640); M64(2176); M356(640); M64(2240); M355(704); M64(2304); M356(704); M64(2368); M355(768); M64(2432); M356(768); M64(2496); M355(832); M64(2560); M356(832); M64(2624); M357(640); M64(2688); M356(640); M64(2752); M357(704); M64(2816); M356(704); M64(2880); M357(768); M64(2944); M356(768); M64(3008); M357(832); M64(3072); M356(832); M64(3136); M360(64, 32, 0); M64(3200)
-	PREFETCHT0 768(AX); PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M355(896); M64(3264); M356(896); M64(3328); M355(960); M64(3392); M356(960); M64(3456); M355(1024); M64(3520); M356(1024); M64(3584); M355(1088); M64(3648); M356(1088); M64(3712); M357(896); M64(3776); M356(896); M64(3840); M357(960); M64(3904); M356(960); M64(3968); M357(1024); M64(4032); M356(1024); M64(4096); M357(1088); M64(4160); M356(1088); M64(4224); M361(64, 32, 0); M64(4288)
-	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M355(1152); M64(4352); M356(1152); M64(4416); M355(1216); M64(4480); M356(1216); M64(4544); M355(1280); M64(4608); M356(1280); M64(4672); M355(1344); M64(4736); M356(1344); M64(4800); M357(1152); M64(4864); M356(1152); M64(4928); M357(1216); M64(4992); M356(1216); M64(5056); M357(1280); M64(5120); M356(1280); M64(5184); M357(1344); M64(5248); M356(1344); M64(5312); M362(64, 32, 0); M64(5376)
-	PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); M355(1408); M64(5440); M356(1408); M64(5504); M355(1472); M64(5568); M356(1472); M64(5632); M355(1536); M64(5696); M356(1536); M64(5760); M355(1600); M64(5824); M356(1600); M64(5888); M357(1408); M64(5952); M356(1408); M64(6016); M357(1472); M64(6080); M356(1472); M64(6144); M357(1536); M64(6208); M356(1536); M64(6272); M357(1600); M64(6336); M356(1600); M64(6400); M363(64, 32, 0); M64(6464)
-	PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M355(1664); M64(6528); M356(1664); M64(6592); M355(1728); M64(6656); M356(1728); M64(6720); M355(1792); M64(6784); M356(1792); M64(6848); M355(1856); M64(6912); M356(1856); M64(6976); M357(1664); M64(7040); M356(1664); M64(7104); M357(1728); M64(7168); M356(1728); M64(7232); M357(1792); M64(7296); M356(1792); M64(7360); M357(1856); M64(7424); M356(1856); M64(7488); M364(64, 32, 0); M64(7552)
-	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); M355(1920); M64(7616); M356(1920); M64(7680); M355(1984); M64(7744); M356(1984); M64(7808); M355(2048); M64(7872); M356(2048); M64(7936); M355(2112); M64(8000); M356(2112); M64(8064); M357(1920); M64(8128); M356(1920); M64(8192); M357(1984); M64(8256); M356(1984); M64(8320); M357(2048); M64(8384); M356(2048); M64(8448); M357(2112); M64(8512); M356(2112); M64(8576); M365(64, 32, 0); M64(8640)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M419(128); M108(0); M420(128); M108(64); M419(192); M108(128); M420(192); M108(192); M419(256); M108(256); M420(256); M108(320); M419(320); M108(384); M420(320); M108(448); M421(128); M108(512); M420(128); M108(576); M421(192); M108(640); M420(192); M108(704); M421(256); M108(768); M420(256); M108(832); M421(320); M108(896); M420(320); M108(960); M460(64, 32); M461(); M108(1024)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M419(384); M108(1088); M420(384); M108(1152); M419(448); M108(1216); M420(448); M108(1280); M419(512); M108(1344); M420(512); M108(1408); M419(576); M108(1472); M420(576); M108(1536); M421(384); M108(1600); M420(384); M108(1664); M421(448); M108(1728); M420(448); M108(1792); M421(512); M108(1856); M420(512); M108(1920); M421(576); M108(1984); M420(576); M108(2048); M462(64, 32); M461(); M108(2112)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M419(640); M108(2176); M420(640); M108(2240); M419(704); M108(2304); M420(704); M108(2368); M419(768); M108(2432); M420(768); M108(2496); M419(832); M108(2560); M420(832); M108(2624); M421(640); M108(2688); M420(640); M108(2752); M421(704); M108(2816); M420(704); M108(2880); M421(768); M108(2944); M420(768); M108(3008); M421(832); M108(3072); M420(832); M108(3136); M463(64, 32); M461(); M108(3200)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M419(896); M108(3264); M420(896); M108(3328); M419(960); M108(3392); M420(960); M108(3456); M419(1024); M108(3520); M420(1024); M108(3584); M419(1088); M108(3648); M420(1088); M108(3712); M421(896); M108(3776); M420(896); M108(3840); M421(960); M108(3904); M420(960); M108(3968); M421(1024); M108(4032); M420(1024); M108(4096); M421(1088); M108(4160); M420(1088); M108(4224); M464(64, 32); M461(); M108(4288)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M419(1152); M108(4352); M420(1152); M108(4416); M419(1216); M108(4480); M420(1216); M108(4544); M419(1280); M108(4608); M420(1280); M108(4672); M419(1344); M108(4736); M420(1344); M108(4800); M421(1152); M108(4864); M420(1152); M108(4928); M421(1216); M108(4992); M420(1216); M108(5056); M421(1280); M108(5120); M420(1280); M108(5184); M421(1344); M108(5248); M420(1344); M108(5312); M465(64, 32); M461(); M108(5376)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M419(1408); M108(5440); M420(1408); M108(5504); M419(1472); M108(5568); M420(1472); M108(5632); M419(1536); M108(5696); M420(1536); M108(5760); M419(1600); M108(5824); M420(1600); M108(5888); M421(1408); M108(5952); M420(1408); M108(6016); M421(1472); M108(6080); M420(1472); M108(6144); M421(1536); M108(6208); M420(1536); M108(6272); M421(1600); M108(6336); M420(1600); M108(6400); M466(64, 32); M461(); M108(6464)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); M419(1664); M108(6528); M420(1664); M108(6592); M419(1728); M108(6656); M420(1728); M108(6720); M419(1792); M108(6784); M420(1792); M108(6848); M419(1856); M108(6912); M420(1856); M108(6976); M421(1664); M108(7040); M420(1664); M108(7104); M421(1728); M108(7168); M420(1728); M108(7232); M421(1792); M108(7296); M420(1792); M108(7360); M421(1856); M108(7424); M420(1856); M108(7488); M467(64, 32); M461(); M108(7552)
+	PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M419(1920); M108(7616); M420(1920); M108(7680); M419(1984); M108(7744); M420(1984); M108(7808); M419(2048); M108(7872); M420(2048); M108(7936); M419(2112); M108(8000); M420(2112); M108(8064); M421(1920); M108(8128); M420(1920); M108(8192); M421(1984); M108(8256); M420(1984); M108(8320); M421(2048); M108(8384); M420(2048); M108(8448); M421(2112); M108(8512); M420(2112); M108(8576); M468(64, 32); M461(); M108(8640)
+	M57(0); M108(8704)
 	ADDQ $2176, SI
-	ADDQ $2176, AX
-	ADDQ $8704, DI
+	ADDQ $8768, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -16452,10 +14577,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M109()
 	JMP start
 resume:
-	M66()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -16463,23 +14588,31 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M61(0); M67(64); M62(32); M67(128); M62(4); M67(192); M62(36); M67(256); M62(8); M67(320); M62(40); M67(384); M62(12); M67(448); M62(44); M67(512); M62(16); M67(576); M62(48); M67(640); M62(20); M67(704); M62(52); M67(768); M62(24); M67(832); M62(56); M67(896); M62(28); M67(960); M62(60)
-	M67(1024)
-	M68(64, 0)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M280()
+	MOVL $8, DI
+piece:
+	M146()
+	M112(0); M83(0); M112(64); M84(32); M112(128); M84(4); M112(192); M84(36); M112(256); M84(8); M112(320); M84(40); M112(384); M84(12); M112(448); M84(44); M112(512); M84(16); M112(576); M84(48); M112(640); M84(20); M112(704); M84(52); M112(768); M84(24); M112(832); M84(56); M112(896); M84(28); M112(960); M84(60); M112(1024); M452(); M208()
 	ADDQ $1088, SI
-	ADDQ $68, DX
+	ADDQ $64, DX
+	DECL DI
+	JNZ piece
+	M112(0); M348(); M86(); M113(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M69()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelIQ4_XS_5_AVX2(SB), NOSPLIT, $0-8
@@ -16536,10 +14669,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M70()
+	M115()
 	JMP start
 resume:
-	M71()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -16547,17 +14680,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M72(0); M67(64); M73(32); M67(128); M73(4); M67(192); M73(36); M67(256); M73(8); M67(320); M73(40); M67(384); M73(12); M67(448); M73(44); M67(512); M73(16); M67(576); M73(48); M67(640); M73(20); M67(704); M73(52); M67(768); M73(24); M67(832); M73(56); M67(896); M73(28); M67(960); M73(60)
-	M67(1024)
-	M74(64, 0)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M283()
+	MOVL $8, DI
+piece:
+	M146()
+	M112(0); M92(0); M112(64); M93(32); M112(128); M93(4); M112(192); M93(36); M112(256); M93(8); M112(320); M93(40); M112(384); M93(12); M112(448); M93(44); M112(512); M93(16); M112(576); M93(48); M112(640); M93(20); M112(704); M93(52); M112(768); M93(24); M112(832); M93(56); M112(896); M93(28); M112(960); M93(60); M112(1024); M469(); M209()
 	ADDQ $1088, SI
-	ADDQ $68, DX
+	ADDQ $64, DX
+	DECL DI
+	JNZ piece
+	M112(0); M349(); M95(); M117(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M75()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -16565,6 +14705,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelIQ4_XS_6_AVX2(SB), NOSPLIT, $0-8
@@ -16630,10 +14771,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M76()
+	M119()
 	JMP start
 resume:
-	M77()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -16641,17 +14782,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M78(0); M67(64); M79(32); M67(128); M79(4); M67(192); M79(36); M67(256); M79(8); M67(320); M79(40); M67(384); M79(12); M67(448); M79(44); M67(512); M79(16); M67(576); M79(48); M67(640); M79(20); M67(704); M79(52); M67(768); M79(24); M67(832); M79(56); M67(896); M79(28); M67(960); M79(60)
-	M67(1024)
-	M80(64, 0)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M285()
+	MOVL $8, DI
+piece:
+	M146()
+	M112(0); M101(0); M112(64); M102(32); M112(128); M102(4); M112(192); M102(36); M112(256); M102(8); M112(320); M102(40); M112(384); M102(12); M112(448); M102(44); M112(512); M102(16); M112(576); M102(48); M112(640); M102(20); M112(704); M102(52); M112(768); M102(24); M112(832); M102(56); M112(896); M102(28); M112(960); M102(60); M112(1024); M470(); M210()
 	ADDQ $1088, SI
-	ADDQ $68, DX
+	ADDQ $64, DX
+	DECL DI
+	JNZ piece
+	M112(0); M350(); M104(); M121(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M81()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -16660,6 +14808,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareMXFP4_AVX2(SB), NOSPLIT, $0-8
@@ -16670,19 +14819,12 @@ TEXT ·prepareMXFP4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMULLW constants<>+672(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M49(36)
+	M471(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -16692,212 +14834,191 @@ block:
 TEXT ·productMXFP4_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+704(SB), Y14
+	VMOVUPS constants<>+224(SB), Y14
+	VMOVUPS constants<>+1024(SB), Y13
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X6
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X6, X6
 	VINSERTI128 $1, X6, Y6, Y6
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M382(16); M83(36); M84(0); M382(80); M84(4); M382(144); M84(8); M382(208); M84(12); M383(16); M84(16); M383(80); M84(20); M383(144); M84(24); M383(208); M84(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M130(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M124(32); M472(16); M126(0); M472(80); M126(4); M472(144); M126(8); M472(208); M126(12); M473(16); M126(16); M473(80); M126(20); M473(144); M126(24); M473(208); M126(28); M128()
+	M474(0); M58(); M59(); M60(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $272, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M61()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M62()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+704(SB), Y14
+	VMOVUPS constants<>+224(SB), Y14
+	VMOVUPS constants<>+1024(SB), Y13
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X8
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X8, X8
 	VINSERTI128 $1, X8, Y8, Y8
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M63()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M64()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M384(16); M87(36); M88(0); M384(80); M88(4); M384(144); M88(8); M384(208); M88(12); M385(16); M88(16); M385(80); M88(20); M385(144); M88(24); M385(208); M88(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M131(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M129(32); M475(16); M130(0); M475(80); M130(4); M475(144); M130(8); M475(208); M130(12); M476(16); M130(16); M476(80); M130(20); M476(144); M130(24); M476(208); M130(28); M131()
+	M474(0); M67(); M68(); M69(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $272, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+704(SB), Y14
+	VMOVUPS constants<>+224(SB), Y14
+	VMOVUPS constants<>+1024(SB), Y13
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X10
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X10, X10
 	VINSERTI128 $1, X10, Y10, Y10
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M72()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M386(16); M90(36); M91(0); M386(80); M91(4); M386(144); M91(8); M386(208); M91(12); M387(16); M91(16); M387(80); M91(20); M387(144); M91(24); M387(208); M91(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M132(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M132(32); M477(16); M133(0); M477(80); M133(4); M477(144); M133(8); M477(208); M133(12); M478(16); M133(16); M478(80); M133(20); M478(144); M133(24); M478(208); M133(28); M134()
+	M474(0); M76(); M77(); M78(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $272, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+704(SB), Y14
+	VMOVUPS constants<>+224(SB), Y14
+	VMOVUPS constants<>+1024(SB), Y13
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X12
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X12, X12
 	VINSERTI128 $1, X12, Y12, Y12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M81()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M82()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M388(16); M93(36); M94(0); M388(80); M94(4); M388(144); M94(8); M388(208); M94(12); M389(16); M94(16); M389(80); M94(20); M389(144); M94(24); M389(208); M94(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M133(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M135(32); M479(16); M136(0); M479(80); M136(4); M479(144); M136(8); M479(208); M136(12); M480(16); M136(16); M480(80); M136(20); M480(144); M136(24); M480(208); M136(28); M137()
+	M474(0); M85(); M86(); M87(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $272, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M88()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M89()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackMXFP4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+704(SB), Y14
+	VMOVUPS constants<>+1024(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X4
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X4, X4
 	VINSERTI128 $1, X4, Y4, Y4
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M390(16); M64(0); M390(80); M64(64); M390(144); M64(128); M390(208); M64(192); M391(16); M64(256); M391(80); M64(320); M391(144); M64(384); M391(208); M64(448); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M64(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M481(16); M108(0); M481(80); M108(64); M481(144); M108(128); M481(208); M108(192); M482(16); M108(256); M482(80); M108(320); M482(144); M108(384); M482(208); M108(448)
+	M483(0); M108(512)
 	ADDQ $272, SI
-	ADDQ $272, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
@@ -16949,10 +15070,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M65()
+	M109()
 	JMP start
 resume:
-	M66()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -16960,23 +15081,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M93(36); M94(0); M67(64); M94(4); M67(128); M94(8); M67(192); M94(12); M67(256); M94(16); M67(320); M94(20); M67(384); M94(24); M67(448); M94(28)
-	M67(512)
-	M96(32, 36)
-	ADDQ $64, AX
+	M146()
+	M135(32); M112(0); M136(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M136(16); M112(320); M136(20); M112(384); M136(24); M112(448); M136(28); M147()
+	M112(512); M85(); M86(); M113(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M69()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelMXFP4_5_AVX2(SB), NOSPLIT, $0-8
@@ -17034,10 +15155,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M70()
+	M115()
 	JMP start
 resume:
-	M71()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -17045,17 +15166,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M97(36); M98(0); M67(64); M98(4); M67(128); M98(8); M67(192); M98(12); M67(256); M98(16); M67(320); M98(20); M67(384); M98(24); M67(448); M98(28)
-	M67(512)
-	M99(32, 36)
-	ADDQ $64, AX
+	M146()
+	M138(32); M112(0); M139(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M139(16); M112(320); M139(20); M112(384); M139(24); M112(448); M139(28); M148()
+	M112(512); M94(); M95(); M117(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M75()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -17063,6 +15183,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelMXFP4_6_AVX2(SB), NOSPLIT, $0-8
@@ -17128,10 +15249,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M76()
+	M119()
 	JMP start
 resume:
-	M77()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -17139,17 +15260,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M67(0); M100(36); M101(0); M67(64); M101(4); M67(128); M101(8); M67(192); M101(12); M67(256); M101(16); M67(320); M101(20); M67(384); M101(24); M67(448); M101(28)
-	M67(512)
-	M102(32, 36)
-	ADDQ $64, AX
+	M146()
+	M141(32); M112(0); M143(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M143(16); M112(320); M143(20); M112(384); M143(24); M112(448); M143(28); M145()
+	M112(512); M103(); M104(); M121(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M81()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -17158,6 +15278,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·delta_AVX2(SB), NOSPLIT, $0-8

@@ -3,42 +3,50 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-#define SPLAT(at, twice) \
-	DATA constants<>+(at+0)(SB)/8, $twice; \
-	DATA constants<>+(at+8)(SB)/8, $twice; \
-	DATA constants<>+(at+16)(SB)/8, $twice; \
-	DATA constants<>+(at+24)(SB)/8, $twice; \
-	DATA constants<>+(at+32)(SB)/8, $twice; \
-	DATA constants<>+(at+40)(SB)/8, $twice; \
-	DATA constants<>+(at+48)(SB)/8, $twice; \
-	DATA constants<>+(at+56)(SB)/8, $twice;
+#define PATTERN(at, low, high) \
+	DATA constants<>+(at+0)(SB)/8, $low; \
+	DATA constants<>+(at+8)(SB)/8, $high; \
+	DATA constants<>+(at+16)(SB)/8, $low; \
+	DATA constants<>+(at+24)(SB)/8, $high; \
+	DATA constants<>+(at+32)(SB)/8, $low; \
+	DATA constants<>+(at+40)(SB)/8, $high; \
+	DATA constants<>+(at+48)(SB)/8, $low; \
+	DATA constants<>+(at+56)(SB)/8, $high;
 
-SPLAT(0, 0x1e3ce5081e3ce508)
-SPLAT(64, 0x7fffffff7fffffff)
-SPLAT(128, 0x3c0102043c010204)
-SPLAT(192, 0x42fe000042fe0000)
-SPLAT(256, 0x0101010101010101)
-SPLAT(320, 0xff80ff80ff80ff80)
-SPLAT(384, 0x8080808080808080)
-SPLAT(448, 0xfff8fff8fff8fff8)
-SPLAT(512, 0x0f0f0f0f0f0f0f0f)
-SPLAT(576, 0x0000000000000000)
-SPLAT(640, 0x0001000100010001)
-SPLAT(704, 0xfff0fff0fff0fff0)
-SPLAT(768, 0x1010101010101010)
-SPLAT(832, 0x0303030303030303)
-SPLAT(896, 0x0000000f0000000f)
-SPLAT(960, 0xfffcfffcfffcfffc)
-SPLAT(1024, 0x0404040404040404)
-SPLAT(1088, 0x0000003000000030)
-SPLAT(1152, 0x0000002000000020)
-SPLAT(1216, 0x0000003f0000003f)
-SPLAT(1280, 0xffe0ffe0ffe0ffe0)
-SPLAT(1344, 0x3030303030303030)
-SPLAT(1408, 0x000000ff000000ff)
-SPLAT(1472, 0xfff4fff4fff4fff4)
-SPLAT(1536, 0x3f0000003f000000)
-GLOBL constants<>(SB), RODATA|NOPTR, $1600
+PATTERN(0, 0x7fffffff7fffffff, 0x7fffffff7fffffff)
+PATTERN(64, 0x1e3ce5081e3ce508, 0x1e3ce5081e3ce508)
+PATTERN(128, 0x3c0102043c010204, 0x3c0102043c010204)
+PATTERN(192, 0x42fe000042fe0000, 0x42fe000042fe0000)
+PATTERN(256, 0x0101010101010101, 0x0101010101010101)
+PATTERN(320, 0xff80ff80ff80ff80, 0xff80ff80ff80ff80)
+PATTERN(384, 0x8080808080808080, 0x8080808080808080)
+PATTERN(448, 0xfff8fff8fff8fff8, 0xfff8fff8fff8fff8)
+PATTERN(512, 0x0f0f0f0f0f0f0f0f, 0x0f0f0f0f0f0f0f0f)
+PATTERN(576, 0x0001000100010001, 0x0001000100010001)
+PATTERN(640, 0xfff0fff0fff0fff0, 0xfff0fff0fff0fff0)
+PATTERN(704, 0x1010101010101010, 0x1010101010101010)
+PATTERN(768, 0x0303030303030303, 0x0303030303030303)
+PATTERN(832, 0x8484840480808000, 0x8c8c8c0c88888808)
+PATTERN(896, 0x8484840580808001, 0x8c8c8c0d88888809)
+PATTERN(960, 0x8484840680808002, 0x8c8c8c0e8888880a)
+PATTERN(1024, 0x8484840780808003, 0x8c8c8c0f8888880b)
+PATTERN(1088, 0x8405840480018000, 0x8c0d8c0c88098808)
+PATTERN(1152, 0x8407840680038002, 0x8c0f8c0e880b880a)
+PATTERN(1216, 0xfffcfffcfffcfffc, 0xfffcfffcfffcfffc)
+PATTERN(1280, 0x0404040404040404, 0x0404040404040404)
+PATTERN(1344, 0x3030303030303030, 0x3030303030303030)
+PATTERN(1408, 0x0000002000000020, 0x0000002000000020)
+PATTERN(1472, 0x3f3f3f3f3f3f3f3f, 0x3f3f3f3f3f3f3f3f)
+PATTERN(1536, 0xffe0ffe0ffe0ffe0, 0xffe0ffe0ffe0ffe0)
+PATTERN(1600, 0x0484848400808080, 0x0c8c8c8c08888888)
+PATTERN(1664, 0x0584848401808080, 0x0d8c8c8c09888888)
+PATTERN(1728, 0x0684848402808080, 0x0e8c8c8c0a888888)
+PATTERN(1792, 0x0784848403808080, 0x0f8c8c8c0b888888)
+PATTERN(1856, 0x0000000f0000000f, 0x0000000f0000000f)
+PATTERN(1920, 0x0000003000000030, 0x0000003000000030)
+PATTERN(1984, 0xfff4fff4fff4fff4, 0xfff4fff4fff4fff4)
+PATTERN(2048, 0x3f0000003f000000, 0x3f0000003f000000)
+GLOBL constants<>(SB), RODATA|NOPTR, $2112
 
 #define M0() \
 	VMOVUPS Z1, Z2
@@ -1337,19 +1345,16 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VFMADD231PS Z2, Z1, Z18
 
 #define M96(o0) \
-	VMOVUPS constants<>+0(SB), Y4; \
-	VMOVUPS 0(SI), Y0; \
-	VPAND constants<>+64(SB), Y0, Y5; \
+	VPAND o0(SI), Y6, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
-	VMOVUPS 32(SI), Y1; \
-	VPAND constants<>+64(SB), Y1, Y5; \
+	VPAND (o0+32)(SI), Y6, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
-	VMOVUPS 64(SI), Y2; \
-	VPAND constants<>+64(SB), Y2, Y5; \
+	VPAND (o0+64)(SI), Y6, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
-	VMOVUPS 96(SI), Y3; \
-	VPAND constants<>+64(SB), Y3, Y5; \
-	VPMAXSD Y5, Y4, Y4; \
+	VPAND (o0+96)(SI), Y6, Y5; \
+	VPMAXSD Y5, Y4, Y4
+
+#define M97(o0) \
 	VPERM2I128 $1, Y4, Y4, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
 	VPSHUFD $0x4e, Y4, Y5; \
@@ -1359,131 +1364,842 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VMULSS constants<>+128(SB), X4, X5; \
 	VMOVSS X5, o0(DI); \
 	VMOVUPS constants<>+192(SB), Y5; \
-	VDIVPS Y4, Y5, Y4; \
-	VMULPS Y4, Y0, Y0; \
+	VDIVPS Y4, Y5, Y4
+
+#define M98(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
-	VMULPS Y4, Y1, Y1; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
 	VCVTPS2DQ Y1, Y1; \
-	VMULPS Y4, Y2, Y2; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
 	VCVTPS2DQ Y2, Y2; \
-	VMULPS Y4, Y3, Y3; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
 	VCVTPS2DQ Y3, Y3; \
 	VPACKSSDW Y1, Y0, Y0; \
 	VPACKSSDW Y3, Y2, Y2; \
 	VPACKSSWB Y2, Y0, Y0; \
-	VPERMD Y0, Y7, Y0
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+256(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+320(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI)
 
-#define M97(o0) \
+#define M99() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8
+
+#define M100() \
+	VMOVUPS Z1, (call_totals+-64)(BX)(AX*1)
+
+#define M101(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z3
+
+#define M102(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPXORD Z31, Z0, Z0
 
-#define M98(o0) \
-	VBROADCASTSS o0(R8)(DX*1), Z3
-
-#define M99(o0) \
+#define M103(o0) \
 	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3
 
-#define M100(o0) \
+#define M104(o0) \
 	VCVTPH2PS o0(SI), Z0
 
-#define M101(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
-	VMOVUPS Z3, 0(R12)(AX*1)
+#define M105() \
+	VCVTDQ2PS Z3, Z3
 
-#define M102(o0) \
+#define M106() \
+	VMULPS Z0, Z3, Z3
+
+#define M107(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Z1, Z3; \
+	VMOVUPS Z3, (call_totals+-64)(BX)(AX*1)
+
+#define M108() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8
+
+#define M109() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R8)(DX*1)
+
+#define M110() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9
+
+#define M111() \
+	VMOVUPS Z1, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+192)(BX)(AX*1)
+
+#define M112(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z3; \
 	VBROADCASTSS o0(R9)(DX*1), Z4
 
-#define M103(o0) \
+#define M113(o0) \
 	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
 	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4
 
-#define M104(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
+#define M114() \
 	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
-	VMOVUPS Z3, 0(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
-	VMOVUPS Z4, 0(R13)(AX*1)
+	VCVTDQ2PS Z4, Z4
 
-#define M105(o0) \
+#define M115() \
+	VMULPS Z0, Z3, Z3; \
+	VMULPS Z0, Z4, Z4
+
+#define M116(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Z1, Z3; \
+	VMOVUPS Z3, (call_totals+-64)(BX)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Z1; \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Z1, Z4; \
+	VMOVUPS Z4, (call_totals+192)(BX)(AX*1)
+
+#define M117() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9
+
+#define M118() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R9)(DX*1)
+
+#define M119() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10
+
+#define M120() \
+	VMOVUPS Z1, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+192)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+448)(BX)(AX*1)
+
+#define M121(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z3; \
 	VBROADCASTSS o0(R9)(DX*1), Z4; \
 	VBROADCASTSS o0(R10)(DX*1), Z5
 
-#define M106(o0) \
+#define M122(o0) \
 	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
 	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4; \
 	VPDPBUSD.BCST o0(R10)(DX*1), Z0, Z5
 
-#define M107(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
+#define M123() \
 	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
-	VMOVUPS Z3, 0(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
 	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
-	VMOVUPS Z4, 0(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD213PS 0(R14)(AX*1), Z1, Z5; \
-	VMOVUPS Z5, 0(R14)(AX*1)
+	VCVTDQ2PS Z5, Z5
 
-#define M108(o0) \
+#define M124() \
+	VMULPS Z0, Z3, Z3; \
+	VMULPS Z0, Z4, Z4; \
+	VMULPS Z0, Z5, Z5
+
+#define M125(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Z1, Z3; \
+	VMOVUPS Z3, (call_totals+-64)(BX)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Z1; \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Z1, Z4; \
+	VMOVUPS Z4, (call_totals+192)(BX)(AX*1); \
+	VBROADCASTSS o0(R10)(DX*1), Z1; \
+	VFMADD213PS (call_totals+448)(BX)(AX*1), Z1, Z5; \
+	VMOVUPS Z5, (call_totals+448)(BX)(AX*1)
+
+#define M126() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10
+
+#define M127() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+448)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R10)(DX*1)
+
+#define M128() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11
+
+#define M129() \
+	VMOVUPS Z1, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+192)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+448)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+704)(BX)(AX*1)
+
+#define M130(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z3; \
 	VBROADCASTSS o0(R9)(DX*1), Z4; \
 	VBROADCASTSS o0(R10)(DX*1), Z5; \
 	VBROADCASTSS o0(R11)(DX*1), Z6
 
-#define M109(o0) \
+#define M131(o0) \
 	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
 	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4; \
 	VPDPBUSD.BCST o0(R10)(DX*1), Z0, Z5; \
 	VPDPBUSD.BCST o0(R11)(DX*1), Z0, Z6
 
-#define M110(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
+#define M132() \
 	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
-	VMOVUPS Z3, 0(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
 	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
-	VMOVUPS Z4, 0(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
 	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD213PS 0(R14)(AX*1), Z1, Z5; \
-	VMOVUPS Z5, 0(R14)(AX*1); \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD213PS 0(R15)(AX*1), Z1, Z6; \
-	VMOVUPS Z6, 0(R15)(AX*1)
+	VCVTDQ2PS Z6, Z6
 
-#define M111(o0) \
+#define M133() \
+	VMULPS Z0, Z3, Z3; \
+	VMULPS Z0, Z4, Z4; \
+	VMULPS Z0, Z5, Z5; \
+	VMULPS Z0, Z6, Z6
+
+#define M134(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Z1, Z3; \
+	VMOVUPS Z3, (call_totals+-64)(BX)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Z1; \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Z1, Z4; \
+	VMOVUPS Z4, (call_totals+192)(BX)(AX*1); \
+	VBROADCASTSS o0(R10)(DX*1), Z1; \
+	VFMADD213PS (call_totals+448)(BX)(AX*1), Z1, Z5; \
+	VMOVUPS Z5, (call_totals+448)(BX)(AX*1); \
+	VBROADCASTSS o0(R11)(DX*1), Z1; \
+	VFMADD213PS (call_totals+704)(BX)(AX*1), Z1, Z6; \
+	VMOVUPS Z6, (call_totals+704)(BX)(AX*1)
+
+#define M135() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11
+
+#define M136() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+448)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+704)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R11)(DX*1)
+
+#define M137() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_inStride(BX), R12; \
+	ADDQ call_in(BX), R12
+
+#define M138() \
+	VMOVUPS Z1, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+192)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+448)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+704)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+960)(BX)(AX*1)
+
+#define M139(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z3; \
+	VBROADCASTSS o0(R9)(DX*1), Z4; \
+	VBROADCASTSS o0(R10)(DX*1), Z5; \
+	VBROADCASTSS o0(R11)(DX*1), Z6; \
+	VBROADCASTSS o0(R12)(DX*1), Z7
+
+#define M140(o0) \
+	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
+	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4; \
+	VPDPBUSD.BCST o0(R10)(DX*1), Z0, Z5; \
+	VPDPBUSD.BCST o0(R11)(DX*1), Z0, Z6; \
+	VPDPBUSD.BCST o0(R12)(DX*1), Z0, Z7
+
+#define M141() \
+	VCVTDQ2PS Z3, Z3; \
+	VCVTDQ2PS Z4, Z4; \
+	VCVTDQ2PS Z5, Z5; \
+	VCVTDQ2PS Z6, Z6; \
+	VCVTDQ2PS Z7, Z7
+
+#define M142() \
+	VMULPS Z0, Z3, Z3; \
+	VMULPS Z0, Z4, Z4; \
+	VMULPS Z0, Z5, Z5; \
+	VMULPS Z0, Z6, Z6; \
+	VMULPS Z0, Z7, Z7
+
+#define M143(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Z1, Z3; \
+	VMOVUPS Z3, (call_totals+-64)(BX)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Z1; \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Z1, Z4; \
+	VMOVUPS Z4, (call_totals+192)(BX)(AX*1); \
+	VBROADCASTSS o0(R10)(DX*1), Z1; \
+	VFMADD213PS (call_totals+448)(BX)(AX*1), Z1, Z5; \
+	VMOVUPS Z5, (call_totals+448)(BX)(AX*1); \
+	VBROADCASTSS o0(R11)(DX*1), Z1; \
+	VFMADD213PS (call_totals+704)(BX)(AX*1), Z1, Z6; \
+	VMOVUPS Z6, (call_totals+704)(BX)(AX*1); \
+	VBROADCASTSS o0(R12)(DX*1), Z1; \
+	VFMADD213PS (call_totals+960)(BX)(AX*1), Z1, Z7; \
+	VMOVUPS Z7, (call_totals+960)(BX)(AX*1)
+
+#define M144() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_outStride(BX), R12; \
+	ADDQ call_out(BX), R12
+
+#define M145() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+448)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+704)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R11)(DX*1); \
+	VMOVUPS (call_totals+960)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R12)(DX*1)
+
+#define M146() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_inStride(BX), R12; \
+	ADDQ call_in(BX), R12; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 20(DI), R13; \
+	IMULQ call_inStride(BX), R13; \
+	ADDQ call_in(BX), R13
+
+#define M147() \
+	VMOVUPS Z1, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+192)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+448)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+704)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+960)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+1216)(BX)(AX*1)
+
+#define M148(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z3; \
+	VBROADCASTSS o0(R9)(DX*1), Z4; \
+	VBROADCASTSS o0(R10)(DX*1), Z5; \
+	VBROADCASTSS o0(R11)(DX*1), Z6; \
+	VBROADCASTSS o0(R12)(DX*1), Z7; \
+	VBROADCASTSS o0(R13)(DX*1), Z8
+
+#define M149(o0) \
+	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
+	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4; \
+	VPDPBUSD.BCST o0(R10)(DX*1), Z0, Z5; \
+	VPDPBUSD.BCST o0(R11)(DX*1), Z0, Z6; \
+	VPDPBUSD.BCST o0(R12)(DX*1), Z0, Z7; \
+	VPDPBUSD.BCST o0(R13)(DX*1), Z0, Z8
+
+#define M150() \
+	VCVTDQ2PS Z3, Z3; \
+	VCVTDQ2PS Z4, Z4; \
+	VCVTDQ2PS Z5, Z5; \
+	VCVTDQ2PS Z6, Z6; \
+	VCVTDQ2PS Z7, Z7; \
+	VCVTDQ2PS Z8, Z8
+
+#define M151() \
+	VMULPS Z0, Z3, Z3; \
+	VMULPS Z0, Z4, Z4; \
+	VMULPS Z0, Z5, Z5; \
+	VMULPS Z0, Z6, Z6; \
+	VMULPS Z0, Z7, Z7; \
+	VMULPS Z0, Z8, Z8
+
+#define M152(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Z1, Z3; \
+	VMOVUPS Z3, (call_totals+-64)(BX)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Z1; \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Z1, Z4; \
+	VMOVUPS Z4, (call_totals+192)(BX)(AX*1); \
+	VBROADCASTSS o0(R10)(DX*1), Z1; \
+	VFMADD213PS (call_totals+448)(BX)(AX*1), Z1, Z5; \
+	VMOVUPS Z5, (call_totals+448)(BX)(AX*1); \
+	VBROADCASTSS o0(R11)(DX*1), Z1; \
+	VFMADD213PS (call_totals+704)(BX)(AX*1), Z1, Z6; \
+	VMOVUPS Z6, (call_totals+704)(BX)(AX*1); \
+	VBROADCASTSS o0(R12)(DX*1), Z1; \
+	VFMADD213PS (call_totals+960)(BX)(AX*1), Z1, Z7; \
+	VMOVUPS Z7, (call_totals+960)(BX)(AX*1); \
+	VBROADCASTSS o0(R13)(DX*1), Z1; \
+	VFMADD213PS (call_totals+1216)(BX)(AX*1), Z1, Z8; \
+	VMOVUPS Z8, (call_totals+1216)(BX)(AX*1)
+
+#define M153() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_outStride(BX), R12; \
+	ADDQ call_out(BX), R12; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 20(DI), R13; \
+	IMULQ call_outStride(BX), R13; \
+	ADDQ call_out(BX), R13
+
+#define M154() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+448)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+704)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R11)(DX*1); \
+	VMOVUPS (call_totals+960)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R12)(DX*1); \
+	VMOVUPS (call_totals+1216)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R13)(DX*1)
+
+#define M155() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_inStride(BX), R12; \
+	ADDQ call_in(BX), R12; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 20(DI), R13; \
+	IMULQ call_inStride(BX), R13; \
+	ADDQ call_in(BX), R13; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 24(DI), R14; \
+	IMULQ call_inStride(BX), R14; \
+	ADDQ call_in(BX), R14
+
+#define M156() \
+	VMOVUPS Z1, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+192)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+448)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+704)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+960)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+1216)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+1472)(BX)(AX*1)
+
+#define M157(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z3; \
+	VBROADCASTSS o0(R9)(DX*1), Z4; \
+	VBROADCASTSS o0(R10)(DX*1), Z5; \
+	VBROADCASTSS o0(R11)(DX*1), Z6; \
+	VBROADCASTSS o0(R12)(DX*1), Z7; \
+	VBROADCASTSS o0(R13)(DX*1), Z8; \
+	VBROADCASTSS o0(R14)(DX*1), Z9
+
+#define M158(o0) \
+	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
+	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4; \
+	VPDPBUSD.BCST o0(R10)(DX*1), Z0, Z5; \
+	VPDPBUSD.BCST o0(R11)(DX*1), Z0, Z6; \
+	VPDPBUSD.BCST o0(R12)(DX*1), Z0, Z7; \
+	VPDPBUSD.BCST o0(R13)(DX*1), Z0, Z8; \
+	VPDPBUSD.BCST o0(R14)(DX*1), Z0, Z9
+
+#define M159() \
+	VCVTDQ2PS Z3, Z3; \
+	VCVTDQ2PS Z4, Z4; \
+	VCVTDQ2PS Z5, Z5; \
+	VCVTDQ2PS Z6, Z6; \
+	VCVTDQ2PS Z7, Z7; \
+	VCVTDQ2PS Z8, Z8; \
+	VCVTDQ2PS Z9, Z9
+
+#define M160() \
+	VMULPS Z0, Z3, Z3; \
+	VMULPS Z0, Z4, Z4; \
+	VMULPS Z0, Z5, Z5; \
+	VMULPS Z0, Z6, Z6; \
+	VMULPS Z0, Z7, Z7; \
+	VMULPS Z0, Z8, Z8; \
+	VMULPS Z0, Z9, Z9
+
+#define M161(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Z1, Z3; \
+	VMOVUPS Z3, (call_totals+-64)(BX)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Z1; \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Z1, Z4; \
+	VMOVUPS Z4, (call_totals+192)(BX)(AX*1); \
+	VBROADCASTSS o0(R10)(DX*1), Z1; \
+	VFMADD213PS (call_totals+448)(BX)(AX*1), Z1, Z5; \
+	VMOVUPS Z5, (call_totals+448)(BX)(AX*1); \
+	VBROADCASTSS o0(R11)(DX*1), Z1; \
+	VFMADD213PS (call_totals+704)(BX)(AX*1), Z1, Z6; \
+	VMOVUPS Z6, (call_totals+704)(BX)(AX*1); \
+	VBROADCASTSS o0(R12)(DX*1), Z1; \
+	VFMADD213PS (call_totals+960)(BX)(AX*1), Z1, Z7; \
+	VMOVUPS Z7, (call_totals+960)(BX)(AX*1); \
+	VBROADCASTSS o0(R13)(DX*1), Z1; \
+	VFMADD213PS (call_totals+1216)(BX)(AX*1), Z1, Z8; \
+	VMOVUPS Z8, (call_totals+1216)(BX)(AX*1); \
+	VBROADCASTSS o0(R14)(DX*1), Z1; \
+	VFMADD213PS (call_totals+1472)(BX)(AX*1), Z1, Z9; \
+	VMOVUPS Z9, (call_totals+1472)(BX)(AX*1)
+
+#define M162() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_outStride(BX), R12; \
+	ADDQ call_out(BX), R12; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 20(DI), R13; \
+	IMULQ call_outStride(BX), R13; \
+	ADDQ call_out(BX), R13; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 24(DI), R14; \
+	IMULQ call_outStride(BX), R14; \
+	ADDQ call_out(BX), R14
+
+#define M163() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+448)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+704)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R11)(DX*1); \
+	VMOVUPS (call_totals+960)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R12)(DX*1); \
+	VMOVUPS (call_totals+1216)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R13)(DX*1); \
+	VMOVUPS (call_totals+1472)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R14)(DX*1)
+
+#define M164() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_inStride(BX), R12; \
+	ADDQ call_in(BX), R12; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 20(DI), R13; \
+	IMULQ call_inStride(BX), R13; \
+	ADDQ call_in(BX), R13; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 24(DI), R14; \
+	IMULQ call_inStride(BX), R14; \
+	ADDQ call_in(BX), R14; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 28(DI), R15; \
+	IMULQ call_inStride(BX), R15; \
+	ADDQ call_in(BX), R15
+
+#define M165() \
+	VMOVUPS Z1, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+192)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+448)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+704)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+960)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+1216)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+1472)(BX)(AX*1); \
+	VMOVUPS Z1, (call_totals+1728)(BX)(AX*1)
+
+#define M166(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z3; \
+	VBROADCASTSS o0(R9)(DX*1), Z4; \
+	VBROADCASTSS o0(R10)(DX*1), Z5; \
+	VBROADCASTSS o0(R11)(DX*1), Z6; \
+	VBROADCASTSS o0(R12)(DX*1), Z7; \
+	VBROADCASTSS o0(R13)(DX*1), Z8; \
+	VBROADCASTSS o0(R14)(DX*1), Z9; \
+	VBROADCASTSS o0(R15)(DX*1), Z10
+
+#define M167(o0) \
+	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
+	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4; \
+	VPDPBUSD.BCST o0(R10)(DX*1), Z0, Z5; \
+	VPDPBUSD.BCST o0(R11)(DX*1), Z0, Z6; \
+	VPDPBUSD.BCST o0(R12)(DX*1), Z0, Z7; \
+	VPDPBUSD.BCST o0(R13)(DX*1), Z0, Z8; \
+	VPDPBUSD.BCST o0(R14)(DX*1), Z0, Z9; \
+	VPDPBUSD.BCST o0(R15)(DX*1), Z0, Z10
+
+#define M168() \
+	VCVTDQ2PS Z3, Z3; \
+	VCVTDQ2PS Z4, Z4; \
+	VCVTDQ2PS Z5, Z5; \
+	VCVTDQ2PS Z6, Z6; \
+	VCVTDQ2PS Z7, Z7; \
+	VCVTDQ2PS Z8, Z8; \
+	VCVTDQ2PS Z9, Z9; \
+	VCVTDQ2PS Z10, Z10
+
+#define M169() \
+	VMULPS Z0, Z3, Z3; \
+	VMULPS Z0, Z4, Z4; \
+	VMULPS Z0, Z5, Z5; \
+	VMULPS Z0, Z6, Z6; \
+	VMULPS Z0, Z7, Z7; \
+	VMULPS Z0, Z8, Z8; \
+	VMULPS Z0, Z9, Z9; \
+	VMULPS Z0, Z10, Z10
+
+#define M170(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Z1, Z3; \
+	VMOVUPS Z3, (call_totals+-64)(BX)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Z1; \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Z1, Z4; \
+	VMOVUPS Z4, (call_totals+192)(BX)(AX*1); \
+	VBROADCASTSS o0(R10)(DX*1), Z1; \
+	VFMADD213PS (call_totals+448)(BX)(AX*1), Z1, Z5; \
+	VMOVUPS Z5, (call_totals+448)(BX)(AX*1); \
+	VBROADCASTSS o0(R11)(DX*1), Z1; \
+	VFMADD213PS (call_totals+704)(BX)(AX*1), Z1, Z6; \
+	VMOVUPS Z6, (call_totals+704)(BX)(AX*1); \
+	VBROADCASTSS o0(R12)(DX*1), Z1; \
+	VFMADD213PS (call_totals+960)(BX)(AX*1), Z1, Z7; \
+	VMOVUPS Z7, (call_totals+960)(BX)(AX*1); \
+	VBROADCASTSS o0(R13)(DX*1), Z1; \
+	VFMADD213PS (call_totals+1216)(BX)(AX*1), Z1, Z8; \
+	VMOVUPS Z8, (call_totals+1216)(BX)(AX*1); \
+	VBROADCASTSS o0(R14)(DX*1), Z1; \
+	VFMADD213PS (call_totals+1472)(BX)(AX*1), Z1, Z9; \
+	VMOVUPS Z9, (call_totals+1472)(BX)(AX*1); \
+	VBROADCASTSS o0(R15)(DX*1), Z1; \
+	VFMADD213PS (call_totals+1728)(BX)(AX*1), Z1, Z10; \
+	VMOVUPS Z10, (call_totals+1728)(BX)(AX*1)
+
+#define M171() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_outStride(BX), R12; \
+	ADDQ call_out(BX), R12; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 20(DI), R13; \
+	IMULQ call_outStride(BX), R13; \
+	ADDQ call_out(BX), R13; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 24(DI), R14; \
+	IMULQ call_outStride(BX), R14; \
+	ADDQ call_out(BX), R14; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 28(DI), R15; \
+	IMULQ call_outStride(BX), R15; \
+	ADDQ call_out(BX), R15
+
+#define M172() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+448)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+704)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R11)(DX*1); \
+	VMOVUPS (call_totals+960)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R12)(DX*1); \
+	VMOVUPS (call_totals+1216)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R13)(DX*1); \
+	VMOVUPS (call_totals+1472)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R14)(DX*1); \
+	VMOVUPS (call_totals+1728)(BX)(AX*1), Z1; \
+	VMOVUPS Z1, 0(R15)(DX*1)
+
+#define M173(o0) \
 	VMOVUPS Z0, o0(DI)
 
-#define M112() \
+#define M174() \
 	VMOVUPS Z1, Z7; \
 	VMOVUPS Z1, Z8; \
 	VMOVUPS Z1, Z9; \
 	VMOVUPS Z1, Z10
 
-#define M113() \
+#define M175() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS 0(DI), Z7; \
 	MOVQ (call_outs+8)(BX), DI; \
@@ -1493,28 +2209,32 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	MOVQ (call_outs+24)(BX), DI; \
 	VMOVUPS 0(DI), Z10
 
-#define M114(o0) \
+#define M176() \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
+
+#define M177(o0) \
 	VMOVUPS o0(SI), Z0
 
-#define M115(o0, o1) \
+#define M178(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
 	VFMADD231PS Z1, Z3, Z7; \
 	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
 	VFMADD231PS Z1, Z4, Z8; \
 	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
 	VFMADD231PS Z1, Z5, Z9; \
 	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
 	VFMADD231PS Z1, Z6, Z10
 
-#define M116() \
+#define M179() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Z7, 0(DI); \
 	MOVQ (call_outs+8)(BX), DI; \
@@ -1524,14 +2244,14 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	MOVQ (call_outs+24)(BX), DI; \
 	VMOVUPS Z10, 0(DI)
 
-#define M117() \
+#define M180() \
 	VMOVUPS Z1, Z8; \
 	VMOVUPS Z1, Z9; \
 	VMOVUPS Z1, Z10; \
 	VMOVUPS Z1, Z11; \
 	VMOVUPS Z1, Z12
 
-#define M118() \
+#define M181() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS 0(DI), Z8; \
 	MOVQ (call_outs+8)(BX), DI; \
@@ -1543,43 +2263,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	MOVQ (call_outs+32)(BX), DI; \
 	VMOVUPS 0(DI), Z12
 
-#define M119(o0) \
-	VBROADCASTSS o0(R8)(DX*1), Z3; \
-	VBROADCASTSS o0(R9)(DX*1), Z4; \
-	VBROADCASTSS o0(R10)(DX*1), Z5; \
-	VBROADCASTSS o0(R11)(DX*1), Z6; \
-	VBROADCASTSS o0(R12)(DX*1), Z7
-
-#define M120(o0) \
-	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
-	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4; \
-	VPDPBUSD.BCST o0(R10)(DX*1), Z0, Z5; \
-	VPDPBUSD.BCST o0(R11)(DX*1), Z0, Z6; \
-	VPDPBUSD.BCST o0(R12)(DX*1), Z0, Z7
-
-#define M121(o0, o1) \
+#define M182(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
 	VFMADD231PS Z1, Z3, Z8; \
 	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
 	VFMADD231PS Z1, Z4, Z9; \
 	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
 	VFMADD231PS Z1, Z5, Z10; \
 	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
 	VFMADD231PS Z1, Z6, Z11; \
 	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
 	VFMADD231PS Z1, Z7, Z12
 
-#define M122() \
+#define M183() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Z8, 0(DI); \
 	MOVQ (call_outs+8)(BX), DI; \
@@ -1591,7 +2287,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	MOVQ (call_outs+32)(BX), DI; \
 	VMOVUPS Z12, 0(DI)
 
-#define M123() \
+#define M184() \
 	VMOVUPS Z1, Z9; \
 	VMOVUPS Z1, Z10; \
 	VMOVUPS Z1, Z11; \
@@ -1599,7 +2295,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VMOVUPS Z1, Z13; \
 	VMOVUPS Z1, Z14
 
-#define M124() \
+#define M185() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS 0(DI), Z9; \
 	MOVQ (call_outs+8)(BX), DI; \
@@ -1613,49 +2309,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	MOVQ (call_outs+40)(BX), DI; \
 	VMOVUPS 0(DI), Z14
 
-#define M125(o0) \
-	VBROADCASTSS o0(R8)(DX*1), Z3; \
-	VBROADCASTSS o0(R9)(DX*1), Z4; \
-	VBROADCASTSS o0(R10)(DX*1), Z5; \
-	VBROADCASTSS o0(R11)(DX*1), Z6; \
-	VBROADCASTSS o0(R12)(DX*1), Z7; \
-	VBROADCASTSS o0(R13)(DX*1), Z8
-
-#define M126(o0) \
-	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
-	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4; \
-	VPDPBUSD.BCST o0(R10)(DX*1), Z0, Z5; \
-	VPDPBUSD.BCST o0(R11)(DX*1), Z0, Z6; \
-	VPDPBUSD.BCST o0(R12)(DX*1), Z0, Z7; \
-	VPDPBUSD.BCST o0(R13)(DX*1), Z0, Z8
-
-#define M127(o0, o1) \
+#define M186(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
 	VFMADD231PS Z1, Z3, Z9; \
 	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
 	VFMADD231PS Z1, Z4, Z10; \
 	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
 	VFMADD231PS Z1, Z5, Z11; \
 	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
 	VFMADD231PS Z1, Z6, Z12; \
 	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
 	VFMADD231PS Z1, Z7, Z13; \
 	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
 	VFMADD231PS Z1, Z8, Z14
 
-#define M128() \
+#define M187() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Z9, 0(DI); \
 	MOVQ (call_outs+8)(BX), DI; \
@@ -1669,7 +2337,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	MOVQ (call_outs+40)(BX), DI; \
 	VMOVUPS Z14, 0(DI)
 
-#define M129() \
+#define M188() \
 	VMOVUPS Z1, Z10; \
 	VMOVUPS Z1, Z11; \
 	VMOVUPS Z1, Z12; \
@@ -1678,7 +2346,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VMOVUPS Z1, Z15; \
 	VMOVUPS Z1, Z16
 
-#define M130() \
+#define M189() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS 0(DI), Z10; \
 	MOVQ (call_outs+8)(BX), DI; \
@@ -1694,55 +2362,23 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	MOVQ (call_outs+48)(BX), DI; \
 	VMOVUPS 0(DI), Z16
 
-#define M131(o0) \
-	VBROADCASTSS o0(R8)(DX*1), Z3; \
-	VBROADCASTSS o0(R9)(DX*1), Z4; \
-	VBROADCASTSS o0(R10)(DX*1), Z5; \
-	VBROADCASTSS o0(R11)(DX*1), Z6; \
-	VBROADCASTSS o0(R12)(DX*1), Z7; \
-	VBROADCASTSS o0(R13)(DX*1), Z8; \
-	VBROADCASTSS o0(R14)(DX*1), Z9
-
-#define M132(o0) \
-	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
-	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4; \
-	VPDPBUSD.BCST o0(R10)(DX*1), Z0, Z5; \
-	VPDPBUSD.BCST o0(R11)(DX*1), Z0, Z6; \
-	VPDPBUSD.BCST o0(R12)(DX*1), Z0, Z7; \
-	VPDPBUSD.BCST o0(R13)(DX*1), Z0, Z8; \
-	VPDPBUSD.BCST o0(R14)(DX*1), Z0, Z9
-
-#define M133(o0, o1) \
+#define M190(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
 	VFMADD231PS Z1, Z3, Z10; \
 	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
 	VFMADD231PS Z1, Z4, Z11; \
 	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
 	VFMADD231PS Z1, Z5, Z12; \
 	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
 	VFMADD231PS Z1, Z6, Z13; \
 	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
 	VFMADD231PS Z1, Z7, Z14; \
 	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
 	VFMADD231PS Z1, Z8, Z15; \
 	VBROADCASTSS o0(R14)(DX*1), Z1; \
-	VCVTDQ2PS Z9, Z9; \
-	VMULPS Z0, Z9, Z9; \
 	VFMADD231PS Z1, Z9, Z16
 
-#define M134() \
+#define M191() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Z10, 0(DI); \
 	MOVQ (call_outs+8)(BX), DI; \
@@ -1758,7 +2394,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	MOVQ (call_outs+48)(BX), DI; \
 	VMOVUPS Z16, 0(DI)
 
-#define M135() \
+#define M192() \
 	VMOVUPS Z1, Z11; \
 	VMOVUPS Z1, Z12; \
 	VMOVUPS Z1, Z13; \
@@ -1768,7 +2404,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VMOVUPS Z1, Z17; \
 	VMOVUPS Z1, Z18
 
-#define M136() \
+#define M193() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS 0(DI), Z11; \
 	MOVQ (call_outs+8)(BX), DI; \
@@ -1786,61 +2422,25 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	MOVQ (call_outs+56)(BX), DI; \
 	VMOVUPS 0(DI), Z18
 
-#define M137(o0) \
-	VBROADCASTSS o0(R8)(DX*1), Z3; \
-	VBROADCASTSS o0(R9)(DX*1), Z4; \
-	VBROADCASTSS o0(R10)(DX*1), Z5; \
-	VBROADCASTSS o0(R11)(DX*1), Z6; \
-	VBROADCASTSS o0(R12)(DX*1), Z7; \
-	VBROADCASTSS o0(R13)(DX*1), Z8; \
-	VBROADCASTSS o0(R14)(DX*1), Z9; \
-	VBROADCASTSS o0(R15)(DX*1), Z10
-
-#define M138(o0) \
-	VPDPBUSD.BCST o0(R8)(DX*1), Z0, Z3; \
-	VPDPBUSD.BCST o0(R9)(DX*1), Z0, Z4; \
-	VPDPBUSD.BCST o0(R10)(DX*1), Z0, Z5; \
-	VPDPBUSD.BCST o0(R11)(DX*1), Z0, Z6; \
-	VPDPBUSD.BCST o0(R12)(DX*1), Z0, Z7; \
-	VPDPBUSD.BCST o0(R13)(DX*1), Z0, Z8; \
-	VPDPBUSD.BCST o0(R14)(DX*1), Z0, Z9; \
-	VPDPBUSD.BCST o0(R15)(DX*1), Z0, Z10
-
-#define M139(o0, o1) \
+#define M194(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
 	VFMADD231PS Z1, Z3, Z11; \
 	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
 	VFMADD231PS Z1, Z4, Z12; \
 	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
 	VFMADD231PS Z1, Z5, Z13; \
 	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
 	VFMADD231PS Z1, Z6, Z14; \
 	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
 	VFMADD231PS Z1, Z7, Z15; \
 	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
 	VFMADD231PS Z1, Z8, Z16; \
 	VBROADCASTSS o0(R14)(DX*1), Z1; \
-	VCVTDQ2PS Z9, Z9; \
-	VMULPS Z0, Z9, Z9; \
 	VFMADD231PS Z1, Z9, Z17; \
 	VBROADCASTSS o0(R15)(DX*1), Z1; \
-	VCVTDQ2PS Z10, Z10; \
-	VMULPS Z0, Z10, Z10; \
 	VFMADD231PS Z1, Z10, Z18
 
-#define M140() \
+#define M195() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Z11, 0(DI); \
 	MOVQ (call_outs+8)(BX), DI; \
@@ -1858,195 +2458,204 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	MOVQ (call_outs+56)(BX), DI; \
 	VMOVUPS Z18, 0(DI)
 
-#define M141(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z31, Z0, Z0
+#define M196(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+256(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+448(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI)
 
-#define M142(o0) \
+#define M197(o0) \
+	VPANDD o0(SI), Z31, Z0
+
+#define M198(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0
 
-#define M143(o0) \
+#define M199() \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
+
+#define M200(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+256(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+576(SB), Y0, Y0; \
+	VCVTDQ2PS Y0, Y0; \
+	VMOVSS X0, o2(DI)
+
+#define M201() \
 	VPXORD Z3, Z3, Z3
 
-#define M144(o0) \
-	VCVTPH2PS o0(SI), Z4
+#define M202() \
+	VMOVUPS Z3, Z4
 
-#define M145(o0, o1) \
+#define M203(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS Z4, Z2, Z3; \
-	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
-	VMOVUPS Z3, 0(R12)(AX*1)
+	VMULPS Z0, Z1, Z3
 
-#define M146(o0) \
+#define M204() \
+	VCVTDQ2PS Z4, Z2; \
+	VFMADD231PS Z0, Z2, Z3
+
+#define M205() \
 	VPXORD Z3, Z3, Z3; \
 	VPXORD Z4, Z4, Z4
 
-#define M147(o0) \
-	VCVTPH2PS o0(SI), Z5
+#define M206() \
+	VMOVUPS Z3, Z5; \
+	VMOVUPS Z4, Z6
 
-#define M148(o0, o1) \
+#define M207(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS Z5, Z2, Z3; \
-	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
-	VMOVUPS Z3, 0(R12)(AX*1); \
+	VMULPS Z0, Z1, Z3; \
 	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS Z5, Z2, Z4; \
-	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
-	VMOVUPS Z4, 0(R13)(AX*1)
+	VMULPS Z0, Z1, Z4
 
-#define M149(o0) \
+#define M208() \
+	VCVTDQ2PS Z5, Z2; \
+	VFMADD231PS Z0, Z2, Z3; \
+	VCVTDQ2PS Z6, Z2; \
+	VFMADD231PS Z0, Z2, Z4
+
+#define M209() \
 	VPXORD Z3, Z3, Z3; \
 	VPXORD Z4, Z4, Z4; \
 	VPXORD Z5, Z5, Z5
 
-#define M150(o0) \
-	VCVTPH2PS o0(SI), Z6
+#define M210() \
+	VMOVUPS Z3, Z6; \
+	VMOVUPS Z4, Z7; \
+	VMOVUPS Z5, Z8
 
-#define M151(o0, o1) \
+#define M211(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS Z6, Z2, Z3; \
-	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
-	VMOVUPS Z3, 0(R12)(AX*1); \
+	VMULPS Z0, Z1, Z3; \
 	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS Z6, Z2, Z4; \
-	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
-	VMOVUPS Z4, 0(R13)(AX*1); \
+	VMULPS Z0, Z1, Z4; \
 	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS Z6, Z2, Z5; \
-	VFMADD213PS 0(R14)(AX*1), Z1, Z5; \
-	VMOVUPS Z5, 0(R14)(AX*1)
+	VMULPS Z0, Z1, Z5
 
-#define M152(o0) \
+#define M212() \
+	VCVTDQ2PS Z6, Z2; \
+	VFMADD231PS Z0, Z2, Z3; \
+	VCVTDQ2PS Z7, Z2; \
+	VFMADD231PS Z0, Z2, Z4; \
+	VCVTDQ2PS Z8, Z2; \
+	VFMADD231PS Z0, Z2, Z5
+
+#define M213() \
 	VPXORD Z3, Z3, Z3; \
 	VPXORD Z4, Z4, Z4; \
 	VPXORD Z5, Z5, Z5; \
 	VPXORD Z6, Z6, Z6
 
-#define M153(o0) \
-	VCVTPH2PS o0(SI), Z7
+#define M214() \
+	VMOVUPS Z3, Z7; \
+	VMOVUPS Z4, Z8; \
+	VMOVUPS Z5, Z9; \
+	VMOVUPS Z6, Z10
 
-#define M154(o0, o1) \
+#define M215(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS Z7, Z2, Z3; \
-	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
-	VMOVUPS Z3, 0(R12)(AX*1); \
+	VMULPS Z0, Z1, Z3; \
 	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS Z7, Z2, Z4; \
-	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
-	VMOVUPS Z4, 0(R13)(AX*1); \
+	VMULPS Z0, Z1, Z4; \
 	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS Z7, Z2, Z5; \
-	VFMADD213PS 0(R14)(AX*1), Z1, Z5; \
-	VMOVUPS Z5, 0(R14)(AX*1); \
+	VMULPS Z0, Z1, Z5; \
 	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS Z7, Z2, Z6; \
-	VFMADD213PS 0(R15)(AX*1), Z1, Z6; \
-	VMOVUPS Z6, 0(R15)(AX*1)
+	VMULPS Z0, Z1, Z6
 
-#define M155(o0) \
-	VCVTPH2PS o0(SI), Z3
+#define M216() \
+	VCVTDQ2PS Z7, Z2; \
+	VFMADD231PS Z0, Z2, Z3; \
+	VCVTDQ2PS Z8, Z2; \
+	VFMADD231PS Z0, Z2, Z4; \
+	VCVTDQ2PS Z9, Z2; \
+	VFMADD231PS Z0, Z2, Z5; \
+	VCVTDQ2PS Z10, Z2; \
+	VFMADD231PS Z0, Z2, Z6
 
-#define M156(o0) \
-	VMOVUPS Z3, o0(DI)
-
-#define M157(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS 576(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z7; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS 576(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z8; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS 576(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z9; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS 576(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z10
-
-#define M158(o0) \
+#define M217() \
 	VPXORD Z3, Z3, Z3; \
 	VPXORD Z4, Z4, Z4; \
 	VPXORD Z5, Z5, Z5; \
 	VPXORD Z6, Z6, Z6; \
 	VPXORD Z7, Z7, Z7
 
-#define M159(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS 576(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z8; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS 576(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z9; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS 576(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z10; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS 576(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z11; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFMADD231PS 576(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z12
+#define M218() \
+	VMOVUPS Z3, Z8; \
+	VMOVUPS Z4, Z9; \
+	VMOVUPS Z5, Z10; \
+	VMOVUPS Z6, Z11; \
+	VMOVUPS Z7, Z12
 
-#define M160(o0) \
+#define M219(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z3; \
+	VBROADCASTSS o0(R9)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z4; \
+	VBROADCASTSS o0(R10)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z5; \
+	VBROADCASTSS o0(R11)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z6; \
+	VBROADCASTSS o0(R12)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z7
+
+#define M220() \
+	VCVTDQ2PS Z8, Z2; \
+	VFMADD231PS Z0, Z2, Z3; \
+	VCVTDQ2PS Z9, Z2; \
+	VFMADD231PS Z0, Z2, Z4; \
+	VCVTDQ2PS Z10, Z2; \
+	VFMADD231PS Z0, Z2, Z5; \
+	VCVTDQ2PS Z11, Z2; \
+	VFMADD231PS Z0, Z2, Z6; \
+	VCVTDQ2PS Z12, Z2; \
+	VFMADD231PS Z0, Z2, Z7
+
+#define M221() \
 	VPXORD Z3, Z3, Z3; \
 	VPXORD Z4, Z4, Z4; \
 	VPXORD Z5, Z5, Z5; \
@@ -2054,45 +2663,43 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VPXORD Z7, Z7, Z7; \
 	VPXORD Z8, Z8, Z8
 
-#define M161(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS 576(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z9; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS 576(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z10; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS 576(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z11; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS 576(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z12; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFMADD231PS 576(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z13; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
-	VFMADD231PS 576(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z14
+#define M222() \
+	VMOVUPS Z3, Z9; \
+	VMOVUPS Z4, Z10; \
+	VMOVUPS Z5, Z11; \
+	VMOVUPS Z6, Z12; \
+	VMOVUPS Z7, Z13; \
+	VMOVUPS Z8, Z14
 
-#define M162(o0) \
+#define M223(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z3; \
+	VBROADCASTSS o0(R9)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z4; \
+	VBROADCASTSS o0(R10)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z5; \
+	VBROADCASTSS o0(R11)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z6; \
+	VBROADCASTSS o0(R12)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z7; \
+	VBROADCASTSS o0(R13)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z8
+
+#define M224() \
+	VCVTDQ2PS Z9, Z2; \
+	VFMADD231PS Z0, Z2, Z3; \
+	VCVTDQ2PS Z10, Z2; \
+	VFMADD231PS Z0, Z2, Z4; \
+	VCVTDQ2PS Z11, Z2; \
+	VFMADD231PS Z0, Z2, Z5; \
+	VCVTDQ2PS Z12, Z2; \
+	VFMADD231PS Z0, Z2, Z6; \
+	VCVTDQ2PS Z13, Z2; \
+	VFMADD231PS Z0, Z2, Z7; \
+	VCVTDQ2PS Z14, Z2; \
+	VFMADD231PS Z0, Z2, Z8
+
+#define M225() \
 	VPXORD Z3, Z3, Z3; \
 	VPXORD Z4, Z4, Z4; \
 	VPXORD Z5, Z5, Z5; \
@@ -2101,51 +2708,48 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VPXORD Z8, Z8, Z8; \
 	VPXORD Z9, Z9, Z9
 
-#define M163(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS 576(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z10; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS 576(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z11; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS 576(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z12; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS 576(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z13; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFMADD231PS 576(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z14; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
-	VFMADD231PS 576(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z15; \
-	VBROADCASTSS o0(R14)(DX*1), Z1; \
-	VBROADCASTSS o1(R14)(DX*1), Z2; \
-	VCVTDQ2PS Z9, Z9; \
-	VMULPS Z0, Z9, Z9; \
-	VFMADD231PS 576(SI), Z2, Z9; \
-	VFMADD231PS Z1, Z9, Z16
+#define M226() \
+	VMOVUPS Z3, Z10; \
+	VMOVUPS Z4, Z11; \
+	VMOVUPS Z5, Z12; \
+	VMOVUPS Z6, Z13; \
+	VMOVUPS Z7, Z14; \
+	VMOVUPS Z8, Z15; \
+	VMOVUPS Z9, Z16
 
-#define M164(o0) \
+#define M227(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z3; \
+	VBROADCASTSS o0(R9)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z4; \
+	VBROADCASTSS o0(R10)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z5; \
+	VBROADCASTSS o0(R11)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z6; \
+	VBROADCASTSS o0(R12)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z7; \
+	VBROADCASTSS o0(R13)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z8; \
+	VBROADCASTSS o0(R14)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z9
+
+#define M228() \
+	VCVTDQ2PS Z10, Z2; \
+	VFMADD231PS Z0, Z2, Z3; \
+	VCVTDQ2PS Z11, Z2; \
+	VFMADD231PS Z0, Z2, Z4; \
+	VCVTDQ2PS Z12, Z2; \
+	VFMADD231PS Z0, Z2, Z5; \
+	VCVTDQ2PS Z13, Z2; \
+	VFMADD231PS Z0, Z2, Z6; \
+	VCVTDQ2PS Z14, Z2; \
+	VFMADD231PS Z0, Z2, Z7; \
+	VCVTDQ2PS Z15, Z2; \
+	VFMADD231PS Z0, Z2, Z8; \
+	VCVTDQ2PS Z16, Z2; \
+	VFMADD231PS Z0, Z2, Z9
+
+#define M229() \
 	VPXORD Z3, Z3, Z3; \
 	VPXORD Z4, Z4, Z4; \
 	VPXORD Z5, Z5, Z5; \
@@ -2155,2806 +2759,3202 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1600
 	VPXORD Z9, Z9, Z9; \
 	VPXORD Z10, Z10, Z10
 
-#define M165(o0, o1) \
+#define M230() \
+	VMOVUPS Z3, Z11; \
+	VMOVUPS Z4, Z12; \
+	VMOVUPS Z5, Z13; \
+	VMOVUPS Z6, Z14; \
+	VMOVUPS Z7, Z15; \
+	VMOVUPS Z8, Z16; \
+	VMOVUPS Z9, Z17; \
+	VMOVUPS Z10, Z18
+
+#define M231(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS 576(SI), Z2, Z3; \
+	VMULPS Z0, Z1, Z3; \
+	VBROADCASTSS o0(R9)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z4; \
+	VBROADCASTSS o0(R10)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z5; \
+	VBROADCASTSS o0(R11)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z6; \
+	VBROADCASTSS o0(R12)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z7; \
+	VBROADCASTSS o0(R13)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z8; \
+	VBROADCASTSS o0(R14)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z9; \
+	VBROADCASTSS o0(R15)(DX*1), Z1; \
+	VMULPS Z0, Z1, Z10
+
+#define M232() \
+	VCVTDQ2PS Z11, Z2; \
+	VFMADD231PS Z0, Z2, Z3; \
+	VCVTDQ2PS Z12, Z2; \
+	VFMADD231PS Z0, Z2, Z4; \
+	VCVTDQ2PS Z13, Z2; \
+	VFMADD231PS Z0, Z2, Z5; \
+	VCVTDQ2PS Z14, Z2; \
+	VFMADD231PS Z0, Z2, Z6; \
+	VCVTDQ2PS Z15, Z2; \
+	VFMADD231PS Z0, Z2, Z7; \
+	VCVTDQ2PS Z16, Z2; \
+	VFMADD231PS Z0, Z2, Z8; \
+	VCVTDQ2PS Z17, Z2; \
+	VFMADD231PS Z0, Z2, Z9; \
+	VCVTDQ2PS Z18, Z2; \
+	VFMADD231PS Z0, Z2, Z10
+
+#define M233() \
+	VMOVUPS Z1, Z11; \
+	VMOVUPS Z1, Z12; \
+	VMOVUPS Z1, Z13; \
+	VMOVUPS Z1, Z14
+
+#define M234() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS 0(DI), Z11; \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS 0(DI), Z12; \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS 0(DI), Z13; \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS 0(DI), Z14
+
+#define M235(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
 	VFMADD231PS Z1, Z3, Z11; \
 	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS 576(SI), Z2, Z4; \
 	VFMADD231PS Z1, Z4, Z12; \
 	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS 576(SI), Z2, Z5; \
 	VFMADD231PS Z1, Z5, Z13; \
 	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS 576(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z14; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFMADD231PS 576(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z15; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
-	VFMADD231PS 576(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z16; \
-	VBROADCASTSS o0(R14)(DX*1), Z1; \
-	VBROADCASTSS o1(R14)(DX*1), Z2; \
-	VCVTDQ2PS Z9, Z9; \
-	VMULPS Z0, Z9, Z9; \
-	VFMADD231PS 576(SI), Z2, Z9; \
-	VFMADD231PS Z1, Z9, Z17; \
-	VBROADCASTSS o0(R15)(DX*1), Z1; \
-	VBROADCASTSS o1(R15)(DX*1), Z2; \
-	VCVTDQ2PS Z10, Z10; \
-	VMULPS Z0, Z10, Z10; \
-	VFMADD231PS 576(SI), Z2, Z10; \
-	VFMADD231PS Z1, Z10, Z18
+	VFMADD231PS Z1, Z6, Z14
 
-#define M166(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z31, Z0, Z0; \
+#define M236() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS Z11, 0(DI); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS Z12, 0(DI); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS Z13, 0(DI); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS Z14, 0(DI)
+
+#define M237() \
+	VMOVUPS Z1, Z13; \
+	VMOVUPS Z1, Z14; \
+	VMOVUPS Z1, Z15; \
+	VMOVUPS Z1, Z16; \
+	VMOVUPS Z1, Z17
+
+#define M238() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS 0(DI), Z13; \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS 0(DI), Z14; \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS 0(DI), Z15; \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS 0(DI), Z16; \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS 0(DI), Z17
+
+#define M239(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VFMADD231PS Z1, Z3, Z13; \
+	VBROADCASTSS o0(R9)(DX*1), Z1; \
+	VFMADD231PS Z1, Z4, Z14; \
+	VBROADCASTSS o0(R10)(DX*1), Z1; \
+	VFMADD231PS Z1, Z5, Z15; \
+	VBROADCASTSS o0(R11)(DX*1), Z1; \
+	VFMADD231PS Z1, Z6, Z16; \
+	VBROADCASTSS o0(R12)(DX*1), Z1; \
+	VFMADD231PS Z1, Z7, Z17
+
+#define M240() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS Z13, 0(DI); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS Z14, 0(DI); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS Z15, 0(DI); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS Z16, 0(DI); \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS Z17, 0(DI)
+
+#define M241() \
+	VMOVUPS Z1, Z15; \
+	VMOVUPS Z1, Z16; \
+	VMOVUPS Z1, Z17; \
+	VMOVUPS Z1, Z18; \
+	VMOVUPS Z1, Z19; \
+	VMOVUPS Z1, Z20
+
+#define M242() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS 0(DI), Z15; \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS 0(DI), Z16; \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS 0(DI), Z17; \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS 0(DI), Z18; \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS 0(DI), Z19; \
+	MOVQ (call_outs+40)(BX), DI; \
+	VMOVUPS 0(DI), Z20
+
+#define M243(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VFMADD231PS Z1, Z3, Z15; \
+	VBROADCASTSS o0(R9)(DX*1), Z1; \
+	VFMADD231PS Z1, Z4, Z16; \
+	VBROADCASTSS o0(R10)(DX*1), Z1; \
+	VFMADD231PS Z1, Z5, Z17; \
+	VBROADCASTSS o0(R11)(DX*1), Z1; \
+	VFMADD231PS Z1, Z6, Z18; \
+	VBROADCASTSS o0(R12)(DX*1), Z1; \
+	VFMADD231PS Z1, Z7, Z19; \
+	VBROADCASTSS o0(R13)(DX*1), Z1; \
+	VFMADD231PS Z1, Z8, Z20
+
+#define M244() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS Z15, 0(DI); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS Z16, 0(DI); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS Z17, 0(DI); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS Z18, 0(DI); \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS Z19, 0(DI); \
+	MOVQ (call_outs+40)(BX), DI; \
+	VMOVUPS Z20, 0(DI)
+
+#define M245() \
+	VMOVUPS Z1, Z17; \
+	VMOVUPS Z1, Z18; \
+	VMOVUPS Z1, Z19; \
+	VMOVUPS Z1, Z20; \
+	VMOVUPS Z1, Z21; \
+	VMOVUPS Z1, Z22; \
+	VMOVUPS Z1, Z23
+
+#define M246() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS 0(DI), Z17; \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS 0(DI), Z18; \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS 0(DI), Z19; \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS 0(DI), Z20; \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS 0(DI), Z21; \
+	MOVQ (call_outs+40)(BX), DI; \
+	VMOVUPS 0(DI), Z22; \
+	MOVQ (call_outs+48)(BX), DI; \
+	VMOVUPS 0(DI), Z23
+
+#define M247(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VFMADD231PS Z1, Z3, Z17; \
+	VBROADCASTSS o0(R9)(DX*1), Z1; \
+	VFMADD231PS Z1, Z4, Z18; \
+	VBROADCASTSS o0(R10)(DX*1), Z1; \
+	VFMADD231PS Z1, Z5, Z19; \
+	VBROADCASTSS o0(R11)(DX*1), Z1; \
+	VFMADD231PS Z1, Z6, Z20; \
+	VBROADCASTSS o0(R12)(DX*1), Z1; \
+	VFMADD231PS Z1, Z7, Z21; \
+	VBROADCASTSS o0(R13)(DX*1), Z1; \
+	VFMADD231PS Z1, Z8, Z22; \
+	VBROADCASTSS o0(R14)(DX*1), Z1; \
+	VFMADD231PS Z1, Z9, Z23
+
+#define M248() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS Z17, 0(DI); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS Z18, 0(DI); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS Z19, 0(DI); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS Z20, 0(DI); \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS Z21, 0(DI); \
+	MOVQ (call_outs+40)(BX), DI; \
+	VMOVUPS Z22, 0(DI); \
+	MOVQ (call_outs+48)(BX), DI; \
+	VMOVUPS Z23, 0(DI)
+
+#define M249() \
+	VMOVUPS Z1, Z19; \
+	VMOVUPS Z1, Z20; \
+	VMOVUPS Z1, Z21; \
+	VMOVUPS Z1, Z22; \
+	VMOVUPS Z1, Z23; \
+	VMOVUPS Z1, Z24; \
+	VMOVUPS Z1, Z25; \
+	VMOVUPS Z1, Z26
+
+#define M250() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS 0(DI), Z19; \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS 0(DI), Z20; \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS 0(DI), Z21; \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS 0(DI), Z22; \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS 0(DI), Z23; \
+	MOVQ (call_outs+40)(BX), DI; \
+	VMOVUPS 0(DI), Z24; \
+	MOVQ (call_outs+48)(BX), DI; \
+	VMOVUPS 0(DI), Z25; \
+	MOVQ (call_outs+56)(BX), DI; \
+	VMOVUPS 0(DI), Z26
+
+#define M251(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Z1; \
+	VFMADD231PS Z1, Z3, Z19; \
+	VBROADCASTSS o0(R9)(DX*1), Z1; \
+	VFMADD231PS Z1, Z4, Z20; \
+	VBROADCASTSS o0(R10)(DX*1), Z1; \
+	VFMADD231PS Z1, Z5, Z21; \
+	VBROADCASTSS o0(R11)(DX*1), Z1; \
+	VFMADD231PS Z1, Z6, Z22; \
+	VBROADCASTSS o0(R12)(DX*1), Z1; \
+	VFMADD231PS Z1, Z7, Z23; \
+	VBROADCASTSS o0(R13)(DX*1), Z1; \
+	VFMADD231PS Z1, Z8, Z24; \
+	VBROADCASTSS o0(R14)(DX*1), Z1; \
+	VFMADD231PS Z1, Z9, Z25; \
+	VBROADCASTSS o0(R15)(DX*1), Z1; \
+	VFMADD231PS Z1, Z10, Z26
+
+#define M252() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS Z19, 0(DI); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS Z20, 0(DI); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS Z21, 0(DI); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS Z22, 0(DI); \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS Z23, 0(DI); \
+	MOVQ (call_outs+40)(BX), DI; \
+	VMOVUPS Z24, 0(DI); \
+	MOVQ (call_outs+48)(BX), DI; \
+	VMOVUPS Z25, 0(DI); \
+	MOVQ (call_outs+56)(BX), DI; \
+	VMOVUPS Z26, 0(DI)
+
+#define M253(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+256(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+640(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI)
+
+#define M254(o0, o1) \
+	VPANDD o0(SI), Z31, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $4, Z2, Z2; \
-	VPANDD Z30, Z2, Z2; \
-	VPORD Z2, Z0, Z0
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
 
-#define M167(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z31, Z0, Z0; \
+#define M255(o0, o1) \
+	VPANDD o0(SI), Z31, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $3, Z2, Z2; \
-	VPANDD Z30, Z2, Z2; \
-	VPORD Z2, Z0, Z0
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
 
-#define M168(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z31, Z0, Z0; \
+#define M256(o0, o1) \
+	VPANDD o0(SI), Z31, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $2, Z2, Z2; \
-	VPANDD Z30, Z2, Z2; \
-	VPORD Z2, Z0, Z0
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
 
-#define M169(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z31, Z0, Z0; \
+#define M257(o0, o1) \
+	VPANDD o0(SI), Z31, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $1, Z2, Z2; \
-	VPANDD Z30, Z2, Z2; \
-	VPORD Z2, Z0, Z0
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
 
-#define M170(o0, o1) \
+#define M258(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z30, Z2, Z2; \
+	VPANDD o1(SI), Z30, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M171(o0, o1) \
+#define M259(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $1, Z2, Z2; \
-	VPANDD Z30, Z2, Z2; \
-	VPORD Z2, Z0, Z0
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
 
-#define M172(o0, o1) \
+#define M260(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z30, Z2, Z2; \
-	VPORD Z2, Z0, Z0
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
 
-#define M173(o0, o1) \
+#define M261(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $3, Z2, Z2; \
-	VPANDD Z30, Z2, Z2; \
-	VPORD Z2, Z0, Z0
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
 
-#define M174(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS 320(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z7; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS 320(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z8; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS 320(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z9; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS 320(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z10
+#define M262(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+256(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+576(SB), Y0, Y0; \
+	VPEXTRW $0, X0, o2(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VPEXTRW $0, X0, (o2+2)(DI)
 
-#define M175(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS 704(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z7; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS 704(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z8; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS 704(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z9; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS 704(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z10
+#define M263(o0) \
+	VPANDD o0(SI), Z30, Z5
 
-#define M176(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS 320(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z8; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS 320(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z9; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS 320(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z10; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS 320(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z11; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFMADD231PS 320(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z12
+#define M264() \
+	VPSHUFB constants<>+832(SB), Z5, Z0
 
-#define M177(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS 704(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z8; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS 704(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z9; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS 704(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z10; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS 704(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z11; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFMADD231PS 704(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z12
+#define M265() \
+	VPMULLD Z0, Z3, Z3
 
-#define M178(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS 320(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z9; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS 320(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z10; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS 320(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z11; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS 320(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z12; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFMADD231PS 320(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z13; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
-	VFMADD231PS 320(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z14
+#define M266() \
+	VPSHUFB constants<>+896(SB), Z5, Z0
 
-#define M179(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS 704(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z9; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS 704(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z10; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS 704(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z11; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS 704(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z12; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFMADD231PS 704(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z13; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
-	VFMADD231PS 704(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z14
+#define M267() \
+	VPADDD Z3, Z4, Z4
 
-#define M180(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS 320(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z10; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS 320(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z11; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS 320(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z12; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS 320(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z13; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFMADD231PS 320(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z14; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
-	VFMADD231PS 320(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z15; \
-	VBROADCASTSS o0(R14)(DX*1), Z1; \
-	VBROADCASTSS o1(R14)(DX*1), Z2; \
-	VCVTDQ2PS Z9, Z9; \
-	VMULPS Z0, Z9, Z9; \
-	VFMADD231PS 320(SI), Z2, Z9; \
-	VFMADD231PS Z1, Z9, Z16
-
-#define M181(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS 704(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z10; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS 704(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z11; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS 704(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z12; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS 704(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z13; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFMADD231PS 704(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z14; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
-	VFMADD231PS 704(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z15; \
-	VBROADCASTSS o0(R14)(DX*1), Z1; \
-	VBROADCASTSS o1(R14)(DX*1), Z2; \
-	VCVTDQ2PS Z9, Z9; \
-	VMULPS Z0, Z9, Z9; \
-	VFMADD231PS 704(SI), Z2, Z9; \
-	VFMADD231PS Z1, Z9, Z16
-
-#define M182(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS 320(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z11; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS 320(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z12; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS 320(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z13; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS 320(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z14; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFMADD231PS 320(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z15; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
-	VFMADD231PS 320(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z16; \
-	VBROADCASTSS o0(R14)(DX*1), Z1; \
-	VBROADCASTSS o1(R14)(DX*1), Z2; \
-	VCVTDQ2PS Z9, Z9; \
-	VMULPS Z0, Z9, Z9; \
-	VFMADD231PS 320(SI), Z2, Z9; \
-	VFMADD231PS Z1, Z9, Z17; \
-	VBROADCASTSS o0(R15)(DX*1), Z1; \
-	VBROADCASTSS o1(R15)(DX*1), Z2; \
-	VCVTDQ2PS Z10, Z10; \
-	VMULPS Z0, Z10, Z10; \
-	VFMADD231PS 320(SI), Z2, Z10; \
-	VFMADD231PS Z1, Z10, Z18
-
-#define M183(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFMADD231PS 704(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z11; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFMADD231PS 704(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z12; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFMADD231PS 704(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z13; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFMADD231PS 704(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z14; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFMADD231PS 704(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z15; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
-	VFMADD231PS 704(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z16; \
-	VBROADCASTSS o0(R14)(DX*1), Z1; \
-	VBROADCASTSS o1(R14)(DX*1), Z2; \
-	VCVTDQ2PS Z9, Z9; \
-	VMULPS Z0, Z9, Z9; \
-	VFMADD231PS 704(SI), Z2, Z9; \
-	VFMADD231PS Z1, Z9, Z17; \
-	VBROADCASTSS o0(R15)(DX*1), Z1; \
-	VBROADCASTSS o1(R15)(DX*1), Z2; \
-	VCVTDQ2PS Z10, Z10; \
-	VMULPS Z0, Z10, Z10; \
-	VFMADD231PS 704(SI), Z2, Z10; \
-	VFMADD231PS Z1, Z10, Z18
-
-#define M184(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M185(o0, o1) \
-	VCVTPH2PS o1(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
-
-#define M186(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS Z4, Z2, Z3; \
-	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
-	VMOVUPS Z3, 0(R12)(AX*1)
-
-#define M187(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M188(o0, o1) \
-	VCVTPH2PS o1(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
-
-#define M189(o0) \
+#define M268(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $2, Z0, Z0; \
 	VPANDD Z31, Z0, Z0
 
-#define M190(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+#define M269() \
+	VPSHUFB constants<>+960(SB), Z5, Z0
 
-#define M191(o0, o1) \
-	VCVTPH2PS o1(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
+#define M270() \
+	VPSHUFB constants<>+1024(SB), Z5, Z0
 
-#define M192(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+#define M271() \
+	VMOVUPS Z4, (call_scaled+-64)(BX)(AX*1)
 
-#define M193(o0, o1) \
-	VCVTPH2PS o1(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
+#define M272() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Z4
 
-#define M194(o0) \
+#define M273(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $6, Z0, Z0; \
 	VPANDD Z31, Z0, Z0
 
-#define M195(o0, o1) \
-	VCVTPH2PS o1(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
+#define M274(o0) \
+	VMOVUPS o0(SI), Z5; \
+	VPSRLD $4, Z5, Z5; \
+	VPANDD Z30, Z5, Z5
 
-#define M196(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
+#define M275() \
+	VPSHUFB constants<>+1088(SB), Z5, Z0
+
+#define M276(o0) \
+	VPDPWSSD.BCST o0(R8)(DX*1), Z0, Z3
+
+#define M277() \
+	VPSHUFB constants<>+1152(SB), Z5, Z0
+
+#define M278() \
+	VCVTDQ2PS Z3, Z3; \
+	VMULPS Z0, Z3, Z3
+
+#define M279() \
+	VCVTDQ2PS Z4, Z2; \
+	VFMSUB231PS Z0, Z2, Z3
+
+#define M280(o0) \
+	VPANDD o0(SI), Z30, Z7
+
+#define M281() \
+	VPSHUFB constants<>+832(SB), Z7, Z0
+
+#define M282() \
+	VPMULLD Z0, Z3, Z3; \
+	VPMULLD Z0, Z4, Z4
+
+#define M283() \
+	VPSHUFB constants<>+896(SB), Z7, Z0
+
+#define M284() \
+	VPADDD Z3, Z5, Z5; \
+	VPADDD Z4, Z6, Z6
+
+#define M285() \
+	VPSHUFB constants<>+960(SB), Z7, Z0
+
+#define M286() \
+	VPSHUFB constants<>+1024(SB), Z7, Z0
+
+#define M287() \
+	VMOVUPS Z5, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Z6, (call_scaled+192)(BX)(AX*1)
+
+#define M288() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Z5; \
+	VMOVUPS (call_scaled+192)(BX)(AX*1), Z6
+
+#define M289(o0) \
+	VMOVUPS o0(SI), Z7; \
+	VPSRLD $4, Z7, Z7; \
+	VPANDD Z30, Z7, Z7
+
+#define M290() \
+	VPSHUFB constants<>+1088(SB), Z7, Z0
+
+#define M291(o0) \
+	VPDPWSSD.BCST o0(R8)(DX*1), Z0, Z3; \
+	VPDPWSSD.BCST o0(R9)(DX*1), Z0, Z4
+
+#define M292() \
+	VPSHUFB constants<>+1152(SB), Z7, Z0
+
+#define M293() \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS Z5, Z2, Z3; \
-	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
-	VMOVUPS Z3, 0(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
 	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS Z5, Z2, Z4; \
-	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
-	VMOVUPS Z4, 0(R13)(AX*1)
+	VMULPS Z0, Z4, Z4
 
-#define M197(o0, o1) \
-	VCVTPH2PS o1(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
+#define M294() \
+	VCVTDQ2PS Z5, Z2; \
+	VFMSUB231PS Z0, Z2, Z3; \
+	VCVTDQ2PS Z6, Z2; \
+	VFMSUB231PS Z0, Z2, Z4
 
-#define M198(o0, o1) \
-	VCVTPH2PS o1(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
+#define M295(o0) \
+	VPANDD o0(SI), Z30, Z9
 
-#define M199(o0, o1) \
-	VCVTPH2PS o1(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
+#define M296() \
+	VPSHUFB constants<>+832(SB), Z9, Z0
 
-#define M200(o0, o1) \
-	VCVTPH2PS o1(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
+#define M297() \
+	VPMULLD Z0, Z3, Z3; \
+	VPMULLD Z0, Z4, Z4; \
+	VPMULLD Z0, Z5, Z5
 
-#define M201(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
+#define M298() \
+	VPSHUFB constants<>+896(SB), Z9, Z0
+
+#define M299() \
+	VPADDD Z3, Z6, Z6; \
+	VPADDD Z4, Z7, Z7; \
+	VPADDD Z5, Z8, Z8
+
+#define M300() \
+	VPSHUFB constants<>+960(SB), Z9, Z0
+
+#define M301() \
+	VPSHUFB constants<>+1024(SB), Z9, Z0
+
+#define M302() \
+	VMOVUPS Z6, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Z7, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Z8, (call_scaled+448)(BX)(AX*1)
+
+#define M303() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Z6; \
+	VMOVUPS (call_scaled+192)(BX)(AX*1), Z7; \
+	VMOVUPS (call_scaled+448)(BX)(AX*1), Z8
+
+#define M304(o0) \
+	VMOVUPS o0(SI), Z9; \
+	VPSRLD $4, Z9, Z9; \
+	VPANDD Z30, Z9, Z9
+
+#define M305() \
+	VPSHUFB constants<>+1088(SB), Z9, Z0
+
+#define M306(o0) \
+	VPDPWSSD.BCST o0(R8)(DX*1), Z0, Z3; \
+	VPDPWSSD.BCST o0(R9)(DX*1), Z0, Z4; \
+	VPDPWSSD.BCST o0(R10)(DX*1), Z0, Z5
+
+#define M307() \
+	VPSHUFB constants<>+1152(SB), Z9, Z0
+
+#define M308() \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS Z6, Z2, Z3; \
-	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
-	VMOVUPS Z3, 0(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
 	VCVTDQ2PS Z4, Z4; \
 	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS Z6, Z2, Z4; \
-	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
-	VMOVUPS Z4, 0(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
+	VCVTDQ2PS Z5, Z5; \
+	VMULPS Z0, Z5, Z5
+
+#define M309() \
+	VCVTDQ2PS Z6, Z2; \
+	VFMSUB231PS Z0, Z2, Z3; \
+	VCVTDQ2PS Z7, Z2; \
+	VFMSUB231PS Z0, Z2, Z4; \
+	VCVTDQ2PS Z8, Z2; \
+	VFMSUB231PS Z0, Z2, Z5
+
+#define M310(o0) \
+	VPANDD o0(SI), Z30, Z11
+
+#define M311() \
+	VPSHUFB constants<>+832(SB), Z11, Z0
+
+#define M312() \
+	VPMULLD Z0, Z3, Z3; \
+	VPMULLD Z0, Z4, Z4; \
+	VPMULLD Z0, Z5, Z5; \
+	VPMULLD Z0, Z6, Z6
+
+#define M313() \
+	VPSHUFB constants<>+896(SB), Z11, Z0
+
+#define M314() \
+	VPADDD Z3, Z7, Z7; \
+	VPADDD Z4, Z8, Z8; \
+	VPADDD Z5, Z9, Z9; \
+	VPADDD Z6, Z10, Z10
+
+#define M315() \
+	VPSHUFB constants<>+960(SB), Z11, Z0
+
+#define M316() \
+	VPSHUFB constants<>+1024(SB), Z11, Z0
+
+#define M317() \
+	VMOVUPS Z7, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Z8, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Z9, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Z10, (call_scaled+704)(BX)(AX*1)
+
+#define M318() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Z7; \
+	VMOVUPS (call_scaled+192)(BX)(AX*1), Z8; \
+	VMOVUPS (call_scaled+448)(BX)(AX*1), Z9; \
+	VMOVUPS (call_scaled+704)(BX)(AX*1), Z10
+
+#define M319(o0) \
+	VMOVUPS o0(SI), Z11; \
+	VPSRLD $4, Z11, Z11; \
+	VPANDD Z30, Z11, Z11
+
+#define M320() \
+	VPSHUFB constants<>+1088(SB), Z11, Z0
+
+#define M321(o0) \
+	VPDPWSSD.BCST o0(R8)(DX*1), Z0, Z3; \
+	VPDPWSSD.BCST o0(R9)(DX*1), Z0, Z4; \
+	VPDPWSSD.BCST o0(R10)(DX*1), Z0, Z5; \
+	VPDPWSSD.BCST o0(R11)(DX*1), Z0, Z6
+
+#define M322() \
+	VPSHUFB constants<>+1152(SB), Z11, Z0
+
+#define M323() \
+	VCVTDQ2PS Z3, Z3; \
+	VMULPS Z0, Z3, Z3; \
+	VCVTDQ2PS Z4, Z4; \
+	VMULPS Z0, Z4, Z4; \
 	VCVTDQ2PS Z5, Z5; \
 	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS Z6, Z2, Z5; \
-	VFMADD213PS 0(R14)(AX*1), Z1, Z5; \
-	VMOVUPS Z5, 0(R14)(AX*1)
+	VCVTDQ2PS Z6, Z6; \
+	VMULPS Z0, Z6, Z6
 
-#define M202(o0, o1) \
-	VCVTPH2PS o1(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
+#define M324() \
+	VCVTDQ2PS Z7, Z2; \
+	VFMSUB231PS Z0, Z2, Z3; \
+	VCVTDQ2PS Z8, Z2; \
+	VFMSUB231PS Z0, Z2, Z4; \
+	VCVTDQ2PS Z9, Z2; \
+	VFMSUB231PS Z0, Z2, Z5; \
+	VCVTDQ2PS Z10, Z2; \
+	VFMSUB231PS Z0, Z2, Z6
 
-#define M203(o0, o1) \
-	VCVTPH2PS o1(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
+#define M325(o0) \
+	VPANDD o0(SI), Z30, Z13
 
-#define M204(o0, o1) \
-	VCVTPH2PS o1(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
+#define M326() \
+	VPSHUFB constants<>+832(SB), Z13, Z0
 
-#define M205(o0, o1) \
-	VCVTPH2PS o1(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
+#define M327() \
+	VPMULLD Z0, Z3, Z3; \
+	VPMULLD Z0, Z4, Z4; \
+	VPMULLD Z0, Z5, Z5; \
+	VPMULLD Z0, Z6, Z6; \
+	VPMULLD Z0, Z7, Z7
 
-#define M206(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
+#define M328() \
+	VPSHUFB constants<>+896(SB), Z13, Z0
+
+#define M329() \
+	VPADDD Z3, Z8, Z8; \
+	VPADDD Z4, Z9, Z9; \
+	VPADDD Z5, Z10, Z10; \
+	VPADDD Z6, Z11, Z11; \
+	VPADDD Z7, Z12, Z12
+
+#define M330() \
+	VPSHUFB constants<>+960(SB), Z13, Z0
+
+#define M331() \
+	VPSHUFB constants<>+1024(SB), Z13, Z0
+
+#define M332() \
+	VMOVUPS Z8, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Z9, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Z10, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Z11, (call_scaled+704)(BX)(AX*1); \
+	VMOVUPS Z12, (call_scaled+960)(BX)(AX*1)
+
+#define M333() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Z8; \
+	VMOVUPS (call_scaled+192)(BX)(AX*1), Z9; \
+	VMOVUPS (call_scaled+448)(BX)(AX*1), Z10; \
+	VMOVUPS (call_scaled+704)(BX)(AX*1), Z11; \
+	VMOVUPS (call_scaled+960)(BX)(AX*1), Z12
+
+#define M334(o0) \
+	VMOVUPS o0(SI), Z13; \
+	VPSRLD $4, Z13, Z13; \
+	VPANDD Z30, Z13, Z13
+
+#define M335() \
+	VPSHUFB constants<>+1088(SB), Z13, Z0
+
+#define M336(o0) \
+	VPDPWSSD.BCST o0(R8)(DX*1), Z0, Z3; \
+	VPDPWSSD.BCST o0(R9)(DX*1), Z0, Z4; \
+	VPDPWSSD.BCST o0(R10)(DX*1), Z0, Z5; \
+	VPDPWSSD.BCST o0(R11)(DX*1), Z0, Z6; \
+	VPDPWSSD.BCST o0(R12)(DX*1), Z0, Z7
+
+#define M337() \
+	VPSHUFB constants<>+1152(SB), Z13, Z0
+
+#define M338() \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS Z7, Z2, Z3; \
-	VFMADD213PS 0(R12)(AX*1), Z1, Z3; \
-	VMOVUPS Z3, 0(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
 	VCVTDQ2PS Z4, Z4; \
 	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS Z7, Z2, Z4; \
-	VFMADD213PS 0(R13)(AX*1), Z1, Z4; \
-	VMOVUPS Z4, 0(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
 	VCVTDQ2PS Z5, Z5; \
 	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS Z7, Z2, Z5; \
-	VFMADD213PS 0(R14)(AX*1), Z1, Z5; \
-	VMOVUPS Z5, 0(R14)(AX*1); \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
 	VCVTDQ2PS Z6, Z6; \
 	VMULPS Z0, Z6, Z6; \
-	VFNMADD231PS Z7, Z2, Z6; \
-	VFMADD213PS 0(R15)(AX*1), Z1, Z6; \
-	VMOVUPS Z6, 0(R15)(AX*1)
+	VCVTDQ2PS Z7, Z7; \
+	VMULPS Z0, Z7, Z7
 
-#define M207(o0, o1) \
-	VCVTPH2PS o1(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
+#define M339() \
+	VCVTDQ2PS Z8, Z2; \
+	VFMSUB231PS Z0, Z2, Z3; \
+	VCVTDQ2PS Z9, Z2; \
+	VFMSUB231PS Z0, Z2, Z4; \
+	VCVTDQ2PS Z10, Z2; \
+	VFMSUB231PS Z0, Z2, Z5; \
+	VCVTDQ2PS Z11, Z2; \
+	VFMSUB231PS Z0, Z2, Z6; \
+	VCVTDQ2PS Z12, Z2; \
+	VFMSUB231PS Z0, Z2, Z7
 
-#define M208(o0, o1) \
-	VCVTPH2PS o1(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
+#define M340(o0) \
+	VPANDD o0(SI), Z30, Z15
 
-#define M209(o0, o1) \
-	VCVTPH2PS o1(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
+#define M341() \
+	VPSHUFB constants<>+832(SB), Z15, Z0
 
-#define M210(o0, o1) \
-	VCVTPH2PS o1(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
+#define M342() \
+	VPMULLD Z0, Z3, Z3; \
+	VPMULLD Z0, Z4, Z4; \
+	VPMULLD Z0, Z5, Z5; \
+	VPMULLD Z0, Z6, Z6; \
+	VPMULLD Z0, Z7, Z7; \
+	VPMULLD Z0, Z8, Z8
 
-#define M211(o0, o1) \
-	VCVTPH2PS o1(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
+#define M343() \
+	VPSHUFB constants<>+896(SB), Z15, Z0
 
-#define M212(o0, o1) \
-	VCVTPH2PS o1(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
+#define M344() \
+	VPADDD Z3, Z9, Z9; \
+	VPADDD Z4, Z10, Z10; \
+	VPADDD Z5, Z11, Z11; \
+	VPADDD Z6, Z12, Z12; \
+	VPADDD Z7, Z13, Z13; \
+	VPADDD Z8, Z14, Z14
 
-#define M213(o0, o1) \
-	VCVTPH2PS o1(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
+#define M345() \
+	VPSHUFB constants<>+960(SB), Z15, Z0
 
-#define M214(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
+#define M346() \
+	VPSHUFB constants<>+1024(SB), Z15, Z0
+
+#define M347() \
+	VMOVUPS Z9, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Z10, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Z11, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Z12, (call_scaled+704)(BX)(AX*1); \
+	VMOVUPS Z13, (call_scaled+960)(BX)(AX*1); \
+	VMOVUPS Z14, (call_scaled+1216)(BX)(AX*1)
+
+#define M348() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Z9; \
+	VMOVUPS (call_scaled+192)(BX)(AX*1), Z10; \
+	VMOVUPS (call_scaled+448)(BX)(AX*1), Z11; \
+	VMOVUPS (call_scaled+704)(BX)(AX*1), Z12; \
+	VMOVUPS (call_scaled+960)(BX)(AX*1), Z13; \
+	VMOVUPS (call_scaled+1216)(BX)(AX*1), Z14
+
+#define M349(o0) \
+	VMOVUPS o0(SI), Z15; \
+	VPSRLD $4, Z15, Z15; \
+	VPANDD Z30, Z15, Z15
+
+#define M350() \
+	VPSHUFB constants<>+1088(SB), Z15, Z0
+
+#define M351(o0) \
+	VPDPWSSD.BCST o0(R8)(DX*1), Z0, Z3; \
+	VPDPWSSD.BCST o0(R9)(DX*1), Z0, Z4; \
+	VPDPWSSD.BCST o0(R10)(DX*1), Z0, Z5; \
+	VPDPWSSD.BCST o0(R11)(DX*1), Z0, Z6; \
+	VPDPWSSD.BCST o0(R12)(DX*1), Z0, Z7; \
+	VPDPWSSD.BCST o0(R13)(DX*1), Z0, Z8
+
+#define M352() \
+	VPSHUFB constants<>+1152(SB), Z15, Z0
+
+#define M353() \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS 320(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z7; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
 	VCVTDQ2PS Z4, Z4; \
 	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS 320(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z8; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
 	VCVTDQ2PS Z5, Z5; \
 	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS 320(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z9; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
 	VCVTDQ2PS Z6, Z6; \
 	VMULPS Z0, Z6, Z6; \
-	VFNMADD231PS 320(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z10
-
-#define M215(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS 704(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z7; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS 704(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z8; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS 704(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z9; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFNMADD231PS 704(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z10
-
-#define M216(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS 320(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z8; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS 320(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z9; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS 320(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z10; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFNMADD231PS 320(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z11; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
 	VCVTDQ2PS Z7, Z7; \
 	VMULPS Z0, Z7, Z7; \
-	VFNMADD231PS 320(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z12
+	VCVTDQ2PS Z8, Z8; \
+	VMULPS Z0, Z8, Z8
 
-#define M217(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
+#define M354() \
+	VCVTDQ2PS Z9, Z2; \
+	VFMSUB231PS Z0, Z2, Z3; \
+	VCVTDQ2PS Z10, Z2; \
+	VFMSUB231PS Z0, Z2, Z4; \
+	VCVTDQ2PS Z11, Z2; \
+	VFMSUB231PS Z0, Z2, Z5; \
+	VCVTDQ2PS Z12, Z2; \
+	VFMSUB231PS Z0, Z2, Z6; \
+	VCVTDQ2PS Z13, Z2; \
+	VFMSUB231PS Z0, Z2, Z7; \
+	VCVTDQ2PS Z14, Z2; \
+	VFMSUB231PS Z0, Z2, Z8
+
+#define M355(o0) \
+	VPANDD o0(SI), Z30, Z17
+
+#define M356() \
+	VPSHUFB constants<>+832(SB), Z17, Z0
+
+#define M357() \
+	VPMULLD Z0, Z3, Z3; \
+	VPMULLD Z0, Z4, Z4; \
+	VPMULLD Z0, Z5, Z5; \
+	VPMULLD Z0, Z6, Z6; \
+	VPMULLD Z0, Z7, Z7; \
+	VPMULLD Z0, Z8, Z8; \
+	VPMULLD Z0, Z9, Z9
+
+#define M358() \
+	VPSHUFB constants<>+896(SB), Z17, Z0
+
+#define M359() \
+	VPADDD Z3, Z10, Z10; \
+	VPADDD Z4, Z11, Z11; \
+	VPADDD Z5, Z12, Z12; \
+	VPADDD Z6, Z13, Z13; \
+	VPADDD Z7, Z14, Z14; \
+	VPADDD Z8, Z15, Z15; \
+	VPADDD Z9, Z16, Z16
+
+#define M360() \
+	VPSHUFB constants<>+960(SB), Z17, Z0
+
+#define M361() \
+	VPSHUFB constants<>+1024(SB), Z17, Z0
+
+#define M362() \
+	VMOVUPS Z10, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Z11, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Z12, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Z13, (call_scaled+704)(BX)(AX*1); \
+	VMOVUPS Z14, (call_scaled+960)(BX)(AX*1); \
+	VMOVUPS Z15, (call_scaled+1216)(BX)(AX*1); \
+	VMOVUPS Z16, (call_scaled+1472)(BX)(AX*1)
+
+#define M363() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Z10; \
+	VMOVUPS (call_scaled+192)(BX)(AX*1), Z11; \
+	VMOVUPS (call_scaled+448)(BX)(AX*1), Z12; \
+	VMOVUPS (call_scaled+704)(BX)(AX*1), Z13; \
+	VMOVUPS (call_scaled+960)(BX)(AX*1), Z14; \
+	VMOVUPS (call_scaled+1216)(BX)(AX*1), Z15; \
+	VMOVUPS (call_scaled+1472)(BX)(AX*1), Z16
+
+#define M364(o0) \
+	VMOVUPS o0(SI), Z17; \
+	VPSRLD $4, Z17, Z17; \
+	VPANDD Z30, Z17, Z17
+
+#define M365() \
+	VPSHUFB constants<>+1088(SB), Z17, Z0
+
+#define M366(o0) \
+	VPDPWSSD.BCST o0(R8)(DX*1), Z0, Z3; \
+	VPDPWSSD.BCST o0(R9)(DX*1), Z0, Z4; \
+	VPDPWSSD.BCST o0(R10)(DX*1), Z0, Z5; \
+	VPDPWSSD.BCST o0(R11)(DX*1), Z0, Z6; \
+	VPDPWSSD.BCST o0(R12)(DX*1), Z0, Z7; \
+	VPDPWSSD.BCST o0(R13)(DX*1), Z0, Z8; \
+	VPDPWSSD.BCST o0(R14)(DX*1), Z0, Z9
+
+#define M367() \
+	VPSHUFB constants<>+1152(SB), Z17, Z0
+
+#define M368() \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS 704(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z8; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
 	VCVTDQ2PS Z4, Z4; \
 	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS 704(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z9; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
 	VCVTDQ2PS Z5, Z5; \
 	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS 704(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z10; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
 	VCVTDQ2PS Z6, Z6; \
 	VMULPS Z0, Z6, Z6; \
-	VFNMADD231PS 704(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z11; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
 	VCVTDQ2PS Z7, Z7; \
 	VMULPS Z0, Z7, Z7; \
-	VFNMADD231PS 704(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z12
-
-#define M218(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS 320(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z9; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS 320(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z10; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS 320(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z11; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFNMADD231PS 320(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z12; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFNMADD231PS 320(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z13; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
 	VCVTDQ2PS Z8, Z8; \
 	VMULPS Z0, Z8, Z8; \
-	VFNMADD231PS 320(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z14
+	VCVTDQ2PS Z9, Z9; \
+	VMULPS Z0, Z9, Z9
 
-#define M219(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
+#define M369() \
+	VCVTDQ2PS Z10, Z2; \
+	VFMSUB231PS Z0, Z2, Z3; \
+	VCVTDQ2PS Z11, Z2; \
+	VFMSUB231PS Z0, Z2, Z4; \
+	VCVTDQ2PS Z12, Z2; \
+	VFMSUB231PS Z0, Z2, Z5; \
+	VCVTDQ2PS Z13, Z2; \
+	VFMSUB231PS Z0, Z2, Z6; \
+	VCVTDQ2PS Z14, Z2; \
+	VFMSUB231PS Z0, Z2, Z7; \
+	VCVTDQ2PS Z15, Z2; \
+	VFMSUB231PS Z0, Z2, Z8; \
+	VCVTDQ2PS Z16, Z2; \
+	VFMSUB231PS Z0, Z2, Z9
+
+#define M370(o0) \
+	VPANDD o0(SI), Z30, Z19
+
+#define M371() \
+	VPSHUFB constants<>+832(SB), Z19, Z0
+
+#define M372() \
+	VPMULLD Z0, Z3, Z3; \
+	VPMULLD Z0, Z4, Z4; \
+	VPMULLD Z0, Z5, Z5; \
+	VPMULLD Z0, Z6, Z6; \
+	VPMULLD Z0, Z7, Z7; \
+	VPMULLD Z0, Z8, Z8; \
+	VPMULLD Z0, Z9, Z9; \
+	VPMULLD Z0, Z10, Z10
+
+#define M373() \
+	VPSHUFB constants<>+896(SB), Z19, Z0
+
+#define M374() \
+	VPADDD Z3, Z11, Z11; \
+	VPADDD Z4, Z12, Z12; \
+	VPADDD Z5, Z13, Z13; \
+	VPADDD Z6, Z14, Z14; \
+	VPADDD Z7, Z15, Z15; \
+	VPADDD Z8, Z16, Z16; \
+	VPADDD Z9, Z17, Z17; \
+	VPADDD Z10, Z18, Z18
+
+#define M375() \
+	VPSHUFB constants<>+960(SB), Z19, Z0
+
+#define M376() \
+	VPSHUFB constants<>+1024(SB), Z19, Z0
+
+#define M377() \
+	VMOVUPS Z11, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Z12, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Z13, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Z14, (call_scaled+704)(BX)(AX*1); \
+	VMOVUPS Z15, (call_scaled+960)(BX)(AX*1); \
+	VMOVUPS Z16, (call_scaled+1216)(BX)(AX*1); \
+	VMOVUPS Z17, (call_scaled+1472)(BX)(AX*1); \
+	VMOVUPS Z18, (call_scaled+1728)(BX)(AX*1)
+
+#define M378() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Z11; \
+	VMOVUPS (call_scaled+192)(BX)(AX*1), Z12; \
+	VMOVUPS (call_scaled+448)(BX)(AX*1), Z13; \
+	VMOVUPS (call_scaled+704)(BX)(AX*1), Z14; \
+	VMOVUPS (call_scaled+960)(BX)(AX*1), Z15; \
+	VMOVUPS (call_scaled+1216)(BX)(AX*1), Z16; \
+	VMOVUPS (call_scaled+1472)(BX)(AX*1), Z17; \
+	VMOVUPS (call_scaled+1728)(BX)(AX*1), Z18
+
+#define M379(o0) \
+	VMOVUPS o0(SI), Z19; \
+	VPSRLD $4, Z19, Z19; \
+	VPANDD Z30, Z19, Z19
+
+#define M380() \
+	VPSHUFB constants<>+1088(SB), Z19, Z0
+
+#define M381(o0) \
+	VPDPWSSD.BCST o0(R8)(DX*1), Z0, Z3; \
+	VPDPWSSD.BCST o0(R9)(DX*1), Z0, Z4; \
+	VPDPWSSD.BCST o0(R10)(DX*1), Z0, Z5; \
+	VPDPWSSD.BCST o0(R11)(DX*1), Z0, Z6; \
+	VPDPWSSD.BCST o0(R12)(DX*1), Z0, Z7; \
+	VPDPWSSD.BCST o0(R13)(DX*1), Z0, Z8; \
+	VPDPWSSD.BCST o0(R14)(DX*1), Z0, Z9; \
+	VPDPWSSD.BCST o0(R15)(DX*1), Z0, Z10
+
+#define M382() \
+	VPSHUFB constants<>+1152(SB), Z19, Z0
+
+#define M383() \
 	VCVTDQ2PS Z3, Z3; \
 	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS 704(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z9; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
 	VCVTDQ2PS Z4, Z4; \
 	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS 704(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z10; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
 	VCVTDQ2PS Z5, Z5; \
 	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS 704(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z11; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
 	VCVTDQ2PS Z6, Z6; \
 	VMULPS Z0, Z6, Z6; \
-	VFNMADD231PS 704(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z12; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
 	VCVTDQ2PS Z7, Z7; \
 	VMULPS Z0, Z7, Z7; \
-	VFNMADD231PS 704(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z13; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
 	VCVTDQ2PS Z8, Z8; \
 	VMULPS Z0, Z8, Z8; \
-	VFNMADD231PS 704(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z14
-
-#define M220(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS 320(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z10; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS 320(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z11; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS 320(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z12; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFNMADD231PS 320(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z13; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFNMADD231PS 320(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z14; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
-	VFNMADD231PS 320(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z15; \
-	VBROADCASTSS o0(R14)(DX*1), Z1; \
-	VBROADCASTSS o1(R14)(DX*1), Z2; \
 	VCVTDQ2PS Z9, Z9; \
 	VMULPS Z0, Z9, Z9; \
-	VFNMADD231PS 320(SI), Z2, Z9; \
-	VFMADD231PS Z1, Z9, Z16
-
-#define M221(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS 704(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z10; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS 704(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z11; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS 704(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z12; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFNMADD231PS 704(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z13; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFNMADD231PS 704(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z14; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
-	VFNMADD231PS 704(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z15; \
-	VBROADCASTSS o0(R14)(DX*1), Z1; \
-	VBROADCASTSS o1(R14)(DX*1), Z2; \
-	VCVTDQ2PS Z9, Z9; \
-	VMULPS Z0, Z9, Z9; \
-	VFNMADD231PS 704(SI), Z2, Z9; \
-	VFMADD231PS Z1, Z9, Z16
-
-#define M222(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS 320(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z11; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS 320(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z12; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS 320(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z13; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFNMADD231PS 320(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z14; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFNMADD231PS 320(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z15; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
-	VFNMADD231PS 320(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z16; \
-	VBROADCASTSS o0(R14)(DX*1), Z1; \
-	VBROADCASTSS o1(R14)(DX*1), Z2; \
-	VCVTDQ2PS Z9, Z9; \
-	VMULPS Z0, Z9, Z9; \
-	VFNMADD231PS 320(SI), Z2, Z9; \
-	VFMADD231PS Z1, Z9, Z17; \
-	VBROADCASTSS o0(R15)(DX*1), Z1; \
-	VBROADCASTSS o1(R15)(DX*1), Z2; \
 	VCVTDQ2PS Z10, Z10; \
-	VMULPS Z0, Z10, Z10; \
-	VFNMADD231PS 320(SI), Z2, Z10; \
-	VFMADD231PS Z1, Z10, Z18
+	VMULPS Z0, Z10, Z10
 
-#define M223(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS 704(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z11; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS 704(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z12; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS 704(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z13; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFNMADD231PS 704(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z14; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFNMADD231PS 704(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z15; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
-	VFNMADD231PS 704(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z16; \
-	VBROADCASTSS o0(R14)(DX*1), Z1; \
-	VBROADCASTSS o1(R14)(DX*1), Z2; \
-	VCVTDQ2PS Z9, Z9; \
-	VMULPS Z0, Z9, Z9; \
-	VFNMADD231PS 704(SI), Z2, Z9; \
-	VFMADD231PS Z1, Z9, Z17; \
-	VBROADCASTSS o0(R15)(DX*1), Z1; \
-	VBROADCASTSS o1(R15)(DX*1), Z2; \
-	VCVTDQ2PS Z10, Z10; \
-	VMULPS Z0, Z10, Z10; \
-	VFNMADD231PS 704(SI), Z2, Z10; \
-	VFMADD231PS Z1, Z10, Z18
+#define M384() \
+	VCVTDQ2PS Z11, Z2; \
+	VFMSUB231PS Z0, Z2, Z3; \
+	VCVTDQ2PS Z12, Z2; \
+	VFMSUB231PS Z0, Z2, Z4; \
+	VCVTDQ2PS Z13, Z2; \
+	VFMSUB231PS Z0, Z2, Z5; \
+	VCVTDQ2PS Z14, Z2; \
+	VFMSUB231PS Z0, Z2, Z6; \
+	VCVTDQ2PS Z15, Z2; \
+	VFMSUB231PS Z0, Z2, Z7; \
+	VCVTDQ2PS Z16, Z2; \
+	VFMSUB231PS Z0, Z2, Z8; \
+	VCVTDQ2PS Z17, Z2; \
+	VFMSUB231PS Z0, Z2, Z9; \
+	VCVTDQ2PS Z18, Z2; \
+	VFMSUB231PS Z0, Z2, Z10
 
-#define M224(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M385(o0) \
+	VPANDD o0(SI), Z30, Z3
+
+#define M386() \
+	VPSHUFB constants<>+832(SB), Z3, Z0
+
+#define M387() \
+	VPSHUFB constants<>+896(SB), Z3, Z0
+
+#define M388() \
+	VPSHUFB constants<>+960(SB), Z3, Z0
+
+#define M389() \
+	VPSHUFB constants<>+1024(SB), Z3, Z0
+
+#define M390(o0) \
+	VMOVUPS o0(SI), Z3; \
+	VPSRLD $4, Z3, Z3; \
+	VPANDD Z30, Z3, Z3
+
+#define M391() \
+	VPSHUFB constants<>+1088(SB), Z3, Z0
+
+#define M392() \
+	VPSHUFB constants<>+1152(SB), Z3, Z0
+
+#define M393() \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
+
+#define M394(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+256(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+1216(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VMOVSS X0, (o1+36)(DI)
+
+#define M395(o0, o1) \
+	VPANDD o0(SI), Z29, Z5; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $4, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+	VPTERNLOGD $0xf8, Z28, Z2, Z5
 
-#define M225(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+#define M396() \
+	VPSHUFB constants<>+832(SB), Z5, Z0; \
+	VPSUBD Z27, Z0, Z0
 
-#define M226(o0, o1) \
+#define M397() \
+	VPSHUFB constants<>+896(SB), Z5, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M398(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $2, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $1, Z2, Z2; \
-	VPANDD Z30, Z2, Z2; \
-	VPORD Z2, Z0, Z0
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
 
-#define M227(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $12, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+#define M399() \
+	VPSHUFB constants<>+960(SB), Z5, Z0; \
+	VPSUBD Z27, Z0, Z0
 
-#define M228(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $20, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+#define M400() \
+	VPSHUFB constants<>+1024(SB), Z5, Z0; \
+	VPSUBD Z27, Z0, Z0
 
-#define M229(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M401(o0, o1) \
+	VPANDD o0(SI), Z29, Z5; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $2, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+	VPTERNLOGD $0xf8, Z28, Z2, Z5
 
-#define M230(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $6, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M231(o0, o1) \
+#define M402(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $6, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $1, Z2, Z2; \
-	VPANDD Z30, Z2, Z2; \
-	VPORD Z2, Z0, Z0
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
 
-#define M232(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $14, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M233(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $22, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M234(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z31, Z0, Z0; \
+#define M403(o0, o1) \
+	VPANDD o0(SI), Z31, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z30, Z2, Z2; \
-	VPORD Z2, Z0, Z0
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
 
-#define M235(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+#define M404(o0, o1) \
+	VMOVUPS o0(SI), Z5; \
+	VPSRLD $4, Z5, Z5; \
+	VPANDD Z29, Z5, Z5; \
+	VPANDD o1(SI), Z28, Z2; \
+	VPORD Z2, Z5, Z5
 
-#define M236(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $8, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M237(o0, o1) \
+#define M405(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $2, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $3, Z2, Z2; \
-	VPANDD Z30, Z2, Z2; \
-	VPORD Z2, Z0, Z0
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
 
-#define M238(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $16, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M239(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $24, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M240(o0, o1) \
+#define M406(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $4, Z2, Z2; \
-	VPANDD Z30, Z2, Z2; \
-	VPORD Z2, Z0, Z0
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
 
-#define M241(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M407(o0, o1) \
+	VMOVUPS o0(SI), Z5; \
+	VPSRLD $4, Z5, Z5; \
+	VPANDD Z29, Z5, Z5; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+	VPTERNLOGD $0xf8, Z28, Z2, Z5
 
-#define M242(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M243(o0, o1) \
+#define M408(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $6, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $5, Z2, Z2; \
-	VPANDD Z30, Z2, Z2; \
-	VPORD Z2, Z0, Z0
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
 
-#define M244(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M409() \
+	VCVTDQ2PS Z4, Z3
+
+#define M410(o0, o1) \
+	VPANDD o0(SI), Z29, Z7; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z7
 
-#define M245(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M411() \
+	VPSHUFB constants<>+832(SB), Z7, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M412() \
+	VPSHUFB constants<>+896(SB), Z7, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M413() \
+	VPSHUFB constants<>+960(SB), Z7, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M414() \
+	VPSHUFB constants<>+1024(SB), Z7, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M415(o0, o1) \
+	VPANDD o0(SI), Z29, Z7; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z7
 
-#define M246(o0, o1) \
-	VCVTPH2PS o1(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
+#define M416(o0, o1) \
+	VMOVUPS o0(SI), Z7; \
+	VPSRLD $4, Z7, Z7; \
+	VPANDD Z29, Z7, Z7; \
+	VPANDD o1(SI), Z28, Z2; \
+	VPORD Z2, Z7, Z7
 
-#define M247(o0, o1) \
-	VCVTPH2PS o1(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
-
-#define M248(o0, o1) \
-	VCVTPH2PS o1(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
-
-#define M249(o0, o1) \
-	VCVTPH2PS o1(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
-
-#define M250(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M417(o0, o1) \
+	VMOVUPS o0(SI), Z7; \
+	VPSRLD $4, Z7, Z7; \
+	VPANDD Z29, Z7, Z7; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+	VPTERNLOGD $0xf8, Z28, Z2, Z7
 
-#define M251(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M418() \
+	VCVTDQ2PS Z5, Z3; \
+	VCVTDQ2PS Z6, Z4
+
+#define M419(o0, o1) \
+	VPANDD o0(SI), Z29, Z9; \
+	VMOVUPS o1(SI), Z2; \
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z9
+
+#define M420() \
+	VPSHUFB constants<>+832(SB), Z9, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M421() \
+	VPSHUFB constants<>+896(SB), Z9, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M422() \
+	VPSHUFB constants<>+960(SB), Z9, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M423() \
+	VPSHUFB constants<>+1024(SB), Z9, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M424(o0, o1) \
+	VPANDD o0(SI), Z29, Z9; \
+	VMOVUPS o1(SI), Z2; \
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z9
+
+#define M425(o0, o1) \
+	VMOVUPS o0(SI), Z9; \
+	VPSRLD $4, Z9, Z9; \
+	VPANDD Z29, Z9, Z9; \
+	VPANDD o1(SI), Z28, Z2; \
+	VPORD Z2, Z9, Z9
+
+#define M426(o0, o1) \
+	VMOVUPS o0(SI), Z9; \
+	VPSRLD $4, Z9, Z9; \
+	VPANDD Z29, Z9, Z9; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
+	VPTERNLOGD $0xf8, Z28, Z2, Z9
 
-#define M252(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M427() \
+	VCVTDQ2PS Z6, Z3; \
+	VCVTDQ2PS Z7, Z4; \
+	VCVTDQ2PS Z8, Z5
+
+#define M428(o0, o1) \
+	VPANDD o0(SI), Z29, Z11; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z11
 
-#define M253(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M429() \
+	VPSHUFB constants<>+832(SB), Z11, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M430() \
+	VPSHUFB constants<>+896(SB), Z11, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M431() \
+	VPSHUFB constants<>+960(SB), Z11, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M432() \
+	VPSHUFB constants<>+1024(SB), Z11, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M433(o0, o1) \
+	VPANDD o0(SI), Z29, Z11; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z11
 
-#define M254(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+#define M434(o0, o1) \
+	VMOVUPS o0(SI), Z11; \
+	VPSRLD $4, Z11, Z11; \
+	VPANDD Z29, Z11, Z11; \
+	VPANDD o1(SI), Z28, Z2; \
+	VPORD Z2, Z11, Z11
 
-#define M255(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
-
-#define M256(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M257(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
-
-#define M258(o0, o1) \
-	VCVTPH2PS o1(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M259(o0, o1) \
-	VCVTPH2PS o1(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M260(o0, o1) \
-	VCVTPH2PS o1(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M261(o0, o1) \
-	VCVTPH2PS o1(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M262(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M435(o0, o1) \
+	VMOVUPS o0(SI), Z11; \
+	VPSRLD $4, Z11, Z11; \
+	VPANDD Z29, Z11, Z11; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
+	VPTERNLOGD $0xf8, Z28, Z2, Z11
 
-#define M263(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M436() \
+	VCVTDQ2PS Z7, Z3; \
+	VCVTDQ2PS Z8, Z4; \
+	VCVTDQ2PS Z9, Z5; \
+	VCVTDQ2PS Z10, Z6
+
+#define M437(o0, o1) \
+	VPANDD o0(SI), Z29, Z13; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z13
 
-#define M264(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M438() \
+	VPSHUFB constants<>+832(SB), Z13, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M439() \
+	VPSHUFB constants<>+896(SB), Z13, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M440() \
+	VPSHUFB constants<>+960(SB), Z13, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M441() \
+	VPSHUFB constants<>+1024(SB), Z13, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M442(o0, o1) \
+	VPANDD o0(SI), Z29, Z13; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z13
 
-#define M265(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
+#define M443(o0, o1) \
+	VMOVUPS o0(SI), Z13; \
+	VPSRLD $4, Z13, Z13; \
+	VPANDD Z29, Z13, Z13; \
+	VPANDD o1(SI), Z28, Z2; \
+	VPORD Z2, Z13, Z13
 
-#define M266(o0, o1) \
-	VCVTPH2PS o1(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
-
-#define M267(o0, o1) \
-	VCVTPH2PS o1(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
-
-#define M268(o0, o1) \
-	VCVTPH2PS o1(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
-
-#define M269(o0, o1) \
-	VCVTPH2PS o1(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
-
-#define M270(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M444(o0, o1) \
+	VMOVUPS o0(SI), Z13; \
+	VPSRLD $4, Z13, Z13; \
+	VPANDD Z29, Z13, Z13; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
+	VPTERNLOGD $0xf8, Z28, Z2, Z13
 
-#define M271(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M445() \
+	VCVTDQ2PS Z8, Z3; \
+	VCVTDQ2PS Z9, Z4; \
+	VCVTDQ2PS Z10, Z5; \
+	VCVTDQ2PS Z11, Z6; \
+	VCVTDQ2PS Z12, Z7
+
+#define M446(o0, o1) \
+	VPANDD o0(SI), Z29, Z15; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z15
 
-#define M272(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M447() \
+	VPSHUFB constants<>+832(SB), Z15, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M448() \
+	VPSHUFB constants<>+896(SB), Z15, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M449() \
+	VPSHUFB constants<>+960(SB), Z15, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M450() \
+	VPSHUFB constants<>+1024(SB), Z15, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M451(o0, o1) \
+	VPANDD o0(SI), Z29, Z15; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z15
 
-#define M273(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
+#define M452(o0, o1) \
+	VMOVUPS o0(SI), Z15; \
+	VPSRLD $4, Z15, Z15; \
+	VPANDD Z29, Z15, Z15; \
+	VPANDD o1(SI), Z28, Z2; \
+	VPORD Z2, Z15, Z15
 
-#define M274(o0, o1) \
-	VCVTPH2PS o1(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
-
-#define M275(o0, o1) \
-	VCVTPH2PS o1(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
-
-#define M276(o0, o1) \
-	VCVTPH2PS o1(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
-
-#define M277(o0, o1) \
-	VCVTPH2PS o1(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
-
-#define M278(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M453(o0, o1) \
+	VMOVUPS o0(SI), Z15; \
+	VPSRLD $4, Z15, Z15; \
+	VPANDD Z29, Z15, Z15; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
+	VPTERNLOGD $0xf8, Z28, Z2, Z15
 
-#define M279(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M454() \
+	VCVTDQ2PS Z9, Z3; \
+	VCVTDQ2PS Z10, Z4; \
+	VCVTDQ2PS Z11, Z5; \
+	VCVTDQ2PS Z12, Z6; \
+	VCVTDQ2PS Z13, Z7; \
+	VCVTDQ2PS Z14, Z8
+
+#define M455(o0, o1) \
+	VPANDD o0(SI), Z29, Z17; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z17
 
-#define M280(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M456() \
+	VPSHUFB constants<>+832(SB), Z17, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M457() \
+	VPSHUFB constants<>+896(SB), Z17, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M458() \
+	VPSHUFB constants<>+960(SB), Z17, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M459() \
+	VPSHUFB constants<>+1024(SB), Z17, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M460(o0, o1) \
+	VPANDD o0(SI), Z29, Z17; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z17
 
-#define M281(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
+#define M461(o0, o1) \
+	VMOVUPS o0(SI), Z17; \
+	VPSRLD $4, Z17, Z17; \
+	VPANDD Z29, Z17, Z17; \
+	VPANDD o1(SI), Z28, Z2; \
+	VPORD Z2, Z17, Z17
 
-#define M282(o0, o1) \
-	VCVTPH2PS o1(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
-
-#define M283(o0, o1) \
-	VCVTPH2PS o1(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
-
-#define M284(o0, o1) \
-	VCVTPH2PS o1(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
-
-#define M285(o0, o1) \
-	VCVTPH2PS o1(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z30, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
-
-#define M286(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M462(o0, o1) \
+	VMOVUPS o0(SI), Z17; \
+	VPSRLD $4, Z17, Z17; \
+	VPANDD Z29, Z17, Z17; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
+	VPTERNLOGD $0xf8, Z28, Z2, Z17
 
-#define M287(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M463() \
+	VCVTDQ2PS Z10, Z3; \
+	VCVTDQ2PS Z11, Z4; \
+	VCVTDQ2PS Z12, Z5; \
+	VCVTDQ2PS Z13, Z6; \
+	VCVTDQ2PS Z14, Z7; \
+	VCVTDQ2PS Z15, Z8; \
+	VCVTDQ2PS Z16, Z9
+
+#define M464(o0, o1) \
+	VPANDD o0(SI), Z29, Z19; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z19
 
-#define M288(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M465() \
+	VPSHUFB constants<>+832(SB), Z19, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M466() \
+	VPSHUFB constants<>+896(SB), Z19, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M467() \
+	VPSHUFB constants<>+960(SB), Z19, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M468() \
+	VPSHUFB constants<>+1024(SB), Z19, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M469(o0, o1) \
+	VPANDD o0(SI), Z29, Z19; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z19
 
-#define M289(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M470(o0, o1) \
+	VMOVUPS o0(SI), Z19; \
+	VPSRLD $4, Z19, Z19; \
+	VPANDD Z29, Z19, Z19; \
+	VPANDD o1(SI), Z28, Z2; \
+	VPORD Z2, Z19, Z19
+
+#define M471(o0, o1) \
+	VMOVUPS o0(SI), Z19; \
+	VPSRLD $4, Z19, Z19; \
+	VPANDD Z29, Z19, Z19; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z19
 
-#define M290(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS 576(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z7; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS 576(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z8; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS 576(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z9; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFNMADD231PS 576(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z10
+#define M472() \
+	VCVTDQ2PS Z11, Z3; \
+	VCVTDQ2PS Z12, Z4; \
+	VCVTDQ2PS Z13, Z5; \
+	VCVTDQ2PS Z14, Z6; \
+	VCVTDQ2PS Z15, Z7; \
+	VCVTDQ2PS Z16, Z8; \
+	VCVTDQ2PS Z17, Z9; \
+	VCVTDQ2PS Z18, Z10
 
-#define M291(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS 576(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z8; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS 576(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z9; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS 576(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z10; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFNMADD231PS 576(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z11; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFNMADD231PS 576(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z12
+#define M473(o0, o1) \
+	VPANDD o0(SI), Z29, Z3; \
+	VMOVUPS o1(SI), Z2; \
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z3
 
-#define M292(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS 576(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z9; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS 576(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z10; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS 576(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z11; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFNMADD231PS 576(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z12; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFNMADD231PS 576(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z13; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
-	VFNMADD231PS 576(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z14
+#define M474() \
+	VPSHUFB constants<>+832(SB), Z3, Z0; \
+	VPSUBD Z27, Z0, Z0
 
-#define M293(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS 576(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z10; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS 576(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z11; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS 576(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z12; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFNMADD231PS 576(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z13; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFNMADD231PS 576(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z14; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
-	VFNMADD231PS 576(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z15; \
-	VBROADCASTSS o0(R14)(DX*1), Z1; \
-	VBROADCASTSS o1(R14)(DX*1), Z2; \
-	VCVTDQ2PS Z9, Z9; \
-	VMULPS Z0, Z9, Z9; \
-	VFNMADD231PS 576(SI), Z2, Z9; \
-	VFMADD231PS Z1, Z9, Z16
+#define M475() \
+	VPSHUFB constants<>+896(SB), Z3, Z0; \
+	VPSUBD Z27, Z0, Z0
 
-#define M294(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Z1; \
-	VBROADCASTSS o1(R8)(DX*1), Z2; \
-	VCVTDQ2PS Z3, Z3; \
-	VMULPS Z0, Z3, Z3; \
-	VFNMADD231PS 576(SI), Z2, Z3; \
-	VFMADD231PS Z1, Z3, Z11; \
-	VBROADCASTSS o0(R9)(DX*1), Z1; \
-	VBROADCASTSS o1(R9)(DX*1), Z2; \
-	VCVTDQ2PS Z4, Z4; \
-	VMULPS Z0, Z4, Z4; \
-	VFNMADD231PS 576(SI), Z2, Z4; \
-	VFMADD231PS Z1, Z4, Z12; \
-	VBROADCASTSS o0(R10)(DX*1), Z1; \
-	VBROADCASTSS o1(R10)(DX*1), Z2; \
-	VCVTDQ2PS Z5, Z5; \
-	VMULPS Z0, Z5, Z5; \
-	VFNMADD231PS 576(SI), Z2, Z5; \
-	VFMADD231PS Z1, Z5, Z13; \
-	VBROADCASTSS o0(R11)(DX*1), Z1; \
-	VBROADCASTSS o1(R11)(DX*1), Z2; \
-	VCVTDQ2PS Z6, Z6; \
-	VMULPS Z0, Z6, Z6; \
-	VFNMADD231PS 576(SI), Z2, Z6; \
-	VFMADD231PS Z1, Z6, Z14; \
-	VBROADCASTSS o0(R12)(DX*1), Z1; \
-	VBROADCASTSS o1(R12)(DX*1), Z2; \
-	VCVTDQ2PS Z7, Z7; \
-	VMULPS Z0, Z7, Z7; \
-	VFNMADD231PS 576(SI), Z2, Z7; \
-	VFMADD231PS Z1, Z7, Z15; \
-	VBROADCASTSS o0(R13)(DX*1), Z1; \
-	VBROADCASTSS o1(R13)(DX*1), Z2; \
-	VCVTDQ2PS Z8, Z8; \
-	VMULPS Z0, Z8, Z8; \
-	VFNMADD231PS 576(SI), Z2, Z8; \
-	VFMADD231PS Z1, Z8, Z16; \
-	VBROADCASTSS o0(R14)(DX*1), Z1; \
-	VBROADCASTSS o1(R14)(DX*1), Z2; \
-	VCVTDQ2PS Z9, Z9; \
-	VMULPS Z0, Z9, Z9; \
-	VFNMADD231PS 576(SI), Z2, Z9; \
-	VFMADD231PS Z1, Z9, Z17; \
-	VBROADCASTSS o0(R15)(DX*1), Z1; \
-	VBROADCASTSS o1(R15)(DX*1), Z2; \
-	VCVTDQ2PS Z10, Z10; \
-	VMULPS Z0, Z10, Z10; \
-	VFNMADD231PS 576(SI), Z2, Z10; \
-	VFMADD231PS Z1, Z10, Z18
+#define M476() \
+	VPSHUFB constants<>+960(SB), Z3, Z0; \
+	VPSUBD Z27, Z0, Z0
 
-#define M295(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+#define M477() \
+	VPSHUFB constants<>+1024(SB), Z3, Z0; \
+	VPSUBD Z27, Z0, Z0
 
-#define M296(o0, o1) \
-	VCVTPH2PS o1(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
+#define M478(o0, o1) \
+	VPANDD o0(SI), Z29, Z3; \
+	VMOVUPS o1(SI), Z2; \
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z3
 
-#define M297(o0, o1) \
+#define M479(o0, o1) \
+	VMOVUPS o0(SI), Z3; \
+	VPSRLD $4, Z3, Z3; \
+	VPANDD Z29, Z3, Z3; \
+	VPANDD o1(SI), Z28, Z2; \
+	VPORD Z2, Z3, Z3
+
+#define M480(o0, o1) \
+	VMOVUPS o0(SI), Z3; \
+	VPSRLD $4, Z3, Z3; \
+	VPANDD Z29, Z3, Z3; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z3
+
+#define M481(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+256(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+576(SB), Y0, Y0; \
+	VPEXTRW $0, X0, o2(DI)
+
+#define M482(o0, o1) \
+	VPANDD o0(SI), Z31, Z5; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z5
+
+#define M483(o0, o1) \
+	VMOVUPS o0(SI), Z5; \
+	VPSRLD $4, Z5, Z5; \
+	VPANDD Z31, Z5, Z5; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z5
+
+#define M484(o0, o1) \
+	VPANDD o0(SI), Z31, Z7; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z7
+
+#define M485(o0, o1) \
+	VMOVUPS o0(SI), Z7; \
+	VPSRLD $4, Z7, Z7; \
+	VPANDD Z31, Z7, Z7; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z7
+
+#define M486(o0, o1) \
+	VPANDD o0(SI), Z31, Z9; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z9
+
+#define M487(o0, o1) \
+	VMOVUPS o0(SI), Z9; \
+	VPSRLD $4, Z9, Z9; \
+	VPANDD Z31, Z9, Z9; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z9
+
+#define M488(o0, o1) \
+	VPANDD o0(SI), Z31, Z11; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z11
+
+#define M489(o0, o1) \
+	VMOVUPS o0(SI), Z11; \
+	VPSRLD $4, Z11, Z11; \
+	VPANDD Z31, Z11, Z11; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z11
+
+#define M490(o0, o1) \
+	VPANDD o0(SI), Z31, Z13; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z13
+
+#define M491(o0, o1) \
+	VMOVUPS o0(SI), Z13; \
+	VPSRLD $4, Z13, Z13; \
+	VPANDD Z31, Z13, Z13; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z13
+
+#define M492(o0, o1) \
+	VPANDD o0(SI), Z31, Z15; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z15
+
+#define M493(o0, o1) \
+	VMOVUPS o0(SI), Z15; \
+	VPSRLD $4, Z15, Z15; \
+	VPANDD Z31, Z15, Z15; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z15
+
+#define M494(o0, o1) \
+	VPANDD o0(SI), Z31, Z17; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z17
+
+#define M495(o0, o1) \
+	VMOVUPS o0(SI), Z17; \
+	VPSRLD $4, Z17, Z17; \
+	VPANDD Z31, Z17, Z17; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z17
+
+#define M496(o0, o1) \
+	VPANDD o0(SI), Z31, Z19; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z19
+
+#define M497(o0, o1) \
+	VMOVUPS o0(SI), Z19; \
+	VPSRLD $4, Z19, Z19; \
+	VPANDD Z31, Z19, Z19; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z19
+
+#define M498(o0, o1) \
+	VPANDD o0(SI), Z31, Z3; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z3
+
+#define M499(o0, o1) \
+	VMOVUPS o0(SI), Z3; \
+	VPSRLD $4, Z3, Z3; \
+	VPANDD Z31, Z3, Z3; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z3
+
+#define M500(o0) \
+	VPANDD o0(SI), Z29, Z5
+
+#define M501(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $3, Z2, Z2; \
-	VPANDD Z30, Z2, Z2; \
-	VPORD Z2, Z0, Z0
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
 
-#define M298(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M299(o0, o1) \
-	VCVTPH2PS o1(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
-
-#define M300(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M301(o0, o1) \
-	VCVTPH2PS o1(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
-
-#define M302(o0, o1) \
+#define M502(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $1, Z2, Z2; \
-	VPANDD Z30, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
+
+#define M503(o0, o1) \
+	VPANDD o0(SI), Z31, Z0; \
+	VPANDD o1(SI), Z30, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M303(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M304(o0, o1) \
-	VCVTPH2PS o1(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
-
-#define M305(o0, o1) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z31, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPANDD Z30, Z2, Z2; \
-	VPORD Z2, Z0, Z0
-
-#define M306(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z28, Z1, Z1; \
+#define M504(o0, o1) \
+	VPANDD o0(SI), Z31, Z5; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+	VPTERNLOGD $0xf8, Z28, Z2, Z5
 
-#define M307(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
+#define M505(o0, o1) \
+	VMOVUPS o0(SI), Z5; \
+	VPSRLD $4, Z5, Z5; \
+	VPANDD Z31, Z5, Z5; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
+	VPTERNLOGD $0xf8, Z28, Z2, Z5
 
-#define M308(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+#define M506(o0) \
+	VPANDD o0(SI), Z29, Z7
 
-#define M309(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
-
-#define M310(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M311(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
-
-#define M312(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
-
-#define M313(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z4; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z4, Z4
-
-#define M314(o0, o1) \
-	VCVTPH2PS o1(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M315(o0, o1) \
-	VCVTPH2PS o1(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M316(o0, o1) \
-	VCVTPH2PS o1(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M317(o0, o1) \
-	VCVTPH2PS o1(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M318(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
+#define M507(o0, o1) \
+	VPANDD o0(SI), Z31, Z7; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
+	VPTERNLOGD $0xf8, Z28, Z2, Z7
 
-#define M319(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M320(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M321(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z5; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z5, Z5
-
-#define M322(o0, o1) \
-	VCVTPH2PS o1(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
-
-#define M323(o0, o1) \
-	VCVTPH2PS o1(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
-
-#define M324(o0, o1) \
-	VCVTPH2PS o1(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
-
-#define M325(o0, o1) \
-	VCVTPH2PS o1(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
-
-#define M326(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
+#define M508(o0, o1) \
+	VMOVUPS o0(SI), Z7; \
+	VPSRLD $4, Z7, Z7; \
+	VPANDD Z31, Z7, Z7; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
+	VPTERNLOGD $0xf8, Z28, Z2, Z7
 
-#define M327(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
+#define M509(o0) \
+	VPANDD o0(SI), Z29, Z9
 
-#define M328(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
-
-#define M329(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z6; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z6, Z6
-
-#define M330(o0, o1) \
-	VCVTPH2PS o1(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
-
-#define M331(o0, o1) \
-	VCVTPH2PS o1(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
-
-#define M332(o0, o1) \
-	VCVTPH2PS o1(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
-
-#define M333(o0, o1) \
-	VCVTPH2PS o1(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
-
-#define M334(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
+#define M510(o0, o1) \
+	VPANDD o0(SI), Z31, Z9; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
+	VPTERNLOGD $0xf8, Z28, Z2, Z9
 
-#define M335(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
-
-#define M336(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
-
-#define M337(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z7; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z7, Z7
-
-#define M338(o0, o1) \
-	VCVTPH2PS o1(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
-
-#define M339(o0, o1) \
-	VCVTPH2PS o1(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
-
-#define M340(o0, o1) \
-	VCVTPH2PS o1(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
-
-#define M341(o0, o1) \
-	VCVTPH2PS o1(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
-
-#define M342(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
+#define M511(o0, o1) \
+	VMOVUPS o0(SI), Z9; \
+	VPSRLD $4, Z9, Z9; \
+	VPANDD Z31, Z9, Z9; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
+	VPTERNLOGD $0xf8, Z28, Z2, Z9
 
-#define M343(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
+#define M512(o0) \
+	VPANDD o0(SI), Z29, Z11
+
+#define M513(o0, o1) \
+	VPANDD o0(SI), Z31, Z11; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $10, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z11
 
-#define M344(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
+#define M514(o0, o1) \
+	VMOVUPS o0(SI), Z11; \
+	VPSRLD $4, Z11, Z11; \
+	VPANDD Z31, Z11, Z11; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $18, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z11
 
-#define M345(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z3; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z28, Z1, Z1; \
+#define M515(o0) \
+	VPANDD o0(SI), Z29, Z13
+
+#define M516(o0, o1) \
+	VPANDD o0(SI), Z31, Z13; \
 	VMOVUPS o1(SI), Z2; \
-	VPSRLD $26, Z2, Z2; \
-	VPANDD Z27, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z3, Z3
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z13
 
-#define M346(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+#define M517(o0, o1) \
+	VMOVUPS o0(SI), Z13; \
+	VPSRLD $4, Z13, Z13; \
+	VPANDD Z31, Z13, Z13; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z13
 
-#define M347(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+#define M518(o0) \
+	VPANDD o0(SI), Z29, Z15
 
-#define M348(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+#define M519(o0, o1) \
+	VPANDD o0(SI), Z31, Z15; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z15
 
-#define M349(o0, o1) \
-	VCVTPH2PS o1(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
-	VPSLLD $24, Z1, Z1; \
-	VPSRAD $24, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+#define M520(o0, o1) \
+	VMOVUPS o0(SI), Z15; \
+	VPSRLD $4, Z15, Z15; \
+	VPANDD Z31, Z15, Z15; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z15
 
-#define M350(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z31, Z0, Z0; \
+#define M521(o0) \
+	VPANDD o0(SI), Z29, Z17
+
+#define M522(o0, o1) \
+	VPANDD o0(SI), Z31, Z17; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z17
+
+#define M523(o0, o1) \
+	VMOVUPS o0(SI), Z17; \
+	VPSRLD $4, Z17, Z17; \
+	VPANDD Z31, Z17, Z17; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z17
+
+#define M524(o0) \
+	VPANDD o0(SI), Z29, Z19
+
+#define M525(o0, o1) \
+	VPANDD o0(SI), Z31, Z19; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z19
+
+#define M526(o0, o1) \
+	VMOVUPS o0(SI), Z19; \
+	VPSRLD $4, Z19, Z19; \
+	VPANDD Z31, Z19, Z19; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z19
+
+#define M527(o0) \
+	VPANDD o0(SI), Z29, Z3
+
+#define M528(o0, o1) \
+	VPANDD o0(SI), Z31, Z3; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z3
+
+#define M529(o0, o1) \
+	VMOVUPS o0(SI), Z3; \
+	VPSRLD $4, Z3, Z3; \
+	VPANDD Z31, Z3, Z3; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z3
+
+#define M530(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+256(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+1536(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VMOVSS X0, (o1+36)(DI)
+
+#define M531(o0) \
+	VMOVUPS o0(SI), Z5
+
+#define M532() \
+	VPSHUFB constants<>+1600(SB), Z5, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M533() \
+	VPSHUFB constants<>+1664(SB), Z5, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M534() \
+	VPSHUFB constants<>+1728(SB), Z5, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M535() \
+	VPSHUFB constants<>+1792(SB), Z5, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M536(o0) \
+	VMOVUPS o0(SI), Z7
+
+#define M537() \
+	VPSHUFB constants<>+1600(SB), Z7, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M538() \
+	VPSHUFB constants<>+1664(SB), Z7, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M539() \
+	VPSHUFB constants<>+1728(SB), Z7, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M540() \
+	VPSHUFB constants<>+1792(SB), Z7, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M541(o0) \
+	VMOVUPS o0(SI), Z9
+
+#define M542() \
+	VPSHUFB constants<>+1600(SB), Z9, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M543() \
+	VPSHUFB constants<>+1664(SB), Z9, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M544() \
+	VPSHUFB constants<>+1728(SB), Z9, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M545() \
+	VPSHUFB constants<>+1792(SB), Z9, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M546(o0) \
+	VMOVUPS o0(SI), Z11
+
+#define M547() \
+	VPSHUFB constants<>+1600(SB), Z11, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M548() \
+	VPSHUFB constants<>+1664(SB), Z11, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M549() \
+	VPSHUFB constants<>+1728(SB), Z11, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M550() \
+	VPSHUFB constants<>+1792(SB), Z11, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M551(o0) \
+	VMOVUPS o0(SI), Z13
+
+#define M552() \
+	VPSHUFB constants<>+1600(SB), Z13, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M553() \
+	VPSHUFB constants<>+1664(SB), Z13, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M554() \
+	VPSHUFB constants<>+1728(SB), Z13, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M555() \
+	VPSHUFB constants<>+1792(SB), Z13, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M556(o0) \
+	VMOVUPS o0(SI), Z15
+
+#define M557() \
+	VPSHUFB constants<>+1600(SB), Z15, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M558() \
+	VPSHUFB constants<>+1664(SB), Z15, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M559() \
+	VPSHUFB constants<>+1728(SB), Z15, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M560() \
+	VPSHUFB constants<>+1792(SB), Z15, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M561(o0) \
+	VMOVUPS o0(SI), Z17
+
+#define M562() \
+	VPSHUFB constants<>+1600(SB), Z17, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M563() \
+	VPSHUFB constants<>+1664(SB), Z17, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M564() \
+	VPSHUFB constants<>+1728(SB), Z17, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M565() \
+	VPSHUFB constants<>+1792(SB), Z17, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M566(o0) \
+	VMOVUPS o0(SI), Z19
+
+#define M567() \
+	VPSHUFB constants<>+1600(SB), Z19, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M568() \
+	VPSHUFB constants<>+1664(SB), Z19, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M569() \
+	VPSHUFB constants<>+1728(SB), Z19, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M570() \
+	VPSHUFB constants<>+1792(SB), Z19, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M571(o0) \
+	VMOVUPS o0(SI), Z3
+
+#define M572() \
+	VPSHUFB constants<>+1600(SB), Z3, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M573() \
+	VPSHUFB constants<>+1664(SB), Z3, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M574() \
+	VPSHUFB constants<>+1728(SB), Z3, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M575() \
+	VPSHUFB constants<>+1792(SB), Z3, Z0; \
+	VPSRAD $24, Z0, Z0
+
+#define M576() \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
+
+#define M577(o0) \
+	VPANDD o0(SI), Z31, Z0; \
 	VPSHUFB Z0, Z4, Z0; \
 	VPXORD Z30, Z0, Z0
 
-#define M351(o0) \
+#define M578(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z4, Z0; \
 	VPXORD Z30, Z0, Z0
 
-#define M352(o0) \
+#define M579(o0) \
+	VPANDD o0(SI), Z31, Z0; \
+	VPSHUFB Z0, Z5, Z0; \
+	VPXORD Z30, Z0, Z0
+
+#define M580(o0) \
 	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z5, Z0; \
 	VPXORD Z30, Z0, Z0
 
-#define M353(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z31, Z0, Z0; \
-	VPSHUFB Z0, Z5, Z0; \
-	VPXORD Z30, Z0, Z0
-
-#define M354(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z31, Z0, Z0; \
+#define M581(o0) \
+	VPANDD o0(SI), Z31, Z0; \
 	VPSHUFB Z0, Z6, Z0; \
 	VPXORD Z30, Z0, Z0
 
-#define M355(o0) \
+#define M582(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z6, Z0; \
 	VPXORD Z30, Z0, Z0
 
-#define M356(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z31, Z0, Z0; \
+#define M583(o0) \
+	VPANDD o0(SI), Z31, Z0; \
 	VPSHUFB Z0, Z7, Z0; \
 	VPXORD Z30, Z0, Z0
 
-#define M357(o0) \
+#define M584(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z7, Z0; \
 	VPXORD Z30, Z0, Z0
 
-#define M358(o0) \
+#define M585(o0) \
+	VPANDD o0(SI), Z31, Z0; \
+	VPSHUFB Z0, Z8, Z0; \
+	VPXORD Z30, Z0, Z0
+
+#define M586(o0) \
 	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
+	VPSHUFB Z0, Z8, Z0; \
+	VPXORD Z30, Z0, Z0
+
+#define M587(o0) \
+	VPANDD o0(SI), Z31, Z0; \
+	VPSHUFB Z0, Z9, Z0; \
+	VPXORD Z30, Z0, Z0
+
+#define M588(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
+	VPSHUFB Z0, Z9, Z0; \
+	VPXORD Z30, Z0, Z0
+
+#define M589(o0) \
+	VPANDD o0(SI), Z31, Z0; \
+	VPSHUFB Z0, Z10, Z0; \
+	VPXORD Z30, Z0, Z0
+
+#define M590(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
+	VPSHUFB Z0, Z10, Z0; \
+	VPXORD Z30, Z0, Z0
+
+#define M591(o0) \
+	VPANDD o0(SI), Z31, Z0; \
+	VPSHUFB Z0, Z11, Z0; \
+	VPXORD Z30, Z0, Z0
+
+#define M592(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
+	VPSHUFB Z0, Z11, Z0; \
+	VPXORD Z30, Z0, Z0
+
+#define M593(o0) \
+	VPANDD o0(SI), Z31, Z0; \
 	VPSHUFB Z0, Z3, Z0; \
 	VPXORD Z30, Z0, Z0
 
-#define M359(o0) \
+#define M594(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z3, Z0; \
 	VPXORD Z30, Z0, Z0
 
-#define M360(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M595(o0, o1) \
+	VPANDD o0(SI), Z29, Z6; \
 	VPMOVZXWD o1(SI), Z2; \
 	VPSLLD $4, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+	VPTERNLOGD $0xf8, Z28, Z2, Z6
 
-#define M361(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $4, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M596() \
+	VPSHUFB constants<>+832(SB), Z6, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M597() \
+	VMOVUPS Z3, Z5
+
+#define M598(o0, o1) \
+	VMOVUPS o0(SI), Z6; \
+	VPSRLD $4, Z6, Z6; \
+	VPANDD Z29, Z6, Z6; \
 	VPMOVZXWD o1(SI), Z2; \
 	VPSLLD $2, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+	VPTERNLOGD $0xf8, Z28, Z2, Z6
 
-#define M362(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M599() \
+	VPADDD Z3, Z5, Z5
+
+#define M600() \
+	VMOVUPS Z5, (call_scaled+-64)(BX)(AX*1)
+
+#define M601() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Z5
+
+#define M602(o0, o1) \
+	VMOVUPS o0(SI), Z6; \
+	VPSRLD $8, Z6, Z6; \
+	VPANDD Z29, Z6, Z6; \
 	VPMOVZXWD o1(SI), Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+	VPTERNLOGD $0xf8, Z28, Z2, Z6
 
-#define M363(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $12, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M603(o0, o1) \
+	VMOVUPS o0(SI), Z6; \
+	VPSRLD $12, Z6, Z6; \
+	VPANDD Z29, Z6, Z6; \
 	VPMOVZXWD o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+	VPTERNLOGD $0xf8, Z28, Z2, Z6
 
-#define M364(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $16, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M604(o0, o1) \
+	VMOVUPS o0(SI), Z6; \
+	VPSRLD $16, Z6, Z6; \
+	VPANDD Z29, Z6, Z6; \
 	VPMOVZXWD o1(SI), Z2; \
 	VPSRLD $4, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+	VPTERNLOGD $0xf8, Z28, Z2, Z6
 
-#define M365(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $20, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M605(o0, o1) \
+	VMOVUPS o0(SI), Z6; \
+	VPSRLD $20, Z6, Z6; \
+	VPANDD Z29, Z6, Z6; \
 	VPMOVZXWD o1(SI), Z2; \
 	VPSRLD $6, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+	VPTERNLOGD $0xf8, Z28, Z2, Z6
 
-#define M366(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $24, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M606(o0, o1) \
+	VMOVUPS o0(SI), Z6; \
+	VPSRLD $24, Z6, Z6; \
+	VPANDD Z29, Z6, Z6; \
 	VPMOVZXWD o1(SI), Z2; \
 	VPSRLD $8, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+	VPTERNLOGD $0xf8, Z28, Z2, Z6
 
-#define M367(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Z0; \
-	VMOVUPS o0(SI), Z1; \
-	VPSRLD $28, Z1, Z1; \
-	VPANDD Z29, Z1, Z1; \
+#define M607(o0, o1) \
+	VMOVUPS o0(SI), Z6; \
+	VPSRLD $28, Z6, Z6; \
+	VPANDD Z29, Z6, Z6; \
 	VPMOVZXWD o1(SI), Z2; \
 	VPSRLD $10, Z2, Z2; \
-	VPANDD Z28, Z2, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VPSUBD Z27, Z1, Z1; \
-	VCVTDQ2PS Z1, Z1; \
-	VMULPS Z1, Z0, Z0
+	VPTERNLOGD $0xf8, Z28, Z2, Z6
 
-#define M368(o0) \
+#define M608() \
+	VCVTDQ2PS Z5, Z3
+
+#define M609(o0, o1) \
+	VPANDD o0(SI), Z29, Z8; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z8
+
+#define M610() \
+	VPSHUFB constants<>+832(SB), Z8, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M611() \
+	VMOVUPS Z3, Z6; \
+	VMOVUPS Z4, Z7
+
+#define M612(o0, o1) \
+	VMOVUPS o0(SI), Z8; \
+	VPSRLD $4, Z8, Z8; \
+	VPANDD Z29, Z8, Z8; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z8
+
+#define M613() \
+	VPADDD Z3, Z6, Z6; \
+	VPADDD Z4, Z7, Z7
+
+#define M614() \
+	VMOVUPS Z6, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Z7, (call_scaled+192)(BX)(AX*1)
+
+#define M615() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Z6; \
+	VMOVUPS (call_scaled+192)(BX)(AX*1), Z7
+
+#define M616(o0, o1) \
+	VMOVUPS o0(SI), Z8; \
+	VPSRLD $8, Z8, Z8; \
+	VPANDD Z29, Z8, Z8; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z8
+
+#define M617(o0, o1) \
+	VMOVUPS o0(SI), Z8; \
+	VPSRLD $12, Z8, Z8; \
+	VPANDD Z29, Z8, Z8; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z8
+
+#define M618(o0, o1) \
+	VMOVUPS o0(SI), Z8; \
+	VPSRLD $16, Z8, Z8; \
+	VPANDD Z29, Z8, Z8; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z8
+
+#define M619(o0, o1) \
+	VMOVUPS o0(SI), Z8; \
+	VPSRLD $20, Z8, Z8; \
+	VPANDD Z29, Z8, Z8; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $6, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z8
+
+#define M620(o0, o1) \
+	VMOVUPS o0(SI), Z8; \
+	VPSRLD $24, Z8, Z8; \
+	VPANDD Z29, Z8, Z8; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $8, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z8
+
+#define M621(o0, o1) \
+	VMOVUPS o0(SI), Z8; \
+	VPSRLD $28, Z8, Z8; \
+	VPANDD Z29, Z8, Z8; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $10, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z8
+
+#define M622() \
+	VCVTDQ2PS Z6, Z3; \
+	VCVTDQ2PS Z7, Z4
+
+#define M623(o0, o1) \
+	VPANDD o0(SI), Z29, Z10; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z10
+
+#define M624() \
+	VPSHUFB constants<>+832(SB), Z10, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M625() \
+	VMOVUPS Z3, Z7; \
+	VMOVUPS Z4, Z8; \
+	VMOVUPS Z5, Z9
+
+#define M626(o0, o1) \
+	VMOVUPS o0(SI), Z10; \
+	VPSRLD $4, Z10, Z10; \
+	VPANDD Z29, Z10, Z10; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z10
+
+#define M627() \
+	VPADDD Z3, Z7, Z7; \
+	VPADDD Z4, Z8, Z8; \
+	VPADDD Z5, Z9, Z9
+
+#define M628() \
+	VMOVUPS Z7, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Z8, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Z9, (call_scaled+448)(BX)(AX*1)
+
+#define M629() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Z7; \
+	VMOVUPS (call_scaled+192)(BX)(AX*1), Z8; \
+	VMOVUPS (call_scaled+448)(BX)(AX*1), Z9
+
+#define M630(o0, o1) \
+	VMOVUPS o0(SI), Z10; \
+	VPSRLD $8, Z10, Z10; \
+	VPANDD Z29, Z10, Z10; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z10
+
+#define M631(o0, o1) \
+	VMOVUPS o0(SI), Z10; \
+	VPSRLD $12, Z10, Z10; \
+	VPANDD Z29, Z10, Z10; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z10
+
+#define M632(o0, o1) \
+	VMOVUPS o0(SI), Z10; \
+	VPSRLD $16, Z10, Z10; \
+	VPANDD Z29, Z10, Z10; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z10
+
+#define M633(o0, o1) \
+	VMOVUPS o0(SI), Z10; \
+	VPSRLD $20, Z10, Z10; \
+	VPANDD Z29, Z10, Z10; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $6, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z10
+
+#define M634(o0, o1) \
+	VMOVUPS o0(SI), Z10; \
+	VPSRLD $24, Z10, Z10; \
+	VPANDD Z29, Z10, Z10; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $8, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z10
+
+#define M635(o0, o1) \
+	VMOVUPS o0(SI), Z10; \
+	VPSRLD $28, Z10, Z10; \
+	VPANDD Z29, Z10, Z10; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $10, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z10
+
+#define M636() \
+	VCVTDQ2PS Z7, Z3; \
+	VCVTDQ2PS Z8, Z4; \
+	VCVTDQ2PS Z9, Z5
+
+#define M637(o0, o1) \
+	VPANDD o0(SI), Z29, Z12; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z12
+
+#define M638() \
+	VPSHUFB constants<>+832(SB), Z12, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M639() \
+	VMOVUPS Z3, Z8; \
+	VMOVUPS Z4, Z9; \
+	VMOVUPS Z5, Z10; \
+	VMOVUPS Z6, Z11
+
+#define M640(o0, o1) \
+	VMOVUPS o0(SI), Z12; \
+	VPSRLD $4, Z12, Z12; \
+	VPANDD Z29, Z12, Z12; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z12
+
+#define M641() \
+	VPADDD Z3, Z8, Z8; \
+	VPADDD Z4, Z9, Z9; \
+	VPADDD Z5, Z10, Z10; \
+	VPADDD Z6, Z11, Z11
+
+#define M642() \
+	VMOVUPS Z8, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Z9, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Z10, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Z11, (call_scaled+704)(BX)(AX*1)
+
+#define M643() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Z8; \
+	VMOVUPS (call_scaled+192)(BX)(AX*1), Z9; \
+	VMOVUPS (call_scaled+448)(BX)(AX*1), Z10; \
+	VMOVUPS (call_scaled+704)(BX)(AX*1), Z11
+
+#define M644(o0, o1) \
+	VMOVUPS o0(SI), Z12; \
+	VPSRLD $8, Z12, Z12; \
+	VPANDD Z29, Z12, Z12; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z12
+
+#define M645(o0, o1) \
+	VMOVUPS o0(SI), Z12; \
+	VPSRLD $12, Z12, Z12; \
+	VPANDD Z29, Z12, Z12; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z12
+
+#define M646(o0, o1) \
+	VMOVUPS o0(SI), Z12; \
+	VPSRLD $16, Z12, Z12; \
+	VPANDD Z29, Z12, Z12; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z12
+
+#define M647(o0, o1) \
+	VMOVUPS o0(SI), Z12; \
+	VPSRLD $20, Z12, Z12; \
+	VPANDD Z29, Z12, Z12; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $6, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z12
+
+#define M648(o0, o1) \
+	VMOVUPS o0(SI), Z12; \
+	VPSRLD $24, Z12, Z12; \
+	VPANDD Z29, Z12, Z12; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $8, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z12
+
+#define M649(o0, o1) \
+	VMOVUPS o0(SI), Z12; \
+	VPSRLD $28, Z12, Z12; \
+	VPANDD Z29, Z12, Z12; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $10, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z12
+
+#define M650() \
+	VCVTDQ2PS Z8, Z3; \
+	VCVTDQ2PS Z9, Z4; \
+	VCVTDQ2PS Z10, Z5; \
+	VCVTDQ2PS Z11, Z6
+
+#define M651(o0, o1) \
+	VPANDD o0(SI), Z29, Z14; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z14
+
+#define M652() \
+	VPSHUFB constants<>+832(SB), Z14, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M653() \
+	VMOVUPS Z3, Z9; \
+	VMOVUPS Z4, Z10; \
+	VMOVUPS Z5, Z11; \
+	VMOVUPS Z6, Z12; \
+	VMOVUPS Z7, Z13
+
+#define M654(o0, o1) \
+	VMOVUPS o0(SI), Z14; \
+	VPSRLD $4, Z14, Z14; \
+	VPANDD Z29, Z14, Z14; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z14
+
+#define M655() \
+	VPADDD Z3, Z9, Z9; \
+	VPADDD Z4, Z10, Z10; \
+	VPADDD Z5, Z11, Z11; \
+	VPADDD Z6, Z12, Z12; \
+	VPADDD Z7, Z13, Z13
+
+#define M656() \
+	VMOVUPS Z9, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Z10, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Z11, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Z12, (call_scaled+704)(BX)(AX*1); \
+	VMOVUPS Z13, (call_scaled+960)(BX)(AX*1)
+
+#define M657() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Z9; \
+	VMOVUPS (call_scaled+192)(BX)(AX*1), Z10; \
+	VMOVUPS (call_scaled+448)(BX)(AX*1), Z11; \
+	VMOVUPS (call_scaled+704)(BX)(AX*1), Z12; \
+	VMOVUPS (call_scaled+960)(BX)(AX*1), Z13
+
+#define M658(o0, o1) \
+	VMOVUPS o0(SI), Z14; \
+	VPSRLD $8, Z14, Z14; \
+	VPANDD Z29, Z14, Z14; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z14
+
+#define M659(o0, o1) \
+	VMOVUPS o0(SI), Z14; \
+	VPSRLD $12, Z14, Z14; \
+	VPANDD Z29, Z14, Z14; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z14
+
+#define M660(o0, o1) \
+	VMOVUPS o0(SI), Z14; \
+	VPSRLD $16, Z14, Z14; \
+	VPANDD Z29, Z14, Z14; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z14
+
+#define M661(o0, o1) \
+	VMOVUPS o0(SI), Z14; \
+	VPSRLD $20, Z14, Z14; \
+	VPANDD Z29, Z14, Z14; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $6, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z14
+
+#define M662(o0, o1) \
+	VMOVUPS o0(SI), Z14; \
+	VPSRLD $24, Z14, Z14; \
+	VPANDD Z29, Z14, Z14; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $8, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z14
+
+#define M663(o0, o1) \
+	VMOVUPS o0(SI), Z14; \
+	VPSRLD $28, Z14, Z14; \
+	VPANDD Z29, Z14, Z14; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $10, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z14
+
+#define M664() \
+	VCVTDQ2PS Z9, Z3; \
+	VCVTDQ2PS Z10, Z4; \
+	VCVTDQ2PS Z11, Z5; \
+	VCVTDQ2PS Z12, Z6; \
+	VCVTDQ2PS Z13, Z7
+
+#define M665(o0, o1) \
+	VPANDD o0(SI), Z29, Z16; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z16
+
+#define M666() \
+	VPSHUFB constants<>+832(SB), Z16, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M667() \
+	VMOVUPS Z3, Z10; \
+	VMOVUPS Z4, Z11; \
+	VMOVUPS Z5, Z12; \
+	VMOVUPS Z6, Z13; \
+	VMOVUPS Z7, Z14; \
+	VMOVUPS Z8, Z15
+
+#define M668(o0, o1) \
+	VMOVUPS o0(SI), Z16; \
+	VPSRLD $4, Z16, Z16; \
+	VPANDD Z29, Z16, Z16; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z16
+
+#define M669() \
+	VPADDD Z3, Z10, Z10; \
+	VPADDD Z4, Z11, Z11; \
+	VPADDD Z5, Z12, Z12; \
+	VPADDD Z6, Z13, Z13; \
+	VPADDD Z7, Z14, Z14; \
+	VPADDD Z8, Z15, Z15
+
+#define M670() \
+	VMOVUPS Z10, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Z11, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Z12, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Z13, (call_scaled+704)(BX)(AX*1); \
+	VMOVUPS Z14, (call_scaled+960)(BX)(AX*1); \
+	VMOVUPS Z15, (call_scaled+1216)(BX)(AX*1)
+
+#define M671() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Z10; \
+	VMOVUPS (call_scaled+192)(BX)(AX*1), Z11; \
+	VMOVUPS (call_scaled+448)(BX)(AX*1), Z12; \
+	VMOVUPS (call_scaled+704)(BX)(AX*1), Z13; \
+	VMOVUPS (call_scaled+960)(BX)(AX*1), Z14; \
+	VMOVUPS (call_scaled+1216)(BX)(AX*1), Z15
+
+#define M672(o0, o1) \
+	VMOVUPS o0(SI), Z16; \
+	VPSRLD $8, Z16, Z16; \
+	VPANDD Z29, Z16, Z16; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z16
+
+#define M673(o0, o1) \
+	VMOVUPS o0(SI), Z16; \
+	VPSRLD $12, Z16, Z16; \
+	VPANDD Z29, Z16, Z16; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z16
+
+#define M674(o0, o1) \
+	VMOVUPS o0(SI), Z16; \
+	VPSRLD $16, Z16, Z16; \
+	VPANDD Z29, Z16, Z16; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z16
+
+#define M675(o0, o1) \
+	VMOVUPS o0(SI), Z16; \
+	VPSRLD $20, Z16, Z16; \
+	VPANDD Z29, Z16, Z16; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $6, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z16
+
+#define M676(o0, o1) \
+	VMOVUPS o0(SI), Z16; \
+	VPSRLD $24, Z16, Z16; \
+	VPANDD Z29, Z16, Z16; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $8, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z16
+
+#define M677(o0, o1) \
+	VMOVUPS o0(SI), Z16; \
+	VPSRLD $28, Z16, Z16; \
+	VPANDD Z29, Z16, Z16; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $10, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z16
+
+#define M678() \
+	VCVTDQ2PS Z10, Z3; \
+	VCVTDQ2PS Z11, Z4; \
+	VCVTDQ2PS Z12, Z5; \
+	VCVTDQ2PS Z13, Z6; \
+	VCVTDQ2PS Z14, Z7; \
+	VCVTDQ2PS Z15, Z8
+
+#define M679(o0, o1) \
+	VPANDD o0(SI), Z29, Z18; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z18
+
+#define M680() \
+	VPSHUFB constants<>+832(SB), Z18, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M681() \
+	VMOVUPS Z3, Z11; \
+	VMOVUPS Z4, Z12; \
+	VMOVUPS Z5, Z13; \
+	VMOVUPS Z6, Z14; \
+	VMOVUPS Z7, Z15; \
+	VMOVUPS Z8, Z16; \
+	VMOVUPS Z9, Z17
+
+#define M682(o0, o1) \
+	VMOVUPS o0(SI), Z18; \
+	VPSRLD $4, Z18, Z18; \
+	VPANDD Z29, Z18, Z18; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z18
+
+#define M683() \
+	VPADDD Z3, Z11, Z11; \
+	VPADDD Z4, Z12, Z12; \
+	VPADDD Z5, Z13, Z13; \
+	VPADDD Z6, Z14, Z14; \
+	VPADDD Z7, Z15, Z15; \
+	VPADDD Z8, Z16, Z16; \
+	VPADDD Z9, Z17, Z17
+
+#define M684() \
+	VMOVUPS Z11, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Z12, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Z13, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Z14, (call_scaled+704)(BX)(AX*1); \
+	VMOVUPS Z15, (call_scaled+960)(BX)(AX*1); \
+	VMOVUPS Z16, (call_scaled+1216)(BX)(AX*1); \
+	VMOVUPS Z17, (call_scaled+1472)(BX)(AX*1)
+
+#define M685() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Z11; \
+	VMOVUPS (call_scaled+192)(BX)(AX*1), Z12; \
+	VMOVUPS (call_scaled+448)(BX)(AX*1), Z13; \
+	VMOVUPS (call_scaled+704)(BX)(AX*1), Z14; \
+	VMOVUPS (call_scaled+960)(BX)(AX*1), Z15; \
+	VMOVUPS (call_scaled+1216)(BX)(AX*1), Z16; \
+	VMOVUPS (call_scaled+1472)(BX)(AX*1), Z17
+
+#define M686(o0, o1) \
+	VMOVUPS o0(SI), Z18; \
+	VPSRLD $8, Z18, Z18; \
+	VPANDD Z29, Z18, Z18; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z18
+
+#define M687(o0, o1) \
+	VMOVUPS o0(SI), Z18; \
+	VPSRLD $12, Z18, Z18; \
+	VPANDD Z29, Z18, Z18; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z18
+
+#define M688(o0, o1) \
+	VMOVUPS o0(SI), Z18; \
+	VPSRLD $16, Z18, Z18; \
+	VPANDD Z29, Z18, Z18; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z18
+
+#define M689(o0, o1) \
+	VMOVUPS o0(SI), Z18; \
+	VPSRLD $20, Z18, Z18; \
+	VPANDD Z29, Z18, Z18; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $6, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z18
+
+#define M690(o0, o1) \
+	VMOVUPS o0(SI), Z18; \
+	VPSRLD $24, Z18, Z18; \
+	VPANDD Z29, Z18, Z18; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $8, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z18
+
+#define M691(o0, o1) \
+	VMOVUPS o0(SI), Z18; \
+	VPSRLD $28, Z18, Z18; \
+	VPANDD Z29, Z18, Z18; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $10, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z18
+
+#define M692() \
+	VCVTDQ2PS Z11, Z3; \
+	VCVTDQ2PS Z12, Z4; \
+	VCVTDQ2PS Z13, Z5; \
+	VCVTDQ2PS Z14, Z6; \
+	VCVTDQ2PS Z15, Z7; \
+	VCVTDQ2PS Z16, Z8; \
+	VCVTDQ2PS Z17, Z9
+
+#define M693(o0, o1) \
+	VPANDD o0(SI), Z29, Z20; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z20
+
+#define M694() \
+	VPSHUFB constants<>+832(SB), Z20, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M695() \
+	VMOVUPS Z3, Z12; \
+	VMOVUPS Z4, Z13; \
+	VMOVUPS Z5, Z14; \
+	VMOVUPS Z6, Z15; \
+	VMOVUPS Z7, Z16; \
+	VMOVUPS Z8, Z17; \
+	VMOVUPS Z9, Z18; \
+	VMOVUPS Z10, Z19
+
+#define M696(o0, o1) \
+	VMOVUPS o0(SI), Z20; \
+	VPSRLD $4, Z20, Z20; \
+	VPANDD Z29, Z20, Z20; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z20
+
+#define M697() \
+	VPADDD Z3, Z12, Z12; \
+	VPADDD Z4, Z13, Z13; \
+	VPADDD Z5, Z14, Z14; \
+	VPADDD Z6, Z15, Z15; \
+	VPADDD Z7, Z16, Z16; \
+	VPADDD Z8, Z17, Z17; \
+	VPADDD Z9, Z18, Z18; \
+	VPADDD Z10, Z19, Z19
+
+#define M698() \
+	VMOVUPS Z12, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Z13, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Z14, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Z15, (call_scaled+704)(BX)(AX*1); \
+	VMOVUPS Z16, (call_scaled+960)(BX)(AX*1); \
+	VMOVUPS Z17, (call_scaled+1216)(BX)(AX*1); \
+	VMOVUPS Z18, (call_scaled+1472)(BX)(AX*1); \
+	VMOVUPS Z19, (call_scaled+1728)(BX)(AX*1)
+
+#define M699() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Z12; \
+	VMOVUPS (call_scaled+192)(BX)(AX*1), Z13; \
+	VMOVUPS (call_scaled+448)(BX)(AX*1), Z14; \
+	VMOVUPS (call_scaled+704)(BX)(AX*1), Z15; \
+	VMOVUPS (call_scaled+960)(BX)(AX*1), Z16; \
+	VMOVUPS (call_scaled+1216)(BX)(AX*1), Z17; \
+	VMOVUPS (call_scaled+1472)(BX)(AX*1), Z18; \
+	VMOVUPS (call_scaled+1728)(BX)(AX*1), Z19
+
+#define M700(o0, o1) \
+	VMOVUPS o0(SI), Z20; \
+	VPSRLD $8, Z20, Z20; \
+	VPANDD Z29, Z20, Z20; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z20
+
+#define M701(o0, o1) \
+	VMOVUPS o0(SI), Z20; \
+	VPSRLD $12, Z20, Z20; \
+	VPANDD Z29, Z20, Z20; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z20
+
+#define M702(o0, o1) \
+	VMOVUPS o0(SI), Z20; \
+	VPSRLD $16, Z20, Z20; \
+	VPANDD Z29, Z20, Z20; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z20
+
+#define M703(o0, o1) \
+	VMOVUPS o0(SI), Z20; \
+	VPSRLD $20, Z20, Z20; \
+	VPANDD Z29, Z20, Z20; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $6, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z20
+
+#define M704(o0, o1) \
+	VMOVUPS o0(SI), Z20; \
+	VPSRLD $24, Z20, Z20; \
+	VPANDD Z29, Z20, Z20; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $8, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z20
+
+#define M705(o0, o1) \
+	VMOVUPS o0(SI), Z20; \
+	VPSRLD $28, Z20, Z20; \
+	VPANDD Z29, Z20, Z20; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $10, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z20
+
+#define M706() \
+	VCVTDQ2PS Z12, Z3; \
+	VCVTDQ2PS Z13, Z4; \
+	VCVTDQ2PS Z14, Z5; \
+	VCVTDQ2PS Z15, Z6; \
+	VCVTDQ2PS Z16, Z7; \
+	VCVTDQ2PS Z17, Z8; \
+	VCVTDQ2PS Z18, Z9; \
+	VCVTDQ2PS Z19, Z10
+
+#define M707(o0, o1) \
+	VPANDD o0(SI), Z29, Z4; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z4
+
+#define M708() \
+	VPSHUFB constants<>+832(SB), Z4, Z0; \
+	VPSUBD Z27, Z0, Z0
+
+#define M709(o0, o1) \
+	VMOVUPS o0(SI), Z4; \
+	VPSRLD $4, Z4, Z4; \
+	VPANDD Z29, Z4, Z4; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z4
+
+#define M710(o0, o1) \
+	VMOVUPS o0(SI), Z4; \
+	VPSRLD $8, Z4, Z4; \
+	VPANDD Z29, Z4, Z4; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z4
+
+#define M711(o0, o1) \
+	VMOVUPS o0(SI), Z4; \
+	VPSRLD $12, Z4, Z4; \
+	VPANDD Z29, Z4, Z4; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z4
+
+#define M712(o0, o1) \
+	VMOVUPS o0(SI), Z4; \
+	VPSRLD $16, Z4, Z4; \
+	VPANDD Z29, Z4, Z4; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z4
+
+#define M713(o0, o1) \
+	VMOVUPS o0(SI), Z4; \
+	VPSRLD $20, Z4, Z4; \
+	VPANDD Z29, Z4, Z4; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $6, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z4
+
+#define M714(o0, o1) \
+	VMOVUPS o0(SI), Z4; \
+	VPSRLD $24, Z4, Z4; \
+	VPANDD Z29, Z4, Z4; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $8, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z4
+
+#define M715(o0, o1) \
+	VMOVUPS o0(SI), Z4; \
+	VPSRLD $28, Z4, Z4; \
+	VPANDD Z29, Z4, Z4; \
+	VPMOVZXWD o1(SI), Z2; \
+	VPSRLD $10, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z28, Z2, Z4
+
+#define M716(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+256(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+1984(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI)
+
+#define M717(o0) \
+	VPANDD o0(SI), Z31, Z0; \
+	VPSHUFB Z0, Z4, Z0
+
+#define M718(o0) \
 	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z4, Z0
 
-#define M369(o0) \
+#define M719(o0) \
+	VPMOVZXBD o0(SI), Z0; \
+	VPSLLD $23, Z0, Z0; \
+	VMULPS Z30, Z0, Z0
+
+#define M720(o0) \
+	VPANDD o0(SI), Z31, Z0; \
+	VPSHUFB Z0, Z5, Z0
+
+#define M721(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
-	VPSHUFB Z0, Z4, Z0
-
-#define M370(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z5, Z0
 
-#define M371(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z31, Z0, Z0; \
-	VPSHUFB Z0, Z5, Z0
-
-#define M372(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z31, Z0, Z0; \
+#define M722(o0) \
+	VPANDD o0(SI), Z31, Z0; \
 	VPSHUFB Z0, Z6, Z0
 
-#define M373(o0) \
+#define M723(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z6, Z0
 
-#define M374(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPANDD Z31, Z0, Z0; \
+#define M724(o0) \
+	VPANDD o0(SI), Z31, Z0; \
 	VPSHUFB Z0, Z7, Z0
 
-#define M375(o0) \
+#define M725(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z7, Z0
 
-#define M376(o0) \
+#define M726(o0) \
+	VPANDD o0(SI), Z31, Z0; \
+	VPSHUFB Z0, Z8, Z0
+
+#define M727(o0) \
 	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
+	VPSHUFB Z0, Z8, Z0
+
+#define M728(o0) \
+	VPANDD o0(SI), Z31, Z0; \
+	VPSHUFB Z0, Z9, Z0
+
+#define M729(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
+	VPSHUFB Z0, Z9, Z0
+
+#define M730(o0) \
+	VPANDD o0(SI), Z31, Z0; \
+	VPSHUFB Z0, Z10, Z0
+
+#define M731(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
+	VPSHUFB Z0, Z10, Z0
+
+#define M732(o0) \
+	VPANDD o0(SI), Z31, Z0; \
+	VPSHUFB Z0, Z11, Z0
+
+#define M733(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
+	VPSHUFB Z0, Z11, Z0
+
+#define M734(o0) \
+	VPANDD o0(SI), Z31, Z0; \
 	VPSHUFB Z0, Z3, Z0
 
-#define M377(o0) \
+#define M735(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
@@ -5010,6 +6010,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
@@ -5076,6 +6077,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
@@ -5152,6 +6154,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
@@ -5238,6 +6241,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
@@ -5334,6 +6338,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
@@ -5440,6 +6445,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
@@ -5556,6 +6562,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $64, call_outs(BX)
@@ -5682,6 +6689,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $64, call_outs(BX)
@@ -5754,7 +6762,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M35()
 	ADDQ $128, call_outs(BX)
@@ -5829,7 +6837,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M39()
 	ADDQ $128, call_outs(BX)
@@ -5914,7 +6922,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M43()
 	ADDQ $128, call_outs(BX)
@@ -6009,7 +7017,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M47()
 	ADDQ $128, call_outs(BX)
@@ -6114,7 +7122,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M51()
 	ADDQ $128, call_outs(BX)
@@ -6229,7 +7237,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M55()
 	ADDQ $128, call_outs(BX)
@@ -6354,7 +7362,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M59()
 	ADDQ $128, call_outs(BX)
@@ -6489,7 +7497,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M63()
 	ADDQ $128, call_outs(BX)
@@ -6550,6 +7558,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
@@ -6612,6 +7621,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
@@ -6684,6 +7694,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
@@ -6766,6 +7777,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
@@ -6858,6 +7870,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
@@ -6960,6 +7973,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
@@ -7072,6 +8086,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $64, call_outs(BX)
@@ -7194,6 +8209,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $64, call_outs(BX)
@@ -7258,7 +8274,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M35()
 	ADDQ $128, call_outs(BX)
@@ -7325,7 +8341,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M39()
 	ADDQ $128, call_outs(BX)
@@ -7402,7 +8418,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M43()
 	ADDQ $128, call_outs(BX)
@@ -7489,7 +8505,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M47()
 	ADDQ $128, call_outs(BX)
@@ -7586,7 +8602,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M51()
 	ADDQ $128, call_outs(BX)
@@ -7693,7 +8709,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M55()
 	ADDQ $128, call_outs(BX)
@@ -7810,7 +8826,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M59()
 	ADDQ $128, call_outs(BX)
@@ -7937,7 +8953,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M63()
 	ADDQ $128, call_outs(BX)
@@ -7998,6 +9014,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
@@ -8060,6 +9077,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
@@ -8132,6 +9150,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
@@ -8214,6 +9233,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
@@ -8306,6 +9326,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
@@ -8408,6 +9429,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
@@ -8520,6 +9542,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $64, call_outs(BX)
@@ -8642,6 +9665,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $64, call_outs(BX)
@@ -8706,7 +9730,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M35()
 	ADDQ $128, call_outs(BX)
@@ -8773,7 +9797,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M39()
 	ADDQ $128, call_outs(BX)
@@ -8850,7 +9874,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M43()
 	ADDQ $128, call_outs(BX)
@@ -8937,7 +9961,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M47()
 	ADDQ $128, call_outs(BX)
@@ -9034,7 +10058,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M51()
 	ADDQ $128, call_outs(BX)
@@ -9141,7 +10165,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M55()
 	ADDQ $128, call_outs(BX)
@@ -9258,7 +10282,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M59()
 	ADDQ $128, call_outs(BX)
@@ -9385,7 +10409,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M63()
 	ADDQ $128, call_outs(BX)
@@ -9408,19 +10432,12 @@ TEXT ·prepareQ8_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M96(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+256(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+320(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
+	VMOVUPS constants<>+64(SB), Y4
+	M96(0)
+	M97(36)
+	M98(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -9430,178 +10447,301 @@ block:
 TEXT ·productQ8_0_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+384(SB), Z31
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M99()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M97(32); M98(36); M99(0); M97(96); M99(4); M97(160); M99(8); M97(224); M99(12); M97(288); M99(16); M97(352); M99(20); M97(416); M99(24); M97(480); M99(28); M100(0); M101(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M101(32); M102(32); M103(0); M102(96); M103(4); M102(160); M103(8); M102(224); M103(12); M102(288); M103(16); M102(352); M103(20); M102(416); M103(24); M102(480); M103(28)
+	M104(0); M105(); M106(); M107(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $544, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M108()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M109()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+384(SB), Z31
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M110()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M111()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M97(32); M102(36); M103(0); M97(96); M103(4); M97(160); M103(8); M97(224); M103(12); M97(288); M103(16); M97(352); M103(20); M97(416); M103(24); M97(480); M103(28); M100(0); M104(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M112(32); M102(32); M113(0); M102(96); M113(4); M102(160); M113(8); M102(224); M113(12); M102(288); M113(16); M102(352); M113(20); M102(416); M113(24); M102(480); M113(28)
+	M104(0); M114(); M115(); M116(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $544, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M117()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M118()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+384(SB), Z31
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M119()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M120()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M97(32); M105(36); M106(0); M97(96); M106(4); M97(160); M106(8); M97(224); M106(12); M97(288); M106(16); M97(352); M106(20); M97(416); M106(24); M97(480); M106(28); M100(0); M107(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M121(32); M102(32); M122(0); M102(96); M122(4); M102(160); M122(8); M102(224); M122(12); M102(288); M122(16); M102(352); M122(20); M102(416); M122(24); M102(480); M122(28)
+	M104(0); M123(); M124(); M125(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $544, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M126()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M127()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+384(SB), Z31
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M128()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M129()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M97(32); M108(36); M109(0); M97(96); M109(4); M97(160); M109(8); M97(224); M109(12); M97(288); M109(16); M97(352); M109(20); M97(416); M109(24); M97(480); M109(28); M100(0); M110(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M130(32); M102(32); M131(0); M102(96); M131(4); M102(160); M131(8); M102(224); M131(12); M102(288); M131(16); M102(352); M131(20); M102(416); M131(24); M102(480); M131(28)
+	M104(0); M132(); M133(); M134(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $544, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M135()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M136()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Z31
+	M137()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M138()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M139(32); M102(32); M140(0); M102(96); M140(4); M102(160); M140(8); M102(224); M140(12); M102(288); M140(16); M102(352); M140(20); M102(416); M140(24); M102(480); M140(28)
+	M104(0); M141(); M142(); M143(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $544, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M144()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M145()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Z31
+	M146()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M147()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M148(32); M102(32); M149(0); M102(96); M149(4); M102(160); M149(8); M102(224); M149(12); M102(288); M149(16); M102(352); M149(20); M102(416); M149(24); M102(480); M149(28)
+	M104(0); M150(); M151(); M152(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $544, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M153()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M154()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Z31
+	M155()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M156()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M157(32); M102(32); M158(0); M102(96); M158(4); M102(160); M158(8); M102(224); M158(12); M102(288); M158(16); M102(352); M158(20); M102(416); M158(24); M102(480); M158(28)
+	M104(0); M159(); M160(); M161(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $544, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M162()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M163()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Z31
+	M164()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M165()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M166(32); M102(32); M167(0); M102(96); M167(4); M102(160); M167(8); M102(224); M167(12); M102(288); M167(16); M102(352); M167(20); M102(416); M167(24); M102(480); M167(28)
+	M104(0); M168(); M169(); M170(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $544, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M171()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M172()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ8_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+384(SB), Z31
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M97(32); M111(0); M97(96); M111(64); M97(160); M111(128); M97(224); M111(192); M97(288); M111(256); M97(352); M111(320); M97(416); M111(384); M97(480); M111(448); M100(0); M111(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M102(32); M173(0); M102(96); M173(64); M102(160); M173(128); M102(224); M173(192); M102(288); M173(256); M102(352); M173(320); M102(416); M173(384); M102(480); M173(448)
+	M104(0); M173(512)
 	ADDQ $544, SI
-	ADDQ $544, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
@@ -9652,10 +10792,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M112()
+	M174()
 	JMP start
 resume:
-	M113()
+	M175()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9663,23 +10803,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M108(36); M109(0); M114(64); M109(4); M114(128); M109(8); M114(192); M109(12); M114(256); M109(16); M114(320); M109(20); M114(384); M109(24); M114(448); M109(28)
-	M114(512)
-	M115(32, 36)
-	ADDQ $64, AX
+	M176()
+	M130(32); M177(0); M131(0); M177(64); M131(4); M177(128); M131(8); M177(192); M131(12); M177(256); M131(16); M177(320); M131(20); M177(384); M131(24); M177(448); M131(28)
+	M177(512); M132(); M133(); M178(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M116()
+	M179()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ8_0_5_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -9736,10 +10876,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M117()
+	M180()
 	JMP start
 resume:
-	M118()
+	M181()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9747,17 +10887,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M119(36); M120(0); M114(64); M120(4); M114(128); M120(8); M114(192); M120(12); M114(256); M120(16); M114(320); M120(20); M114(384); M120(24); M114(448); M120(28)
-	M114(512)
-	M121(32, 36)
-	ADDQ $64, AX
+	M176()
+	M139(32); M177(0); M140(0); M177(64); M140(4); M177(128); M140(8); M177(192); M140(12); M177(256); M140(16); M177(320); M140(20); M177(384); M140(24); M177(448); M140(28)
+	M177(512); M141(); M142(); M182(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M122()
+	M183()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -9765,6 +10904,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ8_0_6_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -9830,10 +10970,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M123()
+	M184()
 	JMP start
 resume:
-	M124()
+	M185()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9841,17 +10981,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M125(36); M126(0); M114(64); M126(4); M114(128); M126(8); M114(192); M126(12); M114(256); M126(16); M114(320); M126(20); M114(384); M126(24); M114(448); M126(28)
-	M114(512)
-	M127(32, 36)
-	ADDQ $64, AX
+	M176()
+	M148(32); M177(0); M149(0); M177(64); M149(4); M177(128); M149(8); M177(192); M149(12); M177(256); M149(16); M177(320); M149(20); M177(384); M149(24); M177(448); M149(28)
+	M177(512); M150(); M151(); M186(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M128()
+	M187()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -9860,6 +10999,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ8_0_7_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -9934,10 +11074,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M129()
+	M188()
 	JMP start
 resume:
-	M130()
+	M189()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9945,17 +11085,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M131(36); M132(0); M114(64); M132(4); M114(128); M132(8); M114(192); M132(12); M114(256); M132(16); M114(320); M132(20); M114(384); M132(24); M114(448); M132(28)
-	M114(512)
-	M133(32, 36)
-	ADDQ $64, AX
+	M176()
+	M157(32); M177(0); M158(0); M177(64); M158(4); M177(128); M158(8); M177(192); M158(12); M177(256); M158(16); M177(320); M158(20); M177(384); M158(24); M177(448); M158(28)
+	M177(512); M159(); M160(); M190(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M134()
+	M191()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -9965,6 +11104,7 @@ block:
 	ADDQ $64, (call_outs+48)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ8_0_8_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -10048,10 +11188,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M135()
+	M192()
 	JMP start
 resume:
-	M136()
+	M193()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10059,17 +11199,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M137(36); M138(0); M114(64); M138(4); M114(128); M138(8); M114(192); M138(12); M114(256); M138(16); M114(320); M138(20); M114(384); M138(24); M114(448); M138(28)
-	M114(512)
-	M139(32, 36)
-	ADDQ $64, AX
+	M176()
+	M166(32); M177(0); M167(0); M177(64); M167(4); M177(128); M167(8); M177(192); M167(12); M177(256); M167(16); M177(320); M167(20); M177(384); M167(24); M177(448); M167(28)
+	M177(512); M168(); M169(); M194(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M140()
+	M195()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10080,6 +11219,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ4_0_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -10090,19 +11230,12 @@ TEXT ·prepareQ4_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M96(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+256(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+448(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
+	VMOVUPS constants<>+64(SB), Y4
+	M96(0)
+	M97(36)
+	M196(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -10112,178 +11245,301 @@ block:
 TEXT ·productQ4_0_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M99()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M141(32); M98(36); M99(0); M141(96); M99(4); M141(160); M99(8); M141(224); M99(12); M142(32); M99(16); M142(96); M99(20); M142(160); M99(24); M142(224); M99(28); M100(0); M101(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M101(32); M197(32); M103(0); M197(96); M103(4); M197(160); M103(8); M197(224); M103(12); M198(32); M103(16); M198(96); M103(20); M198(160); M103(24); M198(224); M103(28)
+	M104(0); M105(); M106(); M107(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M108()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M109()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M110()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M111()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M141(32); M102(36); M103(0); M141(96); M103(4); M141(160); M103(8); M141(224); M103(12); M142(32); M103(16); M142(96); M103(20); M142(160); M103(24); M142(224); M103(28); M100(0); M104(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M112(32); M197(32); M113(0); M197(96); M113(4); M197(160); M113(8); M197(224); M113(12); M198(32); M113(16); M198(96); M113(20); M198(160); M113(24); M198(224); M113(28)
+	M104(0); M114(); M115(); M116(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M117()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M118()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M119()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M120()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M141(32); M105(36); M106(0); M141(96); M106(4); M141(160); M106(8); M141(224); M106(12); M142(32); M106(16); M142(96); M106(20); M142(160); M106(24); M142(224); M106(28); M100(0); M107(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M121(32); M197(32); M122(0); M197(96); M122(4); M197(160); M122(8); M197(224); M122(12); M198(32); M122(16); M198(96); M122(20); M198(160); M122(24); M198(224); M122(28)
+	M104(0); M123(); M124(); M125(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M126()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M127()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M128()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M129()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M141(32); M108(36); M109(0); M141(96); M109(4); M141(160); M109(8); M141(224); M109(12); M142(32); M109(16); M142(96); M109(20); M142(160); M109(24); M142(224); M109(28); M100(0); M110(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M130(32); M197(32); M131(0); M197(96); M131(4); M197(160); M131(8); M197(224); M131(12); M198(32); M131(16); M198(96); M131(20); M198(160); M131(24); M198(224); M131(28)
+	M104(0); M132(); M133(); M134(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M135()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M136()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	M137()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M138()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M139(32); M197(32); M140(0); M197(96); M140(4); M197(160); M140(8); M197(224); M140(12); M198(32); M140(16); M198(96); M140(20); M198(160); M140(24); M198(224); M140(28)
+	M104(0); M141(); M142(); M143(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $288, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M144()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M145()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	M146()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M147()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M148(32); M197(32); M149(0); M197(96); M149(4); M197(160); M149(8); M197(224); M149(12); M198(32); M149(16); M198(96); M149(20); M198(160); M149(24); M198(224); M149(28)
+	M104(0); M150(); M151(); M152(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $288, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M153()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M154()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	M155()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M156()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M157(32); M197(32); M158(0); M197(96); M158(4); M197(160); M158(8); M197(224); M158(12); M198(32); M158(16); M198(96); M158(20); M198(160); M158(24); M198(224); M158(28)
+	M104(0); M159(); M160(); M161(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $288, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M162()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M163()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	M164()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M165()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M166(32); M197(32); M167(0); M197(96); M167(4); M197(160); M167(8); M197(224); M167(12); M198(32); M167(16); M198(96); M167(20); M198(160); M167(24); M198(224); M167(28)
+	M104(0); M168(); M169(); M170(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $288, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M171()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M172()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ4_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M141(32); M111(0); M141(96); M111(64); M141(160); M111(128); M141(224); M111(192); M142(32); M111(256); M142(96); M111(320); M142(160); M111(384); M142(224); M111(448); M100(0); M111(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M197(32); M173(0); M197(96); M173(64); M197(160); M173(128); M197(224); M173(192); M198(32); M173(256); M198(96); M173(320); M198(160); M173(384); M198(224); M173(448)
+	M104(0); M173(512)
 	ADDQ $288, SI
-	ADDQ $288, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
@@ -10334,10 +11590,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M112()
+	M174()
 	JMP start
 resume:
-	M113()
+	M175()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10345,23 +11601,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M108(36); M109(0); M114(64); M109(4); M114(128); M109(8); M114(192); M109(12); M114(256); M109(16); M114(320); M109(20); M114(384); M109(24); M114(448); M109(28)
-	M114(512)
-	M115(32, 36)
-	ADDQ $64, AX
+	M199()
+	M130(32); M177(0); M131(0); M177(64); M131(4); M177(128); M131(8); M177(192); M131(12); M177(256); M131(16); M177(320); M131(20); M177(384); M131(24); M177(448); M131(28)
+	M177(512); M132(); M133(); M178(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M116()
+	M179()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_0_5_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -10418,10 +11674,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M117()
+	M180()
 	JMP start
 resume:
-	M118()
+	M181()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10429,17 +11685,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M119(36); M120(0); M114(64); M120(4); M114(128); M120(8); M114(192); M120(12); M114(256); M120(16); M114(320); M120(20); M114(384); M120(24); M114(448); M120(28)
-	M114(512)
-	M121(32, 36)
-	ADDQ $64, AX
+	M199()
+	M139(32); M177(0); M140(0); M177(64); M140(4); M177(128); M140(8); M177(192); M140(12); M177(256); M140(16); M177(320); M140(20); M177(384); M140(24); M177(448); M140(28)
+	M177(512); M141(); M142(); M182(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M122()
+	M183()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10447,6 +11702,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_0_6_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -10512,10 +11768,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M123()
+	M184()
 	JMP start
 resume:
-	M124()
+	M185()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10523,17 +11779,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M125(36); M126(0); M114(64); M126(4); M114(128); M126(8); M114(192); M126(12); M114(256); M126(16); M114(320); M126(20); M114(384); M126(24); M114(448); M126(28)
-	M114(512)
-	M127(32, 36)
-	ADDQ $64, AX
+	M199()
+	M148(32); M177(0); M149(0); M177(64); M149(4); M177(128); M149(8); M177(192); M149(12); M177(256); M149(16); M177(320); M149(20); M177(384); M149(24); M177(448); M149(28)
+	M177(512); M150(); M151(); M186(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M128()
+	M187()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10542,6 +11797,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_0_7_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -10616,10 +11872,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M129()
+	M188()
 	JMP start
 resume:
-	M130()
+	M189()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10627,17 +11883,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M131(36); M132(0); M114(64); M132(4); M114(128); M132(8); M114(192); M132(12); M114(256); M132(16); M114(320); M132(20); M114(384); M132(24); M114(448); M132(28)
-	M114(512)
-	M133(32, 36)
-	ADDQ $64, AX
+	M199()
+	M157(32); M177(0); M158(0); M177(64); M158(4); M177(128); M158(8); M177(192); M158(12); M177(256); M158(16); M177(320); M158(20); M177(384); M158(24); M177(448); M158(28)
+	M177(512); M159(); M160(); M190(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M134()
+	M191()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10647,6 +11902,7 @@ block:
 	ADDQ $64, (call_outs+48)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_0_8_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -10730,10 +11986,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M135()
+	M192()
 	JMP start
 resume:
-	M136()
+	M193()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10741,17 +11997,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M137(36); M138(0); M114(64); M138(4); M114(128); M138(8); M114(192); M138(12); M114(256); M138(16); M114(320); M138(20); M114(384); M138(24); M114(448); M138(28)
-	M114(512)
-	M139(32, 36)
-	ADDQ $64, AX
+	M199()
+	M166(32); M177(0); M167(0); M177(64); M167(4); M177(128); M167(8); M177(192); M167(12); M177(256); M167(16); M177(320); M167(20); M177(384); M167(24); M177(448); M167(28)
+	M177(512); M168(); M169(); M194(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M140()
+	M195()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10762,6 +12017,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ4_1_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -10772,20 +12028,12 @@ TEXT ·prepareQ4_1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M96(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+256(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+640(SB), Y0, Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVSS X0, 36(DI)
+	VMOVUPS constants<>+64(SB), Y4
+	M96(0)
+	M97(32)
+	M200(0, 0, 36)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -10795,178 +12043,301 @@ block:
 TEXT ·productQ4_1_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M99()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M141(64); M143(36); M99(0); M141(128); M99(4); M141(192); M99(8); M141(256); M99(12); M142(64); M99(16); M142(128); M99(20); M142(192); M99(24); M142(256); M99(28); M100(0); M144(32); M145(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M197(64); M201(); M103(0); M197(128); M103(4); M197(192); M103(8); M197(256); M103(12); M198(64); M103(16); M198(128); M103(20); M198(192); M103(24); M198(256); M103(28); M202()
+	M104(32); M203(36); M104(0); M204(); M107(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $320, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M108()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M109()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M110()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M111()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M141(64); M146(36); M103(0); M141(128); M103(4); M141(192); M103(8); M141(256); M103(12); M142(64); M103(16); M142(128); M103(20); M142(192); M103(24); M142(256); M103(28); M100(0); M147(32); M148(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M197(64); M205(); M113(0); M197(128); M113(4); M197(192); M113(8); M197(256); M113(12); M198(64); M113(16); M198(128); M113(20); M198(192); M113(24); M198(256); M113(28); M206()
+	M104(32); M207(36); M104(0); M208(); M116(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $320, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M117()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M118()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M119()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M120()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M141(64); M149(36); M106(0); M141(128); M106(4); M141(192); M106(8); M141(256); M106(12); M142(64); M106(16); M142(128); M106(20); M142(192); M106(24); M142(256); M106(28); M100(0); M150(32); M151(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M197(64); M209(); M122(0); M197(128); M122(4); M197(192); M122(8); M197(256); M122(12); M198(64); M122(16); M198(128); M122(20); M198(192); M122(24); M198(256); M122(28); M210()
+	M104(32); M211(36); M104(0); M212(); M125(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $320, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M126()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M127()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M128()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M129()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M141(64); M152(36); M109(0); M141(128); M109(4); M141(192); M109(8); M141(256); M109(12); M142(64); M109(16); M142(128); M109(20); M142(192); M109(24); M142(256); M109(28); M100(0); M153(32); M154(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M197(64); M213(); M131(0); M197(128); M131(4); M197(192); M131(8); M197(256); M131(12); M198(64); M131(16); M198(128); M131(20); M198(192); M131(24); M198(256); M131(28); M214()
+	M104(32); M215(36); M104(0); M216(); M134(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $320, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M135()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M136()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	M137()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M138()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M197(64); M217(); M140(0); M197(128); M140(4); M197(192); M140(8); M197(256); M140(12); M198(64); M140(16); M198(128); M140(20); M198(192); M140(24); M198(256); M140(28); M218()
+	M104(32); M219(36); M104(0); M220(); M143(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $320, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M144()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M145()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	M146()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M147()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M197(64); M221(); M149(0); M197(128); M149(4); M197(192); M149(8); M197(256); M149(12); M198(64); M149(16); M198(128); M149(20); M198(192); M149(24); M198(256); M149(28); M222()
+	M104(32); M223(36); M104(0); M224(); M152(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $320, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M153()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M154()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	M155()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M156()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M197(64); M225(); M158(0); M197(128); M158(4); M197(192); M158(8); M197(256); M158(12); M198(64); M158(16); M198(128); M158(20); M198(192); M158(24); M198(256); M158(28); M226()
+	M104(32); M227(36); M104(0); M228(); M161(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $320, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M162()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M163()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	M164()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M165()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M197(64); M229(); M167(0); M197(128); M167(4); M197(192); M167(8); M197(256); M167(12); M198(64); M167(16); M198(128); M167(20); M198(192); M167(24); M198(256); M167(28); M230()
+	M104(32); M231(36); M104(0); M232(); M170(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $320, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M171()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M172()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ4_1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M141(64); M111(0); M141(128); M111(64); M141(192); M111(128); M141(256); M111(192); M142(64); M111(256); M142(128); M111(320); M142(192); M111(384); M142(256); M111(448); M100(0); M155(32); M111(512); M156(576)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M197(64); M173(0); M197(128); M173(64); M197(192); M173(128); M197(256); M173(192); M198(64); M173(256); M198(128); M173(320); M198(192); M173(384); M198(256); M173(448)
+	M104(32); M173(512); M104(0); M173(576)
 	ADDQ $320, SI
-	ADDQ $320, AX
 	ADDQ $640, DI
 	DECQ CX
 	JNZ block
@@ -11017,10 +12388,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M112()
+	M233()
 	JMP start
 resume:
-	M113()
+	M234()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11028,23 +12399,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M152(36); M109(0); M114(64); M109(4); M114(128); M109(8); M114(192); M109(12); M114(256); M109(16); M114(320); M109(20); M114(384); M109(24); M114(448); M109(28)
-	M114(512)
-	M157(32, 36)
-	ADDQ $64, AX
+	M199()
+	M177(0); M213(); M131(0); M177(64); M131(4); M177(128); M131(8); M177(192); M131(12); M177(256); M131(16); M177(320); M131(20); M177(384); M131(24); M177(448); M131(28); M214()
+	M177(512); M215(36); M177(576); M216(); M235(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M116()
+	M236()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_1_5_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -11101,10 +12472,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M117()
+	M237()
 	JMP start
 resume:
-	M118()
+	M238()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11112,17 +12483,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M158(36); M120(0); M114(64); M120(4); M114(128); M120(8); M114(192); M120(12); M114(256); M120(16); M114(320); M120(20); M114(384); M120(24); M114(448); M120(28)
-	M114(512)
-	M159(32, 36)
-	ADDQ $64, AX
+	M199()
+	M177(0); M217(); M140(0); M177(64); M140(4); M177(128); M140(8); M177(192); M140(12); M177(256); M140(16); M177(320); M140(20); M177(384); M140(24); M177(448); M140(28); M218()
+	M177(512); M219(36); M177(576); M220(); M239(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M122()
+	M240()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11130,6 +12500,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_1_6_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -11195,10 +12566,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M123()
+	M241()
 	JMP start
 resume:
-	M124()
+	M242()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11206,17 +12577,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M160(36); M126(0); M114(64); M126(4); M114(128); M126(8); M114(192); M126(12); M114(256); M126(16); M114(320); M126(20); M114(384); M126(24); M114(448); M126(28)
-	M114(512)
-	M161(32, 36)
-	ADDQ $64, AX
+	M199()
+	M177(0); M221(); M149(0); M177(64); M149(4); M177(128); M149(8); M177(192); M149(12); M177(256); M149(16); M177(320); M149(20); M177(384); M149(24); M177(448); M149(28); M222()
+	M177(512); M223(36); M177(576); M224(); M243(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M128()
+	M244()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11225,6 +12595,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_1_7_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -11299,10 +12670,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M129()
+	M245()
 	JMP start
 resume:
-	M130()
+	M246()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11310,17 +12681,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M162(36); M132(0); M114(64); M132(4); M114(128); M132(8); M114(192); M132(12); M114(256); M132(16); M114(320); M132(20); M114(384); M132(24); M114(448); M132(28)
-	M114(512)
-	M163(32, 36)
-	ADDQ $64, AX
+	M199()
+	M177(0); M225(); M158(0); M177(64); M158(4); M177(128); M158(8); M177(192); M158(12); M177(256); M158(16); M177(320); M158(20); M177(384); M158(24); M177(448); M158(28); M226()
+	M177(512); M227(36); M177(576); M228(); M247(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M134()
+	M248()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11330,6 +12700,7 @@ block:
 	ADDQ $64, (call_outs+48)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_1_8_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -11413,10 +12784,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M135()
+	M249()
 	JMP start
 resume:
-	M136()
+	M250()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11424,17 +12795,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M164(36); M138(0); M114(64); M138(4); M114(128); M138(8); M114(192); M138(12); M114(256); M138(16); M114(320); M138(20); M114(384); M138(24); M114(448); M138(28)
-	M114(512)
-	M165(32, 36)
-	ADDQ $64, AX
+	M199()
+	M177(0); M229(); M167(0); M177(64); M167(4); M177(128); M167(8); M177(192); M167(12); M177(256); M167(16); M177(320); M167(20); M177(384); M167(24); M177(448); M167(28); M230()
+	M177(512); M231(36); M177(576); M232(); M251(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M140()
+	M252()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11445,6 +12815,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ5_0_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -11455,19 +12826,12 @@ TEXT ·prepareQ5_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M96(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+256(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+704(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
+	VMOVUPS constants<>+64(SB), Y4
+	M96(0)
+	M97(36)
+	M253(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -11477,183 +12841,310 @@ block:
 TEXT ·productQ5_0_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+768(SB), Z30
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+704(SB), Z30
+	M99()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M166(96, 32); M98(36); M99(0); M167(160, 32); M99(4); M168(224, 32); M99(8); M169(288, 32); M99(12); M170(96, 32); M99(16); M171(160, 32); M99(20); M172(224, 32); M99(24); M173(288, 32); M99(28); M100(0); M101(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M101(32); M254(96, 32); M103(0); M255(160, 32); M103(4); M256(224, 32); M103(8); M257(288, 32); M103(12); M258(96, 32); M103(16); M259(160, 32); M103(20); M260(224, 32); M103(24); M261(288, 32); M103(28)
+	M104(0); M105(); M106(); M107(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $352, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M108()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M109()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+768(SB), Z30
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+704(SB), Z30
+	M110()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M111()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M166(96, 32); M102(36); M103(0); M167(160, 32); M103(4); M168(224, 32); M103(8); M169(288, 32); M103(12); M170(96, 32); M103(16); M171(160, 32); M103(20); M172(224, 32); M103(24); M173(288, 32); M103(28); M100(0); M104(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M112(32); M254(96, 32); M113(0); M255(160, 32); M113(4); M256(224, 32); M113(8); M257(288, 32); M113(12); M258(96, 32); M113(16); M259(160, 32); M113(20); M260(224, 32); M113(24); M261(288, 32); M113(28)
+	M104(0); M114(); M115(); M116(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $352, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M117()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M118()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+768(SB), Z30
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+704(SB), Z30
+	M119()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M120()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M166(96, 32); M105(36); M106(0); M167(160, 32); M106(4); M168(224, 32); M106(8); M169(288, 32); M106(12); M170(96, 32); M106(16); M171(160, 32); M106(20); M172(224, 32); M106(24); M173(288, 32); M106(28); M100(0); M107(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M121(32); M254(96, 32); M122(0); M255(160, 32); M122(4); M256(224, 32); M122(8); M257(288, 32); M122(12); M258(96, 32); M122(16); M259(160, 32); M122(20); M260(224, 32); M122(24); M261(288, 32); M122(28)
+	M104(0); M123(); M124(); M125(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $352, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M126()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M127()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+768(SB), Z30
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+704(SB), Z30
+	M128()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M129()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M166(96, 32); M108(36); M109(0); M167(160, 32); M109(4); M168(224, 32); M109(8); M169(288, 32); M109(12); M170(96, 32); M109(16); M171(160, 32); M109(20); M172(224, 32); M109(24); M173(288, 32); M109(28); M100(0); M110(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M130(32); M254(96, 32); M131(0); M255(160, 32); M131(4); M256(224, 32); M131(8); M257(288, 32); M131(12); M258(96, 32); M131(16); M259(160, 32); M131(20); M260(224, 32); M131(24); M261(288, 32); M131(28)
+	M104(0); M132(); M133(); M134(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $352, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M135()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M136()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+704(SB), Z30
+	M137()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M138()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M139(32); M254(96, 32); M140(0); M255(160, 32); M140(4); M256(224, 32); M140(8); M257(288, 32); M140(12); M258(96, 32); M140(16); M259(160, 32); M140(20); M260(224, 32); M140(24); M261(288, 32); M140(28)
+	M104(0); M141(); M142(); M143(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $352, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M144()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M145()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+704(SB), Z30
+	M146()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M147()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M148(32); M254(96, 32); M149(0); M255(160, 32); M149(4); M256(224, 32); M149(8); M257(288, 32); M149(12); M258(96, 32); M149(16); M259(160, 32); M149(20); M260(224, 32); M149(24); M261(288, 32); M149(28)
+	M104(0); M150(); M151(); M152(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $352, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M153()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M154()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+704(SB), Z30
+	M155()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M156()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M157(32); M254(96, 32); M158(0); M255(160, 32); M158(4); M256(224, 32); M158(8); M257(288, 32); M158(12); M258(96, 32); M158(16); M259(160, 32); M158(20); M260(224, 32); M158(24); M261(288, 32); M158(28)
+	M104(0); M159(); M160(); M161(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $352, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M162()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M163()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+704(SB), Z30
+	M164()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M165()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M166(32); M254(96, 32); M167(0); M255(160, 32); M167(4); M256(224, 32); M167(8); M257(288, 32); M167(12); M258(96, 32); M167(16); M259(160, 32); M167(20); M260(224, 32); M167(24); M261(288, 32); M167(28)
+	M104(0); M168(); M169(); M170(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $352, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M171()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M172()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ5_0_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+768(SB), Z30
+	VMOVUPS constants<>+704(SB), Z30
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M166(96, 32); M111(0); M167(160, 32); M111(64); M168(224, 32); M111(128); M169(288, 32); M111(192); M170(96, 32); M111(256); M171(160, 32); M111(320); M172(224, 32); M111(384); M173(288, 32); M111(448); M100(0); M111(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M254(96, 32); M173(0); M255(160, 32); M173(64); M256(224, 32); M173(128); M257(288, 32); M173(192); M258(96, 32); M173(256); M259(160, 32); M173(320); M260(224, 32); M173(384); M261(288, 32); M173(448)
+	M104(0); M173(512)
 	ADDQ $352, SI
-	ADDQ $352, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
@@ -11704,10 +13195,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M112()
+	M174()
 	JMP start
 resume:
-	M113()
+	M175()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11715,23 +13206,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M108(36); M109(0); M114(64); M109(4); M114(128); M109(8); M114(192); M109(12); M114(256); M109(16); M114(320); M109(20); M114(384); M109(24); M114(448); M109(28)
-	M114(512)
-	M115(32, 36)
-	ADDQ $64, AX
+	M199()
+	M130(32); M177(0); M131(0); M177(64); M131(4); M177(128); M131(8); M177(192); M131(12); M177(256); M131(16); M177(320); M131(20); M177(384); M131(24); M177(448); M131(28)
+	M177(512); M132(); M133(); M178(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M116()
+	M179()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_0_5_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -11788,10 +13279,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M117()
+	M180()
 	JMP start
 resume:
-	M118()
+	M181()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11799,17 +13290,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M119(36); M120(0); M114(64); M120(4); M114(128); M120(8); M114(192); M120(12); M114(256); M120(16); M114(320); M120(20); M114(384); M120(24); M114(448); M120(28)
-	M114(512)
-	M121(32, 36)
-	ADDQ $64, AX
+	M199()
+	M139(32); M177(0); M140(0); M177(64); M140(4); M177(128); M140(8); M177(192); M140(12); M177(256); M140(16); M177(320); M140(20); M177(384); M140(24); M177(448); M140(28)
+	M177(512); M141(); M142(); M182(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M122()
+	M183()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11817,6 +13307,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_0_6_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -11882,10 +13373,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M123()
+	M184()
 	JMP start
 resume:
-	M124()
+	M185()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11893,17 +13384,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M125(36); M126(0); M114(64); M126(4); M114(128); M126(8); M114(192); M126(12); M114(256); M126(16); M114(320); M126(20); M114(384); M126(24); M114(448); M126(28)
-	M114(512)
-	M127(32, 36)
-	ADDQ $64, AX
+	M199()
+	M148(32); M177(0); M149(0); M177(64); M149(4); M177(128); M149(8); M177(192); M149(12); M177(256); M149(16); M177(320); M149(20); M177(384); M149(24); M177(448); M149(28)
+	M177(512); M150(); M151(); M186(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M128()
+	M187()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11912,6 +13402,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_0_7_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -11986,10 +13477,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M129()
+	M188()
 	JMP start
 resume:
-	M130()
+	M189()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11997,17 +13488,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M131(36); M132(0); M114(64); M132(4); M114(128); M132(8); M114(192); M132(12); M114(256); M132(16); M114(320); M132(20); M114(384); M132(24); M114(448); M132(28)
-	M114(512)
-	M133(32, 36)
-	ADDQ $64, AX
+	M199()
+	M157(32); M177(0); M158(0); M177(64); M158(4); M177(128); M158(8); M177(192); M158(12); M177(256); M158(16); M177(320); M158(20); M177(384); M158(24); M177(448); M158(28)
+	M177(512); M159(); M160(); M190(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M134()
+	M191()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -12017,6 +13507,7 @@ block:
 	ADDQ $64, (call_outs+48)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_0_8_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -12100,10 +13591,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M135()
+	M192()
 	JMP start
 resume:
-	M136()
+	M193()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12111,17 +13602,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M137(36); M138(0); M114(64); M138(4); M114(128); M138(8); M114(192); M138(12); M114(256); M138(16); M114(320); M138(20); M114(384); M138(24); M114(448); M138(28)
-	M114(512)
-	M139(32, 36)
-	ADDQ $64, AX
+	M199()
+	M166(32); M177(0); M167(0); M177(64); M167(4); M177(128); M167(8); M177(192); M167(12); M177(256); M167(16); M177(320); M167(20); M177(384); M167(24); M177(448); M167(28)
+	M177(512); M168(); M169(); M194(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M140()
+	M195()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -12132,6 +13622,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ5_1_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -12142,22 +13633,14 @@ TEXT ·prepareQ5_1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M96(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+256(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+640(SB), Y0, Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVSS X0, 36(DI)
-	VEXTRACTI128 $1, Y0, X0
-	VMOVSS X0, 40(DI)
+	VMOVUPS constants<>+64(SB), Y4
+	M96(0)
+	M97(32)
+	M200(0, 0, 36)
 	ADDQ $128, SI
-	ADDQ $44, DI
+	ADDQ $40, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -12165,189 +13648,311 @@ block:
 TEXT ·productQ5_1_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+768(SB), Z30
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+704(SB), Z30
+	M99()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M166(128, 64); M143(36); M99(0); M167(192, 64); M99(4); M168(256, 64); M99(8); M169(320, 64); M99(12); M100(0); M144(32); M145(32, 36)
-	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M170(128, 64); M143(40); M99(16); M171(192, 64); M99(20); M172(256, 64); M99(24); M173(320, 64); M99(28); M100(0); M144(32); M145(32, 40)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M254(128, 64); M201(); M103(0); M255(192, 64); M103(4); M256(256, 64); M103(8); M257(320, 64); M103(12); M258(128, 64); M103(16); M259(192, 64); M103(20); M260(256, 64); M103(24); M261(320, 64); M103(28); M202()
+	M104(32); M203(36); M104(0); M204(); M107(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $384, DI
-	ADDQ $44, DX
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M108()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M109()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+768(SB), Z30
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+704(SB), Z30
+	M110()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M111()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M166(128, 64); M146(36); M103(0); M167(192, 64); M103(4); M168(256, 64); M103(8); M169(320, 64); M103(12); M100(0); M147(32); M148(32, 36)
-	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M170(128, 64); M146(40); M103(16); M171(192, 64); M103(20); M172(256, 64); M103(24); M173(320, 64); M103(28); M100(0); M147(32); M148(32, 40)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M254(128, 64); M205(); M113(0); M255(192, 64); M113(4); M256(256, 64); M113(8); M257(320, 64); M113(12); M258(128, 64); M113(16); M259(192, 64); M113(20); M260(256, 64); M113(24); M261(320, 64); M113(28); M206()
+	M104(32); M207(36); M104(0); M208(); M116(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $384, DI
-	ADDQ $44, DX
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M117()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M118()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+768(SB), Z30
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+704(SB), Z30
+	M119()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M120()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M166(128, 64); M149(36); M106(0); M167(192, 64); M106(4); M168(256, 64); M106(8); M169(320, 64); M106(12); M100(0); M150(32); M151(32, 36)
-	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M170(128, 64); M149(40); M106(16); M171(192, 64); M106(20); M172(256, 64); M106(24); M173(320, 64); M106(28); M100(0); M150(32); M151(32, 40)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M254(128, 64); M209(); M122(0); M255(192, 64); M122(4); M256(256, 64); M122(8); M257(320, 64); M122(12); M258(128, 64); M122(16); M259(192, 64); M122(20); M260(256, 64); M122(24); M261(320, 64); M122(28); M210()
+	M104(32); M211(36); M104(0); M212(); M125(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $384, DI
-	ADDQ $44, DX
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M126()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M127()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+768(SB), Z30
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+704(SB), Z30
+	M128()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M129()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M166(128, 64); M152(36); M109(0); M167(192, 64); M109(4); M168(256, 64); M109(8); M169(320, 64); M109(12); M100(0); M153(32); M154(32, 36)
-	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M170(128, 64); M152(40); M109(16); M171(192, 64); M109(20); M172(256, 64); M109(24); M173(320, 64); M109(28); M100(0); M153(32); M154(32, 40)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M254(128, 64); M213(); M131(0); M255(192, 64); M131(4); M256(256, 64); M131(8); M257(320, 64); M131(12); M258(128, 64); M131(16); M259(192, 64); M131(20); M260(256, 64); M131(24); M261(320, 64); M131(28); M214()
+	M104(32); M215(36); M104(0); M216(); M134(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $384, DI
-	ADDQ $44, DX
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M135()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M136()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+704(SB), Z30
+	M137()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M138()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M254(128, 64); M217(); M140(0); M255(192, 64); M140(4); M256(256, 64); M140(8); M257(320, 64); M140(12); M258(128, 64); M140(16); M259(192, 64); M140(20); M260(256, 64); M140(24); M261(320, 64); M140(28); M218()
+	M104(32); M219(36); M104(0); M220(); M143(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $384, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M144()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M145()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+704(SB), Z30
+	M146()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M147()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M254(128, 64); M221(); M149(0); M255(192, 64); M149(4); M256(256, 64); M149(8); M257(320, 64); M149(12); M258(128, 64); M149(16); M259(192, 64); M149(20); M260(256, 64); M149(24); M261(320, 64); M149(28); M222()
+	M104(32); M223(36); M104(0); M224(); M152(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $384, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M153()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M154()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+704(SB), Z30
+	M155()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M156()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M254(128, 64); M225(); M158(0); M255(192, 64); M158(4); M256(256, 64); M158(8); M257(320, 64); M158(12); M258(128, 64); M158(16); M259(192, 64); M158(20); M260(256, 64); M158(24); M261(320, 64); M158(28); M226()
+	M104(32); M227(36); M104(0); M228(); M161(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $384, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M162()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M163()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+704(SB), Z30
+	M164()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M165()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M254(128, 64); M229(); M167(0); M255(192, 64); M167(4); M256(256, 64); M167(8); M257(320, 64); M167(12); M258(128, 64); M167(16); M259(192, 64); M167(20); M260(256, 64); M167(24); M261(320, 64); M167(28); M230()
+	M104(32); M231(36); M104(0); M232(); M170(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $384, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M171()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M172()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ5_1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+768(SB), Z30
+	VMOVUPS constants<>+704(SB), Z30
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M166(128, 64); M111(0); M167(192, 64); M111(64); M168(256, 64); M111(128); M169(320, 64); M111(192); M100(0); M155(32); M111(256); M156(320)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M170(128, 64); M111(384); M171(192, 64); M111(448); M172(256, 64); M111(512); M173(320, 64); M111(576); M100(0); M155(32); M111(640); M156(704)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M254(128, 64); M173(0); M255(192, 64); M173(64); M256(256, 64); M173(128); M257(320, 64); M173(192); M258(128, 64); M173(256); M259(192, 64); M173(320); M260(256, 64); M173(384); M261(320, 64); M173(448)
+	M104(32); M173(512); M104(0); M173(576)
 	ADDQ $384, SI
-	ADDQ $384, AX
-	ADDQ $768, DI
+	ADDQ $640, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -12397,10 +14002,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M112()
+	M233()
 	JMP start
 resume:
-	M113()
+	M234()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12408,26 +14013,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M152(36); M109(0); M114(64); M109(4); M114(128); M109(8); M114(192); M109(12)
-	M114(256)
-	M174(32, 36)
-	M114(384); M152(40); M109(16); M114(448); M109(20); M114(512); M109(24); M114(576); M109(28)
-	M114(640)
-	M175(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	M199()
+	M177(0); M213(); M131(0); M177(64); M131(4); M177(128); M131(8); M177(192); M131(12); M177(256); M131(16); M177(320); M131(20); M177(384); M131(24); M177(448); M131(28); M214()
+	M177(512); M215(36); M177(576); M216(); M235(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M116()
+	M236()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_1_5_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -12484,10 +14086,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M117()
+	M237()
 	JMP start
 resume:
-	M118()
+	M238()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12495,20 +14097,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M158(36); M120(0); M114(64); M120(4); M114(128); M120(8); M114(192); M120(12)
-	M114(256)
-	M176(32, 36)
-	M114(384); M158(40); M120(16); M114(448); M120(20); M114(512); M120(24); M114(576); M120(28)
-	M114(640)
-	M177(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	M199()
+	M177(0); M217(); M140(0); M177(64); M140(4); M177(128); M140(8); M177(192); M140(12); M177(256); M140(16); M177(320); M140(20); M177(384); M140(24); M177(448); M140(28); M218()
+	M177(512); M219(36); M177(576); M220(); M239(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M122()
+	M240()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -12516,6 +14114,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_1_6_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -12581,10 +14180,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M123()
+	M241()
 	JMP start
 resume:
-	M124()
+	M242()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12592,20 +14191,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M160(36); M126(0); M114(64); M126(4); M114(128); M126(8); M114(192); M126(12)
-	M114(256)
-	M178(32, 36)
-	M114(384); M160(40); M126(16); M114(448); M126(20); M114(512); M126(24); M114(576); M126(28)
-	M114(640)
-	M179(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	M199()
+	M177(0); M221(); M149(0); M177(64); M149(4); M177(128); M149(8); M177(192); M149(12); M177(256); M149(16); M177(320); M149(20); M177(384); M149(24); M177(448); M149(28); M222()
+	M177(512); M223(36); M177(576); M224(); M243(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M128()
+	M244()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -12614,6 +14209,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_1_7_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -12688,10 +14284,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M129()
+	M245()
 	JMP start
 resume:
-	M130()
+	M246()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12699,20 +14295,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M162(36); M132(0); M114(64); M132(4); M114(128); M132(8); M114(192); M132(12)
-	M114(256)
-	M180(32, 36)
-	M114(384); M162(40); M132(16); M114(448); M132(20); M114(512); M132(24); M114(576); M132(28)
-	M114(640)
-	M181(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	M199()
+	M177(0); M225(); M158(0); M177(64); M158(4); M177(128); M158(8); M177(192); M158(12); M177(256); M158(16); M177(320); M158(20); M177(384); M158(24); M177(448); M158(28); M226()
+	M177(512); M227(36); M177(576); M228(); M247(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M134()
+	M248()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -12722,6 +14314,7 @@ block:
 	ADDQ $64, (call_outs+48)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_1_8_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -12805,10 +14398,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M135()
+	M249()
 	JMP start
 resume:
-	M136()
+	M250()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12816,20 +14409,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M164(36); M138(0); M114(64); M138(4); M114(128); M138(8); M114(192); M138(12)
-	M114(256)
-	M182(32, 36)
-	M114(384); M164(40); M138(16); M114(448); M138(20); M114(512); M138(24); M114(576); M138(28)
-	M114(640)
-	M183(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	M199()
+	M177(0); M229(); M167(0); M177(64); M167(4); M177(128); M167(8); M177(192); M167(12); M177(256); M167(16); M177(320); M167(20); M177(384); M167(24); M177(448); M167(28); M230()
+	M177(512); M231(36); M177(576); M232(); M251(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M140()
+	M252()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -12840,6 +14429,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ2_K_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -12850,366 +14440,595 @@ TEXT ·prepareQ2_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M96(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+256(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+640(SB), Y0, Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVSS X0, 36(DI)
-	VEXTRACTI128 $1, Y0, X0
-	VMOVSS X0, 40(DI)
-	ADDQ $128, SI
-	ADDQ $44, DI
+	VMOVUPS constants<>+64(SB), Y4
+	M96(0)
+	M96(128)
+	M96(256)
+	M96(384)
+	M96(512)
+	M96(640)
+	M96(768)
+	M96(896)
+	M97(256)
+	M262(0, 0, 260)
+	M262(128, 32, 264)
+	M262(256, 64, 268)
+	M262(384, 96, 272)
+	M262(512, 128, 276)
+	M262(640, 160, 280)
+	M262(768, 192, 284)
+	M262(896, 224, 288)
+	ADDQ $1024, SI
+	ADDQ $292, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z31
-	VMOVUPS constants<>+896(SB), Z30
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+512(SB), Z30
+	VMOVUPS constants<>+768(SB), Z31
+	M99()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); M141(256); M143(36); M99(0); M141(320); M99(4); M141(384); M99(8); M141(448); M99(12); M184(0, 1280); M185(0, 1312); M186(32, 36)
-	PREFETCHT1 6208(SI); M141(512); M143(40); M99(16); M141(576); M99(20); M141(640); M99(24); M141(704); M99(28); M187(0, 1280); M188(0, 1312); M186(32, 40)
-	PREFETCHT1 6272(SI); M189(256); M143(80); M99(44); M189(320); M99(48); M189(384); M99(52); M189(448); M99(56); M190(0, 1280); M191(0, 1312); M186(76, 80)
-	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M189(512); M143(84); M99(60); M189(576); M99(64); M189(640); M99(68); M189(704); M99(72); M192(0, 1280); M193(0, 1312); M186(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); M197(256); M201(); M103(0); M197(320); M103(4); M197(384); M103(8); M197(448); M103(12); M263(0); M264(); M265(); M202(); M197(512); M201(); M103(16); M197(576); M103(20); M197(640); M103(24); M197(704); M103(28); M266(); M265(); M267()
+	PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M268(256); M201(); M103(32); M268(320); M103(36); M268(384); M103(40); M268(448); M103(44); M269(); M265(); M267(); M268(512); M201(); M103(48); M268(576); M103(52); M268(640); M103(56); M268(704); M103(60); M270(); M265(); M267()
+	M271()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6464(SI); M142(256); M143(124); M99(88); M142(320); M99(92); M142(384); M99(96); M142(448); M99(100); M184(64, 1280); M185(64, 1312); M186(120, 124)
-	PREFETCHT1 6528(SI); M142(512); M143(128); M99(104); M142(576); M99(108); M142(640); M99(112); M142(704); M99(116); M187(64, 1280); M188(64, 1312); M186(120, 128)
-	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M194(256); M143(168); M99(132); M194(320); M99(136); M194(384); M99(140); M194(448); M99(144); M190(64, 1280); M191(64, 1312); M186(164, 168)
-	PREFETCHT1 6720(SI); M194(512); M143(172); M99(148); M194(576); M99(152); M194(640); M99(156); M194(704); M99(160); M192(64, 1280); M193(64, 1312); M186(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M272()
+	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M198(256); M201(); M103(64); M198(320); M103(68); M198(384); M103(72); M198(448); M103(76); M263(64); M264(); M265(); M267(); M198(512); M201(); M103(80); M198(576); M103(84); M198(640); M103(88); M198(704); M103(92); M266(); M265(); M267()
+	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M273(256); M201(); M103(96); M273(320); M103(100); M273(384); M103(104); M273(448); M103(108); M269(); M265(); M267(); M273(512); M201(); M103(112); M273(576); M103(116); M273(640); M103(120); M273(704); M103(124); M270(); M265(); M267()
+	M271()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 6784(SI); M141(768); M143(212); M99(176); M141(832); M99(180); M141(896); M99(184); M141(960); M99(188); M184(128, 1280); M185(128, 1312); M186(208, 212)
-	PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M141(1024); M143(216); M99(192); M141(1088); M99(196); M141(1152); M99(200); M141(1216); M99(204); M187(128, 1280); M188(128, 1312); M186(208, 216)
-	PREFETCHT1 6976(SI); M189(768); M143(256); M99(220); M189(832); M99(224); M189(896); M99(228); M189(960); M99(232); M190(128, 1280); M191(128, 1312); M186(252, 256)
-	PREFETCHT1 7040(SI); M189(1024); M143(260); M99(236); M189(1088); M99(240); M189(1152); M99(244); M189(1216); M99(248); M192(128, 1280); M193(128, 1312); M186(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M272()
+	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M197(768); M201(); M103(128); M197(832); M103(132); M197(896); M103(136); M197(960); M103(140); M263(128); M264(); M265(); M267(); M197(1024); M201(); M103(144); M197(1088); M103(148); M197(1152); M103(152); M197(1216); M103(156); M266(); M265(); M267()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); M268(768); M201(); M103(160); M268(832); M103(164); M268(896); M103(168); M268(960); M103(172); M269(); M265(); M267(); M268(1024); M201(); M103(176); M268(1088); M103(180); M268(1152); M103(184); M268(1216); M103(188); M270(); M265(); M267()
+	M271()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M142(768); M143(300); M99(264); M142(832); M99(268); M142(896); M99(272); M142(960); M99(276); M184(192, 1280); M185(192, 1312); M186(296, 300)
-	PREFETCHT1 7232(SI); M142(1024); M143(304); M99(280); M142(1088); M99(284); M142(1152); M99(288); M142(1216); M99(292); M187(192, 1280); M188(192, 1312); M186(296, 304)
-	PREFETCHT1 7296(SI); M194(768); M143(344); M99(308); M194(832); M99(312); M194(896); M99(316); M194(960); M99(320); M190(192, 1280); M191(192, 1312); M186(340, 344)
-	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M194(1024); M143(348); M99(324); M194(1088); M99(328); M194(1152); M99(332); M194(1216); M99(336); M192(192, 1280); M193(192, 1312); M186(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M272()
+	PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M198(768); M201(); M103(192); M198(832); M103(196); M198(896); M103(200); M198(960); M103(204); M263(192); M264(); M265(); M267(); M198(1024); M201(); M103(208); M198(1088); M103(212); M198(1152); M103(216); M198(1216); M103(220); M266(); M265(); M267()
+	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M273(768); M201(); M103(224); M273(832); M103(228); M273(896); M103(232); M273(960); M103(236); M269(); M265(); M267(); M273(1024); M201(); M103(240); M273(1088); M103(244); M273(1152); M103(248); M273(1216); M103(252); M270(); M265(); M267()
+	M274(0); M275(); M201(); M276(260); M277(); M276(264); M274(64); M275(); M276(268); M277(); M276(272); M274(128); M275(); M276(276); M277(); M276(280); M274(192); M275(); M276(284); M277(); M276(288); M104(1312); M278(); M104(1280); M279(); M107(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1344, DI
-	ADDQ $352, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M108()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M109()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z31
-	VMOVUPS constants<>+896(SB), Z30
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+512(SB), Z30
+	VMOVUPS constants<>+768(SB), Z31
+	M110()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M111()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); M141(256); M146(36); M103(0); M141(320); M103(4); M141(384); M103(8); M141(448); M103(12); M184(0, 1280); M195(0, 1312); M196(32, 36)
-	PREFETCHT1 6208(SI); M141(512); M146(40); M103(16); M141(576); M103(20); M141(640); M103(24); M141(704); M103(28); M187(0, 1280); M197(0, 1312); M196(32, 40)
-	PREFETCHT1 6272(SI); M189(256); M146(80); M103(44); M189(320); M103(48); M189(384); M103(52); M189(448); M103(56); M190(0, 1280); M198(0, 1312); M196(76, 80)
-	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M189(512); M146(84); M103(60); M189(576); M103(64); M189(640); M103(68); M189(704); M103(72); M192(0, 1280); M199(0, 1312); M196(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); M197(256); M205(); M113(0); M197(320); M113(4); M197(384); M113(8); M197(448); M113(12); M280(0); M281(); M282(); M206(); M197(512); M205(); M113(16); M197(576); M113(20); M197(640); M113(24); M197(704); M113(28); M283(); M282(); M284()
+	PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M268(256); M205(); M113(32); M268(320); M113(36); M268(384); M113(40); M268(448); M113(44); M285(); M282(); M284(); M268(512); M205(); M113(48); M268(576); M113(52); M268(640); M113(56); M268(704); M113(60); M286(); M282(); M284()
+	M287()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6464(SI); M142(256); M146(124); M103(88); M142(320); M103(92); M142(384); M103(96); M142(448); M103(100); M184(64, 1280); M195(64, 1312); M196(120, 124)
-	PREFETCHT1 6528(SI); M142(512); M146(128); M103(104); M142(576); M103(108); M142(640); M103(112); M142(704); M103(116); M187(64, 1280); M197(64, 1312); M196(120, 128)
-	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M194(256); M146(168); M103(132); M194(320); M103(136); M194(384); M103(140); M194(448); M103(144); M190(64, 1280); M198(64, 1312); M196(164, 168)
-	PREFETCHT1 6720(SI); M194(512); M146(172); M103(148); M194(576); M103(152); M194(640); M103(156); M194(704); M103(160); M192(64, 1280); M199(64, 1312); M196(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M288()
+	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M198(256); M205(); M113(64); M198(320); M113(68); M198(384); M113(72); M198(448); M113(76); M280(64); M281(); M282(); M284(); M198(512); M205(); M113(80); M198(576); M113(84); M198(640); M113(88); M198(704); M113(92); M283(); M282(); M284()
+	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M273(256); M205(); M113(96); M273(320); M113(100); M273(384); M113(104); M273(448); M113(108); M285(); M282(); M284(); M273(512); M205(); M113(112); M273(576); M113(116); M273(640); M113(120); M273(704); M113(124); M286(); M282(); M284()
+	M287()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 6784(SI); M141(768); M146(212); M103(176); M141(832); M103(180); M141(896); M103(184); M141(960); M103(188); M184(128, 1280); M195(128, 1312); M196(208, 212)
-	PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M141(1024); M146(216); M103(192); M141(1088); M103(196); M141(1152); M103(200); M141(1216); M103(204); M187(128, 1280); M197(128, 1312); M196(208, 216)
-	PREFETCHT1 6976(SI); M189(768); M146(256); M103(220); M189(832); M103(224); M189(896); M103(228); M189(960); M103(232); M190(128, 1280); M198(128, 1312); M196(252, 256)
-	PREFETCHT1 7040(SI); M189(1024); M146(260); M103(236); M189(1088); M103(240); M189(1152); M103(244); M189(1216); M103(248); M192(128, 1280); M199(128, 1312); M196(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M288()
+	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M197(768); M205(); M113(128); M197(832); M113(132); M197(896); M113(136); M197(960); M113(140); M280(128); M281(); M282(); M284(); M197(1024); M205(); M113(144); M197(1088); M113(148); M197(1152); M113(152); M197(1216); M113(156); M283(); M282(); M284()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); M268(768); M205(); M113(160); M268(832); M113(164); M268(896); M113(168); M268(960); M113(172); M285(); M282(); M284(); M268(1024); M205(); M113(176); M268(1088); M113(180); M268(1152); M113(184); M268(1216); M113(188); M286(); M282(); M284()
+	M287()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M142(768); M146(300); M103(264); M142(832); M103(268); M142(896); M103(272); M142(960); M103(276); M184(192, 1280); M195(192, 1312); M196(296, 300)
-	PREFETCHT1 7232(SI); M142(1024); M146(304); M103(280); M142(1088); M103(284); M142(1152); M103(288); M142(1216); M103(292); M187(192, 1280); M197(192, 1312); M196(296, 304)
-	PREFETCHT1 7296(SI); M194(768); M146(344); M103(308); M194(832); M103(312); M194(896); M103(316); M194(960); M103(320); M190(192, 1280); M198(192, 1312); M196(340, 344)
-	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M194(1024); M146(348); M103(324); M194(1088); M103(328); M194(1152); M103(332); M194(1216); M103(336); M192(192, 1280); M199(192, 1312); M196(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M288()
+	PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M198(768); M205(); M113(192); M198(832); M113(196); M198(896); M113(200); M198(960); M113(204); M280(192); M281(); M282(); M284(); M198(1024); M205(); M113(208); M198(1088); M113(212); M198(1152); M113(216); M198(1216); M113(220); M283(); M282(); M284()
+	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M273(768); M205(); M113(224); M273(832); M113(228); M273(896); M113(232); M273(960); M113(236); M285(); M282(); M284(); M273(1024); M205(); M113(240); M273(1088); M113(244); M273(1152); M113(248); M273(1216); M113(252); M286(); M282(); M284()
+	M289(0); M290(); M205(); M291(260); M292(); M291(264); M289(64); M290(); M291(268); M292(); M291(272); M289(128); M290(); M291(276); M292(); M291(280); M289(192); M290(); M291(284); M292(); M291(288); M104(1312); M293(); M104(1280); M294(); M116(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1344, DI
-	ADDQ $352, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M117()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M118()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z31
-	VMOVUPS constants<>+896(SB), Z30
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+512(SB), Z30
+	VMOVUPS constants<>+768(SB), Z31
+	M119()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M120()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); M141(256); M149(36); M106(0); M141(320); M106(4); M141(384); M106(8); M141(448); M106(12); M184(0, 1280); M200(0, 1312); M201(32, 36)
-	PREFETCHT1 6208(SI); M141(512); M149(40); M106(16); M141(576); M106(20); M141(640); M106(24); M141(704); M106(28); M187(0, 1280); M202(0, 1312); M201(32, 40)
-	PREFETCHT1 6272(SI); M189(256); M149(80); M106(44); M189(320); M106(48); M189(384); M106(52); M189(448); M106(56); M190(0, 1280); M203(0, 1312); M201(76, 80)
-	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M189(512); M149(84); M106(60); M189(576); M106(64); M189(640); M106(68); M189(704); M106(72); M192(0, 1280); M204(0, 1312); M201(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); M197(256); M209(); M122(0); M197(320); M122(4); M197(384); M122(8); M197(448); M122(12); M295(0); M296(); M297(); M210(); M197(512); M209(); M122(16); M197(576); M122(20); M197(640); M122(24); M197(704); M122(28); M298(); M297(); M299()
+	PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M268(256); M209(); M122(32); M268(320); M122(36); M268(384); M122(40); M268(448); M122(44); M300(); M297(); M299(); M268(512); M209(); M122(48); M268(576); M122(52); M268(640); M122(56); M268(704); M122(60); M301(); M297(); M299()
+	M302()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6464(SI); M142(256); M149(124); M106(88); M142(320); M106(92); M142(384); M106(96); M142(448); M106(100); M184(64, 1280); M200(64, 1312); M201(120, 124)
-	PREFETCHT1 6528(SI); M142(512); M149(128); M106(104); M142(576); M106(108); M142(640); M106(112); M142(704); M106(116); M187(64, 1280); M202(64, 1312); M201(120, 128)
-	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M194(256); M149(168); M106(132); M194(320); M106(136); M194(384); M106(140); M194(448); M106(144); M190(64, 1280); M203(64, 1312); M201(164, 168)
-	PREFETCHT1 6720(SI); M194(512); M149(172); M106(148); M194(576); M106(152); M194(640); M106(156); M194(704); M106(160); M192(64, 1280); M204(64, 1312); M201(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M303()
+	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M198(256); M209(); M122(64); M198(320); M122(68); M198(384); M122(72); M198(448); M122(76); M295(64); M296(); M297(); M299(); M198(512); M209(); M122(80); M198(576); M122(84); M198(640); M122(88); M198(704); M122(92); M298(); M297(); M299()
+	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M273(256); M209(); M122(96); M273(320); M122(100); M273(384); M122(104); M273(448); M122(108); M300(); M297(); M299(); M273(512); M209(); M122(112); M273(576); M122(116); M273(640); M122(120); M273(704); M122(124); M301(); M297(); M299()
+	M302()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 6784(SI); M141(768); M149(212); M106(176); M141(832); M106(180); M141(896); M106(184); M141(960); M106(188); M184(128, 1280); M200(128, 1312); M201(208, 212)
-	PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M141(1024); M149(216); M106(192); M141(1088); M106(196); M141(1152); M106(200); M141(1216); M106(204); M187(128, 1280); M202(128, 1312); M201(208, 216)
-	PREFETCHT1 6976(SI); M189(768); M149(256); M106(220); M189(832); M106(224); M189(896); M106(228); M189(960); M106(232); M190(128, 1280); M203(128, 1312); M201(252, 256)
-	PREFETCHT1 7040(SI); M189(1024); M149(260); M106(236); M189(1088); M106(240); M189(1152); M106(244); M189(1216); M106(248); M192(128, 1280); M204(128, 1312); M201(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M303()
+	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M197(768); M209(); M122(128); M197(832); M122(132); M197(896); M122(136); M197(960); M122(140); M295(128); M296(); M297(); M299(); M197(1024); M209(); M122(144); M197(1088); M122(148); M197(1152); M122(152); M197(1216); M122(156); M298(); M297(); M299()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); M268(768); M209(); M122(160); M268(832); M122(164); M268(896); M122(168); M268(960); M122(172); M300(); M297(); M299(); M268(1024); M209(); M122(176); M268(1088); M122(180); M268(1152); M122(184); M268(1216); M122(188); M301(); M297(); M299()
+	M302()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M142(768); M149(300); M106(264); M142(832); M106(268); M142(896); M106(272); M142(960); M106(276); M184(192, 1280); M200(192, 1312); M201(296, 300)
-	PREFETCHT1 7232(SI); M142(1024); M149(304); M106(280); M142(1088); M106(284); M142(1152); M106(288); M142(1216); M106(292); M187(192, 1280); M202(192, 1312); M201(296, 304)
-	PREFETCHT1 7296(SI); M194(768); M149(344); M106(308); M194(832); M106(312); M194(896); M106(316); M194(960); M106(320); M190(192, 1280); M203(192, 1312); M201(340, 344)
-	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M194(1024); M149(348); M106(324); M194(1088); M106(328); M194(1152); M106(332); M194(1216); M106(336); M192(192, 1280); M204(192, 1312); M201(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M303()
+	PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M198(768); M209(); M122(192); M198(832); M122(196); M198(896); M122(200); M198(960); M122(204); M295(192); M296(); M297(); M299(); M198(1024); M209(); M122(208); M198(1088); M122(212); M198(1152); M122(216); M198(1216); M122(220); M298(); M297(); M299()
+	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M273(768); M209(); M122(224); M273(832); M122(228); M273(896); M122(232); M273(960); M122(236); M300(); M297(); M299(); M273(1024); M209(); M122(240); M273(1088); M122(244); M273(1152); M122(248); M273(1216); M122(252); M301(); M297(); M299()
+	M304(0); M305(); M209(); M306(260); M307(); M306(264); M304(64); M305(); M306(268); M307(); M306(272); M304(128); M305(); M306(276); M307(); M306(280); M304(192); M305(); M306(284); M307(); M306(288); M104(1312); M308(); M104(1280); M309(); M125(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1344, DI
-	ADDQ $352, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M126()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M127()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z31
-	VMOVUPS constants<>+896(SB), Z30
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+512(SB), Z30
+	VMOVUPS constants<>+768(SB), Z31
+	M128()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M129()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); M141(256); M152(36); M109(0); M141(320); M109(4); M141(384); M109(8); M141(448); M109(12); M184(0, 1280); M205(0, 1312); M206(32, 36)
-	PREFETCHT1 6208(SI); M141(512); M152(40); M109(16); M141(576); M109(20); M141(640); M109(24); M141(704); M109(28); M187(0, 1280); M207(0, 1312); M206(32, 40)
-	PREFETCHT1 6272(SI); M189(256); M152(80); M109(44); M189(320); M109(48); M189(384); M109(52); M189(448); M109(56); M190(0, 1280); M208(0, 1312); M206(76, 80)
-	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M189(512); M152(84); M109(60); M189(576); M109(64); M189(640); M109(68); M189(704); M109(72); M192(0, 1280); M209(0, 1312); M206(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); M197(256); M213(); M131(0); M197(320); M131(4); M197(384); M131(8); M197(448); M131(12); M310(0); M311(); M312(); M214(); M197(512); M213(); M131(16); M197(576); M131(20); M197(640); M131(24); M197(704); M131(28); M313(); M312(); M314()
+	PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M268(256); M213(); M131(32); M268(320); M131(36); M268(384); M131(40); M268(448); M131(44); M315(); M312(); M314(); M268(512); M213(); M131(48); M268(576); M131(52); M268(640); M131(56); M268(704); M131(60); M316(); M312(); M314()
+	M317()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6464(SI); M142(256); M152(124); M109(88); M142(320); M109(92); M142(384); M109(96); M142(448); M109(100); M184(64, 1280); M205(64, 1312); M206(120, 124)
-	PREFETCHT1 6528(SI); M142(512); M152(128); M109(104); M142(576); M109(108); M142(640); M109(112); M142(704); M109(116); M187(64, 1280); M207(64, 1312); M206(120, 128)
-	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M194(256); M152(168); M109(132); M194(320); M109(136); M194(384); M109(140); M194(448); M109(144); M190(64, 1280); M208(64, 1312); M206(164, 168)
-	PREFETCHT1 6720(SI); M194(512); M152(172); M109(148); M194(576); M109(152); M194(640); M109(156); M194(704); M109(160); M192(64, 1280); M209(64, 1312); M206(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M318()
+	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M198(256); M213(); M131(64); M198(320); M131(68); M198(384); M131(72); M198(448); M131(76); M310(64); M311(); M312(); M314(); M198(512); M213(); M131(80); M198(576); M131(84); M198(640); M131(88); M198(704); M131(92); M313(); M312(); M314()
+	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M273(256); M213(); M131(96); M273(320); M131(100); M273(384); M131(104); M273(448); M131(108); M315(); M312(); M314(); M273(512); M213(); M131(112); M273(576); M131(116); M273(640); M131(120); M273(704); M131(124); M316(); M312(); M314()
+	M317()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 6784(SI); M141(768); M152(212); M109(176); M141(832); M109(180); M141(896); M109(184); M141(960); M109(188); M184(128, 1280); M205(128, 1312); M206(208, 212)
-	PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M141(1024); M152(216); M109(192); M141(1088); M109(196); M141(1152); M109(200); M141(1216); M109(204); M187(128, 1280); M207(128, 1312); M206(208, 216)
-	PREFETCHT1 6976(SI); M189(768); M152(256); M109(220); M189(832); M109(224); M189(896); M109(228); M189(960); M109(232); M190(128, 1280); M208(128, 1312); M206(252, 256)
-	PREFETCHT1 7040(SI); M189(1024); M152(260); M109(236); M189(1088); M109(240); M189(1152); M109(244); M189(1216); M109(248); M192(128, 1280); M209(128, 1312); M206(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M318()
+	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M197(768); M213(); M131(128); M197(832); M131(132); M197(896); M131(136); M197(960); M131(140); M310(128); M311(); M312(); M314(); M197(1024); M213(); M131(144); M197(1088); M131(148); M197(1152); M131(152); M197(1216); M131(156); M313(); M312(); M314()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); M268(768); M213(); M131(160); M268(832); M131(164); M268(896); M131(168); M268(960); M131(172); M315(); M312(); M314(); M268(1024); M213(); M131(176); M268(1088); M131(180); M268(1152); M131(184); M268(1216); M131(188); M316(); M312(); M314()
+	M317()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M142(768); M152(300); M109(264); M142(832); M109(268); M142(896); M109(272); M142(960); M109(276); M184(192, 1280); M205(192, 1312); M206(296, 300)
-	PREFETCHT1 7232(SI); M142(1024); M152(304); M109(280); M142(1088); M109(284); M142(1152); M109(288); M142(1216); M109(292); M187(192, 1280); M207(192, 1312); M206(296, 304)
-	PREFETCHT1 7296(SI); M194(768); M152(344); M109(308); M194(832); M109(312); M194(896); M109(316); M194(960); M109(320); M190(192, 1280); M208(192, 1312); M206(340, 344)
-	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M194(1024); M152(348); M109(324); M194(1088); M109(328); M194(1152); M109(332); M194(1216); M109(336); M192(192, 1280); M209(192, 1312); M206(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M318()
+	PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M198(768); M213(); M131(192); M198(832); M131(196); M198(896); M131(200); M198(960); M131(204); M310(192); M311(); M312(); M314(); M198(1024); M213(); M131(208); M198(1088); M131(212); M198(1152); M131(216); M198(1216); M131(220); M313(); M312(); M314()
+	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M273(768); M213(); M131(224); M273(832); M131(228); M273(896); M131(232); M273(960); M131(236); M315(); M312(); M314(); M273(1024); M213(); M131(240); M273(1088); M131(244); M273(1152); M131(248); M273(1216); M131(252); M316(); M312(); M314()
+	M319(0); M320(); M213(); M321(260); M322(); M321(264); M319(64); M320(); M321(268); M322(); M321(272); M319(128); M320(); M321(276); M322(); M321(280); M319(192); M320(); M321(284); M322(); M321(288); M104(1312); M323(); M104(1280); M324(); M134(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1344, DI
-	ADDQ $352, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M135()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M136()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_K_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z30
+	VMOVUPS constants<>+768(SB), Z31
+	M137()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M138()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); M197(256); M217(); M140(0); M197(320); M140(4); M197(384); M140(8); M197(448); M140(12); M325(0); M326(); M327(); M218(); M197(512); M217(); M140(16); M197(576); M140(20); M197(640); M140(24); M197(704); M140(28); M328(); M327(); M329()
+	PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M268(256); M217(); M140(32); M268(320); M140(36); M268(384); M140(40); M268(448); M140(44); M330(); M327(); M329(); M268(512); M217(); M140(48); M268(576); M140(52); M268(640); M140(56); M268(704); M140(60); M331(); M327(); M329()
+	M332()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M333()
+	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M198(256); M217(); M140(64); M198(320); M140(68); M198(384); M140(72); M198(448); M140(76); M325(64); M326(); M327(); M329(); M198(512); M217(); M140(80); M198(576); M140(84); M198(640); M140(88); M198(704); M140(92); M328(); M327(); M329()
+	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M273(256); M217(); M140(96); M273(320); M140(100); M273(384); M140(104); M273(448); M140(108); M330(); M327(); M329(); M273(512); M217(); M140(112); M273(576); M140(116); M273(640); M140(120); M273(704); M140(124); M331(); M327(); M329()
+	M332()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M333()
+	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M197(768); M217(); M140(128); M197(832); M140(132); M197(896); M140(136); M197(960); M140(140); M325(128); M326(); M327(); M329(); M197(1024); M217(); M140(144); M197(1088); M140(148); M197(1152); M140(152); M197(1216); M140(156); M328(); M327(); M329()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); M268(768); M217(); M140(160); M268(832); M140(164); M268(896); M140(168); M268(960); M140(172); M330(); M327(); M329(); M268(1024); M217(); M140(176); M268(1088); M140(180); M268(1152); M140(184); M268(1216); M140(188); M331(); M327(); M329()
+	M332()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M333()
+	PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M198(768); M217(); M140(192); M198(832); M140(196); M198(896); M140(200); M198(960); M140(204); M325(192); M326(); M327(); M329(); M198(1024); M217(); M140(208); M198(1088); M140(212); M198(1152); M140(216); M198(1216); M140(220); M328(); M327(); M329()
+	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M273(768); M217(); M140(224); M273(832); M140(228); M273(896); M140(232); M273(960); M140(236); M330(); M327(); M329(); M273(1024); M217(); M140(240); M273(1088); M140(244); M273(1152); M140(248); M273(1216); M140(252); M331(); M327(); M329()
+	M334(0); M335(); M217(); M336(260); M337(); M336(264); M334(64); M335(); M336(268); M337(); M336(272); M334(128); M335(); M336(276); M337(); M336(280); M334(192); M335(); M336(284); M337(); M336(288); M104(1312); M338(); M104(1280); M339(); M143(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	DECQ CX
+	JNZ block
+	M144()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M145()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_K_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z30
+	VMOVUPS constants<>+768(SB), Z31
+	M146()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M147()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); M197(256); M221(); M149(0); M197(320); M149(4); M197(384); M149(8); M197(448); M149(12); M340(0); M341(); M342(); M222(); M197(512); M221(); M149(16); M197(576); M149(20); M197(640); M149(24); M197(704); M149(28); M343(); M342(); M344()
+	PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M268(256); M221(); M149(32); M268(320); M149(36); M268(384); M149(40); M268(448); M149(44); M345(); M342(); M344(); M268(512); M221(); M149(48); M268(576); M149(52); M268(640); M149(56); M268(704); M149(60); M346(); M342(); M344()
+	M347()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M348()
+	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M198(256); M221(); M149(64); M198(320); M149(68); M198(384); M149(72); M198(448); M149(76); M340(64); M341(); M342(); M344(); M198(512); M221(); M149(80); M198(576); M149(84); M198(640); M149(88); M198(704); M149(92); M343(); M342(); M344()
+	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M273(256); M221(); M149(96); M273(320); M149(100); M273(384); M149(104); M273(448); M149(108); M345(); M342(); M344(); M273(512); M221(); M149(112); M273(576); M149(116); M273(640); M149(120); M273(704); M149(124); M346(); M342(); M344()
+	M347()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M348()
+	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M197(768); M221(); M149(128); M197(832); M149(132); M197(896); M149(136); M197(960); M149(140); M340(128); M341(); M342(); M344(); M197(1024); M221(); M149(144); M197(1088); M149(148); M197(1152); M149(152); M197(1216); M149(156); M343(); M342(); M344()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); M268(768); M221(); M149(160); M268(832); M149(164); M268(896); M149(168); M268(960); M149(172); M345(); M342(); M344(); M268(1024); M221(); M149(176); M268(1088); M149(180); M268(1152); M149(184); M268(1216); M149(188); M346(); M342(); M344()
+	M347()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M348()
+	PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M198(768); M221(); M149(192); M198(832); M149(196); M198(896); M149(200); M198(960); M149(204); M340(192); M341(); M342(); M344(); M198(1024); M221(); M149(208); M198(1088); M149(212); M198(1152); M149(216); M198(1216); M149(220); M343(); M342(); M344()
+	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M273(768); M221(); M149(224); M273(832); M149(228); M273(896); M149(232); M273(960); M149(236); M345(); M342(); M344(); M273(1024); M221(); M149(240); M273(1088); M149(244); M273(1152); M149(248); M273(1216); M149(252); M346(); M342(); M344()
+	M349(0); M350(); M221(); M351(260); M352(); M351(264); M349(64); M350(); M351(268); M352(); M351(272); M349(128); M350(); M351(276); M352(); M351(280); M349(192); M350(); M351(284); M352(); M351(288); M104(1312); M353(); M104(1280); M354(); M152(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	DECQ CX
+	JNZ block
+	M153()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M154()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_K_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z30
+	VMOVUPS constants<>+768(SB), Z31
+	M155()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M156()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); M197(256); M225(); M158(0); M197(320); M158(4); M197(384); M158(8); M197(448); M158(12); M355(0); M356(); M357(); M226(); M197(512); M225(); M158(16); M197(576); M158(20); M197(640); M158(24); M197(704); M158(28); M358(); M357(); M359()
+	PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M268(256); M225(); M158(32); M268(320); M158(36); M268(384); M158(40); M268(448); M158(44); M360(); M357(); M359(); M268(512); M225(); M158(48); M268(576); M158(52); M268(640); M158(56); M268(704); M158(60); M361(); M357(); M359()
+	M362()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M363()
+	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M198(256); M225(); M158(64); M198(320); M158(68); M198(384); M158(72); M198(448); M158(76); M355(64); M356(); M357(); M359(); M198(512); M225(); M158(80); M198(576); M158(84); M198(640); M158(88); M198(704); M158(92); M358(); M357(); M359()
+	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M273(256); M225(); M158(96); M273(320); M158(100); M273(384); M158(104); M273(448); M158(108); M360(); M357(); M359(); M273(512); M225(); M158(112); M273(576); M158(116); M273(640); M158(120); M273(704); M158(124); M361(); M357(); M359()
+	M362()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M363()
+	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M197(768); M225(); M158(128); M197(832); M158(132); M197(896); M158(136); M197(960); M158(140); M355(128); M356(); M357(); M359(); M197(1024); M225(); M158(144); M197(1088); M158(148); M197(1152); M158(152); M197(1216); M158(156); M358(); M357(); M359()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); M268(768); M225(); M158(160); M268(832); M158(164); M268(896); M158(168); M268(960); M158(172); M360(); M357(); M359(); M268(1024); M225(); M158(176); M268(1088); M158(180); M268(1152); M158(184); M268(1216); M158(188); M361(); M357(); M359()
+	M362()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M363()
+	PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M198(768); M225(); M158(192); M198(832); M158(196); M198(896); M158(200); M198(960); M158(204); M355(192); M356(); M357(); M359(); M198(1024); M225(); M158(208); M198(1088); M158(212); M198(1152); M158(216); M198(1216); M158(220); M358(); M357(); M359()
+	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M273(768); M225(); M158(224); M273(832); M158(228); M273(896); M158(232); M273(960); M158(236); M360(); M357(); M359(); M273(1024); M225(); M158(240); M273(1088); M158(244); M273(1152); M158(248); M273(1216); M158(252); M361(); M357(); M359()
+	M364(0); M365(); M225(); M366(260); M367(); M366(264); M364(64); M365(); M366(268); M367(); M366(272); M364(128); M365(); M366(276); M367(); M366(280); M364(192); M365(); M366(284); M367(); M366(288); M104(1312); M368(); M104(1280); M369(); M161(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	DECQ CX
+	JNZ block
+	M162()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M163()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_K_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z30
+	VMOVUPS constants<>+768(SB), Z31
+	M164()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M165()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); M197(256); M229(); M167(0); M197(320); M167(4); M197(384); M167(8); M197(448); M167(12); M370(0); M371(); M372(); M230(); M197(512); M229(); M167(16); M197(576); M167(20); M197(640); M167(24); M197(704); M167(28); M373(); M372(); M374()
+	PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M268(256); M229(); M167(32); M268(320); M167(36); M268(384); M167(40); M268(448); M167(44); M375(); M372(); M374(); M268(512); M229(); M167(48); M268(576); M167(52); M268(640); M167(56); M268(704); M167(60); M376(); M372(); M374()
+	M377()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M378()
+	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M198(256); M229(); M167(64); M198(320); M167(68); M198(384); M167(72); M198(448); M167(76); M370(64); M371(); M372(); M374(); M198(512); M229(); M167(80); M198(576); M167(84); M198(640); M167(88); M198(704); M167(92); M373(); M372(); M374()
+	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M273(256); M229(); M167(96); M273(320); M167(100); M273(384); M167(104); M273(448); M167(108); M375(); M372(); M374(); M273(512); M229(); M167(112); M273(576); M167(116); M273(640); M167(120); M273(704); M167(124); M376(); M372(); M374()
+	M377()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M378()
+	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M197(768); M229(); M167(128); M197(832); M167(132); M197(896); M167(136); M197(960); M167(140); M370(128); M371(); M372(); M374(); M197(1024); M229(); M167(144); M197(1088); M167(148); M197(1152); M167(152); M197(1216); M167(156); M373(); M372(); M374()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); M268(768); M229(); M167(160); M268(832); M167(164); M268(896); M167(168); M268(960); M167(172); M375(); M372(); M374(); M268(1024); M229(); M167(176); M268(1088); M167(180); M268(1152); M167(184); M268(1216); M167(188); M376(); M372(); M374()
+	M377()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M378()
+	PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M198(768); M229(); M167(192); M198(832); M167(196); M198(896); M167(200); M198(960); M167(204); M370(192); M371(); M372(); M374(); M198(1024); M229(); M167(208); M198(1088); M167(212); M198(1152); M167(216); M198(1216); M167(220); M373(); M372(); M374()
+	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M273(768); M229(); M167(224); M273(832); M167(228); M273(896); M167(232); M273(960); M167(236); M375(); M372(); M374(); M273(1024); M229(); M167(240); M273(1088); M167(244); M273(1152); M167(248); M273(1216); M167(252); M376(); M372(); M374()
+	M379(0); M380(); M229(); M381(260); M382(); M381(264); M379(64); M380(); M381(268); M382(); M381(272); M379(128); M380(); M381(276); M382(); M381(280); M379(192); M380(); M381(284); M382(); M381(288); M104(1312); M383(); M104(1280); M384(); M170(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	DECQ CX
+	JNZ block
+	M171()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M172()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ2_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z31
-	VMOVUPS constants<>+896(SB), Z30
+	VMOVUPS constants<>+512(SB), Z30
+	VMOVUPS constants<>+768(SB), Z31
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); M141(256); M111(0); M141(320); M111(64); M141(384); M111(128); M141(448); M111(192); M184(0, 1280); M210(0, 1312); M111(256); M156(320)
-	PREFETCHT0 64(AX); M141(512); M111(384); M141(576); M111(448); M141(640); M111(512); M141(704); M111(576); M187(0, 1280); M211(0, 1312); M111(640); M156(704)
-	PREFETCHT0 128(AX); M189(256); M111(768); M189(320); M111(832); M189(384); M111(896); M189(448); M111(960); M190(0, 1280); M212(0, 1312); M111(1024); M156(1088)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M189(512); M111(1152); M189(576); M111(1216); M189(640); M111(1280); M189(704); M111(1344); M192(0, 1280); M213(0, 1312); M111(1408); M156(1472)
-	PREFETCHT0 320(AX); M142(256); M111(1536); M142(320); M111(1600); M142(384); M111(1664); M142(448); M111(1728); M184(64, 1280); M210(64, 1312); M111(1792); M156(1856)
-	PREFETCHT0 384(AX); M142(512); M111(1920); M142(576); M111(1984); M142(640); M111(2048); M142(704); M111(2112); M187(64, 1280); M211(64, 1312); M111(2176); M156(2240)
-	PREFETCHT0 448(AX); PREFETCHT0 512(AX); M194(256); M111(2304); M194(320); M111(2368); M194(384); M111(2432); M194(448); M111(2496); M190(64, 1280); M212(64, 1312); M111(2560); M156(2624)
-	PREFETCHT0 576(AX); M194(512); M111(2688); M194(576); M111(2752); M194(640); M111(2816); M194(704); M111(2880); M192(64, 1280); M213(64, 1312); M111(2944); M156(3008)
-	PREFETCHT0 640(AX); M141(768); M111(3072); M141(832); M111(3136); M141(896); M111(3200); M141(960); M111(3264); M184(128, 1280); M210(128, 1312); M111(3328); M156(3392)
-	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M141(1024); M111(3456); M141(1088); M111(3520); M141(1152); M111(3584); M141(1216); M111(3648); M187(128, 1280); M211(128, 1312); M111(3712); M156(3776)
-	PREFETCHT0 832(AX); M189(768); M111(3840); M189(832); M111(3904); M189(896); M111(3968); M189(960); M111(4032); M190(128, 1280); M212(128, 1312); M111(4096); M156(4160)
-	PREFETCHT0 896(AX); M189(1024); M111(4224); M189(1088); M111(4288); M189(1152); M111(4352); M189(1216); M111(4416); M192(128, 1280); M213(128, 1312); M111(4480); M156(4544)
-	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M142(768); M111(4608); M142(832); M111(4672); M142(896); M111(4736); M142(960); M111(4800); M184(192, 1280); M210(192, 1312); M111(4864); M156(4928)
-	PREFETCHT0 1088(AX); M142(1024); M111(4992); M142(1088); M111(5056); M142(1152); M111(5120); M142(1216); M111(5184); M187(192, 1280); M211(192, 1312); M111(5248); M156(5312)
-	PREFETCHT0 1152(AX); M194(768); M111(5376); M194(832); M111(5440); M194(896); M111(5504); M194(960); M111(5568); M190(192, 1280); M212(192, 1312); M111(5632); M156(5696)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M194(1024); M111(5760); M194(1088); M111(5824); M194(1152); M111(5888); M194(1216); M111(5952); M192(192, 1280); M213(192, 1312); M111(6016); M156(6080)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M197(256); M173(0); M197(320); M173(64); M197(384); M173(128); M197(448); M173(192); M385(0); M386(); M173(256); M197(512); M173(320); M197(576); M173(384); M197(640); M173(448); M197(704); M173(512); M387(); M173(576)
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M268(256); M173(640); M268(320); M173(704); M268(384); M173(768); M268(448); M173(832); M388(); M173(896); M268(512); M173(960); M268(576); M173(1024); M268(640); M173(1088); M268(704); M173(1152); M389(); M173(1216)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M198(256); M173(1280); M198(320); M173(1344); M198(384); M173(1408); M198(448); M173(1472); M385(64); M386(); M173(1536); M198(512); M173(1600); M198(576); M173(1664); M198(640); M173(1728); M198(704); M173(1792); M387(); M173(1856)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M273(256); M173(1920); M273(320); M173(1984); M273(384); M173(2048); M273(448); M173(2112); M388(); M173(2176); M273(512); M173(2240); M273(576); M173(2304); M273(640); M173(2368); M273(704); M173(2432); M389(); M173(2496)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M197(768); M173(2560); M197(832); M173(2624); M197(896); M173(2688); M197(960); M173(2752); M385(128); M386(); M173(2816); M197(1024); M173(2880); M197(1088); M173(2944); M197(1152); M173(3008); M197(1216); M173(3072); M387(); M173(3136)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M268(768); M173(3200); M268(832); M173(3264); M268(896); M173(3328); M268(960); M173(3392); M388(); M173(3456); M268(1024); M173(3520); M268(1088); M173(3584); M268(1152); M173(3648); M268(1216); M173(3712); M389(); M173(3776)
+	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M198(768); M173(3840); M198(832); M173(3904); M198(896); M173(3968); M198(960); M173(4032); M385(192); M386(); M173(4096); M198(1024); M173(4160); M198(1088); M173(4224); M198(1152); M173(4288); M198(1216); M173(4352); M387(); M173(4416)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M273(768); M173(4480); M273(832); M173(4544); M273(896); M173(4608); M273(960); M173(4672); M388(); M173(4736); M273(1024); M173(4800); M273(1088); M173(4864); M273(1152); M173(4928); M273(1216); M173(4992); M389(); M173(5056)
+	M390(0); M391(); M173(5120); M392(); M173(5184); M390(64); M391(); M173(5248); M392(); M173(5312); M390(128); M391(); M173(5376); M392(); M173(5440); M390(192); M391(); M173(5504); M392(); M173(5568); M104(1312); M173(5632); M104(1280); M173(5696)
 	ADDQ $1344, SI
-	ADDQ $1344, AX
-	ADDQ $6144, DI
+	ADDQ $5760, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -13259,10 +15078,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M112()
+	M233()
 	JMP start
 resume:
-	M113()
+	M234()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13270,26 +15089,31 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M152(36); M109(0); M114(64); M109(4); M114(128); M109(8); M114(192); M109(12)
-	M114(256)
-	M214(32, 36)
-	M114(384); M152(40); M109(16); M114(448); M109(20); M114(512); M109(24); M114(576); M109(28)
-	M114(640)
-	M215(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXORD Z1, Z1, Z1
+	M174()
+	MOVL $8, DI
+piece:
+	M393()
+	M177(0); M213(); M131(0); M177(64); M131(4); M177(128); M131(8); M177(192); M131(12); M177(256); M312(); M314(); M177(320); M213(); M131(16); M177(384); M131(20); M177(448); M131(24); M177(512); M131(28); M177(576); M312(); M314()
+	ADDQ $640, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M177(0); M213(); M321(4); M177(64); M321(8); M177(128); M321(12); M177(192); M321(16); M177(256); M321(20); M177(320); M321(24); M177(384); M321(28); M177(448); M321(32); M177(512); M323(); M177(576); M324(); M235(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M116()
+	M236()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ2_K_5_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -13346,10 +15170,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M117()
+	M237()
 	JMP start
 resume:
-	M118()
+	M238()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13357,20 +15181,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M158(36); M120(0); M114(64); M120(4); M114(128); M120(8); M114(192); M120(12)
-	M114(256)
-	M216(32, 36)
-	M114(384); M158(40); M120(16); M114(448); M120(20); M114(512); M120(24); M114(576); M120(28)
-	M114(640)
-	M217(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXORD Z1, Z1, Z1
+	M180()
+	MOVL $8, DI
+piece:
+	M393()
+	M177(0); M217(); M140(0); M177(64); M140(4); M177(128); M140(8); M177(192); M140(12); M177(256); M327(); M329(); M177(320); M217(); M140(16); M177(384); M140(20); M177(448); M140(24); M177(512); M140(28); M177(576); M327(); M329()
+	ADDQ $640, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M177(0); M217(); M336(4); M177(64); M336(8); M177(128); M336(12); M177(192); M336(16); M177(256); M336(20); M177(320); M336(24); M177(384); M336(28); M177(448); M336(32); M177(512); M338(); M177(576); M339(); M239(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M122()
+	M240()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -13378,6 +15206,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ2_K_6_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -13443,10 +15272,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M123()
+	M241()
 	JMP start
 resume:
-	M124()
+	M242()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13454,20 +15283,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M160(36); M126(0); M114(64); M126(4); M114(128); M126(8); M114(192); M126(12)
-	M114(256)
-	M218(32, 36)
-	M114(384); M160(40); M126(16); M114(448); M126(20); M114(512); M126(24); M114(576); M126(28)
-	M114(640)
-	M219(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXORD Z1, Z1, Z1
+	M184()
+	MOVL $8, DI
+piece:
+	M393()
+	M177(0); M221(); M149(0); M177(64); M149(4); M177(128); M149(8); M177(192); M149(12); M177(256); M342(); M344(); M177(320); M221(); M149(16); M177(384); M149(20); M177(448); M149(24); M177(512); M149(28); M177(576); M342(); M344()
+	ADDQ $640, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M177(0); M221(); M351(4); M177(64); M351(8); M177(128); M351(12); M177(192); M351(16); M177(256); M351(20); M177(320); M351(24); M177(384); M351(28); M177(448); M351(32); M177(512); M353(); M177(576); M354(); M243(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M128()
+	M244()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -13476,6 +15309,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ2_K_7_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -13550,10 +15384,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M129()
+	M245()
 	JMP start
 resume:
-	M130()
+	M246()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13561,20 +15395,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M162(36); M132(0); M114(64); M132(4); M114(128); M132(8); M114(192); M132(12)
-	M114(256)
-	M220(32, 36)
-	M114(384); M162(40); M132(16); M114(448); M132(20); M114(512); M132(24); M114(576); M132(28)
-	M114(640)
-	M221(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXORD Z1, Z1, Z1
+	M188()
+	MOVL $8, DI
+piece:
+	M393()
+	M177(0); M225(); M158(0); M177(64); M158(4); M177(128); M158(8); M177(192); M158(12); M177(256); M357(); M359(); M177(320); M225(); M158(16); M177(384); M158(20); M177(448); M158(24); M177(512); M158(28); M177(576); M357(); M359()
+	ADDQ $640, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M177(0); M225(); M366(4); M177(64); M366(8); M177(128); M366(12); M177(192); M366(16); M177(256); M366(20); M177(320); M366(24); M177(384); M366(28); M177(448); M366(32); M177(512); M368(); M177(576); M369(); M247(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M134()
+	M248()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -13584,6 +15422,7 @@ block:
 	ADDQ $64, (call_outs+48)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ2_K_8_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -13667,10 +15506,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M135()
+	M249()
 	JMP start
 resume:
-	M136()
+	M250()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13678,20 +15517,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M164(36); M138(0); M114(64); M138(4); M114(128); M138(8); M114(192); M138(12)
-	M114(256)
-	M222(32, 36)
-	M114(384); M164(40); M138(16); M114(448); M138(20); M114(512); M138(24); M114(576); M138(28)
-	M114(640)
-	M223(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXORD Z1, Z1, Z1
+	M192()
+	MOVL $8, DI
+piece:
+	M393()
+	M177(0); M229(); M167(0); M177(64); M167(4); M177(128); M167(8); M177(192); M167(12); M177(256); M372(); M374(); M177(320); M229(); M167(16); M177(384); M167(20); M177(448); M167(24); M177(512); M167(28); M177(576); M372(); M374()
+	ADDQ $640, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M177(0); M229(); M381(4); M177(64); M381(8); M177(128); M381(12); M177(192); M381(16); M177(256); M381(20); M177(320); M381(24); M177(384); M381(28); M177(448); M381(32); M177(512); M383(); M177(576); M384(); M251(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M140()
+	M252()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -13702,6 +15545,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ3_K_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -13712,380 +15556,622 @@ TEXT ·prepareQ3_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M96(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+256(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+960(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
-	VEXTRACTI128 $1, Y0, X0
-	VMOVSS X0, 40(DI)
-	ADDQ $128, SI
-	ADDQ $44, DI
+	VMOVUPS constants<>+64(SB), Y4
+	M96(0)
+	M96(128)
+	M96(256)
+	M96(384)
+	M96(512)
+	M96(640)
+	M96(768)
+	M96(896)
+	M97(320)
+	M394(0, 0, 324)
+	M394(128, 40, 324)
+	M394(256, 80, 324)
+	M394(384, 120, 324)
+	M394(512, 160, 324)
+	M394(640, 200, 324)
+	M394(768, 240, 324)
+	M394(896, 280, 324)
+	ADDQ $1024, SI
+	ADDQ $324, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z31
-	VMOVUPS constants<>+896(SB), Z29
-	VMOVUPS constants<>+1024(SB), Z30
-	VMOVUPS constants<>+1088(SB), Z28
-	VMOVUPS constants<>+1152(SB), Z27
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+512(SB), Z29
+	VMOVUPS constants<>+768(SB), Z31
+	VMOVUPS constants<>+1280(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1408(SB), Z27
+	M99()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); M168(512, 0); M98(36); M99(0); M168(576, 64); M99(4); M168(640, 128); M99(8); M168(704, 192); M99(12); M224(1536, 1664, 1728); M101(32, 36)
-	PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M168(768, 256); M98(40); M99(16); M168(832, 320); M99(20); M168(896, 384); M99(24); M168(960, 448); M99(28); M225(1536, 1664, 1728); M101(32, 40)
-	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M226(512, 0); M98(80); M99(44); M226(576, 64); M99(48); M226(640, 128); M99(52); M226(704, 192); M99(56); M227(1536, 1664, 1728); M101(76, 80)
-	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M226(768, 256); M98(84); M99(60); M226(832, 320); M99(64); M226(896, 384); M99(68); M226(960, 448); M99(72); M228(1536, 1664, 1728); M101(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M101(32); M256(512, 0); M103(0); M256(576, 64); M103(4); M256(640, 128); M103(8); M256(704, 192); M103(12); M395(1536, 1664); M396(); M265(); M202(); M101(36); M256(768, 256); M103(16); M256(832, 320); M103(20); M256(896, 384); M103(24); M256(960, 448); M103(28); M397(); M265(); M267()
+	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M101(72); M398(512, 0); M103(40); M398(576, 64); M103(44); M398(640, 128); M103(48); M398(704, 192); M103(52); M399(); M265(); M267(); M101(76); M398(768, 256); M103(56); M398(832, 320); M103(60); M398(896, 384); M103(64); M398(960, 448); M103(68); M400(); M265(); M267()
+	M271()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6592(SI); M170(512, 0); M98(124); M99(88); M170(576, 64); M99(92); M170(640, 128); M99(96); M170(704, 192); M99(100); M229(1600, 1664, 1728); M101(120, 124)
-	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M170(768, 256); M98(128); M99(104); M170(832, 320); M99(108); M170(896, 384); M99(112); M170(960, 448); M99(116); M230(1600, 1664, 1728); M101(120, 128)
-	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); M231(512, 0); M98(168); M99(132); M231(576, 64); M99(136); M231(640, 128); M99(140); M231(704, 192); M99(144); M232(1600, 1664, 1728); M101(164, 168)
-	PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); M231(768, 256); M98(172); M99(148); M231(832, 320); M99(152); M231(896, 384); M99(156); M231(960, 448); M99(160); M233(1600, 1664, 1728); M101(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M272()
+	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M101(112); M258(512, 0); M103(80); M258(576, 64); M103(84); M258(640, 128); M103(88); M258(704, 192); M103(92); M401(1600, 1664); M396(); M265(); M267(); M101(116); M258(768, 256); M103(96); M258(832, 320); M103(100); M258(896, 384); M103(104); M258(960, 448); M103(108); M397(); M265(); M267()
+	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); M101(152); M402(512, 0); M103(120); M402(576, 64); M103(124); M402(640, 128); M103(128); M402(704, 192); M103(132); M399(); M265(); M267(); M101(156); M402(768, 256); M103(136); M402(832, 320); M103(140); M402(896, 384); M103(144); M402(960, 448); M103(148); M400(); M265(); M267()
+	M271()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7040(SI); M234(1024, 0); M98(212); M99(176); M234(1088, 64); M99(180); M234(1152, 128); M99(184); M234(1216, 192); M99(188); M235(1536, 1664, 1728); M101(208, 212)
-	PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M234(1280, 256); M98(216); M99(192); M234(1344, 320); M99(196); M234(1408, 384); M99(200); M234(1472, 448); M99(204); M236(1536, 1664, 1728); M101(208, 216)
-	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M237(1024, 0); M98(256); M99(220); M237(1088, 64); M99(224); M237(1152, 128); M99(228); M237(1216, 192); M99(232); M238(1536, 1664, 1728); M101(252, 256)
-	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M237(1280, 256); M98(260); M99(236); M237(1344, 320); M99(240); M237(1408, 384); M99(244); M237(1472, 448); M99(248); M239(1536, 1664, 1728); M101(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M272()
+	PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M101(192); M403(1024, 0); M103(160); M403(1088, 64); M103(164); M403(1152, 128); M103(168); M403(1216, 192); M103(172); M404(1536, 1664); M396(); M265(); M267(); M101(196); M403(1280, 256); M103(176); M403(1344, 320); M103(180); M403(1408, 384); M103(184); M403(1472, 448); M103(188); M397(); M265(); M267()
+	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M101(232); M405(1024, 0); M103(200); M405(1088, 64); M103(204); M405(1152, 128); M103(208); M405(1216, 192); M103(212); M399(); M265(); M267(); M101(236); M405(1280, 256); M103(216); M405(1344, 320); M103(220); M405(1408, 384); M103(224); M405(1472, 448); M103(228); M400(); M265(); M267()
+	M271()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 7488(SI); M240(1024, 0); M98(300); M99(264); M240(1088, 64); M99(268); M240(1152, 128); M99(272); M240(1216, 192); M99(276); M241(1600, 1664, 1728); M101(296, 300)
-	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); M240(1280, 256); M98(304); M99(280); M240(1344, 320); M99(284); M240(1408, 384); M99(288); M240(1472, 448); M99(292); M242(1600, 1664, 1728); M101(296, 304)
-	PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); M243(1024, 0); M98(344); M99(308); M243(1088, 64); M99(312); M243(1152, 128); M99(316); M243(1216, 192); M99(320); M244(1600, 1664, 1728); M101(340, 344)
-	PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); M243(1280, 256); M98(348); M99(324); M243(1344, 320); M99(328); M243(1408, 384); M99(332); M243(1472, 448); M99(336); M245(1600, 1664, 1728); M101(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M272()
+	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); M101(272); M406(1024, 0); M103(240); M406(1088, 64); M103(244); M406(1152, 128); M103(248); M406(1216, 192); M103(252); M407(1600, 1664); M396(); M265(); M267(); M101(276); M406(1280, 256); M103(256); M406(1344, 320); M103(260); M406(1408, 384); M103(264); M406(1472, 448); M103(268); M397(); M265(); M267()
+	PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); M101(312); M408(1024, 0); M103(280); M408(1088, 64); M103(284); M408(1152, 128); M103(288); M408(1216, 192); M103(292); M399(); M265(); M267(); M101(316); M408(1280, 256); M103(296); M408(1344, 320); M103(300); M408(1408, 384); M103(304); M408(1472, 448); M103(308); M400(); M265(); M267()
+	M104(1728); M409(); M106(); M107(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1760, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M108()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M109()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z31
-	VMOVUPS constants<>+896(SB), Z29
-	VMOVUPS constants<>+1024(SB), Z30
-	VMOVUPS constants<>+1088(SB), Z28
-	VMOVUPS constants<>+1152(SB), Z27
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+512(SB), Z29
+	VMOVUPS constants<>+768(SB), Z31
+	VMOVUPS constants<>+1280(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1408(SB), Z27
+	M110()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M111()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); M168(512, 0); M102(36); M103(0); M168(576, 64); M103(4); M168(640, 128); M103(8); M168(704, 192); M103(12); M224(1536, 1664, 1728); M104(32, 36)
-	PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M168(768, 256); M102(40); M103(16); M168(832, 320); M103(20); M168(896, 384); M103(24); M168(960, 448); M103(28); M225(1536, 1664, 1728); M104(32, 40)
-	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M226(512, 0); M102(80); M103(44); M226(576, 64); M103(48); M226(640, 128); M103(52); M226(704, 192); M103(56); M227(1536, 1664, 1728); M104(76, 80)
-	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M226(768, 256); M102(84); M103(60); M226(832, 320); M103(64); M226(896, 384); M103(68); M226(960, 448); M103(72); M228(1536, 1664, 1728); M104(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M112(32); M256(512, 0); M113(0); M256(576, 64); M113(4); M256(640, 128); M113(8); M256(704, 192); M113(12); M410(1536, 1664); M411(); M282(); M206(); M112(36); M256(768, 256); M113(16); M256(832, 320); M113(20); M256(896, 384); M113(24); M256(960, 448); M113(28); M412(); M282(); M284()
+	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M112(72); M398(512, 0); M113(40); M398(576, 64); M113(44); M398(640, 128); M113(48); M398(704, 192); M113(52); M413(); M282(); M284(); M112(76); M398(768, 256); M113(56); M398(832, 320); M113(60); M398(896, 384); M113(64); M398(960, 448); M113(68); M414(); M282(); M284()
+	M287()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6592(SI); M170(512, 0); M102(124); M103(88); M170(576, 64); M103(92); M170(640, 128); M103(96); M170(704, 192); M103(100); M229(1600, 1664, 1728); M104(120, 124)
-	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M170(768, 256); M102(128); M103(104); M170(832, 320); M103(108); M170(896, 384); M103(112); M170(960, 448); M103(116); M230(1600, 1664, 1728); M104(120, 128)
-	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); M231(512, 0); M102(168); M103(132); M231(576, 64); M103(136); M231(640, 128); M103(140); M231(704, 192); M103(144); M232(1600, 1664, 1728); M104(164, 168)
-	PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); M231(768, 256); M102(172); M103(148); M231(832, 320); M103(152); M231(896, 384); M103(156); M231(960, 448); M103(160); M233(1600, 1664, 1728); M104(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M288()
+	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M112(112); M258(512, 0); M113(80); M258(576, 64); M113(84); M258(640, 128); M113(88); M258(704, 192); M113(92); M415(1600, 1664); M411(); M282(); M284(); M112(116); M258(768, 256); M113(96); M258(832, 320); M113(100); M258(896, 384); M113(104); M258(960, 448); M113(108); M412(); M282(); M284()
+	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); M112(152); M402(512, 0); M113(120); M402(576, 64); M113(124); M402(640, 128); M113(128); M402(704, 192); M113(132); M413(); M282(); M284(); M112(156); M402(768, 256); M113(136); M402(832, 320); M113(140); M402(896, 384); M113(144); M402(960, 448); M113(148); M414(); M282(); M284()
+	M287()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7040(SI); M234(1024, 0); M102(212); M103(176); M234(1088, 64); M103(180); M234(1152, 128); M103(184); M234(1216, 192); M103(188); M235(1536, 1664, 1728); M104(208, 212)
-	PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M234(1280, 256); M102(216); M103(192); M234(1344, 320); M103(196); M234(1408, 384); M103(200); M234(1472, 448); M103(204); M236(1536, 1664, 1728); M104(208, 216)
-	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M237(1024, 0); M102(256); M103(220); M237(1088, 64); M103(224); M237(1152, 128); M103(228); M237(1216, 192); M103(232); M238(1536, 1664, 1728); M104(252, 256)
-	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M237(1280, 256); M102(260); M103(236); M237(1344, 320); M103(240); M237(1408, 384); M103(244); M237(1472, 448); M103(248); M239(1536, 1664, 1728); M104(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M288()
+	PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M112(192); M403(1024, 0); M113(160); M403(1088, 64); M113(164); M403(1152, 128); M113(168); M403(1216, 192); M113(172); M416(1536, 1664); M411(); M282(); M284(); M112(196); M403(1280, 256); M113(176); M403(1344, 320); M113(180); M403(1408, 384); M113(184); M403(1472, 448); M113(188); M412(); M282(); M284()
+	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M112(232); M405(1024, 0); M113(200); M405(1088, 64); M113(204); M405(1152, 128); M113(208); M405(1216, 192); M113(212); M413(); M282(); M284(); M112(236); M405(1280, 256); M113(216); M405(1344, 320); M113(220); M405(1408, 384); M113(224); M405(1472, 448); M113(228); M414(); M282(); M284()
+	M287()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 7488(SI); M240(1024, 0); M102(300); M103(264); M240(1088, 64); M103(268); M240(1152, 128); M103(272); M240(1216, 192); M103(276); M241(1600, 1664, 1728); M104(296, 300)
-	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); M240(1280, 256); M102(304); M103(280); M240(1344, 320); M103(284); M240(1408, 384); M103(288); M240(1472, 448); M103(292); M242(1600, 1664, 1728); M104(296, 304)
-	PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); M243(1024, 0); M102(344); M103(308); M243(1088, 64); M103(312); M243(1152, 128); M103(316); M243(1216, 192); M103(320); M244(1600, 1664, 1728); M104(340, 344)
-	PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); M243(1280, 256); M102(348); M103(324); M243(1344, 320); M103(328); M243(1408, 384); M103(332); M243(1472, 448); M103(336); M245(1600, 1664, 1728); M104(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M288()
+	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); M112(272); M406(1024, 0); M113(240); M406(1088, 64); M113(244); M406(1152, 128); M113(248); M406(1216, 192); M113(252); M417(1600, 1664); M411(); M282(); M284(); M112(276); M406(1280, 256); M113(256); M406(1344, 320); M113(260); M406(1408, 384); M113(264); M406(1472, 448); M113(268); M412(); M282(); M284()
+	PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); M112(312); M408(1024, 0); M113(280); M408(1088, 64); M113(284); M408(1152, 128); M113(288); M408(1216, 192); M113(292); M413(); M282(); M284(); M112(316); M408(1280, 256); M113(296); M408(1344, 320); M113(300); M408(1408, 384); M113(304); M408(1472, 448); M113(308); M414(); M282(); M284()
+	M104(1728); M418(); M115(); M116(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1760, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M117()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M118()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z31
-	VMOVUPS constants<>+896(SB), Z29
-	VMOVUPS constants<>+1024(SB), Z30
-	VMOVUPS constants<>+1088(SB), Z28
-	VMOVUPS constants<>+1152(SB), Z27
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+512(SB), Z29
+	VMOVUPS constants<>+768(SB), Z31
+	VMOVUPS constants<>+1280(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1408(SB), Z27
+	M119()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M120()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); M168(512, 0); M105(36); M106(0); M168(576, 64); M106(4); M168(640, 128); M106(8); M168(704, 192); M106(12); M224(1536, 1664, 1728); M107(32, 36)
-	PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M168(768, 256); M105(40); M106(16); M168(832, 320); M106(20); M168(896, 384); M106(24); M168(960, 448); M106(28); M225(1536, 1664, 1728); M107(32, 40)
-	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M226(512, 0); M105(80); M106(44); M226(576, 64); M106(48); M226(640, 128); M106(52); M226(704, 192); M106(56); M227(1536, 1664, 1728); M107(76, 80)
-	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M226(768, 256); M105(84); M106(60); M226(832, 320); M106(64); M226(896, 384); M106(68); M226(960, 448); M106(72); M228(1536, 1664, 1728); M107(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M121(32); M256(512, 0); M122(0); M256(576, 64); M122(4); M256(640, 128); M122(8); M256(704, 192); M122(12); M419(1536, 1664); M420(); M297(); M210(); M121(36); M256(768, 256); M122(16); M256(832, 320); M122(20); M256(896, 384); M122(24); M256(960, 448); M122(28); M421(); M297(); M299()
+	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M121(72); M398(512, 0); M122(40); M398(576, 64); M122(44); M398(640, 128); M122(48); M398(704, 192); M122(52); M422(); M297(); M299(); M121(76); M398(768, 256); M122(56); M398(832, 320); M122(60); M398(896, 384); M122(64); M398(960, 448); M122(68); M423(); M297(); M299()
+	M302()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6592(SI); M170(512, 0); M105(124); M106(88); M170(576, 64); M106(92); M170(640, 128); M106(96); M170(704, 192); M106(100); M229(1600, 1664, 1728); M107(120, 124)
-	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M170(768, 256); M105(128); M106(104); M170(832, 320); M106(108); M170(896, 384); M106(112); M170(960, 448); M106(116); M230(1600, 1664, 1728); M107(120, 128)
-	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); M231(512, 0); M105(168); M106(132); M231(576, 64); M106(136); M231(640, 128); M106(140); M231(704, 192); M106(144); M232(1600, 1664, 1728); M107(164, 168)
-	PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); M231(768, 256); M105(172); M106(148); M231(832, 320); M106(152); M231(896, 384); M106(156); M231(960, 448); M106(160); M233(1600, 1664, 1728); M107(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M303()
+	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M121(112); M258(512, 0); M122(80); M258(576, 64); M122(84); M258(640, 128); M122(88); M258(704, 192); M122(92); M424(1600, 1664); M420(); M297(); M299(); M121(116); M258(768, 256); M122(96); M258(832, 320); M122(100); M258(896, 384); M122(104); M258(960, 448); M122(108); M421(); M297(); M299()
+	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); M121(152); M402(512, 0); M122(120); M402(576, 64); M122(124); M402(640, 128); M122(128); M402(704, 192); M122(132); M422(); M297(); M299(); M121(156); M402(768, 256); M122(136); M402(832, 320); M122(140); M402(896, 384); M122(144); M402(960, 448); M122(148); M423(); M297(); M299()
+	M302()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7040(SI); M234(1024, 0); M105(212); M106(176); M234(1088, 64); M106(180); M234(1152, 128); M106(184); M234(1216, 192); M106(188); M235(1536, 1664, 1728); M107(208, 212)
-	PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M234(1280, 256); M105(216); M106(192); M234(1344, 320); M106(196); M234(1408, 384); M106(200); M234(1472, 448); M106(204); M236(1536, 1664, 1728); M107(208, 216)
-	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M237(1024, 0); M105(256); M106(220); M237(1088, 64); M106(224); M237(1152, 128); M106(228); M237(1216, 192); M106(232); M238(1536, 1664, 1728); M107(252, 256)
-	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M237(1280, 256); M105(260); M106(236); M237(1344, 320); M106(240); M237(1408, 384); M106(244); M237(1472, 448); M106(248); M239(1536, 1664, 1728); M107(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M303()
+	PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M121(192); M403(1024, 0); M122(160); M403(1088, 64); M122(164); M403(1152, 128); M122(168); M403(1216, 192); M122(172); M425(1536, 1664); M420(); M297(); M299(); M121(196); M403(1280, 256); M122(176); M403(1344, 320); M122(180); M403(1408, 384); M122(184); M403(1472, 448); M122(188); M421(); M297(); M299()
+	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M121(232); M405(1024, 0); M122(200); M405(1088, 64); M122(204); M405(1152, 128); M122(208); M405(1216, 192); M122(212); M422(); M297(); M299(); M121(236); M405(1280, 256); M122(216); M405(1344, 320); M122(220); M405(1408, 384); M122(224); M405(1472, 448); M122(228); M423(); M297(); M299()
+	M302()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 7488(SI); M240(1024, 0); M105(300); M106(264); M240(1088, 64); M106(268); M240(1152, 128); M106(272); M240(1216, 192); M106(276); M241(1600, 1664, 1728); M107(296, 300)
-	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); M240(1280, 256); M105(304); M106(280); M240(1344, 320); M106(284); M240(1408, 384); M106(288); M240(1472, 448); M106(292); M242(1600, 1664, 1728); M107(296, 304)
-	PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); M243(1024, 0); M105(344); M106(308); M243(1088, 64); M106(312); M243(1152, 128); M106(316); M243(1216, 192); M106(320); M244(1600, 1664, 1728); M107(340, 344)
-	PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); M243(1280, 256); M105(348); M106(324); M243(1344, 320); M106(328); M243(1408, 384); M106(332); M243(1472, 448); M106(336); M245(1600, 1664, 1728); M107(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M303()
+	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); M121(272); M406(1024, 0); M122(240); M406(1088, 64); M122(244); M406(1152, 128); M122(248); M406(1216, 192); M122(252); M426(1600, 1664); M420(); M297(); M299(); M121(276); M406(1280, 256); M122(256); M406(1344, 320); M122(260); M406(1408, 384); M122(264); M406(1472, 448); M122(268); M421(); M297(); M299()
+	PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); M121(312); M408(1024, 0); M122(280); M408(1088, 64); M122(284); M408(1152, 128); M122(288); M408(1216, 192); M122(292); M422(); M297(); M299(); M121(316); M408(1280, 256); M122(296); M408(1344, 320); M122(300); M408(1408, 384); M122(304); M408(1472, 448); M122(308); M423(); M297(); M299()
+	M104(1728); M427(); M124(); M125(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1760, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M126()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M127()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z31
-	VMOVUPS constants<>+896(SB), Z29
-	VMOVUPS constants<>+1024(SB), Z30
-	VMOVUPS constants<>+1088(SB), Z28
-	VMOVUPS constants<>+1152(SB), Z27
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+512(SB), Z29
+	VMOVUPS constants<>+768(SB), Z31
+	VMOVUPS constants<>+1280(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1408(SB), Z27
+	M128()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M129()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); M168(512, 0); M108(36); M109(0); M168(576, 64); M109(4); M168(640, 128); M109(8); M168(704, 192); M109(12); M224(1536, 1664, 1728); M110(32, 36)
-	PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M168(768, 256); M108(40); M109(16); M168(832, 320); M109(20); M168(896, 384); M109(24); M168(960, 448); M109(28); M225(1536, 1664, 1728); M110(32, 40)
-	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M226(512, 0); M108(80); M109(44); M226(576, 64); M109(48); M226(640, 128); M109(52); M226(704, 192); M109(56); M227(1536, 1664, 1728); M110(76, 80)
-	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M226(768, 256); M108(84); M109(60); M226(832, 320); M109(64); M226(896, 384); M109(68); M226(960, 448); M109(72); M228(1536, 1664, 1728); M110(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M130(32); M256(512, 0); M131(0); M256(576, 64); M131(4); M256(640, 128); M131(8); M256(704, 192); M131(12); M428(1536, 1664); M429(); M312(); M214(); M130(36); M256(768, 256); M131(16); M256(832, 320); M131(20); M256(896, 384); M131(24); M256(960, 448); M131(28); M430(); M312(); M314()
+	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M130(72); M398(512, 0); M131(40); M398(576, 64); M131(44); M398(640, 128); M131(48); M398(704, 192); M131(52); M431(); M312(); M314(); M130(76); M398(768, 256); M131(56); M398(832, 320); M131(60); M398(896, 384); M131(64); M398(960, 448); M131(68); M432(); M312(); M314()
+	M317()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6592(SI); M170(512, 0); M108(124); M109(88); M170(576, 64); M109(92); M170(640, 128); M109(96); M170(704, 192); M109(100); M229(1600, 1664, 1728); M110(120, 124)
-	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M170(768, 256); M108(128); M109(104); M170(832, 320); M109(108); M170(896, 384); M109(112); M170(960, 448); M109(116); M230(1600, 1664, 1728); M110(120, 128)
-	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); M231(512, 0); M108(168); M109(132); M231(576, 64); M109(136); M231(640, 128); M109(140); M231(704, 192); M109(144); M232(1600, 1664, 1728); M110(164, 168)
-	PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); M231(768, 256); M108(172); M109(148); M231(832, 320); M109(152); M231(896, 384); M109(156); M231(960, 448); M109(160); M233(1600, 1664, 1728); M110(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M318()
+	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M130(112); M258(512, 0); M131(80); M258(576, 64); M131(84); M258(640, 128); M131(88); M258(704, 192); M131(92); M433(1600, 1664); M429(); M312(); M314(); M130(116); M258(768, 256); M131(96); M258(832, 320); M131(100); M258(896, 384); M131(104); M258(960, 448); M131(108); M430(); M312(); M314()
+	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); M130(152); M402(512, 0); M131(120); M402(576, 64); M131(124); M402(640, 128); M131(128); M402(704, 192); M131(132); M431(); M312(); M314(); M130(156); M402(768, 256); M131(136); M402(832, 320); M131(140); M402(896, 384); M131(144); M402(960, 448); M131(148); M432(); M312(); M314()
+	M317()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7040(SI); M234(1024, 0); M108(212); M109(176); M234(1088, 64); M109(180); M234(1152, 128); M109(184); M234(1216, 192); M109(188); M235(1536, 1664, 1728); M110(208, 212)
-	PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M234(1280, 256); M108(216); M109(192); M234(1344, 320); M109(196); M234(1408, 384); M109(200); M234(1472, 448); M109(204); M236(1536, 1664, 1728); M110(208, 216)
-	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M237(1024, 0); M108(256); M109(220); M237(1088, 64); M109(224); M237(1152, 128); M109(228); M237(1216, 192); M109(232); M238(1536, 1664, 1728); M110(252, 256)
-	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M237(1280, 256); M108(260); M109(236); M237(1344, 320); M109(240); M237(1408, 384); M109(244); M237(1472, 448); M109(248); M239(1536, 1664, 1728); M110(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M318()
+	PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M130(192); M403(1024, 0); M131(160); M403(1088, 64); M131(164); M403(1152, 128); M131(168); M403(1216, 192); M131(172); M434(1536, 1664); M429(); M312(); M314(); M130(196); M403(1280, 256); M131(176); M403(1344, 320); M131(180); M403(1408, 384); M131(184); M403(1472, 448); M131(188); M430(); M312(); M314()
+	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M130(232); M405(1024, 0); M131(200); M405(1088, 64); M131(204); M405(1152, 128); M131(208); M405(1216, 192); M131(212); M431(); M312(); M314(); M130(236); M405(1280, 256); M131(216); M405(1344, 320); M131(220); M405(1408, 384); M131(224); M405(1472, 448); M131(228); M432(); M312(); M314()
+	M317()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 7488(SI); M240(1024, 0); M108(300); M109(264); M240(1088, 64); M109(268); M240(1152, 128); M109(272); M240(1216, 192); M109(276); M241(1600, 1664, 1728); M110(296, 300)
-	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); M240(1280, 256); M108(304); M109(280); M240(1344, 320); M109(284); M240(1408, 384); M109(288); M240(1472, 448); M109(292); M242(1600, 1664, 1728); M110(296, 304)
-	PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); M243(1024, 0); M108(344); M109(308); M243(1088, 64); M109(312); M243(1152, 128); M109(316); M243(1216, 192); M109(320); M244(1600, 1664, 1728); M110(340, 344)
-	PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); M243(1280, 256); M108(348); M109(324); M243(1344, 320); M109(328); M243(1408, 384); M109(332); M243(1472, 448); M109(336); M245(1600, 1664, 1728); M110(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M318()
+	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); M130(272); M406(1024, 0); M131(240); M406(1088, 64); M131(244); M406(1152, 128); M131(248); M406(1216, 192); M131(252); M435(1600, 1664); M429(); M312(); M314(); M130(276); M406(1280, 256); M131(256); M406(1344, 320); M131(260); M406(1408, 384); M131(264); M406(1472, 448); M131(268); M430(); M312(); M314()
+	PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); M130(312); M408(1024, 0); M131(280); M408(1088, 64); M131(284); M408(1152, 128); M131(288); M408(1216, 192); M131(292); M431(); M312(); M314(); M130(316); M408(1280, 256); M131(296); M408(1344, 320); M131(300); M408(1408, 384); M131(304); M408(1472, 448); M131(308); M432(); M312(); M314()
+	M104(1728); M436(); M133(); M134(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1760, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M135()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M136()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ3_K_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z29
+	VMOVUPS constants<>+768(SB), Z31
+	VMOVUPS constants<>+1280(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1408(SB), Z27
+	M137()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M138()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M139(32); M256(512, 0); M140(0); M256(576, 64); M140(4); M256(640, 128); M140(8); M256(704, 192); M140(12); M437(1536, 1664); M438(); M327(); M218(); M139(36); M256(768, 256); M140(16); M256(832, 320); M140(20); M256(896, 384); M140(24); M256(960, 448); M140(28); M439(); M327(); M329()
+	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M139(72); M398(512, 0); M140(40); M398(576, 64); M140(44); M398(640, 128); M140(48); M398(704, 192); M140(52); M440(); M327(); M329(); M139(76); M398(768, 256); M140(56); M398(832, 320); M140(60); M398(896, 384); M140(64); M398(960, 448); M140(68); M441(); M327(); M329()
+	M332()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M333()
+	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M139(112); M258(512, 0); M140(80); M258(576, 64); M140(84); M258(640, 128); M140(88); M258(704, 192); M140(92); M442(1600, 1664); M438(); M327(); M329(); M139(116); M258(768, 256); M140(96); M258(832, 320); M140(100); M258(896, 384); M140(104); M258(960, 448); M140(108); M439(); M327(); M329()
+	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); M139(152); M402(512, 0); M140(120); M402(576, 64); M140(124); M402(640, 128); M140(128); M402(704, 192); M140(132); M440(); M327(); M329(); M139(156); M402(768, 256); M140(136); M402(832, 320); M140(140); M402(896, 384); M140(144); M402(960, 448); M140(148); M441(); M327(); M329()
+	M332()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M333()
+	PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M139(192); M403(1024, 0); M140(160); M403(1088, 64); M140(164); M403(1152, 128); M140(168); M403(1216, 192); M140(172); M443(1536, 1664); M438(); M327(); M329(); M139(196); M403(1280, 256); M140(176); M403(1344, 320); M140(180); M403(1408, 384); M140(184); M403(1472, 448); M140(188); M439(); M327(); M329()
+	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M139(232); M405(1024, 0); M140(200); M405(1088, 64); M140(204); M405(1152, 128); M140(208); M405(1216, 192); M140(212); M440(); M327(); M329(); M139(236); M405(1280, 256); M140(216); M405(1344, 320); M140(220); M405(1408, 384); M140(224); M405(1472, 448); M140(228); M441(); M327(); M329()
+	M332()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M333()
+	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); M139(272); M406(1024, 0); M140(240); M406(1088, 64); M140(244); M406(1152, 128); M140(248); M406(1216, 192); M140(252); M444(1600, 1664); M438(); M327(); M329(); M139(276); M406(1280, 256); M140(256); M406(1344, 320); M140(260); M406(1408, 384); M140(264); M406(1472, 448); M140(268); M439(); M327(); M329()
+	PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); M139(312); M408(1024, 0); M140(280); M408(1088, 64); M140(284); M408(1152, 128); M140(288); M408(1216, 192); M140(292); M440(); M327(); M329(); M139(316); M408(1280, 256); M140(296); M408(1344, 320); M140(300); M408(1408, 384); M140(304); M408(1472, 448); M140(308); M441(); M327(); M329()
+	M104(1728); M445(); M142(); M143(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	DECQ CX
+	JNZ block
+	M144()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M145()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ3_K_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z29
+	VMOVUPS constants<>+768(SB), Z31
+	VMOVUPS constants<>+1280(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1408(SB), Z27
+	M146()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M147()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M148(32); M256(512, 0); M149(0); M256(576, 64); M149(4); M256(640, 128); M149(8); M256(704, 192); M149(12); M446(1536, 1664); M447(); M342(); M222(); M148(36); M256(768, 256); M149(16); M256(832, 320); M149(20); M256(896, 384); M149(24); M256(960, 448); M149(28); M448(); M342(); M344()
+	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M148(72); M398(512, 0); M149(40); M398(576, 64); M149(44); M398(640, 128); M149(48); M398(704, 192); M149(52); M449(); M342(); M344(); M148(76); M398(768, 256); M149(56); M398(832, 320); M149(60); M398(896, 384); M149(64); M398(960, 448); M149(68); M450(); M342(); M344()
+	M347()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M348()
+	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M148(112); M258(512, 0); M149(80); M258(576, 64); M149(84); M258(640, 128); M149(88); M258(704, 192); M149(92); M451(1600, 1664); M447(); M342(); M344(); M148(116); M258(768, 256); M149(96); M258(832, 320); M149(100); M258(896, 384); M149(104); M258(960, 448); M149(108); M448(); M342(); M344()
+	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); M148(152); M402(512, 0); M149(120); M402(576, 64); M149(124); M402(640, 128); M149(128); M402(704, 192); M149(132); M449(); M342(); M344(); M148(156); M402(768, 256); M149(136); M402(832, 320); M149(140); M402(896, 384); M149(144); M402(960, 448); M149(148); M450(); M342(); M344()
+	M347()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M348()
+	PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M148(192); M403(1024, 0); M149(160); M403(1088, 64); M149(164); M403(1152, 128); M149(168); M403(1216, 192); M149(172); M452(1536, 1664); M447(); M342(); M344(); M148(196); M403(1280, 256); M149(176); M403(1344, 320); M149(180); M403(1408, 384); M149(184); M403(1472, 448); M149(188); M448(); M342(); M344()
+	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M148(232); M405(1024, 0); M149(200); M405(1088, 64); M149(204); M405(1152, 128); M149(208); M405(1216, 192); M149(212); M449(); M342(); M344(); M148(236); M405(1280, 256); M149(216); M405(1344, 320); M149(220); M405(1408, 384); M149(224); M405(1472, 448); M149(228); M450(); M342(); M344()
+	M347()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M348()
+	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); M148(272); M406(1024, 0); M149(240); M406(1088, 64); M149(244); M406(1152, 128); M149(248); M406(1216, 192); M149(252); M453(1600, 1664); M447(); M342(); M344(); M148(276); M406(1280, 256); M149(256); M406(1344, 320); M149(260); M406(1408, 384); M149(264); M406(1472, 448); M149(268); M448(); M342(); M344()
+	PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); M148(312); M408(1024, 0); M149(280); M408(1088, 64); M149(284); M408(1152, 128); M149(288); M408(1216, 192); M149(292); M449(); M342(); M344(); M148(316); M408(1280, 256); M149(296); M408(1344, 320); M149(300); M408(1408, 384); M149(304); M408(1472, 448); M149(308); M450(); M342(); M344()
+	M104(1728); M454(); M151(); M152(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	DECQ CX
+	JNZ block
+	M153()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M154()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ3_K_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z29
+	VMOVUPS constants<>+768(SB), Z31
+	VMOVUPS constants<>+1280(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1408(SB), Z27
+	M155()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M156()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M157(32); M256(512, 0); M158(0); M256(576, 64); M158(4); M256(640, 128); M158(8); M256(704, 192); M158(12); M455(1536, 1664); M456(); M357(); M226(); M157(36); M256(768, 256); M158(16); M256(832, 320); M158(20); M256(896, 384); M158(24); M256(960, 448); M158(28); M457(); M357(); M359()
+	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M157(72); M398(512, 0); M158(40); M398(576, 64); M158(44); M398(640, 128); M158(48); M398(704, 192); M158(52); M458(); M357(); M359(); M157(76); M398(768, 256); M158(56); M398(832, 320); M158(60); M398(896, 384); M158(64); M398(960, 448); M158(68); M459(); M357(); M359()
+	M362()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M363()
+	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M157(112); M258(512, 0); M158(80); M258(576, 64); M158(84); M258(640, 128); M158(88); M258(704, 192); M158(92); M460(1600, 1664); M456(); M357(); M359(); M157(116); M258(768, 256); M158(96); M258(832, 320); M158(100); M258(896, 384); M158(104); M258(960, 448); M158(108); M457(); M357(); M359()
+	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); M157(152); M402(512, 0); M158(120); M402(576, 64); M158(124); M402(640, 128); M158(128); M402(704, 192); M158(132); M458(); M357(); M359(); M157(156); M402(768, 256); M158(136); M402(832, 320); M158(140); M402(896, 384); M158(144); M402(960, 448); M158(148); M459(); M357(); M359()
+	M362()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M363()
+	PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M157(192); M403(1024, 0); M158(160); M403(1088, 64); M158(164); M403(1152, 128); M158(168); M403(1216, 192); M158(172); M461(1536, 1664); M456(); M357(); M359(); M157(196); M403(1280, 256); M158(176); M403(1344, 320); M158(180); M403(1408, 384); M158(184); M403(1472, 448); M158(188); M457(); M357(); M359()
+	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M157(232); M405(1024, 0); M158(200); M405(1088, 64); M158(204); M405(1152, 128); M158(208); M405(1216, 192); M158(212); M458(); M357(); M359(); M157(236); M405(1280, 256); M158(216); M405(1344, 320); M158(220); M405(1408, 384); M158(224); M405(1472, 448); M158(228); M459(); M357(); M359()
+	M362()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M363()
+	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); M157(272); M406(1024, 0); M158(240); M406(1088, 64); M158(244); M406(1152, 128); M158(248); M406(1216, 192); M158(252); M462(1600, 1664); M456(); M357(); M359(); M157(276); M406(1280, 256); M158(256); M406(1344, 320); M158(260); M406(1408, 384); M158(264); M406(1472, 448); M158(268); M457(); M357(); M359()
+	PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); M157(312); M408(1024, 0); M158(280); M408(1088, 64); M158(284); M408(1152, 128); M158(288); M408(1216, 192); M158(292); M458(); M357(); M359(); M157(316); M408(1280, 256); M158(296); M408(1344, 320); M158(300); M408(1408, 384); M158(304); M408(1472, 448); M158(308); M459(); M357(); M359()
+	M104(1728); M463(); M160(); M161(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	DECQ CX
+	JNZ block
+	M162()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M163()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ3_K_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z29
+	VMOVUPS constants<>+768(SB), Z31
+	VMOVUPS constants<>+1280(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1408(SB), Z27
+	M164()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M165()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M166(32); M256(512, 0); M167(0); M256(576, 64); M167(4); M256(640, 128); M167(8); M256(704, 192); M167(12); M464(1536, 1664); M465(); M372(); M230(); M166(36); M256(768, 256); M167(16); M256(832, 320); M167(20); M256(896, 384); M167(24); M256(960, 448); M167(28); M466(); M372(); M374()
+	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); M166(72); M398(512, 0); M167(40); M398(576, 64); M167(44); M398(640, 128); M167(48); M398(704, 192); M167(52); M467(); M372(); M374(); M166(76); M398(768, 256); M167(56); M398(832, 320); M167(60); M398(896, 384); M167(64); M398(960, 448); M167(68); M468(); M372(); M374()
+	M377()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M378()
+	PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); M166(112); M258(512, 0); M167(80); M258(576, 64); M167(84); M258(640, 128); M167(88); M258(704, 192); M167(92); M469(1600, 1664); M465(); M372(); M374(); M166(116); M258(768, 256); M167(96); M258(832, 320); M167(100); M258(896, 384); M167(104); M258(960, 448); M167(108); M466(); M372(); M374()
+	PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); M166(152); M402(512, 0); M167(120); M402(576, 64); M167(124); M402(640, 128); M167(128); M402(704, 192); M167(132); M467(); M372(); M374(); M166(156); M402(768, 256); M167(136); M402(832, 320); M167(140); M402(896, 384); M167(144); M402(960, 448); M167(148); M468(); M372(); M374()
+	M377()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M378()
+	PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M166(192); M403(1024, 0); M167(160); M403(1088, 64); M167(164); M403(1152, 128); M167(168); M403(1216, 192); M167(172); M470(1536, 1664); M465(); M372(); M374(); M166(196); M403(1280, 256); M167(176); M403(1344, 320); M167(180); M403(1408, 384); M167(184); M403(1472, 448); M167(188); M466(); M372(); M374()
+	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M166(232); M405(1024, 0); M167(200); M405(1088, 64); M167(204); M405(1152, 128); M167(208); M405(1216, 192); M167(212); M467(); M372(); M374(); M166(236); M405(1280, 256); M167(216); M405(1344, 320); M167(220); M405(1408, 384); M167(224); M405(1472, 448); M167(228); M468(); M372(); M374()
+	M377()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M378()
+	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); M166(272); M406(1024, 0); M167(240); M406(1088, 64); M167(244); M406(1152, 128); M167(248); M406(1216, 192); M167(252); M471(1600, 1664); M465(); M372(); M374(); M166(276); M406(1280, 256); M167(256); M406(1344, 320); M167(260); M406(1408, 384); M167(264); M406(1472, 448); M167(268); M466(); M372(); M374()
+	PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); M166(312); M408(1024, 0); M167(280); M408(1088, 64); M167(284); M408(1152, 128); M167(288); M408(1216, 192); M167(292); M467(); M372(); M374(); M166(316); M408(1280, 256); M167(296); M408(1344, 320); M167(300); M408(1408, 384); M167(304); M408(1472, 448); M167(308); M468(); M372(); M374()
+	M104(1728); M472(); M169(); M170(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	DECQ CX
+	JNZ block
+	M171()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M172()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ3_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+832(SB), Z31
-	VMOVUPS constants<>+896(SB), Z29
-	VMOVUPS constants<>+1024(SB), Z30
-	VMOVUPS constants<>+1088(SB), Z28
-	VMOVUPS constants<>+1152(SB), Z27
+	VMOVUPS constants<>+512(SB), Z29
+	VMOVUPS constants<>+768(SB), Z31
+	VMOVUPS constants<>+1280(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1408(SB), Z27
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); M168(512, 0); M111(0); M168(576, 64); M111(64); M168(640, 128); M111(128); M168(704, 192); M111(192); M224(1536, 1664, 1728); M111(256)
-	PREFETCHT0 64(AX); PREFETCHT0 128(AX); M168(768, 256); M111(320); M168(832, 320); M111(384); M168(896, 384); M111(448); M168(960, 448); M111(512); M225(1536, 1664, 1728); M111(576)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M226(512, 0); M111(640); M226(576, 64); M111(704); M226(640, 128); M111(768); M226(704, 192); M111(832); M227(1536, 1664, 1728); M111(896)
-	PREFETCHT0 320(AX); PREFETCHT0 384(AX); M226(768, 256); M111(960); M226(832, 320); M111(1024); M226(896, 384); M111(1088); M226(960, 448); M111(1152); M228(1536, 1664, 1728); M111(1216)
-	PREFETCHT0 448(AX); M170(512, 0); M111(1280); M170(576, 64); M111(1344); M170(640, 128); M111(1408); M170(704, 192); M111(1472); M229(1600, 1664, 1728); M111(1536)
-	PREFETCHT0 512(AX); PREFETCHT0 576(AX); M170(768, 256); M111(1600); M170(832, 320); M111(1664); M170(896, 384); M111(1728); M170(960, 448); M111(1792); M230(1600, 1664, 1728); M111(1856)
-	PREFETCHT0 640(AX); PREFETCHT0 704(AX); M231(512, 0); M111(1920); M231(576, 64); M111(1984); M231(640, 128); M111(2048); M231(704, 192); M111(2112); M232(1600, 1664, 1728); M111(2176)
-	PREFETCHT0 768(AX); PREFETCHT0 832(AX); M231(768, 256); M111(2240); M231(832, 320); M111(2304); M231(896, 384); M111(2368); M231(960, 448); M111(2432); M233(1600, 1664, 1728); M111(2496)
-	PREFETCHT0 896(AX); M234(1024, 0); M111(2560); M234(1088, 64); M111(2624); M234(1152, 128); M111(2688); M234(1216, 192); M111(2752); M235(1536, 1664, 1728); M111(2816)
-	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M234(1280, 256); M111(2880); M234(1344, 320); M111(2944); M234(1408, 384); M111(3008); M234(1472, 448); M111(3072); M236(1536, 1664, 1728); M111(3136)
-	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M237(1024, 0); M111(3200); M237(1088, 64); M111(3264); M237(1152, 128); M111(3328); M237(1216, 192); M111(3392); M238(1536, 1664, 1728); M111(3456)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M237(1280, 256); M111(3520); M237(1344, 320); M111(3584); M237(1408, 384); M111(3648); M237(1472, 448); M111(3712); M239(1536, 1664, 1728); M111(3776)
-	PREFETCHT0 1344(AX); M240(1024, 0); M111(3840); M240(1088, 64); M111(3904); M240(1152, 128); M111(3968); M240(1216, 192); M111(4032); M241(1600, 1664, 1728); M111(4096)
-	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M240(1280, 256); M111(4160); M240(1344, 320); M111(4224); M240(1408, 384); M111(4288); M240(1472, 448); M111(4352); M242(1600, 1664, 1728); M111(4416)
-	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M243(1024, 0); M111(4480); M243(1088, 64); M111(4544); M243(1152, 128); M111(4608); M243(1216, 192); M111(4672); M244(1600, 1664, 1728); M111(4736)
-	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); M243(1280, 256); M111(4800); M243(1344, 320); M111(4864); M243(1408, 384); M111(4928); M243(1472, 448); M111(4992); M245(1600, 1664, 1728); M111(5056)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M256(512, 0); M173(0); M256(576, 64); M173(64); M256(640, 128); M173(128); M256(704, 192); M173(192); M473(1536, 1664); M474(); M173(256); M256(768, 256); M173(320); M256(832, 320); M173(384); M256(896, 384); M173(448); M256(960, 448); M173(512); M475(); M173(576)
+	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M398(512, 0); M173(640); M398(576, 64); M173(704); M398(640, 128); M173(768); M398(704, 192); M173(832); M476(); M173(896); M398(768, 256); M173(960); M398(832, 320); M173(1024); M398(896, 384); M173(1088); M398(960, 448); M173(1152); M477(); M173(1216)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M258(512, 0); M173(1280); M258(576, 64); M173(1344); M258(640, 128); M173(1408); M258(704, 192); M173(1472); M478(1600, 1664); M474(); M173(1536); M258(768, 256); M173(1600); M258(832, 320); M173(1664); M258(896, 384); M173(1728); M258(960, 448); M173(1792); M475(); M173(1856)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M402(512, 0); M173(1920); M402(576, 64); M173(1984); M402(640, 128); M173(2048); M402(704, 192); M173(2112); M476(); M173(2176); M402(768, 256); M173(2240); M402(832, 320); M173(2304); M402(896, 384); M173(2368); M402(960, 448); M173(2432); M477(); M173(2496)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M403(1024, 0); M173(2560); M403(1088, 64); M173(2624); M403(1152, 128); M173(2688); M403(1216, 192); M173(2752); M479(1536, 1664); M474(); M173(2816); M403(1280, 256); M173(2880); M403(1344, 320); M173(2944); M403(1408, 384); M173(3008); M403(1472, 448); M173(3072); M475(); M173(3136)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M405(1024, 0); M173(3200); M405(1088, 64); M173(3264); M405(1152, 128); M173(3328); M405(1216, 192); M173(3392); M476(); M173(3456); M405(1280, 256); M173(3520); M405(1344, 320); M173(3584); M405(1408, 384); M173(3648); M405(1472, 448); M173(3712); M477(); M173(3776)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M406(1024, 0); M173(3840); M406(1088, 64); M173(3904); M406(1152, 128); M173(3968); M406(1216, 192); M173(4032); M480(1600, 1664); M474(); M173(4096); M406(1280, 256); M173(4160); M406(1344, 320); M173(4224); M406(1408, 384); M173(4288); M406(1472, 448); M173(4352); M475(); M173(4416)
+	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M408(1024, 0); M173(4480); M408(1088, 64); M173(4544); M408(1152, 128); M173(4608); M408(1216, 192); M173(4672); M476(); M173(4736); M408(1280, 256); M173(4800); M408(1344, 320); M173(4864); M408(1408, 384); M173(4928); M408(1472, 448); M173(4992); M477(); M173(5056)
+	M104(1728); M173(5120)
 	ADDQ $1760, SI
-	ADDQ $1760, AX
-	ADDQ $5120, DI
+	ADDQ $5184, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -14135,10 +16221,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M112()
+	M233()
 	JMP start
 resume:
-	M113()
+	M234()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14146,26 +16232,31 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M108(36); M109(0); M114(64); M109(4); M114(128); M109(8); M114(192); M109(12)
-	M114(256)
-	M115(32, 36)
-	M114(320); M108(40); M109(16); M114(384); M109(20); M114(448); M109(24); M114(512); M109(28)
-	M114(576)
-	M115(32, 40)
-	ADDQ $64, AX
+	VPXORD Z1, Z1, Z1
+	M174()
+	MOVL $8, DI
+piece:
+	M393()
+	M130(32); M177(0); M131(0); M177(64); M131(4); M177(128); M131(8); M177(192); M131(12); M177(256); M312(); M314(); M130(36); M177(320); M131(16); M177(384); M131(20); M177(448); M131(24); M177(512); M131(28); M177(576); M312(); M314()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M177(0); M436(); M133(); M235(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M116()
+	M236()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ3_K_5_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -14222,10 +16313,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M117()
+	M237()
 	JMP start
 resume:
-	M118()
+	M238()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14233,20 +16324,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M119(36); M120(0); M114(64); M120(4); M114(128); M120(8); M114(192); M120(12)
-	M114(256)
-	M121(32, 36)
-	M114(320); M119(40); M120(16); M114(384); M120(20); M114(448); M120(24); M114(512); M120(28)
-	M114(576)
-	M121(32, 40)
-	ADDQ $64, AX
+	VPXORD Z1, Z1, Z1
+	M180()
+	MOVL $8, DI
+piece:
+	M393()
+	M139(32); M177(0); M140(0); M177(64); M140(4); M177(128); M140(8); M177(192); M140(12); M177(256); M327(); M329(); M139(36); M177(320); M140(16); M177(384); M140(20); M177(448); M140(24); M177(512); M140(28); M177(576); M327(); M329()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M177(0); M445(); M142(); M239(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M122()
+	M240()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -14254,6 +16349,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ3_K_6_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -14319,10 +16415,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M123()
+	M241()
 	JMP start
 resume:
-	M124()
+	M242()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14330,20 +16426,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M125(36); M126(0); M114(64); M126(4); M114(128); M126(8); M114(192); M126(12)
-	M114(256)
-	M127(32, 36)
-	M114(320); M125(40); M126(16); M114(384); M126(20); M114(448); M126(24); M114(512); M126(28)
-	M114(576)
-	M127(32, 40)
-	ADDQ $64, AX
+	VPXORD Z1, Z1, Z1
+	M184()
+	MOVL $8, DI
+piece:
+	M393()
+	M148(32); M177(0); M149(0); M177(64); M149(4); M177(128); M149(8); M177(192); M149(12); M177(256); M342(); M344(); M148(36); M177(320); M149(16); M177(384); M149(20); M177(448); M149(24); M177(512); M149(28); M177(576); M342(); M344()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M177(0); M454(); M151(); M243(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M128()
+	M244()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -14352,6 +16452,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ3_K_7_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -14426,10 +16527,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M129()
+	M245()
 	JMP start
 resume:
-	M130()
+	M246()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14437,20 +16538,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M131(36); M132(0); M114(64); M132(4); M114(128); M132(8); M114(192); M132(12)
-	M114(256)
-	M133(32, 36)
-	M114(320); M131(40); M132(16); M114(384); M132(20); M114(448); M132(24); M114(512); M132(28)
-	M114(576)
-	M133(32, 40)
-	ADDQ $64, AX
+	VPXORD Z1, Z1, Z1
+	M188()
+	MOVL $8, DI
+piece:
+	M393()
+	M157(32); M177(0); M158(0); M177(64); M158(4); M177(128); M158(8); M177(192); M158(12); M177(256); M357(); M359(); M157(36); M177(320); M158(16); M177(384); M158(20); M177(448); M158(24); M177(512); M158(28); M177(576); M357(); M359()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M177(0); M463(); M160(); M247(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M134()
+	M248()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -14460,6 +16565,7 @@ block:
 	ADDQ $64, (call_outs+48)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ3_K_8_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -14543,10 +16649,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M135()
+	M249()
 	JMP start
 resume:
-	M136()
+	M250()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14554,20 +16660,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M137(36); M138(0); M114(64); M138(4); M114(128); M138(8); M114(192); M138(12)
-	M114(256)
-	M139(32, 36)
-	M114(320); M137(40); M138(16); M114(384); M138(20); M114(448); M138(24); M114(512); M138(28)
-	M114(576)
-	M139(32, 40)
-	ADDQ $64, AX
+	VPXORD Z1, Z1, Z1
+	M192()
+	MOVL $8, DI
+piece:
+	M393()
+	M166(32); M177(0); M167(0); M177(64); M167(4); M177(128); M167(8); M177(192); M167(12); M177(256); M372(); M374(); M166(36); M177(320); M167(16); M177(384); M167(20); M177(448); M167(24); M177(512); M167(28); M177(576); M372(); M374()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M177(0); M472(); M169(); M251(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M140()
+	M252()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -14578,6 +16688,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ4_K_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -14588,22 +16699,28 @@ TEXT ·prepareQ4_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M96(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+256(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+640(SB), Y0, Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVSS X0, 36(DI)
-	ADDQ $128, SI
-	ADDQ $40, DI
+	VMOVUPS constants<>+64(SB), Y4
+	M96(0)
+	M96(128)
+	M96(256)
+	M96(384)
+	M96(512)
+	M96(640)
+	M96(768)
+	M96(896)
+	M97(256)
+	M481(0, 0, 260)
+	M481(128, 32, 262)
+	M481(256, 64, 264)
+	M481(384, 96, 266)
+	M481(512, 128, 268)
+	M481(640, 160, 270)
+	M481(768, 192, 272)
+	M481(896, 224, 274)
+	ADDQ $1024, SI
+	ADDQ $276, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -14611,313 +16728,575 @@ block:
 TEXT ·productQ4_K_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+896(SB), Z29
-	VMOVUPS constants<>+1088(SB), Z28
-	VMOVUPS constants<>+1216(SB), Z30
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+1344(SB), Z29
+	VMOVUPS constants<>+1472(SB), Z30
+	M99()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M141(256); M143(36); M99(0); M141(320); M99(4); M141(384); M99(8); M141(448); M99(12); M141(512); M99(16); M141(576); M99(20); M141(640); M99(24); M141(704); M99(28); M184(64, 0); M246(128, 32); M186(32, 36)
-	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M142(256); M143(76); M99(40); M142(320); M99(44); M142(384); M99(48); M142(448); M99(52); M142(512); M99(56); M142(576); M99(60); M142(640); M99(64); M142(704); M99(68); M187(64, 0); M247(128, 32); M186(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M197(256); M201(); M103(0); M197(320); M103(4); M197(384); M103(8); M197(448); M103(12); M197(512); M103(16); M197(576); M103(20); M197(640); M103(24); M197(704); M103(28); M263(64); M264(); M265(); M202()
+	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M198(256); M201(); M103(32); M198(320); M103(36); M198(384); M103(40); M198(448); M103(44); M198(512); M103(48); M198(576); M103(52); M198(640); M103(56); M198(704); M103(60); M266(); M265(); M267()
+	M271()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M141(768); M143(116); M99(80); M141(832); M99(84); M141(896); M99(88); M141(960); M99(92); M141(1024); M99(96); M141(1088); M99(100); M141(1152); M99(104); M141(1216); M99(108); M190(64, 0); M248(128, 32); M186(112, 116)
-	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M142(768); M143(156); M99(120); M142(832); M99(124); M142(896); M99(128); M142(960); M99(132); M142(1024); M99(136); M142(1088); M99(140); M142(1152); M99(144); M142(1216); M99(148); M192(64, 0); M249(128, 32); M186(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M272()
+	PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M197(768); M201(); M103(64); M197(832); M103(68); M197(896); M103(72); M197(960); M103(76); M197(1024); M103(80); M197(1088); M103(84); M197(1152); M103(88); M197(1216); M103(92); M263(64); M269(); M265(); M267()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M198(768); M201(); M103(96); M198(832); M103(100); M198(896); M103(104); M198(960); M103(108); M198(1024); M103(112); M198(1088); M103(116); M198(1152); M103(120); M198(1216); M103(124); M270(); M265(); M267()
+	M271()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M141(1280); M143(196); M99(160); M141(1344); M99(164); M141(1408); M99(168); M141(1472); M99(172); M141(1536); M99(176); M141(1600); M99(180); M141(1664); M99(184); M141(1728); M99(188); M250(192, 64, 0); M251(192, 128, 32); M186(192, 196)
-	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M142(1280); M143(236); M99(200); M142(1344); M99(204); M142(1408); M99(208); M142(1472); M99(212); M142(1536); M99(216); M142(1600); M99(220); M142(1664); M99(224); M142(1728); M99(228); M252(192, 64, 0); M253(192, 128, 32); M186(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M272()
+	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M197(1280); M201(); M103(128); M197(1344); M103(132); M197(1408); M103(136); M197(1472); M103(140); M197(1536); M103(144); M197(1600); M103(148); M197(1664); M103(152); M197(1728); M103(156); M482(192, 64); M264(); M265(); M267()
+	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M198(1280); M201(); M103(160); M198(1344); M103(164); M198(1408); M103(168); M198(1472); M103(172); M198(1536); M103(176); M198(1600); M103(180); M198(1664); M103(184); M198(1728); M103(188); M266(); M265(); M267()
+	M271()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); M141(1792); M143(276); M99(240); M141(1856); M99(244); M141(1920); M99(248); M141(1984); M99(252); M141(2048); M99(256); M141(2112); M99(260); M141(2176); M99(264); M141(2240); M99(268); M254(192, 64, 0); M255(192, 128, 32); M186(272, 276)
-	PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); M142(1792); M143(316); M99(280); M142(1856); M99(284); M142(1920); M99(288); M142(1984); M99(292); M142(2048); M99(296); M142(2112); M99(300); M142(2176); M99(304); M142(2240); M99(308); M256(192, 64, 0); M257(192, 128, 32); M186(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M272()
+	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); M197(1792); M201(); M103(192); M197(1856); M103(196); M197(1920); M103(200); M197(1984); M103(204); M197(2048); M103(208); M197(2112); M103(212); M197(2176); M103(216); M197(2240); M103(220); M482(192, 64); M269(); M265(); M267()
+	PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); M198(1792); M201(); M103(224); M198(1856); M103(228); M198(1920); M103(232); M198(1984); M103(236); M198(2048); M103(240); M198(2112); M103(244); M198(2176); M103(248); M198(2240); M103(252); M270(); M265(); M267()
+	M263(128); M275(); M201(); M276(260); M277(); M276(264); M483(192, 128); M275(); M276(268); M277(); M276(272); M104(32); M278(); M104(0); M279(); M107(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2304, DI
-	ADDQ $320, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M108()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M109()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+896(SB), Z29
-	VMOVUPS constants<>+1088(SB), Z28
-	VMOVUPS constants<>+1216(SB), Z30
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+1344(SB), Z29
+	VMOVUPS constants<>+1472(SB), Z30
+	M110()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M111()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M141(256); M146(36); M103(0); M141(320); M103(4); M141(384); M103(8); M141(448); M103(12); M141(512); M103(16); M141(576); M103(20); M141(640); M103(24); M141(704); M103(28); M184(64, 0); M258(128, 32); M196(32, 36)
-	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M142(256); M146(76); M103(40); M142(320); M103(44); M142(384); M103(48); M142(448); M103(52); M142(512); M103(56); M142(576); M103(60); M142(640); M103(64); M142(704); M103(68); M187(64, 0); M259(128, 32); M196(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M197(256); M205(); M113(0); M197(320); M113(4); M197(384); M113(8); M197(448); M113(12); M197(512); M113(16); M197(576); M113(20); M197(640); M113(24); M197(704); M113(28); M280(64); M281(); M282(); M206()
+	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M198(256); M205(); M113(32); M198(320); M113(36); M198(384); M113(40); M198(448); M113(44); M198(512); M113(48); M198(576); M113(52); M198(640); M113(56); M198(704); M113(60); M283(); M282(); M284()
+	M287()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M141(768); M146(116); M103(80); M141(832); M103(84); M141(896); M103(88); M141(960); M103(92); M141(1024); M103(96); M141(1088); M103(100); M141(1152); M103(104); M141(1216); M103(108); M190(64, 0); M260(128, 32); M196(112, 116)
-	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M142(768); M146(156); M103(120); M142(832); M103(124); M142(896); M103(128); M142(960); M103(132); M142(1024); M103(136); M142(1088); M103(140); M142(1152); M103(144); M142(1216); M103(148); M192(64, 0); M261(128, 32); M196(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M288()
+	PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M197(768); M205(); M113(64); M197(832); M113(68); M197(896); M113(72); M197(960); M113(76); M197(1024); M113(80); M197(1088); M113(84); M197(1152); M113(88); M197(1216); M113(92); M280(64); M285(); M282(); M284()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M198(768); M205(); M113(96); M198(832); M113(100); M198(896); M113(104); M198(960); M113(108); M198(1024); M113(112); M198(1088); M113(116); M198(1152); M113(120); M198(1216); M113(124); M286(); M282(); M284()
+	M287()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M141(1280); M146(196); M103(160); M141(1344); M103(164); M141(1408); M103(168); M141(1472); M103(172); M141(1536); M103(176); M141(1600); M103(180); M141(1664); M103(184); M141(1728); M103(188); M250(192, 64, 0); M262(192, 128, 32); M196(192, 196)
-	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M142(1280); M146(236); M103(200); M142(1344); M103(204); M142(1408); M103(208); M142(1472); M103(212); M142(1536); M103(216); M142(1600); M103(220); M142(1664); M103(224); M142(1728); M103(228); M252(192, 64, 0); M263(192, 128, 32); M196(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M288()
+	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M197(1280); M205(); M113(128); M197(1344); M113(132); M197(1408); M113(136); M197(1472); M113(140); M197(1536); M113(144); M197(1600); M113(148); M197(1664); M113(152); M197(1728); M113(156); M484(192, 64); M281(); M282(); M284()
+	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M198(1280); M205(); M113(160); M198(1344); M113(164); M198(1408); M113(168); M198(1472); M113(172); M198(1536); M113(176); M198(1600); M113(180); M198(1664); M113(184); M198(1728); M113(188); M283(); M282(); M284()
+	M287()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); M141(1792); M146(276); M103(240); M141(1856); M103(244); M141(1920); M103(248); M141(1984); M103(252); M141(2048); M103(256); M141(2112); M103(260); M141(2176); M103(264); M141(2240); M103(268); M254(192, 64, 0); M264(192, 128, 32); M196(272, 276)
-	PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); M142(1792); M146(316); M103(280); M142(1856); M103(284); M142(1920); M103(288); M142(1984); M103(292); M142(2048); M103(296); M142(2112); M103(300); M142(2176); M103(304); M142(2240); M103(308); M256(192, 64, 0); M265(192, 128, 32); M196(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M288()
+	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); M197(1792); M205(); M113(192); M197(1856); M113(196); M197(1920); M113(200); M197(1984); M113(204); M197(2048); M113(208); M197(2112); M113(212); M197(2176); M113(216); M197(2240); M113(220); M484(192, 64); M285(); M282(); M284()
+	PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); M198(1792); M205(); M113(224); M198(1856); M113(228); M198(1920); M113(232); M198(1984); M113(236); M198(2048); M113(240); M198(2112); M113(244); M198(2176); M113(248); M198(2240); M113(252); M286(); M282(); M284()
+	M280(128); M290(); M205(); M291(260); M292(); M291(264); M485(192, 128); M290(); M291(268); M292(); M291(272); M104(32); M293(); M104(0); M294(); M116(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2304, DI
-	ADDQ $320, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M117()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M118()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+896(SB), Z29
-	VMOVUPS constants<>+1088(SB), Z28
-	VMOVUPS constants<>+1216(SB), Z30
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+1344(SB), Z29
+	VMOVUPS constants<>+1472(SB), Z30
+	M119()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M120()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M141(256); M149(36); M106(0); M141(320); M106(4); M141(384); M106(8); M141(448); M106(12); M141(512); M106(16); M141(576); M106(20); M141(640); M106(24); M141(704); M106(28); M184(64, 0); M266(128, 32); M201(32, 36)
-	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M142(256); M149(76); M106(40); M142(320); M106(44); M142(384); M106(48); M142(448); M106(52); M142(512); M106(56); M142(576); M106(60); M142(640); M106(64); M142(704); M106(68); M187(64, 0); M267(128, 32); M201(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M197(256); M209(); M122(0); M197(320); M122(4); M197(384); M122(8); M197(448); M122(12); M197(512); M122(16); M197(576); M122(20); M197(640); M122(24); M197(704); M122(28); M295(64); M296(); M297(); M210()
+	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M198(256); M209(); M122(32); M198(320); M122(36); M198(384); M122(40); M198(448); M122(44); M198(512); M122(48); M198(576); M122(52); M198(640); M122(56); M198(704); M122(60); M298(); M297(); M299()
+	M302()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M141(768); M149(116); M106(80); M141(832); M106(84); M141(896); M106(88); M141(960); M106(92); M141(1024); M106(96); M141(1088); M106(100); M141(1152); M106(104); M141(1216); M106(108); M190(64, 0); M268(128, 32); M201(112, 116)
-	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M142(768); M149(156); M106(120); M142(832); M106(124); M142(896); M106(128); M142(960); M106(132); M142(1024); M106(136); M142(1088); M106(140); M142(1152); M106(144); M142(1216); M106(148); M192(64, 0); M269(128, 32); M201(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M303()
+	PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M197(768); M209(); M122(64); M197(832); M122(68); M197(896); M122(72); M197(960); M122(76); M197(1024); M122(80); M197(1088); M122(84); M197(1152); M122(88); M197(1216); M122(92); M295(64); M300(); M297(); M299()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M198(768); M209(); M122(96); M198(832); M122(100); M198(896); M122(104); M198(960); M122(108); M198(1024); M122(112); M198(1088); M122(116); M198(1152); M122(120); M198(1216); M122(124); M301(); M297(); M299()
+	M302()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M141(1280); M149(196); M106(160); M141(1344); M106(164); M141(1408); M106(168); M141(1472); M106(172); M141(1536); M106(176); M141(1600); M106(180); M141(1664); M106(184); M141(1728); M106(188); M250(192, 64, 0); M270(192, 128, 32); M201(192, 196)
-	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M142(1280); M149(236); M106(200); M142(1344); M106(204); M142(1408); M106(208); M142(1472); M106(212); M142(1536); M106(216); M142(1600); M106(220); M142(1664); M106(224); M142(1728); M106(228); M252(192, 64, 0); M271(192, 128, 32); M201(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M303()
+	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M197(1280); M209(); M122(128); M197(1344); M122(132); M197(1408); M122(136); M197(1472); M122(140); M197(1536); M122(144); M197(1600); M122(148); M197(1664); M122(152); M197(1728); M122(156); M486(192, 64); M296(); M297(); M299()
+	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M198(1280); M209(); M122(160); M198(1344); M122(164); M198(1408); M122(168); M198(1472); M122(172); M198(1536); M122(176); M198(1600); M122(180); M198(1664); M122(184); M198(1728); M122(188); M298(); M297(); M299()
+	M302()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); M141(1792); M149(276); M106(240); M141(1856); M106(244); M141(1920); M106(248); M141(1984); M106(252); M141(2048); M106(256); M141(2112); M106(260); M141(2176); M106(264); M141(2240); M106(268); M254(192, 64, 0); M272(192, 128, 32); M201(272, 276)
-	PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); M142(1792); M149(316); M106(280); M142(1856); M106(284); M142(1920); M106(288); M142(1984); M106(292); M142(2048); M106(296); M142(2112); M106(300); M142(2176); M106(304); M142(2240); M106(308); M256(192, 64, 0); M273(192, 128, 32); M201(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M303()
+	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); M197(1792); M209(); M122(192); M197(1856); M122(196); M197(1920); M122(200); M197(1984); M122(204); M197(2048); M122(208); M197(2112); M122(212); M197(2176); M122(216); M197(2240); M122(220); M486(192, 64); M300(); M297(); M299()
+	PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); M198(1792); M209(); M122(224); M198(1856); M122(228); M198(1920); M122(232); M198(1984); M122(236); M198(2048); M122(240); M198(2112); M122(244); M198(2176); M122(248); M198(2240); M122(252); M301(); M297(); M299()
+	M295(128); M305(); M209(); M306(260); M307(); M306(264); M487(192, 128); M305(); M306(268); M307(); M306(272); M104(32); M308(); M104(0); M309(); M125(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2304, DI
-	ADDQ $320, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M126()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M127()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+896(SB), Z29
-	VMOVUPS constants<>+1088(SB), Z28
-	VMOVUPS constants<>+1216(SB), Z30
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+1344(SB), Z29
+	VMOVUPS constants<>+1472(SB), Z30
+	M128()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M129()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M141(256); M152(36); M109(0); M141(320); M109(4); M141(384); M109(8); M141(448); M109(12); M141(512); M109(16); M141(576); M109(20); M141(640); M109(24); M141(704); M109(28); M184(64, 0); M274(128, 32); M206(32, 36)
-	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M142(256); M152(76); M109(40); M142(320); M109(44); M142(384); M109(48); M142(448); M109(52); M142(512); M109(56); M142(576); M109(60); M142(640); M109(64); M142(704); M109(68); M187(64, 0); M275(128, 32); M206(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M197(256); M213(); M131(0); M197(320); M131(4); M197(384); M131(8); M197(448); M131(12); M197(512); M131(16); M197(576); M131(20); M197(640); M131(24); M197(704); M131(28); M310(64); M311(); M312(); M214()
+	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M198(256); M213(); M131(32); M198(320); M131(36); M198(384); M131(40); M198(448); M131(44); M198(512); M131(48); M198(576); M131(52); M198(640); M131(56); M198(704); M131(60); M313(); M312(); M314()
+	M317()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M141(768); M152(116); M109(80); M141(832); M109(84); M141(896); M109(88); M141(960); M109(92); M141(1024); M109(96); M141(1088); M109(100); M141(1152); M109(104); M141(1216); M109(108); M190(64, 0); M276(128, 32); M206(112, 116)
-	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M142(768); M152(156); M109(120); M142(832); M109(124); M142(896); M109(128); M142(960); M109(132); M142(1024); M109(136); M142(1088); M109(140); M142(1152); M109(144); M142(1216); M109(148); M192(64, 0); M277(128, 32); M206(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M318()
+	PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M197(768); M213(); M131(64); M197(832); M131(68); M197(896); M131(72); M197(960); M131(76); M197(1024); M131(80); M197(1088); M131(84); M197(1152); M131(88); M197(1216); M131(92); M310(64); M315(); M312(); M314()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M198(768); M213(); M131(96); M198(832); M131(100); M198(896); M131(104); M198(960); M131(108); M198(1024); M131(112); M198(1088); M131(116); M198(1152); M131(120); M198(1216); M131(124); M316(); M312(); M314()
+	M317()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M141(1280); M152(196); M109(160); M141(1344); M109(164); M141(1408); M109(168); M141(1472); M109(172); M141(1536); M109(176); M141(1600); M109(180); M141(1664); M109(184); M141(1728); M109(188); M250(192, 64, 0); M278(192, 128, 32); M206(192, 196)
-	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M142(1280); M152(236); M109(200); M142(1344); M109(204); M142(1408); M109(208); M142(1472); M109(212); M142(1536); M109(216); M142(1600); M109(220); M142(1664); M109(224); M142(1728); M109(228); M252(192, 64, 0); M279(192, 128, 32); M206(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M318()
+	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M197(1280); M213(); M131(128); M197(1344); M131(132); M197(1408); M131(136); M197(1472); M131(140); M197(1536); M131(144); M197(1600); M131(148); M197(1664); M131(152); M197(1728); M131(156); M488(192, 64); M311(); M312(); M314()
+	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M198(1280); M213(); M131(160); M198(1344); M131(164); M198(1408); M131(168); M198(1472); M131(172); M198(1536); M131(176); M198(1600); M131(180); M198(1664); M131(184); M198(1728); M131(188); M313(); M312(); M314()
+	M317()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); M141(1792); M152(276); M109(240); M141(1856); M109(244); M141(1920); M109(248); M141(1984); M109(252); M141(2048); M109(256); M141(2112); M109(260); M141(2176); M109(264); M141(2240); M109(268); M254(192, 64, 0); M280(192, 128, 32); M206(272, 276)
-	PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); M142(1792); M152(316); M109(280); M142(1856); M109(284); M142(1920); M109(288); M142(1984); M109(292); M142(2048); M109(296); M142(2112); M109(300); M142(2176); M109(304); M142(2240); M109(308); M256(192, 64, 0); M281(192, 128, 32); M206(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M318()
+	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); M197(1792); M213(); M131(192); M197(1856); M131(196); M197(1920); M131(200); M197(1984); M131(204); M197(2048); M131(208); M197(2112); M131(212); M197(2176); M131(216); M197(2240); M131(220); M488(192, 64); M315(); M312(); M314()
+	PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); M198(1792); M213(); M131(224); M198(1856); M131(228); M198(1920); M131(232); M198(1984); M131(236); M198(2048); M131(240); M198(2112); M131(244); M198(2176); M131(248); M198(2240); M131(252); M316(); M312(); M314()
+	M310(128); M320(); M213(); M321(260); M322(); M321(264); M489(192, 128); M320(); M321(268); M322(); M321(272); M104(32); M323(); M104(0); M324(); M134(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2304, DI
-	ADDQ $320, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M135()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M136()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_K_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1344(SB), Z29
+	VMOVUPS constants<>+1472(SB), Z30
+	M137()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M138()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M197(256); M217(); M140(0); M197(320); M140(4); M197(384); M140(8); M197(448); M140(12); M197(512); M140(16); M197(576); M140(20); M197(640); M140(24); M197(704); M140(28); M325(64); M326(); M327(); M218()
+	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M198(256); M217(); M140(32); M198(320); M140(36); M198(384); M140(40); M198(448); M140(44); M198(512); M140(48); M198(576); M140(52); M198(640); M140(56); M198(704); M140(60); M328(); M327(); M329()
+	M332()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M333()
+	PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M197(768); M217(); M140(64); M197(832); M140(68); M197(896); M140(72); M197(960); M140(76); M197(1024); M140(80); M197(1088); M140(84); M197(1152); M140(88); M197(1216); M140(92); M325(64); M330(); M327(); M329()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M198(768); M217(); M140(96); M198(832); M140(100); M198(896); M140(104); M198(960); M140(108); M198(1024); M140(112); M198(1088); M140(116); M198(1152); M140(120); M198(1216); M140(124); M331(); M327(); M329()
+	M332()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M333()
+	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M197(1280); M217(); M140(128); M197(1344); M140(132); M197(1408); M140(136); M197(1472); M140(140); M197(1536); M140(144); M197(1600); M140(148); M197(1664); M140(152); M197(1728); M140(156); M490(192, 64); M326(); M327(); M329()
+	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M198(1280); M217(); M140(160); M198(1344); M140(164); M198(1408); M140(168); M198(1472); M140(172); M198(1536); M140(176); M198(1600); M140(180); M198(1664); M140(184); M198(1728); M140(188); M328(); M327(); M329()
+	M332()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M333()
+	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); M197(1792); M217(); M140(192); M197(1856); M140(196); M197(1920); M140(200); M197(1984); M140(204); M197(2048); M140(208); M197(2112); M140(212); M197(2176); M140(216); M197(2240); M140(220); M490(192, 64); M330(); M327(); M329()
+	PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); M198(1792); M217(); M140(224); M198(1856); M140(228); M198(1920); M140(232); M198(1984); M140(236); M198(2048); M140(240); M198(2112); M140(244); M198(2176); M140(248); M198(2240); M140(252); M331(); M327(); M329()
+	M325(128); M335(); M217(); M336(260); M337(); M336(264); M491(192, 128); M335(); M336(268); M337(); M336(272); M104(32); M338(); M104(0); M339(); M143(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	DECQ CX
+	JNZ block
+	M144()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M145()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_K_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1344(SB), Z29
+	VMOVUPS constants<>+1472(SB), Z30
+	M146()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M147()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M197(256); M221(); M149(0); M197(320); M149(4); M197(384); M149(8); M197(448); M149(12); M197(512); M149(16); M197(576); M149(20); M197(640); M149(24); M197(704); M149(28); M340(64); M341(); M342(); M222()
+	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M198(256); M221(); M149(32); M198(320); M149(36); M198(384); M149(40); M198(448); M149(44); M198(512); M149(48); M198(576); M149(52); M198(640); M149(56); M198(704); M149(60); M343(); M342(); M344()
+	M347()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M348()
+	PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M197(768); M221(); M149(64); M197(832); M149(68); M197(896); M149(72); M197(960); M149(76); M197(1024); M149(80); M197(1088); M149(84); M197(1152); M149(88); M197(1216); M149(92); M340(64); M345(); M342(); M344()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M198(768); M221(); M149(96); M198(832); M149(100); M198(896); M149(104); M198(960); M149(108); M198(1024); M149(112); M198(1088); M149(116); M198(1152); M149(120); M198(1216); M149(124); M346(); M342(); M344()
+	M347()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M348()
+	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M197(1280); M221(); M149(128); M197(1344); M149(132); M197(1408); M149(136); M197(1472); M149(140); M197(1536); M149(144); M197(1600); M149(148); M197(1664); M149(152); M197(1728); M149(156); M492(192, 64); M341(); M342(); M344()
+	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M198(1280); M221(); M149(160); M198(1344); M149(164); M198(1408); M149(168); M198(1472); M149(172); M198(1536); M149(176); M198(1600); M149(180); M198(1664); M149(184); M198(1728); M149(188); M343(); M342(); M344()
+	M347()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M348()
+	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); M197(1792); M221(); M149(192); M197(1856); M149(196); M197(1920); M149(200); M197(1984); M149(204); M197(2048); M149(208); M197(2112); M149(212); M197(2176); M149(216); M197(2240); M149(220); M492(192, 64); M345(); M342(); M344()
+	PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); M198(1792); M221(); M149(224); M198(1856); M149(228); M198(1920); M149(232); M198(1984); M149(236); M198(2048); M149(240); M198(2112); M149(244); M198(2176); M149(248); M198(2240); M149(252); M346(); M342(); M344()
+	M340(128); M350(); M221(); M351(260); M352(); M351(264); M493(192, 128); M350(); M351(268); M352(); M351(272); M104(32); M353(); M104(0); M354(); M152(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	DECQ CX
+	JNZ block
+	M153()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M154()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_K_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1344(SB), Z29
+	VMOVUPS constants<>+1472(SB), Z30
+	M155()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M156()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M197(256); M225(); M158(0); M197(320); M158(4); M197(384); M158(8); M197(448); M158(12); M197(512); M158(16); M197(576); M158(20); M197(640); M158(24); M197(704); M158(28); M355(64); M356(); M357(); M226()
+	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M198(256); M225(); M158(32); M198(320); M158(36); M198(384); M158(40); M198(448); M158(44); M198(512); M158(48); M198(576); M158(52); M198(640); M158(56); M198(704); M158(60); M358(); M357(); M359()
+	M362()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M363()
+	PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M197(768); M225(); M158(64); M197(832); M158(68); M197(896); M158(72); M197(960); M158(76); M197(1024); M158(80); M197(1088); M158(84); M197(1152); M158(88); M197(1216); M158(92); M355(64); M360(); M357(); M359()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M198(768); M225(); M158(96); M198(832); M158(100); M198(896); M158(104); M198(960); M158(108); M198(1024); M158(112); M198(1088); M158(116); M198(1152); M158(120); M198(1216); M158(124); M361(); M357(); M359()
+	M362()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M363()
+	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M197(1280); M225(); M158(128); M197(1344); M158(132); M197(1408); M158(136); M197(1472); M158(140); M197(1536); M158(144); M197(1600); M158(148); M197(1664); M158(152); M197(1728); M158(156); M494(192, 64); M356(); M357(); M359()
+	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M198(1280); M225(); M158(160); M198(1344); M158(164); M198(1408); M158(168); M198(1472); M158(172); M198(1536); M158(176); M198(1600); M158(180); M198(1664); M158(184); M198(1728); M158(188); M358(); M357(); M359()
+	M362()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M363()
+	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); M197(1792); M225(); M158(192); M197(1856); M158(196); M197(1920); M158(200); M197(1984); M158(204); M197(2048); M158(208); M197(2112); M158(212); M197(2176); M158(216); M197(2240); M158(220); M494(192, 64); M360(); M357(); M359()
+	PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); M198(1792); M225(); M158(224); M198(1856); M158(228); M198(1920); M158(232); M198(1984); M158(236); M198(2048); M158(240); M198(2112); M158(244); M198(2176); M158(248); M198(2240); M158(252); M361(); M357(); M359()
+	M355(128); M365(); M225(); M366(260); M367(); M366(264); M495(192, 128); M365(); M366(268); M367(); M366(272); M104(32); M368(); M104(0); M369(); M161(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	DECQ CX
+	JNZ block
+	M162()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M163()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_K_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1344(SB), Z29
+	VMOVUPS constants<>+1472(SB), Z30
+	M164()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M165()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M197(256); M229(); M167(0); M197(320); M167(4); M197(384); M167(8); M197(448); M167(12); M197(512); M167(16); M197(576); M167(20); M197(640); M167(24); M197(704); M167(28); M370(64); M371(); M372(); M230()
+	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M198(256); M229(); M167(32); M198(320); M167(36); M198(384); M167(40); M198(448); M167(44); M198(512); M167(48); M198(576); M167(52); M198(640); M167(56); M198(704); M167(60); M373(); M372(); M374()
+	M377()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M378()
+	PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M197(768); M229(); M167(64); M197(832); M167(68); M197(896); M167(72); M197(960); M167(76); M197(1024); M167(80); M197(1088); M167(84); M197(1152); M167(88); M197(1216); M167(92); M370(64); M375(); M372(); M374()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); M198(768); M229(); M167(96); M198(832); M167(100); M198(896); M167(104); M198(960); M167(108); M198(1024); M167(112); M198(1088); M167(116); M198(1152); M167(120); M198(1216); M167(124); M376(); M372(); M374()
+	M377()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M378()
+	PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M197(1280); M229(); M167(128); M197(1344); M167(132); M197(1408); M167(136); M197(1472); M167(140); M197(1536); M167(144); M197(1600); M167(148); M197(1664); M167(152); M197(1728); M167(156); M496(192, 64); M371(); M372(); M374()
+	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M198(1280); M229(); M167(160); M198(1344); M167(164); M198(1408); M167(168); M198(1472); M167(172); M198(1536); M167(176); M198(1600); M167(180); M198(1664); M167(184); M198(1728); M167(188); M373(); M372(); M374()
+	M377()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M378()
+	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); M197(1792); M229(); M167(192); M197(1856); M167(196); M197(1920); M167(200); M197(1984); M167(204); M197(2048); M167(208); M197(2112); M167(212); M197(2176); M167(216); M197(2240); M167(220); M496(192, 64); M375(); M372(); M374()
+	PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); M198(1792); M229(); M167(224); M198(1856); M167(228); M198(1920); M167(232); M198(1984); M167(236); M198(2048); M167(240); M198(2112); M167(244); M198(2176); M167(248); M198(2240); M167(252); M376(); M372(); M374()
+	M370(128); M380(); M229(); M381(260); M382(); M381(264); M497(192, 128); M380(); M381(268); M382(); M381(272); M104(32); M383(); M104(0); M384(); M170(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	DECQ CX
+	JNZ block
+	M171()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M172()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ4_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+896(SB), Z29
-	VMOVUPS constants<>+1088(SB), Z28
-	VMOVUPS constants<>+1216(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z29
+	VMOVUPS constants<>+1472(SB), Z30
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M141(256); M111(0); M141(320); M111(64); M141(384); M111(128); M141(448); M111(192); M141(512); M111(256); M141(576); M111(320); M141(640); M111(384); M141(704); M111(448); M184(64, 0); M282(128, 32); M111(512); M156(576)
-	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M142(256); M111(640); M142(320); M111(704); M142(384); M111(768); M142(448); M111(832); M142(512); M111(896); M142(576); M111(960); M142(640); M111(1024); M142(704); M111(1088); M187(64, 0); M283(128, 32); M111(1152); M156(1216)
-	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M141(768); M111(1280); M141(832); M111(1344); M141(896); M111(1408); M141(960); M111(1472); M141(1024); M111(1536); M141(1088); M111(1600); M141(1152); M111(1664); M141(1216); M111(1728); M190(64, 0); M284(128, 32); M111(1792); M156(1856)
-	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); M142(768); M111(1920); M142(832); M111(1984); M142(896); M111(2048); M142(960); M111(2112); M142(1024); M111(2176); M142(1088); M111(2240); M142(1152); M111(2304); M142(1216); M111(2368); M192(64, 0); M285(128, 32); M111(2432); M156(2496)
-	PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M141(1280); M111(2560); M141(1344); M111(2624); M141(1408); M111(2688); M141(1472); M111(2752); M141(1536); M111(2816); M141(1600); M111(2880); M141(1664); M111(2944); M141(1728); M111(3008); M250(192, 64, 0); M286(192, 128, 32); M111(3072); M156(3136)
-	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M142(1280); M111(3200); M142(1344); M111(3264); M142(1408); M111(3328); M142(1472); M111(3392); M142(1536); M111(3456); M142(1600); M111(3520); M142(1664); M111(3584); M142(1728); M111(3648); M252(192, 64, 0); M287(192, 128, 32); M111(3712); M156(3776)
-	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); M141(1792); M111(3840); M141(1856); M111(3904); M141(1920); M111(3968); M141(1984); M111(4032); M141(2048); M111(4096); M141(2112); M111(4160); M141(2176); M111(4224); M141(2240); M111(4288); M254(192, 64, 0); M288(192, 128, 32); M111(4352); M156(4416)
-	PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M142(1792); M111(4480); M142(1856); M111(4544); M142(1920); M111(4608); M142(1984); M111(4672); M142(2048); M111(4736); M142(2112); M111(4800); M142(2176); M111(4864); M142(2240); M111(4928); M256(192, 64, 0); M289(192, 128, 32); M111(4992); M156(5056)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M197(256); M173(0); M197(320); M173(64); M197(384); M173(128); M197(448); M173(192); M197(512); M173(256); M197(576); M173(320); M197(640); M173(384); M197(704); M173(448); M385(64); M386(); M173(512)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M198(256); M173(576); M198(320); M173(640); M198(384); M173(704); M198(448); M173(768); M198(512); M173(832); M198(576); M173(896); M198(640); M173(960); M198(704); M173(1024); M387(); M173(1088)
+	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M197(768); M173(1152); M197(832); M173(1216); M197(896); M173(1280); M197(960); M173(1344); M197(1024); M173(1408); M197(1088); M173(1472); M197(1152); M173(1536); M197(1216); M173(1600); M388(); M173(1664)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M198(768); M173(1728); M198(832); M173(1792); M198(896); M173(1856); M198(960); M173(1920); M198(1024); M173(1984); M198(1088); M173(2048); M198(1152); M173(2112); M198(1216); M173(2176); M389(); M173(2240)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M197(1280); M173(2304); M197(1344); M173(2368); M197(1408); M173(2432); M197(1472); M173(2496); M197(1536); M173(2560); M197(1600); M173(2624); M197(1664); M173(2688); M197(1728); M173(2752); M498(192, 64); M386(); M173(2816)
+	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M198(1280); M173(2880); M198(1344); M173(2944); M198(1408); M173(3008); M198(1472); M173(3072); M198(1536); M173(3136); M198(1600); M173(3200); M198(1664); M173(3264); M198(1728); M173(3328); M387(); M173(3392)
+	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M197(1792); M173(3456); M197(1856); M173(3520); M197(1920); M173(3584); M197(1984); M173(3648); M197(2048); M173(3712); M197(2112); M173(3776); M197(2176); M173(3840); M197(2240); M173(3904); M388(); M173(3968)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M198(1792); M173(4032); M198(1856); M173(4096); M198(1920); M173(4160); M198(1984); M173(4224); M198(2048); M173(4288); M198(2112); M173(4352); M198(2176); M173(4416); M198(2240); M173(4480); M389(); M173(4544)
+	M385(128); M391(); M173(4608); M392(); M173(4672); M499(192, 128); M391(); M173(4736); M392(); M173(4800); M104(32); M173(4864); M104(0); M173(4928)
 	ADDQ $2304, SI
-	ADDQ $2304, AX
-	ADDQ $5120, DI
+	ADDQ $4992, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -14967,10 +17346,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M112()
+	M233()
 	JMP start
 resume:
-	M113()
+	M234()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14978,23 +17357,31 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M152(36); M109(0); M114(64); M109(4); M114(128); M109(8); M114(192); M109(12); M114(256); M109(16); M114(320); M109(20); M114(384); M109(24); M114(448); M109(28)
-	M114(512)
-	M290(32, 36)
-	ADDQ $64, AX
-	ADDQ $640, SI
-	ADDQ $40, DX
+	VPXORD Z1, Z1, Z1
+	M174()
+	MOVL $8, DI
+piece:
+	M199()
+	M177(0); M213(); M131(0); M177(64); M131(4); M177(128); M131(8); M177(192); M131(12); M177(256); M131(16); M177(320); M131(20); M177(384); M131(24); M177(448); M131(28); M177(512); M312(); M314()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M177(0); M213(); M321(4); M177(64); M321(8); M177(128); M321(12); M177(192); M321(16); M177(256); M323(); M177(320); M324(); M235(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M116()
+	M236()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_K_5_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -15051,10 +17438,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M117()
+	M237()
 	JMP start
 resume:
-	M118()
+	M238()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -15062,17 +17449,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M158(36); M120(0); M114(64); M120(4); M114(128); M120(8); M114(192); M120(12); M114(256); M120(16); M114(320); M120(20); M114(384); M120(24); M114(448); M120(28)
-	M114(512)
-	M291(32, 36)
-	ADDQ $64, AX
-	ADDQ $640, SI
-	ADDQ $40, DX
+	VPXORD Z1, Z1, Z1
+	M180()
+	MOVL $8, DI
+piece:
+	M199()
+	M177(0); M217(); M140(0); M177(64); M140(4); M177(128); M140(8); M177(192); M140(12); M177(256); M140(16); M177(320); M140(20); M177(384); M140(24); M177(448); M140(28); M177(512); M327(); M329()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M177(0); M217(); M336(4); M177(64); M336(8); M177(128); M336(12); M177(192); M336(16); M177(256); M338(); M177(320); M339(); M239(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M122()
+	M240()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -15080,6 +17474,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_K_6_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -15145,10 +17540,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M123()
+	M241()
 	JMP start
 resume:
-	M124()
+	M242()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -15156,17 +17551,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M160(36); M126(0); M114(64); M126(4); M114(128); M126(8); M114(192); M126(12); M114(256); M126(16); M114(320); M126(20); M114(384); M126(24); M114(448); M126(28)
-	M114(512)
-	M292(32, 36)
-	ADDQ $64, AX
-	ADDQ $640, SI
-	ADDQ $40, DX
+	VPXORD Z1, Z1, Z1
+	M184()
+	MOVL $8, DI
+piece:
+	M199()
+	M177(0); M221(); M149(0); M177(64); M149(4); M177(128); M149(8); M177(192); M149(12); M177(256); M149(16); M177(320); M149(20); M177(384); M149(24); M177(448); M149(28); M177(512); M342(); M344()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M177(0); M221(); M351(4); M177(64); M351(8); M177(128); M351(12); M177(192); M351(16); M177(256); M353(); M177(320); M354(); M243(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M128()
+	M244()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -15175,6 +17577,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_K_7_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -15249,10 +17652,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M129()
+	M245()
 	JMP start
 resume:
-	M130()
+	M246()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -15260,17 +17663,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M162(36); M132(0); M114(64); M132(4); M114(128); M132(8); M114(192); M132(12); M114(256); M132(16); M114(320); M132(20); M114(384); M132(24); M114(448); M132(28)
-	M114(512)
-	M293(32, 36)
-	ADDQ $64, AX
-	ADDQ $640, SI
-	ADDQ $40, DX
+	VPXORD Z1, Z1, Z1
+	M188()
+	MOVL $8, DI
+piece:
+	M199()
+	M177(0); M225(); M158(0); M177(64); M158(4); M177(128); M158(8); M177(192); M158(12); M177(256); M158(16); M177(320); M158(20); M177(384); M158(24); M177(448); M158(28); M177(512); M357(); M359()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M177(0); M225(); M366(4); M177(64); M366(8); M177(128); M366(12); M177(192); M366(16); M177(256); M368(); M177(320); M369(); M247(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M134()
+	M248()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -15280,6 +17690,7 @@ block:
 	ADDQ $64, (call_outs+48)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_K_8_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -15363,10 +17774,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M135()
+	M249()
 	JMP start
 resume:
-	M136()
+	M250()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -15374,17 +17785,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M164(36); M138(0); M114(64); M138(4); M114(128); M138(8); M114(192); M138(12); M114(256); M138(16); M114(320); M138(20); M114(384); M138(24); M114(448); M138(28)
-	M114(512)
-	M294(32, 36)
-	ADDQ $64, AX
-	ADDQ $640, SI
-	ADDQ $40, DX
+	VPXORD Z1, Z1, Z1
+	M192()
+	MOVL $8, DI
+piece:
+	M199()
+	M177(0); M229(); M167(0); M177(64); M167(4); M177(128); M167(8); M177(192); M167(12); M177(256); M167(16); M177(320); M167(20); M177(384); M167(24); M177(448); M167(28); M177(512); M372(); M374()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M177(0); M229(); M381(4); M177(64); M381(8); M177(128); M381(12); M177(192); M381(16); M177(256); M383(); M177(320); M384(); M251(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M140()
+	M252()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -15395,6 +17813,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ5_K_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -15405,22 +17824,28 @@ TEXT ·prepareQ5_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M96(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+256(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+640(SB), Y0, Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVSS X0, 36(DI)
-	VEXTRACTI128 $1, Y0, X0
-	VMOVSS X0, 40(DI)
-	ADDQ $128, SI
-	ADDQ $44, DI
+	VMOVUPS constants<>+64(SB), Y4
+	M96(0)
+	M96(128)
+	M96(256)
+	M96(384)
+	M96(512)
+	M96(640)
+	M96(768)
+	M96(896)
+	M97(256)
+	M481(0, 0, 260)
+	M481(128, 32, 262)
+	M481(256, 64, 264)
+	M481(384, 96, 266)
+	M481(512, 128, 268)
+	M481(640, 160, 270)
+	M481(768, 192, 272)
+	M481(896, 224, 274)
+	ADDQ $1024, SI
+	ADDQ $276, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -15428,358 +17853,584 @@ block:
 TEXT ·productQ5_K_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+768(SB), Z30
-	VMOVUPS constants<>+896(SB), Z28
-	VMOVUPS constants<>+1088(SB), Z27
-	VMOVUPS constants<>+1216(SB), Z29
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+704(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1472(SB), Z29
+	M99()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); M166(768, 256); M143(36); M99(0); M166(832, 320); M99(4); M166(896, 384); M99(8); M166(960, 448); M99(12); M295(64, 0); M296(128, 32); M186(32, 36)
-	PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M166(1024, 512); M143(40); M99(16); M166(1088, 576); M99(20); M166(1152, 640); M99(24); M166(1216, 704); M99(28); M295(64, 0); M296(128, 32); M186(32, 40)
-	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); M297(768, 256); M143(80); M99(44); M297(832, 320); M99(48); M297(896, 384); M99(52); M297(960, 448); M99(56); M298(64, 0); M299(128, 32); M186(76, 80)
-	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); M297(1024, 512); M143(84); M99(60); M297(1088, 576); M99(64); M297(1152, 640); M99(68); M297(1216, 704); M99(72); M298(64, 0); M299(128, 32); M186(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M254(768, 256); M201(); M103(0); M254(832, 320); M103(4); M254(896, 384); M103(8); M254(960, 448); M103(12); M254(1024, 512); M103(16); M254(1088, 576); M103(20); M254(1152, 640); M103(24); M254(1216, 704); M103(28); M500(64); M264(); M265(); M202()
+	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); M501(768, 256); M201(); M103(32); M501(832, 320); M103(36); M501(896, 384); M103(40); M501(960, 448); M103(44); M501(1024, 512); M103(48); M501(1088, 576); M103(52); M501(1152, 640); M103(56); M501(1216, 704); M103(60); M266(); M265(); M267()
+	M271()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M168(1280, 256); M143(124); M99(88); M168(1344, 320); M99(92); M168(1408, 384); M99(96); M168(1472, 448); M99(100); M300(64, 0); M301(128, 32); M186(120, 124)
-	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); M168(1536, 512); M143(128); M99(104); M168(1600, 576); M99(108); M168(1664, 640); M99(112); M168(1728, 704); M99(116); M300(64, 0); M301(128, 32); M186(120, 128)
-	PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M302(1280, 256); M143(168); M99(132); M302(1344, 320); M99(136); M302(1408, 384); M99(140); M302(1472, 448); M99(144); M303(64, 0); M304(128, 32); M186(164, 168)
-	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M302(1536, 512); M143(172); M99(148); M302(1600, 576); M99(152); M302(1664, 640); M99(156); M302(1728, 704); M99(160); M303(64, 0); M304(128, 32); M186(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M272()
+	PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); M256(1280, 256); M201(); M103(64); M256(1344, 320); M103(68); M256(1408, 384); M103(72); M256(1472, 448); M103(76); M256(1536, 512); M103(80); M256(1600, 576); M103(84); M256(1664, 640); M103(88); M256(1728, 704); M103(92); M500(64); M269(); M265(); M267()
+	PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M502(1280, 256); M201(); M103(96); M502(1344, 320); M103(100); M502(1408, 384); M103(104); M502(1472, 448); M103(108); M502(1536, 512); M103(112); M502(1600, 576); M103(116); M502(1664, 640); M103(120); M502(1728, 704); M103(124); M270(); M265(); M267()
+	M271()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); M305(1792, 256); M143(212); M99(176); M305(1856, 320); M99(180); M305(1920, 384); M99(184); M305(1984, 448); M99(188); M306(192, 64, 0); M307(192, 128, 32); M186(208, 212)
-	PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M305(2048, 512); M143(216); M99(192); M305(2112, 576); M99(196); M305(2176, 640); M99(200); M305(2240, 704); M99(204); M306(192, 64, 0); M307(192, 128, 32); M186(208, 216)
-	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); M171(1792, 256); M143(256); M99(220); M171(1856, 320); M99(224); M171(1920, 384); M99(228); M171(1984, 448); M99(232); M308(192, 64, 0); M309(192, 128, 32); M186(252, 256)
-	PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M171(2048, 512); M143(260); M99(236); M171(2112, 576); M99(240); M171(2176, 640); M99(244); M171(2240, 704); M99(248); M308(192, 64, 0); M309(192, 128, 32); M186(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M272()
+	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M503(1792, 256); M201(); M103(128); M503(1856, 320); M103(132); M503(1920, 384); M103(136); M503(1984, 448); M103(140); M503(2048, 512); M103(144); M503(2112, 576); M103(148); M503(2176, 640); M103(152); M503(2240, 704); M103(156); M504(192, 64); M264(); M265(); M267()
+	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M259(1792, 256); M201(); M103(160); M259(1856, 320); M103(164); M259(1920, 384); M103(168); M259(1984, 448); M103(172); M259(2048, 512); M103(176); M259(2112, 576); M103(180); M259(2176, 640); M103(184); M259(2240, 704); M103(188); M266(); M265(); M267()
+	M271()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); M234(2304, 256); M143(300); M99(264); M234(2368, 320); M99(268); M234(2432, 384); M99(272); M234(2496, 448); M99(276); M310(192, 64, 0); M311(192, 128, 32); M186(296, 300)
-	PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); M234(2560, 512); M143(304); M99(280); M234(2624, 576); M99(284); M234(2688, 640); M99(288); M234(2752, 704); M99(292); M310(192, 64, 0); M311(192, 128, 32); M186(296, 304)
-	PREFETCHT1 8576(SI); PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); M173(2304, 256); M143(344); M99(308); M173(2368, 320); M99(312); M173(2432, 384); M99(316); M173(2496, 448); M99(320); M312(192, 64, 0); M313(192, 128, 32); M186(340, 344)
-	PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); M173(2560, 512); M143(348); M99(324); M173(2624, 576); M99(328); M173(2688, 640); M99(332); M173(2752, 704); M99(336); M312(192, 64, 0); M313(192, 128, 32); M186(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M272()
+	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); M403(2304, 256); M201(); M103(192); M403(2368, 320); M103(196); M403(2432, 384); M103(200); M403(2496, 448); M103(204); M403(2560, 512); M103(208); M403(2624, 576); M103(212); M403(2688, 640); M103(216); M403(2752, 704); M103(220); M504(192, 64); M269(); M265(); M267()
+	PREFETCHT1 8576(SI); PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); M261(2304, 256); M201(); M103(224); M261(2368, 320); M103(228); M261(2432, 384); M103(232); M261(2496, 448); M103(236); M261(2560, 512); M103(240); M261(2624, 576); M103(244); M261(2688, 640); M103(248); M261(2752, 704); M103(252); M270(); M265(); M267()
+	M500(128); M275(); M201(); M276(260); M277(); M276(264); M505(192, 128); M275(); M276(268); M277(); M276(272); M104(32); M278(); M104(0); M279(); M107(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2816, DI
-	ADDQ $352, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M108()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M109()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+768(SB), Z30
-	VMOVUPS constants<>+896(SB), Z28
-	VMOVUPS constants<>+1088(SB), Z27
-	VMOVUPS constants<>+1216(SB), Z29
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+704(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1472(SB), Z29
+	M110()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M111()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); M166(768, 256); M146(36); M103(0); M166(832, 320); M103(4); M166(896, 384); M103(8); M166(960, 448); M103(12); M295(64, 0); M314(128, 32); M196(32, 36)
-	PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M166(1024, 512); M146(40); M103(16); M166(1088, 576); M103(20); M166(1152, 640); M103(24); M166(1216, 704); M103(28); M295(64, 0); M314(128, 32); M196(32, 40)
-	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); M297(768, 256); M146(80); M103(44); M297(832, 320); M103(48); M297(896, 384); M103(52); M297(960, 448); M103(56); M298(64, 0); M315(128, 32); M196(76, 80)
-	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); M297(1024, 512); M146(84); M103(60); M297(1088, 576); M103(64); M297(1152, 640); M103(68); M297(1216, 704); M103(72); M298(64, 0); M315(128, 32); M196(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M254(768, 256); M205(); M113(0); M254(832, 320); M113(4); M254(896, 384); M113(8); M254(960, 448); M113(12); M254(1024, 512); M113(16); M254(1088, 576); M113(20); M254(1152, 640); M113(24); M254(1216, 704); M113(28); M506(64); M281(); M282(); M206()
+	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); M501(768, 256); M205(); M113(32); M501(832, 320); M113(36); M501(896, 384); M113(40); M501(960, 448); M113(44); M501(1024, 512); M113(48); M501(1088, 576); M113(52); M501(1152, 640); M113(56); M501(1216, 704); M113(60); M283(); M282(); M284()
+	M287()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M168(1280, 256); M146(124); M103(88); M168(1344, 320); M103(92); M168(1408, 384); M103(96); M168(1472, 448); M103(100); M300(64, 0); M316(128, 32); M196(120, 124)
-	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); M168(1536, 512); M146(128); M103(104); M168(1600, 576); M103(108); M168(1664, 640); M103(112); M168(1728, 704); M103(116); M300(64, 0); M316(128, 32); M196(120, 128)
-	PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M302(1280, 256); M146(168); M103(132); M302(1344, 320); M103(136); M302(1408, 384); M103(140); M302(1472, 448); M103(144); M303(64, 0); M317(128, 32); M196(164, 168)
-	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M302(1536, 512); M146(172); M103(148); M302(1600, 576); M103(152); M302(1664, 640); M103(156); M302(1728, 704); M103(160); M303(64, 0); M317(128, 32); M196(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M288()
+	PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); M256(1280, 256); M205(); M113(64); M256(1344, 320); M113(68); M256(1408, 384); M113(72); M256(1472, 448); M113(76); M256(1536, 512); M113(80); M256(1600, 576); M113(84); M256(1664, 640); M113(88); M256(1728, 704); M113(92); M506(64); M285(); M282(); M284()
+	PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M502(1280, 256); M205(); M113(96); M502(1344, 320); M113(100); M502(1408, 384); M113(104); M502(1472, 448); M113(108); M502(1536, 512); M113(112); M502(1600, 576); M113(116); M502(1664, 640); M113(120); M502(1728, 704); M113(124); M286(); M282(); M284()
+	M287()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); M305(1792, 256); M146(212); M103(176); M305(1856, 320); M103(180); M305(1920, 384); M103(184); M305(1984, 448); M103(188); M306(192, 64, 0); M318(192, 128, 32); M196(208, 212)
-	PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M305(2048, 512); M146(216); M103(192); M305(2112, 576); M103(196); M305(2176, 640); M103(200); M305(2240, 704); M103(204); M306(192, 64, 0); M318(192, 128, 32); M196(208, 216)
-	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); M171(1792, 256); M146(256); M103(220); M171(1856, 320); M103(224); M171(1920, 384); M103(228); M171(1984, 448); M103(232); M308(192, 64, 0); M319(192, 128, 32); M196(252, 256)
-	PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M171(2048, 512); M146(260); M103(236); M171(2112, 576); M103(240); M171(2176, 640); M103(244); M171(2240, 704); M103(248); M308(192, 64, 0); M319(192, 128, 32); M196(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M288()
+	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M503(1792, 256); M205(); M113(128); M503(1856, 320); M113(132); M503(1920, 384); M113(136); M503(1984, 448); M113(140); M503(2048, 512); M113(144); M503(2112, 576); M113(148); M503(2176, 640); M113(152); M503(2240, 704); M113(156); M507(192, 64); M281(); M282(); M284()
+	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M259(1792, 256); M205(); M113(160); M259(1856, 320); M113(164); M259(1920, 384); M113(168); M259(1984, 448); M113(172); M259(2048, 512); M113(176); M259(2112, 576); M113(180); M259(2176, 640); M113(184); M259(2240, 704); M113(188); M283(); M282(); M284()
+	M287()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); M234(2304, 256); M146(300); M103(264); M234(2368, 320); M103(268); M234(2432, 384); M103(272); M234(2496, 448); M103(276); M310(192, 64, 0); M320(192, 128, 32); M196(296, 300)
-	PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); M234(2560, 512); M146(304); M103(280); M234(2624, 576); M103(284); M234(2688, 640); M103(288); M234(2752, 704); M103(292); M310(192, 64, 0); M320(192, 128, 32); M196(296, 304)
-	PREFETCHT1 8576(SI); PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); M173(2304, 256); M146(344); M103(308); M173(2368, 320); M103(312); M173(2432, 384); M103(316); M173(2496, 448); M103(320); M312(192, 64, 0); M321(192, 128, 32); M196(340, 344)
-	PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); M173(2560, 512); M146(348); M103(324); M173(2624, 576); M103(328); M173(2688, 640); M103(332); M173(2752, 704); M103(336); M312(192, 64, 0); M321(192, 128, 32); M196(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M288()
+	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); M403(2304, 256); M205(); M113(192); M403(2368, 320); M113(196); M403(2432, 384); M113(200); M403(2496, 448); M113(204); M403(2560, 512); M113(208); M403(2624, 576); M113(212); M403(2688, 640); M113(216); M403(2752, 704); M113(220); M507(192, 64); M285(); M282(); M284()
+	PREFETCHT1 8576(SI); PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); M261(2304, 256); M205(); M113(224); M261(2368, 320); M113(228); M261(2432, 384); M113(232); M261(2496, 448); M113(236); M261(2560, 512); M113(240); M261(2624, 576); M113(244); M261(2688, 640); M113(248); M261(2752, 704); M113(252); M286(); M282(); M284()
+	M506(128); M290(); M205(); M291(260); M292(); M291(264); M508(192, 128); M290(); M291(268); M292(); M291(272); M104(32); M293(); M104(0); M294(); M116(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2816, DI
-	ADDQ $352, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M117()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M118()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+768(SB), Z30
-	VMOVUPS constants<>+896(SB), Z28
-	VMOVUPS constants<>+1088(SB), Z27
-	VMOVUPS constants<>+1216(SB), Z29
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+704(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1472(SB), Z29
+	M119()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M120()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); M166(768, 256); M149(36); M106(0); M166(832, 320); M106(4); M166(896, 384); M106(8); M166(960, 448); M106(12); M295(64, 0); M322(128, 32); M201(32, 36)
-	PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M166(1024, 512); M149(40); M106(16); M166(1088, 576); M106(20); M166(1152, 640); M106(24); M166(1216, 704); M106(28); M295(64, 0); M322(128, 32); M201(32, 40)
-	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); M297(768, 256); M149(80); M106(44); M297(832, 320); M106(48); M297(896, 384); M106(52); M297(960, 448); M106(56); M298(64, 0); M323(128, 32); M201(76, 80)
-	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); M297(1024, 512); M149(84); M106(60); M297(1088, 576); M106(64); M297(1152, 640); M106(68); M297(1216, 704); M106(72); M298(64, 0); M323(128, 32); M201(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M254(768, 256); M209(); M122(0); M254(832, 320); M122(4); M254(896, 384); M122(8); M254(960, 448); M122(12); M254(1024, 512); M122(16); M254(1088, 576); M122(20); M254(1152, 640); M122(24); M254(1216, 704); M122(28); M509(64); M296(); M297(); M210()
+	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); M501(768, 256); M209(); M122(32); M501(832, 320); M122(36); M501(896, 384); M122(40); M501(960, 448); M122(44); M501(1024, 512); M122(48); M501(1088, 576); M122(52); M501(1152, 640); M122(56); M501(1216, 704); M122(60); M298(); M297(); M299()
+	M302()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M168(1280, 256); M149(124); M106(88); M168(1344, 320); M106(92); M168(1408, 384); M106(96); M168(1472, 448); M106(100); M300(64, 0); M324(128, 32); M201(120, 124)
-	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); M168(1536, 512); M149(128); M106(104); M168(1600, 576); M106(108); M168(1664, 640); M106(112); M168(1728, 704); M106(116); M300(64, 0); M324(128, 32); M201(120, 128)
-	PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M302(1280, 256); M149(168); M106(132); M302(1344, 320); M106(136); M302(1408, 384); M106(140); M302(1472, 448); M106(144); M303(64, 0); M325(128, 32); M201(164, 168)
-	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M302(1536, 512); M149(172); M106(148); M302(1600, 576); M106(152); M302(1664, 640); M106(156); M302(1728, 704); M106(160); M303(64, 0); M325(128, 32); M201(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M303()
+	PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); M256(1280, 256); M209(); M122(64); M256(1344, 320); M122(68); M256(1408, 384); M122(72); M256(1472, 448); M122(76); M256(1536, 512); M122(80); M256(1600, 576); M122(84); M256(1664, 640); M122(88); M256(1728, 704); M122(92); M509(64); M300(); M297(); M299()
+	PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M502(1280, 256); M209(); M122(96); M502(1344, 320); M122(100); M502(1408, 384); M122(104); M502(1472, 448); M122(108); M502(1536, 512); M122(112); M502(1600, 576); M122(116); M502(1664, 640); M122(120); M502(1728, 704); M122(124); M301(); M297(); M299()
+	M302()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); M305(1792, 256); M149(212); M106(176); M305(1856, 320); M106(180); M305(1920, 384); M106(184); M305(1984, 448); M106(188); M306(192, 64, 0); M326(192, 128, 32); M201(208, 212)
-	PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M305(2048, 512); M149(216); M106(192); M305(2112, 576); M106(196); M305(2176, 640); M106(200); M305(2240, 704); M106(204); M306(192, 64, 0); M326(192, 128, 32); M201(208, 216)
-	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); M171(1792, 256); M149(256); M106(220); M171(1856, 320); M106(224); M171(1920, 384); M106(228); M171(1984, 448); M106(232); M308(192, 64, 0); M327(192, 128, 32); M201(252, 256)
-	PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M171(2048, 512); M149(260); M106(236); M171(2112, 576); M106(240); M171(2176, 640); M106(244); M171(2240, 704); M106(248); M308(192, 64, 0); M327(192, 128, 32); M201(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M303()
+	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M503(1792, 256); M209(); M122(128); M503(1856, 320); M122(132); M503(1920, 384); M122(136); M503(1984, 448); M122(140); M503(2048, 512); M122(144); M503(2112, 576); M122(148); M503(2176, 640); M122(152); M503(2240, 704); M122(156); M510(192, 64); M296(); M297(); M299()
+	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M259(1792, 256); M209(); M122(160); M259(1856, 320); M122(164); M259(1920, 384); M122(168); M259(1984, 448); M122(172); M259(2048, 512); M122(176); M259(2112, 576); M122(180); M259(2176, 640); M122(184); M259(2240, 704); M122(188); M298(); M297(); M299()
+	M302()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); M234(2304, 256); M149(300); M106(264); M234(2368, 320); M106(268); M234(2432, 384); M106(272); M234(2496, 448); M106(276); M310(192, 64, 0); M328(192, 128, 32); M201(296, 300)
-	PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); M234(2560, 512); M149(304); M106(280); M234(2624, 576); M106(284); M234(2688, 640); M106(288); M234(2752, 704); M106(292); M310(192, 64, 0); M328(192, 128, 32); M201(296, 304)
-	PREFETCHT1 8576(SI); PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); M173(2304, 256); M149(344); M106(308); M173(2368, 320); M106(312); M173(2432, 384); M106(316); M173(2496, 448); M106(320); M312(192, 64, 0); M329(192, 128, 32); M201(340, 344)
-	PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); M173(2560, 512); M149(348); M106(324); M173(2624, 576); M106(328); M173(2688, 640); M106(332); M173(2752, 704); M106(336); M312(192, 64, 0); M329(192, 128, 32); M201(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M303()
+	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); M403(2304, 256); M209(); M122(192); M403(2368, 320); M122(196); M403(2432, 384); M122(200); M403(2496, 448); M122(204); M403(2560, 512); M122(208); M403(2624, 576); M122(212); M403(2688, 640); M122(216); M403(2752, 704); M122(220); M510(192, 64); M300(); M297(); M299()
+	PREFETCHT1 8576(SI); PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); M261(2304, 256); M209(); M122(224); M261(2368, 320); M122(228); M261(2432, 384); M122(232); M261(2496, 448); M122(236); M261(2560, 512); M122(240); M261(2624, 576); M122(244); M261(2688, 640); M122(248); M261(2752, 704); M122(252); M301(); M297(); M299()
+	M509(128); M305(); M209(); M306(260); M307(); M306(264); M511(192, 128); M305(); M306(268); M307(); M306(272); M104(32); M308(); M104(0); M309(); M125(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2816, DI
-	ADDQ $352, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M126()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M127()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+768(SB), Z30
-	VMOVUPS constants<>+896(SB), Z28
-	VMOVUPS constants<>+1088(SB), Z27
-	VMOVUPS constants<>+1216(SB), Z29
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+704(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1472(SB), Z29
+	M128()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M129()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); M166(768, 256); M152(36); M109(0); M166(832, 320); M109(4); M166(896, 384); M109(8); M166(960, 448); M109(12); M295(64, 0); M330(128, 32); M206(32, 36)
-	PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M166(1024, 512); M152(40); M109(16); M166(1088, 576); M109(20); M166(1152, 640); M109(24); M166(1216, 704); M109(28); M295(64, 0); M330(128, 32); M206(32, 40)
-	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); M297(768, 256); M152(80); M109(44); M297(832, 320); M109(48); M297(896, 384); M109(52); M297(960, 448); M109(56); M298(64, 0); M331(128, 32); M206(76, 80)
-	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); M297(1024, 512); M152(84); M109(60); M297(1088, 576); M109(64); M297(1152, 640); M109(68); M297(1216, 704); M109(72); M298(64, 0); M331(128, 32); M206(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M254(768, 256); M213(); M131(0); M254(832, 320); M131(4); M254(896, 384); M131(8); M254(960, 448); M131(12); M254(1024, 512); M131(16); M254(1088, 576); M131(20); M254(1152, 640); M131(24); M254(1216, 704); M131(28); M512(64); M311(); M312(); M214()
+	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); M501(768, 256); M213(); M131(32); M501(832, 320); M131(36); M501(896, 384); M131(40); M501(960, 448); M131(44); M501(1024, 512); M131(48); M501(1088, 576); M131(52); M501(1152, 640); M131(56); M501(1216, 704); M131(60); M313(); M312(); M314()
+	M317()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M168(1280, 256); M152(124); M109(88); M168(1344, 320); M109(92); M168(1408, 384); M109(96); M168(1472, 448); M109(100); M300(64, 0); M332(128, 32); M206(120, 124)
-	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); M168(1536, 512); M152(128); M109(104); M168(1600, 576); M109(108); M168(1664, 640); M109(112); M168(1728, 704); M109(116); M300(64, 0); M332(128, 32); M206(120, 128)
-	PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M302(1280, 256); M152(168); M109(132); M302(1344, 320); M109(136); M302(1408, 384); M109(140); M302(1472, 448); M109(144); M303(64, 0); M333(128, 32); M206(164, 168)
-	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M302(1536, 512); M152(172); M109(148); M302(1600, 576); M109(152); M302(1664, 640); M109(156); M302(1728, 704); M109(160); M303(64, 0); M333(128, 32); M206(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M318()
+	PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); M256(1280, 256); M213(); M131(64); M256(1344, 320); M131(68); M256(1408, 384); M131(72); M256(1472, 448); M131(76); M256(1536, 512); M131(80); M256(1600, 576); M131(84); M256(1664, 640); M131(88); M256(1728, 704); M131(92); M512(64); M315(); M312(); M314()
+	PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M502(1280, 256); M213(); M131(96); M502(1344, 320); M131(100); M502(1408, 384); M131(104); M502(1472, 448); M131(108); M502(1536, 512); M131(112); M502(1600, 576); M131(116); M502(1664, 640); M131(120); M502(1728, 704); M131(124); M316(); M312(); M314()
+	M317()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); M305(1792, 256); M152(212); M109(176); M305(1856, 320); M109(180); M305(1920, 384); M109(184); M305(1984, 448); M109(188); M306(192, 64, 0); M334(192, 128, 32); M206(208, 212)
-	PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M305(2048, 512); M152(216); M109(192); M305(2112, 576); M109(196); M305(2176, 640); M109(200); M305(2240, 704); M109(204); M306(192, 64, 0); M334(192, 128, 32); M206(208, 216)
-	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); M171(1792, 256); M152(256); M109(220); M171(1856, 320); M109(224); M171(1920, 384); M109(228); M171(1984, 448); M109(232); M308(192, 64, 0); M335(192, 128, 32); M206(252, 256)
-	PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M171(2048, 512); M152(260); M109(236); M171(2112, 576); M109(240); M171(2176, 640); M109(244); M171(2240, 704); M109(248); M308(192, 64, 0); M335(192, 128, 32); M206(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M318()
+	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M503(1792, 256); M213(); M131(128); M503(1856, 320); M131(132); M503(1920, 384); M131(136); M503(1984, 448); M131(140); M503(2048, 512); M131(144); M503(2112, 576); M131(148); M503(2176, 640); M131(152); M503(2240, 704); M131(156); M513(192, 64); M311(); M312(); M314()
+	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M259(1792, 256); M213(); M131(160); M259(1856, 320); M131(164); M259(1920, 384); M131(168); M259(1984, 448); M131(172); M259(2048, 512); M131(176); M259(2112, 576); M131(180); M259(2176, 640); M131(184); M259(2240, 704); M131(188); M313(); M312(); M314()
+	M317()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); M234(2304, 256); M152(300); M109(264); M234(2368, 320); M109(268); M234(2432, 384); M109(272); M234(2496, 448); M109(276); M310(192, 64, 0); M336(192, 128, 32); M206(296, 300)
-	PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); M234(2560, 512); M152(304); M109(280); M234(2624, 576); M109(284); M234(2688, 640); M109(288); M234(2752, 704); M109(292); M310(192, 64, 0); M336(192, 128, 32); M206(296, 304)
-	PREFETCHT1 8576(SI); PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); M173(2304, 256); M152(344); M109(308); M173(2368, 320); M109(312); M173(2432, 384); M109(316); M173(2496, 448); M109(320); M312(192, 64, 0); M337(192, 128, 32); M206(340, 344)
-	PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); M173(2560, 512); M152(348); M109(324); M173(2624, 576); M109(328); M173(2688, 640); M109(332); M173(2752, 704); M109(336); M312(192, 64, 0); M337(192, 128, 32); M206(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M318()
+	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); M403(2304, 256); M213(); M131(192); M403(2368, 320); M131(196); M403(2432, 384); M131(200); M403(2496, 448); M131(204); M403(2560, 512); M131(208); M403(2624, 576); M131(212); M403(2688, 640); M131(216); M403(2752, 704); M131(220); M513(192, 64); M315(); M312(); M314()
+	PREFETCHT1 8576(SI); PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); M261(2304, 256); M213(); M131(224); M261(2368, 320); M131(228); M261(2432, 384); M131(232); M261(2496, 448); M131(236); M261(2560, 512); M131(240); M261(2624, 576); M131(244); M261(2688, 640); M131(248); M261(2752, 704); M131(252); M316(); M312(); M314()
+	M512(128); M320(); M213(); M321(260); M322(); M321(264); M514(192, 128); M320(); M321(268); M322(); M321(272); M104(32); M323(); M104(0); M324(); M134(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2816, DI
-	ADDQ $352, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M135()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M136()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_K_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+704(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1472(SB), Z29
+	M137()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M138()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M254(768, 256); M217(); M140(0); M254(832, 320); M140(4); M254(896, 384); M140(8); M254(960, 448); M140(12); M254(1024, 512); M140(16); M254(1088, 576); M140(20); M254(1152, 640); M140(24); M254(1216, 704); M140(28); M515(64); M326(); M327(); M218()
+	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); M501(768, 256); M217(); M140(32); M501(832, 320); M140(36); M501(896, 384); M140(40); M501(960, 448); M140(44); M501(1024, 512); M140(48); M501(1088, 576); M140(52); M501(1152, 640); M140(56); M501(1216, 704); M140(60); M328(); M327(); M329()
+	M332()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M333()
+	PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); M256(1280, 256); M217(); M140(64); M256(1344, 320); M140(68); M256(1408, 384); M140(72); M256(1472, 448); M140(76); M256(1536, 512); M140(80); M256(1600, 576); M140(84); M256(1664, 640); M140(88); M256(1728, 704); M140(92); M515(64); M330(); M327(); M329()
+	PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M502(1280, 256); M217(); M140(96); M502(1344, 320); M140(100); M502(1408, 384); M140(104); M502(1472, 448); M140(108); M502(1536, 512); M140(112); M502(1600, 576); M140(116); M502(1664, 640); M140(120); M502(1728, 704); M140(124); M331(); M327(); M329()
+	M332()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M333()
+	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M503(1792, 256); M217(); M140(128); M503(1856, 320); M140(132); M503(1920, 384); M140(136); M503(1984, 448); M140(140); M503(2048, 512); M140(144); M503(2112, 576); M140(148); M503(2176, 640); M140(152); M503(2240, 704); M140(156); M516(192, 64); M326(); M327(); M329()
+	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M259(1792, 256); M217(); M140(160); M259(1856, 320); M140(164); M259(1920, 384); M140(168); M259(1984, 448); M140(172); M259(2048, 512); M140(176); M259(2112, 576); M140(180); M259(2176, 640); M140(184); M259(2240, 704); M140(188); M328(); M327(); M329()
+	M332()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M333()
+	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); M403(2304, 256); M217(); M140(192); M403(2368, 320); M140(196); M403(2432, 384); M140(200); M403(2496, 448); M140(204); M403(2560, 512); M140(208); M403(2624, 576); M140(212); M403(2688, 640); M140(216); M403(2752, 704); M140(220); M516(192, 64); M330(); M327(); M329()
+	PREFETCHT1 8576(SI); PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); M261(2304, 256); M217(); M140(224); M261(2368, 320); M140(228); M261(2432, 384); M140(232); M261(2496, 448); M140(236); M261(2560, 512); M140(240); M261(2624, 576); M140(244); M261(2688, 640); M140(248); M261(2752, 704); M140(252); M331(); M327(); M329()
+	M515(128); M335(); M217(); M336(260); M337(); M336(264); M517(192, 128); M335(); M336(268); M337(); M336(272); M104(32); M338(); M104(0); M339(); M143(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	DECQ CX
+	JNZ block
+	M144()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M145()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_K_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+704(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1472(SB), Z29
+	M146()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M147()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M254(768, 256); M221(); M149(0); M254(832, 320); M149(4); M254(896, 384); M149(8); M254(960, 448); M149(12); M254(1024, 512); M149(16); M254(1088, 576); M149(20); M254(1152, 640); M149(24); M254(1216, 704); M149(28); M518(64); M341(); M342(); M222()
+	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); M501(768, 256); M221(); M149(32); M501(832, 320); M149(36); M501(896, 384); M149(40); M501(960, 448); M149(44); M501(1024, 512); M149(48); M501(1088, 576); M149(52); M501(1152, 640); M149(56); M501(1216, 704); M149(60); M343(); M342(); M344()
+	M347()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M348()
+	PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); M256(1280, 256); M221(); M149(64); M256(1344, 320); M149(68); M256(1408, 384); M149(72); M256(1472, 448); M149(76); M256(1536, 512); M149(80); M256(1600, 576); M149(84); M256(1664, 640); M149(88); M256(1728, 704); M149(92); M518(64); M345(); M342(); M344()
+	PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M502(1280, 256); M221(); M149(96); M502(1344, 320); M149(100); M502(1408, 384); M149(104); M502(1472, 448); M149(108); M502(1536, 512); M149(112); M502(1600, 576); M149(116); M502(1664, 640); M149(120); M502(1728, 704); M149(124); M346(); M342(); M344()
+	M347()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M348()
+	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M503(1792, 256); M221(); M149(128); M503(1856, 320); M149(132); M503(1920, 384); M149(136); M503(1984, 448); M149(140); M503(2048, 512); M149(144); M503(2112, 576); M149(148); M503(2176, 640); M149(152); M503(2240, 704); M149(156); M519(192, 64); M341(); M342(); M344()
+	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M259(1792, 256); M221(); M149(160); M259(1856, 320); M149(164); M259(1920, 384); M149(168); M259(1984, 448); M149(172); M259(2048, 512); M149(176); M259(2112, 576); M149(180); M259(2176, 640); M149(184); M259(2240, 704); M149(188); M343(); M342(); M344()
+	M347()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M348()
+	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); M403(2304, 256); M221(); M149(192); M403(2368, 320); M149(196); M403(2432, 384); M149(200); M403(2496, 448); M149(204); M403(2560, 512); M149(208); M403(2624, 576); M149(212); M403(2688, 640); M149(216); M403(2752, 704); M149(220); M519(192, 64); M345(); M342(); M344()
+	PREFETCHT1 8576(SI); PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); M261(2304, 256); M221(); M149(224); M261(2368, 320); M149(228); M261(2432, 384); M149(232); M261(2496, 448); M149(236); M261(2560, 512); M149(240); M261(2624, 576); M149(244); M261(2688, 640); M149(248); M261(2752, 704); M149(252); M346(); M342(); M344()
+	M518(128); M350(); M221(); M351(260); M352(); M351(264); M520(192, 128); M350(); M351(268); M352(); M351(272); M104(32); M353(); M104(0); M354(); M152(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	DECQ CX
+	JNZ block
+	M153()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M154()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_K_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+704(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1472(SB), Z29
+	M155()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M156()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M254(768, 256); M225(); M158(0); M254(832, 320); M158(4); M254(896, 384); M158(8); M254(960, 448); M158(12); M254(1024, 512); M158(16); M254(1088, 576); M158(20); M254(1152, 640); M158(24); M254(1216, 704); M158(28); M521(64); M356(); M357(); M226()
+	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); M501(768, 256); M225(); M158(32); M501(832, 320); M158(36); M501(896, 384); M158(40); M501(960, 448); M158(44); M501(1024, 512); M158(48); M501(1088, 576); M158(52); M501(1152, 640); M158(56); M501(1216, 704); M158(60); M358(); M357(); M359()
+	M362()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M363()
+	PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); M256(1280, 256); M225(); M158(64); M256(1344, 320); M158(68); M256(1408, 384); M158(72); M256(1472, 448); M158(76); M256(1536, 512); M158(80); M256(1600, 576); M158(84); M256(1664, 640); M158(88); M256(1728, 704); M158(92); M521(64); M360(); M357(); M359()
+	PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M502(1280, 256); M225(); M158(96); M502(1344, 320); M158(100); M502(1408, 384); M158(104); M502(1472, 448); M158(108); M502(1536, 512); M158(112); M502(1600, 576); M158(116); M502(1664, 640); M158(120); M502(1728, 704); M158(124); M361(); M357(); M359()
+	M362()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M363()
+	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M503(1792, 256); M225(); M158(128); M503(1856, 320); M158(132); M503(1920, 384); M158(136); M503(1984, 448); M158(140); M503(2048, 512); M158(144); M503(2112, 576); M158(148); M503(2176, 640); M158(152); M503(2240, 704); M158(156); M522(192, 64); M356(); M357(); M359()
+	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M259(1792, 256); M225(); M158(160); M259(1856, 320); M158(164); M259(1920, 384); M158(168); M259(1984, 448); M158(172); M259(2048, 512); M158(176); M259(2112, 576); M158(180); M259(2176, 640); M158(184); M259(2240, 704); M158(188); M358(); M357(); M359()
+	M362()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M363()
+	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); M403(2304, 256); M225(); M158(192); M403(2368, 320); M158(196); M403(2432, 384); M158(200); M403(2496, 448); M158(204); M403(2560, 512); M158(208); M403(2624, 576); M158(212); M403(2688, 640); M158(216); M403(2752, 704); M158(220); M522(192, 64); M360(); M357(); M359()
+	PREFETCHT1 8576(SI); PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); M261(2304, 256); M225(); M158(224); M261(2368, 320); M158(228); M261(2432, 384); M158(232); M261(2496, 448); M158(236); M261(2560, 512); M158(240); M261(2624, 576); M158(244); M261(2688, 640); M158(248); M261(2752, 704); M158(252); M361(); M357(); M359()
+	M521(128); M365(); M225(); M366(260); M367(); M366(264); M523(192, 128); M365(); M366(268); M367(); M366(272); M104(32); M368(); M104(0); M369(); M161(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	DECQ CX
+	JNZ block
+	M162()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M163()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_K_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+704(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1472(SB), Z29
+	M164()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M165()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M254(768, 256); M229(); M167(0); M254(832, 320); M167(4); M254(896, 384); M167(8); M254(960, 448); M167(12); M254(1024, 512); M167(16); M254(1088, 576); M167(20); M254(1152, 640); M167(24); M254(1216, 704); M167(28); M524(64); M371(); M372(); M230()
+	PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); M501(768, 256); M229(); M167(32); M501(832, 320); M167(36); M501(896, 384); M167(40); M501(960, 448); M167(44); M501(1024, 512); M167(48); M501(1088, 576); M167(52); M501(1152, 640); M167(56); M501(1216, 704); M167(60); M373(); M372(); M374()
+	M377()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M378()
+	PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); M256(1280, 256); M229(); M167(64); M256(1344, 320); M167(68); M256(1408, 384); M167(72); M256(1472, 448); M167(76); M256(1536, 512); M167(80); M256(1600, 576); M167(84); M256(1664, 640); M167(88); M256(1728, 704); M167(92); M524(64); M375(); M372(); M374()
+	PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); M502(1280, 256); M229(); M167(96); M502(1344, 320); M167(100); M502(1408, 384); M167(104); M502(1472, 448); M167(108); M502(1536, 512); M167(112); M502(1600, 576); M167(116); M502(1664, 640); M167(120); M502(1728, 704); M167(124); M376(); M372(); M374()
+	M377()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M378()
+	PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); M503(1792, 256); M229(); M167(128); M503(1856, 320); M167(132); M503(1920, 384); M167(136); M503(1984, 448); M167(140); M503(2048, 512); M167(144); M503(2112, 576); M167(148); M503(2176, 640); M167(152); M503(2240, 704); M167(156); M525(192, 64); M371(); M372(); M374()
+	PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M259(1792, 256); M229(); M167(160); M259(1856, 320); M167(164); M259(1920, 384); M167(168); M259(1984, 448); M167(172); M259(2048, 512); M167(176); M259(2112, 576); M167(180); M259(2176, 640); M167(184); M259(2240, 704); M167(188); M373(); M372(); M374()
+	M377()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M378()
+	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); M403(2304, 256); M229(); M167(192); M403(2368, 320); M167(196); M403(2432, 384); M167(200); M403(2496, 448); M167(204); M403(2560, 512); M167(208); M403(2624, 576); M167(212); M403(2688, 640); M167(216); M403(2752, 704); M167(220); M525(192, 64); M375(); M372(); M374()
+	PREFETCHT1 8576(SI); PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); M261(2304, 256); M229(); M167(224); M261(2368, 320); M167(228); M261(2432, 384); M167(232); M261(2496, 448); M167(236); M261(2560, 512); M167(240); M261(2624, 576); M167(244); M261(2688, 640); M167(248); M261(2752, 704); M167(252); M376(); M372(); M374()
+	M524(128); M380(); M229(); M381(260); M382(); M381(264); M526(192, 128); M380(); M381(268); M382(); M381(272); M104(32); M383(); M104(0); M384(); M170(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	DECQ CX
+	JNZ block
+	M171()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M172()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ5_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+768(SB), Z30
-	VMOVUPS constants<>+896(SB), Z28
-	VMOVUPS constants<>+1088(SB), Z27
-	VMOVUPS constants<>+1216(SB), Z29
+	VMOVUPS constants<>+704(SB), Z30
+	VMOVUPS constants<>+1344(SB), Z28
+	VMOVUPS constants<>+1472(SB), Z29
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); M166(768, 256); M111(0); M166(832, 320); M111(64); M166(896, 384); M111(128); M166(960, 448); M111(192); M295(64, 0); M338(128, 32); M111(256); M156(320)
-	PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M166(1024, 512); M111(384); M166(1088, 576); M111(448); M166(1152, 640); M111(512); M166(1216, 704); M111(576); M295(64, 0); M338(128, 32); M111(640); M156(704)
-	PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M297(768, 256); M111(768); M297(832, 320); M111(832); M297(896, 384); M111(896); M297(960, 448); M111(960); M298(64, 0); M339(128, 32); M111(1024); M156(1088)
-	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); M297(1024, 512); M111(1152); M297(1088, 576); M111(1216); M297(1152, 640); M111(1280); M297(1216, 704); M111(1344); M298(64, 0); M339(128, 32); M111(1408); M156(1472)
-	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M168(1280, 256); M111(1536); M168(1344, 320); M111(1600); M168(1408, 384); M111(1664); M168(1472, 448); M111(1728); M300(64, 0); M340(128, 32); M111(1792); M156(1856)
-	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M168(1536, 512); M111(1920); M168(1600, 576); M111(1984); M168(1664, 640); M111(2048); M168(1728, 704); M111(2112); M300(64, 0); M340(128, 32); M111(2176); M156(2240)
-	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M302(1280, 256); M111(2304); M302(1344, 320); M111(2368); M302(1408, 384); M111(2432); M302(1472, 448); M111(2496); M303(64, 0); M341(128, 32); M111(2560); M156(2624)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M302(1536, 512); M111(2688); M302(1600, 576); M111(2752); M302(1664, 640); M111(2816); M302(1728, 704); M111(2880); M303(64, 0); M341(128, 32); M111(2944); M156(3008)
-	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M305(1792, 256); M111(3072); M305(1856, 320); M111(3136); M305(1920, 384); M111(3200); M305(1984, 448); M111(3264); M306(192, 64, 0); M342(192, 128, 32); M111(3328); M156(3392)
-	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M305(2048, 512); M111(3456); M305(2112, 576); M111(3520); M305(2176, 640); M111(3584); M305(2240, 704); M111(3648); M306(192, 64, 0); M342(192, 128, 32); M111(3712); M156(3776)
-	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); M171(1792, 256); M111(3840); M171(1856, 320); M111(3904); M171(1920, 384); M111(3968); M171(1984, 448); M111(4032); M308(192, 64, 0); M343(192, 128, 32); M111(4096); M156(4160)
-	PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M171(2048, 512); M111(4224); M171(2112, 576); M111(4288); M171(2176, 640); M111(4352); M171(2240, 704); M111(4416); M308(192, 64, 0); M343(192, 128, 32); M111(4480); M156(4544)
-	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); M234(2304, 256); M111(4608); M234(2368, 320); M111(4672); M234(2432, 384); M111(4736); M234(2496, 448); M111(4800); M310(192, 64, 0); M344(192, 128, 32); M111(4864); M156(4928)
-	PREFETCHT0 2240(AX); PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); M234(2560, 512); M111(4992); M234(2624, 576); M111(5056); M234(2688, 640); M111(5120); M234(2752, 704); M111(5184); M310(192, 64, 0); M344(192, 128, 32); M111(5248); M156(5312)
-	PREFETCHT0 2432(AX); PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); M173(2304, 256); M111(5376); M173(2368, 320); M111(5440); M173(2432, 384); M111(5504); M173(2496, 448); M111(5568); M312(192, 64, 0); M345(192, 128, 32); M111(5632); M156(5696)
-	PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); PREFETCHT0 2752(AX); M173(2560, 512); M111(5760); M173(2624, 576); M111(5824); M173(2688, 640); M111(5888); M173(2752, 704); M111(5952); M312(192, 64, 0); M345(192, 128, 32); M111(6016); M156(6080)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M254(768, 256); M173(0); M254(832, 320); M173(64); M254(896, 384); M173(128); M254(960, 448); M173(192); M254(1024, 512); M173(256); M254(1088, 576); M173(320); M254(1152, 640); M173(384); M254(1216, 704); M173(448); M527(64); M386(); M173(512)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M501(768, 256); M173(576); M501(832, 320); M173(640); M501(896, 384); M173(704); M501(960, 448); M173(768); M501(1024, 512); M173(832); M501(1088, 576); M173(896); M501(1152, 640); M173(960); M501(1216, 704); M173(1024); M387(); M173(1088)
+	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M256(1280, 256); M173(1152); M256(1344, 320); M173(1216); M256(1408, 384); M173(1280); M256(1472, 448); M173(1344); M256(1536, 512); M173(1408); M256(1600, 576); M173(1472); M256(1664, 640); M173(1536); M256(1728, 704); M173(1600); M388(); M173(1664)
+	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M502(1280, 256); M173(1728); M502(1344, 320); M173(1792); M502(1408, 384); M173(1856); M502(1472, 448); M173(1920); M502(1536, 512); M173(1984); M502(1600, 576); M173(2048); M502(1664, 640); M173(2112); M502(1728, 704); M173(2176); M389(); M173(2240)
+	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M503(1792, 256); M173(2304); M503(1856, 320); M173(2368); M503(1920, 384); M173(2432); M503(1984, 448); M173(2496); M503(2048, 512); M173(2560); M503(2112, 576); M173(2624); M503(2176, 640); M173(2688); M503(2240, 704); M173(2752); M528(192, 64); M386(); M173(2816)
+	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M259(1792, 256); M173(2880); M259(1856, 320); M173(2944); M259(1920, 384); M173(3008); M259(1984, 448); M173(3072); M259(2048, 512); M173(3136); M259(2112, 576); M173(3200); M259(2176, 640); M173(3264); M259(2240, 704); M173(3328); M387(); M173(3392)
+	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); M403(2304, 256); M173(3456); M403(2368, 320); M173(3520); M403(2432, 384); M173(3584); M403(2496, 448); M173(3648); M403(2560, 512); M173(3712); M403(2624, 576); M173(3776); M403(2688, 640); M173(3840); M403(2752, 704); M173(3904); M388(); M173(3968)
+	PREFETCHT0 4480(SI); PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); M261(2304, 256); M173(4032); M261(2368, 320); M173(4096); M261(2432, 384); M173(4160); M261(2496, 448); M173(4224); M261(2560, 512); M173(4288); M261(2624, 576); M173(4352); M261(2688, 640); M173(4416); M261(2752, 704); M173(4480); M389(); M173(4544)
+	M527(128); M391(); M173(4608); M392(); M173(4672); M529(192, 128); M391(); M173(4736); M392(); M173(4800); M104(32); M173(4864); M104(0); M173(4928)
 	ADDQ $2816, SI
-	ADDQ $2816, AX
-	ADDQ $6144, DI
+	ADDQ $4992, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -15829,10 +18480,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M112()
+	M233()
 	JMP start
 resume:
-	M113()
+	M234()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -15840,26 +18491,31 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M152(36); M109(0); M114(64); M109(4); M114(128); M109(8); M114(192); M109(12)
-	M114(256)
-	M214(32, 36)
-	M114(384); M152(40); M109(16); M114(448); M109(20); M114(512); M109(24); M114(576); M109(28)
-	M114(640)
-	M215(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXORD Z1, Z1, Z1
+	M174()
+	MOVL $8, DI
+piece:
+	M199()
+	M177(0); M213(); M131(0); M177(64); M131(4); M177(128); M131(8); M177(192); M131(12); M177(256); M131(16); M177(320); M131(20); M177(384); M131(24); M177(448); M131(28); M177(512); M312(); M314()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M177(0); M213(); M321(4); M177(64); M321(8); M177(128); M321(12); M177(192); M321(16); M177(256); M323(); M177(320); M324(); M235(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M116()
+	M236()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_K_5_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -15916,10 +18572,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M117()
+	M237()
 	JMP start
 resume:
-	M118()
+	M238()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -15927,20 +18583,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M158(36); M120(0); M114(64); M120(4); M114(128); M120(8); M114(192); M120(12)
-	M114(256)
-	M216(32, 36)
-	M114(384); M158(40); M120(16); M114(448); M120(20); M114(512); M120(24); M114(576); M120(28)
-	M114(640)
-	M217(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXORD Z1, Z1, Z1
+	M180()
+	MOVL $8, DI
+piece:
+	M199()
+	M177(0); M217(); M140(0); M177(64); M140(4); M177(128); M140(8); M177(192); M140(12); M177(256); M140(16); M177(320); M140(20); M177(384); M140(24); M177(448); M140(28); M177(512); M327(); M329()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M177(0); M217(); M336(4); M177(64); M336(8); M177(128); M336(12); M177(192); M336(16); M177(256); M338(); M177(320); M339(); M239(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M122()
+	M240()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -15948,6 +18608,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_K_6_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -16013,10 +18674,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M123()
+	M241()
 	JMP start
 resume:
-	M124()
+	M242()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -16024,20 +18685,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M160(36); M126(0); M114(64); M126(4); M114(128); M126(8); M114(192); M126(12)
-	M114(256)
-	M218(32, 36)
-	M114(384); M160(40); M126(16); M114(448); M126(20); M114(512); M126(24); M114(576); M126(28)
-	M114(640)
-	M219(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXORD Z1, Z1, Z1
+	M184()
+	MOVL $8, DI
+piece:
+	M199()
+	M177(0); M221(); M149(0); M177(64); M149(4); M177(128); M149(8); M177(192); M149(12); M177(256); M149(16); M177(320); M149(20); M177(384); M149(24); M177(448); M149(28); M177(512); M342(); M344()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M177(0); M221(); M351(4); M177(64); M351(8); M177(128); M351(12); M177(192); M351(16); M177(256); M353(); M177(320); M354(); M243(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M128()
+	M244()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -16046,6 +18711,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_K_7_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -16120,10 +18786,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M129()
+	M245()
 	JMP start
 resume:
-	M130()
+	M246()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -16131,20 +18797,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M162(36); M132(0); M114(64); M132(4); M114(128); M132(8); M114(192); M132(12)
-	M114(256)
-	M220(32, 36)
-	M114(384); M162(40); M132(16); M114(448); M132(20); M114(512); M132(24); M114(576); M132(28)
-	M114(640)
-	M221(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXORD Z1, Z1, Z1
+	M188()
+	MOVL $8, DI
+piece:
+	M199()
+	M177(0); M225(); M158(0); M177(64); M158(4); M177(128); M158(8); M177(192); M158(12); M177(256); M158(16); M177(320); M158(20); M177(384); M158(24); M177(448); M158(28); M177(512); M357(); M359()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M177(0); M225(); M366(4); M177(64); M366(8); M177(128); M366(12); M177(192); M366(16); M177(256); M368(); M177(320); M369(); M247(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M134()
+	M248()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -16154,6 +18824,7 @@ block:
 	ADDQ $64, (call_outs+48)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_K_8_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -16237,10 +18908,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M135()
+	M249()
 	JMP start
 resume:
-	M136()
+	M250()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -16248,20 +18919,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M164(36); M138(0); M114(64); M138(4); M114(128); M138(8); M114(192); M138(12)
-	M114(256)
-	M222(32, 36)
-	M114(384); M164(40); M138(16); M114(448); M138(20); M114(512); M138(24); M114(576); M138(28)
-	M114(640)
-	M223(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXORD Z1, Z1, Z1
+	M192()
+	MOVL $8, DI
+piece:
+	M199()
+	M177(0); M229(); M167(0); M177(64); M167(4); M177(128); M167(8); M177(192); M167(12); M177(256); M167(16); M177(320); M167(20); M177(384); M167(24); M177(448); M167(28); M177(512); M372(); M374()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M177(0); M229(); M381(4); M177(64); M381(8); M177(128); M381(12); M177(192); M381(16); M177(256); M383(); M177(320); M384(); M251(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M140()
+	M252()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -16272,6 +18947,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ6_K_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -16282,21 +18958,28 @@ TEXT ·prepareQ6_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M96(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+256(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+1280(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
-	VEXTRACTI128 $1, Y0, X0
-	VMOVSS X0, 40(DI)
-	ADDQ $128, SI
-	ADDQ $44, DI
+	VMOVUPS constants<>+64(SB), Y4
+	M96(0)
+	M96(128)
+	M96(256)
+	M96(384)
+	M96(512)
+	M96(640)
+	M96(768)
+	M96(896)
+	M97(320)
+	M530(0, 0, 324)
+	M530(128, 40, 324)
+	M530(256, 80, 324)
+	M530(384, 120, 324)
+	M530(512, 160, 324)
+	M530(640, 200, 324)
+	M530(768, 240, 324)
+	M530(896, 280, 324)
+	ADDQ $1024, SI
+	ADDQ $324, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -16305,347 +18988,565 @@ TEXT ·productQ6_K_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
 	VMOVUPS constants<>+1344(SB), Z30
-	VMOVUPS constants<>+1408(SB), Z29
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M99()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M166(0, 2048); M98(36); M99(0); M166(64, 2112); M99(4); M166(128, 2176); M99(8); M166(192, 2240); M99(12); M346(3072, 3328); M101(32, 36)
-	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M166(256, 2304); M98(40); M99(16); M166(320, 2368); M99(20); M166(384, 2432); M99(24); M166(448, 2496); M99(28); M347(3072, 3328); M101(32, 40)
-	PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M168(512, 2048); M98(80); M99(44); M168(576, 2112); M99(48); M168(640, 2176); M99(52); M168(704, 2240); M99(56); M348(3072, 3328); M101(76, 80)
-	PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M168(768, 2304); M98(84); M99(60); M168(832, 2368); M99(64); M168(896, 2432); M99(68); M168(960, 2496); M99(72); M349(3072, 3328); M101(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M101(32); M254(0, 2048); M103(0); M254(64, 2112); M103(4); M254(128, 2176); M103(8); M254(192, 2240); M103(12); M531(3072); M532(); M265(); M202(); M101(36); M254(256, 2304); M103(16); M254(320, 2368); M103(20); M254(384, 2432); M103(24); M254(448, 2496); M103(28); M533(); M265(); M267()
+	PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M101(72); M256(512, 2048); M103(40); M256(576, 2112); M103(44); M256(640, 2176); M103(48); M256(704, 2240); M103(52); M534(); M265(); M267(); M101(76); M256(768, 2304); M103(56); M256(832, 2368); M103(60); M256(896, 2432); M103(64); M256(960, 2496); M103(68); M535(); M265(); M267()
+	M271()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); M170(0, 2048); M98(124); M99(88); M170(64, 2112); M99(92); M170(128, 2176); M99(96); M170(192, 2240); M99(100); M346(3136, 3328); M101(120, 124)
-	PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M170(256, 2304); M98(128); M99(104); M170(320, 2368); M99(108); M170(384, 2432); M99(112); M170(448, 2496); M99(116); M347(3136, 3328); M101(120, 128)
-	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); M172(512, 2048); M98(168); M99(132); M172(576, 2112); M99(136); M172(640, 2176); M99(140); M172(704, 2240); M99(144); M348(3136, 3328); M101(164, 168)
-	PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); M172(768, 2304); M98(172); M99(148); M172(832, 2368); M99(152); M172(896, 2432); M99(156); M172(960, 2496); M99(160); M349(3136, 3328); M101(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M272()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M101(112); M258(0, 2048); M103(80); M258(64, 2112); M103(84); M258(128, 2176); M103(88); M258(192, 2240); M103(92); M531(3136); M532(); M265(); M267(); M101(116); M258(256, 2304); M103(96); M258(320, 2368); M103(100); M258(384, 2432); M103(104); M258(448, 2496); M103(108); M533(); M265(); M267()
+	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); M101(152); M260(512, 2048); M103(120); M260(576, 2112); M103(124); M260(640, 2176); M103(128); M260(704, 2240); M103(132); M534(); M265(); M267(); M101(156); M260(768, 2304); M103(136); M260(832, 2368); M103(140); M260(896, 2432); M103(144); M260(960, 2496); M103(148); M535(); M265(); M267()
+	M271()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); M166(1024, 2560); M98(212); M99(176); M166(1088, 2624); M99(180); M166(1152, 2688); M99(184); M166(1216, 2752); M99(188); M346(3200, 3328); M101(208, 212)
-	PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M166(1280, 2816); M98(216); M99(192); M166(1344, 2880); M99(196); M166(1408, 2944); M99(200); M166(1472, 3008); M99(204); M347(3200, 3328); M101(208, 216)
-	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); M168(1536, 2560); M98(256); M99(220); M168(1600, 2624); M99(224); M168(1664, 2688); M99(228); M168(1728, 2752); M99(232); M348(3200, 3328); M101(252, 256)
-	PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); PREFETCHT1 8576(SI); M168(1792, 2816); M98(260); M99(236); M168(1856, 2880); M99(240); M168(1920, 2944); M99(244); M168(1984, 3008); M99(248); M349(3200, 3328); M101(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M272()
+	PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M101(192); M254(1024, 2560); M103(160); M254(1088, 2624); M103(164); M254(1152, 2688); M103(168); M254(1216, 2752); M103(172); M531(3200); M532(); M265(); M267(); M101(196); M254(1280, 2816); M103(176); M254(1344, 2880); M103(180); M254(1408, 2944); M103(184); M254(1472, 3008); M103(188); M533(); M265(); M267()
+	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); PREFETCHT1 8576(SI); M101(232); M256(1536, 2560); M103(200); M256(1600, 2624); M103(204); M256(1664, 2688); M103(208); M256(1728, 2752); M103(212); M534(); M265(); M267(); M101(236); M256(1792, 2816); M103(216); M256(1856, 2880); M103(220); M256(1920, 2944); M103(224); M256(1984, 3008); M103(228); M535(); M265(); M267()
+	M271()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); M170(1024, 2560); M98(300); M99(264); M170(1088, 2624); M99(268); M170(1152, 2688); M99(272); M170(1216, 2752); M99(276); M346(3264, 3328); M101(296, 300)
-	PREFETCHT1 8896(SI); PREFETCHT1 8960(SI); PREFETCHT1 9024(SI); M170(1280, 2816); M98(304); M99(280); M170(1344, 2880); M99(284); M170(1408, 2944); M99(288); M170(1472, 3008); M99(292); M347(3264, 3328); M101(296, 304)
-	PREFETCHT1 9088(SI); PREFETCHT1 9152(SI); PREFETCHT1 9216(SI); M172(1536, 2560); M98(344); M99(308); M172(1600, 2624); M99(312); M172(1664, 2688); M99(316); M172(1728, 2752); M99(320); M348(3264, 3328); M101(340, 344)
-	PREFETCHT1 9280(SI); PREFETCHT1 9344(SI); PREFETCHT1 9408(SI); PREFETCHT1 9472(SI); M172(1792, 2816); M98(348); M99(324); M172(1856, 2880); M99(328); M172(1920, 2944); M99(332); M172(1984, 3008); M99(336); M349(3264, 3328); M101(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M272()
+	PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); PREFETCHT1 8960(SI); PREFETCHT1 9024(SI); M101(272); M258(1024, 2560); M103(240); M258(1088, 2624); M103(244); M258(1152, 2688); M103(248); M258(1216, 2752); M103(252); M531(3264); M532(); M265(); M267(); M101(276); M258(1280, 2816); M103(256); M258(1344, 2880); M103(260); M258(1408, 2944); M103(264); M258(1472, 3008); M103(268); M533(); M265(); M267()
+	PREFETCHT1 9088(SI); PREFETCHT1 9152(SI); PREFETCHT1 9216(SI); PREFETCHT1 9280(SI); PREFETCHT1 9344(SI); PREFETCHT1 9408(SI); PREFETCHT1 9472(SI); M101(312); M260(1536, 2560); M103(280); M260(1600, 2624); M103(284); M260(1664, 2688); M103(288); M260(1728, 2752); M103(292); M534(); M265(); M267(); M101(316); M260(1792, 2816); M103(296); M260(1856, 2880); M103(300); M260(1920, 2944); M103(304); M260(1984, 3008); M103(308); M535(); M265(); M267()
+	M104(3328); M409(); M106(); M107(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $3360, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M108()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M109()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
 	VMOVUPS constants<>+1344(SB), Z30
-	VMOVUPS constants<>+1408(SB), Z29
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M110()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M111()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M166(0, 2048); M102(36); M103(0); M166(64, 2112); M103(4); M166(128, 2176); M103(8); M166(192, 2240); M103(12); M346(3072, 3328); M104(32, 36)
-	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M166(256, 2304); M102(40); M103(16); M166(320, 2368); M103(20); M166(384, 2432); M103(24); M166(448, 2496); M103(28); M347(3072, 3328); M104(32, 40)
-	PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M168(512, 2048); M102(80); M103(44); M168(576, 2112); M103(48); M168(640, 2176); M103(52); M168(704, 2240); M103(56); M348(3072, 3328); M104(76, 80)
-	PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M168(768, 2304); M102(84); M103(60); M168(832, 2368); M103(64); M168(896, 2432); M103(68); M168(960, 2496); M103(72); M349(3072, 3328); M104(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M112(32); M254(0, 2048); M113(0); M254(64, 2112); M113(4); M254(128, 2176); M113(8); M254(192, 2240); M113(12); M536(3072); M537(); M282(); M206(); M112(36); M254(256, 2304); M113(16); M254(320, 2368); M113(20); M254(384, 2432); M113(24); M254(448, 2496); M113(28); M538(); M282(); M284()
+	PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M112(72); M256(512, 2048); M113(40); M256(576, 2112); M113(44); M256(640, 2176); M113(48); M256(704, 2240); M113(52); M539(); M282(); M284(); M112(76); M256(768, 2304); M113(56); M256(832, 2368); M113(60); M256(896, 2432); M113(64); M256(960, 2496); M113(68); M540(); M282(); M284()
+	M287()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); M170(0, 2048); M102(124); M103(88); M170(64, 2112); M103(92); M170(128, 2176); M103(96); M170(192, 2240); M103(100); M346(3136, 3328); M104(120, 124)
-	PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M170(256, 2304); M102(128); M103(104); M170(320, 2368); M103(108); M170(384, 2432); M103(112); M170(448, 2496); M103(116); M347(3136, 3328); M104(120, 128)
-	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); M172(512, 2048); M102(168); M103(132); M172(576, 2112); M103(136); M172(640, 2176); M103(140); M172(704, 2240); M103(144); M348(3136, 3328); M104(164, 168)
-	PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); M172(768, 2304); M102(172); M103(148); M172(832, 2368); M103(152); M172(896, 2432); M103(156); M172(960, 2496); M103(160); M349(3136, 3328); M104(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M288()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M112(112); M258(0, 2048); M113(80); M258(64, 2112); M113(84); M258(128, 2176); M113(88); M258(192, 2240); M113(92); M536(3136); M537(); M282(); M284(); M112(116); M258(256, 2304); M113(96); M258(320, 2368); M113(100); M258(384, 2432); M113(104); M258(448, 2496); M113(108); M538(); M282(); M284()
+	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); M112(152); M260(512, 2048); M113(120); M260(576, 2112); M113(124); M260(640, 2176); M113(128); M260(704, 2240); M113(132); M539(); M282(); M284(); M112(156); M260(768, 2304); M113(136); M260(832, 2368); M113(140); M260(896, 2432); M113(144); M260(960, 2496); M113(148); M540(); M282(); M284()
+	M287()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); M166(1024, 2560); M102(212); M103(176); M166(1088, 2624); M103(180); M166(1152, 2688); M103(184); M166(1216, 2752); M103(188); M346(3200, 3328); M104(208, 212)
-	PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M166(1280, 2816); M102(216); M103(192); M166(1344, 2880); M103(196); M166(1408, 2944); M103(200); M166(1472, 3008); M103(204); M347(3200, 3328); M104(208, 216)
-	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); M168(1536, 2560); M102(256); M103(220); M168(1600, 2624); M103(224); M168(1664, 2688); M103(228); M168(1728, 2752); M103(232); M348(3200, 3328); M104(252, 256)
-	PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); PREFETCHT1 8576(SI); M168(1792, 2816); M102(260); M103(236); M168(1856, 2880); M103(240); M168(1920, 2944); M103(244); M168(1984, 3008); M103(248); M349(3200, 3328); M104(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M288()
+	PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M112(192); M254(1024, 2560); M113(160); M254(1088, 2624); M113(164); M254(1152, 2688); M113(168); M254(1216, 2752); M113(172); M536(3200); M537(); M282(); M284(); M112(196); M254(1280, 2816); M113(176); M254(1344, 2880); M113(180); M254(1408, 2944); M113(184); M254(1472, 3008); M113(188); M538(); M282(); M284()
+	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); PREFETCHT1 8576(SI); M112(232); M256(1536, 2560); M113(200); M256(1600, 2624); M113(204); M256(1664, 2688); M113(208); M256(1728, 2752); M113(212); M539(); M282(); M284(); M112(236); M256(1792, 2816); M113(216); M256(1856, 2880); M113(220); M256(1920, 2944); M113(224); M256(1984, 3008); M113(228); M540(); M282(); M284()
+	M287()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); M170(1024, 2560); M102(300); M103(264); M170(1088, 2624); M103(268); M170(1152, 2688); M103(272); M170(1216, 2752); M103(276); M346(3264, 3328); M104(296, 300)
-	PREFETCHT1 8896(SI); PREFETCHT1 8960(SI); PREFETCHT1 9024(SI); M170(1280, 2816); M102(304); M103(280); M170(1344, 2880); M103(284); M170(1408, 2944); M103(288); M170(1472, 3008); M103(292); M347(3264, 3328); M104(296, 304)
-	PREFETCHT1 9088(SI); PREFETCHT1 9152(SI); PREFETCHT1 9216(SI); M172(1536, 2560); M102(344); M103(308); M172(1600, 2624); M103(312); M172(1664, 2688); M103(316); M172(1728, 2752); M103(320); M348(3264, 3328); M104(340, 344)
-	PREFETCHT1 9280(SI); PREFETCHT1 9344(SI); PREFETCHT1 9408(SI); PREFETCHT1 9472(SI); M172(1792, 2816); M102(348); M103(324); M172(1856, 2880); M103(328); M172(1920, 2944); M103(332); M172(1984, 3008); M103(336); M349(3264, 3328); M104(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M288()
+	PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); PREFETCHT1 8960(SI); PREFETCHT1 9024(SI); M112(272); M258(1024, 2560); M113(240); M258(1088, 2624); M113(244); M258(1152, 2688); M113(248); M258(1216, 2752); M113(252); M536(3264); M537(); M282(); M284(); M112(276); M258(1280, 2816); M113(256); M258(1344, 2880); M113(260); M258(1408, 2944); M113(264); M258(1472, 3008); M113(268); M538(); M282(); M284()
+	PREFETCHT1 9088(SI); PREFETCHT1 9152(SI); PREFETCHT1 9216(SI); PREFETCHT1 9280(SI); PREFETCHT1 9344(SI); PREFETCHT1 9408(SI); PREFETCHT1 9472(SI); M112(312); M260(1536, 2560); M113(280); M260(1600, 2624); M113(284); M260(1664, 2688); M113(288); M260(1728, 2752); M113(292); M539(); M282(); M284(); M112(316); M260(1792, 2816); M113(296); M260(1856, 2880); M113(300); M260(1920, 2944); M113(304); M260(1984, 3008); M113(308); M540(); M282(); M284()
+	M104(3328); M418(); M115(); M116(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $3360, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M117()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M118()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
 	VMOVUPS constants<>+1344(SB), Z30
-	VMOVUPS constants<>+1408(SB), Z29
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M119()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M120()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M166(0, 2048); M105(36); M106(0); M166(64, 2112); M106(4); M166(128, 2176); M106(8); M166(192, 2240); M106(12); M346(3072, 3328); M107(32, 36)
-	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M166(256, 2304); M105(40); M106(16); M166(320, 2368); M106(20); M166(384, 2432); M106(24); M166(448, 2496); M106(28); M347(3072, 3328); M107(32, 40)
-	PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M168(512, 2048); M105(80); M106(44); M168(576, 2112); M106(48); M168(640, 2176); M106(52); M168(704, 2240); M106(56); M348(3072, 3328); M107(76, 80)
-	PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M168(768, 2304); M105(84); M106(60); M168(832, 2368); M106(64); M168(896, 2432); M106(68); M168(960, 2496); M106(72); M349(3072, 3328); M107(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M121(32); M254(0, 2048); M122(0); M254(64, 2112); M122(4); M254(128, 2176); M122(8); M254(192, 2240); M122(12); M541(3072); M542(); M297(); M210(); M121(36); M254(256, 2304); M122(16); M254(320, 2368); M122(20); M254(384, 2432); M122(24); M254(448, 2496); M122(28); M543(); M297(); M299()
+	PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M121(72); M256(512, 2048); M122(40); M256(576, 2112); M122(44); M256(640, 2176); M122(48); M256(704, 2240); M122(52); M544(); M297(); M299(); M121(76); M256(768, 2304); M122(56); M256(832, 2368); M122(60); M256(896, 2432); M122(64); M256(960, 2496); M122(68); M545(); M297(); M299()
+	M302()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); M170(0, 2048); M105(124); M106(88); M170(64, 2112); M106(92); M170(128, 2176); M106(96); M170(192, 2240); M106(100); M346(3136, 3328); M107(120, 124)
-	PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M170(256, 2304); M105(128); M106(104); M170(320, 2368); M106(108); M170(384, 2432); M106(112); M170(448, 2496); M106(116); M347(3136, 3328); M107(120, 128)
-	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); M172(512, 2048); M105(168); M106(132); M172(576, 2112); M106(136); M172(640, 2176); M106(140); M172(704, 2240); M106(144); M348(3136, 3328); M107(164, 168)
-	PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); M172(768, 2304); M105(172); M106(148); M172(832, 2368); M106(152); M172(896, 2432); M106(156); M172(960, 2496); M106(160); M349(3136, 3328); M107(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M303()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M121(112); M258(0, 2048); M122(80); M258(64, 2112); M122(84); M258(128, 2176); M122(88); M258(192, 2240); M122(92); M541(3136); M542(); M297(); M299(); M121(116); M258(256, 2304); M122(96); M258(320, 2368); M122(100); M258(384, 2432); M122(104); M258(448, 2496); M122(108); M543(); M297(); M299()
+	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); M121(152); M260(512, 2048); M122(120); M260(576, 2112); M122(124); M260(640, 2176); M122(128); M260(704, 2240); M122(132); M544(); M297(); M299(); M121(156); M260(768, 2304); M122(136); M260(832, 2368); M122(140); M260(896, 2432); M122(144); M260(960, 2496); M122(148); M545(); M297(); M299()
+	M302()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); M166(1024, 2560); M105(212); M106(176); M166(1088, 2624); M106(180); M166(1152, 2688); M106(184); M166(1216, 2752); M106(188); M346(3200, 3328); M107(208, 212)
-	PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M166(1280, 2816); M105(216); M106(192); M166(1344, 2880); M106(196); M166(1408, 2944); M106(200); M166(1472, 3008); M106(204); M347(3200, 3328); M107(208, 216)
-	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); M168(1536, 2560); M105(256); M106(220); M168(1600, 2624); M106(224); M168(1664, 2688); M106(228); M168(1728, 2752); M106(232); M348(3200, 3328); M107(252, 256)
-	PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); PREFETCHT1 8576(SI); M168(1792, 2816); M105(260); M106(236); M168(1856, 2880); M106(240); M168(1920, 2944); M106(244); M168(1984, 3008); M106(248); M349(3200, 3328); M107(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M303()
+	PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M121(192); M254(1024, 2560); M122(160); M254(1088, 2624); M122(164); M254(1152, 2688); M122(168); M254(1216, 2752); M122(172); M541(3200); M542(); M297(); M299(); M121(196); M254(1280, 2816); M122(176); M254(1344, 2880); M122(180); M254(1408, 2944); M122(184); M254(1472, 3008); M122(188); M543(); M297(); M299()
+	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); PREFETCHT1 8576(SI); M121(232); M256(1536, 2560); M122(200); M256(1600, 2624); M122(204); M256(1664, 2688); M122(208); M256(1728, 2752); M122(212); M544(); M297(); M299(); M121(236); M256(1792, 2816); M122(216); M256(1856, 2880); M122(220); M256(1920, 2944); M122(224); M256(1984, 3008); M122(228); M545(); M297(); M299()
+	M302()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); M170(1024, 2560); M105(300); M106(264); M170(1088, 2624); M106(268); M170(1152, 2688); M106(272); M170(1216, 2752); M106(276); M346(3264, 3328); M107(296, 300)
-	PREFETCHT1 8896(SI); PREFETCHT1 8960(SI); PREFETCHT1 9024(SI); M170(1280, 2816); M105(304); M106(280); M170(1344, 2880); M106(284); M170(1408, 2944); M106(288); M170(1472, 3008); M106(292); M347(3264, 3328); M107(296, 304)
-	PREFETCHT1 9088(SI); PREFETCHT1 9152(SI); PREFETCHT1 9216(SI); M172(1536, 2560); M105(344); M106(308); M172(1600, 2624); M106(312); M172(1664, 2688); M106(316); M172(1728, 2752); M106(320); M348(3264, 3328); M107(340, 344)
-	PREFETCHT1 9280(SI); PREFETCHT1 9344(SI); PREFETCHT1 9408(SI); PREFETCHT1 9472(SI); M172(1792, 2816); M105(348); M106(324); M172(1856, 2880); M106(328); M172(1920, 2944); M106(332); M172(1984, 3008); M106(336); M349(3264, 3328); M107(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M303()
+	PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); PREFETCHT1 8960(SI); PREFETCHT1 9024(SI); M121(272); M258(1024, 2560); M122(240); M258(1088, 2624); M122(244); M258(1152, 2688); M122(248); M258(1216, 2752); M122(252); M541(3264); M542(); M297(); M299(); M121(276); M258(1280, 2816); M122(256); M258(1344, 2880); M122(260); M258(1408, 2944); M122(264); M258(1472, 3008); M122(268); M543(); M297(); M299()
+	PREFETCHT1 9088(SI); PREFETCHT1 9152(SI); PREFETCHT1 9216(SI); PREFETCHT1 9280(SI); PREFETCHT1 9344(SI); PREFETCHT1 9408(SI); PREFETCHT1 9472(SI); M121(312); M260(1536, 2560); M122(280); M260(1600, 2624); M122(284); M260(1664, 2688); M122(288); M260(1728, 2752); M122(292); M544(); M297(); M299(); M121(316); M260(1792, 2816); M122(296); M260(1856, 2880); M122(300); M260(1920, 2944); M122(304); M260(1984, 3008); M122(308); M545(); M297(); M299()
+	M104(3328); M427(); M124(); M125(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $3360, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M126()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M127()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
 	VMOVUPS constants<>+1344(SB), Z30
-	VMOVUPS constants<>+1408(SB), Z29
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M128()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M129()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); M166(0, 2048); M108(36); M109(0); M166(64, 2112); M109(4); M166(128, 2176); M109(8); M166(192, 2240); M109(12); M346(3072, 3328); M110(32, 36)
-	PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M166(256, 2304); M108(40); M109(16); M166(320, 2368); M109(20); M166(384, 2432); M109(24); M166(448, 2496); M109(28); M347(3072, 3328); M110(32, 40)
-	PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); M168(512, 2048); M108(80); M109(44); M168(576, 2112); M109(48); M168(640, 2176); M109(52); M168(704, 2240); M109(56); M348(3072, 3328); M110(76, 80)
-	PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M168(768, 2304); M108(84); M109(60); M168(832, 2368); M109(64); M168(896, 2432); M109(68); M168(960, 2496); M109(72); M349(3072, 3328); M110(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M130(32); M254(0, 2048); M131(0); M254(64, 2112); M131(4); M254(128, 2176); M131(8); M254(192, 2240); M131(12); M546(3072); M547(); M312(); M214(); M130(36); M254(256, 2304); M131(16); M254(320, 2368); M131(20); M254(384, 2432); M131(24); M254(448, 2496); M131(28); M548(); M312(); M314()
+	PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M130(72); M256(512, 2048); M131(40); M256(576, 2112); M131(44); M256(640, 2176); M131(48); M256(704, 2240); M131(52); M549(); M312(); M314(); M130(76); M256(768, 2304); M131(56); M256(832, 2368); M131(60); M256(896, 2432); M131(64); M256(960, 2496); M131(68); M550(); M312(); M314()
+	M317()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); M170(0, 2048); M108(124); M109(88); M170(64, 2112); M109(92); M170(128, 2176); M109(96); M170(192, 2240); M109(100); M346(3136, 3328); M110(120, 124)
-	PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M170(256, 2304); M108(128); M109(104); M170(320, 2368); M109(108); M170(384, 2432); M109(112); M170(448, 2496); M109(116); M347(3136, 3328); M110(120, 128)
-	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); M172(512, 2048); M108(168); M109(132); M172(576, 2112); M109(136); M172(640, 2176); M109(140); M172(704, 2240); M109(144); M348(3136, 3328); M110(164, 168)
-	PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); M172(768, 2304); M108(172); M109(148); M172(832, 2368); M109(152); M172(896, 2432); M109(156); M172(960, 2496); M109(160); M349(3136, 3328); M110(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M318()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M130(112); M258(0, 2048); M131(80); M258(64, 2112); M131(84); M258(128, 2176); M131(88); M258(192, 2240); M131(92); M546(3136); M547(); M312(); M314(); M130(116); M258(256, 2304); M131(96); M258(320, 2368); M131(100); M258(384, 2432); M131(104); M258(448, 2496); M131(108); M548(); M312(); M314()
+	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); M130(152); M260(512, 2048); M131(120); M260(576, 2112); M131(124); M260(640, 2176); M131(128); M260(704, 2240); M131(132); M549(); M312(); M314(); M130(156); M260(768, 2304); M131(136); M260(832, 2368); M131(140); M260(896, 2432); M131(144); M260(960, 2496); M131(148); M550(); M312(); M314()
+	M317()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); M166(1024, 2560); M108(212); M109(176); M166(1088, 2624); M109(180); M166(1152, 2688); M109(184); M166(1216, 2752); M109(188); M346(3200, 3328); M110(208, 212)
-	PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M166(1280, 2816); M108(216); M109(192); M166(1344, 2880); M109(196); M166(1408, 2944); M109(200); M166(1472, 3008); M109(204); M347(3200, 3328); M110(208, 216)
-	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); M168(1536, 2560); M108(256); M109(220); M168(1600, 2624); M109(224); M168(1664, 2688); M109(228); M168(1728, 2752); M109(232); M348(3200, 3328); M110(252, 256)
-	PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); PREFETCHT1 8576(SI); M168(1792, 2816); M108(260); M109(236); M168(1856, 2880); M109(240); M168(1920, 2944); M109(244); M168(1984, 3008); M109(248); M349(3200, 3328); M110(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M318()
+	PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M130(192); M254(1024, 2560); M131(160); M254(1088, 2624); M131(164); M254(1152, 2688); M131(168); M254(1216, 2752); M131(172); M546(3200); M547(); M312(); M314(); M130(196); M254(1280, 2816); M131(176); M254(1344, 2880); M131(180); M254(1408, 2944); M131(184); M254(1472, 3008); M131(188); M548(); M312(); M314()
+	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); PREFETCHT1 8576(SI); M130(232); M256(1536, 2560); M131(200); M256(1600, 2624); M131(204); M256(1664, 2688); M131(208); M256(1728, 2752); M131(212); M549(); M312(); M314(); M130(236); M256(1792, 2816); M131(216); M256(1856, 2880); M131(220); M256(1920, 2944); M131(224); M256(1984, 3008); M131(228); M550(); M312(); M314()
+	M317()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); M170(1024, 2560); M108(300); M109(264); M170(1088, 2624); M109(268); M170(1152, 2688); M109(272); M170(1216, 2752); M109(276); M346(3264, 3328); M110(296, 300)
-	PREFETCHT1 8896(SI); PREFETCHT1 8960(SI); PREFETCHT1 9024(SI); M170(1280, 2816); M108(304); M109(280); M170(1344, 2880); M109(284); M170(1408, 2944); M109(288); M170(1472, 3008); M109(292); M347(3264, 3328); M110(296, 304)
-	PREFETCHT1 9088(SI); PREFETCHT1 9152(SI); PREFETCHT1 9216(SI); M172(1536, 2560); M108(344); M109(308); M172(1600, 2624); M109(312); M172(1664, 2688); M109(316); M172(1728, 2752); M109(320); M348(3264, 3328); M110(340, 344)
-	PREFETCHT1 9280(SI); PREFETCHT1 9344(SI); PREFETCHT1 9408(SI); PREFETCHT1 9472(SI); M172(1792, 2816); M108(348); M109(324); M172(1856, 2880); M109(328); M172(1920, 2944); M109(332); M172(1984, 3008); M109(336); M349(3264, 3328); M110(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M318()
+	PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); PREFETCHT1 8960(SI); PREFETCHT1 9024(SI); M130(272); M258(1024, 2560); M131(240); M258(1088, 2624); M131(244); M258(1152, 2688); M131(248); M258(1216, 2752); M131(252); M546(3264); M547(); M312(); M314(); M130(276); M258(1280, 2816); M131(256); M258(1344, 2880); M131(260); M258(1408, 2944); M131(264); M258(1472, 3008); M131(268); M548(); M312(); M314()
+	PREFETCHT1 9088(SI); PREFETCHT1 9152(SI); PREFETCHT1 9216(SI); PREFETCHT1 9280(SI); PREFETCHT1 9344(SI); PREFETCHT1 9408(SI); PREFETCHT1 9472(SI); M130(312); M260(1536, 2560); M131(280); M260(1600, 2624); M131(284); M260(1664, 2688); M131(288); M260(1728, 2752); M131(292); M549(); M312(); M314(); M130(316); M260(1792, 2816); M131(296); M260(1856, 2880); M131(300); M260(1920, 2944); M131(304); M260(1984, 3008); M131(308); M550(); M312(); M314()
+	M104(3328); M436(); M133(); M134(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $3360, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M135()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M136()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ6_K_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1344(SB), Z30
+	M137()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M138()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M139(32); M254(0, 2048); M140(0); M254(64, 2112); M140(4); M254(128, 2176); M140(8); M254(192, 2240); M140(12); M551(3072); M552(); M327(); M218(); M139(36); M254(256, 2304); M140(16); M254(320, 2368); M140(20); M254(384, 2432); M140(24); M254(448, 2496); M140(28); M553(); M327(); M329()
+	PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M139(72); M256(512, 2048); M140(40); M256(576, 2112); M140(44); M256(640, 2176); M140(48); M256(704, 2240); M140(52); M554(); M327(); M329(); M139(76); M256(768, 2304); M140(56); M256(832, 2368); M140(60); M256(896, 2432); M140(64); M256(960, 2496); M140(68); M555(); M327(); M329()
+	M332()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M333()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M139(112); M258(0, 2048); M140(80); M258(64, 2112); M140(84); M258(128, 2176); M140(88); M258(192, 2240); M140(92); M551(3136); M552(); M327(); M329(); M139(116); M258(256, 2304); M140(96); M258(320, 2368); M140(100); M258(384, 2432); M140(104); M258(448, 2496); M140(108); M553(); M327(); M329()
+	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); M139(152); M260(512, 2048); M140(120); M260(576, 2112); M140(124); M260(640, 2176); M140(128); M260(704, 2240); M140(132); M554(); M327(); M329(); M139(156); M260(768, 2304); M140(136); M260(832, 2368); M140(140); M260(896, 2432); M140(144); M260(960, 2496); M140(148); M555(); M327(); M329()
+	M332()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M333()
+	PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M139(192); M254(1024, 2560); M140(160); M254(1088, 2624); M140(164); M254(1152, 2688); M140(168); M254(1216, 2752); M140(172); M551(3200); M552(); M327(); M329(); M139(196); M254(1280, 2816); M140(176); M254(1344, 2880); M140(180); M254(1408, 2944); M140(184); M254(1472, 3008); M140(188); M553(); M327(); M329()
+	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); PREFETCHT1 8576(SI); M139(232); M256(1536, 2560); M140(200); M256(1600, 2624); M140(204); M256(1664, 2688); M140(208); M256(1728, 2752); M140(212); M554(); M327(); M329(); M139(236); M256(1792, 2816); M140(216); M256(1856, 2880); M140(220); M256(1920, 2944); M140(224); M256(1984, 3008); M140(228); M555(); M327(); M329()
+	M332()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M333()
+	PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); PREFETCHT1 8960(SI); PREFETCHT1 9024(SI); M139(272); M258(1024, 2560); M140(240); M258(1088, 2624); M140(244); M258(1152, 2688); M140(248); M258(1216, 2752); M140(252); M551(3264); M552(); M327(); M329(); M139(276); M258(1280, 2816); M140(256); M258(1344, 2880); M140(260); M258(1408, 2944); M140(264); M258(1472, 3008); M140(268); M553(); M327(); M329()
+	PREFETCHT1 9088(SI); PREFETCHT1 9152(SI); PREFETCHT1 9216(SI); PREFETCHT1 9280(SI); PREFETCHT1 9344(SI); PREFETCHT1 9408(SI); PREFETCHT1 9472(SI); M139(312); M260(1536, 2560); M140(280); M260(1600, 2624); M140(284); M260(1664, 2688); M140(288); M260(1728, 2752); M140(292); M554(); M327(); M329(); M139(316); M260(1792, 2816); M140(296); M260(1856, 2880); M140(300); M260(1920, 2944); M140(304); M260(1984, 3008); M140(308); M555(); M327(); M329()
+	M104(3328); M445(); M142(); M143(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	DECQ CX
+	JNZ block
+	M144()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M145()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ6_K_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1344(SB), Z30
+	M146()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M147()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M148(32); M254(0, 2048); M149(0); M254(64, 2112); M149(4); M254(128, 2176); M149(8); M254(192, 2240); M149(12); M556(3072); M557(); M342(); M222(); M148(36); M254(256, 2304); M149(16); M254(320, 2368); M149(20); M254(384, 2432); M149(24); M254(448, 2496); M149(28); M558(); M342(); M344()
+	PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M148(72); M256(512, 2048); M149(40); M256(576, 2112); M149(44); M256(640, 2176); M149(48); M256(704, 2240); M149(52); M559(); M342(); M344(); M148(76); M256(768, 2304); M149(56); M256(832, 2368); M149(60); M256(896, 2432); M149(64); M256(960, 2496); M149(68); M560(); M342(); M344()
+	M347()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M348()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M148(112); M258(0, 2048); M149(80); M258(64, 2112); M149(84); M258(128, 2176); M149(88); M258(192, 2240); M149(92); M556(3136); M557(); M342(); M344(); M148(116); M258(256, 2304); M149(96); M258(320, 2368); M149(100); M258(384, 2432); M149(104); M258(448, 2496); M149(108); M558(); M342(); M344()
+	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); M148(152); M260(512, 2048); M149(120); M260(576, 2112); M149(124); M260(640, 2176); M149(128); M260(704, 2240); M149(132); M559(); M342(); M344(); M148(156); M260(768, 2304); M149(136); M260(832, 2368); M149(140); M260(896, 2432); M149(144); M260(960, 2496); M149(148); M560(); M342(); M344()
+	M347()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M348()
+	PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M148(192); M254(1024, 2560); M149(160); M254(1088, 2624); M149(164); M254(1152, 2688); M149(168); M254(1216, 2752); M149(172); M556(3200); M557(); M342(); M344(); M148(196); M254(1280, 2816); M149(176); M254(1344, 2880); M149(180); M254(1408, 2944); M149(184); M254(1472, 3008); M149(188); M558(); M342(); M344()
+	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); PREFETCHT1 8576(SI); M148(232); M256(1536, 2560); M149(200); M256(1600, 2624); M149(204); M256(1664, 2688); M149(208); M256(1728, 2752); M149(212); M559(); M342(); M344(); M148(236); M256(1792, 2816); M149(216); M256(1856, 2880); M149(220); M256(1920, 2944); M149(224); M256(1984, 3008); M149(228); M560(); M342(); M344()
+	M347()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M348()
+	PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); PREFETCHT1 8960(SI); PREFETCHT1 9024(SI); M148(272); M258(1024, 2560); M149(240); M258(1088, 2624); M149(244); M258(1152, 2688); M149(248); M258(1216, 2752); M149(252); M556(3264); M557(); M342(); M344(); M148(276); M258(1280, 2816); M149(256); M258(1344, 2880); M149(260); M258(1408, 2944); M149(264); M258(1472, 3008); M149(268); M558(); M342(); M344()
+	PREFETCHT1 9088(SI); PREFETCHT1 9152(SI); PREFETCHT1 9216(SI); PREFETCHT1 9280(SI); PREFETCHT1 9344(SI); PREFETCHT1 9408(SI); PREFETCHT1 9472(SI); M148(312); M260(1536, 2560); M149(280); M260(1600, 2624); M149(284); M260(1664, 2688); M149(288); M260(1728, 2752); M149(292); M559(); M342(); M344(); M148(316); M260(1792, 2816); M149(296); M260(1856, 2880); M149(300); M260(1920, 2944); M149(304); M260(1984, 3008); M149(308); M560(); M342(); M344()
+	M104(3328); M454(); M151(); M152(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	DECQ CX
+	JNZ block
+	M153()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M154()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ6_K_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1344(SB), Z30
+	M155()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M156()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M157(32); M254(0, 2048); M158(0); M254(64, 2112); M158(4); M254(128, 2176); M158(8); M254(192, 2240); M158(12); M561(3072); M562(); M357(); M226(); M157(36); M254(256, 2304); M158(16); M254(320, 2368); M158(20); M254(384, 2432); M158(24); M254(448, 2496); M158(28); M563(); M357(); M359()
+	PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M157(72); M256(512, 2048); M158(40); M256(576, 2112); M158(44); M256(640, 2176); M158(48); M256(704, 2240); M158(52); M564(); M357(); M359(); M157(76); M256(768, 2304); M158(56); M256(832, 2368); M158(60); M256(896, 2432); M158(64); M256(960, 2496); M158(68); M565(); M357(); M359()
+	M362()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M363()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M157(112); M258(0, 2048); M158(80); M258(64, 2112); M158(84); M258(128, 2176); M158(88); M258(192, 2240); M158(92); M561(3136); M562(); M357(); M359(); M157(116); M258(256, 2304); M158(96); M258(320, 2368); M158(100); M258(384, 2432); M158(104); M258(448, 2496); M158(108); M563(); M357(); M359()
+	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); M157(152); M260(512, 2048); M158(120); M260(576, 2112); M158(124); M260(640, 2176); M158(128); M260(704, 2240); M158(132); M564(); M357(); M359(); M157(156); M260(768, 2304); M158(136); M260(832, 2368); M158(140); M260(896, 2432); M158(144); M260(960, 2496); M158(148); M565(); M357(); M359()
+	M362()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M363()
+	PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M157(192); M254(1024, 2560); M158(160); M254(1088, 2624); M158(164); M254(1152, 2688); M158(168); M254(1216, 2752); M158(172); M561(3200); M562(); M357(); M359(); M157(196); M254(1280, 2816); M158(176); M254(1344, 2880); M158(180); M254(1408, 2944); M158(184); M254(1472, 3008); M158(188); M563(); M357(); M359()
+	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); PREFETCHT1 8576(SI); M157(232); M256(1536, 2560); M158(200); M256(1600, 2624); M158(204); M256(1664, 2688); M158(208); M256(1728, 2752); M158(212); M564(); M357(); M359(); M157(236); M256(1792, 2816); M158(216); M256(1856, 2880); M158(220); M256(1920, 2944); M158(224); M256(1984, 3008); M158(228); M565(); M357(); M359()
+	M362()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M363()
+	PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); PREFETCHT1 8960(SI); PREFETCHT1 9024(SI); M157(272); M258(1024, 2560); M158(240); M258(1088, 2624); M158(244); M258(1152, 2688); M158(248); M258(1216, 2752); M158(252); M561(3264); M562(); M357(); M359(); M157(276); M258(1280, 2816); M158(256); M258(1344, 2880); M158(260); M258(1408, 2944); M158(264); M258(1472, 3008); M158(268); M563(); M357(); M359()
+	PREFETCHT1 9088(SI); PREFETCHT1 9152(SI); PREFETCHT1 9216(SI); PREFETCHT1 9280(SI); PREFETCHT1 9344(SI); PREFETCHT1 9408(SI); PREFETCHT1 9472(SI); M157(312); M260(1536, 2560); M158(280); M260(1600, 2624); M158(284); M260(1664, 2688); M158(288); M260(1728, 2752); M158(292); M564(); M357(); M359(); M157(316); M260(1792, 2816); M158(296); M260(1856, 2880); M158(300); M260(1920, 2944); M158(304); M260(1984, 3008); M158(308); M565(); M357(); M359()
+	M104(3328); M463(); M160(); M161(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	DECQ CX
+	JNZ block
+	M162()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M163()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ6_K_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1344(SB), Z30
+	M164()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M165()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); M166(32); M254(0, 2048); M167(0); M254(64, 2112); M167(4); M254(128, 2176); M167(8); M254(192, 2240); M167(12); M566(3072); M567(); M372(); M230(); M166(36); M254(256, 2304); M167(16); M254(320, 2368); M167(20); M254(384, 2432); M167(24); M254(448, 2496); M167(28); M568(); M372(); M374()
+	PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); PREFETCHT1 6912(SI); M166(72); M256(512, 2048); M167(40); M256(576, 2112); M167(44); M256(640, 2176); M167(48); M256(704, 2240); M167(52); M569(); M372(); M374(); M166(76); M256(768, 2304); M167(56); M256(832, 2368); M167(60); M256(896, 2432); M167(64); M256(960, 2496); M167(68); M570(); M372(); M374()
+	M377()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M378()
+	PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); M166(112); M258(0, 2048); M167(80); M258(64, 2112); M167(84); M258(128, 2176); M167(88); M258(192, 2240); M167(92); M566(3136); M567(); M372(); M374(); M166(116); M258(256, 2304); M167(96); M258(320, 2368); M167(100); M258(384, 2432); M167(104); M258(448, 2496); M167(108); M568(); M372(); M374()
+	PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); PREFETCHT1 7744(SI); M166(152); M260(512, 2048); M167(120); M260(576, 2112); M167(124); M260(640, 2176); M167(128); M260(704, 2240); M167(132); M569(); M372(); M374(); M166(156); M260(768, 2304); M167(136); M260(832, 2368); M167(140); M260(896, 2432); M167(144); M260(960, 2496); M167(148); M570(); M372(); M374()
+	M377()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M378()
+	PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); M166(192); M254(1024, 2560); M167(160); M254(1088, 2624); M167(164); M254(1152, 2688); M167(168); M254(1216, 2752); M167(172); M566(3200); M567(); M372(); M374(); M166(196); M254(1280, 2816); M167(176); M254(1344, 2880); M167(180); M254(1408, 2944); M167(184); M254(1472, 3008); M167(188); M568(); M372(); M374()
+	PREFETCHT1 8256(SI); PREFETCHT1 8320(SI); PREFETCHT1 8384(SI); PREFETCHT1 8448(SI); PREFETCHT1 8512(SI); PREFETCHT1 8576(SI); M166(232); M256(1536, 2560); M167(200); M256(1600, 2624); M167(204); M256(1664, 2688); M167(208); M256(1728, 2752); M167(212); M569(); M372(); M374(); M166(236); M256(1792, 2816); M167(216); M256(1856, 2880); M167(220); M256(1920, 2944); M167(224); M256(1984, 3008); M167(228); M570(); M372(); M374()
+	M377()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M378()
+	PREFETCHT1 8640(SI); PREFETCHT1 8704(SI); PREFETCHT1 8768(SI); PREFETCHT1 8832(SI); PREFETCHT1 8896(SI); PREFETCHT1 8960(SI); PREFETCHT1 9024(SI); M166(272); M258(1024, 2560); M167(240); M258(1088, 2624); M167(244); M258(1152, 2688); M167(248); M258(1216, 2752); M167(252); M566(3264); M567(); M372(); M374(); M166(276); M258(1280, 2816); M167(256); M258(1344, 2880); M167(260); M258(1408, 2944); M167(264); M258(1472, 3008); M167(268); M568(); M372(); M374()
+	PREFETCHT1 9088(SI); PREFETCHT1 9152(SI); PREFETCHT1 9216(SI); PREFETCHT1 9280(SI); PREFETCHT1 9344(SI); PREFETCHT1 9408(SI); PREFETCHT1 9472(SI); M166(312); M260(1536, 2560); M167(280); M260(1600, 2624); M167(284); M260(1664, 2688); M167(288); M260(1728, 2752); M167(292); M569(); M372(); M374(); M166(316); M260(1792, 2816); M167(296); M260(1856, 2880); M167(300); M260(1920, 2944); M167(304); M260(1984, 3008); M167(308); M570(); M372(); M374()
+	M104(3328); M472(); M169(); M170(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	DECQ CX
+	JNZ block
+	M171()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M172()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ6_K_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
 	VMOVUPS constants<>+1344(SB), Z30
-	VMOVUPS constants<>+1408(SB), Z29
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M166(0, 2048); M111(0); M166(64, 2112); M111(64); M166(128, 2176); M111(128); M166(192, 2240); M111(192); M346(3072, 3328); M111(256)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M166(256, 2304); M111(320); M166(320, 2368); M111(384); M166(384, 2432); M111(448); M166(448, 2496); M111(512); M347(3072, 3328); M111(576)
-	PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M168(512, 2048); M111(640); M168(576, 2112); M111(704); M168(640, 2176); M111(768); M168(704, 2240); M111(832); M348(3072, 3328); M111(896)
-	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M168(768, 2304); M111(960); M168(832, 2368); M111(1024); M168(896, 2432); M111(1088); M168(960, 2496); M111(1152); M349(3072, 3328); M111(1216)
-	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M170(0, 2048); M111(1280); M170(64, 2112); M111(1344); M170(128, 2176); M111(1408); M170(192, 2240); M111(1472); M346(3136, 3328); M111(1536)
-	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M170(256, 2304); M111(1600); M170(320, 2368); M111(1664); M170(384, 2432); M111(1728); M170(448, 2496); M111(1792); M347(3136, 3328); M111(1856)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); M172(512, 2048); M111(1920); M172(576, 2112); M111(1984); M172(640, 2176); M111(2048); M172(704, 2240); M111(2112); M348(3136, 3328); M111(2176)
-	PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M172(768, 2304); M111(2240); M172(832, 2368); M111(2304); M172(896, 2432); M111(2368); M172(960, 2496); M111(2432); M349(3136, 3328); M111(2496)
-	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M166(1024, 2560); M111(2560); M166(1088, 2624); M111(2624); M166(1152, 2688); M111(2688); M166(1216, 2752); M111(2752); M346(3200, 3328); M111(2816)
-	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M166(1280, 2816); M111(2880); M166(1344, 2880); M111(2944); M166(1408, 2944); M111(3008); M166(1472, 3008); M111(3072); M347(3200, 3328); M111(3136)
-	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M168(1536, 2560); M111(3200); M168(1600, 2624); M111(3264); M168(1664, 2688); M111(3328); M168(1728, 2752); M111(3392); M348(3200, 3328); M111(3456)
-	PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); PREFETCHT0 2432(AX); M168(1792, 2816); M111(3520); M168(1856, 2880); M111(3584); M168(1920, 2944); M111(3648); M168(1984, 3008); M111(3712); M349(3200, 3328); M111(3776)
-	PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); M170(1024, 2560); M111(3840); M170(1088, 2624); M111(3904); M170(1152, 2688); M111(3968); M170(1216, 2752); M111(4032); M346(3264, 3328); M111(4096)
-	PREFETCHT0 2752(AX); PREFETCHT0 2816(AX); PREFETCHT0 2880(AX); M170(1280, 2816); M111(4160); M170(1344, 2880); M111(4224); M170(1408, 2944); M111(4288); M170(1472, 3008); M111(4352); M347(3264, 3328); M111(4416)
-	PREFETCHT0 2944(AX); PREFETCHT0 3008(AX); PREFETCHT0 3072(AX); M172(1536, 2560); M111(4480); M172(1600, 2624); M111(4544); M172(1664, 2688); M111(4608); M172(1728, 2752); M111(4672); M348(3264, 3328); M111(4736)
-	PREFETCHT0 3136(AX); PREFETCHT0 3200(AX); PREFETCHT0 3264(AX); PREFETCHT0 3328(AX); M172(1792, 2816); M111(4800); M172(1856, 2880); M111(4864); M172(1920, 2944); M111(4928); M172(1984, 3008); M111(4992); M349(3264, 3328); M111(5056)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M254(0, 2048); M173(0); M254(64, 2112); M173(64); M254(128, 2176); M173(128); M254(192, 2240); M173(192); M571(3072); M572(); M173(256); M254(256, 2304); M173(320); M254(320, 2368); M173(384); M254(384, 2432); M173(448); M254(448, 2496); M173(512); M573(); M173(576)
+	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M256(512, 2048); M173(640); M256(576, 2112); M173(704); M256(640, 2176); M173(768); M256(704, 2240); M173(832); M574(); M173(896); M256(768, 2304); M173(960); M256(832, 2368); M173(1024); M256(896, 2432); M173(1088); M256(960, 2496); M173(1152); M575(); M173(1216)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M258(0, 2048); M173(1280); M258(64, 2112); M173(1344); M258(128, 2176); M173(1408); M258(192, 2240); M173(1472); M571(3136); M572(); M173(1536); M258(256, 2304); M173(1600); M258(320, 2368); M173(1664); M258(384, 2432); M173(1728); M258(448, 2496); M173(1792); M573(); M173(1856)
+	PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); M260(512, 2048); M173(1920); M260(576, 2112); M173(1984); M260(640, 2176); M173(2048); M260(704, 2240); M173(2112); M574(); M173(2176); M260(768, 2304); M173(2240); M260(832, 2368); M173(2304); M260(896, 2432); M173(2368); M260(960, 2496); M173(2432); M575(); M173(2496)
+	PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M254(1024, 2560); M173(2560); M254(1088, 2624); M173(2624); M254(1152, 2688); M173(2688); M254(1216, 2752); M173(2752); M571(3200); M572(); M173(2816); M254(1280, 2816); M173(2880); M254(1344, 2880); M173(2944); M254(1408, 2944); M173(3008); M254(1472, 3008); M173(3072); M573(); M173(3136)
+	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M256(1536, 2560); M173(3200); M256(1600, 2624); M173(3264); M256(1664, 2688); M173(3328); M256(1728, 2752); M173(3392); M574(); M173(3456); M256(1792, 2816); M173(3520); M256(1856, 2880); M173(3584); M256(1920, 2944); M173(3648); M256(1984, 3008); M173(3712); M575(); M173(3776)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); PREFETCHT0 4928(SI); M258(1024, 2560); M173(3840); M258(1088, 2624); M173(3904); M258(1152, 2688); M173(3968); M258(1216, 2752); M173(4032); M571(3264); M572(); M173(4096); M258(1280, 2816); M173(4160); M258(1344, 2880); M173(4224); M258(1408, 2944); M173(4288); M258(1472, 3008); M173(4352); M573(); M173(4416)
+	PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M260(1536, 2560); M173(4480); M260(1600, 2624); M173(4544); M260(1664, 2688); M173(4608); M260(1728, 2752); M173(4672); M574(); M173(4736); M260(1792, 2816); M173(4800); M260(1856, 2880); M173(4864); M260(1920, 2944); M173(4928); M260(1984, 3008); M173(4992); M575(); M173(5056)
+	M104(3328); M173(5120)
 	ADDQ $3360, SI
-	ADDQ $3360, AX
-	ADDQ $5120, DI
+	ADDQ $5184, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -16695,10 +19596,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M112()
+	M233()
 	JMP start
 resume:
-	M113()
+	M234()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -16706,26 +19607,31 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M108(36); M109(0); M114(64); M109(4); M114(128); M109(8); M114(192); M109(12)
-	M114(256)
-	M115(32, 36)
-	M114(320); M108(40); M109(16); M114(384); M109(20); M114(448); M109(24); M114(512); M109(28)
-	M114(576)
-	M115(32, 40)
-	ADDQ $64, AX
+	VPXORD Z1, Z1, Z1
+	M174()
+	MOVL $8, DI
+piece:
+	M576()
+	M130(32); M177(0); M131(0); M177(64); M131(4); M177(128); M131(8); M177(192); M131(12); M177(256); M312(); M314(); M130(36); M177(320); M131(16); M177(384); M131(20); M177(448); M131(24); M177(512); M131(28); M177(576); M312(); M314()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M177(0); M436(); M133(); M235(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M116()
+	M236()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ6_K_5_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -16782,10 +19688,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M117()
+	M237()
 	JMP start
 resume:
-	M118()
+	M238()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -16793,20 +19699,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M119(36); M120(0); M114(64); M120(4); M114(128); M120(8); M114(192); M120(12)
-	M114(256)
-	M121(32, 36)
-	M114(320); M119(40); M120(16); M114(384); M120(20); M114(448); M120(24); M114(512); M120(28)
-	M114(576)
-	M121(32, 40)
-	ADDQ $64, AX
+	VPXORD Z1, Z1, Z1
+	M180()
+	MOVL $8, DI
+piece:
+	M576()
+	M139(32); M177(0); M140(0); M177(64); M140(4); M177(128); M140(8); M177(192); M140(12); M177(256); M327(); M329(); M139(36); M177(320); M140(16); M177(384); M140(20); M177(448); M140(24); M177(512); M140(28); M177(576); M327(); M329()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M177(0); M445(); M142(); M239(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M122()
+	M240()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -16814,6 +19724,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ6_K_6_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -16879,10 +19790,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M123()
+	M241()
 	JMP start
 resume:
-	M124()
+	M242()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -16890,20 +19801,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M125(36); M126(0); M114(64); M126(4); M114(128); M126(8); M114(192); M126(12)
-	M114(256)
-	M127(32, 36)
-	M114(320); M125(40); M126(16); M114(384); M126(20); M114(448); M126(24); M114(512); M126(28)
-	M114(576)
-	M127(32, 40)
-	ADDQ $64, AX
+	VPXORD Z1, Z1, Z1
+	M184()
+	MOVL $8, DI
+piece:
+	M576()
+	M148(32); M177(0); M149(0); M177(64); M149(4); M177(128); M149(8); M177(192); M149(12); M177(256); M342(); M344(); M148(36); M177(320); M149(16); M177(384); M149(20); M177(448); M149(24); M177(512); M149(28); M177(576); M342(); M344()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M177(0); M454(); M151(); M243(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M128()
+	M244()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -16912,6 +19827,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ6_K_7_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -16986,10 +19902,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M129()
+	M245()
 	JMP start
 resume:
-	M130()
+	M246()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -16997,20 +19913,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M131(36); M132(0); M114(64); M132(4); M114(128); M132(8); M114(192); M132(12)
-	M114(256)
-	M133(32, 36)
-	M114(320); M131(40); M132(16); M114(384); M132(20); M114(448); M132(24); M114(512); M132(28)
-	M114(576)
-	M133(32, 40)
-	ADDQ $64, AX
+	VPXORD Z1, Z1, Z1
+	M188()
+	MOVL $8, DI
+piece:
+	M576()
+	M157(32); M177(0); M158(0); M177(64); M158(4); M177(128); M158(8); M177(192); M158(12); M177(256); M357(); M359(); M157(36); M177(320); M158(16); M177(384); M158(20); M177(448); M158(24); M177(512); M158(28); M177(576); M357(); M359()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M177(0); M463(); M160(); M247(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M134()
+	M248()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -17020,6 +19940,7 @@ block:
 	ADDQ $64, (call_outs+48)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ6_K_8_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -17103,10 +20024,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M135()
+	M249()
 	JMP start
 resume:
-	M136()
+	M250()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -17114,20 +20035,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M137(36); M138(0); M114(64); M138(4); M114(128); M138(8); M114(192); M138(12)
-	M114(256)
-	M139(32, 36)
-	M114(320); M137(40); M138(16); M114(384); M138(20); M114(448); M138(24); M114(512); M138(28)
-	M114(576)
-	M139(32, 40)
-	ADDQ $64, AX
+	VPXORD Z1, Z1, Z1
+	M192()
+	MOVL $8, DI
+piece:
+	M576()
+	M166(32); M177(0); M167(0); M177(64); M167(4); M177(128); M167(8); M177(192); M167(12); M177(256); M372(); M374(); M166(36); M177(320); M167(16); M177(384); M167(20); M177(448); M167(24); M177(512); M167(28); M177(576); M372(); M374()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M177(0); M472(); M169(); M251(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M140()
+	M252()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -17138,6 +20063,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareIQ4_NL_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -17148,19 +20074,12 @@ TEXT ·prepareIQ4_NL_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M96(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+256(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+320(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
+	VMOVUPS constants<>+64(SB), Y4
+	M96(0)
+	M97(36)
+	M98(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -17176,30 +20095,37 @@ TEXT ·productIQ4_NL_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X4, X4
 	VSHUFI32X4 $0, Z4, Z4, Z4
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M99()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M350(32); M98(36); M99(0); M350(96); M99(4); M350(160); M99(8); M350(224); M99(12); M351(32); M99(16); M351(96); M99(20); M351(160); M99(24); M351(224); M99(28); M100(0); M101(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M101(32); M577(32); M103(0); M577(96); M103(4); M577(160); M103(8); M577(224); M103(12); M578(32); M103(16); M578(96); M103(20); M578(160); M103(24); M578(224); M103(28)
+	M104(0); M105(); M106(); M107(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M108()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M109()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -17211,38 +20137,37 @@ TEXT ·productIQ4_NL_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X5, X5
 	VSHUFI32X4 $0, Z5, Z5, Z5
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M110()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M111()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M352(32); M102(36); M103(0); M352(96); M103(4); M352(160); M103(8); M352(224); M103(12); M353(32); M103(16); M353(96); M103(20); M353(160); M103(24); M353(224); M103(28); M100(0); M104(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M112(32); M579(32); M113(0); M579(96); M113(4); M579(160); M113(8); M579(224); M113(12); M580(32); M113(16); M580(96); M113(20); M580(160); M113(24); M580(224); M113(28)
+	M104(0); M114(); M115(); M116(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M117()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M118()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -17254,46 +20179,37 @@ TEXT ·productIQ4_NL_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X6, X6
 	VSHUFI32X4 $0, Z6, Z6, Z6
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M119()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M120()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M354(32); M105(36); M106(0); M354(96); M106(4); M354(160); M106(8); M354(224); M106(12); M355(32); M106(16); M355(96); M106(20); M355(160); M106(24); M355(224); M106(28); M100(0); M107(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M121(32); M581(32); M122(0); M581(96); M122(4); M581(160); M122(8); M581(224); M122(12); M582(32); M122(16); M582(96); M122(20); M582(160); M122(24); M582(224); M122(28)
+	M104(0); M123(); M124(); M125(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M126()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M127()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -17305,54 +20221,205 @@ TEXT ·productIQ4_NL_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X7, X7
 	VSHUFI32X4 $0, Z7, Z7, Z7
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M128()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M129()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M356(32); M108(36); M109(0); M356(96); M109(4); M356(160); M109(8); M356(224); M109(12); M357(32); M109(16); M357(96); M109(20); M357(160); M109(24); M357(224); M109(28); M100(0); M110(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M130(32); M583(32); M131(0); M583(96); M131(4); M583(160); M131(8); M583(224); M131(12); M584(32); M131(16); M584(96); M131(20); M584(160); M131(24); M584(224); M131(28)
+	M104(0); M132(); M133(); M134(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M135()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M136()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_NL_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X8
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X8, X8
+	VSHUFI32X4 $0, Z8, Z8, Z8
+	M137()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M138()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M139(32); M585(32); M140(0); M585(96); M140(4); M585(160); M140(8); M585(224); M140(12); M586(32); M140(16); M586(96); M140(20); M586(160); M140(24); M586(224); M140(28)
+	M104(0); M141(); M142(); M143(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $288, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M144()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M145()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_NL_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X9
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X9, X9
+	VSHUFI32X4 $0, Z9, Z9, Z9
+	M146()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M147()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M148(32); M587(32); M149(0); M587(96); M149(4); M587(160); M149(8); M587(224); M149(12); M588(32); M149(16); M588(96); M149(20); M588(160); M149(24); M588(224); M149(28)
+	M104(0); M150(); M151(); M152(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $288, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M153()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M154()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_NL_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X10
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X10, X10
+	VSHUFI32X4 $0, Z10, Z10, Z10
+	M155()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M156()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M157(32); M589(32); M158(0); M589(96); M158(4); M589(160); M158(8); M589(224); M158(12); M590(32); M158(16); M590(96); M158(20); M590(160); M158(24); M590(224); M158(28)
+	M104(0); M159(); M160(); M161(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $288, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M162()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M163()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_NL_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X11
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X11, X11
+	VSHUFI32X4 $0, Z11, Z11, Z11
+	M164()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M165()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M166(32); M591(32); M167(0); M591(96); M167(4); M591(160); M167(8); M591(224); M167(12); M592(32); M167(16); M592(96); M167(20); M592(160); M167(24); M592(224); M167(28)
+	M104(0); M168(); M169(); M170(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $288, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M171()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M172()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackIQ4_NL_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -17365,13 +20432,12 @@ TEXT ·unpackIQ4_NL_AVX512VNNI(SB), NOSPLIT, $0-8
 	VPINSRQ $1, AX, X3, X3
 	VSHUFI32X4 $0, Z3, Z3, Z3
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M358(32); M111(0); M358(96); M111(64); M358(160); M111(128); M358(224); M111(192); M359(32); M111(256); M359(96); M111(320); M359(160); M111(384); M359(224); M111(448); M100(0); M111(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M593(32); M173(0); M593(96); M173(64); M593(160); M173(128); M593(224); M173(192); M594(32); M173(256); M594(96); M173(320); M594(160); M173(384); M594(224); M173(448)
+	M104(0); M173(512)
 	ADDQ $288, SI
-	ADDQ $288, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
@@ -17422,10 +20488,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M112()
+	M174()
 	JMP start
 resume:
-	M113()
+	M175()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -17433,23 +20499,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M108(36); M109(0); M114(64); M109(4); M114(128); M109(8); M114(192); M109(12); M114(256); M109(16); M114(320); M109(20); M114(384); M109(24); M114(448); M109(28)
-	M114(512)
-	M115(32, 36)
-	ADDQ $64, AX
+	M199()
+	M130(32); M177(0); M131(0); M177(64); M131(4); M177(128); M131(8); M177(192); M131(12); M177(256); M131(16); M177(320); M131(20); M177(384); M131(24); M177(448); M131(28)
+	M177(512); M132(); M133(); M178(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M116()
+	M179()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelIQ4_NL_5_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -17506,10 +20572,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M117()
+	M180()
 	JMP start
 resume:
-	M118()
+	M181()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -17517,17 +20583,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M119(36); M120(0); M114(64); M120(4); M114(128); M120(8); M114(192); M120(12); M114(256); M120(16); M114(320); M120(20); M114(384); M120(24); M114(448); M120(28)
-	M114(512)
-	M121(32, 36)
-	ADDQ $64, AX
+	M199()
+	M139(32); M177(0); M140(0); M177(64); M140(4); M177(128); M140(8); M177(192); M140(12); M177(256); M140(16); M177(320); M140(20); M177(384); M140(24); M177(448); M140(28)
+	M177(512); M141(); M142(); M182(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M122()
+	M183()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -17535,6 +20600,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelIQ4_NL_6_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -17600,10 +20666,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M123()
+	M184()
 	JMP start
 resume:
-	M124()
+	M185()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -17611,17 +20677,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M125(36); M126(0); M114(64); M126(4); M114(128); M126(8); M114(192); M126(12); M114(256); M126(16); M114(320); M126(20); M114(384); M126(24); M114(448); M126(28)
-	M114(512)
-	M127(32, 36)
-	ADDQ $64, AX
+	M199()
+	M148(32); M177(0); M149(0); M177(64); M149(4); M177(128); M149(8); M177(192); M149(12); M177(256); M149(16); M177(320); M149(20); M177(384); M149(24); M177(448); M149(28)
+	M177(512); M150(); M151(); M186(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M128()
+	M187()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -17630,6 +20695,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelIQ4_NL_7_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -17704,10 +20770,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M129()
+	M188()
 	JMP start
 resume:
-	M130()
+	M189()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -17715,17 +20781,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M131(36); M132(0); M114(64); M132(4); M114(128); M132(8); M114(192); M132(12); M114(256); M132(16); M114(320); M132(20); M114(384); M132(24); M114(448); M132(28)
-	M114(512)
-	M133(32, 36)
-	ADDQ $64, AX
+	M199()
+	M157(32); M177(0); M158(0); M177(64); M158(4); M177(128); M158(8); M177(192); M158(12); M177(256); M158(16); M177(320); M158(20); M177(384); M158(24); M177(448); M158(28)
+	M177(512); M159(); M160(); M190(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M134()
+	M191()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -17735,6 +20800,7 @@ block:
 	ADDQ $64, (call_outs+48)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelIQ4_NL_8_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -17818,10 +20884,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M135()
+	M192()
 	JMP start
 resume:
-	M136()
+	M193()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -17829,17 +20895,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M137(36); M138(0); M114(64); M138(4); M114(128); M138(8); M114(192); M138(12); M114(256); M138(16); M114(320); M138(20); M114(384); M138(24); M114(448); M138(28)
-	M114(512)
-	M139(32, 36)
-	ADDQ $64, AX
+	M199()
+	M166(32); M177(0); M167(0); M177(64); M167(4); M177(128); M167(8); M177(192); M167(12); M177(256); M167(16); M177(320); M167(20); M177(384); M167(24); M177(448); M167(28)
+	M177(512); M168(); M169(); M194(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M140()
+	M195()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -17850,6 +20915,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareIQ4_XS_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -17860,21 +20926,28 @@ TEXT ·prepareIQ4_XS_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M96(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+256(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+320(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
-	ADDQ $128, SI
-	ADDQ $40, DI
+	VMOVUPS constants<>+64(SB), Y4
+	M96(0)
+	M96(128)
+	M96(256)
+	M96(384)
+	M96(512)
+	M96(640)
+	M96(768)
+	M96(896)
+	M97(288)
+	M98(0, 0, 292)
+	M98(128, 36, 292)
+	M98(256, 72, 292)
+	M98(384, 108, 292)
+	M98(512, 144, 292)
+	M98(640, 180, 292)
+	M98(768, 216, 292)
+	M98(896, 252, 292)
+	ADDQ $1024, SI
+	ADDQ $292, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -17883,342 +20956,637 @@ TEXT ·productIQ4_XS_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+384(SB), Z30
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+896(SB), Z29
-	VMOVUPS constants<>+1088(SB), Z28
-	VMOVUPS constants<>+1152(SB), Z27
+	VMOVUPS constants<>+1408(SB), Z27
+	VMOVUPS constants<>+1856(SB), Z29
+	VMOVUPS constants<>+1920(SB), Z28
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X4
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X4, X4
 	VSHUFI32X4 $0, Z4, Z4, Z4
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M99()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M350(128); M98(36); M99(0); M350(192); M99(4); M350(256); M99(8); M350(320); M99(12); M351(128); M99(16); M351(192); M99(20); M351(256); M99(24); M351(320); M99(28); M360(64, 32, 0); M101(32, 36)
-	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); M350(384); M98(76); M99(40); M350(448); M99(44); M350(512); M99(48); M350(576); M99(52); M351(384); M99(56); M351(448); M99(60); M351(512); M99(64); M351(576); M99(68); M361(64, 32, 0); M101(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M101(32); M577(128); M103(0); M577(192); M103(4); M577(256); M103(8); M577(320); M103(12); M578(128); M103(16); M578(192); M103(20); M578(256); M103(24); M578(320); M103(28); M595(64, 32); M596(); M265(); M597()
+	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); M101(68); M577(384); M103(36); M577(448); M103(40); M577(512); M103(44); M577(576); M103(48); M578(384); M103(52); M578(448); M103(56); M578(512); M103(60); M578(576); M103(64); M598(64, 32); M596(); M265(); M599()
+	M600()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); M350(640); M98(116); M99(80); M350(704); M99(84); M350(768); M99(88); M350(832); M99(92); M351(640); M99(96); M351(704); M99(100); M351(768); M99(104); M351(832); M99(108); M362(64, 32, 0); M101(112, 116)
-	PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M350(896); M98(156); M99(120); M350(960); M99(124); M350(1024); M99(128); M350(1088); M99(132); M351(896); M99(136); M351(960); M99(140); M351(1024); M99(144); M351(1088); M99(148); M363(64, 32, 0); M101(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M601()
+	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); M101(104); M577(640); M103(72); M577(704); M103(76); M577(768); M103(80); M577(832); M103(84); M578(640); M103(88); M578(704); M103(92); M578(768); M103(96); M578(832); M103(100); M602(64, 32); M596(); M265(); M599()
+	PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M101(140); M577(896); M103(108); M577(960); M103(112); M577(1024); M103(116); M577(1088); M103(120); M578(896); M103(124); M578(960); M103(128); M578(1024); M103(132); M578(1088); M103(136); M603(64, 32); M596(); M265(); M599()
+	M600()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M350(1152); M98(196); M99(160); M350(1216); M99(164); M350(1280); M99(168); M350(1344); M99(172); M351(1152); M99(176); M351(1216); M99(180); M351(1280); M99(184); M351(1344); M99(188); M364(64, 32, 0); M101(192, 196)
-	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); M350(1408); M98(236); M99(200); M350(1472); M99(204); M350(1536); M99(208); M350(1600); M99(212); M351(1408); M99(216); M351(1472); M99(220); M351(1536); M99(224); M351(1600); M99(228); M365(64, 32, 0); M101(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M601()
+	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M101(176); M577(1152); M103(144); M577(1216); M103(148); M577(1280); M103(152); M577(1344); M103(156); M578(1152); M103(160); M578(1216); M103(164); M578(1280); M103(168); M578(1344); M103(172); M604(64, 32); M596(); M265(); M599()
+	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); M101(212); M577(1408); M103(180); M577(1472); M103(184); M577(1536); M103(188); M577(1600); M103(192); M578(1408); M103(196); M578(1472); M103(200); M578(1536); M103(204); M578(1600); M103(208); M605(64, 32); M596(); M265(); M599()
+	M600()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); M350(1664); M98(276); M99(240); M350(1728); M99(244); M350(1792); M99(248); M350(1856); M99(252); M351(1664); M99(256); M351(1728); M99(260); M351(1792); M99(264); M351(1856); M99(268); M366(64, 32, 0); M101(272, 276)
-	PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); M350(1920); M98(316); M99(280); M350(1984); M99(284); M350(2048); M99(288); M350(2112); M99(292); M351(1920); M99(296); M351(1984); M99(300); M351(2048); M99(304); M351(2112); M99(308); M367(64, 32, 0); M101(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M601()
+	PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); M101(248); M577(1664); M103(216); M577(1728); M103(220); M577(1792); M103(224); M577(1856); M103(228); M578(1664); M103(232); M578(1728); M103(236); M578(1792); M103(240); M578(1856); M103(244); M606(64, 32); M596(); M265(); M599()
+	PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); M101(284); M577(1920); M103(252); M577(1984); M103(256); M577(2048); M103(260); M577(2112); M103(264); M578(1920); M103(268); M578(1984); M103(272); M578(2048); M103(276); M578(2112); M103(280); M607(64, 32); M596(); M265(); M599()
+	M104(0); M608(); M106(); M107(288)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2176, DI
-	ADDQ $320, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M108()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M109()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+384(SB), Z30
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+896(SB), Z29
-	VMOVUPS constants<>+1088(SB), Z28
-	VMOVUPS constants<>+1152(SB), Z27
+	VMOVUPS constants<>+1408(SB), Z27
+	VMOVUPS constants<>+1856(SB), Z29
+	VMOVUPS constants<>+1920(SB), Z28
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X5
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X5, X5
 	VSHUFI32X4 $0, Z5, Z5, Z5
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M110()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M111()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M352(128); M102(36); M103(0); M352(192); M103(4); M352(256); M103(8); M352(320); M103(12); M353(128); M103(16); M353(192); M103(20); M353(256); M103(24); M353(320); M103(28); M360(64, 32, 0); M104(32, 36)
-	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); M352(384); M102(76); M103(40); M352(448); M103(44); M352(512); M103(48); M352(576); M103(52); M353(384); M103(56); M353(448); M103(60); M353(512); M103(64); M353(576); M103(68); M361(64, 32, 0); M104(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M112(32); M579(128); M113(0); M579(192); M113(4); M579(256); M113(8); M579(320); M113(12); M580(128); M113(16); M580(192); M113(20); M580(256); M113(24); M580(320); M113(28); M609(64, 32); M610(); M282(); M611()
+	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); M112(68); M579(384); M113(36); M579(448); M113(40); M579(512); M113(44); M579(576); M113(48); M580(384); M113(52); M580(448); M113(56); M580(512); M113(60); M580(576); M113(64); M612(64, 32); M610(); M282(); M613()
+	M614()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); M352(640); M102(116); M103(80); M352(704); M103(84); M352(768); M103(88); M352(832); M103(92); M353(640); M103(96); M353(704); M103(100); M353(768); M103(104); M353(832); M103(108); M362(64, 32, 0); M104(112, 116)
-	PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M352(896); M102(156); M103(120); M352(960); M103(124); M352(1024); M103(128); M352(1088); M103(132); M353(896); M103(136); M353(960); M103(140); M353(1024); M103(144); M353(1088); M103(148); M363(64, 32, 0); M104(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M615()
+	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); M112(104); M579(640); M113(72); M579(704); M113(76); M579(768); M113(80); M579(832); M113(84); M580(640); M113(88); M580(704); M113(92); M580(768); M113(96); M580(832); M113(100); M616(64, 32); M610(); M282(); M613()
+	PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M112(140); M579(896); M113(108); M579(960); M113(112); M579(1024); M113(116); M579(1088); M113(120); M580(896); M113(124); M580(960); M113(128); M580(1024); M113(132); M580(1088); M113(136); M617(64, 32); M610(); M282(); M613()
+	M614()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M352(1152); M102(196); M103(160); M352(1216); M103(164); M352(1280); M103(168); M352(1344); M103(172); M353(1152); M103(176); M353(1216); M103(180); M353(1280); M103(184); M353(1344); M103(188); M364(64, 32, 0); M104(192, 196)
-	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); M352(1408); M102(236); M103(200); M352(1472); M103(204); M352(1536); M103(208); M352(1600); M103(212); M353(1408); M103(216); M353(1472); M103(220); M353(1536); M103(224); M353(1600); M103(228); M365(64, 32, 0); M104(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M615()
+	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M112(176); M579(1152); M113(144); M579(1216); M113(148); M579(1280); M113(152); M579(1344); M113(156); M580(1152); M113(160); M580(1216); M113(164); M580(1280); M113(168); M580(1344); M113(172); M618(64, 32); M610(); M282(); M613()
+	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); M112(212); M579(1408); M113(180); M579(1472); M113(184); M579(1536); M113(188); M579(1600); M113(192); M580(1408); M113(196); M580(1472); M113(200); M580(1536); M113(204); M580(1600); M113(208); M619(64, 32); M610(); M282(); M613()
+	M614()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); M352(1664); M102(276); M103(240); M352(1728); M103(244); M352(1792); M103(248); M352(1856); M103(252); M353(1664); M103(256); M353(1728); M103(260); M353(1792); M103(264); M353(1856); M103(268); M366(64, 32, 0); M104(272, 276)
-	PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); M352(1920); M102(316); M103(280); M352(1984); M103(284); M352(2048); M103(288); M352(2112); M103(292); M353(1920); M103(296); M353(1984); M103(300); M353(2048); M103(304); M353(2112); M103(308); M367(64, 32, 0); M104(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M615()
+	PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); M112(248); M579(1664); M113(216); M579(1728); M113(220); M579(1792); M113(224); M579(1856); M113(228); M580(1664); M113(232); M580(1728); M113(236); M580(1792); M113(240); M580(1856); M113(244); M620(64, 32); M610(); M282(); M613()
+	PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); M112(284); M579(1920); M113(252); M579(1984); M113(256); M579(2048); M113(260); M579(2112); M113(264); M580(1920); M113(268); M580(1984); M113(272); M580(2048); M113(276); M580(2112); M113(280); M621(64, 32); M610(); M282(); M613()
+	M104(0); M622(); M115(); M116(288)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2176, DI
-	ADDQ $320, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M117()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M118()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+384(SB), Z30
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+896(SB), Z29
-	VMOVUPS constants<>+1088(SB), Z28
-	VMOVUPS constants<>+1152(SB), Z27
+	VMOVUPS constants<>+1408(SB), Z27
+	VMOVUPS constants<>+1856(SB), Z29
+	VMOVUPS constants<>+1920(SB), Z28
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X6
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X6, X6
 	VSHUFI32X4 $0, Z6, Z6, Z6
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M119()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M120()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M354(128); M105(36); M106(0); M354(192); M106(4); M354(256); M106(8); M354(320); M106(12); M355(128); M106(16); M355(192); M106(20); M355(256); M106(24); M355(320); M106(28); M360(64, 32, 0); M107(32, 36)
-	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); M354(384); M105(76); M106(40); M354(448); M106(44); M354(512); M106(48); M354(576); M106(52); M355(384); M106(56); M355(448); M106(60); M355(512); M106(64); M355(576); M106(68); M361(64, 32, 0); M107(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M121(32); M581(128); M122(0); M581(192); M122(4); M581(256); M122(8); M581(320); M122(12); M582(128); M122(16); M582(192); M122(20); M582(256); M122(24); M582(320); M122(28); M623(64, 32); M624(); M297(); M625()
+	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); M121(68); M581(384); M122(36); M581(448); M122(40); M581(512); M122(44); M581(576); M122(48); M582(384); M122(52); M582(448); M122(56); M582(512); M122(60); M582(576); M122(64); M626(64, 32); M624(); M297(); M627()
+	M628()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); M354(640); M105(116); M106(80); M354(704); M106(84); M354(768); M106(88); M354(832); M106(92); M355(640); M106(96); M355(704); M106(100); M355(768); M106(104); M355(832); M106(108); M362(64, 32, 0); M107(112, 116)
-	PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M354(896); M105(156); M106(120); M354(960); M106(124); M354(1024); M106(128); M354(1088); M106(132); M355(896); M106(136); M355(960); M106(140); M355(1024); M106(144); M355(1088); M106(148); M363(64, 32, 0); M107(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M629()
+	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); M121(104); M581(640); M122(72); M581(704); M122(76); M581(768); M122(80); M581(832); M122(84); M582(640); M122(88); M582(704); M122(92); M582(768); M122(96); M582(832); M122(100); M630(64, 32); M624(); M297(); M627()
+	PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M121(140); M581(896); M122(108); M581(960); M122(112); M581(1024); M122(116); M581(1088); M122(120); M582(896); M122(124); M582(960); M122(128); M582(1024); M122(132); M582(1088); M122(136); M631(64, 32); M624(); M297(); M627()
+	M628()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M354(1152); M105(196); M106(160); M354(1216); M106(164); M354(1280); M106(168); M354(1344); M106(172); M355(1152); M106(176); M355(1216); M106(180); M355(1280); M106(184); M355(1344); M106(188); M364(64, 32, 0); M107(192, 196)
-	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); M354(1408); M105(236); M106(200); M354(1472); M106(204); M354(1536); M106(208); M354(1600); M106(212); M355(1408); M106(216); M355(1472); M106(220); M355(1536); M106(224); M355(1600); M106(228); M365(64, 32, 0); M107(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M629()
+	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M121(176); M581(1152); M122(144); M581(1216); M122(148); M581(1280); M122(152); M581(1344); M122(156); M582(1152); M122(160); M582(1216); M122(164); M582(1280); M122(168); M582(1344); M122(172); M632(64, 32); M624(); M297(); M627()
+	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); M121(212); M581(1408); M122(180); M581(1472); M122(184); M581(1536); M122(188); M581(1600); M122(192); M582(1408); M122(196); M582(1472); M122(200); M582(1536); M122(204); M582(1600); M122(208); M633(64, 32); M624(); M297(); M627()
+	M628()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); M354(1664); M105(276); M106(240); M354(1728); M106(244); M354(1792); M106(248); M354(1856); M106(252); M355(1664); M106(256); M355(1728); M106(260); M355(1792); M106(264); M355(1856); M106(268); M366(64, 32, 0); M107(272, 276)
-	PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); M354(1920); M105(316); M106(280); M354(1984); M106(284); M354(2048); M106(288); M354(2112); M106(292); M355(1920); M106(296); M355(1984); M106(300); M355(2048); M106(304); M355(2112); M106(308); M367(64, 32, 0); M107(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M629()
+	PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); M121(248); M581(1664); M122(216); M581(1728); M122(220); M581(1792); M122(224); M581(1856); M122(228); M582(1664); M122(232); M582(1728); M122(236); M582(1792); M122(240); M582(1856); M122(244); M634(64, 32); M624(); M297(); M627()
+	PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); M121(284); M581(1920); M122(252); M581(1984); M122(256); M581(2048); M122(260); M581(2112); M122(264); M582(1920); M122(268); M582(1984); M122(272); M582(2048); M122(276); M582(2112); M122(280); M635(64, 32); M624(); M297(); M627()
+	M104(0); M636(); M124(); M125(288)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2176, DI
-	ADDQ $320, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M126()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M127()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+384(SB), Z30
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+896(SB), Z29
-	VMOVUPS constants<>+1088(SB), Z28
-	VMOVUPS constants<>+1152(SB), Z27
+	VMOVUPS constants<>+1408(SB), Z27
+	VMOVUPS constants<>+1856(SB), Z29
+	VMOVUPS constants<>+1920(SB), Z28
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X7
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X7, X7
 	VSHUFI32X4 $0, Z7, Z7, Z7
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M128()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M129()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M356(128); M108(36); M109(0); M356(192); M109(4); M356(256); M109(8); M356(320); M109(12); M357(128); M109(16); M357(192); M109(20); M357(256); M109(24); M357(320); M109(28); M360(64, 32, 0); M110(32, 36)
-	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); M356(384); M108(76); M109(40); M356(448); M109(44); M356(512); M109(48); M356(576); M109(52); M357(384); M109(56); M357(448); M109(60); M357(512); M109(64); M357(576); M109(68); M361(64, 32, 0); M110(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M130(32); M583(128); M131(0); M583(192); M131(4); M583(256); M131(8); M583(320); M131(12); M584(128); M131(16); M584(192); M131(20); M584(256); M131(24); M584(320); M131(28); M637(64, 32); M638(); M312(); M639()
+	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); M130(68); M583(384); M131(36); M583(448); M131(40); M583(512); M131(44); M583(576); M131(48); M584(384); M131(52); M584(448); M131(56); M584(512); M131(60); M584(576); M131(64); M640(64, 32); M638(); M312(); M641()
+	M642()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); M356(640); M108(116); M109(80); M356(704); M109(84); M356(768); M109(88); M356(832); M109(92); M357(640); M109(96); M357(704); M109(100); M357(768); M109(104); M357(832); M109(108); M362(64, 32, 0); M110(112, 116)
-	PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M356(896); M108(156); M109(120); M356(960); M109(124); M356(1024); M109(128); M356(1088); M109(132); M357(896); M109(136); M357(960); M109(140); M357(1024); M109(144); M357(1088); M109(148); M363(64, 32, 0); M110(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M643()
+	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); M130(104); M583(640); M131(72); M583(704); M131(76); M583(768); M131(80); M583(832); M131(84); M584(640); M131(88); M584(704); M131(92); M584(768); M131(96); M584(832); M131(100); M644(64, 32); M638(); M312(); M641()
+	PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M130(140); M583(896); M131(108); M583(960); M131(112); M583(1024); M131(116); M583(1088); M131(120); M584(896); M131(124); M584(960); M131(128); M584(1024); M131(132); M584(1088); M131(136); M645(64, 32); M638(); M312(); M641()
+	M642()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M356(1152); M108(196); M109(160); M356(1216); M109(164); M356(1280); M109(168); M356(1344); M109(172); M357(1152); M109(176); M357(1216); M109(180); M357(1280); M109(184); M357(1344); M109(188); M364(64, 32, 0); M110(192, 196)
-	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); M356(1408); M108(236); M109(200); M356(1472); M109(204); M356(1536); M109(208); M356(1600); M109(212); M357(1408); M109(216); M357(1472); M109(220); M357(1536); M109(224); M357(1600); M109(228); M365(64, 32, 0); M110(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M643()
+	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M130(176); M583(1152); M131(144); M583(1216); M131(148); M583(1280); M131(152); M583(1344); M131(156); M584(1152); M131(160); M584(1216); M131(164); M584(1280); M131(168); M584(1344); M131(172); M646(64, 32); M638(); M312(); M641()
+	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); M130(212); M583(1408); M131(180); M583(1472); M131(184); M583(1536); M131(188); M583(1600); M131(192); M584(1408); M131(196); M584(1472); M131(200); M584(1536); M131(204); M584(1600); M131(208); M647(64, 32); M638(); M312(); M641()
+	M642()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); M356(1664); M108(276); M109(240); M356(1728); M109(244); M356(1792); M109(248); M356(1856); M109(252); M357(1664); M109(256); M357(1728); M109(260); M357(1792); M109(264); M357(1856); M109(268); M366(64, 32, 0); M110(272, 276)
-	PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); M356(1920); M108(316); M109(280); M356(1984); M109(284); M356(2048); M109(288); M356(2112); M109(292); M357(1920); M109(296); M357(1984); M109(300); M357(2048); M109(304); M357(2112); M109(308); M367(64, 32, 0); M110(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M643()
+	PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); M130(248); M583(1664); M131(216); M583(1728); M131(220); M583(1792); M131(224); M583(1856); M131(228); M584(1664); M131(232); M584(1728); M131(236); M584(1792); M131(240); M584(1856); M131(244); M648(64, 32); M638(); M312(); M641()
+	PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); M130(284); M583(1920); M131(252); M583(1984); M131(256); M583(2048); M131(260); M583(2112); M131(264); M584(1920); M131(268); M584(1984); M131(272); M584(2048); M131(276); M584(2112); M131(280); M649(64, 32); M638(); M312(); M641()
+	M104(0); M650(); M133(); M134(288)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2176, DI
-	ADDQ $320, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M135()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M136()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_XS_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1408(SB), Z27
+	VMOVUPS constants<>+1856(SB), Z29
+	VMOVUPS constants<>+1920(SB), Z28
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X8
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X8, X8
+	VSHUFI32X4 $0, Z8, Z8, Z8
+	M137()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M138()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M139(32); M585(128); M140(0); M585(192); M140(4); M585(256); M140(8); M585(320); M140(12); M586(128); M140(16); M586(192); M140(20); M586(256); M140(24); M586(320); M140(28); M651(64, 32); M652(); M327(); M653()
+	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); M139(68); M585(384); M140(36); M585(448); M140(40); M585(512); M140(44); M585(576); M140(48); M586(384); M140(52); M586(448); M140(56); M586(512); M140(60); M586(576); M140(64); M654(64, 32); M652(); M327(); M655()
+	M656()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M657()
+	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); M139(104); M585(640); M140(72); M585(704); M140(76); M585(768); M140(80); M585(832); M140(84); M586(640); M140(88); M586(704); M140(92); M586(768); M140(96); M586(832); M140(100); M658(64, 32); M652(); M327(); M655()
+	PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M139(140); M585(896); M140(108); M585(960); M140(112); M585(1024); M140(116); M585(1088); M140(120); M586(896); M140(124); M586(960); M140(128); M586(1024); M140(132); M586(1088); M140(136); M659(64, 32); M652(); M327(); M655()
+	M656()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M657()
+	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M139(176); M585(1152); M140(144); M585(1216); M140(148); M585(1280); M140(152); M585(1344); M140(156); M586(1152); M140(160); M586(1216); M140(164); M586(1280); M140(168); M586(1344); M140(172); M660(64, 32); M652(); M327(); M655()
+	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); M139(212); M585(1408); M140(180); M585(1472); M140(184); M585(1536); M140(188); M585(1600); M140(192); M586(1408); M140(196); M586(1472); M140(200); M586(1536); M140(204); M586(1600); M140(208); M661(64, 32); M652(); M327(); M655()
+	M656()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M657()
+	PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); M139(248); M585(1664); M140(216); M585(1728); M140(220); M585(1792); M140(224); M585(1856); M140(228); M586(1664); M140(232); M586(1728); M140(236); M586(1792); M140(240); M586(1856); M140(244); M662(64, 32); M652(); M327(); M655()
+	PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); M139(284); M585(1920); M140(252); M585(1984); M140(256); M585(2048); M140(260); M585(2112); M140(264); M586(1920); M140(268); M586(1984); M140(272); M586(2048); M140(276); M586(2112); M140(280); M663(64, 32); M652(); M327(); M655()
+	M104(0); M664(); M142(); M143(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2176, DI
+	ADDQ $292, DX
+	DECQ CX
+	JNZ block
+	M144()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M145()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_XS_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1408(SB), Z27
+	VMOVUPS constants<>+1856(SB), Z29
+	VMOVUPS constants<>+1920(SB), Z28
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X9
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X9, X9
+	VSHUFI32X4 $0, Z9, Z9, Z9
+	M146()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M147()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M148(32); M587(128); M149(0); M587(192); M149(4); M587(256); M149(8); M587(320); M149(12); M588(128); M149(16); M588(192); M149(20); M588(256); M149(24); M588(320); M149(28); M665(64, 32); M666(); M342(); M667()
+	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); M148(68); M587(384); M149(36); M587(448); M149(40); M587(512); M149(44); M587(576); M149(48); M588(384); M149(52); M588(448); M149(56); M588(512); M149(60); M588(576); M149(64); M668(64, 32); M666(); M342(); M669()
+	M670()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M671()
+	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); M148(104); M587(640); M149(72); M587(704); M149(76); M587(768); M149(80); M587(832); M149(84); M588(640); M149(88); M588(704); M149(92); M588(768); M149(96); M588(832); M149(100); M672(64, 32); M666(); M342(); M669()
+	PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M148(140); M587(896); M149(108); M587(960); M149(112); M587(1024); M149(116); M587(1088); M149(120); M588(896); M149(124); M588(960); M149(128); M588(1024); M149(132); M588(1088); M149(136); M673(64, 32); M666(); M342(); M669()
+	M670()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M671()
+	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M148(176); M587(1152); M149(144); M587(1216); M149(148); M587(1280); M149(152); M587(1344); M149(156); M588(1152); M149(160); M588(1216); M149(164); M588(1280); M149(168); M588(1344); M149(172); M674(64, 32); M666(); M342(); M669()
+	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); M148(212); M587(1408); M149(180); M587(1472); M149(184); M587(1536); M149(188); M587(1600); M149(192); M588(1408); M149(196); M588(1472); M149(200); M588(1536); M149(204); M588(1600); M149(208); M675(64, 32); M666(); M342(); M669()
+	M670()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M671()
+	PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); M148(248); M587(1664); M149(216); M587(1728); M149(220); M587(1792); M149(224); M587(1856); M149(228); M588(1664); M149(232); M588(1728); M149(236); M588(1792); M149(240); M588(1856); M149(244); M676(64, 32); M666(); M342(); M669()
+	PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); M148(284); M587(1920); M149(252); M587(1984); M149(256); M587(2048); M149(260); M587(2112); M149(264); M588(1920); M149(268); M588(1984); M149(272); M588(2048); M149(276); M588(2112); M149(280); M677(64, 32); M666(); M342(); M669()
+	M104(0); M678(); M151(); M152(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2176, DI
+	ADDQ $292, DX
+	DECQ CX
+	JNZ block
+	M153()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M154()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_XS_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1408(SB), Z27
+	VMOVUPS constants<>+1856(SB), Z29
+	VMOVUPS constants<>+1920(SB), Z28
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X10
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X10, X10
+	VSHUFI32X4 $0, Z10, Z10, Z10
+	M155()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M156()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M157(32); M589(128); M158(0); M589(192); M158(4); M589(256); M158(8); M589(320); M158(12); M590(128); M158(16); M590(192); M158(20); M590(256); M158(24); M590(320); M158(28); M679(64, 32); M680(); M357(); M681()
+	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); M157(68); M589(384); M158(36); M589(448); M158(40); M589(512); M158(44); M589(576); M158(48); M590(384); M158(52); M590(448); M158(56); M590(512); M158(60); M590(576); M158(64); M682(64, 32); M680(); M357(); M683()
+	M684()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M685()
+	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); M157(104); M589(640); M158(72); M589(704); M158(76); M589(768); M158(80); M589(832); M158(84); M590(640); M158(88); M590(704); M158(92); M590(768); M158(96); M590(832); M158(100); M686(64, 32); M680(); M357(); M683()
+	PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M157(140); M589(896); M158(108); M589(960); M158(112); M589(1024); M158(116); M589(1088); M158(120); M590(896); M158(124); M590(960); M158(128); M590(1024); M158(132); M590(1088); M158(136); M687(64, 32); M680(); M357(); M683()
+	M684()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M685()
+	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M157(176); M589(1152); M158(144); M589(1216); M158(148); M589(1280); M158(152); M589(1344); M158(156); M590(1152); M158(160); M590(1216); M158(164); M590(1280); M158(168); M590(1344); M158(172); M688(64, 32); M680(); M357(); M683()
+	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); M157(212); M589(1408); M158(180); M589(1472); M158(184); M589(1536); M158(188); M589(1600); M158(192); M590(1408); M158(196); M590(1472); M158(200); M590(1536); M158(204); M590(1600); M158(208); M689(64, 32); M680(); M357(); M683()
+	M684()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M685()
+	PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); M157(248); M589(1664); M158(216); M589(1728); M158(220); M589(1792); M158(224); M589(1856); M158(228); M590(1664); M158(232); M590(1728); M158(236); M590(1792); M158(240); M590(1856); M158(244); M690(64, 32); M680(); M357(); M683()
+	PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); M157(284); M589(1920); M158(252); M589(1984); M158(256); M589(2048); M158(260); M589(2112); M158(264); M590(1920); M158(268); M590(1984); M158(272); M590(2048); M158(276); M590(2112); M158(280); M691(64, 32); M680(); M357(); M683()
+	M104(0); M692(); M160(); M161(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2176, DI
+	ADDQ $292, DX
+	DECQ CX
+	JNZ block
+	M162()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M163()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_XS_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Z30
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+1408(SB), Z27
+	VMOVUPS constants<>+1856(SB), Z29
+	VMOVUPS constants<>+1920(SB), Z28
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X11
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X11, X11
+	VSHUFI32X4 $0, Z11, Z11, Z11
+	M164()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M165()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); M166(32); M591(128); M167(0); M591(192); M167(4); M591(256); M167(8); M591(320); M167(12); M592(128); M167(16); M592(192); M167(20); M592(256); M167(24); M592(320); M167(28); M693(64, 32); M694(); M372(); M695()
+	PREFETCHT1 6400(SI); PREFETCHT1 6464(SI); PREFETCHT1 6528(SI); PREFETCHT1 6592(SI); M166(68); M591(384); M167(36); M591(448); M167(40); M591(512); M167(44); M591(576); M167(48); M592(384); M167(52); M592(448); M167(56); M592(512); M167(60); M592(576); M167(64); M696(64, 32); M694(); M372(); M697()
+	M698()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M699()
+	PREFETCHT1 6656(SI); PREFETCHT1 6720(SI); PREFETCHT1 6784(SI); PREFETCHT1 6848(SI); M166(104); M591(640); M167(72); M591(704); M167(76); M591(768); M167(80); M591(832); M167(84); M592(640); M167(88); M592(704); M167(92); M592(768); M167(96); M592(832); M167(100); M700(64, 32); M694(); M372(); M697()
+	PREFETCHT1 6912(SI); PREFETCHT1 6976(SI); PREFETCHT1 7040(SI); PREFETCHT1 7104(SI); PREFETCHT1 7168(SI); M166(140); M591(896); M167(108); M591(960); M167(112); M591(1024); M167(116); M591(1088); M167(120); M592(896); M167(124); M592(960); M167(128); M592(1024); M167(132); M592(1088); M167(136); M701(64, 32); M694(); M372(); M697()
+	M698()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M699()
+	PREFETCHT1 7232(SI); PREFETCHT1 7296(SI); PREFETCHT1 7360(SI); PREFETCHT1 7424(SI); M166(176); M591(1152); M167(144); M591(1216); M167(148); M591(1280); M167(152); M591(1344); M167(156); M592(1152); M167(160); M592(1216); M167(164); M592(1280); M167(168); M592(1344); M167(172); M702(64, 32); M694(); M372(); M697()
+	PREFETCHT1 7488(SI); PREFETCHT1 7552(SI); PREFETCHT1 7616(SI); PREFETCHT1 7680(SI); M166(212); M591(1408); M167(180); M591(1472); M167(184); M591(1536); M167(188); M591(1600); M167(192); M592(1408); M167(196); M592(1472); M167(200); M592(1536); M167(204); M592(1600); M167(208); M703(64, 32); M694(); M372(); M697()
+	M698()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M699()
+	PREFETCHT1 7744(SI); PREFETCHT1 7808(SI); PREFETCHT1 7872(SI); PREFETCHT1 7936(SI); M166(248); M591(1664); M167(216); M591(1728); M167(220); M591(1792); M167(224); M591(1856); M167(228); M592(1664); M167(232); M592(1728); M167(236); M592(1792); M167(240); M592(1856); M167(244); M704(64, 32); M694(); M372(); M697()
+	PREFETCHT1 8000(SI); PREFETCHT1 8064(SI); PREFETCHT1 8128(SI); PREFETCHT1 8192(SI); PREFETCHT1 8256(SI); M166(284); M591(1920); M167(252); M591(1984); M167(256); M591(2048); M167(260); M591(2112); M167(264); M592(1920); M167(268); M592(1984); M167(272); M592(2048); M167(276); M592(2112); M167(280); M705(64, 32); M694(); M372(); M697()
+	M104(0); M706(); M169(); M170(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2176, DI
+	ADDQ $292, DX
+	DECQ CX
+	JNZ block
+	M171()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M172()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackIQ4_XS_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+384(SB), Z30
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+896(SB), Z29
-	VMOVUPS constants<>+1088(SB), Z28
-	VMOVUPS constants<>+1152(SB), Z27
+	VMOVUPS constants<>+1408(SB), Z27
+	VMOVUPS constants<>+1856(SB), Z29
+	VMOVUPS constants<>+1920(SB), Z28
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X3
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X3, X3
 	VSHUFI32X4 $0, Z3, Z3, Z3
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M358(128); M111(0); M358(192); M111(64); M358(256); M111(128); M358(320); M111(192); M359(128); M111(256); M359(192); M111(320); M359(256); M111(384); M359(320); M111(448); M360(64, 32, 0); M111(512)
-	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M358(384); M111(576); M358(448); M111(640); M358(512); M111(704); M358(576); M111(768); M359(384); M111(832); M359(448); M111(896); M359(512); M111(960); M359(576); M111(1024); M361(64, 32, 0); M111(1088)
-	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); M358(640); M111(1152); M358(704); M111(1216); M358(768); M111(1280); M358(832); M111(1344); M359(640); M111(1408); M359(704); M111(1472); M359(768); M111(1536); M359(832); M111(1600); M362(64, 32, 0); M111(1664)
-	PREFETCHT0 768(AX); PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M358(896); M111(1728); M358(960); M111(1792); M358(1024); M111(1856); M358(1088); M111(1920); M359(896); M111(1984); M359(960); M111(2048); M359(1024); M111(2112); M359(1088); M111(2176); M363(64, 32, 0); M111(2240)
-	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M358(1152); M111(2304); M358(1216); M111(2368); M358(1280); M111(2432); M358(1344); M111(2496); M359(1152); M111(2560); M359(1216); M111(2624); M359(1280); M111(2688); M359(1344); M111(2752); M364(64, 32, 0); M111(2816)
-	PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); M358(1408); M111(2880); M358(1472); M111(2944); M358(1536); M111(3008); M358(1600); M111(3072); M359(1408); M111(3136); M359(1472); M111(3200); M359(1536); M111(3264); M359(1600); M111(3328); M365(64, 32, 0); M111(3392)
-	PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M358(1664); M111(3456); M358(1728); M111(3520); M358(1792); M111(3584); M358(1856); M111(3648); M359(1664); M111(3712); M359(1728); M111(3776); M359(1792); M111(3840); M359(1856); M111(3904); M366(64, 32, 0); M111(3968)
-	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); M358(1920); M111(4032); M358(1984); M111(4096); M358(2048); M111(4160); M358(2112); M111(4224); M359(1920); M111(4288); M359(1984); M111(4352); M359(2048); M111(4416); M359(2112); M111(4480); M367(64, 32, 0); M111(4544)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M593(128); M173(0); M593(192); M173(64); M593(256); M173(128); M593(320); M173(192); M594(128); M173(256); M594(192); M173(320); M594(256); M173(384); M594(320); M173(448); M707(64, 32); M708(); M173(512)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M593(384); M173(576); M593(448); M173(640); M593(512); M173(704); M593(576); M173(768); M594(384); M173(832); M594(448); M173(896); M594(512); M173(960); M594(576); M173(1024); M709(64, 32); M708(); M173(1088)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M593(640); M173(1152); M593(704); M173(1216); M593(768); M173(1280); M593(832); M173(1344); M594(640); M173(1408); M594(704); M173(1472); M594(768); M173(1536); M594(832); M173(1600); M710(64, 32); M708(); M173(1664)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M593(896); M173(1728); M593(960); M173(1792); M593(1024); M173(1856); M593(1088); M173(1920); M594(896); M173(1984); M594(960); M173(2048); M594(1024); M173(2112); M594(1088); M173(2176); M711(64, 32); M708(); M173(2240)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M593(1152); M173(2304); M593(1216); M173(2368); M593(1280); M173(2432); M593(1344); M173(2496); M594(1152); M173(2560); M594(1216); M173(2624); M594(1280); M173(2688); M594(1344); M173(2752); M712(64, 32); M708(); M173(2816)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M593(1408); M173(2880); M593(1472); M173(2944); M593(1536); M173(3008); M593(1600); M173(3072); M594(1408); M173(3136); M594(1472); M173(3200); M594(1536); M173(3264); M594(1600); M173(3328); M713(64, 32); M708(); M173(3392)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); M593(1664); M173(3456); M593(1728); M173(3520); M593(1792); M173(3584); M593(1856); M173(3648); M594(1664); M173(3712); M594(1728); M173(3776); M594(1792); M173(3840); M594(1856); M173(3904); M714(64, 32); M708(); M173(3968)
+	PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M593(1920); M173(4032); M593(1984); M173(4096); M593(2048); M173(4160); M593(2112); M173(4224); M594(1920); M173(4288); M594(1984); M173(4352); M594(2048); M173(4416); M594(2112); M173(4480); M715(64, 32); M708(); M173(4544)
+	M104(0); M173(4608)
 	ADDQ $2176, SI
-	ADDQ $2176, AX
-	ADDQ $4608, DI
+	ADDQ $4672, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -18268,10 +21636,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M112()
+	M233()
 	JMP start
 resume:
-	M113()
+	M234()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -18279,23 +21647,31 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M108(36); M109(0); M114(64); M109(4); M114(128); M109(8); M114(192); M109(12); M114(256); M109(16); M114(320); M109(20); M114(384); M109(24); M114(448); M109(28)
-	M114(512)
-	M115(32, 36)
-	ADDQ $64, AX
+	VPXORD Z1, Z1, Z1
+	M174()
+	MOVL $8, DI
+piece:
+	M199()
+	M130(32); M177(0); M131(0); M177(64); M131(4); M177(128); M131(8); M177(192); M131(12); M177(256); M131(16); M177(320); M131(20); M177(384); M131(24); M177(448); M131(28); M177(512); M312(); M314()
 	ADDQ $576, SI
-	ADDQ $40, DX
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M177(0); M436(); M133(); M235(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M116()
+	M236()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelIQ4_XS_5_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -18352,10 +21728,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M117()
+	M237()
 	JMP start
 resume:
-	M118()
+	M238()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -18363,17 +21739,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M119(36); M120(0); M114(64); M120(4); M114(128); M120(8); M114(192); M120(12); M114(256); M120(16); M114(320); M120(20); M114(384); M120(24); M114(448); M120(28)
-	M114(512)
-	M121(32, 36)
-	ADDQ $64, AX
+	VPXORD Z1, Z1, Z1
+	M180()
+	MOVL $8, DI
+piece:
+	M199()
+	M139(32); M177(0); M140(0); M177(64); M140(4); M177(128); M140(8); M177(192); M140(12); M177(256); M140(16); M177(320); M140(20); M177(384); M140(24); M177(448); M140(28); M177(512); M327(); M329()
 	ADDQ $576, SI
-	ADDQ $40, DX
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M177(0); M445(); M142(); M239(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M122()
+	M240()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -18381,6 +21764,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelIQ4_XS_6_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -18446,10 +21830,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M123()
+	M241()
 	JMP start
 resume:
-	M124()
+	M242()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -18457,17 +21841,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M125(36); M126(0); M114(64); M126(4); M114(128); M126(8); M114(192); M126(12); M114(256); M126(16); M114(320); M126(20); M114(384); M126(24); M114(448); M126(28)
-	M114(512)
-	M127(32, 36)
-	ADDQ $64, AX
+	VPXORD Z1, Z1, Z1
+	M184()
+	MOVL $8, DI
+piece:
+	M199()
+	M148(32); M177(0); M149(0); M177(64); M149(4); M177(128); M149(8); M177(192); M149(12); M177(256); M149(16); M177(320); M149(20); M177(384); M149(24); M177(448); M149(28); M177(512); M342(); M344()
 	ADDQ $576, SI
-	ADDQ $40, DX
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M177(0); M454(); M151(); M243(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M128()
+	M244()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -18476,6 +21867,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelIQ4_XS_7_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -18550,10 +21942,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M129()
+	M245()
 	JMP start
 resume:
-	M130()
+	M246()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -18561,17 +21953,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M131(36); M132(0); M114(64); M132(4); M114(128); M132(8); M114(192); M132(12); M114(256); M132(16); M114(320); M132(20); M114(384); M132(24); M114(448); M132(28)
-	M114(512)
-	M133(32, 36)
-	ADDQ $64, AX
+	VPXORD Z1, Z1, Z1
+	M188()
+	MOVL $8, DI
+piece:
+	M199()
+	M157(32); M177(0); M158(0); M177(64); M158(4); M177(128); M158(8); M177(192); M158(12); M177(256); M158(16); M177(320); M158(20); M177(384); M158(24); M177(448); M158(28); M177(512); M357(); M359()
 	ADDQ $576, SI
-	ADDQ $40, DX
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M177(0); M463(); M160(); M247(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M134()
+	M248()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -18581,6 +21980,7 @@ block:
 	ADDQ $64, (call_outs+48)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelIQ4_XS_8_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -18664,10 +22064,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M135()
+	M249()
 	JMP start
 resume:
-	M136()
+	M250()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -18675,17 +22075,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M137(36); M138(0); M114(64); M138(4); M114(128); M138(8); M114(192); M138(12); M114(256); M138(16); M114(320); M138(20); M114(384); M138(24); M114(448); M138(28)
-	M114(512)
-	M139(32, 36)
-	ADDQ $64, AX
+	VPXORD Z1, Z1, Z1
+	M192()
+	MOVL $8, DI
+piece:
+	M199()
+	M166(32); M177(0); M167(0); M177(64); M167(4); M177(128); M167(8); M177(192); M167(12); M177(256); M167(16); M177(320); M167(20); M177(384); M167(24); M177(448); M167(28); M177(512); M372(); M374()
 	ADDQ $576, SI
-	ADDQ $40, DX
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M177(0); M472(); M169(); M251(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M140()
+	M252()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -18696,6 +22103,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareMXFP4_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -18706,19 +22114,12 @@ TEXT ·prepareMXFP4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M96(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+256(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+1472(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
+	VMOVUPS constants<>+64(SB), Y4
+	M96(0)
+	M97(36)
+	M716(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -18728,208 +22129,355 @@ block:
 TEXT ·productMXFP4_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+1536(SB), Z30
+	VMOVUPS constants<>+2048(SB), Z30
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X4
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X4, X4
 	VSHUFI32X4 $0, Z4, Z4, Z4
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M99()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M100()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M368(16); M98(36); M99(0); M368(80); M99(4); M368(144); M99(8); M368(208); M99(12); M369(16); M99(16); M369(80); M99(20); M369(144); M99(24); M369(208); M99(28); VPMOVZXBD 0(SI), Z0; VPSLLD $23, Z0, Z0; VMULPS Z30, Z0, Z0; M101(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M101(32); M717(16); M103(0); M717(80); M103(4); M717(144); M103(8); M717(208); M103(12); M718(16); M103(16); M718(80); M103(20); M718(144); M103(24); M718(208); M103(28)
+	M719(0); M105(); M106(); M107(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $272, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M108()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M109()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+1536(SB), Z30
+	VMOVUPS constants<>+2048(SB), Z30
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X5
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X5, X5
 	VSHUFI32X4 $0, Z5, Z5, Z5
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M110()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M111()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M370(16); M102(36); M103(0); M370(80); M103(4); M370(144); M103(8); M370(208); M103(12); M371(16); M103(16); M371(80); M103(20); M371(144); M103(24); M371(208); M103(28); VPMOVZXBD 0(SI), Z0; VPSLLD $23, Z0, Z0; VMULPS Z30, Z0, Z0; M104(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M112(32); M720(16); M113(0); M720(80); M113(4); M720(144); M113(8); M720(208); M113(12); M721(16); M113(16); M721(80); M113(20); M721(144); M113(24); M721(208); M113(28)
+	M719(0); M114(); M115(); M116(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $272, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M117()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M118()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+1536(SB), Z30
+	VMOVUPS constants<>+2048(SB), Z30
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X6
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X6, X6
 	VSHUFI32X4 $0, Z6, Z6, Z6
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M119()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M120()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M372(16); M105(36); M106(0); M372(80); M106(4); M372(144); M106(8); M372(208); M106(12); M373(16); M106(16); M373(80); M106(20); M373(144); M106(24); M373(208); M106(28); VPMOVZXBD 0(SI), Z0; VPSLLD $23, Z0, Z0; VMULPS Z30, Z0, Z0; M107(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M121(32); M722(16); M122(0); M722(80); M122(4); M722(144); M122(8); M722(208); M122(12); M723(16); M122(16); M723(80); M122(20); M723(144); M122(24); M723(208); M122(28)
+	M719(0); M123(); M124(); M125(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $272, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M126()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M127()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+1536(SB), Z30
+	VMOVUPS constants<>+2048(SB), Z30
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X7
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X7, X7
 	VSHUFI32X4 $0, Z7, Z7, Z7
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M128()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M129()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M374(16); M108(36); M109(0); M374(80); M109(4); M374(144); M109(8); M374(208); M109(12); M375(16); M109(16); M375(80); M109(20); M375(144); M109(24); M375(208); M109(28); VPMOVZXBD 0(SI), Z0; VPSLLD $23, Z0, Z0; VMULPS Z30, Z0, Z0; M110(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M130(32); M724(16); M131(0); M724(80); M131(4); M724(144); M131(8); M724(208); M131(12); M725(16); M131(16); M725(80); M131(20); M725(144); M131(24); M725(208); M131(28)
+	M719(0); M132(); M133(); M134(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $272, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M135()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M136()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productMXFP4_1x5_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+2048(SB), Z30
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X8
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X8, X8
+	VSHUFI32X4 $0, Z8, Z8, Z8
+	M137()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M138()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M139(32); M726(16); M140(0); M726(80); M140(4); M726(144); M140(8); M726(208); M140(12); M727(16); M140(16); M727(80); M140(20); M727(144); M140(24); M727(208); M140(28)
+	M719(0); M141(); M142(); M143(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $272, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M144()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M145()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productMXFP4_1x6_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+2048(SB), Z30
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X9
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X9, X9
+	VSHUFI32X4 $0, Z9, Z9, Z9
+	M146()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M147()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M148(32); M728(16); M149(0); M728(80); M149(4); M728(144); M149(8); M728(208); M149(12); M729(16); M149(16); M729(80); M149(20); M729(144); M149(24); M729(208); M149(28)
+	M719(0); M150(); M151(); M152(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $272, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M153()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M154()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productMXFP4_1x7_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+2048(SB), Z30
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X10
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X10, X10
+	VSHUFI32X4 $0, Z10, Z10, Z10
+	M155()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M156()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M157(32); M730(16); M158(0); M730(80); M158(4); M730(144); M158(8); M730(208); M158(12); M731(16); M158(16); M731(80); M158(20); M731(144); M158(24); M731(208); M158(28)
+	M719(0); M159(); M160(); M161(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $272, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M162()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M163()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productMXFP4_1x8_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Z31
+	VMOVUPS constants<>+2048(SB), Z30
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X11
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X11, X11
+	VSHUFI32X4 $0, Z11, Z11, Z11
+	M164()
+	VPXORD Z1, Z1, Z1
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M165()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT1 6144(SI); PREFETCHT1 6208(SI); PREFETCHT1 6272(SI); PREFETCHT1 6336(SI); PREFETCHT1 6400(SI); M166(32); M732(16); M167(0); M732(80); M167(4); M732(144); M167(8); M732(208); M167(12); M733(16); M167(16); M733(80); M167(20); M733(144); M167(24); M733(208); M167(28)
+	M719(0); M168(); M169(); M170(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $272, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M171()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M172()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackMXFP4_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+512(SB), Z31
-	VMOVUPS constants<>+1536(SB), Z30
+	VMOVUPS constants<>+2048(SB), Z30
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X3
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X3, X3
 	VSHUFI32X4 $0, Z3, Z3, Z3
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M376(16); M111(0); M376(80); M111(64); M376(144); M111(128); M376(208); M111(192); M377(16); M111(256); M377(80); M111(320); M377(144); M111(384); M377(208); M111(448); VPMOVZXBD 0(SI), Z0; VPSLLD $23, Z0, Z0; VMULPS Z30, Z0, Z0; M111(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M734(16); M173(0); M734(80); M173(64); M734(144); M173(128); M734(208); M173(192); M735(16); M173(256); M735(80); M173(320); M735(144); M173(384); M735(208); M173(448)
+	M719(0); M173(512)
 	ADDQ $272, SI
-	ADDQ $272, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
@@ -18980,10 +22528,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M112()
+	M174()
 	JMP start
 resume:
-	M113()
+	M175()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -18991,23 +22539,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M108(36); M109(0); M114(64); M109(4); M114(128); M109(8); M114(192); M109(12); M114(256); M109(16); M114(320); M109(20); M114(384); M109(24); M114(448); M109(28)
-	M114(512)
-	M115(32, 36)
-	ADDQ $64, AX
+	M199()
+	M130(32); M177(0); M131(0); M177(64); M131(4); M177(128); M131(8); M177(192); M131(12); M177(256); M131(16); M177(320); M131(20); M177(384); M131(24); M177(448); M131(28)
+	M177(512); M132(); M133(); M178(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M116()
+	M179()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelMXFP4_5_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -19064,10 +22612,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M117()
+	M180()
 	JMP start
 resume:
-	M118()
+	M181()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -19075,17 +22623,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M119(36); M120(0); M114(64); M120(4); M114(128); M120(8); M114(192); M120(12); M114(256); M120(16); M114(320); M120(20); M114(384); M120(24); M114(448); M120(28)
-	M114(512)
-	M121(32, 36)
-	ADDQ $64, AX
+	M199()
+	M139(32); M177(0); M140(0); M177(64); M140(4); M177(128); M140(8); M177(192); M140(12); M177(256); M140(16); M177(320); M140(20); M177(384); M140(24); M177(448); M140(28)
+	M177(512); M141(); M142(); M182(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M122()
+	M183()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -19093,6 +22640,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelMXFP4_6_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -19158,10 +22706,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M123()
+	M184()
 	JMP start
 resume:
-	M124()
+	M185()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -19169,17 +22717,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M125(36); M126(0); M114(64); M126(4); M114(128); M126(8); M114(192); M126(12); M114(256); M126(16); M114(320); M126(20); M114(384); M126(24); M114(448); M126(28)
-	M114(512)
-	M127(32, 36)
-	ADDQ $64, AX
+	M199()
+	M148(32); M177(0); M149(0); M177(64); M149(4); M177(128); M149(8); M177(192); M149(12); M177(256); M149(16); M177(320); M149(20); M177(384); M149(24); M177(448); M149(28)
+	M177(512); M150(); M151(); M186(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M128()
+	M187()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -19188,6 +22735,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelMXFP4_7_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -19262,10 +22810,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M129()
+	M188()
 	JMP start
 resume:
-	M130()
+	M189()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -19273,17 +22821,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M131(36); M132(0); M114(64); M132(4); M114(128); M132(8); M114(192); M132(12); M114(256); M132(16); M114(320); M132(20); M114(384); M132(24); M114(448); M132(28)
-	M114(512)
-	M133(32, 36)
-	ADDQ $64, AX
+	M199()
+	M157(32); M177(0); M158(0); M177(64); M158(4); M177(128); M158(8); M177(192); M158(12); M177(256); M158(16); M177(320); M158(20); M177(384); M158(24); M177(448); M158(28)
+	M177(512); M159(); M160(); M190(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M134()
+	M191()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -19293,6 +22840,7 @@ block:
 	ADDQ $64, (call_outs+48)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelMXFP4_8_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -19376,10 +22924,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXORD Z1, Z1, Z1
-	M135()
+	M192()
 	JMP start
 resume:
-	M136()
+	M193()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -19387,17 +22935,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M114(0); M137(36); M138(0); M114(64); M138(4); M114(128); M138(8); M114(192); M138(12); M114(256); M138(16); M114(320); M138(20); M114(384); M138(24); M114(448); M138(28)
-	M114(512)
-	M139(32, 36)
-	ADDQ $64, AX
+	M199()
+	M166(32); M177(0); M167(0); M177(64); M167(4); M177(128); M167(8); M177(192); M167(12); M177(256); M167(16); M177(320); M167(20); M177(384); M167(24); M177(448); M167(28)
+	M177(512); M168(); M169(); M194(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M140()
+	M195()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -19408,6 +22955,7 @@ block:
 	ADDQ $64, (call_outs+56)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·delta_AVX512VNNI(SB), NOSPLIT, $0-8

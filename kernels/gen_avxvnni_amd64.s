@@ -3,38 +3,46 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-#define SPLAT(at, twice) \
-	DATA constants<>+(at+0)(SB)/8, $twice; \
-	DATA constants<>+(at+8)(SB)/8, $twice; \
-	DATA constants<>+(at+16)(SB)/8, $twice; \
-	DATA constants<>+(at+24)(SB)/8, $twice;
+#define PATTERN(at, low, high) \
+	DATA constants<>+(at+0)(SB)/8, $low; \
+	DATA constants<>+(at+8)(SB)/8, $high; \
+	DATA constants<>+(at+16)(SB)/8, $low; \
+	DATA constants<>+(at+24)(SB)/8, $high;
 
-SPLAT(0, 0x1e3ce5081e3ce508)
-SPLAT(32, 0x7fffffff7fffffff)
-SPLAT(64, 0x3c0102043c010204)
-SPLAT(96, 0x42fe000042fe0000)
-SPLAT(128, 0x0101010101010101)
-SPLAT(160, 0xff80ff80ff80ff80)
-SPLAT(192, 0x8080808080808080)
-SPLAT(224, 0xfff8fff8fff8fff8)
-SPLAT(256, 0x0f0f0f0f0f0f0f0f)
-SPLAT(288, 0x0000000000000000)
-SPLAT(320, 0x0001000100010001)
-SPLAT(352, 0xfff0fff0fff0fff0)
-SPLAT(384, 0x1010101010101010)
-SPLAT(416, 0x0303030303030303)
-SPLAT(448, 0x0000000f0000000f)
-SPLAT(480, 0xfffcfffcfffcfffc)
-SPLAT(512, 0x0404040404040404)
-SPLAT(544, 0x0000003000000030)
-SPLAT(576, 0x0000002000000020)
-SPLAT(608, 0x0000003f0000003f)
-SPLAT(640, 0xffe0ffe0ffe0ffe0)
-SPLAT(672, 0x3030303030303030)
-SPLAT(704, 0x000000ff000000ff)
-SPLAT(736, 0xfff4fff4fff4fff4)
-SPLAT(768, 0x3f0000003f000000)
-GLOBL constants<>(SB), RODATA|NOPTR, $800
+PATTERN(0, 0x7fffffff7fffffff, 0x7fffffff7fffffff)
+PATTERN(32, 0x1e3ce5081e3ce508, 0x1e3ce5081e3ce508)
+PATTERN(64, 0x3c0102043c010204, 0x3c0102043c010204)
+PATTERN(96, 0x42fe000042fe0000, 0x42fe000042fe0000)
+PATTERN(128, 0x0101010101010101, 0x0101010101010101)
+PATTERN(160, 0xff80ff80ff80ff80, 0xff80ff80ff80ff80)
+PATTERN(192, 0x8080808080808080, 0x8080808080808080)
+PATTERN(224, 0xfff8fff8fff8fff8, 0xfff8fff8fff8fff8)
+PATTERN(256, 0x0f0f0f0f0f0f0f0f, 0x0f0f0f0f0f0f0f0f)
+PATTERN(288, 0x0001000100010001, 0x0001000100010001)
+PATTERN(320, 0xfff0fff0fff0fff0, 0xfff0fff0fff0fff0)
+PATTERN(352, 0x1010101010101010, 0x1010101010101010)
+PATTERN(384, 0x0303030303030303, 0x0303030303030303)
+PATTERN(416, 0x8484840480808000, 0x8c8c8c0c88888808)
+PATTERN(448, 0x8484840580808001, 0x8c8c8c0d88888809)
+PATTERN(480, 0x8484840680808002, 0x8c8c8c0e8888880a)
+PATTERN(512, 0x8484840780808003, 0x8c8c8c0f8888880b)
+PATTERN(544, 0x8405840480018000, 0x8c0d8c0c88098808)
+PATTERN(576, 0x8407840680038002, 0x8c0f8c0e880b880a)
+PATTERN(608, 0xfffcfffcfffcfffc, 0xfffcfffcfffcfffc)
+PATTERN(640, 0x0404040404040404, 0x0404040404040404)
+PATTERN(672, 0x3030303030303030, 0x3030303030303030)
+PATTERN(704, 0x0000002000000020, 0x0000002000000020)
+PATTERN(736, 0x3f3f3f3f3f3f3f3f, 0x3f3f3f3f3f3f3f3f)
+PATTERN(768, 0xffe0ffe0ffe0ffe0, 0xffe0ffe0ffe0ffe0)
+PATTERN(800, 0x0484848400808080, 0x0c8c8c8c08888888)
+PATTERN(832, 0x0584848401808080, 0x0d8c8c8c09888888)
+PATTERN(864, 0x0684848402808080, 0x0e8c8c8c0a888888)
+PATTERN(896, 0x0784848403808080, 0x0f8c8c8c0b888888)
+PATTERN(928, 0x0000000f0000000f, 0x0000000f0000000f)
+PATTERN(960, 0x0000003000000030, 0x0000003000000030)
+PATTERN(992, 0xfff4fff4fff4fff4, 0xfff4fff4fff4fff4)
+PATTERN(1024, 0x3f0000003f000000, 0x3f0000003f000000)
+GLOBL constants<>(SB), RODATA|NOPTR, $1056
 
 #define M0() \
 	VMOVUPS Y2, Y3; \
@@ -657,19 +665,16 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VFMADD231PS Y4, Y3, Y12
 
 #define M48(o0) \
-	VMOVUPS constants<>+0(SB), Y4; \
-	VMOVUPS 0(SI), Y0; \
-	VPAND constants<>+32(SB), Y0, Y5; \
+	VPAND o0(SI), Y6, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
-	VMOVUPS 32(SI), Y1; \
-	VPAND constants<>+32(SB), Y1, Y5; \
+	VPAND (o0+32)(SI), Y6, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
-	VMOVUPS 64(SI), Y2; \
-	VPAND constants<>+32(SB), Y2, Y5; \
+	VPAND (o0+64)(SI), Y6, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
-	VMOVUPS 96(SI), Y3; \
-	VPAND constants<>+32(SB), Y3, Y5; \
-	VPMAXSD Y5, Y4, Y4; \
+	VPAND (o0+96)(SI), Y6, Y5; \
+	VPMAXSD Y5, Y4, Y4
+
+#define M49(o0) \
 	VPERM2I128 $1, Y4, Y4, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
 	VPSHUFD $0x4e, Y4, Y5; \
@@ -679,57 +684,112 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VMULSS constants<>+64(SB), X4, X5; \
 	VMOVSS X5, o0(DI); \
 	VMOVUPS constants<>+96(SB), Y5; \
-	VDIVPS Y4, Y5, Y4; \
-	VMULPS Y4, Y0, Y0; \
+	VDIVPS Y4, Y5, Y4
+
+#define M50(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
-	VMULPS Y4, Y1, Y1; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
 	VCVTPS2DQ Y1, Y1; \
-	VMULPS Y4, Y2, Y2; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
 	VCVTPS2DQ Y2, Y2; \
-	VMULPS Y4, Y3, Y3; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
 	VCVTPS2DQ Y3, Y3; \
 	VPACKSSDW Y1, Y0, Y0; \
 	VPACKSSDW Y3, Y2, Y2; \
 	VPACKSSWB Y2, Y0, Y0; \
-	VPERMD Y0, Y7, Y0
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+160(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI)
 
-#define M49(o0) \
+#define M51() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8
+
+#define M52() \
+	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1)
+
+#define M53(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y4; \
+	VBROADCASTSS o0(R8)(DX*1), Y5
+
+#define M54(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPXOR Y15, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPXOR Y15, Y1, Y1
 
-#define M50(o0) \
-	VBROADCASTSS o0(R8)(DX*1), Y4; \
-	VBROADCASTSS o0(R8)(DX*1), Y5
-
-#define M51(o0) \
+#define M55(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea
 
-#define M52(o0) \
+#define M56(o0) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1
 
-#define M53(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
+#define M57() \
 	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1)
+	VCVTDQ2PS Y5, Y5
 
-#define M54(o0) \
+#define M58() \
+	VMULPS Y0, Y4, Y4; \
+	VMULPS Y1, Y5, Y5
+
+#define M59(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
+	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1)
+
+#define M60() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8
+
+#define M61() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1)
+
+#define M62() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9
+
+#define M63() \
+	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+224)(BX)(AX*1)
+
+#define M64(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
 	VBROADCASTSS o0(R9)(DX*1), Y7
 
-#define M55(o0) \
+#define M65(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -737,27 +797,73 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	LONG $0x507de2c4; BYTE $0xf2; \
 	LONG $0x5075e2c4; BYTE $0xfa
 
-#define M56(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
+#define M66() \
 	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1)
+	VCVTDQ2PS Y7, Y7
 
-#define M57(o0) \
+#define M67() \
+	VMULPS Y0, Y4, Y4; \
+	VMULPS Y1, Y5, Y5; \
+	VMULPS Y0, Y6, Y6; \
+	VMULPS Y1, Y7, Y7
+
+#define M68(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
+	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
+	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+224)(BX)(AX*1)
+
+#define M69() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9
+
+#define M70() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1)
+
+#define M71() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10
+
+#define M72() \
+	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+224)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+448)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+480)(BX)(AX*1)
+
+#define M73(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -765,7 +871,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VBROADCASTSS o0(R10)(DX*1), Y8; \
 	VBROADCASTSS o0(R10)(DX*1), Y9
 
-#define M58(o0) \
+#define M74(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -776,36 +882,96 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	LONG $0x507d62c4; BYTE $0xc2; \
 	LONG $0x507562c4; BYTE $0xca
 
-#define M59(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
+#define M75() \
 	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
 	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1)
+	VCVTDQ2PS Y9, Y9
 
-#define M60(o0) \
+#define M76() \
+	VMULPS Y0, Y4, Y4; \
+	VMULPS Y1, Y5, Y5; \
+	VMULPS Y0, Y6, Y6; \
+	VMULPS Y1, Y7, Y7; \
+	VMULPS Y0, Y8, Y8; \
+	VMULPS Y1, Y9, Y9
+
+#define M77(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
+	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
+	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+224)(BX)(AX*1); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VFMADD213PS (call_totals+448)(BX)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+448)(BX)(AX*1); \
+	VFMADD213PS (call_totals+480)(BX)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+480)(BX)(AX*1)
+
+#define M78() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10
+
+#define M79() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1); \
+	VMOVUPS (call_totals+448)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+480)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R10)(DX*1)
+
+#define M80() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11
+
+#define M81() \
+	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+224)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+448)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+480)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+704)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+736)(BX)(AX*1)
+
+#define M82(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -815,7 +981,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VBROADCASTSS o0(R11)(DX*1), Y10; \
 	VBROADCASTSS o0(R11)(DX*1), Y11
 
-#define M61(o0) \
+#define M83(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -829,184 +995,119 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	LONG $0x507d62c4; BYTE $0xd2; \
 	LONG $0x507562c4; BYTE $0xda
 
-#define M62(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
+#define M84() \
 	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
 	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
 	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
 	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
 	VCVTDQ2PS Y10, Y10; \
+	VCVTDQ2PS Y11, Y11
+
+#define M85() \
+	VMULPS Y0, Y4, Y4; \
+	VMULPS Y1, Y5, Y5; \
+	VMULPS Y0, Y6, Y6; \
+	VMULPS Y1, Y7, Y7; \
+	VMULPS Y0, Y8, Y8; \
+	VMULPS Y1, Y9, Y9; \
 	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, 0(R15)(AX*1); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, 32(R15)(AX*1)
+	VMULPS Y1, Y11, Y11
 
-#define M63(o0) \
-	VMOVUPS Y0, o0(DI); \
-	VMOVUPS Y1, (o0+32)(DI)
-
-#define M64() \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS Y2, (call_totals+160)(BX); \
-	VMOVUPS Y2, (call_totals+192)(BX); \
-	VMOVUPS Y2, (call_totals+224)(BX)
-
-#define M65() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+160)(BX); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+192)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+224)(BX)
-
-#define M66(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VMOVUPS (o0+32)(SI), Y1
-
-#define M67(o0, o1) \
+#define M86(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
+	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
+	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+224)(BX)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
+	VFMADD213PS (call_totals+448)(BX)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+448)(BX)(AX*1); \
+	VFMADD213PS (call_totals+480)(BX)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+480)(BX)(AX*1); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
+	VFMADD213PS (call_totals+704)(BX)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+704)(BX)(AX*1); \
+	VFMADD213PS (call_totals+736)(BX)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+736)(BX)(AX*1)
 
-#define M68() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS call_totals(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+32)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS (call_totals+64)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+96)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS (call_totals+128)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+160)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS (call_totals+192)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+224)(BX), Y2; \
-	VMOVUPS Y2, 32(DI)
+#define M87() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11
 
-#define M69() \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS Y2, (call_totals+160)(BX); \
-	VMOVUPS Y2, (call_totals+192)(BX); \
-	VMOVUPS Y2, (call_totals+224)(BX); \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS Y2, (call_totals+288)(BX)
+#define M88() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1); \
+	VMOVUPS (call_totals+448)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+480)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R10)(DX*1); \
+	VMOVUPS (call_totals+704)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R11)(DX*1); \
+	VMOVUPS (call_totals+736)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R11)(DX*1)
 
-#define M70() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+160)(BX); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+192)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+224)(BX); \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+288)(BX)
+#define M89() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_inStride(BX), R12; \
+	ADDQ call_in(BX), R12
 
-#define M71(o0) \
+#define M90() \
+	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+224)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+448)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+480)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+704)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+736)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+960)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+992)(BX)(AX*1)
+
+#define M91(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1018,7 +1119,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VBROADCASTSS o0(R12)(DX*1), Y12; \
 	VBROADCASTSS o0(R12)(DX*1), Y13
 
-#define M72(o0) \
+#define M92(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -1035,127 +1136,142 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	LONG $0x507d62c4; BYTE $0xe2; \
 	LONG $0x507562c4; BYTE $0xea
 
-#define M73(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
+#define M93() \
 	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
 	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
 	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
 	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
 	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
 	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
 	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
 	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
 	VCVTDQ2PS Y12, Y12; \
+	VCVTDQ2PS Y13, Y13
+
+#define M94() \
+	VMULPS Y0, Y4, Y4; \
+	VMULPS Y1, Y5, Y5; \
+	VMULPS Y0, Y6, Y6; \
+	VMULPS Y1, Y7, Y7; \
+	VMULPS Y0, Y8, Y8; \
+	VMULPS Y1, Y9, Y9; \
+	VMULPS Y0, Y10, Y10; \
+	VMULPS Y1, Y11, Y11; \
 	VMULPS Y0, Y12, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX)
+	VMULPS Y1, Y13, Y13
 
-#define M74() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS call_totals(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+32)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS (call_totals+64)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+96)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS (call_totals+128)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+160)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS (call_totals+192)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+224)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS (call_totals+256)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+288)(BX), Y2; \
-	VMOVUPS Y2, 32(DI)
+#define M95(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
+	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
+	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+224)(BX)(AX*1); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VFMADD213PS (call_totals+448)(BX)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+448)(BX)(AX*1); \
+	VFMADD213PS (call_totals+480)(BX)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+480)(BX)(AX*1); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VFMADD213PS (call_totals+704)(BX)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+704)(BX)(AX*1); \
+	VFMADD213PS (call_totals+736)(BX)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+736)(BX)(AX*1); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VFMADD213PS (call_totals+960)(BX)(AX*1), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+960)(BX)(AX*1); \
+	VFMADD213PS (call_totals+992)(BX)(AX*1), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+992)(BX)(AX*1)
 
-#define M75() \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS Y2, (call_totals+160)(BX); \
-	VMOVUPS Y2, (call_totals+192)(BX); \
-	VMOVUPS Y2, (call_totals+224)(BX); \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS Y2, (call_totals+288)(BX); \
-	VMOVUPS Y2, (call_totals+320)(BX); \
-	VMOVUPS Y2, (call_totals+352)(BX)
+#define M96() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_outStride(BX), R12; \
+	ADDQ call_out(BX), R12
 
-#define M76() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+64)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+96)(BX); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+128)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+160)(BX); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+192)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+224)(BX); \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+288)(BX); \
-	MOVQ (call_outs+40)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+320)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+352)(BX)
+#define M97() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1); \
+	VMOVUPS (call_totals+448)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+480)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R10)(DX*1); \
+	VMOVUPS (call_totals+704)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R11)(DX*1); \
+	VMOVUPS (call_totals+736)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R11)(DX*1); \
+	VMOVUPS (call_totals+960)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R12)(DX*1); \
+	VMOVUPS (call_totals+992)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R12)(DX*1)
 
-#define M77(o0) \
+#define M98() \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_inStride(BX), R12; \
+	ADDQ call_in(BX), R12; \
+	MOVQ call_inRows(BX), DI; \
+	MOVLQSX 20(DI), R13; \
+	IMULQ call_inStride(BX), R13; \
+	ADDQ call_in(BX), R13
+
+#define M99() \
+	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+224)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+448)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+480)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+704)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+736)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+960)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+992)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+1216)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+1248)(BX)(AX*1)
+
+#define M100(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1169,7 +1285,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VBROADCASTSS o0(R13)(DX*1), Y14; \
 	VBROADCASTSS o0(R13)(DX*1), Y15
 
-#define M78(o0) \
+#define M101(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPXOR constants<>+192(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPXOR constants<>+192(SB), Y1, Y1
+
+#define M102(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -1189,101 +1311,447 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	LONG $0x507d62c4; BYTE $0xf2; \
 	LONG $0x507562c4; BYTE $0xfa
 
-#define M79(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
+#define M103() \
 	VCVTDQ2PS Y4, Y4; \
+	VCVTDQ2PS Y5, Y5; \
+	VCVTDQ2PS Y6, Y6; \
+	VCVTDQ2PS Y7, Y7; \
+	VCVTDQ2PS Y8, Y8; \
+	VCVTDQ2PS Y9, Y9; \
+	VCVTDQ2PS Y10, Y10; \
+	VCVTDQ2PS Y11, Y11; \
+	VCVTDQ2PS Y12, Y12; \
+	VCVTDQ2PS Y13, Y13; \
+	VCVTDQ2PS Y14, Y14; \
+	VCVTDQ2PS Y15, Y15
+
+#define M104() \
 	VMULPS Y0, Y4, Y4; \
+	VMULPS Y1, Y5, Y5; \
+	VMULPS Y0, Y6, Y6; \
+	VMULPS Y1, Y7, Y7; \
+	VMULPS Y0, Y8, Y8; \
+	VMULPS Y1, Y9, Y9; \
+	VMULPS Y0, Y10, Y10; \
+	VMULPS Y1, Y11, Y11; \
+	VMULPS Y0, Y12, Y12; \
+	VMULPS Y1, Y13, Y13; \
+	VMULPS Y0, Y14, Y14; \
+	VMULPS Y1, Y15, Y15
+
+#define M105(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
+	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
+	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+224)(BX)(AX*1); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VFMADD213PS (call_totals+448)(BX)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+448)(BX)(AX*1); \
+	VFMADD213PS (call_totals+480)(BX)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+480)(BX)(AX*1); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VFMADD213PS (call_totals+704)(BX)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+704)(BX)(AX*1); \
+	VFMADD213PS (call_totals+736)(BX)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+736)(BX)(AX*1); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VFMADD213PS (call_totals+960)(BX)(AX*1), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+960)(BX)(AX*1); \
+	VFMADD213PS (call_totals+992)(BX)(AX*1), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+992)(BX)(AX*1); \
+	VBROADCASTSS o0(R13)(DX*1), Y2; \
+	VFMADD213PS (call_totals+1216)(BX)(AX*1), Y2, Y14; \
+	VMOVUPS Y14, (call_totals+1216)(BX)(AX*1); \
+	VFMADD213PS (call_totals+1248)(BX)(AX*1), Y2, Y15; \
+	VMOVUPS Y15, (call_totals+1248)(BX)(AX*1)
+
+#define M106() \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_outStride(BX), R12; \
+	ADDQ call_out(BX), R12; \
+	MOVQ call_outRows(BX), DI; \
+	MOVLQSX 20(DI), R13; \
+	IMULQ call_outStride(BX), R13; \
+	ADDQ call_out(BX), R13
+
+#define M107() \
+	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1); \
+	VMOVUPS (call_totals+448)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+480)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R10)(DX*1); \
+	VMOVUPS (call_totals+704)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R11)(DX*1); \
+	VMOVUPS (call_totals+736)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R11)(DX*1); \
+	VMOVUPS (call_totals+960)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R12)(DX*1); \
+	VMOVUPS (call_totals+992)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R12)(DX*1); \
+	VMOVUPS (call_totals+1216)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 0(R13)(DX*1); \
+	VMOVUPS (call_totals+1248)(BX)(AX*1), Y2; \
+	VMOVUPS Y2, 32(R13)(DX*1)
+
+#define M108(o0) \
+	VMOVUPS Y0, o0(DI); \
+	VMOVUPS Y1, (o0+32)(DI)
+
+#define M109() \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS Y2, (call_totals+288)(BX); \
+	VMOVUPS Y2, (call_totals+512)(BX); \
+	VMOVUPS Y2, (call_totals+544)(BX); \
+	VMOVUPS Y2, (call_totals+768)(BX); \
+	VMOVUPS Y2, (call_totals+800)(BX)
+
+#define M110() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+288)(BX); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+512)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+544)(BX); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+768)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+800)(BX)
+
+#define M111() \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
+
+#define M112(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VMOVUPS (o0+32)(SI), Y1
+
+#define M113(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
 	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
 	VMOVUPS Y5, (call_totals+32)(BX); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+256)(BX); \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+288)(BX); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
+	VFMADD213PS (call_totals+512)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+512)(BX); \
+	VFMADD213PS (call_totals+544)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+544)(BX); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX); \
-	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VCVTDQ2PS Y14, Y14; \
-	VMULPS Y0, Y14, Y14; \
-	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+320)(BX); \
-	VCVTDQ2PS Y15, Y15; \
-	VMULPS Y1, Y15, Y15; \
-	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+352)(BX)
+	VFMADD213PS (call_totals+768)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+768)(BX); \
+	VFMADD213PS (call_totals+800)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+800)(BX)
 
-#define M80() \
+#define M114() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS call_totals(BX), Y2; \
 	VMOVUPS Y2, 0(DI); \
 	VMOVUPS (call_totals+32)(BX), Y2; \
 	VMOVUPS Y2, 32(DI); \
 	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS (call_totals+64)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+96)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS (call_totals+128)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+160)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS (call_totals+192)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+224)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+32)(BX), DI; \
 	VMOVUPS (call_totals+256)(BX), Y2; \
 	VMOVUPS Y2, 0(DI); \
 	VMOVUPS (call_totals+288)(BX), Y2; \
 	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+40)(BX), DI; \
-	VMOVUPS (call_totals+320)(BX), Y2; \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS (call_totals+512)(BX), Y2; \
 	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+352)(BX), Y2; \
+	VMOVUPS (call_totals+544)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS (call_totals+768)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+800)(BX), Y2; \
 	VMOVUPS Y2, 32(DI)
 
-#define M81(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1
+#define M115() \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS Y2, (call_totals+288)(BX); \
+	VMOVUPS Y2, (call_totals+512)(BX); \
+	VMOVUPS Y2, (call_totals+544)(BX); \
+	VMOVUPS Y2, (call_totals+768)(BX); \
+	VMOVUPS Y2, (call_totals+800)(BX); \
+	VMOVUPS Y2, (call_totals+1024)(BX); \
+	VMOVUPS Y2, (call_totals+1056)(BX)
 
-#define M82(o0) \
+#define M116() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+288)(BX); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+512)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+544)(BX); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+768)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+800)(BX); \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+1024)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+1056)(BX)
+
+#define M117(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+256)(BX); \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+288)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VFMADD213PS (call_totals+512)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+512)(BX); \
+	VFMADD213PS (call_totals+544)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+544)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VFMADD213PS (call_totals+768)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+768)(BX); \
+	VFMADD213PS (call_totals+800)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+800)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VFMADD213PS (call_totals+1024)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+1024)(BX); \
+	VFMADD213PS (call_totals+1056)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+1056)(BX)
+
+#define M118() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS call_totals(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+32)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS (call_totals+256)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+288)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS (call_totals+512)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+544)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS (call_totals+768)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+800)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS (call_totals+1024)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+1056)(BX), Y2; \
+	VMOVUPS Y2, 32(DI)
+
+#define M119() \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS Y2, (call_totals+288)(BX); \
+	VMOVUPS Y2, (call_totals+512)(BX); \
+	VMOVUPS Y2, (call_totals+544)(BX); \
+	VMOVUPS Y2, (call_totals+768)(BX); \
+	VMOVUPS Y2, (call_totals+800)(BX); \
+	VMOVUPS Y2, (call_totals+1024)(BX); \
+	VMOVUPS Y2, (call_totals+1056)(BX); \
+	VMOVUPS Y2, (call_totals+1280)(BX); \
+	VMOVUPS Y2, (call_totals+1312)(BX)
+
+#define M120() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+288)(BX); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+512)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+544)(BX); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+768)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+800)(BX); \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+1024)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+1056)(BX); \
+	MOVQ (call_outs+40)(BX), DI; \
+	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+1280)(BX); \
+	VMOVUPS 32(DI), Y2; \
+	VMOVUPS Y2, (call_totals+1312)(BX)
+
+#define M121(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+256)(BX); \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+288)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VFMADD213PS (call_totals+512)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+512)(BX); \
+	VFMADD213PS (call_totals+544)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+544)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VFMADD213PS (call_totals+768)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+768)(BX); \
+	VFMADD213PS (call_totals+800)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+800)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VFMADD213PS (call_totals+1024)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+1024)(BX); \
+	VFMADD213PS (call_totals+1056)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+1056)(BX); \
+	VBROADCASTSS o0(R13)(DX*1), Y2; \
+	VFMADD213PS (call_totals+1280)(BX), Y2, Y14; \
+	VMOVUPS Y14, (call_totals+1280)(BX); \
+	VFMADD213PS (call_totals+1312)(BX), Y2, Y15; \
+	VMOVUPS Y15, (call_totals+1312)(BX)
+
+#define M122() \
+	MOVQ call_outs(BX), DI; \
+	VMOVUPS call_totals(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+32)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+8)(BX), DI; \
+	VMOVUPS (call_totals+256)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+288)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+16)(BX), DI; \
+	VMOVUPS (call_totals+512)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+544)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+24)(BX), DI; \
+	VMOVUPS (call_totals+768)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+800)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+32)(BX), DI; \
+	VMOVUPS (call_totals+1024)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+1056)(BX), Y2; \
+	VMOVUPS Y2, 32(DI); \
+	MOVQ (call_outs+40)(BX), DI; \
+	VMOVUPS (call_totals+1280)(BX), Y2; \
+	VMOVUPS Y2, 0(DI); \
+	VMOVUPS (call_totals+1312)(BX), Y2; \
+	VMOVUPS Y2, 32(DI)
+
+#define M123(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+224(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI)
+
+#define M124(o0) \
+	VPAND o0(SI), Y15, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1
+
+#define M125(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1291,65 +1759,104 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M83(o0) \
+#define M126(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+256(SB), Y1, Y1
+
+#define M127(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1
+
+#define M128() \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
+
+#define M129(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+288(SB), Y0, Y0; \
+	VCVTDQ2PS Y0, Y0; \
+	VMOVSS X0, o2(DI)
+
+#define M130() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5
 
-#define M84(o0) \
-	VCVTPH2PS o0(SI), Y6; \
-	VCVTPH2PS (o0+16)(SI), Y7
+#define M131() \
+	VMOVUPS Y4, Y6; \
+	VMOVUPS Y5, Y7
 
-#define M85(o0, o1) \
+#define M132(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y6, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y7, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1)
+	VMULPS Y0, Y2, Y4; \
+	VMULPS Y1, Y2, Y5
 
-#define M86(o0) \
+#define M133() \
+	VCVTDQ2PS Y6, Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS Y7, Y3; \
+	VFMADD231PS Y1, Y3, Y5
+
+#define M134() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
 	VPXOR Y7, Y7, Y7
 
-#define M87(o0) \
-	VCVTPH2PS o0(SI), Y8; \
-	VCVTPH2PS (o0+16)(SI), Y9
+#define M135() \
+	VMOVUPS Y4, Y8; \
+	VMOVUPS Y5, Y9; \
+	VMOVUPS Y6, Y10; \
+	VMOVUPS Y7, Y11
 
-#define M88(o0, o1) \
+#define M136(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y8, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y9, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
+	VMULPS Y0, Y2, Y4; \
+	VMULPS Y1, Y2, Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS Y8, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS Y9, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1)
+	VMULPS Y0, Y2, Y6; \
+	VMULPS Y1, Y2, Y7
 
-#define M89(o0) \
+#define M137() \
+	VCVTDQ2PS Y8, Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS Y9, Y3; \
+	VFMADD231PS Y1, Y3, Y5; \
+	VCVTDQ2PS Y10, Y3; \
+	VFMADD231PS Y0, Y3, Y6; \
+	VCVTDQ2PS Y11, Y3; \
+	VFMADD231PS Y1, Y3, Y7
+
+#define M138() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -1357,49 +1864,40 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPXOR Y8, Y8, Y8; \
 	VPXOR Y9, Y9, Y9
 
-#define M90(o0) \
-	VCVTPH2PS o0(SI), Y10; \
-	VCVTPH2PS (o0+16)(SI), Y11
+#define M139() \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
+	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1)
 
-#define M91(o0, o1) \
+#define M140(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y10, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y11, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
+	VMULPS Y0, Y2, Y4; \
+	VMULPS Y1, Y2, Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS Y10, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS Y11, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
+	VMULPS Y0, Y2, Y6; \
+	VMULPS Y1, Y2, Y7; \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS Y10, Y3, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS Y11, Y3, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1)
+	VMULPS Y0, Y2, Y8; \
+	VMULPS Y1, Y2, Y9
 
-#define M92(o0) \
+#define M141() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y9
+
+#define M142() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -1409,119 +1907,49 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPXOR Y10, Y10, Y10; \
 	VPXOR Y11, Y11, Y11
 
-#define M93(o0) \
-	VCVTPH2PS o0(SI), Y12; \
-	VCVTPH2PS (o0+16)(SI), Y13
+#define M143() \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
+	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
+	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
+	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1)
 
-#define M94(o0, o1) \
+#define M144(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS Y12, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS Y13, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
+	VMULPS Y0, Y2, Y4; \
+	VMULPS Y1, Y2, Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS Y12, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS Y13, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
+	VMULPS Y0, Y2, Y6; \
+	VMULPS Y1, Y2, Y7; \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS Y12, Y3, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS Y13, Y3, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1); \
+	VMULPS Y0, Y2, Y8; \
+	VMULPS Y1, Y2, Y9; \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS Y12, Y3, Y10; \
-	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, 0(R15)(AX*1); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS Y13, Y3, Y11; \
-	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, 32(R15)(AX*1)
+	VMULPS Y0, Y2, Y10; \
+	VMULPS Y1, Y2, Y11
 
-#define M95(o0) \
-	VCVTPH2PS o0(SI), Y4; \
-	VCVTPH2PS (o0+16)(SI), Y5
+#define M145() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y11
 
-#define M96(o0) \
-	VMOVUPS Y4, o0(DI); \
-	VMOVUPS Y5, (o0+32)(DI)
-
-#define M97(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 576(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 608(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 576(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 608(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 576(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 608(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 576(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 608(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
-
-#define M98(o0) \
+#define M146() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -1533,69 +1961,58 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPXOR Y12, Y12, Y12; \
 	VPXOR Y13, Y13, Y13
 
-#define M99(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 576(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 608(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 576(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 608(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 576(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 608(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 576(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 608(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFMADD231PS 576(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD231PS 608(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX)
+#define M147() \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
+	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
+	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
+	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1); \
+	VMOVUPS Y12, (call_scaled+960)(BX)(AX*1); \
+	VMOVUPS Y13, (call_scaled+992)(BX)(AX*1)
 
-#define M100(o0) \
+#define M148(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VMULPS Y0, Y2, Y4; \
+	VMULPS Y1, Y2, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VMULPS Y0, Y2, Y6; \
+	VMULPS Y1, Y2, Y7; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VMULPS Y0, Y2, Y8; \
+	VMULPS Y1, Y2, Y9; \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VMULPS Y0, Y2, Y10; \
+	VMULPS Y1, Y2, Y11; \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VMULPS Y0, Y2, Y12; \
+	VMULPS Y1, Y2, Y13
+
+#define M149() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y11; \
+	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y12; \
+	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y13
+
+#define M150() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -1609,1769 +2026,1542 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPXOR Y14, Y14, Y14; \
 	VPXOR Y15, Y15, Y15
 
-#define M101(o0, o1) \
+#define M151() \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
+	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
+	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
+	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
+	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1); \
+	VMOVUPS Y12, (call_scaled+960)(BX)(AX*1); \
+	VMOVUPS Y13, (call_scaled+992)(BX)(AX*1); \
+	VMOVUPS Y14, (call_scaled+1216)(BX)(AX*1); \
+	VMOVUPS Y15, (call_scaled+1248)(BX)(AX*1)
+
+#define M152(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 576(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 608(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
+	VMULPS Y0, Y2, Y4; \
+	VMULPS Y1, Y2, Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 576(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 608(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
+	VMULPS Y0, Y2, Y6; \
+	VMULPS Y1, Y2, Y7; \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 576(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 608(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
+	VMULPS Y0, Y2, Y8; \
+	VMULPS Y1, Y2, Y9; \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 576(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 608(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
+	VMULPS Y0, Y2, Y10; \
+	VMULPS Y1, Y2, Y11; \
 	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFMADD231PS 576(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD231PS 608(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX); \
+	VMULPS Y0, Y2, Y12; \
+	VMULPS Y1, Y2, Y13; \
 	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VBROADCASTSS o1(R13)(DX*1), Y3; \
-	VCVTDQ2PS Y14, Y14; \
-	VMULPS Y0, Y14, Y14; \
-	VFMADD231PS 576(SI), Y3, Y14; \
-	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+320)(BX); \
-	VCVTDQ2PS Y15, Y15; \
-	VMULPS Y1, Y15, Y15; \
-	VFMADD231PS 608(SI), Y3, Y15; \
-	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+352)(BX)
+	VMULPS Y0, Y2, Y14; \
+	VMULPS Y1, Y2, Y15
 
-#define M102(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M153() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y11; \
+	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y12; \
+	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y13; \
+	VCVTDQ2PS (call_scaled+1216)(BX)(AX*1), Y3; \
+	VFMADD231PS Y0, Y3, Y14; \
+	VCVTDQ2PS (call_scaled+1248)(BX)(AX*1), Y3; \
+	VFMADD231PS Y1, Y3, Y15
 
-#define M103(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M154() \
+	VMOVUPS Y4, call_scaled(BX); \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VMOVUPS Y6, (call_scaled+256)(BX); \
+	VMOVUPS Y7, (call_scaled+288)(BX); \
+	VMOVUPS Y8, (call_scaled+512)(BX); \
+	VMOVUPS Y9, (call_scaled+544)(BX); \
+	VMOVUPS Y10, (call_scaled+768)(BX); \
+	VMOVUPS Y11, (call_scaled+800)(BX)
 
-#define M104(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M155() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y11
 
-#define M105(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M156() \
+	VMOVUPS Y4, call_scaled(BX); \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VMOVUPS Y6, (call_scaled+256)(BX); \
+	VMOVUPS Y7, (call_scaled+288)(BX); \
+	VMOVUPS Y8, (call_scaled+512)(BX); \
+	VMOVUPS Y9, (call_scaled+544)(BX); \
+	VMOVUPS Y10, (call_scaled+768)(BX); \
+	VMOVUPS Y11, (call_scaled+800)(BX); \
+	VMOVUPS Y12, (call_scaled+1024)(BX); \
+	VMOVUPS Y13, (call_scaled+1056)(BX)
 
-#define M106(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M157() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y11; \
+	VCVTDQ2PS (call_scaled+1024)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y12; \
+	VCVTDQ2PS (call_scaled+1056)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y13
 
-#define M107(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M158() \
+	VMOVUPS Y4, call_scaled(BX); \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VMOVUPS Y6, (call_scaled+256)(BX); \
+	VMOVUPS Y7, (call_scaled+288)(BX); \
+	VMOVUPS Y8, (call_scaled+512)(BX); \
+	VMOVUPS Y9, (call_scaled+544)(BX); \
+	VMOVUPS Y10, (call_scaled+768)(BX); \
+	VMOVUPS Y11, (call_scaled+800)(BX); \
+	VMOVUPS Y12, (call_scaled+1024)(BX); \
+	VMOVUPS Y13, (call_scaled+1056)(BX); \
+	VMOVUPS Y14, (call_scaled+1280)(BX); \
+	VMOVUPS Y15, (call_scaled+1312)(BX)
 
-#define M108(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M109(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M110(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 320(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 352(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 320(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 352(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 320(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 352(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 320(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 352(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
-
-#define M111(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 704(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 736(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 704(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 736(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 704(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 736(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 704(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 736(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
-
-#define M112(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 320(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 352(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 320(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 352(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 320(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 352(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 320(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 352(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFMADD231PS 320(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD231PS 352(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX)
-
-#define M113(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 704(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 736(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 704(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 736(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 704(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 736(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 704(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 736(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFMADD231PS 704(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD231PS 736(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX)
-
-#define M114(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 320(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 352(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 320(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 352(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 320(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 352(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 320(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 352(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFMADD231PS 320(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD231PS 352(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX); \
-	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VBROADCASTSS o1(R13)(DX*1), Y3; \
-	VCVTDQ2PS Y14, Y14; \
-	VMULPS Y0, Y14, Y14; \
-	VFMADD231PS 320(SI), Y3, Y14; \
-	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+320)(BX); \
-	VCVTDQ2PS Y15, Y15; \
-	VMULPS Y1, Y15, Y15; \
-	VFMADD231PS 352(SI), Y3, Y15; \
-	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+352)(BX)
-
-#define M115(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFMADD231PS 704(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFMADD231PS 736(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFMADD231PS 704(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFMADD231PS 736(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFMADD231PS 704(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFMADD231PS 736(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFMADD231PS 704(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFMADD231PS 736(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFMADD231PS 704(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFMADD231PS 736(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX); \
-	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VBROADCASTSS o1(R13)(DX*1), Y3; \
-	VCVTDQ2PS Y14, Y14; \
-	VMULPS Y0, Y14, Y14; \
-	VFMADD231PS 704(SI), Y3, Y14; \
-	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+320)(BX); \
-	VCVTDQ2PS Y15, Y15; \
-	VMULPS Y1, Y15, Y15; \
-	VFMADD231PS 736(SI), Y3, Y15; \
-	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+352)(BX)
-
-#define M116(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M117(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M118(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS Y6, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS Y7, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1)
-
-#define M119(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M120(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M121(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y15, Y1, Y1
-
-#define M122(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M123(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M124(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M125(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M126(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y15, Y1, Y1
-
-#define M127(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M128(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS Y8, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS Y9, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS Y8, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS Y9, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1)
-
-#define M129(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M130(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M131(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M132(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M133(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS Y10, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS Y11, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS Y10, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS Y11, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS Y10, Y3, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS Y11, Y3, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1)
-
-#define M134(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M135(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M136(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M137(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M138(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS Y12, Y3, Y4; \
-	VFMADD213PS 0(R12)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, 0(R12)(AX*1); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS Y13, Y3, Y5; \
-	VFMADD213PS 32(R12)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, 32(R12)(AX*1); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS Y12, Y3, Y6; \
-	VFMADD213PS 0(R13)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, 0(R13)(AX*1); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS Y13, Y3, Y7; \
-	VFMADD213PS 32(R13)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, 32(R13)(AX*1); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS Y12, Y3, Y8; \
-	VFMADD213PS 0(R14)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, 0(R14)(AX*1); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS Y13, Y3, Y9; \
-	VFMADD213PS 32(R14)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, 32(R14)(AX*1); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS Y12, Y3, Y10; \
-	VFMADD213PS 0(R15)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, 0(R15)(AX*1); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS Y13, Y3, Y11; \
-	VFMADD213PS 32(R15)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, 32(R15)(AX*1)
-
-#define M139(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M140(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M141(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M142(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M143(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M144(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M145(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M146(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 320(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 352(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 320(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 352(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 320(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 352(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 320(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 352(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
-
-#define M147(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 704(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 736(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 704(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 736(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 704(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 736(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 704(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 736(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
-
-#define M148(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 320(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 352(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 320(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 352(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 320(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 352(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 320(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 352(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFNMADD231PS 320(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFNMADD231PS 352(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX)
-
-#define M149(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 704(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 736(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 704(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 736(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 704(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 736(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 704(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 736(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFNMADD231PS 704(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFNMADD231PS 736(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX)
-
-#define M150(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 320(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 352(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 320(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 352(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 320(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 352(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 320(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 352(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFNMADD231PS 320(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFNMADD231PS 352(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX); \
-	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VBROADCASTSS o1(R13)(DX*1), Y3; \
-	VCVTDQ2PS Y14, Y14; \
-	VMULPS Y0, Y14, Y14; \
-	VFNMADD231PS 320(SI), Y3, Y14; \
-	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+320)(BX); \
-	VCVTDQ2PS Y15, Y15; \
-	VMULPS Y1, Y15, Y15; \
-	VFNMADD231PS 352(SI), Y3, Y15; \
-	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+352)(BX)
-
-#define M151(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 704(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 736(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 704(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 736(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 704(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 736(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 704(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 736(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFNMADD231PS 704(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFNMADD231PS 736(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX); \
-	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VBROADCASTSS o1(R13)(DX*1), Y3; \
-	VCVTDQ2PS Y14, Y14; \
-	VMULPS Y0, Y14, Y14; \
-	VFNMADD231PS 704(SI), Y3, Y14; \
-	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+320)(BX); \
-	VCVTDQ2PS Y15, Y15; \
-	VMULPS Y1, Y15, Y15; \
-	VFNMADD231PS 736(SI), Y3, Y15; \
-	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+352)(BX)
-
-#define M152(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M153(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M154(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M155(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M156(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M157(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M158(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M159(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M159() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y11; \
+	VCVTDQ2PS (call_scaled+1024)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y12; \
+	VCVTDQ2PS (call_scaled+1056)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y13; \
+	VCVTDQ2PS (call_scaled+1280)(BX), Y3; \
+	VFMADD231PS Y0, Y3, Y14; \
+	VCVTDQ2PS (call_scaled+1312)(BX), Y3; \
+	VFMADD231PS Y1, Y3, Y15
 
 #define M160(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+320(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI)
 
-#define M161(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M161(o0, o1) \
+	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M162(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
+	VPSLLD $4, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
+	VPSLLD $4, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M163(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M162(o0, o1) \
+	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M164(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M163(o0, o1) \
+	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M164(o0, o1) \
+	VPAND o0(SI), Y15, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
 #define M165(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPAND o1(SI), Y14, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPAND (o1+32)(SI), Y14, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M166(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
+	VPSRLD $1, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
+	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
+	VPSRLD $1, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M166(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M167(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M167(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
 #define M168(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M169(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M170(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M171(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M172(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M173(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M174(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M175(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M176(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M177(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+288(SB), Y0, Y0; \
+	VPEXTRW $0, X0, o2(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VPEXTRW $0, X0, (o2+2)(DI)
+
+#define M178(o0) \
+	VPAND o0(SI), Y14, Y8; \
+	VPAND (o0+32)(SI), Y14, Y9
+
+#define M179() \
+	VPSHUFB constants<>+416(SB), Y8, Y0; \
+	VPSHUFB constants<>+416(SB), Y9, Y1
+
+#define M180() \
+	VPMULLD Y0, Y4, Y4; \
+	VPMULLD Y1, Y5, Y5
+
+#define M181() \
+	VPSHUFB constants<>+448(SB), Y8, Y0; \
+	VPSHUFB constants<>+448(SB), Y9, Y1
+
+#define M182() \
+	VPADDD Y4, Y6, Y6; \
+	VPADDD Y5, Y7, Y7
+
+#define M183(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1
+
+#define M184() \
+	VPSHUFB constants<>+480(SB), Y8, Y0; \
+	VPSHUFB constants<>+480(SB), Y9, Y1
+
+#define M185() \
+	VPSHUFB constants<>+512(SB), Y8, Y0; \
+	VPSHUFB constants<>+512(SB), Y9, Y1
+
+#define M186() \
+	VMOVUPS Y6, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Y7, (call_scaled+-32)(BX)(AX*1)
+
+#define M187() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Y6; \
+	VMOVUPS (call_scaled+-32)(BX)(AX*1), Y7
+
+#define M188(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y15, Y1, Y1
+
+#define M189(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $4, Y8, Y8; \
+	VPAND Y14, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $4, Y9, Y9; \
+	VPAND Y14, Y9, Y9
+
+#define M190() \
+	VPSHUFB constants<>+544(SB), Y8, Y0; \
+	VPSHUFB constants<>+544(SB), Y9, Y1
+
+#define M191(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y4; \
+	VPMADDWD Y2, Y1, Y5
+
+#define M192() \
+	VPSHUFB constants<>+576(SB), Y8, Y0; \
+	VPSHUFB constants<>+576(SB), Y9, Y1
+
+#define M193(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y4, Y4; \
+	VPADDD Y2, Y5, Y5
+
+#define M194() \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5
+
+#define M195() \
+	VCVTDQ2PS Y6, Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS Y7, Y3; \
+	VFMSUB231PS Y1, Y3, Y5
+
+#define M196(o0) \
+	VPAND o0(SI), Y14, Y12; \
+	VPAND (o0+32)(SI), Y14, Y13
+
+#define M197() \
+	VPSHUFB constants<>+416(SB), Y12, Y0; \
+	VPSHUFB constants<>+416(SB), Y13, Y1
+
+#define M198() \
+	VPMULLD Y0, Y4, Y4; \
+	VPMULLD Y1, Y5, Y5; \
+	VPMULLD Y0, Y6, Y6; \
+	VPMULLD Y1, Y7, Y7
+
+#define M199() \
+	VPSHUFB constants<>+448(SB), Y12, Y0; \
+	VPSHUFB constants<>+448(SB), Y13, Y1
+
+#define M200() \
+	VPADDD Y4, Y8, Y8; \
+	VPADDD Y5, Y9, Y9; \
+	VPADDD Y6, Y10, Y10; \
+	VPADDD Y7, Y11, Y11
+
+#define M201() \
+	VPSHUFB constants<>+480(SB), Y12, Y0; \
+	VPSHUFB constants<>+480(SB), Y13, Y1
+
+#define M202() \
+	VPSHUFB constants<>+512(SB), Y12, Y0; \
+	VPSHUFB constants<>+512(SB), Y13, Y1
+
+#define M203() \
+	VMOVUPS Y8, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Y9, (call_scaled+-32)(BX)(AX*1); \
+	VMOVUPS Y10, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Y11, (call_scaled+224)(BX)(AX*1)
+
+#define M204() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Y8; \
+	VMOVUPS (call_scaled+-32)(BX)(AX*1), Y9; \
+	VMOVUPS (call_scaled+192)(BX)(AX*1), Y10; \
+	VMOVUPS (call_scaled+224)(BX)(AX*1), Y11
+
+#define M205(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $4, Y12, Y12; \
+	VPAND Y14, Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $4, Y13, Y13; \
+	VPAND Y14, Y13, Y13
+
+#define M206() \
+	VPSHUFB constants<>+544(SB), Y12, Y0; \
+	VPSHUFB constants<>+544(SB), Y13, Y1
+
+#define M207(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y4; \
+	VPMADDWD Y2, Y1, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y6; \
+	VPMADDWD Y2, Y1, Y7
+
+#define M208() \
+	VPSHUFB constants<>+576(SB), Y12, Y0; \
+	VPSHUFB constants<>+576(SB), Y13, Y1
+
+#define M209(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y4, Y4; \
+	VPADDD Y2, Y5, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y6, Y6; \
+	VPADDD Y2, Y7, Y7
+
+#define M210() \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7
+
+#define M211() \
+	VCVTDQ2PS Y8, Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS Y9, Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS Y10, Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS Y11, Y3; \
+	VFMSUB231PS Y1, Y3, Y7
+
+#define M212(o0) \
+	VPAND o0(SI), Y14, Y10; \
+	VPAND (o0+32)(SI), Y14, Y11
+
+#define M213() \
+	VPSHUFB constants<>+416(SB), Y10, Y0; \
+	VPSHUFB constants<>+416(SB), Y11, Y1
+
+#define M214() \
+	VPMULLD Y0, Y4, Y4; \
+	VPMULLD Y1, Y5, Y5; \
+	VPMULLD Y0, Y6, Y6; \
+	VPMULLD Y1, Y7, Y7; \
+	VPMULLD Y0, Y8, Y8; \
+	VPMULLD Y1, Y9, Y9
+
+#define M215() \
+	VPSHUFB constants<>+448(SB), Y10, Y0; \
+	VPSHUFB constants<>+448(SB), Y11, Y1
+
+#define M216() \
+	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
+	VPADDD (call_scaled+448)(BX)(AX*1), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
+	VPADDD (call_scaled+480)(BX)(AX*1), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1)
+
+#define M217() \
+	VPSHUFB constants<>+480(SB), Y10, Y0; \
+	VPSHUFB constants<>+480(SB), Y11, Y1
+
+#define M218() \
+	VPSHUFB constants<>+512(SB), Y10, Y0; \
+	VPSHUFB constants<>+512(SB), Y11, Y1
+
+#define M219(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y14, Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y14, Y11, Y11
+
+#define M220() \
+	VPSHUFB constants<>+544(SB), Y10, Y0; \
+	VPSHUFB constants<>+544(SB), Y11, Y1
+
+#define M221(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y4; \
+	VPMADDWD Y2, Y1, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y6; \
+	VPMADDWD Y2, Y1, Y7; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y8; \
+	VPMADDWD Y2, Y1, Y9
+
+#define M222() \
+	VPSHUFB constants<>+576(SB), Y10, Y0; \
+	VPSHUFB constants<>+576(SB), Y11, Y1
+
+#define M223(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y4, Y4; \
+	VPADDD Y2, Y5, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y6, Y6; \
+	VPADDD Y2, Y7, Y7; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y8, Y8; \
+	VPADDD Y2, Y9, Y9
+
+#define M224() \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9
+
+#define M225() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y9
+
+#define M226() \
+	VPMULLD Y0, Y4, Y4; \
+	VPMULLD Y1, Y5, Y5; \
+	VPMULLD Y0, Y6, Y6; \
+	VPMULLD Y1, Y7, Y7; \
+	VPMULLD Y0, Y8, Y8; \
+	VPMULLD Y1, Y9, Y9; \
+	VPMULLD Y0, Y10, Y10; \
+	VPMULLD Y1, Y11, Y11
+
+#define M227() \
+	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
+	VPADDD (call_scaled+448)(BX)(AX*1), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
+	VPADDD (call_scaled+480)(BX)(AX*1), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
+	VPADDD (call_scaled+704)(BX)(AX*1), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
+	VPADDD (call_scaled+736)(BX)(AX*1), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1)
+
+#define M228(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y4; \
+	VPMADDWD Y2, Y1, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y6; \
+	VPMADDWD Y2, Y1, Y7; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y8; \
+	VPMADDWD Y2, Y1, Y9; \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y10; \
+	VPMADDWD Y2, Y1, Y11
+
+#define M229(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y4, Y4; \
+	VPADDD Y2, Y5, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y6, Y6; \
+	VPADDD Y2, Y7, Y7; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y8, Y8; \
+	VPADDD Y2, Y9, Y9; \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y10, Y10; \
+	VPADDD Y2, Y11, Y11
+
+#define M230() \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11
+
+#define M231() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y11
+
+#define M232(o0) \
+	VPAND o0(SI), Y14, Y0; \
+	VPAND (o0+32)(SI), Y14, Y1
+
+#define M233() \
+	VPSHUFB constants<>+416(SB), Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y1, Y1
+
+#define M234() \
+	VPMULLD Y0, Y4, Y4; \
+	VPMULLD Y1, Y5, Y5; \
+	VPMULLD Y0, Y6, Y6; \
+	VPMULLD Y1, Y7, Y7; \
+	VPMULLD Y0, Y8, Y8; \
+	VPMULLD Y1, Y9, Y9; \
+	VPMULLD Y0, Y10, Y10; \
+	VPMULLD Y1, Y11, Y11; \
+	VPMULLD Y0, Y12, Y12; \
+	VPMULLD Y1, Y13, Y13
+
+#define M235() \
+	VPSHUFB constants<>+448(SB), Y0, Y0; \
+	VPSHUFB constants<>+448(SB), Y1, Y1
+
+#define M236() \
+	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
+	VPADDD (call_scaled+448)(BX)(AX*1), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
+	VPADDD (call_scaled+480)(BX)(AX*1), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
+	VPADDD (call_scaled+704)(BX)(AX*1), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
+	VPADDD (call_scaled+736)(BX)(AX*1), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1); \
+	VPADDD (call_scaled+960)(BX)(AX*1), Y12, Y12; \
+	VMOVUPS Y12, (call_scaled+960)(BX)(AX*1); \
+	VPADDD (call_scaled+992)(BX)(AX*1), Y13, Y13; \
+	VMOVUPS Y13, (call_scaled+992)(BX)(AX*1)
+
+#define M237() \
+	VPSHUFB constants<>+480(SB), Y0, Y0; \
+	VPSHUFB constants<>+480(SB), Y1, Y1
+
+#define M238() \
+	VPSHUFB constants<>+512(SB), Y0, Y0; \
+	VPSHUFB constants<>+512(SB), Y1, Y1
+
+#define M239(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y14, Y1, Y1
+
+#define M240() \
+	VPSHUFB constants<>+544(SB), Y0, Y0; \
+	VPSHUFB constants<>+544(SB), Y1, Y1
+
+#define M241(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y4; \
+	VPMADDWD Y2, Y1, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y6; \
+	VPMADDWD Y2, Y1, Y7; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y8; \
+	VPMADDWD Y2, Y1, Y9; \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y10; \
+	VPMADDWD Y2, Y1, Y11; \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y12; \
+	VPMADDWD Y2, Y1, Y13
+
+#define M242() \
+	VPSHUFB constants<>+576(SB), Y0, Y0; \
+	VPSHUFB constants<>+576(SB), Y1, Y1
+
+#define M243(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y4, Y4; \
+	VPADDD Y2, Y5, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y6, Y6; \
+	VPADDD Y2, Y7, Y7; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y8, Y8; \
+	VPADDD Y2, Y9, Y9; \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y10, Y10; \
+	VPADDD Y2, Y11, Y11; \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y12, Y12; \
+	VPADDD Y2, Y13, Y13
+
+#define M244() \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13
+
+#define M245() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y11; \
+	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y12; \
+	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y13
+
+#define M246(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+384(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+384(SB), Y1, Y1
+
+#define M247() \
+	VPMULLD Y0, Y4, Y4; \
+	VPMULLD Y1, Y5, Y5; \
+	VPMULLD Y0, Y6, Y6; \
+	VPMULLD Y1, Y7, Y7; \
+	VPMULLD Y0, Y8, Y8; \
+	VPMULLD Y1, Y9, Y9; \
+	VPMULLD Y0, Y10, Y10; \
+	VPMULLD Y1, Y11, Y11; \
+	VPMULLD Y0, Y12, Y12; \
+	VPMULLD Y1, Y13, Y13; \
+	VPMULLD Y0, Y14, Y14; \
+	VPMULLD Y1, Y15, Y15
+
+#define M248() \
+	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
+	VPADDD (call_scaled+448)(BX)(AX*1), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
+	VPADDD (call_scaled+480)(BX)(AX*1), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
+	VPADDD (call_scaled+704)(BX)(AX*1), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
+	VPADDD (call_scaled+736)(BX)(AX*1), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1); \
+	VPADDD (call_scaled+960)(BX)(AX*1), Y12, Y12; \
+	VMOVUPS Y12, (call_scaled+960)(BX)(AX*1); \
+	VPADDD (call_scaled+992)(BX)(AX*1), Y13, Y13; \
+	VMOVUPS Y13, (call_scaled+992)(BX)(AX*1); \
+	VPADDD (call_scaled+1216)(BX)(AX*1), Y14, Y14; \
+	VMOVUPS Y14, (call_scaled+1216)(BX)(AX*1); \
+	VPADDD (call_scaled+1248)(BX)(AX*1), Y15, Y15; \
+	VMOVUPS Y15, (call_scaled+1248)(BX)(AX*1)
+
+#define M249(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND constants<>+384(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND constants<>+384(SB), Y1, Y1
+
+#define M250(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+384(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+384(SB), Y1, Y1
+
+#define M251(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND constants<>+384(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND constants<>+384(SB), Y1, Y1
+
+#define M252(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y4; \
+	VPMADDWD Y2, Y1, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y6; \
+	VPMADDWD Y2, Y1, Y7; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y8; \
+	VPMADDWD Y2, Y1, Y9; \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y10; \
+	VPMADDWD Y2, Y1, Y11; \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y12; \
+	VPMADDWD Y2, Y1, Y13; \
+	VBROADCASTSS o0(R13)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y14; \
+	VPMADDWD Y2, Y1, Y15
+
+#define M253(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y4, Y4; \
+	VPADDD Y2, Y5, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y6, Y6; \
+	VPADDD Y2, Y7, Y7; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y8, Y8; \
+	VPADDD Y2, Y9, Y9; \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y10, Y10; \
+	VPADDD Y2, Y11, Y11; \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y12, Y12; \
+	VPADDD Y2, Y13, Y13; \
+	VBROADCASTSS o0(R13)(DX*1), Y2; \
+	VPMADDWD Y2, Y0, Y3; \
+	VPMADDWD Y2, Y1, Y2; \
+	VPADDD Y3, Y14, Y14; \
+	VPADDD Y2, Y15, Y15
+
+#define M254() \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11; \
+	VCVTDQ2PS Y12, Y12; \
+	VMULPS Y0, Y12, Y12; \
+	VCVTDQ2PS Y13, Y13; \
+	VMULPS Y1, Y13, Y13; \
+	VCVTDQ2PS Y14, Y14; \
+	VMULPS Y0, Y14, Y14; \
+	VCVTDQ2PS Y15, Y15; \
+	VMULPS Y1, Y15, Y15
+
+#define M255() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y11; \
+	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y12; \
+	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y13; \
+	VCVTDQ2PS (call_scaled+1216)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y0, Y3, Y14; \
+	VCVTDQ2PS (call_scaled+1248)(BX)(AX*1), Y3; \
+	VFMSUB231PS Y1, Y3, Y15
+
+#define M256(o0) \
+	VPAND o0(SI), Y14, Y4; \
+	VPAND (o0+32)(SI), Y14, Y5
+
+#define M257() \
+	VPSHUFB constants<>+416(SB), Y4, Y0; \
+	VPSHUFB constants<>+416(SB), Y5, Y1
+
+#define M258() \
+	VPSHUFB constants<>+448(SB), Y4, Y0; \
+	VPSHUFB constants<>+448(SB), Y5, Y1
+
+#define M259() \
+	VPSHUFB constants<>+480(SB), Y4, Y0; \
+	VPSHUFB constants<>+480(SB), Y5, Y1
+
+#define M260() \
+	VPSHUFB constants<>+512(SB), Y4, Y0; \
+	VPSHUFB constants<>+512(SB), Y5, Y1
+
+#define M261(o0) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $4, Y4, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $4, Y5, Y5; \
+	VPAND Y14, Y5, Y5
+
+#define M262() \
+	VPSHUFB constants<>+544(SB), Y4, Y0; \
+	VPSHUFB constants<>+544(SB), Y5, Y1
+
+#define M263() \
+	VPSHUFB constants<>+576(SB), Y4, Y0; \
+	VPSHUFB constants<>+576(SB), Y5, Y1
+
+#define M264() \
+	VMOVUPS Y2, call_scaled(BX); \
+	VMOVUPS Y2, (call_scaled+32)(BX); \
+	VMOVUPS Y2, (call_scaled+256)(BX); \
+	VMOVUPS Y2, (call_scaled+288)(BX); \
+	VMOVUPS Y2, (call_scaled+512)(BX); \
+	VMOVUPS Y2, (call_scaled+544)(BX); \
+	VMOVUPS Y2, (call_scaled+768)(BX); \
+	VMOVUPS Y2, (call_scaled+800)(BX)
+
+#define M265() \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
+
+#define M266() \
+	VPADDD call_scaled(BX), Y4, Y4; \
+	VMOVUPS Y4, call_scaled(BX); \
+	VPADDD (call_scaled+32)(BX), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VPADDD (call_scaled+256)(BX), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+256)(BX); \
+	VPADDD (call_scaled+288)(BX), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+288)(BX); \
+	VPADDD (call_scaled+512)(BX), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+512)(BX); \
+	VPADDD (call_scaled+544)(BX), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+544)(BX); \
+	VPADDD (call_scaled+768)(BX), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+768)(BX); \
+	VPADDD (call_scaled+800)(BX), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+800)(BX)
+
+#define M267() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y11
+
+#define M268() \
+	VMOVUPS Y2, call_scaled(BX); \
+	VMOVUPS Y2, (call_scaled+32)(BX); \
+	VMOVUPS Y2, (call_scaled+256)(BX); \
+	VMOVUPS Y2, (call_scaled+288)(BX); \
+	VMOVUPS Y2, (call_scaled+512)(BX); \
+	VMOVUPS Y2, (call_scaled+544)(BX); \
+	VMOVUPS Y2, (call_scaled+768)(BX); \
+	VMOVUPS Y2, (call_scaled+800)(BX); \
+	VMOVUPS Y2, (call_scaled+1024)(BX); \
+	VMOVUPS Y2, (call_scaled+1056)(BX)
+
+#define M269() \
+	VPADDD call_scaled(BX), Y4, Y4; \
+	VMOVUPS Y4, call_scaled(BX); \
+	VPADDD (call_scaled+32)(BX), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VPADDD (call_scaled+256)(BX), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+256)(BX); \
+	VPADDD (call_scaled+288)(BX), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+288)(BX); \
+	VPADDD (call_scaled+512)(BX), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+512)(BX); \
+	VPADDD (call_scaled+544)(BX), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+544)(BX); \
+	VPADDD (call_scaled+768)(BX), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+768)(BX); \
+	VPADDD (call_scaled+800)(BX), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+800)(BX); \
+	VPADDD (call_scaled+1024)(BX), Y12, Y12; \
+	VMOVUPS Y12, (call_scaled+1024)(BX); \
+	VPADDD (call_scaled+1056)(BX), Y13, Y13; \
+	VMOVUPS Y13, (call_scaled+1056)(BX)
+
+#define M270() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y11; \
+	VCVTDQ2PS (call_scaled+1024)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y12; \
+	VCVTDQ2PS (call_scaled+1056)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y13
+
+#define M271() \
+	VMOVUPS Y2, call_scaled(BX); \
+	VMOVUPS Y2, (call_scaled+32)(BX); \
+	VMOVUPS Y2, (call_scaled+256)(BX); \
+	VMOVUPS Y2, (call_scaled+288)(BX); \
+	VMOVUPS Y2, (call_scaled+512)(BX); \
+	VMOVUPS Y2, (call_scaled+544)(BX); \
+	VMOVUPS Y2, (call_scaled+768)(BX); \
+	VMOVUPS Y2, (call_scaled+800)(BX); \
+	VMOVUPS Y2, (call_scaled+1024)(BX); \
+	VMOVUPS Y2, (call_scaled+1056)(BX); \
+	VMOVUPS Y2, (call_scaled+1280)(BX); \
+	VMOVUPS Y2, (call_scaled+1312)(BX)
+
+#define M272() \
+	VPADDD call_scaled(BX), Y4, Y4; \
+	VMOVUPS Y4, call_scaled(BX); \
+	VPADDD (call_scaled+32)(BX), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VPADDD (call_scaled+256)(BX), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+256)(BX); \
+	VPADDD (call_scaled+288)(BX), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+288)(BX); \
+	VPADDD (call_scaled+512)(BX), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+512)(BX); \
+	VPADDD (call_scaled+544)(BX), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+544)(BX); \
+	VPADDD (call_scaled+768)(BX), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+768)(BX); \
+	VPADDD (call_scaled+800)(BX), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+800)(BX); \
+	VPADDD (call_scaled+1024)(BX), Y12, Y12; \
+	VMOVUPS Y12, (call_scaled+1024)(BX); \
+	VPADDD (call_scaled+1056)(BX), Y13, Y13; \
+	VMOVUPS Y13, (call_scaled+1056)(BX); \
+	VPADDD (call_scaled+1280)(BX), Y14, Y14; \
+	VMOVUPS Y14, (call_scaled+1280)(BX); \
+	VPADDD (call_scaled+1312)(BX), Y15, Y15; \
+	VMOVUPS Y15, (call_scaled+1312)(BX)
+
+#define M273() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y11; \
+	VCVTDQ2PS (call_scaled+1024)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y12; \
+	VCVTDQ2PS (call_scaled+1056)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y13; \
+	VCVTDQ2PS (call_scaled+1280)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y14; \
+	VCVTDQ2PS (call_scaled+1312)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y15
+
+#define M274(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+608(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VMOVSS X0, (o1+36)(DI)
+
+#define M275(o0, o1) \
+	VPAND o0(SI), Y13, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VPAND (o0+32)(SI), Y13, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M276() \
+	VPSHUFB constants<>+416(SB), Y8, Y0; \
+	VPSUBD Y11, Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y9, Y1; \
+	VPSUBD Y11, Y1, Y1
+
+#define M277() \
+	VPSHUFB constants<>+448(SB), Y8, Y0; \
+	VPSUBD Y11, Y0, Y0; \
+	VPSHUFB constants<>+448(SB), Y9, Y1; \
+	VPSUBD Y11, Y1, Y1
+
+#define M278(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M279() \
+	VPSHUFB constants<>+480(SB), Y8, Y0; \
+	VPSUBD Y11, Y0, Y0; \
+	VPSHUFB constants<>+480(SB), Y9, Y1; \
+	VPSUBD Y11, Y1, Y1
+
+#define M280() \
+	VPSHUFB constants<>+512(SB), Y8, Y0; \
+	VPSUBD Y11, Y0, Y0; \
+	VPSHUFB constants<>+512(SB), Y9, Y1; \
+	VPSUBD Y11, Y1, Y1
+
+#define M281(o0, o1) \
+	VPAND o0(SI), Y13, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VPAND (o0+32)(SI), Y13, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M282(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M283(o0, o1) \
+	VPAND o0(SI), Y15, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M284(o0, o1) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $4, Y8, Y8; \
+	VPAND Y13, Y8, Y8; \
+	VPAND o1(SI), Y12, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $4, Y9, Y9; \
+	VPAND Y13, Y9, Y9; \
+	VPAND (o1+32)(SI), Y12, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M285(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M286(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
@@ -3383,55 +3573,23 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M169(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M287(o0, o1) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $4, Y8, Y8; \
+	VPAND Y13, Y8, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPOR Y3, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $4, Y9, Y9; \
+	VPAND Y13, Y9, Y9; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y9, Y9
 
-#define M170(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M171(o0, o1) \
+#define M288(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3447,2549 +3605,1119 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M172(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M173(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M174(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M175(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M176(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $12, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M177(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $20, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M178(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M179(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M180(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $14, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M181(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $22, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M182(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M183(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M184(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $16, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M185(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $24, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M186(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M187(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M188(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M189(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M190(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M191(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M192(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M193(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M194(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M195(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M196(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M197(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M198(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M199(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M200(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M201(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M202(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M203(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M204(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M205(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M206(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M207(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M208(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M209(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M210(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M211(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M212(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M213(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M214(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M215(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M216(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M217(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M218(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M219(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M220(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M221(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M222(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M223(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M224(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M225(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M226(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M227(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M228(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M229(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o2+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND constants<>+448(SB), Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M230(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M231(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M232(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M233(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y14, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M234(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M235(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M236(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M237(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M238(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 576(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 608(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 576(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 608(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 576(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 608(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 576(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 608(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX)
-
-#define M239(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 576(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 608(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 576(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 608(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 576(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 608(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 576(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 608(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFNMADD231PS 576(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFNMADD231PS 608(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX)
-
-#define M240(o0, o1) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VBROADCASTSS o1(R8)(DX*1), Y3; \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VFNMADD231PS 576(SI), Y3, Y4; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VFNMADD231PS 608(SI), Y3, Y5; \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VBROADCASTSS o1(R9)(DX*1), Y3; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VFNMADD231PS 576(SI), Y3, Y6; \
-	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+64)(BX); \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VFNMADD231PS 608(SI), Y3, Y7; \
-	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+96)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VBROADCASTSS o1(R10)(DX*1), Y3; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VFNMADD231PS 576(SI), Y3, Y8; \
-	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+128)(BX); \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VFNMADD231PS 608(SI), Y3, Y9; \
-	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+160)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VBROADCASTSS o1(R11)(DX*1), Y3; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VFNMADD231PS 576(SI), Y3, Y10; \
-	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+192)(BX); \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VFNMADD231PS 608(SI), Y3, Y11; \
-	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+224)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VBROADCASTSS o1(R12)(DX*1), Y3; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VFNMADD231PS 576(SI), Y3, Y12; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+256)(BX); \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VFNMADD231PS 608(SI), Y3, Y13; \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+288)(BX); \
-	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VBROADCASTSS o1(R13)(DX*1), Y3; \
-	VCVTDQ2PS Y14, Y14; \
-	VMULPS Y0, Y14, Y14; \
-	VFNMADD231PS 576(SI), Y3, Y14; \
-	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+320)(BX); \
-	VCVTDQ2PS Y15, Y15; \
-	VMULPS Y1, Y15, Y15; \
-	VFNMADD231PS 608(SI), Y3, Y15; \
-	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+352)(BX)
-
-#define M241(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M242(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M243(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M244(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M245(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M246(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M247(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M248(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M249(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M250(o0, o1) \
-	VCVTPH2PS o1(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o1+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M251(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M252(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M253(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M254(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M255(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M256(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M257(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M258(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M259(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y6; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y6, Y6; \
-	VCVTPH2PS (o2+16)(SI), Y7; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y7, Y7
-
-#define M260(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M261(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M262(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M263(o0, o1) \
-	VCVTPH2PS o1(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o1+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M264(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M265(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M266(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M267(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y8; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y8, Y8; \
-	VCVTPH2PS (o2+16)(SI), Y9; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y9, Y9
-
-#define M268(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M269(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M270(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M271(o0, o1) \
-	VCVTPH2PS o1(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o1+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M272(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M273(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M274(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M275(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M276(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M277(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M278(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M279(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y10; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y10, Y10; \
-	VCVTPH2PS (o2+16)(SI), Y11; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y11, Y11
-
-#define M280(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND constants<>+608(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND constants<>+608(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M281(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND constants<>+608(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND constants<>+608(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M282(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+608(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+608(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M283(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+608(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+608(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M284(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+608(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+608(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M285(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+608(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND constants<>+608(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M286(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+608(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+608(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
-
-#define M287(o0, o1) \
-	VCVTPH2PS o1(SI), Y12; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+608(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y12, Y12; \
-	VCVTPH2PS (o1+16)(SI), Y13; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND constants<>+608(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y13, Y13
-
-#define M288(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M289(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
+#define M289() \
+	VCVTDQ2PS Y6, Y4; \
+	VCVTDQ2PS Y7, Y5
 
 #define M290(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M291(o0, o1) \
-	VCVTPH2PS o1(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o1+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
-
-#define M292(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VMOVUPS o0(SI), Y12; \
+	VPAND constants<>+256(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPAND constants<>+256(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y13, Y13
 
-#define M293(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $10, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
+#define M291() \
+	VPSHUFB constants<>+416(SB), Y12, Y0; \
+	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y13, Y1; \
+	VPSUBD constants<>+704(SB), Y1, Y1
 
-#define M294(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $18, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
+#define M292() \
+	VPSHUFB constants<>+448(SB), Y12, Y0; \
+	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSHUFB constants<>+448(SB), Y13, Y1; \
+	VPSUBD constants<>+704(SB), Y1, Y1
 
-#define M295(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y4; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+#define M293() \
+	VPSHUFB constants<>+480(SB), Y12, Y0; \
+	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSHUFB constants<>+480(SB), Y13, Y1; \
+	VPSUBD constants<>+704(SB), Y1, Y1
+
+#define M294() \
+	VPSHUFB constants<>+512(SB), Y12, Y0; \
+	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSHUFB constants<>+512(SB), Y13, Y1; \
+	VPSUBD constants<>+704(SB), Y1, Y1
+
+#define M295(o0, o1) \
+	VMOVUPS o0(SI), Y12; \
+	VPAND constants<>+256(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y4, Y4; \
-	VCVTPH2PS (o2+16)(SI), Y5; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y12, Y2, Y2; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPAND constants<>+256(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $26, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y5, Y5
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y13, Y13
 
 #define M296(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $4, Y12, Y12; \
+	VPAND constants<>+256(SB), Y12, Y12; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $4, Y13, Y13; \
+	VPAND constants<>+256(SB), Y13, Y13; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y13, Y13
 
 #define M297(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $4, Y12, Y12; \
+	VPAND constants<>+256(SB), Y12, Y12; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $4, Y13, Y13; \
+	VPAND constants<>+256(SB), Y13, Y13; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y13, Y13
 
-#define M298(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+#define M298() \
+	VCVTDQ2PS Y8, Y4; \
+	VCVTDQ2PS Y9, Y5; \
+	VCVTDQ2PS Y10, Y6; \
+	VCVTDQ2PS Y11, Y7
 
 #define M299(o0, o1) \
-	VCVTPH2PS o1(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o1+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
-	VPSLLD $24, Y2, Y2; \
-	VPSRAD $24, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPAND o0(SI), Y13, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VPAND (o0+32)(SI), Y13, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y11, Y11
 
-#define M300(o0) \
+#define M300() \
+	VPSHUFB constants<>+416(SB), Y10, Y0; \
+	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y11, Y1; \
+	VPSUBD constants<>+704(SB), Y1, Y1
+
+#define M301() \
+	VPSHUFB constants<>+448(SB), Y10, Y0; \
+	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSHUFB constants<>+448(SB), Y11, Y1; \
+	VPSUBD constants<>+704(SB), Y1, Y1
+
+#define M302() \
+	VPSHUFB constants<>+480(SB), Y10, Y0; \
+	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSHUFB constants<>+480(SB), Y11, Y1; \
+	VPSUBD constants<>+704(SB), Y1, Y1
+
+#define M303() \
+	VPSHUFB constants<>+512(SB), Y10, Y0; \
+	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSHUFB constants<>+512(SB), Y11, Y1; \
+	VPSUBD constants<>+704(SB), Y1, Y1
+
+#define M304(o0, o1) \
+	VPAND o0(SI), Y13, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VPAND (o0+32)(SI), Y13, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M305(o0, o1) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y13, Y10, Y10; \
+	VPAND o1(SI), Y12, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y13, Y11, Y11; \
+	VPAND (o1+32)(SI), Y12, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M306(o0, o1) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y13, Y10, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y13, Y11, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M307() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y9
+
+#define M308() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y11
+
+#define M309(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M310() \
+	VPSHUFB constants<>+416(SB), Y0, Y0; \
+	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y1, Y1; \
+	VPSUBD constants<>+704(SB), Y1, Y1
+
+#define M311() \
+	VPSHUFB constants<>+448(SB), Y0, Y0; \
+	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSHUFB constants<>+448(SB), Y1, Y1; \
+	VPSUBD constants<>+704(SB), Y1, Y1
+
+#define M312() \
+	VPSHUFB constants<>+480(SB), Y0, Y0; \
+	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSHUFB constants<>+480(SB), Y1, Y1; \
+	VPSUBD constants<>+704(SB), Y1, Y1
+
+#define M313() \
+	VPSHUFB constants<>+512(SB), Y0, Y0; \
+	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSHUFB constants<>+512(SB), Y1, Y1; \
+	VPSUBD constants<>+704(SB), Y1, Y1
+
+#define M314(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M315(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M316(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M317() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y11; \
+	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y12; \
+	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y13
+
+#define M318(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+384(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+384(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M319(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND constants<>+384(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND constants<>+384(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M320(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+384(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+384(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M321(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND constants<>+384(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND constants<>+384(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M322(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+384(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+384(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M323(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND constants<>+384(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND constants<>+384(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M324(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+384(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+384(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M325(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND constants<>+384(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND constants<>+384(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M326() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7; \
+	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y8; \
+	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y9; \
+	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y10; \
+	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y11; \
+	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y12; \
+	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y13; \
+	VCVTDQ2PS (call_scaled+1216)(BX)(AX*1), Y14; \
+	VCVTDQ2PS (call_scaled+1248)(BX)(AX*1), Y15
+
+#define M327(o0, o1) \
+	VPAND o0(SI), Y13, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VPAND (o0+32)(SI), Y13, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M328() \
+	VPSHUFB constants<>+416(SB), Y4, Y0; \
+	VPSUBD Y11, Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y5, Y1; \
+	VPSUBD Y11, Y1, Y1
+
+#define M329() \
+	VPSHUFB constants<>+448(SB), Y4, Y0; \
+	VPSUBD Y11, Y0, Y0; \
+	VPSHUFB constants<>+448(SB), Y5, Y1; \
+	VPSUBD Y11, Y1, Y1
+
+#define M330() \
+	VPSHUFB constants<>+480(SB), Y4, Y0; \
+	VPSUBD Y11, Y0, Y0; \
+	VPSHUFB constants<>+480(SB), Y5, Y1; \
+	VPSUBD Y11, Y1, Y1
+
+#define M331() \
+	VPSHUFB constants<>+512(SB), Y4, Y0; \
+	VPSUBD Y11, Y0, Y0; \
+	VPSHUFB constants<>+512(SB), Y5, Y1; \
+	VPSUBD Y11, Y1, Y1
+
+#define M332(o0, o1) \
+	VPAND o0(SI), Y13, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VPAND (o0+32)(SI), Y13, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M333(o0, o1) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $4, Y4, Y4; \
+	VPAND Y13, Y4, Y4; \
+	VPAND o1(SI), Y12, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $4, Y5, Y5; \
+	VPAND Y13, Y5, Y5; \
+	VPAND (o1+32)(SI), Y12, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M334(o0, o1) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $4, Y4, Y4; \
+	VPAND Y13, Y4, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $4, Y5, Y5; \
+	VPAND Y13, Y5, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M335() \
+	VCVTDQ2PS call_scaled(BX), Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y11
+
+#define M336() \
+	VCVTDQ2PS call_scaled(BX), Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y11; \
+	VCVTDQ2PS (call_scaled+1024)(BX), Y12; \
+	VCVTDQ2PS (call_scaled+1056)(BX), Y13
+
+#define M337() \
+	VCVTDQ2PS call_scaled(BX), Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y7; \
+	VCVTDQ2PS (call_scaled+512)(BX), Y8; \
+	VCVTDQ2PS (call_scaled+544)(BX), Y9; \
+	VCVTDQ2PS (call_scaled+768)(BX), Y10; \
+	VCVTDQ2PS (call_scaled+800)(BX), Y11; \
+	VCVTDQ2PS (call_scaled+1024)(BX), Y12; \
+	VCVTDQ2PS (call_scaled+1056)(BX), Y13; \
+	VCVTDQ2PS (call_scaled+1280)(BX), Y14; \
+	VCVTDQ2PS (call_scaled+1312)(BX), Y15
+
+#define M338(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+288(SB), Y0, Y0; \
+	VPEXTRW $0, X0, o2(DI)
+
+#define M339(o0, o1) \
+	VPAND o0(SI), Y15, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VPAND (o0+32)(SI), Y15, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M340(o0, o1) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $4, Y8, Y8; \
+	VPAND Y15, Y8, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $4, Y9, Y9; \
+	VPAND Y15, Y9, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M341(o0, o1) \
+	VPAND o0(SI), Y15, Y12; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12; \
+	VPAND (o0+32)(SI), Y15, Y13; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y13, Y13
+
+#define M342(o0, o1) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $4, Y12, Y12; \
+	VPAND Y15, Y12, Y12; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $4, Y13, Y13; \
+	VPAND Y15, Y13, Y13; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y13, Y13
+
+#define M343(o0, o1) \
+	VPAND o0(SI), Y15, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VPAND (o0+32)(SI), Y15, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M344(o0, o1) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y15, Y10, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y15, Y11, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M345(o0, o1) \
+	VPAND o0(SI), Y15, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M346(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M347(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+736(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+736(SB), Y1, Y1
+
+#define M348(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+672(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M349(o0, o1) \
+	VPAND o0(SI), Y15, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VPAND (o0+32)(SI), Y15, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M350(o0, o1) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $4, Y4, Y4; \
+	VPAND Y15, Y4, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $4, Y5, Y5; \
+	VPAND Y15, Y5, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M351(o0) \
+	VPAND o0(SI), Y13, Y8; \
+	VPAND (o0+32)(SI), Y13, Y9
+
+#define M352(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M353(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M354(o0, o1) \
+	VPAND o0(SI), Y15, Y0; \
+	VPAND o1(SI), Y14, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VPAND (o1+32)(SI), Y14, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M355(o0, o1) \
+	VPAND o0(SI), Y15, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VPAND (o0+32)(SI), Y15, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M356(o0, o1) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $4, Y8, Y8; \
+	VPAND Y15, Y8, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $4, Y9, Y9; \
+	VPAND Y15, Y9, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M357(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPAND constants<>+736(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPAND constants<>+736(SB), Y13, Y13
+
+#define M358(o0) \
+	VPAND o0(SI), Y13, Y10; \
+	VPAND (o0+32)(SI), Y13, Y11
+
+#define M359(o0, o1) \
+	VPAND o0(SI), Y15, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VPAND (o0+32)(SI), Y15, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M360(o0, o1) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y15, Y10, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y15, Y11, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M361(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M362(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M363(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M364(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M365(o0) \
+	VPAND o0(SI), Y13, Y4; \
+	VPAND (o0+32)(SI), Y13, Y5
+
+#define M366(o0, o1) \
+	VPAND o0(SI), Y15, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VPAND (o0+32)(SI), Y15, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M367(o0, o1) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $4, Y4, Y4; \
+	VPAND Y15, Y4, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $4, Y5, Y5; \
+	VPAND Y15, Y5, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M368(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+768(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VMOVSS X0, (o1+36)(DI)
+
+#define M369(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VMOVUPS (o0+32)(SI), Y9
+
+#define M370() \
+	VPSHUFB constants<>+800(SB), Y8, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+800(SB), Y9, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M371() \
+	VPSHUFB constants<>+832(SB), Y8, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+832(SB), Y9, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M372() \
+	VPSHUFB constants<>+864(SB), Y8, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+864(SB), Y9, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M373() \
+	VPSHUFB constants<>+896(SB), Y8, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+896(SB), Y9, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M374(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VMOVUPS (o0+32)(SI), Y13
+
+#define M375() \
+	VPSHUFB constants<>+800(SB), Y12, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+800(SB), Y13, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M376() \
+	VPSHUFB constants<>+832(SB), Y12, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+832(SB), Y13, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M377() \
+	VPSHUFB constants<>+864(SB), Y12, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+864(SB), Y13, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M378() \
+	VPSHUFB constants<>+896(SB), Y12, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+896(SB), Y13, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M379(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VMOVUPS (o0+32)(SI), Y11
+
+#define M380() \
+	VPSHUFB constants<>+800(SB), Y10, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+800(SB), Y11, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M381() \
+	VPSHUFB constants<>+832(SB), Y10, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+832(SB), Y11, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M382() \
+	VPSHUFB constants<>+864(SB), Y10, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+864(SB), Y11, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M383() \
+	VPSHUFB constants<>+896(SB), Y10, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+896(SB), Y11, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M384() \
+	VPSHUFB constants<>+800(SB), Y0, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+800(SB), Y1, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M385() \
+	VPSHUFB constants<>+832(SB), Y0, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+832(SB), Y1, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M386() \
+	VPSHUFB constants<>+864(SB), Y0, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+864(SB), Y1, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M387() \
+	VPSHUFB constants<>+896(SB), Y0, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+896(SB), Y1, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M388(o0) \
+	VMOVUPS o0(SI), Y4; \
+	VMOVUPS (o0+32)(SI), Y5
+
+#define M389() \
+	VPSHUFB constants<>+800(SB), Y4, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+800(SB), Y5, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M390() \
+	VPSHUFB constants<>+832(SB), Y4, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+832(SB), Y5, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M391() \
+	VPSHUFB constants<>+864(SB), Y4, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+864(SB), Y5, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M392() \
+	VPSHUFB constants<>+896(SB), Y4, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+896(SB), Y5, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M393() \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
+
+#define M394(o0) \
+	VPAND o0(SI), Y15, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VPXOR Y14, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VPSHUFB Y1, Y6, Y1; \
+	VPXOR Y14, Y1, Y1
+
+#define M395(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y6, Y0; \
 	VPXOR Y14, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y6, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M301(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y6, Y0; \
-	VPXOR Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y6, Y1; \
-	VPXOR Y14, Y1, Y1
-
-#define M302(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
+#define M396(o0) \
+	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y8, Y0; \
 	VPXOR Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y8, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M303(o0) \
+#define M397(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -6001,17 +4729,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPSHUFB Y1, Y8, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M304(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
+#define M398(o0) \
+	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y10, Y0; \
 	VPXOR Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y10, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M305(o0) \
+#define M399(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -6023,17 +4749,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPSHUFB Y1, Y10, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M306(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
+#define M400(o0) \
+	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y12, Y0; \
 	VPXOR Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y12, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M307(o0) \
+#define M401(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -6045,431 +4769,630 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPSHUFB Y1, Y12, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M308(o0) \
+#define M402(o0) \
+	VPAND o0(SI), Y15, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VPXOR Y14, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VPSHUFB Y1, Y4, Y1; \
+	VPXOR Y14, Y1, Y1
+
+#define M403(o0) \
 	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y4, Y0; \
 	VPXOR Y14, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y4, Y1; \
-	VPXOR Y14, Y1, Y1
-
-#define M309(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y4, Y0; \
-	VPXOR Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y4, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M310(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M404(o0, o1) \
+	VPAND o0(SI), Y13, Y9; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPOR Y3, Y9, Y9; \
+	VPAND (o0+32)(SI), Y13, Y10; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y10, Y10
 
-#define M311(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M405() \
+	VPSHUFB constants<>+416(SB), Y9, Y0; \
+	VPSUBD Y11, Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y10, Y1; \
+	VPSUBD Y11, Y1, Y1
+
+#define M406() \
+	VMOVUPS Y4, Y7; \
+	VMOVUPS Y5, Y8
+
+#define M407(o0, o1) \
+	VMOVUPS o0(SI), Y9; \
+	VPSRLD $4, Y9, Y9; \
+	VPAND Y13, Y9, Y9; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPOR Y3, Y9, Y9; \
+	VMOVUPS (o0+32)(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y13, Y10, Y10; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y10, Y10
 
-#define M312(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M408() \
+	VPADDD Y4, Y7, Y7; \
+	VPADDD Y5, Y8, Y8
+
+#define M409() \
+	VMOVUPS Y7, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Y8, (call_scaled+-32)(BX)(AX*1)
+
+#define M410() \
+	VMOVUPS (call_scaled+-64)(BX)(AX*1), Y7; \
+	VMOVUPS (call_scaled+-32)(BX)(AX*1), Y8
+
+#define M411(o0, o1) \
+	VMOVUPS o0(SI), Y9; \
+	VPSRLD $8, Y9, Y9; \
+	VPAND Y13, Y9, Y9; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPOR Y3, Y9, Y9; \
+	VMOVUPS (o0+32)(SI), Y10; \
+	VPSRLD $8, Y10, Y10; \
+	VPAND Y13, Y10, Y10; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y10, Y10
 
-#define M313(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M412(o0, o1) \
+	VMOVUPS o0(SI), Y9; \
+	VPSRLD $12, Y9, Y9; \
+	VPAND Y13, Y9, Y9; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPOR Y3, Y9, Y9; \
+	VMOVUPS (o0+32)(SI), Y10; \
+	VPSRLD $12, Y10, Y10; \
+	VPAND Y13, Y10, Y10; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y10, Y10
 
-#define M314(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M413(o0, o1) \
+	VMOVUPS o0(SI), Y9; \
+	VPSRLD $16, Y9, Y9; \
+	VPAND Y13, Y9, Y9; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPOR Y3, Y9, Y9; \
+	VMOVUPS (o0+32)(SI), Y10; \
+	VPSRLD $16, Y10, Y10; \
+	VPAND Y13, Y10, Y10; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y10, Y10
 
-#define M315(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M414(o0, o1) \
+	VMOVUPS o0(SI), Y9; \
+	VPSRLD $20, Y9, Y9; \
+	VPAND Y13, Y9, Y9; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $6, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPOR Y3, Y9, Y9; \
+	VMOVUPS (o0+32)(SI), Y10; \
+	VPSRLD $20, Y10, Y10; \
+	VPAND Y13, Y10, Y10; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $6, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y10, Y10
 
-#define M316(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M415(o0, o1) \
+	VMOVUPS o0(SI), Y9; \
+	VPSRLD $24, Y9, Y9; \
+	VPAND Y13, Y9, Y9; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPOR Y3, Y9, Y9; \
+	VMOVUPS (o0+32)(SI), Y10; \
+	VPSRLD $24, Y10, Y10; \
+	VPAND Y13, Y10, Y10; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y10, Y10
 
-#define M317(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M416(o0, o1) \
+	VMOVUPS o0(SI), Y9; \
+	VPSRLD $28, Y9, Y9; \
+	VPAND Y13, Y9, Y9; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPOR Y3, Y9, Y9; \
+	VMOVUPS (o0+32)(SI), Y10; \
+	VPSRLD $28, Y10, Y10; \
+	VPAND Y13, Y10, Y10; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
 	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD Y11, Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPOR Y3, Y10, Y10
 
-#define M318(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M417() \
+	VCVTDQ2PS Y7, Y4; \
+	VCVTDQ2PS Y8, Y5
+
+#define M418() \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1)
+
+#define M419() \
+	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
+	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
+	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
+	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
+	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1)
+
+#define M420() \
+	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
+	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
+	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
+	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7
+
+#define M421(o0, o1) \
+	VPAND o0(SI), Y13, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y11, Y11; \
+	VPAND (o0+32)(SI), Y13, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12
 
-#define M319(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M422() \
+	VPSHUFB constants<>+416(SB), Y11, Y0; \
+	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y12, Y1; \
+	VPSUBD constants<>+704(SB), Y1, Y1
+
+#define M423(o0, o1) \
+	VMOVUPS o0(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y13, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $4, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y11, Y11; \
+	VMOVUPS (o0+32)(SI), Y12; \
+	VPSRLD $4, Y12, Y12; \
+	VPAND Y13, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12
 
-#define M320(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M424(o0, o1) \
+	VMOVUPS o0(SI), Y11; \
+	VPSRLD $8, Y11, Y11; \
+	VPAND Y13, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y11, Y11; \
+	VMOVUPS (o0+32)(SI), Y12; \
+	VPSRLD $8, Y12, Y12; \
+	VPAND Y13, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12
 
-#define M321(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M425(o0, o1) \
+	VMOVUPS o0(SI), Y11; \
+	VPSRLD $12, Y11, Y11; \
+	VPAND Y13, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $12, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y11, Y11; \
+	VMOVUPS (o0+32)(SI), Y12; \
+	VPSRLD $12, Y12, Y12; \
+	VPAND Y13, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12
 
-#define M322(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M426(o0, o1) \
+	VMOVUPS o0(SI), Y11; \
+	VPSRLD $16, Y11, Y11; \
+	VPAND Y13, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $16, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y11, Y11; \
+	VMOVUPS (o0+32)(SI), Y12; \
+	VPSRLD $16, Y12, Y12; \
+	VPAND Y13, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12
 
-#define M323(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M427(o0, o1) \
+	VMOVUPS o0(SI), Y11; \
+	VPSRLD $20, Y11, Y11; \
+	VPAND Y13, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $20, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y11, Y11; \
+	VMOVUPS (o0+32)(SI), Y12; \
+	VPSRLD $20, Y12, Y12; \
+	VPAND Y13, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12
 
-#define M324(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M428(o0, o1) \
+	VMOVUPS o0(SI), Y11; \
+	VPSRLD $24, Y11, Y11; \
+	VPAND Y13, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $24, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y11, Y11; \
+	VMOVUPS (o0+32)(SI), Y12; \
+	VPSRLD $24, Y12, Y12; \
+	VPAND Y13, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12
 
-#define M325(o0, o1, o2) \
-	VCVTPH2PS o2(SI), Y0; \
-	VMOVUPS o0(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+#define M429(o0, o1) \
+	VMOVUPS o0(SI), Y11; \
+	VPSRLD $28, Y11, Y11; \
+	VPAND Y13, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y0, Y0; \
-	VCVTPH2PS (o2+16)(SI), Y1; \
-	VMOVUPS (o0+32)(SI), Y2; \
-	VPSRLD $28, Y2, Y2; \
-	VPAND Y13, Y2, Y2; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y11, Y11; \
+	VMOVUPS (o0+32)(SI), Y12; \
+	VPSRLD $28, Y12, Y12; \
+	VPAND Y13, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+544(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSUBD constants<>+576(SB), Y2, Y2; \
-	VCVTDQ2PS Y2, Y2; \
-	VMULPS Y2, Y1, Y1
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12
 
-#define M326(o0) \
+#define M430(o0, o1) \
+	VPAND o0(SI), Y13, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y13, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M431(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y13, Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M432(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y13, Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M433(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y13, Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M434(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y13, Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M435(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $20, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $20, Y1, Y1; \
+	VPAND Y13, Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M436(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND Y13, Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M437(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y13, Y1, Y1; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND constants<>+960(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M438(o0, o1) \
+	VPAND o0(SI), Y13, Y5; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5; \
+	VPAND (o0+32)(SI), Y13, Y6; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y6, Y6
+
+#define M439() \
+	VPSHUFB constants<>+416(SB), Y5, Y0; \
+	VPSUBD Y11, Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y6, Y1; \
+	VPSUBD Y11, Y1, Y1
+
+#define M440(o0, o1) \
+	VMOVUPS o0(SI), Y5; \
+	VPSRLD $4, Y5, Y5; \
+	VPAND Y13, Y5, Y5; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5; \
+	VMOVUPS (o0+32)(SI), Y6; \
+	VPSRLD $4, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y6, Y6
+
+#define M441(o0, o1) \
+	VMOVUPS o0(SI), Y5; \
+	VPSRLD $8, Y5, Y5; \
+	VPAND Y13, Y5, Y5; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5; \
+	VMOVUPS (o0+32)(SI), Y6; \
+	VPSRLD $8, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y6, Y6
+
+#define M442(o0, o1) \
+	VMOVUPS o0(SI), Y5; \
+	VPSRLD $12, Y5, Y5; \
+	VPAND Y13, Y5, Y5; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5; \
+	VMOVUPS (o0+32)(SI), Y6; \
+	VPSRLD $12, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y6, Y6
+
+#define M443(o0, o1) \
+	VMOVUPS o0(SI), Y5; \
+	VPSRLD $16, Y5, Y5; \
+	VPAND Y13, Y5, Y5; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5; \
+	VMOVUPS (o0+32)(SI), Y6; \
+	VPSRLD $16, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y6, Y6
+
+#define M444(o0, o1) \
+	VMOVUPS o0(SI), Y5; \
+	VPSRLD $20, Y5, Y5; \
+	VPAND Y13, Y5, Y5; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5; \
+	VMOVUPS (o0+32)(SI), Y6; \
+	VPSRLD $20, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y6, Y6
+
+#define M445(o0, o1) \
+	VMOVUPS o0(SI), Y5; \
+	VPSRLD $24, Y5, Y5; \
+	VPAND Y13, Y5, Y5; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5; \
+	VMOVUPS (o0+32)(SI), Y6; \
+	VPSRLD $24, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y6, Y6
+
+#define M446(o0, o1) \
+	VMOVUPS o0(SI), Y5; \
+	VPSRLD $28, Y5, Y5; \
+	VPAND Y13, Y5, Y5; \
+	VPMOVZXWD o1(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5; \
+	VMOVUPS (o0+32)(SI), Y6; \
+	VPSRLD $28, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPMOVZXWD (o1+16)(SI), Y3; \
+	VPSRLD $10, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y6, Y6
+
+#define M447(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+128(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+992(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI)
+
+#define M448(o0) \
+	VPAND o0(SI), Y15, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M449(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
 	VPSHUFB Y0, Y6, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y6, Y1
-
-#define M327(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y6, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y6, Y1
 
-#define M328(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
+#define M450(o0) \
+	VPMOVZXBD o0(SI), Y0; \
+	VPSLLD $23, Y0, Y0; \
+	VMULPS Y14, Y0, Y0; \
+	VPMOVZXBD (o0+8)(SI), Y1; \
+	VPSLLD $23, Y1, Y1; \
+	VMULPS Y14, Y1, Y1
+
+#define M451(o0) \
+	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y8, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y8, Y1
 
-#define M329(o0) \
+#define M452(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -6479,15 +5402,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y8, Y1
 
-#define M330(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
+#define M453(o0) \
+	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y10, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y10, Y1
 
-#define M331(o0) \
+#define M454(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -6497,15 +5418,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y10, Y1
 
-#define M332(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
+#define M455(o0) \
+	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y12, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y12, Y1
 
-#define M333(o0) \
+#define M456(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -6515,15 +5434,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $800
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y12, Y1
 
-#define M334(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND Y15, Y0, Y0; \
+#define M457(o0) \
+	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y4, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND Y15, Y1, Y1; \
+	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y4, Y1
 
-#define M335(o0) \
+#define M458(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -6583,6 +5500,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
@@ -6649,6 +5567,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
@@ -6725,6 +5644,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
@@ -6811,6 +5731,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
@@ -6907,6 +5828,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
@@ -7013,6 +5935,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
@@ -7083,7 +6006,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $128, call_outs(BX)
@@ -7158,7 +6081,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $128, call_outs(BX)
@@ -7213,6 +6136,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
@@ -7275,6 +6199,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
@@ -7347,6 +6272,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
@@ -7429,6 +6355,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
@@ -7521,6 +6448,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
@@ -7623,6 +6551,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
@@ -7685,7 +6614,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $128, call_outs(BX)
@@ -7752,7 +6681,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $128, call_outs(BX)
@@ -7807,6 +6736,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M3()
 	ADDQ $64, call_outs(BX)
@@ -7869,6 +6799,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M7()
 	ADDQ $64, call_outs(BX)
@@ -7941,6 +6872,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M11()
 	ADDQ $64, call_outs(BX)
@@ -8023,6 +6955,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M15()
 	ADDQ $64, call_outs(BX)
@@ -8115,6 +7048,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M19()
 	ADDQ $64, call_outs(BX)
@@ -8217,6 +7151,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M23()
 	ADDQ $64, call_outs(BX)
@@ -8279,7 +7214,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M27()
 	ADDQ $128, call_outs(BX)
@@ -8346,7 +7281,7 @@ block:
 	ADDQ $32, DX
 	DECQ CX
 	JNZ block
-	ADDQ DI, call_tile(BX)
+	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
 	M31()
 	ADDQ $128, call_outs(BX)
@@ -8363,19 +7298,12 @@ TEXT ·prepareQ8_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+160(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M49(36)
+	M50(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -8385,178 +7313,228 @@ block:
 TEXT ·productQ8_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M49(32); M50(36); M51(0); M49(96); M51(4); M49(160); M51(8); M49(224); M51(12); M49(288); M51(16); M49(352); M51(20); M49(416); M51(24); M49(480); M51(28); M52(0); M53(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M53(32); M54(32); M55(0); M54(96); M55(4); M54(160); M55(8); M54(224); M55(12); M54(288); M55(16); M54(352); M55(20); M54(416); M55(24); M54(480); M55(28)
+	M56(0); M57(); M58(); M59(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $544, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M60()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M61()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M62()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M63()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M49(32); M54(36); M55(0); M49(96); M55(4); M49(160); M55(8); M49(224); M55(12); M49(288); M55(16); M49(352); M55(20); M49(416); M55(24); M49(480); M55(28); M52(0); M56(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M64(32); M54(32); M65(0); M54(96); M65(4); M54(160); M65(8); M54(224); M65(12); M54(288); M65(16); M54(352); M65(20); M54(416); M65(24); M54(480); M65(28)
+	M56(0); M66(); M67(); M68(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $544, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M69()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M70()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M71()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M72()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M49(32); M57(36); M58(0); M49(96); M58(4); M49(160); M58(8); M49(224); M58(12); M49(288); M58(16); M49(352); M58(20); M49(416); M58(24); M49(480); M58(28); M52(0); M59(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M73(32); M54(32); M74(0); M54(96); M74(4); M54(160); M74(8); M54(224); M74(12); M54(288); M74(16); M54(352); M74(20); M54(416); M74(24); M54(480); M74(28)
+	M56(0); M75(); M76(); M77(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $544, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M78()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M79()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ8_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M80()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M81()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M49(32); M60(36); M61(0); M49(96); M61(4); M49(160); M61(8); M49(224); M61(12); M49(288); M61(16); M49(352); M61(20); M49(416); M61(24); M49(480); M61(28); M52(0); M62(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M82(32); M54(32); M83(0); M54(96); M83(4); M54(160); M83(8); M54(224); M83(12); M54(288); M83(16); M54(352); M83(20); M54(416); M83(24); M54(480); M83(28)
+	M56(0); M84(); M85(); M86(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $544, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M87()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M88()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+192(SB), Y15
+	M89()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M90()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M91(32); M54(32); M92(0); M54(96); M92(4); M54(160); M92(8); M54(224); M92(12); M54(288); M92(16); M54(352); M92(20); M54(416); M92(24); M54(480); M92(28)
+	M56(0); M93(); M94(); M95(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $544, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M96()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M97()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M98()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M99()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M100(32); M101(32); M102(0); M101(96); M102(4); M101(160); M102(8); M101(224); M102(12); M101(288); M102(16); M101(352); M102(20); M101(416); M102(24); M101(480); M102(28)
+	M56(0); M103(); M104(); M105(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $544, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ8_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y15
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M49(32); M63(0); M49(96); M63(64); M49(160); M63(128); M49(224); M63(192); M49(288); M63(256); M49(352); M63(320); M49(416); M63(384); M49(480); M63(448); M52(0); M63(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M54(32); M108(0); M54(96); M108(64); M54(160); M108(128); M54(224); M108(192); M54(288); M108(256); M54(352); M108(320); M54(416); M108(384); M54(480); M108(448)
+	M56(0); M108(512)
 	ADDQ $544, SI
-	ADDQ $544, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
@@ -8607,10 +7585,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M109()
 	JMP start
 resume:
-	M65()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -8618,23 +7596,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M60(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12); M66(256); M61(16); M66(320); M61(20); M66(384); M61(24); M66(448); M61(28)
-	M66(512)
-	M67(32, 36)
-	ADDQ $64, AX
+	M111()
+	M82(32); M112(0); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28)
+	M112(512); M84(); M85(); M113(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M68()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ8_0_5_AVXVNNI(SB), NOSPLIT, $0-8
@@ -8691,10 +7669,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M69()
+	M115()
 	JMP start
 resume:
-	M70()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -8702,17 +7680,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M71(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12); M66(256); M72(16); M66(320); M72(20); M66(384); M72(24); M66(448); M72(28)
-	M66(512)
-	M73(32, 36)
-	ADDQ $64, AX
+	M111()
+	M91(32); M112(0); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28)
+	M112(512); M93(); M94(); M117(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M74()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -8720,6 +7697,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ8_0_6_AVXVNNI(SB), NOSPLIT, $0-8
@@ -8785,10 +7763,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M75()
+	M119()
 	JMP start
 resume:
-	M76()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -8796,17 +7774,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M77(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12); M66(256); M78(16); M66(320); M78(20); M66(384); M78(24); M66(448); M78(28)
-	M66(512)
-	M79(32, 36)
-	ADDQ $64, AX
+	M111()
+	M100(32); M112(0); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28)
+	M112(512); M103(); M104(); M121(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M80()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -8815,6 +7792,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ4_0_AVXVNNI(SB), NOSPLIT, $0-8
@@ -8825,19 +7803,12 @@ TEXT ·prepareQ4_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+224(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M49(36)
+	M123(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -8847,178 +7818,228 @@ block:
 TEXT ·productQ4_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M81(32); M50(36); M51(0); M81(96); M51(4); M81(160); M51(8); M81(224); M51(12); M82(32); M51(16); M82(96); M51(20); M82(160); M51(24); M82(224); M51(28); M52(0); M53(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M53(32); M124(32); M55(0); M124(96); M55(4); M124(160); M55(8); M124(224); M55(12); M125(32); M55(16); M125(96); M55(20); M125(160); M55(24); M125(224); M55(28)
+	M56(0); M57(); M58(); M59(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M60()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M61()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M62()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M63()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M81(32); M54(36); M55(0); M81(96); M55(4); M81(160); M55(8); M81(224); M55(12); M82(32); M55(16); M82(96); M55(20); M82(160); M55(24); M82(224); M55(28); M52(0); M56(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M64(32); M124(32); M65(0); M124(96); M65(4); M124(160); M65(8); M124(224); M65(12); M125(32); M65(16); M125(96); M65(20); M125(160); M65(24); M125(224); M65(28)
+	M56(0); M66(); M67(); M68(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M69()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M70()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M71()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M72()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M81(32); M57(36); M58(0); M81(96); M58(4); M81(160); M58(8); M81(224); M58(12); M82(32); M58(16); M82(96); M58(20); M82(160); M58(24); M82(224); M58(28); M52(0); M59(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M73(32); M124(32); M74(0); M124(96); M74(4); M124(160); M74(8); M124(224); M74(12); M125(32); M74(16); M125(96); M74(20); M125(160); M74(24); M125(224); M74(28)
+	M56(0); M75(); M76(); M77(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M78()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M79()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M80()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M81()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M81(32); M60(36); M61(0); M81(96); M61(4); M81(160); M61(8); M81(224); M61(12); M82(32); M61(16); M82(96); M61(20); M82(160); M61(24); M82(224); M61(28); M52(0); M62(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M82(32); M124(32); M83(0); M124(96); M83(4); M124(160); M83(8); M124(224); M83(12); M125(32); M83(16); M125(96); M83(20); M125(160); M83(24); M125(224); M83(28)
+	M56(0); M84(); M85(); M86(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M87()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M88()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y15
+	M89()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M90()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M91(32); M124(32); M92(0); M124(96); M92(4); M124(160); M92(8); M124(224); M92(12); M125(32); M92(16); M125(96); M92(20); M125(160); M92(24); M125(224); M92(28)
+	M56(0); M93(); M94(); M95(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $288, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M96()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M97()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M98()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M99()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M100(32); M126(32); M102(0); M126(96); M102(4); M126(160); M102(8); M126(224); M102(12); M127(32); M102(16); M127(96); M102(20); M127(160); M102(24); M127(224); M102(28)
+	M56(0); M103(); M104(); M105(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $288, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ4_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M81(32); M63(0); M81(96); M63(64); M81(160); M63(128); M81(224); M63(192); M82(32); M63(256); M82(96); M63(320); M82(160); M63(384); M82(224); M63(448); M52(0); M63(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M124(32); M108(0); M124(96); M108(64); M124(160); M108(128); M124(224); M108(192); M125(32); M108(256); M125(96); M108(320); M125(160); M108(384); M125(224); M108(448)
+	M56(0); M108(512)
 	ADDQ $288, SI
-	ADDQ $288, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
@@ -9069,10 +8090,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M109()
 	JMP start
 resume:
-	M65()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9080,23 +8101,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M60(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12); M66(256); M61(16); M66(320); M61(20); M66(384); M61(24); M66(448); M61(28)
-	M66(512)
-	M67(32, 36)
-	ADDQ $64, AX
+	M128()
+	M82(32); M112(0); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28)
+	M112(512); M84(); M85(); M113(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M68()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_0_5_AVXVNNI(SB), NOSPLIT, $0-8
@@ -9153,10 +8174,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M69()
+	M115()
 	JMP start
 resume:
-	M70()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9164,17 +8185,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M71(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12); M66(256); M72(16); M66(320); M72(20); M66(384); M72(24); M66(448); M72(28)
-	M66(512)
-	M73(32, 36)
-	ADDQ $64, AX
+	M128()
+	M91(32); M112(0); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28)
+	M112(512); M93(); M94(); M117(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M74()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -9182,6 +8202,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_0_6_AVXVNNI(SB), NOSPLIT, $0-8
@@ -9247,10 +8268,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M75()
+	M119()
 	JMP start
 resume:
-	M76()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9258,17 +8279,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M77(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12); M66(256); M78(16); M66(320); M78(20); M66(384); M78(24); M66(448); M78(28)
-	M66(512)
-	M79(32, 36)
-	ADDQ $64, AX
+	M128()
+	M100(32); M112(0); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28)
+	M112(512); M103(); M104(); M121(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M80()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -9277,6 +8297,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ4_1_AVXVNNI(SB), NOSPLIT, $0-8
@@ -9287,20 +8308,12 @@ TEXT ·prepareQ4_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+320(SB), Y0, Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVSS X0, 36(DI)
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M49(32)
+	M129(0, 0, 36)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -9310,178 +8323,228 @@ block:
 TEXT ·productQ4_1_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M81(64); M83(36); M51(0); M81(128); M51(4); M81(192); M51(8); M81(256); M51(12); M82(64); M51(16); M82(128); M51(20); M82(192); M51(24); M82(256); M51(28); M52(0); M84(32); M85(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M124(64); M130(); M55(0); M124(128); M55(4); M124(192); M55(8); M124(256); M55(12); M125(64); M55(16); M125(128); M55(20); M125(192); M55(24); M125(256); M55(28); M131()
+	M56(32); M132(36); M56(0); M133(); M59(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $320, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M60()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M61()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M62()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M63()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M81(64); M86(36); M55(0); M81(128); M55(4); M81(192); M55(8); M81(256); M55(12); M82(64); M55(16); M82(128); M55(20); M82(192); M55(24); M82(256); M55(28); M52(0); M87(32); M88(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M124(64); M134(); M65(0); M124(128); M65(4); M124(192); M65(8); M124(256); M65(12); M125(64); M65(16); M125(128); M65(20); M125(192); M65(24); M125(256); M65(28); M135()
+	M56(32); M136(36); M56(0); M137(); M68(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $320, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M69()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M70()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M71()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M72()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M81(64); M89(36); M58(0); M81(128); M58(4); M81(192); M58(8); M81(256); M58(12); M82(64); M58(16); M82(128); M58(20); M82(192); M58(24); M82(256); M58(28); M52(0); M90(32); M91(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M124(64); M138(); M74(0); M124(128); M74(4); M124(192); M74(8); M124(256); M74(12); M125(64); M74(16); M125(128); M74(20); M125(192); M74(24); M125(256); M74(28); M139()
+	M56(32); M140(36); M56(0); M141(); M77(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $320, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M78()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M79()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_1_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M80()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M81()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M81(64); M92(36); M61(0); M81(128); M61(4); M81(192); M61(8); M81(256); M61(12); M82(64); M61(16); M82(128); M61(20); M82(192); M61(24); M82(256); M61(28); M52(0); M93(32); M94(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M124(64); M142(); M83(0); M124(128); M83(4); M124(192); M83(8); M124(256); M83(12); M125(64); M83(16); M125(128); M83(20); M125(192); M83(24); M125(256); M83(28); M143()
+	M56(32); M144(36); M56(0); M145(); M86(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $320, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M87()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M88()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y15
+	M89()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M90()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M124(64); M146(); M92(0); M124(128); M92(4); M124(192); M92(8); M124(256); M92(12); M125(64); M92(16); M125(128); M92(20); M125(192); M92(24); M125(256); M92(28); M147()
+	M56(32); M148(36); M56(0); M149(); M95(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $320, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M96()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M97()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M98()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M99()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M126(64); M150(); M102(0); M126(128); M102(4); M126(192); M102(8); M126(256); M102(12); M127(64); M102(16); M127(128); M102(20); M127(192); M102(24); M127(256); M102(28); M151()
+	M56(32); M152(36); M56(0); M153(); M105(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $320, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ4_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M81(64); M63(0); M81(128); M63(64); M81(192); M63(128); M81(256); M63(192); M82(64); M63(256); M82(128); M63(320); M82(192); M63(384); M82(256); M63(448); M52(0); M95(32); M63(512); M96(576)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M124(64); M108(0); M124(128); M108(64); M124(192); M108(128); M124(256); M108(192); M125(64); M108(256); M125(128); M108(320); M125(192); M108(384); M125(256); M108(448)
+	M56(32); M108(512); M56(0); M108(576)
 	ADDQ $320, SI
-	ADDQ $320, AX
 	ADDQ $640, DI
 	DECQ CX
 	JNZ block
@@ -9532,10 +8595,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M109()
 	JMP start
 resume:
-	M65()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9543,23 +8606,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M92(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12); M66(256); M61(16); M66(320); M61(20); M66(384); M61(24); M66(448); M61(28)
-	M66(512)
-	M97(32, 36)
-	ADDQ $64, AX
+	M128()
+	M112(0); M142(); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28); M154()
+	M112(512); M144(36); M112(576); M155(); M113(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M68()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_1_5_AVXVNNI(SB), NOSPLIT, $0-8
@@ -9616,10 +8679,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M69()
+	M115()
 	JMP start
 resume:
-	M70()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9627,17 +8690,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M98(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12); M66(256); M72(16); M66(320); M72(20); M66(384); M72(24); M66(448); M72(28)
-	M66(512)
-	M99(32, 36)
-	ADDQ $64, AX
+	M128()
+	M112(0); M146(); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28); M156()
+	M112(512); M148(36); M112(576); M157(); M117(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M74()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -9645,6 +8707,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_1_6_AVXVNNI(SB), NOSPLIT, $0-8
@@ -9710,10 +8773,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M75()
+	M119()
 	JMP start
 resume:
-	M76()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -9721,17 +8784,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M100(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12); M66(256); M78(16); M66(320); M78(20); M66(384); M78(24); M66(448); M78(28)
-	M66(512)
-	M101(32, 36)
-	ADDQ $64, AX
+	M128()
+	M112(0); M150(); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28); M158()
+	M112(512); M152(36); M112(576); M159(); M121(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M80()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -9740,6 +8802,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ5_0_AVXVNNI(SB), NOSPLIT, $0-8
@@ -9750,19 +8813,12 @@ TEXT ·prepareQ5_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+352(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M49(36)
+	M160(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -9772,183 +8828,234 @@ block:
 TEXT ·productQ5_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+352(SB), Y14
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M102(96, 32); M50(36); M51(0); M103(160, 32); M51(4); M104(224, 32); M51(8); M105(288, 32); M51(12); M106(96, 32); M51(16); M107(160, 32); M51(20); M108(224, 32); M51(24); M109(288, 32); M51(28); M52(0); M53(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M53(32); M161(96, 32); M55(0); M162(160, 32); M55(4); M163(224, 32); M55(8); M164(288, 32); M55(12); M165(96, 32); M55(16); M166(160, 32); M55(20); M167(224, 32); M55(24); M168(288, 32); M55(28)
+	M56(0); M57(); M58(); M59(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $352, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M60()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M61()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+352(SB), Y14
+	M62()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M63()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M102(96, 32); M54(36); M55(0); M103(160, 32); M55(4); M104(224, 32); M55(8); M105(288, 32); M55(12); M106(96, 32); M55(16); M107(160, 32); M55(20); M108(224, 32); M55(24); M109(288, 32); M55(28); M52(0); M56(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M64(32); M161(96, 32); M65(0); M162(160, 32); M65(4); M163(224, 32); M65(8); M164(288, 32); M65(12); M165(96, 32); M65(16); M166(160, 32); M65(20); M167(224, 32); M65(24); M168(288, 32); M65(28)
+	M56(0); M66(); M67(); M68(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $352, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M69()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M70()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+352(SB), Y14
+	M71()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M72()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M102(96, 32); M57(36); M58(0); M103(160, 32); M58(4); M104(224, 32); M58(8); M105(288, 32); M58(12); M106(96, 32); M58(16); M107(160, 32); M58(20); M108(224, 32); M58(24); M109(288, 32); M58(28); M52(0); M59(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M73(32); M161(96, 32); M74(0); M162(160, 32); M74(4); M163(224, 32); M74(8); M164(288, 32); M74(12); M165(96, 32); M74(16); M166(160, 32); M74(20); M167(224, 32); M74(24); M168(288, 32); M74(28)
+	M56(0); M75(); M76(); M77(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $352, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M78()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M79()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+352(SB), Y14
+	M80()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M81()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M102(96, 32); M60(36); M61(0); M103(160, 32); M61(4); M104(224, 32); M61(8); M105(288, 32); M61(12); M106(96, 32); M61(16); M107(160, 32); M61(20); M108(224, 32); M61(24); M109(288, 32); M61(28); M52(0); M62(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M82(32); M161(96, 32); M83(0); M162(160, 32); M83(4); M163(224, 32); M83(8); M164(288, 32); M83(12); M165(96, 32); M83(16); M166(160, 32); M83(20); M167(224, 32); M83(24); M168(288, 32); M83(28)
+	M56(0); M84(); M85(); M86(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $352, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M87()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M88()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+352(SB), Y14
+	M89()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M90()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M91(32); M161(96, 32); M92(0); M162(160, 32); M92(4); M163(224, 32); M92(8); M164(288, 32); M92(12); M165(96, 32); M92(16); M166(160, 32); M92(20); M167(224, 32); M92(24); M168(288, 32); M92(28)
+	M56(0); M93(); M94(); M95(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $352, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M96()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M97()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M98()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M99()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M100(32); M169(96, 32); M102(0); M170(160, 32); M102(4); M171(224, 32); M102(8); M172(288, 32); M102(12); M173(96, 32); M102(16); M174(160, 32); M102(20); M175(224, 32); M102(24); M176(288, 32); M102(28)
+	M56(0); M103(); M104(); M105(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $352, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ5_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
+	VMOVUPS constants<>+352(SB), Y14
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M102(96, 32); M63(0); M103(160, 32); M63(64); M104(224, 32); M63(128); M105(288, 32); M63(192); M106(96, 32); M63(256); M107(160, 32); M63(320); M108(224, 32); M63(384); M109(288, 32); M63(448); M52(0); M63(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M161(96, 32); M108(0); M162(160, 32); M108(64); M163(224, 32); M108(128); M164(288, 32); M108(192); M165(96, 32); M108(256); M166(160, 32); M108(320); M167(224, 32); M108(384); M168(288, 32); M108(448)
+	M56(0); M108(512)
 	ADDQ $352, SI
-	ADDQ $352, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
@@ -9999,10 +9106,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M109()
 	JMP start
 resume:
-	M65()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10010,23 +9117,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M60(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12); M66(256); M61(16); M66(320); M61(20); M66(384); M61(24); M66(448); M61(28)
-	M66(512)
-	M67(32, 36)
-	ADDQ $64, AX
+	M128()
+	M82(32); M112(0); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28)
+	M112(512); M84(); M85(); M113(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M68()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_0_5_AVXVNNI(SB), NOSPLIT, $0-8
@@ -10083,10 +9190,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M69()
+	M115()
 	JMP start
 resume:
-	M70()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10094,17 +9201,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M71(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12); M66(256); M72(16); M66(320); M72(20); M66(384); M72(24); M66(448); M72(28)
-	M66(512)
-	M73(32, 36)
-	ADDQ $64, AX
+	M128()
+	M91(32); M112(0); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28)
+	M112(512); M93(); M94(); M117(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M74()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10112,6 +9218,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_0_6_AVXVNNI(SB), NOSPLIT, $0-8
@@ -10177,10 +9284,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M75()
+	M119()
 	JMP start
 resume:
-	M76()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10188,17 +9295,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M77(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12); M66(256); M78(16); M66(320); M78(20); M66(384); M78(24); M66(448); M78(28)
-	M66(512)
-	M79(32, 36)
-	ADDQ $64, AX
+	M128()
+	M100(32); M112(0); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28)
+	M112(512); M103(); M104(); M121(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M80()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10207,6 +9313,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ5_1_AVXVNNI(SB), NOSPLIT, $0-8
@@ -10217,22 +9324,14 @@ TEXT ·prepareQ5_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+320(SB), Y0, Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVSS X0, 36(DI)
-	VEXTRACTI128 $1, Y0, X0
-	VMOVSS X0, 40(DI)
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M49(32)
+	M129(0, 0, 36)
 	ADDQ $128, SI
-	ADDQ $44, DI
+	ADDQ $40, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -10240,189 +9339,235 @@ block:
 TEXT ·productQ5_1_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+352(SB), Y14
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M102(128, 64); M83(36); M51(0); M103(192, 64); M51(4); M104(256, 64); M51(8); M105(320, 64); M51(12); M52(0); M84(32); M85(32, 36)
-	M106(128, 64); M83(40); M51(16); M107(192, 64); M51(20); M108(256, 64); M51(24); M109(320, 64); M51(28); M52(0); M84(32); M85(32, 40)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M161(128, 64); M130(); M55(0); M162(192, 64); M55(4); M163(256, 64); M55(8); M164(320, 64); M55(12); M165(128, 64); M55(16); M166(192, 64); M55(20); M167(256, 64); M55(24); M168(320, 64); M55(28); M131()
+	M56(32); M132(36); M56(0); M133(); M59(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $384, DI
-	ADDQ $44, DX
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M60()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M61()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+352(SB), Y14
+	M62()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M63()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M102(128, 64); M86(36); M55(0); M103(192, 64); M55(4); M104(256, 64); M55(8); M105(320, 64); M55(12); M52(0); M87(32); M88(32, 36)
-	M106(128, 64); M86(40); M55(16); M107(192, 64); M55(20); M108(256, 64); M55(24); M109(320, 64); M55(28); M52(0); M87(32); M88(32, 40)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M161(128, 64); M134(); M65(0); M162(192, 64); M65(4); M163(256, 64); M65(8); M164(320, 64); M65(12); M165(128, 64); M65(16); M166(192, 64); M65(20); M167(256, 64); M65(24); M168(320, 64); M65(28); M135()
+	M56(32); M136(36); M56(0); M137(); M68(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $384, DI
-	ADDQ $44, DX
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M69()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M70()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+352(SB), Y14
+	M71()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M72()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M102(128, 64); M89(36); M58(0); M103(192, 64); M58(4); M104(256, 64); M58(8); M105(320, 64); M58(12); M52(0); M90(32); M91(32, 36)
-	M106(128, 64); M89(40); M58(16); M107(192, 64); M58(20); M108(256, 64); M58(24); M109(320, 64); M58(28); M52(0); M90(32); M91(32, 40)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M161(128, 64); M138(); M74(0); M162(192, 64); M74(4); M163(256, 64); M74(8); M164(320, 64); M74(12); M165(128, 64); M74(16); M166(192, 64); M74(20); M167(256, 64); M74(24); M168(320, 64); M74(28); M139()
+	M56(32); M140(36); M56(0); M141(); M77(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $384, DI
-	ADDQ $44, DX
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M78()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M79()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_1_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+352(SB), Y14
+	M80()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M81()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M102(128, 64); M92(36); M61(0); M103(192, 64); M61(4); M104(256, 64); M61(8); M105(320, 64); M61(12); M52(0); M93(32); M94(32, 36)
-	M106(128, 64); M92(40); M61(16); M107(192, 64); M61(20); M108(256, 64); M61(24); M109(320, 64); M61(28); M52(0); M93(32); M94(32, 40)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M161(128, 64); M142(); M83(0); M162(192, 64); M83(4); M163(256, 64); M83(8); M164(320, 64); M83(12); M165(128, 64); M83(16); M166(192, 64); M83(20); M167(256, 64); M83(24); M168(320, 64); M83(28); M143()
+	M56(32); M144(36); M56(0); M145(); M86(32)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $384, DI
-	ADDQ $44, DX
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M87()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M88()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+352(SB), Y14
+	M89()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M90()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M161(128, 64); M146(); M92(0); M162(192, 64); M92(4); M163(256, 64); M92(8); M164(320, 64); M92(12); M165(128, 64); M92(16); M166(192, 64); M92(20); M167(256, 64); M92(24); M168(320, 64); M92(28); M147()
+	M56(32); M148(36); M56(0); M149(); M95(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $384, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M96()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M97()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M98()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M99()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M169(128, 64); M150(); M102(0); M170(192, 64); M102(4); M171(256, 64); M102(8); M172(320, 64); M102(12); M173(128, 64); M102(16); M174(192, 64); M102(20); M175(256, 64); M102(24); M176(320, 64); M102(28); M151()
+	M56(32); M152(36); M56(0); M153(); M105(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	ADDQ $384, DI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ5_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
+	VMOVUPS constants<>+352(SB), Y14
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M102(128, 64); M63(0); M103(192, 64); M63(64); M104(256, 64); M63(128); M105(320, 64); M63(192); M52(0); M95(32); M63(256); M96(320)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M106(128, 64); M63(384); M107(192, 64); M63(448); M108(256, 64); M63(512); M109(320, 64); M63(576); M52(0); M95(32); M63(640); M96(704)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M161(128, 64); M108(0); M162(192, 64); M108(64); M163(256, 64); M108(128); M164(320, 64); M108(192); M165(128, 64); M108(256); M166(192, 64); M108(320); M167(256, 64); M108(384); M168(320, 64); M108(448)
+	M56(32); M108(512); M56(0); M108(576)
 	ADDQ $384, SI
-	ADDQ $384, AX
-	ADDQ $768, DI
+	ADDQ $640, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -10472,10 +9617,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M109()
 	JMP start
 resume:
-	M65()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10483,26 +9628,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M92(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12)
-	M66(256)
-	M110(32, 36)
-	M66(384); M92(40); M61(16); M66(448); M61(20); M66(512); M61(24); M66(576); M61(28)
-	M66(640)
-	M111(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	M128()
+	M112(0); M142(); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28); M154()
+	M112(512); M144(36); M112(576); M155(); M113(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M68()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_1_5_AVXVNNI(SB), NOSPLIT, $0-8
@@ -10559,10 +9701,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M69()
+	M115()
 	JMP start
 resume:
-	M70()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10570,20 +9712,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M98(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12)
-	M66(256)
-	M112(32, 36)
-	M66(384); M98(40); M72(16); M66(448); M72(20); M66(512); M72(24); M66(576); M72(28)
-	M66(640)
-	M113(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	M128()
+	M112(0); M146(); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28); M156()
+	M112(512); M148(36); M112(576); M157(); M117(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M74()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10591,6 +9729,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_1_6_AVXVNNI(SB), NOSPLIT, $0-8
@@ -10656,10 +9795,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M75()
+	M119()
 	JMP start
 resume:
-	M76()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -10667,20 +9806,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M100(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12)
-	M66(256)
-	M114(32, 36)
-	M66(384); M100(40); M78(16); M66(448); M78(20); M66(512); M78(24); M66(576); M78(28)
-	M66(640)
-	M115(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	M128()
+	M112(0); M150(); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28); M158()
+	M112(512); M152(36); M112(576); M159(); M121(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M80()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -10689,6 +9824,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ2_K_AVXVNNI(SB), NOSPLIT, $0-8
@@ -10699,366 +9835,433 @@ TEXT ·prepareQ2_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+320(SB), Y0, Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVSS X0, 36(DI)
-	VEXTRACTI128 $1, Y0, X0
-	VMOVSS X0, 40(DI)
-	ADDQ $128, SI
-	ADDQ $44, DI
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M48(128)
+	M48(256)
+	M48(384)
+	M48(512)
+	M48(640)
+	M48(768)
+	M48(896)
+	M49(256)
+	M177(0, 0, 260)
+	M177(128, 32, 264)
+	M177(256, 64, 268)
+	M177(384, 96, 272)
+	M177(512, 128, 276)
+	M177(640, 160, 280)
+	M177(768, 192, 284)
+	M177(896, 224, 288)
+	ADDQ $1024, SI
+	ADDQ $292, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y15
-	VMOVUPS constants<>+448(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+384(SB), Y15
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 1344(SI); M81(256); M83(36); M51(0); M81(320); M51(4); M81(384); M51(8); M81(448); M51(12); M116(0, 1280); M117(0, 1312); M118(32, 36)
-	PREFETCHT0 1408(SI); M81(512); M83(40); M51(16); M81(576); M51(20); M81(640); M51(24); M81(704); M51(28); M119(0, 1280); M120(0, 1312); M118(32, 40)
-	PREFETCHT0 1472(SI); M121(256); M83(80); M51(44); M121(320); M51(48); M121(384); M51(52); M121(448); M51(56); M122(0, 1280); M123(0, 1312); M118(76, 80)
-	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M121(512); M83(84); M51(60); M121(576); M51(64); M121(640); M51(68); M121(704); M51(72); M124(0, 1280); M125(0, 1312); M118(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M124(256); M130(); M55(0); M124(320); M55(4); M124(384); M55(8); M124(448); M55(12); M178(0); M179(); M180(); M131(); M124(512); M130(); M55(16); M124(576); M55(20); M124(640); M55(24); M124(704); M55(28); M181(); M180(); M182()
+	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M183(256); M130(); M55(32); M183(320); M55(36); M183(384); M55(40); M183(448); M55(44); M184(); M180(); M182(); M183(512); M130(); M55(48); M183(576); M55(52); M183(640); M55(56); M183(704); M55(60); M185(); M180(); M182()
+	M186()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 1664(SI); M82(256); M83(124); M51(88); M82(320); M51(92); M82(384); M51(96); M82(448); M51(100); M116(64, 1280); M117(64, 1312); M118(120, 124)
-	PREFETCHT0 1728(SI); M82(512); M83(128); M51(104); M82(576); M51(108); M82(640); M51(112); M82(704); M51(116); M119(64, 1280); M120(64, 1312); M118(120, 128)
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M126(256); M83(168); M51(132); M126(320); M51(136); M126(384); M51(140); M126(448); M51(144); M122(64, 1280); M123(64, 1312); M118(164, 168)
-	PREFETCHT0 1920(SI); M126(512); M83(172); M51(148); M126(576); M51(152); M126(640); M51(156); M126(704); M51(160); M124(64, 1280); M125(64, 1312); M118(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M187()
+	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M125(256); M130(); M55(64); M125(320); M55(68); M125(384); M55(72); M125(448); M55(76); M178(64); M179(); M180(); M182(); M125(512); M130(); M55(80); M125(576); M55(84); M125(640); M55(88); M125(704); M55(92); M181(); M180(); M182()
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M188(256); M130(); M55(96); M188(320); M55(100); M188(384); M55(104); M188(448); M55(108); M184(); M180(); M182(); M188(512); M130(); M55(112); M188(576); M55(116); M188(640); M55(120); M188(704); M55(124); M185(); M180(); M182()
+	M186()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 1984(SI); M81(768); M83(212); M51(176); M81(832); M51(180); M81(896); M51(184); M81(960); M51(188); M116(128, 1280); M117(128, 1312); M118(208, 212)
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M81(1024); M83(216); M51(192); M81(1088); M51(196); M81(1152); M51(200); M81(1216); M51(204); M119(128, 1280); M120(128, 1312); M118(208, 216)
-	PREFETCHT0 2176(SI); M121(768); M83(256); M51(220); M121(832); M51(224); M121(896); M51(228); M121(960); M51(232); M122(128, 1280); M123(128, 1312); M118(252, 256)
-	PREFETCHT0 2240(SI); M121(1024); M83(260); M51(236); M121(1088); M51(240); M121(1152); M51(244); M121(1216); M51(248); M124(128, 1280); M125(128, 1312); M118(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M187()
+	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M124(768); M130(); M55(128); M124(832); M55(132); M124(896); M55(136); M124(960); M55(140); M178(128); M179(); M180(); M182(); M124(1024); M130(); M55(144); M124(1088); M55(148); M124(1152); M55(152); M124(1216); M55(156); M181(); M180(); M182()
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M183(768); M130(); M55(160); M183(832); M55(164); M183(896); M55(168); M183(960); M55(172); M184(); M180(); M182(); M183(1024); M130(); M55(176); M183(1088); M55(180); M183(1152); M55(184); M183(1216); M55(188); M185(); M180(); M182()
+	M186()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M82(768); M83(300); M51(264); M82(832); M51(268); M82(896); M51(272); M82(960); M51(276); M116(192, 1280); M117(192, 1312); M118(296, 300)
-	PREFETCHT0 2432(SI); M82(1024); M83(304); M51(280); M82(1088); M51(284); M82(1152); M51(288); M82(1216); M51(292); M119(192, 1280); M120(192, 1312); M118(296, 304)
-	PREFETCHT0 2496(SI); M126(768); M83(344); M51(308); M126(832); M51(312); M126(896); M51(316); M126(960); M51(320); M122(192, 1280); M123(192, 1312); M118(340, 344)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M126(1024); M83(348); M51(324); M126(1088); M51(328); M126(1152); M51(332); M126(1216); M51(336); M124(192, 1280); M125(192, 1312); M118(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M187()
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M125(768); M130(); M55(192); M125(832); M55(196); M125(896); M55(200); M125(960); M55(204); M178(192); M179(); M180(); M182(); M125(1024); M130(); M55(208); M125(1088); M55(212); M125(1152); M55(216); M125(1216); M55(220); M181(); M180(); M182()
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M188(768); M130(); M55(224); M188(832); M55(228); M188(896); M55(232); M188(960); M55(236); M184(); M180(); M182(); M188(1024); M130(); M55(240); M188(1088); M55(244); M188(1152); M55(248); M188(1216); M55(252); M185(); M180(); M182()
+	M189(0); M190(); M191(260); M192(); M193(264); M189(64); M190(); M193(268); M192(); M193(272); M189(128); M190(); M193(276); M192(); M193(280); M189(192); M190(); M193(284); M192(); M193(288); M56(1312); M194(); M56(1280); M195(); M59(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1344, DI
-	ADDQ $352, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M60()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M61()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y15
-	VMOVUPS constants<>+448(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+384(SB), Y15
+	M62()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M63()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 1344(SI); M81(256); M86(36); M55(0); M81(320); M55(4); M81(384); M55(8); M81(448); M55(12); M116(0, 1280); M127(0, 1312); M128(32, 36)
-	PREFETCHT0 1408(SI); M81(512); M86(40); M55(16); M81(576); M55(20); M81(640); M55(24); M81(704); M55(28); M119(0, 1280); M129(0, 1312); M128(32, 40)
-	PREFETCHT0 1472(SI); M121(256); M86(80); M55(44); M121(320); M55(48); M121(384); M55(52); M121(448); M55(56); M122(0, 1280); M130(0, 1312); M128(76, 80)
-	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M121(512); M86(84); M55(60); M121(576); M55(64); M121(640); M55(68); M121(704); M55(72); M124(0, 1280); M131(0, 1312); M128(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M124(256); M134(); M65(0); M124(320); M65(4); M124(384); M65(8); M124(448); M65(12); M196(0); M197(); M198(); M135(); M124(512); M134(); M65(16); M124(576); M65(20); M124(640); M65(24); M124(704); M65(28); M199(); M198(); M200()
+	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M183(256); M134(); M65(32); M183(320); M65(36); M183(384); M65(40); M183(448); M65(44); M201(); M198(); M200(); M183(512); M134(); M65(48); M183(576); M65(52); M183(640); M65(56); M183(704); M65(60); M202(); M198(); M200()
+	M203()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 1664(SI); M82(256); M86(124); M55(88); M82(320); M55(92); M82(384); M55(96); M82(448); M55(100); M116(64, 1280); M127(64, 1312); M128(120, 124)
-	PREFETCHT0 1728(SI); M82(512); M86(128); M55(104); M82(576); M55(108); M82(640); M55(112); M82(704); M55(116); M119(64, 1280); M129(64, 1312); M128(120, 128)
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M126(256); M86(168); M55(132); M126(320); M55(136); M126(384); M55(140); M126(448); M55(144); M122(64, 1280); M130(64, 1312); M128(164, 168)
-	PREFETCHT0 1920(SI); M126(512); M86(172); M55(148); M126(576); M55(152); M126(640); M55(156); M126(704); M55(160); M124(64, 1280); M131(64, 1312); M128(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M204()
+	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M125(256); M134(); M65(64); M125(320); M65(68); M125(384); M65(72); M125(448); M65(76); M196(64); M197(); M198(); M200(); M125(512); M134(); M65(80); M125(576); M65(84); M125(640); M65(88); M125(704); M65(92); M199(); M198(); M200()
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M188(256); M134(); M65(96); M188(320); M65(100); M188(384); M65(104); M188(448); M65(108); M201(); M198(); M200(); M188(512); M134(); M65(112); M188(576); M65(116); M188(640); M65(120); M188(704); M65(124); M202(); M198(); M200()
+	M203()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 1984(SI); M81(768); M86(212); M55(176); M81(832); M55(180); M81(896); M55(184); M81(960); M55(188); M116(128, 1280); M127(128, 1312); M128(208, 212)
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M81(1024); M86(216); M55(192); M81(1088); M55(196); M81(1152); M55(200); M81(1216); M55(204); M119(128, 1280); M129(128, 1312); M128(208, 216)
-	PREFETCHT0 2176(SI); M121(768); M86(256); M55(220); M121(832); M55(224); M121(896); M55(228); M121(960); M55(232); M122(128, 1280); M130(128, 1312); M128(252, 256)
-	PREFETCHT0 2240(SI); M121(1024); M86(260); M55(236); M121(1088); M55(240); M121(1152); M55(244); M121(1216); M55(248); M124(128, 1280); M131(128, 1312); M128(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M204()
+	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M124(768); M134(); M65(128); M124(832); M65(132); M124(896); M65(136); M124(960); M65(140); M196(128); M197(); M198(); M200(); M124(1024); M134(); M65(144); M124(1088); M65(148); M124(1152); M65(152); M124(1216); M65(156); M199(); M198(); M200()
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M183(768); M134(); M65(160); M183(832); M65(164); M183(896); M65(168); M183(960); M65(172); M201(); M198(); M200(); M183(1024); M134(); M65(176); M183(1088); M65(180); M183(1152); M65(184); M183(1216); M65(188); M202(); M198(); M200()
+	M203()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M82(768); M86(300); M55(264); M82(832); M55(268); M82(896); M55(272); M82(960); M55(276); M116(192, 1280); M127(192, 1312); M128(296, 300)
-	PREFETCHT0 2432(SI); M82(1024); M86(304); M55(280); M82(1088); M55(284); M82(1152); M55(288); M82(1216); M55(292); M119(192, 1280); M129(192, 1312); M128(296, 304)
-	PREFETCHT0 2496(SI); M126(768); M86(344); M55(308); M126(832); M55(312); M126(896); M55(316); M126(960); M55(320); M122(192, 1280); M130(192, 1312); M128(340, 344)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M126(1024); M86(348); M55(324); M126(1088); M55(328); M126(1152); M55(332); M126(1216); M55(336); M124(192, 1280); M131(192, 1312); M128(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M204()
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M125(768); M134(); M65(192); M125(832); M65(196); M125(896); M65(200); M125(960); M65(204); M196(192); M197(); M198(); M200(); M125(1024); M134(); M65(208); M125(1088); M65(212); M125(1152); M65(216); M125(1216); M65(220); M199(); M198(); M200()
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M188(768); M134(); M65(224); M188(832); M65(228); M188(896); M65(232); M188(960); M65(236); M201(); M198(); M200(); M188(1024); M134(); M65(240); M188(1088); M65(244); M188(1152); M65(248); M188(1216); M65(252); M202(); M198(); M200()
+	M205(0); M206(); M207(260); M208(); M209(264); M205(64); M206(); M209(268); M208(); M209(272); M205(128); M206(); M209(276); M208(); M209(280); M205(192); M206(); M209(284); M208(); M209(288); M56(1312); M210(); M56(1280); M211(); M68(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1344, DI
-	ADDQ $352, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M69()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M70()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y15
-	VMOVUPS constants<>+448(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+384(SB), Y15
+	M71()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M72()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 1344(SI); M81(256); M89(36); M58(0); M81(320); M58(4); M81(384); M58(8); M81(448); M58(12); M116(0, 1280); M132(0, 1312); M133(32, 36)
-	PREFETCHT0 1408(SI); M81(512); M89(40); M58(16); M81(576); M58(20); M81(640); M58(24); M81(704); M58(28); M119(0, 1280); M134(0, 1312); M133(32, 40)
-	PREFETCHT0 1472(SI); M121(256); M89(80); M58(44); M121(320); M58(48); M121(384); M58(52); M121(448); M58(56); M122(0, 1280); M135(0, 1312); M133(76, 80)
-	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M121(512); M89(84); M58(60); M121(576); M58(64); M121(640); M58(68); M121(704); M58(72); M124(0, 1280); M136(0, 1312); M133(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M124(256); M138(); M74(0); M124(320); M74(4); M124(384); M74(8); M124(448); M74(12); M212(0); M213(); M214(); M139(); M124(512); M138(); M74(16); M124(576); M74(20); M124(640); M74(24); M124(704); M74(28); M215(); M214(); M216()
+	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M183(256); M138(); M74(32); M183(320); M74(36); M183(384); M74(40); M183(448); M74(44); M217(); M214(); M216(); M183(512); M138(); M74(48); M183(576); M74(52); M183(640); M74(56); M183(704); M74(60); M218(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 1664(SI); M82(256); M89(124); M58(88); M82(320); M58(92); M82(384); M58(96); M82(448); M58(100); M116(64, 1280); M132(64, 1312); M133(120, 124)
-	PREFETCHT0 1728(SI); M82(512); M89(128); M58(104); M82(576); M58(108); M82(640); M58(112); M82(704); M58(116); M119(64, 1280); M134(64, 1312); M133(120, 128)
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M126(256); M89(168); M58(132); M126(320); M58(136); M126(384); M58(140); M126(448); M58(144); M122(64, 1280); M135(64, 1312); M133(164, 168)
-	PREFETCHT0 1920(SI); M126(512); M89(172); M58(148); M126(576); M58(152); M126(640); M58(156); M126(704); M58(160); M124(64, 1280); M136(64, 1312); M133(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M125(256); M138(); M74(64); M125(320); M74(68); M125(384); M74(72); M125(448); M74(76); M212(64); M213(); M214(); M216(); M125(512); M138(); M74(80); M125(576); M74(84); M125(640); M74(88); M125(704); M74(92); M215(); M214(); M216()
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M188(256); M138(); M74(96); M188(320); M74(100); M188(384); M74(104); M188(448); M74(108); M217(); M214(); M216(); M188(512); M138(); M74(112); M188(576); M74(116); M188(640); M74(120); M188(704); M74(124); M218(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 1984(SI); M81(768); M89(212); M58(176); M81(832); M58(180); M81(896); M58(184); M81(960); M58(188); M116(128, 1280); M132(128, 1312); M133(208, 212)
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M81(1024); M89(216); M58(192); M81(1088); M58(196); M81(1152); M58(200); M81(1216); M58(204); M119(128, 1280); M134(128, 1312); M133(208, 216)
-	PREFETCHT0 2176(SI); M121(768); M89(256); M58(220); M121(832); M58(224); M121(896); M58(228); M121(960); M58(232); M122(128, 1280); M135(128, 1312); M133(252, 256)
-	PREFETCHT0 2240(SI); M121(1024); M89(260); M58(236); M121(1088); M58(240); M121(1152); M58(244); M121(1216); M58(248); M124(128, 1280); M136(128, 1312); M133(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M124(768); M138(); M74(128); M124(832); M74(132); M124(896); M74(136); M124(960); M74(140); M212(128); M213(); M214(); M216(); M124(1024); M138(); M74(144); M124(1088); M74(148); M124(1152); M74(152); M124(1216); M74(156); M215(); M214(); M216()
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M183(768); M138(); M74(160); M183(832); M74(164); M183(896); M74(168); M183(960); M74(172); M217(); M214(); M216(); M183(1024); M138(); M74(176); M183(1088); M74(180); M183(1152); M74(184); M183(1216); M74(188); M218(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M82(768); M89(300); M58(264); M82(832); M58(268); M82(896); M58(272); M82(960); M58(276); M116(192, 1280); M132(192, 1312); M133(296, 300)
-	PREFETCHT0 2432(SI); M82(1024); M89(304); M58(280); M82(1088); M58(284); M82(1152); M58(288); M82(1216); M58(292); M119(192, 1280); M134(192, 1312); M133(296, 304)
-	PREFETCHT0 2496(SI); M126(768); M89(344); M58(308); M126(832); M58(312); M126(896); M58(316); M126(960); M58(320); M122(192, 1280); M135(192, 1312); M133(340, 344)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M126(1024); M89(348); M58(324); M126(1088); M58(328); M126(1152); M58(332); M126(1216); M58(336); M124(192, 1280); M136(192, 1312); M133(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M125(768); M138(); M74(192); M125(832); M74(196); M125(896); M74(200); M125(960); M74(204); M212(192); M213(); M214(); M216(); M125(1024); M138(); M74(208); M125(1088); M74(212); M125(1152); M74(216); M125(1216); M74(220); M215(); M214(); M216()
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M188(768); M138(); M74(224); M188(832); M74(228); M188(896); M74(232); M188(960); M74(236); M217(); M214(); M216(); M188(1024); M138(); M74(240); M188(1088); M74(244); M188(1152); M74(248); M188(1216); M74(252); M218(); M214(); M216()
+	M219(0); M220(); M221(260); M222(); M223(264); M219(64); M220(); M223(268); M222(); M223(272); M219(128); M220(); M223(276); M222(); M223(280); M219(192); M220(); M223(284); M222(); M223(288); M56(1312); M224(); M56(1280); M225(); M77(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1344, DI
-	ADDQ $352, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M78()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M79()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ2_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y15
-	VMOVUPS constants<>+448(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+384(SB), Y15
+	M80()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M81()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 1344(SI); M81(256); M92(36); M61(0); M81(320); M61(4); M81(384); M61(8); M81(448); M61(12); M116(0, 1280); M137(0, 1312); M138(32, 36)
-	PREFETCHT0 1408(SI); M81(512); M92(40); M61(16); M81(576); M61(20); M81(640); M61(24); M81(704); M61(28); M119(0, 1280); M139(0, 1312); M138(32, 40)
-	PREFETCHT0 1472(SI); M121(256); M92(80); M61(44); M121(320); M61(48); M121(384); M61(52); M121(448); M61(56); M122(0, 1280); M140(0, 1312); M138(76, 80)
-	PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M121(512); M92(84); M61(60); M121(576); M61(64); M121(640); M61(68); M121(704); M61(72); M124(0, 1280); M141(0, 1312); M138(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M124(256); M142(); M83(0); M124(320); M83(4); M124(384); M83(8); M124(448); M83(12); M196(0); M197(); M226(); M143(); M124(512); M142(); M83(16); M124(576); M83(20); M124(640); M83(24); M124(704); M83(28); M199(); M226(); M227()
+	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M183(256); M142(); M83(32); M183(320); M83(36); M183(384); M83(40); M183(448); M83(44); M201(); M226(); M227(); M183(512); M142(); M83(48); M183(576); M83(52); M183(640); M83(56); M183(704); M83(60); M202(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 1664(SI); M82(256); M92(124); M61(88); M82(320); M61(92); M82(384); M61(96); M82(448); M61(100); M116(64, 1280); M137(64, 1312); M138(120, 124)
-	PREFETCHT0 1728(SI); M82(512); M92(128); M61(104); M82(576); M61(108); M82(640); M61(112); M82(704); M61(116); M119(64, 1280); M139(64, 1312); M138(120, 128)
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); M126(256); M92(168); M61(132); M126(320); M61(136); M126(384); M61(140); M126(448); M61(144); M122(64, 1280); M140(64, 1312); M138(164, 168)
-	PREFETCHT0 1920(SI); M126(512); M92(172); M61(148); M126(576); M61(152); M126(640); M61(156); M126(704); M61(160); M124(64, 1280); M141(64, 1312); M138(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M125(256); M142(); M83(64); M125(320); M83(68); M125(384); M83(72); M125(448); M83(76); M196(64); M197(); M226(); M227(); M125(512); M142(); M83(80); M125(576); M83(84); M125(640); M83(88); M125(704); M83(92); M199(); M226(); M227()
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M188(256); M142(); M83(96); M188(320); M83(100); M188(384); M83(104); M188(448); M83(108); M201(); M226(); M227(); M188(512); M142(); M83(112); M188(576); M83(116); M188(640); M83(120); M188(704); M83(124); M202(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 1984(SI); M81(768); M92(212); M61(176); M81(832); M61(180); M81(896); M61(184); M81(960); M61(188); M116(128, 1280); M137(128, 1312); M138(208, 212)
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M81(1024); M92(216); M61(192); M81(1088); M61(196); M81(1152); M61(200); M81(1216); M61(204); M119(128, 1280); M139(128, 1312); M138(208, 216)
-	PREFETCHT0 2176(SI); M121(768); M92(256); M61(220); M121(832); M61(224); M121(896); M61(228); M121(960); M61(232); M122(128, 1280); M140(128, 1312); M138(252, 256)
-	PREFETCHT0 2240(SI); M121(1024); M92(260); M61(236); M121(1088); M61(240); M121(1152); M61(244); M121(1216); M61(248); M124(128, 1280); M141(128, 1312); M138(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M124(768); M142(); M83(128); M124(832); M83(132); M124(896); M83(136); M124(960); M83(140); M196(128); M197(); M226(); M227(); M124(1024); M142(); M83(144); M124(1088); M83(148); M124(1152); M83(152); M124(1216); M83(156); M199(); M226(); M227()
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M183(768); M142(); M83(160); M183(832); M83(164); M183(896); M83(168); M183(960); M83(172); M201(); M226(); M227(); M183(1024); M142(); M83(176); M183(1088); M83(180); M183(1152); M83(184); M183(1216); M83(188); M202(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M82(768); M92(300); M61(264); M82(832); M61(268); M82(896); M61(272); M82(960); M61(276); M116(192, 1280); M137(192, 1312); M138(296, 300)
-	PREFETCHT0 2432(SI); M82(1024); M92(304); M61(280); M82(1088); M61(284); M82(1152); M61(288); M82(1216); M61(292); M119(192, 1280); M139(192, 1312); M138(296, 304)
-	PREFETCHT0 2496(SI); M126(768); M92(344); M61(308); M126(832); M61(312); M126(896); M61(316); M126(960); M61(320); M122(192, 1280); M140(192, 1312); M138(340, 344)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M126(1024); M92(348); M61(324); M126(1088); M61(328); M126(1152); M61(332); M126(1216); M61(336); M124(192, 1280); M141(192, 1312); M138(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M125(768); M142(); M83(192); M125(832); M83(196); M125(896); M83(200); M125(960); M83(204); M196(192); M197(); M226(); M227(); M125(1024); M142(); M83(208); M125(1088); M83(212); M125(1152); M83(216); M125(1216); M83(220); M199(); M226(); M227()
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M188(768); M142(); M83(224); M188(832); M83(228); M188(896); M83(232); M188(960); M83(236); M201(); M226(); M227(); M188(1024); M142(); M83(240); M188(1088); M83(244); M188(1152); M83(248); M188(1216); M83(252); M202(); M226(); M227()
+	M205(0); M206(); M228(260); M208(); M229(264); M205(64); M206(); M229(268); M208(); M229(272); M205(128); M206(); M229(276); M208(); M229(280); M205(192); M206(); M229(284); M208(); M229(288); M56(1312); M230(); M56(1280); M231(); M86(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1344, DI
-	ADDQ $352, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M87()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M88()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_K_1x5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+384(SB), Y15
+	M89()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M90()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M124(256); M146(); M92(0); M124(320); M92(4); M124(384); M92(8); M124(448); M92(12); M232(0); M233(); M234(); M147(); M124(512); M146(); M92(16); M124(576); M92(20); M124(640); M92(24); M124(704); M92(28); M232(0); M235(); M234(); M236()
+	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M183(256); M146(); M92(32); M183(320); M92(36); M183(384); M92(40); M183(448); M92(44); M232(0); M237(); M234(); M236(); M183(512); M146(); M92(48); M183(576); M92(52); M183(640); M92(56); M183(704); M92(60); M232(0); M238(); M234(); M236()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M125(256); M146(); M92(64); M125(320); M92(68); M125(384); M92(72); M125(448); M92(76); M232(64); M233(); M234(); M236(); M125(512); M146(); M92(80); M125(576); M92(84); M125(640); M92(88); M125(704); M92(92); M232(64); M235(); M234(); M236()
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M188(256); M146(); M92(96); M188(320); M92(100); M188(384); M92(104); M188(448); M92(108); M232(64); M237(); M234(); M236(); M188(512); M146(); M92(112); M188(576); M92(116); M188(640); M92(120); M188(704); M92(124); M232(64); M238(); M234(); M236()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M124(768); M146(); M92(128); M124(832); M92(132); M124(896); M92(136); M124(960); M92(140); M232(128); M233(); M234(); M236(); M124(1024); M146(); M92(144); M124(1088); M92(148); M124(1152); M92(152); M124(1216); M92(156); M232(128); M235(); M234(); M236()
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M183(768); M146(); M92(160); M183(832); M92(164); M183(896); M92(168); M183(960); M92(172); M232(128); M237(); M234(); M236(); M183(1024); M146(); M92(176); M183(1088); M92(180); M183(1152); M92(184); M183(1216); M92(188); M232(128); M238(); M234(); M236()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M125(768); M146(); M92(192); M125(832); M92(196); M125(896); M92(200); M125(960); M92(204); M232(192); M233(); M234(); M236(); M125(1024); M146(); M92(208); M125(1088); M92(212); M125(1152); M92(216); M125(1216); M92(220); M232(192); M235(); M234(); M236()
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M188(768); M146(); M92(224); M188(832); M92(228); M188(896); M92(232); M188(960); M92(236); M232(192); M237(); M234(); M236(); M188(1024); M146(); M92(240); M188(1088); M92(244); M188(1152); M92(248); M188(1216); M92(252); M232(192); M238(); M234(); M236()
+	M239(0); M240(); M241(260); M239(0); M242(); M243(264); M239(64); M240(); M243(268); M239(64); M242(); M243(272); M239(128); M240(); M243(276); M239(128); M242(); M243(280); M239(192); M240(); M243(284); M239(192); M242(); M243(288); M56(1312); M244(); M56(1280); M245(); M95(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	DECQ CX
+	JNZ block
+	M96()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M97()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_K_1x6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M98()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M99()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M246(256); M150(); M102(0); M246(320); M102(4); M246(384); M102(8); M246(448); M102(12); M126(0); M233(); M247(); M151(); M246(512); M150(); M102(16); M246(576); M102(20); M246(640); M102(24); M246(704); M102(28); M126(0); M235(); M247(); M248()
+	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M249(256); M150(); M102(32); M249(320); M102(36); M249(384); M102(40); M249(448); M102(44); M126(0); M237(); M247(); M248(); M249(512); M150(); M102(48); M249(576); M102(52); M249(640); M102(56); M249(704); M102(60); M126(0); M238(); M247(); M248()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M250(256); M150(); M102(64); M250(320); M102(68); M250(384); M102(72); M250(448); M102(76); M126(64); M233(); M247(); M248(); M250(512); M150(); M102(80); M250(576); M102(84); M250(640); M102(88); M250(704); M102(92); M126(64); M235(); M247(); M248()
+	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M251(256); M150(); M102(96); M251(320); M102(100); M251(384); M102(104); M251(448); M102(108); M126(64); M237(); M247(); M248(); M251(512); M150(); M102(112); M251(576); M102(116); M251(640); M102(120); M251(704); M102(124); M126(64); M238(); M247(); M248()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M246(768); M150(); M102(128); M246(832); M102(132); M246(896); M102(136); M246(960); M102(140); M126(128); M233(); M247(); M248(); M246(1024); M150(); M102(144); M246(1088); M102(148); M246(1152); M102(152); M246(1216); M102(156); M126(128); M235(); M247(); M248()
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M249(768); M150(); M102(160); M249(832); M102(164); M249(896); M102(168); M249(960); M102(172); M126(128); M237(); M247(); M248(); M249(1024); M150(); M102(176); M249(1088); M102(180); M249(1152); M102(184); M249(1216); M102(188); M126(128); M238(); M247(); M248()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M250(768); M150(); M102(192); M250(832); M102(196); M250(896); M102(200); M250(960); M102(204); M126(192); M233(); M247(); M248(); M250(1024); M150(); M102(208); M250(1088); M102(212); M250(1152); M102(216); M250(1216); M102(220); M126(192); M235(); M247(); M248()
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M251(768); M150(); M102(224); M251(832); M102(228); M251(896); M102(232); M251(960); M102(236); M126(192); M237(); M247(); M248(); M251(1024); M150(); M102(240); M251(1088); M102(244); M251(1152); M102(248); M251(1216); M102(252); M126(192); M238(); M247(); M248()
+	M127(0); M240(); M252(260); M127(0); M242(); M253(264); M127(64); M240(); M253(268); M127(64); M242(); M253(272); M127(128); M240(); M253(276); M127(128); M242(); M253(280); M127(192); M240(); M253(284); M127(192); M242(); M253(288); M56(1312); M254(); M56(1280); M255(); M105(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ2_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y15
-	VMOVUPS constants<>+448(SB), Y14
+	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+384(SB), Y15
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); M81(256); M63(0); M81(320); M63(64); M81(384); M63(128); M81(448); M63(192); M116(0, 1280); M142(0, 1312); M63(256); M96(320)
-	PREFETCHT0 64(AX); M81(512); M63(384); M81(576); M63(448); M81(640); M63(512); M81(704); M63(576); M119(0, 1280); M143(0, 1312); M63(640); M96(704)
-	PREFETCHT0 128(AX); M121(256); M63(768); M121(320); M63(832); M121(384); M63(896); M121(448); M63(960); M122(0, 1280); M144(0, 1312); M63(1024); M96(1088)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M121(512); M63(1152); M121(576); M63(1216); M121(640); M63(1280); M121(704); M63(1344); M124(0, 1280); M145(0, 1312); M63(1408); M96(1472)
-	PREFETCHT0 320(AX); M82(256); M63(1536); M82(320); M63(1600); M82(384); M63(1664); M82(448); M63(1728); M116(64, 1280); M142(64, 1312); M63(1792); M96(1856)
-	PREFETCHT0 384(AX); M82(512); M63(1920); M82(576); M63(1984); M82(640); M63(2048); M82(704); M63(2112); M119(64, 1280); M143(64, 1312); M63(2176); M96(2240)
-	PREFETCHT0 448(AX); PREFETCHT0 512(AX); M126(256); M63(2304); M126(320); M63(2368); M126(384); M63(2432); M126(448); M63(2496); M122(64, 1280); M144(64, 1312); M63(2560); M96(2624)
-	PREFETCHT0 576(AX); M126(512); M63(2688); M126(576); M63(2752); M126(640); M63(2816); M126(704); M63(2880); M124(64, 1280); M145(64, 1312); M63(2944); M96(3008)
-	PREFETCHT0 640(AX); M81(768); M63(3072); M81(832); M63(3136); M81(896); M63(3200); M81(960); M63(3264); M116(128, 1280); M142(128, 1312); M63(3328); M96(3392)
-	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M81(1024); M63(3456); M81(1088); M63(3520); M81(1152); M63(3584); M81(1216); M63(3648); M119(128, 1280); M143(128, 1312); M63(3712); M96(3776)
-	PREFETCHT0 832(AX); M121(768); M63(3840); M121(832); M63(3904); M121(896); M63(3968); M121(960); M63(4032); M122(128, 1280); M144(128, 1312); M63(4096); M96(4160)
-	PREFETCHT0 896(AX); M121(1024); M63(4224); M121(1088); M63(4288); M121(1152); M63(4352); M121(1216); M63(4416); M124(128, 1280); M145(128, 1312); M63(4480); M96(4544)
-	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M82(768); M63(4608); M82(832); M63(4672); M82(896); M63(4736); M82(960); M63(4800); M116(192, 1280); M142(192, 1312); M63(4864); M96(4928)
-	PREFETCHT0 1088(AX); M82(1024); M63(4992); M82(1088); M63(5056); M82(1152); M63(5120); M82(1216); M63(5184); M119(192, 1280); M143(192, 1312); M63(5248); M96(5312)
-	PREFETCHT0 1152(AX); M126(768); M63(5376); M126(832); M63(5440); M126(896); M63(5504); M126(960); M63(5568); M122(192, 1280); M144(192, 1312); M63(5632); M96(5696)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M126(1024); M63(5760); M126(1088); M63(5824); M126(1152); M63(5888); M126(1216); M63(5952); M124(192, 1280); M145(192, 1312); M63(6016); M96(6080)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M124(256); M108(0); M124(320); M108(64); M124(384); M108(128); M124(448); M108(192); M256(0); M257(); M108(256); M124(512); M108(320); M124(576); M108(384); M124(640); M108(448); M124(704); M108(512); M258(); M108(576)
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M183(256); M108(640); M183(320); M108(704); M183(384); M108(768); M183(448); M108(832); M259(); M108(896); M183(512); M108(960); M183(576); M108(1024); M183(640); M108(1088); M183(704); M108(1152); M260(); M108(1216)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M125(256); M108(1280); M125(320); M108(1344); M125(384); M108(1408); M125(448); M108(1472); M256(64); M257(); M108(1536); M125(512); M108(1600); M125(576); M108(1664); M125(640); M108(1728); M125(704); M108(1792); M258(); M108(1856)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M188(256); M108(1920); M188(320); M108(1984); M188(384); M108(2048); M188(448); M108(2112); M259(); M108(2176); M188(512); M108(2240); M188(576); M108(2304); M188(640); M108(2368); M188(704); M108(2432); M260(); M108(2496)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M124(768); M108(2560); M124(832); M108(2624); M124(896); M108(2688); M124(960); M108(2752); M256(128); M257(); M108(2816); M124(1024); M108(2880); M124(1088); M108(2944); M124(1152); M108(3008); M124(1216); M108(3072); M258(); M108(3136)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M183(768); M108(3200); M183(832); M108(3264); M183(896); M108(3328); M183(960); M108(3392); M259(); M108(3456); M183(1024); M108(3520); M183(1088); M108(3584); M183(1152); M108(3648); M183(1216); M108(3712); M260(); M108(3776)
+	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M125(768); M108(3840); M125(832); M108(3904); M125(896); M108(3968); M125(960); M108(4032); M256(192); M257(); M108(4096); M125(1024); M108(4160); M125(1088); M108(4224); M125(1152); M108(4288); M125(1216); M108(4352); M258(); M108(4416)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M188(768); M108(4480); M188(832); M108(4544); M188(896); M108(4608); M188(960); M108(4672); M259(); M108(4736); M188(1024); M108(4800); M188(1088); M108(4864); M188(1152); M108(4928); M188(1216); M108(4992); M260(); M108(5056)
+	M261(0); M262(); M108(5120); M263(); M108(5184); M261(64); M262(); M108(5248); M263(); M108(5312); M261(128); M262(); M108(5376); M263(); M108(5440); M261(192); M262(); M108(5504); M263(); M108(5568); M56(1312); M108(5632); M56(1280); M108(5696)
 	ADDQ $1344, SI
-	ADDQ $1344, AX
-	ADDQ $6144, DI
+	ADDQ $5760, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -11108,10 +10311,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M109()
 	JMP start
 resume:
-	M65()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11119,26 +10322,31 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M92(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12)
-	M66(256)
-	M146(32, 36)
-	M66(384); M92(40); M61(16); M66(448); M61(20); M66(512); M61(24); M66(576); M61(28)
-	M66(640)
-	M147(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXOR Y2, Y2, Y2
+	M264()
+	MOVL $8, DI
+piece:
+	M265()
+	M112(0); M142(); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M226(); M266(); M112(320); M142(); M83(16); M112(384); M83(20); M112(448); M83(24); M112(512); M83(28); M112(576); M226(); M266()
+	ADDQ $640, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M228(4); M112(64); M229(8); M112(128); M229(12); M112(192); M229(16); M112(256); M229(20); M112(320); M229(24); M112(384); M229(28); M112(448); M229(32); M112(512); M230(); M112(576); M267(); M113(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M68()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ2_K_5_AVXVNNI(SB), NOSPLIT, $0-8
@@ -11195,10 +10403,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M69()
+	M115()
 	JMP start
 resume:
-	M70()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11206,20 +10414,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M98(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12)
-	M66(256)
-	M148(32, 36)
-	M66(384); M98(40); M72(16); M66(448); M72(20); M66(512); M72(24); M66(576); M72(28)
-	M66(640)
-	M149(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXOR Y2, Y2, Y2
+	M268()
+	MOVL $8, DI
+piece:
+	M265()
+	M112(0); M146(); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M234(); M269(); M112(320); M146(); M92(16); M112(384); M92(20); M112(448); M92(24); M112(512); M92(28); M112(576); M234(); M269()
+	ADDQ $640, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M241(4); M112(64); M243(8); M112(128); M243(12); M112(192); M243(16); M112(256); M243(20); M112(320); M243(24); M112(384); M243(28); M112(448); M243(32); M112(512); M244(); M112(576); M270(); M117(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M74()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11227,6 +10439,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ2_K_6_AVXVNNI(SB), NOSPLIT, $0-8
@@ -11292,10 +10505,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M75()
+	M119()
 	JMP start
 resume:
-	M76()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11303,20 +10516,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M100(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12)
-	M66(256)
-	M150(32, 36)
-	M66(384); M100(40); M78(16); M66(448); M78(20); M66(512); M78(24); M66(576); M78(28)
-	M66(640)
-	M151(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXOR Y2, Y2, Y2
+	M271()
+	MOVL $8, DI
+piece:
+	M265()
+	M112(0); M150(); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M247(); M272(); M112(320); M150(); M102(16); M112(384); M102(20); M112(448); M102(24); M112(512); M102(28); M112(576); M247(); M272()
+	ADDQ $640, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M252(4); M112(64); M253(8); M112(128); M253(12); M112(192); M253(16); M112(256); M253(20); M112(320); M253(24); M112(384); M253(28); M112(448); M253(32); M112(512); M254(); M112(576); M273(); M121(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M80()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11325,6 +10542,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ3_K_AVXVNNI(SB), NOSPLIT, $0-8
@@ -11335,379 +10553,441 @@ TEXT ·prepareQ3_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+480(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
-	VEXTRACTI128 $1, Y0, X0
-	VMOVSS X0, 40(DI)
-	ADDQ $128, SI
-	ADDQ $44, DI
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M48(128)
+	M48(256)
+	M48(384)
+	M48(512)
+	M48(640)
+	M48(768)
+	M48(896)
+	M49(320)
+	M274(0, 0, 324)
+	M274(128, 40, 324)
+	M274(256, 80, 324)
+	M274(384, 120, 324)
+	M274(512, 160, 324)
+	M274(640, 200, 324)
+	M274(768, 240, 324)
+	M274(896, 280, 324)
+	ADDQ $1024, SI
+	ADDQ $324, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y15
-	VMOVUPS constants<>+448(SB), Y13
-	VMOVUPS constants<>+512(SB), Y14
-	VMOVUPS constants<>+544(SB), Y12
-	VMOVUPS constants<>+576(SB), Y11
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+256(SB), Y13
+	VMOVUPS constants<>+384(SB), Y15
+	VMOVUPS constants<>+640(SB), Y14
+	VMOVUPS constants<>+672(SB), Y12
+	VMOVUPS constants<>+704(SB), Y11
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 1760(SI); M104(512, 0); M50(36); M51(0); M104(576, 64); M51(4); M104(640, 128); M51(8); M104(704, 192); M51(12); M152(1536, 1664, 1728); M53(32, 36)
-	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M104(768, 256); M50(40); M51(16); M104(832, 320); M51(20); M104(896, 384); M51(24); M104(960, 448); M51(28); M153(1536, 1664, 1728); M53(32, 40)
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M154(512, 0); M50(80); M51(44); M154(576, 64); M51(48); M154(640, 128); M51(52); M154(704, 192); M51(56); M155(1536, 1664, 1728); M53(76, 80)
-	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M154(768, 256); M50(84); M51(60); M154(832, 320); M51(64); M154(896, 384); M51(68); M154(960, 448); M51(72); M156(1536, 1664, 1728); M53(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M53(32); M163(512, 0); M55(0); M163(576, 64); M55(4); M163(640, 128); M55(8); M163(704, 192); M55(12); M275(1536, 1664); M276(); M180(); M131(); M53(36); M163(768, 256); M55(16); M163(832, 320); M55(20); M163(896, 384); M55(24); M163(960, 448); M55(28); M277(); M180(); M182()
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M53(72); M278(512, 0); M55(40); M278(576, 64); M55(44); M278(640, 128); M55(48); M278(704, 192); M55(52); M279(); M180(); M182(); M53(76); M278(768, 256); M55(56); M278(832, 320); M55(60); M278(896, 384); M55(64); M278(960, 448); M55(68); M280(); M180(); M182()
+	M186()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 2208(SI); M106(512, 0); M50(124); M51(88); M106(576, 64); M51(92); M106(640, 128); M51(96); M106(704, 192); M51(100); M157(1600, 1664, 1728); M53(120, 124)
-	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M106(768, 256); M50(128); M51(104); M106(832, 320); M51(108); M106(896, 384); M51(112); M106(960, 448); M51(116); M158(1600, 1664, 1728); M53(120, 128)
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M159(512, 0); M50(168); M51(132); M159(576, 64); M51(136); M159(640, 128); M51(140); M159(704, 192); M51(144); M160(1600, 1664, 1728); M53(164, 168)
-	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M159(768, 256); M50(172); M51(148); M159(832, 320); M51(152); M159(896, 384); M51(156); M159(960, 448); M51(160); M161(1600, 1664, 1728); M53(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M187()
+	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M53(112); M165(512, 0); M55(80); M165(576, 64); M55(84); M165(640, 128); M55(88); M165(704, 192); M55(92); M281(1600, 1664); M276(); M180(); M182(); M53(116); M165(768, 256); M55(96); M165(832, 320); M55(100); M165(896, 384); M55(104); M165(960, 448); M55(108); M277(); M180(); M182()
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M53(152); M282(512, 0); M55(120); M282(576, 64); M55(124); M282(640, 128); M55(128); M282(704, 192); M55(132); M279(); M180(); M182(); M53(156); M282(768, 256); M55(136); M282(832, 320); M55(140); M282(896, 384); M55(144); M282(960, 448); M55(148); M280(); M180(); M182()
+	M186()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 2656(SI); M162(1024, 0); M50(212); M51(176); M162(1088, 64); M51(180); M162(1152, 128); M51(184); M162(1216, 192); M51(188); M163(1536, 1664, 1728); M53(208, 212)
-	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M162(1280, 256); M50(216); M51(192); M162(1344, 320); M51(196); M162(1408, 384); M51(200); M162(1472, 448); M51(204); M164(1536, 1664, 1728); M53(208, 216)
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M165(1024, 0); M50(256); M51(220); M165(1088, 64); M51(224); M165(1152, 128); M51(228); M165(1216, 192); M51(232); M166(1536, 1664, 1728); M53(252, 256)
-	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M165(1280, 256); M50(260); M51(236); M165(1344, 320); M51(240); M165(1408, 384); M51(244); M165(1472, 448); M51(248); M167(1536, 1664, 1728); M53(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M187()
+	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M53(192); M283(1024, 0); M55(160); M283(1088, 64); M55(164); M283(1152, 128); M55(168); M283(1216, 192); M55(172); M284(1536, 1664); M276(); M180(); M182(); M53(196); M283(1280, 256); M55(176); M283(1344, 320); M55(180); M283(1408, 384); M55(184); M283(1472, 448); M55(188); M277(); M180(); M182()
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M53(232); M285(1024, 0); M55(200); M285(1088, 64); M55(204); M285(1152, 128); M55(208); M285(1216, 192); M55(212); M279(); M180(); M182(); M53(236); M285(1280, 256); M55(216); M285(1344, 320); M55(220); M285(1408, 384); M55(224); M285(1472, 448); M55(228); M280(); M180(); M182()
+	M186()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 3104(SI); M168(1024, 0); M50(300); M51(264); M168(1088, 64); M51(268); M168(1152, 128); M51(272); M168(1216, 192); M51(276); M169(1600, 1664, 1728); M53(296, 300)
-	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M168(1280, 256); M50(304); M51(280); M168(1344, 320); M51(284); M168(1408, 384); M51(288); M168(1472, 448); M51(292); M170(1600, 1664, 1728); M53(296, 304)
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M171(1024, 0); M50(344); M51(308); M171(1088, 64); M51(312); M171(1152, 128); M51(316); M171(1216, 192); M51(320); M172(1600, 1664, 1728); M53(340, 344)
-	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M171(1280, 256); M50(348); M51(324); M171(1344, 320); M51(328); M171(1408, 384); M51(332); M171(1472, 448); M51(336); M173(1600, 1664, 1728); M53(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M187()
+	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M53(272); M286(1024, 0); M55(240); M286(1088, 64); M55(244); M286(1152, 128); M55(248); M286(1216, 192); M55(252); M287(1600, 1664); M276(); M180(); M182(); M53(276); M286(1280, 256); M55(256); M286(1344, 320); M55(260); M286(1408, 384); M55(264); M286(1472, 448); M55(268); M277(); M180(); M182()
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M53(312); M288(1024, 0); M55(280); M288(1088, 64); M55(284); M288(1152, 128); M55(288); M288(1216, 192); M55(292); M279(); M180(); M182(); M53(316); M288(1280, 256); M55(296); M288(1344, 320); M55(300); M288(1408, 384); M55(304); M288(1472, 448); M55(308); M280(); M180(); M182()
+	M56(1728); M289(); M58(); M59(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1760, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M60()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M61()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y15
-	VMOVUPS constants<>+448(SB), Y13
-	VMOVUPS constants<>+512(SB), Y14
-	VMOVUPS constants<>+544(SB), Y12
-	VMOVUPS constants<>+576(SB), Y11
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+384(SB), Y15
+	VMOVUPS constants<>+640(SB), Y14
+	M62()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M63()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 1760(SI); M104(512, 0); M54(36); M55(0); M104(576, 64); M55(4); M104(640, 128); M55(8); M104(704, 192); M55(12); M152(1536, 1664, 1728); M56(32, 36)
-	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M104(768, 256); M54(40); M55(16); M104(832, 320); M55(20); M104(896, 384); M55(24); M104(960, 448); M55(28); M153(1536, 1664, 1728); M56(32, 40)
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M154(512, 0); M54(80); M55(44); M154(576, 64); M55(48); M154(640, 128); M55(52); M154(704, 192); M55(56); M155(1536, 1664, 1728); M56(76, 80)
-	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M154(768, 256); M54(84); M55(60); M154(832, 320); M55(64); M154(896, 384); M55(68); M154(960, 448); M55(72); M156(1536, 1664, 1728); M56(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M64(32); M163(512, 0); M65(0); M163(576, 64); M65(4); M163(640, 128); M65(8); M163(704, 192); M65(12); M290(1536, 1664); M291(); M198(); M135(); M64(36); M163(768, 256); M65(16); M163(832, 320); M65(20); M163(896, 384); M65(24); M163(960, 448); M65(28); M292(); M198(); M200()
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M64(72); M278(512, 0); M65(40); M278(576, 64); M65(44); M278(640, 128); M65(48); M278(704, 192); M65(52); M293(); M198(); M200(); M64(76); M278(768, 256); M65(56); M278(832, 320); M65(60); M278(896, 384); M65(64); M278(960, 448); M65(68); M294(); M198(); M200()
+	M203()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 2208(SI); M106(512, 0); M54(124); M55(88); M106(576, 64); M55(92); M106(640, 128); M55(96); M106(704, 192); M55(100); M157(1600, 1664, 1728); M56(120, 124)
-	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M106(768, 256); M54(128); M55(104); M106(832, 320); M55(108); M106(896, 384); M55(112); M106(960, 448); M55(116); M158(1600, 1664, 1728); M56(120, 128)
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M159(512, 0); M54(168); M55(132); M159(576, 64); M55(136); M159(640, 128); M55(140); M159(704, 192); M55(144); M160(1600, 1664, 1728); M56(164, 168)
-	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M159(768, 256); M54(172); M55(148); M159(832, 320); M55(152); M159(896, 384); M55(156); M159(960, 448); M55(160); M161(1600, 1664, 1728); M56(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M204()
+	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M64(112); M165(512, 0); M65(80); M165(576, 64); M65(84); M165(640, 128); M65(88); M165(704, 192); M65(92); M295(1600, 1664); M291(); M198(); M200(); M64(116); M165(768, 256); M65(96); M165(832, 320); M65(100); M165(896, 384); M65(104); M165(960, 448); M65(108); M292(); M198(); M200()
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M64(152); M282(512, 0); M65(120); M282(576, 64); M65(124); M282(640, 128); M65(128); M282(704, 192); M65(132); M293(); M198(); M200(); M64(156); M282(768, 256); M65(136); M282(832, 320); M65(140); M282(896, 384); M65(144); M282(960, 448); M65(148); M294(); M198(); M200()
+	M203()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 2656(SI); M162(1024, 0); M54(212); M55(176); M162(1088, 64); M55(180); M162(1152, 128); M55(184); M162(1216, 192); M55(188); M163(1536, 1664, 1728); M56(208, 212)
-	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M162(1280, 256); M54(216); M55(192); M162(1344, 320); M55(196); M162(1408, 384); M55(200); M162(1472, 448); M55(204); M164(1536, 1664, 1728); M56(208, 216)
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M165(1024, 0); M54(256); M55(220); M165(1088, 64); M55(224); M165(1152, 128); M55(228); M165(1216, 192); M55(232); M166(1536, 1664, 1728); M56(252, 256)
-	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M165(1280, 256); M54(260); M55(236); M165(1344, 320); M55(240); M165(1408, 384); M55(244); M165(1472, 448); M55(248); M167(1536, 1664, 1728); M56(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M204()
+	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M64(192); M283(1024, 0); M65(160); M283(1088, 64); M65(164); M283(1152, 128); M65(168); M283(1216, 192); M65(172); M296(1536, 1664); M291(); M198(); M200(); M64(196); M283(1280, 256); M65(176); M283(1344, 320); M65(180); M283(1408, 384); M65(184); M283(1472, 448); M65(188); M292(); M198(); M200()
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M64(232); M285(1024, 0); M65(200); M285(1088, 64); M65(204); M285(1152, 128); M65(208); M285(1216, 192); M65(212); M293(); M198(); M200(); M64(236); M285(1280, 256); M65(216); M285(1344, 320); M65(220); M285(1408, 384); M65(224); M285(1472, 448); M65(228); M294(); M198(); M200()
+	M203()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 3104(SI); M168(1024, 0); M54(300); M55(264); M168(1088, 64); M55(268); M168(1152, 128); M55(272); M168(1216, 192); M55(276); M169(1600, 1664, 1728); M56(296, 300)
-	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M168(1280, 256); M54(304); M55(280); M168(1344, 320); M55(284); M168(1408, 384); M55(288); M168(1472, 448); M55(292); M170(1600, 1664, 1728); M56(296, 304)
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M171(1024, 0); M54(344); M55(308); M171(1088, 64); M55(312); M171(1152, 128); M55(316); M171(1216, 192); M55(320); M172(1600, 1664, 1728); M56(340, 344)
-	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M171(1280, 256); M54(348); M55(324); M171(1344, 320); M55(328); M171(1408, 384); M55(332); M171(1472, 448); M55(336); M173(1600, 1664, 1728); M56(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M204()
+	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M64(272); M286(1024, 0); M65(240); M286(1088, 64); M65(244); M286(1152, 128); M65(248); M286(1216, 192); M65(252); M297(1600, 1664); M291(); M198(); M200(); M64(276); M286(1280, 256); M65(256); M286(1344, 320); M65(260); M286(1408, 384); M65(264); M286(1472, 448); M65(268); M292(); M198(); M200()
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M64(312); M288(1024, 0); M65(280); M288(1088, 64); M65(284); M288(1152, 128); M65(288); M288(1216, 192); M65(292); M293(); M198(); M200(); M64(316); M288(1280, 256); M65(296); M288(1344, 320); M65(300); M288(1408, 384); M65(304); M288(1472, 448); M65(308); M294(); M198(); M200()
+	M56(1728); M298(); M67(); M68(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1760, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M69()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M70()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y15
-	VMOVUPS constants<>+448(SB), Y13
-	VMOVUPS constants<>+512(SB), Y14
-	VMOVUPS constants<>+544(SB), Y12
-	VMOVUPS constants<>+576(SB), Y11
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+256(SB), Y13
+	VMOVUPS constants<>+384(SB), Y15
+	VMOVUPS constants<>+640(SB), Y14
+	VMOVUPS constants<>+672(SB), Y12
+	M71()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M72()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 1760(SI); M104(512, 0); M57(36); M58(0); M104(576, 64); M58(4); M104(640, 128); M58(8); M104(704, 192); M58(12); M152(1536, 1664, 1728); M59(32, 36)
-	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M104(768, 256); M57(40); M58(16); M104(832, 320); M58(20); M104(896, 384); M58(24); M104(960, 448); M58(28); M153(1536, 1664, 1728); M59(32, 40)
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M154(512, 0); M57(80); M58(44); M154(576, 64); M58(48); M154(640, 128); M58(52); M154(704, 192); M58(56); M155(1536, 1664, 1728); M59(76, 80)
-	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M154(768, 256); M57(84); M58(60); M154(832, 320); M58(64); M154(896, 384); M58(68); M154(960, 448); M58(72); M156(1536, 1664, 1728); M59(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M73(32); M163(512, 0); M74(0); M163(576, 64); M74(4); M163(640, 128); M74(8); M163(704, 192); M74(12); M299(1536, 1664); M300(); M214(); M139(); M73(36); M163(768, 256); M74(16); M163(832, 320); M74(20); M163(896, 384); M74(24); M163(960, 448); M74(28); M301(); M214(); M216()
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M73(72); M278(512, 0); M74(40); M278(576, 64); M74(44); M278(640, 128); M74(48); M278(704, 192); M74(52); M302(); M214(); M216(); M73(76); M278(768, 256); M74(56); M278(832, 320); M74(60); M278(896, 384); M74(64); M278(960, 448); M74(68); M303(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 2208(SI); M106(512, 0); M57(124); M58(88); M106(576, 64); M58(92); M106(640, 128); M58(96); M106(704, 192); M58(100); M157(1600, 1664, 1728); M59(120, 124)
-	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M106(768, 256); M57(128); M58(104); M106(832, 320); M58(108); M106(896, 384); M58(112); M106(960, 448); M58(116); M158(1600, 1664, 1728); M59(120, 128)
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M159(512, 0); M57(168); M58(132); M159(576, 64); M58(136); M159(640, 128); M58(140); M159(704, 192); M58(144); M160(1600, 1664, 1728); M59(164, 168)
-	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M159(768, 256); M57(172); M58(148); M159(832, 320); M58(152); M159(896, 384); M58(156); M159(960, 448); M58(160); M161(1600, 1664, 1728); M59(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M73(112); M165(512, 0); M74(80); M165(576, 64); M74(84); M165(640, 128); M74(88); M165(704, 192); M74(92); M304(1600, 1664); M300(); M214(); M216(); M73(116); M165(768, 256); M74(96); M165(832, 320); M74(100); M165(896, 384); M74(104); M165(960, 448); M74(108); M301(); M214(); M216()
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M73(152); M282(512, 0); M74(120); M282(576, 64); M74(124); M282(640, 128); M74(128); M282(704, 192); M74(132); M302(); M214(); M216(); M73(156); M282(768, 256); M74(136); M282(832, 320); M74(140); M282(896, 384); M74(144); M282(960, 448); M74(148); M303(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 2656(SI); M162(1024, 0); M57(212); M58(176); M162(1088, 64); M58(180); M162(1152, 128); M58(184); M162(1216, 192); M58(188); M163(1536, 1664, 1728); M59(208, 212)
-	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M162(1280, 256); M57(216); M58(192); M162(1344, 320); M58(196); M162(1408, 384); M58(200); M162(1472, 448); M58(204); M164(1536, 1664, 1728); M59(208, 216)
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M165(1024, 0); M57(256); M58(220); M165(1088, 64); M58(224); M165(1152, 128); M58(228); M165(1216, 192); M58(232); M166(1536, 1664, 1728); M59(252, 256)
-	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M165(1280, 256); M57(260); M58(236); M165(1344, 320); M58(240); M165(1408, 384); M58(244); M165(1472, 448); M58(248); M167(1536, 1664, 1728); M59(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M73(192); M283(1024, 0); M74(160); M283(1088, 64); M74(164); M283(1152, 128); M74(168); M283(1216, 192); M74(172); M305(1536, 1664); M300(); M214(); M216(); M73(196); M283(1280, 256); M74(176); M283(1344, 320); M74(180); M283(1408, 384); M74(184); M283(1472, 448); M74(188); M301(); M214(); M216()
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M73(232); M285(1024, 0); M74(200); M285(1088, 64); M74(204); M285(1152, 128); M74(208); M285(1216, 192); M74(212); M302(); M214(); M216(); M73(236); M285(1280, 256); M74(216); M285(1344, 320); M74(220); M285(1408, 384); M74(224); M285(1472, 448); M74(228); M303(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 3104(SI); M168(1024, 0); M57(300); M58(264); M168(1088, 64); M58(268); M168(1152, 128); M58(272); M168(1216, 192); M58(276); M169(1600, 1664, 1728); M59(296, 300)
-	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M168(1280, 256); M57(304); M58(280); M168(1344, 320); M58(284); M168(1408, 384); M58(288); M168(1472, 448); M58(292); M170(1600, 1664, 1728); M59(296, 304)
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M171(1024, 0); M57(344); M58(308); M171(1088, 64); M58(312); M171(1152, 128); M58(316); M171(1216, 192); M58(320); M172(1600, 1664, 1728); M59(340, 344)
-	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M171(1280, 256); M57(348); M58(324); M171(1344, 320); M58(328); M171(1408, 384); M58(332); M171(1472, 448); M58(336); M173(1600, 1664, 1728); M59(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M73(272); M286(1024, 0); M74(240); M286(1088, 64); M74(244); M286(1152, 128); M74(248); M286(1216, 192); M74(252); M306(1600, 1664); M300(); M214(); M216(); M73(276); M286(1280, 256); M74(256); M286(1344, 320); M74(260); M286(1408, 384); M74(264); M286(1472, 448); M74(268); M301(); M214(); M216()
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M73(312); M288(1024, 0); M74(280); M288(1088, 64); M74(284); M288(1152, 128); M74(288); M288(1216, 192); M74(292); M302(); M214(); M216(); M73(316); M288(1280, 256); M74(296); M288(1344, 320); M74(300); M288(1408, 384); M74(304); M288(1472, 448); M74(308); M303(); M214(); M216()
+	M56(1728); M307(); M76(); M77(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1760, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M78()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M79()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ3_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y15
-	VMOVUPS constants<>+448(SB), Y13
-	VMOVUPS constants<>+512(SB), Y14
-	VMOVUPS constants<>+544(SB), Y12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+384(SB), Y15
+	VMOVUPS constants<>+640(SB), Y14
+	M80()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M81()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 1760(SI); M104(512, 0); M60(36); M61(0); M104(576, 64); M61(4); M104(640, 128); M61(8); M104(704, 192); M61(12); M174(1536, 1664, 1728); M62(32, 36)
-	PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M104(768, 256); M60(40); M61(16); M104(832, 320); M61(20); M104(896, 384); M61(24); M104(960, 448); M61(28); M175(1536, 1664, 1728); M62(32, 40)
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); M154(512, 0); M60(80); M61(44); M154(576, 64); M61(48); M154(640, 128); M61(52); M154(704, 192); M61(56); M176(1536, 1664, 1728); M62(76, 80)
-	PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M154(768, 256); M60(84); M61(60); M154(832, 320); M61(64); M154(896, 384); M61(68); M154(960, 448); M61(72); M177(1536, 1664, 1728); M62(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M82(32); M163(512, 0); M83(0); M163(576, 64); M83(4); M163(640, 128); M83(8); M163(704, 192); M83(12); M290(1536, 1664); M291(); M226(); M143(); M82(36); M163(768, 256); M83(16); M163(832, 320); M83(20); M163(896, 384); M83(24); M163(960, 448); M83(28); M292(); M226(); M227()
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M82(72); M278(512, 0); M83(40); M278(576, 64); M83(44); M278(640, 128); M83(48); M278(704, 192); M83(52); M293(); M226(); M227(); M82(76); M278(768, 256); M83(56); M278(832, 320); M83(60); M278(896, 384); M83(64); M278(960, 448); M83(68); M294(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 2208(SI); M106(512, 0); M60(124); M61(88); M106(576, 64); M61(92); M106(640, 128); M61(96); M106(704, 192); M61(100); M178(1600, 1664, 1728); M62(120, 124)
-	PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M106(768, 256); M60(128); M61(104); M106(832, 320); M61(108); M106(896, 384); M61(112); M106(960, 448); M61(116); M179(1600, 1664, 1728); M62(120, 128)
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); M159(512, 0); M60(168); M61(132); M159(576, 64); M61(136); M159(640, 128); M61(140); M159(704, 192); M61(144); M180(1600, 1664, 1728); M62(164, 168)
-	PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M159(768, 256); M60(172); M61(148); M159(832, 320); M61(152); M159(896, 384); M61(156); M159(960, 448); M61(160); M181(1600, 1664, 1728); M62(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M82(112); M165(512, 0); M83(80); M165(576, 64); M83(84); M165(640, 128); M83(88); M165(704, 192); M83(92); M295(1600, 1664); M291(); M226(); M227(); M82(116); M165(768, 256); M83(96); M165(832, 320); M83(100); M165(896, 384); M83(104); M165(960, 448); M83(108); M292(); M226(); M227()
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M82(152); M282(512, 0); M83(120); M282(576, 64); M83(124); M282(640, 128); M83(128); M282(704, 192); M83(132); M293(); M226(); M227(); M82(156); M282(768, 256); M83(136); M282(832, 320); M83(140); M282(896, 384); M83(144); M282(960, 448); M83(148); M294(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 2656(SI); M162(1024, 0); M60(212); M61(176); M162(1088, 64); M61(180); M162(1152, 128); M61(184); M162(1216, 192); M61(188); M182(1536, 1664, 1728); M62(208, 212)
-	PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M162(1280, 256); M60(216); M61(192); M162(1344, 320); M61(196); M162(1408, 384); M61(200); M162(1472, 448); M61(204); M183(1536, 1664, 1728); M62(208, 216)
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); M165(1024, 0); M60(256); M61(220); M165(1088, 64); M61(224); M165(1152, 128); M61(228); M165(1216, 192); M61(232); M184(1536, 1664, 1728); M62(252, 256)
-	PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M165(1280, 256); M60(260); M61(236); M165(1344, 320); M61(240); M165(1408, 384); M61(244); M165(1472, 448); M61(248); M185(1536, 1664, 1728); M62(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M82(192); M283(1024, 0); M83(160); M283(1088, 64); M83(164); M283(1152, 128); M83(168); M283(1216, 192); M83(172); M296(1536, 1664); M291(); M226(); M227(); M82(196); M283(1280, 256); M83(176); M283(1344, 320); M83(180); M283(1408, 384); M83(184); M283(1472, 448); M83(188); M292(); M226(); M227()
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M82(232); M285(1024, 0); M83(200); M285(1088, 64); M83(204); M285(1152, 128); M83(208); M285(1216, 192); M83(212); M293(); M226(); M227(); M82(236); M285(1280, 256); M83(216); M285(1344, 320); M83(220); M285(1408, 384); M83(224); M285(1472, 448); M83(228); M294(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 3104(SI); M168(1024, 0); M60(300); M61(264); M168(1088, 64); M61(268); M168(1152, 128); M61(272); M168(1216, 192); M61(276); M186(1600, 1664, 1728); M62(296, 300)
-	PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M168(1280, 256); M60(304); M61(280); M168(1344, 320); M61(284); M168(1408, 384); M61(288); M168(1472, 448); M61(292); M187(1600, 1664, 1728); M62(296, 304)
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); M171(1024, 0); M60(344); M61(308); M171(1088, 64); M61(312); M171(1152, 128); M61(316); M171(1216, 192); M61(320); M188(1600, 1664, 1728); M62(340, 344)
-	PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M171(1280, 256); M60(348); M61(324); M171(1344, 320); M61(328); M171(1408, 384); M61(332); M171(1472, 448); M61(336); M189(1600, 1664, 1728); M62(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M82(272); M286(1024, 0); M83(240); M286(1088, 64); M83(244); M286(1152, 128); M83(248); M286(1216, 192); M83(252); M297(1600, 1664); M291(); M226(); M227(); M82(276); M286(1280, 256); M83(256); M286(1344, 320); M83(260); M286(1408, 384); M83(264); M286(1472, 448); M83(268); M292(); M226(); M227()
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M82(312); M288(1024, 0); M83(280); M288(1088, 64); M83(284); M288(1152, 128); M83(288); M288(1216, 192); M83(292); M293(); M226(); M227(); M82(316); M288(1280, 256); M83(296); M288(1344, 320); M83(300); M288(1408, 384); M83(304); M288(1472, 448); M83(308); M294(); M226(); M227()
+	M56(1728); M308(); M85(); M86(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $1760, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M87()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M88()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ3_K_1x5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Y15
+	VMOVUPS constants<>+640(SB), Y14
+	M89()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M90()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M91(32); M163(512, 0); M92(0); M163(576, 64); M92(4); M163(640, 128); M92(8); M163(704, 192); M92(12); M309(1536, 1664); M310(); M234(); M147(); M91(36); M163(768, 256); M92(16); M163(832, 320); M92(20); M163(896, 384); M92(24); M163(960, 448); M92(28); M309(1536, 1664); M311(); M234(); M236()
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M91(72); M278(512, 0); M92(40); M278(576, 64); M92(44); M278(640, 128); M92(48); M278(704, 192); M92(52); M309(1536, 1664); M312(); M234(); M236(); M91(76); M278(768, 256); M92(56); M278(832, 320); M92(60); M278(896, 384); M92(64); M278(960, 448); M92(68); M309(1536, 1664); M313(); M234(); M236()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M91(112); M165(512, 0); M92(80); M165(576, 64); M92(84); M165(640, 128); M92(88); M165(704, 192); M92(92); M314(1600, 1664); M310(); M234(); M236(); M91(116); M165(768, 256); M92(96); M165(832, 320); M92(100); M165(896, 384); M92(104); M165(960, 448); M92(108); M314(1600, 1664); M311(); M234(); M236()
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M91(152); M282(512, 0); M92(120); M282(576, 64); M92(124); M282(640, 128); M92(128); M282(704, 192); M92(132); M314(1600, 1664); M312(); M234(); M236(); M91(156); M282(768, 256); M92(136); M282(832, 320); M92(140); M282(896, 384); M92(144); M282(960, 448); M92(148); M314(1600, 1664); M313(); M234(); M236()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M91(192); M283(1024, 0); M92(160); M283(1088, 64); M92(164); M283(1152, 128); M92(168); M283(1216, 192); M92(172); M315(1536, 1664); M310(); M234(); M236(); M91(196); M283(1280, 256); M92(176); M283(1344, 320); M92(180); M283(1408, 384); M92(184); M283(1472, 448); M92(188); M315(1536, 1664); M311(); M234(); M236()
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M91(232); M285(1024, 0); M92(200); M285(1088, 64); M92(204); M285(1152, 128); M92(208); M285(1216, 192); M92(212); M315(1536, 1664); M312(); M234(); M236(); M91(236); M285(1280, 256); M92(216); M285(1344, 320); M92(220); M285(1408, 384); M92(224); M285(1472, 448); M92(228); M315(1536, 1664); M313(); M234(); M236()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M91(272); M286(1024, 0); M92(240); M286(1088, 64); M92(244); M286(1152, 128); M92(248); M286(1216, 192); M92(252); M316(1600, 1664); M310(); M234(); M236(); M91(276); M286(1280, 256); M92(256); M286(1344, 320); M92(260); M286(1408, 384); M92(264); M286(1472, 448); M92(268); M316(1600, 1664); M311(); M234(); M236()
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M91(312); M288(1024, 0); M92(280); M288(1088, 64); M92(284); M288(1152, 128); M92(288); M288(1216, 192); M92(292); M316(1600, 1664); M312(); M234(); M236(); M91(316); M288(1280, 256); M92(296); M288(1344, 320); M92(300); M288(1408, 384); M92(304); M288(1472, 448); M92(308); M316(1600, 1664); M313(); M234(); M236()
+	M56(1728); M317(); M94(); M95(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	DECQ CX
+	JNZ block
+	M96()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M97()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ3_K_1x6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M98()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M99()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M100(32); M318(512, 0); M102(0); M318(576, 64); M102(4); M318(640, 128); M102(8); M318(704, 192); M102(12); M309(1536, 1664); M310(); M247(); M151(); M100(36); M318(768, 256); M102(16); M318(832, 320); M102(20); M318(896, 384); M102(24); M318(960, 448); M102(28); M309(1536, 1664); M311(); M247(); M248()
+	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M100(72); M319(512, 0); M102(40); M319(576, 64); M102(44); M319(640, 128); M102(48); M319(704, 192); M102(52); M309(1536, 1664); M312(); M247(); M248(); M100(76); M319(768, 256); M102(56); M319(832, 320); M102(60); M319(896, 384); M102(64); M319(960, 448); M102(68); M309(1536, 1664); M313(); M247(); M248()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M100(112); M320(512, 0); M102(80); M320(576, 64); M102(84); M320(640, 128); M102(88); M320(704, 192); M102(92); M314(1600, 1664); M310(); M247(); M248(); M100(116); M320(768, 256); M102(96); M320(832, 320); M102(100); M320(896, 384); M102(104); M320(960, 448); M102(108); M314(1600, 1664); M311(); M247(); M248()
+	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M100(152); M321(512, 0); M102(120); M321(576, 64); M102(124); M321(640, 128); M102(128); M321(704, 192); M102(132); M314(1600, 1664); M312(); M247(); M248(); M100(156); M321(768, 256); M102(136); M321(832, 320); M102(140); M321(896, 384); M102(144); M321(960, 448); M102(148); M314(1600, 1664); M313(); M247(); M248()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M100(192); M322(1024, 0); M102(160); M322(1088, 64); M102(164); M322(1152, 128); M102(168); M322(1216, 192); M102(172); M315(1536, 1664); M310(); M247(); M248(); M100(196); M322(1280, 256); M102(176); M322(1344, 320); M102(180); M322(1408, 384); M102(184); M322(1472, 448); M102(188); M315(1536, 1664); M311(); M247(); M248()
+	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M100(232); M323(1024, 0); M102(200); M323(1088, 64); M102(204); M323(1152, 128); M102(208); M323(1216, 192); M102(212); M315(1536, 1664); M312(); M247(); M248(); M100(236); M323(1280, 256); M102(216); M323(1344, 320); M102(220); M323(1408, 384); M102(224); M323(1472, 448); M102(228); M315(1536, 1664); M313(); M247(); M248()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M100(272); M324(1024, 0); M102(240); M324(1088, 64); M102(244); M324(1152, 128); M102(248); M324(1216, 192); M102(252); M316(1600, 1664); M310(); M247(); M248(); M100(276); M324(1280, 256); M102(256); M324(1344, 320); M102(260); M324(1408, 384); M102(264); M324(1472, 448); M102(268); M316(1600, 1664); M311(); M247(); M248()
+	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M100(312); M325(1024, 0); M102(280); M325(1088, 64); M102(284); M325(1152, 128); M102(288); M325(1216, 192); M102(292); M316(1600, 1664); M312(); M247(); M248(); M100(316); M325(1280, 256); M102(296); M325(1344, 320); M102(300); M325(1408, 384); M102(304); M325(1472, 448); M102(308); M316(1600, 1664); M313(); M247(); M248()
+	M56(1728); M326(); M104(); M105(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ3_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+416(SB), Y15
-	VMOVUPS constants<>+448(SB), Y13
-	VMOVUPS constants<>+512(SB), Y14
-	VMOVUPS constants<>+544(SB), Y12
-	VMOVUPS constants<>+576(SB), Y11
+	VMOVUPS constants<>+256(SB), Y13
+	VMOVUPS constants<>+384(SB), Y15
+	VMOVUPS constants<>+640(SB), Y14
+	VMOVUPS constants<>+672(SB), Y12
+	VMOVUPS constants<>+704(SB), Y11
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); M104(512, 0); M63(0); M104(576, 64); M63(64); M104(640, 128); M63(128); M104(704, 192); M63(192); M152(1536, 1664, 1728); M63(256)
-	PREFETCHT0 64(AX); PREFETCHT0 128(AX); M104(768, 256); M63(320); M104(832, 320); M63(384); M104(896, 384); M63(448); M104(960, 448); M63(512); M153(1536, 1664, 1728); M63(576)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); M154(512, 0); M63(640); M154(576, 64); M63(704); M154(640, 128); M63(768); M154(704, 192); M63(832); M155(1536, 1664, 1728); M63(896)
-	PREFETCHT0 320(AX); PREFETCHT0 384(AX); M154(768, 256); M63(960); M154(832, 320); M63(1024); M154(896, 384); M63(1088); M154(960, 448); M63(1152); M156(1536, 1664, 1728); M63(1216)
-	PREFETCHT0 448(AX); M106(512, 0); M63(1280); M106(576, 64); M63(1344); M106(640, 128); M63(1408); M106(704, 192); M63(1472); M157(1600, 1664, 1728); M63(1536)
-	PREFETCHT0 512(AX); PREFETCHT0 576(AX); M106(768, 256); M63(1600); M106(832, 320); M63(1664); M106(896, 384); M63(1728); M106(960, 448); M63(1792); M158(1600, 1664, 1728); M63(1856)
-	PREFETCHT0 640(AX); PREFETCHT0 704(AX); M159(512, 0); M63(1920); M159(576, 64); M63(1984); M159(640, 128); M63(2048); M159(704, 192); M63(2112); M160(1600, 1664, 1728); M63(2176)
-	PREFETCHT0 768(AX); PREFETCHT0 832(AX); M159(768, 256); M63(2240); M159(832, 320); M63(2304); M159(896, 384); M63(2368); M159(960, 448); M63(2432); M161(1600, 1664, 1728); M63(2496)
-	PREFETCHT0 896(AX); M162(1024, 0); M63(2560); M162(1088, 64); M63(2624); M162(1152, 128); M63(2688); M162(1216, 192); M63(2752); M163(1536, 1664, 1728); M63(2816)
-	PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M162(1280, 256); M63(2880); M162(1344, 320); M63(2944); M162(1408, 384); M63(3008); M162(1472, 448); M63(3072); M164(1536, 1664, 1728); M63(3136)
-	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M165(1024, 0); M63(3200); M165(1088, 64); M63(3264); M165(1152, 128); M63(3328); M165(1216, 192); M63(3392); M166(1536, 1664, 1728); M63(3456)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M165(1280, 256); M63(3520); M165(1344, 320); M63(3584); M165(1408, 384); M63(3648); M165(1472, 448); M63(3712); M167(1536, 1664, 1728); M63(3776)
-	PREFETCHT0 1344(AX); M168(1024, 0); M63(3840); M168(1088, 64); M63(3904); M168(1152, 128); M63(3968); M168(1216, 192); M63(4032); M169(1600, 1664, 1728); M63(4096)
-	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M168(1280, 256); M63(4160); M168(1344, 320); M63(4224); M168(1408, 384); M63(4288); M168(1472, 448); M63(4352); M170(1600, 1664, 1728); M63(4416)
-	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M171(1024, 0); M63(4480); M171(1088, 64); M63(4544); M171(1152, 128); M63(4608); M171(1216, 192); M63(4672); M172(1600, 1664, 1728); M63(4736)
-	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); M171(1280, 256); M63(4800); M171(1344, 320); M63(4864); M171(1408, 384); M63(4928); M171(1472, 448); M63(4992); M173(1600, 1664, 1728); M63(5056)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M163(512, 0); M108(0); M163(576, 64); M108(64); M163(640, 128); M108(128); M163(704, 192); M108(192); M327(1536, 1664); M328(); M108(256); M163(768, 256); M108(320); M163(832, 320); M108(384); M163(896, 384); M108(448); M163(960, 448); M108(512); M329(); M108(576)
+	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M278(512, 0); M108(640); M278(576, 64); M108(704); M278(640, 128); M108(768); M278(704, 192); M108(832); M330(); M108(896); M278(768, 256); M108(960); M278(832, 320); M108(1024); M278(896, 384); M108(1088); M278(960, 448); M108(1152); M331(); M108(1216)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M165(512, 0); M108(1280); M165(576, 64); M108(1344); M165(640, 128); M108(1408); M165(704, 192); M108(1472); M332(1600, 1664); M328(); M108(1536); M165(768, 256); M108(1600); M165(832, 320); M108(1664); M165(896, 384); M108(1728); M165(960, 448); M108(1792); M329(); M108(1856)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M282(512, 0); M108(1920); M282(576, 64); M108(1984); M282(640, 128); M108(2048); M282(704, 192); M108(2112); M330(); M108(2176); M282(768, 256); M108(2240); M282(832, 320); M108(2304); M282(896, 384); M108(2368); M282(960, 448); M108(2432); M331(); M108(2496)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M283(1024, 0); M108(2560); M283(1088, 64); M108(2624); M283(1152, 128); M108(2688); M283(1216, 192); M108(2752); M333(1536, 1664); M328(); M108(2816); M283(1280, 256); M108(2880); M283(1344, 320); M108(2944); M283(1408, 384); M108(3008); M283(1472, 448); M108(3072); M329(); M108(3136)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M285(1024, 0); M108(3200); M285(1088, 64); M108(3264); M285(1152, 128); M108(3328); M285(1216, 192); M108(3392); M330(); M108(3456); M285(1280, 256); M108(3520); M285(1344, 320); M108(3584); M285(1408, 384); M108(3648); M285(1472, 448); M108(3712); M331(); M108(3776)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M286(1024, 0); M108(3840); M286(1088, 64); M108(3904); M286(1152, 128); M108(3968); M286(1216, 192); M108(4032); M334(1600, 1664); M328(); M108(4096); M286(1280, 256); M108(4160); M286(1344, 320); M108(4224); M286(1408, 384); M108(4288); M286(1472, 448); M108(4352); M329(); M108(4416)
+	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M288(1024, 0); M108(4480); M288(1088, 64); M108(4544); M288(1152, 128); M108(4608); M288(1216, 192); M108(4672); M330(); M108(4736); M288(1280, 256); M108(4800); M288(1344, 320); M108(4864); M288(1408, 384); M108(4928); M288(1472, 448); M108(4992); M331(); M108(5056)
+	M56(1728); M108(5120)
 	ADDQ $1760, SI
-	ADDQ $1760, AX
-	ADDQ $5120, DI
+	ADDQ $5184, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -11757,10 +11037,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M109()
 	JMP start
 resume:
-	M65()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11768,26 +11048,31 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M60(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12)
-	M66(256)
-	M67(32, 36)
-	M66(320); M60(40); M61(16); M66(384); M61(20); M66(448); M61(24); M66(512); M61(28)
-	M66(576)
-	M67(32, 40)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M264()
+	MOVL $8, DI
+piece:
+	M265()
+	M82(32); M112(0); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M226(); M266(); M82(36); M112(320); M83(16); M112(384); M83(20); M112(448); M83(24); M112(512); M83(28); M112(576); M226(); M266()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M112(0); M335(); M85(); M113(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M68()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ3_K_5_AVXVNNI(SB), NOSPLIT, $0-8
@@ -11844,10 +11129,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M69()
+	M115()
 	JMP start
 resume:
-	M70()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11855,20 +11140,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M71(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12)
-	M66(256)
-	M73(32, 36)
-	M66(320); M71(40); M72(16); M66(384); M72(20); M66(448); M72(24); M66(512); M72(28)
-	M66(576)
-	M73(32, 40)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M268()
+	MOVL $8, DI
+piece:
+	M265()
+	M91(32); M112(0); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M234(); M269(); M91(36); M112(320); M92(16); M112(384); M92(20); M112(448); M92(24); M112(512); M92(28); M112(576); M234(); M269()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M112(0); M336(); M94(); M117(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M74()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11876,6 +11165,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ3_K_6_AVXVNNI(SB), NOSPLIT, $0-8
@@ -11941,10 +11231,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M75()
+	M119()
 	JMP start
 resume:
-	M76()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -11952,20 +11242,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M77(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12)
-	M66(256)
-	M79(32, 36)
-	M66(320); M77(40); M78(16); M66(384); M78(20); M66(448); M78(24); M66(512); M78(28)
-	M66(576)
-	M79(32, 40)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M271()
+	MOVL $8, DI
+piece:
+	M265()
+	M100(32); M112(0); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M247(); M272(); M100(36); M112(320); M102(16); M112(384); M102(20); M112(448); M102(24); M112(512); M102(28); M112(576); M247(); M272()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M112(0); M337(); M104(); M121(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M80()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -11974,6 +11268,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ4_K_AVXVNNI(SB), NOSPLIT, $0-8
@@ -11984,22 +11279,28 @@ TEXT ·prepareQ4_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+320(SB), Y0, Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVSS X0, 36(DI)
-	ADDQ $128, SI
-	ADDQ $40, DI
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M48(128)
+	M48(256)
+	M48(384)
+	M48(512)
+	M48(640)
+	M48(768)
+	M48(896)
+	M49(256)
+	M338(0, 0, 260)
+	M338(128, 32, 262)
+	M338(256, 64, 264)
+	M338(384, 96, 266)
+	M338(512, 128, 268)
+	M338(640, 160, 270)
+	M338(768, 192, 272)
+	M338(896, 224, 274)
+	ADDQ $1024, SI
+	ADDQ $276, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -12007,311 +11308,407 @@ block:
 TEXT ·productQ4_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+448(SB), Y13
-	VMOVUPS constants<>+544(SB), Y12
-	VMOVUPS constants<>+608(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+672(SB), Y13
+	VMOVUPS constants<>+736(SB), Y14
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M81(256); M83(36); M51(0); M81(320); M51(4); M81(384); M51(8); M81(448); M51(12); M81(512); M51(16); M81(576); M51(20); M81(640); M51(24); M81(704); M51(28); M116(64, 0); M190(128, 32); M118(32, 36)
-	M82(256); M83(76); M51(40); M82(320); M51(44); M82(384); M51(48); M82(448); M51(52); M82(512); M51(56); M82(576); M51(60); M82(640); M51(64); M82(704); M51(68); M119(64, 0); M191(128, 32); M118(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M124(256); M130(); M55(0); M124(320); M55(4); M124(384); M55(8); M124(448); M55(12); M124(512); M55(16); M124(576); M55(20); M124(640); M55(24); M124(704); M55(28); M178(64); M179(); M180(); M131()
+	M125(256); M130(); M55(32); M125(320); M55(36); M125(384); M55(40); M125(448); M55(44); M125(512); M55(48); M125(576); M55(52); M125(640); M55(56); M125(704); M55(60); M181(); M180(); M182()
+	M186()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	M81(768); M83(116); M51(80); M81(832); M51(84); M81(896); M51(88); M81(960); M51(92); M81(1024); M51(96); M81(1088); M51(100); M81(1152); M51(104); M81(1216); M51(108); M122(64, 0); M192(128, 32); M118(112, 116)
-	M82(768); M83(156); M51(120); M82(832); M51(124); M82(896); M51(128); M82(960); M51(132); M82(1024); M51(136); M82(1088); M51(140); M82(1152); M51(144); M82(1216); M51(148); M124(64, 0); M193(128, 32); M118(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M187()
+	M124(768); M130(); M55(64); M124(832); M55(68); M124(896); M55(72); M124(960); M55(76); M124(1024); M55(80); M124(1088); M55(84); M124(1152); M55(88); M124(1216); M55(92); M178(64); M184(); M180(); M182()
+	M125(768); M130(); M55(96); M125(832); M55(100); M125(896); M55(104); M125(960); M55(108); M125(1024); M55(112); M125(1088); M55(116); M125(1152); M55(120); M125(1216); M55(124); M185(); M180(); M182()
+	M186()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	M81(1280); M83(196); M51(160); M81(1344); M51(164); M81(1408); M51(168); M81(1472); M51(172); M81(1536); M51(176); M81(1600); M51(180); M81(1664); M51(184); M81(1728); M51(188); M194(192, 64, 0); M195(192, 128, 32); M118(192, 196)
-	M82(1280); M83(236); M51(200); M82(1344); M51(204); M82(1408); M51(208); M82(1472); M51(212); M82(1536); M51(216); M82(1600); M51(220); M82(1664); M51(224); M82(1728); M51(228); M196(192, 64, 0); M197(192, 128, 32); M118(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M187()
+	M124(1280); M130(); M55(128); M124(1344); M55(132); M124(1408); M55(136); M124(1472); M55(140); M124(1536); M55(144); M124(1600); M55(148); M124(1664); M55(152); M124(1728); M55(156); M339(192, 64); M179(); M180(); M182()
+	M125(1280); M130(); M55(160); M125(1344); M55(164); M125(1408); M55(168); M125(1472); M55(172); M125(1536); M55(176); M125(1600); M55(180); M125(1664); M55(184); M125(1728); M55(188); M181(); M180(); M182()
+	M186()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	M81(1792); M83(276); M51(240); M81(1856); M51(244); M81(1920); M51(248); M81(1984); M51(252); M81(2048); M51(256); M81(2112); M51(260); M81(2176); M51(264); M81(2240); M51(268); M198(192, 64, 0); M199(192, 128, 32); M118(272, 276)
-	M82(1792); M83(316); M51(280); M82(1856); M51(284); M82(1920); M51(288); M82(1984); M51(292); M82(2048); M51(296); M82(2112); M51(300); M82(2176); M51(304); M82(2240); M51(308); M200(192, 64, 0); M201(192, 128, 32); M118(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M187()
+	M124(1792); M130(); M55(192); M124(1856); M55(196); M124(1920); M55(200); M124(1984); M55(204); M124(2048); M55(208); M124(2112); M55(212); M124(2176); M55(216); M124(2240); M55(220); M339(192, 64); M184(); M180(); M182()
+	M125(1792); M130(); M55(224); M125(1856); M55(228); M125(1920); M55(232); M125(1984); M55(236); M125(2048); M55(240); M125(2112); M55(244); M125(2176); M55(248); M125(2240); M55(252); M185(); M180(); M182()
+	M178(128); M190(); M191(260); M192(); M193(264); M340(192, 128); M190(); M193(268); M192(); M193(272); M56(32); M194(); M56(0); M195(); M59(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2304, DI
-	ADDQ $320, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M60()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M61()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+448(SB), Y13
-	VMOVUPS constants<>+544(SB), Y12
-	VMOVUPS constants<>+608(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+736(SB), Y14
+	M62()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M63()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M81(256); M86(36); M55(0); M81(320); M55(4); M81(384); M55(8); M81(448); M55(12); M81(512); M55(16); M81(576); M55(20); M81(640); M55(24); M81(704); M55(28); M116(64, 0); M202(128, 32); M128(32, 36)
-	M82(256); M86(76); M55(40); M82(320); M55(44); M82(384); M55(48); M82(448); M55(52); M82(512); M55(56); M82(576); M55(60); M82(640); M55(64); M82(704); M55(68); M119(64, 0); M203(128, 32); M128(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M124(256); M134(); M65(0); M124(320); M65(4); M124(384); M65(8); M124(448); M65(12); M124(512); M65(16); M124(576); M65(20); M124(640); M65(24); M124(704); M65(28); M196(64); M197(); M198(); M135()
+	M125(256); M134(); M65(32); M125(320); M65(36); M125(384); M65(40); M125(448); M65(44); M125(512); M65(48); M125(576); M65(52); M125(640); M65(56); M125(704); M65(60); M199(); M198(); M200()
+	M203()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	M81(768); M86(116); M55(80); M81(832); M55(84); M81(896); M55(88); M81(960); M55(92); M81(1024); M55(96); M81(1088); M55(100); M81(1152); M55(104); M81(1216); M55(108); M122(64, 0); M204(128, 32); M128(112, 116)
-	M82(768); M86(156); M55(120); M82(832); M55(124); M82(896); M55(128); M82(960); M55(132); M82(1024); M55(136); M82(1088); M55(140); M82(1152); M55(144); M82(1216); M55(148); M124(64, 0); M205(128, 32); M128(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M204()
+	M124(768); M134(); M65(64); M124(832); M65(68); M124(896); M65(72); M124(960); M65(76); M124(1024); M65(80); M124(1088); M65(84); M124(1152); M65(88); M124(1216); M65(92); M196(64); M201(); M198(); M200()
+	M125(768); M134(); M65(96); M125(832); M65(100); M125(896); M65(104); M125(960); M65(108); M125(1024); M65(112); M125(1088); M65(116); M125(1152); M65(120); M125(1216); M65(124); M202(); M198(); M200()
+	M203()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	M81(1280); M86(196); M55(160); M81(1344); M55(164); M81(1408); M55(168); M81(1472); M55(172); M81(1536); M55(176); M81(1600); M55(180); M81(1664); M55(184); M81(1728); M55(188); M194(192, 64, 0); M206(192, 128, 32); M128(192, 196)
-	M82(1280); M86(236); M55(200); M82(1344); M55(204); M82(1408); M55(208); M82(1472); M55(212); M82(1536); M55(216); M82(1600); M55(220); M82(1664); M55(224); M82(1728); M55(228); M196(192, 64, 0); M207(192, 128, 32); M128(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M204()
+	M124(1280); M134(); M65(128); M124(1344); M65(132); M124(1408); M65(136); M124(1472); M65(140); M124(1536); M65(144); M124(1600); M65(148); M124(1664); M65(152); M124(1728); M65(156); M341(192, 64); M197(); M198(); M200()
+	M125(1280); M134(); M65(160); M125(1344); M65(164); M125(1408); M65(168); M125(1472); M65(172); M125(1536); M65(176); M125(1600); M65(180); M125(1664); M65(184); M125(1728); M65(188); M199(); M198(); M200()
+	M203()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	M81(1792); M86(276); M55(240); M81(1856); M55(244); M81(1920); M55(248); M81(1984); M55(252); M81(2048); M55(256); M81(2112); M55(260); M81(2176); M55(264); M81(2240); M55(268); M198(192, 64, 0); M208(192, 128, 32); M128(272, 276)
-	M82(1792); M86(316); M55(280); M82(1856); M55(284); M82(1920); M55(288); M82(1984); M55(292); M82(2048); M55(296); M82(2112); M55(300); M82(2176); M55(304); M82(2240); M55(308); M200(192, 64, 0); M209(192, 128, 32); M128(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M204()
+	M124(1792); M134(); M65(192); M124(1856); M65(196); M124(1920); M65(200); M124(1984); M65(204); M124(2048); M65(208); M124(2112); M65(212); M124(2176); M65(216); M124(2240); M65(220); M341(192, 64); M201(); M198(); M200()
+	M125(1792); M134(); M65(224); M125(1856); M65(228); M125(1920); M65(232); M125(1984); M65(236); M125(2048); M65(240); M125(2112); M65(244); M125(2176); M65(248); M125(2240); M65(252); M202(); M198(); M200()
+	M196(128); M206(); M207(260); M208(); M209(264); M342(192, 128); M206(); M209(268); M208(); M209(272); M56(32); M210(); M56(0); M211(); M68(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2304, DI
-	ADDQ $320, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M69()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M70()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+448(SB), Y13
-	VMOVUPS constants<>+544(SB), Y12
-	VMOVUPS constants<>+608(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+672(SB), Y13
+	VMOVUPS constants<>+736(SB), Y14
+	M71()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M72()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M81(256); M89(36); M58(0); M81(320); M58(4); M81(384); M58(8); M81(448); M58(12); M81(512); M58(16); M81(576); M58(20); M81(640); M58(24); M81(704); M58(28); M116(64, 0); M210(128, 32); M133(32, 36)
-	M82(256); M89(76); M58(40); M82(320); M58(44); M82(384); M58(48); M82(448); M58(52); M82(512); M58(56); M82(576); M58(60); M82(640); M58(64); M82(704); M58(68); M119(64, 0); M211(128, 32); M133(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M124(256); M138(); M74(0); M124(320); M74(4); M124(384); M74(8); M124(448); M74(12); M124(512); M74(16); M124(576); M74(20); M124(640); M74(24); M124(704); M74(28); M212(64); M213(); M214(); M139()
+	M125(256); M138(); M74(32); M125(320); M74(36); M125(384); M74(40); M125(448); M74(44); M125(512); M74(48); M125(576); M74(52); M125(640); M74(56); M125(704); M74(60); M215(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	M81(768); M89(116); M58(80); M81(832); M58(84); M81(896); M58(88); M81(960); M58(92); M81(1024); M58(96); M81(1088); M58(100); M81(1152); M58(104); M81(1216); M58(108); M122(64, 0); M212(128, 32); M133(112, 116)
-	M82(768); M89(156); M58(120); M82(832); M58(124); M82(896); M58(128); M82(960); M58(132); M82(1024); M58(136); M82(1088); M58(140); M82(1152); M58(144); M82(1216); M58(148); M124(64, 0); M213(128, 32); M133(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M124(768); M138(); M74(64); M124(832); M74(68); M124(896); M74(72); M124(960); M74(76); M124(1024); M74(80); M124(1088); M74(84); M124(1152); M74(88); M124(1216); M74(92); M212(64); M217(); M214(); M216()
+	M125(768); M138(); M74(96); M125(832); M74(100); M125(896); M74(104); M125(960); M74(108); M125(1024); M74(112); M125(1088); M74(116); M125(1152); M74(120); M125(1216); M74(124); M218(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	M81(1280); M89(196); M58(160); M81(1344); M58(164); M81(1408); M58(168); M81(1472); M58(172); M81(1536); M58(176); M81(1600); M58(180); M81(1664); M58(184); M81(1728); M58(188); M194(192, 64, 0); M214(192, 128, 32); M133(192, 196)
-	M82(1280); M89(236); M58(200); M82(1344); M58(204); M82(1408); M58(208); M82(1472); M58(212); M82(1536); M58(216); M82(1600); M58(220); M82(1664); M58(224); M82(1728); M58(228); M196(192, 64, 0); M215(192, 128, 32); M133(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M124(1280); M138(); M74(128); M124(1344); M74(132); M124(1408); M74(136); M124(1472); M74(140); M124(1536); M74(144); M124(1600); M74(148); M124(1664); M74(152); M124(1728); M74(156); M343(192, 64); M213(); M214(); M216()
+	M125(1280); M138(); M74(160); M125(1344); M74(164); M125(1408); M74(168); M125(1472); M74(172); M125(1536); M74(176); M125(1600); M74(180); M125(1664); M74(184); M125(1728); M74(188); M215(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	M81(1792); M89(276); M58(240); M81(1856); M58(244); M81(1920); M58(248); M81(1984); M58(252); M81(2048); M58(256); M81(2112); M58(260); M81(2176); M58(264); M81(2240); M58(268); M198(192, 64, 0); M216(192, 128, 32); M133(272, 276)
-	M82(1792); M89(316); M58(280); M82(1856); M58(284); M82(1920); M58(288); M82(1984); M58(292); M82(2048); M58(296); M82(2112); M58(300); M82(2176); M58(304); M82(2240); M58(308); M200(192, 64, 0); M217(192, 128, 32); M133(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M124(1792); M138(); M74(192); M124(1856); M74(196); M124(1920); M74(200); M124(1984); M74(204); M124(2048); M74(208); M124(2112); M74(212); M124(2176); M74(216); M124(2240); M74(220); M343(192, 64); M217(); M214(); M216()
+	M125(1792); M138(); M74(224); M125(1856); M74(228); M125(1920); M74(232); M125(1984); M74(236); M125(2048); M74(240); M125(2112); M74(244); M125(2176); M74(248); M125(2240); M74(252); M218(); M214(); M216()
+	M212(128); M220(); M221(260); M222(); M223(264); M344(192, 128); M220(); M223(268); M222(); M223(272); M56(32); M224(); M56(0); M225(); M77(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2304, DI
-	ADDQ $320, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M78()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M79()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ4_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+608(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+736(SB), Y14
+	M80()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M81()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M81(256); M92(36); M61(0); M81(320); M61(4); M81(384); M61(8); M81(448); M61(12); M81(512); M61(16); M81(576); M61(20); M81(640); M61(24); M81(704); M61(28); M116(64, 0); M218(128, 32); M138(32, 36)
-	M82(256); M92(76); M61(40); M82(320); M61(44); M82(384); M61(48); M82(448); M61(52); M82(512); M61(56); M82(576); M61(60); M82(640); M61(64); M82(704); M61(68); M119(64, 0); M219(128, 32); M138(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M124(256); M142(); M83(0); M124(320); M83(4); M124(384); M83(8); M124(448); M83(12); M124(512); M83(16); M124(576); M83(20); M124(640); M83(24); M124(704); M83(28); M196(64); M197(); M226(); M143()
+	M125(256); M142(); M83(32); M125(320); M83(36); M125(384); M83(40); M125(448); M83(44); M125(512); M83(48); M125(576); M83(52); M125(640); M83(56); M125(704); M83(60); M199(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	M81(768); M92(116); M61(80); M81(832); M61(84); M81(896); M61(88); M81(960); M61(92); M81(1024); M61(96); M81(1088); M61(100); M81(1152); M61(104); M81(1216); M61(108); M122(64, 0); M220(128, 32); M138(112, 116)
-	M82(768); M92(156); M61(120); M82(832); M61(124); M82(896); M61(128); M82(960); M61(132); M82(1024); M61(136); M82(1088); M61(140); M82(1152); M61(144); M82(1216); M61(148); M124(64, 0); M221(128, 32); M138(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M124(768); M142(); M83(64); M124(832); M83(68); M124(896); M83(72); M124(960); M83(76); M124(1024); M83(80); M124(1088); M83(84); M124(1152); M83(88); M124(1216); M83(92); M196(64); M201(); M226(); M227()
+	M125(768); M142(); M83(96); M125(832); M83(100); M125(896); M83(104); M125(960); M83(108); M125(1024); M83(112); M125(1088); M83(116); M125(1152); M83(120); M125(1216); M83(124); M202(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	M81(1280); M92(196); M61(160); M81(1344); M61(164); M81(1408); M61(168); M81(1472); M61(172); M81(1536); M61(176); M81(1600); M61(180); M81(1664); M61(184); M81(1728); M61(188); M222(192, 64, 0); M223(192, 128, 32); M138(192, 196)
-	M82(1280); M92(236); M61(200); M82(1344); M61(204); M82(1408); M61(208); M82(1472); M61(212); M82(1536); M61(216); M82(1600); M61(220); M82(1664); M61(224); M82(1728); M61(228); M224(192, 64, 0); M225(192, 128, 32); M138(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M124(1280); M142(); M83(128); M124(1344); M83(132); M124(1408); M83(136); M124(1472); M83(140); M124(1536); M83(144); M124(1600); M83(148); M124(1664); M83(152); M124(1728); M83(156); M341(192, 64); M197(); M226(); M227()
+	M125(1280); M142(); M83(160); M125(1344); M83(164); M125(1408); M83(168); M125(1472); M83(172); M125(1536); M83(176); M125(1600); M83(180); M125(1664); M83(184); M125(1728); M83(188); M199(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	M81(1792); M92(276); M61(240); M81(1856); M61(244); M81(1920); M61(248); M81(1984); M61(252); M81(2048); M61(256); M81(2112); M61(260); M81(2176); M61(264); M81(2240); M61(268); M226(192, 64, 0); M227(192, 128, 32); M138(272, 276)
-	M82(1792); M92(316); M61(280); M82(1856); M61(284); M82(1920); M61(288); M82(1984); M61(292); M82(2048); M61(296); M82(2112); M61(300); M82(2176); M61(304); M82(2240); M61(308); M228(192, 64, 0); M229(192, 128, 32); M138(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M124(1792); M142(); M83(192); M124(1856); M83(196); M124(1920); M83(200); M124(1984); M83(204); M124(2048); M83(208); M124(2112); M83(212); M124(2176); M83(216); M124(2240); M83(220); M341(192, 64); M201(); M226(); M227()
+	M125(1792); M142(); M83(224); M125(1856); M83(228); M125(1920); M83(232); M125(1984); M83(236); M125(2048); M83(240); M125(2112); M83(244); M125(2176); M83(248); M125(2240); M83(252); M202(); M226(); M227()
+	M196(128); M206(); M228(260); M208(); M229(264); M342(192, 128); M206(); M229(268); M208(); M229(272); M56(32); M230(); M56(0); M231(); M86(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2304, DI
-	ADDQ $320, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M87()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M88()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_K_1x5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+736(SB), Y14
+	M89()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M90()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M124(256); M146(); M92(0); M124(320); M92(4); M124(384); M92(8); M124(448); M92(12); M124(512); M92(16); M124(576); M92(20); M124(640); M92(24); M124(704); M92(28); M232(64); M233(); M234(); M147()
+	M125(256); M146(); M92(32); M125(320); M92(36); M125(384); M92(40); M125(448); M92(44); M125(512); M92(48); M125(576); M92(52); M125(640); M92(56); M125(704); M92(60); M232(64); M235(); M234(); M236()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M124(768); M146(); M92(64); M124(832); M92(68); M124(896); M92(72); M124(960); M92(76); M124(1024); M92(80); M124(1088); M92(84); M124(1152); M92(88); M124(1216); M92(92); M232(64); M237(); M234(); M236()
+	M125(768); M146(); M92(96); M125(832); M92(100); M125(896); M92(104); M125(960); M92(108); M125(1024); M92(112); M125(1088); M92(116); M125(1152); M92(120); M125(1216); M92(124); M232(64); M238(); M234(); M236()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M124(1280); M146(); M92(128); M124(1344); M92(132); M124(1408); M92(136); M124(1472); M92(140); M124(1536); M92(144); M124(1600); M92(148); M124(1664); M92(152); M124(1728); M92(156); M345(192, 64); M233(); M234(); M236()
+	M125(1280); M146(); M92(160); M125(1344); M92(164); M125(1408); M92(168); M125(1472); M92(172); M125(1536); M92(176); M125(1600); M92(180); M125(1664); M92(184); M125(1728); M92(188); M345(192, 64); M235(); M234(); M236()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M124(1792); M146(); M92(192); M124(1856); M92(196); M124(1920); M92(200); M124(1984); M92(204); M124(2048); M92(208); M124(2112); M92(212); M124(2176); M92(216); M124(2240); M92(220); M345(192, 64); M237(); M234(); M236()
+	M125(1792); M146(); M92(224); M125(1856); M92(228); M125(1920); M92(232); M125(1984); M92(236); M125(2048); M92(240); M125(2112); M92(244); M125(2176); M92(248); M125(2240); M92(252); M345(192, 64); M238(); M234(); M236()
+	M232(128); M240(); M241(260); M232(128); M242(); M243(264); M346(192, 128); M240(); M243(268); M346(192, 128); M242(); M243(272); M56(32); M244(); M56(0); M245(); M95(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	DECQ CX
+	JNZ block
+	M96()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M97()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_K_1x6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M98()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M99()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M126(256); M150(); M102(0); M126(320); M102(4); M126(384); M102(8); M126(448); M102(12); M126(512); M102(16); M126(576); M102(20); M126(640); M102(24); M126(704); M102(28); M347(64); M233(); M247(); M151()
+	M127(256); M150(); M102(32); M127(320); M102(36); M127(384); M102(40); M127(448); M102(44); M127(512); M102(48); M127(576); M102(52); M127(640); M102(56); M127(704); M102(60); M347(64); M235(); M247(); M248()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M126(768); M150(); M102(64); M126(832); M102(68); M126(896); M102(72); M126(960); M102(76); M126(1024); M102(80); M126(1088); M102(84); M126(1152); M102(88); M126(1216); M102(92); M347(64); M237(); M247(); M248()
+	M127(768); M150(); M102(96); M127(832); M102(100); M127(896); M102(104); M127(960); M102(108); M127(1024); M102(112); M127(1088); M102(116); M127(1152); M102(120); M127(1216); M102(124); M347(64); M238(); M247(); M248()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M126(1280); M150(); M102(128); M126(1344); M102(132); M126(1408); M102(136); M126(1472); M102(140); M126(1536); M102(144); M126(1600); M102(148); M126(1664); M102(152); M126(1728); M102(156); M348(192, 64); M233(); M247(); M248()
+	M127(1280); M150(); M102(160); M127(1344); M102(164); M127(1408); M102(168); M127(1472); M102(172); M127(1536); M102(176); M127(1600); M102(180); M127(1664); M102(184); M127(1728); M102(188); M348(192, 64); M235(); M247(); M248()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M126(1792); M150(); M102(192); M126(1856); M102(196); M126(1920); M102(200); M126(1984); M102(204); M126(2048); M102(208); M126(2112); M102(212); M126(2176); M102(216); M126(2240); M102(220); M348(192, 64); M237(); M247(); M248()
+	M127(1792); M150(); M102(224); M127(1856); M102(228); M127(1920); M102(232); M127(1984); M102(236); M127(2048); M102(240); M127(2112); M102(244); M127(2176); M102(248); M127(2240); M102(252); M348(192, 64); M238(); M247(); M248()
+	M347(128); M240(); M252(260); M347(128); M242(); M253(264); M316(192, 128); M240(); M253(268); M316(192, 128); M242(); M253(272); M56(32); M254(); M56(0); M255(); M105(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ4_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+448(SB), Y13
-	VMOVUPS constants<>+544(SB), Y12
-	VMOVUPS constants<>+608(SB), Y14
+	VMOVUPS constants<>+672(SB), Y13
+	VMOVUPS constants<>+736(SB), Y14
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M81(256); M63(0); M81(320); M63(64); M81(384); M63(128); M81(448); M63(192); M81(512); M63(256); M81(576); M63(320); M81(640); M63(384); M81(704); M63(448); M116(64, 0); M230(128, 32); M63(512); M96(576)
-	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M82(256); M63(640); M82(320); M63(704); M82(384); M63(768); M82(448); M63(832); M82(512); M63(896); M82(576); M63(960); M82(640); M63(1024); M82(704); M63(1088); M119(64, 0); M231(128, 32); M63(1152); M96(1216)
-	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M81(768); M63(1280); M81(832); M63(1344); M81(896); M63(1408); M81(960); M63(1472); M81(1024); M63(1536); M81(1088); M63(1600); M81(1152); M63(1664); M81(1216); M63(1728); M122(64, 0); M232(128, 32); M63(1792); M96(1856)
-	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); M82(768); M63(1920); M82(832); M63(1984); M82(896); M63(2048); M82(960); M63(2112); M82(1024); M63(2176); M82(1088); M63(2240); M82(1152); M63(2304); M82(1216); M63(2368); M124(64, 0); M233(128, 32); M63(2432); M96(2496)
-	PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M81(1280); M63(2560); M81(1344); M63(2624); M81(1408); M63(2688); M81(1472); M63(2752); M81(1536); M63(2816); M81(1600); M63(2880); M81(1664); M63(2944); M81(1728); M63(3008); M194(192, 64, 0); M234(192, 128, 32); M63(3072); M96(3136)
-	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M82(1280); M63(3200); M82(1344); M63(3264); M82(1408); M63(3328); M82(1472); M63(3392); M82(1536); M63(3456); M82(1600); M63(3520); M82(1664); M63(3584); M82(1728); M63(3648); M196(192, 64, 0); M235(192, 128, 32); M63(3712); M96(3776)
-	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); M81(1792); M63(3840); M81(1856); M63(3904); M81(1920); M63(3968); M81(1984); M63(4032); M81(2048); M63(4096); M81(2112); M63(4160); M81(2176); M63(4224); M81(2240); M63(4288); M198(192, 64, 0); M236(192, 128, 32); M63(4352); M96(4416)
-	PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M82(1792); M63(4480); M82(1856); M63(4544); M82(1920); M63(4608); M82(1984); M63(4672); M82(2048); M63(4736); M82(2112); M63(4800); M82(2176); M63(4864); M82(2240); M63(4928); M200(192, 64, 0); M237(192, 128, 32); M63(4992); M96(5056)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M124(256); M108(0); M124(320); M108(64); M124(384); M108(128); M124(448); M108(192); M124(512); M108(256); M124(576); M108(320); M124(640); M108(384); M124(704); M108(448); M256(64); M257(); M108(512)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M125(256); M108(576); M125(320); M108(640); M125(384); M108(704); M125(448); M108(768); M125(512); M108(832); M125(576); M108(896); M125(640); M108(960); M125(704); M108(1024); M258(); M108(1088)
+	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M124(768); M108(1152); M124(832); M108(1216); M124(896); M108(1280); M124(960); M108(1344); M124(1024); M108(1408); M124(1088); M108(1472); M124(1152); M108(1536); M124(1216); M108(1600); M259(); M108(1664)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M125(768); M108(1728); M125(832); M108(1792); M125(896); M108(1856); M125(960); M108(1920); M125(1024); M108(1984); M125(1088); M108(2048); M125(1152); M108(2112); M125(1216); M108(2176); M260(); M108(2240)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M124(1280); M108(2304); M124(1344); M108(2368); M124(1408); M108(2432); M124(1472); M108(2496); M124(1536); M108(2560); M124(1600); M108(2624); M124(1664); M108(2688); M124(1728); M108(2752); M349(192, 64); M257(); M108(2816)
+	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M125(1280); M108(2880); M125(1344); M108(2944); M125(1408); M108(3008); M125(1472); M108(3072); M125(1536); M108(3136); M125(1600); M108(3200); M125(1664); M108(3264); M125(1728); M108(3328); M258(); M108(3392)
+	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M124(1792); M108(3456); M124(1856); M108(3520); M124(1920); M108(3584); M124(1984); M108(3648); M124(2048); M108(3712); M124(2112); M108(3776); M124(2176); M108(3840); M124(2240); M108(3904); M259(); M108(3968)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M125(1792); M108(4032); M125(1856); M108(4096); M125(1920); M108(4160); M125(1984); M108(4224); M125(2048); M108(4288); M125(2112); M108(4352); M125(2176); M108(4416); M125(2240); M108(4480); M260(); M108(4544)
+	M256(128); M262(); M108(4608); M263(); M108(4672); M350(192, 128); M262(); M108(4736); M263(); M108(4800); M56(32); M108(4864); M56(0); M108(4928)
 	ADDQ $2304, SI
-	ADDQ $2304, AX
-	ADDQ $5120, DI
+	ADDQ $4992, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -12361,10 +11758,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M109()
 	JMP start
 resume:
-	M65()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12372,23 +11769,31 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M92(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12); M66(256); M61(16); M66(320); M61(20); M66(384); M61(24); M66(448); M61(28)
-	M66(512)
-	M238(32, 36)
-	ADDQ $64, AX
-	ADDQ $640, SI
-	ADDQ $40, DX
+	VPXOR Y2, Y2, Y2
+	M264()
+	MOVL $8, DI
+piece:
+	M128()
+	M112(0); M142(); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28); M112(512); M226(); M266()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M228(4); M112(64); M229(8); M112(128); M229(12); M112(192); M229(16); M112(256); M230(); M112(320); M267(); M113(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M68()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_K_5_AVXVNNI(SB), NOSPLIT, $0-8
@@ -12445,10 +11850,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M69()
+	M115()
 	JMP start
 resume:
-	M70()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12456,17 +11861,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M98(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12); M66(256); M72(16); M66(320); M72(20); M66(384); M72(24); M66(448); M72(28)
-	M66(512)
-	M239(32, 36)
-	ADDQ $64, AX
-	ADDQ $640, SI
-	ADDQ $40, DX
+	VPXOR Y2, Y2, Y2
+	M268()
+	MOVL $8, DI
+piece:
+	M128()
+	M112(0); M146(); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28); M112(512); M234(); M269()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M241(4); M112(64); M243(8); M112(128); M243(12); M112(192); M243(16); M112(256); M244(); M112(320); M270(); M117(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M74()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -12474,6 +11886,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ4_K_6_AVXVNNI(SB), NOSPLIT, $0-8
@@ -12539,10 +11952,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M75()
+	M119()
 	JMP start
 resume:
-	M76()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -12550,17 +11963,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M100(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12); M66(256); M78(16); M66(320); M78(20); M66(384); M78(24); M66(448); M78(28)
-	M66(512)
-	M240(32, 36)
-	ADDQ $64, AX
-	ADDQ $640, SI
-	ADDQ $40, DX
+	VPXOR Y2, Y2, Y2
+	M271()
+	MOVL $8, DI
+piece:
+	M128()
+	M112(0); M150(); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28); M112(512); M247(); M272()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M252(4); M112(64); M253(8); M112(128); M253(12); M112(192); M253(16); M112(256); M254(); M112(320); M273(); M121(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M80()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -12569,6 +11989,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ5_K_AVXVNNI(SB), NOSPLIT, $0-8
@@ -12579,22 +12000,28 @@ TEXT ·prepareQ5_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+320(SB), Y0, Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVSS X0, 36(DI)
-	VEXTRACTI128 $1, Y0, X0
-	VMOVSS X0, 40(DI)
-	ADDQ $128, SI
-	ADDQ $44, DI
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M48(128)
+	M48(256)
+	M48(384)
+	M48(512)
+	M48(640)
+	M48(768)
+	M48(896)
+	M49(256)
+	M338(0, 0, 260)
+	M338(128, 32, 262)
+	M338(256, 64, 264)
+	M338(384, 96, 266)
+	M338(512, 128, 268)
+	M338(640, 160, 270)
+	M338(768, 192, 272)
+	M338(896, 224, 274)
+	ADDQ $1024, SI
+	ADDQ $276, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -12602,354 +12029,410 @@ block:
 TEXT ·productQ5_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	VMOVUPS constants<>+448(SB), Y12
-	VMOVUPS constants<>+544(SB), Y11
-	VMOVUPS constants<>+608(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	VMOVUPS constants<>+352(SB), Y14
+	VMOVUPS constants<>+672(SB), Y12
+	VMOVUPS constants<>+736(SB), Y13
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M102(768, 256); M83(36); M51(0); M102(832, 320); M51(4); M102(896, 384); M51(8); M102(960, 448); M51(12); M241(64, 0); M242(128, 32); M118(32, 36)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M102(1024, 512); M83(40); M51(16); M102(1088, 576); M51(20); M102(1152, 640); M51(24); M102(1216, 704); M51(28); M241(64, 0); M242(128, 32); M118(32, 40)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M243(768, 256); M83(80); M51(44); M243(832, 320); M51(48); M243(896, 384); M51(52); M243(960, 448); M51(56); M244(64, 0); M245(128, 32); M118(76, 80)
-	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M243(1024, 512); M83(84); M51(60); M243(1088, 576); M51(64); M243(1152, 640); M51(68); M243(1216, 704); M51(72); M244(64, 0); M245(128, 32); M118(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M161(768, 256); M130(); M55(0); M161(832, 320); M55(4); M161(896, 384); M55(8); M161(960, 448); M55(12); M161(1024, 512); M55(16); M161(1088, 576); M55(20); M161(1152, 640); M55(24); M161(1216, 704); M55(28); M351(64); M179(); M180(); M131()
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M352(768, 256); M130(); M55(32); M352(832, 320); M55(36); M352(896, 384); M55(40); M352(960, 448); M55(44); M352(1024, 512); M55(48); M352(1088, 576); M55(52); M352(1152, 640); M55(56); M352(1216, 704); M55(60); M181(); M180(); M182()
+	M186()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M104(1280, 256); M83(124); M51(88); M104(1344, 320); M51(92); M104(1408, 384); M51(96); M104(1472, 448); M51(100); M246(64, 0); M247(128, 32); M118(120, 124)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M104(1536, 512); M83(128); M51(104); M104(1600, 576); M51(108); M104(1664, 640); M51(112); M104(1728, 704); M51(116); M246(64, 0); M247(128, 32); M118(120, 128)
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M248(1280, 256); M83(168); M51(132); M248(1344, 320); M51(136); M248(1408, 384); M51(140); M248(1472, 448); M51(144); M249(64, 0); M250(128, 32); M118(164, 168)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M248(1536, 512); M83(172); M51(148); M248(1600, 576); M51(152); M248(1664, 640); M51(156); M248(1728, 704); M51(160); M249(64, 0); M250(128, 32); M118(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M187()
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M163(1280, 256); M130(); M55(64); M163(1344, 320); M55(68); M163(1408, 384); M55(72); M163(1472, 448); M55(76); M163(1536, 512); M55(80); M163(1600, 576); M55(84); M163(1664, 640); M55(88); M163(1728, 704); M55(92); M351(64); M184(); M180(); M182()
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M353(1280, 256); M130(); M55(96); M353(1344, 320); M55(100); M353(1408, 384); M55(104); M353(1472, 448); M55(108); M353(1536, 512); M55(112); M353(1600, 576); M55(116); M353(1664, 640); M55(120); M353(1728, 704); M55(124); M185(); M180(); M182()
+	M186()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M251(1792, 256); M83(212); M51(176); M251(1856, 320); M51(180); M251(1920, 384); M51(184); M251(1984, 448); M51(188); M252(192, 64, 0); M253(192, 128, 32); M118(208, 212)
-	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M251(2048, 512); M83(216); M51(192); M251(2112, 576); M51(196); M251(2176, 640); M51(200); M251(2240, 704); M51(204); M252(192, 64, 0); M253(192, 128, 32); M118(208, 216)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M107(1792, 256); M83(256); M51(220); M107(1856, 320); M51(224); M107(1920, 384); M51(228); M107(1984, 448); M51(232); M254(192, 64, 0); M255(192, 128, 32); M118(252, 256)
-	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M107(2048, 512); M83(260); M51(236); M107(2112, 576); M51(240); M107(2176, 640); M51(244); M107(2240, 704); M51(248); M254(192, 64, 0); M255(192, 128, 32); M118(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M187()
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M354(1792, 256); M130(); M55(128); M354(1856, 320); M55(132); M354(1920, 384); M55(136); M354(1984, 448); M55(140); M354(2048, 512); M55(144); M354(2112, 576); M55(148); M354(2176, 640); M55(152); M354(2240, 704); M55(156); M355(192, 64); M179(); M180(); M182()
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M166(1792, 256); M130(); M55(160); M166(1856, 320); M55(164); M166(1920, 384); M55(168); M166(1984, 448); M55(172); M166(2048, 512); M55(176); M166(2112, 576); M55(180); M166(2176, 640); M55(184); M166(2240, 704); M55(188); M181(); M180(); M182()
+	M186()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M162(2304, 256); M83(300); M51(264); M162(2368, 320); M51(268); M162(2432, 384); M51(272); M162(2496, 448); M51(276); M256(192, 64, 0); M257(192, 128, 32); M118(296, 300)
-	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M162(2560, 512); M83(304); M51(280); M162(2624, 576); M51(284); M162(2688, 640); M51(288); M162(2752, 704); M51(292); M256(192, 64, 0); M257(192, 128, 32); M118(296, 304)
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M109(2304, 256); M83(344); M51(308); M109(2368, 320); M51(312); M109(2432, 384); M51(316); M109(2496, 448); M51(320); M258(192, 64, 0); M259(192, 128, 32); M118(340, 344)
-	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M109(2560, 512); M83(348); M51(324); M109(2624, 576); M51(328); M109(2688, 640); M51(332); M109(2752, 704); M51(336); M258(192, 64, 0); M259(192, 128, 32); M118(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M187()
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M283(2304, 256); M130(); M55(192); M283(2368, 320); M55(196); M283(2432, 384); M55(200); M283(2496, 448); M55(204); M283(2560, 512); M55(208); M283(2624, 576); M55(212); M283(2688, 640); M55(216); M283(2752, 704); M55(220); M355(192, 64); M184(); M180(); M182()
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M168(2304, 256); M130(); M55(224); M168(2368, 320); M55(228); M168(2432, 384); M55(232); M168(2496, 448); M55(236); M168(2560, 512); M55(240); M168(2624, 576); M55(244); M168(2688, 640); M55(248); M168(2752, 704); M55(252); M185(); M180(); M182()
+	M351(128); M190(); M191(260); M192(); M193(264); M356(192, 128); M190(); M193(268); M192(); M193(272); M56(32); M194(); M56(0); M195(); M59(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2816, DI
-	ADDQ $352, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M60()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M61()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	VMOVUPS constants<>+448(SB), Y12
-	VMOVUPS constants<>+544(SB), Y11
-	VMOVUPS constants<>+608(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	VMOVUPS constants<>+352(SB), Y14
+	M62()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M63()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M102(768, 256); M86(36); M55(0); M102(832, 320); M55(4); M102(896, 384); M55(8); M102(960, 448); M55(12); M241(64, 0); M260(128, 32); M128(32, 36)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M102(1024, 512); M86(40); M55(16); M102(1088, 576); M55(20); M102(1152, 640); M55(24); M102(1216, 704); M55(28); M241(64, 0); M260(128, 32); M128(32, 40)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M243(768, 256); M86(80); M55(44); M243(832, 320); M55(48); M243(896, 384); M55(52); M243(960, 448); M55(56); M244(64, 0); M261(128, 32); M128(76, 80)
-	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M243(1024, 512); M86(84); M55(60); M243(1088, 576); M55(64); M243(1152, 640); M55(68); M243(1216, 704); M55(72); M244(64, 0); M261(128, 32); M128(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M161(768, 256); M134(); M65(0); M161(832, 320); M65(4); M161(896, 384); M65(8); M161(960, 448); M65(12); M161(1024, 512); M65(16); M161(1088, 576); M65(20); M161(1152, 640); M65(24); M161(1216, 704); M65(28); M357(64); M197(); M198(); M135()
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M352(768, 256); M134(); M65(32); M352(832, 320); M65(36); M352(896, 384); M65(40); M352(960, 448); M65(44); M352(1024, 512); M65(48); M352(1088, 576); M65(52); M352(1152, 640); M65(56); M352(1216, 704); M65(60); M199(); M198(); M200()
+	M203()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M104(1280, 256); M86(124); M55(88); M104(1344, 320); M55(92); M104(1408, 384); M55(96); M104(1472, 448); M55(100); M246(64, 0); M262(128, 32); M128(120, 124)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M104(1536, 512); M86(128); M55(104); M104(1600, 576); M55(108); M104(1664, 640); M55(112); M104(1728, 704); M55(116); M246(64, 0); M262(128, 32); M128(120, 128)
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M248(1280, 256); M86(168); M55(132); M248(1344, 320); M55(136); M248(1408, 384); M55(140); M248(1472, 448); M55(144); M249(64, 0); M263(128, 32); M128(164, 168)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M248(1536, 512); M86(172); M55(148); M248(1600, 576); M55(152); M248(1664, 640); M55(156); M248(1728, 704); M55(160); M249(64, 0); M263(128, 32); M128(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M204()
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M163(1280, 256); M134(); M65(64); M163(1344, 320); M65(68); M163(1408, 384); M65(72); M163(1472, 448); M65(76); M163(1536, 512); M65(80); M163(1600, 576); M65(84); M163(1664, 640); M65(88); M163(1728, 704); M65(92); M357(64); M201(); M198(); M200()
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M353(1280, 256); M134(); M65(96); M353(1344, 320); M65(100); M353(1408, 384); M65(104); M353(1472, 448); M65(108); M353(1536, 512); M65(112); M353(1600, 576); M65(116); M353(1664, 640); M65(120); M353(1728, 704); M65(124); M202(); M198(); M200()
+	M203()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M251(1792, 256); M86(212); M55(176); M251(1856, 320); M55(180); M251(1920, 384); M55(184); M251(1984, 448); M55(188); M252(192, 64, 0); M264(192, 128, 32); M128(208, 212)
-	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M251(2048, 512); M86(216); M55(192); M251(2112, 576); M55(196); M251(2176, 640); M55(200); M251(2240, 704); M55(204); M252(192, 64, 0); M264(192, 128, 32); M128(208, 216)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M107(1792, 256); M86(256); M55(220); M107(1856, 320); M55(224); M107(1920, 384); M55(228); M107(1984, 448); M55(232); M254(192, 64, 0); M265(192, 128, 32); M128(252, 256)
-	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M107(2048, 512); M86(260); M55(236); M107(2112, 576); M55(240); M107(2176, 640); M55(244); M107(2240, 704); M55(248); M254(192, 64, 0); M265(192, 128, 32); M128(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M204()
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M354(1792, 256); M134(); M65(128); M354(1856, 320); M65(132); M354(1920, 384); M65(136); M354(1984, 448); M65(140); M354(2048, 512); M65(144); M354(2112, 576); M65(148); M354(2176, 640); M65(152); M354(2240, 704); M65(156); M341(192, 64); M197(); M198(); M200()
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M166(1792, 256); M134(); M65(160); M166(1856, 320); M65(164); M166(1920, 384); M65(168); M166(1984, 448); M65(172); M166(2048, 512); M65(176); M166(2112, 576); M65(180); M166(2176, 640); M65(184); M166(2240, 704); M65(188); M199(); M198(); M200()
+	M203()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M162(2304, 256); M86(300); M55(264); M162(2368, 320); M55(268); M162(2432, 384); M55(272); M162(2496, 448); M55(276); M256(192, 64, 0); M266(192, 128, 32); M128(296, 300)
-	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M162(2560, 512); M86(304); M55(280); M162(2624, 576); M55(284); M162(2688, 640); M55(288); M162(2752, 704); M55(292); M256(192, 64, 0); M266(192, 128, 32); M128(296, 304)
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M109(2304, 256); M86(344); M55(308); M109(2368, 320); M55(312); M109(2432, 384); M55(316); M109(2496, 448); M55(320); M258(192, 64, 0); M267(192, 128, 32); M128(340, 344)
-	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M109(2560, 512); M86(348); M55(324); M109(2624, 576); M55(328); M109(2688, 640); M55(332); M109(2752, 704); M55(336); M258(192, 64, 0); M267(192, 128, 32); M128(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M204()
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M283(2304, 256); M134(); M65(192); M283(2368, 320); M65(196); M283(2432, 384); M65(200); M283(2496, 448); M65(204); M283(2560, 512); M65(208); M283(2624, 576); M65(212); M283(2688, 640); M65(216); M283(2752, 704); M65(220); M341(192, 64); M201(); M198(); M200()
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M168(2304, 256); M134(); M65(224); M168(2368, 320); M65(228); M168(2432, 384); M65(232); M168(2496, 448); M65(236); M168(2560, 512); M65(240); M168(2624, 576); M65(244); M168(2688, 640); M65(248); M168(2752, 704); M65(252); M202(); M198(); M200()
+	M357(128); M206(); M207(260); M208(); M209(264); M342(192, 128); M206(); M209(268); M208(); M209(272); M56(32); M210(); M56(0); M211(); M68(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2816, DI
-	ADDQ $352, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M69()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M70()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	VMOVUPS constants<>+448(SB), Y12
-	VMOVUPS constants<>+608(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	VMOVUPS constants<>+352(SB), Y14
+	VMOVUPS constants<>+672(SB), Y12
+	VMOVUPS constants<>+736(SB), Y13
+	M71()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M72()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M102(768, 256); M89(36); M58(0); M102(832, 320); M58(4); M102(896, 384); M58(8); M102(960, 448); M58(12); M241(64, 0); M268(128, 32); M133(32, 36)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M102(1024, 512); M89(40); M58(16); M102(1088, 576); M58(20); M102(1152, 640); M58(24); M102(1216, 704); M58(28); M241(64, 0); M268(128, 32); M133(32, 40)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M243(768, 256); M89(80); M58(44); M243(832, 320); M58(48); M243(896, 384); M58(52); M243(960, 448); M58(56); M244(64, 0); M269(128, 32); M133(76, 80)
-	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M243(1024, 512); M89(84); M58(60); M243(1088, 576); M58(64); M243(1152, 640); M58(68); M243(1216, 704); M58(72); M244(64, 0); M269(128, 32); M133(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M161(768, 256); M138(); M74(0); M161(832, 320); M74(4); M161(896, 384); M74(8); M161(960, 448); M74(12); M161(1024, 512); M74(16); M161(1088, 576); M74(20); M161(1152, 640); M74(24); M161(1216, 704); M74(28); M358(64); M213(); M214(); M139()
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M352(768, 256); M138(); M74(32); M352(832, 320); M74(36); M352(896, 384); M74(40); M352(960, 448); M74(44); M352(1024, 512); M74(48); M352(1088, 576); M74(52); M352(1152, 640); M74(56); M352(1216, 704); M74(60); M215(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M104(1280, 256); M89(124); M58(88); M104(1344, 320); M58(92); M104(1408, 384); M58(96); M104(1472, 448); M58(100); M246(64, 0); M270(128, 32); M133(120, 124)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M104(1536, 512); M89(128); M58(104); M104(1600, 576); M58(108); M104(1664, 640); M58(112); M104(1728, 704); M58(116); M246(64, 0); M270(128, 32); M133(120, 128)
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M248(1280, 256); M89(168); M58(132); M248(1344, 320); M58(136); M248(1408, 384); M58(140); M248(1472, 448); M58(144); M249(64, 0); M271(128, 32); M133(164, 168)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M248(1536, 512); M89(172); M58(148); M248(1600, 576); M58(152); M248(1664, 640); M58(156); M248(1728, 704); M58(160); M249(64, 0); M271(128, 32); M133(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M163(1280, 256); M138(); M74(64); M163(1344, 320); M74(68); M163(1408, 384); M74(72); M163(1472, 448); M74(76); M163(1536, 512); M74(80); M163(1600, 576); M74(84); M163(1664, 640); M74(88); M163(1728, 704); M74(92); M358(64); M217(); M214(); M216()
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M353(1280, 256); M138(); M74(96); M353(1344, 320); M74(100); M353(1408, 384); M74(104); M353(1472, 448); M74(108); M353(1536, 512); M74(112); M353(1600, 576); M74(116); M353(1664, 640); M74(120); M353(1728, 704); M74(124); M218(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M251(1792, 256); M89(212); M58(176); M251(1856, 320); M58(180); M251(1920, 384); M58(184); M251(1984, 448); M58(188); M272(192, 64, 0); M273(192, 128, 32); M133(208, 212)
-	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M251(2048, 512); M89(216); M58(192); M251(2112, 576); M58(196); M251(2176, 640); M58(200); M251(2240, 704); M58(204); M272(192, 64, 0); M273(192, 128, 32); M133(208, 216)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M107(1792, 256); M89(256); M58(220); M107(1856, 320); M58(224); M107(1920, 384); M58(228); M107(1984, 448); M58(232); M274(192, 64, 0); M275(192, 128, 32); M133(252, 256)
-	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M107(2048, 512); M89(260); M58(236); M107(2112, 576); M58(240); M107(2176, 640); M58(244); M107(2240, 704); M58(248); M274(192, 64, 0); M275(192, 128, 32); M133(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M354(1792, 256); M138(); M74(128); M354(1856, 320); M74(132); M354(1920, 384); M74(136); M354(1984, 448); M74(140); M354(2048, 512); M74(144); M354(2112, 576); M74(148); M354(2176, 640); M74(152); M354(2240, 704); M74(156); M359(192, 64); M213(); M214(); M216()
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M166(1792, 256); M138(); M74(160); M166(1856, 320); M74(164); M166(1920, 384); M74(168); M166(1984, 448); M74(172); M166(2048, 512); M74(176); M166(2112, 576); M74(180); M166(2176, 640); M74(184); M166(2240, 704); M74(188); M215(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M162(2304, 256); M89(300); M58(264); M162(2368, 320); M58(268); M162(2432, 384); M58(272); M162(2496, 448); M58(276); M276(192, 64, 0); M277(192, 128, 32); M133(296, 300)
-	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M162(2560, 512); M89(304); M58(280); M162(2624, 576); M58(284); M162(2688, 640); M58(288); M162(2752, 704); M58(292); M276(192, 64, 0); M277(192, 128, 32); M133(296, 304)
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M109(2304, 256); M89(344); M58(308); M109(2368, 320); M58(312); M109(2432, 384); M58(316); M109(2496, 448); M58(320); M278(192, 64, 0); M279(192, 128, 32); M133(340, 344)
-	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M109(2560, 512); M89(348); M58(324); M109(2624, 576); M58(328); M109(2688, 640); M58(332); M109(2752, 704); M58(336); M278(192, 64, 0); M279(192, 128, 32); M133(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M283(2304, 256); M138(); M74(192); M283(2368, 320); M74(196); M283(2432, 384); M74(200); M283(2496, 448); M74(204); M283(2560, 512); M74(208); M283(2624, 576); M74(212); M283(2688, 640); M74(216); M283(2752, 704); M74(220); M359(192, 64); M217(); M214(); M216()
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M168(2304, 256); M138(); M74(224); M168(2368, 320); M74(228); M168(2432, 384); M74(232); M168(2496, 448); M74(236); M168(2560, 512); M74(240); M168(2624, 576); M74(244); M168(2688, 640); M74(248); M168(2752, 704); M74(252); M218(); M214(); M216()
+	M358(128); M220(); M221(260); M222(); M223(264); M360(192, 128); M220(); M223(268); M222(); M223(272); M56(32); M224(); M56(0); M225(); M77(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2816, DI
-	ADDQ $352, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M78()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M79()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ5_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	VMOVUPS constants<>+352(SB), Y14
+	M80()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M81()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M102(768, 256); M92(36); M61(0); M102(832, 320); M61(4); M102(896, 384); M61(8); M102(960, 448); M61(12); M280(64, 0); M281(128, 32); M138(32, 36)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M102(1024, 512); M92(40); M61(16); M102(1088, 576); M61(20); M102(1152, 640); M61(24); M102(1216, 704); M61(28); M280(64, 0); M281(128, 32); M138(32, 40)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); M243(768, 256); M92(80); M61(44); M243(832, 320); M61(48); M243(896, 384); M61(52); M243(960, 448); M61(56); M282(64, 0); M283(128, 32); M138(76, 80)
-	PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M243(1024, 512); M92(84); M61(60); M243(1088, 576); M61(64); M243(1152, 640); M61(68); M243(1216, 704); M61(72); M282(64, 0); M283(128, 32); M138(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M161(768, 256); M142(); M83(0); M161(832, 320); M83(4); M161(896, 384); M83(8); M161(960, 448); M83(12); M161(1024, 512); M83(16); M161(1088, 576); M83(20); M161(1152, 640); M83(24); M161(1216, 704); M83(28); M357(64); M197(); M226(); M143()
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M352(768, 256); M142(); M83(32); M352(832, 320); M83(36); M352(896, 384); M83(40); M352(960, 448); M83(44); M352(1024, 512); M83(48); M352(1088, 576); M83(52); M352(1152, 640); M83(56); M352(1216, 704); M83(60); M199(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M104(1280, 256); M92(124); M61(88); M104(1344, 320); M61(92); M104(1408, 384); M61(96); M104(1472, 448); M61(100); M284(64, 0); M285(128, 32); M138(120, 124)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M104(1536, 512); M92(128); M61(104); M104(1600, 576); M61(108); M104(1664, 640); M61(112); M104(1728, 704); M61(116); M284(64, 0); M285(128, 32); M138(120, 128)
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M248(1280, 256); M92(168); M61(132); M248(1344, 320); M61(136); M248(1408, 384); M61(140); M248(1472, 448); M61(144); M286(64, 0); M287(128, 32); M138(164, 168)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M248(1536, 512); M92(172); M61(148); M248(1600, 576); M61(152); M248(1664, 640); M61(156); M248(1728, 704); M61(160); M286(64, 0); M287(128, 32); M138(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M163(1280, 256); M142(); M83(64); M163(1344, 320); M83(68); M163(1408, 384); M83(72); M163(1472, 448); M83(76); M163(1536, 512); M83(80); M163(1600, 576); M83(84); M163(1664, 640); M83(88); M163(1728, 704); M83(92); M357(64); M201(); M226(); M227()
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M353(1280, 256); M142(); M83(96); M353(1344, 320); M83(100); M353(1408, 384); M83(104); M353(1472, 448); M83(108); M353(1536, 512); M83(112); M353(1600, 576); M83(116); M353(1664, 640); M83(120); M353(1728, 704); M83(124); M202(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M251(1792, 256); M92(212); M61(176); M251(1856, 320); M61(180); M251(1920, 384); M61(184); M251(1984, 448); M61(188); M222(192, 64, 0); M223(192, 128, 32); M138(208, 212)
-	PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M251(2048, 512); M92(216); M61(192); M251(2112, 576); M61(196); M251(2176, 640); M61(200); M251(2240, 704); M61(204); M222(192, 64, 0); M223(192, 128, 32); M138(208, 216)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); M107(1792, 256); M92(256); M61(220); M107(1856, 320); M61(224); M107(1920, 384); M61(228); M107(1984, 448); M61(232); M224(192, 64, 0); M225(192, 128, 32); M138(252, 256)
-	PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M107(2048, 512); M92(260); M61(236); M107(2112, 576); M61(240); M107(2176, 640); M61(244); M107(2240, 704); M61(248); M224(192, 64, 0); M225(192, 128, 32); M138(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M354(1792, 256); M142(); M83(128); M354(1856, 320); M83(132); M354(1920, 384); M83(136); M354(1984, 448); M83(140); M354(2048, 512); M83(144); M354(2112, 576); M83(148); M354(2176, 640); M83(152); M354(2240, 704); M83(156); M341(192, 64); M197(); M226(); M227()
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M166(1792, 256); M142(); M83(160); M166(1856, 320); M83(164); M166(1920, 384); M83(168); M166(1984, 448); M83(172); M166(2048, 512); M83(176); M166(2112, 576); M83(180); M166(2176, 640); M83(184); M166(2240, 704); M83(188); M199(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); M162(2304, 256); M92(300); M61(264); M162(2368, 320); M61(268); M162(2432, 384); M61(272); M162(2496, 448); M61(276); M226(192, 64, 0); M227(192, 128, 32); M138(296, 300)
-	PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M162(2560, 512); M92(304); M61(280); M162(2624, 576); M61(284); M162(2688, 640); M61(288); M162(2752, 704); M61(292); M226(192, 64, 0); M227(192, 128, 32); M138(296, 304)
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M109(2304, 256); M92(344); M61(308); M109(2368, 320); M61(312); M109(2432, 384); M61(316); M109(2496, 448); M61(320); M228(192, 64, 0); M229(192, 128, 32); M138(340, 344)
-	PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M109(2560, 512); M92(348); M61(324); M109(2624, 576); M61(328); M109(2688, 640); M61(332); M109(2752, 704); M61(336); M228(192, 64, 0); M229(192, 128, 32); M138(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M283(2304, 256); M142(); M83(192); M283(2368, 320); M83(196); M283(2432, 384); M83(200); M283(2496, 448); M83(204); M283(2560, 512); M83(208); M283(2624, 576); M83(212); M283(2688, 640); M83(216); M283(2752, 704); M83(220); M341(192, 64); M201(); M226(); M227()
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M168(2304, 256); M142(); M83(224); M168(2368, 320); M83(228); M168(2432, 384); M83(232); M168(2496, 448); M83(236); M168(2560, 512); M83(240); M168(2624, 576); M83(244); M168(2688, 640); M83(248); M168(2752, 704); M83(252); M202(); M226(); M227()
+	M357(128); M206(); M228(260); M208(); M229(264); M342(192, 128); M206(); M229(268); M208(); M229(272); M56(32); M230(); M56(0); M231(); M86(256)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2816, DI
-	ADDQ $352, DX
+	ADDQ $276, DX
 	DECQ CX
 	JNZ block
+	M87()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M88()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_K_1x5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+352(SB), Y14
+	M89()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M90()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M161(768, 256); M146(); M92(0); M161(832, 320); M92(4); M161(896, 384); M92(8); M161(960, 448); M92(12); M161(1024, 512); M92(16); M161(1088, 576); M92(20); M161(1152, 640); M92(24); M161(1216, 704); M92(28); M347(64); M233(); M234(); M147()
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M352(768, 256); M146(); M92(32); M352(832, 320); M92(36); M352(896, 384); M92(40); M352(960, 448); M92(44); M352(1024, 512); M92(48); M352(1088, 576); M92(52); M352(1152, 640); M92(56); M352(1216, 704); M92(60); M347(64); M235(); M234(); M236()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M163(1280, 256); M146(); M92(64); M163(1344, 320); M92(68); M163(1408, 384); M92(72); M163(1472, 448); M92(76); M163(1536, 512); M92(80); M163(1600, 576); M92(84); M163(1664, 640); M92(88); M163(1728, 704); M92(92); M347(64); M237(); M234(); M236()
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M353(1280, 256); M146(); M92(96); M353(1344, 320); M92(100); M353(1408, 384); M92(104); M353(1472, 448); M92(108); M353(1536, 512); M92(112); M353(1600, 576); M92(116); M353(1664, 640); M92(120); M353(1728, 704); M92(124); M347(64); M238(); M234(); M236()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M354(1792, 256); M146(); M92(128); M354(1856, 320); M92(132); M354(1920, 384); M92(136); M354(1984, 448); M92(140); M354(2048, 512); M92(144); M354(2112, 576); M92(148); M354(2176, 640); M92(152); M354(2240, 704); M92(156); M345(192, 64); M233(); M234(); M236()
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M166(1792, 256); M146(); M92(160); M166(1856, 320); M92(164); M166(1920, 384); M92(168); M166(1984, 448); M92(172); M166(2048, 512); M92(176); M166(2112, 576); M92(180); M166(2176, 640); M92(184); M166(2240, 704); M92(188); M345(192, 64); M235(); M234(); M236()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M283(2304, 256); M146(); M92(192); M283(2368, 320); M92(196); M283(2432, 384); M92(200); M283(2496, 448); M92(204); M283(2560, 512); M92(208); M283(2624, 576); M92(212); M283(2688, 640); M92(216); M283(2752, 704); M92(220); M345(192, 64); M237(); M234(); M236()
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M168(2304, 256); M146(); M92(224); M168(2368, 320); M92(228); M168(2432, 384); M92(232); M168(2496, 448); M92(236); M168(2560, 512); M92(240); M168(2624, 576); M92(244); M168(2688, 640); M92(248); M168(2752, 704); M92(252); M345(192, 64); M238(); M234(); M236()
+	M347(128); M240(); M241(260); M347(128); M242(); M243(264); M346(192, 128); M240(); M243(268); M346(192, 128); M242(); M243(272); M56(32); M244(); M56(0); M245(); M95(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	DECQ CX
+	JNZ block
+	M96()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M97()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_K_1x6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M98()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M99()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M169(768, 256); M150(); M102(0); M169(832, 320); M102(4); M169(896, 384); M102(8); M169(960, 448); M102(12); M169(1024, 512); M102(16); M169(1088, 576); M102(20); M169(1152, 640); M102(24); M169(1216, 704); M102(28); M347(64); M233(); M247(); M151()
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M361(768, 256); M150(); M102(32); M361(832, 320); M102(36); M361(896, 384); M102(40); M361(960, 448); M102(44); M361(1024, 512); M102(48); M361(1088, 576); M102(52); M361(1152, 640); M102(56); M361(1216, 704); M102(60); M347(64); M235(); M247(); M248()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M171(1280, 256); M150(); M102(64); M171(1344, 320); M102(68); M171(1408, 384); M102(72); M171(1472, 448); M102(76); M171(1536, 512); M102(80); M171(1600, 576); M102(84); M171(1664, 640); M102(88); M171(1728, 704); M102(92); M347(64); M237(); M247(); M248()
+	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M362(1280, 256); M150(); M102(96); M362(1344, 320); M102(100); M362(1408, 384); M102(104); M362(1472, 448); M102(108); M362(1536, 512); M102(112); M362(1600, 576); M102(116); M362(1664, 640); M102(120); M362(1728, 704); M102(124); M347(64); M238(); M247(); M248()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M363(1792, 256); M150(); M102(128); M363(1856, 320); M102(132); M363(1920, 384); M102(136); M363(1984, 448); M102(140); M363(2048, 512); M102(144); M363(2112, 576); M102(148); M363(2176, 640); M102(152); M363(2240, 704); M102(156); M348(192, 64); M233(); M247(); M248()
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M174(1792, 256); M150(); M102(160); M174(1856, 320); M102(164); M174(1920, 384); M102(168); M174(1984, 448); M102(172); M174(2048, 512); M102(176); M174(2112, 576); M102(180); M174(2176, 640); M102(184); M174(2240, 704); M102(188); M348(192, 64); M235(); M247(); M248()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M364(2304, 256); M150(); M102(192); M364(2368, 320); M102(196); M364(2432, 384); M102(200); M364(2496, 448); M102(204); M364(2560, 512); M102(208); M364(2624, 576); M102(212); M364(2688, 640); M102(216); M364(2752, 704); M102(220); M348(192, 64); M237(); M247(); M248()
+	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M176(2304, 256); M150(); M102(224); M176(2368, 320); M102(228); M176(2432, 384); M102(232); M176(2496, 448); M102(236); M176(2560, 512); M102(240); M176(2624, 576); M102(244); M176(2688, 640); M102(248); M176(2752, 704); M102(252); M348(192, 64); M238(); M247(); M248()
+	M347(128); M240(); M252(260); M347(128); M242(); M253(264); M316(192, 128); M240(); M253(268); M316(192, 128); M242(); M253(272); M56(32); M254(); M56(0); M255(); M105(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ5_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+384(SB), Y14
-	VMOVUPS constants<>+448(SB), Y12
-	VMOVUPS constants<>+544(SB), Y11
-	VMOVUPS constants<>+608(SB), Y13
+	VMOVUPS constants<>+352(SB), Y14
+	VMOVUPS constants<>+672(SB), Y12
+	VMOVUPS constants<>+736(SB), Y13
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); M102(768, 256); M63(0); M102(832, 320); M63(64); M102(896, 384); M63(128); M102(960, 448); M63(192); M241(64, 0); M288(128, 32); M63(256); M96(320)
-	PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M102(1024, 512); M63(384); M102(1088, 576); M63(448); M102(1152, 640); M63(512); M102(1216, 704); M63(576); M241(64, 0); M288(128, 32); M63(640); M96(704)
-	PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M243(768, 256); M63(768); M243(832, 320); M63(832); M243(896, 384); M63(896); M243(960, 448); M63(960); M244(64, 0); M289(128, 32); M63(1024); M96(1088)
-	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); M243(1024, 512); M63(1152); M243(1088, 576); M63(1216); M243(1152, 640); M63(1280); M243(1216, 704); M63(1344); M244(64, 0); M289(128, 32); M63(1408); M96(1472)
-	PREFETCHT0 704(AX); PREFETCHT0 768(AX); M104(1280, 256); M63(1536); M104(1344, 320); M63(1600); M104(1408, 384); M63(1664); M104(1472, 448); M63(1728); M246(64, 0); M290(128, 32); M63(1792); M96(1856)
-	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M104(1536, 512); M63(1920); M104(1600, 576); M63(1984); M104(1664, 640); M63(2048); M104(1728, 704); M63(2112); M246(64, 0); M290(128, 32); M63(2176); M96(2240)
-	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M248(1280, 256); M63(2304); M248(1344, 320); M63(2368); M248(1408, 384); M63(2432); M248(1472, 448); M63(2496); M249(64, 0); M291(128, 32); M63(2560); M96(2624)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); M248(1536, 512); M63(2688); M248(1600, 576); M63(2752); M248(1664, 640); M63(2816); M248(1728, 704); M63(2880); M249(64, 0); M291(128, 32); M63(2944); M96(3008)
-	PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); M251(1792, 256); M63(3072); M251(1856, 320); M63(3136); M251(1920, 384); M63(3200); M251(1984, 448); M63(3264); M252(192, 64, 0); M292(192, 128, 32); M63(3328); M96(3392)
-	PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); M251(2048, 512); M63(3456); M251(2112, 576); M63(3520); M251(2176, 640); M63(3584); M251(2240, 704); M63(3648); M252(192, 64, 0); M292(192, 128, 32); M63(3712); M96(3776)
-	PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); PREFETCHT0 1856(AX); M107(1792, 256); M63(3840); M107(1856, 320); M63(3904); M107(1920, 384); M63(3968); M107(1984, 448); M63(4032); M254(192, 64, 0); M293(192, 128, 32); M63(4096); M96(4160)
-	PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M107(2048, 512); M63(4224); M107(2112, 576); M63(4288); M107(2176, 640); M63(4352); M107(2240, 704); M63(4416); M254(192, 64, 0); M293(192, 128, 32); M63(4480); M96(4544)
-	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); M162(2304, 256); M63(4608); M162(2368, 320); M63(4672); M162(2432, 384); M63(4736); M162(2496, 448); M63(4800); M256(192, 64, 0); M294(192, 128, 32); M63(4864); M96(4928)
-	PREFETCHT0 2240(AX); PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); M162(2560, 512); M63(4992); M162(2624, 576); M63(5056); M162(2688, 640); M63(5120); M162(2752, 704); M63(5184); M256(192, 64, 0); M294(192, 128, 32); M63(5248); M96(5312)
-	PREFETCHT0 2432(AX); PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); M109(2304, 256); M63(5376); M109(2368, 320); M63(5440); M109(2432, 384); M63(5504); M109(2496, 448); M63(5568); M258(192, 64, 0); M295(192, 128, 32); M63(5632); M96(5696)
-	PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); PREFETCHT0 2752(AX); M109(2560, 512); M63(5760); M109(2624, 576); M63(5824); M109(2688, 640); M63(5888); M109(2752, 704); M63(5952); M258(192, 64, 0); M295(192, 128, 32); M63(6016); M96(6080)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M161(768, 256); M108(0); M161(832, 320); M108(64); M161(896, 384); M108(128); M161(960, 448); M108(192); M161(1024, 512); M108(256); M161(1088, 576); M108(320); M161(1152, 640); M108(384); M161(1216, 704); M108(448); M365(64); M257(); M108(512)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M352(768, 256); M108(576); M352(832, 320); M108(640); M352(896, 384); M108(704); M352(960, 448); M108(768); M352(1024, 512); M108(832); M352(1088, 576); M108(896); M352(1152, 640); M108(960); M352(1216, 704); M108(1024); M258(); M108(1088)
+	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M163(1280, 256); M108(1152); M163(1344, 320); M108(1216); M163(1408, 384); M108(1280); M163(1472, 448); M108(1344); M163(1536, 512); M108(1408); M163(1600, 576); M108(1472); M163(1664, 640); M108(1536); M163(1728, 704); M108(1600); M259(); M108(1664)
+	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M353(1280, 256); M108(1728); M353(1344, 320); M108(1792); M353(1408, 384); M108(1856); M353(1472, 448); M108(1920); M353(1536, 512); M108(1984); M353(1600, 576); M108(2048); M353(1664, 640); M108(2112); M353(1728, 704); M108(2176); M260(); M108(2240)
+	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M354(1792, 256); M108(2304); M354(1856, 320); M108(2368); M354(1920, 384); M108(2432); M354(1984, 448); M108(2496); M354(2048, 512); M108(2560); M354(2112, 576); M108(2624); M354(2176, 640); M108(2688); M354(2240, 704); M108(2752); M366(192, 64); M257(); M108(2816)
+	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M166(1792, 256); M108(2880); M166(1856, 320); M108(2944); M166(1920, 384); M108(3008); M166(1984, 448); M108(3072); M166(2048, 512); M108(3136); M166(2112, 576); M108(3200); M166(2176, 640); M108(3264); M166(2240, 704); M108(3328); M258(); M108(3392)
+	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); M283(2304, 256); M108(3456); M283(2368, 320); M108(3520); M283(2432, 384); M108(3584); M283(2496, 448); M108(3648); M283(2560, 512); M108(3712); M283(2624, 576); M108(3776); M283(2688, 640); M108(3840); M283(2752, 704); M108(3904); M259(); M108(3968)
+	PREFETCHT0 4480(SI); PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); M168(2304, 256); M108(4032); M168(2368, 320); M108(4096); M168(2432, 384); M108(4160); M168(2496, 448); M108(4224); M168(2560, 512); M108(4288); M168(2624, 576); M108(4352); M168(2688, 640); M108(4416); M168(2752, 704); M108(4480); M260(); M108(4544)
+	M365(128); M262(); M108(4608); M263(); M108(4672); M367(192, 128); M262(); M108(4736); M263(); M108(4800); M56(32); M108(4864); M56(0); M108(4928)
 	ADDQ $2816, SI
-	ADDQ $2816, AX
-	ADDQ $6144, DI
+	ADDQ $4992, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -12999,10 +12482,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M109()
 	JMP start
 resume:
-	M65()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13010,26 +12493,31 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M92(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12)
-	M66(256)
-	M146(32, 36)
-	M66(384); M92(40); M61(16); M66(448); M61(20); M66(512); M61(24); M66(576); M61(28)
-	M66(640)
-	M147(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXOR Y2, Y2, Y2
+	M264()
+	MOVL $8, DI
+piece:
+	M128()
+	M112(0); M142(); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28); M112(512); M226(); M266()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M228(4); M112(64); M229(8); M112(128); M229(12); M112(192); M229(16); M112(256); M230(); M112(320); M267(); M113(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M68()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_K_5_AVXVNNI(SB), NOSPLIT, $0-8
@@ -13086,10 +12574,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M69()
+	M115()
 	JMP start
 resume:
-	M70()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13097,20 +12585,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M98(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12)
-	M66(256)
-	M148(32, 36)
-	M66(384); M98(40); M72(16); M66(448); M72(20); M66(512); M72(24); M66(576); M72(28)
-	M66(640)
-	M149(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXOR Y2, Y2, Y2
+	M268()
+	MOVL $8, DI
+piece:
+	M128()
+	M112(0); M146(); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28); M112(512); M234(); M269()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M241(4); M112(64); M243(8); M112(128); M243(12); M112(192); M243(16); M112(256); M244(); M112(320); M270(); M117(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M74()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -13118,6 +12610,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ5_K_6_AVXVNNI(SB), NOSPLIT, $0-8
@@ -13183,10 +12676,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M75()
+	M119()
 	JMP start
 resume:
-	M76()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13194,20 +12687,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M100(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12)
-	M66(256)
-	M150(32, 36)
-	M66(384); M100(40); M78(16); M66(448); M78(20); M66(512); M78(24); M66(576); M78(28)
-	M66(640)
-	M151(32, 40)
-	ADDQ $64, AX
-	ADDQ $768, SI
-	ADDQ $44, DX
+	VPXOR Y2, Y2, Y2
+	M271()
+	MOVL $8, DI
+piece:
+	M128()
+	M112(0); M150(); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28); M112(512); M247(); M272()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M112(0); M252(4); M112(64); M253(8); M112(128); M253(12); M112(192); M253(16); M112(256); M254(); M112(320); M273(); M121(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M80()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -13216,6 +12713,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ6_K_AVXVNNI(SB), NOSPLIT, $0-8
@@ -13226,21 +12724,28 @@ TEXT ·prepareQ6_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+640(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
-	VEXTRACTI128 $1, Y0, X0
-	VMOVSS X0, 40(DI)
-	ADDQ $128, SI
-	ADDQ $44, DI
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M48(128)
+	M48(256)
+	M48(384)
+	M48(512)
+	M48(640)
+	M48(768)
+	M48(896)
+	M49(320)
+	M368(0, 0, 324)
+	M368(128, 40, 324)
+	M368(256, 80, 324)
+	M368(384, 120, 324)
+	M368(512, 160, 324)
+	M368(640, 200, 324)
+	M368(768, 240, 324)
+	M368(896, 280, 324)
+	ADDQ $1024, SI
+	ADDQ $324, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -13249,347 +12754,403 @@ TEXT ·productQ6_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
 	VMOVUPS constants<>+672(SB), Y14
-	VMOVUPS constants<>+704(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M102(0, 2048); M50(36); M51(0); M102(64, 2112); M51(4); M102(128, 2176); M51(8); M102(192, 2240); M51(12); M296(3072, 3328); M53(32, 36)
-	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M102(256, 2304); M50(40); M51(16); M102(320, 2368); M51(20); M102(384, 2432); M51(24); M102(448, 2496); M51(28); M297(3072, 3328); M53(32, 40)
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M104(512, 2048); M50(80); M51(44); M104(576, 2112); M51(48); M104(640, 2176); M51(52); M104(704, 2240); M51(56); M298(3072, 3328); M53(76, 80)
-	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M104(768, 2304); M50(84); M51(60); M104(832, 2368); M51(64); M104(896, 2432); M51(68); M104(960, 2496); M51(72); M299(3072, 3328); M53(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M53(32); M161(0, 2048); M55(0); M161(64, 2112); M55(4); M161(128, 2176); M55(8); M161(192, 2240); M55(12); M369(3072); M370(); M180(); M131(); M53(36); M161(256, 2304); M55(16); M161(320, 2368); M55(20); M161(384, 2432); M55(24); M161(448, 2496); M55(28); M371(); M180(); M182()
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M53(72); M163(512, 2048); M55(40); M163(576, 2112); M55(44); M163(640, 2176); M55(48); M163(704, 2240); M55(52); M372(); M180(); M182(); M53(76); M163(768, 2304); M55(56); M163(832, 2368); M55(60); M163(896, 2432); M55(64); M163(960, 2496); M55(68); M373(); M180(); M182()
+	M186()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M106(0, 2048); M50(124); M51(88); M106(64, 2112); M51(92); M106(128, 2176); M51(96); M106(192, 2240); M51(100); M296(3136, 3328); M53(120, 124)
-	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M106(256, 2304); M50(128); M51(104); M106(320, 2368); M51(108); M106(384, 2432); M51(112); M106(448, 2496); M51(116); M297(3136, 3328); M53(120, 128)
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M108(512, 2048); M50(168); M51(132); M108(576, 2112); M51(136); M108(640, 2176); M51(140); M108(704, 2240); M51(144); M298(3136, 3328); M53(164, 168)
-	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M108(768, 2304); M50(172); M51(148); M108(832, 2368); M51(152); M108(896, 2432); M51(156); M108(960, 2496); M51(160); M299(3136, 3328); M53(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M187()
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M53(112); M165(0, 2048); M55(80); M165(64, 2112); M55(84); M165(128, 2176); M55(88); M165(192, 2240); M55(92); M369(3136); M370(); M180(); M182(); M53(116); M165(256, 2304); M55(96); M165(320, 2368); M55(100); M165(384, 2432); M55(104); M165(448, 2496); M55(108); M371(); M180(); M182()
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M53(152); M167(512, 2048); M55(120); M167(576, 2112); M55(124); M167(640, 2176); M55(128); M167(704, 2240); M55(132); M372(); M180(); M182(); M53(156); M167(768, 2304); M55(136); M167(832, 2368); M55(140); M167(896, 2432); M55(144); M167(960, 2496); M55(148); M373(); M180(); M182()
+	M186()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M102(1024, 2560); M50(212); M51(176); M102(1088, 2624); M51(180); M102(1152, 2688); M51(184); M102(1216, 2752); M51(188); M296(3200, 3328); M53(208, 212)
-	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M102(1280, 2816); M50(216); M51(192); M102(1344, 2880); M51(196); M102(1408, 2944); M51(200); M102(1472, 3008); M51(204); M297(3200, 3328); M53(208, 216)
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M104(1536, 2560); M50(256); M51(220); M104(1600, 2624); M51(224); M104(1664, 2688); M51(228); M104(1728, 2752); M51(232); M298(3200, 3328); M53(252, 256)
-	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M104(1792, 2816); M50(260); M51(236); M104(1856, 2880); M51(240); M104(1920, 2944); M51(244); M104(1984, 3008); M51(248); M299(3200, 3328); M53(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M187()
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M53(192); M161(1024, 2560); M55(160); M161(1088, 2624); M55(164); M161(1152, 2688); M55(168); M161(1216, 2752); M55(172); M369(3200); M370(); M180(); M182(); M53(196); M161(1280, 2816); M55(176); M161(1344, 2880); M55(180); M161(1408, 2944); M55(184); M161(1472, 3008); M55(188); M371(); M180(); M182()
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M53(232); M163(1536, 2560); M55(200); M163(1600, 2624); M55(204); M163(1664, 2688); M55(208); M163(1728, 2752); M55(212); M372(); M180(); M182(); M53(236); M163(1792, 2816); M55(216); M163(1856, 2880); M55(220); M163(1920, 2944); M55(224); M163(1984, 3008); M55(228); M373(); M180(); M182()
+	M186()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M106(1024, 2560); M50(300); M51(264); M106(1088, 2624); M51(268); M106(1152, 2688); M51(272); M106(1216, 2752); M51(276); M296(3264, 3328); M53(296, 300)
-	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M106(1280, 2816); M50(304); M51(280); M106(1344, 2880); M51(284); M106(1408, 2944); M51(288); M106(1472, 3008); M51(292); M297(3264, 3328); M53(296, 304)
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M108(1536, 2560); M50(344); M51(308); M108(1600, 2624); M51(312); M108(1664, 2688); M51(316); M108(1728, 2752); M51(320); M298(3264, 3328); M53(340, 344)
-	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M108(1792, 2816); M50(348); M51(324); M108(1856, 2880); M51(328); M108(1920, 2944); M51(332); M108(1984, 3008); M51(336); M299(3264, 3328); M53(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M187()
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M53(272); M165(1024, 2560); M55(240); M165(1088, 2624); M55(244); M165(1152, 2688); M55(248); M165(1216, 2752); M55(252); M369(3264); M370(); M180(); M182(); M53(276); M165(1280, 2816); M55(256); M165(1344, 2880); M55(260); M165(1408, 2944); M55(264); M165(1472, 3008); M55(268); M371(); M180(); M182()
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M53(312); M167(1536, 2560); M55(280); M167(1600, 2624); M55(284); M167(1664, 2688); M55(288); M167(1728, 2752); M55(292); M372(); M180(); M182(); M53(316); M167(1792, 2816); M55(296); M167(1856, 2880); M55(300); M167(1920, 2944); M55(304); M167(1984, 3008); M55(308); M373(); M180(); M182()
+	M56(3328); M289(); M58(); M59(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $3360, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M60()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M61()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
 	VMOVUPS constants<>+672(SB), Y14
-	VMOVUPS constants<>+704(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M62()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M63()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M102(0, 2048); M54(36); M55(0); M102(64, 2112); M55(4); M102(128, 2176); M55(8); M102(192, 2240); M55(12); M296(3072, 3328); M56(32, 36)
-	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M102(256, 2304); M54(40); M55(16); M102(320, 2368); M55(20); M102(384, 2432); M55(24); M102(448, 2496); M55(28); M297(3072, 3328); M56(32, 40)
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M104(512, 2048); M54(80); M55(44); M104(576, 2112); M55(48); M104(640, 2176); M55(52); M104(704, 2240); M55(56); M298(3072, 3328); M56(76, 80)
-	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M104(768, 2304); M54(84); M55(60); M104(832, 2368); M55(64); M104(896, 2432); M55(68); M104(960, 2496); M55(72); M299(3072, 3328); M56(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M64(32); M161(0, 2048); M65(0); M161(64, 2112); M65(4); M161(128, 2176); M65(8); M161(192, 2240); M65(12); M374(3072); M375(); M198(); M135(); M64(36); M161(256, 2304); M65(16); M161(320, 2368); M65(20); M161(384, 2432); M65(24); M161(448, 2496); M65(28); M376(); M198(); M200()
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M64(72); M163(512, 2048); M65(40); M163(576, 2112); M65(44); M163(640, 2176); M65(48); M163(704, 2240); M65(52); M377(); M198(); M200(); M64(76); M163(768, 2304); M65(56); M163(832, 2368); M65(60); M163(896, 2432); M65(64); M163(960, 2496); M65(68); M378(); M198(); M200()
+	M203()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M106(0, 2048); M54(124); M55(88); M106(64, 2112); M55(92); M106(128, 2176); M55(96); M106(192, 2240); M55(100); M296(3136, 3328); M56(120, 124)
-	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M106(256, 2304); M54(128); M55(104); M106(320, 2368); M55(108); M106(384, 2432); M55(112); M106(448, 2496); M55(116); M297(3136, 3328); M56(120, 128)
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M108(512, 2048); M54(168); M55(132); M108(576, 2112); M55(136); M108(640, 2176); M55(140); M108(704, 2240); M55(144); M298(3136, 3328); M56(164, 168)
-	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M108(768, 2304); M54(172); M55(148); M108(832, 2368); M55(152); M108(896, 2432); M55(156); M108(960, 2496); M55(160); M299(3136, 3328); M56(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M204()
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M64(112); M165(0, 2048); M65(80); M165(64, 2112); M65(84); M165(128, 2176); M65(88); M165(192, 2240); M65(92); M374(3136); M375(); M198(); M200(); M64(116); M165(256, 2304); M65(96); M165(320, 2368); M65(100); M165(384, 2432); M65(104); M165(448, 2496); M65(108); M376(); M198(); M200()
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M64(152); M167(512, 2048); M65(120); M167(576, 2112); M65(124); M167(640, 2176); M65(128); M167(704, 2240); M65(132); M377(); M198(); M200(); M64(156); M167(768, 2304); M65(136); M167(832, 2368); M65(140); M167(896, 2432); M65(144); M167(960, 2496); M65(148); M378(); M198(); M200()
+	M203()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M102(1024, 2560); M54(212); M55(176); M102(1088, 2624); M55(180); M102(1152, 2688); M55(184); M102(1216, 2752); M55(188); M296(3200, 3328); M56(208, 212)
-	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M102(1280, 2816); M54(216); M55(192); M102(1344, 2880); M55(196); M102(1408, 2944); M55(200); M102(1472, 3008); M55(204); M297(3200, 3328); M56(208, 216)
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M104(1536, 2560); M54(256); M55(220); M104(1600, 2624); M55(224); M104(1664, 2688); M55(228); M104(1728, 2752); M55(232); M298(3200, 3328); M56(252, 256)
-	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M104(1792, 2816); M54(260); M55(236); M104(1856, 2880); M55(240); M104(1920, 2944); M55(244); M104(1984, 3008); M55(248); M299(3200, 3328); M56(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M204()
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M64(192); M161(1024, 2560); M65(160); M161(1088, 2624); M65(164); M161(1152, 2688); M65(168); M161(1216, 2752); M65(172); M374(3200); M375(); M198(); M200(); M64(196); M161(1280, 2816); M65(176); M161(1344, 2880); M65(180); M161(1408, 2944); M65(184); M161(1472, 3008); M65(188); M376(); M198(); M200()
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M64(232); M163(1536, 2560); M65(200); M163(1600, 2624); M65(204); M163(1664, 2688); M65(208); M163(1728, 2752); M65(212); M377(); M198(); M200(); M64(236); M163(1792, 2816); M65(216); M163(1856, 2880); M65(220); M163(1920, 2944); M65(224); M163(1984, 3008); M65(228); M378(); M198(); M200()
+	M203()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M106(1024, 2560); M54(300); M55(264); M106(1088, 2624); M55(268); M106(1152, 2688); M55(272); M106(1216, 2752); M55(276); M296(3264, 3328); M56(296, 300)
-	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M106(1280, 2816); M54(304); M55(280); M106(1344, 2880); M55(284); M106(1408, 2944); M55(288); M106(1472, 3008); M55(292); M297(3264, 3328); M56(296, 304)
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M108(1536, 2560); M54(344); M55(308); M108(1600, 2624); M55(312); M108(1664, 2688); M55(316); M108(1728, 2752); M55(320); M298(3264, 3328); M56(340, 344)
-	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M108(1792, 2816); M54(348); M55(324); M108(1856, 2880); M55(328); M108(1920, 2944); M55(332); M108(1984, 3008); M55(336); M299(3264, 3328); M56(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M204()
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M64(272); M165(1024, 2560); M65(240); M165(1088, 2624); M65(244); M165(1152, 2688); M65(248); M165(1216, 2752); M65(252); M374(3264); M375(); M198(); M200(); M64(276); M165(1280, 2816); M65(256); M165(1344, 2880); M65(260); M165(1408, 2944); M65(264); M165(1472, 3008); M65(268); M376(); M198(); M200()
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M64(312); M167(1536, 2560); M65(280); M167(1600, 2624); M65(284); M167(1664, 2688); M65(288); M167(1728, 2752); M65(292); M377(); M198(); M200(); M64(316); M167(1792, 2816); M65(296); M167(1856, 2880); M65(300); M167(1920, 2944); M65(304); M167(1984, 3008); M65(308); M378(); M198(); M200()
+	M56(3328); M298(); M67(); M68(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $3360, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M69()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M70()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
 	VMOVUPS constants<>+672(SB), Y14
-	VMOVUPS constants<>+704(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M71()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M72()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M102(0, 2048); M57(36); M58(0); M102(64, 2112); M58(4); M102(128, 2176); M58(8); M102(192, 2240); M58(12); M296(3072, 3328); M59(32, 36)
-	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M102(256, 2304); M57(40); M58(16); M102(320, 2368); M58(20); M102(384, 2432); M58(24); M102(448, 2496); M58(28); M297(3072, 3328); M59(32, 40)
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M104(512, 2048); M57(80); M58(44); M104(576, 2112); M58(48); M104(640, 2176); M58(52); M104(704, 2240); M58(56); M298(3072, 3328); M59(76, 80)
-	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M104(768, 2304); M57(84); M58(60); M104(832, 2368); M58(64); M104(896, 2432); M58(68); M104(960, 2496); M58(72); M299(3072, 3328); M59(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M73(32); M161(0, 2048); M74(0); M161(64, 2112); M74(4); M161(128, 2176); M74(8); M161(192, 2240); M74(12); M379(3072); M380(); M214(); M139(); M73(36); M161(256, 2304); M74(16); M161(320, 2368); M74(20); M161(384, 2432); M74(24); M161(448, 2496); M74(28); M381(); M214(); M216()
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M73(72); M163(512, 2048); M74(40); M163(576, 2112); M74(44); M163(640, 2176); M74(48); M163(704, 2240); M74(52); M382(); M214(); M216(); M73(76); M163(768, 2304); M74(56); M163(832, 2368); M74(60); M163(896, 2432); M74(64); M163(960, 2496); M74(68); M383(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M106(0, 2048); M57(124); M58(88); M106(64, 2112); M58(92); M106(128, 2176); M58(96); M106(192, 2240); M58(100); M296(3136, 3328); M59(120, 124)
-	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M106(256, 2304); M57(128); M58(104); M106(320, 2368); M58(108); M106(384, 2432); M58(112); M106(448, 2496); M58(116); M297(3136, 3328); M59(120, 128)
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M108(512, 2048); M57(168); M58(132); M108(576, 2112); M58(136); M108(640, 2176); M58(140); M108(704, 2240); M58(144); M298(3136, 3328); M59(164, 168)
-	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M108(768, 2304); M57(172); M58(148); M108(832, 2368); M58(152); M108(896, 2432); M58(156); M108(960, 2496); M58(160); M299(3136, 3328); M59(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M73(112); M165(0, 2048); M74(80); M165(64, 2112); M74(84); M165(128, 2176); M74(88); M165(192, 2240); M74(92); M379(3136); M380(); M214(); M216(); M73(116); M165(256, 2304); M74(96); M165(320, 2368); M74(100); M165(384, 2432); M74(104); M165(448, 2496); M74(108); M381(); M214(); M216()
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M73(152); M167(512, 2048); M74(120); M167(576, 2112); M74(124); M167(640, 2176); M74(128); M167(704, 2240); M74(132); M382(); M214(); M216(); M73(156); M167(768, 2304); M74(136); M167(832, 2368); M74(140); M167(896, 2432); M74(144); M167(960, 2496); M74(148); M383(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M102(1024, 2560); M57(212); M58(176); M102(1088, 2624); M58(180); M102(1152, 2688); M58(184); M102(1216, 2752); M58(188); M296(3200, 3328); M59(208, 212)
-	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M102(1280, 2816); M57(216); M58(192); M102(1344, 2880); M58(196); M102(1408, 2944); M58(200); M102(1472, 3008); M58(204); M297(3200, 3328); M59(208, 216)
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M104(1536, 2560); M57(256); M58(220); M104(1600, 2624); M58(224); M104(1664, 2688); M58(228); M104(1728, 2752); M58(232); M298(3200, 3328); M59(252, 256)
-	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M104(1792, 2816); M57(260); M58(236); M104(1856, 2880); M58(240); M104(1920, 2944); M58(244); M104(1984, 3008); M58(248); M299(3200, 3328); M59(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M73(192); M161(1024, 2560); M74(160); M161(1088, 2624); M74(164); M161(1152, 2688); M74(168); M161(1216, 2752); M74(172); M379(3200); M380(); M214(); M216(); M73(196); M161(1280, 2816); M74(176); M161(1344, 2880); M74(180); M161(1408, 2944); M74(184); M161(1472, 3008); M74(188); M381(); M214(); M216()
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M73(232); M163(1536, 2560); M74(200); M163(1600, 2624); M74(204); M163(1664, 2688); M74(208); M163(1728, 2752); M74(212); M382(); M214(); M216(); M73(236); M163(1792, 2816); M74(216); M163(1856, 2880); M74(220); M163(1920, 2944); M74(224); M163(1984, 3008); M74(228); M383(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M106(1024, 2560); M57(300); M58(264); M106(1088, 2624); M58(268); M106(1152, 2688); M58(272); M106(1216, 2752); M58(276); M296(3264, 3328); M59(296, 300)
-	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M106(1280, 2816); M57(304); M58(280); M106(1344, 2880); M58(284); M106(1408, 2944); M58(288); M106(1472, 3008); M58(292); M297(3264, 3328); M59(296, 304)
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M108(1536, 2560); M57(344); M58(308); M108(1600, 2624); M58(312); M108(1664, 2688); M58(316); M108(1728, 2752); M58(320); M298(3264, 3328); M59(340, 344)
-	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M108(1792, 2816); M57(348); M58(324); M108(1856, 2880); M58(328); M108(1920, 2944); M58(332); M108(1984, 3008); M58(336); M299(3264, 3328); M59(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M73(272); M165(1024, 2560); M74(240); M165(1088, 2624); M74(244); M165(1152, 2688); M74(248); M165(1216, 2752); M74(252); M379(3264); M380(); M214(); M216(); M73(276); M165(1280, 2816); M74(256); M165(1344, 2880); M74(260); M165(1408, 2944); M74(264); M165(1472, 3008); M74(268); M381(); M214(); M216()
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M73(312); M167(1536, 2560); M74(280); M167(1600, 2624); M74(284); M167(1664, 2688); M74(288); M167(1728, 2752); M74(292); M382(); M214(); M216(); M73(316); M167(1792, 2816); M74(296); M167(1856, 2880); M74(300); M167(1920, 2944); M74(304); M167(1984, 3008); M74(308); M383(); M214(); M216()
+	M56(3328); M307(); M76(); M77(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $3360, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M78()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M79()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productQ6_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
 	VMOVUPS constants<>+672(SB), Y14
-	VMOVUPS constants<>+704(SB), Y13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M80()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M81()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M102(0, 2048); M60(36); M61(0); M102(64, 2112); M61(4); M102(128, 2176); M61(8); M102(192, 2240); M61(12); M296(3072, 3328); M62(32, 36)
-	PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M102(256, 2304); M60(40); M61(16); M102(320, 2368); M61(20); M102(384, 2432); M61(24); M102(448, 2496); M61(28); M297(3072, 3328); M62(32, 40)
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); M104(512, 2048); M60(80); M61(44); M104(576, 2112); M61(48); M104(640, 2176); M61(52); M104(704, 2240); M61(56); M298(3072, 3328); M62(76, 80)
-	PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M104(768, 2304); M60(84); M61(60); M104(832, 2368); M61(64); M104(896, 2432); M61(68); M104(960, 2496); M61(72); M299(3072, 3328); M62(76, 84)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M82(32); M161(0, 2048); M83(0); M161(64, 2112); M83(4); M161(128, 2176); M83(8); M161(192, 2240); M83(12); M374(3072); M375(); M226(); M143(); M82(36); M161(256, 2304); M83(16); M161(320, 2368); M83(20); M161(384, 2432); M83(24); M161(448, 2496); M83(28); M376(); M226(); M227()
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M82(72); M163(512, 2048); M83(40); M163(576, 2112); M83(44); M163(640, 2176); M83(48); M163(704, 2240); M83(52); M377(); M226(); M227(); M82(76); M163(768, 2304); M83(56); M163(832, 2368); M83(60); M163(896, 2432); M83(64); M163(960, 2496); M83(68); M378(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); M106(0, 2048); M60(124); M61(88); M106(64, 2112); M61(92); M106(128, 2176); M61(96); M106(192, 2240); M61(100); M296(3136, 3328); M62(120, 124)
-	PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M106(256, 2304); M60(128); M61(104); M106(320, 2368); M61(108); M106(384, 2432); M61(112); M106(448, 2496); M61(116); M297(3136, 3328); M62(120, 128)
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); M108(512, 2048); M60(168); M61(132); M108(576, 2112); M61(136); M108(640, 2176); M61(140); M108(704, 2240); M61(144); M298(3136, 3328); M62(164, 168)
-	PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M108(768, 2304); M60(172); M61(148); M108(832, 2368); M61(152); M108(896, 2432); M61(156); M108(960, 2496); M61(160); M299(3136, 3328); M62(164, 172)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M82(112); M165(0, 2048); M83(80); M165(64, 2112); M83(84); M165(128, 2176); M83(88); M165(192, 2240); M83(92); M374(3136); M375(); M226(); M227(); M82(116); M165(256, 2304); M83(96); M165(320, 2368); M83(100); M165(384, 2432); M83(104); M165(448, 2496); M83(108); M376(); M226(); M227()
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M82(152); M167(512, 2048); M83(120); M167(576, 2112); M83(124); M167(640, 2176); M83(128); M167(704, 2240); M83(132); M377(); M226(); M227(); M82(156); M167(768, 2304); M83(136); M167(832, 2368); M83(140); M167(896, 2432); M83(144); M167(960, 2496); M83(148); M378(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); M102(1024, 2560); M60(212); M61(176); M102(1088, 2624); M61(180); M102(1152, 2688); M61(184); M102(1216, 2752); M61(188); M296(3200, 3328); M62(208, 212)
-	PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M102(1280, 2816); M60(216); M61(192); M102(1344, 2880); M61(196); M102(1408, 2944); M61(200); M102(1472, 3008); M61(204); M297(3200, 3328); M62(208, 216)
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); M104(1536, 2560); M60(256); M61(220); M104(1600, 2624); M61(224); M104(1664, 2688); M61(228); M104(1728, 2752); M61(232); M298(3200, 3328); M62(252, 256)
-	PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M104(1792, 2816); M60(260); M61(236); M104(1856, 2880); M61(240); M104(1920, 2944); M61(244); M104(1984, 3008); M61(248); M299(3200, 3328); M62(252, 260)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M82(192); M161(1024, 2560); M83(160); M161(1088, 2624); M83(164); M161(1152, 2688); M83(168); M161(1216, 2752); M83(172); M374(3200); M375(); M226(); M227(); M82(196); M161(1280, 2816); M83(176); M161(1344, 2880); M83(180); M161(1408, 2944); M83(184); M161(1472, 3008); M83(188); M376(); M226(); M227()
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M82(232); M163(1536, 2560); M83(200); M163(1600, 2624); M83(204); M163(1664, 2688); M83(208); M163(1728, 2752); M83(212); M377(); M226(); M227(); M82(236); M163(1792, 2816); M83(216); M163(1856, 2880); M83(220); M163(1920, 2944); M83(224); M163(1984, 3008); M83(228); M378(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); M106(1024, 2560); M60(300); M61(264); M106(1088, 2624); M61(268); M106(1152, 2688); M61(272); M106(1216, 2752); M61(276); M296(3264, 3328); M62(296, 300)
-	PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M106(1280, 2816); M60(304); M61(280); M106(1344, 2880); M61(284); M106(1408, 2944); M61(288); M106(1472, 3008); M61(292); M297(3264, 3328); M62(296, 304)
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); M108(1536, 2560); M60(344); M61(308); M108(1600, 2624); M61(312); M108(1664, 2688); M61(316); M108(1728, 2752); M61(320); M298(3264, 3328); M62(340, 344)
-	PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M108(1792, 2816); M60(348); M61(324); M108(1856, 2880); M61(328); M108(1920, 2944); M61(332); M108(1984, 3008); M61(336); M299(3264, 3328); M62(340, 348)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M82(272); M165(1024, 2560); M83(240); M165(1088, 2624); M83(244); M165(1152, 2688); M83(248); M165(1216, 2752); M83(252); M374(3264); M375(); M226(); M227(); M82(276); M165(1280, 2816); M83(256); M165(1344, 2880); M83(260); M165(1408, 2944); M83(264); M165(1472, 3008); M83(268); M376(); M226(); M227()
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M82(312); M167(1536, 2560); M83(280); M167(1600, 2624); M83(284); M167(1664, 2688); M83(288); M167(1728, 2752); M83(292); M377(); M226(); M227(); M82(316); M167(1792, 2816); M83(296); M167(1856, 2880); M83(300); M167(1920, 2944); M83(304); M167(1984, 3008); M83(308); M378(); M226(); M227()
+	M56(3328); M308(); M85(); M86(320)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $3360, DI
-	ADDQ $352, DX
+	ADDQ $324, DX
 	DECQ CX
 	JNZ block
+	M87()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M88()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ6_K_1x5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+672(SB), Y14
+	M89()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M90()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M91(32); M161(0, 2048); M92(0); M161(64, 2112); M92(4); M161(128, 2176); M92(8); M161(192, 2240); M92(12); M112(3072); M384(); M234(); M147(); M91(36); M161(256, 2304); M92(16); M161(320, 2368); M92(20); M161(384, 2432); M92(24); M161(448, 2496); M92(28); M112(3072); M385(); M234(); M236()
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M91(72); M163(512, 2048); M92(40); M163(576, 2112); M92(44); M163(640, 2176); M92(48); M163(704, 2240); M92(52); M112(3072); M386(); M234(); M236(); M91(76); M163(768, 2304); M92(56); M163(832, 2368); M92(60); M163(896, 2432); M92(64); M163(960, 2496); M92(68); M112(3072); M387(); M234(); M236()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M91(112); M165(0, 2048); M92(80); M165(64, 2112); M92(84); M165(128, 2176); M92(88); M165(192, 2240); M92(92); M112(3136); M384(); M234(); M236(); M91(116); M165(256, 2304); M92(96); M165(320, 2368); M92(100); M165(384, 2432); M92(104); M165(448, 2496); M92(108); M112(3136); M385(); M234(); M236()
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M91(152); M167(512, 2048); M92(120); M167(576, 2112); M92(124); M167(640, 2176); M92(128); M167(704, 2240); M92(132); M112(3136); M386(); M234(); M236(); M91(156); M167(768, 2304); M92(136); M167(832, 2368); M92(140); M167(896, 2432); M92(144); M167(960, 2496); M92(148); M112(3136); M387(); M234(); M236()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M91(192); M161(1024, 2560); M92(160); M161(1088, 2624); M92(164); M161(1152, 2688); M92(168); M161(1216, 2752); M92(172); M112(3200); M384(); M234(); M236(); M91(196); M161(1280, 2816); M92(176); M161(1344, 2880); M92(180); M161(1408, 2944); M92(184); M161(1472, 3008); M92(188); M112(3200); M385(); M234(); M236()
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M91(232); M163(1536, 2560); M92(200); M163(1600, 2624); M92(204); M163(1664, 2688); M92(208); M163(1728, 2752); M92(212); M112(3200); M386(); M234(); M236(); M91(236); M163(1792, 2816); M92(216); M163(1856, 2880); M92(220); M163(1920, 2944); M92(224); M163(1984, 3008); M92(228); M112(3200); M387(); M234(); M236()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M91(272); M165(1024, 2560); M92(240); M165(1088, 2624); M92(244); M165(1152, 2688); M92(248); M165(1216, 2752); M92(252); M112(3264); M384(); M234(); M236(); M91(276); M165(1280, 2816); M92(256); M165(1344, 2880); M92(260); M165(1408, 2944); M92(264); M165(1472, 3008); M92(268); M112(3264); M385(); M234(); M236()
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M91(312); M167(1536, 2560); M92(280); M167(1600, 2624); M92(284); M167(1664, 2688); M92(288); M167(1728, 2752); M92(292); M112(3264); M386(); M234(); M236(); M91(316); M167(1792, 2816); M92(296); M167(1856, 2880); M92(300); M167(1920, 2944); M92(304); M167(1984, 3008); M92(308); M112(3264); M387(); M234(); M236()
+	M56(3328); M317(); M94(); M95(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	DECQ CX
+	JNZ block
+	M96()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M97()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
+	VZEROUPPER; RET
+
+TEXT ·productQ6_K_1x6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M98()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M99()
+	SUBQ $64, AX
+	JNZ clear
+	MOVQ call_weights(BX), DI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M100(32); M309(0, 2048); M102(0); M309(64, 2112); M102(4); M309(128, 2176); M102(8); M309(192, 2240); M102(12); M112(3072); M384(); M247(); M151(); M100(36); M309(256, 2304); M102(16); M309(320, 2368); M102(20); M309(384, 2432); M102(24); M309(448, 2496); M102(28); M112(3072); M385(); M247(); M248()
+	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M100(72); M314(512, 2048); M102(40); M314(576, 2112); M102(44); M314(640, 2176); M102(48); M314(704, 2240); M102(52); M112(3072); M386(); M247(); M248(); M100(76); M314(768, 2304); M102(56); M314(832, 2368); M102(60); M314(896, 2432); M102(64); M314(960, 2496); M102(68); M112(3072); M387(); M247(); M248()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn0
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M100(112); M315(0, 2048); M102(80); M315(64, 2112); M102(84); M315(128, 2176); M102(88); M315(192, 2240); M102(92); M112(3136); M384(); M247(); M248(); M100(116); M315(256, 2304); M102(96); M315(320, 2368); M102(100); M315(384, 2432); M102(104); M315(448, 2496); M102(108); M112(3136); M385(); M247(); M248()
+	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M100(152); M316(512, 2048); M102(120); M316(576, 2112); M102(124); M316(640, 2176); M102(128); M316(704, 2240); M102(132); M112(3136); M386(); M247(); M248(); M100(156); M316(768, 2304); M102(136); M316(832, 2368); M102(140); M316(896, 2432); M102(144); M316(960, 2496); M102(148); M112(3136); M387(); M247(); M248()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn64
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M100(192); M309(1024, 2560); M102(160); M309(1088, 2624); M102(164); M309(1152, 2688); M102(168); M309(1216, 2752); M102(172); M112(3200); M384(); M247(); M248(); M100(196); M309(1280, 2816); M102(176); M309(1344, 2880); M102(180); M309(1408, 2944); M102(184); M309(1472, 3008); M102(188); M112(3200); M385(); M247(); M248()
+	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M100(232); M314(1536, 2560); M102(200); M314(1600, 2624); M102(204); M314(1664, 2688); M102(208); M314(1728, 2752); M102(212); M112(3200); M386(); M247(); M248(); M100(236); M314(1792, 2816); M102(216); M314(1856, 2880); M102(220); M314(1920, 2944); M102(224); M314(1984, 3008); M102(228); M112(3200); M387(); M247(); M248()
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn128
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M100(272); M315(1024, 2560); M102(240); M315(1088, 2624); M102(244); M315(1152, 2688); M102(248); M315(1216, 2752); M102(252); M112(3264); M384(); M247(); M248(); M100(276); M315(1280, 2816); M102(256); M315(1344, 2880); M102(260); M315(1408, 2944); M102(264); M315(1472, 3008); M102(268); M112(3264); M385(); M247(); M248()
+	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M100(312); M316(1536, 2560); M102(280); M316(1600, 2624); M102(284); M316(1664, 2688); M102(288); M316(1728, 2752); M102(292); M112(3264); M386(); M247(); M248(); M100(316); M316(1792, 2816); M102(296); M316(1856, 2880); M102(300); M316(1920, 2944); M102(304); M316(1984, 3008); M102(308); M112(3264); M387(); M247(); M248()
+	M56(3328); M326(); M104(); M105(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JNZ turn192
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	DECQ CX
+	JNZ block
+	M106()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M107()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ6_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
 	VMOVUPS constants<>+672(SB), Y14
-	VMOVUPS constants<>+704(SB), Y13
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); M102(0, 2048); M63(0); M102(64, 2112); M63(64); M102(128, 2176); M63(128); M102(192, 2240); M63(192); M296(3072, 3328); M63(256)
-	PREFETCHT0 192(AX); PREFETCHT0 256(AX); PREFETCHT0 320(AX); M102(256, 2304); M63(320); M102(320, 2368); M63(384); M102(384, 2432); M63(448); M102(448, 2496); M63(512); M297(3072, 3328); M63(576)
-	PREFETCHT0 384(AX); PREFETCHT0 448(AX); PREFETCHT0 512(AX); M104(512, 2048); M63(640); M104(576, 2112); M63(704); M104(640, 2176); M63(768); M104(704, 2240); M63(832); M298(3072, 3328); M63(896)
-	PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); PREFETCHT0 768(AX); M104(768, 2304); M63(960); M104(832, 2368); M63(1024); M104(896, 2432); M63(1088); M104(960, 2496); M63(1152); M299(3072, 3328); M63(1216)
-	PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); M106(0, 2048); M63(1280); M106(64, 2112); M63(1344); M106(128, 2176); M63(1408); M106(192, 2240); M63(1472); M296(3136, 3328); M63(1536)
-	PREFETCHT0 1024(AX); PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); M106(256, 2304); M63(1600); M106(320, 2368); M63(1664); M106(384, 2432); M63(1728); M106(448, 2496); M63(1792); M297(3136, 3328); M63(1856)
-	PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); M108(512, 2048); M63(1920); M108(576, 2112); M63(1984); M108(640, 2176); M63(2048); M108(704, 2240); M63(2112); M298(3136, 3328); M63(2176)
-	PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); PREFETCHT0 1600(AX); M108(768, 2304); M63(2240); M108(832, 2368); M63(2304); M108(896, 2432); M63(2368); M108(960, 2496); M63(2432); M299(3136, 3328); M63(2496)
-	PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M102(1024, 2560); M63(2560); M102(1088, 2624); M63(2624); M102(1152, 2688); M63(2688); M102(1216, 2752); M63(2752); M296(3200, 3328); M63(2816)
-	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); M102(1280, 2816); M63(2880); M102(1344, 2880); M63(2944); M102(1408, 2944); M63(3008); M102(1472, 3008); M63(3072); M297(3200, 3328); M63(3136)
-	PREFETCHT0 2112(AX); PREFETCHT0 2176(AX); PREFETCHT0 2240(AX); M104(1536, 2560); M63(3200); M104(1600, 2624); M63(3264); M104(1664, 2688); M63(3328); M104(1728, 2752); M63(3392); M298(3200, 3328); M63(3456)
-	PREFETCHT0 2304(AX); PREFETCHT0 2368(AX); PREFETCHT0 2432(AX); M104(1792, 2816); M63(3520); M104(1856, 2880); M63(3584); M104(1920, 2944); M63(3648); M104(1984, 3008); M63(3712); M299(3200, 3328); M63(3776)
-	PREFETCHT0 2496(AX); PREFETCHT0 2560(AX); PREFETCHT0 2624(AX); PREFETCHT0 2688(AX); M106(1024, 2560); M63(3840); M106(1088, 2624); M63(3904); M106(1152, 2688); M63(3968); M106(1216, 2752); M63(4032); M296(3264, 3328); M63(4096)
-	PREFETCHT0 2752(AX); PREFETCHT0 2816(AX); PREFETCHT0 2880(AX); M106(1280, 2816); M63(4160); M106(1344, 2880); M63(4224); M106(1408, 2944); M63(4288); M106(1472, 3008); M63(4352); M297(3264, 3328); M63(4416)
-	PREFETCHT0 2944(AX); PREFETCHT0 3008(AX); PREFETCHT0 3072(AX); M108(1536, 2560); M63(4480); M108(1600, 2624); M63(4544); M108(1664, 2688); M63(4608); M108(1728, 2752); M63(4672); M298(3264, 3328); M63(4736)
-	PREFETCHT0 3136(AX); PREFETCHT0 3200(AX); PREFETCHT0 3264(AX); PREFETCHT0 3328(AX); M108(1792, 2816); M63(4800); M108(1856, 2880); M63(4864); M108(1920, 2944); M63(4928); M108(1984, 3008); M63(4992); M299(3264, 3328); M63(5056)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M161(0, 2048); M108(0); M161(64, 2112); M108(64); M161(128, 2176); M108(128); M161(192, 2240); M108(192); M388(3072); M389(); M108(256); M161(256, 2304); M108(320); M161(320, 2368); M108(384); M161(384, 2432); M108(448); M161(448, 2496); M108(512); M390(); M108(576)
+	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M163(512, 2048); M108(640); M163(576, 2112); M108(704); M163(640, 2176); M108(768); M163(704, 2240); M108(832); M391(); M108(896); M163(768, 2304); M108(960); M163(832, 2368); M108(1024); M163(896, 2432); M108(1088); M163(960, 2496); M108(1152); M392(); M108(1216)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M165(0, 2048); M108(1280); M165(64, 2112); M108(1344); M165(128, 2176); M108(1408); M165(192, 2240); M108(1472); M388(3136); M389(); M108(1536); M165(256, 2304); M108(1600); M165(320, 2368); M108(1664); M165(384, 2432); M108(1728); M165(448, 2496); M108(1792); M390(); M108(1856)
+	PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); M167(512, 2048); M108(1920); M167(576, 2112); M108(1984); M167(640, 2176); M108(2048); M167(704, 2240); M108(2112); M391(); M108(2176); M167(768, 2304); M108(2240); M167(832, 2368); M108(2304); M167(896, 2432); M108(2368); M167(960, 2496); M108(2432); M392(); M108(2496)
+	PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M161(1024, 2560); M108(2560); M161(1088, 2624); M108(2624); M161(1152, 2688); M108(2688); M161(1216, 2752); M108(2752); M388(3200); M389(); M108(2816); M161(1280, 2816); M108(2880); M161(1344, 2880); M108(2944); M161(1408, 2944); M108(3008); M161(1472, 3008); M108(3072); M390(); M108(3136)
+	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M163(1536, 2560); M108(3200); M163(1600, 2624); M108(3264); M163(1664, 2688); M108(3328); M163(1728, 2752); M108(3392); M391(); M108(3456); M163(1792, 2816); M108(3520); M163(1856, 2880); M108(3584); M163(1920, 2944); M108(3648); M163(1984, 3008); M108(3712); M392(); M108(3776)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); PREFETCHT0 4928(SI); M165(1024, 2560); M108(3840); M165(1088, 2624); M108(3904); M165(1152, 2688); M108(3968); M165(1216, 2752); M108(4032); M388(3264); M389(); M108(4096); M165(1280, 2816); M108(4160); M165(1344, 2880); M108(4224); M165(1408, 2944); M108(4288); M165(1472, 3008); M108(4352); M390(); M108(4416)
+	PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M167(1536, 2560); M108(4480); M167(1600, 2624); M108(4544); M167(1664, 2688); M108(4608); M167(1728, 2752); M108(4672); M391(); M108(4736); M167(1792, 2816); M108(4800); M167(1856, 2880); M108(4864); M167(1920, 2944); M108(4928); M167(1984, 3008); M108(4992); M392(); M108(5056)
+	M56(3328); M108(5120)
 	ADDQ $3360, SI
-	ADDQ $3360, AX
-	ADDQ $5120, DI
+	ADDQ $5184, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -13639,10 +13200,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M109()
 	JMP start
 resume:
-	M65()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13650,26 +13211,31 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M60(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12)
-	M66(256)
-	M67(32, 36)
-	M66(320); M60(40); M61(16); M66(384); M61(20); M66(448); M61(24); M66(512); M61(28)
-	M66(576)
-	M67(32, 40)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M264()
+	MOVL $8, DI
+piece:
+	M393()
+	M82(32); M112(0); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M226(); M266(); M82(36); M112(320); M83(16); M112(384); M83(20); M112(448); M83(24); M112(512); M83(28); M112(576); M226(); M266()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M112(0); M335(); M85(); M113(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M68()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ6_K_5_AVXVNNI(SB), NOSPLIT, $0-8
@@ -13726,10 +13292,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M69()
+	M115()
 	JMP start
 resume:
-	M70()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13737,20 +13303,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M71(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12)
-	M66(256)
-	M73(32, 36)
-	M66(320); M71(40); M72(16); M66(384); M72(20); M66(448); M72(24); M66(512); M72(28)
-	M66(576)
-	M73(32, 40)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M268()
+	MOVL $8, DI
+piece:
+	M393()
+	M91(32); M112(0); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M234(); M269(); M91(36); M112(320); M92(16); M112(384); M92(20); M112(448); M92(24); M112(512); M92(28); M112(576); M234(); M269()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M112(0); M336(); M94(); M117(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M74()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -13758,6 +13328,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelQ6_K_6_AVXVNNI(SB), NOSPLIT, $0-8
@@ -13823,10 +13394,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M75()
+	M119()
 	JMP start
 resume:
-	M76()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -13834,20 +13405,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M77(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12)
-	M66(256)
-	M79(32, 36)
-	M66(320); M77(40); M78(16); M66(384); M78(20); M66(448); M78(24); M66(512); M78(28)
-	M66(576)
-	M79(32, 40)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M271()
+	MOVL $8, DI
+piece:
+	M393()
+	M100(32); M112(0); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M247(); M272(); M100(36); M112(320); M102(16); M112(384); M102(20); M112(448); M102(24); M112(512); M102(28); M112(576); M247(); M272()
 	ADDQ $640, SI
-	ADDQ $44, DX
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M112(0); M337(); M104(); M121(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M80()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -13856,6 +13431,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareIQ4_NL_AVXVNNI(SB), NOSPLIT, $0-8
@@ -13866,19 +13442,12 @@ TEXT ·prepareIQ4_NL_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+160(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M49(36)
+	M50(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -13894,30 +13463,37 @@ TEXT ·productIQ4_NL_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X6, X6
 	VINSERTI128 $1, X6, Y6, Y6
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M300(32); M50(36); M51(0); M300(96); M51(4); M300(160); M51(8); M300(224); M51(12); M301(32); M51(16); M301(96); M51(20); M301(160); M51(24); M301(224); M51(28); M52(0); M53(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M53(32); M394(32); M55(0); M394(96); M55(4); M394(160); M55(8); M394(224); M55(12); M395(32); M55(16); M395(96); M55(20); M395(160); M55(24); M395(224); M55(28)
+	M56(0); M57(); M58(); M59(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M60()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M61()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x2_AVXVNNI(SB), NOSPLIT, $0-8
@@ -13929,38 +13505,37 @@ TEXT ·productIQ4_NL_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X8, X8
 	VINSERTI128 $1, X8, Y8, Y8
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M62()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M63()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M302(32); M54(36); M55(0); M302(96); M55(4); M302(160); M55(8); M302(224); M55(12); M303(32); M55(16); M303(96); M55(20); M303(160); M55(24); M303(224); M55(28); M52(0); M56(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M64(32); M396(32); M65(0); M396(96); M65(4); M396(160); M65(8); M396(224); M65(12); M397(32); M65(16); M397(96); M65(20); M397(160); M65(24); M397(224); M65(28)
+	M56(0); M66(); M67(); M68(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M69()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M70()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x3_AVXVNNI(SB), NOSPLIT, $0-8
@@ -13972,46 +13547,37 @@ TEXT ·productIQ4_NL_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X10, X10
 	VINSERTI128 $1, X10, Y10, Y10
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M71()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M72()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M304(32); M57(36); M58(0); M304(96); M58(4); M304(160); M58(8); M304(224); M58(12); M305(32); M58(16); M305(96); M58(20); M305(160); M58(24); M305(224); M58(28); M52(0); M59(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M73(32); M398(32); M74(0); M398(96); M74(4); M398(160); M74(8); M398(224); M74(12); M399(32); M74(16); M399(96); M74(20); M399(160); M74(24); M399(224); M74(28)
+	M56(0); M75(); M76(); M77(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M78()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M79()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_NL_1x4_AVXVNNI(SB), NOSPLIT, $0-8
@@ -14023,54 +13589,37 @@ TEXT ·productIQ4_NL_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X12, X12
 	VINSERTI128 $1, X12, Y12, Y12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M80()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M81()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M306(32); M60(36); M61(0); M306(96); M61(4); M306(160); M61(8); M306(224); M61(12); M307(32); M61(16); M307(96); M61(20); M307(160); M61(24); M307(224); M61(28); M52(0); M62(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M82(32); M400(32); M83(0); M400(96); M83(4); M400(160); M83(8); M400(224); M83(12); M401(32); M83(16); M401(96); M83(20); M401(160); M83(24); M401(224); M83(28)
+	M56(0); M84(); M85(); M86(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $288, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M87()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M88()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackIQ4_NL_AVXVNNI(SB), NOSPLIT, $0-8
@@ -14083,13 +13632,12 @@ TEXT ·unpackIQ4_NL_AVXVNNI(SB), NOSPLIT, $0-8
 	VPINSRQ $1, AX, X4, X4
 	VINSERTI128 $1, X4, Y4, Y4
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M308(32); M63(0); M308(96); M63(64); M308(160); M63(128); M308(224); M63(192); M309(32); M63(256); M309(96); M63(320); M309(160); M63(384); M309(224); M63(448); M52(0); M63(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M402(32); M108(0); M402(96); M108(64); M402(160); M108(128); M402(224); M108(192); M403(32); M108(256); M403(96); M108(320); M403(160); M108(384); M403(224); M108(448)
+	M56(0); M108(512)
 	ADDQ $288, SI
-	ADDQ $288, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
@@ -14140,10 +13688,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M109()
 	JMP start
 resume:
-	M65()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14151,23 +13699,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M60(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12); M66(256); M61(16); M66(320); M61(20); M66(384); M61(24); M66(448); M61(28)
-	M66(512)
-	M67(32, 36)
-	ADDQ $64, AX
+	M128()
+	M82(32); M112(0); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28)
+	M112(512); M84(); M85(); M113(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M68()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelIQ4_NL_5_AVXVNNI(SB), NOSPLIT, $0-8
@@ -14224,10 +13772,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M69()
+	M115()
 	JMP start
 resume:
-	M70()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14235,17 +13783,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M71(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12); M66(256); M72(16); M66(320); M72(20); M66(384); M72(24); M66(448); M72(28)
-	M66(512)
-	M73(32, 36)
-	ADDQ $64, AX
+	M128()
+	M91(32); M112(0); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28)
+	M112(512); M93(); M94(); M117(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M74()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -14253,6 +13800,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelIQ4_NL_6_AVXVNNI(SB), NOSPLIT, $0-8
@@ -14318,10 +13866,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M75()
+	M119()
 	JMP start
 resume:
-	M76()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14329,17 +13877,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M77(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12); M66(256); M78(16); M66(320); M78(20); M66(384); M78(24); M66(448); M78(28)
-	M66(512)
-	M79(32, 36)
-	ADDQ $64, AX
+	M128()
+	M100(32); M112(0); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28)
+	M112(512); M103(); M104(); M121(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M80()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -14348,6 +13895,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareIQ4_XS_AVXVNNI(SB), NOSPLIT, $0-8
@@ -14358,21 +13906,28 @@ TEXT ·prepareIQ4_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+160(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
-	ADDQ $128, SI
-	ADDQ $40, DI
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M48(128)
+	M48(256)
+	M48(384)
+	M48(512)
+	M48(640)
+	M48(768)
+	M48(896)
+	M49(288)
+	M50(0, 0, 292)
+	M50(128, 36, 292)
+	M50(256, 72, 292)
+	M50(384, 108, 292)
+	M50(512, 144, 292)
+	M50(640, 180, 292)
+	M50(768, 216, 292)
+	M50(896, 252, 292)
+	ADDQ $1024, SI
+	ADDQ $292, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -14381,340 +13936,311 @@ TEXT ·productIQ4_XS_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y14
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+448(SB), Y13
-	VMOVUPS constants<>+544(SB), Y12
-	VMOVUPS constants<>+576(SB), Y11
+	VMOVUPS constants<>+704(SB), Y11
+	VMOVUPS constants<>+928(SB), Y13
+	VMOVUPS constants<>+960(SB), Y12
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X6
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X6, X6
 	VINSERTI128 $1, X6, Y6, Y6
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M300(128); M50(36); M51(0); M300(192); M51(4); M300(256); M51(8); M300(320); M51(12); M301(128); M51(16); M301(192); M51(20); M301(256); M51(24); M301(320); M51(28); M310(64, 32, 0); M53(32, 36)
-	M300(384); M50(76); M51(40); M300(448); M51(44); M300(512); M51(48); M300(576); M51(52); M301(384); M51(56); M301(448); M51(60); M301(512); M51(64); M301(576); M51(68); M311(64, 32, 0); M53(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M53(32); M394(128); M55(0); M394(192); M55(4); M394(256); M55(8); M394(320); M55(12); M395(128); M55(16); M395(192); M55(20); M395(256); M55(24); M395(320); M55(28); M404(64, 32); M405(); M180(); M406()
+	M53(68); M394(384); M55(36); M394(448); M55(40); M394(512); M55(44); M394(576); M55(48); M395(384); M55(52); M395(448); M55(56); M395(512); M55(60); M395(576); M55(64); M407(64, 32); M405(); M180(); M408()
+	M409()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	M300(640); M50(116); M51(80); M300(704); M51(84); M300(768); M51(88); M300(832); M51(92); M301(640); M51(96); M301(704); M51(100); M301(768); M51(104); M301(832); M51(108); M312(64, 32, 0); M53(112, 116)
-	M300(896); M50(156); M51(120); M300(960); M51(124); M300(1024); M51(128); M300(1088); M51(132); M301(896); M51(136); M301(960); M51(140); M301(1024); M51(144); M301(1088); M51(148); M313(64, 32, 0); M53(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M410()
+	M53(104); M394(640); M55(72); M394(704); M55(76); M394(768); M55(80); M394(832); M55(84); M395(640); M55(88); M395(704); M55(92); M395(768); M55(96); M395(832); M55(100); M411(64, 32); M405(); M180(); M408()
+	M53(140); M394(896); M55(108); M394(960); M55(112); M394(1024); M55(116); M394(1088); M55(120); M395(896); M55(124); M395(960); M55(128); M395(1024); M55(132); M395(1088); M55(136); M412(64, 32); M405(); M180(); M408()
+	M409()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	M300(1152); M50(196); M51(160); M300(1216); M51(164); M300(1280); M51(168); M300(1344); M51(172); M301(1152); M51(176); M301(1216); M51(180); M301(1280); M51(184); M301(1344); M51(188); M314(64, 32, 0); M53(192, 196)
-	M300(1408); M50(236); M51(200); M300(1472); M51(204); M300(1536); M51(208); M300(1600); M51(212); M301(1408); M51(216); M301(1472); M51(220); M301(1536); M51(224); M301(1600); M51(228); M315(64, 32, 0); M53(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M410()
+	M53(176); M394(1152); M55(144); M394(1216); M55(148); M394(1280); M55(152); M394(1344); M55(156); M395(1152); M55(160); M395(1216); M55(164); M395(1280); M55(168); M395(1344); M55(172); M413(64, 32); M405(); M180(); M408()
+	M53(212); M394(1408); M55(180); M394(1472); M55(184); M394(1536); M55(188); M394(1600); M55(192); M395(1408); M55(196); M395(1472); M55(200); M395(1536); M55(204); M395(1600); M55(208); M414(64, 32); M405(); M180(); M408()
+	M409()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	M300(1664); M50(276); M51(240); M300(1728); M51(244); M300(1792); M51(248); M300(1856); M51(252); M301(1664); M51(256); M301(1728); M51(260); M301(1792); M51(264); M301(1856); M51(268); M316(64, 32, 0); M53(272, 276)
-	M300(1920); M50(316); M51(280); M300(1984); M51(284); M300(2048); M51(288); M300(2112); M51(292); M301(1920); M51(296); M301(1984); M51(300); M301(2048); M51(304); M301(2112); M51(308); M317(64, 32, 0); M53(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M410()
+	M53(248); M394(1664); M55(216); M394(1728); M55(220); M394(1792); M55(224); M394(1856); M55(228); M395(1664); M55(232); M395(1728); M55(236); M395(1792); M55(240); M395(1856); M55(244); M415(64, 32); M405(); M180(); M408()
+	M53(284); M394(1920); M55(252); M394(1984); M55(256); M394(2048); M55(260); M394(2112); M55(264); M395(1920); M55(268); M395(1984); M55(272); M395(2048); M55(276); M395(2112); M55(280); M416(64, 32); M405(); M180(); M408()
+	M56(0); M417(); M58(); M59(288)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2176, DI
-	ADDQ $320, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M60()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M61()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y14
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+448(SB), Y13
-	VMOVUPS constants<>+544(SB), Y12
-	VMOVUPS constants<>+576(SB), Y11
+	VMOVUPS constants<>+704(SB), Y11
+	VMOVUPS constants<>+928(SB), Y13
+	VMOVUPS constants<>+960(SB), Y12
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X8, X8
 	VINSERTI128 $1, X8, Y8, Y8
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M62()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M63()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M302(128); M54(36); M55(0); M302(192); M55(4); M302(256); M55(8); M302(320); M55(12); M303(128); M55(16); M303(192); M55(20); M303(256); M55(24); M303(320); M55(28); M310(64, 32, 0); M56(32, 36)
-	M302(384); M54(76); M55(40); M302(448); M55(44); M302(512); M55(48); M302(576); M55(52); M303(384); M55(56); M303(448); M55(60); M303(512); M55(64); M303(576); M55(68); M311(64, 32, 0); M56(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M64(32); M396(128); M65(0); M396(192); M65(4); M396(256); M65(8); M396(320); M65(12); M397(128); M65(16); M397(192); M65(20); M397(256); M65(24); M397(320); M65(28); M404(64, 32); M405(); M198(); M418()
+	M64(68); M396(384); M65(36); M396(448); M65(40); M396(512); M65(44); M396(576); M65(48); M397(384); M65(52); M397(448); M65(56); M397(512); M65(60); M397(576); M65(64); M407(64, 32); M405(); M198(); M419()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	M302(640); M54(116); M55(80); M302(704); M55(84); M302(768); M55(88); M302(832); M55(92); M303(640); M55(96); M303(704); M55(100); M303(768); M55(104); M303(832); M55(108); M312(64, 32, 0); M56(112, 116)
-	M302(896); M54(156); M55(120); M302(960); M55(124); M302(1024); M55(128); M302(1088); M55(132); M303(896); M55(136); M303(960); M55(140); M303(1024); M55(144); M303(1088); M55(148); M313(64, 32, 0); M56(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M64(104); M396(640); M65(72); M396(704); M65(76); M396(768); M65(80); M396(832); M65(84); M397(640); M65(88); M397(704); M65(92); M397(768); M65(96); M397(832); M65(100); M411(64, 32); M405(); M198(); M419()
+	M64(140); M396(896); M65(108); M396(960); M65(112); M396(1024); M65(116); M396(1088); M65(120); M397(896); M65(124); M397(960); M65(128); M397(1024); M65(132); M397(1088); M65(136); M412(64, 32); M405(); M198(); M419()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	M302(1152); M54(196); M55(160); M302(1216); M55(164); M302(1280); M55(168); M302(1344); M55(172); M303(1152); M55(176); M303(1216); M55(180); M303(1280); M55(184); M303(1344); M55(188); M314(64, 32, 0); M56(192, 196)
-	M302(1408); M54(236); M55(200); M302(1472); M55(204); M302(1536); M55(208); M302(1600); M55(212); M303(1408); M55(216); M303(1472); M55(220); M303(1536); M55(224); M303(1600); M55(228); M315(64, 32, 0); M56(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M64(176); M396(1152); M65(144); M396(1216); M65(148); M396(1280); M65(152); M396(1344); M65(156); M397(1152); M65(160); M397(1216); M65(164); M397(1280); M65(168); M397(1344); M65(172); M413(64, 32); M405(); M198(); M419()
+	M64(212); M396(1408); M65(180); M396(1472); M65(184); M396(1536); M65(188); M396(1600); M65(192); M397(1408); M65(196); M397(1472); M65(200); M397(1536); M65(204); M397(1600); M65(208); M414(64, 32); M405(); M198(); M419()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	M302(1664); M54(276); M55(240); M302(1728); M55(244); M302(1792); M55(248); M302(1856); M55(252); M303(1664); M55(256); M303(1728); M55(260); M303(1792); M55(264); M303(1856); M55(268); M316(64, 32, 0); M56(272, 276)
-	M302(1920); M54(316); M55(280); M302(1984); M55(284); M302(2048); M55(288); M302(2112); M55(292); M303(1920); M55(296); M303(1984); M55(300); M303(2048); M55(304); M303(2112); M55(308); M317(64, 32, 0); M56(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M64(248); M396(1664); M65(216); M396(1728); M65(220); M396(1792); M65(224); M396(1856); M65(228); M397(1664); M65(232); M397(1728); M65(236); M397(1792); M65(240); M397(1856); M65(244); M415(64, 32); M405(); M198(); M419()
+	M64(284); M396(1920); M65(252); M396(1984); M65(256); M396(2048); M65(260); M396(2112); M65(264); M397(1920); M65(268); M397(1984); M65(272); M397(2048); M65(276); M397(2112); M65(280); M416(64, 32); M405(); M198(); M419()
+	M56(0); M420(); M67(); M68(288)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2176, DI
-	ADDQ $320, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M69()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M70()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y14
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+448(SB), Y13
-	VMOVUPS constants<>+544(SB), Y12
-	VMOVUPS constants<>+576(SB), Y11
+	VMOVUPS constants<>+928(SB), Y13
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X10
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X10, X10
 	VINSERTI128 $1, X10, Y10, Y10
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M71()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M72()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M304(128); M57(36); M58(0); M304(192); M58(4); M304(256); M58(8); M304(320); M58(12); M305(128); M58(16); M305(192); M58(20); M305(256); M58(24); M305(320); M58(28); M310(64, 32, 0); M59(32, 36)
-	M304(384); M57(76); M58(40); M304(448); M58(44); M304(512); M58(48); M304(576); M58(52); M305(384); M58(56); M305(448); M58(60); M305(512); M58(64); M305(576); M58(68); M311(64, 32, 0); M59(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M73(32); M398(128); M74(0); M398(192); M74(4); M398(256); M74(8); M398(320); M74(12); M399(128); M74(16); M399(192); M74(20); M399(256); M74(24); M399(320); M74(28); M421(64, 32); M422(); M214(); M139()
+	M73(68); M398(384); M74(36); M398(448); M74(40); M398(512); M74(44); M398(576); M74(48); M399(384); M74(52); M399(448); M74(56); M399(512); M74(60); M399(576); M74(64); M423(64, 32); M422(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	M304(640); M57(116); M58(80); M304(704); M58(84); M304(768); M58(88); M304(832); M58(92); M305(640); M58(96); M305(704); M58(100); M305(768); M58(104); M305(832); M58(108); M312(64, 32, 0); M59(112, 116)
-	M304(896); M57(156); M58(120); M304(960); M58(124); M304(1024); M58(128); M304(1088); M58(132); M305(896); M58(136); M305(960); M58(140); M305(1024); M58(144); M305(1088); M58(148); M313(64, 32, 0); M59(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M73(104); M398(640); M74(72); M398(704); M74(76); M398(768); M74(80); M398(832); M74(84); M399(640); M74(88); M399(704); M74(92); M399(768); M74(96); M399(832); M74(100); M424(64, 32); M422(); M214(); M216()
+	M73(140); M398(896); M74(108); M398(960); M74(112); M398(1024); M74(116); M398(1088); M74(120); M399(896); M74(124); M399(960); M74(128); M399(1024); M74(132); M399(1088); M74(136); M425(64, 32); M422(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	M304(1152); M57(196); M58(160); M304(1216); M58(164); M304(1280); M58(168); M304(1344); M58(172); M305(1152); M58(176); M305(1216); M58(180); M305(1280); M58(184); M305(1344); M58(188); M314(64, 32, 0); M59(192, 196)
-	M304(1408); M57(236); M58(200); M304(1472); M58(204); M304(1536); M58(208); M304(1600); M58(212); M305(1408); M58(216); M305(1472); M58(220); M305(1536); M58(224); M305(1600); M58(228); M315(64, 32, 0); M59(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M73(176); M398(1152); M74(144); M398(1216); M74(148); M398(1280); M74(152); M398(1344); M74(156); M399(1152); M74(160); M399(1216); M74(164); M399(1280); M74(168); M399(1344); M74(172); M426(64, 32); M422(); M214(); M216()
+	M73(212); M398(1408); M74(180); M398(1472); M74(184); M398(1536); M74(188); M398(1600); M74(192); M399(1408); M74(196); M399(1472); M74(200); M399(1536); M74(204); M399(1600); M74(208); M427(64, 32); M422(); M214(); M216()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	M304(1664); M57(276); M58(240); M304(1728); M58(244); M304(1792); M58(248); M304(1856); M58(252); M305(1664); M58(256); M305(1728); M58(260); M305(1792); M58(264); M305(1856); M58(268); M316(64, 32, 0); M59(272, 276)
-	M304(1920); M57(316); M58(280); M304(1984); M58(284); M304(2048); M58(288); M304(2112); M58(292); M305(1920); M58(296); M305(1984); M58(300); M305(2048); M58(304); M305(2112); M58(308); M317(64, 32, 0); M59(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M73(248); M398(1664); M74(216); M398(1728); M74(220); M398(1792); M74(224); M398(1856); M74(228); M399(1664); M74(232); M399(1728); M74(236); M399(1792); M74(240); M399(1856); M74(244); M428(64, 32); M422(); M214(); M216()
+	M73(284); M398(1920); M74(252); M398(1984); M74(256); M398(2048); M74(260); M398(2112); M74(264); M399(1920); M74(268); M399(1984); M74(272); M399(2048); M74(276); M399(2112); M74(280); M429(64, 32); M422(); M214(); M216()
+	M56(0); M307(); M76(); M77(288)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2176, DI
-	ADDQ $320, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M78()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M79()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productIQ4_XS_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y14
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+448(SB), Y13
+	VMOVUPS constants<>+928(SB), Y13
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X12
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X12, X12
 	VINSERTI128 $1, X12, Y12, Y12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M80()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M81()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M306(128); M60(36); M61(0); M306(192); M61(4); M306(256); M61(8); M306(320); M61(12); M307(128); M61(16); M307(192); M61(20); M307(256); M61(24); M307(320); M61(28); M318(64, 32, 0); M62(32, 36)
-	M306(384); M60(76); M61(40); M306(448); M61(44); M306(512); M61(48); M306(576); M61(52); M307(384); M61(56); M307(448); M61(60); M307(512); M61(64); M307(576); M61(68); M319(64, 32, 0); M62(72, 76)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M82(32); M400(128); M83(0); M400(192); M83(4); M400(256); M83(8); M400(320); M83(12); M401(128); M83(16); M401(192); M83(20); M401(256); M83(24); M401(320); M83(28); M430(64, 32); M310(); M226(); M143()
+	M82(68); M400(384); M83(36); M400(448); M83(40); M400(512); M83(44); M400(576); M83(48); M401(384); M83(52); M401(448); M83(56); M401(512); M83(60); M401(576); M83(64); M431(64, 32); M310(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	MOVQ DI, SI
-	XORL AX, AX
-cursor64:
-	M306(640); M60(116); M61(80); M306(704); M61(84); M306(768); M61(88); M306(832); M61(92); M307(640); M61(96); M307(704); M61(100); M307(768); M61(104); M307(832); M61(108); M320(64, 32, 0); M62(112, 116)
-	M306(896); M60(156); M61(120); M306(960); M61(124); M306(1024); M61(128); M306(1088); M61(132); M307(896); M61(136); M307(960); M61(140); M307(1024); M61(144); M307(1088); M61(148); M321(64, 32, 0); M62(152, 156)
+	IMUL3Q $64, call_cursors(BX), AX
+turn64:
+	M82(104); M400(640); M83(72); M400(704); M83(76); M400(768); M83(80); M400(832); M83(84); M401(640); M83(88); M401(704); M83(92); M401(768); M83(96); M401(832); M83(100); M432(64, 32); M310(); M226(); M227()
+	M82(140); M400(896); M83(108); M400(960); M83(112); M400(1024); M83(116); M400(1088); M83(120); M401(896); M83(124); M401(960); M83(128); M401(1024); M83(132); M401(1088); M83(136); M433(64, 32); M310(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor64
+	SUBQ $64, AX
+	JNZ turn64
 	MOVQ DI, SI
-	XORL AX, AX
-cursor128:
-	M306(1152); M60(196); M61(160); M306(1216); M61(164); M306(1280); M61(168); M306(1344); M61(172); M307(1152); M61(176); M307(1216); M61(180); M307(1280); M61(184); M307(1344); M61(188); M322(64, 32, 0); M62(192, 196)
-	M306(1408); M60(236); M61(200); M306(1472); M61(204); M306(1536); M61(208); M306(1600); M61(212); M307(1408); M61(216); M307(1472); M61(220); M307(1536); M61(224); M307(1600); M61(228); M323(64, 32, 0); M62(232, 236)
+	IMUL3Q $64, call_cursors(BX), AX
+turn128:
+	M82(176); M400(1152); M83(144); M400(1216); M83(148); M400(1280); M83(152); M400(1344); M83(156); M401(1152); M83(160); M401(1216); M83(164); M401(1280); M83(168); M401(1344); M83(172); M434(64, 32); M310(); M226(); M227()
+	M82(212); M400(1408); M83(180); M400(1472); M83(184); M400(1536); M83(188); M400(1600); M83(192); M401(1408); M83(196); M401(1472); M83(200); M401(1536); M83(204); M401(1600); M83(208); M435(64, 32); M310(); M226(); M227()
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor128
+	SUBQ $64, AX
+	JNZ turn128
 	MOVQ DI, SI
-	XORL AX, AX
-cursor192:
-	M306(1664); M60(276); M61(240); M306(1728); M61(244); M306(1792); M61(248); M306(1856); M61(252); M307(1664); M61(256); M307(1728); M61(260); M307(1792); M61(264); M307(1856); M61(268); M324(64, 32, 0); M62(272, 276)
-	M306(1920); M60(316); M61(280); M306(1984); M61(284); M306(2048); M61(288); M306(2112); M61(292); M307(1920); M61(296); M307(1984); M61(300); M307(2048); M61(304); M307(2112); M61(308); M325(64, 32, 0); M62(312, 316)
+	IMUL3Q $64, call_cursors(BX), AX
+turn192:
+	M82(248); M400(1664); M83(216); M400(1728); M83(220); M400(1792); M83(224); M400(1856); M83(228); M401(1664); M83(232); M401(1728); M83(236); M401(1792); M83(240); M401(1856); M83(244); M436(64, 32); M310(); M226(); M227()
+	M82(284); M400(1920); M83(252); M400(1984); M83(256); M400(2048); M83(260); M400(2112); M83(264); M401(1920); M83(268); M401(1984); M83(272); M401(2048); M83(276); M401(2112); M83(280); M437(64, 32); M310(); M226(); M227()
+	M56(0); M308(); M85(); M86(288)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor192
+	SUBQ $64, AX
+	JNZ turn192
 	ADDQ $2176, DI
-	ADDQ $320, DX
+	ADDQ $292, DX
 	DECQ CX
 	JNZ block
+	M87()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M88()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackIQ4_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+192(SB), Y14
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+448(SB), Y13
-	VMOVUPS constants<>+544(SB), Y12
-	VMOVUPS constants<>+576(SB), Y11
+	VMOVUPS constants<>+704(SB), Y11
+	VMOVUPS constants<>+928(SB), Y13
+	VMOVUPS constants<>+960(SB), Y12
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X4
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X4, X4
 	VINSERTI128 $1, X4, Y4, Y4
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); M308(128); M63(0); M308(192); M63(64); M308(256); M63(128); M308(320); M63(192); M309(128); M63(256); M309(192); M63(320); M309(256); M63(384); M309(320); M63(448); M310(64, 32, 0); M63(512)
-	PREFETCHT0 256(AX); PREFETCHT0 320(AX); PREFETCHT0 384(AX); PREFETCHT0 448(AX); M308(384); M63(576); M308(448); M63(640); M308(512); M63(704); M308(576); M63(768); M309(384); M63(832); M309(448); M63(896); M309(512); M63(960); M309(576); M63(1024); M311(64, 32, 0); M63(1088)
-	PREFETCHT0 512(AX); PREFETCHT0 576(AX); PREFETCHT0 640(AX); PREFETCHT0 704(AX); M308(640); M63(1152); M308(704); M63(1216); M308(768); M63(1280); M308(832); M63(1344); M309(640); M63(1408); M309(704); M63(1472); M309(768); M63(1536); M309(832); M63(1600); M312(64, 32, 0); M63(1664)
-	PREFETCHT0 768(AX); PREFETCHT0 832(AX); PREFETCHT0 896(AX); PREFETCHT0 960(AX); PREFETCHT0 1024(AX); M308(896); M63(1728); M308(960); M63(1792); M308(1024); M63(1856); M308(1088); M63(1920); M309(896); M63(1984); M309(960); M63(2048); M309(1024); M63(2112); M309(1088); M63(2176); M313(64, 32, 0); M63(2240)
-	PREFETCHT0 1088(AX); PREFETCHT0 1152(AX); PREFETCHT0 1216(AX); PREFETCHT0 1280(AX); M308(1152); M63(2304); M308(1216); M63(2368); M308(1280); M63(2432); M308(1344); M63(2496); M309(1152); M63(2560); M309(1216); M63(2624); M309(1280); M63(2688); M309(1344); M63(2752); M314(64, 32, 0); M63(2816)
-	PREFETCHT0 1344(AX); PREFETCHT0 1408(AX); PREFETCHT0 1472(AX); PREFETCHT0 1536(AX); M308(1408); M63(2880); M308(1472); M63(2944); M308(1536); M63(3008); M308(1600); M63(3072); M309(1408); M63(3136); M309(1472); M63(3200); M309(1536); M63(3264); M309(1600); M63(3328); M315(64, 32, 0); M63(3392)
-	PREFETCHT0 1600(AX); PREFETCHT0 1664(AX); PREFETCHT0 1728(AX); PREFETCHT0 1792(AX); M308(1664); M63(3456); M308(1728); M63(3520); M308(1792); M63(3584); M308(1856); M63(3648); M309(1664); M63(3712); M309(1728); M63(3776); M309(1792); M63(3840); M309(1856); M63(3904); M316(64, 32, 0); M63(3968)
-	PREFETCHT0 1856(AX); PREFETCHT0 1920(AX); PREFETCHT0 1984(AX); PREFETCHT0 2048(AX); PREFETCHT0 2112(AX); M308(1920); M63(4032); M308(1984); M63(4096); M308(2048); M63(4160); M308(2112); M63(4224); M309(1920); M63(4288); M309(1984); M63(4352); M309(2048); M63(4416); M309(2112); M63(4480); M317(64, 32, 0); M63(4544)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M402(128); M108(0); M402(192); M108(64); M402(256); M108(128); M402(320); M108(192); M403(128); M108(256); M403(192); M108(320); M403(256); M108(384); M403(320); M108(448); M438(64, 32); M439(); M108(512)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M402(384); M108(576); M402(448); M108(640); M402(512); M108(704); M402(576); M108(768); M403(384); M108(832); M403(448); M108(896); M403(512); M108(960); M403(576); M108(1024); M440(64, 32); M439(); M108(1088)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M402(640); M108(1152); M402(704); M108(1216); M402(768); M108(1280); M402(832); M108(1344); M403(640); M108(1408); M403(704); M108(1472); M403(768); M108(1536); M403(832); M108(1600); M441(64, 32); M439(); M108(1664)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M402(896); M108(1728); M402(960); M108(1792); M402(1024); M108(1856); M402(1088); M108(1920); M403(896); M108(1984); M403(960); M108(2048); M403(1024); M108(2112); M403(1088); M108(2176); M442(64, 32); M439(); M108(2240)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M402(1152); M108(2304); M402(1216); M108(2368); M402(1280); M108(2432); M402(1344); M108(2496); M403(1152); M108(2560); M403(1216); M108(2624); M403(1280); M108(2688); M403(1344); M108(2752); M443(64, 32); M439(); M108(2816)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M402(1408); M108(2880); M402(1472); M108(2944); M402(1536); M108(3008); M402(1600); M108(3072); M403(1408); M108(3136); M403(1472); M108(3200); M403(1536); M108(3264); M403(1600); M108(3328); M444(64, 32); M439(); M108(3392)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); M402(1664); M108(3456); M402(1728); M108(3520); M402(1792); M108(3584); M402(1856); M108(3648); M403(1664); M108(3712); M403(1728); M108(3776); M403(1792); M108(3840); M403(1856); M108(3904); M445(64, 32); M439(); M108(3968)
+	PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M402(1920); M108(4032); M402(1984); M108(4096); M402(2048); M108(4160); M402(2112); M108(4224); M403(1920); M108(4288); M403(1984); M108(4352); M403(2048); M108(4416); M403(2112); M108(4480); M446(64, 32); M439(); M108(4544)
+	M56(0); M108(4608)
 	ADDQ $2176, SI
-	ADDQ $2176, AX
-	ADDQ $4608, DI
+	ADDQ $4672, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -14764,10 +14290,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M109()
 	JMP start
 resume:
-	M65()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14775,23 +14301,31 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M60(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12); M66(256); M61(16); M66(320); M61(20); M66(384); M61(24); M66(448); M61(28)
-	M66(512)
-	M67(32, 36)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M264()
+	MOVL $8, DI
+piece:
+	M128()
+	M82(32); M112(0); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28); M112(512); M226(); M266()
 	ADDQ $576, SI
-	ADDQ $40, DX
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M112(0); M335(); M85(); M113(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M68()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelIQ4_XS_5_AVXVNNI(SB), NOSPLIT, $0-8
@@ -14848,10 +14382,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M69()
+	M115()
 	JMP start
 resume:
-	M70()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14859,17 +14393,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M71(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12); M66(256); M72(16); M66(320); M72(20); M66(384); M72(24); M66(448); M72(28)
-	M66(512)
-	M73(32, 36)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M268()
+	MOVL $8, DI
+piece:
+	M128()
+	M91(32); M112(0); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28); M112(512); M234(); M269()
 	ADDQ $576, SI
-	ADDQ $40, DX
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M112(0); M336(); M94(); M117(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M74()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -14877,6 +14418,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelIQ4_XS_6_AVXVNNI(SB), NOSPLIT, $0-8
@@ -14942,10 +14484,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M75()
+	M119()
 	JMP start
 resume:
-	M76()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -14953,17 +14495,24 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M77(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12); M66(256); M78(16); M66(320); M78(20); M66(384); M78(24); M66(448); M78(28)
-	M66(512)
-	M79(32, 36)
-	ADDQ $64, AX
+	VPXOR Y2, Y2, Y2
+	M271()
+	MOVL $8, DI
+piece:
+	M128()
+	M100(32); M112(0); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28); M112(512); M247(); M272()
 	ADDQ $576, SI
-	ADDQ $40, DX
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M112(0); M337(); M104(); M121(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M80()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -14972,6 +14521,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareMXFP4_AVXVNNI(SB), NOSPLIT, $0-8
@@ -14982,19 +14532,12 @@ TEXT ·prepareMXFP4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+0(SB), Y6
 block:
-	M48(32)
-	VMOVUPS Y0, (DI)
-	VMOVUPS constants<>+128(SB), Y1
-	VPMADDUBSW Y0, Y1, Y0
-	VPSHUFD $0x4e, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPSHUFD $0xb1, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPERM2I128 $1, Y0, Y0, Y1
-	VPADDW Y1, Y0, Y0
-	VPMADDWD constants<>+736(SB), Y0, Y0
-	VMOVSS X0, 36(DI)
+	VMOVUPS constants<>+32(SB), Y4
+	M48(0)
+	M49(36)
+	M447(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -15004,208 +14547,187 @@ block:
 TEXT ·productMXFP4_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+768(SB), Y14
+	VMOVUPS constants<>+1024(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X6
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X6, X6
 	VINSERTI128 $1, X6, Y6, Y6
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
+	M51()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M52()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M326(16); M50(36); M51(0); M326(80); M51(4); M326(144); M51(8); M326(208); M51(12); M327(16); M51(16); M327(80); M51(20); M327(144); M51(24); M327(208); M51(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M53(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M53(32); M448(16); M55(0); M448(80); M55(4); M448(144); M55(8); M448(208); M55(12); M449(16); M55(16); M449(80); M55(20); M449(144); M55(24); M449(208); M55(28)
+	M450(0); M57(); M58(); M59(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $272, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M60()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M61()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+768(SB), Y14
+	VMOVUPS constants<>+1024(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X8
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X8, X8
 	VINSERTI128 $1, X8, Y8, Y8
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
+	M62()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M63()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M328(16); M54(36); M55(0); M328(80); M55(4); M328(144); M55(8); M328(208); M55(12); M329(16); M55(16); M329(80); M55(20); M329(144); M55(24); M329(208); M55(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M56(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M64(32); M451(16); M65(0); M451(80); M65(4); M451(144); M65(8); M451(208); M65(12); M452(16); M65(16); M452(80); M65(20); M452(144); M65(24); M452(208); M65(28)
+	M450(0); M66(); M67(); M68(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $272, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M69()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M70()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+768(SB), Y14
+	VMOVUPS constants<>+1024(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X10
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X10, X10
 	VINSERTI128 $1, X10, Y10, Y10
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
+	M71()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M72()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M330(16); M57(36); M58(0); M330(80); M58(4); M330(144); M58(8); M330(208); M58(12); M331(16); M58(16); M331(80); M58(20); M331(144); M58(24); M331(208); M58(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M59(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M73(32); M453(16); M74(0); M453(80); M74(4); M453(144); M74(8); M453(208); M74(12); M454(16); M74(16); M454(80); M74(20); M454(144); M74(24); M454(208); M74(28)
+	M450(0); M75(); M76(); M77(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $272, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M78()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M79()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·productMXFP4_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+768(SB), Y14
+	VMOVUPS constants<>+1024(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X12
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X12, X12
 	VINSERTI128 $1, X12, Y12, Y12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), R12
-	IMULQ call_outStride(BX), R12
-	ADDQ call_out(BX), R12
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), R13
-	IMULQ call_outStride(BX), R13
-	ADDQ call_out(BX), R13
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), R14
-	IMULQ call_outStride(BX), R14
-	ADDQ call_out(BX), R14
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), R15
-	IMULQ call_outStride(BX), R15
-	ADDQ call_out(BX), R15
+	M80()
+	VPXOR Y2, Y2, Y2
+	IMUL3Q $64, call_cursors(BX), AX
+clear:
+	M81()
+	SUBQ $64, AX
+	JNZ clear
 	MOVQ call_weights(BX), DI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 block:
 	MOVQ DI, SI
-	XORL AX, AX
-cursor0:
-	M332(16); M60(36); M61(0); M332(80); M61(4); M332(144); M61(8); M332(208); M61(12); M333(16); M61(16); M333(80); M61(20); M333(144); M61(24); M333(208); M61(28); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M62(32, 36)
+	IMUL3Q $64, call_cursors(BX), AX
+turn0:
+	M82(32); M455(16); M83(0); M455(80); M83(4); M455(144); M83(8); M455(208); M83(12); M456(16); M83(16); M456(80); M83(20); M456(144); M83(24); M456(208); M83(28)
+	M450(0); M84(); M85(); M86(36)
 	ADDQ call_cursorBytes(BX), SI
-	ADDQ call_cursorOutBytes(BX), AX
-	CMPQ AX, call_cursorsOutBytes(BX)
-	JLT cursor0
+	SUBQ $64, AX
+	JNZ turn0
 	ADDQ $272, DI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	M87()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+store:
+	M88()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackMXFP4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+768(SB), Y14
+	VMOVUPS constants<>+1024(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X4
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X4, X4
 	VINSERTI128 $1, X4, Y4, Y4
 	MOVQ call_weights(BX), SI
-	MOVQ call_ahead(BX), AX
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 0(AX); PREFETCHT0 64(AX); PREFETCHT0 128(AX); PREFETCHT0 192(AX); PREFETCHT0 256(AX); M334(16); M63(0); M334(80); M63(64); M334(144); M63(128); M334(208); M63(192); M335(16); M63(256); M335(80); M63(320); M335(144); M63(384); M335(208); M63(448); VPMOVZXBD 0(SI), Y0; VPSLLD $23, Y0, Y0; VMULPS Y14, Y0, Y0; VPMOVZXBD (0+8)(SI), Y1; VPSLLD $23, Y1, Y1; VMULPS Y14, Y1, Y1; M63(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M457(16); M108(0); M457(80); M108(64); M457(144); M108(128); M457(208); M108(192); M458(16); M108(256); M458(80); M108(320); M458(144); M108(384); M458(208); M108(448)
+	M450(0); M108(512)
 	ADDQ $272, SI
-	ADDQ $272, AX
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
@@ -15256,10 +14778,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M64()
+	M109()
 	JMP start
 resume:
-	M65()
+	M110()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -15267,23 +14789,23 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M60(36); M61(0); M66(64); M61(4); M66(128); M61(8); M66(192); M61(12); M66(256); M61(16); M66(320); M61(20); M66(384); M61(24); M66(448); M61(28)
-	M66(512)
-	M67(32, 36)
-	ADDQ $64, AX
+	M128()
+	M82(32); M112(0); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28)
+	M112(512); M84(); M85(); M113(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M68()
+	M114()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
 	ADDQ $64, (call_outs+24)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelMXFP4_5_AVXVNNI(SB), NOSPLIT, $0-8
@@ -15340,10 +14862,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M69()
+	M115()
 	JMP start
 resume:
-	M70()
+	M116()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -15351,17 +14873,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M71(36); M72(0); M66(64); M72(4); M66(128); M72(8); M66(192); M72(12); M66(256); M72(16); M66(320); M72(20); M66(384); M72(24); M66(448); M72(28)
-	M66(512)
-	M73(32, 36)
-	ADDQ $64, AX
+	M128()
+	M91(32); M112(0); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28)
+	M112(512); M93(); M94(); M117(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M74()
+	M118()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -15369,6 +14890,7 @@ block:
 	ADDQ $64, (call_outs+32)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·panelMXFP4_6_AVXVNNI(SB), NOSPLIT, $0-8
@@ -15434,10 +14956,10 @@ tile:
 	CMPB call_add(BX), $0
 	JNE resume
 	VPXOR Y2, Y2, Y2
-	M75()
+	M119()
 	JMP start
 resume:
-	M76()
+	M120()
 start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
@@ -15445,17 +14967,16 @@ start:
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	PREFETCHT1 (AX)
-	M66(0); M77(36); M78(0); M66(64); M78(4); M66(128); M78(8); M66(192); M78(12); M66(256); M78(16); M66(320); M78(20); M66(384); M78(24); M66(448); M78(28)
-	M66(512)
-	M79(32, 36)
-	ADDQ $64, AX
+	M128()
+	M100(32); M112(0); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28)
+	M112(512); M103(); M104(); M121(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M80()
+	M122()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -15464,6 +14985,7 @@ block:
 	ADDQ $64, (call_outs+40)(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·delta_AVXVNNI(SB), NOSPLIT, $0-8

@@ -221,9 +221,8 @@
 	FMLA_LANE(11, o1, 2, 30); \
 	FMLA_LANE(11, o1, 3, 31)
 
-#define M20(o0) \
-	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]; VLD1.P 64(R1), [V4.S4, V5.S4, V6.S4, V7.S4]; \
-	VMOV V16.B16, V8.B16; \
+#define M20() \
+	VLD1.P 64(R5), [V0.S4, V1.S4, V2.S4, V3.S4]; VLD1.P 64(R5), [V4.S4, V5.S4, V6.S4, V7.S4]; \
 	FABS(0, 9); VUMAX V9.S4, V8.S4, V8.S4; \
 	FABS(1, 9); VUMAX V9.S4, V8.S4, V8.S4; \
 	FABS(2, 9); VUMAX V9.S4, V8.S4, V8.S4; \
@@ -231,8 +230,10 @@
 	FABS(4, 9); VUMAX V9.S4, V8.S4, V8.S4; \
 	FABS(5, 9); VUMAX V9.S4, V8.S4, V8.S4; \
 	FABS(6, 9); VUMAX V9.S4, V8.S4, V8.S4; \
-	FABS(7, 9); VUMAX V9.S4, V8.S4, V8.S4; \
-	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, o0(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4; \
+	FABS(7, 9); VUMAX V9.S4, V8.S4, V8.S4
+
+#define M21(o0, o1) \
+	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]; VLD1.P 64(R1), [V4.S4, V5.S4, V6.S4, V7.S4]; \
 	FMUL(8, 0, 0); FCVTNS(0, 0); \
 	FMUL(8, 1, 1); FCVTNS(1, 1); \
 	FMUL(8, 2, 2); FCVTNS(2, 2); \
@@ -245,45 +246,66 @@
 	VUZP1 V3.H8, V2.H8, V1.H8; \
 	VUZP1 V5.H8, V4.H8, V2.H8; \
 	VUZP1 V7.H8, V6.H8, V3.H8; \
-	VUZP1 V1.B16, V0.B16, V0.B16; VUZP1 V3.B16, V2.B16, V1.B16; VST1 [V0.B16, V1.B16], (R4)
+	VUZP1 V1.B16, V0.B16, V0.B16; VUZP1 V3.B16, V2.B16, V1.B16; \
+	FMOVQ F0, o0(R4); FMOVQ F1, (o0+16)(R4)
 
-#define M21(o0) \
+#define M22() \
+	STP (ZR, ZR), 0(R12); \
+	STP (ZR, ZR), 16(R12); \
+	STP (ZR, ZR), 32(R12); \
+	STP (ZR, ZR), 48(R12)
+
+#define M23(o0) \
 	VMOVI $0, V16.B16; \
 	VMOVI $0, V17.B16; \
 	VMOVI $0, V18.B16; \
 	VMOVI $0, V19.B16
 
-#define M22(o0) \
+#define M24(o0) \
 	FMOVQ o0(R8), F8
 
-#define M23(o0) \
+#define M25(o0) \
 	FMOVQ o0(R1), F0; \
 	FMOVQ (o0+16)(R1), F1; \
 	FMOVQ (o0+32)(R1), F2; \
 	FMOVQ (o0+48)(R1), F3
 
-#define M24(o0) \
+#define M26(o0) \
 	SDOT_LANE(8, o0, 0, 16); \
 	SDOT_LANE(8, o0, 1, 17); \
 	SDOT_LANE(8, o0, 2, 18); \
 	SDOT_LANE(8, o0, 3, 19)
 
-#define M25(o0) \
+#define M27(o0) \
 	FMOVQ o0(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
 	FMOVQ (o0+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3)
 
-#define M26(o0, o1) \
-	FMOVS o0(R8), F4; FMOVS o1(R8), F5; \
-	SCVTF(16, 16); FMUL(0, 16, 16); \
+#define M28(o0) \
+	FMOVS o0(R8), F4; \
+	SCVTF(16, 16); \
+	FMUL(0, 16, 16); \
 	FMOVQ 0(R12), F7; FMLA_LANE(4, 0, 16, 7); FMOVQ F7, 0(R12); \
-	SCVTF(17, 17); FMUL(1, 17, 17); \
+	SCVTF(17, 17); \
+	FMUL(1, 17, 17); \
 	FMOVQ 16(R12), F7; FMLA_LANE(4, 0, 17, 7); FMOVQ F7, 16(R12); \
-	SCVTF(18, 18); FMUL(2, 18, 18); \
+	SCVTF(18, 18); \
+	FMUL(2, 18, 18); \
 	FMOVQ 32(R12), F7; FMLA_LANE(4, 0, 18, 7); FMOVQ F7, 32(R12); \
-	SCVTF(19, 19); FMUL(3, 19, 19); \
+	SCVTF(19, 19); \
+	FMUL(3, 19, 19); \
 	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12)
 
-#define M27(o0) \
+#define M29() \
+	STP (ZR, ZR), 0(R12); \
+	STP (ZR, ZR), 16(R12); \
+	STP (ZR, ZR), 32(R12); \
+	STP (ZR, ZR), 48(R12); \
+	STP (ZR, ZR), 0(R13); \
+	STP (ZR, ZR), 16(R13); \
+	STP (ZR, ZR), 32(R13); \
+	STP (ZR, ZR), 48(R13)
+
+#define M30(o0) \
 	VMOVI $0, V16.B16; \
 	VMOVI $0, V17.B16; \
 	VMOVI $0, V18.B16; \
@@ -293,11 +315,11 @@
 	VMOVI $0, V22.B16; \
 	VMOVI $0, V23.B16
 
-#define M28(o0) \
+#define M31(o0) \
 	FMOVQ o0(R8), F8; \
 	FMOVQ o0(R9), F9
 
-#define M29(o0) \
+#define M32(o0) \
 	SDOT_LANE(8, o0, 0, 16); \
 	SDOT_LANE(8, o0, 1, 17); \
 	SDOT_LANE(8, o0, 2, 18); \
@@ -307,27 +329,49 @@
 	SDOT_LANE(9, o0, 2, 22); \
 	SDOT_LANE(9, o0, 3, 23)
 
-#define M30(o0, o1) \
-	FMOVS o0(R8), F4; FMOVS o1(R8), F5; \
-	SCVTF(16, 16); FMUL(0, 16, 16); \
+#define M33(o0) \
+	FMOVS o0(R8), F4; \
+	SCVTF(16, 16); \
+	FMUL(0, 16, 16); \
 	FMOVQ 0(R12), F7; FMLA_LANE(4, 0, 16, 7); FMOVQ F7, 0(R12); \
-	SCVTF(17, 17); FMUL(1, 17, 17); \
+	SCVTF(17, 17); \
+	FMUL(1, 17, 17); \
 	FMOVQ 16(R12), F7; FMLA_LANE(4, 0, 17, 7); FMOVQ F7, 16(R12); \
-	SCVTF(18, 18); FMUL(2, 18, 18); \
+	SCVTF(18, 18); \
+	FMUL(2, 18, 18); \
 	FMOVQ 32(R12), F7; FMLA_LANE(4, 0, 18, 7); FMOVQ F7, 32(R12); \
-	SCVTF(19, 19); FMUL(3, 19, 19); \
+	SCVTF(19, 19); \
+	FMUL(3, 19, 19); \
 	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12); \
-	FMOVS o0(R9), F4; FMOVS o1(R9), F5; \
-	SCVTF(20, 20); FMUL(0, 20, 20); \
+	FMOVS o0(R9), F4; \
+	SCVTF(20, 20); \
+	FMUL(0, 20, 20); \
 	FMOVQ 0(R13), F7; FMLA_LANE(4, 0, 20, 7); FMOVQ F7, 0(R13); \
-	SCVTF(21, 21); FMUL(1, 21, 21); \
+	SCVTF(21, 21); \
+	FMUL(1, 21, 21); \
 	FMOVQ 16(R13), F7; FMLA_LANE(4, 0, 21, 7); FMOVQ F7, 16(R13); \
-	SCVTF(22, 22); FMUL(2, 22, 22); \
+	SCVTF(22, 22); \
+	FMUL(2, 22, 22); \
 	FMOVQ 32(R13), F7; FMLA_LANE(4, 0, 22, 7); FMOVQ F7, 32(R13); \
-	SCVTF(23, 23); FMUL(3, 23, 23); \
+	SCVTF(23, 23); \
+	FMUL(3, 23, 23); \
 	FMOVQ 48(R13), F7; FMLA_LANE(4, 0, 23, 7); FMOVQ F7, 48(R13)
 
-#define M31(o0) \
+#define M34() \
+	STP (ZR, ZR), 0(R12); \
+	STP (ZR, ZR), 16(R12); \
+	STP (ZR, ZR), 32(R12); \
+	STP (ZR, ZR), 48(R12); \
+	STP (ZR, ZR), 0(R13); \
+	STP (ZR, ZR), 16(R13); \
+	STP (ZR, ZR), 32(R13); \
+	STP (ZR, ZR), 48(R13); \
+	STP (ZR, ZR), 0(R14); \
+	STP (ZR, ZR), 16(R14); \
+	STP (ZR, ZR), 32(R14); \
+	STP (ZR, ZR), 48(R14)
+
+#define M35(o0) \
 	VMOVI $0, V16.B16; \
 	VMOVI $0, V17.B16; \
 	VMOVI $0, V18.B16; \
@@ -341,12 +385,12 @@
 	VMOVI $0, V26.B16; \
 	VMOVI $0, V27.B16
 
-#define M32(o0) \
+#define M36(o0) \
 	FMOVQ o0(R8), F8; \
 	FMOVQ o0(R9), F9; \
 	FMOVQ o0(R10), F10
 
-#define M33(o0) \
+#define M37(o0) \
 	SDOT_LANE(8, o0, 0, 16); \
 	SDOT_LANE(8, o0, 1, 17); \
 	SDOT_LANE(8, o0, 2, 18); \
@@ -360,36 +404,66 @@
 	SDOT_LANE(10, o0, 2, 26); \
 	SDOT_LANE(10, o0, 3, 27)
 
-#define M34(o0, o1) \
-	FMOVS o0(R8), F4; FMOVS o1(R8), F5; \
-	SCVTF(16, 16); FMUL(0, 16, 16); \
+#define M38(o0) \
+	FMOVS o0(R8), F4; \
+	SCVTF(16, 16); \
+	FMUL(0, 16, 16); \
 	FMOVQ 0(R12), F7; FMLA_LANE(4, 0, 16, 7); FMOVQ F7, 0(R12); \
-	SCVTF(17, 17); FMUL(1, 17, 17); \
+	SCVTF(17, 17); \
+	FMUL(1, 17, 17); \
 	FMOVQ 16(R12), F7; FMLA_LANE(4, 0, 17, 7); FMOVQ F7, 16(R12); \
-	SCVTF(18, 18); FMUL(2, 18, 18); \
+	SCVTF(18, 18); \
+	FMUL(2, 18, 18); \
 	FMOVQ 32(R12), F7; FMLA_LANE(4, 0, 18, 7); FMOVQ F7, 32(R12); \
-	SCVTF(19, 19); FMUL(3, 19, 19); \
+	SCVTF(19, 19); \
+	FMUL(3, 19, 19); \
 	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12); \
-	FMOVS o0(R9), F4; FMOVS o1(R9), F5; \
-	SCVTF(20, 20); FMUL(0, 20, 20); \
+	FMOVS o0(R9), F4; \
+	SCVTF(20, 20); \
+	FMUL(0, 20, 20); \
 	FMOVQ 0(R13), F7; FMLA_LANE(4, 0, 20, 7); FMOVQ F7, 0(R13); \
-	SCVTF(21, 21); FMUL(1, 21, 21); \
+	SCVTF(21, 21); \
+	FMUL(1, 21, 21); \
 	FMOVQ 16(R13), F7; FMLA_LANE(4, 0, 21, 7); FMOVQ F7, 16(R13); \
-	SCVTF(22, 22); FMUL(2, 22, 22); \
+	SCVTF(22, 22); \
+	FMUL(2, 22, 22); \
 	FMOVQ 32(R13), F7; FMLA_LANE(4, 0, 22, 7); FMOVQ F7, 32(R13); \
-	SCVTF(23, 23); FMUL(3, 23, 23); \
+	SCVTF(23, 23); \
+	FMUL(3, 23, 23); \
 	FMOVQ 48(R13), F7; FMLA_LANE(4, 0, 23, 7); FMOVQ F7, 48(R13); \
-	FMOVS o0(R10), F4; FMOVS o1(R10), F5; \
-	SCVTF(24, 24); FMUL(0, 24, 24); \
+	FMOVS o0(R10), F4; \
+	SCVTF(24, 24); \
+	FMUL(0, 24, 24); \
 	FMOVQ 0(R14), F7; FMLA_LANE(4, 0, 24, 7); FMOVQ F7, 0(R14); \
-	SCVTF(25, 25); FMUL(1, 25, 25); \
+	SCVTF(25, 25); \
+	FMUL(1, 25, 25); \
 	FMOVQ 16(R14), F7; FMLA_LANE(4, 0, 25, 7); FMOVQ F7, 16(R14); \
-	SCVTF(26, 26); FMUL(2, 26, 26); \
+	SCVTF(26, 26); \
+	FMUL(2, 26, 26); \
 	FMOVQ 32(R14), F7; FMLA_LANE(4, 0, 26, 7); FMOVQ F7, 32(R14); \
-	SCVTF(27, 27); FMUL(3, 27, 27); \
+	SCVTF(27, 27); \
+	FMUL(3, 27, 27); \
 	FMOVQ 48(R14), F7; FMLA_LANE(4, 0, 27, 7); FMOVQ F7, 48(R14)
 
-#define M35(o0) \
+#define M39() \
+	STP (ZR, ZR), 0(R12); \
+	STP (ZR, ZR), 16(R12); \
+	STP (ZR, ZR), 32(R12); \
+	STP (ZR, ZR), 48(R12); \
+	STP (ZR, ZR), 0(R13); \
+	STP (ZR, ZR), 16(R13); \
+	STP (ZR, ZR), 32(R13); \
+	STP (ZR, ZR), 48(R13); \
+	STP (ZR, ZR), 0(R14); \
+	STP (ZR, ZR), 16(R14); \
+	STP (ZR, ZR), 32(R14); \
+	STP (ZR, ZR), 48(R14); \
+	STP (ZR, ZR), 0(R15); \
+	STP (ZR, ZR), 16(R15); \
+	STP (ZR, ZR), 32(R15); \
+	STP (ZR, ZR), 48(R15)
+
+#define M40(o0) \
 	VMOVI $0, V16.B16; \
 	VMOVI $0, V17.B16; \
 	VMOVI $0, V18.B16; \
@@ -407,13 +481,13 @@
 	VMOVI $0, V30.B16; \
 	VMOVI $0, V31.B16
 
-#define M36(o0) \
+#define M41(o0) \
 	FMOVQ o0(R8), F8; \
 	FMOVQ o0(R9), F9; \
 	FMOVQ o0(R10), F10; \
 	FMOVQ o0(R11), F11
 
-#define M37(o0) \
+#define M42(o0) \
 	SDOT_LANE(8, o0, 0, 16); \
 	SDOT_LANE(8, o0, 1, 17); \
 	SDOT_LANE(8, o0, 2, 18); \
@@ -431,52 +505,90 @@
 	SDOT_LANE(11, o0, 2, 30); \
 	SDOT_LANE(11, o0, 3, 31)
 
-#define M38(o0, o1) \
-	FMOVS o0(R8), F4; FMOVS o1(R8), F5; \
-	SCVTF(16, 16); FMUL(0, 16, 16); \
+#define M43(o0) \
+	FMOVS o0(R8), F4; \
+	SCVTF(16, 16); \
+	FMUL(0, 16, 16); \
 	FMOVQ 0(R12), F7; FMLA_LANE(4, 0, 16, 7); FMOVQ F7, 0(R12); \
-	SCVTF(17, 17); FMUL(1, 17, 17); \
+	SCVTF(17, 17); \
+	FMUL(1, 17, 17); \
 	FMOVQ 16(R12), F7; FMLA_LANE(4, 0, 17, 7); FMOVQ F7, 16(R12); \
-	SCVTF(18, 18); FMUL(2, 18, 18); \
+	SCVTF(18, 18); \
+	FMUL(2, 18, 18); \
 	FMOVQ 32(R12), F7; FMLA_LANE(4, 0, 18, 7); FMOVQ F7, 32(R12); \
-	SCVTF(19, 19); FMUL(3, 19, 19); \
+	SCVTF(19, 19); \
+	FMUL(3, 19, 19); \
 	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12); \
-	FMOVS o0(R9), F4; FMOVS o1(R9), F5; \
-	SCVTF(20, 20); FMUL(0, 20, 20); \
+	FMOVS o0(R9), F4; \
+	SCVTF(20, 20); \
+	FMUL(0, 20, 20); \
 	FMOVQ 0(R13), F7; FMLA_LANE(4, 0, 20, 7); FMOVQ F7, 0(R13); \
-	SCVTF(21, 21); FMUL(1, 21, 21); \
+	SCVTF(21, 21); \
+	FMUL(1, 21, 21); \
 	FMOVQ 16(R13), F7; FMLA_LANE(4, 0, 21, 7); FMOVQ F7, 16(R13); \
-	SCVTF(22, 22); FMUL(2, 22, 22); \
+	SCVTF(22, 22); \
+	FMUL(2, 22, 22); \
 	FMOVQ 32(R13), F7; FMLA_LANE(4, 0, 22, 7); FMOVQ F7, 32(R13); \
-	SCVTF(23, 23); FMUL(3, 23, 23); \
+	SCVTF(23, 23); \
+	FMUL(3, 23, 23); \
 	FMOVQ 48(R13), F7; FMLA_LANE(4, 0, 23, 7); FMOVQ F7, 48(R13); \
-	FMOVS o0(R10), F4; FMOVS o1(R10), F5; \
-	SCVTF(24, 24); FMUL(0, 24, 24); \
+	FMOVS o0(R10), F4; \
+	SCVTF(24, 24); \
+	FMUL(0, 24, 24); \
 	FMOVQ 0(R14), F7; FMLA_LANE(4, 0, 24, 7); FMOVQ F7, 0(R14); \
-	SCVTF(25, 25); FMUL(1, 25, 25); \
+	SCVTF(25, 25); \
+	FMUL(1, 25, 25); \
 	FMOVQ 16(R14), F7; FMLA_LANE(4, 0, 25, 7); FMOVQ F7, 16(R14); \
-	SCVTF(26, 26); FMUL(2, 26, 26); \
+	SCVTF(26, 26); \
+	FMUL(2, 26, 26); \
 	FMOVQ 32(R14), F7; FMLA_LANE(4, 0, 26, 7); FMOVQ F7, 32(R14); \
-	SCVTF(27, 27); FMUL(3, 27, 27); \
+	SCVTF(27, 27); \
+	FMUL(3, 27, 27); \
 	FMOVQ 48(R14), F7; FMLA_LANE(4, 0, 27, 7); FMOVQ F7, 48(R14); \
-	FMOVS o0(R11), F4; FMOVS o1(R11), F5; \
-	SCVTF(28, 28); FMUL(0, 28, 28); \
+	FMOVS o0(R11), F4; \
+	SCVTF(28, 28); \
+	FMUL(0, 28, 28); \
 	FMOVQ 0(R15), F7; FMLA_LANE(4, 0, 28, 7); FMOVQ F7, 0(R15); \
-	SCVTF(29, 29); FMUL(1, 29, 29); \
+	SCVTF(29, 29); \
+	FMUL(1, 29, 29); \
 	FMOVQ 16(R15), F7; FMLA_LANE(4, 0, 29, 7); FMOVQ F7, 16(R15); \
-	SCVTF(30, 30); FMUL(2, 30, 30); \
+	SCVTF(30, 30); \
+	FMUL(2, 30, 30); \
 	FMOVQ 32(R15), F7; FMLA_LANE(4, 0, 30, 7); FMOVQ F7, 32(R15); \
-	SCVTF(31, 31); FMUL(3, 31, 31); \
+	SCVTF(31, 31); \
+	FMUL(3, 31, 31); \
 	FMOVQ 48(R15), F7; FMLA_LANE(4, 0, 31, 7); FMOVQ F7, 48(R15)
 
-#define M39(o0) \
+#define M44(o0, o1) \
+	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]; VLD1.P 64(R1), [V4.S4, V5.S4, V6.S4, V7.S4]; \
+	FMUL(8, 0, 0); FCVTNS(0, 0); \
+	FMUL(8, 1, 1); FCVTNS(1, 1); \
+	FMUL(8, 2, 2); FCVTNS(2, 2); \
+	FMUL(8, 3, 3); FCVTNS(3, 3); \
+	FMUL(8, 4, 4); FCVTNS(4, 4); \
+	FMUL(8, 5, 5); FCVTNS(5, 5); \
+	FMUL(8, 6, 6); FCVTNS(6, 6); \
+	FMUL(8, 7, 7); FCVTNS(7, 7); \
+	VUZP1 V1.H8, V0.H8, V0.H8; \
+	VUZP1 V3.H8, V2.H8, V1.H8; \
+	VUZP1 V5.H8, V4.H8, V2.H8; \
+	VUZP1 V7.H8, V6.H8, V3.H8; \
+	VUZP1 V1.B16, V0.B16, V0.B16; VUZP1 V3.B16, V2.B16, V1.B16; \
+	FMOVQ F0, o0(R4); FMOVQ F1, (o0+16)(R4); \
+	VMOVI $0, V2.B16; \
+	SDOT_LANE(20, 0, 0, 2); \
+	SDOT_LANE(20, 0, 1, 2); \
+	VADDV V2.S4, V2; \
+	IMUL(19, 2, 2); FMOVS F2, (o0+32)(R4)
+
+#define M45(o0) \
 	FMOVS o0(R8), F4; \
 	VDUP V4.S[0], V16.S4; \
 	VDUP V4.S[0], V17.S4; \
 	VDUP V4.S[0], V18.S4; \
 	VDUP V4.S[0], V19.S4
 
-#define M40(o0) \
+#define M46(o0) \
 	VMOVI $15, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VAND V7.B16, V0.B16, V0.B16; \
@@ -487,7 +599,7 @@
 	FMOVQ (o0+48)(R1), F3; \
 	VAND V7.B16, V3.B16, V3.B16
 
-#define M41(o0) \
+#define M47(o0) \
 	VMOVI $15, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
@@ -502,7 +614,7 @@
 	VUSHR $4, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16
 
-#define M42(o0) \
+#define M48(o0) \
 	FMOVS o0(R8), F4; \
 	VDUP V4.S[0], V16.S4; \
 	VDUP V4.S[0], V17.S4; \
@@ -514,7 +626,7 @@
 	VDUP V4.S[0], V22.S4; \
 	VDUP V4.S[0], V23.S4
 
-#define M43(o0) \
+#define M49(o0) \
 	FMOVS o0(R8), F4; \
 	VDUP V4.S[0], V16.S4; \
 	VDUP V4.S[0], V17.S4; \
@@ -531,7 +643,7 @@
 	VDUP V4.S[0], V26.S4; \
 	VDUP V4.S[0], V27.S4
 
-#define M44(o0) \
+#define M50(o0) \
 	FMOVS o0(R8), F4; \
 	VDUP V4.S[0], V16.S4; \
 	VDUP V4.S[0], V17.S4; \
@@ -553,149 +665,319 @@
 	VDUP V4.S[0], V30.S4; \
 	VDUP V4.S[0], V31.S4
 
-#define M45(o0) \
-	FMOVQ o0(R1), F13; FCVTL_LOW(13, 12); FCVTL_HIGH(13, 13); \
-	FMOVQ (o0+16)(R1), F15; FCVTL_LOW(15, 14); FCVTL_HIGH(15, 15)
+#define M51(o0, o1) \
+	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]; VLD1.P 64(R1), [V4.S4, V5.S4, V6.S4, V7.S4]; \
+	FMUL(8, 0, 0); FCVTNS(0, 0); \
+	FMUL(8, 1, 1); FCVTNS(1, 1); \
+	FMUL(8, 2, 2); FCVTNS(2, 2); \
+	FMUL(8, 3, 3); FCVTNS(3, 3); \
+	FMUL(8, 4, 4); FCVTNS(4, 4); \
+	FMUL(8, 5, 5); FCVTNS(5, 5); \
+	FMUL(8, 6, 6); FCVTNS(6, 6); \
+	FMUL(8, 7, 7); FCVTNS(7, 7); \
+	VUZP1 V1.H8, V0.H8, V0.H8; \
+	VUZP1 V3.H8, V2.H8, V1.H8; \
+	VUZP1 V5.H8, V4.H8, V2.H8; \
+	VUZP1 V7.H8, V6.H8, V3.H8; \
+	VUZP1 V1.B16, V0.B16, V0.B16; VUZP1 V3.B16, V2.B16, V1.B16; \
+	FMOVQ F0, o0(R4); FMOVQ F1, (o0+16)(R4); \
+	VMOVI $0, V2.B16; \
+	SDOT_LANE(20, 0, 0, 2); \
+	SDOT_LANE(20, 0, 1, 2); \
+	VADDV V2.S4, V2; \
+	SCVTF(2, 2); FMOVS F2, o1(R4)
 
-#define M46(o0, o1) \
-	FMOVS o0(R8), F4; FMOVS o1(R8), F5; \
-	SCVTF(16, 16); FMUL(0, 16, 16); \
-	FMLA_LANE(5, 0, 12, 16); \
+#define M52() \
+	VMOV V16.B16, V24.B16; \
+	VMOV V17.B16, V25.B16; \
+	VMOV V18.B16, V26.B16; \
+	VMOV V19.B16, V27.B16
+
+#define M53() \
+	FMUL(0, 16, 16); \
+	FMUL(1, 17, 17); \
+	FMUL(2, 18, 18); \
+	FMUL(3, 19, 19)
+
+#define M54(o0) \
+	FMOVS o0(R8), F4; \
+	SCVTF(24, 24); \
+	VFMLA V0.S4, V24.S4, V16.S4; \
 	FMOVQ 0(R12), F7; FMLA_LANE(4, 0, 16, 7); FMOVQ F7, 0(R12); \
-	SCVTF(17, 17); FMUL(1, 17, 17); \
-	FMLA_LANE(5, 0, 13, 17); \
+	SCVTF(25, 25); \
+	VFMLA V1.S4, V25.S4, V17.S4; \
 	FMOVQ 16(R12), F7; FMLA_LANE(4, 0, 17, 7); FMOVQ F7, 16(R12); \
-	SCVTF(18, 18); FMUL(2, 18, 18); \
-	FMLA_LANE(5, 0, 14, 18); \
+	SCVTF(26, 26); \
+	VFMLA V2.S4, V26.S4, V18.S4; \
 	FMOVQ 32(R12), F7; FMLA_LANE(4, 0, 18, 7); FMOVQ F7, 32(R12); \
-	SCVTF(19, 19); FMUL(3, 19, 19); \
-	FMLA_LANE(5, 0, 15, 19); \
+	SCVTF(27, 27); \
+	VFMLA V3.S4, V27.S4, V19.S4; \
 	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12)
 
-#define M47(o0, o1) \
-	FMOVS o0(R8), F4; FMOVS o1(R8), F5; \
-	SCVTF(16, 16); FMUL(0, 16, 16); \
-	FMLA_LANE(5, 0, 12, 16); \
+#define M55() \
+	VMOV V16.B16, V24.B16; \
+	VMOV V17.B16, V25.B16; \
+	VMOV V18.B16, V26.B16; \
+	VMOV V19.B16, V27.B16; \
+	VMOV V20.B16, V28.B16; \
+	VMOV V21.B16, V29.B16; \
+	VMOV V22.B16, V30.B16; \
+	VMOV V23.B16, V31.B16
+
+#define M56() \
+	FMUL(0, 16, 16); \
+	FMUL(1, 17, 17); \
+	FMUL(2, 18, 18); \
+	FMUL(3, 19, 19); \
+	FMUL(0, 20, 20); \
+	FMUL(1, 21, 21); \
+	FMUL(2, 22, 22); \
+	FMUL(3, 23, 23)
+
+#define M57(o0) \
+	FMOVS o0(R8), F4; \
+	SCVTF(24, 24); \
+	VFMLA V0.S4, V24.S4, V16.S4; \
 	FMOVQ 0(R12), F7; FMLA_LANE(4, 0, 16, 7); FMOVQ F7, 0(R12); \
-	SCVTF(17, 17); FMUL(1, 17, 17); \
-	FMLA_LANE(5, 0, 13, 17); \
+	SCVTF(25, 25); \
+	VFMLA V1.S4, V25.S4, V17.S4; \
 	FMOVQ 16(R12), F7; FMLA_LANE(4, 0, 17, 7); FMOVQ F7, 16(R12); \
-	SCVTF(18, 18); FMUL(2, 18, 18); \
-	FMLA_LANE(5, 0, 14, 18); \
+	SCVTF(26, 26); \
+	VFMLA V2.S4, V26.S4, V18.S4; \
 	FMOVQ 32(R12), F7; FMLA_LANE(4, 0, 18, 7); FMOVQ F7, 32(R12); \
-	SCVTF(19, 19); FMUL(3, 19, 19); \
-	FMLA_LANE(5, 0, 15, 19); \
+	SCVTF(27, 27); \
+	VFMLA V3.S4, V27.S4, V19.S4; \
 	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12); \
-	FMOVS o0(R9), F4; FMOVS o1(R9), F5; \
-	SCVTF(20, 20); FMUL(0, 20, 20); \
-	FMLA_LANE(5, 0, 12, 20); \
+	FMOVS o0(R9), F4; \
+	SCVTF(28, 28); \
+	VFMLA V0.S4, V28.S4, V20.S4; \
 	FMOVQ 0(R13), F7; FMLA_LANE(4, 0, 20, 7); FMOVQ F7, 0(R13); \
-	SCVTF(21, 21); FMUL(1, 21, 21); \
-	FMLA_LANE(5, 0, 13, 21); \
+	SCVTF(29, 29); \
+	VFMLA V1.S4, V29.S4, V21.S4; \
 	FMOVQ 16(R13), F7; FMLA_LANE(4, 0, 21, 7); FMOVQ F7, 16(R13); \
-	SCVTF(22, 22); FMUL(2, 22, 22); \
-	FMLA_LANE(5, 0, 14, 22); \
+	SCVTF(30, 30); \
+	VFMLA V2.S4, V30.S4, V22.S4; \
 	FMOVQ 32(R13), F7; FMLA_LANE(4, 0, 22, 7); FMOVQ F7, 32(R13); \
-	SCVTF(23, 23); FMUL(3, 23, 23); \
-	FMLA_LANE(5, 0, 15, 23); \
+	SCVTF(31, 31); \
+	VFMLA V3.S4, V31.S4, V23.S4; \
 	FMOVQ 48(R13), F7; FMLA_LANE(4, 0, 23, 7); FMOVQ F7, 48(R13)
 
-#define M48(o0, o1) \
-	FMOVS o0(R8), F4; FMOVS o1(R8), F5; \
-	SCVTF(16, 16); FMUL(0, 16, 16); \
-	FMLA_LANE(5, 0, 12, 16); \
+#define M58() \
+	VMOV V16.B16, V7.B16; \
+	FMOVQ F7, call_scaled(R0); \
+	VMOV V17.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+16)(R0); \
+	VMOV V18.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+32)(R0); \
+	VMOV V19.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+48)(R0); \
+	VMOV V20.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+64)(R0); \
+	VMOV V21.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+80)(R0); \
+	VMOV V22.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+96)(R0); \
+	VMOV V23.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+112)(R0); \
+	VMOV V24.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+128)(R0); \
+	VMOV V25.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+144)(R0); \
+	VMOV V26.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+160)(R0); \
+	VMOV V27.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+176)(R0)
+
+#define M59() \
+	FMUL(0, 16, 16); \
+	FMUL(1, 17, 17); \
+	FMUL(2, 18, 18); \
+	FMUL(3, 19, 19); \
+	FMUL(0, 20, 20); \
+	FMUL(1, 21, 21); \
+	FMUL(2, 22, 22); \
+	FMUL(3, 23, 23); \
+	FMUL(0, 24, 24); \
+	FMUL(1, 25, 25); \
+	FMUL(2, 26, 26); \
+	FMUL(3, 27, 27)
+
+#define M60(o0) \
+	FMOVS o0(R8), F4; \
+	FMOVQ call_scaled(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V0.S4, V7.S4, V16.S4; \
 	FMOVQ 0(R12), F7; FMLA_LANE(4, 0, 16, 7); FMOVQ F7, 0(R12); \
-	SCVTF(17, 17); FMUL(1, 17, 17); \
-	FMLA_LANE(5, 0, 13, 17); \
+	FMOVQ (call_scaled+16)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V1.S4, V7.S4, V17.S4; \
 	FMOVQ 16(R12), F7; FMLA_LANE(4, 0, 17, 7); FMOVQ F7, 16(R12); \
-	SCVTF(18, 18); FMUL(2, 18, 18); \
-	FMLA_LANE(5, 0, 14, 18); \
+	FMOVQ (call_scaled+32)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V2.S4, V7.S4, V18.S4; \
 	FMOVQ 32(R12), F7; FMLA_LANE(4, 0, 18, 7); FMOVQ F7, 32(R12); \
-	SCVTF(19, 19); FMUL(3, 19, 19); \
-	FMLA_LANE(5, 0, 15, 19); \
+	FMOVQ (call_scaled+48)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V3.S4, V7.S4, V19.S4; \
 	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12); \
-	FMOVS o0(R9), F4; FMOVS o1(R9), F5; \
-	SCVTF(20, 20); FMUL(0, 20, 20); \
-	FMLA_LANE(5, 0, 12, 20); \
+	FMOVS o0(R9), F4; \
+	FMOVQ (call_scaled+64)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V0.S4, V7.S4, V20.S4; \
 	FMOVQ 0(R13), F7; FMLA_LANE(4, 0, 20, 7); FMOVQ F7, 0(R13); \
-	SCVTF(21, 21); FMUL(1, 21, 21); \
-	FMLA_LANE(5, 0, 13, 21); \
+	FMOVQ (call_scaled+80)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V1.S4, V7.S4, V21.S4; \
 	FMOVQ 16(R13), F7; FMLA_LANE(4, 0, 21, 7); FMOVQ F7, 16(R13); \
-	SCVTF(22, 22); FMUL(2, 22, 22); \
-	FMLA_LANE(5, 0, 14, 22); \
+	FMOVQ (call_scaled+96)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V2.S4, V7.S4, V22.S4; \
 	FMOVQ 32(R13), F7; FMLA_LANE(4, 0, 22, 7); FMOVQ F7, 32(R13); \
-	SCVTF(23, 23); FMUL(3, 23, 23); \
-	FMLA_LANE(5, 0, 15, 23); \
+	FMOVQ (call_scaled+112)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V3.S4, V7.S4, V23.S4; \
 	FMOVQ 48(R13), F7; FMLA_LANE(4, 0, 23, 7); FMOVQ F7, 48(R13); \
-	FMOVS o0(R10), F4; FMOVS o1(R10), F5; \
-	SCVTF(24, 24); FMUL(0, 24, 24); \
-	FMLA_LANE(5, 0, 12, 24); \
+	FMOVS o0(R10), F4; \
+	FMOVQ (call_scaled+128)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V0.S4, V7.S4, V24.S4; \
 	FMOVQ 0(R14), F7; FMLA_LANE(4, 0, 24, 7); FMOVQ F7, 0(R14); \
-	SCVTF(25, 25); FMUL(1, 25, 25); \
-	FMLA_LANE(5, 0, 13, 25); \
+	FMOVQ (call_scaled+144)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V1.S4, V7.S4, V25.S4; \
 	FMOVQ 16(R14), F7; FMLA_LANE(4, 0, 25, 7); FMOVQ F7, 16(R14); \
-	SCVTF(26, 26); FMUL(2, 26, 26); \
-	FMLA_LANE(5, 0, 14, 26); \
+	FMOVQ (call_scaled+160)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V2.S4, V7.S4, V26.S4; \
 	FMOVQ 32(R14), F7; FMLA_LANE(4, 0, 26, 7); FMOVQ F7, 32(R14); \
-	SCVTF(27, 27); FMUL(3, 27, 27); \
-	FMLA_LANE(5, 0, 15, 27); \
+	FMOVQ (call_scaled+176)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V3.S4, V7.S4, V27.S4; \
 	FMOVQ 48(R14), F7; FMLA_LANE(4, 0, 27, 7); FMOVQ F7, 48(R14)
 
-#define M49(o0, o1) \
-	FMOVS o0(R8), F4; FMOVS o1(R8), F5; \
-	SCVTF(16, 16); FMUL(0, 16, 16); \
-	FMLA_LANE(5, 0, 12, 16); \
+#define M61() \
+	VMOV V16.B16, V7.B16; \
+	FMOVQ F7, call_scaled(R0); \
+	VMOV V17.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+16)(R0); \
+	VMOV V18.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+32)(R0); \
+	VMOV V19.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+48)(R0); \
+	VMOV V20.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+64)(R0); \
+	VMOV V21.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+80)(R0); \
+	VMOV V22.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+96)(R0); \
+	VMOV V23.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+112)(R0); \
+	VMOV V24.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+128)(R0); \
+	VMOV V25.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+144)(R0); \
+	VMOV V26.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+160)(R0); \
+	VMOV V27.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+176)(R0); \
+	VMOV V28.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+192)(R0); \
+	VMOV V29.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+208)(R0); \
+	VMOV V30.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+224)(R0); \
+	VMOV V31.B16, V7.B16; \
+	FMOVQ F7, (call_scaled+240)(R0)
+
+#define M62() \
+	FMUL(0, 16, 16); \
+	FMUL(1, 17, 17); \
+	FMUL(2, 18, 18); \
+	FMUL(3, 19, 19); \
+	FMUL(0, 20, 20); \
+	FMUL(1, 21, 21); \
+	FMUL(2, 22, 22); \
+	FMUL(3, 23, 23); \
+	FMUL(0, 24, 24); \
+	FMUL(1, 25, 25); \
+	FMUL(2, 26, 26); \
+	FMUL(3, 27, 27); \
+	FMUL(0, 28, 28); \
+	FMUL(1, 29, 29); \
+	FMUL(2, 30, 30); \
+	FMUL(3, 31, 31)
+
+#define M63(o0) \
+	FMOVS o0(R8), F4; \
+	FMOVQ call_scaled(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V0.S4, V7.S4, V16.S4; \
 	FMOVQ 0(R12), F7; FMLA_LANE(4, 0, 16, 7); FMOVQ F7, 0(R12); \
-	SCVTF(17, 17); FMUL(1, 17, 17); \
-	FMLA_LANE(5, 0, 13, 17); \
+	FMOVQ (call_scaled+16)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V1.S4, V7.S4, V17.S4; \
 	FMOVQ 16(R12), F7; FMLA_LANE(4, 0, 17, 7); FMOVQ F7, 16(R12); \
-	SCVTF(18, 18); FMUL(2, 18, 18); \
-	FMLA_LANE(5, 0, 14, 18); \
+	FMOVQ (call_scaled+32)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V2.S4, V7.S4, V18.S4; \
 	FMOVQ 32(R12), F7; FMLA_LANE(4, 0, 18, 7); FMOVQ F7, 32(R12); \
-	SCVTF(19, 19); FMUL(3, 19, 19); \
-	FMLA_LANE(5, 0, 15, 19); \
+	FMOVQ (call_scaled+48)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V3.S4, V7.S4, V19.S4; \
 	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12); \
-	FMOVS o0(R9), F4; FMOVS o1(R9), F5; \
-	SCVTF(20, 20); FMUL(0, 20, 20); \
-	FMLA_LANE(5, 0, 12, 20); \
+	FMOVS o0(R9), F4; \
+	FMOVQ (call_scaled+64)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V0.S4, V7.S4, V20.S4; \
 	FMOVQ 0(R13), F7; FMLA_LANE(4, 0, 20, 7); FMOVQ F7, 0(R13); \
-	SCVTF(21, 21); FMUL(1, 21, 21); \
-	FMLA_LANE(5, 0, 13, 21); \
+	FMOVQ (call_scaled+80)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V1.S4, V7.S4, V21.S4; \
 	FMOVQ 16(R13), F7; FMLA_LANE(4, 0, 21, 7); FMOVQ F7, 16(R13); \
-	SCVTF(22, 22); FMUL(2, 22, 22); \
-	FMLA_LANE(5, 0, 14, 22); \
+	FMOVQ (call_scaled+96)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V2.S4, V7.S4, V22.S4; \
 	FMOVQ 32(R13), F7; FMLA_LANE(4, 0, 22, 7); FMOVQ F7, 32(R13); \
-	SCVTF(23, 23); FMUL(3, 23, 23); \
-	FMLA_LANE(5, 0, 15, 23); \
+	FMOVQ (call_scaled+112)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V3.S4, V7.S4, V23.S4; \
 	FMOVQ 48(R13), F7; FMLA_LANE(4, 0, 23, 7); FMOVQ F7, 48(R13); \
-	FMOVS o0(R10), F4; FMOVS o1(R10), F5; \
-	SCVTF(24, 24); FMUL(0, 24, 24); \
-	FMLA_LANE(5, 0, 12, 24); \
+	FMOVS o0(R10), F4; \
+	FMOVQ (call_scaled+128)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V0.S4, V7.S4, V24.S4; \
 	FMOVQ 0(R14), F7; FMLA_LANE(4, 0, 24, 7); FMOVQ F7, 0(R14); \
-	SCVTF(25, 25); FMUL(1, 25, 25); \
-	FMLA_LANE(5, 0, 13, 25); \
+	FMOVQ (call_scaled+144)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V1.S4, V7.S4, V25.S4; \
 	FMOVQ 16(R14), F7; FMLA_LANE(4, 0, 25, 7); FMOVQ F7, 16(R14); \
-	SCVTF(26, 26); FMUL(2, 26, 26); \
-	FMLA_LANE(5, 0, 14, 26); \
+	FMOVQ (call_scaled+160)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V2.S4, V7.S4, V26.S4; \
 	FMOVQ 32(R14), F7; FMLA_LANE(4, 0, 26, 7); FMOVQ F7, 32(R14); \
-	SCVTF(27, 27); FMUL(3, 27, 27); \
-	FMLA_LANE(5, 0, 15, 27); \
+	FMOVQ (call_scaled+176)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V3.S4, V7.S4, V27.S4; \
 	FMOVQ 48(R14), F7; FMLA_LANE(4, 0, 27, 7); FMOVQ F7, 48(R14); \
-	FMOVS o0(R11), F4; FMOVS o1(R11), F5; \
-	SCVTF(28, 28); FMUL(0, 28, 28); \
-	FMLA_LANE(5, 0, 12, 28); \
+	FMOVS o0(R11), F4; \
+	FMOVQ (call_scaled+192)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V0.S4, V7.S4, V28.S4; \
 	FMOVQ 0(R15), F7; FMLA_LANE(4, 0, 28, 7); FMOVQ F7, 0(R15); \
-	SCVTF(29, 29); FMUL(1, 29, 29); \
-	FMLA_LANE(5, 0, 13, 29); \
+	FMOVQ (call_scaled+208)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V1.S4, V7.S4, V29.S4; \
 	FMOVQ 16(R15), F7; FMLA_LANE(4, 0, 29, 7); FMOVQ F7, 16(R15); \
-	SCVTF(30, 30); FMUL(2, 30, 30); \
-	FMLA_LANE(5, 0, 14, 30); \
+	FMOVQ (call_scaled+224)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V2.S4, V7.S4, V30.S4; \
 	FMOVQ 32(R15), F7; FMLA_LANE(4, 0, 30, 7); FMOVQ F7, 32(R15); \
-	SCVTF(31, 31); FMUL(3, 31, 31); \
-	FMLA_LANE(5, 0, 15, 31); \
+	FMOVQ (call_scaled+240)(R0), F7; \
+	SCVTF(7, 7); \
+	VFMLA V3.S4, V7.S4, V31.S4; \
 	FMOVQ 48(R15), F7; FMLA_LANE(4, 0, 31, 7); FMOVQ F7, 48(R15)
 
-#define M50(o0, o1) \
+#define M64(o0, o1) \
 	VMOVI $15, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VAND V7.B16, V0.B16, V0.B16; \
@@ -722,422 +1004,93 @@
 	VSHL $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V3.B16, V3.B16
-
-#define M51(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VSHL $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M52(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M53(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VSHL $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M54(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $4, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $4, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $4, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $4, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M55(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $4, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $4, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $4, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $4, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M56(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $4, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $4, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $4, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $4, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M57(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $4, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $4, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $4, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $4, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M58(o0) \
-	VMOVI $3, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16
-
-#define M59(o0, o1) \
-	FMOVQ o1(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o1+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M60(o0, o1) \
-	FMOVQ o1(R1), F13; FCVTL_LOW(13, 12); FCVTL_HIGH(13, 13); \
-	FMOVQ (o1+16)(R1), F15; FCVTL_LOW(15, 14); FCVTL_HIGH(15, 15); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $4, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $4, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $4, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $4, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 12, 12); \
-	SCVTF(9, 9); FMUL(9, 13, 13); \
-	SCVTF(10, 10); FMUL(10, 14, 14); \
-	SCVTF(11, 11); FMUL(11, 15, 15)
-
-#define M61(o0, o1) \
-	FMOVS o0(R8), F4; FMOVS o1(R8), F5; \
-	SCVTF(16, 16); FMUL(0, 16, 16); \
-	FMLS_LANE(5, 0, 12, 16); \
-	FMOVQ 0(R12), F7; FMLA_LANE(4, 0, 16, 7); FMOVQ F7, 0(R12); \
-	SCVTF(17, 17); FMUL(1, 17, 17); \
-	FMLS_LANE(5, 0, 13, 17); \
-	FMOVQ 16(R12), F7; FMLA_LANE(4, 0, 17, 7); FMOVQ F7, 16(R12); \
-	SCVTF(18, 18); FMUL(2, 18, 18); \
-	FMLS_LANE(5, 0, 14, 18); \
-	FMOVQ 32(R12), F7; FMLA_LANE(4, 0, 18, 7); FMOVQ F7, 32(R12); \
-	SCVTF(19, 19); FMUL(3, 19, 19); \
-	FMLS_LANE(5, 0, 15, 19); \
-	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12)
-
-#define M62(o0, o1) \
-	FMOVQ o1(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o1+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $8, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $8, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $8, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $8, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M63(o0, o1) \
-	FMOVQ o1(R1), F13; FCVTL_LOW(13, 12); FCVTL_HIGH(13, 13); \
-	FMOVQ (o1+16)(R1), F15; FCVTL_LOW(15, 14); FCVTL_HIGH(15, 15); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $12, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $12, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $12, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $12, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 12, 12); \
-	SCVTF(9, 9); FMUL(9, 13, 13); \
-	SCVTF(10, 10); FMUL(10, 14, 14); \
-	SCVTF(11, 11); FMUL(11, 15, 15)
-
-#define M64(o0) \
-	VMOVI $3, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $2, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $2, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $2, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $2, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16
 
 #define M65(o0, o1) \
-	FMOVQ o1(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o1+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $16, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $16, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $16, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $16, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VSHL $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
 
 #define M66(o0, o1) \
-	FMOVQ o1(R1), F13; FCVTL_LOW(13, 12); FCVTL_HIGH(13, 13); \
-	FMOVQ (o1+16)(R1), F15; FCVTL_LOW(15, 14); FCVTL_HIGH(15, 15); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $20, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $20, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $20, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $20, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 12, 12); \
-	SCVTF(9, 9); FMUL(9, 13, 13); \
-	SCVTF(10, 10); FMUL(10, 14, 14); \
-	SCVTF(11, 11); FMUL(11, 15, 15)
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
 
 #define M67(o0, o1) \
-	FMOVQ o1(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o1+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $24, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $24, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $24, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $24, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
 
 #define M68(o0, o1) \
-	FMOVQ o1(R1), F13; FCVTL_LOW(13, 12); FCVTL_HIGH(13, 13); \
-	FMOVQ (o1+16)(R1), F15; FCVTL_LOW(15, 14); FCVTL_HIGH(15, 15); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $28, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $28, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $28, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $28, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 12, 12); \
-	SCVTF(9, 9); FMUL(9, 13, 13); \
-	SCVTF(10, 10); FMUL(10, 14, 14); \
-	SCVTF(11, 11); FMUL(11, 15, 15)
-
-#define M69(o0) \
-	VMOVI $3, V7.B16; \
+	VMOVI $15, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
 	VAND V7.B16, V0.B16, V0.B16; \
@@ -1149,147 +1102,143 @@
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
 	VUSHR $4, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
 
-#define M70(o0) \
-	VMOVI $3, V7.B16; \
+#define M69(o0, o1) \
+	VMOVI $15, V7.B16; \
 	FMOVQ o0(R1), F0; \
-	VUSHR $6, V0.S4, V0.S4; \
+	VUSHR $4, V0.S4, V0.S4; \
 	VAND V7.B16, V0.B16, V0.B16; \
 	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $6, V1.S4, V1.S4; \
+	VUSHR $4, V1.S4, V1.S4; \
 	VAND V7.B16, V1.B16, V1.B16; \
 	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $6, V2.S4, V2.S4; \
+	VUSHR $4, V2.S4, V2.S4; \
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $6, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M70(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
 
 #define M71(o0, o1) \
-	FMOVS o0(R8), F4; FMOVS o1(R8), F5; \
-	SCVTF(16, 16); FMUL(0, 16, 16); \
-	FMLS_LANE(5, 0, 12, 16); \
-	FMOVQ 0(R12), F7; FMLA_LANE(4, 0, 16, 7); FMOVQ F7, 0(R12); \
-	SCVTF(17, 17); FMUL(1, 17, 17); \
-	FMLS_LANE(5, 0, 13, 17); \
-	FMOVQ 16(R12), F7; FMLA_LANE(4, 0, 17, 7); FMOVQ F7, 16(R12); \
-	SCVTF(18, 18); FMUL(2, 18, 18); \
-	FMLS_LANE(5, 0, 14, 18); \
-	FMOVQ 32(R12), F7; FMLA_LANE(4, 0, 18, 7); FMOVQ F7, 32(R12); \
-	SCVTF(19, 19); FMUL(3, 19, 19); \
-	FMLS_LANE(5, 0, 15, 19); \
-	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12); \
-	FMOVS o0(R9), F4; FMOVS o1(R9), F5; \
-	SCVTF(20, 20); FMUL(0, 20, 20); \
-	FMLS_LANE(5, 0, 12, 20); \
-	FMOVQ 0(R13), F7; FMLA_LANE(4, 0, 20, 7); FMOVQ F7, 0(R13); \
-	SCVTF(21, 21); FMUL(1, 21, 21); \
-	FMLS_LANE(5, 0, 13, 21); \
-	FMOVQ 16(R13), F7; FMLA_LANE(4, 0, 21, 7); FMOVQ F7, 16(R13); \
-	SCVTF(22, 22); FMUL(2, 22, 22); \
-	FMLS_LANE(5, 0, 14, 22); \
-	FMOVQ 32(R13), F7; FMLA_LANE(4, 0, 22, 7); FMOVQ F7, 32(R13); \
-	SCVTF(23, 23); FMUL(3, 23, 23); \
-	FMLS_LANE(5, 0, 15, 23); \
-	FMOVQ 48(R13), F7; FMLA_LANE(4, 0, 23, 7); FMOVQ F7, 48(R13)
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
 
 #define M72(o0, o1) \
-	FMOVS o0(R8), F4; FMOVS o1(R8), F5; \
-	SCVTF(16, 16); FMUL(0, 16, 16); \
-	FMLS_LANE(5, 0, 12, 16); \
-	FMOVQ 0(R12), F7; FMLA_LANE(4, 0, 16, 7); FMOVQ F7, 0(R12); \
-	SCVTF(17, 17); FMUL(1, 17, 17); \
-	FMLS_LANE(5, 0, 13, 17); \
-	FMOVQ 16(R12), F7; FMLA_LANE(4, 0, 17, 7); FMOVQ F7, 16(R12); \
-	SCVTF(18, 18); FMUL(2, 18, 18); \
-	FMLS_LANE(5, 0, 14, 18); \
-	FMOVQ 32(R12), F7; FMLA_LANE(4, 0, 18, 7); FMOVQ F7, 32(R12); \
-	SCVTF(19, 19); FMUL(3, 19, 19); \
-	FMLS_LANE(5, 0, 15, 19); \
-	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12); \
-	FMOVS o0(R9), F4; FMOVS o1(R9), F5; \
-	SCVTF(20, 20); FMUL(0, 20, 20); \
-	FMLS_LANE(5, 0, 12, 20); \
-	FMOVQ 0(R13), F7; FMLA_LANE(4, 0, 20, 7); FMOVQ F7, 0(R13); \
-	SCVTF(21, 21); FMUL(1, 21, 21); \
-	FMLS_LANE(5, 0, 13, 21); \
-	FMOVQ 16(R13), F7; FMLA_LANE(4, 0, 21, 7); FMOVQ F7, 16(R13); \
-	SCVTF(22, 22); FMUL(2, 22, 22); \
-	FMLS_LANE(5, 0, 14, 22); \
-	FMOVQ 32(R13), F7; FMLA_LANE(4, 0, 22, 7); FMOVQ F7, 32(R13); \
-	SCVTF(23, 23); FMUL(3, 23, 23); \
-	FMLS_LANE(5, 0, 15, 23); \
-	FMOVQ 48(R13), F7; FMLA_LANE(4, 0, 23, 7); FMOVQ F7, 48(R13); \
-	FMOVS o0(R10), F4; FMOVS o1(R10), F5; \
-	SCVTF(24, 24); FMUL(0, 24, 24); \
-	FMLS_LANE(5, 0, 12, 24); \
-	FMOVQ 0(R14), F7; FMLA_LANE(4, 0, 24, 7); FMOVQ F7, 0(R14); \
-	SCVTF(25, 25); FMUL(1, 25, 25); \
-	FMLS_LANE(5, 0, 13, 25); \
-	FMOVQ 16(R14), F7; FMLA_LANE(4, 0, 25, 7); FMOVQ F7, 16(R14); \
-	SCVTF(26, 26); FMUL(2, 26, 26); \
-	FMLS_LANE(5, 0, 14, 26); \
-	FMOVQ 32(R14), F7; FMLA_LANE(4, 0, 26, 7); FMOVQ F7, 32(R14); \
-	SCVTF(27, 27); FMUL(3, 27, 27); \
-	FMLS_LANE(5, 0, 15, 27); \
-	FMOVQ 48(R14), F7; FMLA_LANE(4, 0, 27, 7); FMOVQ F7, 48(R14)
+	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]; VLD1.P 64(R1), [V4.S4, V5.S4, V6.S4, V7.S4]; \
+	FMUL(8, 0, 0); FCVTNS(0, 0); \
+	FMUL(8, 1, 1); FCVTNS(1, 1); \
+	FMUL(8, 2, 2); FCVTNS(2, 2); \
+	FMUL(8, 3, 3); FCVTNS(3, 3); \
+	FMUL(8, 4, 4); FCVTNS(4, 4); \
+	FMUL(8, 5, 5); FCVTNS(5, 5); \
+	FMUL(8, 6, 6); FCVTNS(6, 6); \
+	FMUL(8, 7, 7); FCVTNS(7, 7); \
+	VUZP1 V1.H8, V0.H8, V0.H8; \
+	VUZP1 V3.H8, V2.H8, V1.H8; \
+	VUZP1 V5.H8, V4.H8, V2.H8; \
+	VUZP1 V7.H8, V6.H8, V3.H8; \
+	VUZP1 V1.B16, V0.B16, V0.B16; VUZP1 V3.B16, V2.B16, V1.B16; \
+	FMOVQ F0, o0(R4); FMOVQ F1, (o0+16)(R4); \
+	VMOVI $0, V2.B16; \
+	SDOT_LANE(20, 0, 0, 2); \
+	VADDV V2.S4, V2; \
+	SCVTF(2, 2); FMOVS F2, o1(R4); \
+	VMOVI $0, V2.B16; \
+	SDOT_LANE(20, 0, 1, 2); \
+	VADDV V2.S4, V2; \
+	SCVTF(2, 2); FMOVS F2, (o1+4)(R4)
 
-#define M73(o0, o1) \
-	FMOVS o0(R8), F4; FMOVS o1(R8), F5; \
-	SCVTF(16, 16); FMUL(0, 16, 16); \
-	FMLS_LANE(5, 0, 12, 16); \
-	FMOVQ 0(R12), F7; FMLA_LANE(4, 0, 16, 7); FMOVQ F7, 0(R12); \
-	SCVTF(17, 17); FMUL(1, 17, 17); \
-	FMLS_LANE(5, 0, 13, 17); \
-	FMOVQ 16(R12), F7; FMLA_LANE(4, 0, 17, 7); FMOVQ F7, 16(R12); \
-	SCVTF(18, 18); FMUL(2, 18, 18); \
-	FMLS_LANE(5, 0, 14, 18); \
-	FMOVQ 32(R12), F7; FMLA_LANE(4, 0, 18, 7); FMOVQ F7, 32(R12); \
-	SCVTF(19, 19); FMUL(3, 19, 19); \
-	FMLS_LANE(5, 0, 15, 19); \
-	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12); \
-	FMOVS o0(R9), F4; FMOVS o1(R9), F5; \
-	SCVTF(20, 20); FMUL(0, 20, 20); \
-	FMLS_LANE(5, 0, 12, 20); \
-	FMOVQ 0(R13), F7; FMLA_LANE(4, 0, 20, 7); FMOVQ F7, 0(R13); \
-	SCVTF(21, 21); FMUL(1, 21, 21); \
-	FMLS_LANE(5, 0, 13, 21); \
-	FMOVQ 16(R13), F7; FMLA_LANE(4, 0, 21, 7); FMOVQ F7, 16(R13); \
-	SCVTF(22, 22); FMUL(2, 22, 22); \
-	FMLS_LANE(5, 0, 14, 22); \
-	FMOVQ 32(R13), F7; FMLA_LANE(4, 0, 22, 7); FMOVQ F7, 32(R13); \
-	SCVTF(23, 23); FMUL(3, 23, 23); \
-	FMLS_LANE(5, 0, 15, 23); \
-	FMOVQ 48(R13), F7; FMLA_LANE(4, 0, 23, 7); FMOVQ F7, 48(R13); \
-	FMOVS o0(R10), F4; FMOVS o1(R10), F5; \
-	SCVTF(24, 24); FMUL(0, 24, 24); \
-	FMLS_LANE(5, 0, 12, 24); \
-	FMOVQ 0(R14), F7; FMLA_LANE(4, 0, 24, 7); FMOVQ F7, 0(R14); \
-	SCVTF(25, 25); FMUL(1, 25, 25); \
-	FMLS_LANE(5, 0, 13, 25); \
-	FMOVQ 16(R14), F7; FMLA_LANE(4, 0, 25, 7); FMOVQ F7, 16(R14); \
-	SCVTF(26, 26); FMUL(2, 26, 26); \
-	FMLS_LANE(5, 0, 14, 26); \
-	FMOVQ 32(R14), F7; FMLA_LANE(4, 0, 26, 7); FMOVQ F7, 32(R14); \
-	SCVTF(27, 27); FMUL(3, 27, 27); \
-	FMLS_LANE(5, 0, 15, 27); \
-	FMOVQ 48(R14), F7; FMLA_LANE(4, 0, 27, 7); FMOVQ F7, 48(R14); \
-	FMOVS o0(R11), F4; FMOVS o1(R11), F5; \
-	SCVTF(28, 28); FMUL(0, 28, 28); \
-	FMLS_LANE(5, 0, 12, 28); \
-	FMOVQ 0(R15), F7; FMLA_LANE(4, 0, 28, 7); FMOVQ F7, 0(R15); \
-	SCVTF(29, 29); FMUL(1, 29, 29); \
-	FMLS_LANE(5, 0, 13, 29); \
-	FMOVQ 16(R15), F7; FMLA_LANE(4, 0, 29, 7); FMOVQ F7, 16(R15); \
-	SCVTF(30, 30); FMUL(2, 30, 30); \
-	FMLS_LANE(5, 0, 14, 30); \
-	FMOVQ 32(R15), F7; FMLA_LANE(4, 0, 30, 7); FMOVQ F7, 32(R15); \
-	SCVTF(31, 31); FMUL(3, 31, 31); \
-	FMLS_LANE(5, 0, 15, 31); \
-	FMOVQ 48(R15), F7; FMLA_LANE(4, 0, 31, 7); FMOVQ F7, 48(R15)
-
-#define M74(o0, o1) \
+#define M73(o0) \
 	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VAND V7.B16, V0.B16, V0.B16; \
@@ -1298,114 +1247,47 @@
 	FMOVQ (o0+32)(R1), F2; \
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $4, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
+	VAND V7.B16, V3.B16, V3.B16
 
-#define M75(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
+#define M74(o0) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16
 
-#define M76(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
+#define M75() \
+	IMUL(0, 16, 24); \
+	IMUL(1, 17, 25); \
+	IMUL(2, 18, 26); \
+	IMUL(3, 19, 27)
+
+#define M76(o0) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $8, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $8, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $8, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $8, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16
 
-#define M77(o0, o1) \
+#define M77() \
+	IMLA(0, 16, 24); \
+	IMLA(1, 17, 25); \
+	IMLA(2, 18, 26); \
+	IMLA(3, 19, 27)
+
+#define M78(o0) \
 	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $2, V0.S4, V0.S4; \
@@ -1418,118 +1300,39 @@
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
 	VUSHR $2, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $4, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VSHL $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
+	VAND V7.B16, V3.B16, V3.B16
 
-#define M78(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
+#define M79(o0) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $16, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $16, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $16, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $16, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $12, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $12, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $12, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $12, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16
 
-#define M79(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
+#define M80(o0) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $24, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $24, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $24, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $24, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $20, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $20, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $20, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $20, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16
 
-#define M80(o0, o1) \
+#define M81(o0) \
 	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
@@ -1542,110 +1345,9 @@
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
 	VUSHR $4, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $4, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
+	VAND V7.B16, V3.B16, V3.B16
 
-#define M81(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M82(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $8, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $8, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $8, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $8, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $6, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $6, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $6, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $6, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M83(o0, o1) \
+#define M82(o0) \
 	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $6, V0.S4, V0.S4; \
@@ -1658,359 +1360,16 @@
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
 	VUSHR $6, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $4, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
+	VAND V7.B16, V3.B16, V3.B16
 
-#define M84(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
+#define M83() \
+	VMOVI $0, V16.B16; \
+	VMOVI $0, V17.B16; \
+	VMOVI $0, V18.B16; \
+	VMOVI $0, V19.B16
+
+#define M84(o0) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $16, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $16, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $16, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $16, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $14, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $14, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $14, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $14, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M85(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $24, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $24, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $24, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $24, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $22, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $22, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $22, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $22, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M86(o0, o1) \
-	VMOVI $3, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $4, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M87(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $4, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $4, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $4, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $4, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M88(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $12, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $12, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $12, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $12, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $8, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $8, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $8, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $8, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M89(o0, o1) \
-	VMOVI $3, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $2, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $2, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $2, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $2, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $4, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M90(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $20, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $20, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $20, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $20, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $16, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $16, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $16, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $16, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M91(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $28, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $28, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $28, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $28, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $24, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $24, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $24, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $24, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M92(o0, o1) \
-	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
 	VAND V7.B16, V0.B16, V0.B16; \
@@ -2023,747 +1382,538 @@
 	FMOVQ (o0+48)(R1), F3; \
 	VUSHR $4, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $4, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
+	SCVTF(0, 0); \
+	SCVTF(1, 1); \
+	SCVTF(2, 2); \
+	SCVTF(3, 3)
 
-#define M93(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
+#define M85(o0) \
+	FMOVS o0(R8), F4; \
+	FMLA_LANE(4, 0, 0, 16); \
+	FMLA_LANE(4, 0, 1, 17); \
+	FMLA_LANE(4, 0, 2, 18); \
+	FMLA_LANE(4, 0, 3, 19)
+
+#define M86(o0) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $4, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $4, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $4, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $4, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M94(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $12, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $12, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $12, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $12, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $10, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $10, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $10, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $10, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M95(o0, o1) \
-	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
-	VUSHR $6, V0.S4, V0.S4; \
+	VUSHR $12, V0.S4, V0.S4; \
 	VAND V7.B16, V0.B16, V0.B16; \
 	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $6, V1.S4, V1.S4; \
+	VUSHR $12, V1.S4, V1.S4; \
 	VAND V7.B16, V1.B16, V1.B16; \
 	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $6, V2.S4, V2.S4; \
+	VUSHR $12, V2.S4, V2.S4; \
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $6, V3.S4, V3.S4; \
+	VUSHR $12, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $4, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $5, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $5, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $5, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $5, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
+	SCVTF(0, 0); \
+	SCVTF(1, 1); \
+	SCVTF(2, 2); \
+	SCVTF(3, 3)
 
-#define M96(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
+#define M87(o0) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $20, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $20, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $20, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $20, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $18, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $18, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $18, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $18, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	FMOVQ o0(R1), F0; \
+	VUSHR $20, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $20, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $20, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $20, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	SCVTF(0, 0); \
+	SCVTF(1, 1); \
+	SCVTF(2, 2); \
+	SCVTF(3, 3)
 
-#define M97(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
+#define M88(o0) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $28, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $28, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $28, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $28, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $26, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $26, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $26, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $26, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	FMOVQ o0(R1), F0; \
+	VUSHR $28, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $28, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $28, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $28, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	SCVTF(0, 0); \
+	SCVTF(1, 1); \
+	SCVTF(2, 2); \
+	SCVTF(3, 3)
 
-#define M98(o0, o1) \
-	FMOVQ o1(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o1+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0x3f, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+#define M89() \
+	FNEG(0, 0); \
+	FNEG(1, 1); \
+	FNEG(2, 2); \
+	FNEG(3, 3); \
+	FMUL(0, 16, 16); \
+	FMUL(1, 17, 17); \
+	FMUL(2, 18, 18); \
+	FMUL(3, 19, 19)
 
-#define M99(o0, o1) \
-	FMOVQ o1(R1), F13; FCVTL_LOW(13, 12); FCVTL_HIGH(13, 13); \
-	FMOVQ (o1+16)(R1), F15; FCVTL_LOW(15, 14); FCVTL_HIGH(15, 15); \
-	MOVD $0x3f, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 12, 12); \
-	SCVTF(9, 9); FMUL(9, 13, 13); \
-	SCVTF(10, 10); FMUL(10, 14, 14); \
-	SCVTF(11, 11); FMUL(11, 15, 15)
+#define M90() \
+	IMUL(0, 16, 24); \
+	IMUL(1, 17, 25); \
+	IMUL(2, 18, 26); \
+	IMUL(3, 19, 27); \
+	IMUL(0, 20, 28); \
+	IMUL(1, 21, 29); \
+	IMUL(2, 22, 30); \
+	IMUL(3, 23, 31)
 
-#define M100(o0, o1) \
-	FMOVQ o1(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o1+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0x3f, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $8, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $8, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $8, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $8, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+#define M91() \
+	IMLA(0, 16, 24); \
+	IMLA(1, 17, 25); \
+	IMLA(2, 18, 26); \
+	IMLA(3, 19, 27); \
+	IMLA(0, 20, 28); \
+	IMLA(1, 21, 29); \
+	IMLA(2, 22, 30); \
+	IMLA(3, 23, 31)
 
-#define M101(o0, o1) \
-	FMOVQ o1(R1), F13; FCVTL_LOW(13, 12); FCVTL_HIGH(13, 13); \
-	FMOVQ (o1+16)(R1), F15; FCVTL_LOW(15, 14); FCVTL_HIGH(15, 15); \
-	MOVD $0x3f, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $8, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $8, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $8, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $8, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 12, 12); \
-	SCVTF(9, 9); FMUL(9, 13, 13); \
-	SCVTF(10, 10); FMUL(10, 14, 14); \
-	SCVTF(11, 11); FMUL(11, 15, 15)
+#define M92() \
+	VMOVI $0, V16.B16; \
+	VMOVI $0, V17.B16; \
+	VMOVI $0, V18.B16; \
+	VMOVI $0, V19.B16; \
+	VMOVI $0, V20.B16; \
+	VMOVI $0, V21.B16; \
+	VMOVI $0, V22.B16; \
+	VMOVI $0, V23.B16
 
-#define M102(o0, o1) \
-	FMOVQ o1(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o1+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0x3f, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $16, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $16, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $16, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $16, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+#define M93(o0) \
+	FMOVS o0(R8), F4; \
+	FMLA_LANE(4, 0, 0, 16); \
+	FMLA_LANE(4, 0, 1, 17); \
+	FMLA_LANE(4, 0, 2, 18); \
+	FMLA_LANE(4, 0, 3, 19); \
+	FMOVS o0(R9), F4; \
+	FMLA_LANE(4, 0, 0, 20); \
+	FMLA_LANE(4, 0, 1, 21); \
+	FMLA_LANE(4, 0, 2, 22); \
+	FMLA_LANE(4, 0, 3, 23)
 
-#define M103(o0, o1) \
-	FMOVQ o1(R1), F13; FCVTL_LOW(13, 12); FCVTL_HIGH(13, 13); \
-	FMOVQ (o1+16)(R1), F15; FCVTL_LOW(15, 14); FCVTL_HIGH(15, 15); \
-	MOVD $0x3f, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $16, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $16, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $16, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $16, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 12, 12); \
-	SCVTF(9, 9); FMUL(9, 13, 13); \
-	SCVTF(10, 10); FMUL(10, 14, 14); \
-	SCVTF(11, 11); FMUL(11, 15, 15)
+#define M94() \
+	FNEG(0, 0); \
+	FNEG(1, 1); \
+	FNEG(2, 2); \
+	FNEG(3, 3); \
+	FMUL(0, 16, 16); \
+	FMUL(1, 17, 17); \
+	FMUL(2, 18, 18); \
+	FMUL(3, 19, 19); \
+	FMUL(0, 20, 20); \
+	FMUL(1, 21, 21); \
+	FMUL(2, 22, 22); \
+	FMUL(3, 23, 23)
 
-#define M104(o0, o1) \
-	FMOVQ o1(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o1+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0x3f, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $24, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $24, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $24, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $24, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+#define M95() \
+	IMUL(0, 16, 7); \
+	FMOVQ F7, call_scaled(R0); \
+	IMUL(1, 17, 7); \
+	FMOVQ F7, (call_scaled+16)(R0); \
+	IMUL(2, 18, 7); \
+	FMOVQ F7, (call_scaled+32)(R0); \
+	IMUL(3, 19, 7); \
+	FMOVQ F7, (call_scaled+48)(R0); \
+	IMUL(0, 20, 7); \
+	FMOVQ F7, (call_scaled+64)(R0); \
+	IMUL(1, 21, 7); \
+	FMOVQ F7, (call_scaled+80)(R0); \
+	IMUL(2, 22, 7); \
+	FMOVQ F7, (call_scaled+96)(R0); \
+	IMUL(3, 23, 7); \
+	FMOVQ F7, (call_scaled+112)(R0); \
+	IMUL(0, 24, 7); \
+	FMOVQ F7, (call_scaled+128)(R0); \
+	IMUL(1, 25, 7); \
+	FMOVQ F7, (call_scaled+144)(R0); \
+	IMUL(2, 26, 7); \
+	FMOVQ F7, (call_scaled+160)(R0); \
+	IMUL(3, 27, 7); \
+	FMOVQ F7, (call_scaled+176)(R0)
+
+#define M96() \
+	FMOVQ call_scaled(R0), F7; \
+	IMLA(0, 16, 7); \
+	FMOVQ F7, call_scaled(R0); \
+	FMOVQ (call_scaled+16)(R0), F7; \
+	IMLA(1, 17, 7); \
+	FMOVQ F7, (call_scaled+16)(R0); \
+	FMOVQ (call_scaled+32)(R0), F7; \
+	IMLA(2, 18, 7); \
+	FMOVQ F7, (call_scaled+32)(R0); \
+	FMOVQ (call_scaled+48)(R0), F7; \
+	IMLA(3, 19, 7); \
+	FMOVQ F7, (call_scaled+48)(R0); \
+	FMOVQ (call_scaled+64)(R0), F7; \
+	IMLA(0, 20, 7); \
+	FMOVQ F7, (call_scaled+64)(R0); \
+	FMOVQ (call_scaled+80)(R0), F7; \
+	IMLA(1, 21, 7); \
+	FMOVQ F7, (call_scaled+80)(R0); \
+	FMOVQ (call_scaled+96)(R0), F7; \
+	IMLA(2, 22, 7); \
+	FMOVQ F7, (call_scaled+96)(R0); \
+	FMOVQ (call_scaled+112)(R0), F7; \
+	IMLA(3, 23, 7); \
+	FMOVQ F7, (call_scaled+112)(R0); \
+	FMOVQ (call_scaled+128)(R0), F7; \
+	IMLA(0, 24, 7); \
+	FMOVQ F7, (call_scaled+128)(R0); \
+	FMOVQ (call_scaled+144)(R0), F7; \
+	IMLA(1, 25, 7); \
+	FMOVQ F7, (call_scaled+144)(R0); \
+	FMOVQ (call_scaled+160)(R0), F7; \
+	IMLA(2, 26, 7); \
+	FMOVQ F7, (call_scaled+160)(R0); \
+	FMOVQ (call_scaled+176)(R0), F7; \
+	IMLA(3, 27, 7); \
+	FMOVQ F7, (call_scaled+176)(R0)
+
+#define M97() \
+	VMOVI $0, V16.B16; \
+	VMOVI $0, V17.B16; \
+	VMOVI $0, V18.B16; \
+	VMOVI $0, V19.B16; \
+	VMOVI $0, V20.B16; \
+	VMOVI $0, V21.B16; \
+	VMOVI $0, V22.B16; \
+	VMOVI $0, V23.B16; \
+	VMOVI $0, V24.B16; \
+	VMOVI $0, V25.B16; \
+	VMOVI $0, V26.B16; \
+	VMOVI $0, V27.B16
+
+#define M98(o0) \
+	FMOVS o0(R8), F4; \
+	FMLA_LANE(4, 0, 0, 16); \
+	FMLA_LANE(4, 0, 1, 17); \
+	FMLA_LANE(4, 0, 2, 18); \
+	FMLA_LANE(4, 0, 3, 19); \
+	FMOVS o0(R9), F4; \
+	FMLA_LANE(4, 0, 0, 20); \
+	FMLA_LANE(4, 0, 1, 21); \
+	FMLA_LANE(4, 0, 2, 22); \
+	FMLA_LANE(4, 0, 3, 23); \
+	FMOVS o0(R10), F4; \
+	FMLA_LANE(4, 0, 0, 24); \
+	FMLA_LANE(4, 0, 1, 25); \
+	FMLA_LANE(4, 0, 2, 26); \
+	FMLA_LANE(4, 0, 3, 27)
+
+#define M99() \
+	FNEG(0, 0); \
+	FNEG(1, 1); \
+	FNEG(2, 2); \
+	FNEG(3, 3); \
+	FMUL(0, 16, 16); \
+	FMUL(1, 17, 17); \
+	FMUL(2, 18, 18); \
+	FMUL(3, 19, 19); \
+	FMUL(0, 20, 20); \
+	FMUL(1, 21, 21); \
+	FMUL(2, 22, 22); \
+	FMUL(3, 23, 23); \
+	FMUL(0, 24, 24); \
+	FMUL(1, 25, 25); \
+	FMUL(2, 26, 26); \
+	FMUL(3, 27, 27)
+
+#define M100() \
+	IMUL(0, 16, 7); \
+	FMOVQ F7, call_scaled(R0); \
+	IMUL(1, 17, 7); \
+	FMOVQ F7, (call_scaled+16)(R0); \
+	IMUL(2, 18, 7); \
+	FMOVQ F7, (call_scaled+32)(R0); \
+	IMUL(3, 19, 7); \
+	FMOVQ F7, (call_scaled+48)(R0); \
+	IMUL(0, 20, 7); \
+	FMOVQ F7, (call_scaled+64)(R0); \
+	IMUL(1, 21, 7); \
+	FMOVQ F7, (call_scaled+80)(R0); \
+	IMUL(2, 22, 7); \
+	FMOVQ F7, (call_scaled+96)(R0); \
+	IMUL(3, 23, 7); \
+	FMOVQ F7, (call_scaled+112)(R0); \
+	IMUL(0, 24, 7); \
+	FMOVQ F7, (call_scaled+128)(R0); \
+	IMUL(1, 25, 7); \
+	FMOVQ F7, (call_scaled+144)(R0); \
+	IMUL(2, 26, 7); \
+	FMOVQ F7, (call_scaled+160)(R0); \
+	IMUL(3, 27, 7); \
+	FMOVQ F7, (call_scaled+176)(R0); \
+	IMUL(0, 28, 7); \
+	FMOVQ F7, (call_scaled+192)(R0); \
+	IMUL(1, 29, 7); \
+	FMOVQ F7, (call_scaled+208)(R0); \
+	IMUL(2, 30, 7); \
+	FMOVQ F7, (call_scaled+224)(R0); \
+	IMUL(3, 31, 7); \
+	FMOVQ F7, (call_scaled+240)(R0)
+
+#define M101() \
+	FMOVQ call_scaled(R0), F7; \
+	IMLA(0, 16, 7); \
+	FMOVQ F7, call_scaled(R0); \
+	FMOVQ (call_scaled+16)(R0), F7; \
+	IMLA(1, 17, 7); \
+	FMOVQ F7, (call_scaled+16)(R0); \
+	FMOVQ (call_scaled+32)(R0), F7; \
+	IMLA(2, 18, 7); \
+	FMOVQ F7, (call_scaled+32)(R0); \
+	FMOVQ (call_scaled+48)(R0), F7; \
+	IMLA(3, 19, 7); \
+	FMOVQ F7, (call_scaled+48)(R0); \
+	FMOVQ (call_scaled+64)(R0), F7; \
+	IMLA(0, 20, 7); \
+	FMOVQ F7, (call_scaled+64)(R0); \
+	FMOVQ (call_scaled+80)(R0), F7; \
+	IMLA(1, 21, 7); \
+	FMOVQ F7, (call_scaled+80)(R0); \
+	FMOVQ (call_scaled+96)(R0), F7; \
+	IMLA(2, 22, 7); \
+	FMOVQ F7, (call_scaled+96)(R0); \
+	FMOVQ (call_scaled+112)(R0), F7; \
+	IMLA(3, 23, 7); \
+	FMOVQ F7, (call_scaled+112)(R0); \
+	FMOVQ (call_scaled+128)(R0), F7; \
+	IMLA(0, 24, 7); \
+	FMOVQ F7, (call_scaled+128)(R0); \
+	FMOVQ (call_scaled+144)(R0), F7; \
+	IMLA(1, 25, 7); \
+	FMOVQ F7, (call_scaled+144)(R0); \
+	FMOVQ (call_scaled+160)(R0), F7; \
+	IMLA(2, 26, 7); \
+	FMOVQ F7, (call_scaled+160)(R0); \
+	FMOVQ (call_scaled+176)(R0), F7; \
+	IMLA(3, 27, 7); \
+	FMOVQ F7, (call_scaled+176)(R0); \
+	FMOVQ (call_scaled+192)(R0), F7; \
+	IMLA(0, 28, 7); \
+	FMOVQ F7, (call_scaled+192)(R0); \
+	FMOVQ (call_scaled+208)(R0), F7; \
+	IMLA(1, 29, 7); \
+	FMOVQ F7, (call_scaled+208)(R0); \
+	FMOVQ (call_scaled+224)(R0), F7; \
+	IMLA(2, 30, 7); \
+	FMOVQ F7, (call_scaled+224)(R0); \
+	FMOVQ (call_scaled+240)(R0), F7; \
+	IMLA(3, 31, 7); \
+	FMOVQ F7, (call_scaled+240)(R0)
+
+#define M102() \
+	VMOVI $0, V16.B16; \
+	VMOVI $0, V17.B16; \
+	VMOVI $0, V18.B16; \
+	VMOVI $0, V19.B16; \
+	VMOVI $0, V20.B16; \
+	VMOVI $0, V21.B16; \
+	VMOVI $0, V22.B16; \
+	VMOVI $0, V23.B16; \
+	VMOVI $0, V24.B16; \
+	VMOVI $0, V25.B16; \
+	VMOVI $0, V26.B16; \
+	VMOVI $0, V27.B16; \
+	VMOVI $0, V28.B16; \
+	VMOVI $0, V29.B16; \
+	VMOVI $0, V30.B16; \
+	VMOVI $0, V31.B16
+
+#define M103(o0) \
+	FMOVS o0(R8), F4; \
+	FMLA_LANE(4, 0, 0, 16); \
+	FMLA_LANE(4, 0, 1, 17); \
+	FMLA_LANE(4, 0, 2, 18); \
+	FMLA_LANE(4, 0, 3, 19); \
+	FMOVS o0(R9), F4; \
+	FMLA_LANE(4, 0, 0, 20); \
+	FMLA_LANE(4, 0, 1, 21); \
+	FMLA_LANE(4, 0, 2, 22); \
+	FMLA_LANE(4, 0, 3, 23); \
+	FMOVS o0(R10), F4; \
+	FMLA_LANE(4, 0, 0, 24); \
+	FMLA_LANE(4, 0, 1, 25); \
+	FMLA_LANE(4, 0, 2, 26); \
+	FMLA_LANE(4, 0, 3, 27); \
+	FMOVS o0(R11), F4; \
+	FMLA_LANE(4, 0, 0, 28); \
+	FMLA_LANE(4, 0, 1, 29); \
+	FMLA_LANE(4, 0, 2, 30); \
+	FMLA_LANE(4, 0, 3, 31)
+
+#define M104() \
+	FNEG(0, 0); \
+	FNEG(1, 1); \
+	FNEG(2, 2); \
+	FNEG(3, 3); \
+	FMUL(0, 16, 16); \
+	FMUL(1, 17, 17); \
+	FMUL(2, 18, 18); \
+	FMUL(3, 19, 19); \
+	FMUL(0, 20, 20); \
+	FMUL(1, 21, 21); \
+	FMUL(2, 22, 22); \
+	FMUL(3, 23, 23); \
+	FMUL(0, 24, 24); \
+	FMUL(1, 25, 25); \
+	FMUL(2, 26, 26); \
+	FMUL(3, 27, 27); \
+	FMUL(0, 28, 28); \
+	FMUL(1, 29, 29); \
+	FMUL(2, 30, 30); \
+	FMUL(3, 31, 31)
 
 #define M105(o0, o1) \
-	FMOVQ o1(R1), F13; FCVTL_LOW(13, 12); FCVTL_HIGH(13, 13); \
-	FMOVQ (o1+16)(R1), F15; FCVTL_LOW(15, 14); FCVTL_HIGH(15, 15); \
-	MOVD $0x3f, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $24, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $24, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $24, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $24, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 12, 12); \
-	SCVTF(9, 9); FMUL(9, 13, 13); \
-	SCVTF(10, 10); FMUL(10, 14, 14); \
-	SCVTF(11, 11); FMUL(11, 15, 15)
+	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]; VLD1.P 64(R1), [V4.S4, V5.S4, V6.S4, V7.S4]; \
+	FMUL(8, 0, 0); FCVTNS(0, 0); \
+	FMUL(8, 1, 1); FCVTNS(1, 1); \
+	FMUL(8, 2, 2); FCVTNS(2, 2); \
+	FMUL(8, 3, 3); FCVTNS(3, 3); \
+	FMUL(8, 4, 4); FCVTNS(4, 4); \
+	FMUL(8, 5, 5); FCVTNS(5, 5); \
+	FMUL(8, 6, 6); FCVTNS(6, 6); \
+	FMUL(8, 7, 7); FCVTNS(7, 7); \
+	VUZP1 V1.H8, V0.H8, V0.H8; \
+	VUZP1 V3.H8, V2.H8, V1.H8; \
+	VUZP1 V5.H8, V4.H8, V2.H8; \
+	VUZP1 V7.H8, V6.H8, V3.H8; \
+	VUZP1 V1.B16, V0.B16, V0.B16; VUZP1 V3.B16, V2.B16, V1.B16; \
+	FMOVQ F0, o0(R4); FMOVQ F1, (o0+16)(R4); \
+	VMOVI $0, V2.B16; \
+	SDOT_LANE(20, 0, 0, 2); \
+	VADDV V2.S4, V2; \
+	IMUL(19, 2, 2); FMOVS F2, (o0+32)(R4); \
+	VMOVI $0, V2.B16; \
+	SDOT_LANE(20, 0, 1, 2); \
+	VADDV V2.S4, V2; \
+	IMUL(19, 2, 2); FMOVS F2, (o0+36)(R4)
 
-#define M106(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M107(o0, o1, o2) \
-	FMOVQ o2(R1), F13; FCVTL_LOW(13, 12); FCVTL_HIGH(13, 13); \
-	FMOVQ (o2+16)(R1), F15; FCVTL_LOW(15, 14); FCVTL_HIGH(15, 15); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $4, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $4, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $4, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $4, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 12, 12); \
-	SCVTF(9, 9); FMUL(9, 13, 13); \
-	SCVTF(10, 10); FMUL(10, 14, 14); \
-	SCVTF(11, 11); FMUL(11, 15, 15)
-
-#define M108(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $8, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $8, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $8, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $8, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $10, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $10, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $10, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $10, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M109(o0, o1, o2) \
-	FMOVQ o2(R1), F13; FCVTL_LOW(13, 12); FCVTL_HIGH(13, 13); \
-	FMOVQ (o2+16)(R1), F15; FCVTL_LOW(15, 14); FCVTL_HIGH(15, 15); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $12, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $12, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $12, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $12, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $10, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $10, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $10, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $10, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 12, 12); \
-	SCVTF(9, 9); FMUL(9, 13, 13); \
-	SCVTF(10, 10); FMUL(10, 14, 14); \
-	SCVTF(11, 11); FMUL(11, 15, 15)
-
-#define M110(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $16, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $16, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $16, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $16, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $18, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $18, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $18, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $18, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M111(o0, o1, o2) \
-	FMOVQ o2(R1), F13; FCVTL_LOW(13, 12); FCVTL_HIGH(13, 13); \
-	FMOVQ (o2+16)(R1), F15; FCVTL_LOW(15, 14); FCVTL_HIGH(15, 15); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $20, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $20, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $20, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $20, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $18, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $18, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $18, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $18, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 12, 12); \
-	SCVTF(9, 9); FMUL(9, 13, 13); \
-	SCVTF(10, 10); FMUL(10, 14, 14); \
-	SCVTF(11, 11); FMUL(11, 15, 15)
-
-#define M112(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $24, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $24, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $24, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $24, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $26, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $26, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $26, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $26, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M113(o0, o1, o2) \
-	FMOVQ o2(R1), F13; FCVTL_LOW(13, 12); FCVTL_HIGH(13, 13); \
-	FMOVQ (o2+16)(R1), F15; FCVTL_LOW(15, 14); FCVTL_HIGH(15, 15); \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $28, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $28, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $28, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $28, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $26, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $26, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $26, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $26, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
-	SCVTF(8, 8); FMUL(8, 12, 12); \
-	SCVTF(9, 9); FMUL(9, 13, 13); \
-	SCVTF(10, 10); FMUL(10, 14, 14); \
-	SCVTF(11, 11); FMUL(11, 15, 15)
-
-#define M114(o0, o1) \
-	VMOVI $15, V7.B16; \
+#define M106(o0, o1) \
+	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
-	VUSHR $4, V0.S4, V0.S4; \
 	VAND V7.B16, V0.B16, V0.B16; \
 	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $4, V1.S4, V1.S4; \
 	VAND V7.B16, V1.B16, V1.B16; \
 	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $4, V2.S4, V2.S4; \
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $4, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
+	VMOVI $4, V7.B16; \
 	FMOVQ o1(R1), F4; \
-	VSHL $3, V4.S4, V4.S4; \
+	VSHL $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVQ (o1+16)(R1), F4; \
-	VSHL $3, V4.S4, V4.S4; \
+	VSHL $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVQ (o1+32)(R1), F4; \
-	VSHL $3, V4.S4, V4.S4; \
+	VSHL $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVQ (o1+48)(R1), F4; \
-	VSHL $3, V4.S4, V4.S4; \
+	VSHL $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V3.B16, V3.B16
 
-#define M115(o0, o1) \
-	VMOVI $15, V7.B16; \
+#define M107(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
-	VUSHR $4, V0.S4, V0.S4; \
 	VAND V7.B16, V0.B16, V0.B16; \
 	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $4, V1.S4, V1.S4; \
 	VAND V7.B16, V1.B16, V1.B16; \
 	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $4, V2.S4, V2.S4; \
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $4, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M108(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M109(o0, o1) \
+	VMOVI $3, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $2, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $2, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $2, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $2, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $4, V7.B16; \
 	FMOVQ o1(R1), F4; \
 	VSHL $1, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
@@ -2778,63 +1928,289 @@
 	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVQ (o1+48)(R1), F4; \
 	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M110(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M111(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M112(o0, o1) \
+	VMOVI $3, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $4, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M113(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M114(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M115(o0, o1) \
+	VMOVI $3, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $6, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $6, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $6, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $6, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $4, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V3.B16, V3.B16
 
 #define M116(o0, o1) \
-	VMOVI $15, V7.B16; \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
 	VAND V7.B16, V0.B16, V0.B16; \
 	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
 	VAND V7.B16, V1.B16, V1.B16; \
 	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
 	FMOVQ o1(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
 
 #define M117(o0, o1) \
-	VMOVI $15, V7.B16; \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
 	VAND V7.B16, V0.B16, V0.B16; \
 	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
 	VAND V7.B16, V1.B16, V1.B16; \
 	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
 	FMOVQ o1(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
+	VUSHR $22, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
+	VUSHR $22, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
+	VUSHR $22, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
+	VUSHR $22, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
 
 #define M118(o0, o1) \
-	VMOVI $15, V7.B16; \
+	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VAND V7.B16, V0.B16, V0.B16; \
 	FMOVQ (o0+16)(R1), F1; \
@@ -2843,150 +2219,202 @@
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
 	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $48, V7.B16; \
+	VMOVI $4, V7.B16; \
 	FMOVQ o1(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
+	VUSHR $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVQ (o1+16)(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
+	VUSHR $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVQ (o1+32)(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
+	VUSHR $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVQ (o1+48)(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
+	VUSHR $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V3.B16, V3.B16
 
 #define M119(o0, o1) \
-	FMOVQ o1(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o1+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xff, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	VSHL $24, V8.S4, V8.S4; SSHR(24, 8, 8); \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	VSHL $24, V9.S4, V9.S4; SSHR(24, 9, 9); \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	VSHL $24, V10.S4, V10.S4; SSHR(24, 10, 10); \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	VSHL $24, V11.S4, V11.S4; SSHR(24, 11, 11); \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M120(o0, o1) \
-	FMOVQ o1(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o1+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xff, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $8, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $8, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $8, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $8, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	VSHL $24, V8.S4, V8.S4; SSHR(24, 8, 8); \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	VSHL $24, V9.S4, V9.S4; SSHR(24, 9, 9); \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	VSHL $24, V10.S4, V10.S4; SSHR(24, 10, 10); \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	VSHL $24, V11.S4, V11.S4; SSHR(24, 11, 11); \
-	SCVTF(11, 11); FMUL(11, 3, 3)
-
-#define M121(o0, o1) \
-	VMOVI $15, V7.B16; \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
 	VAND V7.B16, V0.B16, V0.B16; \
 	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
 	VAND V7.B16, V1.B16, V1.B16; \
 	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $48, V7.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
 	FMOVQ o1(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVQ (o1+16)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVQ (o1+32)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVQ (o1+48)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M120(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $12, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $12, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $12, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $12, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M121(o0, o1) \
+	VMOVI $3, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $2, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $2, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $2, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $2, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $4, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V3.B16, V3.B16
 
 #define M122(o0, o1) \
-	FMOVQ o1(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o1+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xff, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $16, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $16, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $16, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $16, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	VSHL $24, V8.S4, V8.S4; SSHR(24, 8, 8); \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	VSHL $24, V9.S4, V9.S4; SSHR(24, 9, 9); \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	VSHL $24, V10.S4, V10.S4; SSHR(24, 10, 10); \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	VSHL $24, V11.S4, V11.S4; SSHR(24, 11, 11); \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $20, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $20, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $20, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $20, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
 
 #define M123(o0, o1) \
-	FMOVQ o1(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o1+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
-	MOVD $0xff, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $24, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $24, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $24, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $24, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
-	VSHL $24, V8.S4, V8.S4; SSHR(24, 8, 8); \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	VSHL $24, V9.S4, V9.S4; SSHR(24, 9, 9); \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	VSHL $24, V10.S4, V10.S4; SSHR(24, 10, 10); \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	VSHL $24, V11.S4, V11.S4; SSHR(24, 11, 11); \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $28, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $28, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $28, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $28, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $24, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $24, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $24, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $24, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
 
 #define M124(o0, o1) \
-	VMOVI $15, V7.B16; \
+	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
 	VAND V7.B16, V0.B16, V0.B16; \
@@ -2999,21 +2427,1039 @@
 	FMOVQ (o0+48)(R1), F3; \
 	VUSHR $4, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $48, V7.B16; \
+	VMOVI $4, V7.B16; \
 	FMOVQ o1(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V3.B16, V3.B16
 
 #define M125(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M126(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $12, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $12, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $12, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $12, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M127(o0, o1) \
+	VMOVI $3, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $6, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $6, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $6, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $6, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $4, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $5, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $5, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $5, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $5, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M128(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $20, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $20, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $20, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $20, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M129(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $28, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $28, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $28, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $28, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $26, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $26, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $26, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $26, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M130(o0) \
+	FMOVS o0(R8), F4; \
+	SCVTF(24, 24); \
+	FMUL(0, 24, 16); \
+	FMOVQ 0(R12), F7; FMLA_LANE(4, 0, 16, 7); FMOVQ F7, 0(R12); \
+	SCVTF(25, 25); \
+	FMUL(1, 25, 17); \
+	FMOVQ 16(R12), F7; FMLA_LANE(4, 0, 17, 7); FMOVQ F7, 16(R12); \
+	SCVTF(26, 26); \
+	FMUL(2, 26, 18); \
+	FMOVQ 32(R12), F7; FMLA_LANE(4, 0, 18, 7); FMOVQ F7, 32(R12); \
+	SCVTF(27, 27); \
+	FMUL(3, 27, 19); \
+	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12)
+
+#define M131(o0) \
+	FMOVS o0(R8), F4; \
+	SCVTF(24, 24); \
+	FMUL(0, 24, 16); \
+	FMOVQ 0(R12), F7; FMLA_LANE(4, 0, 16, 7); FMOVQ F7, 0(R12); \
+	SCVTF(25, 25); \
+	FMUL(1, 25, 17); \
+	FMOVQ 16(R12), F7; FMLA_LANE(4, 0, 17, 7); FMOVQ F7, 16(R12); \
+	SCVTF(26, 26); \
+	FMUL(2, 26, 18); \
+	FMOVQ 32(R12), F7; FMLA_LANE(4, 0, 18, 7); FMOVQ F7, 32(R12); \
+	SCVTF(27, 27); \
+	FMUL(3, 27, 19); \
+	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12); \
+	FMOVS o0(R9), F4; \
+	SCVTF(28, 28); \
+	FMUL(0, 28, 20); \
+	FMOVQ 0(R13), F7; FMLA_LANE(4, 0, 20, 7); FMOVQ F7, 0(R13); \
+	SCVTF(29, 29); \
+	FMUL(1, 29, 21); \
+	FMOVQ 16(R13), F7; FMLA_LANE(4, 0, 21, 7); FMOVQ F7, 16(R13); \
+	SCVTF(30, 30); \
+	FMUL(2, 30, 22); \
+	FMOVQ 32(R13), F7; FMLA_LANE(4, 0, 22, 7); FMOVQ F7, 32(R13); \
+	SCVTF(31, 31); \
+	FMUL(3, 31, 23); \
+	FMOVQ 48(R13), F7; FMLA_LANE(4, 0, 23, 7); FMOVQ F7, 48(R13)
+
+#define M132(o0) \
+	FMOVS o0(R8), F4; \
+	FMOVQ call_scaled(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(0, 7, 16); \
+	FMOVQ 0(R12), F7; FMLA_LANE(4, 0, 16, 7); FMOVQ F7, 0(R12); \
+	FMOVQ (call_scaled+16)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(1, 7, 17); \
+	FMOVQ 16(R12), F7; FMLA_LANE(4, 0, 17, 7); FMOVQ F7, 16(R12); \
+	FMOVQ (call_scaled+32)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(2, 7, 18); \
+	FMOVQ 32(R12), F7; FMLA_LANE(4, 0, 18, 7); FMOVQ F7, 32(R12); \
+	FMOVQ (call_scaled+48)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(3, 7, 19); \
+	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12); \
+	FMOVS o0(R9), F4; \
+	FMOVQ (call_scaled+64)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(0, 7, 20); \
+	FMOVQ 0(R13), F7; FMLA_LANE(4, 0, 20, 7); FMOVQ F7, 0(R13); \
+	FMOVQ (call_scaled+80)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(1, 7, 21); \
+	FMOVQ 16(R13), F7; FMLA_LANE(4, 0, 21, 7); FMOVQ F7, 16(R13); \
+	FMOVQ (call_scaled+96)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(2, 7, 22); \
+	FMOVQ 32(R13), F7; FMLA_LANE(4, 0, 22, 7); FMOVQ F7, 32(R13); \
+	FMOVQ (call_scaled+112)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(3, 7, 23); \
+	FMOVQ 48(R13), F7; FMLA_LANE(4, 0, 23, 7); FMOVQ F7, 48(R13); \
+	FMOVS o0(R10), F4; \
+	FMOVQ (call_scaled+128)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(0, 7, 24); \
+	FMOVQ 0(R14), F7; FMLA_LANE(4, 0, 24, 7); FMOVQ F7, 0(R14); \
+	FMOVQ (call_scaled+144)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(1, 7, 25); \
+	FMOVQ 16(R14), F7; FMLA_LANE(4, 0, 25, 7); FMOVQ F7, 16(R14); \
+	FMOVQ (call_scaled+160)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(2, 7, 26); \
+	FMOVQ 32(R14), F7; FMLA_LANE(4, 0, 26, 7); FMOVQ F7, 32(R14); \
+	FMOVQ (call_scaled+176)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(3, 7, 27); \
+	FMOVQ 48(R14), F7; FMLA_LANE(4, 0, 27, 7); FMOVQ F7, 48(R14)
+
+#define M133(o0) \
+	FMOVS o0(R8), F4; \
+	FMOVQ call_scaled(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(0, 7, 16); \
+	FMOVQ 0(R12), F7; FMLA_LANE(4, 0, 16, 7); FMOVQ F7, 0(R12); \
+	FMOVQ (call_scaled+16)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(1, 7, 17); \
+	FMOVQ 16(R12), F7; FMLA_LANE(4, 0, 17, 7); FMOVQ F7, 16(R12); \
+	FMOVQ (call_scaled+32)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(2, 7, 18); \
+	FMOVQ 32(R12), F7; FMLA_LANE(4, 0, 18, 7); FMOVQ F7, 32(R12); \
+	FMOVQ (call_scaled+48)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(3, 7, 19); \
+	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12); \
+	FMOVS o0(R9), F4; \
+	FMOVQ (call_scaled+64)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(0, 7, 20); \
+	FMOVQ 0(R13), F7; FMLA_LANE(4, 0, 20, 7); FMOVQ F7, 0(R13); \
+	FMOVQ (call_scaled+80)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(1, 7, 21); \
+	FMOVQ 16(R13), F7; FMLA_LANE(4, 0, 21, 7); FMOVQ F7, 16(R13); \
+	FMOVQ (call_scaled+96)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(2, 7, 22); \
+	FMOVQ 32(R13), F7; FMLA_LANE(4, 0, 22, 7); FMOVQ F7, 32(R13); \
+	FMOVQ (call_scaled+112)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(3, 7, 23); \
+	FMOVQ 48(R13), F7; FMLA_LANE(4, 0, 23, 7); FMOVQ F7, 48(R13); \
+	FMOVS o0(R10), F4; \
+	FMOVQ (call_scaled+128)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(0, 7, 24); \
+	FMOVQ 0(R14), F7; FMLA_LANE(4, 0, 24, 7); FMOVQ F7, 0(R14); \
+	FMOVQ (call_scaled+144)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(1, 7, 25); \
+	FMOVQ 16(R14), F7; FMLA_LANE(4, 0, 25, 7); FMOVQ F7, 16(R14); \
+	FMOVQ (call_scaled+160)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(2, 7, 26); \
+	FMOVQ 32(R14), F7; FMLA_LANE(4, 0, 26, 7); FMOVQ F7, 32(R14); \
+	FMOVQ (call_scaled+176)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(3, 7, 27); \
+	FMOVQ 48(R14), F7; FMLA_LANE(4, 0, 27, 7); FMOVQ F7, 48(R14); \
+	FMOVS o0(R11), F4; \
+	FMOVQ (call_scaled+192)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(0, 7, 28); \
+	FMOVQ 0(R15), F7; FMLA_LANE(4, 0, 28, 7); FMOVQ F7, 0(R15); \
+	FMOVQ (call_scaled+208)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(1, 7, 29); \
+	FMOVQ 16(R15), F7; FMLA_LANE(4, 0, 29, 7); FMOVQ F7, 16(R15); \
+	FMOVQ (call_scaled+224)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(2, 7, 30); \
+	FMOVQ 32(R15), F7; FMLA_LANE(4, 0, 30, 7); FMOVQ F7, 32(R15); \
+	FMOVQ (call_scaled+240)(R0), F7; \
+	SCVTF(7, 7); \
+	FMUL(3, 7, 31); \
+	FMOVQ 48(R15), F7; FMLA_LANE(4, 0, 31, 7); FMOVQ F7, 48(R15)
+
+#define M134(o0) \
+	MOVD $0x3f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16
+
+#define M135(o0) \
+	MOVD $0x3f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16
+
+#define M136(o0) \
+	MOVD $0x3f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16
+
+#define M137(o0) \
+	MOVD $0x3f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16
+
+#define M138(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M139(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M140(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M141(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $26, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $26, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $26, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $26, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M142(o0) \
+	MOVD $0x3f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	SCVTF(0, 0); \
+	SCVTF(1, 1); \
+	SCVTF(2, 2); \
+	SCVTF(3, 3)
+
+#define M143(o0) \
+	MOVD $0x3f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	SCVTF(0, 0); \
+	SCVTF(1, 1); \
+	SCVTF(2, 2); \
+	SCVTF(3, 3)
+
+#define M144(o0) \
+	MOVD $0x3f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	SCVTF(0, 0); \
+	SCVTF(1, 1); \
+	SCVTF(2, 2); \
+	SCVTF(3, 3)
+
+#define M145(o0) \
+	MOVD $0x3f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	SCVTF(0, 0); \
+	SCVTF(1, 1); \
+	SCVTF(2, 2); \
+	SCVTF(3, 3)
+
+#define M146(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	SCVTF(0, 0); \
+	SCVTF(1, 1); \
+	SCVTF(2, 2); \
+	SCVTF(3, 3)
+
+#define M147(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $12, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $12, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $12, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $12, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	SCVTF(0, 0); \
+	SCVTF(1, 1); \
+	SCVTF(2, 2); \
+	SCVTF(3, 3)
+
+#define M148(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $20, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $20, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $20, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $20, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	SCVTF(0, 0); \
+	SCVTF(1, 1); \
+	SCVTF(2, 2); \
+	SCVTF(3, 3)
+
+#define M149(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $28, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $28, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $28, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $28, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $26, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $26, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $26, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $26, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	SCVTF(0, 0); \
+	SCVTF(1, 1); \
+	SCVTF(2, 2); \
+	SCVTF(3, 3)
+
+#define M150(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VSHL $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M151(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M152(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M153(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M154(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $48, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M155(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VSHL $24, V0.S4, V0.S4; SSHR(24, 0, 0); \
+	VSHL $24, V1.S4, V1.S4; SSHR(24, 1, 1); \
+	VSHL $24, V2.S4, V2.S4; SSHR(24, 2, 2); \
+	VSHL $24, V3.S4, V3.S4; SSHR(24, 3, 3)
+
+#define M156(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VSHL $24, V0.S4, V0.S4; SSHR(24, 0, 0); \
+	VSHL $24, V1.S4, V1.S4; SSHR(24, 1, 1); \
+	VSHL $24, V2.S4, V2.S4; SSHR(24, 2, 2); \
+	VSHL $24, V3.S4, V3.S4; SSHR(24, 3, 3)
+
+#define M157(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $48, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M158(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VSHL $24, V0.S4, V0.S4; SSHR(24, 0, 0); \
+	VSHL $24, V1.S4, V1.S4; SSHR(24, 1, 1); \
+	VSHL $24, V2.S4, V2.S4; SSHR(24, 2, 2); \
+	VSHL $24, V3.S4, V3.S4; SSHR(24, 3, 3)
+
+#define M159(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VSHL $24, V0.S4, V0.S4; SSHR(24, 0, 0); \
+	VSHL $24, V1.S4, V1.S4; SSHR(24, 1, 1); \
+	VSHL $24, V2.S4, V2.S4; SSHR(24, 2, 2); \
+	VSHL $24, V3.S4, V3.S4; SSHR(24, 3, 3)
+
+#define M160(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $48, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M161(o0, o1) \
 	VMOVI $15, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
@@ -3045,7 +3491,7 @@
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V3.B16, V3.B16
 
-#define M126(o0) \
+#define M162(o0) \
 	VMOVI $15, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VAND V7.B16, V0.B16, V0.B16; \
@@ -3060,7 +3506,7 @@
 	VTBL V2.B16, [V6.B16], V2.B16; \
 	VTBL V3.B16, [V6.B16], V3.B16
 
-#define M127(o0) \
+#define M163(o0) \
 	VMOVI $15, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
@@ -3079,397 +3525,344 @@
 	VTBL V2.B16, [V6.B16], V2.B16; \
 	VTBL V3.B16, [V6.B16], V3.B16
 
-#define M128(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
+#define M164(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VAND V7.B16, V11.B16, V11.B16; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
 	MOVD $0x30, R3; VDUP R3, V7.S4; \
 	FMOVD o1(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VSHL $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVD (o1+8)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VSHL $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVD (o1+16)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VSHL $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVD (o1+24)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VSHL $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
 	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
 
-#define M129(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
+#define M165(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $4, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $4, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $4, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $4, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
 	MOVD $0x30, R3; VDUP R3, V7.S4; \
 	FMOVD o1(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VSHL $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVD (o1+8)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VSHL $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVD (o1+16)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VSHL $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVD (o1+24)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VSHL $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
 	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
 
-#define M130(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
+#define M166(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $8, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $8, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $8, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $8, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
 	MOVD $0x30, R3; VDUP R3, V7.S4; \
 	FMOVD o1(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVD (o1+8)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVD (o1+16)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVD (o1+24)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
 	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
 
-#define M131(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
+#define M167(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $12, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $12, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $12, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $12, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $12, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $12, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $12, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $12, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
 	MOVD $0x30, R3; VDUP R3, V7.S4; \
 	FMOVD o1(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVD (o1+8)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVD (o1+16)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVD (o1+24)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
 	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
 
-#define M132(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
+#define M168(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $16, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $16, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $16, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $16, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
 	MOVD $0x30, R3; VDUP R3, V7.S4; \
 	FMOVD o1(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVD (o1+8)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVD (o1+16)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVD (o1+24)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
 	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
 
-#define M133(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
+#define M169(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $20, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $20, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $20, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $20, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $20, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $20, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $20, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $20, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
 	MOVD $0x30, R3; VDUP R3, V7.S4; \
 	FMOVD o1(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $6, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVD (o1+8)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $6, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVD (o1+16)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $6, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVD (o1+24)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $6, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
 	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
 
-#define M134(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
+#define M170(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $24, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $24, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $24, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $24, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
 	MOVD $0x30, R3; VDUP R3, V7.S4; \
 	FMOVD o1(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $8, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVD (o1+8)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $8, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVD (o1+16)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $8, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVD (o1+24)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $8, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
 	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
 
-#define M135(o0, o1, o2) \
-	FMOVQ o2(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
-	FMOVQ (o2+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); \
+#define M171(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F8; \
-	VUSHR $28, V8.S4, V8.S4; \
-	VAND V7.B16, V8.B16, V8.B16; \
-	FMOVQ (o0+16)(R1), F9; \
-	VUSHR $28, V9.S4, V9.S4; \
-	VAND V7.B16, V9.B16, V9.B16; \
-	FMOVQ (o0+32)(R1), F10; \
-	VUSHR $28, V10.S4, V10.S4; \
-	VAND V7.B16, V10.B16, V10.B16; \
-	FMOVQ (o0+48)(R1), F11; \
-	VUSHR $28, V11.S4, V11.S4; \
-	VAND V7.B16, V11.B16, V11.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $28, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $28, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $28, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $28, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
 	MOVD $0x30, R3; VDUP R3, V7.S4; \
 	FMOVD o1(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $10, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V8.B16, V8.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVD (o1+8)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $10, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V9.B16, V9.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVD (o1+16)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $10, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V10.B16, V10.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVD (o1+24)(R1), F4; \
 	VUXTL V4.H4, V4.S4; \
 	VUSHR $10, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V11.B16, V11.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
 	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V8.S4, V8.S4; \
-	SCVTF(8, 8); FMUL(8, 0, 0); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V9.S4, V9.S4; \
-	SCVTF(9, 9); FMUL(9, 1, 1); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V10.S4, V10.S4; \
-	SCVTF(10, 10); FMUL(10, 2, 2); \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V11.S4, V11.S4; \
-	SCVTF(11, 11); FMUL(11, 3, 3)
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M172(o0) \
+	MOVD $0x3f000000, R3; VDUP R3, V7.S4; \
+	FMOVS o0(R1), F0; \
+	VUXTL V0.B8, V0.H8; \
+	VUXTL V0.H4, V0.S4; \
+	VSHL $23, V0.S4, V0.S4; FMUL(7, 0, 0); \
+	FMOVS (o0+4)(R1), F1; \
+	VUXTL V1.B8, V1.H8; \
+	VUXTL V1.H4, V1.S4; \
+	VSHL $23, V1.S4, V1.S4; FMUL(7, 1, 1); \
+	FMOVS (o0+8)(R1), F2; \
+	VUXTL V2.B8, V2.H8; \
+	VUXTL V2.H4, V2.S4; \
+	VSHL $23, V2.S4, V2.S4; FMUL(7, 2, 2); \
+	FMOVS (o0+12)(R1), F3; \
+	VUXTL V3.B8, V3.H8; \
+	VUXTL V3.H4, V3.S4; \
+	VSHL $23, V3.S4, V3.S4; FMUL(7, 3, 3)
 
 TEXT ·productF32_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
@@ -4182,54 +4575,63 @@ TEXT ·prepareQ8_0_NEON(SB), NOSPLIT, $0-8
 	MOVD $0xffffff80, R3; VDUP R3, V19.S4
 	VMOVI $1, V20.B16
 block:
-	M20(32)
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M20()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 32(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M21(0, 36)
 	ADD $36, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
 TEXT ·productQ8_0_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M0()
 	M1()
+	M22()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M21(0); M22(0); M23(32); M24(0); M23(96); M24(1); M23(160); M24(2); M23(224); M24(3); M22(16); M23(288); M24(0); M23(352); M24(1); M23(416); M24(2); M23(480); M24(3); M25(0); M26(32, 0)
+	M23(0); M24(0); M25(32); M26(0); M25(96); M26(1); M25(160); M26(2); M25(224); M26(3); M24(16); M25(288); M26(0); M25(352); M26(1); M25(416); M26(2); M25(480); M26(3)
+	M27(0); M28(32)
 	ADD $544, R1
 	ADD $36, R8
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ8_0_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M3()
 	M4()
+	M29()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M27(0); M28(0); M23(32); M29(0); M23(96); M29(1); M23(160); M29(2); M23(224); M29(3); M28(16); M23(288); M29(0); M23(352); M29(1); M23(416); M29(2); M23(480); M29(3); M25(0); M30(32, 0)
+	M30(0); M31(0); M25(32); M32(0); M25(96); M32(1); M25(160); M32(2); M25(224); M32(3); M31(16); M25(288); M32(0); M25(352); M32(1); M25(416); M32(2); M25(480); M32(3)
+	M27(0); M33(32)
 	ADD $544, R1
 	ADD $36, R8
 	ADD $36, R9
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ8_0_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M6()
 	M7()
+	M34()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M31(0); M32(0); M23(32); M33(0); M23(96); M33(1); M23(160); M33(2); M23(224); M33(3); M32(16); M23(288); M33(0); M23(352); M33(1); M23(416); M33(2); M23(480); M33(3); M25(0); M34(32, 0)
+	M35(0); M36(0); M25(32); M37(0); M25(96); M37(1); M25(160); M37(2); M25(224); M37(3); M36(16); M25(288); M37(0); M25(352); M37(1); M25(416); M37(2); M25(480); M37(3)
+	M27(0); M38(32)
 	ADD $544, R1
 	ADD $36, R8
 	ADD $36, R9
@@ -4237,18 +4639,20 @@ block:
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ8_0_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M9()
 	M10()
+	M39()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M35(0); M36(0); M23(32); M37(0); M23(96); M37(1); M23(160); M37(2); M23(224); M37(3); M36(16); M23(288); M37(0); M23(352); M37(1); M23(416); M37(2); M23(480); M37(3); M25(0); M38(32, 0)
+	M40(0); M41(0); M25(32); M42(0); M25(96); M42(1); M25(160); M42(2); M25(224); M42(3); M41(16); M25(288); M42(0); M25(352); M42(1); M25(416); M42(2); M25(480); M42(3)
+	M27(0); M43(32)
 	ADD $544, R1
 	ADD $36, R8
 	ADD $36, R9
@@ -4257,7 +4661,7 @@ block:
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·prepareQ4_0_NEON(SB), NOSPLIT, $0-8
@@ -4269,60 +4673,63 @@ TEXT ·prepareQ4_0_NEON(SB), NOSPLIT, $0-8
 	MOVD $0xfffffff8, R3; VDUP R3, V19.S4
 	VMOVI $1, V20.B16
 block:
-	M20(32)
-	VMOVI $0, V2.B16
-	SDOT_LANE(20, 0, 0, 2)
-	SDOT_LANE(20, 0, 1, 2)
-	VADDV V2.S4, V2
-	IMUL(19, 2, 2)
-	FMOVS F2, 36(R4)
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M20()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 36(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M44(0, 40)
 	ADD $40, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
 TEXT ·productQ4_0_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M0()
 	M1()
+	M22()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M39(36); M22(0); M40(32); M24(0); M40(96); M24(1); M40(160); M24(2); M40(224); M24(3); M22(16); M41(32); M24(0); M41(96); M24(1); M41(160); M24(2); M41(224); M24(3); M25(0); M26(32, 36)
+	M45(32); M24(0); M46(32); M26(0); M46(96); M26(1); M46(160); M26(2); M46(224); M26(3); M24(16); M47(32); M26(0); M47(96); M26(1); M47(160); M26(2); M47(224); M26(3)
+	M27(0); M28(36)
 	ADD $288, R1
 	ADD $40, R8
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ4_0_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M3()
 	M4()
+	M29()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M42(36); M28(0); M40(32); M29(0); M40(96); M29(1); M40(160); M29(2); M40(224); M29(3); M28(16); M41(32); M29(0); M41(96); M29(1); M41(160); M29(2); M41(224); M29(3); M25(0); M30(32, 36)
+	M48(32); M31(0); M46(32); M32(0); M46(96); M32(1); M46(160); M32(2); M46(224); M32(3); M31(16); M47(32); M32(0); M47(96); M32(1); M47(160); M32(2); M47(224); M32(3)
+	M27(0); M33(36)
 	ADD $288, R1
 	ADD $40, R8
 	ADD $40, R9
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ4_0_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M6()
 	M7()
+	M34()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M43(36); M32(0); M40(32); M33(0); M40(96); M33(1); M40(160); M33(2); M40(224); M33(3); M32(16); M41(32); M33(0); M41(96); M33(1); M41(160); M33(2); M41(224); M33(3); M25(0); M34(32, 36)
+	M49(32); M36(0); M46(32); M37(0); M46(96); M37(1); M46(160); M37(2); M46(224); M37(3); M36(16); M47(32); M37(0); M47(96); M37(1); M47(160); M37(2); M47(224); M37(3)
+	M27(0); M38(36)
 	ADD $288, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4330,18 +4737,20 @@ block:
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ4_0_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M9()
 	M10()
+	M39()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M44(36); M36(0); M40(32); M37(0); M40(96); M37(1); M40(160); M37(2); M40(224); M37(3); M36(16); M41(32); M37(0); M41(96); M37(1); M41(160); M37(2); M41(224); M37(3); M25(0); M38(32, 36)
+	M50(32); M41(0); M46(32); M42(0); M46(96); M42(1); M46(160); M42(2); M46(224); M42(3); M41(16); M47(32); M42(0); M47(96); M42(1); M47(160); M42(2); M47(224); M42(3)
+	M27(0); M43(36)
 	ADD $288, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4350,7 +4759,7 @@ block:
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·prepareQ4_1_NEON(SB), NOSPLIT, $0-8
@@ -4362,60 +4771,63 @@ TEXT ·prepareQ4_1_NEON(SB), NOSPLIT, $0-8
 	VMOVI $0, V19.B16
 	VMOVI $1, V20.B16
 block:
-	M20(32)
-	VMOVI $0, V2.B16
-	SDOT_LANE(20, 0, 0, 2)
-	SDOT_LANE(20, 0, 1, 2)
-	VADDV V2.S4, V2
-	SCVTF(2, 2)
-	FMOVS F2, 36(R4)
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M20()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 32(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M51(0, 36)
 	ADD $40, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
 TEXT ·productQ4_1_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M0()
 	M1()
+	M22()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M21(36); M22(0); M40(64); M24(0); M40(128); M24(1); M40(192); M24(2); M40(256); M24(3); M22(16); M41(64); M24(0); M41(128); M24(1); M41(192); M24(2); M41(256); M24(3); M25(0); M45(32); M46(32, 36)
+	M23(0); M24(0); M46(64); M26(0); M46(128); M26(1); M46(192); M26(2); M46(256); M26(3); M24(16); M47(64); M26(0); M47(128); M26(1); M47(192); M26(2); M47(256); M26(3); M52()
+	M45(36); M27(32); M53(); M27(0); M54(32)
 	ADD $320, R1
 	ADD $40, R8
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ4_1_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M3()
 	M4()
+	M29()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M27(36); M28(0); M40(64); M29(0); M40(128); M29(1); M40(192); M29(2); M40(256); M29(3); M28(16); M41(64); M29(0); M41(128); M29(1); M41(192); M29(2); M41(256); M29(3); M25(0); M45(32); M47(32, 36)
+	M30(0); M31(0); M46(64); M32(0); M46(128); M32(1); M46(192); M32(2); M46(256); M32(3); M31(16); M47(64); M32(0); M47(128); M32(1); M47(192); M32(2); M47(256); M32(3); M55()
+	M48(36); M27(32); M56(); M27(0); M57(32)
 	ADD $320, R1
 	ADD $40, R8
 	ADD $40, R9
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ4_1_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M6()
 	M7()
+	M34()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M31(36); M32(0); M40(64); M33(0); M40(128); M33(1); M40(192); M33(2); M40(256); M33(3); M32(16); M41(64); M33(0); M41(128); M33(1); M41(192); M33(2); M41(256); M33(3); M25(0); M45(32); M48(32, 36)
+	M35(0); M36(0); M46(64); M37(0); M46(128); M37(1); M46(192); M37(2); M46(256); M37(3); M36(16); M47(64); M37(0); M47(128); M37(1); M47(192); M37(2); M47(256); M37(3); M58()
+	M49(36); M27(32); M59(); M27(0); M60(32)
 	ADD $320, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4423,18 +4835,20 @@ block:
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ4_1_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M9()
 	M10()
+	M39()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M35(36); M36(0); M40(64); M37(0); M40(128); M37(1); M40(192); M37(2); M40(256); M37(3); M36(16); M41(64); M37(0); M41(128); M37(1); M41(192); M37(2); M41(256); M37(3); M25(0); M45(32); M49(32, 36)
+	M40(0); M41(0); M46(64); M42(0); M46(128); M42(1); M46(192); M42(2); M46(256); M42(3); M41(16); M47(64); M42(0); M47(128); M42(1); M47(192); M42(2); M47(256); M42(3); M61()
+	M50(36); M27(32); M62(); M27(0); M63(32)
 	ADD $320, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4443,7 +4857,7 @@ block:
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·prepareQ5_0_NEON(SB), NOSPLIT, $0-8
@@ -4455,60 +4869,63 @@ TEXT ·prepareQ5_0_NEON(SB), NOSPLIT, $0-8
 	MOVD $0xfffffff0, R3; VDUP R3, V19.S4
 	VMOVI $1, V20.B16
 block:
-	M20(32)
-	VMOVI $0, V2.B16
-	SDOT_LANE(20, 0, 0, 2)
-	SDOT_LANE(20, 0, 1, 2)
-	VADDV V2.S4, V2
-	IMUL(19, 2, 2)
-	FMOVS F2, 36(R4)
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M20()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 36(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M44(0, 40)
 	ADD $40, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
 TEXT ·productQ5_0_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M0()
 	M1()
+	M22()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M39(36); M22(0); M50(96, 32); M24(0); M51(160, 32); M24(1); M52(224, 32); M24(2); M53(288, 32); M24(3); M22(16); M54(96, 32); M24(0); M55(160, 32); M24(1); M56(224, 32); M24(2); M57(288, 32); M24(3); M25(0); M26(32, 36)
+	M45(32); M24(0); M64(96, 32); M26(0); M65(160, 32); M26(1); M66(224, 32); M26(2); M67(288, 32); M26(3); M24(16); M68(96, 32); M26(0); M69(160, 32); M26(1); M70(224, 32); M26(2); M71(288, 32); M26(3)
+	M27(0); M28(36)
 	ADD $352, R1
 	ADD $40, R8
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ5_0_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M3()
 	M4()
+	M29()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M42(36); M28(0); M50(96, 32); M29(0); M51(160, 32); M29(1); M52(224, 32); M29(2); M53(288, 32); M29(3); M28(16); M54(96, 32); M29(0); M55(160, 32); M29(1); M56(224, 32); M29(2); M57(288, 32); M29(3); M25(0); M30(32, 36)
+	M48(32); M31(0); M64(96, 32); M32(0); M65(160, 32); M32(1); M66(224, 32); M32(2); M67(288, 32); M32(3); M31(16); M68(96, 32); M32(0); M69(160, 32); M32(1); M70(224, 32); M32(2); M71(288, 32); M32(3)
+	M27(0); M33(36)
 	ADD $352, R1
 	ADD $40, R8
 	ADD $40, R9
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ5_0_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M6()
 	M7()
+	M34()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M43(36); M32(0); M50(96, 32); M33(0); M51(160, 32); M33(1); M52(224, 32); M33(2); M53(288, 32); M33(3); M32(16); M54(96, 32); M33(0); M55(160, 32); M33(1); M56(224, 32); M33(2); M57(288, 32); M33(3); M25(0); M34(32, 36)
+	M49(32); M36(0); M64(96, 32); M37(0); M65(160, 32); M37(1); M66(224, 32); M37(2); M67(288, 32); M37(3); M36(16); M68(96, 32); M37(0); M69(160, 32); M37(1); M70(224, 32); M37(2); M71(288, 32); M37(3)
+	M27(0); M38(36)
 	ADD $352, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4516,18 +4933,20 @@ block:
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ5_0_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M9()
 	M10()
+	M39()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M44(36); M36(0); M50(96, 32); M37(0); M51(160, 32); M37(1); M52(224, 32); M37(2); M53(288, 32); M37(3); M36(16); M54(96, 32); M37(0); M55(160, 32); M37(1); M56(224, 32); M37(2); M57(288, 32); M37(3); M25(0); M38(32, 36)
+	M50(32); M41(0); M64(96, 32); M42(0); M65(160, 32); M42(1); M66(224, 32); M42(2); M67(288, 32); M42(3); M41(16); M68(96, 32); M42(0); M69(160, 32); M42(1); M70(224, 32); M42(2); M71(288, 32); M42(3)
+	M27(0); M43(36)
 	ADD $352, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4536,7 +4955,7 @@ block:
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·prepareQ5_1_NEON(SB), NOSPLIT, $0-8
@@ -4548,96 +4967,93 @@ TEXT ·prepareQ5_1_NEON(SB), NOSPLIT, $0-8
 	VMOVI $0, V19.B16
 	VMOVI $1, V20.B16
 block:
-	M20(32)
-	VMOVI $0, V2.B16
-	SDOT_LANE(20, 0, 0, 2)
-	VADDV V2.S4, V2
-	SCVTF(2, 2)
-	FMOVS F2, 36(R4)
-	VMOVI $0, V2.B16
-	SDOT_LANE(20, 0, 1, 2)
-	VADDV V2.S4, V2
-	SCVTF(2, 2)
-	FMOVS F2, 40(R4)
-	ADD $44, R4; SUB $1, R2; CBNZ R2, block
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M20()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 32(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M51(0, 36)
+	ADD $40, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
 TEXT ·productQ5_1_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M0()
 	M1()
+	M22()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M21(36); M22(0); M50(128, 64); M24(0); M51(192, 64); M24(1); M52(256, 64); M24(2); M53(320, 64); M24(3); M25(0); M45(32); M46(32, 36)
-	M21(40); M22(16); M54(128, 64); M24(0); M55(192, 64); M24(1); M56(256, 64); M24(2); M57(320, 64); M24(3); M25(0); M45(32); M46(32, 40)
+	M23(0); M24(0); M64(128, 64); M26(0); M65(192, 64); M26(1); M66(256, 64); M26(2); M67(320, 64); M26(3); M24(16); M68(128, 64); M26(0); M69(192, 64); M26(1); M70(256, 64); M26(2); M71(320, 64); M26(3); M52()
+	M45(36); M27(32); M53(); M27(0); M54(32)
 	ADD $384, R1
-	ADD $44, R8
+	ADD $40, R8
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ5_1_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M3()
 	M4()
+	M29()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M27(36); M28(0); M50(128, 64); M29(0); M51(192, 64); M29(1); M52(256, 64); M29(2); M53(320, 64); M29(3); M25(0); M45(32); M47(32, 36)
-	M27(40); M28(16); M54(128, 64); M29(0); M55(192, 64); M29(1); M56(256, 64); M29(2); M57(320, 64); M29(3); M25(0); M45(32); M47(32, 40)
+	M30(0); M31(0); M64(128, 64); M32(0); M65(192, 64); M32(1); M66(256, 64); M32(2); M67(320, 64); M32(3); M31(16); M68(128, 64); M32(0); M69(192, 64); M32(1); M70(256, 64); M32(2); M71(320, 64); M32(3); M55()
+	M48(36); M27(32); M56(); M27(0); M57(32)
 	ADD $384, R1
-	ADD $44, R8
-	ADD $44, R9
+	ADD $40, R8
+	ADD $40, R9
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ5_1_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M6()
 	M7()
+	M34()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M31(36); M32(0); M50(128, 64); M33(0); M51(192, 64); M33(1); M52(256, 64); M33(2); M53(320, 64); M33(3); M25(0); M45(32); M48(32, 36)
-	M31(40); M32(16); M54(128, 64); M33(0); M55(192, 64); M33(1); M56(256, 64); M33(2); M57(320, 64); M33(3); M25(0); M45(32); M48(32, 40)
+	M35(0); M36(0); M64(128, 64); M37(0); M65(192, 64); M37(1); M66(256, 64); M37(2); M67(320, 64); M37(3); M36(16); M68(128, 64); M37(0); M69(192, 64); M37(1); M70(256, 64); M37(2); M71(320, 64); M37(3); M58()
+	M49(36); M27(32); M59(); M27(0); M60(32)
 	ADD $384, R1
-	ADD $44, R8
-	ADD $44, R9
-	ADD $44, R10
+	ADD $40, R8
+	ADD $40, R9
+	ADD $40, R10
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ5_1_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M9()
 	M10()
+	M39()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M35(36); M36(0); M50(128, 64); M37(0); M51(192, 64); M37(1); M52(256, 64); M37(2); M53(320, 64); M37(3); M25(0); M45(32); M49(32, 36)
-	M35(40); M36(16); M54(128, 64); M37(0); M55(192, 64); M37(1); M56(256, 64); M37(2); M57(320, 64); M37(3); M25(0); M45(32); M49(32, 40)
+	M40(0); M41(0); M64(128, 64); M42(0); M65(192, 64); M42(1); M66(256, 64); M42(2); M67(320, 64); M42(3); M41(16); M68(128, 64); M42(0); M69(192, 64); M42(1); M70(256, 64); M42(2); M71(320, 64); M42(3); M61()
+	M50(36); M27(32); M62(); M27(0); M63(32)
 	ADD $384, R1
-	ADD $44, R8
-	ADD $44, R9
-	ADD $44, R10
-	ADD $44, R11
+	ADD $40, R8
+	ADD $40, R9
+	ADD $40, R10
+	ADD $40, R11
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·prepareQ2_K_NEON(SB), NOSPLIT, $0-8
@@ -4649,152 +5065,167 @@ TEXT ·prepareQ2_K_NEON(SB), NOSPLIT, $0-8
 	VMOVI $0, V19.B16
 	VMOVI $1, V20.B16
 block:
-	M20(32)
-	VMOVI $0, V2.B16
-	SDOT_LANE(20, 0, 0, 2)
-	VADDV V2.S4, V2
-	SCVTF(2, 2)
-	FMOVS F2, 36(R4)
-	VMOVI $0, V2.B16
-	SDOT_LANE(20, 0, 1, 2)
-	VADDV V2.S4, V2
-	SCVTF(2, 2)
-	FMOVS F2, 40(R4)
-	ADD $44, R4; SUB $1, R2; CBNZ R2, block
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 256(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M72(0, 260)
+	M72(32, 268)
+	M72(64, 276)
+	M72(96, 284)
+	M72(128, 292)
+	M72(160, 300)
+	M72(192, 308)
+	M72(224, 316)
+	ADD $324, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
 TEXT ·productQ2_K_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M0()
 	M1()
+	M22()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M21(36); M22(0); M58(256); M24(0); M58(320); M24(1); M58(384); M24(2); M58(448); M24(3); M59(0, 1280); M60(0, 1312); M61(32, 36)
-	M21(40); M22(16); M58(512); M24(0); M58(576); M24(1); M58(640); M24(2); M58(704); M24(3); M62(0, 1280); M63(0, 1312); M61(32, 40)
-	M21(80); M22(44); M64(256); M24(0); M64(320); M24(1); M64(384); M24(2); M64(448); M24(3); M65(0, 1280); M66(0, 1312); M61(76, 80)
-	M21(84); M22(60); M64(512); M24(0); M64(576); M24(1); M64(640); M24(2); M64(704); M24(3); M67(0, 1280); M68(0, 1312); M61(76, 84)
-	M21(124); M22(88); M69(256); M24(0); M69(320); M24(1); M69(384); M24(2); M69(448); M24(3); M59(64, 1280); M60(64, 1312); M61(120, 124)
-	M21(128); M22(104); M69(512); M24(0); M69(576); M24(1); M69(640); M24(2); M69(704); M24(3); M62(64, 1280); M63(64, 1312); M61(120, 128)
-	M21(168); M22(132); M70(256); M24(0); M70(320); M24(1); M70(384); M24(2); M70(448); M24(3); M65(64, 1280); M66(64, 1312); M61(164, 168)
-	M21(172); M22(148); M70(512); M24(0); M70(576); M24(1); M70(640); M24(2); M70(704); M24(3); M67(64, 1280); M68(64, 1312); M61(164, 172)
-	M21(212); M22(176); M58(768); M24(0); M58(832); M24(1); M58(896); M24(2); M58(960); M24(3); M59(128, 1280); M60(128, 1312); M61(208, 212)
-	M21(216); M22(192); M58(1024); M24(0); M58(1088); M24(1); M58(1152); M24(2); M58(1216); M24(3); M62(128, 1280); M63(128, 1312); M61(208, 216)
-	M21(256); M22(220); M64(768); M24(0); M64(832); M24(1); M64(896); M24(2); M64(960); M24(3); M65(128, 1280); M66(128, 1312); M61(252, 256)
-	M21(260); M22(236); M64(1024); M24(0); M64(1088); M24(1); M64(1152); M24(2); M64(1216); M24(3); M67(128, 1280); M68(128, 1312); M61(252, 260)
-	M21(300); M22(264); M69(768); M24(0); M69(832); M24(1); M69(896); M24(2); M69(960); M24(3); M59(192, 1280); M60(192, 1312); M61(296, 300)
-	M21(304); M22(280); M69(1024); M24(0); M69(1088); M24(1); M69(1152); M24(2); M69(1216); M24(3); M62(192, 1280); M63(192, 1312); M61(296, 304)
-	M21(344); M22(308); M70(768); M24(0); M70(832); M24(1); M70(896); M24(2); M70(960); M24(3); M65(192, 1280); M66(192, 1312); M61(340, 344)
-	M21(348); M22(324); M70(1024); M24(0); M70(1088); M24(1); M70(1152); M24(2); M70(1216); M24(3); M67(192, 1280); M68(192, 1312); M61(340, 348)
+	M23(0); M24(0); M73(256); M26(0); M73(320); M26(1); M73(384); M26(2); M73(448); M26(3); M74(0); M75()
+	M23(4); M24(16); M73(512); M26(0); M73(576); M26(1); M73(640); M26(2); M73(704); M26(3); M76(0); M77()
+	M23(32); M24(32); M78(256); M26(0); M78(320); M26(1); M78(384); M26(2); M78(448); M26(3); M79(0); M77()
+	M23(36); M24(48); M78(512); M26(0); M78(576); M26(1); M78(640); M26(2); M78(704); M26(3); M80(0); M77()
+	M23(64); M24(64); M81(256); M26(0); M81(320); M26(1); M81(384); M26(2); M81(448); M26(3); M74(64); M77()
+	M23(68); M24(80); M81(512); M26(0); M81(576); M26(1); M81(640); M26(2); M81(704); M26(3); M76(64); M77()
+	M23(96); M24(96); M82(256); M26(0); M82(320); M26(1); M82(384); M26(2); M82(448); M26(3); M79(64); M77()
+	M23(100); M24(112); M82(512); M26(0); M82(576); M26(1); M82(640); M26(2); M82(704); M26(3); M80(64); M77()
+	M23(128); M24(128); M73(768); M26(0); M73(832); M26(1); M73(896); M26(2); M73(960); M26(3); M74(128); M77()
+	M23(132); M24(144); M73(1024); M26(0); M73(1088); M26(1); M73(1152); M26(2); M73(1216); M26(3); M76(128); M77()
+	M23(160); M24(160); M78(768); M26(0); M78(832); M26(1); M78(896); M26(2); M78(960); M26(3); M79(128); M77()
+	M23(164); M24(176); M78(1024); M26(0); M78(1088); M26(1); M78(1152); M26(2); M78(1216); M26(3); M80(128); M77()
+	M23(192); M24(192); M81(768); M26(0); M81(832); M26(1); M81(896); M26(2); M81(960); M26(3); M74(192); M77()
+	M23(196); M24(208); M81(1024); M26(0); M81(1088); M26(1); M81(1152); M26(2); M81(1216); M26(3); M76(192); M77()
+	M23(224); M24(224); M82(768); M26(0); M82(832); M26(1); M82(896); M26(2); M82(960); M26(3); M79(192); M77()
+	M23(228); M24(240); M82(1024); M26(0); M82(1088); M26(1); M82(1152); M26(2); M82(1216); M26(3); M80(192); M77()
+	M83(); M84(0); M85(260); M86(0); M85(264); M87(0); M85(268); M88(0); M85(272); M84(64); M85(276); M86(64); M85(280); M87(64); M85(284); M88(64); M85(288); M84(128); M85(292); M86(128); M85(296); M87(128); M85(300); M88(128); M85(304); M84(192); M85(308); M86(192); M85(312); M87(192); M85(316); M88(192); M85(320); M27(1312); M89(); M27(1280); M54(256)
 	ADD $1344, R1
-	ADD $352, R8
+	ADD $324, R8
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ2_K_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M3()
 	M4()
+	M29()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M27(36); M28(0); M58(256); M29(0); M58(320); M29(1); M58(384); M29(2); M58(448); M29(3); M59(0, 1280); M60(0, 1312); M71(32, 36)
-	M27(40); M28(16); M58(512); M29(0); M58(576); M29(1); M58(640); M29(2); M58(704); M29(3); M62(0, 1280); M63(0, 1312); M71(32, 40)
-	M27(80); M28(44); M64(256); M29(0); M64(320); M29(1); M64(384); M29(2); M64(448); M29(3); M65(0, 1280); M66(0, 1312); M71(76, 80)
-	M27(84); M28(60); M64(512); M29(0); M64(576); M29(1); M64(640); M29(2); M64(704); M29(3); M67(0, 1280); M68(0, 1312); M71(76, 84)
-	M27(124); M28(88); M69(256); M29(0); M69(320); M29(1); M69(384); M29(2); M69(448); M29(3); M59(64, 1280); M60(64, 1312); M71(120, 124)
-	M27(128); M28(104); M69(512); M29(0); M69(576); M29(1); M69(640); M29(2); M69(704); M29(3); M62(64, 1280); M63(64, 1312); M71(120, 128)
-	M27(168); M28(132); M70(256); M29(0); M70(320); M29(1); M70(384); M29(2); M70(448); M29(3); M65(64, 1280); M66(64, 1312); M71(164, 168)
-	M27(172); M28(148); M70(512); M29(0); M70(576); M29(1); M70(640); M29(2); M70(704); M29(3); M67(64, 1280); M68(64, 1312); M71(164, 172)
-	M27(212); M28(176); M58(768); M29(0); M58(832); M29(1); M58(896); M29(2); M58(960); M29(3); M59(128, 1280); M60(128, 1312); M71(208, 212)
-	M27(216); M28(192); M58(1024); M29(0); M58(1088); M29(1); M58(1152); M29(2); M58(1216); M29(3); M62(128, 1280); M63(128, 1312); M71(208, 216)
-	M27(256); M28(220); M64(768); M29(0); M64(832); M29(1); M64(896); M29(2); M64(960); M29(3); M65(128, 1280); M66(128, 1312); M71(252, 256)
-	M27(260); M28(236); M64(1024); M29(0); M64(1088); M29(1); M64(1152); M29(2); M64(1216); M29(3); M67(128, 1280); M68(128, 1312); M71(252, 260)
-	M27(300); M28(264); M69(768); M29(0); M69(832); M29(1); M69(896); M29(2); M69(960); M29(3); M59(192, 1280); M60(192, 1312); M71(296, 300)
-	M27(304); M28(280); M69(1024); M29(0); M69(1088); M29(1); M69(1152); M29(2); M69(1216); M29(3); M62(192, 1280); M63(192, 1312); M71(296, 304)
-	M27(344); M28(308); M70(768); M29(0); M70(832); M29(1); M70(896); M29(2); M70(960); M29(3); M65(192, 1280); M66(192, 1312); M71(340, 344)
-	M27(348); M28(324); M70(1024); M29(0); M70(1088); M29(1); M70(1152); M29(2); M70(1216); M29(3); M67(192, 1280); M68(192, 1312); M71(340, 348)
+	M30(0); M31(0); M73(256); M32(0); M73(320); M32(1); M73(384); M32(2); M73(448); M32(3); M74(0); M90()
+	M30(4); M31(16); M73(512); M32(0); M73(576); M32(1); M73(640); M32(2); M73(704); M32(3); M76(0); M91()
+	M30(32); M31(32); M78(256); M32(0); M78(320); M32(1); M78(384); M32(2); M78(448); M32(3); M79(0); M91()
+	M30(36); M31(48); M78(512); M32(0); M78(576); M32(1); M78(640); M32(2); M78(704); M32(3); M80(0); M91()
+	M30(64); M31(64); M81(256); M32(0); M81(320); M32(1); M81(384); M32(2); M81(448); M32(3); M74(64); M91()
+	M30(68); M31(80); M81(512); M32(0); M81(576); M32(1); M81(640); M32(2); M81(704); M32(3); M76(64); M91()
+	M30(96); M31(96); M82(256); M32(0); M82(320); M32(1); M82(384); M32(2); M82(448); M32(3); M79(64); M91()
+	M30(100); M31(112); M82(512); M32(0); M82(576); M32(1); M82(640); M32(2); M82(704); M32(3); M80(64); M91()
+	M30(128); M31(128); M73(768); M32(0); M73(832); M32(1); M73(896); M32(2); M73(960); M32(3); M74(128); M91()
+	M30(132); M31(144); M73(1024); M32(0); M73(1088); M32(1); M73(1152); M32(2); M73(1216); M32(3); M76(128); M91()
+	M30(160); M31(160); M78(768); M32(0); M78(832); M32(1); M78(896); M32(2); M78(960); M32(3); M79(128); M91()
+	M30(164); M31(176); M78(1024); M32(0); M78(1088); M32(1); M78(1152); M32(2); M78(1216); M32(3); M80(128); M91()
+	M30(192); M31(192); M81(768); M32(0); M81(832); M32(1); M81(896); M32(2); M81(960); M32(3); M74(192); M91()
+	M30(196); M31(208); M81(1024); M32(0); M81(1088); M32(1); M81(1152); M32(2); M81(1216); M32(3); M76(192); M91()
+	M30(224); M31(224); M82(768); M32(0); M82(832); M32(1); M82(896); M32(2); M82(960); M32(3); M79(192); M91()
+	M30(228); M31(240); M82(1024); M32(0); M82(1088); M32(1); M82(1152); M32(2); M82(1216); M32(3); M80(192); M91()
+	M92(); M84(0); M93(260); M86(0); M93(264); M87(0); M93(268); M88(0); M93(272); M84(64); M93(276); M86(64); M93(280); M87(64); M93(284); M88(64); M93(288); M84(128); M93(292); M86(128); M93(296); M87(128); M93(300); M88(128); M93(304); M84(192); M93(308); M86(192); M93(312); M87(192); M93(316); M88(192); M93(320); M27(1312); M94(); M27(1280); M57(256)
 	ADD $1344, R1
-	ADD $352, R8
-	ADD $352, R9
+	ADD $324, R8
+	ADD $324, R9
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ2_K_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M6()
 	M7()
+	M34()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M31(36); M32(0); M58(256); M33(0); M58(320); M33(1); M58(384); M33(2); M58(448); M33(3); M59(0, 1280); M60(0, 1312); M72(32, 36)
-	M31(40); M32(16); M58(512); M33(0); M58(576); M33(1); M58(640); M33(2); M58(704); M33(3); M62(0, 1280); M63(0, 1312); M72(32, 40)
-	M31(80); M32(44); M64(256); M33(0); M64(320); M33(1); M64(384); M33(2); M64(448); M33(3); M65(0, 1280); M66(0, 1312); M72(76, 80)
-	M31(84); M32(60); M64(512); M33(0); M64(576); M33(1); M64(640); M33(2); M64(704); M33(3); M67(0, 1280); M68(0, 1312); M72(76, 84)
-	M31(124); M32(88); M69(256); M33(0); M69(320); M33(1); M69(384); M33(2); M69(448); M33(3); M59(64, 1280); M60(64, 1312); M72(120, 124)
-	M31(128); M32(104); M69(512); M33(0); M69(576); M33(1); M69(640); M33(2); M69(704); M33(3); M62(64, 1280); M63(64, 1312); M72(120, 128)
-	M31(168); M32(132); M70(256); M33(0); M70(320); M33(1); M70(384); M33(2); M70(448); M33(3); M65(64, 1280); M66(64, 1312); M72(164, 168)
-	M31(172); M32(148); M70(512); M33(0); M70(576); M33(1); M70(640); M33(2); M70(704); M33(3); M67(64, 1280); M68(64, 1312); M72(164, 172)
-	M31(212); M32(176); M58(768); M33(0); M58(832); M33(1); M58(896); M33(2); M58(960); M33(3); M59(128, 1280); M60(128, 1312); M72(208, 212)
-	M31(216); M32(192); M58(1024); M33(0); M58(1088); M33(1); M58(1152); M33(2); M58(1216); M33(3); M62(128, 1280); M63(128, 1312); M72(208, 216)
-	M31(256); M32(220); M64(768); M33(0); M64(832); M33(1); M64(896); M33(2); M64(960); M33(3); M65(128, 1280); M66(128, 1312); M72(252, 256)
-	M31(260); M32(236); M64(1024); M33(0); M64(1088); M33(1); M64(1152); M33(2); M64(1216); M33(3); M67(128, 1280); M68(128, 1312); M72(252, 260)
-	M31(300); M32(264); M69(768); M33(0); M69(832); M33(1); M69(896); M33(2); M69(960); M33(3); M59(192, 1280); M60(192, 1312); M72(296, 300)
-	M31(304); M32(280); M69(1024); M33(0); M69(1088); M33(1); M69(1152); M33(2); M69(1216); M33(3); M62(192, 1280); M63(192, 1312); M72(296, 304)
-	M31(344); M32(308); M70(768); M33(0); M70(832); M33(1); M70(896); M33(2); M70(960); M33(3); M65(192, 1280); M66(192, 1312); M72(340, 344)
-	M31(348); M32(324); M70(1024); M33(0); M70(1088); M33(1); M70(1152); M33(2); M70(1216); M33(3); M67(192, 1280); M68(192, 1312); M72(340, 348)
+	M35(0); M36(0); M73(256); M37(0); M73(320); M37(1); M73(384); M37(2); M73(448); M37(3); M74(0); M95()
+	M35(4); M36(16); M73(512); M37(0); M73(576); M37(1); M73(640); M37(2); M73(704); M37(3); M76(0); M96()
+	M35(32); M36(32); M78(256); M37(0); M78(320); M37(1); M78(384); M37(2); M78(448); M37(3); M79(0); M96()
+	M35(36); M36(48); M78(512); M37(0); M78(576); M37(1); M78(640); M37(2); M78(704); M37(3); M80(0); M96()
+	M35(64); M36(64); M81(256); M37(0); M81(320); M37(1); M81(384); M37(2); M81(448); M37(3); M74(64); M96()
+	M35(68); M36(80); M81(512); M37(0); M81(576); M37(1); M81(640); M37(2); M81(704); M37(3); M76(64); M96()
+	M35(96); M36(96); M82(256); M37(0); M82(320); M37(1); M82(384); M37(2); M82(448); M37(3); M79(64); M96()
+	M35(100); M36(112); M82(512); M37(0); M82(576); M37(1); M82(640); M37(2); M82(704); M37(3); M80(64); M96()
+	M35(128); M36(128); M73(768); M37(0); M73(832); M37(1); M73(896); M37(2); M73(960); M37(3); M74(128); M96()
+	M35(132); M36(144); M73(1024); M37(0); M73(1088); M37(1); M73(1152); M37(2); M73(1216); M37(3); M76(128); M96()
+	M35(160); M36(160); M78(768); M37(0); M78(832); M37(1); M78(896); M37(2); M78(960); M37(3); M79(128); M96()
+	M35(164); M36(176); M78(1024); M37(0); M78(1088); M37(1); M78(1152); M37(2); M78(1216); M37(3); M80(128); M96()
+	M35(192); M36(192); M81(768); M37(0); M81(832); M37(1); M81(896); M37(2); M81(960); M37(3); M74(192); M96()
+	M35(196); M36(208); M81(1024); M37(0); M81(1088); M37(1); M81(1152); M37(2); M81(1216); M37(3); M76(192); M96()
+	M35(224); M36(224); M82(768); M37(0); M82(832); M37(1); M82(896); M37(2); M82(960); M37(3); M79(192); M96()
+	M35(228); M36(240); M82(1024); M37(0); M82(1088); M37(1); M82(1152); M37(2); M82(1216); M37(3); M80(192); M96()
+	M97(); M84(0); M98(260); M86(0); M98(264); M87(0); M98(268); M88(0); M98(272); M84(64); M98(276); M86(64); M98(280); M87(64); M98(284); M88(64); M98(288); M84(128); M98(292); M86(128); M98(296); M87(128); M98(300); M88(128); M98(304); M84(192); M98(308); M86(192); M98(312); M87(192); M98(316); M88(192); M98(320); M27(1312); M99(); M27(1280); M60(256)
 	ADD $1344, R1
-	ADD $352, R8
-	ADD $352, R9
-	ADD $352, R10
+	ADD $324, R8
+	ADD $324, R9
+	ADD $324, R10
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ2_K_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M9()
 	M10()
+	M39()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M35(36); M36(0); M58(256); M37(0); M58(320); M37(1); M58(384); M37(2); M58(448); M37(3); M59(0, 1280); M60(0, 1312); M73(32, 36)
-	M35(40); M36(16); M58(512); M37(0); M58(576); M37(1); M58(640); M37(2); M58(704); M37(3); M62(0, 1280); M63(0, 1312); M73(32, 40)
-	M35(80); M36(44); M64(256); M37(0); M64(320); M37(1); M64(384); M37(2); M64(448); M37(3); M65(0, 1280); M66(0, 1312); M73(76, 80)
-	M35(84); M36(60); M64(512); M37(0); M64(576); M37(1); M64(640); M37(2); M64(704); M37(3); M67(0, 1280); M68(0, 1312); M73(76, 84)
-	M35(124); M36(88); M69(256); M37(0); M69(320); M37(1); M69(384); M37(2); M69(448); M37(3); M59(64, 1280); M60(64, 1312); M73(120, 124)
-	M35(128); M36(104); M69(512); M37(0); M69(576); M37(1); M69(640); M37(2); M69(704); M37(3); M62(64, 1280); M63(64, 1312); M73(120, 128)
-	M35(168); M36(132); M70(256); M37(0); M70(320); M37(1); M70(384); M37(2); M70(448); M37(3); M65(64, 1280); M66(64, 1312); M73(164, 168)
-	M35(172); M36(148); M70(512); M37(0); M70(576); M37(1); M70(640); M37(2); M70(704); M37(3); M67(64, 1280); M68(64, 1312); M73(164, 172)
-	M35(212); M36(176); M58(768); M37(0); M58(832); M37(1); M58(896); M37(2); M58(960); M37(3); M59(128, 1280); M60(128, 1312); M73(208, 212)
-	M35(216); M36(192); M58(1024); M37(0); M58(1088); M37(1); M58(1152); M37(2); M58(1216); M37(3); M62(128, 1280); M63(128, 1312); M73(208, 216)
-	M35(256); M36(220); M64(768); M37(0); M64(832); M37(1); M64(896); M37(2); M64(960); M37(3); M65(128, 1280); M66(128, 1312); M73(252, 256)
-	M35(260); M36(236); M64(1024); M37(0); M64(1088); M37(1); M64(1152); M37(2); M64(1216); M37(3); M67(128, 1280); M68(128, 1312); M73(252, 260)
-	M35(300); M36(264); M69(768); M37(0); M69(832); M37(1); M69(896); M37(2); M69(960); M37(3); M59(192, 1280); M60(192, 1312); M73(296, 300)
-	M35(304); M36(280); M69(1024); M37(0); M69(1088); M37(1); M69(1152); M37(2); M69(1216); M37(3); M62(192, 1280); M63(192, 1312); M73(296, 304)
-	M35(344); M36(308); M70(768); M37(0); M70(832); M37(1); M70(896); M37(2); M70(960); M37(3); M65(192, 1280); M66(192, 1312); M73(340, 344)
-	M35(348); M36(324); M70(1024); M37(0); M70(1088); M37(1); M70(1152); M37(2); M70(1216); M37(3); M67(192, 1280); M68(192, 1312); M73(340, 348)
+	M40(0); M41(0); M73(256); M42(0); M73(320); M42(1); M73(384); M42(2); M73(448); M42(3); M74(0); M100()
+	M40(4); M41(16); M73(512); M42(0); M73(576); M42(1); M73(640); M42(2); M73(704); M42(3); M76(0); M101()
+	M40(32); M41(32); M78(256); M42(0); M78(320); M42(1); M78(384); M42(2); M78(448); M42(3); M79(0); M101()
+	M40(36); M41(48); M78(512); M42(0); M78(576); M42(1); M78(640); M42(2); M78(704); M42(3); M80(0); M101()
+	M40(64); M41(64); M81(256); M42(0); M81(320); M42(1); M81(384); M42(2); M81(448); M42(3); M74(64); M101()
+	M40(68); M41(80); M81(512); M42(0); M81(576); M42(1); M81(640); M42(2); M81(704); M42(3); M76(64); M101()
+	M40(96); M41(96); M82(256); M42(0); M82(320); M42(1); M82(384); M42(2); M82(448); M42(3); M79(64); M101()
+	M40(100); M41(112); M82(512); M42(0); M82(576); M42(1); M82(640); M42(2); M82(704); M42(3); M80(64); M101()
+	M40(128); M41(128); M73(768); M42(0); M73(832); M42(1); M73(896); M42(2); M73(960); M42(3); M74(128); M101()
+	M40(132); M41(144); M73(1024); M42(0); M73(1088); M42(1); M73(1152); M42(2); M73(1216); M42(3); M76(128); M101()
+	M40(160); M41(160); M78(768); M42(0); M78(832); M42(1); M78(896); M42(2); M78(960); M42(3); M79(128); M101()
+	M40(164); M41(176); M78(1024); M42(0); M78(1088); M42(1); M78(1152); M42(2); M78(1216); M42(3); M80(128); M101()
+	M40(192); M41(192); M81(768); M42(0); M81(832); M42(1); M81(896); M42(2); M81(960); M42(3); M74(192); M101()
+	M40(196); M41(208); M81(1024); M42(0); M81(1088); M42(1); M81(1152); M42(2); M81(1216); M42(3); M76(192); M101()
+	M40(224); M41(224); M82(768); M42(0); M82(832); M42(1); M82(896); M42(2); M82(960); M42(3); M79(192); M101()
+	M40(228); M41(240); M82(1024); M42(0); M82(1088); M42(1); M82(1152); M42(2); M82(1216); M42(3); M80(192); M101()
+	M102(); M84(0); M103(260); M86(0); M103(264); M87(0); M103(268); M88(0); M103(272); M84(64); M103(276); M86(64); M103(280); M87(64); M103(284); M88(64); M103(288); M84(128); M103(292); M86(128); M103(296); M87(128); M103(300); M88(128); M103(304); M84(192); M103(308); M86(192); M103(312); M87(192); M103(316); M88(192); M103(320); M27(1312); M104(); M27(1280); M63(256)
 	ADD $1344, R1
-	ADD $352, R8
-	ADD $352, R9
-	ADD $352, R10
-	ADD $352, R11
+	ADD $324, R8
+	ADD $324, R9
+	ADD $324, R10
+	ADD $324, R11
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·prepareQ3_K_NEON(SB), NOSPLIT, $0-8
@@ -4806,152 +5237,167 @@ TEXT ·prepareQ3_K_NEON(SB), NOSPLIT, $0-8
 	MOVD $0xfffffffc, R3; VDUP R3, V19.S4
 	VMOVI $1, V20.B16
 block:
-	M20(32)
-	VMOVI $0, V2.B16
-	SDOT_LANE(20, 0, 0, 2)
-	VADDV V2.S4, V2
-	IMUL(19, 2, 2)
-	FMOVS F2, 36(R4)
-	VMOVI $0, V2.B16
-	SDOT_LANE(20, 0, 1, 2)
-	VADDV V2.S4, V2
-	IMUL(19, 2, 2)
-	FMOVS F2, 40(R4)
-	ADD $44, R4; SUB $1, R2; CBNZ R2, block
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 320(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M105(0, 324)
+	M105(40, 324)
+	M105(80, 324)
+	M105(120, 324)
+	M105(160, 324)
+	M105(200, 324)
+	M105(240, 324)
+	M105(280, 324)
+	ADD $324, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
 TEXT ·productQ3_K_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M0()
 	M1()
+	M22()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M39(36); M22(0); M74(512, 0); M24(0); M74(576, 64); M24(1); M74(640, 128); M24(2); M74(704, 192); M24(3); M75(1536, 1664, 1728); M26(32, 36)
-	M39(40); M22(16); M74(768, 256); M24(0); M74(832, 320); M24(1); M74(896, 384); M24(2); M74(960, 448); M24(3); M76(1536, 1664, 1728); M26(32, 40)
-	M39(80); M22(44); M77(512, 0); M24(0); M77(576, 64); M24(1); M77(640, 128); M24(2); M77(704, 192); M24(3); M78(1536, 1664, 1728); M26(76, 80)
-	M39(84); M22(60); M77(768, 256); M24(0); M77(832, 320); M24(1); M77(896, 384); M24(2); M77(960, 448); M24(3); M79(1536, 1664, 1728); M26(76, 84)
-	M39(124); M22(88); M80(512, 0); M24(0); M80(576, 64); M24(1); M80(640, 128); M24(2); M80(704, 192); M24(3); M81(1600, 1664, 1728); M26(120, 124)
-	M39(128); M22(104); M80(768, 256); M24(0); M80(832, 320); M24(1); M80(896, 384); M24(2); M80(960, 448); M24(3); M82(1600, 1664, 1728); M26(120, 128)
-	M39(168); M22(132); M83(512, 0); M24(0); M83(576, 64); M24(1); M83(640, 128); M24(2); M83(704, 192); M24(3); M84(1600, 1664, 1728); M26(164, 168)
-	M39(172); M22(148); M83(768, 256); M24(0); M83(832, 320); M24(1); M83(896, 384); M24(2); M83(960, 448); M24(3); M85(1600, 1664, 1728); M26(164, 172)
-	M39(212); M22(176); M86(1024, 0); M24(0); M86(1088, 64); M24(1); M86(1152, 128); M24(2); M86(1216, 192); M24(3); M87(1536, 1664, 1728); M26(208, 212)
-	M39(216); M22(192); M86(1280, 256); M24(0); M86(1344, 320); M24(1); M86(1408, 384); M24(2); M86(1472, 448); M24(3); M88(1536, 1664, 1728); M26(208, 216)
-	M39(256); M22(220); M89(1024, 0); M24(0); M89(1088, 64); M24(1); M89(1152, 128); M24(2); M89(1216, 192); M24(3); M90(1536, 1664, 1728); M26(252, 256)
-	M39(260); M22(236); M89(1280, 256); M24(0); M89(1344, 320); M24(1); M89(1408, 384); M24(2); M89(1472, 448); M24(3); M91(1536, 1664, 1728); M26(252, 260)
-	M39(300); M22(264); M92(1024, 0); M24(0); M92(1088, 64); M24(1); M92(1152, 128); M24(2); M92(1216, 192); M24(3); M93(1600, 1664, 1728); M26(296, 300)
-	M39(304); M22(280); M92(1280, 256); M24(0); M92(1344, 320); M24(1); M92(1408, 384); M24(2); M92(1472, 448); M24(3); M94(1600, 1664, 1728); M26(296, 304)
-	M39(344); M22(308); M95(1024, 0); M24(0); M95(1088, 64); M24(1); M95(1152, 128); M24(2); M95(1216, 192); M24(3); M96(1600, 1664, 1728); M26(340, 344)
-	M39(348); M22(324); M95(1280, 256); M24(0); M95(1344, 320); M24(1); M95(1408, 384); M24(2); M95(1472, 448); M24(3); M97(1600, 1664, 1728); M26(340, 348)
+	M45(32); M24(0); M106(512, 0); M26(0); M106(576, 64); M26(1); M106(640, 128); M26(2); M106(704, 192); M26(3); M107(1536, 1664); M75()
+	M45(36); M24(16); M106(768, 256); M26(0); M106(832, 320); M26(1); M106(896, 384); M26(2); M106(960, 448); M26(3); M108(1536, 1664); M77()
+	M45(72); M24(40); M109(512, 0); M26(0); M109(576, 64); M26(1); M109(640, 128); M26(2); M109(704, 192); M26(3); M110(1536, 1664); M77()
+	M45(76); M24(56); M109(768, 256); M26(0); M109(832, 320); M26(1); M109(896, 384); M26(2); M109(960, 448); M26(3); M111(1536, 1664); M77()
+	M45(112); M24(80); M112(512, 0); M26(0); M112(576, 64); M26(1); M112(640, 128); M26(2); M112(704, 192); M26(3); M113(1600, 1664); M77()
+	M45(116); M24(96); M112(768, 256); M26(0); M112(832, 320); M26(1); M112(896, 384); M26(2); M112(960, 448); M26(3); M114(1600, 1664); M77()
+	M45(152); M24(120); M115(512, 0); M26(0); M115(576, 64); M26(1); M115(640, 128); M26(2); M115(704, 192); M26(3); M116(1600, 1664); M77()
+	M45(156); M24(136); M115(768, 256); M26(0); M115(832, 320); M26(1); M115(896, 384); M26(2); M115(960, 448); M26(3); M117(1600, 1664); M77()
+	M45(192); M24(160); M118(1024, 0); M26(0); M118(1088, 64); M26(1); M118(1152, 128); M26(2); M118(1216, 192); M26(3); M119(1536, 1664); M77()
+	M45(196); M24(176); M118(1280, 256); M26(0); M118(1344, 320); M26(1); M118(1408, 384); M26(2); M118(1472, 448); M26(3); M120(1536, 1664); M77()
+	M45(232); M24(200); M121(1024, 0); M26(0); M121(1088, 64); M26(1); M121(1152, 128); M26(2); M121(1216, 192); M26(3); M122(1536, 1664); M77()
+	M45(236); M24(216); M121(1280, 256); M26(0); M121(1344, 320); M26(1); M121(1408, 384); M26(2); M121(1472, 448); M26(3); M123(1536, 1664); M77()
+	M45(272); M24(240); M124(1024, 0); M26(0); M124(1088, 64); M26(1); M124(1152, 128); M26(2); M124(1216, 192); M26(3); M125(1600, 1664); M77()
+	M45(276); M24(256); M124(1280, 256); M26(0); M124(1344, 320); M26(1); M124(1408, 384); M26(2); M124(1472, 448); M26(3); M126(1600, 1664); M77()
+	M45(312); M24(280); M127(1024, 0); M26(0); M127(1088, 64); M26(1); M127(1152, 128); M26(2); M127(1216, 192); M26(3); M128(1600, 1664); M77()
+	M45(316); M24(296); M127(1280, 256); M26(0); M127(1344, 320); M26(1); M127(1408, 384); M26(2); M127(1472, 448); M26(3); M129(1600, 1664); M77()
+	M27(1728); M130(320)
 	ADD $1760, R1
-	ADD $352, R8
+	ADD $324, R8
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ3_K_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M3()
 	M4()
+	M29()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M42(36); M28(0); M74(512, 0); M29(0); M74(576, 64); M29(1); M74(640, 128); M29(2); M74(704, 192); M29(3); M75(1536, 1664, 1728); M30(32, 36)
-	M42(40); M28(16); M74(768, 256); M29(0); M74(832, 320); M29(1); M74(896, 384); M29(2); M74(960, 448); M29(3); M76(1536, 1664, 1728); M30(32, 40)
-	M42(80); M28(44); M77(512, 0); M29(0); M77(576, 64); M29(1); M77(640, 128); M29(2); M77(704, 192); M29(3); M78(1536, 1664, 1728); M30(76, 80)
-	M42(84); M28(60); M77(768, 256); M29(0); M77(832, 320); M29(1); M77(896, 384); M29(2); M77(960, 448); M29(3); M79(1536, 1664, 1728); M30(76, 84)
-	M42(124); M28(88); M80(512, 0); M29(0); M80(576, 64); M29(1); M80(640, 128); M29(2); M80(704, 192); M29(3); M81(1600, 1664, 1728); M30(120, 124)
-	M42(128); M28(104); M80(768, 256); M29(0); M80(832, 320); M29(1); M80(896, 384); M29(2); M80(960, 448); M29(3); M82(1600, 1664, 1728); M30(120, 128)
-	M42(168); M28(132); M83(512, 0); M29(0); M83(576, 64); M29(1); M83(640, 128); M29(2); M83(704, 192); M29(3); M84(1600, 1664, 1728); M30(164, 168)
-	M42(172); M28(148); M83(768, 256); M29(0); M83(832, 320); M29(1); M83(896, 384); M29(2); M83(960, 448); M29(3); M85(1600, 1664, 1728); M30(164, 172)
-	M42(212); M28(176); M86(1024, 0); M29(0); M86(1088, 64); M29(1); M86(1152, 128); M29(2); M86(1216, 192); M29(3); M87(1536, 1664, 1728); M30(208, 212)
-	M42(216); M28(192); M86(1280, 256); M29(0); M86(1344, 320); M29(1); M86(1408, 384); M29(2); M86(1472, 448); M29(3); M88(1536, 1664, 1728); M30(208, 216)
-	M42(256); M28(220); M89(1024, 0); M29(0); M89(1088, 64); M29(1); M89(1152, 128); M29(2); M89(1216, 192); M29(3); M90(1536, 1664, 1728); M30(252, 256)
-	M42(260); M28(236); M89(1280, 256); M29(0); M89(1344, 320); M29(1); M89(1408, 384); M29(2); M89(1472, 448); M29(3); M91(1536, 1664, 1728); M30(252, 260)
-	M42(300); M28(264); M92(1024, 0); M29(0); M92(1088, 64); M29(1); M92(1152, 128); M29(2); M92(1216, 192); M29(3); M93(1600, 1664, 1728); M30(296, 300)
-	M42(304); M28(280); M92(1280, 256); M29(0); M92(1344, 320); M29(1); M92(1408, 384); M29(2); M92(1472, 448); M29(3); M94(1600, 1664, 1728); M30(296, 304)
-	M42(344); M28(308); M95(1024, 0); M29(0); M95(1088, 64); M29(1); M95(1152, 128); M29(2); M95(1216, 192); M29(3); M96(1600, 1664, 1728); M30(340, 344)
-	M42(348); M28(324); M95(1280, 256); M29(0); M95(1344, 320); M29(1); M95(1408, 384); M29(2); M95(1472, 448); M29(3); M97(1600, 1664, 1728); M30(340, 348)
+	M48(32); M31(0); M106(512, 0); M32(0); M106(576, 64); M32(1); M106(640, 128); M32(2); M106(704, 192); M32(3); M107(1536, 1664); M90()
+	M48(36); M31(16); M106(768, 256); M32(0); M106(832, 320); M32(1); M106(896, 384); M32(2); M106(960, 448); M32(3); M108(1536, 1664); M91()
+	M48(72); M31(40); M109(512, 0); M32(0); M109(576, 64); M32(1); M109(640, 128); M32(2); M109(704, 192); M32(3); M110(1536, 1664); M91()
+	M48(76); M31(56); M109(768, 256); M32(0); M109(832, 320); M32(1); M109(896, 384); M32(2); M109(960, 448); M32(3); M111(1536, 1664); M91()
+	M48(112); M31(80); M112(512, 0); M32(0); M112(576, 64); M32(1); M112(640, 128); M32(2); M112(704, 192); M32(3); M113(1600, 1664); M91()
+	M48(116); M31(96); M112(768, 256); M32(0); M112(832, 320); M32(1); M112(896, 384); M32(2); M112(960, 448); M32(3); M114(1600, 1664); M91()
+	M48(152); M31(120); M115(512, 0); M32(0); M115(576, 64); M32(1); M115(640, 128); M32(2); M115(704, 192); M32(3); M116(1600, 1664); M91()
+	M48(156); M31(136); M115(768, 256); M32(0); M115(832, 320); M32(1); M115(896, 384); M32(2); M115(960, 448); M32(3); M117(1600, 1664); M91()
+	M48(192); M31(160); M118(1024, 0); M32(0); M118(1088, 64); M32(1); M118(1152, 128); M32(2); M118(1216, 192); M32(3); M119(1536, 1664); M91()
+	M48(196); M31(176); M118(1280, 256); M32(0); M118(1344, 320); M32(1); M118(1408, 384); M32(2); M118(1472, 448); M32(3); M120(1536, 1664); M91()
+	M48(232); M31(200); M121(1024, 0); M32(0); M121(1088, 64); M32(1); M121(1152, 128); M32(2); M121(1216, 192); M32(3); M122(1536, 1664); M91()
+	M48(236); M31(216); M121(1280, 256); M32(0); M121(1344, 320); M32(1); M121(1408, 384); M32(2); M121(1472, 448); M32(3); M123(1536, 1664); M91()
+	M48(272); M31(240); M124(1024, 0); M32(0); M124(1088, 64); M32(1); M124(1152, 128); M32(2); M124(1216, 192); M32(3); M125(1600, 1664); M91()
+	M48(276); M31(256); M124(1280, 256); M32(0); M124(1344, 320); M32(1); M124(1408, 384); M32(2); M124(1472, 448); M32(3); M126(1600, 1664); M91()
+	M48(312); M31(280); M127(1024, 0); M32(0); M127(1088, 64); M32(1); M127(1152, 128); M32(2); M127(1216, 192); M32(3); M128(1600, 1664); M91()
+	M48(316); M31(296); M127(1280, 256); M32(0); M127(1344, 320); M32(1); M127(1408, 384); M32(2); M127(1472, 448); M32(3); M129(1600, 1664); M91()
+	M27(1728); M131(320)
 	ADD $1760, R1
-	ADD $352, R8
-	ADD $352, R9
+	ADD $324, R8
+	ADD $324, R9
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ3_K_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M6()
 	M7()
+	M34()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M43(36); M32(0); M74(512, 0); M33(0); M74(576, 64); M33(1); M74(640, 128); M33(2); M74(704, 192); M33(3); M75(1536, 1664, 1728); M34(32, 36)
-	M43(40); M32(16); M74(768, 256); M33(0); M74(832, 320); M33(1); M74(896, 384); M33(2); M74(960, 448); M33(3); M76(1536, 1664, 1728); M34(32, 40)
-	M43(80); M32(44); M77(512, 0); M33(0); M77(576, 64); M33(1); M77(640, 128); M33(2); M77(704, 192); M33(3); M78(1536, 1664, 1728); M34(76, 80)
-	M43(84); M32(60); M77(768, 256); M33(0); M77(832, 320); M33(1); M77(896, 384); M33(2); M77(960, 448); M33(3); M79(1536, 1664, 1728); M34(76, 84)
-	M43(124); M32(88); M80(512, 0); M33(0); M80(576, 64); M33(1); M80(640, 128); M33(2); M80(704, 192); M33(3); M81(1600, 1664, 1728); M34(120, 124)
-	M43(128); M32(104); M80(768, 256); M33(0); M80(832, 320); M33(1); M80(896, 384); M33(2); M80(960, 448); M33(3); M82(1600, 1664, 1728); M34(120, 128)
-	M43(168); M32(132); M83(512, 0); M33(0); M83(576, 64); M33(1); M83(640, 128); M33(2); M83(704, 192); M33(3); M84(1600, 1664, 1728); M34(164, 168)
-	M43(172); M32(148); M83(768, 256); M33(0); M83(832, 320); M33(1); M83(896, 384); M33(2); M83(960, 448); M33(3); M85(1600, 1664, 1728); M34(164, 172)
-	M43(212); M32(176); M86(1024, 0); M33(0); M86(1088, 64); M33(1); M86(1152, 128); M33(2); M86(1216, 192); M33(3); M87(1536, 1664, 1728); M34(208, 212)
-	M43(216); M32(192); M86(1280, 256); M33(0); M86(1344, 320); M33(1); M86(1408, 384); M33(2); M86(1472, 448); M33(3); M88(1536, 1664, 1728); M34(208, 216)
-	M43(256); M32(220); M89(1024, 0); M33(0); M89(1088, 64); M33(1); M89(1152, 128); M33(2); M89(1216, 192); M33(3); M90(1536, 1664, 1728); M34(252, 256)
-	M43(260); M32(236); M89(1280, 256); M33(0); M89(1344, 320); M33(1); M89(1408, 384); M33(2); M89(1472, 448); M33(3); M91(1536, 1664, 1728); M34(252, 260)
-	M43(300); M32(264); M92(1024, 0); M33(0); M92(1088, 64); M33(1); M92(1152, 128); M33(2); M92(1216, 192); M33(3); M93(1600, 1664, 1728); M34(296, 300)
-	M43(304); M32(280); M92(1280, 256); M33(0); M92(1344, 320); M33(1); M92(1408, 384); M33(2); M92(1472, 448); M33(3); M94(1600, 1664, 1728); M34(296, 304)
-	M43(344); M32(308); M95(1024, 0); M33(0); M95(1088, 64); M33(1); M95(1152, 128); M33(2); M95(1216, 192); M33(3); M96(1600, 1664, 1728); M34(340, 344)
-	M43(348); M32(324); M95(1280, 256); M33(0); M95(1344, 320); M33(1); M95(1408, 384); M33(2); M95(1472, 448); M33(3); M97(1600, 1664, 1728); M34(340, 348)
+	M49(32); M36(0); M106(512, 0); M37(0); M106(576, 64); M37(1); M106(640, 128); M37(2); M106(704, 192); M37(3); M107(1536, 1664); M95()
+	M49(36); M36(16); M106(768, 256); M37(0); M106(832, 320); M37(1); M106(896, 384); M37(2); M106(960, 448); M37(3); M108(1536, 1664); M96()
+	M49(72); M36(40); M109(512, 0); M37(0); M109(576, 64); M37(1); M109(640, 128); M37(2); M109(704, 192); M37(3); M110(1536, 1664); M96()
+	M49(76); M36(56); M109(768, 256); M37(0); M109(832, 320); M37(1); M109(896, 384); M37(2); M109(960, 448); M37(3); M111(1536, 1664); M96()
+	M49(112); M36(80); M112(512, 0); M37(0); M112(576, 64); M37(1); M112(640, 128); M37(2); M112(704, 192); M37(3); M113(1600, 1664); M96()
+	M49(116); M36(96); M112(768, 256); M37(0); M112(832, 320); M37(1); M112(896, 384); M37(2); M112(960, 448); M37(3); M114(1600, 1664); M96()
+	M49(152); M36(120); M115(512, 0); M37(0); M115(576, 64); M37(1); M115(640, 128); M37(2); M115(704, 192); M37(3); M116(1600, 1664); M96()
+	M49(156); M36(136); M115(768, 256); M37(0); M115(832, 320); M37(1); M115(896, 384); M37(2); M115(960, 448); M37(3); M117(1600, 1664); M96()
+	M49(192); M36(160); M118(1024, 0); M37(0); M118(1088, 64); M37(1); M118(1152, 128); M37(2); M118(1216, 192); M37(3); M119(1536, 1664); M96()
+	M49(196); M36(176); M118(1280, 256); M37(0); M118(1344, 320); M37(1); M118(1408, 384); M37(2); M118(1472, 448); M37(3); M120(1536, 1664); M96()
+	M49(232); M36(200); M121(1024, 0); M37(0); M121(1088, 64); M37(1); M121(1152, 128); M37(2); M121(1216, 192); M37(3); M122(1536, 1664); M96()
+	M49(236); M36(216); M121(1280, 256); M37(0); M121(1344, 320); M37(1); M121(1408, 384); M37(2); M121(1472, 448); M37(3); M123(1536, 1664); M96()
+	M49(272); M36(240); M124(1024, 0); M37(0); M124(1088, 64); M37(1); M124(1152, 128); M37(2); M124(1216, 192); M37(3); M125(1600, 1664); M96()
+	M49(276); M36(256); M124(1280, 256); M37(0); M124(1344, 320); M37(1); M124(1408, 384); M37(2); M124(1472, 448); M37(3); M126(1600, 1664); M96()
+	M49(312); M36(280); M127(1024, 0); M37(0); M127(1088, 64); M37(1); M127(1152, 128); M37(2); M127(1216, 192); M37(3); M128(1600, 1664); M96()
+	M49(316); M36(296); M127(1280, 256); M37(0); M127(1344, 320); M37(1); M127(1408, 384); M37(2); M127(1472, 448); M37(3); M129(1600, 1664); M96()
+	M27(1728); M132(320)
 	ADD $1760, R1
-	ADD $352, R8
-	ADD $352, R9
-	ADD $352, R10
+	ADD $324, R8
+	ADD $324, R9
+	ADD $324, R10
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ3_K_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M9()
 	M10()
+	M39()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M44(36); M36(0); M74(512, 0); M37(0); M74(576, 64); M37(1); M74(640, 128); M37(2); M74(704, 192); M37(3); M75(1536, 1664, 1728); M38(32, 36)
-	M44(40); M36(16); M74(768, 256); M37(0); M74(832, 320); M37(1); M74(896, 384); M37(2); M74(960, 448); M37(3); M76(1536, 1664, 1728); M38(32, 40)
-	M44(80); M36(44); M77(512, 0); M37(0); M77(576, 64); M37(1); M77(640, 128); M37(2); M77(704, 192); M37(3); M78(1536, 1664, 1728); M38(76, 80)
-	M44(84); M36(60); M77(768, 256); M37(0); M77(832, 320); M37(1); M77(896, 384); M37(2); M77(960, 448); M37(3); M79(1536, 1664, 1728); M38(76, 84)
-	M44(124); M36(88); M80(512, 0); M37(0); M80(576, 64); M37(1); M80(640, 128); M37(2); M80(704, 192); M37(3); M81(1600, 1664, 1728); M38(120, 124)
-	M44(128); M36(104); M80(768, 256); M37(0); M80(832, 320); M37(1); M80(896, 384); M37(2); M80(960, 448); M37(3); M82(1600, 1664, 1728); M38(120, 128)
-	M44(168); M36(132); M83(512, 0); M37(0); M83(576, 64); M37(1); M83(640, 128); M37(2); M83(704, 192); M37(3); M84(1600, 1664, 1728); M38(164, 168)
-	M44(172); M36(148); M83(768, 256); M37(0); M83(832, 320); M37(1); M83(896, 384); M37(2); M83(960, 448); M37(3); M85(1600, 1664, 1728); M38(164, 172)
-	M44(212); M36(176); M86(1024, 0); M37(0); M86(1088, 64); M37(1); M86(1152, 128); M37(2); M86(1216, 192); M37(3); M87(1536, 1664, 1728); M38(208, 212)
-	M44(216); M36(192); M86(1280, 256); M37(0); M86(1344, 320); M37(1); M86(1408, 384); M37(2); M86(1472, 448); M37(3); M88(1536, 1664, 1728); M38(208, 216)
-	M44(256); M36(220); M89(1024, 0); M37(0); M89(1088, 64); M37(1); M89(1152, 128); M37(2); M89(1216, 192); M37(3); M90(1536, 1664, 1728); M38(252, 256)
-	M44(260); M36(236); M89(1280, 256); M37(0); M89(1344, 320); M37(1); M89(1408, 384); M37(2); M89(1472, 448); M37(3); M91(1536, 1664, 1728); M38(252, 260)
-	M44(300); M36(264); M92(1024, 0); M37(0); M92(1088, 64); M37(1); M92(1152, 128); M37(2); M92(1216, 192); M37(3); M93(1600, 1664, 1728); M38(296, 300)
-	M44(304); M36(280); M92(1280, 256); M37(0); M92(1344, 320); M37(1); M92(1408, 384); M37(2); M92(1472, 448); M37(3); M94(1600, 1664, 1728); M38(296, 304)
-	M44(344); M36(308); M95(1024, 0); M37(0); M95(1088, 64); M37(1); M95(1152, 128); M37(2); M95(1216, 192); M37(3); M96(1600, 1664, 1728); M38(340, 344)
-	M44(348); M36(324); M95(1280, 256); M37(0); M95(1344, 320); M37(1); M95(1408, 384); M37(2); M95(1472, 448); M37(3); M97(1600, 1664, 1728); M38(340, 348)
+	M50(32); M41(0); M106(512, 0); M42(0); M106(576, 64); M42(1); M106(640, 128); M42(2); M106(704, 192); M42(3); M107(1536, 1664); M100()
+	M50(36); M41(16); M106(768, 256); M42(0); M106(832, 320); M42(1); M106(896, 384); M42(2); M106(960, 448); M42(3); M108(1536, 1664); M101()
+	M50(72); M41(40); M109(512, 0); M42(0); M109(576, 64); M42(1); M109(640, 128); M42(2); M109(704, 192); M42(3); M110(1536, 1664); M101()
+	M50(76); M41(56); M109(768, 256); M42(0); M109(832, 320); M42(1); M109(896, 384); M42(2); M109(960, 448); M42(3); M111(1536, 1664); M101()
+	M50(112); M41(80); M112(512, 0); M42(0); M112(576, 64); M42(1); M112(640, 128); M42(2); M112(704, 192); M42(3); M113(1600, 1664); M101()
+	M50(116); M41(96); M112(768, 256); M42(0); M112(832, 320); M42(1); M112(896, 384); M42(2); M112(960, 448); M42(3); M114(1600, 1664); M101()
+	M50(152); M41(120); M115(512, 0); M42(0); M115(576, 64); M42(1); M115(640, 128); M42(2); M115(704, 192); M42(3); M116(1600, 1664); M101()
+	M50(156); M41(136); M115(768, 256); M42(0); M115(832, 320); M42(1); M115(896, 384); M42(2); M115(960, 448); M42(3); M117(1600, 1664); M101()
+	M50(192); M41(160); M118(1024, 0); M42(0); M118(1088, 64); M42(1); M118(1152, 128); M42(2); M118(1216, 192); M42(3); M119(1536, 1664); M101()
+	M50(196); M41(176); M118(1280, 256); M42(0); M118(1344, 320); M42(1); M118(1408, 384); M42(2); M118(1472, 448); M42(3); M120(1536, 1664); M101()
+	M50(232); M41(200); M121(1024, 0); M42(0); M121(1088, 64); M42(1); M121(1152, 128); M42(2); M121(1216, 192); M42(3); M122(1536, 1664); M101()
+	M50(236); M41(216); M121(1280, 256); M42(0); M121(1344, 320); M42(1); M121(1408, 384); M42(2); M121(1472, 448); M42(3); M123(1536, 1664); M101()
+	M50(272); M41(240); M124(1024, 0); M42(0); M124(1088, 64); M42(1); M124(1152, 128); M42(2); M124(1216, 192); M42(3); M125(1600, 1664); M101()
+	M50(276); M41(256); M124(1280, 256); M42(0); M124(1344, 320); M42(1); M124(1408, 384); M42(2); M124(1472, 448); M42(3); M126(1600, 1664); M101()
+	M50(312); M41(280); M127(1024, 0); M42(0); M127(1088, 64); M42(1); M127(1152, 128); M42(2); M127(1216, 192); M42(3); M128(1600, 1664); M101()
+	M50(316); M41(296); M127(1280, 256); M42(0); M127(1344, 320); M42(1); M127(1408, 384); M42(2); M127(1472, 448); M42(3); M129(1600, 1664); M101()
+	M27(1728); M133(320)
 	ADD $1760, R1
-	ADD $352, R8
-	ADD $352, R9
-	ADD $352, R10
-	ADD $352, R11
+	ADD $324, R8
+	ADD $324, R9
+	ADD $324, R10
+	ADD $324, R11
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·prepareQ4_K_NEON(SB), NOSPLIT, $0-8
@@ -4963,116 +5409,135 @@ TEXT ·prepareQ4_K_NEON(SB), NOSPLIT, $0-8
 	VMOVI $0, V19.B16
 	VMOVI $1, V20.B16
 block:
-	M20(32)
-	VMOVI $0, V2.B16
-	SDOT_LANE(20, 0, 0, 2)
-	SDOT_LANE(20, 0, 1, 2)
-	VADDV V2.S4, V2
-	SCVTF(2, 2)
-	FMOVS F2, 36(R4)
-	ADD $40, R4; SUB $1, R2; CBNZ R2, block
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 256(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M51(0, 260)
+	M51(32, 264)
+	M51(64, 268)
+	M51(96, 272)
+	M51(128, 276)
+	M51(160, 280)
+	M51(192, 284)
+	M51(224, 288)
+	ADD $292, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
 TEXT ·productQ4_K_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M0()
 	M1()
+	M22()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M21(36); M22(0); M40(256); M24(0); M40(320); M24(1); M40(384); M24(2); M40(448); M24(3); M22(16); M40(512); M24(0); M40(576); M24(1); M40(640); M24(2); M40(704); M24(3); M98(64, 0); M99(128, 32); M61(32, 36)
-	M21(76); M22(40); M41(256); M24(0); M41(320); M24(1); M41(384); M24(2); M41(448); M24(3); M22(56); M41(512); M24(0); M41(576); M24(1); M41(640); M24(2); M41(704); M24(3); M100(64, 0); M101(128, 32); M61(72, 76)
-	M21(116); M22(80); M40(768); M24(0); M40(832); M24(1); M40(896); M24(2); M40(960); M24(3); M22(96); M40(1024); M24(0); M40(1088); M24(1); M40(1152); M24(2); M40(1216); M24(3); M102(64, 0); M103(128, 32); M61(112, 116)
-	M21(156); M22(120); M41(768); M24(0); M41(832); M24(1); M41(896); M24(2); M41(960); M24(3); M22(136); M41(1024); M24(0); M41(1088); M24(1); M41(1152); M24(2); M41(1216); M24(3); M104(64, 0); M105(128, 32); M61(152, 156)
-	M21(196); M22(160); M40(1280); M24(0); M40(1344); M24(1); M40(1408); M24(2); M40(1472); M24(3); M22(176); M40(1536); M24(0); M40(1600); M24(1); M40(1664); M24(2); M40(1728); M24(3); M106(192, 64, 0); M107(192, 128, 32); M61(192, 196)
-	M21(236); M22(200); M41(1280); M24(0); M41(1344); M24(1); M41(1408); M24(2); M41(1472); M24(3); M22(216); M41(1536); M24(0); M41(1600); M24(1); M41(1664); M24(2); M41(1728); M24(3); M108(192, 64, 0); M109(192, 128, 32); M61(232, 236)
-	M21(276); M22(240); M40(1792); M24(0); M40(1856); M24(1); M40(1920); M24(2); M40(1984); M24(3); M22(256); M40(2048); M24(0); M40(2112); M24(1); M40(2176); M24(2); M40(2240); M24(3); M110(192, 64, 0); M111(192, 128, 32); M61(272, 276)
-	M21(316); M22(280); M41(1792); M24(0); M41(1856); M24(1); M41(1920); M24(2); M41(1984); M24(3); M22(296); M41(2048); M24(0); M41(2112); M24(1); M41(2176); M24(2); M41(2240); M24(3); M112(192, 64, 0); M113(192, 128, 32); M61(312, 316)
+	M23(0); M24(0); M46(256); M26(0); M46(320); M26(1); M46(384); M26(2); M46(448); M26(3); M24(16); M46(512); M26(0); M46(576); M26(1); M46(640); M26(2); M46(704); M26(3); M134(64); M75()
+	M23(32); M24(32); M47(256); M26(0); M47(320); M26(1); M47(384); M26(2); M47(448); M26(3); M24(48); M47(512); M26(0); M47(576); M26(1); M47(640); M26(2); M47(704); M26(3); M135(64); M77()
+	M23(64); M24(64); M46(768); M26(0); M46(832); M26(1); M46(896); M26(2); M46(960); M26(3); M24(80); M46(1024); M26(0); M46(1088); M26(1); M46(1152); M26(2); M46(1216); M26(3); M136(64); M77()
+	M23(96); M24(96); M47(768); M26(0); M47(832); M26(1); M47(896); M26(2); M47(960); M26(3); M24(112); M47(1024); M26(0); M47(1088); M26(1); M47(1152); M26(2); M47(1216); M26(3); M137(64); M77()
+	M23(128); M24(128); M46(1280); M26(0); M46(1344); M26(1); M46(1408); M26(2); M46(1472); M26(3); M24(144); M46(1536); M26(0); M46(1600); M26(1); M46(1664); M26(2); M46(1728); M26(3); M138(192, 64); M77()
+	M23(160); M24(160); M47(1280); M26(0); M47(1344); M26(1); M47(1408); M26(2); M47(1472); M26(3); M24(176); M47(1536); M26(0); M47(1600); M26(1); M47(1664); M26(2); M47(1728); M26(3); M139(192, 64); M77()
+	M23(192); M24(192); M46(1792); M26(0); M46(1856); M26(1); M46(1920); M26(2); M46(1984); M26(3); M24(208); M46(2048); M26(0); M46(2112); M26(1); M46(2176); M26(2); M46(2240); M26(3); M140(192, 64); M77()
+	M23(224); M24(224); M47(1792); M26(0); M47(1856); M26(1); M47(1920); M26(2); M47(1984); M26(3); M24(240); M47(2048); M26(0); M47(2112); M26(1); M47(2176); M26(2); M47(2240); M26(3); M141(192, 64); M77()
+	M83(); M142(128); M85(260); M143(128); M85(264); M144(128); M85(268); M145(128); M85(272); M146(192, 128); M85(276); M147(192, 128); M85(280); M148(192, 128); M85(284); M149(192, 128); M85(288); M27(32); M89(); M27(0); M54(256)
 	ADD $2304, R1
-	ADD $320, R8
+	ADD $292, R8
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ4_K_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M3()
 	M4()
+	M29()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M27(36); M28(0); M40(256); M29(0); M40(320); M29(1); M40(384); M29(2); M40(448); M29(3); M28(16); M40(512); M29(0); M40(576); M29(1); M40(640); M29(2); M40(704); M29(3); M98(64, 0); M99(128, 32); M71(32, 36)
-	M27(76); M28(40); M41(256); M29(0); M41(320); M29(1); M41(384); M29(2); M41(448); M29(3); M28(56); M41(512); M29(0); M41(576); M29(1); M41(640); M29(2); M41(704); M29(3); M100(64, 0); M101(128, 32); M71(72, 76)
-	M27(116); M28(80); M40(768); M29(0); M40(832); M29(1); M40(896); M29(2); M40(960); M29(3); M28(96); M40(1024); M29(0); M40(1088); M29(1); M40(1152); M29(2); M40(1216); M29(3); M102(64, 0); M103(128, 32); M71(112, 116)
-	M27(156); M28(120); M41(768); M29(0); M41(832); M29(1); M41(896); M29(2); M41(960); M29(3); M28(136); M41(1024); M29(0); M41(1088); M29(1); M41(1152); M29(2); M41(1216); M29(3); M104(64, 0); M105(128, 32); M71(152, 156)
-	M27(196); M28(160); M40(1280); M29(0); M40(1344); M29(1); M40(1408); M29(2); M40(1472); M29(3); M28(176); M40(1536); M29(0); M40(1600); M29(1); M40(1664); M29(2); M40(1728); M29(3); M106(192, 64, 0); M107(192, 128, 32); M71(192, 196)
-	M27(236); M28(200); M41(1280); M29(0); M41(1344); M29(1); M41(1408); M29(2); M41(1472); M29(3); M28(216); M41(1536); M29(0); M41(1600); M29(1); M41(1664); M29(2); M41(1728); M29(3); M108(192, 64, 0); M109(192, 128, 32); M71(232, 236)
-	M27(276); M28(240); M40(1792); M29(0); M40(1856); M29(1); M40(1920); M29(2); M40(1984); M29(3); M28(256); M40(2048); M29(0); M40(2112); M29(1); M40(2176); M29(2); M40(2240); M29(3); M110(192, 64, 0); M111(192, 128, 32); M71(272, 276)
-	M27(316); M28(280); M41(1792); M29(0); M41(1856); M29(1); M41(1920); M29(2); M41(1984); M29(3); M28(296); M41(2048); M29(0); M41(2112); M29(1); M41(2176); M29(2); M41(2240); M29(3); M112(192, 64, 0); M113(192, 128, 32); M71(312, 316)
+	M30(0); M31(0); M46(256); M32(0); M46(320); M32(1); M46(384); M32(2); M46(448); M32(3); M31(16); M46(512); M32(0); M46(576); M32(1); M46(640); M32(2); M46(704); M32(3); M134(64); M90()
+	M30(32); M31(32); M47(256); M32(0); M47(320); M32(1); M47(384); M32(2); M47(448); M32(3); M31(48); M47(512); M32(0); M47(576); M32(1); M47(640); M32(2); M47(704); M32(3); M135(64); M91()
+	M30(64); M31(64); M46(768); M32(0); M46(832); M32(1); M46(896); M32(2); M46(960); M32(3); M31(80); M46(1024); M32(0); M46(1088); M32(1); M46(1152); M32(2); M46(1216); M32(3); M136(64); M91()
+	M30(96); M31(96); M47(768); M32(0); M47(832); M32(1); M47(896); M32(2); M47(960); M32(3); M31(112); M47(1024); M32(0); M47(1088); M32(1); M47(1152); M32(2); M47(1216); M32(3); M137(64); M91()
+	M30(128); M31(128); M46(1280); M32(0); M46(1344); M32(1); M46(1408); M32(2); M46(1472); M32(3); M31(144); M46(1536); M32(0); M46(1600); M32(1); M46(1664); M32(2); M46(1728); M32(3); M138(192, 64); M91()
+	M30(160); M31(160); M47(1280); M32(0); M47(1344); M32(1); M47(1408); M32(2); M47(1472); M32(3); M31(176); M47(1536); M32(0); M47(1600); M32(1); M47(1664); M32(2); M47(1728); M32(3); M139(192, 64); M91()
+	M30(192); M31(192); M46(1792); M32(0); M46(1856); M32(1); M46(1920); M32(2); M46(1984); M32(3); M31(208); M46(2048); M32(0); M46(2112); M32(1); M46(2176); M32(2); M46(2240); M32(3); M140(192, 64); M91()
+	M30(224); M31(224); M47(1792); M32(0); M47(1856); M32(1); M47(1920); M32(2); M47(1984); M32(3); M31(240); M47(2048); M32(0); M47(2112); M32(1); M47(2176); M32(2); M47(2240); M32(3); M141(192, 64); M91()
+	M92(); M142(128); M93(260); M143(128); M93(264); M144(128); M93(268); M145(128); M93(272); M146(192, 128); M93(276); M147(192, 128); M93(280); M148(192, 128); M93(284); M149(192, 128); M93(288); M27(32); M94(); M27(0); M57(256)
 	ADD $2304, R1
-	ADD $320, R8
-	ADD $320, R9
+	ADD $292, R8
+	ADD $292, R9
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ4_K_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M6()
 	M7()
+	M34()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M31(36); M32(0); M40(256); M33(0); M40(320); M33(1); M40(384); M33(2); M40(448); M33(3); M32(16); M40(512); M33(0); M40(576); M33(1); M40(640); M33(2); M40(704); M33(3); M98(64, 0); M99(128, 32); M72(32, 36)
-	M31(76); M32(40); M41(256); M33(0); M41(320); M33(1); M41(384); M33(2); M41(448); M33(3); M32(56); M41(512); M33(0); M41(576); M33(1); M41(640); M33(2); M41(704); M33(3); M100(64, 0); M101(128, 32); M72(72, 76)
-	M31(116); M32(80); M40(768); M33(0); M40(832); M33(1); M40(896); M33(2); M40(960); M33(3); M32(96); M40(1024); M33(0); M40(1088); M33(1); M40(1152); M33(2); M40(1216); M33(3); M102(64, 0); M103(128, 32); M72(112, 116)
-	M31(156); M32(120); M41(768); M33(0); M41(832); M33(1); M41(896); M33(2); M41(960); M33(3); M32(136); M41(1024); M33(0); M41(1088); M33(1); M41(1152); M33(2); M41(1216); M33(3); M104(64, 0); M105(128, 32); M72(152, 156)
-	M31(196); M32(160); M40(1280); M33(0); M40(1344); M33(1); M40(1408); M33(2); M40(1472); M33(3); M32(176); M40(1536); M33(0); M40(1600); M33(1); M40(1664); M33(2); M40(1728); M33(3); M106(192, 64, 0); M107(192, 128, 32); M72(192, 196)
-	M31(236); M32(200); M41(1280); M33(0); M41(1344); M33(1); M41(1408); M33(2); M41(1472); M33(3); M32(216); M41(1536); M33(0); M41(1600); M33(1); M41(1664); M33(2); M41(1728); M33(3); M108(192, 64, 0); M109(192, 128, 32); M72(232, 236)
-	M31(276); M32(240); M40(1792); M33(0); M40(1856); M33(1); M40(1920); M33(2); M40(1984); M33(3); M32(256); M40(2048); M33(0); M40(2112); M33(1); M40(2176); M33(2); M40(2240); M33(3); M110(192, 64, 0); M111(192, 128, 32); M72(272, 276)
-	M31(316); M32(280); M41(1792); M33(0); M41(1856); M33(1); M41(1920); M33(2); M41(1984); M33(3); M32(296); M41(2048); M33(0); M41(2112); M33(1); M41(2176); M33(2); M41(2240); M33(3); M112(192, 64, 0); M113(192, 128, 32); M72(312, 316)
+	M35(0); M36(0); M46(256); M37(0); M46(320); M37(1); M46(384); M37(2); M46(448); M37(3); M36(16); M46(512); M37(0); M46(576); M37(1); M46(640); M37(2); M46(704); M37(3); M134(64); M95()
+	M35(32); M36(32); M47(256); M37(0); M47(320); M37(1); M47(384); M37(2); M47(448); M37(3); M36(48); M47(512); M37(0); M47(576); M37(1); M47(640); M37(2); M47(704); M37(3); M135(64); M96()
+	M35(64); M36(64); M46(768); M37(0); M46(832); M37(1); M46(896); M37(2); M46(960); M37(3); M36(80); M46(1024); M37(0); M46(1088); M37(1); M46(1152); M37(2); M46(1216); M37(3); M136(64); M96()
+	M35(96); M36(96); M47(768); M37(0); M47(832); M37(1); M47(896); M37(2); M47(960); M37(3); M36(112); M47(1024); M37(0); M47(1088); M37(1); M47(1152); M37(2); M47(1216); M37(3); M137(64); M96()
+	M35(128); M36(128); M46(1280); M37(0); M46(1344); M37(1); M46(1408); M37(2); M46(1472); M37(3); M36(144); M46(1536); M37(0); M46(1600); M37(1); M46(1664); M37(2); M46(1728); M37(3); M138(192, 64); M96()
+	M35(160); M36(160); M47(1280); M37(0); M47(1344); M37(1); M47(1408); M37(2); M47(1472); M37(3); M36(176); M47(1536); M37(0); M47(1600); M37(1); M47(1664); M37(2); M47(1728); M37(3); M139(192, 64); M96()
+	M35(192); M36(192); M46(1792); M37(0); M46(1856); M37(1); M46(1920); M37(2); M46(1984); M37(3); M36(208); M46(2048); M37(0); M46(2112); M37(1); M46(2176); M37(2); M46(2240); M37(3); M140(192, 64); M96()
+	M35(224); M36(224); M47(1792); M37(0); M47(1856); M37(1); M47(1920); M37(2); M47(1984); M37(3); M36(240); M47(2048); M37(0); M47(2112); M37(1); M47(2176); M37(2); M47(2240); M37(3); M141(192, 64); M96()
+	M97(); M142(128); M98(260); M143(128); M98(264); M144(128); M98(268); M145(128); M98(272); M146(192, 128); M98(276); M147(192, 128); M98(280); M148(192, 128); M98(284); M149(192, 128); M98(288); M27(32); M99(); M27(0); M60(256)
 	ADD $2304, R1
-	ADD $320, R8
-	ADD $320, R9
-	ADD $320, R10
+	ADD $292, R8
+	ADD $292, R9
+	ADD $292, R10
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ4_K_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M9()
 	M10()
+	M39()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M35(36); M36(0); M40(256); M37(0); M40(320); M37(1); M40(384); M37(2); M40(448); M37(3); M36(16); M40(512); M37(0); M40(576); M37(1); M40(640); M37(2); M40(704); M37(3); M98(64, 0); M99(128, 32); M73(32, 36)
-	M35(76); M36(40); M41(256); M37(0); M41(320); M37(1); M41(384); M37(2); M41(448); M37(3); M36(56); M41(512); M37(0); M41(576); M37(1); M41(640); M37(2); M41(704); M37(3); M100(64, 0); M101(128, 32); M73(72, 76)
-	M35(116); M36(80); M40(768); M37(0); M40(832); M37(1); M40(896); M37(2); M40(960); M37(3); M36(96); M40(1024); M37(0); M40(1088); M37(1); M40(1152); M37(2); M40(1216); M37(3); M102(64, 0); M103(128, 32); M73(112, 116)
-	M35(156); M36(120); M41(768); M37(0); M41(832); M37(1); M41(896); M37(2); M41(960); M37(3); M36(136); M41(1024); M37(0); M41(1088); M37(1); M41(1152); M37(2); M41(1216); M37(3); M104(64, 0); M105(128, 32); M73(152, 156)
-	M35(196); M36(160); M40(1280); M37(0); M40(1344); M37(1); M40(1408); M37(2); M40(1472); M37(3); M36(176); M40(1536); M37(0); M40(1600); M37(1); M40(1664); M37(2); M40(1728); M37(3); M106(192, 64, 0); M107(192, 128, 32); M73(192, 196)
-	M35(236); M36(200); M41(1280); M37(0); M41(1344); M37(1); M41(1408); M37(2); M41(1472); M37(3); M36(216); M41(1536); M37(0); M41(1600); M37(1); M41(1664); M37(2); M41(1728); M37(3); M108(192, 64, 0); M109(192, 128, 32); M73(232, 236)
-	M35(276); M36(240); M40(1792); M37(0); M40(1856); M37(1); M40(1920); M37(2); M40(1984); M37(3); M36(256); M40(2048); M37(0); M40(2112); M37(1); M40(2176); M37(2); M40(2240); M37(3); M110(192, 64, 0); M111(192, 128, 32); M73(272, 276)
-	M35(316); M36(280); M41(1792); M37(0); M41(1856); M37(1); M41(1920); M37(2); M41(1984); M37(3); M36(296); M41(2048); M37(0); M41(2112); M37(1); M41(2176); M37(2); M41(2240); M37(3); M112(192, 64, 0); M113(192, 128, 32); M73(312, 316)
+	M40(0); M41(0); M46(256); M42(0); M46(320); M42(1); M46(384); M42(2); M46(448); M42(3); M41(16); M46(512); M42(0); M46(576); M42(1); M46(640); M42(2); M46(704); M42(3); M134(64); M100()
+	M40(32); M41(32); M47(256); M42(0); M47(320); M42(1); M47(384); M42(2); M47(448); M42(3); M41(48); M47(512); M42(0); M47(576); M42(1); M47(640); M42(2); M47(704); M42(3); M135(64); M101()
+	M40(64); M41(64); M46(768); M42(0); M46(832); M42(1); M46(896); M42(2); M46(960); M42(3); M41(80); M46(1024); M42(0); M46(1088); M42(1); M46(1152); M42(2); M46(1216); M42(3); M136(64); M101()
+	M40(96); M41(96); M47(768); M42(0); M47(832); M42(1); M47(896); M42(2); M47(960); M42(3); M41(112); M47(1024); M42(0); M47(1088); M42(1); M47(1152); M42(2); M47(1216); M42(3); M137(64); M101()
+	M40(128); M41(128); M46(1280); M42(0); M46(1344); M42(1); M46(1408); M42(2); M46(1472); M42(3); M41(144); M46(1536); M42(0); M46(1600); M42(1); M46(1664); M42(2); M46(1728); M42(3); M138(192, 64); M101()
+	M40(160); M41(160); M47(1280); M42(0); M47(1344); M42(1); M47(1408); M42(2); M47(1472); M42(3); M41(176); M47(1536); M42(0); M47(1600); M42(1); M47(1664); M42(2); M47(1728); M42(3); M139(192, 64); M101()
+	M40(192); M41(192); M46(1792); M42(0); M46(1856); M42(1); M46(1920); M42(2); M46(1984); M42(3); M41(208); M46(2048); M42(0); M46(2112); M42(1); M46(2176); M42(2); M46(2240); M42(3); M140(192, 64); M101()
+	M40(224); M41(224); M47(1792); M42(0); M47(1856); M42(1); M47(1920); M42(2); M47(1984); M42(3); M41(240); M47(2048); M42(0); M47(2112); M42(1); M47(2176); M42(2); M47(2240); M42(3); M141(192, 64); M101()
+	M102(); M142(128); M103(260); M143(128); M103(264); M144(128); M103(268); M145(128); M103(272); M146(192, 128); M103(276); M147(192, 128); M103(280); M148(192, 128); M103(284); M149(192, 128); M103(288); M27(32); M104(); M27(0); M63(256)
 	ADD $2304, R1
-	ADD $320, R8
-	ADD $320, R9
-	ADD $320, R10
-	ADD $320, R11
+	ADD $292, R8
+	ADD $292, R9
+	ADD $292, R10
+	ADD $292, R11
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·prepareQ5_K_NEON(SB), NOSPLIT, $0-8
@@ -5084,152 +5549,135 @@ TEXT ·prepareQ5_K_NEON(SB), NOSPLIT, $0-8
 	VMOVI $0, V19.B16
 	VMOVI $1, V20.B16
 block:
-	M20(32)
-	VMOVI $0, V2.B16
-	SDOT_LANE(20, 0, 0, 2)
-	VADDV V2.S4, V2
-	SCVTF(2, 2)
-	FMOVS F2, 36(R4)
-	VMOVI $0, V2.B16
-	SDOT_LANE(20, 0, 1, 2)
-	VADDV V2.S4, V2
-	SCVTF(2, 2)
-	FMOVS F2, 40(R4)
-	ADD $44, R4; SUB $1, R2; CBNZ R2, block
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 256(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M51(0, 260)
+	M51(32, 264)
+	M51(64, 268)
+	M51(96, 272)
+	M51(128, 276)
+	M51(160, 280)
+	M51(192, 284)
+	M51(224, 288)
+	ADD $292, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
 TEXT ·productQ5_K_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M0()
 	M1()
+	M22()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M21(36); M22(0); M50(768, 256); M24(0); M50(832, 320); M24(1); M50(896, 384); M24(2); M50(960, 448); M24(3); M98(64, 0); M99(128, 32); M61(32, 36)
-	M21(40); M22(16); M50(1024, 512); M24(0); M50(1088, 576); M24(1); M50(1152, 640); M24(2); M50(1216, 704); M24(3); M98(64, 0); M99(128, 32); M61(32, 40)
-	M21(80); M22(44); M114(768, 256); M24(0); M114(832, 320); M24(1); M114(896, 384); M24(2); M114(960, 448); M24(3); M100(64, 0); M101(128, 32); M61(76, 80)
-	M21(84); M22(60); M114(1024, 512); M24(0); M114(1088, 576); M24(1); M114(1152, 640); M24(2); M114(1216, 704); M24(3); M100(64, 0); M101(128, 32); M61(76, 84)
-	M21(124); M22(88); M52(1280, 256); M24(0); M52(1344, 320); M24(1); M52(1408, 384); M24(2); M52(1472, 448); M24(3); M102(64, 0); M103(128, 32); M61(120, 124)
-	M21(128); M22(104); M52(1536, 512); M24(0); M52(1600, 576); M24(1); M52(1664, 640); M24(2); M52(1728, 704); M24(3); M102(64, 0); M103(128, 32); M61(120, 128)
-	M21(168); M22(132); M115(1280, 256); M24(0); M115(1344, 320); M24(1); M115(1408, 384); M24(2); M115(1472, 448); M24(3); M104(64, 0); M105(128, 32); M61(164, 168)
-	M21(172); M22(148); M115(1536, 512); M24(0); M115(1600, 576); M24(1); M115(1664, 640); M24(2); M115(1728, 704); M24(3); M104(64, 0); M105(128, 32); M61(164, 172)
-	M21(212); M22(176); M116(1792, 256); M24(0); M116(1856, 320); M24(1); M116(1920, 384); M24(2); M116(1984, 448); M24(3); M106(192, 64, 0); M107(192, 128, 32); M61(208, 212)
-	M21(216); M22(192); M116(2048, 512); M24(0); M116(2112, 576); M24(1); M116(2176, 640); M24(2); M116(2240, 704); M24(3); M106(192, 64, 0); M107(192, 128, 32); M61(208, 216)
-	M21(256); M22(220); M55(1792, 256); M24(0); M55(1856, 320); M24(1); M55(1920, 384); M24(2); M55(1984, 448); M24(3); M108(192, 64, 0); M109(192, 128, 32); M61(252, 256)
-	M21(260); M22(236); M55(2048, 512); M24(0); M55(2112, 576); M24(1); M55(2176, 640); M24(2); M55(2240, 704); M24(3); M108(192, 64, 0); M109(192, 128, 32); M61(252, 260)
-	M21(300); M22(264); M117(2304, 256); M24(0); M117(2368, 320); M24(1); M117(2432, 384); M24(2); M117(2496, 448); M24(3); M110(192, 64, 0); M111(192, 128, 32); M61(296, 300)
-	M21(304); M22(280); M117(2560, 512); M24(0); M117(2624, 576); M24(1); M117(2688, 640); M24(2); M117(2752, 704); M24(3); M110(192, 64, 0); M111(192, 128, 32); M61(296, 304)
-	M21(344); M22(308); M57(2304, 256); M24(0); M57(2368, 320); M24(1); M57(2432, 384); M24(2); M57(2496, 448); M24(3); M112(192, 64, 0); M113(192, 128, 32); M61(340, 344)
-	M21(348); M22(324); M57(2560, 512); M24(0); M57(2624, 576); M24(1); M57(2688, 640); M24(2); M57(2752, 704); M24(3); M112(192, 64, 0); M113(192, 128, 32); M61(340, 348)
+	M23(0); M24(0); M64(768, 256); M26(0); M64(832, 320); M26(1); M64(896, 384); M26(2); M64(960, 448); M26(3); M24(16); M64(1024, 512); M26(0); M64(1088, 576); M26(1); M64(1152, 640); M26(2); M64(1216, 704); M26(3); M134(64); M75()
+	M23(32); M24(32); M150(768, 256); M26(0); M150(832, 320); M26(1); M150(896, 384); M26(2); M150(960, 448); M26(3); M24(48); M150(1024, 512); M26(0); M150(1088, 576); M26(1); M150(1152, 640); M26(2); M150(1216, 704); M26(3); M135(64); M77()
+	M23(64); M24(64); M66(1280, 256); M26(0); M66(1344, 320); M26(1); M66(1408, 384); M26(2); M66(1472, 448); M26(3); M24(80); M66(1536, 512); M26(0); M66(1600, 576); M26(1); M66(1664, 640); M26(2); M66(1728, 704); M26(3); M136(64); M77()
+	M23(96); M24(96); M151(1280, 256); M26(0); M151(1344, 320); M26(1); M151(1408, 384); M26(2); M151(1472, 448); M26(3); M24(112); M151(1536, 512); M26(0); M151(1600, 576); M26(1); M151(1664, 640); M26(2); M151(1728, 704); M26(3); M137(64); M77()
+	M23(128); M24(128); M152(1792, 256); M26(0); M152(1856, 320); M26(1); M152(1920, 384); M26(2); M152(1984, 448); M26(3); M24(144); M152(2048, 512); M26(0); M152(2112, 576); M26(1); M152(2176, 640); M26(2); M152(2240, 704); M26(3); M138(192, 64); M77()
+	M23(160); M24(160); M69(1792, 256); M26(0); M69(1856, 320); M26(1); M69(1920, 384); M26(2); M69(1984, 448); M26(3); M24(176); M69(2048, 512); M26(0); M69(2112, 576); M26(1); M69(2176, 640); M26(2); M69(2240, 704); M26(3); M139(192, 64); M77()
+	M23(192); M24(192); M153(2304, 256); M26(0); M153(2368, 320); M26(1); M153(2432, 384); M26(2); M153(2496, 448); M26(3); M24(208); M153(2560, 512); M26(0); M153(2624, 576); M26(1); M153(2688, 640); M26(2); M153(2752, 704); M26(3); M140(192, 64); M77()
+	M23(224); M24(224); M71(2304, 256); M26(0); M71(2368, 320); M26(1); M71(2432, 384); M26(2); M71(2496, 448); M26(3); M24(240); M71(2560, 512); M26(0); M71(2624, 576); M26(1); M71(2688, 640); M26(2); M71(2752, 704); M26(3); M141(192, 64); M77()
+	M83(); M142(128); M85(260); M143(128); M85(264); M144(128); M85(268); M145(128); M85(272); M146(192, 128); M85(276); M147(192, 128); M85(280); M148(192, 128); M85(284); M149(192, 128); M85(288); M27(32); M89(); M27(0); M54(256)
 	ADD $2816, R1
-	ADD $352, R8
+	ADD $292, R8
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ5_K_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M3()
 	M4()
+	M29()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M27(36); M28(0); M50(768, 256); M29(0); M50(832, 320); M29(1); M50(896, 384); M29(2); M50(960, 448); M29(3); M98(64, 0); M99(128, 32); M71(32, 36)
-	M27(40); M28(16); M50(1024, 512); M29(0); M50(1088, 576); M29(1); M50(1152, 640); M29(2); M50(1216, 704); M29(3); M98(64, 0); M99(128, 32); M71(32, 40)
-	M27(80); M28(44); M114(768, 256); M29(0); M114(832, 320); M29(1); M114(896, 384); M29(2); M114(960, 448); M29(3); M100(64, 0); M101(128, 32); M71(76, 80)
-	M27(84); M28(60); M114(1024, 512); M29(0); M114(1088, 576); M29(1); M114(1152, 640); M29(2); M114(1216, 704); M29(3); M100(64, 0); M101(128, 32); M71(76, 84)
-	M27(124); M28(88); M52(1280, 256); M29(0); M52(1344, 320); M29(1); M52(1408, 384); M29(2); M52(1472, 448); M29(3); M102(64, 0); M103(128, 32); M71(120, 124)
-	M27(128); M28(104); M52(1536, 512); M29(0); M52(1600, 576); M29(1); M52(1664, 640); M29(2); M52(1728, 704); M29(3); M102(64, 0); M103(128, 32); M71(120, 128)
-	M27(168); M28(132); M115(1280, 256); M29(0); M115(1344, 320); M29(1); M115(1408, 384); M29(2); M115(1472, 448); M29(3); M104(64, 0); M105(128, 32); M71(164, 168)
-	M27(172); M28(148); M115(1536, 512); M29(0); M115(1600, 576); M29(1); M115(1664, 640); M29(2); M115(1728, 704); M29(3); M104(64, 0); M105(128, 32); M71(164, 172)
-	M27(212); M28(176); M116(1792, 256); M29(0); M116(1856, 320); M29(1); M116(1920, 384); M29(2); M116(1984, 448); M29(3); M106(192, 64, 0); M107(192, 128, 32); M71(208, 212)
-	M27(216); M28(192); M116(2048, 512); M29(0); M116(2112, 576); M29(1); M116(2176, 640); M29(2); M116(2240, 704); M29(3); M106(192, 64, 0); M107(192, 128, 32); M71(208, 216)
-	M27(256); M28(220); M55(1792, 256); M29(0); M55(1856, 320); M29(1); M55(1920, 384); M29(2); M55(1984, 448); M29(3); M108(192, 64, 0); M109(192, 128, 32); M71(252, 256)
-	M27(260); M28(236); M55(2048, 512); M29(0); M55(2112, 576); M29(1); M55(2176, 640); M29(2); M55(2240, 704); M29(3); M108(192, 64, 0); M109(192, 128, 32); M71(252, 260)
-	M27(300); M28(264); M117(2304, 256); M29(0); M117(2368, 320); M29(1); M117(2432, 384); M29(2); M117(2496, 448); M29(3); M110(192, 64, 0); M111(192, 128, 32); M71(296, 300)
-	M27(304); M28(280); M117(2560, 512); M29(0); M117(2624, 576); M29(1); M117(2688, 640); M29(2); M117(2752, 704); M29(3); M110(192, 64, 0); M111(192, 128, 32); M71(296, 304)
-	M27(344); M28(308); M57(2304, 256); M29(0); M57(2368, 320); M29(1); M57(2432, 384); M29(2); M57(2496, 448); M29(3); M112(192, 64, 0); M113(192, 128, 32); M71(340, 344)
-	M27(348); M28(324); M57(2560, 512); M29(0); M57(2624, 576); M29(1); M57(2688, 640); M29(2); M57(2752, 704); M29(3); M112(192, 64, 0); M113(192, 128, 32); M71(340, 348)
+	M30(0); M31(0); M64(768, 256); M32(0); M64(832, 320); M32(1); M64(896, 384); M32(2); M64(960, 448); M32(3); M31(16); M64(1024, 512); M32(0); M64(1088, 576); M32(1); M64(1152, 640); M32(2); M64(1216, 704); M32(3); M134(64); M90()
+	M30(32); M31(32); M150(768, 256); M32(0); M150(832, 320); M32(1); M150(896, 384); M32(2); M150(960, 448); M32(3); M31(48); M150(1024, 512); M32(0); M150(1088, 576); M32(1); M150(1152, 640); M32(2); M150(1216, 704); M32(3); M135(64); M91()
+	M30(64); M31(64); M66(1280, 256); M32(0); M66(1344, 320); M32(1); M66(1408, 384); M32(2); M66(1472, 448); M32(3); M31(80); M66(1536, 512); M32(0); M66(1600, 576); M32(1); M66(1664, 640); M32(2); M66(1728, 704); M32(3); M136(64); M91()
+	M30(96); M31(96); M151(1280, 256); M32(0); M151(1344, 320); M32(1); M151(1408, 384); M32(2); M151(1472, 448); M32(3); M31(112); M151(1536, 512); M32(0); M151(1600, 576); M32(1); M151(1664, 640); M32(2); M151(1728, 704); M32(3); M137(64); M91()
+	M30(128); M31(128); M152(1792, 256); M32(0); M152(1856, 320); M32(1); M152(1920, 384); M32(2); M152(1984, 448); M32(3); M31(144); M152(2048, 512); M32(0); M152(2112, 576); M32(1); M152(2176, 640); M32(2); M152(2240, 704); M32(3); M138(192, 64); M91()
+	M30(160); M31(160); M69(1792, 256); M32(0); M69(1856, 320); M32(1); M69(1920, 384); M32(2); M69(1984, 448); M32(3); M31(176); M69(2048, 512); M32(0); M69(2112, 576); M32(1); M69(2176, 640); M32(2); M69(2240, 704); M32(3); M139(192, 64); M91()
+	M30(192); M31(192); M153(2304, 256); M32(0); M153(2368, 320); M32(1); M153(2432, 384); M32(2); M153(2496, 448); M32(3); M31(208); M153(2560, 512); M32(0); M153(2624, 576); M32(1); M153(2688, 640); M32(2); M153(2752, 704); M32(3); M140(192, 64); M91()
+	M30(224); M31(224); M71(2304, 256); M32(0); M71(2368, 320); M32(1); M71(2432, 384); M32(2); M71(2496, 448); M32(3); M31(240); M71(2560, 512); M32(0); M71(2624, 576); M32(1); M71(2688, 640); M32(2); M71(2752, 704); M32(3); M141(192, 64); M91()
+	M92(); M142(128); M93(260); M143(128); M93(264); M144(128); M93(268); M145(128); M93(272); M146(192, 128); M93(276); M147(192, 128); M93(280); M148(192, 128); M93(284); M149(192, 128); M93(288); M27(32); M94(); M27(0); M57(256)
 	ADD $2816, R1
-	ADD $352, R8
-	ADD $352, R9
+	ADD $292, R8
+	ADD $292, R9
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ5_K_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M6()
 	M7()
+	M34()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M31(36); M32(0); M50(768, 256); M33(0); M50(832, 320); M33(1); M50(896, 384); M33(2); M50(960, 448); M33(3); M98(64, 0); M99(128, 32); M72(32, 36)
-	M31(40); M32(16); M50(1024, 512); M33(0); M50(1088, 576); M33(1); M50(1152, 640); M33(2); M50(1216, 704); M33(3); M98(64, 0); M99(128, 32); M72(32, 40)
-	M31(80); M32(44); M114(768, 256); M33(0); M114(832, 320); M33(1); M114(896, 384); M33(2); M114(960, 448); M33(3); M100(64, 0); M101(128, 32); M72(76, 80)
-	M31(84); M32(60); M114(1024, 512); M33(0); M114(1088, 576); M33(1); M114(1152, 640); M33(2); M114(1216, 704); M33(3); M100(64, 0); M101(128, 32); M72(76, 84)
-	M31(124); M32(88); M52(1280, 256); M33(0); M52(1344, 320); M33(1); M52(1408, 384); M33(2); M52(1472, 448); M33(3); M102(64, 0); M103(128, 32); M72(120, 124)
-	M31(128); M32(104); M52(1536, 512); M33(0); M52(1600, 576); M33(1); M52(1664, 640); M33(2); M52(1728, 704); M33(3); M102(64, 0); M103(128, 32); M72(120, 128)
-	M31(168); M32(132); M115(1280, 256); M33(0); M115(1344, 320); M33(1); M115(1408, 384); M33(2); M115(1472, 448); M33(3); M104(64, 0); M105(128, 32); M72(164, 168)
-	M31(172); M32(148); M115(1536, 512); M33(0); M115(1600, 576); M33(1); M115(1664, 640); M33(2); M115(1728, 704); M33(3); M104(64, 0); M105(128, 32); M72(164, 172)
-	M31(212); M32(176); M116(1792, 256); M33(0); M116(1856, 320); M33(1); M116(1920, 384); M33(2); M116(1984, 448); M33(3); M106(192, 64, 0); M107(192, 128, 32); M72(208, 212)
-	M31(216); M32(192); M116(2048, 512); M33(0); M116(2112, 576); M33(1); M116(2176, 640); M33(2); M116(2240, 704); M33(3); M106(192, 64, 0); M107(192, 128, 32); M72(208, 216)
-	M31(256); M32(220); M55(1792, 256); M33(0); M55(1856, 320); M33(1); M55(1920, 384); M33(2); M55(1984, 448); M33(3); M108(192, 64, 0); M109(192, 128, 32); M72(252, 256)
-	M31(260); M32(236); M55(2048, 512); M33(0); M55(2112, 576); M33(1); M55(2176, 640); M33(2); M55(2240, 704); M33(3); M108(192, 64, 0); M109(192, 128, 32); M72(252, 260)
-	M31(300); M32(264); M117(2304, 256); M33(0); M117(2368, 320); M33(1); M117(2432, 384); M33(2); M117(2496, 448); M33(3); M110(192, 64, 0); M111(192, 128, 32); M72(296, 300)
-	M31(304); M32(280); M117(2560, 512); M33(0); M117(2624, 576); M33(1); M117(2688, 640); M33(2); M117(2752, 704); M33(3); M110(192, 64, 0); M111(192, 128, 32); M72(296, 304)
-	M31(344); M32(308); M57(2304, 256); M33(0); M57(2368, 320); M33(1); M57(2432, 384); M33(2); M57(2496, 448); M33(3); M112(192, 64, 0); M113(192, 128, 32); M72(340, 344)
-	M31(348); M32(324); M57(2560, 512); M33(0); M57(2624, 576); M33(1); M57(2688, 640); M33(2); M57(2752, 704); M33(3); M112(192, 64, 0); M113(192, 128, 32); M72(340, 348)
+	M35(0); M36(0); M64(768, 256); M37(0); M64(832, 320); M37(1); M64(896, 384); M37(2); M64(960, 448); M37(3); M36(16); M64(1024, 512); M37(0); M64(1088, 576); M37(1); M64(1152, 640); M37(2); M64(1216, 704); M37(3); M134(64); M95()
+	M35(32); M36(32); M150(768, 256); M37(0); M150(832, 320); M37(1); M150(896, 384); M37(2); M150(960, 448); M37(3); M36(48); M150(1024, 512); M37(0); M150(1088, 576); M37(1); M150(1152, 640); M37(2); M150(1216, 704); M37(3); M135(64); M96()
+	M35(64); M36(64); M66(1280, 256); M37(0); M66(1344, 320); M37(1); M66(1408, 384); M37(2); M66(1472, 448); M37(3); M36(80); M66(1536, 512); M37(0); M66(1600, 576); M37(1); M66(1664, 640); M37(2); M66(1728, 704); M37(3); M136(64); M96()
+	M35(96); M36(96); M151(1280, 256); M37(0); M151(1344, 320); M37(1); M151(1408, 384); M37(2); M151(1472, 448); M37(3); M36(112); M151(1536, 512); M37(0); M151(1600, 576); M37(1); M151(1664, 640); M37(2); M151(1728, 704); M37(3); M137(64); M96()
+	M35(128); M36(128); M152(1792, 256); M37(0); M152(1856, 320); M37(1); M152(1920, 384); M37(2); M152(1984, 448); M37(3); M36(144); M152(2048, 512); M37(0); M152(2112, 576); M37(1); M152(2176, 640); M37(2); M152(2240, 704); M37(3); M138(192, 64); M96()
+	M35(160); M36(160); M69(1792, 256); M37(0); M69(1856, 320); M37(1); M69(1920, 384); M37(2); M69(1984, 448); M37(3); M36(176); M69(2048, 512); M37(0); M69(2112, 576); M37(1); M69(2176, 640); M37(2); M69(2240, 704); M37(3); M139(192, 64); M96()
+	M35(192); M36(192); M153(2304, 256); M37(0); M153(2368, 320); M37(1); M153(2432, 384); M37(2); M153(2496, 448); M37(3); M36(208); M153(2560, 512); M37(0); M153(2624, 576); M37(1); M153(2688, 640); M37(2); M153(2752, 704); M37(3); M140(192, 64); M96()
+	M35(224); M36(224); M71(2304, 256); M37(0); M71(2368, 320); M37(1); M71(2432, 384); M37(2); M71(2496, 448); M37(3); M36(240); M71(2560, 512); M37(0); M71(2624, 576); M37(1); M71(2688, 640); M37(2); M71(2752, 704); M37(3); M141(192, 64); M96()
+	M97(); M142(128); M98(260); M143(128); M98(264); M144(128); M98(268); M145(128); M98(272); M146(192, 128); M98(276); M147(192, 128); M98(280); M148(192, 128); M98(284); M149(192, 128); M98(288); M27(32); M99(); M27(0); M60(256)
 	ADD $2816, R1
-	ADD $352, R8
-	ADD $352, R9
-	ADD $352, R10
+	ADD $292, R8
+	ADD $292, R9
+	ADD $292, R10
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ5_K_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M9()
 	M10()
+	M39()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M35(36); M36(0); M50(768, 256); M37(0); M50(832, 320); M37(1); M50(896, 384); M37(2); M50(960, 448); M37(3); M98(64, 0); M99(128, 32); M73(32, 36)
-	M35(40); M36(16); M50(1024, 512); M37(0); M50(1088, 576); M37(1); M50(1152, 640); M37(2); M50(1216, 704); M37(3); M98(64, 0); M99(128, 32); M73(32, 40)
-	M35(80); M36(44); M114(768, 256); M37(0); M114(832, 320); M37(1); M114(896, 384); M37(2); M114(960, 448); M37(3); M100(64, 0); M101(128, 32); M73(76, 80)
-	M35(84); M36(60); M114(1024, 512); M37(0); M114(1088, 576); M37(1); M114(1152, 640); M37(2); M114(1216, 704); M37(3); M100(64, 0); M101(128, 32); M73(76, 84)
-	M35(124); M36(88); M52(1280, 256); M37(0); M52(1344, 320); M37(1); M52(1408, 384); M37(2); M52(1472, 448); M37(3); M102(64, 0); M103(128, 32); M73(120, 124)
-	M35(128); M36(104); M52(1536, 512); M37(0); M52(1600, 576); M37(1); M52(1664, 640); M37(2); M52(1728, 704); M37(3); M102(64, 0); M103(128, 32); M73(120, 128)
-	M35(168); M36(132); M115(1280, 256); M37(0); M115(1344, 320); M37(1); M115(1408, 384); M37(2); M115(1472, 448); M37(3); M104(64, 0); M105(128, 32); M73(164, 168)
-	M35(172); M36(148); M115(1536, 512); M37(0); M115(1600, 576); M37(1); M115(1664, 640); M37(2); M115(1728, 704); M37(3); M104(64, 0); M105(128, 32); M73(164, 172)
-	M35(212); M36(176); M116(1792, 256); M37(0); M116(1856, 320); M37(1); M116(1920, 384); M37(2); M116(1984, 448); M37(3); M106(192, 64, 0); M107(192, 128, 32); M73(208, 212)
-	M35(216); M36(192); M116(2048, 512); M37(0); M116(2112, 576); M37(1); M116(2176, 640); M37(2); M116(2240, 704); M37(3); M106(192, 64, 0); M107(192, 128, 32); M73(208, 216)
-	M35(256); M36(220); M55(1792, 256); M37(0); M55(1856, 320); M37(1); M55(1920, 384); M37(2); M55(1984, 448); M37(3); M108(192, 64, 0); M109(192, 128, 32); M73(252, 256)
-	M35(260); M36(236); M55(2048, 512); M37(0); M55(2112, 576); M37(1); M55(2176, 640); M37(2); M55(2240, 704); M37(3); M108(192, 64, 0); M109(192, 128, 32); M73(252, 260)
-	M35(300); M36(264); M117(2304, 256); M37(0); M117(2368, 320); M37(1); M117(2432, 384); M37(2); M117(2496, 448); M37(3); M110(192, 64, 0); M111(192, 128, 32); M73(296, 300)
-	M35(304); M36(280); M117(2560, 512); M37(0); M117(2624, 576); M37(1); M117(2688, 640); M37(2); M117(2752, 704); M37(3); M110(192, 64, 0); M111(192, 128, 32); M73(296, 304)
-	M35(344); M36(308); M57(2304, 256); M37(0); M57(2368, 320); M37(1); M57(2432, 384); M37(2); M57(2496, 448); M37(3); M112(192, 64, 0); M113(192, 128, 32); M73(340, 344)
-	M35(348); M36(324); M57(2560, 512); M37(0); M57(2624, 576); M37(1); M57(2688, 640); M37(2); M57(2752, 704); M37(3); M112(192, 64, 0); M113(192, 128, 32); M73(340, 348)
+	M40(0); M41(0); M64(768, 256); M42(0); M64(832, 320); M42(1); M64(896, 384); M42(2); M64(960, 448); M42(3); M41(16); M64(1024, 512); M42(0); M64(1088, 576); M42(1); M64(1152, 640); M42(2); M64(1216, 704); M42(3); M134(64); M100()
+	M40(32); M41(32); M150(768, 256); M42(0); M150(832, 320); M42(1); M150(896, 384); M42(2); M150(960, 448); M42(3); M41(48); M150(1024, 512); M42(0); M150(1088, 576); M42(1); M150(1152, 640); M42(2); M150(1216, 704); M42(3); M135(64); M101()
+	M40(64); M41(64); M66(1280, 256); M42(0); M66(1344, 320); M42(1); M66(1408, 384); M42(2); M66(1472, 448); M42(3); M41(80); M66(1536, 512); M42(0); M66(1600, 576); M42(1); M66(1664, 640); M42(2); M66(1728, 704); M42(3); M136(64); M101()
+	M40(96); M41(96); M151(1280, 256); M42(0); M151(1344, 320); M42(1); M151(1408, 384); M42(2); M151(1472, 448); M42(3); M41(112); M151(1536, 512); M42(0); M151(1600, 576); M42(1); M151(1664, 640); M42(2); M151(1728, 704); M42(3); M137(64); M101()
+	M40(128); M41(128); M152(1792, 256); M42(0); M152(1856, 320); M42(1); M152(1920, 384); M42(2); M152(1984, 448); M42(3); M41(144); M152(2048, 512); M42(0); M152(2112, 576); M42(1); M152(2176, 640); M42(2); M152(2240, 704); M42(3); M138(192, 64); M101()
+	M40(160); M41(160); M69(1792, 256); M42(0); M69(1856, 320); M42(1); M69(1920, 384); M42(2); M69(1984, 448); M42(3); M41(176); M69(2048, 512); M42(0); M69(2112, 576); M42(1); M69(2176, 640); M42(2); M69(2240, 704); M42(3); M139(192, 64); M101()
+	M40(192); M41(192); M153(2304, 256); M42(0); M153(2368, 320); M42(1); M153(2432, 384); M42(2); M153(2496, 448); M42(3); M41(208); M153(2560, 512); M42(0); M153(2624, 576); M42(1); M153(2688, 640); M42(2); M153(2752, 704); M42(3); M140(192, 64); M101()
+	M40(224); M41(224); M71(2304, 256); M42(0); M71(2368, 320); M42(1); M71(2432, 384); M42(2); M71(2496, 448); M42(3); M41(240); M71(2560, 512); M42(0); M71(2624, 576); M42(1); M71(2688, 640); M42(2); M71(2752, 704); M42(3); M141(192, 64); M101()
+	M102(); M142(128); M103(260); M143(128); M103(264); M144(128); M103(268); M145(128); M103(272); M146(192, 128); M103(276); M147(192, 128); M103(280); M148(192, 128); M103(284); M149(192, 128); M103(288); M27(32); M104(); M27(0); M63(256)
 	ADD $2816, R1
-	ADD $352, R8
-	ADD $352, R9
-	ADD $352, R10
-	ADD $352, R11
+	ADD $292, R8
+	ADD $292, R9
+	ADD $292, R10
+	ADD $292, R11
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·prepareQ6_K_NEON(SB), NOSPLIT, $0-8
@@ -5241,152 +5689,167 @@ TEXT ·prepareQ6_K_NEON(SB), NOSPLIT, $0-8
 	MOVD $0xffffffe0, R3; VDUP R3, V19.S4
 	VMOVI $1, V20.B16
 block:
-	M20(32)
-	VMOVI $0, V2.B16
-	SDOT_LANE(20, 0, 0, 2)
-	VADDV V2.S4, V2
-	IMUL(19, 2, 2)
-	FMOVS F2, 36(R4)
-	VMOVI $0, V2.B16
-	SDOT_LANE(20, 0, 1, 2)
-	VADDV V2.S4, V2
-	IMUL(19, 2, 2)
-	FMOVS F2, 40(R4)
-	ADD $44, R4; SUB $1, R2; CBNZ R2, block
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 320(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M105(0, 324)
+	M105(40, 324)
+	M105(80, 324)
+	M105(120, 324)
+	M105(160, 324)
+	M105(200, 324)
+	M105(240, 324)
+	M105(280, 324)
+	ADD $324, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
 TEXT ·productQ6_K_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M0()
 	M1()
+	M22()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M39(36); M22(0); M118(0, 2048); M24(0); M118(64, 2112); M24(1); M118(128, 2176); M24(2); M118(192, 2240); M24(3); M119(3072, 3328); M26(32, 36)
-	M39(40); M22(16); M118(256, 2304); M24(0); M118(320, 2368); M24(1); M118(384, 2432); M24(2); M118(448, 2496); M24(3); M120(3072, 3328); M26(32, 40)
-	M39(80); M22(44); M121(512, 2048); M24(0); M121(576, 2112); M24(1); M121(640, 2176); M24(2); M121(704, 2240); M24(3); M122(3072, 3328); M26(76, 80)
-	M39(84); M22(60); M121(768, 2304); M24(0); M121(832, 2368); M24(1); M121(896, 2432); M24(2); M121(960, 2496); M24(3); M123(3072, 3328); M26(76, 84)
-	M39(124); M22(88); M124(0, 2048); M24(0); M124(64, 2112); M24(1); M124(128, 2176); M24(2); M124(192, 2240); M24(3); M119(3136, 3328); M26(120, 124)
-	M39(128); M22(104); M124(256, 2304); M24(0); M124(320, 2368); M24(1); M124(384, 2432); M24(2); M124(448, 2496); M24(3); M120(3136, 3328); M26(120, 128)
-	M39(168); M22(132); M125(512, 2048); M24(0); M125(576, 2112); M24(1); M125(640, 2176); M24(2); M125(704, 2240); M24(3); M122(3136, 3328); M26(164, 168)
-	M39(172); M22(148); M125(768, 2304); M24(0); M125(832, 2368); M24(1); M125(896, 2432); M24(2); M125(960, 2496); M24(3); M123(3136, 3328); M26(164, 172)
-	M39(212); M22(176); M118(1024, 2560); M24(0); M118(1088, 2624); M24(1); M118(1152, 2688); M24(2); M118(1216, 2752); M24(3); M119(3200, 3328); M26(208, 212)
-	M39(216); M22(192); M118(1280, 2816); M24(0); M118(1344, 2880); M24(1); M118(1408, 2944); M24(2); M118(1472, 3008); M24(3); M120(3200, 3328); M26(208, 216)
-	M39(256); M22(220); M121(1536, 2560); M24(0); M121(1600, 2624); M24(1); M121(1664, 2688); M24(2); M121(1728, 2752); M24(3); M122(3200, 3328); M26(252, 256)
-	M39(260); M22(236); M121(1792, 2816); M24(0); M121(1856, 2880); M24(1); M121(1920, 2944); M24(2); M121(1984, 3008); M24(3); M123(3200, 3328); M26(252, 260)
-	M39(300); M22(264); M124(1024, 2560); M24(0); M124(1088, 2624); M24(1); M124(1152, 2688); M24(2); M124(1216, 2752); M24(3); M119(3264, 3328); M26(296, 300)
-	M39(304); M22(280); M124(1280, 2816); M24(0); M124(1344, 2880); M24(1); M124(1408, 2944); M24(2); M124(1472, 3008); M24(3); M120(3264, 3328); M26(296, 304)
-	M39(344); M22(308); M125(1536, 2560); M24(0); M125(1600, 2624); M24(1); M125(1664, 2688); M24(2); M125(1728, 2752); M24(3); M122(3264, 3328); M26(340, 344)
-	M39(348); M22(324); M125(1792, 2816); M24(0); M125(1856, 2880); M24(1); M125(1920, 2944); M24(2); M125(1984, 3008); M24(3); M123(3264, 3328); M26(340, 348)
+	M45(32); M24(0); M154(0, 2048); M26(0); M154(64, 2112); M26(1); M154(128, 2176); M26(2); M154(192, 2240); M26(3); M155(3072); M75()
+	M45(36); M24(16); M154(256, 2304); M26(0); M154(320, 2368); M26(1); M154(384, 2432); M26(2); M154(448, 2496); M26(3); M156(3072); M77()
+	M45(72); M24(40); M157(512, 2048); M26(0); M157(576, 2112); M26(1); M157(640, 2176); M26(2); M157(704, 2240); M26(3); M158(3072); M77()
+	M45(76); M24(56); M157(768, 2304); M26(0); M157(832, 2368); M26(1); M157(896, 2432); M26(2); M157(960, 2496); M26(3); M159(3072); M77()
+	M45(112); M24(80); M160(0, 2048); M26(0); M160(64, 2112); M26(1); M160(128, 2176); M26(2); M160(192, 2240); M26(3); M155(3136); M77()
+	M45(116); M24(96); M160(256, 2304); M26(0); M160(320, 2368); M26(1); M160(384, 2432); M26(2); M160(448, 2496); M26(3); M156(3136); M77()
+	M45(152); M24(120); M161(512, 2048); M26(0); M161(576, 2112); M26(1); M161(640, 2176); M26(2); M161(704, 2240); M26(3); M158(3136); M77()
+	M45(156); M24(136); M161(768, 2304); M26(0); M161(832, 2368); M26(1); M161(896, 2432); M26(2); M161(960, 2496); M26(3); M159(3136); M77()
+	M45(192); M24(160); M154(1024, 2560); M26(0); M154(1088, 2624); M26(1); M154(1152, 2688); M26(2); M154(1216, 2752); M26(3); M155(3200); M77()
+	M45(196); M24(176); M154(1280, 2816); M26(0); M154(1344, 2880); M26(1); M154(1408, 2944); M26(2); M154(1472, 3008); M26(3); M156(3200); M77()
+	M45(232); M24(200); M157(1536, 2560); M26(0); M157(1600, 2624); M26(1); M157(1664, 2688); M26(2); M157(1728, 2752); M26(3); M158(3200); M77()
+	M45(236); M24(216); M157(1792, 2816); M26(0); M157(1856, 2880); M26(1); M157(1920, 2944); M26(2); M157(1984, 3008); M26(3); M159(3200); M77()
+	M45(272); M24(240); M160(1024, 2560); M26(0); M160(1088, 2624); M26(1); M160(1152, 2688); M26(2); M160(1216, 2752); M26(3); M155(3264); M77()
+	M45(276); M24(256); M160(1280, 2816); M26(0); M160(1344, 2880); M26(1); M160(1408, 2944); M26(2); M160(1472, 3008); M26(3); M156(3264); M77()
+	M45(312); M24(280); M161(1536, 2560); M26(0); M161(1600, 2624); M26(1); M161(1664, 2688); M26(2); M161(1728, 2752); M26(3); M158(3264); M77()
+	M45(316); M24(296); M161(1792, 2816); M26(0); M161(1856, 2880); M26(1); M161(1920, 2944); M26(2); M161(1984, 3008); M26(3); M159(3264); M77()
+	M27(3328); M130(320)
 	ADD $3360, R1
-	ADD $352, R8
+	ADD $324, R8
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ6_K_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M3()
 	M4()
+	M29()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M42(36); M28(0); M118(0, 2048); M29(0); M118(64, 2112); M29(1); M118(128, 2176); M29(2); M118(192, 2240); M29(3); M119(3072, 3328); M30(32, 36)
-	M42(40); M28(16); M118(256, 2304); M29(0); M118(320, 2368); M29(1); M118(384, 2432); M29(2); M118(448, 2496); M29(3); M120(3072, 3328); M30(32, 40)
-	M42(80); M28(44); M121(512, 2048); M29(0); M121(576, 2112); M29(1); M121(640, 2176); M29(2); M121(704, 2240); M29(3); M122(3072, 3328); M30(76, 80)
-	M42(84); M28(60); M121(768, 2304); M29(0); M121(832, 2368); M29(1); M121(896, 2432); M29(2); M121(960, 2496); M29(3); M123(3072, 3328); M30(76, 84)
-	M42(124); M28(88); M124(0, 2048); M29(0); M124(64, 2112); M29(1); M124(128, 2176); M29(2); M124(192, 2240); M29(3); M119(3136, 3328); M30(120, 124)
-	M42(128); M28(104); M124(256, 2304); M29(0); M124(320, 2368); M29(1); M124(384, 2432); M29(2); M124(448, 2496); M29(3); M120(3136, 3328); M30(120, 128)
-	M42(168); M28(132); M125(512, 2048); M29(0); M125(576, 2112); M29(1); M125(640, 2176); M29(2); M125(704, 2240); M29(3); M122(3136, 3328); M30(164, 168)
-	M42(172); M28(148); M125(768, 2304); M29(0); M125(832, 2368); M29(1); M125(896, 2432); M29(2); M125(960, 2496); M29(3); M123(3136, 3328); M30(164, 172)
-	M42(212); M28(176); M118(1024, 2560); M29(0); M118(1088, 2624); M29(1); M118(1152, 2688); M29(2); M118(1216, 2752); M29(3); M119(3200, 3328); M30(208, 212)
-	M42(216); M28(192); M118(1280, 2816); M29(0); M118(1344, 2880); M29(1); M118(1408, 2944); M29(2); M118(1472, 3008); M29(3); M120(3200, 3328); M30(208, 216)
-	M42(256); M28(220); M121(1536, 2560); M29(0); M121(1600, 2624); M29(1); M121(1664, 2688); M29(2); M121(1728, 2752); M29(3); M122(3200, 3328); M30(252, 256)
-	M42(260); M28(236); M121(1792, 2816); M29(0); M121(1856, 2880); M29(1); M121(1920, 2944); M29(2); M121(1984, 3008); M29(3); M123(3200, 3328); M30(252, 260)
-	M42(300); M28(264); M124(1024, 2560); M29(0); M124(1088, 2624); M29(1); M124(1152, 2688); M29(2); M124(1216, 2752); M29(3); M119(3264, 3328); M30(296, 300)
-	M42(304); M28(280); M124(1280, 2816); M29(0); M124(1344, 2880); M29(1); M124(1408, 2944); M29(2); M124(1472, 3008); M29(3); M120(3264, 3328); M30(296, 304)
-	M42(344); M28(308); M125(1536, 2560); M29(0); M125(1600, 2624); M29(1); M125(1664, 2688); M29(2); M125(1728, 2752); M29(3); M122(3264, 3328); M30(340, 344)
-	M42(348); M28(324); M125(1792, 2816); M29(0); M125(1856, 2880); M29(1); M125(1920, 2944); M29(2); M125(1984, 3008); M29(3); M123(3264, 3328); M30(340, 348)
+	M48(32); M31(0); M154(0, 2048); M32(0); M154(64, 2112); M32(1); M154(128, 2176); M32(2); M154(192, 2240); M32(3); M155(3072); M90()
+	M48(36); M31(16); M154(256, 2304); M32(0); M154(320, 2368); M32(1); M154(384, 2432); M32(2); M154(448, 2496); M32(3); M156(3072); M91()
+	M48(72); M31(40); M157(512, 2048); M32(0); M157(576, 2112); M32(1); M157(640, 2176); M32(2); M157(704, 2240); M32(3); M158(3072); M91()
+	M48(76); M31(56); M157(768, 2304); M32(0); M157(832, 2368); M32(1); M157(896, 2432); M32(2); M157(960, 2496); M32(3); M159(3072); M91()
+	M48(112); M31(80); M160(0, 2048); M32(0); M160(64, 2112); M32(1); M160(128, 2176); M32(2); M160(192, 2240); M32(3); M155(3136); M91()
+	M48(116); M31(96); M160(256, 2304); M32(0); M160(320, 2368); M32(1); M160(384, 2432); M32(2); M160(448, 2496); M32(3); M156(3136); M91()
+	M48(152); M31(120); M161(512, 2048); M32(0); M161(576, 2112); M32(1); M161(640, 2176); M32(2); M161(704, 2240); M32(3); M158(3136); M91()
+	M48(156); M31(136); M161(768, 2304); M32(0); M161(832, 2368); M32(1); M161(896, 2432); M32(2); M161(960, 2496); M32(3); M159(3136); M91()
+	M48(192); M31(160); M154(1024, 2560); M32(0); M154(1088, 2624); M32(1); M154(1152, 2688); M32(2); M154(1216, 2752); M32(3); M155(3200); M91()
+	M48(196); M31(176); M154(1280, 2816); M32(0); M154(1344, 2880); M32(1); M154(1408, 2944); M32(2); M154(1472, 3008); M32(3); M156(3200); M91()
+	M48(232); M31(200); M157(1536, 2560); M32(0); M157(1600, 2624); M32(1); M157(1664, 2688); M32(2); M157(1728, 2752); M32(3); M158(3200); M91()
+	M48(236); M31(216); M157(1792, 2816); M32(0); M157(1856, 2880); M32(1); M157(1920, 2944); M32(2); M157(1984, 3008); M32(3); M159(3200); M91()
+	M48(272); M31(240); M160(1024, 2560); M32(0); M160(1088, 2624); M32(1); M160(1152, 2688); M32(2); M160(1216, 2752); M32(3); M155(3264); M91()
+	M48(276); M31(256); M160(1280, 2816); M32(0); M160(1344, 2880); M32(1); M160(1408, 2944); M32(2); M160(1472, 3008); M32(3); M156(3264); M91()
+	M48(312); M31(280); M161(1536, 2560); M32(0); M161(1600, 2624); M32(1); M161(1664, 2688); M32(2); M161(1728, 2752); M32(3); M158(3264); M91()
+	M48(316); M31(296); M161(1792, 2816); M32(0); M161(1856, 2880); M32(1); M161(1920, 2944); M32(2); M161(1984, 3008); M32(3); M159(3264); M91()
+	M27(3328); M131(320)
 	ADD $3360, R1
-	ADD $352, R8
-	ADD $352, R9
+	ADD $324, R8
+	ADD $324, R9
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ6_K_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M6()
 	M7()
+	M34()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M43(36); M32(0); M118(0, 2048); M33(0); M118(64, 2112); M33(1); M118(128, 2176); M33(2); M118(192, 2240); M33(3); M119(3072, 3328); M34(32, 36)
-	M43(40); M32(16); M118(256, 2304); M33(0); M118(320, 2368); M33(1); M118(384, 2432); M33(2); M118(448, 2496); M33(3); M120(3072, 3328); M34(32, 40)
-	M43(80); M32(44); M121(512, 2048); M33(0); M121(576, 2112); M33(1); M121(640, 2176); M33(2); M121(704, 2240); M33(3); M122(3072, 3328); M34(76, 80)
-	M43(84); M32(60); M121(768, 2304); M33(0); M121(832, 2368); M33(1); M121(896, 2432); M33(2); M121(960, 2496); M33(3); M123(3072, 3328); M34(76, 84)
-	M43(124); M32(88); M124(0, 2048); M33(0); M124(64, 2112); M33(1); M124(128, 2176); M33(2); M124(192, 2240); M33(3); M119(3136, 3328); M34(120, 124)
-	M43(128); M32(104); M124(256, 2304); M33(0); M124(320, 2368); M33(1); M124(384, 2432); M33(2); M124(448, 2496); M33(3); M120(3136, 3328); M34(120, 128)
-	M43(168); M32(132); M125(512, 2048); M33(0); M125(576, 2112); M33(1); M125(640, 2176); M33(2); M125(704, 2240); M33(3); M122(3136, 3328); M34(164, 168)
-	M43(172); M32(148); M125(768, 2304); M33(0); M125(832, 2368); M33(1); M125(896, 2432); M33(2); M125(960, 2496); M33(3); M123(3136, 3328); M34(164, 172)
-	M43(212); M32(176); M118(1024, 2560); M33(0); M118(1088, 2624); M33(1); M118(1152, 2688); M33(2); M118(1216, 2752); M33(3); M119(3200, 3328); M34(208, 212)
-	M43(216); M32(192); M118(1280, 2816); M33(0); M118(1344, 2880); M33(1); M118(1408, 2944); M33(2); M118(1472, 3008); M33(3); M120(3200, 3328); M34(208, 216)
-	M43(256); M32(220); M121(1536, 2560); M33(0); M121(1600, 2624); M33(1); M121(1664, 2688); M33(2); M121(1728, 2752); M33(3); M122(3200, 3328); M34(252, 256)
-	M43(260); M32(236); M121(1792, 2816); M33(0); M121(1856, 2880); M33(1); M121(1920, 2944); M33(2); M121(1984, 3008); M33(3); M123(3200, 3328); M34(252, 260)
-	M43(300); M32(264); M124(1024, 2560); M33(0); M124(1088, 2624); M33(1); M124(1152, 2688); M33(2); M124(1216, 2752); M33(3); M119(3264, 3328); M34(296, 300)
-	M43(304); M32(280); M124(1280, 2816); M33(0); M124(1344, 2880); M33(1); M124(1408, 2944); M33(2); M124(1472, 3008); M33(3); M120(3264, 3328); M34(296, 304)
-	M43(344); M32(308); M125(1536, 2560); M33(0); M125(1600, 2624); M33(1); M125(1664, 2688); M33(2); M125(1728, 2752); M33(3); M122(3264, 3328); M34(340, 344)
-	M43(348); M32(324); M125(1792, 2816); M33(0); M125(1856, 2880); M33(1); M125(1920, 2944); M33(2); M125(1984, 3008); M33(3); M123(3264, 3328); M34(340, 348)
+	M49(32); M36(0); M154(0, 2048); M37(0); M154(64, 2112); M37(1); M154(128, 2176); M37(2); M154(192, 2240); M37(3); M155(3072); M95()
+	M49(36); M36(16); M154(256, 2304); M37(0); M154(320, 2368); M37(1); M154(384, 2432); M37(2); M154(448, 2496); M37(3); M156(3072); M96()
+	M49(72); M36(40); M157(512, 2048); M37(0); M157(576, 2112); M37(1); M157(640, 2176); M37(2); M157(704, 2240); M37(3); M158(3072); M96()
+	M49(76); M36(56); M157(768, 2304); M37(0); M157(832, 2368); M37(1); M157(896, 2432); M37(2); M157(960, 2496); M37(3); M159(3072); M96()
+	M49(112); M36(80); M160(0, 2048); M37(0); M160(64, 2112); M37(1); M160(128, 2176); M37(2); M160(192, 2240); M37(3); M155(3136); M96()
+	M49(116); M36(96); M160(256, 2304); M37(0); M160(320, 2368); M37(1); M160(384, 2432); M37(2); M160(448, 2496); M37(3); M156(3136); M96()
+	M49(152); M36(120); M161(512, 2048); M37(0); M161(576, 2112); M37(1); M161(640, 2176); M37(2); M161(704, 2240); M37(3); M158(3136); M96()
+	M49(156); M36(136); M161(768, 2304); M37(0); M161(832, 2368); M37(1); M161(896, 2432); M37(2); M161(960, 2496); M37(3); M159(3136); M96()
+	M49(192); M36(160); M154(1024, 2560); M37(0); M154(1088, 2624); M37(1); M154(1152, 2688); M37(2); M154(1216, 2752); M37(3); M155(3200); M96()
+	M49(196); M36(176); M154(1280, 2816); M37(0); M154(1344, 2880); M37(1); M154(1408, 2944); M37(2); M154(1472, 3008); M37(3); M156(3200); M96()
+	M49(232); M36(200); M157(1536, 2560); M37(0); M157(1600, 2624); M37(1); M157(1664, 2688); M37(2); M157(1728, 2752); M37(3); M158(3200); M96()
+	M49(236); M36(216); M157(1792, 2816); M37(0); M157(1856, 2880); M37(1); M157(1920, 2944); M37(2); M157(1984, 3008); M37(3); M159(3200); M96()
+	M49(272); M36(240); M160(1024, 2560); M37(0); M160(1088, 2624); M37(1); M160(1152, 2688); M37(2); M160(1216, 2752); M37(3); M155(3264); M96()
+	M49(276); M36(256); M160(1280, 2816); M37(0); M160(1344, 2880); M37(1); M160(1408, 2944); M37(2); M160(1472, 3008); M37(3); M156(3264); M96()
+	M49(312); M36(280); M161(1536, 2560); M37(0); M161(1600, 2624); M37(1); M161(1664, 2688); M37(2); M161(1728, 2752); M37(3); M158(3264); M96()
+	M49(316); M36(296); M161(1792, 2816); M37(0); M161(1856, 2880); M37(1); M161(1920, 2944); M37(2); M161(1984, 3008); M37(3); M159(3264); M96()
+	M27(3328); M132(320)
 	ADD $3360, R1
-	ADD $352, R8
-	ADD $352, R9
-	ADD $352, R10
+	ADD $324, R8
+	ADD $324, R9
+	ADD $324, R10
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productQ6_K_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M9()
 	M10()
+	M39()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M44(36); M36(0); M118(0, 2048); M37(0); M118(64, 2112); M37(1); M118(128, 2176); M37(2); M118(192, 2240); M37(3); M119(3072, 3328); M38(32, 36)
-	M44(40); M36(16); M118(256, 2304); M37(0); M118(320, 2368); M37(1); M118(384, 2432); M37(2); M118(448, 2496); M37(3); M120(3072, 3328); M38(32, 40)
-	M44(80); M36(44); M121(512, 2048); M37(0); M121(576, 2112); M37(1); M121(640, 2176); M37(2); M121(704, 2240); M37(3); M122(3072, 3328); M38(76, 80)
-	M44(84); M36(60); M121(768, 2304); M37(0); M121(832, 2368); M37(1); M121(896, 2432); M37(2); M121(960, 2496); M37(3); M123(3072, 3328); M38(76, 84)
-	M44(124); M36(88); M124(0, 2048); M37(0); M124(64, 2112); M37(1); M124(128, 2176); M37(2); M124(192, 2240); M37(3); M119(3136, 3328); M38(120, 124)
-	M44(128); M36(104); M124(256, 2304); M37(0); M124(320, 2368); M37(1); M124(384, 2432); M37(2); M124(448, 2496); M37(3); M120(3136, 3328); M38(120, 128)
-	M44(168); M36(132); M125(512, 2048); M37(0); M125(576, 2112); M37(1); M125(640, 2176); M37(2); M125(704, 2240); M37(3); M122(3136, 3328); M38(164, 168)
-	M44(172); M36(148); M125(768, 2304); M37(0); M125(832, 2368); M37(1); M125(896, 2432); M37(2); M125(960, 2496); M37(3); M123(3136, 3328); M38(164, 172)
-	M44(212); M36(176); M118(1024, 2560); M37(0); M118(1088, 2624); M37(1); M118(1152, 2688); M37(2); M118(1216, 2752); M37(3); M119(3200, 3328); M38(208, 212)
-	M44(216); M36(192); M118(1280, 2816); M37(0); M118(1344, 2880); M37(1); M118(1408, 2944); M37(2); M118(1472, 3008); M37(3); M120(3200, 3328); M38(208, 216)
-	M44(256); M36(220); M121(1536, 2560); M37(0); M121(1600, 2624); M37(1); M121(1664, 2688); M37(2); M121(1728, 2752); M37(3); M122(3200, 3328); M38(252, 256)
-	M44(260); M36(236); M121(1792, 2816); M37(0); M121(1856, 2880); M37(1); M121(1920, 2944); M37(2); M121(1984, 3008); M37(3); M123(3200, 3328); M38(252, 260)
-	M44(300); M36(264); M124(1024, 2560); M37(0); M124(1088, 2624); M37(1); M124(1152, 2688); M37(2); M124(1216, 2752); M37(3); M119(3264, 3328); M38(296, 300)
-	M44(304); M36(280); M124(1280, 2816); M37(0); M124(1344, 2880); M37(1); M124(1408, 2944); M37(2); M124(1472, 3008); M37(3); M120(3264, 3328); M38(296, 304)
-	M44(344); M36(308); M125(1536, 2560); M37(0); M125(1600, 2624); M37(1); M125(1664, 2688); M37(2); M125(1728, 2752); M37(3); M122(3264, 3328); M38(340, 344)
-	M44(348); M36(324); M125(1792, 2816); M37(0); M125(1856, 2880); M37(1); M125(1920, 2944); M37(2); M125(1984, 3008); M37(3); M123(3264, 3328); M38(340, 348)
+	M50(32); M41(0); M154(0, 2048); M42(0); M154(64, 2112); M42(1); M154(128, 2176); M42(2); M154(192, 2240); M42(3); M155(3072); M100()
+	M50(36); M41(16); M154(256, 2304); M42(0); M154(320, 2368); M42(1); M154(384, 2432); M42(2); M154(448, 2496); M42(3); M156(3072); M101()
+	M50(72); M41(40); M157(512, 2048); M42(0); M157(576, 2112); M42(1); M157(640, 2176); M42(2); M157(704, 2240); M42(3); M158(3072); M101()
+	M50(76); M41(56); M157(768, 2304); M42(0); M157(832, 2368); M42(1); M157(896, 2432); M42(2); M157(960, 2496); M42(3); M159(3072); M101()
+	M50(112); M41(80); M160(0, 2048); M42(0); M160(64, 2112); M42(1); M160(128, 2176); M42(2); M160(192, 2240); M42(3); M155(3136); M101()
+	M50(116); M41(96); M160(256, 2304); M42(0); M160(320, 2368); M42(1); M160(384, 2432); M42(2); M160(448, 2496); M42(3); M156(3136); M101()
+	M50(152); M41(120); M161(512, 2048); M42(0); M161(576, 2112); M42(1); M161(640, 2176); M42(2); M161(704, 2240); M42(3); M158(3136); M101()
+	M50(156); M41(136); M161(768, 2304); M42(0); M161(832, 2368); M42(1); M161(896, 2432); M42(2); M161(960, 2496); M42(3); M159(3136); M101()
+	M50(192); M41(160); M154(1024, 2560); M42(0); M154(1088, 2624); M42(1); M154(1152, 2688); M42(2); M154(1216, 2752); M42(3); M155(3200); M101()
+	M50(196); M41(176); M154(1280, 2816); M42(0); M154(1344, 2880); M42(1); M154(1408, 2944); M42(2); M154(1472, 3008); M42(3); M156(3200); M101()
+	M50(232); M41(200); M157(1536, 2560); M42(0); M157(1600, 2624); M42(1); M157(1664, 2688); M42(2); M157(1728, 2752); M42(3); M158(3200); M101()
+	M50(236); M41(216); M157(1792, 2816); M42(0); M157(1856, 2880); M42(1); M157(1920, 2944); M42(2); M157(1984, 3008); M42(3); M159(3200); M101()
+	M50(272); M41(240); M160(1024, 2560); M42(0); M160(1088, 2624); M42(1); M160(1152, 2688); M42(2); M160(1216, 2752); M42(3); M155(3264); M101()
+	M50(276); M41(256); M160(1280, 2816); M42(0); M160(1344, 2880); M42(1); M160(1408, 2944); M42(2); M160(1472, 3008); M42(3); M156(3264); M101()
+	M50(312); M41(280); M161(1536, 2560); M42(0); M161(1600, 2624); M42(1); M161(1664, 2688); M42(2); M161(1728, 2752); M42(3); M158(3264); M101()
+	M50(316); M41(296); M161(1792, 2816); M42(0); M161(1856, 2880); M42(1); M161(1920, 2944); M42(2); M161(1984, 3008); M42(3); M159(3264); M101()
+	M27(3328); M133(320)
 	ADD $3360, R1
-	ADD $352, R8
-	ADD $352, R9
-	ADD $352, R10
-	ADD $352, R11
+	ADD $324, R8
+	ADD $324, R9
+	ADD $324, R10
+	ADD $324, R11
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·prepareIQ4_NL_NEON(SB), NOSPLIT, $0-8
@@ -5398,57 +5861,66 @@ TEXT ·prepareIQ4_NL_NEON(SB), NOSPLIT, $0-8
 	MOVD $0xffffff80, R3; VDUP R3, V19.S4
 	VMOVI $1, V20.B16
 block:
-	M20(32)
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M20()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 32(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M21(0, 36)
 	ADD $36, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
 TEXT ·productIQ4_NL_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M0()
 	M1()
+	M22()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M21(0); M22(0); M126(32); M24(0); M126(96); M24(1); M126(160); M24(2); M126(224); M24(3); M22(16); M127(32); M24(0); M127(96); M24(1); M127(160); M24(2); M127(224); M24(3); M25(0); M26(32, 0)
+	M23(0); M24(0); M162(32); M26(0); M162(96); M26(1); M162(160); M26(2); M162(224); M26(3); M24(16); M163(32); M26(0); M163(96); M26(1); M163(160); M26(2); M163(224); M26(3)
+	M27(0); M28(32)
 	ADD $288, R1
 	ADD $36, R8
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productIQ4_NL_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M3()
 	M4()
+	M29()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M27(0); M28(0); M126(32); M29(0); M126(96); M29(1); M126(160); M29(2); M126(224); M29(3); M28(16); M127(32); M29(0); M127(96); M29(1); M127(160); M29(2); M127(224); M29(3); M25(0); M30(32, 0)
+	M30(0); M31(0); M162(32); M32(0); M162(96); M32(1); M162(160); M32(2); M162(224); M32(3); M31(16); M163(32); M32(0); M163(96); M32(1); M163(160); M32(2); M163(224); M32(3)
+	M27(0); M33(32)
 	ADD $288, R1
 	ADD $36, R8
 	ADD $36, R9
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productIQ4_NL_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M6()
 	M7()
+	M34()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M31(0); M32(0); M126(32); M33(0); M126(96); M33(1); M126(160); M33(2); M126(224); M33(3); M32(16); M127(32); M33(0); M127(96); M33(1); M127(160); M33(2); M127(224); M33(3); M25(0); M34(32, 0)
+	M35(0); M36(0); M162(32); M37(0); M162(96); M37(1); M162(160); M37(2); M162(224); M37(3); M36(16); M163(32); M37(0); M163(96); M37(1); M163(160); M37(2); M163(224); M37(3)
+	M27(0); M38(32)
 	ADD $288, R1
 	ADD $36, R8
 	ADD $36, R9
@@ -5456,19 +5928,21 @@ block:
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productIQ4_NL_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M9()
 	M10()
+	M39()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M35(0); M36(0); M126(32); M37(0); M126(96); M37(1); M126(160); M37(2); M126(224); M37(3); M36(16); M127(32); M37(0); M127(96); M37(1); M127(160); M37(2); M127(224); M37(3); M25(0); M38(32, 0)
+	M40(0); M41(0); M162(32); M42(0); M162(96); M42(1); M162(160); M42(2); M162(224); M42(3); M41(16); M163(32); M42(0); M163(96); M42(1); M163(160); M42(2); M163(224); M42(3)
+	M27(0); M43(32)
 	ADD $288, R1
 	ADD $36, R8
 	ADD $36, R9
@@ -5477,7 +5951,7 @@ block:
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·prepareIQ4_XS_NEON(SB), NOSPLIT, $0-8
@@ -5489,114 +5963,139 @@ TEXT ·prepareIQ4_XS_NEON(SB), NOSPLIT, $0-8
 	MOVD $0xffffff80, R3; VDUP R3, V19.S4
 	VMOVI $1, V20.B16
 block:
-	M20(32)
-	ADD $36, R4; SUB $1, R2; CBNZ R2, block
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	M20()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 256(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M21(0, 260)
+	M21(32, 260)
+	M21(64, 260)
+	M21(96, 260)
+	M21(128, 260)
+	M21(160, 260)
+	M21(192, 260)
+	M21(224, 260)
+	ADD $260, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
 TEXT ·productIQ4_XS_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M0()
 	M1()
+	M22()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M21(0); M22(0); M126(128); M24(0); M126(192); M24(1); M126(256); M24(2); M126(320); M24(3); M22(16); M127(128); M24(0); M127(192); M24(1); M127(256); M24(2); M127(320); M24(3); M128(64, 32, 0); M26(32, 0)
-	M21(36); M22(36); M126(384); M24(0); M126(448); M24(1); M126(512); M24(2); M126(576); M24(3); M22(52); M127(384); M24(0); M127(448); M24(1); M127(512); M24(2); M127(576); M24(3); M129(64, 32, 0); M26(68, 36)
-	M21(72); M22(72); M126(640); M24(0); M126(704); M24(1); M126(768); M24(2); M126(832); M24(3); M22(88); M127(640); M24(0); M127(704); M24(1); M127(768); M24(2); M127(832); M24(3); M130(64, 32, 0); M26(104, 72)
-	M21(108); M22(108); M126(896); M24(0); M126(960); M24(1); M126(1024); M24(2); M126(1088); M24(3); M22(124); M127(896); M24(0); M127(960); M24(1); M127(1024); M24(2); M127(1088); M24(3); M131(64, 32, 0); M26(140, 108)
-	M21(144); M22(144); M126(1152); M24(0); M126(1216); M24(1); M126(1280); M24(2); M126(1344); M24(3); M22(160); M127(1152); M24(0); M127(1216); M24(1); M127(1280); M24(2); M127(1344); M24(3); M132(64, 32, 0); M26(176, 144)
-	M21(180); M22(180); M126(1408); M24(0); M126(1472); M24(1); M126(1536); M24(2); M126(1600); M24(3); M22(196); M127(1408); M24(0); M127(1472); M24(1); M127(1536); M24(2); M127(1600); M24(3); M133(64, 32, 0); M26(212, 180)
-	M21(216); M22(216); M126(1664); M24(0); M126(1728); M24(1); M126(1792); M24(2); M126(1856); M24(3); M22(232); M127(1664); M24(0); M127(1728); M24(1); M127(1792); M24(2); M127(1856); M24(3); M134(64, 32, 0); M26(248, 216)
-	M21(252); M22(252); M126(1920); M24(0); M126(1984); M24(1); M126(2048); M24(2); M126(2112); M24(3); M22(268); M127(1920); M24(0); M127(1984); M24(1); M127(2048); M24(2); M127(2112); M24(3); M135(64, 32, 0); M26(284, 252)
+	M23(0); M24(0); M162(128); M26(0); M162(192); M26(1); M162(256); M26(2); M162(320); M26(3); M24(16); M163(128); M26(0); M163(192); M26(1); M163(256); M26(2); M163(320); M26(3); M164(64, 32); M75()
+	M23(32); M24(32); M162(384); M26(0); M162(448); M26(1); M162(512); M26(2); M162(576); M26(3); M24(48); M163(384); M26(0); M163(448); M26(1); M163(512); M26(2); M163(576); M26(3); M165(64, 32); M77()
+	M23(64); M24(64); M162(640); M26(0); M162(704); M26(1); M162(768); M26(2); M162(832); M26(3); M24(80); M163(640); M26(0); M163(704); M26(1); M163(768); M26(2); M163(832); M26(3); M166(64, 32); M77()
+	M23(96); M24(96); M162(896); M26(0); M162(960); M26(1); M162(1024); M26(2); M162(1088); M26(3); M24(112); M163(896); M26(0); M163(960); M26(1); M163(1024); M26(2); M163(1088); M26(3); M167(64, 32); M77()
+	M23(128); M24(128); M162(1152); M26(0); M162(1216); M26(1); M162(1280); M26(2); M162(1344); M26(3); M24(144); M163(1152); M26(0); M163(1216); M26(1); M163(1280); M26(2); M163(1344); M26(3); M168(64, 32); M77()
+	M23(160); M24(160); M162(1408); M26(0); M162(1472); M26(1); M162(1536); M26(2); M162(1600); M26(3); M24(176); M163(1408); M26(0); M163(1472); M26(1); M163(1536); M26(2); M163(1600); M26(3); M169(64, 32); M77()
+	M23(192); M24(192); M162(1664); M26(0); M162(1728); M26(1); M162(1792); M26(2); M162(1856); M26(3); M24(208); M163(1664); M26(0); M163(1728); M26(1); M163(1792); M26(2); M163(1856); M26(3); M170(64, 32); M77()
+	M23(224); M24(224); M162(1920); M26(0); M162(1984); M26(1); M162(2048); M26(2); M162(2112); M26(3); M24(240); M163(1920); M26(0); M163(1984); M26(1); M163(2048); M26(2); M163(2112); M26(3); M171(64, 32); M77()
+	M27(0); M130(256)
 	ADD $2176, R1
-	ADD $288, R8
+	ADD $260, R8
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productIQ4_XS_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M3()
 	M4()
+	M29()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M27(0); M28(0); M126(128); M29(0); M126(192); M29(1); M126(256); M29(2); M126(320); M29(3); M28(16); M127(128); M29(0); M127(192); M29(1); M127(256); M29(2); M127(320); M29(3); M128(64, 32, 0); M30(32, 0)
-	M27(36); M28(36); M126(384); M29(0); M126(448); M29(1); M126(512); M29(2); M126(576); M29(3); M28(52); M127(384); M29(0); M127(448); M29(1); M127(512); M29(2); M127(576); M29(3); M129(64, 32, 0); M30(68, 36)
-	M27(72); M28(72); M126(640); M29(0); M126(704); M29(1); M126(768); M29(2); M126(832); M29(3); M28(88); M127(640); M29(0); M127(704); M29(1); M127(768); M29(2); M127(832); M29(3); M130(64, 32, 0); M30(104, 72)
-	M27(108); M28(108); M126(896); M29(0); M126(960); M29(1); M126(1024); M29(2); M126(1088); M29(3); M28(124); M127(896); M29(0); M127(960); M29(1); M127(1024); M29(2); M127(1088); M29(3); M131(64, 32, 0); M30(140, 108)
-	M27(144); M28(144); M126(1152); M29(0); M126(1216); M29(1); M126(1280); M29(2); M126(1344); M29(3); M28(160); M127(1152); M29(0); M127(1216); M29(1); M127(1280); M29(2); M127(1344); M29(3); M132(64, 32, 0); M30(176, 144)
-	M27(180); M28(180); M126(1408); M29(0); M126(1472); M29(1); M126(1536); M29(2); M126(1600); M29(3); M28(196); M127(1408); M29(0); M127(1472); M29(1); M127(1536); M29(2); M127(1600); M29(3); M133(64, 32, 0); M30(212, 180)
-	M27(216); M28(216); M126(1664); M29(0); M126(1728); M29(1); M126(1792); M29(2); M126(1856); M29(3); M28(232); M127(1664); M29(0); M127(1728); M29(1); M127(1792); M29(2); M127(1856); M29(3); M134(64, 32, 0); M30(248, 216)
-	M27(252); M28(252); M126(1920); M29(0); M126(1984); M29(1); M126(2048); M29(2); M126(2112); M29(3); M28(268); M127(1920); M29(0); M127(1984); M29(1); M127(2048); M29(2); M127(2112); M29(3); M135(64, 32, 0); M30(284, 252)
+	M30(0); M31(0); M162(128); M32(0); M162(192); M32(1); M162(256); M32(2); M162(320); M32(3); M31(16); M163(128); M32(0); M163(192); M32(1); M163(256); M32(2); M163(320); M32(3); M164(64, 32); M90()
+	M30(32); M31(32); M162(384); M32(0); M162(448); M32(1); M162(512); M32(2); M162(576); M32(3); M31(48); M163(384); M32(0); M163(448); M32(1); M163(512); M32(2); M163(576); M32(3); M165(64, 32); M91()
+	M30(64); M31(64); M162(640); M32(0); M162(704); M32(1); M162(768); M32(2); M162(832); M32(3); M31(80); M163(640); M32(0); M163(704); M32(1); M163(768); M32(2); M163(832); M32(3); M166(64, 32); M91()
+	M30(96); M31(96); M162(896); M32(0); M162(960); M32(1); M162(1024); M32(2); M162(1088); M32(3); M31(112); M163(896); M32(0); M163(960); M32(1); M163(1024); M32(2); M163(1088); M32(3); M167(64, 32); M91()
+	M30(128); M31(128); M162(1152); M32(0); M162(1216); M32(1); M162(1280); M32(2); M162(1344); M32(3); M31(144); M163(1152); M32(0); M163(1216); M32(1); M163(1280); M32(2); M163(1344); M32(3); M168(64, 32); M91()
+	M30(160); M31(160); M162(1408); M32(0); M162(1472); M32(1); M162(1536); M32(2); M162(1600); M32(3); M31(176); M163(1408); M32(0); M163(1472); M32(1); M163(1536); M32(2); M163(1600); M32(3); M169(64, 32); M91()
+	M30(192); M31(192); M162(1664); M32(0); M162(1728); M32(1); M162(1792); M32(2); M162(1856); M32(3); M31(208); M163(1664); M32(0); M163(1728); M32(1); M163(1792); M32(2); M163(1856); M32(3); M170(64, 32); M91()
+	M30(224); M31(224); M162(1920); M32(0); M162(1984); M32(1); M162(2048); M32(2); M162(2112); M32(3); M31(240); M163(1920); M32(0); M163(1984); M32(1); M163(2048); M32(2); M163(2112); M32(3); M171(64, 32); M91()
+	M27(0); M131(256)
 	ADD $2176, R1
-	ADD $288, R8
-	ADD $288, R9
+	ADD $260, R8
+	ADD $260, R9
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productIQ4_XS_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M6()
 	M7()
+	M34()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M31(0); M32(0); M126(128); M33(0); M126(192); M33(1); M126(256); M33(2); M126(320); M33(3); M32(16); M127(128); M33(0); M127(192); M33(1); M127(256); M33(2); M127(320); M33(3); M128(64, 32, 0); M34(32, 0)
-	M31(36); M32(36); M126(384); M33(0); M126(448); M33(1); M126(512); M33(2); M126(576); M33(3); M32(52); M127(384); M33(0); M127(448); M33(1); M127(512); M33(2); M127(576); M33(3); M129(64, 32, 0); M34(68, 36)
-	M31(72); M32(72); M126(640); M33(0); M126(704); M33(1); M126(768); M33(2); M126(832); M33(3); M32(88); M127(640); M33(0); M127(704); M33(1); M127(768); M33(2); M127(832); M33(3); M130(64, 32, 0); M34(104, 72)
-	M31(108); M32(108); M126(896); M33(0); M126(960); M33(1); M126(1024); M33(2); M126(1088); M33(3); M32(124); M127(896); M33(0); M127(960); M33(1); M127(1024); M33(2); M127(1088); M33(3); M131(64, 32, 0); M34(140, 108)
-	M31(144); M32(144); M126(1152); M33(0); M126(1216); M33(1); M126(1280); M33(2); M126(1344); M33(3); M32(160); M127(1152); M33(0); M127(1216); M33(1); M127(1280); M33(2); M127(1344); M33(3); M132(64, 32, 0); M34(176, 144)
-	M31(180); M32(180); M126(1408); M33(0); M126(1472); M33(1); M126(1536); M33(2); M126(1600); M33(3); M32(196); M127(1408); M33(0); M127(1472); M33(1); M127(1536); M33(2); M127(1600); M33(3); M133(64, 32, 0); M34(212, 180)
-	M31(216); M32(216); M126(1664); M33(0); M126(1728); M33(1); M126(1792); M33(2); M126(1856); M33(3); M32(232); M127(1664); M33(0); M127(1728); M33(1); M127(1792); M33(2); M127(1856); M33(3); M134(64, 32, 0); M34(248, 216)
-	M31(252); M32(252); M126(1920); M33(0); M126(1984); M33(1); M126(2048); M33(2); M126(2112); M33(3); M32(268); M127(1920); M33(0); M127(1984); M33(1); M127(2048); M33(2); M127(2112); M33(3); M135(64, 32, 0); M34(284, 252)
+	M35(0); M36(0); M162(128); M37(0); M162(192); M37(1); M162(256); M37(2); M162(320); M37(3); M36(16); M163(128); M37(0); M163(192); M37(1); M163(256); M37(2); M163(320); M37(3); M164(64, 32); M95()
+	M35(32); M36(32); M162(384); M37(0); M162(448); M37(1); M162(512); M37(2); M162(576); M37(3); M36(48); M163(384); M37(0); M163(448); M37(1); M163(512); M37(2); M163(576); M37(3); M165(64, 32); M96()
+	M35(64); M36(64); M162(640); M37(0); M162(704); M37(1); M162(768); M37(2); M162(832); M37(3); M36(80); M163(640); M37(0); M163(704); M37(1); M163(768); M37(2); M163(832); M37(3); M166(64, 32); M96()
+	M35(96); M36(96); M162(896); M37(0); M162(960); M37(1); M162(1024); M37(2); M162(1088); M37(3); M36(112); M163(896); M37(0); M163(960); M37(1); M163(1024); M37(2); M163(1088); M37(3); M167(64, 32); M96()
+	M35(128); M36(128); M162(1152); M37(0); M162(1216); M37(1); M162(1280); M37(2); M162(1344); M37(3); M36(144); M163(1152); M37(0); M163(1216); M37(1); M163(1280); M37(2); M163(1344); M37(3); M168(64, 32); M96()
+	M35(160); M36(160); M162(1408); M37(0); M162(1472); M37(1); M162(1536); M37(2); M162(1600); M37(3); M36(176); M163(1408); M37(0); M163(1472); M37(1); M163(1536); M37(2); M163(1600); M37(3); M169(64, 32); M96()
+	M35(192); M36(192); M162(1664); M37(0); M162(1728); M37(1); M162(1792); M37(2); M162(1856); M37(3); M36(208); M163(1664); M37(0); M163(1728); M37(1); M163(1792); M37(2); M163(1856); M37(3); M170(64, 32); M96()
+	M35(224); M36(224); M162(1920); M37(0); M162(1984); M37(1); M162(2048); M37(2); M162(2112); M37(3); M36(240); M163(1920); M37(0); M163(1984); M37(1); M163(2048); M37(2); M163(2112); M37(3); M171(64, 32); M96()
+	M27(0); M132(256)
 	ADD $2176, R1
-	ADD $288, R8
-	ADD $288, R9
-	ADD $288, R10
+	ADD $260, R8
+	ADD $260, R9
+	ADD $260, R10
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productIQ4_XS_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M9()
 	M10()
+	M39()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M35(0); M36(0); M126(128); M37(0); M126(192); M37(1); M126(256); M37(2); M126(320); M37(3); M36(16); M127(128); M37(0); M127(192); M37(1); M127(256); M37(2); M127(320); M37(3); M128(64, 32, 0); M38(32, 0)
-	M35(36); M36(36); M126(384); M37(0); M126(448); M37(1); M126(512); M37(2); M126(576); M37(3); M36(52); M127(384); M37(0); M127(448); M37(1); M127(512); M37(2); M127(576); M37(3); M129(64, 32, 0); M38(68, 36)
-	M35(72); M36(72); M126(640); M37(0); M126(704); M37(1); M126(768); M37(2); M126(832); M37(3); M36(88); M127(640); M37(0); M127(704); M37(1); M127(768); M37(2); M127(832); M37(3); M130(64, 32, 0); M38(104, 72)
-	M35(108); M36(108); M126(896); M37(0); M126(960); M37(1); M126(1024); M37(2); M126(1088); M37(3); M36(124); M127(896); M37(0); M127(960); M37(1); M127(1024); M37(2); M127(1088); M37(3); M131(64, 32, 0); M38(140, 108)
-	M35(144); M36(144); M126(1152); M37(0); M126(1216); M37(1); M126(1280); M37(2); M126(1344); M37(3); M36(160); M127(1152); M37(0); M127(1216); M37(1); M127(1280); M37(2); M127(1344); M37(3); M132(64, 32, 0); M38(176, 144)
-	M35(180); M36(180); M126(1408); M37(0); M126(1472); M37(1); M126(1536); M37(2); M126(1600); M37(3); M36(196); M127(1408); M37(0); M127(1472); M37(1); M127(1536); M37(2); M127(1600); M37(3); M133(64, 32, 0); M38(212, 180)
-	M35(216); M36(216); M126(1664); M37(0); M126(1728); M37(1); M126(1792); M37(2); M126(1856); M37(3); M36(232); M127(1664); M37(0); M127(1728); M37(1); M127(1792); M37(2); M127(1856); M37(3); M134(64, 32, 0); M38(248, 216)
-	M35(252); M36(252); M126(1920); M37(0); M126(1984); M37(1); M126(2048); M37(2); M126(2112); M37(3); M36(268); M127(1920); M37(0); M127(1984); M37(1); M127(2048); M37(2); M127(2112); M37(3); M135(64, 32, 0); M38(284, 252)
+	M40(0); M41(0); M162(128); M42(0); M162(192); M42(1); M162(256); M42(2); M162(320); M42(3); M41(16); M163(128); M42(0); M163(192); M42(1); M163(256); M42(2); M163(320); M42(3); M164(64, 32); M100()
+	M40(32); M41(32); M162(384); M42(0); M162(448); M42(1); M162(512); M42(2); M162(576); M42(3); M41(48); M163(384); M42(0); M163(448); M42(1); M163(512); M42(2); M163(576); M42(3); M165(64, 32); M101()
+	M40(64); M41(64); M162(640); M42(0); M162(704); M42(1); M162(768); M42(2); M162(832); M42(3); M41(80); M163(640); M42(0); M163(704); M42(1); M163(768); M42(2); M163(832); M42(3); M166(64, 32); M101()
+	M40(96); M41(96); M162(896); M42(0); M162(960); M42(1); M162(1024); M42(2); M162(1088); M42(3); M41(112); M163(896); M42(0); M163(960); M42(1); M163(1024); M42(2); M163(1088); M42(3); M167(64, 32); M101()
+	M40(128); M41(128); M162(1152); M42(0); M162(1216); M42(1); M162(1280); M42(2); M162(1344); M42(3); M41(144); M163(1152); M42(0); M163(1216); M42(1); M163(1280); M42(2); M163(1344); M42(3); M168(64, 32); M101()
+	M40(160); M41(160); M162(1408); M42(0); M162(1472); M42(1); M162(1536); M42(2); M162(1600); M42(3); M41(176); M163(1408); M42(0); M163(1472); M42(1); M163(1536); M42(2); M163(1600); M42(3); M169(64, 32); M101()
+	M40(192); M41(192); M162(1664); M42(0); M162(1728); M42(1); M162(1792); M42(2); M162(1856); M42(3); M41(208); M163(1664); M42(0); M163(1728); M42(1); M163(1792); M42(2); M163(1856); M42(3); M170(64, 32); M101()
+	M40(224); M41(224); M162(1920); M42(0); M162(1984); M42(1); M162(2048); M42(2); M162(2112); M42(3); M41(240); M163(1920); M42(0); M163(1984); M42(1); M163(2048); M42(2); M163(2112); M42(3); M171(64, 32); M101()
+	M27(0); M133(256)
 	ADD $2176, R1
-	ADD $288, R8
-	ADD $288, R9
-	ADD $288, R10
-	ADD $288, R11
+	ADD $260, R8
+	ADD $260, R9
+	ADD $260, R10
+	ADD $260, R11
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·prepareMXFP4_NEON(SB), NOSPLIT, $0-8
@@ -5608,63 +6107,66 @@ TEXT ·prepareMXFP4_NEON(SB), NOSPLIT, $0-8
 	MOVD $0xfffffff4, R3; VDUP R3, V19.S4
 	VMOVI $1, V20.B16
 block:
-	M20(32)
-	VMOVI $0, V2.B16
-	SDOT_LANE(20, 0, 0, 2)
-	SDOT_LANE(20, 0, 1, 2)
-	VADDV V2.S4, V2
-	IMUL(19, 2, 2)
-	FMOVS F2, 36(R4)
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M20()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 36(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M44(0, 40)
 	ADD $40, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
 TEXT ·productMXFP4_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V6
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M0()
 	M1()
+	M22()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M39(36); M22(0); M126(16); M24(0); M126(80); M24(1); M126(144); M24(2); M126(208); M24(3); M22(16); M127(16); M24(0); M127(80); M24(1); M127(144); M24(2); M127(208); M24(3); MOVD $0x3f000000, R3; VDUP R3, V7.S4; FMOVS 0(R1), F0; VUXTL V0.B8, V0.H8; VUXTL V0.H4, V0.S4; VSHL $23, V0.S4, V0.S4; FMUL(7, 0, 0); FMOVS (0+4)(R1), F1; VUXTL V1.B8, V1.H8; VUXTL V1.H4, V1.S4; VSHL $23, V1.S4, V1.S4; FMUL(7, 1, 1); FMOVS (0+8)(R1), F2; VUXTL V2.B8, V2.H8; VUXTL V2.H4, V2.S4; VSHL $23, V2.S4, V2.S4; FMUL(7, 2, 2); FMOVS (0+12)(R1), F3; VUXTL V3.B8, V3.H8; VUXTL V3.H4, V3.S4; VSHL $23, V3.S4, V3.S4; FMUL(7, 3, 3); M26(32, 36)
+	M45(32); M24(0); M162(16); M26(0); M162(80); M26(1); M162(144); M26(2); M162(208); M26(3); M24(16); M163(16); M26(0); M163(80); M26(1); M163(144); M26(2); M163(208); M26(3)
+	M172(0); M28(36)
 	ADD $272, R1
 	ADD $40, R8
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productMXFP4_1x2_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V6
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M3()
 	M4()
+	M29()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M42(36); M28(0); M126(16); M29(0); M126(80); M29(1); M126(144); M29(2); M126(208); M29(3); M28(16); M127(16); M29(0); M127(80); M29(1); M127(144); M29(2); M127(208); M29(3); MOVD $0x3f000000, R3; VDUP R3, V7.S4; FMOVS 0(R1), F0; VUXTL V0.B8, V0.H8; VUXTL V0.H4, V0.S4; VSHL $23, V0.S4, V0.S4; FMUL(7, 0, 0); FMOVS (0+4)(R1), F1; VUXTL V1.B8, V1.H8; VUXTL V1.H4, V1.S4; VSHL $23, V1.S4, V1.S4; FMUL(7, 1, 1); FMOVS (0+8)(R1), F2; VUXTL V2.B8, V2.H8; VUXTL V2.H4, V2.S4; VSHL $23, V2.S4, V2.S4; FMUL(7, 2, 2); FMOVS (0+12)(R1), F3; VUXTL V3.B8, V3.H8; VUXTL V3.H4, V3.S4; VSHL $23, V3.S4, V3.S4; FMUL(7, 3, 3); M30(32, 36)
+	M48(32); M31(0); M162(16); M32(0); M162(80); M32(1); M162(144); M32(2); M162(208); M32(3); M31(16); M163(16); M32(0); M163(80); M32(1); M163(144); M32(2); M163(208); M32(3)
+	M172(0); M33(36)
 	ADD $272, R1
 	ADD $40, R8
 	ADD $40, R9
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productMXFP4_1x3_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V6
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M6()
 	M7()
+	M34()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M43(36); M32(0); M126(16); M33(0); M126(80); M33(1); M126(144); M33(2); M126(208); M33(3); M32(16); M127(16); M33(0); M127(80); M33(1); M127(144); M33(2); M127(208); M33(3); MOVD $0x3f000000, R3; VDUP R3, V7.S4; FMOVS 0(R1), F0; VUXTL V0.B8, V0.H8; VUXTL V0.H4, V0.S4; VSHL $23, V0.S4, V0.S4; FMUL(7, 0, 0); FMOVS (0+4)(R1), F1; VUXTL V1.B8, V1.H8; VUXTL V1.H4, V1.S4; VSHL $23, V1.S4, V1.S4; FMUL(7, 1, 1); FMOVS (0+8)(R1), F2; VUXTL V2.B8, V2.H8; VUXTL V2.H4, V2.S4; VSHL $23, V2.S4, V2.S4; FMUL(7, 2, 2); FMOVS (0+12)(R1), F3; VUXTL V3.B8, V3.H8; VUXTL V3.H4, V3.S4; VSHL $23, V3.S4, V3.S4; FMUL(7, 3, 3); M34(32, 36)
+	M49(32); M36(0); M162(16); M37(0); M162(80); M37(1); M162(144); M37(2); M162(208); M37(3); M36(16); M163(16); M37(0); M163(80); M37(1); M163(144); M37(2); M163(208); M37(3)
+	M172(0); M38(36)
 	ADD $272, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -5672,19 +6174,21 @@ block:
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·productMXFP4_1x4_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V6
-	MOVD call_weights(R0), R4; MOVD $0, R5
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M9()
 	M10()
+	M39()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M44(36); M36(0); M126(16); M37(0); M126(80); M37(1); M126(144); M37(2); M126(208); M37(3); M36(16); M127(16); M37(0); M127(80); M37(1); M127(144); M37(2); M127(208); M37(3); MOVD $0x3f000000, R3; VDUP R3, V7.S4; FMOVS 0(R1), F0; VUXTL V0.B8, V0.H8; VUXTL V0.H4, V0.S4; VSHL $23, V0.S4, V0.S4; FMUL(7, 0, 0); FMOVS (0+4)(R1), F1; VUXTL V1.B8, V1.H8; VUXTL V1.H4, V1.S4; VSHL $23, V1.S4, V1.S4; FMUL(7, 1, 1); FMOVS (0+8)(R1), F2; VUXTL V2.B8, V2.H8; VUXTL V2.H4, V2.S4; VSHL $23, V2.S4, V2.S4; FMUL(7, 2, 2); FMOVS (0+12)(R1), F3; VUXTL V3.B8, V3.H8; VUXTL V3.H4, V3.S4; VSHL $23, V3.S4, V3.S4; FMUL(7, 3, 3); M38(32, 36)
+	M50(32); M41(0); M162(16); M42(0); M162(80); M42(1); M162(144); M42(2); M162(208); M42(3); M41(16); M163(16); M42(0); M163(80); M42(1); M163(144); M42(2); M163(208); M42(3)
+	M172(0); M43(36)
 	ADD $272, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -5693,7 +6197,7 @@ block:
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
-	MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor
+	SUB $1, R6; CBNZ R6, cursor
 	RET
 
 TEXT ·delta_NEON(SB), NOSPLIT, $0-8

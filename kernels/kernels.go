@@ -1,8 +1,8 @@
 // Package kernels is Sluice's arithmetic on the CPU: assembly, and a plain Go twin of each routine.
 //
 // Every result is defined by one order of operations, which does not depend on the instruction set or
-// on what else is computed in the same call. Each vector lane is one output, and sums its row's groups
-// from left to right: exact integers inside a group, and one floating-point step per group. So one
+// on what else is computed in the same call. Each vector lane is one output, and sums its row's blocks
+// from left to right: exact integers inside a block, and one floating-point step per block. So one
 // token and many tokens get the same bits, and the twins match the assembly exactly.
 //
 // Sizes that do not fit together are a programmer's mistake, and panic before any assembly runs.

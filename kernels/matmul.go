@@ -12,8 +12,9 @@ import (
 
 const (
 	// A panel is a piece of a tile, unpacked once for many tokens.
+	// It must leave room in the first-level cache for the inputs, so weights that are widened get half the columns.
 	panelCols  = 1024
-	panelBytes = panelCols * TileRows * 9 / 4
+	panelBytes = panelCols * TileRows * 3 / 2
 	// PanelTokens is the most tokens that pass over the weights at once, so that their inputs stay in the
 	// second-level cache. A MatMul with more reads the weights again.
 	PanelTokens = 96
@@ -55,16 +56,19 @@ func (r Rows[T]) requireWidth(width int) {
 
 // call holds the arguments of a generated routine, which may change tiles.
 //
-//nolint:unused // the first three fields are the assembly's own scratch
+//nolint:unused // the first four fields are the assembly's own scratch
 type call struct {
-	totals [6 * TileRows]float32 // for sums that get no register
-	outs   [8]uintptr            // each token's place in the output
-	tile   uintptr               // ends up behind the weights, where the collector allows no pointer
+	// Sums that get no register: those of a row so far, and those of a block's groups.
+	totals [layout.MaxTokens][layout.MaxCursors][TileRows]float32
+	scaled [layout.MaxTokens][layout.MaxCursors][TileRows]int32
+	outs   [layout.MaxTokens]uintptr // each token's place in the output
+	tile   uintptr                   // ends up behind the weights, where the collector allows no pointer
 
 	weights         *byte
 	tileBytes       int
 	tiles, blocks   int
 	ahead           uintptr // where prefetching starts; never read, so it may point anywhere
+	aheadStep       int     // from one of a panel's prefetches to the next
 	in              *byte
 	out             unsafe.Pointer
 	inRows, outRows *int32
@@ -72,8 +76,8 @@ type call struct {
 	outStride       int
 	add             bool // start from the output, and not from zero
 
-	// The distance between two cursors in the weights and in the output, and the latter times their number.
-	cursorBytes, cursorOutBytes, cursorsOutBytes int
+	// The number of cursors, and the distance between two in the weights and in the output.
+	cursors, cursorBytes, cursorOutBytes int
 
 	// The delta rule has its state in weights, and that state's rows in blocks.
 	query, key, value *float32
@@ -88,7 +92,7 @@ type routines struct {
 	few      []routine // [n-1] multiplies packed tiles with n tokens
 	twoTiles []routine // the same for an even number of tiles
 	unpack   routine   // fills a panel
-	many     []routine // [n-1] multiplies a panel with n tokens, from len(few) on
+	many     []routine // [n-1] multiplies a panel with n tokens, from 4 on
 }
 
 func (c *Core) input(f *Format) layout.Input {
@@ -106,20 +110,20 @@ func (c *Core) InputBytes(f *Format, cols int) int {
 	if !f.isQuantized() {
 		return 4 * cols
 	}
-	return cols / layout.InputCols * c.input(f).Bytes
+	return cols / f.t.BlockCols * c.input(f).Bytes
 }
 
 // Prepare puts activations in the form that matrices of format f multiply: 8-bit for quantized weights,
 // and unchanged for the others. A row can be prepared in pieces of f.InputCols.
 func (c *Core) Prepare(f *Format, dst []byte, x []float32) {
-	require(len(x) > 0 && len(x)%ColsMultiple == 0 && len(dst) >= c.InputBytes(f, len(x)), "input is not whole blocks")
+	require(len(x) > 0 && len(x)%f.InputCols() == 0 && len(dst) >= c.InputBytes(f, len(x)), "input is not whole blocks")
 	switch {
 	case !f.isQuantized():
 		copy(dst, asBytes(x))
 	case c.isa == Plain:
 		preparePlain(f, dst, x)
 	default:
-		c.call.in, c.call.out, c.call.blocks = &asBytes(x)[0], unsafe.Pointer(&dst[0]), len(x)/layout.InputCols
+		c.call.in, c.call.out, c.call.blocks = &asBytes(x)[0], unsafe.Pointer(&dst[0]), len(x)/f.t.BlockCols
 		c.routines[f.index].prepare(&c.call)
 	}
 }
@@ -222,14 +226,10 @@ func (c *Core) multiplyFew(r *routines, out Rows[float32], s strip, in Rows[byte
 
 // multiplyPacked divides the tiles among the cursors. Those that are left over get a cursor each.
 func (c *Core) multiplyPacked(r *routines, out Rows[float32], s strip, in Rows[byte], cursors int) {
-	for token := range out.Index {
-		clear(out.row(token)[:s.tiles*TileRows])
-	}
 	call := &c.call
 	call.blocks = s.cols / s.format.t.BlockCols
 	run := func(firstTile, cursors, length int) {
-		call.cursorBytes, call.cursorOutBytes = length*s.tileBytes, length*TileRows*4
-		call.cursorsOutBytes = cursors * call.cursorOutBytes
+		call.cursors, call.cursorBytes, call.cursorOutBytes = cursors, length*s.tileBytes, length*TileRows*4
 		for tile := firstTile; cursors > 0 && tile < firstTile+length; tile++ {
 			for first, count := range evenRuns(len(in.Index), len(r.few)) {
 				c.pointAt(out, in, first, tile, 0)
@@ -243,22 +243,24 @@ func (c *Core) multiplyPacked(r *routines, out Rows[float32], s strip, in Rows[b
 }
 
 func (c *Core) multiplyPanels(r *routines, out Rows[float32], s strip, tile int, in Rows[byte]) {
-	f, call := s.format, &c.call
-	for col := 0; col < s.cols; col += panelCols {
-		cols := min(panelCols, s.cols-col)
+	f, call, form := s.format, &c.call, c.input(s.format)
+	width := panelCols
+	if form.Dot == layout.Words {
+		width /= 2
+	}
+	// The runs of tokens share the prefetching of the next panel's weights.
+	call.aheadStep = round.Pieces(layout.PanelPrefetchBytes, round.Pieces(len(in.Index), len(r.many)))
+	for col := 0; col < s.cols; col += width {
+		cols := min(width, s.cols-col)
 		packed := s.data[tile*s.tileBytes+TileRows*f.rowBytes(col):]
 		call.weights, call.out, call.blocks = &packed[0], unsafe.Pointer(&c.panel), cols/f.t.BlockCols
-		call.ahead = address(packed, prefetchBytes)
 		r.unpack(call)
 
-		call.blocks, call.add = cols/layout.InputCols, col > 0
-		call.ahead = address(packed, TileRows*f.rowBytes(cols))
-		inOffset := c.InputBytes(f, col)
+		call.add, call.ahead = col > 0, address(packed, TileRows*f.rowBytes(cols))
 		for first, count := range evenRuns(len(in.Index), len(r.many)) {
-			c.pointAt(out, in, first, tile, inOffset)
+			c.pointAt(out, in, first, tile, col/f.t.BlockCols*form.Bytes)
 			call.weights, call.tiles = &c.panel[0], 1
 			r.many[count-1](call)
-			call.ahead += uintptr(64 * call.blocks) // the routine fetches a cache line for each block
 		}
 	}
 }

@@ -10,27 +10,20 @@ import (
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
 
+// plainInput is the twin's record. Of its fields, the twin needs only the quants and the scale.
+func (f *Format) plainInput() layout.Input { return f.t.Input(layout.Quads) }
+
 func preparePlain(f *Format, dst []byte, x []float32) {
-	in := f.t.Input(layout.Quads)
-	for ; len(x) > 0; x, dst = x[layout.InputCols:], dst[in.Bytes:] {
+	in := f.plainInput()
+	for ; len(x) > 0; x, dst = x[f.t.BlockCols:], dst[in.Bytes:] {
 		largest := math.Float32bits(layout.LeastMagnitude)
-		for _, v := range x[:layout.InputCols] {
+		for _, v := range x[:f.t.BlockCols] {
 			largest = max(largest, math.Float32bits(v)&math.MaxInt32)
 		}
 		magnitude := math.Float32frombits(largest)
 		putFloat(dst[in.Scale:], magnitude*(1.0/127))
-		for col := 0; col < layout.InputCols; col += f.t.GroupCols {
-			sum := 0
-			for i := col; i < col+f.t.GroupCols; i++ {
-				q := int8(math.RoundToEven(float64(x[i] * (127 / magnitude))))
-				dst[i] = byte(q)
-				sum += int(q)
-			}
-			if to := dst[in.Sums+col/f.t.GroupCols*4:]; f.t.HasMin() {
-				putFloat(to, float32(sum))
-			} else {
-				binary.LittleEndian.PutUint32(to, uint32(-f.t.Zero*sum))
-			}
+		for col, v := range x[:f.t.BlockCols] {
+			dst[in.Piece(col)+col%layout.PieceCols] = byte(int8(math.RoundToEven(float64(v * (127 / magnitude)))))
 		}
 	}
 }
@@ -67,22 +60,26 @@ func addFloatRow(out Rows[float32], f *Format, tile []byte, row, cols int, in Ro
 }
 
 func addQuantizedRow(out Rows[float32], f *Format, tile []byte, row, cols int, in Rows[byte]) {
-	form := f.t.Input(layout.Quads)
-	var g group
-	for col := 0; col < cols; col += f.t.GroupCols {
-		f.loadGroup(&g, tile, row%TileRows, col)
-		within := col % layout.InputCols
+	form, groupCols := f.plainInput(), f.t.GroupCols
+	var b block
+	for index := range cols / f.t.BlockCols {
+		f.loadBlock(&b, tile, row%TileRows, index)
 		for token := range in.Index {
-			record := in.row(token)[col/layout.InputCols*form.Bytes:]
-			var sum int32
-			for i, x := range record[within:][:f.t.GroupCols] {
-				sum += int32(g.quants[i%layout.InputCols]) * int32(int8(x))
+			record := in.row(token)[index*form.Bytes:]
+			var scaled, mins int32
+			for group, col := 0, 0; col < f.t.BlockCols; group, col = group+1, col+groupCols {
+				var sum, inputSum int32
+				inputs := record[form.Piece(col)+col%layout.PieceCols:][:groupCols]
+				for i, quant := range b.quants[col:][:groupCols] {
+					sum += int32(quant) * int32(int8(inputs[i]))
+					inputSum += int32(int8(inputs[i]))
+				}
+				scaled += b.scales[group] * sum
+				mins += b.mins[group] * inputSum
 			}
-			var term float32
-			if extra := record[form.Sums+within/f.t.GroupCols*4:]; f.t.HasMin() {
-				term = fma(-g.min, getFloat(extra), float32(sum)*g.scale)
-			} else {
-				term = float32(sum+int32(binary.LittleEndian.Uint32(extra))) * g.scale
+			term := float32(scaled) * b.d
+			if f.t.HasMin() {
+				term = fma(float32(scaled), b.d, -b.dMin*float32(mins))
 			}
 			total := &out.row(token)[row]
 			*total = fma(term, getFloat(record[form.Scale:]), *total)
@@ -90,46 +87,48 @@ func addQuantizedRow(out Rows[float32], f *Format, tile []byte, row, cols int, i
 	}
 }
 
-// group is one row's weights that share a scale.
-type group struct {
-	quants     [layout.InputCols]byte
-	scale, min float32
+// block is a block of one row, unpacked. A weight is d*scale*quant - dMin*min.
+type block struct {
+	quants       [MaxInputCols]int8
+	scales, mins [MaxInputCols / 16]int32 // by group
+	d, dMin      float32
 }
 
-func (f *Format) loadGroup(g *group, tile []byte, row, col int) {
-	block := tile[TileRows*f.rowBytes(col):]
-	col %= f.t.BlockCols
-	for i := 0; i < f.t.GroupCols; i += layout.StepCols {
-		binary.LittleEndian.PutUint32(g.quants[i:], gather(f.quants[(col+i)/layout.StepCols], block, row))
-	}
-	for i := 0; i < f.t.GroupCols && (f.t.Levels != nil || f.t.SignedQuant); i++ {
-		if f.t.Levels != nil {
-			g.quants[i] = byte(f.t.Levels[g.quants[i]])
+func (f *Format) loadBlock(b *block, tile []byte, row, index int) {
+	t := &f.t
+	packed := tile[index*TileRows*t.BlockBytes:]
+	for step, runs := range f.quants {
+		quants := gather(runs, packed, row)
+		for i := range layout.StepCols {
+			quant := int8(quants >> (8 * i))
+			if t.Levels != nil {
+				quant = t.Levels[quant]
+			}
+			if !t.SignedQuant {
+				quant -= int8(t.Zero)
+			}
+			b.quants[step*layout.StepCols+i] = quant
 		}
-		if f.t.SignedQuant {
-			g.quants[i] ^= 0x80
+	}
+	for group := range f.scales {
+		b.scales[group], b.mins[group] = 1, 1
+		if t.Scale != nil {
+			b.scales[group] = int32(int8(gather(f.scales[group], packed, row))) - int32(t.ScaleZero)
+		}
+		if t.Min != nil {
+			b.mins[group] = int32(gather(f.mins[group], packed, row))
 		}
 	}
-	if f.t.ExponentD {
-		g.scale = math.Float32frombits(uint32(block[f.t.D*TileRows+row])<<23) * 0.5
+	if t.ExponentD {
+		b.d = math.Float32frombits(uint32(packed[t.D*TileRows+row])<<23) * 0.5
 	} else {
-		g.scale = getHalf(block[f.t.D*TileRows+2*row:])
+		b.d = getHalf(packed[t.D*TileRows+2*row:])
 	}
-	if runs := f.scales[col/f.t.GroupCols]; runs != nil {
-		scale := int(gather(runs, block, row))
-		if f.t.SignedScale {
-			scale = int(int8(scale))
-		}
-		g.scale *= float32(scale - f.t.ScaleZero)
+	if t.HasMin() {
+		b.dMin = getHalf(packed[t.DMin*TileRows+2*row:])
 	}
-	if f.t.HasMin() {
-		g.min = getHalf(block[f.t.DMin*TileRows+2*row:])
-	}
-	if runs := f.mins[col/f.t.GroupCols]; runs != nil {
-		g.min *= float32(gather(runs, block, row))
-	}
-	if f.t.AddsMin {
-		g.min = -g.min
+	if t.AddsMin {
+		b.dMin = -b.dMin
 	}
 }
 
@@ -163,11 +162,14 @@ func (m Matrix) Row(dst []float32, row int) {
 		}
 		return
 	}
-	var g group
-	for col := 0; col < m.Cols; col += f.t.GroupCols {
-		f.loadGroup(&g, tile, row%TileRows, col)
-		for i, q := range g.quants[:f.t.GroupCols] {
-			dst[col+i] = float32(g.scale*float32(int(q)-f.t.Zero)) - g.min
+	var b block
+	for first := 0; first < m.Cols; first += f.t.BlockCols {
+		f.loadBlock(&b, tile, row%TileRows, first/f.t.BlockCols)
+		for group := range f.scales {
+			scale, offset := b.d*float32(b.scales[group]), float32(b.dMin*float32(b.mins[group]))
+			for col := group * f.t.GroupCols; col < (group+1)*f.t.GroupCols; col++ {
+				dst[first+col] = float32(scale*float32(b.quants[col])) - offset
+			}
 		}
 	}
 }

@@ -135,7 +135,7 @@ func TestMatMulAgreesWithDequantizedWeights(t *testing.T) {
 		x := make([]float32, cols)
 		for i := range x {
 			x[i] = float32(rng.IntN(255) - 127)
-			x[i-i%layout.InputCols] = 127
+			x[i-i%layout.PieceCols] = 127
 		}
 		w := pack(f, raw, rows, cols)
 		got := product(t, NewCore(Plain), w, x)
@@ -162,7 +162,7 @@ func TestEveryISAAndBatchSizeGivesTheTwinsBits(t *testing.T) {
 			rows, cols := shape[0], shape[1]
 			w := pack(f, randomWeights(rng, f, rows, cols, func() byte { return byte(rng.Uint32()) }), rows, cols)
 			x := randomFloats(rng, 19*cols)
-			clear(x[cols : cols+layout.InputCols])
+			clear(x[cols : cols+f.InputCols()])
 			want := product(t, NewCore(Plain), w, x)
 			x, want = slices.Repeat(x, 6), slices.Repeat(want, 6) // the twin is slow
 			for _, isa := range Supported()[1:] {

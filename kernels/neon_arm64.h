@@ -13,6 +13,7 @@
 #define FMIN(m, n, d) NEON3(0x4ea0f400, m, n, d)
 #define FCMGT(m, n, d) NEON3(0x6ea0e400, m, n, d)
 #define IMUL(m, n, d) NEON3(0x4ea09c00, m, n, d)
+#define IMLA(m, n, d) NEON3(0x4ea09400, m, n, d)
 #define AND_NOT(m, n, d) NEON3(0x4e601c00, m, n, d)
 #define SSHR(bits, n, d) NEON3(0x4f200400, 32-(bits), n, d)
 

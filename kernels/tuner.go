@@ -1,12 +1,16 @@
 package kernels
 
-import "time"
+import (
+	"time"
+
+	"github.com/sluice/sluice/kernels/internal/layout"
+)
 
 // A product with few tokens waits for memory, and processors disagree on how to read it. A Zen 3 is much faster
 // from several places in turn, and a Zen 4 from one. The bits are the same, so each core keeps trying both.
 
 const (
-	manyCursors = 4
+	manyCursors = layout.MaxCursors
 	// trialPeriod is the number of products in which two are timed, one in each way.
 	trialPeriod = 32
 	// mostLead is large enough to ride out noise, and small enough to turn within a few tokens.

@@ -40,7 +40,7 @@ struct Q5_0 {
 };
 
 struct Q5_1 {
-  static constexpr int blockCols = 32, blockBytes = 24, groupCols = 16, zero = 0, d = 0, dMin = 2, scaleZero = 0;
+  static constexpr int blockCols = 32, blockBytes = 24, groupCols = 32, zero = 0, d = 0, dMin = 2, scaleZero = 0;
   static constexpr bool exponentD = false, addsMin = true, signedScale = false;
   static constexpr uint64_t lowLevels = 0x0, highLevels = 0x0;
   using Quant = Field<Run<4, 0x8, 0x0, 0xf, 0xc0804000c080400, 0x404040400000000>, Run<4, 0x4, 0x1c, 0x10, 0x0, 0x706050403020100>>;
@@ -76,7 +76,7 @@ struct Q4_K {
 };
 
 struct Q5_K {
-  static constexpr int blockCols = 256, blockBytes = 176, groupCols = 16, zero = 0, d = 0, dMin = 2, scaleZero = 0;
+  static constexpr int blockCols = 256, blockBytes = 176, groupCols = 32, zero = 0, d = 0, dMin = 2, scaleZero = 0;
   static constexpr bool exponentD = false, addsMin = false, signedScale = false;
   static constexpr uint64_t lowLevels = 0x0, highLevels = 0x0;
   using Quant = Field<Run<4, 0x9090707050503030, 0x400040004000400, 0xf0f0f0f0f0f0f0f, 0x1c1814100c080400, 0x0>, Run<4, 0x1010101010101010, 0x30201001f1e1d1c, 0x1010101010101010, 0x1c1814100c080400, 0x0>>;

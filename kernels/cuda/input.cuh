@@ -6,7 +6,7 @@
 constexpr int inputCols = 32;
 constexpr int inputSteps = inputCols / 4;
 
-// Input is inputCols activations. The same record serves every weight type.
+// Input is inputCols activations. The records of one block of weights have the same scale.
 struct alignas(16) Input {
   int quants[inputSteps];
   float scale;
@@ -14,13 +14,25 @@ struct alignas(16) Input {
   int padding;
 };
 
-// quantize stores a thread's four values, from col on, in a row of inputs. Eight threads share a record.
-// The whole warp must call it, those beyond the row too.
-DEVICE void quantize(Input *row, int col, int cols, float4 v) {
-  float magnitude = fmaxf(fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w))), 1e-20f);
-  for (int other = 1; other < inputSteps; other *= 2) {
+// largestOf returns the largest magnitude among the threads that share a scale: eight, or two whole warps.
+DEVICE float largestOf(float magnitude, int scaleCols) {
+  constexpr int warpThreads = 32;
+  __shared__ float ofWarps[blockThreads / warpThreads];
+  for (int other = 1; other < min(scaleCols / 4, warpThreads); other *= 2) {
     magnitude = fmaxf(magnitude, __shfl_xor_sync(wholeWarp, magnitude, other));
   }
+  if (scaleCols == inputCols) return magnitude;
+  int warp = threadIdx.x / warpThreads;
+  if (threadIdx.x % warpThreads == 0) ofWarps[warp] = magnitude;
+  __syncthreads();
+  return fmaxf(magnitude, ofWarps[warp ^ 1]);
+}
+
+// quantize stores a thread's four values, from col on, in a row of inputs. Eight threads share a record.
+// scaleCols is 32 or 256. All threads must call it, those beyond the row too.
+DEVICE void quantize(Input *row, int col, int cols, int scaleCols, float4 v) {
+  float magnitude = fmaxf(fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w))), 1e-20f);
+  magnitude = largestOf(magnitude, scaleCols);
   v = v * splat(127 / magnitude);
   int x = __float2int_rn(v.x), y = __float2int_rn(v.y), z = __float2int_rn(v.z), w = __float2int_rn(v.w);
   int sum = x + y + z + w;
@@ -38,19 +50,19 @@ DEVICE void quantize(Input *row, int col, int cols, float4 v) {
 struct Preparation {
   Input *inputs;
   Rows x;
-  int cols;
+  int cols, scaleCols;
 };
 
 KERNEL(blockThreads) prepare(const Preparation a) {
   int row = blockIdx.x, col = threadCol();
   float4 v = col < a.cols ? load<float4>(a.x[row] + col) : splat(0);
-  quantize(a.inputs + int64_t(row) * (a.cols / inputCols), col, a.cols, v);
+  quantize(a.inputs + int64_t(row) * (a.cols / inputCols), col, a.cols, a.scaleCols, v);
 }
 
 struct Activation {
   Input *inputs;  // if null, the result replaces gate
   Rows gate, up;
-  int cols;
+  int cols, scaleCols;
   float gateLimit;  // 0 for none
   int isGELU;
 };
@@ -74,7 +86,7 @@ KERNEL(blockThreads) activate(const Activation a) {
              [&](float gate, float up) { return gated(gate, up, a); });
   }
   if (a.inputs) {
-    quantize(a.inputs + int64_t(row) * (a.cols / inputCols), col, a.cols, v);
+    quantize(a.inputs + int64_t(row) * (a.cols / inputCols), col, a.cols, a.scaleCols, v);
   } else if (col < a.cols) {
     store(a.gate[row] + col, v);
   }

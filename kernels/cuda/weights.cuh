@@ -103,28 +103,37 @@ template <class F> DEVICE uint4 quantsOf(Piece p, int step) {
   return q;
 }
 
-template <class F>
-DEVICE float scaleValue(uint32_t bits) { return (F::signedScale ? int(int8_t(bits)) : int(bits)) - F::scaleZero; }
+// A weight is factor * scale * (quant - F::zero) + minFactor * min. The factors are the block's, and scale and
+// min are the group's.
+
+template <class F> DEVICE int scaleValue(uint32_t bits) { return (F::signedScale ? int(int8_t(bits)) : int(bits)) - F::scaleZero; }
 DEVICE float exponentValue(uint32_t bits) { return __uint_as_float((bits & 0xff) << 23) * 0.5f; }
 
-template <class F> DEVICE float4 scalesOf(Piece p, int group) {
+template <class F> DEVICE float4 factorsOf(Piece p) {
   if constexpr (F::exponentD) {
     uint4 e = p.units<1>(F::d);
     return make_float4(exponentValue(e.x), exponentValue(e.y), exponentValue(e.z), exponentValue(e.w));
-  } else if constexpr (F::Scale::exists) {
-    uint4 s = F::Scale::read(p, group);
-    return p.halves(F::d) * make_float4(scaleValue<F>(s.x), scaleValue<F>(s.y), scaleValue<F>(s.z), scaleValue<F>(s.w));
   } else {
     return p.halves(F::d);
   }
 }
 
-// offsetsOf returns what is added to each weight of a group, for types with mins.
-template <class F> DEVICE float4 offsetsOf(Piece p, int group) {
-  float4 offsets = p.halves(F::dMin) * splat(F::addsMin ? 1 : -1);
+template <class F> DEVICE float4 minFactorsOf(Piece p) { return p.halves(F::dMin) * splat(F::addsMin ? 1 : -1); }
+
+template <class F> DEVICE int4 scalesOf(Piece p, int group) {
+  if constexpr (F::Scale::exists) {
+    uint4 s = F::Scale::read(p, group);
+    return make_int4(scaleValue<F>(s.x), scaleValue<F>(s.y), scaleValue<F>(s.z), scaleValue<F>(s.w));
+  } else {
+    return make_int4(1, 1, 1, 1);
+  }
+}
+
+template <class F> DEVICE int4 minsOf(Piece p, int group) {
   if constexpr (F::Min::exists) {
     uint4 m = F::Min::read(p, group);
-    offsets = offsets * make_float4(m.x, m.y, m.z, m.w);
+    return make_int4(m.x, m.y, m.z, m.w);
+  } else {
+    return make_int4(1, 1, 1, 1);
   }
-  return offsets;
 }

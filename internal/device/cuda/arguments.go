@@ -34,17 +34,17 @@ type rowList struct {
 }
 
 type preparationArgs struct {
-	inputs uint64
-	x      rowsArg
-	cols   int32
+	inputs          uint64
+	x               rowsArg
+	cols, scaleCols int32
 }
 
 type activationArgs struct {
-	inputs    uint64
-	gate, up  rowsArg
-	cols      int32
-	gateLimit float32
-	isGELU    int32
+	inputs          uint64
+	gate, up        rowsArg
+	cols, scaleCols int32
+	gateLimit       float32
+	isGELU          int32
 }
 
 type productArg struct {

@@ -17,7 +17,7 @@ import (
 )
 
 func TestProductsAndEmbeddingsMatchTheirTwins(t *testing.T) {
-	for _, format := range formats() {
+	for _, format := range kernels.Formats() {
 		t.Run(format.String(), func(t *testing.T) {
 			cols := 1280 // more than a round of any kernel, and not a whole number of them
 			if format.PackedBytes(1, inputCols) > 0 {
@@ -45,6 +45,16 @@ func TestInputIsPreparedAgainAfterItChanges(t *testing.T) {
 		multiply(3)
 		b.AddBias(in, b.input(1, 64), 3)
 		multiply(2)
+	})
+}
+
+func TestOneInputServesBlocksOfBothSizes(t *testing.T) {
+	twins(t, 0, func(b *bench) {
+		var products []device.Product
+		for _, name := range []string{"Q4_K", "Q8_0", "F16", "Q6_K"} {
+			products = append(products, device.Product{Out: b.buffer(3, 16), Weights: b.matrix(formatNamed(name), 16, 768)})
+		}
+		b.MatMul(b.buffer(3, 768), 3, products...)
 	})
 }
 

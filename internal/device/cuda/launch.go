@@ -19,6 +19,7 @@ type kernel struct {
 type formatKernels struct {
 	few, many, embed kernel
 	isQuantized      bool
+	scaleCols        int // of activations that share a scale
 }
 
 type kernelSet struct {
@@ -52,10 +53,11 @@ func loadKernels(context *driver.Context) (kernelSet, error) {
 		convolve: find("convolve"), normalize: find("normalize"), deltaFactors: find("deltaFactors"),
 		deltaRule: sized("deltaRule", kernels.DeltaCols),
 	}
-	for _, name := range kernels.FormatNames() {
+	for _, format := range kernels.Formats() {
+		name := format.String()
 		set.formats[name] = &formatKernels{
 			few: find("multiplyFew" + name), many: find("multiplyMany" + name), embed: find("embed" + name),
-			isQuantized: name != "F32" && name != "F16" && name != "BF16",
+			isQuantized: name != "F32" && name != "F16" && name != "BF16", scaleCols: format.InputCols(),
 		}
 	}
 	return set, err

@@ -14,29 +14,33 @@ const leastManyTokens = 3*fewTokens + 1
 
 // prepared says whose rows are in scratch.inputs. Experts that arrive one by one all use the same.
 type prepared struct {
-	source *buffer
-	rows   int
+	source          *buffer
+	rows, scaleCols int
 }
 
 func preparedBytes(values int) int { return round.Pieces(values, inputCols) * inputBytes }
 
-// input is rows in both forms that products take.
+// input is rows in both forms that products take. If it has a source, the quantized form is yet to be made.
 type input struct {
 	floats    rowsArg
 	quantized uint64
 	cols      int
+	source    *buffer
+	rows      int
 }
 
-// prepare returns the first rows of b for the pending products.
-func (d *Device) prepare(b *buffer, rows int) input {
-	in := input{b.first(rows), d.scratch.inputs.Slice(0, preparedBytes(rows*b.cols)).Address(), b.cols}
-	for _, p := range d.products {
-		if p.kernels.isQuantized && (d.prepared.source != b || d.prepared.rows < rows) {
-			d.prepared = prepared{b, rows}
-			launch(d, d.kernels.prepare, overRows(rows, b.cols), &preparationArgs{in.quantized, in.floats, int32(b.cols)})
-		}
+// inputOf returns the first rows of b.
+func (d *Device) inputOf(b *buffer, rows int) input {
+	return input{b.first(rows), d.scratch.inputs.Slice(0, preparedBytes(rows*b.cols)).Address(), b.cols, b, rows}
+}
+
+// prepare makes the quantized form that the next launch needs, unless that is still there.
+func (d *Device) prepare(in input, scaleCols int) {
+	if d.prepared.source != in.source || d.prepared.rows < in.rows || d.prepared.scaleCols != scaleCols {
+		d.prepared = prepared{in.source, in.rows, scaleCols}
+		launch(d, d.kernels.prepare, overRows(in.rows, in.cols),
+			&preparationArgs{in.quantized, in.floats, int32(in.cols), int32(scaleCols)})
 	}
-	return in
 }
 
 // product is one that is yet to be launched.
@@ -67,6 +71,9 @@ func (p *product) kernel() (k kernel, tokens, tiles int) {
 func (d *Device) multiply(in input) {
 	args := productsArgs{floats: in.floats, inputs: in.quantized, cols: int64(in.cols)}
 	for len(d.products) > 0 {
+		if format := d.products[0].kernels; format.isQuantized && in.source != nil {
+			d.prepare(in, format.scaleCols)
+		}
 		k, tokens, tiles := d.products[0].kernel()
 		grid, left := driver.Dim{}, d.products[:0]
 		for _, p := range d.products {
@@ -88,7 +95,7 @@ func (d *Device) MatMul(in device.Buffer, rows int, products ...device.Product) 
 	for _, p := range products {
 		d.addProduct(p.Weights, productArg{outputs: d.written(p.Out, rows), tokens: int32(rows)})
 	}
-	d.multiply(d.prepare(in.(*buffer), rows))
+	d.multiply(d.inputOf(in.(*buffer), rows))
 }
 
 // FeedForward lays the experts' hidden rows one after the other.
@@ -112,10 +119,10 @@ func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.E
 		d.addProduct(e.Up, arg)
 		first += len(e.In)
 	}
-	d.multiply(d.prepare(in.(*buffer), rows))
+	d.multiply(d.inputOf(in.(*buffer), rows))
 
 	launch(d, d.kernels.activate, overRows(hiddenRows, down.cols), &activationArgs{
-		inputs: hidden.quantized, gate: gate, up: up, cols: int32(down.cols),
+		inputs: hidden.quantized, gate: gate, up: up, cols: int32(down.cols), scaleCols: int32(down.kernels.scaleCols),
 		gateLimit: activation.GateLimit, isGELU: flag(activation.IsGELU),
 	})
 

@@ -93,17 +93,8 @@ func (b *bench) page(bytes int) device.Page {
 	return made
 }
 
-func formats() (all []*kernels.Format) {
-	for id := range uint32(64) {
-		if format, ok := kernels.FormatOf(id); ok {
-			all = append(all, format)
-		}
-	}
-	return all
-}
-
 func formatNamed(name string) *kernels.Format {
-	all := formats()
+	all := kernels.Formats()
 	return all[slices.IndexFunc(all, func(f *kernels.Format) bool { return f.String() == name })]
 }
 

@@ -3,14 +3,14 @@ package main
 import (
 	"fmt"
 	"math"
-	"strconv"
+	"slices"
 
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
 
 // loadQuants unpacks one step of the block at SI into q.weights.
 func (q *quantized) loadQuants(s step) {
-	runs := q.t.StepRuns(s.col)
+	runs := q.t.ByteRuns(q.t.Quant, s.col)
 	q.macro(func(o []string) {
 		for vec, w := range q.weights {
 			bytes := w
@@ -36,41 +36,110 @@ func (q *quantized) loadQuants(s step) {
 	}, offsets(runs)...)
 }
 
-// loadScales puts D times the scale of col's group into registers.
-func (q *quantized) loadScales(col int, registers []string) {
-	if q.t.ExponentD {
-		for vec, register := range registers {
-			q.loadUnit(1, strconv.Itoa(q.t.D*layout.TileRows), vec, register)
-			q.op("VPSLLD", "$23", register, register)
-			q.op("VMULPS", q.constant(math.Float32bits(0.5)), register, register)
+// loadFactors puts each row's D or DMin, by its offset, into q.weights.
+func (q *quantized) loadFactors(offset int) {
+	q.macro(func(o []string) {
+		for vec, w := range q.weights {
+			if !q.t.ExponentD {
+				q.op("VCVTPH2PS", at(o[0], vec*q.vectorBytes/2, "SI"), w)
+				continue
+			}
+			q.loadUnit(1, o[0], vec, w)
+			q.op("VPSLLD", "$23", w, w)
+			q.op("VMULPS", q.constant(math.Float32bits(0.5)), w, w)
 		}
-		return
+	}, offset*layout.TileRows)
+}
+
+// loadScales puts the scales of col's group into q.weights: in both halves of a lane if they multiply
+// 16-bit sums, and otherwise in the whole lane.
+func (q *quantized) loadScales(col int) {
+	from, i := q.loadGroupBytes(q.t.Scale, col)
+	low, high := [4]int{i, none, none, none}, [4]int{none, none, none, i}
+	shift, bits, subtract, zero := "VPSRAD", 24, "VPSUBD", uint32(q.t.ScaleZero)
+	if q.in.Dot == layout.Pairs {
+		low, high = [4]int{i, none, i, none}, [4]int{none, i, none, i}
+		shift, bits, subtract, zero = "VPSRAW", 8, "VPSUBW", bothWords(q.t.ScaleZero)
 	}
-	q.loadFactors(q.t.D, q.t.Runs(q.t.Scale, col), registers, func() {
-		if q.t.SignedScale {
-			q.op("VPSLLD", "$24", q.x, q.x)
-			q.op("VPSRAD", "$24", q.x, q.x)
-		}
-		if q.t.ScaleZero != 0 {
-			q.op("VPSUBD", q.constant(uint32(q.t.ScaleZero)), q.x, q.x)
+	q.macro(func([]string) {
+		for vec, w := range q.weights {
+			if q.t.SignedScale {
+				q.shuffleBytes(high, from[vec], w)
+				q.op(shift, immediate(bits), w, w)
+			} else {
+				q.shuffleBytes(low, from[vec], w)
+			}
+			if zero != 0 {
+				q.op(subtract, q.constant(zero), w, w)
+			}
 		}
 	})
 }
 
-// loadFactors puts the block's half-precision factor at offset into registers, times the integer that
-// runs locate, if any. adjust may change that integer in q.x.
-func (q *quantized) loadFactors(offset int, runs []layout.Run, registers []string, adjust func()) {
+// loadMins puts the mins of col's group and the next one into the halves of each lane of q.weights.
+func (q *quantized) loadMins(col int) {
+	if len(q.groupByteRuns(q.t.Min, col)) == 0 {
+		panic(q.t.Name + " does not have its mins in neighbouring bytes")
+	}
+	from, i := q.loadGroupBytes(q.t.Min, col)
+	q.macro(func([]string) {
+		for vec, w := range q.weights {
+			q.shuffleBytes([4]int{i, none, i + 1, none}, from[vec], w)
+		}
+	})
+}
+
+// loadGroupBytes returns registers in whose lanes the byte at index is a field of col's group. It unpacks
+// four groups at once if it can, and keeps them for the next call if it has q.groupBytes.
+func (q *quantized) loadGroupBytes(field func(col int) layout.Field, col int) (registers []string, index int) {
+	runs, index := q.groupByteRuns(field, col), col/q.t.GroupCols%4
+	if runs == nil {
+		runs, index = q.t.Runs(field, col), 0
+	}
+	registers = q.weights
+	if q.groupBytes != nil {
+		registers = q.groupBytes
+		if slices.Equal(runs, q.groupBytesRuns) {
+			return registers, index
+		}
+		q.groupBytesRuns = runs
+	}
 	q.macro(func(o []string) {
 		for vec, register := range registers {
-			q.op("VCVTPH2PS", at(o[len(runs)], vec*q.vectorBytes/2, "SI"), register)
-			if runs != nil {
-				q.loadRuns(runs, o, vec, q.x)
-				adjust()
-				q.op("VCVTDQ2PS", q.x, q.x)
-				q.op("VMULPS", q.x, register, register)
-			}
+			q.loadRuns(runs, o, vec, register)
 		}
-	}, append(offsets(runs), offset*layout.TileRows)...)
+	}, offsets(runs)...)
+	return registers, index
+}
+
+// groupByteRuns returns the runs that put a field of four groups, col's among them, in a lane's four bytes.
+// It returns nil if those do not lie in neighbouring bytes.
+func (q *quantized) groupByteRuns(field func(col int) layout.Field, col int) []layout.Run {
+	first := col - col%(4*q.t.GroupCols)
+	for i := range 4 {
+		want := q.t.Runs(field, first)
+		for k := range want {
+			want[k].Shift += 8 * i
+		}
+		if !slices.Equal(q.t.Runs(field, first+i*q.t.GroupCols), want) {
+			return nil
+		}
+	}
+	return q.t.ByteRuns(field, first)
+}
+
+// none is the place of no byte, for which shuffleBytes gives zero.
+const none = 0x80
+
+// shuffleBytes makes each lane out of its own bytes at the given places.
+func (q *quantized) shuffleBytes(places [4]int, from, to string) {
+	var control pattern
+	for lane := range control {
+		for i, place := range places {
+			control[lane] |= uint32(place+4*lane) << (8 * i)
+		}
+	}
+	q.op("VPSHUFB", q.patternInMemory(control), from, to)
 }
 
 func (q *quantized) loadRuns(runs []layout.Run, offsets []string, vec int, result string) {
@@ -79,10 +148,21 @@ func (q *quantized) loadRuns(runs []layout.Run, offsets []string, vec int, resul
 		if i > 0 {
 			register = q.product
 		}
-		q.loadUnit(run.Size, offsets[i], vec, register)
-		q.shiftRight(run.Shift, register)
-		if run.Mask != math.MaxUint32 {
-			q.logic("VPAND", q.constant(run.Mask), register, register)
+		if run.Mask == math.MaxUint32 {
+			q.loadUnit(run.Size, offsets[i], vec, register)
+			continue
+		}
+		mask := q.constant(run.Mask)
+		if run.Size == 4 && run.Shift == 0 && isRegister(mask) {
+			q.logic("VPAND", at(offsets[i], vec*q.vectorBytes, "SI"), mask, register)
+		} else {
+			q.loadUnit(run.Size, offsets[i], vec, register)
+			q.shiftRight(run.Shift, register)
+			if i > 0 && q.vectorBytes == 64 {
+				q.op("VPTERNLOGD", "$0xf8", mask, register, result) // result |= register & mask
+				continue
+			}
+			q.logic("VPAND", mask, register, register)
 		}
 		if i > 0 {
 			q.logic("VPOR", register, result, result)

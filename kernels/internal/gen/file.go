@@ -17,7 +17,7 @@ const tileVectorBytes = 4 * layout.TileRows
 type file struct {
 	target
 	functions []string
-	constants []uint32
+	constants []pattern
 	macros    []string
 	text      bytes.Buffer
 
@@ -26,6 +26,9 @@ type file struct {
 	taken  int               // vector registers
 	pinned map[uint32]string // constants that have a register
 }
+
+// pattern is a constant: 16 bytes, which repeat to fill a vector.
+type pattern [4]uint32
 
 func newFile(t target) *file { return &file{target: t} }
 
@@ -50,8 +53,8 @@ func (f *file) function(name string, body func()) string {
 	}
 	fmt.Fprintf(&f.text, "\nTEXT ·%s(SB), NOSPLIT, $0-8\n\t%s\n", name, enter)
 	for _, value := range f.constants {
-		if register, ok := f.pinned[value]; ok {
-			fmt.Fprintf(&f.text, "\tVMOVUPS %s, %s\n", f.inMemory(value), register)
+		if register, ok := f.pinned[value[0]]; ok && value == splat(value[0]) {
+			fmt.Fprintf(&f.text, "\tVMOVUPS %s, %s\n", f.patternInMemory(value), register)
 		}
 	}
 	for _, line := range append(f.lines, leave) {
@@ -72,6 +75,9 @@ func (f *file) macro(body func(offsets []string), offsets ...int) {
 	}
 	start := len(f.lines)
 	body(parameters)
+	if len(f.lines) == start {
+		return
+	}
 	text := "(" + strings.Join(parameters, ", ") + ") \\\n\t" + strings.Join(f.lines[start:], "; \\\n\t")
 	f.lines = append(f.lines[:start], fmt.Sprintf("M%d(%s)", intern(&f.macros, text), strings.Join(arguments, ", ")))
 }
@@ -124,7 +130,11 @@ func (f *file) constant(value uint32) string {
 	return f.pinned[value]
 }
 
-func (f *file) inMemory(value uint32) string {
+func splat(value uint32) pattern { return pattern{value, value, value, value} }
+
+func (f *file) inMemory(value uint32) string { return f.patternInMemory(splat(value)) }
+
+func (f *file) patternInMemory(value pattern) string {
 	return fmt.Sprintf("constants<>+%d(SB)", intern(&f.constants, value)*f.vectorBytes)
 }
 
@@ -152,13 +162,13 @@ func (f *file) bytes() []byte {
 }
 
 func (f *file) writeConstants(out *bytes.Buffer) {
-	out.WriteString("#define SPLAT(at, twice)")
+	out.WriteString("#define PATTERN(at, low, high)")
 	for i := 0; i < f.vectorBytes; i += 8 {
-		fmt.Fprintf(out, " \\\n\tDATA constants<>+(at+%d)(SB)/8, $twice;", i)
+		fmt.Fprintf(out, " \\\n\tDATA constants<>+(at+%d)(SB)/8, $%s;", i, [...]string{"low", "high"}[i/8%2])
 	}
 	out.WriteString("\n\n")
 	for i, value := range f.constants {
-		fmt.Fprintf(out, "SPLAT(%d, 0x%08x%08x)\n", i*f.vectorBytes, value, value)
+		fmt.Fprintf(out, "PATTERN(%d, 0x%08x%08x, 0x%08x%08x)\n", i*f.vectorBytes, value[1], value[0], value[3], value[2])
 	}
 	fmt.Fprintf(out, "GLOBL constants<>(SB), RODATA|NOPTR, $%d\n", len(f.constants)*f.vectorBytes)
 }

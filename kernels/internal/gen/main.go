@@ -31,9 +31,9 @@ type target struct {
 func targets() map[string][]target {
 	return map[string][]target{
 		"amd64": {
-			{name: "AVX2", vectorBytes: 32, registers: 16, dot: layout.Pairs, fewTokens: 4, manyTokens: 6, pairTokens: 2},
-			{name: "AVXVNNI", vectorBytes: 32, registers: 16, dot: layout.Quads, fewTokens: 4, manyTokens: 6, pairTokens: 2},
-			{name: "AVX512VNNI", vectorBytes: 64, registers: 32, dot: layout.Quads, fewTokens: 4, manyTokens: 8, pairTokens: 8},
+			{name: "AVX2", vectorBytes: 32, registers: 16, dot: layout.Pairs, fewTokens: 6, manyTokens: 6, pairTokens: 2},
+			{name: "AVXVNNI", vectorBytes: 32, registers: 16, dot: layout.Quads, fewTokens: 6, manyTokens: 6, pairTokens: 2},
+			{name: "AVX512VNNI", vectorBytes: 64, registers: 32, dot: layout.Quads, fewTokens: 8, manyTokens: 8, pairTokens: 8},
 		},
 		"arm64": {{name: "NEON", vectorBytes: neonBytes, dot: layout.SignedQuads, fewTokens: 4}},
 	}
@@ -117,9 +117,9 @@ func (f *file) routines(t *layout.Type) string {
 			series(f.pairTokens, func(n int) string { return f.floatProduct(t, 2, n) }))
 	}
 	return fmt.Sprintf("prepare: %s,\nfew: %s,\nunpack: %s,\nmany: %s,\n",
-		f.prepare(t), series(f.fewTokens, func(n int) string { return f.fewProduct(t, n) }),
+		f.prepare(t), series(f.mostFewTokens(t), func(n int) string { return f.fewProduct(t, n) }),
 		f.unpack(t), series(f.manyTokens, func(n int) string {
-			if n < f.fewTokens {
+			if n < 4 {
 				return "nil" // a panel's runs of tokens are never so short
 			}
 			return f.manyProduct(t, n)

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"math"
-	"strconv"
 
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
@@ -14,12 +13,12 @@ import (
 //	R0  the call          R4       the cursor's weights      V0-V3    weights, then scales
 //	R1  the block         R5       its offset in the output  V4-V7    scratch; V6 holds the levels
 //	R2  blocks left       R8-R11   each token's input        V8-V11   each token's input
-//	R3  scratch           R12-R15  each token's output       V12-V15  mins
-//	                                                         V16-V31  sums, by token and vector
+//	R3  scratch           R12-R15  each token's output       V16-V31  sums, by token and vector, and
+//	R6  cursors left                                                  then the scaled sums if they fit
 const (
-	neonTileVectors, neonBytes    = 4, 16
-	neonInput, neonMins, neonSums = 8, 12, 16
-	neonLevels                    = 6
+	neonTileVectors, neonBytes = 4, 16
+	neonInput, neonSums        = 8, 16
+	neonLevels                 = 6
 )
 
 // neonRows points base and the registers after it at each token's row, plus the offset in R5 for outputs.
@@ -94,7 +93,7 @@ func (f *file) neonLoadFloats(encoding layout.Float, offset string, first int) {
 	}
 }
 
-// neonProduct multiplies one tile of each cursor, and adds to the output.
+// neonProduct multiplies one tile of each cursor.
 func (f *file) neonProduct(t *layout.Type, tokens int) string {
 	return f.function(fmt.Sprintf("product%s_1x%d", t.Name, tokens), func() {
 		in := t.Input(f.dot)
@@ -102,67 +101,177 @@ func (f *file) neonProduct(t *layout.Type, tokens int) string {
 			words := levelWords(t)
 			f.asm("VMOVQ $0x%016x, $0x%016x, V%d", words[0], words[1], neonLevels)
 		}
-		f.asm("MOVD call_weights(R0), R4; MOVD $0, R5")
+		f.asm("MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6")
 		f.label("cursor")
 		f.neonRows("in", 8, tokens)
 		f.neonRows("out", 12, tokens)
-		f.neonBlocks(t, tokens, t.BlockCols/layout.InputCols*in.Bytes, func() {
+		f.macro(func([]string) {
+			eachSum(tokens, func(token, vec, _ int) { f.asm("STP (ZR, ZR), %d(R%d)", vec*neonBytes, 12+token) })
+		})
+		f.neonBlocks(t, tokens, in.Bytes, func() {
 			for col := 0; col < t.BlockCols; col += t.GroupCols {
-				f.oneLine(func() { f.neonGroup(t, in, tokens, col) })
+				f.oneLine(func() {
+					f.neonGroup(t, in, tokens, col)
+					if hasScaledSums(t) {
+						f.neonAddScaled(t, tokens, col)
+					}
+				})
 			}
+			f.oneLine(func() { f.neonFinish(t, in, tokens) })
 		})
 		f.asm("MOVD call_cursorBytes(R0), R3; ADD R3, R4")
 		f.asm("MOVD call_cursorOutBytes(R0), R3; ADD R3, R5")
-		f.asm("MOVD call_cursorsOutBytes(R0), R3; CMP R3, R5; BLT cursor")
+		f.asm("SUB $1, R6; CBNZ R6, cursor")
 	})
 }
 
+// neonGroup sums the products of a group's quants.
 func (f *file) neonGroup(t *layout.Type, in layout.Input, tokens, first int) {
-	record := first / layout.InputCols * in.Bytes
-	groupSum := record + in.Sums + first%layout.InputCols/t.GroupCols*4
 	f.macro(func(o []string) {
-		eachSum(tokens, func(token, vec, sum int) {
-			switch {
-			case in.Sums == 0 || t.HasMin():
-				f.asm("VMOVI $0, V%d.B16", sum)
-			case vec == 0:
-				f.asm("FMOVS %s(R%d), F4", o[0], 8+token)
-				fallthrough
-			default:
-				f.asm("VDUP V4.S[0], V%d.S4", sum)
-			}
-		})
-	}, groupSum)
+		if in.Starts != 0 {
+			f.neonFillSums(tokens, o[0])
+		} else {
+			f.neonZeroSums(tokens)
+		}
+	}, in.Piece(first)+in.Starts+first%layout.PieceCols/t.GroupCols*4)
 	for col := first; col < first+t.GroupCols; col += layout.StepCols {
 		if col%neonBytes == 0 {
 			f.macro(func(o []string) {
 				for token := range tokens {
 					f.asm("FMOVQ %s(R%d), F%d", o[0], 8+token, neonInput+token)
 				}
-			}, record+col%layout.InputCols)
+			}, in.Piece(col)+col%layout.PieceCols)
 		}
 		f.neonQuants(t, col)
 		f.macro(func(o []string) {
 			eachSum(tokens, func(token, vec, sum int) { f.asm("SDOT_LANE(%d, %s, %d, %d)", neonInput+token, o[0], vec, sum) })
 		}, col%neonBytes/layout.StepCols)
 	}
-	f.neonScales(t, first)
-	f.macro(func(o []string) {
-		eachSum(tokens, func(token, vec, sum int) {
-			if vec == 0 {
-				f.asm("FMOVS %s(R%d), F4; FMOVS %s(R%[2]d), F5", o[0], 8+token, o[1])
+}
+
+func (f *file) neonZeroSums(tokens int) {
+	eachSum(tokens, func(_, _, sum int) { f.asm("VMOVI $0, V%d.B16", sum) })
+}
+
+// neonWithInput visits the sums, with four bytes of their token's input in V4.
+func (f *file) neonWithInput(tokens int, offset string, visit func(token, vec, sum int)) {
+	eachSum(tokens, func(token, vec, sum int) {
+		if vec == 0 {
+			f.asm("FMOVS %s(R%d), F4", offset, 8+token)
+		}
+		visit(token, vec, sum)
+	})
+}
+
+func (f *file) neonFillSums(tokens int, offset string) {
+	f.neonWithInput(tokens, offset, func(_, _, sum int) { f.asm("VDUP V4.S[0], V%d.S4", sum) })
+}
+
+// neonScaled returns the register for a sum's scaled sum. If it has none of its own, that is V7, and
+// memory is its place in the call.
+func neonScaled(tokens, sum int) (v int, memory string) {
+	if tokens <= 2 {
+		return sum + 2*neonTileVectors, ""
+	}
+	return 7, at("call_scaled", (sum-neonSums)*neonBytes, "R0")
+}
+
+// neonAddScaled adds the sums of col's group, times its scales, to the scaled sums.
+func (f *file) neonAddScaled(t *layout.Type, tokens, col int) {
+	if runs := t.Runs(t.Scale, col); runs != nil {
+		f.macro(func(o []string) {
+			f.neonRuns(runs, o, 0)
+			if t.ScaleZero != 0 {
+				f.neonConstant(uint32(t.ScaleZero), 7)
 			}
-			f.asm("SCVTF(%d, %[1]d); FMUL(%d, %[1]d, %[1]d)", sum, vec)
+			for vec := range neonTileVectors {
+				if t.SignedScale {
+					f.asm("VSHL $24, V%d.S4, V%[1]d.S4; SSHR(24, %[1]d, %[1]d)", vec)
+				}
+				if t.ScaleZero != 0 {
+					f.asm("VSUB V7.S4, V%d.S4, V%[1]d.S4", vec)
+				}
+			}
+		}, offsets(runs)...)
+	}
+	f.macro(func([]string) {
+		eachSum(tokens, func(_, vec, sum int) {
+			v, memory := neonScaled(tokens, sum)
+			switch {
+			case t.Scale == nil: // the block is one group
+				f.asm("VMOV V%d.B16, V%d.B16", sum, v)
+			case col == 0:
+				f.asm("IMUL(%d, %d, %d)", vec, sum, v)
+			case memory != "":
+				f.asm("FMOVQ %s, F%d", memory, v)
+				fallthrough
+			default:
+				f.asm("IMLA(%d, %d, %d)", vec, sum, v)
+			}
+			if memory != "" {
+				f.asm("FMOVQ F%d, %s", v, memory)
+			}
+		})
+	})
+}
+
+// neonFinish takes a block's floating-point step.
+func (f *file) neonFinish(t *layout.Type, in layout.Input, tokens int) {
+	if t.HasMin() {
+		f.neonMinTerms(t, in, tokens)
+	}
+	f.neonFactors(t, t.D)
+	f.macro(func(o []string) {
+		f.neonWithInput(tokens, o[0], func(token, vec, sum int) {
+			v, memory := sum, ""
+			if hasScaledSums(t) {
+				v, memory = neonScaled(tokens, sum)
+			}
+			if memory != "" {
+				f.asm("FMOVQ %s, F%d", memory, v)
+			}
+			f.asm("SCVTF(%d, %[1]d)", v)
 			if t.HasMin() {
-				f.asm("%s_LANE(5, 0, %d, %d)", map[bool]string{true: "FMLA", false: "FMLS"}[t.AddsMin], neonMins+vec, sum)
+				f.asm("VFMLA V%d.S4, V%d.S4, V%d.S4", vec, v, sum)
+			} else {
+				f.asm("FMUL(%d, %d, %d)", vec, v, sum)
 			}
 			f.asm("FMOVQ %d(R%d), F7; FMLA_LANE(4, 0, %d, 7); FMOVQ F7, %[1]d(R%[2]d)", vec*neonBytes, 12+token, sum)
 		})
-	}, record+in.Scale, groupSum)
+	}, in.Scale)
+}
+
+// neonMinTerms puts what the mins add to a block's term into the sums. It adds up the groups as floats, which
+// is as exact as integers at these sizes, and faster.
+func (f *file) neonMinTerms(t *layout.Type, in layout.Input, tokens int) {
+	if t.Min == nil {
+		f.macro(func(o []string) { f.neonFillSums(tokens, o[0]) }, in.Sums)
+	} else {
+		f.macro(func([]string) { f.neonZeroSums(tokens) })
+	}
+	for group := 0; t.Min != nil && group < t.BlockCols/t.GroupCols; group++ {
+		runs := t.Runs(t.Min, group*t.GroupCols)
+		f.macro(func(o []string) {
+			f.neonRuns(runs, o, 0)
+			for vec := range neonTileVectors {
+				f.asm("SCVTF(%d, %[1]d)", vec)
+			}
+		}, offsets(runs)...)
+		f.macro(func(o []string) {
+			f.neonWithInput(tokens, o[0], func(_, vec, sum int) { f.asm("FMLA_LANE(4, 0, %d, %d)", vec, sum) })
+		}, in.Sums+4*group)
+	}
+	f.neonFactors(t, t.DMin)
+	f.macro(func([]string) {
+		for vec := 0; !t.AddsMin && vec < neonTileVectors; vec++ {
+			f.asm("FNEG(%d, %[1]d)", vec)
+		}
+		eachSum(tokens, func(_, vec, sum int) { f.asm("FMUL(%d, %d, %[2]d)", vec, sum) })
+	})
 }
 
 func (f *file) neonQuants(t *layout.Type, col int) {
-	runs := t.StepRuns(col)
+	runs := t.ByteRuns(t.Quant, col)
 	f.macro(func(o []string) {
 		f.neonRuns(runs, o, 0)
 		for vec := 0; t.Levels != nil && vec < neonTileVectors; vec++ {
@@ -217,36 +326,17 @@ func (f *file) neonConstant(value uint32, v int) {
 	}
 }
 
-// neonScales loads a group's scales and mins. The input registers are free by then.
-func (f *file) neonScales(t *layout.Type, col int) {
-	factors := func(offset int, runs []layout.Run, first int, adjust func(v int)) {
-		f.macro(func(o []string) {
-			f.neonLoadFloats(layout.F16, o[len(runs)], first)
-			f.neonRuns(runs, o, neonInput)
-			for vec := 0; runs != nil && vec < neonTileVectors; vec++ {
-				adjust(neonInput + vec)
-				f.asm("SCVTF(%d, %[1]d); FMUL(%[1]d, %d, %[2]d)", neonInput+vec, first+vec)
-			}
-		}, append(offsets(runs), offset*layout.TileRows)...)
-	}
-	if t.ExponentD {
+// neonFactors loads each row's D or DMin, by its offset, into V0 to V3.
+func (f *file) neonFactors(t *layout.Type, offset int) {
+	f.macro(func(o []string) {
+		if !t.ExponentD {
+			f.neonLoadFloats(layout.F16, o[0], 0)
+			return
+		}
 		f.neonConstant(math.Float32bits(0.5), 7)
 		for vec := range neonTileVectors {
-			f.neonUnit(1, strconv.Itoa(t.D*layout.TileRows), vec, vec)
+			f.neonUnit(1, o[0], vec, vec)
 			f.asm("VSHL $23, V%d.S4, V%[1]d.S4; FMUL(7, %[1]d, %[1]d)", vec)
 		}
-		return
-	}
-	factors(t.D, t.Runs(t.Scale, col), 0, func(v int) {
-		if t.SignedScale {
-			f.asm("VSHL $24, V%d.S4, V%[1]d.S4; SSHR(24, %[1]d, %[1]d)", v)
-		}
-		if t.ScaleZero != 0 {
-			f.neonConstant(uint32(t.ScaleZero), 7)
-			f.asm("VSUB V7.S4, V%d.S4, V%[1]d.S4", v)
-		}
-	})
-	if t.HasMin() {
-		factors(t.DMin, t.Runs(t.Min, col), neonMins, func(int) {})
-	}
+	}, offset*layout.TileRows)
 }

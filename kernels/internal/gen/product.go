@@ -30,16 +30,18 @@ type frame struct {
 	scratch       string     // a vector register
 	blockBytes    int        // how far a block moves SI,
 	inputBytes    int        // DX,
-	prefetchBytes int        // and AX
+	prefetchBytes int        // and AX, beyond what its own code does
 }
 
+func inputRegister(token int) string { return "R" + strconv.Itoa(8+token) }
+
 func input(token int, offset string, more int) string {
-	return at(offset, more, "R"+strconv.Itoa(8+token)) + "(DX*1)"
+	return at(offset, more, inputRegister(token)) + "(DX*1)"
 }
 
 func (f *file) product(p frame, block func()) {
 	for token := range p.tokens {
-		f.rowAddress("in", token, "R"+strconv.Itoa(8+token))
+		f.rowAddress("in", token, inputRegister(token))
 		f.rowAddress("out", token, "AX")
 		f.op("MOVQ", "AX", field("outs", 8*token))
 	}
@@ -64,21 +66,26 @@ func (f *file) product(p frame, block func()) {
 	f.op("PCALIGN", "$32")
 	f.label("block")
 	block()
-	f.op("ADDQ", immediate(p.prefetchBytes), "AX")
-	f.op("ADDQ", immediate(p.blockBytes), "SI")
-	f.op("ADDQ", immediate(p.inputBytes), "DX")
+	f.advance("AX", p.prefetchBytes)
+	f.advance("SI", p.blockBytes)
+	f.advance("DX", p.inputBytes)
 	f.op("DECQ", "CX")
 	f.op("JNZ", "block")
 
-	for range p.tiles {
-		f.op("ADDQ", "DI", field("tile", 0))
-	}
+	f.op("IMUL3Q", immediate(p.tiles), field("tileBytes", 0), "DI")
+	f.op("ADDQ", "DI", field("tile", 0))
 	f.eachTotal(p, true, func(total, out string) { f.move(total, out, p.scratch) })
 	for token := range p.tokens {
 		f.op("ADDQ", immediate(p.tiles*tileVectorBytes), field("outs", 8*token))
 	}
 	f.op("SUBQ", immediate(p.tiles), field("tiles", 0))
 	f.op("JNZ", "tile")
+}
+
+func (f *file) advance(register string, bytes int) {
+	if bytes != 0 {
+		f.op("ADDQ", immediate(bytes), register)
+	}
 }
 
 func (f *file) rowAddress(side string, token int, register string) {

@@ -12,12 +12,23 @@ const DeltaCols = 32
 const (
 	// TileRows is the number of rows that are interleaved.
 	TileRows = 16
-	// InputCols is the number of activations that share one scale.
-	InputCols = 32
+	// PieceCols is the number of activations that fill a 256-bit vector as bytes. Quantized blocks are whole pieces.
+	PieceCols = 32
 	// StepCols is the number of quantized columns in one 32-bit lane.
 	StepCols = 4
 	// LeastMagnitude stands in for the largest activation of an all-zero run, whose inverse is taken.
 	LeastMagnitude = 1e-20
+)
+
+// What the assembly and its callers agree on.
+const (
+	// MaxTokens is the most that a routine multiplies at once.
+	MaxTokens = 8
+	// MaxCursors is the most places in a matrix that a routine reads in turn.
+	MaxCursors = 4
+	// PanelPrefetchBytes is the weights for which a panel's routine has one prefetch. Two runs of tokens
+	// can then ask for every cache line.
+	PanelPrefetchBytes = 128
 )
 
 // Float names the encoding of an unquantized type.
@@ -46,8 +57,7 @@ type Type struct {
 	BlockCols, BlockBytes int
 	Float                 Float
 
-	// GroupCols is 16 or 32. For Pairs, GroupCols/2 * 127 * the largest |quant-Zero| must fit 16 bits.
-	GroupCols   int
+	GroupCols   int                 // 16 or 32
 	Quant       func(col int) Field // the next three columns must lie in the next three bytes
 	Levels      []int8              // if set, the quant is the level at the index that Quant locates
 	Zero        int
@@ -109,9 +119,10 @@ func (t *Type) Runs(field func(col int) Field, col int) (runs []Run) {
 	return runs
 }
 
-// StepRuns returns the runs that put the quants of StepCols columns, from col on, in a lane's four bytes.
-func (t *Type) StepRuns(col int) []Run {
-	runs := t.Runs(t.Quant, col)
+// ByteRuns returns the runs that fill a lane's four bytes with a field at col, and with the three that lie
+// in the next bytes. For Quant, those are the columns of a step.
+func (t *Type) ByteRuns(field func(col int) Field, col int) []Run {
+	runs := t.Runs(field, col)
 	for i := range runs {
 		runs[i].Mask *= 0x01010101
 	}
@@ -124,7 +135,7 @@ type Dot int
 const (
 	// Quads adds four byte products to a 32-bit sum, as VNNI does.
 	Quads Dot = iota
-	// Pairs adds two byte products to a 16-bit sum. The sum may wrap, since a group's total fits.
+	// Pairs adds two byte products to a 16-bit sum. The sum may wrap, as long as it fits when it is widened.
 	Pairs
 	// Words widens both sides to 16 bits, for signed quants, which are too large for Pairs.
 	Words
@@ -132,22 +143,38 @@ const (
 	SignedQuads
 )
 
-// Input describes the record that holds InputCols quantized activations: the quants, a float32 scale,
-// and four bytes for each group. Those hold the group's sum as a float32 if the type has mins, and
-// otherwise the value that the integer sum starts from, which cancels the type's Zero. Signed quants
-// that are multiplied as they are need neither.
+// Input describes the record that holds the quantized activations for one block: its pieces, a float32
+// scale, and each group's sum if the type has mins.
+//
+// A piece is its quants, and for each group the value that the integer sum starts from, which cancels the
+// type's Zero. There are no starts if Zero is 0, or if signed quants are multiplied as they are.
 type Input struct {
 	Dot                Dot
-	Scale, Sums, Bytes int // two offsets, and the record's size; Sums is 0 if there are none
+	Starts, PieceBytes int // Starts is an offset in a piece, or 0 if there are none
+	Scale, Sums, Bytes int // two offsets, and the record's size
+	SumBytes           int // 4 for a float32, and 2 for an int16 where two groups' mins are multiplied at once
 }
 
 // Input returns the form in which this type wants its activations from an instruction set that prefers dot.
 func (t *Type) Input(dot Dot) Input {
+	in := Input{Dot: dot, PieceBytes: PieceCols}
 	switch {
 	case t.SignedQuant && dot == Pairs:
-		return Input{Dot: Words, Scale: 2 * InputCols, Bytes: 2*InputCols + 4}
-	case t.SignedQuant && dot == SignedQuads:
-		return Input{Dot: dot, Scale: InputCols, Bytes: InputCols + 4}
+		in.Dot, in.PieceBytes = Words, 2*PieceCols
+	case t.Zero != 0 && !(t.SignedQuant && dot == SignedQuads):
+		in.Starts, in.PieceBytes = PieceCols, PieceCols+4*PieceCols/t.GroupCols
 	}
-	return Input{dot, InputCols, InputCols + 4, InputCols + 4 + 4*InputCols/t.GroupCols}
+	switch {
+	case t.Min != nil && dot != SignedQuads:
+		in.SumBytes = 2
+	case t.HasMin():
+		in.SumBytes = 4
+	}
+	in.Scale = in.Piece(t.BlockCols)
+	in.Sums = in.Scale + 4
+	in.Bytes = in.Sums + in.SumBytes*t.BlockCols/t.GroupCols
+	return in
 }
+
+// Piece returns the offset of the piece that holds a column of the block.
+func (in Input) Piece(col int) int { return col / PieceCols * in.PieceBytes }

@@ -24,7 +24,7 @@ func Types() []Type {
 			Quant: func(c int) Field { return Field{nibbles(6, 16, c), bits(2, 4, 1, c)} },
 		},
 		{
-			Name: "Q5_1", ID: 7, BlockCols: 32, BlockBytes: 24, GroupCols: 16, DMin: 2, AddsMin: true, Transposed: 4,
+			Name: "Q5_1", ID: 7, BlockCols: 32, BlockBytes: 24, GroupCols: 32, DMin: 2, AddsMin: true, Transposed: 4,
 			Quant: func(c int) Field { return Field{nibbles(8, 16, c), bits(4, 4, 1, c)} },
 		},
 		{
@@ -45,7 +45,7 @@ func Types() []Type {
 			Min:   func(c int) Field { return sixBits(c/32, 8, 4) },
 		},
 		{
-			Name: "Q5_K", ID: 13, BlockCols: 256, BlockBytes: 176, GroupCols: 16, DMin: 2,
+			Name: "Q5_K", ID: 13, BlockCols: 256, BlockBytes: 176, GroupCols: 32, DMin: 2,
 			Quant: func(c int) Field { return Field{nibbles(48, 32, c), bits(16, 32, 1, c)} },
 			Scale: func(c int) Field { return sixBits(c/32, 4, 0) },
 			Min:   func(c int) Field { return sixBits(c/32, 8, 4) },

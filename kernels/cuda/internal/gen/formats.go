@@ -81,7 +81,7 @@ func (r *run) at(piece, step int) layout.Run {
 func describeField(t *layout.Type, locate func(col int) layout.Field, stepCols int) (described []string, err error) {
 	runs := make([]run, len(t.Runs(locate, t.BlockCols-stepCols)))
 	for col := 0; col < t.BlockCols; col += stepCols {
-		piece, step := col/layout.InputCols, col%layout.InputCols/stepCols
+		piece, step := col/layout.PieceCols, col%layout.PieceCols/stepCols
 		for i, want := range t.Runs(locate, col) {
 			r := &runs[i]
 			want.Shift &= 31
