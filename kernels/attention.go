@@ -3,20 +3,22 @@ package kernels
 import (
 	"math"
 	"slices"
+	"unsafe"
 
 	"github.com/sluice/sluice/internal/round"
+	"github.com/sluice/sluice/kernels/internal/layout"
 )
 
 const (
-	// PagePositions is the number of positions whose keys and values lie together.
-	PagePositions = 64
-	// MaxQueries is the most that one Attend takes.
-	MaxQueries = 24
+	// MaxQueries is the most that one Attention has.
+	MaxQueries = 48
+	// SpanPositions have a softmax of their own, and a query's spans are joined from first to last. Spans start at fixed
+	// positions, so a query's result depends neither on the queries beside it, nor on the thread that computes a span.
+	SpanPositions = 512
 
-	// The softmax is brought up to date once a span. Spans start at fixed positions, so a query's result
-	// does not depend on the queries beside it.
-	spanPositions = 512
-	scoreStride   = spanPositions + TileRows // padded, so that rows fall into different cache sets
+	maxHeadDim = 576
+	// maxBundle is the most queries that go through a span together, on any instruction set.
+	maxBundle = 12
 )
 
 // Attention is the work of one KV head for some queries of one sequence.
@@ -29,53 +31,105 @@ type Attention struct {
 	Window  int
 	// Sinks is empty, or has for each query the scaled score of one more position, whose value is zero.
 	Sinks []float32
-	// Each of Pages starts with the head, and the last may be a narrow one.
-	// Slots that no query sees must hold finite numbers.
+	// Each of Pages starts with the head, and the last may be a narrow one. Pages that no query sees are not read.
+	// In the others, slots that no query sees must hold finite numbers.
 	Pages [][]byte
 	Dims  HeadDims
 	Scale float32 // of the scores; positive
 }
 
-// softmax is a query's running state: its largest score, and the sum of its terms relative to that.
+// attentionScratch is a Core's memory for attention.
+type attentionScratch struct {
+	// queries are floats for KVF16, and for KVQ8 16-bit integers.
+	queries [MaxQueries]scratchRow
+	// These are for a bundle and one span. Its scores turn into the weights of the values.
+	scores, sums    [maxBundle]scratchRow
+	valueMagnitudes [SpanPositions]uint16 // in KVQ8
+
+	scoreUnits [MaxQueries]float32 // what a score of 1 in scores stands for
+	call       attentionCall
+	routines   *attentionRoutines // nil for Plain
+}
+
+type scratchRow [layout.ScratchRowFloats]float32
+
+// softmax is a query's state after some positions: its largest score, and the sum of its terms relative to that.
 type softmax struct{ peak, sum float32 }
 
 // Attend computes softmax(scale * query·keys) · values for each query.
 func (c *Core) Attend(a *Attention) {
-	out := Rows[float32]{a.Out, a.Dims.Value, a.Queries.Index}
-	require(len(a.Lengths) == len(out.Index) && len(a.Lengths) <= MaxQueries, "too many queries")
-	require(slices.Min(a.Lengths) > 0, "a query sees no position")
-	a.Queries.requireWidth(a.Dims.Key)
-	out.requireWidth(a.Dims.Value)
-
+	c.loadQueries(a)
 	var states [MaxQueries]softmax
 	for i := range a.Lengths {
-		states[i].peak = float32(math.Inf(-1))
-		clear(out.row(i)[:a.Dims.Value])
+		states[i] = a.begin(i)
 	}
-	length := int(slices.Max(a.Lengths))
-	scores := Rows[float32]{c.scores[:], scoreStride, c.queryRows[:len(a.Lengths)]}
-	for from := a.first(slices.Min(a.Lengths)) / PagePositions * PagePositions; from < length; {
-		to := min(round.Up(from+1, spanPositions), length)
-		c.score(a, scores, from, to, length)
-		for i, end := range a.Lengths {
-			terms := scores.row(i)[:round.Up(to-from, lanes)]
-			if int(end) <= from || a.first(end) >= to {
-				clear(terms)
-				continue
-			}
-			mask(terms[:max(0, a.first(end)-from)])
-			mask(terms[min(len(terms), int(end)-from):])
-			c.update(&states[i], terms, out.row(i)[:a.Dims.Value], a.Scale)
+	for span, end := a.Spans(); span < end; span++ {
+		c.attendSpan(a, span, func(i int, part softmax, sums []float32) { c.join(a, i, &states[i], part, sums) })
+	}
+	for i := range a.Lengths {
+		c.finish(a, i, states[i])
+	}
+}
+
+// Spans returns the first span that a query sees, and the one after the last.
+func (a *Attention) Spans() (first, end int) {
+	return a.first(slices.Min(a.Lengths)) / SpanPositions, round.Pieces(int(slices.Max(a.Lengths)), SpanPositions)
+}
+
+// PartialFloats is the size of what one span gives for one query: the weighted values, and a softmax.
+func (d HeadDims) PartialFloats() int { return d.Value + TileRows }
+
+// AttendSpan does one span's share of Attend, and writes PartialFloats for each query. It reads only that span's pages.
+func (c *Core) AttendSpan(a *Attention, span int, partials []float32) {
+	c.loadQueries(a)
+	c.attendSpan(a, span, func(i int, part softmax, sums []float32) {
+		partial := partials[i*a.Dims.PartialFloats():]
+		copy(partial, sums)
+		partial[len(sums)], partial[len(sums)+1] = part.peak, part.sum
+	})
+}
+
+// JoinSpans gives query i the bits that Attend would. partials has what AttendSpan wrote for each of a.Spans, in order.
+func (c *Core) JoinSpans(a *Attention, i int, partials []float32) {
+	state, size := a.begin(i), a.Dims.Value
+	first, end := a.Spans()
+	for span := first; span < end; span++ {
+		if from, to := a.seen(a.Lengths[i], a.Lengths[i], span); from < to {
+			partial := partials[((span-first)*len(a.Lengths)+i)*a.Dims.PartialFloats():]
+			c.join(a, i, &state, softmax{partial[size], partial[size+1]}, partial[:size])
 		}
-		c.addValues(a, out, scores, from, to, length)
-		from = to
 	}
-	for i, state := range states[:len(a.Lengths)] {
-		if len(a.Sinks) > 0 {
-			state.sum += softmaxTerm(fma(-state.peak, a.Scale, a.Sinks[i]))
-		}
-		c.Scale(out.row(i)[:a.Dims.Value], 1/state.sum)
+	c.finish(a, i, state)
+}
+
+func (a *Attention) out(i int) []float32 {
+	return a.Out[int(a.Queries.Index[i])*a.Dims.Value:][:a.Dims.Value]
+}
+
+func (a *Attention) begin(i int) softmax {
+	clear(a.out(i))
+	return softmax{peak: float32(math.Inf(-1))}
+}
+
+// join adds a span to what the earlier ones gave.
+func (c *Core) join(a *Attention, i int, state *softmax, part softmax, sums []float32) {
+	weight := float32(1)
+	if part.peak > state.peak {
+		correction := softmaxTerm((state.peak - part.peak) * a.Scale)
+		c.Scale(a.out(i), correction)
+		state.peak, state.sum = part.peak, float32(state.sum*correction)
+	} else {
+		weight = softmaxTerm((part.peak - state.peak) * a.Scale)
 	}
+	c.AddScaled(a.out(i), sums, weight)
+	state.sum = fma(part.sum, weight, state.sum)
+}
+
+func (c *Core) finish(a *Attention, i int, state softmax) {
+	if len(a.Sinks) > 0 {
+		state.sum += softmaxTerm(fma(-state.peak, a.Scale, a.Sinks[i]))
+	}
+	c.Scale(a.out(i), 1/state.sum)
 }
 
 // first returns the first position that a query sees.
@@ -86,48 +140,138 @@ func (a *Attention) first(length int32) int {
 	return max(0, int(length)-a.Window)
 }
 
+// seen returns the positions of a span that lie between those of two queries' lengths. from is not below to if there are none.
+func (a *Attention) seen(shortest, longest int32, span int) (from, to int) {
+	return max(a.first(shortest), span*SpanPositions), min(int(longest), (span+1)*SpanPositions)
+}
+
+// loadQueries checks a, and puts its queries in the form that its keys multiply.
+func (c *Core) loadQueries(a *Attention) {
+	require(len(a.Lengths) == len(a.Queries.Index) && len(a.Lengths) <= MaxQueries, "too many queries")
+	require(slices.Min(a.Lengths) > 0, "a query sees no position")
+	require(max(a.Dims.Key, a.Dims.Value) <= maxHeadDim, "head has a wrong size")
+	s := &c.attention
+	for i := range a.Lengths {
+		query := a.Queries.row(i)[:a.Dims.Key]
+		if a.Dims.Type == KVF16 {
+			copy(s.queries[i][:], query)
+			s.scoreUnits[i] = 1
+			continue
+		}
+		largest := largestSize(query, layout.LeastWordMagnitude)
+		words, factor := s.queries[i].words(), layout.LargestWord/largest
+		for j, v := range query {
+			words[j] = int16(nearest(v * factor))
+		}
+		s.scoreUnits[i] = largest * (1.0 / (layout.LargestWord * largestQuant))
+	}
+}
+
+func (r *scratchRow) words() *[2 * layout.ScratchRowFloats]int16 {
+	return (*[2 * layout.ScratchRowFloats]int16)(unsafe.Pointer(r))
+}
+
+// bundle is the queries that fill the registers together, and the positions of a span that they see. from starts a page.
+type bundle struct {
+	first, count int
+	from, to     int
+}
+
+// attendSpan calls use for each query that sees the span. It takes one bundle after another through all of the span, so that
+// the scores stay in the first-level cache, and the keys and values in the second.
+func (c *Core) attendSpan(a *Attention, span int, use func(query int, part softmax, sums []float32)) {
+	s := &c.attention
+	for first, count := range evenRuns(len(a.Lengths), s.bundleQueries()) {
+		lengths := a.Lengths[first : first+count]
+		from, to := a.seen(slices.Min(lengths), slices.Max(lengths), span)
+		if from >= to {
+			continue
+		}
+		b, next := bundle{first, count, from / PagePositions * PagePositions, to}, from
+		if first+count == len(a.Lengths) {
+			next = to
+		}
+		s.score(a, b)
+		var parts [maxBundle]softmax // with a sum of 0 for a query that sees nothing
+		var weightUnits [maxBundle]float32
+		for i, length := range lengths {
+			if from, to := a.seen(length, length, span); from < to {
+				parts[i], weightUnits[i] = s.weigh(a, b, i, from, to)
+			}
+		}
+		s.mix(a, b, next)
+		for i, part := range parts[:count] {
+			if part.sum == 0 {
+				continue
+			}
+			sums := s.sums[i][:a.Dims.Value]
+			if a.Dims.Type == KVQ8 {
+				c.Scale(sums, weightUnits[i])
+			}
+			use(first+i, part, sums)
+		}
+	}
+}
+
+// score multiplies a bundle's queries with the keys. For KVQ8 it also collects the magnitudes of the values, which lie among those.
+func (s *attentionScratch) score(a *Attention, b bundle) {
+	d := a.Dims
+	p := pageProduct{tileBytes: d.keyRows() * layout.StepBytes, steps: d.Key * d.Type.numberBytes() / 2}
+	p.in, p.out, p.areKeys = s.queries[b.first:][:b.count], s.scores[:b.count], true
+	for position := b.from; position < b.to; position += PagePositions {
+		p.data, p.tiles = a.keys(position), tiles(min(PagePositions, b.to-position))
+		d.width(p.data, p.tiles*TileRows) // panics if the head is too short
+		p.outOffset, p.next = position-b.from, a.values(b.from)
+		if position+PagePositions < b.to {
+			p.next = a.keys(position + PagePositions)
+		}
+		s.multiply(d.Type, &p)
+		if d.Type == KVQ8 {
+			magnitudes := s.valueMagnitudes[p.outOffset:][:PagePositions]
+			for tile := range p.tiles {
+				*(*[TileRows]uint16)(magnitudes[tile*TileRows:]) = [TileRows]uint16(asHalves(p.data[(tile+1)*p.tileBytes-layout.StepBytes:]))
+			}
+			clear(magnitudes[p.tiles*TileRows:])
+		}
+	}
+}
+
+// weigh turns the scores of a bundle's query i, which sees the positions from from to to, into the weights of the values.
+// unit is what a 1 in their weighted sum stands for.
+func (s *attentionScratch) weigh(a *Attention, b bundle, i, from, to int) (part softmax, unit float32) {
+	scores, scoreUnit := s.scores[i][:round.Up(b.to-b.from, PagePositions)], s.scoreUnits[b.first+i]
+	mask(scores[:from-b.from])
+	mask(scores[to-b.from:])
+	part = s.softmax(scores, a.Scale*scoreUnit)
+	part.peak = float32(part.peak * scoreUnit)
+	if a.Dims.Type == KVF16 {
+		return part, 1
+	}
+	return part, s.roundWeights(&s.scores[i], len(scores)) * (1.0 / (layout.LargestWord * largestQuant))
+}
+
 func mask(scores []float32) {
 	for i := range scores {
 		scores[i] = float32(math.Inf(-1))
 	}
 }
 
-// score multiplies the queries with the keys of positions from to to.
-func (c *Core) score(a *Attention, scores Rows[float32], from, to, length int) {
-	queries := Rows[byte]{asBytes(a.Queries.Data), 4 * a.Queries.Stride, a.Queries.Index}
-	for position := from; position < to; position += PagePositions {
-		next := a.values(from)
-		if position+PagePositions < to {
-			next = a.keys(position + PagePositions)
-		}
-		rows := min(PagePositions, length-position)
-		a.Dims.width(a.keys(position), rows) // panics if the head is too short
-		keys := strip{c.half, a.keys(position), 2 * TileRows * a.Dims.Key, tiles(rows), a.Dims.Key, false}
-		c.multiply(Rows[float32]{scores.Data[position-from:], scores.Stride, scores.Index}, keys, queries, address(next, 0))
+// mix sums the values, times a bundle's weights. The keys at position next are the ones to be read afterwards.
+func (s *attentionScratch) mix(a *Attention, b bundle, next int) {
+	d := a.Dims
+	for i := range b.count {
+		clear(s.sums[i][:d.Value])
 	}
-}
-
-// update turns a span's scores into softmax terms, and rescales what earlier spans gave.
-func (c *Core) update(state *softmax, terms, out []float32, scale float32) {
-	if peak := c.max(terms); peak > state.peak {
-		correction := softmaxTerm((state.peak - peak) * scale)
-		c.Scale(out, correction)
-		state.peak, state.sum = peak, float32(state.sum*correction)
-	}
-	state.sum += c.expSum(terms, state.peak, scale)
-}
-
-// addValues adds the values of positions from to to, weighted by terms, to out.
-func (c *Core) addValues(a *Attention, out, terms Rows[float32], from, to, length int) {
-	for position := from; position < to; position += PagePositions {
-		next := a.keys(min(to, length-1))
-		if position+PagePositions < to {
-			next = a.values(position + PagePositions)
+	p := pageProduct{tiles: d.Value / TileRows, in: s.scores[:b.count], out: s.sums[:b.count]}
+	for position := b.from; position < b.to; position += PagePositions {
+		positions := round.Up(min(PagePositions, b.to-position), TileRows)
+		p.data, p.tileBytes = a.values(position), d.valueTileBytes(d.width(a.keys(position), positions))
+		p.inOffset, p.steps = (position-b.from)*d.Type.numberBytes()/2, positions*d.Type.numberBytes()/2
+		p.next = a.keys(min(next, len(a.Pages)*PagePositions-1))
+		if position+PagePositions < b.to {
+			p.next = a.values(position + PagePositions)
 		}
-		cols := round.Up(min(PagePositions, to-position), lanes)
-		width := a.Dims.width(a.keys(position), cols)
-		values := strip{c.half, a.values(position), 2 * TileRows * width, a.Dims.Value / TileRows, cols, true}
-		c.multiply(out, values, Rows[byte]{asBytes(terms.Data[position-from:]), 4 * terms.Stride, terms.Index}, address(next, 0))
+		s.multiply(d.Type, &p)
 	}
 }
 
@@ -135,5 +279,5 @@ func (a *Attention) keys(position int) []byte { return a.Pages[position/PagePosi
 
 func (a *Attention) values(position int) []byte {
 	head := a.keys(position)
-	return head[2*a.Dims.width(head, 1)*a.Dims.Key:]
+	return head[2*a.Dims.width(head, 1)*a.Dims.keyRows():]
 }

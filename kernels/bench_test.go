@@ -57,32 +57,6 @@ func BenchmarkMatMul(b *testing.B) {
 	}
 }
 
-// BenchmarkAttend reads one head of 4,096 positions.
-func BenchmarkAttend(b *testing.B) {
-	const dim, length = 64, 4096
-	c, rng := fastestCore(), rand.New(rand.NewPCG(1, 1))
-	h := randomHead(rng, HeadDims{dim, dim}, PagePositions)
-	pages := tiled(b, h.pages(c)[0])
-	rng.Shuffle(len(pages), func(i, j int) { pages[i], pages[j] = pages[j], pages[i] })
-	for _, queries := range []int{2, MaxQueries} {
-		a := Attention{
-			Queries: Rows[float32]{randomFloats(rng, queries*dim), dim, indexes(queries)},
-			Out:     make([]float32, queries*dim), Dims: h.dims, Scale: 0.1,
-		}
-		for range queries {
-			a.Lengths = append(a.Lengths, length)
-		}
-		b.Run(fmt.Sprint(queries), func(b *testing.B) {
-			b.SetBytes(4 * dim * length)
-			for i := 0; b.Loop(); i += length / PagePositions {
-				a.Pages = pages[i%(len(pages)-length/PagePositions):]
-				c.Attend(&a)
-			}
-			b.ReportMetric(4*dim*length*float64(queries*b.N)/float64(b.Elapsed()), "GOP/s")
-		})
-	}
-}
-
 func BenchmarkPack(b *testing.B) {
 	const rows, cols = 512, 1024
 	for _, typ := range layout.Types() {

@@ -46,16 +46,14 @@ func ChooseISA(name string) (ISA, error) {
 // Core runs kernels for one thread, and owns their scratch memory.
 type Core struct {
 	// These come first: Go puts an object this large on a page boundary, which aligns them.
-	panel  [panelBytes]byte
-	scores [MaxQueries * scoreStride]float32
-	call   call
+	panel     [panelBytes]byte
+	attention attentionScratch
+	call      call
 
-	isa       ISA
-	routines  []routines // by Format.index; nil for Plain
-	delta     routine
-	half      *Format // of keys and values
-	queryRows [MaxQueries]int32
-	tuners    [2]readTuner // for one token, and for a few
+	isa      ISA
+	routines []routines // by Format.index; nil for Plain
+	delta    routine
+	tuners   [2]readTuner // for one token, and for a few
 }
 
 // NewCore returns a Core for one of the Supported instruction sets.
@@ -63,12 +61,8 @@ func NewCore(isa ISA) *Core {
 	if !slices.Contains(Supported(), isa) {
 		panic("kernels: unsupported instruction set " + isa)
 	}
-	const ggmlF16 = 1
 	c := &Core{isa: isa, routines: assembly(isa), delta: deltaAssembly(isa)}
-	c.half, _ = FormatOf(ggmlF16)
-	for i := range c.queryRows {
-		c.queryRows[i] = int32(i)
-	}
+	c.attention.routines = attentionAssembly(isa)
 	return c
 }
 

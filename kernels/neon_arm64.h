@@ -33,6 +33,14 @@
 #define FCVTN_LOW(n, d) NEON2(0x0e216800, n, d)
 #define FCVTN_HIGH(n, d) NEON2(0x4e216800, n, d)
 
+// These widen the low or the high eight bytes of n to 16 bits.
+#define SXTL_LOW(n, d) NEON2(0x0f08a400, n, d)
+#define SXTL_HIGH(n, d) NEON2(0x4f08a400, n, d)
+
+// These multiply the low or the high four 16-bit lanes of n with one of the eight in m, which is below 16, and add to d.
+#define SMLAL_LOW(m, lane, n, d) NEON_LANE(0x0f402000 | ((lane)&1)<<20, m, (lane)>>1, n, d)
+#define SMLAL_HIGH(m, lane, n, d) NEON_LANE(0x4f402000 | ((lane)&1)<<20, m, (lane)>>1, n, d)
+
 // These multiply n with one lane of m, and add to d or subtract from it.
 #define FMLA_LANE(m, lane, n, d) NEON_LANE(0x4f801000, m, lane, n, d)
 #define FMLS_LANE(m, lane, n, d) NEON_LANE(0x4f805000, m, lane, n, d)

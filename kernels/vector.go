@@ -143,30 +143,6 @@ func (c *Core) Rotate(x, angles []float32) {
 	}
 }
 
-func (c *Core) max(x []float32) float32 {
-	if c.isa != Plain {
-		return maxVector(x)
-	}
-	peak := x[0]
-	for _, v := range x {
-		peak = max(peak, v)
-	}
-	return peak
-}
-
-// expSum replaces x with e^((x-peak)*factor), and returns the sum.
-func (c *Core) expSum(x []float32, peak, factor float32) float32 {
-	if c.isa != Plain {
-		return expSumVector(x, peak, factor)
-	}
-	var sums [lanes]float32
-	for i, v := range x {
-		x[i] = softmaxTerm((v - peak) * factor)
-		sums[i%lanes] += x[i]
-	}
-	return fold(sums)
-}
-
 func softmaxTerm(exponent float32) float32 {
 	if exponent < leastExponent {
 		return 0

@@ -18,7 +18,6 @@ SPLAT(over24, 0x3d2aaaab3d2aaaab)
 SPLAT(over6, 0x3e2aaaab3e2aaaab)
 SPLAT(half, 0x3f0000003f000000)
 SPLAT(one, 0x3f8000003f800000)
-SPLAT(leastExponent, 0xc2700000c2700000)
 SPLAT(geluLinear, 0xbfcc422abfcc422a)
 SPLAT(geluCubic, 0xbd922279bd922279)
 SPLAT(largestHalf, 0x477fe000477fe000)
@@ -118,43 +117,6 @@ loop:
 	VMULPS (SI)(AX*4), Y1, Y0
 	VMOVUPS Y0, (SI)(AX*4)
 	NEXT
-	VZEROUPPER
-	RET
-
-// func maxVector(x []float32) float32
-TEXT ·maxVector(SB), NOSPLIT, $0-28
-	MOVQ x_base+0(FP), SI
-	MOVQ x_len+8(FP), CX
-	VMOVUPS (SI), Y4
-	XORL AX, AX
-loop:
-	VMAXPS (SI)(AX*4), Y4, Y4
-	NEXT
-	FOLD(VMAXPS)
-	VMOVSS X4, ret+24(FP)
-	VZEROUPPER
-	RET
-
-// func expSumVector(x []float32, peak, factor float32) float32
-TEXT ·expSumVector(SB), NOSPLIT, $0-36
-	MOVQ x_base+0(FP), SI
-	MOVQ x_len+8(FP), CX
-	VBROADCASTSS peak+24(FP), Y5
-	VBROADCASTSS factor+28(FP), Y6
-	VXORPS Y4, Y4, Y4
-	XORL AX, AX
-loop:
-	VMOVUPS (SI)(AX*4), Y0
-	VSUBPS Y5, Y0, Y0
-	VMULPS Y6, Y0, Y0
-	VCMPPS $1, leastExponent<>(SB), Y0, Y3 // less than
-	EXP
-	VANDNPS Y0, Y3, Y0
-	VMOVUPS Y0, (SI)(AX*4)
-	VADDPS Y0, Y4, Y4
-	NEXT
-	FOLD(VADDPS)
-	VMOVSS X4, ret+32(FP)
 	VZEROUPPER
 	RET
 

@@ -112,48 +112,6 @@ loop:
 	NEXT
 	RET
 
-// func maxVector(x []float32) float32
-TEXT ·maxVector(SB), NOSPLIT, $0-28
-	MOVD x_base+0(FP), R0
-	MOVD x_len+8(FP), R1
-	VLD1 (R0), [V4.S4]
-loop:
-	LOAD
-	FMAX(1, 0, 0)
-	FMAX(0, 4, 4)
-	NEXT
-	FMAXV(4, 4)
-	FMOVS F4, ret+24(FP)
-	RET
-
-// SOFTMAX_TERM replaces register x with its term, and adds that to register sum.
-#define SOFTMAX_TERM(x, sum) FCMGT(x, 27, 12); EXP(x, x); AND_NOT(12, x, x); FADD(x, sum, sum)
-
-// func expSumVector(x []float32, peak, factor float32) float32
-TEXT ·expSumVector(SB), NOSPLIT, $0-36
-	MOVD  x_base+0(FP), R0
-	MOVD  R0, R3
-	MOVD  x_len+8(FP), R1
-	FMOVS peak+24(FP), F6
-	VDUP  V6.S[0], V6.S4
-	FMOVS factor+28(FP), F7
-	VDUP  V7.S[0], V7.S4
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	EXP_CONSTANTS
-	SPLAT(0xc2700000, V27.S4) // leastExponent
-loop:
-	LOAD
-	BOTH(FSUB, 6)
-	BOTH(FMUL, 7)
-	SOFTMAX_TERM(0, 4)
-	SOFTMAX_TERM(1, 5)
-	STORE
-	NEXT
-	FOLD
-	FMOVS F4, ret+32(FP)
-	RET
-
 #define SWIGLU(gate, up) FNEG(gate, 6); EXP(6, 6); FADD(26, 6, 6); FMUL(up, gate, gate); FDIV(6, gate, gate)
 
 // func swiGLUVector(gate, up []float32)

@@ -17,12 +17,6 @@ func addScaledVector(dst, x []float32, factor float32)
 func scaleVector(x []float32, factor float32)
 
 //go:noescape
-func maxVector(x []float32) float32
-
-//go:noescape
-func expSumVector(x []float32, peak, factor float32) float32
-
-//go:noescape
 func swiGLUVector(gate, up []float32)
 
 //go:noescape

@@ -1,13 +1,10 @@
 package kernels
 
 import (
-	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
-
-	"github.com/x448/float16"
 )
 
 func requireClose(t *testing.T, got float32, want, tolerance float64) {
@@ -72,135 +69,6 @@ func TestRotateMultipliesComplexNumbers(t *testing.T) {
 		got := slices.Clone(x)
 		NewCore(isa).Rotate(got, angles)
 		requireSameBits(t, string(isa), got, twin)
-	}
-}
-
-const sink = 5
-
-// head is one KV head's cache.
-type head struct {
-	dims         HeadDims
-	keys, values []float32
-	window       int // with sinks
-}
-
-func randomHead(rng *rand.Rand, dims HeadDims, positions int) head {
-	return head{dims: dims, keys: randomFloats(rng, positions*dims.Key), values: randomFloats(rng, positions*dims.Value)}
-}
-
-func (h head) pages(c *Core) (pages [][]byte) {
-	for position := range len(h.keys) / h.dims.Key {
-		if position%PagePositions == 0 {
-			pages = append(pages, make([]byte, h.dims.Bytes()))
-		}
-		key, value := h.keys[position*h.dims.Key:][:h.dims.Key], h.values[position*h.dims.Value:][:h.dims.Value]
-		c.StoreKV(pages[len(pages)-1], position%PagePositions, key, value)
-	}
-	return pages
-}
-
-func (h head) attend(c *Core, pages [][]byte, queries []float32, lengths []int32) []float32 {
-	out := slices.Repeat([]float32{canary}, len(lengths)*h.dims.Value)
-	var sinks []float32
-	if h.window > 0 {
-		sinks = slices.Repeat([]float32{sink}, len(lengths))
-	}
-	c.Attend(&Attention{
-		Queries: Rows[float32]{queries, h.dims.Key, indexes(len(lengths))}, Out: out, Lengths: lengths,
-		Window: h.window, Sinks: sinks, Pages: pages, Dims: h.dims, Scale: 0.4,
-	})
-	return out
-}
-
-func (h head) reference(query []float32, length int) []float64 {
-	half := func(v float32) float64 { return float64(float16.Fromfloat32(v).Float32()) }
-	out, sum := make([]float64, h.dims.Value), 0.0
-	first := 0
-	if h.window > 0 {
-		first, sum = max(0, length-h.window), math.Exp(sink)
-	}
-	for position := first; position < length; position++ {
-		score := 0.0
-		for i, q := range query {
-			score += float64(q) * half(h.keys[position*h.dims.Key+i])
-		}
-		term := math.Exp(0.4 * score)
-		sum += term
-		for i := range out {
-			out[i] += term * half(h.values[position*h.dims.Value+i])
-		}
-	}
-	for i := range out {
-		out[i] /= sum
-	}
-	return out
-}
-
-func TestAttentionIsRightAndIgnoresItsNeighbours(t *testing.T) {
-	lengths := []int32{1, 2, 15, 16, 17, 63, 64, 65, 511, 512, 513, 1024, 1100}
-	windows := map[HeadDims]int{{16, 16}: 0, {32, 32}: 100, {48, 48}: 600, {64, 64}: 0, {48, 32}: 0, {16, 48}: 100}
-	for dims, window := range windows {
-		rng := rand.New(rand.NewPCG(7, 7))
-		h := randomHead(rng, dims, 1100)
-		h.window = window
-		queries := randomFloats(rng, len(lengths)*dims.Key)
-		pages := h.pages(NewCore(Plain))
-		twin := h.attend(NewCore(Plain), pages, queries, lengths)
-		for i, length := range lengths {
-			for j, want := range h.reference(queries[i*dims.Key:][:dims.Key], int(length)) {
-				requireClose(t, twin[i*dims.Value+j], want, 1e-5)
-			}
-		}
-		for _, isa := range Supported() {
-			c := NewCore(isa)
-			for _, group := range []int{1, 2, 5, len(lengths)} {
-				for i := 0; i+group <= len(lengths); i += group {
-					got := h.attend(c, pages, queries[i*dims.Key:][:group*dims.Key], lengths[i:][:group])
-					requireSameBits(t, fmt.Sprint(isa, " at lengths ", lengths[i:][:group]), got,
-						twin[i*dims.Value:][:group*dims.Value])
-				}
-			}
-		}
-	}
-}
-
-func TestAttentionTakesTheLargestHeads(t *testing.T) {
-	const positions = PagePositions + 3
-	for _, dims := range []HeadDims{{512, 512}, {576, 512}} {
-		rng := rand.New(rand.NewPCG(12, 12))
-		h, query := randomHead(rng, dims, positions), randomFloats(rng, dims.Key)
-		for _, isa := range Supported() {
-			c := NewCore(isa)
-			got := h.attend(c, h.pages(c), query, []int32{positions})
-			for i, want := range h.reference(query, positions) {
-				requireClose(t, got[i], want, 1e-4)
-			}
-		}
-	}
-}
-
-func TestStoreKVGivesTheTwinsBytes(t *testing.T) {
-	rng := rand.New(rand.NewPCG(9, 9))
-	for _, dims := range []HeadDims{{16, 16}, {48, 48}, {64, 64}, {48, 16}} {
-		h := randomHead(rng, dims, 200)
-		h.values[0], h.values[1] = 1+1.0/2048, 1+3.0/2048 // halfway between two halves
-		want := h.pages(NewCore(Plain))
-		for _, isa := range Supported()[1:] {
-			if !slices.EqualFunc(h.pages(NewCore(isa)), want, slices.Equal) {
-				t.Errorf("%s stores other bytes for heads of %d", isa, dims)
-			}
-		}
-	}
-}
-
-func TestAHugeLaterValueDoesNotSpoilEarlierQueries(t *testing.T) {
-	h := head{HeadDims{16, 16}, make([]float32, 32),
-		append(slices.Repeat([]float32{2}, 16), slices.Repeat([]float32{1e9}, 16)...), 0}
-	for _, isa := range Supported() {
-		c := NewCore(isa)
-		if got := h.attend(c, h.pages(c), make([]float32, 16), []int32{1})[0]; got != 2 {
-			t.Errorf("%s gives %v, want 2", isa, got)
-		}
 	}
 }
 

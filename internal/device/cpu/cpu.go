@@ -54,16 +54,14 @@ func (a *alternating[T]) next() *T {
 // thread is what one thread of the pool owns.
 type thread struct {
 	*kernels.Core
-	gate, up         [kernels.PanelTokens * kernels.MaxInputCols]float32
-	queries, lengths [kernels.MaxQueries]int32
-	sinks            [kernels.MaxQueries]float32
-	pages            [][]byte
-	steps            [kernels.MaxDeltaSteps]kernels.DeltaStep
+	gate, up  [kernels.PanelTokens * kernels.MaxInputCols]float32
+	attention attentionArguments
+	steps     [kernels.MaxDeltaSteps]kernels.DeltaStep
 }
 
 // ScratchBytes is the memory that New sets aside.
 func ScratchBytes(limits device.Limits, threads int) int64 {
-	perThread := int(unsafe.Sizeof(thread{})+unsafe.Sizeof(kernels.Core{})) + loadPieceBytes
+	perThread := int(unsafe.Sizeof(thread{})+unsafe.Sizeof(kernels.Core{})) + loadPieceBytes + partialBytesPerThread
 	return int64(len(inputs{}.slots)*inputBytes(limits) + hiddenBytes(limits) + 4*sharedFloats(limits) + threads*perThread)
 }
 
@@ -81,10 +79,11 @@ func New(isa kernels.ISA, threads int, limits device.Limits) (*Device, error) {
 		all[i] = &thread{Core: kernels.NewCore(isa)}
 	}
 	d.open(all)
-	var errs [3]error
+	var errs [4]error
 	d.inputs.slots[0].data, errs[0] = d.allocate(inputBytes(limits))
 	d.inputs.slots[1].data, errs[1] = d.allocate(inputBytes(limits))
 	d.hidden.prepared, errs[2] = d.allocate(hiddenBytes(limits))
+	d.attention.partials, errs[3] = d.allocateFloats(threads * partialBytesPerThread / 4)
 	d.hidden.floats = make([]float32, sharedFloats(limits))
 	d.hidden.counts = make([]atomic.Int32, sharedFloats(limits)/kernels.ColsMultiple)
 	if err := errors.Join(errs[:]...); err != nil {
@@ -139,6 +138,14 @@ func (d *Device) allocate(bytes int) ([]byte, error) {
 	return mapping, err
 }
 
+func (d *Device) allocateFloats(count int) ([]float32, error) {
+	mapping, err := d.allocate(4 * count)
+	if err != nil {
+		return nil, err
+	}
+	return unsafe.Slice((*float32)(unsafe.Pointer(&mapping[0])), count), nil
+}
+
 type buffer struct {
 	data   []float32
 	cols   int
@@ -155,11 +162,11 @@ func (b *buffer) rows(fromCol int, index []int32) kernels.Rows[float32] {
 
 func (d *Device) NewBuffer(rows, cols int) (device.Buffer, error) {
 	stride := round.Up(cols, kernels.TileRows)
-	mapping, err := d.allocate(4 * rows * stride)
+	data, err := d.allocateFloats(rows * stride)
 	if err != nil {
 		return nil, err
 	}
-	return &buffer{unsafe.Slice((*float32)(unsafe.Pointer(&mapping[0])), rows*stride), cols, stride}, nil
+	return &buffer{data, cols, stride}, nil
 }
 
 // written returns a buffer that is about to change.

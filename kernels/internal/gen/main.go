@@ -56,7 +56,8 @@ func main() {
 // generate returns the content of each file by name.
 func generate() (map[string][]byte, error) {
 	files := map[string][]byte{}
-	return files, errors.Join(generateArch(files, "amd64"), generateArch(files, "arm64"))
+	return files, errors.Join(generateArch(files, "amd64"), generateArch(files, "arm64"),
+		generateAttention(files, "amd64"), generateAttention(files, "arm64"))
 }
 
 func generateArch(files map[string][]byte, arch string) error {

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"fmt"
 	"math"
-	"strconv"
 
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
@@ -133,7 +131,7 @@ func (q *quantized) multiply(dot layout.Dot, offset int, isFirst bool) {
 	q.withInput(offset, func(token, vec int, sum string) {
 		switch {
 		case dot == layout.Quads:
-			q.vexDotQuads(q.x, q.weights[vec], sum)
+			q.vexDot(vpdpbusd, q.x, q.weights[vec], sum)
 		case isFirst:
 			q.op(multiply, q.x, q.weights[vec], sum)
 		case vec == 0:
@@ -144,17 +142,6 @@ func (q *quantized) multiply(dot layout.Dot, offset int, isFirst bool) {
 			q.op(add, q.x, sum, sum)
 		}
 	})
-}
-
-// vexDotQuads writes VPDPBUSD as AVX-VNNI encodes it. Go's assembler knows only the AVX-512 form.
-func (q *quantized) vexDotQuads(signed, unsigned, sum string) {
-	number := func(register string) uint32 {
-		n, _ := strconv.Atoi(register[1:])
-		return uint32(n)
-	}
-	rm, vvvv, reg := number(signed), number(unsigned), number(sum)
-	prefix := 0xc4 | (0xe2^reg>>3<<7^rm>>3<<5)<<8 | (0x7d^vvvv<<3)<<16 | 0x50<<24
-	q.op("LONG", fmt.Sprintf("$0x%08x; BYTE $0x%02x", prefix, 0xc0|reg&7<<3|rm&7))
 }
 
 // addScaled widens the sums, multiplies them with the scales in q.weights, and adds them to the scaled sums.

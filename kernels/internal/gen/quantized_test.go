@@ -20,7 +20,7 @@ func TestVEXDotQuadsMatchesGNUAssembler(t *testing.T) {
 		{"Y15", "Y15", "Y15"}: "c4 42 05 50 ff",
 	} {
 		q := quantized{file: &file{}}
-		q.vexDotQuads(registers[0], registers[1], registers[2])
+		q.vexDot(vpdpbusd, registers[0], registers[1], registers[2])
 		var first uint32
 		var last byte
 		if _, err := fmt.Sscanf(q.lines[0], "LONG $%v; BYTE $%v", &first, &last); err != nil {

@@ -1,0 +1,232 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"go/format"
+	"strings"
+
+	"github.com/sluice/sluice/kernels/internal/layout"
+)
+
+const scratchRowBytes = 4 * layout.ScratchRowFloats
+
+// pageOperand is what a product of attention reads from a page. Each is also a field of attentionRoutines in package kernels.
+type pageOperand string
+
+const (
+	halves      pageOperand = "halves"
+	quantKeys   pageOperand = "quantKeys"
+	quantValues pageOperand = "quantValues"
+)
+
+// generateAttention writes attention's routines for an architecture, in files of their own.
+func generateAttention(files map[string][]byte, arch string) error {
+	var declarations, table bytes.Buffer
+	for _, target := range targets()[arch] {
+		f := newFile(target)
+		fmt.Fprintf(&table, "case %s:\nreturn &attentionRoutines{\n%s}\n", target.name, f.attentionRoutines())
+		for _, name := range f.functions {
+			fmt.Fprintf(&declarations, "func %s(*attentionCall)\n", name)
+		}
+		files["gen_attention_"+strings.ToLower(target.name)+"_"+arch+".s"] = f.bytes()
+	}
+	source, err := format.Source(fmt.Appendf(nil, `%spackage kernels
+
+		// attentionAssembly returns the routines of attention.
+		func attentionAssembly(isa ISA) *attentionRoutines {
+			switch isa {
+			%s}
+			return nil
+		}
+
+		%s`, header, &table, &declarations))
+	files["gen_attention_"+arch+".go"] = source
+	return err
+}
+
+// attentionRoutines writes the routines, and returns the fields of their table.
+func (f *file) attentionRoutines() string {
+	product, softmax, roundWeights := f.pageProduct, f.softmax, f.roundWeights
+	mostQueries := []int{6, 2} // whose sums fit in the registers, for one tile and for two
+	if f.isNEON() {
+		product, softmax, roundWeights, mostQueries = f.neonPageProduct, f.neonSoftmax, f.neonRoundWeights, []int{4}
+	} else if f.vectorBytes == tileVectorBytes {
+		mostQueries = []int{12, 12}
+	}
+	var fields strings.Builder
+	for _, operand := range []pageOperand{halves, quantKeys, quantValues} {
+		fmt.Fprintf(&fields, "%s: [2][]attentionRoutine{\n", operand)
+		for i, most := range mostQueries {
+			var names []string
+			for queries := 1; queries <= most; queries++ {
+				name := fmt.Sprintf("%s_%dx%d", operand, i+1, queries)
+				names = append(names, f.function(name, func() { product(operand, i+1, queries) }))
+			}
+			fmt.Fprintf(&fields, "{%s},\n", strings.Join(names, ", "))
+		}
+		fields.WriteString("},\n")
+	}
+	fmt.Fprintf(&fields, "softmax: %s,\n", f.function("softmax", softmax))
+	fmt.Fprintf(&fields, "roundWeights: %s,\n", f.function("roundWeights", roundWeights))
+	return fields.String()
+}
+
+// pageKernel writes one product for amd64. It keeps these values in the general registers:
+//
+//	SI  the tile's next step            R8, R9  from there to the place to prefetch, for each tile
+//	DI  the distance between tiles      R10     the tile's place in the first row of the output
+//	DX  the step in the first input     R11     the tile's start
+//	CX  units left in the tile          R12     tiles left
+//	AX  the magnitudes of a key's group
+type pageKernel struct {
+	*file
+	operand    pageOperand
+	tiles      int
+	loaded     []string   // a step of each tile
+	x, product string     // a step of a query, and its product where no instruction also adds
+	sums       [][]string // by query, then like loaded
+}
+
+func (f *file) pageProduct(operand pageOperand, tiles, queries int) {
+	k := pageKernel{f, operand, tiles, f.take(tiles * f.tileVectors()), f.take(1)[0], f.take(1)[0], nil}
+	for range queries {
+		k.sums = append(k.sums, f.take(len(k.loaded)))
+	}
+	f.asm("MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12")
+	f.asm("MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10")
+	f.label("tile")
+	f.asm("MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX")
+	switch operand {
+	case halves:
+		k.halvesTile()
+	case quantKeys:
+		k.keysTile()
+	case quantValues:
+		k.valuesTile()
+	}
+	f.asm("LEAQ (R11)(DI*%d), R11; ADDQ $%d, R10; SUBQ $%[1]d, R12; JNZ tile", tiles, tiles*tileVectorBytes)
+}
+
+func (k pageKernel) halvesTile() {
+	k.eachSum(func(sum, _, _ string) { k.zero(sum) })
+	k.asm("CMPB attentionCall_add(BX), $0; JEQ unit")
+	k.eachSum(func(sum, out, _ string) { k.op("VMOVUPS", out, sum) })
+	k.op("PCALIGN", "$32")
+	k.label("unit")
+	k.unit(false)
+	k.asm("JNZ unit")
+	k.store()
+}
+
+// keysTile sums each group as integers, and adds it to the output times its magnitude. The last group may have only one unit.
+func (k pageKernel) keysTile() {
+	k.label("group")
+	k.prefetchLine("0")
+	k.asm("MOVQ SI, AX; ADDQ $%d, SI", layout.StepBytes)
+	k.unit(true)
+	k.asm("JZ summed")
+	k.unit(false)
+	k.label("summed")
+	k.load("VCVTPH2PS", "0", "AX")
+	k.eachSum(func(sum, _, _ string) { k.op("VCVTDQ2PS", sum, sum) })
+	k.asm("CMPQ AX, R11; JNE later")
+	k.eachSum(func(sum, _, magnitudes string) { k.op("VMULPS", magnitudes, sum, sum) })
+	k.asm("JMP scaled")
+	k.label("later")
+	k.eachSum(func(sum, out, magnitudes string) { k.op("VFMADD213PS", out, magnitudes, sum) })
+	k.label("scaled")
+	k.store()
+	k.asm("TESTQ CX, CX; JNZ group")
+	k.prefetchLine("0") // the magnitudes of the values
+}
+
+// valuesTile sums all of a page's positions as integers, and adds that to the output.
+func (k pageKernel) valuesTile() {
+	k.unit(true)
+	k.asm("JZ summed")
+	k.label("unit")
+	k.unit(false)
+	k.asm("JNZ unit")
+	k.label("summed")
+	k.eachSum(func(sum, out, _ string) {
+		k.op("VCVTDQ2PS", sum, sum)
+		k.op("VADDPS", out, sum, sum)
+	})
+	k.store()
+}
+
+// eachSum visits the sums, each with its place in the output and the register that is loaded for it.
+func (k pageKernel) eachSum(visit func(sum, out, loaded string)) {
+	k.macro(func([]string) {
+		for query, sums := range k.sums {
+			for i, sum := range sums {
+				visit(sum, fmt.Sprintf("%d(R10)", query*scratchRowBytes+i*k.vectorBytes), k.loaded[i])
+			}
+		}
+	})
+}
+
+func (k pageKernel) store() { k.eachSum(func(sum, out, _ string) { k.op("VMOVUPS", sum, out) }) }
+
+// load widens a row of each tile with an instruction that doubles its size.
+func (k pageKernel) load(instruction, offset, base string) {
+	for i, register := range k.loaded {
+		address := at(offset, i%k.tileVectors()*k.vectorBytes/2, base)
+		if i >= k.tileVectors() {
+			address += "(DI*1)"
+		}
+		k.op(instruction, address, register)
+	}
+}
+
+func (k pageKernel) prefetchLine(offset string) {
+	for tile := range k.tiles {
+		k.asm("PREFETCHT0 %s(SI)(R%d*1)", offset, 8+tile)
+	}
+}
+
+// unit writes layout.UnitSteps, and counts them off CX. isFirst starts integer sums anew.
+func (k pageKernel) unit(isFirst bool) {
+	k.oneLine(func() {
+		for step := range layout.UnitSteps {
+			if offset := step * layout.StepBytes; offset%cacheLineBytes == 0 {
+				k.macro(func(o []string) { k.prefetchLine(o[0]) }, offset)
+			}
+			k.macro(func(o []string) { k.step(o[0], o[1], isFirst && step == 0) }, step*layout.StepBytes, 4*step)
+		}
+	})
+	k.asm("ADDQ $%d, SI; ADDQ $%d, DX; DECQ CX", layout.UnitSteps*layout.StepBytes, layout.UnitSteps*4)
+}
+
+func (k pageKernel) step(tileOffset, inputOffset string, isFirst bool) {
+	if k.operand == halves {
+		k.load("VCVTPH2PS", tileOffset, "SI")
+	} else {
+		k.load("VPMOVSXBW", tileOffset, "SI")
+	}
+	for query, sums := range k.sums {
+		k.oneLine(func() {
+			k.op("VBROADCASTSS", at(inputOffset, query*scratchRowBytes, "DX"), k.x)
+			for i, sum := range sums {
+				k.multiplyAdd(k.loaded[i], sum, isFirst)
+			}
+		})
+	}
+}
+
+func (k pageKernel) multiplyAdd(loaded, sum string, isFirst bool) {
+	switch {
+	case k.operand == halves:
+		k.op("VFMADD231PS", k.x, loaded, sum)
+	case isFirst:
+		k.op("VPMADDWD", k.x, loaded, sum)
+	case k.vectorBytes == tileVectorBytes:
+		k.op("VPDPWSSD", k.x, loaded, sum)
+	case k.dot == layout.Quads:
+		k.vexDot(vpdpwssd, k.x, loaded, sum)
+	default:
+		k.op("VPMADDWD", k.x, loaded, k.product)
+		k.op("VPADDD", k.product, sum, sum)
+	}
+}
