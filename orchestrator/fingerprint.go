@@ -11,7 +11,8 @@ import (
 // fingerprint identifies a model by its file's header, and by its weights. A stage may know only the header, or neither.
 type fingerprint struct{ header, weights string }
 
-// parseFingerprint reads HEADER or HEADER+WEIGHTS, as workers announce it and results show it.
+// parseFingerprint reads HEADER or HEADER+WEIGHTS, as workers announce it and results show it. A KV type that is not
+// the default counts as part of the weights.
 func parseFingerprint(text string) fingerprint {
 	header, _, _ := strings.Cut(text, "+")
 	return fingerprint{header, text[len(header):]}
@@ -44,5 +45,5 @@ func modelOf(route []*replica) (name string) {
 }
 
 func describeModel(r *replica) string {
-	return fmt.Sprintf("%s (%s)", r.Model, wire.Clip(r.Fingerprint, 16))
+	return fmt.Sprintf("%s (%s)", r.Model, wire.Clip(r.Fingerprint, 64))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/host/cores"
 	"github.com/sluice/sluice/internal/host/memory"
+	"github.com/sluice/sluice/kernels"
 )
 
 // engineFlags size the engine. Zero is automatic.
@@ -30,6 +31,8 @@ func (f *engineFlags) register(flags *pflag.FlagSet) {
 		"max tokens of one job, like llama.cpp's -c (default: the model's, or what fits in memory)")
 	flags.Var(count(&c.PrefillChunk, engine.MaxPrefillChunk), "prefill-chunk",
 		"max prompt tokens in one forward pass, like llama.cpp's -ub (default: automatic)")
+	flags.Var(newValue("f16|q8_0", &c.KVType, kernels.KVF16, kernels.ParseKVType), "kv-type",
+		"type of the KV cache; q8_0 is half the size and faster on long prompts, and changes answers slightly (default: f16)")
 	flags.StringVar(&c.ISA, "isa", "", "CPU instruction set to use, such as avx2 (default: the best available)")
 	flags.Var(byteSize(&c.MemoryBytes), "memory", "total RAM limit, such as 6GiB or 6G (default: most of the free RAM)")
 	flags.Var(newValue("size", &c.Prefix.IdleBytes, 0, parseSizeOrOff), "prefix-cache",

@@ -12,6 +12,9 @@ import (
 	"github.com/sluice/sluice/internal/engine/paging"
 )
 
+// WithKVType marks the fingerprint of the model's file, if the KV type is not the default.
+func (e *Engine) WithKVType(fingerprint string) string { return e.model.WithKVType(fingerprint) }
+
 // KVShape returns the number of layers, of KV heads in each, and of numbers in a key or a value.
 func (e *Engine) KVShape() (layers, heads, dim int) {
 	layout := e.model.PageLayout()

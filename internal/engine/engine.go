@@ -28,6 +28,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/ring"
 	"github.com/sluice/sluice/internal/host/cores"
 	"github.com/sluice/sluice/internal/round"
+	"github.com/sluice/sluice/kernels"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -49,6 +50,7 @@ type Config struct {
 	Context      int // tokens in a sequence
 	PrefillChunk int // tokens in a prefill pass
 	Layers       model.Selection
+	KVType       kernels.KVType
 	ISA          string
 	MemoryBytes  int64
 	Experts      experts.Options
@@ -85,6 +87,8 @@ func (c Config) validate() error {
 		return errors.New("--prefix-cache-disk needs a --cache-dir, and a --prefix-cache that is not off")
 	case c.Prefix.DiskBytes > 0 && c.Layers != (model.Selection{}):
 		return errors.New("--prefix-cache-disk does not work with --layers: no one part has a prefix's KV")
+	case c.KVType != kernels.KVF16 && c.GPU.Open != nil:
+		return fmt.Errorf("--kv-type %s does not work on a GPU, which keeps KV only as %s", c.KVType, kernels.KVF16)
 	case c.Layers.Parts() > ring.MaxParts:
 		return fmt.Errorf("--layers: a model can be split into at most %d parts, not %d", ring.MaxParts, c.Layers.Parts())
 	}
@@ -99,6 +103,7 @@ func describe(file *gguf.File, c Config) (m *model.Model, _ planner.Settings, er
 	if err != nil {
 		return nil, planner.Settings{}, err
 	}
+	m.UseKVType(c.KVType)
 	statePages := round.Pieces(m.StateBytes(), m.PageBytes())
 	if err := m.Select(c.Layers); err != nil {
 		return nil, planner.Settings{}, fmt.Errorf("--layers: %w", err)

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -54,6 +55,11 @@ func Load(ctx context.Context, file *gguf.File, names []string, config engine.Co
 	}
 	if m.Engine != nil && tok != nil {
 		m.Engine.SetMarkers(tok.IsSpecial)
+	}
+	if m.Engine != nil {
+		m.fingerprint = m.Engine.WithKVType(m.fingerprint)
+	} else { // postprocess reads only the header, and so serves workers of any KV type
+		m.fingerprint, _, _ = strings.Cut(m.fingerprint, "+")
 	}
 	m.fingerprint = chat.Fingerprint(m.fingerprint, file.Metadata)
 	if m.log != nil && slices.Contains(names, prefill.Name) {

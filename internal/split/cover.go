@@ -31,7 +31,7 @@ func mismatch(p, other *protocol.PartStatus) string {
 }
 
 func modelOf(p *protocol.PartStatus) string {
-	return fmt.Sprintf("%s (%s)", wire.Clip(p.Model, 100), wire.Clip(p.Fingerprint, 40))
+	return fmt.Sprintf("%s (%s)", wire.Clip(p.Model, 100), wire.Clip(p.Fingerprint, 64))
 }
 
 // usable returns those of parts that could share a ring with p, now or once they are free.

@@ -44,7 +44,7 @@ type Codec struct {
 	kv.Sizes
 	SummaryBytes  int
 	AppendSummary func([]byte) []byte // nil for a dense model
-	IsFiniteState func(piece []byte, offset int) bool
+	IsFinite      func(piece []byte, offset int, isState bool) bool
 }
 
 func (c Codec) Size(positions int) int64 {
@@ -113,7 +113,7 @@ func (c Codec) ReadHead(r io.Reader, checkLength func(tokens int) error) (Head, 
 		return Head{}, err
 	}
 	if string(h.Magic[:]) != magic || h.Version != version || h.PageBytes != uint64(c.PageBytes) {
-		return Head{}, errors.New("it is not a hand-off of this model and version")
+		return Head{}, errors.New("it is not a hand-off of this model, KV type and version")
 	}
 	if err := checkLength(int(h.Positions)); err != nil {
 		return Head{}, err
@@ -139,7 +139,7 @@ func (c Codec) ReadRest(r io.Reader, positions, held int, store func(Piece) erro
 			return err
 		}
 		isState := piece.Page == kv.StateIndex
-		if isState && !c.IsFiniteState(piece.Bytes, piece.Offset) || !isState && !kv.IsFinite(piece.Bytes) {
+		if !c.IsFinite(piece.Bytes, piece.Offset, isState) {
 			return errors.New("it holds a value that is not finite")
 		}
 		if !isState && piece.Page < held {

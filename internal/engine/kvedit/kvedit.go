@@ -1,7 +1,7 @@
 // Package kvedit reads, moves and replaces the rows of a sequence's KV, and rotates keys to their new positions.
 //
-// A row is one head's key and then its value, in half precision. Rows go in and out little-endian, in order of layer,
-// position and head.
+// A row is one head's key and then its value, in half precision, whatever type the pages hold. Rows go in and out
+// little-endian, in order of layer, position and head.
 package kvedit
 
 import (
@@ -85,8 +85,9 @@ func (e Editor) Compact(positions []int32) error {
 func (e Editor) ReadRows(r io.Reader, positions []int32) error {
 	buffered, shifter := bufio.NewReaderSize(r, bufferBytes), e.Model.NewShifter()
 	for index, layer := range e.Model.PageLayout() {
-		encoded := make([]byte, layer.Bytes()/kv.PagePositions)
-		err := e.newBuffer(layer).fill(positions, shifter, func(to int, rows []uint16) error {
+		buffer := e.newBuffer(layer)
+		encoded := make([]byte, binary.Size(buffer.rows))
+		err := buffer.fill(positions, shifter, func(to int, rows []uint16) error {
 			if _, err := io.ReadFull(buffered, encoded); err != nil {
 				return fmt.Errorf("%w: its KV is cut short: %w", ErrRefused, err)
 			}
@@ -136,7 +137,7 @@ func (b *pageBuffer) read(position int) (rows []uint16, err error) {
 	}
 	for head := range b.layer.Heads {
 		stored, row := b.head(head)
-		kernels.ReadSlot(row, stored, position%kv.PagePositions)
+		kernels.ReadSlot(row, stored, position%kv.PagePositions, b.layer.Type)
 	}
 	return b.rows, err
 }
@@ -155,7 +156,7 @@ func (b *pageBuffer) fill(origins []int32, shifter *model.Shifter, next func(pos
 			for head := range b.layer.Heads {
 				stored, row := b.head(head)
 				shifter.Shift(row, position-int(origin))
-				kernels.WriteSlot(stored, slot, row)
+				kernels.WriteSlot(stored, slot, b.layer.Type, row)
 			}
 			position++
 		}

@@ -164,8 +164,19 @@ func (a *attention) clearPage(page []byte, first int) {
 	}
 }
 
-func (a *attention) stateBytes() int                 { return a.ringSlots() * a.kvHeads * a.dims.Bytes() }
-func (a *attention) isFiniteState(piece []byte) bool { return kv.IsFinite(piece) }
+func (a *attention) stateBytes() int { return a.ringSlots() * a.kvHeads * a.dims.Bytes() }
+
+func (a *attention) isFinite(piece []byte, offset int, _ bool) bool {
+	size := a.dims.Bytes()
+	for head := -(offset % size); head < len(piece); head += size {
+		for start, end := range a.dims.Halves() {
+			if !kv.IsFinite(within(piece, head+start, head+end)) {
+				return false
+			}
+		}
+	}
+	return true
+}
 
 func (a *attention) editableKV() (heads int, dims kernels.HeadDims) { return a.kvHeads, a.dims }
 

@@ -69,10 +69,11 @@ func tapByTap(weights []float32) {
 	}
 }
 
-func (n *deltaNet) pageBytes() int                  { return 0 }
-func (n *deltaNet) clearPage([]byte, int)           {}
-func (n *deltaNet) stateBytes() int                 { return n.StateBytes() }
-func (n *deltaNet) isFiniteState(piece []byte) bool { return kv.IsFinite32(piece) }
+func (n *deltaNet) pageBytes() int        { return 0 }
+func (n *deltaNet) clearPage([]byte, int) {}
+func (n *deltaNet) stateBytes() int       { return n.StateBytes() }
+
+func (n *deltaNet) isFinite(piece []byte, _ int, _ bool) bool { return kv.IsFinite32(piece) }
 
 func (n *deltaNet) forward(p *Pass, out, in device.Buffer, at offsets) {
 	p.multiply(in, product{n.inputs.Mixed, n.mixed}, product{n.inputs.Gates, n.outputGate},

@@ -15,10 +15,15 @@ type editable interface {
 }
 
 // LayerKV is where a layer keeps its heads in each page. Dim is the size of a key, and of a value.
-type LayerKV struct{ Offset, Heads, Dim int }
+type LayerKV struct {
+	Offset, Heads, Dim int
+	Type               kernels.KVType
+}
 
 // Bytes is what the layer has in a page.
-func (l LayerKV) Bytes() int { return l.Heads * kernels.HeadDims{Key: l.Dim, Value: l.Dim}.Bytes() }
+func (l LayerKV) Bytes() int {
+	return l.Heads * kernels.HeadDims{Key: l.Dim, Value: l.Dim, Type: l.Type}.Bytes()
+}
 
 // PageLayout lists the layers of the model's range whose keys and values a client can read and write.
 func (m *Model) PageLayout() (layout []LayerKV) {
@@ -28,7 +33,7 @@ func (m *Model) PageLayout() (layout []LayerKV) {
 			continue
 		}
 		if heads, dims := mixer.editableKV(); dims.Key == dims.Value {
-			layout = append(layout, LayerKV{l.at.page, heads, dims.Key})
+			layout = append(layout, LayerKV{l.at.page, heads, dims.Key, dims.Type})
 		}
 	}
 	return layout

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/kernels"
 )
 
 // mixerSpec is a mixer's settings, as a family reads them.
@@ -16,14 +17,14 @@ type mixerSpec interface {
 // mixer is the half of a layer that looks at earlier positions. What it remembers of a sequence lies in the
 // sequence's pages, which grow with it, or in its state, which has a fixed size. Both start as zeros.
 type mixer interface {
-	// pageBytes is what it keeps for kernels.PagePositions positions, all as half-precision numbers. It may be 0.
+	// pageBytes is what it keeps for kernels.PagePositions positions. It may be 0.
 	pageBytes() int
 	// clearPage zeroes the positions from first on in its bytes of a page.
 	clearPage(page []byte, first int)
 	// stateBytes is what it keeps in a state. It may be 0.
 	stateBytes() int
-	// isFiniteState reports whether a piece of those bytes holds no infinity and no NaN.
-	isFiniteState(piece []byte) bool
+	// isFinite reports whether a piece of its bytes of a page or of a state, from offset on, holds no infinity and no NaN.
+	isFinite(piece []byte, offset int, isState bool) bool
 	// forward computes a row of out from each row of in, and updates the pages and states of p.onDevice.
 	// A row's bits must not depend on the other segments, nor on where its own is cut.
 	forward(p *Pass, out, in device.Buffer, at offsets)
@@ -43,6 +44,26 @@ func (m *Model) placeMixers() {
 			m.withMixers = append(m.withMixers, l)
 		}
 	}
+}
+
+// UseKVType sets the type in which attention keeps its keys and values. Call it before Load, and before asking for sizes.
+func (m *Model) UseKVType(t kernels.KVType) {
+	m.KVType = t
+	for _, l := range m.layers {
+		if a, ok := l.mixer.(*attention); ok {
+			a.dims.Type = t
+		}
+	}
+	m.placeMixers()
+}
+
+// WithKVType adds the KV type to the fingerprint of the model's file, unless it is the default. Whatever keeps different weights
+// apart then keeps the types apart too.
+func (m *Model) WithKVType(fingerprint string) string {
+	if m.KVType == kernels.KVF16 {
+		return fingerprint
+	}
+	return fingerprint + "+kv=" + m.KVType.String()
 }
 
 // emptyPageBytes is the size of a page that no layer uses.
@@ -91,14 +112,22 @@ func (m *Model) CopyPositions(dst, src device.Page, positions int) {
 	}
 }
 
-// IsFiniteState reports whether the piece of a sequence's state from offset on holds no infinity and no NaN.
-func (m *Model) IsFiniteState(piece []byte, offset int) bool {
+// IsFinite reports whether the piece of a sequence's page or state from offset on holds no infinity and no NaN.
+func (m *Model) IsFinite(piece []byte, offset int, isState bool) bool {
 	for _, l := range m.withMixers {
-		start := l.at.state - offset
-		from, to := max(start, 0), min(start+l.mixer.stateBytes(), len(piece))
-		if from < to && !l.mixer.isFiniteState(piece[from:to]) {
+		start, size := l.at.page-offset, l.mixer.pageBytes()
+		if isState {
+			start, size = l.at.state-offset, l.mixer.stateBytes()
+		}
+		if own := within(piece, start, start+size); len(own) > 0 && !l.mixer.isFinite(own, max(0, -start), isState) {
 			return false
 		}
 	}
 	return true
+}
+
+// within returns what piece has of a range, which may reach beyond it on both sides.
+func within(piece []byte, from, to int) []byte {
+	clamp := func(i int) int { return max(0, min(i, len(piece))) }
+	return piece[clamp(from):clamp(to)]
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/moe"
 	"github.com/sluice/sluice/internal/round"
+	"github.com/sluice/sluice/kernels"
 )
 
 // Model is a model file that the forward pass can run. One goroutine uses it.
@@ -22,6 +23,8 @@ type Model struct {
 	Config
 	// Range is the layers that this model computes: all, unless Select says otherwise.
 	Range Range
+	// KVType is KVF16, unless UseKVType says otherwise.
+	KVType kernels.KVType
 	// ExpertShape says where the routed experts lie. They are read through an experts.Cache.
 	ExpertShape experts.Shape
 

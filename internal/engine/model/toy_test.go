@@ -48,10 +48,10 @@ func (decaySpec) bind(b *binder) mixer {
 	return d
 }
 
-func (d *decay) pageBytes() int                  { return 0 }
-func (d *decay) clearPage([]byte, int)           {}
-func (d *decay) stateBytes() int                 { return 4 * toyHidden }
-func (d *decay) isFiniteState(piece []byte) bool { return kv.IsFinite32(piece) }
+func (d *decay) pageBytes() int                            { return 0 }
+func (d *decay) clearPage([]byte, int)                     {}
+func (d *decay) stateBytes() int                           { return 4 * toyHidden }
+func (d *decay) isFinite(piece []byte, _ int, _ bool) bool { return kv.IsFinite32(piece) }
 
 func (d *decay) forward(p *Pass, out, in device.Buffer, at offsets) {
 	p.multiply(in, product{d.inputs, d.weights})
@@ -106,7 +106,7 @@ func (wideKeysSpec) bind(b *binder) mixer {
 func (w *wideKeys) pageBytes() int                   { return wideDims().Bytes() }
 func (w *wideKeys) clearPage(page []byte, first int) { kernels.ClearKV(page, first, wideDims()) }
 func (w *wideKeys) stateBytes() int                  { return 0 }
-func (w *wideKeys) isFiniteState([]byte) bool        { return true }
+func (w *wideKeys) isFinite([]byte, int, bool) bool  { return true }
 
 func (w *wideKeys) forward(p *Pass, out, in device.Buffer, at offsets) {
 	heads := device.Heads{Queries: wideQueries, KVs: 1, Dims: wideDims(), Scale: wideScale, Offset: at.page}
@@ -361,7 +361,7 @@ func TestAToyFamilysMemoryFollowsFromItsMixers(t *testing.T) {
 		t.Error("a page that is cut back differs from one that was never longer")
 	}
 	infinity := binary.LittleEndian.AppendUint32(nil, math.Float32bits(float32(math.Inf(1))))
-	if r.IsFiniteState(infinity, r.StateBytes()-4) || !r.IsFiniteState(make([]byte, r.StateBytes()), 0) {
+	if r.IsFinite(infinity, r.StateBytes()-4, true) || !r.IsFinite(make([]byte, r.StateBytes()), 0, true) {
 		t.Error("a state's numbers are misjudged")
 	}
 	if err := r.CheckEditable(); err == nil || !strings.Contains(err.Error(), "some layers of toy keep") {

@@ -40,7 +40,7 @@ func (p *Pager) OpenDisk(ctx context.Context, file *gguf.File, dir string, limit
 	if err != nil {
 		return err
 	}
-	store, err := kv.OpenStore(ctx, dir, fingerprint, p.Pool.PageBytes, limitBytes)
+	store, err := kv.OpenStore(ctx, dir, p.model.WithKVType(fingerprint), p.Pool.PageBytes, limitBytes)
 	if err != nil {
 		return fmt.Errorf("--prefix-cache-disk: %w", err)
 	}
