@@ -52,8 +52,15 @@ func (f *benchFlags) serverFlags(backend string) []string {
 	}
 	args := []string{"--device=" + deviceCUDA, "--moe-backend=" + backend}
 	f.flags.Visit(func(flag *pflag.Flag) {
-		if shared.Lookup(flag.Name) != nil && !slices.Contains(omitted, flag.Name) {
-			args = append(args, "--"+flag.Name+"="+flag.Value.String())
+		if shared.Lookup(flag.Name) == nil || slices.Contains(omitted, flag.Name) {
+			return
+		}
+		values := []string{flag.Value.String()}
+		if list, ok := flag.Value.(pflag.SliceValue); ok {
+			values = list.GetSlice()
+		}
+		for _, value := range values {
+			args = append(args, "--"+flag.Name+"="+value)
 		}
 	})
 	return args

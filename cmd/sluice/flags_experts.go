@@ -1,7 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -16,7 +19,8 @@ import (
 type expertFlags struct {
 	size                     expertAmount
 	policy, prefetch, onMiss string
-	profile, pack, trace     string
+	profile, trace           string
+	packs                    packList
 }
 
 func (f *expertFlags) register(flags *pflag.FlagSet) {
@@ -29,17 +33,52 @@ func (f *expertFlags) register(flags *pflag.FlagSet) {
 		"wait for an expert that is not in RAM, or skip it, which is faster but changes the answer")
 	flags.Var(filePath(&f.profile, experts.Auto), "expert-profile",
 		"file of expert use counts that warms the cache at start; auto keeps it in --cache-dir, off keeps none")
-	flags.Var(filePath(&f.pack, experts.Auto), "pack",
-		"file made by 'sluice experts pack'; auto looks in --cache-dir and beside the model, off uses none")
+	flags.Var(&f.packs, "pack",
+		"file made by 'sluice experts pack', repeated for copies on other drives; auto looks in --cache-dir and beside the model, off uses none")
 	flags.Var(filePath(&f.trace, ""), "expert-trace", "record the experts that each token uses in this file")
 }
 
 func (f *expertFlags) options(cacheDir string) experts.Options {
-	return experts.Options{
+	options := experts.Options{
 		CacheBytes: f.size.absolute, CacheShare: f.size.share,
 		Policy: f.policy, Prefetch: f.prefetch, OnMiss: f.onMiss,
-		Profile: pathOrWord(f.profile), Pack: pathOrWord(f.pack), Trace: f.trace, CacheDir: cacheDir,
+		Profile: pathOrWord(f.profile), Trace: f.trace, CacheDir: cacheDir,
 	}
+	if len(f.packs) > 0 {
+		options.Pack, options.PackCopies = f.packs[0], f.packs[1:]
+	}
+	return options
+}
+
+// maxPacks bounds the readers and their open files.
+const maxPacks = 16
+
+// packList is auto, off, or the paths of a pack's copies. Each is a value of its own, since a path may hold any separator.
+type packList []string
+
+func (l *packList) Type() string             { return "file" }
+func (l *packList) String() string           { return cmp.Or(strings.Join(*l, ", "), experts.Auto) }
+func (l *packList) GetSlice() []string       { return *l }
+func (l *packList) Append(text string) error { return l.Set(text) }
+
+func (l *packList) Replace(texts []string) (err error) {
+	*l = nil
+	for _, text := range texts {
+		err = cmp.Or(err, l.Set(text))
+	}
+	return err
+}
+
+func (l *packList) Set(text string) error {
+	path, err := expandHome(cmp.Or(text, experts.Auto))
+	*l = append(*l, pathOrWord(path))
+	switch {
+	case len(*l) > 1 && (slices.Contains(*l, experts.Auto) || slices.Contains(*l, experts.Off)):
+		return errors.New("auto and off stand alone: to read several copies, name each one's file")
+	case len(*l) > maxPacks:
+		return fmt.Errorf("name at most %d copies", maxPacks)
+	}
+	return err
 }
 
 // pathOrWord keeps OFF, and the false that YAML makes of off, from being taken for file names.

@@ -13,7 +13,6 @@ import (
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/tokenizer"
@@ -42,12 +41,13 @@ type Model struct {
 	Engine            *engine.Engine // nil for postprocess alone
 	file              *gguf.File
 	name, fingerprint string
+	readers           int // of experts
 	log               *slog.Logger
 }
 
 // Load loads what the named stages need. It owns the file from now on, even after an error.
 func Load(ctx context.Context, file *gguf.File, names []string, config engine.Config) (*Model, error) {
-	m := &Model{file: file, name: file.ModelName(), log: config.Log}
+	m := &Model{file: file, name: file.ModelName(), readers: config.Experts.Readers(), log: config.Log}
 	tok, names, err := m.load(ctx, names, config)
 	if err != nil {
 		m.Close()
@@ -115,7 +115,7 @@ func (m *Model) TuneRuntime() {
 	info := m.Engine.Info()
 	// The compute threads spin between steps. Neither a finished read nor a message may wait for one of them to yield.
 	const forMessages = 2
-	runtime.GOMAXPROCS(info.Threads + experts.Readers() + forMessages)
+	runtime.GOMAXPROCS(info.Threads + m.readers + forMessages)
 	debug.SetMemoryLimit(info.Budget.HeapBytes)
 }
 

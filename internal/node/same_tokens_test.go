@@ -57,7 +57,7 @@ func TestSameJobSameTokens(t *testing.T) {
 	withExperts := map[string]setting{
 		"least cache":    withCache(experts.Options{CacheShare: 0.01}),
 		"worker's death": withDeath,
-		"pack":           withPack,
+		"two packs":      withPack,
 		"background with the least cache": with(
 			engine.Config{Threads: 1, IsUnattended: true, Experts: experts.Options{CacheShare: 0.01}}, "auto"),
 	}
@@ -202,8 +202,10 @@ func withPack(t *testing.T, path string, jobs []client.Job) []client.Result {
 	check(t, err)
 	shape, pack := described.ExpertShape, filepath.Join(t.TempDir(), "experts.pack")
 	const layers = 3
-	check(t, experts.WritePack(t.Context(), file, shape, pack, profile.Unclustered(layers, shape.Experts), progress.Reporter{}))
-	return withCache(experts.Options{CacheShare: 0.4, Pack: pack})(t, path, jobs)
+	for _, path := range []string{pack, pack + "2"} {
+		check(t, experts.WritePack(t.Context(), file, shape, path, profile.Unclustered(layers, shape.Experts), progress.Reporter{}))
+	}
+	return withCache(experts.Options{CacheShare: 0.4, Pack: pack, PackCopies: []string{pack + "2"}})(t, path, jobs)
 }
 
 // tightNode is a node whose KV has three pages.

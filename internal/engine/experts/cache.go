@@ -21,6 +21,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -120,7 +121,7 @@ func (c *Cache) openTiers(ramBytes int64) error {
 		}
 	}
 	c.ram = c.addTier(&c.inRAM, ramBytes, rates)
-	c.inRAM = ramStorage{tier: c.ram, readers: &store.Readers{}}
+	c.inRAM = ramStorage{tier: c.ram}
 	if c.own.Len() == 0 {
 		return nil
 	}
@@ -151,13 +152,16 @@ func (c *Cache) logOffloading() {
 	if c.fits() {
 		return
 	}
-	reads, source := "direct", c.inRAM.source
-	if !c.inRAM.readers.All[0].Direct() {
-		reads = "buffered"
+	reads, paths := "direct", []string{}
+	for _, d := range c.inRAM.drives {
+		paths = append(paths, d.source.Path)
+		if !d.readers.All[0].Direct() {
+			reads = "buffered"
+		}
 	}
 	c.log.Info("offloading experts", "cached", c.ram.slots(), "of", c.own.Len()+c.drafts.Len(), "policy", c.opts.Policy,
-		"reads", reads, "from", source.Path)
-	if !source.Packed() && c.opts.Pack != Off {
+		"reads", reads, "from", strings.Join(paths, " and "))
+	if !c.inRAM.drives.arePacks() && c.opts.Pack != Off {
 		c.log.Info("a pack would make misses cheaper: run 'sluice experts pack' once for this model",
 			"disk", memory.FormatSize(c.shape.packBytes()))
 	}

@@ -39,16 +39,16 @@ func (c *Cache) observeDraft(r Routing) {
 // openUnpacked opens the model file beside a pack, if there is a prediction head. The budget has the buffers of one set of
 // readers, which is enough, since those of a pack never touch theirs.
 func (m *ramStorage) openUnpacked() (err error) {
-	if c := m.tier.cache; m.source.Packed() && c.drafts.Len() > 0 {
-		m.unpacked, err = store.ModelSource(c.model, c.layout).NewReaders(m.loaders(), c.opts.WrapReader)
+	if c := m.tier.cache; m.drives.arePacks() && c.drafts.Len() > 0 {
+		m.unpacked, err = c.openDrives(store.ModelSource(c.model, c.layout))
 	}
 	return err
 }
 
-// reader returns a loader's reader for the experts of a layer.
-func (m *ramStorage) reader(loader, layer int) *store.Reader {
+// drivesOf returns the drives that have the experts of a layer.
+func (m *ramStorage) drivesOf(layer int) drives {
 	if c := m.tier.cache; m.unpacked != nil && c.drafts.Has(layer*c.shape.Experts) {
-		return m.unpacked.All[loader]
+		return m.unpacked
 	}
-	return m.readers.All[loader]
+	return m.drives
 }

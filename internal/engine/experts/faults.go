@@ -41,14 +41,15 @@ func (c *Cache) noteFault(err error, why cause) {
 // its slot, and everybody else stops waiting for it. The cache's lock guards it.
 type watchdog struct {
 	timer    *time.Timer
+	path     string    // that is being read
 	lastTick time.Time // zero between reads
 	waited   time.Duration
 }
 
 func (w watchdog) hangs() bool { return w.waited >= readTimeout }
 
-func (m *ramStorage) startWatch(w *watchdog) {
-	w.lastTick = time.Now()
+func (m *ramStorage) startWatch(w *watchdog, path string) {
+	w.path, w.lastTick = path, time.Now()
 	if w.timer == nil {
 		w.timer = time.AfterFunc(watchTick, func() { m.tick(w) })
 	} else {
@@ -64,16 +65,16 @@ func (m *ramStorage) tick(w *watchdog) {
 	}
 	w.waited += watchTick
 	if w.hangs() {
-		m.failFetches()
+		m.failFetches(w.path)
 	} else {
-		m.startWatch(w)
+		m.startWatch(w, w.path)
 	}
 }
 
-func (m *ramStorage) failFetches() {
+func (m *ramStorage) failFetches(path string) {
 	t := m.tier
 	if t.hung == nil {
-		t.hung = fmt.Errorf("%w: %s has not answered for %v; check its disk or mount", errHung, m.source.Path, readTimeout)
+		t.hung = fmt.Errorf("%w: %s has not answered for %v; check its disk or mount", errHung, path, readTimeout)
 		t.cache.log.Error("no job can run here until a read returns", "error", t.hung)
 	}
 	for _, f := range t.fetches {

@@ -112,7 +112,7 @@ func (t *tier) mayPrefetch() bool {
 	if t.fits { // Every expert will be read anyway, and repacking is the limit: use every core.
 		return t.loads.demandReads+t.loads.prefetchReads < min(runtime.NumCPU(), t.storage.loaders()-1)
 	}
-	return t.loads.demandReads == 0 && t.loads.prefetchReads < maxPrefetchReads
+	return t.loads.demandReads == 0 && t.loads.prefetchReads < maxPrefetchReads*t.storage.loaders()/Readers()
 }
 
 // maxOutstanding is how many experts may be loaded ahead of their use. A prompt needs

@@ -30,19 +30,23 @@ func OnMissModes() []string { return []string{OnMissWait, OnMissSkip} }
 
 // Options are the user's settings. Each one's zero value is its default.
 type Options struct {
-	CacheBytes int64   // the cache's size,
-	CacheShare float64 // or its share of all experts, from 0 to 1
-	Policy     string  // one of policy.Names
-	Prefetch   string  // one of PrefetchModes
-	OnMiss     string  // one of OnMissModes
-	Profile    string  // a path, Off, or Auto for the one in CacheDir
-	Pack       string  // a path, Off, or Auto for the one in CacheDir or beside the model
-	CacheDir   string  // without it, nothing is kept or found there
-	Trace      string  // a path to write the routing to
+	CacheBytes int64    // the cache's size,
+	CacheShare float64  // or its share of all experts, from 0 to 1
+	Policy     string   // one of policy.Names
+	Prefetch   string   // one of PrefetchModes
+	OnMiss     string   // one of OnMissModes
+	Profile    string   // a path, Off, or Auto for the one in CacheDir
+	Pack       string   // a path, Off, or Auto for the one in CacheDir or beside the model
+	PackCopies []string // more paths, on other drives, if Pack is one
+	CacheDir   string   // without it, nothing is kept or found there
+	Trace      string   // a path to write the routing to
 
 	// WrapReader stands between the cache and its file, to inject faults and delays.
 	WrapReader store.Wrap
 }
+
+// Readers is the most goroutines that a cache with these options reads with.
+func (o Options) Readers() int { return (1 + len(o.PackCopies)) * Readers() }
 
 // Lossy names the settings that can change a job's tokens.
 func (o Options) Lossy() []string {

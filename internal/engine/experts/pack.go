@@ -43,10 +43,10 @@ func WritePack(
 	})
 }
 
-// findSource returns the first pack that suits the model, or else the model file.
-func (c *Cache) findSource() (*store.Source, error) {
+// findSources returns the named packs that suit the model, or the first such pack that it finds, or else the model file.
+func (c *Cache) findSources() (packs []*store.Source, err error) {
 	model := store.ModelSource(c.model, c.shape.layout())
-	paths := []string{c.files.Pack}
+	paths := append([]string{c.files.Pack}, c.opts.PackCopies...)
 	if c.opts.Pack == Auto {
 		paths = append(paths, c.model.Path+".pack")
 	}
@@ -57,12 +57,18 @@ func (c *Cache) findSource() (*store.Source, error) {
 			if pack.IsUncheckedPack {
 				c.log.Info("the pack has no checksums: run 'sluice experts pack' again to add them", "path", path)
 			}
-			return pack, nil
+			packs = append(packs, pack)
+			if c.opts.Pack == Auto {
+				return packs, nil
+			}
 		case !errors.Is(err, fs.ErrNotExist):
 			c.log.Warn("ignoring the pack: run 'sluice experts pack' again", "path", path, "reason", err)
 		case c.opts.Pack != Auto:
 			return nil, fmt.Errorf("the pack %s does not exist: make it with 'sluice experts pack'", path)
 		}
 	}
-	return store.ModelSource(c.model, c.layout), nil
+	if len(packs) == 0 {
+		return []*store.Source{store.ModelSource(c.model, c.layout)}, nil
+	}
+	return packs, nil
 }

@@ -4,33 +4,31 @@ import (
 	"errors"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/engine/experts/store"
 	"github.com/sluice/sluice/internal/host/memory"
 )
 
 // ramStorage backs the tier that is read from disk. Each pool is one mapping.
 type ramStorage struct {
 	tier      *tier
-	source    *store.Source
-	readers   *store.Readers
-	unpacked  *store.Readers // of the model file, for the prediction head's experts; nil unless source is a pack
-	watchdogs []watchdog     // by loader
-	gpu       device.Card    // that the memory is pinned for
-	pinned    [][]byte       // of the pools' memory
+	drives    drives
+	unpacked  drives      // the model file, for the prediction head's experts; nil unless drives are packs
+	watchdogs []watchdog  // by loader
+	gpu       device.Card // that the memory is pinned for
+	pinned    [][]byte    // of the pools' memory
 }
 
 // open acquires what close releases.
 func (m *ramStorage) open() (err error) {
 	t := m.tier
-	m.source, err = t.cache.findSource()
+	sources, err := t.cache.findSources()
 	if err != nil {
 		return err
 	}
-	readers, err := m.source.NewReaders(Readers(), t.cache.opts.WrapReader)
+	m.drives, err = t.cache.openDrives(sources...)
 	if err != nil {
 		return err
 	}
-	m.readers, m.watchdogs = readers, make([]watchdog, len(readers.All))
+	m.watchdogs = make([]watchdog, len(m.drives)*Readers())
 	if err := m.openUnpacked(); err != nil {
 		return err
 	}
@@ -57,10 +55,7 @@ func (m *ramStorage) pin(gpu device.Card) error {
 }
 
 func (m *ramStorage) close() error {
-	err := m.readers.Close()
-	if m.unpacked != nil {
-		err = errors.Join(err, m.unpacked.Close())
-	}
+	err := errors.Join(m.drives.close(), m.unpacked.close())
 	for _, pinned := range m.pinned {
 		err = errors.Join(err, m.gpu.Unpin(pinned))
 	}
@@ -70,19 +65,12 @@ func (m *ramStorage) close() error {
 	return err
 }
 
-func (m *ramStorage) loaders() int         { return len(m.readers.All) }
-func (m *ramStorage) pieces(layer int) int { return m.reader(0, layer).Pieces(layer) }
+func (m *ramStorage) loaders() int         { return len(m.watchdogs) }
+func (m *ramStorage) pieces(layer int) int { return m.drivesOf(layer)[0].source.Pieces(layer) }
 
 func (m *ramStorage) load(loader, key, piece int) error {
-	t, c := m.tier, m.tier.cache
-	// With room for all, each expert is read once, and may be in the page cache already.
-	slot, bypassCache := t.place(key).ram, !t.fits
-	m.startWatch(&m.watchdogs[loader])
-	c.mu.Unlock()
-	bytes, err := m.reader(loader, t.layer(key)).Read(key, piece, slot, bypassCache)
-	c.mu.Lock()
-	m.endWatch(&m.watchdogs[loader])
-	c.charge(t.entries[key].requester, Usage{BytesRead: int64(bytes)})
+	bytes, err := m.read(&m.watchdogs[loader], key, piece)
+	m.tier.cache.charge(m.tier.entries[key].requester, Usage{BytesRead: int64(bytes)})
 	return err
 }
 

@@ -99,7 +99,7 @@ type Sizes struct {
 // bookkeepingBytes is a generous bound on the heap that one expert costs.
 const bookkeepingBytes = 256
 
-// Readers is the number of goroutines that a cache reads with. They block in
+// Readers is the number of goroutines that a cache reads one drive with. They block in
 // system calls and must run the moment a read ends, so GOMAXPROCS should leave
 // room for them beside the compute threads.
 func Readers() int { return min(max(runtime.NumCPU(), 6), 16) }
@@ -120,7 +120,7 @@ func (s Shape) Sizes(opts Options) Sizes {
 	if sizes.Wanted > 0 {
 		sizes.Wanted = min(max(sizes.Wanted, sizes.Floor), sizes.All)
 	}
-	sizes.Overhead = int64(layout.ReadersBytes(Readers()) + layout.Keys()*bookkeepingBytes)
+	sizes.Overhead = int64(layout.ReadersBytes(Readers()) + layout.Keys()*bookkeepingBytes*(1+len(opts.PackCopies)))
 	sizes.Overhead += min(sizes.All, int64(len(pools))*memory.HugePageBytes) // A pool may end inside a huge page.
 	return sizes
 }

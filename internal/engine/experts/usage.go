@@ -52,7 +52,7 @@ func (c *Cache) Snapshot() metrics.ExpertCache {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := metrics.ExpertCache{
-		Experts: c.totals, Policy: c.opts.Policy, Packed: c.inRAM.source != nil && c.inRAM.source.Packed(),
+		Experts: c.totals, Policy: c.opts.Policy, Packed: c.inRAM.drives.arePacks(),
 		UsedBytes: c.ram.usedBytes(), CapacityBytes: c.ram.capacityBytes(), ModelBytes: c.ram.pools.allBytes(),
 		Warming: slices.ContainsFunc(c.tiers, (*tier).isWarming),
 	}

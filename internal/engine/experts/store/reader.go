@@ -119,9 +119,6 @@ func (rs *Readers) Close() error {
 	return memory.Unmap(rs.memory)
 }
 
-// Pieces is [Source.Pieces].
-func (r *Reader) Pieces(layer int) int { return r.source.Pieces(layer) }
-
 // Direct tells whether the file system can read past the page cache.
 func (r *Reader) Direct() bool {
 	return !slices.ContainsFunc(r.files, func(f *file) bool { return f.direct == nil })
