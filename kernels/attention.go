@@ -16,6 +16,10 @@ const (
 	// positions, so a query's result depends neither on the queries beside it, nor on the thread that computes a span.
 	SpanPositions = 512
 
+	// AheadPositions after a span are prefetched with it, if Pages has them.
+	AheadPositions = layout.AheadPages * PagePositions
+
+	spanPages  = SpanPositions / PagePositions
 	maxHeadDim = 576
 	// maxBundle is the most queries that go through a span together, on any instruction set.
 	maxBundle = 12
@@ -45,6 +49,10 @@ type attentionScratch struct {
 	// These are for a bundle and one span. Its scores turn into the weights of the values.
 	scores, sums    [maxBundle]scratchRow
 	valueMagnitudes [SpanPositions]uint16 // in KVQ8
+
+	// The head's two parts in each of a span's pages. The first keys of the next span follow, to be prefetched.
+	keys   [spanPages + layout.AheadPages][]byte
+	values [spanPages][]byte
 
 	scoreUnits [MaxQueries]float32 // what a score of 1 in scores stands for
 	call       attentionCall
@@ -163,121 +171,10 @@ func (c *Core) loadQueries(a *Attention) {
 		for j, v := range query {
 			words[j] = int16(nearest(v * factor))
 		}
-		s.scoreUnits[i] = largest * (1.0 / (layout.LargestWord * largestQuant))
+		s.scoreUnits[i] = largest * wordUnit
 	}
 }
 
 func (r *scratchRow) words() *[2 * layout.ScratchRowFloats]int16 {
 	return (*[2 * layout.ScratchRowFloats]int16)(unsafe.Pointer(r))
-}
-
-// bundle is the queries that fill the registers together, and the positions of a span that they see. from starts a page.
-type bundle struct {
-	first, count int
-	from, to     int
-}
-
-// attendSpan calls use for each query that sees the span. It takes one bundle after another through all of the span, so that
-// the scores stay in the first-level cache, and the keys and values in the second.
-func (c *Core) attendSpan(a *Attention, span int, use func(query int, part softmax, sums []float32)) {
-	s := &c.attention
-	for first, count := range evenRuns(len(a.Lengths), s.bundleQueries()) {
-		lengths := a.Lengths[first : first+count]
-		from, to := a.seen(slices.Min(lengths), slices.Max(lengths), span)
-		if from >= to {
-			continue
-		}
-		b, next := bundle{first, count, from / PagePositions * PagePositions, to}, from
-		if first+count == len(a.Lengths) {
-			next = to
-		}
-		s.score(a, b)
-		var parts [maxBundle]softmax // with a sum of 0 for a query that sees nothing
-		var weightUnits [maxBundle]float32
-		for i, length := range lengths {
-			if from, to := a.seen(length, length, span); from < to {
-				parts[i], weightUnits[i] = s.weigh(a, b, i, from, to)
-			}
-		}
-		s.mix(a, b, next)
-		for i, part := range parts[:count] {
-			if part.sum == 0 {
-				continue
-			}
-			sums := s.sums[i][:a.Dims.Value]
-			if a.Dims.Type == KVQ8 {
-				c.Scale(sums, weightUnits[i])
-			}
-			use(first+i, part, sums)
-		}
-	}
-}
-
-// score multiplies a bundle's queries with the keys. For KVQ8 it also collects the magnitudes of the values, which lie among those.
-func (s *attentionScratch) score(a *Attention, b bundle) {
-	d := a.Dims
-	p := pageProduct{tileBytes: d.keyRows() * layout.StepBytes, steps: d.Key * d.Type.numberBytes() / 2}
-	p.in, p.out, p.areKeys = s.queries[b.first:][:b.count], s.scores[:b.count], true
-	for position := b.from; position < b.to; position += PagePositions {
-		p.data, p.tiles = a.keys(position), tiles(min(PagePositions, b.to-position))
-		d.width(p.data, p.tiles*TileRows) // panics if the head is too short
-		p.outOffset, p.next = position-b.from, a.values(b.from)
-		if position+PagePositions < b.to {
-			p.next = a.keys(position + PagePositions)
-		}
-		s.multiply(d.Type, &p)
-		if d.Type == KVQ8 {
-			magnitudes := s.valueMagnitudes[p.outOffset:][:PagePositions]
-			for tile := range p.tiles {
-				*(*[TileRows]uint16)(magnitudes[tile*TileRows:]) = [TileRows]uint16(asHalves(p.data[(tile+1)*p.tileBytes-layout.StepBytes:]))
-			}
-			clear(magnitudes[p.tiles*TileRows:])
-		}
-	}
-}
-
-// weigh turns the scores of a bundle's query i, which sees the positions from from to to, into the weights of the values.
-// unit is what a 1 in their weighted sum stands for.
-func (s *attentionScratch) weigh(a *Attention, b bundle, i, from, to int) (part softmax, unit float32) {
-	scores, scoreUnit := s.scores[i][:round.Up(b.to-b.from, PagePositions)], s.scoreUnits[b.first+i]
-	mask(scores[:from-b.from])
-	mask(scores[to-b.from:])
-	part = s.softmax(scores, a.Scale*scoreUnit)
-	part.peak = float32(part.peak * scoreUnit)
-	if a.Dims.Type == KVF16 {
-		return part, 1
-	}
-	return part, s.roundWeights(&s.scores[i], len(scores)) * (1.0 / (layout.LargestWord * largestQuant))
-}
-
-func mask(scores []float32) {
-	for i := range scores {
-		scores[i] = float32(math.Inf(-1))
-	}
-}
-
-// mix sums the values, times a bundle's weights. The keys at position next are the ones to be read afterwards.
-func (s *attentionScratch) mix(a *Attention, b bundle, next int) {
-	d := a.Dims
-	for i := range b.count {
-		clear(s.sums[i][:d.Value])
-	}
-	p := pageProduct{tiles: d.Value / TileRows, in: s.scores[:b.count], out: s.sums[:b.count]}
-	for position := b.from; position < b.to; position += PagePositions {
-		positions := round.Up(min(PagePositions, b.to-position), TileRows)
-		p.data, p.tileBytes = a.values(position), d.valueTileBytes(d.width(a.keys(position), positions))
-		p.inOffset, p.steps = (position-b.from)*d.Type.numberBytes()/2, positions*d.Type.numberBytes()/2
-		p.next = a.keys(min(next, len(a.Pages)*PagePositions-1))
-		if position+PagePositions < b.to {
-			p.next = a.values(position + PagePositions)
-		}
-		s.multiply(d.Type, &p)
-	}
-}
-
-func (a *Attention) keys(position int) []byte { return a.Pages[position/PagePositions] }
-
-func (a *Attention) values(position int) []byte {
-	head := a.keys(position)
-	return head[2*a.Dims.width(head, 1)*a.Dims.keyRows():]
 }

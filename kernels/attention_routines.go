@@ -2,7 +2,6 @@ package kernels
 
 import (
 	"math"
-	"unsafe"
 
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
@@ -12,7 +11,8 @@ type attentionCall struct {
 	data             *byte
 	tileBytes, tiles int
 	units            int
-	ahead            uintptr // where prefetching starts; never read, so it may point anywhere
+	ahead            [layout.AheadPages]uintptr // where prefetching starts; never read, so it may point anywhere
+	aheadStep        int                        // how far a unit moves it
 	in, out          *float32
 	add              bool // to the output
 
@@ -42,11 +42,27 @@ func (s *attentionScratch) bundleQueries() int {
 // pageProduct multiplies each row of in with the tiles of a page's keys or values, into the same row of out.
 // A product with values adds to out.
 type pageProduct struct {
-	data, next              []byte // next is prefetched
+	data                    []byte
 	areKeys                 bool
 	tileBytes, tiles, steps int
 	in, out                 []scratchRow
 	inOffset, outOffset     int
+
+	// Of each of next, so many bytes from an offset on are prefetched.
+	next                  [][]byte
+	nextOffset, nextBytes int
+}
+
+// readAt points p at one of the parts of pages, which are read in order, and then those after. They are prefetched in groups
+// of layout.AheadPages: each part of one group fetches a share of all in the next.
+func (p *pageProduct) readAt(index int, parts, after [][]byte) {
+	group := parts[index-index%layout.AheadPages:]
+	p.data, p.next = parts[index], after
+	if len(group) > layout.AheadPages {
+		group, p.next = group[:layout.AheadPages], group[layout.AheadPages:]
+	}
+	p.nextBytes = len(p.next[0]) / len(group)
+	p.nextOffset = index % layout.AheadPages * p.nextBytes
 }
 
 func (s *attentionScratch) multiply(t KVType, p *pageProduct) {
@@ -60,14 +76,17 @@ func (s *attentionScratch) multiply(t KVType, p *pageProduct) {
 	} else if t == KVQ8 {
 		byTiles = &s.routines.quantValues
 	}
-	routines := byTiles[0]
+	routines, turns := byTiles[0], p.tiles
 	if p.tiles%2 == 0 && len(p.in) <= len(byTiles[1]) {
-		routines = byTiles[1]
+		routines, turns = byTiles[1], p.tiles/2
 	}
 	call := &s.call
 	call.data, call.tileBytes, call.tiles, call.units = &p.data[0], p.tileBytes, p.tiles, p.steps/layout.UnitSteps
 	call.in, call.out, call.add = &p.in[0][p.inOffset], &p.out[0][p.outOffset], !p.areKeys
-	call.ahead = uintptr(unsafe.Pointer(unsafe.SliceData(p.next)))
+	for i := range call.ahead {
+		call.ahead[i] = address(p.next[min(i, len(p.next)-1)], p.nextOffset)
+	}
+	call.aheadStep = p.nextBytes / (turns * call.units)
 	routines[len(p.in)-1](call)
 }
 
@@ -126,15 +145,16 @@ func (s *attentionScratch) softmax(scores []float32, factor float32) softmax {
 }
 
 // roundWeights multiplies the first terms of a row with their values' magnitudes, and puts the products at the row's start, as
-// words. It returns the largest, which has become layout.LargestWord. length is a multiple of PagePositions.
-func (s *attentionScratch) roundWeights(row *scratchRow, length int) (largest float32) {
+// words. It returns the largest, which has become layout.LargestWord. Their number is a multiple of PagePositions.
+func (s *attentionScratch) roundWeights(row *scratchRow, magnitudes []uint16) (largest float32) {
+	length := len(magnitudes)
 	if s.routines != nil {
-		s.call.out, s.call.length, s.call.magnitudes = &row[0], length, &s.valueMagnitudes[0]
+		s.call.out, s.call.length, s.call.magnitudes = &row[0], length, &magnitudes[0]
 		s.routines.roundWeights(&s.call)
 		return s.call.peak
 	}
 	for i := range length {
-		row[i] *= fromHalf(s.valueMagnitudes[i])
+		row[i] *= fromHalf(magnitudes[i])
 	}
 	largest = largestSize(row[:length], layout.LeastWordMagnitude)
 	words, factor := row.words(), layout.LargestWord/largest

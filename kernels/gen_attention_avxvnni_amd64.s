@@ -33,8 +33,8 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMOVUPS 0(R10), Y4; \
 	VMOVUPS 32(R10), Y5
 
-#define M2(o0) \
-	PREFETCHT0 o0(SI)(R8*1)
+#define M2() \
+	PREFETCHT0 0(R12)
 
 #define M3(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
@@ -42,34 +42,43 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VBROADCASTSS o1(DX), Y2; VFMADD231PS Y2, Y0, Y4; VFMADD231PS Y2, Y1, Y5
 
 #define M4() \
+	PREFETCHT0 0(R12)(R13*1)
+
+#define M5() \
+	PREFETCHT0 0(R12)(R14*1)
+
+#define M6() \
+	PREFETCHT0 0(R12)(R15*1)
+
+#define M7() \
 	VMOVUPS Y4, 0(R10); \
 	VMOVUPS Y5, 32(R10)
 
-#define M5() \
+#define M8() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
 	VPXOR Y7, Y7, Y7
 
-#define M6() \
+#define M9() \
 	VMOVUPS 0(R10), Y4; \
 	VMOVUPS 32(R10), Y5; \
 	VMOVUPS 2368(R10), Y6; \
 	VMOVUPS 2400(R10), Y7
 
-#define M7(o0, o1) \
+#define M10(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VFMADD231PS Y2, Y0, Y4; VFMADD231PS Y2, Y1, Y5; \
 	VBROADCASTSS (o1+2368)(DX), Y2; VFMADD231PS Y2, Y0, Y6; VFMADD231PS Y2, Y1, Y7
 
-#define M8() \
+#define M11() \
 	VMOVUPS Y4, 0(R10); \
 	VMOVUPS Y5, 32(R10); \
 	VMOVUPS Y6, 2368(R10); \
 	VMOVUPS Y7, 2400(R10)
 
-#define M9() \
+#define M12() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -77,7 +86,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPXOR Y8, Y8, Y8; \
 	VPXOR Y9, Y9, Y9
 
-#define M10() \
+#define M13() \
 	VMOVUPS 0(R10), Y4; \
 	VMOVUPS 32(R10), Y5; \
 	VMOVUPS 2368(R10), Y6; \
@@ -85,14 +94,14 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMOVUPS 4736(R10), Y8; \
 	VMOVUPS 4768(R10), Y9
 
-#define M11(o0, o1) \
+#define M14(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VFMADD231PS Y2, Y0, Y4; VFMADD231PS Y2, Y1, Y5; \
 	VBROADCASTSS (o1+2368)(DX), Y2; VFMADD231PS Y2, Y0, Y6; VFMADD231PS Y2, Y1, Y7; \
 	VBROADCASTSS (o1+4736)(DX), Y2; VFMADD231PS Y2, Y0, Y8; VFMADD231PS Y2, Y1, Y9
 
-#define M12() \
+#define M15() \
 	VMOVUPS Y4, 0(R10); \
 	VMOVUPS Y5, 32(R10); \
 	VMOVUPS Y6, 2368(R10); \
@@ -100,7 +109,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMOVUPS Y8, 4736(R10); \
 	VMOVUPS Y9, 4768(R10)
 
-#define M13() \
+#define M16() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -110,7 +119,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPXOR Y10, Y10, Y10; \
 	VPXOR Y11, Y11, Y11
 
-#define M14() \
+#define M17() \
 	VMOVUPS 0(R10), Y4; \
 	VMOVUPS 32(R10), Y5; \
 	VMOVUPS 2368(R10), Y6; \
@@ -120,7 +129,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMOVUPS 7104(R10), Y10; \
 	VMOVUPS 7136(R10), Y11
 
-#define M15(o0, o1) \
+#define M18(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VFMADD231PS Y2, Y0, Y4; VFMADD231PS Y2, Y1, Y5; \
@@ -128,7 +137,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VBROADCASTSS (o1+4736)(DX), Y2; VFMADD231PS Y2, Y0, Y8; VFMADD231PS Y2, Y1, Y9; \
 	VBROADCASTSS (o1+7104)(DX), Y2; VFMADD231PS Y2, Y0, Y10; VFMADD231PS Y2, Y1, Y11
 
-#define M16() \
+#define M19() \
 	VMOVUPS Y4, 0(R10); \
 	VMOVUPS Y5, 32(R10); \
 	VMOVUPS Y6, 2368(R10); \
@@ -138,7 +147,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMOVUPS Y10, 7104(R10); \
 	VMOVUPS Y11, 7136(R10)
 
-#define M17() \
+#define M20() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -150,7 +159,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPXOR Y12, Y12, Y12; \
 	VPXOR Y13, Y13, Y13
 
-#define M18() \
+#define M21() \
 	VMOVUPS 0(R10), Y4; \
 	VMOVUPS 32(R10), Y5; \
 	VMOVUPS 2368(R10), Y6; \
@@ -162,7 +171,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMOVUPS 9472(R10), Y12; \
 	VMOVUPS 9504(R10), Y13
 
-#define M19(o0, o1) \
+#define M22(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VFMADD231PS Y2, Y0, Y4; VFMADD231PS Y2, Y1, Y5; \
@@ -171,7 +180,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VBROADCASTSS (o1+7104)(DX), Y2; VFMADD231PS Y2, Y0, Y10; VFMADD231PS Y2, Y1, Y11; \
 	VBROADCASTSS (o1+9472)(DX), Y2; VFMADD231PS Y2, Y0, Y12; VFMADD231PS Y2, Y1, Y13
 
-#define M20() \
+#define M23() \
 	VMOVUPS Y4, 0(R10); \
 	VMOVUPS Y5, 32(R10); \
 	VMOVUPS Y6, 2368(R10); \
@@ -183,7 +192,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMOVUPS Y12, 9472(R10); \
 	VMOVUPS Y13, 9504(R10)
 
-#define M21() \
+#define M24() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -197,7 +206,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPXOR Y14, Y14, Y14; \
 	VPXOR Y15, Y15, Y15
 
-#define M22() \
+#define M25() \
 	VMOVUPS 0(R10), Y4; \
 	VMOVUPS 32(R10), Y5; \
 	VMOVUPS 2368(R10), Y6; \
@@ -211,7 +220,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMOVUPS 11840(R10), Y14; \
 	VMOVUPS 11872(R10), Y15
 
-#define M23(o0, o1) \
+#define M26(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VFMADD231PS Y2, Y0, Y4; VFMADD231PS Y2, Y1, Y5; \
@@ -221,7 +230,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VBROADCASTSS (o1+9472)(DX), Y2; VFMADD231PS Y2, Y0, Y12; VFMADD231PS Y2, Y1, Y13; \
 	VBROADCASTSS (o1+11840)(DX), Y2; VFMADD231PS Y2, Y0, Y14; VFMADD231PS Y2, Y1, Y15
 
-#define M24() \
+#define M27() \
 	VMOVUPS Y4, 0(R10); \
 	VMOVUPS Y5, 32(R10); \
 	VMOVUPS Y6, 2368(R10); \
@@ -235,36 +244,48 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMOVUPS Y14, 11840(R10); \
 	VMOVUPS Y15, 11872(R10)
 
-#define M25() \
+#define M28() \
 	VPXOR Y6, Y6, Y6; \
 	VPXOR Y7, Y7, Y7; \
 	VPXOR Y8, Y8, Y8; \
 	VPXOR Y9, Y9, Y9
 
-#define M26() \
+#define M29() \
 	VMOVUPS 0(R10), Y6; \
 	VMOVUPS 32(R10), Y7; \
 	VMOVUPS 64(R10), Y8; \
 	VMOVUPS 96(R10), Y9
 
-#define M27(o0) \
-	PREFETCHT0 o0(SI)(R8*1); \
-	PREFETCHT0 o0(SI)(R9*1)
+#define M30() \
+	PREFETCHT0 0(R12); \
+	PREFETCHT0 64(R12)
 
-#define M28(o0, o1) \
+#define M31(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VCVTPH2PS o0(SI)(DI*1), Y2; \
 	VCVTPH2PS (o0+16)(SI)(DI*1), Y3; \
 	VBROADCASTSS o1(DX), Y4; VFMADD231PS Y4, Y0, Y6; VFMADD231PS Y4, Y1, Y7; VFMADD231PS Y4, Y2, Y8; VFMADD231PS Y4, Y3, Y9
 
-#define M29() \
+#define M32() \
+	PREFETCHT0 0(R12)(R13*1); \
+	PREFETCHT0 64(R12)(R13*1)
+
+#define M33() \
+	PREFETCHT0 0(R12)(R14*1); \
+	PREFETCHT0 64(R12)(R14*1)
+
+#define M34() \
+	PREFETCHT0 0(R12)(R15*1); \
+	PREFETCHT0 64(R12)(R15*1)
+
+#define M35() \
 	VMOVUPS Y6, 0(R10); \
 	VMOVUPS Y7, 32(R10); \
 	VMOVUPS Y8, 64(R10); \
 	VMOVUPS Y9, 96(R10)
 
-#define M30() \
+#define M36() \
 	VPXOR Y6, Y6, Y6; \
 	VPXOR Y7, Y7, Y7; \
 	VPXOR Y8, Y8, Y8; \
@@ -274,7 +295,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VPXOR Y12, Y12, Y12; \
 	VPXOR Y13, Y13, Y13
 
-#define M31() \
+#define M37() \
 	VMOVUPS 0(R10), Y6; \
 	VMOVUPS 32(R10), Y7; \
 	VMOVUPS 64(R10), Y8; \
@@ -284,7 +305,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMOVUPS 2432(R10), Y12; \
 	VMOVUPS 2464(R10), Y13
 
-#define M32(o0, o1) \
+#define M38(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VCVTPH2PS o0(SI)(DI*1), Y2; \
@@ -292,7 +313,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VBROADCASTSS o1(DX), Y4; VFMADD231PS Y4, Y0, Y6; VFMADD231PS Y4, Y1, Y7; VFMADD231PS Y4, Y2, Y8; VFMADD231PS Y4, Y3, Y9; \
 	VBROADCASTSS (o1+2368)(DX), Y4; VFMADD231PS Y4, Y0, Y10; VFMADD231PS Y4, Y1, Y11; VFMADD231PS Y4, Y2, Y12; VFMADD231PS Y4, Y3, Y13
 
-#define M33() \
+#define M39() \
 	VMOVUPS Y6, 0(R10); \
 	VMOVUPS Y7, 32(R10); \
 	VMOVUPS Y8, 64(R10); \
@@ -302,73 +323,73 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMOVUPS Y12, 2432(R10); \
 	VMOVUPS Y13, 2464(R10)
 
-#define M34(o0, o1) \
+#define M40(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y4; VPMADDWD Y2, Y1, Y5
 
-#define M35(o0, o1) \
+#define M41(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; LONG $0x527de2c4; BYTE $0xe2; LONG $0x5275e2c4; BYTE $0xea
 
-#define M36() \
+#define M42() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5
 
-#define M37() \
+#define M43() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5
 
-#define M38() \
+#define M44() \
 	VFMADD213PS 0(R10), Y0, Y4; \
 	VFMADD213PS 32(R10), Y1, Y5
 
-#define M39(o0, o1) \
+#define M45(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y4; VPMADDWD Y2, Y1, Y5; \
 	VBROADCASTSS (o1+2368)(DX), Y2; VPMADDWD Y2, Y0, Y6; VPMADDWD Y2, Y1, Y7
 
-#define M40(o0, o1) \
+#define M46(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; LONG $0x527de2c4; BYTE $0xe2; LONG $0x5275e2c4; BYTE $0xea; \
 	VBROADCASTSS (o1+2368)(DX), Y2; LONG $0x527de2c4; BYTE $0xf2; LONG $0x5275e2c4; BYTE $0xfa
 
-#define M41() \
+#define M47() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
 	VCVTDQ2PS Y7, Y7
 
-#define M42() \
+#define M48() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
 	VMULPS Y1, Y7, Y7
 
-#define M43() \
+#define M49() \
 	VFMADD213PS 0(R10), Y0, Y4; \
 	VFMADD213PS 32(R10), Y1, Y5; \
 	VFMADD213PS 2368(R10), Y0, Y6; \
 	VFMADD213PS 2400(R10), Y1, Y7
 
-#define M44(o0, o1) \
+#define M50(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y4; VPMADDWD Y2, Y1, Y5; \
 	VBROADCASTSS (o1+2368)(DX), Y2; VPMADDWD Y2, Y0, Y6; VPMADDWD Y2, Y1, Y7; \
 	VBROADCASTSS (o1+4736)(DX), Y2; VPMADDWD Y2, Y0, Y8; VPMADDWD Y2, Y1, Y9
 
-#define M45(o0, o1) \
+#define M51(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; LONG $0x527de2c4; BYTE $0xe2; LONG $0x5275e2c4; BYTE $0xea; \
 	VBROADCASTSS (o1+2368)(DX), Y2; LONG $0x527de2c4; BYTE $0xf2; LONG $0x5275e2c4; BYTE $0xfa; \
 	VBROADCASTSS (o1+4736)(DX), Y2; LONG $0x527d62c4; BYTE $0xc2; LONG $0x527562c4; BYTE $0xca
 
-#define M46() \
+#define M52() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -376,7 +397,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y8, Y8; \
 	VCVTDQ2PS Y9, Y9
 
-#define M47() \
+#define M53() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -384,7 +405,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMULPS Y0, Y8, Y8; \
 	VMULPS Y1, Y9, Y9
 
-#define M48() \
+#define M54() \
 	VFMADD213PS 0(R10), Y0, Y4; \
 	VFMADD213PS 32(R10), Y1, Y5; \
 	VFMADD213PS 2368(R10), Y0, Y6; \
@@ -392,7 +413,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VFMADD213PS 4736(R10), Y0, Y8; \
 	VFMADD213PS 4768(R10), Y1, Y9
 
-#define M49(o0, o1) \
+#define M55(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y4; VPMADDWD Y2, Y1, Y5; \
@@ -400,7 +421,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VBROADCASTSS (o1+4736)(DX), Y2; VPMADDWD Y2, Y0, Y8; VPMADDWD Y2, Y1, Y9; \
 	VBROADCASTSS (o1+7104)(DX), Y2; VPMADDWD Y2, Y0, Y10; VPMADDWD Y2, Y1, Y11
 
-#define M50(o0, o1) \
+#define M56(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; LONG $0x527de2c4; BYTE $0xe2; LONG $0x5275e2c4; BYTE $0xea; \
@@ -408,7 +429,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VBROADCASTSS (o1+4736)(DX), Y2; LONG $0x527d62c4; BYTE $0xc2; LONG $0x527562c4; BYTE $0xca; \
 	VBROADCASTSS (o1+7104)(DX), Y2; LONG $0x527d62c4; BYTE $0xd2; LONG $0x527562c4; BYTE $0xda
 
-#define M51() \
+#define M57() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -418,7 +439,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y10, Y10; \
 	VCVTDQ2PS Y11, Y11
 
-#define M52() \
+#define M58() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -428,7 +449,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMULPS Y0, Y10, Y10; \
 	VMULPS Y1, Y11, Y11
 
-#define M53() \
+#define M59() \
 	VFMADD213PS 0(R10), Y0, Y4; \
 	VFMADD213PS 32(R10), Y1, Y5; \
 	VFMADD213PS 2368(R10), Y0, Y6; \
@@ -438,7 +459,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VFMADD213PS 7104(R10), Y0, Y10; \
 	VFMADD213PS 7136(R10), Y1, Y11
 
-#define M54(o0, o1) \
+#define M60(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y4; VPMADDWD Y2, Y1, Y5; \
@@ -447,7 +468,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VBROADCASTSS (o1+7104)(DX), Y2; VPMADDWD Y2, Y0, Y10; VPMADDWD Y2, Y1, Y11; \
 	VBROADCASTSS (o1+9472)(DX), Y2; VPMADDWD Y2, Y0, Y12; VPMADDWD Y2, Y1, Y13
 
-#define M55(o0, o1) \
+#define M61(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; LONG $0x527de2c4; BYTE $0xe2; LONG $0x5275e2c4; BYTE $0xea; \
@@ -456,7 +477,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VBROADCASTSS (o1+7104)(DX), Y2; LONG $0x527d62c4; BYTE $0xd2; LONG $0x527562c4; BYTE $0xda; \
 	VBROADCASTSS (o1+9472)(DX), Y2; LONG $0x527d62c4; BYTE $0xe2; LONG $0x527562c4; BYTE $0xea
 
-#define M56() \
+#define M62() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -468,7 +489,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y12, Y12; \
 	VCVTDQ2PS Y13, Y13
 
-#define M57() \
+#define M63() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -480,7 +501,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMULPS Y0, Y12, Y12; \
 	VMULPS Y1, Y13, Y13
 
-#define M58() \
+#define M64() \
 	VFMADD213PS 0(R10), Y0, Y4; \
 	VFMADD213PS 32(R10), Y1, Y5; \
 	VFMADD213PS 2368(R10), Y0, Y6; \
@@ -492,7 +513,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VFMADD213PS 9472(R10), Y0, Y12; \
 	VFMADD213PS 9504(R10), Y1, Y13
 
-#define M59(o0, o1) \
+#define M65(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y4; VPMADDWD Y2, Y1, Y5; \
@@ -502,7 +523,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VBROADCASTSS (o1+9472)(DX), Y2; VPMADDWD Y2, Y0, Y12; VPMADDWD Y2, Y1, Y13; \
 	VBROADCASTSS (o1+11840)(DX), Y2; VPMADDWD Y2, Y0, Y14; VPMADDWD Y2, Y1, Y15
 
-#define M60(o0, o1) \
+#define M66(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; LONG $0x527de2c4; BYTE $0xe2; LONG $0x5275e2c4; BYTE $0xea; \
@@ -512,7 +533,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VBROADCASTSS (o1+9472)(DX), Y2; LONG $0x527d62c4; BYTE $0xe2; LONG $0x527562c4; BYTE $0xea; \
 	VBROADCASTSS (o1+11840)(DX), Y2; LONG $0x527d62c4; BYTE $0xf2; LONG $0x527562c4; BYTE $0xfa
 
-#define M61() \
+#define M67() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -526,7 +547,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y14, Y14; \
 	VCVTDQ2PS Y15, Y15
 
-#define M62() \
+#define M68() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -540,7 +561,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMULPS Y0, Y14, Y14; \
 	VMULPS Y1, Y15, Y15
 
-#define M63() \
+#define M69() \
 	VFMADD213PS 0(R10), Y0, Y4; \
 	VFMADD213PS 32(R10), Y1, Y5; \
 	VFMADD213PS 2368(R10), Y0, Y6; \
@@ -554,39 +575,59 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VFMADD213PS 11840(R10), Y0, Y14; \
 	VFMADD213PS 11872(R10), Y1, Y15
 
-#define M64(o0, o1) \
+#define M70() \
+	PREFETCHT0 0(R12); \
+	PREFETCHT0 64(R12); \
+	PREFETCHT0 128(R12)
+
+#define M71(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VPMOVSXBW o0(SI)(DI*1), Y2; \
 	VPMOVSXBW (o0+16)(SI)(DI*1), Y3; \
 	VBROADCASTSS o1(DX), Y4; VPMADDWD Y4, Y0, Y6; VPMADDWD Y4, Y1, Y7; VPMADDWD Y4, Y2, Y8; VPMADDWD Y4, Y3, Y9
 
-#define M65(o0, o1) \
+#define M72(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VPMOVSXBW o0(SI)(DI*1), Y2; \
 	VPMOVSXBW (o0+16)(SI)(DI*1), Y3; \
 	VBROADCASTSS o1(DX), Y4; LONG $0x527de2c4; BYTE $0xf4; LONG $0x5275e2c4; BYTE $0xfc; LONG $0x526d62c4; BYTE $0xc4; LONG $0x526562c4; BYTE $0xcc
 
-#define M66() \
+#define M73() \
+	PREFETCHT0 0(R12)(R13*1); \
+	PREFETCHT0 64(R12)(R13*1); \
+	PREFETCHT0 128(R12)(R13*1)
+
+#define M74() \
+	PREFETCHT0 0(R12)(R14*1); \
+	PREFETCHT0 64(R12)(R14*1); \
+	PREFETCHT0 128(R12)(R14*1)
+
+#define M75() \
+	PREFETCHT0 0(R12)(R15*1); \
+	PREFETCHT0 64(R12)(R15*1); \
+	PREFETCHT0 128(R12)(R15*1)
+
+#define M76() \
 	VCVTDQ2PS Y6, Y6; \
 	VCVTDQ2PS Y7, Y7; \
 	VCVTDQ2PS Y8, Y8; \
 	VCVTDQ2PS Y9, Y9
 
-#define M67() \
+#define M77() \
 	VMULPS Y0, Y6, Y6; \
 	VMULPS Y1, Y7, Y7; \
 	VMULPS Y2, Y8, Y8; \
 	VMULPS Y3, Y9, Y9
 
-#define M68() \
+#define M78() \
 	VFMADD213PS 0(R10), Y0, Y6; \
 	VFMADD213PS 32(R10), Y1, Y7; \
 	VFMADD213PS 64(R10), Y2, Y8; \
 	VFMADD213PS 96(R10), Y3, Y9
 
-#define M69(o0, o1) \
+#define M79(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VPMOVSXBW o0(SI)(DI*1), Y2; \
@@ -594,7 +635,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VBROADCASTSS o1(DX), Y4; VPMADDWD Y4, Y0, Y6; VPMADDWD Y4, Y1, Y7; VPMADDWD Y4, Y2, Y8; VPMADDWD Y4, Y3, Y9; \
 	VBROADCASTSS (o1+2368)(DX), Y4; VPMADDWD Y4, Y0, Y10; VPMADDWD Y4, Y1, Y11; VPMADDWD Y4, Y2, Y12; VPMADDWD Y4, Y3, Y13
 
-#define M70(o0, o1) \
+#define M80(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VPMOVSXBW o0(SI)(DI*1), Y2; \
@@ -602,7 +643,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VBROADCASTSS o1(DX), Y4; LONG $0x527de2c4; BYTE $0xf4; LONG $0x5275e2c4; BYTE $0xfc; LONG $0x526d62c4; BYTE $0xc4; LONG $0x526562c4; BYTE $0xcc; \
 	VBROADCASTSS (o1+2368)(DX), Y4; LONG $0x527d62c4; BYTE $0xd4; LONG $0x527562c4; BYTE $0xdc; LONG $0x526d62c4; BYTE $0xe4; LONG $0x526562c4; BYTE $0xec
 
-#define M71() \
+#define M81() \
 	VCVTDQ2PS Y6, Y6; \
 	VCVTDQ2PS Y7, Y7; \
 	VCVTDQ2PS Y8, Y8; \
@@ -612,7 +653,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y12, Y12; \
 	VCVTDQ2PS Y13, Y13
 
-#define M72() \
+#define M82() \
 	VMULPS Y0, Y6, Y6; \
 	VMULPS Y1, Y7, Y7; \
 	VMULPS Y2, Y8, Y8; \
@@ -622,7 +663,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VMULPS Y2, Y12, Y12; \
 	VMULPS Y3, Y13, Y13
 
-#define M73() \
+#define M83() \
 	VFMADD213PS 0(R10), Y0, Y6; \
 	VFMADD213PS 32(R10), Y1, Y7; \
 	VFMADD213PS 64(R10), Y2, Y8; \
@@ -632,13 +673,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VFMADD213PS 2432(R10), Y2, Y12; \
 	VFMADD213PS 2464(R10), Y3, Y13
 
-#define M74() \
+#define M84() \
 	VCVTDQ2PS Y4, Y4; \
 	VADDPS 0(R10), Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VADDPS 32(R10), Y5, Y5
 
-#define M75() \
+#define M85() \
 	VCVTDQ2PS Y4, Y4; \
 	VADDPS 0(R10), Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -648,7 +689,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y7, Y7; \
 	VADDPS 2400(R10), Y7, Y7
 
-#define M76() \
+#define M86() \
 	VCVTDQ2PS Y4, Y4; \
 	VADDPS 0(R10), Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -662,7 +703,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y9, Y9; \
 	VADDPS 4768(R10), Y9, Y9
 
-#define M77() \
+#define M87() \
 	VCVTDQ2PS Y4, Y4; \
 	VADDPS 0(R10), Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -680,7 +721,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y11, Y11; \
 	VADDPS 7136(R10), Y11, Y11
 
-#define M78() \
+#define M88() \
 	VCVTDQ2PS Y4, Y4; \
 	VADDPS 0(R10), Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -702,7 +743,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y13, Y13; \
 	VADDPS 9504(R10), Y13, Y13
 
-#define M79() \
+#define M89() \
 	VCVTDQ2PS Y4, Y4; \
 	VADDPS 0(R10), Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -728,7 +769,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y15, Y15; \
 	VADDPS 11872(R10), Y15, Y15
 
-#define M80() \
+#define M90() \
 	VCVTDQ2PS Y6, Y6; \
 	VADDPS 0(R10), Y6, Y6; \
 	VCVTDQ2PS Y7, Y7; \
@@ -738,7 +779,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 	VCVTDQ2PS Y9, Y9; \
 	VADDPS 96(R10), Y9, Y9
 
-#define M81() \
+#define M91() \
 	VCVTDQ2PS Y6, Y6; \
 	VADDPS 0(R10), Y6, Y6; \
 	VCVTDQ2PS Y7, Y7; \
@@ -758,8 +799,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $448
 
 TEXT ·halves_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 	M0()
@@ -767,537 +811,586 @@ tile:
 	M1()
 	PCALIGN $32
 unit:
-	M2(0); M3(0, 0); M3(32, 4); M2(64); M3(64, 8); M3(96, 12); M2(128); M3(128, 16); M3(160, 20); M2(192); M3(192, 24); M3(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M2(); M3(0, 0); M3(32, 4); M4(); M3(64, 8); M3(96, 12); M5(); M3(128, 16); M3(160, 20); M6(); M3(192, 24); M3(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
-	M4()
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	M7()
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·halves_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M5()
+	M8()
 	CMPB attentionCall_add(BX), $0; JEQ unit
-	M6()
+	M9()
 	PCALIGN $32
 unit:
-	M2(0); M7(0, 0); M7(32, 4); M2(64); M7(64, 8); M7(96, 12); M2(128); M7(128, 16); M7(160, 20); M2(192); M7(192, 24); M7(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M2(); M10(0, 0); M10(32, 4); M4(); M10(64, 8); M10(96, 12); M5(); M10(128, 16); M10(160, 20); M6(); M10(192, 24); M10(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
-	M8()
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	M11()
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·halves_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M9()
+	M12()
 	CMPB attentionCall_add(BX), $0; JEQ unit
-	M10()
+	M13()
 	PCALIGN $32
 unit:
-	M2(0); M11(0, 0); M11(32, 4); M2(64); M11(64, 8); M11(96, 12); M2(128); M11(128, 16); M11(160, 20); M2(192); M11(192, 24); M11(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M2(); M14(0, 0); M14(32, 4); M4(); M14(64, 8); M14(96, 12); M5(); M14(128, 16); M14(160, 20); M6(); M14(192, 24); M14(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
-	M12()
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	M15()
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·halves_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M13()
+	M16()
 	CMPB attentionCall_add(BX), $0; JEQ unit
-	M14()
+	M17()
 	PCALIGN $32
 unit:
-	M2(0); M15(0, 0); M15(32, 4); M2(64); M15(64, 8); M15(96, 12); M2(128); M15(128, 16); M15(160, 20); M2(192); M15(192, 24); M15(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M2(); M18(0, 0); M18(32, 4); M4(); M18(64, 8); M18(96, 12); M5(); M18(128, 16); M18(160, 20); M6(); M18(192, 24); M18(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
-	M16()
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	M19()
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·halves_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M17()
+	M20()
 	CMPB attentionCall_add(BX), $0; JEQ unit
-	M18()
+	M21()
 	PCALIGN $32
 unit:
-	M2(0); M19(0, 0); M19(32, 4); M2(64); M19(64, 8); M19(96, 12); M2(128); M19(128, 16); M19(160, 20); M2(192); M19(192, 24); M19(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M2(); M22(0, 0); M22(32, 4); M4(); M22(64, 8); M22(96, 12); M5(); M22(128, 16); M22(160, 20); M6(); M22(192, 24); M22(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
-	M20()
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	M23()
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·halves_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M21()
+	M24()
 	CMPB attentionCall_add(BX), $0; JEQ unit
-	M22()
+	M25()
 	PCALIGN $32
 unit:
-	M2(0); M23(0, 0); M23(32, 4); M2(64); M23(64, 8); M23(96, 12); M2(128); M23(128, 16); M23(160, 20); M2(192); M23(192, 24); M23(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M2(); M26(0, 0); M26(32, 4); M4(); M26(64, 8); M26(96, 12); M5(); M26(128, 16); M26(160, 20); M6(); M26(192, 24); M26(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
-	M24()
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	M27()
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·halves_2x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M25()
+	M28()
 	CMPB attentionCall_add(BX), $0; JEQ unit
-	M26()
+	M29()
 	PCALIGN $32
 unit:
-	M27(0); M28(0, 0); M28(32, 4); M27(64); M28(64, 8); M28(96, 12); M27(128); M28(128, 16); M28(160, 20); M27(192); M28(192, 24); M28(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M31(0, 0); M31(32, 4); M32(); M31(64, 8); M31(96, 12); M33(); M31(128, 16); M31(160, 20); M34(); M31(192, 24); M31(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
-	M29()
-	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R12; JNZ tile
+	M35()
+	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·halves_2x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M30()
+	M36()
 	CMPB attentionCall_add(BX), $0; JEQ unit
-	M31()
+	M37()
 	PCALIGN $32
 unit:
-	M27(0); M32(0, 0); M32(32, 4); M27(64); M32(64, 8); M32(96, 12); M27(128); M32(128, 16); M32(160, 20); M27(192); M32(192, 24); M32(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M38(0, 0); M38(32, 4); M32(); M38(64, 8); M38(96, 12); M33(); M38(128, 16); M38(160, 20); M34(); M38(192, 24); M38(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
-	M33()
-	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R12; JNZ tile
+	M39()
+	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·quantKeys_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 group:
-	PREFETCHT0 0(SI)(R8*1)
 	MOVQ SI, AX; ADDQ $32, SI
-	M2(0); M34(0, 0); M35(32, 4); M2(64); M35(64, 8); M35(96, 12); M2(128); M35(128, 16); M35(160, 20); M2(192); M35(192, 24); M35(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M40(0, 0); M41(32, 4); M32(); M41(64, 8); M41(96, 12); M33(); M41(128, 16); M41(160, 20); M34(); M41(192, 24); M41(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
-	M2(0); M35(0, 0); M35(32, 4); M2(64); M35(64, 8); M35(96, 12); M2(128); M35(128, 16); M35(160, 20); M2(192); M35(192, 24); M35(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M41(0, 0); M41(32, 4); M32(); M41(64, 8); M41(96, 12); M33(); M41(128, 16); M41(160, 20); M34(); M41(192, 24); M41(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 summed:
 	VCVTPH2PS 0(AX), Y0
 	VCVTPH2PS (0+16)(AX), Y1
-	M36()
+	M42()
 	CMPQ AX, R11; JNE later
-	M37()
+	M43()
 	JMP scaled
 later:
-	M38()
+	M44()
 scaled:
-	M4()
+	M7()
 	TESTQ CX, CX; JNZ group
-	PREFETCHT0 0(SI)(R8*1)
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·quantKeys_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 group:
-	PREFETCHT0 0(SI)(R8*1)
 	MOVQ SI, AX; ADDQ $32, SI
-	M2(0); M39(0, 0); M40(32, 4); M2(64); M40(64, 8); M40(96, 12); M2(128); M40(128, 16); M40(160, 20); M2(192); M40(192, 24); M40(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M45(0, 0); M46(32, 4); M32(); M46(64, 8); M46(96, 12); M33(); M46(128, 16); M46(160, 20); M34(); M46(192, 24); M46(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
-	M2(0); M40(0, 0); M40(32, 4); M2(64); M40(64, 8); M40(96, 12); M2(128); M40(128, 16); M40(160, 20); M2(192); M40(192, 24); M40(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M46(0, 0); M46(32, 4); M32(); M46(64, 8); M46(96, 12); M33(); M46(128, 16); M46(160, 20); M34(); M46(192, 24); M46(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 summed:
 	VCVTPH2PS 0(AX), Y0
 	VCVTPH2PS (0+16)(AX), Y1
-	M41()
+	M47()
 	CMPQ AX, R11; JNE later
-	M42()
+	M48()
 	JMP scaled
 later:
-	M43()
+	M49()
 scaled:
-	M8()
+	M11()
 	TESTQ CX, CX; JNZ group
-	PREFETCHT0 0(SI)(R8*1)
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·quantKeys_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 group:
-	PREFETCHT0 0(SI)(R8*1)
 	MOVQ SI, AX; ADDQ $32, SI
-	M2(0); M44(0, 0); M45(32, 4); M2(64); M45(64, 8); M45(96, 12); M2(128); M45(128, 16); M45(160, 20); M2(192); M45(192, 24); M45(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M50(0, 0); M51(32, 4); M32(); M51(64, 8); M51(96, 12); M33(); M51(128, 16); M51(160, 20); M34(); M51(192, 24); M51(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
-	M2(0); M45(0, 0); M45(32, 4); M2(64); M45(64, 8); M45(96, 12); M2(128); M45(128, 16); M45(160, 20); M2(192); M45(192, 24); M45(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M51(0, 0); M51(32, 4); M32(); M51(64, 8); M51(96, 12); M33(); M51(128, 16); M51(160, 20); M34(); M51(192, 24); M51(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 summed:
 	VCVTPH2PS 0(AX), Y0
 	VCVTPH2PS (0+16)(AX), Y1
-	M46()
+	M52()
 	CMPQ AX, R11; JNE later
-	M47()
+	M53()
 	JMP scaled
 later:
-	M48()
+	M54()
 scaled:
-	M12()
+	M15()
 	TESTQ CX, CX; JNZ group
-	PREFETCHT0 0(SI)(R8*1)
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·quantKeys_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 group:
-	PREFETCHT0 0(SI)(R8*1)
 	MOVQ SI, AX; ADDQ $32, SI
-	M2(0); M49(0, 0); M50(32, 4); M2(64); M50(64, 8); M50(96, 12); M2(128); M50(128, 16); M50(160, 20); M2(192); M50(192, 24); M50(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M55(0, 0); M56(32, 4); M32(); M56(64, 8); M56(96, 12); M33(); M56(128, 16); M56(160, 20); M34(); M56(192, 24); M56(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
-	M2(0); M50(0, 0); M50(32, 4); M2(64); M50(64, 8); M50(96, 12); M2(128); M50(128, 16); M50(160, 20); M2(192); M50(192, 24); M50(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M56(0, 0); M56(32, 4); M32(); M56(64, 8); M56(96, 12); M33(); M56(128, 16); M56(160, 20); M34(); M56(192, 24); M56(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 summed:
 	VCVTPH2PS 0(AX), Y0
 	VCVTPH2PS (0+16)(AX), Y1
-	M51()
+	M57()
 	CMPQ AX, R11; JNE later
-	M52()
+	M58()
 	JMP scaled
 later:
-	M53()
+	M59()
 scaled:
-	M16()
+	M19()
 	TESTQ CX, CX; JNZ group
-	PREFETCHT0 0(SI)(R8*1)
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·quantKeys_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 group:
-	PREFETCHT0 0(SI)(R8*1)
 	MOVQ SI, AX; ADDQ $32, SI
-	M2(0); M54(0, 0); M55(32, 4); M2(64); M55(64, 8); M55(96, 12); M2(128); M55(128, 16); M55(160, 20); M2(192); M55(192, 24); M55(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M60(0, 0); M61(32, 4); M32(); M61(64, 8); M61(96, 12); M33(); M61(128, 16); M61(160, 20); M34(); M61(192, 24); M61(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
-	M2(0); M55(0, 0); M55(32, 4); M2(64); M55(64, 8); M55(96, 12); M2(128); M55(128, 16); M55(160, 20); M2(192); M55(192, 24); M55(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M61(0, 0); M61(32, 4); M32(); M61(64, 8); M61(96, 12); M33(); M61(128, 16); M61(160, 20); M34(); M61(192, 24); M61(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 summed:
 	VCVTPH2PS 0(AX), Y0
 	VCVTPH2PS (0+16)(AX), Y1
-	M56()
+	M62()
 	CMPQ AX, R11; JNE later
-	M57()
+	M63()
 	JMP scaled
 later:
-	M58()
+	M64()
 scaled:
-	M20()
+	M23()
 	TESTQ CX, CX; JNZ group
-	PREFETCHT0 0(SI)(R8*1)
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·quantKeys_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 group:
-	PREFETCHT0 0(SI)(R8*1)
 	MOVQ SI, AX; ADDQ $32, SI
-	M2(0); M59(0, 0); M60(32, 4); M2(64); M60(64, 8); M60(96, 12); M2(128); M60(128, 16); M60(160, 20); M2(192); M60(192, 24); M60(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M65(0, 0); M66(32, 4); M32(); M66(64, 8); M66(96, 12); M33(); M66(128, 16); M66(160, 20); M34(); M66(192, 24); M66(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
-	M2(0); M60(0, 0); M60(32, 4); M2(64); M60(64, 8); M60(96, 12); M2(128); M60(128, 16); M60(160, 20); M2(192); M60(192, 24); M60(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M66(0, 0); M66(32, 4); M32(); M66(64, 8); M66(96, 12); M33(); M66(128, 16); M66(160, 20); M34(); M66(192, 24); M66(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 summed:
 	VCVTPH2PS 0(AX), Y0
 	VCVTPH2PS (0+16)(AX), Y1
-	M61()
+	M67()
 	CMPQ AX, R11; JNE later
-	M62()
+	M68()
 	JMP scaled
 later:
-	M63()
+	M69()
 scaled:
-	M24()
+	M27()
 	TESTQ CX, CX; JNZ group
-	PREFETCHT0 0(SI)(R8*1)
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·quantKeys_2x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 group:
-	PREFETCHT0 0(SI)(R8*1)
-	PREFETCHT0 0(SI)(R9*1)
 	MOVQ SI, AX; ADDQ $32, SI
-	M27(0); M64(0, 0); M65(32, 4); M27(64); M65(64, 8); M65(96, 12); M27(128); M65(128, 16); M65(160, 20); M27(192); M65(192, 24); M65(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M70(); M71(0, 0); M72(32, 4); M73(); M72(64, 8); M72(96, 12); M74(); M72(128, 16); M72(160, 20); M75(); M72(192, 24); M72(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
-	M27(0); M65(0, 0); M65(32, 4); M27(64); M65(64, 8); M65(96, 12); M27(128); M65(128, 16); M65(160, 20); M27(192); M65(192, 24); M65(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M70(); M72(0, 0); M72(32, 4); M73(); M72(64, 8); M72(96, 12); M74(); M72(128, 16); M72(160, 20); M75(); M72(192, 24); M72(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 summed:
 	VCVTPH2PS 0(AX), Y0
 	VCVTPH2PS (0+16)(AX), Y1
 	VCVTPH2PS 0(AX)(DI*1), Y2
 	VCVTPH2PS (0+16)(AX)(DI*1), Y3
-	M66()
+	M76()
 	CMPQ AX, R11; JNE later
-	M67()
+	M77()
 	JMP scaled
 later:
-	M68()
+	M78()
 scaled:
-	M29()
+	M35()
 	TESTQ CX, CX; JNZ group
-	PREFETCHT0 0(SI)(R8*1)
-	PREFETCHT0 0(SI)(R9*1)
-	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R12; JNZ tile
+	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·quantKeys_2x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 group:
-	PREFETCHT0 0(SI)(R8*1)
-	PREFETCHT0 0(SI)(R9*1)
 	MOVQ SI, AX; ADDQ $32, SI
-	M27(0); M69(0, 0); M70(32, 4); M27(64); M70(64, 8); M70(96, 12); M27(128); M70(128, 16); M70(160, 20); M27(192); M70(192, 24); M70(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M70(); M79(0, 0); M80(32, 4); M73(); M80(64, 8); M80(96, 12); M74(); M80(128, 16); M80(160, 20); M75(); M80(192, 24); M80(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
-	M27(0); M70(0, 0); M70(32, 4); M27(64); M70(64, 8); M70(96, 12); M27(128); M70(128, 16); M70(160, 20); M27(192); M70(192, 24); M70(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M70(); M80(0, 0); M80(32, 4); M73(); M80(64, 8); M80(96, 12); M74(); M80(128, 16); M80(160, 20); M75(); M80(192, 24); M80(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 summed:
 	VCVTPH2PS 0(AX), Y0
 	VCVTPH2PS (0+16)(AX), Y1
 	VCVTPH2PS 0(AX)(DI*1), Y2
 	VCVTPH2PS (0+16)(AX)(DI*1), Y3
-	M71()
+	M81()
 	CMPQ AX, R11; JNE later
-	M72()
+	M82()
 	JMP scaled
 later:
-	M73()
+	M83()
 scaled:
-	M33()
+	M39()
 	TESTQ CX, CX; JNZ group
-	PREFETCHT0 0(SI)(R8*1)
-	PREFETCHT0 0(SI)(R9*1)
-	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R12; JNZ tile
+	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·quantValues_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M2(0); M34(0, 0); M35(32, 4); M2(64); M35(64, 8); M35(96, 12); M2(128); M35(128, 16); M35(160, 20); M2(192); M35(192, 24); M35(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M40(0, 0); M41(32, 4); M32(); M41(64, 8); M41(96, 12); M33(); M41(128, 16); M41(160, 20); M34(); M41(192, 24); M41(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
 unit:
-	M2(0); M35(0, 0); M35(32, 4); M2(64); M35(64, 8); M35(96, 12); M2(128); M35(128, 16); M35(160, 20); M2(192); M35(192, 24); M35(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M41(0, 0); M41(32, 4); M32(); M41(64, 8); M41(96, 12); M33(); M41(128, 16); M41(160, 20); M34(); M41(192, 24); M41(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 summed:
-	M74()
-	M4()
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	M84()
+	M7()
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·quantValues_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M2(0); M39(0, 0); M40(32, 4); M2(64); M40(64, 8); M40(96, 12); M2(128); M40(128, 16); M40(160, 20); M2(192); M40(192, 24); M40(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M45(0, 0); M46(32, 4); M32(); M46(64, 8); M46(96, 12); M33(); M46(128, 16); M46(160, 20); M34(); M46(192, 24); M46(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
 unit:
-	M2(0); M40(0, 0); M40(32, 4); M2(64); M40(64, 8); M40(96, 12); M2(128); M40(128, 16); M40(160, 20); M2(192); M40(192, 24); M40(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M46(0, 0); M46(32, 4); M32(); M46(64, 8); M46(96, 12); M33(); M46(128, 16); M46(160, 20); M34(); M46(192, 24); M46(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 summed:
-	M75()
-	M8()
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	M85()
+	M11()
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·quantValues_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M2(0); M44(0, 0); M45(32, 4); M2(64); M45(64, 8); M45(96, 12); M2(128); M45(128, 16); M45(160, 20); M2(192); M45(192, 24); M45(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M50(0, 0); M51(32, 4); M32(); M51(64, 8); M51(96, 12); M33(); M51(128, 16); M51(160, 20); M34(); M51(192, 24); M51(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
 unit:
-	M2(0); M45(0, 0); M45(32, 4); M2(64); M45(64, 8); M45(96, 12); M2(128); M45(128, 16); M45(160, 20); M2(192); M45(192, 24); M45(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M51(0, 0); M51(32, 4); M32(); M51(64, 8); M51(96, 12); M33(); M51(128, 16); M51(160, 20); M34(); M51(192, 24); M51(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 summed:
-	M76()
-	M12()
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	M86()
+	M15()
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·quantValues_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M2(0); M49(0, 0); M50(32, 4); M2(64); M50(64, 8); M50(96, 12); M2(128); M50(128, 16); M50(160, 20); M2(192); M50(192, 24); M50(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M55(0, 0); M56(32, 4); M32(); M56(64, 8); M56(96, 12); M33(); M56(128, 16); M56(160, 20); M34(); M56(192, 24); M56(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
 unit:
-	M2(0); M50(0, 0); M50(32, 4); M2(64); M50(64, 8); M50(96, 12); M2(128); M50(128, 16); M50(160, 20); M2(192); M50(192, 24); M50(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M56(0, 0); M56(32, 4); M32(); M56(64, 8); M56(96, 12); M33(); M56(128, 16); M56(160, 20); M34(); M56(192, 24); M56(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 summed:
-	M77()
-	M16()
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	M87()
+	M19()
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·quantValues_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M2(0); M54(0, 0); M55(32, 4); M2(64); M55(64, 8); M55(96, 12); M2(128); M55(128, 16); M55(160, 20); M2(192); M55(192, 24); M55(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M60(0, 0); M61(32, 4); M32(); M61(64, 8); M61(96, 12); M33(); M61(128, 16); M61(160, 20); M34(); M61(192, 24); M61(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
 unit:
-	M2(0); M55(0, 0); M55(32, 4); M2(64); M55(64, 8); M55(96, 12); M2(128); M55(128, 16); M55(160, 20); M2(192); M55(192, 24); M55(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M61(0, 0); M61(32, 4); M32(); M61(64, 8); M61(96, 12); M33(); M61(128, 16); M61(160, 20); M34(); M61(192, 24); M61(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 summed:
-	M78()
-	M20()
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	M88()
+	M23()
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·quantValues_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M2(0); M59(0, 0); M60(32, 4); M2(64); M60(64, 8); M60(96, 12); M2(128); M60(128, 16); M60(160, 20); M2(192); M60(192, 24); M60(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M65(0, 0); M66(32, 4); M32(); M66(64, 8); M66(96, 12); M33(); M66(128, 16); M66(160, 20); M34(); M66(192, 24); M66(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
 unit:
-	M2(0); M60(0, 0); M60(32, 4); M2(64); M60(64, 8); M60(96, 12); M2(128); M60(128, 16); M60(160, 20); M2(192); M60(192, 24); M60(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M30(); M66(0, 0); M66(32, 4); M32(); M66(64, 8); M66(96, 12); M33(); M66(128, 16); M66(160, 20); M34(); M66(192, 24); M66(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 summed:
-	M79()
-	M24()
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R12; JNZ tile
+	M89()
+	M27()
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·quantValues_2x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M27(0); M64(0, 0); M65(32, 4); M27(64); M65(64, 8); M65(96, 12); M27(128); M65(128, 16); M65(160, 20); M27(192); M65(192, 24); M65(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M70(); M71(0, 0); M72(32, 4); M73(); M72(64, 8); M72(96, 12); M74(); M72(128, 16); M72(160, 20); M75(); M72(192, 24); M72(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
 unit:
-	M27(0); M65(0, 0); M65(32, 4); M27(64); M65(64, 8); M65(96, 12); M27(128); M65(128, 16); M65(160, 20); M27(192); M65(192, 24); M65(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M70(); M72(0, 0); M72(32, 4); M73(); M72(64, 8); M72(96, 12); M74(); M72(128, 16); M72(160, 20); M75(); M72(192, 24); M72(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 summed:
-	M80()
-	M29()
-	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R12; JNZ tile
+	M90()
+	M35()
+	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·quantValues_2x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12
-	MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M27(0); M69(0, 0); M70(32, 4); M27(64); M70(64, 8); M70(96, 12); M27(128); M70(128, 16); M70(160, 20); M27(192); M70(192, 24); M70(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M70(); M79(0, 0); M80(32, 4); M73(); M80(64, 8); M80(96, 12); M74(); M80(128, 16); M80(160, 20); M75(); M80(192, 24); M80(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
 unit:
-	M27(0); M70(0, 0); M70(32, 4); M27(64); M70(64, 8); M70(96, 12); M27(128); M70(128, 16); M70(160, 20); M27(192); M70(192, 24); M70(224, 28)
-	ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	M70(); M80(0, 0); M80(32, 4); M73(); M80(64, 8); M80(96, 12); M74(); M80(128, 16); M80(160, 20); M75(); M80(192, 24); M80(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 summed:
-	M81()
-	M33()
-	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R12; JNZ tile
+	M91()
+	M39()
+	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R9; JNZ tile
 	VZEROUPPER; RET
 
 TEXT ·softmax_AVXVNNI(SB), NOSPLIT, $0-8

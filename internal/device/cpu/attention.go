@@ -103,8 +103,8 @@ func (j *attentionJob) attendSpan(t *thread, head, task int) {
 	piece, nth := after-1, task-j.spanTasks[after-1]
 	first, end := j.positions(j.pieces[piece])
 	index := first/kernels.SpanPositions + nth
-	// The page after the span is only prefetched, since this thread's next task is likely to start there.
-	first, end = max(first, index*kernels.SpanPositions), min(end, (index+1)*kernels.SpanPositions+1)
+	// The pages after the span are only prefetched, since this thread's next task is likely to start there.
+	first, end = max(first, index*kernels.SpanPositions), min(end, (index+1)*kernels.SpanPositions+kernels.AheadPositions)
 	a := j.describe(&t.attention, j.pieces[piece], head, first, end)
 	t.AttendSpan(&a, index, j.partialsOf(piece, head)[nth*len(a.Lengths)*a.Dims.PartialFloats():])
 }

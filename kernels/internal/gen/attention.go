@@ -74,11 +74,12 @@ func (f *file) attentionRoutines() string {
 
 // pageKernel writes one product for amd64. It keeps these values in the general registers:
 //
-//	SI  the tile's next step            R8, R9  from there to the place to prefetch, for each tile
-//	DI  the distance between tiles      R10     the tile's place in the first row of the output
-//	DX  the step in the first input     R11     the tile's start
-//	CX  units left in the tile          R12     tiles left
-//	AX  the magnitudes of a key's group
+//	SI  the tile's next step              R10  the tile's place in the first row of the output
+//	DI  the distance between tiles        R11  the tile's start
+//	DX  the step in the first input       R12  the first place to prefetch
+//	CX  units left in the tile            R13-R15  from there to the other three
+//	AX  the magnitudes of a key's group   R8   how far a unit moves R12
+//	R9  tiles left
 type pageKernel struct {
 	*file
 	operand    pageOperand
@@ -93,8 +94,11 @@ func (f *file) pageProduct(operand pageOperand, tiles, queries int) {
 	for range queries {
 		k.sums = append(k.sums, f.take(len(k.loaded)))
 	}
-	f.asm("MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R12")
-	f.asm("MOVQ attentionCall_ahead(BX), R8; SUBQ R11, R8; LEAQ (R8)(DI*1), R9; MOVQ attentionCall_out(BX), R10")
+	f.asm("MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9")
+	f.asm("MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12")
+	for page := 1; page < layout.AheadPages; page++ {
+		f.asm("MOVQ (attentionCall_ahead+%d)(BX), R%d; SUBQ R12, R%[2]d", 8*page, 12+page)
+	}
 	f.label("tile")
 	f.asm("MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX")
 	switch operand {
@@ -105,7 +109,7 @@ func (f *file) pageProduct(operand pageOperand, tiles, queries int) {
 	case quantValues:
 		k.valuesTile()
 	}
-	f.asm("LEAQ (R11)(DI*%d), R11; ADDQ $%d, R10; SUBQ $%[1]d, R12; JNZ tile", tiles, tiles*tileVectorBytes)
+	f.asm("LEAQ (R11)(DI*%d), R11; ADDQ $%d, R10; SUBQ $%[1]d, R9; JNZ tile", tiles, tiles*tileVectorBytes)
 }
 
 func (k pageKernel) halvesTile() {
@@ -122,7 +126,6 @@ func (k pageKernel) halvesTile() {
 // keysTile sums each group as integers, and adds it to the output times its magnitude. The last group may have only one unit.
 func (k pageKernel) keysTile() {
 	k.label("group")
-	k.prefetchLine("0")
 	k.asm("MOVQ SI, AX; ADDQ $%d, SI", layout.StepBytes)
 	k.unit(true)
 	k.asm("JZ summed")
@@ -138,7 +141,6 @@ func (k pageKernel) keysTile() {
 	k.label("scaled")
 	k.store()
 	k.asm("TESTQ CX, CX; JNZ group")
-	k.prefetchLine("0") // the magnitudes of the values
 }
 
 // valuesTile sums all of a page's positions as integers, and adds that to the output.
@@ -180,9 +182,17 @@ func (k pageKernel) load(instruction, offset, base string) {
 	}
 }
 
-func (k pageKernel) prefetchLine(offset string) {
-	for tile := range k.tiles {
-		k.asm("PREFETCHT0 %s(SI)(R%d*1)", offset, 8+tile)
+// prefetch asks for as many lines of a page as a unit reads from all of them. Quants need one more, for their magnitudes.
+func (k pageKernel) prefetch(page int) {
+	lines, base := k.tiles*layout.UnitSteps*layout.StepBytes/cacheLineBytes/layout.AheadPages, "(R12)"
+	if k.operand != halves {
+		lines++
+	}
+	if page > 0 {
+		base += fmt.Sprintf("(R%d*1)", 12+page)
+	}
+	for line := range lines {
+		k.asm("PREFETCHT0 %d%s", line*cacheLineBytes, base)
 	}
 }
 
@@ -190,13 +200,13 @@ func (k pageKernel) prefetchLine(offset string) {
 func (k pageKernel) unit(isFirst bool) {
 	k.oneLine(func() {
 		for step := range layout.UnitSteps {
-			if offset := step * layout.StepBytes; offset%cacheLineBytes == 0 {
-				k.macro(func(o []string) { k.prefetchLine(o[0]) }, offset)
+			if every := layout.UnitSteps / layout.AheadPages; step%every == 0 {
+				k.macro(func([]string) { k.prefetch(step / every) })
 			}
 			k.macro(func(o []string) { k.step(o[0], o[1], isFirst && step == 0) }, step*layout.StepBytes, 4*step)
 		}
 	})
-	k.asm("ADDQ $%d, SI; ADDQ $%d, DX; DECQ CX", layout.UnitSteps*layout.StepBytes, layout.UnitSteps*4)
+	k.asm("ADDQ R8, R12; ADDQ $%d, SI; ADDQ $%d, DX; DECQ CX", layout.UnitSteps*layout.StepBytes, layout.UnitSteps*4)
 }
 
 func (k pageKernel) step(tileOffset, inputOffset string, isFirst bool) {

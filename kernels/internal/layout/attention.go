@@ -7,6 +7,8 @@ const (
 	StepBytes = 2 * TileRows
 	// UnitSteps are unrolled, and a product has a whole number of such units.
 	UnitSteps = 8
+	// AheadPages are prefetched side by side, since a processor reads several places of memory faster than one.
+	AheadPages = 4
 	// KeyGroup numbers of an 8-bit key share a magnitude, and are two units.
 	KeyGroup = 32
 	// ScratchRowFloats is the stride of the rows. It has room for a span's scores or the largest key, and is an odd
