@@ -25,6 +25,9 @@ type Stage struct {
 	BatchSize int    `json:"batch_size,omitempty"`
 	TokensIn  int    `json:"num_tokens_in"`
 	TokensOut int    `json:"num_tokens_out"`
+	// DraftedTokens were guessed by speculation, and verified. AcceptedTokens are those of them that were right.
+	DraftedTokens  int `json:"drafted_tokens,omitempty"`
+	AcceptedTokens int `json:"accepted_tokens,omitempty"`
 	// StartMS runs from the job's admission to the stage's first input.
 	StartMS float64 `json:"start_ms,omitempty"`
 	// GenMS runs from the stage's first input to its last output.
@@ -62,6 +65,8 @@ func (s *Stage) Add(later Stage) {
 	s.FirstOutputMS = cmp.Or(s.FirstOutputMS, values.Measured(later.FirstOutputMS))
 	s.TokensIn += values.Measured(later.TokensIn)
 	s.TokensOut += values.Measured(later.TokensOut)
+	s.DraftedTokens += values.Measured(later.DraftedTokens)
+	s.AcceptedTokens += values.Measured(later.AcceptedTokens)
 	s.OutputUnits += values.Measured(later.OutputUnits)
 	s.GenMS += values.Measured(later.GenMS)
 	s.InputWaitMS += values.Measured(later.InputWaitMS)

@@ -24,6 +24,8 @@ type Summary struct {
 	PromptTokens     int64 `json:"prompt_tokens"`
 	CompletionTokens int64 `json:"completion_tokens"`
 	CachedTokens     int64 `json:"cached_tokens"`
+	DraftedTokens    int64 `json:"drafted_tokens,omitempty"`
+	AcceptedTokens   int64 `json:"accepted_tokens,omitempty"`
 	// OutputTokens moves while jobs run, and covers those that fail too.
 	OutputTokens int64 `json:"output_tokens"`
 

@@ -34,9 +34,10 @@ type Report struct {
 	Warnings     []string
 
 	// The rest is for the stages that run a model.
-	BatchID, BatchSize int
-	Experts            *metrics.Experts
-	Parts              []metrics.Part // of a split model, in the order of their layers
+	BatchID, BatchSize            int
+	DraftedTokens, AcceptedTokens int // by speculation
+	Experts                       *metrics.Experts
+	Parts                         []metrics.Part // of a split model, in the order of their layers
 }
 
 // account gathers a task's report. Task.mu guards it.
@@ -57,7 +58,7 @@ func (t *Task) Report(report Report) {
 	r := &t.account.report
 	r.Stage.Add(metrics.Stage{
 		TokensIn: report.TokensIn, TokensOut: report.TokensOut, BatchID: report.BatchID, BatchSize: report.BatchSize,
-		Figures: report.Figures,
+		DraftedTokens: report.DraftedTokens, AcceptedTokens: report.AcceptedTokens, Figures: report.Figures,
 	})
 	if report.Experts != nil {
 		r.Experts = cmp.Or(r.Experts, &metrics.Experts{})

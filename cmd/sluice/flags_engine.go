@@ -17,9 +17,10 @@ import (
 
 // engineFlags size the engine. Zero is automatic.
 type engineFlags struct {
-	engine  engine.Config
-	experts expertFlags
-	gpu     gpuFlags
+	engine    engine.Config
+	speculate string
+	experts   expertFlags
+	gpu       gpuFlags
 }
 
 func (f *engineFlags) register(flags *pflag.FlagSet) {
@@ -39,6 +40,8 @@ func (f *engineFlags) register(flags *pflag.FlagSet) {
 		"max RAM for KV cache that later prompts can reuse, such as 2GiB, or off (default: a share of --memory)")
 	flags.Var(newValue("size", &c.Prefix.DiskBytes, 0, parseSizeOrOff), "prefix-cache-disk",
 		"also save up to this much of the prefix cache in --cache-dir; prompts can be read from it (default: off)")
+	flags.Var(choice(&f.speculate, "auto", "off"), "speculate",
+		"decode several tokens in a step by guessing them, wherever that is faster; it never changes an answer")
 	f.experts.register(flags)
 	f.gpu.register(flags)
 }
@@ -59,6 +62,7 @@ func (f *engineFlags) config(a *app, model *modelFlags) engine.Config {
 	config := f.engine
 	config.Experts, config.GPU, config.Log = f.experts.options(model.cacheDir), f.gpu.options(), a.log
 	config.Threads = cmp.Or(config.Threads, cores.Usable()) // before GOMAXPROCS is raised
+	config.IsSpeculationOff = f.speculate == "off"
 	prefix := &config.Prefix
 	prefix.IsOff = prefix.IdleBytes == sizeOff
 	prefix.IdleBytes, prefix.DiskBytes = max(0, prefix.IdleBytes), max(0, prefix.DiskBytes)

@@ -122,6 +122,8 @@ type Device interface {
 	// Write and Read move whole rows. What Read returns is the caller's to change until the next operation.
 	Write(dst Buffer, values []float32)
 	Read(src Buffer, row int) []float32
+	// RowsPerRead is how many rows stay valid together, if they are read in order from a multiple of that number on.
+	RowsPerRead(src Buffer) int
 	// Gather copies row rows[i] of src to row i of dst. In place, rows must ascend.
 	Gather(dst, src Buffer, rows []int32)
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/engine/draft"
 	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/engine/paging"
@@ -20,7 +21,7 @@ type callKind int
 const (
 	firstCall     callKind = iota // compute the prompt of an empty sequence
 	extendCall                    // compute more tokens
-	decodeCall                    // compute one token in a decode step, again and again
+	decodeCall                    // compute one decode step after another
 	allocateCall                  // take pages for KV that comes from elsewhere, and compute nothing
 	privatizeCall                 // compute what is missing, without logits, and then stop sharing pages
 )
@@ -41,6 +42,10 @@ type call struct {
 	more               bool
 	lastPass           passKind
 
+	decoder Decoder // nil for a call that gets no drafts
+	guesses []draft.Guess
+	drafts  drafts
+
 	duplicates []*call // calls with the same prompt, which get the logits of the pass that is ending
 	isAttached bool    // this call is among another's duplicates
 
@@ -53,7 +58,8 @@ type call struct {
 func (c *call) IsFirst() bool { return c.kind == firstCall }
 
 func (c *call) IsDecoding() bool {
-	return c.kind == decodeCall && c.table.Pending() == 1 && c.table.InPasses() == 0
+	pending := c.table.Pending()
+	return c.kind == decodeCall && pending > 0 && pending <= 1+c.table.Replays() && c.table.InPasses() == 0
 }
 
 // isPrompt reports whether the call has tokens for a prefill pass: a prompt, or tokens whose KV was lost to preemption.
@@ -72,6 +78,9 @@ func (c *call) reserve() bool {
 
 // consumeLogits hands logits to the caller's function. A panic there fails this call alone.
 func (c *call) consumeLogits(o model.Output) {
+	if !c.drafts.isReached(o.Position) {
+		return
+	}
 	defer func() {
 		if cause := recover(); cause != nil {
 			c.err = fmt.Errorf("panic while using logits: %v", cause)
@@ -88,6 +97,9 @@ func (c *call) consumeLogits(o model.Output) {
 	}
 	c.logitsFrom = o.Position + 1 // in case the call is preempted before its pass ends
 	c.token, c.more = c.consume(o.Position, o.Logits)
+	if c.more {
+		c.drafts.acceptIfNext(c.token)
+	}
 }
 
 // commitPass records that a pass has computed rows more tokens, or has failed, and then ends or continues the call.
@@ -97,9 +109,15 @@ func (c *call) commitPass(rows int, passErr error) {
 		c.end(err)
 		return
 	}
+	hadDrafts := len(c.drafts.tokens) > 0
+	if hadDrafts {
+		rows = c.table.AcceptDrafts(c.drafts.tokens[:c.drafts.accepted])
+		c.usage.AcceptedTokens += c.drafts.accepted
+	}
 	c.table.Commit(rows)
 	c.logitsFrom = max(c.logitsFrom, c.table.Computed())
-	if c.table.IsComputed() {
+	// Replays go into the step of the next token. If there is none, they get a step of their own before the call ends.
+	if c.table.IsComputed() || hadDrafts && c.more {
 		c.commitDuplicates(nil)
 		c.decodeOrEnd()
 	}
@@ -123,6 +141,7 @@ func (c *call) decodeOrEnd() {
 // end takes the call out of any passes that are under way, and wakes its caller.
 func (c *call) end(err error) {
 	c.leavePasses()
+	c.table.FreeSpareState()
 	c.err = err
 	c.ticket.EndCall(time.Now())
 	c.table.Changed.Broadcast()

@@ -3,7 +3,7 @@
 // One loop owns the compute threads. It alternates between a decode step and a few layers of a prefill chunk, and a
 // sequence's bits never depend on what it shared a batch with. The packages below it do the rest: planner divides the
 // memory, hardware sets up the devices, paging has the KV pages and the prefix cache, rank says who goes first and who
-// is preempted, admission says how many queued sequences run together,
+// is preempted, admission says how many queued sequences run together, draft guesses tokens for speculation,
 // ring joins the parts of a split model, and handoff and kvedit move KV in and out.
 package engine
 
@@ -57,6 +57,8 @@ type Config struct {
 	GPU          planner.GPUOptions
 	Prefix       PrefixOptions
 	Log          *slog.Logger
+	// IsSpeculationOff keeps guessed tokens out of the decode steps.
+	IsSpeculationOff bool
 	// IsUnattended says that nobody waits for any one job, so that all count as queued.
 	IsUnattended bool
 	// InputBytes is the heap that the process needs beside the pipeline, as to read a file of large jobs.
@@ -179,8 +181,9 @@ type Engine struct {
 	batches                  int
 	owedToDecode             time.Duration              // time that decode may run before the next chunk layer; may be negative
 	layerTime                func(*batch) time.Duration // replaces the clock in tests
-	ranked, ready            []*call                    // scratch
-	primaries                map[kv.Key]*call           // scratch, by prompt
+	speculation              speculation
+	ranked, ready            []*call          // scratch
+	primaries                map[kv.Key]*call // scratch, by prompt
 }
 
 // Open loads the model in file, which must stay open as long as the engine.
@@ -210,6 +213,7 @@ func newEngine(ctx context.Context, file *gguf.File, config Config) (*Engine, er
 	e.info = Info{Range: m.Range, Layers: m.Layers, Vocab: m.Vocab, Threads: settings.Threads, ISA: h.ISA, Budget: h.Budget}
 	e.pager = paging.New(&e.mu, m, settings.KV, h, log)
 	e.queue = rank.NewQueue(e.pager, log)
+	e.speculation.planner.Replays = m.IsRecurrent()
 	e.setParts(nil)
 	e.setUpBackground()
 	e.prefill.pass, err = m.NewPass(h.Budget.PrefillRows)
@@ -246,6 +250,8 @@ func (e *Engine) Close() error {
 func (e *Engine) Err() error { return e.hardware.Err() }
 
 func (e *Engine) IsSplit() bool { return e.model.IsSplit() }
+
+func (e *Engine) MaySpeculate() bool { return !e.config.IsSpeculationOff }
 
 func (e *Engine) IsUnattended() bool { return e.config.IsUnattended }
 

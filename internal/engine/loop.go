@@ -113,6 +113,9 @@ type batch struct {
 	id       uint64  // of its ring.Pass, while that is in flight
 	calls    []*call // by segment; nil where one was dropped, and empty between passes
 	segments []model.Segment
+	samplers int           // how many calls may take their logits at once
+	elapsed  time.Duration // in its layers and its logits so far
+	sentAt   time.Time     // to the next part
 }
 
 // add puts up to rows of a call's next tokens in the batch, and returns how many.
@@ -120,8 +123,16 @@ func (b *batch) add(c *call, rows int) int {
 	segment := c.table.BeginRows(rows, b.kind == decodePass || c.IsDecoding() && c.sequence.engine.isBackground(c.ticket))
 	segment.Logits = min(len(segment.Tokens), max(0, c.table.Reached()-c.logitsFrom))
 	segment.WantsHidden, c.lastPass = c.sequence.onHidden != nil, b.kind
+	c.drafts = drafts{tokens: c.drafts.tokens[:0]}
 	b.calls, b.segments = append(b.calls, c), append(b.segments, segment)
 	return len(segment.Tokens)
+}
+
+func (b *batch) rows() (rows int) {
+	for _, s := range b.segments {
+		rows += len(s.Tokens)
+	}
+	return rows
 }
 
 func (b *batch) drop(c *call) {
@@ -139,6 +150,7 @@ func (b *batch) clear() {
 
 func (e *Engine) begin(b *batch) {
 	e.batches++
+	b.samplers, b.elapsed = min(e.info.Threads, maxSamplers), 0
 	for _, c := range b.calls {
 		c.usage.BatchID, c.usage.BatchSize = cmp.Or(c.usage.BatchID, e.batches), max(c.usage.BatchSize, len(b.calls))
 	}
@@ -182,39 +194,27 @@ func (e *Engine) step(b *batch) (elapsed time.Duration) {
 	if e.layerTime != nil {
 		elapsed = e.layerTime(b)
 	}
+	b.elapsed += elapsed
 	switch {
 	case err == nil && !isDone:
 		return elapsed
 	case err == nil && e.model.IsSplit():
 		e.sendPass(b)
 	default:
-		b.commit(err)
+		e.commit(b, err)
 	}
 	b.clear()
 	return elapsed
 }
 
-func (b *batch) commit(err error) {
+func (e *Engine) commit(b *batch, err error) {
+	if err == nil {
+		e.recordStep(b)
+	}
 	for i, c := range b.calls {
 		b.calls[i] = nil
 		if c != nil {
 			c.commitPass(len(b.segments[i].Tokens), err)
 		}
 	}
-}
-
-func (b *batch) deliver(o model.Output) {
-	c := b.calls[o.Segment]
-	if c == nil {
-		return
-	}
-	if len(c.duplicates) > 0 {
-		copied := o
-		copied.Logits = make([]float32, len(o.Logits))
-		for _, d := range c.duplicates {
-			copy(copied.Logits, o.Logits) // consume may change the logits
-			d.consumeLogits(copied)
-		}
-	}
-	c.consumeLogits(o)
 }

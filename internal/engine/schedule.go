@@ -16,7 +16,7 @@ const (
 	// A chunk computes prompts, and all tokens of background sequences.
 	// It is large, since each may read every expert, so it pauses between layers.
 	chunkPass passKind = iota
-	// A decode step computes one token for each of the MaxBatch decoding sequences that rank highest.
+	// A decode step computes the next token, and any drafts, for each of the MaxBatch decoding sequences that rank highest.
 	decodePass
 	// An express pass computes short prompts that should not wait for other work. Like a step, it never pauses.
 	expressPass
@@ -43,16 +43,25 @@ func (e *Engine) runDecode() {
 			e.ready = append(e.ready, c)
 		}
 	}
-	for _, c := range e.ready {
-		if c.IsDecoding() && c.table.FreePositions() > 0 { // a later one may have taken its pages
-			b.add(c, 1)
+	room := e.stepRows()
+	e.ready = slices.DeleteFunc(e.ready, func(c *call) bool {
+		// A later call may have taken its pages, and earlier ones' replays its rows.
+		if !c.IsDecoding() || c.table.FreePositions() == 0 || c.table.Pending() > room {
+			return true
 		}
-	}
-	clear(e.ready)
-	if len(b.calls) == 0 {
+		room -= c.table.Pending()
+		return false
+	})
+	if len(e.ready) == 0 {
 		e.owedToDecode = 0
 		return
 	}
+	for i, offer := range e.planDrafts(e.ready, room) {
+		c := e.ready[i]
+		b.add(c, min(c.table.Pending(), c.table.FreePositions()))
+		b.addDrafts(offer.Guesses[:offer.Depth])
+	}
+	clear(e.ready)
 	e.begin(b)
 	for len(b.calls) > 0 {
 		e.owedToDecode -= e.step(b)

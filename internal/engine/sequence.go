@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/engine/draft"
 	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/paging"
 	"github.com/sluice/sluice/internal/engine/rank"
@@ -21,6 +22,7 @@ type Sequence struct {
 	ticket   rank.Ticket
 	table    *paging.Table
 	onHidden func([]float32)
+	lookup   draft.Lookup // the loop's
 }
 
 // NewSequence returns an empty sequence. The caller must Release it.
@@ -113,28 +115,30 @@ func (s *Sequence) OnHidden(use func(hidden []float32)) { s.onHidden = use }
 func (s *Sequence) Progress() int64 { return s.engine.layers.Load() }
 
 // Extend computes tokens, and calls next with the logits after the last one. As long as next returns true, the token that it
-// returns is computed in a decode step, and next is called again. next runs on the engine's loop: it may change the logits, but
-// must not keep them or block. A sequence takes one call at a time.
+// returns is computed in a decode step without drafts, and next is called again. The rules for Decoder.Pick hold for next.
+// A sequence takes one call at a time.
 func (s *Sequence) Extend(ctx context.Context, tokens []int32, next func(logits []float32) (int32, bool)) (Usage, error) {
-	return s.compute(ctx, tokens, len(tokens)-1, func(_ int, logits []float32) (int32, bool) { return next(logits) })
+	pick := func(_ int, logits []float32) (int32, bool) { return next(logits) }
+	return s.compute(&call{ctx: ctx, consume: pick}, tokens, len(tokens)-1)
 }
 
 // Score computes tokens. For every token from tokens[from] on, it calls each with the token's index and the logits after it. The
-// rules for Extend's next also hold for each.
+// rules for Decoder.Pick also hold for each.
 func (s *Sequence) Score(ctx context.Context, tokens []int32, from int, each func(index int, logits []float32)) (Usage, error) {
 	before := s.Len()
-	return s.compute(ctx, tokens, from, func(position int, logits []float32) (int32, bool) {
+	use := func(position int, logits []float32) (int32, bool) {
 		each(position-before, logits)
 		return 0, false
-	})
+	}
+	return s.compute(&call{ctx: ctx, consume: use}, tokens, from)
 }
 
-func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, use func(int, []float32) (int32, bool)) (Usage, error) {
+func (s *Sequence) compute(c *call, tokens []int32, from int) (Usage, error) {
 	if from < 0 || from >= len(tokens) {
 		return Usage{}, errors.New("there is no token to compute")
 	}
 	start, t := time.Now(), s.table
-	c := &call{ctx: ctx, kind: extendCall, consume: use}
+	c.kind = extendCall
 	if len(tokens) == 1 {
 		c.kind = decodeCall
 	}
@@ -155,7 +159,7 @@ func (s *Sequence) compute(ctx context.Context, tokens []int32, from int, use fu
 		return nil
 	})
 	if c.IsFirst() {
-		t.ReadFromDisk(ctx, tokens[:from], s.allocate)
+		t.ReadFromDisk(c.ctx, tokens[:from], s.allocate)
 	}
 	if err == nil {
 		c.promptHash = hashPrompt(root, tokens) // outside the lock, since it hashes the whole prompt

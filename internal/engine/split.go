@@ -146,8 +146,10 @@ func (e *Engine) sendPass(b *batch) {
 	p, m := &e.split, e.split.leader.TakeCommands(e.pager.Prefixes.Idle())
 	m.Pass = p.leader.NewPass(b.segments, b.sequenceID)
 	m.Pass.IsChunk, m.Pass.IsDecode = b.kind == chunkPass, b.kind == decodePass
-	sent := &batch{kind: b.kind, id: m.Pass.ID, calls: slices.Clone(b.calls), segments: slices.Clone(b.segments)}
-	p.inFlight = append(p.inFlight, sent)
+	sent := *b
+	sent.pass, sent.id, sent.sentAt = nil, m.Pass.ID, time.Now()
+	sent.calls, sent.segments = slices.Clone(b.calls), slices.Clone(b.segments)
+	p.inFlight = append(p.inFlight, &sent)
 	e.unlocked(func() { p.link.Send(m, p.hidden) })
 }
 
@@ -192,6 +194,7 @@ func (e *Engine) finishPass(m *ring.Message) (err error) {
 	e.layers.Add(1)
 	b.charge(start, 0)
 	p.inFlight = slices.Delete(p.inFlight, i, i+1)
-	b.commit(err)
+	b.elapsed += time.Since(b.sentAt)
+	e.commit(b, err)
 	return nil
 }

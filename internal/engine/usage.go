@@ -16,9 +16,10 @@ type Usage struct {
 	Transfer   time.Duration // between parts
 	BatchWait  time.Duration // while other passes ran, or for memory or the prefix cache's disk
 
-	BatchID, BatchSize int           // the first pass, and the most sequences in any
-	Experts            experts.Usage // of all parts
-	Lossy              []string
+	BatchID, BatchSize            int // the first pass, and the most sequences in any
+	DraftedTokens, AcceptedTokens int
+	Experts                       experts.Usage // of all parts
+	Lossy                         []string
 	// Parts is nil unless the model is split, and is in the order of the layers. It counts every pass, even those that overlap.
 	Parts []metrics.Part
 }

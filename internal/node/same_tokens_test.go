@@ -28,6 +28,7 @@ import (
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/test/testmodel"
+	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )
@@ -47,6 +48,7 @@ func TestSameJobSameTokens(t *testing.T) {
 		"preemption by nats":  withPreemption("nats", 5),
 		"preemption by rank":  withPreemption("auto", 4),
 		"partial preemption":  withPartialPreemption,
+		"speculation":         withSpeculation,
 		"twins":               withTwins,
 		"background":          with(engine.Config{Threads: 1, PrefillChunk: 40, IsUnattended: true}, "auto"),
 		"background by shm":   with(engine.Config{Threads: 1, IsUnattended: true}, "shm"),
@@ -79,6 +81,10 @@ func TestSameJobSameTokens(t *testing.T) {
 		parseJob(t, `{"prompt":"Go on","max_tokens":20,"seed":6,"min_tokens":9,"stop_token_ids":[9],"logit_bias":{"9":50},%s}`, common),
 		parseJob(t, `{"messages":[{"role":"user","content":"Count"},{"role":"assistant","content":"1,"}],"max_tokens":12,"seed":7,
 			"response_format":{"type":"regex","regex":"1, [a-z]{99}"},"logprobs":2,"date":"2025-01-02"}`),
+		// Drafts are right for some tokens of these, and wrong for others.
+		parseJob(t, `{"prompt":[7,7,7,7,7,7,7,7,7,7,7,7],"max_tokens":30,"seed":8,"temperature":2,"logit_bias":{"7":100,"8":96},%s}`, common),
+		parseJob(t, `{"prompt":"Sign","max_tokens":30,"seed":9,"logprobs":2,
+			"response_format":{"type":"regex","regex":"[ab]: 0123456789, [ab]: the end of the line"}}`),
 	}
 	type trial struct {
 		model, path string
@@ -88,7 +94,7 @@ func TestSameJobSameTokens(t *testing.T) {
 	trials := []trial{{"moe", moe, anyModel}, {"moe", moe, withExperts}, {"dense", testmodel.GGUF(t, "dense", "bf16"), anyModel}}
 	for _, family := range testmodel.Families() {
 		settings := map[string]setting{"by shm": anyModel["chunks of 1 by shm"], "by nats": anyModel["chunks of 7 by nats"]}
-		settings["background"] = anyModel["background"]
+		settings["background"], settings["speculation"] = anyModel["background"], withSpeculation
 		if family == "qwen3_5_moe" || family == "gemma4_moe" { // these have a state beside their pages
 			settings["batch mates"], settings["preemption by rank"] = anyModel["batch mates"], anyModel["preemption by nats"]
 			settings["partial preemption"], settings["twins"] = withPartialPreemption, withTwins
@@ -103,7 +109,9 @@ func TestSameJobSameTokens(t *testing.T) {
 	}
 	for _, c := range trials {
 		path := c.path
-		alone := start(t, path, node.Local{Engine: engine.Config{Threads: 1, Prefix: engine.PrefixOptions{IsOff: true}}})
+		alone := start(t, path, node.Local{Engine: engine.Config{
+			Threads: 1, Prefix: engine.PrefixOptions{IsOff: true}, IsSpeculationOff: true,
+		}})
 		var want []client.Result
 		for _, job := range jobs {
 			want = append(want, run(t, alone, job))
@@ -134,6 +142,21 @@ func with(config engine.Config, transfer string) setting {
 		}
 		return results
 	}
+}
+
+// withSpeculation runs each job alone, which leaves most room for drafts. The other settings have speculation too.
+func withSpeculation(t *testing.T, path string, jobs []client.Job) (results []client.Result) {
+	n := start(t, path, node.Local{Engine: engine.Config{Threads: 1}})
+	var sum metrics.Stage
+	for _, job := range slices.Backward(jobs) { // the first draft does not depend on a clock
+		results = append(results, run(t, n, job))
+		sum.Add(results[len(results)-1].Stats.Stages[1])
+	}
+	if sum.AcceptedTokens == 0 || sum.AcceptedTokens > sum.DraftedTokens {
+		t.Errorf("%d of %d drafts were accepted", sum.AcceptedTokens, sum.DraftedTokens)
+	}
+	slices.Reverse(results)
+	return results
 }
 
 // runAgain runs the jobs twice, and returns the second results.

@@ -85,6 +85,10 @@ func (s *scrape) addJobs(t *totals) {
 	s.counter("prompt_tokens_total", "Prompt tokens of jobs that succeeded.", float64(t.PromptTokens))
 	s.counter("prompt_tokens_cached_total", "Prompt tokens whose KV was reused.", float64(t.CachedTokens))
 	s.counter("generation_tokens_total", "Completion tokens of jobs that succeeded.", float64(t.CompletionTokens))
+	s.counter("spec_decode_num_draft_tokens_total", "Tokens that speculation guessed and verified, for jobs that succeeded.",
+		float64(t.DraftedTokens))
+	s.counter("spec_decode_num_accepted_tokens_total", "Guessed tokens that were right, for jobs that succeeded.",
+		float64(t.AcceptedTokens))
 	if t.Experts != nil {
 		s.addExperts("request_expert_", " for jobs that succeeded.", *t.Experts)
 	}

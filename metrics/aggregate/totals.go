@@ -16,6 +16,7 @@ const maxSums = 512
 type totals struct {
 	Requests, Tokens                             int64
 	PromptTokens, CompletionTokens, CachedTokens int64
+	DraftedTokens, AcceptedTokens                int64
 	Running, Waiting                             int // only in a copy that is summed up
 
 	Succeeded, Failed, Retried, Bottlenecks counts
@@ -82,6 +83,8 @@ func (t *totals) addSuccess(r *metrics.Request, end instant, entries []string) {
 		sum.TokensIn += int64(stage.TokensIn)
 		sum.TokensOut += int64(stage.TokensOut)
 		sum.GenMS += stage.GenMS
+		t.DraftedTokens += int64(stage.DraftedTokens)
+		t.AcceptedTokens += int64(stage.AcceptedTokens)
 	}
 	t.addEdges(s.Edges)
 	t.addParts(s.Parts)
@@ -136,6 +139,8 @@ func (t *totals) merge(other *totals, skew instant) {
 	t.PromptTokens += other.PromptTokens
 	t.CompletionTokens += other.CompletionTokens
 	t.CachedTokens += other.CachedTokens
+	t.DraftedTokens += other.DraftedTokens
+	t.AcceptedTokens += other.AcceptedTokens
 	t.Running += other.Running
 	t.Waiting += other.Waiting
 	addAll(t.Succeeded, other.Succeeded)

@@ -110,6 +110,8 @@ func stageGrid(stages []metrics.Stage) *grid {
 	row("batch_size", func(s stage) string { return count(s.BatchSize) })
 	row("num_tokens_in", func(s stage) string { return count(s.TokensIn) })
 	row("num_tokens_out", func(s stage) string { return count(s.TokensOut) })
+	row("drafted_tokens", func(s stage) string { return count(s.DraftedTokens) })
+	row("accepted_tokens", func(s stage) string { return count(s.AcceptedTokens) })
 	row("start_ms", func(s stage) string { return decimal(s.StartMS) })
 	row("stage_gen_time_ms", func(s stage) string { return decimal(s.GenMS) })
 	row("input_wait_ms", func(s stage) string { return decimal(s.InputWaitMS) })

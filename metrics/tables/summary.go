@@ -52,6 +52,8 @@ func overallGrid(s metrics.Summary) *grid {
 	g.add("prompt_tokens", count(s.PromptTokens))
 	g.add("completion_tokens", count(s.CompletionTokens))
 	g.add("cached_tokens", count(s.CachedTokens))
+	g.add("drafted_tokens", count(s.DraftedTokens))
+	g.add("accepted_tokens", count(s.AcceptedTokens))
 	g.add("running", count(s.Running))
 	g.add("waiting", count(s.Waiting))
 	for _, code := range slices.Sorted(maps.Keys(s.Failed)) {

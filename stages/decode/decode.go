@@ -3,7 +3,6 @@
 package decode
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/text/sampling"
 	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/internal/generation"
@@ -135,8 +133,16 @@ func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engin
 	if err := s.language.Constrain(answer, generation.Owner(task).Tenant); err != nil {
 		return err
 	}
-	sampler := s.defaults.Sampler(sequence.Tokens()[:answer.PromptTokens], answer)
 	box := newOutbox()
+	d := &decoder{answer: answer, sampler: s.defaults.Sampler(sequence.Tokens()[:answer.PromptTokens], answer), box: box}
+	if s.engine.MaySpeculate() {
+		d.forced = &forcedTokens{}
+		d.forced.follow(answer)
+	}
+	if task.SendsHidden() {
+		sequence.OnHidden(func(state []float32) { d.hidden = state })
+		defer sequence.OnHidden(nil)
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		return box.drain(func(chunk stages.Chunk) error { return task.Send(ctx, chunk) })
@@ -150,55 +156,11 @@ func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engin
 			if err := answer.PrepareMask(ctx); err != nil {
 				return err
 			}
-			if err := s.fillOutbox(ctx, task, sequence, sampler, answer, box); err != nil {
+			if err := d.fillOutbox(ctx, task, sequence, &nextMask{answer: answer, overlaps: s.overlaps}); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
 	return group.Wait()
-}
-
-// fillOutbox samples until the answer is complete, the outbox is full, or a mask is late.
-func (s *stage) fillOutbox(
-	ctx context.Context, task *stages.Task, sequence *engine.Sequence, sampler *sampling.Sampler,
-	answer *generation.Answer, box *outbox,
-) error {
-	var logprobs []stages.Logprob
-	var hidden []float32
-	if task.SendsHidden() {
-		sequence.OnHidden(func(state []float32) { hidden = state })
-		defer sequence.OnHidden(nil)
-	}
-	last := []int32{answer.Tokens[len(answer.Tokens)-1]}
-	var sampleErr error
-	sample := func(logits []float32) (token int32, more bool) {
-		logprobs, sampleErr = answer.Sample(sampler, logits, logprobs[:0])
-		if sampleErr != nil {
-			return 0, false
-		}
-		token = answer.Tokens[len(answer.Tokens)-1]
-		return token, box.put(token, logprobs, hidden) && answer.FinishReason() == ""
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	mask := &nextMask{answer: answer, overlaps: s.overlaps}
-	err := generation.Account(task, sequence, func() (engine.Usage, error) {
-		return sequence.Extend(ctx, last, func(logits []float32) (token int32, more bool) {
-			if mask.holdIfLate(logits) {
-				return 0, false
-			}
-			token, more = sample(logits)
-			return token, more && mask.begin(ctx)
-		})
-	})
-	if err != nil {
-		cancel()
-	}
-	maskErr := mask.finish(func(logits []float32) {
-		if err == nil {
-			sample(logits)
-		}
-	})
-	return cmp.Or(err, maskErr, sampleErr)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 )
@@ -12,6 +13,10 @@ import (
 // maxOverlaps masks may be made beside their decode steps at once. Each may have to keep a copy of the logits, for which the
 // planner sets memory aside.
 const maxOverlaps = 16
+
+// maskGrace is how long after its start a mask may hold up the engine. After an accepted draft the next logits come at once, so
+// without it every new mask would cost the step's remaining drafts.
+const maskGrace = 2 * time.Millisecond
 
 type maskMaker interface {
 	IsMaskReady() bool
@@ -26,6 +31,7 @@ type nextMask struct {
 
 	// Of the mask that was begun last. The answer's matcher belongs to its goroutine until done is closed.
 	done      chan struct{}
+	due       time.Time
 	err       error
 	isSettled atomic.Bool // by whichever came first: the mask, or the logits
 	held      []float32
@@ -39,7 +45,7 @@ func (m *nextMask) begin(ctx context.Context) bool {
 	if !m.overlaps.TryAcquire(1) {
 		return false
 	}
-	m.done = make(chan struct{})
+	m.done, m.due = make(chan struct{}), time.Now().Add(maskGrace)
 	m.isSettled.Store(false)
 	go func(done chan struct{}) {
 		defer close(done)
@@ -61,9 +67,16 @@ func (m *nextMask) prepare(ctx context.Context) (err error) {
 	return m.answer.PrepareMask(ctx)
 }
 
-// holdIfLate keeps logits whose mask is not done, and reports whether it did.
+// holdIfLate keeps logits whose mask is not done in time, and reports whether it did.
 func (m *nextMask) holdIfLate(logits []float32) bool {
-	if m.done == nil || !m.isSettled.CompareAndSwap(false, true) {
+	if m.done == nil || m.isSettled.Load() {
+		return false
+	}
+	select {
+	case <-m.done:
+	case <-time.After(time.Until(m.due)):
+	}
+	if !m.isSettled.CompareAndSwap(false, true) {
 		return false
 	}
 	m.held = slices.Clone(logits)

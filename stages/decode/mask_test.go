@@ -15,7 +15,7 @@ type gatedMask chan error
 func (gatedMask) IsMaskReady() bool                   { return false }
 func (g gatedMask) PrepareMask(context.Context) error { return <-g }
 
-func TestTheEngineNeverWaitsForAMask(t *testing.T) {
+func TestTheEngineGoesOnWithoutALateMask(t *testing.T) {
 	overlaps, failure := semaphore.NewWeighted(1), errors.New("cancelled")
 	for _, c := range []struct {
 		isLate bool

@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"math"
+
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels"
@@ -81,6 +83,8 @@ func (d *Device) Read(src device.Buffer, row int) []float32 {
 	d.Finish()
 	return d.written(src).row(row)
 }
+
+func (d *Device) RowsPerRead(device.Buffer) int { return math.MaxInt }
 
 func (d *Device) Gather(dst, src device.Buffer, rows []int32) {
 	d.Finish()

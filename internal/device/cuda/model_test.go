@@ -76,7 +76,12 @@ func lastLogits(t *testing.T, path string, open func(*testing.T, device.Limits) 
 		for pass.Begin([]model.Segment{part}); !pass.IsDone(); {
 			must(pass.Step())
 		}
-		if err := pass.Logits(func(o model.Output) { logits = append(logits, o.Logits...) }); err != nil {
+		err := pass.Logits(func(outputs []model.Output) {
+			for _, o := range outputs {
+				logits = append(logits, o.Logits...)
+			}
+		})
+		if err != nil {
 			t.Fatal(err)
 		}
 		part.Position = end

@@ -34,11 +34,15 @@ func (d *Device) fetch(src driver.Memory) []byte {
 func (d *Device) Read(src device.Buffer, row int) []float32 {
 	b, r := src.(*buffer), &d.readback
 	if r.source != b || row < r.from || row >= r.to {
-		to := min(max(b.filled, row+1), row+readbackBytes/(4*b.stride))
+		to := min(max(b.filled, row+1), row+d.RowsPerRead(b))
 		d.fetch(b.slice(row, to))
 		r.source, r.from, r.to = b, row, to
 	}
 	return viewAs[float32](r.host)[(row-r.from)*b.stride:][:b.cols:b.cols]
+}
+
+func (d *Device) RowsPerRead(src device.Buffer) int {
+	return readbackBytes / (4 * src.(*buffer).stride)
 }
 
 // Route, after a failure, chooses the first experts, with no weight.

@@ -51,6 +51,9 @@ func (c *Cache) RecordForMerge(out io.Writer) (stop func() error, err error) {
 	return c.record(out, true)
 }
 
+// IsRecording reports whether a trace is being written.
+func (c *Cache) IsRecording() bool { return c.recorder.isOn.Load() }
+
 func (c *Cache) record(out io.Writer, isMerged bool) (stop func() error, err error) {
 	if c.own.Len() == 0 {
 		return nil, errors.New("the model has no experts, so there is no routing to trace")

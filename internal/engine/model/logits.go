@@ -13,8 +13,8 @@ type Output struct {
 	Hidden            []float32 // after the last norm; nil unless the segment wants it
 }
 
-// Logits hands over, in order, the outputs that the segments of a finished pass asked for.
-func (p *Pass) Logits(each func(Output)) error {
+// Logits hands over, in order and several at a time, the outputs that the segments of a finished pass asked for.
+func (p *Pass) Logits(each func([]Output)) error {
 	m := p.model
 	return m.applyHead(p.segments, each, func(from, rows int) { m.device.Gather(m.normed, p.x, m.counting[from:from+rows]) })
 }
@@ -34,7 +34,7 @@ func (p *Pass) HasEarlyLogits() bool {
 
 // EarlyLogits hands over some of the next outputs, but never a segment's last, and drops their rows. The pass can then pause as
 // it does between layers, except that no segment can be shortened.
-func (p *Pass) EarlyLogits(each func(Output)) error {
+func (p *Pass) EarlyLogits(each func([]Output)) error {
 	index, first := slices.IndexFunc(p.segments, func(s Segment) bool { return s.Logits > 1 }), 0
 	for _, before := range p.segments[:index] {
 		first += before.Logits
@@ -49,12 +49,12 @@ func (p *Pass) EarlyLogits(each func(Output)) error {
 }
 
 // Logits is Pass.Logits for a pass that another range has finished. hidden is from its AppendHidden.
-func (m *Model) Logits(segments []Segment, hidden []float32, each func(Output)) error {
+func (m *Model) Logits(segments []Segment, hidden []float32, each func([]Output)) error {
 	return m.applyHead(segments, each, func(from, rows int) { m.device.Write(m.normed, hidden[from*m.Hidden:][:rows*m.Hidden]) })
 }
 
 // applyHead takes the last layer's rows through the head. fill puts some of them in m.normed.
-func (m *Model) applyHead(segments []Segment, each func(Output), fill func(from, rows int)) error {
+func (m *Model) applyHead(segments []Segment, each func([]Output), fill func(from, rows int)) error {
 	d := m.device
 	m.outputs = m.outputs[:0]
 	for i, segment := range segments {
@@ -76,12 +76,16 @@ func (m *Model) applyHead(segments []Segment, each func(Output), fill func(from,
 		if m.logitLimit != 0 {
 			d.Softcap(m.logits, len(outputs), m.logitLimit)
 		}
-		for row, output := range outputs {
-			output.Logits = d.Read(m.logits, row)
+		row := 0
+		for together := range slices.Chunk(outputs, d.RowsPerRead(m.logits)) {
+			for i := range together {
+				together[i].Logits = d.Read(m.logits, row)
+				row++
+			}
 			if err := d.Err(); err != nil {
 				return err
 			}
-			each(output)
+			each(together)
 		}
 	}
 	return nil

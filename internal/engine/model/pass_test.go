@@ -72,7 +72,7 @@ func TestARangeForEachLayerChangesNoBit(t *testing.T) {
 				r.finish()
 				hidden = must(r.pass.AppendHidden(nil))
 			}
-			check(ranges[0].Logits(segments, hidden, func(o Output) { got = append(got, o.Logits...) }))
+			check(ranges[0].Logits(segments, hidden, appendLogits(&got)))
 		}
 		if !slices.Equal(got, want) {
 			t.Error("the logits differ")
@@ -146,7 +146,7 @@ func TestADecodeStepAllocatesNothing(t *testing.T) {
 		step := func() {
 			r.pass.Begin(segments)
 			r.finish()
-			check(r.pass.Logits(func(Output) {}))
+			check(r.pass.Logits(func([]Output) {}))
 		}
 		if allocations := testing.AllocsPerRun(20, step); allocations > 0 {
 			t.Errorf("a step of %s allocates %v times", family, allocations)

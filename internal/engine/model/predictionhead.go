@@ -145,7 +145,7 @@ func (h *PredictionHead) StateBytes() int { return h.layer.StateBytes() }
 //
 // A segment needs a State of StateBytes, no pages, and a Logits of 1. Its Position counts the rows that this state has seen, and
 // may go back to forget the last ones, or to 0 for another sequence. Call Predict between the layers of other passes.
-func (h *PredictionHead) Predict(segments []Segment, hidden []float32, each func(Output)) (waited time.Duration, err error) {
+func (h *PredictionHead) Predict(segments []Segment, hidden []float32, each func([]Output)) (waited time.Duration, err error) {
 	m, p := h.layer, h.pass
 	p.Begin(segments)
 	p.norm(m.normed, p.x, h.embeddingNorm)

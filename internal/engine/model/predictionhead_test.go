@@ -17,14 +17,20 @@ func (r *rig) hiddenStates(tokens []int32) (hidden []float32) {
 	segment.WantsHidden = true
 	r.pass.Begin([]Segment{segment})
 	r.finish()
-	check(r.pass.Logits(func(o Output) { hidden = append(hidden, o.Hidden...) }))
+	check(r.pass.Logits(func(outputs []Output) {
+		for _, o := range outputs {
+			hidden = append(hidden, o.Hidden...)
+		}
+	}))
 	return hidden
 }
 
 // predict shows the head more rows of a sequence, and returns its output after the last.
 func (r *rig) predict(s *Segment, tokens []int32, hidden []float32) (last Output) {
 	s.Tokens, s.Logits, s.WantsHidden, s.IsDecode, s.Job = tokens, 1, true, true, r.job
-	must(r.PredictionHead.Predict([]Segment{*s}, hidden, func(o Output) { last.Logits, last.Hidden = slices.Clone(o.Logits), o.Hidden }))
+	must(r.PredictionHead.Predict([]Segment{*s}, hidden, func(o []Output) {
+		last.Logits, last.Hidden = slices.Clone(o[0].Logits), o[0].Hidden
+	}))
 	s.Position += len(tokens)
 	return last
 }

@@ -100,12 +100,22 @@ func (r *rig) finish() {
 // logits finishes the pass, and returns the logits of its last segment.
 func (r *rig) logits() (all []float32) {
 	r.finish()
-	check(r.pass.Logits(func(o Output) {
-		if o.Segment == len(r.pass.segments)-1 {
-			all = append(all, o.Logits...)
+	check(r.pass.Logits(func(outputs []Output) {
+		for _, o := range outputs {
+			if o.Segment == len(r.pass.segments)-1 {
+				all = append(all, o.Logits...)
+			}
 		}
 	}))
 	return slices.Clip(all)
+}
+
+func appendLogits(all *[]float32) func([]Output) {
+	return func(outputs []Output) {
+		for _, o := range outputs {
+			*all = append(*all, o.Logits...)
+		}
+	}
 }
 
 func (r *rig) run(segments ...Segment) []float32 {

@@ -326,9 +326,7 @@ func TestAToyFamilyKeepsItsBitsInChunksAndParts(t *testing.T) {
 				first.finish()
 				second.pass.Continue(segments[1:], must(first.pass.AppendHidden(nil)))
 				second.finish()
-				check(first.Logits(segments[:1], must(second.pass.AppendHidden(nil)), func(o Output) {
-					got = append(got, o.Logits...)
-				}))
+				check(first.Logits(segments[:1], must(second.pass.AppendHidden(nil)), appendLogits(&got)))
 			}
 			if !slices.Equal(got, want) {
 				t.Error("the logits differ")

@@ -34,7 +34,11 @@ func (t *Table) MissingStatePages() int {
 }
 
 func (t *Table) StatePages() int {
-	return (1+len(t.saved))*t.pager.Pool.StatePages - t.MissingStatePages()
+	states := 1 + len(t.saved)
+	if t.spare != nil {
+		states++
+	}
+	return states*t.pager.Pool.StatePages - t.MissingStatePages()
 }
 
 func (t *Table) HasStateAt(positions int) bool { return t.state != nil && t.stateAt == positions }
@@ -144,5 +148,6 @@ func (t *Table) freeStates() {
 	if t.state != nil {
 		t.pager.Pool.ReleaseState(t.state)
 	}
-	t.state, t.stateAt, t.saved, t.nextTurnState = nil, 0, nil, nil
+	t.FreeSpareState()
+	t.state, t.stateAt, t.saved, t.nextTurnState, t.replays = nil, 0, nil, nil, 0
 }

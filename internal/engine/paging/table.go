@@ -41,6 +41,8 @@ type Table struct {
 	state         device.Page
 	stateAt       int // the positions that state has seen, or will have when its passes end
 	saved         []savedState
+	spare         device.Page // takes the state from before a step's drafts
+	replays       int
 	branch        int       // where the prompt differs from cached ones, if a state is to be saved there
 	nextTurnState *kv.Entry // the entry with the state that the next turn most likely starts from
 }
@@ -79,7 +81,7 @@ func (t *Table) Append(tokens ...int32) {
 func (t *Table) Reached() int { return t.computed + t.inPasses }
 
 func (t *Table) PagesNeeded() int { return kv.PagesFor(len(t.tokens)) }
-func (t *Table) Pending() int     { return len(t.tokens) - t.Reached() }
+func (t *Table) Pending() int     { return max(0, len(t.tokens)-t.Reached()) }
 
 // FreePositions returns how many positions the table's pages have after Reached.
 func (t *Table) FreePositions() int { return t.Positions() - t.Reached() }
@@ -140,7 +142,7 @@ func (t *Table) BeginRows(rows int, isDecode bool) model.Segment {
 		t.saveStateDuring(&segment)
 	}
 	t.inPasses += len(segment.Tokens)
-	t.stateAt = t.Reached()
+	t.stateAt, t.replays = t.Reached(), 0
 	return segment
 }
 

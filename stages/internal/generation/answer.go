@@ -88,6 +88,14 @@ func (a *Answer) Grammar() *constrain.Grammar {
 	return a.matcher.Grammar()
 }
 
+// Forced appends the tokens that most likely spell the text which the grammar forces next.
+func (a *Answer) Forced(tokens []int32) []int32 {
+	if a.matcher == nil {
+		return tokens
+	}
+	return a.matcher.Forced(tokens)
+}
+
 // IsMaskReady reports whether the next Sample has its mask, and so may run on the engine's loop. If not, PrepareMask comes first.
 func (a *Answer) IsMaskReady() bool { return a.matcher == nil || a.matcher.IsReady() }
 

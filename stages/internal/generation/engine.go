@@ -33,7 +33,10 @@ func Account(task *stages.Task, sequence *engine.Sequence, call func() (engine.U
 	since := time.Now()
 	usage, err := call()
 	task.Account(since, ledgerEntries(usage))
-	report := stages.Report{BatchID: usage.BatchID, BatchSize: usage.BatchSize, Lossy: usage.Lossy, Parts: usage.Parts}
+	report := stages.Report{
+		BatchID: usage.BatchID, BatchSize: usage.BatchSize, Lossy: usage.Lossy, Parts: usage.Parts,
+		DraftedTokens: usage.DraftedTokens, AcceptedTokens: usage.AcceptedTokens,
+	}
 	if usage.Experts != (metrics.Experts{}) { // a dense model has none
 		report.Experts = new(usage.Experts)
 	}

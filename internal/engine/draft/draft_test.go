@@ -1,0 +1,144 @@
+package draft
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+)
+
+func tokensOf(guesses []Guess) (text string) {
+	for _, g := range guesses {
+		text += string(g.Token)
+	}
+	return text
+}
+
+func sure(text string, chance float32) (guesses []Guess) {
+	for _, token := range text {
+		guesses = append(guesses, Guess{token, chance})
+	}
+	return guesses
+}
+
+func TestLookupCopiesWhatFollowedTheLongestAndLatestMatch(t *testing.T) {
+	for text, want := range map[string]string{
+		"a":                       "",
+		"abc":                     "",
+		"ab1 zb2 ab":              "1 zb2 ab1 zb2 a",
+		"ab1 ab2 ab":              "2 ab2 ab2 ab2 a",
+		"aa":                      "aaaaaaaaaaaaaaa",
+		"X the quick brown fox.X": " the quick brow",
+	} {
+		if got := tokensOf(new(Lookup).Guess(nil, []int32(text))); got != want {
+			t.Errorf("after %q the guesses are %q, want %q", text, got, want)
+		}
+	}
+}
+
+func TestLookupLearnsWhetherMatchesGoOn(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	noise := make([]int32, 600)
+	for i := range noise {
+		noise[i] = random.Int32N(4)
+	}
+	expectedAtEnd := func(tokens []int32) float32 {
+		var l Lookup
+		var guesses []Guess
+		for length := range tokens {
+			guesses = l.Guess(guesses[:0], tokens[:length+1])
+		}
+		return Expected(guesses)
+	}
+	if inNoise, inCopy := expectedAtEnd(noise), expectedAtEnd(slices.Concat(noise, noise[:200])); inNoise > 0.7 || inCopy < 13 {
+		t.Errorf("%.1f guesses are expected to be right in noise, and %.1f in a copy", inNoise, inCopy)
+	}
+}
+
+func TestLookupSurvivesEditedSequences(t *testing.T) {
+	random := rand.New(rand.NewPCG(2, 1))
+	var l Lookup
+	tokens := []int32{0}
+	for range 5000 {
+		if random.IntN(50) == 0 {
+			tokens = tokens[:1+random.IntN(len(tokens))]
+		}
+		for range random.IntN(4) {
+			tokens = append(tokens, random.Int32N(40)/39)
+		}
+		for _, g := range l.Guess(nil, tokens) {
+			if !slices.Contains(tokens, g.Token) || !(0 < g.Chance && g.Chance <= 1) {
+				t.Fatalf("after %v there is the guess %v", tokens, g)
+			}
+		}
+	}
+}
+
+func TestJoinKeepsAgreementAndThenTheBetterRun(t *testing.T) {
+	got := Join(sure("abcdef", 0.3), sure("abx", 0.9))
+	if want := sure("abx", 0.9); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	got = Join(sure("abcd", 0.6), sure("ab", 0.9))
+	if want := append(sure("ab", 0.9), sure("cd", 0.6)...); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+// simulate returns the speed with drafts, as a multiple of that without. A step takes rows^exponent, give or take a third.
+func simulate(sequences int, exponent float64, chance float32, replays bool) float64 {
+	random, p := rand.New(rand.NewPCG(3, 1)), Planner{Replays: replays}
+	offers := slices.Repeat([]Offer{{Guesses: slices.Repeat([]Guess{{Chance: chance}}, MaxDepth)}}, sequences)
+	tokens, total, replayed := 0, 0.0, 0
+	for range 2000 {
+		p.Plan(offers, 200)
+		rows := replayed
+		replayed = 0
+		for i := range offers {
+			o, accepted := &offers[i], 0
+			for accepted < o.Depth && random.Float32() < chance {
+				accepted++
+			}
+			rows, tokens = rows+1+o.Depth, tokens+1+accepted
+			if replays && accepted < o.Depth {
+				replayed += accepted
+			}
+		}
+		cost := math.Pow(float64(rows)/float64(sequences), exponent)
+		total += cost
+		p.Record(sequences, rows, time.Duration(cost*(1+(random.Float64()-0.5)*2/3)*1e6))
+	}
+	return float64(tokens) / float64(sequences) / total
+}
+
+func TestPlannerComesCloseToTheBestDepth(t *testing.T) {
+	for _, sequences := range []int{1, 8} {
+		for _, exponent := range []float64{0.1, 0.6, 0.9, 1, 1.2} {
+			for _, chance := range []float32{0.1, 0.5, 0.8, 0.97} {
+				best, tokens := 1.0, 1.0
+				for depth := 1.0; depth <= MaxDepth; depth++ {
+					tokens += math.Pow(float64(chance), depth)
+					best = max(best, tokens/math.Pow(1+depth, exponent))
+				}
+				got, replayed := simulate(sequences, exponent, chance, false), simulate(sequences, exponent, chance, true)
+				if got < max(0.95, 0.75*best) || replayed < 0.95 {
+					t.Errorf("%d sequences, exponent %v, chance %v: %.2f times as fast, or %.2f with replays; the best is %.2f",
+						sequences, exponent, chance, got, replayed, best)
+				}
+			}
+		}
+	}
+}
+
+func TestOneSequenceDoesNotGainAtTheCostOfABatch(t *testing.T) {
+	depth := func(others, room int) int {
+		offers := make([]Offer, 1+others)
+		offers[0].Guesses = sure("abcdefghijklmno", 0.98)
+		new(Planner).Plan(offers, room)
+		return offers[0].Depth
+	}
+	if alone, cramped, inBatch := depth(0, 100), depth(0, 3), depth(31, 100); alone != MaxDepth || cramped != 3 || inBatch > 1 {
+		t.Errorf("the depth is %d alone, %d with room for 3, and %d in a full batch", alone, cramped, inBatch)
+	}
+}

@@ -1,0 +1,119 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/sluice/sluice/internal/engine/draft"
+	"github.com/sluice/sluice/internal/engine/model"
+)
+
+// A decode step offers each sequence's next token and some drafts after it, and gives logits for all of them. A draft is accepted
+// if the decoder picks that very token from the logits before it. A row has the same bits in any pass, so the decoder sees the
+// logits that it would have seen without drafts, and no others.
+
+// Decoder chooses a sequence's tokens. The engine's loop waits for its methods, so they must not block. The decoders of different
+// sequences run in parallel.
+type Decoder interface {
+	// Pick returns the token that follows from logits, and whether to compute it and go on. It may change the logits, but must not
+	// keep them.
+	Pick(logits []float32) (token int32, more bool)
+	// Guess appends what the decoder expects to pick next. The engine has guesses of its own too.
+	Guess(dst []draft.Guess) []draft.Guess
+	// Left returns the most tokens that it may still pick.
+	Left() int
+}
+
+// Decode computes token, and then each token that the decoder picks, until it wants no more. Its last pick is not computed.
+func (s *Sequence) Decode(ctx context.Context, token int32, decoder Decoder) (Usage, error) {
+	pick := func(_ int, logits []float32) (int32, bool) { return decoder.Pick(logits) }
+	return s.compute(&call{ctx: ctx, consume: pick, decoder: decoder}, []int32{token}, 0)
+}
+
+// speculation is the loop's state for drafts.
+type speculation struct {
+	planner draft.Planner
+	offers  []draft.Offer // scratch, by call of the step
+	guesses []draft.Guess // scratch
+}
+
+// drafts are those that a call has in a step.
+type drafts struct {
+	tokens   []int32
+	position int // of the first
+	accepted int
+}
+
+// isReached reports whether all drafts up to a position were accepted, so that its logits count.
+func (d *drafts) isReached(position int) bool {
+	return len(d.tokens) == 0 || position < d.position+d.accepted
+}
+
+func (d *drafts) acceptIfNext(token int32) {
+	if d.accepted < len(d.tokens) && d.tokens[d.accepted] == token {
+		d.accepted++
+	}
+}
+
+// speculates is false where rejected rows would show: in a trace, and in the cache by which a lossy setting skips experts.
+func (e *Engine) speculates() bool {
+	return e.MaySpeculate() && len(e.info.Lossy) == 0 && (e.hardware.Experts == nil || !e.hardware.Experts.IsRecording())
+}
+
+// stepRows is the most rows in a decode step.
+func (e *Engine) stepRows() int {
+	return model.Capacity{PrefillRows: e.chunkRows, DecodeRows: e.info.MaxBatch}.ShortPassRows()
+}
+
+// planDrafts returns an offer for each call of a step that has room for so many more rows. It may release the lock.
+func (e *Engine) planDrafts(calls []*call, room int) []draft.Offer {
+	s := &e.speculation
+	s.offers = s.offers[:0]
+	for _, c := range calls {
+		s.offers = append(s.offers, draft.Offer{Guesses: e.guess(c)})
+	}
+	s.planner.Plan(s.offers, room)
+	for i, c := range calls {
+		if s.offers[i].Depth > 0 && !c.table.PrepareDrafts() {
+			s.offers[i].Depth = 0
+		}
+	}
+	return s.offers
+}
+
+// guess returns the most promising run of guesses for a call.
+func (e *Engine) guess(c *call) []draft.Guess {
+	tokens := c.table.Tokens()
+	if e.pager.Available() < e.pager.Pool.StatePages {
+		c.table.FreeSpareState()
+	}
+	if !e.speculates() || c.decoder == nil || c.logitsFrom >= len(tokens) { // the last has only replays left
+		return nil
+	}
+	most := max(0, min(draft.MaxDepth, c.table.DraftRoom(), e.info.Context-len(tokens), c.decoder.Left()-1))
+	c.guesses = c.sequence.lookup.Guess(c.guesses[:0], tokens)
+	own := c.decoder.Guess(e.speculation.guesses[:0])
+	e.speculation.guesses = own
+	c.guesses = draft.Join(c.guesses, own)
+	return c.guesses[:min(len(c.guesses), most)]
+}
+
+// addDrafts appends guesses to the segment that was added last.
+func (b *batch) addDrafts(guesses []draft.Guess) {
+	if len(guesses) == 0 {
+		return
+	}
+	c := b.calls[len(b.calls)-1]
+	c.drafts.position = c.table.Reached()
+	for _, g := range guesses {
+		c.drafts.tokens = append(c.drafts.tokens, g.Token)
+	}
+	c.table.AddDrafts(&b.segments[len(b.segments)-1], c.drafts.tokens)
+	c.usage.DraftedTokens += len(guesses)
+}
+
+// recordStep tells the planner what a finished batch has cost.
+func (e *Engine) recordStep(b *batch) {
+	if b.kind == decodePass {
+		e.speculation.planner.Record(len(b.segments), b.rows(), b.elapsed)
+	}
+}
