@@ -214,8 +214,13 @@ func TestPackWithoutVectorsGivesTheSameBytes(t *testing.T) {
 		raw := randomWeights(rng, f, 40, 512, func() byte { return byte(rng.Uint32()) })
 		plain := *f
 		plain.hasVector = false
-		if !bytes.Equal(pack(f, raw, 40, 512).Data, pack(&plain, raw, 40, 512).Data) {
-			t.Error("the packed matrices differ")
+		want := pack(&plain, raw, 40, 512).Data
+		for _, offset := range []int{0, 1, 16, 32} { // The vector stores depend on alignment.
+			got := make([]byte, offset+len(want)+32)
+			f.Pack(got[offset:], raw, 40, 512)
+			if !bytes.Equal(got, slices.Concat(make([]byte, offset), want, make([]byte, 32))) {
+				t.Errorf("the matrix at offset %d differs", offset)
+			}
 		}
 	})
 }

@@ -34,26 +34,28 @@ func (f *Format) Pack(dst, src []byte, rows, cols int) {
 	rowBytes := f.rowBytes(cols)
 	require(len(src) >= rows*rowBytes && len(dst) >= f.PackedBytes(rows, cols), "matrix is too short to pack")
 	for row := 0; row < rows; row += TileRows {
-		tile := dst[row*rowBytes:][:TileRows*rowBytes]
-		f.interleave(tile, src[row*rowBytes:][:min(TileRows, rows-row)*rowBytes], rowBytes)
-		for block := 0; f.t.Transposed != 0 && block < rowBytes; block += f.t.BlockBytes {
-			transposeBits(tile[(block+f.t.Transposed)*TileRows:][:4*TileRows])
-		}
+		f.packTile(dst[row*rowBytes:][:TileRows*rowBytes], src[row*rowBytes:][:min(TileRows, rows-row)*rowBytes], rowBytes)
 	}
 }
 
-// interleave fills a tile with its rows, and with zeros for those that it lacks.
-func (f *Format) interleave(tile, rows []byte, rowBytes int) {
-	blockBytes := f.t.BlockBytes
+func (f *Format) packTile(tile, rows []byte, rowBytes int) {
+	const mostBlockBytes, storeAlignment = 256, 16 // of interleaveVector
+	blockBytes, useVectors := f.t.BlockBytes, f.hasVector && len(rows) == len(tile)
 	switch {
-	case len(rows) < len(tile):
-		clear(tile)
-	case f.hasVector && 2*len(f.units) == blockBytes:
+	case useVectors && 2*len(f.units) == blockBytes:
 		interleaveHalvesVector(&tile[0], &rows[0], rowBytes)
-		return
-	case f.hasVector:
-		interleaveVector(&tile[0], &rows[0], rowBytes, blockBytes, f.units)
-		return
+	case useVectors && blockBytes <= mostBlockBytes && address(tile, 0)%storeAlignment == 0:
+		interleaveVector(&tile[0], &rows[0], rowBytes, blockBytes, f.t.Transposed, f.units)
+	default:
+		f.packPlain(tile, rows, rowBytes)
+	}
+}
+
+// packPlain fills a tile with its rows, and with zeros for those that it lacks.
+func (f *Format) packPlain(tile, rows []byte, rowBytes int) {
+	blockBytes := f.t.BlockBytes
+	if len(rows) < len(tile) {
+		clear(tile)
 	}
 	for _, u := range f.units {
 		switch u.size {
@@ -66,6 +68,9 @@ func (f *Format) interleave(tile, rows []byte, rowBytes int) {
 				interleavePlain[uint32](tile, rows, rowBytes, blockBytes, offset)
 			}
 		}
+	}
+	for block := 0; f.t.Transposed != 0 && block < rowBytes; block += blockBytes {
+		transposeBits(tile[(block+f.t.Transposed)*TileRows:][:4*TileRows])
 	}
 }
 

@@ -1,6 +1,6 @@
 #include "textflag.h"
 
-// AVX2 twins of interleavePlain.
+// AVX2 twins of packPlain.
 
 // TRANSPOSE turns four 32-bit units of the eight rows from R10 on into four vectors at to(R12), and
 // moves R10 past those rows. R8 is a row's size, and R9 three times that.
@@ -47,30 +47,53 @@
 	FOUR(load, store, size); \
 	FOUR(load, store, size)
 
-// AHEAD fetches a line of the next tile's rows, and one of its place. Both are out of cache, and the processor cannot
-// foresee 16 strided rows. Few fetches can be under way at once, so they are spread over the work.
-#define AHEAD(line) \
-	PREFETCHT0 (64*line)(SI)(R13*1); \
-	PREFETCHT0 (64*line)(DI)(R13*1)
+// AHEAD fetches a line of the next tile's rows. They are out of cache, and the processor cannot foresee 16 strided
+// rows. Few fetches can be under way at once, so they are spread over the work.
+#define AHEAD(line) PREFETCHT0 (64*line)(SI)(R13*1)
 
-// func interleaveVector(dst, src *byte, rowBytes, blockBytes int, units []unit)
-TEXT ·interleaveVector(SB), NOSPLIT, $0-56
+// EXCHANGE swaps the bits of Y0 that are in mask with those distance above them.
+#define EXCHANGE(mask, distance) \
+	MOVL         $mask, DX;         \
+	VMOVD        DX, X2;            \
+	VPBROADCASTD X2, Y2;            \
+	VPSRLD       $distance, Y0, Y1; \
+	VPXOR        Y0, Y1, Y1;        \
+	VPAND        Y2, Y1, Y1;        \
+	VPXOR        Y1, Y0, Y0;        \
+	VPSLLD       $distance, Y1, Y1; \
+	VPXOR        Y1, Y0, Y0
+
+// BITS is transposeBits for eight units.
+#define BITS(at) \
+	VMOVDQU at(R14)(AX*1), Y0; \
+	EXCHANGE(0x0a0a0a0a, 3);   \
+	EXCHANGE(0x00cc00cc, 6);   \
+	EXCHANGE(0x0000f0f0, 12);  \
+	EXCHANGE(0x0000ff00, 8);   \
+	VMOVDQU Y0, at(R14)(AX*1)
+
+// Each block is put together on the stack, and then stored past the cache. That spares reading what dst held before.
+//
+// func interleaveVector(dst, src *byte, rowBytes, blockBytes, transposed int, units []unit)
+TEXT ·interleaveVector(SB), 0, $4160-64
 	MOVQ dst+0(FP), DI
 	MOVQ src+8(FP), SI
 	MOVQ rowBytes+16(FP), R8
 	LEAQ (R8)(R8*2), R9
 	XORL BX, BX // the block's offset in a row
+	LEAQ 63(SP), R14
+	ANDQ $-64, R14
 block:
-	MOVQ units_base+32(FP), DX
-	MOVQ units_len+40(FP), CX
+	MOVQ units_base+40(FP), DX
+	MOVQ units_len+48(FP), CX
 unit:
-	MOVQ (DX), AX
-	ADDQ BX, AX
+	MOVQ (DX), R12
+	LEAQ (R12)(BX*1), AX
 	LEAQ (SI)(AX*1), R10
 	LEAQ (AX)(R8*1), R13
 	SHLQ $4, R13
-	SHLQ $4, AX
-	LEAQ (DI)(AX*1), R12
+	SHLQ $4, R12
+	ADDQ R14, R12
 	AHEAD(0)
 	CMPQ 8(DX), $4
 	JLE  single
@@ -83,9 +106,38 @@ next:
 	ADDQ $16, DX
 	DECQ CX
 	JNZ  unit
-	ADDQ blockBytes+24(FP), BX
+
+	MOVQ transposed+32(FP), AX
+	SHLQ $4, AX
+	JZ   store
+	BITS(0)
+	BITS(32)
+store:
+	MOVQ  blockBytes+24(FP), CX // now counts 16 bytes
+	ADDQ  CX, BX
+	MOVQ  R14, R12
+	TESTQ $16, DI
+	JZ    wide
+narrow:
+	VMOVDQU  (R12), X0
+	VMOVNTDQ X0, (DI)
+	ADDQ     $16, R12
+	ADDQ     $16, DI
+	DECQ     CX
+	JZ       stored
+wide:
+	CMPQ     CX, $1
+	JEQ      narrow
+	VMOVDQU  (R12), Y0
+	VMOVNTDQ Y0, (DI)
+	ADDQ     $32, R12
+	ADDQ     $32, DI
+	SUBQ     $2, CX
+	JNZ      wide
+stored:
 	CMPQ BX, R8
 	JLT  block
+	SFENCE
 	VZEROUPPER
 	RET
 single:
