@@ -6,6 +6,37 @@ import (
 	"testing/fstest"
 )
 
+const intelFast = "sys/devices/cpu_core/cpus"
+
+// capacities returns the files of eight cores with two CPUs each.
+func capacities(byCore ...int) map[string]string {
+	files := map[string]string{}
+	for cpu := range 16 {
+		files[fmt.Sprintf("sys/devices/system/cpu/cpu%d/cpu_capacity", cpu)] = fmt.Sprint(byCore[cpu%8])
+	}
+	return files
+}
+
+func with(files map[string]string, name, text string) map[string]string {
+	files[name] = text
+	return files
+}
+
+func TestHighestEfficiencyClassIsCounted(t *testing.T) {
+	var records []byte
+	for _, class := range []byte{0, 1, 2, 2, 0, 2} {
+		records = append(append(records, 0, 0, 0, 0, 48, 0, 0, 0, 1, class), make([]byte, 38)...)
+	}
+	if got := countHighestClass(records); got != 3 {
+		t.Errorf("got %d cores, want 3", got)
+	}
+	for end := range len(records) {
+		if got := countHighestClass(records[:end]); got > end/48 {
+			t.Errorf("%d bytes gave %d cores", end, got)
+		}
+	}
+}
+
 func TestCoresAmongTheAllowedCPUsAndWithinTheQuota(t *testing.T) {
 	const guess = 99
 	for _, c := range []struct {
@@ -20,6 +51,12 @@ func TestCoresAmongTheAllowedCPUsAndWithinTheQuota(t *testing.T) {
 		{"offline CPUs", "0-63", nil, 8},
 		{"no topology", "32-35", nil, guess},
 		{"no list", "", nil, guess},
+		{"Intel's hybrid", "0-15", with(capacities(1024, 1024, 1024, 1024, 1024, 1024, 640, 640), intelFast, "0-5,8-13"), 6},
+		{"only its efficiency cores", "4-7", map[string]string{intelFast: "0-3,8-11"}, 4},
+		{"two performance cores", "0-15", map[string]string{intelFast: "0-1,8-9"}, 8},
+		{"big and little", "0-15", capacities(414, 414, 414, 414, 1024, 1024, 1024, 1024), 4},
+		{"two sizes of big", "0-15", capacities(280, 280, 280, 855, 855, 855, 855, 1024), 5},
+		{"equal capacities", "0-15", capacities(1024, 1024, 1024, 1024, 1024, 1024, 1024, 1024), 8},
 		{"no quota", "0-15",
 			map[string]string{"v2/a/b/cpu.max": "max 100000", "v1/cpu.cfs_quota_us": "-1", "v1/cpu.cfs_period_us": "100000"}, 8},
 		{"a quota above the cores", "0-1,8-9", map[string]string{"v2/a/b/cpu.max": "400000 100000"}, 2},
