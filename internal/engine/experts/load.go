@@ -17,10 +17,9 @@ const (
 	warmUp              // the cache is warming, or its policy swaps
 )
 
-// maxPrefetchReads bounds the reads ahead of demand that are under way at once,
-// and so what a demand read can find ahead of it in the queue of the disk or the
-// link. It is below the number of loaders, which leaves some free for demand.
-const maxPrefetchReads = 3
+// busyReads under way keep a drive, or the link, busy. Reads ahead of demand start only below that, which bounds
+// what a demand read can find ahead of it. It is below the number of loaders, which leaves some free for demand.
+const busyReads = 4
 
 var errAbandoned = errors.New("the load was cancelled")
 
@@ -109,10 +108,11 @@ func (t *tier) nextLoad() int {
 }
 
 func (t *tier) mayPrefetch() bool {
+	reads := t.loads.demandReads + t.loads.prefetchReads
 	if t.fits { // Every expert will be read anyway, and repacking is the limit: use every core.
-		return t.loads.demandReads+t.loads.prefetchReads < min(runtime.NumCPU(), t.storage.loaders()-1)
+		return reads < min(runtime.NumCPU(), t.storage.loaders()-1)
 	}
-	return t.loads.demandReads == 0 && t.loads.prefetchReads < maxPrefetchReads*t.storage.loaders()/Readers()
+	return reads < busyReads*t.storage.loaders()/Readers()
 }
 
 // maxOutstanding is how many experts may be loaded ahead of their use. A prompt needs

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/sluice/sluice/internal/engine/experts/profile"
@@ -43,20 +42,20 @@ func TestDemandDoesNotWaitForPrefetch(t *testing.T) {
 	defer close(gate)
 	job := c.NewJob()
 	c.Lookahead(route(job, true, 2, 4, 5))
-	for range maxPrefetchReads {
+	for range busyReads {
 		<-started
 	}
 	f.step(t, c, route(job, true, 0, 0, 1)) // It would hang behind the stuck prefetch.
 }
 
-func TestPrefetchWaitsForDemand(t *testing.T) {
+func TestPrefetchWaitsWhileDemandKeepsTheDriveBusy(t *testing.T) {
 	f := newFixture(t, 1)
-	var prefetched atomic.Bool
+	prefetched := make(chan struct{}, 64)
 	prefetchFrom, gate, started := f.shape.Layers[2][0].Offset-4096, make(chan struct{}), make(chan struct{}, 64)
 	c := f.open(t, 12*f.slot,
 		Options{Prefetch: PrefetchLayer, WrapReader: intercept(func(file io.ReaderAt, p []byte, offset int64) (int, error) {
 			if offset > prefetchFrom {
-				prefetched.Store(true)
+				prefetched <- struct{}{}
 			} else {
 				started <- struct{}{}
 				<-gate
@@ -70,15 +69,17 @@ func TestPrefetchWaitsForDemand(t *testing.T) {
 	for range 6 {
 		<-started
 	}
-	for range 5 { // The readers come free one by one, while a demand read is still under way.
+	for range 6 - busyReads { // Readers come free, while enough demand reads are still under way.
 		gate <- struct{}{}
 	}
 	c.mu.Lock()
 	next := c.ram.nextLoad()
 	c.mu.Unlock()
-	if next != none || prefetched.Load() {
-		t.Error("a prefetch was read beside a demand read")
+	if next != none || len(prefetched) > 0 {
+		t.Error("a prefetch was read from a busy drive")
 	}
+	gate <- struct{}{}
+	<-prefetched
 	close(gate)
 	must(t, f.drain(t, fetch, r))
 }
