@@ -1,8 +1,8 @@
 // Paged attention. A head's page is its keys, as a packed F16 matrix with a row for each position, and then
 // its values, with a column for each.
 //
-// Each span of positions is a block's work, and mergeSpans joins them. Spans start at fixed positions and
-// one that a query does not see adds an exact zero, so a query's result does not depend on those beside it.
+// Each span of positions is a block's work, and mergeSpans joins them in the CPU's order. Spans start at fixed positions and
+// a position that a query does not see adds an exact zero, so a query's result does not depend on those beside it.
 #pragma once
 
 #include "common.cuh"
@@ -235,12 +235,13 @@ KERNEL(blockThreads) mergeSpans(const Attention a) {
   int first = t.begin(query) / spanPositions - t.firstSpan(), last = (t.end(query) - 1) / spanPositions - t.firstSpan();
   for (int col = threadIdx.x; col < a.dims.value; col += blockThreads) {
     float peak = -INFINITY, sum = 0, total = 0;
-    for (int span = first; span <= last; span++) peak = fmaxf(peak, t.partial(span, query)[a.dims.value]);
     for (int span = first; span <= last; span++) {
       const float *partial = t.partial(span, query);
-      float weight = softmaxTerm((partial[a.dims.value] - peak) * a.scale);
-      sum = fmaf(partial[a.dims.value + 1], weight, sum);
-      total = fmaf(partial[col], weight, total);
+      float larger = fmaxf(peak, partial[a.dims.value]);
+      float correction = softmaxTerm((peak - larger) * a.scale), weight = softmaxTerm((partial[a.dims.value] - larger) * a.scale);
+      sum = fmaf(partial[a.dims.value + 1], weight, sum * correction);
+      total = fmaf(partial[col], weight, total * correction);
+      peak = larger;
     }
     if (a.sinks) sum += softmaxTerm(fmaf(-peak, a.scale, a.sinks[t.queryHead(query)]));
     a.out[t.row(query)][t.queryHead(query) * a.dims.value + col] = total * (1 / sum);

@@ -218,7 +218,7 @@ func TestLimitsAreRefusedByName(t *testing.T) {
 }
 
 func TestALargeMatrixIsLoadedInPieces(t *testing.T) {
-	twins(t, 0, func(b *bench) {
+	twins(t, func(b *bench) {
 		const cols, rows = 256, 2*loadPieceBytes/(4*256) + 3
 		b.Embed(b.buffer(3, cols), b.matrix(formatNamed("F32"), rows, cols), []int32{5, rows / 2, rows - 1}, 1)
 	})

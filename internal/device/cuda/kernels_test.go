@@ -23,7 +23,7 @@ func TestProductsAndEmbeddingsMatchTheirTwins(t *testing.T) {
 			if format.PackedBytes(1, inputCols) > 0 {
 				cols = 1056
 			}
-			twins(t, 0, func(b *bench) {
+			twins(t, func(b *bench) {
 				wide, narrow, in := b.matrix(format, 70, cols), b.matrix(format, 1, cols), b.buffer(37, cols)
 				b.Write(in, append(b.floats(cols-inputCols), make([]float32, inputCols)...))
 				for _, rows := range []int{1, fewTokens + 3, manyTokens + 5} {
@@ -38,7 +38,7 @@ func TestProductsAndEmbeddingsMatchTheirTwins(t *testing.T) {
 }
 
 func TestInputIsPreparedAgainAfterItChanges(t *testing.T) {
-	twins(t, 0, func(b *bench) {
+	twins(t, func(b *bench) {
 		weights, in := b.matrix(formatNamed("Q4_0"), 16, 64), b.buffer(3, 64)
 		multiply := func(rows int) { b.MatMul(in, rows, device.Product{Out: b.buffer(rows, 16), Weights: weights}) }
 		multiply(1)
@@ -49,7 +49,7 @@ func TestInputIsPreparedAgainAfterItChanges(t *testing.T) {
 }
 
 func TestOneInputServesBlocksOfBothSizes(t *testing.T) {
-	twins(t, 0, func(b *bench) {
+	twins(t, func(b *bench) {
 		var products []device.Product
 		for _, name := range []string{"Q4_K", "Q8_0", "F16", "Q6_K"} {
 			products = append(products, device.Product{Out: b.buffer(3, 16), Weights: b.matrix(formatNamed(name), 16, 768)})
@@ -72,7 +72,7 @@ func TestFeedForwardMatchesItsTwin(t *testing.T) {
 		"GELU":         {"BF16", "Q8_0", "F16", device.Activation{IsGELU: true}, true, []int{leastManyTokens, 5}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			twins(t, 0, func(b *bench) {
+			twins(t, func(b *bench) {
 				activation, outs := c.activation, b.random.Perm(60)
 				if c.hasBiases {
 					activation.GateBias, activation.UpBias, activation.DownBias = b.buffer(3, hidden), b.buffer(3, hidden),
@@ -125,7 +125,7 @@ func TestRowOperationsMatchTheirTwins(t *testing.T) {
 			b.Softcap(x, rows, 1.5)
 		},
 	} {
-		t.Run(name, func(t *testing.T) { twins(t, 0, work) })
+		t.Run(name, func(t *testing.T) { twins(t, work) })
 	}
 }
 
@@ -155,44 +155,41 @@ func (b *bench) attend(heads device.Heads, segments ...device.Segment) (out, que
 
 func TestAttentionMatchesItsTwin(t *testing.T) {
 	type segments = []device.Segment
-	const joinedSpans = 2e-6 // the tolerance for values of about 1
 	for name, c := range map[string]struct {
-		heads     device.Heads
-		segments  segments
-		tolerance float64
+		heads    device.Heads
+		segments segments
 	}{
 		"batch": {
 			device.Heads{Queries: 6, KVs: 2, Dims: dims(48, 48)},
-			segments{{Rows: 11, Position: 59}, {Position: 9}, {Skip: 2, Rows: 1}}, 0,
+			segments{{Rows: 11, Position: 59}, {Position: 9}, {Skip: 2, Rows: 1}},
 		},
 		"whole span": {
-			device.Heads{Queries: 1, KVs: 1, Dims: dims(144, 144)}, segments{{Rows: 1, Position: 511}}, 0,
+			device.Heads{Queries: 1, KVs: 1, Dims: dims(144, 144)}, segments{{Rows: 1, Position: 511}},
 		},
 		"largest": {
-			device.Heads{Queries: 9, KVs: 1, Dims: dims(512, 512)}, segments{{Rows: 1, Position: 66}}, 0,
+			device.Heads{Queries: 9, KVs: 1, Dims: dims(512, 512)}, segments{{Rows: 1, Position: 66}},
 		},
 		"window": {
-			device.Heads{Queries: 2, KVs: 2, Dims: dims(16, 16), Window: 5}, segments{{Rows: 9, Position: 1150}, {Rows: 7}}, 0,
+			device.Heads{Queries: 2, KVs: 2, Dims: dims(16, 16), Window: 5}, segments{{Rows: 9, Position: 1150}, {Rows: 7}},
 		},
 		"ring": {
-			device.Heads{Queries: 2, KVs: 1, Dims: dims(16, 16), Window: 70, Ring: 3}, segments{{Rows: 9, Position: 380}}, 0,
+			device.Heads{Queries: 2, KVs: 1, Dims: dims(16, 16), Window: 70, Ring: 3}, segments{{Rows: 9, Position: 380}},
 		},
 		"spans": {
 			device.Heads{Queries: 2, KVs: 1, Dims: dims(32, 32)}, segments{{Rows: 5, Position: 1021}, {Rows: 1, Position: 3}},
-			joinedSpans,
 		},
 		"latent sizes": {
-			device.Heads{Queries: 2, KVs: 1, Dims: dims(maxKeyDim, 512)}, segments{{Rows: 2, Position: 63}}, 0,
+			device.Heads{Queries: 2, KVs: 1, Dims: dims(maxKeyDim, 512)}, segments{{Rows: 2, Position: 63}},
 		},
 		"short keys": {
-			device.Heads{Queries: 4, KVs: 2, Dims: dims(16, 48)}, segments{{Rows: 3, Position: 62}}, 0,
+			device.Heads{Queries: 4, KVs: 2, Dims: dims(16, 48)}, segments{{Rows: 3, Position: 62}},
 		},
 		"long window": {
-			device.Heads{Queries: 1, KVs: 1, Dims: dims(16, 16), Window: 515}, segments{{Rows: 10, Position: 1020}}, joinedSpans,
+			device.Heads{Queries: 1, KVs: 1, Dims: dims(16, 16), Window: 515}, segments{{Rows: 10, Position: 1020}},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			twins(t, c.tolerance, func(b *bench) {
+			twins(t, func(b *bench) {
 				heads := c.heads
 				heads.Scale, heads.Offset = float32(2/math.Sqrt(float64(heads.Dims.Key))), 4096
 				b.attend(heads, slices.Clone(c.segments)...)
@@ -213,7 +210,7 @@ func TestTooLargeKeysAreRefusedByName(t *testing.T) {
 }
 
 func TestStoredValuesSaturate(t *testing.T) {
-	twins(t, 0, func(b *bench) {
+	twins(t, func(b *bench) {
 		heads, huge := device.Heads{Queries: 1, KVs: 1, Dims: dims(16, 16)}, b.buffer(1, 16)
 		b.Write(huge, slices.Repeat([]float32{1e9, -65520}, 8))
 		b.StoreKV(huge, huge, []device.Segment{{Rows: 1, Position: 63, Pages: []device.Page{b.page(heads.Bytes())}}}, heads)
@@ -231,7 +228,7 @@ func TestARowAttendsAloneAsInABatch(t *testing.T) {
 		for row := range chunk[0].Rows {
 			b.Gather(query, queries, []int32{int32(row)})
 			b.Attend(alone, query, []device.Segment{{Rows: 1, Position: chunk[0].Position + row, Pages: chunk[0].Pages}}, heads)
-			if differs(b.read(alone, 0, 1), b.read(together, row, row+1), 0) >= 0 {
+			if differs(b.read(alone, 0, 1), b.read(together, row, row+1)) >= 0 {
 				t.Errorf("row %d differs with a window of %d", row, window)
 			}
 		}
@@ -248,7 +245,7 @@ func TestABatchThatSeesTooManyPagesAttendsInGroups(t *testing.T) {
 	grouped := b.buffer(rows, queries.Cols())
 	b.Gather(grouped, together, []int32{2, 2, 2, 2, 2, 2, 2, 7, 2}) // rows 2 and 7 are skipped
 	d.attend(grouped, queries, batch, heads, mostPages)
-	if at := differs(b.read(grouped, 0, rows), b.read(together, 0, rows), 0); at >= 0 || len(d.pages) != 1 {
+	if at := differs(b.read(grouped, 0, rows), b.read(together, 0, rows)); at >= 0 || len(d.pages) != 1 {
 		t.Errorf("value %d differs, and the last group saw %d pages", at, len(d.pages))
 	}
 }
@@ -258,7 +255,7 @@ func TestDeltaNetMatchesItsTwin(t *testing.T) {
 		{KeyHeads: 2, ValueHeads: 4, Dim: 32}, {KeyHeads: 1, ValueHeads: 1, Dim: 128}, {KeyHeads: 1, ValueHeads: 2, Dim: 160},
 	} {
 		t.Run(fmt.Sprint(heads.Dim), func(t *testing.T) {
-			twins(t, 0, func(b *bench) {
+			twins(t, func(b *bench) {
 				const rows, offset = 12, 256
 				layer := device.DeltaLayer{
 					DeltaHeads: heads, StateOffset: offset,

@@ -4,7 +4,6 @@ package cuda
 
 import (
 	"log/slog"
-	"math"
 	"slices"
 	"testing"
 
@@ -100,18 +99,18 @@ func TestModelsGiveTheBitsOfTheCPU(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			n := len(tokens)
 			got, want := lastLogits(t, path, onGPU, tokens, 5, n-2, n-1, n), lastLogits(t, path, onCPU, tokens, n)
-			if at := differs(got, want, 0); at >= 0 || len(want) == 0 {
+			if at := differs(got, want); at >= 0 || len(want) == 0 {
 				t.Errorf("logit %d of %d is %g, want %g", at, len(want), got[at], want[at])
 			}
 		})
 	}
 }
 
-func TestALongContextStaysCloseToTheCPU(t *testing.T) {
-	const n, tolerance = spanPositions + 20, 1e-5 // of the largest logit
+func TestALongContextGivesTheBitsOfTheCPU(t *testing.T) {
+	const n = spanPositions + 20
 	path, tokens := testmodel.GGUF(t, "dense", "bf16"), slices.Repeat(testmodel.Expected(t, "dense").Tokens, 20)[:n]
 	got, want := lastLogits(t, path, onGPU, tokens, n), lastLogits(t, path, onCPU, tokens, n)
-	if at := differs(got, want, tolerance*math.Abs(float64(slices.Max(want)))); at >= 0 {
+	if at := differs(got, want); at >= 0 {
 		t.Errorf("logit %d is %g, want %g", at, got[at], want[at])
 	}
 }

@@ -142,14 +142,14 @@ func (b *bench) readPage(i int) []byte {
 }
 
 // twins runs work on the GPU and on the plain Go kernels. Then all pages must hold the same bytes, and all
-// buffers the same values within tolerance.
-func twins(t *testing.T, tolerance float64, work func(b *bench)) {
+// buffers the same bits.
+func twins(t *testing.T, work func(b *bench)) {
 	t.Helper()
 	got, want := newBench(t, newGPU(t, testLimits())), newBench(t, newCPU(t, kernels.Plain, testLimits()))
 	work(got)
 	work(want)
 	for i, rows := range want.rows {
-		if at := differs(got.read(got.buffers[i], 0, rows), want.read(want.buffers[i], 0, rows), tolerance); at >= 0 {
+		if at := differs(got.read(got.buffers[i], 0, rows), want.read(want.buffers[i], 0, rows)); at >= 0 {
 			row, col := at/want.buffers[i].Cols(), at%want.buffers[i].Cols()
 			t.Errorf("buffer %d has %g in row %d, column %d, want %g",
 				i, got.Read(got.buffers[i], row)[col], row, col, want.Read(want.buffers[i], row)[col])
@@ -162,12 +162,10 @@ func twins(t *testing.T, tolerance float64, work func(b *bench)) {
 	}
 }
 
-// differs returns the first index at which the values differ or are not finite, or -1. A tolerance of 0 asks
-// for the same bits.
-func differs(got, want []float32, tolerance float64) int {
+// differs returns the first index at which the bits differ or the values are not finite, or -1.
+func differs(got, want []float32) int {
 	for i, expected := range want {
-		isClose := math.Abs(float64(got[i]-expected)) <= tolerance
-		if !isClose || tolerance == 0 && math.Float32bits(got[i]) != math.Float32bits(expected) {
+		if got[i]-expected != 0 || math.Float32bits(got[i]) != math.Float32bits(expected) {
 			return i
 		}
 	}
