@@ -28,13 +28,25 @@ import (
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/test/testmodel"
+	"github.com/sluice/sluice/kernels"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )
 
-// setting runs jobs on a model file in some way that must not show in their answers.
-type setting func(t *testing.T, path string, jobs []client.Job) []client.Result
+// subject is what the answers may depend on, beside the jobs.
+type subject struct {
+	path   string
+	kvType kernels.KVType
+}
+
+func (m subject) start(t *testing.T, local node.Local) *node.Node {
+	local.Engine.KVType = m.kvType
+	return start(t, m.path, local)
+}
+
+// setting runs jobs on a subject in some way that must not show in their answers.
+type setting func(t *testing.T, m subject, jobs []client.Job) []client.Result
 
 // TestSameJobSameTokens is the first rule of the design. A new way to run a job adds its setting here.
 func TestSameJobSameTokens(t *testing.T) {
@@ -87,11 +99,21 @@ func TestSameJobSameTokens(t *testing.T) {
 			"response_format":{"type":"regex","regex":"[ab]: 0123456789, [ab]: the end of the line"}}`),
 	}
 	type trial struct {
-		model, path string
-		settings    map[string]setting
+		model    string
+		subject  subject
+		settings map[string]setting
 	}
-	moe := testmodel.GGUF(t, "moe", "q8_0")
-	trials := []trial{{"moe", moe, anyModel}, {"moe", moe, withExperts}, {"dense", testmodel.GGUF(t, "dense", "bf16"), anyModel}}
+	moe, dense := subject{path: testmodel.GGUF(t, "moe", "q8_0")}, subject{path: testmodel.GGUF(t, "dense", "bf16")}
+	trials := []trial{{"moe", moe, anyModel}, {"moe", moe, withExperts}, {"dense", dense, anyModel}}
+	withQuantizedKV := func(name string, m subject, all map[string]setting, chosen ...string) {
+		settings := map[string]setting{}
+		for _, name := range chosen {
+			settings[name] = all[name]
+		}
+		trials = append(trials, trial{name + " with q8_0 KV", subject{m.path, kernels.KVQ8}, settings})
+	}
+	withQuantizedKV("moe", moe, anyModel, "three threads", "chunks of 1 by shm", "preemption by nats", "speculation", "twins",
+		"background", "prefix hits", "prefix hits on disk")
 	for _, family := range testmodel.Families() {
 		settings := map[string]setting{"by shm": anyModel["chunks of 1 by shm"], "by nats": anyModel["chunks of 7 by nats"]}
 		settings["background"], settings["speculation"] = anyModel["background"], withSpeculation
@@ -105,11 +127,14 @@ func TestSameJobSameTokens(t *testing.T) {
 			settings["least cache"], settings["worker's death"] = withExperts["least cache"], withDeath
 		}
 		path, _, _ := testmodel.Family(t, family)
-		trials = append(trials, trial{family, path, settings})
+		trials = append(trials, trial{family, subject{path: path}, settings})
+		if family == "gemma4_moe" { // its ring buffers hold KV too
+			withQuantizedKV(family, subject{path: path}, settings, "speculation", "saved states by nats")
+		}
 	}
 	for _, c := range trials {
-		path := c.path
-		alone := start(t, path, node.Local{Engine: engine.Config{
+		m := c.subject
+		alone := m.start(t, node.Local{Engine: engine.Config{
 			Threads: 1, Prefix: engine.PrefixOptions{IsOff: true}, IsSpeculationOff: true,
 		}})
 		var want []client.Result
@@ -119,7 +144,7 @@ func TestSameJobSameTokens(t *testing.T) {
 		for name, setting := range c.settings {
 			t.Run(c.model+" "+name, func(t *testing.T) {
 				t.Parallel()
-				for i, got := range setting(t, path, jobs) {
+				for i, got := range setting(t, m, jobs) {
 					want := want[i]
 					got.ID, got.Stats, got.Seed = want.ID, want.Stats, want.Seed // the greedy job has any seed
 					if got.Usage != nil {
@@ -135,8 +160,8 @@ func TestSameJobSameTokens(t *testing.T) {
 }
 
 func with(config engine.Config, transfer string) setting {
-	return func(t *testing.T, path string, jobs []client.Job) []client.Result {
-		results := runTogether(t, start(t, path, node.Local{Engine: config, Worker: stages.Config{Transfer: transfer}}), jobs)
+	return func(t *testing.T, m subject, jobs []client.Job) []client.Result {
+		results := runTogether(t, m.start(t, node.Local{Engine: config, Worker: stages.Config{Transfer: transfer}}), jobs)
 		if want := strings.Replace(transfer, "auto", "local", 1); !t.Failed() && results[0].Stats.Edges[0].Transport != want {
 			t.Errorf("the hand-off went by %s", results[0].Stats.Edges[0].Transport)
 		}
@@ -145,8 +170,8 @@ func with(config engine.Config, transfer string) setting {
 }
 
 // withSpeculation runs each job alone, which leaves most room for drafts. The other settings have speculation too.
-func withSpeculation(t *testing.T, path string, jobs []client.Job) (results []client.Result) {
-	n := start(t, path, node.Local{Engine: engine.Config{Threads: 1}})
+func withSpeculation(t *testing.T, m subject, jobs []client.Job) (results []client.Result) {
+	n := m.start(t, node.Local{Engine: engine.Config{Threads: 1}})
 	var sum metrics.Stage
 	for _, job := range slices.Backward(jobs) { // the first draft does not depend on a clock
 		results = append(results, run(t, n, job))
@@ -160,8 +185,8 @@ func withSpeculation(t *testing.T, path string, jobs []client.Job) (results []cl
 }
 
 // runAgain runs the jobs twice, and returns the second results.
-func runAgain(t *testing.T, path, transfer string, jobs []client.Job) []client.Result {
-	n := start(t, path, node.Local{Engine: engine.Config{Threads: 1}, Worker: stages.Config{Transfer: transfer}})
+func runAgain(t *testing.T, m subject, transfer string, jobs []client.Job) []client.Result {
+	n := m.start(t, node.Local{Engine: engine.Config{Threads: 1}, Worker: stages.Config{Transfer: transfer}})
 	runTogether(t, n, jobs)
 	waitUntilIdle(t, n)
 	return runTogether(t, n, jobs)
@@ -169,8 +194,8 @@ func runAgain(t *testing.T, path, transfer string, jobs []client.Job) []client.R
 
 // withSavedStates is withPrefixHits for a model with a state, which resumes only where it saved one.
 func withSavedStates(transfer string) setting {
-	return func(t *testing.T, path string, jobs []client.Job) []client.Result {
-		results := runAgain(t, path, transfer, jobs)
+	return func(t *testing.T, m subject, jobs []client.Job) []client.Result {
+		results := runAgain(t, m, transfer, jobs)
 		if long := results[1].Usage; long == nil || long.CachedTokens < kv.PagePositions {
 			t.Errorf("the long prompt has usage %+v", long)
 		}
@@ -180,8 +205,8 @@ func withSavedStates(transfer string) setting {
 
 // withPrefixHits runs the jobs a second time, when all but each prompt's last token is cached.
 func withPrefixHits(transfer string) setting {
-	return func(t *testing.T, path string, jobs []client.Job) []client.Result {
-		results := runAgain(t, path, transfer, jobs)
+	return func(t *testing.T, m subject, jobs []client.Job) []client.Result {
+		results := runAgain(t, m, transfer, jobs)
 		for i, r := range results {
 			isScored := jobs[i].PromptLogprobs != nil // and so computed whole
 			if r.Usage == nil || !isScored && r.Usage.CachedTokens != r.Usage.PromptTokens-1 {
@@ -193,13 +218,14 @@ func withPrefixHits(transfer string) setting {
 }
 
 // withPrefixesOnDisk runs the jobs again after a restart.
-func withPrefixesOnDisk(t *testing.T, path string, jobs []client.Job) []client.Result {
-	local := node.Local{Engine: engine.Config{Threads: 1, Prefix: engine.PrefixOptions{DiskBytes: 64 << 20, Dir: t.TempDir()}}}
-	before, err := node.StartLocal(t.Context(), open(t, path), local)
+func withPrefixesOnDisk(t *testing.T, m subject, jobs []client.Job) []client.Result {
+	prefix := engine.PrefixOptions{DiskBytes: 64 << 20, Dir: t.TempDir()}
+	local := node.Local{Engine: engine.Config{Threads: 1, KVType: m.kvType, Prefix: prefix}}
+	before, err := node.StartLocal(t.Context(), open(t, m.path), local)
 	check(t, err)
 	runTogether(t, before, jobs)
 	before.Close()
-	results := runTogether(t, start(t, path, local), jobs)
+	results := runTogether(t, m.start(t, local), jobs)
 	if long := results[1].Usage; long == nil || long.CachedTokens < kv.PagePositions {
 		t.Errorf("the long prompt has usage %+v", long)
 	}
@@ -207,8 +233,8 @@ func withPrefixesOnDisk(t *testing.T, path string, jobs []client.Job) []client.R
 }
 
 func withCache(options experts.Options) setting {
-	return func(t *testing.T, path string, jobs []client.Job) []client.Result {
-		n := start(t, path, node.Local{Engine: engine.Config{Threads: 1, Experts: options}})
+	return func(t *testing.T, m subject, jobs []client.Job) []client.Result {
+		n := m.start(t, node.Local{Engine: engine.Config{Threads: 1, Experts: options}})
 		results := runTogether(t, n, jobs)
 		if cache := n.Model.Engine.Snapshot().ExpertCache; cache.BytesRead <= cache.ModelBytes ||
 			cache.Packed != (options.Pack != "") {
@@ -218,8 +244,8 @@ func withCache(options experts.Options) setting {
 	}
 }
 
-func withPack(t *testing.T, path string, jobs []client.Job) []client.Result {
-	file := open(t, path)
+func withPack(t *testing.T, m subject, jobs []client.Job) []client.Result {
+	file := open(t, m.path)
 	defer file.Close()
 	described, err := model.Describe(file)
 	check(t, err)
@@ -228,7 +254,7 @@ func withPack(t *testing.T, path string, jobs []client.Job) []client.Result {
 	for _, path := range []string{pack, pack + "2"} {
 		check(t, experts.WritePack(t.Context(), file, shape, path, profile.Unclustered(layers, shape.Experts), progress.Reporter{}))
 	}
-	return withCache(experts.Options{CacheShare: 0.4, Pack: pack, PackCopies: []string{pack + "2"}})(t, path, jobs)
+	return withCache(experts.Options{CacheShare: 0.4, Pack: pack, PackCopies: []string{pack + "2"}})(t, m, jobs)
 }
 
 // tightNode is a node whose KV has three pages.
@@ -245,9 +271,9 @@ func (n *tightNode) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-func startWithLeastMemory(t *testing.T, path, transfer string, maxBatch int) *tightNode {
-	config := engine.Config{Threads: 1, MaxBatch: maxBatch, Context: 3 * kv.PagePositions, MemoryBytes: 1}
-	_, err := node.StartLocal(t.Context(), open(t, path), node.Local{Engine: config})
+func startWithLeastMemory(t *testing.T, m subject, transfer string, maxBatch int) *tightNode {
+	config := engine.Config{Threads: 1, MaxBatch: maxBatch, Context: 3 * kv.PagePositions, MemoryBytes: 1, KVType: m.kvType}
+	_, err := node.StartLocal(t.Context(), open(t, m.path), node.Local{Engine: config})
 	little, ok := errors.AsType[*planner.TooLittleMemoryError](err)
 	if !ok {
 		t.Fatalf("one byte of memory gives %v", err)
@@ -255,7 +281,7 @@ func startWithLeastMemory(t *testing.T, path, transfer string, maxBatch int) *ti
 	config.MemoryBytes = little.LeastBytes
 	n := &tightNode{}
 	config.Log = slog.New(slog.NewTextHandler(n, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	n.Node = start(t, path, node.Local{Engine: config, Worker: stages.Config{Transfer: transfer}})
+	n.Node = m.start(t, node.Local{Engine: config, Worker: stages.Config{Transfer: transfer}})
 	return n
 }
 
@@ -279,18 +305,18 @@ func runUntilPreempted(t *testing.T, n *tightNode, jobs []client.Job) []client.R
 
 // withPreemption has KV for one job at a time. Each job goes before all earlier ones, which give up their pages.
 func withPreemption(transfer string, maxBatch int) setting {
-	return func(t *testing.T, path string, jobs []client.Job) []client.Result {
+	return func(t *testing.T, m subject, jobs []client.Job) []client.Result {
 		jobs = slices.Clone(jobs)
 		for i := range jobs {
 			jobs[i].Priority = -i
 		}
-		return runUntilPreempted(t, startWithLeastMemory(t, path, transfer, maxBatch), jobs)
+		return runUntilPreempted(t, startWithLeastMemory(t, m, transfer, maxBatch), jobs)
 	}
 }
 
 // withPartialPreemption runs the jobs while sequences of a better rank keep taking one page.
-func withPartialPreemption(t *testing.T, path string, jobs []client.Job) []client.Result {
-	n := startWithLeastMemory(t, path, "auto", 2)
+func withPartialPreemption(t *testing.T, m subject, jobs []client.Job) []client.Result {
+	n := startWithLeastMemory(t, m, "auto", 2)
 	ctx, stop := context.WithCancel(t.Context())
 	var intruders sync.WaitGroup
 	defer intruders.Wait()
@@ -311,8 +337,8 @@ func withPartialPreemption(t *testing.T, path string, jobs []client.Job) []clien
 }
 
 // withTwins sends each job three times at once, and returns the results of those that computed least.
-func withTwins(t *testing.T, path string, jobs []client.Job) (results []client.Result) {
-	n := start(t, path, node.Local{Engine: engine.Config{Threads: 1, PrefillChunk: 7}})
+func withTwins(t *testing.T, m subject, jobs []client.Job) (results []client.Result) {
+	n := m.start(t, node.Local{Engine: engine.Config{Threads: 1, PrefillChunk: 7}})
 	for _, job := range jobs {
 		copies := runTogether(t, n, []client.Job{job, job, job})
 		if t.Failed() {
@@ -329,7 +355,7 @@ func withTwins(t *testing.T, path string, jobs []client.Job) (results []client.R
 }
 
 // withDeath cuts a worker off, without a word, while its jobs are in mid-answer.
-func withDeath(t *testing.T, path string, jobs []client.Job) []client.Result {
+func withDeath(t *testing.T, m subject, jobs []client.Job) []client.Result {
 	hub, err := node.Connect(node.Config{Embedded: broker.Config{Listen: "127.0.0.1:0"}})
 	check(t, err)
 	defer hub.Close()
@@ -337,7 +363,8 @@ func withDeath(t *testing.T, path string, jobs []client.Job) []client.Result {
 	work := func(options experts.Options) *node.Node {
 		n, err := node.Connect(node.Config{Remote: broker.Remote{URL: hub.URL()}})
 		check(t, err)
-		loaded, err := node.Load(t.Context(), open(t, path), node.ModelStages(), engine.Config{Threads: 1, Experts: options})
+		config := engine.Config{Threads: 1, KVType: m.kvType, Experts: options}
+		loaded, err := node.Load(t.Context(), open(t, m.path), node.ModelStages(), config)
 		check(t, err)
 		check(t, n.Work(loaded, stages.Config{}))
 		return n
