@@ -37,6 +37,18 @@ func TestLookupCopiesWhatFollowedTheLongestAndLatestMatch(t *testing.T) {
 	}
 }
 
+func TestLookupGoesOnCopyingAfterAnEdit(t *testing.T) {
+	tokens := []int32("let count = 1; let other = 2; |let count = 7;")
+	var l Lookup
+	var guesses []Guess
+	for length := range tokens {
+		guesses = l.Guess(guesses[:0], tokens[:length+1])
+	}
+	if got, want := tokensOf(guesses), " let other = 2;"; got != want {
+		t.Errorf("the guesses are %q, want %q", got, want)
+	}
+}
+
 func TestLookupLearnsWhetherMatchesGoOn(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	noise := make([]int32, 600)
