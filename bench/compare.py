@@ -16,7 +16,7 @@ follows it with that much memory, page cache included:
 ik_llama.cpp's llama-batched-bench gives every sequence token 0, so that all choose the same experts. For a
 fair figure, change it to draw random tokens as llama.cpp's does.
 
-Figures are tokens per second, as medians over rounds in which the engines take turns.
+Figures are tokens per second, as medians over rounds in which the engines take turns. None speculates: see speculate.py.
 """
 
 import argparse
@@ -65,6 +65,8 @@ CAPPED_PROMPTS = [
     "Erzähle eine lange Geschichte über einen Leuchtturm.",
     "Compare the economic policies of Rome and Carthage.",
 ]
+
+READ_SPEED = "memory, in GB/s"
 
 Measure = Callable[[int], float]  # takes the round's number
 
@@ -162,8 +164,8 @@ def compare(title: str, engines: dict[str, Measure], rounds: int, baseline: str 
         if baseline:
             ratio = f"{median / statistics.median(speeds[baseline]):.2f}x"
         else:
-            ratio = "" if name == "sluice" else f"sluice is {statistics.median(speeds['sluice']) / median:.2f}x"
-        print(f"  {name:22} {median:8.1f}  ({min(figures):.1f} to {max(figures):.1f})  {ratio}", flush=True)
+            ratio = "" if name in ("sluice", READ_SPEED) else f"sluice is {statistics.median(speeds['sluice']) / median:.2f}x"
+        print(f"  {name:26} {median:8.1f}  ({min(figures):.1f} to {max(figures):.1f})  {ratio}", flush=True)
 
 
 def compare_perplexity(model: Path, engines: dict[str, Sluice | Peer], text: Text) -> None:
@@ -187,7 +189,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--ik", type=absolute, help="the folder of ik_llama.cpp's programs")
     parser.add_argument("--rtr", type=int, nargs="+", choices=[0, 1], default=[0, 1], help="ik_llama.cpp's settings to try")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--warmups", type=int, default=0, help="Sluice's runs before the counted one, to fill its expert cache")
     parser.add_argument("--work", nargs="+", choices=workloads(0, 0), default=list(workloads(0, 0)))
     parser.add_argument("--prompt", type=int, default=512, help="tokens of the prefill")
@@ -196,6 +198,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--window", type=int, default=512, help="tokens that are scored together")
     parser.add_argument("--windows", type=int, default=8, help="to score")
     parser.add_argument("--flags", default="", help="more flags for Sluice, as in --flags='--isa avx2'")
+    parser.add_argument("--kv-q8", action="store_true", help="also run Sluice with --kv-type q8_0")
+    parser.add_argument("--read-speed", type=absolute, help="a build of bench/readspeed, to run in each round of decode")
     parser.add_argument("--pack", type=absolute, help="also run Sluice with this pack of the one model")
     parser.add_argument("--cap", help="the command that limits memory")
     parser.add_argument("--caps", type=int, nargs="+", default=[512, 768, 1024], metavar="MIB")
@@ -204,10 +208,12 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
-    flags = ["--threads", str(args.threads), *shlex.split(args.flags)]
+    flags = ["--threads", str(args.threads), "--speculate", "off", *shlex.split(args.flags)]
     engines: dict[str, Sluice | Peer] = {"sluice": Sluice(args.sluice, [*flags, "--pack", "off"], args.warmups)}
     if args.pack:
         engines["sluice with a pack"] = Sluice(args.sluice, [*flags, "--pack", str(args.pack)], args.warmups)
+    if args.kv_q8:
+        engines["sluice, q8_0 KV"] = Sluice(args.sluice, [*flags, "--pack", "off", "--kv-type", "q8_0"], args.warmups)
     if args.llama:
         engines["llama.cpp"] = Peer(args.llama, args.threads, is_ik=False)
     if args.ik:
@@ -226,6 +232,8 @@ def main() -> None:
             else:
                 work = workloads(args.prompt, tokens)[case]
                 measures = {name: partial(e.in_memory, model, work) for name, e in engines.items()}
+            if args.read_speed and case == "decode":
+                measures[READ_SPEED] = lambda _: float(run(args.read_speed, "-threads", args.threads).stdout)
             compare(f"{model.name}: " + (f"decode in {case} MiB" if args.cap else case), measures, args.rounds)
 
 

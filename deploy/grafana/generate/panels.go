@@ -54,6 +54,8 @@ func overview() row {
 		}},
 		{title: "Tokens per second", unit: "short", help: "Counted when a job succeeds.", queries: []query{
 			{"prompt", ofJobs("prompt_tokens_total", "")}, {"generated", ofJobs("generation_tokens_total", "")},
+			{"drafted", ofJobs("spec_decode_num_draft_tokens_total", "")},
+			{"accepted drafts", ofJobs("spec_decode_num_accepted_tokens_total", "")},
 		}},
 		{title: "Open jobs", unit: "short", stacked: true, queries: []query{
 			{"running", "sum(sluice_num_requests_running)"}, {"waiting", "sum(sluice_num_requests_waiting)"},

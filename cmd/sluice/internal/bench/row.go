@@ -28,6 +28,8 @@ type Row struct {
 	Tokens       float64 `json:"tokens"`        // mean of a stream
 	// CachedTokens is the mean of a stream's prompt tokens that came from the prefix cache.
 	CachedTokens *float64 `json:"cached_tokens,omitempty"`
+	// AcceptedTokens is the mean of a stream's tokens that speculation guessed. It is nil if there were none, or the server does not say.
+	AcceptedTokens *float64 `json:"accepted_tokens,omitempty"`
 
 	Prefill         *float64 `json:"prefill_tokens_per_s,omitempty"`
 	Decode          *float64 `json:"decode_tokens_per_s,omitempty"` // of all streams together
@@ -52,6 +54,7 @@ func summarize(rounds []round, askedTokens int) Row {
 	for _, r := range rounds {
 		prefill, decode = r.appendPrefillSpeed(prefill), r.appendDecodeSpeed(decode)
 	}
+	var accepted int
 	var hits, lookups, vramHits, vramLookups int64
 	hash, streams := xxh3.New(), slices.Concat(rounds...)
 	for _, s := range streams {
@@ -71,6 +74,7 @@ func summarize(rounds []round, askedTokens int) Row {
 		for i, at := range s.arrivals[1:] {
 			gaps = append(gaps, metrics.Milliseconds(at.Sub(s.arrivals[i])))
 		}
+		accepted += s.acceptedTokens()
 		if stats := s.result.Stats; stats != nil && stats.Experts != nil {
 			hits += stats.Experts.Hits
 			lookups += stats.Experts.Hits + stats.Experts.Misses
@@ -85,6 +89,9 @@ func summarize(rounds []round, askedTokens int) Row {
 	row.Prefill, row.Decode, row.DecodePerStream = quantile(prefill, 0.5), quantile(decode, 0.5), quantile(perStream, 0.5)
 	row.FirstTokenP50, row.FirstTokenP99 = quantile(firstTokens, 0.5), quantile(firstTokens, 0.99)
 	row.GapP50, row.GapP99 = quantile(gaps, 0.5), quantile(gaps, 0.99)
+	if accepted > 0 {
+		row.AcceptedTokens = new(float64(accepted) / float64(len(streams)))
+	}
 	if lookups > 0 {
 		row.ExpertHitRate = new(float64(hits) / float64(lookups))
 	}
@@ -95,6 +102,15 @@ func summarize(rounds []round, askedTokens int) Row {
 	row.Lossy = slices.Compact(row.Lossy)
 	row.OutputHash = fmt.Sprintf("%016x", hash.Sum64())
 	return row
+}
+
+func (s stream) acceptedTokens() (tokens int) {
+	if s.result.Stats != nil {
+		for _, stage := range s.result.Stats.Stages {
+			tokens += stage.AcceptedTokens
+		}
+	}
+	return tokens
 }
 
 // addGPUs adds what the workers hold on GPUs. If one has the tests' stand-in, it removes all that was timed.
@@ -174,12 +190,13 @@ func WriteTable(out io.Writer, rows []Row) error {
 	t.SetStyle(table.StyleLight)
 	t.Style().Format.Header = text.FormatDefault
 	t.AppendHeader(table.Row{
-		"back\nend", "streams", "prompt\ntokens", "cached\ntokens", "new\ntokens", "prefill\ntok/s", "decode\ntok/s", "a stream\ntok/s",
+		"back\nend", "streams", "prompt\ntokens", "cached\ntokens", "new\ntokens", "accepted\ndrafts",
+		"prefill\ntok/s", "decode\ntok/s", "a stream\ntok/s",
 		"first\ntoken ms", "gap ms\np50", "gap ms\np99", "expert\nhits %", "VRAM\nhits %", "peak\nmemory", "VRAM",
 		"output\nhash",
 	})
 	var columns []table.ColumnConfig
-	for number := range 14 {
+	for number := range 15 {
 		columns = append(columns, table.ColumnConfig{Number: number + 2, Align: text.AlignRight, AlignHeader: text.AlignRight})
 	}
 	t.SetColumnConfigs(columns)
@@ -200,6 +217,7 @@ func WriteTable(out io.Writer, rows []Row) error {
 	for _, r := range rows {
 		t.AppendRow(table.Row{
 			r.Backend, r.Concurrency, fmt.Sprintf("%.0f", r.PromptTokens), figure(r.CachedTokens, 1), fmt.Sprintf("%.0f", r.Tokens),
+			figure(r.AcceptedTokens, 1),
 			figure(r.Prefill, 1), figure(r.Decode, 1), figure(r.DecodePerStream, 1), figure(r.FirstTokenP50, 1),
 			figure(r.GapP50, 1), figure(r.GapP99, 1), figure(r.ExpertHitRate, 100), figure(r.VRAMHitRate, 100),
 			size(r.PeakMemoryBytes), size(r.VRAMBytes), r.OutputHash,
