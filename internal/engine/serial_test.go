@@ -4,6 +4,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -11,7 +12,7 @@ import (
 )
 
 // BenchmarkSerialShare measures what more threads cannot speed up in a decode step: the time outside the jobs that the
-// threads share. Each such job ends in a barrier. It needs a GGUF file:
+// threads share. Each such job ends in a barrier. It needs a GGUF file, and takes BENCH_THREADS:
 //
 //	BENCH_MODEL=granite.gguf go test ./internal/engine -run '^$' -bench SerialShare
 func BenchmarkSerialShare(b *testing.B) {
@@ -19,7 +20,8 @@ func BenchmarkSerialShare(b *testing.B) {
 	if path == "" {
 		b.Fatal("set BENCH_MODEL to a GGUF file")
 	}
-	e := open(b, path, Config{Prefix: noPrefixes()})
+	threads, _ := strconv.Atoi(os.Getenv("BENCH_THREADS"))
+	e := open(b, path, Config{Prefix: noPrefixes(), IsSpeculationOff: true, Threads: threads})
 	for cache := e.hardware.Experts; cache != nil && cache.Snapshot().Warming; {
 		time.Sleep(10 * time.Millisecond)
 	}
@@ -43,6 +45,5 @@ func BenchmarkSerialShare(b *testing.B) {
 	b.ReportMetric(math.Round(float64(serial.Microseconds())/allSteps), "serial-µs/step")
 	b.ReportMetric(float64(len(jobTasks))/allSteps/float64(e.model.Layers), "barriers/layer")
 	b.ReportMetric(float64(jobTasks[0]), "fewest-tasks")
-	few, _ := slices.BinarySearch(jobTasks, 64)
-	b.ReportMetric(float64(few)/allSteps/float64(e.model.Layers), "under-64-tasks/layer")
+	b.ReportMetric(float64(jobTasks[len(jobTasks)/2]), "median-tasks")
 }

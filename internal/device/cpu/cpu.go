@@ -105,12 +105,6 @@ func (d *Device) run(j job, tasks int) {
 	d.join()
 }
 
-// runAlone is run for a job that takes less time than a barrier.
-func (d *Device) runAlone(j job, tasks int) {
-	d.Finish()
-	j.run(d.threads[0], 0, tasks)
-}
-
 // Watch has report called with each job that the threads share, and the time from its start to the end of its last task.
 // No operation may run meanwhile.
 func (d *Device) Watch(report func(tasks int, elapsed time.Duration)) {

@@ -35,9 +35,6 @@ func split(spans []span, segments []device.Segment, perRow, size int) []span {
 	return spans
 }
 
-// fewStoredRows take one thread about as long as it would take to call on the others.
-const fewStoredRows = 4
-
 // storeKVJob has a task for each span of rows and each head.
 type storeKVJob struct {
 	keys, values *buffer
@@ -60,13 +57,5 @@ func (j *storeKVJob) run(t *thread, from, to int) {
 func (d *Device) StoreKV(keys, values device.Buffer, segments []device.Segment, heads device.Heads) {
 	j := &d.storingKVs
 	*j = storeKVJob{keys.(*buffer), values.(*buffer), heads, split(j.spans[:0], segments, 1, kernels.PagePositions)}
-	rows := 0
-	for _, s := range segments {
-		rows += s.Rows
-	}
-	if rows <= fewStoredRows {
-		d.runAlone(j, len(j.spans)*heads.KVs)
-		return
-	}
 	d.run(j, len(j.spans)*heads.KVs)
 }

@@ -221,3 +221,29 @@ func TestTheCacheAnswersWhileATraceIsWritten(t *testing.T) {
 		t.Errorf("the header and a step took %d writes", writes)
 	}
 }
+
+// A step with drafts has many rows of one job, and the next step may go over their positions again.
+func TestDraftsOfOneJobShareTheirReads(t *testing.T) {
+	f := newFixture(t, 1)
+	c := f.open(t, 12*f.slot, Options{Prefetch: PrefetchAll})
+	job, rows := c.NewJob(), slices.Repeat([]int32{0, 1, 2, 3, 4, 5, 6, 7}, 4)
+	f.step(t, c, route(job, true, 0, rows...))
+	awaitIdle(c)
+	if got := job.TakeUsage(); got.Misses != 32 || got.BytesRead != 8*f.shape.layout().Layers[0].FileBytes {
+		t.Errorf("16 rows that need 8 experts gave %+v", got)
+	}
+	for range 3 {
+		for _, layer := range []int{0, 2, 3} { // Each needs more than its share of the slots, and so does its lookahead.
+			r := route(job, true, layer, rows...)
+			fetch := c.Fetch(r)
+			if layer < 3 {
+				c.Lookahead(route(job, true, max(2, layer+1), rows...))
+			}
+			must(t, f.drain(t, fetch, r))
+		}
+		c.EndStep(route(job, true, 0, rows...).Rows)
+	}
+	if got := job.TakeUsage(); got.Hits+got.Misses != 3*3*32 || got.PrefetchUsed > got.Prefetched {
+		t.Errorf("got %+v", got)
+	}
+}
