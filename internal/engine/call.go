@@ -42,9 +42,10 @@ type call struct {
 	more               bool
 	lastPass           passKind
 
-	decoder Decoder // nil for a call that gets no drafts
-	guesses []draft.Guess
-	drafts  drafts
+	decoder  Decoder // nil for a call that gets no drafts
+	guesses  []draft.Guess
+	drafts   drafts
+	headSlot *headSlot // nil unless the prediction head wants its hidden states
 
 	duplicates []*call // calls with the same prompt, which get the logits of the pass that is ending
 	isAttached bool    // this call is among another's duplicates
@@ -92,7 +93,8 @@ func (c *call) consumeLogits(o model.Output) {
 	if c.err != nil {
 		return
 	}
-	if o.Hidden != nil {
+	c.keepForHead(o)
+	if o.Hidden != nil && c.sequence.onHidden != nil {
 		c.sequence.onHidden(o.Hidden)
 	}
 	c.logitsFrom = o.Position + 1 // in case the call is preempted before its pass ends

@@ -30,8 +30,8 @@ func onCUDA(config Config) Config {
 	return config
 }
 
-// follow prefills all but the last few tokens, decodes those, and returns the logits after each step.
-func follow(t *testing.T, s *Sequence, tokens []int32, decoded int) (all []float32) {
+// followTokens prefills all but the last few tokens, decodes those, and returns the logits after each step.
+func followTokens(t *testing.T, s *Sequence, tokens []int32, decoded int) (all []float32) {
 	t.Helper()
 	rest := tokens[len(tokens)-decoded:]
 	_, err := s.Extend(t.Context(), tokens[:len(tokens)-decoded], func(logits []float32) (next int32, more bool) {
@@ -51,7 +51,7 @@ func followAlone(t *testing.T, e *Engine, tokens []int32, decoded int) []float32
 	t.Helper()
 	s := e.NewSequence()
 	defer s.Release()
-	return follow(t, s, tokens, decoded)
+	return followTokens(t, s, tokens, decoded)
 }
 
 func wantClose(t *testing.T, got, want []float32) {
@@ -93,6 +93,14 @@ func TestCUDAMatchesTheCPUInEveryFamily(t *testing.T) {
 }
 
 // Attention on the GPU adds in another order than the CPU's beyond 512 positions.
+func TestCUDAPredictionHead(t *testing.T) {
+	cudatest.CheckLeaks(t)
+	path, config := testmodel.Counting(t, "qwen3_5_moe_head", testmodel.ReadsHidden), onCUDA(Config{})
+	e := withCheapHead(open(t, path, config))
+	config.IsSpeculationOff = true
+	wantCounted(t, e, open(t, path, config), 1)
+}
+
 func TestCUDAMatchesTheCPUInALongContext(t *testing.T) {
 	path, tokens := testmodel.GGUF(t, "dense", "bf16"), randomTokens(1, 560)
 	wantClose(t, followAlone(t, open(t, path, onCUDA(Config{})), tokens, 2), followAlone(t, open(t, path, Config{}), tokens, 2))
@@ -134,7 +142,7 @@ func TestCUDAAndTheCPUTakeEachOthersKV(t *testing.T) {
 		want := followAlone(t, open(t, path, Config{}), tokens, 2)
 		for _, pair := range [][2]*Engine{{onGPU, onCPU}, {onCPU, onGPU}} {
 			sender, receiver := pair[0].NewSequence(), pair[1].NewSequence()
-			follow(t, sender, tokens[:prefilled], 0)
+			followTokens(t, sender, tokens[:prefilled], 0)
 			var handoff bytes.Buffer
 			if err := errors.Join(sender.Export(t.Context(), &handoff, prefilled),
 				receiver.Import(t.Context(), &handoff)); err != nil {
@@ -143,7 +151,7 @@ func TestCUDAAndTheCPUTakeEachOthersKV(t *testing.T) {
 			if receiver.table.Computed() != prefilled || receiver.table.IsSharing() {
 				t.Errorf("imported %d positions; shares them: %t", receiver.table.Computed(), receiver.table.IsSharing())
 			}
-			wantClose(t, follow(t, receiver, tokens[prefilled:], 2), want)
+			wantClose(t, followTokens(t, receiver, tokens[prefilled:], 2), want)
 			sender.Release()
 			receiver.Release()
 		}
@@ -167,7 +175,7 @@ func TestCUDAKVBorrowsFromTheSlots(t *testing.T) {
 	e := open(t, path, config)
 	before, s := e.Snapshot().ExpertCache.VRAM.CapacityBytes, e.NewSequence()
 	defer s.Release()
-	wantClose(t, follow(t, s, tokens, 10), want)
+	wantClose(t, followTokens(t, s, tokens, 10), want)
 	if after := e.Snapshot().ExpertCache.VRAM.CapacityBytes; after != little.ExpertBytes || after >= before {
 		t.Errorf("the slots went from %d to %d bytes, and their floor is %d", before, after, little.ExpertBytes)
 	}

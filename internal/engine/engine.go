@@ -113,8 +113,8 @@ func describe(file *gguf.File, c Config) (m *model.Model, _ planner.Settings, er
 	return m, planner.Settings{
 		Threads: cmp.Or(c.Threads, cores.Usable()), MaxBatch: c.MaxBatch, Context: c.Context, PrefillChunk: c.PrefillChunk,
 		MemoryBytes: c.MemoryBytes, PrefixBytes: c.Prefix.IdleBytes, IsPrefixOff: c.Prefix.IsOff, Experts: c.Experts, GPU: c.GPU,
-		InputBytes: c.InputBytes,
-		KV:         kv.Sizes{PageBytes: m.PageBytes(), StateBytes: m.StateBytes(), StatePages: statePages},
+		InputBytes: c.InputBytes, Speculate: !c.IsSpeculationOff,
+		KV: kv.Sizes{PageBytes: m.PageBytes(), StateBytes: m.StateBytes(), StatePages: statePages},
 	}, nil
 }
 
@@ -221,10 +221,14 @@ func newEngine(ctx context.Context, file *gguf.File, config Config) (*Engine, er
 		e.decode.pass, err = m.NewPass(h.Budget.ShortPassRows())
 	}
 	e.express.pass = e.decode.pass
+	if err == nil {
+		err = e.speculation.head.open(m.PredictionHead, h.Device, log)
+	}
 	if err == nil && config.Prefix.DiskBytes > 0 && h.Budget.PrefixBytes > 0 {
 		err = e.pager.OpenDisk(ctx, file, config.Prefix.Dir, config.Prefix.DiskBytes, e.wake)
 	}
 	if err != nil {
+		e.speculation.head.close()
 		return nil, errors.Join(err, h.Close())
 	}
 	return e, nil
@@ -242,6 +246,7 @@ func (e *Engine) Close() error {
 		return nil
 	}
 	e.pager.Close()
+	e.speculation.head.close()
 	return e.hardware.Close()
 }
 

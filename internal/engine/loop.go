@@ -122,7 +122,7 @@ type batch struct {
 func (b *batch) add(c *call, rows int) int {
 	segment := c.table.BeginRows(rows, b.kind == decodePass || c.IsDecoding() && c.sequence.engine.isBackground(c.ticket))
 	segment.Logits = min(len(segment.Tokens), max(0, c.table.Reached()-c.logitsFrom))
-	segment.WantsHidden, c.lastPass = c.sequence.onHidden != nil, b.kind
+	segment.WantsHidden, c.lastPass = c.sequence.onHidden != nil || c.headSlot != nil, b.kind
 	c.drafts = drafts{tokens: c.drafts.tokens[:0]}
 	b.calls, b.segments = append(b.calls, c), append(b.segments, segment)
 	return len(segment.Tokens)

@@ -32,6 +32,7 @@ func (s *Sequence) Decode(ctx context.Context, token int32, decoder Decoder) (Us
 // speculation is the loop's state for drafts.
 type speculation struct {
 	planner draft.Planner
+	head    predictionHead
 	offers  []draft.Offer // scratch, by call of the step
 	guesses []draft.Guess // scratch
 }
@@ -71,6 +72,7 @@ func (e *Engine) planDrafts(calls []*call, room int) []draft.Offer {
 	for _, c := range calls {
 		s.offers = append(s.offers, draft.Offer{Guesses: e.guess(c)})
 	}
+	e.addHeadGuesses(calls, s.offers)
 	s.planner.Plan(s.offers, room)
 	for i, c := range calls {
 		if s.offers[i].Depth > 0 && !c.table.PrepareDrafts() {
@@ -82,19 +84,25 @@ func (e *Engine) planDrafts(calls []*call, room int) []draft.Offer {
 
 // guess returns the most promising run of guesses for a call.
 func (e *Engine) guess(c *call) []draft.Guess {
-	tokens := c.table.Tokens()
 	if e.pager.Available() < e.pager.Pool.StatePages {
 		c.table.FreeSpareState()
 	}
-	if !e.speculates() || c.decoder == nil || c.logitsFrom >= len(tokens) { // the last has only replays left
+	if !e.mayGuess(c) {
 		return nil
 	}
-	most := max(0, min(draft.MaxDepth, c.table.DraftRoom(), e.info.Context-len(tokens), c.decoder.Left()-1))
-	c.guesses = c.sequence.lookup.Guess(c.guesses[:0], tokens)
+	c.guesses = c.sequence.lookup.Guess(c.guesses[:0], c.table.Tokens())
 	own := c.decoder.Guess(e.speculation.guesses[:0])
 	e.speculation.guesses = own
 	c.guesses = draft.Join(c.guesses, own)
-	return c.guesses[:min(len(c.guesses), most)]
+	return c.guesses[:min(len(c.guesses), e.mostDrafts(c))]
+}
+
+func (e *Engine) mayGuess(c *call) bool {
+	return e.speculates() && c.decoder != nil && c.logitsFrom < len(c.table.Tokens()) // or else it has only replays left
+}
+
+func (e *Engine) mostDrafts(c *call) int {
+	return max(0, min(draft.MaxDepth, c.table.DraftRoom(), e.info.Context-len(c.table.Tokens()), c.decoder.Left()-1))
 }
 
 // addDrafts appends guesses to the segment that was added last.

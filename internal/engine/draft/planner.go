@@ -73,6 +73,8 @@ func (f *fit) exponent() float64 {
 	return max(0, (f.sum+priorExponent*priorWeight)/(f.weight+priorWeight))
 }
 
+func (f *fit) isProbe() bool { return f.steps%probePeriod == 1 }
+
 func (f *fit) forget(memory float64) { f.sum, f.weight = f.sum*memory, f.weight*memory }
 
 // Record takes a decode step's time, with its reads and its sampling. Only neighbouring steps are compared, since the time also
@@ -97,7 +99,7 @@ func (p *Planner) Plan(offers []Offer, room int) {
 		offers[i].Depth, offers[i].trial = 0, branch{reached: 1}
 	}
 	f, hadDrafts := p.fit(len(offers)), p.hadDrafts
-	exponent, isProbe := f.exponent(), f.steps%probePeriod == 1
+	exponent, isProbe := f.exponent(), f.isProbe()
 	p.hadDrafts = false
 	if isProbe && hadDrafts {
 		return

@@ -53,6 +53,9 @@ func Open(
 	}
 	attrs := []any{"layers", m.Range.String(), "threads", settings.Threads, "isa", h.cpuISA}
 	log.Info("engine", append(attrs, h.Budget.LogAttrs()...)...)
+	if reason := h.Budget.NoHeadReason; reason != "" {
+		log.Info("the model's prediction head is not loaded, so drafts come only from the text and grammars", "because", reason)
+	}
 	if err := h.load(ctx, file); err != nil {
 		return nil, errors.Join(err, h.Close())
 	}
