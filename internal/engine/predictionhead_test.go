@@ -130,7 +130,7 @@ func TestAWrongPredictionHeadGoesQuiet(t *testing.T) {
 		}
 		s.Release()
 	}
-	if runs < 10 || runs > layers/50 {
+	if runs < 8 || runs > layers/50 {
 		t.Errorf("the head ran %d times beside %d layers", runs, layers)
 	}
 }

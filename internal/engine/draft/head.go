@@ -12,9 +12,11 @@ const (
 	// firstHeadChance is assumed until a head has been scored. Later guesses rest on the head's own hidden state, so they are
 	// taken to be worse than a sequence's first ones.
 	firstHeadChance, laterHeadFactor = 0.8, 0.85
-	// A head that does not pay is still probed, with this share of the time. It can save up so many probes, so that a few misses
-	// in a row do not silence it.
-	probeShare, savedProbes = 0.01, 8
+	// A head that does not pay is still probed, with this share of the time. It may borrow the time of so many steps, so that
+	// a few misses in a row do not silence it.
+	probeShare, probeCredit = 0.01, 1.0
+	// dearestProbe, in steps, keeps one run that was held up from putting off the next for long.
+	dearestProbe = 2
 	// costMemory is what is left of the time of earlier runs after each later one.
 	costMemory = 0.75
 )
@@ -24,7 +26,7 @@ const (
 type HeadPlanner struct {
 	odds   Odds    // of first guesses, in all sequences
 	cost   float64 // of a run, in nanoseconds; zero before the first
-	probes float64 // that the steps have not paid for yet
+	debt float64 // the time of probes that later steps have not made up for, in steps
 }
 
 // HeadGuesses are a head's last guesses for a sequence, and how such guesses have fared.
@@ -98,22 +100,22 @@ func (h *HeadPlanner) Depth(p *Planner, some []*HeadGuesses, sequences int) (dep
 			depth, best = runs, net
 		}
 	}
-	h.probes = max(0, h.probes-probeShare/share)
-	allowed := float64(savedProbes)
+	h.debt = max(0, h.debt-probeShare)
+	credit := probeCredit
 	if f.isProbe() { // these go first, since the planner needs guesses to measure what rows cost
-		allowed *= 2
+		credit *= 2
 	}
-	if depth == 0 && h.probes+1 <= allowed {
-		h.probes++
+	if depth == 0 && h.debt < credit {
+		h.debt += min(share, dearestProbe)
 		return 1
 	}
 	return depth
 }
 
-// Record takes the time of a run, with its reads.
+// Record takes the time of a run, with its reads. The mean falls faster than it rises, since a run can be held up but not sped up.
 func (h *HeadPlanner) Record(took time.Duration) {
 	if h.cost == 0 {
 		h.cost = float64(took)
 	}
-	h.cost = costMemory*h.cost + (1-costMemory)*float64(took)
+	h.cost = min(costMemory*h.cost+(1-costMemory)*float64(took), 1.5*float64(took))
 }

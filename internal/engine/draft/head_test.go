@@ -28,6 +28,9 @@ func simulateHead(sequences int, exponent, cost float64, chance func(step int) f
 			total += cost
 			h.Record(time.Duration(cost * 1e6))
 		}
+		if step == 1 { // as if the process had been suspended
+			h.Record(time.Minute)
+		}
 		for i, g := range all {
 			offers[i].Guesses = g.Run
 		}

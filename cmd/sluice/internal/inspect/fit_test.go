@@ -40,6 +40,26 @@ func TestFitIsWhatTheEngineDoes(t *testing.T) {
 	}
 }
 
+func TestThePredictionHeadIsNamed(t *testing.T) {
+	path, _, _ := testmodel.Family(t, "qwen3_5_head")
+	file, err := gguf.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	// Matrices of F16: the projection, gated queries, keys and values, the output, and the network. Norms of F32.
+	const headBytes = 2*64*(128+256+2*64+128+3*64) + 4*(5*64+2*32)
+	ample := describe(file, engine.Config{MemoryBytes: 1 << 30}, false)
+	if ample.Layers != 2 || ample.HeadBytes != headBytes || !ample.Fit.UsesHead {
+		t.Errorf("got %+v", ample)
+	}
+	var tables strings.Builder
+	err = describe(file, engine.Config{MemoryBytes: ample.Fit.LeastMemoryBytes}, false).WriteTables(&tables)
+	if err != nil || !strings.Contains(tables.String(), "not used: with it, the memory budget") {
+		t.Errorf("with the least memory (%v):\n%s", err, &tables)
+	}
+}
+
 func TestFitOfAPart(t *testing.T) {
 	file := openTiny(t)
 	part := func(layers string) Fit {
