@@ -113,7 +113,7 @@ func describe(file *gguf.File, c Config) (m *model.Model, _ planner.Settings, er
 	return m, planner.Settings{
 		Threads: cmp.Or(c.Threads, cores.Usable()), MaxBatch: c.MaxBatch, Context: c.Context, PrefillChunk: c.PrefillChunk,
 		MemoryBytes: c.MemoryBytes, PrefixBytes: c.Prefix.IdleBytes, IsPrefixOff: c.Prefix.IsOff, Experts: c.Experts, GPU: c.GPU,
-		InputBytes: c.InputBytes, Speculate: !c.IsSpeculationOff,
+		InputBytes: c.InputBytes, WantsHead: !c.IsSpeculationOff && !c.IsUnattended,
 		KV: kv.Sizes{PageBytes: m.PageBytes(), StateBytes: m.StateBytes(), StatePages: statePages},
 	}, nil
 }

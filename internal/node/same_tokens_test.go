@@ -132,6 +132,9 @@ func TestSameJobSameTokens(t *testing.T) {
 			withQuantizedKV(family, subject{path: path}, settings, "speculation", "saved states by nats")
 		}
 	}
+	counting := subject{path: testmodel.Counting(t, "qwen3_5_moe_head", testmodel.ReadsHidden)}
+	trials = append(trials, trial{"right prediction head", counting,
+		map[string]setting{"speculation": withSpeculation, "by nats": anyModel["chunks of 7 by nats"]}})
 	for _, c := range trials {
 		m := c.subject
 		alone := m.start(t, node.Local{Engine: engine.Config{

@@ -24,8 +24,8 @@ const (
 // HeadPlanner decides how often a prediction head runs before a step. Other sources' guesses are free unless they get a row, but
 // the head's cost its time in any case.
 type HeadPlanner struct {
-	odds   Odds    // of first guesses, in all sequences
-	cost   float64 // of a run, in nanoseconds; zero before the first
+	odds Odds    // of first guesses, in all sequences
+	cost float64 // of a run, in nanoseconds; zero before the first
 	debt float64 // the time of probes that later steps have not made up for, in steps
 }
 

@@ -44,7 +44,7 @@ const (
 type Settings struct {
 	Threads, MaxBatch, Context, PrefillChunk int
 	MemoryBytes, PrefixBytes, InputBytes     int64
-	IsPrefixOff, Speculate                   bool
+	IsPrefixOff, WantsHead                   bool
 	Experts                                  experts.Options
 	GPU                                      GPUOptions
 	KV                                       kv.Sizes
@@ -69,7 +69,7 @@ type Budget struct {
 	GPU GPUBudget // zero on the CPU
 
 	HasHead      bool   // the sizes include a prediction head
-	NoHeadReason string // why they do not, although the file has one and speculation is on
+	NoHeadReason string // why they do not, although the file has one and it is wanted
 
 	PrefixBytes      int64 // the most in idle pages; zero if no pages are shared
 	PrefixRoomBytes  int64 // KV and idle pages together may take this much

@@ -12,12 +12,12 @@ import (
 // is too small already, and a tenth of the context.
 const headCacheDivisor, headContextDivisor = 50, 10
 
-// Plan divides the memory. card is nil for a model on the CPU. It turns the model's prediction head on if the settings ask for
-// speculation and there is memory to spare, and otherwise off.
+// Plan divides the memory. card is nil for a model on the CPU. It turns the model's prediction head on if the settings want it
+// and there is memory to spare, and otherwise off.
 func Plan(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	m.DropPredictionHead()
 	without, err := divide(m, s, card)
-	if err != nil || !s.Speculate || !m.HasPredictionHead() || len(s.Experts.Lossy()) > 0 {
+	if err != nil || !s.WantsHead || !m.HasPredictionHead() || len(s.Experts.Lossy()) > 0 {
 		return without, err
 	}
 	with, err := divideWithHead(m, s, card, without)
