@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -197,4 +199,37 @@ func TestAFailedPredictionHeadFailsNoJob(t *testing.T) {
 	if !slices.Equal(got, want) || e.Err() != nil || strings.Count(log.String(), "prediction head has failed") != 1 {
 		t.Errorf("same logits: %v; the engine's error: %v; the log: %s", slices.Equal(got, want), e.Err(), &log)
 	}
+}
+
+// BenchmarkWrongHead gives the speed of an engine's first 256 random tokens, as a multiple of that without speculation. Two
+// engines take turns of 8 tokens. BENCH_MODEL names a GGUF file that has experts and a prediction head.
+func BenchmarkWrongHead(b *testing.B) {
+	const turns, tokens = 32, 8
+	var sequences [2]*Sequence // without speculation, and with it
+	for i := range sequences {
+		e := open(b, os.Getenv("BENCH_MODEL"), Config{IsSpeculationOff: i == 0})
+		for e.Snapshot().ExpertCache.Warming {
+			time.Sleep(10 * time.Millisecond)
+		}
+		sequences[i] = e.NewSequence()
+		defer sequences[i].Release()
+		generate(b, sequences[i], randomTokens(0, 16), 1)
+	}
+	var took [2]time.Duration
+	for b.Loop() {
+		for range turns {
+			script := make([]int32, 1+tokens)
+			for i := range script {
+				script[i] = rand.Int32N(int32(sequences[0].engine.info.Vocab))
+			}
+			for i, s := range sequences {
+				start := time.Now()
+				if _, err := s.Decode(b.Context(), script[tokens], &scripted{greedy{left: tokens}, script}); err != nil {
+					b.Fatal(err)
+				}
+				took[i] += time.Since(start)
+			}
+		}
+	}
+	b.ReportMetric(took[0].Seconds()/took[1].Seconds(), "auto/off")
 }
