@@ -20,82 +20,95 @@ func assembly(isa ISA) []routines {
 				twoTiles: []routine{productBF16_2x1_AVX2, productBF16_2x2_AVX2},
 			},
 			{ // Q8_0
-				prepare: prepareQ8_0_AVX2,
-				few:     []routine{productQ8_0_1x1_AVX2, productQ8_0_1x2_AVX2, productQ8_0_1x3_AVX2, productQ8_0_1x4_AVX2, productQ8_0_1x5_AVX2, productQ8_0_1x6_AVX2},
-				unpack:  unpackQ8_0_AVX2,
-				many:    []routine{nil, nil, nil, panelQ8_0_4_AVX2, panelQ8_0_5_AVX2, panelQ8_0_6_AVX2},
+				prepare:          prepareQ8_0_AVX2,
+				few:              []routine{productQ8_0_1x1_AVX2, productQ8_0_1x2_AVX2, productQ8_0_1x3_AVX2, productQ8_0_1x4_AVX2, productQ8_0_1x5_AVX2, productQ8_0_1x6_AVX2},
+				unpack:           unpackQ8_0_AVX2,
+				many:             []routine{nil, nil, panelQ8_0_3_AVX2, panelQ8_0_4_AVX2, panelQ8_0_5_AVX2, panelQ8_0_6_AVX2},
+				leastPanelTokens: 25, prefetchStride: 34, blockPrefetches: 2,
 			},
 			{ // Q4_0
-				prepare: prepareQ4_0_AVX2,
-				few:     []routine{productQ4_0_1x1_AVX2, productQ4_0_1x2_AVX2, productQ4_0_1x3_AVX2, productQ4_0_1x4_AVX2, productQ4_0_1x5_AVX2, productQ4_0_1x6_AVX2},
-				unpack:  unpackQ4_0_AVX2,
-				many:    []routine{nil, nil, nil, panelQ4_0_4_AVX2, panelQ4_0_5_AVX2, panelQ4_0_6_AVX2},
+				prepare:          prepareQ4_0_AVX2,
+				few:              []routine{productQ4_0_1x1_AVX2, productQ4_0_1x2_AVX2, productQ4_0_1x3_AVX2, productQ4_0_1x4_AVX2, productQ4_0_1x5_AVX2, productQ4_0_1x6_AVX2},
+				unpack:           unpackQ4_0_AVX2,
+				many:             []routine{nil, nil, panelQ4_0_3_AVX2, panelQ4_0_4_AVX2, panelQ4_0_5_AVX2, panelQ4_0_6_AVX2},
+				leastPanelTokens: 9, prefetchStride: 36, blockPrefetches: 3,
 			},
 			{ // Q4_1
-				prepare: prepareQ4_1_AVX2,
-				few:     []routine{productQ4_1_1x1_AVX2, productQ4_1_1x2_AVX2, productQ4_1_1x3_AVX2, productQ4_1_1x4_AVX2, productQ4_1_1x5_AVX2, productQ4_1_1x6_AVX2},
-				unpack:  unpackQ4_1_AVX2,
-				many:    []routine{nil, nil, nil, panelQ4_1_4_AVX2, panelQ4_1_5_AVX2, panelQ4_1_6_AVX2},
+				prepare:          prepareQ4_1_AVX2,
+				few:              []routine{productQ4_1_1x1_AVX2, productQ4_1_1x2_AVX2, productQ4_1_1x3_AVX2, productQ4_1_1x4_AVX2, productQ4_1_1x5_AVX2, productQ4_1_1x6_AVX2},
+				unpack:           unpackQ4_1_AVX2,
+				many:             []routine{nil, nil, panelQ4_1_3_AVX2, panelQ4_1_4_AVX2, panelQ4_1_5_AVX2, panelQ4_1_6_AVX2},
+				leastPanelTokens: 9, prefetchStride: 40, blockPrefetches: 3,
 			},
 			{ // Q5_0
-				prepare: prepareQ5_0_AVX2,
-				few:     []routine{productQ5_0_1x1_AVX2, productQ5_0_1x2_AVX2, productQ5_0_1x3_AVX2, productQ5_0_1x4_AVX2, productQ5_0_1x5_AVX2, productQ5_0_1x6_AVX2},
-				unpack:  unpackQ5_0_AVX2,
-				many:    []routine{nil, nil, nil, panelQ5_0_4_AVX2, panelQ5_0_5_AVX2, panelQ5_0_6_AVX2},
+				prepare:          prepareQ5_0_AVX2,
+				few:              []routine{productQ5_0_1x1_AVX2, productQ5_0_1x2_AVX2, productQ5_0_1x3_AVX2, productQ5_0_1x4_AVX2, productQ5_0_1x5_AVX2, productQ5_0_1x6_AVX2},
+				unpack:           unpackQ5_0_AVX2,
+				many:             []routine{nil, nil, panelQ5_0_3_AVX2, panelQ5_0_4_AVX2, panelQ5_0_5_AVX2, panelQ5_0_6_AVX2},
+				leastPanelTokens: 9, prefetchStride: 44, blockPrefetches: 3,
 			},
 			{ // Q5_1
-				prepare: prepareQ5_1_AVX2,
-				few:     []routine{productQ5_1_1x1_AVX2, productQ5_1_1x2_AVX2, productQ5_1_1x3_AVX2, productQ5_1_1x4_AVX2, productQ5_1_1x5_AVX2, productQ5_1_1x6_AVX2},
-				unpack:  unpackQ5_1_AVX2,
-				many:    []routine{nil, nil, nil, panelQ5_1_4_AVX2, panelQ5_1_5_AVX2, panelQ5_1_6_AVX2},
+				prepare:          prepareQ5_1_AVX2,
+				few:              []routine{productQ5_1_1x1_AVX2, productQ5_1_1x2_AVX2, productQ5_1_1x3_AVX2, productQ5_1_1x4_AVX2, productQ5_1_1x5_AVX2, productQ5_1_1x6_AVX2},
+				unpack:           unpackQ5_1_AVX2,
+				many:             []routine{nil, nil, panelQ5_1_3_AVX2, panelQ5_1_4_AVX2, panelQ5_1_5_AVX2, panelQ5_1_6_AVX2},
+				leastPanelTokens: 9, prefetchStride: 48, blockPrefetches: 3,
 			},
 			{ // Q2_K
-				prepare: prepareQ2_K_AVX2,
-				few:     []routine{productQ2_K_1x1_AVX2, productQ2_K_1x2_AVX2, productQ2_K_1x3_AVX2, productQ2_K_1x4_AVX2, productQ2_K_1x5_AVX2, productQ2_K_1x6_AVX2},
-				unpack:  unpackQ2_K_AVX2,
-				many:    []routine{nil, nil, nil, panelQ2_K_4_AVX2, panelQ2_K_5_AVX2, panelQ2_K_6_AVX2},
+				prepare:          prepareQ2_K_AVX2,
+				few:              []routine{productQ2_K_1x1_AVX2, productQ2_K_1x2_AVX2},
+				unpack:           unpackQ2_K_AVX2,
+				many:             []routine{nil, panelQ2_K_2_AVX2, panelQ2_K_3_AVX2},
+				leastPanelTokens: 3, prefetchStride: 56, blockPrefetches: 8,
 			},
 			{ // Q3_K
-				prepare: prepareQ3_K_AVX2,
-				few:     []routine{productQ3_K_1x1_AVX2, productQ3_K_1x2_AVX2, productQ3_K_1x3_AVX2, productQ3_K_1x4_AVX2, productQ3_K_1x5_AVX2, productQ3_K_1x6_AVX2},
-				unpack:  unpackQ3_K_AVX2,
-				many:    []routine{nil, nil, nil, panelQ3_K_4_AVX2, panelQ3_K_5_AVX2, panelQ3_K_6_AVX2},
+				prepare:          prepareQ3_K_AVX2,
+				few:              []routine{productQ3_K_1x1_AVX2, productQ3_K_1x2_AVX2},
+				unpack:           unpackQ3_K_AVX2,
+				many:             []routine{nil, panelQ3_K_2_AVX2, panelQ3_K_3_AVX2},
+				leastPanelTokens: 3, prefetchStride: 55, blockPrefetches: 16,
 			},
 			{ // Q4_K
-				prepare: prepareQ4_K_AVX2,
-				few:     []routine{productQ4_K_1x1_AVX2, productQ4_K_1x2_AVX2, productQ4_K_1x3_AVX2, productQ4_K_1x4_AVX2, productQ4_K_1x5_AVX2, productQ4_K_1x6_AVX2},
-				unpack:  unpackQ4_K_AVX2,
-				many:    []routine{nil, nil, nil, panelQ4_K_4_AVX2, panelQ4_K_5_AVX2, panelQ4_K_6_AVX2},
+				prepare:          prepareQ4_K_AVX2,
+				few:              []routine{productQ4_K_1x1_AVX2, productQ4_K_1x2_AVX2},
+				unpack:           unpackQ4_K_AVX2,
+				many:             []routine{nil, panelQ4_K_2_AVX2, panelQ4_K_3_AVX2},
+				leastPanelTokens: 3, prefetchStride: 64, blockPrefetches: 16,
 			},
 			{ // Q5_K
-				prepare: prepareQ5_K_AVX2,
-				few:     []routine{productQ5_K_1x1_AVX2, productQ5_K_1x2_AVX2, productQ5_K_1x3_AVX2, productQ5_K_1x4_AVX2, productQ5_K_1x5_AVX2, productQ5_K_1x6_AVX2},
-				unpack:  unpackQ5_K_AVX2,
-				many:    []routine{nil, nil, nil, panelQ5_K_4_AVX2, panelQ5_K_5_AVX2, panelQ5_K_6_AVX2},
+				prepare:          prepareQ5_K_AVX2,
+				few:              []routine{productQ5_K_1x1_AVX2, productQ5_K_1x2_AVX2},
+				unpack:           unpackQ5_K_AVX2,
+				many:             []routine{nil, panelQ5_K_2_AVX2, panelQ5_K_3_AVX2},
+				leastPanelTokens: 3, prefetchStride: 64, blockPrefetches: 16,
 			},
 			{ // Q6_K
-				prepare: prepareQ6_K_AVX2,
-				few:     []routine{productQ6_K_1x1_AVX2, productQ6_K_1x2_AVX2, productQ6_K_1x3_AVX2, productQ6_K_1x4_AVX2, productQ6_K_1x5_AVX2, productQ6_K_1x6_AVX2},
-				unpack:  unpackQ6_K_AVX2,
-				many:    []routine{nil, nil, nil, panelQ6_K_4_AVX2, panelQ6_K_5_AVX2, panelQ6_K_6_AVX2},
+				prepare:          prepareQ6_K_AVX2,
+				few:              []routine{productQ6_K_1x1_AVX2, productQ6_K_1x2_AVX2},
+				unpack:           unpackQ6_K_AVX2,
+				many:             []routine{nil, panelQ6_K_2_AVX2, panelQ6_K_3_AVX2},
+				leastPanelTokens: 3, prefetchStride: 60, blockPrefetches: 24,
 			},
 			{ // IQ4_NL
-				prepare: prepareIQ4_NL_AVX2,
-				few:     []routine{productIQ4_NL_1x1_AVX2, productIQ4_NL_1x2_AVX2, productIQ4_NL_1x3_AVX2, productIQ4_NL_1x4_AVX2},
-				unpack:  unpackIQ4_NL_AVX2,
-				many:    []routine{nil, nil, nil, panelIQ4_NL_4_AVX2, panelIQ4_NL_5_AVX2, panelIQ4_NL_6_AVX2},
+				prepare:          prepareIQ4_NL_AVX2,
+				few:              []routine{productIQ4_NL_1x1_AVX2, productIQ4_NL_1x2_AVX2, productIQ4_NL_1x3_AVX2, productIQ4_NL_1x4_AVX2},
+				unpack:           unpackIQ4_NL_AVX2,
+				many:             []routine{nil, nil, panelIQ4_NL_3_AVX2, panelIQ4_NL_4_AVX2, panelIQ4_NL_5_AVX2, panelIQ4_NL_6_AVX2},
+				leastPanelTokens: 17, prefetchStride: 36, blockPrefetches: 2,
 			},
 			{ // IQ4_XS
-				prepare: prepareIQ4_XS_AVX2,
-				few:     []routine{productIQ4_XS_1x1_AVX2, productIQ4_XS_1x2_AVX2, productIQ4_XS_1x3_AVX2, productIQ4_XS_1x4_AVX2},
-				unpack:  unpackIQ4_XS_AVX2,
-				many:    []routine{nil, nil, nil, panelIQ4_XS_4_AVX2, panelIQ4_XS_5_AVX2, panelIQ4_XS_6_AVX2},
+				prepare:          prepareIQ4_XS_AVX2,
+				few:              []routine{productIQ4_XS_1x1_AVX2, productIQ4_XS_1x2_AVX2, productIQ4_XS_1x3_AVX2, productIQ4_XS_1x4_AVX2},
+				unpack:           unpackIQ4_XS_AVX2,
+				many:             []routine{nil, nil, panelIQ4_XS_3_AVX2, panelIQ4_XS_4_AVX2, panelIQ4_XS_5_AVX2, panelIQ4_XS_6_AVX2},
+				leastPanelTokens: 5, prefetchStride: 34, blockPrefetches: 24,
 			},
 			{ // MXFP4
-				prepare: prepareMXFP4_AVX2,
-				few:     []routine{productMXFP4_1x1_AVX2, productMXFP4_1x2_AVX2, productMXFP4_1x3_AVX2, productMXFP4_1x4_AVX2},
-				unpack:  unpackMXFP4_AVX2,
-				many:    []routine{nil, nil, nil, panelMXFP4_4_AVX2, panelMXFP4_5_AVX2, panelMXFP4_6_AVX2},
+				prepare:          prepareMXFP4_AVX2,
+				few:              []routine{productMXFP4_1x1_AVX2, productMXFP4_1x2_AVX2, productMXFP4_1x3_AVX2, productMXFP4_1x4_AVX2},
+				unpack:           unpackMXFP4_AVX2,
+				many:             []routine{nil, nil, panelMXFP4_3_AVX2, panelMXFP4_4_AVX2, panelMXFP4_5_AVX2, panelMXFP4_6_AVX2},
+				leastPanelTokens: 9, prefetchStride: 34, blockPrefetches: 3,
 			},
 		}
 	case AVXVNNI:
@@ -113,82 +126,95 @@ func assembly(isa ISA) []routines {
 				twoTiles: []routine{productBF16_2x1_AVXVNNI, productBF16_2x2_AVXVNNI},
 			},
 			{ // Q8_0
-				prepare: prepareQ8_0_AVXVNNI,
-				few:     []routine{productQ8_0_1x1_AVXVNNI, productQ8_0_1x2_AVXVNNI, productQ8_0_1x3_AVXVNNI, productQ8_0_1x4_AVXVNNI, productQ8_0_1x5_AVXVNNI, productQ8_0_1x6_AVXVNNI},
-				unpack:  unpackQ8_0_AVXVNNI,
-				many:    []routine{nil, nil, nil, panelQ8_0_4_AVXVNNI, panelQ8_0_5_AVXVNNI, panelQ8_0_6_AVXVNNI},
+				prepare:          prepareQ8_0_AVXVNNI,
+				few:              []routine{productQ8_0_1x1_AVXVNNI, productQ8_0_1x2_AVXVNNI, productQ8_0_1x3_AVXVNNI, productQ8_0_1x4_AVXVNNI, productQ8_0_1x5_AVXVNNI, productQ8_0_1x6_AVXVNNI},
+				unpack:           unpackQ8_0_AVXVNNI,
+				many:             []routine{nil, nil, panelQ8_0_3_AVXVNNI, panelQ8_0_4_AVXVNNI, panelQ8_0_5_AVXVNNI, panelQ8_0_6_AVXVNNI},
+				leastPanelTokens: 9, prefetchStride: 34, blockPrefetches: 5,
 			},
 			{ // Q4_0
-				prepare: prepareQ4_0_AVXVNNI,
-				few:     []routine{productQ4_0_1x1_AVXVNNI, productQ4_0_1x2_AVXVNNI, productQ4_0_1x3_AVXVNNI, productQ4_0_1x4_AVXVNNI, productQ4_0_1x5_AVXVNNI, productQ4_0_1x6_AVXVNNI},
-				unpack:  unpackQ4_0_AVXVNNI,
-				many:    []routine{nil, nil, nil, panelQ4_0_4_AVXVNNI, panelQ4_0_5_AVXVNNI, panelQ4_0_6_AVXVNNI},
+				prepare:          prepareQ4_0_AVXVNNI,
+				few:              []routine{productQ4_0_1x1_AVXVNNI, productQ4_0_1x2_AVXVNNI, productQ4_0_1x3_AVXVNNI, productQ4_0_1x4_AVXVNNI, productQ4_0_1x5_AVXVNNI, productQ4_0_1x6_AVXVNNI},
+				unpack:           unpackQ4_0_AVXVNNI,
+				many:             []routine{nil, nil, panelQ4_0_3_AVXVNNI, panelQ4_0_4_AVXVNNI, panelQ4_0_5_AVXVNNI, panelQ4_0_6_AVXVNNI},
+				leastPanelTokens: 9, prefetchStride: 36, blockPrefetches: 3,
 			},
 			{ // Q4_1
-				prepare: prepareQ4_1_AVXVNNI,
-				few:     []routine{productQ4_1_1x1_AVXVNNI, productQ4_1_1x2_AVXVNNI, productQ4_1_1x3_AVXVNNI, productQ4_1_1x4_AVXVNNI, productQ4_1_1x5_AVXVNNI, productQ4_1_1x6_AVXVNNI},
-				unpack:  unpackQ4_1_AVXVNNI,
-				many:    []routine{nil, nil, nil, panelQ4_1_4_AVXVNNI, panelQ4_1_5_AVXVNNI, panelQ4_1_6_AVXVNNI},
+				prepare:          prepareQ4_1_AVXVNNI,
+				few:              []routine{productQ4_1_1x1_AVXVNNI, productQ4_1_1x2_AVXVNNI, productQ4_1_1x3_AVXVNNI, productQ4_1_1x4_AVXVNNI, productQ4_1_1x5_AVXVNNI, productQ4_1_1x6_AVXVNNI},
+				unpack:           unpackQ4_1_AVXVNNI,
+				many:             []routine{nil, nil, panelQ4_1_3_AVXVNNI, panelQ4_1_4_AVXVNNI, panelQ4_1_5_AVXVNNI, panelQ4_1_6_AVXVNNI},
+				leastPanelTokens: 9, prefetchStride: 40, blockPrefetches: 3,
 			},
 			{ // Q5_0
-				prepare: prepareQ5_0_AVXVNNI,
-				few:     []routine{productQ5_0_1x1_AVXVNNI, productQ5_0_1x2_AVXVNNI, productQ5_0_1x3_AVXVNNI, productQ5_0_1x4_AVXVNNI, productQ5_0_1x5_AVXVNNI, productQ5_0_1x6_AVXVNNI},
-				unpack:  unpackQ5_0_AVXVNNI,
-				many:    []routine{nil, nil, nil, panelQ5_0_4_AVXVNNI, panelQ5_0_5_AVXVNNI, panelQ5_0_6_AVXVNNI},
+				prepare:          prepareQ5_0_AVXVNNI,
+				few:              []routine{productQ5_0_1x1_AVXVNNI, productQ5_0_1x2_AVXVNNI, productQ5_0_1x3_AVXVNNI, productQ5_0_1x4_AVXVNNI, productQ5_0_1x5_AVXVNNI, productQ5_0_1x6_AVXVNNI},
+				unpack:           unpackQ5_0_AVXVNNI,
+				many:             []routine{nil, nil, panelQ5_0_3_AVXVNNI, panelQ5_0_4_AVXVNNI, panelQ5_0_5_AVXVNNI, panelQ5_0_6_AVXVNNI},
+				leastPanelTokens: 9, prefetchStride: 44, blockPrefetches: 3,
 			},
 			{ // Q5_1
-				prepare: prepareQ5_1_AVXVNNI,
-				few:     []routine{productQ5_1_1x1_AVXVNNI, productQ5_1_1x2_AVXVNNI, productQ5_1_1x3_AVXVNNI, productQ5_1_1x4_AVXVNNI, productQ5_1_1x5_AVXVNNI, productQ5_1_1x6_AVXVNNI},
-				unpack:  unpackQ5_1_AVXVNNI,
-				many:    []routine{nil, nil, nil, panelQ5_1_4_AVXVNNI, panelQ5_1_5_AVXVNNI, panelQ5_1_6_AVXVNNI},
+				prepare:          prepareQ5_1_AVXVNNI,
+				few:              []routine{productQ5_1_1x1_AVXVNNI, productQ5_1_1x2_AVXVNNI, productQ5_1_1x3_AVXVNNI, productQ5_1_1x4_AVXVNNI, productQ5_1_1x5_AVXVNNI, productQ5_1_1x6_AVXVNNI},
+				unpack:           unpackQ5_1_AVXVNNI,
+				many:             []routine{nil, nil, panelQ5_1_3_AVXVNNI, panelQ5_1_4_AVXVNNI, panelQ5_1_5_AVXVNNI, panelQ5_1_6_AVXVNNI},
+				leastPanelTokens: 9, prefetchStride: 48, blockPrefetches: 3,
 			},
 			{ // Q2_K
-				prepare: prepareQ2_K_AVXVNNI,
-				few:     []routine{productQ2_K_1x1_AVXVNNI, productQ2_K_1x2_AVXVNNI, productQ2_K_1x3_AVXVNNI, productQ2_K_1x4_AVXVNNI, productQ2_K_1x5_AVXVNNI, productQ2_K_1x6_AVXVNNI},
-				unpack:  unpackQ2_K_AVXVNNI,
-				many:    []routine{nil, nil, nil, panelQ2_K_4_AVXVNNI, panelQ2_K_5_AVXVNNI, panelQ2_K_6_AVXVNNI},
+				prepare:          prepareQ2_K_AVXVNNI,
+				few:              []routine{productQ2_K_1x1_AVXVNNI, productQ2_K_1x2_AVXVNNI, productQ2_K_1x3_AVXVNNI, productQ2_K_1x4_AVXVNNI},
+				unpack:           unpackQ2_K_AVXVNNI,
+				many:             []routine{nil, nil, panelQ2_K_3_AVXVNNI, panelQ2_K_4_AVXVNNI, panelQ2_K_5_AVXVNNI, panelQ2_K_6_AVXVNNI},
+				leastPanelTokens: 9, prefetchStride: 56, blockPrefetches: 16,
 			},
 			{ // Q3_K
-				prepare: prepareQ3_K_AVXVNNI,
-				few:     []routine{productQ3_K_1x1_AVXVNNI, productQ3_K_1x2_AVXVNNI, productQ3_K_1x3_AVXVNNI, productQ3_K_1x4_AVXVNNI, productQ3_K_1x5_AVXVNNI, productQ3_K_1x6_AVXVNNI},
-				unpack:  unpackQ3_K_AVXVNNI,
-				many:    []routine{nil, nil, nil, panelQ3_K_4_AVXVNNI, panelQ3_K_5_AVXVNNI, panelQ3_K_6_AVXVNNI},
+				prepare:          prepareQ3_K_AVXVNNI,
+				few:              []routine{productQ3_K_1x1_AVXVNNI, productQ3_K_1x2_AVXVNNI, productQ3_K_1x3_AVXVNNI, productQ3_K_1x4_AVXVNNI},
+				unpack:           unpackQ3_K_AVXVNNI,
+				many:             []routine{nil, nil, panelQ3_K_3_AVXVNNI, panelQ3_K_4_AVXVNNI, panelQ3_K_5_AVXVNNI, panelQ3_K_6_AVXVNNI},
+				leastPanelTokens: 9, prefetchStride: 55, blockPrefetches: 16,
 			},
 			{ // Q4_K
-				prepare: prepareQ4_K_AVXVNNI,
-				few:     []routine{productQ4_K_1x1_AVXVNNI, productQ4_K_1x2_AVXVNNI, productQ4_K_1x3_AVXVNNI, productQ4_K_1x4_AVXVNNI, productQ4_K_1x5_AVXVNNI, productQ4_K_1x6_AVXVNNI},
-				unpack:  unpackQ4_K_AVXVNNI,
-				many:    []routine{nil, nil, nil, panelQ4_K_4_AVXVNNI, panelQ4_K_5_AVXVNNI, panelQ4_K_6_AVXVNNI},
+				prepare:          prepareQ4_K_AVXVNNI,
+				few:              []routine{productQ4_K_1x1_AVXVNNI, productQ4_K_1x2_AVXVNNI, productQ4_K_1x3_AVXVNNI, productQ4_K_1x4_AVXVNNI},
+				unpack:           unpackQ4_K_AVXVNNI,
+				many:             []routine{nil, nil, panelQ4_K_3_AVXVNNI, panelQ4_K_4_AVXVNNI, panelQ4_K_5_AVXVNNI, panelQ4_K_6_AVXVNNI},
+				leastPanelTokens: 9, prefetchStride: 64, blockPrefetches: 24,
 			},
 			{ // Q5_K
-				prepare: prepareQ5_K_AVXVNNI,
-				few:     []routine{productQ5_K_1x1_AVXVNNI, productQ5_K_1x2_AVXVNNI, productQ5_K_1x3_AVXVNNI, productQ5_K_1x4_AVXVNNI, productQ5_K_1x5_AVXVNNI, productQ5_K_1x6_AVXVNNI},
-				unpack:  unpackQ5_K_AVXVNNI,
-				many:    []routine{nil, nil, nil, panelQ5_K_4_AVXVNNI, panelQ5_K_5_AVXVNNI, panelQ5_K_6_AVXVNNI},
+				prepare:          prepareQ5_K_AVXVNNI,
+				few:              []routine{productQ5_K_1x1_AVXVNNI, productQ5_K_1x2_AVXVNNI, productQ5_K_1x3_AVXVNNI, productQ5_K_1x4_AVXVNNI},
+				unpack:           unpackQ5_K_AVXVNNI,
+				many:             []routine{nil, nil, panelQ5_K_3_AVXVNNI, panelQ5_K_4_AVXVNNI, panelQ5_K_5_AVXVNNI, panelQ5_K_6_AVXVNNI},
+				leastPanelTokens: 9, prefetchStride: 64, blockPrefetches: 24,
 			},
 			{ // Q6_K
-				prepare: prepareQ6_K_AVXVNNI,
-				few:     []routine{productQ6_K_1x1_AVXVNNI, productQ6_K_1x2_AVXVNNI, productQ6_K_1x3_AVXVNNI, productQ6_K_1x4_AVXVNNI, productQ6_K_1x5_AVXVNNI, productQ6_K_1x6_AVXVNNI},
-				unpack:  unpackQ6_K_AVXVNNI,
-				many:    []routine{nil, nil, nil, panelQ6_K_4_AVXVNNI, panelQ6_K_5_AVXVNNI, panelQ6_K_6_AVXVNNI},
+				prepare:          prepareQ6_K_AVXVNNI,
+				few:              []routine{productQ6_K_1x1_AVXVNNI, productQ6_K_1x2_AVXVNNI, productQ6_K_1x3_AVXVNNI, productQ6_K_1x4_AVXVNNI},
+				unpack:           unpackQ6_K_AVXVNNI,
+				many:             []routine{nil, nil, panelQ6_K_3_AVXVNNI, panelQ6_K_4_AVXVNNI, panelQ6_K_5_AVXVNNI, panelQ6_K_6_AVXVNNI},
+				leastPanelTokens: 9, prefetchStride: 60, blockPrefetches: 32,
 			},
 			{ // IQ4_NL
-				prepare: prepareIQ4_NL_AVXVNNI,
-				few:     []routine{productIQ4_NL_1x1_AVXVNNI, productIQ4_NL_1x2_AVXVNNI, productIQ4_NL_1x3_AVXVNNI, productIQ4_NL_1x4_AVXVNNI},
-				unpack:  unpackIQ4_NL_AVXVNNI,
-				many:    []routine{nil, nil, nil, panelIQ4_NL_4_AVXVNNI, panelIQ4_NL_5_AVXVNNI, panelIQ4_NL_6_AVXVNNI},
+				prepare:          prepareIQ4_NL_AVXVNNI,
+				few:              []routine{productIQ4_NL_1x1_AVXVNNI, productIQ4_NL_1x2_AVXVNNI, productIQ4_NL_1x3_AVXVNNI, productIQ4_NL_1x4_AVXVNNI},
+				unpack:           unpackIQ4_NL_AVXVNNI,
+				many:             []routine{nil, nil, panelIQ4_NL_3_AVXVNNI, panelIQ4_NL_4_AVXVNNI, panelIQ4_NL_5_AVXVNNI, panelIQ4_NL_6_AVXVNNI},
+				leastPanelTokens: 9, prefetchStride: 36, blockPrefetches: 3,
 			},
 			{ // IQ4_XS
-				prepare: prepareIQ4_XS_AVXVNNI,
-				few:     []routine{productIQ4_XS_1x1_AVXVNNI, productIQ4_XS_1x2_AVXVNNI, productIQ4_XS_1x3_AVXVNNI, productIQ4_XS_1x4_AVXVNNI},
-				unpack:  unpackIQ4_XS_AVXVNNI,
-				many:    []routine{nil, nil, nil, panelIQ4_XS_4_AVXVNNI, panelIQ4_XS_5_AVXVNNI, panelIQ4_XS_6_AVXVNNI},
+				prepare:          prepareIQ4_XS_AVXVNNI,
+				few:              []routine{productIQ4_XS_1x1_AVXVNNI, productIQ4_XS_1x2_AVXVNNI, productIQ4_XS_1x3_AVXVNNI, productIQ4_XS_1x4_AVXVNNI},
+				unpack:           unpackIQ4_XS_AVXVNNI,
+				many:             []routine{nil, nil, panelIQ4_XS_3_AVXVNNI, panelIQ4_XS_4_AVXVNNI, panelIQ4_XS_5_AVXVNNI, panelIQ4_XS_6_AVXVNNI},
+				leastPanelTokens: 9, prefetchStride: 34, blockPrefetches: 24,
 			},
 			{ // MXFP4
-				prepare: prepareMXFP4_AVXVNNI,
-				few:     []routine{productMXFP4_1x1_AVXVNNI, productMXFP4_1x2_AVXVNNI, productMXFP4_1x3_AVXVNNI, productMXFP4_1x4_AVXVNNI},
-				unpack:  unpackMXFP4_AVXVNNI,
-				many:    []routine{nil, nil, nil, panelMXFP4_4_AVXVNNI, panelMXFP4_5_AVXVNNI, panelMXFP4_6_AVXVNNI},
+				prepare:          prepareMXFP4_AVXVNNI,
+				few:              []routine{productMXFP4_1x1_AVXVNNI, productMXFP4_1x2_AVXVNNI, productMXFP4_1x3_AVXVNNI, productMXFP4_1x4_AVXVNNI},
+				unpack:           unpackMXFP4_AVXVNNI,
+				many:             []routine{nil, nil, panelMXFP4_3_AVXVNNI, panelMXFP4_4_AVXVNNI, panelMXFP4_5_AVXVNNI, panelMXFP4_6_AVXVNNI},
+				leastPanelTokens: 9, prefetchStride: 34, blockPrefetches: 3,
 			},
 		}
 	case AVX512VNNI:
@@ -206,82 +232,95 @@ func assembly(isa ISA) []routines {
 				twoTiles: []routine{productBF16_2x1_AVX512VNNI, productBF16_2x2_AVX512VNNI, productBF16_2x3_AVX512VNNI, productBF16_2x4_AVX512VNNI, productBF16_2x5_AVX512VNNI, productBF16_2x6_AVX512VNNI, productBF16_2x7_AVX512VNNI, productBF16_2x8_AVX512VNNI},
 			},
 			{ // Q8_0
-				prepare: prepareQ8_0_AVX512VNNI,
-				few:     []routine{productQ8_0_1x1_AVX512VNNI, productQ8_0_1x2_AVX512VNNI, productQ8_0_1x3_AVX512VNNI, productQ8_0_1x4_AVX512VNNI, productQ8_0_1x5_AVX512VNNI, productQ8_0_1x6_AVX512VNNI, productQ8_0_1x7_AVX512VNNI, productQ8_0_1x8_AVX512VNNI},
-				unpack:  unpackQ8_0_AVX512VNNI,
-				many:    []routine{nil, nil, nil, panelQ8_0_4_AVX512VNNI, panelQ8_0_5_AVX512VNNI, panelQ8_0_6_AVX512VNNI, panelQ8_0_7_AVX512VNNI, panelQ8_0_8_AVX512VNNI},
+				prepare:          prepareQ8_0_AVX512VNNI,
+				few:              []routine{productQ8_0_1x1_AVX512VNNI, productQ8_0_1x2_AVX512VNNI, productQ8_0_1x3_AVX512VNNI, productQ8_0_1x4_AVX512VNNI, productQ8_0_1x5_AVX512VNNI, productQ8_0_1x6_AVX512VNNI, productQ8_0_1x7_AVX512VNNI, productQ8_0_1x8_AVX512VNNI},
+				unpack:           unpackQ8_0_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelQ8_0_4_AVX512VNNI, panelQ8_0_5_AVX512VNNI, panelQ8_0_6_AVX512VNNI, panelQ8_0_7_AVX512VNNI, panelQ8_0_8_AVX512VNNI},
+				leastPanelTokens: 9, prefetchStride: 34, blockPrefetches: 5,
 			},
 			{ // Q4_0
-				prepare: prepareQ4_0_AVX512VNNI,
-				few:     []routine{productQ4_0_1x1_AVX512VNNI, productQ4_0_1x2_AVX512VNNI, productQ4_0_1x3_AVX512VNNI, productQ4_0_1x4_AVX512VNNI, productQ4_0_1x5_AVX512VNNI, productQ4_0_1x6_AVX512VNNI, productQ4_0_1x7_AVX512VNNI, productQ4_0_1x8_AVX512VNNI},
-				unpack:  unpackQ4_0_AVX512VNNI,
-				many:    []routine{nil, nil, nil, panelQ4_0_4_AVX512VNNI, panelQ4_0_5_AVX512VNNI, panelQ4_0_6_AVX512VNNI, panelQ4_0_7_AVX512VNNI, panelQ4_0_8_AVX512VNNI},
+				prepare:          prepareQ4_0_AVX512VNNI,
+				few:              []routine{productQ4_0_1x1_AVX512VNNI, productQ4_0_1x2_AVX512VNNI, productQ4_0_1x3_AVX512VNNI, productQ4_0_1x4_AVX512VNNI, productQ4_0_1x5_AVX512VNNI, productQ4_0_1x6_AVX512VNNI, productQ4_0_1x7_AVX512VNNI, productQ4_0_1x8_AVX512VNNI},
+				unpack:           unpackQ4_0_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelQ4_0_4_AVX512VNNI, panelQ4_0_5_AVX512VNNI, panelQ4_0_6_AVX512VNNI, panelQ4_0_7_AVX512VNNI, panelQ4_0_8_AVX512VNNI},
+				leastPanelTokens: 9, prefetchStride: 36, blockPrefetches: 3,
 			},
 			{ // Q4_1
-				prepare: prepareQ4_1_AVX512VNNI,
-				few:     []routine{productQ4_1_1x1_AVX512VNNI, productQ4_1_1x2_AVX512VNNI, productQ4_1_1x3_AVX512VNNI, productQ4_1_1x4_AVX512VNNI, productQ4_1_1x5_AVX512VNNI, productQ4_1_1x6_AVX512VNNI, productQ4_1_1x7_AVX512VNNI, productQ4_1_1x8_AVX512VNNI},
-				unpack:  unpackQ4_1_AVX512VNNI,
-				many:    []routine{nil, nil, nil, panelQ4_1_4_AVX512VNNI, panelQ4_1_5_AVX512VNNI, panelQ4_1_6_AVX512VNNI, panelQ4_1_7_AVX512VNNI, panelQ4_1_8_AVX512VNNI},
+				prepare:          prepareQ4_1_AVX512VNNI,
+				few:              []routine{productQ4_1_1x1_AVX512VNNI, productQ4_1_1x2_AVX512VNNI, productQ4_1_1x3_AVX512VNNI, productQ4_1_1x4_AVX512VNNI, productQ4_1_1x5_AVX512VNNI, productQ4_1_1x6_AVX512VNNI, productQ4_1_1x7_AVX512VNNI, productQ4_1_1x8_AVX512VNNI},
+				unpack:           unpackQ4_1_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelQ4_1_4_AVX512VNNI, panelQ4_1_5_AVX512VNNI, panelQ4_1_6_AVX512VNNI, panelQ4_1_7_AVX512VNNI, panelQ4_1_8_AVX512VNNI},
+				leastPanelTokens: 9, prefetchStride: 40, blockPrefetches: 3,
 			},
 			{ // Q5_0
-				prepare: prepareQ5_0_AVX512VNNI,
-				few:     []routine{productQ5_0_1x1_AVX512VNNI, productQ5_0_1x2_AVX512VNNI, productQ5_0_1x3_AVX512VNNI, productQ5_0_1x4_AVX512VNNI, productQ5_0_1x5_AVX512VNNI, productQ5_0_1x6_AVX512VNNI, productQ5_0_1x7_AVX512VNNI, productQ5_0_1x8_AVX512VNNI},
-				unpack:  unpackQ5_0_AVX512VNNI,
-				many:    []routine{nil, nil, nil, panelQ5_0_4_AVX512VNNI, panelQ5_0_5_AVX512VNNI, panelQ5_0_6_AVX512VNNI, panelQ5_0_7_AVX512VNNI, panelQ5_0_8_AVX512VNNI},
+				prepare:          prepareQ5_0_AVX512VNNI,
+				few:              []routine{productQ5_0_1x1_AVX512VNNI, productQ5_0_1x2_AVX512VNNI, productQ5_0_1x3_AVX512VNNI, productQ5_0_1x4_AVX512VNNI, productQ5_0_1x5_AVX512VNNI, productQ5_0_1x6_AVX512VNNI, productQ5_0_1x7_AVX512VNNI, productQ5_0_1x8_AVX512VNNI},
+				unpack:           unpackQ5_0_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelQ5_0_4_AVX512VNNI, panelQ5_0_5_AVX512VNNI, panelQ5_0_6_AVX512VNNI, panelQ5_0_7_AVX512VNNI, panelQ5_0_8_AVX512VNNI},
+				leastPanelTokens: 9, prefetchStride: 44, blockPrefetches: 3,
 			},
 			{ // Q5_1
-				prepare: prepareQ5_1_AVX512VNNI,
-				few:     []routine{productQ5_1_1x1_AVX512VNNI, productQ5_1_1x2_AVX512VNNI, productQ5_1_1x3_AVX512VNNI, productQ5_1_1x4_AVX512VNNI, productQ5_1_1x5_AVX512VNNI, productQ5_1_1x6_AVX512VNNI, productQ5_1_1x7_AVX512VNNI, productQ5_1_1x8_AVX512VNNI},
-				unpack:  unpackQ5_1_AVX512VNNI,
-				many:    []routine{nil, nil, nil, panelQ5_1_4_AVX512VNNI, panelQ5_1_5_AVX512VNNI, panelQ5_1_6_AVX512VNNI, panelQ5_1_7_AVX512VNNI, panelQ5_1_8_AVX512VNNI},
+				prepare:          prepareQ5_1_AVX512VNNI,
+				few:              []routine{productQ5_1_1x1_AVX512VNNI, productQ5_1_1x2_AVX512VNNI, productQ5_1_1x3_AVX512VNNI, productQ5_1_1x4_AVX512VNNI, productQ5_1_1x5_AVX512VNNI, productQ5_1_1x6_AVX512VNNI, productQ5_1_1x7_AVX512VNNI, productQ5_1_1x8_AVX512VNNI},
+				unpack:           unpackQ5_1_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelQ5_1_4_AVX512VNNI, panelQ5_1_5_AVX512VNNI, panelQ5_1_6_AVX512VNNI, panelQ5_1_7_AVX512VNNI, panelQ5_1_8_AVX512VNNI},
+				leastPanelTokens: 9, prefetchStride: 48, blockPrefetches: 3,
 			},
 			{ // Q2_K
-				prepare: prepareQ2_K_AVX512VNNI,
-				few:     []routine{productQ2_K_1x1_AVX512VNNI, productQ2_K_1x2_AVX512VNNI, productQ2_K_1x3_AVX512VNNI, productQ2_K_1x4_AVX512VNNI, productQ2_K_1x5_AVX512VNNI, productQ2_K_1x6_AVX512VNNI, productQ2_K_1x7_AVX512VNNI, productQ2_K_1x8_AVX512VNNI},
-				unpack:  unpackQ2_K_AVX512VNNI,
-				many:    []routine{nil, nil, nil, panelQ2_K_4_AVX512VNNI, panelQ2_K_5_AVX512VNNI, panelQ2_K_6_AVX512VNNI, panelQ2_K_7_AVX512VNNI, panelQ2_K_8_AVX512VNNI},
+				prepare:          prepareQ2_K_AVX512VNNI,
+				few:              []routine{productQ2_K_1x1_AVX512VNNI, productQ2_K_1x2_AVX512VNNI, productQ2_K_1x3_AVX512VNNI, productQ2_K_1x4_AVX512VNNI, productQ2_K_1x5_AVX512VNNI, productQ2_K_1x6_AVX512VNNI, productQ2_K_1x7_AVX512VNNI, productQ2_K_1x8_AVX512VNNI},
+				unpack:           unpackQ2_K_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelQ2_K_4_AVX512VNNI, panelQ2_K_5_AVX512VNNI, panelQ2_K_6_AVX512VNNI, panelQ2_K_7_AVX512VNNI, panelQ2_K_8_AVX512VNNI},
+				leastPanelTokens: 9, prefetchStride: 56, blockPrefetches: 16,
 			},
 			{ // Q3_K
-				prepare: prepareQ3_K_AVX512VNNI,
-				few:     []routine{productQ3_K_1x1_AVX512VNNI, productQ3_K_1x2_AVX512VNNI, productQ3_K_1x3_AVX512VNNI, productQ3_K_1x4_AVX512VNNI, productQ3_K_1x5_AVX512VNNI, productQ3_K_1x6_AVX512VNNI, productQ3_K_1x7_AVX512VNNI, productQ3_K_1x8_AVX512VNNI},
-				unpack:  unpackQ3_K_AVX512VNNI,
-				many:    []routine{nil, nil, nil, panelQ3_K_4_AVX512VNNI, panelQ3_K_5_AVX512VNNI, panelQ3_K_6_AVX512VNNI, panelQ3_K_7_AVX512VNNI, panelQ3_K_8_AVX512VNNI},
+				prepare:          prepareQ3_K_AVX512VNNI,
+				few:              []routine{productQ3_K_1x1_AVX512VNNI, productQ3_K_1x2_AVX512VNNI, productQ3_K_1x3_AVX512VNNI, productQ3_K_1x4_AVX512VNNI, productQ3_K_1x5_AVX512VNNI, productQ3_K_1x6_AVX512VNNI, productQ3_K_1x7_AVX512VNNI, productQ3_K_1x8_AVX512VNNI},
+				unpack:           unpackQ3_K_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelQ3_K_4_AVX512VNNI, panelQ3_K_5_AVX512VNNI, panelQ3_K_6_AVX512VNNI, panelQ3_K_7_AVX512VNNI, panelQ3_K_8_AVX512VNNI},
+				leastPanelTokens: 9, prefetchStride: 55, blockPrefetches: 16,
 			},
 			{ // Q4_K
-				prepare: prepareQ4_K_AVX512VNNI,
-				few:     []routine{productQ4_K_1x1_AVX512VNNI, productQ4_K_1x2_AVX512VNNI, productQ4_K_1x3_AVX512VNNI, productQ4_K_1x4_AVX512VNNI, productQ4_K_1x5_AVX512VNNI, productQ4_K_1x6_AVX512VNNI, productQ4_K_1x7_AVX512VNNI, productQ4_K_1x8_AVX512VNNI},
-				unpack:  unpackQ4_K_AVX512VNNI,
-				many:    []routine{nil, nil, nil, panelQ4_K_4_AVX512VNNI, panelQ4_K_5_AVX512VNNI, panelQ4_K_6_AVX512VNNI, panelQ4_K_7_AVX512VNNI, panelQ4_K_8_AVX512VNNI},
+				prepare:          prepareQ4_K_AVX512VNNI,
+				few:              []routine{productQ4_K_1x1_AVX512VNNI, productQ4_K_1x2_AVX512VNNI, productQ4_K_1x3_AVX512VNNI, productQ4_K_1x4_AVX512VNNI, productQ4_K_1x5_AVX512VNNI, productQ4_K_1x6_AVX512VNNI, productQ4_K_1x7_AVX512VNNI, productQ4_K_1x8_AVX512VNNI},
+				unpack:           unpackQ4_K_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelQ4_K_4_AVX512VNNI, panelQ4_K_5_AVX512VNNI, panelQ4_K_6_AVX512VNNI, panelQ4_K_7_AVX512VNNI, panelQ4_K_8_AVX512VNNI},
+				leastPanelTokens: 9, prefetchStride: 64, blockPrefetches: 24,
 			},
 			{ // Q5_K
-				prepare: prepareQ5_K_AVX512VNNI,
-				few:     []routine{productQ5_K_1x1_AVX512VNNI, productQ5_K_1x2_AVX512VNNI, productQ5_K_1x3_AVX512VNNI, productQ5_K_1x4_AVX512VNNI, productQ5_K_1x5_AVX512VNNI, productQ5_K_1x6_AVX512VNNI, productQ5_K_1x7_AVX512VNNI, productQ5_K_1x8_AVX512VNNI},
-				unpack:  unpackQ5_K_AVX512VNNI,
-				many:    []routine{nil, nil, nil, panelQ5_K_4_AVX512VNNI, panelQ5_K_5_AVX512VNNI, panelQ5_K_6_AVX512VNNI, panelQ5_K_7_AVX512VNNI, panelQ5_K_8_AVX512VNNI},
+				prepare:          prepareQ5_K_AVX512VNNI,
+				few:              []routine{productQ5_K_1x1_AVX512VNNI, productQ5_K_1x2_AVX512VNNI, productQ5_K_1x3_AVX512VNNI, productQ5_K_1x4_AVX512VNNI, productQ5_K_1x5_AVX512VNNI, productQ5_K_1x6_AVX512VNNI, productQ5_K_1x7_AVX512VNNI, productQ5_K_1x8_AVX512VNNI},
+				unpack:           unpackQ5_K_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelQ5_K_4_AVX512VNNI, panelQ5_K_5_AVX512VNNI, panelQ5_K_6_AVX512VNNI, panelQ5_K_7_AVX512VNNI, panelQ5_K_8_AVX512VNNI},
+				leastPanelTokens: 9, prefetchStride: 64, blockPrefetches: 24,
 			},
 			{ // Q6_K
-				prepare: prepareQ6_K_AVX512VNNI,
-				few:     []routine{productQ6_K_1x1_AVX512VNNI, productQ6_K_1x2_AVX512VNNI, productQ6_K_1x3_AVX512VNNI, productQ6_K_1x4_AVX512VNNI, productQ6_K_1x5_AVX512VNNI, productQ6_K_1x6_AVX512VNNI, productQ6_K_1x7_AVX512VNNI, productQ6_K_1x8_AVX512VNNI},
-				unpack:  unpackQ6_K_AVX512VNNI,
-				many:    []routine{nil, nil, nil, panelQ6_K_4_AVX512VNNI, panelQ6_K_5_AVX512VNNI, panelQ6_K_6_AVX512VNNI, panelQ6_K_7_AVX512VNNI, panelQ6_K_8_AVX512VNNI},
+				prepare:          prepareQ6_K_AVX512VNNI,
+				few:              []routine{productQ6_K_1x1_AVX512VNNI, productQ6_K_1x2_AVX512VNNI, productQ6_K_1x3_AVX512VNNI, productQ6_K_1x4_AVX512VNNI, productQ6_K_1x5_AVX512VNNI, productQ6_K_1x6_AVX512VNNI, productQ6_K_1x7_AVX512VNNI, productQ6_K_1x8_AVX512VNNI},
+				unpack:           unpackQ6_K_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelQ6_K_4_AVX512VNNI, panelQ6_K_5_AVX512VNNI, panelQ6_K_6_AVX512VNNI, panelQ6_K_7_AVX512VNNI, panelQ6_K_8_AVX512VNNI},
+				leastPanelTokens: 9, prefetchStride: 60, blockPrefetches: 32,
 			},
 			{ // IQ4_NL
-				prepare: prepareIQ4_NL_AVX512VNNI,
-				few:     []routine{productIQ4_NL_1x1_AVX512VNNI, productIQ4_NL_1x2_AVX512VNNI, productIQ4_NL_1x3_AVX512VNNI, productIQ4_NL_1x4_AVX512VNNI, productIQ4_NL_1x5_AVX512VNNI, productIQ4_NL_1x6_AVX512VNNI, productIQ4_NL_1x7_AVX512VNNI, productIQ4_NL_1x8_AVX512VNNI},
-				unpack:  unpackIQ4_NL_AVX512VNNI,
-				many:    []routine{nil, nil, nil, panelIQ4_NL_4_AVX512VNNI, panelIQ4_NL_5_AVX512VNNI, panelIQ4_NL_6_AVX512VNNI, panelIQ4_NL_7_AVX512VNNI, panelIQ4_NL_8_AVX512VNNI},
+				prepare:          prepareIQ4_NL_AVX512VNNI,
+				few:              []routine{productIQ4_NL_1x1_AVX512VNNI, productIQ4_NL_1x2_AVX512VNNI, productIQ4_NL_1x3_AVX512VNNI, productIQ4_NL_1x4_AVX512VNNI, productIQ4_NL_1x5_AVX512VNNI, productIQ4_NL_1x6_AVX512VNNI, productIQ4_NL_1x7_AVX512VNNI, productIQ4_NL_1x8_AVX512VNNI},
+				unpack:           unpackIQ4_NL_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelIQ4_NL_4_AVX512VNNI, panelIQ4_NL_5_AVX512VNNI, panelIQ4_NL_6_AVX512VNNI, panelIQ4_NL_7_AVX512VNNI, panelIQ4_NL_8_AVX512VNNI},
+				leastPanelTokens: 9, prefetchStride: 36, blockPrefetches: 3,
 			},
 			{ // IQ4_XS
-				prepare: prepareIQ4_XS_AVX512VNNI,
-				few:     []routine{productIQ4_XS_1x1_AVX512VNNI, productIQ4_XS_1x2_AVX512VNNI, productIQ4_XS_1x3_AVX512VNNI, productIQ4_XS_1x4_AVX512VNNI, productIQ4_XS_1x5_AVX512VNNI, productIQ4_XS_1x6_AVX512VNNI, productIQ4_XS_1x7_AVX512VNNI, productIQ4_XS_1x8_AVX512VNNI},
-				unpack:  unpackIQ4_XS_AVX512VNNI,
-				many:    []routine{nil, nil, nil, panelIQ4_XS_4_AVX512VNNI, panelIQ4_XS_5_AVX512VNNI, panelIQ4_XS_6_AVX512VNNI, panelIQ4_XS_7_AVX512VNNI, panelIQ4_XS_8_AVX512VNNI},
+				prepare:          prepareIQ4_XS_AVX512VNNI,
+				few:              []routine{productIQ4_XS_1x1_AVX512VNNI, productIQ4_XS_1x2_AVX512VNNI, productIQ4_XS_1x3_AVX512VNNI, productIQ4_XS_1x4_AVX512VNNI, productIQ4_XS_1x5_AVX512VNNI, productIQ4_XS_1x6_AVX512VNNI, productIQ4_XS_1x7_AVX512VNNI, productIQ4_XS_1x8_AVX512VNNI},
+				unpack:           unpackIQ4_XS_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelIQ4_XS_4_AVX512VNNI, panelIQ4_XS_5_AVX512VNNI, panelIQ4_XS_6_AVX512VNNI, panelIQ4_XS_7_AVX512VNNI, panelIQ4_XS_8_AVX512VNNI},
+				leastPanelTokens: 9, prefetchStride: 34, blockPrefetches: 24,
 			},
 			{ // MXFP4
-				prepare: prepareMXFP4_AVX512VNNI,
-				few:     []routine{productMXFP4_1x1_AVX512VNNI, productMXFP4_1x2_AVX512VNNI, productMXFP4_1x3_AVX512VNNI, productMXFP4_1x4_AVX512VNNI, productMXFP4_1x5_AVX512VNNI, productMXFP4_1x6_AVX512VNNI, productMXFP4_1x7_AVX512VNNI, productMXFP4_1x8_AVX512VNNI},
-				unpack:  unpackMXFP4_AVX512VNNI,
-				many:    []routine{nil, nil, nil, panelMXFP4_4_AVX512VNNI, panelMXFP4_5_AVX512VNNI, panelMXFP4_6_AVX512VNNI, panelMXFP4_7_AVX512VNNI, panelMXFP4_8_AVX512VNNI},
+				prepare:          prepareMXFP4_AVX512VNNI,
+				few:              []routine{productMXFP4_1x1_AVX512VNNI, productMXFP4_1x2_AVX512VNNI, productMXFP4_1x3_AVX512VNNI, productMXFP4_1x4_AVX512VNNI, productMXFP4_1x5_AVX512VNNI, productMXFP4_1x6_AVX512VNNI, productMXFP4_1x7_AVX512VNNI, productMXFP4_1x8_AVX512VNNI},
+				unpack:           unpackMXFP4_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelMXFP4_4_AVX512VNNI, panelMXFP4_5_AVX512VNNI, panelMXFP4_6_AVX512VNNI, panelMXFP4_7_AVX512VNNI, panelMXFP4_8_AVX512VNNI},
+				leastPanelTokens: 9, prefetchStride: 34, blockPrefetches: 3,
 			},
 		}
 	}
@@ -325,143 +364,126 @@ func productBF16_1x5_AVX2(*call)
 func productBF16_1x6_AVX2(*call)
 func productBF16_2x1_AVX2(*call)
 func productBF16_2x2_AVX2(*call)
-func prepareQ8_0_AVX2(*call)
 func productQ8_0_1x1_AVX2(*call)
 func productQ8_0_1x2_AVX2(*call)
 func productQ8_0_1x3_AVX2(*call)
 func productQ8_0_1x4_AVX2(*call)
 func productQ8_0_1x5_AVX2(*call)
 func productQ8_0_1x6_AVX2(*call)
-func unpackQ8_0_AVX2(*call)
+func panelQ8_0_3_AVX2(*call)
 func panelQ8_0_4_AVX2(*call)
 func panelQ8_0_5_AVX2(*call)
 func panelQ8_0_6_AVX2(*call)
-func prepareQ4_0_AVX2(*call)
+func prepareQ8_0_AVX2(*call)
+func unpackQ8_0_AVX2(*call)
 func productQ4_0_1x1_AVX2(*call)
 func productQ4_0_1x2_AVX2(*call)
 func productQ4_0_1x3_AVX2(*call)
 func productQ4_0_1x4_AVX2(*call)
 func productQ4_0_1x5_AVX2(*call)
 func productQ4_0_1x6_AVX2(*call)
-func unpackQ4_0_AVX2(*call)
+func panelQ4_0_3_AVX2(*call)
 func panelQ4_0_4_AVX2(*call)
 func panelQ4_0_5_AVX2(*call)
 func panelQ4_0_6_AVX2(*call)
-func prepareQ4_1_AVX2(*call)
+func prepareQ4_0_AVX2(*call)
+func unpackQ4_0_AVX2(*call)
 func productQ4_1_1x1_AVX2(*call)
 func productQ4_1_1x2_AVX2(*call)
 func productQ4_1_1x3_AVX2(*call)
 func productQ4_1_1x4_AVX2(*call)
 func productQ4_1_1x5_AVX2(*call)
 func productQ4_1_1x6_AVX2(*call)
-func unpackQ4_1_AVX2(*call)
+func panelQ4_1_3_AVX2(*call)
 func panelQ4_1_4_AVX2(*call)
 func panelQ4_1_5_AVX2(*call)
 func panelQ4_1_6_AVX2(*call)
-func prepareQ5_0_AVX2(*call)
+func prepareQ4_1_AVX2(*call)
+func unpackQ4_1_AVX2(*call)
 func productQ5_0_1x1_AVX2(*call)
 func productQ5_0_1x2_AVX2(*call)
 func productQ5_0_1x3_AVX2(*call)
 func productQ5_0_1x4_AVX2(*call)
 func productQ5_0_1x5_AVX2(*call)
 func productQ5_0_1x6_AVX2(*call)
-func unpackQ5_0_AVX2(*call)
+func panelQ5_0_3_AVX2(*call)
 func panelQ5_0_4_AVX2(*call)
 func panelQ5_0_5_AVX2(*call)
 func panelQ5_0_6_AVX2(*call)
-func prepareQ5_1_AVX2(*call)
+func prepareQ5_0_AVX2(*call)
+func unpackQ5_0_AVX2(*call)
 func productQ5_1_1x1_AVX2(*call)
 func productQ5_1_1x2_AVX2(*call)
 func productQ5_1_1x3_AVX2(*call)
 func productQ5_1_1x4_AVX2(*call)
 func productQ5_1_1x5_AVX2(*call)
 func productQ5_1_1x6_AVX2(*call)
-func unpackQ5_1_AVX2(*call)
+func panelQ5_1_3_AVX2(*call)
 func panelQ5_1_4_AVX2(*call)
 func panelQ5_1_5_AVX2(*call)
 func panelQ5_1_6_AVX2(*call)
-func prepareQ2_K_AVX2(*call)
+func prepareQ5_1_AVX2(*call)
+func unpackQ5_1_AVX2(*call)
 func productQ2_K_1x1_AVX2(*call)
 func productQ2_K_1x2_AVX2(*call)
-func productQ2_K_1x3_AVX2(*call)
-func productQ2_K_1x4_AVX2(*call)
-func productQ2_K_1x5_AVX2(*call)
-func productQ2_K_1x6_AVX2(*call)
+func panelQ2_K_2_AVX2(*call)
+func panelQ2_K_3_AVX2(*call)
+func prepareQ2_K_AVX2(*call)
 func unpackQ2_K_AVX2(*call)
-func panelQ2_K_4_AVX2(*call)
-func panelQ2_K_5_AVX2(*call)
-func panelQ2_K_6_AVX2(*call)
-func prepareQ3_K_AVX2(*call)
 func productQ3_K_1x1_AVX2(*call)
 func productQ3_K_1x2_AVX2(*call)
-func productQ3_K_1x3_AVX2(*call)
-func productQ3_K_1x4_AVX2(*call)
-func productQ3_K_1x5_AVX2(*call)
-func productQ3_K_1x6_AVX2(*call)
+func panelQ3_K_2_AVX2(*call)
+func panelQ3_K_3_AVX2(*call)
+func prepareQ3_K_AVX2(*call)
 func unpackQ3_K_AVX2(*call)
-func panelQ3_K_4_AVX2(*call)
-func panelQ3_K_5_AVX2(*call)
-func panelQ3_K_6_AVX2(*call)
-func prepareQ4_K_AVX2(*call)
 func productQ4_K_1x1_AVX2(*call)
 func productQ4_K_1x2_AVX2(*call)
-func productQ4_K_1x3_AVX2(*call)
-func productQ4_K_1x4_AVX2(*call)
-func productQ4_K_1x5_AVX2(*call)
-func productQ4_K_1x6_AVX2(*call)
+func panelQ4_K_2_AVX2(*call)
+func panelQ4_K_3_AVX2(*call)
+func prepareQ4_K_AVX2(*call)
 func unpackQ4_K_AVX2(*call)
-func panelQ4_K_4_AVX2(*call)
-func panelQ4_K_5_AVX2(*call)
-func panelQ4_K_6_AVX2(*call)
-func prepareQ5_K_AVX2(*call)
 func productQ5_K_1x1_AVX2(*call)
 func productQ5_K_1x2_AVX2(*call)
-func productQ5_K_1x3_AVX2(*call)
-func productQ5_K_1x4_AVX2(*call)
-func productQ5_K_1x5_AVX2(*call)
-func productQ5_K_1x6_AVX2(*call)
+func panelQ5_K_2_AVX2(*call)
+func panelQ5_K_3_AVX2(*call)
+func prepareQ5_K_AVX2(*call)
 func unpackQ5_K_AVX2(*call)
-func panelQ5_K_4_AVX2(*call)
-func panelQ5_K_5_AVX2(*call)
-func panelQ5_K_6_AVX2(*call)
-func prepareQ6_K_AVX2(*call)
 func productQ6_K_1x1_AVX2(*call)
 func productQ6_K_1x2_AVX2(*call)
-func productQ6_K_1x3_AVX2(*call)
-func productQ6_K_1x4_AVX2(*call)
-func productQ6_K_1x5_AVX2(*call)
-func productQ6_K_1x6_AVX2(*call)
+func panelQ6_K_2_AVX2(*call)
+func panelQ6_K_3_AVX2(*call)
+func prepareQ6_K_AVX2(*call)
 func unpackQ6_K_AVX2(*call)
-func panelQ6_K_4_AVX2(*call)
-func panelQ6_K_5_AVX2(*call)
-func panelQ6_K_6_AVX2(*call)
-func prepareIQ4_NL_AVX2(*call)
 func productIQ4_NL_1x1_AVX2(*call)
 func productIQ4_NL_1x2_AVX2(*call)
 func productIQ4_NL_1x3_AVX2(*call)
 func productIQ4_NL_1x4_AVX2(*call)
-func unpackIQ4_NL_AVX2(*call)
+func panelIQ4_NL_3_AVX2(*call)
 func panelIQ4_NL_4_AVX2(*call)
 func panelIQ4_NL_5_AVX2(*call)
 func panelIQ4_NL_6_AVX2(*call)
-func prepareIQ4_XS_AVX2(*call)
+func prepareIQ4_NL_AVX2(*call)
+func unpackIQ4_NL_AVX2(*call)
 func productIQ4_XS_1x1_AVX2(*call)
 func productIQ4_XS_1x2_AVX2(*call)
 func productIQ4_XS_1x3_AVX2(*call)
 func productIQ4_XS_1x4_AVX2(*call)
-func unpackIQ4_XS_AVX2(*call)
+func panelIQ4_XS_3_AVX2(*call)
 func panelIQ4_XS_4_AVX2(*call)
 func panelIQ4_XS_5_AVX2(*call)
 func panelIQ4_XS_6_AVX2(*call)
-func prepareMXFP4_AVX2(*call)
+func prepareIQ4_XS_AVX2(*call)
+func unpackIQ4_XS_AVX2(*call)
 func productMXFP4_1x1_AVX2(*call)
 func productMXFP4_1x2_AVX2(*call)
 func productMXFP4_1x3_AVX2(*call)
 func productMXFP4_1x4_AVX2(*call)
-func unpackMXFP4_AVX2(*call)
+func panelMXFP4_3_AVX2(*call)
 func panelMXFP4_4_AVX2(*call)
 func panelMXFP4_5_AVX2(*call)
 func panelMXFP4_6_AVX2(*call)
+func prepareMXFP4_AVX2(*call)
+func unpackMXFP4_AVX2(*call)
 func delta_AVX2(*call)
 func productF32_1x1_AVXVNNI(*call)
 func productF32_1x2_AVXVNNI(*call)
@@ -487,143 +509,146 @@ func productBF16_1x5_AVXVNNI(*call)
 func productBF16_1x6_AVXVNNI(*call)
 func productBF16_2x1_AVXVNNI(*call)
 func productBF16_2x2_AVXVNNI(*call)
-func prepareQ8_0_AVXVNNI(*call)
 func productQ8_0_1x1_AVXVNNI(*call)
 func productQ8_0_1x2_AVXVNNI(*call)
 func productQ8_0_1x3_AVXVNNI(*call)
 func productQ8_0_1x4_AVXVNNI(*call)
 func productQ8_0_1x5_AVXVNNI(*call)
 func productQ8_0_1x6_AVXVNNI(*call)
-func unpackQ8_0_AVXVNNI(*call)
+func panelQ8_0_3_AVXVNNI(*call)
 func panelQ8_0_4_AVXVNNI(*call)
 func panelQ8_0_5_AVXVNNI(*call)
 func panelQ8_0_6_AVXVNNI(*call)
-func prepareQ4_0_AVXVNNI(*call)
+func prepareQ8_0_AVXVNNI(*call)
+func unpackQ8_0_AVXVNNI(*call)
 func productQ4_0_1x1_AVXVNNI(*call)
 func productQ4_0_1x2_AVXVNNI(*call)
 func productQ4_0_1x3_AVXVNNI(*call)
 func productQ4_0_1x4_AVXVNNI(*call)
 func productQ4_0_1x5_AVXVNNI(*call)
 func productQ4_0_1x6_AVXVNNI(*call)
-func unpackQ4_0_AVXVNNI(*call)
+func panelQ4_0_3_AVXVNNI(*call)
 func panelQ4_0_4_AVXVNNI(*call)
 func panelQ4_0_5_AVXVNNI(*call)
 func panelQ4_0_6_AVXVNNI(*call)
-func prepareQ4_1_AVXVNNI(*call)
+func prepareQ4_0_AVXVNNI(*call)
+func unpackQ4_0_AVXVNNI(*call)
 func productQ4_1_1x1_AVXVNNI(*call)
 func productQ4_1_1x2_AVXVNNI(*call)
 func productQ4_1_1x3_AVXVNNI(*call)
 func productQ4_1_1x4_AVXVNNI(*call)
 func productQ4_1_1x5_AVXVNNI(*call)
 func productQ4_1_1x6_AVXVNNI(*call)
-func unpackQ4_1_AVXVNNI(*call)
+func panelQ4_1_3_AVXVNNI(*call)
 func panelQ4_1_4_AVXVNNI(*call)
 func panelQ4_1_5_AVXVNNI(*call)
 func panelQ4_1_6_AVXVNNI(*call)
-func prepareQ5_0_AVXVNNI(*call)
+func prepareQ4_1_AVXVNNI(*call)
+func unpackQ4_1_AVXVNNI(*call)
 func productQ5_0_1x1_AVXVNNI(*call)
 func productQ5_0_1x2_AVXVNNI(*call)
 func productQ5_0_1x3_AVXVNNI(*call)
 func productQ5_0_1x4_AVXVNNI(*call)
 func productQ5_0_1x5_AVXVNNI(*call)
 func productQ5_0_1x6_AVXVNNI(*call)
-func unpackQ5_0_AVXVNNI(*call)
+func panelQ5_0_3_AVXVNNI(*call)
 func panelQ5_0_4_AVXVNNI(*call)
 func panelQ5_0_5_AVXVNNI(*call)
 func panelQ5_0_6_AVXVNNI(*call)
-func prepareQ5_1_AVXVNNI(*call)
+func prepareQ5_0_AVXVNNI(*call)
+func unpackQ5_0_AVXVNNI(*call)
 func productQ5_1_1x1_AVXVNNI(*call)
 func productQ5_1_1x2_AVXVNNI(*call)
 func productQ5_1_1x3_AVXVNNI(*call)
 func productQ5_1_1x4_AVXVNNI(*call)
 func productQ5_1_1x5_AVXVNNI(*call)
 func productQ5_1_1x6_AVXVNNI(*call)
-func unpackQ5_1_AVXVNNI(*call)
+func panelQ5_1_3_AVXVNNI(*call)
 func panelQ5_1_4_AVXVNNI(*call)
 func panelQ5_1_5_AVXVNNI(*call)
 func panelQ5_1_6_AVXVNNI(*call)
-func prepareQ2_K_AVXVNNI(*call)
+func prepareQ5_1_AVXVNNI(*call)
+func unpackQ5_1_AVXVNNI(*call)
 func productQ2_K_1x1_AVXVNNI(*call)
 func productQ2_K_1x2_AVXVNNI(*call)
 func productQ2_K_1x3_AVXVNNI(*call)
 func productQ2_K_1x4_AVXVNNI(*call)
-func productQ2_K_1x5_AVXVNNI(*call)
-func productQ2_K_1x6_AVXVNNI(*call)
-func unpackQ2_K_AVXVNNI(*call)
+func panelQ2_K_3_AVXVNNI(*call)
 func panelQ2_K_4_AVXVNNI(*call)
 func panelQ2_K_5_AVXVNNI(*call)
 func panelQ2_K_6_AVXVNNI(*call)
-func prepareQ3_K_AVXVNNI(*call)
+func prepareQ2_K_AVXVNNI(*call)
+func unpackQ2_K_AVXVNNI(*call)
 func productQ3_K_1x1_AVXVNNI(*call)
 func productQ3_K_1x2_AVXVNNI(*call)
 func productQ3_K_1x3_AVXVNNI(*call)
 func productQ3_K_1x4_AVXVNNI(*call)
-func productQ3_K_1x5_AVXVNNI(*call)
-func productQ3_K_1x6_AVXVNNI(*call)
-func unpackQ3_K_AVXVNNI(*call)
+func panelQ3_K_3_AVXVNNI(*call)
 func panelQ3_K_4_AVXVNNI(*call)
 func panelQ3_K_5_AVXVNNI(*call)
 func panelQ3_K_6_AVXVNNI(*call)
-func prepareQ4_K_AVXVNNI(*call)
+func prepareQ3_K_AVXVNNI(*call)
+func unpackQ3_K_AVXVNNI(*call)
 func productQ4_K_1x1_AVXVNNI(*call)
 func productQ4_K_1x2_AVXVNNI(*call)
 func productQ4_K_1x3_AVXVNNI(*call)
 func productQ4_K_1x4_AVXVNNI(*call)
-func productQ4_K_1x5_AVXVNNI(*call)
-func productQ4_K_1x6_AVXVNNI(*call)
-func unpackQ4_K_AVXVNNI(*call)
+func panelQ4_K_3_AVXVNNI(*call)
 func panelQ4_K_4_AVXVNNI(*call)
 func panelQ4_K_5_AVXVNNI(*call)
 func panelQ4_K_6_AVXVNNI(*call)
-func prepareQ5_K_AVXVNNI(*call)
+func prepareQ4_K_AVXVNNI(*call)
+func unpackQ4_K_AVXVNNI(*call)
 func productQ5_K_1x1_AVXVNNI(*call)
 func productQ5_K_1x2_AVXVNNI(*call)
 func productQ5_K_1x3_AVXVNNI(*call)
 func productQ5_K_1x4_AVXVNNI(*call)
-func productQ5_K_1x5_AVXVNNI(*call)
-func productQ5_K_1x6_AVXVNNI(*call)
-func unpackQ5_K_AVXVNNI(*call)
+func panelQ5_K_3_AVXVNNI(*call)
 func panelQ5_K_4_AVXVNNI(*call)
 func panelQ5_K_5_AVXVNNI(*call)
 func panelQ5_K_6_AVXVNNI(*call)
-func prepareQ6_K_AVXVNNI(*call)
+func prepareQ5_K_AVXVNNI(*call)
+func unpackQ5_K_AVXVNNI(*call)
 func productQ6_K_1x1_AVXVNNI(*call)
 func productQ6_K_1x2_AVXVNNI(*call)
 func productQ6_K_1x3_AVXVNNI(*call)
 func productQ6_K_1x4_AVXVNNI(*call)
-func productQ6_K_1x5_AVXVNNI(*call)
-func productQ6_K_1x6_AVXVNNI(*call)
-func unpackQ6_K_AVXVNNI(*call)
+func panelQ6_K_3_AVXVNNI(*call)
 func panelQ6_K_4_AVXVNNI(*call)
 func panelQ6_K_5_AVXVNNI(*call)
 func panelQ6_K_6_AVXVNNI(*call)
-func prepareIQ4_NL_AVXVNNI(*call)
+func prepareQ6_K_AVXVNNI(*call)
+func unpackQ6_K_AVXVNNI(*call)
 func productIQ4_NL_1x1_AVXVNNI(*call)
 func productIQ4_NL_1x2_AVXVNNI(*call)
 func productIQ4_NL_1x3_AVXVNNI(*call)
 func productIQ4_NL_1x4_AVXVNNI(*call)
-func unpackIQ4_NL_AVXVNNI(*call)
+func panelIQ4_NL_3_AVXVNNI(*call)
 func panelIQ4_NL_4_AVXVNNI(*call)
 func panelIQ4_NL_5_AVXVNNI(*call)
 func panelIQ4_NL_6_AVXVNNI(*call)
-func prepareIQ4_XS_AVXVNNI(*call)
+func prepareIQ4_NL_AVXVNNI(*call)
+func unpackIQ4_NL_AVXVNNI(*call)
 func productIQ4_XS_1x1_AVXVNNI(*call)
 func productIQ4_XS_1x2_AVXVNNI(*call)
 func productIQ4_XS_1x3_AVXVNNI(*call)
 func productIQ4_XS_1x4_AVXVNNI(*call)
-func unpackIQ4_XS_AVXVNNI(*call)
+func panelIQ4_XS_3_AVXVNNI(*call)
 func panelIQ4_XS_4_AVXVNNI(*call)
 func panelIQ4_XS_5_AVXVNNI(*call)
 func panelIQ4_XS_6_AVXVNNI(*call)
-func prepareMXFP4_AVXVNNI(*call)
+func prepareIQ4_XS_AVXVNNI(*call)
+func unpackIQ4_XS_AVXVNNI(*call)
 func productMXFP4_1x1_AVXVNNI(*call)
 func productMXFP4_1x2_AVXVNNI(*call)
 func productMXFP4_1x3_AVXVNNI(*call)
 func productMXFP4_1x4_AVXVNNI(*call)
-func unpackMXFP4_AVXVNNI(*call)
+func panelMXFP4_3_AVXVNNI(*call)
 func panelMXFP4_4_AVXVNNI(*call)
 func panelMXFP4_5_AVXVNNI(*call)
 func panelMXFP4_6_AVXVNNI(*call)
+func prepareMXFP4_AVXVNNI(*call)
+func unpackMXFP4_AVXVNNI(*call)
 func delta_AVXVNNI(*call)
 func productF32_1x1_AVX512VNNI(*call)
 func productF32_1x2_AVX512VNNI(*call)
@@ -673,7 +698,6 @@ func productBF16_2x5_AVX512VNNI(*call)
 func productBF16_2x6_AVX512VNNI(*call)
 func productBF16_2x7_AVX512VNNI(*call)
 func productBF16_2x8_AVX512VNNI(*call)
-func prepareQ8_0_AVX512VNNI(*call)
 func productQ8_0_1x1_AVX512VNNI(*call)
 func productQ8_0_1x2_AVX512VNNI(*call)
 func productQ8_0_1x3_AVX512VNNI(*call)
@@ -682,13 +706,13 @@ func productQ8_0_1x5_AVX512VNNI(*call)
 func productQ8_0_1x6_AVX512VNNI(*call)
 func productQ8_0_1x7_AVX512VNNI(*call)
 func productQ8_0_1x8_AVX512VNNI(*call)
-func unpackQ8_0_AVX512VNNI(*call)
 func panelQ8_0_4_AVX512VNNI(*call)
 func panelQ8_0_5_AVX512VNNI(*call)
 func panelQ8_0_6_AVX512VNNI(*call)
 func panelQ8_0_7_AVX512VNNI(*call)
 func panelQ8_0_8_AVX512VNNI(*call)
-func prepareQ4_0_AVX512VNNI(*call)
+func prepareQ8_0_AVX512VNNI(*call)
+func unpackQ8_0_AVX512VNNI(*call)
 func productQ4_0_1x1_AVX512VNNI(*call)
 func productQ4_0_1x2_AVX512VNNI(*call)
 func productQ4_0_1x3_AVX512VNNI(*call)
@@ -697,13 +721,13 @@ func productQ4_0_1x5_AVX512VNNI(*call)
 func productQ4_0_1x6_AVX512VNNI(*call)
 func productQ4_0_1x7_AVX512VNNI(*call)
 func productQ4_0_1x8_AVX512VNNI(*call)
-func unpackQ4_0_AVX512VNNI(*call)
 func panelQ4_0_4_AVX512VNNI(*call)
 func panelQ4_0_5_AVX512VNNI(*call)
 func panelQ4_0_6_AVX512VNNI(*call)
 func panelQ4_0_7_AVX512VNNI(*call)
 func panelQ4_0_8_AVX512VNNI(*call)
-func prepareQ4_1_AVX512VNNI(*call)
+func prepareQ4_0_AVX512VNNI(*call)
+func unpackQ4_0_AVX512VNNI(*call)
 func productQ4_1_1x1_AVX512VNNI(*call)
 func productQ4_1_1x2_AVX512VNNI(*call)
 func productQ4_1_1x3_AVX512VNNI(*call)
@@ -712,13 +736,13 @@ func productQ4_1_1x5_AVX512VNNI(*call)
 func productQ4_1_1x6_AVX512VNNI(*call)
 func productQ4_1_1x7_AVX512VNNI(*call)
 func productQ4_1_1x8_AVX512VNNI(*call)
-func unpackQ4_1_AVX512VNNI(*call)
 func panelQ4_1_4_AVX512VNNI(*call)
 func panelQ4_1_5_AVX512VNNI(*call)
 func panelQ4_1_6_AVX512VNNI(*call)
 func panelQ4_1_7_AVX512VNNI(*call)
 func panelQ4_1_8_AVX512VNNI(*call)
-func prepareQ5_0_AVX512VNNI(*call)
+func prepareQ4_1_AVX512VNNI(*call)
+func unpackQ4_1_AVX512VNNI(*call)
 func productQ5_0_1x1_AVX512VNNI(*call)
 func productQ5_0_1x2_AVX512VNNI(*call)
 func productQ5_0_1x3_AVX512VNNI(*call)
@@ -727,13 +751,13 @@ func productQ5_0_1x5_AVX512VNNI(*call)
 func productQ5_0_1x6_AVX512VNNI(*call)
 func productQ5_0_1x7_AVX512VNNI(*call)
 func productQ5_0_1x8_AVX512VNNI(*call)
-func unpackQ5_0_AVX512VNNI(*call)
 func panelQ5_0_4_AVX512VNNI(*call)
 func panelQ5_0_5_AVX512VNNI(*call)
 func panelQ5_0_6_AVX512VNNI(*call)
 func panelQ5_0_7_AVX512VNNI(*call)
 func panelQ5_0_8_AVX512VNNI(*call)
-func prepareQ5_1_AVX512VNNI(*call)
+func prepareQ5_0_AVX512VNNI(*call)
+func unpackQ5_0_AVX512VNNI(*call)
 func productQ5_1_1x1_AVX512VNNI(*call)
 func productQ5_1_1x2_AVX512VNNI(*call)
 func productQ5_1_1x3_AVX512VNNI(*call)
@@ -742,13 +766,13 @@ func productQ5_1_1x5_AVX512VNNI(*call)
 func productQ5_1_1x6_AVX512VNNI(*call)
 func productQ5_1_1x7_AVX512VNNI(*call)
 func productQ5_1_1x8_AVX512VNNI(*call)
-func unpackQ5_1_AVX512VNNI(*call)
 func panelQ5_1_4_AVX512VNNI(*call)
 func panelQ5_1_5_AVX512VNNI(*call)
 func panelQ5_1_6_AVX512VNNI(*call)
 func panelQ5_1_7_AVX512VNNI(*call)
 func panelQ5_1_8_AVX512VNNI(*call)
-func prepareQ2_K_AVX512VNNI(*call)
+func prepareQ5_1_AVX512VNNI(*call)
+func unpackQ5_1_AVX512VNNI(*call)
 func productQ2_K_1x1_AVX512VNNI(*call)
 func productQ2_K_1x2_AVX512VNNI(*call)
 func productQ2_K_1x3_AVX512VNNI(*call)
@@ -757,13 +781,13 @@ func productQ2_K_1x5_AVX512VNNI(*call)
 func productQ2_K_1x6_AVX512VNNI(*call)
 func productQ2_K_1x7_AVX512VNNI(*call)
 func productQ2_K_1x8_AVX512VNNI(*call)
-func unpackQ2_K_AVX512VNNI(*call)
 func panelQ2_K_4_AVX512VNNI(*call)
 func panelQ2_K_5_AVX512VNNI(*call)
 func panelQ2_K_6_AVX512VNNI(*call)
 func panelQ2_K_7_AVX512VNNI(*call)
 func panelQ2_K_8_AVX512VNNI(*call)
-func prepareQ3_K_AVX512VNNI(*call)
+func prepareQ2_K_AVX512VNNI(*call)
+func unpackQ2_K_AVX512VNNI(*call)
 func productQ3_K_1x1_AVX512VNNI(*call)
 func productQ3_K_1x2_AVX512VNNI(*call)
 func productQ3_K_1x3_AVX512VNNI(*call)
@@ -772,13 +796,13 @@ func productQ3_K_1x5_AVX512VNNI(*call)
 func productQ3_K_1x6_AVX512VNNI(*call)
 func productQ3_K_1x7_AVX512VNNI(*call)
 func productQ3_K_1x8_AVX512VNNI(*call)
-func unpackQ3_K_AVX512VNNI(*call)
 func panelQ3_K_4_AVX512VNNI(*call)
 func panelQ3_K_5_AVX512VNNI(*call)
 func panelQ3_K_6_AVX512VNNI(*call)
 func panelQ3_K_7_AVX512VNNI(*call)
 func panelQ3_K_8_AVX512VNNI(*call)
-func prepareQ4_K_AVX512VNNI(*call)
+func prepareQ3_K_AVX512VNNI(*call)
+func unpackQ3_K_AVX512VNNI(*call)
 func productQ4_K_1x1_AVX512VNNI(*call)
 func productQ4_K_1x2_AVX512VNNI(*call)
 func productQ4_K_1x3_AVX512VNNI(*call)
@@ -787,13 +811,13 @@ func productQ4_K_1x5_AVX512VNNI(*call)
 func productQ4_K_1x6_AVX512VNNI(*call)
 func productQ4_K_1x7_AVX512VNNI(*call)
 func productQ4_K_1x8_AVX512VNNI(*call)
-func unpackQ4_K_AVX512VNNI(*call)
 func panelQ4_K_4_AVX512VNNI(*call)
 func panelQ4_K_5_AVX512VNNI(*call)
 func panelQ4_K_6_AVX512VNNI(*call)
 func panelQ4_K_7_AVX512VNNI(*call)
 func panelQ4_K_8_AVX512VNNI(*call)
-func prepareQ5_K_AVX512VNNI(*call)
+func prepareQ4_K_AVX512VNNI(*call)
+func unpackQ4_K_AVX512VNNI(*call)
 func productQ5_K_1x1_AVX512VNNI(*call)
 func productQ5_K_1x2_AVX512VNNI(*call)
 func productQ5_K_1x3_AVX512VNNI(*call)
@@ -802,13 +826,13 @@ func productQ5_K_1x5_AVX512VNNI(*call)
 func productQ5_K_1x6_AVX512VNNI(*call)
 func productQ5_K_1x7_AVX512VNNI(*call)
 func productQ5_K_1x8_AVX512VNNI(*call)
-func unpackQ5_K_AVX512VNNI(*call)
 func panelQ5_K_4_AVX512VNNI(*call)
 func panelQ5_K_5_AVX512VNNI(*call)
 func panelQ5_K_6_AVX512VNNI(*call)
 func panelQ5_K_7_AVX512VNNI(*call)
 func panelQ5_K_8_AVX512VNNI(*call)
-func prepareQ6_K_AVX512VNNI(*call)
+func prepareQ5_K_AVX512VNNI(*call)
+func unpackQ5_K_AVX512VNNI(*call)
 func productQ6_K_1x1_AVX512VNNI(*call)
 func productQ6_K_1x2_AVX512VNNI(*call)
 func productQ6_K_1x3_AVX512VNNI(*call)
@@ -817,13 +841,13 @@ func productQ6_K_1x5_AVX512VNNI(*call)
 func productQ6_K_1x6_AVX512VNNI(*call)
 func productQ6_K_1x7_AVX512VNNI(*call)
 func productQ6_K_1x8_AVX512VNNI(*call)
-func unpackQ6_K_AVX512VNNI(*call)
 func panelQ6_K_4_AVX512VNNI(*call)
 func panelQ6_K_5_AVX512VNNI(*call)
 func panelQ6_K_6_AVX512VNNI(*call)
 func panelQ6_K_7_AVX512VNNI(*call)
 func panelQ6_K_8_AVX512VNNI(*call)
-func prepareIQ4_NL_AVX512VNNI(*call)
+func prepareQ6_K_AVX512VNNI(*call)
+func unpackQ6_K_AVX512VNNI(*call)
 func productIQ4_NL_1x1_AVX512VNNI(*call)
 func productIQ4_NL_1x2_AVX512VNNI(*call)
 func productIQ4_NL_1x3_AVX512VNNI(*call)
@@ -832,13 +856,13 @@ func productIQ4_NL_1x5_AVX512VNNI(*call)
 func productIQ4_NL_1x6_AVX512VNNI(*call)
 func productIQ4_NL_1x7_AVX512VNNI(*call)
 func productIQ4_NL_1x8_AVX512VNNI(*call)
-func unpackIQ4_NL_AVX512VNNI(*call)
 func panelIQ4_NL_4_AVX512VNNI(*call)
 func panelIQ4_NL_5_AVX512VNNI(*call)
 func panelIQ4_NL_6_AVX512VNNI(*call)
 func panelIQ4_NL_7_AVX512VNNI(*call)
 func panelIQ4_NL_8_AVX512VNNI(*call)
-func prepareIQ4_XS_AVX512VNNI(*call)
+func prepareIQ4_NL_AVX512VNNI(*call)
+func unpackIQ4_NL_AVX512VNNI(*call)
 func productIQ4_XS_1x1_AVX512VNNI(*call)
 func productIQ4_XS_1x2_AVX512VNNI(*call)
 func productIQ4_XS_1x3_AVX512VNNI(*call)
@@ -847,13 +871,13 @@ func productIQ4_XS_1x5_AVX512VNNI(*call)
 func productIQ4_XS_1x6_AVX512VNNI(*call)
 func productIQ4_XS_1x7_AVX512VNNI(*call)
 func productIQ4_XS_1x8_AVX512VNNI(*call)
-func unpackIQ4_XS_AVX512VNNI(*call)
 func panelIQ4_XS_4_AVX512VNNI(*call)
 func panelIQ4_XS_5_AVX512VNNI(*call)
 func panelIQ4_XS_6_AVX512VNNI(*call)
 func panelIQ4_XS_7_AVX512VNNI(*call)
 func panelIQ4_XS_8_AVX512VNNI(*call)
-func prepareMXFP4_AVX512VNNI(*call)
+func prepareIQ4_XS_AVX512VNNI(*call)
+func unpackIQ4_XS_AVX512VNNI(*call)
 func productMXFP4_1x1_AVX512VNNI(*call)
 func productMXFP4_1x2_AVX512VNNI(*call)
 func productMXFP4_1x3_AVX512VNNI(*call)
@@ -862,10 +886,11 @@ func productMXFP4_1x5_AVX512VNNI(*call)
 func productMXFP4_1x6_AVX512VNNI(*call)
 func productMXFP4_1x7_AVX512VNNI(*call)
 func productMXFP4_1x8_AVX512VNNI(*call)
-func unpackMXFP4_AVX512VNNI(*call)
 func panelMXFP4_4_AVX512VNNI(*call)
 func panelMXFP4_5_AVX512VNNI(*call)
 func panelMXFP4_6_AVX512VNNI(*call)
 func panelMXFP4_7_AVX512VNNI(*call)
 func panelMXFP4_8_AVX512VNNI(*call)
+func prepareMXFP4_AVX512VNNI(*call)
+func unpackMXFP4_AVX512VNNI(*call)
 func delta_AVX512VNNI(*call)

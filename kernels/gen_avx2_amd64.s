@@ -13,12 +13,12 @@ PATTERN(0, 0x7fffffff7fffffff, 0x7fffffff7fffffff)
 PATTERN(32, 0x1e3ce5081e3ce508, 0x1e3ce5081e3ce508)
 PATTERN(64, 0x3c0102043c010204, 0x3c0102043c010204)
 PATTERN(96, 0x42fe000042fe0000, 0x42fe000042fe0000)
-PATTERN(128, 0x0101010101010101, 0x0101010101010101)
-PATTERN(160, 0xfff8fff8fff8fff8, 0xfff8fff8fff8fff8)
-PATTERN(192, 0x0f0f0f0f0f0f0f0f, 0x0f0f0f0f0f0f0f0f)
-PATTERN(224, 0x0001000100010001, 0x0001000100010001)
-PATTERN(256, 0xfff0fff0fff0fff0, 0xfff0fff0fff0fff0)
-PATTERN(288, 0x1010101010101010, 0x1010101010101010)
+PATTERN(128, 0x0f0f0f0f0f0f0f0f, 0x0f0f0f0f0f0f0f0f)
+PATTERN(160, 0x0001000100010001, 0x0001000100010001)
+PATTERN(192, 0x0101010101010101, 0x0101010101010101)
+PATTERN(224, 0xfff8fff8fff8fff8, 0xfff8fff8fff8fff8)
+PATTERN(256, 0x1010101010101010, 0x1010101010101010)
+PATTERN(288, 0xfff0fff0fff0fff0, 0xfff0fff0fff0fff0)
 PATTERN(320, 0x0303030303030303, 0x0303030303030303)
 PATTERN(352, 0x8404840480008000, 0x8c0c8c0c88088808)
 PATTERN(384, 0x8405840580018001, 0x8c0d8c0d88098809)
@@ -26,60 +26,47 @@ PATTERN(416, 0x8406840680028002, 0x8c0e8c0e880a880a)
 PATTERN(448, 0x8407840780038003, 0x8c0f8c0f880b880b)
 PATTERN(480, 0x8405840480018000, 0x8c0d8c0c88098808)
 PATTERN(512, 0x8407840680038002, 0x8c0f8c0e880b880a)
-PATTERN(544, 0xfffcfffcfffcfffc, 0xfffcfffcfffcfffc)
-PATTERN(576, 0x0404040404040404, 0x0404040404040404)
-PATTERN(608, 0x3030303030303030, 0x3030303030303030)
-PATTERN(640, 0x0020002000200020, 0x0020002000200020)
+PATTERN(544, 0x0404040404040404, 0x0404040404040404)
+PATTERN(576, 0x3030303030303030, 0x3030303030303030)
+PATTERN(608, 0x0020002000200020, 0x0020002000200020)
+PATTERN(640, 0xfffcfffcfffcfffc, 0xfffcfffcfffcfffc)
 PATTERN(672, 0x3f3f3f3f3f3f3f3f, 0x3f3f3f3f3f3f3f3f)
-PATTERN(704, 0xffe0ffe0ffe0ffe0, 0xffe0ffe0ffe0ffe0)
-PATTERN(736, 0x0484048400800080, 0x0c8c0c8c08880888)
-PATTERN(768, 0x0584058401800180, 0x0d8c0d8c09880988)
-PATTERN(800, 0x0684068402800280, 0x0e8c0e8c0a880a88)
-PATTERN(832, 0x0784078403800380, 0x0f8c0f8c0b880b88)
+PATTERN(704, 0x0484048400800080, 0x0c8c0c8c08880888)
+PATTERN(736, 0x0584058401800180, 0x0d8c0d8c09880988)
+PATTERN(768, 0x0684068402800280, 0x0e8c0e8c0a880a88)
+PATTERN(800, 0x0784078403800380, 0x0f8c0f8c0b880b88)
+PATTERN(832, 0xffe0ffe0ffe0ffe0, 0xffe0ffe0ffe0ffe0)
 PATTERN(864, 0x0000000f0000000f, 0x0000000f0000000f)
 PATTERN(896, 0x0000003000000030, 0x0000003000000030)
 PATTERN(928, 0x8484840480808000, 0x8c8c8c0c88888808)
 PATTERN(960, 0x0000002000000020, 0x0000002000000020)
-PATTERN(992, 0xfff4fff4fff4fff4, 0xfff4fff4fff4fff4)
-PATTERN(1024, 0x3f0000003f000000, 0x3f0000003f000000)
+PATTERN(992, 0x3f0000003f000000, 0x3f0000003f000000)
+PATTERN(1024, 0xfff4fff4fff4fff4, 0xfff4fff4fff4fff4)
 GLOBL constants<>(SB), RODATA|NOPTR, $1056
 
 #define M0() \
-	VMOVUPS Y2, Y3; \
-	VMOVUPS Y2, Y4
+	VPXOR Y3, Y3, Y3; \
+	VPXOR Y4, Y4, Y4
 
-#define M1() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y3; \
-	VMOVUPS 32(DI), Y4
-
-#define M2(o0, o1) \
+#define M1(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
 	VFMADD231PS Y2, Y0, Y3; \
 	VFMADD231PS Y2, Y1, Y4
 
-#define M3() \
+#define M2() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Y3, 0(DI); \
 	VMOVUPS Y4, 32(DI)
 
-#define M4() \
-	VMOVUPS Y2, Y3; \
-	VMOVUPS Y2, Y4; \
-	VMOVUPS Y2, Y5; \
-	VMOVUPS Y2, Y6
+#define M3() \
+	VPXOR Y3, Y3, Y3; \
+	VPXOR Y4, Y4, Y4; \
+	VPXOR Y5, Y5, Y5; \
+	VPXOR Y6, Y6, Y6
 
-#define M5() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y3; \
-	VMOVUPS 32(DI), Y4; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y5; \
-	VMOVUPS 32(DI), Y6
-
-#define M6(o0, o1) \
+#define M4(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -89,7 +76,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y5; \
 	VFMADD231PS Y2, Y1, Y6
 
-#define M7() \
+#define M5() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Y3, 0(DI); \
 	VMOVUPS Y4, 32(DI); \
@@ -97,26 +84,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y5, 0(DI); \
 	VMOVUPS Y6, 32(DI)
 
-#define M8() \
-	VMOVUPS Y2, Y3; \
-	VMOVUPS Y2, Y4; \
-	VMOVUPS Y2, Y5; \
-	VMOVUPS Y2, Y6; \
-	VMOVUPS Y2, Y7; \
-	VMOVUPS Y2, Y8
+#define M6() \
+	VPXOR Y3, Y3, Y3; \
+	VPXOR Y4, Y4, Y4; \
+	VPXOR Y5, Y5, Y5; \
+	VPXOR Y6, Y6, Y6; \
+	VPXOR Y7, Y7, Y7; \
+	VPXOR Y8, Y8, Y8
 
-#define M9() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y3; \
-	VMOVUPS 32(DI), Y4; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y5; \
-	VMOVUPS 32(DI), Y6; \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y7; \
-	VMOVUPS 32(DI), Y8
-
-#define M10(o0, o1) \
+#define M7(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -129,7 +105,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y7; \
 	VFMADD231PS Y2, Y1, Y8
 
-#define M11() \
+#define M8() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Y3, 0(DI); \
 	VMOVUPS Y4, 32(DI); \
@@ -140,31 +116,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y7, 0(DI); \
 	VMOVUPS Y8, 32(DI)
 
-#define M12() \
-	VMOVUPS Y2, Y3; \
-	VMOVUPS Y2, Y4; \
-	VMOVUPS Y2, Y5; \
-	VMOVUPS Y2, Y6; \
-	VMOVUPS Y2, Y7; \
-	VMOVUPS Y2, Y8; \
-	VMOVUPS Y2, Y9; \
-	VMOVUPS Y2, Y10
+#define M9() \
+	VPXOR Y3, Y3, Y3; \
+	VPXOR Y4, Y4, Y4; \
+	VPXOR Y5, Y5, Y5; \
+	VPXOR Y6, Y6, Y6; \
+	VPXOR Y7, Y7, Y7; \
+	VPXOR Y8, Y8, Y8; \
+	VPXOR Y9, Y9, Y9; \
+	VPXOR Y10, Y10, Y10
 
-#define M13() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y3; \
-	VMOVUPS 32(DI), Y4; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y5; \
-	VMOVUPS 32(DI), Y6; \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y7; \
-	VMOVUPS 32(DI), Y8; \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y9; \
-	VMOVUPS 32(DI), Y10
-
-#define M14(o0, o1) \
+#define M10(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -180,7 +142,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y9; \
 	VFMADD231PS Y2, Y1, Y10
 
-#define M15() \
+#define M11() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Y3, 0(DI); \
 	VMOVUPS Y4, 32(DI); \
@@ -194,36 +156,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y9, 0(DI); \
 	VMOVUPS Y10, 32(DI)
 
-#define M16() \
-	VMOVUPS Y2, Y3; \
-	VMOVUPS Y2, Y4; \
-	VMOVUPS Y2, Y5; \
-	VMOVUPS Y2, Y6; \
-	VMOVUPS Y2, Y7; \
-	VMOVUPS Y2, Y8; \
-	VMOVUPS Y2, Y9; \
-	VMOVUPS Y2, Y10; \
-	VMOVUPS Y2, Y11; \
-	VMOVUPS Y2, Y12
+#define M12() \
+	VPXOR Y3, Y3, Y3; \
+	VPXOR Y4, Y4, Y4; \
+	VPXOR Y5, Y5, Y5; \
+	VPXOR Y6, Y6, Y6; \
+	VPXOR Y7, Y7, Y7; \
+	VPXOR Y8, Y8, Y8; \
+	VPXOR Y9, Y9, Y9; \
+	VPXOR Y10, Y10, Y10; \
+	VPXOR Y11, Y11, Y11; \
+	VPXOR Y12, Y12, Y12
 
-#define M17() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y3; \
-	VMOVUPS 32(DI), Y4; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y5; \
-	VMOVUPS 32(DI), Y6; \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y7; \
-	VMOVUPS 32(DI), Y8; \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y9; \
-	VMOVUPS 32(DI), Y10; \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS 0(DI), Y11; \
-	VMOVUPS 32(DI), Y12
-
-#define M18(o0, o1) \
+#define M13(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -242,7 +187,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y11; \
 	VFMADD231PS Y2, Y1, Y12
 
-#define M19() \
+#define M14() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Y3, 0(DI); \
 	VMOVUPS Y4, 32(DI); \
@@ -259,41 +204,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y11, 0(DI); \
 	VMOVUPS Y12, 32(DI)
 
-#define M20() \
-	VMOVUPS Y2, Y3; \
-	VMOVUPS Y2, Y4; \
-	VMOVUPS Y2, Y5; \
-	VMOVUPS Y2, Y6; \
-	VMOVUPS Y2, Y7; \
-	VMOVUPS Y2, Y8; \
-	VMOVUPS Y2, Y9; \
-	VMOVUPS Y2, Y10; \
-	VMOVUPS Y2, Y11; \
-	VMOVUPS Y2, Y12; \
-	VMOVUPS Y2, Y13; \
-	VMOVUPS Y2, Y14
+#define M15() \
+	VPXOR Y3, Y3, Y3; \
+	VPXOR Y4, Y4, Y4; \
+	VPXOR Y5, Y5, Y5; \
+	VPXOR Y6, Y6, Y6; \
+	VPXOR Y7, Y7, Y7; \
+	VPXOR Y8, Y8, Y8; \
+	VPXOR Y9, Y9, Y9; \
+	VPXOR Y10, Y10, Y10; \
+	VPXOR Y11, Y11, Y11; \
+	VPXOR Y12, Y12, Y12; \
+	VPXOR Y13, Y13, Y13; \
+	VPXOR Y14, Y14, Y14
 
-#define M21() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y3; \
-	VMOVUPS 32(DI), Y4; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y5; \
-	VMOVUPS 32(DI), Y6; \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y7; \
-	VMOVUPS 32(DI), Y8; \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y9; \
-	VMOVUPS 32(DI), Y10; \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS 0(DI), Y11; \
-	VMOVUPS 32(DI), Y12; \
-	MOVQ (call_outs+40)(BX), DI; \
-	VMOVUPS 0(DI), Y13; \
-	VMOVUPS 32(DI), Y14
-
-#define M22(o0, o1) \
+#define M16(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -315,7 +240,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y13; \
 	VFMADD231PS Y2, Y1, Y14
 
-#define M23() \
+#define M17() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Y3, 0(DI); \
 	VMOVUPS Y4, 32(DI); \
@@ -335,20 +260,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y13, 0(DI); \
 	VMOVUPS Y14, 32(DI)
 
-#define M24() \
-	VMOVUPS Y4, Y5; \
-	VMOVUPS Y4, Y6; \
-	VMOVUPS Y4, Y7; \
-	VMOVUPS Y4, Y8
+#define M18() \
+	VPXOR Y5, Y5, Y5; \
+	VPXOR Y6, Y6, Y6; \
+	VPXOR Y7, Y7, Y7; \
+	VPXOR Y8, Y8, Y8
 
-#define M25() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y5; \
-	VMOVUPS 32(DI), Y6; \
-	VMOVUPS 64(DI), Y7; \
-	VMOVUPS 96(DI), Y8
-
-#define M26(o0, o1) \
+#define M19(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VMOVUPS o0(SI)(DI*1), Y2; \
@@ -359,36 +277,24 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y4, Y2, Y7; \
 	VFMADD231PS Y4, Y3, Y8
 
-#define M27() \
+#define M20() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Y5, 0(DI); \
 	VMOVUPS Y6, 32(DI); \
 	VMOVUPS Y7, 64(DI); \
 	VMOVUPS Y8, 96(DI)
 
-#define M28() \
-	VMOVUPS Y4, Y5; \
-	VMOVUPS Y4, Y6; \
-	VMOVUPS Y4, Y7; \
-	VMOVUPS Y4, Y8; \
-	VMOVUPS Y4, Y9; \
-	VMOVUPS Y4, Y10; \
-	VMOVUPS Y4, Y11; \
-	VMOVUPS Y4, Y12
+#define M21() \
+	VPXOR Y5, Y5, Y5; \
+	VPXOR Y6, Y6, Y6; \
+	VPXOR Y7, Y7, Y7; \
+	VPXOR Y8, Y8, Y8; \
+	VPXOR Y9, Y9, Y9; \
+	VPXOR Y10, Y10, Y10; \
+	VPXOR Y11, Y11, Y11; \
+	VPXOR Y12, Y12, Y12
 
-#define M29() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y5; \
-	VMOVUPS 32(DI), Y6; \
-	VMOVUPS 64(DI), Y7; \
-	VMOVUPS 96(DI), Y8; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y9; \
-	VMOVUPS 32(DI), Y10; \
-	VMOVUPS 64(DI), Y11; \
-	VMOVUPS 96(DI), Y12
-
-#define M30(o0, o1) \
+#define M22(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VMOVUPS o0(SI)(DI*1), Y2; \
@@ -404,7 +310,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y4, Y2, Y11; \
 	VFMADD231PS Y4, Y3, Y12
 
-#define M31() \
+#define M23() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Y5, 0(DI); \
 	VMOVUPS Y6, 32(DI); \
@@ -416,14 +322,14 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y11, 64(DI); \
 	VMOVUPS Y12, 96(DI)
 
-#define M32(o0, o1) \
+#define M24(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
 	VFMADD231PS Y2, Y0, Y3; \
 	VFMADD231PS Y2, Y1, Y4
 
-#define M33(o0, o1) \
+#define M25(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -433,7 +339,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y5; \
 	VFMADD231PS Y2, Y1, Y6
 
-#define M34(o0, o1) \
+#define M26(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -446,7 +352,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y7; \
 	VFMADD231PS Y2, Y1, Y8
 
-#define M35(o0, o1) \
+#define M27(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -462,7 +368,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y9; \
 	VFMADD231PS Y2, Y1, Y10
 
-#define M36(o0, o1) \
+#define M28(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -481,9 +387,135 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y11; \
 	VFMADD231PS Y2, Y1, Y12
 
-#define M37(o0, o1) \
+#define M29(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10; \
+	VBROADCASTSS o1(R12)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y11; \
+	VFMADD231PS Y2, Y1, Y12; \
+	VBROADCASTSS o1(R13)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y13; \
+	VFMADD231PS Y2, Y1, Y14
+
+#define M30(o0, o1) \
+	VCVTPH2PS o0(SI), Y0; \
+	VCVTPH2PS (o0+16)(SI), Y1; \
+	VCVTPH2PS o0(SI)(DI*1), Y2; \
+	VCVTPH2PS (o0+16)(SI)(DI*1), Y3; \
+	VBROADCASTSS o1(R8)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y5; \
+	VFMADD231PS Y4, Y1, Y6; \
+	VFMADD231PS Y4, Y2, Y7; \
+	VFMADD231PS Y4, Y3, Y8
+
+#define M31(o0, o1) \
+	VCVTPH2PS o0(SI), Y0; \
+	VCVTPH2PS (o0+16)(SI), Y1; \
+	VCVTPH2PS o0(SI)(DI*1), Y2; \
+	VCVTPH2PS (o0+16)(SI)(DI*1), Y3; \
+	VBROADCASTSS o1(R8)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y5; \
+	VFMADD231PS Y4, Y1, Y6; \
+	VFMADD231PS Y4, Y2, Y7; \
+	VFMADD231PS Y4, Y3, Y8; \
+	VBROADCASTSS o1(R9)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y9; \
+	VFMADD231PS Y4, Y1, Y10; \
+	VFMADD231PS Y4, Y2, Y11; \
+	VFMADD231PS Y4, Y3, Y12
+
+#define M32(o0, o1) \
+	VPMOVZXWD o0(SI), Y0; \
+	VPSLLD $16, Y0, Y0; \
+	VPMOVZXWD (o0+16)(SI), Y1; \
+	VPSLLD $16, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4
+
+#define M33(o0, o1) \
+	VPMOVZXWD o0(SI), Y0; \
+	VPSLLD $16, Y0, Y0; \
+	VPMOVZXWD (o0+16)(SI), Y1; \
+	VPSLLD $16, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6
+
+#define M34(o0, o1) \
+	VPMOVZXWD o0(SI), Y0; \
+	VPSLLD $16, Y0, Y0; \
+	VPMOVZXWD (o0+16)(SI), Y1; \
+	VPSLLD $16, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8
+
+#define M35(o0, o1) \
+	VPMOVZXWD o0(SI), Y0; \
+	VPSLLD $16, Y0, Y0; \
+	VPMOVZXWD (o0+16)(SI), Y1; \
+	VPSLLD $16, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10
+
+#define M36(o0, o1) \
+	VPMOVZXWD o0(SI), Y0; \
+	VPSLLD $16, Y0, Y0; \
+	VPMOVZXWD (o0+16)(SI), Y1; \
+	VPSLLD $16, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10; \
+	VBROADCASTSS o1(R12)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y11; \
+	VFMADD231PS Y2, Y1, Y12
+
+#define M37(o0, o1) \
+	VPMOVZXWD o0(SI), Y0; \
+	VPSLLD $16, Y0, Y0; \
+	VPMOVZXWD (o0+16)(SI), Y1; \
+	VPSLLD $16, Y1, Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
 	VFMADD231PS Y2, Y0, Y3; \
 	VFMADD231PS Y2, Y1, Y4; \
@@ -504,10 +536,14 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y1, Y14
 
 #define M38(o0, o1) \
-	VCVTPH2PS o0(SI), Y0; \
-	VCVTPH2PS (o0+16)(SI), Y1; \
-	VCVTPH2PS o0(SI)(DI*1), Y2; \
-	VCVTPH2PS (o0+16)(SI)(DI*1), Y3; \
+	VPMOVZXWD o0(SI), Y0; \
+	VPSLLD $16, Y0, Y0; \
+	VPMOVZXWD (o0+16)(SI), Y1; \
+	VPSLLD $16, Y1, Y1; \
+	VPMOVZXWD o0(SI)(DI*1), Y2; \
+	VPSLLD $16, Y2, Y2; \
+	VPMOVZXWD (o0+16)(SI)(DI*1), Y3; \
+	VPSLLD $16, Y3, Y3; \
 	VBROADCASTSS o1(R8)(DX*1), Y4; \
 	VFMADD231PS Y4, Y0, Y5; \
 	VFMADD231PS Y4, Y1, Y6; \
@@ -515,136 +551,6 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y4, Y3, Y8
 
 #define M39(o0, o1) \
-	VCVTPH2PS o0(SI), Y0; \
-	VCVTPH2PS (o0+16)(SI), Y1; \
-	VCVTPH2PS o0(SI)(DI*1), Y2; \
-	VCVTPH2PS (o0+16)(SI)(DI*1), Y3; \
-	VBROADCASTSS o1(R8)(DX*1), Y4; \
-	VFMADD231PS Y4, Y0, Y5; \
-	VFMADD231PS Y4, Y1, Y6; \
-	VFMADD231PS Y4, Y2, Y7; \
-	VFMADD231PS Y4, Y3, Y8; \
-	VBROADCASTSS o1(R9)(DX*1), Y4; \
-	VFMADD231PS Y4, Y0, Y9; \
-	VFMADD231PS Y4, Y1, Y10; \
-	VFMADD231PS Y4, Y2, Y11; \
-	VFMADD231PS Y4, Y3, Y12
-
-#define M40(o0, o1) \
-	VPMOVZXWD o0(SI), Y0; \
-	VPSLLD $16, Y0, Y0; \
-	VPMOVZXWD (o0+16)(SI), Y1; \
-	VPSLLD $16, Y1, Y1; \
-	VBROADCASTSS o1(R8)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y3; \
-	VFMADD231PS Y2, Y1, Y4
-
-#define M41(o0, o1) \
-	VPMOVZXWD o0(SI), Y0; \
-	VPSLLD $16, Y0, Y0; \
-	VPMOVZXWD (o0+16)(SI), Y1; \
-	VPSLLD $16, Y1, Y1; \
-	VBROADCASTSS o1(R8)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y3; \
-	VFMADD231PS Y2, Y1, Y4; \
-	VBROADCASTSS o1(R9)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y5; \
-	VFMADD231PS Y2, Y1, Y6
-
-#define M42(o0, o1) \
-	VPMOVZXWD o0(SI), Y0; \
-	VPSLLD $16, Y0, Y0; \
-	VPMOVZXWD (o0+16)(SI), Y1; \
-	VPSLLD $16, Y1, Y1; \
-	VBROADCASTSS o1(R8)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y3; \
-	VFMADD231PS Y2, Y1, Y4; \
-	VBROADCASTSS o1(R9)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y5; \
-	VFMADD231PS Y2, Y1, Y6; \
-	VBROADCASTSS o1(R10)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y7; \
-	VFMADD231PS Y2, Y1, Y8
-
-#define M43(o0, o1) \
-	VPMOVZXWD o0(SI), Y0; \
-	VPSLLD $16, Y0, Y0; \
-	VPMOVZXWD (o0+16)(SI), Y1; \
-	VPSLLD $16, Y1, Y1; \
-	VBROADCASTSS o1(R8)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y3; \
-	VFMADD231PS Y2, Y1, Y4; \
-	VBROADCASTSS o1(R9)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y5; \
-	VFMADD231PS Y2, Y1, Y6; \
-	VBROADCASTSS o1(R10)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y7; \
-	VFMADD231PS Y2, Y1, Y8; \
-	VBROADCASTSS o1(R11)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y9; \
-	VFMADD231PS Y2, Y1, Y10
-
-#define M44(o0, o1) \
-	VPMOVZXWD o0(SI), Y0; \
-	VPSLLD $16, Y0, Y0; \
-	VPMOVZXWD (o0+16)(SI), Y1; \
-	VPSLLD $16, Y1, Y1; \
-	VBROADCASTSS o1(R8)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y3; \
-	VFMADD231PS Y2, Y1, Y4; \
-	VBROADCASTSS o1(R9)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y5; \
-	VFMADD231PS Y2, Y1, Y6; \
-	VBROADCASTSS o1(R10)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y7; \
-	VFMADD231PS Y2, Y1, Y8; \
-	VBROADCASTSS o1(R11)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y9; \
-	VFMADD231PS Y2, Y1, Y10; \
-	VBROADCASTSS o1(R12)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y11; \
-	VFMADD231PS Y2, Y1, Y12
-
-#define M45(o0, o1) \
-	VPMOVZXWD o0(SI), Y0; \
-	VPSLLD $16, Y0, Y0; \
-	VPMOVZXWD (o0+16)(SI), Y1; \
-	VPSLLD $16, Y1, Y1; \
-	VBROADCASTSS o1(R8)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y3; \
-	VFMADD231PS Y2, Y1, Y4; \
-	VBROADCASTSS o1(R9)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y5; \
-	VFMADD231PS Y2, Y1, Y6; \
-	VBROADCASTSS o1(R10)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y7; \
-	VFMADD231PS Y2, Y1, Y8; \
-	VBROADCASTSS o1(R11)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y9; \
-	VFMADD231PS Y2, Y1, Y10; \
-	VBROADCASTSS o1(R12)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y11; \
-	VFMADD231PS Y2, Y1, Y12; \
-	VBROADCASTSS o1(R13)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y13; \
-	VFMADD231PS Y2, Y1, Y14
-
-#define M46(o0, o1) \
-	VPMOVZXWD o0(SI), Y0; \
-	VPSLLD $16, Y0, Y0; \
-	VPMOVZXWD (o0+16)(SI), Y1; \
-	VPSLLD $16, Y1, Y1; \
-	VPMOVZXWD o0(SI)(DI*1), Y2; \
-	VPSLLD $16, Y2, Y2; \
-	VPMOVZXWD (o0+16)(SI)(DI*1), Y3; \
-	VPSLLD $16, Y3, Y3; \
-	VBROADCASTSS o1(R8)(DX*1), Y4; \
-	VFMADD231PS Y4, Y0, Y5; \
-	VFMADD231PS Y4, Y1, Y6; \
-	VFMADD231PS Y4, Y2, Y7; \
-	VFMADD231PS Y4, Y3, Y8
-
-#define M47(o0, o1) \
 	VPMOVZXWD o0(SI), Y0; \
 	VPSLLD $16, Y0, Y0; \
 	VPMOVZXWD (o0+16)(SI), Y1; \
@@ -664,58 +570,32 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y4, Y2, Y11; \
 	VFMADD231PS Y4, Y3, Y12
 
-#define M48(o0) \
-	VPAND o0(SI), Y6, Y5; \
-	VPMAXSD Y5, Y4, Y4; \
-	VPAND (o0+32)(SI), Y6, Y5; \
-	VPMAXSD Y5, Y4, Y4; \
-	VPAND (o0+64)(SI), Y6, Y5; \
-	VPMAXSD Y5, Y4, Y4; \
-	VPAND (o0+96)(SI), Y6, Y5; \
-	VPMAXSD Y5, Y4, Y4
-
-#define M49(o0) \
-	VPERM2I128 $1, Y4, Y4, Y5; \
-	VPMAXSD Y5, Y4, Y4; \
-	VPSHUFD $0x4e, Y4, Y5; \
-	VPMAXSD Y5, Y4, Y4; \
-	VPSHUFD $0xb1, Y4, Y5; \
-	VPMAXSD Y5, Y4, Y4; \
-	VMULSS constants<>+64(SB), X4, X5; \
-	VMOVSS X5, o0(DI); \
-	VMOVUPS constants<>+96(SB), Y5; \
-	VDIVPS Y4, Y5, Y4
-
-#define M50(o0, o1, o2) \
-	VMULPS o0(SI), Y4, Y0; \
-	VCVTPS2DQ Y0, Y0; \
-	VMULPS (o0+32)(SI), Y4, Y1; \
-	VCVTPS2DQ Y1, Y1; \
-	VMULPS (o0+64)(SI), Y4, Y2; \
-	VCVTPS2DQ Y2, Y2; \
-	VMULPS (o0+96)(SI), Y4, Y3; \
-	VCVTPS2DQ Y3, Y3; \
-	VPACKSSDW Y1, Y0, Y0; \
-	VPACKSSDW Y3, Y2, Y2; \
-	VPACKSSWB Y2, Y0, Y0; \
-	VPERMD Y0, Y7, Y0; \
-	VPSRAW $8, Y0, Y1; \
-	VPSLLW $8, Y0, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VMOVUPS Y0, o1(DI); \
-	VMOVUPS Y1, (o1+32)(DI)
-
-#define M51() \
+#define M40() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
 	ADDQ call_in(BX), R8
 
-#define M52() \
-	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1)
+#define M41() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+32)(BX)(AX*1)
 
-#define M53(o0) \
+#define M42() \
+	CMPQ CX, call_ahead(BX); \
+	JCC block; \
+	PREFETCHT0 (CX); \
+	PREFETCHT0 (CX)(R15*1); \
+	PREFETCHT0 (R14); \
+	PREFETCHT0 (R14)(R15*1); \
+	ADDQ call_aheadStep(BX), CX; \
+	ADDQ call_aheadStep(BX), R14; \
+	JMP behind
+
+#define M43() \
+	PREFETCHT0 (CX)
+
+#define M44(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSLLW $8, Y0, Y0; \
 	VPSRAW $8, Y0, Y0; \
@@ -723,56 +603,67 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y1, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M54(o0) \
+#define M45(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5
 
-#define M55(o0) \
+#define M46() \
+	PREFETCHT0 (CX)(R15*1)
+
+#define M47(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M56(o0) \
+#define M48(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
 	VPADDD Y3, Y4, Y4; \
 	VPADDD Y2, Y5, Y5
 
-#define M57(o0) \
+#define M49() \
+	PREFETCHT0 (R14)
+
+#define M50() \
+	PREFETCHT0 (R14)(R15*1); \
+	ADDQ call_aheadStep(BX), CX; \
+	ADDQ call_aheadStep(BX), R14
+
+#define M51(o0) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1
 
-#define M58() \
+#define M52() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5
 
-#define M59() \
+#define M53() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5
 
-#define M60(o0) \
+#define M54(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
-	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1)
+	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX)(AX*1); \
+	VFMADD213PS (call_totals+32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX)(AX*1)
 
-#define M61() \
+#define M55() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
 	ADDQ call_out(BX), R8
 
-#define M62() \
-	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+#define M56() \
+	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
-	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R8)(DX*1)
 
-#define M63() \
+#define M57() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -782,13 +673,14 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R9; \
 	ADDQ call_in(BX), R9
 
-#define M64() \
-	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+224)(BX)(AX*1)
+#define M58() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+256)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+288)(BX)(AX*1)
 
-#define M65(o0) \
+#define M59(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -796,7 +688,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y6; \
 	VPMADDWD Y2, Y1, Y7
 
-#define M66(o0) \
+#define M60(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -808,31 +700,31 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y6, Y6; \
 	VPADDD Y2, Y7, Y7
 
-#define M67() \
+#define M61() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
 	VCVTDQ2PS Y7, Y7
 
-#define M68() \
+#define M62() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
 	VMULPS Y1, Y7, Y7
 
-#define M69(o0) \
+#define M63(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
-	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX)(AX*1); \
+	VFMADD213PS (call_totals+32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
-	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+224)(BX)(AX*1)
+	VFMADD213PS (call_totals+256)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+256)(BX)(AX*1); \
+	VFMADD213PS (call_totals+288)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+288)(BX)(AX*1)
 
-#define M70() \
+#define M64() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -842,17 +734,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R9; \
 	ADDQ call_out(BX), R9
 
-#define M71() \
-	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+#define M65() \
+	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
-	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R8)(DX*1); \
-	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+256)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R9)(DX*1); \
-	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+288)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R9)(DX*1)
 
-#define M72() \
+#define M66() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -866,15 +758,16 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R10; \
 	ADDQ call_in(BX), R10
 
-#define M73() \
-	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+224)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+448)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+480)(BX)(AX*1)
+#define M67() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+256)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+288)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+512)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+544)(BX)(AX*1)
 
-#define M74(o0) \
+#define M68(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -885,7 +778,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y8; \
 	VPMADDWD Y2, Y1, Y9
 
-#define M75(o0) \
+#define M69(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -902,7 +795,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y8, Y8; \
 	VPADDD Y2, Y9, Y9
 
-#define M76() \
+#define M70() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -910,7 +803,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y8, Y8; \
 	VCVTDQ2PS Y9, Y9
 
-#define M77() \
+#define M71() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -918,24 +811,24 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y8, Y8; \
 	VMULPS Y1, Y9, Y9
 
-#define M78(o0) \
+#define M72(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
-	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX)(AX*1); \
+	VFMADD213PS (call_totals+32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
-	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+224)(BX)(AX*1); \
+	VFMADD213PS (call_totals+256)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+256)(BX)(AX*1); \
+	VFMADD213PS (call_totals+288)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+288)(BX)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VFMADD213PS (call_totals+448)(BX)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+448)(BX)(AX*1); \
-	VFMADD213PS (call_totals+480)(BX)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+480)(BX)(AX*1)
+	VFMADD213PS (call_totals+512)(BX)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+512)(BX)(AX*1); \
+	VFMADD213PS (call_totals+544)(BX)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+544)(BX)(AX*1)
 
-#define M79() \
+#define M73() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -949,21 +842,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R10; \
 	ADDQ call_out(BX), R10
 
-#define M80() \
-	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+#define M74() \
+	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
-	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R8)(DX*1); \
-	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+256)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R9)(DX*1); \
-	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+288)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R9)(DX*1); \
-	VMOVUPS (call_totals+448)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+512)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R10)(DX*1); \
-	VMOVUPS (call_totals+480)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+544)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R10)(DX*1)
 
-#define M81() \
+#define M75() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -981,17 +874,18 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R11; \
 	ADDQ call_in(BX), R11
 
-#define M82() \
-	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+224)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+448)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+480)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+704)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+736)(BX)(AX*1)
+#define M76() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+256)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+288)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+512)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+544)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+768)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+800)(BX)(AX*1)
 
-#define M83(o0) \
+#define M77(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -1005,7 +899,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y10; \
 	VPMADDWD Y2, Y1, Y11
 
-#define M84(o0) \
+#define M78(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -1027,7 +921,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y10, Y10; \
 	VPADDD Y2, Y11, Y11
 
-#define M85() \
+#define M79() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -1037,7 +931,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y10, Y10; \
 	VCVTDQ2PS Y11, Y11
 
-#define M86() \
+#define M80() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -1047,29 +941,29 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y10, Y10; \
 	VMULPS Y1, Y11, Y11
 
-#define M87(o0) \
+#define M81(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
-	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX)(AX*1); \
+	VFMADD213PS (call_totals+32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
-	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+224)(BX)(AX*1); \
+	VFMADD213PS (call_totals+256)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+256)(BX)(AX*1); \
+	VFMADD213PS (call_totals+288)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+288)(BX)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VFMADD213PS (call_totals+448)(BX)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+448)(BX)(AX*1); \
-	VFMADD213PS (call_totals+480)(BX)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+480)(BX)(AX*1); \
+	VFMADD213PS (call_totals+512)(BX)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+512)(BX)(AX*1); \
+	VFMADD213PS (call_totals+544)(BX)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+544)(BX)(AX*1); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VFMADD213PS (call_totals+704)(BX)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+704)(BX)(AX*1); \
-	VFMADD213PS (call_totals+736)(BX)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+736)(BX)(AX*1)
+	VFMADD213PS (call_totals+768)(BX)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+768)(BX)(AX*1); \
+	VFMADD213PS (call_totals+800)(BX)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+800)(BX)(AX*1)
 
-#define M88() \
+#define M82() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -1087,25 +981,25 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R11; \
 	ADDQ call_out(BX), R11
 
-#define M89() \
-	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+#define M83() \
+	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
-	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R8)(DX*1); \
-	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+256)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R9)(DX*1); \
-	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+288)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R9)(DX*1); \
-	VMOVUPS (call_totals+448)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+512)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R10)(DX*1); \
-	VMOVUPS (call_totals+480)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+544)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R10)(DX*1); \
-	VMOVUPS (call_totals+704)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+768)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R11)(DX*1); \
-	VMOVUPS (call_totals+736)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+800)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R11)(DX*1)
 
-#define M90() \
+#define M84() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -1127,19 +1021,20 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R12; \
 	ADDQ call_in(BX), R12
 
-#define M91() \
-	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+224)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+448)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+480)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+704)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+736)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+960)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+992)(BX)(AX*1)
+#define M85() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+256)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+288)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+512)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+544)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+768)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+800)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+1024)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+1056)(BX)(AX*1)
 
-#define M92(o0) \
+#define M86(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -1156,7 +1051,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y12; \
 	VPMADDWD Y2, Y1, Y13
 
-#define M93(o0) \
+#define M87(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -1183,7 +1078,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y12, Y12; \
 	VPADDD Y2, Y13, Y13
 
-#define M94() \
+#define M88() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -1195,7 +1090,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y12, Y12; \
 	VCVTDQ2PS Y13, Y13
 
-#define M95() \
+#define M89() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -1207,34 +1102,34 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y12, Y12; \
 	VMULPS Y1, Y13, Y13
 
-#define M96(o0) \
+#define M90(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
-	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX)(AX*1); \
+	VFMADD213PS (call_totals+32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
-	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+224)(BX)(AX*1); \
+	VFMADD213PS (call_totals+256)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+256)(BX)(AX*1); \
+	VFMADD213PS (call_totals+288)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+288)(BX)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VFMADD213PS (call_totals+448)(BX)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+448)(BX)(AX*1); \
-	VFMADD213PS (call_totals+480)(BX)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+480)(BX)(AX*1); \
+	VFMADD213PS (call_totals+512)(BX)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+512)(BX)(AX*1); \
+	VFMADD213PS (call_totals+544)(BX)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+544)(BX)(AX*1); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VFMADD213PS (call_totals+704)(BX)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+704)(BX)(AX*1); \
-	VFMADD213PS (call_totals+736)(BX)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+736)(BX)(AX*1); \
+	VFMADD213PS (call_totals+768)(BX)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+768)(BX)(AX*1); \
+	VFMADD213PS (call_totals+800)(BX)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+800)(BX)(AX*1); \
 	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VFMADD213PS (call_totals+960)(BX)(AX*1), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+960)(BX)(AX*1); \
-	VFMADD213PS (call_totals+992)(BX)(AX*1), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+992)(BX)(AX*1)
+	VFMADD213PS (call_totals+1024)(BX)(AX*1), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+1024)(BX)(AX*1); \
+	VFMADD213PS (call_totals+1056)(BX)(AX*1), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+1056)(BX)(AX*1)
 
-#define M97() \
+#define M91() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -1256,29 +1151,29 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R12; \
 	ADDQ call_out(BX), R12
 
-#define M98() \
-	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+#define M92() \
+	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
-	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R8)(DX*1); \
-	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+256)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R9)(DX*1); \
-	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+288)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R9)(DX*1); \
-	VMOVUPS (call_totals+448)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+512)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R10)(DX*1); \
-	VMOVUPS (call_totals+480)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+544)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R10)(DX*1); \
-	VMOVUPS (call_totals+704)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+768)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R11)(DX*1); \
-	VMOVUPS (call_totals+736)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+800)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R11)(DX*1); \
-	VMOVUPS (call_totals+960)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+1024)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R12)(DX*1); \
-	VMOVUPS (call_totals+992)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+1056)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R12)(DX*1)
 
-#define M99() \
+#define M93() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -1304,21 +1199,22 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R13; \
 	ADDQ call_in(BX), R13
 
-#define M100() \
-	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+224)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+448)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+480)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+704)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+736)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+960)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+992)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+1216)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+1248)(BX)(AX*1)
+#define M94() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+256)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+288)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+512)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+544)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+768)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+800)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+1024)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+1056)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+1280)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+1312)(BX)(AX*1)
 
-#define M101(o0) \
+#define M95(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -1338,7 +1234,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y14; \
 	VPMADDWD Y2, Y1, Y15
 
-#define M102(o0) \
+#define M96(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -1370,7 +1266,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y14, Y14; \
 	VPADDD Y2, Y15, Y15
 
-#define M103() \
+#define M97() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -1384,7 +1280,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y14, Y14; \
 	VCVTDQ2PS Y15, Y15
 
-#define M104() \
+#define M98() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -1398,39 +1294,39 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y14, Y14; \
 	VMULPS Y1, Y15, Y15
 
-#define M105(o0) \
+#define M99(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
-	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX)(AX*1); \
+	VFMADD213PS (call_totals+32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
-	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+224)(BX)(AX*1); \
+	VFMADD213PS (call_totals+256)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+256)(BX)(AX*1); \
+	VFMADD213PS (call_totals+288)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+288)(BX)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VFMADD213PS (call_totals+448)(BX)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+448)(BX)(AX*1); \
-	VFMADD213PS (call_totals+480)(BX)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+480)(BX)(AX*1); \
+	VFMADD213PS (call_totals+512)(BX)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+512)(BX)(AX*1); \
+	VFMADD213PS (call_totals+544)(BX)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+544)(BX)(AX*1); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VFMADD213PS (call_totals+704)(BX)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+704)(BX)(AX*1); \
-	VFMADD213PS (call_totals+736)(BX)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+736)(BX)(AX*1); \
+	VFMADD213PS (call_totals+768)(BX)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+768)(BX)(AX*1); \
+	VFMADD213PS (call_totals+800)(BX)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+800)(BX)(AX*1); \
 	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VFMADD213PS (call_totals+960)(BX)(AX*1), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+960)(BX)(AX*1); \
-	VFMADD213PS (call_totals+992)(BX)(AX*1), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+992)(BX)(AX*1); \
+	VFMADD213PS (call_totals+1024)(BX)(AX*1), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+1024)(BX)(AX*1); \
+	VFMADD213PS (call_totals+1056)(BX)(AX*1), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+1056)(BX)(AX*1); \
 	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VFMADD213PS (call_totals+1216)(BX)(AX*1), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+1216)(BX)(AX*1); \
-	VFMADD213PS (call_totals+1248)(BX)(AX*1), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+1248)(BX)(AX*1)
+	VFMADD213PS (call_totals+1280)(BX)(AX*1), Y2, Y14; \
+	VMOVUPS Y14, (call_totals+1280)(BX)(AX*1); \
+	VFMADD213PS (call_totals+1312)(BX)(AX*1), Y2, Y15; \
+	VMOVUPS Y15, (call_totals+1312)(BX)(AX*1)
 
-#define M106() \
+#define M100() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -1456,332 +1352,500 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R13; \
 	ADDQ call_out(BX), R13
 
-#define M107() \
-	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+#define M101() \
+	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
-	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R8)(DX*1); \
-	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+256)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R9)(DX*1); \
-	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+288)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R9)(DX*1); \
-	VMOVUPS (call_totals+448)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+512)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R10)(DX*1); \
-	VMOVUPS (call_totals+480)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+544)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R10)(DX*1); \
-	VMOVUPS (call_totals+704)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+768)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R11)(DX*1); \
-	VMOVUPS (call_totals+736)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+800)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R11)(DX*1); \
-	VMOVUPS (call_totals+960)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+1024)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R12)(DX*1); \
-	VMOVUPS (call_totals+992)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+1056)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R12)(DX*1); \
-	VMOVUPS (call_totals+1216)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+1280)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R13)(DX*1); \
-	VMOVUPS (call_totals+1248)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+1312)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R13)(DX*1)
 
-#define M108(o0) \
-	VMOVUPS Y0, o0(DI); \
-	VMOVUPS Y1, (o0+32)(DI)
+#define M102() \
+	VPXOR Y10, Y10, Y10; \
+	VPXOR Y11, Y11, Y11; \
+	VPXOR Y12, Y12, Y12; \
+	VPXOR Y13, Y13, Y13; \
+	VPXOR Y14, Y14, Y14; \
+	VPXOR Y15, Y15, Y15
 
-#define M109() \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS Y2, (call_totals+288)(BX); \
-	VMOVUPS Y2, (call_totals+512)(BX); \
-	VMOVUPS Y2, (call_totals+544)(BX); \
-	VMOVUPS Y2, (call_totals+768)(BX); \
-	VMOVUPS Y2, (call_totals+800)(BX)
+#define M103() \
+	MOVQ call_outRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	XORL DX, DX
 
-#define M110() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+288)(BX); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+512)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+544)(BX); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+768)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+800)(BX)
+#define M104() \
+	VMOVUPS 0(R8)(DX*1), Y10; \
+	VMOVUPS 32(R8)(DX*1), Y11; \
+	VMOVUPS 0(R9)(DX*1), Y12; \
+	VMOVUPS 32(R9)(DX*1), Y13; \
+	VMOVUPS 0(R10)(DX*1), Y14; \
+	VMOVUPS 32(R10)(DX*1), Y15
 
-#define M111() \
-	PREFETCHT1 (AX); \
-	ADDQ call_aheadStep(BX), AX; \
-	PREFETCHT1 (AX); \
-	ADDQ call_aheadStep(BX), AX; \
-	PREFETCHT1 (AX); \
-	ADDQ call_aheadStep(BX), AX; \
+#define M105() \
+	MOVQ call_inRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	XORL DX, DX
+
+#define M106() \
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX; \
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX
 
-#define M112(o0) \
+#define M107(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1
 
-#define M113(o0) \
+#define M108(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y4, Y10; \
+	VFMADD231PS Y2, Y5, Y11; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y6, Y12; \
+	VFMADD231PS Y2, Y7, Y13; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y8, Y14; \
+	VFMADD231PS Y2, Y9, Y15
+
+#define M109() \
+	VMOVUPS Y10, 0(R8)(DX*1); \
+	VMOVUPS Y11, 32(R8)(DX*1); \
+	VMOVUPS Y12, 0(R9)(DX*1); \
+	VMOVUPS Y13, 32(R9)(DX*1); \
+	VMOVUPS Y14, 0(R10)(DX*1); \
+	VMOVUPS Y15, 32(R10)(DX*1)
+
+#define M110() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS Y2, (call_totals+224)(BX)
+
+#define M111() \
+	MOVQ call_outRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11; \
+	XORL DX, DX
+
+#define M112() \
+	VMOVUPS 0(R8)(DX*1), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(R8)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS 0(R9)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS 32(R9)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS 0(R10)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS 32(R10)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	VMOVUPS 0(R11)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS 32(R11)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+224)(BX)
+
+#define M113() \
+	MOVQ call_inRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11; \
+	XORL DX, DX
+
+#define M114(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX); \
 	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
 	VMOVUPS Y5, (call_totals+32)(BX); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+256)(BX); \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+288)(BX); \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VFMADD213PS (call_totals+512)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+512)(BX); \
-	VFMADD213PS (call_totals+544)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+544)(BX); \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VFMADD213PS (call_totals+768)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+768)(BX); \
-	VFMADD213PS (call_totals+800)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+800)(BX)
-
-#define M114() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS call_totals(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+32)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS (call_totals+256)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+288)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS (call_totals+512)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+544)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS (call_totals+768)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+800)(BX), Y2; \
-	VMOVUPS Y2, 32(DI)
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
 
 #define M115() \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS Y2, (call_totals+288)(BX); \
-	VMOVUPS Y2, (call_totals+512)(BX); \
-	VMOVUPS Y2, (call_totals+544)(BX); \
-	VMOVUPS Y2, (call_totals+768)(BX); \
-	VMOVUPS Y2, (call_totals+800)(BX); \
-	VMOVUPS Y2, (call_totals+1024)(BX); \
-	VMOVUPS Y2, (call_totals+1056)(BX)
+	VMOVUPS call_totals(BX), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+32)(BX), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+64)(BX), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+96)(BX), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1); \
+	VMOVUPS (call_totals+128)(BX), Y2; \
+	VMOVUPS Y2, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+160)(BX), Y2; \
+	VMOVUPS Y2, 32(R10)(DX*1); \
+	VMOVUPS (call_totals+192)(BX), Y2; \
+	VMOVUPS Y2, 0(R11)(DX*1); \
+	VMOVUPS (call_totals+224)(BX), Y2; \
+	VMOVUPS Y2, 32(R11)(DX*1)
 
 #define M116() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
+	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS 32(DI), Y2; \
 	VMOVUPS Y2, (call_totals+32)(BX); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS Y2, (call_totals+224)(BX); \
 	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+288)(BX); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+512)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+544)(BX); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+768)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+800)(BX); \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+1024)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+1056)(BX)
+	VMOVUPS Y2, (call_totals+288)(BX)
 
-#define M117(o0) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+256)(BX); \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+288)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VFMADD213PS (call_totals+512)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+512)(BX); \
-	VFMADD213PS (call_totals+544)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+544)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VFMADD213PS (call_totals+768)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+768)(BX); \
-	VFMADD213PS (call_totals+800)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+800)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VFMADD213PS (call_totals+1024)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+1024)(BX); \
-	VFMADD213PS (call_totals+1056)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+1056)(BX)
+#define M117() \
+	MOVQ call_outRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_outStride(BX), R12; \
+	ADDQ call_out(BX), R12; \
+	XORL DX, DX
 
 #define M118() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS call_totals(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+32)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS (call_totals+256)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+288)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS (call_totals+512)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+544)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS (call_totals+768)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+800)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS (call_totals+1024)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+1056)(BX), Y2; \
-	VMOVUPS Y2, 32(DI)
+	VMOVUPS 0(R8)(DX*1), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(R8)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS 0(R9)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS 32(R9)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS 0(R10)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS 32(R10)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	VMOVUPS 0(R11)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS 32(R11)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+224)(BX); \
+	VMOVUPS 0(R12)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS 32(R12)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+288)(BX)
 
 #define M119() \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS Y2, (call_totals+288)(BX); \
-	VMOVUPS Y2, (call_totals+512)(BX); \
-	VMOVUPS Y2, (call_totals+544)(BX); \
-	VMOVUPS Y2, (call_totals+768)(BX); \
-	VMOVUPS Y2, (call_totals+800)(BX); \
-	VMOVUPS Y2, (call_totals+1024)(BX); \
-	VMOVUPS Y2, (call_totals+1056)(BX); \
-	VMOVUPS Y2, (call_totals+1280)(BX); \
-	VMOVUPS Y2, (call_totals+1312)(BX)
+	MOVQ call_inRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_inStride(BX), R12; \
+	ADDQ call_in(BX), R12; \
+	XORL DX, DX
 
-#define M120() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+288)(BX); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+512)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+544)(BX); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+768)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+800)(BX); \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+1024)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+1056)(BX); \
-	MOVQ (call_outs+40)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+1280)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+1312)(BX)
-
-#define M121(o0) \
+#define M120(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX); \
 	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
 	VMOVUPS Y5, (call_totals+32)(BX); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+256)(BX); \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+288)(BX); \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VFMADD213PS (call_totals+512)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+512)(BX); \
-	VFMADD213PS (call_totals+544)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+544)(BX); \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VFMADD213PS (call_totals+768)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+768)(BX); \
-	VFMADD213PS (call_totals+800)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+800)(BX); \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
 	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VFMADD213PS (call_totals+1024)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+1024)(BX); \
-	VFMADD213PS (call_totals+1056)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+1056)(BX); \
-	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VFMADD213PS (call_totals+1280)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+1280)(BX); \
-	VFMADD213PS (call_totals+1312)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+1312)(BX)
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M121() \
+	VMOVUPS call_totals(BX), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+32)(BX), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+64)(BX), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+96)(BX), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1); \
+	VMOVUPS (call_totals+128)(BX), Y2; \
+	VMOVUPS Y2, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+160)(BX), Y2; \
+	VMOVUPS Y2, 32(R10)(DX*1); \
+	VMOVUPS (call_totals+192)(BX), Y2; \
+	VMOVUPS Y2, 0(R11)(DX*1); \
+	VMOVUPS (call_totals+224)(BX), Y2; \
+	VMOVUPS Y2, 32(R11)(DX*1); \
+	VMOVUPS (call_totals+256)(BX), Y2; \
+	VMOVUPS Y2, 0(R12)(DX*1); \
+	VMOVUPS (call_totals+288)(BX), Y2; \
+	VMOVUPS Y2, 32(R12)(DX*1)
 
 #define M122() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS call_totals(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+32)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS (call_totals+256)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+288)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS (call_totals+512)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+544)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS (call_totals+768)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+800)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS (call_totals+1024)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+1056)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+40)(BX), DI; \
-	VMOVUPS (call_totals+1280)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+1312)(BX), Y2; \
-	VMOVUPS Y2, 32(DI)
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS Y2, (call_totals+224)(BX); \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS Y2, (call_totals+288)(BX); \
+	VMOVUPS Y2, (call_totals+320)(BX); \
+	VMOVUPS Y2, (call_totals+352)(BX)
 
-#define M123(o0, o1, o2) \
+#define M123() \
+	MOVQ call_outRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_outStride(BX), R12; \
+	ADDQ call_out(BX), R12; \
+	MOVLQSX 20(DI), R13; \
+	IMULQ call_outStride(BX), R13; \
+	ADDQ call_out(BX), R13; \
+	XORL DX, DX
+
+#define M124() \
+	VMOVUPS 0(R8)(DX*1), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(R8)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS 0(R9)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS 32(R9)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS 0(R10)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS 32(R10)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	VMOVUPS 0(R11)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS 32(R11)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+224)(BX); \
+	VMOVUPS 0(R12)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS 32(R12)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+288)(BX); \
+	VMOVUPS 0(R13)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+320)(BX); \
+	VMOVUPS 32(R13)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+352)(BX)
+
+#define M125() \
+	MOVQ call_inRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_inStride(BX), R12; \
+	ADDQ call_in(BX), R12; \
+	MOVLQSX 20(DI), R13; \
+	IMULQ call_inStride(BX), R13; \
+	ADDQ call_in(BX), R13; \
+	XORL DX, DX
+
+#define M126(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX); \
+	VBROADCASTSS o0(R13)(DX*1), Y2; \
+	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
+	VMOVUPS Y14, (call_totals+320)(BX); \
+	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
+	VMOVUPS Y15, (call_totals+352)(BX)
+
+#define M127() \
+	VMOVUPS call_totals(BX), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+32)(BX), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+64)(BX), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+96)(BX), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1); \
+	VMOVUPS (call_totals+128)(BX), Y2; \
+	VMOVUPS Y2, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+160)(BX), Y2; \
+	VMOVUPS Y2, 32(R10)(DX*1); \
+	VMOVUPS (call_totals+192)(BX), Y2; \
+	VMOVUPS Y2, 0(R11)(DX*1); \
+	VMOVUPS (call_totals+224)(BX), Y2; \
+	VMOVUPS Y2, 32(R11)(DX*1); \
+	VMOVUPS (call_totals+256)(BX), Y2; \
+	VMOVUPS Y2, 0(R12)(DX*1); \
+	VMOVUPS (call_totals+288)(BX), Y2; \
+	VMOVUPS Y2, 32(R12)(DX*1); \
+	VMOVUPS (call_totals+320)(BX), Y2; \
+	VMOVUPS Y2, 0(R13)(DX*1); \
+	VMOVUPS (call_totals+352)(BX), Y2; \
+	VMOVUPS Y2, 32(R13)(DX*1)
+
+#define M128(o0) \
+	VPAND o0(SI), Y6, Y5; \
+	VPMAXSD Y5, Y4, Y4; \
+	VPAND (o0+32)(SI), Y6, Y5; \
+	VPMAXSD Y5, Y4, Y4; \
+	VPAND (o0+64)(SI), Y6, Y5; \
+	VPMAXSD Y5, Y4, Y4; \
+	VPAND (o0+96)(SI), Y6, Y5; \
+	VPMAXSD Y5, Y4, Y4
+
+#define M129(o0) \
+	VPERM2I128 $1, Y4, Y4, Y5; \
+	VPMAXSD Y5, Y4, Y4; \
+	VPSHUFD $0x4e, Y4, Y5; \
+	VPMAXSD Y5, Y4, Y4; \
+	VPSHUFD $0xb1, Y4, Y5; \
+	VPMAXSD Y5, Y4, Y4; \
+	VMULSS constants<>+64(SB), X4, X5; \
+	VMOVSS X5, o0(DI); \
+	VMOVUPS constants<>+96(SB), Y5; \
+	VDIVPS Y4, Y5, Y4
+
+#define M130(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -1794,34 +1858,32 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSDW Y3, Y2, Y2; \
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
+	VPSRAW $8, Y0, Y1; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $8, Y0, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
-	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPSHUFD $0xb1, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPERM2I128 $1, Y0, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+160(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI)
+	VMOVUPS Y1, (o1+32)(DI)
 
-#define M124(o0) \
+#define M131(o0) \
+	VMOVUPS Y0, o0(DI); \
+	VMOVUPS Y1, (o0+32)(DI)
+
+#define M132(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5
 
-#define M125(o0) \
+#define M133(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1
 
-#define M126(o0) \
+#define M134(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
 	VPADDW Y3, Y4, Y4; \
 	VPADDW Y2, Y5, Y5
 
-#define M127(o0) \
+#define M135(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1829,17 +1891,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M128() \
+#define M136() \
 	VPMADDWD Y14, Y4, Y4; \
 	VPMADDWD Y14, Y5, Y5
 
-#define M129(o0) \
+#define M137(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
 	VBROADCASTSS o0(R9)(DX*1), Y7
 
-#define M130(o0) \
+#define M138(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -1851,13 +1913,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y3, Y6, Y6; \
 	VPADDW Y2, Y7, Y7
 
-#define M131() \
+#define M139() \
 	VPMADDWD Y14, Y4, Y4; \
 	VPMADDWD Y14, Y5, Y5; \
 	VPMADDWD Y14, Y6, Y6; \
 	VPMADDWD Y14, Y7, Y7
 
-#define M132(o0) \
+#define M140(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1865,7 +1927,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VBROADCASTSS o0(R10)(DX*1), Y8; \
 	VBROADCASTSS o0(R10)(DX*1), Y9
 
-#define M133(o0) \
+#define M141(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -1882,7 +1944,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y3, Y8, Y8; \
 	VPADDW Y2, Y9, Y9
 
-#define M134() \
+#define M142() \
 	VPMADDWD Y14, Y4, Y4; \
 	VPMADDWD Y14, Y5, Y5; \
 	VPMADDWD Y14, Y6, Y6; \
@@ -1890,7 +1952,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y14, Y8, Y8; \
 	VPMADDWD Y14, Y9, Y9
 
-#define M135(o0) \
+#define M143(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1900,7 +1962,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VBROADCASTSS o0(R11)(DX*1), Y10; \
 	VBROADCASTSS o0(R11)(DX*1), Y11
 
-#define M136(o0) \
+#define M144(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -1922,7 +1984,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y3, Y10, Y10; \
 	VPADDW Y2, Y11, Y11
 
-#define M137() \
+#define M145() \
 	VPMADDWD Y14, Y4, Y4; \
 	VPMADDWD Y14, Y5, Y5; \
 	VPMADDWD Y14, Y6, Y6; \
@@ -1932,7 +1994,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y14, Y10, Y10; \
 	VPMADDWD Y14, Y11, Y11
 
-#define M138(o0) \
+#define M146(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1944,7 +2006,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VBROADCASTSS o0(R12)(DX*1), Y12; \
 	VBROADCASTSS o0(R12)(DX*1), Y13
 
-#define M139(o0) \
+#define M147(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -1971,7 +2033,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y3, Y12, Y12; \
 	VPADDW Y2, Y13, Y13
 
-#define M140() \
+#define M148() \
 	VPMADDWD Y14, Y4, Y4; \
 	VPMADDWD Y14, Y5, Y5; \
 	VPMADDWD Y14, Y6, Y6; \
@@ -1983,7 +2045,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y14, Y12, Y12; \
 	VPMADDWD Y14, Y13, Y13
 
-#define M141(o0) \
+#define M149(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1997,13 +2059,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VBROADCASTSS o0(R13)(DX*1), Y14; \
 	VBROADCASTSS o0(R13)(DX*1), Y15
 
-#define M142(o0) \
+#define M150(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
+	VPAND constants<>+128(SB), Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+192(SB), Y1, Y1
+	VPAND constants<>+128(SB), Y1, Y1
 
-#define M143(o0) \
+#define M151(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -2035,29 +2097,29 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y3, Y14, Y14; \
 	VPADDW Y2, Y15, Y15
 
-#define M144(o0) \
+#define M152(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
+	VPAND constants<>+128(SB), Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+192(SB), Y1, Y1
+	VPAND constants<>+128(SB), Y1, Y1
 
-#define M145() \
-	VPMADDWD constants<>+224(SB), Y4, Y4; \
-	VPMADDWD constants<>+224(SB), Y5, Y5; \
-	VPMADDWD constants<>+224(SB), Y6, Y6; \
-	VPMADDWD constants<>+224(SB), Y7, Y7; \
-	VPMADDWD constants<>+224(SB), Y8, Y8; \
-	VPMADDWD constants<>+224(SB), Y9, Y9; \
-	VPMADDWD constants<>+224(SB), Y10, Y10; \
-	VPMADDWD constants<>+224(SB), Y11, Y11; \
-	VPMADDWD constants<>+224(SB), Y12, Y12; \
-	VPMADDWD constants<>+224(SB), Y13, Y13; \
-	VPMADDWD constants<>+224(SB), Y14, Y14; \
-	VPMADDWD constants<>+224(SB), Y15, Y15
+#define M153() \
+	VPMADDWD constants<>+160(SB), Y4, Y4; \
+	VPMADDWD constants<>+160(SB), Y5, Y5; \
+	VPMADDWD constants<>+160(SB), Y6, Y6; \
+	VPMADDWD constants<>+160(SB), Y7, Y7; \
+	VPMADDWD constants<>+160(SB), Y8, Y8; \
+	VPMADDWD constants<>+160(SB), Y9, Y9; \
+	VPMADDWD constants<>+160(SB), Y10, Y10; \
+	VPMADDWD constants<>+160(SB), Y11, Y11; \
+	VPMADDWD constants<>+160(SB), Y12, Y12; \
+	VPMADDWD constants<>+160(SB), Y13, Y13; \
+	VPMADDWD constants<>+160(SB), Y14, Y14; \
+	VPMADDWD constants<>+160(SB), Y15, Y15
 
-#define M146() \
+#define M154() \
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX; \
 	PREFETCHT1 (AX); \
@@ -2065,7 +2127,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX
 
-#define M147() \
+#define M155() \
+	VPMADDWD constants<>+160(SB), Y4, Y4; \
+	VPMADDWD constants<>+160(SB), Y5, Y5; \
+	VPMADDWD constants<>+160(SB), Y6, Y6; \
+	VPMADDWD constants<>+160(SB), Y7, Y7; \
+	VPMADDWD constants<>+160(SB), Y8, Y8; \
+	VPMADDWD constants<>+160(SB), Y9, Y9
+
+#define M156() \
 	VPMADDWD Y15, Y4, Y4; \
 	VPMADDWD Y15, Y5, Y5; \
 	VPMADDWD Y15, Y6, Y6; \
@@ -2075,7 +2145,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y15, Y10, Y10; \
 	VPMADDWD Y15, Y11, Y11
 
-#define M148() \
+#define M157() \
 	VPMADDWD Y15, Y4, Y4; \
 	VPMADDWD Y15, Y5, Y5; \
 	VPMADDWD Y15, Y6, Y6; \
@@ -2087,7 +2157,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y15, Y12, Y12; \
 	VPMADDWD Y15, Y13, Y13
 
-#define M149(o0, o1, o2) \
+#define M158(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -2101,7 +2171,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
+	VMOVUPS constants<>+192(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
@@ -2109,31 +2179,30 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+224(SB), Y0, Y0; \
-	VCVTDQ2PS Y0, Y0; \
-	VMOVSS X0, o2(DI)
+	VPMULLW constants<>+224(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI)
 
-#define M150(o0) \
+#define M159(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5
 
-#define M151() \
+#define M160() \
 	VMOVUPS Y4, Y6; \
 	VMOVUPS Y5, Y7
 
-#define M152(o0) \
+#define M161(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5
 
-#define M153() \
+#define M162() \
 	VCVTDQ2PS Y6, Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y7, Y3; \
 	VFMADD231PS Y1, Y3, Y5
 
-#define M154(o0) \
+#define M163(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -2141,13 +2210,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDUBSW Y2, Y0, Y6; \
 	VPMADDUBSW Y2, Y1, Y7
 
-#define M155() \
+#define M164() \
 	VMOVUPS Y4, Y8; \
 	VMOVUPS Y5, Y9; \
 	VMOVUPS Y6, Y10; \
 	VMOVUPS Y7, Y11
 
-#define M156(o0) \
+#define M165(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -2155,7 +2224,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y6; \
 	VMULPS Y1, Y2, Y7
 
-#define M157() \
+#define M166() \
 	VCVTDQ2PS Y8, Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y9, Y3; \
@@ -2165,7 +2234,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y11, Y3; \
 	VFMADD231PS Y1, Y3, Y7
 
-#define M158(o0) \
+#define M167(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -2176,15 +2245,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDUBSW Y2, Y0, Y8; \
 	VPMADDUBSW Y2, Y1, Y9
 
-#define M159() \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
-	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
-	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1)
+#define M168() \
+	VMOVUPS Y4, call_scaled(BX); \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VMOVUPS Y7, (call_scaled+96)(BX); \
+	VMOVUPS Y8, (call_scaled+128)(BX); \
+	VMOVUPS Y9, (call_scaled+160)(BX)
 
-#define M160(o0) \
+#define M169(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -2195,21 +2264,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y8; \
 	VMULPS Y1, Y2, Y9
 
-#define M161() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+#define M170() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y9
 
-#define M162(o0) \
+#define M171(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -2223,17 +2292,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDUBSW Y2, Y0, Y10; \
 	VPMADDUBSW Y2, Y1, Y11
 
-#define M163() \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
-	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
-	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
-	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
-	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1)
+#define M172() \
+	VMOVUPS Y4, call_scaled(BX); \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VMOVUPS Y7, (call_scaled+96)(BX); \
+	VMOVUPS Y8, (call_scaled+128)(BX); \
+	VMOVUPS Y9, (call_scaled+160)(BX); \
+	VMOVUPS Y10, (call_scaled+192)(BX); \
+	VMOVUPS Y11, (call_scaled+224)(BX)
 
-#define M164(o0) \
+#define M173(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -2247,25 +2316,25 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y10; \
 	VMULPS Y1, Y2, Y11
 
-#define M165() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+#define M174() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y11
 
-#define M166(o0) \
+#define M175(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -2282,19 +2351,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDUBSW Y2, Y0, Y12; \
 	VPMADDUBSW Y2, Y1, Y13
 
-#define M167() \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
-	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
-	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
-	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
-	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1); \
-	VMOVUPS Y12, (call_scaled+960)(BX)(AX*1); \
-	VMOVUPS Y13, (call_scaled+992)(BX)(AX*1)
+#define M176() \
+	VMOVUPS Y4, call_scaled(BX); \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VMOVUPS Y7, (call_scaled+96)(BX); \
+	VMOVUPS Y8, (call_scaled+128)(BX); \
+	VMOVUPS Y9, (call_scaled+160)(BX); \
+	VMOVUPS Y10, (call_scaled+192)(BX); \
+	VMOVUPS Y11, (call_scaled+224)(BX); \
+	VMOVUPS Y12, (call_scaled+256)(BX); \
+	VMOVUPS Y13, (call_scaled+288)(BX)
 
-#define M168(o0) \
+#define M177(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -2311,29 +2380,29 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y12; \
 	VMULPS Y1, Y2, Y13
 
-#define M169() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+#define M178() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y11; \
-	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y12; \
-	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y13
 
-#define M170(o0) \
+#define M179(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -2353,21 +2422,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDUBSW Y2, Y0, Y14; \
 	VPMADDUBSW Y2, Y1, Y15
 
-#define M171() \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
-	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
-	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
-	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
-	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1); \
-	VMOVUPS Y12, (call_scaled+960)(BX)(AX*1); \
-	VMOVUPS Y13, (call_scaled+992)(BX)(AX*1); \
-	VMOVUPS Y14, (call_scaled+1216)(BX)(AX*1); \
-	VMOVUPS Y15, (call_scaled+1248)(BX)(AX*1)
+#define M180() \
+	VMOVUPS Y4, call_scaled(BX); \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VMOVUPS Y7, (call_scaled+96)(BX); \
+	VMOVUPS Y8, (call_scaled+128)(BX); \
+	VMOVUPS Y9, (call_scaled+160)(BX); \
+	VMOVUPS Y10, (call_scaled+192)(BX); \
+	VMOVUPS Y11, (call_scaled+224)(BX); \
+	VMOVUPS Y12, (call_scaled+256)(BX); \
+	VMOVUPS Y13, (call_scaled+288)(BX); \
+	VMOVUPS Y14, (call_scaled+320)(BX); \
+	VMOVUPS Y15, (call_scaled+352)(BX)
 
-#define M172(o0) \
+#define M181(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -2387,135 +2456,109 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y14; \
 	VMULPS Y1, Y2, Y15
 
-#define M173() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+#define M182() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y11; \
-	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y12; \
-	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y13; \
-	VCVTDQ2PS (call_scaled+1216)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+320)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y14; \
-	VCVTDQ2PS (call_scaled+1248)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+352)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y15
 
-#define M174() \
-	VMOVUPS Y4, call_scaled(BX); \
-	VMOVUPS Y5, (call_scaled+32)(BX); \
-	VMOVUPS Y6, (call_scaled+256)(BX); \
-	VMOVUPS Y7, (call_scaled+288)(BX); \
-	VMOVUPS Y8, (call_scaled+512)(BX); \
-	VMOVUPS Y9, (call_scaled+544)(BX); \
-	VMOVUPS Y10, (call_scaled+768)(BX); \
-	VMOVUPS Y11, (call_scaled+800)(BX)
+#define M183() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS Y2, (call_totals+160)(BX)
 
-#define M175() \
-	VCVTDQ2PS call_scaled(BX), Y3; \
+#define M184() \
+	VMOVUPS 0(R8)(DX*1), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(R8)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS 0(R9)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS 32(R9)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS 0(R10)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS 32(R10)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+160)(BX)
+
+#define M185() \
+	VMOVUPS Y4, Y10; \
+	VMOVUPS Y5, Y11; \
+	VMOVUPS Y6, Y12; \
+	VMOVUPS Y7, Y13; \
+	VMOVUPS Y8, Y14; \
+	VMOVUPS Y9, Y15
+
+#define M186() \
+	VCVTDQ2PS Y10, Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
+	VCVTDQ2PS Y11, Y3; \
 	VFMADD231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
+	VCVTDQ2PS Y12, Y3; \
 	VFMADD231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
+	VCVTDQ2PS Y13, Y3; \
 	VFMADD231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
+	VCVTDQ2PS Y14, Y3; \
 	VFMADD231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y11
+	VCVTDQ2PS Y15, Y3; \
+	VFMADD231PS Y1, Y3, Y9
 
-#define M176() \
-	VMOVUPS Y4, call_scaled(BX); \
-	VMOVUPS Y5, (call_scaled+32)(BX); \
-	VMOVUPS Y6, (call_scaled+256)(BX); \
-	VMOVUPS Y7, (call_scaled+288)(BX); \
-	VMOVUPS Y8, (call_scaled+512)(BX); \
-	VMOVUPS Y9, (call_scaled+544)(BX); \
-	VMOVUPS Y10, (call_scaled+768)(BX); \
-	VMOVUPS Y11, (call_scaled+800)(BX); \
-	VMOVUPS Y12, (call_scaled+1024)(BX); \
-	VMOVUPS Y13, (call_scaled+1056)(BX)
+#define M187(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX)
 
-#define M177() \
-	VCVTDQ2PS call_scaled(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y11; \
-	VCVTDQ2PS (call_scaled+1024)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y12; \
-	VCVTDQ2PS (call_scaled+1056)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y13
+#define M188() \
+	VMOVUPS call_totals(BX), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+32)(BX), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+64)(BX), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+96)(BX), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1); \
+	VMOVUPS (call_totals+128)(BX), Y2; \
+	VMOVUPS Y2, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+160)(BX), Y2; \
+	VMOVUPS Y2, 32(R10)(DX*1)
 
-#define M178() \
-	VMOVUPS Y4, call_scaled(BX); \
-	VMOVUPS Y5, (call_scaled+32)(BX); \
-	VMOVUPS Y6, (call_scaled+256)(BX); \
-	VMOVUPS Y7, (call_scaled+288)(BX); \
-	VMOVUPS Y8, (call_scaled+512)(BX); \
-	VMOVUPS Y9, (call_scaled+544)(BX); \
-	VMOVUPS Y10, (call_scaled+768)(BX); \
-	VMOVUPS Y11, (call_scaled+800)(BX); \
-	VMOVUPS Y12, (call_scaled+1024)(BX); \
-	VMOVUPS Y13, (call_scaled+1056)(BX); \
-	VMOVUPS Y14, (call_scaled+1280)(BX); \
-	VMOVUPS Y15, (call_scaled+1312)(BX)
-
-#define M179() \
-	VCVTDQ2PS call_scaled(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y11; \
-	VCVTDQ2PS (call_scaled+1024)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y12; \
-	VCVTDQ2PS (call_scaled+1056)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y13; \
-	VCVTDQ2PS (call_scaled+1280)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y14; \
-	VCVTDQ2PS (call_scaled+1312)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y15
-
-#define M180(o0, o1, o2) \
+#define M189(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -2529,7 +2572,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
+	VMOVUPS constants<>+192(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
@@ -2537,10 +2580,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+256(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI)
+	VPMADDWD constants<>+160(SB), Y0, Y0; \
+	VCVTDQ2PS Y0, Y0; \
+	VMOVSS X0, o2(DI)
 
-#define M181(o0, o1) \
+#define M190(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -2552,7 +2596,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M182(o0, o1) \
+#define M191(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
@@ -2564,7 +2608,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M183(o0, o1) \
+#define M192(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
@@ -2576,7 +2620,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M184(o0, o1) \
+#define M193(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
@@ -2588,7 +2632,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M185(o0, o1) \
+#define M194(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2600,7 +2644,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y14, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M186(o0, o1) \
+#define M195(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2616,7 +2660,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M187(o0, o1) \
+#define M196(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2632,7 +2676,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M188(o0, o1) \
+#define M197(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2648,17 +2692,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M189() \
+#define M198() \
 	VPMADDWD Y13, Y4, Y4; \
 	VPMADDWD Y13, Y5, Y5
 
-#define M190() \
+#define M199() \
 	VPMADDWD Y13, Y4, Y4; \
 	VPMADDWD Y13, Y5, Y5; \
 	VPMADDWD Y13, Y6, Y6; \
 	VPMADDWD Y13, Y7, Y7
 
-#define M191() \
+#define M200() \
 	VPMADDWD Y13, Y4, Y4; \
 	VPMADDWD Y13, Y5, Y5; \
 	VPMADDWD Y13, Y6, Y6; \
@@ -2666,7 +2710,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y13, Y8, Y8; \
 	VPMADDWD Y13, Y9, Y9
 
-#define M192() \
+#define M201() \
 	VPMADDWD Y13, Y4, Y4; \
 	VPMADDWD Y13, Y5, Y5; \
 	VPMADDWD Y13, Y6, Y6; \
@@ -2676,291 +2720,135 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y13, Y10, Y10; \
 	VPMADDWD Y13, Y11, Y11
 
-#define M193() \
-	VPMADDWD constants<>+224(SB), Y4, Y4; \
-	VPMADDWD constants<>+224(SB), Y5, Y5; \
-	VPMADDWD constants<>+224(SB), Y6, Y6; \
-	VPMADDWD constants<>+224(SB), Y7, Y7; \
-	VPMADDWD constants<>+224(SB), Y8, Y8; \
-	VPMADDWD constants<>+224(SB), Y9, Y9; \
-	VPMADDWD constants<>+224(SB), Y10, Y10; \
-	VPMADDWD constants<>+224(SB), Y11, Y11; \
-	VPMADDWD constants<>+224(SB), Y12, Y12; \
-	VPMADDWD constants<>+224(SB), Y13, Y13
-
-#define M194(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M195(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M196(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M197(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M198(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M199(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M200(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M201(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
 #define M202() \
-	VPADDD Y4, Y6, Y6; \
-	VPADDD Y5, Y7, Y7
+	VPMADDWD constants<>+160(SB), Y4, Y4; \
+	VPMADDWD constants<>+160(SB), Y5, Y5; \
+	VPMADDWD constants<>+160(SB), Y6, Y6; \
+	VPMADDWD constants<>+160(SB), Y7, Y7; \
+	VPMADDWD constants<>+160(SB), Y8, Y8; \
+	VPMADDWD constants<>+160(SB), Y9, Y9; \
+	VPMADDWD constants<>+160(SB), Y10, Y10; \
+	VPMADDWD constants<>+160(SB), Y11, Y11; \
+	VPMADDWD constants<>+160(SB), Y12, Y12; \
+	VPMADDWD constants<>+160(SB), Y13, Y13
 
-#define M203() \
-	VPADDD Y4, Y8, Y8; \
-	VPADDD Y5, Y9, Y9; \
-	VPADDD Y6, Y10, Y10; \
-	VPADDD Y7, Y11, Y11
+#define M203(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+128(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+128(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M204() \
-	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
-	VPADDD (call_scaled+448)(BX)(AX*1), Y8, Y8; \
-	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
-	VPADDD (call_scaled+480)(BX)(AX*1), Y9, Y9; \
-	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1)
+#define M204(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+128(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+128(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M205() \
-	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
-	VPADDD (call_scaled+448)(BX)(AX*1), Y8, Y8; \
-	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
-	VPADDD (call_scaled+480)(BX)(AX*1), Y9, Y9; \
-	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
-	VPADDD (call_scaled+704)(BX)(AX*1), Y10, Y10; \
-	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
-	VPADDD (call_scaled+736)(BX)(AX*1), Y11, Y11; \
-	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1)
+#define M205(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+128(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+128(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M206() \
-	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
-	VPADDD (call_scaled+448)(BX)(AX*1), Y8, Y8; \
-	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
-	VPADDD (call_scaled+480)(BX)(AX*1), Y9, Y9; \
-	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
-	VPADDD (call_scaled+704)(BX)(AX*1), Y10, Y10; \
-	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
-	VPADDD (call_scaled+736)(BX)(AX*1), Y11, Y11; \
-	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1); \
-	VPADDD (call_scaled+960)(BX)(AX*1), Y12, Y12; \
-	VMOVUPS Y12, (call_scaled+960)(BX)(AX*1); \
-	VPADDD (call_scaled+992)(BX)(AX*1), Y13, Y13; \
-	VMOVUPS Y13, (call_scaled+992)(BX)(AX*1)
+#define M206(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+128(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+128(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M207() \
-	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
-	VPADDD (call_scaled+448)(BX)(AX*1), Y8, Y8; \
-	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
-	VPADDD (call_scaled+480)(BX)(AX*1), Y9, Y9; \
-	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
-	VPADDD (call_scaled+704)(BX)(AX*1), Y10, Y10; \
-	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
-	VPADDD (call_scaled+736)(BX)(AX*1), Y11, Y11; \
-	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1); \
-	VPADDD (call_scaled+960)(BX)(AX*1), Y12, Y12; \
-	VMOVUPS Y12, (call_scaled+960)(BX)(AX*1); \
-	VPADDD (call_scaled+992)(BX)(AX*1), Y13, Y13; \
-	VMOVUPS Y13, (call_scaled+992)(BX)(AX*1); \
-	VPADDD (call_scaled+1216)(BX)(AX*1), Y14, Y14; \
-	VMOVUPS Y14, (call_scaled+1216)(BX)(AX*1); \
-	VPADDD (call_scaled+1248)(BX)(AX*1), Y15, Y15; \
-	VMOVUPS Y15, (call_scaled+1248)(BX)(AX*1)
+#define M207(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+128(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+128(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M208() \
-	VPADDD call_scaled(BX), Y4, Y4; \
-	VMOVUPS Y4, call_scaled(BX); \
-	VPADDD (call_scaled+32)(BX), Y5, Y5; \
-	VMOVUPS Y5, (call_scaled+32)(BX); \
-	VPADDD (call_scaled+256)(BX), Y6, Y6; \
-	VMOVUPS Y6, (call_scaled+256)(BX); \
-	VPADDD (call_scaled+288)(BX), Y7, Y7; \
-	VMOVUPS Y7, (call_scaled+288)(BX); \
-	VPADDD (call_scaled+512)(BX), Y8, Y8; \
-	VMOVUPS Y8, (call_scaled+512)(BX); \
-	VPADDD (call_scaled+544)(BX), Y9, Y9; \
-	VMOVUPS Y9, (call_scaled+544)(BX); \
-	VPADDD (call_scaled+768)(BX), Y10, Y10; \
-	VMOVUPS Y10, (call_scaled+768)(BX); \
-	VPADDD (call_scaled+800)(BX), Y11, Y11; \
-	VMOVUPS Y11, (call_scaled+800)(BX)
+#define M208(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+128(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+128(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M209() \
-	VPADDD call_scaled(BX), Y4, Y4; \
-	VMOVUPS Y4, call_scaled(BX); \
-	VPADDD (call_scaled+32)(BX), Y5, Y5; \
-	VMOVUPS Y5, (call_scaled+32)(BX); \
-	VPADDD (call_scaled+256)(BX), Y6, Y6; \
-	VMOVUPS Y6, (call_scaled+256)(BX); \
-	VPADDD (call_scaled+288)(BX), Y7, Y7; \
-	VMOVUPS Y7, (call_scaled+288)(BX); \
-	VPADDD (call_scaled+512)(BX), Y8, Y8; \
-	VMOVUPS Y8, (call_scaled+512)(BX); \
-	VPADDD (call_scaled+544)(BX), Y9, Y9; \
-	VMOVUPS Y9, (call_scaled+544)(BX); \
-	VPADDD (call_scaled+768)(BX), Y10, Y10; \
-	VMOVUPS Y10, (call_scaled+768)(BX); \
-	VPADDD (call_scaled+800)(BX), Y11, Y11; \
-	VMOVUPS Y11, (call_scaled+800)(BX); \
-	VPADDD (call_scaled+1024)(BX), Y12, Y12; \
-	VMOVUPS Y12, (call_scaled+1024)(BX); \
-	VPADDD (call_scaled+1056)(BX), Y13, Y13; \
-	VMOVUPS Y13, (call_scaled+1056)(BX)
+#define M209(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+128(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+128(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M210() \
-	VPADDD call_scaled(BX), Y4, Y4; \
-	VMOVUPS Y4, call_scaled(BX); \
-	VPADDD (call_scaled+32)(BX), Y5, Y5; \
-	VMOVUPS Y5, (call_scaled+32)(BX); \
-	VPADDD (call_scaled+256)(BX), Y6, Y6; \
-	VMOVUPS Y6, (call_scaled+256)(BX); \
-	VPADDD (call_scaled+288)(BX), Y7, Y7; \
-	VMOVUPS Y7, (call_scaled+288)(BX); \
-	VPADDD (call_scaled+512)(BX), Y8, Y8; \
-	VMOVUPS Y8, (call_scaled+512)(BX); \
-	VPADDD (call_scaled+544)(BX), Y9, Y9; \
-	VMOVUPS Y9, (call_scaled+544)(BX); \
-	VPADDD (call_scaled+768)(BX), Y10, Y10; \
-	VMOVUPS Y10, (call_scaled+768)(BX); \
-	VPADDD (call_scaled+800)(BX), Y11, Y11; \
-	VMOVUPS Y11, (call_scaled+800)(BX); \
-	VPADDD (call_scaled+1024)(BX), Y12, Y12; \
-	VMOVUPS Y12, (call_scaled+1024)(BX); \
-	VPADDD (call_scaled+1056)(BX), Y13, Y13; \
-	VMOVUPS Y13, (call_scaled+1056)(BX); \
-	VPADDD (call_scaled+1280)(BX), Y14, Y14; \
-	VMOVUPS Y14, (call_scaled+1280)(BX); \
-	VPADDD (call_scaled+1312)(BX), Y15, Y15; \
-	VMOVUPS Y15, (call_scaled+1312)(BX)
+#define M210(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+128(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+128(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
 #define M211(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
@@ -2976,34 +2864,132 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
+	VMOVUPS constants<>+192(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+224(SB), Y0, Y0; \
-	VPEXTRW $0, X0, o2(DI); \
-	VEXTRACTI128 $1, Y0, X0; \
-	VPEXTRW $0, X0, (o2+2)(DI)
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+288(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI)
 
-#define M212(o0) \
+#define M212() \
+	VPADDD Y4, Y6, Y6; \
+	VPADDD Y5, Y7, Y7
+
+#define M213() \
+	VPADDD Y4, Y8, Y8; \
+	VPADDD Y5, Y9, Y9; \
+	VPADDD Y6, Y10, Y10; \
+	VPADDD Y7, Y11, Y11
+
+#define M214() \
+	VPADDD call_scaled(BX), Y4, Y4; \
+	VMOVUPS Y4, call_scaled(BX); \
+	VPADDD (call_scaled+32)(BX), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VPADDD (call_scaled+64)(BX), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VPADDD (call_scaled+96)(BX), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+96)(BX); \
+	VPADDD (call_scaled+128)(BX), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+128)(BX); \
+	VPADDD (call_scaled+160)(BX), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+160)(BX)
+
+#define M215() \
+	VPADDD call_scaled(BX), Y4, Y4; \
+	VMOVUPS Y4, call_scaled(BX); \
+	VPADDD (call_scaled+32)(BX), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VPADDD (call_scaled+64)(BX), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VPADDD (call_scaled+96)(BX), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+96)(BX); \
+	VPADDD (call_scaled+128)(BX), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+128)(BX); \
+	VPADDD (call_scaled+160)(BX), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+160)(BX); \
+	VPADDD (call_scaled+192)(BX), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+192)(BX); \
+	VPADDD (call_scaled+224)(BX), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+224)(BX)
+
+#define M216() \
+	VPADDD call_scaled(BX), Y4, Y4; \
+	VMOVUPS Y4, call_scaled(BX); \
+	VPADDD (call_scaled+32)(BX), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VPADDD (call_scaled+64)(BX), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VPADDD (call_scaled+96)(BX), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+96)(BX); \
+	VPADDD (call_scaled+128)(BX), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+128)(BX); \
+	VPADDD (call_scaled+160)(BX), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+160)(BX); \
+	VPADDD (call_scaled+192)(BX), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+192)(BX); \
+	VPADDD (call_scaled+224)(BX), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+224)(BX); \
+	VPADDD (call_scaled+256)(BX), Y12, Y12; \
+	VMOVUPS Y12, (call_scaled+256)(BX); \
+	VPADDD (call_scaled+288)(BX), Y13, Y13; \
+	VMOVUPS Y13, (call_scaled+288)(BX)
+
+#define M217() \
+	VPADDD call_scaled(BX), Y4, Y4; \
+	VMOVUPS Y4, call_scaled(BX); \
+	VPADDD (call_scaled+32)(BX), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VPADDD (call_scaled+64)(BX), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VPADDD (call_scaled+96)(BX), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+96)(BX); \
+	VPADDD (call_scaled+128)(BX), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+128)(BX); \
+	VPADDD (call_scaled+160)(BX), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+160)(BX); \
+	VPADDD (call_scaled+192)(BX), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+192)(BX); \
+	VPADDD (call_scaled+224)(BX), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+224)(BX); \
+	VPADDD (call_scaled+256)(BX), Y12, Y12; \
+	VMOVUPS Y12, (call_scaled+256)(BX); \
+	VPADDD (call_scaled+288)(BX), Y13, Y13; \
+	VMOVUPS Y13, (call_scaled+288)(BX); \
+	VPADDD (call_scaled+320)(BX), Y14, Y14; \
+	VMOVUPS Y14, (call_scaled+320)(BX); \
+	VPADDD (call_scaled+352)(BX), Y15, Y15; \
+	VMOVUPS Y15, (call_scaled+352)(BX)
+
+#define M218() \
+	VPADDD Y4, Y10, Y10; \
+	VPADDD Y5, Y11, Y11; \
+	VPADDD Y6, Y12, Y12; \
+	VPADDD Y7, Y13, Y13; \
+	VPADDD Y8, Y14, Y14; \
+	VPADDD Y9, Y15, Y15
+
+#define M219(o0) \
 	VPAND o0(SI), Y14, Y8; \
 	VPAND (o0+32)(SI), Y14, Y9
 
-#define M213() \
+#define M220() \
 	VPSHUFB constants<>+352(SB), Y8, Y0; \
 	VPSHUFB constants<>+352(SB), Y9, Y1
 
-#define M214() \
+#define M221() \
 	VPMADDWD Y0, Y4, Y4; \
 	VPMADDWD Y1, Y5, Y5
 
-#define M215() \
+#define M222() \
 	VPSHUFB constants<>+384(SB), Y8, Y0; \
 	VPSHUFB constants<>+384(SB), Y9, Y1
 
-#define M216(o0) \
+#define M223(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3011,23 +2997,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $2, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M217() \
+#define M224() \
 	VPSHUFB constants<>+416(SB), Y8, Y0; \
 	VPSHUFB constants<>+416(SB), Y9, Y1
 
-#define M218() \
+#define M225() \
 	VPSHUFB constants<>+448(SB), Y8, Y0; \
 	VPSHUFB constants<>+448(SB), Y9, Y1
 
-#define M219() \
-	VMOVUPS Y6, (call_scaled+-64)(BX)(AX*1); \
-	VMOVUPS Y7, (call_scaled+-32)(BX)(AX*1)
-
-#define M220() \
-	VMOVUPS (call_scaled+-64)(BX)(AX*1), Y6; \
-	VMOVUPS (call_scaled+-32)(BX)(AX*1), Y7
-
-#define M221(o0) \
+#define M226(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3035,7 +3013,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $6, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M222(o0) \
+#define M227(o0) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y14, Y8, Y8; \
@@ -3043,65 +3021,53 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y9, Y9; \
 	VPAND Y14, Y9, Y9
 
-#define M223() \
+#define M228() \
 	VPSHUFB constants<>+480(SB), Y8, Y0; \
 	VPSHUFB constants<>+480(SB), Y9, Y1
 
-#define M224() \
+#define M229() \
 	VPSHUFB constants<>+512(SB), Y8, Y0; \
 	VPSHUFB constants<>+512(SB), Y9, Y1
 
-#define M225() \
+#define M230() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5
 
-#define M226() \
+#define M231() \
 	VCVTDQ2PS Y6, Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y7, Y3; \
 	VFMSUB231PS Y1, Y3, Y5
 
-#define M227(o0) \
+#define M232(o0) \
 	VPAND o0(SI), Y14, Y12; \
 	VPAND (o0+32)(SI), Y14, Y13
 
-#define M228() \
+#define M233() \
 	VPSHUFB constants<>+352(SB), Y12, Y0; \
 	VPSHUFB constants<>+352(SB), Y13, Y1
 
-#define M229() \
+#define M234() \
 	VPMADDWD Y0, Y4, Y4; \
 	VPMADDWD Y1, Y5, Y5; \
 	VPMADDWD Y0, Y6, Y6; \
 	VPMADDWD Y1, Y7, Y7
 
-#define M230() \
+#define M235() \
 	VPSHUFB constants<>+384(SB), Y12, Y0; \
 	VPSHUFB constants<>+384(SB), Y13, Y1
 
-#define M231() \
+#define M236() \
 	VPSHUFB constants<>+416(SB), Y12, Y0; \
 	VPSHUFB constants<>+416(SB), Y13, Y1
 
-#define M232() \
+#define M237() \
 	VPSHUFB constants<>+448(SB), Y12, Y0; \
 	VPSHUFB constants<>+448(SB), Y13, Y1
 
-#define M233() \
-	VMOVUPS Y8, (call_scaled+-64)(BX)(AX*1); \
-	VMOVUPS Y9, (call_scaled+-32)(BX)(AX*1); \
-	VMOVUPS Y10, (call_scaled+192)(BX)(AX*1); \
-	VMOVUPS Y11, (call_scaled+224)(BX)(AX*1)
-
-#define M234() \
-	VMOVUPS (call_scaled+-64)(BX)(AX*1), Y8; \
-	VMOVUPS (call_scaled+-32)(BX)(AX*1), Y9; \
-	VMOVUPS (call_scaled+192)(BX)(AX*1), Y10; \
-	VMOVUPS (call_scaled+224)(BX)(AX*1), Y11
-
-#define M235(o0) \
+#define M238(o0) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
 	VPAND Y14, Y12, Y12; \
@@ -3109,15 +3075,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y13, Y13; \
 	VPAND Y14, Y13, Y13
 
-#define M236() \
+#define M239() \
 	VPSHUFB constants<>+480(SB), Y12, Y0; \
 	VPSHUFB constants<>+480(SB), Y13, Y1
 
-#define M237() \
+#define M240() \
 	VPSHUFB constants<>+512(SB), Y12, Y0; \
 	VPSHUFB constants<>+512(SB), Y13, Y1
 
-#define M238() \
+#define M241() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -3127,7 +3093,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7
 
-#define M239() \
+#define M242() \
 	VCVTDQ2PS Y8, Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y9, Y3; \
@@ -3137,77 +3103,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y11, Y3; \
 	VFMSUB231PS Y1, Y3, Y7
 
-#define M240(o0) \
-	VPAND o0(SI), Y14, Y10; \
-	VPAND (o0+32)(SI), Y14, Y11
-
-#define M241() \
-	VPSHUFB constants<>+352(SB), Y10, Y0; \
-	VPSHUFB constants<>+352(SB), Y11, Y1
-
-#define M242() \
-	VPMADDWD Y0, Y4, Y4; \
-	VPMADDWD Y1, Y5, Y5; \
-	VPMADDWD Y0, Y6, Y6; \
-	VPMADDWD Y1, Y7, Y7; \
-	VPMADDWD Y0, Y8, Y8; \
-	VPMADDWD Y1, Y9, Y9
-
 #define M243() \
-	VPSHUFB constants<>+384(SB), Y10, Y0; \
-	VPSHUFB constants<>+384(SB), Y11, Y1
+	VPXOR Y12, Y12, Y12; \
+	VPXOR Y13, Y13, Y13; \
+	VPXOR Y14, Y14, Y14; \
+	VPXOR Y15, Y15, Y15
 
 #define M244() \
-	VPSHUFB constants<>+416(SB), Y10, Y0; \
-	VPSHUFB constants<>+416(SB), Y11, Y1
+	MOVQ call_outRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	XORL DX, DX
 
 #define M245() \
-	VPSHUFB constants<>+448(SB), Y10, Y0; \
-	VPSHUFB constants<>+448(SB), Y11, Y1
+	VMOVUPS 0(R8)(DX*1), Y12; \
+	VMOVUPS 32(R8)(DX*1), Y13; \
+	VMOVUPS 0(R9)(DX*1), Y14; \
+	VMOVUPS 32(R9)(DX*1), Y15
 
-#define M246(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $4, Y10, Y10; \
-	VPAND Y14, Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $4, Y11, Y11; \
-	VPAND Y14, Y11, Y11
+#define M246() \
+	MOVQ call_inRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	XORL DX, DX
 
 #define M247() \
-	VPSHUFB constants<>+480(SB), Y10, Y0; \
-	VPSHUFB constants<>+480(SB), Y11, Y1
+	VPXOR Y8, Y8, Y8; \
+	VPXOR Y9, Y9, Y9; \
+	VPXOR Y10, Y10, Y10; \
+	VPXOR Y11, Y11, Y11
 
 #define M248() \
-	VPSHUFB constants<>+512(SB), Y10, Y0; \
-	VPSHUFB constants<>+512(SB), Y11, Y1
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
 
-#define M249() \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9
+#define M249(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y4, Y12; \
+	VFMADD231PS Y2, Y5, Y13; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y6, Y14; \
+	VFMADD231PS Y2, Y7, Y15
 
 #define M250() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y1, Y3, Y9
+	VMOVUPS Y12, 0(R8)(DX*1); \
+	VMOVUPS Y13, 32(R8)(DX*1); \
+	VMOVUPS Y14, 0(R9)(DX*1); \
+	VMOVUPS Y15, 32(R9)(DX*1)
 
 #define M251() \
 	VPMADDWD Y0, Y4, Y4; \
@@ -3215,9 +3167,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y0, Y6, Y6; \
 	VPMADDWD Y1, Y7, Y7; \
 	VPMADDWD Y0, Y8, Y8; \
-	VPMADDWD Y1, Y9, Y9; \
-	VPMADDWD Y0, Y10, Y10; \
-	VPMADDWD Y1, Y11, Y11
+	VPMADDWD Y1, Y9, Y9
 
 #define M252() \
 	VCVTDQ2PS Y4, Y4; \
@@ -3231,239 +3181,68 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y8, Y8; \
 	VMULPS Y0, Y8, Y8; \
 	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11
+	VMULPS Y1, Y9, Y9
 
 #define M253() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+	VCVTDQ2PS Y10, Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VCVTDQ2PS Y11, Y3; \
 	VFMSUB231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VCVTDQ2PS Y12, Y3; \
 	VFMSUB231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VCVTDQ2PS Y13, Y3; \
 	VFMSUB231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VCVTDQ2PS Y14, Y3; \
 	VFMSUB231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y1, Y3, Y11
+	VCVTDQ2PS Y15, Y3; \
+	VFMSUB231PS Y1, Y3, Y9
 
-#define M254(o0) \
-	VPAND o0(SI), Y14, Y0; \
-	VPAND (o0+32)(SI), Y14, Y1
+#define M254(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+192(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+160(SB), Y0, Y0; \
+	VPEXTRW $0, X0, o2(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VPEXTRW $0, X0, (o2+2)(DI)
 
-#define M255() \
-	VPSHUFB constants<>+352(SB), Y0, Y0; \
-	VPSHUFB constants<>+352(SB), Y1, Y1
-
-#define M256() \
-	VPMADDWD Y0, Y4, Y4; \
-	VPMADDWD Y1, Y5, Y5; \
-	VPMADDWD Y0, Y6, Y6; \
-	VPMADDWD Y1, Y7, Y7; \
-	VPMADDWD Y0, Y8, Y8; \
-	VPMADDWD Y1, Y9, Y9; \
-	VPMADDWD Y0, Y10, Y10; \
-	VPMADDWD Y1, Y11, Y11; \
-	VPMADDWD Y0, Y12, Y12; \
-	VPMADDWD Y1, Y13, Y13
-
-#define M257() \
-	VPSHUFB constants<>+384(SB), Y0, Y0; \
-	VPSHUFB constants<>+384(SB), Y1, Y1
-
-#define M258() \
-	VPSHUFB constants<>+416(SB), Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y1, Y1
-
-#define M259() \
-	VPSHUFB constants<>+448(SB), Y0, Y0; \
-	VPSHUFB constants<>+448(SB), Y1, Y1
-
-#define M260(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y14, Y1, Y1
-
-#define M261() \
-	VPSHUFB constants<>+480(SB), Y0, Y0; \
-	VPSHUFB constants<>+480(SB), Y1, Y1
-
-#define M262() \
-	VPSHUFB constants<>+512(SB), Y0, Y0; \
-	VPSHUFB constants<>+512(SB), Y1, Y1
-
-#define M263() \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13
-
-#define M264() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y1, Y3, Y11; \
-	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y0, Y3, Y12; \
-	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y1, Y3, Y13
-
-#define M265(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+320(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+320(SB), Y1, Y1
-
-#define M266() \
-	VPMADDWD Y0, Y4, Y4; \
-	VPMADDWD Y1, Y5, Y5; \
-	VPMADDWD Y0, Y6, Y6; \
-	VPMADDWD Y1, Y7, Y7; \
-	VPMADDWD Y0, Y8, Y8; \
-	VPMADDWD Y1, Y9, Y9; \
-	VPMADDWD Y0, Y10, Y10; \
-	VPMADDWD Y1, Y11, Y11; \
-	VPMADDWD Y0, Y12, Y12; \
-	VPMADDWD Y1, Y13, Y13; \
-	VPMADDWD Y0, Y14, Y14; \
-	VPMADDWD Y1, Y15, Y15
-
-#define M267(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND constants<>+320(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND constants<>+320(SB), Y1, Y1
-
-#define M268(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+320(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+320(SB), Y1, Y1
-
-#define M269(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND constants<>+320(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND constants<>+320(SB), Y1, Y1
-
-#define M270() \
-	VCVTDQ2PS Y4, Y4; \
-	VMULPS Y0, Y4, Y4; \
-	VCVTDQ2PS Y5, Y5; \
-	VMULPS Y1, Y5, Y5; \
-	VCVTDQ2PS Y6, Y6; \
-	VMULPS Y0, Y6, Y6; \
-	VCVTDQ2PS Y7, Y7; \
-	VMULPS Y1, Y7, Y7; \
-	VCVTDQ2PS Y8, Y8; \
-	VMULPS Y0, Y8, Y8; \
-	VCVTDQ2PS Y9, Y9; \
-	VMULPS Y1, Y9, Y9; \
-	VCVTDQ2PS Y10, Y10; \
-	VMULPS Y0, Y10, Y10; \
-	VCVTDQ2PS Y11, Y11; \
-	VMULPS Y1, Y11, Y11; \
-	VCVTDQ2PS Y12, Y12; \
-	VMULPS Y0, Y12, Y12; \
-	VCVTDQ2PS Y13, Y13; \
-	VMULPS Y1, Y13, Y13; \
-	VCVTDQ2PS Y14, Y14; \
-	VMULPS Y0, Y14, Y14; \
-	VCVTDQ2PS Y15, Y15; \
-	VMULPS Y1, Y15, Y15
-
-#define M271() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y1, Y3, Y11; \
-	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y0, Y3, Y12; \
-	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y1, Y3, Y13; \
-	VCVTDQ2PS (call_scaled+1216)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y0, Y3, Y14; \
-	VCVTDQ2PS (call_scaled+1248)(BX)(AX*1), Y3; \
-	VFMSUB231PS Y1, Y3, Y15
-
-#define M272(o0) \
+#define M255(o0) \
 	VPAND o0(SI), Y14, Y4; \
 	VPAND (o0+32)(SI), Y14, Y5
 
-#define M273() \
+#define M256() \
 	VPSHUFB constants<>+352(SB), Y4, Y0; \
 	VPSHUFB constants<>+352(SB), Y5, Y1
 
-#define M274() \
+#define M257() \
 	VPSHUFB constants<>+384(SB), Y4, Y0; \
 	VPSHUFB constants<>+384(SB), Y5, Y1
 
-#define M275() \
+#define M258() \
 	VPSHUFB constants<>+416(SB), Y4, Y0; \
 	VPSHUFB constants<>+416(SB), Y5, Y1
 
-#define M276() \
+#define M259() \
 	VPSHUFB constants<>+448(SB), Y4, Y0; \
 	VPSHUFB constants<>+448(SB), Y5, Y1
 
-#define M277(o0) \
+#define M260(o0) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y14, Y4, Y4; \
@@ -3471,148 +3250,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y5, Y5; \
 	VPAND Y14, Y5, Y5
 
-#define M278() \
+#define M261() \
 	VPSHUFB constants<>+480(SB), Y4, Y0; \
 	VPSHUFB constants<>+480(SB), Y5, Y1
 
-#define M279() \
+#define M262() \
 	VPSHUFB constants<>+512(SB), Y4, Y0; \
 	VPSHUFB constants<>+512(SB), Y5, Y1
 
-#define M280() \
-	VMOVUPS Y2, call_scaled(BX); \
-	VMOVUPS Y2, (call_scaled+32)(BX); \
-	VMOVUPS Y2, (call_scaled+256)(BX); \
-	VMOVUPS Y2, (call_scaled+288)(BX); \
-	VMOVUPS Y2, (call_scaled+512)(BX); \
-	VMOVUPS Y2, (call_scaled+544)(BX); \
-	VMOVUPS Y2, (call_scaled+768)(BX); \
-	VMOVUPS Y2, (call_scaled+800)(BX)
-
-#define M281() \
-	PREFETCHT1 (AX); \
-	ADDQ call_aheadStep(BX), AX; \
-	PREFETCHT1 (AX); \
-	ADDQ call_aheadStep(BX), AX
-
-#define M282() \
-	VCVTDQ2PS call_scaled(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y11
-
-#define M283() \
-	VMOVUPS Y2, call_scaled(BX); \
-	VMOVUPS Y2, (call_scaled+32)(BX); \
-	VMOVUPS Y2, (call_scaled+256)(BX); \
-	VMOVUPS Y2, (call_scaled+288)(BX); \
-	VMOVUPS Y2, (call_scaled+512)(BX); \
-	VMOVUPS Y2, (call_scaled+544)(BX); \
-	VMOVUPS Y2, (call_scaled+768)(BX); \
-	VMOVUPS Y2, (call_scaled+800)(BX); \
-	VMOVUPS Y2, (call_scaled+1024)(BX); \
-	VMOVUPS Y2, (call_scaled+1056)(BX)
-
-#define M284() \
-	VCVTDQ2PS call_scaled(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y11; \
-	VCVTDQ2PS (call_scaled+1024)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y12; \
-	VCVTDQ2PS (call_scaled+1056)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y13
-
-#define M285() \
-	VMOVUPS Y2, call_scaled(BX); \
-	VMOVUPS Y2, (call_scaled+32)(BX); \
-	VMOVUPS Y2, (call_scaled+256)(BX); \
-	VMOVUPS Y2, (call_scaled+288)(BX); \
-	VMOVUPS Y2, (call_scaled+512)(BX); \
-	VMOVUPS Y2, (call_scaled+544)(BX); \
-	VMOVUPS Y2, (call_scaled+768)(BX); \
-	VMOVUPS Y2, (call_scaled+800)(BX); \
-	VMOVUPS Y2, (call_scaled+1024)(BX); \
-	VMOVUPS Y2, (call_scaled+1056)(BX); \
-	VMOVUPS Y2, (call_scaled+1280)(BX); \
-	VMOVUPS Y2, (call_scaled+1312)(BX)
-
-#define M286() \
-	VCVTDQ2PS call_scaled(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y11; \
-	VCVTDQ2PS (call_scaled+1024)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y12; \
-	VCVTDQ2PS (call_scaled+1056)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y13; \
-	VCVTDQ2PS (call_scaled+1280)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y14; \
-	VCVTDQ2PS (call_scaled+1312)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y15
-
-#define M287(o0, o1, o2) \
-	VMULPS o0(SI), Y4, Y0; \
-	VCVTPS2DQ Y0, Y0; \
-	VMULPS (o0+32)(SI), Y4, Y1; \
-	VCVTPS2DQ Y1, Y1; \
-	VMULPS (o0+64)(SI), Y4, Y2; \
-	VCVTPS2DQ Y2, Y2; \
-	VMULPS (o0+96)(SI), Y4, Y3; \
-	VCVTPS2DQ Y3, Y3; \
-	VPACKSSDW Y1, Y0, Y0; \
-	VPACKSSDW Y3, Y2, Y2; \
-	VPACKSSWB Y2, Y0, Y0; \
-	VPERMD Y0, Y7, Y0; \
-	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
-	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPSHUFD $0xb1, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+544(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI); \
-	VEXTRACTI128 $1, Y0, X0; \
-	VMOVSS X0, (o1+36)(DI)
-
-#define M288(o0, o1) \
+#define M263(o0, o1) \
 	VPAND o0(SI), Y13, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -3624,19 +3270,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M289() \
+#define M264() \
 	VPSHUFB constants<>+352(SB), Y8, Y0; \
 	VPSUBW Y11, Y0, Y0; \
 	VPSHUFB constants<>+352(SB), Y9, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M290() \
+#define M265() \
 	VPSHUFB constants<>+384(SB), Y8, Y0; \
 	VPSUBW Y11, Y0, Y0; \
 	VPSHUFB constants<>+384(SB), Y9, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M291(o0, o1) \
+#define M266(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3652,19 +3298,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M292() \
+#define M267() \
 	VPSHUFB constants<>+416(SB), Y8, Y0; \
 	VPSUBW Y11, Y0, Y0; \
 	VPSHUFB constants<>+416(SB), Y9, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M293() \
+#define M268() \
 	VPSHUFB constants<>+448(SB), Y8, Y0; \
 	VPSUBW Y11, Y0, Y0; \
 	VPSHUFB constants<>+448(SB), Y9, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M294(o0, o1) \
+#define M269(o0, o1) \
 	VPAND o0(SI), Y13, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
@@ -3676,7 +3322,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M295(o0, o1) \
+#define M270(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3692,7 +3338,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M296(o0, o1) \
+#define M271(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3704,7 +3350,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M297(o0, o1) \
+#define M272(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y13, Y8, Y8; \
@@ -3716,7 +3362,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y12, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M298(o0, o1) \
+#define M273(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3732,7 +3378,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M299(o0, o1) \
+#define M274(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3748,7 +3394,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M300(o0, o1) \
+#define M275(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y13, Y8, Y8; \
@@ -3764,7 +3410,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M301(o0, o1) \
+#define M276(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3780,535 +3426,107 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M302() \
+#define M277() \
 	VCVTDQ2PS Y6, Y4; \
 	VCVTDQ2PS Y7, Y5
 
-#define M303(o0, o1) \
+#define M278(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
-	VPAND constants<>+192(SB), Y12, Y12; \
+	VPAND constants<>+128(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
-	VPAND constants<>+192(SB), Y13, Y13; \
+	VPAND constants<>+128(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M304() \
+#define M279() \
 	VPSHUFB constants<>+352(SB), Y12, Y0; \
-	VPSUBW constants<>+640(SB), Y0, Y0; \
+	VPSUBW constants<>+608(SB), Y0, Y0; \
 	VPSHUFB constants<>+352(SB), Y13, Y1; \
-	VPSUBW constants<>+640(SB), Y1, Y1
+	VPSUBW constants<>+608(SB), Y1, Y1
 
-#define M305() \
+#define M280() \
 	VPSHUFB constants<>+384(SB), Y12, Y0; \
-	VPSUBW constants<>+640(SB), Y0, Y0; \
+	VPSUBW constants<>+608(SB), Y0, Y0; \
 	VPSHUFB constants<>+384(SB), Y13, Y1; \
-	VPSUBW constants<>+640(SB), Y1, Y1
+	VPSUBW constants<>+608(SB), Y1, Y1
 
-#define M306() \
+#define M281() \
 	VPSHUFB constants<>+416(SB), Y12, Y0; \
-	VPSUBW constants<>+640(SB), Y0, Y0; \
+	VPSUBW constants<>+608(SB), Y0, Y0; \
 	VPSHUFB constants<>+416(SB), Y13, Y1; \
-	VPSUBW constants<>+640(SB), Y1, Y1
+	VPSUBW constants<>+608(SB), Y1, Y1
 
-#define M307() \
+#define M282() \
 	VPSHUFB constants<>+448(SB), Y12, Y0; \
-	VPSUBW constants<>+640(SB), Y0, Y0; \
+	VPSUBW constants<>+608(SB), Y0, Y0; \
 	VPSHUFB constants<>+448(SB), Y13, Y1; \
-	VPSUBW constants<>+640(SB), Y1, Y1
+	VPSUBW constants<>+608(SB), Y1, Y1
 
-#define M308(o0, o1) \
+#define M283(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
-	VPAND constants<>+192(SB), Y12, Y12; \
+	VPAND constants<>+128(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
-	VPAND constants<>+192(SB), Y13, Y13; \
+	VPAND constants<>+128(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M309(o0, o1) \
+#define M284(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
-	VPAND constants<>+192(SB), Y12, Y12; \
+	VPAND constants<>+128(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
 	VPSRLD $4, Y13, Y13; \
-	VPAND constants<>+192(SB), Y13, Y13; \
+	VPAND constants<>+128(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M310(o0, o1) \
+#define M285(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
-	VPAND constants<>+192(SB), Y12, Y12; \
+	VPAND constants<>+128(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
 	VPSRLD $4, Y13, Y13; \
-	VPAND constants<>+192(SB), Y13, Y13; \
+	VPAND constants<>+128(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M311() \
+#define M286() \
 	VCVTDQ2PS Y8, Y4; \
 	VCVTDQ2PS Y9, Y5; \
 	VCVTDQ2PS Y10, Y6; \
 	VCVTDQ2PS Y11, Y7
 
-#define M312(o0, o1) \
-	VPAND o0(SI), Y13, Y10; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y10, Y10; \
-	VPAND (o0+32)(SI), Y13, Y11; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y11, Y11
+#define M287() \
+	VCVTDQ2PS Y10, Y4; \
+	VCVTDQ2PS Y11, Y5; \
+	VCVTDQ2PS Y12, Y6; \
+	VCVTDQ2PS Y13, Y7; \
+	VCVTDQ2PS Y14, Y8; \
+	VCVTDQ2PS Y15, Y9
 
-#define M313() \
-	VPSHUFB constants<>+352(SB), Y10, Y0; \
-	VPSUBW constants<>+640(SB), Y0, Y0; \
-	VPSHUFB constants<>+352(SB), Y11, Y1; \
-	VPSUBW constants<>+640(SB), Y1, Y1
-
-#define M314() \
-	VPSHUFB constants<>+384(SB), Y10, Y0; \
-	VPSUBW constants<>+640(SB), Y0, Y0; \
-	VPSHUFB constants<>+384(SB), Y11, Y1; \
-	VPSUBW constants<>+640(SB), Y1, Y1
-
-#define M315() \
-	VPSHUFB constants<>+416(SB), Y10, Y0; \
-	VPSUBW constants<>+640(SB), Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y11, Y1; \
-	VPSUBW constants<>+640(SB), Y1, Y1
-
-#define M316() \
-	VPSHUFB constants<>+448(SB), Y10, Y0; \
-	VPSUBW constants<>+640(SB), Y0, Y0; \
-	VPSHUFB constants<>+448(SB), Y11, Y1; \
-	VPSUBW constants<>+640(SB), Y1, Y1
-
-#define M317(o0, o1) \
-	VPAND o0(SI), Y13, Y10; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y10, Y10; \
-	VPAND (o0+32)(SI), Y13, Y11; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y11, Y11
-
-#define M318(o0, o1) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $4, Y10, Y10; \
-	VPAND Y13, Y10, Y10; \
-	VPAND o1(SI), Y12, Y3; \
-	VPOR Y3, Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $4, Y11, Y11; \
-	VPAND Y13, Y11, Y11; \
-	VPAND (o1+32)(SI), Y12, Y3; \
-	VPOR Y3, Y11, Y11
-
-#define M319(o0, o1) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $4, Y10, Y10; \
-	VPAND Y13, Y10, Y10; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $4, Y11, Y11; \
-	VPAND Y13, Y11, Y11; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y11, Y11
-
-#define M320() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y9
-
-#define M321() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y11
-
-#define M322(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M323() \
-	VPSHUFB constants<>+352(SB), Y0, Y0; \
-	VPSUBW constants<>+640(SB), Y0, Y0; \
-	VPSHUFB constants<>+352(SB), Y1, Y1; \
-	VPSUBW constants<>+640(SB), Y1, Y1
-
-#define M324() \
-	VPSHUFB constants<>+384(SB), Y0, Y0; \
-	VPSUBW constants<>+640(SB), Y0, Y0; \
-	VPSHUFB constants<>+384(SB), Y1, Y1; \
-	VPSUBW constants<>+640(SB), Y1, Y1
-
-#define M325() \
-	VPSHUFB constants<>+416(SB), Y0, Y0; \
-	VPSUBW constants<>+640(SB), Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y1, Y1; \
-	VPSUBW constants<>+640(SB), Y1, Y1
-
-#define M326() \
-	VPSHUFB constants<>+448(SB), Y0, Y0; \
-	VPSUBW constants<>+640(SB), Y0, Y0; \
-	VPSHUFB constants<>+448(SB), Y1, Y1; \
-	VPSUBW constants<>+640(SB), Y1, Y1
-
-#define M327(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M328(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M329(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M330() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y11; \
-	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y12; \
-	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y13
-
-#define M331(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+320(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+320(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M332(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND constants<>+320(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND constants<>+320(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M333(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+320(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+320(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M334(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND constants<>+320(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND constants<>+320(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M335(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+320(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+320(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M336(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND constants<>+320(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND constants<>+320(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M337(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+320(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+320(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M338(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND constants<>+320(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND constants<>+320(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M339() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y11; \
-	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y12; \
-	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y13; \
-	VCVTDQ2PS (call_scaled+1216)(BX)(AX*1), Y14; \
-	VCVTDQ2PS (call_scaled+1248)(BX)(AX*1), Y15
-
-#define M340(o0, o1) \
-	VPAND o0(SI), Y13, Y4; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y4, Y4; \
-	VPAND (o0+32)(SI), Y13, Y5; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y5, Y5
-
-#define M341() \
-	VPSHUFB constants<>+352(SB), Y4, Y0; \
-	VPSUBW Y11, Y0, Y0; \
-	VPSHUFB constants<>+352(SB), Y5, Y1; \
-	VPSUBW Y11, Y1, Y1
-
-#define M342() \
-	VPSHUFB constants<>+384(SB), Y4, Y0; \
-	VPSUBW Y11, Y0, Y0; \
-	VPSHUFB constants<>+384(SB), Y5, Y1; \
-	VPSUBW Y11, Y1, Y1
-
-#define M343() \
-	VPSHUFB constants<>+416(SB), Y4, Y0; \
-	VPSUBW Y11, Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y5, Y1; \
-	VPSUBW Y11, Y1, Y1
-
-#define M344() \
-	VPSHUFB constants<>+448(SB), Y4, Y0; \
-	VPSUBW Y11, Y0, Y0; \
-	VPSHUFB constants<>+448(SB), Y5, Y1; \
-	VPSUBW Y11, Y1, Y1
-
-#define M345(o0, o1) \
-	VPAND o0(SI), Y13, Y4; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y4, Y4; \
-	VPAND (o0+32)(SI), Y13, Y5; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y5, Y5
-
-#define M346(o0, o1) \
-	VMOVUPS o0(SI), Y4; \
-	VPSRLD $4, Y4, Y4; \
-	VPAND Y13, Y4, Y4; \
-	VPAND o1(SI), Y12, Y3; \
-	VPOR Y3, Y4, Y4; \
-	VMOVUPS (o0+32)(SI), Y5; \
-	VPSRLD $4, Y5, Y5; \
-	VPAND Y13, Y5, Y5; \
-	VPAND (o1+32)(SI), Y12, Y3; \
-	VPOR Y3, Y5, Y5
-
-#define M347(o0, o1) \
-	VMOVUPS o0(SI), Y4; \
-	VPSRLD $4, Y4, Y4; \
-	VPAND Y13, Y4, Y4; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y4, Y4; \
-	VMOVUPS (o0+32)(SI), Y5; \
-	VPSRLD $4, Y5, Y5; \
-	VPAND Y13, Y5, Y5; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y5, Y5
-
-#define M348() \
-	VCVTDQ2PS call_scaled(BX), Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y11
-
-#define M349() \
-	VCVTDQ2PS call_scaled(BX), Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y11; \
-	VCVTDQ2PS (call_scaled+1024)(BX), Y12; \
-	VCVTDQ2PS (call_scaled+1056)(BX), Y13
-
-#define M350() \
-	VCVTDQ2PS call_scaled(BX), Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y11; \
-	VCVTDQ2PS (call_scaled+1024)(BX), Y12; \
-	VCVTDQ2PS (call_scaled+1056)(BX), Y13; \
-	VCVTDQ2PS (call_scaled+1280)(BX), Y14; \
-	VCVTDQ2PS (call_scaled+1312)(BX), Y15
-
-#define M351(o0, o1, o2) \
+#define M288(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -4322,7 +3540,164 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
+	VMOVUPS constants<>+192(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+640(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VMOVSS X0, (o1+36)(DI)
+
+#define M289(o0, o1) \
+	VPAND o0(SI), Y13, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VPAND (o0+32)(SI), Y13, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M290() \
+	VPSHUFB constants<>+352(SB), Y4, Y0; \
+	VPSUBW Y11, Y0, Y0; \
+	VPSHUFB constants<>+352(SB), Y5, Y1; \
+	VPSUBW Y11, Y1, Y1
+
+#define M291() \
+	VPSHUFB constants<>+384(SB), Y4, Y0; \
+	VPSUBW Y11, Y0, Y0; \
+	VPSHUFB constants<>+384(SB), Y5, Y1; \
+	VPSUBW Y11, Y1, Y1
+
+#define M292() \
+	VPSHUFB constants<>+416(SB), Y4, Y0; \
+	VPSUBW Y11, Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y5, Y1; \
+	VPSUBW Y11, Y1, Y1
+
+#define M293() \
+	VPSHUFB constants<>+448(SB), Y4, Y0; \
+	VPSUBW Y11, Y0, Y0; \
+	VPSHUFB constants<>+448(SB), Y5, Y1; \
+	VPSUBW Y11, Y1, Y1
+
+#define M294(o0, o1) \
+	VPAND o0(SI), Y13, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VPAND (o0+32)(SI), Y13, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M295(o0, o1) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $4, Y4, Y4; \
+	VPAND Y13, Y4, Y4; \
+	VPAND o1(SI), Y12, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $4, Y5, Y5; \
+	VPAND Y13, Y5, Y5; \
+	VPAND (o1+32)(SI), Y12, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M296(o0, o1) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $4, Y4, Y4; \
+	VPAND Y13, Y4, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $4, Y5, Y5; \
+	VPAND Y13, Y5, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M297(o0, o1) \
+	VPAND o0(SI), Y15, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VPAND (o0+32)(SI), Y15, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M298(o0, o1) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $4, Y8, Y8; \
+	VPAND Y15, Y8, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $4, Y9, Y9; \
+	VPAND Y15, Y9, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M299(o0, o1) \
+	VPAND o0(SI), Y15, Y12; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12; \
+	VPAND (o0+32)(SI), Y15, Y13; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y13, Y13
+
+#define M300(o0, o1) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $4, Y12, Y12; \
+	VPAND Y15, Y12, Y12; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $4, Y13, Y13; \
+	VPAND Y15, Y13, Y13; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+576(SB), Y3, Y3; \
+	VPOR Y3, Y13, Y13
+
+#define M301(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+192(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
@@ -4330,142 +3705,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+224(SB), Y0, Y0; \
+	VPMADDWD constants<>+160(SB), Y0, Y0; \
 	VPEXTRW $0, X0, o2(DI)
 
-#define M352(o0, o1) \
-	VPAND o0(SI), Y15, Y8; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y8, Y8; \
-	VPAND (o0+32)(SI), Y15, Y9; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y9, Y9
-
-#define M353(o0, o1) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $4, Y8, Y8; \
-	VPAND Y15, Y8, Y8; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $4, Y9, Y9; \
-	VPAND Y15, Y9, Y9; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y9, Y9
-
-#define M354(o0, o1) \
-	VPAND o0(SI), Y15, Y12; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y12, Y12; \
-	VPAND (o0+32)(SI), Y15, Y13; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y13, Y13
-
-#define M355(o0, o1) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $4, Y12, Y12; \
-	VPAND Y15, Y12, Y12; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $4, Y13, Y13; \
-	VPAND Y15, Y13, Y13; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y13, Y13
-
-#define M356(o0, o1) \
-	VPAND o0(SI), Y15, Y10; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y10, Y10; \
-	VPAND (o0+32)(SI), Y15, Y11; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y11, Y11
-
-#define M357(o0, o1) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $4, Y10, Y10; \
-	VPAND Y15, Y10, Y10; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $4, Y11, Y11; \
-	VPAND Y15, Y11, Y11; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y11, Y11
-
-#define M358(o0, o1) \
-	VPAND o0(SI), Y15, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y15, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M359(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M360(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+672(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+672(SB), Y1, Y1
-
-#define M361(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+608(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M362(o0, o1) \
+#define M302(o0, o1) \
 	VPAND o0(SI), Y15, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -4477,7 +3720,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M363(o0, o1) \
+#define M303(o0, o1) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y15, Y4, Y4; \
@@ -4493,11 +3736,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M364(o0) \
+#define M304(o0) \
 	VPAND o0(SI), Y13, Y8; \
 	VPAND (o0+32)(SI), Y13, Y9
 
-#define M365(o0, o1) \
+#define M305(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4513,7 +3756,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M366(o0, o1) \
+#define M306(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4529,7 +3772,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M367(o0, o1) \
+#define M307(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VPAND o1(SI), Y14, Y3; \
 	VPOR Y3, Y0, Y0; \
@@ -4537,7 +3780,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y14, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M368(o0, o1) \
+#define M308(o0, o1) \
 	VPAND o0(SI), Y15, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -4549,7 +3792,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M369(o0, o1) \
+#define M309(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y15, Y8, Y8; \
@@ -4565,107 +3808,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M370(o0) \
+#define M310(o0) \
 	VMOVUPS o0(SI), Y12; \
 	VPAND constants<>+672(SB), Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
 	VPAND constants<>+672(SB), Y13, Y13
 
-#define M371(o0) \
-	VPAND o0(SI), Y13, Y10; \
-	VPAND (o0+32)(SI), Y13, Y11
-
-#define M372(o0, o1) \
-	VPAND o0(SI), Y15, Y10; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y10, Y10; \
-	VPAND (o0+32)(SI), Y15, Y11; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y11, Y11
-
-#define M373(o0, o1) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $4, Y10, Y10; \
-	VPAND Y15, Y10, Y10; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $4, Y11, Y11; \
-	VPAND Y15, Y11, Y11; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y11, Y11
-
-#define M374(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M375(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M376(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M377(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+192(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+192(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+288(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M378(o0) \
+#define M311(o0) \
 	VPAND o0(SI), Y13, Y4; \
 	VPAND (o0+32)(SI), Y13, Y5
 
-#define M379(o0, o1) \
+#define M312(o0, o1) \
 	VPAND o0(SI), Y15, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -4677,7 +3830,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M380(o0, o1) \
+#define M313(o0, o1) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y15, Y4, Y4; \
@@ -4693,7 +3846,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M381(o0, o1, o2) \
+#define M314(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VMOVUPS (o0+32)(SI), Y9
+
+#define M315() \
+	VPSHUFB constants<>+704(SB), Y8, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+704(SB), Y9, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M316() \
+	VPSHUFB constants<>+736(SB), Y8, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+736(SB), Y9, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M317() \
+	VPSHUFB constants<>+768(SB), Y8, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+768(SB), Y9, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M318() \
+	VPSHUFB constants<>+800(SB), Y8, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+800(SB), Y9, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M319(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VMOVUPS (o0+32)(SI), Y13
+
+#define M320() \
+	VPSHUFB constants<>+704(SB), Y12, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+704(SB), Y13, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M321() \
+	VPSHUFB constants<>+736(SB), Y12, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+736(SB), Y13, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M322() \
+	VPSHUFB constants<>+768(SB), Y12, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+768(SB), Y13, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M323() \
+	VPSHUFB constants<>+800(SB), Y12, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+800(SB), Y13, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M324(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -4707,164 +3916,46 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
+	VMOVUPS constants<>+192(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+704(SB), Y0, Y0; \
+	VPMULLW constants<>+832(SB), Y0, Y0; \
 	VMOVSS X0, (o1+32)(DI); \
 	VEXTRACTI128 $1, Y0, X0; \
 	VMOVSS X0, (o1+36)(DI)
 
-#define M382(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VMOVUPS (o0+32)(SI), Y9
-
-#define M383() \
-	VPSHUFB constants<>+736(SB), Y8, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+736(SB), Y9, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M384() \
-	VPSHUFB constants<>+768(SB), Y8, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+768(SB), Y9, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M385() \
-	VPSHUFB constants<>+800(SB), Y8, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+800(SB), Y9, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M386() \
-	VPSHUFB constants<>+832(SB), Y8, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+832(SB), Y9, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M387(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VMOVUPS (o0+32)(SI), Y13
-
-#define M388() \
-	VPSHUFB constants<>+736(SB), Y12, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+736(SB), Y13, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M389() \
-	VPSHUFB constants<>+768(SB), Y12, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+768(SB), Y13, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M390() \
-	VPSHUFB constants<>+800(SB), Y12, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+800(SB), Y13, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M391() \
-	VPSHUFB constants<>+832(SB), Y12, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+832(SB), Y13, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M392(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VMOVUPS (o0+32)(SI), Y11
-
-#define M393() \
-	VPSHUFB constants<>+736(SB), Y10, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+736(SB), Y11, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M394() \
-	VPSHUFB constants<>+768(SB), Y10, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+768(SB), Y11, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M395() \
-	VPSHUFB constants<>+800(SB), Y10, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+800(SB), Y11, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M396() \
-	VPSHUFB constants<>+832(SB), Y10, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+832(SB), Y11, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M397() \
-	VPSHUFB constants<>+736(SB), Y0, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+736(SB), Y1, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M398() \
-	VPSHUFB constants<>+768(SB), Y0, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+768(SB), Y1, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M399() \
-	VPSHUFB constants<>+800(SB), Y0, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+800(SB), Y1, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M400() \
-	VPSHUFB constants<>+832(SB), Y0, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+832(SB), Y1, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M401(o0) \
+#define M325(o0) \
 	VMOVUPS o0(SI), Y4; \
 	VMOVUPS (o0+32)(SI), Y5
 
-#define M402() \
+#define M326() \
+	VPSHUFB constants<>+704(SB), Y4, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+704(SB), Y5, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M327() \
 	VPSHUFB constants<>+736(SB), Y4, Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VPSHUFB constants<>+736(SB), Y5, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M403() \
+#define M328() \
 	VPSHUFB constants<>+768(SB), Y4, Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VPSHUFB constants<>+768(SB), Y5, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M404() \
+#define M329() \
 	VPSHUFB constants<>+800(SB), Y4, Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VPSHUFB constants<>+800(SB), Y5, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M405() \
-	VPSHUFB constants<>+832(SB), Y4, Y0; \
-	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+832(SB), Y5, Y1; \
-	VPSRAW $8, Y1, Y1
-
-#define M406() \
-	PREFETCHT1 (AX); \
-	ADDQ call_aheadStep(BX), AX; \
-	PREFETCHT1 (AX); \
-	ADDQ call_aheadStep(BX), AX; \
-	PREFETCHT1 (AX); \
-	ADDQ call_aheadStep(BX), AX; \
-	PREFETCHT1 (AX); \
-	ADDQ call_aheadStep(BX), AX
-
-#define M407(o0) \
+#define M330(o0) \
 	VPAND o0(SI), Y15, Y7; \
 	VPSHUFB Y7, Y6, Y7; \
 	VPSLLW $8, Y7, Y0; \
@@ -4874,11 +3965,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y8, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M408(o0) \
+#define M331(o0) \
 	VPSRAW $8, Y7, Y0; \
 	VPSRAW $8, Y8, Y1
 
-#define M409(o0) \
+#define M332(o0) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $4, Y7, Y7; \
 	VPAND Y15, Y7, Y7; \
@@ -4892,7 +3983,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y8, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M410(o0) \
+#define M333(o0) \
 	VPAND o0(SI), Y15, Y9; \
 	VPSHUFB Y9, Y8, Y9; \
 	VPSLLW $8, Y9, Y0; \
@@ -4902,11 +3993,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y10, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M411(o0) \
+#define M334(o0) \
 	VPSRAW $8, Y9, Y0; \
 	VPSRAW $8, Y10, Y1
 
-#define M412(o0) \
+#define M335(o0) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $4, Y9, Y9; \
 	VPAND Y15, Y9, Y9; \
@@ -4920,7 +4011,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y10, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M413(o0) \
+#define M336(o0) \
 	VPAND o0(SI), Y15, Y11; \
 	VPSHUFB Y11, Y10, Y11; \
 	VPSLLW $8, Y11, Y0; \
@@ -4930,11 +4021,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y12, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M414(o0) \
+#define M337(o0) \
 	VPSRAW $8, Y11, Y0; \
 	VPSRAW $8, Y12, Y1
 
-#define M415(o0) \
+#define M338(o0) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $4, Y11, Y11; \
 	VPAND Y15, Y11, Y11; \
@@ -4948,7 +4039,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y12, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M416(o0) \
+#define M339(o0) \
 	VPAND o0(SI), Y15, Y13; \
 	VPSHUFB Y13, Y12, Y13; \
 	VPSLLW $8, Y13, Y0; \
@@ -4958,11 +4049,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y14, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M417(o0) \
+#define M340(o0) \
 	VPSRAW $8, Y13, Y0; \
 	VPSRAW $8, Y14, Y1
 
-#define M418(o0) \
+#define M341(o0) \
 	VMOVUPS o0(SI), Y13; \
 	VPSRLD $4, Y13, Y13; \
 	VPAND Y15, Y13, Y13; \
@@ -4976,7 +4067,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y14, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M419(o0) \
+#define M342(o0) \
 	VPAND o0(SI), Y15, Y5; \
 	VPSHUFB Y5, Y4, Y5; \
 	VPSLLW $8, Y5, Y0; \
@@ -4986,11 +4077,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y6, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M420(o0) \
+#define M343(o0) \
 	VPSRAW $8, Y5, Y0; \
 	VPSRAW $8, Y6, Y1
 
-#define M421(o0) \
+#define M344(o0) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $4, Y5, Y5; \
 	VPAND Y15, Y5, Y5; \
@@ -5004,7 +4095,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y6, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M422(o0, o1) \
+#define M345(o0, o1) \
 	VPAND o0(SI), Y14, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -5016,21 +4107,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M423() \
+#define M346() \
 	VPSHUFB constants<>+928(SB), Y11, Y0; \
 	VPSUBD constants<>+960(SB), Y0, Y0; \
 	VPSHUFB constants<>+928(SB), Y12, Y1; \
 	VPSUBD constants<>+960(SB), Y1, Y1
 
-#define M424() \
+#define M347() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5
 
-#define M425() \
+#define M348() \
 	VMOVUPS Y4, Y9; \
 	VMOVUPS Y5, Y10
 
-#define M426(o0, o1) \
+#define M349(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $4, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -5046,19 +4137,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M427() \
+#define M350() \
 	VPADDD Y4, Y9, Y9; \
 	VPADDD Y5, Y10, Y10
 
-#define M428() \
-	VMOVUPS Y9, (call_scaled+-64)(BX)(AX*1); \
-	VMOVUPS Y10, (call_scaled+-32)(BX)(AX*1)
-
-#define M429() \
-	VMOVUPS (call_scaled+-64)(BX)(AX*1), Y9; \
-	VMOVUPS (call_scaled+-32)(BX)(AX*1), Y10
-
-#define M430(o0, o1) \
+#define M351(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $8, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -5072,7 +4155,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M431(o0, o1) \
+#define M352(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $12, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -5088,7 +4171,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M432(o0, o1) \
+#define M353(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $16, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -5104,7 +4187,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M433(o0, o1) \
+#define M354(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $20, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -5120,7 +4203,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M434(o0, o1) \
+#define M355(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $24, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -5136,7 +4219,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M435(o0, o1) \
+#define M356(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $28, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -5152,39 +4235,39 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M436() \
+#define M357() \
 	VCVTDQ2PS Y9, Y4; \
 	VCVTDQ2PS Y10, Y5
 
-#define M437() \
+#define M358() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
 	VPMULLD Y1, Y7, Y7
 
-#define M438() \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1)
+#define M359() \
+	VMOVUPS Y4, call_scaled(BX); \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VMOVUPS Y7, (call_scaled+96)(BX)
 
-#define M439() \
-	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1)
+#define M360() \
+	VPADDD call_scaled(BX), Y4, Y4; \
+	VMOVUPS Y4, call_scaled(BX); \
+	VPADDD (call_scaled+32)(BX), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VPADDD (call_scaled+64)(BX), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VPADDD (call_scaled+96)(BX), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+96)(BX)
 
-#define M440() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7
+#define M361() \
+	VCVTDQ2PS call_scaled(BX), Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y7
 
-#define M441(o0, o1) \
+#define M362(o0, o1) \
 	VPAND o0(SI), Y14, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -5196,13 +4279,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M442() \
+#define M363() \
 	VPSHUFB constants<>+928(SB), Y0, Y0; \
 	VPSUBD constants<>+960(SB), Y0, Y0; \
 	VPSHUFB constants<>+928(SB), Y1, Y1; \
 	VPSUBD constants<>+960(SB), Y1, Y1
 
-#define M443() \
+#define M364() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -5210,7 +4293,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y8, Y8; \
 	VPMULLD Y1, Y9, Y9
 
-#define M444(o0, o1) \
+#define M365(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -5226,7 +4309,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M445(o0, o1) \
+#define M366(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -5240,7 +4323,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M446(o0, o1) \
+#define M367(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -5256,7 +4339,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M447(o0, o1) \
+#define M368(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -5272,7 +4355,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M448(o0, o1) \
+#define M369(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $20, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -5288,7 +4371,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M449(o0, o1) \
+#define M370(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $24, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -5304,7 +4387,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M450(o0, o1) \
+#define M371(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -5320,7 +4403,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M451(o0, o1) \
+#define M372() \
+	VCVTDQ2PS call_scaled(BX), Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y7; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y8; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y9
+
+#define M373(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND constants<>+864(SB), Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
@@ -5334,7 +4425,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+896(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M452() \
+#define M374() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -5344,7 +4435,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y10, Y10; \
 	VPMULLD Y1, Y11, Y11
 
-#define M453(o0, o1) \
+#define M375(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND constants<>+864(SB), Y0, Y0; \
@@ -5360,7 +4451,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+896(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M454(o0, o1) \
+#define M376(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND constants<>+864(SB), Y0, Y0; \
@@ -5374,7 +4465,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+896(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M455(o0, o1) \
+#define M377(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
 	VPAND constants<>+864(SB), Y0, Y0; \
@@ -5390,7 +4481,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+896(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M456(o0, o1) \
+#define M378(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND constants<>+864(SB), Y0, Y0; \
@@ -5406,7 +4497,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+896(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M457(o0, o1) \
+#define M379(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $20, Y0, Y0; \
 	VPAND constants<>+864(SB), Y0, Y0; \
@@ -5422,7 +4513,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+896(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M458(o0, o1) \
+#define M380(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $24, Y0, Y0; \
 	VPAND constants<>+864(SB), Y0, Y0; \
@@ -5438,7 +4529,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+896(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M459(o0, o1) \
+#define M381(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND constants<>+864(SB), Y0, Y0; \
@@ -5454,7 +4545,108 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+896(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M460(o0, o1) \
+#define M382() \
+	VCVTDQ2PS call_scaled(BX), Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y7; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y8; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y9; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y10; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y11
+
+#define M383() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_scaled(BX); \
+	VMOVUPS Y2, (call_scaled+32)(BX); \
+	VMOVUPS Y2, (call_scaled+64)(BX); \
+	VMOVUPS Y2, (call_scaled+96)(BX); \
+	VMOVUPS Y2, (call_scaled+128)(BX); \
+	VMOVUPS Y2, (call_scaled+160)(BX); \
+	VMOVUPS Y2, (call_scaled+192)(BX); \
+	VMOVUPS Y2, (call_scaled+224)(BX)
+
+#define M384() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_scaled(BX); \
+	VMOVUPS Y2, (call_scaled+32)(BX); \
+	VMOVUPS Y2, (call_scaled+64)(BX); \
+	VMOVUPS Y2, (call_scaled+96)(BX); \
+	VMOVUPS Y2, (call_scaled+128)(BX); \
+	VMOVUPS Y2, (call_scaled+160)(BX); \
+	VMOVUPS Y2, (call_scaled+192)(BX); \
+	VMOVUPS Y2, (call_scaled+224)(BX); \
+	VMOVUPS Y2, (call_scaled+256)(BX); \
+	VMOVUPS Y2, (call_scaled+288)(BX)
+
+#define M385() \
+	VPMULLD Y0, Y4, Y4; \
+	VPMULLD Y1, Y5, Y5; \
+	VPMULLD Y0, Y6, Y6; \
+	VPMULLD Y1, Y7, Y7; \
+	VPMULLD Y0, Y8, Y8; \
+	VPMULLD Y1, Y9, Y9; \
+	VPMULLD Y0, Y10, Y10; \
+	VPMULLD Y1, Y11, Y11; \
+	VPMULLD Y0, Y12, Y12; \
+	VPMULLD Y1, Y13, Y13
+
+#define M386() \
+	VCVTDQ2PS call_scaled(BX), Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y7; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y8; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y9; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y10; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y11; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y12; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y13
+
+#define M387() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_scaled(BX); \
+	VMOVUPS Y2, (call_scaled+32)(BX); \
+	VMOVUPS Y2, (call_scaled+64)(BX); \
+	VMOVUPS Y2, (call_scaled+96)(BX); \
+	VMOVUPS Y2, (call_scaled+128)(BX); \
+	VMOVUPS Y2, (call_scaled+160)(BX); \
+	VMOVUPS Y2, (call_scaled+192)(BX); \
+	VMOVUPS Y2, (call_scaled+224)(BX); \
+	VMOVUPS Y2, (call_scaled+256)(BX); \
+	VMOVUPS Y2, (call_scaled+288)(BX); \
+	VMOVUPS Y2, (call_scaled+320)(BX); \
+	VMOVUPS Y2, (call_scaled+352)(BX)
+
+#define M388() \
+	VPMULLD Y0, Y4, Y4; \
+	VPMULLD Y1, Y5, Y5; \
+	VPMULLD Y0, Y6, Y6; \
+	VPMULLD Y1, Y7, Y7; \
+	VPMULLD Y0, Y8, Y8; \
+	VPMULLD Y1, Y9, Y9; \
+	VPMULLD Y0, Y10, Y10; \
+	VPMULLD Y1, Y11, Y11; \
+	VPMULLD Y0, Y12, Y12; \
+	VPMULLD Y1, Y13, Y13; \
+	VPMULLD Y0, Y14, Y14; \
+	VPMULLD Y1, Y15, Y15
+
+#define M389() \
+	VCVTDQ2PS call_scaled(BX), Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y7; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y8; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y9; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y10; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y11; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y12; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y13; \
+	VCVTDQ2PS (call_scaled+320)(BX), Y14; \
+	VCVTDQ2PS (call_scaled+352)(BX), Y15
+
+#define M390(o0, o1) \
 	VPAND o0(SI), Y14, Y7; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -5466,13 +4658,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M461() \
+#define M391() \
 	VPSHUFB constants<>+928(SB), Y7, Y0; \
 	VPSUBD Y12, Y0, Y0; \
 	VPSHUFB constants<>+928(SB), Y8, Y1; \
 	VPSUBD Y12, Y1, Y1
 
-#define M462(o0, o1) \
+#define M392(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $4, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -5488,7 +4680,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M463(o0, o1) \
+#define M393(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $8, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -5502,7 +4694,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M464(o0, o1) \
+#define M394(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $12, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -5518,7 +4710,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M465(o0, o1) \
+#define M395(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $16, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -5534,7 +4726,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M466(o0, o1) \
+#define M396(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $20, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -5550,7 +4742,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M467(o0, o1) \
+#define M397(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $24, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -5566,7 +4758,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M468(o0, o1) \
+#define M398(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $28, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -5582,33 +4774,79 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M469() \
-	VPMULLD Y0, Y4, Y4; \
-	VPMULLD Y1, Y5, Y5; \
-	VPMULLD Y0, Y6, Y6; \
-	VPMULLD Y1, Y7, Y7; \
-	VPMULLD Y0, Y8, Y8; \
-	VPMULLD Y1, Y9, Y9; \
-	VPMULLD Y0, Y10, Y10; \
-	VPMULLD Y1, Y11, Y11; \
-	VPMULLD Y0, Y12, Y12; \
-	VPMULLD Y1, Y13, Y13
+#define M399(o0) \
+	VPAND o0(SI), Y15, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VPSHUFB Y1, Y6, Y1
 
-#define M470() \
-	VPMULLD Y0, Y4, Y4; \
-	VPMULLD Y1, Y5, Y5; \
-	VPMULLD Y0, Y6, Y6; \
-	VPMULLD Y1, Y7, Y7; \
-	VPMULLD Y0, Y8, Y8; \
-	VPMULLD Y1, Y9, Y9; \
-	VPMULLD Y0, Y10, Y10; \
-	VPMULLD Y1, Y11, Y11; \
-	VPMULLD Y0, Y12, Y12; \
-	VPMULLD Y1, Y13, Y13; \
-	VPMULLD Y0, Y14, Y14; \
-	VPMULLD Y1, Y15, Y15
+#define M400(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
 
-#define M471(o0, o1, o2) \
+#define M401(o0) \
+	VPMOVZXBD o0(SI), Y0; \
+	VPSLLD $23, Y0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VPMOVZXBD (o0+8)(SI), Y1; \
+	VPSLLD $23, Y1, Y1; \
+	VMULPS Y13, Y1, Y1
+
+#define M402(o0) \
+	VPAND o0(SI), Y15, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M403(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M404(o0) \
+	VPAND o0(SI), Y15, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M405(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M406(o0) \
+	VPAND o0(SI), Y15, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M407(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M408(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -5622,7 +4860,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
+	VMOVUPS constants<>+192(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
@@ -5630,88 +4868,16 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+992(SB), Y0, Y0; \
+	VPMULLW constants<>+1024(SB), Y0, Y0; \
 	VMOVSS X0, (o1+32)(DI)
 
-#define M472(o0) \
-	VPAND o0(SI), Y15, Y0; \
-	VPSHUFB Y0, Y6, Y0; \
-	VPAND (o0+32)(SI), Y15, Y1; \
-	VPSHUFB Y1, Y6, Y1
-
-#define M473(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y6, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y6, Y1
-
-#define M474(o0) \
-	VPMOVZXBD o0(SI), Y0; \
-	VPSLLD $23, Y0, Y0; \
-	VMULPS Y13, Y0, Y0; \
-	VPMOVZXBD (o0+8)(SI), Y1; \
-	VPSLLD $23, Y1, Y1; \
-	VMULPS Y13, Y1, Y1
-
-#define M475(o0) \
-	VPAND o0(SI), Y15, Y0; \
-	VPSHUFB Y0, Y8, Y0; \
-	VPAND (o0+32)(SI), Y15, Y1; \
-	VPSHUFB Y1, Y8, Y1
-
-#define M476(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y8, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y8, Y1
-
-#define M477(o0) \
-	VPAND o0(SI), Y15, Y0; \
-	VPSHUFB Y0, Y10, Y0; \
-	VPAND (o0+32)(SI), Y15, Y1; \
-	VPSHUFB Y1, Y10, Y1
-
-#define M478(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y10, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y10, Y1
-
-#define M479(o0) \
-	VPAND o0(SI), Y15, Y0; \
-	VPSHUFB Y0, Y12, Y0; \
-	VPAND (o0+32)(SI), Y15, Y1; \
-	VPSHUFB Y1, Y12, Y1
-
-#define M480(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y12, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y12, Y1
-
-#define M481(o0) \
+#define M409(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y4, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y4, Y1
 
-#define M482(o0) \
+#define M410(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -5721,7 +4887,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y4, Y1
 
-#define M483(o0) \
+#define M411(o0) \
 	VPMOVZXBD o0(SI), Y0; \
 	VPSLLD $23, Y0, Y0; \
 	VMULPS Y14, Y0, Y0; \
@@ -5744,14 +4910,7 @@ TEXT ·productF32_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
 	M0()
-	JMP start
-resume:
-	M1()
-start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -5759,21 +4918,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M2(0, 0)
+	M1(0, 0)
 	PREFETCHT0 64(AX)
-	M2(64, 4)
+	M1(64, 4)
 	PREFETCHT0 128(AX)
-	M2(128, 8)
+	M1(128, 8)
 	PREFETCHT0 192(AX)
-	M2(192, 12)
+	M1(192, 12)
 	PREFETCHT0 256(AX)
-	M2(256, 16)
+	M1(256, 16)
 	PREFETCHT0 320(AX)
-	M2(320, 20)
+	M1(320, 20)
 	PREFETCHT0 384(AX)
-	M2(384, 24)
+	M1(384, 24)
 	PREFETCHT0 448(AX)
-	M2(448, 28)
+	M1(448, 28)
 	ADDQ $512, AX
 	ADDQ $512, SI
 	ADDQ $32, DX
@@ -5781,7 +4940,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M3()
+	M2()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
@@ -5811,14 +4970,7 @@ TEXT ·productF32_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M4()
-	JMP start
-resume:
-	M5()
-start:
+	M3()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -5826,21 +4978,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M6(0, 0)
+	M4(0, 0)
 	PREFETCHT0 64(AX)
-	M6(64, 4)
+	M4(64, 4)
 	PREFETCHT0 128(AX)
-	M6(128, 8)
+	M4(128, 8)
 	PREFETCHT0 192(AX)
-	M6(192, 12)
+	M4(192, 12)
 	PREFETCHT0 256(AX)
-	M6(256, 16)
+	M4(256, 16)
 	PREFETCHT0 320(AX)
-	M6(320, 20)
+	M4(320, 20)
 	PREFETCHT0 384(AX)
-	M6(384, 24)
+	M4(384, 24)
 	PREFETCHT0 448(AX)
-	M6(448, 28)
+	M4(448, 28)
 	ADDQ $512, AX
 	ADDQ $512, SI
 	ADDQ $32, DX
@@ -5848,7 +5000,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M7()
+	M5()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	SUBQ $1, call_tiles(BX)
@@ -5888,14 +5040,7 @@ TEXT ·productF32_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M8()
-	JMP start
-resume:
-	M9()
-start:
+	M6()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -5903,21 +5048,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M10(0, 0)
+	M7(0, 0)
 	PREFETCHT0 64(AX)
-	M10(64, 4)
+	M7(64, 4)
 	PREFETCHT0 128(AX)
-	M10(128, 8)
+	M7(128, 8)
 	PREFETCHT0 192(AX)
-	M10(192, 12)
+	M7(192, 12)
 	PREFETCHT0 256(AX)
-	M10(256, 16)
+	M7(256, 16)
 	PREFETCHT0 320(AX)
-	M10(320, 20)
+	M7(320, 20)
 	PREFETCHT0 384(AX)
-	M10(384, 24)
+	M7(384, 24)
 	PREFETCHT0 448(AX)
-	M10(448, 28)
+	M7(448, 28)
 	ADDQ $512, AX
 	ADDQ $512, SI
 	ADDQ $32, DX
@@ -5925,7 +5070,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M11()
+	M8()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -5975,14 +5120,7 @@ TEXT ·productF32_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M12()
-	JMP start
-resume:
-	M13()
-start:
+	M9()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -5990,21 +5128,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M14(0, 0)
+	M10(0, 0)
 	PREFETCHT0 64(AX)
-	M14(64, 4)
+	M10(64, 4)
 	PREFETCHT0 128(AX)
-	M14(128, 8)
+	M10(128, 8)
 	PREFETCHT0 192(AX)
-	M14(192, 12)
+	M10(192, 12)
 	PREFETCHT0 256(AX)
-	M14(256, 16)
+	M10(256, 16)
 	PREFETCHT0 320(AX)
-	M14(320, 20)
+	M10(320, 20)
 	PREFETCHT0 384(AX)
-	M14(384, 24)
+	M10(384, 24)
 	PREFETCHT0 448(AX)
-	M14(448, 28)
+	M10(448, 28)
 	ADDQ $512, AX
 	ADDQ $512, SI
 	ADDQ $32, DX
@@ -6012,7 +5150,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M15()
+	M11()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -6072,14 +5210,7 @@ TEXT ·productF32_1x5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M16()
-	JMP start
-resume:
-	M17()
-start:
+	M12()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -6087,21 +5218,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M18(0, 0)
+	M13(0, 0)
 	PREFETCHT0 64(AX)
-	M18(64, 4)
+	M13(64, 4)
 	PREFETCHT0 128(AX)
-	M18(128, 8)
+	M13(128, 8)
 	PREFETCHT0 192(AX)
-	M18(192, 12)
+	M13(192, 12)
 	PREFETCHT0 256(AX)
-	M18(256, 16)
+	M13(256, 16)
 	PREFETCHT0 320(AX)
-	M18(320, 20)
+	M13(320, 20)
 	PREFETCHT0 384(AX)
-	M18(384, 24)
+	M13(384, 24)
 	PREFETCHT0 448(AX)
-	M18(448, 28)
+	M13(448, 28)
 	ADDQ $512, AX
 	ADDQ $512, SI
 	ADDQ $32, DX
@@ -6109,7 +5240,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M19()
+	M14()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -6179,14 +5310,7 @@ TEXT ·productF32_1x6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M20()
-	JMP start
-resume:
-	M21()
-start:
+	M15()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -6194,21 +5318,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M22(0, 0)
+	M16(0, 0)
 	PREFETCHT0 64(AX)
-	M22(64, 4)
+	M16(64, 4)
 	PREFETCHT0 128(AX)
-	M22(128, 8)
+	M16(128, 8)
 	PREFETCHT0 192(AX)
-	M22(192, 12)
+	M16(192, 12)
 	PREFETCHT0 256(AX)
-	M22(256, 16)
+	M16(256, 16)
 	PREFETCHT0 320(AX)
-	M22(320, 20)
+	M16(320, 20)
 	PREFETCHT0 384(AX)
-	M22(384, 24)
+	M16(384, 24)
 	PREFETCHT0 448(AX)
-	M22(448, 28)
+	M16(448, 28)
 	ADDQ $512, AX
 	ADDQ $512, SI
 	ADDQ $32, DX
@@ -6216,7 +5340,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M23()
+	M17()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -6242,14 +5366,7 @@ TEXT ·productF32_2x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y4, Y4, Y4
-	M24()
-	JMP start
-resume:
-	M25()
-start:
+	M18()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -6258,28 +5375,28 @@ start:
 block:
 	PREFETCHT0 0(AX)
 	PREFETCHT0 64(AX)
-	M26(0, 0)
+	M19(0, 0)
 	PREFETCHT0 128(AX)
 	PREFETCHT0 192(AX)
-	M26(64, 4)
+	M19(64, 4)
 	PREFETCHT0 256(AX)
 	PREFETCHT0 320(AX)
-	M26(128, 8)
+	M19(128, 8)
 	PREFETCHT0 384(AX)
 	PREFETCHT0 448(AX)
-	M26(192, 12)
+	M19(192, 12)
 	PREFETCHT0 512(AX)
 	PREFETCHT0 576(AX)
-	M26(256, 16)
+	M19(256, 16)
 	PREFETCHT0 640(AX)
 	PREFETCHT0 704(AX)
-	M26(320, 20)
+	M19(320, 20)
 	PREFETCHT0 768(AX)
 	PREFETCHT0 832(AX)
-	M26(384, 24)
+	M19(384, 24)
 	PREFETCHT0 896(AX)
 	PREFETCHT0 960(AX)
-	M26(448, 28)
+	M19(448, 28)
 	ADDQ $1024, AX
 	ADDQ $512, SI
 	ADDQ $32, DX
@@ -6287,7 +5404,7 @@ block:
 	JNZ block
 	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M27()
+	M20()
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
@@ -6317,14 +5434,7 @@ TEXT ·productF32_2x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y4, Y4, Y4
-	M28()
-	JMP start
-resume:
-	M29()
-start:
+	M21()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -6333,28 +5443,28 @@ start:
 block:
 	PREFETCHT0 0(AX)
 	PREFETCHT0 64(AX)
-	M30(0, 0)
+	M22(0, 0)
 	PREFETCHT0 128(AX)
 	PREFETCHT0 192(AX)
-	M30(64, 4)
+	M22(64, 4)
 	PREFETCHT0 256(AX)
 	PREFETCHT0 320(AX)
-	M30(128, 8)
+	M22(128, 8)
 	PREFETCHT0 384(AX)
 	PREFETCHT0 448(AX)
-	M30(192, 12)
+	M22(192, 12)
 	PREFETCHT0 512(AX)
 	PREFETCHT0 576(AX)
-	M30(256, 16)
+	M22(256, 16)
 	PREFETCHT0 640(AX)
 	PREFETCHT0 704(AX)
-	M30(320, 20)
+	M22(320, 20)
 	PREFETCHT0 768(AX)
 	PREFETCHT0 832(AX)
-	M30(384, 24)
+	M22(384, 24)
 	PREFETCHT0 896(AX)
 	PREFETCHT0 960(AX)
-	M30(448, 28)
+	M22(448, 28)
 	ADDQ $1024, AX
 	ADDQ $512, SI
 	ADDQ $32, DX
@@ -6362,7 +5472,7 @@ block:
 	JNZ block
 	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M31()
+	M23()
 	ADDQ $128, call_outs(BX)
 	ADDQ $128, (call_outs+8)(BX)
 	SUBQ $2, call_tiles(BX)
@@ -6384,32 +5494,25 @@ TEXT ·productF16_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
 	M0()
-	JMP start
-resume:
-	M1()
-start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M32(0, 0)
+	M24(0, 0)
 	PREFETCHT0 0(AX)
-	M32(32, 4)
-	M32(64, 8)
+	M24(32, 4)
+	M24(64, 8)
 	PREFETCHT0 64(AX)
-	M32(96, 12)
-	M32(128, 16)
+	M24(96, 12)
+	M24(128, 16)
 	PREFETCHT0 128(AX)
-	M32(160, 20)
-	M32(192, 24)
+	M24(160, 20)
+	M24(192, 24)
 	PREFETCHT0 192(AX)
-	M32(224, 28)
+	M24(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6417,7 +5520,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M3()
+	M2()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
@@ -6447,32 +5550,25 @@ TEXT ·productF16_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M4()
-	JMP start
-resume:
-	M5()
-start:
+	M3()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M33(0, 0)
+	M25(0, 0)
 	PREFETCHT0 0(AX)
-	M33(32, 4)
-	M33(64, 8)
+	M25(32, 4)
+	M25(64, 8)
 	PREFETCHT0 64(AX)
-	M33(96, 12)
-	M33(128, 16)
+	M25(96, 12)
+	M25(128, 16)
 	PREFETCHT0 128(AX)
-	M33(160, 20)
-	M33(192, 24)
+	M25(160, 20)
+	M25(192, 24)
 	PREFETCHT0 192(AX)
-	M33(224, 28)
+	M25(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6480,7 +5576,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M7()
+	M5()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	SUBQ $1, call_tiles(BX)
@@ -6520,32 +5616,25 @@ TEXT ·productF16_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M8()
-	JMP start
-resume:
-	M9()
-start:
+	M6()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M34(0, 0)
+	M26(0, 0)
 	PREFETCHT0 0(AX)
-	M34(32, 4)
-	M34(64, 8)
+	M26(32, 4)
+	M26(64, 8)
 	PREFETCHT0 64(AX)
-	M34(96, 12)
-	M34(128, 16)
+	M26(96, 12)
+	M26(128, 16)
 	PREFETCHT0 128(AX)
-	M34(160, 20)
-	M34(192, 24)
+	M26(160, 20)
+	M26(192, 24)
 	PREFETCHT0 192(AX)
-	M34(224, 28)
+	M26(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6553,7 +5642,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M11()
+	M8()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -6603,32 +5692,25 @@ TEXT ·productF16_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M12()
-	JMP start
-resume:
-	M13()
-start:
+	M9()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M35(0, 0)
+	M27(0, 0)
 	PREFETCHT0 0(AX)
-	M35(32, 4)
-	M35(64, 8)
+	M27(32, 4)
+	M27(64, 8)
 	PREFETCHT0 64(AX)
-	M35(96, 12)
-	M35(128, 16)
+	M27(96, 12)
+	M27(128, 16)
 	PREFETCHT0 128(AX)
-	M35(160, 20)
-	M35(192, 24)
+	M27(160, 20)
+	M27(192, 24)
 	PREFETCHT0 192(AX)
-	M35(224, 28)
+	M27(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6636,7 +5718,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M15()
+	M11()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -6696,32 +5778,25 @@ TEXT ·productF16_1x5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M16()
-	JMP start
-resume:
-	M17()
-start:
+	M12()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M36(0, 0)
+	M28(0, 0)
 	PREFETCHT0 0(AX)
-	M36(32, 4)
-	M36(64, 8)
+	M28(32, 4)
+	M28(64, 8)
 	PREFETCHT0 64(AX)
-	M36(96, 12)
-	M36(128, 16)
+	M28(96, 12)
+	M28(128, 16)
 	PREFETCHT0 128(AX)
-	M36(160, 20)
-	M36(192, 24)
+	M28(160, 20)
+	M28(192, 24)
 	PREFETCHT0 192(AX)
-	M36(224, 28)
+	M28(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6729,7 +5804,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M19()
+	M14()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -6799,32 +5874,25 @@ TEXT ·productF16_1x6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M20()
-	JMP start
-resume:
-	M21()
-start:
+	M15()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M37(0, 0)
+	M29(0, 0)
 	PREFETCHT0 0(AX)
-	M37(32, 4)
-	M37(64, 8)
+	M29(32, 4)
+	M29(64, 8)
 	PREFETCHT0 64(AX)
-	M37(96, 12)
-	M37(128, 16)
+	M29(96, 12)
+	M29(128, 16)
 	PREFETCHT0 128(AX)
-	M37(160, 20)
-	M37(192, 24)
+	M29(160, 20)
+	M29(192, 24)
 	PREFETCHT0 192(AX)
-	M37(224, 28)
+	M29(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6832,7 +5900,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M23()
+	M17()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -6858,14 +5926,7 @@ TEXT ·productF16_2x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y4, Y4, Y4
-	M24()
-	JMP start
-resume:
-	M25()
-start:
+	M18()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -6873,21 +5934,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M38(0, 0)
+	M30(0, 0)
 	PREFETCHT0 64(AX)
-	M38(32, 4)
+	M30(32, 4)
 	PREFETCHT0 128(AX)
-	M38(64, 8)
+	M30(64, 8)
 	PREFETCHT0 192(AX)
-	M38(96, 12)
+	M30(96, 12)
 	PREFETCHT0 256(AX)
-	M38(128, 16)
+	M30(128, 16)
 	PREFETCHT0 320(AX)
-	M38(160, 20)
+	M30(160, 20)
 	PREFETCHT0 384(AX)
-	M38(192, 24)
+	M30(192, 24)
 	PREFETCHT0 448(AX)
-	M38(224, 28)
+	M30(224, 28)
 	ADDQ $512, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6895,7 +5956,7 @@ block:
 	JNZ block
 	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M27()
+	M20()
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
@@ -6925,14 +5986,7 @@ TEXT ·productF16_2x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y4, Y4, Y4
-	M28()
-	JMP start
-resume:
-	M29()
-start:
+	M21()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -6940,21 +5994,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M39(0, 0)
+	M31(0, 0)
 	PREFETCHT0 64(AX)
-	M39(32, 4)
+	M31(32, 4)
 	PREFETCHT0 128(AX)
-	M39(64, 8)
+	M31(64, 8)
 	PREFETCHT0 192(AX)
-	M39(96, 12)
+	M31(96, 12)
 	PREFETCHT0 256(AX)
-	M39(128, 16)
+	M31(128, 16)
 	PREFETCHT0 320(AX)
-	M39(160, 20)
+	M31(160, 20)
 	PREFETCHT0 384(AX)
-	M39(192, 24)
+	M31(192, 24)
 	PREFETCHT0 448(AX)
-	M39(224, 28)
+	M31(224, 28)
 	ADDQ $512, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6962,7 +6016,7 @@ block:
 	JNZ block
 	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M31()
+	M23()
 	ADDQ $128, call_outs(BX)
 	ADDQ $128, (call_outs+8)(BX)
 	SUBQ $2, call_tiles(BX)
@@ -6984,32 +6038,25 @@ TEXT ·productBF16_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
 	M0()
-	JMP start
-resume:
-	M1()
-start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M40(0, 0)
+	M32(0, 0)
 	PREFETCHT0 0(AX)
-	M40(32, 4)
-	M40(64, 8)
+	M32(32, 4)
+	M32(64, 8)
 	PREFETCHT0 64(AX)
-	M40(96, 12)
-	M40(128, 16)
+	M32(96, 12)
+	M32(128, 16)
 	PREFETCHT0 128(AX)
-	M40(160, 20)
-	M40(192, 24)
+	M32(160, 20)
+	M32(192, 24)
 	PREFETCHT0 192(AX)
-	M40(224, 28)
+	M32(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -7017,7 +6064,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M3()
+	M2()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
@@ -7047,32 +6094,25 @@ TEXT ·productBF16_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M4()
-	JMP start
-resume:
-	M5()
-start:
+	M3()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M41(0, 0)
+	M33(0, 0)
 	PREFETCHT0 0(AX)
-	M41(32, 4)
-	M41(64, 8)
+	M33(32, 4)
+	M33(64, 8)
 	PREFETCHT0 64(AX)
-	M41(96, 12)
-	M41(128, 16)
+	M33(96, 12)
+	M33(128, 16)
 	PREFETCHT0 128(AX)
-	M41(160, 20)
-	M41(192, 24)
+	M33(160, 20)
+	M33(192, 24)
 	PREFETCHT0 192(AX)
-	M41(224, 28)
+	M33(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -7080,7 +6120,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M7()
+	M5()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	SUBQ $1, call_tiles(BX)
@@ -7120,32 +6160,25 @@ TEXT ·productBF16_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M8()
-	JMP start
-resume:
-	M9()
-start:
+	M6()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M42(0, 0)
+	M34(0, 0)
 	PREFETCHT0 0(AX)
-	M42(32, 4)
-	M42(64, 8)
+	M34(32, 4)
+	M34(64, 8)
 	PREFETCHT0 64(AX)
-	M42(96, 12)
-	M42(128, 16)
+	M34(96, 12)
+	M34(128, 16)
 	PREFETCHT0 128(AX)
-	M42(160, 20)
-	M42(192, 24)
+	M34(160, 20)
+	M34(192, 24)
 	PREFETCHT0 192(AX)
-	M42(224, 28)
+	M34(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -7153,7 +6186,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M11()
+	M8()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -7203,32 +6236,25 @@ TEXT ·productBF16_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M12()
-	JMP start
-resume:
-	M13()
-start:
+	M9()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M43(0, 0)
+	M35(0, 0)
 	PREFETCHT0 0(AX)
-	M43(32, 4)
-	M43(64, 8)
+	M35(32, 4)
+	M35(64, 8)
 	PREFETCHT0 64(AX)
-	M43(96, 12)
-	M43(128, 16)
+	M35(96, 12)
+	M35(128, 16)
 	PREFETCHT0 128(AX)
-	M43(160, 20)
-	M43(192, 24)
+	M35(160, 20)
+	M35(192, 24)
 	PREFETCHT0 192(AX)
-	M43(224, 28)
+	M35(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -7236,7 +6262,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M15()
+	M11()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -7296,32 +6322,25 @@ TEXT ·productBF16_1x5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M16()
-	JMP start
-resume:
-	M17()
-start:
+	M12()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M44(0, 0)
+	M36(0, 0)
 	PREFETCHT0 0(AX)
-	M44(32, 4)
-	M44(64, 8)
+	M36(32, 4)
+	M36(64, 8)
 	PREFETCHT0 64(AX)
-	M44(96, 12)
-	M44(128, 16)
+	M36(96, 12)
+	M36(128, 16)
 	PREFETCHT0 128(AX)
-	M44(160, 20)
-	M44(192, 24)
+	M36(160, 20)
+	M36(192, 24)
 	PREFETCHT0 192(AX)
-	M44(224, 28)
+	M36(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -7329,7 +6348,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M19()
+	M14()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -7399,32 +6418,25 @@ TEXT ·productBF16_1x6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M20()
-	JMP start
-resume:
-	M21()
-start:
+	M15()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M45(0, 0)
+	M37(0, 0)
 	PREFETCHT0 0(AX)
-	M45(32, 4)
-	M45(64, 8)
+	M37(32, 4)
+	M37(64, 8)
 	PREFETCHT0 64(AX)
-	M45(96, 12)
-	M45(128, 16)
+	M37(96, 12)
+	M37(128, 16)
 	PREFETCHT0 128(AX)
-	M45(160, 20)
-	M45(192, 24)
+	M37(160, 20)
+	M37(192, 24)
 	PREFETCHT0 192(AX)
-	M45(224, 28)
+	M37(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -7432,7 +6444,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M23()
+	M17()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -7458,14 +6470,7 @@ TEXT ·productBF16_2x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y4, Y4, Y4
-	M24()
-	JMP start
-resume:
-	M25()
-start:
+	M18()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -7473,21 +6478,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M46(0, 0)
+	M38(0, 0)
 	PREFETCHT0 64(AX)
-	M46(32, 4)
+	M38(32, 4)
 	PREFETCHT0 128(AX)
-	M46(64, 8)
+	M38(64, 8)
 	PREFETCHT0 192(AX)
-	M46(96, 12)
+	M38(96, 12)
 	PREFETCHT0 256(AX)
-	M46(128, 16)
+	M38(128, 16)
 	PREFETCHT0 320(AX)
-	M46(160, 20)
+	M38(160, 20)
 	PREFETCHT0 384(AX)
-	M46(192, 24)
+	M38(192, 24)
 	PREFETCHT0 448(AX)
-	M46(224, 28)
+	M38(224, 28)
 	ADDQ $512, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -7495,7 +6500,7 @@ block:
 	JNZ block
 	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M27()
+	M20()
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
@@ -7525,14 +6530,7 @@ TEXT ·productBF16_2x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y4, Y4, Y4
-	M28()
-	JMP start
-resume:
-	M29()
-start:
+	M21()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -7540,21 +6538,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M47(0, 0)
+	M39(0, 0)
 	PREFETCHT0 64(AX)
-	M47(32, 4)
+	M39(32, 4)
 	PREFETCHT0 128(AX)
-	M47(64, 8)
+	M39(64, 8)
 	PREFETCHT0 192(AX)
-	M47(96, 12)
+	M39(96, 12)
 	PREFETCHT0 256(AX)
-	M47(128, 16)
+	M39(128, 16)
 	PREFETCHT0 320(AX)
-	M47(160, 20)
+	M39(160, 20)
 	PREFETCHT0 384(AX)
-	M47(192, 24)
+	M39(192, 24)
 	PREFETCHT0 448(AX)
-	M47(224, 28)
+	M39(224, 28)
 	ADDQ $512, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -7562,11 +6560,401 @@ block:
 	JNZ block
 	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M31()
+	M23()
 	ADDQ $128, call_outs(BX)
 	ADDQ $128, (call_outs+8)(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x1_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M44(32); M45(0); M46(); M47(32); M48(32); M49(); M44(96); M48(4); M50(); M47(96); M48(36); M43(); M44(160); M48(8); M46(); M47(160); M48(40); M49(); M44(224); M48(12); M50(); M47(224); M48(44); M43(); M44(288); M48(16); M46(); M47(288); M48(48); M49(); M44(352); M48(20); M50(); M47(352); M48(52); M43(); M44(416); M48(24); M46(); M47(416); M48(56); M49(); M44(480); M48(28); M50(); M47(480); M48(60)
+	M51(0); M52(); M53(); M54(64)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $544, DI
+	ADDQ $68, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M55()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M56()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M57()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M58()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M44(32); M59(0); M46(); M47(32); M60(32); M49(); M44(96); M60(4); M50(); M47(96); M60(36); M43(); M44(160); M60(8); M46(); M47(160); M60(40); M49(); M44(224); M60(12); M50(); M47(224); M60(44); M43(); M44(288); M60(16); M46(); M47(288); M60(48); M49(); M44(352); M60(20); M50(); M47(352); M60(52); M43(); M44(416); M60(24); M46(); M47(416); M60(56); M49(); M44(480); M60(28); M50(); M47(480); M60(60)
+	M51(0); M61(); M62(); M63(64)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $544, DI
+	ADDQ $68, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M64()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M65()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M66()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M67()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M44(32); M68(0); M46(); M47(32); M69(32); M49(); M44(96); M69(4); M50(); M47(96); M69(36); M43(); M44(160); M69(8); M46(); M47(160); M69(40); M49(); M44(224); M69(12); M50(); M47(224); M69(44); M43(); M44(288); M69(16); M46(); M47(288); M69(48); M49(); M44(352); M69(20); M50(); M47(352); M69(52); M43(); M44(416); M69(24); M46(); M47(416); M69(56); M49(); M44(480); M69(28); M50(); M47(480); M69(60)
+	M51(0); M70(); M71(); M72(64)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $544, DI
+	ADDQ $68, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M73()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M74()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M75()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M76()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M44(32); M77(0); M46(); M47(32); M78(32); M49(); M44(96); M78(4); M50(); M47(96); M78(36); M43(); M44(160); M78(8); M46(); M47(160); M78(40); M49(); M44(224); M78(12); M50(); M47(224); M78(44); M43(); M44(288); M78(16); M46(); M47(288); M78(48); M49(); M44(352); M78(20); M50(); M47(352); M78(52); M43(); M44(416); M78(24); M46(); M47(416); M78(56); M49(); M44(480); M78(28); M50(); M47(480); M78(60)
+	M51(0); M79(); M80(); M81(64)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $544, DI
+	ADDQ $68, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M82()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M83()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M84()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M85()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M44(32); M86(0); M46(); M47(32); M87(32); M49(); M44(96); M87(4); M50(); M47(96); M87(36); M43(); M44(160); M87(8); M46(); M47(160); M87(40); M49(); M44(224); M87(12); M50(); M47(224); M87(44); M43(); M44(288); M87(16); M46(); M47(288); M87(48); M49(); M44(352); M87(20); M50(); M47(352); M87(52); M43(); M44(416); M87(24); M46(); M47(416); M87(56); M49(); M44(480); M87(28); M50(); M47(480); M87(60)
+	M51(0); M88(); M89(); M90(64)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $544, DI
+	ADDQ $68, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M91()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M92()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M93()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M94()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M44(32); M95(0); M46(); M47(32); M96(32); M49(); M44(96); M96(4); M50(); M47(96); M96(36); M43(); M44(160); M96(8); M46(); M47(160); M96(40); M49(); M44(224); M96(12); M50(); M47(224); M96(44); M43(); M44(288); M96(16); M46(); M47(288); M96(48); M49(); M44(352); M96(20); M50(); M47(352); M96(52); M43(); M44(416); M96(24); M46(); M47(416); M96(56); M49(); M44(480); M96(28); M50(); M47(480); M96(60)
+	M51(0); M97(); M98(); M99(64)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $544, DI
+	ADDQ $68, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M100()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M101()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ8_0_3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M102()
+	JMP start
+resume:
+	M103()
+	M104()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M106()
+	M107(0); M68(0); M107(64); M69(32); M107(128); M69(4); M107(192); M69(36); M107(256); M69(8); M107(320); M69(40); M107(384); M69(12); M107(448); M69(44); M107(512); M69(16); M107(576); M69(48); M107(640); M69(20); M107(704); M69(52); M107(768); M69(24); M107(832); M69(56); M107(896); M69(28); M107(960); M69(60)
+	M107(1024); M70(); M71(); M108(64)
+	ADDQ $1088, SI
+	ADDQ $68, DX
+	DECQ CX
+	JNZ block
+	M103()
+	M109()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ8_0_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M110()
+	JMP start
+resume:
+	M111()
+	M112()
+start:
+	M113()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M106()
+	M107(0); M77(0); M107(64); M78(32); M107(128); M78(4); M107(192); M78(36); M107(256); M78(8); M107(320); M78(40); M107(384); M78(12); M107(448); M78(44); M107(512); M78(16); M107(576); M78(48); M107(640); M78(20); M107(704); M78(52); M107(768); M78(24); M107(832); M78(56); M107(896); M78(28); M107(960); M78(60)
+	M107(1024); M79(); M80(); M114(64)
+	ADDQ $1088, SI
+	ADDQ $68, DX
+	DECQ CX
+	JNZ block
+	M111()
+	M115()
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ8_0_5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M116()
+	JMP start
+resume:
+	M117()
+	M118()
+start:
+	M119()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M106()
+	M107(0); M86(0); M107(64); M87(32); M107(128); M87(4); M107(192); M87(36); M107(256); M87(8); M107(320); M87(40); M107(384); M87(12); M107(448); M87(44); M107(512); M87(16); M107(576); M87(48); M107(640); M87(20); M107(704); M87(52); M107(768); M87(24); M107(832); M87(56); M107(896); M87(28); M107(960); M87(60)
+	M107(1024); M88(); M89(); M120(64)
+	ADDQ $1088, SI
+	ADDQ $68, DX
+	DECQ CX
+	JNZ block
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ8_0_6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M122()
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M106()
+	M107(0); M95(0); M107(64); M96(32); M107(128); M96(4); M107(192); M96(36); M107(256); M96(8); M107(320); M96(40); M107(384); M96(12); M107(448); M96(44); M107(512); M96(16); M107(576); M96(48); M107(640); M96(20); M107(704); M96(52); M107(768); M96(24); M107(832); M96(56); M107(896); M96(28); M107(960); M96(60)
+	M107(1024); M97(); M98(); M126(64)
+	ADDQ $1088, SI
+	ADDQ $68, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ8_0_AVX2(SB), NOSPLIT, $0-8
@@ -7580,223 +6968,13 @@ TEXT ·prepareQ8_0_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+0(SB), Y6
 block:
 	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M49(64)
-	M50(0, 0, 68)
+	M128(0)
+	M129(64)
+	M130(0, 0, 68)
 	ADDQ $128, SI
 	ADDQ $68, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER; RET
-
-TEXT ·productQ8_0_1x1_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M53(32); M54(0); M55(32); M56(32); M53(96); M56(4); M55(96); M56(36); M53(160); M56(8); M55(160); M56(40); M53(224); M56(12); M55(224); M56(44); M53(288); M56(16); M55(288); M56(48); M53(352); M56(20); M55(352); M56(52); M53(416); M56(24); M55(416); M56(56); M53(480); M56(28); M55(480); M56(60)
-	M57(0); M58(); M59(); M60(64)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $544, DI
-	ADDQ $68, DX
-	DECQ CX
-	JNZ block
-	M61()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M62()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ8_0_1x2_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M63()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M64()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M53(32); M65(0); M55(32); M66(32); M53(96); M66(4); M55(96); M66(36); M53(160); M66(8); M55(160); M66(40); M53(224); M66(12); M55(224); M66(44); M53(288); M66(16); M55(288); M66(48); M53(352); M66(20); M55(352); M66(52); M53(416); M66(24); M55(416); M66(56); M53(480); M66(28); M55(480); M66(60)
-	M57(0); M67(); M68(); M69(64)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $544, DI
-	ADDQ $68, DX
-	DECQ CX
-	JNZ block
-	M70()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M71()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ8_0_1x3_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M72()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M73()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M53(32); M74(0); M55(32); M75(32); M53(96); M75(4); M55(96); M75(36); M53(160); M75(8); M55(160); M75(40); M53(224); M75(12); M55(224); M75(44); M53(288); M75(16); M55(288); M75(48); M53(352); M75(20); M55(352); M75(52); M53(416); M75(24); M55(416); M75(56); M53(480); M75(28); M55(480); M75(60)
-	M57(0); M76(); M77(); M78(64)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $544, DI
-	ADDQ $68, DX
-	DECQ CX
-	JNZ block
-	M79()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M80()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ8_0_1x4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M81()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M82()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M53(32); M83(0); M55(32); M84(32); M53(96); M84(4); M55(96); M84(36); M53(160); M84(8); M55(160); M84(40); M53(224); M84(12); M55(224); M84(44); M53(288); M84(16); M55(288); M84(48); M53(352); M84(20); M55(352); M84(52); M53(416); M84(24); M55(416); M84(56); M53(480); M84(28); M55(480); M84(60)
-	M57(0); M85(); M86(); M87(64)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $544, DI
-	ADDQ $68, DX
-	DECQ CX
-	JNZ block
-	M88()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M89()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ8_0_1x5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M90()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M91()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M53(32); M92(0); M55(32); M93(32); M53(96); M93(4); M55(96); M93(36); M53(160); M93(8); M55(160); M93(40); M53(224); M93(12); M55(224); M93(44); M53(288); M93(16); M55(288); M93(48); M53(352); M93(20); M55(352); M93(52); M53(416); M93(24); M55(416); M93(56); M53(480); M93(28); M55(480); M93(60)
-	M57(0); M94(); M95(); M96(64)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $544, DI
-	ADDQ $68, DX
-	DECQ CX
-	JNZ block
-	M97()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M98()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ8_0_1x6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M99()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M100()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M53(32); M101(0); M55(32); M102(32); M53(96); M102(4); M55(96); M102(36); M53(160); M102(8); M55(160); M102(40); M53(224); M102(12); M55(224); M102(44); M53(288); M102(16); M55(288); M102(48); M53(352); M102(20); M55(352); M102(52); M53(416); M102(24); M55(416); M102(56); M53(480); M102(28); M55(480); M102(60)
-	M57(0); M103(); M104(); M105(64)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $544, DI
-	ADDQ $68, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
 	VZEROUPPER; RET
 
 TEXT ·unpackQ8_0_AVX2(SB), NOSPLIT, $0-8
@@ -7805,266 +6983,413 @@ TEXT ·unpackQ8_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M53(32); M108(0); M55(32); M108(64); M53(96); M108(128); M55(96); M108(192); M53(160); M108(256); M55(160); M108(320); M53(224); M108(384); M55(224); M108(448); M53(288); M108(512); M55(288); M108(576); M53(352); M108(640); M55(352); M108(704); M53(416); M108(768); M55(416); M108(832); M53(480); M108(896); M55(480); M108(960)
-	M57(0); M108(1024)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M44(32); M131(0); M47(32); M131(64); M44(96); M131(128); M47(96); M131(192); M44(160); M131(256); M47(160); M131(320); M44(224); M131(384); M47(224); M131(448); M44(288); M131(512); M47(288); M131(576); M44(352); M131(640); M47(352); M131(704); M44(416); M131(768); M47(416); M131(832); M44(480); M131(896); M47(480); M131(960)
+	M51(0); M131(1024)
 	ADDQ $544, SI
 	ADDQ $1088, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ8_0_4_AVX2(SB), NOSPLIT, $0-8
+TEXT ·productQ4_0_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y14
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M132(32); M43(); M133(32); M134(0); M46(); M133(96); M134(4); M49(); M133(160); M134(8); M50(); M133(224); M134(12); M43(); M135(32); M134(16); M46(); M135(96); M134(20); M49(); M135(160); M134(24); M50(); M135(224); M134(28); M136()
+	M51(0); M52(); M53(); M54(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M55()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M56()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y14
+	M57()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M58()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M137(32); M43(); M133(32); M138(0); M46(); M133(96); M138(4); M49(); M133(160); M138(8); M50(); M133(224); M138(12); M43(); M135(32); M138(16); M46(); M135(96); M138(20); M49(); M135(160); M138(24); M50(); M135(224); M138(28); M139()
+	M51(0); M61(); M62(); M63(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M64()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M65()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y14
+	M66()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M67()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M140(32); M43(); M133(32); M141(0); M46(); M133(96); M141(4); M49(); M133(160); M141(8); M50(); M133(224); M141(12); M43(); M135(32); M141(16); M46(); M135(96); M141(20); M49(); M135(160); M141(24); M50(); M135(224); M141(28); M142()
+	M51(0); M70(); M71(); M72(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M73()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M74()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y14
+	M75()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M76()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M143(32); M43(); M133(32); M144(0); M46(); M133(96); M144(4); M49(); M133(160); M144(8); M50(); M133(224); M144(12); M43(); M135(32); M144(16); M46(); M135(96); M144(20); M49(); M135(160); M144(24); M50(); M135(224); M144(28); M145()
+	M51(0); M79(); M80(); M81(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M82()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M83()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y14
+	M84()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M85()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M146(32); M43(); M133(32); M147(0); M46(); M133(96); M147(4); M49(); M133(160); M147(8); M50(); M133(224); M147(12); M43(); M135(32); M147(16); M46(); M135(96); M147(20); M49(); M135(160); M147(24); M50(); M135(224); M147(28); M148()
+	M51(0); M88(); M89(); M90(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M91()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M92()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M93()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M94()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M149(32); M43(); M150(32); M151(0); M46(); M150(96); M151(4); M49(); M150(160); M151(8); M50(); M150(224); M151(12); M43(); M152(32); M151(16); M46(); M152(96); M151(20); M49(); M152(160); M151(24); M50(); M152(224); M151(28); M153()
+	M51(0); M97(); M98(); M99(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M100()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M101()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_0_3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
+	M102()
+	JMP start
+resume:
+	M103()
+	M104()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M154()
+	M140(32); M107(0); M141(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M141(16); M107(320); M141(20); M107(384); M141(24); M107(448); M141(28); M155()
+	M107(512); M70(); M71(); M108(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M103()
 	M109()
-	JMP start
-resume:
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_0_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+160(SB), Y15
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M111()
-	M112(0); M83(0); M112(64); M84(32); M112(128); M84(4); M112(192); M84(36); M112(256); M84(8); M112(320); M84(40); M112(384); M84(12); M112(448); M84(44); M112(512); M84(16); M112(576); M84(48); M112(640); M84(20); M112(704); M84(52); M112(768); M84(24); M112(832); M84(56); M112(896); M84(28); M112(960); M84(60)
-	M112(1024); M85(); M86(); M113(64)
-	ADDQ $1088, SI
-	ADDQ $68, DX
+	M154()
+	M143(32); M107(0); M144(0); M107(64); M144(4); M107(128); M144(8); M107(192); M144(12); M107(256); M144(16); M107(320); M144(20); M107(384); M144(24); M107(448); M144(28); M156()
+	M107(512); M79(); M80(); M114(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ8_0_5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M111()
-	M112(0); M92(0); M112(64); M93(32); M112(128); M93(4); M112(192); M93(36); M112(256); M93(8); M112(320); M93(40); M112(384); M93(12); M112(448); M93(44); M112(512); M93(16); M112(576); M93(48); M112(640); M93(20); M112(704); M93(52); M112(768); M93(24); M112(832); M93(56); M112(896); M93(28); M112(960); M93(60)
-	M112(1024); M94(); M95(); M117(64)
-	ADDQ $1088, SI
-	ADDQ $68, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ8_0_6_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ4_0_5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
+	VMOVUPS constants<>+160(SB), Y15
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M111()
-	M112(0); M101(0); M112(64); M102(32); M112(128); M102(4); M112(192); M102(36); M112(256); M102(8); M112(320); M102(40); M112(384); M102(12); M112(448); M102(44); M112(512); M102(16); M112(576); M102(48); M112(640); M102(20); M112(704); M102(52); M112(768); M102(24); M112(832); M102(56); M112(896); M102(28); M112(960); M102(60)
-	M112(1024); M103(); M104(); M121(64)
-	ADDQ $1088, SI
-	ADDQ $68, DX
+	M154()
+	M146(32); M107(0); M147(0); M107(64); M147(4); M107(128); M147(8); M107(192); M147(12); M107(256); M147(16); M107(320); M147(20); M107(384); M147(24); M107(448); M147(28); M157()
+	M107(512); M88(); M89(); M120(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_0_6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M154()
+	M149(32); M107(0); M151(0); M107(64); M151(4); M107(128); M151(8); M107(192); M151(12); M107(256); M151(16); M107(320); M151(20); M107(384); M151(24); M107(448); M151(28); M153()
+	M107(512); M97(); M98(); M126(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -8079,504 +7404,429 @@ TEXT ·prepareQ4_0_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+0(SB), Y6
 block:
 	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M49(36)
-	M123(0, 0, 40)
+	M128(0)
+	M129(36)
+	M158(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ4_0_1x1_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y14
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M124(32); M125(32); M126(0); M125(96); M126(4); M125(160); M126(8); M125(224); M126(12); M127(32); M126(16); M127(96); M126(20); M127(160); M126(24); M127(224); M126(28); M128()
-	M57(0); M58(); M59(); M60(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M61()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M62()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_0_1x2_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y14
-	M63()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M64()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M129(32); M125(32); M130(0); M125(96); M130(4); M125(160); M130(8); M125(224); M130(12); M127(32); M130(16); M127(96); M130(20); M127(160); M130(24); M127(224); M130(28); M131()
-	M57(0); M67(); M68(); M69(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M70()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M71()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_0_1x3_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y14
-	M72()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M73()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M132(32); M125(32); M133(0); M125(96); M133(4); M125(160); M133(8); M125(224); M133(12); M127(32); M133(16); M127(96); M133(20); M127(160); M133(24); M127(224); M133(28); M134()
-	M57(0); M76(); M77(); M78(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M79()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M80()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_0_1x4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y14
-	M81()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M82()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M135(32); M125(32); M136(0); M125(96); M136(4); M125(160); M136(8); M125(224); M136(12); M127(32); M136(16); M127(96); M136(20); M127(160); M136(24); M127(224); M136(28); M137()
-	M57(0); M85(); M86(); M87(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M88()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M89()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_0_1x5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y14
-	M90()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M91()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M138(32); M125(32); M139(0); M125(96); M139(4); M125(160); M139(8); M125(224); M139(12); M127(32); M139(16); M127(96); M139(20); M127(160); M139(24); M127(224); M139(28); M140()
-	M57(0); M94(); M95(); M96(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M97()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M98()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_0_1x6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M99()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M100()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M141(32); M142(32); M143(0); M142(96); M143(4); M142(160); M143(8); M142(224); M143(12); M144(32); M143(16); M144(96); M143(20); M144(160); M143(24); M144(224); M143(28); M145()
-	M57(0); M103(); M104(); M105(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ4_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
+	VMOVUPS constants<>+128(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M125(32); M108(0); M125(96); M108(64); M125(160); M108(128); M125(224); M108(192); M127(32); M108(256); M127(96); M108(320); M127(160); M108(384); M127(224); M108(448)
-	M57(0); M108(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M133(32); M131(0); M133(96); M131(64); M133(160); M131(128); M133(224); M131(192); M135(32); M131(256); M135(96); M131(320); M135(160); M131(384); M135(224); M131(448)
+	M51(0); M131(512)
 	ADDQ $288, SI
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_0_4_AVX2(SB), NOSPLIT, $0-8
+TEXT ·productQ4_1_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y14
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M133(64); M159(0); M46(); M133(128); M134(4); M49(); M133(192); M134(8); M50(); M133(256); M134(12); M43(); M135(64); M134(16); M46(); M135(128); M134(20); M49(); M135(192); M134(24); M50(); M135(256); M134(28); M136(); M160()
+	M51(32); M161(36); M51(0); M162(); M54(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $320, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M55()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M56()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y14
+	M57()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M58()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M133(64); M163(0); M46(); M133(128); M138(4); M49(); M133(192); M138(8); M50(); M133(256); M138(12); M43(); M135(64); M138(16); M46(); M135(128); M138(20); M49(); M135(192); M138(24); M50(); M135(256); M138(28); M139(); M164()
+	M51(32); M165(36); M51(0); M166(); M63(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $320, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M64()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M65()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y14
+	M66()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M67()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M133(64); M167(0); M46(); M133(128); M141(4); M49(); M133(192); M141(8); M50(); M133(256); M141(12); M43(); M135(64); M141(16); M46(); M135(128); M141(20); M49(); M135(192); M141(24); M50(); M135(256); M141(28); M142(); M168()
+	M51(32); M169(36); M51(0); M170(); M72(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $320, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M73()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M74()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y14
+	M75()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M76()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M133(64); M171(0); M46(); M133(128); M144(4); M49(); M133(192); M144(8); M50(); M133(256); M144(12); M43(); M135(64); M144(16); M46(); M135(128); M144(20); M49(); M135(192); M144(24); M50(); M135(256); M144(28); M145(); M172()
+	M51(32); M173(36); M51(0); M174(); M81(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $320, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M82()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M83()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y14
+	M84()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M85()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M133(64); M175(0); M46(); M133(128); M147(4); M49(); M133(192); M147(8); M50(); M133(256); M147(12); M43(); M135(64); M147(16); M46(); M135(128); M147(20); M49(); M135(192); M147(24); M50(); M135(256); M147(28); M148(); M176()
+	M51(32); M177(36); M51(0); M178(); M90(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $320, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M91()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M92()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M93()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M94()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M150(64); M179(0); M46(); M150(128); M151(4); M49(); M150(192); M151(8); M50(); M150(256); M151(12); M43(); M152(64); M151(16); M46(); M152(128); M151(20); M49(); M152(192); M151(24); M50(); M152(256); M151(28); M153(); M180()
+	M51(32); M181(36); M51(0); M182(); M99(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $320, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M100()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M101()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_1_3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
+	M183()
 	JMP start
 resume:
+	M103()
+	M184()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M154()
+	M107(0); M167(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M141(16); M107(320); M141(20); M107(384); M141(24); M107(448); M141(28); M155(); M185()
+	M107(512); M169(36); M107(576); M186(); M187(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M103()
+	M188()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_1_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+160(SB), Y15
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M146()
-	M135(32); M112(0); M136(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M136(16); M112(320); M136(20); M112(384); M136(24); M112(448); M136(28); M147()
-	M112(512); M85(); M86(); M113(36)
-	ADDQ $576, SI
+	M154()
+	M107(0); M171(0); M107(64); M144(4); M107(128); M144(8); M107(192); M144(12); M107(256); M144(16); M107(320); M144(20); M107(384); M144(24); M107(448); M144(28); M156(); M172()
+	M107(512); M173(36); M107(576); M174(); M114(32)
+	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ4_0_5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M146()
-	M138(32); M112(0); M139(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M139(16); M112(320); M139(20); M112(384); M139(24); M112(448); M139(28); M148()
-	M112(512); M94(); M95(); M117(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_0_6_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ4_1_5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
+	VMOVUPS constants<>+160(SB), Y15
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M146()
-	M141(32); M112(0); M143(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M143(16); M112(320); M143(20); M112(384); M143(24); M112(448); M143(28); M145()
-	M112(512); M103(); M104(); M121(36)
-	ADDQ $576, SI
+	M154()
+	M107(0); M175(0); M107(64); M147(4); M107(128); M147(8); M107(192); M147(12); M107(256); M147(16); M107(320); M147(20); M107(384); M147(24); M107(448); M147(28); M157(); M176()
+	M107(512); M177(36); M107(576); M178(); M120(32)
+	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_1_6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M154()
+	M107(0); M179(0); M107(64); M151(4); M107(128); M151(8); M107(192); M151(12); M107(256); M151(16); M107(320); M151(20); M107(384); M151(24); M107(448); M151(28); M153(); M180()
+	M107(512); M181(36); M107(576); M182(); M126(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -8591,504 +7841,433 @@ TEXT ·prepareQ4_1_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+0(SB), Y6
 block:
 	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M49(32)
-	M149(0, 0, 36)
+	M128(0)
+	M129(32)
+	M189(0, 0, 36)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ4_1_1x1_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y14
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M125(64); M150(0); M125(128); M126(4); M125(192); M126(8); M125(256); M126(12); M127(64); M126(16); M127(128); M126(20); M127(192); M126(24); M127(256); M126(28); M128(); M151()
-	M57(32); M152(36); M57(0); M153(); M60(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $320, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M61()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M62()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_1_1x2_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y14
-	M63()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M64()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M125(64); M154(0); M125(128); M130(4); M125(192); M130(8); M125(256); M130(12); M127(64); M130(16); M127(128); M130(20); M127(192); M130(24); M127(256); M130(28); M131(); M155()
-	M57(32); M156(36); M57(0); M157(); M69(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $320, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M70()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M71()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_1_1x3_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y14
-	M72()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M73()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M125(64); M158(0); M125(128); M133(4); M125(192); M133(8); M125(256); M133(12); M127(64); M133(16); M127(128); M133(20); M127(192); M133(24); M127(256); M133(28); M134(); M159()
-	M57(32); M160(36); M57(0); M161(); M78(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $320, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M79()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M80()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_1_1x4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y14
-	M81()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M82()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M125(64); M162(0); M125(128); M136(4); M125(192); M136(8); M125(256); M136(12); M127(64); M136(16); M127(128); M136(20); M127(192); M136(24); M127(256); M136(28); M137(); M163()
-	M57(32); M164(36); M57(0); M165(); M87(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $320, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M88()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M89()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_1_1x5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y14
-	M90()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M91()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M125(64); M166(0); M125(128); M139(4); M125(192); M139(8); M125(256); M139(12); M127(64); M139(16); M127(128); M139(20); M127(192); M139(24); M127(256); M139(28); M140(); M167()
-	M57(32); M168(36); M57(0); M169(); M96(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $320, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M97()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M98()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_1_1x6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M99()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M100()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M142(64); M170(0); M142(128); M143(4); M142(192); M143(8); M142(256); M143(12); M144(64); M143(16); M144(128); M143(20); M144(192); M143(24); M144(256); M143(28); M145(); M171()
-	M57(32); M172(36); M57(0); M173(); M105(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $320, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ4_1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
+	VMOVUPS constants<>+128(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M125(64); M108(0); M125(128); M108(64); M125(192); M108(128); M125(256); M108(192); M127(64); M108(256); M127(128); M108(320); M127(192); M108(384); M127(256); M108(448)
-	M57(32); M108(512); M57(0); M108(576)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M133(64); M131(0); M133(128); M131(64); M133(192); M131(128); M133(256); M131(192); M135(64); M131(256); M135(128); M131(320); M135(192); M131(384); M135(256); M131(448)
+	M51(32); M131(512); M51(0); M131(576)
 	ADDQ $320, SI
 	ADDQ $640, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_1_4_AVX2(SB), NOSPLIT, $0-8
+TEXT ·productQ5_0_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y13
+	VMOVUPS constants<>+256(SB), Y14
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M132(32); M43(); M190(96, 32); M134(0); M46(); M191(160, 32); M134(4); M49(); M192(224, 32); M134(8); M50(); M193(288, 32); M134(12); M43(); M194(96, 32); M134(16); M46(); M195(160, 32); M134(20); M49(); M196(224, 32); M134(24); M50(); M197(288, 32); M134(28); M198()
+	M51(0); M52(); M53(); M54(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $352, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M55()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M56()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y13
+	VMOVUPS constants<>+256(SB), Y14
+	M57()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M58()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M137(32); M43(); M190(96, 32); M138(0); M46(); M191(160, 32); M138(4); M49(); M192(224, 32); M138(8); M50(); M193(288, 32); M138(12); M43(); M194(96, 32); M138(16); M46(); M195(160, 32); M138(20); M49(); M196(224, 32); M138(24); M50(); M197(288, 32); M138(28); M199()
+	M51(0); M61(); M62(); M63(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $352, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M64()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M65()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y13
+	VMOVUPS constants<>+256(SB), Y14
+	M66()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M67()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M140(32); M43(); M190(96, 32); M141(0); M46(); M191(160, 32); M141(4); M49(); M192(224, 32); M141(8); M50(); M193(288, 32); M141(12); M43(); M194(96, 32); M141(16); M46(); M195(160, 32); M141(20); M49(); M196(224, 32); M141(24); M50(); M197(288, 32); M141(28); M200()
+	M51(0); M70(); M71(); M72(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $352, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M73()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M74()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y13
+	VMOVUPS constants<>+256(SB), Y14
+	M75()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M76()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M143(32); M43(); M190(96, 32); M144(0); M46(); M191(160, 32); M144(4); M49(); M192(224, 32); M144(8); M50(); M193(288, 32); M144(12); M43(); M194(96, 32); M144(16); M46(); M195(160, 32); M144(20); M49(); M196(224, 32); M144(24); M50(); M197(288, 32); M144(28); M201()
+	M51(0); M79(); M80(); M81(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $352, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M82()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M83()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y14
+	M84()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M85()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M146(32); M43(); M190(96, 32); M147(0); M46(); M191(160, 32); M147(4); M49(); M192(224, 32); M147(8); M50(); M193(288, 32); M147(12); M43(); M194(96, 32); M147(16); M46(); M195(160, 32); M147(20); M49(); M196(224, 32); M147(24); M50(); M197(288, 32); M147(28); M202()
+	M51(0); M88(); M89(); M90(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $352, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M91()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M92()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M93()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M94()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M149(32); M43(); M203(96, 32); M151(0); M46(); M204(160, 32); M151(4); M49(); M205(224, 32); M151(8); M50(); M206(288, 32); M151(12); M43(); M207(96, 32); M151(16); M46(); M208(160, 32); M151(20); M49(); M209(224, 32); M151(24); M50(); M210(288, 32); M151(28); M153()
+	M51(0); M97(); M98(); M99(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $352, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M100()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M101()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_0_3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
+	M102()
+	JMP start
+resume:
+	M103()
+	M104()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M154()
+	M140(32); M107(0); M141(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M141(16); M107(320); M141(20); M107(384); M141(24); M107(448); M141(28); M155()
+	M107(512); M70(); M71(); M108(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M103()
 	M109()
-	JMP start
-resume:
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_0_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+160(SB), Y15
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M146()
-	M112(0); M162(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M136(16); M112(320); M136(20); M112(384); M136(24); M112(448); M136(28); M147(); M174()
-	M112(512); M164(36); M112(576); M175(); M113(32)
-	ADDQ $640, SI
+	M154()
+	M143(32); M107(0); M144(0); M107(64); M144(4); M107(128); M144(8); M107(192); M144(12); M107(256); M144(16); M107(320); M144(20); M107(384); M144(24); M107(448); M144(28); M156()
+	M107(512); M79(); M80(); M114(36)
+	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ4_1_5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M146()
-	M112(0); M166(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M139(16); M112(320); M139(20); M112(384); M139(24); M112(448); M139(28); M148(); M176()
-	M112(512); M168(36); M112(576); M177(); M117(32)
-	ADDQ $640, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_1_6_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ5_0_5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
+	VMOVUPS constants<>+160(SB), Y15
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M146()
-	M112(0); M170(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M143(16); M112(320); M143(20); M112(384); M143(24); M112(448); M143(28); M145(); M178()
-	M112(512); M172(36); M112(576); M179(); M121(32)
-	ADDQ $640, SI
+	M154()
+	M146(32); M107(0); M147(0); M107(64); M147(4); M107(128); M147(8); M107(192); M147(12); M107(256); M147(16); M107(320); M147(20); M107(384); M147(24); M107(448); M147(28); M157()
+	M107(512); M88(); M89(); M120(36)
+	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_0_6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M154()
+	M149(32); M107(0); M151(0); M107(64); M151(4); M107(128); M151(8); M107(192); M151(12); M107(256); M151(16); M107(320); M151(20); M107(384); M151(24); M107(448); M151(28); M153()
+	M107(512); M97(); M98(); M126(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -9103,509 +8282,434 @@ TEXT ·prepareQ5_0_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+0(SB), Y6
 block:
 	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M49(36)
-	M180(0, 0, 40)
+	M128(0)
+	M129(36)
+	M211(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ5_0_1x1_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+288(SB), Y14
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M124(32); M181(96, 32); M126(0); M182(160, 32); M126(4); M183(224, 32); M126(8); M184(288, 32); M126(12); M185(96, 32); M126(16); M186(160, 32); M126(20); M187(224, 32); M126(24); M188(288, 32); M126(28); M189()
-	M57(0); M58(); M59(); M60(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $352, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M61()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M62()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_0_1x2_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+288(SB), Y14
-	M63()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M64()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M129(32); M181(96, 32); M130(0); M182(160, 32); M130(4); M183(224, 32); M130(8); M184(288, 32); M130(12); M185(96, 32); M130(16); M186(160, 32); M130(20); M187(224, 32); M130(24); M188(288, 32); M130(28); M190()
-	M57(0); M67(); M68(); M69(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $352, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M70()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M71()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_0_1x3_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+288(SB), Y14
-	M72()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M73()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M132(32); M181(96, 32); M133(0); M182(160, 32); M133(4); M183(224, 32); M133(8); M184(288, 32); M133(12); M185(96, 32); M133(16); M186(160, 32); M133(20); M187(224, 32); M133(24); M188(288, 32); M133(28); M191()
-	M57(0); M76(); M77(); M78(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $352, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M79()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M80()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_0_1x4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+288(SB), Y14
-	M81()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M82()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M135(32); M181(96, 32); M136(0); M182(160, 32); M136(4); M183(224, 32); M136(8); M184(288, 32); M136(12); M185(96, 32); M136(16); M186(160, 32); M136(20); M187(224, 32); M136(24); M188(288, 32); M136(28); M192()
-	M57(0); M85(); M86(); M87(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $352, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M88()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M89()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_0_1x5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+288(SB), Y14
-	M90()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M91()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M138(32); M181(96, 32); M139(0); M182(160, 32); M139(4); M183(224, 32); M139(8); M184(288, 32); M139(12); M185(96, 32); M139(16); M186(160, 32); M139(20); M187(224, 32); M139(24); M188(288, 32); M139(28); M193()
-	M57(0); M94(); M95(); M96(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $352, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M97()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M98()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_0_1x6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M99()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M100()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M141(32); M194(96, 32); M143(0); M195(160, 32); M143(4); M196(224, 32); M143(8); M197(288, 32); M143(12); M198(96, 32); M143(16); M199(160, 32); M143(20); M200(224, 32); M143(24); M201(288, 32); M143(28); M145()
-	M57(0); M103(); M104(); M105(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $352, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ5_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M181(96, 32); M108(0); M182(160, 32); M108(64); M183(224, 32); M108(128); M184(288, 32); M108(192); M185(96, 32); M108(256); M186(160, 32); M108(320); M187(224, 32); M108(384); M188(288, 32); M108(448)
-	M57(0); M108(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M190(96, 32); M131(0); M191(160, 32); M131(64); M192(224, 32); M131(128); M193(288, 32); M131(192); M194(96, 32); M131(256); M195(160, 32); M131(320); M196(224, 32); M131(384); M197(288, 32); M131(448)
+	M51(0); M131(512)
 	ADDQ $352, SI
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_0_4_AVX2(SB), NOSPLIT, $0-8
+TEXT ·productQ5_1_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y13
+	VMOVUPS constants<>+256(SB), Y14
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M190(128, 64); M159(0); M46(); M191(192, 64); M134(4); M49(); M192(256, 64); M134(8); M50(); M193(320, 64); M134(12); M198(); M160(); M43(); M194(128, 64); M159(16); M46(); M195(192, 64); M134(20); M49(); M196(256, 64); M134(24); M50(); M197(320, 64); M134(28); M198(); M212()
+	M51(32); M161(36); M51(0); M162(); M54(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $384, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M55()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M56()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y13
+	VMOVUPS constants<>+256(SB), Y14
+	M57()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M58()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M190(128, 64); M163(0); M46(); M191(192, 64); M138(4); M49(); M192(256, 64); M138(8); M50(); M193(320, 64); M138(12); M199(); M164(); M43(); M194(128, 64); M163(16); M46(); M195(192, 64); M138(20); M49(); M196(256, 64); M138(24); M50(); M197(320, 64); M138(28); M199(); M213()
+	M51(32); M165(36); M51(0); M166(); M63(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $384, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M64()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M65()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y13
+	VMOVUPS constants<>+256(SB), Y14
+	M66()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M67()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M190(128, 64); M167(0); M46(); M191(192, 64); M141(4); M49(); M192(256, 64); M141(8); M50(); M193(320, 64); M141(12); M200(); M168(); M43(); M194(128, 64); M167(16); M46(); M195(192, 64); M141(20); M49(); M196(256, 64); M141(24); M50(); M197(320, 64); M141(28); M200(); M214()
+	M51(32); M169(36); M51(0); M170(); M72(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $384, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M73()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M74()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y13
+	VMOVUPS constants<>+256(SB), Y14
+	M75()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M76()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M190(128, 64); M171(0); M46(); M191(192, 64); M144(4); M49(); M192(256, 64); M144(8); M50(); M193(320, 64); M144(12); M201(); M172(); M43(); M194(128, 64); M171(16); M46(); M195(192, 64); M144(20); M49(); M196(256, 64); M144(24); M50(); M197(320, 64); M144(28); M201(); M215()
+	M51(32); M173(36); M51(0); M174(); M81(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $384, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M82()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M83()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y14
+	M84()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M85()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M190(128, 64); M175(0); M46(); M191(192, 64); M147(4); M49(); M192(256, 64); M147(8); M50(); M193(320, 64); M147(12); M202(); M176(); M43(); M194(128, 64); M175(16); M46(); M195(192, 64); M147(20); M49(); M196(256, 64); M147(24); M50(); M197(320, 64); M147(28); M202(); M216()
+	M51(32); M177(36); M51(0); M178(); M90(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $384, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M91()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M92()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M93()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M94()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(); M203(128, 64); M179(0); M46(); M204(192, 64); M151(4); M49(); M205(256, 64); M151(8); M50(); M206(320, 64); M151(12); M153(); M180(); M43(); M207(128, 64); M179(16); M46(); M208(192, 64); M151(20); M49(); M209(256, 64); M151(24); M50(); M210(320, 64); M151(28); M153(); M217()
+	M51(32); M181(36); M51(0); M182(); M99(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $384, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M100()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M101()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_1_3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
+	M183()
 	JMP start
 resume:
+	M103()
+	M184()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M154()
+	M107(0); M167(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M155(); M185(); M107(256); M167(16); M107(320); M141(20); M107(384); M141(24); M107(448); M141(28); M155(); M218()
+	M107(512); M169(36); M107(576); M186(); M187(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M103()
+	M188()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_1_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+160(SB), Y15
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M146()
-	M135(32); M112(0); M136(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M136(16); M112(320); M136(20); M112(384); M136(24); M112(448); M136(28); M147()
-	M112(512); M85(); M86(); M113(36)
-	ADDQ $576, SI
+	M154()
+	M107(0); M171(0); M107(64); M144(4); M107(128); M144(8); M107(192); M144(12); M156(); M172(); M107(256); M171(16); M107(320); M144(20); M107(384); M144(24); M107(448); M144(28); M156(); M215()
+	M107(512); M173(36); M107(576); M174(); M114(32)
+	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_0_5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M146()
-	M138(32); M112(0); M139(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M139(16); M112(320); M139(20); M112(384); M139(24); M112(448); M139(28); M148()
-	M112(512); M94(); M95(); M117(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_0_6_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ5_1_5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
+	VMOVUPS constants<>+160(SB), Y15
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M146()
-	M141(32); M112(0); M143(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M143(16); M112(320); M143(20); M112(384); M143(24); M112(448); M143(28); M145()
-	M112(512); M103(); M104(); M121(36)
-	ADDQ $576, SI
+	M154()
+	M107(0); M175(0); M107(64); M147(4); M107(128); M147(8); M107(192); M147(12); M157(); M176(); M107(256); M175(16); M107(320); M147(20); M107(384); M147(24); M107(448); M147(28); M157(); M216()
+	M107(512); M177(36); M107(576); M178(); M120(32)
+	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_1_6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M154()
+	M107(0); M179(0); M107(64); M151(4); M107(128); M151(8); M107(192); M151(12); M153(); M180(); M107(256); M179(16); M107(320); M151(20); M107(384); M151(24); M107(448); M151(28); M153(); M217()
+	M107(512); M181(36); M107(576); M182(); M126(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -9620,509 +8724,212 @@ TEXT ·prepareQ5_1_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+0(SB), Y6
 block:
 	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M49(32)
-	M149(0, 0, 36)
+	M128(0)
+	M129(32)
+	M189(0, 0, 36)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ5_1_1x1_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+288(SB), Y14
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M181(128, 64); M150(0); M182(192, 64); M126(4); M183(256, 64); M126(8); M184(320, 64); M126(12); M189(); M151(); M185(128, 64); M150(16); M186(192, 64); M126(20); M187(256, 64); M126(24); M188(320, 64); M126(28); M189(); M202()
-	M57(32); M152(36); M57(0); M153(); M60(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $384, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M61()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M62()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_1_1x2_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+288(SB), Y14
-	M63()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M64()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M181(128, 64); M154(0); M182(192, 64); M130(4); M183(256, 64); M130(8); M184(320, 64); M130(12); M190(); M155(); M185(128, 64); M154(16); M186(192, 64); M130(20); M187(256, 64); M130(24); M188(320, 64); M130(28); M190(); M203()
-	M57(32); M156(36); M57(0); M157(); M69(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $384, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M70()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M71()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_1_1x3_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+288(SB), Y14
-	M72()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M73()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M181(128, 64); M158(0); M182(192, 64); M133(4); M183(256, 64); M133(8); M184(320, 64); M133(12); M191(); M159(); M185(128, 64); M158(16); M186(192, 64); M133(20); M187(256, 64); M133(24); M188(320, 64); M133(28); M191(); M204()
-	M57(32); M160(36); M57(0); M161(); M78(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $384, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M79()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M80()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_1_1x4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+288(SB), Y14
-	M81()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M82()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M181(128, 64); M162(0); M182(192, 64); M136(4); M183(256, 64); M136(8); M184(320, 64); M136(12); M192(); M163(); M185(128, 64); M162(16); M186(192, 64); M136(20); M187(256, 64); M136(24); M188(320, 64); M136(28); M192(); M205()
-	M57(32); M164(36); M57(0); M165(); M87(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $384, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M88()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M89()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_1_1x5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+288(SB), Y14
-	M90()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M91()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M181(128, 64); M166(0); M182(192, 64); M139(4); M183(256, 64); M139(8); M184(320, 64); M139(12); M193(); M167(); M185(128, 64); M166(16); M186(192, 64); M139(20); M187(256, 64); M139(24); M188(320, 64); M139(28); M193(); M206()
-	M57(32); M168(36); M57(0); M169(); M96(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $384, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M97()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M98()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_1_1x6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M99()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M100()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M194(128, 64); M170(0); M195(192, 64); M143(4); M196(256, 64); M143(8); M197(320, 64); M143(12); M145(); M171(); M198(128, 64); M170(16); M199(192, 64); M143(20); M200(256, 64); M143(24); M201(320, 64); M143(28); M145(); M207()
-	M57(32); M172(36); M57(0); M173(); M105(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $384, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ5_1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M181(128, 64); M108(0); M182(192, 64); M108(64); M183(256, 64); M108(128); M184(320, 64); M108(192); M185(128, 64); M108(256); M186(192, 64); M108(320); M187(256, 64); M108(384); M188(320, 64); M108(448)
-	M57(32); M108(512); M57(0); M108(576)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M190(128, 64); M131(0); M191(192, 64); M131(64); M192(256, 64); M131(128); M193(320, 64); M131(192); M194(128, 64); M131(256); M195(192, 64); M131(320); M196(256, 64); M131(384); M197(320, 64); M131(448)
+	M51(32); M131(512); M51(0); M131(576)
 	ADDQ $384, SI
 	ADDQ $640, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_1_4_AVX2(SB), NOSPLIT, $0-8
+TEXT ·productQ2_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+128(SB), Y14
+	VMOVUPS constants<>+320(SB), Y15
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M133(256); M159(0); M133(320); M134(4); M43(); M133(384); M134(8); M133(448); M134(12); M219(0); M220(); M221(); M160(); M46(); M133(512); M159(16); M133(576); M134(20); M49(); M133(640); M134(24); M133(704); M134(28); M222(); M221(); M212()
+	M50(); M223(256); M159(32); M223(320); M134(36); M223(384); M134(40); M43(); M223(448); M134(44); M224(); M221(); M212(); M46(); M223(512); M159(48); M223(576); M134(52); M223(640); M134(56); M49(); M223(704); M134(60); M225(); M221(); M212()
+	M135(256); M159(64); M50(); M135(320); M134(68); M135(384); M134(72); M43(); M135(448); M134(76); M219(64); M220(); M221(); M212(); M135(512); M159(80); M46(); M135(576); M134(84); M135(640); M134(88); M135(704); M134(92); M49(); M222(); M221(); M212()
+	M226(256); M159(96); M50(); M226(320); M134(100); M226(384); M134(104); M226(448); M134(108); M43(); M224(); M221(); M212(); M226(512); M159(112); M226(576); M134(116); M46(); M226(640); M134(120); M226(704); M134(124); M49(); M225(); M221(); M212()
+	M133(768); M159(128); M133(832); M134(132); M50(); M133(896); M134(136); M133(960); M134(140); M219(128); M220(); M221(); M212(); M43(); M133(1024); M159(144); M133(1088); M134(148); M46(); M133(1152); M134(152); M133(1216); M134(156); M222(); M221(); M212()
+	M49(); M223(768); M159(160); M223(832); M134(164); M223(896); M134(168); M50(); M223(960); M134(172); M224(); M221(); M212(); M43(); M223(1024); M159(176); M223(1088); M134(180); M223(1152); M134(184); M46(); M223(1216); M134(188); M225(); M221(); M212()
+	M135(768); M159(192); M49(); M135(832); M134(196); M135(896); M134(200); M50(); M135(960); M134(204); M219(192); M220(); M221(); M212(); M135(1024); M159(208); M135(1088); M134(212); M135(1152); M134(216); M135(1216); M134(220); M222(); M221(); M212()
+	M226(768); M159(224); M226(832); M134(228); M226(896); M134(232); M226(960); M134(236); M224(); M221(); M212(); M226(1024); M159(240); M226(1088); M134(244); M226(1152); M134(248); M226(1216); M134(252); M225(); M221(); M212()
+	M227(0); M228(); M45(260); M229(); M48(264); M227(64); M228(); M48(268); M229(); M48(272); M227(128); M228(); M48(276); M229(); M48(280); M227(192); M228(); M48(284); M229(); M48(288); M51(1312); M230(); M51(1280); M231(); M54(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M55()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M56()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_K_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y14
+	VMOVUPS constants<>+320(SB), Y15
+	M57()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M58()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M133(256); M163(0); M133(320); M138(4); M43(); M133(384); M138(8); M133(448); M138(12); M232(0); M233(); M234(); M164(); M46(); M133(512); M163(16); M133(576); M138(20); M49(); M133(640); M138(24); M133(704); M138(28); M235(); M234(); M213()
+	M50(); M223(256); M163(32); M223(320); M138(36); M223(384); M138(40); M43(); M223(448); M138(44); M236(); M234(); M213(); M46(); M223(512); M163(48); M223(576); M138(52); M223(640); M138(56); M49(); M223(704); M138(60); M237(); M234(); M213()
+	M135(256); M163(64); M50(); M135(320); M138(68); M135(384); M138(72); M43(); M135(448); M138(76); M232(64); M233(); M234(); M213(); M135(512); M163(80); M46(); M135(576); M138(84); M135(640); M138(88); M135(704); M138(92); M49(); M235(); M234(); M213()
+	M226(256); M163(96); M50(); M226(320); M138(100); M226(384); M138(104); M226(448); M138(108); M43(); M236(); M234(); M213(); M226(512); M163(112); M226(576); M138(116); M46(); M226(640); M138(120); M226(704); M138(124); M49(); M237(); M234(); M213()
+	M133(768); M163(128); M133(832); M138(132); M50(); M133(896); M138(136); M133(960); M138(140); M232(128); M233(); M234(); M213(); M43(); M133(1024); M163(144); M133(1088); M138(148); M46(); M133(1152); M138(152); M133(1216); M138(156); M235(); M234(); M213()
+	M49(); M223(768); M163(160); M223(832); M138(164); M223(896); M138(168); M50(); M223(960); M138(172); M236(); M234(); M213(); M43(); M223(1024); M163(176); M223(1088); M138(180); M223(1152); M138(184); M46(); M223(1216); M138(188); M237(); M234(); M213()
+	M135(768); M163(192); M49(); M135(832); M138(196); M135(896); M138(200); M50(); M135(960); M138(204); M232(192); M233(); M234(); M213(); M135(1024); M163(208); M135(1088); M138(212); M135(1152); M138(216); M135(1216); M138(220); M235(); M234(); M213()
+	M226(768); M163(224); M226(832); M138(228); M226(896); M138(232); M226(960); M138(236); M236(); M234(); M213(); M226(1024); M163(240); M226(1088); M138(244); M226(1152); M138(248); M226(1216); M138(252); M237(); M234(); M213()
+	M238(0); M239(); M59(260); M240(); M60(264); M238(64); M239(); M60(268); M240(); M60(272); M238(128); M239(); M60(276); M240(); M60(280); M238(192); M239(); M60(284); M240(); M60(288); M51(1312); M241(); M51(1280); M242(); M63(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M64()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M65()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ2_K_2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
+	M243()
 	JMP start
 resume:
-	M110()
+	M244()
+	M245()
 start:
-	MOVQ call_tile(BX), SI
+	M246()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M146()
-	M112(0); M162(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M147(); M174(); M112(256); M162(16); M112(320); M136(20); M112(384); M136(24); M112(448); M136(28); M147(); M208()
-	M112(512); M164(36); M112(576); M175(); M113(32)
+	M247()
+	MOVL $8, DI
+piece:
+	M248()
+	M107(0); M163(0); M107(64); M138(4); M107(128); M138(8); M107(192); M138(12); M107(256); M234(); M213(); M107(320); M163(16); M107(384); M138(20); M107(448); M138(24); M107(512); M138(28); M107(576); M234(); M213()
 	ADDQ $640, SI
-	ADDQ $40, DX
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M107(0); M59(4); M107(64); M60(8); M107(128); M60(12); M107(192); M60(16); M107(256); M60(20); M107(320); M60(24); M107(384); M60(28); M107(448); M60(32); M107(512); M241(); M107(576); M242(); M249(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	M244()
+	M250()
+	ADDQ $8, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_1_5_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ2_K_3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M115()
+	M183()
 	JMP start
 resume:
-	M116()
+	M103()
+	M184()
 start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M146()
-	M112(0); M166(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M148(); M176(); M112(256); M166(16); M112(320); M139(20); M112(384); M139(24); M112(448); M139(28); M148(); M209()
-	M112(512); M168(36); M112(576); M177(); M117(32)
-	ADDQ $640, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_1_6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
-	MOVQ call_ahead(BX), AX
+	M105()
 	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
-	JMP start
-resume:
-	M120()
-start:
-	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M146()
-	M112(0); M170(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M145(); M178(); M112(256); M170(16); M112(320); M143(20); M112(384); M143(24); M112(448); M143(28); M145(); M210()
-	M112(512); M172(36); M112(576); M179(); M121(32)
+	M102()
+	MOVL $8, DI
+piece:
+	M248()
+	M107(0); M167(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M251(); M218(); M107(320); M167(16); M107(384); M141(20); M107(448); M141(24); M107(512); M141(28); M107(576); M251(); M218()
 	ADDQ $640, SI
-	ADDQ $40, DX
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M107(0); M68(4); M107(64); M69(8); M107(128); M69(12); M107(192); M69(16); M107(256); M69(20); M107(320); M69(24); M107(384); M69(28); M107(448); M69(32); M107(512); M252(); M107(576); M253(); M187(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	M103()
+	M188()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -10137,710 +8944,236 @@ TEXT ·prepareQ2_K_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+0(SB), Y6
 block:
 	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M48(128)
-	M48(256)
-	M48(384)
-	M48(512)
-	M48(640)
-	M48(768)
-	M48(896)
-	M49(256)
-	M211(0, 0, 260)
-	M211(128, 32, 264)
-	M211(256, 64, 268)
-	M211(384, 96, 272)
-	M211(512, 128, 276)
-	M211(640, 160, 280)
-	M211(768, 192, 284)
-	M211(896, 224, 288)
+	M128(0)
+	M128(128)
+	M128(256)
+	M128(384)
+	M128(512)
+	M128(640)
+	M128(768)
+	M128(896)
+	M129(256)
+	M254(0, 0, 260)
+	M254(128, 32, 264)
+	M254(256, 64, 268)
+	M254(384, 96, 272)
+	M254(512, 128, 276)
+	M254(640, 160, 280)
+	M254(768, 192, 284)
+	M254(896, 224, 288)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ2_K_1x1_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+320(SB), Y15
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M125(256); M150(0); M125(320); M126(4); M125(384); M126(8); M125(448); M126(12); M212(0); M213(); M214(); M151(); M125(512); M150(16); M125(576); M126(20); M125(640); M126(24); M125(704); M126(28); M215(); M214(); M202()
-	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M216(256); M150(32); M216(320); M126(36); M216(384); M126(40); M216(448); M126(44); M217(); M214(); M202(); M216(512); M150(48); M216(576); M126(52); M216(640); M126(56); M216(704); M126(60); M218(); M214(); M202()
-	M219()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M220()
-	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M127(256); M150(64); M127(320); M126(68); M127(384); M126(72); M127(448); M126(76); M212(64); M213(); M214(); M202(); M127(512); M150(80); M127(576); M126(84); M127(640); M126(88); M127(704); M126(92); M215(); M214(); M202()
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M221(256); M150(96); M221(320); M126(100); M221(384); M126(104); M221(448); M126(108); M217(); M214(); M202(); M221(512); M150(112); M221(576); M126(116); M221(640); M126(120); M221(704); M126(124); M218(); M214(); M202()
-	M219()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M220()
-	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M125(768); M150(128); M125(832); M126(132); M125(896); M126(136); M125(960); M126(140); M212(128); M213(); M214(); M202(); M125(1024); M150(144); M125(1088); M126(148); M125(1152); M126(152); M125(1216); M126(156); M215(); M214(); M202()
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M216(768); M150(160); M216(832); M126(164); M216(896); M126(168); M216(960); M126(172); M217(); M214(); M202(); M216(1024); M150(176); M216(1088); M126(180); M216(1152); M126(184); M216(1216); M126(188); M218(); M214(); M202()
-	M219()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M220()
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M127(768); M150(192); M127(832); M126(196); M127(896); M126(200); M127(960); M126(204); M212(192); M213(); M214(); M202(); M127(1024); M150(208); M127(1088); M126(212); M127(1152); M126(216); M127(1216); M126(220); M215(); M214(); M202()
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M221(768); M150(224); M221(832); M126(228); M221(896); M126(232); M221(960); M126(236); M217(); M214(); M202(); M221(1024); M150(240); M221(1088); M126(244); M221(1152); M126(248); M221(1216); M126(252); M218(); M214(); M202()
-	M222(0); M223(); M54(260); M224(); M56(264); M222(64); M223(); M56(268); M224(); M56(272); M222(128); M223(); M56(276); M224(); M56(280); M222(192); M223(); M56(284); M224(); M56(288); M57(1312); M225(); M57(1280); M226(); M60(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1344, DI
-	ADDQ $292, DX
-	DECQ CX
-	JNZ block
-	M61()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M62()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ2_K_1x2_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+320(SB), Y15
-	M63()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M64()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M125(256); M154(0); M125(320); M130(4); M125(384); M130(8); M125(448); M130(12); M227(0); M228(); M229(); M155(); M125(512); M154(16); M125(576); M130(20); M125(640); M130(24); M125(704); M130(28); M230(); M229(); M203()
-	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M216(256); M154(32); M216(320); M130(36); M216(384); M130(40); M216(448); M130(44); M231(); M229(); M203(); M216(512); M154(48); M216(576); M130(52); M216(640); M130(56); M216(704); M130(60); M232(); M229(); M203()
-	M233()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M234()
-	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M127(256); M154(64); M127(320); M130(68); M127(384); M130(72); M127(448); M130(76); M227(64); M228(); M229(); M203(); M127(512); M154(80); M127(576); M130(84); M127(640); M130(88); M127(704); M130(92); M230(); M229(); M203()
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M221(256); M154(96); M221(320); M130(100); M221(384); M130(104); M221(448); M130(108); M231(); M229(); M203(); M221(512); M154(112); M221(576); M130(116); M221(640); M130(120); M221(704); M130(124); M232(); M229(); M203()
-	M233()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M234()
-	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M125(768); M154(128); M125(832); M130(132); M125(896); M130(136); M125(960); M130(140); M227(128); M228(); M229(); M203(); M125(1024); M154(144); M125(1088); M130(148); M125(1152); M130(152); M125(1216); M130(156); M230(); M229(); M203()
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M216(768); M154(160); M216(832); M130(164); M216(896); M130(168); M216(960); M130(172); M231(); M229(); M203(); M216(1024); M154(176); M216(1088); M130(180); M216(1152); M130(184); M216(1216); M130(188); M232(); M229(); M203()
-	M233()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M234()
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M127(768); M154(192); M127(832); M130(196); M127(896); M130(200); M127(960); M130(204); M227(192); M228(); M229(); M203(); M127(1024); M154(208); M127(1088); M130(212); M127(1152); M130(216); M127(1216); M130(220); M230(); M229(); M203()
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M221(768); M154(224); M221(832); M130(228); M221(896); M130(232); M221(960); M130(236); M231(); M229(); M203(); M221(1024); M154(240); M221(1088); M130(244); M221(1152); M130(248); M221(1216); M130(252); M232(); M229(); M203()
-	M235(0); M236(); M65(260); M237(); M66(264); M235(64); M236(); M66(268); M237(); M66(272); M235(128); M236(); M66(276); M237(); M66(280); M235(192); M236(); M66(284); M237(); M66(288); M57(1312); M238(); M57(1280); M239(); M69(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1344, DI
-	ADDQ $292, DX
-	DECQ CX
-	JNZ block
-	M70()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M71()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ2_K_1x3_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+320(SB), Y15
-	M72()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M73()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M125(256); M158(0); M125(320); M133(4); M125(384); M133(8); M125(448); M133(12); M240(0); M241(); M242(); M159(); M125(512); M158(16); M125(576); M133(20); M125(640); M133(24); M125(704); M133(28); M243(); M242(); M204()
-	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M216(256); M158(32); M216(320); M133(36); M216(384); M133(40); M216(448); M133(44); M244(); M242(); M204(); M216(512); M158(48); M216(576); M133(52); M216(640); M133(56); M216(704); M133(60); M245(); M242(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M127(256); M158(64); M127(320); M133(68); M127(384); M133(72); M127(448); M133(76); M240(64); M241(); M242(); M204(); M127(512); M158(80); M127(576); M133(84); M127(640); M133(88); M127(704); M133(92); M243(); M242(); M204()
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M221(256); M158(96); M221(320); M133(100); M221(384); M133(104); M221(448); M133(108); M244(); M242(); M204(); M221(512); M158(112); M221(576); M133(116); M221(640); M133(120); M221(704); M133(124); M245(); M242(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M125(768); M158(128); M125(832); M133(132); M125(896); M133(136); M125(960); M133(140); M240(128); M241(); M242(); M204(); M125(1024); M158(144); M125(1088); M133(148); M125(1152); M133(152); M125(1216); M133(156); M243(); M242(); M204()
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M216(768); M158(160); M216(832); M133(164); M216(896); M133(168); M216(960); M133(172); M244(); M242(); M204(); M216(1024); M158(176); M216(1088); M133(180); M216(1152); M133(184); M216(1216); M133(188); M245(); M242(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M127(768); M158(192); M127(832); M133(196); M127(896); M133(200); M127(960); M133(204); M240(192); M241(); M242(); M204(); M127(1024); M158(208); M127(1088); M133(212); M127(1152); M133(216); M127(1216); M133(220); M243(); M242(); M204()
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M221(768); M158(224); M221(832); M133(228); M221(896); M133(232); M221(960); M133(236); M244(); M242(); M204(); M221(1024); M158(240); M221(1088); M133(244); M221(1152); M133(248); M221(1216); M133(252); M245(); M242(); M204()
-	M246(0); M247(); M74(260); M248(); M75(264); M246(64); M247(); M75(268); M248(); M75(272); M246(128); M247(); M75(276); M248(); M75(280); M246(192); M247(); M75(284); M248(); M75(288); M57(1312); M249(); M57(1280); M250(); M78(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1344, DI
-	ADDQ $292, DX
-	DECQ CX
-	JNZ block
-	M79()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M80()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ2_K_1x4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+320(SB), Y15
-	M81()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M82()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M125(256); M162(0); M125(320); M136(4); M125(384); M136(8); M125(448); M136(12); M227(0); M228(); M251(); M163(); M125(512); M162(16); M125(576); M136(20); M125(640); M136(24); M125(704); M136(28); M230(); M251(); M205()
-	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M216(256); M162(32); M216(320); M136(36); M216(384); M136(40); M216(448); M136(44); M231(); M251(); M205(); M216(512); M162(48); M216(576); M136(52); M216(640); M136(56); M216(704); M136(60); M232(); M251(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M127(256); M162(64); M127(320); M136(68); M127(384); M136(72); M127(448); M136(76); M227(64); M228(); M251(); M205(); M127(512); M162(80); M127(576); M136(84); M127(640); M136(88); M127(704); M136(92); M230(); M251(); M205()
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M221(256); M162(96); M221(320); M136(100); M221(384); M136(104); M221(448); M136(108); M231(); M251(); M205(); M221(512); M162(112); M221(576); M136(116); M221(640); M136(120); M221(704); M136(124); M232(); M251(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M125(768); M162(128); M125(832); M136(132); M125(896); M136(136); M125(960); M136(140); M227(128); M228(); M251(); M205(); M125(1024); M162(144); M125(1088); M136(148); M125(1152); M136(152); M125(1216); M136(156); M230(); M251(); M205()
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M216(768); M162(160); M216(832); M136(164); M216(896); M136(168); M216(960); M136(172); M231(); M251(); M205(); M216(1024); M162(176); M216(1088); M136(180); M216(1152); M136(184); M216(1216); M136(188); M232(); M251(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M127(768); M162(192); M127(832); M136(196); M127(896); M136(200); M127(960); M136(204); M227(192); M228(); M251(); M205(); M127(1024); M162(208); M127(1088); M136(212); M127(1152); M136(216); M127(1216); M136(220); M230(); M251(); M205()
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M221(768); M162(224); M221(832); M136(228); M221(896); M136(232); M221(960); M136(236); M231(); M251(); M205(); M221(1024); M162(240); M221(1088); M136(244); M221(1152); M136(248); M221(1216); M136(252); M232(); M251(); M205()
-	M235(0); M236(); M83(260); M237(); M84(264); M235(64); M236(); M84(268); M237(); M84(272); M235(128); M236(); M84(276); M237(); M84(280); M235(192); M236(); M84(284); M237(); M84(288); M57(1312); M252(); M57(1280); M253(); M87(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1344, DI
-	ADDQ $292, DX
-	DECQ CX
-	JNZ block
-	M88()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M89()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ2_K_1x5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+320(SB), Y15
-	M90()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M91()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M125(256); M166(0); M125(320); M139(4); M125(384); M139(8); M125(448); M139(12); M254(0); M255(); M256(); M167(); M125(512); M166(16); M125(576); M139(20); M125(640); M139(24); M125(704); M139(28); M254(0); M257(); M256(); M206()
-	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M216(256); M166(32); M216(320); M139(36); M216(384); M139(40); M216(448); M139(44); M254(0); M258(); M256(); M206(); M216(512); M166(48); M216(576); M139(52); M216(640); M139(56); M216(704); M139(60); M254(0); M259(); M256(); M206()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M127(256); M166(64); M127(320); M139(68); M127(384); M139(72); M127(448); M139(76); M254(64); M255(); M256(); M206(); M127(512); M166(80); M127(576); M139(84); M127(640); M139(88); M127(704); M139(92); M254(64); M257(); M256(); M206()
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M221(256); M166(96); M221(320); M139(100); M221(384); M139(104); M221(448); M139(108); M254(64); M258(); M256(); M206(); M221(512); M166(112); M221(576); M139(116); M221(640); M139(120); M221(704); M139(124); M254(64); M259(); M256(); M206()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M125(768); M166(128); M125(832); M139(132); M125(896); M139(136); M125(960); M139(140); M254(128); M255(); M256(); M206(); M125(1024); M166(144); M125(1088); M139(148); M125(1152); M139(152); M125(1216); M139(156); M254(128); M257(); M256(); M206()
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M216(768); M166(160); M216(832); M139(164); M216(896); M139(168); M216(960); M139(172); M254(128); M258(); M256(); M206(); M216(1024); M166(176); M216(1088); M139(180); M216(1152); M139(184); M216(1216); M139(188); M254(128); M259(); M256(); M206()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M127(768); M166(192); M127(832); M139(196); M127(896); M139(200); M127(960); M139(204); M254(192); M255(); M256(); M206(); M127(1024); M166(208); M127(1088); M139(212); M127(1152); M139(216); M127(1216); M139(220); M254(192); M257(); M256(); M206()
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M221(768); M166(224); M221(832); M139(228); M221(896); M139(232); M221(960); M139(236); M254(192); M258(); M256(); M206(); M221(1024); M166(240); M221(1088); M139(244); M221(1152); M139(248); M221(1216); M139(252); M254(192); M259(); M256(); M206()
-	M260(0); M261(); M92(260); M260(0); M262(); M93(264); M260(64); M261(); M93(268); M260(64); M262(); M93(272); M260(128); M261(); M93(276); M260(128); M262(); M93(280); M260(192); M261(); M93(284); M260(192); M262(); M93(288); M57(1312); M263(); M57(1280); M264(); M96(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1344, DI
-	ADDQ $292, DX
-	DECQ CX
-	JNZ block
-	M97()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M98()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ2_K_1x6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M99()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M100()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M265(256); M170(0); M265(320); M143(4); M265(384); M143(8); M265(448); M143(12); M142(0); M255(); M266(); M171(); M265(512); M170(16); M265(576); M143(20); M265(640); M143(24); M265(704); M143(28); M142(0); M257(); M266(); M207()
-	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M267(256); M170(32); M267(320); M143(36); M267(384); M143(40); M267(448); M143(44); M142(0); M258(); M266(); M207(); M267(512); M170(48); M267(576); M143(52); M267(640); M143(56); M267(704); M143(60); M142(0); M259(); M266(); M207()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M268(256); M170(64); M268(320); M143(68); M268(384); M143(72); M268(448); M143(76); M142(64); M255(); M266(); M207(); M268(512); M170(80); M268(576); M143(84); M268(640); M143(88); M268(704); M143(92); M142(64); M257(); M266(); M207()
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M269(256); M170(96); M269(320); M143(100); M269(384); M143(104); M269(448); M143(108); M142(64); M258(); M266(); M207(); M269(512); M170(112); M269(576); M143(116); M269(640); M143(120); M269(704); M143(124); M142(64); M259(); M266(); M207()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M265(768); M170(128); M265(832); M143(132); M265(896); M143(136); M265(960); M143(140); M142(128); M255(); M266(); M207(); M265(1024); M170(144); M265(1088); M143(148); M265(1152); M143(152); M265(1216); M143(156); M142(128); M257(); M266(); M207()
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M267(768); M170(160); M267(832); M143(164); M267(896); M143(168); M267(960); M143(172); M142(128); M258(); M266(); M207(); M267(1024); M170(176); M267(1088); M143(180); M267(1152); M143(184); M267(1216); M143(188); M142(128); M259(); M266(); M207()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M268(768); M170(192); M268(832); M143(196); M268(896); M143(200); M268(960); M143(204); M142(192); M255(); M266(); M207(); M268(1024); M170(208); M268(1088); M143(212); M268(1152); M143(216); M268(1216); M143(220); M142(192); M257(); M266(); M207()
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M269(768); M170(224); M269(832); M143(228); M269(896); M143(232); M269(960); M143(236); M142(192); M258(); M266(); M207(); M269(1024); M170(240); M269(1088); M143(244); M269(1152); M143(248); M269(1216); M143(252); M142(192); M259(); M266(); M207()
-	M144(0); M261(); M101(260); M144(0); M262(); M102(264); M144(64); M261(); M102(268); M144(64); M262(); M102(272); M144(128); M261(); M102(276); M144(128); M262(); M102(280); M144(192); M261(); M102(284); M144(192); M262(); M102(288); M57(1312); M270(); M57(1280); M271(); M105(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1344, DI
-	ADDQ $292, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ2_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
+	VMOVUPS constants<>+128(SB), Y14
 	VMOVUPS constants<>+320(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M125(256); M108(0); M125(320); M108(64); M125(384); M108(128); M125(448); M108(192); M272(0); M273(); M108(256); M125(512); M108(320); M125(576); M108(384); M125(640); M108(448); M125(704); M108(512); M274(); M108(576)
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M216(256); M108(640); M216(320); M108(704); M216(384); M108(768); M216(448); M108(832); M275(); M108(896); M216(512); M108(960); M216(576); M108(1024); M216(640); M108(1088); M216(704); M108(1152); M276(); M108(1216)
-	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M127(256); M108(1280); M127(320); M108(1344); M127(384); M108(1408); M127(448); M108(1472); M272(64); M273(); M108(1536); M127(512); M108(1600); M127(576); M108(1664); M127(640); M108(1728); M127(704); M108(1792); M274(); M108(1856)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M221(256); M108(1920); M221(320); M108(1984); M221(384); M108(2048); M221(448); M108(2112); M275(); M108(2176); M221(512); M108(2240); M221(576); M108(2304); M221(640); M108(2368); M221(704); M108(2432); M276(); M108(2496)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M125(768); M108(2560); M125(832); M108(2624); M125(896); M108(2688); M125(960); M108(2752); M272(128); M273(); M108(2816); M125(1024); M108(2880); M125(1088); M108(2944); M125(1152); M108(3008); M125(1216); M108(3072); M274(); M108(3136)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M216(768); M108(3200); M216(832); M108(3264); M216(896); M108(3328); M216(960); M108(3392); M275(); M108(3456); M216(1024); M108(3520); M216(1088); M108(3584); M216(1152); M108(3648); M216(1216); M108(3712); M276(); M108(3776)
-	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M127(768); M108(3840); M127(832); M108(3904); M127(896); M108(3968); M127(960); M108(4032); M272(192); M273(); M108(4096); M127(1024); M108(4160); M127(1088); M108(4224); M127(1152); M108(4288); M127(1216); M108(4352); M274(); M108(4416)
-	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M221(768); M108(4480); M221(832); M108(4544); M221(896); M108(4608); M221(960); M108(4672); M275(); M108(4736); M221(1024); M108(4800); M221(1088); M108(4864); M221(1152); M108(4928); M221(1216); M108(4992); M276(); M108(5056)
-	M277(0); M278(); M108(5120); M279(); M108(5184); M277(64); M278(); M108(5248); M279(); M108(5312); M277(128); M278(); M108(5376); M279(); M108(5440); M277(192); M278(); M108(5504); M279(); M108(5568); M57(1312); M108(5632); M57(1280); M108(5696)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M133(256); M131(0); M133(320); M131(64); M133(384); M131(128); M133(448); M131(192); M255(0); M256(); M131(256); M133(512); M131(320); M133(576); M131(384); M133(640); M131(448); M133(704); M131(512); M257(); M131(576)
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M223(256); M131(640); M223(320); M131(704); M223(384); M131(768); M223(448); M131(832); M258(); M131(896); M223(512); M131(960); M223(576); M131(1024); M223(640); M131(1088); M223(704); M131(1152); M259(); M131(1216)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M135(256); M131(1280); M135(320); M131(1344); M135(384); M131(1408); M135(448); M131(1472); M255(64); M256(); M131(1536); M135(512); M131(1600); M135(576); M131(1664); M135(640); M131(1728); M135(704); M131(1792); M257(); M131(1856)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M226(256); M131(1920); M226(320); M131(1984); M226(384); M131(2048); M226(448); M131(2112); M258(); M131(2176); M226(512); M131(2240); M226(576); M131(2304); M226(640); M131(2368); M226(704); M131(2432); M259(); M131(2496)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M133(768); M131(2560); M133(832); M131(2624); M133(896); M131(2688); M133(960); M131(2752); M255(128); M256(); M131(2816); M133(1024); M131(2880); M133(1088); M131(2944); M133(1152); M131(3008); M133(1216); M131(3072); M257(); M131(3136)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M223(768); M131(3200); M223(832); M131(3264); M223(896); M131(3328); M223(960); M131(3392); M258(); M131(3456); M223(1024); M131(3520); M223(1088); M131(3584); M223(1152); M131(3648); M223(1216); M131(3712); M259(); M131(3776)
+	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M135(768); M131(3840); M135(832); M131(3904); M135(896); M131(3968); M135(960); M131(4032); M255(192); M256(); M131(4096); M135(1024); M131(4160); M135(1088); M131(4224); M135(1152); M131(4288); M135(1216); M131(4352); M257(); M131(4416)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M226(768); M131(4480); M226(832); M131(4544); M226(896); M131(4608); M226(960); M131(4672); M258(); M131(4736); M226(1024); M131(4800); M226(1088); M131(4864); M226(1152); M131(4928); M226(1216); M131(4992); M259(); M131(5056)
+	M260(0); M261(); M131(5120); M262(); M131(5184); M260(64); M261(); M131(5248); M262(); M131(5312); M260(128); M261(); M131(5376); M262(); M131(5440); M260(192); M261(); M131(5504); M262(); M131(5568); M51(1312); M131(5632); M51(1280); M131(5696)
 	ADDQ $1344, SI
 	ADDQ $5760, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ2_K_4_AVX2(SB), NOSPLIT, $0-8
+TEXT ·productQ3_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+128(SB), Y13
+	VMOVUPS constants<>+320(SB), Y15
+	VMOVUPS constants<>+544(SB), Y14
+	VMOVUPS constants<>+576(SB), Y12
+	VMOVUPS constants<>+608(SB), Y11
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M132(32); M192(512, 0); M134(0); M43(); M192(576, 64); M134(4); M192(640, 128); M134(8); M46(); M192(704, 192); M134(12); M263(1536, 1664); M264(); M221(); M160(); M132(36); M49(); M192(768, 256); M134(16); M192(832, 320); M134(20); M50(); M192(896, 384); M134(24); M192(960, 448); M134(28); M43(); M265(); M221(); M212()
+	M132(72); M266(512, 0); M134(40); M46(); M266(576, 64); M134(44); M266(640, 128); M134(48); M49(); M266(704, 192); M134(52); M267(); M221(); M212(); M132(76); M50(); M266(768, 256); M134(56); M266(832, 320); M134(60); M43(); M266(896, 384); M134(64); M266(960, 448); M134(68); M46(); M268(); M221(); M212()
+	M132(112); M194(512, 0); M134(80); M49(); M194(576, 64); M134(84); M194(640, 128); M134(88); M50(); M194(704, 192); M134(92); M269(1600, 1664); M264(); M221(); M212(); M132(116); M43(); M194(768, 256); M134(96); M194(832, 320); M134(100); M46(); M194(896, 384); M134(104); M194(960, 448); M134(108); M49(); M265(); M221(); M212()
+	M132(152); M270(512, 0); M134(120); M50(); M270(576, 64); M134(124); M270(640, 128); M134(128); M43(); M270(704, 192); M134(132); M267(); M221(); M212(); M132(156); M46(); M270(768, 256); M134(136); M270(832, 320); M134(140); M49(); M270(896, 384); M134(144); M270(960, 448); M134(148); M50(); M268(); M221(); M212()
+	M132(192); M271(1024, 0); M134(160); M43(); M271(1088, 64); M134(164); M271(1152, 128); M134(168); M46(); M271(1216, 192); M134(172); M272(1536, 1664); M264(); M221(); M212(); M132(196); M49(); M271(1280, 256); M134(176); M271(1344, 320); M134(180); M50(); M271(1408, 384); M134(184); M271(1472, 448); M134(188); M43(); M265(); M221(); M212()
+	M132(232); M273(1024, 0); M134(200); M46(); M273(1088, 64); M134(204); M273(1152, 128); M134(208); M49(); M273(1216, 192); M134(212); M267(); M221(); M212(); M132(236); M50(); M273(1280, 256); M134(216); M273(1344, 320); M134(220); M43(); M273(1408, 384); M134(224); M273(1472, 448); M134(228); M46(); M268(); M221(); M212()
+	M132(272); M274(1024, 0); M134(240); M49(); M274(1088, 64); M134(244); M274(1152, 128); M134(248); M50(); M274(1216, 192); M134(252); M275(1600, 1664); M264(); M221(); M212(); M132(276); M274(1280, 256); M134(256); M274(1344, 320); M134(260); M274(1408, 384); M134(264); M274(1472, 448); M134(268); M265(); M221(); M212()
+	M132(312); M276(1024, 0); M134(280); M276(1088, 64); M134(284); M276(1152, 128); M134(288); M276(1216, 192); M134(292); M267(); M221(); M212(); M132(316); M276(1280, 256); M134(296); M276(1344, 320); M134(300); M276(1408, 384); M134(304); M276(1472, 448); M134(308); M268(); M221(); M212()
+	M51(1728); M277(); M53(); M54(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M55()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M56()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ3_K_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+320(SB), Y15
+	VMOVUPS constants<>+544(SB), Y14
+	M57()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M58()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M137(32); M192(512, 0); M138(0); M43(); M192(576, 64); M138(4); M192(640, 128); M138(8); M46(); M192(704, 192); M138(12); M278(1536, 1664); M279(); M234(); M164(); M137(36); M49(); M192(768, 256); M138(16); M192(832, 320); M138(20); M50(); M192(896, 384); M138(24); M192(960, 448); M138(28); M43(); M280(); M234(); M213()
+	M137(72); M266(512, 0); M138(40); M46(); M266(576, 64); M138(44); M266(640, 128); M138(48); M49(); M266(704, 192); M138(52); M281(); M234(); M213(); M137(76); M50(); M266(768, 256); M138(56); M266(832, 320); M138(60); M43(); M266(896, 384); M138(64); M266(960, 448); M138(68); M46(); M282(); M234(); M213()
+	M137(112); M194(512, 0); M138(80); M49(); M194(576, 64); M138(84); M194(640, 128); M138(88); M50(); M194(704, 192); M138(92); M283(1600, 1664); M279(); M234(); M213(); M137(116); M43(); M194(768, 256); M138(96); M194(832, 320); M138(100); M46(); M194(896, 384); M138(104); M194(960, 448); M138(108); M49(); M280(); M234(); M213()
+	M137(152); M270(512, 0); M138(120); M50(); M270(576, 64); M138(124); M270(640, 128); M138(128); M43(); M270(704, 192); M138(132); M281(); M234(); M213(); M137(156); M46(); M270(768, 256); M138(136); M270(832, 320); M138(140); M49(); M270(896, 384); M138(144); M270(960, 448); M138(148); M50(); M282(); M234(); M213()
+	M137(192); M271(1024, 0); M138(160); M43(); M271(1088, 64); M138(164); M271(1152, 128); M138(168); M46(); M271(1216, 192); M138(172); M284(1536, 1664); M279(); M234(); M213(); M137(196); M49(); M271(1280, 256); M138(176); M271(1344, 320); M138(180); M50(); M271(1408, 384); M138(184); M271(1472, 448); M138(188); M43(); M280(); M234(); M213()
+	M137(232); M273(1024, 0); M138(200); M46(); M273(1088, 64); M138(204); M273(1152, 128); M138(208); M49(); M273(1216, 192); M138(212); M281(); M234(); M213(); M137(236); M50(); M273(1280, 256); M138(216); M273(1344, 320); M138(220); M43(); M273(1408, 384); M138(224); M273(1472, 448); M138(228); M46(); M282(); M234(); M213()
+	M137(272); M274(1024, 0); M138(240); M49(); M274(1088, 64); M138(244); M274(1152, 128); M138(248); M50(); M274(1216, 192); M138(252); M285(1600, 1664); M279(); M234(); M213(); M137(276); M274(1280, 256); M138(256); M274(1344, 320); M138(260); M274(1408, 384); M138(264); M274(1472, 448); M138(268); M280(); M234(); M213()
+	M137(312); M276(1024, 0); M138(280); M276(1088, 64); M138(284); M276(1152, 128); M138(288); M276(1216, 192); M138(292); M281(); M234(); M213(); M137(316); M276(1280, 256); M138(296); M276(1344, 320); M138(300); M276(1408, 384); M138(304); M276(1472, 448); M138(308); M282(); M234(); M213()
+	M51(1728); M286(); M62(); M63(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M64()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M65()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ3_K_2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
+	M243()
 	JMP start
 resume:
-	M110()
+	M244()
+	M245()
 start:
-	MOVQ call_tile(BX), SI
+	M246()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M280()
+	M247()
 	MOVL $8, DI
 piece:
-	M281()
-	M112(0); M162(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M251(); M208(); M112(320); M162(16); M112(384); M136(20); M112(448); M136(24); M112(512); M136(28); M112(576); M251(); M208()
+	M106()
+	M137(32); M107(0); M138(0); M107(64); M138(4); M107(128); M138(8); M107(192); M138(12); M107(256); M234(); M213(); M137(36); M107(320); M138(16); M107(384); M138(20); M107(448); M138(24); M107(512); M138(28); M107(576); M234(); M213()
 	ADDQ $640, SI
-	ADDQ $32, DX
+	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M112(0); M83(4); M112(64); M84(8); M112(128); M84(12); M112(192); M84(16); M112(256); M84(20); M112(320); M84(24); M112(384); M84(28); M112(448); M84(32); M112(512); M252(); M112(576); M282(); M113(0)
-	ADDQ $640, SI
-	ADDQ $36, DX
+	M107(0); M286(); M62(); M249(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	M244()
+	M250()
+	ADDQ $8, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ2_K_5_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ3_K_3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M115()
+	M183()
 	JMP start
 resume:
-	M116()
+	M103()
+	M184()
 start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	VPXOR Y2, Y2, Y2
-	M283()
-	MOVL $8, DI
-piece:
-	M281()
-	M112(0); M166(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M256(); M209(); M112(320); M166(16); M112(384); M139(20); M112(448); M139(24); M112(512); M139(28); M112(576); M256(); M209()
-	ADDQ $640, SI
-	ADDQ $32, DX
-	DECL DI
-	JNZ piece
-	M112(0); M92(4); M112(64); M93(8); M112(128); M93(12); M112(192); M93(16); M112(256); M93(20); M112(320); M93(24); M112(384); M93(28); M112(448); M93(32); M112(512); M263(); M112(576); M284(); M117(0)
-	ADDQ $640, SI
-	ADDQ $36, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ2_K_6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
-	MOVQ call_ahead(BX), AX
+	M105()
 	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
-	JMP start
-resume:
-	M120()
-start:
-	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M285()
+	M102()
 	MOVL $8, DI
 piece:
-	M281()
-	M112(0); M170(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M266(); M210(); M112(320); M170(16); M112(384); M143(20); M112(448); M143(24); M112(512); M143(28); M112(576); M266(); M210()
+	M106()
+	M140(32); M107(0); M141(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M251(); M218(); M140(36); M107(320); M141(16); M107(384); M141(20); M107(448); M141(24); M107(512); M141(28); M107(576); M251(); M218()
 	ADDQ $640, SI
-	ADDQ $32, DX
+	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M112(0); M101(4); M112(64); M102(8); M112(128); M102(12); M112(192); M102(16); M112(256); M102(20); M112(320); M102(24); M112(384); M102(28); M112(448); M102(32); M112(512); M270(); M112(576); M286(); M121(0)
-	ADDQ $640, SI
-	ADDQ $36, DX
+	M107(0); M287(); M71(); M187(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	M103()
+	M188()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -10855,718 +9188,237 @@ TEXT ·prepareQ3_K_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+0(SB), Y6
 block:
 	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M48(128)
-	M48(256)
-	M48(384)
-	M48(512)
-	M48(640)
-	M48(768)
-	M48(896)
-	M49(320)
-	M287(0, 0, 324)
-	M287(128, 40, 324)
-	M287(256, 80, 324)
-	M287(384, 120, 324)
-	M287(512, 160, 324)
-	M287(640, 200, 324)
-	M287(768, 240, 324)
-	M287(896, 280, 324)
+	M128(0)
+	M128(128)
+	M128(256)
+	M128(384)
+	M128(512)
+	M128(640)
+	M128(768)
+	M128(896)
+	M129(320)
+	M288(0, 0, 324)
+	M288(128, 40, 324)
+	M288(256, 80, 324)
+	M288(384, 120, 324)
+	M288(512, 160, 324)
+	M288(640, 200, 324)
+	M288(768, 240, 324)
+	M288(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ3_K_1x1_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y13
-	VMOVUPS constants<>+320(SB), Y15
-	VMOVUPS constants<>+576(SB), Y14
-	VMOVUPS constants<>+608(SB), Y12
-	VMOVUPS constants<>+640(SB), Y11
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M124(32); M183(512, 0); M126(0); M183(576, 64); M126(4); M183(640, 128); M126(8); M183(704, 192); M126(12); M288(1536, 1664); M289(); M214(); M151(); M124(36); M183(768, 256); M126(16); M183(832, 320); M126(20); M183(896, 384); M126(24); M183(960, 448); M126(28); M290(); M214(); M202()
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M124(72); M291(512, 0); M126(40); M291(576, 64); M126(44); M291(640, 128); M126(48); M291(704, 192); M126(52); M292(); M214(); M202(); M124(76); M291(768, 256); M126(56); M291(832, 320); M126(60); M291(896, 384); M126(64); M291(960, 448); M126(68); M293(); M214(); M202()
-	M219()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M220()
-	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M124(112); M185(512, 0); M126(80); M185(576, 64); M126(84); M185(640, 128); M126(88); M185(704, 192); M126(92); M294(1600, 1664); M289(); M214(); M202(); M124(116); M185(768, 256); M126(96); M185(832, 320); M126(100); M185(896, 384); M126(104); M185(960, 448); M126(108); M290(); M214(); M202()
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M124(152); M295(512, 0); M126(120); M295(576, 64); M126(124); M295(640, 128); M126(128); M295(704, 192); M126(132); M292(); M214(); M202(); M124(156); M295(768, 256); M126(136); M295(832, 320); M126(140); M295(896, 384); M126(144); M295(960, 448); M126(148); M293(); M214(); M202()
-	M219()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M220()
-	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M124(192); M296(1024, 0); M126(160); M296(1088, 64); M126(164); M296(1152, 128); M126(168); M296(1216, 192); M126(172); M297(1536, 1664); M289(); M214(); M202(); M124(196); M296(1280, 256); M126(176); M296(1344, 320); M126(180); M296(1408, 384); M126(184); M296(1472, 448); M126(188); M290(); M214(); M202()
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M124(232); M298(1024, 0); M126(200); M298(1088, 64); M126(204); M298(1152, 128); M126(208); M298(1216, 192); M126(212); M292(); M214(); M202(); M124(236); M298(1280, 256); M126(216); M298(1344, 320); M126(220); M298(1408, 384); M126(224); M298(1472, 448); M126(228); M293(); M214(); M202()
-	M219()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M220()
-	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M124(272); M299(1024, 0); M126(240); M299(1088, 64); M126(244); M299(1152, 128); M126(248); M299(1216, 192); M126(252); M300(1600, 1664); M289(); M214(); M202(); M124(276); M299(1280, 256); M126(256); M299(1344, 320); M126(260); M299(1408, 384); M126(264); M299(1472, 448); M126(268); M290(); M214(); M202()
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M124(312); M301(1024, 0); M126(280); M301(1088, 64); M126(284); M301(1152, 128); M126(288); M301(1216, 192); M126(292); M292(); M214(); M202(); M124(316); M301(1280, 256); M126(296); M301(1344, 320); M126(300); M301(1408, 384); M126(304); M301(1472, 448); M126(308); M293(); M214(); M202()
-	M57(1728); M302(); M59(); M60(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1760, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M61()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M62()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ3_K_1x2_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+320(SB), Y15
-	VMOVUPS constants<>+576(SB), Y14
-	M63()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M64()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M129(32); M183(512, 0); M130(0); M183(576, 64); M130(4); M183(640, 128); M130(8); M183(704, 192); M130(12); M303(1536, 1664); M304(); M229(); M155(); M129(36); M183(768, 256); M130(16); M183(832, 320); M130(20); M183(896, 384); M130(24); M183(960, 448); M130(28); M305(); M229(); M203()
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M129(72); M291(512, 0); M130(40); M291(576, 64); M130(44); M291(640, 128); M130(48); M291(704, 192); M130(52); M306(); M229(); M203(); M129(76); M291(768, 256); M130(56); M291(832, 320); M130(60); M291(896, 384); M130(64); M291(960, 448); M130(68); M307(); M229(); M203()
-	M233()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M234()
-	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M129(112); M185(512, 0); M130(80); M185(576, 64); M130(84); M185(640, 128); M130(88); M185(704, 192); M130(92); M308(1600, 1664); M304(); M229(); M203(); M129(116); M185(768, 256); M130(96); M185(832, 320); M130(100); M185(896, 384); M130(104); M185(960, 448); M130(108); M305(); M229(); M203()
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M129(152); M295(512, 0); M130(120); M295(576, 64); M130(124); M295(640, 128); M130(128); M295(704, 192); M130(132); M306(); M229(); M203(); M129(156); M295(768, 256); M130(136); M295(832, 320); M130(140); M295(896, 384); M130(144); M295(960, 448); M130(148); M307(); M229(); M203()
-	M233()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M234()
-	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M129(192); M296(1024, 0); M130(160); M296(1088, 64); M130(164); M296(1152, 128); M130(168); M296(1216, 192); M130(172); M309(1536, 1664); M304(); M229(); M203(); M129(196); M296(1280, 256); M130(176); M296(1344, 320); M130(180); M296(1408, 384); M130(184); M296(1472, 448); M130(188); M305(); M229(); M203()
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M129(232); M298(1024, 0); M130(200); M298(1088, 64); M130(204); M298(1152, 128); M130(208); M298(1216, 192); M130(212); M306(); M229(); M203(); M129(236); M298(1280, 256); M130(216); M298(1344, 320); M130(220); M298(1408, 384); M130(224); M298(1472, 448); M130(228); M307(); M229(); M203()
-	M233()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M234()
-	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M129(272); M299(1024, 0); M130(240); M299(1088, 64); M130(244); M299(1152, 128); M130(248); M299(1216, 192); M130(252); M310(1600, 1664); M304(); M229(); M203(); M129(276); M299(1280, 256); M130(256); M299(1344, 320); M130(260); M299(1408, 384); M130(264); M299(1472, 448); M130(268); M305(); M229(); M203()
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M129(312); M301(1024, 0); M130(280); M301(1088, 64); M130(284); M301(1152, 128); M130(288); M301(1216, 192); M130(292); M306(); M229(); M203(); M129(316); M301(1280, 256); M130(296); M301(1344, 320); M130(300); M301(1408, 384); M130(304); M301(1472, 448); M130(308); M307(); M229(); M203()
-	M57(1728); M311(); M68(); M69(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1760, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M70()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M71()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ3_K_1x3_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y13
-	VMOVUPS constants<>+320(SB), Y15
-	VMOVUPS constants<>+576(SB), Y14
-	VMOVUPS constants<>+608(SB), Y12
-	M72()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M73()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M132(32); M183(512, 0); M133(0); M183(576, 64); M133(4); M183(640, 128); M133(8); M183(704, 192); M133(12); M312(1536, 1664); M313(); M242(); M159(); M132(36); M183(768, 256); M133(16); M183(832, 320); M133(20); M183(896, 384); M133(24); M183(960, 448); M133(28); M314(); M242(); M204()
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M132(72); M291(512, 0); M133(40); M291(576, 64); M133(44); M291(640, 128); M133(48); M291(704, 192); M133(52); M315(); M242(); M204(); M132(76); M291(768, 256); M133(56); M291(832, 320); M133(60); M291(896, 384); M133(64); M291(960, 448); M133(68); M316(); M242(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M132(112); M185(512, 0); M133(80); M185(576, 64); M133(84); M185(640, 128); M133(88); M185(704, 192); M133(92); M317(1600, 1664); M313(); M242(); M204(); M132(116); M185(768, 256); M133(96); M185(832, 320); M133(100); M185(896, 384); M133(104); M185(960, 448); M133(108); M314(); M242(); M204()
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M132(152); M295(512, 0); M133(120); M295(576, 64); M133(124); M295(640, 128); M133(128); M295(704, 192); M133(132); M315(); M242(); M204(); M132(156); M295(768, 256); M133(136); M295(832, 320); M133(140); M295(896, 384); M133(144); M295(960, 448); M133(148); M316(); M242(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M132(192); M296(1024, 0); M133(160); M296(1088, 64); M133(164); M296(1152, 128); M133(168); M296(1216, 192); M133(172); M318(1536, 1664); M313(); M242(); M204(); M132(196); M296(1280, 256); M133(176); M296(1344, 320); M133(180); M296(1408, 384); M133(184); M296(1472, 448); M133(188); M314(); M242(); M204()
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M132(232); M298(1024, 0); M133(200); M298(1088, 64); M133(204); M298(1152, 128); M133(208); M298(1216, 192); M133(212); M315(); M242(); M204(); M132(236); M298(1280, 256); M133(216); M298(1344, 320); M133(220); M298(1408, 384); M133(224); M298(1472, 448); M133(228); M316(); M242(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M132(272); M299(1024, 0); M133(240); M299(1088, 64); M133(244); M299(1152, 128); M133(248); M299(1216, 192); M133(252); M319(1600, 1664); M313(); M242(); M204(); M132(276); M299(1280, 256); M133(256); M299(1344, 320); M133(260); M299(1408, 384); M133(264); M299(1472, 448); M133(268); M314(); M242(); M204()
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M132(312); M301(1024, 0); M133(280); M301(1088, 64); M133(284); M301(1152, 128); M133(288); M301(1216, 192); M133(292); M315(); M242(); M204(); M132(316); M301(1280, 256); M133(296); M301(1344, 320); M133(300); M301(1408, 384); M133(304); M301(1472, 448); M133(308); M316(); M242(); M204()
-	M57(1728); M320(); M77(); M78(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1760, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M79()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M80()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ3_K_1x4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+320(SB), Y15
-	VMOVUPS constants<>+576(SB), Y14
-	M81()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M82()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M135(32); M183(512, 0); M136(0); M183(576, 64); M136(4); M183(640, 128); M136(8); M183(704, 192); M136(12); M303(1536, 1664); M304(); M251(); M163(); M135(36); M183(768, 256); M136(16); M183(832, 320); M136(20); M183(896, 384); M136(24); M183(960, 448); M136(28); M305(); M251(); M205()
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M135(72); M291(512, 0); M136(40); M291(576, 64); M136(44); M291(640, 128); M136(48); M291(704, 192); M136(52); M306(); M251(); M205(); M135(76); M291(768, 256); M136(56); M291(832, 320); M136(60); M291(896, 384); M136(64); M291(960, 448); M136(68); M307(); M251(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M135(112); M185(512, 0); M136(80); M185(576, 64); M136(84); M185(640, 128); M136(88); M185(704, 192); M136(92); M308(1600, 1664); M304(); M251(); M205(); M135(116); M185(768, 256); M136(96); M185(832, 320); M136(100); M185(896, 384); M136(104); M185(960, 448); M136(108); M305(); M251(); M205()
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M135(152); M295(512, 0); M136(120); M295(576, 64); M136(124); M295(640, 128); M136(128); M295(704, 192); M136(132); M306(); M251(); M205(); M135(156); M295(768, 256); M136(136); M295(832, 320); M136(140); M295(896, 384); M136(144); M295(960, 448); M136(148); M307(); M251(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M135(192); M296(1024, 0); M136(160); M296(1088, 64); M136(164); M296(1152, 128); M136(168); M296(1216, 192); M136(172); M309(1536, 1664); M304(); M251(); M205(); M135(196); M296(1280, 256); M136(176); M296(1344, 320); M136(180); M296(1408, 384); M136(184); M296(1472, 448); M136(188); M305(); M251(); M205()
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M135(232); M298(1024, 0); M136(200); M298(1088, 64); M136(204); M298(1152, 128); M136(208); M298(1216, 192); M136(212); M306(); M251(); M205(); M135(236); M298(1280, 256); M136(216); M298(1344, 320); M136(220); M298(1408, 384); M136(224); M298(1472, 448); M136(228); M307(); M251(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M135(272); M299(1024, 0); M136(240); M299(1088, 64); M136(244); M299(1152, 128); M136(248); M299(1216, 192); M136(252); M310(1600, 1664); M304(); M251(); M205(); M135(276); M299(1280, 256); M136(256); M299(1344, 320); M136(260); M299(1408, 384); M136(264); M299(1472, 448); M136(268); M305(); M251(); M205()
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M135(312); M301(1024, 0); M136(280); M301(1088, 64); M136(284); M301(1152, 128); M136(288); M301(1216, 192); M136(292); M306(); M251(); M205(); M135(316); M301(1280, 256); M136(296); M301(1344, 320); M136(300); M301(1408, 384); M136(304); M301(1472, 448); M136(308); M307(); M251(); M205()
-	M57(1728); M321(); M86(); M87(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1760, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M88()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M89()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ3_K_1x5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+320(SB), Y15
-	VMOVUPS constants<>+576(SB), Y14
-	M90()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M91()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M138(32); M183(512, 0); M139(0); M183(576, 64); M139(4); M183(640, 128); M139(8); M183(704, 192); M139(12); M322(1536, 1664); M323(); M256(); M167(); M138(36); M183(768, 256); M139(16); M183(832, 320); M139(20); M183(896, 384); M139(24); M183(960, 448); M139(28); M322(1536, 1664); M324(); M256(); M206()
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M138(72); M291(512, 0); M139(40); M291(576, 64); M139(44); M291(640, 128); M139(48); M291(704, 192); M139(52); M322(1536, 1664); M325(); M256(); M206(); M138(76); M291(768, 256); M139(56); M291(832, 320); M139(60); M291(896, 384); M139(64); M291(960, 448); M139(68); M322(1536, 1664); M326(); M256(); M206()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M138(112); M185(512, 0); M139(80); M185(576, 64); M139(84); M185(640, 128); M139(88); M185(704, 192); M139(92); M327(1600, 1664); M323(); M256(); M206(); M138(116); M185(768, 256); M139(96); M185(832, 320); M139(100); M185(896, 384); M139(104); M185(960, 448); M139(108); M327(1600, 1664); M324(); M256(); M206()
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M138(152); M295(512, 0); M139(120); M295(576, 64); M139(124); M295(640, 128); M139(128); M295(704, 192); M139(132); M327(1600, 1664); M325(); M256(); M206(); M138(156); M295(768, 256); M139(136); M295(832, 320); M139(140); M295(896, 384); M139(144); M295(960, 448); M139(148); M327(1600, 1664); M326(); M256(); M206()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M138(192); M296(1024, 0); M139(160); M296(1088, 64); M139(164); M296(1152, 128); M139(168); M296(1216, 192); M139(172); M328(1536, 1664); M323(); M256(); M206(); M138(196); M296(1280, 256); M139(176); M296(1344, 320); M139(180); M296(1408, 384); M139(184); M296(1472, 448); M139(188); M328(1536, 1664); M324(); M256(); M206()
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M138(232); M298(1024, 0); M139(200); M298(1088, 64); M139(204); M298(1152, 128); M139(208); M298(1216, 192); M139(212); M328(1536, 1664); M325(); M256(); M206(); M138(236); M298(1280, 256); M139(216); M298(1344, 320); M139(220); M298(1408, 384); M139(224); M298(1472, 448); M139(228); M328(1536, 1664); M326(); M256(); M206()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M138(272); M299(1024, 0); M139(240); M299(1088, 64); M139(244); M299(1152, 128); M139(248); M299(1216, 192); M139(252); M329(1600, 1664); M323(); M256(); M206(); M138(276); M299(1280, 256); M139(256); M299(1344, 320); M139(260); M299(1408, 384); M139(264); M299(1472, 448); M139(268); M329(1600, 1664); M324(); M256(); M206()
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M138(312); M301(1024, 0); M139(280); M301(1088, 64); M139(284); M301(1152, 128); M139(288); M301(1216, 192); M139(292); M329(1600, 1664); M325(); M256(); M206(); M138(316); M301(1280, 256); M139(296); M301(1344, 320); M139(300); M301(1408, 384); M139(304); M301(1472, 448); M139(308); M329(1600, 1664); M326(); M256(); M206()
-	M57(1728); M330(); M95(); M96(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1760, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M97()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M98()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ3_K_1x6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M99()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M100()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M141(32); M331(512, 0); M143(0); M331(576, 64); M143(4); M331(640, 128); M143(8); M331(704, 192); M143(12); M322(1536, 1664); M323(); M266(); M171(); M141(36); M331(768, 256); M143(16); M331(832, 320); M143(20); M331(896, 384); M143(24); M331(960, 448); M143(28); M322(1536, 1664); M324(); M266(); M207()
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M141(72); M332(512, 0); M143(40); M332(576, 64); M143(44); M332(640, 128); M143(48); M332(704, 192); M143(52); M322(1536, 1664); M325(); M266(); M207(); M141(76); M332(768, 256); M143(56); M332(832, 320); M143(60); M332(896, 384); M143(64); M332(960, 448); M143(68); M322(1536, 1664); M326(); M266(); M207()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M141(112); M333(512, 0); M143(80); M333(576, 64); M143(84); M333(640, 128); M143(88); M333(704, 192); M143(92); M327(1600, 1664); M323(); M266(); M207(); M141(116); M333(768, 256); M143(96); M333(832, 320); M143(100); M333(896, 384); M143(104); M333(960, 448); M143(108); M327(1600, 1664); M324(); M266(); M207()
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M141(152); M334(512, 0); M143(120); M334(576, 64); M143(124); M334(640, 128); M143(128); M334(704, 192); M143(132); M327(1600, 1664); M325(); M266(); M207(); M141(156); M334(768, 256); M143(136); M334(832, 320); M143(140); M334(896, 384); M143(144); M334(960, 448); M143(148); M327(1600, 1664); M326(); M266(); M207()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M141(192); M335(1024, 0); M143(160); M335(1088, 64); M143(164); M335(1152, 128); M143(168); M335(1216, 192); M143(172); M328(1536, 1664); M323(); M266(); M207(); M141(196); M335(1280, 256); M143(176); M335(1344, 320); M143(180); M335(1408, 384); M143(184); M335(1472, 448); M143(188); M328(1536, 1664); M324(); M266(); M207()
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M141(232); M336(1024, 0); M143(200); M336(1088, 64); M143(204); M336(1152, 128); M143(208); M336(1216, 192); M143(212); M328(1536, 1664); M325(); M266(); M207(); M141(236); M336(1280, 256); M143(216); M336(1344, 320); M143(220); M336(1408, 384); M143(224); M336(1472, 448); M143(228); M328(1536, 1664); M326(); M266(); M207()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M141(272); M337(1024, 0); M143(240); M337(1088, 64); M143(244); M337(1152, 128); M143(248); M337(1216, 192); M143(252); M329(1600, 1664); M323(); M266(); M207(); M141(276); M337(1280, 256); M143(256); M337(1344, 320); M143(260); M337(1408, 384); M143(264); M337(1472, 448); M143(268); M329(1600, 1664); M324(); M266(); M207()
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M141(312); M338(1024, 0); M143(280); M338(1088, 64); M143(284); M338(1152, 128); M143(288); M338(1216, 192); M143(292); M329(1600, 1664); M325(); M266(); M207(); M141(316); M338(1280, 256); M143(296); M338(1344, 320); M143(300); M338(1408, 384); M143(304); M338(1472, 448); M143(308); M329(1600, 1664); M326(); M266(); M207()
-	M57(1728); M339(); M104(); M105(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1760, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ3_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y13
+	VMOVUPS constants<>+128(SB), Y13
 	VMOVUPS constants<>+320(SB), Y15
-	VMOVUPS constants<>+576(SB), Y14
-	VMOVUPS constants<>+608(SB), Y12
-	VMOVUPS constants<>+640(SB), Y11
+	VMOVUPS constants<>+544(SB), Y14
+	VMOVUPS constants<>+576(SB), Y12
+	VMOVUPS constants<>+608(SB), Y11
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M183(512, 0); M108(0); M183(576, 64); M108(64); M183(640, 128); M108(128); M183(704, 192); M108(192); M340(1536, 1664); M341(); M108(256); M183(768, 256); M108(320); M183(832, 320); M108(384); M183(896, 384); M108(448); M183(960, 448); M108(512); M342(); M108(576)
-	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M291(512, 0); M108(640); M291(576, 64); M108(704); M291(640, 128); M108(768); M291(704, 192); M108(832); M343(); M108(896); M291(768, 256); M108(960); M291(832, 320); M108(1024); M291(896, 384); M108(1088); M291(960, 448); M108(1152); M344(); M108(1216)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M185(512, 0); M108(1280); M185(576, 64); M108(1344); M185(640, 128); M108(1408); M185(704, 192); M108(1472); M345(1600, 1664); M341(); M108(1536); M185(768, 256); M108(1600); M185(832, 320); M108(1664); M185(896, 384); M108(1728); M185(960, 448); M108(1792); M342(); M108(1856)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M295(512, 0); M108(1920); M295(576, 64); M108(1984); M295(640, 128); M108(2048); M295(704, 192); M108(2112); M343(); M108(2176); M295(768, 256); M108(2240); M295(832, 320); M108(2304); M295(896, 384); M108(2368); M295(960, 448); M108(2432); M344(); M108(2496)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M296(1024, 0); M108(2560); M296(1088, 64); M108(2624); M296(1152, 128); M108(2688); M296(1216, 192); M108(2752); M346(1536, 1664); M341(); M108(2816); M296(1280, 256); M108(2880); M296(1344, 320); M108(2944); M296(1408, 384); M108(3008); M296(1472, 448); M108(3072); M342(); M108(3136)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M298(1024, 0); M108(3200); M298(1088, 64); M108(3264); M298(1152, 128); M108(3328); M298(1216, 192); M108(3392); M343(); M108(3456); M298(1280, 256); M108(3520); M298(1344, 320); M108(3584); M298(1408, 384); M108(3648); M298(1472, 448); M108(3712); M344(); M108(3776)
-	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M299(1024, 0); M108(3840); M299(1088, 64); M108(3904); M299(1152, 128); M108(3968); M299(1216, 192); M108(4032); M347(1600, 1664); M341(); M108(4096); M299(1280, 256); M108(4160); M299(1344, 320); M108(4224); M299(1408, 384); M108(4288); M299(1472, 448); M108(4352); M342(); M108(4416)
-	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M301(1024, 0); M108(4480); M301(1088, 64); M108(4544); M301(1152, 128); M108(4608); M301(1216, 192); M108(4672); M343(); M108(4736); M301(1280, 256); M108(4800); M301(1344, 320); M108(4864); M301(1408, 384); M108(4928); M301(1472, 448); M108(4992); M344(); M108(5056)
-	M57(1728); M108(5120)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M192(512, 0); M131(0); M192(576, 64); M131(64); M192(640, 128); M131(128); M192(704, 192); M131(192); M289(1536, 1664); M290(); M131(256); M192(768, 256); M131(320); M192(832, 320); M131(384); M192(896, 384); M131(448); M192(960, 448); M131(512); M291(); M131(576)
+	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M266(512, 0); M131(640); M266(576, 64); M131(704); M266(640, 128); M131(768); M266(704, 192); M131(832); M292(); M131(896); M266(768, 256); M131(960); M266(832, 320); M131(1024); M266(896, 384); M131(1088); M266(960, 448); M131(1152); M293(); M131(1216)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M194(512, 0); M131(1280); M194(576, 64); M131(1344); M194(640, 128); M131(1408); M194(704, 192); M131(1472); M294(1600, 1664); M290(); M131(1536); M194(768, 256); M131(1600); M194(832, 320); M131(1664); M194(896, 384); M131(1728); M194(960, 448); M131(1792); M291(); M131(1856)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M270(512, 0); M131(1920); M270(576, 64); M131(1984); M270(640, 128); M131(2048); M270(704, 192); M131(2112); M292(); M131(2176); M270(768, 256); M131(2240); M270(832, 320); M131(2304); M270(896, 384); M131(2368); M270(960, 448); M131(2432); M293(); M131(2496)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M271(1024, 0); M131(2560); M271(1088, 64); M131(2624); M271(1152, 128); M131(2688); M271(1216, 192); M131(2752); M295(1536, 1664); M290(); M131(2816); M271(1280, 256); M131(2880); M271(1344, 320); M131(2944); M271(1408, 384); M131(3008); M271(1472, 448); M131(3072); M291(); M131(3136)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M273(1024, 0); M131(3200); M273(1088, 64); M131(3264); M273(1152, 128); M131(3328); M273(1216, 192); M131(3392); M292(); M131(3456); M273(1280, 256); M131(3520); M273(1344, 320); M131(3584); M273(1408, 384); M131(3648); M273(1472, 448); M131(3712); M293(); M131(3776)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M274(1024, 0); M131(3840); M274(1088, 64); M131(3904); M274(1152, 128); M131(3968); M274(1216, 192); M131(4032); M296(1600, 1664); M290(); M131(4096); M274(1280, 256); M131(4160); M274(1344, 320); M131(4224); M274(1408, 384); M131(4288); M274(1472, 448); M131(4352); M291(); M131(4416)
+	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M276(1024, 0); M131(4480); M276(1088, 64); M131(4544); M276(1152, 128); M131(4608); M276(1216, 192); M131(4672); M292(); M131(4736); M276(1280, 256); M131(4800); M276(1344, 320); M131(4864); M276(1408, 384); M131(4928); M276(1472, 448); M131(4992); M293(); M131(5056)
+	M51(1728); M131(5120)
 	ADDQ $1760, SI
 	ADDQ $5184, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ3_K_4_AVX2(SB), NOSPLIT, $0-8
+TEXT ·productQ4_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+576(SB), Y13
+	VMOVUPS constants<>+672(SB), Y14
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M133(256); M159(0); M43(); M133(320); M134(4); M133(384); M134(8); M46(); M133(448); M134(12); M133(512); M134(16); M49(); M133(576); M134(20); M133(640); M134(24); M50(); M133(704); M134(28); M43(); M219(64); M220(); M221(); M160()
+	M135(256); M159(32); M46(); M135(320); M134(36); M135(384); M134(40); M49(); M135(448); M134(44); M135(512); M134(48); M50(); M135(576); M134(52); M43(); M135(640); M134(56); M135(704); M134(60); M46(); M222(); M221(); M212()
+	M133(768); M159(64); M49(); M133(832); M134(68); M133(896); M134(72); M50(); M133(960); M134(76); M133(1024); M134(80); M43(); M133(1088); M134(84); M46(); M133(1152); M134(88); M133(1216); M134(92); M49(); M224(); M221(); M212()
+	M135(768); M159(96); M50(); M135(832); M134(100); M135(896); M134(104); M43(); M135(960); M134(108); M46(); M135(1024); M134(112); M135(1088); M134(116); M49(); M135(1152); M134(120); M135(1216); M134(124); M50(); M225(); M221(); M212()
+	M133(1280); M159(128); M43(); M133(1344); M134(132); M133(1408); M134(136); M46(); M133(1472); M134(140); M49(); M133(1536); M134(144); M133(1600); M134(148); M50(); M133(1664); M134(152); M133(1728); M134(156); M43(); M297(192, 64); M220(); M221(); M212()
+	M135(1280); M159(160); M46(); M135(1344); M134(164); M49(); M135(1408); M134(168); M135(1472); M134(172); M50(); M135(1536); M134(176); M135(1600); M134(180); M43(); M135(1664); M134(184); M135(1728); M134(188); M46(); M222(); M221(); M212()
+	M133(1792); M159(192); M49(); M133(1856); M134(196); M50(); M133(1920); M134(200); M133(1984); M134(204); M43(); M133(2048); M134(208); M133(2112); M134(212); M46(); M133(2176); M134(216); M133(2240); M134(220); M49(); M224(); M221(); M212()
+	M50(); M135(1792); M159(224); M135(1856); M134(228); M135(1920); M134(232); M135(1984); M134(236); M135(2048); M134(240); M135(2112); M134(244); M135(2176); M134(248); M135(2240); M134(252); M225(); M221(); M212()
+	M219(128); M228(); M45(260); M229(); M48(264); M298(192, 128); M228(); M48(268); M229(); M48(272); M51(32); M230(); M51(0); M231(); M54(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M55()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M56()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_K_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+672(SB), Y14
+	M57()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M58()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M133(256); M163(0); M43(); M133(320); M138(4); M133(384); M138(8); M46(); M133(448); M138(12); M133(512); M138(16); M49(); M133(576); M138(20); M133(640); M138(24); M50(); M133(704); M138(28); M43(); M232(64); M233(); M234(); M164()
+	M135(256); M163(32); M46(); M135(320); M138(36); M135(384); M138(40); M49(); M135(448); M138(44); M135(512); M138(48); M50(); M135(576); M138(52); M43(); M135(640); M138(56); M135(704); M138(60); M46(); M235(); M234(); M213()
+	M133(768); M163(64); M49(); M133(832); M138(68); M133(896); M138(72); M50(); M133(960); M138(76); M133(1024); M138(80); M43(); M133(1088); M138(84); M46(); M133(1152); M138(88); M133(1216); M138(92); M49(); M236(); M234(); M213()
+	M135(768); M163(96); M50(); M135(832); M138(100); M135(896); M138(104); M43(); M135(960); M138(108); M46(); M135(1024); M138(112); M135(1088); M138(116); M49(); M135(1152); M138(120); M135(1216); M138(124); M50(); M237(); M234(); M213()
+	M133(1280); M163(128); M43(); M133(1344); M138(132); M133(1408); M138(136); M46(); M133(1472); M138(140); M49(); M133(1536); M138(144); M133(1600); M138(148); M50(); M133(1664); M138(152); M133(1728); M138(156); M43(); M299(192, 64); M233(); M234(); M213()
+	M135(1280); M163(160); M46(); M135(1344); M138(164); M49(); M135(1408); M138(168); M135(1472); M138(172); M50(); M135(1536); M138(176); M135(1600); M138(180); M43(); M135(1664); M138(184); M135(1728); M138(188); M46(); M235(); M234(); M213()
+	M133(1792); M163(192); M49(); M133(1856); M138(196); M50(); M133(1920); M138(200); M133(1984); M138(204); M43(); M133(2048); M138(208); M133(2112); M138(212); M46(); M133(2176); M138(216); M133(2240); M138(220); M49(); M236(); M234(); M213()
+	M50(); M135(1792); M163(224); M135(1856); M138(228); M135(1920); M138(232); M135(1984); M138(236); M135(2048); M138(240); M135(2112); M138(244); M135(2176); M138(248); M135(2240); M138(252); M237(); M234(); M213()
+	M232(128); M239(); M59(260); M240(); M60(264); M300(192, 128); M239(); M60(268); M240(); M60(272); M51(32); M241(); M51(0); M242(); M63(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M64()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M65()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_K_2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
+	M243()
 	JMP start
 resume:
-	M110()
+	M244()
+	M245()
 start:
-	MOVQ call_tile(BX), SI
+	M246()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M280()
+	M247()
 	MOVL $8, DI
 piece:
-	M281()
-	M135(32); M112(0); M136(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M251(); M208(); M135(36); M112(320); M136(16); M112(384); M136(20); M112(448); M136(24); M112(512); M136(28); M112(576); M251(); M208()
-	ADDQ $640, SI
-	ADDQ $40, DX
+	M106()
+	M107(0); M163(0); M107(64); M138(4); M107(128); M138(8); M107(192); M138(12); M107(256); M138(16); M107(320); M138(20); M107(384); M138(24); M107(448); M138(28); M107(512); M234(); M213()
+	ADDQ $576, SI
+	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M112(0); M348(); M86(); M113(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
+	M107(0); M59(4); M107(64); M60(8); M107(128); M60(12); M107(192); M60(16); M107(256); M241(); M107(320); M242(); M249(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	M244()
+	M250()
+	ADDQ $8, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ3_K_5_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ4_K_3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M115()
+	M183()
 	JMP start
 resume:
-	M116()
+	M103()
+	M184()
 start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	VPXOR Y2, Y2, Y2
-	M283()
-	MOVL $8, DI
-piece:
-	M281()
-	M138(32); M112(0); M139(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M256(); M209(); M138(36); M112(320); M139(16); M112(384); M139(20); M112(448); M139(24); M112(512); M139(28); M112(576); M256(); M209()
-	ADDQ $640, SI
-	ADDQ $40, DX
-	DECL DI
-	JNZ piece
-	M112(0); M349(); M95(); M117(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ3_K_6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
-	MOVQ call_ahead(BX), AX
+	M105()
 	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
-	JMP start
-resume:
-	M120()
-start:
-	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M285()
+	M102()
 	MOVL $8, DI
 piece:
-	M281()
-	M141(32); M112(0); M143(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M266(); M210(); M141(36); M112(320); M143(16); M112(384); M143(20); M112(448); M143(24); M112(512); M143(28); M112(576); M266(); M210()
-	ADDQ $640, SI
-	ADDQ $40, DX
+	M106()
+	M107(0); M167(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M141(16); M107(320); M141(20); M107(384); M141(24); M107(448); M141(28); M107(512); M251(); M218()
+	ADDQ $576, SI
+	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M112(0); M350(); M104(); M121(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
+	M107(0); M68(4); M107(64); M69(8); M107(128); M69(12); M107(192); M69(16); M107(256); M252(); M107(320); M253(); M187(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	M103()
+	M188()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -11581,713 +9433,236 @@ TEXT ·prepareQ4_K_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+0(SB), Y6
 block:
 	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M48(128)
-	M48(256)
-	M48(384)
-	M48(512)
-	M48(640)
-	M48(768)
-	M48(896)
-	M49(256)
-	M351(0, 0, 260)
-	M351(128, 32, 262)
-	M351(256, 64, 264)
-	M351(384, 96, 266)
-	M351(512, 128, 268)
-	M351(640, 160, 270)
-	M351(768, 192, 272)
-	M351(896, 224, 274)
+	M128(0)
+	M128(128)
+	M128(256)
+	M128(384)
+	M128(512)
+	M128(640)
+	M128(768)
+	M128(896)
+	M129(256)
+	M301(0, 0, 260)
+	M301(128, 32, 262)
+	M301(256, 64, 264)
+	M301(384, 96, 266)
+	M301(512, 128, 268)
+	M301(640, 160, 270)
+	M301(768, 192, 272)
+	M301(896, 224, 274)
 	ADDQ $1024, SI
 	ADDQ $276, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ4_K_1x1_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+608(SB), Y13
-	VMOVUPS constants<>+672(SB), Y14
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M125(256); M150(0); M125(320); M126(4); M125(384); M126(8); M125(448); M126(12); M125(512); M126(16); M125(576); M126(20); M125(640); M126(24); M125(704); M126(28); M212(64); M213(); M214(); M151()
-	M127(256); M150(32); M127(320); M126(36); M127(384); M126(40); M127(448); M126(44); M127(512); M126(48); M127(576); M126(52); M127(640); M126(56); M127(704); M126(60); M215(); M214(); M202()
-	M219()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M220()
-	M125(768); M150(64); M125(832); M126(68); M125(896); M126(72); M125(960); M126(76); M125(1024); M126(80); M125(1088); M126(84); M125(1152); M126(88); M125(1216); M126(92); M212(64); M217(); M214(); M202()
-	M127(768); M150(96); M127(832); M126(100); M127(896); M126(104); M127(960); M126(108); M127(1024); M126(112); M127(1088); M126(116); M127(1152); M126(120); M127(1216); M126(124); M218(); M214(); M202()
-	M219()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M220()
-	M125(1280); M150(128); M125(1344); M126(132); M125(1408); M126(136); M125(1472); M126(140); M125(1536); M126(144); M125(1600); M126(148); M125(1664); M126(152); M125(1728); M126(156); M352(192, 64); M213(); M214(); M202()
-	M127(1280); M150(160); M127(1344); M126(164); M127(1408); M126(168); M127(1472); M126(172); M127(1536); M126(176); M127(1600); M126(180); M127(1664); M126(184); M127(1728); M126(188); M215(); M214(); M202()
-	M219()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M220()
-	M125(1792); M150(192); M125(1856); M126(196); M125(1920); M126(200); M125(1984); M126(204); M125(2048); M126(208); M125(2112); M126(212); M125(2176); M126(216); M125(2240); M126(220); M352(192, 64); M217(); M214(); M202()
-	M127(1792); M150(224); M127(1856); M126(228); M127(1920); M126(232); M127(1984); M126(236); M127(2048); M126(240); M127(2112); M126(244); M127(2176); M126(248); M127(2240); M126(252); M218(); M214(); M202()
-	M212(128); M223(); M54(260); M224(); M56(264); M353(192, 128); M223(); M56(268); M224(); M56(272); M57(32); M225(); M57(0); M226(); M60(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2304, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M61()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M62()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_K_1x2_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+672(SB), Y14
-	M63()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M64()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M125(256); M154(0); M125(320); M130(4); M125(384); M130(8); M125(448); M130(12); M125(512); M130(16); M125(576); M130(20); M125(640); M130(24); M125(704); M130(28); M227(64); M228(); M229(); M155()
-	M127(256); M154(32); M127(320); M130(36); M127(384); M130(40); M127(448); M130(44); M127(512); M130(48); M127(576); M130(52); M127(640); M130(56); M127(704); M130(60); M230(); M229(); M203()
-	M233()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M234()
-	M125(768); M154(64); M125(832); M130(68); M125(896); M130(72); M125(960); M130(76); M125(1024); M130(80); M125(1088); M130(84); M125(1152); M130(88); M125(1216); M130(92); M227(64); M231(); M229(); M203()
-	M127(768); M154(96); M127(832); M130(100); M127(896); M130(104); M127(960); M130(108); M127(1024); M130(112); M127(1088); M130(116); M127(1152); M130(120); M127(1216); M130(124); M232(); M229(); M203()
-	M233()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M234()
-	M125(1280); M154(128); M125(1344); M130(132); M125(1408); M130(136); M125(1472); M130(140); M125(1536); M130(144); M125(1600); M130(148); M125(1664); M130(152); M125(1728); M130(156); M354(192, 64); M228(); M229(); M203()
-	M127(1280); M154(160); M127(1344); M130(164); M127(1408); M130(168); M127(1472); M130(172); M127(1536); M130(176); M127(1600); M130(180); M127(1664); M130(184); M127(1728); M130(188); M230(); M229(); M203()
-	M233()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M234()
-	M125(1792); M154(192); M125(1856); M130(196); M125(1920); M130(200); M125(1984); M130(204); M125(2048); M130(208); M125(2112); M130(212); M125(2176); M130(216); M125(2240); M130(220); M354(192, 64); M231(); M229(); M203()
-	M127(1792); M154(224); M127(1856); M130(228); M127(1920); M130(232); M127(1984); M130(236); M127(2048); M130(240); M127(2112); M130(244); M127(2176); M130(248); M127(2240); M130(252); M232(); M229(); M203()
-	M227(128); M236(); M65(260); M237(); M66(264); M355(192, 128); M236(); M66(268); M237(); M66(272); M57(32); M238(); M57(0); M239(); M69(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2304, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M70()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M71()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_K_1x3_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+608(SB), Y13
-	VMOVUPS constants<>+672(SB), Y14
-	M72()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M73()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M125(256); M158(0); M125(320); M133(4); M125(384); M133(8); M125(448); M133(12); M125(512); M133(16); M125(576); M133(20); M125(640); M133(24); M125(704); M133(28); M240(64); M241(); M242(); M159()
-	M127(256); M158(32); M127(320); M133(36); M127(384); M133(40); M127(448); M133(44); M127(512); M133(48); M127(576); M133(52); M127(640); M133(56); M127(704); M133(60); M243(); M242(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M125(768); M158(64); M125(832); M133(68); M125(896); M133(72); M125(960); M133(76); M125(1024); M133(80); M125(1088); M133(84); M125(1152); M133(88); M125(1216); M133(92); M240(64); M244(); M242(); M204()
-	M127(768); M158(96); M127(832); M133(100); M127(896); M133(104); M127(960); M133(108); M127(1024); M133(112); M127(1088); M133(116); M127(1152); M133(120); M127(1216); M133(124); M245(); M242(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M125(1280); M158(128); M125(1344); M133(132); M125(1408); M133(136); M125(1472); M133(140); M125(1536); M133(144); M125(1600); M133(148); M125(1664); M133(152); M125(1728); M133(156); M356(192, 64); M241(); M242(); M204()
-	M127(1280); M158(160); M127(1344); M133(164); M127(1408); M133(168); M127(1472); M133(172); M127(1536); M133(176); M127(1600); M133(180); M127(1664); M133(184); M127(1728); M133(188); M243(); M242(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M125(1792); M158(192); M125(1856); M133(196); M125(1920); M133(200); M125(1984); M133(204); M125(2048); M133(208); M125(2112); M133(212); M125(2176); M133(216); M125(2240); M133(220); M356(192, 64); M244(); M242(); M204()
-	M127(1792); M158(224); M127(1856); M133(228); M127(1920); M133(232); M127(1984); M133(236); M127(2048); M133(240); M127(2112); M133(244); M127(2176); M133(248); M127(2240); M133(252); M245(); M242(); M204()
-	M240(128); M247(); M74(260); M248(); M75(264); M357(192, 128); M247(); M75(268); M248(); M75(272); M57(32); M249(); M57(0); M250(); M78(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2304, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M79()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M80()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_K_1x4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+672(SB), Y14
-	M81()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M82()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M125(256); M162(0); M125(320); M136(4); M125(384); M136(8); M125(448); M136(12); M125(512); M136(16); M125(576); M136(20); M125(640); M136(24); M125(704); M136(28); M227(64); M228(); M251(); M163()
-	M127(256); M162(32); M127(320); M136(36); M127(384); M136(40); M127(448); M136(44); M127(512); M136(48); M127(576); M136(52); M127(640); M136(56); M127(704); M136(60); M230(); M251(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M125(768); M162(64); M125(832); M136(68); M125(896); M136(72); M125(960); M136(76); M125(1024); M136(80); M125(1088); M136(84); M125(1152); M136(88); M125(1216); M136(92); M227(64); M231(); M251(); M205()
-	M127(768); M162(96); M127(832); M136(100); M127(896); M136(104); M127(960); M136(108); M127(1024); M136(112); M127(1088); M136(116); M127(1152); M136(120); M127(1216); M136(124); M232(); M251(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M125(1280); M162(128); M125(1344); M136(132); M125(1408); M136(136); M125(1472); M136(140); M125(1536); M136(144); M125(1600); M136(148); M125(1664); M136(152); M125(1728); M136(156); M354(192, 64); M228(); M251(); M205()
-	M127(1280); M162(160); M127(1344); M136(164); M127(1408); M136(168); M127(1472); M136(172); M127(1536); M136(176); M127(1600); M136(180); M127(1664); M136(184); M127(1728); M136(188); M230(); M251(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M125(1792); M162(192); M125(1856); M136(196); M125(1920); M136(200); M125(1984); M136(204); M125(2048); M136(208); M125(2112); M136(212); M125(2176); M136(216); M125(2240); M136(220); M354(192, 64); M231(); M251(); M205()
-	M127(1792); M162(224); M127(1856); M136(228); M127(1920); M136(232); M127(1984); M136(236); M127(2048); M136(240); M127(2112); M136(244); M127(2176); M136(248); M127(2240); M136(252); M232(); M251(); M205()
-	M227(128); M236(); M83(260); M237(); M84(264); M355(192, 128); M236(); M84(268); M237(); M84(272); M57(32); M252(); M57(0); M253(); M87(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2304, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M88()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M89()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_K_1x5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+672(SB), Y14
-	M90()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M91()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M125(256); M166(0); M125(320); M139(4); M125(384); M139(8); M125(448); M139(12); M125(512); M139(16); M125(576); M139(20); M125(640); M139(24); M125(704); M139(28); M254(64); M255(); M256(); M167()
-	M127(256); M166(32); M127(320); M139(36); M127(384); M139(40); M127(448); M139(44); M127(512); M139(48); M127(576); M139(52); M127(640); M139(56); M127(704); M139(60); M254(64); M257(); M256(); M206()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M125(768); M166(64); M125(832); M139(68); M125(896); M139(72); M125(960); M139(76); M125(1024); M139(80); M125(1088); M139(84); M125(1152); M139(88); M125(1216); M139(92); M254(64); M258(); M256(); M206()
-	M127(768); M166(96); M127(832); M139(100); M127(896); M139(104); M127(960); M139(108); M127(1024); M139(112); M127(1088); M139(116); M127(1152); M139(120); M127(1216); M139(124); M254(64); M259(); M256(); M206()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M125(1280); M166(128); M125(1344); M139(132); M125(1408); M139(136); M125(1472); M139(140); M125(1536); M139(144); M125(1600); M139(148); M125(1664); M139(152); M125(1728); M139(156); M358(192, 64); M255(); M256(); M206()
-	M127(1280); M166(160); M127(1344); M139(164); M127(1408); M139(168); M127(1472); M139(172); M127(1536); M139(176); M127(1600); M139(180); M127(1664); M139(184); M127(1728); M139(188); M358(192, 64); M257(); M256(); M206()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M125(1792); M166(192); M125(1856); M139(196); M125(1920); M139(200); M125(1984); M139(204); M125(2048); M139(208); M125(2112); M139(212); M125(2176); M139(216); M125(2240); M139(220); M358(192, 64); M258(); M256(); M206()
-	M127(1792); M166(224); M127(1856); M139(228); M127(1920); M139(232); M127(1984); M139(236); M127(2048); M139(240); M127(2112); M139(244); M127(2176); M139(248); M127(2240); M139(252); M358(192, 64); M259(); M256(); M206()
-	M254(128); M261(); M92(260); M254(128); M262(); M93(264); M359(192, 128); M261(); M93(268); M359(192, 128); M262(); M93(272); M57(32); M263(); M57(0); M264(); M96(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2304, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M97()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M98()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_K_1x6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M99()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M100()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M142(256); M170(0); M142(320); M143(4); M142(384); M143(8); M142(448); M143(12); M142(512); M143(16); M142(576); M143(20); M142(640); M143(24); M142(704); M143(28); M360(64); M255(); M266(); M171()
-	M144(256); M170(32); M144(320); M143(36); M144(384); M143(40); M144(448); M143(44); M144(512); M143(48); M144(576); M143(52); M144(640); M143(56); M144(704); M143(60); M360(64); M257(); M266(); M207()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M142(768); M170(64); M142(832); M143(68); M142(896); M143(72); M142(960); M143(76); M142(1024); M143(80); M142(1088); M143(84); M142(1152); M143(88); M142(1216); M143(92); M360(64); M258(); M266(); M207()
-	M144(768); M170(96); M144(832); M143(100); M144(896); M143(104); M144(960); M143(108); M144(1024); M143(112); M144(1088); M143(116); M144(1152); M143(120); M144(1216); M143(124); M360(64); M259(); M266(); M207()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M142(1280); M170(128); M142(1344); M143(132); M142(1408); M143(136); M142(1472); M143(140); M142(1536); M143(144); M142(1600); M143(148); M142(1664); M143(152); M142(1728); M143(156); M361(192, 64); M255(); M266(); M207()
-	M144(1280); M170(160); M144(1344); M143(164); M144(1408); M143(168); M144(1472); M143(172); M144(1536); M143(176); M144(1600); M143(180); M144(1664); M143(184); M144(1728); M143(188); M361(192, 64); M257(); M266(); M207()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M142(1792); M170(192); M142(1856); M143(196); M142(1920); M143(200); M142(1984); M143(204); M142(2048); M143(208); M142(2112); M143(212); M142(2176); M143(216); M142(2240); M143(220); M361(192, 64); M258(); M266(); M207()
-	M144(1792); M170(224); M144(1856); M143(228); M144(1920); M143(232); M144(1984); M143(236); M144(2048); M143(240); M144(2112); M143(244); M144(2176); M143(248); M144(2240); M143(252); M361(192, 64); M259(); M266(); M207()
-	M360(128); M261(); M101(260); M360(128); M262(); M102(264); M329(192, 128); M261(); M102(268); M329(192, 128); M262(); M102(272); M57(32); M270(); M57(0); M271(); M105(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2304, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ4_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+608(SB), Y13
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+576(SB), Y13
 	VMOVUPS constants<>+672(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M125(256); M108(0); M125(320); M108(64); M125(384); M108(128); M125(448); M108(192); M125(512); M108(256); M125(576); M108(320); M125(640); M108(384); M125(704); M108(448); M272(64); M273(); M108(512)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M127(256); M108(576); M127(320); M108(640); M127(384); M108(704); M127(448); M108(768); M127(512); M108(832); M127(576); M108(896); M127(640); M108(960); M127(704); M108(1024); M274(); M108(1088)
-	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M125(768); M108(1152); M125(832); M108(1216); M125(896); M108(1280); M125(960); M108(1344); M125(1024); M108(1408); M125(1088); M108(1472); M125(1152); M108(1536); M125(1216); M108(1600); M275(); M108(1664)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M127(768); M108(1728); M127(832); M108(1792); M127(896); M108(1856); M127(960); M108(1920); M127(1024); M108(1984); M127(1088); M108(2048); M127(1152); M108(2112); M127(1216); M108(2176); M276(); M108(2240)
-	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M125(1280); M108(2304); M125(1344); M108(2368); M125(1408); M108(2432); M125(1472); M108(2496); M125(1536); M108(2560); M125(1600); M108(2624); M125(1664); M108(2688); M125(1728); M108(2752); M362(192, 64); M273(); M108(2816)
-	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M127(1280); M108(2880); M127(1344); M108(2944); M127(1408); M108(3008); M127(1472); M108(3072); M127(1536); M108(3136); M127(1600); M108(3200); M127(1664); M108(3264); M127(1728); M108(3328); M274(); M108(3392)
-	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M125(1792); M108(3456); M125(1856); M108(3520); M125(1920); M108(3584); M125(1984); M108(3648); M125(2048); M108(3712); M125(2112); M108(3776); M125(2176); M108(3840); M125(2240); M108(3904); M275(); M108(3968)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M127(1792); M108(4032); M127(1856); M108(4096); M127(1920); M108(4160); M127(1984); M108(4224); M127(2048); M108(4288); M127(2112); M108(4352); M127(2176); M108(4416); M127(2240); M108(4480); M276(); M108(4544)
-	M272(128); M278(); M108(4608); M279(); M108(4672); M363(192, 128); M278(); M108(4736); M279(); M108(4800); M57(32); M108(4864); M57(0); M108(4928)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M133(256); M131(0); M133(320); M131(64); M133(384); M131(128); M133(448); M131(192); M133(512); M131(256); M133(576); M131(320); M133(640); M131(384); M133(704); M131(448); M255(64); M256(); M131(512)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M135(256); M131(576); M135(320); M131(640); M135(384); M131(704); M135(448); M131(768); M135(512); M131(832); M135(576); M131(896); M135(640); M131(960); M135(704); M131(1024); M257(); M131(1088)
+	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M133(768); M131(1152); M133(832); M131(1216); M133(896); M131(1280); M133(960); M131(1344); M133(1024); M131(1408); M133(1088); M131(1472); M133(1152); M131(1536); M133(1216); M131(1600); M258(); M131(1664)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M135(768); M131(1728); M135(832); M131(1792); M135(896); M131(1856); M135(960); M131(1920); M135(1024); M131(1984); M135(1088); M131(2048); M135(1152); M131(2112); M135(1216); M131(2176); M259(); M131(2240)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M133(1280); M131(2304); M133(1344); M131(2368); M133(1408); M131(2432); M133(1472); M131(2496); M133(1536); M131(2560); M133(1600); M131(2624); M133(1664); M131(2688); M133(1728); M131(2752); M302(192, 64); M256(); M131(2816)
+	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M135(1280); M131(2880); M135(1344); M131(2944); M135(1408); M131(3008); M135(1472); M131(3072); M135(1536); M131(3136); M135(1600); M131(3200); M135(1664); M131(3264); M135(1728); M131(3328); M257(); M131(3392)
+	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M133(1792); M131(3456); M133(1856); M131(3520); M133(1920); M131(3584); M133(1984); M131(3648); M133(2048); M131(3712); M133(2112); M131(3776); M133(2176); M131(3840); M133(2240); M131(3904); M258(); M131(3968)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M135(1792); M131(4032); M135(1856); M131(4096); M135(1920); M131(4160); M135(1984); M131(4224); M135(2048); M131(4288); M135(2112); M131(4352); M135(2176); M131(4416); M135(2240); M131(4480); M259(); M131(4544)
+	M255(128); M261(); M131(4608); M262(); M131(4672); M303(192, 128); M261(); M131(4736); M262(); M131(4800); M51(32); M131(4864); M51(0); M131(4928)
 	ADDQ $2304, SI
 	ADDQ $4992, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_K_4_AVX2(SB), NOSPLIT, $0-8
+TEXT ·productQ5_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+576(SB), Y12
+	VMOVUPS constants<>+672(SB), Y13
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M190(768, 256); M159(0); M43(); M190(832, 320); M134(4); M46(); M190(896, 384); M134(8); M190(960, 448); M134(12); M49(); M304(64); M220(); M221(); M160(); M50(); M190(1024, 512); M159(16); M190(1088, 576); M134(20); M43(); M190(1152, 640); M134(24); M46(); M190(1216, 704); M134(28); M220(); M221(); M212()
+	M49(); M305(768, 256); M159(32); M50(); M305(832, 320); M134(36); M305(896, 384); M134(40); M43(); M305(960, 448); M134(44); M46(); M222(); M221(); M212(); M49(); M305(1024, 512); M159(48); M305(1088, 576); M134(52); M50(); M305(1152, 640); M134(56); M43(); M305(1216, 704); M134(60); M222(); M221(); M212()
+	M46(); M192(1280, 256); M159(64); M49(); M192(1344, 320); M134(68); M192(1408, 384); M134(72); M50(); M192(1472, 448); M134(76); M43(); M224(); M221(); M212(); M192(1536, 512); M159(80); M46(); M192(1600, 576); M134(84); M49(); M192(1664, 640); M134(88); M192(1728, 704); M134(92); M50(); M224(); M221(); M212()
+	M43(); M306(1280, 256); M159(96); M46(); M306(1344, 320); M134(100); M306(1408, 384); M134(104); M49(); M306(1472, 448); M134(108); M50(); M225(); M221(); M212(); M306(1536, 512); M159(112); M43(); M306(1600, 576); M134(116); M46(); M306(1664, 640); M134(120); M306(1728, 704); M134(124); M49(); M225(); M221(); M212()
+	M50(); M307(1792, 256); M159(128); M307(1856, 320); M134(132); M43(); M307(1920, 384); M134(136); M46(); M307(1984, 448); M134(140); M308(192, 64); M220(); M221(); M212(); M49(); M307(2048, 512); M159(144); M50(); M307(2112, 576); M134(148); M43(); M307(2176, 640); M134(152); M307(2240, 704); M134(156); M46(); M220(); M221(); M212()
+	M49(); M195(1792, 256); M159(160); M195(1856, 320); M134(164); M50(); M195(1920, 384); M134(168); M43(); M195(1984, 448); M134(172); M222(); M221(); M212(); M46(); M195(2048, 512); M159(176); M49(); M195(2112, 576); M134(180); M195(2176, 640); M134(184); M50(); M195(2240, 704); M134(188); M43(); M222(); M221(); M212()
+	M271(2304, 256); M159(192); M46(); M271(2368, 320); M134(196); M49(); M271(2432, 384); M134(200); M50(); M271(2496, 448); M134(204); M224(); M221(); M212(); M271(2560, 512); M159(208); M271(2624, 576); M134(212); M271(2688, 640); M134(216); M271(2752, 704); M134(220); M224(); M221(); M212()
+	M197(2304, 256); M159(224); M197(2368, 320); M134(228); M197(2432, 384); M134(232); M197(2496, 448); M134(236); M225(); M221(); M212(); M197(2560, 512); M159(240); M197(2624, 576); M134(244); M197(2688, 640); M134(248); M197(2752, 704); M134(252); M225(); M221(); M212()
+	M304(128); M228(); M45(260); M229(); M48(264); M309(192, 128); M228(); M48(268); M229(); M48(272); M51(32); M230(); M51(0); M231(); M54(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M55()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M56()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_K_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y14
+	M57()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M58()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M190(768, 256); M163(0); M43(); M190(832, 320); M138(4); M46(); M190(896, 384); M138(8); M190(960, 448); M138(12); M49(); M310(64); M233(); M234(); M164(); M50(); M190(1024, 512); M163(16); M190(1088, 576); M138(20); M43(); M190(1152, 640); M138(24); M46(); M190(1216, 704); M138(28); M233(); M234(); M213()
+	M49(); M305(768, 256); M163(32); M50(); M305(832, 320); M138(36); M305(896, 384); M138(40); M43(); M305(960, 448); M138(44); M46(); M235(); M234(); M213(); M49(); M305(1024, 512); M163(48); M305(1088, 576); M138(52); M50(); M305(1152, 640); M138(56); M43(); M305(1216, 704); M138(60); M235(); M234(); M213()
+	M46(); M192(1280, 256); M163(64); M49(); M192(1344, 320); M138(68); M192(1408, 384); M138(72); M50(); M192(1472, 448); M138(76); M43(); M236(); M234(); M213(); M192(1536, 512); M163(80); M46(); M192(1600, 576); M138(84); M49(); M192(1664, 640); M138(88); M192(1728, 704); M138(92); M50(); M236(); M234(); M213()
+	M43(); M306(1280, 256); M163(96); M46(); M306(1344, 320); M138(100); M306(1408, 384); M138(104); M49(); M306(1472, 448); M138(108); M50(); M237(); M234(); M213(); M306(1536, 512); M163(112); M43(); M306(1600, 576); M138(116); M46(); M306(1664, 640); M138(120); M306(1728, 704); M138(124); M49(); M237(); M234(); M213()
+	M50(); M307(1792, 256); M163(128); M307(1856, 320); M138(132); M43(); M307(1920, 384); M138(136); M46(); M307(1984, 448); M138(140); M299(192, 64); M233(); M234(); M213(); M49(); M307(2048, 512); M163(144); M50(); M307(2112, 576); M138(148); M43(); M307(2176, 640); M138(152); M307(2240, 704); M138(156); M46(); M233(); M234(); M213()
+	M49(); M195(1792, 256); M163(160); M195(1856, 320); M138(164); M50(); M195(1920, 384); M138(168); M43(); M195(1984, 448); M138(172); M235(); M234(); M213(); M46(); M195(2048, 512); M163(176); M49(); M195(2112, 576); M138(180); M195(2176, 640); M138(184); M50(); M195(2240, 704); M138(188); M43(); M235(); M234(); M213()
+	M271(2304, 256); M163(192); M46(); M271(2368, 320); M138(196); M49(); M271(2432, 384); M138(200); M50(); M271(2496, 448); M138(204); M236(); M234(); M213(); M271(2560, 512); M163(208); M271(2624, 576); M138(212); M271(2688, 640); M138(216); M271(2752, 704); M138(220); M236(); M234(); M213()
+	M197(2304, 256); M163(224); M197(2368, 320); M138(228); M197(2432, 384); M138(232); M197(2496, 448); M138(236); M237(); M234(); M213(); M197(2560, 512); M163(240); M197(2624, 576); M138(244); M197(2688, 640); M138(248); M197(2752, 704); M138(252); M237(); M234(); M213()
+	M310(128); M239(); M59(260); M240(); M60(264); M300(192, 128); M239(); M60(268); M240(); M60(272); M51(32); M241(); M51(0); M242(); M63(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M64()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M65()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_K_2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
+	M243()
 	JMP start
 resume:
-	M110()
+	M244()
+	M245()
 start:
-	MOVQ call_tile(BX), SI
+	M246()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M280()
+	M247()
 	MOVL $8, DI
 piece:
-	M146()
-	M112(0); M162(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M136(16); M112(320); M136(20); M112(384); M136(24); M112(448); M136(28); M112(512); M251(); M208()
-	ADDQ $576, SI
+	M106()
+	M107(0); M163(0); M107(64); M138(4); M107(128); M138(8); M107(192); M138(12); M107(256); M234(); M213(); M107(320); M163(16); M107(384); M138(20); M107(448); M138(24); M107(512); M138(28); M107(576); M234(); M213()
+	ADDQ $640, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M112(0); M83(4); M112(64); M84(8); M112(128); M84(12); M112(192); M84(16); M112(256); M252(); M112(320); M282(); M113(0)
+	M107(0); M59(4); M107(64); M60(8); M107(128); M60(12); M107(192); M60(16); M107(256); M241(); M107(320); M242(); M249(0)
 	ADDQ $384, SI
 	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	M244()
+	M250()
+	ADDQ $8, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_K_5_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ5_K_3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M115()
+	M183()
 	JMP start
 resume:
-	M116()
+	M103()
+	M184()
 start:
-	MOVQ call_tile(BX), SI
+	M105()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M283()
+	M102()
 	MOVL $8, DI
 piece:
-	M146()
-	M112(0); M166(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M139(16); M112(320); M139(20); M112(384); M139(24); M112(448); M139(28); M112(512); M256(); M209()
-	ADDQ $576, SI
+	M106()
+	M107(0); M167(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M251(); M218(); M107(320); M167(16); M107(384); M141(20); M107(448); M141(24); M107(512); M141(28); M107(576); M251(); M218()
+	ADDQ $640, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M112(0); M92(4); M112(64); M93(8); M112(128); M93(12); M112(192); M93(16); M112(256); M263(); M112(320); M284(); M117(0)
+	M107(0); M68(4); M107(64); M69(8); M107(128); M69(12); M107(192); M69(16); M107(256); M252(); M107(320); M253(); M187(0)
 	ADDQ $384, SI
 	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ4_K_6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
-	JMP start
-resume:
-	M120()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	VPXOR Y2, Y2, Y2
-	M285()
-	MOVL $8, DI
-piece:
-	M146()
-	M112(0); M170(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M143(16); M112(320); M143(20); M112(384); M143(24); M112(448); M143(28); M112(512); M266(); M210()
-	ADDQ $576, SI
-	ADDQ $32, DX
-	DECL DI
-	JNZ piece
-	M112(0); M101(4); M112(64); M102(8); M112(128); M102(12); M112(192); M102(16); M112(256); M270(); M112(320); M286(); M121(0)
-	ADDQ $384, SI
-	ADDQ $20, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	M103()
+	M188()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -12302,716 +9677,235 @@ TEXT ·prepareQ5_K_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+0(SB), Y6
 block:
 	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M48(128)
-	M48(256)
-	M48(384)
-	M48(512)
-	M48(640)
-	M48(768)
-	M48(896)
-	M49(256)
-	M351(0, 0, 260)
-	M351(128, 32, 262)
-	M351(256, 64, 264)
-	M351(384, 96, 266)
-	M351(512, 128, 268)
-	M351(640, 160, 270)
-	M351(768, 192, 272)
-	M351(896, 224, 274)
+	M128(0)
+	M128(128)
+	M128(256)
+	M128(384)
+	M128(512)
+	M128(640)
+	M128(768)
+	M128(896)
+	M129(256)
+	M301(0, 0, 260)
+	M301(128, 32, 262)
+	M301(256, 64, 264)
+	M301(384, 96, 266)
+	M301(512, 128, 268)
+	M301(640, 160, 270)
+	M301(768, 192, 272)
+	M301(896, 224, 274)
 	ADDQ $1024, SI
 	ADDQ $276, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ5_K_1x1_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+288(SB), Y14
-	VMOVUPS constants<>+608(SB), Y12
-	VMOVUPS constants<>+672(SB), Y13
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M181(768, 256); M150(0); M181(832, 320); M126(4); M181(896, 384); M126(8); M181(960, 448); M126(12); M364(64); M213(); M214(); M151(); M181(1024, 512); M150(16); M181(1088, 576); M126(20); M181(1152, 640); M126(24); M181(1216, 704); M126(28); M213(); M214(); M202()
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M365(768, 256); M150(32); M365(832, 320); M126(36); M365(896, 384); M126(40); M365(960, 448); M126(44); M215(); M214(); M202(); M365(1024, 512); M150(48); M365(1088, 576); M126(52); M365(1152, 640); M126(56); M365(1216, 704); M126(60); M215(); M214(); M202()
-	M219()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M220()
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M183(1280, 256); M150(64); M183(1344, 320); M126(68); M183(1408, 384); M126(72); M183(1472, 448); M126(76); M364(64); M217(); M214(); M202(); M183(1536, 512); M150(80); M183(1600, 576); M126(84); M183(1664, 640); M126(88); M183(1728, 704); M126(92); M217(); M214(); M202()
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M366(1280, 256); M150(96); M366(1344, 320); M126(100); M366(1408, 384); M126(104); M366(1472, 448); M126(108); M218(); M214(); M202(); M366(1536, 512); M150(112); M366(1600, 576); M126(116); M366(1664, 640); M126(120); M366(1728, 704); M126(124); M218(); M214(); M202()
-	M219()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M220()
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M367(1792, 256); M150(128); M367(1856, 320); M126(132); M367(1920, 384); M126(136); M367(1984, 448); M126(140); M368(192, 64); M213(); M214(); M202(); M367(2048, 512); M150(144); M367(2112, 576); M126(148); M367(2176, 640); M126(152); M367(2240, 704); M126(156); M213(); M214(); M202()
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M186(1792, 256); M150(160); M186(1856, 320); M126(164); M186(1920, 384); M126(168); M186(1984, 448); M126(172); M215(); M214(); M202(); M186(2048, 512); M150(176); M186(2112, 576); M126(180); M186(2176, 640); M126(184); M186(2240, 704); M126(188); M215(); M214(); M202()
-	M219()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M220()
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M296(2304, 256); M150(192); M296(2368, 320); M126(196); M296(2432, 384); M126(200); M296(2496, 448); M126(204); M368(192, 64); M217(); M214(); M202(); M296(2560, 512); M150(208); M296(2624, 576); M126(212); M296(2688, 640); M126(216); M296(2752, 704); M126(220); M217(); M214(); M202()
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M188(2304, 256); M150(224); M188(2368, 320); M126(228); M188(2432, 384); M126(232); M188(2496, 448); M126(236); M218(); M214(); M202(); M188(2560, 512); M150(240); M188(2624, 576); M126(244); M188(2688, 640); M126(248); M188(2752, 704); M126(252); M218(); M214(); M202()
-	M364(128); M223(); M54(260); M224(); M56(264); M369(192, 128); M223(); M56(268); M224(); M56(272); M57(32); M225(); M57(0); M226(); M60(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2816, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M61()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M62()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_K_1x2_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+288(SB), Y14
-	M63()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M64()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M181(768, 256); M154(0); M181(832, 320); M130(4); M181(896, 384); M130(8); M181(960, 448); M130(12); M370(64); M228(); M229(); M155(); M181(1024, 512); M154(16); M181(1088, 576); M130(20); M181(1152, 640); M130(24); M181(1216, 704); M130(28); M228(); M229(); M203()
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M365(768, 256); M154(32); M365(832, 320); M130(36); M365(896, 384); M130(40); M365(960, 448); M130(44); M230(); M229(); M203(); M365(1024, 512); M154(48); M365(1088, 576); M130(52); M365(1152, 640); M130(56); M365(1216, 704); M130(60); M230(); M229(); M203()
-	M233()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M234()
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M183(1280, 256); M154(64); M183(1344, 320); M130(68); M183(1408, 384); M130(72); M183(1472, 448); M130(76); M370(64); M231(); M229(); M203(); M183(1536, 512); M154(80); M183(1600, 576); M130(84); M183(1664, 640); M130(88); M183(1728, 704); M130(92); M231(); M229(); M203()
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M366(1280, 256); M154(96); M366(1344, 320); M130(100); M366(1408, 384); M130(104); M366(1472, 448); M130(108); M232(); M229(); M203(); M366(1536, 512); M154(112); M366(1600, 576); M130(116); M366(1664, 640); M130(120); M366(1728, 704); M130(124); M232(); M229(); M203()
-	M233()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M234()
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M367(1792, 256); M154(128); M367(1856, 320); M130(132); M367(1920, 384); M130(136); M367(1984, 448); M130(140); M354(192, 64); M228(); M229(); M203(); M367(2048, 512); M154(144); M367(2112, 576); M130(148); M367(2176, 640); M130(152); M367(2240, 704); M130(156); M228(); M229(); M203()
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M186(1792, 256); M154(160); M186(1856, 320); M130(164); M186(1920, 384); M130(168); M186(1984, 448); M130(172); M230(); M229(); M203(); M186(2048, 512); M154(176); M186(2112, 576); M130(180); M186(2176, 640); M130(184); M186(2240, 704); M130(188); M230(); M229(); M203()
-	M233()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M234()
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M296(2304, 256); M154(192); M296(2368, 320); M130(196); M296(2432, 384); M130(200); M296(2496, 448); M130(204); M354(192, 64); M231(); M229(); M203(); M296(2560, 512); M154(208); M296(2624, 576); M130(212); M296(2688, 640); M130(216); M296(2752, 704); M130(220); M231(); M229(); M203()
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M188(2304, 256); M154(224); M188(2368, 320); M130(228); M188(2432, 384); M130(232); M188(2496, 448); M130(236); M232(); M229(); M203(); M188(2560, 512); M154(240); M188(2624, 576); M130(244); M188(2688, 640); M130(248); M188(2752, 704); M130(252); M232(); M229(); M203()
-	M370(128); M236(); M65(260); M237(); M66(264); M355(192, 128); M236(); M66(268); M237(); M66(272); M57(32); M238(); M57(0); M239(); M69(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2816, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M70()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M71()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_K_1x3_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+288(SB), Y14
-	VMOVUPS constants<>+608(SB), Y12
-	VMOVUPS constants<>+672(SB), Y13
-	M72()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M73()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M181(768, 256); M158(0); M181(832, 320); M133(4); M181(896, 384); M133(8); M181(960, 448); M133(12); M371(64); M241(); M242(); M159(); M181(1024, 512); M158(16); M181(1088, 576); M133(20); M181(1152, 640); M133(24); M181(1216, 704); M133(28); M241(); M242(); M204()
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M365(768, 256); M158(32); M365(832, 320); M133(36); M365(896, 384); M133(40); M365(960, 448); M133(44); M243(); M242(); M204(); M365(1024, 512); M158(48); M365(1088, 576); M133(52); M365(1152, 640); M133(56); M365(1216, 704); M133(60); M243(); M242(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M183(1280, 256); M158(64); M183(1344, 320); M133(68); M183(1408, 384); M133(72); M183(1472, 448); M133(76); M371(64); M244(); M242(); M204(); M183(1536, 512); M158(80); M183(1600, 576); M133(84); M183(1664, 640); M133(88); M183(1728, 704); M133(92); M244(); M242(); M204()
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M366(1280, 256); M158(96); M366(1344, 320); M133(100); M366(1408, 384); M133(104); M366(1472, 448); M133(108); M245(); M242(); M204(); M366(1536, 512); M158(112); M366(1600, 576); M133(116); M366(1664, 640); M133(120); M366(1728, 704); M133(124); M245(); M242(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M367(1792, 256); M158(128); M367(1856, 320); M133(132); M367(1920, 384); M133(136); M367(1984, 448); M133(140); M372(192, 64); M241(); M242(); M204(); M367(2048, 512); M158(144); M367(2112, 576); M133(148); M367(2176, 640); M133(152); M367(2240, 704); M133(156); M241(); M242(); M204()
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M186(1792, 256); M158(160); M186(1856, 320); M133(164); M186(1920, 384); M133(168); M186(1984, 448); M133(172); M243(); M242(); M204(); M186(2048, 512); M158(176); M186(2112, 576); M133(180); M186(2176, 640); M133(184); M186(2240, 704); M133(188); M243(); M242(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M296(2304, 256); M158(192); M296(2368, 320); M133(196); M296(2432, 384); M133(200); M296(2496, 448); M133(204); M372(192, 64); M244(); M242(); M204(); M296(2560, 512); M158(208); M296(2624, 576); M133(212); M296(2688, 640); M133(216); M296(2752, 704); M133(220); M244(); M242(); M204()
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M188(2304, 256); M158(224); M188(2368, 320); M133(228); M188(2432, 384); M133(232); M188(2496, 448); M133(236); M245(); M242(); M204(); M188(2560, 512); M158(240); M188(2624, 576); M133(244); M188(2688, 640); M133(248); M188(2752, 704); M133(252); M245(); M242(); M204()
-	M371(128); M247(); M74(260); M248(); M75(264); M373(192, 128); M247(); M75(268); M248(); M75(272); M57(32); M249(); M57(0); M250(); M78(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2816, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M79()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M80()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_K_1x4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+288(SB), Y14
-	M81()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M82()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M181(768, 256); M162(0); M181(832, 320); M136(4); M181(896, 384); M136(8); M181(960, 448); M136(12); M370(64); M228(); M251(); M163(); M181(1024, 512); M162(16); M181(1088, 576); M136(20); M181(1152, 640); M136(24); M181(1216, 704); M136(28); M228(); M251(); M205()
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M365(768, 256); M162(32); M365(832, 320); M136(36); M365(896, 384); M136(40); M365(960, 448); M136(44); M230(); M251(); M205(); M365(1024, 512); M162(48); M365(1088, 576); M136(52); M365(1152, 640); M136(56); M365(1216, 704); M136(60); M230(); M251(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M183(1280, 256); M162(64); M183(1344, 320); M136(68); M183(1408, 384); M136(72); M183(1472, 448); M136(76); M370(64); M231(); M251(); M205(); M183(1536, 512); M162(80); M183(1600, 576); M136(84); M183(1664, 640); M136(88); M183(1728, 704); M136(92); M231(); M251(); M205()
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M366(1280, 256); M162(96); M366(1344, 320); M136(100); M366(1408, 384); M136(104); M366(1472, 448); M136(108); M232(); M251(); M205(); M366(1536, 512); M162(112); M366(1600, 576); M136(116); M366(1664, 640); M136(120); M366(1728, 704); M136(124); M232(); M251(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M367(1792, 256); M162(128); M367(1856, 320); M136(132); M367(1920, 384); M136(136); M367(1984, 448); M136(140); M354(192, 64); M228(); M251(); M205(); M367(2048, 512); M162(144); M367(2112, 576); M136(148); M367(2176, 640); M136(152); M367(2240, 704); M136(156); M228(); M251(); M205()
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M186(1792, 256); M162(160); M186(1856, 320); M136(164); M186(1920, 384); M136(168); M186(1984, 448); M136(172); M230(); M251(); M205(); M186(2048, 512); M162(176); M186(2112, 576); M136(180); M186(2176, 640); M136(184); M186(2240, 704); M136(188); M230(); M251(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M296(2304, 256); M162(192); M296(2368, 320); M136(196); M296(2432, 384); M136(200); M296(2496, 448); M136(204); M354(192, 64); M231(); M251(); M205(); M296(2560, 512); M162(208); M296(2624, 576); M136(212); M296(2688, 640); M136(216); M296(2752, 704); M136(220); M231(); M251(); M205()
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M188(2304, 256); M162(224); M188(2368, 320); M136(228); M188(2432, 384); M136(232); M188(2496, 448); M136(236); M232(); M251(); M205(); M188(2560, 512); M162(240); M188(2624, 576); M136(244); M188(2688, 640); M136(248); M188(2752, 704); M136(252); M232(); M251(); M205()
-	M370(128); M236(); M83(260); M237(); M84(264); M355(192, 128); M236(); M84(268); M237(); M84(272); M57(32); M252(); M57(0); M253(); M87(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2816, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M88()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M89()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_K_1x5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+288(SB), Y14
-	M90()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M91()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M181(768, 256); M166(0); M181(832, 320); M139(4); M181(896, 384); M139(8); M181(960, 448); M139(12); M360(64); M255(); M256(); M167(); M181(1024, 512); M166(16); M181(1088, 576); M139(20); M181(1152, 640); M139(24); M181(1216, 704); M139(28); M360(64); M255(); M256(); M206()
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M365(768, 256); M166(32); M365(832, 320); M139(36); M365(896, 384); M139(40); M365(960, 448); M139(44); M360(64); M257(); M256(); M206(); M365(1024, 512); M166(48); M365(1088, 576); M139(52); M365(1152, 640); M139(56); M365(1216, 704); M139(60); M360(64); M257(); M256(); M206()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M183(1280, 256); M166(64); M183(1344, 320); M139(68); M183(1408, 384); M139(72); M183(1472, 448); M139(76); M360(64); M258(); M256(); M206(); M183(1536, 512); M166(80); M183(1600, 576); M139(84); M183(1664, 640); M139(88); M183(1728, 704); M139(92); M360(64); M258(); M256(); M206()
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M366(1280, 256); M166(96); M366(1344, 320); M139(100); M366(1408, 384); M139(104); M366(1472, 448); M139(108); M360(64); M259(); M256(); M206(); M366(1536, 512); M166(112); M366(1600, 576); M139(116); M366(1664, 640); M139(120); M366(1728, 704); M139(124); M360(64); M259(); M256(); M206()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M367(1792, 256); M166(128); M367(1856, 320); M139(132); M367(1920, 384); M139(136); M367(1984, 448); M139(140); M358(192, 64); M255(); M256(); M206(); M367(2048, 512); M166(144); M367(2112, 576); M139(148); M367(2176, 640); M139(152); M367(2240, 704); M139(156); M358(192, 64); M255(); M256(); M206()
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M186(1792, 256); M166(160); M186(1856, 320); M139(164); M186(1920, 384); M139(168); M186(1984, 448); M139(172); M358(192, 64); M257(); M256(); M206(); M186(2048, 512); M166(176); M186(2112, 576); M139(180); M186(2176, 640); M139(184); M186(2240, 704); M139(188); M358(192, 64); M257(); M256(); M206()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M296(2304, 256); M166(192); M296(2368, 320); M139(196); M296(2432, 384); M139(200); M296(2496, 448); M139(204); M358(192, 64); M258(); M256(); M206(); M296(2560, 512); M166(208); M296(2624, 576); M139(212); M296(2688, 640); M139(216); M296(2752, 704); M139(220); M358(192, 64); M258(); M256(); M206()
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M188(2304, 256); M166(224); M188(2368, 320); M139(228); M188(2432, 384); M139(232); M188(2496, 448); M139(236); M358(192, 64); M259(); M256(); M206(); M188(2560, 512); M166(240); M188(2624, 576); M139(244); M188(2688, 640); M139(248); M188(2752, 704); M139(252); M358(192, 64); M259(); M256(); M206()
-	M360(128); M261(); M92(260); M360(128); M262(); M93(264); M359(192, 128); M261(); M93(268); M359(192, 128); M262(); M93(272); M57(32); M263(); M57(0); M264(); M96(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2816, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M97()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M98()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_K_1x6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M99()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M100()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M194(768, 256); M170(0); M194(832, 320); M143(4); M194(896, 384); M143(8); M194(960, 448); M143(12); M360(64); M255(); M266(); M171(); M194(1024, 512); M170(16); M194(1088, 576); M143(20); M194(1152, 640); M143(24); M194(1216, 704); M143(28); M360(64); M255(); M266(); M207()
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M374(768, 256); M170(32); M374(832, 320); M143(36); M374(896, 384); M143(40); M374(960, 448); M143(44); M360(64); M257(); M266(); M207(); M374(1024, 512); M170(48); M374(1088, 576); M143(52); M374(1152, 640); M143(56); M374(1216, 704); M143(60); M360(64); M257(); M266(); M207()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M196(1280, 256); M170(64); M196(1344, 320); M143(68); M196(1408, 384); M143(72); M196(1472, 448); M143(76); M360(64); M258(); M266(); M207(); M196(1536, 512); M170(80); M196(1600, 576); M143(84); M196(1664, 640); M143(88); M196(1728, 704); M143(92); M360(64); M258(); M266(); M207()
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M375(1280, 256); M170(96); M375(1344, 320); M143(100); M375(1408, 384); M143(104); M375(1472, 448); M143(108); M360(64); M259(); M266(); M207(); M375(1536, 512); M170(112); M375(1600, 576); M143(116); M375(1664, 640); M143(120); M375(1728, 704); M143(124); M360(64); M259(); M266(); M207()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M376(1792, 256); M170(128); M376(1856, 320); M143(132); M376(1920, 384); M143(136); M376(1984, 448); M143(140); M361(192, 64); M255(); M266(); M207(); M376(2048, 512); M170(144); M376(2112, 576); M143(148); M376(2176, 640); M143(152); M376(2240, 704); M143(156); M361(192, 64); M255(); M266(); M207()
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M199(1792, 256); M170(160); M199(1856, 320); M143(164); M199(1920, 384); M143(168); M199(1984, 448); M143(172); M361(192, 64); M257(); M266(); M207(); M199(2048, 512); M170(176); M199(2112, 576); M143(180); M199(2176, 640); M143(184); M199(2240, 704); M143(188); M361(192, 64); M257(); M266(); M207()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M377(2304, 256); M170(192); M377(2368, 320); M143(196); M377(2432, 384); M143(200); M377(2496, 448); M143(204); M361(192, 64); M258(); M266(); M207(); M377(2560, 512); M170(208); M377(2624, 576); M143(212); M377(2688, 640); M143(216); M377(2752, 704); M143(220); M361(192, 64); M258(); M266(); M207()
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M201(2304, 256); M170(224); M201(2368, 320); M143(228); M201(2432, 384); M143(232); M201(2496, 448); M143(236); M361(192, 64); M259(); M266(); M207(); M201(2560, 512); M170(240); M201(2624, 576); M143(244); M201(2688, 640); M143(248); M201(2752, 704); M143(252); M361(192, 64); M259(); M266(); M207()
-	M360(128); M261(); M101(260); M360(128); M262(); M102(264); M329(192, 128); M261(); M102(268); M329(192, 128); M262(); M102(272); M57(32); M270(); M57(0); M271(); M105(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2816, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ5_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+288(SB), Y14
-	VMOVUPS constants<>+608(SB), Y12
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+576(SB), Y12
 	VMOVUPS constants<>+672(SB), Y13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M181(768, 256); M108(0); M181(832, 320); M108(64); M181(896, 384); M108(128); M181(960, 448); M108(192); M378(64); M273(); M108(256); M181(1024, 512); M108(320); M181(1088, 576); M108(384); M181(1152, 640); M108(448); M181(1216, 704); M108(512); M273(); M108(576)
-	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M365(768, 256); M108(640); M365(832, 320); M108(704); M365(896, 384); M108(768); M365(960, 448); M108(832); M274(); M108(896); M365(1024, 512); M108(960); M365(1088, 576); M108(1024); M365(1152, 640); M108(1088); M365(1216, 704); M108(1152); M274(); M108(1216)
-	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M183(1280, 256); M108(1280); M183(1344, 320); M108(1344); M183(1408, 384); M108(1408); M183(1472, 448); M108(1472); M275(); M108(1536); M183(1536, 512); M108(1600); M183(1600, 576); M108(1664); M183(1664, 640); M108(1728); M183(1728, 704); M108(1792); M275(); M108(1856)
-	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M366(1280, 256); M108(1920); M366(1344, 320); M108(1984); M366(1408, 384); M108(2048); M366(1472, 448); M108(2112); M276(); M108(2176); M366(1536, 512); M108(2240); M366(1600, 576); M108(2304); M366(1664, 640); M108(2368); M366(1728, 704); M108(2432); M276(); M108(2496)
-	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M367(1792, 256); M108(2560); M367(1856, 320); M108(2624); M367(1920, 384); M108(2688); M367(1984, 448); M108(2752); M379(192, 64); M273(); M108(2816); M367(2048, 512); M108(2880); M367(2112, 576); M108(2944); M367(2176, 640); M108(3008); M367(2240, 704); M108(3072); M273(); M108(3136)
-	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M186(1792, 256); M108(3200); M186(1856, 320); M108(3264); M186(1920, 384); M108(3328); M186(1984, 448); M108(3392); M274(); M108(3456); M186(2048, 512); M108(3520); M186(2112, 576); M108(3584); M186(2176, 640); M108(3648); M186(2240, 704); M108(3712); M274(); M108(3776)
-	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); M296(2304, 256); M108(3840); M296(2368, 320); M108(3904); M296(2432, 384); M108(3968); M296(2496, 448); M108(4032); M275(); M108(4096); M296(2560, 512); M108(4160); M296(2624, 576); M108(4224); M296(2688, 640); M108(4288); M296(2752, 704); M108(4352); M275(); M108(4416)
-	PREFETCHT0 4480(SI); PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); M188(2304, 256); M108(4480); M188(2368, 320); M108(4544); M188(2432, 384); M108(4608); M188(2496, 448); M108(4672); M276(); M108(4736); M188(2560, 512); M108(4800); M188(2624, 576); M108(4864); M188(2688, 640); M108(4928); M188(2752, 704); M108(4992); M276(); M108(5056)
-	M378(128); M278(); M108(5120); M279(); M108(5184); M380(192, 128); M278(); M108(5248); M279(); M108(5312); M57(32); M108(5376); M57(0); M108(5440)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M190(768, 256); M131(0); M190(832, 320); M131(64); M190(896, 384); M131(128); M190(960, 448); M131(192); M311(64); M256(); M131(256); M190(1024, 512); M131(320); M190(1088, 576); M131(384); M190(1152, 640); M131(448); M190(1216, 704); M131(512); M256(); M131(576)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M305(768, 256); M131(640); M305(832, 320); M131(704); M305(896, 384); M131(768); M305(960, 448); M131(832); M257(); M131(896); M305(1024, 512); M131(960); M305(1088, 576); M131(1024); M305(1152, 640); M131(1088); M305(1216, 704); M131(1152); M257(); M131(1216)
+	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M192(1280, 256); M131(1280); M192(1344, 320); M131(1344); M192(1408, 384); M131(1408); M192(1472, 448); M131(1472); M258(); M131(1536); M192(1536, 512); M131(1600); M192(1600, 576); M131(1664); M192(1664, 640); M131(1728); M192(1728, 704); M131(1792); M258(); M131(1856)
+	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M306(1280, 256); M131(1920); M306(1344, 320); M131(1984); M306(1408, 384); M131(2048); M306(1472, 448); M131(2112); M259(); M131(2176); M306(1536, 512); M131(2240); M306(1600, 576); M131(2304); M306(1664, 640); M131(2368); M306(1728, 704); M131(2432); M259(); M131(2496)
+	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M307(1792, 256); M131(2560); M307(1856, 320); M131(2624); M307(1920, 384); M131(2688); M307(1984, 448); M131(2752); M312(192, 64); M256(); M131(2816); M307(2048, 512); M131(2880); M307(2112, 576); M131(2944); M307(2176, 640); M131(3008); M307(2240, 704); M131(3072); M256(); M131(3136)
+	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M195(1792, 256); M131(3200); M195(1856, 320); M131(3264); M195(1920, 384); M131(3328); M195(1984, 448); M131(3392); M257(); M131(3456); M195(2048, 512); M131(3520); M195(2112, 576); M131(3584); M195(2176, 640); M131(3648); M195(2240, 704); M131(3712); M257(); M131(3776)
+	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); M271(2304, 256); M131(3840); M271(2368, 320); M131(3904); M271(2432, 384); M131(3968); M271(2496, 448); M131(4032); M258(); M131(4096); M271(2560, 512); M131(4160); M271(2624, 576); M131(4224); M271(2688, 640); M131(4288); M271(2752, 704); M131(4352); M258(); M131(4416)
+	PREFETCHT0 4480(SI); PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); M197(2304, 256); M131(4480); M197(2368, 320); M131(4544); M197(2432, 384); M131(4608); M197(2496, 448); M131(4672); M259(); M131(4736); M197(2560, 512); M131(4800); M197(2624, 576); M131(4864); M197(2688, 640); M131(4928); M197(2752, 704); M131(4992); M259(); M131(5056)
+	M311(128); M261(); M131(5120); M262(); M131(5184); M313(192, 128); M261(); M131(5248); M262(); M131(5312); M51(32); M131(5376); M51(0); M131(5440)
 	ADDQ $2816, SI
 	ADDQ $5504, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_K_4_AVX2(SB), NOSPLIT, $0-8
+TEXT ·productQ6_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+576(SB), Y14
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M132(32); M190(0, 2048); M134(0); M43(); M190(64, 2112); M134(4); M46(); M190(128, 2176); M134(8); M49(); M190(192, 2240); M134(12); M50(); M314(3072); M315(); M221(); M160(); M132(36); M43(); M190(256, 2304); M134(16); M46(); M190(320, 2368); M134(20); M49(); M190(384, 2432); M134(24); M190(448, 2496); M134(28); M50(); M316(); M221(); M212()
+	M132(72); M43(); M192(512, 2048); M134(40); M46(); M192(576, 2112); M134(44); M49(); M192(640, 2176); M134(48); M50(); M192(704, 2240); M134(52); M43(); M317(); M221(); M212(); M132(76); M46(); M192(768, 2304); M134(56); M192(832, 2368); M134(60); M49(); M192(896, 2432); M134(64); M50(); M192(960, 2496); M134(68); M43(); M318(); M221(); M212()
+	M132(112); M46(); M194(0, 2048); M134(80); M49(); M194(64, 2112); M134(84); M50(); M194(128, 2176); M134(88); M43(); M194(192, 2240); M134(92); M314(3136); M315(); M221(); M212(); M132(116); M46(); M194(256, 2304); M134(96); M49(); M194(320, 2368); M134(100); M50(); M194(384, 2432); M134(104); M43(); M194(448, 2496); M134(108); M46(); M316(); M221(); M212()
+	M132(152); M49(); M196(512, 2048); M134(120); M50(); M196(576, 2112); M134(124); M196(640, 2176); M134(128); M43(); M196(704, 2240); M134(132); M46(); M317(); M221(); M212(); M132(156); M49(); M196(768, 2304); M134(136); M50(); M196(832, 2368); M134(140); M43(); M196(896, 2432); M134(144); M46(); M196(960, 2496); M134(148); M49(); M318(); M221(); M212()
+	M132(192); M190(1024, 2560); M134(160); M50(); M190(1088, 2624); M134(164); M43(); M190(1152, 2688); M134(168); M46(); M190(1216, 2752); M134(172); M49(); M314(3200); M315(); M221(); M212(); M132(196); M50(); M190(1280, 2816); M134(176); M43(); M190(1344, 2880); M134(180); M46(); M190(1408, 2944); M134(184); M190(1472, 3008); M134(188); M49(); M316(); M221(); M212()
+	M132(232); M50(); M192(1536, 2560); M134(200); M43(); M192(1600, 2624); M134(204); M46(); M192(1664, 2688); M134(208); M49(); M192(1728, 2752); M134(212); M50(); M317(); M221(); M212(); M132(236); M43(); M192(1792, 2816); M134(216); M192(1856, 2880); M134(220); M46(); M192(1920, 2944); M134(224); M49(); M192(1984, 3008); M134(228); M50(); M318(); M221(); M212()
+	M132(272); M43(); M194(1024, 2560); M134(240); M46(); M194(1088, 2624); M134(244); M49(); M194(1152, 2688); M134(248); M50(); M194(1216, 2752); M134(252); M314(3264); M315(); M221(); M212(); M132(276); M194(1280, 2816); M134(256); M194(1344, 2880); M134(260); M194(1408, 2944); M134(264); M194(1472, 3008); M134(268); M316(); M221(); M212()
+	M132(312); M196(1536, 2560); M134(280); M196(1600, 2624); M134(284); M196(1664, 2688); M134(288); M196(1728, 2752); M134(292); M317(); M221(); M212(); M132(316); M196(1792, 2816); M134(296); M196(1856, 2880); M134(300); M196(1920, 2944); M134(304); M196(1984, 3008); M134(308); M318(); M221(); M212()
+	M51(3328); M277(); M53(); M54(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M55()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M56()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ6_K_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+576(SB), Y14
+	M57()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M58()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M137(32); M190(0, 2048); M138(0); M43(); M190(64, 2112); M138(4); M46(); M190(128, 2176); M138(8); M49(); M190(192, 2240); M138(12); M50(); M319(3072); M320(); M234(); M164(); M137(36); M43(); M190(256, 2304); M138(16); M46(); M190(320, 2368); M138(20); M49(); M190(384, 2432); M138(24); M190(448, 2496); M138(28); M50(); M321(); M234(); M213()
+	M137(72); M43(); M192(512, 2048); M138(40); M46(); M192(576, 2112); M138(44); M49(); M192(640, 2176); M138(48); M50(); M192(704, 2240); M138(52); M43(); M322(); M234(); M213(); M137(76); M46(); M192(768, 2304); M138(56); M192(832, 2368); M138(60); M49(); M192(896, 2432); M138(64); M50(); M192(960, 2496); M138(68); M43(); M323(); M234(); M213()
+	M137(112); M46(); M194(0, 2048); M138(80); M49(); M194(64, 2112); M138(84); M50(); M194(128, 2176); M138(88); M43(); M194(192, 2240); M138(92); M319(3136); M320(); M234(); M213(); M137(116); M46(); M194(256, 2304); M138(96); M49(); M194(320, 2368); M138(100); M50(); M194(384, 2432); M138(104); M43(); M194(448, 2496); M138(108); M46(); M321(); M234(); M213()
+	M137(152); M49(); M196(512, 2048); M138(120); M50(); M196(576, 2112); M138(124); M196(640, 2176); M138(128); M43(); M196(704, 2240); M138(132); M46(); M322(); M234(); M213(); M137(156); M49(); M196(768, 2304); M138(136); M50(); M196(832, 2368); M138(140); M43(); M196(896, 2432); M138(144); M46(); M196(960, 2496); M138(148); M49(); M323(); M234(); M213()
+	M137(192); M190(1024, 2560); M138(160); M50(); M190(1088, 2624); M138(164); M43(); M190(1152, 2688); M138(168); M46(); M190(1216, 2752); M138(172); M49(); M319(3200); M320(); M234(); M213(); M137(196); M50(); M190(1280, 2816); M138(176); M43(); M190(1344, 2880); M138(180); M46(); M190(1408, 2944); M138(184); M190(1472, 3008); M138(188); M49(); M321(); M234(); M213()
+	M137(232); M50(); M192(1536, 2560); M138(200); M43(); M192(1600, 2624); M138(204); M46(); M192(1664, 2688); M138(208); M49(); M192(1728, 2752); M138(212); M50(); M322(); M234(); M213(); M137(236); M43(); M192(1792, 2816); M138(216); M192(1856, 2880); M138(220); M46(); M192(1920, 2944); M138(224); M49(); M192(1984, 3008); M138(228); M50(); M323(); M234(); M213()
+	M137(272); M43(); M194(1024, 2560); M138(240); M46(); M194(1088, 2624); M138(244); M49(); M194(1152, 2688); M138(248); M50(); M194(1216, 2752); M138(252); M319(3264); M320(); M234(); M213(); M137(276); M194(1280, 2816); M138(256); M194(1344, 2880); M138(260); M194(1408, 2944); M138(264); M194(1472, 3008); M138(268); M321(); M234(); M213()
+	M137(312); M196(1536, 2560); M138(280); M196(1600, 2624); M138(284); M196(1664, 2688); M138(288); M196(1728, 2752); M138(292); M322(); M234(); M213(); M137(316); M196(1792, 2816); M138(296); M196(1856, 2880); M138(300); M196(1920, 2944); M138(304); M196(1984, 3008); M138(308); M323(); M234(); M213()
+	M51(3328); M286(); M62(); M63(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M64()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M65()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ6_K_2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
+	M243()
 	JMP start
 resume:
-	M110()
+	M244()
+	M245()
 start:
-	MOVQ call_tile(BX), SI
+	M246()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M280()
+	M247()
 	MOVL $8, DI
 piece:
-	M146()
-	M112(0); M162(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M251(); M208(); M112(320); M162(16); M112(384); M136(20); M112(448); M136(24); M112(512); M136(28); M112(576); M251(); M208()
+	M154()
+	M137(32); M107(0); M138(0); M107(64); M138(4); M107(128); M138(8); M107(192); M138(12); M107(256); M234(); M213(); M137(36); M107(320); M138(16); M107(384); M138(20); M107(448); M138(24); M107(512); M138(28); M107(576); M234(); M213()
 	ADDQ $640, SI
-	ADDQ $32, DX
+	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M112(0); M83(4); M112(64); M84(8); M112(128); M84(12); M112(192); M84(16); M112(256); M252(); M112(320); M282(); M113(0)
-	ADDQ $384, SI
-	ADDQ $20, DX
+	M107(0); M286(); M62(); M249(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	M244()
+	M250()
+	ADDQ $8, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_K_5_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelQ6_K_3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M115()
+	M183()
 	JMP start
 resume:
-	M116()
+	M103()
+	M184()
 start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	VPXOR Y2, Y2, Y2
-	M283()
-	MOVL $8, DI
-piece:
-	M146()
-	M112(0); M166(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M256(); M209(); M112(320); M166(16); M112(384); M139(20); M112(448); M139(24); M112(512); M139(28); M112(576); M256(); M209()
-	ADDQ $640, SI
-	ADDQ $32, DX
-	DECL DI
-	JNZ piece
-	M112(0); M92(4); M112(64); M93(8); M112(128); M93(12); M112(192); M93(16); M112(256); M263(); M112(320); M284(); M117(0)
-	ADDQ $384, SI
-	ADDQ $20, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_K_6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
-	MOVQ call_ahead(BX), AX
+	M105()
 	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
-	JMP start
-resume:
-	M120()
-start:
-	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M285()
+	M102()
 	MOVL $8, DI
 piece:
-	M146()
-	M112(0); M170(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M266(); M210(); M112(320); M170(16); M112(384); M143(20); M112(448); M143(24); M112(512); M143(28); M112(576); M266(); M210()
+	M154()
+	M140(32); M107(0); M141(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M251(); M218(); M140(36); M107(320); M141(16); M107(384); M141(20); M107(448); M141(24); M107(512); M141(28); M107(576); M251(); M218()
 	ADDQ $640, SI
-	ADDQ $32, DX
+	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M112(0); M101(4); M112(64); M102(8); M112(128); M102(12); M112(192); M102(16); M112(256); M270(); M112(320); M286(); M121(0)
-	ADDQ $384, SI
-	ADDQ $20, DX
+	M107(0); M287(); M71(); M187(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	M103()
+	M188()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -13026,710 +9920,377 @@ TEXT ·prepareQ6_K_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+0(SB), Y6
 block:
 	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M48(128)
-	M48(256)
-	M48(384)
-	M48(512)
-	M48(640)
-	M48(768)
-	M48(896)
-	M49(320)
-	M381(0, 0, 324)
-	M381(128, 40, 324)
-	M381(256, 80, 324)
-	M381(384, 120, 324)
-	M381(512, 160, 324)
-	M381(640, 200, 324)
-	M381(768, 240, 324)
-	M381(896, 280, 324)
+	M128(0)
+	M128(128)
+	M128(256)
+	M128(384)
+	M128(512)
+	M128(640)
+	M128(768)
+	M128(896)
+	M129(320)
+	M324(0, 0, 324)
+	M324(128, 40, 324)
+	M324(256, 80, 324)
+	M324(384, 120, 324)
+	M324(512, 160, 324)
+	M324(640, 200, 324)
+	M324(768, 240, 324)
+	M324(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ6_K_1x1_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+608(SB), Y14
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M124(32); M181(0, 2048); M126(0); M181(64, 2112); M126(4); M181(128, 2176); M126(8); M181(192, 2240); M126(12); M382(3072); M383(); M214(); M151(); M124(36); M181(256, 2304); M126(16); M181(320, 2368); M126(20); M181(384, 2432); M126(24); M181(448, 2496); M126(28); M384(); M214(); M202()
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M124(72); M183(512, 2048); M126(40); M183(576, 2112); M126(44); M183(640, 2176); M126(48); M183(704, 2240); M126(52); M385(); M214(); M202(); M124(76); M183(768, 2304); M126(56); M183(832, 2368); M126(60); M183(896, 2432); M126(64); M183(960, 2496); M126(68); M386(); M214(); M202()
-	M219()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M220()
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M124(112); M185(0, 2048); M126(80); M185(64, 2112); M126(84); M185(128, 2176); M126(88); M185(192, 2240); M126(92); M382(3136); M383(); M214(); M202(); M124(116); M185(256, 2304); M126(96); M185(320, 2368); M126(100); M185(384, 2432); M126(104); M185(448, 2496); M126(108); M384(); M214(); M202()
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M124(152); M187(512, 2048); M126(120); M187(576, 2112); M126(124); M187(640, 2176); M126(128); M187(704, 2240); M126(132); M385(); M214(); M202(); M124(156); M187(768, 2304); M126(136); M187(832, 2368); M126(140); M187(896, 2432); M126(144); M187(960, 2496); M126(148); M386(); M214(); M202()
-	M219()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M220()
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M124(192); M181(1024, 2560); M126(160); M181(1088, 2624); M126(164); M181(1152, 2688); M126(168); M181(1216, 2752); M126(172); M382(3200); M383(); M214(); M202(); M124(196); M181(1280, 2816); M126(176); M181(1344, 2880); M126(180); M181(1408, 2944); M126(184); M181(1472, 3008); M126(188); M384(); M214(); M202()
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M124(232); M183(1536, 2560); M126(200); M183(1600, 2624); M126(204); M183(1664, 2688); M126(208); M183(1728, 2752); M126(212); M385(); M214(); M202(); M124(236); M183(1792, 2816); M126(216); M183(1856, 2880); M126(220); M183(1920, 2944); M126(224); M183(1984, 3008); M126(228); M386(); M214(); M202()
-	M219()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M220()
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M124(272); M185(1024, 2560); M126(240); M185(1088, 2624); M126(244); M185(1152, 2688); M126(248); M185(1216, 2752); M126(252); M382(3264); M383(); M214(); M202(); M124(276); M185(1280, 2816); M126(256); M185(1344, 2880); M126(260); M185(1408, 2944); M126(264); M185(1472, 3008); M126(268); M384(); M214(); M202()
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M124(312); M187(1536, 2560); M126(280); M187(1600, 2624); M126(284); M187(1664, 2688); M126(288); M187(1728, 2752); M126(292); M385(); M214(); M202(); M124(316); M187(1792, 2816); M126(296); M187(1856, 2880); M126(300); M187(1920, 2944); M126(304); M187(1984, 3008); M126(308); M386(); M214(); M202()
-	M57(3328); M302(); M59(); M60(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $3360, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M61()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M62()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ6_K_1x2_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+608(SB), Y14
-	M63()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M64()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M129(32); M181(0, 2048); M130(0); M181(64, 2112); M130(4); M181(128, 2176); M130(8); M181(192, 2240); M130(12); M387(3072); M388(); M229(); M155(); M129(36); M181(256, 2304); M130(16); M181(320, 2368); M130(20); M181(384, 2432); M130(24); M181(448, 2496); M130(28); M389(); M229(); M203()
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M129(72); M183(512, 2048); M130(40); M183(576, 2112); M130(44); M183(640, 2176); M130(48); M183(704, 2240); M130(52); M390(); M229(); M203(); M129(76); M183(768, 2304); M130(56); M183(832, 2368); M130(60); M183(896, 2432); M130(64); M183(960, 2496); M130(68); M391(); M229(); M203()
-	M233()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M234()
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M129(112); M185(0, 2048); M130(80); M185(64, 2112); M130(84); M185(128, 2176); M130(88); M185(192, 2240); M130(92); M387(3136); M388(); M229(); M203(); M129(116); M185(256, 2304); M130(96); M185(320, 2368); M130(100); M185(384, 2432); M130(104); M185(448, 2496); M130(108); M389(); M229(); M203()
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M129(152); M187(512, 2048); M130(120); M187(576, 2112); M130(124); M187(640, 2176); M130(128); M187(704, 2240); M130(132); M390(); M229(); M203(); M129(156); M187(768, 2304); M130(136); M187(832, 2368); M130(140); M187(896, 2432); M130(144); M187(960, 2496); M130(148); M391(); M229(); M203()
-	M233()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M234()
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M129(192); M181(1024, 2560); M130(160); M181(1088, 2624); M130(164); M181(1152, 2688); M130(168); M181(1216, 2752); M130(172); M387(3200); M388(); M229(); M203(); M129(196); M181(1280, 2816); M130(176); M181(1344, 2880); M130(180); M181(1408, 2944); M130(184); M181(1472, 3008); M130(188); M389(); M229(); M203()
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M129(232); M183(1536, 2560); M130(200); M183(1600, 2624); M130(204); M183(1664, 2688); M130(208); M183(1728, 2752); M130(212); M390(); M229(); M203(); M129(236); M183(1792, 2816); M130(216); M183(1856, 2880); M130(220); M183(1920, 2944); M130(224); M183(1984, 3008); M130(228); M391(); M229(); M203()
-	M233()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M234()
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M129(272); M185(1024, 2560); M130(240); M185(1088, 2624); M130(244); M185(1152, 2688); M130(248); M185(1216, 2752); M130(252); M387(3264); M388(); M229(); M203(); M129(276); M185(1280, 2816); M130(256); M185(1344, 2880); M130(260); M185(1408, 2944); M130(264); M185(1472, 3008); M130(268); M389(); M229(); M203()
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M129(312); M187(1536, 2560); M130(280); M187(1600, 2624); M130(284); M187(1664, 2688); M130(288); M187(1728, 2752); M130(292); M390(); M229(); M203(); M129(316); M187(1792, 2816); M130(296); M187(1856, 2880); M130(300); M187(1920, 2944); M130(304); M187(1984, 3008); M130(308); M391(); M229(); M203()
-	M57(3328); M311(); M68(); M69(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $3360, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M70()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M71()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ6_K_1x3_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+608(SB), Y14
-	M72()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M73()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M132(32); M181(0, 2048); M133(0); M181(64, 2112); M133(4); M181(128, 2176); M133(8); M181(192, 2240); M133(12); M392(3072); M393(); M242(); M159(); M132(36); M181(256, 2304); M133(16); M181(320, 2368); M133(20); M181(384, 2432); M133(24); M181(448, 2496); M133(28); M394(); M242(); M204()
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M132(72); M183(512, 2048); M133(40); M183(576, 2112); M133(44); M183(640, 2176); M133(48); M183(704, 2240); M133(52); M395(); M242(); M204(); M132(76); M183(768, 2304); M133(56); M183(832, 2368); M133(60); M183(896, 2432); M133(64); M183(960, 2496); M133(68); M396(); M242(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M132(112); M185(0, 2048); M133(80); M185(64, 2112); M133(84); M185(128, 2176); M133(88); M185(192, 2240); M133(92); M392(3136); M393(); M242(); M204(); M132(116); M185(256, 2304); M133(96); M185(320, 2368); M133(100); M185(384, 2432); M133(104); M185(448, 2496); M133(108); M394(); M242(); M204()
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M132(152); M187(512, 2048); M133(120); M187(576, 2112); M133(124); M187(640, 2176); M133(128); M187(704, 2240); M133(132); M395(); M242(); M204(); M132(156); M187(768, 2304); M133(136); M187(832, 2368); M133(140); M187(896, 2432); M133(144); M187(960, 2496); M133(148); M396(); M242(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M132(192); M181(1024, 2560); M133(160); M181(1088, 2624); M133(164); M181(1152, 2688); M133(168); M181(1216, 2752); M133(172); M392(3200); M393(); M242(); M204(); M132(196); M181(1280, 2816); M133(176); M181(1344, 2880); M133(180); M181(1408, 2944); M133(184); M181(1472, 3008); M133(188); M394(); M242(); M204()
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M132(232); M183(1536, 2560); M133(200); M183(1600, 2624); M133(204); M183(1664, 2688); M133(208); M183(1728, 2752); M133(212); M395(); M242(); M204(); M132(236); M183(1792, 2816); M133(216); M183(1856, 2880); M133(220); M183(1920, 2944); M133(224); M183(1984, 3008); M133(228); M396(); M242(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M132(272); M185(1024, 2560); M133(240); M185(1088, 2624); M133(244); M185(1152, 2688); M133(248); M185(1216, 2752); M133(252); M392(3264); M393(); M242(); M204(); M132(276); M185(1280, 2816); M133(256); M185(1344, 2880); M133(260); M185(1408, 2944); M133(264); M185(1472, 3008); M133(268); M394(); M242(); M204()
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M132(312); M187(1536, 2560); M133(280); M187(1600, 2624); M133(284); M187(1664, 2688); M133(288); M187(1728, 2752); M133(292); M395(); M242(); M204(); M132(316); M187(1792, 2816); M133(296); M187(1856, 2880); M133(300); M187(1920, 2944); M133(304); M187(1984, 3008); M133(308); M396(); M242(); M204()
-	M57(3328); M320(); M77(); M78(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $3360, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M79()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M80()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ6_K_1x4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+608(SB), Y14
-	M81()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M82()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M135(32); M181(0, 2048); M136(0); M181(64, 2112); M136(4); M181(128, 2176); M136(8); M181(192, 2240); M136(12); M387(3072); M388(); M251(); M163(); M135(36); M181(256, 2304); M136(16); M181(320, 2368); M136(20); M181(384, 2432); M136(24); M181(448, 2496); M136(28); M389(); M251(); M205()
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M135(72); M183(512, 2048); M136(40); M183(576, 2112); M136(44); M183(640, 2176); M136(48); M183(704, 2240); M136(52); M390(); M251(); M205(); M135(76); M183(768, 2304); M136(56); M183(832, 2368); M136(60); M183(896, 2432); M136(64); M183(960, 2496); M136(68); M391(); M251(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M135(112); M185(0, 2048); M136(80); M185(64, 2112); M136(84); M185(128, 2176); M136(88); M185(192, 2240); M136(92); M387(3136); M388(); M251(); M205(); M135(116); M185(256, 2304); M136(96); M185(320, 2368); M136(100); M185(384, 2432); M136(104); M185(448, 2496); M136(108); M389(); M251(); M205()
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M135(152); M187(512, 2048); M136(120); M187(576, 2112); M136(124); M187(640, 2176); M136(128); M187(704, 2240); M136(132); M390(); M251(); M205(); M135(156); M187(768, 2304); M136(136); M187(832, 2368); M136(140); M187(896, 2432); M136(144); M187(960, 2496); M136(148); M391(); M251(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M135(192); M181(1024, 2560); M136(160); M181(1088, 2624); M136(164); M181(1152, 2688); M136(168); M181(1216, 2752); M136(172); M387(3200); M388(); M251(); M205(); M135(196); M181(1280, 2816); M136(176); M181(1344, 2880); M136(180); M181(1408, 2944); M136(184); M181(1472, 3008); M136(188); M389(); M251(); M205()
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M135(232); M183(1536, 2560); M136(200); M183(1600, 2624); M136(204); M183(1664, 2688); M136(208); M183(1728, 2752); M136(212); M390(); M251(); M205(); M135(236); M183(1792, 2816); M136(216); M183(1856, 2880); M136(220); M183(1920, 2944); M136(224); M183(1984, 3008); M136(228); M391(); M251(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M135(272); M185(1024, 2560); M136(240); M185(1088, 2624); M136(244); M185(1152, 2688); M136(248); M185(1216, 2752); M136(252); M387(3264); M388(); M251(); M205(); M135(276); M185(1280, 2816); M136(256); M185(1344, 2880); M136(260); M185(1408, 2944); M136(264); M185(1472, 3008); M136(268); M389(); M251(); M205()
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M135(312); M187(1536, 2560); M136(280); M187(1600, 2624); M136(284); M187(1664, 2688); M136(288); M187(1728, 2752); M136(292); M390(); M251(); M205(); M135(316); M187(1792, 2816); M136(296); M187(1856, 2880); M136(300); M187(1920, 2944); M136(304); M187(1984, 3008); M136(308); M391(); M251(); M205()
-	M57(3328); M321(); M86(); M87(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $3360, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M88()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M89()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ6_K_1x5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+608(SB), Y14
-	M90()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M91()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M138(32); M181(0, 2048); M139(0); M181(64, 2112); M139(4); M181(128, 2176); M139(8); M181(192, 2240); M139(12); M112(3072); M397(); M256(); M167(); M138(36); M181(256, 2304); M139(16); M181(320, 2368); M139(20); M181(384, 2432); M139(24); M181(448, 2496); M139(28); M112(3072); M398(); M256(); M206()
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M138(72); M183(512, 2048); M139(40); M183(576, 2112); M139(44); M183(640, 2176); M139(48); M183(704, 2240); M139(52); M112(3072); M399(); M256(); M206(); M138(76); M183(768, 2304); M139(56); M183(832, 2368); M139(60); M183(896, 2432); M139(64); M183(960, 2496); M139(68); M112(3072); M400(); M256(); M206()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M138(112); M185(0, 2048); M139(80); M185(64, 2112); M139(84); M185(128, 2176); M139(88); M185(192, 2240); M139(92); M112(3136); M397(); M256(); M206(); M138(116); M185(256, 2304); M139(96); M185(320, 2368); M139(100); M185(384, 2432); M139(104); M185(448, 2496); M139(108); M112(3136); M398(); M256(); M206()
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M138(152); M187(512, 2048); M139(120); M187(576, 2112); M139(124); M187(640, 2176); M139(128); M187(704, 2240); M139(132); M112(3136); M399(); M256(); M206(); M138(156); M187(768, 2304); M139(136); M187(832, 2368); M139(140); M187(896, 2432); M139(144); M187(960, 2496); M139(148); M112(3136); M400(); M256(); M206()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M138(192); M181(1024, 2560); M139(160); M181(1088, 2624); M139(164); M181(1152, 2688); M139(168); M181(1216, 2752); M139(172); M112(3200); M397(); M256(); M206(); M138(196); M181(1280, 2816); M139(176); M181(1344, 2880); M139(180); M181(1408, 2944); M139(184); M181(1472, 3008); M139(188); M112(3200); M398(); M256(); M206()
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M138(232); M183(1536, 2560); M139(200); M183(1600, 2624); M139(204); M183(1664, 2688); M139(208); M183(1728, 2752); M139(212); M112(3200); M399(); M256(); M206(); M138(236); M183(1792, 2816); M139(216); M183(1856, 2880); M139(220); M183(1920, 2944); M139(224); M183(1984, 3008); M139(228); M112(3200); M400(); M256(); M206()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M138(272); M185(1024, 2560); M139(240); M185(1088, 2624); M139(244); M185(1152, 2688); M139(248); M185(1216, 2752); M139(252); M112(3264); M397(); M256(); M206(); M138(276); M185(1280, 2816); M139(256); M185(1344, 2880); M139(260); M185(1408, 2944); M139(264); M185(1472, 3008); M139(268); M112(3264); M398(); M256(); M206()
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M138(312); M187(1536, 2560); M139(280); M187(1600, 2624); M139(284); M187(1664, 2688); M139(288); M187(1728, 2752); M139(292); M112(3264); M399(); M256(); M206(); M138(316); M187(1792, 2816); M139(296); M187(1856, 2880); M139(300); M187(1920, 2944); M139(304); M187(1984, 3008); M139(308); M112(3264); M400(); M256(); M206()
-	M57(3328); M330(); M95(); M96(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $3360, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M97()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M98()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ6_K_1x6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M99()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M100()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M141(32); M322(0, 2048); M143(0); M322(64, 2112); M143(4); M322(128, 2176); M143(8); M322(192, 2240); M143(12); M112(3072); M397(); M266(); M171(); M141(36); M322(256, 2304); M143(16); M322(320, 2368); M143(20); M322(384, 2432); M143(24); M322(448, 2496); M143(28); M112(3072); M398(); M266(); M207()
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M141(72); M327(512, 2048); M143(40); M327(576, 2112); M143(44); M327(640, 2176); M143(48); M327(704, 2240); M143(52); M112(3072); M399(); M266(); M207(); M141(76); M327(768, 2304); M143(56); M327(832, 2368); M143(60); M327(896, 2432); M143(64); M327(960, 2496); M143(68); M112(3072); M400(); M266(); M207()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M141(112); M328(0, 2048); M143(80); M328(64, 2112); M143(84); M328(128, 2176); M143(88); M328(192, 2240); M143(92); M112(3136); M397(); M266(); M207(); M141(116); M328(256, 2304); M143(96); M328(320, 2368); M143(100); M328(384, 2432); M143(104); M328(448, 2496); M143(108); M112(3136); M398(); M266(); M207()
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M141(152); M329(512, 2048); M143(120); M329(576, 2112); M143(124); M329(640, 2176); M143(128); M329(704, 2240); M143(132); M112(3136); M399(); M266(); M207(); M141(156); M329(768, 2304); M143(136); M329(832, 2368); M143(140); M329(896, 2432); M143(144); M329(960, 2496); M143(148); M112(3136); M400(); M266(); M207()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M141(192); M322(1024, 2560); M143(160); M322(1088, 2624); M143(164); M322(1152, 2688); M143(168); M322(1216, 2752); M143(172); M112(3200); M397(); M266(); M207(); M141(196); M322(1280, 2816); M143(176); M322(1344, 2880); M143(180); M322(1408, 2944); M143(184); M322(1472, 3008); M143(188); M112(3200); M398(); M266(); M207()
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M141(232); M327(1536, 2560); M143(200); M327(1600, 2624); M143(204); M327(1664, 2688); M143(208); M327(1728, 2752); M143(212); M112(3200); M399(); M266(); M207(); M141(236); M327(1792, 2816); M143(216); M327(1856, 2880); M143(220); M327(1920, 2944); M143(224); M327(1984, 3008); M143(228); M112(3200); M400(); M266(); M207()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M141(272); M328(1024, 2560); M143(240); M328(1088, 2624); M143(244); M328(1152, 2688); M143(248); M328(1216, 2752); M143(252); M112(3264); M397(); M266(); M207(); M141(276); M328(1280, 2816); M143(256); M328(1344, 2880); M143(260); M328(1408, 2944); M143(264); M328(1472, 3008); M143(268); M112(3264); M398(); M266(); M207()
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M141(312); M329(1536, 2560); M143(280); M329(1600, 2624); M143(284); M329(1664, 2688); M143(288); M329(1728, 2752); M143(292); M112(3264); M399(); M266(); M207(); M141(316); M329(1792, 2816); M143(296); M329(1856, 2880); M143(300); M329(1920, 2944); M143(304); M329(1984, 3008); M143(308); M112(3264); M400(); M266(); M207()
-	M57(3328); M339(); M104(); M105(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $3360, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ6_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+608(SB), Y14
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+576(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M181(0, 2048); M108(0); M181(64, 2112); M108(64); M181(128, 2176); M108(128); M181(192, 2240); M108(192); M401(3072); M402(); M108(256); M181(256, 2304); M108(320); M181(320, 2368); M108(384); M181(384, 2432); M108(448); M181(448, 2496); M108(512); M403(); M108(576)
-	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M183(512, 2048); M108(640); M183(576, 2112); M108(704); M183(640, 2176); M108(768); M183(704, 2240); M108(832); M404(); M108(896); M183(768, 2304); M108(960); M183(832, 2368); M108(1024); M183(896, 2432); M108(1088); M183(960, 2496); M108(1152); M405(); M108(1216)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M185(0, 2048); M108(1280); M185(64, 2112); M108(1344); M185(128, 2176); M108(1408); M185(192, 2240); M108(1472); M401(3136); M402(); M108(1536); M185(256, 2304); M108(1600); M185(320, 2368); M108(1664); M185(384, 2432); M108(1728); M185(448, 2496); M108(1792); M403(); M108(1856)
-	PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); M187(512, 2048); M108(1920); M187(576, 2112); M108(1984); M187(640, 2176); M108(2048); M187(704, 2240); M108(2112); M404(); M108(2176); M187(768, 2304); M108(2240); M187(832, 2368); M108(2304); M187(896, 2432); M108(2368); M187(960, 2496); M108(2432); M405(); M108(2496)
-	PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M181(1024, 2560); M108(2560); M181(1088, 2624); M108(2624); M181(1152, 2688); M108(2688); M181(1216, 2752); M108(2752); M401(3200); M402(); M108(2816); M181(1280, 2816); M108(2880); M181(1344, 2880); M108(2944); M181(1408, 2944); M108(3008); M181(1472, 3008); M108(3072); M403(); M108(3136)
-	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M183(1536, 2560); M108(3200); M183(1600, 2624); M108(3264); M183(1664, 2688); M108(3328); M183(1728, 2752); M108(3392); M404(); M108(3456); M183(1792, 2816); M108(3520); M183(1856, 2880); M108(3584); M183(1920, 2944); M108(3648); M183(1984, 3008); M108(3712); M405(); M108(3776)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); PREFETCHT0 4928(SI); M185(1024, 2560); M108(3840); M185(1088, 2624); M108(3904); M185(1152, 2688); M108(3968); M185(1216, 2752); M108(4032); M401(3264); M402(); M108(4096); M185(1280, 2816); M108(4160); M185(1344, 2880); M108(4224); M185(1408, 2944); M108(4288); M185(1472, 3008); M108(4352); M403(); M108(4416)
-	PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M187(1536, 2560); M108(4480); M187(1600, 2624); M108(4544); M187(1664, 2688); M108(4608); M187(1728, 2752); M108(4672); M404(); M108(4736); M187(1792, 2816); M108(4800); M187(1856, 2880); M108(4864); M187(1920, 2944); M108(4928); M187(1984, 3008); M108(4992); M405(); M108(5056)
-	M57(3328); M108(5120)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M190(0, 2048); M131(0); M190(64, 2112); M131(64); M190(128, 2176); M131(128); M190(192, 2240); M131(192); M325(3072); M326(); M131(256); M190(256, 2304); M131(320); M190(320, 2368); M131(384); M190(384, 2432); M131(448); M190(448, 2496); M131(512); M327(); M131(576)
+	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M192(512, 2048); M131(640); M192(576, 2112); M131(704); M192(640, 2176); M131(768); M192(704, 2240); M131(832); M328(); M131(896); M192(768, 2304); M131(960); M192(832, 2368); M131(1024); M192(896, 2432); M131(1088); M192(960, 2496); M131(1152); M329(); M131(1216)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M194(0, 2048); M131(1280); M194(64, 2112); M131(1344); M194(128, 2176); M131(1408); M194(192, 2240); M131(1472); M325(3136); M326(); M131(1536); M194(256, 2304); M131(1600); M194(320, 2368); M131(1664); M194(384, 2432); M131(1728); M194(448, 2496); M131(1792); M327(); M131(1856)
+	PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); M196(512, 2048); M131(1920); M196(576, 2112); M131(1984); M196(640, 2176); M131(2048); M196(704, 2240); M131(2112); M328(); M131(2176); M196(768, 2304); M131(2240); M196(832, 2368); M131(2304); M196(896, 2432); M131(2368); M196(960, 2496); M131(2432); M329(); M131(2496)
+	PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M190(1024, 2560); M131(2560); M190(1088, 2624); M131(2624); M190(1152, 2688); M131(2688); M190(1216, 2752); M131(2752); M325(3200); M326(); M131(2816); M190(1280, 2816); M131(2880); M190(1344, 2880); M131(2944); M190(1408, 2944); M131(3008); M190(1472, 3008); M131(3072); M327(); M131(3136)
+	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M192(1536, 2560); M131(3200); M192(1600, 2624); M131(3264); M192(1664, 2688); M131(3328); M192(1728, 2752); M131(3392); M328(); M131(3456); M192(1792, 2816); M131(3520); M192(1856, 2880); M131(3584); M192(1920, 2944); M131(3648); M192(1984, 3008); M131(3712); M329(); M131(3776)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); PREFETCHT0 4928(SI); M194(1024, 2560); M131(3840); M194(1088, 2624); M131(3904); M194(1152, 2688); M131(3968); M194(1216, 2752); M131(4032); M325(3264); M326(); M131(4096); M194(1280, 2816); M131(4160); M194(1344, 2880); M131(4224); M194(1408, 2944); M131(4288); M194(1472, 3008); M131(4352); M327(); M131(4416)
+	PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M196(1536, 2560); M131(4480); M196(1600, 2624); M131(4544); M196(1664, 2688); M131(4608); M196(1728, 2752); M131(4672); M328(); M131(4736); M196(1792, 2816); M131(4800); M196(1856, 2880); M131(4864); M196(1920, 2944); M131(4928); M196(1984, 3008); M131(4992); M329(); M131(5056)
+	M51(3328); M131(5120)
 	ADDQ $3360, SI
 	ADDQ $5184, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ6_K_4_AVX2(SB), NOSPLIT, $0-8
+TEXT ·productIQ4_NL_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+128(SB), Y15
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X6
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X6, X6
+	VINSERTI128 $1, X6, Y6, Y6
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M330(32); M45(0); M43(); M331(32); M48(32); M330(96); M48(4); M46(); M331(96); M48(36); M330(160); M48(8); M49(); M331(160); M48(40); M330(224); M48(12); M50(); M331(224); M48(44); M332(32); M48(16); M43(); M331(32); M48(48); M332(96); M48(20); M46(); M331(96); M48(52); M332(160); M48(24); M49(); M331(160); M48(56); M332(224); M48(28); M50(); M331(224); M48(60)
+	M51(0); M52(); M53(); M54(64)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $68, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M55()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M56()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_NL_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X8
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X8, X8
+	VINSERTI128 $1, X8, Y8, Y8
+	M57()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M58()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M333(32); M59(0); M43(); M334(32); M60(32); M333(96); M60(4); M46(); M334(96); M60(36); M333(160); M60(8); M49(); M334(160); M60(40); M333(224); M60(12); M50(); M334(224); M60(44); M335(32); M60(16); M43(); M334(32); M60(48); M335(96); M60(20); M46(); M334(96); M60(52); M335(160); M60(24); M49(); M334(160); M60(56); M335(224); M60(28); M50(); M334(224); M60(60)
+	M51(0); M61(); M62(); M63(64)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $68, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M64()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M65()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_NL_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X10
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X10, X10
+	VINSERTI128 $1, X10, Y10, Y10
+	M66()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M67()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M336(32); M68(0); M43(); M337(32); M69(32); M336(96); M69(4); M46(); M337(96); M69(36); M336(160); M69(8); M49(); M337(160); M69(40); M336(224); M69(12); M50(); M337(224); M69(44); M338(32); M69(16); M43(); M337(32); M69(48); M338(96); M69(20); M46(); M337(96); M69(52); M338(160); M69(24); M49(); M337(160); M69(56); M338(224); M69(28); M50(); M337(224); M69(60)
+	M51(0); M70(); M71(); M72(64)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $68, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M73()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M74()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_NL_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X12
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X12, X12
+	VINSERTI128 $1, X12, Y12, Y12
+	M75()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M76()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M339(32); M77(0); M43(); M340(32); M78(32); M339(96); M78(4); M46(); M340(96); M78(36); M339(160); M78(8); M49(); M340(160); M78(40); M339(224); M78(12); M50(); M340(224); M78(44); M341(32); M78(16); M43(); M340(32); M78(48); M341(96); M78(20); M46(); M340(96); M78(52); M341(160); M78(24); M49(); M340(160); M78(56); M341(224); M78(28); M50(); M340(224); M78(60)
+	M51(0); M79(); M80(); M81(64)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $68, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M82()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M83()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_NL_3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
+	M102()
+	JMP start
+resume:
+	M103()
+	M104()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M106()
+	M107(0); M68(0); M107(64); M69(32); M107(128); M69(4); M107(192); M69(36); M107(256); M69(8); M107(320); M69(40); M107(384); M69(12); M107(448); M69(44); M107(512); M69(16); M107(576); M69(48); M107(640); M69(20); M107(704); M69(52); M107(768); M69(24); M107(832); M69(56); M107(896); M69(28); M107(960); M69(60)
+	M107(1024); M70(); M71(); M108(64)
+	ADDQ $1088, SI
+	ADDQ $68, DX
+	DECQ CX
+	JNZ block
+	M103()
 	M109()
-	JMP start
-resume:
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_NL_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M280()
-	MOVL $8, DI
-piece:
-	M406()
-	M135(32); M112(0); M136(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M251(); M208(); M135(36); M112(320); M136(16); M112(384); M136(20); M112(448); M136(24); M112(512); M136(28); M112(576); M251(); M208()
-	ADDQ $640, SI
-	ADDQ $40, DX
-	DECL DI
-	JNZ piece
-	M112(0); M348(); M86(); M113(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
+	M106()
+	M107(0); M77(0); M107(64); M78(32); M107(128); M78(4); M107(192); M78(36); M107(256); M78(8); M107(320); M78(40); M107(384); M78(12); M107(448); M78(44); M107(512); M78(16); M107(576); M78(48); M107(640); M78(20); M107(704); M78(52); M107(768); M78(24); M107(832); M78(56); M107(896); M78(28); M107(960); M78(60)
+	M107(1024); M79(); M80(); M114(64)
+	ADDQ $1088, SI
+	ADDQ $68, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ6_K_5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	VPXOR Y2, Y2, Y2
-	M283()
-	MOVL $8, DI
-piece:
-	M406()
-	M138(32); M112(0); M139(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M256(); M209(); M138(36); M112(320); M139(16); M112(384); M139(20); M112(448); M139(24); M112(512); M139(28); M112(576); M256(); M209()
-	ADDQ $640, SI
-	ADDQ $40, DX
-	DECL DI
-	JNZ piece
-	M112(0); M349(); M95(); M117(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ6_K_6_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelIQ4_NL_5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M285()
-	MOVL $8, DI
-piece:
-	M406()
-	M141(32); M112(0); M143(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M266(); M210(); M141(36); M112(320); M143(16); M112(384); M143(20); M112(448); M143(24); M112(512); M143(28); M112(576); M266(); M210()
-	ADDQ $640, SI
-	ADDQ $40, DX
-	DECL DI
-	JNZ piece
-	M112(0); M350(); M104(); M121(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
+	M106()
+	M107(0); M86(0); M107(64); M87(32); M107(128); M87(4); M107(192); M87(36); M107(256); M87(8); M107(320); M87(40); M107(384); M87(12); M107(448); M87(44); M107(512); M87(16); M107(576); M87(48); M107(640); M87(20); M107(704); M87(52); M107(768); M87(24); M107(832); M87(56); M107(896); M87(28); M107(960); M87(60)
+	M107(1024); M88(); M89(); M120(64)
+	ADDQ $1088, SI
+	ADDQ $68, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_NL_6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M106()
+	M107(0); M95(0); M107(64); M96(32); M107(128); M96(4); M107(192); M96(36); M107(256); M96(8); M107(320); M96(40); M107(384); M96(12); M107(448); M96(44); M107(512); M96(16); M107(576); M96(48); M107(640); M96(20); M107(704); M96(52); M107(768); M96(24); M107(832); M96(56); M107(896); M96(28); M107(960); M96(60)
+	M107(1024); M97(); M98(); M126(64)
+	ADDQ $1088, SI
+	ADDQ $68, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -13744,182 +10305,18 @@ TEXT ·prepareIQ4_NL_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+0(SB), Y6
 block:
 	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M49(64)
-	M50(0, 0, 68)
+	M128(0)
+	M129(64)
+	M130(0, 0, 68)
 	ADDQ $128, SI
 	ADDQ $68, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productIQ4_NL_1x1_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X6
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X6, X6
-	VINSERTI128 $1, X6, Y6, Y6
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M407(32); M54(0); M408(32); M56(32); M407(96); M56(4); M408(96); M56(36); M407(160); M56(8); M408(160); M56(40); M407(224); M56(12); M408(224); M56(44); M409(32); M56(16); M408(32); M56(48); M409(96); M56(20); M408(96); M56(52); M409(160); M56(24); M408(160); M56(56); M409(224); M56(28); M408(224); M56(60)
-	M57(0); M58(); M59(); M60(64)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $68, DX
-	DECQ CX
-	JNZ block
-	M61()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M62()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productIQ4_NL_1x2_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X8
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X8, X8
-	VINSERTI128 $1, X8, Y8, Y8
-	M63()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M64()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M410(32); M65(0); M411(32); M66(32); M410(96); M66(4); M411(96); M66(36); M410(160); M66(8); M411(160); M66(40); M410(224); M66(12); M411(224); M66(44); M412(32); M66(16); M411(32); M66(48); M412(96); M66(20); M411(96); M66(52); M412(160); M66(24); M411(160); M66(56); M412(224); M66(28); M411(224); M66(60)
-	M57(0); M67(); M68(); M69(64)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $68, DX
-	DECQ CX
-	JNZ block
-	M70()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M71()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productIQ4_NL_1x3_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X10
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X10, X10
-	VINSERTI128 $1, X10, Y10, Y10
-	M72()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M73()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M413(32); M74(0); M414(32); M75(32); M413(96); M75(4); M414(96); M75(36); M413(160); M75(8); M414(160); M75(40); M413(224); M75(12); M414(224); M75(44); M415(32); M75(16); M414(32); M75(48); M415(96); M75(20); M414(96); M75(52); M415(160); M75(24); M414(160); M75(56); M415(224); M75(28); M414(224); M75(60)
-	M57(0); M76(); M77(); M78(64)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $68, DX
-	DECQ CX
-	JNZ block
-	M79()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M80()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productIQ4_NL_1x4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X12
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X12, X12
-	VINSERTI128 $1, X12, Y12, Y12
-	M81()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M82()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M416(32); M83(0); M417(32); M84(32); M416(96); M84(4); M417(96); M84(36); M416(160); M84(8); M417(160); M84(40); M416(224); M84(12); M417(224); M84(44); M418(32); M84(16); M417(32); M84(48); M418(96); M84(20); M417(96); M84(52); M418(160); M84(24); M417(160); M84(56); M418(224); M84(28); M417(224); M84(60)
-	M57(0); M85(); M86(); M87(64)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $68, DX
-	DECQ CX
-	JNZ block
-	M88()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M89()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackIQ4_NL_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
+	VMOVUPS constants<>+128(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X4
 	MOVQ $0x7159453526190d01, AX
@@ -13929,266 +10326,401 @@ TEXT ·unpackIQ4_NL_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M419(32); M108(0); M420(32); M108(64); M419(96); M108(128); M420(96); M108(192); M419(160); M108(256); M420(160); M108(320); M419(224); M108(384); M420(224); M108(448); M421(32); M108(512); M420(32); M108(576); M421(96); M108(640); M420(96); M108(704); M421(160); M108(768); M420(160); M108(832); M421(224); M108(896); M420(224); M108(960)
-	M57(0); M108(1024)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M342(32); M131(0); M343(32); M131(64); M342(96); M131(128); M343(96); M131(192); M342(160); M131(256); M343(160); M131(320); M342(224); M131(384); M343(224); M131(448); M344(32); M131(512); M343(32); M131(576); M344(96); M131(640); M343(96); M131(704); M344(160); M131(768); M343(160); M131(832); M344(224); M131(896); M343(224); M131(960)
+	M51(0); M131(1024)
 	ADDQ $288, SI
 	ADDQ $1088, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelIQ4_NL_4_AVX2(SB), NOSPLIT, $0-8
+TEXT ·productIQ4_XS_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+864(SB), Y14
+	VMOVUPS constants<>+896(SB), Y13
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X6
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X6, X6
+	VINSERTI128 $1, X6, Y6, Y6
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M330(128); M45(0); M43(); M331(128); M48(32); M330(192); M48(4); M46(); M331(192); M48(36); M330(256); M48(8); M49(); M331(256); M48(40); M330(320); M48(12); M50(); M331(320); M48(44); M332(128); M48(16); M43(); M331(128); M48(48); M332(192); M48(20); M46(); M331(192); M48(52); M332(256); M48(24); M49(); M331(256); M48(56); M332(320); M48(28); M50(); M331(320); M48(60); M345(64, 32); M346(); M347(); M348()
+	M43(); M330(384); M45(64); M331(384); M48(96); M46(); M330(448); M48(68); M331(448); M48(100); M49(); M330(512); M48(72); M331(512); M48(104); M50(); M330(576); M48(76); M331(576); M48(108); M43(); M332(384); M48(80); M331(384); M48(112); M46(); M332(448); M48(84); M331(448); M48(116); M49(); M332(512); M48(88); M331(512); M48(120); M50(); M332(576); M48(92); M331(576); M48(124); M43(); M349(64, 32); M346(); M347(); M350()
+	M330(640); M45(128); M46(); M331(640); M48(160); M330(704); M48(132); M49(); M331(704); M48(164); M330(768); M48(136); M50(); M331(768); M48(168); M330(832); M48(140); M43(); M331(832); M48(172); M332(640); M48(144); M46(); M331(640); M48(176); M332(704); M48(148); M49(); M331(704); M48(180); M332(768); M48(152); M50(); M331(768); M48(184); M332(832); M48(156); M43(); M331(832); M48(188); M351(64, 32); M346(); M347(); M350()
+	M46(); M330(896); M45(192); M331(896); M48(224); M49(); M330(960); M48(196); M331(960); M48(228); M50(); M330(1024); M48(200); M331(1024); M48(232); M43(); M330(1088); M48(204); M331(1088); M48(236); M46(); M332(896); M48(208); M331(896); M48(240); M49(); M332(960); M48(212); M331(960); M48(244); M50(); M332(1024); M48(216); M331(1024); M48(248); M43(); M332(1088); M48(220); M331(1088); M48(252); M46(); M352(64, 32); M346(); M347(); M350()
+	M330(1152); M45(256); M49(); M331(1152); M48(288); M330(1216); M48(260); M50(); M331(1216); M48(292); M330(1280); M48(264); M43(); M331(1280); M48(296); M330(1344); M48(268); M46(); M331(1344); M48(300); M332(1152); M48(272); M49(); M331(1152); M48(304); M332(1216); M48(276); M50(); M331(1216); M48(308); M332(1280); M48(280); M43(); M331(1280); M48(312); M332(1344); M48(284); M46(); M331(1344); M48(316); M353(64, 32); M346(); M347(); M350()
+	M49(); M330(1408); M45(320); M331(1408); M48(352); M50(); M330(1472); M48(324); M331(1472); M48(356); M43(); M330(1536); M48(328); M331(1536); M48(360); M46(); M330(1600); M48(332); M331(1600); M48(364); M49(); M332(1408); M48(336); M331(1408); M48(368); M50(); M332(1472); M48(340); M331(1472); M48(372); M43(); M332(1536); M48(344); M331(1536); M48(376); M46(); M332(1600); M48(348); M331(1600); M48(380); M49(); M354(64, 32); M346(); M347(); M350()
+	M330(1664); M45(384); M50(); M331(1664); M48(416); M330(1728); M48(388); M43(); M331(1728); M48(420); M330(1792); M48(392); M46(); M331(1792); M48(424); M330(1856); M48(396); M49(); M331(1856); M48(428); M332(1664); M48(400); M50(); M331(1664); M48(432); M332(1728); M48(404); M43(); M331(1728); M48(436); M332(1792); M48(408); M46(); M331(1792); M48(440); M332(1856); M48(412); M49(); M331(1856); M48(444); M355(64, 32); M346(); M347(); M350()
+	M50(); M330(1920); M45(448); M331(1920); M48(480); M43(); M330(1984); M48(452); M331(1984); M48(484); M46(); M330(2048); M48(456); M331(2048); M48(488); M49(); M330(2112); M48(460); M331(2112); M48(492); M50(); M332(1920); M48(464); M331(1920); M48(496); M332(1984); M48(468); M331(1984); M48(500); M332(2048); M48(472); M331(2048); M48(504); M332(2112); M48(476); M331(2112); M48(508); M356(64, 32); M346(); M347(); M350()
+	M51(0); M357(); M53(); M54(512)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2176, DI
+	ADDQ $516, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M55()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M56()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_XS_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+864(SB), Y14
+	VMOVUPS constants<>+896(SB), Y13
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X8
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X8, X8
+	VINSERTI128 $1, X8, Y8, Y8
+	M57()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M58()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M333(128); M59(0); M43(); M334(128); M60(32); M333(192); M60(4); M46(); M334(192); M60(36); M333(256); M60(8); M49(); M334(256); M60(40); M333(320); M60(12); M50(); M334(320); M60(44); M335(128); M60(16); M43(); M334(128); M60(48); M335(192); M60(20); M46(); M334(192); M60(52); M335(256); M60(24); M49(); M334(256); M60(56); M335(320); M60(28); M50(); M334(320); M60(60); M345(64, 32); M346(); M358(); M359()
+	M43(); M333(384); M59(64); M334(384); M60(96); M46(); M333(448); M60(68); M334(448); M60(100); M49(); M333(512); M60(72); M334(512); M60(104); M50(); M333(576); M60(76); M334(576); M60(108); M43(); M335(384); M60(80); M334(384); M60(112); M46(); M335(448); M60(84); M334(448); M60(116); M49(); M335(512); M60(88); M334(512); M60(120); M50(); M335(576); M60(92); M334(576); M60(124); M43(); M349(64, 32); M346(); M358(); M360()
+	M333(640); M59(128); M46(); M334(640); M60(160); M333(704); M60(132); M49(); M334(704); M60(164); M333(768); M60(136); M50(); M334(768); M60(168); M333(832); M60(140); M43(); M334(832); M60(172); M335(640); M60(144); M46(); M334(640); M60(176); M335(704); M60(148); M49(); M334(704); M60(180); M335(768); M60(152); M50(); M334(768); M60(184); M335(832); M60(156); M43(); M334(832); M60(188); M351(64, 32); M346(); M358(); M360()
+	M46(); M333(896); M59(192); M334(896); M60(224); M49(); M333(960); M60(196); M334(960); M60(228); M50(); M333(1024); M60(200); M334(1024); M60(232); M43(); M333(1088); M60(204); M334(1088); M60(236); M46(); M335(896); M60(208); M334(896); M60(240); M49(); M335(960); M60(212); M334(960); M60(244); M50(); M335(1024); M60(216); M334(1024); M60(248); M43(); M335(1088); M60(220); M334(1088); M60(252); M46(); M352(64, 32); M346(); M358(); M360()
+	M333(1152); M59(256); M49(); M334(1152); M60(288); M333(1216); M60(260); M50(); M334(1216); M60(292); M333(1280); M60(264); M43(); M334(1280); M60(296); M333(1344); M60(268); M46(); M334(1344); M60(300); M335(1152); M60(272); M49(); M334(1152); M60(304); M335(1216); M60(276); M50(); M334(1216); M60(308); M335(1280); M60(280); M43(); M334(1280); M60(312); M335(1344); M60(284); M46(); M334(1344); M60(316); M353(64, 32); M346(); M358(); M360()
+	M49(); M333(1408); M59(320); M334(1408); M60(352); M50(); M333(1472); M60(324); M334(1472); M60(356); M43(); M333(1536); M60(328); M334(1536); M60(360); M46(); M333(1600); M60(332); M334(1600); M60(364); M49(); M335(1408); M60(336); M334(1408); M60(368); M50(); M335(1472); M60(340); M334(1472); M60(372); M43(); M335(1536); M60(344); M334(1536); M60(376); M46(); M335(1600); M60(348); M334(1600); M60(380); M49(); M354(64, 32); M346(); M358(); M360()
+	M333(1664); M59(384); M50(); M334(1664); M60(416); M333(1728); M60(388); M43(); M334(1728); M60(420); M333(1792); M60(392); M46(); M334(1792); M60(424); M333(1856); M60(396); M49(); M334(1856); M60(428); M335(1664); M60(400); M50(); M334(1664); M60(432); M335(1728); M60(404); M43(); M334(1728); M60(436); M335(1792); M60(408); M46(); M334(1792); M60(440); M335(1856); M60(412); M49(); M334(1856); M60(444); M355(64, 32); M346(); M358(); M360()
+	M50(); M333(1920); M59(448); M334(1920); M60(480); M43(); M333(1984); M60(452); M334(1984); M60(484); M46(); M333(2048); M60(456); M334(2048); M60(488); M49(); M333(2112); M60(460); M334(2112); M60(492); M50(); M335(1920); M60(464); M334(1920); M60(496); M335(1984); M60(468); M334(1984); M60(500); M335(2048); M60(472); M334(2048); M60(504); M335(2112); M60(476); M334(2112); M60(508); M356(64, 32); M346(); M358(); M360()
+	M51(0); M361(); M62(); M63(512)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2176, DI
+	ADDQ $516, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M64()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M65()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_XS_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+864(SB), Y14
+	VMOVUPS constants<>+896(SB), Y13
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X10
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X10, X10
+	VINSERTI128 $1, X10, Y10, Y10
+	M66()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M67()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M336(128); M68(0); M43(); M337(128); M69(32); M336(192); M69(4); M46(); M337(192); M69(36); M336(256); M69(8); M49(); M337(256); M69(40); M336(320); M69(12); M50(); M337(320); M69(44); M338(128); M69(16); M43(); M337(128); M69(48); M338(192); M69(20); M46(); M337(192); M69(52); M338(256); M69(24); M49(); M337(256); M69(56); M338(320); M69(28); M50(); M337(320); M69(60); M362(64, 32); M363(); M364(); M168()
+	M43(); M336(384); M68(64); M337(384); M69(96); M46(); M336(448); M69(68); M337(448); M69(100); M49(); M336(512); M69(72); M337(512); M69(104); M50(); M336(576); M69(76); M337(576); M69(108); M43(); M338(384); M69(80); M337(384); M69(112); M46(); M338(448); M69(84); M337(448); M69(116); M49(); M338(512); M69(88); M337(512); M69(120); M50(); M338(576); M69(92); M337(576); M69(124); M43(); M365(64, 32); M363(); M364(); M214()
+	M336(640); M68(128); M46(); M337(640); M69(160); M336(704); M69(132); M49(); M337(704); M69(164); M336(768); M69(136); M50(); M337(768); M69(168); M336(832); M69(140); M43(); M337(832); M69(172); M338(640); M69(144); M46(); M337(640); M69(176); M338(704); M69(148); M49(); M337(704); M69(180); M338(768); M69(152); M50(); M337(768); M69(184); M338(832); M69(156); M43(); M337(832); M69(188); M366(64, 32); M363(); M364(); M214()
+	M46(); M336(896); M68(192); M337(896); M69(224); M49(); M336(960); M69(196); M337(960); M69(228); M50(); M336(1024); M69(200); M337(1024); M69(232); M43(); M336(1088); M69(204); M337(1088); M69(236); M46(); M338(896); M69(208); M337(896); M69(240); M49(); M338(960); M69(212); M337(960); M69(244); M50(); M338(1024); M69(216); M337(1024); M69(248); M43(); M338(1088); M69(220); M337(1088); M69(252); M46(); M367(64, 32); M363(); M364(); M214()
+	M336(1152); M68(256); M49(); M337(1152); M69(288); M336(1216); M69(260); M50(); M337(1216); M69(292); M336(1280); M69(264); M43(); M337(1280); M69(296); M336(1344); M69(268); M46(); M337(1344); M69(300); M338(1152); M69(272); M49(); M337(1152); M69(304); M338(1216); M69(276); M50(); M337(1216); M69(308); M338(1280); M69(280); M43(); M337(1280); M69(312); M338(1344); M69(284); M46(); M337(1344); M69(316); M368(64, 32); M363(); M364(); M214()
+	M49(); M336(1408); M68(320); M337(1408); M69(352); M50(); M336(1472); M69(324); M337(1472); M69(356); M43(); M336(1536); M69(328); M337(1536); M69(360); M46(); M336(1600); M69(332); M337(1600); M69(364); M49(); M338(1408); M69(336); M337(1408); M69(368); M50(); M338(1472); M69(340); M337(1472); M69(372); M43(); M338(1536); M69(344); M337(1536); M69(376); M46(); M338(1600); M69(348); M337(1600); M69(380); M49(); M369(64, 32); M363(); M364(); M214()
+	M336(1664); M68(384); M50(); M337(1664); M69(416); M336(1728); M69(388); M43(); M337(1728); M69(420); M336(1792); M69(392); M46(); M337(1792); M69(424); M336(1856); M69(396); M49(); M337(1856); M69(428); M338(1664); M69(400); M50(); M337(1664); M69(432); M338(1728); M69(404); M43(); M337(1728); M69(436); M338(1792); M69(408); M46(); M337(1792); M69(440); M338(1856); M69(412); M49(); M337(1856); M69(444); M370(64, 32); M363(); M364(); M214()
+	M50(); M336(1920); M68(448); M337(1920); M69(480); M43(); M336(1984); M69(452); M337(1984); M69(484); M46(); M336(2048); M69(456); M337(2048); M69(488); M49(); M336(2112); M69(460); M337(2112); M69(492); M50(); M338(1920); M69(464); M337(1920); M69(496); M338(1984); M69(468); M337(1984); M69(500); M338(2048); M69(472); M337(2048); M69(504); M338(2112); M69(476); M337(2112); M69(508); M371(64, 32); M363(); M364(); M214()
+	M51(0); M372(); M71(); M72(512)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2176, DI
+	ADDQ $516, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M73()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M74()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_XS_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X12
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X12, X12
+	VINSERTI128 $1, X12, Y12, Y12
+	M75()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M76()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M339(128); M77(0); M43(); M340(128); M78(32); M339(192); M78(4); M46(); M340(192); M78(36); M339(256); M78(8); M49(); M340(256); M78(40); M339(320); M78(12); M50(); M340(320); M78(44); M341(128); M78(16); M43(); M340(128); M78(48); M341(192); M78(20); M46(); M340(192); M78(52); M341(256); M78(24); M49(); M340(256); M78(56); M341(320); M78(28); M50(); M340(320); M78(60); M373(64, 32); M363(); M374(); M172()
+	M43(); M339(384); M77(64); M340(384); M78(96); M46(); M339(448); M78(68); M340(448); M78(100); M49(); M339(512); M78(72); M340(512); M78(104); M50(); M339(576); M78(76); M340(576); M78(108); M43(); M341(384); M78(80); M340(384); M78(112); M46(); M341(448); M78(84); M340(448); M78(116); M49(); M341(512); M78(88); M340(512); M78(120); M50(); M341(576); M78(92); M340(576); M78(124); M43(); M375(64, 32); M363(); M374(); M215()
+	M339(640); M77(128); M46(); M340(640); M78(160); M339(704); M78(132); M49(); M340(704); M78(164); M339(768); M78(136); M50(); M340(768); M78(168); M339(832); M78(140); M43(); M340(832); M78(172); M341(640); M78(144); M46(); M340(640); M78(176); M341(704); M78(148); M49(); M340(704); M78(180); M341(768); M78(152); M50(); M340(768); M78(184); M341(832); M78(156); M43(); M340(832); M78(188); M376(64, 32); M363(); M374(); M215()
+	M46(); M339(896); M77(192); M340(896); M78(224); M49(); M339(960); M78(196); M340(960); M78(228); M50(); M339(1024); M78(200); M340(1024); M78(232); M43(); M339(1088); M78(204); M340(1088); M78(236); M46(); M341(896); M78(208); M340(896); M78(240); M49(); M341(960); M78(212); M340(960); M78(244); M50(); M341(1024); M78(216); M340(1024); M78(248); M43(); M341(1088); M78(220); M340(1088); M78(252); M46(); M377(64, 32); M363(); M374(); M215()
+	M339(1152); M77(256); M49(); M340(1152); M78(288); M339(1216); M78(260); M50(); M340(1216); M78(292); M339(1280); M78(264); M43(); M340(1280); M78(296); M339(1344); M78(268); M46(); M340(1344); M78(300); M341(1152); M78(272); M49(); M340(1152); M78(304); M341(1216); M78(276); M50(); M340(1216); M78(308); M341(1280); M78(280); M43(); M340(1280); M78(312); M341(1344); M78(284); M46(); M340(1344); M78(316); M378(64, 32); M363(); M374(); M215()
+	M49(); M339(1408); M77(320); M340(1408); M78(352); M50(); M339(1472); M78(324); M340(1472); M78(356); M43(); M339(1536); M78(328); M340(1536); M78(360); M46(); M339(1600); M78(332); M340(1600); M78(364); M49(); M341(1408); M78(336); M340(1408); M78(368); M50(); M341(1472); M78(340); M340(1472); M78(372); M43(); M341(1536); M78(344); M340(1536); M78(376); M46(); M341(1600); M78(348); M340(1600); M78(380); M49(); M379(64, 32); M363(); M374(); M215()
+	M339(1664); M77(384); M50(); M340(1664); M78(416); M339(1728); M78(388); M43(); M340(1728); M78(420); M339(1792); M78(392); M46(); M340(1792); M78(424); M339(1856); M78(396); M49(); M340(1856); M78(428); M341(1664); M78(400); M50(); M340(1664); M78(432); M341(1728); M78(404); M43(); M340(1728); M78(436); M341(1792); M78(408); M46(); M340(1792); M78(440); M341(1856); M78(412); M49(); M340(1856); M78(444); M380(64, 32); M363(); M374(); M215()
+	M50(); M339(1920); M77(448); M340(1920); M78(480); M43(); M339(1984); M78(452); M340(1984); M78(484); M46(); M339(2048); M78(456); M340(2048); M78(488); M49(); M339(2112); M78(460); M340(2112); M78(492); M50(); M341(1920); M78(464); M340(1920); M78(496); M341(1984); M78(468); M340(1984); M78(500); M341(2048); M78(472); M340(2048); M78(504); M341(2112); M78(476); M340(2112); M78(508); M381(64, 32); M363(); M374(); M215()
+	M51(0); M382(); M80(); M81(512)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2176, DI
+	ADDQ $516, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M82()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M83()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_XS_3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
+	M183()
 	JMP start
 resume:
+	M103()
+	M184()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M102()
+	MOVL $8, DI
+piece:
+	M154()
+	M107(0); M68(0); M107(64); M69(32); M107(128); M69(4); M107(192); M69(36); M107(256); M69(8); M107(320); M69(40); M107(384); M69(12); M107(448); M69(44); M107(512); M69(16); M107(576); M69(48); M107(640); M69(20); M107(704); M69(52); M107(768); M69(24); M107(832); M69(56); M107(896); M69(28); M107(960); M69(60); M107(1024); M364(); M218()
+	ADDQ $1088, SI
+	ADDQ $64, DX
+	DECL DI
+	JNZ piece
+	M107(0); M287(); M71(); M187(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M103()
+	M188()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_XS_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M146()
-	M112(0); M83(0); M112(64); M84(32); M112(128); M84(4); M112(192); M84(36); M112(256); M84(8); M112(320); M84(40); M112(384); M84(12); M112(448); M84(44); M112(512); M84(16); M112(576); M84(48); M112(640); M84(20); M112(704); M84(52); M112(768); M84(24); M112(832); M84(56); M112(896); M84(28); M112(960); M84(60)
-	M112(1024); M85(); M86(); M113(64)
+	M383()
+	MOVL $8, DI
+piece:
+	M154()
+	M107(0); M77(0); M107(64); M78(32); M107(128); M78(4); M107(192); M78(36); M107(256); M78(8); M107(320); M78(40); M107(384); M78(12); M107(448); M78(44); M107(512); M78(16); M107(576); M78(48); M107(640); M78(20); M107(704); M78(52); M107(768); M78(24); M107(832); M78(56); M107(896); M78(28); M107(960); M78(60); M107(1024); M374(); M215()
 	ADDQ $1088, SI
-	ADDQ $68, DX
+	ADDQ $64, DX
+	DECL DI
+	JNZ piece
+	M107(0); M382(); M80(); M114(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelIQ4_NL_5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M146()
-	M112(0); M92(0); M112(64); M93(32); M112(128); M93(4); M112(192); M93(36); M112(256); M93(8); M112(320); M93(40); M112(384); M93(12); M112(448); M93(44); M112(512); M93(16); M112(576); M93(48); M112(640); M93(20); M112(704); M93(52); M112(768); M93(24); M112(832); M93(56); M112(896); M93(28); M112(960); M93(60)
-	M112(1024); M94(); M95(); M117(64)
-	ADDQ $1088, SI
-	ADDQ $68, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelIQ4_NL_6_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelIQ4_XS_5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M146()
-	M112(0); M101(0); M112(64); M102(32); M112(128); M102(4); M112(192); M102(36); M112(256); M102(8); M112(320); M102(40); M112(384); M102(12); M112(448); M102(44); M112(512); M102(16); M112(576); M102(48); M112(640); M102(20); M112(704); M102(52); M112(768); M102(24); M112(832); M102(56); M112(896); M102(28); M112(960); M102(60)
-	M112(1024); M103(); M104(); M121(64)
+	M384()
+	MOVL $8, DI
+piece:
+	M154()
+	M107(0); M86(0); M107(64); M87(32); M107(128); M87(4); M107(192); M87(36); M107(256); M87(8); M107(320); M87(40); M107(384); M87(12); M107(448); M87(44); M107(512); M87(16); M107(576); M87(48); M107(640); M87(20); M107(704); M87(52); M107(768); M87(24); M107(832); M87(56); M107(896); M87(28); M107(960); M87(60); M107(1024); M385(); M216()
 	ADDQ $1088, SI
-	ADDQ $68, DX
+	ADDQ $64, DX
+	DECL DI
+	JNZ piece
+	M107(0); M386(); M89(); M120(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_XS_6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M387()
+	MOVL $8, DI
+piece:
+	M154()
+	M107(0); M95(0); M107(64); M96(32); M107(128); M96(4); M107(192); M96(36); M107(256); M96(8); M107(320); M96(40); M107(384); M96(12); M107(448); M96(44); M107(512); M96(16); M107(576); M96(48); M107(640); M96(20); M107(704); M96(52); M107(768); M96(24); M107(832); M96(56); M107(896); M96(28); M107(960); M96(60); M107(1024); M388(); M217()
+	ADDQ $1088, SI
+	ADDQ $64, DX
+	DECL DI
+	JNZ piece
+	M107(0); M389(); M98(); M126(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -14203,308 +10735,32 @@ TEXT ·prepareIQ4_XS_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+0(SB), Y6
 block:
 	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M48(128)
-	M48(256)
-	M48(384)
-	M48(512)
-	M48(640)
-	M48(768)
-	M48(896)
-	M49(512)
-	M50(0, 0, 516)
-	M50(128, 64, 516)
-	M50(256, 128, 516)
-	M50(384, 192, 516)
-	M50(512, 256, 516)
-	M50(640, 320, 516)
-	M50(768, 384, 516)
-	M50(896, 448, 516)
+	M128(0)
+	M128(128)
+	M128(256)
+	M128(384)
+	M128(512)
+	M128(640)
+	M128(768)
+	M128(896)
+	M129(512)
+	M130(0, 0, 516)
+	M130(128, 64, 516)
+	M130(256, 128, 516)
+	M130(384, 192, 516)
+	M130(512, 256, 516)
+	M130(640, 320, 516)
+	M130(768, 384, 516)
+	M130(896, 448, 516)
 	ADDQ $1024, SI
 	ADDQ $516, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productIQ4_XS_1x1_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+864(SB), Y14
-	VMOVUPS constants<>+896(SB), Y13
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X6
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X6, X6
-	VINSERTI128 $1, X6, Y6, Y6
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M407(128); M54(0); M408(128); M56(32); M407(192); M56(4); M408(192); M56(36); M407(256); M56(8); M408(256); M56(40); M407(320); M56(12); M408(320); M56(44); M409(128); M56(16); M408(128); M56(48); M409(192); M56(20); M408(192); M56(52); M409(256); M56(24); M408(256); M56(56); M409(320); M56(28); M408(320); M56(60); M422(64, 32); M423(); M424(); M425()
-	M407(384); M54(64); M408(384); M56(96); M407(448); M56(68); M408(448); M56(100); M407(512); M56(72); M408(512); M56(104); M407(576); M56(76); M408(576); M56(108); M409(384); M56(80); M408(384); M56(112); M409(448); M56(84); M408(448); M56(116); M409(512); M56(88); M408(512); M56(120); M409(576); M56(92); M408(576); M56(124); M426(64, 32); M423(); M424(); M427()
-	M428()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M429()
-	M407(640); M54(128); M408(640); M56(160); M407(704); M56(132); M408(704); M56(164); M407(768); M56(136); M408(768); M56(168); M407(832); M56(140); M408(832); M56(172); M409(640); M56(144); M408(640); M56(176); M409(704); M56(148); M408(704); M56(180); M409(768); M56(152); M408(768); M56(184); M409(832); M56(156); M408(832); M56(188); M430(64, 32); M423(); M424(); M427()
-	M407(896); M54(192); M408(896); M56(224); M407(960); M56(196); M408(960); M56(228); M407(1024); M56(200); M408(1024); M56(232); M407(1088); M56(204); M408(1088); M56(236); M409(896); M56(208); M408(896); M56(240); M409(960); M56(212); M408(960); M56(244); M409(1024); M56(216); M408(1024); M56(248); M409(1088); M56(220); M408(1088); M56(252); M431(64, 32); M423(); M424(); M427()
-	M428()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M429()
-	M407(1152); M54(256); M408(1152); M56(288); M407(1216); M56(260); M408(1216); M56(292); M407(1280); M56(264); M408(1280); M56(296); M407(1344); M56(268); M408(1344); M56(300); M409(1152); M56(272); M408(1152); M56(304); M409(1216); M56(276); M408(1216); M56(308); M409(1280); M56(280); M408(1280); M56(312); M409(1344); M56(284); M408(1344); M56(316); M432(64, 32); M423(); M424(); M427()
-	M407(1408); M54(320); M408(1408); M56(352); M407(1472); M56(324); M408(1472); M56(356); M407(1536); M56(328); M408(1536); M56(360); M407(1600); M56(332); M408(1600); M56(364); M409(1408); M56(336); M408(1408); M56(368); M409(1472); M56(340); M408(1472); M56(372); M409(1536); M56(344); M408(1536); M56(376); M409(1600); M56(348); M408(1600); M56(380); M433(64, 32); M423(); M424(); M427()
-	M428()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M429()
-	M407(1664); M54(384); M408(1664); M56(416); M407(1728); M56(388); M408(1728); M56(420); M407(1792); M56(392); M408(1792); M56(424); M407(1856); M56(396); M408(1856); M56(428); M409(1664); M56(400); M408(1664); M56(432); M409(1728); M56(404); M408(1728); M56(436); M409(1792); M56(408); M408(1792); M56(440); M409(1856); M56(412); M408(1856); M56(444); M434(64, 32); M423(); M424(); M427()
-	M407(1920); M54(448); M408(1920); M56(480); M407(1984); M56(452); M408(1984); M56(484); M407(2048); M56(456); M408(2048); M56(488); M407(2112); M56(460); M408(2112); M56(492); M409(1920); M56(464); M408(1920); M56(496); M409(1984); M56(468); M408(1984); M56(500); M409(2048); M56(472); M408(2048); M56(504); M409(2112); M56(476); M408(2112); M56(508); M435(64, 32); M423(); M424(); M427()
-	M57(0); M436(); M59(); M60(512)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2176, DI
-	ADDQ $516, DX
-	DECQ CX
-	JNZ block
-	M61()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M62()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productIQ4_XS_1x2_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+864(SB), Y14
-	VMOVUPS constants<>+896(SB), Y13
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X8
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X8, X8
-	VINSERTI128 $1, X8, Y8, Y8
-	M63()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M64()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M410(128); M65(0); M411(128); M66(32); M410(192); M66(4); M411(192); M66(36); M410(256); M66(8); M411(256); M66(40); M410(320); M66(12); M411(320); M66(44); M412(128); M66(16); M411(128); M66(48); M412(192); M66(20); M411(192); M66(52); M412(256); M66(24); M411(256); M66(56); M412(320); M66(28); M411(320); M66(60); M422(64, 32); M423(); M437(); M438()
-	M410(384); M65(64); M411(384); M66(96); M410(448); M66(68); M411(448); M66(100); M410(512); M66(72); M411(512); M66(104); M410(576); M66(76); M411(576); M66(108); M412(384); M66(80); M411(384); M66(112); M412(448); M66(84); M411(448); M66(116); M412(512); M66(88); M411(512); M66(120); M412(576); M66(92); M411(576); M66(124); M426(64, 32); M423(); M437(); M439()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M410(640); M65(128); M411(640); M66(160); M410(704); M66(132); M411(704); M66(164); M410(768); M66(136); M411(768); M66(168); M410(832); M66(140); M411(832); M66(172); M412(640); M66(144); M411(640); M66(176); M412(704); M66(148); M411(704); M66(180); M412(768); M66(152); M411(768); M66(184); M412(832); M66(156); M411(832); M66(188); M430(64, 32); M423(); M437(); M439()
-	M410(896); M65(192); M411(896); M66(224); M410(960); M66(196); M411(960); M66(228); M410(1024); M66(200); M411(1024); M66(232); M410(1088); M66(204); M411(1088); M66(236); M412(896); M66(208); M411(896); M66(240); M412(960); M66(212); M411(960); M66(244); M412(1024); M66(216); M411(1024); M66(248); M412(1088); M66(220); M411(1088); M66(252); M431(64, 32); M423(); M437(); M439()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M410(1152); M65(256); M411(1152); M66(288); M410(1216); M66(260); M411(1216); M66(292); M410(1280); M66(264); M411(1280); M66(296); M410(1344); M66(268); M411(1344); M66(300); M412(1152); M66(272); M411(1152); M66(304); M412(1216); M66(276); M411(1216); M66(308); M412(1280); M66(280); M411(1280); M66(312); M412(1344); M66(284); M411(1344); M66(316); M432(64, 32); M423(); M437(); M439()
-	M410(1408); M65(320); M411(1408); M66(352); M410(1472); M66(324); M411(1472); M66(356); M410(1536); M66(328); M411(1536); M66(360); M410(1600); M66(332); M411(1600); M66(364); M412(1408); M66(336); M411(1408); M66(368); M412(1472); M66(340); M411(1472); M66(372); M412(1536); M66(344); M411(1536); M66(376); M412(1600); M66(348); M411(1600); M66(380); M433(64, 32); M423(); M437(); M439()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M410(1664); M65(384); M411(1664); M66(416); M410(1728); M66(388); M411(1728); M66(420); M410(1792); M66(392); M411(1792); M66(424); M410(1856); M66(396); M411(1856); M66(428); M412(1664); M66(400); M411(1664); M66(432); M412(1728); M66(404); M411(1728); M66(436); M412(1792); M66(408); M411(1792); M66(440); M412(1856); M66(412); M411(1856); M66(444); M434(64, 32); M423(); M437(); M439()
-	M410(1920); M65(448); M411(1920); M66(480); M410(1984); M66(452); M411(1984); M66(484); M410(2048); M66(456); M411(2048); M66(488); M410(2112); M66(460); M411(2112); M66(492); M412(1920); M66(464); M411(1920); M66(496); M412(1984); M66(468); M411(1984); M66(500); M412(2048); M66(472); M411(2048); M66(504); M412(2112); M66(476); M411(2112); M66(508); M435(64, 32); M423(); M437(); M439()
-	M57(0); M440(); M68(); M69(512)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2176, DI
-	ADDQ $516, DX
-	DECQ CX
-	JNZ block
-	M70()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M71()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productIQ4_XS_1x3_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+864(SB), Y14
-	VMOVUPS constants<>+896(SB), Y13
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X10
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X10, X10
-	VINSERTI128 $1, X10, Y10, Y10
-	M72()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M73()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M413(128); M74(0); M414(128); M75(32); M413(192); M75(4); M414(192); M75(36); M413(256); M75(8); M414(256); M75(40); M413(320); M75(12); M414(320); M75(44); M415(128); M75(16); M414(128); M75(48); M415(192); M75(20); M414(192); M75(52); M415(256); M75(24); M414(256); M75(56); M415(320); M75(28); M414(320); M75(60); M441(64, 32); M442(); M443(); M159()
-	M413(384); M74(64); M414(384); M75(96); M413(448); M75(68); M414(448); M75(100); M413(512); M75(72); M414(512); M75(104); M413(576); M75(76); M414(576); M75(108); M415(384); M75(80); M414(384); M75(112); M415(448); M75(84); M414(448); M75(116); M415(512); M75(88); M414(512); M75(120); M415(576); M75(92); M414(576); M75(124); M444(64, 32); M442(); M443(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M413(640); M74(128); M414(640); M75(160); M413(704); M75(132); M414(704); M75(164); M413(768); M75(136); M414(768); M75(168); M413(832); M75(140); M414(832); M75(172); M415(640); M75(144); M414(640); M75(176); M415(704); M75(148); M414(704); M75(180); M415(768); M75(152); M414(768); M75(184); M415(832); M75(156); M414(832); M75(188); M445(64, 32); M442(); M443(); M204()
-	M413(896); M74(192); M414(896); M75(224); M413(960); M75(196); M414(960); M75(228); M413(1024); M75(200); M414(1024); M75(232); M413(1088); M75(204); M414(1088); M75(236); M415(896); M75(208); M414(896); M75(240); M415(960); M75(212); M414(960); M75(244); M415(1024); M75(216); M414(1024); M75(248); M415(1088); M75(220); M414(1088); M75(252); M446(64, 32); M442(); M443(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M413(1152); M74(256); M414(1152); M75(288); M413(1216); M75(260); M414(1216); M75(292); M413(1280); M75(264); M414(1280); M75(296); M413(1344); M75(268); M414(1344); M75(300); M415(1152); M75(272); M414(1152); M75(304); M415(1216); M75(276); M414(1216); M75(308); M415(1280); M75(280); M414(1280); M75(312); M415(1344); M75(284); M414(1344); M75(316); M447(64, 32); M442(); M443(); M204()
-	M413(1408); M74(320); M414(1408); M75(352); M413(1472); M75(324); M414(1472); M75(356); M413(1536); M75(328); M414(1536); M75(360); M413(1600); M75(332); M414(1600); M75(364); M415(1408); M75(336); M414(1408); M75(368); M415(1472); M75(340); M414(1472); M75(372); M415(1536); M75(344); M414(1536); M75(376); M415(1600); M75(348); M414(1600); M75(380); M448(64, 32); M442(); M443(); M204()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M413(1664); M74(384); M414(1664); M75(416); M413(1728); M75(388); M414(1728); M75(420); M413(1792); M75(392); M414(1792); M75(424); M413(1856); M75(396); M414(1856); M75(428); M415(1664); M75(400); M414(1664); M75(432); M415(1728); M75(404); M414(1728); M75(436); M415(1792); M75(408); M414(1792); M75(440); M415(1856); M75(412); M414(1856); M75(444); M449(64, 32); M442(); M443(); M204()
-	M413(1920); M74(448); M414(1920); M75(480); M413(1984); M75(452); M414(1984); M75(484); M413(2048); M75(456); M414(2048); M75(488); M413(2112); M75(460); M414(2112); M75(492); M415(1920); M75(464); M414(1920); M75(496); M415(1984); M75(468); M414(1984); M75(500); M415(2048); M75(472); M414(2048); M75(504); M415(2112); M75(476); M414(2112); M75(508); M450(64, 32); M442(); M443(); M204()
-	M57(0); M320(); M77(); M78(512)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2176, DI
-	ADDQ $516, DX
-	DECQ CX
-	JNZ block
-	M79()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M80()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productIQ4_XS_1x4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X12
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X12, X12
-	VINSERTI128 $1, X12, Y12, Y12
-	M81()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M82()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M416(128); M83(0); M417(128); M84(32); M416(192); M84(4); M417(192); M84(36); M416(256); M84(8); M417(256); M84(40); M416(320); M84(12); M417(320); M84(44); M418(128); M84(16); M417(128); M84(48); M418(192); M84(20); M417(192); M84(52); M418(256); M84(24); M417(256); M84(56); M418(320); M84(28); M417(320); M84(60); M451(64, 32); M442(); M452(); M163()
-	M416(384); M83(64); M417(384); M84(96); M416(448); M84(68); M417(448); M84(100); M416(512); M84(72); M417(512); M84(104); M416(576); M84(76); M417(576); M84(108); M418(384); M84(80); M417(384); M84(112); M418(448); M84(84); M417(448); M84(116); M418(512); M84(88); M417(512); M84(120); M418(576); M84(92); M417(576); M84(124); M453(64, 32); M442(); M452(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M416(640); M83(128); M417(640); M84(160); M416(704); M84(132); M417(704); M84(164); M416(768); M84(136); M417(768); M84(168); M416(832); M84(140); M417(832); M84(172); M418(640); M84(144); M417(640); M84(176); M418(704); M84(148); M417(704); M84(180); M418(768); M84(152); M417(768); M84(184); M418(832); M84(156); M417(832); M84(188); M454(64, 32); M442(); M452(); M205()
-	M416(896); M83(192); M417(896); M84(224); M416(960); M84(196); M417(960); M84(228); M416(1024); M84(200); M417(1024); M84(232); M416(1088); M84(204); M417(1088); M84(236); M418(896); M84(208); M417(896); M84(240); M418(960); M84(212); M417(960); M84(244); M418(1024); M84(216); M417(1024); M84(248); M418(1088); M84(220); M417(1088); M84(252); M455(64, 32); M442(); M452(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M416(1152); M83(256); M417(1152); M84(288); M416(1216); M84(260); M417(1216); M84(292); M416(1280); M84(264); M417(1280); M84(296); M416(1344); M84(268); M417(1344); M84(300); M418(1152); M84(272); M417(1152); M84(304); M418(1216); M84(276); M417(1216); M84(308); M418(1280); M84(280); M417(1280); M84(312); M418(1344); M84(284); M417(1344); M84(316); M456(64, 32); M442(); M452(); M205()
-	M416(1408); M83(320); M417(1408); M84(352); M416(1472); M84(324); M417(1472); M84(356); M416(1536); M84(328); M417(1536); M84(360); M416(1600); M84(332); M417(1600); M84(364); M418(1408); M84(336); M417(1408); M84(368); M418(1472); M84(340); M417(1472); M84(372); M418(1536); M84(344); M417(1536); M84(376); M418(1600); M84(348); M417(1600); M84(380); M457(64, 32); M442(); M452(); M205()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M416(1664); M83(384); M417(1664); M84(416); M416(1728); M84(388); M417(1728); M84(420); M416(1792); M84(392); M417(1792); M84(424); M416(1856); M84(396); M417(1856); M84(428); M418(1664); M84(400); M417(1664); M84(432); M418(1728); M84(404); M417(1728); M84(436); M418(1792); M84(408); M417(1792); M84(440); M418(1856); M84(412); M417(1856); M84(444); M458(64, 32); M442(); M452(); M205()
-	M416(1920); M83(448); M417(1920); M84(480); M416(1984); M84(452); M417(1984); M84(484); M416(2048); M84(456); M417(2048); M84(488); M416(2112); M84(460); M417(2112); M84(492); M418(1920); M84(464); M417(1920); M84(496); M418(1984); M84(468); M417(1984); M84(500); M418(2048); M84(472); M417(2048); M84(504); M418(2112); M84(476); M417(2112); M84(508); M459(64, 32); M442(); M452(); M205()
-	M57(0); M321(); M86(); M87(512)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2176, DI
-	ADDQ $516, DX
-	DECQ CX
-	JNZ block
-	M88()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M89()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackIQ4_XS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
+	VMOVUPS constants<>+128(SB), Y15
 	VMOVUPS constants<>+864(SB), Y14
 	VMOVUPS constants<>+896(SB), Y13
 	VMOVUPS constants<>+960(SB), Y12
@@ -14517,297 +10773,356 @@ TEXT ·unpackIQ4_XS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M419(128); M108(0); M420(128); M108(64); M419(192); M108(128); M420(192); M108(192); M419(256); M108(256); M420(256); M108(320); M419(320); M108(384); M420(320); M108(448); M421(128); M108(512); M420(128); M108(576); M421(192); M108(640); M420(192); M108(704); M421(256); M108(768); M420(256); M108(832); M421(320); M108(896); M420(320); M108(960); M460(64, 32); M461(); M108(1024)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M419(384); M108(1088); M420(384); M108(1152); M419(448); M108(1216); M420(448); M108(1280); M419(512); M108(1344); M420(512); M108(1408); M419(576); M108(1472); M420(576); M108(1536); M421(384); M108(1600); M420(384); M108(1664); M421(448); M108(1728); M420(448); M108(1792); M421(512); M108(1856); M420(512); M108(1920); M421(576); M108(1984); M420(576); M108(2048); M462(64, 32); M461(); M108(2112)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M419(640); M108(2176); M420(640); M108(2240); M419(704); M108(2304); M420(704); M108(2368); M419(768); M108(2432); M420(768); M108(2496); M419(832); M108(2560); M420(832); M108(2624); M421(640); M108(2688); M420(640); M108(2752); M421(704); M108(2816); M420(704); M108(2880); M421(768); M108(2944); M420(768); M108(3008); M421(832); M108(3072); M420(832); M108(3136); M463(64, 32); M461(); M108(3200)
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M419(896); M108(3264); M420(896); M108(3328); M419(960); M108(3392); M420(960); M108(3456); M419(1024); M108(3520); M420(1024); M108(3584); M419(1088); M108(3648); M420(1088); M108(3712); M421(896); M108(3776); M420(896); M108(3840); M421(960); M108(3904); M420(960); M108(3968); M421(1024); M108(4032); M420(1024); M108(4096); M421(1088); M108(4160); M420(1088); M108(4224); M464(64, 32); M461(); M108(4288)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M419(1152); M108(4352); M420(1152); M108(4416); M419(1216); M108(4480); M420(1216); M108(4544); M419(1280); M108(4608); M420(1280); M108(4672); M419(1344); M108(4736); M420(1344); M108(4800); M421(1152); M108(4864); M420(1152); M108(4928); M421(1216); M108(4992); M420(1216); M108(5056); M421(1280); M108(5120); M420(1280); M108(5184); M421(1344); M108(5248); M420(1344); M108(5312); M465(64, 32); M461(); M108(5376)
-	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M419(1408); M108(5440); M420(1408); M108(5504); M419(1472); M108(5568); M420(1472); M108(5632); M419(1536); M108(5696); M420(1536); M108(5760); M419(1600); M108(5824); M420(1600); M108(5888); M421(1408); M108(5952); M420(1408); M108(6016); M421(1472); M108(6080); M420(1472); M108(6144); M421(1536); M108(6208); M420(1536); M108(6272); M421(1600); M108(6336); M420(1600); M108(6400); M466(64, 32); M461(); M108(6464)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); M419(1664); M108(6528); M420(1664); M108(6592); M419(1728); M108(6656); M420(1728); M108(6720); M419(1792); M108(6784); M420(1792); M108(6848); M419(1856); M108(6912); M420(1856); M108(6976); M421(1664); M108(7040); M420(1664); M108(7104); M421(1728); M108(7168); M420(1728); M108(7232); M421(1792); M108(7296); M420(1792); M108(7360); M421(1856); M108(7424); M420(1856); M108(7488); M467(64, 32); M461(); M108(7552)
-	PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M419(1920); M108(7616); M420(1920); M108(7680); M419(1984); M108(7744); M420(1984); M108(7808); M419(2048); M108(7872); M420(2048); M108(7936); M419(2112); M108(8000); M420(2112); M108(8064); M421(1920); M108(8128); M420(1920); M108(8192); M421(1984); M108(8256); M420(1984); M108(8320); M421(2048); M108(8384); M420(2048); M108(8448); M421(2112); M108(8512); M420(2112); M108(8576); M468(64, 32); M461(); M108(8640)
-	M57(0); M108(8704)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M342(128); M131(0); M343(128); M131(64); M342(192); M131(128); M343(192); M131(192); M342(256); M131(256); M343(256); M131(320); M342(320); M131(384); M343(320); M131(448); M344(128); M131(512); M343(128); M131(576); M344(192); M131(640); M343(192); M131(704); M344(256); M131(768); M343(256); M131(832); M344(320); M131(896); M343(320); M131(960); M390(64, 32); M391(); M131(1024)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M342(384); M131(1088); M343(384); M131(1152); M342(448); M131(1216); M343(448); M131(1280); M342(512); M131(1344); M343(512); M131(1408); M342(576); M131(1472); M343(576); M131(1536); M344(384); M131(1600); M343(384); M131(1664); M344(448); M131(1728); M343(448); M131(1792); M344(512); M131(1856); M343(512); M131(1920); M344(576); M131(1984); M343(576); M131(2048); M392(64, 32); M391(); M131(2112)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M342(640); M131(2176); M343(640); M131(2240); M342(704); M131(2304); M343(704); M131(2368); M342(768); M131(2432); M343(768); M131(2496); M342(832); M131(2560); M343(832); M131(2624); M344(640); M131(2688); M343(640); M131(2752); M344(704); M131(2816); M343(704); M131(2880); M344(768); M131(2944); M343(768); M131(3008); M344(832); M131(3072); M343(832); M131(3136); M393(64, 32); M391(); M131(3200)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M342(896); M131(3264); M343(896); M131(3328); M342(960); M131(3392); M343(960); M131(3456); M342(1024); M131(3520); M343(1024); M131(3584); M342(1088); M131(3648); M343(1088); M131(3712); M344(896); M131(3776); M343(896); M131(3840); M344(960); M131(3904); M343(960); M131(3968); M344(1024); M131(4032); M343(1024); M131(4096); M344(1088); M131(4160); M343(1088); M131(4224); M394(64, 32); M391(); M131(4288)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M342(1152); M131(4352); M343(1152); M131(4416); M342(1216); M131(4480); M343(1216); M131(4544); M342(1280); M131(4608); M343(1280); M131(4672); M342(1344); M131(4736); M343(1344); M131(4800); M344(1152); M131(4864); M343(1152); M131(4928); M344(1216); M131(4992); M343(1216); M131(5056); M344(1280); M131(5120); M343(1280); M131(5184); M344(1344); M131(5248); M343(1344); M131(5312); M395(64, 32); M391(); M131(5376)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M342(1408); M131(5440); M343(1408); M131(5504); M342(1472); M131(5568); M343(1472); M131(5632); M342(1536); M131(5696); M343(1536); M131(5760); M342(1600); M131(5824); M343(1600); M131(5888); M344(1408); M131(5952); M343(1408); M131(6016); M344(1472); M131(6080); M343(1472); M131(6144); M344(1536); M131(6208); M343(1536); M131(6272); M344(1600); M131(6336); M343(1600); M131(6400); M396(64, 32); M391(); M131(6464)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); M342(1664); M131(6528); M343(1664); M131(6592); M342(1728); M131(6656); M343(1728); M131(6720); M342(1792); M131(6784); M343(1792); M131(6848); M342(1856); M131(6912); M343(1856); M131(6976); M344(1664); M131(7040); M343(1664); M131(7104); M344(1728); M131(7168); M343(1728); M131(7232); M344(1792); M131(7296); M343(1792); M131(7360); M344(1856); M131(7424); M343(1856); M131(7488); M397(64, 32); M391(); M131(7552)
+	PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M342(1920); M131(7616); M343(1920); M131(7680); M342(1984); M131(7744); M343(1984); M131(7808); M342(2048); M131(7872); M343(2048); M131(7936); M342(2112); M131(8000); M343(2112); M131(8064); M344(1920); M131(8128); M343(1920); M131(8192); M344(1984); M131(8256); M343(1984); M131(8320); M344(2048); M131(8384); M343(2048); M131(8448); M344(2112); M131(8512); M343(2112); M131(8576); M398(64, 32); M391(); M131(8640)
+	M51(0); M131(8704)
 	ADDQ $2176, SI
 	ADDQ $8768, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelIQ4_XS_4_AVX2(SB), NOSPLIT, $0-8
+TEXT ·productMXFP4_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y14
+	VMOVUPS constants<>+992(SB), Y13
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X6
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X6, X6
+	VINSERTI128 $1, X6, Y6, Y6
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M132(32); M43(); M399(16); M134(0); M46(); M399(80); M134(4); M49(); M399(144); M134(8); M50(); M399(208); M134(12); M43(); M400(16); M134(16); M46(); M400(80); M134(20); M49(); M400(144); M134(24); M50(); M400(208); M134(28); M136()
+	M401(0); M52(); M53(); M54(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $272, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M55()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M56()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productMXFP4_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y14
+	VMOVUPS constants<>+992(SB), Y13
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X8
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X8, X8
+	VINSERTI128 $1, X8, Y8, Y8
+	M57()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M58()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M137(32); M43(); M402(16); M138(0); M46(); M402(80); M138(4); M49(); M402(144); M138(8); M50(); M402(208); M138(12); M43(); M403(16); M138(16); M46(); M403(80); M138(20); M49(); M403(144); M138(24); M50(); M403(208); M138(28); M139()
+	M401(0); M61(); M62(); M63(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $272, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M64()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M65()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productMXFP4_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y14
+	VMOVUPS constants<>+992(SB), Y13
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X10
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X10, X10
+	VINSERTI128 $1, X10, Y10, Y10
+	M66()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M67()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M140(32); M43(); M404(16); M141(0); M46(); M404(80); M141(4); M49(); M404(144); M141(8); M50(); M404(208); M141(12); M43(); M405(16); M141(16); M46(); M405(80); M141(20); M49(); M405(144); M141(24); M50(); M405(208); M141(28); M142()
+	M401(0); M70(); M71(); M72(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $272, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M73()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M74()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productMXFP4_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+160(SB), Y14
+	VMOVUPS constants<>+992(SB), Y13
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X12
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X12, X12
+	VINSERTI128 $1, X12, Y12, Y12
+	M75()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M76()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M143(32); M43(); M406(16); M144(0); M46(); M406(80); M144(4); M49(); M406(144); M144(8); M50(); M406(208); M144(12); M43(); M407(16); M144(16); M46(); M407(80); M144(20); M49(); M407(144); M144(24); M50(); M407(208); M144(28); M145()
+	M401(0); M79(); M80(); M81(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $272, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M82()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M83()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelMXFP4_3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
+	M102()
+	JMP start
+resume:
+	M103()
+	M104()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M154()
+	M140(32); M107(0); M141(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M141(16); M107(320); M141(20); M107(384); M141(24); M107(448); M141(28); M155()
+	M107(512); M70(); M71(); M108(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M103()
 	M109()
-	JMP start
-resume:
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelMXFP4_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+160(SB), Y15
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M280()
-	MOVL $8, DI
-piece:
-	M146()
-	M112(0); M83(0); M112(64); M84(32); M112(128); M84(4); M112(192); M84(36); M112(256); M84(8); M112(320); M84(40); M112(384); M84(12); M112(448); M84(44); M112(512); M84(16); M112(576); M84(48); M112(640); M84(20); M112(704); M84(52); M112(768); M84(24); M112(832); M84(56); M112(896); M84(28); M112(960); M84(60); M112(1024); M452(); M208()
-	ADDQ $1088, SI
-	ADDQ $64, DX
-	DECL DI
-	JNZ piece
-	M112(0); M348(); M86(); M113(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
+	M154()
+	M143(32); M107(0); M144(0); M107(64); M144(4); M107(128); M144(8); M107(192); M144(12); M107(256); M144(16); M107(320); M144(20); M107(384); M144(24); M107(448); M144(28); M156()
+	M107(512); M79(); M80(); M114(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelIQ4_XS_5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	VPXOR Y2, Y2, Y2
-	M283()
-	MOVL $8, DI
-piece:
-	M146()
-	M112(0); M92(0); M112(64); M93(32); M112(128); M93(4); M112(192); M93(36); M112(256); M93(8); M112(320); M93(40); M112(384); M93(12); M112(448); M93(44); M112(512); M93(16); M112(576); M93(48); M112(640); M93(20); M112(704); M93(52); M112(768); M93(24); M112(832); M93(56); M112(896); M93(28); M112(960); M93(60); M112(1024); M469(); M209()
-	ADDQ $1088, SI
-	ADDQ $64, DX
-	DECL DI
-	JNZ piece
-	M112(0); M349(); M95(); M117(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelIQ4_XS_6_AVX2(SB), NOSPLIT, $0-8
+TEXT ·panelMXFP4_5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
+	VMOVUPS constants<>+160(SB), Y15
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M285()
-	MOVL $8, DI
-piece:
-	M146()
-	M112(0); M101(0); M112(64); M102(32); M112(128); M102(4); M112(192); M102(36); M112(256); M102(8); M112(320); M102(40); M112(384); M102(12); M112(448); M102(44); M112(512); M102(16); M112(576); M102(48); M112(640); M102(20); M112(704); M102(52); M112(768); M102(24); M112(832); M102(56); M112(896); M102(28); M112(960); M102(60); M112(1024); M470(); M210()
-	ADDQ $1088, SI
-	ADDQ $64, DX
-	DECL DI
-	JNZ piece
-	M112(0); M350(); M104(); M121(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
+	M154()
+	M146(32); M107(0); M147(0); M107(64); M147(4); M107(128); M147(8); M107(192); M147(12); M107(256); M147(16); M107(320); M147(20); M107(384); M147(24); M107(448); M147(28); M157()
+	M107(512); M88(); M89(); M120(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelMXFP4_6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M154()
+	M149(32); M107(0); M151(0); M107(64); M151(4); M107(128); M151(8); M107(192); M151(12); M107(256); M151(16); M107(320); M151(20); M107(384); M151(24); M107(448); M151(28); M153()
+	M107(512); M97(); M98(); M126(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -14822,191 +11137,19 @@ TEXT ·prepareMXFP4_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+0(SB), Y6
 block:
 	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M49(36)
-	M471(0, 0, 40)
+	M128(0)
+	M129(36)
+	M408(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productMXFP4_1x1_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y14
-	VMOVUPS constants<>+1024(SB), Y13
-	MOVQ $0x181412100f0e0d0c, AX
-	VMOVQ AX, X6
-	MOVQ $0x00040608090a0b0c, AX
-	VPINSRQ $1, AX, X6, X6
-	VINSERTI128 $1, X6, Y6, Y6
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M124(32); M472(16); M126(0); M472(80); M126(4); M472(144); M126(8); M472(208); M126(12); M473(16); M126(16); M473(80); M126(20); M473(144); M126(24); M473(208); M126(28); M128()
-	M474(0); M58(); M59(); M60(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $272, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M61()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M62()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productMXFP4_1x2_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y14
-	VMOVUPS constants<>+1024(SB), Y13
-	MOVQ $0x181412100f0e0d0c, AX
-	VMOVQ AX, X8
-	MOVQ $0x00040608090a0b0c, AX
-	VPINSRQ $1, AX, X8, X8
-	VINSERTI128 $1, X8, Y8, Y8
-	M63()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M64()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M129(32); M475(16); M130(0); M475(80); M130(4); M475(144); M130(8); M475(208); M130(12); M476(16); M130(16); M476(80); M130(20); M476(144); M130(24); M476(208); M130(28); M131()
-	M474(0); M67(); M68(); M69(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $272, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M70()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M71()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productMXFP4_1x3_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y14
-	VMOVUPS constants<>+1024(SB), Y13
-	MOVQ $0x181412100f0e0d0c, AX
-	VMOVQ AX, X10
-	MOVQ $0x00040608090a0b0c, AX
-	VPINSRQ $1, AX, X10, X10
-	VINSERTI128 $1, X10, Y10, Y10
-	M72()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M73()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M132(32); M477(16); M133(0); M477(80); M133(4); M477(144); M133(8); M477(208); M133(12); M478(16); M133(16); M478(80); M133(20); M478(144); M133(24); M478(208); M133(28); M134()
-	M474(0); M76(); M77(); M78(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $272, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M79()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M80()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productMXFP4_1x4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+224(SB), Y14
-	VMOVUPS constants<>+1024(SB), Y13
-	MOVQ $0x181412100f0e0d0c, AX
-	VMOVQ AX, X12
-	MOVQ $0x00040608090a0b0c, AX
-	VPINSRQ $1, AX, X12, X12
-	VINSERTI128 $1, X12, Y12, Y12
-	M81()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M82()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M135(32); M479(16); M136(0); M479(80); M136(4); M479(144); M136(8); M479(208); M136(12); M480(16); M136(16); M480(80); M136(20); M480(144); M136(24); M480(208); M136(28); M137()
-	M474(0); M85(); M86(); M87(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $272, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M88()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M89()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackMXFP4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	VMOVUPS constants<>+1024(SB), Y14
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+992(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X4
 	MOVQ $0x00040608090a0b0c, AX
@@ -15016,269 +11159,12 @@ TEXT ·unpackMXFP4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M481(16); M108(0); M481(80); M108(64); M481(144); M108(128); M481(208); M108(192); M482(16); M108(256); M482(80); M108(320); M482(144); M108(384); M482(208); M108(448)
-	M483(0); M108(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M409(16); M131(0); M409(80); M131(64); M409(144); M131(128); M409(208); M131(192); M410(16); M131(256); M410(80); M131(320); M410(144); M131(384); M410(208); M131(448)
+	M411(0); M131(512)
 	ADDQ $272, SI
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER; RET
-
-TEXT ·panelMXFP4_4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
-	JMP start
-resume:
-	M110()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M146()
-	M135(32); M112(0); M136(0); M112(64); M136(4); M112(128); M136(8); M112(192); M136(12); M112(256); M136(16); M112(320); M136(20); M112(384); M136(24); M112(448); M136(28); M147()
-	M112(512); M85(); M86(); M113(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelMXFP4_5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M146()
-	M138(32); M112(0); M139(0); M112(64); M139(4); M112(128); M139(8); M112(192); M139(12); M112(256); M139(16); M112(320); M139(20); M112(384); M139(24); M112(448); M139(28); M148()
-	M112(512); M94(); M95(); M117(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelMXFP4_6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
-	JMP start
-resume:
-	M120()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M146()
-	M141(32); M112(0); M143(0); M112(64); M143(4); M112(128); M143(8); M112(192); M143(12); M112(256); M143(16); M112(320); M143(20); M112(384); M143(24); M112(448); M143(28); M145()
-	M112(512); M103(); M104(); M121(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·delta_AVX2(SB), NOSPLIT, $0-8

@@ -9,18 +9,18 @@
 	DATA constants<>+(at+16)(SB)/8, $low; \
 	DATA constants<>+(at+24)(SB)/8, $high;
 
-PATTERN(0, 0x7fffffff7fffffff, 0x7fffffff7fffffff)
-PATTERN(32, 0x1e3ce5081e3ce508, 0x1e3ce5081e3ce508)
-PATTERN(64, 0x3c0102043c010204, 0x3c0102043c010204)
-PATTERN(96, 0x42fe000042fe0000, 0x42fe000042fe0000)
-PATTERN(128, 0x0101010101010101, 0x0101010101010101)
-PATTERN(160, 0xff80ff80ff80ff80, 0xff80ff80ff80ff80)
-PATTERN(192, 0x8080808080808080, 0x8080808080808080)
-PATTERN(224, 0xfff8fff8fff8fff8, 0xfff8fff8fff8fff8)
-PATTERN(256, 0x0f0f0f0f0f0f0f0f, 0x0f0f0f0f0f0f0f0f)
+PATTERN(0, 0x8080808080808080, 0x8080808080808080)
+PATTERN(32, 0x7fffffff7fffffff, 0x7fffffff7fffffff)
+PATTERN(64, 0x1e3ce5081e3ce508, 0x1e3ce5081e3ce508)
+PATTERN(96, 0x3c0102043c010204, 0x3c0102043c010204)
+PATTERN(128, 0x42fe000042fe0000, 0x42fe000042fe0000)
+PATTERN(160, 0x0101010101010101, 0x0101010101010101)
+PATTERN(192, 0xff80ff80ff80ff80, 0xff80ff80ff80ff80)
+PATTERN(224, 0x0f0f0f0f0f0f0f0f, 0x0f0f0f0f0f0f0f0f)
+PATTERN(256, 0xfff8fff8fff8fff8, 0xfff8fff8fff8fff8)
 PATTERN(288, 0x0001000100010001, 0x0001000100010001)
-PATTERN(320, 0xfff0fff0fff0fff0, 0xfff0fff0fff0fff0)
-PATTERN(352, 0x1010101010101010, 0x1010101010101010)
+PATTERN(320, 0x1010101010101010, 0x1010101010101010)
+PATTERN(352, 0xfff0fff0fff0fff0, 0xfff0fff0fff0fff0)
 PATTERN(384, 0x0303030303030303, 0x0303030303030303)
 PATTERN(416, 0x8484840480808000, 0x8c8c8c0c88888808)
 PATTERN(448, 0x8484840580808001, 0x8c8c8c0d88888809)
@@ -28,58 +28,45 @@ PATTERN(480, 0x8484840680808002, 0x8c8c8c0e8888880a)
 PATTERN(512, 0x8484840780808003, 0x8c8c8c0f8888880b)
 PATTERN(544, 0x8405840480018000, 0x8c0d8c0c88098808)
 PATTERN(576, 0x8407840680038002, 0x8c0f8c0e880b880a)
-PATTERN(608, 0xfffcfffcfffcfffc, 0xfffcfffcfffcfffc)
-PATTERN(640, 0x0404040404040404, 0x0404040404040404)
-PATTERN(672, 0x3030303030303030, 0x3030303030303030)
-PATTERN(704, 0x0000002000000020, 0x0000002000000020)
+PATTERN(608, 0x0404040404040404, 0x0404040404040404)
+PATTERN(640, 0x3030303030303030, 0x3030303030303030)
+PATTERN(672, 0x0000002000000020, 0x0000002000000020)
+PATTERN(704, 0xfffcfffcfffcfffc, 0xfffcfffcfffcfffc)
 PATTERN(736, 0x3f3f3f3f3f3f3f3f, 0x3f3f3f3f3f3f3f3f)
-PATTERN(768, 0xffe0ffe0ffe0ffe0, 0xffe0ffe0ffe0ffe0)
-PATTERN(800, 0x0484848400808080, 0x0c8c8c8c08888888)
-PATTERN(832, 0x0584848401808080, 0x0d8c8c8c09888888)
-PATTERN(864, 0x0684848402808080, 0x0e8c8c8c0a888888)
-PATTERN(896, 0x0784848403808080, 0x0f8c8c8c0b888888)
+PATTERN(768, 0x0484848400808080, 0x0c8c8c8c08888888)
+PATTERN(800, 0x0584848401808080, 0x0d8c8c8c09888888)
+PATTERN(832, 0x0684848402808080, 0x0e8c8c8c0a888888)
+PATTERN(864, 0x0784848403808080, 0x0f8c8c8c0b888888)
+PATTERN(896, 0xffe0ffe0ffe0ffe0, 0xffe0ffe0ffe0ffe0)
 PATTERN(928, 0x0000000f0000000f, 0x0000000f0000000f)
 PATTERN(960, 0x0000003000000030, 0x0000003000000030)
-PATTERN(992, 0xfff4fff4fff4fff4, 0xfff4fff4fff4fff4)
-PATTERN(1024, 0x3f0000003f000000, 0x3f0000003f000000)
+PATTERN(992, 0x3f0000003f000000, 0x3f0000003f000000)
+PATTERN(1024, 0xfff4fff4fff4fff4, 0xfff4fff4fff4fff4)
 GLOBL constants<>(SB), RODATA|NOPTR, $1056
 
 #define M0() \
-	VMOVUPS Y2, Y3; \
-	VMOVUPS Y2, Y4
+	VPXOR Y3, Y3, Y3; \
+	VPXOR Y4, Y4, Y4
 
-#define M1() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y3; \
-	VMOVUPS 32(DI), Y4
-
-#define M2(o0, o1) \
+#define M1(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
 	VFMADD231PS Y2, Y0, Y3; \
 	VFMADD231PS Y2, Y1, Y4
 
-#define M3() \
+#define M2() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Y3, 0(DI); \
 	VMOVUPS Y4, 32(DI)
 
-#define M4() \
-	VMOVUPS Y2, Y3; \
-	VMOVUPS Y2, Y4; \
-	VMOVUPS Y2, Y5; \
-	VMOVUPS Y2, Y6
+#define M3() \
+	VPXOR Y3, Y3, Y3; \
+	VPXOR Y4, Y4, Y4; \
+	VPXOR Y5, Y5, Y5; \
+	VPXOR Y6, Y6, Y6
 
-#define M5() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y3; \
-	VMOVUPS 32(DI), Y4; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y5; \
-	VMOVUPS 32(DI), Y6
-
-#define M6(o0, o1) \
+#define M4(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -89,7 +76,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y5; \
 	VFMADD231PS Y2, Y1, Y6
 
-#define M7() \
+#define M5() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Y3, 0(DI); \
 	VMOVUPS Y4, 32(DI); \
@@ -97,26 +84,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y5, 0(DI); \
 	VMOVUPS Y6, 32(DI)
 
-#define M8() \
-	VMOVUPS Y2, Y3; \
-	VMOVUPS Y2, Y4; \
-	VMOVUPS Y2, Y5; \
-	VMOVUPS Y2, Y6; \
-	VMOVUPS Y2, Y7; \
-	VMOVUPS Y2, Y8
+#define M6() \
+	VPXOR Y3, Y3, Y3; \
+	VPXOR Y4, Y4, Y4; \
+	VPXOR Y5, Y5, Y5; \
+	VPXOR Y6, Y6, Y6; \
+	VPXOR Y7, Y7, Y7; \
+	VPXOR Y8, Y8, Y8
 
-#define M9() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y3; \
-	VMOVUPS 32(DI), Y4; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y5; \
-	VMOVUPS 32(DI), Y6; \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y7; \
-	VMOVUPS 32(DI), Y8
-
-#define M10(o0, o1) \
+#define M7(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -129,7 +105,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y7; \
 	VFMADD231PS Y2, Y1, Y8
 
-#define M11() \
+#define M8() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Y3, 0(DI); \
 	VMOVUPS Y4, 32(DI); \
@@ -140,31 +116,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y7, 0(DI); \
 	VMOVUPS Y8, 32(DI)
 
-#define M12() \
-	VMOVUPS Y2, Y3; \
-	VMOVUPS Y2, Y4; \
-	VMOVUPS Y2, Y5; \
-	VMOVUPS Y2, Y6; \
-	VMOVUPS Y2, Y7; \
-	VMOVUPS Y2, Y8; \
-	VMOVUPS Y2, Y9; \
-	VMOVUPS Y2, Y10
+#define M9() \
+	VPXOR Y3, Y3, Y3; \
+	VPXOR Y4, Y4, Y4; \
+	VPXOR Y5, Y5, Y5; \
+	VPXOR Y6, Y6, Y6; \
+	VPXOR Y7, Y7, Y7; \
+	VPXOR Y8, Y8, Y8; \
+	VPXOR Y9, Y9, Y9; \
+	VPXOR Y10, Y10, Y10
 
-#define M13() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y3; \
-	VMOVUPS 32(DI), Y4; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y5; \
-	VMOVUPS 32(DI), Y6; \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y7; \
-	VMOVUPS 32(DI), Y8; \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y9; \
-	VMOVUPS 32(DI), Y10
-
-#define M14(o0, o1) \
+#define M10(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -180,7 +142,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y9; \
 	VFMADD231PS Y2, Y1, Y10
 
-#define M15() \
+#define M11() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Y3, 0(DI); \
 	VMOVUPS Y4, 32(DI); \
@@ -194,36 +156,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y9, 0(DI); \
 	VMOVUPS Y10, 32(DI)
 
-#define M16() \
-	VMOVUPS Y2, Y3; \
-	VMOVUPS Y2, Y4; \
-	VMOVUPS Y2, Y5; \
-	VMOVUPS Y2, Y6; \
-	VMOVUPS Y2, Y7; \
-	VMOVUPS Y2, Y8; \
-	VMOVUPS Y2, Y9; \
-	VMOVUPS Y2, Y10; \
-	VMOVUPS Y2, Y11; \
-	VMOVUPS Y2, Y12
+#define M12() \
+	VPXOR Y3, Y3, Y3; \
+	VPXOR Y4, Y4, Y4; \
+	VPXOR Y5, Y5, Y5; \
+	VPXOR Y6, Y6, Y6; \
+	VPXOR Y7, Y7, Y7; \
+	VPXOR Y8, Y8, Y8; \
+	VPXOR Y9, Y9, Y9; \
+	VPXOR Y10, Y10, Y10; \
+	VPXOR Y11, Y11, Y11; \
+	VPXOR Y12, Y12, Y12
 
-#define M17() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y3; \
-	VMOVUPS 32(DI), Y4; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y5; \
-	VMOVUPS 32(DI), Y6; \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y7; \
-	VMOVUPS 32(DI), Y8; \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y9; \
-	VMOVUPS 32(DI), Y10; \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS 0(DI), Y11; \
-	VMOVUPS 32(DI), Y12
-
-#define M18(o0, o1) \
+#define M13(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -242,7 +187,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y11; \
 	VFMADD231PS Y2, Y1, Y12
 
-#define M19() \
+#define M14() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Y3, 0(DI); \
 	VMOVUPS Y4, 32(DI); \
@@ -259,41 +204,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y11, 0(DI); \
 	VMOVUPS Y12, 32(DI)
 
-#define M20() \
-	VMOVUPS Y2, Y3; \
-	VMOVUPS Y2, Y4; \
-	VMOVUPS Y2, Y5; \
-	VMOVUPS Y2, Y6; \
-	VMOVUPS Y2, Y7; \
-	VMOVUPS Y2, Y8; \
-	VMOVUPS Y2, Y9; \
-	VMOVUPS Y2, Y10; \
-	VMOVUPS Y2, Y11; \
-	VMOVUPS Y2, Y12; \
-	VMOVUPS Y2, Y13; \
-	VMOVUPS Y2, Y14
+#define M15() \
+	VPXOR Y3, Y3, Y3; \
+	VPXOR Y4, Y4, Y4; \
+	VPXOR Y5, Y5, Y5; \
+	VPXOR Y6, Y6, Y6; \
+	VPXOR Y7, Y7, Y7; \
+	VPXOR Y8, Y8, Y8; \
+	VPXOR Y9, Y9, Y9; \
+	VPXOR Y10, Y10, Y10; \
+	VPXOR Y11, Y11, Y11; \
+	VPXOR Y12, Y12, Y12; \
+	VPXOR Y13, Y13, Y13; \
+	VPXOR Y14, Y14, Y14
 
-#define M21() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y3; \
-	VMOVUPS 32(DI), Y4; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y5; \
-	VMOVUPS 32(DI), Y6; \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y7; \
-	VMOVUPS 32(DI), Y8; \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y9; \
-	VMOVUPS 32(DI), Y10; \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS 0(DI), Y11; \
-	VMOVUPS 32(DI), Y12; \
-	MOVQ (call_outs+40)(BX), DI; \
-	VMOVUPS 0(DI), Y13; \
-	VMOVUPS 32(DI), Y14
-
-#define M22(o0, o1) \
+#define M16(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -315,7 +240,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y13; \
 	VFMADD231PS Y2, Y1, Y14
 
-#define M23() \
+#define M17() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Y3, 0(DI); \
 	VMOVUPS Y4, 32(DI); \
@@ -335,20 +260,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y13, 0(DI); \
 	VMOVUPS Y14, 32(DI)
 
-#define M24() \
-	VMOVUPS Y4, Y5; \
-	VMOVUPS Y4, Y6; \
-	VMOVUPS Y4, Y7; \
-	VMOVUPS Y4, Y8
+#define M18() \
+	VPXOR Y5, Y5, Y5; \
+	VPXOR Y6, Y6, Y6; \
+	VPXOR Y7, Y7, Y7; \
+	VPXOR Y8, Y8, Y8
 
-#define M25() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y5; \
-	VMOVUPS 32(DI), Y6; \
-	VMOVUPS 64(DI), Y7; \
-	VMOVUPS 96(DI), Y8
-
-#define M26(o0, o1) \
+#define M19(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VMOVUPS o0(SI)(DI*1), Y2; \
@@ -359,36 +277,24 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y4, Y2, Y7; \
 	VFMADD231PS Y4, Y3, Y8
 
-#define M27() \
+#define M20() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Y5, 0(DI); \
 	VMOVUPS Y6, 32(DI); \
 	VMOVUPS Y7, 64(DI); \
 	VMOVUPS Y8, 96(DI)
 
-#define M28() \
-	VMOVUPS Y4, Y5; \
-	VMOVUPS Y4, Y6; \
-	VMOVUPS Y4, Y7; \
-	VMOVUPS Y4, Y8; \
-	VMOVUPS Y4, Y9; \
-	VMOVUPS Y4, Y10; \
-	VMOVUPS Y4, Y11; \
-	VMOVUPS Y4, Y12
+#define M21() \
+	VPXOR Y5, Y5, Y5; \
+	VPXOR Y6, Y6, Y6; \
+	VPXOR Y7, Y7, Y7; \
+	VPXOR Y8, Y8, Y8; \
+	VPXOR Y9, Y9, Y9; \
+	VPXOR Y10, Y10, Y10; \
+	VPXOR Y11, Y11, Y11; \
+	VPXOR Y12, Y12, Y12
 
-#define M29() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y5; \
-	VMOVUPS 32(DI), Y6; \
-	VMOVUPS 64(DI), Y7; \
-	VMOVUPS 96(DI), Y8; \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y9; \
-	VMOVUPS 32(DI), Y10; \
-	VMOVUPS 64(DI), Y11; \
-	VMOVUPS 96(DI), Y12
-
-#define M30(o0, o1) \
+#define M22(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VMOVUPS o0(SI)(DI*1), Y2; \
@@ -404,7 +310,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y4, Y2, Y11; \
 	VFMADD231PS Y4, Y3, Y12
 
-#define M31() \
+#define M23() \
 	MOVQ call_outs(BX), DI; \
 	VMOVUPS Y5, 0(DI); \
 	VMOVUPS Y6, 32(DI); \
@@ -416,14 +322,14 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y11, 64(DI); \
 	VMOVUPS Y12, 96(DI)
 
-#define M32(o0, o1) \
+#define M24(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
 	VFMADD231PS Y2, Y0, Y3; \
 	VFMADD231PS Y2, Y1, Y4
 
-#define M33(o0, o1) \
+#define M25(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -433,7 +339,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y5; \
 	VFMADD231PS Y2, Y1, Y6
 
-#define M34(o0, o1) \
+#define M26(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -446,7 +352,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y7; \
 	VFMADD231PS Y2, Y1, Y8
 
-#define M35(o0, o1) \
+#define M27(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -462,7 +368,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y9; \
 	VFMADD231PS Y2, Y1, Y10
 
-#define M36(o0, o1) \
+#define M28(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
@@ -481,9 +387,135 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y0, Y11; \
 	VFMADD231PS Y2, Y1, Y12
 
-#define M37(o0, o1) \
+#define M29(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10; \
+	VBROADCASTSS o1(R12)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y11; \
+	VFMADD231PS Y2, Y1, Y12; \
+	VBROADCASTSS o1(R13)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y13; \
+	VFMADD231PS Y2, Y1, Y14
+
+#define M30(o0, o1) \
+	VCVTPH2PS o0(SI), Y0; \
+	VCVTPH2PS (o0+16)(SI), Y1; \
+	VCVTPH2PS o0(SI)(DI*1), Y2; \
+	VCVTPH2PS (o0+16)(SI)(DI*1), Y3; \
+	VBROADCASTSS o1(R8)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y5; \
+	VFMADD231PS Y4, Y1, Y6; \
+	VFMADD231PS Y4, Y2, Y7; \
+	VFMADD231PS Y4, Y3, Y8
+
+#define M31(o0, o1) \
+	VCVTPH2PS o0(SI), Y0; \
+	VCVTPH2PS (o0+16)(SI), Y1; \
+	VCVTPH2PS o0(SI)(DI*1), Y2; \
+	VCVTPH2PS (o0+16)(SI)(DI*1), Y3; \
+	VBROADCASTSS o1(R8)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y5; \
+	VFMADD231PS Y4, Y1, Y6; \
+	VFMADD231PS Y4, Y2, Y7; \
+	VFMADD231PS Y4, Y3, Y8; \
+	VBROADCASTSS o1(R9)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y9; \
+	VFMADD231PS Y4, Y1, Y10; \
+	VFMADD231PS Y4, Y2, Y11; \
+	VFMADD231PS Y4, Y3, Y12
+
+#define M32(o0, o1) \
+	VPMOVZXWD o0(SI), Y0; \
+	VPSLLD $16, Y0, Y0; \
+	VPMOVZXWD (o0+16)(SI), Y1; \
+	VPSLLD $16, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4
+
+#define M33(o0, o1) \
+	VPMOVZXWD o0(SI), Y0; \
+	VPSLLD $16, Y0, Y0; \
+	VPMOVZXWD (o0+16)(SI), Y1; \
+	VPSLLD $16, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6
+
+#define M34(o0, o1) \
+	VPMOVZXWD o0(SI), Y0; \
+	VPSLLD $16, Y0, Y0; \
+	VPMOVZXWD (o0+16)(SI), Y1; \
+	VPSLLD $16, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8
+
+#define M35(o0, o1) \
+	VPMOVZXWD o0(SI), Y0; \
+	VPSLLD $16, Y0, Y0; \
+	VPMOVZXWD (o0+16)(SI), Y1; \
+	VPSLLD $16, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10
+
+#define M36(o0, o1) \
+	VPMOVZXWD o0(SI), Y0; \
+	VPSLLD $16, Y0, Y0; \
+	VPMOVZXWD (o0+16)(SI), Y1; \
+	VPSLLD $16, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10; \
+	VBROADCASTSS o1(R12)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y11; \
+	VFMADD231PS Y2, Y1, Y12
+
+#define M37(o0, o1) \
+	VPMOVZXWD o0(SI), Y0; \
+	VPSLLD $16, Y0, Y0; \
+	VPMOVZXWD (o0+16)(SI), Y1; \
+	VPSLLD $16, Y1, Y1; \
 	VBROADCASTSS o1(R8)(DX*1), Y2; \
 	VFMADD231PS Y2, Y0, Y3; \
 	VFMADD231PS Y2, Y1, Y4; \
@@ -504,10 +536,14 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y1, Y14
 
 #define M38(o0, o1) \
-	VCVTPH2PS o0(SI), Y0; \
-	VCVTPH2PS (o0+16)(SI), Y1; \
-	VCVTPH2PS o0(SI)(DI*1), Y2; \
-	VCVTPH2PS (o0+16)(SI)(DI*1), Y3; \
+	VPMOVZXWD o0(SI), Y0; \
+	VPSLLD $16, Y0, Y0; \
+	VPMOVZXWD (o0+16)(SI), Y1; \
+	VPSLLD $16, Y1, Y1; \
+	VPMOVZXWD o0(SI)(DI*1), Y2; \
+	VPSLLD $16, Y2, Y2; \
+	VPMOVZXWD (o0+16)(SI)(DI*1), Y3; \
+	VPSLLD $16, Y3, Y3; \
 	VBROADCASTSS o1(R8)(DX*1), Y4; \
 	VFMADD231PS Y4, Y0, Y5; \
 	VFMADD231PS Y4, Y1, Y6; \
@@ -515,136 +551,6 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y4, Y3, Y8
 
 #define M39(o0, o1) \
-	VCVTPH2PS o0(SI), Y0; \
-	VCVTPH2PS (o0+16)(SI), Y1; \
-	VCVTPH2PS o0(SI)(DI*1), Y2; \
-	VCVTPH2PS (o0+16)(SI)(DI*1), Y3; \
-	VBROADCASTSS o1(R8)(DX*1), Y4; \
-	VFMADD231PS Y4, Y0, Y5; \
-	VFMADD231PS Y4, Y1, Y6; \
-	VFMADD231PS Y4, Y2, Y7; \
-	VFMADD231PS Y4, Y3, Y8; \
-	VBROADCASTSS o1(R9)(DX*1), Y4; \
-	VFMADD231PS Y4, Y0, Y9; \
-	VFMADD231PS Y4, Y1, Y10; \
-	VFMADD231PS Y4, Y2, Y11; \
-	VFMADD231PS Y4, Y3, Y12
-
-#define M40(o0, o1) \
-	VPMOVZXWD o0(SI), Y0; \
-	VPSLLD $16, Y0, Y0; \
-	VPMOVZXWD (o0+16)(SI), Y1; \
-	VPSLLD $16, Y1, Y1; \
-	VBROADCASTSS o1(R8)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y3; \
-	VFMADD231PS Y2, Y1, Y4
-
-#define M41(o0, o1) \
-	VPMOVZXWD o0(SI), Y0; \
-	VPSLLD $16, Y0, Y0; \
-	VPMOVZXWD (o0+16)(SI), Y1; \
-	VPSLLD $16, Y1, Y1; \
-	VBROADCASTSS o1(R8)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y3; \
-	VFMADD231PS Y2, Y1, Y4; \
-	VBROADCASTSS o1(R9)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y5; \
-	VFMADD231PS Y2, Y1, Y6
-
-#define M42(o0, o1) \
-	VPMOVZXWD o0(SI), Y0; \
-	VPSLLD $16, Y0, Y0; \
-	VPMOVZXWD (o0+16)(SI), Y1; \
-	VPSLLD $16, Y1, Y1; \
-	VBROADCASTSS o1(R8)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y3; \
-	VFMADD231PS Y2, Y1, Y4; \
-	VBROADCASTSS o1(R9)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y5; \
-	VFMADD231PS Y2, Y1, Y6; \
-	VBROADCASTSS o1(R10)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y7; \
-	VFMADD231PS Y2, Y1, Y8
-
-#define M43(o0, o1) \
-	VPMOVZXWD o0(SI), Y0; \
-	VPSLLD $16, Y0, Y0; \
-	VPMOVZXWD (o0+16)(SI), Y1; \
-	VPSLLD $16, Y1, Y1; \
-	VBROADCASTSS o1(R8)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y3; \
-	VFMADD231PS Y2, Y1, Y4; \
-	VBROADCASTSS o1(R9)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y5; \
-	VFMADD231PS Y2, Y1, Y6; \
-	VBROADCASTSS o1(R10)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y7; \
-	VFMADD231PS Y2, Y1, Y8; \
-	VBROADCASTSS o1(R11)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y9; \
-	VFMADD231PS Y2, Y1, Y10
-
-#define M44(o0, o1) \
-	VPMOVZXWD o0(SI), Y0; \
-	VPSLLD $16, Y0, Y0; \
-	VPMOVZXWD (o0+16)(SI), Y1; \
-	VPSLLD $16, Y1, Y1; \
-	VBROADCASTSS o1(R8)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y3; \
-	VFMADD231PS Y2, Y1, Y4; \
-	VBROADCASTSS o1(R9)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y5; \
-	VFMADD231PS Y2, Y1, Y6; \
-	VBROADCASTSS o1(R10)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y7; \
-	VFMADD231PS Y2, Y1, Y8; \
-	VBROADCASTSS o1(R11)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y9; \
-	VFMADD231PS Y2, Y1, Y10; \
-	VBROADCASTSS o1(R12)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y11; \
-	VFMADD231PS Y2, Y1, Y12
-
-#define M45(o0, o1) \
-	VPMOVZXWD o0(SI), Y0; \
-	VPSLLD $16, Y0, Y0; \
-	VPMOVZXWD (o0+16)(SI), Y1; \
-	VPSLLD $16, Y1, Y1; \
-	VBROADCASTSS o1(R8)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y3; \
-	VFMADD231PS Y2, Y1, Y4; \
-	VBROADCASTSS o1(R9)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y5; \
-	VFMADD231PS Y2, Y1, Y6; \
-	VBROADCASTSS o1(R10)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y7; \
-	VFMADD231PS Y2, Y1, Y8; \
-	VBROADCASTSS o1(R11)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y9; \
-	VFMADD231PS Y2, Y1, Y10; \
-	VBROADCASTSS o1(R12)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y11; \
-	VFMADD231PS Y2, Y1, Y12; \
-	VBROADCASTSS o1(R13)(DX*1), Y2; \
-	VFMADD231PS Y2, Y0, Y13; \
-	VFMADD231PS Y2, Y1, Y14
-
-#define M46(o0, o1) \
-	VPMOVZXWD o0(SI), Y0; \
-	VPSLLD $16, Y0, Y0; \
-	VPMOVZXWD (o0+16)(SI), Y1; \
-	VPSLLD $16, Y1, Y1; \
-	VPMOVZXWD o0(SI)(DI*1), Y2; \
-	VPSLLD $16, Y2, Y2; \
-	VPMOVZXWD (o0+16)(SI)(DI*1), Y3; \
-	VPSLLD $16, Y3, Y3; \
-	VBROADCASTSS o1(R8)(DX*1), Y4; \
-	VFMADD231PS Y4, Y0, Y5; \
-	VFMADD231PS Y4, Y1, Y6; \
-	VFMADD231PS Y4, Y2, Y7; \
-	VFMADD231PS Y4, Y3, Y8
-
-#define M47(o0, o1) \
 	VPMOVZXWD o0(SI), Y0; \
 	VPSLLD $16, Y0, Y0; \
 	VPMOVZXWD (o0+16)(SI), Y1; \
@@ -664,110 +570,89 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y4, Y2, Y11; \
 	VFMADD231PS Y4, Y3, Y12
 
-#define M48(o0) \
-	VPAND o0(SI), Y6, Y5; \
-	VPMAXSD Y5, Y4, Y4; \
-	VPAND (o0+32)(SI), Y6, Y5; \
-	VPMAXSD Y5, Y4, Y4; \
-	VPAND (o0+64)(SI), Y6, Y5; \
-	VPMAXSD Y5, Y4, Y4; \
-	VPAND (o0+96)(SI), Y6, Y5; \
-	VPMAXSD Y5, Y4, Y4
-
-#define M49(o0) \
-	VPERM2I128 $1, Y4, Y4, Y5; \
-	VPMAXSD Y5, Y4, Y4; \
-	VPSHUFD $0x4e, Y4, Y5; \
-	VPMAXSD Y5, Y4, Y4; \
-	VPSHUFD $0xb1, Y4, Y5; \
-	VPMAXSD Y5, Y4, Y4; \
-	VMULSS constants<>+64(SB), X4, X5; \
-	VMOVSS X5, o0(DI); \
-	VMOVUPS constants<>+96(SB), Y5; \
-	VDIVPS Y4, Y5, Y4
-
-#define M50(o0, o1, o2) \
-	VMULPS o0(SI), Y4, Y0; \
-	VCVTPS2DQ Y0, Y0; \
-	VMULPS (o0+32)(SI), Y4, Y1; \
-	VCVTPS2DQ Y1, Y1; \
-	VMULPS (o0+64)(SI), Y4, Y2; \
-	VCVTPS2DQ Y2, Y2; \
-	VMULPS (o0+96)(SI), Y4, Y3; \
-	VCVTPS2DQ Y3, Y3; \
-	VPACKSSDW Y1, Y0, Y0; \
-	VPACKSSDW Y3, Y2, Y2; \
-	VPACKSSWB Y2, Y0, Y0; \
-	VPERMD Y0, Y7, Y0; \
-	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
-	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPSHUFD $0xb1, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPERM2I128 $1, Y0, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+160(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI)
-
-#define M51() \
+#define M40() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
 	ADDQ call_in(BX), R8
 
-#define M52() \
-	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1)
+#define M41() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+32)(BX)(AX*1)
 
-#define M53(o0) \
+#define M42() \
+	CMPQ CX, call_ahead(BX); \
+	JCC block; \
+	PREFETCHT0 (CX); \
+	PREFETCHT0 (CX)(R15*1); \
+	PREFETCHT0 (R14); \
+	PREFETCHT0 (R14)(R15*1); \
+	ADDQ call_aheadStep(BX), CX; \
+	ADDQ call_aheadStep(BX), R14; \
+	JMP behind
+
+#define M43(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5
 
-#define M54(o0) \
+#define M44() \
+	PREFETCHT0 (CX)
+
+#define M45() \
+	PREFETCHT0 (CX)(R15*1)
+
+#define M46(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPXOR Y15, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPXOR Y15, Y1, Y1
 
-#define M55(o0) \
+#define M47(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea
 
-#define M56(o0) \
+#define M48() \
+	PREFETCHT0 (R14)
+
+#define M49() \
+	PREFETCHT0 (R14)(R15*1); \
+	ADDQ call_aheadStep(BX), CX; \
+	ADDQ call_aheadStep(BX), R14
+
+#define M50(o0) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1
 
-#define M57() \
+#define M51() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5
 
-#define M58() \
+#define M52() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5
 
-#define M59(o0) \
+#define M53(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
-	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1)
+	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX)(AX*1); \
+	VFMADD213PS (call_totals+32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX)(AX*1)
 
-#define M60() \
+#define M54() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
 	ADDQ call_out(BX), R8
 
-#define M61() \
-	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+#define M55() \
+	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
-	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R8)(DX*1)
 
-#define M62() \
+#define M56() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -777,19 +662,20 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R9; \
 	ADDQ call_in(BX), R9
 
-#define M63() \
-	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+224)(BX)(AX*1)
+#define M57() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+256)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+288)(BX)(AX*1)
 
-#define M64(o0) \
+#define M58(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
 	VBROADCASTSS o0(R9)(DX*1), Y7
 
-#define M65(o0) \
+#define M59(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -797,31 +683,31 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	LONG $0x507de2c4; BYTE $0xf2; \
 	LONG $0x5075e2c4; BYTE $0xfa
 
-#define M66() \
+#define M60() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
 	VCVTDQ2PS Y7, Y7
 
-#define M67() \
+#define M61() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
 	VMULPS Y1, Y7, Y7
 
-#define M68(o0) \
+#define M62(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
-	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX)(AX*1); \
+	VFMADD213PS (call_totals+32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
-	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+224)(BX)(AX*1)
+	VFMADD213PS (call_totals+256)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+256)(BX)(AX*1); \
+	VFMADD213PS (call_totals+288)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+288)(BX)(AX*1)
 
-#define M69() \
+#define M63() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -831,17 +717,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R9; \
 	ADDQ call_out(BX), R9
 
-#define M70() \
-	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+#define M64() \
+	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
-	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R8)(DX*1); \
-	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+256)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R9)(DX*1); \
-	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+288)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R9)(DX*1)
 
-#define M71() \
+#define M65() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -855,15 +741,16 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R10; \
 	ADDQ call_in(BX), R10
 
-#define M72() \
-	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+224)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+448)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+480)(BX)(AX*1)
+#define M66() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+256)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+288)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+512)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+544)(BX)(AX*1)
 
-#define M73(o0) \
+#define M67(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -871,7 +758,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VBROADCASTSS o0(R10)(DX*1), Y8; \
 	VBROADCASTSS o0(R10)(DX*1), Y9
 
-#define M74(o0) \
+#define M68(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -882,7 +769,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	LONG $0x507d62c4; BYTE $0xc2; \
 	LONG $0x507562c4; BYTE $0xca
 
-#define M75() \
+#define M69() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -890,7 +777,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y8, Y8; \
 	VCVTDQ2PS Y9, Y9
 
-#define M76() \
+#define M70() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -898,24 +785,24 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y8, Y8; \
 	VMULPS Y1, Y9, Y9
 
-#define M77(o0) \
+#define M71(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
-	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX)(AX*1); \
+	VFMADD213PS (call_totals+32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
-	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+224)(BX)(AX*1); \
+	VFMADD213PS (call_totals+256)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+256)(BX)(AX*1); \
+	VFMADD213PS (call_totals+288)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+288)(BX)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VFMADD213PS (call_totals+448)(BX)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+448)(BX)(AX*1); \
-	VFMADD213PS (call_totals+480)(BX)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+480)(BX)(AX*1)
+	VFMADD213PS (call_totals+512)(BX)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+512)(BX)(AX*1); \
+	VFMADD213PS (call_totals+544)(BX)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+544)(BX)(AX*1)
 
-#define M78() \
+#define M72() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -929,21 +816,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R10; \
 	ADDQ call_out(BX), R10
 
-#define M79() \
-	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+#define M73() \
+	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
-	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R8)(DX*1); \
-	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+256)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R9)(DX*1); \
-	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+288)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R9)(DX*1); \
-	VMOVUPS (call_totals+448)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+512)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R10)(DX*1); \
-	VMOVUPS (call_totals+480)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+544)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R10)(DX*1)
 
-#define M80() \
+#define M74() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -961,17 +848,18 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R11; \
 	ADDQ call_in(BX), R11
 
-#define M81() \
-	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+224)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+448)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+480)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+704)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+736)(BX)(AX*1)
+#define M75() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+256)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+288)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+512)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+544)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+768)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+800)(BX)(AX*1)
 
-#define M82(o0) \
+#define M76(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -981,7 +869,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VBROADCASTSS o0(R11)(DX*1), Y10; \
 	VBROADCASTSS o0(R11)(DX*1), Y11
 
-#define M83(o0) \
+#define M77(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -995,7 +883,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	LONG $0x507d62c4; BYTE $0xd2; \
 	LONG $0x507562c4; BYTE $0xda
 
-#define M84() \
+#define M78() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -1005,7 +893,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y10, Y10; \
 	VCVTDQ2PS Y11, Y11
 
-#define M85() \
+#define M79() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -1015,29 +903,29 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y10, Y10; \
 	VMULPS Y1, Y11, Y11
 
-#define M86(o0) \
+#define M80(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
-	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX)(AX*1); \
+	VFMADD213PS (call_totals+32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
-	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+224)(BX)(AX*1); \
+	VFMADD213PS (call_totals+256)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+256)(BX)(AX*1); \
+	VFMADD213PS (call_totals+288)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+288)(BX)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VFMADD213PS (call_totals+448)(BX)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+448)(BX)(AX*1); \
-	VFMADD213PS (call_totals+480)(BX)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+480)(BX)(AX*1); \
+	VFMADD213PS (call_totals+512)(BX)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+512)(BX)(AX*1); \
+	VFMADD213PS (call_totals+544)(BX)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+544)(BX)(AX*1); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VFMADD213PS (call_totals+704)(BX)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+704)(BX)(AX*1); \
-	VFMADD213PS (call_totals+736)(BX)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+736)(BX)(AX*1)
+	VFMADD213PS (call_totals+768)(BX)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+768)(BX)(AX*1); \
+	VFMADD213PS (call_totals+800)(BX)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+800)(BX)(AX*1)
 
-#define M87() \
+#define M81() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -1055,25 +943,25 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R11; \
 	ADDQ call_out(BX), R11
 
-#define M88() \
-	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+#define M82() \
+	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
-	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R8)(DX*1); \
-	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+256)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R9)(DX*1); \
-	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+288)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R9)(DX*1); \
-	VMOVUPS (call_totals+448)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+512)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R10)(DX*1); \
-	VMOVUPS (call_totals+480)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+544)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R10)(DX*1); \
-	VMOVUPS (call_totals+704)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+768)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R11)(DX*1); \
-	VMOVUPS (call_totals+736)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+800)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R11)(DX*1)
 
-#define M89() \
+#define M83() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -1095,19 +983,20 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R12; \
 	ADDQ call_in(BX), R12
 
-#define M90() \
-	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+224)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+448)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+480)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+704)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+736)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+960)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+992)(BX)(AX*1)
+#define M84() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+256)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+288)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+512)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+544)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+768)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+800)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+1024)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+1056)(BX)(AX*1)
 
-#define M91(o0) \
+#define M85(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1119,7 +1008,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VBROADCASTSS o0(R12)(DX*1), Y12; \
 	VBROADCASTSS o0(R12)(DX*1), Y13
 
-#define M92(o0) \
+#define M86(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -1136,7 +1025,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	LONG $0x507d62c4; BYTE $0xe2; \
 	LONG $0x507562c4; BYTE $0xea
 
-#define M93() \
+#define M87() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -1148,7 +1037,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y12, Y12; \
 	VCVTDQ2PS Y13, Y13
 
-#define M94() \
+#define M88() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -1160,34 +1049,34 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y12, Y12; \
 	VMULPS Y1, Y13, Y13
 
-#define M95(o0) \
+#define M89(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
-	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX)(AX*1); \
+	VFMADD213PS (call_totals+32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
-	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+224)(BX)(AX*1); \
+	VFMADD213PS (call_totals+256)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+256)(BX)(AX*1); \
+	VFMADD213PS (call_totals+288)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+288)(BX)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VFMADD213PS (call_totals+448)(BX)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+448)(BX)(AX*1); \
-	VFMADD213PS (call_totals+480)(BX)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+480)(BX)(AX*1); \
+	VFMADD213PS (call_totals+512)(BX)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+512)(BX)(AX*1); \
+	VFMADD213PS (call_totals+544)(BX)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+544)(BX)(AX*1); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VFMADD213PS (call_totals+704)(BX)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+704)(BX)(AX*1); \
-	VFMADD213PS (call_totals+736)(BX)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+736)(BX)(AX*1); \
+	VFMADD213PS (call_totals+768)(BX)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+768)(BX)(AX*1); \
+	VFMADD213PS (call_totals+800)(BX)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+800)(BX)(AX*1); \
 	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VFMADD213PS (call_totals+960)(BX)(AX*1), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+960)(BX)(AX*1); \
-	VFMADD213PS (call_totals+992)(BX)(AX*1), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+992)(BX)(AX*1)
+	VFMADD213PS (call_totals+1024)(BX)(AX*1), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+1024)(BX)(AX*1); \
+	VFMADD213PS (call_totals+1056)(BX)(AX*1), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+1056)(BX)(AX*1)
 
-#define M96() \
+#define M90() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -1209,29 +1098,29 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R12; \
 	ADDQ call_out(BX), R12
 
-#define M97() \
-	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+#define M91() \
+	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
-	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R8)(DX*1); \
-	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+256)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R9)(DX*1); \
-	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+288)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R9)(DX*1); \
-	VMOVUPS (call_totals+448)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+512)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R10)(DX*1); \
-	VMOVUPS (call_totals+480)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+544)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R10)(DX*1); \
-	VMOVUPS (call_totals+704)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+768)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R11)(DX*1); \
-	VMOVUPS (call_totals+736)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+800)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R11)(DX*1); \
-	VMOVUPS (call_totals+960)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+1024)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R12)(DX*1); \
-	VMOVUPS (call_totals+992)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+1056)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R12)(DX*1)
 
-#define M98() \
+#define M92() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -1257,21 +1146,22 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R13; \
 	ADDQ call_in(BX), R13
 
-#define M99() \
-	VMOVUPS Y2, (call_totals+-64)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+-32)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+192)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+224)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+448)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+480)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+704)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+736)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+960)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+992)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+1216)(BX)(AX*1); \
-	VMOVUPS Y2, (call_totals+1248)(BX)(AX*1)
+#define M93() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+256)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+288)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+512)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+544)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+768)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+800)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+1024)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+1056)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+1280)(BX)(AX*1); \
+	VMOVUPS Y2, (call_totals+1312)(BX)(AX*1)
 
-#define M100(o0) \
+#define M94(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1285,13 +1175,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VBROADCASTSS o0(R13)(DX*1), Y14; \
 	VBROADCASTSS o0(R13)(DX*1), Y15
 
-#define M101(o0) \
+#define M95(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPXOR constants<>+192(SB), Y0, Y0; \
+	VPXOR constants<>+0(SB), Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPXOR constants<>+192(SB), Y1, Y1
+	VPXOR constants<>+0(SB), Y1, Y1
 
-#define M102(o0) \
+#define M96(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -1311,7 +1201,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	LONG $0x507d62c4; BYTE $0xf2; \
 	LONG $0x507562c4; BYTE $0xfa
 
-#define M103() \
+#define M97() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -1325,7 +1215,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y14, Y14; \
 	VCVTDQ2PS Y15, Y15
 
-#define M104() \
+#define M98() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -1339,39 +1229,39 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y14, Y14; \
 	VMULPS Y1, Y15, Y15
 
-#define M105(o0) \
+#define M99(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VFMADD213PS (call_totals+-64)(BX)(AX*1), Y2, Y4; \
-	VMOVUPS Y4, (call_totals+-64)(BX)(AX*1); \
-	VFMADD213PS (call_totals+-32)(BX)(AX*1), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+-32)(BX)(AX*1); \
+	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX)(AX*1); \
+	VFMADD213PS (call_totals+32)(BX)(AX*1), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX)(AX*1); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD213PS (call_totals+192)(BX)(AX*1), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+192)(BX)(AX*1); \
-	VFMADD213PS (call_totals+224)(BX)(AX*1), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+224)(BX)(AX*1); \
+	VFMADD213PS (call_totals+256)(BX)(AX*1), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+256)(BX)(AX*1); \
+	VFMADD213PS (call_totals+288)(BX)(AX*1), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+288)(BX)(AX*1); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VFMADD213PS (call_totals+448)(BX)(AX*1), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+448)(BX)(AX*1); \
-	VFMADD213PS (call_totals+480)(BX)(AX*1), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+480)(BX)(AX*1); \
+	VFMADD213PS (call_totals+512)(BX)(AX*1), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+512)(BX)(AX*1); \
+	VFMADD213PS (call_totals+544)(BX)(AX*1), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+544)(BX)(AX*1); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VFMADD213PS (call_totals+704)(BX)(AX*1), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+704)(BX)(AX*1); \
-	VFMADD213PS (call_totals+736)(BX)(AX*1), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+736)(BX)(AX*1); \
+	VFMADD213PS (call_totals+768)(BX)(AX*1), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+768)(BX)(AX*1); \
+	VFMADD213PS (call_totals+800)(BX)(AX*1), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+800)(BX)(AX*1); \
 	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VFMADD213PS (call_totals+960)(BX)(AX*1), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+960)(BX)(AX*1); \
-	VFMADD213PS (call_totals+992)(BX)(AX*1), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+992)(BX)(AX*1); \
+	VFMADD213PS (call_totals+1024)(BX)(AX*1), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+1024)(BX)(AX*1); \
+	VFMADD213PS (call_totals+1056)(BX)(AX*1), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+1056)(BX)(AX*1); \
 	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VFMADD213PS (call_totals+1216)(BX)(AX*1), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+1216)(BX)(AX*1); \
-	VFMADD213PS (call_totals+1248)(BX)(AX*1), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+1248)(BX)(AX*1)
+	VFMADD213PS (call_totals+1280)(BX)(AX*1), Y2, Y14; \
+	VMOVUPS Y14, (call_totals+1280)(BX)(AX*1); \
+	VFMADD213PS (call_totals+1312)(BX)(AX*1), Y2, Y15; \
+	VMOVUPS Y15, (call_totals+1312)(BX)(AX*1)
 
-#define M106() \
+#define M100() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -1397,69 +1287,77 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R13; \
 	ADDQ call_out(BX), R13
 
-#define M107() \
-	VMOVUPS (call_totals+-64)(BX)(AX*1), Y2; \
+#define M101() \
+	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
-	VMOVUPS (call_totals+-32)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R8)(DX*1); \
-	VMOVUPS (call_totals+192)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+256)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R9)(DX*1); \
-	VMOVUPS (call_totals+224)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+288)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R9)(DX*1); \
-	VMOVUPS (call_totals+448)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+512)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R10)(DX*1); \
-	VMOVUPS (call_totals+480)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+544)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R10)(DX*1); \
-	VMOVUPS (call_totals+704)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+768)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R11)(DX*1); \
-	VMOVUPS (call_totals+736)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+800)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R11)(DX*1); \
-	VMOVUPS (call_totals+960)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+1024)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R12)(DX*1); \
-	VMOVUPS (call_totals+992)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+1056)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R12)(DX*1); \
-	VMOVUPS (call_totals+1216)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+1280)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R13)(DX*1); \
-	VMOVUPS (call_totals+1248)(BX)(AX*1), Y2; \
+	VMOVUPS (call_totals+1312)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R13)(DX*1)
 
-#define M108(o0) \
-	VMOVUPS Y0, o0(DI); \
-	VMOVUPS Y1, (o0+32)(DI)
+#define M102() \
+	VPXOR Y10, Y10, Y10; \
+	VPXOR Y11, Y11, Y11; \
+	VPXOR Y12, Y12, Y12; \
+	VPXOR Y13, Y13, Y13; \
+	VPXOR Y14, Y14, Y14; \
+	VPXOR Y15, Y15, Y15
 
-#define M109() \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS Y2, (call_totals+288)(BX); \
-	VMOVUPS Y2, (call_totals+512)(BX); \
-	VMOVUPS Y2, (call_totals+544)(BX); \
-	VMOVUPS Y2, (call_totals+768)(BX); \
-	VMOVUPS Y2, (call_totals+800)(BX)
+#define M103() \
+	MOVQ call_outRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	XORL DX, DX
 
-#define M110() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+288)(BX); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+512)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+544)(BX); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+768)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+800)(BX)
+#define M104() \
+	VMOVUPS 0(R8)(DX*1), Y10; \
+	VMOVUPS 32(R8)(DX*1), Y11; \
+	VMOVUPS 0(R9)(DX*1), Y12; \
+	VMOVUPS 32(R9)(DX*1), Y13; \
+	VMOVUPS 0(R10)(DX*1), Y14; \
+	VMOVUPS 32(R10)(DX*1), Y15
 
-#define M111() \
+#define M105() \
+	MOVQ call_inRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	XORL DX, DX
+
+#define M106() \
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX; \
 	PREFETCHT1 (AX); \
@@ -1471,258 +1369,424 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX
 
-#define M112(o0) \
+#define M107(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1
 
-#define M113(o0) \
+#define M108(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y4, Y10; \
+	VFMADD231PS Y2, Y5, Y11; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y6, Y12; \
+	VFMADD231PS Y2, Y7, Y13; \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y8, Y14; \
+	VFMADD231PS Y2, Y9, Y15
+
+#define M109() \
+	VMOVUPS Y10, 0(R8)(DX*1); \
+	VMOVUPS Y11, 32(R8)(DX*1); \
+	VMOVUPS Y12, 0(R9)(DX*1); \
+	VMOVUPS Y13, 32(R9)(DX*1); \
+	VMOVUPS Y14, 0(R10)(DX*1); \
+	VMOVUPS Y15, 32(R10)(DX*1)
+
+#define M110() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS Y2, (call_totals+224)(BX)
+
+#define M111() \
+	MOVQ call_outRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11; \
+	XORL DX, DX
+
+#define M112() \
+	VMOVUPS 0(R8)(DX*1), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(R8)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS 0(R9)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS 32(R9)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS 0(R10)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS 32(R10)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	VMOVUPS 0(R11)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS 32(R11)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+224)(BX)
+
+#define M113() \
+	MOVQ call_inRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11; \
+	XORL DX, DX
+
+#define M114(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX); \
 	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
 	VMOVUPS Y5, (call_totals+32)(BX); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+256)(BX); \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+288)(BX); \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VFMADD213PS (call_totals+512)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+512)(BX); \
-	VFMADD213PS (call_totals+544)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+544)(BX); \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VFMADD213PS (call_totals+768)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+768)(BX); \
-	VFMADD213PS (call_totals+800)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+800)(BX)
-
-#define M114() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS call_totals(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+32)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS (call_totals+256)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+288)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS (call_totals+512)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+544)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS (call_totals+768)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+800)(BX), Y2; \
-	VMOVUPS Y2, 32(DI)
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX)
 
 #define M115() \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS Y2, (call_totals+288)(BX); \
-	VMOVUPS Y2, (call_totals+512)(BX); \
-	VMOVUPS Y2, (call_totals+544)(BX); \
-	VMOVUPS Y2, (call_totals+768)(BX); \
-	VMOVUPS Y2, (call_totals+800)(BX); \
-	VMOVUPS Y2, (call_totals+1024)(BX); \
-	VMOVUPS Y2, (call_totals+1056)(BX)
+	VMOVUPS call_totals(BX), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+32)(BX), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+64)(BX), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+96)(BX), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1); \
+	VMOVUPS (call_totals+128)(BX), Y2; \
+	VMOVUPS Y2, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+160)(BX), Y2; \
+	VMOVUPS Y2, 32(R10)(DX*1); \
+	VMOVUPS (call_totals+192)(BX), Y2; \
+	VMOVUPS Y2, 0(R11)(DX*1); \
+	VMOVUPS (call_totals+224)(BX), Y2; \
+	VMOVUPS Y2, 32(R11)(DX*1)
 
 #define M116() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
+	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS 32(DI), Y2; \
 	VMOVUPS Y2, (call_totals+32)(BX); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS Y2, (call_totals+224)(BX); \
 	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+288)(BX); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+512)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+544)(BX); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+768)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+800)(BX); \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+1024)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+1056)(BX)
+	VMOVUPS Y2, (call_totals+288)(BX)
 
-#define M117(o0) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VFMADD213PS call_totals(BX), Y2, Y4; \
-	VMOVUPS Y4, call_totals(BX); \
-	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
-	VMOVUPS Y5, (call_totals+32)(BX); \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+256)(BX); \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+288)(BX); \
-	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VFMADD213PS (call_totals+512)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+512)(BX); \
-	VFMADD213PS (call_totals+544)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+544)(BX); \
-	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VFMADD213PS (call_totals+768)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+768)(BX); \
-	VFMADD213PS (call_totals+800)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+800)(BX); \
-	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VFMADD213PS (call_totals+1024)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+1024)(BX); \
-	VFMADD213PS (call_totals+1056)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+1056)(BX)
+#define M117() \
+	MOVQ call_outRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_outStride(BX), R12; \
+	ADDQ call_out(BX), R12; \
+	XORL DX, DX
 
 #define M118() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS call_totals(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+32)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS (call_totals+256)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+288)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS (call_totals+512)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+544)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS (call_totals+768)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+800)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS (call_totals+1024)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+1056)(BX), Y2; \
-	VMOVUPS Y2, 32(DI)
+	VMOVUPS 0(R8)(DX*1), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(R8)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS 0(R9)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS 32(R9)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS 0(R10)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS 32(R10)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	VMOVUPS 0(R11)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS 32(R11)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+224)(BX); \
+	VMOVUPS 0(R12)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS 32(R12)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+288)(BX)
 
 #define M119() \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS Y2, (call_totals+288)(BX); \
-	VMOVUPS Y2, (call_totals+512)(BX); \
-	VMOVUPS Y2, (call_totals+544)(BX); \
-	VMOVUPS Y2, (call_totals+768)(BX); \
-	VMOVUPS Y2, (call_totals+800)(BX); \
-	VMOVUPS Y2, (call_totals+1024)(BX); \
-	VMOVUPS Y2, (call_totals+1056)(BX); \
-	VMOVUPS Y2, (call_totals+1280)(BX); \
-	VMOVUPS Y2, (call_totals+1312)(BX)
+	MOVQ call_inRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_inStride(BX), R12; \
+	ADDQ call_in(BX), R12; \
+	XORL DX, DX
 
-#define M120() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, call_totals(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+32)(BX); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+256)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+288)(BX); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+512)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+544)(BX); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+768)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+800)(BX); \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+1024)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+1056)(BX); \
-	MOVQ (call_outs+40)(BX), DI; \
-	VMOVUPS 0(DI), Y2; \
-	VMOVUPS Y2, (call_totals+1280)(BX); \
-	VMOVUPS 32(DI), Y2; \
-	VMOVUPS Y2, (call_totals+1312)(BX)
-
-#define M121(o0) \
+#define M120(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX); \
 	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
 	VMOVUPS Y5, (call_totals+32)(BX); \
 	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD213PS (call_totals+256)(BX), Y2, Y6; \
-	VMOVUPS Y6, (call_totals+256)(BX); \
-	VFMADD213PS (call_totals+288)(BX), Y2, Y7; \
-	VMOVUPS Y7, (call_totals+288)(BX); \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
 	VBROADCASTSS o0(R10)(DX*1), Y2; \
-	VFMADD213PS (call_totals+512)(BX), Y2, Y8; \
-	VMOVUPS Y8, (call_totals+512)(BX); \
-	VFMADD213PS (call_totals+544)(BX), Y2, Y9; \
-	VMOVUPS Y9, (call_totals+544)(BX); \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
 	VBROADCASTSS o0(R11)(DX*1), Y2; \
-	VFMADD213PS (call_totals+768)(BX), Y2, Y10; \
-	VMOVUPS Y10, (call_totals+768)(BX); \
-	VFMADD213PS (call_totals+800)(BX), Y2, Y11; \
-	VMOVUPS Y11, (call_totals+800)(BX); \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
 	VBROADCASTSS o0(R12)(DX*1), Y2; \
-	VFMADD213PS (call_totals+1024)(BX), Y2, Y12; \
-	VMOVUPS Y12, (call_totals+1024)(BX); \
-	VFMADD213PS (call_totals+1056)(BX), Y2, Y13; \
-	VMOVUPS Y13, (call_totals+1056)(BX); \
-	VBROADCASTSS o0(R13)(DX*1), Y2; \
-	VFMADD213PS (call_totals+1280)(BX), Y2, Y14; \
-	VMOVUPS Y14, (call_totals+1280)(BX); \
-	VFMADD213PS (call_totals+1312)(BX), Y2, Y15; \
-	VMOVUPS Y15, (call_totals+1312)(BX)
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX)
+
+#define M121() \
+	VMOVUPS call_totals(BX), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+32)(BX), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+64)(BX), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+96)(BX), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1); \
+	VMOVUPS (call_totals+128)(BX), Y2; \
+	VMOVUPS Y2, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+160)(BX), Y2; \
+	VMOVUPS Y2, 32(R10)(DX*1); \
+	VMOVUPS (call_totals+192)(BX), Y2; \
+	VMOVUPS Y2, 0(R11)(DX*1); \
+	VMOVUPS (call_totals+224)(BX), Y2; \
+	VMOVUPS Y2, 32(R11)(DX*1); \
+	VMOVUPS (call_totals+256)(BX), Y2; \
+	VMOVUPS Y2, 0(R12)(DX*1); \
+	VMOVUPS (call_totals+288)(BX), Y2; \
+	VMOVUPS Y2, 32(R12)(DX*1)
 
 #define M122() \
-	MOVQ call_outs(BX), DI; \
-	VMOVUPS call_totals(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+32)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+8)(BX), DI; \
-	VMOVUPS (call_totals+256)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+288)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+16)(BX), DI; \
-	VMOVUPS (call_totals+512)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+544)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+24)(BX), DI; \
-	VMOVUPS (call_totals+768)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+800)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+32)(BX), DI; \
-	VMOVUPS (call_totals+1024)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+1056)(BX), Y2; \
-	VMOVUPS Y2, 32(DI); \
-	MOVQ (call_outs+40)(BX), DI; \
-	VMOVUPS (call_totals+1280)(BX), Y2; \
-	VMOVUPS Y2, 0(DI); \
-	VMOVUPS (call_totals+1312)(BX), Y2; \
-	VMOVUPS Y2, 32(DI)
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS Y2, (call_totals+224)(BX); \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS Y2, (call_totals+288)(BX); \
+	VMOVUPS Y2, (call_totals+320)(BX); \
+	VMOVUPS Y2, (call_totals+352)(BX)
 
-#define M123(o0, o1, o2) \
+#define M123() \
+	MOVQ call_outRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_outStride(BX), R10; \
+	ADDQ call_out(BX), R10; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_outStride(BX), R11; \
+	ADDQ call_out(BX), R11; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_outStride(BX), R12; \
+	ADDQ call_out(BX), R12; \
+	MOVLQSX 20(DI), R13; \
+	IMULQ call_outStride(BX), R13; \
+	ADDQ call_out(BX), R13; \
+	XORL DX, DX
+
+#define M124() \
+	VMOVUPS 0(R8)(DX*1), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(R8)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS 0(R9)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS 32(R9)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS 0(R10)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS 32(R10)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+160)(BX); \
+	VMOVUPS 0(R11)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+192)(BX); \
+	VMOVUPS 32(R11)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+224)(BX); \
+	VMOVUPS 0(R12)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+256)(BX); \
+	VMOVUPS 32(R12)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+288)(BX); \
+	VMOVUPS 0(R13)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+320)(BX); \
+	VMOVUPS 32(R13)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+352)(BX)
+
+#define M125() \
+	MOVQ call_inRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	MOVLQSX 8(DI), R10; \
+	IMULQ call_inStride(BX), R10; \
+	ADDQ call_in(BX), R10; \
+	MOVLQSX 12(DI), R11; \
+	IMULQ call_inStride(BX), R11; \
+	ADDQ call_in(BX), R11; \
+	MOVLQSX 16(DI), R12; \
+	IMULQ call_inStride(BX), R12; \
+	ADDQ call_in(BX), R12; \
+	MOVLQSX 20(DI), R13; \
+	IMULQ call_inStride(BX), R13; \
+	ADDQ call_in(BX), R13; \
+	XORL DX, DX
+
+#define M126(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX); \
+	VBROADCASTSS o0(R11)(DX*1), Y2; \
+	VFMADD213PS (call_totals+192)(BX), Y2, Y10; \
+	VMOVUPS Y10, (call_totals+192)(BX); \
+	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
+	VMOVUPS Y11, (call_totals+224)(BX); \
+	VBROADCASTSS o0(R12)(DX*1), Y2; \
+	VFMADD213PS (call_totals+256)(BX), Y2, Y12; \
+	VMOVUPS Y12, (call_totals+256)(BX); \
+	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
+	VMOVUPS Y13, (call_totals+288)(BX); \
+	VBROADCASTSS o0(R13)(DX*1), Y2; \
+	VFMADD213PS (call_totals+320)(BX), Y2, Y14; \
+	VMOVUPS Y14, (call_totals+320)(BX); \
+	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
+	VMOVUPS Y15, (call_totals+352)(BX)
+
+#define M127() \
+	VMOVUPS call_totals(BX), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+32)(BX), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+64)(BX), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+96)(BX), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1); \
+	VMOVUPS (call_totals+128)(BX), Y2; \
+	VMOVUPS Y2, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+160)(BX), Y2; \
+	VMOVUPS Y2, 32(R10)(DX*1); \
+	VMOVUPS (call_totals+192)(BX), Y2; \
+	VMOVUPS Y2, 0(R11)(DX*1); \
+	VMOVUPS (call_totals+224)(BX), Y2; \
+	VMOVUPS Y2, 32(R11)(DX*1); \
+	VMOVUPS (call_totals+256)(BX), Y2; \
+	VMOVUPS Y2, 0(R12)(DX*1); \
+	VMOVUPS (call_totals+288)(BX), Y2; \
+	VMOVUPS Y2, 32(R12)(DX*1); \
+	VMOVUPS (call_totals+320)(BX), Y2; \
+	VMOVUPS Y2, 0(R13)(DX*1); \
+	VMOVUPS (call_totals+352)(BX), Y2; \
+	VMOVUPS Y2, 32(R13)(DX*1)
+
+#define M128(o0) \
+	VPAND o0(SI), Y6, Y5; \
+	VPMAXSD Y5, Y4, Y4; \
+	VPAND (o0+32)(SI), Y6, Y5; \
+	VPMAXSD Y5, Y4, Y4; \
+	VPAND (o0+64)(SI), Y6, Y5; \
+	VPMAXSD Y5, Y4, Y4; \
+	VPAND (o0+96)(SI), Y6, Y5; \
+	VPMAXSD Y5, Y4, Y4
+
+#define M129(o0) \
+	VPERM2I128 $1, Y4, Y4, Y5; \
+	VPMAXSD Y5, Y4, Y4; \
+	VPSHUFD $0x4e, Y4, Y5; \
+	VPMAXSD Y5, Y4, Y4; \
+	VPSHUFD $0xb1, Y4, Y5; \
+	VPMAXSD Y5, Y4, Y4; \
+	VMULSS constants<>+96(SB), X4, X5; \
+	VMOVSS X5, o0(DI); \
+	VMOVUPS constants<>+128(SB), Y5; \
+	VDIVPS Y4, Y5, Y4
+
+#define M130(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -1736,7 +1800,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
+	VMOVUPS constants<>+160(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
@@ -1744,14 +1808,18 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+224(SB), Y0, Y0; \
+	VPMADDWD constants<>+192(SB), Y0, Y0; \
 	VMOVSS X0, (o1+32)(DI)
 
-#define M124(o0) \
+#define M131(o0) \
+	VMOVUPS Y0, o0(DI); \
+	VMOVUPS Y1, (o0+32)(DI)
+
+#define M132(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1
 
-#define M125(o0) \
+#define M133(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1759,21 +1827,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M126(o0) \
+#define M134(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
+	VPAND constants<>+224(SB), Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+256(SB), Y1, Y1
+	VPAND constants<>+224(SB), Y1, Y1
 
-#define M127(o0) \
+#define M135(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
+	VPAND constants<>+224(SB), Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+256(SB), Y1, Y1
+	VPAND constants<>+224(SB), Y1, Y1
 
-#define M128() \
+#define M136() \
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX; \
 	PREFETCHT1 (AX); \
@@ -1781,7 +1849,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX
 
-#define M129(o0, o1, o2) \
+#define M137(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -1795,7 +1863,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
+	VMOVUPS constants<>+160(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
@@ -1803,42 +1871,41 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+288(SB), Y0, Y0; \
-	VCVTDQ2PS Y0, Y0; \
-	VMOVSS X0, o2(DI)
+	VPMADDWD constants<>+256(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI)
 
-#define M130() \
+#define M138() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5
 
-#define M131() \
+#define M139() \
 	VMOVUPS Y4, Y6; \
 	VMOVUPS Y5, Y7
 
-#define M132(o0) \
+#define M140(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5
 
-#define M133() \
+#define M141() \
 	VCVTDQ2PS Y6, Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y7, Y3; \
 	VFMADD231PS Y1, Y3, Y5
 
-#define M134() \
+#define M142() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
 	VPXOR Y7, Y7, Y7
 
-#define M135() \
+#define M143() \
 	VMOVUPS Y4, Y8; \
 	VMOVUPS Y5, Y9; \
 	VMOVUPS Y6, Y10; \
 	VMOVUPS Y7, Y11
 
-#define M136(o0) \
+#define M144(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -1846,7 +1913,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y6; \
 	VMULPS Y1, Y2, Y7
 
-#define M137() \
+#define M145() \
 	VCVTDQ2PS Y8, Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y9, Y3; \
@@ -1856,7 +1923,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y11, Y3; \
 	VFMADD231PS Y1, Y3, Y7
 
-#define M138() \
+#define M146() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -1864,15 +1931,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPXOR Y8, Y8, Y8; \
 	VPXOR Y9, Y9, Y9
 
-#define M139() \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
-	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
-	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1)
+#define M147() \
+	VMOVUPS Y4, call_scaled(BX); \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VMOVUPS Y7, (call_scaled+96)(BX); \
+	VMOVUPS Y8, (call_scaled+128)(BX); \
+	VMOVUPS Y9, (call_scaled+160)(BX)
 
-#define M140(o0) \
+#define M148(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -1883,21 +1950,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y8; \
 	VMULPS Y1, Y2, Y9
 
-#define M141() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+#define M149() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y9
 
-#define M142() \
+#define M150() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -1907,17 +1974,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPXOR Y10, Y10, Y10; \
 	VPXOR Y11, Y11, Y11
 
-#define M143() \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
-	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
-	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
-	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
-	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1)
+#define M151() \
+	VMOVUPS Y4, call_scaled(BX); \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VMOVUPS Y7, (call_scaled+96)(BX); \
+	VMOVUPS Y8, (call_scaled+128)(BX); \
+	VMOVUPS Y9, (call_scaled+160)(BX); \
+	VMOVUPS Y10, (call_scaled+192)(BX); \
+	VMOVUPS Y11, (call_scaled+224)(BX)
 
-#define M144(o0) \
+#define M152(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -1931,25 +1998,25 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y10; \
 	VMULPS Y1, Y2, Y11
 
-#define M145() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+#define M153() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y11
 
-#define M146() \
+#define M154() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -1961,19 +2028,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPXOR Y12, Y12, Y12; \
 	VPXOR Y13, Y13, Y13
 
-#define M147() \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
-	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
-	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
-	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
-	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1); \
-	VMOVUPS Y12, (call_scaled+960)(BX)(AX*1); \
-	VMOVUPS Y13, (call_scaled+992)(BX)(AX*1)
+#define M155() \
+	VMOVUPS Y4, call_scaled(BX); \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VMOVUPS Y7, (call_scaled+96)(BX); \
+	VMOVUPS Y8, (call_scaled+128)(BX); \
+	VMOVUPS Y9, (call_scaled+160)(BX); \
+	VMOVUPS Y10, (call_scaled+192)(BX); \
+	VMOVUPS Y11, (call_scaled+224)(BX); \
+	VMOVUPS Y12, (call_scaled+256)(BX); \
+	VMOVUPS Y13, (call_scaled+288)(BX)
 
-#define M148(o0) \
+#define M156(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -1990,29 +2057,29 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y12; \
 	VMULPS Y1, Y2, Y13
 
-#define M149() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+#define M157() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y11; \
-	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y12; \
-	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y13
 
-#define M150() \
+#define M158() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -2026,21 +2093,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPXOR Y14, Y14, Y14; \
 	VPXOR Y15, Y15, Y15
 
-#define M151() \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
-	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
-	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
-	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
-	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1); \
-	VMOVUPS Y12, (call_scaled+960)(BX)(AX*1); \
-	VMOVUPS Y13, (call_scaled+992)(BX)(AX*1); \
-	VMOVUPS Y14, (call_scaled+1216)(BX)(AX*1); \
-	VMOVUPS Y15, (call_scaled+1248)(BX)(AX*1)
+#define M159() \
+	VMOVUPS Y4, call_scaled(BX); \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VMOVUPS Y7, (call_scaled+96)(BX); \
+	VMOVUPS Y8, (call_scaled+128)(BX); \
+	VMOVUPS Y9, (call_scaled+160)(BX); \
+	VMOVUPS Y10, (call_scaled+192)(BX); \
+	VMOVUPS Y11, (call_scaled+224)(BX); \
+	VMOVUPS Y12, (call_scaled+256)(BX); \
+	VMOVUPS Y13, (call_scaled+288)(BX); \
+	VMOVUPS Y14, (call_scaled+320)(BX); \
+	VMOVUPS Y15, (call_scaled+352)(BX)
 
-#define M152(o0) \
+#define M160(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -2060,135 +2127,109 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y14; \
 	VMULPS Y1, Y2, Y15
 
-#define M153() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+#define M161() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y11; \
-	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y12; \
-	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y13; \
-	VCVTDQ2PS (call_scaled+1216)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+320)(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y14; \
-	VCVTDQ2PS (call_scaled+1248)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+352)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y15
 
-#define M154() \
-	VMOVUPS Y4, call_scaled(BX); \
-	VMOVUPS Y5, (call_scaled+32)(BX); \
-	VMOVUPS Y6, (call_scaled+256)(BX); \
-	VMOVUPS Y7, (call_scaled+288)(BX); \
-	VMOVUPS Y8, (call_scaled+512)(BX); \
-	VMOVUPS Y9, (call_scaled+544)(BX); \
-	VMOVUPS Y10, (call_scaled+768)(BX); \
-	VMOVUPS Y11, (call_scaled+800)(BX)
+#define M162() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS Y2, (call_totals+160)(BX)
 
-#define M155() \
-	VCVTDQ2PS call_scaled(BX), Y3; \
+#define M163() \
+	VMOVUPS 0(R8)(DX*1), Y2; \
+	VMOVUPS Y2, call_totals(BX); \
+	VMOVUPS 32(R8)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+32)(BX); \
+	VMOVUPS 0(R9)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+64)(BX); \
+	VMOVUPS 32(R9)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+96)(BX); \
+	VMOVUPS 0(R10)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+128)(BX); \
+	VMOVUPS 32(R10)(DX*1), Y2; \
+	VMOVUPS Y2, (call_totals+160)(BX)
+
+#define M164() \
+	VMOVUPS Y4, Y10; \
+	VMOVUPS Y5, Y11; \
+	VMOVUPS Y6, Y12; \
+	VMOVUPS Y7, Y13; \
+	VMOVUPS Y8, Y14; \
+	VMOVUPS Y9, Y15
+
+#define M165() \
+	VCVTDQ2PS Y10, Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
+	VCVTDQ2PS Y11, Y3; \
 	VFMADD231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
+	VCVTDQ2PS Y12, Y3; \
 	VFMADD231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
+	VCVTDQ2PS Y13, Y3; \
 	VFMADD231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
+	VCVTDQ2PS Y14, Y3; \
 	VFMADD231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y11
+	VCVTDQ2PS Y15, Y3; \
+	VFMADD231PS Y1, Y3, Y9
 
-#define M156() \
-	VMOVUPS Y4, call_scaled(BX); \
-	VMOVUPS Y5, (call_scaled+32)(BX); \
-	VMOVUPS Y6, (call_scaled+256)(BX); \
-	VMOVUPS Y7, (call_scaled+288)(BX); \
-	VMOVUPS Y8, (call_scaled+512)(BX); \
-	VMOVUPS Y9, (call_scaled+544)(BX); \
-	VMOVUPS Y10, (call_scaled+768)(BX); \
-	VMOVUPS Y11, (call_scaled+800)(BX); \
-	VMOVUPS Y12, (call_scaled+1024)(BX); \
-	VMOVUPS Y13, (call_scaled+1056)(BX)
+#define M166(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD213PS call_totals(BX), Y2, Y4; \
+	VMOVUPS Y4, call_totals(BX); \
+	VFMADD213PS (call_totals+32)(BX), Y2, Y5; \
+	VMOVUPS Y5, (call_totals+32)(BX); \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD213PS (call_totals+64)(BX), Y2, Y6; \
+	VMOVUPS Y6, (call_totals+64)(BX); \
+	VFMADD213PS (call_totals+96)(BX), Y2, Y7; \
+	VMOVUPS Y7, (call_totals+96)(BX); \
+	VBROADCASTSS o0(R10)(DX*1), Y2; \
+	VFMADD213PS (call_totals+128)(BX), Y2, Y8; \
+	VMOVUPS Y8, (call_totals+128)(BX); \
+	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
+	VMOVUPS Y9, (call_totals+160)(BX)
 
-#define M157() \
-	VCVTDQ2PS call_scaled(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y11; \
-	VCVTDQ2PS (call_scaled+1024)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y12; \
-	VCVTDQ2PS (call_scaled+1056)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y13
+#define M167() \
+	VMOVUPS call_totals(BX), Y2; \
+	VMOVUPS Y2, 0(R8)(DX*1); \
+	VMOVUPS (call_totals+32)(BX), Y2; \
+	VMOVUPS Y2, 32(R8)(DX*1); \
+	VMOVUPS (call_totals+64)(BX), Y2; \
+	VMOVUPS Y2, 0(R9)(DX*1); \
+	VMOVUPS (call_totals+96)(BX), Y2; \
+	VMOVUPS Y2, 32(R9)(DX*1); \
+	VMOVUPS (call_totals+128)(BX), Y2; \
+	VMOVUPS Y2, 0(R10)(DX*1); \
+	VMOVUPS (call_totals+160)(BX), Y2; \
+	VMOVUPS Y2, 32(R10)(DX*1)
 
-#define M158() \
-	VMOVUPS Y4, call_scaled(BX); \
-	VMOVUPS Y5, (call_scaled+32)(BX); \
-	VMOVUPS Y6, (call_scaled+256)(BX); \
-	VMOVUPS Y7, (call_scaled+288)(BX); \
-	VMOVUPS Y8, (call_scaled+512)(BX); \
-	VMOVUPS Y9, (call_scaled+544)(BX); \
-	VMOVUPS Y10, (call_scaled+768)(BX); \
-	VMOVUPS Y11, (call_scaled+800)(BX); \
-	VMOVUPS Y12, (call_scaled+1024)(BX); \
-	VMOVUPS Y13, (call_scaled+1056)(BX); \
-	VMOVUPS Y14, (call_scaled+1280)(BX); \
-	VMOVUPS Y15, (call_scaled+1312)(BX)
-
-#define M159() \
-	VCVTDQ2PS call_scaled(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y11; \
-	VCVTDQ2PS (call_scaled+1024)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y12; \
-	VCVTDQ2PS (call_scaled+1056)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y13; \
-	VCVTDQ2PS (call_scaled+1280)(BX), Y3; \
-	VFMADD231PS Y0, Y3, Y14; \
-	VCVTDQ2PS (call_scaled+1312)(BX), Y3; \
-	VFMADD231PS Y1, Y3, Y15
-
-#define M160(o0, o1, o2) \
+#define M168(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -2202,7 +2243,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
+	VMOVUPS constants<>+160(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
@@ -2210,10 +2251,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+320(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI)
+	VPMADDWD constants<>+288(SB), Y0, Y0; \
+	VCVTDQ2PS Y0, Y0; \
+	VMOVSS X0, o2(DI)
 
-#define M161(o0, o1) \
+#define M169(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -2225,7 +2267,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M162(o0, o1) \
+#define M170(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
@@ -2237,7 +2279,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M163(o0, o1) \
+#define M171(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
@@ -2249,7 +2291,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M164(o0, o1) \
+#define M172(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
@@ -2261,7 +2303,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M165(o0, o1) \
+#define M173(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2273,173 +2315,173 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y14, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M166(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M167(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M168(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M169(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M170(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M171(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M172(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M173(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
 #define M174(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M175(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M176(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M177(o0, o1, o2) \
+#define M177(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+224(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+320(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+224(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+320(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M178(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+224(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+320(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+224(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+320(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M179(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+224(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+320(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+224(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+320(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M180(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+224(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+320(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+224(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+320(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M181(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+224(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND constants<>+320(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+224(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND constants<>+320(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M182(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+224(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+320(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+224(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+320(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M183(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+224(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+320(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+224(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+320(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M184(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+224(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND constants<>+320(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+224(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND constants<>+320(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M185(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -2453,38 +2495,38 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
+	VMOVUPS constants<>+160(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+288(SB), Y0, Y0; \
-	VPEXTRW $0, X0, o2(DI); \
-	VEXTRACTI128 $1, Y0, X0; \
-	VPEXTRW $0, X0, (o2+2)(DI)
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+352(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI)
 
-#define M178(o0) \
+#define M186(o0) \
 	VPAND o0(SI), Y14, Y8; \
 	VPAND (o0+32)(SI), Y14, Y9
 
-#define M179() \
+#define M187() \
 	VPSHUFB constants<>+416(SB), Y8, Y0; \
 	VPSHUFB constants<>+416(SB), Y9, Y1
 
-#define M180() \
+#define M188() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5
 
-#define M181() \
+#define M189() \
 	VPSHUFB constants<>+448(SB), Y8, Y0; \
 	VPSHUFB constants<>+448(SB), Y9, Y1
 
-#define M182() \
+#define M190() \
 	VPADDD Y4, Y6, Y6; \
 	VPADDD Y5, Y7, Y7
 
-#define M183(o0) \
+#define M191(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2492,23 +2534,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $2, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M184() \
+#define M192() \
 	VPSHUFB constants<>+480(SB), Y8, Y0; \
 	VPSHUFB constants<>+480(SB), Y9, Y1
 
-#define M185() \
+#define M193() \
 	VPSHUFB constants<>+512(SB), Y8, Y0; \
 	VPSHUFB constants<>+512(SB), Y9, Y1
 
-#define M186() \
-	VMOVUPS Y6, (call_scaled+-64)(BX)(AX*1); \
-	VMOVUPS Y7, (call_scaled+-32)(BX)(AX*1)
-
-#define M187() \
-	VMOVUPS (call_scaled+-64)(BX)(AX*1), Y6; \
-	VMOVUPS (call_scaled+-32)(BX)(AX*1), Y7
-
-#define M188(o0) \
+#define M194(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2516,7 +2550,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $6, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M189(o0) \
+#define M195(o0) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y14, Y8, Y8; \
@@ -2524,83 +2558,71 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y9, Y9; \
 	VPAND Y14, Y9, Y9
 
-#define M190() \
+#define M196() \
 	VPSHUFB constants<>+544(SB), Y8, Y0; \
 	VPSHUFB constants<>+544(SB), Y9, Y1
 
-#define M191(o0) \
+#define M197(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5
 
-#define M192() \
+#define M198() \
 	VPSHUFB constants<>+576(SB), Y8, Y0; \
 	VPSHUFB constants<>+576(SB), Y9, Y1
 
-#define M193(o0) \
+#define M199(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
 	VPADDD Y3, Y4, Y4; \
 	VPADDD Y2, Y5, Y5
 
-#define M194() \
+#define M200() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5
 
-#define M195() \
+#define M201() \
 	VCVTDQ2PS Y6, Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y7, Y3; \
 	VFMSUB231PS Y1, Y3, Y5
 
-#define M196(o0) \
+#define M202(o0) \
 	VPAND o0(SI), Y14, Y12; \
 	VPAND (o0+32)(SI), Y14, Y13
 
-#define M197() \
+#define M203() \
 	VPSHUFB constants<>+416(SB), Y12, Y0; \
 	VPSHUFB constants<>+416(SB), Y13, Y1
 
-#define M198() \
+#define M204() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
 	VPMULLD Y1, Y7, Y7
 
-#define M199() \
+#define M205() \
 	VPSHUFB constants<>+448(SB), Y12, Y0; \
 	VPSHUFB constants<>+448(SB), Y13, Y1
 
-#define M200() \
+#define M206() \
 	VPADDD Y4, Y8, Y8; \
 	VPADDD Y5, Y9, Y9; \
 	VPADDD Y6, Y10, Y10; \
 	VPADDD Y7, Y11, Y11
 
-#define M201() \
+#define M207() \
 	VPSHUFB constants<>+480(SB), Y12, Y0; \
 	VPSHUFB constants<>+480(SB), Y13, Y1
 
-#define M202() \
+#define M208() \
 	VPSHUFB constants<>+512(SB), Y12, Y0; \
 	VPSHUFB constants<>+512(SB), Y13, Y1
 
-#define M203() \
-	VMOVUPS Y8, (call_scaled+-64)(BX)(AX*1); \
-	VMOVUPS Y9, (call_scaled+-32)(BX)(AX*1); \
-	VMOVUPS Y10, (call_scaled+192)(BX)(AX*1); \
-	VMOVUPS Y11, (call_scaled+224)(BX)(AX*1)
-
-#define M204() \
-	VMOVUPS (call_scaled+-64)(BX)(AX*1), Y8; \
-	VMOVUPS (call_scaled+-32)(BX)(AX*1), Y9; \
-	VMOVUPS (call_scaled+192)(BX)(AX*1), Y10; \
-	VMOVUPS (call_scaled+224)(BX)(AX*1), Y11
-
-#define M205(o0) \
+#define M209(o0) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
 	VPAND Y14, Y12, Y12; \
@@ -2608,11 +2630,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y13, Y13; \
 	VPAND Y14, Y13, Y13
 
-#define M206() \
+#define M210() \
 	VPSHUFB constants<>+544(SB), Y12, Y0; \
 	VPSHUFB constants<>+544(SB), Y13, Y1
 
-#define M207(o0) \
+#define M211(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -2620,11 +2642,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y6; \
 	VPMADDWD Y2, Y1, Y7
 
-#define M208() \
+#define M212() \
 	VPSHUFB constants<>+576(SB), Y12, Y0; \
 	VPSHUFB constants<>+576(SB), Y13, Y1
 
-#define M209(o0) \
+#define M213(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -2636,7 +2658,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y6, Y6; \
 	VPADDD Y2, Y7, Y7
 
-#define M210() \
+#define M214() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -2646,7 +2668,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7
 
-#define M211() \
+#define M215() \
 	VCVTDQ2PS Y8, Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y9, Y3; \
@@ -2656,15 +2678,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y11, Y3; \
 	VFMSUB231PS Y1, Y3, Y7
 
-#define M212(o0) \
+#define M216(o0) \
 	VPAND o0(SI), Y14, Y10; \
 	VPAND (o0+32)(SI), Y14, Y11
 
-#define M213() \
+#define M217() \
 	VPSHUFB constants<>+416(SB), Y10, Y0; \
 	VPSHUFB constants<>+416(SB), Y11, Y1
 
-#define M214() \
+#define M218() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -2672,33 +2694,33 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y8, Y8; \
 	VPMULLD Y1, Y9, Y9
 
-#define M215() \
+#define M219() \
 	VPSHUFB constants<>+448(SB), Y10, Y0; \
 	VPSHUFB constants<>+448(SB), Y11, Y1
 
-#define M216() \
-	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
-	VPADDD (call_scaled+448)(BX)(AX*1), Y8, Y8; \
-	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
-	VPADDD (call_scaled+480)(BX)(AX*1), Y9, Y9; \
-	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1)
+#define M220() \
+	VPADDD call_scaled(BX), Y4, Y4; \
+	VMOVUPS Y4, call_scaled(BX); \
+	VPADDD (call_scaled+32)(BX), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VPADDD (call_scaled+64)(BX), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VPADDD (call_scaled+96)(BX), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+96)(BX); \
+	VPADDD (call_scaled+128)(BX), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+128)(BX); \
+	VPADDD (call_scaled+160)(BX), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+160)(BX)
 
-#define M217() \
+#define M221() \
 	VPSHUFB constants<>+480(SB), Y10, Y0; \
 	VPSHUFB constants<>+480(SB), Y11, Y1
 
-#define M218() \
+#define M222() \
 	VPSHUFB constants<>+512(SB), Y10, Y0; \
 	VPSHUFB constants<>+512(SB), Y11, Y1
 
-#define M219(o0) \
+#define M223(o0) \
 	VMOVUPS o0(SI), Y10; \
 	VPSRLD $4, Y10, Y10; \
 	VPAND Y14, Y10, Y10; \
@@ -2706,11 +2728,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y11, Y11; \
 	VPAND Y14, Y11, Y11
 
-#define M220() \
+#define M224() \
 	VPSHUFB constants<>+544(SB), Y10, Y0; \
 	VPSHUFB constants<>+544(SB), Y11, Y1
 
-#define M221(o0) \
+#define M225(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -2721,11 +2743,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y8; \
 	VPMADDWD Y2, Y1, Y9
 
-#define M222() \
+#define M226() \
 	VPSHUFB constants<>+576(SB), Y10, Y0; \
 	VPSHUFB constants<>+576(SB), Y11, Y1
 
-#define M223(o0) \
+#define M227(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -2742,7 +2764,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y8, Y8; \
 	VPADDD Y2, Y9, Y9
 
-#define M224() \
+#define M228() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -2756,21 +2778,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y9, Y9; \
 	VMULPS Y1, Y9, Y9
 
-#define M225() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+#define M229() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y9
 
-#define M226() \
+#define M230() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -2780,25 +2802,25 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y10, Y10; \
 	VPMULLD Y1, Y11, Y11
 
-#define M227() \
-	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
-	VPADDD (call_scaled+448)(BX)(AX*1), Y8, Y8; \
-	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
-	VPADDD (call_scaled+480)(BX)(AX*1), Y9, Y9; \
-	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
-	VPADDD (call_scaled+704)(BX)(AX*1), Y10, Y10; \
-	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
-	VPADDD (call_scaled+736)(BX)(AX*1), Y11, Y11; \
-	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1)
+#define M231() \
+	VPADDD call_scaled(BX), Y4, Y4; \
+	VMOVUPS Y4, call_scaled(BX); \
+	VPADDD (call_scaled+32)(BX), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VPADDD (call_scaled+64)(BX), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VPADDD (call_scaled+96)(BX), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+96)(BX); \
+	VPADDD (call_scaled+128)(BX), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+128)(BX); \
+	VPADDD (call_scaled+160)(BX), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+160)(BX); \
+	VPADDD (call_scaled+192)(BX), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+192)(BX); \
+	VPADDD (call_scaled+224)(BX), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+224)(BX)
 
-#define M228(o0) \
+#define M232(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -2812,7 +2834,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y10; \
 	VPMADDWD Y2, Y1, Y11
 
-#define M229(o0) \
+#define M233(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -2834,7 +2856,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y10, Y10; \
 	VPADDD Y2, Y11, Y11
 
-#define M230() \
+#define M234() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -2852,33 +2874,77 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y11, Y11; \
 	VMULPS Y1, Y11, Y11
 
-#define M231() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+#define M235() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y11
 
-#define M232(o0) \
-	VPAND o0(SI), Y14, Y0; \
-	VPAND (o0+32)(SI), Y14, Y1
+#define M236() \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
 
-#define M233() \
-	VPSHUFB constants<>+416(SB), Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y1, Y1
+#define M237() \
+	VPADDD Y4, Y10, Y10; \
+	VPADDD Y5, Y11, Y11; \
+	VPADDD Y6, Y12, Y12; \
+	VPADDD Y7, Y13, Y13; \
+	VPADDD Y8, Y14, Y14; \
+	VPADDD Y9, Y15, Y15
 
-#define M234() \
+#define M238() \
+	VCVTDQ2PS Y10, Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS Y11, Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS Y12, Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS Y13, Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS Y14, Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS Y15, Y3; \
+	VFMSUB231PS Y1, Y3, Y9
+
+#define M239() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_scaled(BX); \
+	VMOVUPS Y2, (call_scaled+32)(BX); \
+	VMOVUPS Y2, (call_scaled+64)(BX); \
+	VMOVUPS Y2, (call_scaled+96)(BX); \
+	VMOVUPS Y2, (call_scaled+128)(BX); \
+	VMOVUPS Y2, (call_scaled+160)(BX); \
+	VMOVUPS Y2, (call_scaled+192)(BX); \
+	VMOVUPS Y2, (call_scaled+224)(BX)
+
+#define M240() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_scaled(BX); \
+	VMOVUPS Y2, (call_scaled+32)(BX); \
+	VMOVUPS Y2, (call_scaled+64)(BX); \
+	VMOVUPS Y2, (call_scaled+96)(BX); \
+	VMOVUPS Y2, (call_scaled+128)(BX); \
+	VMOVUPS Y2, (call_scaled+160)(BX); \
+	VMOVUPS Y2, (call_scaled+192)(BX); \
+	VMOVUPS Y2, (call_scaled+224)(BX); \
+	VMOVUPS Y2, (call_scaled+256)(BX); \
+	VMOVUPS Y2, (call_scaled+288)(BX)
+
+#define M241() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -2890,53 +2956,29 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y12, Y12; \
 	VPMULLD Y1, Y13, Y13
 
-#define M235() \
-	VPSHUFB constants<>+448(SB), Y0, Y0; \
-	VPSHUFB constants<>+448(SB), Y1, Y1
+#define M242() \
+	VPADDD call_scaled(BX), Y4, Y4; \
+	VMOVUPS Y4, call_scaled(BX); \
+	VPADDD (call_scaled+32)(BX), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VPADDD (call_scaled+64)(BX), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VPADDD (call_scaled+96)(BX), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+96)(BX); \
+	VPADDD (call_scaled+128)(BX), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+128)(BX); \
+	VPADDD (call_scaled+160)(BX), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+160)(BX); \
+	VPADDD (call_scaled+192)(BX), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+192)(BX); \
+	VPADDD (call_scaled+224)(BX), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+224)(BX); \
+	VPADDD (call_scaled+256)(BX), Y12, Y12; \
+	VMOVUPS Y12, (call_scaled+256)(BX); \
+	VPADDD (call_scaled+288)(BX), Y13, Y13; \
+	VMOVUPS Y13, (call_scaled+288)(BX)
 
-#define M236() \
-	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
-	VPADDD (call_scaled+448)(BX)(AX*1), Y8, Y8; \
-	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
-	VPADDD (call_scaled+480)(BX)(AX*1), Y9, Y9; \
-	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
-	VPADDD (call_scaled+704)(BX)(AX*1), Y10, Y10; \
-	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
-	VPADDD (call_scaled+736)(BX)(AX*1), Y11, Y11; \
-	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1); \
-	VPADDD (call_scaled+960)(BX)(AX*1), Y12, Y12; \
-	VMOVUPS Y12, (call_scaled+960)(BX)(AX*1); \
-	VPADDD (call_scaled+992)(BX)(AX*1), Y13, Y13; \
-	VMOVUPS Y13, (call_scaled+992)(BX)(AX*1)
-
-#define M237() \
-	VPSHUFB constants<>+480(SB), Y0, Y0; \
-	VPSHUFB constants<>+480(SB), Y1, Y1
-
-#define M238() \
-	VPSHUFB constants<>+512(SB), Y0, Y0; \
-	VPSHUFB constants<>+512(SB), Y1, Y1
-
-#define M239(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y14, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y14, Y1, Y1
-
-#define M240() \
-	VPSHUFB constants<>+544(SB), Y0, Y0; \
-	VPSHUFB constants<>+544(SB), Y1, Y1
-
-#define M241(o0) \
+#define M243(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -2953,11 +2995,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y12; \
 	VPMADDWD Y2, Y1, Y13
 
-#define M242() \
-	VPSHUFB constants<>+576(SB), Y0, Y0; \
-	VPSHUFB constants<>+576(SB), Y1, Y1
-
-#define M243(o0) \
+#define M244(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -2984,7 +3022,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y12, Y12; \
 	VPADDD Y2, Y13, Y13
 
-#define M244() \
+#define M245() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -3006,35 +3044,44 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y13, Y13; \
 	VMULPS Y1, Y13, Y13
 
-#define M245() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+#define M246() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y11; \
-	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y12; \
-	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y13
 
-#define M246(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+384(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+384(SB), Y1, Y1
-
 #define M247() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_scaled(BX); \
+	VMOVUPS Y2, (call_scaled+32)(BX); \
+	VMOVUPS Y2, (call_scaled+64)(BX); \
+	VMOVUPS Y2, (call_scaled+96)(BX); \
+	VMOVUPS Y2, (call_scaled+128)(BX); \
+	VMOVUPS Y2, (call_scaled+160)(BX); \
+	VMOVUPS Y2, (call_scaled+192)(BX); \
+	VMOVUPS Y2, (call_scaled+224)(BX); \
+	VMOVUPS Y2, (call_scaled+256)(BX); \
+	VMOVUPS Y2, (call_scaled+288)(BX); \
+	VMOVUPS Y2, (call_scaled+320)(BX); \
+	VMOVUPS Y2, (call_scaled+352)(BX)
+
+#define M248() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -3048,57 +3095,33 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y14, Y14; \
 	VPMULLD Y1, Y15, Y15
 
-#define M248() \
-	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1); \
-	VPADDD (call_scaled+448)(BX)(AX*1), Y8, Y8; \
-	VMOVUPS Y8, (call_scaled+448)(BX)(AX*1); \
-	VPADDD (call_scaled+480)(BX)(AX*1), Y9, Y9; \
-	VMOVUPS Y9, (call_scaled+480)(BX)(AX*1); \
-	VPADDD (call_scaled+704)(BX)(AX*1), Y10, Y10; \
-	VMOVUPS Y10, (call_scaled+704)(BX)(AX*1); \
-	VPADDD (call_scaled+736)(BX)(AX*1), Y11, Y11; \
-	VMOVUPS Y11, (call_scaled+736)(BX)(AX*1); \
-	VPADDD (call_scaled+960)(BX)(AX*1), Y12, Y12; \
-	VMOVUPS Y12, (call_scaled+960)(BX)(AX*1); \
-	VPADDD (call_scaled+992)(BX)(AX*1), Y13, Y13; \
-	VMOVUPS Y13, (call_scaled+992)(BX)(AX*1); \
-	VPADDD (call_scaled+1216)(BX)(AX*1), Y14, Y14; \
-	VMOVUPS Y14, (call_scaled+1216)(BX)(AX*1); \
-	VPADDD (call_scaled+1248)(BX)(AX*1), Y15, Y15; \
-	VMOVUPS Y15, (call_scaled+1248)(BX)(AX*1)
-
-#define M249(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND constants<>+384(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND constants<>+384(SB), Y1, Y1
+#define M249() \
+	VPADDD call_scaled(BX), Y4, Y4; \
+	VMOVUPS Y4, call_scaled(BX); \
+	VPADDD (call_scaled+32)(BX), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VPADDD (call_scaled+64)(BX), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VPADDD (call_scaled+96)(BX), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+96)(BX); \
+	VPADDD (call_scaled+128)(BX), Y8, Y8; \
+	VMOVUPS Y8, (call_scaled+128)(BX); \
+	VPADDD (call_scaled+160)(BX), Y9, Y9; \
+	VMOVUPS Y9, (call_scaled+160)(BX); \
+	VPADDD (call_scaled+192)(BX), Y10, Y10; \
+	VMOVUPS Y10, (call_scaled+192)(BX); \
+	VPADDD (call_scaled+224)(BX), Y11, Y11; \
+	VMOVUPS Y11, (call_scaled+224)(BX); \
+	VPADDD (call_scaled+256)(BX), Y12, Y12; \
+	VMOVUPS Y12, (call_scaled+256)(BX); \
+	VPADDD (call_scaled+288)(BX), Y13, Y13; \
+	VMOVUPS Y13, (call_scaled+288)(BX); \
+	VPADDD (call_scaled+320)(BX), Y14, Y14; \
+	VMOVUPS Y14, (call_scaled+320)(BX); \
+	VPADDD (call_scaled+352)(BX), Y15, Y15; \
+	VMOVUPS Y15, (call_scaled+352)(BX)
 
 #define M250(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+384(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+384(SB), Y1, Y1
-
-#define M251(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND constants<>+384(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND constants<>+384(SB), Y1, Y1
-
-#define M252(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -3118,7 +3141,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y14; \
 	VPMADDWD Y2, Y1, Y15
 
-#define M253(o0) \
+#define M251(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -3150,7 +3173,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y14, Y14; \
 	VPADDD Y2, Y15, Y15
 
-#define M254() \
+#define M252() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -3176,243 +3199,33 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y15, Y15; \
 	VMULPS Y1, Y15, Y15
 
-#define M255() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y3; \
+#define M253() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y11; \
-	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y12; \
-	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y13; \
-	VCVTDQ2PS (call_scaled+1216)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+320)(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y14; \
-	VCVTDQ2PS (call_scaled+1248)(BX)(AX*1), Y3; \
+	VCVTDQ2PS (call_scaled+352)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y15
 
-#define M256(o0) \
-	VPAND o0(SI), Y14, Y4; \
-	VPAND (o0+32)(SI), Y14, Y5
-
-#define M257() \
-	VPSHUFB constants<>+416(SB), Y4, Y0; \
-	VPSHUFB constants<>+416(SB), Y5, Y1
-
-#define M258() \
-	VPSHUFB constants<>+448(SB), Y4, Y0; \
-	VPSHUFB constants<>+448(SB), Y5, Y1
-
-#define M259() \
-	VPSHUFB constants<>+480(SB), Y4, Y0; \
-	VPSHUFB constants<>+480(SB), Y5, Y1
-
-#define M260() \
-	VPSHUFB constants<>+512(SB), Y4, Y0; \
-	VPSHUFB constants<>+512(SB), Y5, Y1
-
-#define M261(o0) \
-	VMOVUPS o0(SI), Y4; \
-	VPSRLD $4, Y4, Y4; \
-	VPAND Y14, Y4, Y4; \
-	VMOVUPS (o0+32)(SI), Y5; \
-	VPSRLD $4, Y5, Y5; \
-	VPAND Y14, Y5, Y5
-
-#define M262() \
-	VPSHUFB constants<>+544(SB), Y4, Y0; \
-	VPSHUFB constants<>+544(SB), Y5, Y1
-
-#define M263() \
-	VPSHUFB constants<>+576(SB), Y4, Y0; \
-	VPSHUFB constants<>+576(SB), Y5, Y1
-
-#define M264() \
-	VMOVUPS Y2, call_scaled(BX); \
-	VMOVUPS Y2, (call_scaled+32)(BX); \
-	VMOVUPS Y2, (call_scaled+256)(BX); \
-	VMOVUPS Y2, (call_scaled+288)(BX); \
-	VMOVUPS Y2, (call_scaled+512)(BX); \
-	VMOVUPS Y2, (call_scaled+544)(BX); \
-	VMOVUPS Y2, (call_scaled+768)(BX); \
-	VMOVUPS Y2, (call_scaled+800)(BX)
-
-#define M265() \
-	PREFETCHT1 (AX); \
-	ADDQ call_aheadStep(BX), AX; \
-	PREFETCHT1 (AX); \
-	ADDQ call_aheadStep(BX), AX
-
-#define M266() \
-	VPADDD call_scaled(BX), Y4, Y4; \
-	VMOVUPS Y4, call_scaled(BX); \
-	VPADDD (call_scaled+32)(BX), Y5, Y5; \
-	VMOVUPS Y5, (call_scaled+32)(BX); \
-	VPADDD (call_scaled+256)(BX), Y6, Y6; \
-	VMOVUPS Y6, (call_scaled+256)(BX); \
-	VPADDD (call_scaled+288)(BX), Y7, Y7; \
-	VMOVUPS Y7, (call_scaled+288)(BX); \
-	VPADDD (call_scaled+512)(BX), Y8, Y8; \
-	VMOVUPS Y8, (call_scaled+512)(BX); \
-	VPADDD (call_scaled+544)(BX), Y9, Y9; \
-	VMOVUPS Y9, (call_scaled+544)(BX); \
-	VPADDD (call_scaled+768)(BX), Y10, Y10; \
-	VMOVUPS Y10, (call_scaled+768)(BX); \
-	VPADDD (call_scaled+800)(BX), Y11, Y11; \
-	VMOVUPS Y11, (call_scaled+800)(BX)
-
-#define M267() \
-	VCVTDQ2PS call_scaled(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y11
-
-#define M268() \
-	VMOVUPS Y2, call_scaled(BX); \
-	VMOVUPS Y2, (call_scaled+32)(BX); \
-	VMOVUPS Y2, (call_scaled+256)(BX); \
-	VMOVUPS Y2, (call_scaled+288)(BX); \
-	VMOVUPS Y2, (call_scaled+512)(BX); \
-	VMOVUPS Y2, (call_scaled+544)(BX); \
-	VMOVUPS Y2, (call_scaled+768)(BX); \
-	VMOVUPS Y2, (call_scaled+800)(BX); \
-	VMOVUPS Y2, (call_scaled+1024)(BX); \
-	VMOVUPS Y2, (call_scaled+1056)(BX)
-
-#define M269() \
-	VPADDD call_scaled(BX), Y4, Y4; \
-	VMOVUPS Y4, call_scaled(BX); \
-	VPADDD (call_scaled+32)(BX), Y5, Y5; \
-	VMOVUPS Y5, (call_scaled+32)(BX); \
-	VPADDD (call_scaled+256)(BX), Y6, Y6; \
-	VMOVUPS Y6, (call_scaled+256)(BX); \
-	VPADDD (call_scaled+288)(BX), Y7, Y7; \
-	VMOVUPS Y7, (call_scaled+288)(BX); \
-	VPADDD (call_scaled+512)(BX), Y8, Y8; \
-	VMOVUPS Y8, (call_scaled+512)(BX); \
-	VPADDD (call_scaled+544)(BX), Y9, Y9; \
-	VMOVUPS Y9, (call_scaled+544)(BX); \
-	VPADDD (call_scaled+768)(BX), Y10, Y10; \
-	VMOVUPS Y10, (call_scaled+768)(BX); \
-	VPADDD (call_scaled+800)(BX), Y11, Y11; \
-	VMOVUPS Y11, (call_scaled+800)(BX); \
-	VPADDD (call_scaled+1024)(BX), Y12, Y12; \
-	VMOVUPS Y12, (call_scaled+1024)(BX); \
-	VPADDD (call_scaled+1056)(BX), Y13, Y13; \
-	VMOVUPS Y13, (call_scaled+1056)(BX)
-
-#define M270() \
-	VCVTDQ2PS call_scaled(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y11; \
-	VCVTDQ2PS (call_scaled+1024)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y12; \
-	VCVTDQ2PS (call_scaled+1056)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y13
-
-#define M271() \
-	VMOVUPS Y2, call_scaled(BX); \
-	VMOVUPS Y2, (call_scaled+32)(BX); \
-	VMOVUPS Y2, (call_scaled+256)(BX); \
-	VMOVUPS Y2, (call_scaled+288)(BX); \
-	VMOVUPS Y2, (call_scaled+512)(BX); \
-	VMOVUPS Y2, (call_scaled+544)(BX); \
-	VMOVUPS Y2, (call_scaled+768)(BX); \
-	VMOVUPS Y2, (call_scaled+800)(BX); \
-	VMOVUPS Y2, (call_scaled+1024)(BX); \
-	VMOVUPS Y2, (call_scaled+1056)(BX); \
-	VMOVUPS Y2, (call_scaled+1280)(BX); \
-	VMOVUPS Y2, (call_scaled+1312)(BX)
-
-#define M272() \
-	VPADDD call_scaled(BX), Y4, Y4; \
-	VMOVUPS Y4, call_scaled(BX); \
-	VPADDD (call_scaled+32)(BX), Y5, Y5; \
-	VMOVUPS Y5, (call_scaled+32)(BX); \
-	VPADDD (call_scaled+256)(BX), Y6, Y6; \
-	VMOVUPS Y6, (call_scaled+256)(BX); \
-	VPADDD (call_scaled+288)(BX), Y7, Y7; \
-	VMOVUPS Y7, (call_scaled+288)(BX); \
-	VPADDD (call_scaled+512)(BX), Y8, Y8; \
-	VMOVUPS Y8, (call_scaled+512)(BX); \
-	VPADDD (call_scaled+544)(BX), Y9, Y9; \
-	VMOVUPS Y9, (call_scaled+544)(BX); \
-	VPADDD (call_scaled+768)(BX), Y10, Y10; \
-	VMOVUPS Y10, (call_scaled+768)(BX); \
-	VPADDD (call_scaled+800)(BX), Y11, Y11; \
-	VMOVUPS Y11, (call_scaled+800)(BX); \
-	VPADDD (call_scaled+1024)(BX), Y12, Y12; \
-	VMOVUPS Y12, (call_scaled+1024)(BX); \
-	VPADDD (call_scaled+1056)(BX), Y13, Y13; \
-	VMOVUPS Y13, (call_scaled+1056)(BX); \
-	VPADDD (call_scaled+1280)(BX), Y14, Y14; \
-	VMOVUPS Y14, (call_scaled+1280)(BX); \
-	VPADDD (call_scaled+1312)(BX), Y15, Y15; \
-	VMOVUPS Y15, (call_scaled+1312)(BX)
-
-#define M273() \
-	VCVTDQ2PS call_scaled(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y11; \
-	VCVTDQ2PS (call_scaled+1024)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y12; \
-	VCVTDQ2PS (call_scaled+1056)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y13; \
-	VCVTDQ2PS (call_scaled+1280)(BX), Y3; \
-	VFMSUB231PS Y0, Y3, Y14; \
-	VCVTDQ2PS (call_scaled+1312)(BX), Y3; \
-	VFMSUB231PS Y1, Y3, Y15
-
-#define M274(o0, o1, o2) \
+#define M254(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -3426,18 +3239,54 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
+	VMOVUPS constants<>+160(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+608(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI); \
+	VPMADDWD constants<>+288(SB), Y0, Y0; \
+	VPEXTRW $0, X0, o2(DI); \
 	VEXTRACTI128 $1, Y0, X0; \
-	VMOVSS X0, (o1+36)(DI)
+	VPEXTRW $0, X0, (o2+2)(DI)
 
-#define M275(o0, o1) \
+#define M255(o0) \
+	VPAND o0(SI), Y14, Y4; \
+	VPAND (o0+32)(SI), Y14, Y5
+
+#define M256() \
+	VPSHUFB constants<>+416(SB), Y4, Y0; \
+	VPSHUFB constants<>+416(SB), Y5, Y1
+
+#define M257() \
+	VPSHUFB constants<>+448(SB), Y4, Y0; \
+	VPSHUFB constants<>+448(SB), Y5, Y1
+
+#define M258() \
+	VPSHUFB constants<>+480(SB), Y4, Y0; \
+	VPSHUFB constants<>+480(SB), Y5, Y1
+
+#define M259() \
+	VPSHUFB constants<>+512(SB), Y4, Y0; \
+	VPSHUFB constants<>+512(SB), Y5, Y1
+
+#define M260(o0) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $4, Y4, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $4, Y5, Y5; \
+	VPAND Y14, Y5, Y5
+
+#define M261() \
+	VPSHUFB constants<>+544(SB), Y4, Y0; \
+	VPSHUFB constants<>+544(SB), Y5, Y1
+
+#define M262() \
+	VPSHUFB constants<>+576(SB), Y4, Y0; \
+	VPSHUFB constants<>+576(SB), Y5, Y1
+
+#define M263(o0, o1) \
 	VPAND o0(SI), Y13, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -3449,19 +3298,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M276() \
+#define M264() \
 	VPSHUFB constants<>+416(SB), Y8, Y0; \
 	VPSUBD Y11, Y0, Y0; \
 	VPSHUFB constants<>+416(SB), Y9, Y1; \
 	VPSUBD Y11, Y1, Y1
 
-#define M277() \
+#define M265() \
 	VPSHUFB constants<>+448(SB), Y8, Y0; \
 	VPSUBD Y11, Y0, Y0; \
 	VPSHUFB constants<>+448(SB), Y9, Y1; \
 	VPSUBD Y11, Y1, Y1
 
-#define M278(o0, o1) \
+#define M266(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3477,19 +3326,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M279() \
+#define M267() \
 	VPSHUFB constants<>+480(SB), Y8, Y0; \
 	VPSUBD Y11, Y0, Y0; \
 	VPSHUFB constants<>+480(SB), Y9, Y1; \
 	VPSUBD Y11, Y1, Y1
 
-#define M280() \
+#define M268() \
 	VPSHUFB constants<>+512(SB), Y8, Y0; \
 	VPSUBD Y11, Y0, Y0; \
 	VPSHUFB constants<>+512(SB), Y9, Y1; \
 	VPSUBD Y11, Y1, Y1
 
-#define M281(o0, o1) \
+#define M269(o0, o1) \
 	VPAND o0(SI), Y13, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
@@ -3501,7 +3350,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M282(o0, o1) \
+#define M270(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3517,7 +3366,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M283(o0, o1) \
+#define M271(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3529,7 +3378,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M284(o0, o1) \
+#define M272(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y13, Y8, Y8; \
@@ -3541,7 +3390,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y12, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M285(o0, o1) \
+#define M273(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3557,7 +3406,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M286(o0, o1) \
+#define M274(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3573,7 +3422,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M287(o0, o1) \
+#define M275(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y13, Y8, Y8; \
@@ -3589,7 +3438,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M288(o0, o1) \
+#define M276(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3605,99 +3454,99 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M289() \
+#define M277() \
 	VCVTDQ2PS Y6, Y4; \
 	VCVTDQ2PS Y7, Y5
 
-#define M290(o0, o1) \
+#define M278(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
-	VPAND constants<>+256(SB), Y12, Y12; \
+	VPAND constants<>+224(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
-	VPAND constants<>+256(SB), Y13, Y13; \
+	VPAND constants<>+224(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M291() \
+#define M279() \
 	VPSHUFB constants<>+416(SB), Y12, Y0; \
-	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSUBD constants<>+672(SB), Y0, Y0; \
 	VPSHUFB constants<>+416(SB), Y13, Y1; \
-	VPSUBD constants<>+704(SB), Y1, Y1
+	VPSUBD constants<>+672(SB), Y1, Y1
 
-#define M292() \
+#define M280() \
 	VPSHUFB constants<>+448(SB), Y12, Y0; \
-	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSUBD constants<>+672(SB), Y0, Y0; \
 	VPSHUFB constants<>+448(SB), Y13, Y1; \
-	VPSUBD constants<>+704(SB), Y1, Y1
+	VPSUBD constants<>+672(SB), Y1, Y1
 
-#define M293() \
+#define M281() \
 	VPSHUFB constants<>+480(SB), Y12, Y0; \
-	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSUBD constants<>+672(SB), Y0, Y0; \
 	VPSHUFB constants<>+480(SB), Y13, Y1; \
-	VPSUBD constants<>+704(SB), Y1, Y1
+	VPSUBD constants<>+672(SB), Y1, Y1
 
-#define M294() \
+#define M282() \
 	VPSHUFB constants<>+512(SB), Y12, Y0; \
-	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSUBD constants<>+672(SB), Y0, Y0; \
 	VPSHUFB constants<>+512(SB), Y13, Y1; \
-	VPSUBD constants<>+704(SB), Y1, Y1
+	VPSUBD constants<>+672(SB), Y1, Y1
 
-#define M295(o0, o1) \
+#define M283(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
-	VPAND constants<>+256(SB), Y12, Y12; \
+	VPAND constants<>+224(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
-	VPAND constants<>+256(SB), Y13, Y13; \
+	VPAND constants<>+224(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M296(o0, o1) \
+#define M284(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
-	VPAND constants<>+256(SB), Y12, Y12; \
+	VPAND constants<>+224(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
 	VPSRLD $4, Y13, Y13; \
-	VPAND constants<>+256(SB), Y13, Y13; \
+	VPAND constants<>+224(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M297(o0, o1) \
+#define M285(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
-	VPAND constants<>+256(SB), Y12, Y12; \
+	VPAND constants<>+224(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
 	VPSRLD $4, Y13, Y13; \
-	VPAND constants<>+256(SB), Y13, Y13; \
+	VPAND constants<>+224(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M298() \
+#define M286() \
 	VCVTDQ2PS Y8, Y4; \
 	VCVTDQ2PS Y9, Y5; \
 	VCVTDQ2PS Y10, Y6; \
 	VCVTDQ2PS Y11, Y7
 
-#define M299(o0, o1) \
+#define M287(o0, o1) \
 	VPAND o0(SI), Y13, Y10; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -3709,31 +3558,31 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M300() \
+#define M288() \
 	VPSHUFB constants<>+416(SB), Y10, Y0; \
-	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSUBD constants<>+672(SB), Y0, Y0; \
 	VPSHUFB constants<>+416(SB), Y11, Y1; \
-	VPSUBD constants<>+704(SB), Y1, Y1
+	VPSUBD constants<>+672(SB), Y1, Y1
 
-#define M301() \
+#define M289() \
 	VPSHUFB constants<>+448(SB), Y10, Y0; \
-	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSUBD constants<>+672(SB), Y0, Y0; \
 	VPSHUFB constants<>+448(SB), Y11, Y1; \
-	VPSUBD constants<>+704(SB), Y1, Y1
+	VPSUBD constants<>+672(SB), Y1, Y1
 
-#define M302() \
+#define M290() \
 	VPSHUFB constants<>+480(SB), Y10, Y0; \
-	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSUBD constants<>+672(SB), Y0, Y0; \
 	VPSHUFB constants<>+480(SB), Y11, Y1; \
-	VPSUBD constants<>+704(SB), Y1, Y1
+	VPSUBD constants<>+672(SB), Y1, Y1
 
-#define M303() \
+#define M291() \
 	VPSHUFB constants<>+512(SB), Y10, Y0; \
-	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSUBD constants<>+672(SB), Y0, Y0; \
 	VPSHUFB constants<>+512(SB), Y11, Y1; \
-	VPSUBD constants<>+704(SB), Y1, Y1
+	VPSUBD constants<>+672(SB), Y1, Y1
 
-#define M304(o0, o1) \
+#define M292(o0, o1) \
 	VPAND o0(SI), Y13, Y10; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
@@ -3745,7 +3594,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M305(o0, o1) \
+#define M293(o0, o1) \
 	VMOVUPS o0(SI), Y10; \
 	VPSRLD $4, Y10, Y10; \
 	VPAND Y13, Y10, Y10; \
@@ -3757,7 +3606,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y12, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M306(o0, o1) \
+#define M294(o0, o1) \
 	VMOVUPS o0(SI), Y10; \
 	VPSRLD $4, Y10, Y10; \
 	VPAND Y13, Y10, Y10; \
@@ -3773,367 +3622,59 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M307() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y9
-
-#define M308() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y11
-
-#define M309(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M310() \
-	VPSHUFB constants<>+416(SB), Y0, Y0; \
-	VPSUBD constants<>+704(SB), Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y1, Y1; \
-	VPSUBD constants<>+704(SB), Y1, Y1
-
-#define M311() \
-	VPSHUFB constants<>+448(SB), Y0, Y0; \
-	VPSUBD constants<>+704(SB), Y0, Y0; \
-	VPSHUFB constants<>+448(SB), Y1, Y1; \
-	VPSUBD constants<>+704(SB), Y1, Y1
-
-#define M312() \
-	VPSHUFB constants<>+480(SB), Y0, Y0; \
-	VPSUBD constants<>+704(SB), Y0, Y0; \
-	VPSHUFB constants<>+480(SB), Y1, Y1; \
-	VPSUBD constants<>+704(SB), Y1, Y1
-
-#define M313() \
-	VPSHUFB constants<>+512(SB), Y0, Y0; \
-	VPSUBD constants<>+704(SB), Y0, Y0; \
-	VPSHUFB constants<>+512(SB), Y1, Y1; \
-	VPSUBD constants<>+704(SB), Y1, Y1
-
-#define M314(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M315(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M316(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M317() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y11; \
-	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y12; \
-	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y13
-
-#define M318(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+384(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+384(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M319(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND constants<>+384(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND constants<>+384(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M320(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+384(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+384(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M321(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND constants<>+384(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND constants<>+384(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M322(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+384(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+384(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M323(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $2, Y0, Y0; \
-	VPAND constants<>+384(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $2, Y1, Y1; \
-	VPAND constants<>+384(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M324(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+384(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+384(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M325(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $6, Y0, Y0; \
-	VPAND constants<>+384(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $6, Y1, Y1; \
-	VPAND constants<>+384(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M326() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7; \
-	VCVTDQ2PS (call_scaled+448)(BX)(AX*1), Y8; \
-	VCVTDQ2PS (call_scaled+480)(BX)(AX*1), Y9; \
-	VCVTDQ2PS (call_scaled+704)(BX)(AX*1), Y10; \
-	VCVTDQ2PS (call_scaled+736)(BX)(AX*1), Y11; \
-	VCVTDQ2PS (call_scaled+960)(BX)(AX*1), Y12; \
-	VCVTDQ2PS (call_scaled+992)(BX)(AX*1), Y13; \
-	VCVTDQ2PS (call_scaled+1216)(BX)(AX*1), Y14; \
-	VCVTDQ2PS (call_scaled+1248)(BX)(AX*1), Y15
-
-#define M327(o0, o1) \
-	VPAND o0(SI), Y13, Y4; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y4, Y4; \
-	VPAND (o0+32)(SI), Y13, Y5; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y5, Y5
-
-#define M328() \
-	VPSHUFB constants<>+416(SB), Y4, Y0; \
-	VPSUBD Y11, Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y5, Y1; \
-	VPSUBD Y11, Y1, Y1
-
-#define M329() \
-	VPSHUFB constants<>+448(SB), Y4, Y0; \
-	VPSUBD Y11, Y0, Y0; \
-	VPSHUFB constants<>+448(SB), Y5, Y1; \
-	VPSUBD Y11, Y1, Y1
-
-#define M330() \
-	VPSHUFB constants<>+480(SB), Y4, Y0; \
-	VPSUBD Y11, Y0, Y0; \
-	VPSHUFB constants<>+480(SB), Y5, Y1; \
-	VPSUBD Y11, Y1, Y1
-
-#define M331() \
-	VPSHUFB constants<>+512(SB), Y4, Y0; \
-	VPSUBD Y11, Y0, Y0; \
-	VPSHUFB constants<>+512(SB), Y5, Y1; \
-	VPSUBD Y11, Y1, Y1
-
-#define M332(o0, o1) \
-	VPAND o0(SI), Y13, Y4; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y4, Y4; \
-	VPAND (o0+32)(SI), Y13, Y5; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y5, Y5
-
-#define M333(o0, o1) \
-	VMOVUPS o0(SI), Y4; \
-	VPSRLD $4, Y4, Y4; \
-	VPAND Y13, Y4, Y4; \
-	VPAND o1(SI), Y12, Y3; \
-	VPOR Y3, Y4, Y4; \
-	VMOVUPS (o0+32)(SI), Y5; \
-	VPSRLD $4, Y5, Y5; \
-	VPAND Y13, Y5, Y5; \
-	VPAND (o1+32)(SI), Y12, Y3; \
-	VPOR Y3, Y5, Y5
-
-#define M334(o0, o1) \
-	VMOVUPS o0(SI), Y4; \
-	VPSRLD $4, Y4, Y4; \
-	VPAND Y13, Y4, Y4; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y4, Y4; \
-	VMOVUPS (o0+32)(SI), Y5; \
-	VPSRLD $4, Y5, Y5; \
-	VPAND Y13, Y5, Y5; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y12, Y3, Y3; \
-	VPOR Y3, Y5, Y5
-
-#define M335() \
+#define M295() \
 	VCVTDQ2PS call_scaled(BX), Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y11
+	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y7; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y8; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y9
 
-#define M336() \
+#define M296() \
 	VCVTDQ2PS call_scaled(BX), Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y11; \
-	VCVTDQ2PS (call_scaled+1024)(BX), Y12; \
-	VCVTDQ2PS (call_scaled+1056)(BX), Y13
+	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y7; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y8; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y9; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y10; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y11
 
-#define M337() \
+#define M297() \
+	VCVTDQ2PS Y10, Y4; \
+	VCVTDQ2PS Y11, Y5; \
+	VCVTDQ2PS Y12, Y6; \
+	VCVTDQ2PS Y13, Y7; \
+	VCVTDQ2PS Y14, Y8; \
+	VCVTDQ2PS Y15, Y9
+
+#define M298() \
 	VCVTDQ2PS call_scaled(BX), Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
-	VCVTDQ2PS (call_scaled+256)(BX), Y6; \
-	VCVTDQ2PS (call_scaled+288)(BX), Y7; \
-	VCVTDQ2PS (call_scaled+512)(BX), Y8; \
-	VCVTDQ2PS (call_scaled+544)(BX), Y9; \
-	VCVTDQ2PS (call_scaled+768)(BX), Y10; \
-	VCVTDQ2PS (call_scaled+800)(BX), Y11; \
-	VCVTDQ2PS (call_scaled+1024)(BX), Y12; \
-	VCVTDQ2PS (call_scaled+1056)(BX), Y13; \
-	VCVTDQ2PS (call_scaled+1280)(BX), Y14; \
-	VCVTDQ2PS (call_scaled+1312)(BX), Y15
+	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y7; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y8; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y9; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y10; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y11; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y12; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y13
 
-#define M338(o0, o1, o2) \
+#define M299() \
+	VCVTDQ2PS call_scaled(BX), Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y7; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y8; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y9; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y10; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y11; \
+	VCVTDQ2PS (call_scaled+256)(BX), Y12; \
+	VCVTDQ2PS (call_scaled+288)(BX), Y13; \
+	VCVTDQ2PS (call_scaled+320)(BX), Y14; \
+	VCVTDQ2PS (call_scaled+352)(BX), Y15
+
+#define M300(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -4147,7 +3688,192 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
+	VMOVUPS constants<>+160(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+704(SB), Y0, Y0; \
+	VMOVSS X0, (o1+32)(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VMOVSS X0, (o1+36)(DI)
+
+#define M301(o0, o1) \
+	VPAND o0(SI), Y13, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VPAND (o0+32)(SI), Y13, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M302() \
+	VPSHUFB constants<>+416(SB), Y4, Y0; \
+	VPSUBD Y11, Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y5, Y1; \
+	VPSUBD Y11, Y1, Y1
+
+#define M303() \
+	VPSHUFB constants<>+448(SB), Y4, Y0; \
+	VPSUBD Y11, Y0, Y0; \
+	VPSHUFB constants<>+448(SB), Y5, Y1; \
+	VPSUBD Y11, Y1, Y1
+
+#define M304() \
+	VPSHUFB constants<>+480(SB), Y4, Y0; \
+	VPSUBD Y11, Y0, Y0; \
+	VPSHUFB constants<>+480(SB), Y5, Y1; \
+	VPSUBD Y11, Y1, Y1
+
+#define M305() \
+	VPSHUFB constants<>+512(SB), Y4, Y0; \
+	VPSUBD Y11, Y0, Y0; \
+	VPSHUFB constants<>+512(SB), Y5, Y1; \
+	VPSUBD Y11, Y1, Y1
+
+#define M306(o0, o1) \
+	VPAND o0(SI), Y13, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VPAND (o0+32)(SI), Y13, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M307(o0, o1) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $4, Y4, Y4; \
+	VPAND Y13, Y4, Y4; \
+	VPAND o1(SI), Y12, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $4, Y5, Y5; \
+	VPAND Y13, Y5, Y5; \
+	VPAND (o1+32)(SI), Y12, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M308(o0, o1) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $4, Y4, Y4; \
+	VPAND Y13, Y4, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $4, Y5, Y5; \
+	VPAND Y13, Y5, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y5, Y5
+
+#define M309(o0, o1) \
+	VPAND o0(SI), Y15, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VPAND (o0+32)(SI), Y15, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M310(o0, o1) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $4, Y8, Y8; \
+	VPAND Y15, Y8, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $4, Y9, Y9; \
+	VPAND Y15, Y9, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y9, Y9
+
+#define M311(o0, o1) \
+	VPAND o0(SI), Y15, Y12; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12; \
+	VPAND (o0+32)(SI), Y15, Y13; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y13, Y13
+
+#define M312(o0, o1) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $4, Y12, Y12; \
+	VPAND Y15, Y12, Y12; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $4, Y13, Y13; \
+	VPAND Y15, Y13, Y13; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+640(SB), Y3, Y3; \
+	VPOR Y3, Y13, Y13
+
+#define M313(o0, o1) \
+	VPAND o0(SI), Y15, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VPAND (o0+32)(SI), Y15, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M314(o0, o1) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y15, Y10, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y15, Y11, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M315(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+160(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
@@ -4158,139 +3884,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD constants<>+288(SB), Y0, Y0; \
 	VPEXTRW $0, X0, o2(DI)
 
-#define M339(o0, o1) \
-	VPAND o0(SI), Y15, Y8; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y8, Y8; \
-	VPAND (o0+32)(SI), Y15, Y9; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y9, Y9
-
-#define M340(o0, o1) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $4, Y8, Y8; \
-	VPAND Y15, Y8, Y8; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $4, Y9, Y9; \
-	VPAND Y15, Y9, Y9; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y9, Y9
-
-#define M341(o0, o1) \
-	VPAND o0(SI), Y15, Y12; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y12, Y12; \
-	VPAND (o0+32)(SI), Y15, Y13; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y13, Y13
-
-#define M342(o0, o1) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $4, Y12, Y12; \
-	VPAND Y15, Y12, Y12; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $4, Y13, Y13; \
-	VPAND Y15, Y13, Y13; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y13, Y13
-
-#define M343(o0, o1) \
-	VPAND o0(SI), Y15, Y10; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y10, Y10; \
-	VPAND (o0+32)(SI), Y15, Y11; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y11, Y11
-
-#define M344(o0, o1) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $4, Y10, Y10; \
-	VPAND Y15, Y10, Y10; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $4, Y11, Y11; \
-	VPAND Y15, Y11, Y11; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y11, Y11
-
-#define M345(o0, o1) \
-	VPAND o0(SI), Y15, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y15, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M346(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M347(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+736(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+736(SB), Y1, Y1
-
-#define M348(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+672(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M349(o0, o1) \
+#define M316(o0, o1) \
 	VPAND o0(SI), Y15, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -4302,7 +3896,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M350(o0, o1) \
+#define M317(o0, o1) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y15, Y4, Y4; \
@@ -4318,11 +3912,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M351(o0) \
+#define M318(o0) \
 	VPAND o0(SI), Y13, Y8; \
 	VPAND (o0+32)(SI), Y13, Y9
 
-#define M352(o0, o1) \
+#define M319(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4338,7 +3932,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M353(o0, o1) \
+#define M320(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4354,7 +3948,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M354(o0, o1) \
+#define M321(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VPAND o1(SI), Y14, Y3; \
 	VPOR Y3, Y0, Y0; \
@@ -4362,7 +3956,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y14, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M355(o0, o1) \
+#define M322(o0, o1) \
 	VPAND o0(SI), Y15, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -4374,7 +3968,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M356(o0, o1) \
+#define M323(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y15, Y8, Y8; \
@@ -4390,17 +3984,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M357(o0) \
+#define M324(o0) \
 	VMOVUPS o0(SI), Y12; \
 	VPAND constants<>+736(SB), Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
 	VPAND constants<>+736(SB), Y13, Y13
 
-#define M358(o0) \
+#define M325(o0) \
 	VPAND o0(SI), Y13, Y10; \
 	VPAND (o0+32)(SI), Y13, Y11
 
-#define M359(o0, o1) \
+#define M326(o0, o1) \
 	VPAND o0(SI), Y15, Y10; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -4412,7 +4006,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M360(o0, o1) \
+#define M327(o0, o1) \
 	VMOVUPS o0(SI), Y10; \
 	VPSRLD $4, Y10, Y10; \
 	VPAND Y15, Y10, Y10; \
@@ -4428,69 +4022,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M361(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M362(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M363(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M364(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+256(SB), Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+256(SB), Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M365(o0) \
+#define M328(o0) \
 	VPAND o0(SI), Y13, Y4; \
 	VPAND (o0+32)(SI), Y13, Y5
 
-#define M366(o0, o1) \
+#define M329(o0, o1) \
 	VPAND o0(SI), Y15, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -4502,7 +4038,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M367(o0, o1) \
+#define M330(o0, o1) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y15, Y4, Y4; \
@@ -4518,7 +4054,101 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M368(o0, o1, o2) \
+#define M331(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VMOVUPS (o0+32)(SI), Y9
+
+#define M332() \
+	VPSHUFB constants<>+768(SB), Y8, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+768(SB), Y9, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M333() \
+	VPSHUFB constants<>+800(SB), Y8, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+800(SB), Y9, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M334() \
+	VPSHUFB constants<>+832(SB), Y8, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+832(SB), Y9, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M335() \
+	VPSHUFB constants<>+864(SB), Y8, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+864(SB), Y9, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M336(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VMOVUPS (o0+32)(SI), Y13
+
+#define M337() \
+	VPSHUFB constants<>+768(SB), Y12, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+768(SB), Y13, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M338() \
+	VPSHUFB constants<>+800(SB), Y12, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+800(SB), Y13, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M339() \
+	VPSHUFB constants<>+832(SB), Y12, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+832(SB), Y13, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M340() \
+	VPSHUFB constants<>+864(SB), Y12, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+864(SB), Y13, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M341(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VMOVUPS (o0+32)(SI), Y11
+
+#define M342() \
+	VPSHUFB constants<>+768(SB), Y10, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+768(SB), Y11, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M343() \
+	VPSHUFB constants<>+800(SB), Y10, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+800(SB), Y11, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M344() \
+	VPSHUFB constants<>+832(SB), Y10, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+832(SB), Y11, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M345() \
+	VPSHUFB constants<>+864(SB), Y10, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+864(SB), Y11, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M346() \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX; \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
+
+#define M347(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -4532,164 +4162,46 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
+	VMOVUPS constants<>+160(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+768(SB), Y0, Y0; \
+	VPMADDWD constants<>+896(SB), Y0, Y0; \
 	VMOVSS X0, (o1+32)(DI); \
 	VEXTRACTI128 $1, Y0, X0; \
 	VMOVSS X0, (o1+36)(DI)
 
-#define M369(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VMOVUPS (o0+32)(SI), Y9
-
-#define M370() \
-	VPSHUFB constants<>+800(SB), Y8, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+800(SB), Y9, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M371() \
-	VPSHUFB constants<>+832(SB), Y8, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+832(SB), Y9, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M372() \
-	VPSHUFB constants<>+864(SB), Y8, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+864(SB), Y9, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M373() \
-	VPSHUFB constants<>+896(SB), Y8, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+896(SB), Y9, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M374(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VMOVUPS (o0+32)(SI), Y13
-
-#define M375() \
-	VPSHUFB constants<>+800(SB), Y12, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+800(SB), Y13, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M376() \
-	VPSHUFB constants<>+832(SB), Y12, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+832(SB), Y13, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M377() \
-	VPSHUFB constants<>+864(SB), Y12, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+864(SB), Y13, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M378() \
-	VPSHUFB constants<>+896(SB), Y12, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+896(SB), Y13, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M379(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VMOVUPS (o0+32)(SI), Y11
-
-#define M380() \
-	VPSHUFB constants<>+800(SB), Y10, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+800(SB), Y11, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M381() \
-	VPSHUFB constants<>+832(SB), Y10, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+832(SB), Y11, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M382() \
-	VPSHUFB constants<>+864(SB), Y10, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+864(SB), Y11, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M383() \
-	VPSHUFB constants<>+896(SB), Y10, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+896(SB), Y11, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M384() \
-	VPSHUFB constants<>+800(SB), Y0, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+800(SB), Y1, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M385() \
-	VPSHUFB constants<>+832(SB), Y0, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+832(SB), Y1, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M386() \
-	VPSHUFB constants<>+864(SB), Y0, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+864(SB), Y1, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M387() \
-	VPSHUFB constants<>+896(SB), Y0, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+896(SB), Y1, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M388(o0) \
+#define M348(o0) \
 	VMOVUPS o0(SI), Y4; \
 	VMOVUPS (o0+32)(SI), Y5
 
-#define M389() \
+#define M349() \
+	VPSHUFB constants<>+768(SB), Y4, Y0; \
+	VPSRAD $24, Y0, Y0; \
+	VPSHUFB constants<>+768(SB), Y5, Y1; \
+	VPSRAD $24, Y1, Y1
+
+#define M350() \
 	VPSHUFB constants<>+800(SB), Y4, Y0; \
 	VPSRAD $24, Y0, Y0; \
 	VPSHUFB constants<>+800(SB), Y5, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M390() \
+#define M351() \
 	VPSHUFB constants<>+832(SB), Y4, Y0; \
 	VPSRAD $24, Y0, Y0; \
 	VPSHUFB constants<>+832(SB), Y5, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M391() \
+#define M352() \
 	VPSHUFB constants<>+864(SB), Y4, Y0; \
 	VPSRAD $24, Y0, Y0; \
 	VPSHUFB constants<>+864(SB), Y5, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M392() \
-	VPSHUFB constants<>+896(SB), Y4, Y0; \
-	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+896(SB), Y5, Y1; \
-	VPSRAD $24, Y1, Y1
-
-#define M393() \
-	PREFETCHT1 (AX); \
-	ADDQ call_aheadStep(BX), AX; \
-	PREFETCHT1 (AX); \
-	ADDQ call_aheadStep(BX), AX; \
-	PREFETCHT1 (AX); \
-	ADDQ call_aheadStep(BX), AX; \
-	PREFETCHT1 (AX); \
-	ADDQ call_aheadStep(BX), AX
-
-#define M394(o0) \
+#define M353(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y6, Y0; \
 	VPXOR Y14, Y0, Y0; \
@@ -4697,7 +4209,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y6, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M395(o0) \
+#define M354(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4709,7 +4221,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y6, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M396(o0) \
+#define M355(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y8, Y0; \
 	VPXOR Y14, Y0, Y0; \
@@ -4717,7 +4229,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y8, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M397(o0) \
+#define M356(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4729,7 +4241,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y8, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M398(o0) \
+#define M357(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y10, Y0; \
 	VPXOR Y14, Y0, Y0; \
@@ -4737,7 +4249,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y10, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M399(o0) \
+#define M358(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4749,7 +4261,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y10, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M400(o0) \
+#define M359(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y12, Y0; \
 	VPXOR Y14, Y0, Y0; \
@@ -4757,7 +4269,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y12, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M401(o0) \
+#define M360(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4769,7 +4281,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y12, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M402(o0) \
+#define M361(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y4, Y0; \
 	VPXOR Y14, Y0, Y0; \
@@ -4777,7 +4289,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y4, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M403(o0) \
+#define M362(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4789,7 +4301,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y4, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M404(o0, o1) \
+#define M363(o0, o1) \
 	VPAND o0(SI), Y13, Y9; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -4801,17 +4313,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y10, Y10
 
-#define M405() \
+#define M364() \
 	VPSHUFB constants<>+416(SB), Y9, Y0; \
 	VPSUBD Y11, Y0, Y0; \
 	VPSHUFB constants<>+416(SB), Y10, Y1; \
 	VPSUBD Y11, Y1, Y1
 
-#define M406() \
+#define M365() \
 	VMOVUPS Y4, Y7; \
 	VMOVUPS Y5, Y8
 
-#define M407(o0, o1) \
+#define M366(o0, o1) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $4, Y9, Y9; \
 	VPAND Y13, Y9, Y9; \
@@ -4827,19 +4339,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y10, Y10
 
-#define M408() \
+#define M367() \
 	VPADDD Y4, Y7, Y7; \
 	VPADDD Y5, Y8, Y8
 
-#define M409() \
-	VMOVUPS Y7, (call_scaled+-64)(BX)(AX*1); \
-	VMOVUPS Y8, (call_scaled+-32)(BX)(AX*1)
-
-#define M410() \
-	VMOVUPS (call_scaled+-64)(BX)(AX*1), Y7; \
-	VMOVUPS (call_scaled+-32)(BX)(AX*1), Y8
-
-#define M411(o0, o1) \
+#define M368(o0, o1) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $8, Y9, Y9; \
 	VPAND Y13, Y9, Y9; \
@@ -4853,7 +4357,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y10, Y10
 
-#define M412(o0, o1) \
+#define M369(o0, o1) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $12, Y9, Y9; \
 	VPAND Y13, Y9, Y9; \
@@ -4869,7 +4373,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y10, Y10
 
-#define M413(o0, o1) \
+#define M370(o0, o1) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $16, Y9, Y9; \
 	VPAND Y13, Y9, Y9; \
@@ -4885,7 +4389,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y10, Y10
 
-#define M414(o0, o1) \
+#define M371(o0, o1) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $20, Y9, Y9; \
 	VPAND Y13, Y9, Y9; \
@@ -4901,7 +4405,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y10, Y10
 
-#define M415(o0, o1) \
+#define M372(o0, o1) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $24, Y9, Y9; \
 	VPAND Y13, Y9, Y9; \
@@ -4917,7 +4421,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y10, Y10
 
-#define M416(o0, o1) \
+#define M373(o0, o1) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $28, Y9, Y9; \
 	VPAND Y13, Y9, Y9; \
@@ -4933,33 +4437,33 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y10, Y10
 
-#define M417() \
+#define M374() \
 	VCVTDQ2PS Y7, Y4; \
 	VCVTDQ2PS Y8, Y5
 
-#define M418() \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1)
+#define M375() \
+	VMOVUPS Y4, call_scaled(BX); \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VMOVUPS Y7, (call_scaled+96)(BX)
 
-#define M419() \
-	VPADDD (call_scaled+-64)(BX)(AX*1), Y4, Y4; \
-	VMOVUPS Y4, (call_scaled+-64)(BX)(AX*1); \
-	VPADDD (call_scaled+-32)(BX)(AX*1), Y5, Y5; \
-	VMOVUPS Y5, (call_scaled+-32)(BX)(AX*1); \
-	VPADDD (call_scaled+192)(BX)(AX*1), Y6, Y6; \
-	VMOVUPS Y6, (call_scaled+192)(BX)(AX*1); \
-	VPADDD (call_scaled+224)(BX)(AX*1), Y7, Y7; \
-	VMOVUPS Y7, (call_scaled+224)(BX)(AX*1)
+#define M376() \
+	VPADDD call_scaled(BX), Y4, Y4; \
+	VMOVUPS Y4, call_scaled(BX); \
+	VPADDD (call_scaled+32)(BX), Y5, Y5; \
+	VMOVUPS Y5, (call_scaled+32)(BX); \
+	VPADDD (call_scaled+64)(BX), Y6, Y6; \
+	VMOVUPS Y6, (call_scaled+64)(BX); \
+	VPADDD (call_scaled+96)(BX), Y7, Y7; \
+	VMOVUPS Y7, (call_scaled+96)(BX)
 
-#define M420() \
-	VCVTDQ2PS (call_scaled+-64)(BX)(AX*1), Y4; \
-	VCVTDQ2PS (call_scaled+-32)(BX)(AX*1), Y5; \
-	VCVTDQ2PS (call_scaled+192)(BX)(AX*1), Y6; \
-	VCVTDQ2PS (call_scaled+224)(BX)(AX*1), Y7
+#define M377() \
+	VCVTDQ2PS call_scaled(BX), Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y7
 
-#define M421(o0, o1) \
+#define M378(o0, o1) \
 	VPAND o0(SI), Y13, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -4971,13 +4475,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+960(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M422() \
+#define M379() \
 	VPSHUFB constants<>+416(SB), Y11, Y0; \
-	VPSUBD constants<>+704(SB), Y0, Y0; \
+	VPSUBD constants<>+672(SB), Y0, Y0; \
 	VPSHUFB constants<>+416(SB), Y12, Y1; \
-	VPSUBD constants<>+704(SB), Y1, Y1
+	VPSUBD constants<>+672(SB), Y1, Y1
 
-#define M423(o0, o1) \
+#define M380(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $4, Y11, Y11; \
 	VPAND Y13, Y11, Y11; \
@@ -4993,7 +4497,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+960(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M424(o0, o1) \
+#define M381(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $8, Y11, Y11; \
 	VPAND Y13, Y11, Y11; \
@@ -5007,7 +4511,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+960(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M425(o0, o1) \
+#define M382(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $12, Y11, Y11; \
 	VPAND Y13, Y11, Y11; \
@@ -5023,7 +4527,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+960(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M426(o0, o1) \
+#define M383(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $16, Y11, Y11; \
 	VPAND Y13, Y11, Y11; \
@@ -5039,7 +4543,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+960(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M427(o0, o1) \
+#define M384(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $20, Y11, Y11; \
 	VPAND Y13, Y11, Y11; \
@@ -5055,7 +4559,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+960(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M428(o0, o1) \
+#define M385(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $24, Y11, Y11; \
 	VPAND Y13, Y11, Y11; \
@@ -5071,7 +4575,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+960(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M429(o0, o1) \
+#define M386(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $28, Y11, Y11; \
 	VPAND Y13, Y11, Y11; \
@@ -5087,7 +4591,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+960(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M430(o0, o1) \
+#define M387(o0, o1) \
 	VPAND o0(SI), Y13, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -5099,7 +4603,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+960(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M431(o0, o1) \
+#define M388() \
+	VPSHUFB constants<>+416(SB), Y0, Y0; \
+	VPSUBD constants<>+672(SB), Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y1, Y1; \
+	VPSUBD constants<>+672(SB), Y1, Y1
+
+#define M389(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
@@ -5115,7 +4625,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+960(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M432(o0, o1) \
+#define M390(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
@@ -5129,7 +4639,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+960(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M433(o0, o1) \
+#define M391(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
@@ -5145,7 +4655,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+960(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M434(o0, o1) \
+#define M392(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
@@ -5161,7 +4671,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+960(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M435(o0, o1) \
+#define M393(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $20, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
@@ -5177,7 +4687,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+960(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M436(o0, o1) \
+#define M394(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $24, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
@@ -5193,7 +4703,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+960(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M437(o0, o1) \
+#define M395(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
@@ -5209,7 +4719,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+960(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M438(o0, o1) \
+#define M396(o0, o1) \
 	VPAND o0(SI), Y13, Y5; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -5221,13 +4731,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y6, Y6
 
-#define M439() \
+#define M397() \
 	VPSHUFB constants<>+416(SB), Y5, Y0; \
 	VPSUBD Y11, Y0, Y0; \
 	VPSHUFB constants<>+416(SB), Y6, Y1; \
 	VPSUBD Y11, Y1, Y1
 
-#define M440(o0, o1) \
+#define M398(o0, o1) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $4, Y5, Y5; \
 	VPAND Y13, Y5, Y5; \
@@ -5243,7 +4753,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y6, Y6
 
-#define M441(o0, o1) \
+#define M399(o0, o1) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $8, Y5, Y5; \
 	VPAND Y13, Y5, Y5; \
@@ -5257,7 +4767,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y6, Y6
 
-#define M442(o0, o1) \
+#define M400(o0, o1) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $12, Y5, Y5; \
 	VPAND Y13, Y5, Y5; \
@@ -5273,7 +4783,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y6, Y6
 
-#define M443(o0, o1) \
+#define M401(o0, o1) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $16, Y5, Y5; \
 	VPAND Y13, Y5, Y5; \
@@ -5289,7 +4799,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y6, Y6
 
-#define M444(o0, o1) \
+#define M402(o0, o1) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $20, Y5, Y5; \
 	VPAND Y13, Y5, Y5; \
@@ -5305,7 +4815,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y6, Y6
 
-#define M445(o0, o1) \
+#define M403(o0, o1) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $24, Y5, Y5; \
 	VPAND Y13, Y5, Y5; \
@@ -5321,7 +4831,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y6, Y6
 
-#define M446(o0, o1) \
+#define M404(o0, o1) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $28, Y5, Y5; \
 	VPAND Y13, Y5, Y5; \
@@ -5337,7 +4847,79 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y6, Y6
 
-#define M447(o0, o1, o2) \
+#define M405(o0) \
+	VPAND o0(SI), Y15, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M406(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M407(o0) \
+	VPMOVZXBD o0(SI), Y0; \
+	VPSLLD $23, Y0, Y0; \
+	VMULPS Y14, Y0, Y0; \
+	VPMOVZXBD (o0+8)(SI), Y1; \
+	VPSLLD $23, Y1, Y1; \
+	VMULPS Y14, Y1, Y1
+
+#define M408(o0) \
+	VPAND o0(SI), Y15, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M409(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M410(o0) \
+	VPAND o0(SI), Y15, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M411(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M412(o0) \
+	VPAND o0(SI), Y15, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M413(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M414(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -5351,7 +4933,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+128(SB), Y1; \
+	VMOVUPS constants<>+160(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
@@ -5359,88 +4941,16 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+992(SB), Y0, Y0; \
+	VPMADDWD constants<>+1024(SB), Y0, Y0; \
 	VMOVSS X0, (o1+32)(DI)
 
-#define M448(o0) \
-	VPAND o0(SI), Y15, Y0; \
-	VPSHUFB Y0, Y6, Y0; \
-	VPAND (o0+32)(SI), Y15, Y1; \
-	VPSHUFB Y1, Y6, Y1
-
-#define M449(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y6, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y6, Y1
-
-#define M450(o0) \
-	VPMOVZXBD o0(SI), Y0; \
-	VPSLLD $23, Y0, Y0; \
-	VMULPS Y14, Y0, Y0; \
-	VPMOVZXBD (o0+8)(SI), Y1; \
-	VPSLLD $23, Y1, Y1; \
-	VMULPS Y14, Y1, Y1
-
-#define M451(o0) \
-	VPAND o0(SI), Y15, Y0; \
-	VPSHUFB Y0, Y8, Y0; \
-	VPAND (o0+32)(SI), Y15, Y1; \
-	VPSHUFB Y1, Y8, Y1
-
-#define M452(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y8, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y8, Y1
-
-#define M453(o0) \
-	VPAND o0(SI), Y15, Y0; \
-	VPSHUFB Y0, Y10, Y0; \
-	VPAND (o0+32)(SI), Y15, Y1; \
-	VPSHUFB Y1, Y10, Y1
-
-#define M454(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y10, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y10, Y1
-
-#define M455(o0) \
-	VPAND o0(SI), Y15, Y0; \
-	VPSHUFB Y0, Y12, Y0; \
-	VPAND (o0+32)(SI), Y15, Y1; \
-	VPSHUFB Y1, Y12, Y1
-
-#define M456(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VPSHUFB Y0, Y12, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VPSHUFB Y1, Y12, Y1
-
-#define M457(o0) \
+#define M415(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y4, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y4, Y1
 
-#define M458(o0) \
+#define M416(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -5465,14 +4975,7 @@ TEXT ·productF32_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
 	M0()
-	JMP start
-resume:
-	M1()
-start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -5480,21 +4983,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M2(0, 0)
+	M1(0, 0)
 	PREFETCHT0 64(AX)
-	M2(64, 4)
+	M1(64, 4)
 	PREFETCHT0 128(AX)
-	M2(128, 8)
+	M1(128, 8)
 	PREFETCHT0 192(AX)
-	M2(192, 12)
+	M1(192, 12)
 	PREFETCHT0 256(AX)
-	M2(256, 16)
+	M1(256, 16)
 	PREFETCHT0 320(AX)
-	M2(320, 20)
+	M1(320, 20)
 	PREFETCHT0 384(AX)
-	M2(384, 24)
+	M1(384, 24)
 	PREFETCHT0 448(AX)
-	M2(448, 28)
+	M1(448, 28)
 	ADDQ $512, AX
 	ADDQ $512, SI
 	ADDQ $32, DX
@@ -5502,7 +5005,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M3()
+	M2()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
@@ -5532,14 +5035,7 @@ TEXT ·productF32_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M4()
-	JMP start
-resume:
-	M5()
-start:
+	M3()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -5547,21 +5043,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M6(0, 0)
+	M4(0, 0)
 	PREFETCHT0 64(AX)
-	M6(64, 4)
+	M4(64, 4)
 	PREFETCHT0 128(AX)
-	M6(128, 8)
+	M4(128, 8)
 	PREFETCHT0 192(AX)
-	M6(192, 12)
+	M4(192, 12)
 	PREFETCHT0 256(AX)
-	M6(256, 16)
+	M4(256, 16)
 	PREFETCHT0 320(AX)
-	M6(320, 20)
+	M4(320, 20)
 	PREFETCHT0 384(AX)
-	M6(384, 24)
+	M4(384, 24)
 	PREFETCHT0 448(AX)
-	M6(448, 28)
+	M4(448, 28)
 	ADDQ $512, AX
 	ADDQ $512, SI
 	ADDQ $32, DX
@@ -5569,7 +5065,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M7()
+	M5()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	SUBQ $1, call_tiles(BX)
@@ -5609,14 +5105,7 @@ TEXT ·productF32_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M8()
-	JMP start
-resume:
-	M9()
-start:
+	M6()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -5624,21 +5113,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M10(0, 0)
+	M7(0, 0)
 	PREFETCHT0 64(AX)
-	M10(64, 4)
+	M7(64, 4)
 	PREFETCHT0 128(AX)
-	M10(128, 8)
+	M7(128, 8)
 	PREFETCHT0 192(AX)
-	M10(192, 12)
+	M7(192, 12)
 	PREFETCHT0 256(AX)
-	M10(256, 16)
+	M7(256, 16)
 	PREFETCHT0 320(AX)
-	M10(320, 20)
+	M7(320, 20)
 	PREFETCHT0 384(AX)
-	M10(384, 24)
+	M7(384, 24)
 	PREFETCHT0 448(AX)
-	M10(448, 28)
+	M7(448, 28)
 	ADDQ $512, AX
 	ADDQ $512, SI
 	ADDQ $32, DX
@@ -5646,7 +5135,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M11()
+	M8()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -5696,14 +5185,7 @@ TEXT ·productF32_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M12()
-	JMP start
-resume:
-	M13()
-start:
+	M9()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -5711,21 +5193,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M14(0, 0)
+	M10(0, 0)
 	PREFETCHT0 64(AX)
-	M14(64, 4)
+	M10(64, 4)
 	PREFETCHT0 128(AX)
-	M14(128, 8)
+	M10(128, 8)
 	PREFETCHT0 192(AX)
-	M14(192, 12)
+	M10(192, 12)
 	PREFETCHT0 256(AX)
-	M14(256, 16)
+	M10(256, 16)
 	PREFETCHT0 320(AX)
-	M14(320, 20)
+	M10(320, 20)
 	PREFETCHT0 384(AX)
-	M14(384, 24)
+	M10(384, 24)
 	PREFETCHT0 448(AX)
-	M14(448, 28)
+	M10(448, 28)
 	ADDQ $512, AX
 	ADDQ $512, SI
 	ADDQ $32, DX
@@ -5733,7 +5215,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M15()
+	M11()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -5793,14 +5275,7 @@ TEXT ·productF32_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M16()
-	JMP start
-resume:
-	M17()
-start:
+	M12()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -5808,21 +5283,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M18(0, 0)
+	M13(0, 0)
 	PREFETCHT0 64(AX)
-	M18(64, 4)
+	M13(64, 4)
 	PREFETCHT0 128(AX)
-	M18(128, 8)
+	M13(128, 8)
 	PREFETCHT0 192(AX)
-	M18(192, 12)
+	M13(192, 12)
 	PREFETCHT0 256(AX)
-	M18(256, 16)
+	M13(256, 16)
 	PREFETCHT0 320(AX)
-	M18(320, 20)
+	M13(320, 20)
 	PREFETCHT0 384(AX)
-	M18(384, 24)
+	M13(384, 24)
 	PREFETCHT0 448(AX)
-	M18(448, 28)
+	M13(448, 28)
 	ADDQ $512, AX
 	ADDQ $512, SI
 	ADDQ $32, DX
@@ -5830,7 +5305,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M19()
+	M14()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -5900,14 +5375,7 @@ TEXT ·productF32_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M20()
-	JMP start
-resume:
-	M21()
-start:
+	M15()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -5915,21 +5383,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M22(0, 0)
+	M16(0, 0)
 	PREFETCHT0 64(AX)
-	M22(64, 4)
+	M16(64, 4)
 	PREFETCHT0 128(AX)
-	M22(128, 8)
+	M16(128, 8)
 	PREFETCHT0 192(AX)
-	M22(192, 12)
+	M16(192, 12)
 	PREFETCHT0 256(AX)
-	M22(256, 16)
+	M16(256, 16)
 	PREFETCHT0 320(AX)
-	M22(320, 20)
+	M16(320, 20)
 	PREFETCHT0 384(AX)
-	M22(384, 24)
+	M16(384, 24)
 	PREFETCHT0 448(AX)
-	M22(448, 28)
+	M16(448, 28)
 	ADDQ $512, AX
 	ADDQ $512, SI
 	ADDQ $32, DX
@@ -5937,7 +5405,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M23()
+	M17()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -5963,14 +5431,7 @@ TEXT ·productF32_2x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y4, Y4, Y4
-	M24()
-	JMP start
-resume:
-	M25()
-start:
+	M18()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -5979,28 +5440,28 @@ start:
 block:
 	PREFETCHT0 0(AX)
 	PREFETCHT0 64(AX)
-	M26(0, 0)
+	M19(0, 0)
 	PREFETCHT0 128(AX)
 	PREFETCHT0 192(AX)
-	M26(64, 4)
+	M19(64, 4)
 	PREFETCHT0 256(AX)
 	PREFETCHT0 320(AX)
-	M26(128, 8)
+	M19(128, 8)
 	PREFETCHT0 384(AX)
 	PREFETCHT0 448(AX)
-	M26(192, 12)
+	M19(192, 12)
 	PREFETCHT0 512(AX)
 	PREFETCHT0 576(AX)
-	M26(256, 16)
+	M19(256, 16)
 	PREFETCHT0 640(AX)
 	PREFETCHT0 704(AX)
-	M26(320, 20)
+	M19(320, 20)
 	PREFETCHT0 768(AX)
 	PREFETCHT0 832(AX)
-	M26(384, 24)
+	M19(384, 24)
 	PREFETCHT0 896(AX)
 	PREFETCHT0 960(AX)
-	M26(448, 28)
+	M19(448, 28)
 	ADDQ $1024, AX
 	ADDQ $512, SI
 	ADDQ $32, DX
@@ -6008,7 +5469,7 @@ block:
 	JNZ block
 	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M27()
+	M20()
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
@@ -6038,14 +5499,7 @@ TEXT ·productF32_2x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y4, Y4, Y4
-	M28()
-	JMP start
-resume:
-	M29()
-start:
+	M21()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -6054,28 +5508,28 @@ start:
 block:
 	PREFETCHT0 0(AX)
 	PREFETCHT0 64(AX)
-	M30(0, 0)
+	M22(0, 0)
 	PREFETCHT0 128(AX)
 	PREFETCHT0 192(AX)
-	M30(64, 4)
+	M22(64, 4)
 	PREFETCHT0 256(AX)
 	PREFETCHT0 320(AX)
-	M30(128, 8)
+	M22(128, 8)
 	PREFETCHT0 384(AX)
 	PREFETCHT0 448(AX)
-	M30(192, 12)
+	M22(192, 12)
 	PREFETCHT0 512(AX)
 	PREFETCHT0 576(AX)
-	M30(256, 16)
+	M22(256, 16)
 	PREFETCHT0 640(AX)
 	PREFETCHT0 704(AX)
-	M30(320, 20)
+	M22(320, 20)
 	PREFETCHT0 768(AX)
 	PREFETCHT0 832(AX)
-	M30(384, 24)
+	M22(384, 24)
 	PREFETCHT0 896(AX)
 	PREFETCHT0 960(AX)
-	M30(448, 28)
+	M22(448, 28)
 	ADDQ $1024, AX
 	ADDQ $512, SI
 	ADDQ $32, DX
@@ -6083,7 +5537,7 @@ block:
 	JNZ block
 	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M31()
+	M23()
 	ADDQ $128, call_outs(BX)
 	ADDQ $128, (call_outs+8)(BX)
 	SUBQ $2, call_tiles(BX)
@@ -6105,32 +5559,25 @@ TEXT ·productF16_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
 	M0()
-	JMP start
-resume:
-	M1()
-start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M32(0, 0)
+	M24(0, 0)
 	PREFETCHT0 0(AX)
-	M32(32, 4)
-	M32(64, 8)
+	M24(32, 4)
+	M24(64, 8)
 	PREFETCHT0 64(AX)
-	M32(96, 12)
-	M32(128, 16)
+	M24(96, 12)
+	M24(128, 16)
 	PREFETCHT0 128(AX)
-	M32(160, 20)
-	M32(192, 24)
+	M24(160, 20)
+	M24(192, 24)
 	PREFETCHT0 192(AX)
-	M32(224, 28)
+	M24(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6138,7 +5585,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M3()
+	M2()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
@@ -6168,32 +5615,25 @@ TEXT ·productF16_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M4()
-	JMP start
-resume:
-	M5()
-start:
+	M3()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M33(0, 0)
+	M25(0, 0)
 	PREFETCHT0 0(AX)
-	M33(32, 4)
-	M33(64, 8)
+	M25(32, 4)
+	M25(64, 8)
 	PREFETCHT0 64(AX)
-	M33(96, 12)
-	M33(128, 16)
+	M25(96, 12)
+	M25(128, 16)
 	PREFETCHT0 128(AX)
-	M33(160, 20)
-	M33(192, 24)
+	M25(160, 20)
+	M25(192, 24)
 	PREFETCHT0 192(AX)
-	M33(224, 28)
+	M25(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6201,7 +5641,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M7()
+	M5()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	SUBQ $1, call_tiles(BX)
@@ -6241,32 +5681,25 @@ TEXT ·productF16_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M8()
-	JMP start
-resume:
-	M9()
-start:
+	M6()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M34(0, 0)
+	M26(0, 0)
 	PREFETCHT0 0(AX)
-	M34(32, 4)
-	M34(64, 8)
+	M26(32, 4)
+	M26(64, 8)
 	PREFETCHT0 64(AX)
-	M34(96, 12)
-	M34(128, 16)
+	M26(96, 12)
+	M26(128, 16)
 	PREFETCHT0 128(AX)
-	M34(160, 20)
-	M34(192, 24)
+	M26(160, 20)
+	M26(192, 24)
 	PREFETCHT0 192(AX)
-	M34(224, 28)
+	M26(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6274,7 +5707,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M11()
+	M8()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -6324,32 +5757,25 @@ TEXT ·productF16_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M12()
-	JMP start
-resume:
-	M13()
-start:
+	M9()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M35(0, 0)
+	M27(0, 0)
 	PREFETCHT0 0(AX)
-	M35(32, 4)
-	M35(64, 8)
+	M27(32, 4)
+	M27(64, 8)
 	PREFETCHT0 64(AX)
-	M35(96, 12)
-	M35(128, 16)
+	M27(96, 12)
+	M27(128, 16)
 	PREFETCHT0 128(AX)
-	M35(160, 20)
-	M35(192, 24)
+	M27(160, 20)
+	M27(192, 24)
 	PREFETCHT0 192(AX)
-	M35(224, 28)
+	M27(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6357,7 +5783,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M15()
+	M11()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -6417,32 +5843,25 @@ TEXT ·productF16_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M16()
-	JMP start
-resume:
-	M17()
-start:
+	M12()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M36(0, 0)
+	M28(0, 0)
 	PREFETCHT0 0(AX)
-	M36(32, 4)
-	M36(64, 8)
+	M28(32, 4)
+	M28(64, 8)
 	PREFETCHT0 64(AX)
-	M36(96, 12)
-	M36(128, 16)
+	M28(96, 12)
+	M28(128, 16)
 	PREFETCHT0 128(AX)
-	M36(160, 20)
-	M36(192, 24)
+	M28(160, 20)
+	M28(192, 24)
 	PREFETCHT0 192(AX)
-	M36(224, 28)
+	M28(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6450,7 +5869,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M19()
+	M14()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -6520,32 +5939,25 @@ TEXT ·productF16_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M20()
-	JMP start
-resume:
-	M21()
-start:
+	M15()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M37(0, 0)
+	M29(0, 0)
 	PREFETCHT0 0(AX)
-	M37(32, 4)
-	M37(64, 8)
+	M29(32, 4)
+	M29(64, 8)
 	PREFETCHT0 64(AX)
-	M37(96, 12)
-	M37(128, 16)
+	M29(96, 12)
+	M29(128, 16)
 	PREFETCHT0 128(AX)
-	M37(160, 20)
-	M37(192, 24)
+	M29(160, 20)
+	M29(192, 24)
 	PREFETCHT0 192(AX)
-	M37(224, 28)
+	M29(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6553,7 +5965,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M23()
+	M17()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -6579,14 +5991,7 @@ TEXT ·productF16_2x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y4, Y4, Y4
-	M24()
-	JMP start
-resume:
-	M25()
-start:
+	M18()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -6594,21 +5999,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M38(0, 0)
+	M30(0, 0)
 	PREFETCHT0 64(AX)
-	M38(32, 4)
+	M30(32, 4)
 	PREFETCHT0 128(AX)
-	M38(64, 8)
+	M30(64, 8)
 	PREFETCHT0 192(AX)
-	M38(96, 12)
+	M30(96, 12)
 	PREFETCHT0 256(AX)
-	M38(128, 16)
+	M30(128, 16)
 	PREFETCHT0 320(AX)
-	M38(160, 20)
+	M30(160, 20)
 	PREFETCHT0 384(AX)
-	M38(192, 24)
+	M30(192, 24)
 	PREFETCHT0 448(AX)
-	M38(224, 28)
+	M30(224, 28)
 	ADDQ $512, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6616,7 +6021,7 @@ block:
 	JNZ block
 	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M27()
+	M20()
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
@@ -6646,14 +6051,7 @@ TEXT ·productF16_2x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y4, Y4, Y4
-	M28()
-	JMP start
-resume:
-	M29()
-start:
+	M21()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -6661,21 +6059,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M39(0, 0)
+	M31(0, 0)
 	PREFETCHT0 64(AX)
-	M39(32, 4)
+	M31(32, 4)
 	PREFETCHT0 128(AX)
-	M39(64, 8)
+	M31(64, 8)
 	PREFETCHT0 192(AX)
-	M39(96, 12)
+	M31(96, 12)
 	PREFETCHT0 256(AX)
-	M39(128, 16)
+	M31(128, 16)
 	PREFETCHT0 320(AX)
-	M39(160, 20)
+	M31(160, 20)
 	PREFETCHT0 384(AX)
-	M39(192, 24)
+	M31(192, 24)
 	PREFETCHT0 448(AX)
-	M39(224, 28)
+	M31(224, 28)
 	ADDQ $512, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6683,7 +6081,7 @@ block:
 	JNZ block
 	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M31()
+	M23()
 	ADDQ $128, call_outs(BX)
 	ADDQ $128, (call_outs+8)(BX)
 	SUBQ $2, call_tiles(BX)
@@ -6705,32 +6103,25 @@ TEXT ·productBF16_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
 	M0()
-	JMP start
-resume:
-	M1()
-start:
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M40(0, 0)
+	M32(0, 0)
 	PREFETCHT0 0(AX)
-	M40(32, 4)
-	M40(64, 8)
+	M32(32, 4)
+	M32(64, 8)
 	PREFETCHT0 64(AX)
-	M40(96, 12)
-	M40(128, 16)
+	M32(96, 12)
+	M32(128, 16)
 	PREFETCHT0 128(AX)
-	M40(160, 20)
-	M40(192, 24)
+	M32(160, 20)
+	M32(192, 24)
 	PREFETCHT0 192(AX)
-	M40(224, 28)
+	M32(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6738,7 +6129,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M3()
+	M2()
 	ADDQ $64, call_outs(BX)
 	SUBQ $1, call_tiles(BX)
 	JNZ tile
@@ -6768,32 +6159,25 @@ TEXT ·productBF16_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M4()
-	JMP start
-resume:
-	M5()
-start:
+	M3()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M41(0, 0)
+	M33(0, 0)
 	PREFETCHT0 0(AX)
-	M41(32, 4)
-	M41(64, 8)
+	M33(32, 4)
+	M33(64, 8)
 	PREFETCHT0 64(AX)
-	M41(96, 12)
-	M41(128, 16)
+	M33(96, 12)
+	M33(128, 16)
 	PREFETCHT0 128(AX)
-	M41(160, 20)
-	M41(192, 24)
+	M33(160, 20)
+	M33(192, 24)
 	PREFETCHT0 192(AX)
-	M41(224, 28)
+	M33(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6801,7 +6185,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M7()
+	M5()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	SUBQ $1, call_tiles(BX)
@@ -6841,32 +6225,25 @@ TEXT ·productBF16_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M8()
-	JMP start
-resume:
-	M9()
-start:
+	M6()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M42(0, 0)
+	M34(0, 0)
 	PREFETCHT0 0(AX)
-	M42(32, 4)
-	M42(64, 8)
+	M34(32, 4)
+	M34(64, 8)
 	PREFETCHT0 64(AX)
-	M42(96, 12)
-	M42(128, 16)
+	M34(96, 12)
+	M34(128, 16)
 	PREFETCHT0 128(AX)
-	M42(160, 20)
-	M42(192, 24)
+	M34(160, 20)
+	M34(192, 24)
 	PREFETCHT0 192(AX)
-	M42(224, 28)
+	M34(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6874,7 +6251,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M11()
+	M8()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -6924,32 +6301,25 @@ TEXT ·productBF16_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M12()
-	JMP start
-resume:
-	M13()
-start:
+	M9()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M43(0, 0)
+	M35(0, 0)
 	PREFETCHT0 0(AX)
-	M43(32, 4)
-	M43(64, 8)
+	M35(32, 4)
+	M35(64, 8)
 	PREFETCHT0 64(AX)
-	M43(96, 12)
-	M43(128, 16)
+	M35(96, 12)
+	M35(128, 16)
 	PREFETCHT0 128(AX)
-	M43(160, 20)
-	M43(192, 24)
+	M35(160, 20)
+	M35(192, 24)
 	PREFETCHT0 192(AX)
-	M43(224, 28)
+	M35(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -6957,7 +6327,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M15()
+	M11()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -7017,32 +6387,25 @@ TEXT ·productBF16_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M16()
-	JMP start
-resume:
-	M17()
-start:
+	M12()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M44(0, 0)
+	M36(0, 0)
 	PREFETCHT0 0(AX)
-	M44(32, 4)
-	M44(64, 8)
+	M36(32, 4)
+	M36(64, 8)
 	PREFETCHT0 64(AX)
-	M44(96, 12)
-	M44(128, 16)
+	M36(96, 12)
+	M36(128, 16)
 	PREFETCHT0 128(AX)
-	M44(160, 20)
-	M44(192, 24)
+	M36(160, 20)
+	M36(192, 24)
 	PREFETCHT0 192(AX)
-	M44(224, 28)
+	M36(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -7050,7 +6413,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M19()
+	M14()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -7120,32 +6483,25 @@ TEXT ·productBF16_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M20()
-	JMP start
-resume:
-	M21()
-start:
+	M15()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
 	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M45(0, 0)
+	M37(0, 0)
 	PREFETCHT0 0(AX)
-	M45(32, 4)
-	M45(64, 8)
+	M37(32, 4)
+	M37(64, 8)
 	PREFETCHT0 64(AX)
-	M45(96, 12)
-	M45(128, 16)
+	M37(96, 12)
+	M37(128, 16)
 	PREFETCHT0 128(AX)
-	M45(160, 20)
-	M45(192, 24)
+	M37(160, 20)
+	M37(192, 24)
 	PREFETCHT0 192(AX)
-	M45(224, 28)
+	M37(224, 28)
 	ADDQ $256, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -7153,7 +6509,7 @@ block:
 	JNZ block
 	IMUL3Q $1, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M23()
+	M17()
 	ADDQ $64, call_outs(BX)
 	ADDQ $64, (call_outs+8)(BX)
 	ADDQ $64, (call_outs+16)(BX)
@@ -7179,14 +6535,7 @@ TEXT ·productBF16_2x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y4, Y4, Y4
-	M24()
-	JMP start
-resume:
-	M25()
-start:
+	M18()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -7194,21 +6543,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M46(0, 0)
+	M38(0, 0)
 	PREFETCHT0 64(AX)
-	M46(32, 4)
+	M38(32, 4)
 	PREFETCHT0 128(AX)
-	M46(64, 8)
+	M38(64, 8)
 	PREFETCHT0 192(AX)
-	M46(96, 12)
+	M38(96, 12)
 	PREFETCHT0 256(AX)
-	M46(128, 16)
+	M38(128, 16)
 	PREFETCHT0 320(AX)
-	M46(160, 20)
+	M38(160, 20)
 	PREFETCHT0 384(AX)
-	M46(192, 24)
+	M38(192, 24)
 	PREFETCHT0 448(AX)
-	M46(224, 28)
+	M38(224, 28)
 	ADDQ $512, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -7216,7 +6565,7 @@ block:
 	JNZ block
 	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M27()
+	M20()
 	ADDQ $128, call_outs(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
@@ -7246,14 +6595,7 @@ TEXT ·productBF16_2x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_weights(BX), SI
 	MOVQ SI, call_tile(BX)
 tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y4, Y4, Y4
-	M28()
-	JMP start
-resume:
-	M29()
-start:
+	M21()
 	MOVQ call_tile(BX), SI
 	MOVQ call_blocks(BX), CX
 	XORL DX, DX
@@ -7261,21 +6603,21 @@ start:
 	PCALIGN $32
 block:
 	PREFETCHT0 0(AX)
-	M47(0, 0)
+	M39(0, 0)
 	PREFETCHT0 64(AX)
-	M47(32, 4)
+	M39(32, 4)
 	PREFETCHT0 128(AX)
-	M47(64, 8)
+	M39(64, 8)
 	PREFETCHT0 192(AX)
-	M47(96, 12)
+	M39(96, 12)
 	PREFETCHT0 256(AX)
-	M47(128, 16)
+	M39(128, 16)
 	PREFETCHT0 320(AX)
-	M47(160, 20)
+	M39(160, 20)
 	PREFETCHT0 384(AX)
-	M47(192, 24)
+	M39(192, 24)
 	PREFETCHT0 448(AX)
-	M47(224, 28)
+	M39(224, 28)
 	ADDQ $512, AX
 	ADDQ $256, SI
 	ADDQ $32, DX
@@ -7283,11 +6625,406 @@ block:
 	JNZ block
 	IMUL3Q $2, call_tileBytes(BX), DI
 	ADDQ DI, call_tile(BX)
-	M31()
+	M23()
 	ADDQ $128, call_outs(BX)
 	ADDQ $128, (call_outs+8)(BX)
 	SUBQ $2, call_tiles(BX)
 	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(32); M44(); M45(); M46(32); M47(0); M48(); M49(); M46(96); M47(4); M44(); M45(); M46(160); M47(8); M48(); M49(); M46(224); M47(12); M44(); M45(); M46(288); M47(16); M48(); M49(); M46(352); M47(20); M44(); M45(); M46(416); M47(24); M48(); M49(); M46(480); M47(28)
+	M50(0); M51(); M52(); M53(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $544, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M54()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M55()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M58(32); M44(); M45(); M46(32); M59(0); M48(); M49(); M46(96); M59(4); M44(); M45(); M46(160); M59(8); M48(); M49(); M46(224); M59(12); M44(); M45(); M46(288); M59(16); M48(); M49(); M46(352); M59(20); M44(); M45(); M46(416); M59(24); M48(); M49(); M46(480); M59(28)
+	M50(0); M60(); M61(); M62(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $544, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M63()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M64()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	M65()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M66()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M67(32); M44(); M45(); M46(32); M68(0); M48(); M49(); M46(96); M68(4); M44(); M45(); M46(160); M68(8); M48(); M49(); M46(224); M68(12); M44(); M45(); M46(288); M68(16); M48(); M49(); M46(352); M68(20); M44(); M45(); M46(416); M68(24); M48(); M49(); M46(480); M68(28)
+	M50(0); M69(); M70(); M71(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $544, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M72()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M73()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	M74()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M75()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M76(32); M44(); M45(); M46(32); M77(0); M48(); M49(); M46(96); M77(4); M44(); M45(); M46(160); M77(8); M48(); M49(); M46(224); M77(12); M44(); M45(); M46(288); M77(16); M48(); M49(); M46(352); M77(20); M44(); M45(); M46(416); M77(24); M48(); M49(); M46(480); M77(28)
+	M50(0); M78(); M79(); M80(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $544, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M81()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M82()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	M83()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M84()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M85(32); M44(); M45(); M46(32); M86(0); M48(); M49(); M46(96); M86(4); M44(); M45(); M46(160); M86(8); M48(); M49(); M46(224); M86(12); M44(); M45(); M46(288); M86(16); M48(); M49(); M46(352); M86(20); M44(); M45(); M46(416); M86(24); M48(); M49(); M46(480); M86(28)
+	M50(0); M87(); M88(); M89(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $544, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M90()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M91()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M92()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M93()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M94(32); M44(); M45(); M95(32); M96(0); M48(); M49(); M95(96); M96(4); M44(); M45(); M95(160); M96(8); M48(); M49(); M95(224); M96(12); M44(); M45(); M95(288); M96(16); M48(); M49(); M95(352); M96(20); M44(); M45(); M95(416); M96(24); M48(); M49(); M95(480); M96(28)
+	M50(0); M97(); M98(); M99(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $544, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M100()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M101()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ8_0_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M102()
+	JMP start
+resume:
+	M103()
+	M104()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M106()
+	M67(32); M107(0); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28)
+	M107(512); M69(); M70(); M108(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M103()
+	M109()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ8_0_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M110()
+	JMP start
+resume:
+	M111()
+	M112()
+start:
+	M113()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M106()
+	M76(32); M107(0); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28)
+	M107(512); M78(); M79(); M114(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M111()
+	M115()
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ8_0_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M116()
+	JMP start
+resume:
+	M117()
+	M118()
+start:
+	M119()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M106()
+	M85(32); M107(0); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28)
+	M107(512); M87(); M88(); M120(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ8_0_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M122()
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M106()
+	M94(32); M107(0); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28)
+	M107(512); M97(); M98(); M126(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ8_0_AVXVNNI(SB), NOSPLIT, $0-8
@@ -7298,500 +7035,425 @@ TEXT ·prepareQ8_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+32(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M49(36)
-	M50(0, 0, 40)
+	VMOVUPS constants<>+64(SB), Y4
+	M128(0)
+	M129(36)
+	M130(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ8_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M53(32); M54(32); M55(0); M54(96); M55(4); M54(160); M55(8); M54(224); M55(12); M54(288); M55(16); M54(352); M55(20); M54(416); M55(24); M54(480); M55(28)
-	M56(0); M57(); M58(); M59(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $544, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M60()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M61()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ8_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	M62()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M63()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M64(32); M54(32); M65(0); M54(96); M65(4); M54(160); M65(8); M54(224); M65(12); M54(288); M65(16); M54(352); M65(20); M54(416); M65(24); M54(480); M65(28)
-	M56(0); M66(); M67(); M68(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $544, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M69()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M70()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ8_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	M71()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M72()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M73(32); M54(32); M74(0); M54(96); M74(4); M54(160); M74(8); M54(224); M74(12); M54(288); M74(16); M54(352); M74(20); M54(416); M74(24); M54(480); M74(28)
-	M56(0); M75(); M76(); M77(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $544, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M78()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M79()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ8_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	M80()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M81()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M82(32); M54(32); M83(0); M54(96); M83(4); M54(160); M83(8); M54(224); M83(12); M54(288); M83(16); M54(352); M83(20); M54(416); M83(24); M54(480); M83(28)
-	M56(0); M84(); M85(); M86(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $544, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M87()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M88()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ8_0_1x5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
-	M89()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M90()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M91(32); M54(32); M92(0); M54(96); M92(4); M54(160); M92(8); M54(224); M92(12); M54(288); M92(16); M54(352); M92(20); M54(416); M92(24); M54(480); M92(28)
-	M56(0); M93(); M94(); M95(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $544, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M96()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M97()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ8_0_1x6_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M98()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M99()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M100(32); M101(32); M102(0); M101(96); M102(4); M101(160); M102(8); M101(224); M102(12); M101(288); M102(16); M101(352); M102(20); M101(416); M102(24); M101(480); M102(28)
-	M56(0); M103(); M104(); M105(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $544, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ8_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y15
+	VMOVUPS constants<>+0(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M54(32); M108(0); M54(96); M108(64); M54(160); M108(128); M54(224); M108(192); M54(288); M108(256); M54(352); M108(320); M54(416); M108(384); M54(480); M108(448)
-	M56(0); M108(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M46(32); M131(0); M46(96); M131(64); M46(160); M131(128); M46(224); M131(192); M46(288); M131(256); M46(352); M131(320); M46(416); M131(384); M46(480); M131(448)
+	M50(0); M131(512)
 	ADDQ $544, SI
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ8_0_4_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·productQ4_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+224(SB), Y15
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(32); M44(); M132(32); M47(0); M45(); M132(96); M47(4); M48(); M132(160); M47(8); M49(); M132(224); M47(12); M44(); M133(32); M47(16); M45(); M133(96); M47(20); M48(); M133(160); M47(24); M49(); M133(224); M47(28)
+	M50(0); M51(); M52(); M53(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M54()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M55()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M58(32); M44(); M132(32); M59(0); M45(); M132(96); M59(4); M48(); M132(160); M59(8); M49(); M132(224); M59(12); M44(); M133(32); M59(16); M45(); M133(96); M59(20); M48(); M133(160); M59(24); M49(); M133(224); M59(28)
+	M50(0); M60(); M61(); M62(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M63()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M64()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	M65()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M66()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M67(32); M44(); M132(32); M68(0); M45(); M132(96); M68(4); M48(); M132(160); M68(8); M49(); M132(224); M68(12); M44(); M133(32); M68(16); M45(); M133(96); M68(20); M48(); M133(160); M68(24); M49(); M133(224); M68(28)
+	M50(0); M69(); M70(); M71(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M72()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M73()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	M74()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M75()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M76(32); M44(); M132(32); M77(0); M45(); M132(96); M77(4); M48(); M132(160); M77(8); M49(); M132(224); M77(12); M44(); M133(32); M77(16); M45(); M133(96); M77(20); M48(); M133(160); M77(24); M49(); M133(224); M77(28)
+	M50(0); M78(); M79(); M80(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M81()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M82()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	M83()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M84()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M85(32); M44(); M132(32); M86(0); M45(); M132(96); M86(4); M48(); M132(160); M86(8); M49(); M132(224); M86(12); M44(); M133(32); M86(16); M45(); M133(96); M86(20); M48(); M133(160); M86(24); M49(); M133(224); M86(28)
+	M50(0); M87(); M88(); M89(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M90()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M91()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M92()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M93()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M94(32); M44(); M134(32); M96(0); M45(); M134(96); M96(4); M48(); M134(160); M96(8); M49(); M134(224); M96(12); M44(); M135(32); M96(16); M45(); M135(96); M96(20); M48(); M135(160); M96(24); M49(); M135(224); M96(28)
+	M50(0); M97(); M98(); M99(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M100()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M101()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_0_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
+	M102()
+	JMP start
+resume:
+	M103()
+	M104()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M136()
+	M67(32); M107(0); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28)
+	M107(512); M69(); M70(); M108(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M103()
 	M109()
-	JMP start
-resume:
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_0_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M111()
-	M82(32); M112(0); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28)
-	M112(512); M84(); M85(); M113(36)
+	M136()
+	M76(32); M107(0); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28)
+	M107(512); M78(); M79(); M114(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ8_0_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M111()
-	M91(32); M112(0); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28)
-	M112(512); M93(); M94(); M117(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ8_0_6_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ4_0_5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M111()
-	M100(32); M112(0); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28)
-	M112(512); M103(); M104(); M121(36)
+	M136()
+	M85(32); M107(0); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28)
+	M107(512); M87(); M88(); M120(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_0_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M136()
+	M94(32); M107(0); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28)
+	M107(512); M97(); M98(); M126(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -7803,500 +7465,425 @@ TEXT ·prepareQ4_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+32(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M49(36)
-	M123(0, 0, 40)
+	VMOVUPS constants<>+64(SB), Y4
+	M128(0)
+	M129(36)
+	M137(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ4_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M53(32); M124(32); M55(0); M124(96); M55(4); M124(160); M55(8); M124(224); M55(12); M125(32); M55(16); M125(96); M55(20); M125(160); M55(24); M125(224); M55(28)
-	M56(0); M57(); M58(); M59(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M60()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M61()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	M62()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M63()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M64(32); M124(32); M65(0); M124(96); M65(4); M124(160); M65(8); M124(224); M65(12); M125(32); M65(16); M125(96); M65(20); M125(160); M65(24); M125(224); M65(28)
-	M56(0); M66(); M67(); M68(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M69()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M70()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	M71()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M72()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M73(32); M124(32); M74(0); M124(96); M74(4); M124(160); M74(8); M124(224); M74(12); M125(32); M74(16); M125(96); M74(20); M125(160); M74(24); M125(224); M74(28)
-	M56(0); M75(); M76(); M77(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M78()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M79()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	M80()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M81()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M82(32); M124(32); M83(0); M124(96); M83(4); M124(160); M83(8); M124(224); M83(12); M125(32); M83(16); M125(96); M83(20); M125(160); M83(24); M125(224); M83(28)
-	M56(0); M84(); M85(); M86(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M87()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M88()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_0_1x5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	M89()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M90()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M91(32); M124(32); M92(0); M124(96); M92(4); M124(160); M92(8); M124(224); M92(12); M125(32); M92(16); M125(96); M92(20); M125(160); M92(24); M125(224); M92(28)
-	M56(0); M93(); M94(); M95(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M96()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M97()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_0_1x6_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M98()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M99()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M100(32); M126(32); M102(0); M126(96); M102(4); M126(160); M102(8); M126(224); M102(12); M127(32); M102(16); M127(96); M102(20); M127(160); M102(24); M127(224); M102(28)
-	M56(0); M103(); M104(); M105(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ4_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+224(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M124(32); M108(0); M124(96); M108(64); M124(160); M108(128); M124(224); M108(192); M125(32); M108(256); M125(96); M108(320); M125(160); M108(384); M125(224); M108(448)
-	M56(0); M108(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M132(32); M131(0); M132(96); M131(64); M132(160); M131(128); M132(224); M131(192); M133(32); M131(256); M133(96); M131(320); M133(160); M131(384); M133(224); M131(448)
+	M50(0); M131(512)
 	ADDQ $288, SI
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_0_4_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·productQ4_1_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+224(SB), Y15
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M44(); M132(64); M138(); M47(0); M45(); M132(128); M47(4); M48(); M132(192); M47(8); M49(); M132(256); M47(12); M44(); M133(64); M47(16); M45(); M133(128); M47(20); M48(); M133(192); M47(24); M49(); M133(256); M47(28); M139()
+	M50(32); M140(36); M50(0); M141(); M53(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $320, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M54()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M55()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M44(); M132(64); M142(); M59(0); M45(); M132(128); M59(4); M48(); M132(192); M59(8); M49(); M132(256); M59(12); M44(); M133(64); M59(16); M45(); M133(128); M59(20); M48(); M133(192); M59(24); M49(); M133(256); M59(28); M143()
+	M50(32); M144(36); M50(0); M145(); M62(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $320, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M63()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M64()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	M65()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M66()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M44(); M132(64); M146(); M68(0); M45(); M132(128); M68(4); M48(); M132(192); M68(8); M49(); M132(256); M68(12); M44(); M133(64); M68(16); M45(); M133(128); M68(20); M48(); M133(192); M68(24); M49(); M133(256); M68(28); M147()
+	M50(32); M148(36); M50(0); M149(); M71(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $320, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M72()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M73()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	M74()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M75()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M44(); M132(64); M150(); M77(0); M45(); M132(128); M77(4); M48(); M132(192); M77(8); M49(); M132(256); M77(12); M44(); M133(64); M77(16); M45(); M133(128); M77(20); M48(); M133(192); M77(24); M49(); M133(256); M77(28); M151()
+	M50(32); M152(36); M50(0); M153(); M80(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $320, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M81()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M82()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	M83()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M84()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M44(); M132(64); M154(); M86(0); M45(); M132(128); M86(4); M48(); M132(192); M86(8); M49(); M132(256); M86(12); M44(); M133(64); M86(16); M45(); M133(128); M86(20); M48(); M133(192); M86(24); M49(); M133(256); M86(28); M155()
+	M50(32); M156(36); M50(0); M157(); M89(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $320, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M90()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M91()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M92()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M93()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M44(); M134(64); M158(); M96(0); M45(); M134(128); M96(4); M48(); M134(192); M96(8); M49(); M134(256); M96(12); M44(); M135(64); M96(16); M45(); M135(128); M96(20); M48(); M135(192); M96(24); M49(); M135(256); M96(28); M159()
+	M50(32); M160(36); M50(0); M161(); M99(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $320, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M100()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M101()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_1_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
+	M162()
 	JMP start
 resume:
+	M103()
+	M163()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M136()
+	M107(0); M146(); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28); M164()
+	M107(512); M148(36); M107(576); M165(); M166(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M103()
+	M167()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_1_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M128()
-	M82(32); M112(0); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28)
-	M112(512); M84(); M85(); M113(36)
-	ADDQ $576, SI
+	M136()
+	M107(0); M150(); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28); M151()
+	M107(512); M152(36); M107(576); M153(); M114(32)
+	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ4_0_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M128()
-	M91(32); M112(0); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28)
-	M112(512); M93(); M94(); M117(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_0_6_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ4_1_5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M128()
-	M100(32); M112(0); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28)
-	M112(512); M103(); M104(); M121(36)
-	ADDQ $576, SI
+	M136()
+	M107(0); M154(); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28); M155()
+	M107(512); M156(36); M107(576); M157(); M120(32)
+	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_1_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M136()
+	M107(0); M158(); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28); M159()
+	M107(512); M160(36); M107(576); M161(); M126(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -8308,500 +7895,430 @@ TEXT ·prepareQ4_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+32(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M49(32)
-	M129(0, 0, 36)
+	VMOVUPS constants<>+64(SB), Y4
+	M128(0)
+	M129(32)
+	M168(0, 0, 36)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ4_1_1x1_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M124(64); M130(); M55(0); M124(128); M55(4); M124(192); M55(8); M124(256); M55(12); M125(64); M55(16); M125(128); M55(20); M125(192); M55(24); M125(256); M55(28); M131()
-	M56(32); M132(36); M56(0); M133(); M59(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $320, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M60()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M61()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_1_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	M62()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M63()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M124(64); M134(); M65(0); M124(128); M65(4); M124(192); M65(8); M124(256); M65(12); M125(64); M65(16); M125(128); M65(20); M125(192); M65(24); M125(256); M65(28); M135()
-	M56(32); M136(36); M56(0); M137(); M68(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $320, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M69()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M70()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_1_1x3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	M71()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M72()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M124(64); M138(); M74(0); M124(128); M74(4); M124(192); M74(8); M124(256); M74(12); M125(64); M74(16); M125(128); M74(20); M125(192); M74(24); M125(256); M74(28); M139()
-	M56(32); M140(36); M56(0); M141(); M77(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $320, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M78()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M79()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_1_1x4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	M80()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M81()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M124(64); M142(); M83(0); M124(128); M83(4); M124(192); M83(8); M124(256); M83(12); M125(64); M83(16); M125(128); M83(20); M125(192); M83(24); M125(256); M83(28); M143()
-	M56(32); M144(36); M56(0); M145(); M86(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $320, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M87()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M88()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_1_1x5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	M89()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M90()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M124(64); M146(); M92(0); M124(128); M92(4); M124(192); M92(8); M124(256); M92(12); M125(64); M92(16); M125(128); M92(20); M125(192); M92(24); M125(256); M92(28); M147()
-	M56(32); M148(36); M56(0); M149(); M95(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $320, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M96()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M97()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_1_1x6_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M98()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M99()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M126(64); M150(); M102(0); M126(128); M102(4); M126(192); M102(8); M126(256); M102(12); M127(64); M102(16); M127(128); M102(20); M127(192); M102(24); M127(256); M102(28); M151()
-	M56(32); M152(36); M56(0); M153(); M105(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $320, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ4_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+224(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M124(64); M108(0); M124(128); M108(64); M124(192); M108(128); M124(256); M108(192); M125(64); M108(256); M125(128); M108(320); M125(192); M108(384); M125(256); M108(448)
-	M56(32); M108(512); M56(0); M108(576)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M132(64); M131(0); M132(128); M131(64); M132(192); M131(128); M132(256); M131(192); M133(64); M131(256); M133(128); M131(320); M133(192); M131(384); M133(256); M131(448)
+	M50(32); M131(512); M50(0); M131(576)
 	ADDQ $320, SI
 	ADDQ $640, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_1_4_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·productQ5_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(32); M44(); M169(96, 32); M47(0); M45(); M170(160, 32); M47(4); M48(); M171(224, 32); M47(8); M49(); M172(288, 32); M47(12); M44(); M173(96, 32); M47(16); M45(); M174(160, 32); M47(20); M48(); M175(224, 32); M47(24); M49(); M176(288, 32); M47(28)
+	M50(0); M51(); M52(); M53(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $352, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M54()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M55()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M58(32); M44(); M169(96, 32); M59(0); M45(); M170(160, 32); M59(4); M48(); M171(224, 32); M59(8); M49(); M172(288, 32); M59(12); M44(); M173(96, 32); M59(16); M45(); M174(160, 32); M59(20); M48(); M175(224, 32); M59(24); M49(); M176(288, 32); M59(28)
+	M50(0); M60(); M61(); M62(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $352, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M63()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M64()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
+	M65()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M66()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M67(32); M44(); M169(96, 32); M68(0); M45(); M170(160, 32); M68(4); M48(); M171(224, 32); M68(8); M49(); M172(288, 32); M68(12); M44(); M173(96, 32); M68(16); M45(); M174(160, 32); M68(20); M48(); M175(224, 32); M68(24); M49(); M176(288, 32); M68(28)
+	M50(0); M69(); M70(); M71(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $352, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M72()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M73()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
+	M74()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M75()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M76(32); M44(); M169(96, 32); M77(0); M45(); M170(160, 32); M77(4); M48(); M171(224, 32); M77(8); M49(); M172(288, 32); M77(12); M44(); M173(96, 32); M77(16); M45(); M174(160, 32); M77(20); M48(); M175(224, 32); M77(24); M49(); M176(288, 32); M77(28)
+	M50(0); M78(); M79(); M80(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $352, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M81()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M82()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
+	M83()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M84()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M85(32); M44(); M169(96, 32); M86(0); M45(); M170(160, 32); M86(4); M48(); M171(224, 32); M86(8); M49(); M172(288, 32); M86(12); M44(); M173(96, 32); M86(16); M45(); M174(160, 32); M86(20); M48(); M175(224, 32); M86(24); M49(); M176(288, 32); M86(28)
+	M50(0); M87(); M88(); M89(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $352, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M90()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M91()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M92()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M93()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M94(32); M44(); M177(96, 32); M96(0); M45(); M178(160, 32); M96(4); M48(); M179(224, 32); M96(8); M49(); M180(288, 32); M96(12); M44(); M181(96, 32); M96(16); M45(); M182(160, 32); M96(20); M48(); M183(224, 32); M96(24); M49(); M184(288, 32); M96(28)
+	M50(0); M97(); M98(); M99(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $352, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M100()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M101()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_0_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
+	M102()
+	JMP start
+resume:
+	M103()
+	M104()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M136()
+	M67(32); M107(0); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28)
+	M107(512); M69(); M70(); M108(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M103()
 	M109()
-	JMP start
-resume:
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_0_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M128()
-	M112(0); M142(); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28); M154()
-	M112(512); M144(36); M112(576); M155(); M113(32)
-	ADDQ $640, SI
+	M136()
+	M76(32); M107(0); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28)
+	M107(512); M78(); M79(); M114(36)
+	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ4_1_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M128()
-	M112(0); M146(); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28); M156()
-	M112(512); M148(36); M112(576); M157(); M117(32)
-	ADDQ $640, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_1_6_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ5_0_5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M128()
-	M112(0); M150(); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28); M158()
-	M112(512); M152(36); M112(576); M159(); M121(32)
-	ADDQ $640, SI
+	M136()
+	M85(32); M107(0); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28)
+	M107(512); M87(); M88(); M120(36)
+	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_0_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M136()
+	M94(32); M107(0); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28)
+	M107(512); M97(); M98(); M126(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -8813,506 +8330,431 @@ TEXT ·prepareQ5_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+32(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M49(36)
-	M160(0, 0, 40)
+	VMOVUPS constants<>+64(SB), Y4
+	M128(0)
+	M129(36)
+	M185(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ5_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M53(32); M161(96, 32); M55(0); M162(160, 32); M55(4); M163(224, 32); M55(8); M164(288, 32); M55(12); M165(96, 32); M55(16); M166(160, 32); M55(20); M167(224, 32); M55(24); M168(288, 32); M55(28)
-	M56(0); M57(); M58(); M59(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $352, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M60()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M61()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
-	M62()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M63()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M64(32); M161(96, 32); M65(0); M162(160, 32); M65(4); M163(224, 32); M65(8); M164(288, 32); M65(12); M165(96, 32); M65(16); M166(160, 32); M65(20); M167(224, 32); M65(24); M168(288, 32); M65(28)
-	M56(0); M66(); M67(); M68(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $352, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M69()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M70()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
-	M71()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M72()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M73(32); M161(96, 32); M74(0); M162(160, 32); M74(4); M163(224, 32); M74(8); M164(288, 32); M74(12); M165(96, 32); M74(16); M166(160, 32); M74(20); M167(224, 32); M74(24); M168(288, 32); M74(28)
-	M56(0); M75(); M76(); M77(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $352, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M78()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M79()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
-	M80()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M81()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M82(32); M161(96, 32); M83(0); M162(160, 32); M83(4); M163(224, 32); M83(8); M164(288, 32); M83(12); M165(96, 32); M83(16); M166(160, 32); M83(20); M167(224, 32); M83(24); M168(288, 32); M83(28)
-	M56(0); M84(); M85(); M86(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $352, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M87()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M88()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_0_1x5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
-	M89()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M90()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M91(32); M161(96, 32); M92(0); M162(160, 32); M92(4); M163(224, 32); M92(8); M164(288, 32); M92(12); M165(96, 32); M92(16); M166(160, 32); M92(20); M167(224, 32); M92(24); M168(288, 32); M92(28)
-	M56(0); M93(); M94(); M95(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $352, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M96()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M97()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_0_1x6_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M98()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M99()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M100(32); M169(96, 32); M102(0); M170(160, 32); M102(4); M171(224, 32); M102(8); M172(288, 32); M102(12); M173(96, 32); M102(16); M174(160, 32); M102(20); M175(224, 32); M102(24); M176(288, 32); M102(28)
-	M56(0); M103(); M104(); M105(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $352, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ5_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M161(96, 32); M108(0); M162(160, 32); M108(64); M163(224, 32); M108(128); M164(288, 32); M108(192); M165(96, 32); M108(256); M166(160, 32); M108(320); M167(224, 32); M108(384); M168(288, 32); M108(448)
-	M56(0); M108(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M169(96, 32); M131(0); M170(160, 32); M131(64); M171(224, 32); M131(128); M172(288, 32); M131(192); M173(96, 32); M131(256); M174(160, 32); M131(320); M175(224, 32); M131(384); M176(288, 32); M131(448)
+	M50(0); M131(512)
 	ADDQ $352, SI
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_0_4_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·productQ5_1_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M44(); M169(128, 64); M138(); M47(0); M45(); M170(192, 64); M47(4); M48(); M171(256, 64); M47(8); M49(); M172(320, 64); M47(12); M44(); M173(128, 64); M47(16); M45(); M174(192, 64); M47(20); M48(); M175(256, 64); M47(24); M49(); M176(320, 64); M47(28); M139()
+	M50(32); M140(36); M50(0); M141(); M53(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $384, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M54()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M55()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M44(); M169(128, 64); M142(); M59(0); M45(); M170(192, 64); M59(4); M48(); M171(256, 64); M59(8); M49(); M172(320, 64); M59(12); M44(); M173(128, 64); M59(16); M45(); M174(192, 64); M59(20); M48(); M175(256, 64); M59(24); M49(); M176(320, 64); M59(28); M143()
+	M50(32); M144(36); M50(0); M145(); M62(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $384, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M63()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M64()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
+	M65()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M66()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M44(); M169(128, 64); M146(); M68(0); M45(); M170(192, 64); M68(4); M48(); M171(256, 64); M68(8); M49(); M172(320, 64); M68(12); M44(); M173(128, 64); M68(16); M45(); M174(192, 64); M68(20); M48(); M175(256, 64); M68(24); M49(); M176(320, 64); M68(28); M147()
+	M50(32); M148(36); M50(0); M149(); M71(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $384, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M72()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M73()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
+	M74()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M75()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M44(); M169(128, 64); M150(); M77(0); M45(); M170(192, 64); M77(4); M48(); M171(256, 64); M77(8); M49(); M172(320, 64); M77(12); M44(); M173(128, 64); M77(16); M45(); M174(192, 64); M77(20); M48(); M175(256, 64); M77(24); M49(); M176(320, 64); M77(28); M151()
+	M50(32); M152(36); M50(0); M153(); M80(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $384, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M81()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M82()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
+	M83()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M84()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M44(); M169(128, 64); M154(); M86(0); M45(); M170(192, 64); M86(4); M48(); M171(256, 64); M86(8); M49(); M172(320, 64); M86(12); M44(); M173(128, 64); M86(16); M45(); M174(192, 64); M86(20); M48(); M175(256, 64); M86(24); M49(); M176(320, 64); M86(28); M155()
+	M50(32); M156(36); M50(0); M157(); M89(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $384, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M90()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M91()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	M92()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M93()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M44(); M177(128, 64); M158(); M96(0); M45(); M178(192, 64); M96(4); M48(); M179(256, 64); M96(8); M49(); M180(320, 64); M96(12); M44(); M181(128, 64); M96(16); M45(); M182(192, 64); M96(20); M48(); M183(256, 64); M96(24); M49(); M184(320, 64); M96(28); M159()
+	M50(32); M160(36); M50(0); M161(); M99(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $384, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M100()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M101()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_1_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
+	M162()
 	JMP start
 resume:
+	M103()
+	M163()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M136()
+	M107(0); M146(); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28); M164()
+	M107(512); M148(36); M107(576); M165(); M166(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M103()
+	M167()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_1_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M128()
-	M82(32); M112(0); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28)
-	M112(512); M84(); M85(); M113(36)
-	ADDQ $576, SI
+	M136()
+	M107(0); M150(); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28); M151()
+	M107(512); M152(36); M107(576); M153(); M114(32)
+	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_0_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M128()
-	M91(32); M112(0); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28)
-	M112(512); M93(); M94(); M117(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_0_6_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ5_1_5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M128()
-	M100(32); M112(0); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28)
-	M112(512); M103(); M104(); M121(36)
-	ADDQ $576, SI
+	M136()
+	M107(0); M154(); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28); M155()
+	M107(512); M156(36); M107(576); M157(); M120(32)
+	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_1_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M136()
+	M107(0); M158(); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28); M159()
+	M107(512); M160(36); M107(576); M161(); M126(32)
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -9324,506 +8766,399 @@ TEXT ·prepareQ5_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+32(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M49(32)
-	M129(0, 0, 36)
+	VMOVUPS constants<>+64(SB), Y4
+	M128(0)
+	M129(32)
+	M168(0, 0, 36)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ5_1_1x1_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M161(128, 64); M130(); M55(0); M162(192, 64); M55(4); M163(256, 64); M55(8); M164(320, 64); M55(12); M165(128, 64); M55(16); M166(192, 64); M55(20); M167(256, 64); M55(24); M168(320, 64); M55(28); M131()
-	M56(32); M132(36); M56(0); M133(); M59(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $384, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M60()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M61()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_1_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
-	M62()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M63()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M161(128, 64); M134(); M65(0); M162(192, 64); M65(4); M163(256, 64); M65(8); M164(320, 64); M65(12); M165(128, 64); M65(16); M166(192, 64); M65(20); M167(256, 64); M65(24); M168(320, 64); M65(28); M135()
-	M56(32); M136(36); M56(0); M137(); M68(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $384, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M69()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M70()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_1_1x3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
-	M71()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M72()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M161(128, 64); M138(); M74(0); M162(192, 64); M74(4); M163(256, 64); M74(8); M164(320, 64); M74(12); M165(128, 64); M74(16); M166(192, 64); M74(20); M167(256, 64); M74(24); M168(320, 64); M74(28); M139()
-	M56(32); M140(36); M56(0); M141(); M77(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $384, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M78()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M79()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_1_1x4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
-	M80()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M81()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M161(128, 64); M142(); M83(0); M162(192, 64); M83(4); M163(256, 64); M83(8); M164(320, 64); M83(12); M165(128, 64); M83(16); M166(192, 64); M83(20); M167(256, 64); M83(24); M168(320, 64); M83(28); M143()
-	M56(32); M144(36); M56(0); M145(); M86(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $384, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M87()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M88()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_1_1x5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
-	M89()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M90()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M161(128, 64); M146(); M92(0); M162(192, 64); M92(4); M163(256, 64); M92(8); M164(320, 64); M92(12); M165(128, 64); M92(16); M166(192, 64); M92(20); M167(256, 64); M92(24); M168(320, 64); M92(28); M147()
-	M56(32); M148(36); M56(0); M149(); M95(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $384, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M96()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M97()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_1_1x6_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M98()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M99()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M169(128, 64); M150(); M102(0); M170(192, 64); M102(4); M171(256, 64); M102(8); M172(320, 64); M102(12); M173(128, 64); M102(16); M174(192, 64); M102(20); M175(256, 64); M102(24); M176(320, 64); M102(28); M151()
-	M56(32); M152(36); M56(0); M153(); M105(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $384, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ5_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M161(128, 64); M108(0); M162(192, 64); M108(64); M163(256, 64); M108(128); M164(320, 64); M108(192); M165(128, 64); M108(256); M166(192, 64); M108(320); M167(256, 64); M108(384); M168(320, 64); M108(448)
-	M56(32); M108(512); M56(0); M108(576)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M169(128, 64); M131(0); M170(192, 64); M131(64); M171(256, 64); M131(128); M172(320, 64); M131(192); M173(128, 64); M131(256); M174(192, 64); M131(320); M175(256, 64); M131(384); M176(320, 64); M131(448)
+	M50(32); M131(512); M50(0); M131(576)
 	ADDQ $384, SI
 	ADDQ $640, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_1_4_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·productQ2_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+224(SB), Y14
+	VMOVUPS constants<>+384(SB), Y15
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M132(256); M138(); M47(0); M132(320); M47(4); M44(); M132(384); M47(8); M132(448); M47(12); M186(0); M187(); M188(); M139(); M45(); M132(512); M138(); M47(16); M132(576); M47(20); M48(); M132(640); M47(24); M132(704); M47(28); M189(); M188(); M190()
+	M49(); M191(256); M138(); M47(32); M191(320); M47(36); M191(384); M47(40); M44(); M191(448); M47(44); M192(); M188(); M190(); M45(); M191(512); M138(); M47(48); M191(576); M47(52); M191(640); M47(56); M48(); M191(704); M47(60); M193(); M188(); M190()
+	M133(256); M138(); M47(64); M49(); M133(320); M47(68); M133(384); M47(72); M44(); M133(448); M47(76); M186(64); M187(); M188(); M190(); M133(512); M138(); M47(80); M45(); M133(576); M47(84); M133(640); M47(88); M133(704); M47(92); M48(); M189(); M188(); M190()
+	M194(256); M138(); M47(96); M49(); M194(320); M47(100); M194(384); M47(104); M194(448); M47(108); M44(); M192(); M188(); M190(); M194(512); M138(); M47(112); M194(576); M47(116); M45(); M194(640); M47(120); M194(704); M47(124); M48(); M193(); M188(); M190()
+	M132(768); M138(); M47(128); M132(832); M47(132); M49(); M132(896); M47(136); M132(960); M47(140); M186(128); M187(); M188(); M190(); M44(); M132(1024); M138(); M47(144); M132(1088); M47(148); M45(); M132(1152); M47(152); M132(1216); M47(156); M189(); M188(); M190()
+	M48(); M191(768); M138(); M47(160); M191(832); M47(164); M191(896); M47(168); M49(); M191(960); M47(172); M192(); M188(); M190(); M44(); M191(1024); M138(); M47(176); M191(1088); M47(180); M191(1152); M47(184); M45(); M191(1216); M47(188); M193(); M188(); M190()
+	M133(768); M138(); M47(192); M48(); M133(832); M47(196); M133(896); M47(200); M49(); M133(960); M47(204); M186(192); M187(); M188(); M190(); M133(1024); M138(); M47(208); M133(1088); M47(212); M133(1152); M47(216); M133(1216); M47(220); M189(); M188(); M190()
+	M194(768); M138(); M47(224); M194(832); M47(228); M194(896); M47(232); M194(960); M47(236); M192(); M188(); M190(); M194(1024); M138(); M47(240); M194(1088); M47(244); M194(1152); M47(248); M194(1216); M47(252); M193(); M188(); M190()
+	M195(0); M196(); M197(260); M198(); M199(264); M195(64); M196(); M199(268); M198(); M199(272); M195(128); M196(); M199(276); M198(); M199(280); M195(192); M196(); M199(284); M198(); M199(288); M50(1312); M200(); M50(1280); M201(); M53(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M54()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M55()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y14
+	VMOVUPS constants<>+384(SB), Y15
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M132(256); M142(); M59(0); M132(320); M59(4); M44(); M132(384); M59(8); M132(448); M59(12); M202(0); M203(); M204(); M143(); M45(); M132(512); M142(); M59(16); M132(576); M59(20); M48(); M132(640); M59(24); M132(704); M59(28); M205(); M204(); M206()
+	M49(); M191(256); M142(); M59(32); M191(320); M59(36); M191(384); M59(40); M44(); M191(448); M59(44); M207(); M204(); M206(); M45(); M191(512); M142(); M59(48); M191(576); M59(52); M191(640); M59(56); M48(); M191(704); M59(60); M208(); M204(); M206()
+	M133(256); M142(); M59(64); M49(); M133(320); M59(68); M133(384); M59(72); M44(); M133(448); M59(76); M202(64); M203(); M204(); M206(); M133(512); M142(); M59(80); M45(); M133(576); M59(84); M133(640); M59(88); M133(704); M59(92); M48(); M205(); M204(); M206()
+	M194(256); M142(); M59(96); M49(); M194(320); M59(100); M194(384); M59(104); M194(448); M59(108); M44(); M207(); M204(); M206(); M194(512); M142(); M59(112); M194(576); M59(116); M45(); M194(640); M59(120); M194(704); M59(124); M48(); M208(); M204(); M206()
+	M132(768); M142(); M59(128); M132(832); M59(132); M49(); M132(896); M59(136); M132(960); M59(140); M202(128); M203(); M204(); M206(); M44(); M132(1024); M142(); M59(144); M132(1088); M59(148); M45(); M132(1152); M59(152); M132(1216); M59(156); M205(); M204(); M206()
+	M48(); M191(768); M142(); M59(160); M191(832); M59(164); M191(896); M59(168); M49(); M191(960); M59(172); M207(); M204(); M206(); M44(); M191(1024); M142(); M59(176); M191(1088); M59(180); M191(1152); M59(184); M45(); M191(1216); M59(188); M208(); M204(); M206()
+	M133(768); M142(); M59(192); M48(); M133(832); M59(196); M133(896); M59(200); M49(); M133(960); M59(204); M202(192); M203(); M204(); M206(); M133(1024); M142(); M59(208); M133(1088); M59(212); M133(1152); M59(216); M133(1216); M59(220); M205(); M204(); M206()
+	M194(768); M142(); M59(224); M194(832); M59(228); M194(896); M59(232); M194(960); M59(236); M207(); M204(); M206(); M194(1024); M142(); M59(240); M194(1088); M59(244); M194(1152); M59(248); M194(1216); M59(252); M208(); M204(); M206()
+	M209(0); M210(); M211(260); M212(); M213(264); M209(64); M210(); M213(268); M212(); M213(272); M209(128); M210(); M213(276); M212(); M213(280); M209(192); M210(); M213(284); M212(); M213(288); M50(1312); M214(); M50(1280); M215(); M62(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M63()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M64()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y14
+	VMOVUPS constants<>+384(SB), Y15
+	M65()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M66()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M132(256); M146(); M68(0); M132(320); M68(4); M44(); M132(384); M68(8); M132(448); M68(12); M216(0); M217(); M218(); M147(); M45(); M132(512); M146(); M68(16); M132(576); M68(20); M48(); M132(640); M68(24); M132(704); M68(28); M219(); M218(); M220()
+	M49(); M191(256); M146(); M68(32); M191(320); M68(36); M191(384); M68(40); M44(); M191(448); M68(44); M221(); M218(); M220(); M45(); M191(512); M146(); M68(48); M191(576); M68(52); M191(640); M68(56); M48(); M191(704); M68(60); M222(); M218(); M220()
+	M133(256); M146(); M68(64); M49(); M133(320); M68(68); M133(384); M68(72); M44(); M133(448); M68(76); M216(64); M217(); M218(); M220(); M133(512); M146(); M68(80); M45(); M133(576); M68(84); M133(640); M68(88); M133(704); M68(92); M48(); M219(); M218(); M220()
+	M194(256); M146(); M68(96); M49(); M194(320); M68(100); M194(384); M68(104); M194(448); M68(108); M44(); M221(); M218(); M220(); M194(512); M146(); M68(112); M194(576); M68(116); M45(); M194(640); M68(120); M194(704); M68(124); M48(); M222(); M218(); M220()
+	M132(768); M146(); M68(128); M132(832); M68(132); M49(); M132(896); M68(136); M132(960); M68(140); M216(128); M217(); M218(); M220(); M44(); M132(1024); M146(); M68(144); M132(1088); M68(148); M45(); M132(1152); M68(152); M132(1216); M68(156); M219(); M218(); M220()
+	M48(); M191(768); M146(); M68(160); M191(832); M68(164); M191(896); M68(168); M49(); M191(960); M68(172); M221(); M218(); M220(); M44(); M191(1024); M146(); M68(176); M191(1088); M68(180); M191(1152); M68(184); M45(); M191(1216); M68(188); M222(); M218(); M220()
+	M133(768); M146(); M68(192); M48(); M133(832); M68(196); M133(896); M68(200); M49(); M133(960); M68(204); M216(192); M217(); M218(); M220(); M133(1024); M146(); M68(208); M133(1088); M68(212); M133(1152); M68(216); M133(1216); M68(220); M219(); M218(); M220()
+	M194(768); M146(); M68(224); M194(832); M68(228); M194(896); M68(232); M194(960); M68(236); M221(); M218(); M220(); M194(1024); M146(); M68(240); M194(1088); M68(244); M194(1152); M68(248); M194(1216); M68(252); M222(); M218(); M220()
+	M223(0); M224(); M225(260); M226(); M227(264); M223(64); M224(); M227(268); M226(); M227(272); M223(128); M224(); M227(276); M226(); M227(280); M223(192); M224(); M227(284); M226(); M227(288); M50(1312); M228(); M50(1280); M229(); M71(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M72()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M73()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y14
+	VMOVUPS constants<>+384(SB), Y15
+	M74()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M75()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M132(256); M150(); M77(0); M132(320); M77(4); M44(); M132(384); M77(8); M132(448); M77(12); M202(0); M203(); M230(); M151(); M45(); M132(512); M150(); M77(16); M132(576); M77(20); M48(); M132(640); M77(24); M132(704); M77(28); M205(); M230(); M231()
+	M49(); M191(256); M150(); M77(32); M191(320); M77(36); M191(384); M77(40); M44(); M191(448); M77(44); M207(); M230(); M231(); M45(); M191(512); M150(); M77(48); M191(576); M77(52); M191(640); M77(56); M48(); M191(704); M77(60); M208(); M230(); M231()
+	M133(256); M150(); M77(64); M49(); M133(320); M77(68); M133(384); M77(72); M44(); M133(448); M77(76); M202(64); M203(); M230(); M231(); M133(512); M150(); M77(80); M45(); M133(576); M77(84); M133(640); M77(88); M133(704); M77(92); M48(); M205(); M230(); M231()
+	M194(256); M150(); M77(96); M49(); M194(320); M77(100); M194(384); M77(104); M194(448); M77(108); M44(); M207(); M230(); M231(); M194(512); M150(); M77(112); M194(576); M77(116); M45(); M194(640); M77(120); M194(704); M77(124); M48(); M208(); M230(); M231()
+	M132(768); M150(); M77(128); M132(832); M77(132); M49(); M132(896); M77(136); M132(960); M77(140); M202(128); M203(); M230(); M231(); M44(); M132(1024); M150(); M77(144); M132(1088); M77(148); M45(); M132(1152); M77(152); M132(1216); M77(156); M205(); M230(); M231()
+	M48(); M191(768); M150(); M77(160); M191(832); M77(164); M191(896); M77(168); M49(); M191(960); M77(172); M207(); M230(); M231(); M44(); M191(1024); M150(); M77(176); M191(1088); M77(180); M191(1152); M77(184); M45(); M191(1216); M77(188); M208(); M230(); M231()
+	M133(768); M150(); M77(192); M48(); M133(832); M77(196); M133(896); M77(200); M49(); M133(960); M77(204); M202(192); M203(); M230(); M231(); M133(1024); M150(); M77(208); M133(1088); M77(212); M133(1152); M77(216); M133(1216); M77(220); M205(); M230(); M231()
+	M194(768); M150(); M77(224); M194(832); M77(228); M194(896); M77(232); M194(960); M77(236); M207(); M230(); M231(); M194(1024); M150(); M77(240); M194(1088); M77(244); M194(1152); M77(248); M194(1216); M77(252); M208(); M230(); M231()
+	M209(0); M210(); M232(260); M212(); M233(264); M209(64); M210(); M233(268); M212(); M233(272); M209(128); M210(); M233(276); M212(); M233(280); M209(192); M210(); M233(284); M212(); M233(288); M50(1312); M234(); M50(1280); M235(); M80(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M81()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M82()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ2_K_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
+	M162()
 	JMP start
 resume:
+	M103()
+	M163()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M102()
+	MOVL $8, DI
+piece:
+	M236()
+	M107(0); M146(); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M218(); M237(); M107(320); M146(); M68(16); M107(384); M68(20); M107(448); M68(24); M107(512); M68(28); M107(576); M218(); M237()
+	ADDQ $640, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M107(0); M225(4); M107(64); M227(8); M107(128); M227(12); M107(192); M227(16); M107(256); M227(20); M107(320); M227(24); M107(384); M227(28); M107(448); M227(32); M107(512); M228(); M107(576); M238(); M166(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
+	DECQ CX
+	JNZ block
+	M103()
+	M167()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ2_K_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M128()
-	M112(0); M142(); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28); M154()
-	M112(512); M144(36); M112(576); M155(); M113(32)
+	M239()
+	MOVL $8, DI
+piece:
+	M236()
+	M107(0); M150(); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M230(); M231(); M107(320); M150(); M77(16); M107(384); M77(20); M107(448); M77(24); M107(512); M77(28); M107(576); M230(); M231()
 	ADDQ $640, SI
-	ADDQ $40, DX
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M107(0); M232(4); M107(64); M233(8); M107(128); M233(12); M107(192); M233(16); M107(256); M233(20); M107(320); M233(24); M107(384); M233(28); M107(448); M233(32); M107(512); M234(); M107(576); M235(); M114(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_1_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M128()
-	M112(0); M146(); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28); M156()
-	M112(512); M148(36); M112(576); M157(); M117(32)
-	ADDQ $640, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_1_6_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ2_K_5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M128()
-	M112(0); M150(); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28); M158()
-	M112(512); M152(36); M112(576); M159(); M121(32)
+	M240()
+	MOVL $8, DI
+piece:
+	M236()
+	M107(0); M154(); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M241(); M242(); M107(320); M154(); M86(16); M107(384); M86(20); M107(448); M86(24); M107(512); M86(28); M107(576); M241(); M242()
 	ADDQ $640, SI
-	ADDQ $40, DX
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M107(0); M243(4); M107(64); M244(8); M107(128); M244(12); M107(192); M244(16); M107(256); M244(20); M107(320); M244(24); M107(384); M244(28); M107(448); M244(32); M107(512); M245(); M107(576); M246(); M120(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ2_K_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M247()
+	MOVL $8, DI
+piece:
+	M236()
+	M107(0); M158(); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M248(); M249(); M107(320); M158(); M96(16); M107(384); M96(20); M107(448); M96(24); M107(512); M96(28); M107(576); M248(); M249()
+	ADDQ $640, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M107(0); M250(4); M107(64); M251(8); M107(128); M251(12); M107(192); M251(16); M107(256); M251(20); M107(320); M251(24); M107(384); M251(28); M107(448); M251(32); M107(512); M252(); M107(576); M253(); M126(0)
+	ADDQ $640, SI
+	ADDQ $36, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -9835,713 +9170,425 @@ TEXT ·prepareQ2_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+32(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M48(128)
-	M48(256)
-	M48(384)
-	M48(512)
-	M48(640)
-	M48(768)
-	M48(896)
-	M49(256)
-	M177(0, 0, 260)
-	M177(128, 32, 264)
-	M177(256, 64, 268)
-	M177(384, 96, 272)
-	M177(512, 128, 276)
-	M177(640, 160, 280)
-	M177(768, 192, 284)
-	M177(896, 224, 288)
+	VMOVUPS constants<>+64(SB), Y4
+	M128(0)
+	M128(128)
+	M128(256)
+	M128(384)
+	M128(512)
+	M128(640)
+	M128(768)
+	M128(896)
+	M129(256)
+	M254(0, 0, 260)
+	M254(128, 32, 264)
+	M254(256, 64, 268)
+	M254(384, 96, 272)
+	M254(512, 128, 276)
+	M254(640, 160, 280)
+	M254(768, 192, 284)
+	M254(896, 224, 288)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ2_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y14
-	VMOVUPS constants<>+384(SB), Y15
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M124(256); M130(); M55(0); M124(320); M55(4); M124(384); M55(8); M124(448); M55(12); M178(0); M179(); M180(); M131(); M124(512); M130(); M55(16); M124(576); M55(20); M124(640); M55(24); M124(704); M55(28); M181(); M180(); M182()
-	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M183(256); M130(); M55(32); M183(320); M55(36); M183(384); M55(40); M183(448); M55(44); M184(); M180(); M182(); M183(512); M130(); M55(48); M183(576); M55(52); M183(640); M55(56); M183(704); M55(60); M185(); M180(); M182()
-	M186()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M187()
-	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M125(256); M130(); M55(64); M125(320); M55(68); M125(384); M55(72); M125(448); M55(76); M178(64); M179(); M180(); M182(); M125(512); M130(); M55(80); M125(576); M55(84); M125(640); M55(88); M125(704); M55(92); M181(); M180(); M182()
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M188(256); M130(); M55(96); M188(320); M55(100); M188(384); M55(104); M188(448); M55(108); M184(); M180(); M182(); M188(512); M130(); M55(112); M188(576); M55(116); M188(640); M55(120); M188(704); M55(124); M185(); M180(); M182()
-	M186()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M187()
-	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M124(768); M130(); M55(128); M124(832); M55(132); M124(896); M55(136); M124(960); M55(140); M178(128); M179(); M180(); M182(); M124(1024); M130(); M55(144); M124(1088); M55(148); M124(1152); M55(152); M124(1216); M55(156); M181(); M180(); M182()
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M183(768); M130(); M55(160); M183(832); M55(164); M183(896); M55(168); M183(960); M55(172); M184(); M180(); M182(); M183(1024); M130(); M55(176); M183(1088); M55(180); M183(1152); M55(184); M183(1216); M55(188); M185(); M180(); M182()
-	M186()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M187()
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M125(768); M130(); M55(192); M125(832); M55(196); M125(896); M55(200); M125(960); M55(204); M178(192); M179(); M180(); M182(); M125(1024); M130(); M55(208); M125(1088); M55(212); M125(1152); M55(216); M125(1216); M55(220); M181(); M180(); M182()
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M188(768); M130(); M55(224); M188(832); M55(228); M188(896); M55(232); M188(960); M55(236); M184(); M180(); M182(); M188(1024); M130(); M55(240); M188(1088); M55(244); M188(1152); M55(248); M188(1216); M55(252); M185(); M180(); M182()
-	M189(0); M190(); M191(260); M192(); M193(264); M189(64); M190(); M193(268); M192(); M193(272); M189(128); M190(); M193(276); M192(); M193(280); M189(192); M190(); M193(284); M192(); M193(288); M56(1312); M194(); M56(1280); M195(); M59(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1344, DI
-	ADDQ $292, DX
-	DECQ CX
-	JNZ block
-	M60()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M61()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ2_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y14
-	VMOVUPS constants<>+384(SB), Y15
-	M62()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M63()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M124(256); M134(); M65(0); M124(320); M65(4); M124(384); M65(8); M124(448); M65(12); M196(0); M197(); M198(); M135(); M124(512); M134(); M65(16); M124(576); M65(20); M124(640); M65(24); M124(704); M65(28); M199(); M198(); M200()
-	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M183(256); M134(); M65(32); M183(320); M65(36); M183(384); M65(40); M183(448); M65(44); M201(); M198(); M200(); M183(512); M134(); M65(48); M183(576); M65(52); M183(640); M65(56); M183(704); M65(60); M202(); M198(); M200()
-	M203()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M204()
-	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M125(256); M134(); M65(64); M125(320); M65(68); M125(384); M65(72); M125(448); M65(76); M196(64); M197(); M198(); M200(); M125(512); M134(); M65(80); M125(576); M65(84); M125(640); M65(88); M125(704); M65(92); M199(); M198(); M200()
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M188(256); M134(); M65(96); M188(320); M65(100); M188(384); M65(104); M188(448); M65(108); M201(); M198(); M200(); M188(512); M134(); M65(112); M188(576); M65(116); M188(640); M65(120); M188(704); M65(124); M202(); M198(); M200()
-	M203()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M204()
-	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M124(768); M134(); M65(128); M124(832); M65(132); M124(896); M65(136); M124(960); M65(140); M196(128); M197(); M198(); M200(); M124(1024); M134(); M65(144); M124(1088); M65(148); M124(1152); M65(152); M124(1216); M65(156); M199(); M198(); M200()
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M183(768); M134(); M65(160); M183(832); M65(164); M183(896); M65(168); M183(960); M65(172); M201(); M198(); M200(); M183(1024); M134(); M65(176); M183(1088); M65(180); M183(1152); M65(184); M183(1216); M65(188); M202(); M198(); M200()
-	M203()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M204()
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M125(768); M134(); M65(192); M125(832); M65(196); M125(896); M65(200); M125(960); M65(204); M196(192); M197(); M198(); M200(); M125(1024); M134(); M65(208); M125(1088); M65(212); M125(1152); M65(216); M125(1216); M65(220); M199(); M198(); M200()
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M188(768); M134(); M65(224); M188(832); M65(228); M188(896); M65(232); M188(960); M65(236); M201(); M198(); M200(); M188(1024); M134(); M65(240); M188(1088); M65(244); M188(1152); M65(248); M188(1216); M65(252); M202(); M198(); M200()
-	M205(0); M206(); M207(260); M208(); M209(264); M205(64); M206(); M209(268); M208(); M209(272); M205(128); M206(); M209(276); M208(); M209(280); M205(192); M206(); M209(284); M208(); M209(288); M56(1312); M210(); M56(1280); M211(); M68(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1344, DI
-	ADDQ $292, DX
-	DECQ CX
-	JNZ block
-	M69()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M70()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ2_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y14
-	VMOVUPS constants<>+384(SB), Y15
-	M71()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M72()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M124(256); M138(); M74(0); M124(320); M74(4); M124(384); M74(8); M124(448); M74(12); M212(0); M213(); M214(); M139(); M124(512); M138(); M74(16); M124(576); M74(20); M124(640); M74(24); M124(704); M74(28); M215(); M214(); M216()
-	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M183(256); M138(); M74(32); M183(320); M74(36); M183(384); M74(40); M183(448); M74(44); M217(); M214(); M216(); M183(512); M138(); M74(48); M183(576); M74(52); M183(640); M74(56); M183(704); M74(60); M218(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M125(256); M138(); M74(64); M125(320); M74(68); M125(384); M74(72); M125(448); M74(76); M212(64); M213(); M214(); M216(); M125(512); M138(); M74(80); M125(576); M74(84); M125(640); M74(88); M125(704); M74(92); M215(); M214(); M216()
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M188(256); M138(); M74(96); M188(320); M74(100); M188(384); M74(104); M188(448); M74(108); M217(); M214(); M216(); M188(512); M138(); M74(112); M188(576); M74(116); M188(640); M74(120); M188(704); M74(124); M218(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M124(768); M138(); M74(128); M124(832); M74(132); M124(896); M74(136); M124(960); M74(140); M212(128); M213(); M214(); M216(); M124(1024); M138(); M74(144); M124(1088); M74(148); M124(1152); M74(152); M124(1216); M74(156); M215(); M214(); M216()
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M183(768); M138(); M74(160); M183(832); M74(164); M183(896); M74(168); M183(960); M74(172); M217(); M214(); M216(); M183(1024); M138(); M74(176); M183(1088); M74(180); M183(1152); M74(184); M183(1216); M74(188); M218(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M125(768); M138(); M74(192); M125(832); M74(196); M125(896); M74(200); M125(960); M74(204); M212(192); M213(); M214(); M216(); M125(1024); M138(); M74(208); M125(1088); M74(212); M125(1152); M74(216); M125(1216); M74(220); M215(); M214(); M216()
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M188(768); M138(); M74(224); M188(832); M74(228); M188(896); M74(232); M188(960); M74(236); M217(); M214(); M216(); M188(1024); M138(); M74(240); M188(1088); M74(244); M188(1152); M74(248); M188(1216); M74(252); M218(); M214(); M216()
-	M219(0); M220(); M221(260); M222(); M223(264); M219(64); M220(); M223(268); M222(); M223(272); M219(128); M220(); M223(276); M222(); M223(280); M219(192); M220(); M223(284); M222(); M223(288); M56(1312); M224(); M56(1280); M225(); M77(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1344, DI
-	ADDQ $292, DX
-	DECQ CX
-	JNZ block
-	M78()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M79()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ2_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y14
-	VMOVUPS constants<>+384(SB), Y15
-	M80()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M81()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M124(256); M142(); M83(0); M124(320); M83(4); M124(384); M83(8); M124(448); M83(12); M196(0); M197(); M226(); M143(); M124(512); M142(); M83(16); M124(576); M83(20); M124(640); M83(24); M124(704); M83(28); M199(); M226(); M227()
-	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M183(256); M142(); M83(32); M183(320); M83(36); M183(384); M83(40); M183(448); M83(44); M201(); M226(); M227(); M183(512); M142(); M83(48); M183(576); M83(52); M183(640); M83(56); M183(704); M83(60); M202(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M125(256); M142(); M83(64); M125(320); M83(68); M125(384); M83(72); M125(448); M83(76); M196(64); M197(); M226(); M227(); M125(512); M142(); M83(80); M125(576); M83(84); M125(640); M83(88); M125(704); M83(92); M199(); M226(); M227()
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M188(256); M142(); M83(96); M188(320); M83(100); M188(384); M83(104); M188(448); M83(108); M201(); M226(); M227(); M188(512); M142(); M83(112); M188(576); M83(116); M188(640); M83(120); M188(704); M83(124); M202(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M124(768); M142(); M83(128); M124(832); M83(132); M124(896); M83(136); M124(960); M83(140); M196(128); M197(); M226(); M227(); M124(1024); M142(); M83(144); M124(1088); M83(148); M124(1152); M83(152); M124(1216); M83(156); M199(); M226(); M227()
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M183(768); M142(); M83(160); M183(832); M83(164); M183(896); M83(168); M183(960); M83(172); M201(); M226(); M227(); M183(1024); M142(); M83(176); M183(1088); M83(180); M183(1152); M83(184); M183(1216); M83(188); M202(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M125(768); M142(); M83(192); M125(832); M83(196); M125(896); M83(200); M125(960); M83(204); M196(192); M197(); M226(); M227(); M125(1024); M142(); M83(208); M125(1088); M83(212); M125(1152); M83(216); M125(1216); M83(220); M199(); M226(); M227()
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M188(768); M142(); M83(224); M188(832); M83(228); M188(896); M83(232); M188(960); M83(236); M201(); M226(); M227(); M188(1024); M142(); M83(240); M188(1088); M83(244); M188(1152); M83(248); M188(1216); M83(252); M202(); M226(); M227()
-	M205(0); M206(); M228(260); M208(); M229(264); M205(64); M206(); M229(268); M208(); M229(272); M205(128); M206(); M229(276); M208(); M229(280); M205(192); M206(); M229(284); M208(); M229(288); M56(1312); M230(); M56(1280); M231(); M86(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1344, DI
-	ADDQ $292, DX
-	DECQ CX
-	JNZ block
-	M87()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M88()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ2_K_1x5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y14
-	VMOVUPS constants<>+384(SB), Y15
-	M89()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M90()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M124(256); M146(); M92(0); M124(320); M92(4); M124(384); M92(8); M124(448); M92(12); M232(0); M233(); M234(); M147(); M124(512); M146(); M92(16); M124(576); M92(20); M124(640); M92(24); M124(704); M92(28); M232(0); M235(); M234(); M236()
-	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M183(256); M146(); M92(32); M183(320); M92(36); M183(384); M92(40); M183(448); M92(44); M232(0); M237(); M234(); M236(); M183(512); M146(); M92(48); M183(576); M92(52); M183(640); M92(56); M183(704); M92(60); M232(0); M238(); M234(); M236()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M125(256); M146(); M92(64); M125(320); M92(68); M125(384); M92(72); M125(448); M92(76); M232(64); M233(); M234(); M236(); M125(512); M146(); M92(80); M125(576); M92(84); M125(640); M92(88); M125(704); M92(92); M232(64); M235(); M234(); M236()
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M188(256); M146(); M92(96); M188(320); M92(100); M188(384); M92(104); M188(448); M92(108); M232(64); M237(); M234(); M236(); M188(512); M146(); M92(112); M188(576); M92(116); M188(640); M92(120); M188(704); M92(124); M232(64); M238(); M234(); M236()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M124(768); M146(); M92(128); M124(832); M92(132); M124(896); M92(136); M124(960); M92(140); M232(128); M233(); M234(); M236(); M124(1024); M146(); M92(144); M124(1088); M92(148); M124(1152); M92(152); M124(1216); M92(156); M232(128); M235(); M234(); M236()
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M183(768); M146(); M92(160); M183(832); M92(164); M183(896); M92(168); M183(960); M92(172); M232(128); M237(); M234(); M236(); M183(1024); M146(); M92(176); M183(1088); M92(180); M183(1152); M92(184); M183(1216); M92(188); M232(128); M238(); M234(); M236()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M125(768); M146(); M92(192); M125(832); M92(196); M125(896); M92(200); M125(960); M92(204); M232(192); M233(); M234(); M236(); M125(1024); M146(); M92(208); M125(1088); M92(212); M125(1152); M92(216); M125(1216); M92(220); M232(192); M235(); M234(); M236()
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M188(768); M146(); M92(224); M188(832); M92(228); M188(896); M92(232); M188(960); M92(236); M232(192); M237(); M234(); M236(); M188(1024); M146(); M92(240); M188(1088); M92(244); M188(1152); M92(248); M188(1216); M92(252); M232(192); M238(); M234(); M236()
-	M239(0); M240(); M241(260); M239(0); M242(); M243(264); M239(64); M240(); M243(268); M239(64); M242(); M243(272); M239(128); M240(); M243(276); M239(128); M242(); M243(280); M239(192); M240(); M243(284); M239(192); M242(); M243(288); M56(1312); M244(); M56(1280); M245(); M95(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1344, DI
-	ADDQ $292, DX
-	DECQ CX
-	JNZ block
-	M96()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M97()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ2_K_1x6_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M98()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M99()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1344(SI); PREFETCHT0 1408(SI); M246(256); M150(); M102(0); M246(320); M102(4); M246(384); M102(8); M246(448); M102(12); M126(0); M233(); M247(); M151(); M246(512); M150(); M102(16); M246(576); M102(20); M246(640); M102(24); M246(704); M102(28); M126(0); M235(); M247(); M248()
-	PREFETCHT0 1472(SI); PREFETCHT0 1536(SI); PREFETCHT0 1600(SI); M249(256); M150(); M102(32); M249(320); M102(36); M249(384); M102(40); M249(448); M102(44); M126(0); M237(); M247(); M248(); M249(512); M150(); M102(48); M249(576); M102(52); M249(640); M102(56); M249(704); M102(60); M126(0); M238(); M247(); M248()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 1664(SI); PREFETCHT0 1728(SI); M250(256); M150(); M102(64); M250(320); M102(68); M250(384); M102(72); M250(448); M102(76); M126(64); M233(); M247(); M248(); M250(512); M150(); M102(80); M250(576); M102(84); M250(640); M102(88); M250(704); M102(92); M126(64); M235(); M247(); M248()
-	PREFETCHT0 1792(SI); PREFETCHT0 1856(SI); PREFETCHT0 1920(SI); M251(256); M150(); M102(96); M251(320); M102(100); M251(384); M102(104); M251(448); M102(108); M126(64); M237(); M247(); M248(); M251(512); M150(); M102(112); M251(576); M102(116); M251(640); M102(120); M251(704); M102(124); M126(64); M238(); M247(); M248()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 1984(SI); PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M246(768); M150(); M102(128); M246(832); M102(132); M246(896); M102(136); M246(960); M102(140); M126(128); M233(); M247(); M248(); M246(1024); M150(); M102(144); M246(1088); M102(148); M246(1152); M102(152); M246(1216); M102(156); M126(128); M235(); M247(); M248()
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M249(768); M150(); M102(160); M249(832); M102(164); M249(896); M102(168); M249(960); M102(172); M126(128); M237(); M247(); M248(); M249(1024); M150(); M102(176); M249(1088); M102(180); M249(1152); M102(184); M249(1216); M102(188); M126(128); M238(); M247(); M248()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M250(768); M150(); M102(192); M250(832); M102(196); M250(896); M102(200); M250(960); M102(204); M126(192); M233(); M247(); M248(); M250(1024); M150(); M102(208); M250(1088); M102(212); M250(1152); M102(216); M250(1216); M102(220); M126(192); M235(); M247(); M248()
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M251(768); M150(); M102(224); M251(832); M102(228); M251(896); M102(232); M251(960); M102(236); M126(192); M237(); M247(); M248(); M251(1024); M150(); M102(240); M251(1088); M102(244); M251(1152); M102(248); M251(1216); M102(252); M126(192); M238(); M247(); M248()
-	M127(0); M240(); M252(260); M127(0); M242(); M253(264); M127(64); M240(); M253(268); M127(64); M242(); M253(272); M127(128); M240(); M253(276); M127(128); M242(); M253(280); M127(192); M240(); M253(284); M127(192); M242(); M253(288); M56(1312); M254(); M56(1280); M255(); M105(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1344, DI
-	ADDQ $292, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ2_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+224(SB), Y14
 	VMOVUPS constants<>+384(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M124(256); M108(0); M124(320); M108(64); M124(384); M108(128); M124(448); M108(192); M256(0); M257(); M108(256); M124(512); M108(320); M124(576); M108(384); M124(640); M108(448); M124(704); M108(512); M258(); M108(576)
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M183(256); M108(640); M183(320); M108(704); M183(384); M108(768); M183(448); M108(832); M259(); M108(896); M183(512); M108(960); M183(576); M108(1024); M183(640); M108(1088); M183(704); M108(1152); M260(); M108(1216)
-	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M125(256); M108(1280); M125(320); M108(1344); M125(384); M108(1408); M125(448); M108(1472); M256(64); M257(); M108(1536); M125(512); M108(1600); M125(576); M108(1664); M125(640); M108(1728); M125(704); M108(1792); M258(); M108(1856)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M188(256); M108(1920); M188(320); M108(1984); M188(384); M108(2048); M188(448); M108(2112); M259(); M108(2176); M188(512); M108(2240); M188(576); M108(2304); M188(640); M108(2368); M188(704); M108(2432); M260(); M108(2496)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M124(768); M108(2560); M124(832); M108(2624); M124(896); M108(2688); M124(960); M108(2752); M256(128); M257(); M108(2816); M124(1024); M108(2880); M124(1088); M108(2944); M124(1152); M108(3008); M124(1216); M108(3072); M258(); M108(3136)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M183(768); M108(3200); M183(832); M108(3264); M183(896); M108(3328); M183(960); M108(3392); M259(); M108(3456); M183(1024); M108(3520); M183(1088); M108(3584); M183(1152); M108(3648); M183(1216); M108(3712); M260(); M108(3776)
-	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M125(768); M108(3840); M125(832); M108(3904); M125(896); M108(3968); M125(960); M108(4032); M256(192); M257(); M108(4096); M125(1024); M108(4160); M125(1088); M108(4224); M125(1152); M108(4288); M125(1216); M108(4352); M258(); M108(4416)
-	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M188(768); M108(4480); M188(832); M108(4544); M188(896); M108(4608); M188(960); M108(4672); M259(); M108(4736); M188(1024); M108(4800); M188(1088); M108(4864); M188(1152); M108(4928); M188(1216); M108(4992); M260(); M108(5056)
-	M261(0); M262(); M108(5120); M263(); M108(5184); M261(64); M262(); M108(5248); M263(); M108(5312); M261(128); M262(); M108(5376); M263(); M108(5440); M261(192); M262(); M108(5504); M263(); M108(5568); M56(1312); M108(5632); M56(1280); M108(5696)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M132(256); M131(0); M132(320); M131(64); M132(384); M131(128); M132(448); M131(192); M255(0); M256(); M131(256); M132(512); M131(320); M132(576); M131(384); M132(640); M131(448); M132(704); M131(512); M257(); M131(576)
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M191(256); M131(640); M191(320); M131(704); M191(384); M131(768); M191(448); M131(832); M258(); M131(896); M191(512); M131(960); M191(576); M131(1024); M191(640); M131(1088); M191(704); M131(1152); M259(); M131(1216)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M133(256); M131(1280); M133(320); M131(1344); M133(384); M131(1408); M133(448); M131(1472); M255(64); M256(); M131(1536); M133(512); M131(1600); M133(576); M131(1664); M133(640); M131(1728); M133(704); M131(1792); M257(); M131(1856)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M194(256); M131(1920); M194(320); M131(1984); M194(384); M131(2048); M194(448); M131(2112); M258(); M131(2176); M194(512); M131(2240); M194(576); M131(2304); M194(640); M131(2368); M194(704); M131(2432); M259(); M131(2496)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M132(768); M131(2560); M132(832); M131(2624); M132(896); M131(2688); M132(960); M131(2752); M255(128); M256(); M131(2816); M132(1024); M131(2880); M132(1088); M131(2944); M132(1152); M131(3008); M132(1216); M131(3072); M257(); M131(3136)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M191(768); M131(3200); M191(832); M131(3264); M191(896); M131(3328); M191(960); M131(3392); M258(); M131(3456); M191(1024); M131(3520); M191(1088); M131(3584); M191(1152); M131(3648); M191(1216); M131(3712); M259(); M131(3776)
+	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M133(768); M131(3840); M133(832); M131(3904); M133(896); M131(3968); M133(960); M131(4032); M255(192); M256(); M131(4096); M133(1024); M131(4160); M133(1088); M131(4224); M133(1152); M131(4288); M133(1216); M131(4352); M257(); M131(4416)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M194(768); M131(4480); M194(832); M131(4544); M194(896); M131(4608); M194(960); M131(4672); M258(); M131(4736); M194(1024); M131(4800); M194(1088); M131(4864); M194(1152); M131(4928); M194(1216); M131(4992); M259(); M131(5056)
+	M260(0); M261(); M131(5120); M262(); M131(5184); M260(64); M261(); M131(5248); M262(); M131(5312); M260(128); M261(); M131(5376); M262(); M131(5440); M260(192); M261(); M131(5504); M262(); M131(5568); M50(1312); M131(5632); M50(1280); M131(5696)
 	ADDQ $1344, SI
 	ADDQ $5760, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ2_K_4_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·productQ3_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+224(SB), Y13
+	VMOVUPS constants<>+384(SB), Y15
+	VMOVUPS constants<>+608(SB), Y14
+	VMOVUPS constants<>+640(SB), Y12
+	VMOVUPS constants<>+672(SB), Y11
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(32); M171(512, 0); M47(0); M44(); M171(576, 64); M47(4); M171(640, 128); M47(8); M45(); M171(704, 192); M47(12); M263(1536, 1664); M264(); M188(); M139(); M43(36); M48(); M171(768, 256); M47(16); M171(832, 320); M47(20); M49(); M171(896, 384); M47(24); M171(960, 448); M47(28); M44(); M265(); M188(); M190()
+	M43(72); M266(512, 0); M47(40); M45(); M266(576, 64); M47(44); M266(640, 128); M47(48); M48(); M266(704, 192); M47(52); M267(); M188(); M190(); M43(76); M49(); M266(768, 256); M47(56); M266(832, 320); M47(60); M44(); M266(896, 384); M47(64); M266(960, 448); M47(68); M45(); M268(); M188(); M190()
+	M43(112); M173(512, 0); M47(80); M48(); M173(576, 64); M47(84); M173(640, 128); M47(88); M49(); M173(704, 192); M47(92); M269(1600, 1664); M264(); M188(); M190(); M43(116); M44(); M173(768, 256); M47(96); M173(832, 320); M47(100); M45(); M173(896, 384); M47(104); M173(960, 448); M47(108); M48(); M265(); M188(); M190()
+	M43(152); M270(512, 0); M47(120); M49(); M270(576, 64); M47(124); M270(640, 128); M47(128); M44(); M270(704, 192); M47(132); M267(); M188(); M190(); M43(156); M45(); M270(768, 256); M47(136); M270(832, 320); M47(140); M48(); M270(896, 384); M47(144); M270(960, 448); M47(148); M49(); M268(); M188(); M190()
+	M43(192); M271(1024, 0); M47(160); M44(); M271(1088, 64); M47(164); M271(1152, 128); M47(168); M45(); M271(1216, 192); M47(172); M272(1536, 1664); M264(); M188(); M190(); M43(196); M48(); M271(1280, 256); M47(176); M271(1344, 320); M47(180); M49(); M271(1408, 384); M47(184); M271(1472, 448); M47(188); M44(); M265(); M188(); M190()
+	M43(232); M273(1024, 0); M47(200); M45(); M273(1088, 64); M47(204); M273(1152, 128); M47(208); M48(); M273(1216, 192); M47(212); M267(); M188(); M190(); M43(236); M49(); M273(1280, 256); M47(216); M273(1344, 320); M47(220); M44(); M273(1408, 384); M47(224); M273(1472, 448); M47(228); M45(); M268(); M188(); M190()
+	M43(272); M274(1024, 0); M47(240); M48(); M274(1088, 64); M47(244); M274(1152, 128); M47(248); M49(); M274(1216, 192); M47(252); M275(1600, 1664); M264(); M188(); M190(); M43(276); M274(1280, 256); M47(256); M274(1344, 320); M47(260); M274(1408, 384); M47(264); M274(1472, 448); M47(268); M265(); M188(); M190()
+	M43(312); M276(1024, 0); M47(280); M276(1088, 64); M47(284); M276(1152, 128); M47(288); M276(1216, 192); M47(292); M267(); M188(); M190(); M43(316); M276(1280, 256); M47(296); M276(1344, 320); M47(300); M276(1408, 384); M47(304); M276(1472, 448); M47(308); M268(); M188(); M190()
+	M50(1728); M277(); M52(); M53(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M54()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M55()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ3_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Y15
+	VMOVUPS constants<>+608(SB), Y14
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M58(32); M171(512, 0); M59(0); M44(); M171(576, 64); M59(4); M171(640, 128); M59(8); M45(); M171(704, 192); M59(12); M278(1536, 1664); M279(); M204(); M143(); M58(36); M48(); M171(768, 256); M59(16); M171(832, 320); M59(20); M49(); M171(896, 384); M59(24); M171(960, 448); M59(28); M44(); M280(); M204(); M206()
+	M58(72); M266(512, 0); M59(40); M45(); M266(576, 64); M59(44); M266(640, 128); M59(48); M48(); M266(704, 192); M59(52); M281(); M204(); M206(); M58(76); M49(); M266(768, 256); M59(56); M266(832, 320); M59(60); M44(); M266(896, 384); M59(64); M266(960, 448); M59(68); M45(); M282(); M204(); M206()
+	M58(112); M173(512, 0); M59(80); M48(); M173(576, 64); M59(84); M173(640, 128); M59(88); M49(); M173(704, 192); M59(92); M283(1600, 1664); M279(); M204(); M206(); M58(116); M44(); M173(768, 256); M59(96); M173(832, 320); M59(100); M45(); M173(896, 384); M59(104); M173(960, 448); M59(108); M48(); M280(); M204(); M206()
+	M58(152); M270(512, 0); M59(120); M49(); M270(576, 64); M59(124); M270(640, 128); M59(128); M44(); M270(704, 192); M59(132); M281(); M204(); M206(); M58(156); M45(); M270(768, 256); M59(136); M270(832, 320); M59(140); M48(); M270(896, 384); M59(144); M270(960, 448); M59(148); M49(); M282(); M204(); M206()
+	M58(192); M271(1024, 0); M59(160); M44(); M271(1088, 64); M59(164); M271(1152, 128); M59(168); M45(); M271(1216, 192); M59(172); M284(1536, 1664); M279(); M204(); M206(); M58(196); M48(); M271(1280, 256); M59(176); M271(1344, 320); M59(180); M49(); M271(1408, 384); M59(184); M271(1472, 448); M59(188); M44(); M280(); M204(); M206()
+	M58(232); M273(1024, 0); M59(200); M45(); M273(1088, 64); M59(204); M273(1152, 128); M59(208); M48(); M273(1216, 192); M59(212); M281(); M204(); M206(); M58(236); M49(); M273(1280, 256); M59(216); M273(1344, 320); M59(220); M44(); M273(1408, 384); M59(224); M273(1472, 448); M59(228); M45(); M282(); M204(); M206()
+	M58(272); M274(1024, 0); M59(240); M48(); M274(1088, 64); M59(244); M274(1152, 128); M59(248); M49(); M274(1216, 192); M59(252); M285(1600, 1664); M279(); M204(); M206(); M58(276); M274(1280, 256); M59(256); M274(1344, 320); M59(260); M274(1408, 384); M59(264); M274(1472, 448); M59(268); M280(); M204(); M206()
+	M58(312); M276(1024, 0); M59(280); M276(1088, 64); M59(284); M276(1152, 128); M59(288); M276(1216, 192); M59(292); M281(); M204(); M206(); M58(316); M276(1280, 256); M59(296); M276(1344, 320); M59(300); M276(1408, 384); M59(304); M276(1472, 448); M59(308); M282(); M204(); M206()
+	M50(1728); M286(); M61(); M62(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M63()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M64()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ3_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y13
+	VMOVUPS constants<>+384(SB), Y15
+	VMOVUPS constants<>+608(SB), Y14
+	VMOVUPS constants<>+640(SB), Y12
+	M65()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M66()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M67(32); M171(512, 0); M68(0); M44(); M171(576, 64); M68(4); M171(640, 128); M68(8); M45(); M171(704, 192); M68(12); M287(1536, 1664); M288(); M218(); M147(); M67(36); M48(); M171(768, 256); M68(16); M171(832, 320); M68(20); M49(); M171(896, 384); M68(24); M171(960, 448); M68(28); M44(); M289(); M218(); M220()
+	M67(72); M266(512, 0); M68(40); M45(); M266(576, 64); M68(44); M266(640, 128); M68(48); M48(); M266(704, 192); M68(52); M290(); M218(); M220(); M67(76); M49(); M266(768, 256); M68(56); M266(832, 320); M68(60); M44(); M266(896, 384); M68(64); M266(960, 448); M68(68); M45(); M291(); M218(); M220()
+	M67(112); M173(512, 0); M68(80); M48(); M173(576, 64); M68(84); M173(640, 128); M68(88); M49(); M173(704, 192); M68(92); M292(1600, 1664); M288(); M218(); M220(); M67(116); M44(); M173(768, 256); M68(96); M173(832, 320); M68(100); M45(); M173(896, 384); M68(104); M173(960, 448); M68(108); M48(); M289(); M218(); M220()
+	M67(152); M270(512, 0); M68(120); M49(); M270(576, 64); M68(124); M270(640, 128); M68(128); M44(); M270(704, 192); M68(132); M290(); M218(); M220(); M67(156); M45(); M270(768, 256); M68(136); M270(832, 320); M68(140); M48(); M270(896, 384); M68(144); M270(960, 448); M68(148); M49(); M291(); M218(); M220()
+	M67(192); M271(1024, 0); M68(160); M44(); M271(1088, 64); M68(164); M271(1152, 128); M68(168); M45(); M271(1216, 192); M68(172); M293(1536, 1664); M288(); M218(); M220(); M67(196); M48(); M271(1280, 256); M68(176); M271(1344, 320); M68(180); M49(); M271(1408, 384); M68(184); M271(1472, 448); M68(188); M44(); M289(); M218(); M220()
+	M67(232); M273(1024, 0); M68(200); M45(); M273(1088, 64); M68(204); M273(1152, 128); M68(208); M48(); M273(1216, 192); M68(212); M290(); M218(); M220(); M67(236); M49(); M273(1280, 256); M68(216); M273(1344, 320); M68(220); M44(); M273(1408, 384); M68(224); M273(1472, 448); M68(228); M45(); M291(); M218(); M220()
+	M67(272); M274(1024, 0); M68(240); M48(); M274(1088, 64); M68(244); M274(1152, 128); M68(248); M49(); M274(1216, 192); M68(252); M294(1600, 1664); M288(); M218(); M220(); M67(276); M274(1280, 256); M68(256); M274(1344, 320); M68(260); M274(1408, 384); M68(264); M274(1472, 448); M68(268); M289(); M218(); M220()
+	M67(312); M276(1024, 0); M68(280); M276(1088, 64); M68(284); M276(1152, 128); M68(288); M276(1216, 192); M68(292); M290(); M218(); M220(); M67(316); M276(1280, 256); M68(296); M276(1344, 320); M68(300); M276(1408, 384); M68(304); M276(1472, 448); M68(308); M291(); M218(); M220()
+	M50(1728); M295(); M70(); M71(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M72()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M73()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ3_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+384(SB), Y15
+	VMOVUPS constants<>+608(SB), Y14
+	M74()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M75()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M76(32); M171(512, 0); M77(0); M44(); M171(576, 64); M77(4); M171(640, 128); M77(8); M45(); M171(704, 192); M77(12); M278(1536, 1664); M279(); M230(); M151(); M76(36); M48(); M171(768, 256); M77(16); M171(832, 320); M77(20); M49(); M171(896, 384); M77(24); M171(960, 448); M77(28); M44(); M280(); M230(); M231()
+	M76(72); M266(512, 0); M77(40); M45(); M266(576, 64); M77(44); M266(640, 128); M77(48); M48(); M266(704, 192); M77(52); M281(); M230(); M231(); M76(76); M49(); M266(768, 256); M77(56); M266(832, 320); M77(60); M44(); M266(896, 384); M77(64); M266(960, 448); M77(68); M45(); M282(); M230(); M231()
+	M76(112); M173(512, 0); M77(80); M48(); M173(576, 64); M77(84); M173(640, 128); M77(88); M49(); M173(704, 192); M77(92); M283(1600, 1664); M279(); M230(); M231(); M76(116); M44(); M173(768, 256); M77(96); M173(832, 320); M77(100); M45(); M173(896, 384); M77(104); M173(960, 448); M77(108); M48(); M280(); M230(); M231()
+	M76(152); M270(512, 0); M77(120); M49(); M270(576, 64); M77(124); M270(640, 128); M77(128); M44(); M270(704, 192); M77(132); M281(); M230(); M231(); M76(156); M45(); M270(768, 256); M77(136); M270(832, 320); M77(140); M48(); M270(896, 384); M77(144); M270(960, 448); M77(148); M49(); M282(); M230(); M231()
+	M76(192); M271(1024, 0); M77(160); M44(); M271(1088, 64); M77(164); M271(1152, 128); M77(168); M45(); M271(1216, 192); M77(172); M284(1536, 1664); M279(); M230(); M231(); M76(196); M48(); M271(1280, 256); M77(176); M271(1344, 320); M77(180); M49(); M271(1408, 384); M77(184); M271(1472, 448); M77(188); M44(); M280(); M230(); M231()
+	M76(232); M273(1024, 0); M77(200); M45(); M273(1088, 64); M77(204); M273(1152, 128); M77(208); M48(); M273(1216, 192); M77(212); M281(); M230(); M231(); M76(236); M49(); M273(1280, 256); M77(216); M273(1344, 320); M77(220); M44(); M273(1408, 384); M77(224); M273(1472, 448); M77(228); M45(); M282(); M230(); M231()
+	M76(272); M274(1024, 0); M77(240); M48(); M274(1088, 64); M77(244); M274(1152, 128); M77(248); M49(); M274(1216, 192); M77(252); M285(1600, 1664); M279(); M230(); M231(); M76(276); M274(1280, 256); M77(256); M274(1344, 320); M77(260); M274(1408, 384); M77(264); M274(1472, 448); M77(268); M280(); M230(); M231()
+	M76(312); M276(1024, 0); M77(280); M276(1088, 64); M77(284); M276(1152, 128); M77(288); M276(1216, 192); M77(292); M281(); M230(); M231(); M76(316); M276(1280, 256); M77(296); M276(1344, 320); M77(300); M276(1408, 384); M77(304); M276(1472, 448); M77(308); M282(); M230(); M231()
+	M50(1728); M296(); M79(); M80(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M81()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M82()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ3_K_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
+	M162()
 	JMP start
 resume:
+	M103()
+	M163()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M102()
+	MOVL $8, DI
+piece:
+	M236()
+	M67(32); M107(0); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M218(); M237(); M67(36); M107(320); M68(16); M107(384); M68(20); M107(448); M68(24); M107(512); M68(28); M107(576); M218(); M237()
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M107(0); M297(); M70(); M166(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M103()
+	M167()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ3_K_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M264()
+	M239()
 	MOVL $8, DI
 piece:
-	M265()
-	M112(0); M142(); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M226(); M266(); M112(320); M142(); M83(16); M112(384); M83(20); M112(448); M83(24); M112(512); M83(28); M112(576); M226(); M266()
+	M236()
+	M76(32); M107(0); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M230(); M231(); M76(36); M107(320); M77(16); M107(384); M77(20); M107(448); M77(24); M107(512); M77(28); M107(576); M230(); M231()
 	ADDQ $640, SI
-	ADDQ $32, DX
+	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M112(0); M228(4); M112(64); M229(8); M112(128); M229(12); M112(192); M229(16); M112(256); M229(20); M112(320); M229(24); M112(384); M229(28); M112(448); M229(32); M112(512); M230(); M112(576); M267(); M113(0)
-	ADDQ $640, SI
-	ADDQ $36, DX
+	M107(0); M296(); M79(); M114(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ2_K_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	VPXOR Y2, Y2, Y2
-	M268()
-	MOVL $8, DI
-piece:
-	M265()
-	M112(0); M146(); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M234(); M269(); M112(320); M146(); M92(16); M112(384); M92(20); M112(448); M92(24); M112(512); M92(28); M112(576); M234(); M269()
-	ADDQ $640, SI
-	ADDQ $32, DX
-	DECL DI
-	JNZ piece
-	M112(0); M241(4); M112(64); M243(8); M112(128); M243(12); M112(192); M243(16); M112(256); M243(20); M112(320); M243(24); M112(384); M243(28); M112(448); M243(32); M112(512); M244(); M112(576); M270(); M117(0)
-	ADDQ $640, SI
-	ADDQ $36, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ2_K_6_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ3_K_5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M271()
+	M240()
 	MOVL $8, DI
 piece:
-	M265()
-	M112(0); M150(); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M247(); M272(); M112(320); M150(); M102(16); M112(384); M102(20); M112(448); M102(24); M112(512); M102(28); M112(576); M247(); M272()
+	M236()
+	M85(32); M107(0); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M241(); M242(); M85(36); M107(320); M86(16); M107(384); M86(20); M107(448); M86(24); M107(512); M86(28); M107(576); M241(); M242()
 	ADDQ $640, SI
-	ADDQ $32, DX
+	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M112(0); M252(4); M112(64); M253(8); M112(128); M253(12); M112(192); M253(16); M112(256); M253(20); M112(320); M253(24); M112(384); M253(28); M112(448); M253(32); M112(512); M254(); M112(576); M273(); M121(0)
-	ADDQ $640, SI
-	ADDQ $36, DX
+	M107(0); M298(); M88(); M120(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ3_K_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M247()
+	MOVL $8, DI
+piece:
+	M236()
+	M94(32); M107(0); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M248(); M249(); M94(36); M107(320); M96(16); M107(384); M96(20); M107(448); M96(24); M107(512); M96(28); M107(576); M248(); M249()
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M107(0); M299(); M98(); M126(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -10553,721 +9600,425 @@ TEXT ·prepareQ3_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+32(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M48(128)
-	M48(256)
-	M48(384)
-	M48(512)
-	M48(640)
-	M48(768)
-	M48(896)
-	M49(320)
-	M274(0, 0, 324)
-	M274(128, 40, 324)
-	M274(256, 80, 324)
-	M274(384, 120, 324)
-	M274(512, 160, 324)
-	M274(640, 200, 324)
-	M274(768, 240, 324)
-	M274(896, 280, 324)
+	VMOVUPS constants<>+64(SB), Y4
+	M128(0)
+	M128(128)
+	M128(256)
+	M128(384)
+	M128(512)
+	M128(640)
+	M128(768)
+	M128(896)
+	M129(320)
+	M300(0, 0, 324)
+	M300(128, 40, 324)
+	M300(256, 80, 324)
+	M300(384, 120, 324)
+	M300(512, 160, 324)
+	M300(640, 200, 324)
+	M300(768, 240, 324)
+	M300(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ3_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y13
-	VMOVUPS constants<>+384(SB), Y15
-	VMOVUPS constants<>+640(SB), Y14
-	VMOVUPS constants<>+672(SB), Y12
-	VMOVUPS constants<>+704(SB), Y11
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M53(32); M163(512, 0); M55(0); M163(576, 64); M55(4); M163(640, 128); M55(8); M163(704, 192); M55(12); M275(1536, 1664); M276(); M180(); M131(); M53(36); M163(768, 256); M55(16); M163(832, 320); M55(20); M163(896, 384); M55(24); M163(960, 448); M55(28); M277(); M180(); M182()
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M53(72); M278(512, 0); M55(40); M278(576, 64); M55(44); M278(640, 128); M55(48); M278(704, 192); M55(52); M279(); M180(); M182(); M53(76); M278(768, 256); M55(56); M278(832, 320); M55(60); M278(896, 384); M55(64); M278(960, 448); M55(68); M280(); M180(); M182()
-	M186()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M187()
-	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M53(112); M165(512, 0); M55(80); M165(576, 64); M55(84); M165(640, 128); M55(88); M165(704, 192); M55(92); M281(1600, 1664); M276(); M180(); M182(); M53(116); M165(768, 256); M55(96); M165(832, 320); M55(100); M165(896, 384); M55(104); M165(960, 448); M55(108); M277(); M180(); M182()
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M53(152); M282(512, 0); M55(120); M282(576, 64); M55(124); M282(640, 128); M55(128); M282(704, 192); M55(132); M279(); M180(); M182(); M53(156); M282(768, 256); M55(136); M282(832, 320); M55(140); M282(896, 384); M55(144); M282(960, 448); M55(148); M280(); M180(); M182()
-	M186()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M187()
-	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M53(192); M283(1024, 0); M55(160); M283(1088, 64); M55(164); M283(1152, 128); M55(168); M283(1216, 192); M55(172); M284(1536, 1664); M276(); M180(); M182(); M53(196); M283(1280, 256); M55(176); M283(1344, 320); M55(180); M283(1408, 384); M55(184); M283(1472, 448); M55(188); M277(); M180(); M182()
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M53(232); M285(1024, 0); M55(200); M285(1088, 64); M55(204); M285(1152, 128); M55(208); M285(1216, 192); M55(212); M279(); M180(); M182(); M53(236); M285(1280, 256); M55(216); M285(1344, 320); M55(220); M285(1408, 384); M55(224); M285(1472, 448); M55(228); M280(); M180(); M182()
-	M186()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M187()
-	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M53(272); M286(1024, 0); M55(240); M286(1088, 64); M55(244); M286(1152, 128); M55(248); M286(1216, 192); M55(252); M287(1600, 1664); M276(); M180(); M182(); M53(276); M286(1280, 256); M55(256); M286(1344, 320); M55(260); M286(1408, 384); M55(264); M286(1472, 448); M55(268); M277(); M180(); M182()
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M53(312); M288(1024, 0); M55(280); M288(1088, 64); M55(284); M288(1152, 128); M55(288); M288(1216, 192); M55(292); M279(); M180(); M182(); M53(316); M288(1280, 256); M55(296); M288(1344, 320); M55(300); M288(1408, 384); M55(304); M288(1472, 448); M55(308); M280(); M180(); M182()
-	M56(1728); M289(); M58(); M59(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1760, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M60()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M61()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ3_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Y15
-	VMOVUPS constants<>+640(SB), Y14
-	M62()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M63()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M64(32); M163(512, 0); M65(0); M163(576, 64); M65(4); M163(640, 128); M65(8); M163(704, 192); M65(12); M290(1536, 1664); M291(); M198(); M135(); M64(36); M163(768, 256); M65(16); M163(832, 320); M65(20); M163(896, 384); M65(24); M163(960, 448); M65(28); M292(); M198(); M200()
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M64(72); M278(512, 0); M65(40); M278(576, 64); M65(44); M278(640, 128); M65(48); M278(704, 192); M65(52); M293(); M198(); M200(); M64(76); M278(768, 256); M65(56); M278(832, 320); M65(60); M278(896, 384); M65(64); M278(960, 448); M65(68); M294(); M198(); M200()
-	M203()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M204()
-	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M64(112); M165(512, 0); M65(80); M165(576, 64); M65(84); M165(640, 128); M65(88); M165(704, 192); M65(92); M295(1600, 1664); M291(); M198(); M200(); M64(116); M165(768, 256); M65(96); M165(832, 320); M65(100); M165(896, 384); M65(104); M165(960, 448); M65(108); M292(); M198(); M200()
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M64(152); M282(512, 0); M65(120); M282(576, 64); M65(124); M282(640, 128); M65(128); M282(704, 192); M65(132); M293(); M198(); M200(); M64(156); M282(768, 256); M65(136); M282(832, 320); M65(140); M282(896, 384); M65(144); M282(960, 448); M65(148); M294(); M198(); M200()
-	M203()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M204()
-	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M64(192); M283(1024, 0); M65(160); M283(1088, 64); M65(164); M283(1152, 128); M65(168); M283(1216, 192); M65(172); M296(1536, 1664); M291(); M198(); M200(); M64(196); M283(1280, 256); M65(176); M283(1344, 320); M65(180); M283(1408, 384); M65(184); M283(1472, 448); M65(188); M292(); M198(); M200()
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M64(232); M285(1024, 0); M65(200); M285(1088, 64); M65(204); M285(1152, 128); M65(208); M285(1216, 192); M65(212); M293(); M198(); M200(); M64(236); M285(1280, 256); M65(216); M285(1344, 320); M65(220); M285(1408, 384); M65(224); M285(1472, 448); M65(228); M294(); M198(); M200()
-	M203()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M204()
-	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M64(272); M286(1024, 0); M65(240); M286(1088, 64); M65(244); M286(1152, 128); M65(248); M286(1216, 192); M65(252); M297(1600, 1664); M291(); M198(); M200(); M64(276); M286(1280, 256); M65(256); M286(1344, 320); M65(260); M286(1408, 384); M65(264); M286(1472, 448); M65(268); M292(); M198(); M200()
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M64(312); M288(1024, 0); M65(280); M288(1088, 64); M65(284); M288(1152, 128); M65(288); M288(1216, 192); M65(292); M293(); M198(); M200(); M64(316); M288(1280, 256); M65(296); M288(1344, 320); M65(300); M288(1408, 384); M65(304); M288(1472, 448); M65(308); M294(); M198(); M200()
-	M56(1728); M298(); M67(); M68(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1760, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M69()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M70()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ3_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y13
-	VMOVUPS constants<>+384(SB), Y15
-	VMOVUPS constants<>+640(SB), Y14
-	VMOVUPS constants<>+672(SB), Y12
-	M71()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M72()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M73(32); M163(512, 0); M74(0); M163(576, 64); M74(4); M163(640, 128); M74(8); M163(704, 192); M74(12); M299(1536, 1664); M300(); M214(); M139(); M73(36); M163(768, 256); M74(16); M163(832, 320); M74(20); M163(896, 384); M74(24); M163(960, 448); M74(28); M301(); M214(); M216()
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M73(72); M278(512, 0); M74(40); M278(576, 64); M74(44); M278(640, 128); M74(48); M278(704, 192); M74(52); M302(); M214(); M216(); M73(76); M278(768, 256); M74(56); M278(832, 320); M74(60); M278(896, 384); M74(64); M278(960, 448); M74(68); M303(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M73(112); M165(512, 0); M74(80); M165(576, 64); M74(84); M165(640, 128); M74(88); M165(704, 192); M74(92); M304(1600, 1664); M300(); M214(); M216(); M73(116); M165(768, 256); M74(96); M165(832, 320); M74(100); M165(896, 384); M74(104); M165(960, 448); M74(108); M301(); M214(); M216()
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M73(152); M282(512, 0); M74(120); M282(576, 64); M74(124); M282(640, 128); M74(128); M282(704, 192); M74(132); M302(); M214(); M216(); M73(156); M282(768, 256); M74(136); M282(832, 320); M74(140); M282(896, 384); M74(144); M282(960, 448); M74(148); M303(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M73(192); M283(1024, 0); M74(160); M283(1088, 64); M74(164); M283(1152, 128); M74(168); M283(1216, 192); M74(172); M305(1536, 1664); M300(); M214(); M216(); M73(196); M283(1280, 256); M74(176); M283(1344, 320); M74(180); M283(1408, 384); M74(184); M283(1472, 448); M74(188); M301(); M214(); M216()
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M73(232); M285(1024, 0); M74(200); M285(1088, 64); M74(204); M285(1152, 128); M74(208); M285(1216, 192); M74(212); M302(); M214(); M216(); M73(236); M285(1280, 256); M74(216); M285(1344, 320); M74(220); M285(1408, 384); M74(224); M285(1472, 448); M74(228); M303(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M73(272); M286(1024, 0); M74(240); M286(1088, 64); M74(244); M286(1152, 128); M74(248); M286(1216, 192); M74(252); M306(1600, 1664); M300(); M214(); M216(); M73(276); M286(1280, 256); M74(256); M286(1344, 320); M74(260); M286(1408, 384); M74(264); M286(1472, 448); M74(268); M301(); M214(); M216()
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M73(312); M288(1024, 0); M74(280); M288(1088, 64); M74(284); M288(1152, 128); M74(288); M288(1216, 192); M74(292); M302(); M214(); M216(); M73(316); M288(1280, 256); M74(296); M288(1344, 320); M74(300); M288(1408, 384); M74(304); M288(1472, 448); M74(308); M303(); M214(); M216()
-	M56(1728); M307(); M76(); M77(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1760, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M78()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M79()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ3_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Y15
-	VMOVUPS constants<>+640(SB), Y14
-	M80()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M81()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M82(32); M163(512, 0); M83(0); M163(576, 64); M83(4); M163(640, 128); M83(8); M163(704, 192); M83(12); M290(1536, 1664); M291(); M226(); M143(); M82(36); M163(768, 256); M83(16); M163(832, 320); M83(20); M163(896, 384); M83(24); M163(960, 448); M83(28); M292(); M226(); M227()
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M82(72); M278(512, 0); M83(40); M278(576, 64); M83(44); M278(640, 128); M83(48); M278(704, 192); M83(52); M293(); M226(); M227(); M82(76); M278(768, 256); M83(56); M278(832, 320); M83(60); M278(896, 384); M83(64); M278(960, 448); M83(68); M294(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M82(112); M165(512, 0); M83(80); M165(576, 64); M83(84); M165(640, 128); M83(88); M165(704, 192); M83(92); M295(1600, 1664); M291(); M226(); M227(); M82(116); M165(768, 256); M83(96); M165(832, 320); M83(100); M165(896, 384); M83(104); M165(960, 448); M83(108); M292(); M226(); M227()
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M82(152); M282(512, 0); M83(120); M282(576, 64); M83(124); M282(640, 128); M83(128); M282(704, 192); M83(132); M293(); M226(); M227(); M82(156); M282(768, 256); M83(136); M282(832, 320); M83(140); M282(896, 384); M83(144); M282(960, 448); M83(148); M294(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M82(192); M283(1024, 0); M83(160); M283(1088, 64); M83(164); M283(1152, 128); M83(168); M283(1216, 192); M83(172); M296(1536, 1664); M291(); M226(); M227(); M82(196); M283(1280, 256); M83(176); M283(1344, 320); M83(180); M283(1408, 384); M83(184); M283(1472, 448); M83(188); M292(); M226(); M227()
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M82(232); M285(1024, 0); M83(200); M285(1088, 64); M83(204); M285(1152, 128); M83(208); M285(1216, 192); M83(212); M293(); M226(); M227(); M82(236); M285(1280, 256); M83(216); M285(1344, 320); M83(220); M285(1408, 384); M83(224); M285(1472, 448); M83(228); M294(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M82(272); M286(1024, 0); M83(240); M286(1088, 64); M83(244); M286(1152, 128); M83(248); M286(1216, 192); M83(252); M297(1600, 1664); M291(); M226(); M227(); M82(276); M286(1280, 256); M83(256); M286(1344, 320); M83(260); M286(1408, 384); M83(264); M286(1472, 448); M83(268); M292(); M226(); M227()
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M82(312); M288(1024, 0); M83(280); M288(1088, 64); M83(284); M288(1152, 128); M83(288); M288(1216, 192); M83(292); M293(); M226(); M227(); M82(316); M288(1280, 256); M83(296); M288(1344, 320); M83(300); M288(1408, 384); M83(304); M288(1472, 448); M83(308); M294(); M226(); M227()
-	M56(1728); M308(); M85(); M86(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1760, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M87()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M88()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ3_K_1x5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Y15
-	VMOVUPS constants<>+640(SB), Y14
-	M89()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M90()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M91(32); M163(512, 0); M92(0); M163(576, 64); M92(4); M163(640, 128); M92(8); M163(704, 192); M92(12); M309(1536, 1664); M310(); M234(); M147(); M91(36); M163(768, 256); M92(16); M163(832, 320); M92(20); M163(896, 384); M92(24); M163(960, 448); M92(28); M309(1536, 1664); M311(); M234(); M236()
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M91(72); M278(512, 0); M92(40); M278(576, 64); M92(44); M278(640, 128); M92(48); M278(704, 192); M92(52); M309(1536, 1664); M312(); M234(); M236(); M91(76); M278(768, 256); M92(56); M278(832, 320); M92(60); M278(896, 384); M92(64); M278(960, 448); M92(68); M309(1536, 1664); M313(); M234(); M236()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M91(112); M165(512, 0); M92(80); M165(576, 64); M92(84); M165(640, 128); M92(88); M165(704, 192); M92(92); M314(1600, 1664); M310(); M234(); M236(); M91(116); M165(768, 256); M92(96); M165(832, 320); M92(100); M165(896, 384); M92(104); M165(960, 448); M92(108); M314(1600, 1664); M311(); M234(); M236()
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M91(152); M282(512, 0); M92(120); M282(576, 64); M92(124); M282(640, 128); M92(128); M282(704, 192); M92(132); M314(1600, 1664); M312(); M234(); M236(); M91(156); M282(768, 256); M92(136); M282(832, 320); M92(140); M282(896, 384); M92(144); M282(960, 448); M92(148); M314(1600, 1664); M313(); M234(); M236()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M91(192); M283(1024, 0); M92(160); M283(1088, 64); M92(164); M283(1152, 128); M92(168); M283(1216, 192); M92(172); M315(1536, 1664); M310(); M234(); M236(); M91(196); M283(1280, 256); M92(176); M283(1344, 320); M92(180); M283(1408, 384); M92(184); M283(1472, 448); M92(188); M315(1536, 1664); M311(); M234(); M236()
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M91(232); M285(1024, 0); M92(200); M285(1088, 64); M92(204); M285(1152, 128); M92(208); M285(1216, 192); M92(212); M315(1536, 1664); M312(); M234(); M236(); M91(236); M285(1280, 256); M92(216); M285(1344, 320); M92(220); M285(1408, 384); M92(224); M285(1472, 448); M92(228); M315(1536, 1664); M313(); M234(); M236()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M91(272); M286(1024, 0); M92(240); M286(1088, 64); M92(244); M286(1152, 128); M92(248); M286(1216, 192); M92(252); M316(1600, 1664); M310(); M234(); M236(); M91(276); M286(1280, 256); M92(256); M286(1344, 320); M92(260); M286(1408, 384); M92(264); M286(1472, 448); M92(268); M316(1600, 1664); M311(); M234(); M236()
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M91(312); M288(1024, 0); M92(280); M288(1088, 64); M92(284); M288(1152, 128); M92(288); M288(1216, 192); M92(292); M316(1600, 1664); M312(); M234(); M236(); M91(316); M288(1280, 256); M92(296); M288(1344, 320); M92(300); M288(1408, 384); M92(304); M288(1472, 448); M92(308); M316(1600, 1664); M313(); M234(); M236()
-	M56(1728); M317(); M94(); M95(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1760, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M96()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M97()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ3_K_1x6_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M98()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M99()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 1760(SI); PREFETCHT0 1824(SI); PREFETCHT0 1888(SI); M100(32); M318(512, 0); M102(0); M318(576, 64); M102(4); M318(640, 128); M102(8); M318(704, 192); M102(12); M309(1536, 1664); M310(); M247(); M151(); M100(36); M318(768, 256); M102(16); M318(832, 320); M102(20); M318(896, 384); M102(24); M318(960, 448); M102(28); M309(1536, 1664); M311(); M247(); M248()
-	PREFETCHT0 1952(SI); PREFETCHT0 2016(SI); PREFETCHT0 2080(SI); PREFETCHT0 2144(SI); M100(72); M319(512, 0); M102(40); M319(576, 64); M102(44); M319(640, 128); M102(48); M319(704, 192); M102(52); M309(1536, 1664); M312(); M247(); M248(); M100(76); M319(768, 256); M102(56); M319(832, 320); M102(60); M319(896, 384); M102(64); M319(960, 448); M102(68); M309(1536, 1664); M313(); M247(); M248()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 2208(SI); PREFETCHT0 2272(SI); PREFETCHT0 2336(SI); M100(112); M320(512, 0); M102(80); M320(576, 64); M102(84); M320(640, 128); M102(88); M320(704, 192); M102(92); M314(1600, 1664); M310(); M247(); M248(); M100(116); M320(768, 256); M102(96); M320(832, 320); M102(100); M320(896, 384); M102(104); M320(960, 448); M102(108); M314(1600, 1664); M311(); M247(); M248()
-	PREFETCHT0 2400(SI); PREFETCHT0 2464(SI); PREFETCHT0 2528(SI); PREFETCHT0 2592(SI); M100(152); M321(512, 0); M102(120); M321(576, 64); M102(124); M321(640, 128); M102(128); M321(704, 192); M102(132); M314(1600, 1664); M312(); M247(); M248(); M100(156); M321(768, 256); M102(136); M321(832, 320); M102(140); M321(896, 384); M102(144); M321(960, 448); M102(148); M314(1600, 1664); M313(); M247(); M248()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 2656(SI); PREFETCHT0 2720(SI); PREFETCHT0 2784(SI); M100(192); M322(1024, 0); M102(160); M322(1088, 64); M102(164); M322(1152, 128); M102(168); M322(1216, 192); M102(172); M315(1536, 1664); M310(); M247(); M248(); M100(196); M322(1280, 256); M102(176); M322(1344, 320); M102(180); M322(1408, 384); M102(184); M322(1472, 448); M102(188); M315(1536, 1664); M311(); M247(); M248()
-	PREFETCHT0 2848(SI); PREFETCHT0 2912(SI); PREFETCHT0 2976(SI); PREFETCHT0 3040(SI); M100(232); M323(1024, 0); M102(200); M323(1088, 64); M102(204); M323(1152, 128); M102(208); M323(1216, 192); M102(212); M315(1536, 1664); M312(); M247(); M248(); M100(236); M323(1280, 256); M102(216); M323(1344, 320); M102(220); M323(1408, 384); M102(224); M323(1472, 448); M102(228); M315(1536, 1664); M313(); M247(); M248()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 3104(SI); PREFETCHT0 3168(SI); PREFETCHT0 3232(SI); M100(272); M324(1024, 0); M102(240); M324(1088, 64); M102(244); M324(1152, 128); M102(248); M324(1216, 192); M102(252); M316(1600, 1664); M310(); M247(); M248(); M100(276); M324(1280, 256); M102(256); M324(1344, 320); M102(260); M324(1408, 384); M102(264); M324(1472, 448); M102(268); M316(1600, 1664); M311(); M247(); M248()
-	PREFETCHT0 3296(SI); PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); M100(312); M325(1024, 0); M102(280); M325(1088, 64); M102(284); M325(1152, 128); M102(288); M325(1216, 192); M102(292); M316(1600, 1664); M312(); M247(); M248(); M100(316); M325(1280, 256); M102(296); M325(1344, 320); M102(300); M325(1408, 384); M102(304); M325(1472, 448); M102(308); M316(1600, 1664); M313(); M247(); M248()
-	M56(1728); M326(); M104(); M105(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $1760, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ3_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y13
+	VMOVUPS constants<>+224(SB), Y13
 	VMOVUPS constants<>+384(SB), Y15
-	VMOVUPS constants<>+640(SB), Y14
-	VMOVUPS constants<>+672(SB), Y12
-	VMOVUPS constants<>+704(SB), Y11
+	VMOVUPS constants<>+608(SB), Y14
+	VMOVUPS constants<>+640(SB), Y12
+	VMOVUPS constants<>+672(SB), Y11
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M163(512, 0); M108(0); M163(576, 64); M108(64); M163(640, 128); M108(128); M163(704, 192); M108(192); M327(1536, 1664); M328(); M108(256); M163(768, 256); M108(320); M163(832, 320); M108(384); M163(896, 384); M108(448); M163(960, 448); M108(512); M329(); M108(576)
-	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M278(512, 0); M108(640); M278(576, 64); M108(704); M278(640, 128); M108(768); M278(704, 192); M108(832); M330(); M108(896); M278(768, 256); M108(960); M278(832, 320); M108(1024); M278(896, 384); M108(1088); M278(960, 448); M108(1152); M331(); M108(1216)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M165(512, 0); M108(1280); M165(576, 64); M108(1344); M165(640, 128); M108(1408); M165(704, 192); M108(1472); M332(1600, 1664); M328(); M108(1536); M165(768, 256); M108(1600); M165(832, 320); M108(1664); M165(896, 384); M108(1728); M165(960, 448); M108(1792); M329(); M108(1856)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M282(512, 0); M108(1920); M282(576, 64); M108(1984); M282(640, 128); M108(2048); M282(704, 192); M108(2112); M330(); M108(2176); M282(768, 256); M108(2240); M282(832, 320); M108(2304); M282(896, 384); M108(2368); M282(960, 448); M108(2432); M331(); M108(2496)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M283(1024, 0); M108(2560); M283(1088, 64); M108(2624); M283(1152, 128); M108(2688); M283(1216, 192); M108(2752); M333(1536, 1664); M328(); M108(2816); M283(1280, 256); M108(2880); M283(1344, 320); M108(2944); M283(1408, 384); M108(3008); M283(1472, 448); M108(3072); M329(); M108(3136)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M285(1024, 0); M108(3200); M285(1088, 64); M108(3264); M285(1152, 128); M108(3328); M285(1216, 192); M108(3392); M330(); M108(3456); M285(1280, 256); M108(3520); M285(1344, 320); M108(3584); M285(1408, 384); M108(3648); M285(1472, 448); M108(3712); M331(); M108(3776)
-	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M286(1024, 0); M108(3840); M286(1088, 64); M108(3904); M286(1152, 128); M108(3968); M286(1216, 192); M108(4032); M334(1600, 1664); M328(); M108(4096); M286(1280, 256); M108(4160); M286(1344, 320); M108(4224); M286(1408, 384); M108(4288); M286(1472, 448); M108(4352); M329(); M108(4416)
-	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M288(1024, 0); M108(4480); M288(1088, 64); M108(4544); M288(1152, 128); M108(4608); M288(1216, 192); M108(4672); M330(); M108(4736); M288(1280, 256); M108(4800); M288(1344, 320); M108(4864); M288(1408, 384); M108(4928); M288(1472, 448); M108(4992); M331(); M108(5056)
-	M56(1728); M108(5120)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M171(512, 0); M131(0); M171(576, 64); M131(64); M171(640, 128); M131(128); M171(704, 192); M131(192); M301(1536, 1664); M302(); M131(256); M171(768, 256); M131(320); M171(832, 320); M131(384); M171(896, 384); M131(448); M171(960, 448); M131(512); M303(); M131(576)
+	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M266(512, 0); M131(640); M266(576, 64); M131(704); M266(640, 128); M131(768); M266(704, 192); M131(832); M304(); M131(896); M266(768, 256); M131(960); M266(832, 320); M131(1024); M266(896, 384); M131(1088); M266(960, 448); M131(1152); M305(); M131(1216)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M173(512, 0); M131(1280); M173(576, 64); M131(1344); M173(640, 128); M131(1408); M173(704, 192); M131(1472); M306(1600, 1664); M302(); M131(1536); M173(768, 256); M131(1600); M173(832, 320); M131(1664); M173(896, 384); M131(1728); M173(960, 448); M131(1792); M303(); M131(1856)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M270(512, 0); M131(1920); M270(576, 64); M131(1984); M270(640, 128); M131(2048); M270(704, 192); M131(2112); M304(); M131(2176); M270(768, 256); M131(2240); M270(832, 320); M131(2304); M270(896, 384); M131(2368); M270(960, 448); M131(2432); M305(); M131(2496)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M271(1024, 0); M131(2560); M271(1088, 64); M131(2624); M271(1152, 128); M131(2688); M271(1216, 192); M131(2752); M307(1536, 1664); M302(); M131(2816); M271(1280, 256); M131(2880); M271(1344, 320); M131(2944); M271(1408, 384); M131(3008); M271(1472, 448); M131(3072); M303(); M131(3136)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M273(1024, 0); M131(3200); M273(1088, 64); M131(3264); M273(1152, 128); M131(3328); M273(1216, 192); M131(3392); M304(); M131(3456); M273(1280, 256); M131(3520); M273(1344, 320); M131(3584); M273(1408, 384); M131(3648); M273(1472, 448); M131(3712); M305(); M131(3776)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M274(1024, 0); M131(3840); M274(1088, 64); M131(3904); M274(1152, 128); M131(3968); M274(1216, 192); M131(4032); M308(1600, 1664); M302(); M131(4096); M274(1280, 256); M131(4160); M274(1344, 320); M131(4224); M274(1408, 384); M131(4288); M274(1472, 448); M131(4352); M303(); M131(4416)
+	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M276(1024, 0); M131(4480); M276(1088, 64); M131(4544); M276(1152, 128); M131(4608); M276(1216, 192); M131(4672); M304(); M131(4736); M276(1280, 256); M131(4800); M276(1344, 320); M131(4864); M276(1408, 384); M131(4928); M276(1472, 448); M131(4992); M305(); M131(5056)
+	M50(1728); M131(5120)
 	ADDQ $1760, SI
 	ADDQ $5184, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ3_K_4_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·productQ4_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+640(SB), Y13
+	VMOVUPS constants<>+736(SB), Y14
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M132(256); M138(); M47(0); M44(); M132(320); M47(4); M132(384); M47(8); M45(); M132(448); M47(12); M132(512); M47(16); M48(); M132(576); M47(20); M132(640); M47(24); M49(); M132(704); M47(28); M44(); M186(64); M187(); M188(); M139()
+	M133(256); M138(); M47(32); M45(); M133(320); M47(36); M133(384); M47(40); M48(); M133(448); M47(44); M133(512); M47(48); M49(); M133(576); M47(52); M44(); M133(640); M47(56); M133(704); M47(60); M45(); M189(); M188(); M190()
+	M132(768); M138(); M47(64); M48(); M132(832); M47(68); M132(896); M47(72); M49(); M132(960); M47(76); M132(1024); M47(80); M44(); M132(1088); M47(84); M45(); M132(1152); M47(88); M132(1216); M47(92); M48(); M192(); M188(); M190()
+	M133(768); M138(); M47(96); M49(); M133(832); M47(100); M133(896); M47(104); M44(); M133(960); M47(108); M45(); M133(1024); M47(112); M133(1088); M47(116); M48(); M133(1152); M47(120); M133(1216); M47(124); M49(); M193(); M188(); M190()
+	M132(1280); M138(); M47(128); M44(); M132(1344); M47(132); M132(1408); M47(136); M45(); M132(1472); M47(140); M48(); M132(1536); M47(144); M132(1600); M47(148); M49(); M132(1664); M47(152); M132(1728); M47(156); M44(); M309(192, 64); M187(); M188(); M190()
+	M133(1280); M138(); M47(160); M45(); M133(1344); M47(164); M48(); M133(1408); M47(168); M133(1472); M47(172); M49(); M133(1536); M47(176); M133(1600); M47(180); M44(); M133(1664); M47(184); M133(1728); M47(188); M45(); M189(); M188(); M190()
+	M132(1792); M138(); M47(192); M48(); M132(1856); M47(196); M49(); M132(1920); M47(200); M132(1984); M47(204); M44(); M132(2048); M47(208); M132(2112); M47(212); M45(); M132(2176); M47(216); M132(2240); M47(220); M48(); M192(); M188(); M190()
+	M49(); M133(1792); M138(); M47(224); M133(1856); M47(228); M133(1920); M47(232); M133(1984); M47(236); M133(2048); M47(240); M133(2112); M47(244); M133(2176); M47(248); M133(2240); M47(252); M193(); M188(); M190()
+	M186(128); M196(); M197(260); M198(); M199(264); M310(192, 128); M196(); M199(268); M198(); M199(272); M50(32); M200(); M50(0); M201(); M53(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M54()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M55()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+736(SB), Y14
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M132(256); M142(); M59(0); M44(); M132(320); M59(4); M132(384); M59(8); M45(); M132(448); M59(12); M132(512); M59(16); M48(); M132(576); M59(20); M132(640); M59(24); M49(); M132(704); M59(28); M44(); M202(64); M203(); M204(); M143()
+	M133(256); M142(); M59(32); M45(); M133(320); M59(36); M133(384); M59(40); M48(); M133(448); M59(44); M133(512); M59(48); M49(); M133(576); M59(52); M44(); M133(640); M59(56); M133(704); M59(60); M45(); M205(); M204(); M206()
+	M132(768); M142(); M59(64); M48(); M132(832); M59(68); M132(896); M59(72); M49(); M132(960); M59(76); M132(1024); M59(80); M44(); M132(1088); M59(84); M45(); M132(1152); M59(88); M132(1216); M59(92); M48(); M207(); M204(); M206()
+	M133(768); M142(); M59(96); M49(); M133(832); M59(100); M133(896); M59(104); M44(); M133(960); M59(108); M45(); M133(1024); M59(112); M133(1088); M59(116); M48(); M133(1152); M59(120); M133(1216); M59(124); M49(); M208(); M204(); M206()
+	M132(1280); M142(); M59(128); M44(); M132(1344); M59(132); M132(1408); M59(136); M45(); M132(1472); M59(140); M48(); M132(1536); M59(144); M132(1600); M59(148); M49(); M132(1664); M59(152); M132(1728); M59(156); M44(); M311(192, 64); M203(); M204(); M206()
+	M133(1280); M142(); M59(160); M45(); M133(1344); M59(164); M48(); M133(1408); M59(168); M133(1472); M59(172); M49(); M133(1536); M59(176); M133(1600); M59(180); M44(); M133(1664); M59(184); M133(1728); M59(188); M45(); M205(); M204(); M206()
+	M132(1792); M142(); M59(192); M48(); M132(1856); M59(196); M49(); M132(1920); M59(200); M132(1984); M59(204); M44(); M132(2048); M59(208); M132(2112); M59(212); M45(); M132(2176); M59(216); M132(2240); M59(220); M48(); M207(); M204(); M206()
+	M49(); M133(1792); M142(); M59(224); M133(1856); M59(228); M133(1920); M59(232); M133(1984); M59(236); M133(2048); M59(240); M133(2112); M59(244); M133(2176); M59(248); M133(2240); M59(252); M208(); M204(); M206()
+	M202(128); M210(); M211(260); M212(); M213(264); M312(192, 128); M210(); M213(268); M212(); M213(272); M50(32); M214(); M50(0); M215(); M62(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M63()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M64()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+640(SB), Y13
+	VMOVUPS constants<>+736(SB), Y14
+	M65()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M66()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M132(256); M146(); M68(0); M44(); M132(320); M68(4); M132(384); M68(8); M45(); M132(448); M68(12); M132(512); M68(16); M48(); M132(576); M68(20); M132(640); M68(24); M49(); M132(704); M68(28); M44(); M216(64); M217(); M218(); M147()
+	M133(256); M146(); M68(32); M45(); M133(320); M68(36); M133(384); M68(40); M48(); M133(448); M68(44); M133(512); M68(48); M49(); M133(576); M68(52); M44(); M133(640); M68(56); M133(704); M68(60); M45(); M219(); M218(); M220()
+	M132(768); M146(); M68(64); M48(); M132(832); M68(68); M132(896); M68(72); M49(); M132(960); M68(76); M132(1024); M68(80); M44(); M132(1088); M68(84); M45(); M132(1152); M68(88); M132(1216); M68(92); M48(); M221(); M218(); M220()
+	M133(768); M146(); M68(96); M49(); M133(832); M68(100); M133(896); M68(104); M44(); M133(960); M68(108); M45(); M133(1024); M68(112); M133(1088); M68(116); M48(); M133(1152); M68(120); M133(1216); M68(124); M49(); M222(); M218(); M220()
+	M132(1280); M146(); M68(128); M44(); M132(1344); M68(132); M132(1408); M68(136); M45(); M132(1472); M68(140); M48(); M132(1536); M68(144); M132(1600); M68(148); M49(); M132(1664); M68(152); M132(1728); M68(156); M44(); M313(192, 64); M217(); M218(); M220()
+	M133(1280); M146(); M68(160); M45(); M133(1344); M68(164); M48(); M133(1408); M68(168); M133(1472); M68(172); M49(); M133(1536); M68(176); M133(1600); M68(180); M44(); M133(1664); M68(184); M133(1728); M68(188); M45(); M219(); M218(); M220()
+	M132(1792); M146(); M68(192); M48(); M132(1856); M68(196); M49(); M132(1920); M68(200); M132(1984); M68(204); M44(); M132(2048); M68(208); M132(2112); M68(212); M45(); M132(2176); M68(216); M132(2240); M68(220); M48(); M221(); M218(); M220()
+	M49(); M133(1792); M146(); M68(224); M133(1856); M68(228); M133(1920); M68(232); M133(1984); M68(236); M133(2048); M68(240); M133(2112); M68(244); M133(2176); M68(248); M133(2240); M68(252); M222(); M218(); M220()
+	M216(128); M224(); M225(260); M226(); M227(264); M314(192, 128); M224(); M227(268); M226(); M227(272); M50(32); M228(); M50(0); M229(); M71(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M72()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M73()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+736(SB), Y14
+	M74()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M75()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M132(256); M150(); M77(0); M44(); M132(320); M77(4); M132(384); M77(8); M45(); M132(448); M77(12); M132(512); M77(16); M48(); M132(576); M77(20); M132(640); M77(24); M49(); M132(704); M77(28); M44(); M202(64); M203(); M230(); M151()
+	M133(256); M150(); M77(32); M45(); M133(320); M77(36); M133(384); M77(40); M48(); M133(448); M77(44); M133(512); M77(48); M49(); M133(576); M77(52); M44(); M133(640); M77(56); M133(704); M77(60); M45(); M205(); M230(); M231()
+	M132(768); M150(); M77(64); M48(); M132(832); M77(68); M132(896); M77(72); M49(); M132(960); M77(76); M132(1024); M77(80); M44(); M132(1088); M77(84); M45(); M132(1152); M77(88); M132(1216); M77(92); M48(); M207(); M230(); M231()
+	M133(768); M150(); M77(96); M49(); M133(832); M77(100); M133(896); M77(104); M44(); M133(960); M77(108); M45(); M133(1024); M77(112); M133(1088); M77(116); M48(); M133(1152); M77(120); M133(1216); M77(124); M49(); M208(); M230(); M231()
+	M132(1280); M150(); M77(128); M44(); M132(1344); M77(132); M132(1408); M77(136); M45(); M132(1472); M77(140); M48(); M132(1536); M77(144); M132(1600); M77(148); M49(); M132(1664); M77(152); M132(1728); M77(156); M44(); M311(192, 64); M203(); M230(); M231()
+	M133(1280); M150(); M77(160); M45(); M133(1344); M77(164); M48(); M133(1408); M77(168); M133(1472); M77(172); M49(); M133(1536); M77(176); M133(1600); M77(180); M44(); M133(1664); M77(184); M133(1728); M77(188); M45(); M205(); M230(); M231()
+	M132(1792); M150(); M77(192); M48(); M132(1856); M77(196); M49(); M132(1920); M77(200); M132(1984); M77(204); M44(); M132(2048); M77(208); M132(2112); M77(212); M45(); M132(2176); M77(216); M132(2240); M77(220); M48(); M207(); M230(); M231()
+	M49(); M133(1792); M150(); M77(224); M133(1856); M77(228); M133(1920); M77(232); M133(1984); M77(236); M133(2048); M77(240); M133(2112); M77(244); M133(2176); M77(248); M133(2240); M77(252); M208(); M230(); M231()
+	M202(128); M210(); M232(260); M212(); M233(264); M312(192, 128); M210(); M233(268); M212(); M233(272); M50(32); M234(); M50(0); M235(); M80(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M81()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M82()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_K_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
+	M162()
 	JMP start
 resume:
+	M103()
+	M163()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M102()
+	MOVL $8, DI
+piece:
+	M136()
+	M107(0); M146(); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28); M107(512); M218(); M237()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M107(0); M225(4); M107(64); M227(8); M107(128); M227(12); M107(192); M227(16); M107(256); M228(); M107(320); M238(); M166(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
+	DECQ CX
+	JNZ block
+	M103()
+	M167()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_K_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M264()
+	M239()
 	MOVL $8, DI
 piece:
-	M265()
-	M82(32); M112(0); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M226(); M266(); M82(36); M112(320); M83(16); M112(384); M83(20); M112(448); M83(24); M112(512); M83(28); M112(576); M226(); M266()
-	ADDQ $640, SI
-	ADDQ $40, DX
+	M136()
+	M107(0); M150(); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28); M107(512); M230(); M231()
+	ADDQ $576, SI
+	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M112(0); M335(); M85(); M113(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
+	M107(0); M232(4); M107(64); M233(8); M107(128); M233(12); M107(192); M233(16); M107(256); M234(); M107(320); M235(); M114(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ3_K_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	VPXOR Y2, Y2, Y2
-	M268()
-	MOVL $8, DI
-piece:
-	M265()
-	M91(32); M112(0); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M234(); M269(); M91(36); M112(320); M92(16); M112(384); M92(20); M112(448); M92(24); M112(512); M92(28); M112(576); M234(); M269()
-	ADDQ $640, SI
-	ADDQ $40, DX
-	DECL DI
-	JNZ piece
-	M112(0); M336(); M94(); M117(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ3_K_6_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ4_K_5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M271()
+	M240()
 	MOVL $8, DI
 piece:
-	M265()
-	M100(32); M112(0); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M247(); M272(); M100(36); M112(320); M102(16); M112(384); M102(20); M112(448); M102(24); M112(512); M102(28); M112(576); M247(); M272()
-	ADDQ $640, SI
-	ADDQ $40, DX
+	M136()
+	M107(0); M154(); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28); M107(512); M241(); M242()
+	ADDQ $576, SI
+	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M112(0); M337(); M104(); M121(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
+	M107(0); M243(4); M107(64); M244(8); M107(128); M244(12); M107(192); M244(16); M107(256); M245(); M107(320); M246(); M120(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ4_K_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M247()
+	MOVL $8, DI
+piece:
+	M136()
+	M107(0); M158(); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28); M107(512); M248(); M249()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M107(0); M250(4); M107(64); M251(8); M107(128); M251(12); M107(192); M251(16); M107(256); M252(); M107(320); M253(); M126(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -11279,716 +10030,425 @@ TEXT ·prepareQ4_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+32(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M48(128)
-	M48(256)
-	M48(384)
-	M48(512)
-	M48(640)
-	M48(768)
-	M48(896)
-	M49(256)
-	M338(0, 0, 260)
-	M338(128, 32, 262)
-	M338(256, 64, 264)
-	M338(384, 96, 266)
-	M338(512, 128, 268)
-	M338(640, 160, 270)
-	M338(768, 192, 272)
-	M338(896, 224, 274)
+	VMOVUPS constants<>+64(SB), Y4
+	M128(0)
+	M128(128)
+	M128(256)
+	M128(384)
+	M128(512)
+	M128(640)
+	M128(768)
+	M128(896)
+	M129(256)
+	M315(0, 0, 260)
+	M315(128, 32, 262)
+	M315(256, 64, 264)
+	M315(384, 96, 266)
+	M315(512, 128, 268)
+	M315(640, 160, 270)
+	M315(768, 192, 272)
+	M315(896, 224, 274)
 	ADDQ $1024, SI
 	ADDQ $276, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ4_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+672(SB), Y13
-	VMOVUPS constants<>+736(SB), Y14
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M124(256); M130(); M55(0); M124(320); M55(4); M124(384); M55(8); M124(448); M55(12); M124(512); M55(16); M124(576); M55(20); M124(640); M55(24); M124(704); M55(28); M178(64); M179(); M180(); M131()
-	M125(256); M130(); M55(32); M125(320); M55(36); M125(384); M55(40); M125(448); M55(44); M125(512); M55(48); M125(576); M55(52); M125(640); M55(56); M125(704); M55(60); M181(); M180(); M182()
-	M186()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M187()
-	M124(768); M130(); M55(64); M124(832); M55(68); M124(896); M55(72); M124(960); M55(76); M124(1024); M55(80); M124(1088); M55(84); M124(1152); M55(88); M124(1216); M55(92); M178(64); M184(); M180(); M182()
-	M125(768); M130(); M55(96); M125(832); M55(100); M125(896); M55(104); M125(960); M55(108); M125(1024); M55(112); M125(1088); M55(116); M125(1152); M55(120); M125(1216); M55(124); M185(); M180(); M182()
-	M186()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M187()
-	M124(1280); M130(); M55(128); M124(1344); M55(132); M124(1408); M55(136); M124(1472); M55(140); M124(1536); M55(144); M124(1600); M55(148); M124(1664); M55(152); M124(1728); M55(156); M339(192, 64); M179(); M180(); M182()
-	M125(1280); M130(); M55(160); M125(1344); M55(164); M125(1408); M55(168); M125(1472); M55(172); M125(1536); M55(176); M125(1600); M55(180); M125(1664); M55(184); M125(1728); M55(188); M181(); M180(); M182()
-	M186()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M187()
-	M124(1792); M130(); M55(192); M124(1856); M55(196); M124(1920); M55(200); M124(1984); M55(204); M124(2048); M55(208); M124(2112); M55(212); M124(2176); M55(216); M124(2240); M55(220); M339(192, 64); M184(); M180(); M182()
-	M125(1792); M130(); M55(224); M125(1856); M55(228); M125(1920); M55(232); M125(1984); M55(236); M125(2048); M55(240); M125(2112); M55(244); M125(2176); M55(248); M125(2240); M55(252); M185(); M180(); M182()
-	M178(128); M190(); M191(260); M192(); M193(264); M340(192, 128); M190(); M193(268); M192(); M193(272); M56(32); M194(); M56(0); M195(); M59(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2304, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M60()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M61()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+736(SB), Y14
-	M62()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M63()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M124(256); M134(); M65(0); M124(320); M65(4); M124(384); M65(8); M124(448); M65(12); M124(512); M65(16); M124(576); M65(20); M124(640); M65(24); M124(704); M65(28); M196(64); M197(); M198(); M135()
-	M125(256); M134(); M65(32); M125(320); M65(36); M125(384); M65(40); M125(448); M65(44); M125(512); M65(48); M125(576); M65(52); M125(640); M65(56); M125(704); M65(60); M199(); M198(); M200()
-	M203()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M204()
-	M124(768); M134(); M65(64); M124(832); M65(68); M124(896); M65(72); M124(960); M65(76); M124(1024); M65(80); M124(1088); M65(84); M124(1152); M65(88); M124(1216); M65(92); M196(64); M201(); M198(); M200()
-	M125(768); M134(); M65(96); M125(832); M65(100); M125(896); M65(104); M125(960); M65(108); M125(1024); M65(112); M125(1088); M65(116); M125(1152); M65(120); M125(1216); M65(124); M202(); M198(); M200()
-	M203()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M204()
-	M124(1280); M134(); M65(128); M124(1344); M65(132); M124(1408); M65(136); M124(1472); M65(140); M124(1536); M65(144); M124(1600); M65(148); M124(1664); M65(152); M124(1728); M65(156); M341(192, 64); M197(); M198(); M200()
-	M125(1280); M134(); M65(160); M125(1344); M65(164); M125(1408); M65(168); M125(1472); M65(172); M125(1536); M65(176); M125(1600); M65(180); M125(1664); M65(184); M125(1728); M65(188); M199(); M198(); M200()
-	M203()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M204()
-	M124(1792); M134(); M65(192); M124(1856); M65(196); M124(1920); M65(200); M124(1984); M65(204); M124(2048); M65(208); M124(2112); M65(212); M124(2176); M65(216); M124(2240); M65(220); M341(192, 64); M201(); M198(); M200()
-	M125(1792); M134(); M65(224); M125(1856); M65(228); M125(1920); M65(232); M125(1984); M65(236); M125(2048); M65(240); M125(2112); M65(244); M125(2176); M65(248); M125(2240); M65(252); M202(); M198(); M200()
-	M196(128); M206(); M207(260); M208(); M209(264); M342(192, 128); M206(); M209(268); M208(); M209(272); M56(32); M210(); M56(0); M211(); M68(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2304, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M69()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M70()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+672(SB), Y13
-	VMOVUPS constants<>+736(SB), Y14
-	M71()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M72()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M124(256); M138(); M74(0); M124(320); M74(4); M124(384); M74(8); M124(448); M74(12); M124(512); M74(16); M124(576); M74(20); M124(640); M74(24); M124(704); M74(28); M212(64); M213(); M214(); M139()
-	M125(256); M138(); M74(32); M125(320); M74(36); M125(384); M74(40); M125(448); M74(44); M125(512); M74(48); M125(576); M74(52); M125(640); M74(56); M125(704); M74(60); M215(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M124(768); M138(); M74(64); M124(832); M74(68); M124(896); M74(72); M124(960); M74(76); M124(1024); M74(80); M124(1088); M74(84); M124(1152); M74(88); M124(1216); M74(92); M212(64); M217(); M214(); M216()
-	M125(768); M138(); M74(96); M125(832); M74(100); M125(896); M74(104); M125(960); M74(108); M125(1024); M74(112); M125(1088); M74(116); M125(1152); M74(120); M125(1216); M74(124); M218(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M124(1280); M138(); M74(128); M124(1344); M74(132); M124(1408); M74(136); M124(1472); M74(140); M124(1536); M74(144); M124(1600); M74(148); M124(1664); M74(152); M124(1728); M74(156); M343(192, 64); M213(); M214(); M216()
-	M125(1280); M138(); M74(160); M125(1344); M74(164); M125(1408); M74(168); M125(1472); M74(172); M125(1536); M74(176); M125(1600); M74(180); M125(1664); M74(184); M125(1728); M74(188); M215(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M124(1792); M138(); M74(192); M124(1856); M74(196); M124(1920); M74(200); M124(1984); M74(204); M124(2048); M74(208); M124(2112); M74(212); M124(2176); M74(216); M124(2240); M74(220); M343(192, 64); M217(); M214(); M216()
-	M125(1792); M138(); M74(224); M125(1856); M74(228); M125(1920); M74(232); M125(1984); M74(236); M125(2048); M74(240); M125(2112); M74(244); M125(2176); M74(248); M125(2240); M74(252); M218(); M214(); M216()
-	M212(128); M220(); M221(260); M222(); M223(264); M344(192, 128); M220(); M223(268); M222(); M223(272); M56(32); M224(); M56(0); M225(); M77(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2304, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M78()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M79()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+736(SB), Y14
-	M80()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M81()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M124(256); M142(); M83(0); M124(320); M83(4); M124(384); M83(8); M124(448); M83(12); M124(512); M83(16); M124(576); M83(20); M124(640); M83(24); M124(704); M83(28); M196(64); M197(); M226(); M143()
-	M125(256); M142(); M83(32); M125(320); M83(36); M125(384); M83(40); M125(448); M83(44); M125(512); M83(48); M125(576); M83(52); M125(640); M83(56); M125(704); M83(60); M199(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M124(768); M142(); M83(64); M124(832); M83(68); M124(896); M83(72); M124(960); M83(76); M124(1024); M83(80); M124(1088); M83(84); M124(1152); M83(88); M124(1216); M83(92); M196(64); M201(); M226(); M227()
-	M125(768); M142(); M83(96); M125(832); M83(100); M125(896); M83(104); M125(960); M83(108); M125(1024); M83(112); M125(1088); M83(116); M125(1152); M83(120); M125(1216); M83(124); M202(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M124(1280); M142(); M83(128); M124(1344); M83(132); M124(1408); M83(136); M124(1472); M83(140); M124(1536); M83(144); M124(1600); M83(148); M124(1664); M83(152); M124(1728); M83(156); M341(192, 64); M197(); M226(); M227()
-	M125(1280); M142(); M83(160); M125(1344); M83(164); M125(1408); M83(168); M125(1472); M83(172); M125(1536); M83(176); M125(1600); M83(180); M125(1664); M83(184); M125(1728); M83(188); M199(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M124(1792); M142(); M83(192); M124(1856); M83(196); M124(1920); M83(200); M124(1984); M83(204); M124(2048); M83(208); M124(2112); M83(212); M124(2176); M83(216); M124(2240); M83(220); M341(192, 64); M201(); M226(); M227()
-	M125(1792); M142(); M83(224); M125(1856); M83(228); M125(1920); M83(232); M125(1984); M83(236); M125(2048); M83(240); M125(2112); M83(244); M125(2176); M83(248); M125(2240); M83(252); M202(); M226(); M227()
-	M196(128); M206(); M228(260); M208(); M229(264); M342(192, 128); M206(); M229(268); M208(); M229(272); M56(32); M230(); M56(0); M231(); M86(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2304, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M87()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M88()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_K_1x5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+736(SB), Y14
-	M89()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M90()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M124(256); M146(); M92(0); M124(320); M92(4); M124(384); M92(8); M124(448); M92(12); M124(512); M92(16); M124(576); M92(20); M124(640); M92(24); M124(704); M92(28); M232(64); M233(); M234(); M147()
-	M125(256); M146(); M92(32); M125(320); M92(36); M125(384); M92(40); M125(448); M92(44); M125(512); M92(48); M125(576); M92(52); M125(640); M92(56); M125(704); M92(60); M232(64); M235(); M234(); M236()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M124(768); M146(); M92(64); M124(832); M92(68); M124(896); M92(72); M124(960); M92(76); M124(1024); M92(80); M124(1088); M92(84); M124(1152); M92(88); M124(1216); M92(92); M232(64); M237(); M234(); M236()
-	M125(768); M146(); M92(96); M125(832); M92(100); M125(896); M92(104); M125(960); M92(108); M125(1024); M92(112); M125(1088); M92(116); M125(1152); M92(120); M125(1216); M92(124); M232(64); M238(); M234(); M236()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M124(1280); M146(); M92(128); M124(1344); M92(132); M124(1408); M92(136); M124(1472); M92(140); M124(1536); M92(144); M124(1600); M92(148); M124(1664); M92(152); M124(1728); M92(156); M345(192, 64); M233(); M234(); M236()
-	M125(1280); M146(); M92(160); M125(1344); M92(164); M125(1408); M92(168); M125(1472); M92(172); M125(1536); M92(176); M125(1600); M92(180); M125(1664); M92(184); M125(1728); M92(188); M345(192, 64); M235(); M234(); M236()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M124(1792); M146(); M92(192); M124(1856); M92(196); M124(1920); M92(200); M124(1984); M92(204); M124(2048); M92(208); M124(2112); M92(212); M124(2176); M92(216); M124(2240); M92(220); M345(192, 64); M237(); M234(); M236()
-	M125(1792); M146(); M92(224); M125(1856); M92(228); M125(1920); M92(232); M125(1984); M92(236); M125(2048); M92(240); M125(2112); M92(244); M125(2176); M92(248); M125(2240); M92(252); M345(192, 64); M238(); M234(); M236()
-	M232(128); M240(); M241(260); M232(128); M242(); M243(264); M346(192, 128); M240(); M243(268); M346(192, 128); M242(); M243(272); M56(32); M244(); M56(0); M245(); M95(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2304, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M96()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M97()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_K_1x6_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M98()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M99()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M126(256); M150(); M102(0); M126(320); M102(4); M126(384); M102(8); M126(448); M102(12); M126(512); M102(16); M126(576); M102(20); M126(640); M102(24); M126(704); M102(28); M347(64); M233(); M247(); M151()
-	M127(256); M150(); M102(32); M127(320); M102(36); M127(384); M102(40); M127(448); M102(44); M127(512); M102(48); M127(576); M102(52); M127(640); M102(56); M127(704); M102(60); M347(64); M235(); M247(); M248()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M126(768); M150(); M102(64); M126(832); M102(68); M126(896); M102(72); M126(960); M102(76); M126(1024); M102(80); M126(1088); M102(84); M126(1152); M102(88); M126(1216); M102(92); M347(64); M237(); M247(); M248()
-	M127(768); M150(); M102(96); M127(832); M102(100); M127(896); M102(104); M127(960); M102(108); M127(1024); M102(112); M127(1088); M102(116); M127(1152); M102(120); M127(1216); M102(124); M347(64); M238(); M247(); M248()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M126(1280); M150(); M102(128); M126(1344); M102(132); M126(1408); M102(136); M126(1472); M102(140); M126(1536); M102(144); M126(1600); M102(148); M126(1664); M102(152); M126(1728); M102(156); M348(192, 64); M233(); M247(); M248()
-	M127(1280); M150(); M102(160); M127(1344); M102(164); M127(1408); M102(168); M127(1472); M102(172); M127(1536); M102(176); M127(1600); M102(180); M127(1664); M102(184); M127(1728); M102(188); M348(192, 64); M235(); M247(); M248()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M126(1792); M150(); M102(192); M126(1856); M102(196); M126(1920); M102(200); M126(1984); M102(204); M126(2048); M102(208); M126(2112); M102(212); M126(2176); M102(216); M126(2240); M102(220); M348(192, 64); M237(); M247(); M248()
-	M127(1792); M150(); M102(224); M127(1856); M102(228); M127(1920); M102(232); M127(1984); M102(236); M127(2048); M102(240); M127(2112); M102(244); M127(2176); M102(248); M127(2240); M102(252); M348(192, 64); M238(); M247(); M248()
-	M347(128); M240(); M252(260); M347(128); M242(); M253(264); M316(192, 128); M240(); M253(268); M316(192, 128); M242(); M253(272); M56(32); M254(); M56(0); M255(); M105(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2304, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ4_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+672(SB), Y13
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+640(SB), Y13
 	VMOVUPS constants<>+736(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M124(256); M108(0); M124(320); M108(64); M124(384); M108(128); M124(448); M108(192); M124(512); M108(256); M124(576); M108(320); M124(640); M108(384); M124(704); M108(448); M256(64); M257(); M108(512)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M125(256); M108(576); M125(320); M108(640); M125(384); M108(704); M125(448); M108(768); M125(512); M108(832); M125(576); M108(896); M125(640); M108(960); M125(704); M108(1024); M258(); M108(1088)
-	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M124(768); M108(1152); M124(832); M108(1216); M124(896); M108(1280); M124(960); M108(1344); M124(1024); M108(1408); M124(1088); M108(1472); M124(1152); M108(1536); M124(1216); M108(1600); M259(); M108(1664)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M125(768); M108(1728); M125(832); M108(1792); M125(896); M108(1856); M125(960); M108(1920); M125(1024); M108(1984); M125(1088); M108(2048); M125(1152); M108(2112); M125(1216); M108(2176); M260(); M108(2240)
-	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M124(1280); M108(2304); M124(1344); M108(2368); M124(1408); M108(2432); M124(1472); M108(2496); M124(1536); M108(2560); M124(1600); M108(2624); M124(1664); M108(2688); M124(1728); M108(2752); M349(192, 64); M257(); M108(2816)
-	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M125(1280); M108(2880); M125(1344); M108(2944); M125(1408); M108(3008); M125(1472); M108(3072); M125(1536); M108(3136); M125(1600); M108(3200); M125(1664); M108(3264); M125(1728); M108(3328); M258(); M108(3392)
-	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M124(1792); M108(3456); M124(1856); M108(3520); M124(1920); M108(3584); M124(1984); M108(3648); M124(2048); M108(3712); M124(2112); M108(3776); M124(2176); M108(3840); M124(2240); M108(3904); M259(); M108(3968)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M125(1792); M108(4032); M125(1856); M108(4096); M125(1920); M108(4160); M125(1984); M108(4224); M125(2048); M108(4288); M125(2112); M108(4352); M125(2176); M108(4416); M125(2240); M108(4480); M260(); M108(4544)
-	M256(128); M262(); M108(4608); M263(); M108(4672); M350(192, 128); M262(); M108(4736); M263(); M108(4800); M56(32); M108(4864); M56(0); M108(4928)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M132(256); M131(0); M132(320); M131(64); M132(384); M131(128); M132(448); M131(192); M132(512); M131(256); M132(576); M131(320); M132(640); M131(384); M132(704); M131(448); M255(64); M256(); M131(512)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M133(256); M131(576); M133(320); M131(640); M133(384); M131(704); M133(448); M131(768); M133(512); M131(832); M133(576); M131(896); M133(640); M131(960); M133(704); M131(1024); M257(); M131(1088)
+	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M132(768); M131(1152); M132(832); M131(1216); M132(896); M131(1280); M132(960); M131(1344); M132(1024); M131(1408); M132(1088); M131(1472); M132(1152); M131(1536); M132(1216); M131(1600); M258(); M131(1664)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M133(768); M131(1728); M133(832); M131(1792); M133(896); M131(1856); M133(960); M131(1920); M133(1024); M131(1984); M133(1088); M131(2048); M133(1152); M131(2112); M133(1216); M131(2176); M259(); M131(2240)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M132(1280); M131(2304); M132(1344); M131(2368); M132(1408); M131(2432); M132(1472); M131(2496); M132(1536); M131(2560); M132(1600); M131(2624); M132(1664); M131(2688); M132(1728); M131(2752); M316(192, 64); M256(); M131(2816)
+	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M133(1280); M131(2880); M133(1344); M131(2944); M133(1408); M131(3008); M133(1472); M131(3072); M133(1536); M131(3136); M133(1600); M131(3200); M133(1664); M131(3264); M133(1728); M131(3328); M257(); M131(3392)
+	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M132(1792); M131(3456); M132(1856); M131(3520); M132(1920); M131(3584); M132(1984); M131(3648); M132(2048); M131(3712); M132(2112); M131(3776); M132(2176); M131(3840); M132(2240); M131(3904); M258(); M131(3968)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M133(1792); M131(4032); M133(1856); M131(4096); M133(1920); M131(4160); M133(1984); M131(4224); M133(2048); M131(4288); M133(2112); M131(4352); M133(2176); M131(4416); M133(2240); M131(4480); M259(); M131(4544)
+	M255(128); M261(); M131(4608); M262(); M131(4672); M317(192, 128); M261(); M131(4736); M262(); M131(4800); M50(32); M131(4864); M50(0); M131(4928)
 	ADDQ $2304, SI
 	ADDQ $4992, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_K_4_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·productQ5_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
+	VMOVUPS constants<>+640(SB), Y12
+	VMOVUPS constants<>+736(SB), Y13
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M169(768, 256); M138(); M47(0); M44(); M169(832, 320); M47(4); M45(); M169(896, 384); M47(8); M169(960, 448); M47(12); M48(); M169(1024, 512); M47(16); M49(); M169(1088, 576); M47(20); M169(1152, 640); M47(24); M44(); M169(1216, 704); M47(28); M45(); M318(64); M187(); M188(); M139()
+	M319(768, 256); M138(); M47(32); M48(); M319(832, 320); M47(36); M49(); M319(896, 384); M47(40); M319(960, 448); M47(44); M44(); M319(1024, 512); M47(48); M45(); M319(1088, 576); M47(52); M48(); M319(1152, 640); M47(56); M319(1216, 704); M47(60); M49(); M189(); M188(); M190()
+	M44(); M171(1280, 256); M138(); M47(64); M171(1344, 320); M47(68); M45(); M171(1408, 384); M47(72); M48(); M171(1472, 448); M47(76); M171(1536, 512); M47(80); M49(); M171(1600, 576); M47(84); M44(); M171(1664, 640); M47(88); M171(1728, 704); M47(92); M45(); M192(); M188(); M190()
+	M48(); M320(1280, 256); M138(); M47(96); M320(1344, 320); M47(100); M49(); M320(1408, 384); M47(104); M44(); M320(1472, 448); M47(108); M45(); M320(1536, 512); M47(112); M320(1600, 576); M47(116); M48(); M320(1664, 640); M47(120); M49(); M320(1728, 704); M47(124); M193(); M188(); M190()
+	M44(); M321(1792, 256); M138(); M47(128); M45(); M321(1856, 320); M47(132); M321(1920, 384); M47(136); M48(); M321(1984, 448); M47(140); M49(); M321(2048, 512); M47(144); M321(2112, 576); M47(148); M44(); M321(2176, 640); M47(152); M45(); M321(2240, 704); M47(156); M322(192, 64); M187(); M188(); M190()
+	M48(); M174(1792, 256); M138(); M47(160); M49(); M174(1856, 320); M47(164); M44(); M174(1920, 384); M47(168); M174(1984, 448); M47(172); M45(); M174(2048, 512); M47(176); M48(); M174(2112, 576); M47(180); M174(2176, 640); M47(184); M49(); M174(2240, 704); M47(188); M44(); M189(); M188(); M190()
+	M271(2304, 256); M138(); M47(192); M45(); M271(2368, 320); M47(196); M48(); M271(2432, 384); M47(200); M271(2496, 448); M47(204); M49(); M271(2560, 512); M47(208); M44(); M271(2624, 576); M47(212); M271(2688, 640); M47(216); M45(); M271(2752, 704); M47(220); M48(); M192(); M188(); M190()
+	M49(); M176(2304, 256); M138(); M47(224); M176(2368, 320); M47(228); M176(2432, 384); M47(232); M176(2496, 448); M47(236); M176(2560, 512); M47(240); M176(2624, 576); M47(244); M176(2688, 640); M47(248); M176(2752, 704); M47(252); M193(); M188(); M190()
+	M318(128); M196(); M197(260); M198(); M199(264); M323(192, 128); M196(); M199(268); M198(); M199(272); M50(32); M200(); M50(0); M201(); M53(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M54()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M55()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M169(768, 256); M142(); M59(0); M44(); M169(832, 320); M59(4); M45(); M169(896, 384); M59(8); M169(960, 448); M59(12); M48(); M169(1024, 512); M59(16); M49(); M169(1088, 576); M59(20); M169(1152, 640); M59(24); M44(); M169(1216, 704); M59(28); M45(); M324(64); M203(); M204(); M143()
+	M319(768, 256); M142(); M59(32); M48(); M319(832, 320); M59(36); M49(); M319(896, 384); M59(40); M319(960, 448); M59(44); M44(); M319(1024, 512); M59(48); M45(); M319(1088, 576); M59(52); M48(); M319(1152, 640); M59(56); M319(1216, 704); M59(60); M49(); M205(); M204(); M206()
+	M44(); M171(1280, 256); M142(); M59(64); M171(1344, 320); M59(68); M45(); M171(1408, 384); M59(72); M48(); M171(1472, 448); M59(76); M171(1536, 512); M59(80); M49(); M171(1600, 576); M59(84); M44(); M171(1664, 640); M59(88); M171(1728, 704); M59(92); M45(); M207(); M204(); M206()
+	M48(); M320(1280, 256); M142(); M59(96); M320(1344, 320); M59(100); M49(); M320(1408, 384); M59(104); M44(); M320(1472, 448); M59(108); M45(); M320(1536, 512); M59(112); M320(1600, 576); M59(116); M48(); M320(1664, 640); M59(120); M49(); M320(1728, 704); M59(124); M208(); M204(); M206()
+	M44(); M321(1792, 256); M142(); M59(128); M45(); M321(1856, 320); M59(132); M321(1920, 384); M59(136); M48(); M321(1984, 448); M59(140); M49(); M321(2048, 512); M59(144); M321(2112, 576); M59(148); M44(); M321(2176, 640); M59(152); M45(); M321(2240, 704); M59(156); M311(192, 64); M203(); M204(); M206()
+	M48(); M174(1792, 256); M142(); M59(160); M49(); M174(1856, 320); M59(164); M44(); M174(1920, 384); M59(168); M174(1984, 448); M59(172); M45(); M174(2048, 512); M59(176); M48(); M174(2112, 576); M59(180); M174(2176, 640); M59(184); M49(); M174(2240, 704); M59(188); M44(); M205(); M204(); M206()
+	M271(2304, 256); M142(); M59(192); M45(); M271(2368, 320); M59(196); M48(); M271(2432, 384); M59(200); M271(2496, 448); M59(204); M49(); M271(2560, 512); M59(208); M44(); M271(2624, 576); M59(212); M271(2688, 640); M59(216); M45(); M271(2752, 704); M59(220); M48(); M207(); M204(); M206()
+	M49(); M176(2304, 256); M142(); M59(224); M176(2368, 320); M59(228); M176(2432, 384); M59(232); M176(2496, 448); M59(236); M176(2560, 512); M59(240); M176(2624, 576); M59(244); M176(2688, 640); M59(248); M176(2752, 704); M59(252); M208(); M204(); M206()
+	M324(128); M210(); M211(260); M212(); M213(264); M312(192, 128); M210(); M213(268); M212(); M213(272); M50(32); M214(); M50(0); M215(); M62(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M63()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M64()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
+	VMOVUPS constants<>+640(SB), Y12
+	VMOVUPS constants<>+736(SB), Y13
+	M65()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M66()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M169(768, 256); M146(); M68(0); M44(); M169(832, 320); M68(4); M45(); M169(896, 384); M68(8); M169(960, 448); M68(12); M48(); M169(1024, 512); M68(16); M49(); M169(1088, 576); M68(20); M169(1152, 640); M68(24); M44(); M169(1216, 704); M68(28); M45(); M325(64); M217(); M218(); M147()
+	M319(768, 256); M146(); M68(32); M48(); M319(832, 320); M68(36); M49(); M319(896, 384); M68(40); M319(960, 448); M68(44); M44(); M319(1024, 512); M68(48); M45(); M319(1088, 576); M68(52); M48(); M319(1152, 640); M68(56); M319(1216, 704); M68(60); M49(); M219(); M218(); M220()
+	M44(); M171(1280, 256); M146(); M68(64); M171(1344, 320); M68(68); M45(); M171(1408, 384); M68(72); M48(); M171(1472, 448); M68(76); M171(1536, 512); M68(80); M49(); M171(1600, 576); M68(84); M44(); M171(1664, 640); M68(88); M171(1728, 704); M68(92); M45(); M221(); M218(); M220()
+	M48(); M320(1280, 256); M146(); M68(96); M320(1344, 320); M68(100); M49(); M320(1408, 384); M68(104); M44(); M320(1472, 448); M68(108); M45(); M320(1536, 512); M68(112); M320(1600, 576); M68(116); M48(); M320(1664, 640); M68(120); M49(); M320(1728, 704); M68(124); M222(); M218(); M220()
+	M44(); M321(1792, 256); M146(); M68(128); M45(); M321(1856, 320); M68(132); M321(1920, 384); M68(136); M48(); M321(1984, 448); M68(140); M49(); M321(2048, 512); M68(144); M321(2112, 576); M68(148); M44(); M321(2176, 640); M68(152); M45(); M321(2240, 704); M68(156); M326(192, 64); M217(); M218(); M220()
+	M48(); M174(1792, 256); M146(); M68(160); M49(); M174(1856, 320); M68(164); M44(); M174(1920, 384); M68(168); M174(1984, 448); M68(172); M45(); M174(2048, 512); M68(176); M48(); M174(2112, 576); M68(180); M174(2176, 640); M68(184); M49(); M174(2240, 704); M68(188); M44(); M219(); M218(); M220()
+	M271(2304, 256); M146(); M68(192); M45(); M271(2368, 320); M68(196); M48(); M271(2432, 384); M68(200); M271(2496, 448); M68(204); M49(); M271(2560, 512); M68(208); M44(); M271(2624, 576); M68(212); M271(2688, 640); M68(216); M45(); M271(2752, 704); M68(220); M48(); M221(); M218(); M220()
+	M49(); M176(2304, 256); M146(); M68(224); M176(2368, 320); M68(228); M176(2432, 384); M68(232); M176(2496, 448); M68(236); M176(2560, 512); M68(240); M176(2624, 576); M68(244); M176(2688, 640); M68(248); M176(2752, 704); M68(252); M222(); M218(); M220()
+	M325(128); M224(); M225(260); M226(); M227(264); M327(192, 128); M224(); M227(268); M226(); M227(272); M50(32); M228(); M50(0); M229(); M71(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M72()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M73()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
+	M74()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M75()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M169(768, 256); M150(); M77(0); M44(); M169(832, 320); M77(4); M45(); M169(896, 384); M77(8); M169(960, 448); M77(12); M48(); M169(1024, 512); M77(16); M49(); M169(1088, 576); M77(20); M169(1152, 640); M77(24); M44(); M169(1216, 704); M77(28); M45(); M324(64); M203(); M230(); M151()
+	M319(768, 256); M150(); M77(32); M48(); M319(832, 320); M77(36); M49(); M319(896, 384); M77(40); M319(960, 448); M77(44); M44(); M319(1024, 512); M77(48); M45(); M319(1088, 576); M77(52); M48(); M319(1152, 640); M77(56); M319(1216, 704); M77(60); M49(); M205(); M230(); M231()
+	M44(); M171(1280, 256); M150(); M77(64); M171(1344, 320); M77(68); M45(); M171(1408, 384); M77(72); M48(); M171(1472, 448); M77(76); M171(1536, 512); M77(80); M49(); M171(1600, 576); M77(84); M44(); M171(1664, 640); M77(88); M171(1728, 704); M77(92); M45(); M207(); M230(); M231()
+	M48(); M320(1280, 256); M150(); M77(96); M320(1344, 320); M77(100); M49(); M320(1408, 384); M77(104); M44(); M320(1472, 448); M77(108); M45(); M320(1536, 512); M77(112); M320(1600, 576); M77(116); M48(); M320(1664, 640); M77(120); M49(); M320(1728, 704); M77(124); M208(); M230(); M231()
+	M44(); M321(1792, 256); M150(); M77(128); M45(); M321(1856, 320); M77(132); M321(1920, 384); M77(136); M48(); M321(1984, 448); M77(140); M49(); M321(2048, 512); M77(144); M321(2112, 576); M77(148); M44(); M321(2176, 640); M77(152); M45(); M321(2240, 704); M77(156); M311(192, 64); M203(); M230(); M231()
+	M48(); M174(1792, 256); M150(); M77(160); M49(); M174(1856, 320); M77(164); M44(); M174(1920, 384); M77(168); M174(1984, 448); M77(172); M45(); M174(2048, 512); M77(176); M48(); M174(2112, 576); M77(180); M174(2176, 640); M77(184); M49(); M174(2240, 704); M77(188); M44(); M205(); M230(); M231()
+	M271(2304, 256); M150(); M77(192); M45(); M271(2368, 320); M77(196); M48(); M271(2432, 384); M77(200); M271(2496, 448); M77(204); M49(); M271(2560, 512); M77(208); M44(); M271(2624, 576); M77(212); M271(2688, 640); M77(216); M45(); M271(2752, 704); M77(220); M48(); M207(); M230(); M231()
+	M49(); M176(2304, 256); M150(); M77(224); M176(2368, 320); M77(228); M176(2432, 384); M77(232); M176(2496, 448); M77(236); M176(2560, 512); M77(240); M176(2624, 576); M77(244); M176(2688, 640); M77(248); M176(2752, 704); M77(252); M208(); M230(); M231()
+	M324(128); M210(); M232(260); M212(); M233(264); M312(192, 128); M210(); M233(268); M212(); M233(272); M50(32); M234(); M50(0); M235(); M80(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M81()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M82()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_K_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
+	M162()
 	JMP start
 resume:
+	M103()
+	M163()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M102()
+	MOVL $8, DI
+piece:
+	M136()
+	M107(0); M146(); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28); M107(512); M218(); M237()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M107(0); M225(4); M107(64); M227(8); M107(128); M227(12); M107(192); M227(16); M107(256); M228(); M107(320); M238(); M166(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
+	DECQ CX
+	JNZ block
+	M103()
+	M167()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_K_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M264()
+	M239()
 	MOVL $8, DI
 piece:
-	M128()
-	M112(0); M142(); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28); M112(512); M226(); M266()
+	M136()
+	M107(0); M150(); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28); M107(512); M230(); M231()
 	ADDQ $576, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M112(0); M228(4); M112(64); M229(8); M112(128); M229(12); M112(192); M229(16); M112(256); M230(); M112(320); M267(); M113(0)
+	M107(0); M232(4); M107(64); M233(8); M107(128); M233(12); M107(192); M233(16); M107(256); M234(); M107(320); M235(); M114(0)
 	ADDQ $384, SI
 	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ4_K_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	VPXOR Y2, Y2, Y2
-	M268()
-	MOVL $8, DI
-piece:
-	M128()
-	M112(0); M146(); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28); M112(512); M234(); M269()
-	ADDQ $576, SI
-	ADDQ $32, DX
-	DECL DI
-	JNZ piece
-	M112(0); M241(4); M112(64); M243(8); M112(128); M243(12); M112(192); M243(16); M112(256); M244(); M112(320); M270(); M117(0)
-	ADDQ $384, SI
-	ADDQ $20, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ4_K_6_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ5_K_5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M271()
+	M240()
 	MOVL $8, DI
 piece:
-	M128()
-	M112(0); M150(); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28); M112(512); M247(); M272()
+	M136()
+	M107(0); M154(); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28); M107(512); M241(); M242()
 	ADDQ $576, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M112(0); M252(4); M112(64); M253(8); M112(128); M253(12); M112(192); M253(16); M112(256); M254(); M112(320); M273(); M121(0)
+	M107(0); M243(4); M107(64); M244(8); M107(128); M244(12); M107(192); M244(16); M107(256); M245(); M107(320); M246(); M120(0)
 	ADDQ $384, SI
 	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ5_K_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M247()
+	MOVL $8, DI
+piece:
+	M136()
+	M107(0); M158(); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28); M107(512); M248(); M249()
+	ADDQ $576, SI
+	ADDQ $32, DX
+	DECL DI
+	JNZ piece
+	M107(0); M250(4); M107(64); M251(8); M107(128); M251(12); M107(192); M251(16); M107(256); M252(); M107(320); M253(); M126(0)
+	ADDQ $384, SI
+	ADDQ $20, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -12000,719 +10460,422 @@ TEXT ·prepareQ5_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+32(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M48(128)
-	M48(256)
-	M48(384)
-	M48(512)
-	M48(640)
-	M48(768)
-	M48(896)
-	M49(256)
-	M338(0, 0, 260)
-	M338(128, 32, 262)
-	M338(256, 64, 264)
-	M338(384, 96, 266)
-	M338(512, 128, 268)
-	M338(640, 160, 270)
-	M338(768, 192, 272)
-	M338(896, 224, 274)
+	VMOVUPS constants<>+64(SB), Y4
+	M128(0)
+	M128(128)
+	M128(256)
+	M128(384)
+	M128(512)
+	M128(640)
+	M128(768)
+	M128(896)
+	M129(256)
+	M315(0, 0, 260)
+	M315(128, 32, 262)
+	M315(256, 64, 264)
+	M315(384, 96, 266)
+	M315(512, 128, 268)
+	M315(640, 160, 270)
+	M315(768, 192, 272)
+	M315(896, 224, 274)
 	ADDQ $1024, SI
 	ADDQ $276, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ5_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
-	VMOVUPS constants<>+672(SB), Y12
-	VMOVUPS constants<>+736(SB), Y13
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M161(768, 256); M130(); M55(0); M161(832, 320); M55(4); M161(896, 384); M55(8); M161(960, 448); M55(12); M161(1024, 512); M55(16); M161(1088, 576); M55(20); M161(1152, 640); M55(24); M161(1216, 704); M55(28); M351(64); M179(); M180(); M131()
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M352(768, 256); M130(); M55(32); M352(832, 320); M55(36); M352(896, 384); M55(40); M352(960, 448); M55(44); M352(1024, 512); M55(48); M352(1088, 576); M55(52); M352(1152, 640); M55(56); M352(1216, 704); M55(60); M181(); M180(); M182()
-	M186()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M187()
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M163(1280, 256); M130(); M55(64); M163(1344, 320); M55(68); M163(1408, 384); M55(72); M163(1472, 448); M55(76); M163(1536, 512); M55(80); M163(1600, 576); M55(84); M163(1664, 640); M55(88); M163(1728, 704); M55(92); M351(64); M184(); M180(); M182()
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M353(1280, 256); M130(); M55(96); M353(1344, 320); M55(100); M353(1408, 384); M55(104); M353(1472, 448); M55(108); M353(1536, 512); M55(112); M353(1600, 576); M55(116); M353(1664, 640); M55(120); M353(1728, 704); M55(124); M185(); M180(); M182()
-	M186()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M187()
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M354(1792, 256); M130(); M55(128); M354(1856, 320); M55(132); M354(1920, 384); M55(136); M354(1984, 448); M55(140); M354(2048, 512); M55(144); M354(2112, 576); M55(148); M354(2176, 640); M55(152); M354(2240, 704); M55(156); M355(192, 64); M179(); M180(); M182()
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M166(1792, 256); M130(); M55(160); M166(1856, 320); M55(164); M166(1920, 384); M55(168); M166(1984, 448); M55(172); M166(2048, 512); M55(176); M166(2112, 576); M55(180); M166(2176, 640); M55(184); M166(2240, 704); M55(188); M181(); M180(); M182()
-	M186()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M187()
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M283(2304, 256); M130(); M55(192); M283(2368, 320); M55(196); M283(2432, 384); M55(200); M283(2496, 448); M55(204); M283(2560, 512); M55(208); M283(2624, 576); M55(212); M283(2688, 640); M55(216); M283(2752, 704); M55(220); M355(192, 64); M184(); M180(); M182()
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M168(2304, 256); M130(); M55(224); M168(2368, 320); M55(228); M168(2432, 384); M55(232); M168(2496, 448); M55(236); M168(2560, 512); M55(240); M168(2624, 576); M55(244); M168(2688, 640); M55(248); M168(2752, 704); M55(252); M185(); M180(); M182()
-	M351(128); M190(); M191(260); M192(); M193(264); M356(192, 128); M190(); M193(268); M192(); M193(272); M56(32); M194(); M56(0); M195(); M59(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2816, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M60()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M61()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
-	M62()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M63()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M161(768, 256); M134(); M65(0); M161(832, 320); M65(4); M161(896, 384); M65(8); M161(960, 448); M65(12); M161(1024, 512); M65(16); M161(1088, 576); M65(20); M161(1152, 640); M65(24); M161(1216, 704); M65(28); M357(64); M197(); M198(); M135()
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M352(768, 256); M134(); M65(32); M352(832, 320); M65(36); M352(896, 384); M65(40); M352(960, 448); M65(44); M352(1024, 512); M65(48); M352(1088, 576); M65(52); M352(1152, 640); M65(56); M352(1216, 704); M65(60); M199(); M198(); M200()
-	M203()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M204()
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M163(1280, 256); M134(); M65(64); M163(1344, 320); M65(68); M163(1408, 384); M65(72); M163(1472, 448); M65(76); M163(1536, 512); M65(80); M163(1600, 576); M65(84); M163(1664, 640); M65(88); M163(1728, 704); M65(92); M357(64); M201(); M198(); M200()
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M353(1280, 256); M134(); M65(96); M353(1344, 320); M65(100); M353(1408, 384); M65(104); M353(1472, 448); M65(108); M353(1536, 512); M65(112); M353(1600, 576); M65(116); M353(1664, 640); M65(120); M353(1728, 704); M65(124); M202(); M198(); M200()
-	M203()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M204()
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M354(1792, 256); M134(); M65(128); M354(1856, 320); M65(132); M354(1920, 384); M65(136); M354(1984, 448); M65(140); M354(2048, 512); M65(144); M354(2112, 576); M65(148); M354(2176, 640); M65(152); M354(2240, 704); M65(156); M341(192, 64); M197(); M198(); M200()
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M166(1792, 256); M134(); M65(160); M166(1856, 320); M65(164); M166(1920, 384); M65(168); M166(1984, 448); M65(172); M166(2048, 512); M65(176); M166(2112, 576); M65(180); M166(2176, 640); M65(184); M166(2240, 704); M65(188); M199(); M198(); M200()
-	M203()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M204()
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M283(2304, 256); M134(); M65(192); M283(2368, 320); M65(196); M283(2432, 384); M65(200); M283(2496, 448); M65(204); M283(2560, 512); M65(208); M283(2624, 576); M65(212); M283(2688, 640); M65(216); M283(2752, 704); M65(220); M341(192, 64); M201(); M198(); M200()
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M168(2304, 256); M134(); M65(224); M168(2368, 320); M65(228); M168(2432, 384); M65(232); M168(2496, 448); M65(236); M168(2560, 512); M65(240); M168(2624, 576); M65(244); M168(2688, 640); M65(248); M168(2752, 704); M65(252); M202(); M198(); M200()
-	M357(128); M206(); M207(260); M208(); M209(264); M342(192, 128); M206(); M209(268); M208(); M209(272); M56(32); M210(); M56(0); M211(); M68(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2816, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M69()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M70()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
-	VMOVUPS constants<>+672(SB), Y12
-	VMOVUPS constants<>+736(SB), Y13
-	M71()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M72()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M161(768, 256); M138(); M74(0); M161(832, 320); M74(4); M161(896, 384); M74(8); M161(960, 448); M74(12); M161(1024, 512); M74(16); M161(1088, 576); M74(20); M161(1152, 640); M74(24); M161(1216, 704); M74(28); M358(64); M213(); M214(); M139()
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M352(768, 256); M138(); M74(32); M352(832, 320); M74(36); M352(896, 384); M74(40); M352(960, 448); M74(44); M352(1024, 512); M74(48); M352(1088, 576); M74(52); M352(1152, 640); M74(56); M352(1216, 704); M74(60); M215(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M163(1280, 256); M138(); M74(64); M163(1344, 320); M74(68); M163(1408, 384); M74(72); M163(1472, 448); M74(76); M163(1536, 512); M74(80); M163(1600, 576); M74(84); M163(1664, 640); M74(88); M163(1728, 704); M74(92); M358(64); M217(); M214(); M216()
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M353(1280, 256); M138(); M74(96); M353(1344, 320); M74(100); M353(1408, 384); M74(104); M353(1472, 448); M74(108); M353(1536, 512); M74(112); M353(1600, 576); M74(116); M353(1664, 640); M74(120); M353(1728, 704); M74(124); M218(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M354(1792, 256); M138(); M74(128); M354(1856, 320); M74(132); M354(1920, 384); M74(136); M354(1984, 448); M74(140); M354(2048, 512); M74(144); M354(2112, 576); M74(148); M354(2176, 640); M74(152); M354(2240, 704); M74(156); M359(192, 64); M213(); M214(); M216()
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M166(1792, 256); M138(); M74(160); M166(1856, 320); M74(164); M166(1920, 384); M74(168); M166(1984, 448); M74(172); M166(2048, 512); M74(176); M166(2112, 576); M74(180); M166(2176, 640); M74(184); M166(2240, 704); M74(188); M215(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M283(2304, 256); M138(); M74(192); M283(2368, 320); M74(196); M283(2432, 384); M74(200); M283(2496, 448); M74(204); M283(2560, 512); M74(208); M283(2624, 576); M74(212); M283(2688, 640); M74(216); M283(2752, 704); M74(220); M359(192, 64); M217(); M214(); M216()
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M168(2304, 256); M138(); M74(224); M168(2368, 320); M74(228); M168(2432, 384); M74(232); M168(2496, 448); M74(236); M168(2560, 512); M74(240); M168(2624, 576); M74(244); M168(2688, 640); M74(248); M168(2752, 704); M74(252); M218(); M214(); M216()
-	M358(128); M220(); M221(260); M222(); M223(264); M360(192, 128); M220(); M223(268); M222(); M223(272); M56(32); M224(); M56(0); M225(); M77(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2816, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M78()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M79()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
-	M80()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M81()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M161(768, 256); M142(); M83(0); M161(832, 320); M83(4); M161(896, 384); M83(8); M161(960, 448); M83(12); M161(1024, 512); M83(16); M161(1088, 576); M83(20); M161(1152, 640); M83(24); M161(1216, 704); M83(28); M357(64); M197(); M226(); M143()
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M352(768, 256); M142(); M83(32); M352(832, 320); M83(36); M352(896, 384); M83(40); M352(960, 448); M83(44); M352(1024, 512); M83(48); M352(1088, 576); M83(52); M352(1152, 640); M83(56); M352(1216, 704); M83(60); M199(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M163(1280, 256); M142(); M83(64); M163(1344, 320); M83(68); M163(1408, 384); M83(72); M163(1472, 448); M83(76); M163(1536, 512); M83(80); M163(1600, 576); M83(84); M163(1664, 640); M83(88); M163(1728, 704); M83(92); M357(64); M201(); M226(); M227()
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M353(1280, 256); M142(); M83(96); M353(1344, 320); M83(100); M353(1408, 384); M83(104); M353(1472, 448); M83(108); M353(1536, 512); M83(112); M353(1600, 576); M83(116); M353(1664, 640); M83(120); M353(1728, 704); M83(124); M202(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M354(1792, 256); M142(); M83(128); M354(1856, 320); M83(132); M354(1920, 384); M83(136); M354(1984, 448); M83(140); M354(2048, 512); M83(144); M354(2112, 576); M83(148); M354(2176, 640); M83(152); M354(2240, 704); M83(156); M341(192, 64); M197(); M226(); M227()
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M166(1792, 256); M142(); M83(160); M166(1856, 320); M83(164); M166(1920, 384); M83(168); M166(1984, 448); M83(172); M166(2048, 512); M83(176); M166(2112, 576); M83(180); M166(2176, 640); M83(184); M166(2240, 704); M83(188); M199(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M283(2304, 256); M142(); M83(192); M283(2368, 320); M83(196); M283(2432, 384); M83(200); M283(2496, 448); M83(204); M283(2560, 512); M83(208); M283(2624, 576); M83(212); M283(2688, 640); M83(216); M283(2752, 704); M83(220); M341(192, 64); M201(); M226(); M227()
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M168(2304, 256); M142(); M83(224); M168(2368, 320); M83(228); M168(2432, 384); M83(232); M168(2496, 448); M83(236); M168(2560, 512); M83(240); M168(2624, 576); M83(244); M168(2688, 640); M83(248); M168(2752, 704); M83(252); M202(); M226(); M227()
-	M357(128); M206(); M228(260); M208(); M229(264); M342(192, 128); M206(); M229(268); M208(); M229(272); M56(32); M230(); M56(0); M231(); M86(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2816, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M87()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M88()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_K_1x5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
-	M89()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M90()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M161(768, 256); M146(); M92(0); M161(832, 320); M92(4); M161(896, 384); M92(8); M161(960, 448); M92(12); M161(1024, 512); M92(16); M161(1088, 576); M92(20); M161(1152, 640); M92(24); M161(1216, 704); M92(28); M347(64); M233(); M234(); M147()
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M352(768, 256); M146(); M92(32); M352(832, 320); M92(36); M352(896, 384); M92(40); M352(960, 448); M92(44); M352(1024, 512); M92(48); M352(1088, 576); M92(52); M352(1152, 640); M92(56); M352(1216, 704); M92(60); M347(64); M235(); M234(); M236()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M163(1280, 256); M146(); M92(64); M163(1344, 320); M92(68); M163(1408, 384); M92(72); M163(1472, 448); M92(76); M163(1536, 512); M92(80); M163(1600, 576); M92(84); M163(1664, 640); M92(88); M163(1728, 704); M92(92); M347(64); M237(); M234(); M236()
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M353(1280, 256); M146(); M92(96); M353(1344, 320); M92(100); M353(1408, 384); M92(104); M353(1472, 448); M92(108); M353(1536, 512); M92(112); M353(1600, 576); M92(116); M353(1664, 640); M92(120); M353(1728, 704); M92(124); M347(64); M238(); M234(); M236()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M354(1792, 256); M146(); M92(128); M354(1856, 320); M92(132); M354(1920, 384); M92(136); M354(1984, 448); M92(140); M354(2048, 512); M92(144); M354(2112, 576); M92(148); M354(2176, 640); M92(152); M354(2240, 704); M92(156); M345(192, 64); M233(); M234(); M236()
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M166(1792, 256); M146(); M92(160); M166(1856, 320); M92(164); M166(1920, 384); M92(168); M166(1984, 448); M92(172); M166(2048, 512); M92(176); M166(2112, 576); M92(180); M166(2176, 640); M92(184); M166(2240, 704); M92(188); M345(192, 64); M235(); M234(); M236()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M283(2304, 256); M146(); M92(192); M283(2368, 320); M92(196); M283(2432, 384); M92(200); M283(2496, 448); M92(204); M283(2560, 512); M92(208); M283(2624, 576); M92(212); M283(2688, 640); M92(216); M283(2752, 704); M92(220); M345(192, 64); M237(); M234(); M236()
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M168(2304, 256); M146(); M92(224); M168(2368, 320); M92(228); M168(2432, 384); M92(232); M168(2496, 448); M92(236); M168(2560, 512); M92(240); M168(2624, 576); M92(244); M168(2688, 640); M92(248); M168(2752, 704); M92(252); M345(192, 64); M238(); M234(); M236()
-	M347(128); M240(); M241(260); M347(128); M242(); M243(264); M346(192, 128); M240(); M243(268); M346(192, 128); M242(); M243(272); M56(32); M244(); M56(0); M245(); M95(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2816, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M96()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M97()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_K_1x6_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M98()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M99()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M169(768, 256); M150(); M102(0); M169(832, 320); M102(4); M169(896, 384); M102(8); M169(960, 448); M102(12); M169(1024, 512); M102(16); M169(1088, 576); M102(20); M169(1152, 640); M102(24); M169(1216, 704); M102(28); M347(64); M233(); M247(); M151()
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); M361(768, 256); M150(); M102(32); M361(832, 320); M102(36); M361(896, 384); M102(40); M361(960, 448); M102(44); M361(1024, 512); M102(48); M361(1088, 576); M102(52); M361(1152, 640); M102(56); M361(1216, 704); M102(60); M347(64); M235(); M247(); M248()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M171(1280, 256); M150(); M102(64); M171(1344, 320); M102(68); M171(1408, 384); M102(72); M171(1472, 448); M102(76); M171(1536, 512); M102(80); M171(1600, 576); M102(84); M171(1664, 640); M102(88); M171(1728, 704); M102(92); M347(64); M237(); M247(); M248()
-	PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M362(1280, 256); M150(); M102(96); M362(1344, 320); M102(100); M362(1408, 384); M102(104); M362(1472, 448); M102(108); M362(1536, 512); M102(112); M362(1600, 576); M102(116); M362(1664, 640); M102(120); M362(1728, 704); M102(124); M347(64); M238(); M247(); M248()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M363(1792, 256); M150(); M102(128); M363(1856, 320); M102(132); M363(1920, 384); M102(136); M363(1984, 448); M102(140); M363(2048, 512); M102(144); M363(2112, 576); M102(148); M363(2176, 640); M102(152); M363(2240, 704); M102(156); M348(192, 64); M233(); M247(); M248()
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); M174(1792, 256); M150(); M102(160); M174(1856, 320); M102(164); M174(1920, 384); M102(168); M174(1984, 448); M102(172); M174(2048, 512); M102(176); M174(2112, 576); M102(180); M174(2176, 640); M102(184); M174(2240, 704); M102(188); M348(192, 64); M235(); M247(); M248()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 4928(SI); PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); M364(2304, 256); M150(); M102(192); M364(2368, 320); M102(196); M364(2432, 384); M102(200); M364(2496, 448); M102(204); M364(2560, 512); M102(208); M364(2624, 576); M102(212); M364(2688, 640); M102(216); M364(2752, 704); M102(220); M348(192, 64); M237(); M247(); M248()
-	PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); PREFETCHT0 5440(SI); PREFETCHT0 5504(SI); PREFETCHT0 5568(SI); M176(2304, 256); M150(); M102(224); M176(2368, 320); M102(228); M176(2432, 384); M102(232); M176(2496, 448); M102(236); M176(2560, 512); M102(240); M176(2624, 576); M102(244); M176(2688, 640); M102(248); M176(2752, 704); M102(252); M348(192, 64); M238(); M247(); M248()
-	M347(128); M240(); M252(260); M347(128); M242(); M253(264); M316(192, 128); M240(); M253(268); M316(192, 128); M242(); M253(272); M56(32); M254(); M56(0); M255(); M105(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2816, DI
-	ADDQ $276, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ5_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+352(SB), Y14
-	VMOVUPS constants<>+672(SB), Y12
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+320(SB), Y14
+	VMOVUPS constants<>+640(SB), Y12
 	VMOVUPS constants<>+736(SB), Y13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M161(768, 256); M108(0); M161(832, 320); M108(64); M161(896, 384); M108(128); M161(960, 448); M108(192); M161(1024, 512); M108(256); M161(1088, 576); M108(320); M161(1152, 640); M108(384); M161(1216, 704); M108(448); M365(64); M257(); M108(512)
-	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M352(768, 256); M108(576); M352(832, 320); M108(640); M352(896, 384); M108(704); M352(960, 448); M108(768); M352(1024, 512); M108(832); M352(1088, 576); M108(896); M352(1152, 640); M108(960); M352(1216, 704); M108(1024); M258(); M108(1088)
-	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M163(1280, 256); M108(1152); M163(1344, 320); M108(1216); M163(1408, 384); M108(1280); M163(1472, 448); M108(1344); M163(1536, 512); M108(1408); M163(1600, 576); M108(1472); M163(1664, 640); M108(1536); M163(1728, 704); M108(1600); M259(); M108(1664)
-	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M353(1280, 256); M108(1728); M353(1344, 320); M108(1792); M353(1408, 384); M108(1856); M353(1472, 448); M108(1920); M353(1536, 512); M108(1984); M353(1600, 576); M108(2048); M353(1664, 640); M108(2112); M353(1728, 704); M108(2176); M260(); M108(2240)
-	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M354(1792, 256); M108(2304); M354(1856, 320); M108(2368); M354(1920, 384); M108(2432); M354(1984, 448); M108(2496); M354(2048, 512); M108(2560); M354(2112, 576); M108(2624); M354(2176, 640); M108(2688); M354(2240, 704); M108(2752); M366(192, 64); M257(); M108(2816)
-	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M166(1792, 256); M108(2880); M166(1856, 320); M108(2944); M166(1920, 384); M108(3008); M166(1984, 448); M108(3072); M166(2048, 512); M108(3136); M166(2112, 576); M108(3200); M166(2176, 640); M108(3264); M166(2240, 704); M108(3328); M258(); M108(3392)
-	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); M283(2304, 256); M108(3456); M283(2368, 320); M108(3520); M283(2432, 384); M108(3584); M283(2496, 448); M108(3648); M283(2560, 512); M108(3712); M283(2624, 576); M108(3776); M283(2688, 640); M108(3840); M283(2752, 704); M108(3904); M259(); M108(3968)
-	PREFETCHT0 4480(SI); PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); M168(2304, 256); M108(4032); M168(2368, 320); M108(4096); M168(2432, 384); M108(4160); M168(2496, 448); M108(4224); M168(2560, 512); M108(4288); M168(2624, 576); M108(4352); M168(2688, 640); M108(4416); M168(2752, 704); M108(4480); M260(); M108(4544)
-	M365(128); M262(); M108(4608); M263(); M108(4672); M367(192, 128); M262(); M108(4736); M263(); M108(4800); M56(32); M108(4864); M56(0); M108(4928)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M169(768, 256); M131(0); M169(832, 320); M131(64); M169(896, 384); M131(128); M169(960, 448); M131(192); M169(1024, 512); M131(256); M169(1088, 576); M131(320); M169(1152, 640); M131(384); M169(1216, 704); M131(448); M328(64); M256(); M131(512)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M319(768, 256); M131(576); M319(832, 320); M131(640); M319(896, 384); M131(704); M319(960, 448); M131(768); M319(1024, 512); M131(832); M319(1088, 576); M131(896); M319(1152, 640); M131(960); M319(1216, 704); M131(1024); M257(); M131(1088)
+	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M171(1280, 256); M131(1152); M171(1344, 320); M131(1216); M171(1408, 384); M131(1280); M171(1472, 448); M131(1344); M171(1536, 512); M131(1408); M171(1600, 576); M131(1472); M171(1664, 640); M131(1536); M171(1728, 704); M131(1600); M258(); M131(1664)
+	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M320(1280, 256); M131(1728); M320(1344, 320); M131(1792); M320(1408, 384); M131(1856); M320(1472, 448); M131(1920); M320(1536, 512); M131(1984); M320(1600, 576); M131(2048); M320(1664, 640); M131(2112); M320(1728, 704); M131(2176); M259(); M131(2240)
+	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M321(1792, 256); M131(2304); M321(1856, 320); M131(2368); M321(1920, 384); M131(2432); M321(1984, 448); M131(2496); M321(2048, 512); M131(2560); M321(2112, 576); M131(2624); M321(2176, 640); M131(2688); M321(2240, 704); M131(2752); M329(192, 64); M256(); M131(2816)
+	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M174(1792, 256); M131(2880); M174(1856, 320); M131(2944); M174(1920, 384); M131(3008); M174(1984, 448); M131(3072); M174(2048, 512); M131(3136); M174(2112, 576); M131(3200); M174(2176, 640); M131(3264); M174(2240, 704); M131(3328); M257(); M131(3392)
+	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); M271(2304, 256); M131(3456); M271(2368, 320); M131(3520); M271(2432, 384); M131(3584); M271(2496, 448); M131(3648); M271(2560, 512); M131(3712); M271(2624, 576); M131(3776); M271(2688, 640); M131(3840); M271(2752, 704); M131(3904); M258(); M131(3968)
+	PREFETCHT0 4480(SI); PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); M176(2304, 256); M131(4032); M176(2368, 320); M131(4096); M176(2432, 384); M131(4160); M176(2496, 448); M131(4224); M176(2560, 512); M131(4288); M176(2624, 576); M131(4352); M176(2688, 640); M131(4416); M176(2752, 704); M131(4480); M259(); M131(4544)
+	M328(128); M261(); M131(4608); M262(); M131(4672); M330(192, 128); M261(); M131(4736); M262(); M131(4800); M50(32); M131(4864); M50(0); M131(4928)
 	ADDQ $2816, SI
 	ADDQ $4992, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_K_4_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·productQ6_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+640(SB), Y14
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(32); M169(0, 2048); M47(0); M44(); M169(64, 2112); M47(4); M45(); M169(128, 2176); M47(8); M48(); M169(192, 2240); M47(12); M49(); M331(3072); M332(); M188(); M139(); M43(36); M44(); M169(256, 2304); M47(16); M45(); M169(320, 2368); M47(20); M48(); M169(384, 2432); M47(24); M169(448, 2496); M47(28); M49(); M333(); M188(); M190()
+	M43(72); M44(); M171(512, 2048); M47(40); M45(); M171(576, 2112); M47(44); M48(); M171(640, 2176); M47(48); M49(); M171(704, 2240); M47(52); M44(); M334(); M188(); M190(); M43(76); M45(); M171(768, 2304); M47(56); M171(832, 2368); M47(60); M48(); M171(896, 2432); M47(64); M49(); M171(960, 2496); M47(68); M44(); M335(); M188(); M190()
+	M43(112); M45(); M173(0, 2048); M47(80); M48(); M173(64, 2112); M47(84); M49(); M173(128, 2176); M47(88); M44(); M173(192, 2240); M47(92); M331(3136); M332(); M188(); M190(); M43(116); M45(); M173(256, 2304); M47(96); M48(); M173(320, 2368); M47(100); M49(); M173(384, 2432); M47(104); M44(); M173(448, 2496); M47(108); M45(); M333(); M188(); M190()
+	M43(152); M48(); M175(512, 2048); M47(120); M49(); M175(576, 2112); M47(124); M175(640, 2176); M47(128); M44(); M175(704, 2240); M47(132); M45(); M334(); M188(); M190(); M43(156); M48(); M175(768, 2304); M47(136); M49(); M175(832, 2368); M47(140); M44(); M175(896, 2432); M47(144); M45(); M175(960, 2496); M47(148); M48(); M335(); M188(); M190()
+	M43(192); M169(1024, 2560); M47(160); M49(); M169(1088, 2624); M47(164); M44(); M169(1152, 2688); M47(168); M45(); M169(1216, 2752); M47(172); M48(); M331(3200); M332(); M188(); M190(); M43(196); M49(); M169(1280, 2816); M47(176); M44(); M169(1344, 2880); M47(180); M45(); M169(1408, 2944); M47(184); M169(1472, 3008); M47(188); M48(); M333(); M188(); M190()
+	M43(232); M49(); M171(1536, 2560); M47(200); M44(); M171(1600, 2624); M47(204); M45(); M171(1664, 2688); M47(208); M48(); M171(1728, 2752); M47(212); M49(); M334(); M188(); M190(); M43(236); M44(); M171(1792, 2816); M47(216); M171(1856, 2880); M47(220); M45(); M171(1920, 2944); M47(224); M48(); M171(1984, 3008); M47(228); M49(); M335(); M188(); M190()
+	M43(272); M44(); M173(1024, 2560); M47(240); M45(); M173(1088, 2624); M47(244); M48(); M173(1152, 2688); M47(248); M49(); M173(1216, 2752); M47(252); M331(3264); M332(); M188(); M190(); M43(276); M173(1280, 2816); M47(256); M173(1344, 2880); M47(260); M173(1408, 2944); M47(264); M173(1472, 3008); M47(268); M333(); M188(); M190()
+	M43(312); M175(1536, 2560); M47(280); M175(1600, 2624); M47(284); M175(1664, 2688); M47(288); M175(1728, 2752); M47(292); M334(); M188(); M190(); M43(316); M175(1792, 2816); M47(296); M175(1856, 2880); M47(300); M175(1920, 2944); M47(304); M175(1984, 3008); M47(308); M335(); M188(); M190()
+	M50(3328); M277(); M52(); M53(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M54()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M55()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ6_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+640(SB), Y14
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M58(32); M169(0, 2048); M59(0); M44(); M169(64, 2112); M59(4); M45(); M169(128, 2176); M59(8); M48(); M169(192, 2240); M59(12); M49(); M336(3072); M337(); M204(); M143(); M58(36); M44(); M169(256, 2304); M59(16); M45(); M169(320, 2368); M59(20); M48(); M169(384, 2432); M59(24); M169(448, 2496); M59(28); M49(); M338(); M204(); M206()
+	M58(72); M44(); M171(512, 2048); M59(40); M45(); M171(576, 2112); M59(44); M48(); M171(640, 2176); M59(48); M49(); M171(704, 2240); M59(52); M44(); M339(); M204(); M206(); M58(76); M45(); M171(768, 2304); M59(56); M171(832, 2368); M59(60); M48(); M171(896, 2432); M59(64); M49(); M171(960, 2496); M59(68); M44(); M340(); M204(); M206()
+	M58(112); M45(); M173(0, 2048); M59(80); M48(); M173(64, 2112); M59(84); M49(); M173(128, 2176); M59(88); M44(); M173(192, 2240); M59(92); M336(3136); M337(); M204(); M206(); M58(116); M45(); M173(256, 2304); M59(96); M48(); M173(320, 2368); M59(100); M49(); M173(384, 2432); M59(104); M44(); M173(448, 2496); M59(108); M45(); M338(); M204(); M206()
+	M58(152); M48(); M175(512, 2048); M59(120); M49(); M175(576, 2112); M59(124); M175(640, 2176); M59(128); M44(); M175(704, 2240); M59(132); M45(); M339(); M204(); M206(); M58(156); M48(); M175(768, 2304); M59(136); M49(); M175(832, 2368); M59(140); M44(); M175(896, 2432); M59(144); M45(); M175(960, 2496); M59(148); M48(); M340(); M204(); M206()
+	M58(192); M169(1024, 2560); M59(160); M49(); M169(1088, 2624); M59(164); M44(); M169(1152, 2688); M59(168); M45(); M169(1216, 2752); M59(172); M48(); M336(3200); M337(); M204(); M206(); M58(196); M49(); M169(1280, 2816); M59(176); M44(); M169(1344, 2880); M59(180); M45(); M169(1408, 2944); M59(184); M169(1472, 3008); M59(188); M48(); M338(); M204(); M206()
+	M58(232); M49(); M171(1536, 2560); M59(200); M44(); M171(1600, 2624); M59(204); M45(); M171(1664, 2688); M59(208); M48(); M171(1728, 2752); M59(212); M49(); M339(); M204(); M206(); M58(236); M44(); M171(1792, 2816); M59(216); M171(1856, 2880); M59(220); M45(); M171(1920, 2944); M59(224); M48(); M171(1984, 3008); M59(228); M49(); M340(); M204(); M206()
+	M58(272); M44(); M173(1024, 2560); M59(240); M45(); M173(1088, 2624); M59(244); M48(); M173(1152, 2688); M59(248); M49(); M173(1216, 2752); M59(252); M336(3264); M337(); M204(); M206(); M58(276); M173(1280, 2816); M59(256); M173(1344, 2880); M59(260); M173(1408, 2944); M59(264); M173(1472, 3008); M59(268); M338(); M204(); M206()
+	M58(312); M175(1536, 2560); M59(280); M175(1600, 2624); M59(284); M175(1664, 2688); M59(288); M175(1728, 2752); M59(292); M339(); M204(); M206(); M58(316); M175(1792, 2816); M59(296); M175(1856, 2880); M59(300); M175(1920, 2944); M59(304); M175(1984, 3008); M59(308); M340(); M204(); M206()
+	M50(3328); M286(); M61(); M62(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M63()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M64()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ6_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+640(SB), Y14
+	M65()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M66()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M67(32); M169(0, 2048); M68(0); M44(); M169(64, 2112); M68(4); M45(); M169(128, 2176); M68(8); M48(); M169(192, 2240); M68(12); M49(); M341(3072); M342(); M218(); M147(); M67(36); M44(); M169(256, 2304); M68(16); M45(); M169(320, 2368); M68(20); M48(); M169(384, 2432); M68(24); M169(448, 2496); M68(28); M49(); M343(); M218(); M220()
+	M67(72); M44(); M171(512, 2048); M68(40); M45(); M171(576, 2112); M68(44); M48(); M171(640, 2176); M68(48); M49(); M171(704, 2240); M68(52); M44(); M344(); M218(); M220(); M67(76); M45(); M171(768, 2304); M68(56); M171(832, 2368); M68(60); M48(); M171(896, 2432); M68(64); M49(); M171(960, 2496); M68(68); M44(); M345(); M218(); M220()
+	M67(112); M45(); M173(0, 2048); M68(80); M48(); M173(64, 2112); M68(84); M49(); M173(128, 2176); M68(88); M44(); M173(192, 2240); M68(92); M341(3136); M342(); M218(); M220(); M67(116); M45(); M173(256, 2304); M68(96); M48(); M173(320, 2368); M68(100); M49(); M173(384, 2432); M68(104); M44(); M173(448, 2496); M68(108); M45(); M343(); M218(); M220()
+	M67(152); M48(); M175(512, 2048); M68(120); M49(); M175(576, 2112); M68(124); M175(640, 2176); M68(128); M44(); M175(704, 2240); M68(132); M45(); M344(); M218(); M220(); M67(156); M48(); M175(768, 2304); M68(136); M49(); M175(832, 2368); M68(140); M44(); M175(896, 2432); M68(144); M45(); M175(960, 2496); M68(148); M48(); M345(); M218(); M220()
+	M67(192); M169(1024, 2560); M68(160); M49(); M169(1088, 2624); M68(164); M44(); M169(1152, 2688); M68(168); M45(); M169(1216, 2752); M68(172); M48(); M341(3200); M342(); M218(); M220(); M67(196); M49(); M169(1280, 2816); M68(176); M44(); M169(1344, 2880); M68(180); M45(); M169(1408, 2944); M68(184); M169(1472, 3008); M68(188); M48(); M343(); M218(); M220()
+	M67(232); M49(); M171(1536, 2560); M68(200); M44(); M171(1600, 2624); M68(204); M45(); M171(1664, 2688); M68(208); M48(); M171(1728, 2752); M68(212); M49(); M344(); M218(); M220(); M67(236); M44(); M171(1792, 2816); M68(216); M171(1856, 2880); M68(220); M45(); M171(1920, 2944); M68(224); M48(); M171(1984, 3008); M68(228); M49(); M345(); M218(); M220()
+	M67(272); M44(); M173(1024, 2560); M68(240); M45(); M173(1088, 2624); M68(244); M48(); M173(1152, 2688); M68(248); M49(); M173(1216, 2752); M68(252); M341(3264); M342(); M218(); M220(); M67(276); M173(1280, 2816); M68(256); M173(1344, 2880); M68(260); M173(1408, 2944); M68(264); M173(1472, 3008); M68(268); M343(); M218(); M220()
+	M67(312); M175(1536, 2560); M68(280); M175(1600, 2624); M68(284); M175(1664, 2688); M68(288); M175(1728, 2752); M68(292); M344(); M218(); M220(); M67(316); M175(1792, 2816); M68(296); M175(1856, 2880); M68(300); M175(1920, 2944); M68(304); M175(1984, 3008); M68(308); M345(); M218(); M220()
+	M50(3328); M295(); M70(); M71(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M72()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M73()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ6_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+640(SB), Y14
+	M74()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M75()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M76(32); M169(0, 2048); M77(0); M44(); M169(64, 2112); M77(4); M45(); M169(128, 2176); M77(8); M48(); M169(192, 2240); M77(12); M49(); M336(3072); M337(); M230(); M151(); M76(36); M44(); M169(256, 2304); M77(16); M45(); M169(320, 2368); M77(20); M48(); M169(384, 2432); M77(24); M169(448, 2496); M77(28); M49(); M338(); M230(); M231()
+	M76(72); M44(); M171(512, 2048); M77(40); M45(); M171(576, 2112); M77(44); M48(); M171(640, 2176); M77(48); M49(); M171(704, 2240); M77(52); M44(); M339(); M230(); M231(); M76(76); M45(); M171(768, 2304); M77(56); M171(832, 2368); M77(60); M48(); M171(896, 2432); M77(64); M49(); M171(960, 2496); M77(68); M44(); M340(); M230(); M231()
+	M76(112); M45(); M173(0, 2048); M77(80); M48(); M173(64, 2112); M77(84); M49(); M173(128, 2176); M77(88); M44(); M173(192, 2240); M77(92); M336(3136); M337(); M230(); M231(); M76(116); M45(); M173(256, 2304); M77(96); M48(); M173(320, 2368); M77(100); M49(); M173(384, 2432); M77(104); M44(); M173(448, 2496); M77(108); M45(); M338(); M230(); M231()
+	M76(152); M48(); M175(512, 2048); M77(120); M49(); M175(576, 2112); M77(124); M175(640, 2176); M77(128); M44(); M175(704, 2240); M77(132); M45(); M339(); M230(); M231(); M76(156); M48(); M175(768, 2304); M77(136); M49(); M175(832, 2368); M77(140); M44(); M175(896, 2432); M77(144); M45(); M175(960, 2496); M77(148); M48(); M340(); M230(); M231()
+	M76(192); M169(1024, 2560); M77(160); M49(); M169(1088, 2624); M77(164); M44(); M169(1152, 2688); M77(168); M45(); M169(1216, 2752); M77(172); M48(); M336(3200); M337(); M230(); M231(); M76(196); M49(); M169(1280, 2816); M77(176); M44(); M169(1344, 2880); M77(180); M45(); M169(1408, 2944); M77(184); M169(1472, 3008); M77(188); M48(); M338(); M230(); M231()
+	M76(232); M49(); M171(1536, 2560); M77(200); M44(); M171(1600, 2624); M77(204); M45(); M171(1664, 2688); M77(208); M48(); M171(1728, 2752); M77(212); M49(); M339(); M230(); M231(); M76(236); M44(); M171(1792, 2816); M77(216); M171(1856, 2880); M77(220); M45(); M171(1920, 2944); M77(224); M48(); M171(1984, 3008); M77(228); M49(); M340(); M230(); M231()
+	M76(272); M44(); M173(1024, 2560); M77(240); M45(); M173(1088, 2624); M77(244); M48(); M173(1152, 2688); M77(248); M49(); M173(1216, 2752); M77(252); M336(3264); M337(); M230(); M231(); M76(276); M173(1280, 2816); M77(256); M173(1344, 2880); M77(260); M173(1408, 2944); M77(264); M173(1472, 3008); M77(268); M338(); M230(); M231()
+	M76(312); M175(1536, 2560); M77(280); M175(1600, 2624); M77(284); M175(1664, 2688); M77(288); M175(1728, 2752); M77(292); M339(); M230(); M231(); M76(316); M175(1792, 2816); M77(296); M175(1856, 2880); M77(300); M175(1920, 2944); M77(304); M175(1984, 3008); M77(308); M340(); M230(); M231()
+	M50(3328); M296(); M79(); M80(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M81()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M82()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ6_K_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
+	M162()
 	JMP start
 resume:
+	M103()
+	M163()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M102()
+	MOVL $8, DI
+piece:
+	M346()
+	M67(32); M107(0); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M218(); M237(); M67(36); M107(320); M68(16); M107(384); M68(20); M107(448); M68(24); M107(512); M68(28); M107(576); M218(); M237()
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M107(0); M297(); M70(); M166(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M103()
+	M167()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ6_K_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M264()
+	M239()
 	MOVL $8, DI
 piece:
-	M128()
-	M112(0); M142(); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28); M112(512); M226(); M266()
-	ADDQ $576, SI
-	ADDQ $32, DX
+	M346()
+	M76(32); M107(0); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M230(); M231(); M76(36); M107(320); M77(16); M107(384); M77(20); M107(448); M77(24); M107(512); M77(28); M107(576); M230(); M231()
+	ADDQ $640, SI
+	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M112(0); M228(4); M112(64); M229(8); M112(128); M229(12); M112(192); M229(16); M112(256); M230(); M112(320); M267(); M113(0)
-	ADDQ $384, SI
-	ADDQ $20, DX
+	M107(0); M296(); M79(); M114(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_K_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	VPXOR Y2, Y2, Y2
-	M268()
-	MOVL $8, DI
-piece:
-	M128()
-	M112(0); M146(); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28); M112(512); M234(); M269()
-	ADDQ $576, SI
-	ADDQ $32, DX
-	DECL DI
-	JNZ piece
-	M112(0); M241(4); M112(64); M243(8); M112(128); M243(12); M112(192); M243(16); M112(256); M244(); M112(320); M270(); M117(0)
-	ADDQ $384, SI
-	ADDQ $20, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_K_6_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelQ6_K_5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M271()
+	M240()
 	MOVL $8, DI
 piece:
-	M128()
-	M112(0); M150(); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28); M112(512); M247(); M272()
-	ADDQ $576, SI
-	ADDQ $32, DX
+	M346()
+	M85(32); M107(0); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M241(); M242(); M85(36); M107(320); M86(16); M107(384); M86(20); M107(448); M86(24); M107(512); M86(28); M107(576); M241(); M242()
+	ADDQ $640, SI
+	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M112(0); M252(4); M112(64); M253(8); M112(128); M253(12); M112(192); M253(16); M112(256); M254(); M112(320); M273(); M121(0)
-	ADDQ $384, SI
-	ADDQ $20, DX
+	M107(0); M298(); M88(); M120(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ6_K_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M247()
+	MOVL $8, DI
+piece:
+	M346()
+	M94(32); M107(0); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M248(); M249(); M94(36); M107(320); M96(16); M107(384); M96(20); M107(448); M96(24); M107(512); M96(28); M107(576); M248(); M249()
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M107(0); M299(); M98(); M126(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -12724,713 +10887,384 @@ TEXT ·prepareQ6_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+32(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M48(128)
-	M48(256)
-	M48(384)
-	M48(512)
-	M48(640)
-	M48(768)
-	M48(896)
-	M49(320)
-	M368(0, 0, 324)
-	M368(128, 40, 324)
-	M368(256, 80, 324)
-	M368(384, 120, 324)
-	M368(512, 160, 324)
-	M368(640, 200, 324)
-	M368(768, 240, 324)
-	M368(896, 280, 324)
+	VMOVUPS constants<>+64(SB), Y4
+	M128(0)
+	M128(128)
+	M128(256)
+	M128(384)
+	M128(512)
+	M128(640)
+	M128(768)
+	M128(896)
+	M129(320)
+	M347(0, 0, 324)
+	M347(128, 40, 324)
+	M347(256, 80, 324)
+	M347(384, 120, 324)
+	M347(512, 160, 324)
+	M347(640, 200, 324)
+	M347(768, 240, 324)
+	M347(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productQ6_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+672(SB), Y14
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M53(32); M161(0, 2048); M55(0); M161(64, 2112); M55(4); M161(128, 2176); M55(8); M161(192, 2240); M55(12); M369(3072); M370(); M180(); M131(); M53(36); M161(256, 2304); M55(16); M161(320, 2368); M55(20); M161(384, 2432); M55(24); M161(448, 2496); M55(28); M371(); M180(); M182()
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M53(72); M163(512, 2048); M55(40); M163(576, 2112); M55(44); M163(640, 2176); M55(48); M163(704, 2240); M55(52); M372(); M180(); M182(); M53(76); M163(768, 2304); M55(56); M163(832, 2368); M55(60); M163(896, 2432); M55(64); M163(960, 2496); M55(68); M373(); M180(); M182()
-	M186()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M187()
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M53(112); M165(0, 2048); M55(80); M165(64, 2112); M55(84); M165(128, 2176); M55(88); M165(192, 2240); M55(92); M369(3136); M370(); M180(); M182(); M53(116); M165(256, 2304); M55(96); M165(320, 2368); M55(100); M165(384, 2432); M55(104); M165(448, 2496); M55(108); M371(); M180(); M182()
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M53(152); M167(512, 2048); M55(120); M167(576, 2112); M55(124); M167(640, 2176); M55(128); M167(704, 2240); M55(132); M372(); M180(); M182(); M53(156); M167(768, 2304); M55(136); M167(832, 2368); M55(140); M167(896, 2432); M55(144); M167(960, 2496); M55(148); M373(); M180(); M182()
-	M186()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M187()
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M53(192); M161(1024, 2560); M55(160); M161(1088, 2624); M55(164); M161(1152, 2688); M55(168); M161(1216, 2752); M55(172); M369(3200); M370(); M180(); M182(); M53(196); M161(1280, 2816); M55(176); M161(1344, 2880); M55(180); M161(1408, 2944); M55(184); M161(1472, 3008); M55(188); M371(); M180(); M182()
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M53(232); M163(1536, 2560); M55(200); M163(1600, 2624); M55(204); M163(1664, 2688); M55(208); M163(1728, 2752); M55(212); M372(); M180(); M182(); M53(236); M163(1792, 2816); M55(216); M163(1856, 2880); M55(220); M163(1920, 2944); M55(224); M163(1984, 3008); M55(228); M373(); M180(); M182()
-	M186()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M187()
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M53(272); M165(1024, 2560); M55(240); M165(1088, 2624); M55(244); M165(1152, 2688); M55(248); M165(1216, 2752); M55(252); M369(3264); M370(); M180(); M182(); M53(276); M165(1280, 2816); M55(256); M165(1344, 2880); M55(260); M165(1408, 2944); M55(264); M165(1472, 3008); M55(268); M371(); M180(); M182()
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M53(312); M167(1536, 2560); M55(280); M167(1600, 2624); M55(284); M167(1664, 2688); M55(288); M167(1728, 2752); M55(292); M372(); M180(); M182(); M53(316); M167(1792, 2816); M55(296); M167(1856, 2880); M55(300); M167(1920, 2944); M55(304); M167(1984, 3008); M55(308); M373(); M180(); M182()
-	M56(3328); M289(); M58(); M59(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $3360, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M60()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M61()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ6_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+672(SB), Y14
-	M62()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M63()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M64(32); M161(0, 2048); M65(0); M161(64, 2112); M65(4); M161(128, 2176); M65(8); M161(192, 2240); M65(12); M374(3072); M375(); M198(); M135(); M64(36); M161(256, 2304); M65(16); M161(320, 2368); M65(20); M161(384, 2432); M65(24); M161(448, 2496); M65(28); M376(); M198(); M200()
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M64(72); M163(512, 2048); M65(40); M163(576, 2112); M65(44); M163(640, 2176); M65(48); M163(704, 2240); M65(52); M377(); M198(); M200(); M64(76); M163(768, 2304); M65(56); M163(832, 2368); M65(60); M163(896, 2432); M65(64); M163(960, 2496); M65(68); M378(); M198(); M200()
-	M203()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M204()
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M64(112); M165(0, 2048); M65(80); M165(64, 2112); M65(84); M165(128, 2176); M65(88); M165(192, 2240); M65(92); M374(3136); M375(); M198(); M200(); M64(116); M165(256, 2304); M65(96); M165(320, 2368); M65(100); M165(384, 2432); M65(104); M165(448, 2496); M65(108); M376(); M198(); M200()
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M64(152); M167(512, 2048); M65(120); M167(576, 2112); M65(124); M167(640, 2176); M65(128); M167(704, 2240); M65(132); M377(); M198(); M200(); M64(156); M167(768, 2304); M65(136); M167(832, 2368); M65(140); M167(896, 2432); M65(144); M167(960, 2496); M65(148); M378(); M198(); M200()
-	M203()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M204()
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M64(192); M161(1024, 2560); M65(160); M161(1088, 2624); M65(164); M161(1152, 2688); M65(168); M161(1216, 2752); M65(172); M374(3200); M375(); M198(); M200(); M64(196); M161(1280, 2816); M65(176); M161(1344, 2880); M65(180); M161(1408, 2944); M65(184); M161(1472, 3008); M65(188); M376(); M198(); M200()
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M64(232); M163(1536, 2560); M65(200); M163(1600, 2624); M65(204); M163(1664, 2688); M65(208); M163(1728, 2752); M65(212); M377(); M198(); M200(); M64(236); M163(1792, 2816); M65(216); M163(1856, 2880); M65(220); M163(1920, 2944); M65(224); M163(1984, 3008); M65(228); M378(); M198(); M200()
-	M203()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M204()
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M64(272); M165(1024, 2560); M65(240); M165(1088, 2624); M65(244); M165(1152, 2688); M65(248); M165(1216, 2752); M65(252); M374(3264); M375(); M198(); M200(); M64(276); M165(1280, 2816); M65(256); M165(1344, 2880); M65(260); M165(1408, 2944); M65(264); M165(1472, 3008); M65(268); M376(); M198(); M200()
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M64(312); M167(1536, 2560); M65(280); M167(1600, 2624); M65(284); M167(1664, 2688); M65(288); M167(1728, 2752); M65(292); M377(); M198(); M200(); M64(316); M167(1792, 2816); M65(296); M167(1856, 2880); M65(300); M167(1920, 2944); M65(304); M167(1984, 3008); M65(308); M378(); M198(); M200()
-	M56(3328); M298(); M67(); M68(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $3360, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M69()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M70()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ6_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+672(SB), Y14
-	M71()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M72()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M73(32); M161(0, 2048); M74(0); M161(64, 2112); M74(4); M161(128, 2176); M74(8); M161(192, 2240); M74(12); M379(3072); M380(); M214(); M139(); M73(36); M161(256, 2304); M74(16); M161(320, 2368); M74(20); M161(384, 2432); M74(24); M161(448, 2496); M74(28); M381(); M214(); M216()
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M73(72); M163(512, 2048); M74(40); M163(576, 2112); M74(44); M163(640, 2176); M74(48); M163(704, 2240); M74(52); M382(); M214(); M216(); M73(76); M163(768, 2304); M74(56); M163(832, 2368); M74(60); M163(896, 2432); M74(64); M163(960, 2496); M74(68); M383(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M73(112); M165(0, 2048); M74(80); M165(64, 2112); M74(84); M165(128, 2176); M74(88); M165(192, 2240); M74(92); M379(3136); M380(); M214(); M216(); M73(116); M165(256, 2304); M74(96); M165(320, 2368); M74(100); M165(384, 2432); M74(104); M165(448, 2496); M74(108); M381(); M214(); M216()
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M73(152); M167(512, 2048); M74(120); M167(576, 2112); M74(124); M167(640, 2176); M74(128); M167(704, 2240); M74(132); M382(); M214(); M216(); M73(156); M167(768, 2304); M74(136); M167(832, 2368); M74(140); M167(896, 2432); M74(144); M167(960, 2496); M74(148); M383(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M73(192); M161(1024, 2560); M74(160); M161(1088, 2624); M74(164); M161(1152, 2688); M74(168); M161(1216, 2752); M74(172); M379(3200); M380(); M214(); M216(); M73(196); M161(1280, 2816); M74(176); M161(1344, 2880); M74(180); M161(1408, 2944); M74(184); M161(1472, 3008); M74(188); M381(); M214(); M216()
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M73(232); M163(1536, 2560); M74(200); M163(1600, 2624); M74(204); M163(1664, 2688); M74(208); M163(1728, 2752); M74(212); M382(); M214(); M216(); M73(236); M163(1792, 2816); M74(216); M163(1856, 2880); M74(220); M163(1920, 2944); M74(224); M163(1984, 3008); M74(228); M383(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M73(272); M165(1024, 2560); M74(240); M165(1088, 2624); M74(244); M165(1152, 2688); M74(248); M165(1216, 2752); M74(252); M379(3264); M380(); M214(); M216(); M73(276); M165(1280, 2816); M74(256); M165(1344, 2880); M74(260); M165(1408, 2944); M74(264); M165(1472, 3008); M74(268); M381(); M214(); M216()
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M73(312); M167(1536, 2560); M74(280); M167(1600, 2624); M74(284); M167(1664, 2688); M74(288); M167(1728, 2752); M74(292); M382(); M214(); M216(); M73(316); M167(1792, 2816); M74(296); M167(1856, 2880); M74(300); M167(1920, 2944); M74(304); M167(1984, 3008); M74(308); M383(); M214(); M216()
-	M56(3328); M307(); M76(); M77(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $3360, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M78()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M79()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ6_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+672(SB), Y14
-	M80()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M81()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M82(32); M161(0, 2048); M83(0); M161(64, 2112); M83(4); M161(128, 2176); M83(8); M161(192, 2240); M83(12); M374(3072); M375(); M226(); M143(); M82(36); M161(256, 2304); M83(16); M161(320, 2368); M83(20); M161(384, 2432); M83(24); M161(448, 2496); M83(28); M376(); M226(); M227()
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M82(72); M163(512, 2048); M83(40); M163(576, 2112); M83(44); M163(640, 2176); M83(48); M163(704, 2240); M83(52); M377(); M226(); M227(); M82(76); M163(768, 2304); M83(56); M163(832, 2368); M83(60); M163(896, 2432); M83(64); M163(960, 2496); M83(68); M378(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M82(112); M165(0, 2048); M83(80); M165(64, 2112); M83(84); M165(128, 2176); M83(88); M165(192, 2240); M83(92); M374(3136); M375(); M226(); M227(); M82(116); M165(256, 2304); M83(96); M165(320, 2368); M83(100); M165(384, 2432); M83(104); M165(448, 2496); M83(108); M376(); M226(); M227()
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M82(152); M167(512, 2048); M83(120); M167(576, 2112); M83(124); M167(640, 2176); M83(128); M167(704, 2240); M83(132); M377(); M226(); M227(); M82(156); M167(768, 2304); M83(136); M167(832, 2368); M83(140); M167(896, 2432); M83(144); M167(960, 2496); M83(148); M378(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M82(192); M161(1024, 2560); M83(160); M161(1088, 2624); M83(164); M161(1152, 2688); M83(168); M161(1216, 2752); M83(172); M374(3200); M375(); M226(); M227(); M82(196); M161(1280, 2816); M83(176); M161(1344, 2880); M83(180); M161(1408, 2944); M83(184); M161(1472, 3008); M83(188); M376(); M226(); M227()
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M82(232); M163(1536, 2560); M83(200); M163(1600, 2624); M83(204); M163(1664, 2688); M83(208); M163(1728, 2752); M83(212); M377(); M226(); M227(); M82(236); M163(1792, 2816); M83(216); M163(1856, 2880); M83(220); M163(1920, 2944); M83(224); M163(1984, 3008); M83(228); M378(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M82(272); M165(1024, 2560); M83(240); M165(1088, 2624); M83(244); M165(1152, 2688); M83(248); M165(1216, 2752); M83(252); M374(3264); M375(); M226(); M227(); M82(276); M165(1280, 2816); M83(256); M165(1344, 2880); M83(260); M165(1408, 2944); M83(264); M165(1472, 3008); M83(268); M376(); M226(); M227()
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M82(312); M167(1536, 2560); M83(280); M167(1600, 2624); M83(284); M167(1664, 2688); M83(288); M167(1728, 2752); M83(292); M377(); M226(); M227(); M82(316); M167(1792, 2816); M83(296); M167(1856, 2880); M83(300); M167(1920, 2944); M83(304); M167(1984, 3008); M83(308); M378(); M226(); M227()
-	M56(3328); M308(); M85(); M86(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $3360, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M87()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M88()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ6_K_1x5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+672(SB), Y14
-	M89()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M90()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M91(32); M161(0, 2048); M92(0); M161(64, 2112); M92(4); M161(128, 2176); M92(8); M161(192, 2240); M92(12); M112(3072); M384(); M234(); M147(); M91(36); M161(256, 2304); M92(16); M161(320, 2368); M92(20); M161(384, 2432); M92(24); M161(448, 2496); M92(28); M112(3072); M385(); M234(); M236()
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M91(72); M163(512, 2048); M92(40); M163(576, 2112); M92(44); M163(640, 2176); M92(48); M163(704, 2240); M92(52); M112(3072); M386(); M234(); M236(); M91(76); M163(768, 2304); M92(56); M163(832, 2368); M92(60); M163(896, 2432); M92(64); M163(960, 2496); M92(68); M112(3072); M387(); M234(); M236()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M91(112); M165(0, 2048); M92(80); M165(64, 2112); M92(84); M165(128, 2176); M92(88); M165(192, 2240); M92(92); M112(3136); M384(); M234(); M236(); M91(116); M165(256, 2304); M92(96); M165(320, 2368); M92(100); M165(384, 2432); M92(104); M165(448, 2496); M92(108); M112(3136); M385(); M234(); M236()
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M91(152); M167(512, 2048); M92(120); M167(576, 2112); M92(124); M167(640, 2176); M92(128); M167(704, 2240); M92(132); M112(3136); M386(); M234(); M236(); M91(156); M167(768, 2304); M92(136); M167(832, 2368); M92(140); M167(896, 2432); M92(144); M167(960, 2496); M92(148); M112(3136); M387(); M234(); M236()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M91(192); M161(1024, 2560); M92(160); M161(1088, 2624); M92(164); M161(1152, 2688); M92(168); M161(1216, 2752); M92(172); M112(3200); M384(); M234(); M236(); M91(196); M161(1280, 2816); M92(176); M161(1344, 2880); M92(180); M161(1408, 2944); M92(184); M161(1472, 3008); M92(188); M112(3200); M385(); M234(); M236()
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M91(232); M163(1536, 2560); M92(200); M163(1600, 2624); M92(204); M163(1664, 2688); M92(208); M163(1728, 2752); M92(212); M112(3200); M386(); M234(); M236(); M91(236); M163(1792, 2816); M92(216); M163(1856, 2880); M92(220); M163(1920, 2944); M92(224); M163(1984, 3008); M92(228); M112(3200); M387(); M234(); M236()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M91(272); M165(1024, 2560); M92(240); M165(1088, 2624); M92(244); M165(1152, 2688); M92(248); M165(1216, 2752); M92(252); M112(3264); M384(); M234(); M236(); M91(276); M165(1280, 2816); M92(256); M165(1344, 2880); M92(260); M165(1408, 2944); M92(264); M165(1472, 3008); M92(268); M112(3264); M385(); M234(); M236()
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M91(312); M167(1536, 2560); M92(280); M167(1600, 2624); M92(284); M167(1664, 2688); M92(288); M167(1728, 2752); M92(292); M112(3264); M386(); M234(); M236(); M91(316); M167(1792, 2816); M92(296); M167(1856, 2880); M92(300); M167(1920, 2944); M92(304); M167(1984, 3008); M92(308); M112(3264); M387(); M234(); M236()
-	M56(3328); M317(); M94(); M95(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $3360, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M96()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M97()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productQ6_K_1x6_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	M98()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M99()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	PREFETCHT0 3360(SI); PREFETCHT0 3424(SI); PREFETCHT0 3488(SI); PREFETCHT0 3552(SI); PREFETCHT0 3616(SI); PREFETCHT0 3680(SI); M100(32); M309(0, 2048); M102(0); M309(64, 2112); M102(4); M309(128, 2176); M102(8); M309(192, 2240); M102(12); M112(3072); M384(); M247(); M151(); M100(36); M309(256, 2304); M102(16); M309(320, 2368); M102(20); M309(384, 2432); M102(24); M309(448, 2496); M102(28); M112(3072); M385(); M247(); M248()
-	PREFETCHT0 3744(SI); PREFETCHT0 3808(SI); PREFETCHT0 3872(SI); PREFETCHT0 3936(SI); PREFETCHT0 4000(SI); PREFETCHT0 4064(SI); PREFETCHT0 4128(SI); M100(72); M314(512, 2048); M102(40); M314(576, 2112); M102(44); M314(640, 2176); M102(48); M314(704, 2240); M102(52); M112(3072); M386(); M247(); M248(); M100(76); M314(768, 2304); M102(56); M314(832, 2368); M102(60); M314(896, 2432); M102(64); M314(960, 2496); M102(68); M112(3072); M387(); M247(); M248()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	PREFETCHT0 4192(SI); PREFETCHT0 4256(SI); PREFETCHT0 4320(SI); PREFETCHT0 4384(SI); PREFETCHT0 4448(SI); PREFETCHT0 4512(SI); M100(112); M315(0, 2048); M102(80); M315(64, 2112); M102(84); M315(128, 2176); M102(88); M315(192, 2240); M102(92); M112(3136); M384(); M247(); M248(); M100(116); M315(256, 2304); M102(96); M315(320, 2368); M102(100); M315(384, 2432); M102(104); M315(448, 2496); M102(108); M112(3136); M385(); M247(); M248()
-	PREFETCHT0 4576(SI); PREFETCHT0 4640(SI); PREFETCHT0 4704(SI); PREFETCHT0 4768(SI); PREFETCHT0 4832(SI); PREFETCHT0 4896(SI); PREFETCHT0 4960(SI); M100(152); M316(512, 2048); M102(120); M316(576, 2112); M102(124); M316(640, 2176); M102(128); M316(704, 2240); M102(132); M112(3136); M386(); M247(); M248(); M100(156); M316(768, 2304); M102(136); M316(832, 2368); M102(140); M316(896, 2432); M102(144); M316(960, 2496); M102(148); M112(3136); M387(); M247(); M248()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	PREFETCHT0 5024(SI); PREFETCHT0 5088(SI); PREFETCHT0 5152(SI); PREFETCHT0 5216(SI); PREFETCHT0 5280(SI); PREFETCHT0 5344(SI); PREFETCHT0 5408(SI); M100(192); M309(1024, 2560); M102(160); M309(1088, 2624); M102(164); M309(1152, 2688); M102(168); M309(1216, 2752); M102(172); M112(3200); M384(); M247(); M248(); M100(196); M309(1280, 2816); M102(176); M309(1344, 2880); M102(180); M309(1408, 2944); M102(184); M309(1472, 3008); M102(188); M112(3200); M385(); M247(); M248()
-	PREFETCHT0 5472(SI); PREFETCHT0 5536(SI); PREFETCHT0 5600(SI); PREFETCHT0 5664(SI); PREFETCHT0 5728(SI); PREFETCHT0 5792(SI); M100(232); M314(1536, 2560); M102(200); M314(1600, 2624); M102(204); M314(1664, 2688); M102(208); M314(1728, 2752); M102(212); M112(3200); M386(); M247(); M248(); M100(236); M314(1792, 2816); M102(216); M314(1856, 2880); M102(220); M314(1920, 2944); M102(224); M314(1984, 3008); M102(228); M112(3200); M387(); M247(); M248()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	PREFETCHT0 5856(SI); PREFETCHT0 5920(SI); PREFETCHT0 5984(SI); PREFETCHT0 6048(SI); PREFETCHT0 6112(SI); PREFETCHT0 6176(SI); PREFETCHT0 6240(SI); M100(272); M315(1024, 2560); M102(240); M315(1088, 2624); M102(244); M315(1152, 2688); M102(248); M315(1216, 2752); M102(252); M112(3264); M384(); M247(); M248(); M100(276); M315(1280, 2816); M102(256); M315(1344, 2880); M102(260); M315(1408, 2944); M102(264); M315(1472, 3008); M102(268); M112(3264); M385(); M247(); M248()
-	PREFETCHT0 6304(SI); PREFETCHT0 6368(SI); PREFETCHT0 6432(SI); PREFETCHT0 6496(SI); PREFETCHT0 6560(SI); PREFETCHT0 6624(SI); PREFETCHT0 6688(SI); M100(312); M316(1536, 2560); M102(280); M316(1600, 2624); M102(284); M316(1664, 2688); M102(288); M316(1728, 2752); M102(292); M112(3264); M386(); M247(); M248(); M100(316); M316(1792, 2816); M102(296); M316(1856, 2880); M102(300); M316(1920, 2944); M102(304); M316(1984, 3008); M102(308); M112(3264); M387(); M247(); M248()
-	M56(3328); M326(); M104(); M105(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $3360, DI
-	ADDQ $324, DX
-	DECQ CX
-	JNZ block
-	M106()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M107()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackQ6_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+672(SB), Y14
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+640(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M161(0, 2048); M108(0); M161(64, 2112); M108(64); M161(128, 2176); M108(128); M161(192, 2240); M108(192); M388(3072); M389(); M108(256); M161(256, 2304); M108(320); M161(320, 2368); M108(384); M161(384, 2432); M108(448); M161(448, 2496); M108(512); M390(); M108(576)
-	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M163(512, 2048); M108(640); M163(576, 2112); M108(704); M163(640, 2176); M108(768); M163(704, 2240); M108(832); M391(); M108(896); M163(768, 2304); M108(960); M163(832, 2368); M108(1024); M163(896, 2432); M108(1088); M163(960, 2496); M108(1152); M392(); M108(1216)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M165(0, 2048); M108(1280); M165(64, 2112); M108(1344); M165(128, 2176); M108(1408); M165(192, 2240); M108(1472); M388(3136); M389(); M108(1536); M165(256, 2304); M108(1600); M165(320, 2368); M108(1664); M165(384, 2432); M108(1728); M165(448, 2496); M108(1792); M390(); M108(1856)
-	PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); M167(512, 2048); M108(1920); M167(576, 2112); M108(1984); M167(640, 2176); M108(2048); M167(704, 2240); M108(2112); M391(); M108(2176); M167(768, 2304); M108(2240); M167(832, 2368); M108(2304); M167(896, 2432); M108(2368); M167(960, 2496); M108(2432); M392(); M108(2496)
-	PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M161(1024, 2560); M108(2560); M161(1088, 2624); M108(2624); M161(1152, 2688); M108(2688); M161(1216, 2752); M108(2752); M388(3200); M389(); M108(2816); M161(1280, 2816); M108(2880); M161(1344, 2880); M108(2944); M161(1408, 2944); M108(3008); M161(1472, 3008); M108(3072); M390(); M108(3136)
-	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M163(1536, 2560); M108(3200); M163(1600, 2624); M108(3264); M163(1664, 2688); M108(3328); M163(1728, 2752); M108(3392); M391(); M108(3456); M163(1792, 2816); M108(3520); M163(1856, 2880); M108(3584); M163(1920, 2944); M108(3648); M163(1984, 3008); M108(3712); M392(); M108(3776)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); PREFETCHT0 4928(SI); M165(1024, 2560); M108(3840); M165(1088, 2624); M108(3904); M165(1152, 2688); M108(3968); M165(1216, 2752); M108(4032); M388(3264); M389(); M108(4096); M165(1280, 2816); M108(4160); M165(1344, 2880); M108(4224); M165(1408, 2944); M108(4288); M165(1472, 3008); M108(4352); M390(); M108(4416)
-	PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M167(1536, 2560); M108(4480); M167(1600, 2624); M108(4544); M167(1664, 2688); M108(4608); M167(1728, 2752); M108(4672); M391(); M108(4736); M167(1792, 2816); M108(4800); M167(1856, 2880); M108(4864); M167(1920, 2944); M108(4928); M167(1984, 3008); M108(4992); M392(); M108(5056)
-	M56(3328); M108(5120)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M169(0, 2048); M131(0); M169(64, 2112); M131(64); M169(128, 2176); M131(128); M169(192, 2240); M131(192); M348(3072); M349(); M131(256); M169(256, 2304); M131(320); M169(320, 2368); M131(384); M169(384, 2432); M131(448); M169(448, 2496); M131(512); M350(); M131(576)
+	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M171(512, 2048); M131(640); M171(576, 2112); M131(704); M171(640, 2176); M131(768); M171(704, 2240); M131(832); M351(); M131(896); M171(768, 2304); M131(960); M171(832, 2368); M131(1024); M171(896, 2432); M131(1088); M171(960, 2496); M131(1152); M352(); M131(1216)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M173(0, 2048); M131(1280); M173(64, 2112); M131(1344); M173(128, 2176); M131(1408); M173(192, 2240); M131(1472); M348(3136); M349(); M131(1536); M173(256, 2304); M131(1600); M173(320, 2368); M131(1664); M173(384, 2432); M131(1728); M173(448, 2496); M131(1792); M350(); M131(1856)
+	PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); M175(512, 2048); M131(1920); M175(576, 2112); M131(1984); M175(640, 2176); M131(2048); M175(704, 2240); M131(2112); M351(); M131(2176); M175(768, 2304); M131(2240); M175(832, 2368); M131(2304); M175(896, 2432); M131(2368); M175(960, 2496); M131(2432); M352(); M131(2496)
+	PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M169(1024, 2560); M131(2560); M169(1088, 2624); M131(2624); M169(1152, 2688); M131(2688); M169(1216, 2752); M131(2752); M348(3200); M349(); M131(2816); M169(1280, 2816); M131(2880); M169(1344, 2880); M131(2944); M169(1408, 2944); M131(3008); M169(1472, 3008); M131(3072); M350(); M131(3136)
+	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M171(1536, 2560); M131(3200); M171(1600, 2624); M131(3264); M171(1664, 2688); M131(3328); M171(1728, 2752); M131(3392); M351(); M131(3456); M171(1792, 2816); M131(3520); M171(1856, 2880); M131(3584); M171(1920, 2944); M131(3648); M171(1984, 3008); M131(3712); M352(); M131(3776)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); PREFETCHT0 4928(SI); M173(1024, 2560); M131(3840); M173(1088, 2624); M131(3904); M173(1152, 2688); M131(3968); M173(1216, 2752); M131(4032); M348(3264); M349(); M131(4096); M173(1280, 2816); M131(4160); M173(1344, 2880); M131(4224); M173(1408, 2944); M131(4288); M173(1472, 3008); M131(4352); M350(); M131(4416)
+	PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M175(1536, 2560); M131(4480); M175(1600, 2624); M131(4544); M175(1664, 2688); M131(4608); M175(1728, 2752); M131(4672); M351(); M131(4736); M175(1792, 2816); M131(4800); M175(1856, 2880); M131(4864); M175(1920, 2944); M131(4928); M175(1984, 3008); M131(4992); M352(); M131(5056)
+	M50(3328); M131(5120)
 	ADDQ $3360, SI
 	ADDQ $5184, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelQ6_K_4_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·productIQ4_NL_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+0(SB), Y14
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X6
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X6, X6
+	VINSERTI128 $1, X6, Y6, Y6
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(32); M44(); M353(32); M47(0); M45(); M353(96); M47(4); M48(); M353(160); M47(8); M49(); M353(224); M47(12); M44(); M354(32); M47(16); M45(); M354(96); M47(20); M48(); M354(160); M47(24); M49(); M354(224); M47(28)
+	M50(0); M51(); M52(); M53(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M54()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M55()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_NL_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y14
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X8
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X8, X8
+	VINSERTI128 $1, X8, Y8, Y8
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M58(32); M44(); M355(32); M59(0); M45(); M355(96); M59(4); M48(); M355(160); M59(8); M49(); M355(224); M59(12); M44(); M356(32); M59(16); M45(); M356(96); M59(20); M48(); M356(160); M59(24); M49(); M356(224); M59(28)
+	M50(0); M60(); M61(); M62(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M63()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M64()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_NL_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y14
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X10
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X10, X10
+	VINSERTI128 $1, X10, Y10, Y10
+	M65()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M66()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M67(32); M44(); M357(32); M68(0); M45(); M357(96); M68(4); M48(); M357(160); M68(8); M49(); M357(224); M68(12); M44(); M358(32); M68(16); M45(); M358(96); M68(20); M48(); M358(160); M68(24); M49(); M358(224); M68(28)
+	M50(0); M69(); M70(); M71(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M72()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M73()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_NL_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y14
+	VMOVUPS constants<>+224(SB), Y15
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X12
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X12, X12
+	VINSERTI128 $1, X12, Y12, Y12
+	M74()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M75()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M76(32); M44(); M359(32); M77(0); M45(); M359(96); M77(4); M48(); M359(160); M77(8); M49(); M359(224); M77(12); M44(); M360(32); M77(16); M45(); M360(96); M77(20); M48(); M360(160); M77(24); M49(); M360(224); M77(28)
+	M50(0); M78(); M79(); M80(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M81()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M82()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_NL_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
+	M102()
+	JMP start
+resume:
+	M103()
+	M104()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M136()
+	M67(32); M107(0); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28)
+	M107(512); M69(); M70(); M108(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M103()
 	M109()
-	JMP start
-resume:
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_NL_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M264()
-	MOVL $8, DI
-piece:
-	M393()
-	M82(32); M112(0); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M226(); M266(); M82(36); M112(320); M83(16); M112(384); M83(20); M112(448); M83(24); M112(512); M83(28); M112(576); M226(); M266()
-	ADDQ $640, SI
+	M136()
+	M76(32); M107(0); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28)
+	M107(512); M78(); M79(); M114(36)
+	ADDQ $576, SI
 	ADDQ $40, DX
-	DECL DI
-	JNZ piece
-	M112(0); M335(); M85(); M113(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ6_K_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	VPXOR Y2, Y2, Y2
-	M268()
-	MOVL $8, DI
-piece:
-	M393()
-	M91(32); M112(0); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M234(); M269(); M91(36); M112(320); M92(16); M112(384); M92(20); M112(448); M92(24); M112(512); M92(28); M112(576); M234(); M269()
-	ADDQ $640, SI
-	ADDQ $40, DX
-	DECL DI
-	JNZ piece
-	M112(0); M336(); M94(); M117(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelQ6_K_6_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelIQ4_NL_5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M271()
-	MOVL $8, DI
-piece:
-	M393()
-	M100(32); M112(0); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M247(); M272(); M100(36); M112(320); M102(16); M112(384); M102(20); M112(448); M102(24); M112(512); M102(28); M112(576); M247(); M272()
-	ADDQ $640, SI
+	M136()
+	M85(32); M107(0); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28)
+	M107(512); M87(); M88(); M120(36)
+	ADDQ $576, SI
 	ADDQ $40, DX
-	DECL DI
-	JNZ piece
-	M112(0); M337(); M104(); M121(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_NL_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M136()
+	M94(32); M107(0); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28)
+	M107(512); M97(); M98(); M126(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -13442,190 +11276,22 @@ TEXT ·prepareIQ4_NL_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+32(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M49(36)
-	M50(0, 0, 40)
+	VMOVUPS constants<>+64(SB), Y4
+	M128(0)
+	M129(36)
+	M130(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productIQ4_NL_1x1_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+256(SB), Y15
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X6
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X6, X6
-	VINSERTI128 $1, X6, Y6, Y6
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M53(32); M394(32); M55(0); M394(96); M55(4); M394(160); M55(8); M394(224); M55(12); M395(32); M55(16); M395(96); M55(20); M395(160); M55(24); M395(224); M55(28)
-	M56(0); M57(); M58(); M59(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M60()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M61()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productIQ4_NL_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+256(SB), Y15
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X8
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X8, X8
-	VINSERTI128 $1, X8, Y8, Y8
-	M62()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M63()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M64(32); M396(32); M65(0); M396(96); M65(4); M396(160); M65(8); M396(224); M65(12); M397(32); M65(16); M397(96); M65(20); M397(160); M65(24); M397(224); M65(28)
-	M56(0); M66(); M67(); M68(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M69()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M70()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productIQ4_NL_1x3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+256(SB), Y15
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X10
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X10, X10
-	VINSERTI128 $1, X10, Y10, Y10
-	M71()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M72()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M73(32); M398(32); M74(0); M398(96); M74(4); M398(160); M74(8); M398(224); M74(12); M399(32); M74(16); M399(96); M74(20); M399(160); M74(24); M399(224); M74(28)
-	M56(0); M75(); M76(); M77(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M78()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M79()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productIQ4_NL_1x4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+256(SB), Y15
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X12
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X12, X12
-	VINSERTI128 $1, X12, Y12, Y12
-	M80()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M81()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M82(32); M400(32); M83(0); M400(96); M83(4); M400(160); M83(8); M400(224); M83(12); M401(32); M83(16); M401(96); M83(20); M401(160); M83(24); M401(224); M83(28)
-	M56(0); M84(); M85(); M86(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $288, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M87()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M88()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackIQ4_NL_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+0(SB), Y14
+	VMOVUPS constants<>+224(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X4
 	MOVQ $0x7159453526190d01, AX
@@ -13635,266 +11301,407 @@ TEXT ·unpackIQ4_NL_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M402(32); M108(0); M402(96); M108(64); M402(160); M108(128); M402(224); M108(192); M403(32); M108(256); M403(96); M108(320); M403(160); M108(384); M403(224); M108(448)
-	M56(0); M108(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M361(32); M131(0); M361(96); M131(64); M361(160); M131(128); M361(224); M131(192); M362(32); M131(256); M362(96); M131(320); M362(160); M131(384); M362(224); M131(448)
+	M50(0); M131(512)
 	ADDQ $288, SI
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelIQ4_NL_4_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·productIQ4_XS_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+0(SB), Y14
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+672(SB), Y11
+	VMOVUPS constants<>+928(SB), Y13
+	VMOVUPS constants<>+960(SB), Y12
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X6
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X6, X6
+	VINSERTI128 $1, X6, Y6, Y6
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(32); M44(); M353(128); M47(0); M45(); M353(192); M47(4); M48(); M353(256); M47(8); M49(); M353(320); M47(12); M44(); M354(128); M47(16); M45(); M354(192); M47(20); M48(); M354(256); M47(24); M49(); M354(320); M47(28); M44(); M363(64, 32); M364(); M188(); M365()
+	M43(68); M45(); M353(384); M47(36); M48(); M353(448); M47(40); M49(); M353(512); M47(44); M44(); M353(576); M47(48); M45(); M354(384); M47(52); M48(); M354(448); M47(56); M49(); M354(512); M47(60); M44(); M354(576); M47(64); M45(); M366(64, 32); M364(); M188(); M367()
+	M43(104); M48(); M353(640); M47(72); M49(); M353(704); M47(76); M44(); M353(768); M47(80); M45(); M353(832); M47(84); M48(); M354(640); M47(88); M49(); M354(704); M47(92); M44(); M354(768); M47(96); M45(); M354(832); M47(100); M48(); M368(64, 32); M364(); M188(); M367()
+	M43(140); M49(); M353(896); M47(108); M44(); M353(960); M47(112); M45(); M353(1024); M47(116); M48(); M353(1088); M47(120); M49(); M354(896); M47(124); M44(); M354(960); M47(128); M45(); M354(1024); M47(132); M48(); M354(1088); M47(136); M49(); M369(64, 32); M364(); M188(); M367()
+	M43(176); M44(); M353(1152); M47(144); M45(); M353(1216); M47(148); M48(); M353(1280); M47(152); M49(); M353(1344); M47(156); M44(); M354(1152); M47(160); M45(); M354(1216); M47(164); M48(); M354(1280); M47(168); M49(); M354(1344); M47(172); M44(); M370(64, 32); M364(); M188(); M367()
+	M43(212); M45(); M353(1408); M47(180); M48(); M353(1472); M47(184); M49(); M353(1536); M47(188); M44(); M353(1600); M47(192); M45(); M354(1408); M47(196); M48(); M354(1472); M47(200); M49(); M354(1536); M47(204); M44(); M354(1600); M47(208); M45(); M371(64, 32); M364(); M188(); M367()
+	M43(248); M48(); M353(1664); M47(216); M49(); M353(1728); M47(220); M44(); M353(1792); M47(224); M45(); M353(1856); M47(228); M48(); M354(1664); M47(232); M49(); M354(1728); M47(236); M44(); M354(1792); M47(240); M45(); M354(1856); M47(244); M48(); M372(64, 32); M364(); M188(); M367()
+	M43(284); M49(); M353(1920); M47(252); M353(1984); M47(256); M353(2048); M47(260); M353(2112); M47(264); M354(1920); M47(268); M354(1984); M47(272); M354(2048); M47(276); M354(2112); M47(280); M373(64, 32); M364(); M188(); M367()
+	M50(0); M374(); M52(); M53(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2176, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M54()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M55()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_XS_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y14
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+672(SB), Y11
+	VMOVUPS constants<>+928(SB), Y13
+	VMOVUPS constants<>+960(SB), Y12
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X8
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X8, X8
+	VINSERTI128 $1, X8, Y8, Y8
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M58(32); M44(); M355(128); M59(0); M45(); M355(192); M59(4); M48(); M355(256); M59(8); M49(); M355(320); M59(12); M44(); M356(128); M59(16); M45(); M356(192); M59(20); M48(); M356(256); M59(24); M49(); M356(320); M59(28); M44(); M363(64, 32); M364(); M204(); M375()
+	M58(68); M45(); M355(384); M59(36); M48(); M355(448); M59(40); M49(); M355(512); M59(44); M44(); M355(576); M59(48); M45(); M356(384); M59(52); M48(); M356(448); M59(56); M49(); M356(512); M59(60); M44(); M356(576); M59(64); M45(); M366(64, 32); M364(); M204(); M376()
+	M58(104); M48(); M355(640); M59(72); M49(); M355(704); M59(76); M44(); M355(768); M59(80); M45(); M355(832); M59(84); M48(); M356(640); M59(88); M49(); M356(704); M59(92); M44(); M356(768); M59(96); M45(); M356(832); M59(100); M48(); M368(64, 32); M364(); M204(); M376()
+	M58(140); M49(); M355(896); M59(108); M44(); M355(960); M59(112); M45(); M355(1024); M59(116); M48(); M355(1088); M59(120); M49(); M356(896); M59(124); M44(); M356(960); M59(128); M45(); M356(1024); M59(132); M48(); M356(1088); M59(136); M49(); M369(64, 32); M364(); M204(); M376()
+	M58(176); M44(); M355(1152); M59(144); M45(); M355(1216); M59(148); M48(); M355(1280); M59(152); M49(); M355(1344); M59(156); M44(); M356(1152); M59(160); M45(); M356(1216); M59(164); M48(); M356(1280); M59(168); M49(); M356(1344); M59(172); M44(); M370(64, 32); M364(); M204(); M376()
+	M58(212); M45(); M355(1408); M59(180); M48(); M355(1472); M59(184); M49(); M355(1536); M59(188); M44(); M355(1600); M59(192); M45(); M356(1408); M59(196); M48(); M356(1472); M59(200); M49(); M356(1536); M59(204); M44(); M356(1600); M59(208); M45(); M371(64, 32); M364(); M204(); M376()
+	M58(248); M48(); M355(1664); M59(216); M49(); M355(1728); M59(220); M44(); M355(1792); M59(224); M45(); M355(1856); M59(228); M48(); M356(1664); M59(232); M49(); M356(1728); M59(236); M44(); M356(1792); M59(240); M45(); M356(1856); M59(244); M48(); M372(64, 32); M364(); M204(); M376()
+	M58(284); M49(); M355(1920); M59(252); M355(1984); M59(256); M355(2048); M59(260); M355(2112); M59(264); M356(1920); M59(268); M356(1984); M59(272); M356(2048); M59(276); M356(2112); M59(280); M373(64, 32); M364(); M204(); M376()
+	M50(0); M377(); M61(); M62(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2176, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M63()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M64()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_XS_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y14
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+928(SB), Y13
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X10
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X10, X10
+	VINSERTI128 $1, X10, Y10, Y10
+	M65()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M66()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M67(32); M44(); M357(128); M68(0); M45(); M357(192); M68(4); M48(); M357(256); M68(8); M49(); M357(320); M68(12); M44(); M358(128); M68(16); M45(); M358(192); M68(20); M48(); M358(256); M68(24); M49(); M358(320); M68(28); M44(); M378(64, 32); M379(); M218(); M147()
+	M67(68); M45(); M357(384); M68(36); M48(); M357(448); M68(40); M49(); M357(512); M68(44); M44(); M357(576); M68(48); M45(); M358(384); M68(52); M48(); M358(448); M68(56); M49(); M358(512); M68(60); M44(); M358(576); M68(64); M45(); M380(64, 32); M379(); M218(); M220()
+	M67(104); M48(); M357(640); M68(72); M49(); M357(704); M68(76); M44(); M357(768); M68(80); M45(); M357(832); M68(84); M48(); M358(640); M68(88); M49(); M358(704); M68(92); M44(); M358(768); M68(96); M45(); M358(832); M68(100); M48(); M381(64, 32); M379(); M218(); M220()
+	M67(140); M49(); M357(896); M68(108); M44(); M357(960); M68(112); M45(); M357(1024); M68(116); M48(); M357(1088); M68(120); M49(); M358(896); M68(124); M44(); M358(960); M68(128); M45(); M358(1024); M68(132); M48(); M358(1088); M68(136); M49(); M382(64, 32); M379(); M218(); M220()
+	M67(176); M44(); M357(1152); M68(144); M45(); M357(1216); M68(148); M48(); M357(1280); M68(152); M49(); M357(1344); M68(156); M44(); M358(1152); M68(160); M45(); M358(1216); M68(164); M48(); M358(1280); M68(168); M49(); M358(1344); M68(172); M44(); M383(64, 32); M379(); M218(); M220()
+	M67(212); M45(); M357(1408); M68(180); M48(); M357(1472); M68(184); M49(); M357(1536); M68(188); M44(); M357(1600); M68(192); M45(); M358(1408); M68(196); M48(); M358(1472); M68(200); M49(); M358(1536); M68(204); M44(); M358(1600); M68(208); M45(); M384(64, 32); M379(); M218(); M220()
+	M67(248); M48(); M357(1664); M68(216); M49(); M357(1728); M68(220); M44(); M357(1792); M68(224); M45(); M357(1856); M68(228); M48(); M358(1664); M68(232); M49(); M358(1728); M68(236); M44(); M358(1792); M68(240); M45(); M358(1856); M68(244); M48(); M385(64, 32); M379(); M218(); M220()
+	M67(284); M49(); M357(1920); M68(252); M357(1984); M68(256); M357(2048); M68(260); M357(2112); M68(264); M358(1920); M68(268); M358(1984); M68(272); M358(2048); M68(276); M358(2112); M68(280); M386(64, 32); M379(); M218(); M220()
+	M50(0); M295(); M70(); M71(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2176, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M72()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M73()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_XS_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y14
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+928(SB), Y13
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X12
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X12, X12
+	VINSERTI128 $1, X12, Y12, Y12
+	M74()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M75()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M76(32); M44(); M359(128); M77(0); M45(); M359(192); M77(4); M48(); M359(256); M77(8); M49(); M359(320); M77(12); M44(); M360(128); M77(16); M45(); M360(192); M77(20); M48(); M360(256); M77(24); M49(); M360(320); M77(28); M44(); M387(64, 32); M388(); M230(); M151()
+	M76(68); M45(); M359(384); M77(36); M48(); M359(448); M77(40); M49(); M359(512); M77(44); M44(); M359(576); M77(48); M45(); M360(384); M77(52); M48(); M360(448); M77(56); M49(); M360(512); M77(60); M44(); M360(576); M77(64); M45(); M389(64, 32); M388(); M230(); M231()
+	M76(104); M48(); M359(640); M77(72); M49(); M359(704); M77(76); M44(); M359(768); M77(80); M45(); M359(832); M77(84); M48(); M360(640); M77(88); M49(); M360(704); M77(92); M44(); M360(768); M77(96); M45(); M360(832); M77(100); M48(); M390(64, 32); M388(); M230(); M231()
+	M76(140); M49(); M359(896); M77(108); M44(); M359(960); M77(112); M45(); M359(1024); M77(116); M48(); M359(1088); M77(120); M49(); M360(896); M77(124); M44(); M360(960); M77(128); M45(); M360(1024); M77(132); M48(); M360(1088); M77(136); M49(); M391(64, 32); M388(); M230(); M231()
+	M76(176); M44(); M359(1152); M77(144); M45(); M359(1216); M77(148); M48(); M359(1280); M77(152); M49(); M359(1344); M77(156); M44(); M360(1152); M77(160); M45(); M360(1216); M77(164); M48(); M360(1280); M77(168); M49(); M360(1344); M77(172); M44(); M392(64, 32); M388(); M230(); M231()
+	M76(212); M45(); M359(1408); M77(180); M48(); M359(1472); M77(184); M49(); M359(1536); M77(188); M44(); M359(1600); M77(192); M45(); M360(1408); M77(196); M48(); M360(1472); M77(200); M49(); M360(1536); M77(204); M44(); M360(1600); M77(208); M45(); M393(64, 32); M388(); M230(); M231()
+	M76(248); M48(); M359(1664); M77(216); M49(); M359(1728); M77(220); M44(); M359(1792); M77(224); M45(); M359(1856); M77(228); M48(); M360(1664); M77(232); M49(); M360(1728); M77(236); M44(); M360(1792); M77(240); M45(); M360(1856); M77(244); M48(); M394(64, 32); M388(); M230(); M231()
+	M76(284); M49(); M359(1920); M77(252); M359(1984); M77(256); M359(2048); M77(260); M359(2112); M77(264); M360(1920); M77(268); M360(1984); M77(272); M360(2048); M77(276); M360(2112); M77(280); M395(64, 32); M388(); M230(); M231()
+	M50(0); M296(); M79(); M80(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2176, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M81()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M82()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_XS_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
+	M162()
 	JMP start
 resume:
+	M103()
+	M163()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M102()
+	MOVL $8, DI
+piece:
+	M136()
+	M67(32); M107(0); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28); M107(512); M218(); M237()
+	ADDQ $576, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M107(0); M297(); M70(); M166(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M103()
+	M167()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_XS_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M128()
-	M82(32); M112(0); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28)
-	M112(512); M84(); M85(); M113(36)
+	M239()
+	MOVL $8, DI
+piece:
+	M136()
+	M76(32); M107(0); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28); M107(512); M230(); M231()
 	ADDQ $576, SI
-	ADDQ $40, DX
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M107(0); M296(); M79(); M114(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelIQ4_NL_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M128()
-	M91(32); M112(0); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28)
-	M112(512); M93(); M94(); M117(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelIQ4_NL_6_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelIQ4_XS_5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	M128()
-	M100(32); M112(0); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28)
-	M112(512); M103(); M104(); M121(36)
+	M240()
+	MOVL $8, DI
+piece:
+	M136()
+	M85(32); M107(0); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28); M107(512); M241(); M242()
 	ADDQ $576, SI
-	ADDQ $40, DX
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M107(0); M298(); M88(); M120(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ4_XS_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M247()
+	MOVL $8, DI
+piece:
+	M136()
+	M94(32); M107(0); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28); M107(512); M248(); M249()
+	ADDQ $576, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M107(0); M299(); M98(); M126(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -13906,319 +11713,37 @@ TEXT ·prepareIQ4_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+32(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M48(128)
-	M48(256)
-	M48(384)
-	M48(512)
-	M48(640)
-	M48(768)
-	M48(896)
-	M49(288)
-	M50(0, 0, 292)
-	M50(128, 36, 292)
-	M50(256, 72, 292)
-	M50(384, 108, 292)
-	M50(512, 144, 292)
-	M50(640, 180, 292)
-	M50(768, 216, 292)
-	M50(896, 252, 292)
+	VMOVUPS constants<>+64(SB), Y4
+	M128(0)
+	M128(128)
+	M128(256)
+	M128(384)
+	M128(512)
+	M128(640)
+	M128(768)
+	M128(896)
+	M129(288)
+	M130(0, 0, 292)
+	M130(128, 36, 292)
+	M130(256, 72, 292)
+	M130(384, 108, 292)
+	M130(512, 144, 292)
+	M130(640, 180, 292)
+	M130(768, 216, 292)
+	M130(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productIQ4_XS_1x1_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+704(SB), Y11
-	VMOVUPS constants<>+928(SB), Y13
-	VMOVUPS constants<>+960(SB), Y12
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X6
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X6, X6
-	VINSERTI128 $1, X6, Y6, Y6
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M53(32); M394(128); M55(0); M394(192); M55(4); M394(256); M55(8); M394(320); M55(12); M395(128); M55(16); M395(192); M55(20); M395(256); M55(24); M395(320); M55(28); M404(64, 32); M405(); M180(); M406()
-	M53(68); M394(384); M55(36); M394(448); M55(40); M394(512); M55(44); M394(576); M55(48); M395(384); M55(52); M395(448); M55(56); M395(512); M55(60); M395(576); M55(64); M407(64, 32); M405(); M180(); M408()
-	M409()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M410()
-	M53(104); M394(640); M55(72); M394(704); M55(76); M394(768); M55(80); M394(832); M55(84); M395(640); M55(88); M395(704); M55(92); M395(768); M55(96); M395(832); M55(100); M411(64, 32); M405(); M180(); M408()
-	M53(140); M394(896); M55(108); M394(960); M55(112); M394(1024); M55(116); M394(1088); M55(120); M395(896); M55(124); M395(960); M55(128); M395(1024); M55(132); M395(1088); M55(136); M412(64, 32); M405(); M180(); M408()
-	M409()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M410()
-	M53(176); M394(1152); M55(144); M394(1216); M55(148); M394(1280); M55(152); M394(1344); M55(156); M395(1152); M55(160); M395(1216); M55(164); M395(1280); M55(168); M395(1344); M55(172); M413(64, 32); M405(); M180(); M408()
-	M53(212); M394(1408); M55(180); M394(1472); M55(184); M394(1536); M55(188); M394(1600); M55(192); M395(1408); M55(196); M395(1472); M55(200); M395(1536); M55(204); M395(1600); M55(208); M414(64, 32); M405(); M180(); M408()
-	M409()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M410()
-	M53(248); M394(1664); M55(216); M394(1728); M55(220); M394(1792); M55(224); M394(1856); M55(228); M395(1664); M55(232); M395(1728); M55(236); M395(1792); M55(240); M395(1856); M55(244); M415(64, 32); M405(); M180(); M408()
-	M53(284); M394(1920); M55(252); M394(1984); M55(256); M394(2048); M55(260); M394(2112); M55(264); M395(1920); M55(268); M395(1984); M55(272); M395(2048); M55(276); M395(2112); M55(280); M416(64, 32); M405(); M180(); M408()
-	M56(0); M417(); M58(); M59(288)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2176, DI
-	ADDQ $292, DX
-	DECQ CX
-	JNZ block
-	M60()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M61()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productIQ4_XS_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+704(SB), Y11
-	VMOVUPS constants<>+928(SB), Y13
-	VMOVUPS constants<>+960(SB), Y12
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X8
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X8, X8
-	VINSERTI128 $1, X8, Y8, Y8
-	M62()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M63()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M64(32); M396(128); M65(0); M396(192); M65(4); M396(256); M65(8); M396(320); M65(12); M397(128); M65(16); M397(192); M65(20); M397(256); M65(24); M397(320); M65(28); M404(64, 32); M405(); M198(); M418()
-	M64(68); M396(384); M65(36); M396(448); M65(40); M396(512); M65(44); M396(576); M65(48); M397(384); M65(52); M397(448); M65(56); M397(512); M65(60); M397(576); M65(64); M407(64, 32); M405(); M198(); M419()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M64(104); M396(640); M65(72); M396(704); M65(76); M396(768); M65(80); M396(832); M65(84); M397(640); M65(88); M397(704); M65(92); M397(768); M65(96); M397(832); M65(100); M411(64, 32); M405(); M198(); M419()
-	M64(140); M396(896); M65(108); M396(960); M65(112); M396(1024); M65(116); M396(1088); M65(120); M397(896); M65(124); M397(960); M65(128); M397(1024); M65(132); M397(1088); M65(136); M412(64, 32); M405(); M198(); M419()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M64(176); M396(1152); M65(144); M396(1216); M65(148); M396(1280); M65(152); M396(1344); M65(156); M397(1152); M65(160); M397(1216); M65(164); M397(1280); M65(168); M397(1344); M65(172); M413(64, 32); M405(); M198(); M419()
-	M64(212); M396(1408); M65(180); M396(1472); M65(184); M396(1536); M65(188); M396(1600); M65(192); M397(1408); M65(196); M397(1472); M65(200); M397(1536); M65(204); M397(1600); M65(208); M414(64, 32); M405(); M198(); M419()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M64(248); M396(1664); M65(216); M396(1728); M65(220); M396(1792); M65(224); M396(1856); M65(228); M397(1664); M65(232); M397(1728); M65(236); M397(1792); M65(240); M397(1856); M65(244); M415(64, 32); M405(); M198(); M419()
-	M64(284); M396(1920); M65(252); M396(1984); M65(256); M396(2048); M65(260); M396(2112); M65(264); M397(1920); M65(268); M397(1984); M65(272); M397(2048); M65(276); M397(2112); M65(280); M416(64, 32); M405(); M198(); M419()
-	M56(0); M420(); M67(); M68(288)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2176, DI
-	ADDQ $292, DX
-	DECQ CX
-	JNZ block
-	M69()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M70()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productIQ4_XS_1x3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+928(SB), Y13
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X10
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X10, X10
-	VINSERTI128 $1, X10, Y10, Y10
-	M71()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M72()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M73(32); M398(128); M74(0); M398(192); M74(4); M398(256); M74(8); M398(320); M74(12); M399(128); M74(16); M399(192); M74(20); M399(256); M74(24); M399(320); M74(28); M421(64, 32); M422(); M214(); M139()
-	M73(68); M398(384); M74(36); M398(448); M74(40); M398(512); M74(44); M398(576); M74(48); M399(384); M74(52); M399(448); M74(56); M399(512); M74(60); M399(576); M74(64); M423(64, 32); M422(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M73(104); M398(640); M74(72); M398(704); M74(76); M398(768); M74(80); M398(832); M74(84); M399(640); M74(88); M399(704); M74(92); M399(768); M74(96); M399(832); M74(100); M424(64, 32); M422(); M214(); M216()
-	M73(140); M398(896); M74(108); M398(960); M74(112); M398(1024); M74(116); M398(1088); M74(120); M399(896); M74(124); M399(960); M74(128); M399(1024); M74(132); M399(1088); M74(136); M425(64, 32); M422(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M73(176); M398(1152); M74(144); M398(1216); M74(148); M398(1280); M74(152); M398(1344); M74(156); M399(1152); M74(160); M399(1216); M74(164); M399(1280); M74(168); M399(1344); M74(172); M426(64, 32); M422(); M214(); M216()
-	M73(212); M398(1408); M74(180); M398(1472); M74(184); M398(1536); M74(188); M398(1600); M74(192); M399(1408); M74(196); M399(1472); M74(200); M399(1536); M74(204); M399(1600); M74(208); M427(64, 32); M422(); M214(); M216()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M73(248); M398(1664); M74(216); M398(1728); M74(220); M398(1792); M74(224); M398(1856); M74(228); M399(1664); M74(232); M399(1728); M74(236); M399(1792); M74(240); M399(1856); M74(244); M428(64, 32); M422(); M214(); M216()
-	M73(284); M398(1920); M74(252); M398(1984); M74(256); M398(2048); M74(260); M398(2112); M74(264); M399(1920); M74(268); M399(1984); M74(272); M399(2048); M74(276); M399(2112); M74(280); M429(64, 32); M422(); M214(); M216()
-	M56(0); M307(); M76(); M77(288)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2176, DI
-	ADDQ $292, DX
-	DECQ CX
-	JNZ block
-	M78()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M79()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productIQ4_XS_1x4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+928(SB), Y13
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X12
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X12, X12
-	VINSERTI128 $1, X12, Y12, Y12
-	M80()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M81()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M82(32); M400(128); M83(0); M400(192); M83(4); M400(256); M83(8); M400(320); M83(12); M401(128); M83(16); M401(192); M83(20); M401(256); M83(24); M401(320); M83(28); M430(64, 32); M310(); M226(); M143()
-	M82(68); M400(384); M83(36); M400(448); M83(40); M400(512); M83(44); M400(576); M83(48); M401(384); M83(52); M401(448); M83(56); M401(512); M83(60); M401(576); M83(64); M431(64, 32); M310(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn64:
-	M82(104); M400(640); M83(72); M400(704); M83(76); M400(768); M83(80); M400(832); M83(84); M401(640); M83(88); M401(704); M83(92); M401(768); M83(96); M401(832); M83(100); M432(64, 32); M310(); M226(); M227()
-	M82(140); M400(896); M83(108); M400(960); M83(112); M400(1024); M83(116); M400(1088); M83(120); M401(896); M83(124); M401(960); M83(128); M401(1024); M83(132); M401(1088); M83(136); M433(64, 32); M310(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn64
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn128:
-	M82(176); M400(1152); M83(144); M400(1216); M83(148); M400(1280); M83(152); M400(1344); M83(156); M401(1152); M83(160); M401(1216); M83(164); M401(1280); M83(168); M401(1344); M83(172); M434(64, 32); M310(); M226(); M227()
-	M82(212); M400(1408); M83(180); M400(1472); M83(184); M400(1536); M83(188); M400(1600); M83(192); M401(1408); M83(196); M401(1472); M83(200); M401(1536); M83(204); M401(1600); M83(208); M435(64, 32); M310(); M226(); M227()
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn128
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn192:
-	M82(248); M400(1664); M83(216); M400(1728); M83(220); M400(1792); M83(224); M400(1856); M83(228); M401(1664); M83(232); M401(1728); M83(236); M401(1792); M83(240); M401(1856); M83(244); M436(64, 32); M310(); M226(); M227()
-	M82(284); M400(1920); M83(252); M400(1984); M83(256); M400(2048); M83(260); M400(2112); M83(264); M401(1920); M83(268); M401(1984); M83(272); M401(2048); M83(276); M401(2112); M83(280); M437(64, 32); M310(); M226(); M227()
-	M56(0); M308(); M85(); M86(288)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn192
-	ADDQ $2176, DI
-	ADDQ $292, DX
-	DECQ CX
-	JNZ block
-	M87()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M88()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackIQ4_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+192(SB), Y14
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+704(SB), Y11
+	VMOVUPS constants<>+0(SB), Y14
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+672(SB), Y11
 	VMOVUPS constants<>+928(SB), Y13
 	VMOVUPS constants<>+960(SB), Y12
 	MOVQ $0xf6eaddcfbfad9881, AX
@@ -14230,297 +11755,350 @@ TEXT ·unpackIQ4_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M402(128); M108(0); M402(192); M108(64); M402(256); M108(128); M402(320); M108(192); M403(128); M108(256); M403(192); M108(320); M403(256); M108(384); M403(320); M108(448); M438(64, 32); M439(); M108(512)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M402(384); M108(576); M402(448); M108(640); M402(512); M108(704); M402(576); M108(768); M403(384); M108(832); M403(448); M108(896); M403(512); M108(960); M403(576); M108(1024); M440(64, 32); M439(); M108(1088)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M402(640); M108(1152); M402(704); M108(1216); M402(768); M108(1280); M402(832); M108(1344); M403(640); M108(1408); M403(704); M108(1472); M403(768); M108(1536); M403(832); M108(1600); M441(64, 32); M439(); M108(1664)
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M402(896); M108(1728); M402(960); M108(1792); M402(1024); M108(1856); M402(1088); M108(1920); M403(896); M108(1984); M403(960); M108(2048); M403(1024); M108(2112); M403(1088); M108(2176); M442(64, 32); M439(); M108(2240)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M402(1152); M108(2304); M402(1216); M108(2368); M402(1280); M108(2432); M402(1344); M108(2496); M403(1152); M108(2560); M403(1216); M108(2624); M403(1280); M108(2688); M403(1344); M108(2752); M443(64, 32); M439(); M108(2816)
-	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M402(1408); M108(2880); M402(1472); M108(2944); M402(1536); M108(3008); M402(1600); M108(3072); M403(1408); M108(3136); M403(1472); M108(3200); M403(1536); M108(3264); M403(1600); M108(3328); M444(64, 32); M439(); M108(3392)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); M402(1664); M108(3456); M402(1728); M108(3520); M402(1792); M108(3584); M402(1856); M108(3648); M403(1664); M108(3712); M403(1728); M108(3776); M403(1792); M108(3840); M403(1856); M108(3904); M445(64, 32); M439(); M108(3968)
-	PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M402(1920); M108(4032); M402(1984); M108(4096); M402(2048); M108(4160); M402(2112); M108(4224); M403(1920); M108(4288); M403(1984); M108(4352); M403(2048); M108(4416); M403(2112); M108(4480); M446(64, 32); M439(); M108(4544)
-	M56(0); M108(4608)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M361(128); M131(0); M361(192); M131(64); M361(256); M131(128); M361(320); M131(192); M362(128); M131(256); M362(192); M131(320); M362(256); M131(384); M362(320); M131(448); M396(64, 32); M397(); M131(512)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M361(384); M131(576); M361(448); M131(640); M361(512); M131(704); M361(576); M131(768); M362(384); M131(832); M362(448); M131(896); M362(512); M131(960); M362(576); M131(1024); M398(64, 32); M397(); M131(1088)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M361(640); M131(1152); M361(704); M131(1216); M361(768); M131(1280); M361(832); M131(1344); M362(640); M131(1408); M362(704); M131(1472); M362(768); M131(1536); M362(832); M131(1600); M399(64, 32); M397(); M131(1664)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M361(896); M131(1728); M361(960); M131(1792); M361(1024); M131(1856); M361(1088); M131(1920); M362(896); M131(1984); M362(960); M131(2048); M362(1024); M131(2112); M362(1088); M131(2176); M400(64, 32); M397(); M131(2240)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M361(1152); M131(2304); M361(1216); M131(2368); M361(1280); M131(2432); M361(1344); M131(2496); M362(1152); M131(2560); M362(1216); M131(2624); M362(1280); M131(2688); M362(1344); M131(2752); M401(64, 32); M397(); M131(2816)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M361(1408); M131(2880); M361(1472); M131(2944); M361(1536); M131(3008); M361(1600); M131(3072); M362(1408); M131(3136); M362(1472); M131(3200); M362(1536); M131(3264); M362(1600); M131(3328); M402(64, 32); M397(); M131(3392)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); M361(1664); M131(3456); M361(1728); M131(3520); M361(1792); M131(3584); M361(1856); M131(3648); M362(1664); M131(3712); M362(1728); M131(3776); M362(1792); M131(3840); M362(1856); M131(3904); M403(64, 32); M397(); M131(3968)
+	PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M361(1920); M131(4032); M361(1984); M131(4096); M361(2048); M131(4160); M361(2112); M131(4224); M362(1920); M131(4288); M362(1984); M131(4352); M362(2048); M131(4416); M362(2112); M131(4480); M404(64, 32); M397(); M131(4544)
+	M50(0); M131(4608)
 	ADDQ $2176, SI
 	ADDQ $4672, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·panelIQ4_XS_4_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·productMXFP4_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+992(SB), Y14
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X6
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X6, X6
+	VINSERTI128 $1, X6, Y6, Y6
+	M40()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M41()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M43(32); M44(); M405(16); M47(0); M45(); M405(80); M47(4); M48(); M405(144); M47(8); M49(); M405(208); M47(12); M44(); M406(16); M47(16); M45(); M406(80); M47(20); M48(); M406(144); M47(24); M49(); M406(208); M47(28)
+	M407(0); M51(); M52(); M53(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $272, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M54()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M55()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productMXFP4_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+992(SB), Y14
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X8
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X8, X8
+	VINSERTI128 $1, X8, Y8, Y8
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M58(32); M44(); M408(16); M59(0); M45(); M408(80); M59(4); M48(); M408(144); M59(8); M49(); M408(208); M59(12); M44(); M409(16); M59(16); M45(); M409(80); M59(20); M48(); M409(144); M59(24); M49(); M409(208); M59(28)
+	M407(0); M60(); M61(); M62(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $272, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M63()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M64()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productMXFP4_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+992(SB), Y14
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X10
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X10, X10
+	VINSERTI128 $1, X10, Y10, Y10
+	M65()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M66()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M67(32); M44(); M410(16); M68(0); M45(); M410(80); M68(4); M48(); M410(144); M68(8); M49(); M410(208); M68(12); M44(); M411(16); M68(16); M45(); M411(80); M68(20); M48(); M411(144); M68(24); M49(); M411(208); M68(28)
+	M407(0); M69(); M70(); M71(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $272, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M72()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M73()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productMXFP4_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+992(SB), Y14
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X12
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X12, X12
+	VINSERTI128 $1, X12, Y12, Y12
+	M74()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M75()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M76(32); M44(); M412(16); M77(0); M45(); M412(80); M77(4); M48(); M412(144); M77(8); M49(); M412(208); M77(12); M44(); M413(16); M77(16); M45(); M413(80); M77(20); M48(); M413(144); M77(24); M49(); M413(208); M77(28)
+	M407(0); M78(); M79(); M80(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $272, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M81()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M82()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelMXFP4_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
+	M102()
+	JMP start
+resume:
+	M103()
+	M104()
+start:
+	M105()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M136()
+	M67(32); M107(0); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28)
+	M107(512); M69(); M70(); M108(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M103()
 	M109()
-	JMP start
-resume:
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelMXFP4_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M110()
+	JMP start
+resume:
+	M111()
+	M112()
 start:
-	MOVQ call_tile(BX), SI
+	M113()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M264()
-	MOVL $8, DI
-piece:
-	M128()
-	M82(32); M112(0); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28); M112(512); M226(); M266()
+	M136()
+	M76(32); M107(0); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28)
+	M107(512); M78(); M79(); M114(36)
 	ADDQ $576, SI
-	ADDQ $36, DX
-	DECL DI
-	JNZ piece
-	M112(0); M335(); M85(); M113(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelIQ4_XS_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
+	M111()
 	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	VPXOR Y2, Y2, Y2
-	M268()
-	MOVL $8, DI
-piece:
-	M128()
-	M91(32); M112(0); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28); M112(512); M234(); M269()
-	ADDQ $576, SI
-	ADDQ $36, DX
-	DECL DI
-	JNZ piece
-	M112(0); M336(); M94(); M117(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·panelIQ4_XS_6_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·panelMXFP4_5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
 	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
+	MOVQ $0, call_passed(BX)
+run:
 	CMPB call_add(BX), $0
 	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
+	M116()
 	JMP start
 resume:
-	M120()
+	M117()
+	M118()
 start:
-	MOVQ call_tile(BX), SI
+	M119()
+	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
 	PCALIGN $32
 block:
-	VPXOR Y2, Y2, Y2
-	M271()
-	MOVL $8, DI
-piece:
-	M128()
-	M100(32); M112(0); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28); M112(512); M247(); M272()
+	M136()
+	M85(32); M107(0); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28)
+	M107(512); M87(); M88(); M120(36)
 	ADDQ $576, SI
-	ADDQ $36, DX
-	DECL DI
-	JNZ piece
-	M112(0); M337(); M104(); M121(0)
-	ADDQ $64, SI
-	ADDQ $4, DX
+	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
+	M117()
+	M121()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelMXFP4_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
 	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
+	JMP start
+resume:
+	M123()
+	M124()
+start:
+	M125()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M136()
+	M94(32); M107(0); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28)
+	M107(512); M97(); M98(); M126(36)
+	ADDQ $576, SI
+	ADDQ $40, DX
+	DECQ CX
+	JNZ block
+	M123()
+	M127()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
@@ -14532,190 +12110,22 @@ TEXT ·prepareMXFP4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+32(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M48(0)
-	M49(36)
-	M447(0, 0, 40)
+	VMOVUPS constants<>+64(SB), Y4
+	M128(0)
+	M129(36)
+	M414(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
-TEXT ·productMXFP4_1x1_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+1024(SB), Y14
-	MOVQ $0x181412100f0e0d0c, AX
-	VMOVQ AX, X6
-	MOVQ $0x00040608090a0b0c, AX
-	VPINSRQ $1, AX, X6, X6
-	VINSERTI128 $1, X6, Y6, Y6
-	M51()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M52()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M53(32); M448(16); M55(0); M448(80); M55(4); M448(144); M55(8); M448(208); M55(12); M449(16); M55(16); M449(80); M55(20); M449(144); M55(24); M449(208); M55(28)
-	M450(0); M57(); M58(); M59(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $272, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M60()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M61()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productMXFP4_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+1024(SB), Y14
-	MOVQ $0x181412100f0e0d0c, AX
-	VMOVQ AX, X8
-	MOVQ $0x00040608090a0b0c, AX
-	VPINSRQ $1, AX, X8, X8
-	VINSERTI128 $1, X8, Y8, Y8
-	M62()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M63()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M64(32); M451(16); M65(0); M451(80); M65(4); M451(144); M65(8); M451(208); M65(12); M452(16); M65(16); M452(80); M65(20); M452(144); M65(24); M452(208); M65(28)
-	M450(0); M66(); M67(); M68(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $272, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M69()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M70()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productMXFP4_1x3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+1024(SB), Y14
-	MOVQ $0x181412100f0e0d0c, AX
-	VMOVQ AX, X10
-	MOVQ $0x00040608090a0b0c, AX
-	VPINSRQ $1, AX, X10, X10
-	VINSERTI128 $1, X10, Y10, Y10
-	M71()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M72()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M73(32); M453(16); M74(0); M453(80); M74(4); M453(144); M74(8); M453(208); M74(12); M454(16); M74(16); M454(80); M74(20); M454(144); M74(24); M454(208); M74(28)
-	M450(0); M75(); M76(); M77(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $272, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M78()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M79()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
-TEXT ·productMXFP4_1x4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+1024(SB), Y14
-	MOVQ $0x181412100f0e0d0c, AX
-	VMOVQ AX, X12
-	MOVQ $0x00040608090a0b0c, AX
-	VPINSRQ $1, AX, X12, X12
-	VINSERTI128 $1, X12, Y12, Y12
-	M80()
-	VPXOR Y2, Y2, Y2
-	IMUL3Q $64, call_cursors(BX), AX
-clear:
-	M81()
-	SUBQ $64, AX
-	JNZ clear
-	MOVQ call_weights(BX), DI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-turn0:
-	M82(32); M455(16); M83(0); M455(80); M83(4); M455(144); M83(8); M455(208); M83(12); M456(16); M83(16); M456(80); M83(20); M456(144); M83(24); M456(208); M83(28)
-	M450(0); M84(); M85(); M86(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JNZ turn0
-	ADDQ $272, DI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M87()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-store:
-	M88()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JNZ store
-	VZEROUPPER; RET
-
 TEXT ·unpackMXFP4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+256(SB), Y15
-	VMOVUPS constants<>+1024(SB), Y14
+	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+992(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X4
 	MOVQ $0x00040608090a0b0c, AX
@@ -14725,267 +12135,12 @@ TEXT ·unpackMXFP4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M457(16); M108(0); M457(80); M108(64); M457(144); M108(128); M457(208); M108(192); M458(16); M108(256); M458(80); M108(320); M458(144); M108(384); M458(208); M108(448)
-	M450(0); M108(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M415(16); M131(0); M415(80); M131(64); M415(144); M131(128); M415(208); M131(192); M416(16); M131(256); M416(80); M131(320); M416(144); M131(384); M416(208); M131(448)
+	M407(0); M131(512)
 	ADDQ $272, SI
 	ADDQ $576, DI
 	DECQ CX
 	JNZ block
-	VZEROUPPER; RET
-
-TEXT ·panelMXFP4_4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M109()
-	JMP start
-resume:
-	M110()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M128()
-	M82(32); M112(0); M83(0); M112(64); M83(4); M112(128); M83(8); M112(192); M83(12); M112(256); M83(16); M112(320); M83(20); M112(384); M83(24); M112(448); M83(28)
-	M112(512); M84(); M85(); M113(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M114()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelMXFP4_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M115()
-	JMP start
-resume:
-	M116()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M128()
-	M91(32); M112(0); M92(0); M112(64); M92(4); M112(128); M92(8); M112(192); M92(12); M112(256); M92(16); M112(320); M92(20); M112(384); M92(24); M112(448); M92(28)
-	M112(512); M93(); M94(); M117(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M118()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelMXFP4_6_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 0(DI), R8
-	IMULQ call_inStride(BX), R8
-	ADDQ call_in(BX), R8
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 0(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, call_outs(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 4(DI), R9
-	IMULQ call_inStride(BX), R9
-	ADDQ call_in(BX), R9
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 4(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+8)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 8(DI), R10
-	IMULQ call_inStride(BX), R10
-	ADDQ call_in(BX), R10
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 8(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+16)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 12(DI), R11
-	IMULQ call_inStride(BX), R11
-	ADDQ call_in(BX), R11
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 12(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+24)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 16(DI), R12
-	IMULQ call_inStride(BX), R12
-	ADDQ call_in(BX), R12
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 16(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+32)(BX)
-	MOVQ call_inRows(BX), DI
-	MOVLQSX 20(DI), R13
-	IMULQ call_inStride(BX), R13
-	ADDQ call_in(BX), R13
-	MOVQ call_outRows(BX), DI
-	MOVLQSX 20(DI), AX
-	IMULQ call_outStride(BX), AX
-	ADDQ call_out(BX), AX
-	MOVQ AX, (call_outs+40)(BX)
-	MOVQ call_ahead(BX), AX
-	MOVQ call_weights(BX), SI
-	MOVQ SI, call_tile(BX)
-tile:
-	CMPB call_add(BX), $0
-	JNE resume
-	VPXOR Y2, Y2, Y2
-	M119()
-	JMP start
-resume:
-	M120()
-start:
-	MOVQ call_tile(BX), SI
-	MOVQ call_blocks(BX), CX
-	XORL DX, DX
-	MOVQ call_tileBytes(BX), DI
-	PCALIGN $32
-block:
-	M128()
-	M100(32); M112(0); M102(0); M112(64); M102(4); M112(128); M102(8); M112(192); M102(12); M112(256); M102(16); M112(320); M102(20); M112(384); M102(24); M112(448); M102(28)
-	M112(512); M103(); M104(); M121(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	IMUL3Q $1, call_tileBytes(BX), DI
-	ADDQ DI, call_tile(BX)
-	M122()
-	ADDQ $64, call_outs(BX)
-	ADDQ $64, (call_outs+8)(BX)
-	ADDQ $64, (call_outs+16)(BX)
-	ADDQ $64, (call_outs+24)(BX)
-	ADDQ $64, (call_outs+32)(BX)
-	ADDQ $64, (call_outs+40)(BX)
-	SUBQ $1, call_tiles(BX)
-	JNZ tile
-	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·delta_AVXVNNI(SB), NOSPLIT, $0-8

@@ -12,6 +12,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/sluice/sluice/kernels/internal/layout"
 )
 
 //go:generate go run ./internal/gen
@@ -46,12 +48,13 @@ func ChooseISA(name string) (ISA, error) {
 // Core runs kernels for one thread, and owns their scratch memory.
 type Core struct {
 	// These come first: Go puts an object this large on a page boundary, which aligns them.
-	panel     [panelBytes]byte
+	panel     [layout.PanelBytes]byte
 	attention attentionScratch
 	call      call
 
 	isa      ISA
-	routines []routines // by Format.index; nil for Plain
+	routines []routines     // by Format.index; nil for Plain
+	inputs   []layout.Input // by Format.index
 	delta    routine
 	tuners   [2]readTuner // for one token, and for a few
 }
@@ -61,7 +64,7 @@ func NewCore(isa ISA) *Core {
 	if !slices.Contains(Supported(), isa) {
 		panic("kernels: unsupported instruction set " + isa)
 	}
-	c := &Core{isa: isa, routines: assembly(isa), delta: deltaAssembly(isa)}
+	c := &Core{isa: isa, routines: assembly(isa), inputs: inputsOf(isa), delta: deltaAssembly(isa)}
 	c.attention.routines = attentionAssembly(isa)
 	return c
 }

@@ -1,9 +1,7 @@
 package kernels
 
 import (
-	"cmp"
 	"iter"
-	"time"
 	"unsafe"
 
 	"github.com/sluice/sluice/internal/round"
@@ -11,17 +9,11 @@ import (
 )
 
 const (
-	// A panel is a piece of a tile, unpacked once for many tokens.
-	// It must leave room in the first-level cache for the inputs, so weights that are widened get half the columns.
-	panelCols  = 1024
-	panelBytes = panelCols * TileRows * 3 / 2
 	// PanelTokens is the most tokens that pass over the weights at once, so that their inputs stay in the
 	// second-level cache. A MatMul with more reads the weights again.
 	PanelTokens = 96
-	// leastPanelTokens repay the unpacking.
-	leastPanelTokens = 9
-	// prefetchBytes is how far ahead of the arithmetic the weights are asked for.
-	prefetchBytes = 2048
+	// floatsAheadBytes is how far ahead of the arithmetic unquantized weights are asked for.
+	floatsAheadBytes = 2048
 )
 
 // Matrix is a packed matrix.
@@ -36,6 +28,11 @@ func (m Matrix) Slice(from, to int) Matrix {
 	require(from%TileRows == 0 && from < to && to <= m.Rows, "rows are out of range")
 	return Matrix{m.Format, to - from, m.Cols, m.Data[from*m.Format.rowBytes(m.Cols):]}
 }
+
+func (m Matrix) tileBytes() int { return TileRows * m.Format.rowBytes(m.Cols) }
+
+// tile returns the data from a tile on.
+func (m Matrix) tile(index int) []byte { return m.Data[index*m.tileBytes():] }
 
 // Rows picks rows out of a buffer: the i-th starts at Data[Index[i]*Stride].
 type Rows[T byte | float32] struct {
@@ -54,56 +51,20 @@ func (r Rows[T]) requireWidth(width int) {
 	}
 }
 
-// call holds the arguments of a generated routine, which may change tiles.
-//
-//nolint:unused // the first four fields are the assembly's own scratch
-type call struct {
-	// Sums that get no register: those of a row so far, and those of a block's groups.
-	totals [layout.MaxTokens][layout.MaxCursors][TileRows]float32
-	scaled [layout.MaxTokens][layout.MaxCursors][TileRows]int32
-	outs   [layout.MaxTokens]uintptr // each token's place in the output
-	tile   uintptr                   // ends up behind the weights, where the collector allows no pointer
-
-	weights         *byte
-	tileBytes       int
-	tiles, blocks   int
-	ahead           uintptr // where prefetching starts; never read, so it may point anywhere
-	aheadStep       int     // from one of a panel's prefetches to the next
-	in              *byte
-	out             unsafe.Pointer
-	inRows, outRows *int32
-	inStride        int // in bytes
-	outStride       int
-	add             bool // start from the output, and not from zero
-
-	// The number of cursors, and the distance between two in the weights and in the output.
-	cursors, cursorBytes, cursorOutBytes int
-
-	// The delta rule has its state in weights, and that state's rows in blocks.
-	query, key, value *float32
-	decay, rate       float32
-}
-
-type routine func(*call)
-
-// routines is the assembly for one weight type on one instruction set.
-type routines struct {
-	prepare  routine
-	few      []routine // [n-1] multiplies packed tiles with n tokens
-	twoTiles []routine // the same for an even number of tiles
-	unpack   routine   // fills a panel
-	many     []routine // [n-1] multiplies a panel with n tokens, from 4 on
-}
-
-func (c *Core) input(f *Format) layout.Input {
-	switch c.isa {
-	case AVX2:
-		return f.t.Input(layout.Pairs)
-	case NEON:
-		return f.t.Input(layout.SignedQuads)
+// inputsOf returns the form in which each weight type wants its activations, by Format.index.
+func inputsOf(isa ISA) (inputs []layout.Input) {
+	dot := map[ISA]layout.Dot{AVX2: layout.Pairs, NEON: layout.SignedQuads}[isa] // the others have Quads
+	for _, t := range layout.Types() {
+		var in layout.Input
+		if t.Float == layout.Quantized {
+			in = t.Input(dot)
+		}
+		inputs = append(inputs, in)
 	}
-	return f.t.Input(layout.Quads)
+	return inputs
 }
+
+func (c *Core) input(f *Format) *layout.Input { return &c.inputs[f.index] }
 
 // InputBytes is the size of cols activations that are prepared for f. It is at most 4*cols.
 func (c *Core) InputBytes(f *Format, cols int) int {
@@ -139,46 +100,27 @@ func (c *Core) MatMul(out Rows[float32], w Matrix, in Rows[byte]) {
 	in.requireWidth(c.InputBytes(f, w.Cols))
 	out.requireWidth(tiles(w.Rows) * TileRows)
 
-	s := strip{f, w.Data, TileRows * f.rowBytes(w.Cols), tiles(w.Rows), w.Cols, false}
 	for from := 0; from < len(in.Index); from += PanelTokens {
 		to := min(from+PanelTokens, len(in.Index))
-		c.multiply(out.slice(from, to), s, in.slice(from, to), 0)
+		c.multiply(out.slice(from, to), w, in.slice(from, to))
 	}
 }
 
-// strip is the first cols columns of a run of tiles. Only floats may have more columns, or add.
-type strip struct {
-	format    *Format
-	data      []byte
-	tileBytes int
-	tiles     int
-	cols      int
-	add       bool // to the output
-}
-
-// multiply picks the routines for a product. next is the address of the strip that follows, or 0 if
-// that is right behind this one.
-func (c *Core) multiply(out Rows[float32], s strip, in Rows[byte], next uintptr) {
+// multiply picks the routines for a product.
+func (c *Core) multiply(out Rows[float32], w Matrix, in Rows[byte]) {
 	if c.isa == Plain {
-		multiplyPlain(out, s, in)
+		multiplyPlain(out, w, in)
 		return
 	}
-	r, tokens := &c.routines[s.format.index], len(in.Index)
-	c.call.inStride, c.call.outStride, c.call.tileBytes = in.Stride, 4*out.Stride, s.tileBytes
-	if !s.format.isQuantized() {
-		c.multiplyFloats(r, out, s, in, next)
-		return
-	}
-	leastTokens := leastPanelTokens
-	if c.input(s.format).Dot == layout.Words {
-		leastTokens = 16 // its panel is twice as large, and saves less
-	}
-	if r.many == nil || tokens < leastTokens {
-		c.multiplyFew(r, out, s, in)
-		return
-	}
-	for tile := range s.tiles {
-		c.multiplyPanels(r, out, s, tile, in)
+	r := &c.routines[w.Format.index]
+	c.call.inStride, c.call.outStride, c.call.tileBytes = in.Stride, 4*out.Stride, w.tileBytes()
+	switch {
+	case !w.Format.isQuantized():
+		c.multiplyFloats(r, out, w, in)
+	case r.many == nil || len(in.Index) < r.leastPanelTokens:
+		c.multiplyFew(r, out, w, in)
+	default:
+		c.multiplyPanels(r, out, w, in)
 	}
 }
 
@@ -195,85 +137,23 @@ func evenRuns(tokens, size int) iter.Seq2[int, int] {
 	}
 }
 
-func (c *Core) multiplyFloats(r *routines, out Rows[float32], s strip, in Rows[byte], next uintptr) {
+func (c *Core) multiplyFloats(r *routines, out Rows[float32], w Matrix, in Rows[byte]) {
 	call, tokens := &c.call, len(in.Index)
-	call.blocks, call.add = s.cols/s.format.t.BlockCols, s.add
-	if tokens <= len(r.twoTiles) && s.tiles%2 == 0 {
-		c.pointAt(out, in, 0, 0, 0)
-		call.weights, call.tiles, call.ahead = &s.data[0], s.tiles, cmp.Or(next, address(s.data, 2*s.tileBytes))
+	call.blocks = w.Cols / w.Format.t.BlockCols
+	if tokens <= len(r.twoTiles) && tiles(w.Rows)%2 == 0 {
+		call.pointAt(out, in, 0, 0, 0)
+		call.weights, call.tiles, call.ahead = &w.Data[0], tiles(w.Rows), address(w.Data, 2*w.tileBytes())
 		r.twoTiles[tokens-1](call)
 		return
 	}
-	for tile := range s.tiles {
-		call.ahead = cmp.Or(next, address(s.data, prefetchBytes)) + uintptr(tile*s.tileBytes)
+	for tile := range tiles(w.Rows) {
+		call.ahead = address(w.tile(tile), floatsAheadBytes)
 		for first, count := range evenRuns(tokens, len(r.few)) {
-			c.pointAt(out, in, first, tile, 0)
-			call.weights, call.tiles = &s.data[tile*s.tileBytes], 1
+			call.pointAt(out, in, first, tile, 0)
+			call.weights, call.tiles = &w.tile(tile)[0], 1
 			r.few[count-1](call)
 		}
 	}
-}
-
-func (c *Core) multiplyFew(r *routines, out Rows[float32], s strip, in Rows[byte]) {
-	tokens := len(in.Index)
-	tuner := &c.tuners[min(tokens, len(c.tuners))-1]
-	cursors, isTrial := tuner.next()
-	if isTrial {
-		defer func(start time.Time) { tuner.record(tokens*s.tiles*s.tileBytes, time.Since(start)) }(time.Now())
-	}
-	c.multiplyPacked(r, out, s, in, cursors)
-}
-
-// multiplyPacked divides the tiles among the cursors. Those that are left over get a cursor each.
-func (c *Core) multiplyPacked(r *routines, out Rows[float32], s strip, in Rows[byte], cursors int) {
-	call := &c.call
-	call.blocks = s.cols / s.format.t.BlockCols
-	run := func(firstTile, cursors, length int) {
-		call.cursors, call.cursorBytes, call.cursorOutBytes = cursors, length*s.tileBytes, length*TileRows*4
-		for tile := firstTile; cursors > 0 && tile < firstTile+length; tile++ {
-			for first, count := range evenRuns(len(in.Index), len(r.few)) {
-				c.pointAt(out, in, first, tile, 0)
-				call.weights = &s.data[tile*s.tileBytes]
-				r.few[count-1](call)
-			}
-		}
-	}
-	run(0, cursors, s.tiles/cursors)
-	run(s.tiles-s.tiles%cursors, s.tiles%cursors, 1)
-}
-
-func (c *Core) multiplyPanels(r *routines, out Rows[float32], s strip, tile int, in Rows[byte]) {
-	f, call, form := s.format, &c.call, c.input(s.format)
-	width := panelCols
-	if form.Dot == layout.Words {
-		width /= 2
-	}
-	// The runs of tokens share the prefetching of the next panel's weights.
-	call.aheadStep = round.Pieces(layout.PanelPrefetchBytes, round.Pieces(len(in.Index), len(r.many)))
-	for col := 0; col < s.cols; col += width {
-		cols := min(width, s.cols-col)
-		packed := s.data[tile*s.tileBytes+TileRows*f.rowBytes(col):]
-		call.weights, call.out, call.blocks = &packed[0], unsafe.Pointer(&c.panel), cols/f.t.BlockCols
-		r.unpack(call)
-
-		call.add, call.ahead = col > 0, address(packed, TileRows*f.rowBytes(cols))
-		for first, count := range evenRuns(len(in.Index), len(r.many)) {
-			c.pointAt(out, in, first, tile, col/f.t.BlockCols*form.Bytes)
-			call.weights, call.tiles = &c.panel[0], 1
-			r.many[count-1](call)
-		}
-	}
-}
-
-// pointAt points the call at the inputs and outputs from token on.
-func (c *Core) pointAt(out Rows[float32], in Rows[byte], token, tile, inOffset int) {
-	c.call.in, c.call.inRows = &in.Data[inOffset], &in.Index[token]
-	c.call.out, c.call.outRows = unsafe.Pointer(&out.Data[tile*TileRows]), &out.Index[token]
-}
-
-// address returns a place to prefetch from, which may lie past the end of data.
-func address(data []byte, offset int) uintptr {
-	return uintptr(unsafe.Pointer(unsafe.SliceData(data))) + uintptr(offset)
 }
 
 func asBytes(x []float32) []byte {

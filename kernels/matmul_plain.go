@@ -28,16 +28,15 @@ func preparePlain(f *Format, dst []byte, x []float32) {
 	}
 }
 
-func multiplyPlain(out Rows[float32], s strip, in Rows[byte]) {
-	for row := range s.tiles * TileRows {
-		tile := s.data[row/TileRows*s.tileBytes:]
-		for token := 0; !s.add && token < len(in.Index); token++ {
+func multiplyPlain(out Rows[float32], w Matrix, in Rows[byte]) {
+	for row := range tiles(w.Rows) * TileRows {
+		for token := range in.Index {
 			out.row(token)[row] = 0
 		}
-		if s.format.isQuantized() {
-			addQuantizedRow(out, s.format, tile, row, s.cols, in)
+		if tile := w.tile(row / TileRows); w.Format.isQuantized() {
+			addQuantizedRow(out, w.Format, tile, row, w.Cols, in)
 		} else {
-			addFloatRow(out, s.format, tile, row, s.cols, in)
+			addFloatRow(out, w.Format, tile, row, w.Cols, in)
 		}
 	}
 }
@@ -155,7 +154,7 @@ func (f *Format) float(tile []byte, row, col int) float32 {
 func (m Matrix) Row(dst []float32, row int) {
 	require(row >= 0 && row < m.Rows, "row is out of range")
 	f := m.Format
-	tile := m.Data[row/TileRows*TileRows*f.rowBytes(m.Cols):]
+	tile := m.tile(row / TileRows)
 	if !f.isQuantized() {
 		for col := range m.Cols {
 			dst[col] = f.float(tile, row%TileRows, col)

@@ -158,7 +158,7 @@ func TestEveryISAAndBatchSizeGivesTheTwinsBits(t *testing.T) {
 	t.Log("instruction sets of this processor:", Supported())
 	eachFormat(t, func(t *testing.T, f *Format) {
 		rng := rand.New(rand.NewPCG(2, 2))
-		for _, shape := range [][2]int{{144, 256}, {3, panelCols + 256}} {
+		for _, shape := range [][2]int{{176, 256}, {3, layout.PanelCols + 256}} {
 			rows, cols := shape[0], shape[1]
 			w := pack(f, randomWeights(rng, f, rows, cols, func() byte { return byte(rng.Uint32()) }), rows, cols)
 			x := randomFloats(rng, 19*cols)
@@ -166,7 +166,7 @@ func TestEveryISAAndBatchSizeGivesTheTwinsBits(t *testing.T) {
 			want := product(t, NewCore(Plain), w, x)
 			x, want = slices.Repeat(x, 6), slices.Repeat(want, 6) // the twin is slow
 			for _, isa := range Supported()[1:] {
-				for _, tokens := range []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 14, 19, PanelTokens + 7} {
+				for _, tokens := range []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 14, 19, 26, PanelTokens + 7} {
 					for _, lead := range []int{-1, 1} {
 						c, tuner := NewCore(isa), readTuner{lead: lead, products: 2} // past a trial
 						c.tuners = [2]readTuner{tuner, tuner}

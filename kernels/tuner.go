@@ -12,7 +12,7 @@ import (
 const (
 	manyCursors = layout.MaxCursors
 	// trialPeriod is the number of products in which two are timed, one in each way.
-	trialPeriod = 32
+	trialPeriod = 64
 	// mostLead is large enough to ride out noise, and small enough to turn within a few tokens.
 	mostLead = 32
 )

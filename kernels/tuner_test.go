@@ -10,7 +10,7 @@ func TestTheFasterWayWinsThroughNoiseAndChange(t *testing.T) {
 	var tuner readTuner
 	rng := rand.New(rand.NewPCG(1, 1))
 	for _, faster := range []int{1, manyCursors, 1} {
-		const settling, products = 10_000, 20_000
+		const settling, products = 500 * trialPeriod, 1000 * trialPeriod
 		chosen := 0
 		for i := range products {
 			cursors, isTrial := tuner.next()

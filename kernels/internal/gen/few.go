@@ -7,31 +7,25 @@ import (
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
 
-// turnCols is how much of a tile fewProduct takes before it turns to the next cursor.
-const turnCols = 64
-
 // farAheadBytes hides memory's latency on the processors that have AVX-512.
 const farAheadBytes = 6144
 
-// mostFewTokens leaves registers for a type's levels.
-func (f *file) mostFewTokens(t *layout.Type) int {
-	if t.Levels != nil && f.registers == 16 {
-		return 4
-	}
-	return f.fewTokens
-}
-
 // fewProduct multiplies packed weights, unpacking them on the way. With so few tokens it waits for memory,
-// and some cores read much faster from several places in turn than from one. So it can work on a tile of
-// each of several cursors at once. DI is the first cursor's block, and AX picks the cursor's sums in the call.
+// and some cores read much faster from several places at once than from one. So it can work on a tile of
+// each of several cursors, a block of each in turn. DI is the first cursor's block, and AX picks the cursor's
+// totals in the call.
 func (f *file) fewProduct(t *layout.Type, tokens int) string {
 	return f.function(fmt.Sprintf("product%s_1x%d", t.Name, tokens), func() {
 		q := f.quantized(t, tokens)
 		q.loadLevels()
-		q.totals = q.inCall("totals", -tileVectorBytes, "(AX*1)")
-		savedScaled := q.inCall("scaled", -tileVectorBytes, "(AX*1)")
+		q.totals = q.inCall("totals", layout.MaxCursors*tileVectorBytes)
+		for _, totals := range q.totals {
+			for vec := range totals {
+				totals[vec] += "(AX*1)"
+			}
+		}
 		if hasScaledSums(t) {
-			q.scaled = q.takeLikeSums(4, savedScaled)
+			q.scaled = q.takeLikeSums(4, q.inCall("scaled", tileVectorBytes))
 		}
 		q.takeGroupBytes()
 
@@ -40,73 +34,109 @@ func (f *file) fewProduct(t *layout.Type, tokens int) string {
 				f.rowAddress("in", token, inputRegister(token))
 			}
 		})
-		f.zero(q.x)
-		f.eachCursor("clear", func() {
-			q.eachSum(func(token, vec int, _ string, _ []string) { f.op("VMOVUPS", q.x, q.totals[token][vec]) })
-		})
+		f.eachCursor("clear", func() { q.clear(q.totals) })
 		f.op("MOVQ", field("weights", 0), "DI")
-		f.op("MOVQ", field("blocks", 0), "CX")
 		f.op("XORL", "DX", "DX")
+		q.startStreams()
 		f.label("block")
-		for col := 0; col < t.BlockCols; col += turnCols {
-			f.op("MOVQ", "DI", "SI")
-			f.eachCursor(fmt.Sprint("turn", col), func() {
-				q.turn(col, min(col+turnCols, t.BlockCols), savedScaled)
-				f.op("ADDQ", field("cursorBytes", 0), "SI")
-			})
-		}
+		f.op("MOVQ", "DI", "SI")
+		f.eachCursor("turn", func() {
+			q.turn()
+			f.op("ADDQ", field("cursorBytes", 0), "SI")
+		})
 		f.op("ADDQ", immediate(t.BlockBytes*layout.TileRows), "DI")
 		f.op("ADDQ", immediate(q.in.Bytes), "DX")
-		f.op("DECQ", "CX")
-		f.op("JNZ", "block")
+		f.op("CMPQ", "DX", field("inBytes", 0))
+		f.op("JLT", "block")
 		q.storeTotals()
 	})
 }
 
-// eachCursor loops over the cursors. AX counts down, by the size of a token's sums.
+// eachCursor loops over the cursors. AX counts down, by the size of a token's totals.
 func (f *file) eachCursor(label string, body func()) {
 	f.op("IMUL3Q", immediate(tileVectorBytes), field("cursors", 0), "AX")
+	f.op("SUBQ", immediate(tileVectorBytes), "AX")
 	f.label(label)
 	body()
 	f.op("SUBQ", immediate(tileVectorBytes), "AX")
-	f.op("JNZ", label)
+	f.op("JGE", label)
 }
 
-// turn takes one cursor through some columns of a block. Between turns, its scaled sums are in saved.
-func (q *quantized) turn(from, to int, saved [][]string) {
-	copySums := func(from, to [][]string) {
-		q.eachSum(func(token, vec int, _ string, _ []string) {
-			if from[token][vec] != to[token][vec] {
-				q.op("VMOVUPS", from[token][vec], to[token][vec])
-			}
-		})
+// turn multiplies the block at SI, with prefetches spread over its steps.
+func (q *quantized) turn() {
+	step, steps := 0, q.t.BlockCols/layout.StepCols
+	if q.in.Dot == layout.Words {
+		steps *= 2
 	}
-	q.groupBytesRuns = nil
-	if from > 0 {
-		copySums(saved, q.scaled)
+	q.next = func(unpack func()) {
+		if step < steps {
+			q.prefetchWeights(step, steps)
+		}
+		step++
+		unpack()
 	}
-	for col := from; col < to; col += layout.PieceCols {
-		q.oneLine(func() {
-			q.prefetchWeights(col)
-			q.piece(col, col == 0)
-		})
+	for col := 0; col < q.t.BlockCols; col += layout.PieceCols {
+		q.oneLine(func() { q.piece(col, col == 0) })
 	}
-	if to < q.t.BlockCols {
-		copySums(q.scaled, saved)
-	} else {
-		q.oneLine(q.finish)
+	q.oneLine(q.finish)
+}
+
+const streams = 4
+
+// hasStreams reports whether the weights are prefetched in four streams, a cache line of each in turn. A Zen 3
+// needs that fine a mix to read at full speed. The streams are at CX, CX+R15, R14 and R14+R15.
+func (q *quantized) hasStreams() bool { return q.vectorBytes == 32 }
+
+// prefetchStride is the bytes of weights for each prefetch of a stream. It is at most a cache line, and divides a
+// stream's share of a block.
+func prefetchStride(t *layout.Type) int {
+	stride := cacheLineBytes
+	for t.BlockBytes*layout.TileRows/streams%stride != 0 {
+		stride--
+	}
+	return stride
+}
+
+// prefetchStream asks for a line of stream i. After the last stream, all move on.
+func (q *quantized) prefetchStream(i int) {
+	q.op(toL1, [streams]string{"(CX)", "(CX)(R15*1)", "(R14)", "(R14)(R15*1)"}[i])
+	if i == streams-1 {
+		q.op("ADDQ", field("aheadStep", 0), "CX")
+		q.op("ADDQ", field("aheadStep", 0), "R14")
 	}
 }
 
-// prefetchWeights writes a piece's share of the prefetches for what follows the block at SI.
-func (q *quantized) prefetchWeights(col int) {
-	t := q.t
-	piece, pieces, blockBytes := col/layout.PieceCols, t.BlockCols/layout.PieceCols, t.BlockBytes*layout.TileRows
-	switch {
-	case q.vectorBytes == 64:
-		q.prefetch(toL2, "SI", farAheadBytes, blockBytes, piece, pieces)
-	case len(t.Quant(0)) > 1 && pieces > 1 || t.D > 0: // other blocks are read front to back, and do better with no hint
-		q.prefetch(toL1, "SI", blockBytes, blockBytes, piece, pieces)
+// startStreams takes the streams to call.ahead, from call.behindBytes before it.
+func (q *quantized) startStreams() {
+	if !q.hasStreams() {
+		return
+	}
+	q.op("MOVQ", field("ahead", 0), "CX")
+	q.op("SUBQ", field("behindBytes", 0), "CX")
+	q.op("MOVQ", field("streamGaps", 0), "R15")
+	q.op("MOVQ", field("streamGaps", 8), "R14")
+	q.op("ADDQ", "CX", "R14")
+	q.label("behind")
+	q.macro(func([]string) {
+		q.op("CMPQ", "CX", field("ahead", 0))
+		q.op("JCC", "block")
+		for i := range streams {
+			q.prefetchStream(i)
+		}
+		q.op("JMP", "behind")
+	})
+}
+
+// prefetchWeights writes share i of n of the prefetches for as many bytes as a block has.
+func (q *quantized) prefetchWeights(i, n int) {
+	blockBytes := q.t.BlockBytes * layout.TileRows
+	if !q.hasStreams() {
+		q.prefetch(toL2, "SI", farAheadBytes, blockBytes, i, n)
+		return
+	}
+	count := blockBytes / prefetchStride(q.t)
+	for k := i * count / n; k < (i+1)*count/n; k++ {
+		q.macro(func([]string) { q.prefetchStream(k % streams) })
 	}
 }
 

@@ -117,12 +117,15 @@ func (f *file) routines(t *layout.Type) string {
 			series(f.manyTokens, func(n int) string { return f.floatProduct(t, 1, n) }),
 			series(f.pairTokens, func(n int) string { return f.floatProduct(t, 2, n) }))
 	}
-	return fmt.Sprintf("prepare: %s,\nfew: %s,\nunpack: %s,\nmany: %s,\n",
-		f.prepare(t), series(f.mostFewTokens(t), func(n int) string { return f.fewProduct(t, n) }),
-		f.unpack(t), series(f.manyTokens, func(n int) string {
-			if n < 4 {
-				return "nil" // a panel's runs of tokens are never so short
-			}
-			return f.manyProduct(t, n)
-		}))
+	p := f.planFor(t)
+	few := series(p.fewTokens, func(n int) string { return f.fewProduct(t, n) })
+	many := series(p.manyTokens, func(n int) string {
+		if 2*n < p.manyTokens {
+			return "nil" // a panel's runs of tokens are never so short
+		}
+		return f.manyProduct(t, n)
+	})
+	return fmt.Sprintf("prepare: %s,\nfew: %s,\nunpack: %s,\nmany: %s,\n", f.prepare(t), few, f.unpack(t), many) +
+		fmt.Sprintf("leastPanelTokens: %d, prefetchStride: %d, blockPrefetches: %d,\n",
+			p.leastPanelTokens, prefetchStride(t), p.piecePrefetches*t.BlockCols/layout.PieceCols)
 }

@@ -58,10 +58,7 @@ func (f *file) neonFloatProduct(t *layout.Type, tokens int) string {
 		f.asm("MOVD call_weights(R0), R4; MOVD $0, R5")
 		f.neonRows("in", 8, tokens)
 		f.neonRows("out", 12, tokens)
-		eachSum(tokens, func(_, _, sum int) { f.asm("VMOVI $0, V%d.B16", sum) })
-		f.asm("MOVBU call_add(R0), R3; CBZ R3, start")
-		eachSum(tokens, func(token, vec, sum int) { f.asm("FMOVQ %d(R%d), F%d", vec*neonBytes, 12+token, sum) })
-		f.label("start")
+		f.neonZeroSums(tokens)
 		f.neonBlocks(t, tokens, 4*t.BlockCols, func() {
 			for col := range t.BlockCols {
 				for token := 0; col%4 == 0 && token < tokens; token++ {

@@ -2,8 +2,8 @@ package main
 
 import (
 	"fmt"
+	"strconv"
 
-	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
 
@@ -39,6 +39,9 @@ func (f *file) unpack(t *layout.Type) string {
 			})
 		}
 		f.oneLine(q.finish)
+		if layout.PanelCols/t.BlockCols*panelBytes > layout.PanelBytes {
+			panic("a panel of " + t.Name + " does not fit")
+		}
 		f.op("ADDQ", immediate(blockBytes), "SI")
 		f.op("ADDQ", immediate(panelBytes), "DI")
 		f.op("DECQ", "CX")
@@ -46,56 +49,102 @@ func (f *file) unpack(t *layout.Type) string {
 	})
 }
 
-// manyProduct multiplies a panel. It prefetches from call.ahead on, and leaves that where it stopped.
+// manyProduct multiplies a panel with call.runs runs of tokens. It prefetches from call.ahead on, which is in
+// AX, and leaves that where it stopped.
 func (f *file) manyProduct(t *layout.Type, tokens int) string {
 	return f.function(fmt.Sprintf("panel%s_%d", t.Name, tokens), func() {
 		q := f.quantized(t, tokens)
 		if hasScaledSums(t) {
-			q.scaled = q.takeLikeSums(0, q.inCall("scaled", 0, ""))
+			q.scaled = q.takeLikeSums(0, q.inCall("scaled", tileVectorBytes))
 		}
-		q.totals = q.takeLikeSums(0, q.inCall("totals", 0, ""))
-		loadedBytes := 0
-		q.next = func(func()) {
-			f.macro(func(o []string) {
-				for vec, w := range q.weights {
-					f.op("VMOVUPS", at(o[0], vec*f.vectorBytes, "SI"), w)
-				}
-			}, loadedBytes)
-			loadedBytes += tileVectorBytes
-		}
-		moveOn := func(inputOffset int) {
-			f.op("ADDQ", immediate(loadedBytes), "SI")
-			f.op("ADDQ", immediate(inputOffset-q.passed), "DX")
-			loadedBytes = 0
-		}
-		pieces := t.BlockCols / layout.PieceCols
-		piece := func() {
-			f.macro(func([]string) {
-				for range round.Pieces(t.BlockBytes*layout.TileRows/pieces, layout.PanelPrefetchBytes) {
-					f.op(toL2, "(AX)")
-					f.op("ADDQ", field("aheadStep", 0), "AX")
-				}
-			})
-			f.oneLine(func() { q.piece(0, pieces == 1) })
-		}
-		f.product(frame{tokens: tokens, tiles: 1, totals: q.totals, scratch: q.x}, func() {
-			if pieces == 1 {
-				piece()
-			} else {
-				// Unrolled, a block would not fit the cache of decoded instructions.
-				f.zero(q.x)
-				q.eachSum(func(token, vec int, _ string, _ []string) { f.op("VMOVUPS", q.x, q.scaled[token][vec]) })
-				f.op("MOVL", immediate(pieces), "DI")
-				f.label("piece")
-				piece()
-				moveOn(q.in.PieceBytes)
-				f.op("DECL", "DI")
-				f.op("JNZ", "piece")
-				q.passed = pieces * q.in.PieceBytes
-			}
-			f.oneLine(q.finish)
-			moveOn(q.in.Bytes)
-		})
+		q.totals = q.takeLikeSums(0, q.inCall("totals", tileVectorBytes))
+
+		f.op("MOVQ", field("ahead", 0), "AX")
+		f.op("MOVQ", "$0", field("passed", 0))
+		f.label("run")
+		f.op("CMPB", field("add", 0), "$0")
+		f.op("JNE", "resume")
+		q.clear(q.totals)
+		f.op("JMP", "start")
+		f.label("resume")
+		q.eachOutput(func(total, out string) { f.move(out, total, q.x) })
+		f.label("start")
+		q.pointAtRun("in")
+		f.op("MOVQ", field("weights", 0), "SI")
+		f.op("MOVQ", field("blocks", 0), "CX")
+		f.op("PCALIGN", "$32")
+		f.label("block")
+		q.panelBlock()
+		f.op("DECQ", "CX")
+		f.op("JNZ", "block")
+		q.eachOutput(func(total, out string) { f.move(total, out, q.x) })
+		f.op("ADDQ", immediate(4*tokens), field("passed", 0))
+		f.op("DECQ", field("runs", 0))
+		f.op("JNZ", "run")
 		f.op("MOVQ", "AX", field("ahead", 0))
 	})
+}
+
+// pointAtRun points each token's register at its row of one side, and clears DX.
+func (q *quantized) pointAtRun(side string) {
+	q.macro(func([]string) {
+		q.op("MOVQ", field(side+"Rows", 0), "DI")
+		q.op("ADDQ", field("passed", 0), "DI")
+		for token := range q.sums {
+			q.rowAt(side, token, inputRegister(token))
+		}
+		q.op("XORL", "DX", "DX")
+	})
+}
+
+// eachOutput visits the totals with their places in the output.
+func (q *quantized) eachOutput(visit func(total, out string)) {
+	q.pointAtRun("out")
+	q.eachSum(func(token, vec int, _ string, _ []string) {
+		visit(q.totals[token][vec], input(token, strconv.Itoa(vec*q.vectorBytes), 0))
+	})
+}
+
+// panelBlock multiplies the panel's block at SI, and moves SI and DX on.
+func (q *quantized) panelBlock() {
+	loadedBytes := 0
+	q.next = func(func()) {
+		q.macro(func(o []string) {
+			for vec, w := range q.weights {
+				q.op("VMOVUPS", at(o[0], vec*q.vectorBytes, "SI"), w)
+			}
+		}, loadedBytes)
+		loadedBytes += tileVectorBytes
+	}
+	moveOn := func(inputOffset int) {
+		q.op("ADDQ", immediate(loadedBytes), "SI")
+		q.op("ADDQ", immediate(inputOffset-q.passed), "DX")
+		loadedBytes = 0
+	}
+	pieces := q.t.BlockCols / layout.PieceCols
+	piece := func() {
+		q.macro(func([]string) {
+			for range q.planFor(q.t).piecePrefetches {
+				q.op(toL2, "(AX)")
+				q.op("ADDQ", field("aheadStep", 0), "AX")
+			}
+		})
+		q.oneLine(func() { q.piece(0, pieces == 1) })
+	}
+	if pieces == 1 {
+		piece()
+	} else {
+		// Unrolled, a block would not fit the cache of decoded instructions.
+		q.clear(q.scaled)
+		q.op("MOVL", immediate(pieces), "DI")
+		q.label("piece")
+		piece()
+		moveOn(q.in.PieceBytes)
+		q.op("DECL", "DI")
+		q.op("JNZ", "piece")
+		q.passed = pieces * q.in.PieceBytes
+	}
+	q.oneLine(q.finish)
+	moveOn(q.in.Bytes)
+	q.passed = 0
 }

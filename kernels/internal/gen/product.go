@@ -23,14 +23,13 @@ const (
 	toL2 = "PREFETCHT1"
 )
 
-// frame is what the products of floats and of panels share: a loop over tiles, around a loop over blocks.
+// frame is what surrounds a product of floats: a loop over tiles, around a loop over blocks.
 type frame struct {
 	tokens, tiles int        // computed at once
-	totals        [][]string // by token, then by vector; registers or memory
-	scratch       string     // a vector register
+	totals        [][]string // by token, then by vector
 	blockBytes    int        // how far a block moves SI,
 	inputBytes    int        // DX,
-	prefetchBytes int        // and AX, beyond what its own code does
+	prefetchBytes int        // and AX
 }
 
 func inputRegister(token int) string { return "R" + strconv.Itoa(8+token) }
@@ -50,14 +49,7 @@ func (f *file) product(p frame, block func()) {
 	f.op("MOVQ", "SI", field("tile", 0))
 
 	f.label("tile")
-	f.op("CMPB", field("add", 0), "$0")
-	f.op("JNE", "resume")
-	f.zero(p.scratch)
-	f.eachTotal(p, false, func(total, _ string) { f.op("VMOVUPS", p.scratch, total) })
-	f.op("JMP", "start")
-	f.label("resume")
-	f.eachTotal(p, true, func(total, out string) { f.move(out, total, p.scratch) })
-	f.label("start")
+	f.eachTotal(p, false, func(total, _ string) { f.zero(total) })
 	f.op("MOVQ", field("tile", 0), "SI")
 	f.op("MOVQ", field("blocks", 0), "CX")
 	f.op("XORL", "DX", "DX")
@@ -66,15 +58,15 @@ func (f *file) product(p frame, block func()) {
 	f.op("PCALIGN", "$32")
 	f.label("block")
 	block()
-	f.advance("AX", p.prefetchBytes)
-	f.advance("SI", p.blockBytes)
-	f.advance("DX", p.inputBytes)
+	f.op("ADDQ", immediate(p.prefetchBytes), "AX")
+	f.op("ADDQ", immediate(p.blockBytes), "SI")
+	f.op("ADDQ", immediate(p.inputBytes), "DX")
 	f.op("DECQ", "CX")
 	f.op("JNZ", "block")
 
 	f.op("IMUL3Q", immediate(p.tiles), field("tileBytes", 0), "DI")
 	f.op("ADDQ", "DI", field("tile", 0))
-	f.eachTotal(p, true, func(total, out string) { f.move(total, out, p.scratch) })
+	f.eachTotal(p, true, func(total, out string) { f.op("VMOVUPS", total, out) })
 	for token := range p.tokens {
 		f.op("ADDQ", immediate(p.tiles*tileVectorBytes), field("outs", 8*token))
 	}
@@ -82,14 +74,13 @@ func (f *file) product(p frame, block func()) {
 	f.op("JNZ", "tile")
 }
 
-func (f *file) advance(register string, bytes int) {
-	if bytes != 0 {
-		f.op("ADDQ", immediate(bytes), register)
-	}
-}
-
 func (f *file) rowAddress(side string, token int, register string) {
 	f.op("MOVQ", field(side+"Rows", 0), "DI")
+	f.rowAt(side, token, register)
+}
+
+// rowAt is rowAddress for the row numbers at DI.
+func (f *file) rowAt(side string, token int, register string) {
 	f.op("MOVLQSX", at(strconv.Itoa(4*token), 0, "DI"), register)
 	f.op("IMULQ", field(side+"Stride", 0), register)
 	f.op("ADDQ", field(side, 0), register)
@@ -143,7 +134,7 @@ func (f *file) floatProduct(t *layout.Type, tiles, tokens int) string {
 		weights, x := f.take(tiles*f.tileVectors()), f.take(1)[0]
 		blockBytes := t.BlockBytes * layout.TileRows
 		columnBytes := blockBytes / t.BlockCols
-		p := frame{tokens, tiles, f.takeEach(tokens, len(weights)), x, blockBytes, 4 * t.BlockCols, tiles * blockBytes}
+		p := frame{tokens, tiles, f.takeEach(tokens, len(weights)), blockBytes, 4 * t.BlockCols, tiles * blockBytes}
 		column := func(o []string) {
 			for i, w := range weights {
 				address := at(o[0], i%f.tileVectors()*columnBytes/f.tileVectors(), "SI")

@@ -220,12 +220,26 @@ func (q *quantized) minTerms() {
 	})
 }
 
-// inCall returns places in one of the call's arrays of sums. index is an address's ending, if any.
-func (q *quantized) inCall(array string, offset int, index string) [][]string {
+// clear zeroes scaled sums or totals.
+func (q *quantized) clear(places [][]string) {
+	q.eachSum(func(token, vec int, _ string, _ []string) {
+		if isRegister(places[token][vec]) {
+			q.zero(places[token][vec])
+			return
+		}
+		if token == 0 && vec == 0 {
+			q.zero(q.x)
+		}
+		q.op("VMOVUPS", q.x, places[token][vec])
+	})
+}
+
+// inCall returns places in one of the call's arrays of sums, which has tokenBytes for each token.
+func (q *quantized) inCall(array string, tokenBytes int) [][]string {
 	places := make([][]string, len(q.sums))
 	for token := range places {
 		for vec := range q.tileVectors() {
-			places[token] = append(places[token], field(array, offset+token*layout.MaxCursors*tileVectorBytes+vec*q.vectorBytes)+index)
+			places[token] = append(places[token], field(array, token*tokenBytes+vec*q.vectorBytes))
 		}
 	}
 	return places

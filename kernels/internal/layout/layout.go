@@ -26,9 +26,10 @@ const (
 	MaxTokens = 8
 	// MaxCursors is the most places in a matrix that a routine reads in turn.
 	MaxCursors = 4
-	// PanelPrefetchBytes is the weights for which a panel's routine has one prefetch. Two runs of tokens
-	// can then ask for every cache line.
-	PanelPrefetchBytes = 128
+	// PanelCols is the number of a tile's columns that are unpacked at once.
+	PanelCols = 1024
+	// PanelBytes holds those of any type.
+	PanelBytes = PanelCols * TileRows * 9 / 4
 )
 
 // Float names the encoding of an unquantized type.
