@@ -73,6 +73,8 @@ func Load(ctx context.Context, file *gguf.File, names []string, config engine.Co
 func (m *Model) load(ctx context.Context, names []string, config engine.Config) (*tokenizer.Tokenizer, []string, error) {
 	var tok *tokenizer.Tokenizer
 	loading, ctx := errgroup.WithContext(ctx)
+	// A worker that never decodes has no use for a prediction head.
+	config.IsSpeculationOff = config.IsSpeculationOff || len(names) > 0 && !slices.Contains(names, decode.Name)
 	openEngine := func() (err error) {
 		m.Engine, err = engine.Open(ctx, m.file, config)
 		return err
