@@ -42,7 +42,7 @@ func BenchmarkMatMul(b *testing.B) {
 			f, _ := FormatOf(typ.ID)
 			w := pack(f, randomWeights(rng, f, rows, cols, func() byte { return byte(rng.Uint32()) }), rows, cols)
 			copies := tiled(b, w.Data)
-			for _, tokens := range []int{1, 2, 3, 4, 8, 18, 96} {
+			for _, tokens := range []int{1, 2, 4, 8, 16, 96} {
 				in := prepare(c, f, randomFloats(rng, tokens*cols), cols)
 				out := Rows[float32]{make([]float32, tokens*rows), rows, in.Index}
 				b.Run(fmt.Sprint(tokens), func(b *testing.B) {

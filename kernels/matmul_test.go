@@ -154,6 +154,34 @@ func TestMatMulAgreesWithDequantizedWeights(t *testing.T) {
 	})
 }
 
+// An activation is off by at most half a step, and a step is 1/127 of the largest one that it is prepared with.
+func TestRoundingOfActivationsStaysWithinItsBlock(t *testing.T) {
+	eachFormat(t, func(t *testing.T, f *Format) {
+		const rows, cols = 16, 3 * MaxInputCols
+		rng := rand.New(rand.NewPCG(6, 6))
+		raw := randomWeights(rng, f, rows, cols, func() byte { return byte(rng.Uint32()) })
+		// The first block has huge activations and no weights, so it must not disturb the others.
+		for row := range rows {
+			clear(raw[row*f.rowBytes(cols):][:f.rowBytes(f.InputCols())])
+		}
+		w, x := pack(f, raw, rows, cols), randomFloats(rng, cols)
+		x[0] = 1e6
+		got, weights := product(t, fastestCore(), w, x), make([]float32, cols)
+		for row := range rows {
+			w.Row(weights, row)
+			var want, bound float64
+			for col, weight := range weights {
+				block := x[col-col%f.InputCols():][:f.InputCols()]
+				want += float64(weight) * float64(x[col])
+				bound += math.Abs(float64(weight)) * float64(max(slices.Max(block), -slices.Min(block))) / 254
+			}
+			if math.Abs(float64(got[row])-want) > bound {
+				t.Errorf("row %d gives %v, want %v within %v", row, got[row], want, bound)
+			}
+		}
+	})
+}
+
 func TestEveryISAAndBatchSizeGivesTheTwinsBits(t *testing.T) {
 	t.Log("instruction sets of this processor:", Supported())
 	eachFormat(t, func(t *testing.T, f *Format) {
@@ -188,7 +216,9 @@ func TestExtremeQuantsDoNotOverflow(t *testing.T) {
 			w := pack(f, randomWeights(rand.New(rand.NewPCG(3, 3)), f, rows, cols, func() byte { return fill }), rows, cols)
 			want := product(t, NewCore(Plain), w, x)
 			for _, isa := range Supported()[1:] {
-				requireSameBits(t, fmt.Sprint(isa, " on bytes ", fill), product(t, NewCore(isa), w, x), want)
+				for _, n := range []int{2, tokens} { // without a panel, and with one
+					requireSameBits(t, fmt.Sprint(isa, " on bytes ", fill), product(t, NewCore(isa), w, x[:n*cols]), want[:n*rows])
+				}
 			}
 		}
 	})
