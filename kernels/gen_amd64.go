@@ -56,38 +56,38 @@ func assembly(isa ISA) []routines {
 			},
 			{ // Q2_K
 				prepare:          prepareQ2_K_AVX2,
-				few:              []routine{productQ2_K_1x1_AVX2, productQ2_K_1x2_AVX2},
+				few:              []routine{productQ2_K_1x1_AVX2, productQ2_K_1x2_AVX2, productQ2_K_1x3_AVX2, productQ2_K_1x4_AVX2},
 				unpack:           unpackQ2_K_AVX2,
 				many:             []routine{nil, panelQ2_K_2_AVX2, panelQ2_K_3_AVX2},
-				leastPanelTokens: 3, prefetchStride: 56, blockPrefetches: 8,
+				leastPanelTokens: 5, prefetchStride: 56, blockPrefetches: 8,
 			},
 			{ // Q3_K
 				prepare:          prepareQ3_K_AVX2,
-				few:              []routine{productQ3_K_1x1_AVX2, productQ3_K_1x2_AVX2},
+				few:              []routine{productQ3_K_1x1_AVX2, productQ3_K_1x2_AVX2, productQ3_K_1x3_AVX2, productQ3_K_1x4_AVX2},
 				unpack:           unpackQ3_K_AVX2,
 				many:             []routine{nil, panelQ3_K_2_AVX2, panelQ3_K_3_AVX2},
-				leastPanelTokens: 3, prefetchStride: 55, blockPrefetches: 16,
+				leastPanelTokens: 5, prefetchStride: 55, blockPrefetches: 16,
 			},
 			{ // Q4_K
 				prepare:          prepareQ4_K_AVX2,
-				few:              []routine{productQ4_K_1x1_AVX2, productQ4_K_1x2_AVX2},
+				few:              []routine{productQ4_K_1x1_AVX2, productQ4_K_1x2_AVX2, productQ4_K_1x3_AVX2, productQ4_K_1x4_AVX2},
 				unpack:           unpackQ4_K_AVX2,
 				many:             []routine{nil, panelQ4_K_2_AVX2, panelQ4_K_3_AVX2},
-				leastPanelTokens: 3, prefetchStride: 64, blockPrefetches: 16,
+				leastPanelTokens: 5, prefetchStride: 64, blockPrefetches: 16,
 			},
 			{ // Q5_K
 				prepare:          prepareQ5_K_AVX2,
-				few:              []routine{productQ5_K_1x1_AVX2, productQ5_K_1x2_AVX2},
+				few:              []routine{productQ5_K_1x1_AVX2, productQ5_K_1x2_AVX2, productQ5_K_1x3_AVX2, productQ5_K_1x4_AVX2},
 				unpack:           unpackQ5_K_AVX2,
 				many:             []routine{nil, panelQ5_K_2_AVX2, panelQ5_K_3_AVX2},
-				leastPanelTokens: 3, prefetchStride: 64, blockPrefetches: 16,
+				leastPanelTokens: 5, prefetchStride: 64, blockPrefetches: 16,
 			},
 			{ // Q6_K
 				prepare:          prepareQ6_K_AVX2,
-				few:              []routine{productQ6_K_1x1_AVX2, productQ6_K_1x2_AVX2},
+				few:              []routine{productQ6_K_1x1_AVX2, productQ6_K_1x2_AVX2, productQ6_K_1x3_AVX2, productQ6_K_1x4_AVX2},
 				unpack:           unpackQ6_K_AVX2,
 				many:             []routine{nil, panelQ6_K_2_AVX2, panelQ6_K_3_AVX2},
-				leastPanelTokens: 3, prefetchStride: 60, blockPrefetches: 24,
+				leastPanelTokens: 5, prefetchStride: 60, blockPrefetches: 24,
 			},
 			{ // IQ4_NL
 				prepare:          prepareIQ4_NL_AVX2,
@@ -426,30 +426,40 @@ func prepareQ5_1_AVX2(*call)
 func unpackQ5_1_AVX2(*call)
 func productQ2_K_1x1_AVX2(*call)
 func productQ2_K_1x2_AVX2(*call)
+func productQ2_K_1x3_AVX2(*call)
+func productQ2_K_1x4_AVX2(*call)
 func panelQ2_K_2_AVX2(*call)
 func panelQ2_K_3_AVX2(*call)
 func prepareQ2_K_AVX2(*call)
 func unpackQ2_K_AVX2(*call)
 func productQ3_K_1x1_AVX2(*call)
 func productQ3_K_1x2_AVX2(*call)
+func productQ3_K_1x3_AVX2(*call)
+func productQ3_K_1x4_AVX2(*call)
 func panelQ3_K_2_AVX2(*call)
 func panelQ3_K_3_AVX2(*call)
 func prepareQ3_K_AVX2(*call)
 func unpackQ3_K_AVX2(*call)
 func productQ4_K_1x1_AVX2(*call)
 func productQ4_K_1x2_AVX2(*call)
+func productQ4_K_1x3_AVX2(*call)
+func productQ4_K_1x4_AVX2(*call)
 func panelQ4_K_2_AVX2(*call)
 func panelQ4_K_3_AVX2(*call)
 func prepareQ4_K_AVX2(*call)
 func unpackQ4_K_AVX2(*call)
 func productQ5_K_1x1_AVX2(*call)
 func productQ5_K_1x2_AVX2(*call)
+func productQ5_K_1x3_AVX2(*call)
+func productQ5_K_1x4_AVX2(*call)
 func panelQ5_K_2_AVX2(*call)
 func panelQ5_K_3_AVX2(*call)
 func prepareQ5_K_AVX2(*call)
 func unpackQ5_K_AVX2(*call)
 func productQ6_K_1x1_AVX2(*call)
 func productQ6_K_1x2_AVX2(*call)
+func productQ6_K_1x3_AVX2(*call)
+func productQ6_K_1x4_AVX2(*call)
 func panelQ6_K_2_AVX2(*call)
 func panelQ6_K_3_AVX2(*call)
 func prepareQ6_K_AVX2(*call)

@@ -3103,71 +3103,49 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y11, Y3; \
 	VFMSUB231PS Y1, Y3, Y7
 
-#define M243() \
-	VPXOR Y12, Y12, Y12; \
-	VPXOR Y13, Y13, Y13; \
-	VPXOR Y14, Y14, Y14; \
-	VPXOR Y15, Y15, Y15
+#define M243(o0) \
+	VPAND o0(SI), Y14, Y10; \
+	VPAND (o0+32)(SI), Y14, Y11
 
 #define M244() \
-	MOVQ call_outRows(BX), DI; \
-	ADDQ call_passed(BX), DI; \
-	MOVLQSX 0(DI), R8; \
-	IMULQ call_outStride(BX), R8; \
-	ADDQ call_out(BX), R8; \
-	MOVLQSX 4(DI), R9; \
-	IMULQ call_outStride(BX), R9; \
-	ADDQ call_out(BX), R9; \
-	XORL DX, DX
+	VPSHUFB constants<>+352(SB), Y10, Y0; \
+	VPSHUFB constants<>+352(SB), Y11, Y1
 
 #define M245() \
-	VMOVUPS 0(R8)(DX*1), Y12; \
-	VMOVUPS 32(R8)(DX*1), Y13; \
-	VMOVUPS 0(R9)(DX*1), Y14; \
-	VMOVUPS 32(R9)(DX*1), Y15
-
-#define M246() \
-	MOVQ call_inRows(BX), DI; \
-	ADDQ call_passed(BX), DI; \
-	MOVLQSX 0(DI), R8; \
-	IMULQ call_inStride(BX), R8; \
-	ADDQ call_in(BX), R8; \
-	MOVLQSX 4(DI), R9; \
-	IMULQ call_inStride(BX), R9; \
-	ADDQ call_in(BX), R9; \
-	XORL DX, DX
-
-#define M247() \
-	VPXOR Y8, Y8, Y8; \
-	VPXOR Y9, Y9, Y9; \
-	VPXOR Y10, Y10, Y10; \
-	VPXOR Y11, Y11, Y11
-
-#define M248() \
-	PREFETCHT1 (AX); \
-	ADDQ call_aheadStep(BX), AX
-
-#define M249(o0) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VFMADD231PS Y2, Y4, Y12; \
-	VFMADD231PS Y2, Y5, Y13; \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	VFMADD231PS Y2, Y6, Y14; \
-	VFMADD231PS Y2, Y7, Y15
-
-#define M250() \
-	VMOVUPS Y12, 0(R8)(DX*1); \
-	VMOVUPS Y13, 32(R8)(DX*1); \
-	VMOVUPS Y14, 0(R9)(DX*1); \
-	VMOVUPS Y15, 32(R9)(DX*1)
-
-#define M251() \
 	VPMADDWD Y0, Y4, Y4; \
 	VPMADDWD Y1, Y5, Y5; \
 	VPMADDWD Y0, Y6, Y6; \
 	VPMADDWD Y1, Y7, Y7; \
 	VPMADDWD Y0, Y8, Y8; \
 	VPMADDWD Y1, Y9, Y9
+
+#define M246() \
+	VPSHUFB constants<>+384(SB), Y10, Y0; \
+	VPSHUFB constants<>+384(SB), Y11, Y1
+
+#define M247() \
+	VPSHUFB constants<>+416(SB), Y10, Y0; \
+	VPSHUFB constants<>+416(SB), Y11, Y1
+
+#define M248() \
+	VPSHUFB constants<>+448(SB), Y10, Y0; \
+	VPSHUFB constants<>+448(SB), Y11, Y1
+
+#define M249(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y14, Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y14, Y11, Y11
+
+#define M250() \
+	VPSHUFB constants<>+480(SB), Y10, Y0; \
+	VPSHUFB constants<>+480(SB), Y11, Y1
+
+#define M251() \
+	VPSHUFB constants<>+512(SB), Y10, Y0; \
+	VPSHUFB constants<>+512(SB), Y11, Y1
 
 #define M252() \
 	VCVTDQ2PS Y4, Y4; \
@@ -3184,6 +3162,124 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y1, Y9, Y9
 
 #define M253() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y9
+
+#define M254() \
+	VPMADDWD Y0, Y4, Y4; \
+	VPMADDWD Y1, Y5, Y5; \
+	VPMADDWD Y0, Y6, Y6; \
+	VPMADDWD Y1, Y7, Y7; \
+	VPMADDWD Y0, Y8, Y8; \
+	VPMADDWD Y1, Y9, Y9; \
+	VPMADDWD Y0, Y10, Y10; \
+	VPMADDWD Y1, Y11, Y11
+
+#define M255() \
+	VCVTDQ2PS Y4, Y4; \
+	VMULPS Y0, Y4, Y4; \
+	VCVTDQ2PS Y5, Y5; \
+	VMULPS Y1, Y5, Y5; \
+	VCVTDQ2PS Y6, Y6; \
+	VMULPS Y0, Y6, Y6; \
+	VCVTDQ2PS Y7, Y7; \
+	VMULPS Y1, Y7, Y7; \
+	VCVTDQ2PS Y8, Y8; \
+	VMULPS Y0, Y8, Y8; \
+	VCVTDQ2PS Y9, Y9; \
+	VMULPS Y1, Y9, Y9; \
+	VCVTDQ2PS Y10, Y10; \
+	VMULPS Y0, Y10, Y10; \
+	VCVTDQ2PS Y11, Y11; \
+	VMULPS Y1, Y11, Y11
+
+#define M256() \
+	VCVTDQ2PS call_scaled(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y5; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y6; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y7; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y8; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y9; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y3; \
+	VFMSUB231PS Y0, Y3, Y10; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y3; \
+	VFMSUB231PS Y1, Y3, Y11
+
+#define M257() \
+	VPXOR Y12, Y12, Y12; \
+	VPXOR Y13, Y13, Y13; \
+	VPXOR Y14, Y14, Y14; \
+	VPXOR Y15, Y15, Y15
+
+#define M258() \
+	MOVQ call_outRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_outStride(BX), R8; \
+	ADDQ call_out(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_outStride(BX), R9; \
+	ADDQ call_out(BX), R9; \
+	XORL DX, DX
+
+#define M259() \
+	VMOVUPS 0(R8)(DX*1), Y12; \
+	VMOVUPS 32(R8)(DX*1), Y13; \
+	VMOVUPS 0(R9)(DX*1), Y14; \
+	VMOVUPS 32(R9)(DX*1), Y15
+
+#define M260() \
+	MOVQ call_inRows(BX), DI; \
+	ADDQ call_passed(BX), DI; \
+	MOVLQSX 0(DI), R8; \
+	IMULQ call_inStride(BX), R8; \
+	ADDQ call_in(BX), R8; \
+	MOVLQSX 4(DI), R9; \
+	IMULQ call_inStride(BX), R9; \
+	ADDQ call_in(BX), R9; \
+	XORL DX, DX
+
+#define M261() \
+	VPXOR Y8, Y8, Y8; \
+	VPXOR Y9, Y9, Y9; \
+	VPXOR Y10, Y10, Y10; \
+	VPXOR Y11, Y11, Y11
+
+#define M262() \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
+
+#define M263(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y4, Y12; \
+	VFMADD231PS Y2, Y5, Y13; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y6, Y14; \
+	VFMADD231PS Y2, Y7, Y15
+
+#define M264() \
+	VMOVUPS Y12, 0(R8)(DX*1); \
+	VMOVUPS Y13, 32(R8)(DX*1); \
+	VMOVUPS Y14, 0(R9)(DX*1); \
+	VMOVUPS Y15, 32(R9)(DX*1)
+
+#define M265() \
 	VCVTDQ2PS Y10, Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y11, Y3; \
@@ -3197,7 +3293,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y15, Y3; \
 	VFMSUB231PS Y1, Y3, Y9
 
-#define M254(o0, o1, o2) \
+#define M266(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -3222,27 +3318,27 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRW $0, X0, (o2+2)(DI)
 
-#define M255(o0) \
+#define M267(o0) \
 	VPAND o0(SI), Y14, Y4; \
 	VPAND (o0+32)(SI), Y14, Y5
 
-#define M256() \
+#define M268() \
 	VPSHUFB constants<>+352(SB), Y4, Y0; \
 	VPSHUFB constants<>+352(SB), Y5, Y1
 
-#define M257() \
+#define M269() \
 	VPSHUFB constants<>+384(SB), Y4, Y0; \
 	VPSHUFB constants<>+384(SB), Y5, Y1
 
-#define M258() \
+#define M270() \
 	VPSHUFB constants<>+416(SB), Y4, Y0; \
 	VPSHUFB constants<>+416(SB), Y5, Y1
 
-#define M259() \
+#define M271() \
 	VPSHUFB constants<>+448(SB), Y4, Y0; \
 	VPSHUFB constants<>+448(SB), Y5, Y1
 
-#define M260(o0) \
+#define M272(o0) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y14, Y4, Y4; \
@@ -3250,15 +3346,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y5, Y5; \
 	VPAND Y14, Y5, Y5
 
-#define M261() \
+#define M273() \
 	VPSHUFB constants<>+480(SB), Y4, Y0; \
 	VPSHUFB constants<>+480(SB), Y5, Y1
 
-#define M262() \
+#define M274() \
 	VPSHUFB constants<>+512(SB), Y4, Y0; \
 	VPSHUFB constants<>+512(SB), Y5, Y1
 
-#define M263(o0, o1) \
+#define M275(o0, o1) \
 	VPAND o0(SI), Y13, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -3270,19 +3366,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M264() \
+#define M276() \
 	VPSHUFB constants<>+352(SB), Y8, Y0; \
 	VPSUBW Y11, Y0, Y0; \
 	VPSHUFB constants<>+352(SB), Y9, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M265() \
+#define M277() \
 	VPSHUFB constants<>+384(SB), Y8, Y0; \
 	VPSUBW Y11, Y0, Y0; \
 	VPSHUFB constants<>+384(SB), Y9, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M266(o0, o1) \
+#define M278(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3298,19 +3394,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M267() \
+#define M279() \
 	VPSHUFB constants<>+416(SB), Y8, Y0; \
 	VPSUBW Y11, Y0, Y0; \
 	VPSHUFB constants<>+416(SB), Y9, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M268() \
+#define M280() \
 	VPSHUFB constants<>+448(SB), Y8, Y0; \
 	VPSUBW Y11, Y0, Y0; \
 	VPSHUFB constants<>+448(SB), Y9, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M269(o0, o1) \
+#define M281(o0, o1) \
 	VPAND o0(SI), Y13, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
@@ -3322,7 +3418,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M270(o0, o1) \
+#define M282(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3338,7 +3434,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M271(o0, o1) \
+#define M283(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3350,7 +3446,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M272(o0, o1) \
+#define M284(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y13, Y8, Y8; \
@@ -3362,7 +3458,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y12, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M273(o0, o1) \
+#define M285(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3378,7 +3474,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M274(o0, o1) \
+#define M286(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3394,7 +3490,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M275(o0, o1) \
+#define M287(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y13, Y8, Y8; \
@@ -3410,7 +3506,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M276(o0, o1) \
+#define M288(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3426,11 +3522,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M277() \
+#define M289() \
 	VCVTDQ2PS Y6, Y4; \
 	VCVTDQ2PS Y7, Y5
 
-#define M278(o0, o1) \
+#define M290(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
 	VPAND constants<>+128(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
@@ -3444,31 +3540,31 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+576(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M279() \
+#define M291() \
 	VPSHUFB constants<>+352(SB), Y12, Y0; \
 	VPSUBW constants<>+608(SB), Y0, Y0; \
 	VPSHUFB constants<>+352(SB), Y13, Y1; \
 	VPSUBW constants<>+608(SB), Y1, Y1
 
-#define M280() \
+#define M292() \
 	VPSHUFB constants<>+384(SB), Y12, Y0; \
 	VPSUBW constants<>+608(SB), Y0, Y0; \
 	VPSHUFB constants<>+384(SB), Y13, Y1; \
 	VPSUBW constants<>+608(SB), Y1, Y1
 
-#define M281() \
+#define M293() \
 	VPSHUFB constants<>+416(SB), Y12, Y0; \
 	VPSUBW constants<>+608(SB), Y0, Y0; \
 	VPSHUFB constants<>+416(SB), Y13, Y1; \
 	VPSUBW constants<>+608(SB), Y1, Y1
 
-#define M282() \
+#define M294() \
 	VPSHUFB constants<>+448(SB), Y12, Y0; \
 	VPSUBW constants<>+608(SB), Y0, Y0; \
 	VPSHUFB constants<>+448(SB), Y13, Y1; \
 	VPSUBW constants<>+608(SB), Y1, Y1
 
-#define M283(o0, o1) \
+#define M295(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
 	VPAND constants<>+128(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
@@ -3482,7 +3578,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+576(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M284(o0, o1) \
+#define M296(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
 	VPAND constants<>+128(SB), Y12, Y12; \
@@ -3496,7 +3592,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+576(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M285(o0, o1) \
+#define M297(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
 	VPAND constants<>+128(SB), Y12, Y12; \
@@ -3512,13 +3608,107 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+576(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M286() \
+#define M298() \
 	VCVTDQ2PS Y8, Y4; \
 	VCVTDQ2PS Y9, Y5; \
 	VCVTDQ2PS Y10, Y6; \
 	VCVTDQ2PS Y11, Y7
 
-#define M287() \
+#define M299(o0, o1) \
+	VPAND o0(SI), Y13, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VPAND (o0+32)(SI), Y13, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M300() \
+	VPSHUFB constants<>+352(SB), Y10, Y0; \
+	VPSUBW constants<>+608(SB), Y0, Y0; \
+	VPSHUFB constants<>+352(SB), Y11, Y1; \
+	VPSUBW constants<>+608(SB), Y1, Y1
+
+#define M301() \
+	VPSHUFB constants<>+384(SB), Y10, Y0; \
+	VPSUBW constants<>+608(SB), Y0, Y0; \
+	VPSHUFB constants<>+384(SB), Y11, Y1; \
+	VPSUBW constants<>+608(SB), Y1, Y1
+
+#define M302() \
+	VPSHUFB constants<>+416(SB), Y10, Y0; \
+	VPSUBW constants<>+608(SB), Y0, Y0; \
+	VPSHUFB constants<>+416(SB), Y11, Y1; \
+	VPSUBW constants<>+608(SB), Y1, Y1
+
+#define M303() \
+	VPSHUFB constants<>+448(SB), Y10, Y0; \
+	VPSUBW constants<>+608(SB), Y0, Y0; \
+	VPSHUFB constants<>+448(SB), Y11, Y1; \
+	VPSUBW constants<>+608(SB), Y1, Y1
+
+#define M304(o0, o1) \
+	VPAND o0(SI), Y13, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VPAND (o0+32)(SI), Y13, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M305(o0, o1) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y13, Y10, Y10; \
+	VPAND o1(SI), Y12, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y13, Y11, Y11; \
+	VPAND (o1+32)(SI), Y12, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M306(o0, o1) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y13, Y10, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y13, Y11, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M307() \
+	VCVTDQ2PS call_scaled(BX), Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y7; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y8; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y9
+
+#define M308() \
+	VCVTDQ2PS call_scaled(BX), Y4; \
+	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
+	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
+	VCVTDQ2PS (call_scaled+96)(BX), Y7; \
+	VCVTDQ2PS (call_scaled+128)(BX), Y8; \
+	VCVTDQ2PS (call_scaled+160)(BX), Y9; \
+	VCVTDQ2PS (call_scaled+192)(BX), Y10; \
+	VCVTDQ2PS (call_scaled+224)(BX), Y11
+
+#define M309() \
 	VCVTDQ2PS Y10, Y4; \
 	VCVTDQ2PS Y11, Y5; \
 	VCVTDQ2PS Y12, Y6; \
@@ -3526,7 +3716,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y14, Y8; \
 	VCVTDQ2PS Y15, Y9
 
-#define M288(o0, o1, o2) \
+#define M310(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -3551,7 +3741,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VEXTRACTI128 $1, Y0, X0; \
 	VMOVSS X0, (o1+36)(DI)
 
-#define M289(o0, o1) \
+#define M311(o0, o1) \
 	VPAND o0(SI), Y13, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -3563,31 +3753,31 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M290() \
+#define M312() \
 	VPSHUFB constants<>+352(SB), Y4, Y0; \
 	VPSUBW Y11, Y0, Y0; \
 	VPSHUFB constants<>+352(SB), Y5, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M291() \
+#define M313() \
 	VPSHUFB constants<>+384(SB), Y4, Y0; \
 	VPSUBW Y11, Y0, Y0; \
 	VPSHUFB constants<>+384(SB), Y5, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M292() \
+#define M314() \
 	VPSHUFB constants<>+416(SB), Y4, Y0; \
 	VPSUBW Y11, Y0, Y0; \
 	VPSHUFB constants<>+416(SB), Y5, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M293() \
+#define M315() \
 	VPSHUFB constants<>+448(SB), Y4, Y0; \
 	VPSUBW Y11, Y0, Y0; \
 	VPSHUFB constants<>+448(SB), Y5, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M294(o0, o1) \
+#define M316(o0, o1) \
 	VPAND o0(SI), Y13, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
@@ -3599,7 +3789,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M295(o0, o1) \
+#define M317(o0, o1) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y13, Y4, Y4; \
@@ -3611,7 +3801,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y12, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M296(o0, o1) \
+#define M318(o0, o1) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y13, Y4, Y4; \
@@ -3627,7 +3817,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M297(o0, o1) \
+#define M319(o0, o1) \
 	VPAND o0(SI), Y15, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3639,7 +3829,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M298(o0, o1) \
+#define M320(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y15, Y8, Y8; \
@@ -3655,7 +3845,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M299(o0, o1) \
+#define M321(o0, o1) \
 	VPAND o0(SI), Y15, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3667,7 +3857,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+576(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M300(o0, o1) \
+#define M322(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
 	VPAND Y15, Y12, Y12; \
@@ -3683,7 +3873,35 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+576(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M301(o0, o1, o2) \
+#define M323(o0, o1) \
+	VPAND o0(SI), Y15, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VPAND (o0+32)(SI), Y15, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M324(o0, o1) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y15, Y10, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y15, Y11, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M325(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -3708,7 +3926,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD constants<>+160(SB), Y0, Y0; \
 	VPEXTRW $0, X0, o2(DI)
 
-#define M302(o0, o1) \
+#define M326(o0, o1) \
 	VPAND o0(SI), Y15, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3720,7 +3938,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M303(o0, o1) \
+#define M327(o0, o1) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y15, Y4, Y4; \
@@ -3736,11 +3954,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M304(o0) \
+#define M328(o0) \
 	VPAND o0(SI), Y13, Y8; \
 	VPAND (o0+32)(SI), Y13, Y9
 
-#define M305(o0, o1) \
+#define M329(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3756,7 +3974,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M306(o0, o1) \
+#define M330(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3772,7 +3990,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M307(o0, o1) \
+#define M331(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VPAND o1(SI), Y14, Y3; \
 	VPOR Y3, Y0, Y0; \
@@ -3780,7 +3998,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y14, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M308(o0, o1) \
+#define M332(o0, o1) \
 	VPAND o0(SI), Y15, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3792,7 +4010,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M309(o0, o1) \
+#define M333(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y15, Y8, Y8; \
@@ -3808,17 +4026,49 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M310(o0) \
+#define M334(o0) \
 	VMOVUPS o0(SI), Y12; \
 	VPAND constants<>+672(SB), Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
 	VPAND constants<>+672(SB), Y13, Y13
 
-#define M311(o0) \
+#define M335(o0) \
+	VPAND o0(SI), Y13, Y10; \
+	VPAND (o0+32)(SI), Y13, Y11
+
+#define M336(o0, o1) \
+	VPAND o0(SI), Y15, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VPAND (o0+32)(SI), Y15, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M337(o0, o1) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND Y15, Y10, Y10; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND Y15, Y11, Y11; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y12, Y3, Y3; \
+	VPOR Y3, Y11, Y11
+
+#define M338(o0) \
 	VPAND o0(SI), Y13, Y4; \
 	VPAND (o0+32)(SI), Y13, Y5
 
-#define M312(o0, o1) \
+#define M339(o0, o1) \
 	VPAND o0(SI), Y15, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3830,7 +4080,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M313(o0, o1) \
+#define M340(o0, o1) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y15, Y4, Y4; \
@@ -3846,63 +4096,91 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M314(o0) \
+#define M341(o0) \
 	VMOVUPS o0(SI), Y8; \
 	VMOVUPS (o0+32)(SI), Y9
 
-#define M315() \
+#define M342() \
 	VPSHUFB constants<>+704(SB), Y8, Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VPSHUFB constants<>+704(SB), Y9, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M316() \
+#define M343() \
 	VPSHUFB constants<>+736(SB), Y8, Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VPSHUFB constants<>+736(SB), Y9, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M317() \
+#define M344() \
 	VPSHUFB constants<>+768(SB), Y8, Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VPSHUFB constants<>+768(SB), Y9, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M318() \
+#define M345() \
 	VPSHUFB constants<>+800(SB), Y8, Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VPSHUFB constants<>+800(SB), Y9, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M319(o0) \
+#define M346(o0) \
 	VMOVUPS o0(SI), Y12; \
 	VMOVUPS (o0+32)(SI), Y13
 
-#define M320() \
+#define M347() \
 	VPSHUFB constants<>+704(SB), Y12, Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VPSHUFB constants<>+704(SB), Y13, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M321() \
+#define M348() \
 	VPSHUFB constants<>+736(SB), Y12, Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VPSHUFB constants<>+736(SB), Y13, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M322() \
+#define M349() \
 	VPSHUFB constants<>+768(SB), Y12, Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VPSHUFB constants<>+768(SB), Y13, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M323() \
+#define M350() \
 	VPSHUFB constants<>+800(SB), Y12, Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VPSHUFB constants<>+800(SB), Y13, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M324(o0, o1, o2) \
+#define M351(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VMOVUPS (o0+32)(SI), Y11
+
+#define M352() \
+	VPSHUFB constants<>+704(SB), Y10, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+704(SB), Y11, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M353() \
+	VPSHUFB constants<>+736(SB), Y10, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+736(SB), Y11, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M354() \
+	VPSHUFB constants<>+768(SB), Y10, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+768(SB), Y11, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M355() \
+	VPSHUFB constants<>+800(SB), Y10, Y0; \
+	VPSRAW $8, Y0, Y0; \
+	VPSHUFB constants<>+800(SB), Y11, Y1; \
+	VPSRAW $8, Y1, Y1
+
+#define M356(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -3927,35 +4205,35 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VEXTRACTI128 $1, Y0, X0; \
 	VMOVSS X0, (o1+36)(DI)
 
-#define M325(o0) \
+#define M357(o0) \
 	VMOVUPS o0(SI), Y4; \
 	VMOVUPS (o0+32)(SI), Y5
 
-#define M326() \
+#define M358() \
 	VPSHUFB constants<>+704(SB), Y4, Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VPSHUFB constants<>+704(SB), Y5, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M327() \
+#define M359() \
 	VPSHUFB constants<>+736(SB), Y4, Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VPSHUFB constants<>+736(SB), Y5, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M328() \
+#define M360() \
 	VPSHUFB constants<>+768(SB), Y4, Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VPSHUFB constants<>+768(SB), Y5, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M329() \
+#define M361() \
 	VPSHUFB constants<>+800(SB), Y4, Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VPSHUFB constants<>+800(SB), Y5, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M330(o0) \
+#define M362(o0) \
 	VPAND o0(SI), Y15, Y7; \
 	VPSHUFB Y7, Y6, Y7; \
 	VPSLLW $8, Y7, Y0; \
@@ -3965,11 +4243,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y8, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M331(o0) \
+#define M363(o0) \
 	VPSRAW $8, Y7, Y0; \
 	VPSRAW $8, Y8, Y1
 
-#define M332(o0) \
+#define M364(o0) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $4, Y7, Y7; \
 	VPAND Y15, Y7, Y7; \
@@ -3983,7 +4261,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y8, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M333(o0) \
+#define M365(o0) \
 	VPAND o0(SI), Y15, Y9; \
 	VPSHUFB Y9, Y8, Y9; \
 	VPSLLW $8, Y9, Y0; \
@@ -3993,11 +4271,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y10, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M334(o0) \
+#define M366(o0) \
 	VPSRAW $8, Y9, Y0; \
 	VPSRAW $8, Y10, Y1
 
-#define M335(o0) \
+#define M367(o0) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $4, Y9, Y9; \
 	VPAND Y15, Y9, Y9; \
@@ -4011,7 +4289,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y10, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M336(o0) \
+#define M368(o0) \
 	VPAND o0(SI), Y15, Y11; \
 	VPSHUFB Y11, Y10, Y11; \
 	VPSLLW $8, Y11, Y0; \
@@ -4021,11 +4299,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y12, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M337(o0) \
+#define M369(o0) \
 	VPSRAW $8, Y11, Y0; \
 	VPSRAW $8, Y12, Y1
 
-#define M338(o0) \
+#define M370(o0) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $4, Y11, Y11; \
 	VPAND Y15, Y11, Y11; \
@@ -4039,7 +4317,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y12, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M339(o0) \
+#define M371(o0) \
 	VPAND o0(SI), Y15, Y13; \
 	VPSHUFB Y13, Y12, Y13; \
 	VPSLLW $8, Y13, Y0; \
@@ -4049,11 +4327,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y14, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M340(o0) \
+#define M372(o0) \
 	VPSRAW $8, Y13, Y0; \
 	VPSRAW $8, Y14, Y1
 
-#define M341(o0) \
+#define M373(o0) \
 	VMOVUPS o0(SI), Y13; \
 	VPSRLD $4, Y13, Y13; \
 	VPAND Y15, Y13, Y13; \
@@ -4067,7 +4345,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y14, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M342(o0) \
+#define M374(o0) \
 	VPAND o0(SI), Y15, Y5; \
 	VPSHUFB Y5, Y4, Y5; \
 	VPSLLW $8, Y5, Y0; \
@@ -4077,11 +4355,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y6, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M343(o0) \
+#define M375(o0) \
 	VPSRAW $8, Y5, Y0; \
 	VPSRAW $8, Y6, Y1
 
-#define M344(o0) \
+#define M376(o0) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $4, Y5, Y5; \
 	VPAND Y15, Y5, Y5; \
@@ -4095,7 +4373,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y6, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M345(o0, o1) \
+#define M377(o0, o1) \
 	VPAND o0(SI), Y14, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -4107,21 +4385,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M346() \
+#define M378() \
 	VPSHUFB constants<>+928(SB), Y11, Y0; \
 	VPSUBD constants<>+960(SB), Y0, Y0; \
 	VPSHUFB constants<>+928(SB), Y12, Y1; \
 	VPSUBD constants<>+960(SB), Y1, Y1
 
-#define M347() \
+#define M379() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5
 
-#define M348() \
+#define M380() \
 	VMOVUPS Y4, Y9; \
 	VMOVUPS Y5, Y10
 
-#define M349(o0, o1) \
+#define M381(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $4, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -4137,11 +4415,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M350() \
+#define M382() \
 	VPADDD Y4, Y9, Y9; \
 	VPADDD Y5, Y10, Y10
 
-#define M351(o0, o1) \
+#define M383(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $8, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -4155,7 +4433,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M352(o0, o1) \
+#define M384(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $12, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -4171,7 +4449,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M353(o0, o1) \
+#define M385(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $16, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -4187,7 +4465,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M354(o0, o1) \
+#define M386(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $20, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -4203,7 +4481,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M355(o0, o1) \
+#define M387(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $24, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -4219,7 +4497,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M356(o0, o1) \
+#define M388(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $28, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -4235,23 +4513,23 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M357() \
+#define M389() \
 	VCVTDQ2PS Y9, Y4; \
 	VCVTDQ2PS Y10, Y5
 
-#define M358() \
+#define M390() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
 	VPMULLD Y1, Y7, Y7
 
-#define M359() \
+#define M391() \
 	VMOVUPS Y4, call_scaled(BX); \
 	VMOVUPS Y5, (call_scaled+32)(BX); \
 	VMOVUPS Y6, (call_scaled+64)(BX); \
 	VMOVUPS Y7, (call_scaled+96)(BX)
 
-#define M360() \
+#define M392() \
 	VPADDD call_scaled(BX), Y4, Y4; \
 	VMOVUPS Y4, call_scaled(BX); \
 	VPADDD (call_scaled+32)(BX), Y5, Y5; \
@@ -4261,13 +4539,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD (call_scaled+96)(BX), Y7, Y7; \
 	VMOVUPS Y7, (call_scaled+96)(BX)
 
-#define M361() \
+#define M393() \
 	VCVTDQ2PS call_scaled(BX), Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
 	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
 	VCVTDQ2PS (call_scaled+96)(BX), Y7
 
-#define M362(o0, o1) \
+#define M394(o0, o1) \
 	VPAND o0(SI), Y14, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -4279,13 +4557,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M363() \
+#define M395() \
 	VPSHUFB constants<>+928(SB), Y0, Y0; \
 	VPSUBD constants<>+960(SB), Y0, Y0; \
 	VPSHUFB constants<>+928(SB), Y1, Y1; \
 	VPSUBD constants<>+960(SB), Y1, Y1
 
-#define M364() \
+#define M396() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -4293,7 +4571,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y8, Y8; \
 	VPMULLD Y1, Y9, Y9
 
-#define M365(o0, o1) \
+#define M397(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -4309,7 +4587,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M366(o0, o1) \
+#define M398(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -4323,7 +4601,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M367(o0, o1) \
+#define M399(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -4339,7 +4617,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M368(o0, o1) \
+#define M400(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -4355,7 +4633,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M369(o0, o1) \
+#define M401(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $20, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -4371,7 +4649,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M370(o0, o1) \
+#define M402(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $24, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -4387,7 +4665,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M371(o0, o1) \
+#define M403(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -4403,15 +4681,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M372() \
-	VCVTDQ2PS call_scaled(BX), Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
-	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
-	VCVTDQ2PS (call_scaled+96)(BX), Y7; \
-	VCVTDQ2PS (call_scaled+128)(BX), Y8; \
-	VCVTDQ2PS (call_scaled+160)(BX), Y9
-
-#define M373(o0, o1) \
+#define M404(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND constants<>+864(SB), Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
@@ -4425,7 +4695,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+896(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M374() \
+#define M405() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -4435,7 +4705,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y10, Y10; \
 	VPMULLD Y1, Y11, Y11
 
-#define M375(o0, o1) \
+#define M406(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND constants<>+864(SB), Y0, Y0; \
@@ -4451,7 +4721,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+896(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M376(o0, o1) \
+#define M407(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND constants<>+864(SB), Y0, Y0; \
@@ -4465,7 +4735,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+896(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M377(o0, o1) \
+#define M408(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
 	VPAND constants<>+864(SB), Y0, Y0; \
@@ -4481,7 +4751,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+896(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M378(o0, o1) \
+#define M409(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND constants<>+864(SB), Y0, Y0; \
@@ -4497,7 +4767,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+896(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M379(o0, o1) \
+#define M410(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $20, Y0, Y0; \
 	VPAND constants<>+864(SB), Y0, Y0; \
@@ -4513,7 +4783,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+896(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M380(o0, o1) \
+#define M411(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $24, Y0, Y0; \
 	VPAND constants<>+864(SB), Y0, Y0; \
@@ -4529,7 +4799,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+896(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M381(o0, o1) \
+#define M412(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND constants<>+864(SB), Y0, Y0; \
@@ -4545,17 +4815,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND constants<>+896(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M382() \
-	VCVTDQ2PS call_scaled(BX), Y4; \
-	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
-	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
-	VCVTDQ2PS (call_scaled+96)(BX), Y7; \
-	VCVTDQ2PS (call_scaled+128)(BX), Y8; \
-	VCVTDQ2PS (call_scaled+160)(BX), Y9; \
-	VCVTDQ2PS (call_scaled+192)(BX), Y10; \
-	VCVTDQ2PS (call_scaled+224)(BX), Y11
-
-#define M383() \
+#define M413() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_scaled(BX); \
 	VMOVUPS Y2, (call_scaled+32)(BX); \
@@ -4566,7 +4826,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_scaled+192)(BX); \
 	VMOVUPS Y2, (call_scaled+224)(BX)
 
-#define M384() \
+#define M414() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_scaled(BX); \
 	VMOVUPS Y2, (call_scaled+32)(BX); \
@@ -4579,7 +4839,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_scaled+256)(BX); \
 	VMOVUPS Y2, (call_scaled+288)(BX)
 
-#define M385() \
+#define M415() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -4591,7 +4851,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y12, Y12; \
 	VPMULLD Y1, Y13, Y13
 
-#define M386() \
+#define M416() \
 	VCVTDQ2PS call_scaled(BX), Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
 	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
@@ -4603,7 +4863,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+256)(BX), Y12; \
 	VCVTDQ2PS (call_scaled+288)(BX), Y13
 
-#define M387() \
+#define M417() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_scaled(BX); \
 	VMOVUPS Y2, (call_scaled+32)(BX); \
@@ -4618,7 +4878,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_scaled+320)(BX); \
 	VMOVUPS Y2, (call_scaled+352)(BX)
 
-#define M388() \
+#define M418() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -4632,7 +4892,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y14, Y14; \
 	VPMULLD Y1, Y15, Y15
 
-#define M389() \
+#define M419() \
 	VCVTDQ2PS call_scaled(BX), Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
 	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
@@ -4646,7 +4906,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+320)(BX), Y14; \
 	VCVTDQ2PS (call_scaled+352)(BX), Y15
 
-#define M390(o0, o1) \
+#define M420(o0, o1) \
 	VPAND o0(SI), Y14, Y7; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -4658,13 +4918,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M391() \
+#define M421() \
 	VPSHUFB constants<>+928(SB), Y7, Y0; \
 	VPSUBD Y12, Y0, Y0; \
 	VPSHUFB constants<>+928(SB), Y8, Y1; \
 	VPSUBD Y12, Y1, Y1
 
-#define M392(o0, o1) \
+#define M422(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $4, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -4680,7 +4940,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M393(o0, o1) \
+#define M423(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $8, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -4694,7 +4954,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M394(o0, o1) \
+#define M424(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $12, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -4710,7 +4970,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M395(o0, o1) \
+#define M425(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $16, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -4726,7 +4986,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M396(o0, o1) \
+#define M426(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $20, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -4742,7 +5002,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M397(o0, o1) \
+#define M427(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $24, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -4758,7 +5018,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M398(o0, o1) \
+#define M428(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $28, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -4774,13 +5034,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M399(o0) \
+#define M429(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y6, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y6, Y1
 
-#define M400(o0) \
+#define M430(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4790,7 +5050,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y6, Y1
 
-#define M401(o0) \
+#define M431(o0) \
 	VPMOVZXBD o0(SI), Y0; \
 	VPSLLD $23, Y0, Y0; \
 	VMULPS Y13, Y0, Y0; \
@@ -4798,13 +5058,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLD $23, Y1, Y1; \
 	VMULPS Y13, Y1, Y1
 
-#define M402(o0) \
+#define M432(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y8, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y8, Y1
 
-#define M403(o0) \
+#define M433(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4814,13 +5074,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y8, Y1
 
-#define M404(o0) \
+#define M434(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y10, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y10, Y1
 
-#define M405(o0) \
+#define M435(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4830,13 +5090,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y10, Y1
 
-#define M406(o0) \
+#define M436(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y12, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y12, Y1
 
-#define M407(o0) \
+#define M437(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4846,7 +5106,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y12, Y1
 
-#define M408(o0, o1, o2) \
+#define M438(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -4871,13 +5131,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLW constants<>+1024(SB), Y0, Y0; \
 	VMOVSS X0, (o1+32)(DI)
 
-#define M409(o0) \
+#define M439(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y4, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y4, Y1
 
-#define M410(o0) \
+#define M440(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4887,7 +5147,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y4, Y1
 
-#define M411(o0) \
+#define M441(o0) \
 	VPMOVZXBD o0(SI), Y0; \
 	VPSLLD $23, Y0, Y0; \
 	VMULPS Y14, Y0, Y0; \
@@ -8853,6 +9113,110 @@ store:
 	JGE store
 	VZEROUPPER; RET
 
+TEXT ·productQ2_K_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y14
+	VMOVUPS constants<>+320(SB), Y15
+	M66()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M67()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M133(256); M167(0); M133(320); M141(4); M43(); M133(384); M141(8); M133(448); M141(12); M243(0); M244(); M245(); M168(); M46(); M133(512); M167(16); M133(576); M141(20); M49(); M133(640); M141(24); M133(704); M141(28); M246(); M245(); M214()
+	M50(); M223(256); M167(32); M223(320); M141(36); M223(384); M141(40); M43(); M223(448); M141(44); M247(); M245(); M214(); M46(); M223(512); M167(48); M223(576); M141(52); M223(640); M141(56); M49(); M223(704); M141(60); M248(); M245(); M214()
+	M135(256); M167(64); M50(); M135(320); M141(68); M135(384); M141(72); M43(); M135(448); M141(76); M243(64); M244(); M245(); M214(); M135(512); M167(80); M46(); M135(576); M141(84); M135(640); M141(88); M135(704); M141(92); M49(); M246(); M245(); M214()
+	M226(256); M167(96); M50(); M226(320); M141(100); M226(384); M141(104); M226(448); M141(108); M43(); M247(); M245(); M214(); M226(512); M167(112); M226(576); M141(116); M46(); M226(640); M141(120); M226(704); M141(124); M49(); M248(); M245(); M214()
+	M133(768); M167(128); M133(832); M141(132); M50(); M133(896); M141(136); M133(960); M141(140); M243(128); M244(); M245(); M214(); M43(); M133(1024); M167(144); M133(1088); M141(148); M46(); M133(1152); M141(152); M133(1216); M141(156); M246(); M245(); M214()
+	M49(); M223(768); M167(160); M223(832); M141(164); M223(896); M141(168); M50(); M223(960); M141(172); M247(); M245(); M214(); M43(); M223(1024); M167(176); M223(1088); M141(180); M223(1152); M141(184); M46(); M223(1216); M141(188); M248(); M245(); M214()
+	M135(768); M167(192); M49(); M135(832); M141(196); M135(896); M141(200); M50(); M135(960); M141(204); M243(192); M244(); M245(); M214(); M135(1024); M167(208); M135(1088); M141(212); M135(1152); M141(216); M135(1216); M141(220); M246(); M245(); M214()
+	M226(768); M167(224); M226(832); M141(228); M226(896); M141(232); M226(960); M141(236); M247(); M245(); M214(); M226(1024); M167(240); M226(1088); M141(244); M226(1152); M141(248); M226(1216); M141(252); M248(); M245(); M214()
+	M249(0); M250(); M68(260); M251(); M69(264); M249(64); M250(); M69(268); M251(); M69(272); M249(128); M250(); M69(276); M251(); M69(280); M249(192); M250(); M69(284); M251(); M69(288); M51(1312); M252(); M51(1280); M253(); M72(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M73()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M74()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_K_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y14
+	VMOVUPS constants<>+320(SB), Y15
+	M75()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M76()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M133(256); M171(0); M133(320); M144(4); M43(); M133(384); M144(8); M133(448); M144(12); M232(0); M233(); M254(); M172(); M46(); M133(512); M171(16); M133(576); M144(20); M49(); M133(640); M144(24); M133(704); M144(28); M235(); M254(); M215()
+	M50(); M223(256); M171(32); M223(320); M144(36); M223(384); M144(40); M43(); M223(448); M144(44); M236(); M254(); M215(); M46(); M223(512); M171(48); M223(576); M144(52); M223(640); M144(56); M49(); M223(704); M144(60); M237(); M254(); M215()
+	M135(256); M171(64); M50(); M135(320); M144(68); M135(384); M144(72); M43(); M135(448); M144(76); M232(64); M233(); M254(); M215(); M135(512); M171(80); M46(); M135(576); M144(84); M135(640); M144(88); M135(704); M144(92); M49(); M235(); M254(); M215()
+	M226(256); M171(96); M50(); M226(320); M144(100); M226(384); M144(104); M226(448); M144(108); M43(); M236(); M254(); M215(); M226(512); M171(112); M226(576); M144(116); M46(); M226(640); M144(120); M226(704); M144(124); M49(); M237(); M254(); M215()
+	M133(768); M171(128); M133(832); M144(132); M50(); M133(896); M144(136); M133(960); M144(140); M232(128); M233(); M254(); M215(); M43(); M133(1024); M171(144); M133(1088); M144(148); M46(); M133(1152); M144(152); M133(1216); M144(156); M235(); M254(); M215()
+	M49(); M223(768); M171(160); M223(832); M144(164); M223(896); M144(168); M50(); M223(960); M144(172); M236(); M254(); M215(); M43(); M223(1024); M171(176); M223(1088); M144(180); M223(1152); M144(184); M46(); M223(1216); M144(188); M237(); M254(); M215()
+	M135(768); M171(192); M49(); M135(832); M144(196); M135(896); M144(200); M50(); M135(960); M144(204); M232(192); M233(); M254(); M215(); M135(1024); M171(208); M135(1088); M144(212); M135(1152); M144(216); M135(1216); M144(220); M235(); M254(); M215()
+	M226(768); M171(224); M226(832); M144(228); M226(896); M144(232); M226(960); M144(236); M236(); M254(); M215(); M226(1024); M171(240); M226(1088); M144(244); M226(1152); M144(248); M226(1216); M144(252); M237(); M254(); M215()
+	M238(0); M239(); M77(260); M240(); M78(264); M238(64); M239(); M78(268); M240(); M78(272); M238(128); M239(); M78(276); M240(); M78(280); M238(192); M239(); M78(284); M240(); M78(288); M51(1312); M255(); M51(1280); M256(); M81(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M82()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M83()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
 TEXT ·panelQ2_K_2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
@@ -8860,33 +9224,33 @@ TEXT ·panelQ2_K_2_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M243()
+	M257()
 	JMP start
 resume:
-	M244()
-	M245()
+	M258()
+	M259()
 start:
-	M246()
+	M260()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M247()
+	M261()
 	MOVL $8, DI
 piece:
-	M248()
+	M262()
 	M107(0); M163(0); M107(64); M138(4); M107(128); M138(8); M107(192); M138(12); M107(256); M234(); M213(); M107(320); M163(16); M107(384); M138(20); M107(448); M138(24); M107(512); M138(28); M107(576); M234(); M213()
 	ADDQ $640, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M59(4); M107(64); M60(8); M107(128); M60(12); M107(192); M60(16); M107(256); M60(20); M107(320); M60(24); M107(384); M60(28); M107(448); M60(32); M107(512); M241(); M107(576); M242(); M249(0)
+	M107(0); M59(4); M107(64); M60(8); M107(128); M60(12); M107(192); M60(16); M107(256); M60(20); M107(320); M60(24); M107(384); M60(28); M107(448); M60(32); M107(512); M241(); M107(576); M242(); M263(0)
 	ADDQ $640, SI
 	ADDQ $36, DX
 	DECQ CX
 	JNZ block
-	M244()
-	M250()
+	M258()
+	M264()
 	ADDQ $8, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -8914,13 +9278,13 @@ block:
 	M102()
 	MOVL $8, DI
 piece:
-	M248()
-	M107(0); M167(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M251(); M218(); M107(320); M167(16); M107(384); M141(20); M107(448); M141(24); M107(512); M141(28); M107(576); M251(); M218()
+	M262()
+	M107(0); M167(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M245(); M218(); M107(320); M167(16); M107(384); M141(20); M107(448); M141(24); M107(512); M141(28); M107(576); M245(); M218()
 	ADDQ $640, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M68(4); M107(64); M69(8); M107(128); M69(12); M107(192); M69(16); M107(256); M69(20); M107(320); M69(24); M107(384); M69(28); M107(448); M69(32); M107(512); M252(); M107(576); M253(); M187(0)
+	M107(0); M68(4); M107(64); M69(8); M107(128); M69(12); M107(192); M69(16); M107(256); M69(20); M107(320); M69(24); M107(384); M69(28); M107(448); M69(32); M107(512); M252(); M107(576); M265(); M187(0)
 	ADDQ $640, SI
 	ADDQ $36, DX
 	DECQ CX
@@ -8953,14 +9317,14 @@ block:
 	M128(768)
 	M128(896)
 	M129(256)
-	M254(0, 0, 260)
-	M254(128, 32, 264)
-	M254(256, 64, 268)
-	M254(384, 96, 272)
-	M254(512, 128, 276)
-	M254(640, 160, 280)
-	M254(768, 192, 284)
-	M254(896, 224, 288)
+	M266(0, 0, 260)
+	M266(128, 32, 264)
+	M266(256, 64, 268)
+	M266(384, 96, 272)
+	M266(512, 128, 276)
+	M266(640, 160, 280)
+	M266(768, 192, 284)
+	M266(896, 224, 288)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -8975,15 +9339,15 @@ TEXT ·unpackQ2_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M133(256); M131(0); M133(320); M131(64); M133(384); M131(128); M133(448); M131(192); M255(0); M256(); M131(256); M133(512); M131(320); M133(576); M131(384); M133(640); M131(448); M133(704); M131(512); M257(); M131(576)
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M223(256); M131(640); M223(320); M131(704); M223(384); M131(768); M223(448); M131(832); M258(); M131(896); M223(512); M131(960); M223(576); M131(1024); M223(640); M131(1088); M223(704); M131(1152); M259(); M131(1216)
-	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M135(256); M131(1280); M135(320); M131(1344); M135(384); M131(1408); M135(448); M131(1472); M255(64); M256(); M131(1536); M135(512); M131(1600); M135(576); M131(1664); M135(640); M131(1728); M135(704); M131(1792); M257(); M131(1856)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M226(256); M131(1920); M226(320); M131(1984); M226(384); M131(2048); M226(448); M131(2112); M258(); M131(2176); M226(512); M131(2240); M226(576); M131(2304); M226(640); M131(2368); M226(704); M131(2432); M259(); M131(2496)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M133(768); M131(2560); M133(832); M131(2624); M133(896); M131(2688); M133(960); M131(2752); M255(128); M256(); M131(2816); M133(1024); M131(2880); M133(1088); M131(2944); M133(1152); M131(3008); M133(1216); M131(3072); M257(); M131(3136)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M223(768); M131(3200); M223(832); M131(3264); M223(896); M131(3328); M223(960); M131(3392); M258(); M131(3456); M223(1024); M131(3520); M223(1088); M131(3584); M223(1152); M131(3648); M223(1216); M131(3712); M259(); M131(3776)
-	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M135(768); M131(3840); M135(832); M131(3904); M135(896); M131(3968); M135(960); M131(4032); M255(192); M256(); M131(4096); M135(1024); M131(4160); M135(1088); M131(4224); M135(1152); M131(4288); M135(1216); M131(4352); M257(); M131(4416)
-	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M226(768); M131(4480); M226(832); M131(4544); M226(896); M131(4608); M226(960); M131(4672); M258(); M131(4736); M226(1024); M131(4800); M226(1088); M131(4864); M226(1152); M131(4928); M226(1216); M131(4992); M259(); M131(5056)
-	M260(0); M261(); M131(5120); M262(); M131(5184); M260(64); M261(); M131(5248); M262(); M131(5312); M260(128); M261(); M131(5376); M262(); M131(5440); M260(192); M261(); M131(5504); M262(); M131(5568); M51(1312); M131(5632); M51(1280); M131(5696)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M133(256); M131(0); M133(320); M131(64); M133(384); M131(128); M133(448); M131(192); M267(0); M268(); M131(256); M133(512); M131(320); M133(576); M131(384); M133(640); M131(448); M133(704); M131(512); M269(); M131(576)
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M223(256); M131(640); M223(320); M131(704); M223(384); M131(768); M223(448); M131(832); M270(); M131(896); M223(512); M131(960); M223(576); M131(1024); M223(640); M131(1088); M223(704); M131(1152); M271(); M131(1216)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M135(256); M131(1280); M135(320); M131(1344); M135(384); M131(1408); M135(448); M131(1472); M267(64); M268(); M131(1536); M135(512); M131(1600); M135(576); M131(1664); M135(640); M131(1728); M135(704); M131(1792); M269(); M131(1856)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M226(256); M131(1920); M226(320); M131(1984); M226(384); M131(2048); M226(448); M131(2112); M270(); M131(2176); M226(512); M131(2240); M226(576); M131(2304); M226(640); M131(2368); M226(704); M131(2432); M271(); M131(2496)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M133(768); M131(2560); M133(832); M131(2624); M133(896); M131(2688); M133(960); M131(2752); M267(128); M268(); M131(2816); M133(1024); M131(2880); M133(1088); M131(2944); M133(1152); M131(3008); M133(1216); M131(3072); M269(); M131(3136)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M223(768); M131(3200); M223(832); M131(3264); M223(896); M131(3328); M223(960); M131(3392); M270(); M131(3456); M223(1024); M131(3520); M223(1088); M131(3584); M223(1152); M131(3648); M223(1216); M131(3712); M271(); M131(3776)
+	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M135(768); M131(3840); M135(832); M131(3904); M135(896); M131(3968); M135(960); M131(4032); M267(192); M268(); M131(4096); M135(1024); M131(4160); M135(1088); M131(4224); M135(1152); M131(4288); M135(1216); M131(4352); M269(); M131(4416)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M226(768); M131(4480); M226(832); M131(4544); M226(896); M131(4608); M226(960); M131(4672); M270(); M131(4736); M226(1024); M131(4800); M226(1088); M131(4864); M226(1152); M131(4928); M226(1216); M131(4992); M271(); M131(5056)
+	M272(0); M273(); M131(5120); M274(); M131(5184); M272(64); M273(); M131(5248); M274(); M131(5312); M272(128); M273(); M131(5376); M274(); M131(5440); M272(192); M273(); M131(5504); M274(); M131(5568); M51(1312); M131(5632); M51(1280); M131(5696)
 	ADDQ $1344, SI
 	ADDQ $5760, DI
 	DECQ CX
@@ -9018,15 +9382,15 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M132(32); M192(512, 0); M134(0); M43(); M192(576, 64); M134(4); M192(640, 128); M134(8); M46(); M192(704, 192); M134(12); M263(1536, 1664); M264(); M221(); M160(); M132(36); M49(); M192(768, 256); M134(16); M192(832, 320); M134(20); M50(); M192(896, 384); M134(24); M192(960, 448); M134(28); M43(); M265(); M221(); M212()
-	M132(72); M266(512, 0); M134(40); M46(); M266(576, 64); M134(44); M266(640, 128); M134(48); M49(); M266(704, 192); M134(52); M267(); M221(); M212(); M132(76); M50(); M266(768, 256); M134(56); M266(832, 320); M134(60); M43(); M266(896, 384); M134(64); M266(960, 448); M134(68); M46(); M268(); M221(); M212()
-	M132(112); M194(512, 0); M134(80); M49(); M194(576, 64); M134(84); M194(640, 128); M134(88); M50(); M194(704, 192); M134(92); M269(1600, 1664); M264(); M221(); M212(); M132(116); M43(); M194(768, 256); M134(96); M194(832, 320); M134(100); M46(); M194(896, 384); M134(104); M194(960, 448); M134(108); M49(); M265(); M221(); M212()
-	M132(152); M270(512, 0); M134(120); M50(); M270(576, 64); M134(124); M270(640, 128); M134(128); M43(); M270(704, 192); M134(132); M267(); M221(); M212(); M132(156); M46(); M270(768, 256); M134(136); M270(832, 320); M134(140); M49(); M270(896, 384); M134(144); M270(960, 448); M134(148); M50(); M268(); M221(); M212()
-	M132(192); M271(1024, 0); M134(160); M43(); M271(1088, 64); M134(164); M271(1152, 128); M134(168); M46(); M271(1216, 192); M134(172); M272(1536, 1664); M264(); M221(); M212(); M132(196); M49(); M271(1280, 256); M134(176); M271(1344, 320); M134(180); M50(); M271(1408, 384); M134(184); M271(1472, 448); M134(188); M43(); M265(); M221(); M212()
-	M132(232); M273(1024, 0); M134(200); M46(); M273(1088, 64); M134(204); M273(1152, 128); M134(208); M49(); M273(1216, 192); M134(212); M267(); M221(); M212(); M132(236); M50(); M273(1280, 256); M134(216); M273(1344, 320); M134(220); M43(); M273(1408, 384); M134(224); M273(1472, 448); M134(228); M46(); M268(); M221(); M212()
-	M132(272); M274(1024, 0); M134(240); M49(); M274(1088, 64); M134(244); M274(1152, 128); M134(248); M50(); M274(1216, 192); M134(252); M275(1600, 1664); M264(); M221(); M212(); M132(276); M274(1280, 256); M134(256); M274(1344, 320); M134(260); M274(1408, 384); M134(264); M274(1472, 448); M134(268); M265(); M221(); M212()
-	M132(312); M276(1024, 0); M134(280); M276(1088, 64); M134(284); M276(1152, 128); M134(288); M276(1216, 192); M134(292); M267(); M221(); M212(); M132(316); M276(1280, 256); M134(296); M276(1344, 320); M134(300); M276(1408, 384); M134(304); M276(1472, 448); M134(308); M268(); M221(); M212()
-	M51(1728); M277(); M53(); M54(320)
+	M132(32); M192(512, 0); M134(0); M43(); M192(576, 64); M134(4); M192(640, 128); M134(8); M46(); M192(704, 192); M134(12); M275(1536, 1664); M276(); M221(); M160(); M132(36); M49(); M192(768, 256); M134(16); M192(832, 320); M134(20); M50(); M192(896, 384); M134(24); M192(960, 448); M134(28); M43(); M277(); M221(); M212()
+	M132(72); M278(512, 0); M134(40); M46(); M278(576, 64); M134(44); M278(640, 128); M134(48); M49(); M278(704, 192); M134(52); M279(); M221(); M212(); M132(76); M50(); M278(768, 256); M134(56); M278(832, 320); M134(60); M43(); M278(896, 384); M134(64); M278(960, 448); M134(68); M46(); M280(); M221(); M212()
+	M132(112); M194(512, 0); M134(80); M49(); M194(576, 64); M134(84); M194(640, 128); M134(88); M50(); M194(704, 192); M134(92); M281(1600, 1664); M276(); M221(); M212(); M132(116); M43(); M194(768, 256); M134(96); M194(832, 320); M134(100); M46(); M194(896, 384); M134(104); M194(960, 448); M134(108); M49(); M277(); M221(); M212()
+	M132(152); M282(512, 0); M134(120); M50(); M282(576, 64); M134(124); M282(640, 128); M134(128); M43(); M282(704, 192); M134(132); M279(); M221(); M212(); M132(156); M46(); M282(768, 256); M134(136); M282(832, 320); M134(140); M49(); M282(896, 384); M134(144); M282(960, 448); M134(148); M50(); M280(); M221(); M212()
+	M132(192); M283(1024, 0); M134(160); M43(); M283(1088, 64); M134(164); M283(1152, 128); M134(168); M46(); M283(1216, 192); M134(172); M284(1536, 1664); M276(); M221(); M212(); M132(196); M49(); M283(1280, 256); M134(176); M283(1344, 320); M134(180); M50(); M283(1408, 384); M134(184); M283(1472, 448); M134(188); M43(); M277(); M221(); M212()
+	M132(232); M285(1024, 0); M134(200); M46(); M285(1088, 64); M134(204); M285(1152, 128); M134(208); M49(); M285(1216, 192); M134(212); M279(); M221(); M212(); M132(236); M50(); M285(1280, 256); M134(216); M285(1344, 320); M134(220); M43(); M285(1408, 384); M134(224); M285(1472, 448); M134(228); M46(); M280(); M221(); M212()
+	M132(272); M286(1024, 0); M134(240); M49(); M286(1088, 64); M134(244); M286(1152, 128); M134(248); M50(); M286(1216, 192); M134(252); M287(1600, 1664); M276(); M221(); M212(); M132(276); M286(1280, 256); M134(256); M286(1344, 320); M134(260); M286(1408, 384); M134(264); M286(1472, 448); M134(268); M277(); M221(); M212()
+	M132(312); M288(1024, 0); M134(280); M288(1088, 64); M134(284); M288(1152, 128); M134(288); M288(1216, 192); M134(292); M279(); M221(); M212(); M132(316); M288(1280, 256); M134(296); M288(1344, 320); M134(300); M288(1408, 384); M134(304); M288(1472, 448); M134(308); M280(); M221(); M212()
+	M51(1728); M289(); M53(); M54(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9070,15 +9434,15 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M137(32); M192(512, 0); M138(0); M43(); M192(576, 64); M138(4); M192(640, 128); M138(8); M46(); M192(704, 192); M138(12); M278(1536, 1664); M279(); M234(); M164(); M137(36); M49(); M192(768, 256); M138(16); M192(832, 320); M138(20); M50(); M192(896, 384); M138(24); M192(960, 448); M138(28); M43(); M280(); M234(); M213()
-	M137(72); M266(512, 0); M138(40); M46(); M266(576, 64); M138(44); M266(640, 128); M138(48); M49(); M266(704, 192); M138(52); M281(); M234(); M213(); M137(76); M50(); M266(768, 256); M138(56); M266(832, 320); M138(60); M43(); M266(896, 384); M138(64); M266(960, 448); M138(68); M46(); M282(); M234(); M213()
-	M137(112); M194(512, 0); M138(80); M49(); M194(576, 64); M138(84); M194(640, 128); M138(88); M50(); M194(704, 192); M138(92); M283(1600, 1664); M279(); M234(); M213(); M137(116); M43(); M194(768, 256); M138(96); M194(832, 320); M138(100); M46(); M194(896, 384); M138(104); M194(960, 448); M138(108); M49(); M280(); M234(); M213()
-	M137(152); M270(512, 0); M138(120); M50(); M270(576, 64); M138(124); M270(640, 128); M138(128); M43(); M270(704, 192); M138(132); M281(); M234(); M213(); M137(156); M46(); M270(768, 256); M138(136); M270(832, 320); M138(140); M49(); M270(896, 384); M138(144); M270(960, 448); M138(148); M50(); M282(); M234(); M213()
-	M137(192); M271(1024, 0); M138(160); M43(); M271(1088, 64); M138(164); M271(1152, 128); M138(168); M46(); M271(1216, 192); M138(172); M284(1536, 1664); M279(); M234(); M213(); M137(196); M49(); M271(1280, 256); M138(176); M271(1344, 320); M138(180); M50(); M271(1408, 384); M138(184); M271(1472, 448); M138(188); M43(); M280(); M234(); M213()
-	M137(232); M273(1024, 0); M138(200); M46(); M273(1088, 64); M138(204); M273(1152, 128); M138(208); M49(); M273(1216, 192); M138(212); M281(); M234(); M213(); M137(236); M50(); M273(1280, 256); M138(216); M273(1344, 320); M138(220); M43(); M273(1408, 384); M138(224); M273(1472, 448); M138(228); M46(); M282(); M234(); M213()
-	M137(272); M274(1024, 0); M138(240); M49(); M274(1088, 64); M138(244); M274(1152, 128); M138(248); M50(); M274(1216, 192); M138(252); M285(1600, 1664); M279(); M234(); M213(); M137(276); M274(1280, 256); M138(256); M274(1344, 320); M138(260); M274(1408, 384); M138(264); M274(1472, 448); M138(268); M280(); M234(); M213()
-	M137(312); M276(1024, 0); M138(280); M276(1088, 64); M138(284); M276(1152, 128); M138(288); M276(1216, 192); M138(292); M281(); M234(); M213(); M137(316); M276(1280, 256); M138(296); M276(1344, 320); M138(300); M276(1408, 384); M138(304); M276(1472, 448); M138(308); M282(); M234(); M213()
-	M51(1728); M286(); M62(); M63(320)
+	M137(32); M192(512, 0); M138(0); M43(); M192(576, 64); M138(4); M192(640, 128); M138(8); M46(); M192(704, 192); M138(12); M290(1536, 1664); M291(); M234(); M164(); M137(36); M49(); M192(768, 256); M138(16); M192(832, 320); M138(20); M50(); M192(896, 384); M138(24); M192(960, 448); M138(28); M43(); M292(); M234(); M213()
+	M137(72); M278(512, 0); M138(40); M46(); M278(576, 64); M138(44); M278(640, 128); M138(48); M49(); M278(704, 192); M138(52); M293(); M234(); M213(); M137(76); M50(); M278(768, 256); M138(56); M278(832, 320); M138(60); M43(); M278(896, 384); M138(64); M278(960, 448); M138(68); M46(); M294(); M234(); M213()
+	M137(112); M194(512, 0); M138(80); M49(); M194(576, 64); M138(84); M194(640, 128); M138(88); M50(); M194(704, 192); M138(92); M295(1600, 1664); M291(); M234(); M213(); M137(116); M43(); M194(768, 256); M138(96); M194(832, 320); M138(100); M46(); M194(896, 384); M138(104); M194(960, 448); M138(108); M49(); M292(); M234(); M213()
+	M137(152); M282(512, 0); M138(120); M50(); M282(576, 64); M138(124); M282(640, 128); M138(128); M43(); M282(704, 192); M138(132); M293(); M234(); M213(); M137(156); M46(); M282(768, 256); M138(136); M282(832, 320); M138(140); M49(); M282(896, 384); M138(144); M282(960, 448); M138(148); M50(); M294(); M234(); M213()
+	M137(192); M283(1024, 0); M138(160); M43(); M283(1088, 64); M138(164); M283(1152, 128); M138(168); M46(); M283(1216, 192); M138(172); M296(1536, 1664); M291(); M234(); M213(); M137(196); M49(); M283(1280, 256); M138(176); M283(1344, 320); M138(180); M50(); M283(1408, 384); M138(184); M283(1472, 448); M138(188); M43(); M292(); M234(); M213()
+	M137(232); M285(1024, 0); M138(200); M46(); M285(1088, 64); M138(204); M285(1152, 128); M138(208); M49(); M285(1216, 192); M138(212); M293(); M234(); M213(); M137(236); M50(); M285(1280, 256); M138(216); M285(1344, 320); M138(220); M43(); M285(1408, 384); M138(224); M285(1472, 448); M138(228); M46(); M294(); M234(); M213()
+	M137(272); M286(1024, 0); M138(240); M49(); M286(1088, 64); M138(244); M286(1152, 128); M138(248); M50(); M286(1216, 192); M138(252); M297(1600, 1664); M291(); M234(); M213(); M137(276); M286(1280, 256); M138(256); M286(1344, 320); M138(260); M286(1408, 384); M138(264); M286(1472, 448); M138(268); M292(); M234(); M213()
+	M137(312); M288(1024, 0); M138(280); M288(1088, 64); M138(284); M288(1152, 128); M138(288); M288(1216, 192); M138(292); M293(); M234(); M213(); M137(316); M288(1280, 256); M138(296); M288(1344, 320); M138(300); M288(1408, 384); M138(304); M288(1472, 448); M138(308); M294(); M234(); M213()
+	M51(1728); M298(); M62(); M63(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9097,6 +9461,112 @@ store:
 	JGE store
 	VZEROUPPER; RET
 
+TEXT ·productQ3_K_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y13
+	VMOVUPS constants<>+320(SB), Y15
+	VMOVUPS constants<>+544(SB), Y14
+	VMOVUPS constants<>+576(SB), Y12
+	M66()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M67()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M140(32); M192(512, 0); M141(0); M43(); M192(576, 64); M141(4); M192(640, 128); M141(8); M46(); M192(704, 192); M141(12); M299(1536, 1664); M300(); M245(); M168(); M140(36); M49(); M192(768, 256); M141(16); M192(832, 320); M141(20); M50(); M192(896, 384); M141(24); M192(960, 448); M141(28); M43(); M301(); M245(); M214()
+	M140(72); M278(512, 0); M141(40); M46(); M278(576, 64); M141(44); M278(640, 128); M141(48); M49(); M278(704, 192); M141(52); M302(); M245(); M214(); M140(76); M50(); M278(768, 256); M141(56); M278(832, 320); M141(60); M43(); M278(896, 384); M141(64); M278(960, 448); M141(68); M46(); M303(); M245(); M214()
+	M140(112); M194(512, 0); M141(80); M49(); M194(576, 64); M141(84); M194(640, 128); M141(88); M50(); M194(704, 192); M141(92); M304(1600, 1664); M300(); M245(); M214(); M140(116); M43(); M194(768, 256); M141(96); M194(832, 320); M141(100); M46(); M194(896, 384); M141(104); M194(960, 448); M141(108); M49(); M301(); M245(); M214()
+	M140(152); M282(512, 0); M141(120); M50(); M282(576, 64); M141(124); M282(640, 128); M141(128); M43(); M282(704, 192); M141(132); M302(); M245(); M214(); M140(156); M46(); M282(768, 256); M141(136); M282(832, 320); M141(140); M49(); M282(896, 384); M141(144); M282(960, 448); M141(148); M50(); M303(); M245(); M214()
+	M140(192); M283(1024, 0); M141(160); M43(); M283(1088, 64); M141(164); M283(1152, 128); M141(168); M46(); M283(1216, 192); M141(172); M305(1536, 1664); M300(); M245(); M214(); M140(196); M49(); M283(1280, 256); M141(176); M283(1344, 320); M141(180); M50(); M283(1408, 384); M141(184); M283(1472, 448); M141(188); M43(); M301(); M245(); M214()
+	M140(232); M285(1024, 0); M141(200); M46(); M285(1088, 64); M141(204); M285(1152, 128); M141(208); M49(); M285(1216, 192); M141(212); M302(); M245(); M214(); M140(236); M50(); M285(1280, 256); M141(216); M285(1344, 320); M141(220); M43(); M285(1408, 384); M141(224); M285(1472, 448); M141(228); M46(); M303(); M245(); M214()
+	M140(272); M286(1024, 0); M141(240); M49(); M286(1088, 64); M141(244); M286(1152, 128); M141(248); M50(); M286(1216, 192); M141(252); M306(1600, 1664); M300(); M245(); M214(); M140(276); M286(1280, 256); M141(256); M286(1344, 320); M141(260); M286(1408, 384); M141(264); M286(1472, 448); M141(268); M301(); M245(); M214()
+	M140(312); M288(1024, 0); M141(280); M288(1088, 64); M141(284); M288(1152, 128); M141(288); M288(1216, 192); M141(292); M302(); M245(); M214(); M140(316); M288(1280, 256); M141(296); M288(1344, 320); M141(300); M288(1408, 384); M141(304); M288(1472, 448); M141(308); M303(); M245(); M214()
+	M51(1728); M307(); M71(); M72(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M73()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M74()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ3_K_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+320(SB), Y15
+	VMOVUPS constants<>+544(SB), Y14
+	M75()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M76()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M143(32); M192(512, 0); M144(0); M43(); M192(576, 64); M144(4); M192(640, 128); M144(8); M46(); M192(704, 192); M144(12); M290(1536, 1664); M291(); M254(); M172(); M143(36); M49(); M192(768, 256); M144(16); M192(832, 320); M144(20); M50(); M192(896, 384); M144(24); M192(960, 448); M144(28); M43(); M292(); M254(); M215()
+	M143(72); M278(512, 0); M144(40); M46(); M278(576, 64); M144(44); M278(640, 128); M144(48); M49(); M278(704, 192); M144(52); M293(); M254(); M215(); M143(76); M50(); M278(768, 256); M144(56); M278(832, 320); M144(60); M43(); M278(896, 384); M144(64); M278(960, 448); M144(68); M46(); M294(); M254(); M215()
+	M143(112); M194(512, 0); M144(80); M49(); M194(576, 64); M144(84); M194(640, 128); M144(88); M50(); M194(704, 192); M144(92); M295(1600, 1664); M291(); M254(); M215(); M143(116); M43(); M194(768, 256); M144(96); M194(832, 320); M144(100); M46(); M194(896, 384); M144(104); M194(960, 448); M144(108); M49(); M292(); M254(); M215()
+	M143(152); M282(512, 0); M144(120); M50(); M282(576, 64); M144(124); M282(640, 128); M144(128); M43(); M282(704, 192); M144(132); M293(); M254(); M215(); M143(156); M46(); M282(768, 256); M144(136); M282(832, 320); M144(140); M49(); M282(896, 384); M144(144); M282(960, 448); M144(148); M50(); M294(); M254(); M215()
+	M143(192); M283(1024, 0); M144(160); M43(); M283(1088, 64); M144(164); M283(1152, 128); M144(168); M46(); M283(1216, 192); M144(172); M296(1536, 1664); M291(); M254(); M215(); M143(196); M49(); M283(1280, 256); M144(176); M283(1344, 320); M144(180); M50(); M283(1408, 384); M144(184); M283(1472, 448); M144(188); M43(); M292(); M254(); M215()
+	M143(232); M285(1024, 0); M144(200); M46(); M285(1088, 64); M144(204); M285(1152, 128); M144(208); M49(); M285(1216, 192); M144(212); M293(); M254(); M215(); M143(236); M50(); M285(1280, 256); M144(216); M285(1344, 320); M144(220); M43(); M285(1408, 384); M144(224); M285(1472, 448); M144(228); M46(); M294(); M254(); M215()
+	M143(272); M286(1024, 0); M144(240); M49(); M286(1088, 64); M144(244); M286(1152, 128); M144(248); M50(); M286(1216, 192); M144(252); M297(1600, 1664); M291(); M254(); M215(); M143(276); M286(1280, 256); M144(256); M286(1344, 320); M144(260); M286(1408, 384); M144(264); M286(1472, 448); M144(268); M292(); M254(); M215()
+	M143(312); M288(1024, 0); M144(280); M288(1088, 64); M144(284); M288(1152, 128); M144(288); M288(1216, 192); M144(292); M293(); M254(); M215(); M143(316); M288(1280, 256); M144(296); M288(1344, 320); M144(300); M288(1408, 384); M144(304); M288(1472, 448); M144(308); M294(); M254(); M215()
+	M51(1728); M308(); M80(); M81(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M82()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M83()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
 TEXT ·panelQ3_K_2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
@@ -9104,18 +9574,18 @@ TEXT ·panelQ3_K_2_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M243()
+	M257()
 	JMP start
 resume:
-	M244()
-	M245()
+	M258()
+	M259()
 start:
-	M246()
+	M260()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M247()
+	M261()
 	MOVL $8, DI
 piece:
 	M106()
@@ -9124,13 +9594,13 @@ piece:
 	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M107(0); M286(); M62(); M249(0)
+	M107(0); M298(); M62(); M263(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M244()
-	M250()
+	M258()
+	M264()
 	ADDQ $8, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9159,12 +9629,12 @@ block:
 	MOVL $8, DI
 piece:
 	M106()
-	M140(32); M107(0); M141(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M251(); M218(); M140(36); M107(320); M141(16); M107(384); M141(20); M107(448); M141(24); M107(512); M141(28); M107(576); M251(); M218()
+	M140(32); M107(0); M141(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M245(); M218(); M140(36); M107(320); M141(16); M107(384); M141(20); M107(448); M141(24); M107(512); M141(28); M107(576); M245(); M218()
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M107(0); M287(); M71(); M187(0)
+	M107(0); M309(); M71(); M187(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
@@ -9197,14 +9667,14 @@ block:
 	M128(768)
 	M128(896)
 	M129(320)
-	M288(0, 0, 324)
-	M288(128, 40, 324)
-	M288(256, 80, 324)
-	M288(384, 120, 324)
-	M288(512, 160, 324)
-	M288(640, 200, 324)
-	M288(768, 240, 324)
-	M288(896, 280, 324)
+	M310(0, 0, 324)
+	M310(128, 40, 324)
+	M310(256, 80, 324)
+	M310(384, 120, 324)
+	M310(512, 160, 324)
+	M310(640, 200, 324)
+	M310(768, 240, 324)
+	M310(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -9222,14 +9692,14 @@ TEXT ·unpackQ3_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M192(512, 0); M131(0); M192(576, 64); M131(64); M192(640, 128); M131(128); M192(704, 192); M131(192); M289(1536, 1664); M290(); M131(256); M192(768, 256); M131(320); M192(832, 320); M131(384); M192(896, 384); M131(448); M192(960, 448); M131(512); M291(); M131(576)
-	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M266(512, 0); M131(640); M266(576, 64); M131(704); M266(640, 128); M131(768); M266(704, 192); M131(832); M292(); M131(896); M266(768, 256); M131(960); M266(832, 320); M131(1024); M266(896, 384); M131(1088); M266(960, 448); M131(1152); M293(); M131(1216)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M194(512, 0); M131(1280); M194(576, 64); M131(1344); M194(640, 128); M131(1408); M194(704, 192); M131(1472); M294(1600, 1664); M290(); M131(1536); M194(768, 256); M131(1600); M194(832, 320); M131(1664); M194(896, 384); M131(1728); M194(960, 448); M131(1792); M291(); M131(1856)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M270(512, 0); M131(1920); M270(576, 64); M131(1984); M270(640, 128); M131(2048); M270(704, 192); M131(2112); M292(); M131(2176); M270(768, 256); M131(2240); M270(832, 320); M131(2304); M270(896, 384); M131(2368); M270(960, 448); M131(2432); M293(); M131(2496)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M271(1024, 0); M131(2560); M271(1088, 64); M131(2624); M271(1152, 128); M131(2688); M271(1216, 192); M131(2752); M295(1536, 1664); M290(); M131(2816); M271(1280, 256); M131(2880); M271(1344, 320); M131(2944); M271(1408, 384); M131(3008); M271(1472, 448); M131(3072); M291(); M131(3136)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M273(1024, 0); M131(3200); M273(1088, 64); M131(3264); M273(1152, 128); M131(3328); M273(1216, 192); M131(3392); M292(); M131(3456); M273(1280, 256); M131(3520); M273(1344, 320); M131(3584); M273(1408, 384); M131(3648); M273(1472, 448); M131(3712); M293(); M131(3776)
-	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M274(1024, 0); M131(3840); M274(1088, 64); M131(3904); M274(1152, 128); M131(3968); M274(1216, 192); M131(4032); M296(1600, 1664); M290(); M131(4096); M274(1280, 256); M131(4160); M274(1344, 320); M131(4224); M274(1408, 384); M131(4288); M274(1472, 448); M131(4352); M291(); M131(4416)
-	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M276(1024, 0); M131(4480); M276(1088, 64); M131(4544); M276(1152, 128); M131(4608); M276(1216, 192); M131(4672); M292(); M131(4736); M276(1280, 256); M131(4800); M276(1344, 320); M131(4864); M276(1408, 384); M131(4928); M276(1472, 448); M131(4992); M293(); M131(5056)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M192(512, 0); M131(0); M192(576, 64); M131(64); M192(640, 128); M131(128); M192(704, 192); M131(192); M311(1536, 1664); M312(); M131(256); M192(768, 256); M131(320); M192(832, 320); M131(384); M192(896, 384); M131(448); M192(960, 448); M131(512); M313(); M131(576)
+	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M278(512, 0); M131(640); M278(576, 64); M131(704); M278(640, 128); M131(768); M278(704, 192); M131(832); M314(); M131(896); M278(768, 256); M131(960); M278(832, 320); M131(1024); M278(896, 384); M131(1088); M278(960, 448); M131(1152); M315(); M131(1216)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M194(512, 0); M131(1280); M194(576, 64); M131(1344); M194(640, 128); M131(1408); M194(704, 192); M131(1472); M316(1600, 1664); M312(); M131(1536); M194(768, 256); M131(1600); M194(832, 320); M131(1664); M194(896, 384); M131(1728); M194(960, 448); M131(1792); M313(); M131(1856)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M282(512, 0); M131(1920); M282(576, 64); M131(1984); M282(640, 128); M131(2048); M282(704, 192); M131(2112); M314(); M131(2176); M282(768, 256); M131(2240); M282(832, 320); M131(2304); M282(896, 384); M131(2368); M282(960, 448); M131(2432); M315(); M131(2496)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M283(1024, 0); M131(2560); M283(1088, 64); M131(2624); M283(1152, 128); M131(2688); M283(1216, 192); M131(2752); M317(1536, 1664); M312(); M131(2816); M283(1280, 256); M131(2880); M283(1344, 320); M131(2944); M283(1408, 384); M131(3008); M283(1472, 448); M131(3072); M313(); M131(3136)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M285(1024, 0); M131(3200); M285(1088, 64); M131(3264); M285(1152, 128); M131(3328); M285(1216, 192); M131(3392); M314(); M131(3456); M285(1280, 256); M131(3520); M285(1344, 320); M131(3584); M285(1408, 384); M131(3648); M285(1472, 448); M131(3712); M315(); M131(3776)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M286(1024, 0); M131(3840); M286(1088, 64); M131(3904); M286(1152, 128); M131(3968); M286(1216, 192); M131(4032); M318(1600, 1664); M312(); M131(4096); M286(1280, 256); M131(4160); M286(1344, 320); M131(4224); M286(1408, 384); M131(4288); M286(1472, 448); M131(4352); M313(); M131(4416)
+	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M288(1024, 0); M131(4480); M288(1088, 64); M131(4544); M288(1152, 128); M131(4608); M288(1216, 192); M131(4672); M314(); M131(4736); M288(1280, 256); M131(4800); M288(1344, 320); M131(4864); M288(1408, 384); M131(4928); M288(1472, 448); M131(4992); M315(); M131(5056)
 	M51(1728); M131(5120)
 	ADDQ $1760, SI
 	ADDQ $5184, DI
@@ -9267,11 +9737,11 @@ turn:
 	M135(256); M159(32); M46(); M135(320); M134(36); M135(384); M134(40); M49(); M135(448); M134(44); M135(512); M134(48); M50(); M135(576); M134(52); M43(); M135(640); M134(56); M135(704); M134(60); M46(); M222(); M221(); M212()
 	M133(768); M159(64); M49(); M133(832); M134(68); M133(896); M134(72); M50(); M133(960); M134(76); M133(1024); M134(80); M43(); M133(1088); M134(84); M46(); M133(1152); M134(88); M133(1216); M134(92); M49(); M224(); M221(); M212()
 	M135(768); M159(96); M50(); M135(832); M134(100); M135(896); M134(104); M43(); M135(960); M134(108); M46(); M135(1024); M134(112); M135(1088); M134(116); M49(); M135(1152); M134(120); M135(1216); M134(124); M50(); M225(); M221(); M212()
-	M133(1280); M159(128); M43(); M133(1344); M134(132); M133(1408); M134(136); M46(); M133(1472); M134(140); M49(); M133(1536); M134(144); M133(1600); M134(148); M50(); M133(1664); M134(152); M133(1728); M134(156); M43(); M297(192, 64); M220(); M221(); M212()
+	M133(1280); M159(128); M43(); M133(1344); M134(132); M133(1408); M134(136); M46(); M133(1472); M134(140); M49(); M133(1536); M134(144); M133(1600); M134(148); M50(); M133(1664); M134(152); M133(1728); M134(156); M43(); M319(192, 64); M220(); M221(); M212()
 	M135(1280); M159(160); M46(); M135(1344); M134(164); M49(); M135(1408); M134(168); M135(1472); M134(172); M50(); M135(1536); M134(176); M135(1600); M134(180); M43(); M135(1664); M134(184); M135(1728); M134(188); M46(); M222(); M221(); M212()
 	M133(1792); M159(192); M49(); M133(1856); M134(196); M50(); M133(1920); M134(200); M133(1984); M134(204); M43(); M133(2048); M134(208); M133(2112); M134(212); M46(); M133(2176); M134(216); M133(2240); M134(220); M49(); M224(); M221(); M212()
 	M50(); M135(1792); M159(224); M135(1856); M134(228); M135(1920); M134(232); M135(1984); M134(236); M135(2048); M134(240); M135(2112); M134(244); M135(2176); M134(248); M135(2240); M134(252); M225(); M221(); M212()
-	M219(128); M228(); M45(260); M229(); M48(264); M298(192, 128); M228(); M48(268); M229(); M48(272); M51(32); M230(); M51(0); M231(); M54(256)
+	M219(128); M228(); M45(260); M229(); M48(264); M320(192, 128); M228(); M48(268); M229(); M48(272); M51(32); M230(); M51(0); M231(); M54(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9319,11 +9789,11 @@ turn:
 	M135(256); M163(32); M46(); M135(320); M138(36); M135(384); M138(40); M49(); M135(448); M138(44); M135(512); M138(48); M50(); M135(576); M138(52); M43(); M135(640); M138(56); M135(704); M138(60); M46(); M235(); M234(); M213()
 	M133(768); M163(64); M49(); M133(832); M138(68); M133(896); M138(72); M50(); M133(960); M138(76); M133(1024); M138(80); M43(); M133(1088); M138(84); M46(); M133(1152); M138(88); M133(1216); M138(92); M49(); M236(); M234(); M213()
 	M135(768); M163(96); M50(); M135(832); M138(100); M135(896); M138(104); M43(); M135(960); M138(108); M46(); M135(1024); M138(112); M135(1088); M138(116); M49(); M135(1152); M138(120); M135(1216); M138(124); M50(); M237(); M234(); M213()
-	M133(1280); M163(128); M43(); M133(1344); M138(132); M133(1408); M138(136); M46(); M133(1472); M138(140); M49(); M133(1536); M138(144); M133(1600); M138(148); M50(); M133(1664); M138(152); M133(1728); M138(156); M43(); M299(192, 64); M233(); M234(); M213()
+	M133(1280); M163(128); M43(); M133(1344); M138(132); M133(1408); M138(136); M46(); M133(1472); M138(140); M49(); M133(1536); M138(144); M133(1600); M138(148); M50(); M133(1664); M138(152); M133(1728); M138(156); M43(); M321(192, 64); M233(); M234(); M213()
 	M135(1280); M163(160); M46(); M135(1344); M138(164); M49(); M135(1408); M138(168); M135(1472); M138(172); M50(); M135(1536); M138(176); M135(1600); M138(180); M43(); M135(1664); M138(184); M135(1728); M138(188); M46(); M235(); M234(); M213()
 	M133(1792); M163(192); M49(); M133(1856); M138(196); M50(); M133(1920); M138(200); M133(1984); M138(204); M43(); M133(2048); M138(208); M133(2112); M138(212); M46(); M133(2176); M138(216); M133(2240); M138(220); M49(); M236(); M234(); M213()
 	M50(); M135(1792); M163(224); M135(1856); M138(228); M135(1920); M138(232); M135(1984); M138(236); M135(2048); M138(240); M135(2112); M138(244); M135(2176); M138(248); M135(2240); M138(252); M237(); M234(); M213()
-	M232(128); M239(); M59(260); M240(); M60(264); M300(192, 128); M239(); M60(268); M240(); M60(272); M51(32); M241(); M51(0); M242(); M63(256)
+	M232(128); M239(); M59(260); M240(); M60(264); M322(192, 128); M239(); M60(268); M240(); M60(272); M51(32); M241(); M51(0); M242(); M63(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9342,6 +9812,111 @@ store:
 	JGE store
 	VZEROUPPER; RET
 
+TEXT ·productQ4_K_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+576(SB), Y13
+	VMOVUPS constants<>+672(SB), Y14
+	M66()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M67()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M133(256); M167(0); M43(); M133(320); M141(4); M133(384); M141(8); M46(); M133(448); M141(12); M133(512); M141(16); M49(); M133(576); M141(20); M133(640); M141(24); M50(); M133(704); M141(28); M43(); M243(64); M244(); M245(); M168()
+	M135(256); M167(32); M46(); M135(320); M141(36); M135(384); M141(40); M49(); M135(448); M141(44); M135(512); M141(48); M50(); M135(576); M141(52); M43(); M135(640); M141(56); M135(704); M141(60); M46(); M246(); M245(); M214()
+	M133(768); M167(64); M49(); M133(832); M141(68); M133(896); M141(72); M50(); M133(960); M141(76); M133(1024); M141(80); M43(); M133(1088); M141(84); M46(); M133(1152); M141(88); M133(1216); M141(92); M49(); M247(); M245(); M214()
+	M135(768); M167(96); M50(); M135(832); M141(100); M135(896); M141(104); M43(); M135(960); M141(108); M46(); M135(1024); M141(112); M135(1088); M141(116); M49(); M135(1152); M141(120); M135(1216); M141(124); M50(); M248(); M245(); M214()
+	M133(1280); M167(128); M43(); M133(1344); M141(132); M133(1408); M141(136); M46(); M133(1472); M141(140); M49(); M133(1536); M141(144); M133(1600); M141(148); M50(); M133(1664); M141(152); M133(1728); M141(156); M43(); M323(192, 64); M244(); M245(); M214()
+	M135(1280); M167(160); M46(); M135(1344); M141(164); M49(); M135(1408); M141(168); M135(1472); M141(172); M50(); M135(1536); M141(176); M135(1600); M141(180); M43(); M135(1664); M141(184); M135(1728); M141(188); M46(); M246(); M245(); M214()
+	M133(1792); M167(192); M49(); M133(1856); M141(196); M50(); M133(1920); M141(200); M133(1984); M141(204); M43(); M133(2048); M141(208); M133(2112); M141(212); M46(); M133(2176); M141(216); M133(2240); M141(220); M49(); M247(); M245(); M214()
+	M50(); M135(1792); M167(224); M135(1856); M141(228); M135(1920); M141(232); M135(1984); M141(236); M135(2048); M141(240); M135(2112); M141(244); M135(2176); M141(248); M135(2240); M141(252); M248(); M245(); M214()
+	M243(128); M250(); M68(260); M251(); M69(264); M324(192, 128); M250(); M69(268); M251(); M69(272); M51(32); M252(); M51(0); M253(); M72(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M73()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M74()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_K_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+672(SB), Y14
+	M75()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M76()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M133(256); M171(0); M43(); M133(320); M144(4); M133(384); M144(8); M46(); M133(448); M144(12); M133(512); M144(16); M49(); M133(576); M144(20); M133(640); M144(24); M50(); M133(704); M144(28); M43(); M232(64); M233(); M254(); M172()
+	M135(256); M171(32); M46(); M135(320); M144(36); M135(384); M144(40); M49(); M135(448); M144(44); M135(512); M144(48); M50(); M135(576); M144(52); M43(); M135(640); M144(56); M135(704); M144(60); M46(); M235(); M254(); M215()
+	M133(768); M171(64); M49(); M133(832); M144(68); M133(896); M144(72); M50(); M133(960); M144(76); M133(1024); M144(80); M43(); M133(1088); M144(84); M46(); M133(1152); M144(88); M133(1216); M144(92); M49(); M236(); M254(); M215()
+	M135(768); M171(96); M50(); M135(832); M144(100); M135(896); M144(104); M43(); M135(960); M144(108); M46(); M135(1024); M144(112); M135(1088); M144(116); M49(); M135(1152); M144(120); M135(1216); M144(124); M50(); M237(); M254(); M215()
+	M133(1280); M171(128); M43(); M133(1344); M144(132); M133(1408); M144(136); M46(); M133(1472); M144(140); M49(); M133(1536); M144(144); M133(1600); M144(148); M50(); M133(1664); M144(152); M133(1728); M144(156); M43(); M321(192, 64); M233(); M254(); M215()
+	M135(1280); M171(160); M46(); M135(1344); M144(164); M49(); M135(1408); M144(168); M135(1472); M144(172); M50(); M135(1536); M144(176); M135(1600); M144(180); M43(); M135(1664); M144(184); M135(1728); M144(188); M46(); M235(); M254(); M215()
+	M133(1792); M171(192); M49(); M133(1856); M144(196); M50(); M133(1920); M144(200); M133(1984); M144(204); M43(); M133(2048); M144(208); M133(2112); M144(212); M46(); M133(2176); M144(216); M133(2240); M144(220); M49(); M236(); M254(); M215()
+	M50(); M135(1792); M171(224); M135(1856); M144(228); M135(1920); M144(232); M135(1984); M144(236); M135(2048); M144(240); M135(2112); M144(244); M135(2176); M144(248); M135(2240); M144(252); M237(); M254(); M215()
+	M232(128); M239(); M77(260); M240(); M78(264); M322(192, 128); M239(); M78(268); M240(); M78(272); M51(32); M255(); M51(0); M256(); M81(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M82()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M83()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
 TEXT ·panelQ4_K_2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
@@ -9349,18 +9924,18 @@ TEXT ·panelQ4_K_2_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M243()
+	M257()
 	JMP start
 resume:
-	M244()
-	M245()
+	M258()
+	M259()
 start:
-	M246()
+	M260()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M247()
+	M261()
 	MOVL $8, DI
 piece:
 	M106()
@@ -9369,13 +9944,13 @@ piece:
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M59(4); M107(64); M60(8); M107(128); M60(12); M107(192); M60(16); M107(256); M241(); M107(320); M242(); M249(0)
+	M107(0); M59(4); M107(64); M60(8); M107(128); M60(12); M107(192); M60(16); M107(256); M241(); M107(320); M242(); M263(0)
 	ADDQ $384, SI
 	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	M244()
-	M250()
+	M258()
+	M264()
 	ADDQ $8, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9404,12 +9979,12 @@ block:
 	MOVL $8, DI
 piece:
 	M106()
-	M107(0); M167(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M141(16); M107(320); M141(20); M107(384); M141(24); M107(448); M141(28); M107(512); M251(); M218()
+	M107(0); M167(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M141(16); M107(320); M141(20); M107(384); M141(24); M107(448); M141(28); M107(512); M245(); M218()
 	ADDQ $576, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M68(4); M107(64); M69(8); M107(128); M69(12); M107(192); M69(16); M107(256); M252(); M107(320); M253(); M187(0)
+	M107(0); M68(4); M107(64); M69(8); M107(128); M69(12); M107(192); M69(16); M107(256); M252(); M107(320); M265(); M187(0)
 	ADDQ $384, SI
 	ADDQ $20, DX
 	DECQ CX
@@ -9442,14 +10017,14 @@ block:
 	M128(768)
 	M128(896)
 	M129(256)
-	M301(0, 0, 260)
-	M301(128, 32, 262)
-	M301(256, 64, 264)
-	M301(384, 96, 266)
-	M301(512, 128, 268)
-	M301(640, 160, 270)
-	M301(768, 192, 272)
-	M301(896, 224, 274)
+	M325(0, 0, 260)
+	M325(128, 32, 262)
+	M325(256, 64, 264)
+	M325(384, 96, 266)
+	M325(512, 128, 268)
+	M325(640, 160, 270)
+	M325(768, 192, 272)
+	M325(896, 224, 274)
 	ADDQ $1024, SI
 	ADDQ $276, DI
 	DECQ CX
@@ -9465,15 +10040,15 @@ TEXT ·unpackQ4_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M133(256); M131(0); M133(320); M131(64); M133(384); M131(128); M133(448); M131(192); M133(512); M131(256); M133(576); M131(320); M133(640); M131(384); M133(704); M131(448); M255(64); M256(); M131(512)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M135(256); M131(576); M135(320); M131(640); M135(384); M131(704); M135(448); M131(768); M135(512); M131(832); M135(576); M131(896); M135(640); M131(960); M135(704); M131(1024); M257(); M131(1088)
-	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M133(768); M131(1152); M133(832); M131(1216); M133(896); M131(1280); M133(960); M131(1344); M133(1024); M131(1408); M133(1088); M131(1472); M133(1152); M131(1536); M133(1216); M131(1600); M258(); M131(1664)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M135(768); M131(1728); M135(832); M131(1792); M135(896); M131(1856); M135(960); M131(1920); M135(1024); M131(1984); M135(1088); M131(2048); M135(1152); M131(2112); M135(1216); M131(2176); M259(); M131(2240)
-	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M133(1280); M131(2304); M133(1344); M131(2368); M133(1408); M131(2432); M133(1472); M131(2496); M133(1536); M131(2560); M133(1600); M131(2624); M133(1664); M131(2688); M133(1728); M131(2752); M302(192, 64); M256(); M131(2816)
-	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M135(1280); M131(2880); M135(1344); M131(2944); M135(1408); M131(3008); M135(1472); M131(3072); M135(1536); M131(3136); M135(1600); M131(3200); M135(1664); M131(3264); M135(1728); M131(3328); M257(); M131(3392)
-	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M133(1792); M131(3456); M133(1856); M131(3520); M133(1920); M131(3584); M133(1984); M131(3648); M133(2048); M131(3712); M133(2112); M131(3776); M133(2176); M131(3840); M133(2240); M131(3904); M258(); M131(3968)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M135(1792); M131(4032); M135(1856); M131(4096); M135(1920); M131(4160); M135(1984); M131(4224); M135(2048); M131(4288); M135(2112); M131(4352); M135(2176); M131(4416); M135(2240); M131(4480); M259(); M131(4544)
-	M255(128); M261(); M131(4608); M262(); M131(4672); M303(192, 128); M261(); M131(4736); M262(); M131(4800); M51(32); M131(4864); M51(0); M131(4928)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M133(256); M131(0); M133(320); M131(64); M133(384); M131(128); M133(448); M131(192); M133(512); M131(256); M133(576); M131(320); M133(640); M131(384); M133(704); M131(448); M267(64); M268(); M131(512)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M135(256); M131(576); M135(320); M131(640); M135(384); M131(704); M135(448); M131(768); M135(512); M131(832); M135(576); M131(896); M135(640); M131(960); M135(704); M131(1024); M269(); M131(1088)
+	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M133(768); M131(1152); M133(832); M131(1216); M133(896); M131(1280); M133(960); M131(1344); M133(1024); M131(1408); M133(1088); M131(1472); M133(1152); M131(1536); M133(1216); M131(1600); M270(); M131(1664)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M135(768); M131(1728); M135(832); M131(1792); M135(896); M131(1856); M135(960); M131(1920); M135(1024); M131(1984); M135(1088); M131(2048); M135(1152); M131(2112); M135(1216); M131(2176); M271(); M131(2240)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M133(1280); M131(2304); M133(1344); M131(2368); M133(1408); M131(2432); M133(1472); M131(2496); M133(1536); M131(2560); M133(1600); M131(2624); M133(1664); M131(2688); M133(1728); M131(2752); M326(192, 64); M268(); M131(2816)
+	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M135(1280); M131(2880); M135(1344); M131(2944); M135(1408); M131(3008); M135(1472); M131(3072); M135(1536); M131(3136); M135(1600); M131(3200); M135(1664); M131(3264); M135(1728); M131(3328); M269(); M131(3392)
+	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M133(1792); M131(3456); M133(1856); M131(3520); M133(1920); M131(3584); M133(1984); M131(3648); M133(2048); M131(3712); M133(2112); M131(3776); M133(2176); M131(3840); M133(2240); M131(3904); M270(); M131(3968)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M135(1792); M131(4032); M135(1856); M131(4096); M135(1920); M131(4160); M135(1984); M131(4224); M135(2048); M131(4288); M135(2112); M131(4352); M135(2176); M131(4416); M135(2240); M131(4480); M271(); M131(4544)
+	M267(128); M273(); M131(4608); M274(); M131(4672); M327(192, 128); M273(); M131(4736); M274(); M131(4800); M51(32); M131(4864); M51(0); M131(4928)
 	ADDQ $2304, SI
 	ADDQ $4992, DI
 	DECQ CX
@@ -9507,15 +10082,15 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M190(768, 256); M159(0); M43(); M190(832, 320); M134(4); M46(); M190(896, 384); M134(8); M190(960, 448); M134(12); M49(); M304(64); M220(); M221(); M160(); M50(); M190(1024, 512); M159(16); M190(1088, 576); M134(20); M43(); M190(1152, 640); M134(24); M46(); M190(1216, 704); M134(28); M220(); M221(); M212()
-	M49(); M305(768, 256); M159(32); M50(); M305(832, 320); M134(36); M305(896, 384); M134(40); M43(); M305(960, 448); M134(44); M46(); M222(); M221(); M212(); M49(); M305(1024, 512); M159(48); M305(1088, 576); M134(52); M50(); M305(1152, 640); M134(56); M43(); M305(1216, 704); M134(60); M222(); M221(); M212()
+	M190(768, 256); M159(0); M43(); M190(832, 320); M134(4); M46(); M190(896, 384); M134(8); M190(960, 448); M134(12); M49(); M328(64); M220(); M221(); M160(); M50(); M190(1024, 512); M159(16); M190(1088, 576); M134(20); M43(); M190(1152, 640); M134(24); M46(); M190(1216, 704); M134(28); M220(); M221(); M212()
+	M49(); M329(768, 256); M159(32); M50(); M329(832, 320); M134(36); M329(896, 384); M134(40); M43(); M329(960, 448); M134(44); M46(); M222(); M221(); M212(); M49(); M329(1024, 512); M159(48); M329(1088, 576); M134(52); M50(); M329(1152, 640); M134(56); M43(); M329(1216, 704); M134(60); M222(); M221(); M212()
 	M46(); M192(1280, 256); M159(64); M49(); M192(1344, 320); M134(68); M192(1408, 384); M134(72); M50(); M192(1472, 448); M134(76); M43(); M224(); M221(); M212(); M192(1536, 512); M159(80); M46(); M192(1600, 576); M134(84); M49(); M192(1664, 640); M134(88); M192(1728, 704); M134(92); M50(); M224(); M221(); M212()
-	M43(); M306(1280, 256); M159(96); M46(); M306(1344, 320); M134(100); M306(1408, 384); M134(104); M49(); M306(1472, 448); M134(108); M50(); M225(); M221(); M212(); M306(1536, 512); M159(112); M43(); M306(1600, 576); M134(116); M46(); M306(1664, 640); M134(120); M306(1728, 704); M134(124); M49(); M225(); M221(); M212()
-	M50(); M307(1792, 256); M159(128); M307(1856, 320); M134(132); M43(); M307(1920, 384); M134(136); M46(); M307(1984, 448); M134(140); M308(192, 64); M220(); M221(); M212(); M49(); M307(2048, 512); M159(144); M50(); M307(2112, 576); M134(148); M43(); M307(2176, 640); M134(152); M307(2240, 704); M134(156); M46(); M220(); M221(); M212()
+	M43(); M330(1280, 256); M159(96); M46(); M330(1344, 320); M134(100); M330(1408, 384); M134(104); M49(); M330(1472, 448); M134(108); M50(); M225(); M221(); M212(); M330(1536, 512); M159(112); M43(); M330(1600, 576); M134(116); M46(); M330(1664, 640); M134(120); M330(1728, 704); M134(124); M49(); M225(); M221(); M212()
+	M50(); M331(1792, 256); M159(128); M331(1856, 320); M134(132); M43(); M331(1920, 384); M134(136); M46(); M331(1984, 448); M134(140); M332(192, 64); M220(); M221(); M212(); M49(); M331(2048, 512); M159(144); M50(); M331(2112, 576); M134(148); M43(); M331(2176, 640); M134(152); M331(2240, 704); M134(156); M46(); M220(); M221(); M212()
 	M49(); M195(1792, 256); M159(160); M195(1856, 320); M134(164); M50(); M195(1920, 384); M134(168); M43(); M195(1984, 448); M134(172); M222(); M221(); M212(); M46(); M195(2048, 512); M159(176); M49(); M195(2112, 576); M134(180); M195(2176, 640); M134(184); M50(); M195(2240, 704); M134(188); M43(); M222(); M221(); M212()
-	M271(2304, 256); M159(192); M46(); M271(2368, 320); M134(196); M49(); M271(2432, 384); M134(200); M50(); M271(2496, 448); M134(204); M224(); M221(); M212(); M271(2560, 512); M159(208); M271(2624, 576); M134(212); M271(2688, 640); M134(216); M271(2752, 704); M134(220); M224(); M221(); M212()
+	M283(2304, 256); M159(192); M46(); M283(2368, 320); M134(196); M49(); M283(2432, 384); M134(200); M50(); M283(2496, 448); M134(204); M224(); M221(); M212(); M283(2560, 512); M159(208); M283(2624, 576); M134(212); M283(2688, 640); M134(216); M283(2752, 704); M134(220); M224(); M221(); M212()
 	M197(2304, 256); M159(224); M197(2368, 320); M134(228); M197(2432, 384); M134(232); M197(2496, 448); M134(236); M225(); M221(); M212(); M197(2560, 512); M159(240); M197(2624, 576); M134(244); M197(2688, 640); M134(248); M197(2752, 704); M134(252); M225(); M221(); M212()
-	M304(128); M228(); M45(260); M229(); M48(264); M309(192, 128); M228(); M48(268); M229(); M48(272); M51(32); M230(); M51(0); M231(); M54(256)
+	M328(128); M228(); M45(260); M229(); M48(264); M333(192, 128); M228(); M48(268); M229(); M48(272); M51(32); M230(); M51(0); M231(); M54(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9559,15 +10134,15 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M190(768, 256); M163(0); M43(); M190(832, 320); M138(4); M46(); M190(896, 384); M138(8); M190(960, 448); M138(12); M49(); M310(64); M233(); M234(); M164(); M50(); M190(1024, 512); M163(16); M190(1088, 576); M138(20); M43(); M190(1152, 640); M138(24); M46(); M190(1216, 704); M138(28); M233(); M234(); M213()
-	M49(); M305(768, 256); M163(32); M50(); M305(832, 320); M138(36); M305(896, 384); M138(40); M43(); M305(960, 448); M138(44); M46(); M235(); M234(); M213(); M49(); M305(1024, 512); M163(48); M305(1088, 576); M138(52); M50(); M305(1152, 640); M138(56); M43(); M305(1216, 704); M138(60); M235(); M234(); M213()
+	M190(768, 256); M163(0); M43(); M190(832, 320); M138(4); M46(); M190(896, 384); M138(8); M190(960, 448); M138(12); M49(); M334(64); M233(); M234(); M164(); M50(); M190(1024, 512); M163(16); M190(1088, 576); M138(20); M43(); M190(1152, 640); M138(24); M46(); M190(1216, 704); M138(28); M233(); M234(); M213()
+	M49(); M329(768, 256); M163(32); M50(); M329(832, 320); M138(36); M329(896, 384); M138(40); M43(); M329(960, 448); M138(44); M46(); M235(); M234(); M213(); M49(); M329(1024, 512); M163(48); M329(1088, 576); M138(52); M50(); M329(1152, 640); M138(56); M43(); M329(1216, 704); M138(60); M235(); M234(); M213()
 	M46(); M192(1280, 256); M163(64); M49(); M192(1344, 320); M138(68); M192(1408, 384); M138(72); M50(); M192(1472, 448); M138(76); M43(); M236(); M234(); M213(); M192(1536, 512); M163(80); M46(); M192(1600, 576); M138(84); M49(); M192(1664, 640); M138(88); M192(1728, 704); M138(92); M50(); M236(); M234(); M213()
-	M43(); M306(1280, 256); M163(96); M46(); M306(1344, 320); M138(100); M306(1408, 384); M138(104); M49(); M306(1472, 448); M138(108); M50(); M237(); M234(); M213(); M306(1536, 512); M163(112); M43(); M306(1600, 576); M138(116); M46(); M306(1664, 640); M138(120); M306(1728, 704); M138(124); M49(); M237(); M234(); M213()
-	M50(); M307(1792, 256); M163(128); M307(1856, 320); M138(132); M43(); M307(1920, 384); M138(136); M46(); M307(1984, 448); M138(140); M299(192, 64); M233(); M234(); M213(); M49(); M307(2048, 512); M163(144); M50(); M307(2112, 576); M138(148); M43(); M307(2176, 640); M138(152); M307(2240, 704); M138(156); M46(); M233(); M234(); M213()
+	M43(); M330(1280, 256); M163(96); M46(); M330(1344, 320); M138(100); M330(1408, 384); M138(104); M49(); M330(1472, 448); M138(108); M50(); M237(); M234(); M213(); M330(1536, 512); M163(112); M43(); M330(1600, 576); M138(116); M46(); M330(1664, 640); M138(120); M330(1728, 704); M138(124); M49(); M237(); M234(); M213()
+	M50(); M331(1792, 256); M163(128); M331(1856, 320); M138(132); M43(); M331(1920, 384); M138(136); M46(); M331(1984, 448); M138(140); M321(192, 64); M233(); M234(); M213(); M49(); M331(2048, 512); M163(144); M50(); M331(2112, 576); M138(148); M43(); M331(2176, 640); M138(152); M331(2240, 704); M138(156); M46(); M233(); M234(); M213()
 	M49(); M195(1792, 256); M163(160); M195(1856, 320); M138(164); M50(); M195(1920, 384); M138(168); M43(); M195(1984, 448); M138(172); M235(); M234(); M213(); M46(); M195(2048, 512); M163(176); M49(); M195(2112, 576); M138(180); M195(2176, 640); M138(184); M50(); M195(2240, 704); M138(188); M43(); M235(); M234(); M213()
-	M271(2304, 256); M163(192); M46(); M271(2368, 320); M138(196); M49(); M271(2432, 384); M138(200); M50(); M271(2496, 448); M138(204); M236(); M234(); M213(); M271(2560, 512); M163(208); M271(2624, 576); M138(212); M271(2688, 640); M138(216); M271(2752, 704); M138(220); M236(); M234(); M213()
+	M283(2304, 256); M163(192); M46(); M283(2368, 320); M138(196); M49(); M283(2432, 384); M138(200); M50(); M283(2496, 448); M138(204); M236(); M234(); M213(); M283(2560, 512); M163(208); M283(2624, 576); M138(212); M283(2688, 640); M138(216); M283(2752, 704); M138(220); M236(); M234(); M213()
 	M197(2304, 256); M163(224); M197(2368, 320); M138(228); M197(2432, 384); M138(232); M197(2496, 448); M138(236); M237(); M234(); M213(); M197(2560, 512); M163(240); M197(2624, 576); M138(244); M197(2688, 640); M138(248); M197(2752, 704); M138(252); M237(); M234(); M213()
-	M310(128); M239(); M59(260); M240(); M60(264); M300(192, 128); M239(); M60(268); M240(); M60(272); M51(32); M241(); M51(0); M242(); M63(256)
+	M334(128); M239(); M59(260); M240(); M60(264); M322(192, 128); M239(); M60(268); M240(); M60(272); M51(32); M241(); M51(0); M242(); M63(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9586,6 +10161,112 @@ store:
 	JGE store
 	VZEROUPPER; RET
 
+TEXT ·productQ5_K_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+576(SB), Y12
+	VMOVUPS constants<>+672(SB), Y13
+	M66()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M67()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M190(768, 256); M167(0); M43(); M190(832, 320); M141(4); M46(); M190(896, 384); M141(8); M190(960, 448); M141(12); M49(); M335(64); M244(); M245(); M168(); M50(); M190(1024, 512); M167(16); M190(1088, 576); M141(20); M43(); M190(1152, 640); M141(24); M46(); M190(1216, 704); M141(28); M244(); M245(); M214()
+	M49(); M329(768, 256); M167(32); M50(); M329(832, 320); M141(36); M329(896, 384); M141(40); M43(); M329(960, 448); M141(44); M46(); M246(); M245(); M214(); M49(); M329(1024, 512); M167(48); M329(1088, 576); M141(52); M50(); M329(1152, 640); M141(56); M43(); M329(1216, 704); M141(60); M246(); M245(); M214()
+	M46(); M192(1280, 256); M167(64); M49(); M192(1344, 320); M141(68); M192(1408, 384); M141(72); M50(); M192(1472, 448); M141(76); M43(); M247(); M245(); M214(); M192(1536, 512); M167(80); M46(); M192(1600, 576); M141(84); M49(); M192(1664, 640); M141(88); M192(1728, 704); M141(92); M50(); M247(); M245(); M214()
+	M43(); M330(1280, 256); M167(96); M46(); M330(1344, 320); M141(100); M330(1408, 384); M141(104); M49(); M330(1472, 448); M141(108); M50(); M248(); M245(); M214(); M330(1536, 512); M167(112); M43(); M330(1600, 576); M141(116); M46(); M330(1664, 640); M141(120); M330(1728, 704); M141(124); M49(); M248(); M245(); M214()
+	M50(); M331(1792, 256); M167(128); M331(1856, 320); M141(132); M43(); M331(1920, 384); M141(136); M46(); M331(1984, 448); M141(140); M336(192, 64); M244(); M245(); M214(); M49(); M331(2048, 512); M167(144); M50(); M331(2112, 576); M141(148); M43(); M331(2176, 640); M141(152); M331(2240, 704); M141(156); M46(); M244(); M245(); M214()
+	M49(); M195(1792, 256); M167(160); M195(1856, 320); M141(164); M50(); M195(1920, 384); M141(168); M43(); M195(1984, 448); M141(172); M246(); M245(); M214(); M46(); M195(2048, 512); M167(176); M49(); M195(2112, 576); M141(180); M195(2176, 640); M141(184); M50(); M195(2240, 704); M141(188); M43(); M246(); M245(); M214()
+	M283(2304, 256); M167(192); M46(); M283(2368, 320); M141(196); M49(); M283(2432, 384); M141(200); M50(); M283(2496, 448); M141(204); M247(); M245(); M214(); M283(2560, 512); M167(208); M283(2624, 576); M141(212); M283(2688, 640); M141(216); M283(2752, 704); M141(220); M247(); M245(); M214()
+	M197(2304, 256); M167(224); M197(2368, 320); M141(228); M197(2432, 384); M141(232); M197(2496, 448); M141(236); M248(); M245(); M214(); M197(2560, 512); M167(240); M197(2624, 576); M141(244); M197(2688, 640); M141(248); M197(2752, 704); M141(252); M248(); M245(); M214()
+	M335(128); M250(); M68(260); M251(); M69(264); M337(192, 128); M250(); M69(268); M251(); M69(272); M51(32); M252(); M51(0); M253(); M72(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M73()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M74()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_K_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y14
+	M75()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M76()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M190(768, 256); M171(0); M43(); M190(832, 320); M144(4); M46(); M190(896, 384); M144(8); M190(960, 448); M144(12); M49(); M334(64); M233(); M254(); M172(); M50(); M190(1024, 512); M171(16); M190(1088, 576); M144(20); M43(); M190(1152, 640); M144(24); M46(); M190(1216, 704); M144(28); M233(); M254(); M215()
+	M49(); M329(768, 256); M171(32); M50(); M329(832, 320); M144(36); M329(896, 384); M144(40); M43(); M329(960, 448); M144(44); M46(); M235(); M254(); M215(); M49(); M329(1024, 512); M171(48); M329(1088, 576); M144(52); M50(); M329(1152, 640); M144(56); M43(); M329(1216, 704); M144(60); M235(); M254(); M215()
+	M46(); M192(1280, 256); M171(64); M49(); M192(1344, 320); M144(68); M192(1408, 384); M144(72); M50(); M192(1472, 448); M144(76); M43(); M236(); M254(); M215(); M192(1536, 512); M171(80); M46(); M192(1600, 576); M144(84); M49(); M192(1664, 640); M144(88); M192(1728, 704); M144(92); M50(); M236(); M254(); M215()
+	M43(); M330(1280, 256); M171(96); M46(); M330(1344, 320); M144(100); M330(1408, 384); M144(104); M49(); M330(1472, 448); M144(108); M50(); M237(); M254(); M215(); M330(1536, 512); M171(112); M43(); M330(1600, 576); M144(116); M46(); M330(1664, 640); M144(120); M330(1728, 704); M144(124); M49(); M237(); M254(); M215()
+	M50(); M331(1792, 256); M171(128); M331(1856, 320); M144(132); M43(); M331(1920, 384); M144(136); M46(); M331(1984, 448); M144(140); M321(192, 64); M233(); M254(); M215(); M49(); M331(2048, 512); M171(144); M50(); M331(2112, 576); M144(148); M43(); M331(2176, 640); M144(152); M331(2240, 704); M144(156); M46(); M233(); M254(); M215()
+	M49(); M195(1792, 256); M171(160); M195(1856, 320); M144(164); M50(); M195(1920, 384); M144(168); M43(); M195(1984, 448); M144(172); M235(); M254(); M215(); M46(); M195(2048, 512); M171(176); M49(); M195(2112, 576); M144(180); M195(2176, 640); M144(184); M50(); M195(2240, 704); M144(188); M43(); M235(); M254(); M215()
+	M283(2304, 256); M171(192); M46(); M283(2368, 320); M144(196); M49(); M283(2432, 384); M144(200); M50(); M283(2496, 448); M144(204); M236(); M254(); M215(); M283(2560, 512); M171(208); M283(2624, 576); M144(212); M283(2688, 640); M144(216); M283(2752, 704); M144(220); M236(); M254(); M215()
+	M197(2304, 256); M171(224); M197(2368, 320); M144(228); M197(2432, 384); M144(232); M197(2496, 448); M144(236); M237(); M254(); M215(); M197(2560, 512); M171(240); M197(2624, 576); M144(244); M197(2688, 640); M144(248); M197(2752, 704); M144(252); M237(); M254(); M215()
+	M334(128); M239(); M77(260); M240(); M78(264); M322(192, 128); M239(); M78(268); M240(); M78(272); M51(32); M255(); M51(0); M256(); M81(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M82()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M83()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
 TEXT ·panelQ5_K_2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
@@ -9593,18 +10274,18 @@ TEXT ·panelQ5_K_2_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M243()
+	M257()
 	JMP start
 resume:
-	M244()
-	M245()
+	M258()
+	M259()
 start:
-	M246()
+	M260()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M247()
+	M261()
 	MOVL $8, DI
 piece:
 	M106()
@@ -9613,13 +10294,13 @@ piece:
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M59(4); M107(64); M60(8); M107(128); M60(12); M107(192); M60(16); M107(256); M241(); M107(320); M242(); M249(0)
+	M107(0); M59(4); M107(64); M60(8); M107(128); M60(12); M107(192); M60(16); M107(256); M241(); M107(320); M242(); M263(0)
 	ADDQ $384, SI
 	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	M244()
-	M250()
+	M258()
+	M264()
 	ADDQ $8, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9648,12 +10329,12 @@ block:
 	MOVL $8, DI
 piece:
 	M106()
-	M107(0); M167(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M251(); M218(); M107(320); M167(16); M107(384); M141(20); M107(448); M141(24); M107(512); M141(28); M107(576); M251(); M218()
+	M107(0); M167(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M245(); M218(); M107(320); M167(16); M107(384); M141(20); M107(448); M141(24); M107(512); M141(28); M107(576); M245(); M218()
 	ADDQ $640, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M68(4); M107(64); M69(8); M107(128); M69(12); M107(192); M69(16); M107(256); M252(); M107(320); M253(); M187(0)
+	M107(0); M68(4); M107(64); M69(8); M107(128); M69(12); M107(192); M69(16); M107(256); M252(); M107(320); M265(); M187(0)
 	ADDQ $384, SI
 	ADDQ $20, DX
 	DECQ CX
@@ -9686,14 +10367,14 @@ block:
 	M128(768)
 	M128(896)
 	M129(256)
-	M301(0, 0, 260)
-	M301(128, 32, 262)
-	M301(256, 64, 264)
-	M301(384, 96, 266)
-	M301(512, 128, 268)
-	M301(640, 160, 270)
-	M301(768, 192, 272)
-	M301(896, 224, 274)
+	M325(0, 0, 260)
+	M325(128, 32, 262)
+	M325(256, 64, 264)
+	M325(384, 96, 266)
+	M325(512, 128, 268)
+	M325(640, 160, 270)
+	M325(768, 192, 272)
+	M325(896, 224, 274)
 	ADDQ $1024, SI
 	ADDQ $276, DI
 	DECQ CX
@@ -9710,15 +10391,15 @@ TEXT ·unpackQ5_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M190(768, 256); M131(0); M190(832, 320); M131(64); M190(896, 384); M131(128); M190(960, 448); M131(192); M311(64); M256(); M131(256); M190(1024, 512); M131(320); M190(1088, 576); M131(384); M190(1152, 640); M131(448); M190(1216, 704); M131(512); M256(); M131(576)
-	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M305(768, 256); M131(640); M305(832, 320); M131(704); M305(896, 384); M131(768); M305(960, 448); M131(832); M257(); M131(896); M305(1024, 512); M131(960); M305(1088, 576); M131(1024); M305(1152, 640); M131(1088); M305(1216, 704); M131(1152); M257(); M131(1216)
-	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M192(1280, 256); M131(1280); M192(1344, 320); M131(1344); M192(1408, 384); M131(1408); M192(1472, 448); M131(1472); M258(); M131(1536); M192(1536, 512); M131(1600); M192(1600, 576); M131(1664); M192(1664, 640); M131(1728); M192(1728, 704); M131(1792); M258(); M131(1856)
-	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M306(1280, 256); M131(1920); M306(1344, 320); M131(1984); M306(1408, 384); M131(2048); M306(1472, 448); M131(2112); M259(); M131(2176); M306(1536, 512); M131(2240); M306(1600, 576); M131(2304); M306(1664, 640); M131(2368); M306(1728, 704); M131(2432); M259(); M131(2496)
-	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M307(1792, 256); M131(2560); M307(1856, 320); M131(2624); M307(1920, 384); M131(2688); M307(1984, 448); M131(2752); M312(192, 64); M256(); M131(2816); M307(2048, 512); M131(2880); M307(2112, 576); M131(2944); M307(2176, 640); M131(3008); M307(2240, 704); M131(3072); M256(); M131(3136)
-	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M195(1792, 256); M131(3200); M195(1856, 320); M131(3264); M195(1920, 384); M131(3328); M195(1984, 448); M131(3392); M257(); M131(3456); M195(2048, 512); M131(3520); M195(2112, 576); M131(3584); M195(2176, 640); M131(3648); M195(2240, 704); M131(3712); M257(); M131(3776)
-	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); M271(2304, 256); M131(3840); M271(2368, 320); M131(3904); M271(2432, 384); M131(3968); M271(2496, 448); M131(4032); M258(); M131(4096); M271(2560, 512); M131(4160); M271(2624, 576); M131(4224); M271(2688, 640); M131(4288); M271(2752, 704); M131(4352); M258(); M131(4416)
-	PREFETCHT0 4480(SI); PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); M197(2304, 256); M131(4480); M197(2368, 320); M131(4544); M197(2432, 384); M131(4608); M197(2496, 448); M131(4672); M259(); M131(4736); M197(2560, 512); M131(4800); M197(2624, 576); M131(4864); M197(2688, 640); M131(4928); M197(2752, 704); M131(4992); M259(); M131(5056)
-	M311(128); M261(); M131(5120); M262(); M131(5184); M313(192, 128); M261(); M131(5248); M262(); M131(5312); M51(32); M131(5376); M51(0); M131(5440)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M190(768, 256); M131(0); M190(832, 320); M131(64); M190(896, 384); M131(128); M190(960, 448); M131(192); M338(64); M268(); M131(256); M190(1024, 512); M131(320); M190(1088, 576); M131(384); M190(1152, 640); M131(448); M190(1216, 704); M131(512); M268(); M131(576)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M329(768, 256); M131(640); M329(832, 320); M131(704); M329(896, 384); M131(768); M329(960, 448); M131(832); M269(); M131(896); M329(1024, 512); M131(960); M329(1088, 576); M131(1024); M329(1152, 640); M131(1088); M329(1216, 704); M131(1152); M269(); M131(1216)
+	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M192(1280, 256); M131(1280); M192(1344, 320); M131(1344); M192(1408, 384); M131(1408); M192(1472, 448); M131(1472); M270(); M131(1536); M192(1536, 512); M131(1600); M192(1600, 576); M131(1664); M192(1664, 640); M131(1728); M192(1728, 704); M131(1792); M270(); M131(1856)
+	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M330(1280, 256); M131(1920); M330(1344, 320); M131(1984); M330(1408, 384); M131(2048); M330(1472, 448); M131(2112); M271(); M131(2176); M330(1536, 512); M131(2240); M330(1600, 576); M131(2304); M330(1664, 640); M131(2368); M330(1728, 704); M131(2432); M271(); M131(2496)
+	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M331(1792, 256); M131(2560); M331(1856, 320); M131(2624); M331(1920, 384); M131(2688); M331(1984, 448); M131(2752); M339(192, 64); M268(); M131(2816); M331(2048, 512); M131(2880); M331(2112, 576); M131(2944); M331(2176, 640); M131(3008); M331(2240, 704); M131(3072); M268(); M131(3136)
+	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M195(1792, 256); M131(3200); M195(1856, 320); M131(3264); M195(1920, 384); M131(3328); M195(1984, 448); M131(3392); M269(); M131(3456); M195(2048, 512); M131(3520); M195(2112, 576); M131(3584); M195(2176, 640); M131(3648); M195(2240, 704); M131(3712); M269(); M131(3776)
+	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); M283(2304, 256); M131(3840); M283(2368, 320); M131(3904); M283(2432, 384); M131(3968); M283(2496, 448); M131(4032); M270(); M131(4096); M283(2560, 512); M131(4160); M283(2624, 576); M131(4224); M283(2688, 640); M131(4288); M283(2752, 704); M131(4352); M270(); M131(4416)
+	PREFETCHT0 4480(SI); PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); M197(2304, 256); M131(4480); M197(2368, 320); M131(4544); M197(2432, 384); M131(4608); M197(2496, 448); M131(4672); M271(); M131(4736); M197(2560, 512); M131(4800); M197(2624, 576); M131(4864); M197(2688, 640); M131(4928); M197(2752, 704); M131(4992); M271(); M131(5056)
+	M338(128); M273(); M131(5120); M274(); M131(5184); M340(192, 128); M273(); M131(5248); M274(); M131(5312); M51(32); M131(5376); M51(0); M131(5440)
 	ADDQ $2816, SI
 	ADDQ $5504, DI
 	DECQ CX
@@ -9750,15 +10431,15 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M132(32); M190(0, 2048); M134(0); M43(); M190(64, 2112); M134(4); M46(); M190(128, 2176); M134(8); M49(); M190(192, 2240); M134(12); M50(); M314(3072); M315(); M221(); M160(); M132(36); M43(); M190(256, 2304); M134(16); M46(); M190(320, 2368); M134(20); M49(); M190(384, 2432); M134(24); M190(448, 2496); M134(28); M50(); M316(); M221(); M212()
-	M132(72); M43(); M192(512, 2048); M134(40); M46(); M192(576, 2112); M134(44); M49(); M192(640, 2176); M134(48); M50(); M192(704, 2240); M134(52); M43(); M317(); M221(); M212(); M132(76); M46(); M192(768, 2304); M134(56); M192(832, 2368); M134(60); M49(); M192(896, 2432); M134(64); M50(); M192(960, 2496); M134(68); M43(); M318(); M221(); M212()
-	M132(112); M46(); M194(0, 2048); M134(80); M49(); M194(64, 2112); M134(84); M50(); M194(128, 2176); M134(88); M43(); M194(192, 2240); M134(92); M314(3136); M315(); M221(); M212(); M132(116); M46(); M194(256, 2304); M134(96); M49(); M194(320, 2368); M134(100); M50(); M194(384, 2432); M134(104); M43(); M194(448, 2496); M134(108); M46(); M316(); M221(); M212()
-	M132(152); M49(); M196(512, 2048); M134(120); M50(); M196(576, 2112); M134(124); M196(640, 2176); M134(128); M43(); M196(704, 2240); M134(132); M46(); M317(); M221(); M212(); M132(156); M49(); M196(768, 2304); M134(136); M50(); M196(832, 2368); M134(140); M43(); M196(896, 2432); M134(144); M46(); M196(960, 2496); M134(148); M49(); M318(); M221(); M212()
-	M132(192); M190(1024, 2560); M134(160); M50(); M190(1088, 2624); M134(164); M43(); M190(1152, 2688); M134(168); M46(); M190(1216, 2752); M134(172); M49(); M314(3200); M315(); M221(); M212(); M132(196); M50(); M190(1280, 2816); M134(176); M43(); M190(1344, 2880); M134(180); M46(); M190(1408, 2944); M134(184); M190(1472, 3008); M134(188); M49(); M316(); M221(); M212()
-	M132(232); M50(); M192(1536, 2560); M134(200); M43(); M192(1600, 2624); M134(204); M46(); M192(1664, 2688); M134(208); M49(); M192(1728, 2752); M134(212); M50(); M317(); M221(); M212(); M132(236); M43(); M192(1792, 2816); M134(216); M192(1856, 2880); M134(220); M46(); M192(1920, 2944); M134(224); M49(); M192(1984, 3008); M134(228); M50(); M318(); M221(); M212()
-	M132(272); M43(); M194(1024, 2560); M134(240); M46(); M194(1088, 2624); M134(244); M49(); M194(1152, 2688); M134(248); M50(); M194(1216, 2752); M134(252); M314(3264); M315(); M221(); M212(); M132(276); M194(1280, 2816); M134(256); M194(1344, 2880); M134(260); M194(1408, 2944); M134(264); M194(1472, 3008); M134(268); M316(); M221(); M212()
-	M132(312); M196(1536, 2560); M134(280); M196(1600, 2624); M134(284); M196(1664, 2688); M134(288); M196(1728, 2752); M134(292); M317(); M221(); M212(); M132(316); M196(1792, 2816); M134(296); M196(1856, 2880); M134(300); M196(1920, 2944); M134(304); M196(1984, 3008); M134(308); M318(); M221(); M212()
-	M51(3328); M277(); M53(); M54(320)
+	M132(32); M190(0, 2048); M134(0); M43(); M190(64, 2112); M134(4); M46(); M190(128, 2176); M134(8); M49(); M190(192, 2240); M134(12); M50(); M341(3072); M342(); M221(); M160(); M132(36); M43(); M190(256, 2304); M134(16); M46(); M190(320, 2368); M134(20); M49(); M190(384, 2432); M134(24); M190(448, 2496); M134(28); M50(); M343(); M221(); M212()
+	M132(72); M43(); M192(512, 2048); M134(40); M46(); M192(576, 2112); M134(44); M49(); M192(640, 2176); M134(48); M50(); M192(704, 2240); M134(52); M43(); M344(); M221(); M212(); M132(76); M46(); M192(768, 2304); M134(56); M192(832, 2368); M134(60); M49(); M192(896, 2432); M134(64); M50(); M192(960, 2496); M134(68); M43(); M345(); M221(); M212()
+	M132(112); M46(); M194(0, 2048); M134(80); M49(); M194(64, 2112); M134(84); M50(); M194(128, 2176); M134(88); M43(); M194(192, 2240); M134(92); M341(3136); M342(); M221(); M212(); M132(116); M46(); M194(256, 2304); M134(96); M49(); M194(320, 2368); M134(100); M50(); M194(384, 2432); M134(104); M43(); M194(448, 2496); M134(108); M46(); M343(); M221(); M212()
+	M132(152); M49(); M196(512, 2048); M134(120); M50(); M196(576, 2112); M134(124); M196(640, 2176); M134(128); M43(); M196(704, 2240); M134(132); M46(); M344(); M221(); M212(); M132(156); M49(); M196(768, 2304); M134(136); M50(); M196(832, 2368); M134(140); M43(); M196(896, 2432); M134(144); M46(); M196(960, 2496); M134(148); M49(); M345(); M221(); M212()
+	M132(192); M190(1024, 2560); M134(160); M50(); M190(1088, 2624); M134(164); M43(); M190(1152, 2688); M134(168); M46(); M190(1216, 2752); M134(172); M49(); M341(3200); M342(); M221(); M212(); M132(196); M50(); M190(1280, 2816); M134(176); M43(); M190(1344, 2880); M134(180); M46(); M190(1408, 2944); M134(184); M190(1472, 3008); M134(188); M49(); M343(); M221(); M212()
+	M132(232); M50(); M192(1536, 2560); M134(200); M43(); M192(1600, 2624); M134(204); M46(); M192(1664, 2688); M134(208); M49(); M192(1728, 2752); M134(212); M50(); M344(); M221(); M212(); M132(236); M43(); M192(1792, 2816); M134(216); M192(1856, 2880); M134(220); M46(); M192(1920, 2944); M134(224); M49(); M192(1984, 3008); M134(228); M50(); M345(); M221(); M212()
+	M132(272); M43(); M194(1024, 2560); M134(240); M46(); M194(1088, 2624); M134(244); M49(); M194(1152, 2688); M134(248); M50(); M194(1216, 2752); M134(252); M341(3264); M342(); M221(); M212(); M132(276); M194(1280, 2816); M134(256); M194(1344, 2880); M134(260); M194(1408, 2944); M134(264); M194(1472, 3008); M134(268); M343(); M221(); M212()
+	M132(312); M196(1536, 2560); M134(280); M196(1600, 2624); M134(284); M196(1664, 2688); M134(288); M196(1728, 2752); M134(292); M344(); M221(); M212(); M132(316); M196(1792, 2816); M134(296); M196(1856, 2880); M134(300); M196(1920, 2944); M134(304); M196(1984, 3008); M134(308); M345(); M221(); M212()
+	M51(3328); M289(); M53(); M54(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9802,15 +10483,15 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M137(32); M190(0, 2048); M138(0); M43(); M190(64, 2112); M138(4); M46(); M190(128, 2176); M138(8); M49(); M190(192, 2240); M138(12); M50(); M319(3072); M320(); M234(); M164(); M137(36); M43(); M190(256, 2304); M138(16); M46(); M190(320, 2368); M138(20); M49(); M190(384, 2432); M138(24); M190(448, 2496); M138(28); M50(); M321(); M234(); M213()
-	M137(72); M43(); M192(512, 2048); M138(40); M46(); M192(576, 2112); M138(44); M49(); M192(640, 2176); M138(48); M50(); M192(704, 2240); M138(52); M43(); M322(); M234(); M213(); M137(76); M46(); M192(768, 2304); M138(56); M192(832, 2368); M138(60); M49(); M192(896, 2432); M138(64); M50(); M192(960, 2496); M138(68); M43(); M323(); M234(); M213()
-	M137(112); M46(); M194(0, 2048); M138(80); M49(); M194(64, 2112); M138(84); M50(); M194(128, 2176); M138(88); M43(); M194(192, 2240); M138(92); M319(3136); M320(); M234(); M213(); M137(116); M46(); M194(256, 2304); M138(96); M49(); M194(320, 2368); M138(100); M50(); M194(384, 2432); M138(104); M43(); M194(448, 2496); M138(108); M46(); M321(); M234(); M213()
-	M137(152); M49(); M196(512, 2048); M138(120); M50(); M196(576, 2112); M138(124); M196(640, 2176); M138(128); M43(); M196(704, 2240); M138(132); M46(); M322(); M234(); M213(); M137(156); M49(); M196(768, 2304); M138(136); M50(); M196(832, 2368); M138(140); M43(); M196(896, 2432); M138(144); M46(); M196(960, 2496); M138(148); M49(); M323(); M234(); M213()
-	M137(192); M190(1024, 2560); M138(160); M50(); M190(1088, 2624); M138(164); M43(); M190(1152, 2688); M138(168); M46(); M190(1216, 2752); M138(172); M49(); M319(3200); M320(); M234(); M213(); M137(196); M50(); M190(1280, 2816); M138(176); M43(); M190(1344, 2880); M138(180); M46(); M190(1408, 2944); M138(184); M190(1472, 3008); M138(188); M49(); M321(); M234(); M213()
-	M137(232); M50(); M192(1536, 2560); M138(200); M43(); M192(1600, 2624); M138(204); M46(); M192(1664, 2688); M138(208); M49(); M192(1728, 2752); M138(212); M50(); M322(); M234(); M213(); M137(236); M43(); M192(1792, 2816); M138(216); M192(1856, 2880); M138(220); M46(); M192(1920, 2944); M138(224); M49(); M192(1984, 3008); M138(228); M50(); M323(); M234(); M213()
-	M137(272); M43(); M194(1024, 2560); M138(240); M46(); M194(1088, 2624); M138(244); M49(); M194(1152, 2688); M138(248); M50(); M194(1216, 2752); M138(252); M319(3264); M320(); M234(); M213(); M137(276); M194(1280, 2816); M138(256); M194(1344, 2880); M138(260); M194(1408, 2944); M138(264); M194(1472, 3008); M138(268); M321(); M234(); M213()
-	M137(312); M196(1536, 2560); M138(280); M196(1600, 2624); M138(284); M196(1664, 2688); M138(288); M196(1728, 2752); M138(292); M322(); M234(); M213(); M137(316); M196(1792, 2816); M138(296); M196(1856, 2880); M138(300); M196(1920, 2944); M138(304); M196(1984, 3008); M138(308); M323(); M234(); M213()
-	M51(3328); M286(); M62(); M63(320)
+	M137(32); M190(0, 2048); M138(0); M43(); M190(64, 2112); M138(4); M46(); M190(128, 2176); M138(8); M49(); M190(192, 2240); M138(12); M50(); M346(3072); M347(); M234(); M164(); M137(36); M43(); M190(256, 2304); M138(16); M46(); M190(320, 2368); M138(20); M49(); M190(384, 2432); M138(24); M190(448, 2496); M138(28); M50(); M348(); M234(); M213()
+	M137(72); M43(); M192(512, 2048); M138(40); M46(); M192(576, 2112); M138(44); M49(); M192(640, 2176); M138(48); M50(); M192(704, 2240); M138(52); M43(); M349(); M234(); M213(); M137(76); M46(); M192(768, 2304); M138(56); M192(832, 2368); M138(60); M49(); M192(896, 2432); M138(64); M50(); M192(960, 2496); M138(68); M43(); M350(); M234(); M213()
+	M137(112); M46(); M194(0, 2048); M138(80); M49(); M194(64, 2112); M138(84); M50(); M194(128, 2176); M138(88); M43(); M194(192, 2240); M138(92); M346(3136); M347(); M234(); M213(); M137(116); M46(); M194(256, 2304); M138(96); M49(); M194(320, 2368); M138(100); M50(); M194(384, 2432); M138(104); M43(); M194(448, 2496); M138(108); M46(); M348(); M234(); M213()
+	M137(152); M49(); M196(512, 2048); M138(120); M50(); M196(576, 2112); M138(124); M196(640, 2176); M138(128); M43(); M196(704, 2240); M138(132); M46(); M349(); M234(); M213(); M137(156); M49(); M196(768, 2304); M138(136); M50(); M196(832, 2368); M138(140); M43(); M196(896, 2432); M138(144); M46(); M196(960, 2496); M138(148); M49(); M350(); M234(); M213()
+	M137(192); M190(1024, 2560); M138(160); M50(); M190(1088, 2624); M138(164); M43(); M190(1152, 2688); M138(168); M46(); M190(1216, 2752); M138(172); M49(); M346(3200); M347(); M234(); M213(); M137(196); M50(); M190(1280, 2816); M138(176); M43(); M190(1344, 2880); M138(180); M46(); M190(1408, 2944); M138(184); M190(1472, 3008); M138(188); M49(); M348(); M234(); M213()
+	M137(232); M50(); M192(1536, 2560); M138(200); M43(); M192(1600, 2624); M138(204); M46(); M192(1664, 2688); M138(208); M49(); M192(1728, 2752); M138(212); M50(); M349(); M234(); M213(); M137(236); M43(); M192(1792, 2816); M138(216); M192(1856, 2880); M138(220); M46(); M192(1920, 2944); M138(224); M49(); M192(1984, 3008); M138(228); M50(); M350(); M234(); M213()
+	M137(272); M43(); M194(1024, 2560); M138(240); M46(); M194(1088, 2624); M138(244); M49(); M194(1152, 2688); M138(248); M50(); M194(1216, 2752); M138(252); M346(3264); M347(); M234(); M213(); M137(276); M194(1280, 2816); M138(256); M194(1344, 2880); M138(260); M194(1408, 2944); M138(264); M194(1472, 3008); M138(268); M348(); M234(); M213()
+	M137(312); M196(1536, 2560); M138(280); M196(1600, 2624); M138(284); M196(1664, 2688); M138(288); M196(1728, 2752); M138(292); M349(); M234(); M213(); M137(316); M196(1792, 2816); M138(296); M196(1856, 2880); M138(300); M196(1920, 2944); M138(304); M196(1984, 3008); M138(308); M350(); M234(); M213()
+	M51(3328); M298(); M62(); M63(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9829,6 +10510,110 @@ store:
 	JGE store
 	VZEROUPPER; RET
 
+TEXT ·productQ6_K_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+576(SB), Y14
+	M66()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M67()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M140(32); M190(0, 2048); M141(0); M43(); M190(64, 2112); M141(4); M46(); M190(128, 2176); M141(8); M49(); M190(192, 2240); M141(12); M50(); M351(3072); M352(); M245(); M168(); M140(36); M43(); M190(256, 2304); M141(16); M46(); M190(320, 2368); M141(20); M49(); M190(384, 2432); M141(24); M190(448, 2496); M141(28); M50(); M353(); M245(); M214()
+	M140(72); M43(); M192(512, 2048); M141(40); M46(); M192(576, 2112); M141(44); M49(); M192(640, 2176); M141(48); M50(); M192(704, 2240); M141(52); M43(); M354(); M245(); M214(); M140(76); M46(); M192(768, 2304); M141(56); M192(832, 2368); M141(60); M49(); M192(896, 2432); M141(64); M50(); M192(960, 2496); M141(68); M43(); M355(); M245(); M214()
+	M140(112); M46(); M194(0, 2048); M141(80); M49(); M194(64, 2112); M141(84); M50(); M194(128, 2176); M141(88); M43(); M194(192, 2240); M141(92); M351(3136); M352(); M245(); M214(); M140(116); M46(); M194(256, 2304); M141(96); M49(); M194(320, 2368); M141(100); M50(); M194(384, 2432); M141(104); M43(); M194(448, 2496); M141(108); M46(); M353(); M245(); M214()
+	M140(152); M49(); M196(512, 2048); M141(120); M50(); M196(576, 2112); M141(124); M196(640, 2176); M141(128); M43(); M196(704, 2240); M141(132); M46(); M354(); M245(); M214(); M140(156); M49(); M196(768, 2304); M141(136); M50(); M196(832, 2368); M141(140); M43(); M196(896, 2432); M141(144); M46(); M196(960, 2496); M141(148); M49(); M355(); M245(); M214()
+	M140(192); M190(1024, 2560); M141(160); M50(); M190(1088, 2624); M141(164); M43(); M190(1152, 2688); M141(168); M46(); M190(1216, 2752); M141(172); M49(); M351(3200); M352(); M245(); M214(); M140(196); M50(); M190(1280, 2816); M141(176); M43(); M190(1344, 2880); M141(180); M46(); M190(1408, 2944); M141(184); M190(1472, 3008); M141(188); M49(); M353(); M245(); M214()
+	M140(232); M50(); M192(1536, 2560); M141(200); M43(); M192(1600, 2624); M141(204); M46(); M192(1664, 2688); M141(208); M49(); M192(1728, 2752); M141(212); M50(); M354(); M245(); M214(); M140(236); M43(); M192(1792, 2816); M141(216); M192(1856, 2880); M141(220); M46(); M192(1920, 2944); M141(224); M49(); M192(1984, 3008); M141(228); M50(); M355(); M245(); M214()
+	M140(272); M43(); M194(1024, 2560); M141(240); M46(); M194(1088, 2624); M141(244); M49(); M194(1152, 2688); M141(248); M50(); M194(1216, 2752); M141(252); M351(3264); M352(); M245(); M214(); M140(276); M194(1280, 2816); M141(256); M194(1344, 2880); M141(260); M194(1408, 2944); M141(264); M194(1472, 3008); M141(268); M353(); M245(); M214()
+	M140(312); M196(1536, 2560); M141(280); M196(1600, 2624); M141(284); M196(1664, 2688); M141(288); M196(1728, 2752); M141(292); M354(); M245(); M214(); M140(316); M196(1792, 2816); M141(296); M196(1856, 2880); M141(300); M196(1920, 2944); M141(304); M196(1984, 3008); M141(308); M355(); M245(); M214()
+	M51(3328); M307(); M71(); M72(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M73()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M74()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ6_K_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+576(SB), Y14
+	M75()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M76()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M42()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M143(32); M190(0, 2048); M144(0); M43(); M190(64, 2112); M144(4); M46(); M190(128, 2176); M144(8); M49(); M190(192, 2240); M144(12); M50(); M346(3072); M347(); M254(); M172(); M143(36); M43(); M190(256, 2304); M144(16); M46(); M190(320, 2368); M144(20); M49(); M190(384, 2432); M144(24); M190(448, 2496); M144(28); M50(); M348(); M254(); M215()
+	M143(72); M43(); M192(512, 2048); M144(40); M46(); M192(576, 2112); M144(44); M49(); M192(640, 2176); M144(48); M50(); M192(704, 2240); M144(52); M43(); M349(); M254(); M215(); M143(76); M46(); M192(768, 2304); M144(56); M192(832, 2368); M144(60); M49(); M192(896, 2432); M144(64); M50(); M192(960, 2496); M144(68); M43(); M350(); M254(); M215()
+	M143(112); M46(); M194(0, 2048); M144(80); M49(); M194(64, 2112); M144(84); M50(); M194(128, 2176); M144(88); M43(); M194(192, 2240); M144(92); M346(3136); M347(); M254(); M215(); M143(116); M46(); M194(256, 2304); M144(96); M49(); M194(320, 2368); M144(100); M50(); M194(384, 2432); M144(104); M43(); M194(448, 2496); M144(108); M46(); M348(); M254(); M215()
+	M143(152); M49(); M196(512, 2048); M144(120); M50(); M196(576, 2112); M144(124); M196(640, 2176); M144(128); M43(); M196(704, 2240); M144(132); M46(); M349(); M254(); M215(); M143(156); M49(); M196(768, 2304); M144(136); M50(); M196(832, 2368); M144(140); M43(); M196(896, 2432); M144(144); M46(); M196(960, 2496); M144(148); M49(); M350(); M254(); M215()
+	M143(192); M190(1024, 2560); M144(160); M50(); M190(1088, 2624); M144(164); M43(); M190(1152, 2688); M144(168); M46(); M190(1216, 2752); M144(172); M49(); M346(3200); M347(); M254(); M215(); M143(196); M50(); M190(1280, 2816); M144(176); M43(); M190(1344, 2880); M144(180); M46(); M190(1408, 2944); M144(184); M190(1472, 3008); M144(188); M49(); M348(); M254(); M215()
+	M143(232); M50(); M192(1536, 2560); M144(200); M43(); M192(1600, 2624); M144(204); M46(); M192(1664, 2688); M144(208); M49(); M192(1728, 2752); M144(212); M50(); M349(); M254(); M215(); M143(236); M43(); M192(1792, 2816); M144(216); M192(1856, 2880); M144(220); M46(); M192(1920, 2944); M144(224); M49(); M192(1984, 3008); M144(228); M50(); M350(); M254(); M215()
+	M143(272); M43(); M194(1024, 2560); M144(240); M46(); M194(1088, 2624); M144(244); M49(); M194(1152, 2688); M144(248); M50(); M194(1216, 2752); M144(252); M346(3264); M347(); M254(); M215(); M143(276); M194(1280, 2816); M144(256); M194(1344, 2880); M144(260); M194(1408, 2944); M144(264); M194(1472, 3008); M144(268); M348(); M254(); M215()
+	M143(312); M196(1536, 2560); M144(280); M196(1600, 2624); M144(284); M196(1664, 2688); M144(288); M196(1728, 2752); M144(292); M349(); M254(); M215(); M143(316); M196(1792, 2816); M144(296); M196(1856, 2880); M144(300); M196(1920, 2944); M144(304); M196(1984, 3008); M144(308); M350(); M254(); M215()
+	M51(3328); M308(); M80(); M81(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M82()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M83()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
 TEXT ·panelQ6_K_2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ call_ahead(BX), AX
@@ -9836,18 +10621,18 @@ TEXT ·panelQ6_K_2_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M243()
+	M257()
 	JMP start
 resume:
-	M244()
-	M245()
+	M258()
+	M259()
 start:
-	M246()
+	M260()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M247()
+	M261()
 	MOVL $8, DI
 piece:
 	M154()
@@ -9856,13 +10641,13 @@ piece:
 	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M107(0); M286(); M62(); M249(0)
+	M107(0); M298(); M62(); M263(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M244()
-	M250()
+	M258()
+	M264()
 	ADDQ $8, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9891,12 +10676,12 @@ block:
 	MOVL $8, DI
 piece:
 	M154()
-	M140(32); M107(0); M141(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M251(); M218(); M140(36); M107(320); M141(16); M107(384); M141(20); M107(448); M141(24); M107(512); M141(28); M107(576); M251(); M218()
+	M140(32); M107(0); M141(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M245(); M218(); M140(36); M107(320); M141(16); M107(384); M141(20); M107(448); M141(24); M107(512); M141(28); M107(576); M245(); M218()
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M107(0); M287(); M71(); M187(0)
+	M107(0); M309(); M71(); M187(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
@@ -9929,14 +10714,14 @@ block:
 	M128(768)
 	M128(896)
 	M129(320)
-	M324(0, 0, 324)
-	M324(128, 40, 324)
-	M324(256, 80, 324)
-	M324(384, 120, 324)
-	M324(512, 160, 324)
-	M324(640, 200, 324)
-	M324(768, 240, 324)
-	M324(896, 280, 324)
+	M356(0, 0, 324)
+	M356(128, 40, 324)
+	M356(256, 80, 324)
+	M356(384, 120, 324)
+	M356(512, 160, 324)
+	M356(640, 200, 324)
+	M356(768, 240, 324)
+	M356(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -9951,14 +10736,14 @@ TEXT ·unpackQ6_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M190(0, 2048); M131(0); M190(64, 2112); M131(64); M190(128, 2176); M131(128); M190(192, 2240); M131(192); M325(3072); M326(); M131(256); M190(256, 2304); M131(320); M190(320, 2368); M131(384); M190(384, 2432); M131(448); M190(448, 2496); M131(512); M327(); M131(576)
-	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M192(512, 2048); M131(640); M192(576, 2112); M131(704); M192(640, 2176); M131(768); M192(704, 2240); M131(832); M328(); M131(896); M192(768, 2304); M131(960); M192(832, 2368); M131(1024); M192(896, 2432); M131(1088); M192(960, 2496); M131(1152); M329(); M131(1216)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M194(0, 2048); M131(1280); M194(64, 2112); M131(1344); M194(128, 2176); M131(1408); M194(192, 2240); M131(1472); M325(3136); M326(); M131(1536); M194(256, 2304); M131(1600); M194(320, 2368); M131(1664); M194(384, 2432); M131(1728); M194(448, 2496); M131(1792); M327(); M131(1856)
-	PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); M196(512, 2048); M131(1920); M196(576, 2112); M131(1984); M196(640, 2176); M131(2048); M196(704, 2240); M131(2112); M328(); M131(2176); M196(768, 2304); M131(2240); M196(832, 2368); M131(2304); M196(896, 2432); M131(2368); M196(960, 2496); M131(2432); M329(); M131(2496)
-	PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M190(1024, 2560); M131(2560); M190(1088, 2624); M131(2624); M190(1152, 2688); M131(2688); M190(1216, 2752); M131(2752); M325(3200); M326(); M131(2816); M190(1280, 2816); M131(2880); M190(1344, 2880); M131(2944); M190(1408, 2944); M131(3008); M190(1472, 3008); M131(3072); M327(); M131(3136)
-	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M192(1536, 2560); M131(3200); M192(1600, 2624); M131(3264); M192(1664, 2688); M131(3328); M192(1728, 2752); M131(3392); M328(); M131(3456); M192(1792, 2816); M131(3520); M192(1856, 2880); M131(3584); M192(1920, 2944); M131(3648); M192(1984, 3008); M131(3712); M329(); M131(3776)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); PREFETCHT0 4928(SI); M194(1024, 2560); M131(3840); M194(1088, 2624); M131(3904); M194(1152, 2688); M131(3968); M194(1216, 2752); M131(4032); M325(3264); M326(); M131(4096); M194(1280, 2816); M131(4160); M194(1344, 2880); M131(4224); M194(1408, 2944); M131(4288); M194(1472, 3008); M131(4352); M327(); M131(4416)
-	PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M196(1536, 2560); M131(4480); M196(1600, 2624); M131(4544); M196(1664, 2688); M131(4608); M196(1728, 2752); M131(4672); M328(); M131(4736); M196(1792, 2816); M131(4800); M196(1856, 2880); M131(4864); M196(1920, 2944); M131(4928); M196(1984, 3008); M131(4992); M329(); M131(5056)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M190(0, 2048); M131(0); M190(64, 2112); M131(64); M190(128, 2176); M131(128); M190(192, 2240); M131(192); M357(3072); M358(); M131(256); M190(256, 2304); M131(320); M190(320, 2368); M131(384); M190(384, 2432); M131(448); M190(448, 2496); M131(512); M359(); M131(576)
+	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M192(512, 2048); M131(640); M192(576, 2112); M131(704); M192(640, 2176); M131(768); M192(704, 2240); M131(832); M360(); M131(896); M192(768, 2304); M131(960); M192(832, 2368); M131(1024); M192(896, 2432); M131(1088); M192(960, 2496); M131(1152); M361(); M131(1216)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M194(0, 2048); M131(1280); M194(64, 2112); M131(1344); M194(128, 2176); M131(1408); M194(192, 2240); M131(1472); M357(3136); M358(); M131(1536); M194(256, 2304); M131(1600); M194(320, 2368); M131(1664); M194(384, 2432); M131(1728); M194(448, 2496); M131(1792); M359(); M131(1856)
+	PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); M196(512, 2048); M131(1920); M196(576, 2112); M131(1984); M196(640, 2176); M131(2048); M196(704, 2240); M131(2112); M360(); M131(2176); M196(768, 2304); M131(2240); M196(832, 2368); M131(2304); M196(896, 2432); M131(2368); M196(960, 2496); M131(2432); M361(); M131(2496)
+	PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M190(1024, 2560); M131(2560); M190(1088, 2624); M131(2624); M190(1152, 2688); M131(2688); M190(1216, 2752); M131(2752); M357(3200); M358(); M131(2816); M190(1280, 2816); M131(2880); M190(1344, 2880); M131(2944); M190(1408, 2944); M131(3008); M190(1472, 3008); M131(3072); M359(); M131(3136)
+	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M192(1536, 2560); M131(3200); M192(1600, 2624); M131(3264); M192(1664, 2688); M131(3328); M192(1728, 2752); M131(3392); M360(); M131(3456); M192(1792, 2816); M131(3520); M192(1856, 2880); M131(3584); M192(1920, 2944); M131(3648); M192(1984, 3008); M131(3712); M361(); M131(3776)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); PREFETCHT0 4928(SI); M194(1024, 2560); M131(3840); M194(1088, 2624); M131(3904); M194(1152, 2688); M131(3968); M194(1216, 2752); M131(4032); M357(3264); M358(); M131(4096); M194(1280, 2816); M131(4160); M194(1344, 2880); M131(4224); M194(1408, 2944); M131(4288); M194(1472, 3008); M131(4352); M359(); M131(4416)
+	PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M196(1536, 2560); M131(4480); M196(1600, 2624); M131(4544); M196(1664, 2688); M131(4608); M196(1728, 2752); M131(4672); M360(); M131(4736); M196(1792, 2816); M131(4800); M196(1856, 2880); M131(4864); M196(1920, 2944); M131(4928); M196(1984, 3008); M131(4992); M361(); M131(5056)
 	M51(3328); M131(5120)
 	ADDQ $3360, SI
 	ADDQ $5184, DI
@@ -9995,7 +10780,7 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M330(32); M45(0); M43(); M331(32); M48(32); M330(96); M48(4); M46(); M331(96); M48(36); M330(160); M48(8); M49(); M331(160); M48(40); M330(224); M48(12); M50(); M331(224); M48(44); M332(32); M48(16); M43(); M331(32); M48(48); M332(96); M48(20); M46(); M331(96); M48(52); M332(160); M48(24); M49(); M331(160); M48(56); M332(224); M48(28); M50(); M331(224); M48(60)
+	M362(32); M45(0); M43(); M363(32); M48(32); M362(96); M48(4); M46(); M363(96); M48(36); M362(160); M48(8); M49(); M363(160); M48(40); M362(224); M48(12); M50(); M363(224); M48(44); M364(32); M48(16); M43(); M363(32); M48(48); M364(96); M48(20); M46(); M363(96); M48(52); M364(160); M48(24); M49(); M363(160); M48(56); M364(224); M48(28); M50(); M363(224); M48(60)
 	M51(0); M52(); M53(); M54(64)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
@@ -10044,7 +10829,7 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M333(32); M59(0); M43(); M334(32); M60(32); M333(96); M60(4); M46(); M334(96); M60(36); M333(160); M60(8); M49(); M334(160); M60(40); M333(224); M60(12); M50(); M334(224); M60(44); M335(32); M60(16); M43(); M334(32); M60(48); M335(96); M60(20); M46(); M334(96); M60(52); M335(160); M60(24); M49(); M334(160); M60(56); M335(224); M60(28); M50(); M334(224); M60(60)
+	M365(32); M59(0); M43(); M366(32); M60(32); M365(96); M60(4); M46(); M366(96); M60(36); M365(160); M60(8); M49(); M366(160); M60(40); M365(224); M60(12); M50(); M366(224); M60(44); M367(32); M60(16); M43(); M366(32); M60(48); M367(96); M60(20); M46(); M366(96); M60(52); M367(160); M60(24); M49(); M366(160); M60(56); M367(224); M60(28); M50(); M366(224); M60(60)
 	M51(0); M61(); M62(); M63(64)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
@@ -10093,7 +10878,7 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M336(32); M68(0); M43(); M337(32); M69(32); M336(96); M69(4); M46(); M337(96); M69(36); M336(160); M69(8); M49(); M337(160); M69(40); M336(224); M69(12); M50(); M337(224); M69(44); M338(32); M69(16); M43(); M337(32); M69(48); M338(96); M69(20); M46(); M337(96); M69(52); M338(160); M69(24); M49(); M337(160); M69(56); M338(224); M69(28); M50(); M337(224); M69(60)
+	M368(32); M68(0); M43(); M369(32); M69(32); M368(96); M69(4); M46(); M369(96); M69(36); M368(160); M69(8); M49(); M369(160); M69(40); M368(224); M69(12); M50(); M369(224); M69(44); M370(32); M69(16); M43(); M369(32); M69(48); M370(96); M69(20); M46(); M369(96); M69(52); M370(160); M69(24); M49(); M369(160); M69(56); M370(224); M69(28); M50(); M369(224); M69(60)
 	M51(0); M70(); M71(); M72(64)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
@@ -10142,7 +10927,7 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M339(32); M77(0); M43(); M340(32); M78(32); M339(96); M78(4); M46(); M340(96); M78(36); M339(160); M78(8); M49(); M340(160); M78(40); M339(224); M78(12); M50(); M340(224); M78(44); M341(32); M78(16); M43(); M340(32); M78(48); M341(96); M78(20); M46(); M340(96); M78(52); M341(160); M78(24); M49(); M340(160); M78(56); M341(224); M78(28); M50(); M340(224); M78(60)
+	M371(32); M77(0); M43(); M372(32); M78(32); M371(96); M78(4); M46(); M372(96); M78(36); M371(160); M78(8); M49(); M372(160); M78(40); M371(224); M78(12); M50(); M372(224); M78(44); M373(32); M78(16); M43(); M372(32); M78(48); M373(96); M78(20); M46(); M372(96); M78(52); M373(160); M78(24); M49(); M372(160); M78(56); M373(224); M78(28); M50(); M372(224); M78(60)
 	M51(0); M79(); M80(); M81(64)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
@@ -10326,7 +11111,7 @@ TEXT ·unpackIQ4_NL_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M342(32); M131(0); M343(32); M131(64); M342(96); M131(128); M343(96); M131(192); M342(160); M131(256); M343(160); M131(320); M342(224); M131(384); M343(224); M131(448); M344(32); M131(512); M343(32); M131(576); M344(96); M131(640); M343(96); M131(704); M344(160); M131(768); M343(160); M131(832); M344(224); M131(896); M343(224); M131(960)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M374(32); M131(0); M375(32); M131(64); M374(96); M131(128); M375(96); M131(192); M374(160); M131(256); M375(160); M131(320); M374(224); M131(384); M375(224); M131(448); M376(32); M131(512); M375(32); M131(576); M376(96); M131(640); M375(96); M131(704); M376(160); M131(768); M375(160); M131(832); M376(224); M131(896); M375(224); M131(960)
 	M51(0); M131(1024)
 	ADDQ $288, SI
 	ADDQ $1088, DI
@@ -10365,15 +11150,15 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M330(128); M45(0); M43(); M331(128); M48(32); M330(192); M48(4); M46(); M331(192); M48(36); M330(256); M48(8); M49(); M331(256); M48(40); M330(320); M48(12); M50(); M331(320); M48(44); M332(128); M48(16); M43(); M331(128); M48(48); M332(192); M48(20); M46(); M331(192); M48(52); M332(256); M48(24); M49(); M331(256); M48(56); M332(320); M48(28); M50(); M331(320); M48(60); M345(64, 32); M346(); M347(); M348()
-	M43(); M330(384); M45(64); M331(384); M48(96); M46(); M330(448); M48(68); M331(448); M48(100); M49(); M330(512); M48(72); M331(512); M48(104); M50(); M330(576); M48(76); M331(576); M48(108); M43(); M332(384); M48(80); M331(384); M48(112); M46(); M332(448); M48(84); M331(448); M48(116); M49(); M332(512); M48(88); M331(512); M48(120); M50(); M332(576); M48(92); M331(576); M48(124); M43(); M349(64, 32); M346(); M347(); M350()
-	M330(640); M45(128); M46(); M331(640); M48(160); M330(704); M48(132); M49(); M331(704); M48(164); M330(768); M48(136); M50(); M331(768); M48(168); M330(832); M48(140); M43(); M331(832); M48(172); M332(640); M48(144); M46(); M331(640); M48(176); M332(704); M48(148); M49(); M331(704); M48(180); M332(768); M48(152); M50(); M331(768); M48(184); M332(832); M48(156); M43(); M331(832); M48(188); M351(64, 32); M346(); M347(); M350()
-	M46(); M330(896); M45(192); M331(896); M48(224); M49(); M330(960); M48(196); M331(960); M48(228); M50(); M330(1024); M48(200); M331(1024); M48(232); M43(); M330(1088); M48(204); M331(1088); M48(236); M46(); M332(896); M48(208); M331(896); M48(240); M49(); M332(960); M48(212); M331(960); M48(244); M50(); M332(1024); M48(216); M331(1024); M48(248); M43(); M332(1088); M48(220); M331(1088); M48(252); M46(); M352(64, 32); M346(); M347(); M350()
-	M330(1152); M45(256); M49(); M331(1152); M48(288); M330(1216); M48(260); M50(); M331(1216); M48(292); M330(1280); M48(264); M43(); M331(1280); M48(296); M330(1344); M48(268); M46(); M331(1344); M48(300); M332(1152); M48(272); M49(); M331(1152); M48(304); M332(1216); M48(276); M50(); M331(1216); M48(308); M332(1280); M48(280); M43(); M331(1280); M48(312); M332(1344); M48(284); M46(); M331(1344); M48(316); M353(64, 32); M346(); M347(); M350()
-	M49(); M330(1408); M45(320); M331(1408); M48(352); M50(); M330(1472); M48(324); M331(1472); M48(356); M43(); M330(1536); M48(328); M331(1536); M48(360); M46(); M330(1600); M48(332); M331(1600); M48(364); M49(); M332(1408); M48(336); M331(1408); M48(368); M50(); M332(1472); M48(340); M331(1472); M48(372); M43(); M332(1536); M48(344); M331(1536); M48(376); M46(); M332(1600); M48(348); M331(1600); M48(380); M49(); M354(64, 32); M346(); M347(); M350()
-	M330(1664); M45(384); M50(); M331(1664); M48(416); M330(1728); M48(388); M43(); M331(1728); M48(420); M330(1792); M48(392); M46(); M331(1792); M48(424); M330(1856); M48(396); M49(); M331(1856); M48(428); M332(1664); M48(400); M50(); M331(1664); M48(432); M332(1728); M48(404); M43(); M331(1728); M48(436); M332(1792); M48(408); M46(); M331(1792); M48(440); M332(1856); M48(412); M49(); M331(1856); M48(444); M355(64, 32); M346(); M347(); M350()
-	M50(); M330(1920); M45(448); M331(1920); M48(480); M43(); M330(1984); M48(452); M331(1984); M48(484); M46(); M330(2048); M48(456); M331(2048); M48(488); M49(); M330(2112); M48(460); M331(2112); M48(492); M50(); M332(1920); M48(464); M331(1920); M48(496); M332(1984); M48(468); M331(1984); M48(500); M332(2048); M48(472); M331(2048); M48(504); M332(2112); M48(476); M331(2112); M48(508); M356(64, 32); M346(); M347(); M350()
-	M51(0); M357(); M53(); M54(512)
+	M362(128); M45(0); M43(); M363(128); M48(32); M362(192); M48(4); M46(); M363(192); M48(36); M362(256); M48(8); M49(); M363(256); M48(40); M362(320); M48(12); M50(); M363(320); M48(44); M364(128); M48(16); M43(); M363(128); M48(48); M364(192); M48(20); M46(); M363(192); M48(52); M364(256); M48(24); M49(); M363(256); M48(56); M364(320); M48(28); M50(); M363(320); M48(60); M377(64, 32); M378(); M379(); M380()
+	M43(); M362(384); M45(64); M363(384); M48(96); M46(); M362(448); M48(68); M363(448); M48(100); M49(); M362(512); M48(72); M363(512); M48(104); M50(); M362(576); M48(76); M363(576); M48(108); M43(); M364(384); M48(80); M363(384); M48(112); M46(); M364(448); M48(84); M363(448); M48(116); M49(); M364(512); M48(88); M363(512); M48(120); M50(); M364(576); M48(92); M363(576); M48(124); M43(); M381(64, 32); M378(); M379(); M382()
+	M362(640); M45(128); M46(); M363(640); M48(160); M362(704); M48(132); M49(); M363(704); M48(164); M362(768); M48(136); M50(); M363(768); M48(168); M362(832); M48(140); M43(); M363(832); M48(172); M364(640); M48(144); M46(); M363(640); M48(176); M364(704); M48(148); M49(); M363(704); M48(180); M364(768); M48(152); M50(); M363(768); M48(184); M364(832); M48(156); M43(); M363(832); M48(188); M383(64, 32); M378(); M379(); M382()
+	M46(); M362(896); M45(192); M363(896); M48(224); M49(); M362(960); M48(196); M363(960); M48(228); M50(); M362(1024); M48(200); M363(1024); M48(232); M43(); M362(1088); M48(204); M363(1088); M48(236); M46(); M364(896); M48(208); M363(896); M48(240); M49(); M364(960); M48(212); M363(960); M48(244); M50(); M364(1024); M48(216); M363(1024); M48(248); M43(); M364(1088); M48(220); M363(1088); M48(252); M46(); M384(64, 32); M378(); M379(); M382()
+	M362(1152); M45(256); M49(); M363(1152); M48(288); M362(1216); M48(260); M50(); M363(1216); M48(292); M362(1280); M48(264); M43(); M363(1280); M48(296); M362(1344); M48(268); M46(); M363(1344); M48(300); M364(1152); M48(272); M49(); M363(1152); M48(304); M364(1216); M48(276); M50(); M363(1216); M48(308); M364(1280); M48(280); M43(); M363(1280); M48(312); M364(1344); M48(284); M46(); M363(1344); M48(316); M385(64, 32); M378(); M379(); M382()
+	M49(); M362(1408); M45(320); M363(1408); M48(352); M50(); M362(1472); M48(324); M363(1472); M48(356); M43(); M362(1536); M48(328); M363(1536); M48(360); M46(); M362(1600); M48(332); M363(1600); M48(364); M49(); M364(1408); M48(336); M363(1408); M48(368); M50(); M364(1472); M48(340); M363(1472); M48(372); M43(); M364(1536); M48(344); M363(1536); M48(376); M46(); M364(1600); M48(348); M363(1600); M48(380); M49(); M386(64, 32); M378(); M379(); M382()
+	M362(1664); M45(384); M50(); M363(1664); M48(416); M362(1728); M48(388); M43(); M363(1728); M48(420); M362(1792); M48(392); M46(); M363(1792); M48(424); M362(1856); M48(396); M49(); M363(1856); M48(428); M364(1664); M48(400); M50(); M363(1664); M48(432); M364(1728); M48(404); M43(); M363(1728); M48(436); M364(1792); M48(408); M46(); M363(1792); M48(440); M364(1856); M48(412); M49(); M363(1856); M48(444); M387(64, 32); M378(); M379(); M382()
+	M50(); M362(1920); M45(448); M363(1920); M48(480); M43(); M362(1984); M48(452); M363(1984); M48(484); M46(); M362(2048); M48(456); M363(2048); M48(488); M49(); M362(2112); M48(460); M363(2112); M48(492); M50(); M364(1920); M48(464); M363(1920); M48(496); M364(1984); M48(468); M363(1984); M48(500); M364(2048); M48(472); M363(2048); M48(504); M364(2112); M48(476); M363(2112); M48(508); M388(64, 32); M378(); M379(); M382()
+	M51(0); M389(); M53(); M54(512)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10423,15 +11208,15 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M333(128); M59(0); M43(); M334(128); M60(32); M333(192); M60(4); M46(); M334(192); M60(36); M333(256); M60(8); M49(); M334(256); M60(40); M333(320); M60(12); M50(); M334(320); M60(44); M335(128); M60(16); M43(); M334(128); M60(48); M335(192); M60(20); M46(); M334(192); M60(52); M335(256); M60(24); M49(); M334(256); M60(56); M335(320); M60(28); M50(); M334(320); M60(60); M345(64, 32); M346(); M358(); M359()
-	M43(); M333(384); M59(64); M334(384); M60(96); M46(); M333(448); M60(68); M334(448); M60(100); M49(); M333(512); M60(72); M334(512); M60(104); M50(); M333(576); M60(76); M334(576); M60(108); M43(); M335(384); M60(80); M334(384); M60(112); M46(); M335(448); M60(84); M334(448); M60(116); M49(); M335(512); M60(88); M334(512); M60(120); M50(); M335(576); M60(92); M334(576); M60(124); M43(); M349(64, 32); M346(); M358(); M360()
-	M333(640); M59(128); M46(); M334(640); M60(160); M333(704); M60(132); M49(); M334(704); M60(164); M333(768); M60(136); M50(); M334(768); M60(168); M333(832); M60(140); M43(); M334(832); M60(172); M335(640); M60(144); M46(); M334(640); M60(176); M335(704); M60(148); M49(); M334(704); M60(180); M335(768); M60(152); M50(); M334(768); M60(184); M335(832); M60(156); M43(); M334(832); M60(188); M351(64, 32); M346(); M358(); M360()
-	M46(); M333(896); M59(192); M334(896); M60(224); M49(); M333(960); M60(196); M334(960); M60(228); M50(); M333(1024); M60(200); M334(1024); M60(232); M43(); M333(1088); M60(204); M334(1088); M60(236); M46(); M335(896); M60(208); M334(896); M60(240); M49(); M335(960); M60(212); M334(960); M60(244); M50(); M335(1024); M60(216); M334(1024); M60(248); M43(); M335(1088); M60(220); M334(1088); M60(252); M46(); M352(64, 32); M346(); M358(); M360()
-	M333(1152); M59(256); M49(); M334(1152); M60(288); M333(1216); M60(260); M50(); M334(1216); M60(292); M333(1280); M60(264); M43(); M334(1280); M60(296); M333(1344); M60(268); M46(); M334(1344); M60(300); M335(1152); M60(272); M49(); M334(1152); M60(304); M335(1216); M60(276); M50(); M334(1216); M60(308); M335(1280); M60(280); M43(); M334(1280); M60(312); M335(1344); M60(284); M46(); M334(1344); M60(316); M353(64, 32); M346(); M358(); M360()
-	M49(); M333(1408); M59(320); M334(1408); M60(352); M50(); M333(1472); M60(324); M334(1472); M60(356); M43(); M333(1536); M60(328); M334(1536); M60(360); M46(); M333(1600); M60(332); M334(1600); M60(364); M49(); M335(1408); M60(336); M334(1408); M60(368); M50(); M335(1472); M60(340); M334(1472); M60(372); M43(); M335(1536); M60(344); M334(1536); M60(376); M46(); M335(1600); M60(348); M334(1600); M60(380); M49(); M354(64, 32); M346(); M358(); M360()
-	M333(1664); M59(384); M50(); M334(1664); M60(416); M333(1728); M60(388); M43(); M334(1728); M60(420); M333(1792); M60(392); M46(); M334(1792); M60(424); M333(1856); M60(396); M49(); M334(1856); M60(428); M335(1664); M60(400); M50(); M334(1664); M60(432); M335(1728); M60(404); M43(); M334(1728); M60(436); M335(1792); M60(408); M46(); M334(1792); M60(440); M335(1856); M60(412); M49(); M334(1856); M60(444); M355(64, 32); M346(); M358(); M360()
-	M50(); M333(1920); M59(448); M334(1920); M60(480); M43(); M333(1984); M60(452); M334(1984); M60(484); M46(); M333(2048); M60(456); M334(2048); M60(488); M49(); M333(2112); M60(460); M334(2112); M60(492); M50(); M335(1920); M60(464); M334(1920); M60(496); M335(1984); M60(468); M334(1984); M60(500); M335(2048); M60(472); M334(2048); M60(504); M335(2112); M60(476); M334(2112); M60(508); M356(64, 32); M346(); M358(); M360()
-	M51(0); M361(); M62(); M63(512)
+	M365(128); M59(0); M43(); M366(128); M60(32); M365(192); M60(4); M46(); M366(192); M60(36); M365(256); M60(8); M49(); M366(256); M60(40); M365(320); M60(12); M50(); M366(320); M60(44); M367(128); M60(16); M43(); M366(128); M60(48); M367(192); M60(20); M46(); M366(192); M60(52); M367(256); M60(24); M49(); M366(256); M60(56); M367(320); M60(28); M50(); M366(320); M60(60); M377(64, 32); M378(); M390(); M391()
+	M43(); M365(384); M59(64); M366(384); M60(96); M46(); M365(448); M60(68); M366(448); M60(100); M49(); M365(512); M60(72); M366(512); M60(104); M50(); M365(576); M60(76); M366(576); M60(108); M43(); M367(384); M60(80); M366(384); M60(112); M46(); M367(448); M60(84); M366(448); M60(116); M49(); M367(512); M60(88); M366(512); M60(120); M50(); M367(576); M60(92); M366(576); M60(124); M43(); M381(64, 32); M378(); M390(); M392()
+	M365(640); M59(128); M46(); M366(640); M60(160); M365(704); M60(132); M49(); M366(704); M60(164); M365(768); M60(136); M50(); M366(768); M60(168); M365(832); M60(140); M43(); M366(832); M60(172); M367(640); M60(144); M46(); M366(640); M60(176); M367(704); M60(148); M49(); M366(704); M60(180); M367(768); M60(152); M50(); M366(768); M60(184); M367(832); M60(156); M43(); M366(832); M60(188); M383(64, 32); M378(); M390(); M392()
+	M46(); M365(896); M59(192); M366(896); M60(224); M49(); M365(960); M60(196); M366(960); M60(228); M50(); M365(1024); M60(200); M366(1024); M60(232); M43(); M365(1088); M60(204); M366(1088); M60(236); M46(); M367(896); M60(208); M366(896); M60(240); M49(); M367(960); M60(212); M366(960); M60(244); M50(); M367(1024); M60(216); M366(1024); M60(248); M43(); M367(1088); M60(220); M366(1088); M60(252); M46(); M384(64, 32); M378(); M390(); M392()
+	M365(1152); M59(256); M49(); M366(1152); M60(288); M365(1216); M60(260); M50(); M366(1216); M60(292); M365(1280); M60(264); M43(); M366(1280); M60(296); M365(1344); M60(268); M46(); M366(1344); M60(300); M367(1152); M60(272); M49(); M366(1152); M60(304); M367(1216); M60(276); M50(); M366(1216); M60(308); M367(1280); M60(280); M43(); M366(1280); M60(312); M367(1344); M60(284); M46(); M366(1344); M60(316); M385(64, 32); M378(); M390(); M392()
+	M49(); M365(1408); M59(320); M366(1408); M60(352); M50(); M365(1472); M60(324); M366(1472); M60(356); M43(); M365(1536); M60(328); M366(1536); M60(360); M46(); M365(1600); M60(332); M366(1600); M60(364); M49(); M367(1408); M60(336); M366(1408); M60(368); M50(); M367(1472); M60(340); M366(1472); M60(372); M43(); M367(1536); M60(344); M366(1536); M60(376); M46(); M367(1600); M60(348); M366(1600); M60(380); M49(); M386(64, 32); M378(); M390(); M392()
+	M365(1664); M59(384); M50(); M366(1664); M60(416); M365(1728); M60(388); M43(); M366(1728); M60(420); M365(1792); M60(392); M46(); M366(1792); M60(424); M365(1856); M60(396); M49(); M366(1856); M60(428); M367(1664); M60(400); M50(); M366(1664); M60(432); M367(1728); M60(404); M43(); M366(1728); M60(436); M367(1792); M60(408); M46(); M366(1792); M60(440); M367(1856); M60(412); M49(); M366(1856); M60(444); M387(64, 32); M378(); M390(); M392()
+	M50(); M365(1920); M59(448); M366(1920); M60(480); M43(); M365(1984); M60(452); M366(1984); M60(484); M46(); M365(2048); M60(456); M366(2048); M60(488); M49(); M365(2112); M60(460); M366(2112); M60(492); M50(); M367(1920); M60(464); M366(1920); M60(496); M367(1984); M60(468); M366(1984); M60(500); M367(2048); M60(472); M366(2048); M60(504); M367(2112); M60(476); M366(2112); M60(508); M388(64, 32); M378(); M390(); M392()
+	M51(0); M393(); M62(); M63(512)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10481,15 +11266,15 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M336(128); M68(0); M43(); M337(128); M69(32); M336(192); M69(4); M46(); M337(192); M69(36); M336(256); M69(8); M49(); M337(256); M69(40); M336(320); M69(12); M50(); M337(320); M69(44); M338(128); M69(16); M43(); M337(128); M69(48); M338(192); M69(20); M46(); M337(192); M69(52); M338(256); M69(24); M49(); M337(256); M69(56); M338(320); M69(28); M50(); M337(320); M69(60); M362(64, 32); M363(); M364(); M168()
-	M43(); M336(384); M68(64); M337(384); M69(96); M46(); M336(448); M69(68); M337(448); M69(100); M49(); M336(512); M69(72); M337(512); M69(104); M50(); M336(576); M69(76); M337(576); M69(108); M43(); M338(384); M69(80); M337(384); M69(112); M46(); M338(448); M69(84); M337(448); M69(116); M49(); M338(512); M69(88); M337(512); M69(120); M50(); M338(576); M69(92); M337(576); M69(124); M43(); M365(64, 32); M363(); M364(); M214()
-	M336(640); M68(128); M46(); M337(640); M69(160); M336(704); M69(132); M49(); M337(704); M69(164); M336(768); M69(136); M50(); M337(768); M69(168); M336(832); M69(140); M43(); M337(832); M69(172); M338(640); M69(144); M46(); M337(640); M69(176); M338(704); M69(148); M49(); M337(704); M69(180); M338(768); M69(152); M50(); M337(768); M69(184); M338(832); M69(156); M43(); M337(832); M69(188); M366(64, 32); M363(); M364(); M214()
-	M46(); M336(896); M68(192); M337(896); M69(224); M49(); M336(960); M69(196); M337(960); M69(228); M50(); M336(1024); M69(200); M337(1024); M69(232); M43(); M336(1088); M69(204); M337(1088); M69(236); M46(); M338(896); M69(208); M337(896); M69(240); M49(); M338(960); M69(212); M337(960); M69(244); M50(); M338(1024); M69(216); M337(1024); M69(248); M43(); M338(1088); M69(220); M337(1088); M69(252); M46(); M367(64, 32); M363(); M364(); M214()
-	M336(1152); M68(256); M49(); M337(1152); M69(288); M336(1216); M69(260); M50(); M337(1216); M69(292); M336(1280); M69(264); M43(); M337(1280); M69(296); M336(1344); M69(268); M46(); M337(1344); M69(300); M338(1152); M69(272); M49(); M337(1152); M69(304); M338(1216); M69(276); M50(); M337(1216); M69(308); M338(1280); M69(280); M43(); M337(1280); M69(312); M338(1344); M69(284); M46(); M337(1344); M69(316); M368(64, 32); M363(); M364(); M214()
-	M49(); M336(1408); M68(320); M337(1408); M69(352); M50(); M336(1472); M69(324); M337(1472); M69(356); M43(); M336(1536); M69(328); M337(1536); M69(360); M46(); M336(1600); M69(332); M337(1600); M69(364); M49(); M338(1408); M69(336); M337(1408); M69(368); M50(); M338(1472); M69(340); M337(1472); M69(372); M43(); M338(1536); M69(344); M337(1536); M69(376); M46(); M338(1600); M69(348); M337(1600); M69(380); M49(); M369(64, 32); M363(); M364(); M214()
-	M336(1664); M68(384); M50(); M337(1664); M69(416); M336(1728); M69(388); M43(); M337(1728); M69(420); M336(1792); M69(392); M46(); M337(1792); M69(424); M336(1856); M69(396); M49(); M337(1856); M69(428); M338(1664); M69(400); M50(); M337(1664); M69(432); M338(1728); M69(404); M43(); M337(1728); M69(436); M338(1792); M69(408); M46(); M337(1792); M69(440); M338(1856); M69(412); M49(); M337(1856); M69(444); M370(64, 32); M363(); M364(); M214()
-	M50(); M336(1920); M68(448); M337(1920); M69(480); M43(); M336(1984); M69(452); M337(1984); M69(484); M46(); M336(2048); M69(456); M337(2048); M69(488); M49(); M336(2112); M69(460); M337(2112); M69(492); M50(); M338(1920); M69(464); M337(1920); M69(496); M338(1984); M69(468); M337(1984); M69(500); M338(2048); M69(472); M337(2048); M69(504); M338(2112); M69(476); M337(2112); M69(508); M371(64, 32); M363(); M364(); M214()
-	M51(0); M372(); M71(); M72(512)
+	M368(128); M68(0); M43(); M369(128); M69(32); M368(192); M69(4); M46(); M369(192); M69(36); M368(256); M69(8); M49(); M369(256); M69(40); M368(320); M69(12); M50(); M369(320); M69(44); M370(128); M69(16); M43(); M369(128); M69(48); M370(192); M69(20); M46(); M369(192); M69(52); M370(256); M69(24); M49(); M369(256); M69(56); M370(320); M69(28); M50(); M369(320); M69(60); M394(64, 32); M395(); M396(); M168()
+	M43(); M368(384); M68(64); M369(384); M69(96); M46(); M368(448); M69(68); M369(448); M69(100); M49(); M368(512); M69(72); M369(512); M69(104); M50(); M368(576); M69(76); M369(576); M69(108); M43(); M370(384); M69(80); M369(384); M69(112); M46(); M370(448); M69(84); M369(448); M69(116); M49(); M370(512); M69(88); M369(512); M69(120); M50(); M370(576); M69(92); M369(576); M69(124); M43(); M397(64, 32); M395(); M396(); M214()
+	M368(640); M68(128); M46(); M369(640); M69(160); M368(704); M69(132); M49(); M369(704); M69(164); M368(768); M69(136); M50(); M369(768); M69(168); M368(832); M69(140); M43(); M369(832); M69(172); M370(640); M69(144); M46(); M369(640); M69(176); M370(704); M69(148); M49(); M369(704); M69(180); M370(768); M69(152); M50(); M369(768); M69(184); M370(832); M69(156); M43(); M369(832); M69(188); M398(64, 32); M395(); M396(); M214()
+	M46(); M368(896); M68(192); M369(896); M69(224); M49(); M368(960); M69(196); M369(960); M69(228); M50(); M368(1024); M69(200); M369(1024); M69(232); M43(); M368(1088); M69(204); M369(1088); M69(236); M46(); M370(896); M69(208); M369(896); M69(240); M49(); M370(960); M69(212); M369(960); M69(244); M50(); M370(1024); M69(216); M369(1024); M69(248); M43(); M370(1088); M69(220); M369(1088); M69(252); M46(); M399(64, 32); M395(); M396(); M214()
+	M368(1152); M68(256); M49(); M369(1152); M69(288); M368(1216); M69(260); M50(); M369(1216); M69(292); M368(1280); M69(264); M43(); M369(1280); M69(296); M368(1344); M69(268); M46(); M369(1344); M69(300); M370(1152); M69(272); M49(); M369(1152); M69(304); M370(1216); M69(276); M50(); M369(1216); M69(308); M370(1280); M69(280); M43(); M369(1280); M69(312); M370(1344); M69(284); M46(); M369(1344); M69(316); M400(64, 32); M395(); M396(); M214()
+	M49(); M368(1408); M68(320); M369(1408); M69(352); M50(); M368(1472); M69(324); M369(1472); M69(356); M43(); M368(1536); M69(328); M369(1536); M69(360); M46(); M368(1600); M69(332); M369(1600); M69(364); M49(); M370(1408); M69(336); M369(1408); M69(368); M50(); M370(1472); M69(340); M369(1472); M69(372); M43(); M370(1536); M69(344); M369(1536); M69(376); M46(); M370(1600); M69(348); M369(1600); M69(380); M49(); M401(64, 32); M395(); M396(); M214()
+	M368(1664); M68(384); M50(); M369(1664); M69(416); M368(1728); M69(388); M43(); M369(1728); M69(420); M368(1792); M69(392); M46(); M369(1792); M69(424); M368(1856); M69(396); M49(); M369(1856); M69(428); M370(1664); M69(400); M50(); M369(1664); M69(432); M370(1728); M69(404); M43(); M369(1728); M69(436); M370(1792); M69(408); M46(); M369(1792); M69(440); M370(1856); M69(412); M49(); M369(1856); M69(444); M402(64, 32); M395(); M396(); M214()
+	M50(); M368(1920); M68(448); M369(1920); M69(480); M43(); M368(1984); M69(452); M369(1984); M69(484); M46(); M368(2048); M69(456); M369(2048); M69(488); M49(); M368(2112); M69(460); M369(2112); M69(492); M50(); M370(1920); M69(464); M369(1920); M69(496); M370(1984); M69(468); M369(1984); M69(500); M370(2048); M69(472); M369(2048); M69(504); M370(2112); M69(476); M369(2112); M69(508); M403(64, 32); M395(); M396(); M214()
+	M51(0); M307(); M71(); M72(512)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10537,15 +11322,15 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M339(128); M77(0); M43(); M340(128); M78(32); M339(192); M78(4); M46(); M340(192); M78(36); M339(256); M78(8); M49(); M340(256); M78(40); M339(320); M78(12); M50(); M340(320); M78(44); M341(128); M78(16); M43(); M340(128); M78(48); M341(192); M78(20); M46(); M340(192); M78(52); M341(256); M78(24); M49(); M340(256); M78(56); M341(320); M78(28); M50(); M340(320); M78(60); M373(64, 32); M363(); M374(); M172()
-	M43(); M339(384); M77(64); M340(384); M78(96); M46(); M339(448); M78(68); M340(448); M78(100); M49(); M339(512); M78(72); M340(512); M78(104); M50(); M339(576); M78(76); M340(576); M78(108); M43(); M341(384); M78(80); M340(384); M78(112); M46(); M341(448); M78(84); M340(448); M78(116); M49(); M341(512); M78(88); M340(512); M78(120); M50(); M341(576); M78(92); M340(576); M78(124); M43(); M375(64, 32); M363(); M374(); M215()
-	M339(640); M77(128); M46(); M340(640); M78(160); M339(704); M78(132); M49(); M340(704); M78(164); M339(768); M78(136); M50(); M340(768); M78(168); M339(832); M78(140); M43(); M340(832); M78(172); M341(640); M78(144); M46(); M340(640); M78(176); M341(704); M78(148); M49(); M340(704); M78(180); M341(768); M78(152); M50(); M340(768); M78(184); M341(832); M78(156); M43(); M340(832); M78(188); M376(64, 32); M363(); M374(); M215()
-	M46(); M339(896); M77(192); M340(896); M78(224); M49(); M339(960); M78(196); M340(960); M78(228); M50(); M339(1024); M78(200); M340(1024); M78(232); M43(); M339(1088); M78(204); M340(1088); M78(236); M46(); M341(896); M78(208); M340(896); M78(240); M49(); M341(960); M78(212); M340(960); M78(244); M50(); M341(1024); M78(216); M340(1024); M78(248); M43(); M341(1088); M78(220); M340(1088); M78(252); M46(); M377(64, 32); M363(); M374(); M215()
-	M339(1152); M77(256); M49(); M340(1152); M78(288); M339(1216); M78(260); M50(); M340(1216); M78(292); M339(1280); M78(264); M43(); M340(1280); M78(296); M339(1344); M78(268); M46(); M340(1344); M78(300); M341(1152); M78(272); M49(); M340(1152); M78(304); M341(1216); M78(276); M50(); M340(1216); M78(308); M341(1280); M78(280); M43(); M340(1280); M78(312); M341(1344); M78(284); M46(); M340(1344); M78(316); M378(64, 32); M363(); M374(); M215()
-	M49(); M339(1408); M77(320); M340(1408); M78(352); M50(); M339(1472); M78(324); M340(1472); M78(356); M43(); M339(1536); M78(328); M340(1536); M78(360); M46(); M339(1600); M78(332); M340(1600); M78(364); M49(); M341(1408); M78(336); M340(1408); M78(368); M50(); M341(1472); M78(340); M340(1472); M78(372); M43(); M341(1536); M78(344); M340(1536); M78(376); M46(); M341(1600); M78(348); M340(1600); M78(380); M49(); M379(64, 32); M363(); M374(); M215()
-	M339(1664); M77(384); M50(); M340(1664); M78(416); M339(1728); M78(388); M43(); M340(1728); M78(420); M339(1792); M78(392); M46(); M340(1792); M78(424); M339(1856); M78(396); M49(); M340(1856); M78(428); M341(1664); M78(400); M50(); M340(1664); M78(432); M341(1728); M78(404); M43(); M340(1728); M78(436); M341(1792); M78(408); M46(); M340(1792); M78(440); M341(1856); M78(412); M49(); M340(1856); M78(444); M380(64, 32); M363(); M374(); M215()
-	M50(); M339(1920); M77(448); M340(1920); M78(480); M43(); M339(1984); M78(452); M340(1984); M78(484); M46(); M339(2048); M78(456); M340(2048); M78(488); M49(); M339(2112); M78(460); M340(2112); M78(492); M50(); M341(1920); M78(464); M340(1920); M78(496); M341(1984); M78(468); M340(1984); M78(500); M341(2048); M78(472); M340(2048); M78(504); M341(2112); M78(476); M340(2112); M78(508); M381(64, 32); M363(); M374(); M215()
-	M51(0); M382(); M80(); M81(512)
+	M371(128); M77(0); M43(); M372(128); M78(32); M371(192); M78(4); M46(); M372(192); M78(36); M371(256); M78(8); M49(); M372(256); M78(40); M371(320); M78(12); M50(); M372(320); M78(44); M373(128); M78(16); M43(); M372(128); M78(48); M373(192); M78(20); M46(); M372(192); M78(52); M373(256); M78(24); M49(); M372(256); M78(56); M373(320); M78(28); M50(); M372(320); M78(60); M404(64, 32); M395(); M405(); M172()
+	M43(); M371(384); M77(64); M372(384); M78(96); M46(); M371(448); M78(68); M372(448); M78(100); M49(); M371(512); M78(72); M372(512); M78(104); M50(); M371(576); M78(76); M372(576); M78(108); M43(); M373(384); M78(80); M372(384); M78(112); M46(); M373(448); M78(84); M372(448); M78(116); M49(); M373(512); M78(88); M372(512); M78(120); M50(); M373(576); M78(92); M372(576); M78(124); M43(); M406(64, 32); M395(); M405(); M215()
+	M371(640); M77(128); M46(); M372(640); M78(160); M371(704); M78(132); M49(); M372(704); M78(164); M371(768); M78(136); M50(); M372(768); M78(168); M371(832); M78(140); M43(); M372(832); M78(172); M373(640); M78(144); M46(); M372(640); M78(176); M373(704); M78(148); M49(); M372(704); M78(180); M373(768); M78(152); M50(); M372(768); M78(184); M373(832); M78(156); M43(); M372(832); M78(188); M407(64, 32); M395(); M405(); M215()
+	M46(); M371(896); M77(192); M372(896); M78(224); M49(); M371(960); M78(196); M372(960); M78(228); M50(); M371(1024); M78(200); M372(1024); M78(232); M43(); M371(1088); M78(204); M372(1088); M78(236); M46(); M373(896); M78(208); M372(896); M78(240); M49(); M373(960); M78(212); M372(960); M78(244); M50(); M373(1024); M78(216); M372(1024); M78(248); M43(); M373(1088); M78(220); M372(1088); M78(252); M46(); M408(64, 32); M395(); M405(); M215()
+	M371(1152); M77(256); M49(); M372(1152); M78(288); M371(1216); M78(260); M50(); M372(1216); M78(292); M371(1280); M78(264); M43(); M372(1280); M78(296); M371(1344); M78(268); M46(); M372(1344); M78(300); M373(1152); M78(272); M49(); M372(1152); M78(304); M373(1216); M78(276); M50(); M372(1216); M78(308); M373(1280); M78(280); M43(); M372(1280); M78(312); M373(1344); M78(284); M46(); M372(1344); M78(316); M409(64, 32); M395(); M405(); M215()
+	M49(); M371(1408); M77(320); M372(1408); M78(352); M50(); M371(1472); M78(324); M372(1472); M78(356); M43(); M371(1536); M78(328); M372(1536); M78(360); M46(); M371(1600); M78(332); M372(1600); M78(364); M49(); M373(1408); M78(336); M372(1408); M78(368); M50(); M373(1472); M78(340); M372(1472); M78(372); M43(); M373(1536); M78(344); M372(1536); M78(376); M46(); M373(1600); M78(348); M372(1600); M78(380); M49(); M410(64, 32); M395(); M405(); M215()
+	M371(1664); M77(384); M50(); M372(1664); M78(416); M371(1728); M78(388); M43(); M372(1728); M78(420); M371(1792); M78(392); M46(); M372(1792); M78(424); M371(1856); M78(396); M49(); M372(1856); M78(428); M373(1664); M78(400); M50(); M372(1664); M78(432); M373(1728); M78(404); M43(); M372(1728); M78(436); M373(1792); M78(408); M46(); M372(1792); M78(440); M373(1856); M78(412); M49(); M372(1856); M78(444); M411(64, 32); M395(); M405(); M215()
+	M50(); M371(1920); M77(448); M372(1920); M78(480); M43(); M371(1984); M78(452); M372(1984); M78(484); M46(); M371(2048); M78(456); M372(2048); M78(488); M49(); M371(2112); M78(460); M372(2112); M78(492); M50(); M373(1920); M78(464); M372(1920); M78(496); M373(1984); M78(468); M372(1984); M78(500); M373(2048); M78(472); M372(2048); M78(504); M373(2112); M78(476); M372(2112); M78(508); M412(64, 32); M395(); M405(); M215()
+	M51(0); M308(); M80(); M81(512)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10586,12 +11371,12 @@ block:
 	MOVL $8, DI
 piece:
 	M154()
-	M107(0); M68(0); M107(64); M69(32); M107(128); M69(4); M107(192); M69(36); M107(256); M69(8); M107(320); M69(40); M107(384); M69(12); M107(448); M69(44); M107(512); M69(16); M107(576); M69(48); M107(640); M69(20); M107(704); M69(52); M107(768); M69(24); M107(832); M69(56); M107(896); M69(28); M107(960); M69(60); M107(1024); M364(); M218()
+	M107(0); M68(0); M107(64); M69(32); M107(128); M69(4); M107(192); M69(36); M107(256); M69(8); M107(320); M69(40); M107(384); M69(12); M107(448); M69(44); M107(512); M69(16); M107(576); M69(48); M107(640); M69(20); M107(704); M69(52); M107(768); M69(24); M107(832); M69(56); M107(896); M69(28); M107(960); M69(60); M107(1024); M396(); M218()
 	ADDQ $1088, SI
 	ADDQ $64, DX
 	DECL DI
 	JNZ piece
-	M107(0); M287(); M71(); M187(0)
+	M107(0); M309(); M71(); M187(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
@@ -10622,16 +11407,16 @@ start:
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M383()
+	M413()
 	MOVL $8, DI
 piece:
 	M154()
-	M107(0); M77(0); M107(64); M78(32); M107(128); M78(4); M107(192); M78(36); M107(256); M78(8); M107(320); M78(40); M107(384); M78(12); M107(448); M78(44); M107(512); M78(16); M107(576); M78(48); M107(640); M78(20); M107(704); M78(52); M107(768); M78(24); M107(832); M78(56); M107(896); M78(28); M107(960); M78(60); M107(1024); M374(); M215()
+	M107(0); M77(0); M107(64); M78(32); M107(128); M78(4); M107(192); M78(36); M107(256); M78(8); M107(320); M78(40); M107(384); M78(12); M107(448); M78(44); M107(512); M78(16); M107(576); M78(48); M107(640); M78(20); M107(704); M78(52); M107(768); M78(24); M107(832); M78(56); M107(896); M78(28); M107(960); M78(60); M107(1024); M405(); M215()
 	ADDQ $1088, SI
 	ADDQ $64, DX
 	DECL DI
 	JNZ piece
-	M107(0); M382(); M80(); M114(0)
+	M107(0); M308(); M80(); M114(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
@@ -10662,16 +11447,16 @@ start:
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M384()
+	M414()
 	MOVL $8, DI
 piece:
 	M154()
-	M107(0); M86(0); M107(64); M87(32); M107(128); M87(4); M107(192); M87(36); M107(256); M87(8); M107(320); M87(40); M107(384); M87(12); M107(448); M87(44); M107(512); M87(16); M107(576); M87(48); M107(640); M87(20); M107(704); M87(52); M107(768); M87(24); M107(832); M87(56); M107(896); M87(28); M107(960); M87(60); M107(1024); M385(); M216()
+	M107(0); M86(0); M107(64); M87(32); M107(128); M87(4); M107(192); M87(36); M107(256); M87(8); M107(320); M87(40); M107(384); M87(12); M107(448); M87(44); M107(512); M87(16); M107(576); M87(48); M107(640); M87(20); M107(704); M87(52); M107(768); M87(24); M107(832); M87(56); M107(896); M87(28); M107(960); M87(60); M107(1024); M415(); M216()
 	ADDQ $1088, SI
 	ADDQ $64, DX
 	DECL DI
 	JNZ piece
-	M107(0); M386(); M89(); M120(0)
+	M107(0); M416(); M89(); M120(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
@@ -10702,16 +11487,16 @@ start:
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M387()
+	M417()
 	MOVL $8, DI
 piece:
 	M154()
-	M107(0); M95(0); M107(64); M96(32); M107(128); M96(4); M107(192); M96(36); M107(256); M96(8); M107(320); M96(40); M107(384); M96(12); M107(448); M96(44); M107(512); M96(16); M107(576); M96(48); M107(640); M96(20); M107(704); M96(52); M107(768); M96(24); M107(832); M96(56); M107(896); M96(28); M107(960); M96(60); M107(1024); M388(); M217()
+	M107(0); M95(0); M107(64); M96(32); M107(128); M96(4); M107(192); M96(36); M107(256); M96(8); M107(320); M96(40); M107(384); M96(12); M107(448); M96(44); M107(512); M96(16); M107(576); M96(48); M107(640); M96(20); M107(704); M96(52); M107(768); M96(24); M107(832); M96(56); M107(896); M96(28); M107(960); M96(60); M107(1024); M418(); M217()
 	ADDQ $1088, SI
 	ADDQ $64, DX
 	DECL DI
 	JNZ piece
-	M107(0); M389(); M98(); M126(0)
+	M107(0); M419(); M98(); M126(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
@@ -10773,14 +11558,14 @@ TEXT ·unpackIQ4_XS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M342(128); M131(0); M343(128); M131(64); M342(192); M131(128); M343(192); M131(192); M342(256); M131(256); M343(256); M131(320); M342(320); M131(384); M343(320); M131(448); M344(128); M131(512); M343(128); M131(576); M344(192); M131(640); M343(192); M131(704); M344(256); M131(768); M343(256); M131(832); M344(320); M131(896); M343(320); M131(960); M390(64, 32); M391(); M131(1024)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M342(384); M131(1088); M343(384); M131(1152); M342(448); M131(1216); M343(448); M131(1280); M342(512); M131(1344); M343(512); M131(1408); M342(576); M131(1472); M343(576); M131(1536); M344(384); M131(1600); M343(384); M131(1664); M344(448); M131(1728); M343(448); M131(1792); M344(512); M131(1856); M343(512); M131(1920); M344(576); M131(1984); M343(576); M131(2048); M392(64, 32); M391(); M131(2112)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M342(640); M131(2176); M343(640); M131(2240); M342(704); M131(2304); M343(704); M131(2368); M342(768); M131(2432); M343(768); M131(2496); M342(832); M131(2560); M343(832); M131(2624); M344(640); M131(2688); M343(640); M131(2752); M344(704); M131(2816); M343(704); M131(2880); M344(768); M131(2944); M343(768); M131(3008); M344(832); M131(3072); M343(832); M131(3136); M393(64, 32); M391(); M131(3200)
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M342(896); M131(3264); M343(896); M131(3328); M342(960); M131(3392); M343(960); M131(3456); M342(1024); M131(3520); M343(1024); M131(3584); M342(1088); M131(3648); M343(1088); M131(3712); M344(896); M131(3776); M343(896); M131(3840); M344(960); M131(3904); M343(960); M131(3968); M344(1024); M131(4032); M343(1024); M131(4096); M344(1088); M131(4160); M343(1088); M131(4224); M394(64, 32); M391(); M131(4288)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M342(1152); M131(4352); M343(1152); M131(4416); M342(1216); M131(4480); M343(1216); M131(4544); M342(1280); M131(4608); M343(1280); M131(4672); M342(1344); M131(4736); M343(1344); M131(4800); M344(1152); M131(4864); M343(1152); M131(4928); M344(1216); M131(4992); M343(1216); M131(5056); M344(1280); M131(5120); M343(1280); M131(5184); M344(1344); M131(5248); M343(1344); M131(5312); M395(64, 32); M391(); M131(5376)
-	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M342(1408); M131(5440); M343(1408); M131(5504); M342(1472); M131(5568); M343(1472); M131(5632); M342(1536); M131(5696); M343(1536); M131(5760); M342(1600); M131(5824); M343(1600); M131(5888); M344(1408); M131(5952); M343(1408); M131(6016); M344(1472); M131(6080); M343(1472); M131(6144); M344(1536); M131(6208); M343(1536); M131(6272); M344(1600); M131(6336); M343(1600); M131(6400); M396(64, 32); M391(); M131(6464)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); M342(1664); M131(6528); M343(1664); M131(6592); M342(1728); M131(6656); M343(1728); M131(6720); M342(1792); M131(6784); M343(1792); M131(6848); M342(1856); M131(6912); M343(1856); M131(6976); M344(1664); M131(7040); M343(1664); M131(7104); M344(1728); M131(7168); M343(1728); M131(7232); M344(1792); M131(7296); M343(1792); M131(7360); M344(1856); M131(7424); M343(1856); M131(7488); M397(64, 32); M391(); M131(7552)
-	PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M342(1920); M131(7616); M343(1920); M131(7680); M342(1984); M131(7744); M343(1984); M131(7808); M342(2048); M131(7872); M343(2048); M131(7936); M342(2112); M131(8000); M343(2112); M131(8064); M344(1920); M131(8128); M343(1920); M131(8192); M344(1984); M131(8256); M343(1984); M131(8320); M344(2048); M131(8384); M343(2048); M131(8448); M344(2112); M131(8512); M343(2112); M131(8576); M398(64, 32); M391(); M131(8640)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M374(128); M131(0); M375(128); M131(64); M374(192); M131(128); M375(192); M131(192); M374(256); M131(256); M375(256); M131(320); M374(320); M131(384); M375(320); M131(448); M376(128); M131(512); M375(128); M131(576); M376(192); M131(640); M375(192); M131(704); M376(256); M131(768); M375(256); M131(832); M376(320); M131(896); M375(320); M131(960); M420(64, 32); M421(); M131(1024)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M374(384); M131(1088); M375(384); M131(1152); M374(448); M131(1216); M375(448); M131(1280); M374(512); M131(1344); M375(512); M131(1408); M374(576); M131(1472); M375(576); M131(1536); M376(384); M131(1600); M375(384); M131(1664); M376(448); M131(1728); M375(448); M131(1792); M376(512); M131(1856); M375(512); M131(1920); M376(576); M131(1984); M375(576); M131(2048); M422(64, 32); M421(); M131(2112)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M374(640); M131(2176); M375(640); M131(2240); M374(704); M131(2304); M375(704); M131(2368); M374(768); M131(2432); M375(768); M131(2496); M374(832); M131(2560); M375(832); M131(2624); M376(640); M131(2688); M375(640); M131(2752); M376(704); M131(2816); M375(704); M131(2880); M376(768); M131(2944); M375(768); M131(3008); M376(832); M131(3072); M375(832); M131(3136); M423(64, 32); M421(); M131(3200)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M374(896); M131(3264); M375(896); M131(3328); M374(960); M131(3392); M375(960); M131(3456); M374(1024); M131(3520); M375(1024); M131(3584); M374(1088); M131(3648); M375(1088); M131(3712); M376(896); M131(3776); M375(896); M131(3840); M376(960); M131(3904); M375(960); M131(3968); M376(1024); M131(4032); M375(1024); M131(4096); M376(1088); M131(4160); M375(1088); M131(4224); M424(64, 32); M421(); M131(4288)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M374(1152); M131(4352); M375(1152); M131(4416); M374(1216); M131(4480); M375(1216); M131(4544); M374(1280); M131(4608); M375(1280); M131(4672); M374(1344); M131(4736); M375(1344); M131(4800); M376(1152); M131(4864); M375(1152); M131(4928); M376(1216); M131(4992); M375(1216); M131(5056); M376(1280); M131(5120); M375(1280); M131(5184); M376(1344); M131(5248); M375(1344); M131(5312); M425(64, 32); M421(); M131(5376)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M374(1408); M131(5440); M375(1408); M131(5504); M374(1472); M131(5568); M375(1472); M131(5632); M374(1536); M131(5696); M375(1536); M131(5760); M374(1600); M131(5824); M375(1600); M131(5888); M376(1408); M131(5952); M375(1408); M131(6016); M376(1472); M131(6080); M375(1472); M131(6144); M376(1536); M131(6208); M375(1536); M131(6272); M376(1600); M131(6336); M375(1600); M131(6400); M426(64, 32); M421(); M131(6464)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); M374(1664); M131(6528); M375(1664); M131(6592); M374(1728); M131(6656); M375(1728); M131(6720); M374(1792); M131(6784); M375(1792); M131(6848); M374(1856); M131(6912); M375(1856); M131(6976); M376(1664); M131(7040); M375(1664); M131(7104); M376(1728); M131(7168); M375(1728); M131(7232); M376(1792); M131(7296); M375(1792); M131(7360); M376(1856); M131(7424); M375(1856); M131(7488); M427(64, 32); M421(); M131(7552)
+	PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M374(1920); M131(7616); M375(1920); M131(7680); M374(1984); M131(7744); M375(1984); M131(7808); M374(2048); M131(7872); M375(2048); M131(7936); M374(2112); M131(8000); M375(2112); M131(8064); M376(1920); M131(8128); M375(1920); M131(8192); M376(1984); M131(8256); M375(1984); M131(8320); M376(2048); M131(8384); M375(2048); M131(8448); M376(2112); M131(8512); M375(2112); M131(8576); M428(64, 32); M421(); M131(8640)
 	M51(0); M131(8704)
 	ADDQ $2176, SI
 	ADDQ $8768, DI
@@ -10819,8 +11604,8 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M132(32); M43(); M399(16); M134(0); M46(); M399(80); M134(4); M49(); M399(144); M134(8); M50(); M399(208); M134(12); M43(); M400(16); M134(16); M46(); M400(80); M134(20); M49(); M400(144); M134(24); M50(); M400(208); M134(28); M136()
-	M401(0); M52(); M53(); M54(36)
+	M132(32); M43(); M429(16); M134(0); M46(); M429(80); M134(4); M49(); M429(144); M134(8); M50(); M429(208); M134(12); M43(); M430(16); M134(16); M46(); M430(80); M134(20); M49(); M430(144); M134(24); M50(); M430(208); M134(28); M136()
+	M431(0); M52(); M53(); M54(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10870,8 +11655,8 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M137(32); M43(); M402(16); M138(0); M46(); M402(80); M138(4); M49(); M402(144); M138(8); M50(); M402(208); M138(12); M43(); M403(16); M138(16); M46(); M403(80); M138(20); M49(); M403(144); M138(24); M50(); M403(208); M138(28); M139()
-	M401(0); M61(); M62(); M63(36)
+	M137(32); M43(); M432(16); M138(0); M46(); M432(80); M138(4); M49(); M432(144); M138(8); M50(); M432(208); M138(12); M43(); M433(16); M138(16); M46(); M433(80); M138(20); M49(); M433(144); M138(24); M50(); M433(208); M138(28); M139()
+	M431(0); M61(); M62(); M63(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10921,8 +11706,8 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M140(32); M43(); M404(16); M141(0); M46(); M404(80); M141(4); M49(); M404(144); M141(8); M50(); M404(208); M141(12); M43(); M405(16); M141(16); M46(); M405(80); M141(20); M49(); M405(144); M141(24); M50(); M405(208); M141(28); M142()
-	M401(0); M70(); M71(); M72(36)
+	M140(32); M43(); M434(16); M141(0); M46(); M434(80); M141(4); M49(); M434(144); M141(8); M50(); M434(208); M141(12); M43(); M435(16); M141(16); M46(); M435(80); M141(20); M49(); M435(144); M141(24); M50(); M435(208); M141(28); M142()
+	M431(0); M70(); M71(); M72(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10972,8 +11757,8 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M143(32); M43(); M406(16); M144(0); M46(); M406(80); M144(4); M49(); M406(144); M144(8); M50(); M406(208); M144(12); M43(); M407(16); M144(16); M46(); M407(80); M144(20); M49(); M407(144); M144(24); M50(); M407(208); M144(28); M145()
-	M401(0); M79(); M80(); M81(36)
+	M143(32); M43(); M436(16); M144(0); M46(); M436(80); M144(4); M49(); M436(144); M144(8); M50(); M436(208); M144(12); M43(); M437(16); M144(16); M46(); M437(80); M144(20); M49(); M437(144); M144(24); M50(); M437(208); M144(28); M145()
+	M431(0); M79(); M80(); M81(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11139,7 +11924,7 @@ block:
 	VMOVUPS constants<>+32(SB), Y4
 	M128(0)
 	M129(36)
-	M408(0, 0, 40)
+	M438(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -11159,8 +11944,8 @@ TEXT ·unpackMXFP4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M409(16); M131(0); M409(80); M131(64); M409(144); M131(128); M409(208); M131(192); M410(16); M131(256); M410(80); M131(320); M410(144); M131(384); M410(208); M131(448)
-	M411(0); M131(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M439(16); M131(0); M439(80); M131(64); M439(144); M131(128); M439(208); M131(192); M440(16); M131(256); M440(80); M131(320); M440(144); M131(384); M440(208); M131(448)
+	M441(0); M131(512)
 	ADDQ $272, SI
 	ADDQ $576, DI
 	DECQ CX

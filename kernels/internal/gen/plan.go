@@ -18,15 +18,15 @@ func (f *file) planFor(t *layout.Type) plan {
 	if f.registers == 16 && (t.Levels != nil || t.Scale != nil) {
 		p.fewTokens = 4 // levels need registers, and a large block is much code for each token
 	}
-	switch dot := t.Input(f.dot).Dot; {
-	case dot == layout.Pairs && t.Scale != nil:
-		// Three tokens keep their scaled sums in registers. Without a panel, their code would outgrow the
-		// cache of decoded instructions.
-		p.fewTokens, p.manyTokens, p.leastPanelTokens = 2, 3, 3
-	case dot == layout.Words && t.Scale != nil:
-		p.leastPanelTokens = p.fewTokens + 1
+	dot := t.Input(f.dot).Dot
+	switch {
+	case dot != layout.Quads && t.Scale != nil:
+		p.leastPanelTokens = p.fewTokens + 1 // so much code outgrows the cache of decoded instructions
 	case dot == layout.Words:
 		p.leastPanelTokens = 4*p.fewTokens + 1 // the panel is twice as large, and saves less
+	}
+	if dot == layout.Pairs && t.Scale != nil {
+		p.manyTokens = 3 // which keep their scaled sums in registers
 	}
 	// From so many tokens on, their runs together ask for every cache line of the next panel.
 	tokens := max(9, p.leastPanelTokens)
