@@ -39,7 +39,7 @@ func TestFilesAreTheSameWithAndWithoutAPredictionHead(t *testing.T) {
 		}
 		f.step(t, c, route(job, true, 2, 4, 5))
 		must(t, stop())
-		if s := c.Snapshot(); !s.Packed || s.Experts.Hits+s.Experts.Misses != 2 || strings.Contains(log.String(), "WARN") {
+		if s := c.Snapshot(); !s.Packed || s.Hits+s.Misses != 2 || strings.Contains(log.String(), "WARN") {
 			t.Errorf("packed: %v, look-ups: %+v, log: %s", s.Packed, s.Experts, &log)
 		}
 		must(t, c.Close())

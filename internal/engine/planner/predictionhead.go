@@ -20,14 +20,14 @@ func Plan(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	if err != nil || !s.WantsHead || !m.HasPredictionHead() || len(s.Experts.Lossy()) > 0 {
 		return without, err
 	}
-	with, err := divideWithHead(m, s, card, without)
-	if err != nil {
-		m.DropPredictionHead()
-		without.NoHeadReason = err.Error()
-		return without, nil
+	with, obstacle := divideWithHead(m, s, card, without)
+	if obstacle == nil {
+		with.HasHead = true
+		return with, nil
 	}
-	with.HasHead = true
-	return with, nil
+	m.DropPredictionHead()
+	without.NoHeadReason = obstacle.Error()
+	return without, nil
 }
 
 func divideWithHead(m *model.Model, s Settings, card device.Card, without Budget) (Budget, error) {
