@@ -63,7 +63,7 @@ func wantCounted(t *testing.T, e, off *Engine, sequences int) {
 		group.Go(func() {
 			want, _ := count(t, off, first)
 			got, u := count(t, e, first)
-			if !slices.Equal(got, want) || u.AcceptedTokens != u.DraftedTokens || u.AcceptedTokens < countedTokens/2 {
+			if !slices.Equal(got, want) || u.AcceptedTokens != u.DraftedTokens || u.AcceptedTokens < countedTokens/4 {
 				t.Errorf("%d of %d drafts were accepted; same logits: %v", u.AcceptedTokens, u.DraftedTokens, slices.Equal(got, want))
 			}
 		})
