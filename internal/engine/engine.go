@@ -256,8 +256,6 @@ func (e *Engine) Err() error { return e.hardware.Err() }
 
 func (e *Engine) IsSplit() bool { return e.model.IsSplit() }
 
-func (e *Engine) MaySpeculate() bool { return !e.config.IsSpeculationOff }
-
 func (e *Engine) IsUnattended() bool { return e.config.IsUnattended }
 
 // Experts returns the expert cache, or nil for a dense model.

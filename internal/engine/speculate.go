@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 
 	"github.com/sluice/sluice/internal/engine/draft"
 	"github.com/sluice/sluice/internal/engine/model"
@@ -11,8 +12,8 @@ import (
 // if the decoder picks that very token from the logits before it. A row has the same bits in any pass, so the decoder sees the
 // logits that it would have seen without drafts, and no others.
 
-// Decoder chooses a sequence's tokens. The engine's loop waits for its methods, so they must not block. The decoders of different
-// sequences run in parallel.
+// Decoder chooses a sequence's tokens. The engine's loop waits for its methods, so they must take little time, and never wait
+// without a limit. The decoders of different sequences run in parallel.
 type Decoder interface {
 	// Pick returns the token that follows from logits, and whether to compute it and go on. It may change the logits, but must not
 	// keep them.
@@ -57,7 +58,15 @@ func (d *drafts) acceptIfNext(token int32) {
 
 // speculates is false where rejected rows would show: in a trace, and in the cache by which a lossy setting skips experts.
 func (e *Engine) speculates() bool {
-	return e.MaySpeculate() && len(e.info.Lossy) == 0 && (e.hardware.Experts == nil || !e.hardware.Experts.IsRecording())
+	experts := e.hardware.Experts
+	return !e.config.IsSpeculationOff && len(e.info.Lossy) == 0 && (experts == nil || !experts.IsRecording())
+}
+
+// MayGetDrafts reports whether a Decoder's guesses could be of use.
+func (s *Sequence) MayGetDrafts() bool {
+	s.engine.mu.Lock()
+	defer s.engine.mu.Unlock()
+	return s.engine.speculates() && !s.engine.isBackground(&s.ticket)
 }
 
 // stepRows is the most rows in a decode step.
@@ -70,6 +79,7 @@ func (e *Engine) planDrafts(calls []*call, room int) []draft.Offer {
 	s := &e.speculation
 	s.offers = s.offers[:0]
 	for _, c := range calls {
+		c.table.TrimSpareState()
 		s.offers = append(s.offers, draft.Offer{Guesses: e.guess(c)})
 	}
 	e.addHeadGuesses(calls, s.offers)
@@ -79,20 +89,22 @@ func (e *Engine) planDrafts(calls []*call, room int) []draft.Offer {
 			s.offers[i].Depth = 0
 		}
 	}
+	e.pager.IsShort = false
 	return s.offers
 }
 
 // guess returns the most promising run of guesses for a call.
 func (e *Engine) guess(c *call) []draft.Guess {
-	if e.pager.Available() < e.pager.Pool.StatePages {
-		c.table.FreeSpareState()
-	}
 	if !e.mayGuess(c) {
 		return nil
 	}
 	c.guesses = c.sequence.lookup.Guess(c.guesses[:0], c.table.Tokens())
 	own := c.decoder.Guess(e.speculation.guesses[:0])
 	e.speculation.guesses = own
+	// A tokenizer may list more tokens than the model has.
+	if i := slices.IndexFunc(own, func(g draft.Guess) bool { return int(g.Token) >= e.info.Vocab }); i >= 0 {
+		own = own[:i]
+	}
 	c.guesses = draft.Join(c.guesses, own)
 	return c.guesses[:min(len(c.guesses), e.mostDrafts(c))]
 }

@@ -9,8 +9,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/device/devicetest"
 	"github.com/sluice/sluice/internal/engine/draft"
+	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/engine/rank"
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
@@ -134,6 +137,39 @@ func runDraftingCrowd(t *testing.T, e, cold *Engine) {
 	if !slices.ContainsFunc(usages, func(u Usage) bool { return 0 < u.AcceptedTokens && u.AcceptedTokens < u.DraftedTokens }) {
 		t.Errorf("no client had both accepted and rejected drafts: %+v", usages)
 	}
+}
+
+func TestDraftsChangeNoLogitOnAnyBackEnd(t *testing.T) {
+	path, prompt, script := testmodel.GGUF(t, "moe", "q8_0"), randomTokens(1, 20), randomTokens(2, 40)
+	want := scored(t, open(t, path, Config{}), prompt, script)
+	for _, config := range gpuConfigs() {
+		config.MaxBatch = 1 // far fewer rows than a step with drafts has
+		s := withFreeRows(open(t, path, onCard(devicetest.New(t, plentyOfVRAM), config))).NewSequence()
+		got, usage, err := follow(t.Context(), s, prompt, script, oracle{random: rand.New(rand.NewPCG(1, 1)), wrongShare: 0.1})
+		s.Release()
+		if err != nil || !slices.Equal(got, want) || usage.AcceptedTokens == 0 {
+			t.Errorf("%s: %d accepted drafts, and the logits are the same: %v (%v)", label(config), usage.AcceptedTokens,
+				slices.Equal(got, want), err)
+		}
+	}
+}
+
+func TestAPromptTakesASpareStateBeforeAnyKV(t *testing.T) {
+	path, cold := recurrent(t)
+	statePages := cold.pager.Pool.StatePages
+	r := newRig(t, path, withPages(t, path, Config{Threads: 1, Prefix: noPrefixes()}, 1+2*statePages))
+	decoding := r.start(rank.Owner{}, randomTokens(1, 5), 50)
+	r.untilToken(decoding, 3)
+	r.mu.Lock()
+	hasSpare := decoding.table.PrepareDrafts()
+	pages := r.pager.Available() - statePages + 1
+	r.mu.Unlock()
+	urgent := r.start(rank.Owner{Priority: -1}, randomTokens(2, pages*kv.PagePositions-1), 1)
+	r.finish()
+	if !hasSpare || r.preemptions > 0 {
+		t.Errorf("there were %d preemptions; there was a spare state: %v", r.preemptions, hasSpare)
+	}
+	wantBits(t, cold, decoding, urgent)
 }
 
 // decodeAlone follows a script of 100 tokens.

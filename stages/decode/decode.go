@@ -135,7 +135,7 @@ func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engin
 	}
 	box := newOutbox()
 	d := &decoder{answer: answer, sampler: s.defaults.Sampler(sequence.Tokens()[:answer.PromptTokens], answer), box: box}
-	if s.engine.MaySpeculate() {
+	if sequence.MayGetDrafts() {
 		d.forced = &forcedTokens{}
 		d.forced.follow(answer)
 	}

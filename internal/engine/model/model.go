@@ -52,6 +52,10 @@ type Capacity struct {
 // Rows is the most that any batch has.
 func (c Capacity) Rows() int { return max(c.PrefillRows, c.DecodeRows) }
 
+// logitRows is how many rows the output matrix takes at once. Where memory allows large chunks, that is enough for one sequence's
+// drafts, however small the batch is.
+func (c Capacity) logitRows() int { return max(c.DecodeRows, min(16, c.PrefillRows/32)) }
+
 // scratch is what a layer works in, beside the buffers that its halves asked for.
 type scratch struct {
 	normed, projected, logits device.Buffer
@@ -104,7 +108,7 @@ func (m *Model) Limits(c Capacity) device.Limits {
 
 // Load reads the weights onto d, which owns them from then on. backend is nil for a dense model.
 func (m *Model) Load(ctx context.Context, d device.Device, backend *moe.Backend, c Capacity) error {
-	m.device, m.backend, m.logitRows = d, backend, c.DecodeRows
+	m.device, m.backend, m.logitRows = d, backend, c.logitRows()
 	m.absent = make([]bool, m.Experts)
 	for row := range c.Rows() {
 		m.counting = append(m.counting, int32(row))

@@ -29,7 +29,7 @@ func (m *Model) sharedBuffers(c Capacity) []bufferRequest {
 	rows := c.Rows()
 	all := []bufferRequest{request(&m.normed, "normed", rows, m.Hidden), request(&m.projected, "projected", rows, m.Hidden)}
 	if m.holds(0) {
-		all = append(all, request(&m.logits, "logits", c.DecodeRows, m.Vocab))
+		all = append(all, request(&m.logits, "logits", c.logitRows(), m.Vocab))
 	}
 	for _, r := range m.buffers {
 		if m.holds(r.layer) {

@@ -17,7 +17,7 @@ import (
 // DraftRoom returns how many drafts may follow the table's tokens. They take no page of their own.
 func (t *Table) DraftRoom() int {
 	// A spare state is taken only where as much again is left for others.
-	if t.pager.model.IsRecurrent() && t.spare == nil && t.pager.Available() < 2*t.pager.Pool.StatePages {
+	if t.pager.model.IsRecurrent() && t.spare == nil && (t.pager.IsShort || t.pager.Available() < 2*t.pager.Pool.StatePages) {
 		return 0
 	}
 	return max(0, t.Positions()-len(t.tokens))
@@ -34,7 +34,7 @@ func (t *Table) PrepareDrafts() bool {
 			t.pager.log.Debug("there is no state for drafts", "error", err)
 			return false
 		}
-		t.spare = spare
+		t.spare, t.spareUsedAt = spare, t.computed
 	}
 	return true
 }
@@ -42,7 +42,7 @@ func (t *Table) PrepareDrafts() bool {
 // AddDrafts appends drafts to the segment that has the table's last token. AcceptDrafts must come before Commit.
 func (t *Table) AddDrafts(segment *model.Segment, drafts []int32) {
 	if t.spare != nil {
-		segment.Saved, segment.SaveAfter = t.spare, len(segment.Tokens)
+		segment.Saved, segment.SaveAfter, t.spareUsedAt = t.spare, len(segment.Tokens), t.computed
 	}
 	t.inPasses += len(drafts)
 	t.stateAt = t.Reached()
@@ -63,6 +63,16 @@ func (t *Table) AcceptDrafts(accepted []int32) (rows int) {
 
 // Replays returns how many of the pending tokens are accepted drafts that the state has to see again.
 func (t *Table) Replays() int { return t.replays }
+
+// spareLinger is for how many positions a spare state is kept without drafts. To take a new one costs about as much as a step.
+const spareLinger = 32
+
+// TrimSpareState frees a spare state that has been idle, or whose pages are needed.
+func (t *Table) TrimSpareState() {
+	if t.pager.IsShort || t.computed > t.spareUsedAt+spareLinger {
+		t.FreeSpareState()
+	}
+}
 
 // FreeSpareState must not be called while the table is in a pass.
 func (t *Table) FreeSpareState() {

@@ -38,6 +38,8 @@ type Pager struct {
 	Idle     IdleLimits
 	// KeepsIdle puts off TrimIdle, while sequences wait that will use the pages.
 	KeepsIdle bool
+	// IsShort says that a sequence has lacked pages since the last decode step. Then none may hold a spare state.
+	IsShort bool
 
 	model     *model.Model
 	leaveToKV func(kvBytes int64, held *sync.Mutex) // the hardware's

@@ -42,6 +42,7 @@ type Table struct {
 	stateAt       int // the positions that state has seen, or will have when its passes end
 	saved         []savedState
 	spare         device.Page // takes the state from before a step's drafts
+	spareUsedAt   int         // a position
 	replays       int
 	branch        int       // where the prompt differs from cached ones, if a state is to be saved there
 	nextTurnState *kv.Entry // the entry with the state that the next turn most likely starts from

@@ -155,6 +155,9 @@ type victim struct {
 
 // reclaim preempts until so many pages are available for taker. If that cannot succeed, it takes nothing.
 func (q *Queue) reclaim(taker *Ticket, missing int, keeps keepRule) bool {
+	if q.pager.Available() < missing {
+		q.freeSpareStates()
+	}
 	if q.pager.Available() >= missing {
 		return true
 	}
@@ -174,6 +177,16 @@ func (q *Queue) reclaim(taker *Ticket, missing int, keeps keepRule) bool {
 	}
 	q.isStuck = false
 	return q.pager.Available() >= missing
+}
+
+// freeSpareStates takes memory from speculation, before any sequence loses KV or waits. Those in a pass follow at their next step.
+func (q *Queue) freeSpareStates() {
+	q.pager.IsShort = true
+	for _, s := range q.Tickets {
+		if s.Table.InPasses() == 0 {
+			s.Table.FreeSpareState()
+		}
+	}
 }
 
 // findVictims returns the sequences that must give up pages, and counts the pages that all keep. A shared page counts once.
