@@ -81,8 +81,12 @@ func chooseExperts(chosen []int32, scores []float32, absent []bool) {
 		}
 		return scores[a] > scores[b]
 	}
-	for expert := range int32(len(scores)) {
-		rank := min(int(expert), len(chosen))
+	var last float32 // the score of the last of those chosen so far
+	for i, score := range scores {
+		if score <= last && i >= len(chosen) && absent == nil {
+			continue // as nearly all do, and the other threads wait meanwhile
+		}
+		expert, rank := int32(i), min(i, len(chosen))
 		for ; rank > 0 && isBetter(expert, chosen[rank-1]); rank-- {
 			if rank < len(chosen) {
 				chosen[rank] = chosen[rank-1]
@@ -91,5 +95,6 @@ func chooseExperts(chosen []int32, scores []float32, absent []bool) {
 		if rank < len(chosen) {
 			chosen[rank] = expert
 		}
+		last = scores[chosen[min(i, len(chosen)-1)]]
 	}
 }
