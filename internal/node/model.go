@@ -47,7 +47,7 @@ type Model struct {
 
 // Load loads what the named stages need. It owns the file from now on, even after an error.
 func Load(ctx context.Context, file *gguf.File, names []string, config engine.Config) (*Model, error) {
-	m := &Model{file: file, name: file.ModelName(), readers: config.Experts.Readers(), log: config.Log}
+	m := &Model{file: file, name: file.ModelName(), readers: config.Experts.AllReaders(), log: config.Log}
 	tok, names, err := m.load(ctx, names, config)
 	if err != nil {
 		m.Close()

@@ -112,7 +112,7 @@ func (t *tier) mayPrefetch() bool {
 	if t.fits { // Every expert will be read anyway, and repacking is the limit: use every core.
 		return reads < min(runtime.NumCPU(), t.storage.loaders()-1)
 	}
-	return reads < busyReads*t.storage.loaders()/Readers()
+	return reads < busyReads*t.storage.links()
 }
 
 // maxOutstanding is how many experts may be loaded ahead of their use. A prompt needs

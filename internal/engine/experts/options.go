@@ -45,8 +45,8 @@ type Options struct {
 	WrapReader store.Wrap
 }
 
-// Readers is the most goroutines that a cache with these options reads with.
-func (o Options) Readers() int { return (1 + len(o.PackCopies)) * Readers() }
+// AllReaders is the most goroutines that a cache with these options reads with: [Readers] for each drive.
+func (o Options) AllReaders() int { return (1 + len(o.PackCopies)) * Readers() }
 
 // Lossy names the settings that can change a job's tokens.
 func (o Options) Lossy() []string {

@@ -27,7 +27,7 @@ func (c *Cache) lookaheadTier(rows []Row) *tier {
 }
 
 // Lookahead takes a prediction of the next layer's routing. Those of its experts that
-// are present stay so, and the others are loaded while nothing is on demand, the
+// are present stay so, and the others are loaded as the drives have room, the
 // likeliest first. The prediction lapses at the next Fetch.
 func (c *Cache) Lookahead(r Routing) {
 	c.mu.Lock()
@@ -79,7 +79,7 @@ func (c *Cache) dropLookahead() {
 	}
 }
 
-// enqueue has an absent expert loaded when nothing is on demand, if by then a slot is
+// enqueue has an absent expert loaded when the drives have room, if by then a slot is
 // free or holds an expert with a lower score. requester is nil if no job asked for it.
 func (t *tier) enqueue(key int, requester *Job) {
 	if e := &t.entries[key]; t.absent(key) && !e.queued && !e.pinned() {

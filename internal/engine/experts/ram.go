@@ -66,6 +66,7 @@ func (m *ramStorage) close() error {
 }
 
 func (m *ramStorage) loaders() int         { return len(m.watchdogs) }
+func (m *ramStorage) links() int           { return len(m.drives) }
 func (m *ramStorage) pieces(layer int) int { return m.drivesOf(layer)[0].source.Pieces(layer) }
 
 func (m *ramStorage) load(loader, key, piece int) error {

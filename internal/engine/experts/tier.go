@@ -38,6 +38,8 @@ type tier struct {
 // Its methods are called with the cache's lock held.
 type storage interface {
 	loaders() int
+	// links is the number of drives, or other ways in, that work side by side.
+	links() int
 	// pieces is the number of loads that bring one expert of a layer. They may run at once.
 	pieces(layer int) int
 	// load gives up the lock while it waits.

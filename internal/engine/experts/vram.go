@@ -64,6 +64,7 @@ func (m *vramStorage) close() (err error) {
 	return err
 }
 
+func (m *vramStorage) links() int     { return 1 }
 func (m *vramStorage) loaders() int   { return len(m.sources) }
 func (m *vramStorage) pieces(int) int { return 1 }
 
