@@ -5,6 +5,8 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/x448/float16"
+
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
@@ -55,8 +57,16 @@ type attentionScratch struct {
 	values [spanPages][]byte
 
 	scoreUnits [MaxQueries]float32 // what a score of 1 in scores stands for
+	ones       [maxHeadDim]uint16  // as halves
 	call       attentionCall
 	routines   *attentionRoutines // nil for Plain
+}
+
+func (s *attentionScratch) init(isa ISA) {
+	s.routines = attentionAssembly(isa)
+	for i := range s.ones {
+		s.ones[i] = float16.Fromfloat32(1).Bits()
+	}
 }
 
 type scratchRow [layout.ScratchRowFloats]float32
@@ -160,18 +170,14 @@ func (c *Core) loadQueries(a *Attention) {
 	require(max(a.Dims.Key, a.Dims.Value) <= maxHeadDim, "head has a wrong size")
 	s := &c.attention
 	for i := range a.Lengths {
-		query := a.Queries.row(i)[:a.Dims.Key]
-		if a.Dims.Type == KVF16 {
-			copy(s.queries[i][:], query)
-			s.scoreUnits[i] = 1
-			continue
+		row := &s.queries[i]
+		copy(row[:], a.Queries.row(i)[:a.Dims.Key])
+		s.scoreUnits[i] = 1
+		if a.Dims.Type == KVQ8 {
+			padded := round.Up(a.Dims.Key, PagePositions)
+			clear(row[a.Dims.Key:padded])
+			s.scoreUnits[i] = s.roundToWords(row, s.ones[:padded]) * wordUnit
 		}
-		largest := largestSize(query, layout.LeastWordMagnitude)
-		words, factor := s.queries[i].words(), layout.LargestWord/largest
-		for j, v := range query {
-			words[j] = int16(nearest(v * factor))
-		}
-		s.scoreUnits[i] = largest * wordUnit
 	}
 }
 

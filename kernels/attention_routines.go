@@ -28,7 +28,7 @@ type attentionRoutine func(*attentionCall)
 // attentionRoutines is the assembly for one instruction set. A product's [t-1][n-1] takes t tiles at a time, for n queries.
 type attentionRoutines struct {
 	halves, quantKeys, quantValues [2][]attentionRoutine
-	softmax, roundWeights          attentionRoutine
+	softmax, roundToWords          attentionRoutine
 }
 
 // bundleQueries is the most queries that a product takes.
@@ -144,13 +144,13 @@ func (s *attentionScratch) softmax(scores []float32, factor float32) softmax {
 	return softmax{peak, fold(sums)}
 }
 
-// roundWeights multiplies the first terms of a row with their values' magnitudes, and puts the products at the row's start, as
-// words. It returns the largest, which has become layout.LargestWord. Their number is a multiple of PagePositions.
-func (s *attentionScratch) roundWeights(row *scratchRow, magnitudes []uint16) (largest float32) {
+// roundToWords multiplies the first numbers of a row with the magnitudes, whose number is a multiple of PagePositions, and puts
+// the products at the row's start, as words. It returns the largest size, which has become layout.LargestWord.
+func (s *attentionScratch) roundToWords(row *scratchRow, magnitudes []uint16) (largest float32) {
 	length := len(magnitudes)
 	if s.routines != nil {
 		s.call.out, s.call.length, s.call.magnitudes = &row[0], length, &magnitudes[0]
-		s.routines.roundWeights(&s.call)
+		s.routines.roundToWords(&s.call)
 		return s.call.peak
 	}
 	for i := range length {

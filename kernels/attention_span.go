@@ -121,7 +121,7 @@ func (s *attentionScratch) weigh(a *Attention, b *bundle, i, from, to int) (part
 	if a.Dims.Type == KVF16 {
 		return part, 1
 	}
-	return part, s.roundWeights(&s.scores[i], s.valueMagnitudes[b.from:][:len(scores)]) * wordUnit
+	return part, s.roundToWords(&s.scores[i], s.valueMagnitudes[b.from:][:len(scores)]) * wordUnit
 }
 
 func mask(scores []float32) {

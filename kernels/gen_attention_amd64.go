@@ -20,7 +20,7 @@ func attentionAssembly(isa ISA) *attentionRoutines {
 				{quantValues_2x1_AVX2, quantValues_2x2_AVX2},
 			},
 			softmax:      softmax_AVX2,
-			roundWeights: roundWeights_AVX2,
+			roundToWords: roundToWords_AVX2,
 		}
 	case AVXVNNI:
 		return &attentionRoutines{
@@ -37,7 +37,7 @@ func attentionAssembly(isa ISA) *attentionRoutines {
 				{quantValues_2x1_AVXVNNI, quantValues_2x2_AVXVNNI},
 			},
 			softmax:      softmax_AVXVNNI,
-			roundWeights: roundWeights_AVXVNNI,
+			roundToWords: roundToWords_AVXVNNI,
 		}
 	case AVX512VNNI:
 		return &attentionRoutines{
@@ -54,7 +54,7 @@ func attentionAssembly(isa ISA) *attentionRoutines {
 				{quantValues_2x1_AVX512VNNI, quantValues_2x2_AVX512VNNI, quantValues_2x3_AVX512VNNI, quantValues_2x4_AVX512VNNI, quantValues_2x5_AVX512VNNI, quantValues_2x6_AVX512VNNI, quantValues_2x7_AVX512VNNI, quantValues_2x8_AVX512VNNI, quantValues_2x9_AVX512VNNI, quantValues_2x10_AVX512VNNI, quantValues_2x11_AVX512VNNI, quantValues_2x12_AVX512VNNI},
 			},
 			softmax:      softmax_AVX512VNNI,
-			roundWeights: roundWeights_AVX512VNNI,
+			roundToWords: roundToWords_AVX512VNNI,
 		}
 	}
 	return nil
@@ -85,7 +85,7 @@ func quantValues_1x6_AVX2(*attentionCall)
 func quantValues_2x1_AVX2(*attentionCall)
 func quantValues_2x2_AVX2(*attentionCall)
 func softmax_AVX2(*attentionCall)
-func roundWeights_AVX2(*attentionCall)
+func roundToWords_AVX2(*attentionCall)
 func halves_1x1_AVXVNNI(*attentionCall)
 func halves_1x2_AVXVNNI(*attentionCall)
 func halves_1x3_AVXVNNI(*attentionCall)
@@ -111,7 +111,7 @@ func quantValues_1x6_AVXVNNI(*attentionCall)
 func quantValues_2x1_AVXVNNI(*attentionCall)
 func quantValues_2x2_AVXVNNI(*attentionCall)
 func softmax_AVXVNNI(*attentionCall)
-func roundWeights_AVXVNNI(*attentionCall)
+func roundToWords_AVXVNNI(*attentionCall)
 func halves_1x1_AVX512VNNI(*attentionCall)
 func halves_1x2_AVX512VNNI(*attentionCall)
 func halves_1x3_AVX512VNNI(*attentionCall)
@@ -185,4 +185,4 @@ func quantValues_2x10_AVX512VNNI(*attentionCall)
 func quantValues_2x11_AVX512VNNI(*attentionCall)
 func quantValues_2x12_AVX512VNNI(*attentionCall)
 func softmax_AVX512VNNI(*attentionCall)
-func roundWeights_AVX512VNNI(*attentionCall)
+func roundToWords_AVX512VNNI(*attentionCall)

@@ -17,7 +17,7 @@ func attentionAssembly(isa ISA) *attentionRoutines {
 				{quantValues_1x1_NEON, quantValues_1x2_NEON, quantValues_1x3_NEON, quantValues_1x4_NEON},
 			},
 			softmax:      softmax_NEON,
-			roundWeights: roundWeights_NEON,
+			roundToWords: roundToWords_NEON,
 		}
 	}
 	return nil
@@ -36,4 +36,4 @@ func quantValues_1x2_NEON(*attentionCall)
 func quantValues_1x3_NEON(*attentionCall)
 func quantValues_1x4_NEON(*attentionCall)
 func softmax_NEON(*attentionCall)
-func roundWeights_NEON(*attentionCall)
+func roundToWords_NEON(*attentionCall)

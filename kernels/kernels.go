@@ -65,7 +65,7 @@ func NewCore(isa ISA) *Core {
 		panic("kernels: unsupported instruction set " + isa)
 	}
 	c := &Core{isa: isa, routines: assembly(isa), inputs: inputsOf(isa), delta: deltaAssembly(isa)}
-	c.attention.routines = attentionAssembly(isa)
+	c.attention.init(isa)
 	return c
 }
 

@@ -47,10 +47,10 @@ func generateAttention(files map[string][]byte, arch string) error {
 
 // attentionRoutines writes the routines, and returns the fields of their table.
 func (f *file) attentionRoutines() string {
-	product, softmax, roundWeights := f.pageProduct, f.softmax, f.roundWeights
+	product, softmax, roundToWords := f.pageProduct, f.softmax, f.roundToWords
 	mostQueries := []int{6, 2} // whose sums fit in the registers, for one tile and for two
 	if f.isNEON() {
-		product, softmax, roundWeights, mostQueries = f.neonPageProduct, f.neonSoftmax, f.neonRoundWeights, []int{4}
+		product, softmax, roundToWords, mostQueries = f.neonPageProduct, f.neonSoftmax, f.neonRoundToWords, []int{4}
 	} else if f.vectorBytes == tileVectorBytes {
 		mostQueries = []int{12, 12}
 	}
@@ -68,7 +68,7 @@ func (f *file) attentionRoutines() string {
 		fields.WriteString("},\n")
 	}
 	fmt.Fprintf(&fields, "softmax: %s,\n", f.function("softmax", softmax))
-	fmt.Fprintf(&fields, "roundWeights: %s,\n", f.function("roundWeights", roundWeights))
+	fmt.Fprintf(&fields, "roundToWords: %s,\n", f.function("roundToWords", roundToWords))
 	return fields.String()
 }
 

@@ -153,14 +153,14 @@ func (f *file) neonSoftmax() {
 	f.asm("VDUP V0.S[1], V1.S4; FADDS F1, F0; FMOVS F0, attentionCall_sum(R0)")
 }
 
-func (f *file) neonRoundWeights() {
+func (f *file) neonRoundToWords() {
 	const peak, factor = 8, 9
 	f.neonFloat(layout.LeastWordMagnitude, peak)
 	f.neonFloat(layout.LargestWord, factor)
 	f.asm("MOVD attentionCall_magnitudes(R0), R5")
 	f.neonEachVectors("weights", func() {
 		f.asm("VLD1.P 32(R5), [V4.H8, V5.H8]; FCVTL_HIGH(5, 7); FCVTL_LOW(5, 6); FCVTL_HIGH(4, 5); FCVTL_LOW(4, 4)")
-		f.neonEach("FMUL(4+%d, %[1]d, %[1]d); VUMAX V%[1]d.S4, V%d.S4, V%[2]d.S4", peak)
+		f.neonEach("FMUL(4+%d, %[1]d, %[1]d); FABS(%[1]d, 10); VUMAX V10.S4, V%d.S4, V%[2]d.S4", peak)
 		f.asm("VST1.P [V0.S4, V1.S4, V2.S4, V3.S4], 64(R2)")
 	})
 	f.asm("UMAXV(%d, %[1]d); FMOVS F%[1]d, attentionCall_peak(R0); VDUP V%[1]d.S[0], V%[1]d.S4; FDIV(%[1]d, %d, %[2]d)", peak, factor)

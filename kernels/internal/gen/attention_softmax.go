@@ -7,7 +7,7 @@ import (
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
 
-// The routines of this file go through one row of scores. They compute the bits of softmaxTerm in package kernels,
+// The routines of this file go through one row. softmax computes the bits of softmaxTerm in package kernels,
 // in fewer steps, since no exponent is above 0.
 const (
 	leastExponent = -60
@@ -120,9 +120,10 @@ func (f *file) powerOfTwo(x, power, scratch string) {
 	f.asm("VPSLLD $23, %s, %[1]s; VANDPS %s, %[1]s, %[1]s", power, scratch)
 }
 
-// roundWeights is attentionScratch.roundWeights in package kernels. Like that, it compares weights as integers.
-func (f *file) roundWeights() {
+// roundToWords is attentionScratch.roundToWords in package kernels. Like that, it compares sizes as integers.
+func (f *file) roundToWords() {
 	x, peaks := f.take(rowVectors), f.take(rowVectors)
+	sizeBits := f.constant(math.MaxInt32)
 	words := func(i int, base string) string { return fmt.Sprintf("%d(%s)(AX*2)", i*f.vectorBytes/2, base) }
 
 	f.asm("MOVQ attentionCall_out(BX), SI; MOVQ attentionCall_length(BX), CX; MOVQ attentionCall_magnitudes(BX), DX")
@@ -131,8 +132,9 @@ func (f *file) roundWeights() {
 	}
 	f.eachVectors("weights", func(places []string) {
 		for i, place := range places {
-			f.asm("VCVTPH2PS %s, %s; VMULPS %s, %[2]s, %[2]s; VMOVUPS %[2]s, %[3]s; VPMAXUD %[2]s, %[4]s, %[4]s",
-				words(i, "DX"), x[i], place, peaks[i])
+			f.asm("VCVTPH2PS %s, %s; VMULPS %s, %[2]s, %[2]s; VMOVUPS %[2]s, %[3]s", words(i, "DX"), x[i], place)
+			f.logic("VPAND", sizeBits, x[i], x[i])
+			f.op("VPMAXUD", x[i], peaks[i], peaks[i])
 		}
 	})
 	f.foldPeaks("VPMAXUD", peaks)
