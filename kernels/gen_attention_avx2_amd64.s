@@ -172,7 +172,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VMOVUPS 9472(R10), Y12; \
 	VMOVUPS 9504(R10), Y13
 
-#define M22(o0, o1) \
+#define M22() \
+	PREFETCHT1 0(R12)
+
+#define M23(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VFMADD231PS Y2, Y0, Y4; VFMADD231PS Y2, Y1, Y5; \
@@ -181,7 +184,16 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VBROADCASTSS (o1+7104)(DX), Y2; VFMADD231PS Y2, Y0, Y10; VFMADD231PS Y2, Y1, Y11; \
 	VBROADCASTSS (o1+9472)(DX), Y2; VFMADD231PS Y2, Y0, Y12; VFMADD231PS Y2, Y1, Y13
 
-#define M23() \
+#define M24() \
+	PREFETCHT1 0(R12)(R13*1)
+
+#define M25() \
+	PREFETCHT1 0(R12)(R14*1)
+
+#define M26() \
+	PREFETCHT1 0(R12)(R15*1)
+
+#define M27() \
 	VMOVUPS Y4, 0(R10); \
 	VMOVUPS Y5, 32(R10); \
 	VMOVUPS Y6, 2368(R10); \
@@ -193,7 +205,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VMOVUPS Y12, 9472(R10); \
 	VMOVUPS Y13, 9504(R10)
 
-#define M24() \
+#define M28() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -207,7 +219,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VPXOR Y14, Y14, Y14; \
 	VPXOR Y15, Y15, Y15
 
-#define M25() \
+#define M29() \
 	VMOVUPS 0(R10), Y4; \
 	VMOVUPS 32(R10), Y5; \
 	VMOVUPS 2368(R10), Y6; \
@@ -221,7 +233,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VMOVUPS 11840(R10), Y14; \
 	VMOVUPS 11872(R10), Y15
 
-#define M26(o0, o1) \
+#define M30(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VFMADD231PS Y2, Y0, Y4; VFMADD231PS Y2, Y1, Y5; \
@@ -231,7 +243,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VBROADCASTSS (o1+9472)(DX), Y2; VFMADD231PS Y2, Y0, Y12; VFMADD231PS Y2, Y1, Y13; \
 	VBROADCASTSS (o1+11840)(DX), Y2; VFMADD231PS Y2, Y0, Y14; VFMADD231PS Y2, Y1, Y15
 
-#define M27() \
+#define M31() \
 	VMOVUPS Y4, 0(R10); \
 	VMOVUPS Y5, 32(R10); \
 	VMOVUPS Y6, 2368(R10); \
@@ -245,48 +257,48 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VMOVUPS Y14, 11840(R10); \
 	VMOVUPS Y15, 11872(R10)
 
-#define M28() \
+#define M32() \
 	VPXOR Y6, Y6, Y6; \
 	VPXOR Y7, Y7, Y7; \
 	VPXOR Y8, Y8, Y8; \
 	VPXOR Y9, Y9, Y9
 
-#define M29() \
+#define M33() \
 	VMOVUPS 0(R10), Y6; \
 	VMOVUPS 32(R10), Y7; \
 	VMOVUPS 64(R10), Y8; \
 	VMOVUPS 96(R10), Y9
 
-#define M30() \
+#define M34() \
 	PREFETCHT0 0(R12); \
 	PREFETCHT0 64(R12)
 
-#define M31(o0, o1) \
+#define M35(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VCVTPH2PS o0(SI)(DI*1), Y2; \
 	VCVTPH2PS (o0+16)(SI)(DI*1), Y3; \
 	VBROADCASTSS o1(DX), Y4; VFMADD231PS Y4, Y0, Y6; VFMADD231PS Y4, Y1, Y7; VFMADD231PS Y4, Y2, Y8; VFMADD231PS Y4, Y3, Y9
 
-#define M32() \
+#define M36() \
 	PREFETCHT0 0(R12)(R13*1); \
 	PREFETCHT0 64(R12)(R13*1)
 
-#define M33() \
+#define M37() \
 	PREFETCHT0 0(R12)(R14*1); \
 	PREFETCHT0 64(R12)(R14*1)
 
-#define M34() \
+#define M38() \
 	PREFETCHT0 0(R12)(R15*1); \
 	PREFETCHT0 64(R12)(R15*1)
 
-#define M35() \
+#define M39() \
 	VMOVUPS Y6, 0(R10); \
 	VMOVUPS Y7, 32(R10); \
 	VMOVUPS Y8, 64(R10); \
 	VMOVUPS Y9, 96(R10)
 
-#define M36() \
+#define M40() \
 	VPXOR Y6, Y6, Y6; \
 	VPXOR Y7, Y7, Y7; \
 	VPXOR Y8, Y8, Y8; \
@@ -296,7 +308,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VPXOR Y12, Y12, Y12; \
 	VPXOR Y13, Y13, Y13
 
-#define M37() \
+#define M41() \
 	VMOVUPS 0(R10), Y6; \
 	VMOVUPS 32(R10), Y7; \
 	VMOVUPS 64(R10), Y8; \
@@ -306,7 +318,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VMOVUPS 2432(R10), Y12; \
 	VMOVUPS 2464(R10), Y13
 
-#define M38(o0, o1) \
+#define M42(o0, o1) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1; \
 	VCVTPH2PS o0(SI)(DI*1), Y2; \
@@ -314,7 +326,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VBROADCASTSS o1(DX), Y4; VFMADD231PS Y4, Y0, Y6; VFMADD231PS Y4, Y1, Y7; VFMADD231PS Y4, Y2, Y8; VFMADD231PS Y4, Y3, Y9; \
 	VBROADCASTSS (o1+2368)(DX), Y4; VFMADD231PS Y4, Y0, Y10; VFMADD231PS Y4, Y1, Y11; VFMADD231PS Y4, Y2, Y12; VFMADD231PS Y4, Y3, Y13
 
-#define M39() \
+#define M43() \
 	VMOVUPS Y6, 0(R10); \
 	VMOVUPS Y7, 32(R10); \
 	VMOVUPS Y8, 64(R10); \
@@ -324,73 +336,73 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VMOVUPS Y12, 2432(R10); \
 	VMOVUPS Y13, 2464(R10)
 
-#define M40(o0, o1) \
+#define M44(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y4; VPMADDWD Y2, Y1, Y5
 
-#define M41(o0, o1) \
+#define M45(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y3; VPADDD Y3, Y4, Y4; VPMADDWD Y2, Y1, Y3; VPADDD Y3, Y5, Y5
 
-#define M42() \
+#define M46() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5
 
-#define M43() \
+#define M47() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5
 
-#define M44() \
+#define M48() \
 	VFMADD213PS 0(R10), Y0, Y4; \
 	VFMADD213PS 32(R10), Y1, Y5
 
-#define M45(o0, o1) \
+#define M49(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y4; VPMADDWD Y2, Y1, Y5; \
 	VBROADCASTSS (o1+2368)(DX), Y2; VPMADDWD Y2, Y0, Y6; VPMADDWD Y2, Y1, Y7
 
-#define M46(o0, o1) \
+#define M50(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y3; VPADDD Y3, Y4, Y4; VPMADDWD Y2, Y1, Y3; VPADDD Y3, Y5, Y5; \
 	VBROADCASTSS (o1+2368)(DX), Y2; VPMADDWD Y2, Y0, Y3; VPADDD Y3, Y6, Y6; VPMADDWD Y2, Y1, Y3; VPADDD Y3, Y7, Y7
 
-#define M47() \
+#define M51() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
 	VCVTDQ2PS Y7, Y7
 
-#define M48() \
+#define M52() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
 	VMULPS Y1, Y7, Y7
 
-#define M49() \
+#define M53() \
 	VFMADD213PS 0(R10), Y0, Y4; \
 	VFMADD213PS 32(R10), Y1, Y5; \
 	VFMADD213PS 2368(R10), Y0, Y6; \
 	VFMADD213PS 2400(R10), Y1, Y7
 
-#define M50(o0, o1) \
+#define M54(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y4; VPMADDWD Y2, Y1, Y5; \
 	VBROADCASTSS (o1+2368)(DX), Y2; VPMADDWD Y2, Y0, Y6; VPMADDWD Y2, Y1, Y7; \
 	VBROADCASTSS (o1+4736)(DX), Y2; VPMADDWD Y2, Y0, Y8; VPMADDWD Y2, Y1, Y9
 
-#define M51(o0, o1) \
+#define M55(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y3; VPADDD Y3, Y4, Y4; VPMADDWD Y2, Y1, Y3; VPADDD Y3, Y5, Y5; \
 	VBROADCASTSS (o1+2368)(DX), Y2; VPMADDWD Y2, Y0, Y3; VPADDD Y3, Y6, Y6; VPMADDWD Y2, Y1, Y3; VPADDD Y3, Y7, Y7; \
 	VBROADCASTSS (o1+4736)(DX), Y2; VPMADDWD Y2, Y0, Y3; VPADDD Y3, Y8, Y8; VPMADDWD Y2, Y1, Y3; VPADDD Y3, Y9, Y9
 
-#define M52() \
+#define M56() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -398,7 +410,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VCVTDQ2PS Y8, Y8; \
 	VCVTDQ2PS Y9, Y9
 
-#define M53() \
+#define M57() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -406,7 +418,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VMULPS Y0, Y8, Y8; \
 	VMULPS Y1, Y9, Y9
 
-#define M54() \
+#define M58() \
 	VFMADD213PS 0(R10), Y0, Y4; \
 	VFMADD213PS 32(R10), Y1, Y5; \
 	VFMADD213PS 2368(R10), Y0, Y6; \
@@ -414,7 +426,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VFMADD213PS 4736(R10), Y0, Y8; \
 	VFMADD213PS 4768(R10), Y1, Y9
 
-#define M55(o0, o1) \
+#define M59(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y4; VPMADDWD Y2, Y1, Y5; \
@@ -422,7 +434,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VBROADCASTSS (o1+4736)(DX), Y2; VPMADDWD Y2, Y0, Y8; VPMADDWD Y2, Y1, Y9; \
 	VBROADCASTSS (o1+7104)(DX), Y2; VPMADDWD Y2, Y0, Y10; VPMADDWD Y2, Y1, Y11
 
-#define M56(o0, o1) \
+#define M60(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y3; VPADDD Y3, Y4, Y4; VPMADDWD Y2, Y1, Y3; VPADDD Y3, Y5, Y5; \
@@ -430,7 +442,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VBROADCASTSS (o1+4736)(DX), Y2; VPMADDWD Y2, Y0, Y3; VPADDD Y3, Y8, Y8; VPMADDWD Y2, Y1, Y3; VPADDD Y3, Y9, Y9; \
 	VBROADCASTSS (o1+7104)(DX), Y2; VPMADDWD Y2, Y0, Y3; VPADDD Y3, Y10, Y10; VPMADDWD Y2, Y1, Y3; VPADDD Y3, Y11, Y11
 
-#define M57() \
+#define M61() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -440,7 +452,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VCVTDQ2PS Y10, Y10; \
 	VCVTDQ2PS Y11, Y11
 
-#define M58() \
+#define M62() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -450,7 +462,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VMULPS Y0, Y10, Y10; \
 	VMULPS Y1, Y11, Y11
 
-#define M59() \
+#define M63() \
 	VFMADD213PS 0(R10), Y0, Y4; \
 	VFMADD213PS 32(R10), Y1, Y5; \
 	VFMADD213PS 2368(R10), Y0, Y6; \
@@ -460,7 +472,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VFMADD213PS 7104(R10), Y0, Y10; \
 	VFMADD213PS 7136(R10), Y1, Y11
 
-#define M60(o0, o1) \
+#define M64() \
+	PREFETCHT1 0(R12); \
+	PREFETCHT1 64(R12)
+
+#define M65(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y4; VPMADDWD Y2, Y1, Y5; \
@@ -469,7 +485,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VBROADCASTSS (o1+7104)(DX), Y2; VPMADDWD Y2, Y0, Y10; VPMADDWD Y2, Y1, Y11; \
 	VBROADCASTSS (o1+9472)(DX), Y2; VPMADDWD Y2, Y0, Y12; VPMADDWD Y2, Y1, Y13
 
-#define M61(o0, o1) \
+#define M66(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y3; VPADDD Y3, Y4, Y4; VPMADDWD Y2, Y1, Y3; VPADDD Y3, Y5, Y5; \
@@ -478,7 +494,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VBROADCASTSS (o1+7104)(DX), Y2; VPMADDWD Y2, Y0, Y3; VPADDD Y3, Y10, Y10; VPMADDWD Y2, Y1, Y3; VPADDD Y3, Y11, Y11; \
 	VBROADCASTSS (o1+9472)(DX), Y2; VPMADDWD Y2, Y0, Y3; VPADDD Y3, Y12, Y12; VPMADDWD Y2, Y1, Y3; VPADDD Y3, Y13, Y13
 
-#define M62() \
+#define M67() \
+	PREFETCHT1 0(R12)(R13*1); \
+	PREFETCHT1 64(R12)(R13*1)
+
+#define M68() \
+	PREFETCHT1 0(R12)(R14*1); \
+	PREFETCHT1 64(R12)(R14*1)
+
+#define M69() \
+	PREFETCHT1 0(R12)(R15*1); \
+	PREFETCHT1 64(R12)(R15*1)
+
+#define M70() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -490,7 +518,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VCVTDQ2PS Y12, Y12; \
 	VCVTDQ2PS Y13, Y13
 
-#define M63() \
+#define M71() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -502,7 +530,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VMULPS Y0, Y12, Y12; \
 	VMULPS Y1, Y13, Y13
 
-#define M64() \
+#define M72() \
 	VFMADD213PS 0(R10), Y0, Y4; \
 	VFMADD213PS 32(R10), Y1, Y5; \
 	VFMADD213PS 2368(R10), Y0, Y6; \
@@ -514,7 +542,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VFMADD213PS 9472(R10), Y0, Y12; \
 	VFMADD213PS 9504(R10), Y1, Y13
 
-#define M65(o0, o1) \
+#define M73(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y4; VPMADDWD Y2, Y1, Y5; \
@@ -524,7 +552,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VBROADCASTSS (o1+9472)(DX), Y2; VPMADDWD Y2, Y0, Y12; VPMADDWD Y2, Y1, Y13; \
 	VBROADCASTSS (o1+11840)(DX), Y2; VPMADDWD Y2, Y0, Y14; VPMADDWD Y2, Y1, Y15
 
-#define M66(o0, o1) \
+#define M74(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VBROADCASTSS o1(DX), Y2; VPMADDWD Y2, Y0, Y3; VPADDD Y3, Y4, Y4; VPMADDWD Y2, Y1, Y3; VPADDD Y3, Y5, Y5; \
@@ -534,7 +562,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VBROADCASTSS (o1+9472)(DX), Y2; VPMADDWD Y2, Y0, Y3; VPADDD Y3, Y12, Y12; VPMADDWD Y2, Y1, Y3; VPADDD Y3, Y13, Y13; \
 	VBROADCASTSS (o1+11840)(DX), Y2; VPMADDWD Y2, Y0, Y3; VPADDD Y3, Y14, Y14; VPMADDWD Y2, Y1, Y3; VPADDD Y3, Y15, Y15
 
-#define M67() \
+#define M75() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -548,7 +576,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VCVTDQ2PS Y14, Y14; \
 	VCVTDQ2PS Y15, Y15
 
-#define M68() \
+#define M76() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -562,7 +590,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VMULPS Y0, Y14, Y14; \
 	VMULPS Y1, Y15, Y15
 
-#define M69() \
+#define M77() \
 	VFMADD213PS 0(R10), Y0, Y4; \
 	VFMADD213PS 32(R10), Y1, Y5; \
 	VFMADD213PS 2368(R10), Y0, Y6; \
@@ -576,59 +604,59 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VFMADD213PS 11840(R10), Y0, Y14; \
 	VFMADD213PS 11872(R10), Y1, Y15
 
-#define M70() \
+#define M78() \
 	PREFETCHT0 0(R12); \
 	PREFETCHT0 64(R12); \
 	PREFETCHT0 128(R12)
 
-#define M71(o0, o1) \
+#define M79(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VPMOVSXBW o0(SI)(DI*1), Y2; \
 	VPMOVSXBW (o0+16)(SI)(DI*1), Y3; \
 	VBROADCASTSS o1(DX), Y4; VPMADDWD Y4, Y0, Y6; VPMADDWD Y4, Y1, Y7; VPMADDWD Y4, Y2, Y8; VPMADDWD Y4, Y3, Y9
 
-#define M72(o0, o1) \
+#define M80(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VPMOVSXBW o0(SI)(DI*1), Y2; \
 	VPMOVSXBW (o0+16)(SI)(DI*1), Y3; \
 	VBROADCASTSS o1(DX), Y4; VPMADDWD Y4, Y0, Y5; VPADDD Y5, Y6, Y6; VPMADDWD Y4, Y1, Y5; VPADDD Y5, Y7, Y7; VPMADDWD Y4, Y2, Y5; VPADDD Y5, Y8, Y8; VPMADDWD Y4, Y3, Y5; VPADDD Y5, Y9, Y9
 
-#define M73() \
+#define M81() \
 	PREFETCHT0 0(R12)(R13*1); \
 	PREFETCHT0 64(R12)(R13*1); \
 	PREFETCHT0 128(R12)(R13*1)
 
-#define M74() \
+#define M82() \
 	PREFETCHT0 0(R12)(R14*1); \
 	PREFETCHT0 64(R12)(R14*1); \
 	PREFETCHT0 128(R12)(R14*1)
 
-#define M75() \
+#define M83() \
 	PREFETCHT0 0(R12)(R15*1); \
 	PREFETCHT0 64(R12)(R15*1); \
 	PREFETCHT0 128(R12)(R15*1)
 
-#define M76() \
+#define M84() \
 	VCVTDQ2PS Y6, Y6; \
 	VCVTDQ2PS Y7, Y7; \
 	VCVTDQ2PS Y8, Y8; \
 	VCVTDQ2PS Y9, Y9
 
-#define M77() \
+#define M85() \
 	VMULPS Y0, Y6, Y6; \
 	VMULPS Y1, Y7, Y7; \
 	VMULPS Y2, Y8, Y8; \
 	VMULPS Y3, Y9, Y9
 
-#define M78() \
+#define M86() \
 	VFMADD213PS 0(R10), Y0, Y6; \
 	VFMADD213PS 32(R10), Y1, Y7; \
 	VFMADD213PS 64(R10), Y2, Y8; \
 	VFMADD213PS 96(R10), Y3, Y9
 
-#define M79(o0, o1) \
+#define M87(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VPMOVSXBW o0(SI)(DI*1), Y2; \
@@ -636,7 +664,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VBROADCASTSS o1(DX), Y4; VPMADDWD Y4, Y0, Y6; VPMADDWD Y4, Y1, Y7; VPMADDWD Y4, Y2, Y8; VPMADDWD Y4, Y3, Y9; \
 	VBROADCASTSS (o1+2368)(DX), Y4; VPMADDWD Y4, Y0, Y10; VPMADDWD Y4, Y1, Y11; VPMADDWD Y4, Y2, Y12; VPMADDWD Y4, Y3, Y13
 
-#define M80(o0, o1) \
+#define M88(o0, o1) \
 	VPMOVSXBW o0(SI), Y0; \
 	VPMOVSXBW (o0+16)(SI), Y1; \
 	VPMOVSXBW o0(SI)(DI*1), Y2; \
@@ -644,7 +672,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VBROADCASTSS o1(DX), Y4; VPMADDWD Y4, Y0, Y5; VPADDD Y5, Y6, Y6; VPMADDWD Y4, Y1, Y5; VPADDD Y5, Y7, Y7; VPMADDWD Y4, Y2, Y5; VPADDD Y5, Y8, Y8; VPMADDWD Y4, Y3, Y5; VPADDD Y5, Y9, Y9; \
 	VBROADCASTSS (o1+2368)(DX), Y4; VPMADDWD Y4, Y0, Y5; VPADDD Y5, Y10, Y10; VPMADDWD Y4, Y1, Y5; VPADDD Y5, Y11, Y11; VPMADDWD Y4, Y2, Y5; VPADDD Y5, Y12, Y12; VPMADDWD Y4, Y3, Y5; VPADDD Y5, Y13, Y13
 
-#define M81() \
+#define M89() \
 	VCVTDQ2PS Y6, Y6; \
 	VCVTDQ2PS Y7, Y7; \
 	VCVTDQ2PS Y8, Y8; \
@@ -654,7 +682,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VCVTDQ2PS Y12, Y12; \
 	VCVTDQ2PS Y13, Y13
 
-#define M82() \
+#define M90() \
 	VMULPS Y0, Y6, Y6; \
 	VMULPS Y1, Y7, Y7; \
 	VMULPS Y2, Y8, Y8; \
@@ -664,7 +692,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VMULPS Y2, Y12, Y12; \
 	VMULPS Y3, Y13, Y13
 
-#define M83() \
+#define M91() \
 	VFMADD213PS 0(R10), Y0, Y6; \
 	VFMADD213PS 32(R10), Y1, Y7; \
 	VFMADD213PS 64(R10), Y2, Y8; \
@@ -674,13 +702,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VFMADD213PS 2432(R10), Y2, Y12; \
 	VFMADD213PS 2464(R10), Y3, Y13
 
-#define M84() \
+#define M92() \
 	VCVTDQ2PS Y4, Y4; \
 	VADDPS 0(R10), Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VADDPS 32(R10), Y5, Y5
 
-#define M85() \
+#define M93() \
 	VCVTDQ2PS Y4, Y4; \
 	VADDPS 0(R10), Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -690,7 +718,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VCVTDQ2PS Y7, Y7; \
 	VADDPS 2400(R10), Y7, Y7
 
-#define M86() \
+#define M94() \
 	VCVTDQ2PS Y4, Y4; \
 	VADDPS 0(R10), Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -704,7 +732,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VCVTDQ2PS Y9, Y9; \
 	VADDPS 4768(R10), Y9, Y9
 
-#define M87() \
+#define M95() \
 	VCVTDQ2PS Y4, Y4; \
 	VADDPS 0(R10), Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -722,7 +750,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VCVTDQ2PS Y11, Y11; \
 	VADDPS 7136(R10), Y11, Y11
 
-#define M88() \
+#define M96() \
 	VCVTDQ2PS Y4, Y4; \
 	VADDPS 0(R10), Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -744,7 +772,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VCVTDQ2PS Y13, Y13; \
 	VADDPS 9504(R10), Y13, Y13
 
-#define M89() \
+#define M97() \
 	VCVTDQ2PS Y4, Y4; \
 	VADDPS 0(R10), Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -770,7 +798,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VCVTDQ2PS Y15, Y15; \
 	VADDPS 11872(R10), Y15, Y15
 
-#define M90() \
+#define M98() \
 	VCVTDQ2PS Y6, Y6; \
 	VADDPS 0(R10), Y6, Y6; \
 	VCVTDQ2PS Y7, Y7; \
@@ -780,7 +808,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $480
 	VCVTDQ2PS Y9, Y9; \
 	VADDPS 96(R10), Y9, Y9
 
-#define M91() \
+#define M99() \
 	VCVTDQ2PS Y6, Y6; \
 	VADDPS 0(R10), Y6, Y6; \
 	VCVTDQ2PS Y7, Y7; \
@@ -896,35 +924,14 @@ tile:
 	M21()
 	PCALIGN $32
 unit:
-	M2(); M22(0, 0); M22(32, 4); M4(); M22(64, 8); M22(96, 12); M5(); M22(128, 16); M22(160, 20); M6(); M22(192, 24); M22(224, 28)
-	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
-	JNZ unit
-	M23()
-	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
-	VZEROUPPER; RET
-
-TEXT ·halves_1x6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
-	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
-	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
-	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
-	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
-tile:
-	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M24()
-	CMPB attentionCall_add(BX), $0; JEQ unit
-	M25()
-	PCALIGN $32
-unit:
-	M2(); M26(0, 0); M26(32, 4); M4(); M26(64, 8); M26(96, 12); M5(); M26(128, 16); M26(160, 20); M6(); M26(192, 24); M26(224, 28)
+	M22(); M23(0, 0); M23(32, 4); M24(); M23(64, 8); M23(96, 12); M25(); M23(128, 16); M23(160, 20); M26(); M23(192, 24); M23(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 	M27()
 	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
-TEXT ·halves_2x1_AVX2(SB), NOSPLIT, $0-8
+TEXT ·halves_1x6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
 	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
@@ -938,10 +945,31 @@ tile:
 	M29()
 	PCALIGN $32
 unit:
-	M30(); M31(0, 0); M31(32, 4); M32(); M31(64, 8); M31(96, 12); M33(); M31(128, 16); M31(160, 20); M34(); M31(192, 24); M31(224, 28)
+	M22(); M30(0, 0); M30(32, 4); M24(); M30(64, 8); M30(96, 12); M25(); M30(128, 16); M30(160, 20); M26(); M30(192, 24); M30(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
-	M35()
+	M31()
+	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·halves_2x1_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ attentionCall_data(BX), R11; MOVQ attentionCall_tileBytes(BX), DI; MOVQ attentionCall_tiles(BX), R9
+	MOVQ attentionCall_out(BX), R10; MOVQ attentionCall_aheadStep(BX), R8; MOVQ attentionCall_ahead(BX), R12
+	MOVQ (attentionCall_ahead+8)(BX), R13; SUBQ R12, R13
+	MOVQ (attentionCall_ahead+16)(BX), R14; SUBQ R12, R14
+	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
+tile:
+	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
+	M32()
+	CMPB attentionCall_add(BX), $0; JEQ unit
+	M33()
+	PCALIGN $32
+unit:
+	M34(); M35(0, 0); M35(32, 4); M36(); M35(64, 8); M35(96, 12); M37(); M35(128, 16); M35(160, 20); M38(); M35(192, 24); M35(224, 28)
+	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
+	JNZ unit
+	M39()
 	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R9; JNZ tile
 	VZEROUPPER; RET
 
@@ -954,15 +982,15 @@ TEXT ·halves_2x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M36()
+	M40()
 	CMPB attentionCall_add(BX), $0; JEQ unit
-	M37()
+	M41()
 	PCALIGN $32
 unit:
-	M30(); M38(0, 0); M38(32, 4); M32(); M38(64, 8); M38(96, 12); M33(); M38(128, 16); M38(160, 20); M34(); M38(192, 24); M38(224, 28)
+	M34(); M42(0, 0); M42(32, 4); M36(); M42(64, 8); M42(96, 12); M37(); M42(128, 16); M42(160, 20); M38(); M42(192, 24); M42(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
-	M39()
+	M43()
 	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R9; JNZ tile
 	VZEROUPPER; RET
 
@@ -977,20 +1005,20 @@ tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 group:
 	MOVQ SI, AX; ADDQ $32, SI
-	M30(); M40(0, 0); M41(32, 4); M32(); M41(64, 8); M41(96, 12); M33(); M41(128, 16); M41(160, 20); M34(); M41(192, 24); M41(224, 28)
+	M34(); M44(0, 0); M45(32, 4); M36(); M45(64, 8); M45(96, 12); M37(); M45(128, 16); M45(160, 20); M38(); M45(192, 24); M45(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
-	M30(); M41(0, 0); M41(32, 4); M32(); M41(64, 8); M41(96, 12); M33(); M41(128, 16); M41(160, 20); M34(); M41(192, 24); M41(224, 28)
+	M34(); M45(0, 0); M45(32, 4); M36(); M45(64, 8); M45(96, 12); M37(); M45(128, 16); M45(160, 20); M38(); M45(192, 24); M45(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 summed:
 	VCVTPH2PS 0(AX), Y0
 	VCVTPH2PS (0+16)(AX), Y1
-	M42()
+	M46()
 	CMPQ AX, R11; JNE later
-	M43()
+	M47()
 	JMP scaled
 later:
-	M44()
+	M48()
 scaled:
 	M7()
 	TESTQ CX, CX; JNZ group
@@ -1008,20 +1036,20 @@ tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 group:
 	MOVQ SI, AX; ADDQ $32, SI
-	M30(); M45(0, 0); M46(32, 4); M32(); M46(64, 8); M46(96, 12); M33(); M46(128, 16); M46(160, 20); M34(); M46(192, 24); M46(224, 28)
+	M34(); M49(0, 0); M50(32, 4); M36(); M50(64, 8); M50(96, 12); M37(); M50(128, 16); M50(160, 20); M38(); M50(192, 24); M50(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
-	M30(); M46(0, 0); M46(32, 4); M32(); M46(64, 8); M46(96, 12); M33(); M46(128, 16); M46(160, 20); M34(); M46(192, 24); M46(224, 28)
+	M34(); M50(0, 0); M50(32, 4); M36(); M50(64, 8); M50(96, 12); M37(); M50(128, 16); M50(160, 20); M38(); M50(192, 24); M50(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 summed:
 	VCVTPH2PS 0(AX), Y0
 	VCVTPH2PS (0+16)(AX), Y1
-	M47()
+	M51()
 	CMPQ AX, R11; JNE later
-	M48()
+	M52()
 	JMP scaled
 later:
-	M49()
+	M53()
 scaled:
 	M11()
 	TESTQ CX, CX; JNZ group
@@ -1039,20 +1067,20 @@ tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 group:
 	MOVQ SI, AX; ADDQ $32, SI
-	M30(); M50(0, 0); M51(32, 4); M32(); M51(64, 8); M51(96, 12); M33(); M51(128, 16); M51(160, 20); M34(); M51(192, 24); M51(224, 28)
+	M34(); M54(0, 0); M55(32, 4); M36(); M55(64, 8); M55(96, 12); M37(); M55(128, 16); M55(160, 20); M38(); M55(192, 24); M55(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
-	M30(); M51(0, 0); M51(32, 4); M32(); M51(64, 8); M51(96, 12); M33(); M51(128, 16); M51(160, 20); M34(); M51(192, 24); M51(224, 28)
+	M34(); M55(0, 0); M55(32, 4); M36(); M55(64, 8); M55(96, 12); M37(); M55(128, 16); M55(160, 20); M38(); M55(192, 24); M55(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 summed:
 	VCVTPH2PS 0(AX), Y0
 	VCVTPH2PS (0+16)(AX), Y1
-	M52()
+	M56()
 	CMPQ AX, R11; JNE later
-	M53()
+	M57()
 	JMP scaled
 later:
-	M54()
+	M58()
 scaled:
 	M15()
 	TESTQ CX, CX; JNZ group
@@ -1070,20 +1098,20 @@ tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 group:
 	MOVQ SI, AX; ADDQ $32, SI
-	M30(); M55(0, 0); M56(32, 4); M32(); M56(64, 8); M56(96, 12); M33(); M56(128, 16); M56(160, 20); M34(); M56(192, 24); M56(224, 28)
+	M34(); M59(0, 0); M60(32, 4); M36(); M60(64, 8); M60(96, 12); M37(); M60(128, 16); M60(160, 20); M38(); M60(192, 24); M60(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
-	M30(); M56(0, 0); M56(32, 4); M32(); M56(64, 8); M56(96, 12); M33(); M56(128, 16); M56(160, 20); M34(); M56(192, 24); M56(224, 28)
+	M34(); M60(0, 0); M60(32, 4); M36(); M60(64, 8); M60(96, 12); M37(); M60(128, 16); M60(160, 20); M38(); M60(192, 24); M60(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 summed:
 	VCVTPH2PS 0(AX), Y0
 	VCVTPH2PS (0+16)(AX), Y1
-	M57()
+	M61()
 	CMPQ AX, R11; JNE later
-	M58()
+	M62()
 	JMP scaled
 later:
-	M59()
+	M63()
 scaled:
 	M19()
 	TESTQ CX, CX; JNZ group
@@ -1101,22 +1129,22 @@ tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 group:
 	MOVQ SI, AX; ADDQ $32, SI
-	M30(); M60(0, 0); M61(32, 4); M32(); M61(64, 8); M61(96, 12); M33(); M61(128, 16); M61(160, 20); M34(); M61(192, 24); M61(224, 28)
+	M64(); M65(0, 0); M66(32, 4); M67(); M66(64, 8); M66(96, 12); M68(); M66(128, 16); M66(160, 20); M69(); M66(192, 24); M66(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
-	M30(); M61(0, 0); M61(32, 4); M32(); M61(64, 8); M61(96, 12); M33(); M61(128, 16); M61(160, 20); M34(); M61(192, 24); M61(224, 28)
+	M64(); M66(0, 0); M66(32, 4); M67(); M66(64, 8); M66(96, 12); M68(); M66(128, 16); M66(160, 20); M69(); M66(192, 24); M66(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 summed:
 	VCVTPH2PS 0(AX), Y0
 	VCVTPH2PS (0+16)(AX), Y1
-	M62()
+	M70()
 	CMPQ AX, R11; JNE later
-	M63()
+	M71()
 	JMP scaled
 later:
-	M64()
+	M72()
 scaled:
-	M23()
+	M27()
 	TESTQ CX, CX; JNZ group
 	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
@@ -1132,22 +1160,22 @@ tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 group:
 	MOVQ SI, AX; ADDQ $32, SI
-	M30(); M65(0, 0); M66(32, 4); M32(); M66(64, 8); M66(96, 12); M33(); M66(128, 16); M66(160, 20); M34(); M66(192, 24); M66(224, 28)
+	M64(); M73(0, 0); M74(32, 4); M67(); M74(64, 8); M74(96, 12); M68(); M74(128, 16); M74(160, 20); M69(); M74(192, 24); M74(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
-	M30(); M66(0, 0); M66(32, 4); M32(); M66(64, 8); M66(96, 12); M33(); M66(128, 16); M66(160, 20); M34(); M66(192, 24); M66(224, 28)
+	M64(); M74(0, 0); M74(32, 4); M67(); M74(64, 8); M74(96, 12); M68(); M74(128, 16); M74(160, 20); M69(); M74(192, 24); M74(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 summed:
 	VCVTPH2PS 0(AX), Y0
 	VCVTPH2PS (0+16)(AX), Y1
-	M67()
+	M75()
 	CMPQ AX, R11; JNE later
-	M68()
+	M76()
 	JMP scaled
 later:
-	M69()
+	M77()
 scaled:
-	M27()
+	M31()
 	TESTQ CX, CX; JNZ group
 	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
@@ -1163,24 +1191,24 @@ tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 group:
 	MOVQ SI, AX; ADDQ $32, SI
-	M70(); M71(0, 0); M72(32, 4); M73(); M72(64, 8); M72(96, 12); M74(); M72(128, 16); M72(160, 20); M75(); M72(192, 24); M72(224, 28)
+	M78(); M79(0, 0); M80(32, 4); M81(); M80(64, 8); M80(96, 12); M82(); M80(128, 16); M80(160, 20); M83(); M80(192, 24); M80(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
-	M70(); M72(0, 0); M72(32, 4); M73(); M72(64, 8); M72(96, 12); M74(); M72(128, 16); M72(160, 20); M75(); M72(192, 24); M72(224, 28)
+	M78(); M80(0, 0); M80(32, 4); M81(); M80(64, 8); M80(96, 12); M82(); M80(128, 16); M80(160, 20); M83(); M80(192, 24); M80(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 summed:
 	VCVTPH2PS 0(AX), Y0
 	VCVTPH2PS (0+16)(AX), Y1
 	VCVTPH2PS 0(AX)(DI*1), Y2
 	VCVTPH2PS (0+16)(AX)(DI*1), Y3
-	M76()
+	M84()
 	CMPQ AX, R11; JNE later
-	M77()
+	M85()
 	JMP scaled
 later:
-	M78()
+	M86()
 scaled:
-	M35()
+	M39()
 	TESTQ CX, CX; JNZ group
 	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R9; JNZ tile
 	VZEROUPPER; RET
@@ -1196,24 +1224,24 @@ tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
 group:
 	MOVQ SI, AX; ADDQ $32, SI
-	M70(); M79(0, 0); M80(32, 4); M73(); M80(64, 8); M80(96, 12); M74(); M80(128, 16); M80(160, 20); M75(); M80(192, 24); M80(224, 28)
+	M78(); M87(0, 0); M88(32, 4); M81(); M88(64, 8); M88(96, 12); M82(); M88(128, 16); M88(160, 20); M83(); M88(192, 24); M88(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
-	M70(); M80(0, 0); M80(32, 4); M73(); M80(64, 8); M80(96, 12); M74(); M80(128, 16); M80(160, 20); M75(); M80(192, 24); M80(224, 28)
+	M78(); M88(0, 0); M88(32, 4); M81(); M88(64, 8); M88(96, 12); M82(); M88(128, 16); M88(160, 20); M83(); M88(192, 24); M88(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 summed:
 	VCVTPH2PS 0(AX), Y0
 	VCVTPH2PS (0+16)(AX), Y1
 	VCVTPH2PS 0(AX)(DI*1), Y2
 	VCVTPH2PS (0+16)(AX)(DI*1), Y3
-	M81()
+	M89()
 	CMPQ AX, R11; JNE later
-	M82()
+	M90()
 	JMP scaled
 later:
-	M83()
+	M91()
 scaled:
-	M39()
+	M43()
 	TESTQ CX, CX; JNZ group
 	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R9; JNZ tile
 	VZEROUPPER; RET
@@ -1227,15 +1255,15 @@ TEXT ·quantValues_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M30(); M40(0, 0); M41(32, 4); M32(); M41(64, 8); M41(96, 12); M33(); M41(128, 16); M41(160, 20); M34(); M41(192, 24); M41(224, 28)
+	M34(); M44(0, 0); M45(32, 4); M36(); M45(64, 8); M45(96, 12); M37(); M45(128, 16); M45(160, 20); M38(); M45(192, 24); M45(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
 unit:
-	M30(); M41(0, 0); M41(32, 4); M32(); M41(64, 8); M41(96, 12); M33(); M41(128, 16); M41(160, 20); M34(); M41(192, 24); M41(224, 28)
+	M34(); M45(0, 0); M45(32, 4); M36(); M45(64, 8); M45(96, 12); M37(); M45(128, 16); M45(160, 20); M38(); M45(192, 24); M45(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 summed:
-	M84()
+	M92()
 	M7()
 	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
@@ -1249,15 +1277,15 @@ TEXT ·quantValues_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M30(); M45(0, 0); M46(32, 4); M32(); M46(64, 8); M46(96, 12); M33(); M46(128, 16); M46(160, 20); M34(); M46(192, 24); M46(224, 28)
+	M34(); M49(0, 0); M50(32, 4); M36(); M50(64, 8); M50(96, 12); M37(); M50(128, 16); M50(160, 20); M38(); M50(192, 24); M50(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
 unit:
-	M30(); M46(0, 0); M46(32, 4); M32(); M46(64, 8); M46(96, 12); M33(); M46(128, 16); M46(160, 20); M34(); M46(192, 24); M46(224, 28)
+	M34(); M50(0, 0); M50(32, 4); M36(); M50(64, 8); M50(96, 12); M37(); M50(128, 16); M50(160, 20); M38(); M50(192, 24); M50(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 summed:
-	M85()
+	M93()
 	M11()
 	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
@@ -1271,15 +1299,15 @@ TEXT ·quantValues_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M30(); M50(0, 0); M51(32, 4); M32(); M51(64, 8); M51(96, 12); M33(); M51(128, 16); M51(160, 20); M34(); M51(192, 24); M51(224, 28)
+	M34(); M54(0, 0); M55(32, 4); M36(); M55(64, 8); M55(96, 12); M37(); M55(128, 16); M55(160, 20); M38(); M55(192, 24); M55(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
 unit:
-	M30(); M51(0, 0); M51(32, 4); M32(); M51(64, 8); M51(96, 12); M33(); M51(128, 16); M51(160, 20); M34(); M51(192, 24); M51(224, 28)
+	M34(); M55(0, 0); M55(32, 4); M36(); M55(64, 8); M55(96, 12); M37(); M55(128, 16); M55(160, 20); M38(); M55(192, 24); M55(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 summed:
-	M86()
+	M94()
 	M15()
 	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
@@ -1293,15 +1321,15 @@ TEXT ·quantValues_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M30(); M55(0, 0); M56(32, 4); M32(); M56(64, 8); M56(96, 12); M33(); M56(128, 16); M56(160, 20); M34(); M56(192, 24); M56(224, 28)
+	M34(); M59(0, 0); M60(32, 4); M36(); M60(64, 8); M60(96, 12); M37(); M60(128, 16); M60(160, 20); M38(); M60(192, 24); M60(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
 unit:
-	M30(); M56(0, 0); M56(32, 4); M32(); M56(64, 8); M56(96, 12); M33(); M56(128, 16); M56(160, 20); M34(); M56(192, 24); M56(224, 28)
+	M34(); M60(0, 0); M60(32, 4); M36(); M60(64, 8); M60(96, 12); M37(); M60(128, 16); M60(160, 20); M38(); M60(192, 24); M60(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 summed:
-	M87()
+	M95()
 	M19()
 	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
@@ -1315,16 +1343,16 @@ TEXT ·quantValues_1x5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M30(); M60(0, 0); M61(32, 4); M32(); M61(64, 8); M61(96, 12); M33(); M61(128, 16); M61(160, 20); M34(); M61(192, 24); M61(224, 28)
+	M64(); M65(0, 0); M66(32, 4); M67(); M66(64, 8); M66(96, 12); M68(); M66(128, 16); M66(160, 20); M69(); M66(192, 24); M66(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
 unit:
-	M30(); M61(0, 0); M61(32, 4); M32(); M61(64, 8); M61(96, 12); M33(); M61(128, 16); M61(160, 20); M34(); M61(192, 24); M61(224, 28)
+	M64(); M66(0, 0); M66(32, 4); M67(); M66(64, 8); M66(96, 12); M68(); M66(128, 16); M66(160, 20); M69(); M66(192, 24); M66(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 summed:
-	M88()
-	M23()
+	M96()
+	M27()
 	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
@@ -1337,16 +1365,16 @@ TEXT ·quantValues_1x6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M30(); M65(0, 0); M66(32, 4); M32(); M66(64, 8); M66(96, 12); M33(); M66(128, 16); M66(160, 20); M34(); M66(192, 24); M66(224, 28)
+	M64(); M73(0, 0); M74(32, 4); M67(); M74(64, 8); M74(96, 12); M68(); M74(128, 16); M74(160, 20); M69(); M74(192, 24); M74(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
 unit:
-	M30(); M66(0, 0); M66(32, 4); M32(); M66(64, 8); M66(96, 12); M33(); M66(128, 16); M66(160, 20); M34(); M66(192, 24); M66(224, 28)
+	M64(); M74(0, 0); M74(32, 4); M67(); M74(64, 8); M74(96, 12); M68(); M74(128, 16); M74(160, 20); M69(); M74(192, 24); M74(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 summed:
-	M89()
-	M27()
+	M97()
+	M31()
 	LEAQ (R11)(DI*1), R11; ADDQ $64, R10; SUBQ $1, R9; JNZ tile
 	VZEROUPPER; RET
 
@@ -1359,16 +1387,16 @@ TEXT ·quantValues_2x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M70(); M71(0, 0); M72(32, 4); M73(); M72(64, 8); M72(96, 12); M74(); M72(128, 16); M72(160, 20); M75(); M72(192, 24); M72(224, 28)
+	M78(); M79(0, 0); M80(32, 4); M81(); M80(64, 8); M80(96, 12); M82(); M80(128, 16); M80(160, 20); M83(); M80(192, 24); M80(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
 unit:
-	M70(); M72(0, 0); M72(32, 4); M73(); M72(64, 8); M72(96, 12); M74(); M72(128, 16); M72(160, 20); M75(); M72(192, 24); M72(224, 28)
+	M78(); M80(0, 0); M80(32, 4); M81(); M80(64, 8); M80(96, 12); M82(); M80(128, 16); M80(160, 20); M83(); M80(192, 24); M80(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 summed:
-	M90()
-	M35()
+	M98()
+	M39()
 	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R9; JNZ tile
 	VZEROUPPER; RET
 
@@ -1381,16 +1409,16 @@ TEXT ·quantValues_2x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ (attentionCall_ahead+24)(BX), R15; SUBQ R12, R15
 tile:
 	MOVQ R11, SI; MOVQ attentionCall_in(BX), DX; MOVQ attentionCall_units(BX), CX
-	M70(); M79(0, 0); M80(32, 4); M73(); M80(64, 8); M80(96, 12); M74(); M80(128, 16); M80(160, 20); M75(); M80(192, 24); M80(224, 28)
+	M78(); M87(0, 0); M88(32, 4); M81(); M88(64, 8); M88(96, 12); M82(); M88(128, 16); M88(160, 20); M83(); M88(192, 24); M88(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JZ summed
 unit:
-	M70(); M80(0, 0); M80(32, 4); M73(); M80(64, 8); M80(96, 12); M74(); M80(128, 16); M80(160, 20); M75(); M80(192, 24); M80(224, 28)
+	M78(); M88(0, 0); M88(32, 4); M81(); M88(64, 8); M88(96, 12); M82(); M88(128, 16); M88(160, 20); M83(); M88(192, 24); M88(224, 28)
 	ADDQ R8, R12; ADDQ $256, SI; ADDQ $32, DX; DECQ CX
 	JNZ unit
 summed:
-	M91()
-	M39()
+	M99()
+	M43()
 	LEAQ (R11)(DI*2), R11; ADDQ $128, R10; SUBQ $2, R9; JNZ tile
 	VZEROUPPER; RET
 

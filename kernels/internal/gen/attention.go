@@ -9,7 +9,11 @@ import (
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
 
-const scratchRowBytes = 4 * layout.ScratchRowFloats
+const (
+	scratchRowBytes = 4 * layout.ScratchRowFloats
+	// More than fewQueries need the first-level cache for their scores, and so prefetch only into the second.
+	fewQueries = 4
+)
 
 // pageOperand is what a product of attention reads from a page. Each is also a field of attentionRoutines in package kernels.
 type pageOperand string
@@ -191,8 +195,12 @@ func (k pageKernel) prefetch(page int) {
 	if page > 0 {
 		base += fmt.Sprintf("(R%d*1)", 12+page)
 	}
+	instruction := "PREFETCHT0"
+	if len(k.sums) > fewQueries {
+		instruction = "PREFETCHT1"
+	}
 	for line := range lines {
-		k.asm("PREFETCHT0 %d%s", line*cacheLineBytes, base)
+		k.asm("%s %d%s", instruction, line*cacheLineBytes, base)
 	}
 }
 
