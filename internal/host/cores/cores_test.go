@@ -30,7 +30,7 @@ func TestHighestEfficiencyClassIsCounted(t *testing.T) {
 	if got := countHighestClass(records); got != 3 {
 		t.Errorf("got %d cores, want 3", got)
 	}
-	for end := range len(records) {
+	for end := range records {
 		if got := countHighestClass(records[:end]); got > end/48 {
 			t.Errorf("%d bytes gave %d cores", end, got)
 		}
