@@ -162,7 +162,7 @@ func (t *Type) Input(dot Dot) Input {
 	switch {
 	case t.SignedQuant && dot == Pairs:
 		in.Dot, in.PieceBytes = Words, 2*PieceCols
-	case t.Zero != 0 && !(t.SignedQuant && dot == SignedQuads):
+	case t.Zero != 0 && (!t.SignedQuant || dot != SignedQuads):
 		in.Starts, in.PieceBytes = PieceCols, PieceCols+4*PieceCols/t.GroupCols
 	}
 	switch {
