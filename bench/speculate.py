@@ -51,10 +51,11 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def await_health(url: str, server: subprocess.Popen[bytes]) -> None:
+def await_model(url: str, server: subprocess.Popen[bytes]) -> None:
     while server.poll() is None:
         try:
-            urllib.request.urlopen(url + "/health").close()
+            for route in ["/health", "/v1/models"]:  # each is open in some server while the model loads
+                urllib.request.urlopen(url + route).close()
             return
         except OSError:
             time.sleep(0.1)
@@ -79,7 +80,7 @@ class Bench:
             server = subprocess.Popen(words, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
             try:
                 url = f"http://127.0.0.1:{port}"
-                await_health(url, server)
+                await_model(url, server)
                 sizes = ["-n", work.tokens, "-c", work.streams, "-r", 1, "--warmup=false"]
                 row = json.loads(run(self.sluice, "bench", "--url", url, "--prompts", jobs, *sizes, "--json").stdout)
             finally:
