@@ -3,6 +3,7 @@ package orchestrator
 import (
 	"cmp"
 	"fmt"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"slices"
 	"strings"
 )
@@ -244,10 +245,11 @@ func (rt *router) whyNoRoute(n needs) string {
 			return fmt.Sprintf("stage %s has no worker%s: start one", stage.Name, unusable)
 		}
 	}
+	list := strings.Join(models, ", ")
 	if !n.fingerprint().isZero() {
-		return "no workers have the model that began this job: " + strings.Join(models, ", ")
+		return "no workers have the model that began this job: " + list
 	}
-	return "the workers' models differ: " + strings.Join(models, ", ")
+	return "the workers' models differ: " + list + protocol.KVTypeHint(list)
 }
 
 // routeJob routes a job to free slots. If there are none, it tries the slots of jobs that this one outranks.

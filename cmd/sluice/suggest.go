@@ -16,7 +16,8 @@ import (
 var peerFlags = map[string]string{
 	"host": "listen", "port": "listen", "api-key": "token", "ctx-size": "context", "max-model-len": "context",
 	"parallel": "max-batch", "max-num-seqs": "max-batch", "ubatch-size": "prefill-chunk", "n-predict": "max-tokens",
-	"temp": "temperature",
+	"temp": "temperature", "cache-type-k": "kv-type", "cache-type-v": "kv-type", "kv-cache-dtype": "kv-type",
+	"spec-type": "speculate", "draft-max": "speculate", "speculative-config": "speculate",
 }
 
 // nearestFlag returns the one of the known flags that a user probably meant.

@@ -65,7 +65,7 @@ func TestWorkersPairOnlyWithTheirOwnKVType(t *testing.T) {
 			}
 			eventually(t, "the health names the KV type as the fault", func() bool {
 				health := hub.Orchestrator.Health()
-				return !health.Serving && strings.Contains(fmt.Sprint(health), "+kv=q8_0)")
+				return !health.Serving && strings.Contains(fmt.Sprint(health), "another --kv-type")
 			})
 			work(c.missing)
 			eventually(t, "a job would run", func() bool { return hub.Orchestrator.Health().Serving })

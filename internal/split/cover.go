@@ -23,7 +23,8 @@ func mismatch(p, other *protocol.PartStatus) string {
 	case other.Fault != "":
 		return "has failed: " + wire.Clip(other.Fault, maxFaultBytes)
 	case other.Fingerprint != p.Fingerprint || other.Layers != p.Layers:
-		return fmt.Sprintf("has another model, %s, not %s", modelOf(other), modelOf(p))
+		models := fmt.Sprintf("%s, not %s", modelOf(other), modelOf(p))
+		return "has another model, " + models + protocol.KVTypeHint(models)
 	case other.Release != p.Release:
 		return fmt.Sprintf("runs release %q, not %q", wire.Clip(other.Release, 64), p.Release)
 	}

@@ -130,6 +130,17 @@ func TestABadCopyIsNamedAndTheOtherIsRead(t *testing.T) {
 	}
 }
 
+func TestOneFileIsOneDrive(t *testing.T) {
+	f := newFixture(t, 1).oneLayer()
+	opts, first, _ := f.twoCopies(t)
+	opts.PackCopies = []string{first}
+	var log bytes.Buffer
+	f.openLogging(t, 2*f.slot, opts, &log)
+	if !strings.Contains(log.String(), "the same file") || strings.Contains(log.String(), first+" and ") {
+		t.Errorf("the log has %s", &log)
+	}
+}
+
 func TestAReadFailsOnlyWithEveryCopy(t *testing.T) {
 	f := newFixture(t, 1).oneLayer()
 	opts, first, second := f.twoCopies(t)

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine/experts/profile"
@@ -53,6 +55,8 @@ func (c *Cache) findSources() (packs []*store.Source, err error) {
 	for _, path := range remove(paths, "") {
 		pack, err := model.OpenPack(path, c.files.Model.Fingerprint)
 		switch {
+		case err == nil && slices.ContainsFunc(packs, func(earlier *store.Source) bool { return isSameFile(earlier.Path, path) }):
+			c.log.Warn("ignoring a copy of the pack: it is the same file as another", "path", path)
 		case err == nil:
 			if pack.IsUncheckedPack {
 				c.log.Info("the pack has no checksums: run 'sluice experts pack' again to add them", "path", path)
@@ -62,13 +66,19 @@ func (c *Cache) findSources() (packs []*store.Source, err error) {
 				return packs, nil
 			}
 		case !errors.Is(err, fs.ErrNotExist):
-			c.log.Warn("ignoring the pack: run 'sluice experts pack' again", "path", path, "reason", err)
+			c.log.Warn("ignoring the pack: run 'sluice experts pack' again, and copy its file anew if this is a copy", "path", path, "reason", err)
 		case c.opts.Pack != Auto:
-			return nil, fmt.Errorf("the pack %s does not exist: make it with 'sluice experts pack'", path)
+			return nil, fmt.Errorf("the pack %s does not exist: make it with 'sluice experts pack', and give each copy a --pack of its own", path)
 		}
 	}
 	if len(packs) == 0 {
 		return []*store.Source{store.ModelSource(c.model, c.layout)}, nil
 	}
 	return packs, nil
+}
+
+func isSameFile(one, other string) bool {
+	a, errA := os.Stat(one)
+	b, errB := os.Stat(other)
+	return errA == nil && errB == nil && os.SameFile(a, b)
 }

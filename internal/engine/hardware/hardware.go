@@ -51,7 +51,7 @@ func Open(
 	if err := h.plan(isa); err != nil {
 		return nil, errors.Join(err, h.Close())
 	}
-	attrs := []any{"layers", m.Range.String(), "threads", settings.Threads, "isa", h.cpuISA}
+	attrs := []any{"layers", m.Range.String(), "threads", settings.Threads, "isa", h.cpuISA, "kv_type", m.KVType.String()}
 	log.Info("engine", append(attrs, h.Budget.LogAttrs()...)...)
 	if reason := h.Budget.NoHeadReason; reason != "" {
 		log.Info("the model's prediction head is not loaded, so drafts come only from the text and grammars", "because", reason)

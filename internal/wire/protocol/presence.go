@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/wire"
@@ -102,4 +103,12 @@ type StageState struct {
 	// Waiting has the attempts that have waited for another stage since the last announcement.
 	// An attempt that no stage is working on has lost a message.
 	Waiting []string `json:"waiting,omitempty"`
+}
+
+// KVTypeHint returns advice to append to a text that lists fingerprints which differ. It is empty unless one names a KV type.
+func KVTypeHint(text string) string {
+	if strings.Contains(text, "+kv=") {
+		return "; the same weights with another --kv-type count as another model"
+	}
+	return ""
 }

@@ -22,6 +22,7 @@ type Fit struct {
 	MemoryBytes      int64   `json:"memory_bytes,omitempty"`
 	MemorySource     string  `json:"memory_from,omitempty"`
 	Context          int     `json:"context,omitempty"`
+	KVType           string  `json:"kv_type,omitempty"`
 	CacheBytes       int64   `json:"expert_cache_bytes,omitempty"`
 	CacheShare       float64 `json:"expert_cache_share,omitempty"`
 	UsesHead         bool    `json:"uses_prediction_head,omitempty"`
@@ -62,7 +63,7 @@ func fit(file *gguf.File, config engine.Config) Fit {
 		return Fit{Supported: true, Reason: err.Error(), Layers: layers, LeastMemoryBytes: leastBytes}
 	}
 	f := Fit{
-		Supported: true, Runs: true, Layers: layers, LeastMemoryBytes: leastBytes,
+		Supported: true, Runs: true, KVType: config.KVType.String(), Layers: layers, LeastMemoryBytes: leastBytes,
 		MemoryBytes: budget.TotalBytes, MemorySource: budget.Source, Context: budget.Context,
 		UsesHead: budget.HasHead, NoHeadReason: budget.NoHeadReason,
 		GPU: budget.GPU.Name, VRAMBytes: budget.GPU.TotalBytes,
@@ -97,6 +98,7 @@ func (f Fit) addRows(add func(label string, value any)) {
 	if f.Runs {
 		add("memory budget", fmt.Sprintf("%s (from %s)", memory.FormatSize(f.MemoryBytes), f.MemorySource))
 		add("context here", f.Context)
+		add("KV type", f.KVType)
 	}
 	if f.UsesHead {
 		add("prediction head here", "used")
