@@ -145,6 +145,11 @@ func TestARequestTakesNoMoreThanItClaims(t *testing.T) {
 				}
 			})
 			heldBytes, claimedBytes := heap.SettledBytes()-base, claim.Bytes()
+			// The job counts as waiting a moment before its handler has let go of what it parsed.
+			for tries := 0; heldBytes > claimedBytes+slackBytes && tries < 20; tries++ {
+				time.Sleep(10 * time.Millisecond)
+				heldBytes, claimedBytes = heap.SettledBytes()-base, claim.Bytes()
+			}
 			mostBytes := parseBytes
 			if o.WaitingJobs() > 0 {
 				mostBytes = max(parseBytes, parseBytes/2+claimedBytes) // as admit has it
