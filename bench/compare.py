@@ -120,7 +120,6 @@ class Peer:
     threads: int
     is_ik: bool
     repack: bool = False  # ik_llama.cpp's -rtr
-    bench_flags: tuple[str, ...] = ()  # for llama-bench
 
     def in_memory(self, model: Path, work: Work, _turn: int) -> float:
         common: list[object] = ["-m", model, "-t", self.threads]
@@ -135,8 +134,7 @@ class Peer:
             sizes = ["-p", 0, "-n", 0, "-gp", f"{work.prompt},{work.answer}"]
         else:
             sizes = ["-p", 0, "-n", work.answer, "-d", work.prompt]
-        settings = [*self.bench_flags, *(["-rtr", 1] if self.repack else [])]
-        out = run(self.folder / "llama-bench", *common, *sizes, *settings, "-r", 1, "-o", "json")
+        out = run(self.folder / "llama-bench", *common, *sizes, *(["-rtr", 1] if self.repack else []), "-r", 1, "-o", "json")
         return float(re.findall(r'"avg_ts": ([\d.]+)', out.stdout)[-1])
 
     def perplexity(self, model: Path, text: Text) -> float:
@@ -200,7 +198,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--window", type=int, default=512, help="tokens that are scored together")
     parser.add_argument("--windows", type=int, default=8, help="to score")
     parser.add_argument("--flags", default="", help="more flags for Sluice, as in --flags='--isa avx2'")
-    parser.add_argument("--ik-flags", default="", help="more flags for ik_llama.cpp's llama-bench, as in --ik-flags='-thp 1'")
     parser.add_argument("--kv-q8", action="store_true", help="also run Sluice with --kv-type q8_0")
     parser.add_argument("--read-speed", type=absolute, help="a build of bench/readspeed, to run in each round of decode")
     parser.add_argument("--pack", type=absolute, help="also run Sluice with this pack of the one model")
@@ -221,7 +218,7 @@ def main() -> None:
         engines["llama.cpp"] = Peer(args.llama, args.threads, is_ik=False)
     if args.ik:
         for rtr in [0] if args.cap or args.perplexity else args.rtr:  # repacking needs the whole model in memory
-            engines[f"ik_llama.cpp -rtr {rtr}"] = Peer(args.ik, args.threads, True, bool(rtr), tuple(shlex.split(args.ik_flags)))
+            engines[f"ik_llama.cpp -rtr {rtr}"] = Peer(args.ik, args.threads, is_ik=True, repack=bool(rtr))
 
     tokens = args.tokens or (96 if args.cap else 128)
     for model in args.models:

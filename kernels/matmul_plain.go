@@ -16,11 +16,7 @@ func (f *Format) plainInput() layout.Input { return f.t.Input(layout.Quads) }
 func preparePlain(f *Format, dst []byte, x []float32) {
 	in := f.plainInput()
 	for ; len(x) > 0; x, dst = x[f.t.BlockCols:], dst[in.Bytes:] {
-		largest := math.Float32bits(layout.LeastMagnitude)
-		for _, v := range x[:f.t.BlockCols] {
-			largest = max(largest, math.Float32bits(v)&math.MaxInt32)
-		}
-		magnitude := math.Float32frombits(largest)
+		magnitude := largestSize(x[:f.t.BlockCols], layout.LeastMagnitude)
 		putFloat(dst[in.Scale:], magnitude*(1.0/127))
 		for col, v := range x[:f.t.BlockCols] {
 			dst[in.Piece(col)+col%layout.PieceCols] = byte(int8(math.RoundToEven(float64(v * (127 / magnitude)))))

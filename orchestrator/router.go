@@ -3,9 +3,10 @@ package orchestrator
 import (
 	"cmp"
 	"fmt"
-	"github.com/sluice/sluice/internal/wire/protocol"
 	"slices"
 	"strings"
+
+	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
 // router picks the workers for a job. It only reads the members, and sends nothing.

@@ -213,7 +213,7 @@ func newEngine(ctx context.Context, file *gguf.File, config Config) (*Engine, er
 	e.info = Info{Range: m.Range, Layers: m.Layers, Vocab: m.Vocab, Threads: settings.Threads, ISA: h.ISA, Budget: h.Budget}
 	e.pager = paging.New(&e.mu, m, settings.KV, h, log)
 	e.queue = rank.NewQueue(e.pager, log)
-	e.speculation.planner.Replays = m.IsRecurrent()
+	e.speculation.planner.Replays = m.IsRecurrent
 	e.setParts(nil)
 	e.setUpBackground()
 	e.prefill.pass, err = m.NewPass(h.Budget.PrefillRows)

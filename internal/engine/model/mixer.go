@@ -96,13 +96,11 @@ func (m *Model) PageBounds() []int {
 // StateBytes is the size of a sequence's state, which recurrent layers and sliding windows keep. It may be zero.
 func (m *Model) StateBytes() int { return m.end.state }
 
-// IsRecurrent reports whether a state keeps a trace of every row that it has seen, in any layer of the whole model. Attention's
-// ring buffers do not: a later row at the same position replaces the earlier one.
-func (m *Model) IsRecurrent() bool {
-	return slices.ContainsFunc(m.layers, func(l *layer) bool {
-		_, isAttention := l.mixer.(*attention)
-		return l.mixer != nil && !isAttention && l.mixer.stateBytes() > 0
-	})
+// isRecurrent reports whether the layer's state keeps a trace of every row that it has seen. Attention's ring buffers do not: a
+// later row at the same position replaces the earlier one.
+func (l *layer) isRecurrent() bool {
+	_, isAttention := l.mixer.(*attention)
+	return l.mixer != nil && !isAttention && l.mixer.stateBytes() > 0
 }
 
 // CopyPositions gives dst the first positions of src, which may be the same page, and zeros after them.

@@ -9,6 +9,7 @@ package model
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/device"
@@ -23,6 +24,8 @@ type Model struct {
 	Config
 	// Range is the layers that this model computes: all, unless Select says otherwise.
 	Range Range
+	// IsRecurrent says that some layer of the whole model has a state that cannot forget a row.
+	IsRecurrent bool
 	// KVType is KVF16, unless UseKVType says otherwise.
 	KVType kernels.KVType
 	// ExpertShape says where the routed experts lie. They are read through an experts.Cache.
@@ -88,7 +91,7 @@ func describeAs(file *gguf.File, families map[string]family) (*Model, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot run %s: %w", file.Path, err)
 	}
-	m.Range = Range{0, m.Layers}
+	m.Range, m.IsRecurrent = Range{0, m.Layers}, slices.ContainsFunc(m.layers, (*layer).isRecurrent)
 	m.placeMixers()
 	return m, nil
 }

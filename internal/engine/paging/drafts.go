@@ -14,10 +14,12 @@ import (
 // A recurrent state cannot forget a row. So the step saves the state from before the drafts in a spare one. If any is rejected, the
 // table goes back to that state, and the next step replays the accepted ones.
 
+func (t *Table) lacksSpareState() bool { return t.pager.model.IsRecurrent && t.spare == nil }
+
 // DraftRoom returns how many drafts may follow the table's tokens. They take no page of their own.
 func (t *Table) DraftRoom() int {
 	// A spare state is taken only where as much again is left for others.
-	if t.pager.model.IsRecurrent() && t.spare == nil && (t.pager.IsShort || t.pager.Available() < 2*t.pager.Pool.StatePages) {
+	if t.lacksSpareState() && (t.pager.IsShort || t.pager.Available() < 2*t.pager.Pool.StatePages) {
 		return 0
 	}
 	return max(0, t.Positions()-len(t.tokens))
@@ -28,7 +30,7 @@ func (t *Table) PrepareDrafts() bool {
 	if t.DraftRoom() == 0 {
 		return false
 	}
-	if t.pager.model.IsRecurrent() && t.spare == nil {
+	if t.lacksSpareState() {
 		spare, err := t.pager.NewState()
 		if err != nil {
 			t.pager.log.Debug("there is no state for drafts", "error", err)
