@@ -27,6 +27,7 @@ func main() {
 	model := synth.Model{Type: gguf.Q8_0}
 	like := flag.String("like", "", "take shapes and types from this `model`: "+strings.Join(synth.Originals(), ", "))
 	layers := flag.Int("layers", 0, "layers (default: 32, or all of the -like model)")
+	mix := flag.String("mix", "", "the -like model's weight `types`: "+strings.Join(synth.Mixes(), ", ")+" (default: its usual ones)")
 	hasHead := flag.Bool("head", false, "add the -like model's prediction head")
 	flag.IntVar(&model.Hidden, "hidden", 2048, "hidden size")
 	flag.IntVar(&model.FeedForward, "feed-forward", 768, "inner size of an expert")
@@ -50,15 +51,15 @@ func main() {
 	model.Layers = cmp.Or(*layers, 32)
 	write := model.Write
 	if *like != "" {
-		write = synth.Replica{Of: *like, Layers: *layers, Seed: model.Seed, HasHead: *hasHead}.Write
+		write = synth.Replica{Of: *like, Mix: *mix, Layers: *layers, Seed: model.Seed, HasHead: *hasHead}.Write
 		flag.Visit(func(f *flag.Flag) {
-			if !slices.Contains([]string{"like", "layers", "seed", "head"}, f.Name) {
+			if !slices.Contains([]string{"like", "mix", "layers", "seed", "head"}, f.Name) {
 				fmt.Fprintf(os.Stderr, "genmodel: -%s does not go with -like\n", f.Name)
 				os.Exit(2)
 			}
 		})
-	} else if *hasHead {
-		fmt.Fprintln(os.Stderr, "genmodel: -head needs -like")
+	} else if *hasHead || *mix != "" {
+		fmt.Fprintln(os.Stderr, "genmodel: -head and -mix need -like")
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

@@ -43,8 +43,8 @@ func TestReplicasHaveThePublishedTensors(t *testing.T) {
 
 func TestImpossibleReplicasAreRefused(t *testing.T) {
 	for want, r := range map[string]Replica{
-		"use one of gemma": {Of: "bert"}, "from 1 to 24": {Of: "GPT-OSS-20B", Layers: 25},
-		"has no prediction head": {Of: "gpt-oss-20b", HasHead: true},
+		"use one of deepseek": {Of: "bert"}, "from 1 to 24": {Of: "GPT-OSS-20B", Layers: 25},
+		"has no prediction head": {Of: "gpt-oss-20b", HasHead: true}, "use one of MXFP4_MOE": {Of: "gpt-oss-20b", Mix: "Q9"},
 	} {
 		if _, err := r.blueprint(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
