@@ -38,14 +38,14 @@ type Config struct {
 	feedForwardNormName                       string
 }
 
-func readConfig(metadata gguf.Metadata, families map[string]family) (Config, error) {
-	architecture, _ := metadata.Text("general.architecture")
+func readConfig(header gguf.Header, families map[string]family) (Config, error) {
+	architecture, _ := header.Metadata.Text("general.architecture")
 	readLayer, ok := families[architecture]
 	if !ok {
 		return Config{}, fmt.Errorf("architecture %q is not supported; choose one of %s",
 			architecture, strings.Join(slices.Sorted(maps.Keys(families)), ", "))
 	}
-	s := &settings{metadata: metadata, prefix: architecture + "."}
+	s := &settings{metadata: header.Metadata, tensors: header.Tensors, prefix: architecture + "."}
 	refuseMissingFeatures(s)
 	s.blocks = s.count("block_count", required, maxLayers)
 	s.Config = Config{
@@ -82,7 +82,11 @@ func refuseMissingFeatures(s *settings) {
 			s.fail("setting %s is not supported", s.prefix+key)
 		}
 	}
-	if isCausal, ok := s.metadata.Bool(s.prefix + "attention.causal"); ok && !isCausal {
+	// Such a file's matrices expect rotated inputs, and look like any others.
+	if _, ok := s.metadata["prism.hadamard.version"]; ok {
+		s.fail("setting prism.hadamard.version is not supported")
+	}
+	if !s.flag("attention.causal", true) {
 		s.fail("setting %sattention.causal is not supported unless it is true", s.prefix)
 	}
 }

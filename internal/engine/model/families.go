@@ -40,8 +40,10 @@ func families() map[string]family {
 			a.rotatesHalves, a.qkNorm = true, normAllHeads
 			return a, readRouted(s, readSoftmax(s, overAll))
 		},
-		"gpt-oss": gptOSS,
-		"gemma4":  gemma4,
+		"gpt-oss":    gptOSS,
+		"gemma4":     gemma4,
+		"glm4moe":    glm4MoE,
+		"minimax-m2": miniMaxM2,
 	}
 }
 
@@ -76,6 +78,18 @@ func qwen35Mixer(s *settings) mixerSpec {
 func qwenExperts(s *settings, usual softmaxRule) routedSpec {
 	r := readRouted(s, readSoftmax(s, usual))
 	r.sharedSize = s.count("expert_shared_feed_forward_length", s.optional("feed_forward_length", maxWidth), maxWidth)
+	r.hasSharedGate = true
+	return r
+}
+
+// readDenseThenRouted is DeepSeek's feed-forward half. The first layers are dense, and the others have experts, with shared ones
+// that a file keeps as one wide network.
+func readDenseThenRouted(s *settings, usual scoring) feedForwardSpec {
+	if s.layer < s.optional("leading_dense_block_count", maxLayers) {
+		return readDense(s)
+	}
+	r := readRouted(s, readScoredRule(s, usual))
+	r.sharedSize = r.size * s.optional("expert_shared_count", maxWidth/r.size)
 	return r
 }
 

@@ -55,6 +55,23 @@ func each[T any](change func(T)) func(*Model) {
 	}
 }
 
+// feature is a part of a family's arithmetic.
+type feature struct {
+	family, name string
+	switchOff    func(*Model)
+}
+
+// checkFeatures shows that the comparison with transformers would notice the lack of each.
+func checkFeatures(t *testing.T, features []feature) {
+	for _, f := range features {
+		t.Run(f.family+" without its "+f.name, func(t *testing.T) {
+			if got := logitError(t, f.family, f.switchOff); !(got > 2*tolerance) {
+				t.Errorf("the error is only %.4f", got)
+			}
+		})
+	}
+}
+
 func TestEveryFeatureMovesTheLogits(t *testing.T) {
 	longerWindow := func(m *Model) { m.layers[0].mixer.(*attention).window++ }
 	noDivisors := func(m *Model) { m.rotations[len(m.rotations)-1].slowdown = nil }
@@ -63,14 +80,11 @@ func TestEveryFeatureMovesTheLogits(t *testing.T) {
 	inSecond := func(change func(*deltaNet)) func(*Model) {
 		return func(m *Model) { change(m.layers[1].mixer.(*deltaNet)) }
 	}
-	for _, c := range []struct {
-		family, feature string
-		switchOff       func(*Model)
-	}{
+	checkFeatures(t, []feature{
 		{"qwen2", "query bias", each(func(a *attention) { a.query.bias = nil })},
 		{"qwen2", "key bias", each(func(a *attention) { a.key.bias = nil })},
 		{"qwen2", "value bias", each(func(a *attention) { a.value.bias = nil })},
-		{"qwen2_moe", "shared expert", each(func(r *routed) { r.sharedGate = nil })},
+		{"qwen2_moe", "shared expert's gate", each(func(r *routed) { r.sharedGate = nil })},
 		{"qwen2_moe", "softmax over all", softmax(overChosen)},
 		{"qwen3", "norm of each head", noQKNorm},
 		{"qwen3_yarn", "rounding", func(m *Model) { m.rotations[0].yarn.roundsOutward = false }},
@@ -93,7 +107,7 @@ func TestEveryFeatureMovesTheLogits(t *testing.T) {
 		{"qwen3_5_moe", "partial rotation", func(m *Model) { m.rotations[0].dims = m.rotations[0].headDim }},
 		{"qwen3_5_moe", "attention gate", each(func(a *attention) { a.gate = nil })},
 		{"qwen3_5_moe", "norm of each head", noQKNorm},
-		{"qwen3_5_moe", "shared expert", each(func(r *routed) { r.sharedGate = nil })},
+		{"qwen3_5_moe", "shared expert's gate", each(func(r *routed) { r.sharedGate = nil })},
 		{"qwen3_5_moe", "order of taps", inSecond(func(n *deltaNet) { n.convolution.arrange = nil })},
 		{"qwen3_5_moe", "decay", inSecond(func(n *deltaNet) { n.decayScale.scale = 0 })},
 		{"qwen3_5_moe", "decay's bias", inSecond(func(n *deltaNet) { n.decayBias.scale = 0 })},
@@ -125,11 +139,5 @@ func TestEveryFeatureMovesTheLogits(t *testing.T) {
 		{"gemma4_moe", "feed-forward output norm", each(func(d *dense) { d.outputNorm = nil })},
 		{"gemma4_moe", "layer scale", each(func(d *dense) { d.outputScale = nil })},
 		{"gemma4_moe", "softcap", func(m *Model) { m.logitLimit = 0 }},
-	} {
-		t.Run(c.family+" without its "+c.feature, func(t *testing.T) {
-			if got := logitError(t, c.family, c.switchOff); !(got > 2*tolerance) {
-				t.Errorf("the error is only %.4f", got)
-			}
-		})
-	}
+	})
 }

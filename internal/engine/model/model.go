@@ -83,7 +83,7 @@ func describeAs(file *gguf.File, families map[string]family) (*Model, error) {
 	m := &Model{}
 	header, err := fromOllama(gguf.Header{Metadata: file.Metadata, Tensors: file.Tensors})
 	if err == nil {
-		m.Config, err = readConfig(header.Metadata, families)
+		m.Config, err = readConfig(header, families)
 	}
 	if err == nil {
 		err = m.bind(file, header.Tensors)

@@ -26,11 +26,23 @@ func edit(name string, change func(*gguf.Tensor)) func(*gguf.File) {
 
 func hide(t *gguf.Tensor) { t.Name = "hidden" }
 
-func TestDescribeRefusesByName(t *testing.T) {
-	family := func(name string) string {
-		path, _, _ := testmodel.Family(t, name)
-		return path
+func familyPath(t *testing.T, family string) string {
+	path, _, _ := testmodel.Family(t, family)
+	return path
+}
+
+func checkRefusals(t *testing.T, path string, cases spoils) {
+	t.Helper()
+	for want, spoil := range cases {
+		file, _ := describe(t, path)
+		spoil(file)
+		if _, err := Describe(file); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
 	}
+}
+
+func TestDescribeRefusesByName(t *testing.T) {
 	for path, cases := range map[string]spoils{
 		testmodel.GGUF(t, "moe", "q8_0"): {
 			`architecture "mamba" is not supported`:    set("general.architecture", "mamba"),
@@ -48,10 +60,10 @@ func TestDescribeRefusesByName(t *testing.T) {
 			"blk.1.attn_k.weight has shape":            edit("blk.1.attn_k.weight", func(t *gguf.Tensor) { t.Shape[1]++ }),
 			"has weight type IQ2_XXS":                  edit("blk.0.ffn_up_exps.weight", func(t *gguf.Tensor) { t.Type = 16 }),
 		},
-		family("qwen3_5"): {
+		familyPath(t, "qwen3_5"): {
 			"qwen35.feed_forward_length must be": set("qwen35.feed_forward_length", uint32(0)),
 		},
-		family("qwen3_5_moe"): {
+		familyPath(t, "qwen3_5_moe"): {
 			"ssm.conv_kernel is not supported":      set("qwen35moe.ssm.conv_kernel", uint32(3)),
 			"ssm.inner_size is not supported":       set("qwen35moe.ssm.inner_size", uint32(256)),
 			"cannot share 3 key heads":              set("qwen35moe.ssm.group_count", uint32(3)),
@@ -60,7 +72,7 @@ func TestDescribeRefusesByName(t *testing.T) {
 			`tensor "blk.3.nextn.`:                  set("qwen35moe.nextn_predict_layers", uint32(0)),
 			"blk.1.ssm_a is missing":                edit("blk.1.ssm_a", hide),
 		},
-		family("gemma4_moe"): {
+		familyPath(t, "gemma4_moe"): {
 			"embedding_length_per_layer_input is not supported": set("gemma4.embedding_length_per_layer_input", uint32(256)),
 			"shared_kv_layers is not supported":                 set("gemma4.attention.shared_kv_layers", uint32(1)),
 			"attention.causal is not supported":                 set("gemma4.attention.causal", false),
@@ -74,13 +86,7 @@ func TestDescribeRefusesByName(t *testing.T) {
 			}),
 		},
 	} {
-		for want, spoil := range cases {
-			file, _ := describe(t, path)
-			spoil(file)
-			if _, err := Describe(file); err == nil || !strings.Contains(err.Error(), want) {
-				t.Errorf("got %v, want %q", err, want)
-			}
-		}
+		checkRefusals(t, path, cases)
 	}
 }
 

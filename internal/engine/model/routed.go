@@ -1,7 +1,6 @@
 package model
 
 import (
-	"math"
 	"slices"
 	"time"
 
@@ -12,11 +11,12 @@ import (
 
 // routedSpec is the settings of a mixture of experts. All such layers of a model have Config.Experts of them.
 type routedSpec struct {
-	size       int // of an expert
-	sharedSize int // of one more that every token uses, behind a gate; 0 is none
-	rule       routingRule
-	hasBiases  bool    // on the router and the experts
-	gateLimit  float32 // see device.Activation
+	size          int  // of an expert
+	sharedSize    int  // of one more that every token uses; 0 is none
+	hasSharedGate bool // which scales the shared expert's output
+	rule          routingRule
+	hasBiases     bool    // on the router and the experts
+	gateLimit     float32 // see device.Activation
 }
 
 func readRouted(s *settings, rule routingRule) routedSpec {
@@ -47,6 +47,8 @@ func (s routedSpec) bind(b *binder) feedForward {
 	r := b.routed(s, b.vector(b.feedForwardNormName+".weight", b.Hidden))
 	if s.sharedSize > 0 {
 		r.shared = b.mlp("_shexp", s.sharedSize)
+	}
+	if s.hasSharedGate {
 		r.sharedGate = b.matrix("ffn_gate_inp_shexp", 1, b.Hidden, false)
 		b.scratch(&r.sharedLogits, "shared expert logits", 1, 1)
 	}
@@ -105,7 +107,7 @@ func (m *Model) ExpertBiasBytes() (total int64) {
 
 func (r *routed) forward(p *Pass) (time.Duration, error) {
 	return r.addExperts(p, p.x, 1, func() {
-		if r.sharedGate != nil {
+		if r.sharedSize > 0 {
 			r.addShared(p)
 		}
 	})
@@ -150,8 +152,11 @@ func (r *routed) addShared(p *Pass) {
 	m := p.model
 	m.factors = m.factors[:0]
 	for row := range p.rows {
-		gate := m.device.Read(r.sharedLogits, row)[0]
-		m.factors = append(m.factors, float32(1/(1+math.Exp(-float64(gate)))))
+		factor := float32(1)
+		if r.sharedGate != nil {
+			factor = float32(sigmoid(float64(m.device.Read(r.sharedLogits, row)[0])))
+		}
+		m.factors = append(m.factors, factor)
 	}
 	r.shared.compute(p, m.projected, m.normed)
 	m.device.AddWeighted(p.x, m.projected, 1, m.factors, 1)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 )
@@ -15,6 +16,7 @@ const required = 0
 type settings struct {
 	Config
 	metadata gguf.Metadata
+	tensors  []gguf.Tensor
 	prefix   string
 	blocks   int // the length of a list with an entry for each layer
 	layer    int // that is being read
@@ -36,6 +38,11 @@ func (s *firstError) fail(format string, args ...any) {
 func (s *settings) has(key string) bool {
 	_, ok := s.metadata[s.prefix+key]
 	return ok
+}
+
+// hasTensor is for a feature that no setting names.
+func (s *settings) hasTensor(name string) bool {
+	return slices.ContainsFunc(s.tensors, func(t gguf.Tensor) bool { return t.Name == name })
 }
 
 // ropeScaling takes a factor that has no type as llama.cpp does.
@@ -87,6 +94,17 @@ func (s *settings) layerCount(key string, fallback, most int) int {
 		return 1
 	}
 	return values[s.layer]
+}
+
+func (s *settings) flag(key string, fallback bool) bool {
+	if !s.has(key) {
+		return fallback
+	}
+	value, ok := s.metadata.Bool(s.prefix + key)
+	if !ok {
+		s.fail("setting %s must be true or false", s.prefix+key)
+	}
+	return value
 }
 
 // layerFlag returns the layer's entry in a list of booleans.

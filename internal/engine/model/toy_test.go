@@ -136,8 +136,6 @@ func (r sigmoidRule) route(chosen []int32, weights, logits []float32, absent []b
 	}
 }
 
-func sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
-
 const toyHidden, toySize, toyDenseSize, toyExperts, toyTopK, toyVocab, toyEpsilon = 32, 32, 160, 5, 2, 256, 1e-5
 
 // toyFile is a model of toyFamily with random weights.

@@ -7,12 +7,14 @@ import (
 	"testing"
 )
 
-// Families lists the tiny models of the further families, by transformers' names. testdata/families.py
+// Families lists the tiny models of the further families, by their files' names. testdata/families.py
 // made them. They share the tokenizer of "moe". Family also has "qwen3_yarn", which differs only in its angles.
 func Families() []string {
 	return []string{
 		"qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "olmoe", "mixtral", "gpt_oss",
 		"llama3", "qwen3_5", "qwen3_5_moe", "gemma4", "gemma4_moe",
+		"glm4moe",
+		"minimax-m2",
 	}
 }
 

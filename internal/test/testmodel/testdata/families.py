@@ -2,8 +2,12 @@
 makes of it, and transformers' logits for the last positions of a prompt.
 
     python families.py PATH/TO/llama.cpp [FAMILY ...]
+
+A file family_NAME.py adds the models of its CONFIGS, of which only the GGUF files are kept. It may define adjust(name, model)
+and patch_converter(), which run after this file's own.
 """
 
+import importlib
 import shutil
 import sys
 from pathlib import Path
@@ -116,6 +120,9 @@ FAMILIES: dict[str, dict[str, Any]] = {
     },
 }
 GGUF_ONLY = ("qwen3_yarn", "gpt_oss", "qwen3_5", "qwen3_5_moe", "gemma4", "gemma4_moe")
+MODULES = [importlib.import_module(path.stem) for path in sorted(HERE.glob("family_*.py"))]
+MODULE_OF = {name: module for module in MODULES for name in module.CONFIGS}
+FAMILIES |= {name: module.CONFIGS[name] for name, module in MODULE_OF.items()}
 
 
 def adjust(name: str, model: Any) -> None:
@@ -133,6 +140,10 @@ def adjust(name: str, model: Any) -> None:
             weight /= 2  # nothing else scales the scores
         if "layer_scalar" in part:
             weight.uniform_(0.4, 0.8)
+        if "e_score_correction_bias" in part:
+            weight /= 4  # or every token would choose the same experts
+    if hasattr(MODULE_OF.get(name), "adjust"):
+        MODULE_OF[name].adjust(name, model)
 
 
 def add_draft_layer(folder: Path) -> None:
@@ -153,7 +164,9 @@ def convert(folder: Path, *flags: str) -> None:
     from conversion.gemma import Gemma4Model
 
     TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
-    Gemma4Model.set_vocab = TextModel._set_vocab_gpt2
+    Gemma4Model.set_vocab = TextModel._set_vocab_glm = TextModel._set_vocab_gpt2
+    if hasattr(MODULE_OF.get(folder.name), "patch_converter"):
+        MODULE_OF[folder.name].patch_converter()
     sys.argv = ["convert", str(folder), "--outtype", "bf16", "--outfile", f"{folder}.gguf", *flags]
     convert_hf_to_gguf.main()
 
@@ -180,7 +193,7 @@ def main() -> None:
         if name == "qwen3_5_moe":
             add_draft_layer(folder)
         convert(folder, *["--no-mtp"] if name == "qwen3_5" else [])
-        if name in GGUF_ONLY:
+        if name in GGUF_ONLY or name in MODULE_OF:
             shutil.rmtree(folder)
 
 
