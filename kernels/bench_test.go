@@ -78,7 +78,7 @@ func BenchmarkDeltaRule(b *testing.B) {
 	c, rng := fastestCore(), rand.New(rand.NewPCG(1, 1))
 	states := tiled(b, asBytes(randomFloats(rng, dim*dim)))
 	for _, count := range []int{1, MaxDeltaSteps} {
-		steps := randomSteps(rng, dim, count)
+		steps := randomSteps(rng, dim, dim, count)
 		b.Run(fmt.Sprint(count), func(b *testing.B) {
 			for i := 0; b.Loop(); i++ {
 				c.DeltaRule(unsafe.Slice((*float32)(unsafe.Pointer(&states[i%len(states)][0])), dim*dim), steps)

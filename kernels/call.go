@@ -39,6 +39,7 @@ type call struct {
 	// The delta rule has its state in weights, and that state's rows in blocks.
 	query, key, value *float32
 	decay, rate       float32
+	recalls           bool
 }
 
 type routine func(*call)

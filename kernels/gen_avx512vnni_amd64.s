@@ -17191,6 +17191,7 @@ TEXT ·delta_AVX512VNNI(SB), NOSPLIT, $0-8
 	VPXORD Z2, Z2, Z2
 	VPXORD Z1, Z1, Z1
 	VPXORD Z3, Z3, Z3
+	CMPB call_recalls(BX), $0; JEQ recalled
 	MOVQ call_weights(BX), SI; XORL AX, AX
 recall:
 	VBROADCASTSS 0(DX)(AX*4), Z6
@@ -17200,6 +17201,7 @@ recall:
 	VFMADD231PS (0+128)(SI), Z6, Z2
 	VFMADD231PS (0+192)(SI), Z6, Z3
 	ADDQ $256, SI; ADDQ $2, AX; CMPQ AX, CX; JLT recall
+recalled:
 	MOVQ call_value(BX), DI; VBROADCASTSS call_decay(BX), Z8; VBROADCASTSS call_rate(BX), Z6
 	VADDPS Z2, Z0, Z0
 	VFNMADD213PS 0(DI), Z8, Z0

@@ -12154,6 +12154,7 @@ TEXT ·delta_AVXVNNI(SB), NOSPLIT, $0-8
 	VPXOR Y6, Y6, Y6
 	VPXOR Y3, Y3, Y3
 	VPXOR Y7, Y7, Y7
+	CMPB call_recalls(BX), $0; JEQ recalled
 	MOVQ call_weights(BX), SI; XORL AX, AX
 recall:
 	VBROADCASTSS 0(DX)(AX*4), Y12
@@ -12167,6 +12168,7 @@ recall:
 	VFMADD231PS (0+192)(SI), Y12, Y6
 	VFMADD231PS (0+224)(SI), Y12, Y7
 	ADDQ $256, SI; ADDQ $2, AX; CMPQ AX, CX; JLT recall
+recalled:
 	MOVQ call_value(BX), DI; VBROADCASTSS call_decay(BX), Y14; VBROADCASTSS call_rate(BX), Y12
 	VADDPS Y4, Y0, Y0
 	VFNMADD213PS 0(DI), Y14, Y0

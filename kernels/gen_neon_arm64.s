@@ -6066,6 +6066,7 @@ TEXT ·delta_NEON(SB), NOSPLIT, $0-8
 	VMOVI $0, V21.B16; VMOVI $0, V29.B16
 	VMOVI $0, V22.B16; VMOVI $0, V30.B16
 	VMOVI $0, V23.B16; VMOVI $0, V31.B16
+	MOVBU call_recalls(R0), R1; CBZ R1, recalled
 	MOVD call_weights(R0), R1; MOVD call_blocks(R0), R2; MOVD call_key(R0), R3
 recall:
 	FMOVS.P 4(R3), F8
@@ -6087,6 +6088,7 @@ recall:
 	FMOVQ 224(R1), F6; FMLA_LANE(8, 0, 6, 30)
 	FMOVQ 240(R1), F7; FMLA_LANE(8, 0, 7, 31)
 	ADD $256, R1; SUB $2, R2; CBNZ R2, recall
+recalled:
 	MOVD call_value(R0), R4
 	FMOVS call_decay(R0), F10; VDUP V10.S[0], V10.S4
 	FMOVS call_rate(R0), F11; VDUP V11.S[0], V11.S4

@@ -104,6 +104,18 @@ func (c *Core) GeGLU(gate, up []float32) {
 	}
 }
 
+// SquaredReLU replaces x with the square of max(x, 0).
+func (c *Core) SquaredReLU(x []float32) {
+	requireLanes(len(x))
+	if c.isa != Plain {
+		squaredReLUVector(x)
+		return
+	}
+	for i, v := range x {
+		x[i] = max(v, 0) * max(v, 0)
+	}
+}
+
 // Gate multiplies x by the sigmoid of gates.
 func (c *Core) Gate(x, gates []float32) {
 	requireLanes(len(x), gates)

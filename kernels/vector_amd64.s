@@ -194,6 +194,20 @@ loop:
 	VZEROUPPER
 	RET
 
+// func squaredReLUVector(x []float32)
+TEXT ·squaredReLUVector(SB), NOSPLIT, $0-24
+	MOVQ x_base+0(FP), SI
+	MOVQ x_len+8(FP), CX
+	VXORPS Y4, Y4, Y4
+	XORL AX, AX
+loop:
+	VMAXPS (SI)(AX*4), Y4, Y0
+	VMULPS Y0, Y0, Y0
+	VMOVUPS Y0, (SI)(AX*4)
+	NEXT
+	VZEROUPPER
+	RET
+
 // GATE stores Y3 times the sigmoid of gates in x. Y4 must be zero.
 #define GATE(gates) \
 	VSUBPS  gates, Y4, Y0;      \
@@ -236,16 +250,22 @@ loop:
 	VZEROUPPER
 	RET
 
-// func convolveVector(x, history, weights []float32)
-TEXT ·convolveVector(SB), NOSPLIT, $0-72
+// func convolveVector(x, history, weights, bias []float32)
+TEXT ·convolveVector(SB), NOSPLIT, $0-96
 	MOVQ x_base+0(FP), SI
 	MOVQ x_len+8(FP), CX
 	MOVQ history_base+24(FP), DI
 	MOVQ weights_base+48(FP), DX
+	MOVQ bias_base+72(FP), R9
 	LEAQ (DX)(CX*4), R8 // the second tap
 	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5 // the bias
 	XORL AX, AX
 loop:
+	TESTQ R9, R9
+	JEQ taps
+	VMOVUPS (R9)(AX*4), Y5
+taps:
 	VMOVUPS (DI), Y3
 	VMOVUPS (DI)(CX*4), Y0
 	VMOVUPS (DI)(CX*8), Y1
@@ -253,7 +273,7 @@ loop:
 	VMOVUPS Y0, (DI)
 	VMOVUPS Y1, (DI)(CX*4)
 	VMOVUPS Y2, (DI)(CX*8)
-	VMULPS (DX)(AX*4), Y3, Y3
+	VFMADD132PS (DX)(AX*4), Y5, Y3
 	VFMADD231PS (R8), Y0, Y3
 	VFMADD231PS (R8)(CX*4), Y1, Y3
 	VFMADD231PS (R8)(CX*8), Y2, Y3

@@ -186,6 +186,21 @@ loop:
 	NEXT
 	RET
 
+// func squaredReLUVector(x []float32)
+TEXT ·squaredReLUVector(SB), NOSPLIT, $0-24
+	MOVD  x_base+0(FP), R0
+	MOVD  R0, R3
+	MOVD  x_len+8(FP), R1
+	VMOVI $0, V6.B16
+loop:
+	LOAD
+	BOTH(FMAX, 6)
+	FMUL(0, 0, 0)
+	FMUL(1, 1, 1)
+	STORE
+	NEXT
+	RET
+
 #define GATE(x, gate) FNEG(gate, 6); EXP(6, 6); FADD(26, 6, 6); FDIV(6, x, x)
 
 // func gateVector(x, gates []float32)
@@ -232,21 +247,27 @@ loop:
 	VST1 [V4.S4, V5.S4], (R7); ADD R4, R7
 #define NEXT_POSITION ADD R4, R7, R8; VLD1 (R8), [V4.S4, V5.S4]
 
-// func convolveVector(x, history, weights []float32)
-TEXT ·convolveVector(SB), NOSPLIT, $0-72
+// func convolveVector(x, history, weights, bias []float32)
+TEXT ·convolveVector(SB), NOSPLIT, $0-96
 	MOVD x_base+0(FP), R3
 	MOVD x_len+8(FP), R1
 	MOVD history_base+24(FP), R0
 	MOVD weights_base+48(FP), R2
+	MOVD bias_base+72(FP), R5
 	LSL  $2, R1, R4 // the bytes of a run
 	EXP_CONSTANTS
 loop:
-	MOVD R0, R7
-	MOVD R2, R6
-	LOAD
+	VMOVI  $0, V0.B16
+	VMOVI  $0, V1.B16
+	CBZ    R5, taps
+	VLD1.P 32(R5), [V0.S4, V1.S4]
+taps:
+	MOVD   R0, R7
+	MOVD   R2, R6
+	VLD1.P 32(R0), [V4.S4, V5.S4]
 	LOAD_OTHER
-	FMUL(2, 0, 0)
-	FMUL(3, 1, 1)
+	VFMLA  V2.S4, V4.S4, V0.S4
+	VFMLA  V3.S4, V5.S4, V1.S4
 	NEXT_POSITION
 	TAP
 	NEXT_POSITION

@@ -29,10 +29,13 @@ func rotateVector(x, angles []float32)
 func geGLUVector(gate, up []float32)
 
 //go:noescape
+func squaredReLUVector(x []float32)
+
+//go:noescape
 func gateVector(x, gates []float32)
 
 //go:noescape
 func softcapVector(x []float32, limit, factor float32)
 
 //go:noescape
-func convolveVector(x, history, weights []float32)
+func convolveVector(x, history, weights, bias []float32)

@@ -35,8 +35,9 @@ func TestElementwiseKernels(t *testing.T) {
 		"GeGLU": {func(c *Core, x []float32) { c.GeGLU(x, y) }, func(x, y float64) float64 {
 			return y * x * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x))) / 2
 		}},
-		"Gate":    {func(c *Core, x []float32) { c.Gate(x, y) }, func(x, y float64) float64 { return x / (1 + math.Exp(-y)) }},
-		"Softcap": {func(c *Core, x []float32) { c.Softcap(x, 3) }, func(x, _ float64) float64 { return 3 * math.Tanh(x/3) }},
+		"SquaredReLU": {func(c *Core, x []float32) { c.SquaredReLU(x) }, func(x, _ float64) float64 { return x * max(x, 0) }},
+		"Gate":        {func(c *Core, x []float32) { c.Gate(x, y) }, func(x, y float64) float64 { return x / (1 + math.Exp(-y)) }},
+		"Softcap":     {func(c *Core, x []float32) { c.Softcap(x, 3) }, func(x, _ float64) float64 { return 3 * math.Tanh(x/3) }},
 		"Normalize": {func(c *Core, x []float32) { c.Normalize(x, 50, 2000) },
 			func(x, _ float64) float64 { return 50 * x / math.Sqrt(1000*meanSquare+2000) }},
 	} {

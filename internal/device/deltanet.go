@@ -16,7 +16,18 @@ type DeltaInputs struct {
 //
 // Its state is float32s: the convolution's history for each mixed head, and then the delta rule's matrix
 // for each value head, both as package kernels lays them out.
-type DeltaHeads struct{ KeyHeads, ValueHeads, Dim int }
+type DeltaHeads struct {
+	KeyHeads, ValueHeads, Dim int
+	IsGrouped                 bool // neighbouring value heads share a key head; otherwise they take the key heads in turn
+}
+
+// KeyHead returns the query and key head that a value head reads.
+func (h DeltaHeads) KeyHead(valueHead int) int {
+	if h.IsGrouped {
+		return valueHead / (h.ValueHeads / h.KeyHeads)
+	}
+	return valueHead % h.KeyHeads
+}
 
 // MixedHeads counts the heads of queries, keys and values.
 func (h DeltaHeads) MixedHeads() int { return 2*h.KeyHeads + h.ValueHeads }

@@ -85,7 +85,7 @@ func (s *Segment) Locate(h Heads, index int) (page Page, offset int) {
 
 // Expert is a feed-forward network, and the rows that go through it.
 type Expert struct {
-	Gate, Up, Down Matrix
+	Gate, Up, Down Matrix  // Gate may be nil
 	Index          int     // its row of the biases
 	In, Out        []int32 // row In[i] of the input becomes row Out[i] of the output
 }
@@ -143,13 +143,22 @@ type Device interface {
 	//
 	//  1. every head of in.Mixed goes through kernels.Core.Convolve;
 	//  2. keys are scaled to length 1, and queries to length 1/√Dim, both with LengthEpsilon;
-	//  3. value head h takes a kernels.DeltaStep with key head h % KeyHeads, whose LogDecay is
-	//     DecayScale * softplus(in.Decays + DecayBias), and whose RateLogit is in.Rates;
+	//  3. value head h takes a kernels.DeltaStep with key head KeyHead(h), whose LogDecay is
+	//     DecayScale * softplus(in.Decays + DecayBias), and whose Rate is in.Rates;
 	//  4. its output is normalized as by RMSNorm, and multiplied by silu(in.Gates).
 	DeltaNet(dst Buffer, in DeltaInputs, segments []Segment, layer DeltaLayer)
+	// Mamba is DeltaNet for a Mamba-2 layer. For each position:
+	//
+	//  1. in.Mixed goes through kernels.Core.Convolve;
+	//  2. each head takes a step of kernels.Core.Scan, whose Rate is softplus(in.Steps + StepBias), and whose LogDecay is
+	//     DecayScale times that;
+	//  3. its output plus Skip * x is multiplied by silu(in.Gates);
+	//  4. the heads of each group are normalized together, as by RMSNorm.
+	Mamba(dst Buffer, in MambaInputs, segments []Segment, layer MambaLayer)
 	// Gate multiplies x by the sigmoid of gates.
 	Gate(x, gates Buffer, rows int)
-	// FeedForward computes Down · (silu(Gate · x) * (Up · x)). All experts have the same shapes and types.
+	// FeedForward computes Down · (silu(Gate · x) * (Up · x)), or Down · relu(Up · x)² for experts without a gate.
+	// All experts have the same shapes and types.
 	FeedForward(dst, in Buffer, rows int, experts []Expert, activation Activation)
 	// AddWeighted multiplies each row of dst by keep, and adds its count rows of src, times their weights,
 	// in order. If keep is 0, it does not matter what dst held.

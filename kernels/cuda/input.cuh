@@ -65,9 +65,11 @@ struct Activation {
   int cols, scaleCols;
   float gateLimit;  // 0 for none
   int isGELU;
+  int hasGate;  // if not, gate is the same rows as up
 };
 
 DEVICE float gated(float gate, float up, const Activation &a) {
+  if (!a.hasGate) return fmaxf(up, 0) * fmaxf(up, 0);
   if (a.gateLimit != 0) {
     constexpr double steepness = 1.702;
     gate = fminf(gate, a.gateLimit) * float(steepness);

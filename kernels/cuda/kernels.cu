@@ -8,6 +8,7 @@
 #include "float_product.cuh"
 #include "gen_formats.cuh"
 #include "input.cuh"
+#include "mamba.cuh"
 #include "quantized_product.cuh"
 #include "route.cuh"
 #include "rows.cuh"

@@ -100,8 +100,8 @@ DEVICE float sumSquares(const float *x, int cols) {
 
 struct Norm {
   Rows dst, src;
-  const float *weights;
-  int cols;  // of a run; the grid's y is the runs of a row
+  Rows weights;  // a row for each run; a stride of 0 gives all the same
+  int cols;      // of a run; the grid's y is the runs of a row
   float epsilon;
 };
 
@@ -113,6 +113,6 @@ KERNEL(blockThreads) rmsNorm(const Norm a) {
   if (threadIdx.x == 0) factor = 1 / sqrt(double(squares / a.cols + a.epsilon));  // doubles are slow on most cards
   __syncthreads();
   for (int col = 4 * threadIdx.x; col < a.cols; col += 4 * blockThreads) {
-    store(out + col, load<float4>(x + col) * splat(factor) * load<float4>(a.weights + col));
+    store(out + col, load<float4>(x + col) * splat(factor) * load<float4>(a.weights[blockIdx.y] + col));
   }
 }

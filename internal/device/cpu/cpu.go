@@ -37,7 +37,8 @@ type Device struct {
 	feedForwards alternating[feedForwardJob]
 	attention    attentionJob
 	storingKVs   storeKVJob
-	delta        deltaJob
+	delta        stateJob[deltaLayer]
+	mamba        stateJob[mambaLayer]
 }
 
 // alternating is two values that are used in turn.

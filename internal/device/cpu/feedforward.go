@@ -15,6 +15,8 @@ type group struct {
 	in, hidden, out []int32
 }
 
+func (g *group) hasGate() bool { return g.gate.Format != nil }
+
 // hiddenRows are those between an expert's up and down matrices.
 type hiddenRows struct {
 	prepared []byte
@@ -51,27 +53,40 @@ func (j *gateUpJob) run(t *thread, from, to int) {
 		g, piece := &j.groups[from/j.pieces], from%j.pieces
 		count := min(to-from, j.pieces-piece, len(t.gate)/(len(g.in)*j.step))
 		firstCol, cols := piece*j.step, count*j.step
-		gate := kernels.Rows[float32]{Data: t.gate[:len(g.in)*cols], Stride: cols, Index: j.counting[:len(g.in)]}
-		up := kernels.Rows[float32]{Data: t.up[:], Stride: cols, Index: gate.Index}
-		t.MatMul(gate, slice(g.gate, j.step, piece, count), pick(j.gateIn, g.in))
-		t.MatMul(up, slice(g.up, j.step, piece, count), pick(j.upIn, g.in))
-		t.addBias(gate, j.GateBias, g.index, firstCol, cols)
-		t.addBias(up, j.UpBias, g.index, firstCol, cols)
-		if j.GateLimit != 0 {
-			limitGate(gate.Data, up.Data, j.GateLimit)
-		}
-		if j.IsGELU {
-			t.GeGLU(gate.Data, up.Data)
-		} else {
-			t.SwiGLU(gate.Data, up.Data)
-		}
+		hidden := j.activate(t, g, piece, count)
 		if j.shared == nil {
-			j.prepare(t, g, gate.Data, cols, firstCol, cols)
+			j.prepare(t, g, hidden, cols, firstCol, cols)
 		} else {
-			j.gather(t, g, gate.Data, firstCol, cols)
+			j.gather(t, g, hidden, firstCol, cols)
 		}
 		from += count
 	}
+}
+
+// activate returns count pieces of each of a group's hidden rows, from the given one on.
+func (j *gateUpJob) activate(t *thread, g *group, piece, count int) []float32 {
+	cols := count * j.step
+	project := func(dst []float32, weights kernels.Matrix, in kernels.Rows[byte], bias device.Buffer) []float32 {
+		out := kernels.Rows[float32]{Data: dst[:len(g.in)*cols], Stride: cols, Index: j.counting[:len(g.in)]}
+		t.MatMul(out, slice(weights, j.step, piece, count), pick(in, g.in))
+		t.addBias(out, bias, g.index, piece*j.step, cols)
+		return out.Data
+	}
+	if !g.hasGate() {
+		up := project(t.up[:], g.up, j.upIn, j.UpBias)
+		t.SquaredReLU(up)
+		return up
+	}
+	gate, up := project(t.gate[:], g.gate, j.gateIn, j.GateBias), project(t.up[:], g.up, j.upIn, j.UpBias)
+	if j.GateLimit != 0 {
+		limitGate(gate, up, j.GateLimit)
+	}
+	if j.IsGELU {
+		t.GeGLU(gate, up)
+	} else {
+		t.SwiGLU(gate, up)
+	}
+	return gate
 }
 
 // prepare takes whole blocks of a group's hidden rows, which lie stride apart in values.
@@ -84,7 +99,7 @@ func (j *gateUpJob) prepare(t *thread, g *group, values []float32, stride, first
 
 // gather takes any columns of a group's hidden rows. The thread that completes a block prepares it.
 func (j *gateUpJob) gather(t *thread, g *group, values []float32, firstCol, cols int) {
-	width, blockCols := g.gate.Rows, g.down.Format.InputCols()
+	width, blockCols := g.up.Rows, g.down.Format.InputCols()
 	start := int(g.hidden[0]) * width
 	for i := range g.hidden {
 		copy(j.shared.floats[start+i*width+firstCol:], values[i*cols:][:cols])
@@ -139,10 +154,14 @@ func (j *feedForwardJob) setGroups(experts []device.Expert) (rows int) {
 		return j.indexes[len(j.indexes)-len(index):]
 	}
 	for _, e := range experts {
+		var gate kernels.Matrix
+		if e.Gate != nil {
+			gate = e.Gate.(*matrix).Matrix
+		}
 		for from := 0; from < len(e.In); from += kernels.PanelTokens {
 			to := min(from+kernels.PanelTokens, len(e.In))
 			j.groups = append(j.groups, group{
-				e.Gate.(*matrix).Matrix, e.Up.(*matrix).Matrix, e.Down.(*matrix).Matrix,
+				gate, e.Up.(*matrix).Matrix, e.Down.(*matrix).Matrix,
 				e.Index, keep(e.In[from:to]), j.counting[rows:][:to-from], keep(e.Out[from:to]),
 			})
 			rows += to - from
@@ -155,13 +174,15 @@ func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.E
 	j := d.feedForwards.next()
 	j.Activation, j.counting = activation, d.counting
 	hiddenRows, first := j.setGroups(experts), &j.groups[0]
-	j.gateIn = d.prepare(in.(*buffer), rows, first.gate.Format)
+	if first.hasGate() {
+		j.gateIn = d.prepare(in.(*buffer), rows, first.gate.Format)
+	}
 	j.upIn = d.prepare(in.(*buffer), rows, first.up.Format)
 	j.hidden = kernels.Rows[byte]{Data: d.hidden.prepared, Stride: d.preparedStride(first.down.Format, first.down.Cols)}
 
-	width := first.gate.Rows
+	width := first.up.Rows
 	j.gateUp = gateUpJob{feedForwardJob: j, step: first.down.Format.InputCols()}
-	step := min(d.pieceRows(first.gate, len(j.groups)*width), kernels.ColsMultiple)
+	step := min(d.pieceRows(first.up, len(j.groups)*width), kernels.ColsMultiple)
 	if step < j.gateUp.step && hiddenRows*width <= len(d.hidden.floats) {
 		j.gateUp.shared, j.gateUp.step = &d.hidden, step
 	}

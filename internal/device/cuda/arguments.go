@@ -44,7 +44,7 @@ type activationArgs struct {
 	gate, up        rowsArg
 	cols, scaleCols int32
 	gateLimit       float32
-	isGELU          int32
+	isGELU, hasGate int32
 }
 
 type productArg struct {
@@ -100,7 +100,7 @@ type rotationArgs struct {
 
 type normArgs struct {
 	dst, src rowsArg
-	weights  uint64
+	weights  rowsArg
 	cols     int32
 	epsilon  float32
 }
@@ -143,11 +143,23 @@ type sequence struct {
 	_                    int32
 }
 
+type convolutionArgs struct {
+	x, weights      rowsArg
+	bias, sequences uint64
+	cols, dim       int32
+}
+
 type deltaArgs struct {
-	out, mixed, decays, rates, convolution rowsArg
-	decayBias, decayScale, sequences       uint64
-	keyHeads, valueHeads, dim              int32
-	queryLength, lengthEpsilon             float32
+	out, mixed, decays, rates            rowsArg
+	decayBias, decayScale, sequences     uint64
+	keyHeads, valueHeads, dim, isGrouped int32
+	queryLength, lengthEpsilon           float32
+}
+
+type mambaArgs struct {
+	out, mixed, gates, steps              rowsArg
+	stepBias, decayScale, skip, sequences uint64
+	heads, groups, headDim, dim           int32
 }
 
 func flag(isSet bool) int32 {

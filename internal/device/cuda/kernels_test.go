@@ -66,10 +66,12 @@ func TestFeedForwardMatchesItsTwin(t *testing.T) {
 		hasBiases      bool
 		tokens         []int // by expert
 	}{
-		"one token":    {"Q4_0", "Q4_0", "Q6_K", device.Activation{}, false, slices.Repeat([]int{1}, maxProducts/2+1)},
-		"few and many": {"Q8_0", "Q5_0", "Q4_K", device.Activation{}, false, []int{3, manyTokens + 1, 1, leastManyTokens}},
-		"gate limit":   {"MXFP4", "MXFP4", "MXFP4", device.Activation{GateLimit: 7}, true, []int{2, leastManyTokens}},
-		"GELU":         {"BF16", "Q8_0", "F16", device.Activation{IsGELU: true}, true, []int{leastManyTokens, 5}},
+		"one token":       {"Q4_0", "Q4_0", "Q6_K", device.Activation{}, false, slices.Repeat([]int{1}, maxProducts/2+1)},
+		"few and many":    {"Q8_0", "Q5_0", "Q4_K", device.Activation{}, false, []int{3, manyTokens + 1, 1, leastManyTokens}},
+		"gate limit":      {"MXFP4", "MXFP4", "MXFP4", device.Activation{GateLimit: 7}, true, []int{2, leastManyTokens}},
+		"no gate":         {"", "Q5_0", "Q8_0", device.Activation{}, false, []int{1, leastManyTokens}},
+		"no gate, floats": {"", "BF16", "BF16", device.Activation{}, true, []int{2}},
+		"GELU":            {"BF16", "Q8_0", "F16", device.Activation{IsGELU: true}, true, []int{leastManyTokens, 5}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			twins(t, func(b *bench) {
@@ -81,8 +83,10 @@ func TestFeedForwardMatchesItsTwin(t *testing.T) {
 				var experts []device.Expert
 				for i, tokens := range c.tokens {
 					e := device.Expert{
-						Gate: b.matrix(formatNamed(c.gate), hidden, cols), Up: b.matrix(formatNamed(c.up), hidden, cols),
-						Down: b.matrix(formatNamed(c.down), cols, hidden), Index: i + 1,
+						Up: b.matrix(formatNamed(c.up), hidden, cols), Down: b.matrix(formatNamed(c.down), cols, hidden), Index: i + 1,
+					}
+					if c.gate != "" {
+						e.Gate = b.matrix(formatNamed(c.gate), hidden, cols)
 					}
 					for _, row := range b.random.Perm(rows)[:tokens] {
 						e.In, e.Out, outs = append(e.In, int32(row)), append(e.Out, int32(outs[0])), outs[1:]
@@ -253,6 +257,7 @@ func TestABatchThatSeesTooManyPagesAttendsInGroups(t *testing.T) {
 func TestDeltaNetMatchesItsTwin(t *testing.T) {
 	for _, heads := range []device.DeltaHeads{
 		{KeyHeads: 2, ValueHeads: 4, Dim: 32}, {KeyHeads: 1, ValueHeads: 1, Dim: 128}, {KeyHeads: 1, ValueHeads: 2, Dim: 160},
+		{KeyHeads: 2, ValueHeads: 4, Dim: 64, IsGrouped: true},
 	} {
 		t.Run(fmt.Sprint(heads.Dim), func(t *testing.T) {
 			twins(t, func(b *bench) {
@@ -270,6 +275,32 @@ func TestDeltaNetMatchesItsTwin(t *testing.T) {
 					Decays: b.input(rows, heads.ValueHeads), Rates: b.input(rows, heads.ValueHeads),
 				}, []device.Segment{{Rows: 11, State: state(), Saved: state(), SaveAfter: 9}, {State: state()},
 					{Rows: 1, State: state()}}, layer)
+			})
+		})
+	}
+}
+
+func TestMambaMatchesItsTwin(t *testing.T) {
+	for _, heads := range []device.MambaHeads{
+		{Heads: 4, Groups: 2, HeadDim: 32, StateDim: 16}, {Heads: 2, Groups: 1, HeadDim: 64, StateDim: 128},
+		{Heads: 4, Groups: 4, HeadDim: 64, StateDim: 256},
+	} {
+		t.Run(fmt.Sprint(heads.StateDim), func(t *testing.T) {
+			twins(t, func(b *bench) {
+				const rows, offset = 12, 256
+				channels, inner := heads.Channels(), heads.Inner()
+				layer := device.MambaLayer{
+					MambaHeads: heads, StateOffset: offset, ConvolutionBias: b.buffer(1, channels),
+					Convolution: b.buffer(channels/heads.StateDim, kernels.ConvolutionTaps*heads.StateDim),
+					StepBias:    b.buffer(1, heads.Heads), DecayScale: b.buffer(1, heads.Heads), Skip: b.buffer(1, heads.Heads),
+					Norm: b.buffer(heads.Groups, inner/heads.Groups), NormEpsilon: 1e-5,
+				}
+				b.Write(layer.DecayScale, []float32{-0.1, -1, -100, -0.5}[:heads.Heads])
+				in := device.MambaInputs{Mixed: b.input(rows, channels), Gates: b.input(rows, inner), Steps: b.input(rows, heads.Heads)}
+				state := func() device.Page { return b.page(offset + heads.StateBytes() + 64) }
+				b.Mamba(b.buffer(rows, inner), in, []device.Segment{
+					{Rows: 11, State: state(), Saved: state(), SaveAfter: 9}, {State: state()}, {Rows: 1, State: state()},
+				}, layer)
 			})
 		})
 	}

@@ -29,6 +29,7 @@ type kernelSet struct {
 	copyRows, addWeighted, softcap, gate, rotate, rmsNorm kernel
 	storeKV, attendSpan, mergeSpans                       kernel
 	convolve, normalize, deltaFactors, deltaRule          kernel
+	stepSizes, scan                                       kernel
 }
 
 // loadKernels finds them all at once, so that a missing one is named at the start, and their code is in VRAM
@@ -52,6 +53,7 @@ func loadKernels(context *driver.Context) (kernelSet, error) {
 		storeKV: find("storeKV"), attendSpan: sized("attendSpan", spanThreads), mergeSpans: find("mergeSpans"),
 		convolve: find("convolve"), normalize: find("normalize"), deltaFactors: find("deltaFactors"),
 		deltaRule: sized("deltaRule", kernels.DeltaCols),
+		stepSizes: find("stepSizes"), scan: sized("scan", kernels.DeltaCols),
 	}
 	for _, format := range kernels.Formats() {
 		name := format.String()

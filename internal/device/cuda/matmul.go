@@ -105,6 +105,10 @@ func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.E
 	values := hiddenRows * down.cols
 	gate := rowsArg{d.scratch.gate.Slice(0, 4*values).Address(), int64(down.cols)}
 	up := rowsArg{d.scratch.up.Address(), int64(down.cols)}
+	hasGate := experts[0].Gate != nil
+	if !hasGate {
+		up = gate
+	}
 	hidden := input{floats: gate, cols: down.cols}
 	if down.kernels.isQuantized {
 		hidden.quantized = d.scratch.hiddenInputs.Address()
@@ -113,8 +117,10 @@ func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.E
 	first := 0
 	for _, e := range experts {
 		arg := productArg{in: listAt(lists, first, e.In), out: rowList{first: int64(first)}, tokens: int32(len(e.In))}
-		arg.outputs, arg.bias = gate, rowAddress(activation.GateBias, e.Index)
-		d.addProduct(e.Gate, arg)
+		if hasGate {
+			arg.outputs, arg.bias = gate, rowAddress(activation.GateBias, e.Index)
+			d.addProduct(e.Gate, arg)
+		}
 		arg.outputs, arg.bias = up, rowAddress(activation.UpBias, e.Index)
 		d.addProduct(e.Up, arg)
 		first += len(e.In)
@@ -123,7 +129,7 @@ func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.E
 
 	launch(d, d.kernels.activate, overRows(hiddenRows, down.cols), &activationArgs{
 		inputs: hidden.quantized, gate: gate, up: up, cols: int32(down.cols), scaleCols: int32(down.kernels.scaleCols),
-		gateLimit: activation.GateLimit, isGELU: flag(activation.IsGELU),
+		gateLimit: activation.GateLimit, isGELU: flag(activation.IsGELU), hasGate: flag(hasGate),
 	})
 
 	first = 0

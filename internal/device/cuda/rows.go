@@ -30,7 +30,7 @@ func (d *Device) Embed(dst device.Buffer, table device.Matrix, tokens []int32, s
 
 func (d *Device) RMSNorm(dst, src, weights device.Buffer, rows int, epsilon float32) {
 	launch(d, d.kernels.rmsNorm, driver.Dim{X: rows, Y: src.Cols() / weights.Cols()}, &normArgs{
-		dst: d.written(dst, rows), src: src.(*buffer).first(rows), weights: rowAddress(weights, 0),
+		dst: d.written(dst, rows), src: src.(*buffer).first(rows), weights: rowsArg{data: rowAddress(weights, 0)},
 		cols: int32(weights.Cols()), epsilon: epsilon,
 	})
 }

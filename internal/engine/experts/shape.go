@@ -16,7 +16,7 @@ type Matrix = store.Matrix
 
 type Shape struct {
 	Experts, TopK int
-	// Layers holds each layer's gate, up and down, and nothing for a dense layer.
+	// Layers holds each layer's gate, up and down, or only the last two, and nothing for a dense layer.
 	Layers [][]Matrix
 	// Draft holds those of the prediction head, if it is in use. It counts as the layer after the last; see draft.go.
 	Draft []Matrix
@@ -31,7 +31,7 @@ func (s Shape) Part(from, to int) Shape {
 	return s
 }
 
-// Matrices returns the gate, up and down of a layer of the model, or of the prediction head.
+// Matrices returns those of a layer of the model, or of the prediction head.
 func (s Shape) Matrices(layer int) []Matrix {
 	if layer == len(s.Layers) {
 		return s.Draft

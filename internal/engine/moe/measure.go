@@ -79,7 +79,7 @@ func (s *sample) computer(cpu device.Device, topK int) (func() int, error) {
 	return func() int {
 		for i := range ready {
 			e, data := &ready[i], s.expert(next)
-			for j, matrix := range []*device.Matrix{&e.Gate, &e.Up, &e.Down} {
+			for j, matrix := range matricesOf(e, len(s.shapes)) {
 				m := s.shapes[j]
 				size := m.Format.PackedBytes(m.Rows, m.Cols)
 				*matrix, data = cpu.Borrow(packed(m, data[:size])), data[size:]

@@ -147,12 +147,19 @@ func (b *Backend) describe(d device.Device, handles []experts.Handle, inVRAM boo
 	}
 	b.ready = b.ready[:0]
 	for _, h := range handles {
-		b.ready = append(b.ready, device.Expert{
-			Gate: matrix(h, 0), Up: matrix(h, 1), Down: matrix(h, 2),
-			Index: h.Expert, In: b.in[h.Expert], Out: b.out[h.Expert],
-		})
+		e := device.Expert{Index: h.Expert, In: b.in[h.Expert], Out: b.out[h.Expert]}
+		for i, field := range matricesOf(&e, len(shapes)) {
+			*field = matrix(h, i)
+		}
+		b.ready = append(b.ready, e)
 	}
 	return b.ready
+}
+
+// matricesOf returns the fields for an expert's matrices, in the order of experts.Shape. One that has only two lacks the gate.
+func matricesOf(e *device.Expert, count int) []*device.Matrix {
+	all := []*device.Matrix{&e.Gate, &e.Up, &e.Down}
+	return all[len(all)-count:]
 }
 
 func packed(shape experts.Matrix, data []byte) kernels.Matrix {

@@ -5,7 +5,7 @@ import "github.com/sluice/sluice/kernels/internal/layout"
 const deltaRowBytes = 4 * layout.DeltaCols
 
 // delta writes one step of the delta rule on one strip of the state: a loop that recalls the key's
-// value, and one that corrects the state and reads it with the query.
+// value, and one that corrects the state and reads it with the query. A scan skips the first, and so recalls zeros.
 func (f *file) delta() string {
 	if f.isNEON() {
 		return f.function("delta", f.neonDelta)
@@ -28,6 +28,7 @@ func (f *file) delta() string {
 			f.zero(even[i])
 			f.zero(odd[i])
 		}
+		f.asm("CMPB call_recalls(BX), $0; JEQ recalled")
 		eachRows("recall", 2, func() {
 			for row, sums := range [][]string{even, odd} {
 				f.asm("VBROADCASTSS %d(DX)(AX*4), %s", 4*row, key)
@@ -36,6 +37,7 @@ func (f *file) delta() string {
 				}
 			}
 		})
+		f.label("recalled")
 
 		changes, outs, rate := even, odd, key
 		f.asm("MOVQ call_value(BX), DI; VBROADCASTSS call_decay(BX), %s; VBROADCASTSS call_rate(BX), %s", decay, rate)
@@ -83,6 +85,7 @@ func (f *file) neonDelta() {
 	for i := range vectors {
 		f.asm("VMOVI $0, V%d.B16; VMOVI $0, V%d.B16", even+i, odd+i)
 	}
+	f.asm("MOVBU call_recalls(R0), R1; CBZ R1, recalled")
 	eachRows("recall", 2, func() {
 		for row, sums := range []int{even, odd} {
 			f.asm("FMOVS.P 4(R3), F%d", key)
@@ -91,6 +94,7 @@ func (f *file) neonDelta() {
 			}
 		}
 	})
+	f.label("recalled")
 
 	f.asm("MOVD call_value(R0), R4")
 	f.asm("FMOVS call_decay(R0), F%d; VDUP V%[1]d.S[0], V%[1]d.S4", decay)

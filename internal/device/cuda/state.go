@@ -1,0 +1,35 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cuda/driver"
+	"github.com/sluice/sluice/internal/round"
+)
+
+// uploadSequences makes d.sequences of the segments that have rows, for a layer whose state is those bytes of theirs.
+func (d *Device) uploadSequences(segments []device.Segment, offset, bytes int) (table uint64, rows int) {
+	state := func(p device.Page) uint64 {
+		if p == nil {
+			return 0
+		}
+		return p.(*page).memory.Slice(offset, offset+bytes).Address()
+	}
+	d.sequences = d.sequences[:0]
+	for _, s := range segments {
+		rows += s.Skip
+		if s.Rows > 0 {
+			d.sequences = append(d.sequences, sequence{
+				state: state(s.State), saved: state(s.Saved),
+				from: int32(rows), to: int32(rows + s.Rows), saveBefore: int32(rows + s.SaveAfter),
+			})
+		}
+		rows += s.Rows
+	}
+	return upload(d, d.sequences), rows
+}
+
+func (d *Device) convolve(args convolutionArgs) {
+	launch(d, d.kernels.convolve, driver.Dim{X: len(d.sequences), Y: round.Pieces(int(args.cols), blockThreads)}, &args)
+}
