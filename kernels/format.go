@@ -2,6 +2,7 @@ package kernels
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels/internal/layout"
@@ -23,37 +24,52 @@ type Format struct {
 	t         layout.Type
 	index     int // in layout.Types
 	units     []unit
+	exchanges []exchange
 	hasVector bool
 
-	quants       [][]layout.Run // by step
-	scales, mins [][]layout.Run // by group
+	// Where the fields lie, by step, by group or by entry of the codebook.
+	quants                  [][]layout.Run
+	factors, scales, mins   [][]layout.Run
+	indices, signs, lowered [][]layout.Run
+	impliesSign             bool
+}
+
+// formats are made once, so that all matrices of a type share one codebook in the caches.
+var formats = sync.OnceValue(func() (all []*Format) {
+	for index, t := range layout.Types() {
+		all = append(all, newFormat(t, index))
+	}
+	return all
+})
+
+func newFormat(t layout.Type, index int) *Format {
+	f := &Format{t: t, index: index, units: unitsOf(&t), exchanges: exchangesFor(t.Transposed.Width), hasVector: canPackVectors()}
+	every := func(cols int, runs func(func(int) layout.Field, int) []layout.Run, field func(int) layout.Field) (all [][]layout.Run) {
+		for col := 0; field != nil && col < t.BlockCols; col += cols {
+			all = append(all, runs(field, col))
+		}
+		return all
+	}
+	f.quants, f.factors = every(layout.StepCols, t.ByteRuns, t.Quant), every(t.DCols(), t.Runs, t.Factor)
+	f.scales, f.mins = every(t.GroupCols, t.Runs, t.Scale), every(t.GroupCols, t.Runs, t.Min)
+	if book := t.Codebook; book != nil {
+		f.indices, f.lowered = every(book.Cols, t.Runs, book.Index), every(book.Cols, t.Runs, book.Lowered)
+		f.signs, f.impliesSign = every(layout.SignCols, t.Runs, book.Signs), book.ImpliesSign()
+	}
+	return f
 }
 
 // FormatOf returns the format of a ggml type number, if there are kernels for it.
 func FormatOf(ggmlType uint32) (*Format, bool) {
-	types := layout.Types()
-	index := slices.IndexFunc(types, func(t layout.Type) bool { return t.ID == ggmlType })
+	index := slices.IndexFunc(formats(), func(f *Format) bool { return f.t.ID == ggmlType })
 	if index < 0 {
 		return nil, false
 	}
-	f := &Format{t: types[index], index: index, units: unitsOf(&types[index]), hasVector: canPackVectors()}
-	for col := 0; f.isQuantized() && col < f.t.BlockCols; col += layout.StepCols {
-		f.quants = append(f.quants, f.t.ByteRuns(f.t.Quant, col))
-		if col%f.t.GroupCols == 0 {
-			f.scales, f.mins = append(f.scales, f.t.Runs(f.t.Scale, col)), append(f.mins, f.t.Runs(f.t.Min, col))
-		}
-	}
-	return f, true
+	return formats()[index], true
 }
 
 // Formats lists the formats that FormatOf knows.
-func Formats() (formats []*Format) {
-	for _, t := range layout.Types() {
-		f, _ := FormatOf(t.ID)
-		formats = append(formats, f)
-	}
-	return formats
-}
+func Formats() []*Format { return slices.Clone(formats()) }
 
 // FormatNames lists the names of Formats.
 func FormatNames() (names []string) {

@@ -19,6 +19,8 @@ func assembly(isa ISA) []routines {
 				few:      []routine{productBF16_1x1_AVX2, productBF16_1x2_AVX2, productBF16_1x3_AVX2, productBF16_1x4_AVX2, productBF16_1x5_AVX2, productBF16_1x6_AVX2},
 				twoTiles: []routine{productBF16_2x1_AVX2, productBF16_2x2_AVX2},
 			},
+			{ // F8_E4M3
+			},
 			{ // Q8_0
 				prepare:          prepareQ8_0_AVX2,
 				few:              []routine{productQ8_0_1x1_AVX2, productQ8_0_1x2_AVX2, productQ8_0_1x3_AVX2, productQ8_0_1x4_AVX2, productQ8_0_1x5_AVX2, productQ8_0_1x6_AVX2},
@@ -110,6 +112,26 @@ func assembly(isa ISA) []routines {
 				many:             []routine{nil, nil, panelMXFP4_3_AVX2, panelMXFP4_4_AVX2, panelMXFP4_5_AVX2, panelMXFP4_6_AVX2},
 				leastPanelTokens: 9, prefetchStride: 34, blockPrefetches: 3,
 			},
+			{ // NVFP4
+			},
+			{ // Q2_0
+			},
+			{ // Q1_0
+			},
+			{ // IQ3_S
+			},
+			{ // IQ3_XXS
+			},
+			{ // IQ2_S
+			},
+			{ // IQ2_XS
+			},
+			{ // IQ2_XXS
+			},
+			{ // IQ1_S
+			},
+			{ // IQ1_M
+			},
 		}
 	case AVXVNNI:
 		return []routines{
@@ -124,6 +146,8 @@ func assembly(isa ISA) []routines {
 			{ // BF16
 				few:      []routine{productBF16_1x1_AVXVNNI, productBF16_1x2_AVXVNNI, productBF16_1x3_AVXVNNI, productBF16_1x4_AVXVNNI, productBF16_1x5_AVXVNNI, productBF16_1x6_AVXVNNI},
 				twoTiles: []routine{productBF16_2x1_AVXVNNI, productBF16_2x2_AVXVNNI},
+			},
+			{ // F8_E4M3
 			},
 			{ // Q8_0
 				prepare:          prepareQ8_0_AVXVNNI,
@@ -216,6 +240,26 @@ func assembly(isa ISA) []routines {
 				many:             []routine{nil, nil, panelMXFP4_3_AVXVNNI, panelMXFP4_4_AVXVNNI, panelMXFP4_5_AVXVNNI, panelMXFP4_6_AVXVNNI},
 				leastPanelTokens: 9, prefetchStride: 34, blockPrefetches: 3,
 			},
+			{ // NVFP4
+			},
+			{ // Q2_0
+			},
+			{ // Q1_0
+			},
+			{ // IQ3_S
+			},
+			{ // IQ3_XXS
+			},
+			{ // IQ2_S
+			},
+			{ // IQ2_XS
+			},
+			{ // IQ2_XXS
+			},
+			{ // IQ1_S
+			},
+			{ // IQ1_M
+			},
 		}
 	case AVX512VNNI:
 		return []routines{
@@ -230,6 +274,8 @@ func assembly(isa ISA) []routines {
 			{ // BF16
 				few:      []routine{productBF16_1x1_AVX512VNNI, productBF16_1x2_AVX512VNNI, productBF16_1x3_AVX512VNNI, productBF16_1x4_AVX512VNNI, productBF16_1x5_AVX512VNNI, productBF16_1x6_AVX512VNNI, productBF16_1x7_AVX512VNNI, productBF16_1x8_AVX512VNNI},
 				twoTiles: []routine{productBF16_2x1_AVX512VNNI, productBF16_2x2_AVX512VNNI, productBF16_2x3_AVX512VNNI, productBF16_2x4_AVX512VNNI, productBF16_2x5_AVX512VNNI, productBF16_2x6_AVX512VNNI, productBF16_2x7_AVX512VNNI, productBF16_2x8_AVX512VNNI},
+			},
+			{ // F8_E4M3
 			},
 			{ // Q8_0
 				prepare:          prepareQ8_0_AVX512VNNI,
@@ -321,6 +367,26 @@ func assembly(isa ISA) []routines {
 				unpack:           unpackMXFP4_AVX512VNNI,
 				many:             []routine{nil, nil, nil, panelMXFP4_4_AVX512VNNI, panelMXFP4_5_AVX512VNNI, panelMXFP4_6_AVX512VNNI, panelMXFP4_7_AVX512VNNI, panelMXFP4_8_AVX512VNNI},
 				leastPanelTokens: 9, prefetchStride: 34, blockPrefetches: 3,
+			},
+			{ // NVFP4
+			},
+			{ // Q2_0
+			},
+			{ // Q1_0
+			},
+			{ // IQ3_S
+			},
+			{ // IQ3_XXS
+			},
+			{ // IQ2_S
+			},
+			{ // IQ2_XS
+			},
+			{ // IQ2_XXS
+			},
+			{ // IQ1_S
+			},
+			{ // IQ1_M
 			},
 		}
 	}

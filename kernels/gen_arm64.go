@@ -16,6 +16,8 @@ func assembly(isa ISA) []routines {
 			{ // BF16
 				few: []routine{productBF16_1x1_NEON, productBF16_1x2_NEON, productBF16_1x3_NEON, productBF16_1x4_NEON},
 			},
+			{ // F8_E4M3
+			},
 			{ // Q8_0
 				prepare: prepareQ8_0_NEON,
 				few:     []routine{productQ8_0_1x1_NEON, productQ8_0_1x2_NEON, productQ8_0_1x3_NEON, productQ8_0_1x4_NEON},
@@ -67,6 +69,26 @@ func assembly(isa ISA) []routines {
 			{ // MXFP4
 				prepare: prepareMXFP4_NEON,
 				few:     []routine{productMXFP4_1x1_NEON, productMXFP4_1x2_NEON, productMXFP4_1x3_NEON, productMXFP4_1x4_NEON},
+			},
+			{ // NVFP4
+			},
+			{ // Q2_0
+			},
+			{ // Q1_0
+			},
+			{ // IQ3_S
+			},
+			{ // IQ3_XXS
+			},
+			{ // IQ2_S
+			},
+			{ // IQ2_XS
+			},
+			{ // IQ2_XXS
+			},
+			{ // IQ1_S
+			},
+			{ // IQ1_M
 			},
 		}
 	}

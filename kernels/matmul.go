@@ -58,6 +58,9 @@ func inputsOf(isa ISA) (inputs []layout.Input) {
 		var in layout.Input
 		if t.Float == layout.Quantized {
 			in = t.Input(dot)
+			if t.IsPlainOnly() {
+				in = t.Input(layout.Quads)
+			}
 		}
 		inputs = append(inputs, in)
 	}
@@ -81,7 +84,7 @@ func (c *Core) Prepare(f *Format, dst []byte, x []float32) {
 	switch {
 	case !f.isQuantized():
 		copy(dst, asBytes(x))
-	case c.isa == Plain:
+	case c.isa == Plain || f.t.IsPlainOnly():
 		preparePlain(f, dst, x)
 	default:
 		c.call.in, c.call.out, c.call.blocks = &asBytes(x)[0], unsafe.Pointer(&dst[0]), len(x)/f.t.BlockCols
@@ -108,7 +111,7 @@ func (c *Core) MatMul(out Rows[float32], w Matrix, in Rows[byte]) {
 
 // multiply picks the routines for a product.
 func (c *Core) multiply(out Rows[float32], w Matrix, in Rows[byte]) {
-	if c.isa == Plain {
+	if c.isa == Plain || w.Format.t.IsPlainOnly() {
 		multiplyPlain(out, w, in)
 		return
 	}

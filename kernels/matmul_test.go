@@ -38,7 +38,9 @@ func randomWeights(rng *rand.Rand, f *Format, rows, cols int, fill func() byte) 
 		size := f.t.BlockBytes / f.t.BlockCols
 		for i := range raw {
 			raw[i] = fill()
-			if i%size == size-1 {
+			if f.t.Float == layout.E4M3 && raw[i]&0x7f == layout.E4M3NaN {
+				raw[i]--
+			} else if size > 1 && i%size == size-1 {
 				raw[i] = raw[i]&0x81 | 0x3c
 			}
 		}
@@ -47,6 +49,10 @@ func randomWeights(rng *rand.Rand, f *Format, rows, cols int, fill func() byte) 
 	for i := range raw {
 		raw[i] = fill()
 		switch offset := i % f.t.BlockBytes; {
+		case f.t.Factor != nil:
+			if !f.t.GroupD && offset == f.t.BlockBytes-1 {
+				raw[i] = raw[i]&0x8f | 0x20
+			}
 		case f.t.ExponentD && offset == f.t.D:
 			raw[i] = raw[i]&7 | 120
 		case !f.t.ExponentD && (offset == f.t.D+1 || f.t.HasMin() && offset == f.t.DMin+1):
@@ -286,7 +292,7 @@ func TestMatMulLeavesNoPointerBehindTheWeights(t *testing.T) {
 		for _, isa := range Supported()[1:] {
 			c := NewCore(isa)
 			product(t, c, w, make([]float32, w.Cols))
-			if c.call.weights != &w.Data[0] && c.call.weights != &w.Data[len(w.Data)/2] { // the two tiles
+			if c.call.weights != nil && c.call.weights != &w.Data[0] && c.call.weights != &w.Data[len(w.Data)/2] { // the two tiles
 				t.Errorf("%s moved the pointer to the weights", isa)
 			}
 		}

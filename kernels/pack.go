@@ -45,7 +45,8 @@ func (f *Format) packTile(tile, rows []byte, rowBytes int) {
 	case useVectors && 2*len(f.units) == blockBytes:
 		interleaveHalvesVector(&tile[0], &rows[0], rowBytes)
 	case useVectors && blockBytes <= mostBlockBytes && address(tile, 0)%storeAlignment == 0:
-		interleaveVector(&tile[0], &rows[0], rowBytes, blockBytes, f.t.Transposed, f.units)
+		interleaveVector(&tile[0], &rows[0], rowBytes, blockBytes, f.t.Transposed.First, f.t.Transposed.Bytes,
+			f.units, f.exchanges)
 	default:
 		f.packPlain(tile, rows, rowBytes)
 	}
@@ -69,8 +70,8 @@ func (f *Format) packPlain(tile, rows []byte, rowBytes int) {
 			}
 		}
 	}
-	for block := 0; f.t.Transposed != 0 && block < rowBytes; block += blockBytes {
-		transposeBits(tile[(block+f.t.Transposed)*TileRows:][:4*TileRows])
+	for block := 0; f.exchanges != nil && block < rowBytes; block += blockBytes {
+		transposeBits(tile[(block+f.t.Transposed.First)*TileRows:][:f.t.Transposed.Bytes*TileRows], f.exchanges)
 	}
 }
 
@@ -87,17 +88,27 @@ func interleavePlain[T uint8 | uint16 | uint32](tile, rows []byte, rowBytes, blo
 	}
 }
 
-// transposeBits moves bit c of each 32-bit unit to bit c/4 of byte c%4, two units at a time. That is a
-// rotation of the five bits of c, made of four exchanges between two of them.
-func transposeBits(units []byte) {
-	exchange := func(x, mask uint64, distance int) uint64 {
-		differing := (x>>distance ^ x) & mask
-		return x ^ differing ^ differing<<distance
-	}
+// exchange swaps the bits of a unit that are in mask with those distance above them.
+type exchange struct{ mask, distance uint32 }
+
+// exchangesFor returns what moves item i of a 32-bit unit to place i/4 of byte i%4. That is a rotation of the bits
+// of i, and each exchange swaps two of them.
+func exchangesFor(itemBits int) []exchange {
+	return map[int][]exchange{
+		1: {{0x0a0a0a0a, 3}, {0x00cc00cc, 6}, {0x0000f0f0, 12}, {0x0000ff00, 8}},
+		2: {{0x00cc00cc, 6}, {0x0000f0f0, 12}},
+		4: {{0x0000ff00, 8}, {0x00f000f0, 4}},
+	}[itemBits]
+}
+
+// transposeBits takes two units at a time.
+func transposeBits(units []byte, exchanges []exchange) {
 	for ; len(units) > 0; units = units[8:] {
-		x := exchange(binary.LittleEndian.Uint64(units), 0x0a0a0a0a_0a0a0a0a, 3)
-		x = exchange(x, 0x00cc00cc_00cc00cc, 6)
-		x = exchange(x, 0x0000f0f0_0000f0f0, 12)
-		binary.LittleEndian.PutUint64(units, exchange(x, 0x0000ff00_0000ff00, 8))
+		x := binary.LittleEndian.Uint64(units)
+		for _, e := range exchanges {
+			differing := (x>>e.distance ^ x) & (uint64(e.mask)<<32 | uint64(e.mask))
+			x ^= differing ^ differing<<e.distance
+		}
+		binary.LittleEndian.PutUint64(units, x)
 	}
 }

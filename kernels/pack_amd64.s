@@ -51,31 +51,19 @@
 // rows. Few fetches can be under way at once, so they are spread over the work.
 #define AHEAD(line) PREFETCHT0 (64*line)(SI)(R13*1)
 
-// EXCHANGE swaps the bits of Y0 that are in mask with those distance above them.
-#define EXCHANGE(mask, distance) \
-	MOVL         $mask, DX;         \
-	VMOVD        DX, X2;            \
-	VPBROADCASTD X2, Y2;            \
-	VPSRLD       $distance, Y0, Y1; \
-	VPXOR        Y0, Y1, Y1;        \
-	VPAND        Y2, Y1, Y1;        \
-	VPXOR        Y1, Y0, Y0;        \
-	VPSLLD       $distance, Y1, Y1; \
-	VPXOR        Y1, Y0, Y0
-
-// BITS is transposeBits for eight units.
-#define BITS(at) \
-	VMOVDQU at(R14)(AX*1), Y0; \
-	EXCHANGE(0x0a0a0a0a, 3);   \
-	EXCHANGE(0x00cc00cc, 6);   \
-	EXCHANGE(0x0000f0f0, 12);  \
-	EXCHANGE(0x0000ff00, 8);   \
-	VMOVDQU Y0, at(R14)(AX*1)
+// EXCHANGE swaps the bits of y that are in the mask Y2 with those Y3 places above them.
+#define EXCHANGE(y) \
+	VPSRLVD Y3, y, Y4;  \
+	VPXOR   y, Y4, Y4;  \
+	VPAND   Y2, Y4, Y4; \
+	VPXOR   Y4, y, y;   \
+	VPSLLVD Y3, Y4, Y4; \
+	VPXOR   Y4, y, y
 
 // Each block is put together on the stack, and then stored past the cache. That spares reading what dst held before.
 //
-// func interleaveVector(dst, src *byte, rowBytes, blockBytes, transposed int, units []unit)
-TEXT ·interleaveVector(SB), 0, $4160-64
+// func interleaveVector(dst, src *byte, rowBytes, blockBytes, transposed, transposedBytes int, units []unit, exchanges []exchange)
+TEXT ·interleaveVector(SB), 0, $4160-96
 	MOVQ dst+0(FP), DI
 	MOVQ src+8(FP), SI
 	MOVQ rowBytes+16(FP), R8
@@ -84,8 +72,8 @@ TEXT ·interleaveVector(SB), 0, $4160-64
 	LEAQ 63(SP), R14
 	ANDQ $-64, R14
 block:
-	MOVQ units_base+40(FP), DX
-	MOVQ units_len+48(FP), CX
+	MOVQ units_base+48(FP), DX
+	MOVQ units_len+56(FP), CX
 unit:
 	MOVQ (DX), R12
 	LEAQ (R12)(BX*1), AX
@@ -107,11 +95,29 @@ next:
 	DECQ CX
 	JNZ  unit
 
+	MOVQ transposedBytes+40(FP), R10
+	SHRQ $2, R10
+	JZ   store
 	MOVQ transposed+32(FP), AX
 	SHLQ $4, AX
-	JZ   store
-	BITS(0)
-	BITS(32)
+transpose:
+	VMOVDQU (R14)(AX*1), Y0
+	VMOVDQU 32(R14)(AX*1), Y1
+	MOVQ    exchanges_base+72(FP), DX
+	MOVQ    exchanges_len+80(FP), CX
+exchange:
+	VPBROADCASTD (DX), Y2
+	VPBROADCASTD 4(DX), Y3
+	EXCHANGE(Y0)
+	EXCHANGE(Y1)
+	ADDQ         $8, DX
+	DECQ         CX
+	JNZ          exchange
+	VMOVDQU      Y0, (R14)(AX*1)
+	VMOVDQU      Y1, 32(R14)(AX*1)
+	ADDQ         $64, AX
+	DECQ         R10
+	JNZ          transpose
 store:
 	MOVQ  blockBytes+24(FP), CX // now counts 16 bytes
 	ADDQ  CX, BX

@@ -37,6 +37,7 @@ var blocks = map[Type]block{
 	22: {"IQ2_S", 256, 82}, 23: {"IQ4_XS", 256, 136}, 29: {"IQ1_M", 256, 56},
 	34: {"TQ1_0", 256, 54}, 35: {"TQ2_0", 256, 66},
 	MXFP4: {"MXFP4", 32, 17}, 40: {"NVFP4", 64, 36}, 41: {"Q1_0", 128, 18}, 42: {"Q2_0", 64, 18},
+	43: {"F8_E4M3", 1, 1},
 }
 
 // String returns ggml's name for the type.

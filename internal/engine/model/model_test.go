@@ -58,7 +58,7 @@ func TestDescribeRefusesByName(t *testing.T) {
 			"tensor blk.3.attn_norm.weight is missing": set("granitemoe.block_count", uint32(4)),
 			`tensor "blk.2.`:                           set("granitemoe.block_count", uint32(2)),
 			"blk.1.attn_k.weight has shape":            edit("blk.1.attn_k.weight", func(t *gguf.Tensor) { t.Shape[1]++ }),
-			"has weight type IQ2_XXS":                  edit("blk.0.ffn_up_exps.weight", func(t *gguf.Tensor) { t.Type = 16 }),
+			"has weight type TQ2_0":                    edit("blk.0.ffn_up_exps.weight", func(t *gguf.Tensor) { t.Type = 35 }),
 		},
 		familyPath(t, "qwen3_5"): {
 			"qwen35.feed_forward_length must be": set("qwen35.feed_forward_length", uint32(0)),

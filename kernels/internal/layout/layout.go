@@ -6,6 +6,11 @@
 // vector load then gives each lane the same columns of its own row.
 package layout
 
+import (
+	"math"
+	"slices"
+)
+
 // DeltaCols is the width of a strip of the delta rule's state.
 const DeltaCols = 32
 
@@ -41,13 +46,32 @@ const (
 	F32
 	F16
 	BF16
+	E4M3 // a byte, so that a unit has two columns
 )
 
-// Bits is a run of bits inside one byte of a block.
+const (
+	// E4M3NaN is the one magnitude that is no number.
+	E4M3NaN = 0x7f
+	// E4M3Factor is how much larger an E4M3 is than a half with the same exponent and mantissa.
+	E4M3Factor = 256
+)
+
+// Bits is a run of bits inside one unit of a block. It starts Shift bits after the start of Byte.
 type Bits struct{ Byte, Shift, Width int }
 
 // Field is an integer made of runs of bits, the least significant first.
 type Field []Bits
+
+// Width is the number of bits in the field.
+func (f Field) Width() (width int) {
+	for _, b := range f {
+		width += b.Width
+	}
+	return width
+}
+
+// Array is whole units of four bytes, which are full of items of Width bits.
+type Array struct{ First, Bytes, Width int }
 
 // Type describes a weight type. A quantized weight is D*(scale-ScaleZero)*(quant-Zero) - DMin*min, where
 // D and DMin are the block's half-precision factors, and scale and min belong to the weight's group.
@@ -61,24 +85,43 @@ type Type struct {
 	GroupCols   int                 // 16 or 32
 	Quant       func(col int) Field // the next three columns must lie in the next three bytes
 	Levels      []int8              // if set, the quant is the level at the index that Quant locates
+	Codebook    *Codebook           // if set, there is no Quant
 	Zero        int
 	SignedQuant bool // quants are int8, which is a Zero of 128 with the top bit flipped
 
 	D, DMin     int
 	ExponentD   bool                // D is one byte e, and stands for 2^(e-128)
+	Factor      func(col int) Field // if set, D is no unit of its own, but these bits
+	GroupD      bool                // each group has a D: an E4M3 byte whose sign is ignored, and where 0x7f stands for 0
+	DShift      int                 // D is divided by two to this power
 	AddsMin     bool                // DMin has the other sign
 	Scale, Min  func(col int) Field // nil stands for 1
 	ScaleZero   int
 	SignedScale bool
+	OddScale    bool // the scale is twice its field, plus 1
 
 	Short int // a 16-bit integer, which is a unit of its own
-	// Transposed is a unit with a bit for each column in order. Packing moves column c's to bit c/4 of
-	// byte c%4, which is where Quant must look for it.
-	Transposed int
+	// Transposed has its items in order in the file. Packing moves a unit's item i to place i/4 of byte i%4, which is
+	// where the fields must look for it.
+	Transposed Array
 }
+
+// IsPlainOnly reports whether the type has only its twin so far.
+func (t *Type) IsPlainOnly() bool { return t.Codebook != nil || t.ID >= 40 }
 
 // HasMin reports whether the weights have an offset besides Zero. No type has both.
 func (t *Type) HasMin() bool { return t.DMin != 0 }
+
+// DCols is the number of columns that share a D, and so a floating-point step.
+func (t *Type) DCols() int {
+	if t.GroupD {
+		return t.GroupCols
+	}
+	return t.BlockCols
+}
+
+// DFactor is what D is multiplied with.
+func (t *Type) DFactor() float32 { return 1 / float32(int(1)<<t.DShift) }
 
 // Unit returns the start and size of the interleaved unit that holds a block's byte.
 func (t *Type) Unit(offset int) (start, size int) {
@@ -88,7 +131,7 @@ func (t *Type) Unit(offset int) (start, size int) {
 			size = 4
 		case t.ExponentD && start == t.D:
 			size = 1
-		case t.Float != Quantized || start == t.D || start > 0 && (start == t.DMin || start == t.Short):
+		case t.Float != Quantized || t.Factor == nil && start == t.D || start > 0 && (start == t.DMin || start == t.Short):
 			size = 2
 		default:
 			size = 4
@@ -130,6 +173,17 @@ func (t *Type) ByteRuns(field func(col int) Field, col int) []Run {
 	return runs
 }
 
+// largest returns how far a quant can be from Zero.
+func (t *Type) largest() int {
+	switch {
+	case t.Codebook != nil:
+		return t.Zero
+	case t.Levels != nil:
+		return max(t.Zero, int(slices.Max(t.Levels))-t.Zero)
+	}
+	return max(t.Zero, 1<<t.Quant(0).Width()-1-t.Zero)
+}
+
 // Dot is the way in which an instruction set multiplies quants with activations. All are exact.
 type Dot int
 
@@ -147,10 +201,11 @@ const (
 // Input describes the record that holds the quantized activations for one block: its pieces, a float32
 // scale, and each group's sum if the type has mins.
 //
-// A piece is its quants, and for each group the value that the integer sum starts from, which cancels the
+// A piece is its quants, and for each integer sum the value that it starts from, which cancels the
 // type's Zero. There are no starts if Zero is 0, or if signed quants are multiplied as they are.
 type Input struct {
 	Dot                Dot
+	SumCols            int // that one sum takes before it is scaled: a group, unless that could overflow
 	Starts, PieceBytes int // Starts is an offset in a piece, or 0 if there are none
 	Scale, Sums, Bytes int // two offsets, and the record's size
 	SumBytes           int // 4 for a float32, and 2 for an int16 where two groups' mins are multiplied at once
@@ -158,12 +213,15 @@ type Input struct {
 
 // Input returns the form in which this type wants its activations from an instruction set that prefers dot.
 func (t *Type) Input(dot Dot) Input {
-	in := Input{Dot: dot, PieceBytes: PieceCols}
+	in := Input{Dot: dot, SumCols: t.GroupCols, PieceBytes: PieceCols}
+	for dot == Pairs && !t.SignedQuant && in.SumCols/2*127*t.largest() > math.MaxInt16 {
+		in.SumCols /= 2
+	}
 	switch {
 	case t.SignedQuant && dot == Pairs:
 		in.Dot, in.PieceBytes = Words, 2*PieceCols
 	case t.Zero != 0 && (!t.SignedQuant || dot != SignedQuads):
-		in.Starts, in.PieceBytes = PieceCols, PieceCols+4*PieceCols/t.GroupCols
+		in.Starts, in.PieceBytes = PieceCols, PieceCols+4*PieceCols/in.SumCols
 	}
 	switch {
 	case t.Min != nil && dot != SignedQuads:

@@ -13,6 +13,9 @@ func describeFormats() ([]byte, error) {
 	out := bytes.NewBufferString(header + "#pragma once\n\n#include \"weights.cuh\"\n")
 	each := "\n#define EACH_FORMAT(DO)"
 	for _, t := range layout.Types() {
+		if t.IsPlainOnly() {
+			continue
+		}
 		kind := "floats"
 		if t.Float == layout.Quantized {
 			kind = "quantized"
