@@ -23,10 +23,30 @@ func zeroValues(kv client.KV) client.KV {
 
 func TestAnEditThatChangesNothingGivesTheSameTokens(t *testing.T) {
 	r, _ := start(t)
-	tokens := prompt(150, 0)
+	checkIdleEdits(t, r, 3)
+}
+
+// The prompt is longer than a ring buffer, in which the plain job keeps its window.
+func TestAStreamKeepsThePositionsBeforeASlidingWindow(t *testing.T) {
+	for name, workers := range map[string][][]string{
+		"one worker": {{"prefill", "decode", "postprocess"}}, "hand-off": {{"prefill"}, {"decode", "postprocess"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.path, _, _ = testmodel.Family(t, "gpt_oss")
+			for _, names := range workers {
+				r.work(engine.Config{}, names...)
+			}
+			checkIdleEdits(t, r, 2)
+		})
+	}
+}
+
+func checkIdleEdits(t *testing.T, r *rig, layers int) {
+	tokens := prompt(300, 0)
 	want, batch := r.plain(tokens, 25), r.prefilled(tokens, "modified", "kept")
 	before := r.read(batch, "modified")
-	if !slices.Equal(before.Tokens, tokens) || len(before.Keys) != before.Layers*150*before.Heads*before.Dim ||
+	if !slices.Equal(before.Tokens, tokens) || len(before.Keys) != layers*len(tokens)*before.Heads*before.Dim ||
 		slices.Max(before.Values) <= 0 {
 		t.Fatalf("the KV has %d tokens and %d numbers", len(before.Tokens), len(before.Keys))
 	}

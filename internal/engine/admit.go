@@ -16,7 +16,7 @@ func (e *Engine) beginForecast() (isOneWaiting bool) {
 	f.Reset()
 	for _, s := range e.queue.Tickets {
 		if !e.isBackground(s) {
-			own := len(s.Table.Pages()) - e.countSharedPages(s) + s.Table.StatePages()
+			own := len(s.Table.Pages()) - e.countSharedPages(s) + s.Table.ExtraPages()
 			f.Fixed += own * kv.PagePositions
 			isOneWaiting = isOneWaiting || s.Call() != nil && s.Table.Pending() > 0 && len(s.Table.Pages()) == 0
 		}

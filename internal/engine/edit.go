@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/engine/kvedit"
 	"github.com/sluice/sluice/internal/engine/paging"
+	"github.com/sluice/sluice/internal/engine/rank"
 )
 
 // WithKVType marks the fingerprint of the model's file, if the KV type is not the default.
@@ -24,7 +25,7 @@ func (e *Engine) KVShape() (layers, heads, dim int) {
 // CheckEditable says why this engine's sequences cannot be made private, if they cannot. It is a kvedit.ErrRefused.
 func (e *Engine) CheckEditable() error {
 	switch {
-	case e.pager.HasState():
+	case e.pager.HasState() && e.model.CheckEditable() != nil:
 		return fmt.Errorf("%w: %s has recurrent layers or sliding windows, "+
 			"whose state cannot be cut back to an earlier token or edited", kvedit.ErrRefused, e.model.Architecture)
 	case e.model.IsSplit():
@@ -41,6 +42,9 @@ func (e *Engine) CheckEditable() error {
 func (s *Sequence) makePrivate(ctx context.Context) error {
 	if err := s.engine.CheckEditable(); err != nil {
 		return err
+	}
+	if s.table.HasState() {
+		return fmt.Errorf("%w: only a stream keeps the positions before its sliding windows", kvedit.ErrRefused)
 	}
 	return s.submit(&call{ctx: ctx, kind: privatizeCall, logitsFrom: math.MaxInt})
 }
@@ -91,7 +95,7 @@ func (s *Sequence) Rewind(positions int) error {
 
 // LastLogits calls use with the logits after the last token, by computing that token again. Its KV stays as it was.
 func (s *Sequence) LastLogits(ctx context.Context, use func(logits []float32)) (Usage, error) {
-	backup := make([]byte, s.engine.pager.Pool.PageBytes)
+	backup := make([]byte, s.table.Sizes().PageBytes)
 	var token int32
 	var restore func()
 	err := s.editing(ctx, func(t *paging.Table) error {
@@ -136,7 +140,7 @@ func (s *Sequence) Replace(ctx context.Context, tokens, positions []int32, r io.
 	if len(tokens) != len(positions) {
 		return fmt.Errorf("%w: it has %d tokens for %d positions", kvedit.ErrRefused, len(tokens), len(positions))
 	}
-	draft := s.engine.NewSequence()
+	draft := s.engine.NewSequenceFor(rank.Owner{IsLease: true})
 	defer draft.Release()
 	if err := draft.makePrivate(ctx); err != nil {
 		return err

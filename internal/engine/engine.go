@@ -114,7 +114,7 @@ func describe(file *gguf.File, c Config) (m *model.Model, _ planner.Settings, er
 		Threads: cmp.Or(c.Threads, cores.Usable()), MaxBatch: c.MaxBatch, Context: c.Context, PrefillChunk: c.PrefillChunk,
 		MemoryBytes: c.MemoryBytes, PrefixBytes: c.Prefix.IdleBytes, IsPrefixOff: c.Prefix.IsOff, Experts: c.Experts, GPU: c.GPU,
 		InputBytes: c.InputBytes, WantsHead: !c.IsSpeculationOff && !c.IsUnattended,
-		KV: kv.Sizes{PageBytes: m.PageBytes(), StateBytes: m.StateBytes(), StatePages: statePages},
+		KV: kv.Sizes{PageBytes: m.PageBytes(), StateBytes: m.StateBytes(), StatePages: statePages, WidePageBytes: m.WidePageBytes()},
 	}, nil
 }
 

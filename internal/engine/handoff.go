@@ -19,7 +19,7 @@ var errSplitHandoff = errors.New(
 	"the KV of a model that is split by --layers stays in its parts, so one worker must run both prefill and decode")
 
 func (s *Sequence) codec() handoff.Codec {
-	c := handoff.Codec{Sizes: s.engine.pager.Pool.Sizes, IsFinite: s.engine.model.IsFinite}
+	c := handoff.Codec{Sizes: s.table.Sizes(), IsFinite: s.engine.model.IsFinite}
 	if s.table.Job != nil {
 		c.SummaryBytes, c.AppendSummary = s.table.Job.SummaryBytes(), s.table.Job.AppendSummary
 	}

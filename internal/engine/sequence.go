@@ -34,6 +34,9 @@ func (e *Engine) NewSequenceFor(owner rank.Owner) *Sequence {
 	owner.Queued = owner.Queued || e.config.IsUnattended
 	s := &Sequence{engine: e, table: e.pager.NewTable(e.rootFor(owner), e.hardware.NewJob())}
 	s.ticket = rank.Ticket{Owner: owner, Table: s.table}
+	if owner.IsLease {
+		s.table.PrepareForEdits()
+	}
 	if e.isBackground(&s.ticket) {
 		// Admission plans for all the spare pages, so the other half takes up what it guesses wrong.
 		s.table.IsTight, s.ticket.SparePages = true, e.background.sparePages/2

@@ -10,7 +10,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/kvedit"
+	"github.com/sluice/sluice/internal/engine/rank"
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
@@ -115,6 +117,34 @@ func TestRecurrentModelRefusesEdits(t *testing.T) {
 	if !errors.Is(err, kvedit.ErrRefused) || !strings.Contains(err.Error(), "recurrent layers") {
 		t.Errorf("pinning gives %v", err)
 	}
+}
+
+func TestOnlyAStreamPaysForThePositionsBeforeItsWindows(t *testing.T) {
+	const pages = 10
+	e := open(t, familyPath(t, "gpt_oss"), Config{Threads: 1, Prefix: noPrefixes()})
+	used := func() int {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		return e.pager.Pool.Used()
+	}
+	prompt := randomTokens(1, pages*kv.PagePositions-2)
+	plain := e.NewSequence()
+	want := generate(t, plain, prompt, 2)
+	if err := plain.MakeEditable(t.Context()); !errors.Is(err, kvedit.ErrRefused) || used() != pages+e.pager.Pool.StatePages {
+		t.Errorf("a plain sequence takes %d pages, and editing it gives %v", used(), err)
+	}
+	plain.Release()
+	stream := e.NewSequenceFor(rank.Owner{IsLease: true})
+	if !slices.Equal(generate(t, stream, prompt, 2), want) || used() != 2*pages {
+		t.Errorf("a stream has other logits, or takes %d pages", used())
+	}
+	if err := errors.Join(stream.MakeEditable(t.Context()), stream.Rewind(70)); err != nil || used() != 2*2 {
+		t.Errorf("going back to the second page gives %v, and leaves %d pages", err, used())
+	}
+	if !slices.Equal(generate(t, stream, prompt[70:], 2), want) {
+		t.Error("the stream has other logits after it went back")
+	}
+	stream.Release()
 }
 
 func TestHandoffRefusesAnInfinityInASlidingWindow(t *testing.T) {

@@ -117,7 +117,7 @@ func TestSameJobSameTokens(t *testing.T) {
 	for _, family := range testmodel.Families() {
 		settings := map[string]setting{"by shm": anyModel["chunks of 1 by shm"], "by nats": anyModel["chunks of 7 by nats"]}
 		settings["background"], settings["speculation"] = anyModel["background"], withSpeculation
-		if family == "qwen3_5_moe" || family == "gemma4_moe" { // these have a state beside their pages
+		if family == "gpt_oss" || family == "qwen3_5_moe" || family == "gemma4_moe" { // these have a state beside their pages
 			settings["batch mates"], settings["preemption by rank"] = anyModel["batch mates"], anyModel["preemption by nats"]
 			settings["partial preemption"], settings["twins"] = withPartialPreemption, withTwins
 			settings["saved states"], settings["saved states by nats"] = withSavedStates("auto"), withSavedStates("nats")

@@ -25,7 +25,12 @@ type Sizes struct {
 	// StatePages is how many pages a state counts as, or zero if the model keeps no state. It is the same in all parts of a split
 	// model, so that the leader's count of pages holds for every part.
 	StatePages int
+	// WidePageBytes is the size of a page that also holds what the state's ring buffers would. It is zero if none is needed.
+	WidePageBytes int
 }
+
+// WideCost is how many pages a wide one counts as.
+func (s Sizes) WideCost() int { return round.Pieces(s.WidePageBytes, s.PageBytes) }
 
 // UnitBytes is the memory to budget for each counted page: a page's bytes, or its fraction of a state if that is more.
 func (s Sizes) UnitBytes() int64 {
@@ -100,6 +105,19 @@ func (p *Pool) GrowTo(pages []device.Page, positions int) ([]device.Page, error)
 	return pages, nil
 }
 
+// GrowWide appends wide pages until there are count. Their cost must be within Free.
+func (p *Pool) GrowWide(pages []device.Page, count int) ([]device.Page, error) {
+	for len(pages) < count {
+		p.require(p.WideCost())
+		page, err := p.take(p.WidePageBytes, p.WideCost(), false)
+		if err != nil {
+			return pages, err
+		}
+		pages = append(pages, page)
+	}
+	return pages, nil
+}
+
 func (p *Pool) newPage(width int) (device.Page, error) {
 	if width == PagePositions {
 		return p.take(p.PageBytes, 1, false)
@@ -161,6 +179,12 @@ func (p *Pool) take(bytes, count int, isState bool) (device.Page, error) {
 func (p *Pool) Release(pages []device.Page) {
 	for _, page := range pages {
 		p.free(page, 1)
+	}
+}
+
+func (p *Pool) ReleaseWide(pages []device.Page) {
+	for _, page := range pages {
+		p.free(page, p.WideCost())
 	}
 }
 

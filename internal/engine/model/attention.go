@@ -68,7 +68,7 @@ type attention struct {
 	rotation                             int // in Pass.angles
 
 	queries, keys, values, gates, attended device.Buffer
-	group                                  []device.Segment // see attendInRing
+	group                                  rowGroup // see attendInWindows
 }
 
 func (s attentionSpec) bind(b *binder) mixer {
@@ -193,8 +193,7 @@ func (a *attention) forward(p *Pass, out, in device.Buffer, at offsets) {
 	d.Rotate(a.queries, p.angles[a.rotation], len(p.rows))
 	d.Rotate(a.keys, p.angles[a.rotation], len(p.rows))
 	if a.hasRing {
-		heads.Offset, heads.Ring = at.state, a.ringSlots()
-		a.attendInRing(p, heads)
+		a.attendInWindows(p, heads, at)
 		p.keepNeeded(a.attended, a.gates)
 	} else {
 		d.StoreKV(a.keys, a.values, p.onDevice, heads)

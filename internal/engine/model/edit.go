@@ -3,9 +3,11 @@ package model
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/x448/float16"
 
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/kernels"
 )
 
@@ -29,14 +31,36 @@ func (l LayerKV) Bytes() int {
 func (m *Model) PageLayout() (layout []LayerKV) {
 	for _, l := range m.withMixers {
 		mixer, ok := l.mixer.(editable)
-		if !ok || l.mixer.pageBytes() == 0 {
+		offset, size := l.inWidePage()
+		if !ok || size == 0 {
 			continue
 		}
 		if heads, dims := mixer.editableKV(); dims.Key == dims.Value {
-			layout = append(layout, LayerKV{l.at.page, heads, dims.Key, dims.Type})
+			layout = append(layout, LayerKV{offset, heads, dims.Key, dims.Type})
 		}
 	}
 	return layout
+}
+
+// WidePageBytes is the size of the pages of a sequence that is to be edited, if the model has ring buffers. Such a sequence keeps
+// all positions of those layers in its pages, and has no state. It is 0 if ordinary pages will do, or if nothing can be edited.
+func (m *Model) WidePageBytes() int {
+	if m.end.unrolled == m.end.page || m.IsSplit() || m.CheckEditable() != nil {
+		return 0
+	}
+	return m.end.unrolled
+}
+
+// ClearPositions zeroes the positions from first on, in a page of a sequence that is to be edited.
+func (m *Model) ClearPositions(page device.Page, first int) {
+	var piece []byte
+	for _, l := range m.withMixers {
+		offset, size := l.inWidePage()
+		piece = slices.Grow(piece[:0], size)[:size]
+		page.Read(piece, offset)
+		l.mixer.clearPage(piece, first)
+		page.Write(offset, piece)
+	}
 }
 
 // CheckEditable returns nil if PageLayout has every mixer, and one Shifter serves them all.

@@ -99,7 +99,7 @@ func gptOSS(s *settings) (mixerSpec, feedForwardSpec) {
 	a.rotatesHalves, a.hasQKVBias, a.hasOutputBias, a.hasSinks = true, true, true, true
 	a.rope.yarn = readYarn(s, false)
 	if s.layer%2 == 0 {
-		a.window = s.slidingWindow()
+		a.window, a.hasRing = s.slidingWindow(), true
 	}
 	r := readRouted(s, readSoftmax(s, overChosen))
 	r.hasBiases, r.gateLimit = true, 7

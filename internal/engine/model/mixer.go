@@ -30,8 +30,9 @@ type mixer interface {
 	forward(p *Pass, out, in device.Buffer, at offsets)
 }
 
-// offsets are where a mixer's bytes start in each page and in the state.
-type offsets struct{ page, state int }
+// offsets are where a mixer's bytes start in each page and in the state. unrolled is where a ring buffer's positions lie in a
+// sequence that has wide pages in place of a state.
+type offsets struct{ page, state, unrolled int }
 
 // placeMixers lays the bytes of the range's mixers one after the other.
 func (m *Model) placeMixers() {
@@ -43,6 +44,11 @@ func (m *Model) placeMixers() {
 			m.end.state += l.mixer.stateBytes()
 			m.withMixers = append(m.withMixers, l)
 		}
+	}
+	m.end.unrolled = m.end.page
+	for _, l := range m.withMixers {
+		l.at.unrolled = m.end.unrolled
+		m.end.unrolled += l.unrolledBytes()
 	}
 }
 
@@ -122,10 +128,11 @@ func (m *Model) CopyPositions(dst, src device.Page, positions int) {
 // IsFinite reports whether the piece of a sequence's page or state from offset on holds no infinity and no NaN.
 func (m *Model) IsFinite(piece []byte, offset int, isState bool) bool {
 	for _, l := range m.withMixers {
-		start, size := l.at.page-offset, l.mixer.pageBytes()
+		start, size := l.inWidePage()
 		if isState {
-			start, size = l.at.state-offset, l.mixer.stateBytes()
+			start, size = l.at.state, l.mixer.stateBytes()
 		}
+		start -= offset
 		if own := within(piece, start, start+size); len(own) > 0 && !l.mixer.isFinite(own, max(0, -start), isState) {
 			return false
 		}

@@ -13,7 +13,7 @@ type Segment struct {
 	Tokens   []int32
 	Position int           // of the first token
 	Pages    []device.Page // with room for the tokens
-	// State, Saved and SaveAfter are as in device.Segment.
+	// State, Saved and SaveAfter are as in device.Segment. Wide pages (see WidePageBytes) come without a state.
 	State, Saved device.Page
 	SaveAfter    int
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
@@ -112,6 +113,32 @@ func TestARingGivesTheBitsOfPages(t *testing.T) {
 				t.Errorf("a window of %d gives other logits in chunks of %d", window, chunk)
 			}
 		}
+	}
+}
+
+func TestWidePagesGiveTheBitsOfRingsInOneBatch(t *testing.T) {
+	r, tokens := newRig(t, familyPath(t, "gpt_oss"), 2, unchanged), randomTokens(200)
+	want := r.run(r.newSequence().at(tokens, 0, len(tokens)))
+	wide := func() Segment {
+		s := Segment{Job: r.job}
+		for range kv.PagesFor(len(tokens)) {
+			s.Pages = append(s.Pages, r.newPage(r.WidePageBytes()))
+		}
+		return s
+	}
+	sequences := []Segment{wide(), r.newSequence(), wide(), r.newSequence()}
+	for from := 0; from < len(tokens); from += 50 {
+		var batch []Segment
+		for _, s := range sequences {
+			batch = append(batch, s.at(tokens, from, from+50))
+		}
+		if !slices.Equal(r.run(batch...), want[from*r.Vocab:][:50*r.Vocab]) {
+			t.Fatalf("the logits differ from position %d on", from)
+		}
+		sequences = append(sequences[1:], sequences[0]) // only the last one's logits are seen
+	}
+	if r.WidePageBytes() != 2*r.PageBytes() {
+		t.Errorf("half of the layers have windows, and a page has %d of %d bytes", r.PageBytes(), r.WidePageBytes())
 	}
 }
 

@@ -18,23 +18,61 @@ func (s attentionSpec) ringSlots() int {
 	return round.Pieces(s.window-1+ringRows, kernels.PagePositions)
 }
 
+// unrolledBytes is what a layer with a ring buffer keeps in a wide page. It is 0 for any other.
+func (l *layer) unrolledBytes() int {
+	if a, ok := l.mixer.(*attention); ok && a.hasRing {
+		return a.kvHeads * a.dims.Bytes()
+	}
+	return 0
+}
+
+// inWidePage returns where the layer's bytes lie. A wide page starts with an ordinary one.
+func (l *layer) inWidePage() (offset, size int) {
+	if size := l.unrolledBytes(); size > 0 {
+		return l.at.unrolled, size
+	}
+	return l.at.page, l.mixer.pageBytes()
+}
+
+// rowGroup is segments, or pieces of them, that attend together.
+type rowGroup struct {
+	segments []device.Segment
+	end      int // the row after the last one's
+}
+
+func (g *rowGroup) add(segment device.Segment, firstRow int) {
+	segment.Skip = firstRow - g.end
+	g.segments, g.end = append(g.segments, segment), firstRow+segment.Rows
+}
+
+// attendInWindows takes the segments with wide pages, and then those with ring buffers.
+func (a *attention) attendInWindows(p *Pass, heads device.Heads, at offsets) {
+	firstRow := 0
+	for _, segment := range p.onDevice {
+		if segment.State == nil && segment.Rows > 0 {
+			a.group.add(segment, firstRow)
+		}
+		firstRow += segment.Rows
+	}
+	heads.Offset = at.unrolled
+	a.attendGroup(p.model.device, heads)
+	heads.Offset, heads.Ring = at.state, a.ringSlots()
+	a.attendInRing(p, heads)
+}
+
 // attendInRing stores and attends for groups of neighbouring rows. A group ends where a segment's next rows
 // would overwrite what it still needs, and where a state is to be saved.
 func (a *attention) attendInRing(p *Pass, heads device.Heads) {
 	firstRow := 0
 	for i := range p.onDevice {
 		segment := &p.onDevice[i]
-		for from, to := 0, 0; from < segment.Rows; from = to {
+		for from, to := 0, 0; from < segment.Rows && segment.State != nil; from = to {
 			to = min(from+ringRows, segment.Rows)
 			isSaving := segment.Saved != nil && from < segment.SaveAfter && segment.SaveAfter <= to
 			if isSaving {
 				to = segment.SaveAfter
 			}
-			piece := device.Segment{Rows: to - from, Position: segment.Position + from, State: segment.State}
-			if len(a.group) == 0 {
-				piece.Skip = firstRow + from
-			}
-			a.group = append(a.group, piece)
+			a.group.add(device.Segment{Rows: to - from, Position: segment.Position + from, State: segment.State}, firstRow+from)
 			if isSaving || to < segment.Rows {
 				a.attendGroup(p.model.device, heads)
 			}
@@ -48,10 +86,10 @@ func (a *attention) attendInRing(p *Pass, heads device.Heads) {
 }
 
 func (a *attention) attendGroup(d device.Device, heads device.Heads) {
-	if len(a.group) > 0 {
-		d.StoreKV(a.keys, a.values, a.group, heads)
-		d.Attend(a.attended, a.queries, a.group, heads)
-		a.group = a.group[:0]
+	if segments := a.group.segments; len(segments) > 0 {
+		d.StoreKV(a.keys, a.values, segments, heads)
+		d.Attend(a.attended, a.queries, segments, heads)
+		a.group = rowGroup{segments: segments[:0]}
 	}
 }
 

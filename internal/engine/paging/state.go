@@ -30,10 +30,14 @@ func (t *Table) MissingStatePages() int {
 	if t.state != nil {
 		return 0
 	}
-	return t.pager.Pool.StatePages
+	return t.Sizes().StatePages
 }
 
-func (t *Table) StatePages() int {
+// ExtraPages returns what the table takes of the pool beside one for each of its pages: its states, or the rest of its wide pages.
+func (t *Table) ExtraPages() int {
+	if t.isWide {
+		return t.Cost(len(t.pages)) - len(t.pages)
+	}
 	states := 1 + len(t.saved)
 	if t.spare != nil {
 		states++
@@ -44,7 +48,7 @@ func (t *Table) StatePages() int {
 func (t *Table) HasStateAt(positions int) bool { return t.state != nil && t.stateAt == positions }
 
 // IsStateStale reports whether the sequence cannot go on from its computed positions. It must not be in a pass.
-func (t *Table) IsStateStale() bool { return t.pager.HasState() && t.stateAt != t.computed }
+func (t *Table) IsStateStale() bool { return t.HasState() && t.stateAt != t.computed }
 
 func (t *Table) RestartIfStale() {
 	if t.IsStateStale() {

@@ -33,6 +33,7 @@ type Table struct {
 	promptKey kv.Key      // the same for duplicate prompts; zero if it can have no duplicate
 
 	isPrivate  bool // its KV may be edited, so its pages are never shared, taken away or computed again
+	isWide     bool // see PrepareForEdits
 	isReleased bool
 
 	pager *Pager
@@ -105,7 +106,7 @@ func (t *Table) positionsIn(pages int) int {
 // MissingPages returns how many more the table must take, to have so many pages and its state.
 func (t *Table) MissingPages(pages int) int {
 	if more := t.positionsIn(pages) - t.Positions(); more > 0 {
-		return kv.PagesFor(more) + t.MissingStatePages()
+		return kv.PagesFor(more)*t.pageCost() + t.MissingStatePages()
 	}
 	return pages - len(t.pages) + t.MissingStatePages()
 }
@@ -125,6 +126,10 @@ func (t *Table) Page(index int) device.Page {
 func (t *Table) Grow(pages int) (err error) {
 	positions := t.positionsIn(pages)
 	t.pager.MakeRoom(t.MissingPages(pages) - t.MissingStatePages())
+	if t.isWide {
+		t.pages, err = t.pager.Pool.GrowWide(t.pages, pages)
+		return err
+	}
 	t.pages, err = t.pager.Pool.GrowTo(t.pages, positions)
 	if err == nil && t.MissingStatePages() > 0 {
 		t.state, err = t.pager.NewState()
@@ -182,13 +187,13 @@ func (t *Table) CutTo(pages int) {
 	if pages >= len(t.pages) {
 		return
 	}
-	if pages == 0 || p.HasState() && t.computed > end {
+	if pages == 0 || t.HasState() && t.computed > end {
 		t.leaveToCache()
 		return
 	}
 	shared := min(pages, len(t.shared))
 	p.Prefixes.Release(t.shared[shared:]...)
-	p.Pool.Release(t.pages[max(pages, len(t.shared)):])
+	t.release(t.pages[max(pages, len(t.shared)):])
 	t.pages, t.shared, t.computed = t.pages[:pages], t.shared[:shared], min(t.computed, end)
 	t.Changed.Broadcast()
 }
@@ -198,8 +203,8 @@ func (t *Table) Truncate(positions int) error {
 		return fmt.Errorf("cannot go back to %d positions from %d", positions, t.computed)
 	}
 	pages := kv.PagesFor(positions)
-	t.pager.model.CopyPositions(t.pages[pages-1], t.pages[pages-1], positions-(pages-1)*kv.PagePositions)
-	t.pager.Pool.Release(t.pages[pages:])
+	t.pager.model.ClearPositions(t.pages[pages-1], positions-(pages-1)*kv.PagePositions)
+	t.release(t.pages[pages:])
 	t.pages, t.tokens, t.computed = t.pages[:pages], t.tokens[:positions], positions
 	return nil
 }
@@ -234,7 +239,7 @@ func (t *Table) Close() {
 	p := t.pager
 	t.isReleased = true
 	// A job that is larger than Room turns the Floor on. It counts with two states: its own, and one saved for the next turn.
-	if len(t.pages) > 0 && len(t.pages)+t.StatePages()+p.Pool.StatePages > p.Idle.Room {
+	if len(t.pages) > 0 && len(t.pages)+t.ExtraPages()+p.Pool.StatePages > p.Idle.Room {
 		p.floorJobs = floorGraceJobs
 	} else if len(t.pages) > 0 {
 		p.floorJobs = max(0, p.floorJobs-1)
@@ -252,7 +257,7 @@ func (t *Table) Reset() {
 
 func (t *Table) FreePages() {
 	t.pager.Prefixes.Release(t.shared...)
-	t.pager.Pool.Release(t.pages[len(t.shared):])
+	t.release(t.pages[len(t.shared):])
 	t.freeStates()
 	t.pages, t.shared, t.computed = nil, nil, 0
 	t.Changed.Broadcast()

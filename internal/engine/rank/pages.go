@@ -28,7 +28,7 @@ func (q *Queue) Reserve(s *Ticket) (bool, error) {
 	if missing <= 0 {
 		return true, nil
 	}
-	if pages+pool.StatePages+q.privatePages(s) > pool.Limit || s.Table.IsPrivate() && !q.MayHoldPrivate(s, pages) {
+	if s.Table.Cost(pages)+q.privatePages(s) > pool.Limit || s.Table.IsPrivate() && !q.MayHoldPrivate(s, pages) {
 		return false, paging.ErrNoRoom
 	}
 	if !q.isStuck && !s.IsStarved() {
@@ -73,14 +73,14 @@ func (q *Queue) Allocate(s *Ticket, end int) error {
 
 // MayHoldPrivate reports whether s may hold so many private pages. A quarter of the pool is kept for other sequences.
 func (q *Queue) MayHoldPrivate(s *Ticket, pages int) bool {
-	return pages+q.privatePages(s) <= q.pager.Pool.Limit-q.pager.Pool.Limit/4
+	return s.Table.Cost(pages)+q.privatePages(s) <= q.pager.Pool.Limit-q.pager.Pool.Limit/4
 }
 
 // privatePages counts the pages of other private sequences. They are never preempted, so s cannot get them by waiting.
 func (q *Queue) privatePages(s *Ticket) (pages int) {
 	for _, other := range q.Tickets {
 		if other.Table.IsPrivate() && other != s {
-			pages += len(other.Table.Pages())
+			pages += other.Table.Cost(len(other.Table.Pages()))
 		}
 	}
 	return pages
@@ -205,7 +205,7 @@ func (q *Queue) findVictims(taker *Ticket, missing int, keeps keepRule) (victims
 			lacking += kept*kv.PagePositions - s.Table.Positions()
 		}
 		if kept > 0 || len(s.Table.Pages()) == 0 {
-			keptPages += s.Table.StatePages()
+			keptPages += s.Table.ExtraPages()
 		}
 		keptPages += max(0, kept-len(s.Table.Shared()))
 		for _, entry := range s.Table.Shared()[:min(kept, len(s.Table.Shared()))] {
@@ -232,7 +232,7 @@ func (q *Queue) countHeldPages() {
 		}
 		own, shared := 0, 0
 		for _, s := range first.request.tickets {
-			own += len(s.Table.Pages()) - len(s.Table.Shared()) + s.Table.StatePages()
+			own += len(s.Table.Pages()) - len(s.Table.Shared()) + s.Table.ExtraPages()
 			shared = max(shared, len(s.Table.Shared()))
 		}
 		first.request.heldPages = own + shared
