@@ -61,6 +61,10 @@ func (s step) String() string {
 	return s.Type
 }
 
+const tekkenStep = `Split([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|` +
+	`[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|` +
+	`\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)`
+
 // preTokenizerName returns llama.cpp's name for the way in which text is split before merging.
 //
 // llama.cpp's converter guesses it from the tokens of a sample text, and so takes Granite for
@@ -81,6 +85,8 @@ func (v *vocabulary) preTokenizerName() (string, error) {
 		return "llama-bpe", nil
 	case "NFC, " + words(`\p{N}`) + ", ByteLevel":
 		return "qwen2", nil
+	case tekkenStep + ", ByteLevel, ignore_merges":
+		return "tekken", nil
 	}
 	return "", v.refuseSteps()
 }

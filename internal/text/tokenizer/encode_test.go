@@ -55,7 +55,8 @@ func checkWindowsAndLimits(t *testing.T, tok *Tokenizer) {
 func everyKind(t testing.TB) map[string]*Tokenizer {
 	kinds := map[string]*Tokenizer{"pieces": must(New(smallPieces()))}
 	metadata := maps.Clone(metadataOf(testmodel.GGUF(t, "moe", "bf16")))
-	for _, name := range []string{"gpt-2", "smollm", "qwen2", "qwen35", "llama-bpe", "gpt-4o", "default"} {
+	for _, name := range []string{"gpt-2", "smollm", "qwen2", "qwen35", "llama-bpe", "gpt-4o", "tekken", "kimi-k2", "deepseek-llm",
+		"deepseek-v3", "default"} {
 		metadata["tokenizer.ggml.pre"] = name
 		kinds[name] = must(New(metadata))
 	}

@@ -5,6 +5,7 @@ package tokenizer
 import (
 	"cmp"
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -22,7 +23,8 @@ func publicPath(name string) string {
 
 // Each vocabulary comes with texts and their ids.
 func TestPublicVocabularies(t *testing.T) {
-	names := []string{"gpt-2", "qwen2", "qwen35", "gemma-4", "llama-bpe", "llama-spm", "mpt", "starcoder", "command-r", "phi-3"}
+	names := []string{"gpt-2", "qwen2", "qwen35", "gemma-4", "llama-bpe", "llama-spm", "mpt", "starcoder", "command-r", "phi-3",
+		"deepseek-llm"}
 	for _, name := range names {
 		path := publicPath(name)
 		metadata := metadataOf(path)
@@ -60,6 +62,11 @@ func TestPublicVocabulariesOnAwkwardTexts(t *testing.T) {
 		"gemma-4": {metadataOf(publicPath("gemma-4")), "<eos> <|tool_response> <turn|>"},
 		"qwen35":  {metadataOf(publicPath("qwen35")), "</s> <|endoftext|> <|im_end|>"},
 		"o200k":   {o200k(), "<|endoftext|> <|return|> <|call|>"},
+		"tekken":  {tekken(), "</s>"},
+		// No package has Kimi's vocabulary, so its pattern cuts the text for gpt-oss's.
+		"kimi-k2":      {changed(o200k(), gguf.Metadata{"tokenizer.ggml.pre": "kimi-k2"}), "<|endoftext|> <|return|> <|call|>"},
+		"deepseek-v3":  {deepSeek(), "<｜end▁of▁sentence｜>"},
+		"deepseek-llm": {metadataOf(publicPath("deepseek-llm")), "<｜end▁of▁sentence｜>"},
 	} {
 		tok := must(New(c.metadata))
 		compareWithReference(t, "public", name, tok)
@@ -68,7 +75,8 @@ func TestPublicVocabulariesOnAwkwardTexts(t *testing.T) {
 			if tok.IsEnd(int32(token)) {
 				ends = append(ends, spelling)
 			}
-			isMarker := strings.HasPrefix(spelling, "<|") && strings.HasSuffix(spelling, ">") || strings.HasSuffix(spelling, "|>")
+			isMarker := strings.HasPrefix(spelling, "<|") && strings.HasSuffix(spelling, ">") || strings.HasSuffix(spelling, "|>") ||
+				strings.HasPrefix(spelling, "<｜")
 			if (isMarker || tok.kinds[token] == kindControl) && len(spelling) > 3 &&
 				slices.Contains(tok.EncodeEscaped(tok.Escape(spelling)), int32(token)) {
 				t.Errorf("%s: a message can forge %s", name, spelling)
@@ -119,18 +127,54 @@ func TestFilesThatMisnameTheirTokenizerGiveTheSameTokens(t *testing.T) {
 	}
 }
 
-// o200k restates tiktoken's file, which .ci/needs-o200k.sh fetches, as gpt-oss's GGUF files have it: tokens are in the
-// byte-level alphabet, and each way to cut one into two others is a merge.
+func readTool(path string) []byte {
+	return must(os.ReadFile(filepath.Join(os.Getenv("SLUICE_CI_TOOLS"), path)))
+}
+
+// o200k is gpt-oss's vocabulary, which .ci/needs-o200k.sh fetches.
 func o200k() gguf.Metadata {
+	var ranked [][]byte
+	for line := range strings.Lines(string(readTool("o200k_base.tiktoken"))) {
+		ranked = append(ranked, must(base64.StdEncoding.DecodeString(strings.Fields(line)[0])))
+	}
+	var special []string
+	for name := range strings.FieldsSeq("startoftext endoftext r0 r1 return constrain r4 channel start end message r9 r10 r11 call") {
+		special = append(special, "<|"+name+"|>")
+	}
+	return fromRanks("gpt-4o", nil, ranked, special)
+}
+
+// tekken is the vocabulary of Mistral and Nemotron, which .ci/needs-tokenizers.sh fetches. Its first 1,000 tokens are special.
+func tekken() gguf.Metadata {
+	var file struct {
+		Vocab []struct {
+			Bytes []byte `json:"token_bytes"`
+		}
+	}
+	must(0, json.Unmarshal(readTool("tokenizers/tekken.json"), &file))
+	special := []string{"<unk>", "<s>", "</s>"}
+	for len(special) < 1000 {
+		special = append(special, fmt.Sprintf("<SPECIAL_%d>", len(special)))
+	}
+	var ranked [][]byte
+	for _, token := range file.Vocab[:1<<17-len(special)] {
+		ranked = append(ranked, token.Bytes)
+	}
+	return changed(fromRanks("tekken", special, ranked, nil), gguf.Metadata{"tokenizer.ggml.eos_token_id": uint32(2)})
+}
+
+// fromRanks restates a vocabulary of tiktoken as GGUF files have it: tokens are in the byte-level alphabet, and each way to
+// cut one into two others is a merge. Special tokens come before and after them.
+func fromRanks(pre string, before []string, ranked [][]byte, after []string) gguf.Metadata {
 	var letters [256]rune
 	for letter := range rune(alphabetEnd) {
 		letters[byteOf(letter)] = letter
 	}
 	var tokens, merges []string
 	ranks := map[string]int{}
-	for line := range strings.Lines(string(must(os.ReadFile(filepath.Join(os.Getenv("SLUICE_CI_TOOLS"), "o200k_base.tiktoken"))))) {
+	for _, text := range ranked {
 		var token []rune
-		for _, b := range must(base64.StdEncoding.DecodeString(strings.Fields(line)[0])) {
+		for _, b := range text {
 			token = append(token, letters[b])
 		}
 		tokens, ranks[string(token)] = append(tokens, string(token)), len(tokens)+1
@@ -147,13 +191,41 @@ func o200k() gguf.Metadata {
 			merges = append(merges, token[:cut]+" "+token[cut:])
 		}
 	}
+	kinds := func(kind int32, tokens []string) []int32 { return slices.Repeat([]int32{kind}, len(tokens)) }
+	return gguf.Metadata{
+		"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": pre, "tokenizer.ggml.merges": merges,
+		"tokenizer.ggml.tokens":     slices.Concat(before, tokens, after),
+		"tokenizer.ggml.token_type": slices.Concat(kinds(kindControl, before), kinds(kindNormal, tokens), kinds(kindControl, after)),
+	}
+}
+
+// deepSeek is V3's vocabulary, with the types of tokens that its checkpoint gives them.
+func deepSeek() gguf.Metadata {
+	var file struct {
+		Added []struct {
+			ID      int
+			Content string
+			Special bool
+		} `json:"added_tokens"`
+		Model struct {
+			Vocab  map[string]int
+			Merges []string
+		}
+	}
+	must(0, json.Unmarshal(readTool("tokenizers/deepseek-v3.json"), &file))
+	tokens := make([]string, file.Added[len(file.Added)-1].ID+1)
 	kinds := slices.Repeat([]int32{kindNormal}, len(tokens))
-	for name := range strings.FieldsSeq("startoftext endoftext r0 r1 return constrain r4 channel start end message r9 r10 r11 " +
-		"call") {
-		tokens, kinds = append(tokens, "<|"+name+"|>"), append(kinds, kindControl)
+	for spelling, token := range file.Model.Vocab {
+		tokens[token] = spelling
+	}
+	for _, added := range file.Added {
+		tokens[added.ID], kinds[added.ID] = added.Content, kindUserDefined
+		if added.Special {
+			kinds[added.ID] = kindControl
+		}
 	}
 	return gguf.Metadata{
-		"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": "gpt-4o",
-		"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": kinds, "tokenizer.ggml.merges": merges,
+		"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": "deepseek-v3",
+		"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": kinds, "tokenizer.ggml.merges": file.Model.Merges,
 	}
 }

@@ -40,6 +40,8 @@ func (v *Vocabulary) readKinds(metadata gguf.Metadata) {
 	for token, spelling := range v.spellings {
 		// Gemma's markers are special in its checkpoint. Published files make them text, which a message could forge.
 		isMarker := v.model == gemmaModel && (strings.HasPrefix(spelling, "<|") || strings.HasSuffix(spelling, "|>"))
+		// DeepSeek's checkpoints make even <｜User｜> text, and only newer converters correct that.
+		isMarker = isMarker || strings.HasPrefix(spelling, "<｜") || spelling == "｜DSML｜"
 		switch kind := v.kinds[token]; {
 		case kind == kindUnknown, kind == kindUserDefined && isMarker:
 			v.kinds[token] = kindControl
@@ -83,6 +85,11 @@ func (v *Vocabulary) readEnds(metadata gguf.Metadata) {
 		case spelling == "</s>" && v.kinds[token] == kindNormal:
 			v.ends = append(v.ends, token) // Qwen's checkpoint reads it in a prompt as text
 		default:
+			v.ends, v.kinds[token] = append(v.ends, token), kindControl
+		}
+	}
+	if has("<|user|>") && has("<|observation|>") { // GLM ends its turn by opening the next, and not all files name both
+		for _, token := range []int32{bracketed["<|user|>"], bracketed["<|observation|>"]} {
 			v.ends, v.kinds[token] = append(v.ends, token), kindControl
 		}
 	}

@@ -30,6 +30,10 @@ func TestEndTokensAreKnownByTheirSpelling(t *testing.T) {
 		{"<|end|> <|return|> <|call|>", "<|return|> <|call|>", nil},
 		{"<|fim_prefix|> <|fim_pad|> <|repo_name|> <|file_sep|>", "<|fim_pad|> <|repo_name|> <|file_sep|>", nil},
 		{"a <|fim_pad|>", "a", gguf.Metadata{"tokenizer.ggml.fim_pad_token_id": uint32(0)}},
+		{"<|endoftext|> <|system|> <|user|> <|assistant|> <|observation|>", "<|endoftext|> <|user|> <|observation|>", nil},
+		{"<|user|> <|assistant|>", "", nil},
+		{"]~!b[ ]~b] [e~[ <think>", "[e~[", nil},
+		{"[BOS] [EOS] <|im_end|> <|im_user|> [EOT] <|tool_call_end|>", "[EOS] <|im_end|> [EOT]", nil},
 		{`! " # $ % & ' ( ) * + ,`, "", nil},
 		{"a b c d", "c", gguf.Metadata{"tokenizer.ggml.model": "llama"}},
 		{"a b c d", "c", gguf.Metadata{"tokenizer.ggml.model": "llama", "tokenizer.ggml.eos_token_id": uint32(4)}},
@@ -66,7 +70,7 @@ func TestThePreTokenizerDecidesOnAStartTokenUnlessTheFileDoes(t *testing.T) {
 		pre, key any
 		want     int
 	}{{"llama-bpe", nil, 1}, {"llama3", nil, 1}, {"llama-bpe", false, 0}, {"dbrx", nil, 0}, {"deepseek-r1-qwen", nil, 0},
-		{nil, nil, 0}, {nil, true, 1}} {
+		{"pixtral", nil, 1}, {"pixtral", false, 0}, {"glm4", nil, 0}, {"kimi-k2", nil, 0}, {nil, nil, 0}, {nil, true, 1}} {
 		tok := must(New(changed(metadata, gguf.Metadata{"tokenizer.ggml.pre": c.pre, "tokenizer.ggml.add_bos_token": c.key})))
 		if got := tok.EncodeRaw(""); len(got) != c.want {
 			t.Errorf("%v: got %v", c, got)

@@ -134,7 +134,7 @@ func TestUnusableTokenizerIsRefusedByName(t *testing.T) {
 		want  string
 	}{
 		{"model", "bert", `"bert" is not supported`},
-		{"pre", "tekken", `"tekken" is not supported`},
+		{"pre", "viking", `"viking" is not supported`},
 		{"token_type", []int32{1}, "their types"},
 		{"merges", []string{"no such"}, `"no such"`},
 	} {

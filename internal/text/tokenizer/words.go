@@ -22,22 +22,52 @@ type preTokenizer struct {
 // patterns cut text into the words that merges never cross. Each cuts the pieces of the one before.
 type patterns []*regexp2.Regexp
 
+// The parts of the patterns.
+const (
+	gpt2        = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
+	contraction = `(?i:'s|'t|'re|'ve|'m|'ll|'d)`
+	lead        = `[^\r\n\p{L}\p{N}]?`
+	spaces      = `|\s*[\r\n]+|\s+(?!\S)|\s+`
+	letters     = contraction + `|` + lead + `\p{L}+|`
+	others      = `| ?[^\s\p{L}\p{N}]+[\r\n]*` + spaces
+	pathOthers  = `| ?[^\s\p{L}\p{N}]+[\r\n/]*` + spaces
+	marked      = contraction + `|` + lead + `[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*` + spaces
+)
+
+// camelCase matches a word that ends before a capital, and then suffix. Its letters are none of those that except subtracts.
+func camelCase(except, suffix string) string {
+	upper, lower := `[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}`+except+`]`, `[\p{Ll}\p{Lm}\p{Lo}\p{M}`+except+`]`
+	return lead + upper + `*` + lower + `+` + suffix + `|` + lead + upper + `+` + lower + `*` + suffix + `|`
+}
+
+// deepSeekV2 is also that of DeepSeek LLM. Its checkpoint lists the letters that have a case, less those named here.
+func deepSeekV2() []string {
+	const unlisted = "\u0560-\u0588\u10c7-\u10ff\u1c80-\u1c8f\u2d00-\u2d2d\ua790-\ua7ff\uab30-\uab6f" +
+		"\U00010570-\U000105bc\U00010d50-\U00010d85\U00016e40-\U0001dfff"
+	return []string{
+		`[\r\n]`,
+		`\s?[\p{Lu}\p{Ll}\p{Lt}-[` + unlisted + `]]+`,
+		`\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+`,
+		`(?<!\s)\s+$`, // without the look behind, a run of spaces would be tried from each of them
+		`[\u0800-\u9fa5\uac00-\ud7ff]+`,
+		`\p{N}+`,
+	}
+}
+
+func deepSeekV3() []string {
+	const asciiSign = `[!-/:-@\[-\x60{-~]`
+	return []string{
+		`\p{N}{1,3}`,
+		`[\u4e00-\u9fa5\u3040-\u30ff]+`,
+		asciiSign + `[A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*` + spaces,
+	}
+}
+
 // newPreTokenizer takes a name from tokenizer.ggml.pre. The first name of a row has the steps of that family's
 // tokenizer.json, and the others are those that llama.cpp treats alike.
 func newPreTokenizer(name string) (preTokenizer, error) {
-	const (
-		gpt2        = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
-		contraction = `(?i:'s|'t|'re|'ve|'m|'ll|'d)`
-		lead        = `[^\r\n\p{L}\p{N}]?`
-		spaces      = `|\s*[\r\n]+|\s+(?!\S)|\s+`
-		letters     = contraction + `|` + lead + `\p{L}+|`
-		others      = `| ?[^\s\p{L}\p{N}]+[\r\n]*` + spaces
-		marked      = contraction + `|` + lead + `[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*` + spaces
-		upper       = `[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]`
-		lower       = `[\p{Ll}\p{Lm}\p{Lo}\p{M}]`
-		gpt4o       = lead + upper + `*` + lower + `+` + contraction + `?|` + lead + upper + `+` + lower + `*` + contraction +
-			`?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*` + spaces
-	)
+	gpt4o := camelCase("", contraction+`?`) + `\p{N}{1,3}` + pathOthers
+	kimi := `\p{Han}+|` + camelCase(`-[\p{Han}]`, contraction+`?`) + `\p{N}{1,3}` + others
 	digit, digits := []string{letters + `\p{N}` + others}, []string{letters + `\p{N}{1,3}` + others}
 	var known []string
 	for _, row := range []struct {
@@ -59,6 +89,10 @@ func newPreTokenizer(name string) (preTokenizer, error) {
 		{"dbrx smaug-bpe chatglm-bpe", digits, preTokenizer{}},
 		{"gpt-4o inkling2 granite-embed-multi-97m", []string{gpt4o}, preTokenizer{wholeTokens: true}},
 		{"llama4 kanana2 talkie minimax-m2", []string{gpt4o}, preTokenizer{}},
+		{"tekken pixtral", []string{camelCase("", "") + `\p{N}` + pathOthers}, preTokenizer{wholeTokens: true, addsStart: true}},
+		{"kimi-k2", []string{kimi}, preTokenizer{wholeTokens: true}}, // as tiktoken, which Kimi's checkpoint uses
+		{"deepseek-llm", deepSeekV2(), preTokenizer{}},
+		{"deepseek-v3 hunyuan-dense joyai-llm", deepSeekV3(), preTokenizer{}},
 		{defaultPreTokenizer, []string{`[\p{P}$+<=>^~|]+`, gpt2, `\p{N}+`, `[0-9][0-9][0-9]`}, preTokenizer{}},
 	} {
 		names := strings.Fields(row.names)
