@@ -21,8 +21,10 @@ const (
 	// AheadPositions after a span are prefetched with it, if Pages has them.
 	AheadPositions = layout.AheadPages * PagePositions
 
-	spanPages  = SpanPositions / PagePositions
-	maxHeadDim = 576
+	// MaxHeadDim is the size of the largest key or value.
+	MaxHeadDim = 576
+
+	spanPages = SpanPositions / PagePositions
 	// maxBundle is the most queries that go through a span together, on any instruction set.
 	maxBundle = 12
 )
@@ -48,16 +50,17 @@ type Attention struct {
 type attentionScratch struct {
 	// queries are floats for KVF16, and for KVQ8 16-bit integers.
 	queries [MaxQueries]scratchRow
-	// These are for a bundle and one span. Its scores turn into the weights of the values.
-	scores, sums    [maxBundle]scratchRow
+	// These are for one span, and for a bundle, or for all queries of a latent head. Scores turn into the weights of the values.
+	scores, sums    [MaxQueries]scratchRow
 	valueMagnitudes [SpanPositions]uint16 // in KVQ8
+	latent          latentScratch
 
 	// The head's two parts in each of a span's pages. The first keys of the next span follow, to be prefetched.
 	keys   [spanPages + layout.AheadPages][]byte
 	values [spanPages][]byte
 
 	scoreUnits [MaxQueries]float32 // what a score of 1 in scores stands for
-	ones       [maxHeadDim]uint16  // as halves
+	ones       [MaxHeadDim]uint16  // as halves
 	call       attentionCall
 	routines   *attentionRoutines // nil for Plain
 }
@@ -167,7 +170,8 @@ func (a *Attention) seen(shortest, longest int32, span int) (from, to int) {
 func (c *Core) loadQueries(a *Attention) {
 	require(len(a.Lengths) == len(a.Queries.Index) && len(a.Lengths) <= MaxQueries, "too many queries")
 	require(slices.Min(a.Lengths) > 0, "a query sees no position")
-	require(max(a.Dims.Key, a.Dims.Value) <= maxHeadDim, "head has a wrong size")
+	require(max(a.Dims.Key, a.Dims.Value) <= MaxHeadDim, "head has a wrong size")
+	require(!a.Dims.IsLatent || a.Dims.Value <= a.Dims.Key && a.Dims.Value%layout.KeyGroup == 0, "latent has a wrong size")
 	s := &c.attention
 	for i := range a.Lengths {
 		row := &s.queries[i]

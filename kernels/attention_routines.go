@@ -27,8 +27,9 @@ type attentionRoutine func(*attentionCall)
 
 // attentionRoutines is the assembly for one instruction set. A product's [t-1][n-1] takes t tiles at a time, for n queries.
 type attentionRoutines struct {
-	halves, quantKeys, quantValues [2][]attentionRoutine
-	softmax, roundToWords          attentionRoutine
+	halves, quantKeys, quantValues   [2][]attentionRoutine
+	softmax, roundToWords            attentionRoutine
+	transposeHalves, transposeQuants attentionRoutine
 }
 
 // bundleQueries is the most queries that a product takes.

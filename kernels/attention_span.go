@@ -23,9 +23,16 @@ func (b *bundle) pages(all [][]byte) [][]byte {
 	return all[b.from/PagePositions : round.Pieces(b.to, PagePositions)]
 }
 
+// wholePages is the number of positions in the pages that the bundle sees.
+func (b *bundle) wholePages() int { return round.Up(b.to-b.from, PagePositions) }
+
 // attendSpan calls use for each query that sees the span. It takes one bundle after another through all of the span, so that
 // the scores stay in the first-level cache, and the keys and values in the second.
 func (c *Core) attendSpan(a *Attention, span int, use func(query int, part softmax, sums []float32)) {
+	if a.Dims.IsLatent {
+		c.attendLatentSpan(a, span, use)
+		return
+	}
 	s, start := &c.attention, span*SpanPositions
 	seen := func(lengths ...int32) (from, to int) {
 		from, to = a.seen(slices.Min(lengths), slices.Max(lengths), span)
@@ -46,7 +53,7 @@ func (c *Core) attendSpan(a *Attention, span int, use func(query int, part softm
 		}
 		s.score(a.Dims, &b)
 		if !hasMagnitudes { // they lie among the keys, which are in the cache by now
-			s.collectMagnitudes(a.Dims, spanFrom, spanTo)
+			s.collectMagnitudes(a.Dims, a.Dims.keyRows()-1, spanFrom, spanTo)
 			hasMagnitudes = true
 		}
 		var parts [maxBundle]softmax // with a sum of 0 for a query that sees nothing
@@ -85,13 +92,13 @@ func (s *attentionScratch) findPages(d HeadDims, heads [][]byte, from, to int) (
 	return following
 }
 
-// collectMagnitudes fills s.valueMagnitudes for the pages of the positions from from to to.
-func (s *attentionScratch) collectMagnitudes(d HeadDims, from, to int) {
+// collectMagnitudes fills s.valueMagnitudes from a row of the keys' tiles, for the pages of the positions from from to to.
+func (s *attentionScratch) collectMagnitudes(d HeadDims, row, from, to int) {
 	const pageTiles = PagePositions / TileRows
 	rows := d.keyRows()
 	for tile := from / PagePositions * pageTiles; tile < tiles(to); tile++ {
-		lastRow := asHalves(s.keys[tile/pageTiles])[((tile%pageTiles+1)*rows-1)*TileRows:]
-		copy(s.valueMagnitudes[tile*TileRows:], lastRow[:TileRows])
+		magnitudes := asHalves(s.keys[tile/pageTiles])[(tile%pageTiles*rows+row)*TileRows:]
+		*(*[TileRows]uint16)(s.valueMagnitudes[tile*TileRows:]) = [TileRows]uint16(magnitudes)
 	}
 	clear(s.valueMagnitudes[tiles(to)*TileRows:])
 }
@@ -113,15 +120,21 @@ func (s *attentionScratch) score(d HeadDims, b *bundle) {
 // weigh turns the scores of a bundle's query i, which sees the positions from from to to, into the weights of the values.
 // unit is what a 1 in their weighted sum stands for.
 func (s *attentionScratch) weigh(a *Attention, b *bundle, i, from, to int) (part softmax, unit float32) {
-	scores, scoreUnit := s.scores[i][:round.Up(b.to-b.from, PagePositions)], s.scoreUnits[b.first+i]
-	mask(scores[:from-b.from])
-	mask(scores[to-b.from:])
-	part = s.softmax(scores, a.Scale*scoreUnit)
-	part.peak = float32(part.peak * scoreUnit)
+	part = s.toTerms(a, b, i, from, to)
 	if a.Dims.Type == KVF16 {
 		return part, 1
 	}
-	return part, s.roundToWords(&s.scores[i], s.valueMagnitudes[b.from:][:len(scores)]) * wordUnit
+	return part, s.roundToWords(&s.scores[i], s.valueMagnitudes[b.from:][:b.wholePages()]) * wordUnit
+}
+
+// toTerms is the part of weigh that gives the softmax's terms.
+func (s *attentionScratch) toTerms(a *Attention, b *bundle, i, from, to int) softmax {
+	scores, scoreUnit := s.scores[i][:b.wholePages()], s.scoreUnits[b.first+i]
+	mask(scores[:from-b.from])
+	mask(scores[to-b.from:])
+	part := s.softmax(scores, a.Scale*scoreUnit)
+	part.peak = float32(part.peak * scoreUnit)
+	return part
 }
 
 func mask(scores []float32) {

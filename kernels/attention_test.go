@@ -25,7 +25,11 @@ func randomHead(rng *rand.Rand, dims HeadDims, positions int) head {
 }
 
 func (h head) at(position int) (key, value []float32) {
-	return h.keys[position*h.dims.Key:][:h.dims.Key], h.values[position*h.dims.Value:][:h.dims.Value]
+	key = h.keys[position*h.dims.Key:][:h.dims.Key]
+	if h.dims.IsLatent {
+		return key, key[:h.dims.Value]
+	}
+	return key, h.values[position*h.dims.Value:][:h.dims.Value]
 }
 
 func (h head) pages(c *Core) (pages [][]byte) {
@@ -34,7 +38,7 @@ func (h head) pages(c *Core) (pages [][]byte) {
 			pages = append(pages, make([]byte, h.dims.Bytes()))
 		}
 		key, value := h.at(position)
-		c.StoreKV(pages[len(pages)-1], position%PagePositions, h.dims.Type, key, value)
+		c.StoreKV(pages[len(pages)-1], position%PagePositions, h.dims, key, value[:h.dims.storedValue()])
 	}
 	return pages
 }
@@ -104,7 +108,11 @@ func (h head) reference(query []float32, length int) []float64 {
 		}
 		term := math.Exp(0.4 * score)
 		sum += term
-		for i, v := range stored(h.dims.Type, value, len(value)) {
+		group := len(value)
+		if h.dims.IsLatent {
+			group = 32
+		}
+		for i, v := range stored(h.dims.Type, value, group) {
 			out[i] += term * v
 		}
 	}
@@ -128,8 +136,11 @@ func eachKVType(t *testing.T, test func(t *testing.T, kv KVType)) {
 func TestAttentionIsRightAndIgnoresItsNeighbours(t *testing.T) {
 	eachKVType(t, func(t *testing.T, kv KVType) {
 		lengths := []int32{1, 2, 15, 16, 17, 63, 64, 65, 511, 512, 513, 1024, 1100}
-		for sizes, window := range map[[2]int]int{{16, 16}: 0, {32, 32}: 100, {48, 48}: 600, {64, 64}: 0, {48, 32}: 0, {16, 48}: 100} {
-			rng, dims := rand.New(rand.NewPCG(7, 7)), HeadDims{sizes[0], sizes[1], kv}
+		for dims, window := range map[HeadDims]int{
+			{16, 16, kv, false}: 0, {32, 32, kv, false}: 100, {48, 48, kv, false}: 600, {64, 64, kv, false}: 0,
+			{48, 32, kv, false}: 0, {16, 48, kv, false}: 100, {80, 64, kv, true}: 0, {48, 32, kv, true}: 100,
+		} {
+			rng := rand.New(rand.NewPCG(7, 7))
 			h := randomHead(rng, dims, 1100)
 			h.window = window
 			queries := randomFloats(rng, len(lengths)*dims.Key)
@@ -159,7 +170,7 @@ func TestAttentionIsRightAndIgnoresItsNeighbours(t *testing.T) {
 func TestAttentionTakesAnyNumberOfQueries(t *testing.T) {
 	eachKVType(t, func(t *testing.T, kv KVType) {
 		const positions = PagePositions + 3
-		for _, dims := range []HeadDims{{48, 32, kv}, {64, 16, kv}} {
+		for _, dims := range []HeadDims{{48, 32, kv, false}, {64, 16, kv, false}, {48, 32, kv, true}} {
 			rng := rand.New(rand.NewPCG(13, 13))
 			h, queries := randomHead(rng, dims, positions), randomFloats(rng, MaxQueries*dims.Key)
 			for i := range dims.Key {
@@ -181,7 +192,7 @@ func TestAttentionTakesAnyNumberOfQueries(t *testing.T) {
 func TestAttentionTakesTheLargestHeads(t *testing.T) {
 	eachKVType(t, func(t *testing.T, kv KVType) {
 		const positions = PagePositions + 3
-		for _, dims := range []HeadDims{{512, 512, kv}, {576, 512, kv}} {
+		for _, dims := range []HeadDims{{512, 512, kv, false}, {576, 512, kv, false}, {576, 512, kv, true}} {
 			rng := rand.New(rand.NewPCG(12, 12))
 			h, query := randomHead(rng, dims, positions), randomFloats(rng, dims.Key)
 			want := h.reference(query, positions)
@@ -199,7 +210,7 @@ func TestAttentionTakesTheLargestHeads(t *testing.T) {
 func TestAttentionSumsTheLargestIntegers(t *testing.T) {
 	const dim = 512
 	ones := slices.Repeat([]float32{1}, SpanPositions*dim)
-	h := head{dims: HeadDims{dim, dim, KVQ8}, keys: ones, values: ones}
+	h := head{dims: HeadDims{dim, dim, KVQ8, false}, keys: ones, values: ones}
 	for _, isa := range Supported() {
 		c := NewCore(isa)
 		a, partial := h.attention(h.pages(c), ones, []int32{SpanPositions}), make([]float32, h.dims.PartialFloats())
@@ -211,13 +222,13 @@ func TestAttentionSumsTheLargestIntegers(t *testing.T) {
 
 func TestStoreKVGivesTheTwinsBytes(t *testing.T) {
 	rng := rand.New(rand.NewPCG(9, 9))
-	for _, dims := range []HeadDims{{16, 16, KVF16}, {48, 48, KVF16}, {64, 64, KVF16}, {48, 16, KVF16}} {
+	for _, dims := range []HeadDims{{16, 16, KVF16, false}, {48, 48, KVF16, false}, {64, 64, KVF16, false}, {48, 16, KVF16, false}} {
 		h := randomHead(rng, dims, 200)
 		h.values[0], h.values[1] = 1+1.0/2048, 1+3.0/2048 // halfway between two halves
 		want := h.pages(NewCore(Plain))
 		for _, isa := range Supported()[1:] {
 			if !slices.EqualFunc(h.pages(NewCore(isa)), want, slices.Equal) {
-				t.Errorf("%s stores other bytes for heads of %d", isa, dims)
+				t.Errorf("%s stores other bytes for heads of %v", isa, dims)
 			}
 		}
 	}
@@ -226,7 +237,7 @@ func TestStoreKVGivesTheTwinsBytes(t *testing.T) {
 func TestAHugeLaterValueDoesNotSpoilEarlierQueries(t *testing.T) {
 	eachKVType(t, func(t *testing.T, kv KVType) {
 		numbers := slices.Concat(slices.Repeat([]float32{2}, 16), slices.Repeat([]float32{1e9, float32(math.Inf(-1))}, 8))
-		h := head{dims: HeadDims{16, 16, kv}, keys: numbers, values: numbers}
+		h := head{dims: HeadDims{16, 16, kv, false}, keys: numbers, values: numbers}
 		for _, isa := range Supported() {
 			c := NewCore(isa)
 			got := h.attend(c, h.pages(c), make([]float32, 32), []int32{1, 2})
@@ -242,7 +253,7 @@ func TestANaNReachesTheOutput(t *testing.T) {
 		for _, isa := range Supported() {
 			for spoiled := range 3 {
 				rng, c := rand.New(rand.NewPCG(14, 14)), NewCore(isa)
-				h, query := randomHead(rng, HeadDims{16, 16, kv}, 3), randomFloats(rng, 16)
+				h, query := randomHead(rng, HeadDims{16, 16, kv, false}, 3), randomFloats(rng, 16)
 				[][]float32{query, h.keys, h.values}[spoiled][0] = float32(math.NaN())
 				if got := h.attend(c, h.pages(c), query, []int32{3})[0]; !math.IsNaN(float64(got)) {
 					t.Errorf("%s gives %v for a NaN in input %d", isa, got, spoiled)
@@ -254,15 +265,17 @@ func TestANaNReachesTheOutput(t *testing.T) {
 
 func TestAClearedPageIsOneThatNeverHadTheLaterPositions(t *testing.T) {
 	eachKVType(t, func(t *testing.T, kv KVType) {
-		c, h := NewCore(Plain), randomHead(rand.New(rand.NewPCG(15, 15)), HeadDims{48, 32, kv}, PagePositions)
-		whole, want := h.pages(c)[0], make([]byte, h.dims.Bytes())
-		for first := range PagePositions {
-			got := slices.Clone(whole)
-			if ClearKV(got, first, h.dims); !bytes.Equal(got, want) {
-				t.Fatalf("cleared from %d on, it has other bytes", first)
+		for _, isLatent := range []bool{false, true} {
+			c, h := NewCore(Plain), randomHead(rand.New(rand.NewPCG(15, 15)), HeadDims{48, 32, kv, isLatent}, PagePositions)
+			whole, want := h.pages(c)[0], make([]byte, h.dims.Bytes())
+			for first := range PagePositions {
+				got := slices.Clone(whole)
+				if ClearKV(got, first, h.dims); !bytes.Equal(got, want) {
+					t.Fatalf("cleared from %d on, it has other bytes", first)
+				}
+				key, value := h.at(first)
+				c.StoreKV(want, first, h.dims, key, value[:h.dims.storedValue()])
 			}
-			key, value := h.at(first)
-			c.StoreKV(want, first, kv, key, value)
 		}
 	})
 }
@@ -270,7 +283,7 @@ func TestAClearedPageIsOneThatNeverHadTheLaterPositions(t *testing.T) {
 func TestASlotIsWrittenAsItWasRead(t *testing.T) {
 	eachKVType(t, func(t *testing.T, kv KVType) {
 		const dim = 48
-		h := randomHead(rand.New(rand.NewPCG(16, 16)), HeadDims{dim, dim, kv}, PagePositions)
+		h := randomHead(rand.New(rand.NewPCG(16, 16)), HeadDims{dim, dim, kv, false}, PagePositions)
 		for i := range h.keys {
 			size := float32(math.Exp2(float64(i/dim - 40))) // from far below the range of halves to far above
 			h.keys[i], h.values[i] = h.keys[i]*size, h.values[i]*size
@@ -294,7 +307,7 @@ func TestASlotIsWrittenAsItWasRead(t *testing.T) {
 
 func TestHalvesAreTheBytesThatCanHoldANaN(t *testing.T) {
 	eachKVType(t, func(t *testing.T, kv KVType) {
-		for _, dims := range []HeadDims{{16, 16, kv}, {48, 16, kv}, {64, 32, kv}} {
+		for _, dims := range []HeadDims{{16, 16, kv, false}, {48, 16, kv, false}, {64, 32, kv, false}, {48, 32, kv, true}} {
 			// As halves, these bytes are a NaN.
 			page, h, count := bytes.Repeat([]byte{0x7f}, dims.Bytes()), head{dims: dims}, 0
 			for from, to := range dims.Halves() {
@@ -303,7 +316,11 @@ func TestHalvesAreTheBytesThatCanHoldANaN(t *testing.T) {
 			}
 			query := slices.Repeat([]float32{1}, dims.Key)
 			requireClose(t, h.attend(NewCore(Plain), [][]byte{page}, query, []int32{PagePositions})[0], 0, 1e-30)
-			if want := [...]int{KVF16: dims.Key + dims.Value, KVQ8: (dims.Key+31)/32 + 1}[kv]; count != want*PagePositions {
+			want := [...]int{KVF16: dims.Key + dims.Value, KVQ8: (dims.Key+31)/32 + 1}[kv]
+			if dims.IsLatent {
+				want = [...]int{KVF16: 48, KVQ8: 2}[kv]
+			}
+			if count != want*PagePositions {
 				t.Errorf("heads of %v have %d halves, want %d for each position", dims, count, want)
 			}
 		}
@@ -314,12 +331,15 @@ func TestHalvesAreTheBytesThatCanHoldANaN(t *testing.T) {
 func BenchmarkAttend(b *testing.B) {
 	const length = 4096
 	c, rng := fastestCore(), rand.New(rand.NewPCG(1, 1))
-	for _, dims := range []HeadDims{{64, 64, KVF16}, {64, 64, KVQ8}, {256, 256, KVF16}, {256, 256, KVQ8}} {
+	for _, dims := range []HeadDims{
+		{64, 64, KVF16, false}, {64, 64, KVQ8, false}, {256, 256, KVF16, false}, {256, 256, KVQ8, false},
+		{576, 512, KVF16, true}, {576, 512, KVQ8, true},
+	} {
 		b.Run(fmt.Sprint(dims.Type, "/", dims.Key), func(b *testing.B) {
 			h := randomHead(rng, dims, PagePositions)
 			pages := tiled(b, h.pages(c)[0])
 			rng.Shuffle(len(pages), func(i, j int) { pages[i], pages[j] = pages[j], pages[i] })
-			for _, queries := range []int{2, 8, MaxQueries} {
+			for _, queries := range []int{2, 8, 20, MaxQueries} {
 				a := h.attention(nil, randomFloats(rng, queries*dims.Key), slices.Repeat([]int32{length}, queries))
 				b.Run(fmt.Sprint(queries), func(b *testing.B) {
 					b.SetBytes(int64(length / PagePositions * dims.Bytes()))
@@ -327,7 +347,7 @@ func BenchmarkAttend(b *testing.B) {
 						a.Pages = pages[i%(len(pages)-length/PagePositions):]
 						c.Attend(a)
 					}
-					b.ReportMetric(4*length*float64(dims.Key*queries*b.N)/float64(b.Elapsed()), "GOP/s")
+					b.ReportMetric(2*length*float64((dims.Key+dims.Value)*queries*b.N)/float64(b.Elapsed()), "GOP/s")
 				})
 			}
 		})

@@ -19,8 +19,10 @@ func attentionAssembly(isa ISA) *attentionRoutines {
 				{quantValues_1x1_AVX2, quantValues_1x2_AVX2, quantValues_1x3_AVX2, quantValues_1x4_AVX2, quantValues_1x5_AVX2, quantValues_1x6_AVX2},
 				{quantValues_2x1_AVX2, quantValues_2x2_AVX2},
 			},
-			softmax:      softmax_AVX2,
-			roundToWords: roundToWords_AVX2,
+			softmax:         softmax_AVX2,
+			roundToWords:    roundToWords_AVX2,
+			transposeHalves: transposeHalves_AVX2,
+			transposeQuants: transposeQuants_AVX2,
 		}
 	case AVXVNNI:
 		return &attentionRoutines{
@@ -36,8 +38,10 @@ func attentionAssembly(isa ISA) *attentionRoutines {
 				{quantValues_1x1_AVXVNNI, quantValues_1x2_AVXVNNI, quantValues_1x3_AVXVNNI, quantValues_1x4_AVXVNNI, quantValues_1x5_AVXVNNI, quantValues_1x6_AVXVNNI},
 				{quantValues_2x1_AVXVNNI, quantValues_2x2_AVXVNNI},
 			},
-			softmax:      softmax_AVXVNNI,
-			roundToWords: roundToWords_AVXVNNI,
+			softmax:         softmax_AVXVNNI,
+			roundToWords:    roundToWords_AVXVNNI,
+			transposeHalves: transposeHalves_AVXVNNI,
+			transposeQuants: transposeQuants_AVXVNNI,
 		}
 	case AVX512VNNI:
 		return &attentionRoutines{
@@ -53,8 +57,10 @@ func attentionAssembly(isa ISA) *attentionRoutines {
 				{quantValues_1x1_AVX512VNNI, quantValues_1x2_AVX512VNNI, quantValues_1x3_AVX512VNNI, quantValues_1x4_AVX512VNNI, quantValues_1x5_AVX512VNNI, quantValues_1x6_AVX512VNNI, quantValues_1x7_AVX512VNNI, quantValues_1x8_AVX512VNNI, quantValues_1x9_AVX512VNNI, quantValues_1x10_AVX512VNNI, quantValues_1x11_AVX512VNNI, quantValues_1x12_AVX512VNNI},
 				{quantValues_2x1_AVX512VNNI, quantValues_2x2_AVX512VNNI, quantValues_2x3_AVX512VNNI, quantValues_2x4_AVX512VNNI, quantValues_2x5_AVX512VNNI, quantValues_2x6_AVX512VNNI, quantValues_2x7_AVX512VNNI, quantValues_2x8_AVX512VNNI, quantValues_2x9_AVX512VNNI, quantValues_2x10_AVX512VNNI, quantValues_2x11_AVX512VNNI, quantValues_2x12_AVX512VNNI},
 			},
-			softmax:      softmax_AVX512VNNI,
-			roundToWords: roundToWords_AVX512VNNI,
+			softmax:         softmax_AVX512VNNI,
+			roundToWords:    roundToWords_AVX512VNNI,
+			transposeHalves: transposeHalves_AVX512VNNI,
+			transposeQuants: transposeQuants_AVX512VNNI,
 		}
 	}
 	return nil
@@ -86,6 +92,8 @@ func quantValues_2x1_AVX2(*attentionCall)
 func quantValues_2x2_AVX2(*attentionCall)
 func softmax_AVX2(*attentionCall)
 func roundToWords_AVX2(*attentionCall)
+func transposeHalves_AVX2(*attentionCall)
+func transposeQuants_AVX2(*attentionCall)
 func halves_1x1_AVXVNNI(*attentionCall)
 func halves_1x2_AVXVNNI(*attentionCall)
 func halves_1x3_AVXVNNI(*attentionCall)
@@ -112,6 +120,8 @@ func quantValues_2x1_AVXVNNI(*attentionCall)
 func quantValues_2x2_AVXVNNI(*attentionCall)
 func softmax_AVXVNNI(*attentionCall)
 func roundToWords_AVXVNNI(*attentionCall)
+func transposeHalves_AVXVNNI(*attentionCall)
+func transposeQuants_AVXVNNI(*attentionCall)
 func halves_1x1_AVX512VNNI(*attentionCall)
 func halves_1x2_AVX512VNNI(*attentionCall)
 func halves_1x3_AVX512VNNI(*attentionCall)
@@ -186,3 +196,5 @@ func quantValues_2x11_AVX512VNNI(*attentionCall)
 func quantValues_2x12_AVX512VNNI(*attentionCall)
 func softmax_AVX512VNNI(*attentionCall)
 func roundToWords_AVX512VNNI(*attentionCall)
+func transposeHalves_AVX512VNNI(*attentionCall)
+func transposeQuants_AVX512VNNI(*attentionCall)

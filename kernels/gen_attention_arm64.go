@@ -16,8 +16,10 @@ func attentionAssembly(isa ISA) *attentionRoutines {
 			quantValues: [2][]attentionRoutine{
 				{quantValues_1x1_NEON, quantValues_1x2_NEON, quantValues_1x3_NEON, quantValues_1x4_NEON},
 			},
-			softmax:      softmax_NEON,
-			roundToWords: roundToWords_NEON,
+			softmax:         softmax_NEON,
+			roundToWords:    roundToWords_NEON,
+			transposeHalves: transposeHalves_NEON,
+			transposeQuants: transposeQuants_NEON,
 		}
 	}
 	return nil
@@ -37,3 +39,5 @@ func quantValues_1x3_NEON(*attentionCall)
 func quantValues_1x4_NEON(*attentionCall)
 func softmax_NEON(*attentionCall)
 func roundToWords_NEON(*attentionCall)
+func transposeHalves_NEON(*attentionCall)
+func transposeQuants_NEON(*attentionCall)

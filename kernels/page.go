@@ -45,6 +45,16 @@ func (t KVType) numberBytes() int { return [...]int{KVF16: 2, KVQ8: 1}[t] }
 type HeadDims struct {
 	Key, Value int
 	Type       KVType
+	// IsLatent says that a value is the first numbers of its key, a multiple of 32. A page then holds only the keys.
+	IsLatent bool
+}
+
+// storedValue is the size of a value that lies apart from its key.
+func (d HeadDims) storedValue() int {
+	if d.IsLatent {
+		return 0
+	}
+	return d.Value
 }
 
 // Bytes is the size of one head in a page: its keys and then its values. Both lie in tiles, whose rows have 16 lanes of two
@@ -57,20 +67,24 @@ type HeadDims struct {
 // TileRows. It is shorter in proportion, and that length is how the kernels know it.
 func (d HeadDims) Bytes() int { return PagePositions * d.positionBytes() }
 
-func (d HeadDims) positionBytes() int { return 2*d.keyRows() + d.Value*d.Type.numberBytes() }
+func (d HeadDims) positionBytes() int { return 2*d.keyRows() + d.storedValue()*d.Type.numberBytes() }
 
 // keyRows is the number of rows in a tile of keys.
 func (d HeadDims) keyRows() int {
-	if d.Type == KVQ8 {
-		return d.Key/2 + round.Pieces(d.Key, layout.KeyGroup) + 1
+	if d.Type == KVF16 {
+		return d.Key
 	}
-	return d.Key
+	rows := d.Key/2 + round.Pieces(d.Key, layout.KeyGroup)
+	if !d.IsLatent {
+		rows++ // for the value's magnitude
+	}
+	return rows
 }
 
 // Runs returns the sizes of the parts of a head, in their order. Each part holds its positions in order, so a narrow head is
 // the same share of each, from its start.
 func (d HeadDims) Runs() []int {
-	values := slices.Repeat([]int{d.valueTileBytes(PagePositions)}, d.Value/TileRows)
+	values := slices.Repeat([]int{d.valueTileBytes(PagePositions)}, d.storedValue()/TileRows)
 	return append([]int{2 * PagePositions * d.keyRows()}, values...)
 }
 
@@ -85,7 +99,7 @@ func (d HeadDims) Halves() iter.Seq2[int, int] {
 		}
 		rows := d.keyRows()
 		for row := range PagePositions / TileRows * rows {
-			isMagnitude := row%rows%groupRows == 0 || row%rows == rows-1
+			isMagnitude := row%rows%groupRows == 0 || row%rows == rows-1 && !d.IsLatent
 			if isMagnitude && !yield(row*layout.StepBytes, (row+1)*layout.StepBytes) {
 				return
 			}
@@ -116,20 +130,22 @@ func (d HeadDims) slot(head []byte, index int) slot {
 	require(index >= 0 && index < PagePositions, "slot is out of range")
 	width, perRow := d.width(head, index+1), 2/d.Type.numberBytes()
 	keys, values := head[:2*width*d.keyRows()], head[2*width*d.keyRows():width*d.positionBytes()]
-	return slot{
-		key:       asHalves(keys)[index/TileRows*TileRows*d.keyRows()+index%TileRows:],
-		value:     values[index/perRow*layout.StepBytes+index%perRow:],
-		tileBytes: d.valueTileBytes(width),
+	s := slot{key: asHalves(keys)[index/TileRows*TileRows*d.keyRows()+index%TileRows:]}
+	if !d.IsLatent {
+		s.value, s.tileBytes = values[index/perRow*layout.StepBytes+index%perRow:], d.valueTileBytes(width)
 	}
+	return s
 }
 
 // valueTile returns the slot's value from number i on, which starts a tile.
 func (s slot) valueTile(i int) []byte { return s.value[i/TileRows*s.tileBytes:] }
 
 // StoreKV puts a position's key and value into a slot of a head's page. The bytes depend on no other position.
-func (c *Core) StoreKV(head []byte, index int, t KVType, key, value []float32) {
-	s := HeadDims{len(key), len(value), t}.slot(head, index)
-	if t == KVQ8 {
+// A latent head takes no value.
+func (c *Core) StoreKV(head []byte, index int, dims HeadDims, key, value []float32) {
+	require(len(key) == dims.Key && len(value) == dims.storedValue(), "key or value has a wrong size")
+	s := dims.slot(head, index)
+	if dims.Type == KVQ8 {
 		s.quantize(key, value)
 		return
 	}
@@ -153,7 +169,7 @@ func ClearKV(head []byte, first int, dims HeadDims) {
 		clear(s.key[row*TileRows:][max(0, first-row/rows*TileRows):TileRows])
 	}
 	wholeRows := round.Up(min(first, width), 2/dims.Type.numberBytes())
-	for i := 0; i < dims.Value; i += TileRows {
+	for i := 0; i < dims.storedValue(); i += TileRows {
 		tile := s.valueTile(i)[:s.tileBytes]
 		clear(tile[dims.valueTileBytes(wholeRows):])
 		for lane := 0; first < wholeRows && lane < TileRows; lane++ { // first shares its row with the position before it
@@ -166,7 +182,7 @@ func ClearKV(head []byte, first int, dims HeadDims) {
 // The two must have one size.
 func ReadSlot(row []uint16, head []byte, index int, t KVType) {
 	dim := len(row) / 2
-	s := HeadDims{dim, dim, t}.slot(head, index)
+	s := HeadDims{Key: dim, Value: dim, Type: t}.slot(head, index)
 	if t == KVQ8 {
 		s.dequantize(row[:dim], row[dim:])
 		return
@@ -182,9 +198,9 @@ func ReadSlot(row []uint16, head []byte, index int, t KVType) {
 // WriteSlot is the reverse of ReadSlot. A row that was read is stored as it was before.
 func WriteSlot(head []byte, index int, t KVType, row []uint16) {
 	dim := len(row) / 2
-	s := HeadDims{dim, dim, t}.slot(head, index)
+	s := HeadDims{Key: dim, Value: dim, Type: t}.slot(head, index)
 	if t == KVQ8 {
-		var floats [2 * maxHeadDim]float32
+		var floats [2 * MaxHeadDim]float32
 		for i, half := range row {
 			floats[i] = fromHalf(half)
 		}

@@ -30,6 +30,9 @@ func (s slot) quantize(key, value []float32) {
 		}
 		row++
 	}
+	if len(value) == 0 {
+		return
+	}
 	magnitude, factor := quantMagnitude(value)
 	s.key[row*TileRows] = magnitude
 	for i := 0; i < len(value); i += TileRows {

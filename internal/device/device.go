@@ -22,6 +22,16 @@ type Product struct {
 	Weights Matrix
 }
 
+// HeadProduct is a product with a matrix for each head. A row of In and a row of Out each consist of Heads equal parts, and
+// Weights of as many matrices of whole tiles, one below the other. A head's matrix multiplies the start of its part of In. What
+// that part has beyond the matrix's columns is copied to Out, after the product.
+type HeadProduct struct {
+	Out, In       Buffer
+	OutRow, InRow int // the first of each
+	Rows, Heads   int
+	Weights       Matrix
+}
+
 // Page is a piece of a sequence's memory on the device: keys and values, or a recurrent state. Its bytes
 // mean the same on every device. Any goroutine may use a page that no pass is writing to. Its methods
 // take effect in order with the device's operations, and Read waits.
@@ -129,12 +139,16 @@ type Device interface {
 
 	Embed(dst Buffer, table Matrix, tokens []int32, scale float32)
 	// RMSNorm normalizes each run of values that is as long as the one row of weights, and multiplies by it.
+	// It leaves out the values after the last whole run.
 	RMSNorm(dst, src, weights Buffer, rows int, epsilon float32)
 	MatMul(in Buffer, rows int, products ...Product)
+	// MatMulHeads multiplies each head of a row with a matrix of its own.
+	MatMulHeads(p HeadProduct)
 	AddBias(x, bias Buffer, rows int)
 	// Rotate turns each pair of neighbouring values in every head. A row of angles holds a cosine and a
 	// sine for each pair of a head.
 	Rotate(x, angles Buffer, rows int)
+	// StoreKV takes no values for latent heads.
 	StoreKV(keys, values Buffer, segments []Segment, heads Heads)
 	// Attend lets each row see its sequence up to its own position.
 	Attend(dst, queries Buffer, segments []Segment, heads Heads)

@@ -1,5 +1,5 @@
 // Paged attention. A head's page is its keys, as a packed F16 matrix with a row for each position, and then
-// its values, with a column for each.
+// its values, with a column for each. A latent head has only keys, whose first numbers are its values.
 //
 // Each span of positions is a block's work, and mergeSpans joins them in the CPU's order. Spans start at fixed positions and
 // a position that a query does not see adds an exact zero, so a query's result does not depend on those beside it.
@@ -34,7 +34,7 @@ struct Storing {
   Rows keys, values;
   const Place *places;  // by row
   int heads;
-  HeadDims dims;
+  HeadDims dims;  // with no value for a latent head
 };
 
 KERNEL(blockThreads) storeKV(const Storing a) {
@@ -75,6 +75,7 @@ struct Attention {
   HeadDims dims;
   int window;
   float scale;
+  int isLatent;
 };
 
 struct Task {
@@ -94,7 +95,7 @@ struct Task {
 
   DEVICE int firstSpan() const { return begin(0) / spanPositions; }
   DEVICE const uint16_t *keys(int position) const {
-    return headOf(a.pages[bundle.firstPage + position / pagePositions], head, a.dims);
+    return headOf(a.pages[bundle.firstPage + position / pagePositions], head, {a.dims.key, a.isLatent ? 0 : a.dims.value});
   }
   // partial counts spans from firstSpan.
   DEVICE float *partial(int span, int query) const {
@@ -169,20 +170,36 @@ constexpr int mixTiles = 8;
 constexpr int tileWords = pagePositions * tileRows * sizeof(uint16_t) / sizeof(uint4);
 constexpr int paddedTileWords = tileWords + 2;
 
+// wordIndex says where in a head a word of the tiles from firstCol on lies. A latent head's tile is a square of 16 numbers
+// from each tile of its keys.
+DEVICE int wordIndex(const Attention &a, int firstCol, int word) {
+  constexpr int wordHalves = sizeof(uint4) / sizeof(uint16_t), squareWords = tileRows * tileRows / wordHalves;
+  if (!a.isLatent) return pagePositions * (a.dims.key + firstCol) + word * wordHalves;
+  int col = firstCol + word / tileWords * tileRows, square = word % tileWords / squareWords;
+  return (square * a.dims.key + col) * tileRows + word % squareWords * wordHalves;
+}
+
+// stagedPair returns two neighbouring numbers of a position's value from a tile.
+DEVICE uint32_t stagedPair(const Attention &a, const uint16_t *tile, int slot, int col) {
+  if (!a.isLatent) return load<uint32_t>(tile + slot * tileRows + col);
+  const uint16_t *first = tile + keyIndex(slot, tileRows) + col * tileRows;
+  return first[0] | uint32_t(first[tileRows]) << 16;
+}
+
 // mix sums the values from column firstCol on, times the terms. A thread has two columns of two queries.
 DEVICE void mix(const Task &t, Span span, const Scores &terms, uint4 *staged, int firstCol) {
   constexpr int threadLoads = mixTiles * tileWords / spanThreads, pairs = mixTiles * tileRows / 2;
   int words = min(mixTiles, (t.a.dims.value - firstCol) / tileRows) * tileWords;
   int col = threadIdx.x % pairs * 2, query = threadIdx.x / pairs * 2;
   bool isNeeded = firstCol + col < t.a.dims.value && query < t.bundle.count;
-  const uint16_t *values = reinterpret_cast<const uint16_t *>(staged + col / tileRows * paddedTileWords) + col % tileRows;
+  const uint16_t *values = reinterpret_cast<const uint16_t *>(staged + col / tileRows * paddedTileWords);
 
   uint4 ahead[threadLoads] = {};
   auto readAhead = [&](int first) {
-    const uint4 *from = reinterpret_cast<const uint4 *>(t.keys(span.start + first) + pagePositions * (t.a.dims.key + firstCol));
+    const uint16_t *head = t.keys(span.start + first);
 #pragma unroll
     for (int i = 0; i < threadLoads; i++) {
-      if (int word = i * spanThreads + threadIdx.x; word < words) ahead[i] = from[word];
+      if (int word = i * spanThreads + threadIdx.x; word < words) ahead[i] = load<uint4>(head + wordIndex(t.a, firstCol, word));
     }
   };
   readAhead(span.from);
@@ -198,7 +215,7 @@ DEVICE void mix(const Task &t, Span span, const Scores &terms, uint4 *staged, in
     int end = isNeeded ? min(span.to, first + pagePositions) : 0;
 #pragma unroll 8
     for (int i = max(span.from, first); i < end; i++) {
-      uint32_t pair = load<uint32_t>(values + (i - first) * tileRows);
+      uint32_t pair = stagedPair(t.a, values, i - first, col % tileRows);
       float2 term = load<float2>(&terms[i][query]);
       sums = make_float4(fmaf(lowHalf(pair), term.x, sums.x), fmaf(highHalf(pair), term.x, sums.y),
                          fmaf(lowHalf(pair), term.y, sums.z), fmaf(highHalf(pair), term.y, sums.w));

@@ -14,6 +14,8 @@ const (
 	// partialBytesPerThread holds what the spans of positions give until they are joined. With 32 threads, that is enough
 	// for one row of 16 heads of size 256 at 240,000 positions.
 	partialBytesPerThread = 256 << 10
+	// leastEvenQueries of a latent head take longer to compute than their keys take to read and transpose.
+	leastEvenQueries = 8
 )
 
 // attentionJob takes pieces of the queries that share a KV head, with a task for each piece and head. A head's tasks are
@@ -143,10 +145,22 @@ func (j *attentionJob) divide(segments []device.Segment, size, threads int) {
 	}
 }
 
+// divideEvenly gives each thread as many pieces of the longest segment, if they are large enough to be worth reading the keys for.
+func (j *attentionJob) divideEvenly(segments []device.Segment, threads int) {
+	queries := j.sharing() * slices.MaxFunc(segments, func(a, b device.Segment) int { return a.Rows - b.Rows }).Rows
+	if size := round.Pieces(queries, round.Up(round.Pieces(queries, kernels.MaxQueries), threads)); size >= leastEvenQueries {
+		j.divide(segments, size, threads)
+	}
+}
+
 func (d *Device) Attend(dst, queries device.Buffer, segments []device.Segment, heads device.Heads) {
 	j, threads := &d.attention, len(d.threads)
 	j.out, j.queries, j.heads = d.written(dst), queries.(*buffer), heads
 	j.divide(segments, kernels.MaxQueries, threads)
+	// Many heads on one KV head give a few large pieces, which must come out even.
+	if heads.Dims.IsLatent && j.headTasks() < attentionTasksPerThread*threads {
+		j.divideEvenly(segments, threads)
+	}
 	// If there are still idle threads, several read the same keys and values, for fewer queries each.
 	for j.headTasks()*heads.KVs < threads && j.pieceQueries > 1 {
 		j.divide(segments, round.Pieces(j.pieceQueries, 2), threads)

@@ -42,6 +42,17 @@ func attendLast(t *testing.T, threads int, heads device.Heads, lengths []int, ro
 	return d, out.data
 }
 
+func TestTheQueriesOfALatentHeadAreSharedEvenly(t *testing.T) {
+	for queries, wantTasks := range map[int]int{128: 4, 64: 2, 20: 2} {
+		heads := device.Heads{Queries: queries, KVs: 1, Dims: kernels.HeadDims{Key: 48, Value: 32, IsLatent: true}, Scale: 0.5}
+		_, want := attendLast(t, 1, heads, []int{300}, 1)
+		d, got := attendLast(t, 2, heads, []int{300}, 1)
+		if j := &d.attention; !slices.Equal(got, want) || j.headTasks() != wantTasks || j.pieceQueries*wantTasks != queries {
+			t.Errorf("%d queries make %d tasks of up to %d, or the results differ", queries, j.headTasks(), j.pieceQueries)
+		}
+	}
+}
+
 func TestManyThreadsShareALongContextAndGiveTheBitsOfOne(t *testing.T) {
 	const threads = 32
 	for name, c := range map[string]struct {

@@ -35,6 +35,7 @@ type Device struct {
 	queued       rowJob
 	matMuls      alternating[matMulJob]
 	feedForwards alternating[feedForwardJob]
+	headProducts headProductJob
 	attention    attentionJob
 	storingKVs   storeKVJob
 	delta        stateJob[deltaLayer]

@@ -106,7 +106,7 @@ func (d *Device) Embed(dst device.Buffer, table device.Matrix, tokens []int32, s
 func (d *Device) RMSNorm(dst, src, weights device.Buffer, rows int, epsilon float32) {
 	d.eachRow(rowOp{rows: rows, dst: d.written(dst), src: src.(*buffer), floats: weights.(*buffer).row(0), factor: epsilon},
 		func(j *rowOp, t *thread, row int) {
-			for col := 0; col < j.src.cols; col += len(j.floats) {
+			for col := 0; col+len(j.floats) <= j.src.cols; col += len(j.floats) {
 				t.RMSNorm(j.dst.row(row)[col:], j.src.row(row)[col:][:len(j.floats)], j.floats, j.factor)
 			}
 		})

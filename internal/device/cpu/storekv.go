@@ -48,14 +48,20 @@ func (j *storeKVJob) run(t *thread, from, to int) {
 		for i := s.from; i < s.to; i++ {
 			position, row := s.Position+i, s.firstRow+i
 			stored := s.head(&j.heads, position/kernels.PagePositions, head)
-			key, value := j.keys.row(row)[head*dims.Key:][:dims.Key], j.values.row(row)[head*dims.Value:][:dims.Value]
-			t.StoreKV(stored, position%kernels.PagePositions, dims.Type, key, value)
+			var value []float32
+			if !dims.IsLatent {
+				value = j.values.row(row)[head*dims.Value:][:dims.Value]
+			}
+			t.StoreKV(stored, position%kernels.PagePositions, dims, j.keys.row(row)[head*dims.Key:][:dims.Key], value)
 		}
 	}
 }
 
 func (d *Device) StoreKV(keys, values device.Buffer, segments []device.Segment, heads device.Heads) {
 	j := &d.storingKVs
-	*j = storeKVJob{keys.(*buffer), values.(*buffer), heads, split(j.spans[:0], segments, 1, kernels.PagePositions)}
+	*j = storeKVJob{keys: keys.(*buffer), heads: heads, spans: split(j.spans[:0], segments, 1, kernels.PagePositions)}
+	if !heads.Dims.IsLatent {
+		j.values = values.(*buffer)
+	}
 	d.run(j, len(j.spans)*heads.KVs)
 }

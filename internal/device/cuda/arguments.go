@@ -135,6 +135,7 @@ type attentionArgs struct {
 	bundleCount, firstTask, spans     int32
 	sharing, keyDim, valueDim, window int32
 	scale                             float32
+	isLatent, _                       int32
 }
 
 type sequence struct {

@@ -35,10 +35,13 @@ func (d *Device) StoreKV(keys, values device.Buffer, segments []device.Segment, 
 		}
 	}
 	rows, cols := len(d.places), heads.KVs*max(heads.Dims.Key, heads.Dims.Value)
-	launch(d, d.kernels.storeKV, overRows(rows, cols), &storingArgs{
-		keys: keys.(*buffer).first(rows), values: values.(*buffer).first(rows), places: upload(d, d.places),
-		heads: int32(heads.KVs), keyDim: int32(heads.Dims.Key), valueDim: int32(heads.Dims.Value),
-	})
+	args := storingArgs{
+		keys: keys.(*buffer).first(rows), places: upload(d, d.places), heads: int32(heads.KVs), keyDim: int32(heads.Dims.Key),
+	}
+	if !heads.Dims.IsLatent {
+		args.values, args.valueDim = values.(*buffer).first(rows), int32(heads.Dims.Value)
+	}
+	launch(d, d.kernels.storeKV, overRows(rows, cols), &args)
 }
 
 func (d *Device) Attend(dst, queries device.Buffer, segments []device.Segment, heads device.Heads) {
@@ -69,7 +72,7 @@ func (d *Device) attendBundles(dst, queries device.Buffer, heads device.Heads, r
 		pages: upload(d, d.pages), bundles: upload(d, d.bundles), sinks: rowAddress(heads.Sinks, 0),
 		partials: d.scratch.partials.Address(), bundleCount: int32(len(d.bundles)), spans: int32(spans),
 		sharing: int32(heads.Queries / heads.KVs), keyDim: int32(heads.Dims.Key), valueDim: int32(heads.Dims.Value),
-		window: int32(heads.Window), scale: heads.Scale,
+		window: int32(heads.Window), scale: heads.Scale, isLatent: flag(heads.Dims.IsLatent),
 	}
 	for first, tasks := 0, len(d.bundles)*heads.KVs; first < tasks; first += wave {
 		args.firstTask = int32(first)

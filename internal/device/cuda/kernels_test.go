@@ -133,6 +133,23 @@ func TestRowOperationsMatchTheirTwins(t *testing.T) {
 	}
 }
 
+func TestProductsOfHeadsMatchTheirTwins(t *testing.T) {
+	for _, c := range []struct {
+		format                  string
+		heads, rows, cols, rest int
+	}{{"F16", 3, 2, 32, 16}, {"Q8_0", maxProducts + 1, 1, 64, 0}, {"Q4_K", 2, leastManyTokens, 256, 16}} {
+		t.Run(c.format, func(t *testing.T) {
+			twins(t, func(b *bench) {
+				const headRows = 32
+				b.MatMulHeads(device.HeadProduct{
+					Out: b.buffer(c.rows+2, c.heads*(headRows+c.rest)), In: b.input(c.rows+1, c.heads*(c.cols+c.rest)),
+					OutRow: 2, InRow: 1, Rows: c.rows, Heads: c.heads, Weights: b.matrix(formatNamed(c.format), c.heads*headRows, c.cols),
+				})
+			})
+		})
+	}
+}
+
 func dims(key, value int) kernels.HeadDims { return kernels.HeadDims{Key: key, Value: value} }
 
 // attend stores the segments' keys and values after random ones, and attends to them.
@@ -184,6 +201,10 @@ func TestAttentionMatchesItsTwin(t *testing.T) {
 		},
 		"latent sizes": {
 			device.Heads{Queries: 2, KVs: 1, Dims: dims(maxKeyDim, 512)}, segments{{Rows: 2, Position: 63}},
+		},
+		"latent": {
+			device.Heads{Queries: 3, KVs: 1, Dims: kernels.HeadDims{Key: 176, Value: 160, IsLatent: true}},
+			segments{{Rows: 3, Position: 62}, {Rows: 1, Position: 530}},
 		},
 		"short keys": {
 			device.Heads{Queries: 4, KVs: 2, Dims: dims(16, 48)}, segments{{Rows: 3, Position: 62}},

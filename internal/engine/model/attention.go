@@ -5,16 +5,15 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/kernels"
 )
 
 // attentionSpec is the settings of grouped-query attention. The zero value of each option is llama's.
 type attentionSpec struct {
-	heads, kvHeads int
-	dims           kernels.HeadDims
-	scale          float32 // of the scores
-	rope           rope
+	kvHeadsSpec
+	heads int
+	scale float32 // of the scores
+	rope  rope
 
 	window  int  // the positions that a query sees; 0 is all
 	hasRing bool // it keeps little more than its window, in a ring buffer in the state, and has no pages
@@ -155,28 +154,10 @@ func (a *attention) pageBytes() int {
 	if a.hasRing {
 		return 0
 	}
-	return a.kvHeads * a.dims.Bytes()
-}
-
-func (a *attention) clearPage(page []byte, first int) {
-	for head := range slices.Chunk(page, a.dims.Bytes()) {
-		kernels.ClearKV(head, first, a.dims)
-	}
+	return a.kvHeadsSpec.pageBytes()
 }
 
 func (a *attention) stateBytes() int { return a.ringSlots() * a.kvHeads * a.dims.Bytes() }
-
-func (a *attention) isFinite(piece []byte, offset int, _ bool) bool {
-	size := a.dims.Bytes()
-	for head := -(offset % size); head < len(piece); head += size {
-		for start, end := range a.dims.Halves() {
-			if !kv.IsFinite(within(piece, head+start, head+end)) {
-				return false
-			}
-		}
-	}
-	return true
-}
 
 func (a *attention) editableKV() (heads int, dims kernels.HeadDims) { return a.kvHeads, a.dims }
 

@@ -42,6 +42,7 @@ func families() map[string]family {
 		},
 		"gpt-oss":    gptOSS,
 		"gemma4":     gemma4,
+		"deepseek2":  deepSeek2,
 		"glm4moe":    glm4MoE,
 		"minimax-m2": miniMaxM2,
 	}

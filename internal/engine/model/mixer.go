@@ -56,8 +56,8 @@ func (m *Model) placeMixers() {
 func (m *Model) UseKVType(t kernels.KVType) {
 	m.KVType = t
 	for _, l := range m.layers {
-		if a, ok := l.mixer.(*attention); ok {
-			a.dims.Type = t
+		if a, ok := l.mixer.(keepsKV); ok {
+			a.kept().dims.Type = t
 		}
 	}
 	m.placeMixers()
@@ -88,10 +88,11 @@ func (m *Model) PageBounds() []int {
 		if l.mixer.pageBytes() == 0 {
 			continue
 		}
-		a, ok := l.mixer.(*attention)
+		mixer, ok := l.mixer.(keepsKV)
 		if !ok {
 			return nil
 		}
+		a := mixer.kept()
 		for _, bytes := range slices.Repeat(a.dims.Runs(), a.kvHeads) {
 			bounds = append(bounds, bounds[len(bounds)-1]+bytes)
 		}

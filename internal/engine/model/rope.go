@@ -12,6 +12,9 @@ type rope struct {
 	base     float64
 	yarn     yarn     // zero if there is none
 	divisors presence // of the tensor rope_freqs, which slows each pair down
+
+	turnsEnd  bool // the last values of each head turn instead
+	hasNoGain bool // YaRN's is left to the scale of the scores
 }
 
 // readRope reads the settings whose names end in suffix.
@@ -73,6 +76,9 @@ func (b *binder) rotation(spec rope, headDim int) int {
 		return i
 	}
 	r := &rotation{rope: spec, headDim: headDim, gain: 1 + 0.1*math.Log(max(1, spec.yarn.factor))}
+	if spec.hasNoGain {
+		r.gain = 1
+	}
 	layerPrefix := b.prefix
 	b.prefix = "" // all layers have the same divisors
 	if r.divisors == mustBePresent || r.divisors == mayBePresent && b.has("rope_freqs.weight") {
@@ -86,13 +92,17 @@ func (b *binder) rotation(spec rope, headDim int) int {
 func (r *rotation) computeFrequencies() error {
 	dims := float64(r.dims)
 	r.frequencies = make([]float64, r.headDim/2)
-	for pair := range r.dims / 2 {
+	turning := r.frequencies[:r.dims/2]
+	if r.turnsEnd {
+		turning = r.frequencies[(r.headDim-r.dims)/2:]
+	}
+	for pair := range turning {
 		divisor := float64(r.slowdown.at(pair))
 		if !(divisor > 0) {
 			return fmt.Errorf("tensor %s must hold positive numbers, and has %v", r.slowdown.tensor.Name, divisor)
 		}
 		if divisor < stoppingDivisor {
-			r.frequencies[pair] = math.Pow(r.base, -2*float64(pair)/dims) / divisor
+			turning[pair] = math.Pow(r.base, -2*float64(pair)/dims) / divisor
 		}
 	}
 	y := r.yarn
@@ -106,9 +116,9 @@ func (r *rotation) computeFrequencies() error {
 	if y.roundsOutward {
 		fast, slow = math.Floor(fast), math.Ceil(slow)
 	}
-	for pair := range r.frequencies {
+	for pair := range turning {
 		slowed := min(1, max(0, (float64(pair)-fast)/max(slow-fast, 0.001)))
-		r.frequencies[pair] *= 1 - slowed + slowed/y.factor
+		turning[pair] *= 1 - slowed + slowed/y.factor
 	}
 	return nil
 }

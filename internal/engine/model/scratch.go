@@ -8,6 +8,8 @@ type bufferRequest struct {
 	bufferKey
 	dst   *device.Buffer
 	layer int
+	// isGroup says that rows is not a number for each token, but the most tokens that the buffer has a row for.
+	isGroup bool
 }
 
 type bufferKey struct {
@@ -21,7 +23,12 @@ func request(dst *device.Buffer, name string, rows, cols int) bufferRequest {
 
 // scratch has Load put a buffer in dst, with so many rows for each token of a batch.
 func (b *binder) scratch(dst *device.Buffer, name string, rowsPerToken, cols int) {
-	b.buffers = append(b.buffers, bufferRequest{bufferKey{name, rowsPerToken, cols}, dst, b.layer})
+	b.buffers = append(b.buffers, bufferRequest{bufferKey{name, rowsPerToken, cols}, dst, b.layer, false})
+}
+
+// groupScratch is scratch for a layer that takes a batch in groups of at most so many tokens. It has a row for each of those.
+func (b *binder) groupScratch(dst *device.Buffer, name string, tokens, cols int) {
+	b.buffers = append(b.buffers, bufferRequest{bufferKey{name, tokens, cols}, dst, b.layer, true})
 }
 
 // sharedBuffers lists those that all passes use. They can, since they take turns only between layers.
@@ -32,8 +39,12 @@ func (m *Model) sharedBuffers(c Capacity) []bufferRequest {
 		all = append(all, request(&m.logits, "logits", c.logitRows(), m.Vocab))
 	}
 	for _, r := range m.buffers {
+		needed := r.rows * rows
+		if r.isGroup {
+			needed = min(r.rows, rows)
+		}
 		if m.holds(r.layer) {
-			all = append(all, request(r.dst, r.name, r.rows*rows, r.cols))
+			all = append(all, request(r.dst, r.name, needed, r.cols))
 		}
 	}
 	return all

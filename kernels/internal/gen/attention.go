@@ -52,9 +52,11 @@ func generateAttention(files map[string][]byte, arch string) error {
 // attentionRoutines writes the routines, and returns the fields of their table.
 func (f *file) attentionRoutines() string {
 	product, softmax, roundToWords := f.pageProduct, f.softmax, f.roundToWords
+	transpose := f.transpose
 	mostQueries := []int{6, 2} // whose sums fit in the registers, for one tile and for two
 	if f.isNEON() {
 		product, softmax, roundToWords, mostQueries = f.neonPageProduct, f.neonSoftmax, f.neonRoundToWords, []int{4}
+		transpose = f.neonTranspose
 	} else if f.vectorBytes == tileVectorBytes {
 		mostQueries = []int{12, 12}
 	}
@@ -73,6 +75,8 @@ func (f *file) attentionRoutines() string {
 	}
 	fmt.Fprintf(&fields, "softmax: %s,\n", f.function("softmax", softmax))
 	fmt.Fprintf(&fields, "roundToWords: %s,\n", f.function("roundToWords", roundToWords))
+	fmt.Fprintf(&fields, "transposeHalves: %s,\n", f.function("transposeHalves", func() { transpose(halves) }))
+	fmt.Fprintf(&fields, "transposeQuants: %s,\n", f.function("transposeQuants", func() { transpose(quantKeys) }))
 	return fields.String()
 }
 
