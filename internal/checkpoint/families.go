@@ -71,7 +71,10 @@ func families() map[string]family {
 
 // ggufOnly names the families that run but are not converted, by model_type.
 func ggufOnly() map[string]string {
-	return map[string]string{"gpt_oss": "gpt-oss", "qwen3_5": "Qwen3.5", "qwen3_5_moe": "Qwen3.5", "gemma4": "Gemma 4"}
+	return map[string]string{
+		"gpt_oss": "gpt-oss", "qwen3_5": "Qwen3.5", "qwen3_5_moe": "Qwen3.5", "gemma4": "Gemma 4",
+		"qwen3_next": "Qwen3-Next", "nemotron_h": "Nemotron",
+	}
 }
 
 // mapping says where a GGUF tensor comes from. Shapes are in PyTorch's order: columns last.

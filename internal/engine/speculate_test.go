@@ -82,7 +82,7 @@ func withFreeRows(e *Engine) *Engine {
 
 func TestDraftsChangeNoLogit(t *testing.T) {
 	paths := map[string]string{"moe": testmodel.GGUF(t, "moe", "q8_0")}
-	for _, family := range []string{"qwen3_5_moe", "gemma4_moe"} {
+	for _, family := range []string{"qwen3_5_moe", "nemotron_h_moe", "gemma4_moe"} {
 		paths[family], _, _ = testmodel.Family(t, family)
 	}
 	for family, path := range paths {

@@ -117,7 +117,7 @@ func TestSameJobSameTokens(t *testing.T) {
 	for _, family := range testmodel.Families() {
 		settings := map[string]setting{"by shm": anyModel["chunks of 1 by shm"], "by nats": anyModel["chunks of 7 by nats"]}
 		settings["background"], settings["speculation"] = anyModel["background"], withSpeculation
-		if family == "gpt_oss" || family == "qwen3_5_moe" || family == "gemma4_moe" { // these have a state beside their pages
+		if slices.Contains([]string{"gpt_oss", "qwen3_5_moe", "qwen3next", "nemotron_h_moe", "gemma4_moe"}, family) { // with a state
 			settings["batch mates"], settings["preemption by rank"] = anyModel["batch mates"], anyModel["preemption by nats"]
 			settings["partial preemption"], settings["twins"] = withPartialPreemption, withTwins
 			settings["saved states"], settings["saved states by nats"] = withSavedStates("auto"), withSavedStates("nats")

@@ -57,6 +57,9 @@ func (s Shape) Typical() []Matrix {
 	return layers[slices.IndexFunc(layers, func(matrices []Matrix) bool { return len(matrices) > 0 })]
 }
 
+// Width is the size of an expert's input, and of its output. The cache must serve some experts.
+func (s Shape) Width() int { return s.Typical()[0].Cols }
+
 // packBytes is the size of all experts of the whole model.
 func (s Shape) packBytes() int64 {
 	s.Draft = nil

@@ -160,7 +160,7 @@ func (h *Hardware) openExperts(file *gguf.File) (_ *moe.Backend, err error) {
 		if err != nil {
 			return nil, err
 		}
-		host, err = moe.NewHost(h.host, m.ExpertShape, capacity.Rows(), m.Hidden)
+		host, err = moe.NewHost(h.host, m.ExpertShape, capacity.Rows())
 	}
 	return moe.OnGPU(b.GPU.Backend, h.Device, h.card, host, h.Experts, m.ExpertShape), err
 }

@@ -35,6 +35,7 @@ type Config struct {
 	logitLimit                                float32 // see device.Device.Softcap; 0 is none
 	hasOutputNorms                            bool    // on what each half of a layer adds
 	isGELU                                    bool    // and not silu, in all feed-forward networks
+	isUngated                                 bool    // they have no gate, and square the ReLU of their up
 	feedForwardNormName                       string
 }
 
@@ -53,7 +54,6 @@ func readConfig(header gguf.Header, families map[string]family) (Config, error) 
 		draftLayers:  s.optional("nextn_predict_layers", s.blocks-1),
 		Context:      s.count("context_length", required, maxContext),
 		Hidden:       s.count("embedding_length", required, maxWidth),
-		normEpsilon:  s.factor("attention.layer_norm_rms_epsilon", required),
 
 		embeddingScale: 1, residualScale: 1, logitScale: 1, feedForwardNormName: "ffn_norm",
 	}
@@ -63,6 +63,7 @@ func readConfig(header gguf.Header, families map[string]family) (Config, error) 
 		s.mixers = append(s.mixers, mixer)
 		s.feedForwards = append(s.feedForwards, feedForward)
 	}
+	s.normEpsilon = s.factor("attention.layer_norm_rms_epsilon", s.normEpsilon) // required, unless the family has a default
 	refuseUnused(s)
 	if s.draftLayers > 0 {
 		s.draftSpec = readDraftLayer(*s, readLayer)

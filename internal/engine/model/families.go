@@ -40,11 +40,13 @@ func families() map[string]family {
 			a.rotatesHalves, a.qkNorm = true, normAllHeads
 			return a, readRouted(s, readSoftmax(s, overAll))
 		},
-		"gpt-oss":    gptOSS,
-		"gemma4":     gemma4,
-		"deepseek2":  deepSeek2,
-		"glm4moe":    glm4MoE,
-		"minimax-m2": miniMaxM2,
+		"gpt-oss":        gptOSS,
+		"gemma4":         gemma4,
+		"qwen3next":      qwen3Next,
+		"nemotron_h_moe": nemotronH,
+		"deepseek2":      deepSeek2,
+		"glm4moe":        glm4MoE,
+		"minimax-m2":     miniMaxM2,
 	}
 }
 

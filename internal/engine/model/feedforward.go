@@ -51,20 +51,25 @@ func (d *dense) forward(p *Pass) (time.Duration, error) {
 	return 0, nil
 }
 
-// mlp is a gated network whose weights stay on the device.
+// mlp is a network whose weights stay on the device. Its gate may be nil.
 type mlp struct{ gate, up, down *matrix }
 
 func (b *binder) mlp(suffix string, size int) mlp {
 	b.mlpCols = max(b.mlpCols, size)
-	return mlp{
-		gate: b.matrix("ffn_gate"+suffix, size, b.Hidden, false),
-		up:   b.matrix("ffn_up"+suffix, size, b.Hidden, false),
-		down: b.matrix("ffn_down"+suffix, b.Hidden, size, false),
+	var f mlp
+	if !b.isUngated {
+		f.gate = b.matrix("ffn_gate"+suffix, size, b.Hidden, false)
 	}
+	f.up = b.matrix("ffn_up"+suffix, size, b.Hidden, false)
+	f.down = b.matrix("ffn_down"+suffix, b.Hidden, size, false)
+	return f
 }
 
 func (f *mlp) compute(p *Pass, out, in device.Buffer) {
 	m, all := p.model, p.model.counting[:len(p.rows)]
-	m.oneExpert[0] = device.Expert{Gate: f.gate.loaded, Up: f.up.loaded, Down: f.down.loaded, In: all, Out: all}
+	m.oneExpert[0] = device.Expert{Up: f.up.loaded, Down: f.down.loaded, In: all, Out: all}
+	if f.gate != nil {
+		m.oneExpert[0].Gate = f.gate.loaded
+	}
 	m.device.FeedForward(out, in, len(all), m.oneExpert[:], device.Activation{IsGELU: m.isGELU})
 }

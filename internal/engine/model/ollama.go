@@ -29,6 +29,10 @@ func fromOllama(header gguf.Header) (gguf.Header, error) {
 		err = h.translateGPTOSS()
 	case "qwen35", "qwen35moe":
 		err = h.translateQwen35()
+	case "qwen3next":
+		h.translateDeltaNets()
+	case "nemotron_h_moe":
+		h.translateNemotron()
 	case "qwen3moe":
 		h.inferExpertSize()
 	case "gemma4":
@@ -65,9 +69,18 @@ func (h *ollamaHeader) translateGPTOSS() error {
 
 func (h *ollamaHeader) translateQwen35() error {
 	const order = "ssm.v_head_reordered"
-	if isReordered, ok := h.Metadata.Bool(h.prefix + order); ok && !isReordered {
+	isReordered, isOrderSet := h.Metadata.Bool(h.prefix + order)
+	// Ollama converts Qwen3-Next under this name too. Only that has ssm_ba.
+	if _, isQwen3Next := h.layerTensor("ssm_ba.weight"); isQwen3Next && !isReordered {
+		h.renameArchitecture("qwen3next")
+	} else if isOrderSet && !isReordered {
 		return fmt.Errorf("setting %s is not supported unless it is true", h.prefix+order)
 	}
+	h.translateDeltaNets()
+	return nil
+}
+
+func (h *ollamaHeader) translateDeltaNets() {
 	h.renameTensors("ssm_dt", "ssm_dt.bias")
 
 	// A list of KV heads has 0 for each recurrent layer. It may leave out the draft layers.
@@ -75,7 +88,7 @@ func (h *ollamaHeader) translateQwen35() error {
 	blocks, _ := h.Metadata.Int(h.prefix + "block_count")
 	draftLayers, _ := h.Metadata.Int(h.prefix + "nextn_predict_layers")
 	if !slices.Contains(kvHeads, 0) || blocks > maxLayers {
-		return nil
+		return
 	}
 	if draftLayers > 0 && len(kvHeads) == blocks-draftLayers {
 		kvHeads = append(kvHeads, make([]int, draftLayers)...)
@@ -86,7 +99,24 @@ func (h *ollamaHeader) translateQwen35() error {
 	}
 	h.Metadata[h.prefix+"attention.head_count_kv"] = kvHeads
 	h.setDefault("attention.recurrent_layers", isRecurrent)
-	return nil
+}
+
+func (h *ollamaHeader) translateNemotron() {
+	if down, ok := h.layerTensor("ffn_latent_in.weight"); ok {
+		h.setDefault("moe_latent_size", down.Shape[len(down.Shape)-1])
+	}
+	h.renameTensors("ffn_latent_in.weight", "ffn_latent_down.weight")
+	h.renameTensors("ffn_latent_out.weight", "ffn_latent_up.weight")
+}
+
+// layerTensor returns the tensor of that name in the first layer that has one.
+func (h *ollamaHeader) layerTensor(name string) (gguf.Tensor, bool) {
+	for _, t := range h.Tensors {
+		if strings.HasSuffix(t.Name, "."+name) {
+			return t, true
+		}
+	}
+	return gguf.Tensor{}, false
 }
 
 // inferExpertSize is for files whose feed_forward_length is absent, or is not that of the experts.

@@ -9,18 +9,31 @@ import (
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
+func logitsOf(t *testing.T, path string, tokens []int32) []float32 {
+	r := newRig(t, path, 1, unchanged)
+	return r.run(r.newSequence().at(tokens, 0, len(tokens)))
+}
+
 func TestOllamasBlobsGiveTheSameLogits(t *testing.T) {
 	for _, family := range testmodel.OllamaFamilies() {
 		t.Run(family, func(t *testing.T) {
 			path, tokens, _ := testmodel.Family(t, family)
-			logits := func(path string) []float32 {
-				r := newRig(t, path, 1, unchanged)
-				return r.run(r.newSequence().at(tokens, 0, len(tokens)))
-			}
-			if !slices.Equal(logits(testmodel.OllamaBlob(t, family)), logits(path)) {
+			if !slices.Equal(logitsOf(t, testmodel.OllamaBlob(t, family), tokens), logitsOf(t, path, tokens)) {
 				t.Error("the blob has other logits")
 			}
 		})
+	}
+}
+
+func TestOllamasQwen3NextMayHaveTheNameOfQwen35(t *testing.T) {
+	file, plain := describe(t, testmodel.OllamaBlob(t, "qwen3next"))
+	renamed := gguf.Metadata{}
+	for key, value := range file.Metadata {
+		renamed[strings.Replace(key, "qwen3next.", "qwen35moe.", 1)] = value
+	}
+	file.Metadata, renamed["general.architecture"] = renamed, "qwen35moe"
+	if got := must(Describe(file)).mixers; !slices.Equal(got, plain.mixers) {
+		t.Errorf("got %+v, want %+v", got, plain.mixers)
 	}
 }
 

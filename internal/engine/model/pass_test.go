@@ -11,7 +11,7 @@ import (
 
 // eachMixedFamily gives test the families whose layers differ, with the logits of a prompt in one pass.
 func eachMixedFamily(t *testing.T, test func(t *testing.T, path string, tokens []int32, want []float32)) {
-	for _, family := range []string{"gpt_oss", "qwen3_5", "qwen3_5_moe", "gemma4_moe", "glm4moe", "deepseek2"} {
+	for _, family := range []string{"gpt_oss", "qwen3_5", "qwen3_5_moe", "nemotron_h_moe", "gemma4_moe", "glm4moe", "deepseek2"} {
 		t.Run(family, func(t *testing.T) {
 			path, tokens, _ := testmodel.Family(t, family)
 			r := newRig(t, path, 1, unchanged)
@@ -143,7 +143,7 @@ func TestWidePagesGiveTheBitsOfRingsInOneBatch(t *testing.T) {
 }
 
 func TestASavedStateResumesWithTheSameBits(t *testing.T) {
-	for _, family := range []string{"qwen3_5", "qwen3_5_moe", "gemma4_moe"} {
+	for _, family := range []string{"qwen3_5", "qwen3_5_moe", "nemotron_h_moe", "gemma4_moe"} {
 		path, _, _ := testmodel.Family(t, family)
 		r, tokens := newRig(t, path, 2, unchanged), randomTokens(400)
 		for _, after := range []int{1, 37, ringRows, 301, len(tokens) - 1} {
@@ -163,7 +163,7 @@ func TestASavedStateResumesWithTheSameBits(t *testing.T) {
 }
 
 func TestADecodeStepAllocatesNothing(t *testing.T) {
-	for _, family := range []string{"qwen3_5", "qwen3_5_moe", "gemma4_moe", "glm4moe", "deepseek2"} {
+	for _, family := range []string{"qwen3_5", "qwen3_5_moe", "nemotron_h_moe_latent", "gemma4_moe", "glm4moe", "deepseek2"} {
 		path, tokens, _ := testmodel.Family(t, family)
 		r := newRig(t, path, 1, unchanged)
 		sequence := r.newSequence()

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 type routedSpec struct {
 	size          int  // of an expert
 	sharedSize    int  // of one more that every token uses; 0 is none
+	latentSize    int  // of the experts' inputs and outputs, if those are projections of the hidden states; or 0
 	hasSharedGate bool // which scales the shared expert's output
 	rule          routingRule
 	hasBiases     bool    // on the router and the experts
@@ -22,7 +24,7 @@ type routedSpec struct {
 func readRouted(s *settings, rule routingRule) routedSpec {
 	s.Experts = s.count("expert_count", required, maxExperts)
 	s.TopK = s.count("expert_used_count", required, s.Experts)
-	usualSize := s.optional("feed_forward_length", maxWidth)
+	usualSize := s.layerOptional("feed_forward_length", maxWidth)
 	return routedSpec{size: s.count("expert_feed_forward_length", usualSize, maxWidth), rule: rule}
 }
 
@@ -32,21 +34,27 @@ type routed struct {
 	layer int
 	next  *routed // the following layer of experts, or nil
 
-	router       *matrix
-	routerNorm   *vector
-	expertNorm   *vector    // nil if the experts share the router's input
-	expertBiases [3]*vector // of gate, up and down, with a row for each expert
-	expertScales *numbers
-	shared       mlp
-	sharedGate   *matrix
+	router               *matrix
+	routerNorm           *vector
+	expertNorm           *vector    // nil if the experts share the router's input
+	expertBiases         [3]*vector // of gate, up and down, with a row for each expert
+	expertScales         *numbers
+	shared               mlp
+	sharedGate           *matrix
+	toLatent, fromLatent *matrix
 
-	logits, sharedLogits, outputs device.Buffer
+	logits, sharedLogits, latents, outputs device.Buffer
 }
 
 func (s routedSpec) bind(b *binder) feedForward {
 	r := b.routed(s, b.vector(b.feedForwardNormName+".weight", b.Hidden))
 	if s.sharedSize > 0 {
 		r.shared = b.mlp("_shexp", s.sharedSize)
+	}
+	if s.latentSize > 0 {
+		r.toLatent = b.matrix("ffn_latent_down", s.latentSize, b.Hidden, false)
+		r.fromLatent = b.matrix("ffn_latent_up", b.Hidden, s.latentSize, false)
+		b.scratch(&r.latents, "expert latents", 1, s.latentSize)
 	}
 	if s.hasSharedGate {
 		r.sharedGate = b.matrix("ffn_gate_inp_shexp", 1, b.Hidden, false)
@@ -64,10 +72,11 @@ func (b *binder) routed(s routedSpec, routerNorm *vector) *routed {
 		r.expertBiases[1] = b.vector("ffn_up_exps.bias", s.size, b.Experts)
 		r.expertBiases[2] = b.vector("ffn_down_exps.bias", b.Hidden, b.Experts)
 	}
-	b.ExpertShape.Layers[b.layer] = b.locateExperts(s.size)
+	width := cmp.Or(s.latentSize, b.Hidden)
+	b.ExpertShape.Layers[b.layer] = b.locateExperts(s.size, width)
 	b.expertCols = max(b.expertCols, s.size)
 	b.scratch(&r.logits, "router logits", 1, b.Experts)
-	b.scratch(&r.outputs, "expert outputs", b.TopK, b.Hidden)
+	b.scratch(&r.outputs, "expert outputs", b.TopK, width)
 	if len(b.routedLayers) > 0 {
 		b.routedLayers[len(b.routedLayers)-1].next = r
 	}
@@ -75,22 +84,25 @@ func (b *binder) routed(s routedSpec, routerNorm *vector) *routed {
 	return r
 }
 
-// locateExperts returns gate, up and down. A file may have each expert's gate and up in one tensor.
-func (b *binder) locateExperts(size int) []experts.Matrix {
+// locateExperts returns any gate, up and down. A file may have each expert's gate and up in one tensor.
+func (b *binder) locateExperts(size, width int) []experts.Matrix {
 	locate := func(name string, rows, cols int) experts.Matrix {
 		t := b.takeMatrix(name, cols, rows, b.Experts)
 		return experts.Matrix{Offset: t.Offset, Bytes: int(t.Bytes / int64(b.Experts)), Format: t.format, Rows: rows, Cols: cols}
 	}
+	if b.isUngated {
+		return []experts.Matrix{locate("ffn_up_exps", size, width), locate("ffn_down_exps", width, size)}
+	}
 	var gate, up experts.Matrix
 	if b.has("ffn_gate_up_exps.weight") {
-		gate = locate("ffn_gate_up_exps", 2*size, b.Hidden)
+		gate = locate("ffn_gate_up_exps", 2*size, width)
 		gate.Stride, gate.Bytes, gate.Rows = int64(gate.Bytes), gate.Bytes/2, size
 		up = gate
 		up.Offset += int64(gate.Bytes)
 	} else {
-		gate, up = locate("ffn_gate_exps", size, b.Hidden), locate("ffn_up_exps", size, b.Hidden)
+		gate, up = locate("ffn_gate_exps", size, width), locate("ffn_up_exps", size, width)
 	}
-	return []experts.Matrix{gate, up, locate("ffn_down_exps", b.Hidden, size)}
+	return []experts.Matrix{gate, up, locate("ffn_down_exps", width, size)}
 }
 
 // ExpertBiasBytes is how much of WeightBytes a CPU needs a copy of, to compute experts beside a GPU.
@@ -106,11 +118,20 @@ func (m *Model) ExpertBiasBytes() (total int64) {
 }
 
 func (r *routed) forward(p *Pass) (time.Duration, error) {
-	return r.addExperts(p, p.x, 1, func() {
+	addShared := func() {
 		if r.sharedSize > 0 {
 			r.addShared(p)
 		}
-	})
+	}
+	if r.latentSize == 0 {
+		return r.addExperts(p, p.x, 1, addShared)
+	}
+	waited, err := r.addExperts(p, r.latents, 0, addShared)
+	if err == nil {
+		p.multiply(r.latents, product{p.model.projected, r.fromLatent})
+		p.add(p.x, p.model.projected, 1, 1)
+	}
+	return waited, err
 }
 
 // addExperts multiplies dst by keep, and adds the chosen experts. It computes each into rows of its own as soon
@@ -119,11 +140,11 @@ func (r *routed) forward(p *Pass) (time.Duration, error) {
 func (r *routed) addExperts(p *Pass, dst device.Buffer, keep float32, meanwhile func()) (time.Duration, error) {
 	m, cache := p.model, p.model.backend.Cache
 	p.norm(m.normed, p.x, r.routerNorm)
-	p.multiply(m.normed, product{r.logits, r.router}, product{r.sharedLogits, r.sharedGate})
+	p.multiply(m.normed, product{r.logits, r.router}, product{r.sharedLogits, r.sharedGate}, product{r.latents, r.toLatent})
 	p.norm(m.normed, p.x, r.expertNorm)
 	isSkipping := cache.Mask(r.layer, m.absent)
 	r.route(p, &m.chosen, isSkipping)
-	work := moe.Layer{Routing: m.chosen, In: m.normed, Out: r.outputs, Activation: device.Activation{
+	work := moe.Layer{Routing: m.chosen, In: cmp.Or(r.latents, m.normed), Out: r.outputs, Activation: device.Activation{
 		GateBias: r.expertBiases[0].buffer(), UpBias: r.expertBiases[1].buffer(), DownBias: r.expertBiases[2].buffer(),
 		GateLimit: r.gateLimit, IsGELU: m.isGELU,
 	}}

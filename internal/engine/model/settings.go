@@ -96,6 +96,19 @@ func (s *settings) layerCount(key string, fallback, most int) int {
 	return values[s.layer]
 }
 
+// layerOptional is optional for a setting that may also be a list by layer.
+func (s *settings) layerOptional(key string, most int) int {
+	values, isList := s.metadata.Ints(s.prefix + key)
+	if !isList {
+		return s.optional(key, most)
+	}
+	if len(values) != s.blocks || values[s.layer] < 0 || values[s.layer] > most {
+		s.fail("setting %s must list %d whole numbers from 0 to %d", s.prefix+key, s.blocks, most)
+		return 0
+	}
+	return values[s.layer]
+}
+
 func (s *settings) flag(key string, fallback bool) bool {
 	if !s.has(key) {
 		return fallback

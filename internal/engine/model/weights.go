@@ -126,10 +126,15 @@ type pickedRows struct {
 }
 
 func (r pickedRows) ReadAt(p []byte, offset int64) (n int, err error) {
-	for row := int(offset-r.start) / r.rowBytes; n < len(p); row, n = row+1, n+r.rowBytes {
-		if _, err := r.file.ReadAt(p[n:][:r.rowBytes], r.start+int64(r.source(row))*int64(r.rowBytes)); err != nil {
+	for row := int(offset-r.start) / r.rowBytes; n < len(p); {
+		first, count := r.source(row), 1 // of the rows that are neighbours in the file too
+		for n+count*r.rowBytes < len(p) && r.source(row+count) == first+count {
+			count++
+		}
+		if _, err := r.file.ReadAt(p[n:][:count*r.rowBytes], r.start+int64(first)*int64(r.rowBytes)); err != nil {
 			return n, err
 		}
+		row, n = row+count, n+count*r.rowBytes
 	}
 	return n, nil
 }

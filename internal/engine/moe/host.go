@@ -21,16 +21,17 @@ type Host struct {
 }
 
 // HostBytes is what NewHost takes on the CPU's device and on the Go heap. Copies of the experts' biases come on top.
-func HostBytes(shape experts.Shape, rows, hidden int) (onDevice, onHeap int64) {
-	inBytes := 4 * int64(rows) * int64(hidden)
+func HostBytes(shape experts.Shape, rows int) (onDevice, onHeap int64) {
+	inBytes := 4 * int64(rows) * int64(shape.Width())
 	return inBytes * int64(1+shape.TopK), inBytes
 }
 
-// NewHost prepares the CPU's device for batches of so many rows, of hidden values each.
-func NewHost(d device.Device, shape experts.Shape, rows, hidden int) (*Host, error) {
-	in, errIn := d.NewBuffer(rows, hidden)
-	out, errOut := d.NewBuffer(rows*shape.TopK, hidden)
-	h := &Host{device: d, experts: shape.Experts, in: in, out: out, staged: make([]float32, rows*hidden)}
+// NewHost prepares the CPU's device for batches of so many rows.
+func NewHost(d device.Device, shape experts.Shape, rows int) (*Host, error) {
+	width := shape.Width()
+	in, errIn := d.NewBuffer(rows, width)
+	out, errOut := d.NewBuffer(rows*shape.TopK, width)
+	h := &Host{device: d, experts: shape.Experts, in: in, out: out, staged: make([]float32, rows*width)}
 	h.biases = map[device.Buffer]device.Buffer{}
 	return h, errors.Join(errIn, errOut)
 }

@@ -110,11 +110,11 @@ func (b *Budget) moveToGPU(m *model.Model, s Settings, card device.Card, ram *sp
 		ram.fixed += m.ExpertBiasBytes()
 		ram.scratch = func(c model.Capacity) int64 {
 			c = b.GPU.HostCapacity(c)
-			onDevice, _ := moe.HostBytes(m.ExpertShape, c.Rows(), m.Hidden)
+			onDevice, _ := moe.HostBytes(m.ExpertShape, c.Rows())
 			return onDevice + cpu.ScratchBytes(m.Limits(c), s.Threads)
 		}
 		ram.heap = func(c model.Capacity) int64 {
-			_, onHeap := moe.HostBytes(m.ExpertShape, b.GPU.HostCapacity(c).Rows(), m.Hidden)
+			_, onHeap := moe.HostBytes(m.ExpertShape, b.GPU.HostCapacity(c).Rows())
 			return hopBytes(m, c) + onHeap
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 // OllamaFamilies lists the families whose files Ollama's converter writes otherwise than llama.cpp's.
 func OllamaFamilies() []string {
-	return []string{"gpt_oss", "qwen3_5", "qwen3_5_moe", "qwen3_moe", "gemma4_moe", "llama3"}
+	return []string{"gpt_oss", "qwen3_5", "qwen3_5_moe", "qwen3_moe", "gemma4_moe", "llama3", "qwen3next", "nemotron_h_moe_latent"}
 }
 
 // OllamaBlob returns the file of [Family] with the settings and tensor names that Ollama has for it, and under a name
@@ -30,6 +30,14 @@ func OllamaBlob(t testing.TB, family string) (path string) {
 		b.likeGPTOSS()
 	case "qwen35", "qwen35moe":
 		b.likeQwen35()
+		b.set("ssm.v_head_reordered", true)
+	case "qwen3next":
+		b.likeQwen35()
+	case "nemotron_h_moe":
+		b.remove("moe_latent_size")
+		b.rename("ffn_latent_down", "ffn_latent_in")
+		b.rename("ffn_latent_up", "ffn_latent_out")
+		b.bundle("mtp.layers.0.enorm.weight")
 	case "qwen3moe":
 		b.remove("expert_feed_forward_length")
 		b.set("feed_forward_length", uint32(6144))
@@ -78,7 +86,6 @@ func (b *blob) likeQwen35() {
 	b.remove("nextn_predict_layers", "attention.recurrent_layers", "full_attention_interval")
 	b.set("block_count", uint32(len(kvHeads)))
 	b.set("attention.head_count_kv", kvHeads)
-	b.set("ssm.v_head_reordered", true)
 	b.rename("ssm_dt.bias", "ssm_dt")
 	b.rename(fmt.Sprintf("blk.%d.", len(kvHeads)), "mtp.layers.0.")
 	b.bundle("v.patch_embed.weight", "mtp.fc.weight")
