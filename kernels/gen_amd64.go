@@ -20,6 +20,8 @@ func assembly(isa ISA) []routines {
 				twoTiles: []routine{productBF16_2x1_AVX2, productBF16_2x2_AVX2},
 			},
 			{ // F8_E4M3
+				few:      []routine{productF8_E4M3_1x1_AVX2, productF8_E4M3_1x2_AVX2, productF8_E4M3_1x3_AVX2, productF8_E4M3_1x4_AVX2, productF8_E4M3_1x5_AVX2, productF8_E4M3_1x6_AVX2},
+				twoTiles: []routine{productF8_E4M3_2x1_AVX2, productF8_E4M3_2x2_AVX2},
 			},
 			{ // Q8_0
 				prepare:          prepareQ8_0_AVX2,
@@ -46,11 +48,11 @@ func assembly(isa ISA) []routines {
 				prepare:          prepareQ5_0_AVX2,
 				few:              []routine{productQ5_0_1x1_AVX2, productQ5_0_1x2_AVX2, productQ5_0_1x3_AVX2, productQ5_0_1x4_AVX2, productQ5_0_1x5_AVX2, productQ5_0_1x6_AVX2},
 				unpack:           unpackQ5_0_AVX2,
-				many:             []routine{nil, nil, panelQ5_0_3_AVX2, panelQ5_0_4_AVX2, panelQ5_0_5_AVX2, panelQ5_0_6_AVX2},
+				many:             []routine{nil, nil, panelQ4_0_3_AVX2, panelQ4_0_4_AVX2, panelQ4_0_5_AVX2, panelQ4_0_6_AVX2},
 				leastPanelTokens: 9, prefetchStride: 44, blockPrefetches: 3,
 			},
 			{ // Q5_1
-				prepare:          prepareQ5_1_AVX2,
+				prepare:          prepareQ4_1_AVX2,
 				few:              []routine{productQ5_1_1x1_AVX2, productQ5_1_1x2_AVX2, productQ5_1_1x3_AVX2, productQ5_1_1x4_AVX2, productQ5_1_1x5_AVX2, productQ5_1_1x6_AVX2},
 				unpack:           unpackQ5_1_AVX2,
 				many:             []routine{nil, nil, panelQ5_1_3_AVX2, panelQ5_1_4_AVX2, panelQ5_1_5_AVX2, panelQ5_1_6_AVX2},
@@ -78,7 +80,7 @@ func assembly(isa ISA) []routines {
 				leastPanelTokens: 5, prefetchStride: 64, blockPrefetches: 16,
 			},
 			{ // Q5_K
-				prepare:          prepareQ5_K_AVX2,
+				prepare:          prepareQ4_K_AVX2,
 				few:              []routine{productQ5_K_1x1_AVX2, productQ5_K_1x2_AVX2, productQ5_K_1x3_AVX2, productQ5_K_1x4_AVX2},
 				unpack:           unpackQ5_K_AVX2,
 				many:             []routine{nil, panelQ5_K_2_AVX2, panelQ5_K_3_AVX2},
@@ -92,10 +94,10 @@ func assembly(isa ISA) []routines {
 				leastPanelTokens: 5, prefetchStride: 60, blockPrefetches: 24,
 			},
 			{ // IQ4_NL
-				prepare:          prepareIQ4_NL_AVX2,
+				prepare:          prepareQ8_0_AVX2,
 				few:              []routine{productIQ4_NL_1x1_AVX2, productIQ4_NL_1x2_AVX2, productIQ4_NL_1x3_AVX2, productIQ4_NL_1x4_AVX2},
 				unpack:           unpackIQ4_NL_AVX2,
-				many:             []routine{nil, nil, panelIQ4_NL_3_AVX2, panelIQ4_NL_4_AVX2, panelIQ4_NL_5_AVX2, panelIQ4_NL_6_AVX2},
+				many:             []routine{nil, nil, panelQ8_0_3_AVX2, panelQ8_0_4_AVX2, panelQ8_0_5_AVX2, panelQ8_0_6_AVX2},
 				leastPanelTokens: 17, prefetchStride: 36, blockPrefetches: 2,
 			},
 			{ // IQ4_XS
@@ -109,28 +111,78 @@ func assembly(isa ISA) []routines {
 				prepare:          prepareMXFP4_AVX2,
 				few:              []routine{productMXFP4_1x1_AVX2, productMXFP4_1x2_AVX2, productMXFP4_1x3_AVX2, productMXFP4_1x4_AVX2},
 				unpack:           unpackMXFP4_AVX2,
-				many:             []routine{nil, nil, panelMXFP4_3_AVX2, panelMXFP4_4_AVX2, panelMXFP4_5_AVX2, panelMXFP4_6_AVX2},
+				many:             []routine{nil, nil, panelQ4_0_3_AVX2, panelQ4_0_4_AVX2, panelQ4_0_5_AVX2, panelQ4_0_6_AVX2},
 				leastPanelTokens: 9, prefetchStride: 34, blockPrefetches: 3,
 			},
 			{ // NVFP4
+				prepare:          prepareNVFP4_AVX2,
+				few:              []routine{productNVFP4_1x1_AVX2, productNVFP4_1x2_AVX2, productNVFP4_1x3_AVX2, productNVFP4_1x4_AVX2},
+				unpack:           unpackNVFP4_AVX2,
+				many:             []routine{nil, nil, panelNVFP4_3_AVX2, panelNVFP4_4_AVX2, panelNVFP4_5_AVX2, panelNVFP4_6_AVX2},
+				leastPanelTokens: 9, prefetchStride: 48, blockPrefetches: 6,
 			},
 			{ // Q2_0
+				prepare:          prepareQ2_0_AVX2,
+				few:              []routine{productQ2_0_1x1_AVX2, productQ2_0_1x2_AVX2, productQ2_0_1x3_AVX2, productQ2_0_1x4_AVX2},
+				unpack:           unpackQ2_0_AVX2,
+				many:             []routine{nil, panelQ2_0_2_AVX2, panelQ2_0_3_AVX2},
+				leastPanelTokens: 5, prefetchStride: 36, blockPrefetches: 2,
 			},
 			{ // Q1_0
+				prepare:          prepareQ1_0_AVX2,
+				few:              []routine{productQ1_0_1x1_AVX2, productQ1_0_1x2_AVX2, productQ1_0_1x3_AVX2, productQ1_0_1x4_AVX2},
+				unpack:           unpackQ1_0_AVX2,
+				many:             []routine{nil, panelQ1_0_2_AVX2, panelQ1_0_3_AVX2},
+				leastPanelTokens: 5, prefetchStride: 36, blockPrefetches: 4,
 			},
 			{ // IQ3_S
+				prepare:          prepareIQ3_S_AVX2,
+				few:              []routine{productIQ3_S_1x1_AVX2, productIQ3_S_1x2_AVX2},
+				unpack:           unpackIQ3_S_AVX2,
+				many:             []routine{nil, panelIQ3_S_2_AVX2, panelIQ3_S_3_AVX2},
+				leastPanelTokens: 3, prefetchStride: 55, blockPrefetches: 16,
 			},
 			{ // IQ3_XXS
+				prepare:          prepareIQ3_XXS_AVX2,
+				few:              []routine{productIQ3_XXS_1x1_AVX2, productIQ3_XXS_1x2_AVX2},
+				unpack:           unpackIQ3_XXS_AVX2,
+				many:             []routine{nil, panelIQ3_XXS_2_AVX2, panelIQ3_XXS_3_AVX2},
+				leastPanelTokens: 3, prefetchStride: 56, blockPrefetches: 16,
 			},
 			{ // IQ2_S
+				prepare:          prepareIQ2_S_AVX2,
+				few:              []routine{productIQ2_S_1x1_AVX2, productIQ2_S_1x2_AVX2},
+				unpack:           unpackIQ2_S_AVX2,
+				many:             []routine{nil, panelIQ2_S_2_AVX2, panelIQ2_S_3_AVX2},
+				leastPanelTokens: 3, prefetchStride: 41, blockPrefetches: 8,
 			},
 			{ // IQ2_XS
+				prepare:          prepareIQ2_S_AVX2,
+				few:              []routine{productIQ2_XS_1x1_AVX2, productIQ2_XS_1x2_AVX2},
+				unpack:           unpackIQ2_XS_AVX2,
+				many:             []routine{nil, panelIQ2_S_2_AVX2, panelIQ2_S_3_AVX2},
+				leastPanelTokens: 3, prefetchStride: 37, blockPrefetches: 8,
 			},
 			{ // IQ2_XXS
+				prepare:          prepareIQ2_S_AVX2,
+				few:              []routine{productIQ2_XXS_1x1_AVX2, productIQ2_XXS_1x2_AVX2},
+				unpack:           unpackIQ2_XXS_AVX2,
+				many:             []routine{nil, panelIQ2_S_2_AVX2, panelIQ2_S_3_AVX2},
+				leastPanelTokens: 3, prefetchStride: 44, blockPrefetches: 8,
 			},
 			{ // IQ1_S
+				prepare:          prepareIQ1_S_AVX2,
+				few:              []routine{productIQ1_S_1x1_AVX2, productIQ1_S_1x2_AVX2},
+				unpack:           unpackIQ1_S_AVX2,
+				many:             []routine{nil, panelIQ1_S_2_AVX2, panelIQ1_S_3_AVX2},
+				leastPanelTokens: 3, prefetchStride: 50, blockPrefetches: 8,
 			},
 			{ // IQ1_M
+				prepare:          prepareIQ1_M_AVX2,
+				few:              []routine{productIQ1_M_1x1_AVX2, productIQ1_M_1x2_AVX2},
+				unpack:           unpackIQ1_M_AVX2,
+				many:             []routine{nil, panelIQ1_M_2_AVX2, panelIQ1_M_3_AVX2},
+				leastPanelTokens: 3, prefetchStride: 56, blockPrefetches: 8,
 			},
 		}
 	case AVXVNNI:
@@ -148,6 +200,8 @@ func assembly(isa ISA) []routines {
 				twoTiles: []routine{productBF16_2x1_AVXVNNI, productBF16_2x2_AVXVNNI},
 			},
 			{ // F8_E4M3
+				few:      []routine{productF8_E4M3_1x1_AVXVNNI, productF8_E4M3_1x2_AVXVNNI, productF8_E4M3_1x3_AVXVNNI, productF8_E4M3_1x4_AVXVNNI, productF8_E4M3_1x5_AVXVNNI, productF8_E4M3_1x6_AVXVNNI},
+				twoTiles: []routine{productF8_E4M3_2x1_AVXVNNI, productF8_E4M3_2x2_AVXVNNI},
 			},
 			{ // Q8_0
 				prepare:          prepareQ8_0_AVXVNNI,
@@ -174,14 +228,14 @@ func assembly(isa ISA) []routines {
 				prepare:          prepareQ5_0_AVXVNNI,
 				few:              []routine{productQ5_0_1x1_AVXVNNI, productQ5_0_1x2_AVXVNNI, productQ5_0_1x3_AVXVNNI, productQ5_0_1x4_AVXVNNI, productQ5_0_1x5_AVXVNNI, productQ5_0_1x6_AVXVNNI},
 				unpack:           unpackQ5_0_AVXVNNI,
-				many:             []routine{nil, nil, panelQ5_0_3_AVXVNNI, panelQ5_0_4_AVXVNNI, panelQ5_0_5_AVXVNNI, panelQ5_0_6_AVXVNNI},
+				many:             []routine{nil, nil, panelQ4_0_3_AVXVNNI, panelQ4_0_4_AVXVNNI, panelQ4_0_5_AVXVNNI, panelQ4_0_6_AVXVNNI},
 				leastPanelTokens: 9, prefetchStride: 44, blockPrefetches: 3,
 			},
 			{ // Q5_1
-				prepare:          prepareQ5_1_AVXVNNI,
+				prepare:          prepareQ4_1_AVXVNNI,
 				few:              []routine{productQ5_1_1x1_AVXVNNI, productQ5_1_1x2_AVXVNNI, productQ5_1_1x3_AVXVNNI, productQ5_1_1x4_AVXVNNI, productQ5_1_1x5_AVXVNNI, productQ5_1_1x6_AVXVNNI},
 				unpack:           unpackQ5_1_AVXVNNI,
-				many:             []routine{nil, nil, panelQ5_1_3_AVXVNNI, panelQ5_1_4_AVXVNNI, panelQ5_1_5_AVXVNNI, panelQ5_1_6_AVXVNNI},
+				many:             []routine{nil, nil, panelQ4_1_3_AVXVNNI, panelQ4_1_4_AVXVNNI, panelQ4_1_5_AVXVNNI, panelQ4_1_6_AVXVNNI},
 				leastPanelTokens: 9, prefetchStride: 48, blockPrefetches: 3,
 			},
 			{ // Q2_K
@@ -206,10 +260,10 @@ func assembly(isa ISA) []routines {
 				leastPanelTokens: 9, prefetchStride: 64, blockPrefetches: 24,
 			},
 			{ // Q5_K
-				prepare:          prepareQ5_K_AVXVNNI,
+				prepare:          prepareQ4_K_AVXVNNI,
 				few:              []routine{productQ5_K_1x1_AVXVNNI, productQ5_K_1x2_AVXVNNI, productQ5_K_1x3_AVXVNNI, productQ5_K_1x4_AVXVNNI},
 				unpack:           unpackQ5_K_AVXVNNI,
-				many:             []routine{nil, nil, panelQ5_K_3_AVXVNNI, panelQ5_K_4_AVXVNNI, panelQ5_K_5_AVXVNNI, panelQ5_K_6_AVXVNNI},
+				many:             []routine{nil, nil, panelQ4_K_3_AVXVNNI, panelQ4_K_4_AVXVNNI, panelQ4_K_5_AVXVNNI, panelQ4_K_6_AVXVNNI},
 				leastPanelTokens: 9, prefetchStride: 64, blockPrefetches: 24,
 			},
 			{ // Q6_K
@@ -220,10 +274,10 @@ func assembly(isa ISA) []routines {
 				leastPanelTokens: 9, prefetchStride: 60, blockPrefetches: 32,
 			},
 			{ // IQ4_NL
-				prepare:          prepareIQ4_NL_AVXVNNI,
+				prepare:          prepareQ8_0_AVXVNNI,
 				few:              []routine{productIQ4_NL_1x1_AVXVNNI, productIQ4_NL_1x2_AVXVNNI, productIQ4_NL_1x3_AVXVNNI, productIQ4_NL_1x4_AVXVNNI},
 				unpack:           unpackIQ4_NL_AVXVNNI,
-				many:             []routine{nil, nil, panelIQ4_NL_3_AVXVNNI, panelIQ4_NL_4_AVXVNNI, panelIQ4_NL_5_AVXVNNI, panelIQ4_NL_6_AVXVNNI},
+				many:             []routine{nil, nil, panelQ4_0_3_AVXVNNI, panelQ4_0_4_AVXVNNI, panelQ4_0_5_AVXVNNI, panelQ4_0_6_AVXVNNI},
 				leastPanelTokens: 9, prefetchStride: 36, blockPrefetches: 3,
 			},
 			{ // IQ4_XS
@@ -237,28 +291,78 @@ func assembly(isa ISA) []routines {
 				prepare:          prepareMXFP4_AVXVNNI,
 				few:              []routine{productMXFP4_1x1_AVXVNNI, productMXFP4_1x2_AVXVNNI, productMXFP4_1x3_AVXVNNI, productMXFP4_1x4_AVXVNNI},
 				unpack:           unpackMXFP4_AVXVNNI,
-				many:             []routine{nil, nil, panelMXFP4_3_AVXVNNI, panelMXFP4_4_AVXVNNI, panelMXFP4_5_AVXVNNI, panelMXFP4_6_AVXVNNI},
+				many:             []routine{nil, nil, panelQ4_0_3_AVXVNNI, panelQ4_0_4_AVXVNNI, panelQ4_0_5_AVXVNNI, panelQ4_0_6_AVXVNNI},
 				leastPanelTokens: 9, prefetchStride: 34, blockPrefetches: 3,
 			},
 			{ // NVFP4
+				prepare:          prepareNVFP4_AVXVNNI,
+				few:              []routine{productNVFP4_1x1_AVXVNNI, productNVFP4_1x2_AVXVNNI, productNVFP4_1x3_AVXVNNI, productNVFP4_1x4_AVXVNNI},
+				unpack:           unpackNVFP4_AVXVNNI,
+				many:             []routine{nil, nil, panelNVFP4_3_AVXVNNI, panelNVFP4_4_AVXVNNI, panelNVFP4_5_AVXVNNI, panelNVFP4_6_AVXVNNI},
+				leastPanelTokens: 9, prefetchStride: 48, blockPrefetches: 6,
 			},
 			{ // Q2_0
+				prepare:          prepareQ2_0_AVXVNNI,
+				few:              []routine{productQ2_0_1x1_AVXVNNI, productQ2_0_1x2_AVXVNNI, productQ2_0_1x3_AVXVNNI, productQ2_0_1x4_AVXVNNI},
+				unpack:           unpackQ2_0_AVXVNNI,
+				many:             []routine{nil, nil, panelQ2_0_3_AVXVNNI, panelQ2_0_4_AVXVNNI, panelQ2_0_5_AVXVNNI, panelQ2_0_6_AVXVNNI},
+				leastPanelTokens: 9, prefetchStride: 36, blockPrefetches: 4,
 			},
 			{ // Q1_0
+				prepare:          prepareQ1_0_AVXVNNI,
+				few:              []routine{productQ1_0_1x1_AVXVNNI, productQ1_0_1x2_AVXVNNI, productQ1_0_1x3_AVXVNNI, productQ1_0_1x4_AVXVNNI},
+				unpack:           unpackQ1_0_AVXVNNI,
+				many:             []routine{nil, nil, panelQ1_0_3_AVXVNNI, panelQ1_0_4_AVXVNNI, panelQ1_0_5_AVXVNNI, panelQ1_0_6_AVXVNNI},
+				leastPanelTokens: 9, prefetchStride: 36, blockPrefetches: 4,
 			},
 			{ // IQ3_S
+				prepare:          prepareIQ3_S_AVXVNNI,
+				few:              []routine{productIQ3_S_1x1_AVXVNNI, productIQ3_S_1x2_AVXVNNI},
+				unpack:           unpackIQ3_S_AVXVNNI,
+				many:             []routine{nil, nil, panelIQ3_S_3_AVXVNNI, panelIQ3_S_4_AVXVNNI, panelIQ3_S_5_AVXVNNI, panelIQ3_S_6_AVXVNNI},
+				leastPanelTokens: 3, prefetchStride: 55, blockPrefetches: 16,
 			},
 			{ // IQ3_XXS
+				prepare:          prepareIQ3_XXS_AVXVNNI,
+				few:              []routine{productIQ3_XXS_1x1_AVXVNNI, productIQ3_XXS_1x2_AVXVNNI},
+				unpack:           unpackIQ3_XXS_AVXVNNI,
+				many:             []routine{nil, nil, panelIQ3_S_3_AVXVNNI, panelIQ3_S_4_AVXVNNI, panelIQ3_S_5_AVXVNNI, panelIQ3_S_6_AVXVNNI},
+				leastPanelTokens: 3, prefetchStride: 56, blockPrefetches: 16,
 			},
 			{ // IQ2_S
+				prepare:          prepareIQ2_S_AVXVNNI,
+				few:              []routine{productIQ2_S_1x1_AVXVNNI, productIQ2_S_1x2_AVXVNNI},
+				unpack:           unpackIQ2_S_AVXVNNI,
+				many:             []routine{nil, nil, panelQ3_K_3_AVXVNNI, panelQ3_K_4_AVXVNNI, panelQ3_K_5_AVXVNNI, panelQ3_K_6_AVXVNNI},
+				leastPanelTokens: 3, prefetchStride: 41, blockPrefetches: 16,
 			},
 			{ // IQ2_XS
+				prepare:          prepareIQ2_S_AVXVNNI,
+				few:              []routine{productIQ2_XS_1x1_AVXVNNI, productIQ2_XS_1x2_AVXVNNI},
+				unpack:           unpackIQ2_XS_AVXVNNI,
+				many:             []routine{nil, nil, panelQ3_K_3_AVXVNNI, panelQ3_K_4_AVXVNNI, panelQ3_K_5_AVXVNNI, panelQ3_K_6_AVXVNNI},
+				leastPanelTokens: 3, prefetchStride: 37, blockPrefetches: 16,
 			},
 			{ // IQ2_XXS
+				prepare:          prepareIQ2_XXS_AVXVNNI,
+				few:              []routine{productIQ2_XXS_1x1_AVXVNNI, productIQ2_XXS_1x2_AVXVNNI},
+				unpack:           unpackIQ2_XXS_AVXVNNI,
+				many:             []routine{nil, nil, panelIQ3_S_3_AVXVNNI, panelIQ3_S_4_AVXVNNI, panelIQ3_S_5_AVXVNNI, panelIQ3_S_6_AVXVNNI},
+				leastPanelTokens: 3, prefetchStride: 44, blockPrefetches: 16,
 			},
 			{ // IQ1_S
+				prepare:          prepareIQ1_S_AVXVNNI,
+				few:              []routine{productIQ1_S_1x1_AVXVNNI, productIQ1_S_1x2_AVXVNNI},
+				unpack:           unpackIQ1_S_AVXVNNI,
+				many:             []routine{nil, nil, panelIQ1_S_3_AVXVNNI, panelIQ1_S_4_AVXVNNI, panelIQ1_S_5_AVXVNNI, panelIQ1_S_6_AVXVNNI},
+				leastPanelTokens: 3, prefetchStride: 50, blockPrefetches: 8,
 			},
 			{ // IQ1_M
+				prepare:          prepareIQ1_M_AVXVNNI,
+				few:              []routine{productIQ1_M_1x1_AVXVNNI, productIQ1_M_1x2_AVXVNNI},
+				unpack:           unpackIQ1_M_AVXVNNI,
+				many:             []routine{nil, nil, panelIQ1_M_3_AVXVNNI, panelIQ1_M_4_AVXVNNI, panelIQ1_M_5_AVXVNNI, panelIQ1_M_6_AVXVNNI},
+				leastPanelTokens: 3, prefetchStride: 56, blockPrefetches: 8,
 			},
 		}
 	case AVX512VNNI:
@@ -276,6 +380,8 @@ func assembly(isa ISA) []routines {
 				twoTiles: []routine{productBF16_2x1_AVX512VNNI, productBF16_2x2_AVX512VNNI, productBF16_2x3_AVX512VNNI, productBF16_2x4_AVX512VNNI, productBF16_2x5_AVX512VNNI, productBF16_2x6_AVX512VNNI, productBF16_2x7_AVX512VNNI, productBF16_2x8_AVX512VNNI},
 			},
 			{ // F8_E4M3
+				few:      []routine{productF8_E4M3_1x1_AVX512VNNI, productF8_E4M3_1x2_AVX512VNNI, productF8_E4M3_1x3_AVX512VNNI, productF8_E4M3_1x4_AVX512VNNI, productF8_E4M3_1x5_AVX512VNNI, productF8_E4M3_1x6_AVX512VNNI, productF8_E4M3_1x7_AVX512VNNI, productF8_E4M3_1x8_AVX512VNNI},
+				twoTiles: []routine{productF8_E4M3_2x1_AVX512VNNI, productF8_E4M3_2x2_AVX512VNNI, productF8_E4M3_2x3_AVX512VNNI, productF8_E4M3_2x4_AVX512VNNI, productF8_E4M3_2x5_AVX512VNNI, productF8_E4M3_2x6_AVX512VNNI, productF8_E4M3_2x7_AVX512VNNI, productF8_E4M3_2x8_AVX512VNNI},
 			},
 			{ // Q8_0
 				prepare:          prepareQ8_0_AVX512VNNI,
@@ -302,14 +408,14 @@ func assembly(isa ISA) []routines {
 				prepare:          prepareQ5_0_AVX512VNNI,
 				few:              []routine{productQ5_0_1x1_AVX512VNNI, productQ5_0_1x2_AVX512VNNI, productQ5_0_1x3_AVX512VNNI, productQ5_0_1x4_AVX512VNNI, productQ5_0_1x5_AVX512VNNI, productQ5_0_1x6_AVX512VNNI, productQ5_0_1x7_AVX512VNNI, productQ5_0_1x8_AVX512VNNI},
 				unpack:           unpackQ5_0_AVX512VNNI,
-				many:             []routine{nil, nil, nil, panelQ5_0_4_AVX512VNNI, panelQ5_0_5_AVX512VNNI, panelQ5_0_6_AVX512VNNI, panelQ5_0_7_AVX512VNNI, panelQ5_0_8_AVX512VNNI},
+				many:             []routine{nil, nil, nil, panelQ4_0_4_AVX512VNNI, panelQ4_0_5_AVX512VNNI, panelQ4_0_6_AVX512VNNI, panelQ4_0_7_AVX512VNNI, panelQ4_0_8_AVX512VNNI},
 				leastPanelTokens: 9, prefetchStride: 44, blockPrefetches: 3,
 			},
 			{ // Q5_1
-				prepare:          prepareQ5_1_AVX512VNNI,
+				prepare:          prepareQ4_1_AVX512VNNI,
 				few:              []routine{productQ5_1_1x1_AVX512VNNI, productQ5_1_1x2_AVX512VNNI, productQ5_1_1x3_AVX512VNNI, productQ5_1_1x4_AVX512VNNI, productQ5_1_1x5_AVX512VNNI, productQ5_1_1x6_AVX512VNNI, productQ5_1_1x7_AVX512VNNI, productQ5_1_1x8_AVX512VNNI},
 				unpack:           unpackQ5_1_AVX512VNNI,
-				many:             []routine{nil, nil, nil, panelQ5_1_4_AVX512VNNI, panelQ5_1_5_AVX512VNNI, panelQ5_1_6_AVX512VNNI, panelQ5_1_7_AVX512VNNI, panelQ5_1_8_AVX512VNNI},
+				many:             []routine{nil, nil, nil, panelQ4_1_4_AVX512VNNI, panelQ4_1_5_AVX512VNNI, panelQ4_1_6_AVX512VNNI, panelQ4_1_7_AVX512VNNI, panelQ4_1_8_AVX512VNNI},
 				leastPanelTokens: 9, prefetchStride: 48, blockPrefetches: 3,
 			},
 			{ // Q2_K
@@ -334,10 +440,10 @@ func assembly(isa ISA) []routines {
 				leastPanelTokens: 9, prefetchStride: 64, blockPrefetches: 24,
 			},
 			{ // Q5_K
-				prepare:          prepareQ5_K_AVX512VNNI,
+				prepare:          prepareQ4_K_AVX512VNNI,
 				few:              []routine{productQ5_K_1x1_AVX512VNNI, productQ5_K_1x2_AVX512VNNI, productQ5_K_1x3_AVX512VNNI, productQ5_K_1x4_AVX512VNNI, productQ5_K_1x5_AVX512VNNI, productQ5_K_1x6_AVX512VNNI, productQ5_K_1x7_AVX512VNNI, productQ5_K_1x8_AVX512VNNI},
 				unpack:           unpackQ5_K_AVX512VNNI,
-				many:             []routine{nil, nil, nil, panelQ5_K_4_AVX512VNNI, panelQ5_K_5_AVX512VNNI, panelQ5_K_6_AVX512VNNI, panelQ5_K_7_AVX512VNNI, panelQ5_K_8_AVX512VNNI},
+				many:             []routine{nil, nil, nil, panelQ4_K_4_AVX512VNNI, panelQ4_K_5_AVX512VNNI, panelQ4_K_6_AVX512VNNI, panelQ4_K_7_AVX512VNNI, panelQ4_K_8_AVX512VNNI},
 				leastPanelTokens: 9, prefetchStride: 64, blockPrefetches: 24,
 			},
 			{ // Q6_K
@@ -348,10 +454,10 @@ func assembly(isa ISA) []routines {
 				leastPanelTokens: 9, prefetchStride: 60, blockPrefetches: 32,
 			},
 			{ // IQ4_NL
-				prepare:          prepareIQ4_NL_AVX512VNNI,
+				prepare:          prepareQ8_0_AVX512VNNI,
 				few:              []routine{productIQ4_NL_1x1_AVX512VNNI, productIQ4_NL_1x2_AVX512VNNI, productIQ4_NL_1x3_AVX512VNNI, productIQ4_NL_1x4_AVX512VNNI, productIQ4_NL_1x5_AVX512VNNI, productIQ4_NL_1x6_AVX512VNNI, productIQ4_NL_1x7_AVX512VNNI, productIQ4_NL_1x8_AVX512VNNI},
 				unpack:           unpackIQ4_NL_AVX512VNNI,
-				many:             []routine{nil, nil, nil, panelIQ4_NL_4_AVX512VNNI, panelIQ4_NL_5_AVX512VNNI, panelIQ4_NL_6_AVX512VNNI, panelIQ4_NL_7_AVX512VNNI, panelIQ4_NL_8_AVX512VNNI},
+				many:             []routine{nil, nil, nil, panelQ4_0_4_AVX512VNNI, panelQ4_0_5_AVX512VNNI, panelQ4_0_6_AVX512VNNI, panelQ4_0_7_AVX512VNNI, panelQ4_0_8_AVX512VNNI},
 				leastPanelTokens: 9, prefetchStride: 36, blockPrefetches: 3,
 			},
 			{ // IQ4_XS
@@ -365,28 +471,78 @@ func assembly(isa ISA) []routines {
 				prepare:          prepareMXFP4_AVX512VNNI,
 				few:              []routine{productMXFP4_1x1_AVX512VNNI, productMXFP4_1x2_AVX512VNNI, productMXFP4_1x3_AVX512VNNI, productMXFP4_1x4_AVX512VNNI, productMXFP4_1x5_AVX512VNNI, productMXFP4_1x6_AVX512VNNI, productMXFP4_1x7_AVX512VNNI, productMXFP4_1x8_AVX512VNNI},
 				unpack:           unpackMXFP4_AVX512VNNI,
-				many:             []routine{nil, nil, nil, panelMXFP4_4_AVX512VNNI, panelMXFP4_5_AVX512VNNI, panelMXFP4_6_AVX512VNNI, panelMXFP4_7_AVX512VNNI, panelMXFP4_8_AVX512VNNI},
+				many:             []routine{nil, nil, nil, panelQ4_0_4_AVX512VNNI, panelQ4_0_5_AVX512VNNI, panelQ4_0_6_AVX512VNNI, panelQ4_0_7_AVX512VNNI, panelQ4_0_8_AVX512VNNI},
 				leastPanelTokens: 9, prefetchStride: 34, blockPrefetches: 3,
 			},
 			{ // NVFP4
+				prepare:          prepareNVFP4_AVX512VNNI,
+				few:              []routine{productNVFP4_1x1_AVX512VNNI, productNVFP4_1x2_AVX512VNNI, productNVFP4_1x3_AVX512VNNI, productNVFP4_1x4_AVX512VNNI, productNVFP4_1x5_AVX512VNNI, productNVFP4_1x6_AVX512VNNI, productNVFP4_1x7_AVX512VNNI, productNVFP4_1x8_AVX512VNNI},
+				unpack:           unpackNVFP4_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelNVFP4_4_AVX512VNNI, panelNVFP4_5_AVX512VNNI, panelNVFP4_6_AVX512VNNI, panelNVFP4_7_AVX512VNNI, panelNVFP4_8_AVX512VNNI},
+				leastPanelTokens: 9, prefetchStride: 48, blockPrefetches: 6,
 			},
 			{ // Q2_0
+				prepare:          prepareQ2_0_AVX512VNNI,
+				few:              []routine{productQ2_0_1x1_AVX512VNNI, productQ2_0_1x2_AVX512VNNI, productQ2_0_1x3_AVX512VNNI, productQ2_0_1x4_AVX512VNNI, productQ2_0_1x5_AVX512VNNI, productQ2_0_1x6_AVX512VNNI, productQ2_0_1x7_AVX512VNNI, productQ2_0_1x8_AVX512VNNI},
+				unpack:           unpackQ2_0_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelQ2_0_4_AVX512VNNI, panelQ2_0_5_AVX512VNNI, panelQ2_0_6_AVX512VNNI, panelQ2_0_7_AVX512VNNI, panelQ2_0_8_AVX512VNNI},
+				leastPanelTokens: 9, prefetchStride: 36, blockPrefetches: 4,
 			},
 			{ // Q1_0
+				prepare:          prepareQ1_0_AVX512VNNI,
+				few:              []routine{productQ1_0_1x1_AVX512VNNI, productQ1_0_1x2_AVX512VNNI, productQ1_0_1x3_AVX512VNNI, productQ1_0_1x4_AVX512VNNI, productQ1_0_1x5_AVX512VNNI, productQ1_0_1x6_AVX512VNNI, productQ1_0_1x7_AVX512VNNI, productQ1_0_1x8_AVX512VNNI},
+				unpack:           unpackQ1_0_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelQ1_0_4_AVX512VNNI, panelQ1_0_5_AVX512VNNI, panelQ1_0_6_AVX512VNNI, panelQ1_0_7_AVX512VNNI, panelQ1_0_8_AVX512VNNI},
+				leastPanelTokens: 9, prefetchStride: 36, blockPrefetches: 4,
 			},
 			{ // IQ3_S
+				prepare:          prepareIQ3_S_AVX512VNNI,
+				few:              []routine{productIQ3_S_1x1_AVX512VNNI, productIQ3_S_1x2_AVX512VNNI, productIQ3_S_1x3_AVX512VNNI},
+				unpack:           unpackIQ3_S_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelIQ3_S_4_AVX512VNNI, panelIQ3_S_5_AVX512VNNI, panelIQ3_S_6_AVX512VNNI, panelIQ3_S_7_AVX512VNNI, panelIQ3_S_8_AVX512VNNI},
+				leastPanelTokens: 4, prefetchStride: 55, blockPrefetches: 16,
 			},
 			{ // IQ3_XXS
+				prepare:          prepareIQ3_XXS_AVX512VNNI,
+				few:              []routine{productIQ3_XXS_1x1_AVX512VNNI, productIQ3_XXS_1x2_AVX512VNNI, productIQ3_XXS_1x3_AVX512VNNI},
+				unpack:           unpackIQ3_XXS_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelIQ3_S_4_AVX512VNNI, panelIQ3_S_5_AVX512VNNI, panelIQ3_S_6_AVX512VNNI, panelIQ3_S_7_AVX512VNNI, panelIQ3_S_8_AVX512VNNI},
+				leastPanelTokens: 4, prefetchStride: 56, blockPrefetches: 16,
 			},
 			{ // IQ2_S
+				prepare:          prepareIQ2_S_AVX512VNNI,
+				few:              []routine{productIQ2_S_1x1_AVX512VNNI, productIQ2_S_1x2_AVX512VNNI, productIQ2_S_1x3_AVX512VNNI},
+				unpack:           unpackIQ2_S_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelQ3_K_4_AVX512VNNI, panelQ3_K_5_AVX512VNNI, panelQ3_K_6_AVX512VNNI, panelQ3_K_7_AVX512VNNI, panelQ3_K_8_AVX512VNNI},
+				leastPanelTokens: 4, prefetchStride: 41, blockPrefetches: 16,
 			},
 			{ // IQ2_XS
+				prepare:          prepareIQ2_S_AVX512VNNI,
+				few:              []routine{productIQ2_XS_1x1_AVX512VNNI, productIQ2_XS_1x2_AVX512VNNI, productIQ2_XS_1x3_AVX512VNNI},
+				unpack:           unpackIQ2_XS_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelQ3_K_4_AVX512VNNI, panelQ3_K_5_AVX512VNNI, panelQ3_K_6_AVX512VNNI, panelQ3_K_7_AVX512VNNI, panelQ3_K_8_AVX512VNNI},
+				leastPanelTokens: 4, prefetchStride: 37, blockPrefetches: 16,
 			},
 			{ // IQ2_XXS
+				prepare:          prepareIQ2_XXS_AVX512VNNI,
+				few:              []routine{productIQ2_XXS_1x1_AVX512VNNI, productIQ2_XXS_1x2_AVX512VNNI, productIQ2_XXS_1x3_AVX512VNNI},
+				unpack:           unpackIQ2_XXS_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelIQ3_S_4_AVX512VNNI, panelIQ3_S_5_AVX512VNNI, panelIQ3_S_6_AVX512VNNI, panelIQ3_S_7_AVX512VNNI, panelIQ3_S_8_AVX512VNNI},
+				leastPanelTokens: 4, prefetchStride: 44, blockPrefetches: 16,
 			},
 			{ // IQ1_S
+				prepare:          prepareIQ1_S_AVX512VNNI,
+				few:              []routine{productIQ1_S_1x1_AVX512VNNI, productIQ1_S_1x2_AVX512VNNI, productIQ1_S_1x3_AVX512VNNI},
+				unpack:           unpackIQ1_S_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelIQ1_S_4_AVX512VNNI, panelIQ1_S_5_AVX512VNNI, panelIQ1_S_6_AVX512VNNI, panelIQ1_S_7_AVX512VNNI, panelIQ1_S_8_AVX512VNNI},
+				leastPanelTokens: 4, prefetchStride: 50, blockPrefetches: 8,
 			},
 			{ // IQ1_M
+				prepare:          prepareIQ1_M_AVX512VNNI,
+				few:              []routine{productIQ1_M_1x1_AVX512VNNI, productIQ1_M_1x2_AVX512VNNI, productIQ1_M_1x3_AVX512VNNI},
+				unpack:           unpackIQ1_M_AVX512VNNI,
+				many:             []routine{nil, nil, nil, panelIQ1_M_4_AVX512VNNI, panelIQ1_M_5_AVX512VNNI, panelIQ1_M_6_AVX512VNNI, panelIQ1_M_7_AVX512VNNI, panelIQ1_M_8_AVX512VNNI},
+				leastPanelTokens: 4, prefetchStride: 56, blockPrefetches: 8,
 			},
 		}
 	}
@@ -430,6 +586,14 @@ func productBF16_1x5_AVX2(*call)
 func productBF16_1x6_AVX2(*call)
 func productBF16_2x1_AVX2(*call)
 func productBF16_2x2_AVX2(*call)
+func productF8_E4M3_1x1_AVX2(*call)
+func productF8_E4M3_1x2_AVX2(*call)
+func productF8_E4M3_1x3_AVX2(*call)
+func productF8_E4M3_1x4_AVX2(*call)
+func productF8_E4M3_1x5_AVX2(*call)
+func productF8_E4M3_1x6_AVX2(*call)
+func productF8_E4M3_2x1_AVX2(*call)
+func productF8_E4M3_2x2_AVX2(*call)
 func productQ8_0_1x1_AVX2(*call)
 func productQ8_0_1x2_AVX2(*call)
 func productQ8_0_1x3_AVX2(*call)
@@ -472,10 +636,6 @@ func productQ5_0_1x3_AVX2(*call)
 func productQ5_0_1x4_AVX2(*call)
 func productQ5_0_1x5_AVX2(*call)
 func productQ5_0_1x6_AVX2(*call)
-func panelQ5_0_3_AVX2(*call)
-func panelQ5_0_4_AVX2(*call)
-func panelQ5_0_5_AVX2(*call)
-func panelQ5_0_6_AVX2(*call)
 func prepareQ5_0_AVX2(*call)
 func unpackQ5_0_AVX2(*call)
 func productQ5_1_1x1_AVX2(*call)
@@ -488,7 +648,6 @@ func panelQ5_1_3_AVX2(*call)
 func panelQ5_1_4_AVX2(*call)
 func panelQ5_1_5_AVX2(*call)
 func panelQ5_1_6_AVX2(*call)
-func prepareQ5_1_AVX2(*call)
 func unpackQ5_1_AVX2(*call)
 func productQ2_K_1x1_AVX2(*call)
 func productQ2_K_1x2_AVX2(*call)
@@ -520,7 +679,6 @@ func productQ5_K_1x3_AVX2(*call)
 func productQ5_K_1x4_AVX2(*call)
 func panelQ5_K_2_AVX2(*call)
 func panelQ5_K_3_AVX2(*call)
-func prepareQ5_K_AVX2(*call)
 func unpackQ5_K_AVX2(*call)
 func productQ6_K_1x1_AVX2(*call)
 func productQ6_K_1x2_AVX2(*call)
@@ -534,11 +692,6 @@ func productIQ4_NL_1x1_AVX2(*call)
 func productIQ4_NL_1x2_AVX2(*call)
 func productIQ4_NL_1x3_AVX2(*call)
 func productIQ4_NL_1x4_AVX2(*call)
-func panelIQ4_NL_3_AVX2(*call)
-func panelIQ4_NL_4_AVX2(*call)
-func panelIQ4_NL_5_AVX2(*call)
-func panelIQ4_NL_6_AVX2(*call)
-func prepareIQ4_NL_AVX2(*call)
 func unpackIQ4_NL_AVX2(*call)
 func productIQ4_XS_1x1_AVX2(*call)
 func productIQ4_XS_1x2_AVX2(*call)
@@ -554,12 +707,70 @@ func productMXFP4_1x1_AVX2(*call)
 func productMXFP4_1x2_AVX2(*call)
 func productMXFP4_1x3_AVX2(*call)
 func productMXFP4_1x4_AVX2(*call)
-func panelMXFP4_3_AVX2(*call)
-func panelMXFP4_4_AVX2(*call)
-func panelMXFP4_5_AVX2(*call)
-func panelMXFP4_6_AVX2(*call)
 func prepareMXFP4_AVX2(*call)
 func unpackMXFP4_AVX2(*call)
+func productNVFP4_1x1_AVX2(*call)
+func productNVFP4_1x2_AVX2(*call)
+func productNVFP4_1x3_AVX2(*call)
+func productNVFP4_1x4_AVX2(*call)
+func panelNVFP4_3_AVX2(*call)
+func panelNVFP4_4_AVX2(*call)
+func panelNVFP4_5_AVX2(*call)
+func panelNVFP4_6_AVX2(*call)
+func prepareNVFP4_AVX2(*call)
+func unpackNVFP4_AVX2(*call)
+func productQ2_0_1x1_AVX2(*call)
+func productQ2_0_1x2_AVX2(*call)
+func productQ2_0_1x3_AVX2(*call)
+func productQ2_0_1x4_AVX2(*call)
+func panelQ2_0_2_AVX2(*call)
+func panelQ2_0_3_AVX2(*call)
+func prepareQ2_0_AVX2(*call)
+func unpackQ2_0_AVX2(*call)
+func productQ1_0_1x1_AVX2(*call)
+func productQ1_0_1x2_AVX2(*call)
+func productQ1_0_1x3_AVX2(*call)
+func productQ1_0_1x4_AVX2(*call)
+func panelQ1_0_2_AVX2(*call)
+func panelQ1_0_3_AVX2(*call)
+func prepareQ1_0_AVX2(*call)
+func unpackQ1_0_AVX2(*call)
+func productIQ3_S_1x1_AVX2(*call)
+func productIQ3_S_1x2_AVX2(*call)
+func panelIQ3_S_2_AVX2(*call)
+func panelIQ3_S_3_AVX2(*call)
+func prepareIQ3_S_AVX2(*call)
+func unpackIQ3_S_AVX2(*call)
+func productIQ3_XXS_1x1_AVX2(*call)
+func productIQ3_XXS_1x2_AVX2(*call)
+func panelIQ3_XXS_2_AVX2(*call)
+func panelIQ3_XXS_3_AVX2(*call)
+func prepareIQ3_XXS_AVX2(*call)
+func unpackIQ3_XXS_AVX2(*call)
+func productIQ2_S_1x1_AVX2(*call)
+func productIQ2_S_1x2_AVX2(*call)
+func panelIQ2_S_2_AVX2(*call)
+func panelIQ2_S_3_AVX2(*call)
+func prepareIQ2_S_AVX2(*call)
+func unpackIQ2_S_AVX2(*call)
+func productIQ2_XS_1x1_AVX2(*call)
+func productIQ2_XS_1x2_AVX2(*call)
+func unpackIQ2_XS_AVX2(*call)
+func productIQ2_XXS_1x1_AVX2(*call)
+func productIQ2_XXS_1x2_AVX2(*call)
+func unpackIQ2_XXS_AVX2(*call)
+func productIQ1_S_1x1_AVX2(*call)
+func productIQ1_S_1x2_AVX2(*call)
+func panelIQ1_S_2_AVX2(*call)
+func panelIQ1_S_3_AVX2(*call)
+func prepareIQ1_S_AVX2(*call)
+func unpackIQ1_S_AVX2(*call)
+func productIQ1_M_1x1_AVX2(*call)
+func productIQ1_M_1x2_AVX2(*call)
+func panelIQ1_M_2_AVX2(*call)
+func panelIQ1_M_3_AVX2(*call)
+func prepareIQ1_M_AVX2(*call)
+func unpackIQ1_M_AVX2(*call)
 func delta_AVX2(*call)
 func productF32_1x1_AVXVNNI(*call)
 func productF32_1x2_AVXVNNI(*call)
@@ -585,6 +796,14 @@ func productBF16_1x5_AVXVNNI(*call)
 func productBF16_1x6_AVXVNNI(*call)
 func productBF16_2x1_AVXVNNI(*call)
 func productBF16_2x2_AVXVNNI(*call)
+func productF8_E4M3_1x1_AVXVNNI(*call)
+func productF8_E4M3_1x2_AVXVNNI(*call)
+func productF8_E4M3_1x3_AVXVNNI(*call)
+func productF8_E4M3_1x4_AVXVNNI(*call)
+func productF8_E4M3_1x5_AVXVNNI(*call)
+func productF8_E4M3_1x6_AVXVNNI(*call)
+func productF8_E4M3_2x1_AVXVNNI(*call)
+func productF8_E4M3_2x2_AVXVNNI(*call)
 func productQ8_0_1x1_AVXVNNI(*call)
 func productQ8_0_1x2_AVXVNNI(*call)
 func productQ8_0_1x3_AVXVNNI(*call)
@@ -627,10 +846,6 @@ func productQ5_0_1x3_AVXVNNI(*call)
 func productQ5_0_1x4_AVXVNNI(*call)
 func productQ5_0_1x5_AVXVNNI(*call)
 func productQ5_0_1x6_AVXVNNI(*call)
-func panelQ5_0_3_AVXVNNI(*call)
-func panelQ5_0_4_AVXVNNI(*call)
-func panelQ5_0_5_AVXVNNI(*call)
-func panelQ5_0_6_AVXVNNI(*call)
 func prepareQ5_0_AVXVNNI(*call)
 func unpackQ5_0_AVXVNNI(*call)
 func productQ5_1_1x1_AVXVNNI(*call)
@@ -639,11 +854,6 @@ func productQ5_1_1x3_AVXVNNI(*call)
 func productQ5_1_1x4_AVXVNNI(*call)
 func productQ5_1_1x5_AVXVNNI(*call)
 func productQ5_1_1x6_AVXVNNI(*call)
-func panelQ5_1_3_AVXVNNI(*call)
-func panelQ5_1_4_AVXVNNI(*call)
-func panelQ5_1_5_AVXVNNI(*call)
-func panelQ5_1_6_AVXVNNI(*call)
-func prepareQ5_1_AVXVNNI(*call)
 func unpackQ5_1_AVXVNNI(*call)
 func productQ2_K_1x1_AVXVNNI(*call)
 func productQ2_K_1x2_AVXVNNI(*call)
@@ -679,11 +889,6 @@ func productQ5_K_1x1_AVXVNNI(*call)
 func productQ5_K_1x2_AVXVNNI(*call)
 func productQ5_K_1x3_AVXVNNI(*call)
 func productQ5_K_1x4_AVXVNNI(*call)
-func panelQ5_K_3_AVXVNNI(*call)
-func panelQ5_K_4_AVXVNNI(*call)
-func panelQ5_K_5_AVXVNNI(*call)
-func panelQ5_K_6_AVXVNNI(*call)
-func prepareQ5_K_AVXVNNI(*call)
 func unpackQ5_K_AVXVNNI(*call)
 func productQ6_K_1x1_AVXVNNI(*call)
 func productQ6_K_1x2_AVXVNNI(*call)
@@ -699,11 +904,6 @@ func productIQ4_NL_1x1_AVXVNNI(*call)
 func productIQ4_NL_1x2_AVXVNNI(*call)
 func productIQ4_NL_1x3_AVXVNNI(*call)
 func productIQ4_NL_1x4_AVXVNNI(*call)
-func panelIQ4_NL_3_AVXVNNI(*call)
-func panelIQ4_NL_4_AVXVNNI(*call)
-func panelIQ4_NL_5_AVXVNNI(*call)
-func panelIQ4_NL_6_AVXVNNI(*call)
-func prepareIQ4_NL_AVXVNNI(*call)
 func unpackIQ4_NL_AVXVNNI(*call)
 func productIQ4_XS_1x1_AVXVNNI(*call)
 func productIQ4_XS_1x2_AVXVNNI(*call)
@@ -719,12 +919,77 @@ func productMXFP4_1x1_AVXVNNI(*call)
 func productMXFP4_1x2_AVXVNNI(*call)
 func productMXFP4_1x3_AVXVNNI(*call)
 func productMXFP4_1x4_AVXVNNI(*call)
-func panelMXFP4_3_AVXVNNI(*call)
-func panelMXFP4_4_AVXVNNI(*call)
-func panelMXFP4_5_AVXVNNI(*call)
-func panelMXFP4_6_AVXVNNI(*call)
 func prepareMXFP4_AVXVNNI(*call)
 func unpackMXFP4_AVXVNNI(*call)
+func productNVFP4_1x1_AVXVNNI(*call)
+func productNVFP4_1x2_AVXVNNI(*call)
+func productNVFP4_1x3_AVXVNNI(*call)
+func productNVFP4_1x4_AVXVNNI(*call)
+func panelNVFP4_3_AVXVNNI(*call)
+func panelNVFP4_4_AVXVNNI(*call)
+func panelNVFP4_5_AVXVNNI(*call)
+func panelNVFP4_6_AVXVNNI(*call)
+func prepareNVFP4_AVXVNNI(*call)
+func unpackNVFP4_AVXVNNI(*call)
+func productQ2_0_1x1_AVXVNNI(*call)
+func productQ2_0_1x2_AVXVNNI(*call)
+func productQ2_0_1x3_AVXVNNI(*call)
+func productQ2_0_1x4_AVXVNNI(*call)
+func panelQ2_0_3_AVXVNNI(*call)
+func panelQ2_0_4_AVXVNNI(*call)
+func panelQ2_0_5_AVXVNNI(*call)
+func panelQ2_0_6_AVXVNNI(*call)
+func prepareQ2_0_AVXVNNI(*call)
+func unpackQ2_0_AVXVNNI(*call)
+func productQ1_0_1x1_AVXVNNI(*call)
+func productQ1_0_1x2_AVXVNNI(*call)
+func productQ1_0_1x3_AVXVNNI(*call)
+func productQ1_0_1x4_AVXVNNI(*call)
+func panelQ1_0_3_AVXVNNI(*call)
+func panelQ1_0_4_AVXVNNI(*call)
+func panelQ1_0_5_AVXVNNI(*call)
+func panelQ1_0_6_AVXVNNI(*call)
+func prepareQ1_0_AVXVNNI(*call)
+func unpackQ1_0_AVXVNNI(*call)
+func productIQ3_S_1x1_AVXVNNI(*call)
+func productIQ3_S_1x2_AVXVNNI(*call)
+func panelIQ3_S_3_AVXVNNI(*call)
+func panelIQ3_S_4_AVXVNNI(*call)
+func panelIQ3_S_5_AVXVNNI(*call)
+func panelIQ3_S_6_AVXVNNI(*call)
+func prepareIQ3_S_AVXVNNI(*call)
+func unpackIQ3_S_AVXVNNI(*call)
+func productIQ3_XXS_1x1_AVXVNNI(*call)
+func productIQ3_XXS_1x2_AVXVNNI(*call)
+func prepareIQ3_XXS_AVXVNNI(*call)
+func unpackIQ3_XXS_AVXVNNI(*call)
+func productIQ2_S_1x1_AVXVNNI(*call)
+func productIQ2_S_1x2_AVXVNNI(*call)
+func prepareIQ2_S_AVXVNNI(*call)
+func unpackIQ2_S_AVXVNNI(*call)
+func productIQ2_XS_1x1_AVXVNNI(*call)
+func productIQ2_XS_1x2_AVXVNNI(*call)
+func unpackIQ2_XS_AVXVNNI(*call)
+func productIQ2_XXS_1x1_AVXVNNI(*call)
+func productIQ2_XXS_1x2_AVXVNNI(*call)
+func prepareIQ2_XXS_AVXVNNI(*call)
+func unpackIQ2_XXS_AVXVNNI(*call)
+func productIQ1_S_1x1_AVXVNNI(*call)
+func productIQ1_S_1x2_AVXVNNI(*call)
+func panelIQ1_S_3_AVXVNNI(*call)
+func panelIQ1_S_4_AVXVNNI(*call)
+func panelIQ1_S_5_AVXVNNI(*call)
+func panelIQ1_S_6_AVXVNNI(*call)
+func prepareIQ1_S_AVXVNNI(*call)
+func unpackIQ1_S_AVXVNNI(*call)
+func productIQ1_M_1x1_AVXVNNI(*call)
+func productIQ1_M_1x2_AVXVNNI(*call)
+func panelIQ1_M_3_AVXVNNI(*call)
+func panelIQ1_M_4_AVXVNNI(*call)
+func panelIQ1_M_5_AVXVNNI(*call)
+func panelIQ1_M_6_AVXVNNI(*call)
+func prepareIQ1_M_AVXVNNI(*call)
+func unpackIQ1_M_AVXVNNI(*call)
 func delta_AVXVNNI(*call)
 func productF32_1x1_AVX512VNNI(*call)
 func productF32_1x2_AVX512VNNI(*call)
@@ -774,6 +1039,22 @@ func productBF16_2x5_AVX512VNNI(*call)
 func productBF16_2x6_AVX512VNNI(*call)
 func productBF16_2x7_AVX512VNNI(*call)
 func productBF16_2x8_AVX512VNNI(*call)
+func productF8_E4M3_1x1_AVX512VNNI(*call)
+func productF8_E4M3_1x2_AVX512VNNI(*call)
+func productF8_E4M3_1x3_AVX512VNNI(*call)
+func productF8_E4M3_1x4_AVX512VNNI(*call)
+func productF8_E4M3_1x5_AVX512VNNI(*call)
+func productF8_E4M3_1x6_AVX512VNNI(*call)
+func productF8_E4M3_1x7_AVX512VNNI(*call)
+func productF8_E4M3_1x8_AVX512VNNI(*call)
+func productF8_E4M3_2x1_AVX512VNNI(*call)
+func productF8_E4M3_2x2_AVX512VNNI(*call)
+func productF8_E4M3_2x3_AVX512VNNI(*call)
+func productF8_E4M3_2x4_AVX512VNNI(*call)
+func productF8_E4M3_2x5_AVX512VNNI(*call)
+func productF8_E4M3_2x6_AVX512VNNI(*call)
+func productF8_E4M3_2x7_AVX512VNNI(*call)
+func productF8_E4M3_2x8_AVX512VNNI(*call)
 func productQ8_0_1x1_AVX512VNNI(*call)
 func productQ8_0_1x2_AVX512VNNI(*call)
 func productQ8_0_1x3_AVX512VNNI(*call)
@@ -827,11 +1108,6 @@ func productQ5_0_1x5_AVX512VNNI(*call)
 func productQ5_0_1x6_AVX512VNNI(*call)
 func productQ5_0_1x7_AVX512VNNI(*call)
 func productQ5_0_1x8_AVX512VNNI(*call)
-func panelQ5_0_4_AVX512VNNI(*call)
-func panelQ5_0_5_AVX512VNNI(*call)
-func panelQ5_0_6_AVX512VNNI(*call)
-func panelQ5_0_7_AVX512VNNI(*call)
-func panelQ5_0_8_AVX512VNNI(*call)
 func prepareQ5_0_AVX512VNNI(*call)
 func unpackQ5_0_AVX512VNNI(*call)
 func productQ5_1_1x1_AVX512VNNI(*call)
@@ -842,12 +1118,6 @@ func productQ5_1_1x5_AVX512VNNI(*call)
 func productQ5_1_1x6_AVX512VNNI(*call)
 func productQ5_1_1x7_AVX512VNNI(*call)
 func productQ5_1_1x8_AVX512VNNI(*call)
-func panelQ5_1_4_AVX512VNNI(*call)
-func panelQ5_1_5_AVX512VNNI(*call)
-func panelQ5_1_6_AVX512VNNI(*call)
-func panelQ5_1_7_AVX512VNNI(*call)
-func panelQ5_1_8_AVX512VNNI(*call)
-func prepareQ5_1_AVX512VNNI(*call)
 func unpackQ5_1_AVX512VNNI(*call)
 func productQ2_K_1x1_AVX512VNNI(*call)
 func productQ2_K_1x2_AVX512VNNI(*call)
@@ -902,12 +1172,6 @@ func productQ5_K_1x5_AVX512VNNI(*call)
 func productQ5_K_1x6_AVX512VNNI(*call)
 func productQ5_K_1x7_AVX512VNNI(*call)
 func productQ5_K_1x8_AVX512VNNI(*call)
-func panelQ5_K_4_AVX512VNNI(*call)
-func panelQ5_K_5_AVX512VNNI(*call)
-func panelQ5_K_6_AVX512VNNI(*call)
-func panelQ5_K_7_AVX512VNNI(*call)
-func panelQ5_K_8_AVX512VNNI(*call)
-func prepareQ5_K_AVX512VNNI(*call)
 func unpackQ5_K_AVX512VNNI(*call)
 func productQ6_K_1x1_AVX512VNNI(*call)
 func productQ6_K_1x2_AVX512VNNI(*call)
@@ -932,12 +1196,6 @@ func productIQ4_NL_1x5_AVX512VNNI(*call)
 func productIQ4_NL_1x6_AVX512VNNI(*call)
 func productIQ4_NL_1x7_AVX512VNNI(*call)
 func productIQ4_NL_1x8_AVX512VNNI(*call)
-func panelIQ4_NL_4_AVX512VNNI(*call)
-func panelIQ4_NL_5_AVX512VNNI(*call)
-func panelIQ4_NL_6_AVX512VNNI(*call)
-func panelIQ4_NL_7_AVX512VNNI(*call)
-func panelIQ4_NL_8_AVX512VNNI(*call)
-func prepareIQ4_NL_AVX512VNNI(*call)
 func unpackIQ4_NL_AVX512VNNI(*call)
 func productIQ4_XS_1x1_AVX512VNNI(*call)
 func productIQ4_XS_1x2_AVX512VNNI(*call)
@@ -962,11 +1220,100 @@ func productMXFP4_1x5_AVX512VNNI(*call)
 func productMXFP4_1x6_AVX512VNNI(*call)
 func productMXFP4_1x7_AVX512VNNI(*call)
 func productMXFP4_1x8_AVX512VNNI(*call)
-func panelMXFP4_4_AVX512VNNI(*call)
-func panelMXFP4_5_AVX512VNNI(*call)
-func panelMXFP4_6_AVX512VNNI(*call)
-func panelMXFP4_7_AVX512VNNI(*call)
-func panelMXFP4_8_AVX512VNNI(*call)
 func prepareMXFP4_AVX512VNNI(*call)
 func unpackMXFP4_AVX512VNNI(*call)
+func productNVFP4_1x1_AVX512VNNI(*call)
+func productNVFP4_1x2_AVX512VNNI(*call)
+func productNVFP4_1x3_AVX512VNNI(*call)
+func productNVFP4_1x4_AVX512VNNI(*call)
+func productNVFP4_1x5_AVX512VNNI(*call)
+func productNVFP4_1x6_AVX512VNNI(*call)
+func productNVFP4_1x7_AVX512VNNI(*call)
+func productNVFP4_1x8_AVX512VNNI(*call)
+func panelNVFP4_4_AVX512VNNI(*call)
+func panelNVFP4_5_AVX512VNNI(*call)
+func panelNVFP4_6_AVX512VNNI(*call)
+func panelNVFP4_7_AVX512VNNI(*call)
+func panelNVFP4_8_AVX512VNNI(*call)
+func prepareNVFP4_AVX512VNNI(*call)
+func unpackNVFP4_AVX512VNNI(*call)
+func productQ2_0_1x1_AVX512VNNI(*call)
+func productQ2_0_1x2_AVX512VNNI(*call)
+func productQ2_0_1x3_AVX512VNNI(*call)
+func productQ2_0_1x4_AVX512VNNI(*call)
+func productQ2_0_1x5_AVX512VNNI(*call)
+func productQ2_0_1x6_AVX512VNNI(*call)
+func productQ2_0_1x7_AVX512VNNI(*call)
+func productQ2_0_1x8_AVX512VNNI(*call)
+func panelQ2_0_4_AVX512VNNI(*call)
+func panelQ2_0_5_AVX512VNNI(*call)
+func panelQ2_0_6_AVX512VNNI(*call)
+func panelQ2_0_7_AVX512VNNI(*call)
+func panelQ2_0_8_AVX512VNNI(*call)
+func prepareQ2_0_AVX512VNNI(*call)
+func unpackQ2_0_AVX512VNNI(*call)
+func productQ1_0_1x1_AVX512VNNI(*call)
+func productQ1_0_1x2_AVX512VNNI(*call)
+func productQ1_0_1x3_AVX512VNNI(*call)
+func productQ1_0_1x4_AVX512VNNI(*call)
+func productQ1_0_1x5_AVX512VNNI(*call)
+func productQ1_0_1x6_AVX512VNNI(*call)
+func productQ1_0_1x7_AVX512VNNI(*call)
+func productQ1_0_1x8_AVX512VNNI(*call)
+func panelQ1_0_4_AVX512VNNI(*call)
+func panelQ1_0_5_AVX512VNNI(*call)
+func panelQ1_0_6_AVX512VNNI(*call)
+func panelQ1_0_7_AVX512VNNI(*call)
+func panelQ1_0_8_AVX512VNNI(*call)
+func prepareQ1_0_AVX512VNNI(*call)
+func unpackQ1_0_AVX512VNNI(*call)
+func productIQ3_S_1x1_AVX512VNNI(*call)
+func productIQ3_S_1x2_AVX512VNNI(*call)
+func productIQ3_S_1x3_AVX512VNNI(*call)
+func panelIQ3_S_4_AVX512VNNI(*call)
+func panelIQ3_S_5_AVX512VNNI(*call)
+func panelIQ3_S_6_AVX512VNNI(*call)
+func panelIQ3_S_7_AVX512VNNI(*call)
+func panelIQ3_S_8_AVX512VNNI(*call)
+func prepareIQ3_S_AVX512VNNI(*call)
+func unpackIQ3_S_AVX512VNNI(*call)
+func productIQ3_XXS_1x1_AVX512VNNI(*call)
+func productIQ3_XXS_1x2_AVX512VNNI(*call)
+func productIQ3_XXS_1x3_AVX512VNNI(*call)
+func prepareIQ3_XXS_AVX512VNNI(*call)
+func unpackIQ3_XXS_AVX512VNNI(*call)
+func productIQ2_S_1x1_AVX512VNNI(*call)
+func productIQ2_S_1x2_AVX512VNNI(*call)
+func productIQ2_S_1x3_AVX512VNNI(*call)
+func prepareIQ2_S_AVX512VNNI(*call)
+func unpackIQ2_S_AVX512VNNI(*call)
+func productIQ2_XS_1x1_AVX512VNNI(*call)
+func productIQ2_XS_1x2_AVX512VNNI(*call)
+func productIQ2_XS_1x3_AVX512VNNI(*call)
+func unpackIQ2_XS_AVX512VNNI(*call)
+func productIQ2_XXS_1x1_AVX512VNNI(*call)
+func productIQ2_XXS_1x2_AVX512VNNI(*call)
+func productIQ2_XXS_1x3_AVX512VNNI(*call)
+func prepareIQ2_XXS_AVX512VNNI(*call)
+func unpackIQ2_XXS_AVX512VNNI(*call)
+func productIQ1_S_1x1_AVX512VNNI(*call)
+func productIQ1_S_1x2_AVX512VNNI(*call)
+func productIQ1_S_1x3_AVX512VNNI(*call)
+func panelIQ1_S_4_AVX512VNNI(*call)
+func panelIQ1_S_5_AVX512VNNI(*call)
+func panelIQ1_S_6_AVX512VNNI(*call)
+func panelIQ1_S_7_AVX512VNNI(*call)
+func panelIQ1_S_8_AVX512VNNI(*call)
+func prepareIQ1_S_AVX512VNNI(*call)
+func unpackIQ1_S_AVX512VNNI(*call)
+func productIQ1_M_1x1_AVX512VNNI(*call)
+func productIQ1_M_1x2_AVX512VNNI(*call)
+func productIQ1_M_1x3_AVX512VNNI(*call)
+func panelIQ1_M_4_AVX512VNNI(*call)
+func panelIQ1_M_5_AVX512VNNI(*call)
+func panelIQ1_M_6_AVX512VNNI(*call)
+func panelIQ1_M_7_AVX512VNNI(*call)
+func panelIQ1_M_8_AVX512VNNI(*call)
+func prepareIQ1_M_AVX512VNNI(*call)
+func unpackIQ1_M_AVX512VNNI(*call)
 func delta_AVX512VNNI(*call)

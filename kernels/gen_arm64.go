@@ -17,6 +17,7 @@ func assembly(isa ISA) []routines {
 				few: []routine{productBF16_1x1_NEON, productBF16_1x2_NEON, productBF16_1x3_NEON, productBF16_1x4_NEON},
 			},
 			{ // F8_E4M3
+				few: []routine{productF8_E4M3_1x1_NEON, productF8_E4M3_1x2_NEON, productF8_E4M3_1x3_NEON, productF8_E4M3_1x4_NEON},
 			},
 			{ // Q8_0
 				prepare: prepareQ8_0_NEON,
@@ -35,7 +36,7 @@ func assembly(isa ISA) []routines {
 				few:     []routine{productQ5_0_1x1_NEON, productQ5_0_1x2_NEON, productQ5_0_1x3_NEON, productQ5_0_1x4_NEON},
 			},
 			{ // Q5_1
-				prepare: prepareQ5_1_NEON,
+				prepare: prepareQ4_1_NEON,
 				few:     []routine{productQ5_1_1x1_NEON, productQ5_1_1x2_NEON, productQ5_1_1x3_NEON, productQ5_1_1x4_NEON},
 			},
 			{ // Q2_K
@@ -51,7 +52,7 @@ func assembly(isa ISA) []routines {
 				few:     []routine{productQ4_K_1x1_NEON, productQ4_K_1x2_NEON, productQ4_K_1x3_NEON, productQ4_K_1x4_NEON},
 			},
 			{ // Q5_K
-				prepare: prepareQ5_K_NEON,
+				prepare: prepareQ4_K_NEON,
 				few:     []routine{productQ5_K_1x1_NEON, productQ5_K_1x2_NEON, productQ5_K_1x3_NEON, productQ5_K_1x4_NEON},
 			},
 			{ // Q6_K
@@ -59,7 +60,7 @@ func assembly(isa ISA) []routines {
 				few:     []routine{productQ6_K_1x1_NEON, productQ6_K_1x2_NEON, productQ6_K_1x3_NEON, productQ6_K_1x4_NEON},
 			},
 			{ // IQ4_NL
-				prepare: prepareIQ4_NL_NEON,
+				prepare: prepareQ8_0_NEON,
 				few:     []routine{productIQ4_NL_1x1_NEON, productIQ4_NL_1x2_NEON, productIQ4_NL_1x3_NEON, productIQ4_NL_1x4_NEON},
 			},
 			{ // IQ4_XS
@@ -71,24 +72,44 @@ func assembly(isa ISA) []routines {
 				few:     []routine{productMXFP4_1x1_NEON, productMXFP4_1x2_NEON, productMXFP4_1x3_NEON, productMXFP4_1x4_NEON},
 			},
 			{ // NVFP4
+				prepare: prepareNVFP4_NEON,
+				few:     []routine{productNVFP4_1x1_NEON, productNVFP4_1x2_NEON, productNVFP4_1x3_NEON, productNVFP4_1x4_NEON},
 			},
 			{ // Q2_0
+				prepare: prepareQ2_0_NEON,
+				few:     []routine{productQ2_0_1x1_NEON, productQ2_0_1x2_NEON, productQ2_0_1x3_NEON, productQ2_0_1x4_NEON},
 			},
 			{ // Q1_0
+				prepare: prepareQ1_0_NEON,
+				few:     []routine{productQ1_0_1x1_NEON, productQ1_0_1x2_NEON, productQ1_0_1x3_NEON, productQ1_0_1x4_NEON},
 			},
 			{ // IQ3_S
+				prepare: prepareIQ3_S_NEON,
+				few:     []routine{productIQ3_S_1x1_NEON, productIQ3_S_1x2_NEON, productIQ3_S_1x3_NEON, productIQ3_S_1x4_NEON},
 			},
 			{ // IQ3_XXS
+				prepare: prepareIQ3_XXS_NEON,
+				few:     []routine{productIQ3_XXS_1x1_NEON, productIQ3_XXS_1x2_NEON, productIQ3_XXS_1x3_NEON, productIQ3_XXS_1x4_NEON},
 			},
 			{ // IQ2_S
+				prepare: prepareIQ2_S_NEON,
+				few:     []routine{productIQ2_S_1x1_NEON, productIQ2_S_1x2_NEON, productIQ2_S_1x3_NEON, productIQ2_S_1x4_NEON},
 			},
 			{ // IQ2_XS
+				prepare: prepareIQ2_S_NEON,
+				few:     []routine{productIQ2_XS_1x1_NEON, productIQ2_XS_1x2_NEON, productIQ2_XS_1x3_NEON, productIQ2_XS_1x4_NEON},
 			},
 			{ // IQ2_XXS
+				prepare: prepareIQ2_S_NEON,
+				few:     []routine{productIQ2_XXS_1x1_NEON, productIQ2_XXS_1x2_NEON, productIQ2_XXS_1x3_NEON, productIQ2_XXS_1x4_NEON},
 			},
 			{ // IQ1_S
+				prepare: prepareIQ1_S_NEON,
+				few:     []routine{productIQ1_S_1x1_NEON, productIQ1_S_1x2_NEON, productIQ1_S_1x3_NEON, productIQ1_S_1x4_NEON},
 			},
 			{ // IQ1_M
+				prepare: prepareIQ1_M_NEON,
+				few:     []routine{productIQ1_M_1x1_NEON, productIQ1_M_1x2_NEON, productIQ1_M_1x3_NEON, productIQ1_M_1x4_NEON},
 			},
 		}
 	}
@@ -116,6 +137,10 @@ func productBF16_1x1_NEON(*call)
 func productBF16_1x2_NEON(*call)
 func productBF16_1x3_NEON(*call)
 func productBF16_1x4_NEON(*call)
+func productF8_E4M3_1x1_NEON(*call)
+func productF8_E4M3_1x2_NEON(*call)
+func productF8_E4M3_1x3_NEON(*call)
+func productF8_E4M3_1x4_NEON(*call)
 func prepareQ8_0_NEON(*call)
 func productQ8_0_1x1_NEON(*call)
 func productQ8_0_1x2_NEON(*call)
@@ -136,7 +161,6 @@ func productQ5_0_1x1_NEON(*call)
 func productQ5_0_1x2_NEON(*call)
 func productQ5_0_1x3_NEON(*call)
 func productQ5_0_1x4_NEON(*call)
-func prepareQ5_1_NEON(*call)
 func productQ5_1_1x1_NEON(*call)
 func productQ5_1_1x2_NEON(*call)
 func productQ5_1_1x3_NEON(*call)
@@ -156,7 +180,6 @@ func productQ4_K_1x1_NEON(*call)
 func productQ4_K_1x2_NEON(*call)
 func productQ4_K_1x3_NEON(*call)
 func productQ4_K_1x4_NEON(*call)
-func prepareQ5_K_NEON(*call)
 func productQ5_K_1x1_NEON(*call)
 func productQ5_K_1x2_NEON(*call)
 func productQ5_K_1x3_NEON(*call)
@@ -166,7 +189,6 @@ func productQ6_K_1x1_NEON(*call)
 func productQ6_K_1x2_NEON(*call)
 func productQ6_K_1x3_NEON(*call)
 func productQ6_K_1x4_NEON(*call)
-func prepareIQ4_NL_NEON(*call)
 func productIQ4_NL_1x1_NEON(*call)
 func productIQ4_NL_1x2_NEON(*call)
 func productIQ4_NL_1x3_NEON(*call)
@@ -181,4 +203,52 @@ func productMXFP4_1x1_NEON(*call)
 func productMXFP4_1x2_NEON(*call)
 func productMXFP4_1x3_NEON(*call)
 func productMXFP4_1x4_NEON(*call)
+func prepareNVFP4_NEON(*call)
+func productNVFP4_1x1_NEON(*call)
+func productNVFP4_1x2_NEON(*call)
+func productNVFP4_1x3_NEON(*call)
+func productNVFP4_1x4_NEON(*call)
+func prepareQ2_0_NEON(*call)
+func productQ2_0_1x1_NEON(*call)
+func productQ2_0_1x2_NEON(*call)
+func productQ2_0_1x3_NEON(*call)
+func productQ2_0_1x4_NEON(*call)
+func prepareQ1_0_NEON(*call)
+func productQ1_0_1x1_NEON(*call)
+func productQ1_0_1x2_NEON(*call)
+func productQ1_0_1x3_NEON(*call)
+func productQ1_0_1x4_NEON(*call)
+func prepareIQ3_S_NEON(*call)
+func productIQ3_S_1x1_NEON(*call)
+func productIQ3_S_1x2_NEON(*call)
+func productIQ3_S_1x3_NEON(*call)
+func productIQ3_S_1x4_NEON(*call)
+func prepareIQ3_XXS_NEON(*call)
+func productIQ3_XXS_1x1_NEON(*call)
+func productIQ3_XXS_1x2_NEON(*call)
+func productIQ3_XXS_1x3_NEON(*call)
+func productIQ3_XXS_1x4_NEON(*call)
+func prepareIQ2_S_NEON(*call)
+func productIQ2_S_1x1_NEON(*call)
+func productIQ2_S_1x2_NEON(*call)
+func productIQ2_S_1x3_NEON(*call)
+func productIQ2_S_1x4_NEON(*call)
+func productIQ2_XS_1x1_NEON(*call)
+func productIQ2_XS_1x2_NEON(*call)
+func productIQ2_XS_1x3_NEON(*call)
+func productIQ2_XS_1x4_NEON(*call)
+func productIQ2_XXS_1x1_NEON(*call)
+func productIQ2_XXS_1x2_NEON(*call)
+func productIQ2_XXS_1x3_NEON(*call)
+func productIQ2_XXS_1x4_NEON(*call)
+func prepareIQ1_S_NEON(*call)
+func productIQ1_S_1x1_NEON(*call)
+func productIQ1_S_1x2_NEON(*call)
+func productIQ1_S_1x3_NEON(*call)
+func productIQ1_S_1x4_NEON(*call)
+func prepareIQ1_M_NEON(*call)
+func productIQ1_M_1x1_NEON(*call)
+func productIQ1_M_1x2_NEON(*call)
+func productIQ1_M_1x3_NEON(*call)
+func productIQ1_M_1x4_NEON(*call)
 func delta_NEON(*call)

@@ -9,40 +9,82 @@
 	DATA constants<>+(at+16)(SB)/8, $low; \
 	DATA constants<>+(at+24)(SB)/8, $high;
 
-PATTERN(0, 0x7fffffff7fffffff, 0x7fffffff7fffffff)
-PATTERN(32, 0x1e3ce5081e3ce508, 0x1e3ce5081e3ce508)
-PATTERN(64, 0x3c0102043c010204, 0x3c0102043c010204)
-PATTERN(96, 0x42fe000042fe0000, 0x42fe000042fe0000)
-PATTERN(128, 0x0f0f0f0f0f0f0f0f, 0x0f0f0f0f0f0f0f0f)
-PATTERN(160, 0x0001000100010001, 0x0001000100010001)
-PATTERN(192, 0x0101010101010101, 0x0101010101010101)
-PATTERN(224, 0xfff8fff8fff8fff8, 0xfff8fff8fff8fff8)
-PATTERN(256, 0x1010101010101010, 0x1010101010101010)
-PATTERN(288, 0xfff0fff0fff0fff0, 0xfff0fff0fff0fff0)
-PATTERN(320, 0x0303030303030303, 0x0303030303030303)
-PATTERN(352, 0x8404840480008000, 0x8c0c8c0c88088808)
-PATTERN(384, 0x8405840580018001, 0x8c0d8c0d88098809)
-PATTERN(416, 0x8406840680028002, 0x8c0e8c0e880a880a)
-PATTERN(448, 0x8407840780038003, 0x8c0f8c0f880b880b)
-PATTERN(480, 0x8405840480018000, 0x8c0d8c0c88098808)
-PATTERN(512, 0x8407840680038002, 0x8c0f8c0e880b880a)
-PATTERN(544, 0x0404040404040404, 0x0404040404040404)
-PATTERN(576, 0x3030303030303030, 0x3030303030303030)
-PATTERN(608, 0x0020002000200020, 0x0020002000200020)
-PATTERN(640, 0xfffcfffcfffcfffc, 0xfffcfffcfffcfffc)
-PATTERN(672, 0x3f3f3f3f3f3f3f3f, 0x3f3f3f3f3f3f3f3f)
-PATTERN(704, 0x0484048400800080, 0x0c8c0c8c08880888)
-PATTERN(736, 0x0584058401800180, 0x0d8c0d8c09880988)
-PATTERN(768, 0x0684068402800280, 0x0e8c0e8c0a880a88)
-PATTERN(800, 0x0784078403800380, 0x0f8c0f8c0b880b88)
-PATTERN(832, 0xffe0ffe0ffe0ffe0, 0xffe0ffe0ffe0ffe0)
-PATTERN(864, 0x0000000f0000000f, 0x0000000f0000000f)
-PATTERN(896, 0x0000003000000030, 0x0000003000000030)
-PATTERN(928, 0x8484840480808000, 0x8c8c8c0c88888808)
-PATTERN(960, 0x0000002000000020, 0x0000002000000020)
-PATTERN(992, 0x3f0000003f000000, 0x3f0000003f000000)
-PATTERN(1024, 0xfff4fff4fff4fff4, 0xfff4fff4fff4fff4)
-GLOBL constants<>(SB), RODATA|NOPTR, $1056
+PATTERN(0, 0x0080008000800080, 0x0080008000800080)
+PATTERN(32, 0x4000400040004000, 0x4000400040004000)
+PATTERN(64, 0x4380000043800000, 0x4380000043800000)
+PATTERN(96, 0xff00ff00ff00ff00, 0xff00ff00ff00ff00)
+PATTERN(128, 0x7fffffff7fffffff, 0x7fffffff7fffffff)
+PATTERN(160, 0x1e3ce5081e3ce508, 0x1e3ce5081e3ce508)
+PATTERN(192, 0x3c0102043c010204, 0x3c0102043c010204)
+PATTERN(224, 0x42fe000042fe0000, 0x42fe000042fe0000)
+PATTERN(256, 0x0f0f0f0f0f0f0f0f, 0x0f0f0f0f0f0f0f0f)
+PATTERN(288, 0x0001000100010001, 0x0001000100010001)
+PATTERN(320, 0x0101010101010101, 0x0101010101010101)
+PATTERN(352, 0xfff8fff8fff8fff8, 0xfff8fff8fff8fff8)
+PATTERN(384, 0x1010101010101010, 0x1010101010101010)
+PATTERN(416, 0xfff0fff0fff0fff0, 0xfff0fff0fff0fff0)
+PATTERN(448, 0x0303030303030303, 0x0303030303030303)
+PATTERN(480, 0x8404840480008000, 0x8c0c8c0c88088808)
+PATTERN(512, 0x8405840580018001, 0x8c0d8c0d88098809)
+PATTERN(544, 0x8406840680028002, 0x8c0e8c0e880a880a)
+PATTERN(576, 0x8407840780038003, 0x8c0f8c0f880b880b)
+PATTERN(608, 0x8405840480018000, 0x8c0d8c0c88098808)
+PATTERN(640, 0x8407840680038002, 0x8c0f8c0e880b880a)
+PATTERN(672, 0x0404040404040404, 0x0404040404040404)
+PATTERN(704, 0x3030303030303030, 0x3030303030303030)
+PATTERN(736, 0x0020002000200020, 0x0020002000200020)
+PATTERN(768, 0xfffcfffcfffcfffc, 0xfffcfffcfffcfffc)
+PATTERN(800, 0x3f3f3f3f3f3f3f3f, 0x3f3f3f3f3f3f3f3f)
+PATTERN(832, 0x0484048400800080, 0x0c8c0c8c08880888)
+PATTERN(864, 0x0584058401800180, 0x0d8c0d8c09880988)
+PATTERN(896, 0x0684068402800280, 0x0e8c0e8c0a880a88)
+PATTERN(928, 0x0784078403800380, 0x0f8c0f8c0b880b88)
+PATTERN(960, 0xffe0ffe0ffe0ffe0, 0xffe0ffe0ffe0ffe0)
+PATTERN(992, 0x0000000f0000000f, 0x0000000f0000000f)
+PATTERN(1024, 0x0000003000000030, 0x0000003000000030)
+PATTERN(1056, 0x8484840480808000, 0x8c8c8c0c88888808)
+PATTERN(1088, 0x0000002000000020, 0x0000002000000020)
+PATTERN(1120, 0x3f0000003f000000, 0x3f0000003f000000)
+PATTERN(1152, 0xfff4fff4fff4fff4, 0xfff4fff4fff4fff4)
+PATTERN(1184, 0x000000ff000000ff, 0x000000ff000000ff)
+PATTERN(1216, 0x00003f8000003f80, 0x00003f8000003f80)
+PATTERN(1248, 0x4300000043000000, 0x4300000043000000)
+PATTERN(1280, 0xffffffffffffffff, 0xffffffffffffffff)
+PATTERN(1312, 0x0804020108040201, 0x0804020108040201)
+PATTERN(1344, 0x8040201080402010, 0x8040201080402010)
+PATTERN(1376, 0x7f7f7f7f7f7f7f7f, 0x7f7f7f7f7f7f7f7f)
+PATTERN(1408, 0x00ff00ff00ff00ff, 0x00ff00ff00ff00ff)
+PATTERN(1440, 0x0100010001000100, 0x0100010001000100)
+PATTERN(1472, 0x0404040400000000, 0x0c0c0c0c08080808)
+PATTERN(1504, 0x0505050501010101, 0x0d0d0d0d09090909)
+PATTERN(1536, 0x0606060602020202, 0x0e0e0e0e0a0a0a0a)
+PATTERN(1568, 0x0707070703030303, 0x0f0f0f0f0b0b0b0b)
+PATTERN(1600, 0xfff1fff1fff1fff1, 0xfff1fff1fff1fff1)
+PATTERN(1632, 0x3e3e3e3e3e3e3e3e, 0x3e3e3e3e3e3e3e3e)
+PATTERN(1664, 0x0000007f0000007f, 0x0000007f0000007f)
+PATTERN(1696, 0x00007f0000007f00, 0x00007f0000007f00)
+PATTERN(1728, 0x007f0000007f0000, 0x007f0000007f0000)
+PATTERN(1760, 0x7f0000007f000000, 0x7f0000007f000000)
+PATTERN(1792, 0x8000008000808000, 0x0080800080000080)
+PATTERN(1824, 0x3e8000003e800000, 0x3e8000003e800000)
+PATTERN(1856, 0xffc2ffc2ffc2ffc2, 0xffc2ffc2ffc2ffc2)
+PATTERN(1888, 0x2b2b2b2b2b2b2b2b, 0x2b2b2b2b2b2b2b2b)
+PATTERN(1920, 0x0300030003000300, 0x0300030003000300)
+PATTERN(1952, 0x3e0000003e000000, 0x3e0000003e000000)
+PATTERN(1984, 0xffd5ffd5ffd5ffd5, 0xffd5ffd5ffd5ffd5)
+PATTERN(2016, 0x01ff01ff01ff01ff, 0x01ff01ff01ff01ff)
+PATTERN(2048, 0x007f007f007f007f, 0x007f007f007f007f)
+PATTERN(2080, 0x7f007f007f007f00, 0x7f007f007f007f00)
+PATTERN(2112, 0x0000070000000700, 0x0000070000000700)
+PATTERN(2144, 0x0700000007000000, 0x0700000007000000)
+PATTERN(2176, 0x0000000200000002, 0x0000000200000002)
+PATTERN(2208, 0x0000000700000007, 0x0000000700000007)
+PATTERN(2240, 0xfff7fff7fff7fff7, 0xfff7fff7fff7fff7)
+PATTERN(2272, 0x0700070007000700, 0x0700070007000700)
+PATTERN(2304, 0x000000f0000000f0, 0x000000f0000000f0)
+PATTERN(2336, 0x00000f0000000f00, 0x00000f0000000f00)
+PATTERN(2368, 0x0000f0000000f000, 0x0000f0000000f000)
+GLOBL constants<>(SB), RODATA|NOPTR, $2400
 
 #define M0() \
 	VPXOR Y3, Y3, Y3; \
@@ -570,18 +612,426 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y4, Y2, Y11; \
 	VFMADD231PS Y4, Y3, Y12
 
-#define M40() \
+#define M40(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4
+
+#define M41(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4
+
+#define M42(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6
+
+#define M43(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6
+
+#define M44(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8
+
+#define M45(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8
+
+#define M46(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10
+
+#define M47(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10
+
+#define M48(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10; \
+	VBROADCASTSS o1(R12)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y11; \
+	VFMADD231PS Y2, Y1, Y12
+
+#define M49(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+96(SB), Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10; \
+	VBROADCASTSS o1(R12)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y11; \
+	VFMADD231PS Y2, Y1, Y12
+
+#define M50(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND constants<>+32(SB), Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS constants<>+64(SB), Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS constants<>+64(SB), Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10; \
+	VBROADCASTSS o1(R12)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y11; \
+	VFMADD231PS Y2, Y1, Y12; \
+	VBROADCASTSS o1(R13)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y13; \
+	VFMADD231PS Y2, Y1, Y14
+
+#define M51(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+96(SB), Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND constants<>+32(SB), Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS constants<>+64(SB), Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS constants<>+64(SB), Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10; \
+	VBROADCASTSS o1(R12)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y11; \
+	VFMADD231PS Y2, Y1, Y12; \
+	VBROADCASTSS o1(R13)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y13; \
+	VFMADD231PS Y2, Y1, Y14
+
+#define M52(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VPXOR Y4, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VMOVUPS o0(SI)(DI*1), Y2; \
+	VPSLLW $8, Y2, Y2; \
+	VPSRAW $1, Y2, Y2; \
+	VPADDW Y15, Y2, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VPXOR Y4, Y2, Y2; \
+	VEXTRACTI128 $1, Y2, X3; \
+	VCVTPH2PS X2, Y2; \
+	VMULPS Y13, Y2, Y2; \
+	VCVTPH2PS X3, Y3; \
+	VMULPS Y13, Y3, Y3; \
+	VBROADCASTSS o1(R8)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y5; \
+	VFMADD231PS Y4, Y1, Y6; \
+	VFMADD231PS Y4, Y2, Y7; \
+	VFMADD231PS Y4, Y3, Y8
+
+#define M53(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VPXOR Y4, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VMOVUPS o0(SI)(DI*1), Y2; \
+	VPAND Y12, Y2, Y2; \
+	VPSRAW $1, Y2, Y2; \
+	VPADDW Y15, Y2, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VPXOR Y4, Y2, Y2; \
+	VEXTRACTI128 $1, Y2, X3; \
+	VCVTPH2PS X2, Y2; \
+	VMULPS Y13, Y2, Y2; \
+	VCVTPH2PS X3, Y3; \
+	VMULPS Y13, Y3, Y3; \
+	VBROADCASTSS o1(R8)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y5; \
+	VFMADD231PS Y4, Y1, Y6; \
+	VFMADD231PS Y4, Y2, Y7; \
+	VFMADD231PS Y4, Y3, Y8
+
+#define M54(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VPXOR Y4, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VMOVUPS o0(SI)(DI*1), Y2; \
+	VPSLLW $8, Y2, Y2; \
+	VPSRAW $1, Y2, Y2; \
+	VPADDW Y15, Y2, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VPXOR Y4, Y2, Y2; \
+	VEXTRACTI128 $1, Y2, X3; \
+	VCVTPH2PS X2, Y2; \
+	VMULPS Y13, Y2, Y2; \
+	VCVTPH2PS X3, Y3; \
+	VMULPS Y13, Y3, Y3; \
+	VBROADCASTSS o1(R8)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y5; \
+	VFMADD231PS Y4, Y1, Y6; \
+	VFMADD231PS Y4, Y2, Y7; \
+	VFMADD231PS Y4, Y3, Y8; \
+	VBROADCASTSS o1(R9)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y9; \
+	VFMADD231PS Y4, Y1, Y10; \
+	VFMADD231PS Y4, Y2, Y11; \
+	VFMADD231PS Y4, Y3, Y12
+
+#define M55(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+96(SB), Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VPXOR Y4, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VMOVUPS o0(SI)(DI*1), Y2; \
+	VPAND constants<>+96(SB), Y2, Y2; \
+	VPSRAW $1, Y2, Y2; \
+	VPADDW Y15, Y2, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VPXOR Y4, Y2, Y2; \
+	VEXTRACTI128 $1, Y2, X3; \
+	VCVTPH2PS X2, Y2; \
+	VMULPS Y13, Y2, Y2; \
+	VCVTPH2PS X3, Y3; \
+	VMULPS Y13, Y3, Y3; \
+	VBROADCASTSS o1(R8)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y5; \
+	VFMADD231PS Y4, Y1, Y6; \
+	VFMADD231PS Y4, Y2, Y7; \
+	VFMADD231PS Y4, Y3, Y8; \
+	VBROADCASTSS o1(R9)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y9; \
+	VFMADD231PS Y4, Y1, Y10; \
+	VFMADD231PS Y4, Y2, Y11; \
+	VFMADD231PS Y4, Y3, Y12
+
+#define M56() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
 	ADDQ call_in(BX), R8
 
-#define M41() \
+#define M57() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+32)(BX)(AX*1)
 
-#define M42() \
+#define M58() \
 	CMPQ CX, call_ahead(BX); \
 	JCC block; \
 	PREFETCHT0 (CX); \
@@ -592,10 +1042,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_aheadStep(BX), R14; \
 	JMP behind
 
-#define M43() \
+#define M59() \
 	PREFETCHT0 (CX)
 
-#define M44(o0) \
+#define M60(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSLLW $8, Y0, Y0; \
 	VPSRAW $8, Y0, Y0; \
@@ -603,67 +1053,67 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y1, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M45(o0) \
+#define M61(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5
 
-#define M46() \
+#define M62() \
 	PREFETCHT0 (CX)(R15*1)
 
-#define M47(o0) \
+#define M63(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRAW $8, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M48(o0) \
+#define M64(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
 	VPADDD Y3, Y4, Y4; \
 	VPADDD Y2, Y5, Y5
 
-#define M49() \
+#define M65() \
 	PREFETCHT0 (R14)
 
-#define M50() \
+#define M66() \
 	PREFETCHT0 (R14)(R15*1); \
 	ADDQ call_aheadStep(BX), CX; \
 	ADDQ call_aheadStep(BX), R14
 
-#define M51(o0) \
+#define M67(o0) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1
 
-#define M52() \
+#define M68() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5
 
-#define M53() \
+#define M69() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5
 
-#define M54(o0) \
+#define M70(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX)(AX*1); \
 	VFMADD213PS (call_totals+32)(BX)(AX*1), Y2, Y5; \
 	VMOVUPS Y5, (call_totals+32)(BX)(AX*1)
 
-#define M55() \
+#define M71() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
 	ADDQ call_out(BX), R8
 
-#define M56() \
+#define M72() \
 	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R8)(DX*1)
 
-#define M57() \
+#define M73() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -673,14 +1123,14 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R9; \
 	ADDQ call_in(BX), R9
 
-#define M58() \
+#define M74() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+256)(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+288)(BX)(AX*1)
 
-#define M59(o0) \
+#define M75(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -688,7 +1138,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y6; \
 	VPMADDWD Y2, Y1, Y7
 
-#define M60(o0) \
+#define M76(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -700,19 +1150,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y6, Y6; \
 	VPADDD Y2, Y7, Y7
 
-#define M61() \
+#define M77() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
 	VCVTDQ2PS Y7, Y7
 
-#define M62() \
+#define M78() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
 	VMULPS Y1, Y7, Y7
 
-#define M63(o0) \
+#define M79(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX)(AX*1); \
@@ -724,7 +1174,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+288)(BX)(AX*1), Y2, Y7; \
 	VMOVUPS Y7, (call_totals+288)(BX)(AX*1)
 
-#define M64() \
+#define M80() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -734,7 +1184,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R9; \
 	ADDQ call_out(BX), R9
 
-#define M65() \
+#define M81() \
 	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
@@ -744,7 +1194,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+288)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R9)(DX*1)
 
-#define M66() \
+#define M82() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -758,7 +1208,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R10; \
 	ADDQ call_in(BX), R10
 
-#define M67() \
+#define M83() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
@@ -767,7 +1217,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_totals+512)(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+544)(BX)(AX*1)
 
-#define M68(o0) \
+#define M84(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -778,7 +1228,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y8; \
 	VPMADDWD Y2, Y1, Y9
 
-#define M69(o0) \
+#define M85(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -795,7 +1245,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y8, Y8; \
 	VPADDD Y2, Y9, Y9
 
-#define M70() \
+#define M86() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -803,7 +1253,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y8, Y8; \
 	VCVTDQ2PS Y9, Y9
 
-#define M71() \
+#define M87() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -811,7 +1261,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y8, Y8; \
 	VMULPS Y1, Y9, Y9
 
-#define M72(o0) \
+#define M88(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX)(AX*1); \
@@ -828,7 +1278,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+544)(BX)(AX*1), Y2, Y9; \
 	VMOVUPS Y9, (call_totals+544)(BX)(AX*1)
 
-#define M73() \
+#define M89() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -842,7 +1292,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R10; \
 	ADDQ call_out(BX), R10
 
-#define M74() \
+#define M90() \
 	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
@@ -856,7 +1306,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+544)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R10)(DX*1)
 
-#define M75() \
+#define M91() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -874,7 +1324,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R11; \
 	ADDQ call_in(BX), R11
 
-#define M76() \
+#define M92() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
@@ -885,7 +1335,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_totals+768)(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+800)(BX)(AX*1)
 
-#define M77(o0) \
+#define M93(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -899,7 +1349,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y10; \
 	VPMADDWD Y2, Y1, Y11
 
-#define M78(o0) \
+#define M94(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -921,7 +1371,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y10, Y10; \
 	VPADDD Y2, Y11, Y11
 
-#define M79() \
+#define M95() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -931,7 +1381,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y10, Y10; \
 	VCVTDQ2PS Y11, Y11
 
-#define M80() \
+#define M96() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -941,7 +1391,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y10, Y10; \
 	VMULPS Y1, Y11, Y11
 
-#define M81(o0) \
+#define M97(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX)(AX*1); \
@@ -963,7 +1413,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+800)(BX)(AX*1), Y2, Y11; \
 	VMOVUPS Y11, (call_totals+800)(BX)(AX*1)
 
-#define M82() \
+#define M98() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -981,7 +1431,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R11; \
 	ADDQ call_out(BX), R11
 
-#define M83() \
+#define M99() \
 	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
@@ -999,7 +1449,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+800)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R11)(DX*1)
 
-#define M84() \
+#define M100() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -1021,7 +1471,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R12; \
 	ADDQ call_in(BX), R12
 
-#define M85() \
+#define M101() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
@@ -1034,7 +1484,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_totals+1024)(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+1056)(BX)(AX*1)
 
-#define M86(o0) \
+#define M102(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -1051,7 +1501,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y12; \
 	VPMADDWD Y2, Y1, Y13
 
-#define M87(o0) \
+#define M103(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -1078,7 +1528,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y12, Y12; \
 	VPADDD Y2, Y13, Y13
 
-#define M88() \
+#define M104() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -1090,7 +1540,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y12, Y12; \
 	VCVTDQ2PS Y13, Y13
 
-#define M89() \
+#define M105() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -1102,7 +1552,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y12, Y12; \
 	VMULPS Y1, Y13, Y13
 
-#define M90(o0) \
+#define M106(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX)(AX*1); \
@@ -1129,7 +1579,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+1056)(BX)(AX*1), Y2, Y13; \
 	VMOVUPS Y13, (call_totals+1056)(BX)(AX*1)
 
-#define M91() \
+#define M107() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -1151,7 +1601,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R12; \
 	ADDQ call_out(BX), R12
 
-#define M92() \
+#define M108() \
 	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
@@ -1173,7 +1623,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+1056)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R12)(DX*1)
 
-#define M93() \
+#define M109() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -1199,7 +1649,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R13; \
 	ADDQ call_in(BX), R13
 
-#define M94() \
+#define M110() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
@@ -1214,7 +1664,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_totals+1280)(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+1312)(BX)(AX*1)
 
-#define M95(o0) \
+#define M111(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -1234,7 +1684,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y14; \
 	VPMADDWD Y2, Y1, Y15
 
-#define M96(o0) \
+#define M112(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -1266,7 +1716,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y14, Y14; \
 	VPADDD Y2, Y15, Y15
 
-#define M97() \
+#define M113() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -1280,7 +1730,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y14, Y14; \
 	VCVTDQ2PS Y15, Y15
 
-#define M98() \
+#define M114() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -1294,7 +1744,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y14, Y14; \
 	VMULPS Y1, Y15, Y15
 
-#define M99(o0) \
+#define M115(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX)(AX*1); \
@@ -1326,7 +1776,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+1312)(BX)(AX*1), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+1312)(BX)(AX*1)
 
-#define M100() \
+#define M116() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -1352,7 +1802,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R13; \
 	ADDQ call_out(BX), R13
 
-#define M101() \
+#define M117() \
 	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
@@ -1378,7 +1828,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+1312)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R13)(DX*1)
 
-#define M102() \
+#define M118() \
 	VPXOR Y10, Y10, Y10; \
 	VPXOR Y11, Y11, Y11; \
 	VPXOR Y12, Y12, Y12; \
@@ -1386,7 +1836,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPXOR Y14, Y14, Y14; \
 	VPXOR Y15, Y15, Y15
 
-#define M103() \
+#define M119() \
 	MOVQ call_outRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -1400,7 +1850,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_out(BX), R10; \
 	XORL DX, DX
 
-#define M104() \
+#define M120() \
 	VMOVUPS 0(R8)(DX*1), Y10; \
 	VMOVUPS 32(R8)(DX*1), Y11; \
 	VMOVUPS 0(R9)(DX*1), Y12; \
@@ -1408,7 +1858,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS 0(R10)(DX*1), Y14; \
 	VMOVUPS 32(R10)(DX*1), Y15
 
-#define M105() \
+#define M121() \
 	MOVQ call_inRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -1422,17 +1872,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_in(BX), R10; \
 	XORL DX, DX
 
-#define M106() \
+#define M122() \
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX; \
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX
 
-#define M107(o0) \
+#define M123(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1
 
-#define M108(o0) \
+#define M124(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD231PS Y2, Y4, Y10; \
 	VFMADD231PS Y2, Y5, Y11; \
@@ -1443,7 +1893,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y8, Y14; \
 	VFMADD231PS Y2, Y9, Y15
 
-#define M109() \
+#define M125() \
 	VMOVUPS Y10, 0(R8)(DX*1); \
 	VMOVUPS Y11, 32(R8)(DX*1); \
 	VMOVUPS Y12, 0(R9)(DX*1); \
@@ -1451,7 +1901,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y14, 0(R10)(DX*1); \
 	VMOVUPS Y15, 32(R10)(DX*1)
 
-#define M110() \
+#define M126() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS Y2, (call_totals+32)(BX); \
@@ -1462,7 +1912,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_totals+192)(BX); \
 	VMOVUPS Y2, (call_totals+224)(BX)
 
-#define M111() \
+#define M127() \
 	MOVQ call_outRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -1479,7 +1929,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_out(BX), R11; \
 	XORL DX, DX
 
-#define M112() \
+#define M128() \
 	VMOVUPS 0(R8)(DX*1), Y2; \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS 32(R8)(DX*1), Y2; \
@@ -1497,7 +1947,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS 32(R11)(DX*1), Y2; \
 	VMOVUPS Y2, (call_totals+224)(BX)
 
-#define M113() \
+#define M129() \
 	MOVQ call_inRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -1514,7 +1964,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_in(BX), R11; \
 	XORL DX, DX
 
-#define M114(o0) \
+#define M130(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX); \
@@ -1536,7 +1986,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
 	VMOVUPS Y11, (call_totals+224)(BX)
 
-#define M115() \
+#define M131() \
 	VMOVUPS call_totals(BX), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX), Y2; \
@@ -1554,7 +2004,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+224)(BX), Y2; \
 	VMOVUPS Y2, 32(R11)(DX*1)
 
-#define M116() \
+#define M132() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS Y2, (call_totals+32)(BX); \
@@ -1567,7 +2017,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_totals+256)(BX); \
 	VMOVUPS Y2, (call_totals+288)(BX)
 
-#define M117() \
+#define M133() \
 	MOVQ call_outRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -1587,7 +2037,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_out(BX), R12; \
 	XORL DX, DX
 
-#define M118() \
+#define M134() \
 	VMOVUPS 0(R8)(DX*1), Y2; \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS 32(R8)(DX*1), Y2; \
@@ -1609,7 +2059,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS 32(R12)(DX*1), Y2; \
 	VMOVUPS Y2, (call_totals+288)(BX)
 
-#define M119() \
+#define M135() \
 	MOVQ call_inRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -1629,7 +2079,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_in(BX), R12; \
 	XORL DX, DX
 
-#define M120(o0) \
+#define M136(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX); \
@@ -1656,7 +2106,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
 	VMOVUPS Y13, (call_totals+288)(BX)
 
-#define M121() \
+#define M137() \
 	VMOVUPS call_totals(BX), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX), Y2; \
@@ -1678,7 +2128,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+288)(BX), Y2; \
 	VMOVUPS Y2, 32(R12)(DX*1)
 
-#define M122() \
+#define M138() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS Y2, (call_totals+32)(BX); \
@@ -1693,7 +2143,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_totals+320)(BX); \
 	VMOVUPS Y2, (call_totals+352)(BX)
 
-#define M123() \
+#define M139() \
 	MOVQ call_outRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -1716,7 +2166,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_out(BX), R13; \
 	XORL DX, DX
 
-#define M124() \
+#define M140() \
 	VMOVUPS 0(R8)(DX*1), Y2; \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS 32(R8)(DX*1), Y2; \
@@ -1742,7 +2192,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS 32(R13)(DX*1), Y2; \
 	VMOVUPS Y2, (call_totals+352)(BX)
 
-#define M125() \
+#define M141() \
 	MOVQ call_inRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -1765,7 +2215,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_in(BX), R13; \
 	XORL DX, DX
 
-#define M126(o0) \
+#define M142(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX); \
@@ -1797,7 +2247,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M127() \
+#define M143() \
 	VMOVUPS call_totals(BX), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX), Y2; \
@@ -1823,7 +2273,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+352)(BX), Y2; \
 	VMOVUPS Y2, 32(R13)(DX*1)
 
-#define M128(o0) \
+#define M144(o0) \
 	VPAND o0(SI), Y6, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
 	VPAND (o0+32)(SI), Y6, Y5; \
@@ -1833,19 +2283,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o0+96)(SI), Y6, Y5; \
 	VPMAXSD Y5, Y4, Y4
 
-#define M129(o0) \
+#define M145(o0) \
 	VPERM2I128 $1, Y4, Y4, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
 	VPSHUFD $0x4e, Y4, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
 	VPSHUFD $0xb1, Y4, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
-	VMULSS constants<>+64(SB), X4, X5; \
+	VMULSS constants<>+192(SB), X4, X5; \
 	VMOVSS X5, o0(DI); \
-	VMOVUPS constants<>+96(SB), Y5; \
+	VMOVUPS constants<>+224(SB), Y5; \
 	VDIVPS Y4, Y5, Y4
 
-#define M130(o0, o1, o2) \
+#define M146(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -1864,26 +2314,26 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y0, o1(DI); \
 	VMOVUPS Y1, (o1+32)(DI)
 
-#define M131(o0) \
+#define M147(o0) \
 	VMOVUPS Y0, o0(DI); \
 	VMOVUPS Y1, (o0+32)(DI)
 
-#define M132(o0) \
+#define M148(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5
 
-#define M133(o0) \
+#define M149(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1
 
-#define M134(o0) \
+#define M150(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
 	VPADDW Y3, Y4, Y4; \
 	VPADDW Y2, Y5, Y5
 
-#define M135(o0) \
+#define M151(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1891,17 +2341,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M136() \
+#define M152() \
 	VPMADDWD Y14, Y4, Y4; \
 	VPMADDWD Y14, Y5, Y5
 
-#define M137(o0) \
+#define M153(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
 	VBROADCASTSS o0(R9)(DX*1), Y7
 
-#define M138(o0) \
+#define M154(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -1913,13 +2363,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y3, Y6, Y6; \
 	VPADDW Y2, Y7, Y7
 
-#define M139() \
+#define M155() \
 	VPMADDWD Y14, Y4, Y4; \
 	VPMADDWD Y14, Y5, Y5; \
 	VPMADDWD Y14, Y6, Y6; \
 	VPMADDWD Y14, Y7, Y7
 
-#define M140(o0) \
+#define M156(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1927,7 +2377,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VBROADCASTSS o0(R10)(DX*1), Y8; \
 	VBROADCASTSS o0(R10)(DX*1), Y9
 
-#define M141(o0) \
+#define M157(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -1944,7 +2394,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y3, Y8, Y8; \
 	VPADDW Y2, Y9, Y9
 
-#define M142() \
+#define M158() \
 	VPMADDWD Y14, Y4, Y4; \
 	VPMADDWD Y14, Y5, Y5; \
 	VPMADDWD Y14, Y6, Y6; \
@@ -1952,7 +2402,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y14, Y8, Y8; \
 	VPMADDWD Y14, Y9, Y9
 
-#define M143(o0) \
+#define M159(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1962,7 +2412,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VBROADCASTSS o0(R11)(DX*1), Y10; \
 	VBROADCASTSS o0(R11)(DX*1), Y11
 
-#define M144(o0) \
+#define M160(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -1984,7 +2434,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y3, Y10, Y10; \
 	VPADDW Y2, Y11, Y11
 
-#define M145() \
+#define M161() \
 	VPMADDWD Y14, Y4, Y4; \
 	VPMADDWD Y14, Y5, Y5; \
 	VPMADDWD Y14, Y6, Y6; \
@@ -1994,7 +2444,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y14, Y10, Y10; \
 	VPMADDWD Y14, Y11, Y11
 
-#define M146(o0) \
+#define M162(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -2006,7 +2456,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VBROADCASTSS o0(R12)(DX*1), Y12; \
 	VBROADCASTSS o0(R12)(DX*1), Y13
 
-#define M147(o0) \
+#define M163(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -2033,7 +2483,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y3, Y12, Y12; \
 	VPADDW Y2, Y13, Y13
 
-#define M148() \
+#define M164() \
 	VPMADDWD Y14, Y4, Y4; \
 	VPMADDWD Y14, Y5, Y5; \
 	VPMADDWD Y14, Y6, Y6; \
@@ -2045,7 +2495,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y14, Y12, Y12; \
 	VPMADDWD Y14, Y13, Y13
 
-#define M149(o0) \
+#define M165(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -2059,13 +2509,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VBROADCASTSS o0(R13)(DX*1), Y14; \
 	VBROADCASTSS o0(R13)(DX*1), Y15
 
-#define M150(o0) \
+#define M166(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+128(SB), Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+128(SB), Y1, Y1
+	VPAND constants<>+256(SB), Y1, Y1
 
-#define M151(o0) \
+#define M167(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y3; \
 	VPMADDUBSW Y2, Y1, Y2; \
@@ -2097,29 +2547,29 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDW Y3, Y14, Y14; \
 	VPADDW Y2, Y15, Y15
 
-#define M152(o0) \
+#define M168(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+128(SB), Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+128(SB), Y1, Y1
+	VPAND constants<>+256(SB), Y1, Y1
 
-#define M153() \
-	VPMADDWD constants<>+160(SB), Y4, Y4; \
-	VPMADDWD constants<>+160(SB), Y5, Y5; \
-	VPMADDWD constants<>+160(SB), Y6, Y6; \
-	VPMADDWD constants<>+160(SB), Y7, Y7; \
-	VPMADDWD constants<>+160(SB), Y8, Y8; \
-	VPMADDWD constants<>+160(SB), Y9, Y9; \
-	VPMADDWD constants<>+160(SB), Y10, Y10; \
-	VPMADDWD constants<>+160(SB), Y11, Y11; \
-	VPMADDWD constants<>+160(SB), Y12, Y12; \
-	VPMADDWD constants<>+160(SB), Y13, Y13; \
-	VPMADDWD constants<>+160(SB), Y14, Y14; \
-	VPMADDWD constants<>+160(SB), Y15, Y15
+#define M169() \
+	VPMADDWD constants<>+288(SB), Y4, Y4; \
+	VPMADDWD constants<>+288(SB), Y5, Y5; \
+	VPMADDWD constants<>+288(SB), Y6, Y6; \
+	VPMADDWD constants<>+288(SB), Y7, Y7; \
+	VPMADDWD constants<>+288(SB), Y8, Y8; \
+	VPMADDWD constants<>+288(SB), Y9, Y9; \
+	VPMADDWD constants<>+288(SB), Y10, Y10; \
+	VPMADDWD constants<>+288(SB), Y11, Y11; \
+	VPMADDWD constants<>+288(SB), Y12, Y12; \
+	VPMADDWD constants<>+288(SB), Y13, Y13; \
+	VPMADDWD constants<>+288(SB), Y14, Y14; \
+	VPMADDWD constants<>+288(SB), Y15, Y15
 
-#define M154() \
+#define M170() \
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX; \
 	PREFETCHT1 (AX); \
@@ -2127,15 +2577,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX
 
-#define M155() \
-	VPMADDWD constants<>+160(SB), Y4, Y4; \
-	VPMADDWD constants<>+160(SB), Y5, Y5; \
-	VPMADDWD constants<>+160(SB), Y6, Y6; \
-	VPMADDWD constants<>+160(SB), Y7, Y7; \
-	VPMADDWD constants<>+160(SB), Y8, Y8; \
-	VPMADDWD constants<>+160(SB), Y9, Y9
+#define M171() \
+	VPMADDWD constants<>+288(SB), Y4, Y4; \
+	VPMADDWD constants<>+288(SB), Y5, Y5; \
+	VPMADDWD constants<>+288(SB), Y6, Y6; \
+	VPMADDWD constants<>+288(SB), Y7, Y7; \
+	VPMADDWD constants<>+288(SB), Y8, Y8; \
+	VPMADDWD constants<>+288(SB), Y9, Y9
 
-#define M156() \
+#define M172() \
 	VPMADDWD Y15, Y4, Y4; \
 	VPMADDWD Y15, Y5, Y5; \
 	VPMADDWD Y15, Y6, Y6; \
@@ -2145,7 +2595,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y15, Y10, Y10; \
 	VPMADDWD Y15, Y11, Y11
 
-#define M157() \
+#define M173() \
 	VPMADDWD Y15, Y4, Y4; \
 	VPMADDWD Y15, Y5, Y5; \
 	VPMADDWD Y15, Y6, Y6; \
@@ -2157,7 +2607,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y15, Y12, Y12; \
 	VPMADDWD Y15, Y13, Y13
 
-#define M158(o0, o1, o2) \
+#define M174(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -2171,38 +2621,38 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+192(SB), Y1; \
+	VMOVUPS constants<>+320(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+224(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI)
+	VPMULLW constants<>+352(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M159(o0) \
+#define M175(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5
 
-#define M160() \
+#define M176() \
 	VMOVUPS Y4, Y6; \
 	VMOVUPS Y5, Y7
 
-#define M161(o0) \
+#define M177(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5
 
-#define M162() \
+#define M178() \
 	VCVTDQ2PS Y6, Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y7, Y3; \
 	VFMADD231PS Y1, Y3, Y5
 
-#define M163(o0) \
+#define M179(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -2210,13 +2660,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDUBSW Y2, Y0, Y6; \
 	VPMADDUBSW Y2, Y1, Y7
 
-#define M164() \
+#define M180() \
 	VMOVUPS Y4, Y8; \
 	VMOVUPS Y5, Y9; \
 	VMOVUPS Y6, Y10; \
 	VMOVUPS Y7, Y11
 
-#define M165(o0) \
+#define M181(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -2224,7 +2674,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y6; \
 	VMULPS Y1, Y2, Y7
 
-#define M166() \
+#define M182() \
 	VCVTDQ2PS Y8, Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y9, Y3; \
@@ -2234,7 +2684,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y11, Y3; \
 	VFMADD231PS Y1, Y3, Y7
 
-#define M167(o0) \
+#define M183(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -2245,7 +2695,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDUBSW Y2, Y0, Y8; \
 	VPMADDUBSW Y2, Y1, Y9
 
-#define M168() \
+#define M184() \
 	VMOVUPS Y4, call_scaled(BX); \
 	VMOVUPS Y5, (call_scaled+32)(BX); \
 	VMOVUPS Y6, (call_scaled+64)(BX); \
@@ -2253,7 +2703,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y8, (call_scaled+128)(BX); \
 	VMOVUPS Y9, (call_scaled+160)(BX)
 
-#define M169(o0) \
+#define M185(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -2264,7 +2714,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y8; \
 	VMULPS Y1, Y2, Y9
 
-#define M170() \
+#define M186() \
 	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
@@ -2278,7 +2728,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y9
 
-#define M171(o0) \
+#define M187(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -2292,7 +2742,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDUBSW Y2, Y0, Y10; \
 	VPMADDUBSW Y2, Y1, Y11
 
-#define M172() \
+#define M188() \
 	VMOVUPS Y4, call_scaled(BX); \
 	VMOVUPS Y5, (call_scaled+32)(BX); \
 	VMOVUPS Y6, (call_scaled+64)(BX); \
@@ -2302,7 +2752,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y10, (call_scaled+192)(BX); \
 	VMOVUPS Y11, (call_scaled+224)(BX)
 
-#define M173(o0) \
+#define M189(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -2316,7 +2766,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y10; \
 	VMULPS Y1, Y2, Y11
 
-#define M174() \
+#define M190() \
 	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
@@ -2334,7 +2784,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+224)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y11
 
-#define M175(o0) \
+#define M191(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -2351,7 +2801,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDUBSW Y2, Y0, Y12; \
 	VPMADDUBSW Y2, Y1, Y13
 
-#define M176() \
+#define M192() \
 	VMOVUPS Y4, call_scaled(BX); \
 	VMOVUPS Y5, (call_scaled+32)(BX); \
 	VMOVUPS Y6, (call_scaled+64)(BX); \
@@ -2363,7 +2813,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y12, (call_scaled+256)(BX); \
 	VMOVUPS Y13, (call_scaled+288)(BX)
 
-#define M177(o0) \
+#define M193(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -2380,7 +2830,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y12; \
 	VMULPS Y1, Y2, Y13
 
-#define M178() \
+#define M194() \
 	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
@@ -2402,7 +2852,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y13
 
-#define M179(o0) \
+#define M195(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y0, Y4; \
 	VPMADDUBSW Y2, Y1, Y5; \
@@ -2422,7 +2872,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDUBSW Y2, Y0, Y14; \
 	VPMADDUBSW Y2, Y1, Y15
 
-#define M180() \
+#define M196() \
 	VMOVUPS Y4, call_scaled(BX); \
 	VMOVUPS Y5, (call_scaled+32)(BX); \
 	VMOVUPS Y6, (call_scaled+64)(BX); \
@@ -2436,7 +2886,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y14, (call_scaled+320)(BX); \
 	VMOVUPS Y15, (call_scaled+352)(BX)
 
-#define M181(o0) \
+#define M197(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -2456,7 +2906,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y14; \
 	VMULPS Y1, Y2, Y15
 
-#define M182() \
+#define M198() \
 	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
@@ -2482,7 +2932,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+352)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y15
 
-#define M183() \
+#define M199() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS Y2, (call_totals+32)(BX); \
@@ -2491,7 +2941,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_totals+128)(BX); \
 	VMOVUPS Y2, (call_totals+160)(BX)
 
-#define M184() \
+#define M200() \
 	VMOVUPS 0(R8)(DX*1), Y2; \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS 32(R8)(DX*1), Y2; \
@@ -2505,7 +2955,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS 32(R10)(DX*1), Y2; \
 	VMOVUPS Y2, (call_totals+160)(BX)
 
-#define M185() \
+#define M201() \
 	VMOVUPS Y4, Y10; \
 	VMOVUPS Y5, Y11; \
 	VMOVUPS Y6, Y12; \
@@ -2513,7 +2963,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y8, Y14; \
 	VMOVUPS Y9, Y15
 
-#define M186() \
+#define M202() \
 	VCVTDQ2PS Y10, Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y11, Y3; \
@@ -2527,7 +2977,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y15, Y3; \
 	VFMADD231PS Y1, Y3, Y9
 
-#define M187(o0) \
+#define M203(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX); \
@@ -2544,7 +2994,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
 	VMOVUPS Y9, (call_totals+160)(BX)
 
-#define M188() \
+#define M204() \
 	VMOVUPS call_totals(BX), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX), Y2; \
@@ -2558,7 +3008,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+160)(BX), Y2; \
 	VMOVUPS Y2, 32(R10)(DX*1)
 
-#define M189(o0, o1, o2) \
+#define M205(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -2572,19 +3022,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+192(SB), Y1; \
+	VMOVUPS constants<>+320(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+160(SB), Y0, Y0; \
+	VPMADDWD constants<>+288(SB), Y0, Y0; \
 	VCVTDQ2PS Y0, Y0; \
 	VMOVSS X0, o2(DI)
 
-#define M190(o0, o1) \
+#define M206(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -2596,7 +3046,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M191(o0, o1) \
+#define M207(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
@@ -2608,7 +3058,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M192(o0, o1) \
+#define M208(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
@@ -2620,7 +3070,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M193(o0, o1) \
+#define M209(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
@@ -2632,7 +3082,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M194(o0, o1) \
+#define M210(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2644,7 +3094,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y14, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M195(o0, o1) \
+#define M211(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2660,7 +3110,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M196(o0, o1) \
+#define M212(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2676,7 +3126,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M197(o0, o1) \
+#define M213(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2692,17 +3142,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M198() \
+#define M214() \
 	VPMADDWD Y13, Y4, Y4; \
 	VPMADDWD Y13, Y5, Y5
 
-#define M199() \
+#define M215() \
 	VPMADDWD Y13, Y4, Y4; \
 	VPMADDWD Y13, Y5, Y5; \
 	VPMADDWD Y13, Y6, Y6; \
 	VPMADDWD Y13, Y7, Y7
 
-#define M200() \
+#define M216() \
 	VPMADDWD Y13, Y4, Y4; \
 	VPMADDWD Y13, Y5, Y5; \
 	VPMADDWD Y13, Y6, Y6; \
@@ -2710,7 +3160,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y13, Y8, Y8; \
 	VPMADDWD Y13, Y9, Y9
 
-#define M201() \
+#define M217() \
 	VPMADDWD Y13, Y4, Y4; \
 	VPMADDWD Y13, Y5, Y5; \
 	VPMADDWD Y13, Y6, Y6; \
@@ -2720,137 +3170,137 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y13, Y10, Y10; \
 	VPMADDWD Y13, Y11, Y11
 
-#define M202() \
-	VPMADDWD constants<>+160(SB), Y4, Y4; \
-	VPMADDWD constants<>+160(SB), Y5, Y5; \
-	VPMADDWD constants<>+160(SB), Y6, Y6; \
-	VPMADDWD constants<>+160(SB), Y7, Y7; \
-	VPMADDWD constants<>+160(SB), Y8, Y8; \
-	VPMADDWD constants<>+160(SB), Y9, Y9; \
-	VPMADDWD constants<>+160(SB), Y10, Y10; \
-	VPMADDWD constants<>+160(SB), Y11, Y11; \
-	VPMADDWD constants<>+160(SB), Y12, Y12; \
-	VPMADDWD constants<>+160(SB), Y13, Y13
+#define M218() \
+	VPMADDWD constants<>+288(SB), Y4, Y4; \
+	VPMADDWD constants<>+288(SB), Y5, Y5; \
+	VPMADDWD constants<>+288(SB), Y6, Y6; \
+	VPMADDWD constants<>+288(SB), Y7, Y7; \
+	VPMADDWD constants<>+288(SB), Y8, Y8; \
+	VPMADDWD constants<>+288(SB), Y9, Y9; \
+	VPMADDWD constants<>+288(SB), Y10, Y10; \
+	VPMADDWD constants<>+288(SB), Y11, Y11; \
+	VPMADDWD constants<>+288(SB), Y12, Y12; \
+	VPMADDWD constants<>+288(SB), Y13, Y13
 
-#define M203(o0, o1) \
+#define M219(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+128(SB), Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
+	VPAND constants<>+384(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+128(SB), Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
+	VPAND constants<>+384(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M204(o0, o1) \
+#define M220(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+128(SB), Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
+	VPAND constants<>+384(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+128(SB), Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
+	VPAND constants<>+384(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M205(o0, o1) \
+#define M221(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+128(SB), Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
+	VPAND constants<>+384(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+128(SB), Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
+	VPAND constants<>+384(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M206(o0, o1) \
+#define M222(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+128(SB), Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
+	VPAND constants<>+384(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+128(SB), Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
+	VPAND constants<>+384(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M207(o0, o1) \
+#define M223(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+128(SB), Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
+	VPAND constants<>+384(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+128(SB), Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
+	VPAND constants<>+384(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M208(o0, o1) \
+#define M224(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+128(SB), Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
+	VPAND constants<>+384(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+128(SB), Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
+	VPAND constants<>+384(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M209(o0, o1) \
+#define M225(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+128(SB), Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
+	VPAND constants<>+384(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+128(SB), Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
+	VPAND constants<>+384(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M210(o0, o1) \
+#define M226(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+128(SB), Y0, Y0; \
+	VPAND constants<>+256(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
+	VPAND constants<>+384(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+128(SB), Y1, Y1; \
+	VPAND constants<>+256(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
+	VPAND constants<>+384(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M211(o0, o1, o2) \
+#define M227(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -2864,28 +3314,28 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+192(SB), Y1; \
+	VMOVUPS constants<>+320(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+288(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI)
+	VPMULLW constants<>+416(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M212() \
+#define M228() \
 	VPADDD Y4, Y6, Y6; \
 	VPADDD Y5, Y7, Y7
 
-#define M213() \
+#define M229() \
 	VPADDD Y4, Y8, Y8; \
 	VPADDD Y5, Y9, Y9; \
 	VPADDD Y6, Y10, Y10; \
 	VPADDD Y7, Y11, Y11
 
-#define M214() \
+#define M230() \
 	VPADDD call_scaled(BX), Y4, Y4; \
 	VMOVUPS Y4, call_scaled(BX); \
 	VPADDD (call_scaled+32)(BX), Y5, Y5; \
@@ -2899,7 +3349,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD (call_scaled+160)(BX), Y9, Y9; \
 	VMOVUPS Y9, (call_scaled+160)(BX)
 
-#define M215() \
+#define M231() \
 	VPADDD call_scaled(BX), Y4, Y4; \
 	VMOVUPS Y4, call_scaled(BX); \
 	VPADDD (call_scaled+32)(BX), Y5, Y5; \
@@ -2917,7 +3367,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD (call_scaled+224)(BX), Y11, Y11; \
 	VMOVUPS Y11, (call_scaled+224)(BX)
 
-#define M216() \
+#define M232() \
 	VPADDD call_scaled(BX), Y4, Y4; \
 	VMOVUPS Y4, call_scaled(BX); \
 	VPADDD (call_scaled+32)(BX), Y5, Y5; \
@@ -2939,7 +3389,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD (call_scaled+288)(BX), Y13, Y13; \
 	VMOVUPS Y13, (call_scaled+288)(BX)
 
-#define M217() \
+#define M233() \
 	VPADDD call_scaled(BX), Y4, Y4; \
 	VMOVUPS Y4, call_scaled(BX); \
 	VPADDD (call_scaled+32)(BX), Y5, Y5; \
@@ -2965,7 +3415,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD (call_scaled+352)(BX), Y15, Y15; \
 	VMOVUPS Y15, (call_scaled+352)(BX)
 
-#define M218() \
+#define M234() \
 	VPADDD Y4, Y10, Y10; \
 	VPADDD Y5, Y11, Y11; \
 	VPADDD Y6, Y12, Y12; \
@@ -2973,23 +3423,23 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y8, Y14, Y14; \
 	VPADDD Y9, Y15, Y15
 
-#define M219(o0) \
+#define M235(o0) \
 	VPAND o0(SI), Y14, Y8; \
 	VPAND (o0+32)(SI), Y14, Y9
 
-#define M220() \
-	VPSHUFB constants<>+352(SB), Y8, Y0; \
-	VPSHUFB constants<>+352(SB), Y9, Y1
+#define M236() \
+	VPSHUFB constants<>+480(SB), Y8, Y0; \
+	VPSHUFB constants<>+480(SB), Y9, Y1
 
-#define M221() \
+#define M237() \
 	VPMADDWD Y0, Y4, Y4; \
 	VPMADDWD Y1, Y5, Y5
 
-#define M222() \
-	VPSHUFB constants<>+384(SB), Y8, Y0; \
-	VPSHUFB constants<>+384(SB), Y9, Y1
+#define M238() \
+	VPSHUFB constants<>+512(SB), Y8, Y0; \
+	VPSHUFB constants<>+512(SB), Y9, Y1
 
-#define M223(o0) \
+#define M239(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2997,15 +3447,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $2, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M224() \
-	VPSHUFB constants<>+416(SB), Y8, Y0; \
-	VPSHUFB constants<>+416(SB), Y9, Y1
+#define M240() \
+	VPSHUFB constants<>+544(SB), Y8, Y0; \
+	VPSHUFB constants<>+544(SB), Y9, Y1
 
-#define M225() \
-	VPSHUFB constants<>+448(SB), Y8, Y0; \
-	VPSHUFB constants<>+448(SB), Y9, Y1
+#define M241() \
+	VPSHUFB constants<>+576(SB), Y8, Y0; \
+	VPSHUFB constants<>+576(SB), Y9, Y1
 
-#define M226(o0) \
+#define M242(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3013,7 +3463,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $6, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M227(o0) \
+#define M243(o0) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y14, Y8, Y8; \
@@ -3021,53 +3471,53 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y9, Y9; \
 	VPAND Y14, Y9, Y9
 
-#define M228() \
-	VPSHUFB constants<>+480(SB), Y8, Y0; \
-	VPSHUFB constants<>+480(SB), Y9, Y1
+#define M244() \
+	VPSHUFB constants<>+608(SB), Y8, Y0; \
+	VPSHUFB constants<>+608(SB), Y9, Y1
 
-#define M229() \
-	VPSHUFB constants<>+512(SB), Y8, Y0; \
-	VPSHUFB constants<>+512(SB), Y9, Y1
+#define M245() \
+	VPSHUFB constants<>+640(SB), Y8, Y0; \
+	VPSHUFB constants<>+640(SB), Y9, Y1
 
-#define M230() \
+#define M246() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5
 
-#define M231() \
+#define M247() \
 	VCVTDQ2PS Y6, Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y7, Y3; \
 	VFMSUB231PS Y1, Y3, Y5
 
-#define M232(o0) \
+#define M248(o0) \
 	VPAND o0(SI), Y14, Y12; \
 	VPAND (o0+32)(SI), Y14, Y13
 
-#define M233() \
-	VPSHUFB constants<>+352(SB), Y12, Y0; \
-	VPSHUFB constants<>+352(SB), Y13, Y1
+#define M249() \
+	VPSHUFB constants<>+480(SB), Y12, Y0; \
+	VPSHUFB constants<>+480(SB), Y13, Y1
 
-#define M234() \
+#define M250() \
 	VPMADDWD Y0, Y4, Y4; \
 	VPMADDWD Y1, Y5, Y5; \
 	VPMADDWD Y0, Y6, Y6; \
 	VPMADDWD Y1, Y7, Y7
 
-#define M235() \
-	VPSHUFB constants<>+384(SB), Y12, Y0; \
-	VPSHUFB constants<>+384(SB), Y13, Y1
+#define M251() \
+	VPSHUFB constants<>+512(SB), Y12, Y0; \
+	VPSHUFB constants<>+512(SB), Y13, Y1
 
-#define M236() \
-	VPSHUFB constants<>+416(SB), Y12, Y0; \
-	VPSHUFB constants<>+416(SB), Y13, Y1
+#define M252() \
+	VPSHUFB constants<>+544(SB), Y12, Y0; \
+	VPSHUFB constants<>+544(SB), Y13, Y1
 
-#define M237() \
-	VPSHUFB constants<>+448(SB), Y12, Y0; \
-	VPSHUFB constants<>+448(SB), Y13, Y1
+#define M253() \
+	VPSHUFB constants<>+576(SB), Y12, Y0; \
+	VPSHUFB constants<>+576(SB), Y13, Y1
 
-#define M238(o0) \
+#define M254(o0) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
 	VPAND Y14, Y12, Y12; \
@@ -3075,15 +3525,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y13, Y13; \
 	VPAND Y14, Y13, Y13
 
-#define M239() \
-	VPSHUFB constants<>+480(SB), Y12, Y0; \
-	VPSHUFB constants<>+480(SB), Y13, Y1
+#define M255() \
+	VPSHUFB constants<>+608(SB), Y12, Y0; \
+	VPSHUFB constants<>+608(SB), Y13, Y1
 
-#define M240() \
-	VPSHUFB constants<>+512(SB), Y12, Y0; \
-	VPSHUFB constants<>+512(SB), Y13, Y1
+#define M256() \
+	VPSHUFB constants<>+640(SB), Y12, Y0; \
+	VPSHUFB constants<>+640(SB), Y13, Y1
 
-#define M241() \
+#define M257() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -3093,7 +3543,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7
 
-#define M242() \
+#define M258() \
 	VCVTDQ2PS Y8, Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y9, Y3; \
@@ -3103,15 +3553,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y11, Y3; \
 	VFMSUB231PS Y1, Y3, Y7
 
-#define M243(o0) \
+#define M259(o0) \
 	VPAND o0(SI), Y14, Y10; \
 	VPAND (o0+32)(SI), Y14, Y11
 
-#define M244() \
-	VPSHUFB constants<>+352(SB), Y10, Y0; \
-	VPSHUFB constants<>+352(SB), Y11, Y1
+#define M260() \
+	VPSHUFB constants<>+480(SB), Y10, Y0; \
+	VPSHUFB constants<>+480(SB), Y11, Y1
 
-#define M245() \
+#define M261() \
 	VPMADDWD Y0, Y4, Y4; \
 	VPMADDWD Y1, Y5, Y5; \
 	VPMADDWD Y0, Y6, Y6; \
@@ -3119,19 +3569,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y0, Y8, Y8; \
 	VPMADDWD Y1, Y9, Y9
 
-#define M246() \
-	VPSHUFB constants<>+384(SB), Y10, Y0; \
-	VPSHUFB constants<>+384(SB), Y11, Y1
+#define M262() \
+	VPSHUFB constants<>+512(SB), Y10, Y0; \
+	VPSHUFB constants<>+512(SB), Y11, Y1
 
-#define M247() \
-	VPSHUFB constants<>+416(SB), Y10, Y0; \
-	VPSHUFB constants<>+416(SB), Y11, Y1
+#define M263() \
+	VPSHUFB constants<>+544(SB), Y10, Y0; \
+	VPSHUFB constants<>+544(SB), Y11, Y1
 
-#define M248() \
-	VPSHUFB constants<>+448(SB), Y10, Y0; \
-	VPSHUFB constants<>+448(SB), Y11, Y1
+#define M264() \
+	VPSHUFB constants<>+576(SB), Y10, Y0; \
+	VPSHUFB constants<>+576(SB), Y11, Y1
 
-#define M249(o0) \
+#define M265(o0) \
 	VMOVUPS o0(SI), Y10; \
 	VPSRLD $4, Y10, Y10; \
 	VPAND Y14, Y10, Y10; \
@@ -3139,15 +3589,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y11, Y11; \
 	VPAND Y14, Y11, Y11
 
-#define M250() \
-	VPSHUFB constants<>+480(SB), Y10, Y0; \
-	VPSHUFB constants<>+480(SB), Y11, Y1
+#define M266() \
+	VPSHUFB constants<>+608(SB), Y10, Y0; \
+	VPSHUFB constants<>+608(SB), Y11, Y1
 
-#define M251() \
-	VPSHUFB constants<>+512(SB), Y10, Y0; \
-	VPSHUFB constants<>+512(SB), Y11, Y1
+#define M267() \
+	VPSHUFB constants<>+640(SB), Y10, Y0; \
+	VPSHUFB constants<>+640(SB), Y11, Y1
 
-#define M252() \
+#define M268() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -3161,7 +3611,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y9, Y9; \
 	VMULPS Y1, Y9, Y9
 
-#define M253() \
+#define M269() \
 	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
@@ -3175,7 +3625,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y9
 
-#define M254() \
+#define M270() \
 	VPMADDWD Y0, Y4, Y4; \
 	VPMADDWD Y1, Y5, Y5; \
 	VPMADDWD Y0, Y6, Y6; \
@@ -3185,7 +3635,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y0, Y10, Y10; \
 	VPMADDWD Y1, Y11, Y11
 
-#define M255() \
+#define M271() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -3203,7 +3653,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y11, Y11; \
 	VMULPS Y1, Y11, Y11
 
-#define M256() \
+#define M272() \
 	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
@@ -3221,13 +3671,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+224)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y11
 
-#define M257() \
+#define M273() \
 	VPXOR Y12, Y12, Y12; \
 	VPXOR Y13, Y13, Y13; \
 	VPXOR Y14, Y14, Y14; \
 	VPXOR Y15, Y15, Y15
 
-#define M258() \
+#define M274() \
 	MOVQ call_outRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -3238,13 +3688,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_out(BX), R9; \
 	XORL DX, DX
 
-#define M259() \
+#define M275() \
 	VMOVUPS 0(R8)(DX*1), Y12; \
 	VMOVUPS 32(R8)(DX*1), Y13; \
 	VMOVUPS 0(R9)(DX*1), Y14; \
 	VMOVUPS 32(R9)(DX*1), Y15
 
-#define M260() \
+#define M276() \
 	MOVQ call_inRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -3255,17 +3705,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_in(BX), R9; \
 	XORL DX, DX
 
-#define M261() \
+#define M277() \
 	VPXOR Y8, Y8, Y8; \
 	VPXOR Y9, Y9, Y9; \
 	VPXOR Y10, Y10, Y10; \
 	VPXOR Y11, Y11, Y11
 
-#define M262() \
+#define M278() \
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX
 
-#define M263(o0) \
+#define M279(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD231PS Y2, Y4, Y12; \
 	VFMADD231PS Y2, Y5, Y13; \
@@ -3273,13 +3723,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y6, Y14; \
 	VFMADD231PS Y2, Y7, Y15
 
-#define M264() \
+#define M280() \
 	VMOVUPS Y12, 0(R8)(DX*1); \
 	VMOVUPS Y13, 32(R8)(DX*1); \
 	VMOVUPS Y14, 0(R9)(DX*1); \
 	VMOVUPS Y15, 32(R9)(DX*1)
 
-#define M265() \
+#define M281() \
 	VCVTDQ2PS Y10, Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y11, Y3; \
@@ -3293,7 +3743,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y15, Y3; \
 	VFMSUB231PS Y1, Y3, Y9
 
-#define M266(o0, o1, o2) \
+#define M282(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -3307,38 +3757,38 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+192(SB), Y1; \
+	VMOVUPS constants<>+320(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+160(SB), Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+288(SB), Y0, Y0; \
 	VPEXTRW $0, X0, o2(DI); \
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRW $0, X0, (o2+2)(DI)
 
-#define M267(o0) \
+#define M283(o0) \
 	VPAND o0(SI), Y14, Y4; \
 	VPAND (o0+32)(SI), Y14, Y5
 
-#define M268() \
-	VPSHUFB constants<>+352(SB), Y4, Y0; \
-	VPSHUFB constants<>+352(SB), Y5, Y1
+#define M284() \
+	VPSHUFB constants<>+480(SB), Y4, Y0; \
+	VPSHUFB constants<>+480(SB), Y5, Y1
 
-#define M269() \
-	VPSHUFB constants<>+384(SB), Y4, Y0; \
-	VPSHUFB constants<>+384(SB), Y5, Y1
+#define M285() \
+	VPSHUFB constants<>+512(SB), Y4, Y0; \
+	VPSHUFB constants<>+512(SB), Y5, Y1
 
-#define M270() \
-	VPSHUFB constants<>+416(SB), Y4, Y0; \
-	VPSHUFB constants<>+416(SB), Y5, Y1
+#define M286() \
+	VPSHUFB constants<>+544(SB), Y4, Y0; \
+	VPSHUFB constants<>+544(SB), Y5, Y1
 
-#define M271() \
-	VPSHUFB constants<>+448(SB), Y4, Y0; \
-	VPSHUFB constants<>+448(SB), Y5, Y1
+#define M287() \
+	VPSHUFB constants<>+576(SB), Y4, Y0; \
+	VPSHUFB constants<>+576(SB), Y5, Y1
 
-#define M272(o0) \
+#define M288(o0) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y14, Y4, Y4; \
@@ -3346,15 +3796,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y5, Y5; \
 	VPAND Y14, Y5, Y5
 
-#define M273() \
-	VPSHUFB constants<>+480(SB), Y4, Y0; \
-	VPSHUFB constants<>+480(SB), Y5, Y1
+#define M289() \
+	VPSHUFB constants<>+608(SB), Y4, Y0; \
+	VPSHUFB constants<>+608(SB), Y5, Y1
 
-#define M274() \
-	VPSHUFB constants<>+512(SB), Y4, Y0; \
-	VPSHUFB constants<>+512(SB), Y5, Y1
+#define M290() \
+	VPSHUFB constants<>+640(SB), Y4, Y0; \
+	VPSHUFB constants<>+640(SB), Y5, Y1
 
-#define M275(o0, o1) \
+#define M291(o0, o1) \
 	VPAND o0(SI), Y13, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -3366,19 +3816,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M276() \
-	VPSHUFB constants<>+352(SB), Y8, Y0; \
+#define M292() \
+	VPSHUFB constants<>+480(SB), Y8, Y0; \
 	VPSUBW Y11, Y0, Y0; \
-	VPSHUFB constants<>+352(SB), Y9, Y1; \
+	VPSHUFB constants<>+480(SB), Y9, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M277() \
-	VPSHUFB constants<>+384(SB), Y8, Y0; \
+#define M293() \
+	VPSHUFB constants<>+512(SB), Y8, Y0; \
 	VPSUBW Y11, Y0, Y0; \
-	VPSHUFB constants<>+384(SB), Y9, Y1; \
+	VPSHUFB constants<>+512(SB), Y9, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M278(o0, o1) \
+#define M294(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3394,19 +3844,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M279() \
-	VPSHUFB constants<>+416(SB), Y8, Y0; \
+#define M295() \
+	VPSHUFB constants<>+544(SB), Y8, Y0; \
 	VPSUBW Y11, Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y9, Y1; \
+	VPSHUFB constants<>+544(SB), Y9, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M280() \
-	VPSHUFB constants<>+448(SB), Y8, Y0; \
+#define M296() \
+	VPSHUFB constants<>+576(SB), Y8, Y0; \
 	VPSUBW Y11, Y0, Y0; \
-	VPSHUFB constants<>+448(SB), Y9, Y1; \
+	VPSHUFB constants<>+576(SB), Y9, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M281(o0, o1) \
+#define M297(o0, o1) \
 	VPAND o0(SI), Y13, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
@@ -3418,7 +3868,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M282(o0, o1) \
+#define M298(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3434,7 +3884,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M283(o0, o1) \
+#define M299(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3446,7 +3896,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M284(o0, o1) \
+#define M300(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y13, Y8, Y8; \
@@ -3458,7 +3908,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y12, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M285(o0, o1) \
+#define M301(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3474,7 +3924,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M286(o0, o1) \
+#define M302(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3490,7 +3940,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M287(o0, o1) \
+#define M303(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y13, Y8, Y8; \
@@ -3506,7 +3956,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M288(o0, o1) \
+#define M304(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3522,99 +3972,99 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M289() \
+#define M305() \
 	VCVTDQ2PS Y6, Y4; \
 	VCVTDQ2PS Y7, Y5
 
-#define M290(o0, o1) \
+#define M306(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
-	VPAND constants<>+128(SB), Y12, Y12; \
+	VPAND constants<>+256(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
+	VPAND constants<>+704(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
-	VPAND constants<>+128(SB), Y13, Y13; \
+	VPAND constants<>+256(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
+	VPAND constants<>+704(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M291() \
-	VPSHUFB constants<>+352(SB), Y12, Y0; \
-	VPSUBW constants<>+608(SB), Y0, Y0; \
-	VPSHUFB constants<>+352(SB), Y13, Y1; \
-	VPSUBW constants<>+608(SB), Y1, Y1
+#define M307() \
+	VPSHUFB constants<>+480(SB), Y12, Y0; \
+	VPSUBW constants<>+736(SB), Y0, Y0; \
+	VPSHUFB constants<>+480(SB), Y13, Y1; \
+	VPSUBW constants<>+736(SB), Y1, Y1
 
-#define M292() \
-	VPSHUFB constants<>+384(SB), Y12, Y0; \
-	VPSUBW constants<>+608(SB), Y0, Y0; \
-	VPSHUFB constants<>+384(SB), Y13, Y1; \
-	VPSUBW constants<>+608(SB), Y1, Y1
+#define M308() \
+	VPSHUFB constants<>+512(SB), Y12, Y0; \
+	VPSUBW constants<>+736(SB), Y0, Y0; \
+	VPSHUFB constants<>+512(SB), Y13, Y1; \
+	VPSUBW constants<>+736(SB), Y1, Y1
 
-#define M293() \
-	VPSHUFB constants<>+416(SB), Y12, Y0; \
-	VPSUBW constants<>+608(SB), Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y13, Y1; \
-	VPSUBW constants<>+608(SB), Y1, Y1
+#define M309() \
+	VPSHUFB constants<>+544(SB), Y12, Y0; \
+	VPSUBW constants<>+736(SB), Y0, Y0; \
+	VPSHUFB constants<>+544(SB), Y13, Y1; \
+	VPSUBW constants<>+736(SB), Y1, Y1
 
-#define M294() \
-	VPSHUFB constants<>+448(SB), Y12, Y0; \
-	VPSUBW constants<>+608(SB), Y0, Y0; \
-	VPSHUFB constants<>+448(SB), Y13, Y1; \
-	VPSUBW constants<>+608(SB), Y1, Y1
+#define M310() \
+	VPSHUFB constants<>+576(SB), Y12, Y0; \
+	VPSUBW constants<>+736(SB), Y0, Y0; \
+	VPSHUFB constants<>+576(SB), Y13, Y1; \
+	VPSUBW constants<>+736(SB), Y1, Y1
 
-#define M295(o0, o1) \
+#define M311(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
-	VPAND constants<>+128(SB), Y12, Y12; \
+	VPAND constants<>+256(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
+	VPAND constants<>+704(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
-	VPAND constants<>+128(SB), Y13, Y13; \
+	VPAND constants<>+256(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
+	VPAND constants<>+704(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M296(o0, o1) \
+#define M312(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
-	VPAND constants<>+128(SB), Y12, Y12; \
+	VPAND constants<>+256(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
+	VPAND constants<>+704(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
 	VPSRLD $4, Y13, Y13; \
-	VPAND constants<>+128(SB), Y13, Y13; \
+	VPAND constants<>+256(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
+	VPAND constants<>+704(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M297(o0, o1) \
+#define M313(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
-	VPAND constants<>+128(SB), Y12, Y12; \
+	VPAND constants<>+256(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
+	VPAND constants<>+704(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
 	VPSRLD $4, Y13, Y13; \
-	VPAND constants<>+128(SB), Y13, Y13; \
+	VPAND constants<>+256(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
+	VPAND constants<>+704(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M298() \
+#define M314() \
 	VCVTDQ2PS Y8, Y4; \
 	VCVTDQ2PS Y9, Y5; \
 	VCVTDQ2PS Y10, Y6; \
 	VCVTDQ2PS Y11, Y7
 
-#define M299(o0, o1) \
+#define M315(o0, o1) \
 	VPAND o0(SI), Y13, Y10; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -3626,31 +4076,31 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M300() \
-	VPSHUFB constants<>+352(SB), Y10, Y0; \
-	VPSUBW constants<>+608(SB), Y0, Y0; \
-	VPSHUFB constants<>+352(SB), Y11, Y1; \
-	VPSUBW constants<>+608(SB), Y1, Y1
+#define M316() \
+	VPSHUFB constants<>+480(SB), Y10, Y0; \
+	VPSUBW constants<>+736(SB), Y0, Y0; \
+	VPSHUFB constants<>+480(SB), Y11, Y1; \
+	VPSUBW constants<>+736(SB), Y1, Y1
 
-#define M301() \
-	VPSHUFB constants<>+384(SB), Y10, Y0; \
-	VPSUBW constants<>+608(SB), Y0, Y0; \
-	VPSHUFB constants<>+384(SB), Y11, Y1; \
-	VPSUBW constants<>+608(SB), Y1, Y1
+#define M317() \
+	VPSHUFB constants<>+512(SB), Y10, Y0; \
+	VPSUBW constants<>+736(SB), Y0, Y0; \
+	VPSHUFB constants<>+512(SB), Y11, Y1; \
+	VPSUBW constants<>+736(SB), Y1, Y1
 
-#define M302() \
-	VPSHUFB constants<>+416(SB), Y10, Y0; \
-	VPSUBW constants<>+608(SB), Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y11, Y1; \
-	VPSUBW constants<>+608(SB), Y1, Y1
+#define M318() \
+	VPSHUFB constants<>+544(SB), Y10, Y0; \
+	VPSUBW constants<>+736(SB), Y0, Y0; \
+	VPSHUFB constants<>+544(SB), Y11, Y1; \
+	VPSUBW constants<>+736(SB), Y1, Y1
 
-#define M303() \
-	VPSHUFB constants<>+448(SB), Y10, Y0; \
-	VPSUBW constants<>+608(SB), Y0, Y0; \
-	VPSHUFB constants<>+448(SB), Y11, Y1; \
-	VPSUBW constants<>+608(SB), Y1, Y1
+#define M319() \
+	VPSHUFB constants<>+576(SB), Y10, Y0; \
+	VPSUBW constants<>+736(SB), Y0, Y0; \
+	VPSHUFB constants<>+576(SB), Y11, Y1; \
+	VPSUBW constants<>+736(SB), Y1, Y1
 
-#define M304(o0, o1) \
+#define M320(o0, o1) \
 	VPAND o0(SI), Y13, Y10; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
@@ -3662,7 +4112,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M305(o0, o1) \
+#define M321(o0, o1) \
 	VMOVUPS o0(SI), Y10; \
 	VPSRLD $4, Y10, Y10; \
 	VPAND Y13, Y10, Y10; \
@@ -3674,7 +4124,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y12, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M306(o0, o1) \
+#define M322(o0, o1) \
 	VMOVUPS o0(SI), Y10; \
 	VPSRLD $4, Y10, Y10; \
 	VPAND Y13, Y10, Y10; \
@@ -3690,7 +4140,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M307() \
+#define M323() \
 	VCVTDQ2PS call_scaled(BX), Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
 	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
@@ -3698,7 +4148,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+128)(BX), Y8; \
 	VCVTDQ2PS (call_scaled+160)(BX), Y9
 
-#define M308() \
+#define M324() \
 	VCVTDQ2PS call_scaled(BX), Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
 	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
@@ -3708,7 +4158,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+192)(BX), Y10; \
 	VCVTDQ2PS (call_scaled+224)(BX), Y11
 
-#define M309() \
+#define M325() \
 	VCVTDQ2PS Y10, Y4; \
 	VCVTDQ2PS Y11, Y5; \
 	VCVTDQ2PS Y12, Y6; \
@@ -3716,7 +4166,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y14, Y8; \
 	VCVTDQ2PS Y15, Y9
 
-#define M310(o0, o1, o2) \
+#define M326(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -3730,18 +4180,18 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+192(SB), Y1; \
+	VMOVUPS constants<>+320(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+640(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI); \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+768(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI); \
 	VEXTRACTI128 $1, Y0, X0; \
-	VMOVSS X0, (o1+36)(DI)
+	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M311(o0, o1) \
+#define M327(o0, o1) \
 	VPAND o0(SI), Y13, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -3753,31 +4203,31 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M312() \
-	VPSHUFB constants<>+352(SB), Y4, Y0; \
+#define M328() \
+	VPSHUFB constants<>+480(SB), Y4, Y0; \
 	VPSUBW Y11, Y0, Y0; \
-	VPSHUFB constants<>+352(SB), Y5, Y1; \
+	VPSHUFB constants<>+480(SB), Y5, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M313() \
-	VPSHUFB constants<>+384(SB), Y4, Y0; \
+#define M329() \
+	VPSHUFB constants<>+512(SB), Y4, Y0; \
 	VPSUBW Y11, Y0, Y0; \
-	VPSHUFB constants<>+384(SB), Y5, Y1; \
+	VPSHUFB constants<>+512(SB), Y5, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M314() \
-	VPSHUFB constants<>+416(SB), Y4, Y0; \
+#define M330() \
+	VPSHUFB constants<>+544(SB), Y4, Y0; \
 	VPSUBW Y11, Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y5, Y1; \
+	VPSHUFB constants<>+544(SB), Y5, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M315() \
-	VPSHUFB constants<>+448(SB), Y4, Y0; \
+#define M331() \
+	VPSHUFB constants<>+576(SB), Y4, Y0; \
 	VPSUBW Y11, Y0, Y0; \
-	VPSHUFB constants<>+448(SB), Y5, Y1; \
+	VPSHUFB constants<>+576(SB), Y5, Y1; \
 	VPSUBW Y11, Y1, Y1
 
-#define M316(o0, o1) \
+#define M332(o0, o1) \
 	VPAND o0(SI), Y13, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
@@ -3789,7 +4239,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M317(o0, o1) \
+#define M333(o0, o1) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y13, Y4, Y4; \
@@ -3801,7 +4251,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y12, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M318(o0, o1) \
+#define M334(o0, o1) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y13, Y4, Y4; \
@@ -3817,7 +4267,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M319(o0, o1) \
+#define M335(o0, o1) \
 	VPAND o0(SI), Y15, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3829,7 +4279,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M320(o0, o1) \
+#define M336(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y15, Y8, Y8; \
@@ -3845,35 +4295,35 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M321(o0, o1) \
+#define M337(o0, o1) \
 	VPAND o0(SI), Y15, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
+	VPAND constants<>+704(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VPAND (o0+32)(SI), Y15, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
+	VPAND constants<>+704(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M322(o0, o1) \
+#define M338(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
 	VPAND Y15, Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
+	VPAND constants<>+704(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
 	VPSRLD $4, Y13, Y13; \
 	VPAND Y15, Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+576(SB), Y3, Y3; \
+	VPAND constants<>+704(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M323(o0, o1) \
+#define M339(o0, o1) \
 	VPAND o0(SI), Y15, Y10; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3885,7 +4335,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M324(o0, o1) \
+#define M340(o0, o1) \
 	VMOVUPS o0(SI), Y10; \
 	VPSRLD $4, Y10, Y10; \
 	VPAND Y15, Y10, Y10; \
@@ -3901,7 +4351,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M325(o0, o1, o2) \
+#define M341(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -3915,18 +4365,18 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+192(SB), Y1; \
+	VMOVUPS constants<>+320(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+160(SB), Y0, Y0; \
+	VPMADDWD constants<>+288(SB), Y0, Y0; \
 	VPEXTRW $0, X0, o2(DI)
 
-#define M326(o0, o1) \
+#define M342(o0, o1) \
 	VPAND o0(SI), Y15, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3938,7 +4388,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M327(o0, o1) \
+#define M343(o0, o1) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y15, Y4, Y4; \
@@ -3954,11 +4404,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M328(o0) \
+#define M344(o0) \
 	VPAND o0(SI), Y13, Y8; \
 	VPAND (o0+32)(SI), Y13, Y9
 
-#define M329(o0, o1) \
+#define M345(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3974,7 +4424,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M330(o0, o1) \
+#define M346(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3990,7 +4440,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M331(o0, o1) \
+#define M347(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VPAND o1(SI), Y14, Y3; \
 	VPOR Y3, Y0, Y0; \
@@ -3998,7 +4448,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y14, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M332(o0, o1) \
+#define M348(o0, o1) \
 	VPAND o0(SI), Y15, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -4010,7 +4460,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M333(o0, o1) \
+#define M349(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y15, Y8, Y8; \
@@ -4026,17 +4476,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M334(o0) \
+#define M350(o0) \
 	VMOVUPS o0(SI), Y12; \
-	VPAND constants<>+672(SB), Y12, Y12; \
+	VPAND constants<>+800(SB), Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
-	VPAND constants<>+672(SB), Y13, Y13
+	VPAND constants<>+800(SB), Y13, Y13
 
-#define M335(o0) \
+#define M351(o0) \
 	VPAND o0(SI), Y13, Y10; \
 	VPAND (o0+32)(SI), Y13, Y11
 
-#define M336(o0, o1) \
+#define M352(o0, o1) \
 	VPAND o0(SI), Y15, Y10; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -4048,7 +4498,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M337(o0, o1) \
+#define M353(o0, o1) \
 	VMOVUPS o0(SI), Y10; \
 	VPSRLD $4, Y10, Y10; \
 	VPAND Y15, Y10, Y10; \
@@ -4064,11 +4514,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M338(o0) \
+#define M354(o0) \
 	VPAND o0(SI), Y13, Y4; \
 	VPAND (o0+32)(SI), Y13, Y5
 
-#define M339(o0, o1) \
+#define M355(o0, o1) \
 	VPAND o0(SI), Y15, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -4080,7 +4530,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M340(o0, o1) \
+#define M356(o0, o1) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y15, Y4, Y4; \
@@ -4096,91 +4546,91 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M341(o0) \
+#define M357(o0) \
 	VMOVUPS o0(SI), Y8; \
 	VMOVUPS (o0+32)(SI), Y9
 
-#define M342() \
-	VPSHUFB constants<>+704(SB), Y8, Y0; \
+#define M358() \
+	VPSHUFB constants<>+832(SB), Y8, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+704(SB), Y9, Y1; \
+	VPSHUFB constants<>+832(SB), Y9, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M343() \
-	VPSHUFB constants<>+736(SB), Y8, Y0; \
+#define M359() \
+	VPSHUFB constants<>+864(SB), Y8, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+736(SB), Y9, Y1; \
+	VPSHUFB constants<>+864(SB), Y9, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M344() \
-	VPSHUFB constants<>+768(SB), Y8, Y0; \
+#define M360() \
+	VPSHUFB constants<>+896(SB), Y8, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+768(SB), Y9, Y1; \
+	VPSHUFB constants<>+896(SB), Y9, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M345() \
-	VPSHUFB constants<>+800(SB), Y8, Y0; \
+#define M361() \
+	VPSHUFB constants<>+928(SB), Y8, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+800(SB), Y9, Y1; \
+	VPSHUFB constants<>+928(SB), Y9, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M346(o0) \
+#define M362(o0) \
 	VMOVUPS o0(SI), Y12; \
 	VMOVUPS (o0+32)(SI), Y13
 
-#define M347() \
-	VPSHUFB constants<>+704(SB), Y12, Y0; \
+#define M363() \
+	VPSHUFB constants<>+832(SB), Y12, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+704(SB), Y13, Y1; \
+	VPSHUFB constants<>+832(SB), Y13, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M348() \
-	VPSHUFB constants<>+736(SB), Y12, Y0; \
+#define M364() \
+	VPSHUFB constants<>+864(SB), Y12, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+736(SB), Y13, Y1; \
+	VPSHUFB constants<>+864(SB), Y13, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M349() \
-	VPSHUFB constants<>+768(SB), Y12, Y0; \
+#define M365() \
+	VPSHUFB constants<>+896(SB), Y12, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+768(SB), Y13, Y1; \
+	VPSHUFB constants<>+896(SB), Y13, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M350() \
-	VPSHUFB constants<>+800(SB), Y12, Y0; \
+#define M366() \
+	VPSHUFB constants<>+928(SB), Y12, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+800(SB), Y13, Y1; \
+	VPSHUFB constants<>+928(SB), Y13, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M351(o0) \
+#define M367(o0) \
 	VMOVUPS o0(SI), Y10; \
 	VMOVUPS (o0+32)(SI), Y11
 
-#define M352() \
-	VPSHUFB constants<>+704(SB), Y10, Y0; \
+#define M368() \
+	VPSHUFB constants<>+832(SB), Y10, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+704(SB), Y11, Y1; \
+	VPSHUFB constants<>+832(SB), Y11, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M353() \
-	VPSHUFB constants<>+736(SB), Y10, Y0; \
+#define M369() \
+	VPSHUFB constants<>+864(SB), Y10, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+736(SB), Y11, Y1; \
+	VPSHUFB constants<>+864(SB), Y11, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M354() \
-	VPSHUFB constants<>+768(SB), Y10, Y0; \
+#define M370() \
+	VPSHUFB constants<>+896(SB), Y10, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+768(SB), Y11, Y1; \
+	VPSHUFB constants<>+896(SB), Y11, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M355() \
-	VPSHUFB constants<>+800(SB), Y10, Y0; \
+#define M371() \
+	VPSHUFB constants<>+928(SB), Y10, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+800(SB), Y11, Y1; \
+	VPSHUFB constants<>+928(SB), Y11, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M356(o0, o1, o2) \
+#define M372(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -4194,46 +4644,46 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+192(SB), Y1; \
+	VMOVUPS constants<>+320(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+832(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI); \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+960(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI); \
 	VEXTRACTI128 $1, Y0, X0; \
-	VMOVSS X0, (o1+36)(DI)
+	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M357(o0) \
+#define M373(o0) \
 	VMOVUPS o0(SI), Y4; \
 	VMOVUPS (o0+32)(SI), Y5
 
-#define M358() \
-	VPSHUFB constants<>+704(SB), Y4, Y0; \
+#define M374() \
+	VPSHUFB constants<>+832(SB), Y4, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+704(SB), Y5, Y1; \
+	VPSHUFB constants<>+832(SB), Y5, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M359() \
-	VPSHUFB constants<>+736(SB), Y4, Y0; \
+#define M375() \
+	VPSHUFB constants<>+864(SB), Y4, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+736(SB), Y5, Y1; \
+	VPSHUFB constants<>+864(SB), Y5, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M360() \
-	VPSHUFB constants<>+768(SB), Y4, Y0; \
+#define M376() \
+	VPSHUFB constants<>+896(SB), Y4, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+768(SB), Y5, Y1; \
+	VPSHUFB constants<>+896(SB), Y5, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M361() \
-	VPSHUFB constants<>+800(SB), Y4, Y0; \
+#define M377() \
+	VPSHUFB constants<>+928(SB), Y4, Y0; \
 	VPSRAW $8, Y0, Y0; \
-	VPSHUFB constants<>+800(SB), Y5, Y1; \
+	VPSHUFB constants<>+928(SB), Y5, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M362(o0) \
+#define M378(o0) \
 	VPAND o0(SI), Y15, Y7; \
 	VPSHUFB Y7, Y6, Y7; \
 	VPSLLW $8, Y7, Y0; \
@@ -4243,11 +4693,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y8, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M363(o0) \
+#define M379(o0) \
 	VPSRAW $8, Y7, Y0; \
 	VPSRAW $8, Y8, Y1
 
-#define M364(o0) \
+#define M380(o0) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $4, Y7, Y7; \
 	VPAND Y15, Y7, Y7; \
@@ -4261,7 +4711,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y8, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M365(o0) \
+#define M381(o0) \
 	VPAND o0(SI), Y15, Y9; \
 	VPSHUFB Y9, Y8, Y9; \
 	VPSLLW $8, Y9, Y0; \
@@ -4271,11 +4721,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y10, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M366(o0) \
+#define M382(o0) \
 	VPSRAW $8, Y9, Y0; \
 	VPSRAW $8, Y10, Y1
 
-#define M367(o0) \
+#define M383(o0) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $4, Y9, Y9; \
 	VPAND Y15, Y9, Y9; \
@@ -4289,7 +4739,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y10, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M368(o0) \
+#define M384(o0) \
 	VPAND o0(SI), Y15, Y11; \
 	VPSHUFB Y11, Y10, Y11; \
 	VPSLLW $8, Y11, Y0; \
@@ -4299,11 +4749,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y12, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M369(o0) \
+#define M385(o0) \
 	VPSRAW $8, Y11, Y0; \
 	VPSRAW $8, Y12, Y1
 
-#define M370(o0) \
+#define M386(o0) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $4, Y11, Y11; \
 	VPAND Y15, Y11, Y11; \
@@ -4317,7 +4767,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y12, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M371(o0) \
+#define M387(o0) \
 	VPAND o0(SI), Y15, Y13; \
 	VPSHUFB Y13, Y12, Y13; \
 	VPSLLW $8, Y13, Y0; \
@@ -4327,11 +4777,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y14, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M372(o0) \
+#define M388(o0) \
 	VPSRAW $8, Y13, Y0; \
 	VPSRAW $8, Y14, Y1
 
-#define M373(o0) \
+#define M389(o0) \
 	VMOVUPS o0(SI), Y13; \
 	VPSRLD $4, Y13, Y13; \
 	VPAND Y15, Y13, Y13; \
@@ -4345,7 +4795,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y14, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M374(o0) \
+#define M390(o0) \
 	VPAND o0(SI), Y15, Y5; \
 	VPSHUFB Y5, Y4, Y5; \
 	VPSLLW $8, Y5, Y0; \
@@ -4355,11 +4805,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y6, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M375(o0) \
+#define M391(o0) \
 	VPSRAW $8, Y5, Y0; \
 	VPSRAW $8, Y6, Y1
 
-#define M376(o0) \
+#define M392(o0) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $4, Y5, Y5; \
 	VPAND Y15, Y5, Y5; \
@@ -4373,7 +4823,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLW $8, Y6, Y1; \
 	VPSRAW $8, Y1, Y1
 
-#define M377(o0, o1) \
+#define M393(o0, o1) \
 	VPAND o0(SI), Y14, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -4385,21 +4835,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M378() \
-	VPSHUFB constants<>+928(SB), Y11, Y0; \
-	VPSUBD constants<>+960(SB), Y0, Y0; \
-	VPSHUFB constants<>+928(SB), Y12, Y1; \
-	VPSUBD constants<>+960(SB), Y1, Y1
+#define M394() \
+	VPSHUFB constants<>+1056(SB), Y11, Y0; \
+	VPSUBD constants<>+1088(SB), Y0, Y0; \
+	VPSHUFB constants<>+1056(SB), Y12, Y1; \
+	VPSUBD constants<>+1088(SB), Y1, Y1
 
-#define M379() \
+#define M395() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5
 
-#define M380() \
+#define M396() \
 	VMOVUPS Y4, Y9; \
 	VMOVUPS Y5, Y10
 
-#define M381(o0, o1) \
+#define M397(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $4, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -4415,11 +4865,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M382() \
+#define M398() \
 	VPADDD Y4, Y9, Y9; \
 	VPADDD Y5, Y10, Y10
 
-#define M383(o0, o1) \
+#define M399(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $8, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -4433,7 +4883,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M384(o0, o1) \
+#define M400(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $12, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -4449,7 +4899,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M385(o0, o1) \
+#define M401(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $16, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -4465,7 +4915,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M386(o0, o1) \
+#define M402(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $20, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -4481,7 +4931,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M387(o0, o1) \
+#define M403(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $24, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -4497,7 +4947,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M388(o0, o1) \
+#define M404(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $28, Y11, Y11; \
 	VPAND Y14, Y11, Y11; \
@@ -4513,23 +4963,23 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M389() \
+#define M405() \
 	VCVTDQ2PS Y9, Y4; \
 	VCVTDQ2PS Y10, Y5
 
-#define M390() \
+#define M406() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
 	VPMULLD Y1, Y7, Y7
 
-#define M391() \
+#define M407() \
 	VMOVUPS Y4, call_scaled(BX); \
 	VMOVUPS Y5, (call_scaled+32)(BX); \
 	VMOVUPS Y6, (call_scaled+64)(BX); \
 	VMOVUPS Y7, (call_scaled+96)(BX)
 
-#define M392() \
+#define M408() \
 	VPADDD call_scaled(BX), Y4, Y4; \
 	VMOVUPS Y4, call_scaled(BX); \
 	VPADDD (call_scaled+32)(BX), Y5, Y5; \
@@ -4539,13 +4989,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD (call_scaled+96)(BX), Y7, Y7; \
 	VMOVUPS Y7, (call_scaled+96)(BX)
 
-#define M393() \
+#define M409() \
 	VCVTDQ2PS call_scaled(BX), Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
 	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
 	VCVTDQ2PS (call_scaled+96)(BX), Y7
 
-#define M394(o0, o1) \
+#define M410(o0, o1) \
 	VPAND o0(SI), Y14, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -4557,13 +5007,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M395() \
-	VPSHUFB constants<>+928(SB), Y0, Y0; \
-	VPSUBD constants<>+960(SB), Y0, Y0; \
-	VPSHUFB constants<>+928(SB), Y1, Y1; \
-	VPSUBD constants<>+960(SB), Y1, Y1
+#define M411() \
+	VPSHUFB constants<>+1056(SB), Y0, Y0; \
+	VPSUBD constants<>+1088(SB), Y0, Y0; \
+	VPSHUFB constants<>+1056(SB), Y1, Y1; \
+	VPSUBD constants<>+1088(SB), Y1, Y1
 
-#define M396() \
+#define M412() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -4571,7 +5021,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y8, Y8; \
 	VPMULLD Y1, Y9, Y9
 
-#define M397(o0, o1) \
+#define M413(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -4587,7 +5037,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M398(o0, o1) \
+#define M414(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -4601,7 +5051,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M399(o0, o1) \
+#define M415(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -4617,7 +5067,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M400(o0, o1) \
+#define M416(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -4633,7 +5083,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M401(o0, o1) \
+#define M417(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $20, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -4649,7 +5099,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M402(o0, o1) \
+#define M418(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $24, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -4665,7 +5115,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M403(o0, o1) \
+#define M419(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND Y14, Y0, Y0; \
@@ -4681,21 +5131,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M404(o0, o1) \
+#define M420(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+864(SB), Y0, Y0; \
+	VPAND constants<>+992(SB), Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+896(SB), Y3, Y3; \
+	VPAND constants<>+1024(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+864(SB), Y1, Y1; \
+	VPAND constants<>+992(SB), Y1, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+896(SB), Y3, Y3; \
+	VPAND constants<>+1024(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M405() \
+#define M421() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -4705,117 +5155,117 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y10, Y10; \
 	VPMULLD Y1, Y11, Y11
 
-#define M406(o0, o1) \
+#define M422(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+864(SB), Y0, Y0; \
+	VPAND constants<>+992(SB), Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+896(SB), Y3, Y3; \
+	VPAND constants<>+1024(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+864(SB), Y1, Y1; \
+	VPAND constants<>+992(SB), Y1, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+896(SB), Y3, Y3; \
+	VPAND constants<>+1024(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M407(o0, o1) \
+#define M423(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
-	VPAND constants<>+864(SB), Y0, Y0; \
+	VPAND constants<>+992(SB), Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
-	VPAND constants<>+896(SB), Y3, Y3; \
+	VPAND constants<>+1024(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
-	VPAND constants<>+864(SB), Y1, Y1; \
+	VPAND constants<>+992(SB), Y1, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPAND constants<>+896(SB), Y3, Y3; \
+	VPAND constants<>+1024(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M408(o0, o1) \
+#define M424(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
-	VPAND constants<>+864(SB), Y0, Y0; \
+	VPAND constants<>+992(SB), Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+896(SB), Y3, Y3; \
+	VPAND constants<>+1024(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $12, Y1, Y1; \
-	VPAND constants<>+864(SB), Y1, Y1; \
+	VPAND constants<>+992(SB), Y1, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+896(SB), Y3, Y3; \
+	VPAND constants<>+1024(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M409(o0, o1) \
+#define M425(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
-	VPAND constants<>+864(SB), Y0, Y0; \
+	VPAND constants<>+992(SB), Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+896(SB), Y3, Y3; \
+	VPAND constants<>+1024(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $16, Y1, Y1; \
-	VPAND constants<>+864(SB), Y1, Y1; \
+	VPAND constants<>+992(SB), Y1, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+896(SB), Y3, Y3; \
+	VPAND constants<>+1024(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M410(o0, o1) \
+#define M426(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $20, Y0, Y0; \
-	VPAND constants<>+864(SB), Y0, Y0; \
+	VPAND constants<>+992(SB), Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+896(SB), Y3, Y3; \
+	VPAND constants<>+1024(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $20, Y1, Y1; \
-	VPAND constants<>+864(SB), Y1, Y1; \
+	VPAND constants<>+992(SB), Y1, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+896(SB), Y3, Y3; \
+	VPAND constants<>+1024(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M411(o0, o1) \
+#define M427(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $24, Y0, Y0; \
-	VPAND constants<>+864(SB), Y0, Y0; \
+	VPAND constants<>+992(SB), Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
-	VPAND constants<>+896(SB), Y3, Y3; \
+	VPAND constants<>+1024(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $24, Y1, Y1; \
-	VPAND constants<>+864(SB), Y1, Y1; \
+	VPAND constants<>+992(SB), Y1, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
-	VPAND constants<>+896(SB), Y3, Y3; \
+	VPAND constants<>+1024(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M412(o0, o1) \
+#define M428(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
-	VPAND constants<>+864(SB), Y0, Y0; \
+	VPAND constants<>+992(SB), Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+896(SB), Y3, Y3; \
+	VPAND constants<>+1024(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $28, Y1, Y1; \
-	VPAND constants<>+864(SB), Y1, Y1; \
+	VPAND constants<>+992(SB), Y1, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+896(SB), Y3, Y3; \
+	VPAND constants<>+1024(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M413() \
+#define M429() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_scaled(BX); \
 	VMOVUPS Y2, (call_scaled+32)(BX); \
@@ -4826,7 +5276,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_scaled+192)(BX); \
 	VMOVUPS Y2, (call_scaled+224)(BX)
 
-#define M414() \
+#define M430() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_scaled(BX); \
 	VMOVUPS Y2, (call_scaled+32)(BX); \
@@ -4839,7 +5289,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_scaled+256)(BX); \
 	VMOVUPS Y2, (call_scaled+288)(BX)
 
-#define M415() \
+#define M431() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -4851,7 +5301,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y12, Y12; \
 	VPMULLD Y1, Y13, Y13
 
-#define M416() \
+#define M432() \
 	VCVTDQ2PS call_scaled(BX), Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
 	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
@@ -4863,7 +5313,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+256)(BX), Y12; \
 	VCVTDQ2PS (call_scaled+288)(BX), Y13
 
-#define M417() \
+#define M433() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_scaled(BX); \
 	VMOVUPS Y2, (call_scaled+32)(BX); \
@@ -4878,7 +5328,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_scaled+320)(BX); \
 	VMOVUPS Y2, (call_scaled+352)(BX)
 
-#define M418() \
+#define M434() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -4892,7 +5342,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y14, Y14; \
 	VPMULLD Y1, Y15, Y15
 
-#define M419() \
+#define M435() \
 	VCVTDQ2PS call_scaled(BX), Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
 	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
@@ -4906,7 +5356,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+320)(BX), Y14; \
 	VCVTDQ2PS (call_scaled+352)(BX), Y15
 
-#define M420(o0, o1) \
+#define M436(o0, o1) \
 	VPAND o0(SI), Y14, Y7; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -4918,13 +5368,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M421() \
-	VPSHUFB constants<>+928(SB), Y7, Y0; \
+#define M437() \
+	VPSHUFB constants<>+1056(SB), Y7, Y0; \
 	VPSUBD Y12, Y0, Y0; \
-	VPSHUFB constants<>+928(SB), Y8, Y1; \
+	VPSHUFB constants<>+1056(SB), Y8, Y1; \
 	VPSUBD Y12, Y1, Y1
 
-#define M422(o0, o1) \
+#define M438(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $4, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -4940,7 +5390,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M423(o0, o1) \
+#define M439(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $8, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -4954,7 +5404,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M424(o0, o1) \
+#define M440(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $12, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -4970,7 +5420,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M425(o0, o1) \
+#define M441(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $16, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -4986,7 +5436,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M426(o0, o1) \
+#define M442(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $20, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -5002,7 +5452,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M427(o0, o1) \
+#define M443(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $24, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -5018,7 +5468,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M428(o0, o1) \
+#define M444(o0, o1) \
 	VMOVUPS o0(SI), Y7; \
 	VPSRLD $28, Y7, Y7; \
 	VPAND Y14, Y7, Y7; \
@@ -5034,13 +5484,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y8, Y8
 
-#define M429(o0) \
+#define M445(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y6, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y6, Y1
 
-#define M430(o0) \
+#define M446(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -5050,7 +5500,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y6, Y1
 
-#define M431(o0) \
+#define M447(o0) \
 	VPMOVZXBD o0(SI), Y0; \
 	VPSLLD $23, Y0, Y0; \
 	VMULPS Y13, Y0, Y0; \
@@ -5058,13 +5508,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLD $23, Y1, Y1; \
 	VMULPS Y13, Y1, Y1
 
-#define M432(o0) \
+#define M448(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y8, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y8, Y1
 
-#define M433(o0) \
+#define M449(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -5074,13 +5524,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y8, Y1
 
-#define M434(o0) \
+#define M450(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y10, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y10, Y1
 
-#define M435(o0) \
+#define M451(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -5090,13 +5540,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y10, Y1
 
-#define M436(o0) \
+#define M452(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y12, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y12, Y1
 
-#define M437(o0) \
+#define M453(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -5106,7 +5556,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y12, Y1
 
-#define M438(o0, o1, o2) \
+#define M454(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -5120,24 +5570,24 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+192(SB), Y1; \
+	VMOVUPS constants<>+320(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+1024(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI)
+	VPMULLW constants<>+1152(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M439(o0) \
+#define M455(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y4, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y4, Y1
 
-#define M440(o0) \
+#define M456(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -5147,13 +5597,3933 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y4, Y1
 
-#define M441(o0) \
+#define M457(o0) \
 	VPMOVZXBD o0(SI), Y0; \
 	VPSLLD $23, Y0, Y0; \
 	VMULPS Y14, Y0, Y0; \
 	VPMOVZXBD (o0+8)(SI), Y1; \
 	VPSLLD $23, Y1, Y1; \
 	VMULPS Y14, Y1, Y1
+
+#define M458(o0) \
+	VPAND o0(SI), Y13, Y0; \
+	VPSLLD $7, Y0, Y0; \
+	VPXOR Y12, Y0, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y12, Y0, Y0; \
+	VPMINUD Y2, Y0, Y0; \
+	VPACKUSDW Y0, Y0, Y0; \
+	VPERMQ $8, Y0, Y0; \
+	VCVTPH2PS X0, Y0; \
+	VPAND (o0+32)(SI), Y13, Y1; \
+	VPSLLD $7, Y1, Y1; \
+	VPXOR Y12, Y1, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y12, Y1, Y1; \
+	VPMINUD Y2, Y1, Y1; \
+	VPACKUSDW Y1, Y1, Y1; \
+	VPERMQ $8, Y1, Y1; \
+	VCVTPH2PS X1, Y1
+
+#define M459() \
+	VMULPS Y11, Y0, Y0; \
+	VMULPS Y11, Y1, Y1
+
+#define M460(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VPSLLD $7, Y0, Y0; \
+	VPXOR Y12, Y0, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y12, Y0, Y0; \
+	VPMINUD Y2, Y0, Y0; \
+	VPACKUSDW Y0, Y0, Y0; \
+	VPERMQ $8, Y0, Y0; \
+	VCVTPH2PS X0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y13, Y1, Y1; \
+	VPSLLD $7, Y1, Y1; \
+	VPXOR Y12, Y1, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y12, Y1, Y1; \
+	VPMINUD Y2, Y1, Y1; \
+	VPACKUSDW Y1, Y1, Y1; \
+	VPERMQ $8, Y1, Y1; \
+	VCVTPH2PS X1, Y1
+
+#define M461(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VPSLLD $7, Y0, Y0; \
+	VPXOR Y12, Y0, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y12, Y0, Y0; \
+	VPMINUD Y2, Y0, Y0; \
+	VPACKUSDW Y0, Y0, Y0; \
+	VPERMQ $8, Y0, Y0; \
+	VCVTPH2PS X0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y13, Y1, Y1; \
+	VPSLLD $7, Y1, Y1; \
+	VPXOR Y12, Y1, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y12, Y1, Y1; \
+	VPMINUD Y2, Y1, Y1; \
+	VPACKUSDW Y1, Y1, Y1; \
+	VPERMQ $8, Y1, Y1; \
+	VCVTPH2PS X1, Y1
+
+#define M462(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VPSLLD $7, Y0, Y0; \
+	VPXOR Y12, Y0, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y12, Y0, Y0; \
+	VPMINUD Y2, Y0, Y0; \
+	VPACKUSDW Y0, Y0, Y0; \
+	VPERMQ $8, Y0, Y0; \
+	VCVTPH2PS X0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND Y13, Y1, Y1; \
+	VPSLLD $7, Y1, Y1; \
+	VPXOR Y12, Y1, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y12, Y1, Y1; \
+	VPMINUD Y2, Y1, Y1; \
+	VPACKUSDW Y1, Y1, Y1; \
+	VPERMQ $8, Y1, Y1; \
+	VCVTPH2PS X1, Y1
+
+#define M463(o0) \
+	VPAND o0(SI), Y13, Y0; \
+	VPSLLD $7, Y0, Y0; \
+	VPXOR constants<>+1216(SB), Y0, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND constants<>+1216(SB), Y0, Y0; \
+	VPMINUD Y2, Y0, Y0; \
+	VPACKUSDW Y0, Y0, Y0; \
+	VPERMQ $8, Y0, Y0; \
+	VCVTPH2PS X0, Y0; \
+	VPAND (o0+32)(SI), Y13, Y1; \
+	VPSLLD $7, Y1, Y1; \
+	VPXOR constants<>+1216(SB), Y1, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND constants<>+1216(SB), Y1, Y1; \
+	VPMINUD Y2, Y1, Y1; \
+	VPACKUSDW Y1, Y1, Y1; \
+	VPERMQ $8, Y1, Y1; \
+	VCVTPH2PS X1, Y1
+
+#define M464() \
+	VMULPS constants<>+1248(SB), Y0, Y0; \
+	VMULPS constants<>+1248(SB), Y1, Y1
+
+#define M465(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VPSLLD $7, Y0, Y0; \
+	VPXOR constants<>+1216(SB), Y0, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND constants<>+1216(SB), Y0, Y0; \
+	VPMINUD Y2, Y0, Y0; \
+	VPACKUSDW Y0, Y0, Y0; \
+	VPERMQ $8, Y0, Y0; \
+	VCVTPH2PS X0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y13, Y1, Y1; \
+	VPSLLD $7, Y1, Y1; \
+	VPXOR constants<>+1216(SB), Y1, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND constants<>+1216(SB), Y1, Y1; \
+	VPMINUD Y2, Y1, Y1; \
+	VPACKUSDW Y1, Y1, Y1; \
+	VPERMQ $8, Y1, Y1; \
+	VCVTPH2PS X1, Y1
+
+#define M466(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VPSLLD $7, Y0, Y0; \
+	VPXOR constants<>+1216(SB), Y0, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND constants<>+1216(SB), Y0, Y0; \
+	VPMINUD Y2, Y0, Y0; \
+	VPACKUSDW Y0, Y0, Y0; \
+	VPERMQ $8, Y0, Y0; \
+	VCVTPH2PS X0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y13, Y1, Y1; \
+	VPSLLD $7, Y1, Y1; \
+	VPXOR constants<>+1216(SB), Y1, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND constants<>+1216(SB), Y1, Y1; \
+	VPMINUD Y2, Y1, Y1; \
+	VPACKUSDW Y1, Y1, Y1; \
+	VPERMQ $8, Y1, Y1; \
+	VCVTPH2PS X1, Y1
+
+#define M467(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VPSLLD $7, Y0, Y0; \
+	VPXOR constants<>+1216(SB), Y0, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND constants<>+1216(SB), Y0, Y0; \
+	VPMINUD Y2, Y0, Y0; \
+	VPACKUSDW Y0, Y0, Y0; \
+	VPERMQ $8, Y0, Y0; \
+	VCVTPH2PS X0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND Y13, Y1, Y1; \
+	VPSLLD $7, Y1, Y1; \
+	VPXOR constants<>+1216(SB), Y1, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND constants<>+1216(SB), Y1, Y1; \
+	VPMINUD Y2, Y1, Y1; \
+	VPACKUSDW Y1, Y1, Y1; \
+	VPERMQ $8, Y1, Y1; \
+	VCVTPH2PS X1, Y1
+
+#define M468(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+320(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+1152(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VPEXTRD $0, X0, (o1+36)(DI)
+
+#define M469(o0) \
+	VPAND o0(SI), Y14, Y0; \
+	VPSLLD $7, Y0, Y0; \
+	VPXOR Y13, Y0, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y13, Y0, Y0; \
+	VPMINUD Y2, Y0, Y0; \
+	VPACKUSDW Y0, Y0, Y0; \
+	VPERMQ $8, Y0, Y0; \
+	VCVTPH2PS X0, Y0; \
+	VPAND (o0+32)(SI), Y14, Y1; \
+	VPSLLD $7, Y1, Y1; \
+	VPXOR Y13, Y1, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y13, Y1, Y1; \
+	VPMINUD Y2, Y1, Y1; \
+	VPACKUSDW Y1, Y1, Y1; \
+	VPERMQ $8, Y1, Y1; \
+	VCVTPH2PS X1, Y1
+
+#define M470() \
+	VMULPS Y12, Y0, Y0; \
+	VMULPS Y12, Y1, Y1
+
+#define M471(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
+	VPSLLD $7, Y0, Y0; \
+	VPXOR Y13, Y0, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y13, Y0, Y0; \
+	VPMINUD Y2, Y0, Y0; \
+	VPACKUSDW Y0, Y0, Y0; \
+	VPERMQ $8, Y0, Y0; \
+	VCVTPH2PS X0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y14, Y1, Y1; \
+	VPSLLD $7, Y1, Y1; \
+	VPXOR Y13, Y1, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y13, Y1, Y1; \
+	VPMINUD Y2, Y1, Y1; \
+	VPACKUSDW Y1, Y1, Y1; \
+	VPERMQ $8, Y1, Y1; \
+	VCVTPH2PS X1, Y1
+
+#define M472(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
+	VPSLLD $7, Y0, Y0; \
+	VPXOR Y13, Y0, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y13, Y0, Y0; \
+	VPMINUD Y2, Y0, Y0; \
+	VPACKUSDW Y0, Y0, Y0; \
+	VPERMQ $8, Y0, Y0; \
+	VCVTPH2PS X0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y14, Y1, Y1; \
+	VPSLLD $7, Y1, Y1; \
+	VPXOR Y13, Y1, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y13, Y1, Y1; \
+	VPMINUD Y2, Y1, Y1; \
+	VPACKUSDW Y1, Y1, Y1; \
+	VPERMQ $8, Y1, Y1; \
+	VCVTPH2PS X1, Y1
+
+#define M473(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
+	VPSLLD $7, Y0, Y0; \
+	VPXOR Y13, Y0, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y13, Y0, Y0; \
+	VPMINUD Y2, Y0, Y0; \
+	VPACKUSDW Y0, Y0, Y0; \
+	VPERMQ $8, Y0, Y0; \
+	VCVTPH2PS X0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND Y14, Y1, Y1; \
+	VPSLLD $7, Y1, Y1; \
+	VPXOR Y13, Y1, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y13, Y1, Y1; \
+	VPMINUD Y2, Y1, Y1; \
+	VPACKUSDW Y1, Y1, Y1; \
+	VPERMQ $8, Y1, Y1; \
+	VCVTPH2PS X1, Y1
+
+#define M474() \
+	VPMADDWD constants<>+288(SB), Y4, Y4; \
+	VPMADDWD constants<>+288(SB), Y5, Y5; \
+	VPMADDWD constants<>+288(SB), Y6, Y6; \
+	VPMADDWD constants<>+288(SB), Y7, Y7
+
+#define M475(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+320(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+1280(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
+
+#define M476(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $1, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $1, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M477(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M478(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M479(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $5, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $5, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M480(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M481(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $7, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $7, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M482() \
+	VMOVUPS Y4, Y7; \
+	VMOVUPS Y5, Y8
+
+#define M483() \
+	VPADDD Y4, Y7, Y7; \
+	VPADDD Y5, Y8, Y8
+
+#define M484() \
+	VCVTDQ2PS Y7, Y4; \
+	VCVTDQ2PS Y8, Y5
+
+#define M485(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $1, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $1, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M486(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M487(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M488(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $5, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $5, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M489(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M490(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $7, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $7, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M491(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $1, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $1, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M492(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M493(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M494(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $5, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $5, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M495(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M496(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $7, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $7, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M497(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $1, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $1, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M498(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M499(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M500(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $5, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $5, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M501(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M502(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $7, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $7, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M503(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $1, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $1, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1
+
+#define M504(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1
+
+#define M505(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1
+
+#define M506(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $5, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $5, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1
+
+#define M507(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1
+
+#define M508(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $7, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $7, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1
+
+#define M509(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M510(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M511(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $7, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $7, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M512(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M513(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M514(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M515(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M516(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M517(o0) \
+	MOVWLZX (call_indices+o0)(BX), R12; \
+	VMOVD (R13)(R12*4), X0; \
+	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
+	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
+	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
+	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
+	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
+	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
+	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
+	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	VMOVD (R13)(R12*4), X1; \
+	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X1, X1; \
+	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X1, X1; \
+	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X1, X1; \
+	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y1, Y1; \
+	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y1, Y1; \
+	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y1, Y1; \
+	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y1, Y1
+
+#define M518(o0) \
+	MOVWLZX (call_indices+o0)(BX), R12; \
+	VMOVD (R13)(R12*4), X6; \
+	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
+	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
+	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
+	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
+	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
+	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
+	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
+	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	VMOVD (R13)(R12*4), X7; \
+	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X7, X7; \
+	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X7, X7; \
+	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X7, X7; \
+	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y7, Y7; \
+	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y7, Y7; \
+	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y7, Y7; \
+	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y7, Y7
+
+#define M519(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M520(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDUBSW Y2, Y6, Y3; \
+	VPMADDUBSW Y2, Y7, Y2; \
+	VPADDW Y3, Y4, Y4; \
+	VPADDW Y2, Y5, Y5
+
+#define M521(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M522(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M523(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M524(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPAND constants<>+992(SB), Y10, Y10; \
+	VPADDB Y10, Y10, Y10; \
+	VPOR constants<>+320(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPAND constants<>+992(SB), Y11, Y11; \
+	VPADDB Y11, Y11, Y11; \
+	VPOR constants<>+320(SB), Y11, Y11
+
+#define M525() \
+	VPSHUFB constants<>+480(SB), Y10, Y6; \
+	VPSHUFB constants<>+480(SB), Y11, Y7
+
+#define M526() \
+	VPMADDWD Y6, Y4, Y4; \
+	VPMADDWD Y7, Y5, Y5
+
+#define M527() \
+	VMOVUPS Y4, Y8; \
+	VMOVUPS Y5, Y9
+
+#define M528(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M529(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M530(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M531(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M532(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND constants<>+992(SB), Y10, Y10; \
+	VPADDB Y10, Y10, Y10; \
+	VPOR constants<>+320(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND constants<>+992(SB), Y11, Y11; \
+	VPADDB Y11, Y11, Y11; \
+	VPOR constants<>+320(SB), Y11, Y11
+
+#define M533() \
+	VPADDD Y4, Y8, Y8; \
+	VPADDD Y5, Y9, Y9
+
+#define M534(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M535(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M536(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M537(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M538(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $8, Y10, Y10; \
+	VPAND constants<>+992(SB), Y10, Y10; \
+	VPADDB Y10, Y10, Y10; \
+	VPOR constants<>+320(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $8, Y11, Y11; \
+	VPAND constants<>+992(SB), Y11, Y11; \
+	VPADDB Y11, Y11, Y11; \
+	VPOR constants<>+320(SB), Y11, Y11
+
+#define M539(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $12, Y10, Y10; \
+	VPAND constants<>+992(SB), Y10, Y10; \
+	VPADDB Y10, Y10, Y10; \
+	VPOR constants<>+320(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $12, Y11, Y11; \
+	VPAND constants<>+992(SB), Y11, Y11; \
+	VPADDB Y11, Y11, Y11; \
+	VPOR constants<>+320(SB), Y11, Y11
+
+#define M540(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $16, Y10, Y10; \
+	VPAND constants<>+992(SB), Y10, Y10; \
+	VPADDB Y10, Y10, Y10; \
+	VPOR constants<>+320(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $16, Y11, Y11; \
+	VPAND constants<>+992(SB), Y11, Y11; \
+	VPADDB Y11, Y11, Y11; \
+	VPOR constants<>+320(SB), Y11, Y11
+
+#define M541(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $20, Y10, Y10; \
+	VPAND constants<>+992(SB), Y10, Y10; \
+	VPADDB Y10, Y10, Y10; \
+	VPOR constants<>+320(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $20, Y11, Y11; \
+	VPAND constants<>+992(SB), Y11, Y11; \
+	VPADDB Y11, Y11, Y11; \
+	VPOR constants<>+320(SB), Y11, Y11
+
+#define M542(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $24, Y10, Y10; \
+	VPAND constants<>+992(SB), Y10, Y10; \
+	VPADDB Y10, Y10, Y10; \
+	VPOR constants<>+320(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $24, Y11, Y11; \
+	VPAND constants<>+992(SB), Y11, Y11; \
+	VPADDB Y11, Y11, Y11; \
+	VPOR constants<>+320(SB), Y11, Y11
+
+#define M543(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $28, Y10, Y10; \
+	VPAND constants<>+992(SB), Y10, Y10; \
+	VPADDB Y10, Y10, Y10; \
+	VPOR constants<>+320(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $28, Y11, Y11; \
+	VPAND constants<>+992(SB), Y11, Y11; \
+	VPADDB Y11, Y11, Y11; \
+	VPOR constants<>+320(SB), Y11, Y11
+
+#define M544(o0) \
+	VCVTPH2PS o0(SI), Y6; \
+	VCVTPH2PS (o0+16)(SI), Y7
+
+#define M545() \
+	VCVTDQ2PS Y8, Y4; \
+	VCVTDQ2PS Y9, Y5
+
+#define M546() \
+	VMULPS Y6, Y4, Y4; \
+	VMULPS Y7, Y5, Y5
+
+#define M547(o0) \
+	MOVWLZX (call_indices+o0)(BX), R12; \
+	VMOVD (R13)(R12*4), X8; \
+	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X8, X8; \
+	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X8, X8; \
+	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X8, X8; \
+	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y8, Y8; \
+	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y8, Y8; \
+	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y8, Y8; \
+	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y8, Y8; \
+	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	VMOVD (R13)(R12*4), X9; \
+	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X9, X9; \
+	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X9, X9; \
+	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X9, X9; \
+	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y9, Y9; \
+	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y9, Y9; \
+	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y9, Y9; \
+	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y9, Y9
+
+#define M548(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M549(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDUBSW Y2, Y8, Y3; \
+	VPMADDUBSW Y2, Y9, Y2; \
+	VPADDW Y3, Y4, Y4; \
+	VPADDW Y2, Y5, Y5; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	VPMADDUBSW Y2, Y8, Y3; \
+	VPMADDUBSW Y2, Y9, Y2; \
+	VPADDW Y3, Y6, Y6; \
+	VPADDW Y2, Y7, Y7
+
+#define M550(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M551(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M552(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M553() \
+	VPSHUFB constants<>+480(SB), Y10, Y8; \
+	VPSHUFB constants<>+480(SB), Y11, Y9
+
+#define M554() \
+	VPMADDWD Y8, Y4, Y4; \
+	VPMADDWD Y9, Y5, Y5; \
+	VPMADDWD Y8, Y6, Y6; \
+	VPMADDWD Y9, Y7, Y7
+
+#define M555(o0) \
+	VCVTPH2PS o0(SI), Y8; \
+	VCVTPH2PS (o0+16)(SI), Y9
+
+#define M556() \
+	VMULPS Y8, Y4, Y4; \
+	VMULPS Y9, Y5, Y5; \
+	VMULPS Y8, Y6, Y6; \
+	VMULPS Y9, Y7, Y7
+
+#define M557(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+320(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+1600(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
+
+#define M558(o0, o1, o2) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M559(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VPAND o2(SI), Y10, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VPAND (o2+32)(SI), Y10, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M560(o0, o1, o2) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M561(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M562(o0, o1, o2) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M563(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M564(o0, o1, o2) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M565(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M566(o0) \
+	MOVWLZX (call_indices+o0)(BX), R12; \
+	VMOVD (R13)(R12*4), X4; \
+	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
+	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
+	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
+	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
+	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
+	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
+	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
+	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	VMOVD (R13)(R12*4), X5; \
+	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
+	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
+	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
+	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
+	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
+	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
+	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5
+
+#define M567(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M568(o0) \
+	VMOVUPS Y4, o0(DI); \
+	VMOVUPS Y5, (o0+32)(DI)
+
+#define M569(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M570(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M571(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M572(o0) \
+	VPAND o0(SI), Y9, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR Y8, Y6, Y6; \
+	VPAND (o0+32)(SI), Y9, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR Y8, Y7, Y7
+
+#define M573() \
+	VPSHUFB constants<>+480(SB), Y6, Y4; \
+	VPSHUFB constants<>+480(SB), Y7, Y5
+
+#define M574(o0, o1, o2) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M575(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M576(o0, o1, o2) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M577(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M578(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $4, Y6, Y6; \
+	VPAND Y9, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR Y8, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $4, Y7, Y7; \
+	VPAND Y9, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR Y8, Y7, Y7
+
+#define M579(o0, o1, o2) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M580(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M581(o0, o1, o2) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M582(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M583(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $8, Y6, Y6; \
+	VPAND Y9, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR Y8, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $8, Y7, Y7; \
+	VPAND Y9, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR Y8, Y7, Y7
+
+#define M584(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $12, Y6, Y6; \
+	VPAND Y9, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR Y8, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $12, Y7, Y7; \
+	VPAND Y9, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR Y8, Y7, Y7
+
+#define M585(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $16, Y6, Y6; \
+	VPAND Y9, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR Y8, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $16, Y7, Y7; \
+	VPAND Y9, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR Y8, Y7, Y7
+
+#define M586(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $20, Y6, Y6; \
+	VPAND Y9, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR Y8, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $20, Y7, Y7; \
+	VPAND Y9, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR Y8, Y7, Y7
+
+#define M587(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $24, Y6, Y6; \
+	VPAND Y9, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR Y8, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $24, Y7, Y7; \
+	VPAND Y9, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR Y8, Y7, Y7
+
+#define M588(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $28, Y6, Y6; \
+	VPAND Y9, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR Y8, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $28, Y7, Y7; \
+	VPAND Y9, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR Y8, Y7, Y7
+
+#define M589(o0) \
+	VCVTPH2PS o0(SI), Y4; \
+	VCVTPH2PS (o0+16)(SI), Y5
+
+#define M590(o0, o1, o2, o3, o4) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1664(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1696(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND constants<>+1728(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o4(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+1760(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSRLD $4, Y2, Y3; \
+	VPXOR Y2, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VMOVUPS constants<>+1792(SB), Y0; \
+	VPSHUFB Y3, Y0, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_signs+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1664(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1696(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND constants<>+1728(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o4+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+1760(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSRLD $4, Y2, Y3; \
+	VPXOR Y2, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VMOVUPS constants<>+1792(SB), Y0; \
+	VPSHUFB Y3, Y0, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_signs+o0)+32)(BX)
+
+#define M591(o0) \
+	MOVBLZX o0(SI), R12; \
+	VMOVD (R13)(R12*4), X0; \
+	MOVBLZX (o0+4)(SI), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
+	MOVBLZX (o0+8)(SI), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
+	MOVBLZX (o0+12)(SI), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
+	MOVBLZX (o0+16)(SI), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
+	MOVBLZX (o0+20)(SI), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
+	MOVBLZX (o0+24)(SI), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
+	MOVBLZX (o0+28)(SI), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
+	MOVBLZX (o0+32)(SI), R12; \
+	VMOVD (R13)(R12*4), X1; \
+	MOVBLZX (o0+36)(SI), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X1, X1; \
+	MOVBLZX (o0+40)(SI), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X1, X1; \
+	MOVBLZX (o0+44)(SI), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X1, X1; \
+	MOVBLZX (o0+48)(SI), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y1, Y1; \
+	MOVBLZX (o0+52)(SI), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y1, Y1; \
+	MOVBLZX (o0+56)(SI), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y1, Y1; \
+	MOVBLZX (o0+60)(SI), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y1, Y1
+
+#define M592(o0) \
+	MOVBLZX o0(SI), R12; \
+	VMOVD (R13)(R12*4), X6; \
+	MOVBLZX (o0+4)(SI), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
+	MOVBLZX (o0+8)(SI), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
+	MOVBLZX (o0+12)(SI), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
+	MOVBLZX (o0+16)(SI), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
+	MOVBLZX (o0+20)(SI), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
+	MOVBLZX (o0+24)(SI), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
+	MOVBLZX (o0+28)(SI), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
+	MOVBLZX (o0+32)(SI), R12; \
+	VMOVD (R13)(R12*4), X7; \
+	MOVBLZX (o0+36)(SI), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X7, X7; \
+	MOVBLZX (o0+40)(SI), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X7, X7; \
+	MOVBLZX (o0+44)(SI), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X7, X7; \
+	MOVBLZX (o0+48)(SI), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y7, Y7; \
+	MOVBLZX (o0+52)(SI), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y7, Y7; \
+	MOVBLZX (o0+56)(SI), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y7, Y7; \
+	MOVBLZX (o0+60)(SI), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y7, Y7
+
+#define M593(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M594(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M595(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M596(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M597() \
+	VMULPS constants<>+1824(SB), Y6, Y6; \
+	VMULPS constants<>+1824(SB), Y7, Y7
+
+#define M598(o0) \
+	MOVBLZX o0(SI), R12; \
+	VMOVD (R13)(R12*4), X8; \
+	MOVBLZX (o0+4)(SI), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X8, X8; \
+	MOVBLZX (o0+8)(SI), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X8, X8; \
+	MOVBLZX (o0+12)(SI), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X8, X8; \
+	MOVBLZX (o0+16)(SI), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y8, Y8; \
+	MOVBLZX (o0+20)(SI), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y8, Y8; \
+	MOVBLZX (o0+24)(SI), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y8, Y8; \
+	MOVBLZX (o0+28)(SI), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y8, Y8; \
+	MOVBLZX (o0+32)(SI), R12; \
+	VMOVD (R13)(R12*4), X9; \
+	MOVBLZX (o0+36)(SI), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X9, X9; \
+	MOVBLZX (o0+40)(SI), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X9, X9; \
+	MOVBLZX (o0+44)(SI), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X9, X9; \
+	MOVBLZX (o0+48)(SI), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y9, Y9; \
+	MOVBLZX (o0+52)(SI), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y9, Y9; \
+	MOVBLZX (o0+56)(SI), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y9, Y9; \
+	MOVBLZX (o0+60)(SI), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y9, Y9
+
+#define M599(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M600(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M601(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M602(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M603() \
+	VMULPS constants<>+1824(SB), Y8, Y8; \
+	VMULPS constants<>+1824(SB), Y9, Y9
+
+#define M604(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+320(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+1856(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI); \
+	VPEXTRD $2, X0, (o1+36)(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VPEXTRD $0, X0, (o1+40)(DI); \
+	VPEXTRD $2, X0, (o1+44)(DI)
+
+#define M605(o0, o1, o2, o3, o4) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o4(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSRLD $4, Y2, Y3; \
+	VPXOR Y2, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VMOVUPS constants<>+1792(SB), Y0; \
+	VPSHUFB Y3, Y0, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_signs+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o4+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSRLD $4, Y2, Y3; \
+	VPXOR Y2, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VMOVUPS constants<>+1792(SB), Y0; \
+	VPSHUFB Y3, Y0, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_signs+o0)+32)(BX)
+
+#define M606(o0) \
+	MOVBLZX o0(SI), R12; \
+	VMOVD (R13)(R12*4), X4; \
+	MOVBLZX (o0+4)(SI), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
+	MOVBLZX (o0+8)(SI), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
+	MOVBLZX (o0+12)(SI), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
+	MOVBLZX (o0+16)(SI), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
+	MOVBLZX (o0+20)(SI), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
+	MOVBLZX (o0+24)(SI), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
+	MOVBLZX (o0+28)(SI), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
+	MOVBLZX (o0+32)(SI), R12; \
+	VMOVD (R13)(R12*4), X5; \
+	MOVBLZX (o0+36)(SI), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
+	MOVBLZX (o0+40)(SI), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
+	MOVBLZX (o0+44)(SI), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
+	MOVBLZX (o0+48)(SI), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
+	MOVBLZX (o0+52)(SI), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
+	MOVBLZX (o0+56)(SI), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
+	MOVBLZX (o0+60)(SI), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5
+
+#define M607(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M608(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $28, Y6, Y6; \
+	VPAND constants<>+992(SB), Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+320(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $28, Y7, Y7; \
+	VPAND constants<>+992(SB), Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+320(SB), Y7, Y7
+
+#define M609(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M610(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M611(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M612() \
+	VMULPS constants<>+1824(SB), Y4, Y4; \
+	VMULPS constants<>+1824(SB), Y5, Y5
+
+#define M613(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M614(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M615(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M616(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M617(o0) \
+	MOVWLZX (call_indices+o0)(BX), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y6; \
+	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y7
+
+#define M618(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M619(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M620(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M621(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M622() \
+	VMULPS constants<>+1952(SB), Y6, Y6; \
+	VMULPS constants<>+1952(SB), Y7, Y7
+
+#define M623(o0) \
+	MOVWLZX (call_indices+o0)(BX), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y8; \
+	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y9
+
+#define M624() \
+	VMULPS constants<>+1952(SB), Y8, Y8; \
+	VMULPS constants<>+1952(SB), Y9, Y9
+
+#define M625(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+320(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+1984(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI); \
+	VPEXTRD $2, X0, (o1+36)(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VPEXTRD $0, X0, (o1+40)(DI); \
+	VPEXTRD $2, X0, (o1+44)(DI)
+
+#define M626(o0) \
+	MOVWLZX (call_indices+o0)(BX), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y4; \
+	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y5
+
+#define M627() \
+	VMULPS constants<>+1952(SB), Y4, Y4; \
+	VMULPS constants<>+1952(SB), Y5, Y5
+
+#define M628(o0, o1) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+2016(SB), Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+2016(SB), Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M629(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $9, Y2, Y2; \
+	VPAND constants<>+2048(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+2080(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSRLD $4, Y2, Y3; \
+	VPXOR Y2, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VMOVUPS constants<>+1792(SB), Y0; \
+	VPSHUFB Y3, Y0, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_signs+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $9, Y2, Y2; \
+	VPAND constants<>+2048(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+2080(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSRLD $4, Y2, Y3; \
+	VPXOR Y2, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VMOVUPS constants<>+1792(SB), Y0; \
+	VPSHUFB Y3, Y0, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_signs+o0)+32)(BX)
+
+#define M630(o0, o1) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M631(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $9, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSRLD $4, Y2, Y3; \
+	VPXOR Y2, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VMOVUPS constants<>+1792(SB), Y0; \
+	VPSHUFB Y3, Y0, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_signs+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $9, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSRLD $4, Y2, Y3; \
+	VPXOR Y2, Y3, Y3; \
+	VPAND constants<>+256(SB), Y3, Y3; \
+	VMOVUPS constants<>+1792(SB), Y0; \
+	VPSHUFB Y3, Y0, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_signs+o0)+32)(BX)
+
+#define M632(o0) \
+	VPAND o0(SI), Y8, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+320(SB), Y6, Y6; \
+	VPAND (o0+32)(SI), Y8, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+320(SB), Y7, Y7
+
+#define M633(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $4, Y6, Y6; \
+	VPAND Y8, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+320(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $4, Y7, Y7; \
+	VPAND Y8, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+320(SB), Y7, Y7
+
+#define M634(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $8, Y6, Y6; \
+	VPAND Y8, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+320(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $8, Y7, Y7; \
+	VPAND Y8, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+320(SB), Y7, Y7
+
+#define M635(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $12, Y6, Y6; \
+	VPAND Y8, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+320(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $12, Y7, Y7; \
+	VPAND Y8, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+320(SB), Y7, Y7
+
+#define M636(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $16, Y6, Y6; \
+	VPAND Y8, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+320(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $16, Y7, Y7; \
+	VPAND Y8, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+320(SB), Y7, Y7
+
+#define M637(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $20, Y6, Y6; \
+	VPAND Y8, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+320(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $20, Y7, Y7; \
+	VPAND Y8, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+320(SB), Y7, Y7
+
+#define M638(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $24, Y6, Y6; \
+	VPAND Y8, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+320(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $24, Y7, Y7; \
+	VPAND Y8, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+320(SB), Y7, Y7
+
+#define M639(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $28, Y6, Y6; \
+	VPAND Y8, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+320(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $28, Y7, Y7; \
+	VPAND Y8, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+320(SB), Y7, Y7
+
+#define M640(o0) \
+	MOVBLZX o0(SI), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVBLZX (o0+4)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVBLZX (o0+16)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+20)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+8)(SI), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVBLZX (o0+12)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVBLZX (o0+24)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVBLZX (o0+28)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y6; \
+	MOVBLZX (o0+32)(SI), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVBLZX (o0+36)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVBLZX (o0+48)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+52)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+40)(SI), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVBLZX (o0+44)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVBLZX (o0+56)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVBLZX (o0+60)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y7
+
+#define M641(o0) \
+	MOVBLZX o0(SI), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVBLZX (o0+4)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVBLZX (o0+16)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+20)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+8)(SI), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVBLZX (o0+12)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVBLZX (o0+24)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVBLZX (o0+28)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y8; \
+	MOVBLZX (o0+32)(SI), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVBLZX (o0+36)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVBLZX (o0+48)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+52)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+40)(SI), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVBLZX (o0+44)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVBLZX (o0+56)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVBLZX (o0+60)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y9
+
+#define M642(o0) \
+	MOVBLZX o0(SI), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVBLZX (o0+4)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVBLZX (o0+16)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+20)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+8)(SI), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVBLZX (o0+12)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVBLZX (o0+24)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVBLZX (o0+28)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y4; \
+	MOVBLZX (o0+32)(SI), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVBLZX (o0+36)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVBLZX (o0+48)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+52)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+40)(SI), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVBLZX (o0+44)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVBLZX (o0+56)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVBLZX (o0+60)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y5
+
+#define M643(o0, o1, o2, o3) \
+	VPAND o1(SI), Y15, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $18, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y15, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $18, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M644(o0, o1, o2, o3) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $15, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $15, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M645(o0, o1, o2, o3) \
+	VPAND o1(SI), Y15, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y15, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M646(o0, o1, o2, o3) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $11, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $11, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M647(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $14, Y8, Y8; \
+	VPAND constants<>+2176(SB), Y8, Y8; \
+	VPSHUFB constants<>+1472(SB), Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $14, Y9, Y9; \
+	VPAND constants<>+2176(SB), Y9, Y9; \
+	VPSHUFB constants<>+1472(SB), Y9, Y9
+
+#define M648() \
+	VPSUBB Y8, Y0, Y0; \
+	VPSUBB Y8, Y6, Y6; \
+	VPSUBB Y9, Y1, Y1; \
+	VPSUBB Y9, Y7, Y7
+
+#define M649(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $12, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+320(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $12, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+320(SB), Y13, Y13
+
+#define M650() \
+	VPSHUFB constants<>+480(SB), Y12, Y6; \
+	VPSHUFB constants<>+480(SB), Y13, Y7
+
+#define M651() \
+	VMOVUPS Y4, Y10; \
+	VMOVUPS Y5, Y11
+
+#define M652(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $30, Y8, Y8; \
+	VPAND constants<>+2176(SB), Y8, Y8; \
+	VPSHUFB constants<>+1472(SB), Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $30, Y9, Y9; \
+	VPAND constants<>+2176(SB), Y9, Y9; \
+	VPSHUFB constants<>+1472(SB), Y9, Y9
+
+#define M653(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $28, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+320(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $28, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+320(SB), Y13, Y13
+
+#define M654() \
+	VPADDD Y4, Y10, Y10; \
+	VPADDD Y5, Y11, Y11
+
+#define M655() \
+	VCVTDQ2PS Y10, Y4; \
+	VCVTDQ2PS Y11, Y5
+
+#define M656(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $14, Y10, Y10; \
+	VPAND constants<>+2176(SB), Y10, Y10; \
+	VPSHUFB constants<>+1472(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $14, Y11, Y11; \
+	VPAND constants<>+2176(SB), Y11, Y11; \
+	VPSHUFB constants<>+1472(SB), Y11, Y11
+
+#define M657() \
+	VPSUBB Y10, Y0, Y0; \
+	VPSUBB Y10, Y8, Y8; \
+	VPSUBB Y11, Y1, Y1; \
+	VPSUBB Y11, Y9, Y9
+
+#define M658() \
+	VPSHUFB constants<>+480(SB), Y12, Y8; \
+	VPSHUFB constants<>+480(SB), Y13, Y9
+
+#define M659(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $30, Y10, Y10; \
+	VPAND constants<>+2176(SB), Y10, Y10; \
+	VPSHUFB constants<>+1472(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $30, Y11, Y11; \
+	VPAND constants<>+2176(SB), Y11, Y11; \
+	VPSHUFB constants<>+1472(SB), Y11, Y11
+
+#define M660(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+320(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+2240(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
+
+#define M661(o0, o1, o2, o3) \
+	VPAND o1(SI), Y15, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $18, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y15, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $18, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M662(o0, o1, o2, o3) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $15, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $15, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M663(o0, o1, o2, o3) \
+	VPAND o1(SI), Y15, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y15, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M664(o0, o1, o2, o3) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $11, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $11, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M665(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $14, Y6, Y6; \
+	VPAND Y12, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $14, Y7, Y7; \
+	VPAND Y12, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M666() \
+	VPSUBB Y6, Y0, Y0; \
+	VPSUBB Y6, Y4, Y4; \
+	VPSUBB Y7, Y1, Y1; \
+	VPSUBB Y7, Y5, Y5
+
+#define M667(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $12, Y8, Y8; \
+	VPAND Y11, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y10, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $12, Y9, Y9; \
+	VPAND Y11, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y10, Y9, Y9
+
+#define M668() \
+	VPSHUFB constants<>+480(SB), Y8, Y4; \
+	VPSHUFB constants<>+480(SB), Y9, Y5
+
+#define M669(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $30, Y6, Y6; \
+	VPAND Y12, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $30, Y7, Y7; \
+	VPAND Y12, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M670(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $28, Y8, Y8; \
+	VPAND Y11, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y10, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $28, Y9, Y9; \
+	VPAND Y11, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y10, Y9, Y9
+
+#define M671(o0, o1, o2) \
+	VPAND o1(SI), Y15, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y15, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M672(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VPAND o2(SI), Y14, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VPAND (o2+32)(SI), Y14, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M673(o0, o1, o2) \
+	VPAND o1(SI), Y15, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y15, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M674(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M675(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $2, Y8, Y8; \
+	VPAND constants<>+2176(SB), Y8, Y8; \
+	VPSHUFB constants<>+1472(SB), Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $2, Y9, Y9; \
+	VPAND constants<>+2176(SB), Y9, Y9; \
+	VPSHUFB constants<>+1472(SB), Y9, Y9
+
+#define M676(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $10, Y8, Y8; \
+	VPAND constants<>+2176(SB), Y8, Y8; \
+	VPSHUFB constants<>+1472(SB), Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $10, Y9, Y9; \
+	VPAND constants<>+2176(SB), Y9, Y9; \
+	VPSHUFB constants<>+1472(SB), Y9, Y9
+
+#define M677(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+320(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+320(SB), Y13, Y13
+
+#define M678(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $18, Y8, Y8; \
+	VPAND constants<>+2176(SB), Y8, Y8; \
+	VPSHUFB constants<>+1472(SB), Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $18, Y9, Y9; \
+	VPAND constants<>+2176(SB), Y9, Y9; \
+	VPSHUFB constants<>+1472(SB), Y9, Y9
+
+#define M679(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $26, Y8, Y8; \
+	VPAND constants<>+2176(SB), Y8, Y8; \
+	VPSHUFB constants<>+1472(SB), Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $26, Y9, Y9; \
+	VPAND constants<>+2176(SB), Y9, Y9; \
+	VPSHUFB constants<>+1472(SB), Y9, Y9
+
+#define M680(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $3, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+320(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $3, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+320(SB), Y13, Y13
+
+#define M681(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $6, Y8, Y8; \
+	VPAND constants<>+2176(SB), Y8, Y8; \
+	VPSHUFB constants<>+1472(SB), Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $6, Y9, Y9; \
+	VPAND constants<>+2176(SB), Y9, Y9; \
+	VPSHUFB constants<>+1472(SB), Y9, Y9
+
+#define M682(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $6, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+320(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $6, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+320(SB), Y13, Y13
+
+#define M683(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $22, Y8, Y8; \
+	VPAND constants<>+2176(SB), Y8, Y8; \
+	VPSHUFB constants<>+1472(SB), Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $22, Y9, Y9; \
+	VPAND constants<>+2176(SB), Y9, Y9; \
+	VPSHUFB constants<>+1472(SB), Y9, Y9
+
+#define M684(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $9, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+320(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $9, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+320(SB), Y13, Y13
+
+#define M685(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $16, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+320(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $16, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+320(SB), Y13, Y13
+
+#define M686(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $19, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+320(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $19, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+320(SB), Y13, Y13
+
+#define M687(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $22, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+320(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $22, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+320(SB), Y13, Y13
+
+#define M688(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $25, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+320(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $25, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+320(SB), Y13, Y13
+
+#define M689(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $12, Y6, Y6; \
+	VPAND constants<>+992(SB), Y6, Y6; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPOR Y3, Y6, Y6; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPOR Y3, Y6, Y6; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPOR Y3, Y6, Y6; \
+	VPACKUSDW Y6, Y6, Y6; \
+	VPERMQ $8, Y6, Y6; \
+	VCVTPH2PS X6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $12, Y7, Y7; \
+	VPAND constants<>+992(SB), Y7, Y7; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPOR Y3, Y7, Y7; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPOR Y3, Y7, Y7; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPOR Y3, Y7, Y7; \
+	VPACKUSDW Y7, Y7, Y7; \
+	VPERMQ $8, Y7, Y7; \
+	VCVTPH2PS X7, Y7
+
+#define M690(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $2, Y10, Y10; \
+	VPAND constants<>+2176(SB), Y10, Y10; \
+	VPSHUFB constants<>+1472(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $2, Y11, Y11; \
+	VPAND constants<>+2176(SB), Y11, Y11; \
+	VPSHUFB constants<>+1472(SB), Y11, Y11
+
+#define M691(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $10, Y10, Y10; \
+	VPAND constants<>+2176(SB), Y10, Y10; \
+	VPSHUFB constants<>+1472(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $10, Y11, Y11; \
+	VPAND constants<>+2176(SB), Y11, Y11; \
+	VPSHUFB constants<>+1472(SB), Y11, Y11
+
+#define M692(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $18, Y10, Y10; \
+	VPAND constants<>+2176(SB), Y10, Y10; \
+	VPSHUFB constants<>+1472(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $18, Y11, Y11; \
+	VPAND constants<>+2176(SB), Y11, Y11; \
+	VPSHUFB constants<>+1472(SB), Y11, Y11
+
+#define M693(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $26, Y10, Y10; \
+	VPAND constants<>+2176(SB), Y10, Y10; \
+	VPSHUFB constants<>+1472(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $26, Y11, Y11; \
+	VPAND constants<>+2176(SB), Y11, Y11; \
+	VPSHUFB constants<>+1472(SB), Y11, Y11
+
+#define M694(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $6, Y10, Y10; \
+	VPAND constants<>+2176(SB), Y10, Y10; \
+	VPSHUFB constants<>+1472(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $6, Y11, Y11; \
+	VPAND constants<>+2176(SB), Y11, Y11; \
+	VPSHUFB constants<>+1472(SB), Y11, Y11
+
+#define M695(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $22, Y10, Y10; \
+	VPAND constants<>+2176(SB), Y10, Y10; \
+	VPSHUFB constants<>+1472(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $22, Y11, Y11; \
+	VPAND constants<>+2176(SB), Y11, Y11; \
+	VPSHUFB constants<>+1472(SB), Y11, Y11
+
+#define M696(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $12, Y8, Y8; \
+	VPAND constants<>+992(SB), Y8, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VPACKUSDW Y8, Y8, Y8; \
+	VPERMQ $8, Y8, Y8; \
+	VCVTPH2PS X8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $12, Y9, Y9; \
+	VPAND constants<>+992(SB), Y9, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPOR Y3, Y9, Y9; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPOR Y3, Y9, Y9; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPOR Y3, Y9, Y9; \
+	VPACKUSDW Y9, Y9, Y9; \
+	VPERMQ $8, Y9, Y9; \
+	VCVTPH2PS X9, Y9
+
+#define M697(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+320(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+2240(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VPEXTRD $0, X0, (o1+36)(DI)
+
+#define M698(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $2, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $2, Y7, Y7; \
+	VPAND Y13, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M699(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $10, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $10, Y7, Y7; \
+	VPAND Y13, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M700(o0) \
+	VPAND o0(SI), Y12, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y11, Y8, Y8; \
+	VPAND (o0+32)(SI), Y12, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y11, Y9, Y9
+
+#define M701(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $18, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $18, Y7, Y7; \
+	VPAND Y13, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M702(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $26, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $26, Y7, Y7; \
+	VPAND Y13, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M703(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $3, Y8, Y8; \
+	VPAND Y12, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y11, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $3, Y9, Y9; \
+	VPAND Y12, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y11, Y9, Y9
+
+#define M704(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $6, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $6, Y7, Y7; \
+	VPAND Y13, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M705(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $14, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $14, Y7, Y7; \
+	VPAND Y13, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M706(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $6, Y8, Y8; \
+	VPAND Y12, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y11, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $6, Y9, Y9; \
+	VPAND Y12, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y11, Y9, Y9
+
+#define M707(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $22, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $22, Y7, Y7; \
+	VPAND Y13, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M708(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $30, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $30, Y7, Y7; \
+	VPAND Y13, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M709(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $9, Y8, Y8; \
+	VPAND Y12, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y11, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $9, Y9, Y9; \
+	VPAND Y12, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y11, Y9, Y9
+
+#define M710(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $16, Y8, Y8; \
+	VPAND Y12, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y11, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $16, Y9, Y9; \
+	VPAND Y12, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y11, Y9, Y9
+
+#define M711(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $19, Y8, Y8; \
+	VPAND Y12, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y11, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $19, Y9, Y9; \
+	VPAND Y12, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y11, Y9, Y9
+
+#define M712(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $22, Y8, Y8; \
+	VPAND Y12, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y11, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $22, Y9, Y9; \
+	VPAND Y12, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y11, Y9, Y9
+
+#define M713(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $25, Y8, Y8; \
+	VPAND Y12, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y11, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $25, Y9, Y9; \
+	VPAND Y12, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y11, Y9, Y9
+
+#define M714(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $12, Y4, Y4; \
+	VPAND Y10, Y4, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VPACKUSDW Y4, Y4, Y4; \
+	VPERMQ $8, Y4, Y4; \
+	VCVTPH2PS X4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $12, Y5, Y5; \
+	VPAND Y10, Y5, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPOR Y3, Y5, Y5; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPOR Y3, Y5, Y5; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPOR Y3, Y5, Y5; \
+	VPACKUSDW Y5, Y5, Y5; \
+	VPERMQ $8, Y5, Y5; \
+	VCVTPH2PS X5, Y5
 
 TEXT ·productF32_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -6827,13 +11197,564 @@ block:
 	JNZ tile
 	VZEROUPPER; RET
 
+TEXT ·productF8_E4M3_1x1_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	VMOVUPS constants<>+32(SB), Y14
+	VMOVUPS constants<>+64(SB), Y13
+	VMOVUPS constants<>+96(SB), Y12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	M0()
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	M40(0, 0)
+	M41(0, 4)
+	M40(32, 8)
+	PREFETCHT0 0(AX)
+	M41(32, 12)
+	M40(64, 16)
+	M41(64, 20)
+	M40(96, 24)
+	PREFETCHT0 64(AX)
+	M41(96, 28)
+	ADDQ $128, AX
+	ADDQ $128, SI
+	ADDQ $32, DX
+	DECQ CX
+	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
+	ADDQ DI, call_tile(BX)
+	M2()
+	ADDQ $64, call_outs(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·productF8_E4M3_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	VMOVUPS constants<>+32(SB), Y14
+	VMOVUPS constants<>+64(SB), Y13
+	VMOVUPS constants<>+96(SB), Y12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	M3()
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	M42(0, 0)
+	M43(0, 4)
+	M42(32, 8)
+	PREFETCHT0 0(AX)
+	M43(32, 12)
+	M42(64, 16)
+	M43(64, 20)
+	M42(96, 24)
+	PREFETCHT0 64(AX)
+	M43(96, 28)
+	ADDQ $128, AX
+	ADDQ $128, SI
+	ADDQ $32, DX
+	DECQ CX
+	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
+	ADDQ DI, call_tile(BX)
+	M5()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·productF8_E4M3_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	VMOVUPS constants<>+32(SB), Y14
+	VMOVUPS constants<>+64(SB), Y13
+	VMOVUPS constants<>+96(SB), Y12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	M6()
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	M44(0, 0)
+	M45(0, 4)
+	M44(32, 8)
+	PREFETCHT0 0(AX)
+	M45(32, 12)
+	M44(64, 16)
+	M45(64, 20)
+	M44(96, 24)
+	PREFETCHT0 64(AX)
+	M45(96, 28)
+	ADDQ $128, AX
+	ADDQ $128, SI
+	ADDQ $32, DX
+	DECQ CX
+	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
+	ADDQ DI, call_tile(BX)
+	M8()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·productF8_E4M3_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	VMOVUPS constants<>+32(SB), Y14
+	VMOVUPS constants<>+64(SB), Y13
+	VMOVUPS constants<>+96(SB), Y12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	M9()
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	M46(0, 0)
+	M47(0, 4)
+	M46(32, 8)
+	PREFETCHT0 0(AX)
+	M47(32, 12)
+	M46(64, 16)
+	M47(64, 20)
+	M46(96, 24)
+	PREFETCHT0 64(AX)
+	M47(96, 28)
+	ADDQ $128, AX
+	ADDQ $128, SI
+	ADDQ $32, DX
+	DECQ CX
+	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
+	ADDQ DI, call_tile(BX)
+	M11()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·productF8_E4M3_1x5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	VMOVUPS constants<>+32(SB), Y14
+	VMOVUPS constants<>+64(SB), Y13
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	M12()
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	M48(0, 0)
+	M49(0, 4)
+	M48(32, 8)
+	PREFETCHT0 0(AX)
+	M49(32, 12)
+	M48(64, 16)
+	M49(64, 20)
+	M48(96, 24)
+	PREFETCHT0 64(AX)
+	M49(96, 28)
+	ADDQ $128, AX
+	ADDQ $128, SI
+	ADDQ $32, DX
+	DECQ CX
+	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
+	ADDQ DI, call_tile(BX)
+	M14()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·productF8_E4M3_1x6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 20(DI), R13
+	IMULQ call_inStride(BX), R13
+	ADDQ call_in(BX), R13
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 20(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+40)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	M15()
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	M50(0, 0)
+	M51(0, 4)
+	M50(32, 8)
+	PREFETCHT0 0(AX)
+	M51(32, 12)
+	M50(64, 16)
+	M51(64, 20)
+	M50(96, 24)
+	PREFETCHT0 64(AX)
+	M51(96, 28)
+	ADDQ $128, AX
+	ADDQ $128, SI
+	ADDQ $32, DX
+	DECQ CX
+	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
+	ADDQ DI, call_tile(BX)
+	M17()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	ADDQ $64, (call_outs+40)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·productF8_E4M3_2x1_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	VMOVUPS constants<>+32(SB), Y14
+	VMOVUPS constants<>+64(SB), Y13
+	VMOVUPS constants<>+96(SB), Y12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	M18()
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	M52(0, 0)
+	PREFETCHT0 0(AX)
+	M53(0, 4)
+	M52(32, 8)
+	PREFETCHT0 64(AX)
+	M53(32, 12)
+	M52(64, 16)
+	PREFETCHT0 128(AX)
+	M53(64, 20)
+	M52(96, 24)
+	PREFETCHT0 192(AX)
+	M53(96, 28)
+	ADDQ $256, AX
+	ADDQ $128, SI
+	ADDQ $32, DX
+	DECQ CX
+	JNZ block
+	IMUL3Q $2, call_tileBytes(BX), DI
+	ADDQ DI, call_tile(BX)
+	M20()
+	ADDQ $128, call_outs(BX)
+	SUBQ $2, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·productF8_E4M3_2x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	VMOVUPS constants<>+32(SB), Y14
+	VMOVUPS constants<>+64(SB), Y13
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	M21()
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	M54(0, 0)
+	PREFETCHT0 0(AX)
+	M55(0, 4)
+	M54(32, 8)
+	PREFETCHT0 64(AX)
+	M55(32, 12)
+	M54(64, 16)
+	PREFETCHT0 128(AX)
+	M55(64, 20)
+	M54(96, 24)
+	PREFETCHT0 192(AX)
+	M55(96, 28)
+	ADDQ $256, AX
+	ADDQ $128, SI
+	ADDQ $32, DX
+	DECQ CX
+	JNZ block
+	IMUL3Q $2, call_tileBytes(BX), DI
+	ADDQ DI, call_tile(BX)
+	M23()
+	ADDQ $128, call_outs(BX)
+	ADDQ $128, (call_outs+8)(BX)
+	SUBQ $2, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
 TEXT ·productQ8_0_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	M40()
+	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M41()
+	M57()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -6844,14 +11765,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M44(32); M45(0); M46(); M47(32); M48(32); M49(); M44(96); M48(4); M50(); M47(96); M48(36); M43(); M44(160); M48(8); M46(); M47(160); M48(40); M49(); M44(224); M48(12); M50(); M47(224); M48(44); M43(); M44(288); M48(16); M46(); M47(288); M48(48); M49(); M44(352); M48(20); M50(); M47(352); M48(52); M43(); M44(416); M48(24); M46(); M47(416); M48(56); M49(); M44(480); M48(28); M50(); M47(480); M48(60)
-	M51(0); M52(); M53(); M54(64)
+	M59(); M60(32); M61(0); M62(); M63(32); M64(32); M65(); M60(96); M64(4); M66(); M63(96); M64(36); M59(); M60(160); M64(8); M62(); M63(160); M64(40); M65(); M60(224); M64(12); M66(); M63(224); M64(44); M59(); M60(288); M64(16); M62(); M63(288); M64(48); M65(); M60(352); M64(20); M66(); M63(352); M64(52); M59(); M60(416); M64(24); M62(); M63(416); M64(56); M65(); M60(480); M64(28); M66(); M63(480); M64(60)
+	M67(0); M68(); M69(); M70(64)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -6859,12 +11780,12 @@ turn:
 	ADDQ $68, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M55()
+	M71()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M56()
+	M72()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -6872,11 +11793,11 @@ store:
 
 TEXT ·productQ8_0_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	M57()
+	M73()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M58()
+	M74()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -6887,14 +11808,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M44(32); M59(0); M46(); M47(32); M60(32); M49(); M44(96); M60(4); M50(); M47(96); M60(36); M43(); M44(160); M60(8); M46(); M47(160); M60(40); M49(); M44(224); M60(12); M50(); M47(224); M60(44); M43(); M44(288); M60(16); M46(); M47(288); M60(48); M49(); M44(352); M60(20); M50(); M47(352); M60(52); M43(); M44(416); M60(24); M46(); M47(416); M60(56); M49(); M44(480); M60(28); M50(); M47(480); M60(60)
-	M51(0); M61(); M62(); M63(64)
+	M59(); M60(32); M75(0); M62(); M63(32); M76(32); M65(); M60(96); M76(4); M66(); M63(96); M76(36); M59(); M60(160); M76(8); M62(); M63(160); M76(40); M65(); M60(224); M76(12); M66(); M63(224); M76(44); M59(); M60(288); M76(16); M62(); M63(288); M76(48); M65(); M60(352); M76(20); M66(); M63(352); M76(52); M59(); M60(416); M76(24); M62(); M63(416); M76(56); M65(); M60(480); M76(28); M66(); M63(480); M76(60)
+	M67(0); M77(); M78(); M79(64)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -6902,12 +11823,12 @@ turn:
 	ADDQ $68, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M64()
+	M80()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M65()
+	M81()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -6915,11 +11836,11 @@ store:
 
 TEXT ·productQ8_0_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	M66()
+	M82()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M67()
+	M83()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -6930,14 +11851,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M44(32); M68(0); M46(); M47(32); M69(32); M49(); M44(96); M69(4); M50(); M47(96); M69(36); M43(); M44(160); M69(8); M46(); M47(160); M69(40); M49(); M44(224); M69(12); M50(); M47(224); M69(44); M43(); M44(288); M69(16); M46(); M47(288); M69(48); M49(); M44(352); M69(20); M50(); M47(352); M69(52); M43(); M44(416); M69(24); M46(); M47(416); M69(56); M49(); M44(480); M69(28); M50(); M47(480); M69(60)
-	M51(0); M70(); M71(); M72(64)
+	M59(); M60(32); M84(0); M62(); M63(32); M85(32); M65(); M60(96); M85(4); M66(); M63(96); M85(36); M59(); M60(160); M85(8); M62(); M63(160); M85(40); M65(); M60(224); M85(12); M66(); M63(224); M85(44); M59(); M60(288); M85(16); M62(); M63(288); M85(48); M65(); M60(352); M85(20); M66(); M63(352); M85(52); M59(); M60(416); M85(24); M62(); M63(416); M85(56); M65(); M60(480); M85(28); M66(); M63(480); M85(60)
+	M67(0); M86(); M87(); M88(64)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -6945,12 +11866,12 @@ turn:
 	ADDQ $68, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M73()
+	M89()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M74()
+	M90()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -6958,11 +11879,11 @@ store:
 
 TEXT ·productQ8_0_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	M75()
+	M91()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M76()
+	M92()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -6973,14 +11894,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M44(32); M77(0); M46(); M47(32); M78(32); M49(); M44(96); M78(4); M50(); M47(96); M78(36); M43(); M44(160); M78(8); M46(); M47(160); M78(40); M49(); M44(224); M78(12); M50(); M47(224); M78(44); M43(); M44(288); M78(16); M46(); M47(288); M78(48); M49(); M44(352); M78(20); M50(); M47(352); M78(52); M43(); M44(416); M78(24); M46(); M47(416); M78(56); M49(); M44(480); M78(28); M50(); M47(480); M78(60)
-	M51(0); M79(); M80(); M81(64)
+	M59(); M60(32); M93(0); M62(); M63(32); M94(32); M65(); M60(96); M94(4); M66(); M63(96); M94(36); M59(); M60(160); M94(8); M62(); M63(160); M94(40); M65(); M60(224); M94(12); M66(); M63(224); M94(44); M59(); M60(288); M94(16); M62(); M63(288); M94(48); M65(); M60(352); M94(20); M66(); M63(352); M94(52); M59(); M60(416); M94(24); M62(); M63(416); M94(56); M65(); M60(480); M94(28); M66(); M63(480); M94(60)
+	M67(0); M95(); M96(); M97(64)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -6988,12 +11909,12 @@ turn:
 	ADDQ $68, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M82()
+	M98()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M83()
+	M99()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7001,11 +11922,11 @@ store:
 
 TEXT ·productQ8_0_1x5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	M84()
+	M100()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M85()
+	M101()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7016,14 +11937,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M44(32); M86(0); M46(); M47(32); M87(32); M49(); M44(96); M87(4); M50(); M47(96); M87(36); M43(); M44(160); M87(8); M46(); M47(160); M87(40); M49(); M44(224); M87(12); M50(); M47(224); M87(44); M43(); M44(288); M87(16); M46(); M47(288); M87(48); M49(); M44(352); M87(20); M50(); M47(352); M87(52); M43(); M44(416); M87(24); M46(); M47(416); M87(56); M49(); M44(480); M87(28); M50(); M47(480); M87(60)
-	M51(0); M88(); M89(); M90(64)
+	M59(); M60(32); M102(0); M62(); M63(32); M103(32); M65(); M60(96); M103(4); M66(); M63(96); M103(36); M59(); M60(160); M103(8); M62(); M63(160); M103(40); M65(); M60(224); M103(12); M66(); M63(224); M103(44); M59(); M60(288); M103(16); M62(); M63(288); M103(48); M65(); M60(352); M103(20); M66(); M63(352); M103(52); M59(); M60(416); M103(24); M62(); M63(416); M103(56); M65(); M60(480); M103(28); M66(); M63(480); M103(60)
+	M67(0); M104(); M105(); M106(64)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7031,12 +11952,12 @@ turn:
 	ADDQ $68, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M91()
+	M107()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M92()
+	M108()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7044,11 +11965,11 @@ store:
 
 TEXT ·productQ8_0_1x6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	M93()
+	M109()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M94()
+	M110()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7059,14 +11980,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M44(32); M95(0); M46(); M47(32); M96(32); M49(); M44(96); M96(4); M50(); M47(96); M96(36); M43(); M44(160); M96(8); M46(); M47(160); M96(40); M49(); M44(224); M96(12); M50(); M47(224); M96(44); M43(); M44(288); M96(16); M46(); M47(288); M96(48); M49(); M44(352); M96(20); M50(); M47(352); M96(52); M43(); M44(416); M96(24); M46(); M47(416); M96(56); M49(); M44(480); M96(28); M50(); M47(480); M96(60)
-	M51(0); M97(); M98(); M99(64)
+	M59(); M60(32); M111(0); M62(); M63(32); M112(32); M65(); M60(96); M112(4); M66(); M63(96); M112(36); M59(); M60(160); M112(8); M62(); M63(160); M112(40); M65(); M60(224); M112(12); M66(); M63(224); M112(44); M59(); M60(288); M112(16); M62(); M63(288); M112(48); M65(); M60(352); M112(20); M66(); M63(352); M112(52); M59(); M60(416); M112(24); M62(); M63(416); M112(56); M65(); M60(480); M112(28); M66(); M63(480); M112(60)
+	M67(0); M113(); M114(); M115(64)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7074,12 +11995,12 @@ turn:
 	ADDQ $68, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M100()
+	M116()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M101()
+	M117()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7092,26 +12013,26 @@ TEXT ·panelQ8_0_3_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M102()
+	M118()
 	JMP start
 resume:
-	M103()
-	M104()
+	M119()
+	M120()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M106()
-	M107(0); M68(0); M107(64); M69(32); M107(128); M69(4); M107(192); M69(36); M107(256); M69(8); M107(320); M69(40); M107(384); M69(12); M107(448); M69(44); M107(512); M69(16); M107(576); M69(48); M107(640); M69(20); M107(704); M69(52); M107(768); M69(24); M107(832); M69(56); M107(896); M69(28); M107(960); M69(60)
-	M107(1024); M70(); M71(); M108(64)
+	M122()
+	M123(0); M84(0); M123(64); M85(32); M123(128); M85(4); M123(192); M85(36); M123(256); M85(8); M123(320); M85(40); M123(384); M85(12); M123(448); M85(44); M123(512); M85(16); M123(576); M85(48); M123(640); M85(20); M123(704); M85(52); M123(768); M85(24); M123(832); M85(56); M123(896); M85(28); M123(960); M85(60)
+	M123(1024); M86(); M87(); M124(64)
 	ADDQ $1088, SI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M109()
+	M119()
+	M125()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7125,26 +12046,26 @@ TEXT ·panelQ8_0_4_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M110()
+	M126()
 	JMP start
 resume:
-	M111()
-	M112()
+	M127()
+	M128()
 start:
-	M113()
+	M129()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M106()
-	M107(0); M77(0); M107(64); M78(32); M107(128); M78(4); M107(192); M78(36); M107(256); M78(8); M107(320); M78(40); M107(384); M78(12); M107(448); M78(44); M107(512); M78(16); M107(576); M78(48); M107(640); M78(20); M107(704); M78(52); M107(768); M78(24); M107(832); M78(56); M107(896); M78(28); M107(960); M78(60)
-	M107(1024); M79(); M80(); M114(64)
+	M122()
+	M123(0); M93(0); M123(64); M94(32); M123(128); M94(4); M123(192); M94(36); M123(256); M94(8); M123(320); M94(40); M123(384); M94(12); M123(448); M94(44); M123(512); M94(16); M123(576); M94(48); M123(640); M94(20); M123(704); M94(52); M123(768); M94(24); M123(832); M94(56); M123(896); M94(28); M123(960); M94(60)
+	M123(1024); M95(); M96(); M130(64)
 	ADDQ $1088, SI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
-	M111()
-	M115()
+	M127()
+	M131()
 	ADDQ $16, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7158,26 +12079,26 @@ TEXT ·panelQ8_0_5_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M116()
+	M132()
 	JMP start
 resume:
-	M117()
-	M118()
+	M133()
+	M134()
 start:
-	M119()
+	M135()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M106()
-	M107(0); M86(0); M107(64); M87(32); M107(128); M87(4); M107(192); M87(36); M107(256); M87(8); M107(320); M87(40); M107(384); M87(12); M107(448); M87(44); M107(512); M87(16); M107(576); M87(48); M107(640); M87(20); M107(704); M87(52); M107(768); M87(24); M107(832); M87(56); M107(896); M87(28); M107(960); M87(60)
-	M107(1024); M88(); M89(); M120(64)
+	M122()
+	M123(0); M102(0); M123(64); M103(32); M123(128); M103(4); M123(192); M103(36); M123(256); M103(8); M123(320); M103(40); M123(384); M103(12); M123(448); M103(44); M123(512); M103(16); M123(576); M103(48); M123(640); M103(20); M123(704); M103(52); M123(768); M103(24); M123(832); M103(56); M123(896); M103(28); M123(960); M103(60)
+	M123(1024); M104(); M105(); M136(64)
 	ADDQ $1088, SI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
-	M117()
-	M121()
+	M133()
+	M137()
 	ADDQ $20, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7191,26 +12112,26 @@ TEXT ·panelQ8_0_6_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M122()
+	M138()
 	JMP start
 resume:
-	M123()
-	M124()
+	M139()
+	M140()
 start:
-	M125()
+	M141()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M106()
-	M107(0); M95(0); M107(64); M96(32); M107(128); M96(4); M107(192); M96(36); M107(256); M96(8); M107(320); M96(40); M107(384); M96(12); M107(448); M96(44); M107(512); M96(16); M107(576); M96(48); M107(640); M96(20); M107(704); M96(52); M107(768); M96(24); M107(832); M96(56); M107(896); M96(28); M107(960); M96(60)
-	M107(1024); M97(); M98(); M126(64)
+	M122()
+	M123(0); M111(0); M123(64); M112(32); M123(128); M112(4); M123(192); M112(36); M123(256); M112(8); M123(320); M112(40); M123(384); M112(12); M123(448); M112(44); M123(512); M112(16); M123(576); M112(48); M123(640); M112(20); M123(704); M112(52); M123(768); M112(24); M123(832); M112(56); M123(896); M112(28); M123(960); M112(60)
+	M123(1024); M113(); M114(); M142(64)
 	ADDQ $1088, SI
 	ADDQ $68, DX
 	DECQ CX
 	JNZ block
-	M123()
-	M127()
+	M139()
+	M143()
 	ADDQ $24, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7225,12 +12146,12 @@ TEXT ·prepareQ8_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+128(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M128(0)
-	M129(64)
-	M130(0, 0, 68)
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M145(64)
+	M146(0, 0, 68)
 	ADDQ $128, SI
 	ADDQ $68, DI
 	DECQ CX
@@ -7243,8 +12164,8 @@ TEXT ·unpackQ8_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M44(32); M131(0); M47(32); M131(64); M44(96); M131(128); M47(96); M131(192); M44(160); M131(256); M47(160); M131(320); M44(224); M131(384); M47(224); M131(448); M44(288); M131(512); M47(288); M131(576); M44(352); M131(640); M47(352); M131(704); M44(416); M131(768); M47(416); M131(832); M44(480); M131(896); M47(480); M131(960)
-	M51(0); M131(1024)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M60(32); M147(0); M63(32); M147(64); M60(96); M147(128); M63(96); M147(192); M60(160); M147(256); M63(160); M147(320); M60(224); M147(384); M63(224); M147(448); M60(288); M147(512); M63(288); M147(576); M60(352); M147(640); M63(352); M147(704); M60(416); M147(768); M63(416); M147(832); M60(480); M147(896); M63(480); M147(960)
+	M67(0); M147(1024)
 	ADDQ $544, SI
 	ADDQ $1088, DI
 	DECQ CX
@@ -7253,13 +12174,13 @@ block:
 
 TEXT ·productQ4_0_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y14
-	M40()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M41()
+	M57()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7270,14 +12191,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M132(32); M43(); M133(32); M134(0); M46(); M133(96); M134(4); M49(); M133(160); M134(8); M50(); M133(224); M134(12); M43(); M135(32); M134(16); M46(); M135(96); M134(20); M49(); M135(160); M134(24); M50(); M135(224); M134(28); M136()
-	M51(0); M52(); M53(); M54(36)
+	M148(32); M59(); M149(32); M150(0); M62(); M149(96); M150(4); M65(); M149(160); M150(8); M66(); M149(224); M150(12); M59(); M151(32); M150(16); M62(); M151(96); M150(20); M65(); M151(160); M150(24); M66(); M151(224); M150(28); M152()
+	M67(0); M68(); M69(); M70(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7285,12 +12206,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M55()
+	M71()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M56()
+	M72()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7298,13 +12219,13 @@ store:
 
 TEXT ·productQ4_0_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y14
-	M57()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	M73()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M58()
+	M74()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7315,14 +12236,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M137(32); M43(); M133(32); M138(0); M46(); M133(96); M138(4); M49(); M133(160); M138(8); M50(); M133(224); M138(12); M43(); M135(32); M138(16); M46(); M135(96); M138(20); M49(); M135(160); M138(24); M50(); M135(224); M138(28); M139()
-	M51(0); M61(); M62(); M63(36)
+	M153(32); M59(); M149(32); M154(0); M62(); M149(96); M154(4); M65(); M149(160); M154(8); M66(); M149(224); M154(12); M59(); M151(32); M154(16); M62(); M151(96); M154(20); M65(); M151(160); M154(24); M66(); M151(224); M154(28); M155()
+	M67(0); M77(); M78(); M79(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7330,12 +12251,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M64()
+	M80()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M65()
+	M81()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7343,13 +12264,13 @@ store:
 
 TEXT ·productQ4_0_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y14
-	M66()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	M82()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M67()
+	M83()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7360,14 +12281,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M140(32); M43(); M133(32); M141(0); M46(); M133(96); M141(4); M49(); M133(160); M141(8); M50(); M133(224); M141(12); M43(); M135(32); M141(16); M46(); M135(96); M141(20); M49(); M135(160); M141(24); M50(); M135(224); M141(28); M142()
-	M51(0); M70(); M71(); M72(36)
+	M156(32); M59(); M149(32); M157(0); M62(); M149(96); M157(4); M65(); M149(160); M157(8); M66(); M149(224); M157(12); M59(); M151(32); M157(16); M62(); M151(96); M157(20); M65(); M151(160); M157(24); M66(); M151(224); M157(28); M158()
+	M67(0); M86(); M87(); M88(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7375,12 +12296,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M73()
+	M89()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M74()
+	M90()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7388,13 +12309,13 @@ store:
 
 TEXT ·productQ4_0_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y14
-	M75()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	M91()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M76()
+	M92()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7405,14 +12326,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M143(32); M43(); M133(32); M144(0); M46(); M133(96); M144(4); M49(); M133(160); M144(8); M50(); M133(224); M144(12); M43(); M135(32); M144(16); M46(); M135(96); M144(20); M49(); M135(160); M144(24); M50(); M135(224); M144(28); M145()
-	M51(0); M79(); M80(); M81(36)
+	M159(32); M59(); M149(32); M160(0); M62(); M149(96); M160(4); M65(); M149(160); M160(8); M66(); M149(224); M160(12); M59(); M151(32); M160(16); M62(); M151(96); M160(20); M65(); M151(160); M160(24); M66(); M151(224); M160(28); M161()
+	M67(0); M95(); M96(); M97(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7420,12 +12341,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M82()
+	M98()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M83()
+	M99()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7433,13 +12354,13 @@ store:
 
 TEXT ·productQ4_0_1x5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y14
-	M84()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	M100()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M85()
+	M101()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7450,14 +12371,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M146(32); M43(); M133(32); M147(0); M46(); M133(96); M147(4); M49(); M133(160); M147(8); M50(); M133(224); M147(12); M43(); M135(32); M147(16); M46(); M135(96); M147(20); M49(); M135(160); M147(24); M50(); M135(224); M147(28); M148()
-	M51(0); M88(); M89(); M90(36)
+	M162(32); M59(); M149(32); M163(0); M62(); M149(96); M163(4); M65(); M149(160); M163(8); M66(); M149(224); M163(12); M59(); M151(32); M163(16); M62(); M151(96); M163(20); M65(); M151(160); M163(24); M66(); M151(224); M163(28); M164()
+	M67(0); M104(); M105(); M106(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7465,12 +12386,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M91()
+	M107()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M92()
+	M108()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7478,11 +12399,11 @@ store:
 
 TEXT ·productQ4_0_1x6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	M93()
+	M109()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M94()
+	M110()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7493,14 +12414,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M149(32); M43(); M150(32); M151(0); M46(); M150(96); M151(4); M49(); M150(160); M151(8); M50(); M150(224); M151(12); M43(); M152(32); M151(16); M46(); M152(96); M151(20); M49(); M152(160); M151(24); M50(); M152(224); M151(28); M153()
-	M51(0); M97(); M98(); M99(36)
+	M165(32); M59(); M166(32); M167(0); M62(); M166(96); M167(4); M65(); M166(160); M167(8); M66(); M166(224); M167(12); M59(); M168(32); M167(16); M62(); M168(96); M167(20); M65(); M168(160); M167(24); M66(); M168(224); M167(28); M169()
+	M67(0); M113(); M114(); M115(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7508,12 +12429,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M100()
+	M116()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M101()
+	M117()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7526,26 +12447,26 @@ TEXT ·panelQ4_0_3_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M102()
+	M118()
 	JMP start
 resume:
-	M103()
-	M104()
+	M119()
+	M120()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M154()
-	M140(32); M107(0); M141(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M141(16); M107(320); M141(20); M107(384); M141(24); M107(448); M141(28); M155()
-	M107(512); M70(); M71(); M108(36)
+	M170()
+	M156(32); M123(0); M157(0); M123(64); M157(4); M123(128); M157(8); M123(192); M157(12); M123(256); M157(16); M123(320); M157(20); M123(384); M157(24); M123(448); M157(28); M171()
+	M123(512); M86(); M87(); M124(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M109()
+	M119()
+	M125()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7554,32 +12475,32 @@ block:
 
 TEXT ·panelQ4_0_4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+160(SB), Y15
+	VMOVUPS constants<>+288(SB), Y15
 	MOVQ call_ahead(BX), AX
 	MOVQ $0, call_passed(BX)
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M110()
+	M126()
 	JMP start
 resume:
-	M111()
-	M112()
+	M127()
+	M128()
 start:
-	M113()
+	M129()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M154()
-	M143(32); M107(0); M144(0); M107(64); M144(4); M107(128); M144(8); M107(192); M144(12); M107(256); M144(16); M107(320); M144(20); M107(384); M144(24); M107(448); M144(28); M156()
-	M107(512); M79(); M80(); M114(36)
+	M170()
+	M159(32); M123(0); M160(0); M123(64); M160(4); M123(128); M160(8); M123(192); M160(12); M123(256); M160(16); M123(320); M160(20); M123(384); M160(24); M123(448); M160(28); M172()
+	M123(512); M95(); M96(); M130(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M111()
-	M115()
+	M127()
+	M131()
 	ADDQ $16, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7588,32 +12509,32 @@ block:
 
 TEXT ·panelQ4_0_5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+160(SB), Y15
+	VMOVUPS constants<>+288(SB), Y15
 	MOVQ call_ahead(BX), AX
 	MOVQ $0, call_passed(BX)
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M116()
+	M132()
 	JMP start
 resume:
-	M117()
-	M118()
+	M133()
+	M134()
 start:
-	M119()
+	M135()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M154()
-	M146(32); M107(0); M147(0); M107(64); M147(4); M107(128); M147(8); M107(192); M147(12); M107(256); M147(16); M107(320); M147(20); M107(384); M147(24); M107(448); M147(28); M157()
-	M107(512); M88(); M89(); M120(36)
+	M170()
+	M162(32); M123(0); M163(0); M123(64); M163(4); M123(128); M163(8); M123(192); M163(12); M123(256); M163(16); M123(320); M163(20); M123(384); M163(24); M123(448); M163(28); M173()
+	M123(512); M104(); M105(); M136(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M117()
-	M121()
+	M133()
+	M137()
 	ADDQ $20, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7627,26 +12548,26 @@ TEXT ·panelQ4_0_6_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M122()
+	M138()
 	JMP start
 resume:
-	M123()
-	M124()
+	M139()
+	M140()
 start:
-	M125()
+	M141()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M154()
-	M149(32); M107(0); M151(0); M107(64); M151(4); M107(128); M151(8); M107(192); M151(12); M107(256); M151(16); M107(320); M151(20); M107(384); M151(24); M107(448); M151(28); M153()
-	M107(512); M97(); M98(); M126(36)
+	M170()
+	M165(32); M123(0); M167(0); M123(64); M167(4); M123(128); M167(8); M123(192); M167(12); M123(256); M167(16); M123(320); M167(20); M123(384); M167(24); M123(448); M167(28); M169()
+	M123(512); M113(); M114(); M142(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M123()
-	M127()
+	M139()
+	M143()
 	ADDQ $24, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7661,12 +12582,12 @@ TEXT ·prepareQ4_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+128(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M128(0)
-	M129(36)
-	M158(0, 0, 40)
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M145(36)
+	M174(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -7675,13 +12596,13 @@ block:
 
 TEXT ·unpackQ4_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M133(32); M131(0); M133(96); M131(64); M133(160); M131(128); M133(224); M131(192); M135(32); M131(256); M135(96); M131(320); M135(160); M131(384); M135(224); M131(448)
-	M51(0); M131(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M149(32); M147(0); M149(96); M147(64); M149(160); M147(128); M149(224); M147(192); M151(32); M147(256); M151(96); M147(320); M151(160); M147(384); M151(224); M147(448)
+	M67(0); M147(512)
 	ADDQ $288, SI
 	ADDQ $576, DI
 	DECQ CX
@@ -7690,13 +12611,13 @@ block:
 
 TEXT ·productQ4_1_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y14
-	M40()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M41()
+	M57()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7707,14 +12628,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M133(64); M159(0); M46(); M133(128); M134(4); M49(); M133(192); M134(8); M50(); M133(256); M134(12); M43(); M135(64); M134(16); M46(); M135(128); M134(20); M49(); M135(192); M134(24); M50(); M135(256); M134(28); M136(); M160()
-	M51(32); M161(36); M51(0); M162(); M54(32)
+	M59(); M149(64); M175(0); M62(); M149(128); M150(4); M65(); M149(192); M150(8); M66(); M149(256); M150(12); M59(); M151(64); M150(16); M62(); M151(128); M150(20); M65(); M151(192); M150(24); M66(); M151(256); M150(28); M152(); M176()
+	M67(32); M177(36); M67(0); M178(); M70(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7722,12 +12643,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M55()
+	M71()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M56()
+	M72()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7735,13 +12656,13 @@ store:
 
 TEXT ·productQ4_1_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y14
-	M57()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	M73()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M58()
+	M74()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7752,14 +12673,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M133(64); M163(0); M46(); M133(128); M138(4); M49(); M133(192); M138(8); M50(); M133(256); M138(12); M43(); M135(64); M138(16); M46(); M135(128); M138(20); M49(); M135(192); M138(24); M50(); M135(256); M138(28); M139(); M164()
-	M51(32); M165(36); M51(0); M166(); M63(32)
+	M59(); M149(64); M179(0); M62(); M149(128); M154(4); M65(); M149(192); M154(8); M66(); M149(256); M154(12); M59(); M151(64); M154(16); M62(); M151(128); M154(20); M65(); M151(192); M154(24); M66(); M151(256); M154(28); M155(); M180()
+	M67(32); M181(36); M67(0); M182(); M79(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7767,12 +12688,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M64()
+	M80()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M65()
+	M81()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7780,13 +12701,13 @@ store:
 
 TEXT ·productQ4_1_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y14
-	M66()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	M82()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M67()
+	M83()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7797,14 +12718,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M133(64); M167(0); M46(); M133(128); M141(4); M49(); M133(192); M141(8); M50(); M133(256); M141(12); M43(); M135(64); M141(16); M46(); M135(128); M141(20); M49(); M135(192); M141(24); M50(); M135(256); M141(28); M142(); M168()
-	M51(32); M169(36); M51(0); M170(); M72(32)
+	M59(); M149(64); M183(0); M62(); M149(128); M157(4); M65(); M149(192); M157(8); M66(); M149(256); M157(12); M59(); M151(64); M157(16); M62(); M151(128); M157(20); M65(); M151(192); M157(24); M66(); M151(256); M157(28); M158(); M184()
+	M67(32); M185(36); M67(0); M186(); M88(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7812,12 +12733,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M73()
+	M89()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M74()
+	M90()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7825,13 +12746,13 @@ store:
 
 TEXT ·productQ4_1_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y14
-	M75()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	M91()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M76()
+	M92()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7842,14 +12763,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M133(64); M171(0); M46(); M133(128); M144(4); M49(); M133(192); M144(8); M50(); M133(256); M144(12); M43(); M135(64); M144(16); M46(); M135(128); M144(20); M49(); M135(192); M144(24); M50(); M135(256); M144(28); M145(); M172()
-	M51(32); M173(36); M51(0); M174(); M81(32)
+	M59(); M149(64); M187(0); M62(); M149(128); M160(4); M65(); M149(192); M160(8); M66(); M149(256); M160(12); M59(); M151(64); M160(16); M62(); M151(128); M160(20); M65(); M151(192); M160(24); M66(); M151(256); M160(28); M161(); M188()
+	M67(32); M189(36); M67(0); M190(); M97(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7857,12 +12778,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M82()
+	M98()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M83()
+	M99()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7870,13 +12791,13 @@ store:
 
 TEXT ·productQ4_1_1x5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y14
-	M84()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	M100()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M85()
+	M101()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7887,14 +12808,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M133(64); M175(0); M46(); M133(128); M147(4); M49(); M133(192); M147(8); M50(); M133(256); M147(12); M43(); M135(64); M147(16); M46(); M135(128); M147(20); M49(); M135(192); M147(24); M50(); M135(256); M147(28); M148(); M176()
-	M51(32); M177(36); M51(0); M178(); M90(32)
+	M59(); M149(64); M191(0); M62(); M149(128); M163(4); M65(); M149(192); M163(8); M66(); M149(256); M163(12); M59(); M151(64); M163(16); M62(); M151(128); M163(20); M65(); M151(192); M163(24); M66(); M151(256); M163(28); M164(); M192()
+	M67(32); M193(36); M67(0); M194(); M106(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7902,12 +12823,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M91()
+	M107()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M92()
+	M108()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7915,11 +12836,11 @@ store:
 
 TEXT ·productQ4_1_1x6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	M93()
+	M109()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M94()
+	M110()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7930,14 +12851,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M150(64); M179(0); M46(); M150(128); M151(4); M49(); M150(192); M151(8); M50(); M150(256); M151(12); M43(); M152(64); M151(16); M46(); M152(128); M151(20); M49(); M152(192); M151(24); M50(); M152(256); M151(28); M153(); M180()
-	M51(32); M181(36); M51(0); M182(); M99(32)
+	M59(); M166(64); M195(0); M62(); M166(128); M167(4); M65(); M166(192); M167(8); M66(); M166(256); M167(12); M59(); M168(64); M167(16); M62(); M168(128); M167(20); M65(); M168(192); M167(24); M66(); M168(256); M167(28); M169(); M196()
+	M67(32); M197(36); M67(0); M198(); M115(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7945,12 +12866,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M100()
+	M116()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M101()
+	M117()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7963,26 +12884,26 @@ TEXT ·panelQ4_1_3_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M183()
+	M199()
 	JMP start
 resume:
-	M103()
-	M184()
+	M119()
+	M200()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M154()
-	M107(0); M167(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M141(16); M107(320); M141(20); M107(384); M141(24); M107(448); M141(28); M155(); M185()
-	M107(512); M169(36); M107(576); M186(); M187(32)
+	M170()
+	M123(0); M183(0); M123(64); M157(4); M123(128); M157(8); M123(192); M157(12); M123(256); M157(16); M123(320); M157(20); M123(384); M157(24); M123(448); M157(28); M171(); M201()
+	M123(512); M185(36); M123(576); M202(); M203(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M188()
+	M119()
+	M204()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7991,32 +12912,32 @@ block:
 
 TEXT ·panelQ4_1_4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+160(SB), Y15
+	VMOVUPS constants<>+288(SB), Y15
 	MOVQ call_ahead(BX), AX
 	MOVQ $0, call_passed(BX)
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M110()
+	M126()
 	JMP start
 resume:
-	M111()
-	M112()
+	M127()
+	M128()
 start:
-	M113()
+	M129()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M154()
-	M107(0); M171(0); M107(64); M144(4); M107(128); M144(8); M107(192); M144(12); M107(256); M144(16); M107(320); M144(20); M107(384); M144(24); M107(448); M144(28); M156(); M172()
-	M107(512); M173(36); M107(576); M174(); M114(32)
+	M170()
+	M123(0); M187(0); M123(64); M160(4); M123(128); M160(8); M123(192); M160(12); M123(256); M160(16); M123(320); M160(20); M123(384); M160(24); M123(448); M160(28); M172(); M188()
+	M123(512); M189(36); M123(576); M190(); M130(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M111()
-	M115()
+	M127()
+	M131()
 	ADDQ $16, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -8025,32 +12946,32 @@ block:
 
 TEXT ·panelQ4_1_5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+160(SB), Y15
+	VMOVUPS constants<>+288(SB), Y15
 	MOVQ call_ahead(BX), AX
 	MOVQ $0, call_passed(BX)
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M116()
+	M132()
 	JMP start
 resume:
-	M117()
-	M118()
+	M133()
+	M134()
 start:
-	M119()
+	M135()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M154()
-	M107(0); M175(0); M107(64); M147(4); M107(128); M147(8); M107(192); M147(12); M107(256); M147(16); M107(320); M147(20); M107(384); M147(24); M107(448); M147(28); M157(); M176()
-	M107(512); M177(36); M107(576); M178(); M120(32)
+	M170()
+	M123(0); M191(0); M123(64); M163(4); M123(128); M163(8); M123(192); M163(12); M123(256); M163(16); M123(320); M163(20); M123(384); M163(24); M123(448); M163(28); M173(); M192()
+	M123(512); M193(36); M123(576); M194(); M136(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M117()
-	M121()
+	M133()
+	M137()
 	ADDQ $20, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -8064,26 +12985,26 @@ TEXT ·panelQ4_1_6_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M122()
+	M138()
 	JMP start
 resume:
-	M123()
-	M124()
+	M139()
+	M140()
 start:
-	M125()
+	M141()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M154()
-	M107(0); M179(0); M107(64); M151(4); M107(128); M151(8); M107(192); M151(12); M107(256); M151(16); M107(320); M151(20); M107(384); M151(24); M107(448); M151(28); M153(); M180()
-	M107(512); M181(36); M107(576); M182(); M126(32)
+	M170()
+	M123(0); M195(0); M123(64); M167(4); M123(128); M167(8); M123(192); M167(12); M123(256); M167(16); M123(320); M167(20); M123(384); M167(24); M123(448); M167(28); M169(); M196()
+	M123(512); M197(36); M123(576); M198(); M142(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M123()
-	M127()
+	M139()
+	M143()
 	ADDQ $24, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -8098,12 +13019,12 @@ TEXT ·prepareQ4_1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+128(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M128(0)
-	M129(32)
-	M189(0, 0, 36)
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M145(32)
+	M205(0, 0, 36)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -8112,13 +13033,13 @@ block:
 
 TEXT ·unpackQ4_1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M133(64); M131(0); M133(128); M131(64); M133(192); M131(128); M133(256); M131(192); M135(64); M131(256); M135(128); M131(320); M135(192); M131(384); M135(256); M131(448)
-	M51(32); M131(512); M51(0); M131(576)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M149(64); M147(0); M149(128); M147(64); M149(192); M147(128); M149(256); M147(192); M151(64); M147(256); M151(128); M147(320); M151(192); M147(384); M151(256); M147(448)
+	M67(32); M147(512); M67(0); M147(576)
 	ADDQ $320, SI
 	ADDQ $640, DI
 	DECQ CX
@@ -8127,14 +13048,14 @@ block:
 
 TEXT ·productQ5_0_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y13
-	VMOVUPS constants<>+256(SB), Y14
-	M40()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y13
+	VMOVUPS constants<>+384(SB), Y14
+	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M41()
+	M57()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8145,14 +13066,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M132(32); M43(); M190(96, 32); M134(0); M46(); M191(160, 32); M134(4); M49(); M192(224, 32); M134(8); M50(); M193(288, 32); M134(12); M43(); M194(96, 32); M134(16); M46(); M195(160, 32); M134(20); M49(); M196(224, 32); M134(24); M50(); M197(288, 32); M134(28); M198()
-	M51(0); M52(); M53(); M54(36)
+	M148(32); M59(); M206(96, 32); M150(0); M62(); M207(160, 32); M150(4); M65(); M208(224, 32); M150(8); M66(); M209(288, 32); M150(12); M59(); M210(96, 32); M150(16); M62(); M211(160, 32); M150(20); M65(); M212(224, 32); M150(24); M66(); M213(288, 32); M150(28); M214()
+	M67(0); M68(); M69(); M70(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8160,12 +13081,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M55()
+	M71()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M56()
+	M72()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8173,14 +13094,14 @@ store:
 
 TEXT ·productQ5_0_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y13
-	VMOVUPS constants<>+256(SB), Y14
-	M57()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y13
+	VMOVUPS constants<>+384(SB), Y14
+	M73()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M58()
+	M74()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8191,14 +13112,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M137(32); M43(); M190(96, 32); M138(0); M46(); M191(160, 32); M138(4); M49(); M192(224, 32); M138(8); M50(); M193(288, 32); M138(12); M43(); M194(96, 32); M138(16); M46(); M195(160, 32); M138(20); M49(); M196(224, 32); M138(24); M50(); M197(288, 32); M138(28); M199()
-	M51(0); M61(); M62(); M63(36)
+	M153(32); M59(); M206(96, 32); M154(0); M62(); M207(160, 32); M154(4); M65(); M208(224, 32); M154(8); M66(); M209(288, 32); M154(12); M59(); M210(96, 32); M154(16); M62(); M211(160, 32); M154(20); M65(); M212(224, 32); M154(24); M66(); M213(288, 32); M154(28); M215()
+	M67(0); M77(); M78(); M79(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8206,12 +13127,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M64()
+	M80()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M65()
+	M81()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8219,14 +13140,14 @@ store:
 
 TEXT ·productQ5_0_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y13
-	VMOVUPS constants<>+256(SB), Y14
-	M66()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y13
+	VMOVUPS constants<>+384(SB), Y14
+	M82()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M67()
+	M83()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8237,14 +13158,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M140(32); M43(); M190(96, 32); M141(0); M46(); M191(160, 32); M141(4); M49(); M192(224, 32); M141(8); M50(); M193(288, 32); M141(12); M43(); M194(96, 32); M141(16); M46(); M195(160, 32); M141(20); M49(); M196(224, 32); M141(24); M50(); M197(288, 32); M141(28); M200()
-	M51(0); M70(); M71(); M72(36)
+	M156(32); M59(); M206(96, 32); M157(0); M62(); M207(160, 32); M157(4); M65(); M208(224, 32); M157(8); M66(); M209(288, 32); M157(12); M59(); M210(96, 32); M157(16); M62(); M211(160, 32); M157(20); M65(); M212(224, 32); M157(24); M66(); M213(288, 32); M157(28); M216()
+	M67(0); M86(); M87(); M88(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8252,12 +13173,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M73()
+	M89()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M74()
+	M90()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8265,14 +13186,14 @@ store:
 
 TEXT ·productQ5_0_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y13
-	VMOVUPS constants<>+256(SB), Y14
-	M75()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y13
+	VMOVUPS constants<>+384(SB), Y14
+	M91()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M76()
+	M92()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8283,14 +13204,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M143(32); M43(); M190(96, 32); M144(0); M46(); M191(160, 32); M144(4); M49(); M192(224, 32); M144(8); M50(); M193(288, 32); M144(12); M43(); M194(96, 32); M144(16); M46(); M195(160, 32); M144(20); M49(); M196(224, 32); M144(24); M50(); M197(288, 32); M144(28); M201()
-	M51(0); M79(); M80(); M81(36)
+	M159(32); M59(); M206(96, 32); M160(0); M62(); M207(160, 32); M160(4); M65(); M208(224, 32); M160(8); M66(); M209(288, 32); M160(12); M59(); M210(96, 32); M160(16); M62(); M211(160, 32); M160(20); M65(); M212(224, 32); M160(24); M66(); M213(288, 32); M160(28); M217()
+	M67(0); M95(); M96(); M97(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8298,12 +13219,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M82()
+	M98()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M83()
+	M99()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8311,13 +13232,13 @@ store:
 
 TEXT ·productQ5_0_1x5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+256(SB), Y14
-	M84()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
+	M100()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M85()
+	M101()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8328,14 +13249,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M146(32); M43(); M190(96, 32); M147(0); M46(); M191(160, 32); M147(4); M49(); M192(224, 32); M147(8); M50(); M193(288, 32); M147(12); M43(); M194(96, 32); M147(16); M46(); M195(160, 32); M147(20); M49(); M196(224, 32); M147(24); M50(); M197(288, 32); M147(28); M202()
-	M51(0); M88(); M89(); M90(36)
+	M162(32); M59(); M206(96, 32); M163(0); M62(); M207(160, 32); M163(4); M65(); M208(224, 32); M163(8); M66(); M209(288, 32); M163(12); M59(); M210(96, 32); M163(16); M62(); M211(160, 32); M163(20); M65(); M212(224, 32); M163(24); M66(); M213(288, 32); M163(28); M218()
+	M67(0); M104(); M105(); M106(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8343,12 +13264,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M91()
+	M107()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M92()
+	M108()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8356,11 +13277,11 @@ store:
 
 TEXT ·productQ5_0_1x6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	M93()
+	M109()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M94()
+	M110()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8371,14 +13292,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M149(32); M43(); M203(96, 32); M151(0); M46(); M204(160, 32); M151(4); M49(); M205(224, 32); M151(8); M50(); M206(288, 32); M151(12); M43(); M207(96, 32); M151(16); M46(); M208(160, 32); M151(20); M49(); M209(224, 32); M151(24); M50(); M210(288, 32); M151(28); M153()
-	M51(0); M97(); M98(); M99(36)
+	M165(32); M59(); M219(96, 32); M167(0); M62(); M220(160, 32); M167(4); M65(); M221(224, 32); M167(8); M66(); M222(288, 32); M167(12); M59(); M223(96, 32); M167(16); M62(); M224(160, 32); M167(20); M65(); M225(224, 32); M167(24); M66(); M226(288, 32); M167(28); M169()
+	M67(0); M113(); M114(); M115(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8386,149 +13307,15 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M100()
+	M116()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M101()
+	M117()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_0_3_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M102()
-	JMP start
-resume:
-	M103()
-	M104()
-start:
-	M105()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M154()
-	M140(32); M107(0); M141(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M141(16); M107(320); M141(20); M107(384); M141(24); M107(448); M141(28); M155()
-	M107(512); M70(); M71(); M108(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M103()
-	M109()
-	ADDQ $12, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_0_4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+160(SB), Y15
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M110()
-	JMP start
-resume:
-	M111()
-	M112()
-start:
-	M113()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M154()
-	M143(32); M107(0); M144(0); M107(64); M144(4); M107(128); M144(8); M107(192); M144(12); M107(256); M144(16); M107(320); M144(20); M107(384); M144(24); M107(448); M144(28); M156()
-	M107(512); M79(); M80(); M114(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M111()
-	M115()
-	ADDQ $16, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_0_5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+160(SB), Y15
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M116()
-	JMP start
-resume:
-	M117()
-	M118()
-start:
-	M119()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M154()
-	M146(32); M107(0); M147(0); M107(64); M147(4); M107(128); M147(8); M107(192); M147(12); M107(256); M147(16); M107(320); M147(20); M107(384); M147(24); M107(448); M147(28); M157()
-	M107(512); M88(); M89(); M120(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M117()
-	M121()
-	ADDQ $20, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_0_6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M122()
-	JMP start
-resume:
-	M123()
-	M124()
-start:
-	M125()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M154()
-	M149(32); M107(0); M151(0); M107(64); M151(4); M107(128); M151(8); M107(192); M151(12); M107(256); M151(16); M107(320); M151(20); M107(384); M151(24); M107(448); M151(28); M153()
-	M107(512); M97(); M98(); M126(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M123()
-	M127()
-	ADDQ $24, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ5_0_AVX2(SB), NOSPLIT, $0-8
@@ -8539,12 +13326,12 @@ TEXT ·prepareQ5_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+128(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M128(0)
-	M129(36)
-	M211(0, 0, 40)
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M145(36)
+	M227(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -8553,14 +13340,14 @@ block:
 
 TEXT ·unpackQ5_0_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M190(96, 32); M131(0); M191(160, 32); M131(64); M192(224, 32); M131(128); M193(288, 32); M131(192); M194(96, 32); M131(256); M195(160, 32); M131(320); M196(224, 32); M131(384); M197(288, 32); M131(448)
-	M51(0); M131(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M206(96, 32); M147(0); M207(160, 32); M147(64); M208(224, 32); M147(128); M209(288, 32); M147(192); M210(96, 32); M147(256); M211(160, 32); M147(320); M212(224, 32); M147(384); M213(288, 32); M147(448)
+	M67(0); M147(512)
 	ADDQ $352, SI
 	ADDQ $576, DI
 	DECQ CX
@@ -8569,14 +13356,14 @@ block:
 
 TEXT ·productQ5_1_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y13
-	VMOVUPS constants<>+256(SB), Y14
-	M40()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y13
+	VMOVUPS constants<>+384(SB), Y14
+	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M41()
+	M57()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8587,14 +13374,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M190(128, 64); M159(0); M46(); M191(192, 64); M134(4); M49(); M192(256, 64); M134(8); M50(); M193(320, 64); M134(12); M198(); M160(); M43(); M194(128, 64); M159(16); M46(); M195(192, 64); M134(20); M49(); M196(256, 64); M134(24); M50(); M197(320, 64); M134(28); M198(); M212()
-	M51(32); M161(36); M51(0); M162(); M54(32)
+	M59(); M206(128, 64); M175(0); M62(); M207(192, 64); M150(4); M65(); M208(256, 64); M150(8); M66(); M209(320, 64); M150(12); M214(); M176(); M59(); M210(128, 64); M175(16); M62(); M211(192, 64); M150(20); M65(); M212(256, 64); M150(24); M66(); M213(320, 64); M150(28); M214(); M228()
+	M67(32); M177(36); M67(0); M178(); M70(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8602,12 +13389,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M55()
+	M71()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M56()
+	M72()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8615,14 +13402,14 @@ store:
 
 TEXT ·productQ5_1_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y13
-	VMOVUPS constants<>+256(SB), Y14
-	M57()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y13
+	VMOVUPS constants<>+384(SB), Y14
+	M73()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M58()
+	M74()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8633,14 +13420,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M190(128, 64); M163(0); M46(); M191(192, 64); M138(4); M49(); M192(256, 64); M138(8); M50(); M193(320, 64); M138(12); M199(); M164(); M43(); M194(128, 64); M163(16); M46(); M195(192, 64); M138(20); M49(); M196(256, 64); M138(24); M50(); M197(320, 64); M138(28); M199(); M213()
-	M51(32); M165(36); M51(0); M166(); M63(32)
+	M59(); M206(128, 64); M179(0); M62(); M207(192, 64); M154(4); M65(); M208(256, 64); M154(8); M66(); M209(320, 64); M154(12); M215(); M180(); M59(); M210(128, 64); M179(16); M62(); M211(192, 64); M154(20); M65(); M212(256, 64); M154(24); M66(); M213(320, 64); M154(28); M215(); M229()
+	M67(32); M181(36); M67(0); M182(); M79(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8648,12 +13435,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M64()
+	M80()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M65()
+	M81()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8661,14 +13448,14 @@ store:
 
 TEXT ·productQ5_1_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y13
-	VMOVUPS constants<>+256(SB), Y14
-	M66()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y13
+	VMOVUPS constants<>+384(SB), Y14
+	M82()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M67()
+	M83()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8679,14 +13466,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M190(128, 64); M167(0); M46(); M191(192, 64); M141(4); M49(); M192(256, 64); M141(8); M50(); M193(320, 64); M141(12); M200(); M168(); M43(); M194(128, 64); M167(16); M46(); M195(192, 64); M141(20); M49(); M196(256, 64); M141(24); M50(); M197(320, 64); M141(28); M200(); M214()
-	M51(32); M169(36); M51(0); M170(); M72(32)
+	M59(); M206(128, 64); M183(0); M62(); M207(192, 64); M157(4); M65(); M208(256, 64); M157(8); M66(); M209(320, 64); M157(12); M216(); M184(); M59(); M210(128, 64); M183(16); M62(); M211(192, 64); M157(20); M65(); M212(256, 64); M157(24); M66(); M213(320, 64); M157(28); M216(); M230()
+	M67(32); M185(36); M67(0); M186(); M88(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8694,12 +13481,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M73()
+	M89()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M74()
+	M90()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8707,14 +13494,14 @@ store:
 
 TEXT ·productQ5_1_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y13
-	VMOVUPS constants<>+256(SB), Y14
-	M75()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y13
+	VMOVUPS constants<>+384(SB), Y14
+	M91()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M76()
+	M92()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8725,14 +13512,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M190(128, 64); M171(0); M46(); M191(192, 64); M144(4); M49(); M192(256, 64); M144(8); M50(); M193(320, 64); M144(12); M201(); M172(); M43(); M194(128, 64); M171(16); M46(); M195(192, 64); M144(20); M49(); M196(256, 64); M144(24); M50(); M197(320, 64); M144(28); M201(); M215()
-	M51(32); M173(36); M51(0); M174(); M81(32)
+	M59(); M206(128, 64); M187(0); M62(); M207(192, 64); M160(4); M65(); M208(256, 64); M160(8); M66(); M209(320, 64); M160(12); M217(); M188(); M59(); M210(128, 64); M187(16); M62(); M211(192, 64); M160(20); M65(); M212(256, 64); M160(24); M66(); M213(320, 64); M160(28); M217(); M231()
+	M67(32); M189(36); M67(0); M190(); M97(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8740,12 +13527,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M82()
+	M98()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M83()
+	M99()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8753,13 +13540,13 @@ store:
 
 TEXT ·productQ5_1_1x5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+256(SB), Y14
-	M84()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
+	M100()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M85()
+	M101()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8770,14 +13557,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M190(128, 64); M175(0); M46(); M191(192, 64); M147(4); M49(); M192(256, 64); M147(8); M50(); M193(320, 64); M147(12); M202(); M176(); M43(); M194(128, 64); M175(16); M46(); M195(192, 64); M147(20); M49(); M196(256, 64); M147(24); M50(); M197(320, 64); M147(28); M202(); M216()
-	M51(32); M177(36); M51(0); M178(); M90(32)
+	M59(); M206(128, 64); M191(0); M62(); M207(192, 64); M163(4); M65(); M208(256, 64); M163(8); M66(); M209(320, 64); M163(12); M218(); M192(); M59(); M210(128, 64); M191(16); M62(); M211(192, 64); M163(20); M65(); M212(256, 64); M163(24); M66(); M213(320, 64); M163(28); M218(); M232()
+	M67(32); M193(36); M67(0); M194(); M106(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8785,12 +13572,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M91()
+	M107()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M92()
+	M108()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8798,11 +13585,11 @@ store:
 
 TEXT ·productQ5_1_1x6_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	M93()
+	M109()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M94()
+	M110()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8813,14 +13600,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M43(); M203(128, 64); M179(0); M46(); M204(192, 64); M151(4); M49(); M205(256, 64); M151(8); M50(); M206(320, 64); M151(12); M153(); M180(); M43(); M207(128, 64); M179(16); M46(); M208(192, 64); M151(20); M49(); M209(256, 64); M151(24); M50(); M210(320, 64); M151(28); M153(); M217()
-	M51(32); M181(36); M51(0); M182(); M99(32)
+	M59(); M219(128, 64); M195(0); M62(); M220(192, 64); M167(4); M65(); M221(256, 64); M167(8); M66(); M222(320, 64); M167(12); M169(); M196(); M59(); M223(128, 64); M195(16); M62(); M224(192, 64); M167(20); M65(); M225(256, 64); M167(24); M66(); M226(320, 64); M167(28); M169(); M233()
+	M67(32); M197(36); M67(0); M198(); M115(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8828,12 +13615,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M100()
+	M116()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M101()
+	M117()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8846,26 +13633,26 @@ TEXT ·panelQ5_1_3_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M183()
+	M199()
 	JMP start
 resume:
-	M103()
-	M184()
+	M119()
+	M200()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M154()
-	M107(0); M167(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M155(); M185(); M107(256); M167(16); M107(320); M141(20); M107(384); M141(24); M107(448); M141(28); M155(); M218()
-	M107(512); M169(36); M107(576); M186(); M187(32)
+	M170()
+	M123(0); M183(0); M123(64); M157(4); M123(128); M157(8); M123(192); M157(12); M171(); M201(); M123(256); M183(16); M123(320); M157(20); M123(384); M157(24); M123(448); M157(28); M171(); M234()
+	M123(512); M185(36); M123(576); M202(); M203(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M188()
+	M119()
+	M204()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -8874,32 +13661,32 @@ block:
 
 TEXT ·panelQ5_1_4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+160(SB), Y15
+	VMOVUPS constants<>+288(SB), Y15
 	MOVQ call_ahead(BX), AX
 	MOVQ $0, call_passed(BX)
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M110()
+	M126()
 	JMP start
 resume:
-	M111()
-	M112()
+	M127()
+	M128()
 start:
-	M113()
+	M129()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M154()
-	M107(0); M171(0); M107(64); M144(4); M107(128); M144(8); M107(192); M144(12); M156(); M172(); M107(256); M171(16); M107(320); M144(20); M107(384); M144(24); M107(448); M144(28); M156(); M215()
-	M107(512); M173(36); M107(576); M174(); M114(32)
+	M170()
+	M123(0); M187(0); M123(64); M160(4); M123(128); M160(8); M123(192); M160(12); M172(); M188(); M123(256); M187(16); M123(320); M160(20); M123(384); M160(24); M123(448); M160(28); M172(); M231()
+	M123(512); M189(36); M123(576); M190(); M130(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M111()
-	M115()
+	M127()
+	M131()
 	ADDQ $16, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -8908,32 +13695,32 @@ block:
 
 TEXT ·panelQ5_1_5_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+160(SB), Y15
+	VMOVUPS constants<>+288(SB), Y15
 	MOVQ call_ahead(BX), AX
 	MOVQ $0, call_passed(BX)
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M116()
+	M132()
 	JMP start
 resume:
-	M117()
-	M118()
+	M133()
+	M134()
 start:
-	M119()
+	M135()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M154()
-	M107(0); M175(0); M107(64); M147(4); M107(128); M147(8); M107(192); M147(12); M157(); M176(); M107(256); M175(16); M107(320); M147(20); M107(384); M147(24); M107(448); M147(28); M157(); M216()
-	M107(512); M177(36); M107(576); M178(); M120(32)
+	M170()
+	M123(0); M191(0); M123(64); M163(4); M123(128); M163(8); M123(192); M163(12); M173(); M192(); M123(256); M191(16); M123(320); M163(20); M123(384); M163(24); M123(448); M163(28); M173(); M232()
+	M123(512); M193(36); M123(576); M194(); M136(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M117()
-	M121()
+	M133()
+	M137()
 	ADDQ $20, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -8947,62 +13734,42 @@ TEXT ·panelQ5_1_6_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M122()
+	M138()
 	JMP start
 resume:
-	M123()
-	M124()
+	M139()
+	M140()
 start:
-	M125()
+	M141()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M154()
-	M107(0); M179(0); M107(64); M151(4); M107(128); M151(8); M107(192); M151(12); M153(); M180(); M107(256); M179(16); M107(320); M151(20); M107(384); M151(24); M107(448); M151(28); M153(); M217()
-	M107(512); M181(36); M107(576); M182(); M126(32)
+	M170()
+	M123(0); M195(0); M123(64); M167(4); M123(128); M167(8); M123(192); M167(12); M169(); M196(); M123(256); M195(16); M123(320); M167(20); M123(384); M167(24); M123(448); M167(28); M169(); M233()
+	M123(512); M197(36); M123(576); M198(); M142(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M123()
-	M127()
+	M139()
+	M143()
 	ADDQ $24, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·prepareQ5_1_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_in(BX), SI
-	MOVQ call_out(BX), DI
-	MOVQ call_blocks(BX), CX
-	MOVQ $0x0703060205010400, AX
-	VMOVQ AX, X7
-	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
-block:
-	VMOVUPS constants<>+32(SB), Y4
-	M128(0)
-	M129(32)
-	M189(0, 0, 36)
-	ADDQ $128, SI
-	ADDQ $40, DI
-	DECQ CX
-	JNZ block
-	VZEROUPPER; RET
-
 TEXT ·unpackQ5_1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M190(128, 64); M131(0); M191(192, 64); M131(64); M192(256, 64); M131(128); M193(320, 64); M131(192); M194(128, 64); M131(256); M195(192, 64); M131(320); M196(256, 64); M131(384); M197(320, 64); M131(448)
-	M51(32); M131(512); M51(0); M131(576)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M206(128, 64); M147(0); M207(192, 64); M147(64); M208(256, 64); M147(128); M209(320, 64); M147(192); M210(128, 64); M147(256); M211(192, 64); M147(320); M212(256, 64); M147(384); M213(320, 64); M147(448)
+	M67(32); M147(512); M67(0); M147(576)
 	ADDQ $384, SI
 	ADDQ $640, DI
 	DECQ CX
@@ -9011,13 +13778,13 @@ block:
 
 TEXT ·productQ2_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y14
-	VMOVUPS constants<>+320(SB), Y15
-	M40()
+	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+448(SB), Y15
+	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M41()
+	M57()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -9028,21 +13795,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M133(256); M159(0); M133(320); M134(4); M43(); M133(384); M134(8); M133(448); M134(12); M219(0); M220(); M221(); M160(); M46(); M133(512); M159(16); M133(576); M134(20); M49(); M133(640); M134(24); M133(704); M134(28); M222(); M221(); M212()
-	M50(); M223(256); M159(32); M223(320); M134(36); M223(384); M134(40); M43(); M223(448); M134(44); M224(); M221(); M212(); M46(); M223(512); M159(48); M223(576); M134(52); M223(640); M134(56); M49(); M223(704); M134(60); M225(); M221(); M212()
-	M135(256); M159(64); M50(); M135(320); M134(68); M135(384); M134(72); M43(); M135(448); M134(76); M219(64); M220(); M221(); M212(); M135(512); M159(80); M46(); M135(576); M134(84); M135(640); M134(88); M135(704); M134(92); M49(); M222(); M221(); M212()
-	M226(256); M159(96); M50(); M226(320); M134(100); M226(384); M134(104); M226(448); M134(108); M43(); M224(); M221(); M212(); M226(512); M159(112); M226(576); M134(116); M46(); M226(640); M134(120); M226(704); M134(124); M49(); M225(); M221(); M212()
-	M133(768); M159(128); M133(832); M134(132); M50(); M133(896); M134(136); M133(960); M134(140); M219(128); M220(); M221(); M212(); M43(); M133(1024); M159(144); M133(1088); M134(148); M46(); M133(1152); M134(152); M133(1216); M134(156); M222(); M221(); M212()
-	M49(); M223(768); M159(160); M223(832); M134(164); M223(896); M134(168); M50(); M223(960); M134(172); M224(); M221(); M212(); M43(); M223(1024); M159(176); M223(1088); M134(180); M223(1152); M134(184); M46(); M223(1216); M134(188); M225(); M221(); M212()
-	M135(768); M159(192); M49(); M135(832); M134(196); M135(896); M134(200); M50(); M135(960); M134(204); M219(192); M220(); M221(); M212(); M135(1024); M159(208); M135(1088); M134(212); M135(1152); M134(216); M135(1216); M134(220); M222(); M221(); M212()
-	M226(768); M159(224); M226(832); M134(228); M226(896); M134(232); M226(960); M134(236); M224(); M221(); M212(); M226(1024); M159(240); M226(1088); M134(244); M226(1152); M134(248); M226(1216); M134(252); M225(); M221(); M212()
-	M227(0); M228(); M45(260); M229(); M48(264); M227(64); M228(); M48(268); M229(); M48(272); M227(128); M228(); M48(276); M229(); M48(280); M227(192); M228(); M48(284); M229(); M48(288); M51(1312); M230(); M51(1280); M231(); M54(256)
+	M149(256); M175(0); M149(320); M150(4); M59(); M149(384); M150(8); M149(448); M150(12); M235(0); M236(); M237(); M176(); M62(); M149(512); M175(16); M149(576); M150(20); M65(); M149(640); M150(24); M149(704); M150(28); M238(); M237(); M228()
+	M66(); M239(256); M175(32); M239(320); M150(36); M239(384); M150(40); M59(); M239(448); M150(44); M240(); M237(); M228(); M62(); M239(512); M175(48); M239(576); M150(52); M239(640); M150(56); M65(); M239(704); M150(60); M241(); M237(); M228()
+	M151(256); M175(64); M66(); M151(320); M150(68); M151(384); M150(72); M59(); M151(448); M150(76); M235(64); M236(); M237(); M228(); M151(512); M175(80); M62(); M151(576); M150(84); M151(640); M150(88); M151(704); M150(92); M65(); M238(); M237(); M228()
+	M242(256); M175(96); M66(); M242(320); M150(100); M242(384); M150(104); M242(448); M150(108); M59(); M240(); M237(); M228(); M242(512); M175(112); M242(576); M150(116); M62(); M242(640); M150(120); M242(704); M150(124); M65(); M241(); M237(); M228()
+	M149(768); M175(128); M149(832); M150(132); M66(); M149(896); M150(136); M149(960); M150(140); M235(128); M236(); M237(); M228(); M59(); M149(1024); M175(144); M149(1088); M150(148); M62(); M149(1152); M150(152); M149(1216); M150(156); M238(); M237(); M228()
+	M65(); M239(768); M175(160); M239(832); M150(164); M239(896); M150(168); M66(); M239(960); M150(172); M240(); M237(); M228(); M59(); M239(1024); M175(176); M239(1088); M150(180); M239(1152); M150(184); M62(); M239(1216); M150(188); M241(); M237(); M228()
+	M151(768); M175(192); M65(); M151(832); M150(196); M151(896); M150(200); M66(); M151(960); M150(204); M235(192); M236(); M237(); M228(); M151(1024); M175(208); M151(1088); M150(212); M151(1152); M150(216); M151(1216); M150(220); M238(); M237(); M228()
+	M242(768); M175(224); M242(832); M150(228); M242(896); M150(232); M242(960); M150(236); M240(); M237(); M228(); M242(1024); M175(240); M242(1088); M150(244); M242(1152); M150(248); M242(1216); M150(252); M241(); M237(); M228()
+	M243(0); M244(); M61(260); M245(); M64(264); M243(64); M244(); M64(268); M245(); M64(272); M243(128); M244(); M64(276); M245(); M64(280); M243(192); M244(); M64(284); M245(); M64(288); M67(1312); M246(); M67(1280); M247(); M70(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9050,12 +13817,12 @@ turn:
 	ADDQ $292, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M55()
+	M71()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M56()
+	M72()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9063,13 +13830,13 @@ store:
 
 TEXT ·productQ2_K_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y14
-	VMOVUPS constants<>+320(SB), Y15
-	M57()
+	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+448(SB), Y15
+	M73()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M58()
+	M74()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -9080,21 +13847,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M133(256); M163(0); M133(320); M138(4); M43(); M133(384); M138(8); M133(448); M138(12); M232(0); M233(); M234(); M164(); M46(); M133(512); M163(16); M133(576); M138(20); M49(); M133(640); M138(24); M133(704); M138(28); M235(); M234(); M213()
-	M50(); M223(256); M163(32); M223(320); M138(36); M223(384); M138(40); M43(); M223(448); M138(44); M236(); M234(); M213(); M46(); M223(512); M163(48); M223(576); M138(52); M223(640); M138(56); M49(); M223(704); M138(60); M237(); M234(); M213()
-	M135(256); M163(64); M50(); M135(320); M138(68); M135(384); M138(72); M43(); M135(448); M138(76); M232(64); M233(); M234(); M213(); M135(512); M163(80); M46(); M135(576); M138(84); M135(640); M138(88); M135(704); M138(92); M49(); M235(); M234(); M213()
-	M226(256); M163(96); M50(); M226(320); M138(100); M226(384); M138(104); M226(448); M138(108); M43(); M236(); M234(); M213(); M226(512); M163(112); M226(576); M138(116); M46(); M226(640); M138(120); M226(704); M138(124); M49(); M237(); M234(); M213()
-	M133(768); M163(128); M133(832); M138(132); M50(); M133(896); M138(136); M133(960); M138(140); M232(128); M233(); M234(); M213(); M43(); M133(1024); M163(144); M133(1088); M138(148); M46(); M133(1152); M138(152); M133(1216); M138(156); M235(); M234(); M213()
-	M49(); M223(768); M163(160); M223(832); M138(164); M223(896); M138(168); M50(); M223(960); M138(172); M236(); M234(); M213(); M43(); M223(1024); M163(176); M223(1088); M138(180); M223(1152); M138(184); M46(); M223(1216); M138(188); M237(); M234(); M213()
-	M135(768); M163(192); M49(); M135(832); M138(196); M135(896); M138(200); M50(); M135(960); M138(204); M232(192); M233(); M234(); M213(); M135(1024); M163(208); M135(1088); M138(212); M135(1152); M138(216); M135(1216); M138(220); M235(); M234(); M213()
-	M226(768); M163(224); M226(832); M138(228); M226(896); M138(232); M226(960); M138(236); M236(); M234(); M213(); M226(1024); M163(240); M226(1088); M138(244); M226(1152); M138(248); M226(1216); M138(252); M237(); M234(); M213()
-	M238(0); M239(); M59(260); M240(); M60(264); M238(64); M239(); M60(268); M240(); M60(272); M238(128); M239(); M60(276); M240(); M60(280); M238(192); M239(); M60(284); M240(); M60(288); M51(1312); M241(); M51(1280); M242(); M63(256)
+	M149(256); M179(0); M149(320); M154(4); M59(); M149(384); M154(8); M149(448); M154(12); M248(0); M249(); M250(); M180(); M62(); M149(512); M179(16); M149(576); M154(20); M65(); M149(640); M154(24); M149(704); M154(28); M251(); M250(); M229()
+	M66(); M239(256); M179(32); M239(320); M154(36); M239(384); M154(40); M59(); M239(448); M154(44); M252(); M250(); M229(); M62(); M239(512); M179(48); M239(576); M154(52); M239(640); M154(56); M65(); M239(704); M154(60); M253(); M250(); M229()
+	M151(256); M179(64); M66(); M151(320); M154(68); M151(384); M154(72); M59(); M151(448); M154(76); M248(64); M249(); M250(); M229(); M151(512); M179(80); M62(); M151(576); M154(84); M151(640); M154(88); M151(704); M154(92); M65(); M251(); M250(); M229()
+	M242(256); M179(96); M66(); M242(320); M154(100); M242(384); M154(104); M242(448); M154(108); M59(); M252(); M250(); M229(); M242(512); M179(112); M242(576); M154(116); M62(); M242(640); M154(120); M242(704); M154(124); M65(); M253(); M250(); M229()
+	M149(768); M179(128); M149(832); M154(132); M66(); M149(896); M154(136); M149(960); M154(140); M248(128); M249(); M250(); M229(); M59(); M149(1024); M179(144); M149(1088); M154(148); M62(); M149(1152); M154(152); M149(1216); M154(156); M251(); M250(); M229()
+	M65(); M239(768); M179(160); M239(832); M154(164); M239(896); M154(168); M66(); M239(960); M154(172); M252(); M250(); M229(); M59(); M239(1024); M179(176); M239(1088); M154(180); M239(1152); M154(184); M62(); M239(1216); M154(188); M253(); M250(); M229()
+	M151(768); M179(192); M65(); M151(832); M154(196); M151(896); M154(200); M66(); M151(960); M154(204); M248(192); M249(); M250(); M229(); M151(1024); M179(208); M151(1088); M154(212); M151(1152); M154(216); M151(1216); M154(220); M251(); M250(); M229()
+	M242(768); M179(224); M242(832); M154(228); M242(896); M154(232); M242(960); M154(236); M252(); M250(); M229(); M242(1024); M179(240); M242(1088); M154(244); M242(1152); M154(248); M242(1216); M154(252); M253(); M250(); M229()
+	M254(0); M255(); M75(260); M256(); M76(264); M254(64); M255(); M76(268); M256(); M76(272); M254(128); M255(); M76(276); M256(); M76(280); M254(192); M255(); M76(284); M256(); M76(288); M67(1312); M257(); M67(1280); M258(); M79(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9102,12 +13869,12 @@ turn:
 	ADDQ $292, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M64()
+	M80()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M65()
+	M81()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9115,13 +13882,13 @@ store:
 
 TEXT ·productQ2_K_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y14
-	VMOVUPS constants<>+320(SB), Y15
-	M66()
+	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+448(SB), Y15
+	M82()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M67()
+	M83()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -9132,21 +13899,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M133(256); M167(0); M133(320); M141(4); M43(); M133(384); M141(8); M133(448); M141(12); M243(0); M244(); M245(); M168(); M46(); M133(512); M167(16); M133(576); M141(20); M49(); M133(640); M141(24); M133(704); M141(28); M246(); M245(); M214()
-	M50(); M223(256); M167(32); M223(320); M141(36); M223(384); M141(40); M43(); M223(448); M141(44); M247(); M245(); M214(); M46(); M223(512); M167(48); M223(576); M141(52); M223(640); M141(56); M49(); M223(704); M141(60); M248(); M245(); M214()
-	M135(256); M167(64); M50(); M135(320); M141(68); M135(384); M141(72); M43(); M135(448); M141(76); M243(64); M244(); M245(); M214(); M135(512); M167(80); M46(); M135(576); M141(84); M135(640); M141(88); M135(704); M141(92); M49(); M246(); M245(); M214()
-	M226(256); M167(96); M50(); M226(320); M141(100); M226(384); M141(104); M226(448); M141(108); M43(); M247(); M245(); M214(); M226(512); M167(112); M226(576); M141(116); M46(); M226(640); M141(120); M226(704); M141(124); M49(); M248(); M245(); M214()
-	M133(768); M167(128); M133(832); M141(132); M50(); M133(896); M141(136); M133(960); M141(140); M243(128); M244(); M245(); M214(); M43(); M133(1024); M167(144); M133(1088); M141(148); M46(); M133(1152); M141(152); M133(1216); M141(156); M246(); M245(); M214()
-	M49(); M223(768); M167(160); M223(832); M141(164); M223(896); M141(168); M50(); M223(960); M141(172); M247(); M245(); M214(); M43(); M223(1024); M167(176); M223(1088); M141(180); M223(1152); M141(184); M46(); M223(1216); M141(188); M248(); M245(); M214()
-	M135(768); M167(192); M49(); M135(832); M141(196); M135(896); M141(200); M50(); M135(960); M141(204); M243(192); M244(); M245(); M214(); M135(1024); M167(208); M135(1088); M141(212); M135(1152); M141(216); M135(1216); M141(220); M246(); M245(); M214()
-	M226(768); M167(224); M226(832); M141(228); M226(896); M141(232); M226(960); M141(236); M247(); M245(); M214(); M226(1024); M167(240); M226(1088); M141(244); M226(1152); M141(248); M226(1216); M141(252); M248(); M245(); M214()
-	M249(0); M250(); M68(260); M251(); M69(264); M249(64); M250(); M69(268); M251(); M69(272); M249(128); M250(); M69(276); M251(); M69(280); M249(192); M250(); M69(284); M251(); M69(288); M51(1312); M252(); M51(1280); M253(); M72(256)
+	M149(256); M183(0); M149(320); M157(4); M59(); M149(384); M157(8); M149(448); M157(12); M259(0); M260(); M261(); M184(); M62(); M149(512); M183(16); M149(576); M157(20); M65(); M149(640); M157(24); M149(704); M157(28); M262(); M261(); M230()
+	M66(); M239(256); M183(32); M239(320); M157(36); M239(384); M157(40); M59(); M239(448); M157(44); M263(); M261(); M230(); M62(); M239(512); M183(48); M239(576); M157(52); M239(640); M157(56); M65(); M239(704); M157(60); M264(); M261(); M230()
+	M151(256); M183(64); M66(); M151(320); M157(68); M151(384); M157(72); M59(); M151(448); M157(76); M259(64); M260(); M261(); M230(); M151(512); M183(80); M62(); M151(576); M157(84); M151(640); M157(88); M151(704); M157(92); M65(); M262(); M261(); M230()
+	M242(256); M183(96); M66(); M242(320); M157(100); M242(384); M157(104); M242(448); M157(108); M59(); M263(); M261(); M230(); M242(512); M183(112); M242(576); M157(116); M62(); M242(640); M157(120); M242(704); M157(124); M65(); M264(); M261(); M230()
+	M149(768); M183(128); M149(832); M157(132); M66(); M149(896); M157(136); M149(960); M157(140); M259(128); M260(); M261(); M230(); M59(); M149(1024); M183(144); M149(1088); M157(148); M62(); M149(1152); M157(152); M149(1216); M157(156); M262(); M261(); M230()
+	M65(); M239(768); M183(160); M239(832); M157(164); M239(896); M157(168); M66(); M239(960); M157(172); M263(); M261(); M230(); M59(); M239(1024); M183(176); M239(1088); M157(180); M239(1152); M157(184); M62(); M239(1216); M157(188); M264(); M261(); M230()
+	M151(768); M183(192); M65(); M151(832); M157(196); M151(896); M157(200); M66(); M151(960); M157(204); M259(192); M260(); M261(); M230(); M151(1024); M183(208); M151(1088); M157(212); M151(1152); M157(216); M151(1216); M157(220); M262(); M261(); M230()
+	M242(768); M183(224); M242(832); M157(228); M242(896); M157(232); M242(960); M157(236); M263(); M261(); M230(); M242(1024); M183(240); M242(1088); M157(244); M242(1152); M157(248); M242(1216); M157(252); M264(); M261(); M230()
+	M265(0); M266(); M84(260); M267(); M85(264); M265(64); M266(); M85(268); M267(); M85(272); M265(128); M266(); M85(276); M267(); M85(280); M265(192); M266(); M85(284); M267(); M85(288); M67(1312); M268(); M67(1280); M269(); M88(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9154,12 +13921,12 @@ turn:
 	ADDQ $292, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M73()
+	M89()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M74()
+	M90()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9167,13 +13934,13 @@ store:
 
 TEXT ·productQ2_K_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y14
-	VMOVUPS constants<>+320(SB), Y15
-	M75()
+	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+448(SB), Y15
+	M91()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M76()
+	M92()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -9184,21 +13951,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M133(256); M171(0); M133(320); M144(4); M43(); M133(384); M144(8); M133(448); M144(12); M232(0); M233(); M254(); M172(); M46(); M133(512); M171(16); M133(576); M144(20); M49(); M133(640); M144(24); M133(704); M144(28); M235(); M254(); M215()
-	M50(); M223(256); M171(32); M223(320); M144(36); M223(384); M144(40); M43(); M223(448); M144(44); M236(); M254(); M215(); M46(); M223(512); M171(48); M223(576); M144(52); M223(640); M144(56); M49(); M223(704); M144(60); M237(); M254(); M215()
-	M135(256); M171(64); M50(); M135(320); M144(68); M135(384); M144(72); M43(); M135(448); M144(76); M232(64); M233(); M254(); M215(); M135(512); M171(80); M46(); M135(576); M144(84); M135(640); M144(88); M135(704); M144(92); M49(); M235(); M254(); M215()
-	M226(256); M171(96); M50(); M226(320); M144(100); M226(384); M144(104); M226(448); M144(108); M43(); M236(); M254(); M215(); M226(512); M171(112); M226(576); M144(116); M46(); M226(640); M144(120); M226(704); M144(124); M49(); M237(); M254(); M215()
-	M133(768); M171(128); M133(832); M144(132); M50(); M133(896); M144(136); M133(960); M144(140); M232(128); M233(); M254(); M215(); M43(); M133(1024); M171(144); M133(1088); M144(148); M46(); M133(1152); M144(152); M133(1216); M144(156); M235(); M254(); M215()
-	M49(); M223(768); M171(160); M223(832); M144(164); M223(896); M144(168); M50(); M223(960); M144(172); M236(); M254(); M215(); M43(); M223(1024); M171(176); M223(1088); M144(180); M223(1152); M144(184); M46(); M223(1216); M144(188); M237(); M254(); M215()
-	M135(768); M171(192); M49(); M135(832); M144(196); M135(896); M144(200); M50(); M135(960); M144(204); M232(192); M233(); M254(); M215(); M135(1024); M171(208); M135(1088); M144(212); M135(1152); M144(216); M135(1216); M144(220); M235(); M254(); M215()
-	M226(768); M171(224); M226(832); M144(228); M226(896); M144(232); M226(960); M144(236); M236(); M254(); M215(); M226(1024); M171(240); M226(1088); M144(244); M226(1152); M144(248); M226(1216); M144(252); M237(); M254(); M215()
-	M238(0); M239(); M77(260); M240(); M78(264); M238(64); M239(); M78(268); M240(); M78(272); M238(128); M239(); M78(276); M240(); M78(280); M238(192); M239(); M78(284); M240(); M78(288); M51(1312); M255(); M51(1280); M256(); M81(256)
+	M149(256); M187(0); M149(320); M160(4); M59(); M149(384); M160(8); M149(448); M160(12); M248(0); M249(); M270(); M188(); M62(); M149(512); M187(16); M149(576); M160(20); M65(); M149(640); M160(24); M149(704); M160(28); M251(); M270(); M231()
+	M66(); M239(256); M187(32); M239(320); M160(36); M239(384); M160(40); M59(); M239(448); M160(44); M252(); M270(); M231(); M62(); M239(512); M187(48); M239(576); M160(52); M239(640); M160(56); M65(); M239(704); M160(60); M253(); M270(); M231()
+	M151(256); M187(64); M66(); M151(320); M160(68); M151(384); M160(72); M59(); M151(448); M160(76); M248(64); M249(); M270(); M231(); M151(512); M187(80); M62(); M151(576); M160(84); M151(640); M160(88); M151(704); M160(92); M65(); M251(); M270(); M231()
+	M242(256); M187(96); M66(); M242(320); M160(100); M242(384); M160(104); M242(448); M160(108); M59(); M252(); M270(); M231(); M242(512); M187(112); M242(576); M160(116); M62(); M242(640); M160(120); M242(704); M160(124); M65(); M253(); M270(); M231()
+	M149(768); M187(128); M149(832); M160(132); M66(); M149(896); M160(136); M149(960); M160(140); M248(128); M249(); M270(); M231(); M59(); M149(1024); M187(144); M149(1088); M160(148); M62(); M149(1152); M160(152); M149(1216); M160(156); M251(); M270(); M231()
+	M65(); M239(768); M187(160); M239(832); M160(164); M239(896); M160(168); M66(); M239(960); M160(172); M252(); M270(); M231(); M59(); M239(1024); M187(176); M239(1088); M160(180); M239(1152); M160(184); M62(); M239(1216); M160(188); M253(); M270(); M231()
+	M151(768); M187(192); M65(); M151(832); M160(196); M151(896); M160(200); M66(); M151(960); M160(204); M248(192); M249(); M270(); M231(); M151(1024); M187(208); M151(1088); M160(212); M151(1152); M160(216); M151(1216); M160(220); M251(); M270(); M231()
+	M242(768); M187(224); M242(832); M160(228); M242(896); M160(232); M242(960); M160(236); M252(); M270(); M231(); M242(1024); M187(240); M242(1088); M160(244); M242(1152); M160(248); M242(1216); M160(252); M253(); M270(); M231()
+	M254(0); M255(); M93(260); M256(); M94(264); M254(64); M255(); M94(268); M256(); M94(272); M254(128); M255(); M94(276); M256(); M94(280); M254(192); M255(); M94(284); M256(); M94(288); M67(1312); M271(); M67(1280); M272(); M97(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9206,12 +13973,12 @@ turn:
 	ADDQ $292, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M82()
+	M98()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M83()
+	M99()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9224,33 +13991,33 @@ TEXT ·panelQ2_K_2_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M257()
+	M273()
 	JMP start
 resume:
-	M258()
-	M259()
+	M274()
+	M275()
 start:
-	M260()
+	M276()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M261()
+	M277()
 	MOVL $8, DI
 piece:
-	M262()
-	M107(0); M163(0); M107(64); M138(4); M107(128); M138(8); M107(192); M138(12); M107(256); M234(); M213(); M107(320); M163(16); M107(384); M138(20); M107(448); M138(24); M107(512); M138(28); M107(576); M234(); M213()
+	M278()
+	M123(0); M179(0); M123(64); M154(4); M123(128); M154(8); M123(192); M154(12); M123(256); M250(); M229(); M123(320); M179(16); M123(384); M154(20); M123(448); M154(24); M123(512); M154(28); M123(576); M250(); M229()
 	ADDQ $640, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M59(4); M107(64); M60(8); M107(128); M60(12); M107(192); M60(16); M107(256); M60(20); M107(320); M60(24); M107(384); M60(28); M107(448); M60(32); M107(512); M241(); M107(576); M242(); M263(0)
+	M123(0); M75(4); M123(64); M76(8); M123(128); M76(12); M123(192); M76(16); M123(256); M76(20); M123(320); M76(24); M123(384); M76(28); M123(448); M76(32); M123(512); M257(); M123(576); M258(); M279(0)
 	ADDQ $640, SI
 	ADDQ $36, DX
 	DECQ CX
 	JNZ block
-	M258()
-	M264()
+	M274()
+	M280()
 	ADDQ $8, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9264,33 +14031,33 @@ TEXT ·panelQ2_K_3_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M183()
+	M199()
 	JMP start
 resume:
-	M103()
-	M184()
+	M119()
+	M200()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M102()
+	M118()
 	MOVL $8, DI
 piece:
-	M262()
-	M107(0); M167(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M245(); M218(); M107(320); M167(16); M107(384); M141(20); M107(448); M141(24); M107(512); M141(28); M107(576); M245(); M218()
+	M278()
+	M123(0); M183(0); M123(64); M157(4); M123(128); M157(8); M123(192); M157(12); M123(256); M261(); M234(); M123(320); M183(16); M123(384); M157(20); M123(448); M157(24); M123(512); M157(28); M123(576); M261(); M234()
 	ADDQ $640, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M68(4); M107(64); M69(8); M107(128); M69(12); M107(192); M69(16); M107(256); M69(20); M107(320); M69(24); M107(384); M69(28); M107(448); M69(32); M107(512); M252(); M107(576); M265(); M187(0)
+	M123(0); M84(4); M123(64); M85(8); M123(128); M85(12); M123(192); M85(16); M123(256); M85(20); M123(320); M85(24); M123(384); M85(28); M123(448); M85(32); M123(512); M268(); M123(576); M281(); M203(0)
 	ADDQ $640, SI
 	ADDQ $36, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M188()
+	M119()
+	M204()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9305,26 +14072,26 @@ TEXT ·prepareQ2_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+128(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M128(0)
-	M128(128)
-	M128(256)
-	M128(384)
-	M128(512)
-	M128(640)
-	M128(768)
-	M128(896)
-	M129(256)
-	M266(0, 0, 260)
-	M266(128, 32, 264)
-	M266(256, 64, 268)
-	M266(384, 96, 272)
-	M266(512, 128, 276)
-	M266(640, 160, 280)
-	M266(768, 192, 284)
-	M266(896, 224, 288)
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(256)
+	M282(0, 0, 260)
+	M282(128, 32, 264)
+	M282(256, 64, 268)
+	M282(384, 96, 272)
+	M282(512, 128, 276)
+	M282(640, 160, 280)
+	M282(768, 192, 284)
+	M282(896, 224, 288)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -9333,21 +14100,21 @@ block:
 
 TEXT ·unpackQ2_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y14
-	VMOVUPS constants<>+320(SB), Y15
+	VMOVUPS constants<>+256(SB), Y14
+	VMOVUPS constants<>+448(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M133(256); M131(0); M133(320); M131(64); M133(384); M131(128); M133(448); M131(192); M267(0); M268(); M131(256); M133(512); M131(320); M133(576); M131(384); M133(640); M131(448); M133(704); M131(512); M269(); M131(576)
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M223(256); M131(640); M223(320); M131(704); M223(384); M131(768); M223(448); M131(832); M270(); M131(896); M223(512); M131(960); M223(576); M131(1024); M223(640); M131(1088); M223(704); M131(1152); M271(); M131(1216)
-	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M135(256); M131(1280); M135(320); M131(1344); M135(384); M131(1408); M135(448); M131(1472); M267(64); M268(); M131(1536); M135(512); M131(1600); M135(576); M131(1664); M135(640); M131(1728); M135(704); M131(1792); M269(); M131(1856)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M226(256); M131(1920); M226(320); M131(1984); M226(384); M131(2048); M226(448); M131(2112); M270(); M131(2176); M226(512); M131(2240); M226(576); M131(2304); M226(640); M131(2368); M226(704); M131(2432); M271(); M131(2496)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M133(768); M131(2560); M133(832); M131(2624); M133(896); M131(2688); M133(960); M131(2752); M267(128); M268(); M131(2816); M133(1024); M131(2880); M133(1088); M131(2944); M133(1152); M131(3008); M133(1216); M131(3072); M269(); M131(3136)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M223(768); M131(3200); M223(832); M131(3264); M223(896); M131(3328); M223(960); M131(3392); M270(); M131(3456); M223(1024); M131(3520); M223(1088); M131(3584); M223(1152); M131(3648); M223(1216); M131(3712); M271(); M131(3776)
-	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M135(768); M131(3840); M135(832); M131(3904); M135(896); M131(3968); M135(960); M131(4032); M267(192); M268(); M131(4096); M135(1024); M131(4160); M135(1088); M131(4224); M135(1152); M131(4288); M135(1216); M131(4352); M269(); M131(4416)
-	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M226(768); M131(4480); M226(832); M131(4544); M226(896); M131(4608); M226(960); M131(4672); M270(); M131(4736); M226(1024); M131(4800); M226(1088); M131(4864); M226(1152); M131(4928); M226(1216); M131(4992); M271(); M131(5056)
-	M272(0); M273(); M131(5120); M274(); M131(5184); M272(64); M273(); M131(5248); M274(); M131(5312); M272(128); M273(); M131(5376); M274(); M131(5440); M272(192); M273(); M131(5504); M274(); M131(5568); M51(1312); M131(5632); M51(1280); M131(5696)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M149(256); M147(0); M149(320); M147(64); M149(384); M147(128); M149(448); M147(192); M283(0); M284(); M147(256); M149(512); M147(320); M149(576); M147(384); M149(640); M147(448); M149(704); M147(512); M285(); M147(576)
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M239(256); M147(640); M239(320); M147(704); M239(384); M147(768); M239(448); M147(832); M286(); M147(896); M239(512); M147(960); M239(576); M147(1024); M239(640); M147(1088); M239(704); M147(1152); M287(); M147(1216)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M151(256); M147(1280); M151(320); M147(1344); M151(384); M147(1408); M151(448); M147(1472); M283(64); M284(); M147(1536); M151(512); M147(1600); M151(576); M147(1664); M151(640); M147(1728); M151(704); M147(1792); M285(); M147(1856)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M242(256); M147(1920); M242(320); M147(1984); M242(384); M147(2048); M242(448); M147(2112); M286(); M147(2176); M242(512); M147(2240); M242(576); M147(2304); M242(640); M147(2368); M242(704); M147(2432); M287(); M147(2496)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M149(768); M147(2560); M149(832); M147(2624); M149(896); M147(2688); M149(960); M147(2752); M283(128); M284(); M147(2816); M149(1024); M147(2880); M149(1088); M147(2944); M149(1152); M147(3008); M149(1216); M147(3072); M285(); M147(3136)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M239(768); M147(3200); M239(832); M147(3264); M239(896); M147(3328); M239(960); M147(3392); M286(); M147(3456); M239(1024); M147(3520); M239(1088); M147(3584); M239(1152); M147(3648); M239(1216); M147(3712); M287(); M147(3776)
+	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M151(768); M147(3840); M151(832); M147(3904); M151(896); M147(3968); M151(960); M147(4032); M283(192); M284(); M147(4096); M151(1024); M147(4160); M151(1088); M147(4224); M151(1152); M147(4288); M151(1216); M147(4352); M285(); M147(4416)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M242(768); M147(4480); M242(832); M147(4544); M242(896); M147(4608); M242(960); M147(4672); M286(); M147(4736); M242(1024); M147(4800); M242(1088); M147(4864); M242(1152); M147(4928); M242(1216); M147(4992); M287(); M147(5056)
+	M288(0); M289(); M147(5120); M290(); M147(5184); M288(64); M289(); M147(5248); M290(); M147(5312); M288(128); M289(); M147(5376); M290(); M147(5440); M288(192); M289(); M147(5504); M290(); M147(5568); M67(1312); M147(5632); M67(1280); M147(5696)
 	ADDQ $1344, SI
 	ADDQ $5760, DI
 	DECQ CX
@@ -9356,16 +14123,16 @@ block:
 
 TEXT ·productQ3_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y13
-	VMOVUPS constants<>+320(SB), Y15
-	VMOVUPS constants<>+544(SB), Y14
-	VMOVUPS constants<>+576(SB), Y12
-	VMOVUPS constants<>+608(SB), Y11
-	M40()
+	VMOVUPS constants<>+256(SB), Y13
+	VMOVUPS constants<>+448(SB), Y15
+	VMOVUPS constants<>+672(SB), Y14
+	VMOVUPS constants<>+704(SB), Y12
+	VMOVUPS constants<>+736(SB), Y11
+	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M41()
+	M57()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -9376,21 +14143,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M132(32); M192(512, 0); M134(0); M43(); M192(576, 64); M134(4); M192(640, 128); M134(8); M46(); M192(704, 192); M134(12); M275(1536, 1664); M276(); M221(); M160(); M132(36); M49(); M192(768, 256); M134(16); M192(832, 320); M134(20); M50(); M192(896, 384); M134(24); M192(960, 448); M134(28); M43(); M277(); M221(); M212()
-	M132(72); M278(512, 0); M134(40); M46(); M278(576, 64); M134(44); M278(640, 128); M134(48); M49(); M278(704, 192); M134(52); M279(); M221(); M212(); M132(76); M50(); M278(768, 256); M134(56); M278(832, 320); M134(60); M43(); M278(896, 384); M134(64); M278(960, 448); M134(68); M46(); M280(); M221(); M212()
-	M132(112); M194(512, 0); M134(80); M49(); M194(576, 64); M134(84); M194(640, 128); M134(88); M50(); M194(704, 192); M134(92); M281(1600, 1664); M276(); M221(); M212(); M132(116); M43(); M194(768, 256); M134(96); M194(832, 320); M134(100); M46(); M194(896, 384); M134(104); M194(960, 448); M134(108); M49(); M277(); M221(); M212()
-	M132(152); M282(512, 0); M134(120); M50(); M282(576, 64); M134(124); M282(640, 128); M134(128); M43(); M282(704, 192); M134(132); M279(); M221(); M212(); M132(156); M46(); M282(768, 256); M134(136); M282(832, 320); M134(140); M49(); M282(896, 384); M134(144); M282(960, 448); M134(148); M50(); M280(); M221(); M212()
-	M132(192); M283(1024, 0); M134(160); M43(); M283(1088, 64); M134(164); M283(1152, 128); M134(168); M46(); M283(1216, 192); M134(172); M284(1536, 1664); M276(); M221(); M212(); M132(196); M49(); M283(1280, 256); M134(176); M283(1344, 320); M134(180); M50(); M283(1408, 384); M134(184); M283(1472, 448); M134(188); M43(); M277(); M221(); M212()
-	M132(232); M285(1024, 0); M134(200); M46(); M285(1088, 64); M134(204); M285(1152, 128); M134(208); M49(); M285(1216, 192); M134(212); M279(); M221(); M212(); M132(236); M50(); M285(1280, 256); M134(216); M285(1344, 320); M134(220); M43(); M285(1408, 384); M134(224); M285(1472, 448); M134(228); M46(); M280(); M221(); M212()
-	M132(272); M286(1024, 0); M134(240); M49(); M286(1088, 64); M134(244); M286(1152, 128); M134(248); M50(); M286(1216, 192); M134(252); M287(1600, 1664); M276(); M221(); M212(); M132(276); M286(1280, 256); M134(256); M286(1344, 320); M134(260); M286(1408, 384); M134(264); M286(1472, 448); M134(268); M277(); M221(); M212()
-	M132(312); M288(1024, 0); M134(280); M288(1088, 64); M134(284); M288(1152, 128); M134(288); M288(1216, 192); M134(292); M279(); M221(); M212(); M132(316); M288(1280, 256); M134(296); M288(1344, 320); M134(300); M288(1408, 384); M134(304); M288(1472, 448); M134(308); M280(); M221(); M212()
-	M51(1728); M289(); M53(); M54(320)
+	M148(32); M208(512, 0); M150(0); M59(); M208(576, 64); M150(4); M208(640, 128); M150(8); M62(); M208(704, 192); M150(12); M291(1536, 1664); M292(); M237(); M176(); M148(36); M65(); M208(768, 256); M150(16); M208(832, 320); M150(20); M66(); M208(896, 384); M150(24); M208(960, 448); M150(28); M59(); M293(); M237(); M228()
+	M148(72); M294(512, 0); M150(40); M62(); M294(576, 64); M150(44); M294(640, 128); M150(48); M65(); M294(704, 192); M150(52); M295(); M237(); M228(); M148(76); M66(); M294(768, 256); M150(56); M294(832, 320); M150(60); M59(); M294(896, 384); M150(64); M294(960, 448); M150(68); M62(); M296(); M237(); M228()
+	M148(112); M210(512, 0); M150(80); M65(); M210(576, 64); M150(84); M210(640, 128); M150(88); M66(); M210(704, 192); M150(92); M297(1600, 1664); M292(); M237(); M228(); M148(116); M59(); M210(768, 256); M150(96); M210(832, 320); M150(100); M62(); M210(896, 384); M150(104); M210(960, 448); M150(108); M65(); M293(); M237(); M228()
+	M148(152); M298(512, 0); M150(120); M66(); M298(576, 64); M150(124); M298(640, 128); M150(128); M59(); M298(704, 192); M150(132); M295(); M237(); M228(); M148(156); M62(); M298(768, 256); M150(136); M298(832, 320); M150(140); M65(); M298(896, 384); M150(144); M298(960, 448); M150(148); M66(); M296(); M237(); M228()
+	M148(192); M299(1024, 0); M150(160); M59(); M299(1088, 64); M150(164); M299(1152, 128); M150(168); M62(); M299(1216, 192); M150(172); M300(1536, 1664); M292(); M237(); M228(); M148(196); M65(); M299(1280, 256); M150(176); M299(1344, 320); M150(180); M66(); M299(1408, 384); M150(184); M299(1472, 448); M150(188); M59(); M293(); M237(); M228()
+	M148(232); M301(1024, 0); M150(200); M62(); M301(1088, 64); M150(204); M301(1152, 128); M150(208); M65(); M301(1216, 192); M150(212); M295(); M237(); M228(); M148(236); M66(); M301(1280, 256); M150(216); M301(1344, 320); M150(220); M59(); M301(1408, 384); M150(224); M301(1472, 448); M150(228); M62(); M296(); M237(); M228()
+	M148(272); M302(1024, 0); M150(240); M65(); M302(1088, 64); M150(244); M302(1152, 128); M150(248); M66(); M302(1216, 192); M150(252); M303(1600, 1664); M292(); M237(); M228(); M148(276); M302(1280, 256); M150(256); M302(1344, 320); M150(260); M302(1408, 384); M150(264); M302(1472, 448); M150(268); M293(); M237(); M228()
+	M148(312); M304(1024, 0); M150(280); M304(1088, 64); M150(284); M304(1152, 128); M150(288); M304(1216, 192); M150(292); M295(); M237(); M228(); M148(316); M304(1280, 256); M150(296); M304(1344, 320); M150(300); M304(1408, 384); M150(304); M304(1472, 448); M150(308); M296(); M237(); M228()
+	M67(1728); M305(); M69(); M70(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9398,12 +14165,12 @@ turn:
 	ADDQ $324, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M55()
+	M71()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M56()
+	M72()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9411,13 +14178,13 @@ store:
 
 TEXT ·productQ3_K_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+320(SB), Y15
-	VMOVUPS constants<>+544(SB), Y14
-	M57()
+	VMOVUPS constants<>+448(SB), Y15
+	VMOVUPS constants<>+672(SB), Y14
+	M73()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M58()
+	M74()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -9428,21 +14195,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M137(32); M192(512, 0); M138(0); M43(); M192(576, 64); M138(4); M192(640, 128); M138(8); M46(); M192(704, 192); M138(12); M290(1536, 1664); M291(); M234(); M164(); M137(36); M49(); M192(768, 256); M138(16); M192(832, 320); M138(20); M50(); M192(896, 384); M138(24); M192(960, 448); M138(28); M43(); M292(); M234(); M213()
-	M137(72); M278(512, 0); M138(40); M46(); M278(576, 64); M138(44); M278(640, 128); M138(48); M49(); M278(704, 192); M138(52); M293(); M234(); M213(); M137(76); M50(); M278(768, 256); M138(56); M278(832, 320); M138(60); M43(); M278(896, 384); M138(64); M278(960, 448); M138(68); M46(); M294(); M234(); M213()
-	M137(112); M194(512, 0); M138(80); M49(); M194(576, 64); M138(84); M194(640, 128); M138(88); M50(); M194(704, 192); M138(92); M295(1600, 1664); M291(); M234(); M213(); M137(116); M43(); M194(768, 256); M138(96); M194(832, 320); M138(100); M46(); M194(896, 384); M138(104); M194(960, 448); M138(108); M49(); M292(); M234(); M213()
-	M137(152); M282(512, 0); M138(120); M50(); M282(576, 64); M138(124); M282(640, 128); M138(128); M43(); M282(704, 192); M138(132); M293(); M234(); M213(); M137(156); M46(); M282(768, 256); M138(136); M282(832, 320); M138(140); M49(); M282(896, 384); M138(144); M282(960, 448); M138(148); M50(); M294(); M234(); M213()
-	M137(192); M283(1024, 0); M138(160); M43(); M283(1088, 64); M138(164); M283(1152, 128); M138(168); M46(); M283(1216, 192); M138(172); M296(1536, 1664); M291(); M234(); M213(); M137(196); M49(); M283(1280, 256); M138(176); M283(1344, 320); M138(180); M50(); M283(1408, 384); M138(184); M283(1472, 448); M138(188); M43(); M292(); M234(); M213()
-	M137(232); M285(1024, 0); M138(200); M46(); M285(1088, 64); M138(204); M285(1152, 128); M138(208); M49(); M285(1216, 192); M138(212); M293(); M234(); M213(); M137(236); M50(); M285(1280, 256); M138(216); M285(1344, 320); M138(220); M43(); M285(1408, 384); M138(224); M285(1472, 448); M138(228); M46(); M294(); M234(); M213()
-	M137(272); M286(1024, 0); M138(240); M49(); M286(1088, 64); M138(244); M286(1152, 128); M138(248); M50(); M286(1216, 192); M138(252); M297(1600, 1664); M291(); M234(); M213(); M137(276); M286(1280, 256); M138(256); M286(1344, 320); M138(260); M286(1408, 384); M138(264); M286(1472, 448); M138(268); M292(); M234(); M213()
-	M137(312); M288(1024, 0); M138(280); M288(1088, 64); M138(284); M288(1152, 128); M138(288); M288(1216, 192); M138(292); M293(); M234(); M213(); M137(316); M288(1280, 256); M138(296); M288(1344, 320); M138(300); M288(1408, 384); M138(304); M288(1472, 448); M138(308); M294(); M234(); M213()
-	M51(1728); M298(); M62(); M63(320)
+	M153(32); M208(512, 0); M154(0); M59(); M208(576, 64); M154(4); M208(640, 128); M154(8); M62(); M208(704, 192); M154(12); M306(1536, 1664); M307(); M250(); M180(); M153(36); M65(); M208(768, 256); M154(16); M208(832, 320); M154(20); M66(); M208(896, 384); M154(24); M208(960, 448); M154(28); M59(); M308(); M250(); M229()
+	M153(72); M294(512, 0); M154(40); M62(); M294(576, 64); M154(44); M294(640, 128); M154(48); M65(); M294(704, 192); M154(52); M309(); M250(); M229(); M153(76); M66(); M294(768, 256); M154(56); M294(832, 320); M154(60); M59(); M294(896, 384); M154(64); M294(960, 448); M154(68); M62(); M310(); M250(); M229()
+	M153(112); M210(512, 0); M154(80); M65(); M210(576, 64); M154(84); M210(640, 128); M154(88); M66(); M210(704, 192); M154(92); M311(1600, 1664); M307(); M250(); M229(); M153(116); M59(); M210(768, 256); M154(96); M210(832, 320); M154(100); M62(); M210(896, 384); M154(104); M210(960, 448); M154(108); M65(); M308(); M250(); M229()
+	M153(152); M298(512, 0); M154(120); M66(); M298(576, 64); M154(124); M298(640, 128); M154(128); M59(); M298(704, 192); M154(132); M309(); M250(); M229(); M153(156); M62(); M298(768, 256); M154(136); M298(832, 320); M154(140); M65(); M298(896, 384); M154(144); M298(960, 448); M154(148); M66(); M310(); M250(); M229()
+	M153(192); M299(1024, 0); M154(160); M59(); M299(1088, 64); M154(164); M299(1152, 128); M154(168); M62(); M299(1216, 192); M154(172); M312(1536, 1664); M307(); M250(); M229(); M153(196); M65(); M299(1280, 256); M154(176); M299(1344, 320); M154(180); M66(); M299(1408, 384); M154(184); M299(1472, 448); M154(188); M59(); M308(); M250(); M229()
+	M153(232); M301(1024, 0); M154(200); M62(); M301(1088, 64); M154(204); M301(1152, 128); M154(208); M65(); M301(1216, 192); M154(212); M309(); M250(); M229(); M153(236); M66(); M301(1280, 256); M154(216); M301(1344, 320); M154(220); M59(); M301(1408, 384); M154(224); M301(1472, 448); M154(228); M62(); M310(); M250(); M229()
+	M153(272); M302(1024, 0); M154(240); M65(); M302(1088, 64); M154(244); M302(1152, 128); M154(248); M66(); M302(1216, 192); M154(252); M313(1600, 1664); M307(); M250(); M229(); M153(276); M302(1280, 256); M154(256); M302(1344, 320); M154(260); M302(1408, 384); M154(264); M302(1472, 448); M154(268); M308(); M250(); M229()
+	M153(312); M304(1024, 0); M154(280); M304(1088, 64); M154(284); M304(1152, 128); M154(288); M304(1216, 192); M154(292); M309(); M250(); M229(); M153(316); M304(1280, 256); M154(296); M304(1344, 320); M154(300); M304(1408, 384); M154(304); M304(1472, 448); M154(308); M310(); M250(); M229()
+	M67(1728); M314(); M78(); M79(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9450,12 +14217,12 @@ turn:
 	ADDQ $324, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M64()
+	M80()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M65()
+	M81()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9463,15 +14230,15 @@ store:
 
 TEXT ·productQ3_K_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y13
-	VMOVUPS constants<>+320(SB), Y15
-	VMOVUPS constants<>+544(SB), Y14
-	VMOVUPS constants<>+576(SB), Y12
-	M66()
+	VMOVUPS constants<>+256(SB), Y13
+	VMOVUPS constants<>+448(SB), Y15
+	VMOVUPS constants<>+672(SB), Y14
+	VMOVUPS constants<>+704(SB), Y12
+	M82()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M67()
+	M83()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -9482,21 +14249,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M140(32); M192(512, 0); M141(0); M43(); M192(576, 64); M141(4); M192(640, 128); M141(8); M46(); M192(704, 192); M141(12); M299(1536, 1664); M300(); M245(); M168(); M140(36); M49(); M192(768, 256); M141(16); M192(832, 320); M141(20); M50(); M192(896, 384); M141(24); M192(960, 448); M141(28); M43(); M301(); M245(); M214()
-	M140(72); M278(512, 0); M141(40); M46(); M278(576, 64); M141(44); M278(640, 128); M141(48); M49(); M278(704, 192); M141(52); M302(); M245(); M214(); M140(76); M50(); M278(768, 256); M141(56); M278(832, 320); M141(60); M43(); M278(896, 384); M141(64); M278(960, 448); M141(68); M46(); M303(); M245(); M214()
-	M140(112); M194(512, 0); M141(80); M49(); M194(576, 64); M141(84); M194(640, 128); M141(88); M50(); M194(704, 192); M141(92); M304(1600, 1664); M300(); M245(); M214(); M140(116); M43(); M194(768, 256); M141(96); M194(832, 320); M141(100); M46(); M194(896, 384); M141(104); M194(960, 448); M141(108); M49(); M301(); M245(); M214()
-	M140(152); M282(512, 0); M141(120); M50(); M282(576, 64); M141(124); M282(640, 128); M141(128); M43(); M282(704, 192); M141(132); M302(); M245(); M214(); M140(156); M46(); M282(768, 256); M141(136); M282(832, 320); M141(140); M49(); M282(896, 384); M141(144); M282(960, 448); M141(148); M50(); M303(); M245(); M214()
-	M140(192); M283(1024, 0); M141(160); M43(); M283(1088, 64); M141(164); M283(1152, 128); M141(168); M46(); M283(1216, 192); M141(172); M305(1536, 1664); M300(); M245(); M214(); M140(196); M49(); M283(1280, 256); M141(176); M283(1344, 320); M141(180); M50(); M283(1408, 384); M141(184); M283(1472, 448); M141(188); M43(); M301(); M245(); M214()
-	M140(232); M285(1024, 0); M141(200); M46(); M285(1088, 64); M141(204); M285(1152, 128); M141(208); M49(); M285(1216, 192); M141(212); M302(); M245(); M214(); M140(236); M50(); M285(1280, 256); M141(216); M285(1344, 320); M141(220); M43(); M285(1408, 384); M141(224); M285(1472, 448); M141(228); M46(); M303(); M245(); M214()
-	M140(272); M286(1024, 0); M141(240); M49(); M286(1088, 64); M141(244); M286(1152, 128); M141(248); M50(); M286(1216, 192); M141(252); M306(1600, 1664); M300(); M245(); M214(); M140(276); M286(1280, 256); M141(256); M286(1344, 320); M141(260); M286(1408, 384); M141(264); M286(1472, 448); M141(268); M301(); M245(); M214()
-	M140(312); M288(1024, 0); M141(280); M288(1088, 64); M141(284); M288(1152, 128); M141(288); M288(1216, 192); M141(292); M302(); M245(); M214(); M140(316); M288(1280, 256); M141(296); M288(1344, 320); M141(300); M288(1408, 384); M141(304); M288(1472, 448); M141(308); M303(); M245(); M214()
-	M51(1728); M307(); M71(); M72(320)
+	M156(32); M208(512, 0); M157(0); M59(); M208(576, 64); M157(4); M208(640, 128); M157(8); M62(); M208(704, 192); M157(12); M315(1536, 1664); M316(); M261(); M184(); M156(36); M65(); M208(768, 256); M157(16); M208(832, 320); M157(20); M66(); M208(896, 384); M157(24); M208(960, 448); M157(28); M59(); M317(); M261(); M230()
+	M156(72); M294(512, 0); M157(40); M62(); M294(576, 64); M157(44); M294(640, 128); M157(48); M65(); M294(704, 192); M157(52); M318(); M261(); M230(); M156(76); M66(); M294(768, 256); M157(56); M294(832, 320); M157(60); M59(); M294(896, 384); M157(64); M294(960, 448); M157(68); M62(); M319(); M261(); M230()
+	M156(112); M210(512, 0); M157(80); M65(); M210(576, 64); M157(84); M210(640, 128); M157(88); M66(); M210(704, 192); M157(92); M320(1600, 1664); M316(); M261(); M230(); M156(116); M59(); M210(768, 256); M157(96); M210(832, 320); M157(100); M62(); M210(896, 384); M157(104); M210(960, 448); M157(108); M65(); M317(); M261(); M230()
+	M156(152); M298(512, 0); M157(120); M66(); M298(576, 64); M157(124); M298(640, 128); M157(128); M59(); M298(704, 192); M157(132); M318(); M261(); M230(); M156(156); M62(); M298(768, 256); M157(136); M298(832, 320); M157(140); M65(); M298(896, 384); M157(144); M298(960, 448); M157(148); M66(); M319(); M261(); M230()
+	M156(192); M299(1024, 0); M157(160); M59(); M299(1088, 64); M157(164); M299(1152, 128); M157(168); M62(); M299(1216, 192); M157(172); M321(1536, 1664); M316(); M261(); M230(); M156(196); M65(); M299(1280, 256); M157(176); M299(1344, 320); M157(180); M66(); M299(1408, 384); M157(184); M299(1472, 448); M157(188); M59(); M317(); M261(); M230()
+	M156(232); M301(1024, 0); M157(200); M62(); M301(1088, 64); M157(204); M301(1152, 128); M157(208); M65(); M301(1216, 192); M157(212); M318(); M261(); M230(); M156(236); M66(); M301(1280, 256); M157(216); M301(1344, 320); M157(220); M59(); M301(1408, 384); M157(224); M301(1472, 448); M157(228); M62(); M319(); M261(); M230()
+	M156(272); M302(1024, 0); M157(240); M65(); M302(1088, 64); M157(244); M302(1152, 128); M157(248); M66(); M302(1216, 192); M157(252); M322(1600, 1664); M316(); M261(); M230(); M156(276); M302(1280, 256); M157(256); M302(1344, 320); M157(260); M302(1408, 384); M157(264); M302(1472, 448); M157(268); M317(); M261(); M230()
+	M156(312); M304(1024, 0); M157(280); M304(1088, 64); M157(284); M304(1152, 128); M157(288); M304(1216, 192); M157(292); M318(); M261(); M230(); M156(316); M304(1280, 256); M157(296); M304(1344, 320); M157(300); M304(1408, 384); M157(304); M304(1472, 448); M157(308); M319(); M261(); M230()
+	M67(1728); M323(); M87(); M88(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9504,12 +14271,12 @@ turn:
 	ADDQ $324, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M73()
+	M89()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M74()
+	M90()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9517,13 +14284,13 @@ store:
 
 TEXT ·productQ3_K_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+320(SB), Y15
-	VMOVUPS constants<>+544(SB), Y14
-	M75()
+	VMOVUPS constants<>+448(SB), Y15
+	VMOVUPS constants<>+672(SB), Y14
+	M91()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M76()
+	M92()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -9534,21 +14301,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M143(32); M192(512, 0); M144(0); M43(); M192(576, 64); M144(4); M192(640, 128); M144(8); M46(); M192(704, 192); M144(12); M290(1536, 1664); M291(); M254(); M172(); M143(36); M49(); M192(768, 256); M144(16); M192(832, 320); M144(20); M50(); M192(896, 384); M144(24); M192(960, 448); M144(28); M43(); M292(); M254(); M215()
-	M143(72); M278(512, 0); M144(40); M46(); M278(576, 64); M144(44); M278(640, 128); M144(48); M49(); M278(704, 192); M144(52); M293(); M254(); M215(); M143(76); M50(); M278(768, 256); M144(56); M278(832, 320); M144(60); M43(); M278(896, 384); M144(64); M278(960, 448); M144(68); M46(); M294(); M254(); M215()
-	M143(112); M194(512, 0); M144(80); M49(); M194(576, 64); M144(84); M194(640, 128); M144(88); M50(); M194(704, 192); M144(92); M295(1600, 1664); M291(); M254(); M215(); M143(116); M43(); M194(768, 256); M144(96); M194(832, 320); M144(100); M46(); M194(896, 384); M144(104); M194(960, 448); M144(108); M49(); M292(); M254(); M215()
-	M143(152); M282(512, 0); M144(120); M50(); M282(576, 64); M144(124); M282(640, 128); M144(128); M43(); M282(704, 192); M144(132); M293(); M254(); M215(); M143(156); M46(); M282(768, 256); M144(136); M282(832, 320); M144(140); M49(); M282(896, 384); M144(144); M282(960, 448); M144(148); M50(); M294(); M254(); M215()
-	M143(192); M283(1024, 0); M144(160); M43(); M283(1088, 64); M144(164); M283(1152, 128); M144(168); M46(); M283(1216, 192); M144(172); M296(1536, 1664); M291(); M254(); M215(); M143(196); M49(); M283(1280, 256); M144(176); M283(1344, 320); M144(180); M50(); M283(1408, 384); M144(184); M283(1472, 448); M144(188); M43(); M292(); M254(); M215()
-	M143(232); M285(1024, 0); M144(200); M46(); M285(1088, 64); M144(204); M285(1152, 128); M144(208); M49(); M285(1216, 192); M144(212); M293(); M254(); M215(); M143(236); M50(); M285(1280, 256); M144(216); M285(1344, 320); M144(220); M43(); M285(1408, 384); M144(224); M285(1472, 448); M144(228); M46(); M294(); M254(); M215()
-	M143(272); M286(1024, 0); M144(240); M49(); M286(1088, 64); M144(244); M286(1152, 128); M144(248); M50(); M286(1216, 192); M144(252); M297(1600, 1664); M291(); M254(); M215(); M143(276); M286(1280, 256); M144(256); M286(1344, 320); M144(260); M286(1408, 384); M144(264); M286(1472, 448); M144(268); M292(); M254(); M215()
-	M143(312); M288(1024, 0); M144(280); M288(1088, 64); M144(284); M288(1152, 128); M144(288); M288(1216, 192); M144(292); M293(); M254(); M215(); M143(316); M288(1280, 256); M144(296); M288(1344, 320); M144(300); M288(1408, 384); M144(304); M288(1472, 448); M144(308); M294(); M254(); M215()
-	M51(1728); M308(); M80(); M81(320)
+	M159(32); M208(512, 0); M160(0); M59(); M208(576, 64); M160(4); M208(640, 128); M160(8); M62(); M208(704, 192); M160(12); M306(1536, 1664); M307(); M270(); M188(); M159(36); M65(); M208(768, 256); M160(16); M208(832, 320); M160(20); M66(); M208(896, 384); M160(24); M208(960, 448); M160(28); M59(); M308(); M270(); M231()
+	M159(72); M294(512, 0); M160(40); M62(); M294(576, 64); M160(44); M294(640, 128); M160(48); M65(); M294(704, 192); M160(52); M309(); M270(); M231(); M159(76); M66(); M294(768, 256); M160(56); M294(832, 320); M160(60); M59(); M294(896, 384); M160(64); M294(960, 448); M160(68); M62(); M310(); M270(); M231()
+	M159(112); M210(512, 0); M160(80); M65(); M210(576, 64); M160(84); M210(640, 128); M160(88); M66(); M210(704, 192); M160(92); M311(1600, 1664); M307(); M270(); M231(); M159(116); M59(); M210(768, 256); M160(96); M210(832, 320); M160(100); M62(); M210(896, 384); M160(104); M210(960, 448); M160(108); M65(); M308(); M270(); M231()
+	M159(152); M298(512, 0); M160(120); M66(); M298(576, 64); M160(124); M298(640, 128); M160(128); M59(); M298(704, 192); M160(132); M309(); M270(); M231(); M159(156); M62(); M298(768, 256); M160(136); M298(832, 320); M160(140); M65(); M298(896, 384); M160(144); M298(960, 448); M160(148); M66(); M310(); M270(); M231()
+	M159(192); M299(1024, 0); M160(160); M59(); M299(1088, 64); M160(164); M299(1152, 128); M160(168); M62(); M299(1216, 192); M160(172); M312(1536, 1664); M307(); M270(); M231(); M159(196); M65(); M299(1280, 256); M160(176); M299(1344, 320); M160(180); M66(); M299(1408, 384); M160(184); M299(1472, 448); M160(188); M59(); M308(); M270(); M231()
+	M159(232); M301(1024, 0); M160(200); M62(); M301(1088, 64); M160(204); M301(1152, 128); M160(208); M65(); M301(1216, 192); M160(212); M309(); M270(); M231(); M159(236); M66(); M301(1280, 256); M160(216); M301(1344, 320); M160(220); M59(); M301(1408, 384); M160(224); M301(1472, 448); M160(228); M62(); M310(); M270(); M231()
+	M159(272); M302(1024, 0); M160(240); M65(); M302(1088, 64); M160(244); M302(1152, 128); M160(248); M66(); M302(1216, 192); M160(252); M313(1600, 1664); M307(); M270(); M231(); M159(276); M302(1280, 256); M160(256); M302(1344, 320); M160(260); M302(1408, 384); M160(264); M302(1472, 448); M160(268); M308(); M270(); M231()
+	M159(312); M304(1024, 0); M160(280); M304(1088, 64); M160(284); M304(1152, 128); M160(288); M304(1216, 192); M160(292); M309(); M270(); M231(); M159(316); M304(1280, 256); M160(296); M304(1344, 320); M160(300); M304(1408, 384); M160(304); M304(1472, 448); M160(308); M310(); M270(); M231()
+	M67(1728); M324(); M96(); M97(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9556,12 +14323,12 @@ turn:
 	ADDQ $324, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M82()
+	M98()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M83()
+	M99()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9574,33 +14341,33 @@ TEXT ·panelQ3_K_2_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M257()
+	M273()
 	JMP start
 resume:
-	M258()
-	M259()
+	M274()
+	M275()
 start:
-	M260()
+	M276()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M261()
+	M277()
 	MOVL $8, DI
 piece:
-	M106()
-	M137(32); M107(0); M138(0); M107(64); M138(4); M107(128); M138(8); M107(192); M138(12); M107(256); M234(); M213(); M137(36); M107(320); M138(16); M107(384); M138(20); M107(448); M138(24); M107(512); M138(28); M107(576); M234(); M213()
+	M122()
+	M153(32); M123(0); M154(0); M123(64); M154(4); M123(128); M154(8); M123(192); M154(12); M123(256); M250(); M229(); M153(36); M123(320); M154(16); M123(384); M154(20); M123(448); M154(24); M123(512); M154(28); M123(576); M250(); M229()
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M107(0); M298(); M62(); M263(0)
+	M123(0); M314(); M78(); M279(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M258()
-	M264()
+	M274()
+	M280()
 	ADDQ $8, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9614,33 +14381,33 @@ TEXT ·panelQ3_K_3_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M183()
+	M199()
 	JMP start
 resume:
-	M103()
-	M184()
+	M119()
+	M200()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M102()
+	M118()
 	MOVL $8, DI
 piece:
-	M106()
-	M140(32); M107(0); M141(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M245(); M218(); M140(36); M107(320); M141(16); M107(384); M141(20); M107(448); M141(24); M107(512); M141(28); M107(576); M245(); M218()
+	M122()
+	M156(32); M123(0); M157(0); M123(64); M157(4); M123(128); M157(8); M123(192); M157(12); M123(256); M261(); M234(); M156(36); M123(320); M157(16); M123(384); M157(20); M123(448); M157(24); M123(512); M157(28); M123(576); M261(); M234()
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M107(0); M309(); M71(); M187(0)
+	M123(0); M325(); M87(); M203(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M188()
+	M119()
+	M204()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9655,26 +14422,26 @@ TEXT ·prepareQ3_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+128(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M128(0)
-	M128(128)
-	M128(256)
-	M128(384)
-	M128(512)
-	M128(640)
-	M128(768)
-	M128(896)
-	M129(320)
-	M310(0, 0, 324)
-	M310(128, 40, 324)
-	M310(256, 80, 324)
-	M310(384, 120, 324)
-	M310(512, 160, 324)
-	M310(640, 200, 324)
-	M310(768, 240, 324)
-	M310(896, 280, 324)
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(320)
+	M326(0, 0, 324)
+	M326(128, 40, 324)
+	M326(256, 80, 324)
+	M326(384, 120, 324)
+	M326(512, 160, 324)
+	M326(640, 200, 324)
+	M326(768, 240, 324)
+	M326(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -9683,24 +14450,24 @@ block:
 
 TEXT ·unpackQ3_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y13
-	VMOVUPS constants<>+320(SB), Y15
-	VMOVUPS constants<>+544(SB), Y14
-	VMOVUPS constants<>+576(SB), Y12
-	VMOVUPS constants<>+608(SB), Y11
+	VMOVUPS constants<>+256(SB), Y13
+	VMOVUPS constants<>+448(SB), Y15
+	VMOVUPS constants<>+672(SB), Y14
+	VMOVUPS constants<>+704(SB), Y12
+	VMOVUPS constants<>+736(SB), Y11
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M192(512, 0); M131(0); M192(576, 64); M131(64); M192(640, 128); M131(128); M192(704, 192); M131(192); M311(1536, 1664); M312(); M131(256); M192(768, 256); M131(320); M192(832, 320); M131(384); M192(896, 384); M131(448); M192(960, 448); M131(512); M313(); M131(576)
-	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M278(512, 0); M131(640); M278(576, 64); M131(704); M278(640, 128); M131(768); M278(704, 192); M131(832); M314(); M131(896); M278(768, 256); M131(960); M278(832, 320); M131(1024); M278(896, 384); M131(1088); M278(960, 448); M131(1152); M315(); M131(1216)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M194(512, 0); M131(1280); M194(576, 64); M131(1344); M194(640, 128); M131(1408); M194(704, 192); M131(1472); M316(1600, 1664); M312(); M131(1536); M194(768, 256); M131(1600); M194(832, 320); M131(1664); M194(896, 384); M131(1728); M194(960, 448); M131(1792); M313(); M131(1856)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M282(512, 0); M131(1920); M282(576, 64); M131(1984); M282(640, 128); M131(2048); M282(704, 192); M131(2112); M314(); M131(2176); M282(768, 256); M131(2240); M282(832, 320); M131(2304); M282(896, 384); M131(2368); M282(960, 448); M131(2432); M315(); M131(2496)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M283(1024, 0); M131(2560); M283(1088, 64); M131(2624); M283(1152, 128); M131(2688); M283(1216, 192); M131(2752); M317(1536, 1664); M312(); M131(2816); M283(1280, 256); M131(2880); M283(1344, 320); M131(2944); M283(1408, 384); M131(3008); M283(1472, 448); M131(3072); M313(); M131(3136)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M285(1024, 0); M131(3200); M285(1088, 64); M131(3264); M285(1152, 128); M131(3328); M285(1216, 192); M131(3392); M314(); M131(3456); M285(1280, 256); M131(3520); M285(1344, 320); M131(3584); M285(1408, 384); M131(3648); M285(1472, 448); M131(3712); M315(); M131(3776)
-	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M286(1024, 0); M131(3840); M286(1088, 64); M131(3904); M286(1152, 128); M131(3968); M286(1216, 192); M131(4032); M318(1600, 1664); M312(); M131(4096); M286(1280, 256); M131(4160); M286(1344, 320); M131(4224); M286(1408, 384); M131(4288); M286(1472, 448); M131(4352); M313(); M131(4416)
-	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M288(1024, 0); M131(4480); M288(1088, 64); M131(4544); M288(1152, 128); M131(4608); M288(1216, 192); M131(4672); M314(); M131(4736); M288(1280, 256); M131(4800); M288(1344, 320); M131(4864); M288(1408, 384); M131(4928); M288(1472, 448); M131(4992); M315(); M131(5056)
-	M51(1728); M131(5120)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M208(512, 0); M147(0); M208(576, 64); M147(64); M208(640, 128); M147(128); M208(704, 192); M147(192); M327(1536, 1664); M328(); M147(256); M208(768, 256); M147(320); M208(832, 320); M147(384); M208(896, 384); M147(448); M208(960, 448); M147(512); M329(); M147(576)
+	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M294(512, 0); M147(640); M294(576, 64); M147(704); M294(640, 128); M147(768); M294(704, 192); M147(832); M330(); M147(896); M294(768, 256); M147(960); M294(832, 320); M147(1024); M294(896, 384); M147(1088); M294(960, 448); M147(1152); M331(); M147(1216)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M210(512, 0); M147(1280); M210(576, 64); M147(1344); M210(640, 128); M147(1408); M210(704, 192); M147(1472); M332(1600, 1664); M328(); M147(1536); M210(768, 256); M147(1600); M210(832, 320); M147(1664); M210(896, 384); M147(1728); M210(960, 448); M147(1792); M329(); M147(1856)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M298(512, 0); M147(1920); M298(576, 64); M147(1984); M298(640, 128); M147(2048); M298(704, 192); M147(2112); M330(); M147(2176); M298(768, 256); M147(2240); M298(832, 320); M147(2304); M298(896, 384); M147(2368); M298(960, 448); M147(2432); M331(); M147(2496)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M299(1024, 0); M147(2560); M299(1088, 64); M147(2624); M299(1152, 128); M147(2688); M299(1216, 192); M147(2752); M333(1536, 1664); M328(); M147(2816); M299(1280, 256); M147(2880); M299(1344, 320); M147(2944); M299(1408, 384); M147(3008); M299(1472, 448); M147(3072); M329(); M147(3136)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M301(1024, 0); M147(3200); M301(1088, 64); M147(3264); M301(1152, 128); M147(3328); M301(1216, 192); M147(3392); M330(); M147(3456); M301(1280, 256); M147(3520); M301(1344, 320); M147(3584); M301(1408, 384); M147(3648); M301(1472, 448); M147(3712); M331(); M147(3776)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M302(1024, 0); M147(3840); M302(1088, 64); M147(3904); M302(1152, 128); M147(3968); M302(1216, 192); M147(4032); M334(1600, 1664); M328(); M147(4096); M302(1280, 256); M147(4160); M302(1344, 320); M147(4224); M302(1408, 384); M147(4288); M302(1472, 448); M147(4352); M329(); M147(4416)
+	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M304(1024, 0); M147(4480); M304(1088, 64); M147(4544); M304(1152, 128); M147(4608); M304(1216, 192); M147(4672); M330(); M147(4736); M304(1280, 256); M147(4800); M304(1344, 320); M147(4864); M304(1408, 384); M147(4928); M304(1472, 448); M147(4992); M331(); M147(5056)
+	M67(1728); M147(5120)
 	ADDQ $1760, SI
 	ADDQ $5184, DI
 	DECQ CX
@@ -9709,14 +14476,14 @@ block:
 
 TEXT ·productQ4_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+576(SB), Y13
-	VMOVUPS constants<>+672(SB), Y14
-	M40()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+704(SB), Y13
+	VMOVUPS constants<>+800(SB), Y14
+	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M41()
+	M57()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -9727,21 +14494,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M133(256); M159(0); M43(); M133(320); M134(4); M133(384); M134(8); M46(); M133(448); M134(12); M133(512); M134(16); M49(); M133(576); M134(20); M133(640); M134(24); M50(); M133(704); M134(28); M43(); M219(64); M220(); M221(); M160()
-	M135(256); M159(32); M46(); M135(320); M134(36); M135(384); M134(40); M49(); M135(448); M134(44); M135(512); M134(48); M50(); M135(576); M134(52); M43(); M135(640); M134(56); M135(704); M134(60); M46(); M222(); M221(); M212()
-	M133(768); M159(64); M49(); M133(832); M134(68); M133(896); M134(72); M50(); M133(960); M134(76); M133(1024); M134(80); M43(); M133(1088); M134(84); M46(); M133(1152); M134(88); M133(1216); M134(92); M49(); M224(); M221(); M212()
-	M135(768); M159(96); M50(); M135(832); M134(100); M135(896); M134(104); M43(); M135(960); M134(108); M46(); M135(1024); M134(112); M135(1088); M134(116); M49(); M135(1152); M134(120); M135(1216); M134(124); M50(); M225(); M221(); M212()
-	M133(1280); M159(128); M43(); M133(1344); M134(132); M133(1408); M134(136); M46(); M133(1472); M134(140); M49(); M133(1536); M134(144); M133(1600); M134(148); M50(); M133(1664); M134(152); M133(1728); M134(156); M43(); M319(192, 64); M220(); M221(); M212()
-	M135(1280); M159(160); M46(); M135(1344); M134(164); M49(); M135(1408); M134(168); M135(1472); M134(172); M50(); M135(1536); M134(176); M135(1600); M134(180); M43(); M135(1664); M134(184); M135(1728); M134(188); M46(); M222(); M221(); M212()
-	M133(1792); M159(192); M49(); M133(1856); M134(196); M50(); M133(1920); M134(200); M133(1984); M134(204); M43(); M133(2048); M134(208); M133(2112); M134(212); M46(); M133(2176); M134(216); M133(2240); M134(220); M49(); M224(); M221(); M212()
-	M50(); M135(1792); M159(224); M135(1856); M134(228); M135(1920); M134(232); M135(1984); M134(236); M135(2048); M134(240); M135(2112); M134(244); M135(2176); M134(248); M135(2240); M134(252); M225(); M221(); M212()
-	M219(128); M228(); M45(260); M229(); M48(264); M320(192, 128); M228(); M48(268); M229(); M48(272); M51(32); M230(); M51(0); M231(); M54(256)
+	M149(256); M175(0); M59(); M149(320); M150(4); M149(384); M150(8); M62(); M149(448); M150(12); M149(512); M150(16); M65(); M149(576); M150(20); M149(640); M150(24); M66(); M149(704); M150(28); M59(); M235(64); M236(); M237(); M176()
+	M151(256); M175(32); M62(); M151(320); M150(36); M151(384); M150(40); M65(); M151(448); M150(44); M151(512); M150(48); M66(); M151(576); M150(52); M59(); M151(640); M150(56); M151(704); M150(60); M62(); M238(); M237(); M228()
+	M149(768); M175(64); M65(); M149(832); M150(68); M149(896); M150(72); M66(); M149(960); M150(76); M149(1024); M150(80); M59(); M149(1088); M150(84); M62(); M149(1152); M150(88); M149(1216); M150(92); M65(); M240(); M237(); M228()
+	M151(768); M175(96); M66(); M151(832); M150(100); M151(896); M150(104); M59(); M151(960); M150(108); M62(); M151(1024); M150(112); M151(1088); M150(116); M65(); M151(1152); M150(120); M151(1216); M150(124); M66(); M241(); M237(); M228()
+	M149(1280); M175(128); M59(); M149(1344); M150(132); M149(1408); M150(136); M62(); M149(1472); M150(140); M65(); M149(1536); M150(144); M149(1600); M150(148); M66(); M149(1664); M150(152); M149(1728); M150(156); M59(); M335(192, 64); M236(); M237(); M228()
+	M151(1280); M175(160); M62(); M151(1344); M150(164); M65(); M151(1408); M150(168); M151(1472); M150(172); M66(); M151(1536); M150(176); M151(1600); M150(180); M59(); M151(1664); M150(184); M151(1728); M150(188); M62(); M238(); M237(); M228()
+	M149(1792); M175(192); M65(); M149(1856); M150(196); M66(); M149(1920); M150(200); M149(1984); M150(204); M59(); M149(2048); M150(208); M149(2112); M150(212); M62(); M149(2176); M150(216); M149(2240); M150(220); M65(); M240(); M237(); M228()
+	M66(); M151(1792); M175(224); M151(1856); M150(228); M151(1920); M150(232); M151(1984); M150(236); M151(2048); M150(240); M151(2112); M150(244); M151(2176); M150(248); M151(2240); M150(252); M241(); M237(); M228()
+	M235(128); M244(); M61(260); M245(); M64(264); M336(192, 128); M244(); M64(268); M245(); M64(272); M67(32); M246(); M67(0); M247(); M70(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9749,12 +14516,12 @@ turn:
 	ADDQ $276, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M55()
+	M71()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M56()
+	M72()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9762,13 +14529,13 @@ store:
 
 TEXT ·productQ4_K_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+672(SB), Y14
-	M57()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+800(SB), Y14
+	M73()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M58()
+	M74()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -9779,21 +14546,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M133(256); M163(0); M43(); M133(320); M138(4); M133(384); M138(8); M46(); M133(448); M138(12); M133(512); M138(16); M49(); M133(576); M138(20); M133(640); M138(24); M50(); M133(704); M138(28); M43(); M232(64); M233(); M234(); M164()
-	M135(256); M163(32); M46(); M135(320); M138(36); M135(384); M138(40); M49(); M135(448); M138(44); M135(512); M138(48); M50(); M135(576); M138(52); M43(); M135(640); M138(56); M135(704); M138(60); M46(); M235(); M234(); M213()
-	M133(768); M163(64); M49(); M133(832); M138(68); M133(896); M138(72); M50(); M133(960); M138(76); M133(1024); M138(80); M43(); M133(1088); M138(84); M46(); M133(1152); M138(88); M133(1216); M138(92); M49(); M236(); M234(); M213()
-	M135(768); M163(96); M50(); M135(832); M138(100); M135(896); M138(104); M43(); M135(960); M138(108); M46(); M135(1024); M138(112); M135(1088); M138(116); M49(); M135(1152); M138(120); M135(1216); M138(124); M50(); M237(); M234(); M213()
-	M133(1280); M163(128); M43(); M133(1344); M138(132); M133(1408); M138(136); M46(); M133(1472); M138(140); M49(); M133(1536); M138(144); M133(1600); M138(148); M50(); M133(1664); M138(152); M133(1728); M138(156); M43(); M321(192, 64); M233(); M234(); M213()
-	M135(1280); M163(160); M46(); M135(1344); M138(164); M49(); M135(1408); M138(168); M135(1472); M138(172); M50(); M135(1536); M138(176); M135(1600); M138(180); M43(); M135(1664); M138(184); M135(1728); M138(188); M46(); M235(); M234(); M213()
-	M133(1792); M163(192); M49(); M133(1856); M138(196); M50(); M133(1920); M138(200); M133(1984); M138(204); M43(); M133(2048); M138(208); M133(2112); M138(212); M46(); M133(2176); M138(216); M133(2240); M138(220); M49(); M236(); M234(); M213()
-	M50(); M135(1792); M163(224); M135(1856); M138(228); M135(1920); M138(232); M135(1984); M138(236); M135(2048); M138(240); M135(2112); M138(244); M135(2176); M138(248); M135(2240); M138(252); M237(); M234(); M213()
-	M232(128); M239(); M59(260); M240(); M60(264); M322(192, 128); M239(); M60(268); M240(); M60(272); M51(32); M241(); M51(0); M242(); M63(256)
+	M149(256); M179(0); M59(); M149(320); M154(4); M149(384); M154(8); M62(); M149(448); M154(12); M149(512); M154(16); M65(); M149(576); M154(20); M149(640); M154(24); M66(); M149(704); M154(28); M59(); M248(64); M249(); M250(); M180()
+	M151(256); M179(32); M62(); M151(320); M154(36); M151(384); M154(40); M65(); M151(448); M154(44); M151(512); M154(48); M66(); M151(576); M154(52); M59(); M151(640); M154(56); M151(704); M154(60); M62(); M251(); M250(); M229()
+	M149(768); M179(64); M65(); M149(832); M154(68); M149(896); M154(72); M66(); M149(960); M154(76); M149(1024); M154(80); M59(); M149(1088); M154(84); M62(); M149(1152); M154(88); M149(1216); M154(92); M65(); M252(); M250(); M229()
+	M151(768); M179(96); M66(); M151(832); M154(100); M151(896); M154(104); M59(); M151(960); M154(108); M62(); M151(1024); M154(112); M151(1088); M154(116); M65(); M151(1152); M154(120); M151(1216); M154(124); M66(); M253(); M250(); M229()
+	M149(1280); M179(128); M59(); M149(1344); M154(132); M149(1408); M154(136); M62(); M149(1472); M154(140); M65(); M149(1536); M154(144); M149(1600); M154(148); M66(); M149(1664); M154(152); M149(1728); M154(156); M59(); M337(192, 64); M249(); M250(); M229()
+	M151(1280); M179(160); M62(); M151(1344); M154(164); M65(); M151(1408); M154(168); M151(1472); M154(172); M66(); M151(1536); M154(176); M151(1600); M154(180); M59(); M151(1664); M154(184); M151(1728); M154(188); M62(); M251(); M250(); M229()
+	M149(1792); M179(192); M65(); M149(1856); M154(196); M66(); M149(1920); M154(200); M149(1984); M154(204); M59(); M149(2048); M154(208); M149(2112); M154(212); M62(); M149(2176); M154(216); M149(2240); M154(220); M65(); M252(); M250(); M229()
+	M66(); M151(1792); M179(224); M151(1856); M154(228); M151(1920); M154(232); M151(1984); M154(236); M151(2048); M154(240); M151(2112); M154(244); M151(2176); M154(248); M151(2240); M154(252); M253(); M250(); M229()
+	M248(128); M255(); M75(260); M256(); M76(264); M338(192, 128); M255(); M76(268); M256(); M76(272); M67(32); M257(); M67(0); M258(); M79(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9801,12 +14568,12 @@ turn:
 	ADDQ $276, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M64()
+	M80()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M65()
+	M81()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9814,14 +14581,14 @@ store:
 
 TEXT ·productQ4_K_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+576(SB), Y13
-	VMOVUPS constants<>+672(SB), Y14
-	M66()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+704(SB), Y13
+	VMOVUPS constants<>+800(SB), Y14
+	M82()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M67()
+	M83()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -9832,21 +14599,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M133(256); M167(0); M43(); M133(320); M141(4); M133(384); M141(8); M46(); M133(448); M141(12); M133(512); M141(16); M49(); M133(576); M141(20); M133(640); M141(24); M50(); M133(704); M141(28); M43(); M243(64); M244(); M245(); M168()
-	M135(256); M167(32); M46(); M135(320); M141(36); M135(384); M141(40); M49(); M135(448); M141(44); M135(512); M141(48); M50(); M135(576); M141(52); M43(); M135(640); M141(56); M135(704); M141(60); M46(); M246(); M245(); M214()
-	M133(768); M167(64); M49(); M133(832); M141(68); M133(896); M141(72); M50(); M133(960); M141(76); M133(1024); M141(80); M43(); M133(1088); M141(84); M46(); M133(1152); M141(88); M133(1216); M141(92); M49(); M247(); M245(); M214()
-	M135(768); M167(96); M50(); M135(832); M141(100); M135(896); M141(104); M43(); M135(960); M141(108); M46(); M135(1024); M141(112); M135(1088); M141(116); M49(); M135(1152); M141(120); M135(1216); M141(124); M50(); M248(); M245(); M214()
-	M133(1280); M167(128); M43(); M133(1344); M141(132); M133(1408); M141(136); M46(); M133(1472); M141(140); M49(); M133(1536); M141(144); M133(1600); M141(148); M50(); M133(1664); M141(152); M133(1728); M141(156); M43(); M323(192, 64); M244(); M245(); M214()
-	M135(1280); M167(160); M46(); M135(1344); M141(164); M49(); M135(1408); M141(168); M135(1472); M141(172); M50(); M135(1536); M141(176); M135(1600); M141(180); M43(); M135(1664); M141(184); M135(1728); M141(188); M46(); M246(); M245(); M214()
-	M133(1792); M167(192); M49(); M133(1856); M141(196); M50(); M133(1920); M141(200); M133(1984); M141(204); M43(); M133(2048); M141(208); M133(2112); M141(212); M46(); M133(2176); M141(216); M133(2240); M141(220); M49(); M247(); M245(); M214()
-	M50(); M135(1792); M167(224); M135(1856); M141(228); M135(1920); M141(232); M135(1984); M141(236); M135(2048); M141(240); M135(2112); M141(244); M135(2176); M141(248); M135(2240); M141(252); M248(); M245(); M214()
-	M243(128); M250(); M68(260); M251(); M69(264); M324(192, 128); M250(); M69(268); M251(); M69(272); M51(32); M252(); M51(0); M253(); M72(256)
+	M149(256); M183(0); M59(); M149(320); M157(4); M149(384); M157(8); M62(); M149(448); M157(12); M149(512); M157(16); M65(); M149(576); M157(20); M149(640); M157(24); M66(); M149(704); M157(28); M59(); M259(64); M260(); M261(); M184()
+	M151(256); M183(32); M62(); M151(320); M157(36); M151(384); M157(40); M65(); M151(448); M157(44); M151(512); M157(48); M66(); M151(576); M157(52); M59(); M151(640); M157(56); M151(704); M157(60); M62(); M262(); M261(); M230()
+	M149(768); M183(64); M65(); M149(832); M157(68); M149(896); M157(72); M66(); M149(960); M157(76); M149(1024); M157(80); M59(); M149(1088); M157(84); M62(); M149(1152); M157(88); M149(1216); M157(92); M65(); M263(); M261(); M230()
+	M151(768); M183(96); M66(); M151(832); M157(100); M151(896); M157(104); M59(); M151(960); M157(108); M62(); M151(1024); M157(112); M151(1088); M157(116); M65(); M151(1152); M157(120); M151(1216); M157(124); M66(); M264(); M261(); M230()
+	M149(1280); M183(128); M59(); M149(1344); M157(132); M149(1408); M157(136); M62(); M149(1472); M157(140); M65(); M149(1536); M157(144); M149(1600); M157(148); M66(); M149(1664); M157(152); M149(1728); M157(156); M59(); M339(192, 64); M260(); M261(); M230()
+	M151(1280); M183(160); M62(); M151(1344); M157(164); M65(); M151(1408); M157(168); M151(1472); M157(172); M66(); M151(1536); M157(176); M151(1600); M157(180); M59(); M151(1664); M157(184); M151(1728); M157(188); M62(); M262(); M261(); M230()
+	M149(1792); M183(192); M65(); M149(1856); M157(196); M66(); M149(1920); M157(200); M149(1984); M157(204); M59(); M149(2048); M157(208); M149(2112); M157(212); M62(); M149(2176); M157(216); M149(2240); M157(220); M65(); M263(); M261(); M230()
+	M66(); M151(1792); M183(224); M151(1856); M157(228); M151(1920); M157(232); M151(1984); M157(236); M151(2048); M157(240); M151(2112); M157(244); M151(2176); M157(248); M151(2240); M157(252); M264(); M261(); M230()
+	M259(128); M266(); M84(260); M267(); M85(264); M340(192, 128); M266(); M85(268); M267(); M85(272); M67(32); M268(); M67(0); M269(); M88(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9854,12 +14621,12 @@ turn:
 	ADDQ $276, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M73()
+	M89()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M74()
+	M90()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9867,13 +14634,13 @@ store:
 
 TEXT ·productQ4_K_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+672(SB), Y14
-	M75()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+800(SB), Y14
+	M91()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M76()
+	M92()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -9884,21 +14651,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M133(256); M171(0); M43(); M133(320); M144(4); M133(384); M144(8); M46(); M133(448); M144(12); M133(512); M144(16); M49(); M133(576); M144(20); M133(640); M144(24); M50(); M133(704); M144(28); M43(); M232(64); M233(); M254(); M172()
-	M135(256); M171(32); M46(); M135(320); M144(36); M135(384); M144(40); M49(); M135(448); M144(44); M135(512); M144(48); M50(); M135(576); M144(52); M43(); M135(640); M144(56); M135(704); M144(60); M46(); M235(); M254(); M215()
-	M133(768); M171(64); M49(); M133(832); M144(68); M133(896); M144(72); M50(); M133(960); M144(76); M133(1024); M144(80); M43(); M133(1088); M144(84); M46(); M133(1152); M144(88); M133(1216); M144(92); M49(); M236(); M254(); M215()
-	M135(768); M171(96); M50(); M135(832); M144(100); M135(896); M144(104); M43(); M135(960); M144(108); M46(); M135(1024); M144(112); M135(1088); M144(116); M49(); M135(1152); M144(120); M135(1216); M144(124); M50(); M237(); M254(); M215()
-	M133(1280); M171(128); M43(); M133(1344); M144(132); M133(1408); M144(136); M46(); M133(1472); M144(140); M49(); M133(1536); M144(144); M133(1600); M144(148); M50(); M133(1664); M144(152); M133(1728); M144(156); M43(); M321(192, 64); M233(); M254(); M215()
-	M135(1280); M171(160); M46(); M135(1344); M144(164); M49(); M135(1408); M144(168); M135(1472); M144(172); M50(); M135(1536); M144(176); M135(1600); M144(180); M43(); M135(1664); M144(184); M135(1728); M144(188); M46(); M235(); M254(); M215()
-	M133(1792); M171(192); M49(); M133(1856); M144(196); M50(); M133(1920); M144(200); M133(1984); M144(204); M43(); M133(2048); M144(208); M133(2112); M144(212); M46(); M133(2176); M144(216); M133(2240); M144(220); M49(); M236(); M254(); M215()
-	M50(); M135(1792); M171(224); M135(1856); M144(228); M135(1920); M144(232); M135(1984); M144(236); M135(2048); M144(240); M135(2112); M144(244); M135(2176); M144(248); M135(2240); M144(252); M237(); M254(); M215()
-	M232(128); M239(); M77(260); M240(); M78(264); M322(192, 128); M239(); M78(268); M240(); M78(272); M51(32); M255(); M51(0); M256(); M81(256)
+	M149(256); M187(0); M59(); M149(320); M160(4); M149(384); M160(8); M62(); M149(448); M160(12); M149(512); M160(16); M65(); M149(576); M160(20); M149(640); M160(24); M66(); M149(704); M160(28); M59(); M248(64); M249(); M270(); M188()
+	M151(256); M187(32); M62(); M151(320); M160(36); M151(384); M160(40); M65(); M151(448); M160(44); M151(512); M160(48); M66(); M151(576); M160(52); M59(); M151(640); M160(56); M151(704); M160(60); M62(); M251(); M270(); M231()
+	M149(768); M187(64); M65(); M149(832); M160(68); M149(896); M160(72); M66(); M149(960); M160(76); M149(1024); M160(80); M59(); M149(1088); M160(84); M62(); M149(1152); M160(88); M149(1216); M160(92); M65(); M252(); M270(); M231()
+	M151(768); M187(96); M66(); M151(832); M160(100); M151(896); M160(104); M59(); M151(960); M160(108); M62(); M151(1024); M160(112); M151(1088); M160(116); M65(); M151(1152); M160(120); M151(1216); M160(124); M66(); M253(); M270(); M231()
+	M149(1280); M187(128); M59(); M149(1344); M160(132); M149(1408); M160(136); M62(); M149(1472); M160(140); M65(); M149(1536); M160(144); M149(1600); M160(148); M66(); M149(1664); M160(152); M149(1728); M160(156); M59(); M337(192, 64); M249(); M270(); M231()
+	M151(1280); M187(160); M62(); M151(1344); M160(164); M65(); M151(1408); M160(168); M151(1472); M160(172); M66(); M151(1536); M160(176); M151(1600); M160(180); M59(); M151(1664); M160(184); M151(1728); M160(188); M62(); M251(); M270(); M231()
+	M149(1792); M187(192); M65(); M149(1856); M160(196); M66(); M149(1920); M160(200); M149(1984); M160(204); M59(); M149(2048); M160(208); M149(2112); M160(212); M62(); M149(2176); M160(216); M149(2240); M160(220); M65(); M252(); M270(); M231()
+	M66(); M151(1792); M187(224); M151(1856); M160(228); M151(1920); M160(232); M151(1984); M160(236); M151(2048); M160(240); M151(2112); M160(244); M151(2176); M160(248); M151(2240); M160(252); M253(); M270(); M231()
+	M248(128); M255(); M93(260); M256(); M94(264); M338(192, 128); M255(); M94(268); M256(); M94(272); M67(32); M271(); M67(0); M272(); M97(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9906,12 +14673,12 @@ turn:
 	ADDQ $276, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M82()
+	M98()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M83()
+	M99()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9924,33 +14691,33 @@ TEXT ·panelQ4_K_2_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M257()
+	M273()
 	JMP start
 resume:
-	M258()
-	M259()
+	M274()
+	M275()
 start:
-	M260()
+	M276()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M261()
+	M277()
 	MOVL $8, DI
 piece:
-	M106()
-	M107(0); M163(0); M107(64); M138(4); M107(128); M138(8); M107(192); M138(12); M107(256); M138(16); M107(320); M138(20); M107(384); M138(24); M107(448); M138(28); M107(512); M234(); M213()
+	M122()
+	M123(0); M179(0); M123(64); M154(4); M123(128); M154(8); M123(192); M154(12); M123(256); M154(16); M123(320); M154(20); M123(384); M154(24); M123(448); M154(28); M123(512); M250(); M229()
 	ADDQ $576, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M59(4); M107(64); M60(8); M107(128); M60(12); M107(192); M60(16); M107(256); M241(); M107(320); M242(); M263(0)
+	M123(0); M75(4); M123(64); M76(8); M123(128); M76(12); M123(192); M76(16); M123(256); M257(); M123(320); M258(); M279(0)
 	ADDQ $384, SI
 	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	M258()
-	M264()
+	M274()
+	M280()
 	ADDQ $8, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9964,33 +14731,33 @@ TEXT ·panelQ4_K_3_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M183()
+	M199()
 	JMP start
 resume:
-	M103()
-	M184()
+	M119()
+	M200()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M102()
+	M118()
 	MOVL $8, DI
 piece:
-	M106()
-	M107(0); M167(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M141(16); M107(320); M141(20); M107(384); M141(24); M107(448); M141(28); M107(512); M245(); M218()
+	M122()
+	M123(0); M183(0); M123(64); M157(4); M123(128); M157(8); M123(192); M157(12); M123(256); M157(16); M123(320); M157(20); M123(384); M157(24); M123(448); M157(28); M123(512); M261(); M234()
 	ADDQ $576, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M68(4); M107(64); M69(8); M107(128); M69(12); M107(192); M69(16); M107(256); M252(); M107(320); M265(); M187(0)
+	M123(0); M84(4); M123(64); M85(8); M123(128); M85(12); M123(192); M85(16); M123(256); M268(); M123(320); M281(); M203(0)
 	ADDQ $384, SI
 	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M188()
+	M119()
+	M204()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -10005,26 +14772,26 @@ TEXT ·prepareQ4_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+128(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M128(0)
-	M128(128)
-	M128(256)
-	M128(384)
-	M128(512)
-	M128(640)
-	M128(768)
-	M128(896)
-	M129(256)
-	M325(0, 0, 260)
-	M325(128, 32, 262)
-	M325(256, 64, 264)
-	M325(384, 96, 266)
-	M325(512, 128, 268)
-	M325(640, 160, 270)
-	M325(768, 192, 272)
-	M325(896, 224, 274)
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(256)
+	M341(0, 0, 260)
+	M341(128, 32, 262)
+	M341(256, 64, 264)
+	M341(384, 96, 266)
+	M341(512, 128, 268)
+	M341(640, 160, 270)
+	M341(768, 192, 272)
+	M341(896, 224, 274)
 	ADDQ $1024, SI
 	ADDQ $276, DI
 	DECQ CX
@@ -10033,22 +14800,22 @@ block:
 
 TEXT ·unpackQ4_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+576(SB), Y13
-	VMOVUPS constants<>+672(SB), Y14
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+704(SB), Y13
+	VMOVUPS constants<>+800(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M133(256); M131(0); M133(320); M131(64); M133(384); M131(128); M133(448); M131(192); M133(512); M131(256); M133(576); M131(320); M133(640); M131(384); M133(704); M131(448); M267(64); M268(); M131(512)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M135(256); M131(576); M135(320); M131(640); M135(384); M131(704); M135(448); M131(768); M135(512); M131(832); M135(576); M131(896); M135(640); M131(960); M135(704); M131(1024); M269(); M131(1088)
-	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M133(768); M131(1152); M133(832); M131(1216); M133(896); M131(1280); M133(960); M131(1344); M133(1024); M131(1408); M133(1088); M131(1472); M133(1152); M131(1536); M133(1216); M131(1600); M270(); M131(1664)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M135(768); M131(1728); M135(832); M131(1792); M135(896); M131(1856); M135(960); M131(1920); M135(1024); M131(1984); M135(1088); M131(2048); M135(1152); M131(2112); M135(1216); M131(2176); M271(); M131(2240)
-	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M133(1280); M131(2304); M133(1344); M131(2368); M133(1408); M131(2432); M133(1472); M131(2496); M133(1536); M131(2560); M133(1600); M131(2624); M133(1664); M131(2688); M133(1728); M131(2752); M326(192, 64); M268(); M131(2816)
-	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M135(1280); M131(2880); M135(1344); M131(2944); M135(1408); M131(3008); M135(1472); M131(3072); M135(1536); M131(3136); M135(1600); M131(3200); M135(1664); M131(3264); M135(1728); M131(3328); M269(); M131(3392)
-	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M133(1792); M131(3456); M133(1856); M131(3520); M133(1920); M131(3584); M133(1984); M131(3648); M133(2048); M131(3712); M133(2112); M131(3776); M133(2176); M131(3840); M133(2240); M131(3904); M270(); M131(3968)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M135(1792); M131(4032); M135(1856); M131(4096); M135(1920); M131(4160); M135(1984); M131(4224); M135(2048); M131(4288); M135(2112); M131(4352); M135(2176); M131(4416); M135(2240); M131(4480); M271(); M131(4544)
-	M267(128); M273(); M131(4608); M274(); M131(4672); M327(192, 128); M273(); M131(4736); M274(); M131(4800); M51(32); M131(4864); M51(0); M131(4928)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M149(256); M147(0); M149(320); M147(64); M149(384); M147(128); M149(448); M147(192); M149(512); M147(256); M149(576); M147(320); M149(640); M147(384); M149(704); M147(448); M283(64); M284(); M147(512)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M151(256); M147(576); M151(320); M147(640); M151(384); M147(704); M151(448); M147(768); M151(512); M147(832); M151(576); M147(896); M151(640); M147(960); M151(704); M147(1024); M285(); M147(1088)
+	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M149(768); M147(1152); M149(832); M147(1216); M149(896); M147(1280); M149(960); M147(1344); M149(1024); M147(1408); M149(1088); M147(1472); M149(1152); M147(1536); M149(1216); M147(1600); M286(); M147(1664)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M151(768); M147(1728); M151(832); M147(1792); M151(896); M147(1856); M151(960); M147(1920); M151(1024); M147(1984); M151(1088); M147(2048); M151(1152); M147(2112); M151(1216); M147(2176); M287(); M147(2240)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M149(1280); M147(2304); M149(1344); M147(2368); M149(1408); M147(2432); M149(1472); M147(2496); M149(1536); M147(2560); M149(1600); M147(2624); M149(1664); M147(2688); M149(1728); M147(2752); M342(192, 64); M284(); M147(2816)
+	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M151(1280); M147(2880); M151(1344); M147(2944); M151(1408); M147(3008); M151(1472); M147(3072); M151(1536); M147(3136); M151(1600); M147(3200); M151(1664); M147(3264); M151(1728); M147(3328); M285(); M147(3392)
+	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M149(1792); M147(3456); M149(1856); M147(3520); M149(1920); M147(3584); M149(1984); M147(3648); M149(2048); M147(3712); M149(2112); M147(3776); M149(2176); M147(3840); M149(2240); M147(3904); M286(); M147(3968)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M151(1792); M147(4032); M151(1856); M147(4096); M151(1920); M147(4160); M151(1984); M147(4224); M151(2048); M147(4288); M151(2112); M147(4352); M151(2176); M147(4416); M151(2240); M147(4480); M287(); M147(4544)
+	M283(128); M289(); M147(4608); M290(); M147(4672); M343(192, 128); M289(); M147(4736); M290(); M147(4800); M67(32); M147(4864); M67(0); M147(4928)
 	ADDQ $2304, SI
 	ADDQ $4992, DI
 	DECQ CX
@@ -10057,15 +14824,15 @@ block:
 
 TEXT ·productQ5_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+256(SB), Y14
-	VMOVUPS constants<>+576(SB), Y12
-	VMOVUPS constants<>+672(SB), Y13
-	M40()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
+	VMOVUPS constants<>+704(SB), Y12
+	VMOVUPS constants<>+800(SB), Y13
+	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M41()
+	M57()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -10076,21 +14843,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M190(768, 256); M159(0); M43(); M190(832, 320); M134(4); M46(); M190(896, 384); M134(8); M190(960, 448); M134(12); M49(); M328(64); M220(); M221(); M160(); M50(); M190(1024, 512); M159(16); M190(1088, 576); M134(20); M43(); M190(1152, 640); M134(24); M46(); M190(1216, 704); M134(28); M220(); M221(); M212()
-	M49(); M329(768, 256); M159(32); M50(); M329(832, 320); M134(36); M329(896, 384); M134(40); M43(); M329(960, 448); M134(44); M46(); M222(); M221(); M212(); M49(); M329(1024, 512); M159(48); M329(1088, 576); M134(52); M50(); M329(1152, 640); M134(56); M43(); M329(1216, 704); M134(60); M222(); M221(); M212()
-	M46(); M192(1280, 256); M159(64); M49(); M192(1344, 320); M134(68); M192(1408, 384); M134(72); M50(); M192(1472, 448); M134(76); M43(); M224(); M221(); M212(); M192(1536, 512); M159(80); M46(); M192(1600, 576); M134(84); M49(); M192(1664, 640); M134(88); M192(1728, 704); M134(92); M50(); M224(); M221(); M212()
-	M43(); M330(1280, 256); M159(96); M46(); M330(1344, 320); M134(100); M330(1408, 384); M134(104); M49(); M330(1472, 448); M134(108); M50(); M225(); M221(); M212(); M330(1536, 512); M159(112); M43(); M330(1600, 576); M134(116); M46(); M330(1664, 640); M134(120); M330(1728, 704); M134(124); M49(); M225(); M221(); M212()
-	M50(); M331(1792, 256); M159(128); M331(1856, 320); M134(132); M43(); M331(1920, 384); M134(136); M46(); M331(1984, 448); M134(140); M332(192, 64); M220(); M221(); M212(); M49(); M331(2048, 512); M159(144); M50(); M331(2112, 576); M134(148); M43(); M331(2176, 640); M134(152); M331(2240, 704); M134(156); M46(); M220(); M221(); M212()
-	M49(); M195(1792, 256); M159(160); M195(1856, 320); M134(164); M50(); M195(1920, 384); M134(168); M43(); M195(1984, 448); M134(172); M222(); M221(); M212(); M46(); M195(2048, 512); M159(176); M49(); M195(2112, 576); M134(180); M195(2176, 640); M134(184); M50(); M195(2240, 704); M134(188); M43(); M222(); M221(); M212()
-	M283(2304, 256); M159(192); M46(); M283(2368, 320); M134(196); M49(); M283(2432, 384); M134(200); M50(); M283(2496, 448); M134(204); M224(); M221(); M212(); M283(2560, 512); M159(208); M283(2624, 576); M134(212); M283(2688, 640); M134(216); M283(2752, 704); M134(220); M224(); M221(); M212()
-	M197(2304, 256); M159(224); M197(2368, 320); M134(228); M197(2432, 384); M134(232); M197(2496, 448); M134(236); M225(); M221(); M212(); M197(2560, 512); M159(240); M197(2624, 576); M134(244); M197(2688, 640); M134(248); M197(2752, 704); M134(252); M225(); M221(); M212()
-	M328(128); M228(); M45(260); M229(); M48(264); M333(192, 128); M228(); M48(268); M229(); M48(272); M51(32); M230(); M51(0); M231(); M54(256)
+	M206(768, 256); M175(0); M59(); M206(832, 320); M150(4); M62(); M206(896, 384); M150(8); M206(960, 448); M150(12); M65(); M344(64); M236(); M237(); M176(); M66(); M206(1024, 512); M175(16); M206(1088, 576); M150(20); M59(); M206(1152, 640); M150(24); M62(); M206(1216, 704); M150(28); M236(); M237(); M228()
+	M65(); M345(768, 256); M175(32); M66(); M345(832, 320); M150(36); M345(896, 384); M150(40); M59(); M345(960, 448); M150(44); M62(); M238(); M237(); M228(); M65(); M345(1024, 512); M175(48); M345(1088, 576); M150(52); M66(); M345(1152, 640); M150(56); M59(); M345(1216, 704); M150(60); M238(); M237(); M228()
+	M62(); M208(1280, 256); M175(64); M65(); M208(1344, 320); M150(68); M208(1408, 384); M150(72); M66(); M208(1472, 448); M150(76); M59(); M240(); M237(); M228(); M208(1536, 512); M175(80); M62(); M208(1600, 576); M150(84); M65(); M208(1664, 640); M150(88); M208(1728, 704); M150(92); M66(); M240(); M237(); M228()
+	M59(); M346(1280, 256); M175(96); M62(); M346(1344, 320); M150(100); M346(1408, 384); M150(104); M65(); M346(1472, 448); M150(108); M66(); M241(); M237(); M228(); M346(1536, 512); M175(112); M59(); M346(1600, 576); M150(116); M62(); M346(1664, 640); M150(120); M346(1728, 704); M150(124); M65(); M241(); M237(); M228()
+	M66(); M347(1792, 256); M175(128); M347(1856, 320); M150(132); M59(); M347(1920, 384); M150(136); M62(); M347(1984, 448); M150(140); M348(192, 64); M236(); M237(); M228(); M65(); M347(2048, 512); M175(144); M66(); M347(2112, 576); M150(148); M59(); M347(2176, 640); M150(152); M347(2240, 704); M150(156); M62(); M236(); M237(); M228()
+	M65(); M211(1792, 256); M175(160); M211(1856, 320); M150(164); M66(); M211(1920, 384); M150(168); M59(); M211(1984, 448); M150(172); M238(); M237(); M228(); M62(); M211(2048, 512); M175(176); M65(); M211(2112, 576); M150(180); M211(2176, 640); M150(184); M66(); M211(2240, 704); M150(188); M59(); M238(); M237(); M228()
+	M299(2304, 256); M175(192); M62(); M299(2368, 320); M150(196); M65(); M299(2432, 384); M150(200); M66(); M299(2496, 448); M150(204); M240(); M237(); M228(); M299(2560, 512); M175(208); M299(2624, 576); M150(212); M299(2688, 640); M150(216); M299(2752, 704); M150(220); M240(); M237(); M228()
+	M213(2304, 256); M175(224); M213(2368, 320); M150(228); M213(2432, 384); M150(232); M213(2496, 448); M150(236); M241(); M237(); M228(); M213(2560, 512); M175(240); M213(2624, 576); M150(244); M213(2688, 640); M150(248); M213(2752, 704); M150(252); M241(); M237(); M228()
+	M344(128); M244(); M61(260); M245(); M64(264); M349(192, 128); M244(); M64(268); M245(); M64(272); M67(32); M246(); M67(0); M247(); M70(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10098,12 +14865,12 @@ turn:
 	ADDQ $276, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M55()
+	M71()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M56()
+	M72()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -10111,13 +14878,13 @@ store:
 
 TEXT ·productQ5_K_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+256(SB), Y14
-	M57()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
+	M73()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M58()
+	M74()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -10128,21 +14895,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M190(768, 256); M163(0); M43(); M190(832, 320); M138(4); M46(); M190(896, 384); M138(8); M190(960, 448); M138(12); M49(); M334(64); M233(); M234(); M164(); M50(); M190(1024, 512); M163(16); M190(1088, 576); M138(20); M43(); M190(1152, 640); M138(24); M46(); M190(1216, 704); M138(28); M233(); M234(); M213()
-	M49(); M329(768, 256); M163(32); M50(); M329(832, 320); M138(36); M329(896, 384); M138(40); M43(); M329(960, 448); M138(44); M46(); M235(); M234(); M213(); M49(); M329(1024, 512); M163(48); M329(1088, 576); M138(52); M50(); M329(1152, 640); M138(56); M43(); M329(1216, 704); M138(60); M235(); M234(); M213()
-	M46(); M192(1280, 256); M163(64); M49(); M192(1344, 320); M138(68); M192(1408, 384); M138(72); M50(); M192(1472, 448); M138(76); M43(); M236(); M234(); M213(); M192(1536, 512); M163(80); M46(); M192(1600, 576); M138(84); M49(); M192(1664, 640); M138(88); M192(1728, 704); M138(92); M50(); M236(); M234(); M213()
-	M43(); M330(1280, 256); M163(96); M46(); M330(1344, 320); M138(100); M330(1408, 384); M138(104); M49(); M330(1472, 448); M138(108); M50(); M237(); M234(); M213(); M330(1536, 512); M163(112); M43(); M330(1600, 576); M138(116); M46(); M330(1664, 640); M138(120); M330(1728, 704); M138(124); M49(); M237(); M234(); M213()
-	M50(); M331(1792, 256); M163(128); M331(1856, 320); M138(132); M43(); M331(1920, 384); M138(136); M46(); M331(1984, 448); M138(140); M321(192, 64); M233(); M234(); M213(); M49(); M331(2048, 512); M163(144); M50(); M331(2112, 576); M138(148); M43(); M331(2176, 640); M138(152); M331(2240, 704); M138(156); M46(); M233(); M234(); M213()
-	M49(); M195(1792, 256); M163(160); M195(1856, 320); M138(164); M50(); M195(1920, 384); M138(168); M43(); M195(1984, 448); M138(172); M235(); M234(); M213(); M46(); M195(2048, 512); M163(176); M49(); M195(2112, 576); M138(180); M195(2176, 640); M138(184); M50(); M195(2240, 704); M138(188); M43(); M235(); M234(); M213()
-	M283(2304, 256); M163(192); M46(); M283(2368, 320); M138(196); M49(); M283(2432, 384); M138(200); M50(); M283(2496, 448); M138(204); M236(); M234(); M213(); M283(2560, 512); M163(208); M283(2624, 576); M138(212); M283(2688, 640); M138(216); M283(2752, 704); M138(220); M236(); M234(); M213()
-	M197(2304, 256); M163(224); M197(2368, 320); M138(228); M197(2432, 384); M138(232); M197(2496, 448); M138(236); M237(); M234(); M213(); M197(2560, 512); M163(240); M197(2624, 576); M138(244); M197(2688, 640); M138(248); M197(2752, 704); M138(252); M237(); M234(); M213()
-	M334(128); M239(); M59(260); M240(); M60(264); M322(192, 128); M239(); M60(268); M240(); M60(272); M51(32); M241(); M51(0); M242(); M63(256)
+	M206(768, 256); M179(0); M59(); M206(832, 320); M154(4); M62(); M206(896, 384); M154(8); M206(960, 448); M154(12); M65(); M350(64); M249(); M250(); M180(); M66(); M206(1024, 512); M179(16); M206(1088, 576); M154(20); M59(); M206(1152, 640); M154(24); M62(); M206(1216, 704); M154(28); M249(); M250(); M229()
+	M65(); M345(768, 256); M179(32); M66(); M345(832, 320); M154(36); M345(896, 384); M154(40); M59(); M345(960, 448); M154(44); M62(); M251(); M250(); M229(); M65(); M345(1024, 512); M179(48); M345(1088, 576); M154(52); M66(); M345(1152, 640); M154(56); M59(); M345(1216, 704); M154(60); M251(); M250(); M229()
+	M62(); M208(1280, 256); M179(64); M65(); M208(1344, 320); M154(68); M208(1408, 384); M154(72); M66(); M208(1472, 448); M154(76); M59(); M252(); M250(); M229(); M208(1536, 512); M179(80); M62(); M208(1600, 576); M154(84); M65(); M208(1664, 640); M154(88); M208(1728, 704); M154(92); M66(); M252(); M250(); M229()
+	M59(); M346(1280, 256); M179(96); M62(); M346(1344, 320); M154(100); M346(1408, 384); M154(104); M65(); M346(1472, 448); M154(108); M66(); M253(); M250(); M229(); M346(1536, 512); M179(112); M59(); M346(1600, 576); M154(116); M62(); M346(1664, 640); M154(120); M346(1728, 704); M154(124); M65(); M253(); M250(); M229()
+	M66(); M347(1792, 256); M179(128); M347(1856, 320); M154(132); M59(); M347(1920, 384); M154(136); M62(); M347(1984, 448); M154(140); M337(192, 64); M249(); M250(); M229(); M65(); M347(2048, 512); M179(144); M66(); M347(2112, 576); M154(148); M59(); M347(2176, 640); M154(152); M347(2240, 704); M154(156); M62(); M249(); M250(); M229()
+	M65(); M211(1792, 256); M179(160); M211(1856, 320); M154(164); M66(); M211(1920, 384); M154(168); M59(); M211(1984, 448); M154(172); M251(); M250(); M229(); M62(); M211(2048, 512); M179(176); M65(); M211(2112, 576); M154(180); M211(2176, 640); M154(184); M66(); M211(2240, 704); M154(188); M59(); M251(); M250(); M229()
+	M299(2304, 256); M179(192); M62(); M299(2368, 320); M154(196); M65(); M299(2432, 384); M154(200); M66(); M299(2496, 448); M154(204); M252(); M250(); M229(); M299(2560, 512); M179(208); M299(2624, 576); M154(212); M299(2688, 640); M154(216); M299(2752, 704); M154(220); M252(); M250(); M229()
+	M213(2304, 256); M179(224); M213(2368, 320); M154(228); M213(2432, 384); M154(232); M213(2496, 448); M154(236); M253(); M250(); M229(); M213(2560, 512); M179(240); M213(2624, 576); M154(244); M213(2688, 640); M154(248); M213(2752, 704); M154(252); M253(); M250(); M229()
+	M350(128); M255(); M75(260); M256(); M76(264); M338(192, 128); M255(); M76(268); M256(); M76(272); M67(32); M257(); M67(0); M258(); M79(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10150,12 +14917,12 @@ turn:
 	ADDQ $276, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M64()
+	M80()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M65()
+	M81()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -10163,15 +14930,15 @@ store:
 
 TEXT ·productQ5_K_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+256(SB), Y14
-	VMOVUPS constants<>+576(SB), Y12
-	VMOVUPS constants<>+672(SB), Y13
-	M66()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
+	VMOVUPS constants<>+704(SB), Y12
+	VMOVUPS constants<>+800(SB), Y13
+	M82()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M67()
+	M83()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -10182,21 +14949,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M190(768, 256); M167(0); M43(); M190(832, 320); M141(4); M46(); M190(896, 384); M141(8); M190(960, 448); M141(12); M49(); M335(64); M244(); M245(); M168(); M50(); M190(1024, 512); M167(16); M190(1088, 576); M141(20); M43(); M190(1152, 640); M141(24); M46(); M190(1216, 704); M141(28); M244(); M245(); M214()
-	M49(); M329(768, 256); M167(32); M50(); M329(832, 320); M141(36); M329(896, 384); M141(40); M43(); M329(960, 448); M141(44); M46(); M246(); M245(); M214(); M49(); M329(1024, 512); M167(48); M329(1088, 576); M141(52); M50(); M329(1152, 640); M141(56); M43(); M329(1216, 704); M141(60); M246(); M245(); M214()
-	M46(); M192(1280, 256); M167(64); M49(); M192(1344, 320); M141(68); M192(1408, 384); M141(72); M50(); M192(1472, 448); M141(76); M43(); M247(); M245(); M214(); M192(1536, 512); M167(80); M46(); M192(1600, 576); M141(84); M49(); M192(1664, 640); M141(88); M192(1728, 704); M141(92); M50(); M247(); M245(); M214()
-	M43(); M330(1280, 256); M167(96); M46(); M330(1344, 320); M141(100); M330(1408, 384); M141(104); M49(); M330(1472, 448); M141(108); M50(); M248(); M245(); M214(); M330(1536, 512); M167(112); M43(); M330(1600, 576); M141(116); M46(); M330(1664, 640); M141(120); M330(1728, 704); M141(124); M49(); M248(); M245(); M214()
-	M50(); M331(1792, 256); M167(128); M331(1856, 320); M141(132); M43(); M331(1920, 384); M141(136); M46(); M331(1984, 448); M141(140); M336(192, 64); M244(); M245(); M214(); M49(); M331(2048, 512); M167(144); M50(); M331(2112, 576); M141(148); M43(); M331(2176, 640); M141(152); M331(2240, 704); M141(156); M46(); M244(); M245(); M214()
-	M49(); M195(1792, 256); M167(160); M195(1856, 320); M141(164); M50(); M195(1920, 384); M141(168); M43(); M195(1984, 448); M141(172); M246(); M245(); M214(); M46(); M195(2048, 512); M167(176); M49(); M195(2112, 576); M141(180); M195(2176, 640); M141(184); M50(); M195(2240, 704); M141(188); M43(); M246(); M245(); M214()
-	M283(2304, 256); M167(192); M46(); M283(2368, 320); M141(196); M49(); M283(2432, 384); M141(200); M50(); M283(2496, 448); M141(204); M247(); M245(); M214(); M283(2560, 512); M167(208); M283(2624, 576); M141(212); M283(2688, 640); M141(216); M283(2752, 704); M141(220); M247(); M245(); M214()
-	M197(2304, 256); M167(224); M197(2368, 320); M141(228); M197(2432, 384); M141(232); M197(2496, 448); M141(236); M248(); M245(); M214(); M197(2560, 512); M167(240); M197(2624, 576); M141(244); M197(2688, 640); M141(248); M197(2752, 704); M141(252); M248(); M245(); M214()
-	M335(128); M250(); M68(260); M251(); M69(264); M337(192, 128); M250(); M69(268); M251(); M69(272); M51(32); M252(); M51(0); M253(); M72(256)
+	M206(768, 256); M183(0); M59(); M206(832, 320); M157(4); M62(); M206(896, 384); M157(8); M206(960, 448); M157(12); M65(); M351(64); M260(); M261(); M184(); M66(); M206(1024, 512); M183(16); M206(1088, 576); M157(20); M59(); M206(1152, 640); M157(24); M62(); M206(1216, 704); M157(28); M260(); M261(); M230()
+	M65(); M345(768, 256); M183(32); M66(); M345(832, 320); M157(36); M345(896, 384); M157(40); M59(); M345(960, 448); M157(44); M62(); M262(); M261(); M230(); M65(); M345(1024, 512); M183(48); M345(1088, 576); M157(52); M66(); M345(1152, 640); M157(56); M59(); M345(1216, 704); M157(60); M262(); M261(); M230()
+	M62(); M208(1280, 256); M183(64); M65(); M208(1344, 320); M157(68); M208(1408, 384); M157(72); M66(); M208(1472, 448); M157(76); M59(); M263(); M261(); M230(); M208(1536, 512); M183(80); M62(); M208(1600, 576); M157(84); M65(); M208(1664, 640); M157(88); M208(1728, 704); M157(92); M66(); M263(); M261(); M230()
+	M59(); M346(1280, 256); M183(96); M62(); M346(1344, 320); M157(100); M346(1408, 384); M157(104); M65(); M346(1472, 448); M157(108); M66(); M264(); M261(); M230(); M346(1536, 512); M183(112); M59(); M346(1600, 576); M157(116); M62(); M346(1664, 640); M157(120); M346(1728, 704); M157(124); M65(); M264(); M261(); M230()
+	M66(); M347(1792, 256); M183(128); M347(1856, 320); M157(132); M59(); M347(1920, 384); M157(136); M62(); M347(1984, 448); M157(140); M352(192, 64); M260(); M261(); M230(); M65(); M347(2048, 512); M183(144); M66(); M347(2112, 576); M157(148); M59(); M347(2176, 640); M157(152); M347(2240, 704); M157(156); M62(); M260(); M261(); M230()
+	M65(); M211(1792, 256); M183(160); M211(1856, 320); M157(164); M66(); M211(1920, 384); M157(168); M59(); M211(1984, 448); M157(172); M262(); M261(); M230(); M62(); M211(2048, 512); M183(176); M65(); M211(2112, 576); M157(180); M211(2176, 640); M157(184); M66(); M211(2240, 704); M157(188); M59(); M262(); M261(); M230()
+	M299(2304, 256); M183(192); M62(); M299(2368, 320); M157(196); M65(); M299(2432, 384); M157(200); M66(); M299(2496, 448); M157(204); M263(); M261(); M230(); M299(2560, 512); M183(208); M299(2624, 576); M157(212); M299(2688, 640); M157(216); M299(2752, 704); M157(220); M263(); M261(); M230()
+	M213(2304, 256); M183(224); M213(2368, 320); M157(228); M213(2432, 384); M157(232); M213(2496, 448); M157(236); M264(); M261(); M230(); M213(2560, 512); M183(240); M213(2624, 576); M157(244); M213(2688, 640); M157(248); M213(2752, 704); M157(252); M264(); M261(); M230()
+	M351(128); M266(); M84(260); M267(); M85(264); M353(192, 128); M266(); M85(268); M267(); M85(272); M67(32); M268(); M67(0); M269(); M88(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10204,12 +14971,12 @@ turn:
 	ADDQ $276, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M73()
+	M89()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M74()
+	M90()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -10217,13 +14984,13 @@ store:
 
 TEXT ·productQ5_K_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+256(SB), Y14
-	M75()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
+	M91()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M76()
+	M92()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -10234,21 +15001,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M190(768, 256); M171(0); M43(); M190(832, 320); M144(4); M46(); M190(896, 384); M144(8); M190(960, 448); M144(12); M49(); M334(64); M233(); M254(); M172(); M50(); M190(1024, 512); M171(16); M190(1088, 576); M144(20); M43(); M190(1152, 640); M144(24); M46(); M190(1216, 704); M144(28); M233(); M254(); M215()
-	M49(); M329(768, 256); M171(32); M50(); M329(832, 320); M144(36); M329(896, 384); M144(40); M43(); M329(960, 448); M144(44); M46(); M235(); M254(); M215(); M49(); M329(1024, 512); M171(48); M329(1088, 576); M144(52); M50(); M329(1152, 640); M144(56); M43(); M329(1216, 704); M144(60); M235(); M254(); M215()
-	M46(); M192(1280, 256); M171(64); M49(); M192(1344, 320); M144(68); M192(1408, 384); M144(72); M50(); M192(1472, 448); M144(76); M43(); M236(); M254(); M215(); M192(1536, 512); M171(80); M46(); M192(1600, 576); M144(84); M49(); M192(1664, 640); M144(88); M192(1728, 704); M144(92); M50(); M236(); M254(); M215()
-	M43(); M330(1280, 256); M171(96); M46(); M330(1344, 320); M144(100); M330(1408, 384); M144(104); M49(); M330(1472, 448); M144(108); M50(); M237(); M254(); M215(); M330(1536, 512); M171(112); M43(); M330(1600, 576); M144(116); M46(); M330(1664, 640); M144(120); M330(1728, 704); M144(124); M49(); M237(); M254(); M215()
-	M50(); M331(1792, 256); M171(128); M331(1856, 320); M144(132); M43(); M331(1920, 384); M144(136); M46(); M331(1984, 448); M144(140); M321(192, 64); M233(); M254(); M215(); M49(); M331(2048, 512); M171(144); M50(); M331(2112, 576); M144(148); M43(); M331(2176, 640); M144(152); M331(2240, 704); M144(156); M46(); M233(); M254(); M215()
-	M49(); M195(1792, 256); M171(160); M195(1856, 320); M144(164); M50(); M195(1920, 384); M144(168); M43(); M195(1984, 448); M144(172); M235(); M254(); M215(); M46(); M195(2048, 512); M171(176); M49(); M195(2112, 576); M144(180); M195(2176, 640); M144(184); M50(); M195(2240, 704); M144(188); M43(); M235(); M254(); M215()
-	M283(2304, 256); M171(192); M46(); M283(2368, 320); M144(196); M49(); M283(2432, 384); M144(200); M50(); M283(2496, 448); M144(204); M236(); M254(); M215(); M283(2560, 512); M171(208); M283(2624, 576); M144(212); M283(2688, 640); M144(216); M283(2752, 704); M144(220); M236(); M254(); M215()
-	M197(2304, 256); M171(224); M197(2368, 320); M144(228); M197(2432, 384); M144(232); M197(2496, 448); M144(236); M237(); M254(); M215(); M197(2560, 512); M171(240); M197(2624, 576); M144(244); M197(2688, 640); M144(248); M197(2752, 704); M144(252); M237(); M254(); M215()
-	M334(128); M239(); M77(260); M240(); M78(264); M322(192, 128); M239(); M78(268); M240(); M78(272); M51(32); M255(); M51(0); M256(); M81(256)
+	M206(768, 256); M187(0); M59(); M206(832, 320); M160(4); M62(); M206(896, 384); M160(8); M206(960, 448); M160(12); M65(); M350(64); M249(); M270(); M188(); M66(); M206(1024, 512); M187(16); M206(1088, 576); M160(20); M59(); M206(1152, 640); M160(24); M62(); M206(1216, 704); M160(28); M249(); M270(); M231()
+	M65(); M345(768, 256); M187(32); M66(); M345(832, 320); M160(36); M345(896, 384); M160(40); M59(); M345(960, 448); M160(44); M62(); M251(); M270(); M231(); M65(); M345(1024, 512); M187(48); M345(1088, 576); M160(52); M66(); M345(1152, 640); M160(56); M59(); M345(1216, 704); M160(60); M251(); M270(); M231()
+	M62(); M208(1280, 256); M187(64); M65(); M208(1344, 320); M160(68); M208(1408, 384); M160(72); M66(); M208(1472, 448); M160(76); M59(); M252(); M270(); M231(); M208(1536, 512); M187(80); M62(); M208(1600, 576); M160(84); M65(); M208(1664, 640); M160(88); M208(1728, 704); M160(92); M66(); M252(); M270(); M231()
+	M59(); M346(1280, 256); M187(96); M62(); M346(1344, 320); M160(100); M346(1408, 384); M160(104); M65(); M346(1472, 448); M160(108); M66(); M253(); M270(); M231(); M346(1536, 512); M187(112); M59(); M346(1600, 576); M160(116); M62(); M346(1664, 640); M160(120); M346(1728, 704); M160(124); M65(); M253(); M270(); M231()
+	M66(); M347(1792, 256); M187(128); M347(1856, 320); M160(132); M59(); M347(1920, 384); M160(136); M62(); M347(1984, 448); M160(140); M337(192, 64); M249(); M270(); M231(); M65(); M347(2048, 512); M187(144); M66(); M347(2112, 576); M160(148); M59(); M347(2176, 640); M160(152); M347(2240, 704); M160(156); M62(); M249(); M270(); M231()
+	M65(); M211(1792, 256); M187(160); M211(1856, 320); M160(164); M66(); M211(1920, 384); M160(168); M59(); M211(1984, 448); M160(172); M251(); M270(); M231(); M62(); M211(2048, 512); M187(176); M65(); M211(2112, 576); M160(180); M211(2176, 640); M160(184); M66(); M211(2240, 704); M160(188); M59(); M251(); M270(); M231()
+	M299(2304, 256); M187(192); M62(); M299(2368, 320); M160(196); M65(); M299(2432, 384); M160(200); M66(); M299(2496, 448); M160(204); M252(); M270(); M231(); M299(2560, 512); M187(208); M299(2624, 576); M160(212); M299(2688, 640); M160(216); M299(2752, 704); M160(220); M252(); M270(); M231()
+	M213(2304, 256); M187(224); M213(2368, 320); M160(228); M213(2432, 384); M160(232); M213(2496, 448); M160(236); M253(); M270(); M231(); M213(2560, 512); M187(240); M213(2624, 576); M160(244); M213(2688, 640); M160(248); M213(2752, 704); M160(252); M253(); M270(); M231()
+	M350(128); M255(); M93(260); M256(); M94(264); M338(192, 128); M255(); M94(268); M256(); M94(272); M67(32); M271(); M67(0); M272(); M97(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10256,12 +15023,12 @@ turn:
 	ADDQ $276, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M82()
+	M98()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M83()
+	M99()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -10274,33 +15041,33 @@ TEXT ·panelQ5_K_2_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M257()
+	M273()
 	JMP start
 resume:
-	M258()
-	M259()
+	M274()
+	M275()
 start:
-	M260()
+	M276()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M261()
+	M277()
 	MOVL $8, DI
 piece:
-	M106()
-	M107(0); M163(0); M107(64); M138(4); M107(128); M138(8); M107(192); M138(12); M107(256); M234(); M213(); M107(320); M163(16); M107(384); M138(20); M107(448); M138(24); M107(512); M138(28); M107(576); M234(); M213()
+	M122()
+	M123(0); M179(0); M123(64); M154(4); M123(128); M154(8); M123(192); M154(12); M123(256); M250(); M229(); M123(320); M179(16); M123(384); M154(20); M123(448); M154(24); M123(512); M154(28); M123(576); M250(); M229()
 	ADDQ $640, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M59(4); M107(64); M60(8); M107(128); M60(12); M107(192); M60(16); M107(256); M241(); M107(320); M242(); M263(0)
+	M123(0); M75(4); M123(64); M76(8); M123(128); M76(12); M123(192); M76(16); M123(256); M257(); M123(320); M258(); M279(0)
 	ADDQ $384, SI
 	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	M258()
-	M264()
+	M274()
+	M280()
 	ADDQ $8, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -10314,92 +15081,58 @@ TEXT ·panelQ5_K_3_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M183()
+	M199()
 	JMP start
 resume:
-	M103()
-	M184()
+	M119()
+	M200()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M102()
+	M118()
 	MOVL $8, DI
 piece:
-	M106()
-	M107(0); M167(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M245(); M218(); M107(320); M167(16); M107(384); M141(20); M107(448); M141(24); M107(512); M141(28); M107(576); M245(); M218()
+	M122()
+	M123(0); M183(0); M123(64); M157(4); M123(128); M157(8); M123(192); M157(12); M123(256); M261(); M234(); M123(320); M183(16); M123(384); M157(20); M123(448); M157(24); M123(512); M157(28); M123(576); M261(); M234()
 	ADDQ $640, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M68(4); M107(64); M69(8); M107(128); M69(12); M107(192); M69(16); M107(256); M252(); M107(320); M265(); M187(0)
+	M123(0); M84(4); M123(64); M85(8); M123(128); M85(12); M123(192); M85(16); M123(256); M268(); M123(320); M281(); M203(0)
 	ADDQ $384, SI
 	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M188()
+	M119()
+	M204()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
 	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
-TEXT ·prepareQ5_K_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_in(BX), SI
-	MOVQ call_out(BX), DI
-	MOVQ call_blocks(BX), CX
-	MOVQ $0x0703060205010400, AX
-	VMOVQ AX, X7
-	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
-block:
-	VMOVUPS constants<>+32(SB), Y4
-	M128(0)
-	M128(128)
-	M128(256)
-	M128(384)
-	M128(512)
-	M128(640)
-	M128(768)
-	M128(896)
-	M129(256)
-	M325(0, 0, 260)
-	M325(128, 32, 262)
-	M325(256, 64, 264)
-	M325(384, 96, 266)
-	M325(512, 128, 268)
-	M325(640, 160, 270)
-	M325(768, 192, 272)
-	M325(896, 224, 274)
-	ADDQ $1024, SI
-	ADDQ $276, DI
-	DECQ CX
-	JNZ block
-	VZEROUPPER; RET
-
 TEXT ·unpackQ5_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+256(SB), Y14
-	VMOVUPS constants<>+576(SB), Y12
-	VMOVUPS constants<>+672(SB), Y13
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+384(SB), Y14
+	VMOVUPS constants<>+704(SB), Y12
+	VMOVUPS constants<>+800(SB), Y13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M190(768, 256); M131(0); M190(832, 320); M131(64); M190(896, 384); M131(128); M190(960, 448); M131(192); M338(64); M268(); M131(256); M190(1024, 512); M131(320); M190(1088, 576); M131(384); M190(1152, 640); M131(448); M190(1216, 704); M131(512); M268(); M131(576)
-	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M329(768, 256); M131(640); M329(832, 320); M131(704); M329(896, 384); M131(768); M329(960, 448); M131(832); M269(); M131(896); M329(1024, 512); M131(960); M329(1088, 576); M131(1024); M329(1152, 640); M131(1088); M329(1216, 704); M131(1152); M269(); M131(1216)
-	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M192(1280, 256); M131(1280); M192(1344, 320); M131(1344); M192(1408, 384); M131(1408); M192(1472, 448); M131(1472); M270(); M131(1536); M192(1536, 512); M131(1600); M192(1600, 576); M131(1664); M192(1664, 640); M131(1728); M192(1728, 704); M131(1792); M270(); M131(1856)
-	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M330(1280, 256); M131(1920); M330(1344, 320); M131(1984); M330(1408, 384); M131(2048); M330(1472, 448); M131(2112); M271(); M131(2176); M330(1536, 512); M131(2240); M330(1600, 576); M131(2304); M330(1664, 640); M131(2368); M330(1728, 704); M131(2432); M271(); M131(2496)
-	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M331(1792, 256); M131(2560); M331(1856, 320); M131(2624); M331(1920, 384); M131(2688); M331(1984, 448); M131(2752); M339(192, 64); M268(); M131(2816); M331(2048, 512); M131(2880); M331(2112, 576); M131(2944); M331(2176, 640); M131(3008); M331(2240, 704); M131(3072); M268(); M131(3136)
-	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M195(1792, 256); M131(3200); M195(1856, 320); M131(3264); M195(1920, 384); M131(3328); M195(1984, 448); M131(3392); M269(); M131(3456); M195(2048, 512); M131(3520); M195(2112, 576); M131(3584); M195(2176, 640); M131(3648); M195(2240, 704); M131(3712); M269(); M131(3776)
-	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); M283(2304, 256); M131(3840); M283(2368, 320); M131(3904); M283(2432, 384); M131(3968); M283(2496, 448); M131(4032); M270(); M131(4096); M283(2560, 512); M131(4160); M283(2624, 576); M131(4224); M283(2688, 640); M131(4288); M283(2752, 704); M131(4352); M270(); M131(4416)
-	PREFETCHT0 4480(SI); PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); M197(2304, 256); M131(4480); M197(2368, 320); M131(4544); M197(2432, 384); M131(4608); M197(2496, 448); M131(4672); M271(); M131(4736); M197(2560, 512); M131(4800); M197(2624, 576); M131(4864); M197(2688, 640); M131(4928); M197(2752, 704); M131(4992); M271(); M131(5056)
-	M338(128); M273(); M131(5120); M274(); M131(5184); M340(192, 128); M273(); M131(5248); M274(); M131(5312); M51(32); M131(5376); M51(0); M131(5440)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M206(768, 256); M147(0); M206(832, 320); M147(64); M206(896, 384); M147(128); M206(960, 448); M147(192); M354(64); M284(); M147(256); M206(1024, 512); M147(320); M206(1088, 576); M147(384); M206(1152, 640); M147(448); M206(1216, 704); M147(512); M284(); M147(576)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M345(768, 256); M147(640); M345(832, 320); M147(704); M345(896, 384); M147(768); M345(960, 448); M147(832); M285(); M147(896); M345(1024, 512); M147(960); M345(1088, 576); M147(1024); M345(1152, 640); M147(1088); M345(1216, 704); M147(1152); M285(); M147(1216)
+	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M208(1280, 256); M147(1280); M208(1344, 320); M147(1344); M208(1408, 384); M147(1408); M208(1472, 448); M147(1472); M286(); M147(1536); M208(1536, 512); M147(1600); M208(1600, 576); M147(1664); M208(1664, 640); M147(1728); M208(1728, 704); M147(1792); M286(); M147(1856)
+	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M346(1280, 256); M147(1920); M346(1344, 320); M147(1984); M346(1408, 384); M147(2048); M346(1472, 448); M147(2112); M287(); M147(2176); M346(1536, 512); M147(2240); M346(1600, 576); M147(2304); M346(1664, 640); M147(2368); M346(1728, 704); M147(2432); M287(); M147(2496)
+	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M347(1792, 256); M147(2560); M347(1856, 320); M147(2624); M347(1920, 384); M147(2688); M347(1984, 448); M147(2752); M355(192, 64); M284(); M147(2816); M347(2048, 512); M147(2880); M347(2112, 576); M147(2944); M347(2176, 640); M147(3008); M347(2240, 704); M147(3072); M284(); M147(3136)
+	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M211(1792, 256); M147(3200); M211(1856, 320); M147(3264); M211(1920, 384); M147(3328); M211(1984, 448); M147(3392); M285(); M147(3456); M211(2048, 512); M147(3520); M211(2112, 576); M147(3584); M211(2176, 640); M147(3648); M211(2240, 704); M147(3712); M285(); M147(3776)
+	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); M299(2304, 256); M147(3840); M299(2368, 320); M147(3904); M299(2432, 384); M147(3968); M299(2496, 448); M147(4032); M286(); M147(4096); M299(2560, 512); M147(4160); M299(2624, 576); M147(4224); M299(2688, 640); M147(4288); M299(2752, 704); M147(4352); M286(); M147(4416)
+	PREFETCHT0 4480(SI); PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); M213(2304, 256); M147(4480); M213(2368, 320); M147(4544); M213(2432, 384); M147(4608); M213(2496, 448); M147(4672); M287(); M147(4736); M213(2560, 512); M147(4800); M213(2624, 576); M147(4864); M213(2688, 640); M147(4928); M213(2752, 704); M147(4992); M287(); M147(5056)
+	M354(128); M289(); M147(5120); M290(); M147(5184); M356(192, 128); M289(); M147(5248); M290(); M147(5312); M67(32); M147(5376); M67(0); M147(5440)
 	ADDQ $2816, SI
 	ADDQ $5504, DI
 	DECQ CX
@@ -10408,13 +15141,13 @@ block:
 
 TEXT ·productQ6_K_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+576(SB), Y14
-	M40()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+704(SB), Y14
+	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M41()
+	M57()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -10425,21 +15158,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M132(32); M190(0, 2048); M134(0); M43(); M190(64, 2112); M134(4); M46(); M190(128, 2176); M134(8); M49(); M190(192, 2240); M134(12); M50(); M341(3072); M342(); M221(); M160(); M132(36); M43(); M190(256, 2304); M134(16); M46(); M190(320, 2368); M134(20); M49(); M190(384, 2432); M134(24); M190(448, 2496); M134(28); M50(); M343(); M221(); M212()
-	M132(72); M43(); M192(512, 2048); M134(40); M46(); M192(576, 2112); M134(44); M49(); M192(640, 2176); M134(48); M50(); M192(704, 2240); M134(52); M43(); M344(); M221(); M212(); M132(76); M46(); M192(768, 2304); M134(56); M192(832, 2368); M134(60); M49(); M192(896, 2432); M134(64); M50(); M192(960, 2496); M134(68); M43(); M345(); M221(); M212()
-	M132(112); M46(); M194(0, 2048); M134(80); M49(); M194(64, 2112); M134(84); M50(); M194(128, 2176); M134(88); M43(); M194(192, 2240); M134(92); M341(3136); M342(); M221(); M212(); M132(116); M46(); M194(256, 2304); M134(96); M49(); M194(320, 2368); M134(100); M50(); M194(384, 2432); M134(104); M43(); M194(448, 2496); M134(108); M46(); M343(); M221(); M212()
-	M132(152); M49(); M196(512, 2048); M134(120); M50(); M196(576, 2112); M134(124); M196(640, 2176); M134(128); M43(); M196(704, 2240); M134(132); M46(); M344(); M221(); M212(); M132(156); M49(); M196(768, 2304); M134(136); M50(); M196(832, 2368); M134(140); M43(); M196(896, 2432); M134(144); M46(); M196(960, 2496); M134(148); M49(); M345(); M221(); M212()
-	M132(192); M190(1024, 2560); M134(160); M50(); M190(1088, 2624); M134(164); M43(); M190(1152, 2688); M134(168); M46(); M190(1216, 2752); M134(172); M49(); M341(3200); M342(); M221(); M212(); M132(196); M50(); M190(1280, 2816); M134(176); M43(); M190(1344, 2880); M134(180); M46(); M190(1408, 2944); M134(184); M190(1472, 3008); M134(188); M49(); M343(); M221(); M212()
-	M132(232); M50(); M192(1536, 2560); M134(200); M43(); M192(1600, 2624); M134(204); M46(); M192(1664, 2688); M134(208); M49(); M192(1728, 2752); M134(212); M50(); M344(); M221(); M212(); M132(236); M43(); M192(1792, 2816); M134(216); M192(1856, 2880); M134(220); M46(); M192(1920, 2944); M134(224); M49(); M192(1984, 3008); M134(228); M50(); M345(); M221(); M212()
-	M132(272); M43(); M194(1024, 2560); M134(240); M46(); M194(1088, 2624); M134(244); M49(); M194(1152, 2688); M134(248); M50(); M194(1216, 2752); M134(252); M341(3264); M342(); M221(); M212(); M132(276); M194(1280, 2816); M134(256); M194(1344, 2880); M134(260); M194(1408, 2944); M134(264); M194(1472, 3008); M134(268); M343(); M221(); M212()
-	M132(312); M196(1536, 2560); M134(280); M196(1600, 2624); M134(284); M196(1664, 2688); M134(288); M196(1728, 2752); M134(292); M344(); M221(); M212(); M132(316); M196(1792, 2816); M134(296); M196(1856, 2880); M134(300); M196(1920, 2944); M134(304); M196(1984, 3008); M134(308); M345(); M221(); M212()
-	M51(3328); M289(); M53(); M54(320)
+	M148(32); M206(0, 2048); M150(0); M59(); M206(64, 2112); M150(4); M62(); M206(128, 2176); M150(8); M65(); M206(192, 2240); M150(12); M66(); M357(3072); M358(); M237(); M176(); M148(36); M59(); M206(256, 2304); M150(16); M62(); M206(320, 2368); M150(20); M65(); M206(384, 2432); M150(24); M206(448, 2496); M150(28); M66(); M359(); M237(); M228()
+	M148(72); M59(); M208(512, 2048); M150(40); M62(); M208(576, 2112); M150(44); M65(); M208(640, 2176); M150(48); M66(); M208(704, 2240); M150(52); M59(); M360(); M237(); M228(); M148(76); M62(); M208(768, 2304); M150(56); M208(832, 2368); M150(60); M65(); M208(896, 2432); M150(64); M66(); M208(960, 2496); M150(68); M59(); M361(); M237(); M228()
+	M148(112); M62(); M210(0, 2048); M150(80); M65(); M210(64, 2112); M150(84); M66(); M210(128, 2176); M150(88); M59(); M210(192, 2240); M150(92); M357(3136); M358(); M237(); M228(); M148(116); M62(); M210(256, 2304); M150(96); M65(); M210(320, 2368); M150(100); M66(); M210(384, 2432); M150(104); M59(); M210(448, 2496); M150(108); M62(); M359(); M237(); M228()
+	M148(152); M65(); M212(512, 2048); M150(120); M66(); M212(576, 2112); M150(124); M212(640, 2176); M150(128); M59(); M212(704, 2240); M150(132); M62(); M360(); M237(); M228(); M148(156); M65(); M212(768, 2304); M150(136); M66(); M212(832, 2368); M150(140); M59(); M212(896, 2432); M150(144); M62(); M212(960, 2496); M150(148); M65(); M361(); M237(); M228()
+	M148(192); M206(1024, 2560); M150(160); M66(); M206(1088, 2624); M150(164); M59(); M206(1152, 2688); M150(168); M62(); M206(1216, 2752); M150(172); M65(); M357(3200); M358(); M237(); M228(); M148(196); M66(); M206(1280, 2816); M150(176); M59(); M206(1344, 2880); M150(180); M62(); M206(1408, 2944); M150(184); M206(1472, 3008); M150(188); M65(); M359(); M237(); M228()
+	M148(232); M66(); M208(1536, 2560); M150(200); M59(); M208(1600, 2624); M150(204); M62(); M208(1664, 2688); M150(208); M65(); M208(1728, 2752); M150(212); M66(); M360(); M237(); M228(); M148(236); M59(); M208(1792, 2816); M150(216); M208(1856, 2880); M150(220); M62(); M208(1920, 2944); M150(224); M65(); M208(1984, 3008); M150(228); M66(); M361(); M237(); M228()
+	M148(272); M59(); M210(1024, 2560); M150(240); M62(); M210(1088, 2624); M150(244); M65(); M210(1152, 2688); M150(248); M66(); M210(1216, 2752); M150(252); M357(3264); M358(); M237(); M228(); M148(276); M210(1280, 2816); M150(256); M210(1344, 2880); M150(260); M210(1408, 2944); M150(264); M210(1472, 3008); M150(268); M359(); M237(); M228()
+	M148(312); M212(1536, 2560); M150(280); M212(1600, 2624); M150(284); M212(1664, 2688); M150(288); M212(1728, 2752); M150(292); M360(); M237(); M228(); M148(316); M212(1792, 2816); M150(296); M212(1856, 2880); M150(300); M212(1920, 2944); M150(304); M212(1984, 3008); M150(308); M361(); M237(); M228()
+	M67(3328); M305(); M69(); M70(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10447,12 +15180,12 @@ turn:
 	ADDQ $324, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M55()
+	M71()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M56()
+	M72()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -10460,13 +15193,13 @@ store:
 
 TEXT ·productQ6_K_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+576(SB), Y14
-	M57()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+704(SB), Y14
+	M73()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M58()
+	M74()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -10477,21 +15210,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M137(32); M190(0, 2048); M138(0); M43(); M190(64, 2112); M138(4); M46(); M190(128, 2176); M138(8); M49(); M190(192, 2240); M138(12); M50(); M346(3072); M347(); M234(); M164(); M137(36); M43(); M190(256, 2304); M138(16); M46(); M190(320, 2368); M138(20); M49(); M190(384, 2432); M138(24); M190(448, 2496); M138(28); M50(); M348(); M234(); M213()
-	M137(72); M43(); M192(512, 2048); M138(40); M46(); M192(576, 2112); M138(44); M49(); M192(640, 2176); M138(48); M50(); M192(704, 2240); M138(52); M43(); M349(); M234(); M213(); M137(76); M46(); M192(768, 2304); M138(56); M192(832, 2368); M138(60); M49(); M192(896, 2432); M138(64); M50(); M192(960, 2496); M138(68); M43(); M350(); M234(); M213()
-	M137(112); M46(); M194(0, 2048); M138(80); M49(); M194(64, 2112); M138(84); M50(); M194(128, 2176); M138(88); M43(); M194(192, 2240); M138(92); M346(3136); M347(); M234(); M213(); M137(116); M46(); M194(256, 2304); M138(96); M49(); M194(320, 2368); M138(100); M50(); M194(384, 2432); M138(104); M43(); M194(448, 2496); M138(108); M46(); M348(); M234(); M213()
-	M137(152); M49(); M196(512, 2048); M138(120); M50(); M196(576, 2112); M138(124); M196(640, 2176); M138(128); M43(); M196(704, 2240); M138(132); M46(); M349(); M234(); M213(); M137(156); M49(); M196(768, 2304); M138(136); M50(); M196(832, 2368); M138(140); M43(); M196(896, 2432); M138(144); M46(); M196(960, 2496); M138(148); M49(); M350(); M234(); M213()
-	M137(192); M190(1024, 2560); M138(160); M50(); M190(1088, 2624); M138(164); M43(); M190(1152, 2688); M138(168); M46(); M190(1216, 2752); M138(172); M49(); M346(3200); M347(); M234(); M213(); M137(196); M50(); M190(1280, 2816); M138(176); M43(); M190(1344, 2880); M138(180); M46(); M190(1408, 2944); M138(184); M190(1472, 3008); M138(188); M49(); M348(); M234(); M213()
-	M137(232); M50(); M192(1536, 2560); M138(200); M43(); M192(1600, 2624); M138(204); M46(); M192(1664, 2688); M138(208); M49(); M192(1728, 2752); M138(212); M50(); M349(); M234(); M213(); M137(236); M43(); M192(1792, 2816); M138(216); M192(1856, 2880); M138(220); M46(); M192(1920, 2944); M138(224); M49(); M192(1984, 3008); M138(228); M50(); M350(); M234(); M213()
-	M137(272); M43(); M194(1024, 2560); M138(240); M46(); M194(1088, 2624); M138(244); M49(); M194(1152, 2688); M138(248); M50(); M194(1216, 2752); M138(252); M346(3264); M347(); M234(); M213(); M137(276); M194(1280, 2816); M138(256); M194(1344, 2880); M138(260); M194(1408, 2944); M138(264); M194(1472, 3008); M138(268); M348(); M234(); M213()
-	M137(312); M196(1536, 2560); M138(280); M196(1600, 2624); M138(284); M196(1664, 2688); M138(288); M196(1728, 2752); M138(292); M349(); M234(); M213(); M137(316); M196(1792, 2816); M138(296); M196(1856, 2880); M138(300); M196(1920, 2944); M138(304); M196(1984, 3008); M138(308); M350(); M234(); M213()
-	M51(3328); M298(); M62(); M63(320)
+	M153(32); M206(0, 2048); M154(0); M59(); M206(64, 2112); M154(4); M62(); M206(128, 2176); M154(8); M65(); M206(192, 2240); M154(12); M66(); M362(3072); M363(); M250(); M180(); M153(36); M59(); M206(256, 2304); M154(16); M62(); M206(320, 2368); M154(20); M65(); M206(384, 2432); M154(24); M206(448, 2496); M154(28); M66(); M364(); M250(); M229()
+	M153(72); M59(); M208(512, 2048); M154(40); M62(); M208(576, 2112); M154(44); M65(); M208(640, 2176); M154(48); M66(); M208(704, 2240); M154(52); M59(); M365(); M250(); M229(); M153(76); M62(); M208(768, 2304); M154(56); M208(832, 2368); M154(60); M65(); M208(896, 2432); M154(64); M66(); M208(960, 2496); M154(68); M59(); M366(); M250(); M229()
+	M153(112); M62(); M210(0, 2048); M154(80); M65(); M210(64, 2112); M154(84); M66(); M210(128, 2176); M154(88); M59(); M210(192, 2240); M154(92); M362(3136); M363(); M250(); M229(); M153(116); M62(); M210(256, 2304); M154(96); M65(); M210(320, 2368); M154(100); M66(); M210(384, 2432); M154(104); M59(); M210(448, 2496); M154(108); M62(); M364(); M250(); M229()
+	M153(152); M65(); M212(512, 2048); M154(120); M66(); M212(576, 2112); M154(124); M212(640, 2176); M154(128); M59(); M212(704, 2240); M154(132); M62(); M365(); M250(); M229(); M153(156); M65(); M212(768, 2304); M154(136); M66(); M212(832, 2368); M154(140); M59(); M212(896, 2432); M154(144); M62(); M212(960, 2496); M154(148); M65(); M366(); M250(); M229()
+	M153(192); M206(1024, 2560); M154(160); M66(); M206(1088, 2624); M154(164); M59(); M206(1152, 2688); M154(168); M62(); M206(1216, 2752); M154(172); M65(); M362(3200); M363(); M250(); M229(); M153(196); M66(); M206(1280, 2816); M154(176); M59(); M206(1344, 2880); M154(180); M62(); M206(1408, 2944); M154(184); M206(1472, 3008); M154(188); M65(); M364(); M250(); M229()
+	M153(232); M66(); M208(1536, 2560); M154(200); M59(); M208(1600, 2624); M154(204); M62(); M208(1664, 2688); M154(208); M65(); M208(1728, 2752); M154(212); M66(); M365(); M250(); M229(); M153(236); M59(); M208(1792, 2816); M154(216); M208(1856, 2880); M154(220); M62(); M208(1920, 2944); M154(224); M65(); M208(1984, 3008); M154(228); M66(); M366(); M250(); M229()
+	M153(272); M59(); M210(1024, 2560); M154(240); M62(); M210(1088, 2624); M154(244); M65(); M210(1152, 2688); M154(248); M66(); M210(1216, 2752); M154(252); M362(3264); M363(); M250(); M229(); M153(276); M210(1280, 2816); M154(256); M210(1344, 2880); M154(260); M210(1408, 2944); M154(264); M210(1472, 3008); M154(268); M364(); M250(); M229()
+	M153(312); M212(1536, 2560); M154(280); M212(1600, 2624); M154(284); M212(1664, 2688); M154(288); M212(1728, 2752); M154(292); M365(); M250(); M229(); M153(316); M212(1792, 2816); M154(296); M212(1856, 2880); M154(300); M212(1920, 2944); M154(304); M212(1984, 3008); M154(308); M366(); M250(); M229()
+	M67(3328); M314(); M78(); M79(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10499,12 +15232,12 @@ turn:
 	ADDQ $324, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M64()
+	M80()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M65()
+	M81()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -10512,13 +15245,13 @@ store:
 
 TEXT ·productQ6_K_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+576(SB), Y14
-	M66()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+704(SB), Y14
+	M82()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M67()
+	M83()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -10529,21 +15262,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M140(32); M190(0, 2048); M141(0); M43(); M190(64, 2112); M141(4); M46(); M190(128, 2176); M141(8); M49(); M190(192, 2240); M141(12); M50(); M351(3072); M352(); M245(); M168(); M140(36); M43(); M190(256, 2304); M141(16); M46(); M190(320, 2368); M141(20); M49(); M190(384, 2432); M141(24); M190(448, 2496); M141(28); M50(); M353(); M245(); M214()
-	M140(72); M43(); M192(512, 2048); M141(40); M46(); M192(576, 2112); M141(44); M49(); M192(640, 2176); M141(48); M50(); M192(704, 2240); M141(52); M43(); M354(); M245(); M214(); M140(76); M46(); M192(768, 2304); M141(56); M192(832, 2368); M141(60); M49(); M192(896, 2432); M141(64); M50(); M192(960, 2496); M141(68); M43(); M355(); M245(); M214()
-	M140(112); M46(); M194(0, 2048); M141(80); M49(); M194(64, 2112); M141(84); M50(); M194(128, 2176); M141(88); M43(); M194(192, 2240); M141(92); M351(3136); M352(); M245(); M214(); M140(116); M46(); M194(256, 2304); M141(96); M49(); M194(320, 2368); M141(100); M50(); M194(384, 2432); M141(104); M43(); M194(448, 2496); M141(108); M46(); M353(); M245(); M214()
-	M140(152); M49(); M196(512, 2048); M141(120); M50(); M196(576, 2112); M141(124); M196(640, 2176); M141(128); M43(); M196(704, 2240); M141(132); M46(); M354(); M245(); M214(); M140(156); M49(); M196(768, 2304); M141(136); M50(); M196(832, 2368); M141(140); M43(); M196(896, 2432); M141(144); M46(); M196(960, 2496); M141(148); M49(); M355(); M245(); M214()
-	M140(192); M190(1024, 2560); M141(160); M50(); M190(1088, 2624); M141(164); M43(); M190(1152, 2688); M141(168); M46(); M190(1216, 2752); M141(172); M49(); M351(3200); M352(); M245(); M214(); M140(196); M50(); M190(1280, 2816); M141(176); M43(); M190(1344, 2880); M141(180); M46(); M190(1408, 2944); M141(184); M190(1472, 3008); M141(188); M49(); M353(); M245(); M214()
-	M140(232); M50(); M192(1536, 2560); M141(200); M43(); M192(1600, 2624); M141(204); M46(); M192(1664, 2688); M141(208); M49(); M192(1728, 2752); M141(212); M50(); M354(); M245(); M214(); M140(236); M43(); M192(1792, 2816); M141(216); M192(1856, 2880); M141(220); M46(); M192(1920, 2944); M141(224); M49(); M192(1984, 3008); M141(228); M50(); M355(); M245(); M214()
-	M140(272); M43(); M194(1024, 2560); M141(240); M46(); M194(1088, 2624); M141(244); M49(); M194(1152, 2688); M141(248); M50(); M194(1216, 2752); M141(252); M351(3264); M352(); M245(); M214(); M140(276); M194(1280, 2816); M141(256); M194(1344, 2880); M141(260); M194(1408, 2944); M141(264); M194(1472, 3008); M141(268); M353(); M245(); M214()
-	M140(312); M196(1536, 2560); M141(280); M196(1600, 2624); M141(284); M196(1664, 2688); M141(288); M196(1728, 2752); M141(292); M354(); M245(); M214(); M140(316); M196(1792, 2816); M141(296); M196(1856, 2880); M141(300); M196(1920, 2944); M141(304); M196(1984, 3008); M141(308); M355(); M245(); M214()
-	M51(3328); M307(); M71(); M72(320)
+	M156(32); M206(0, 2048); M157(0); M59(); M206(64, 2112); M157(4); M62(); M206(128, 2176); M157(8); M65(); M206(192, 2240); M157(12); M66(); M367(3072); M368(); M261(); M184(); M156(36); M59(); M206(256, 2304); M157(16); M62(); M206(320, 2368); M157(20); M65(); M206(384, 2432); M157(24); M206(448, 2496); M157(28); M66(); M369(); M261(); M230()
+	M156(72); M59(); M208(512, 2048); M157(40); M62(); M208(576, 2112); M157(44); M65(); M208(640, 2176); M157(48); M66(); M208(704, 2240); M157(52); M59(); M370(); M261(); M230(); M156(76); M62(); M208(768, 2304); M157(56); M208(832, 2368); M157(60); M65(); M208(896, 2432); M157(64); M66(); M208(960, 2496); M157(68); M59(); M371(); M261(); M230()
+	M156(112); M62(); M210(0, 2048); M157(80); M65(); M210(64, 2112); M157(84); M66(); M210(128, 2176); M157(88); M59(); M210(192, 2240); M157(92); M367(3136); M368(); M261(); M230(); M156(116); M62(); M210(256, 2304); M157(96); M65(); M210(320, 2368); M157(100); M66(); M210(384, 2432); M157(104); M59(); M210(448, 2496); M157(108); M62(); M369(); M261(); M230()
+	M156(152); M65(); M212(512, 2048); M157(120); M66(); M212(576, 2112); M157(124); M212(640, 2176); M157(128); M59(); M212(704, 2240); M157(132); M62(); M370(); M261(); M230(); M156(156); M65(); M212(768, 2304); M157(136); M66(); M212(832, 2368); M157(140); M59(); M212(896, 2432); M157(144); M62(); M212(960, 2496); M157(148); M65(); M371(); M261(); M230()
+	M156(192); M206(1024, 2560); M157(160); M66(); M206(1088, 2624); M157(164); M59(); M206(1152, 2688); M157(168); M62(); M206(1216, 2752); M157(172); M65(); M367(3200); M368(); M261(); M230(); M156(196); M66(); M206(1280, 2816); M157(176); M59(); M206(1344, 2880); M157(180); M62(); M206(1408, 2944); M157(184); M206(1472, 3008); M157(188); M65(); M369(); M261(); M230()
+	M156(232); M66(); M208(1536, 2560); M157(200); M59(); M208(1600, 2624); M157(204); M62(); M208(1664, 2688); M157(208); M65(); M208(1728, 2752); M157(212); M66(); M370(); M261(); M230(); M156(236); M59(); M208(1792, 2816); M157(216); M208(1856, 2880); M157(220); M62(); M208(1920, 2944); M157(224); M65(); M208(1984, 3008); M157(228); M66(); M371(); M261(); M230()
+	M156(272); M59(); M210(1024, 2560); M157(240); M62(); M210(1088, 2624); M157(244); M65(); M210(1152, 2688); M157(248); M66(); M210(1216, 2752); M157(252); M367(3264); M368(); M261(); M230(); M156(276); M210(1280, 2816); M157(256); M210(1344, 2880); M157(260); M210(1408, 2944); M157(264); M210(1472, 3008); M157(268); M369(); M261(); M230()
+	M156(312); M212(1536, 2560); M157(280); M212(1600, 2624); M157(284); M212(1664, 2688); M157(288); M212(1728, 2752); M157(292); M370(); M261(); M230(); M156(316); M212(1792, 2816); M157(296); M212(1856, 2880); M157(300); M212(1920, 2944); M157(304); M212(1984, 3008); M157(308); M371(); M261(); M230()
+	M67(3328); M323(); M87(); M88(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10551,12 +15284,12 @@ turn:
 	ADDQ $324, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M73()
+	M89()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M74()
+	M90()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -10564,13 +15297,13 @@ store:
 
 TEXT ·productQ6_K_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+576(SB), Y14
-	M75()
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+704(SB), Y14
+	M91()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M76()
+	M92()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -10581,21 +15314,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M143(32); M190(0, 2048); M144(0); M43(); M190(64, 2112); M144(4); M46(); M190(128, 2176); M144(8); M49(); M190(192, 2240); M144(12); M50(); M346(3072); M347(); M254(); M172(); M143(36); M43(); M190(256, 2304); M144(16); M46(); M190(320, 2368); M144(20); M49(); M190(384, 2432); M144(24); M190(448, 2496); M144(28); M50(); M348(); M254(); M215()
-	M143(72); M43(); M192(512, 2048); M144(40); M46(); M192(576, 2112); M144(44); M49(); M192(640, 2176); M144(48); M50(); M192(704, 2240); M144(52); M43(); M349(); M254(); M215(); M143(76); M46(); M192(768, 2304); M144(56); M192(832, 2368); M144(60); M49(); M192(896, 2432); M144(64); M50(); M192(960, 2496); M144(68); M43(); M350(); M254(); M215()
-	M143(112); M46(); M194(0, 2048); M144(80); M49(); M194(64, 2112); M144(84); M50(); M194(128, 2176); M144(88); M43(); M194(192, 2240); M144(92); M346(3136); M347(); M254(); M215(); M143(116); M46(); M194(256, 2304); M144(96); M49(); M194(320, 2368); M144(100); M50(); M194(384, 2432); M144(104); M43(); M194(448, 2496); M144(108); M46(); M348(); M254(); M215()
-	M143(152); M49(); M196(512, 2048); M144(120); M50(); M196(576, 2112); M144(124); M196(640, 2176); M144(128); M43(); M196(704, 2240); M144(132); M46(); M349(); M254(); M215(); M143(156); M49(); M196(768, 2304); M144(136); M50(); M196(832, 2368); M144(140); M43(); M196(896, 2432); M144(144); M46(); M196(960, 2496); M144(148); M49(); M350(); M254(); M215()
-	M143(192); M190(1024, 2560); M144(160); M50(); M190(1088, 2624); M144(164); M43(); M190(1152, 2688); M144(168); M46(); M190(1216, 2752); M144(172); M49(); M346(3200); M347(); M254(); M215(); M143(196); M50(); M190(1280, 2816); M144(176); M43(); M190(1344, 2880); M144(180); M46(); M190(1408, 2944); M144(184); M190(1472, 3008); M144(188); M49(); M348(); M254(); M215()
-	M143(232); M50(); M192(1536, 2560); M144(200); M43(); M192(1600, 2624); M144(204); M46(); M192(1664, 2688); M144(208); M49(); M192(1728, 2752); M144(212); M50(); M349(); M254(); M215(); M143(236); M43(); M192(1792, 2816); M144(216); M192(1856, 2880); M144(220); M46(); M192(1920, 2944); M144(224); M49(); M192(1984, 3008); M144(228); M50(); M350(); M254(); M215()
-	M143(272); M43(); M194(1024, 2560); M144(240); M46(); M194(1088, 2624); M144(244); M49(); M194(1152, 2688); M144(248); M50(); M194(1216, 2752); M144(252); M346(3264); M347(); M254(); M215(); M143(276); M194(1280, 2816); M144(256); M194(1344, 2880); M144(260); M194(1408, 2944); M144(264); M194(1472, 3008); M144(268); M348(); M254(); M215()
-	M143(312); M196(1536, 2560); M144(280); M196(1600, 2624); M144(284); M196(1664, 2688); M144(288); M196(1728, 2752); M144(292); M349(); M254(); M215(); M143(316); M196(1792, 2816); M144(296); M196(1856, 2880); M144(300); M196(1920, 2944); M144(304); M196(1984, 3008); M144(308); M350(); M254(); M215()
-	M51(3328); M308(); M80(); M81(320)
+	M159(32); M206(0, 2048); M160(0); M59(); M206(64, 2112); M160(4); M62(); M206(128, 2176); M160(8); M65(); M206(192, 2240); M160(12); M66(); M362(3072); M363(); M270(); M188(); M159(36); M59(); M206(256, 2304); M160(16); M62(); M206(320, 2368); M160(20); M65(); M206(384, 2432); M160(24); M206(448, 2496); M160(28); M66(); M364(); M270(); M231()
+	M159(72); M59(); M208(512, 2048); M160(40); M62(); M208(576, 2112); M160(44); M65(); M208(640, 2176); M160(48); M66(); M208(704, 2240); M160(52); M59(); M365(); M270(); M231(); M159(76); M62(); M208(768, 2304); M160(56); M208(832, 2368); M160(60); M65(); M208(896, 2432); M160(64); M66(); M208(960, 2496); M160(68); M59(); M366(); M270(); M231()
+	M159(112); M62(); M210(0, 2048); M160(80); M65(); M210(64, 2112); M160(84); M66(); M210(128, 2176); M160(88); M59(); M210(192, 2240); M160(92); M362(3136); M363(); M270(); M231(); M159(116); M62(); M210(256, 2304); M160(96); M65(); M210(320, 2368); M160(100); M66(); M210(384, 2432); M160(104); M59(); M210(448, 2496); M160(108); M62(); M364(); M270(); M231()
+	M159(152); M65(); M212(512, 2048); M160(120); M66(); M212(576, 2112); M160(124); M212(640, 2176); M160(128); M59(); M212(704, 2240); M160(132); M62(); M365(); M270(); M231(); M159(156); M65(); M212(768, 2304); M160(136); M66(); M212(832, 2368); M160(140); M59(); M212(896, 2432); M160(144); M62(); M212(960, 2496); M160(148); M65(); M366(); M270(); M231()
+	M159(192); M206(1024, 2560); M160(160); M66(); M206(1088, 2624); M160(164); M59(); M206(1152, 2688); M160(168); M62(); M206(1216, 2752); M160(172); M65(); M362(3200); M363(); M270(); M231(); M159(196); M66(); M206(1280, 2816); M160(176); M59(); M206(1344, 2880); M160(180); M62(); M206(1408, 2944); M160(184); M206(1472, 3008); M160(188); M65(); M364(); M270(); M231()
+	M159(232); M66(); M208(1536, 2560); M160(200); M59(); M208(1600, 2624); M160(204); M62(); M208(1664, 2688); M160(208); M65(); M208(1728, 2752); M160(212); M66(); M365(); M270(); M231(); M159(236); M59(); M208(1792, 2816); M160(216); M208(1856, 2880); M160(220); M62(); M208(1920, 2944); M160(224); M65(); M208(1984, 3008); M160(228); M66(); M366(); M270(); M231()
+	M159(272); M59(); M210(1024, 2560); M160(240); M62(); M210(1088, 2624); M160(244); M65(); M210(1152, 2688); M160(248); M66(); M210(1216, 2752); M160(252); M362(3264); M363(); M270(); M231(); M159(276); M210(1280, 2816); M160(256); M210(1344, 2880); M160(260); M210(1408, 2944); M160(264); M210(1472, 3008); M160(268); M364(); M270(); M231()
+	M159(312); M212(1536, 2560); M160(280); M212(1600, 2624); M160(284); M212(1664, 2688); M160(288); M212(1728, 2752); M160(292); M365(); M270(); M231(); M159(316); M212(1792, 2816); M160(296); M212(1856, 2880); M160(300); M212(1920, 2944); M160(304); M212(1984, 3008); M160(308); M366(); M270(); M231()
+	M67(3328); M324(); M96(); M97(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10603,12 +15336,12 @@ turn:
 	ADDQ $324, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M82()
+	M98()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M83()
+	M99()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -10621,33 +15354,33 @@ TEXT ·panelQ6_K_2_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M257()
+	M273()
 	JMP start
 resume:
-	M258()
-	M259()
+	M274()
+	M275()
 start:
-	M260()
+	M276()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M261()
+	M277()
 	MOVL $8, DI
 piece:
-	M154()
-	M137(32); M107(0); M138(0); M107(64); M138(4); M107(128); M138(8); M107(192); M138(12); M107(256); M234(); M213(); M137(36); M107(320); M138(16); M107(384); M138(20); M107(448); M138(24); M107(512); M138(28); M107(576); M234(); M213()
+	M170()
+	M153(32); M123(0); M154(0); M123(64); M154(4); M123(128); M154(8); M123(192); M154(12); M123(256); M250(); M229(); M153(36); M123(320); M154(16); M123(384); M154(20); M123(448); M154(24); M123(512); M154(28); M123(576); M250(); M229()
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M107(0); M298(); M62(); M263(0)
+	M123(0); M314(); M78(); M279(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M258()
-	M264()
+	M274()
+	M280()
 	ADDQ $8, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -10661,33 +15394,33 @@ TEXT ·panelQ6_K_3_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M183()
+	M199()
 	JMP start
 resume:
-	M103()
-	M184()
+	M119()
+	M200()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M102()
+	M118()
 	MOVL $8, DI
 piece:
-	M154()
-	M140(32); M107(0); M141(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M245(); M218(); M140(36); M107(320); M141(16); M107(384); M141(20); M107(448); M141(24); M107(512); M141(28); M107(576); M245(); M218()
+	M170()
+	M156(32); M123(0); M157(0); M123(64); M157(4); M123(128); M157(8); M123(192); M157(12); M123(256); M261(); M234(); M156(36); M123(320); M157(16); M123(384); M157(20); M123(448); M157(24); M123(512); M157(28); M123(576); M261(); M234()
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M107(0); M309(); M71(); M187(0)
+	M123(0); M325(); M87(); M203(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M188()
+	M119()
+	M204()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -10702,26 +15435,26 @@ TEXT ·prepareQ6_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+128(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M128(0)
-	M128(128)
-	M128(256)
-	M128(384)
-	M128(512)
-	M128(640)
-	M128(768)
-	M128(896)
-	M129(320)
-	M356(0, 0, 324)
-	M356(128, 40, 324)
-	M356(256, 80, 324)
-	M356(384, 120, 324)
-	M356(512, 160, 324)
-	M356(640, 200, 324)
-	M356(768, 240, 324)
-	M356(896, 280, 324)
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(320)
+	M372(0, 0, 324)
+	M372(128, 40, 324)
+	M372(256, 80, 324)
+	M372(384, 120, 324)
+	M372(512, 160, 324)
+	M372(640, 200, 324)
+	M372(768, 240, 324)
+	M372(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -10730,21 +15463,21 @@ block:
 
 TEXT ·unpackQ6_K_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+576(SB), Y14
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+704(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M190(0, 2048); M131(0); M190(64, 2112); M131(64); M190(128, 2176); M131(128); M190(192, 2240); M131(192); M357(3072); M358(); M131(256); M190(256, 2304); M131(320); M190(320, 2368); M131(384); M190(384, 2432); M131(448); M190(448, 2496); M131(512); M359(); M131(576)
-	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M192(512, 2048); M131(640); M192(576, 2112); M131(704); M192(640, 2176); M131(768); M192(704, 2240); M131(832); M360(); M131(896); M192(768, 2304); M131(960); M192(832, 2368); M131(1024); M192(896, 2432); M131(1088); M192(960, 2496); M131(1152); M361(); M131(1216)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M194(0, 2048); M131(1280); M194(64, 2112); M131(1344); M194(128, 2176); M131(1408); M194(192, 2240); M131(1472); M357(3136); M358(); M131(1536); M194(256, 2304); M131(1600); M194(320, 2368); M131(1664); M194(384, 2432); M131(1728); M194(448, 2496); M131(1792); M359(); M131(1856)
-	PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); M196(512, 2048); M131(1920); M196(576, 2112); M131(1984); M196(640, 2176); M131(2048); M196(704, 2240); M131(2112); M360(); M131(2176); M196(768, 2304); M131(2240); M196(832, 2368); M131(2304); M196(896, 2432); M131(2368); M196(960, 2496); M131(2432); M361(); M131(2496)
-	PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M190(1024, 2560); M131(2560); M190(1088, 2624); M131(2624); M190(1152, 2688); M131(2688); M190(1216, 2752); M131(2752); M357(3200); M358(); M131(2816); M190(1280, 2816); M131(2880); M190(1344, 2880); M131(2944); M190(1408, 2944); M131(3008); M190(1472, 3008); M131(3072); M359(); M131(3136)
-	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M192(1536, 2560); M131(3200); M192(1600, 2624); M131(3264); M192(1664, 2688); M131(3328); M192(1728, 2752); M131(3392); M360(); M131(3456); M192(1792, 2816); M131(3520); M192(1856, 2880); M131(3584); M192(1920, 2944); M131(3648); M192(1984, 3008); M131(3712); M361(); M131(3776)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); PREFETCHT0 4928(SI); M194(1024, 2560); M131(3840); M194(1088, 2624); M131(3904); M194(1152, 2688); M131(3968); M194(1216, 2752); M131(4032); M357(3264); M358(); M131(4096); M194(1280, 2816); M131(4160); M194(1344, 2880); M131(4224); M194(1408, 2944); M131(4288); M194(1472, 3008); M131(4352); M359(); M131(4416)
-	PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M196(1536, 2560); M131(4480); M196(1600, 2624); M131(4544); M196(1664, 2688); M131(4608); M196(1728, 2752); M131(4672); M360(); M131(4736); M196(1792, 2816); M131(4800); M196(1856, 2880); M131(4864); M196(1920, 2944); M131(4928); M196(1984, 3008); M131(4992); M361(); M131(5056)
-	M51(3328); M131(5120)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M206(0, 2048); M147(0); M206(64, 2112); M147(64); M206(128, 2176); M147(128); M206(192, 2240); M147(192); M373(3072); M374(); M147(256); M206(256, 2304); M147(320); M206(320, 2368); M147(384); M206(384, 2432); M147(448); M206(448, 2496); M147(512); M375(); M147(576)
+	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M208(512, 2048); M147(640); M208(576, 2112); M147(704); M208(640, 2176); M147(768); M208(704, 2240); M147(832); M376(); M147(896); M208(768, 2304); M147(960); M208(832, 2368); M147(1024); M208(896, 2432); M147(1088); M208(960, 2496); M147(1152); M377(); M147(1216)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M210(0, 2048); M147(1280); M210(64, 2112); M147(1344); M210(128, 2176); M147(1408); M210(192, 2240); M147(1472); M373(3136); M374(); M147(1536); M210(256, 2304); M147(1600); M210(320, 2368); M147(1664); M210(384, 2432); M147(1728); M210(448, 2496); M147(1792); M375(); M147(1856)
+	PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); M212(512, 2048); M147(1920); M212(576, 2112); M147(1984); M212(640, 2176); M147(2048); M212(704, 2240); M147(2112); M376(); M147(2176); M212(768, 2304); M147(2240); M212(832, 2368); M147(2304); M212(896, 2432); M147(2368); M212(960, 2496); M147(2432); M377(); M147(2496)
+	PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M206(1024, 2560); M147(2560); M206(1088, 2624); M147(2624); M206(1152, 2688); M147(2688); M206(1216, 2752); M147(2752); M373(3200); M374(); M147(2816); M206(1280, 2816); M147(2880); M206(1344, 2880); M147(2944); M206(1408, 2944); M147(3008); M206(1472, 3008); M147(3072); M375(); M147(3136)
+	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M208(1536, 2560); M147(3200); M208(1600, 2624); M147(3264); M208(1664, 2688); M147(3328); M208(1728, 2752); M147(3392); M376(); M147(3456); M208(1792, 2816); M147(3520); M208(1856, 2880); M147(3584); M208(1920, 2944); M147(3648); M208(1984, 3008); M147(3712); M377(); M147(3776)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); PREFETCHT0 4928(SI); M210(1024, 2560); M147(3840); M210(1088, 2624); M147(3904); M210(1152, 2688); M147(3968); M210(1216, 2752); M147(4032); M373(3264); M374(); M147(4096); M210(1280, 2816); M147(4160); M210(1344, 2880); M147(4224); M210(1408, 2944); M147(4288); M210(1472, 3008); M147(4352); M375(); M147(4416)
+	PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M212(1536, 2560); M147(4480); M212(1600, 2624); M147(4544); M212(1664, 2688); M147(4608); M212(1728, 2752); M147(4672); M376(); M147(4736); M212(1792, 2816); M147(4800); M212(1856, 2880); M147(4864); M212(1920, 2944); M147(4928); M212(1984, 3008); M147(4992); M377(); M147(5056)
+	M67(3328); M147(5120)
 	ADDQ $3360, SI
 	ADDQ $5184, DI
 	DECQ CX
@@ -10753,17 +15486,17 @@ block:
 
 TEXT ·productIQ4_NL_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X6
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X6, X6
 	VINSERTI128 $1, X6, Y6, Y6
-	M40()
+	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M41()
+	M57()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -10774,14 +15507,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M362(32); M45(0); M43(); M363(32); M48(32); M362(96); M48(4); M46(); M363(96); M48(36); M362(160); M48(8); M49(); M363(160); M48(40); M362(224); M48(12); M50(); M363(224); M48(44); M364(32); M48(16); M43(); M363(32); M48(48); M364(96); M48(20); M46(); M363(96); M48(52); M364(160); M48(24); M49(); M363(160); M48(56); M364(224); M48(28); M50(); M363(224); M48(60)
-	M51(0); M52(); M53(); M54(64)
+	M378(32); M61(0); M59(); M379(32); M64(32); M378(96); M64(4); M62(); M379(96); M64(36); M378(160); M64(8); M65(); M379(160); M64(40); M378(224); M64(12); M66(); M379(224); M64(44); M380(32); M64(16); M59(); M379(32); M64(48); M380(96); M64(20); M62(); M379(96); M64(52); M380(160); M64(24); M65(); M379(160); M64(56); M380(224); M64(28); M66(); M379(224); M64(60)
+	M67(0); M68(); M69(); M70(64)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10789,12 +15522,12 @@ turn:
 	ADDQ $68, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M55()
+	M71()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M56()
+	M72()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -10802,17 +15535,17 @@ store:
 
 TEXT ·productIQ4_NL_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X8, X8
 	VINSERTI128 $1, X8, Y8, Y8
-	M57()
+	M73()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M58()
+	M74()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -10823,14 +15556,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M365(32); M59(0); M43(); M366(32); M60(32); M365(96); M60(4); M46(); M366(96); M60(36); M365(160); M60(8); M49(); M366(160); M60(40); M365(224); M60(12); M50(); M366(224); M60(44); M367(32); M60(16); M43(); M366(32); M60(48); M367(96); M60(20); M46(); M366(96); M60(52); M367(160); M60(24); M49(); M366(160); M60(56); M367(224); M60(28); M50(); M366(224); M60(60)
-	M51(0); M61(); M62(); M63(64)
+	M381(32); M75(0); M59(); M382(32); M76(32); M381(96); M76(4); M62(); M382(96); M76(36); M381(160); M76(8); M65(); M382(160); M76(40); M381(224); M76(12); M66(); M382(224); M76(44); M383(32); M76(16); M59(); M382(32); M76(48); M383(96); M76(20); M62(); M382(96); M76(52); M383(160); M76(24); M65(); M382(160); M76(56); M383(224); M76(28); M66(); M382(224); M76(60)
+	M67(0); M77(); M78(); M79(64)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10838,12 +15571,12 @@ turn:
 	ADDQ $68, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M64()
+	M80()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M65()
+	M81()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -10851,17 +15584,17 @@ store:
 
 TEXT ·productIQ4_NL_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X10
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X10, X10
 	VINSERTI128 $1, X10, Y10, Y10
-	M66()
+	M82()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M67()
+	M83()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -10872,14 +15605,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M368(32); M68(0); M43(); M369(32); M69(32); M368(96); M69(4); M46(); M369(96); M69(36); M368(160); M69(8); M49(); M369(160); M69(40); M368(224); M69(12); M50(); M369(224); M69(44); M370(32); M69(16); M43(); M369(32); M69(48); M370(96); M69(20); M46(); M369(96); M69(52); M370(160); M69(24); M49(); M369(160); M69(56); M370(224); M69(28); M50(); M369(224); M69(60)
-	M51(0); M70(); M71(); M72(64)
+	M384(32); M84(0); M59(); M385(32); M85(32); M384(96); M85(4); M62(); M385(96); M85(36); M384(160); M85(8); M65(); M385(160); M85(40); M384(224); M85(12); M66(); M385(224); M85(44); M386(32); M85(16); M59(); M385(32); M85(48); M386(96); M85(20); M62(); M385(96); M85(52); M386(160); M85(24); M65(); M385(160); M85(56); M386(224); M85(28); M66(); M385(224); M85(60)
+	M67(0); M86(); M87(); M88(64)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10887,12 +15620,12 @@ turn:
 	ADDQ $68, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M73()
+	M89()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M74()
+	M90()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -10900,17 +15633,17 @@ store:
 
 TEXT ·productIQ4_NL_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X12
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X12, X12
 	VINSERTI128 $1, X12, Y12, Y12
-	M75()
+	M91()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M76()
+	M92()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -10921,14 +15654,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M371(32); M77(0); M43(); M372(32); M78(32); M371(96); M78(4); M46(); M372(96); M78(36); M371(160); M78(8); M49(); M372(160); M78(40); M371(224); M78(12); M50(); M372(224); M78(44); M373(32); M78(16); M43(); M372(32); M78(48); M373(96); M78(20); M46(); M372(96); M78(52); M373(160); M78(24); M49(); M372(160); M78(56); M373(224); M78(28); M50(); M372(224); M78(60)
-	M51(0); M79(); M80(); M81(64)
+	M387(32); M93(0); M59(); M388(32); M94(32); M387(96); M94(4); M62(); M388(96); M94(36); M387(160); M94(8); M65(); M388(160); M94(40); M387(224); M94(12); M66(); M388(224); M94(44); M389(32); M94(16); M59(); M388(32); M94(48); M389(96); M94(20); M62(); M388(96); M94(52); M389(160); M94(24); M65(); M388(160); M94(56); M389(224); M94(28); M66(); M388(224); M94(60)
+	M67(0); M95(); M96(); M97(64)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10936,172 +15669,20 @@ turn:
 	ADDQ $68, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M82()
+	M98()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M83()
+	M99()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
 	VZEROUPPER; RET
 
-TEXT ·panelIQ4_NL_3_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M102()
-	JMP start
-resume:
-	M103()
-	M104()
-start:
-	M105()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M106()
-	M107(0); M68(0); M107(64); M69(32); M107(128); M69(4); M107(192); M69(36); M107(256); M69(8); M107(320); M69(40); M107(384); M69(12); M107(448); M69(44); M107(512); M69(16); M107(576); M69(48); M107(640); M69(20); M107(704); M69(52); M107(768); M69(24); M107(832); M69(56); M107(896); M69(28); M107(960); M69(60)
-	M107(1024); M70(); M71(); M108(64)
-	ADDQ $1088, SI
-	ADDQ $68, DX
-	DECQ CX
-	JNZ block
-	M103()
-	M109()
-	ADDQ $12, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelIQ4_NL_4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M110()
-	JMP start
-resume:
-	M111()
-	M112()
-start:
-	M113()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M106()
-	M107(0); M77(0); M107(64); M78(32); M107(128); M78(4); M107(192); M78(36); M107(256); M78(8); M107(320); M78(40); M107(384); M78(12); M107(448); M78(44); M107(512); M78(16); M107(576); M78(48); M107(640); M78(20); M107(704); M78(52); M107(768); M78(24); M107(832); M78(56); M107(896); M78(28); M107(960); M78(60)
-	M107(1024); M79(); M80(); M114(64)
-	ADDQ $1088, SI
-	ADDQ $68, DX
-	DECQ CX
-	JNZ block
-	M111()
-	M115()
-	ADDQ $16, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelIQ4_NL_5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M116()
-	JMP start
-resume:
-	M117()
-	M118()
-start:
-	M119()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M106()
-	M107(0); M86(0); M107(64); M87(32); M107(128); M87(4); M107(192); M87(36); M107(256); M87(8); M107(320); M87(40); M107(384); M87(12); M107(448); M87(44); M107(512); M87(16); M107(576); M87(48); M107(640); M87(20); M107(704); M87(52); M107(768); M87(24); M107(832); M87(56); M107(896); M87(28); M107(960); M87(60)
-	M107(1024); M88(); M89(); M120(64)
-	ADDQ $1088, SI
-	ADDQ $68, DX
-	DECQ CX
-	JNZ block
-	M117()
-	M121()
-	ADDQ $20, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelIQ4_NL_6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M122()
-	JMP start
-resume:
-	M123()
-	M124()
-start:
-	M125()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M106()
-	M107(0); M95(0); M107(64); M96(32); M107(128); M96(4); M107(192); M96(36); M107(256); M96(8); M107(320); M96(40); M107(384); M96(12); M107(448); M96(44); M107(512); M96(16); M107(576); M96(48); M107(640); M96(20); M107(704); M96(52); M107(768); M96(24); M107(832); M96(56); M107(896); M96(28); M107(960); M96(60)
-	M107(1024); M97(); M98(); M126(64)
-	ADDQ $1088, SI
-	ADDQ $68, DX
-	DECQ CX
-	JNZ block
-	M123()
-	M127()
-	ADDQ $24, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·prepareIQ4_NL_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_in(BX), SI
-	MOVQ call_out(BX), DI
-	MOVQ call_blocks(BX), CX
-	MOVQ $0x0703060205010400, AX
-	VMOVQ AX, X7
-	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
-block:
-	VMOVUPS constants<>+32(SB), Y4
-	M128(0)
-	M129(64)
-	M130(0, 0, 68)
-	ADDQ $128, SI
-	ADDQ $68, DI
-	DECQ CX
-	JNZ block
-	VZEROUPPER; RET
-
 TEXT ·unpackIQ4_NL_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X4
 	MOVQ $0x7159453526190d01, AX
@@ -11111,8 +15692,8 @@ TEXT ·unpackIQ4_NL_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M374(32); M131(0); M375(32); M131(64); M374(96); M131(128); M375(96); M131(192); M374(160); M131(256); M375(160); M131(320); M374(224); M131(384); M375(224); M131(448); M376(32); M131(512); M375(32); M131(576); M376(96); M131(640); M375(96); M131(704); M376(160); M131(768); M375(160); M131(832); M376(224); M131(896); M375(224); M131(960)
-	M51(0); M131(1024)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M390(32); M147(0); M391(32); M147(64); M390(96); M147(128); M391(96); M147(192); M390(160); M147(256); M391(160); M147(320); M390(224); M147(384); M391(224); M147(448); M392(32); M147(512); M391(32); M147(576); M392(96); M147(640); M391(96); M147(704); M392(160); M147(768); M391(160); M147(832); M392(224); M147(896); M391(224); M147(960)
+	M67(0); M147(1024)
 	ADDQ $288, SI
 	ADDQ $1088, DI
 	DECQ CX
@@ -11121,19 +15702,19 @@ block:
 
 TEXT ·productIQ4_XS_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+864(SB), Y14
-	VMOVUPS constants<>+896(SB), Y13
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+992(SB), Y14
+	VMOVUPS constants<>+1024(SB), Y13
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X6
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X6, X6
 	VINSERTI128 $1, X6, Y6, Y6
-	M40()
+	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M41()
+	M57()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -11144,21 +15725,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M362(128); M45(0); M43(); M363(128); M48(32); M362(192); M48(4); M46(); M363(192); M48(36); M362(256); M48(8); M49(); M363(256); M48(40); M362(320); M48(12); M50(); M363(320); M48(44); M364(128); M48(16); M43(); M363(128); M48(48); M364(192); M48(20); M46(); M363(192); M48(52); M364(256); M48(24); M49(); M363(256); M48(56); M364(320); M48(28); M50(); M363(320); M48(60); M377(64, 32); M378(); M379(); M380()
-	M43(); M362(384); M45(64); M363(384); M48(96); M46(); M362(448); M48(68); M363(448); M48(100); M49(); M362(512); M48(72); M363(512); M48(104); M50(); M362(576); M48(76); M363(576); M48(108); M43(); M364(384); M48(80); M363(384); M48(112); M46(); M364(448); M48(84); M363(448); M48(116); M49(); M364(512); M48(88); M363(512); M48(120); M50(); M364(576); M48(92); M363(576); M48(124); M43(); M381(64, 32); M378(); M379(); M382()
-	M362(640); M45(128); M46(); M363(640); M48(160); M362(704); M48(132); M49(); M363(704); M48(164); M362(768); M48(136); M50(); M363(768); M48(168); M362(832); M48(140); M43(); M363(832); M48(172); M364(640); M48(144); M46(); M363(640); M48(176); M364(704); M48(148); M49(); M363(704); M48(180); M364(768); M48(152); M50(); M363(768); M48(184); M364(832); M48(156); M43(); M363(832); M48(188); M383(64, 32); M378(); M379(); M382()
-	M46(); M362(896); M45(192); M363(896); M48(224); M49(); M362(960); M48(196); M363(960); M48(228); M50(); M362(1024); M48(200); M363(1024); M48(232); M43(); M362(1088); M48(204); M363(1088); M48(236); M46(); M364(896); M48(208); M363(896); M48(240); M49(); M364(960); M48(212); M363(960); M48(244); M50(); M364(1024); M48(216); M363(1024); M48(248); M43(); M364(1088); M48(220); M363(1088); M48(252); M46(); M384(64, 32); M378(); M379(); M382()
-	M362(1152); M45(256); M49(); M363(1152); M48(288); M362(1216); M48(260); M50(); M363(1216); M48(292); M362(1280); M48(264); M43(); M363(1280); M48(296); M362(1344); M48(268); M46(); M363(1344); M48(300); M364(1152); M48(272); M49(); M363(1152); M48(304); M364(1216); M48(276); M50(); M363(1216); M48(308); M364(1280); M48(280); M43(); M363(1280); M48(312); M364(1344); M48(284); M46(); M363(1344); M48(316); M385(64, 32); M378(); M379(); M382()
-	M49(); M362(1408); M45(320); M363(1408); M48(352); M50(); M362(1472); M48(324); M363(1472); M48(356); M43(); M362(1536); M48(328); M363(1536); M48(360); M46(); M362(1600); M48(332); M363(1600); M48(364); M49(); M364(1408); M48(336); M363(1408); M48(368); M50(); M364(1472); M48(340); M363(1472); M48(372); M43(); M364(1536); M48(344); M363(1536); M48(376); M46(); M364(1600); M48(348); M363(1600); M48(380); M49(); M386(64, 32); M378(); M379(); M382()
-	M362(1664); M45(384); M50(); M363(1664); M48(416); M362(1728); M48(388); M43(); M363(1728); M48(420); M362(1792); M48(392); M46(); M363(1792); M48(424); M362(1856); M48(396); M49(); M363(1856); M48(428); M364(1664); M48(400); M50(); M363(1664); M48(432); M364(1728); M48(404); M43(); M363(1728); M48(436); M364(1792); M48(408); M46(); M363(1792); M48(440); M364(1856); M48(412); M49(); M363(1856); M48(444); M387(64, 32); M378(); M379(); M382()
-	M50(); M362(1920); M45(448); M363(1920); M48(480); M43(); M362(1984); M48(452); M363(1984); M48(484); M46(); M362(2048); M48(456); M363(2048); M48(488); M49(); M362(2112); M48(460); M363(2112); M48(492); M50(); M364(1920); M48(464); M363(1920); M48(496); M364(1984); M48(468); M363(1984); M48(500); M364(2048); M48(472); M363(2048); M48(504); M364(2112); M48(476); M363(2112); M48(508); M388(64, 32); M378(); M379(); M382()
-	M51(0); M389(); M53(); M54(512)
+	M378(128); M61(0); M59(); M379(128); M64(32); M378(192); M64(4); M62(); M379(192); M64(36); M378(256); M64(8); M65(); M379(256); M64(40); M378(320); M64(12); M66(); M379(320); M64(44); M380(128); M64(16); M59(); M379(128); M64(48); M380(192); M64(20); M62(); M379(192); M64(52); M380(256); M64(24); M65(); M379(256); M64(56); M380(320); M64(28); M66(); M379(320); M64(60); M393(64, 32); M394(); M395(); M396()
+	M59(); M378(384); M61(64); M379(384); M64(96); M62(); M378(448); M64(68); M379(448); M64(100); M65(); M378(512); M64(72); M379(512); M64(104); M66(); M378(576); M64(76); M379(576); M64(108); M59(); M380(384); M64(80); M379(384); M64(112); M62(); M380(448); M64(84); M379(448); M64(116); M65(); M380(512); M64(88); M379(512); M64(120); M66(); M380(576); M64(92); M379(576); M64(124); M59(); M397(64, 32); M394(); M395(); M398()
+	M378(640); M61(128); M62(); M379(640); M64(160); M378(704); M64(132); M65(); M379(704); M64(164); M378(768); M64(136); M66(); M379(768); M64(168); M378(832); M64(140); M59(); M379(832); M64(172); M380(640); M64(144); M62(); M379(640); M64(176); M380(704); M64(148); M65(); M379(704); M64(180); M380(768); M64(152); M66(); M379(768); M64(184); M380(832); M64(156); M59(); M379(832); M64(188); M399(64, 32); M394(); M395(); M398()
+	M62(); M378(896); M61(192); M379(896); M64(224); M65(); M378(960); M64(196); M379(960); M64(228); M66(); M378(1024); M64(200); M379(1024); M64(232); M59(); M378(1088); M64(204); M379(1088); M64(236); M62(); M380(896); M64(208); M379(896); M64(240); M65(); M380(960); M64(212); M379(960); M64(244); M66(); M380(1024); M64(216); M379(1024); M64(248); M59(); M380(1088); M64(220); M379(1088); M64(252); M62(); M400(64, 32); M394(); M395(); M398()
+	M378(1152); M61(256); M65(); M379(1152); M64(288); M378(1216); M64(260); M66(); M379(1216); M64(292); M378(1280); M64(264); M59(); M379(1280); M64(296); M378(1344); M64(268); M62(); M379(1344); M64(300); M380(1152); M64(272); M65(); M379(1152); M64(304); M380(1216); M64(276); M66(); M379(1216); M64(308); M380(1280); M64(280); M59(); M379(1280); M64(312); M380(1344); M64(284); M62(); M379(1344); M64(316); M401(64, 32); M394(); M395(); M398()
+	M65(); M378(1408); M61(320); M379(1408); M64(352); M66(); M378(1472); M64(324); M379(1472); M64(356); M59(); M378(1536); M64(328); M379(1536); M64(360); M62(); M378(1600); M64(332); M379(1600); M64(364); M65(); M380(1408); M64(336); M379(1408); M64(368); M66(); M380(1472); M64(340); M379(1472); M64(372); M59(); M380(1536); M64(344); M379(1536); M64(376); M62(); M380(1600); M64(348); M379(1600); M64(380); M65(); M402(64, 32); M394(); M395(); M398()
+	M378(1664); M61(384); M66(); M379(1664); M64(416); M378(1728); M64(388); M59(); M379(1728); M64(420); M378(1792); M64(392); M62(); M379(1792); M64(424); M378(1856); M64(396); M65(); M379(1856); M64(428); M380(1664); M64(400); M66(); M379(1664); M64(432); M380(1728); M64(404); M59(); M379(1728); M64(436); M380(1792); M64(408); M62(); M379(1792); M64(440); M380(1856); M64(412); M65(); M379(1856); M64(444); M403(64, 32); M394(); M395(); M398()
+	M66(); M378(1920); M61(448); M379(1920); M64(480); M59(); M378(1984); M64(452); M379(1984); M64(484); M62(); M378(2048); M64(456); M379(2048); M64(488); M65(); M378(2112); M64(460); M379(2112); M64(492); M66(); M380(1920); M64(464); M379(1920); M64(496); M380(1984); M64(468); M379(1984); M64(500); M380(2048); M64(472); M379(2048); M64(504); M380(2112); M64(476); M379(2112); M64(508); M404(64, 32); M394(); M395(); M398()
+	M67(0); M405(); M69(); M70(512)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11166,12 +15747,12 @@ turn:
 	ADDQ $516, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M55()
+	M71()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M56()
+	M72()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -11179,19 +15760,19 @@ store:
 
 TEXT ·productIQ4_XS_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+864(SB), Y14
-	VMOVUPS constants<>+896(SB), Y13
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+992(SB), Y14
+	VMOVUPS constants<>+1024(SB), Y13
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X8
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X8, X8
 	VINSERTI128 $1, X8, Y8, Y8
-	M57()
+	M73()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M58()
+	M74()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -11202,21 +15783,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M365(128); M59(0); M43(); M366(128); M60(32); M365(192); M60(4); M46(); M366(192); M60(36); M365(256); M60(8); M49(); M366(256); M60(40); M365(320); M60(12); M50(); M366(320); M60(44); M367(128); M60(16); M43(); M366(128); M60(48); M367(192); M60(20); M46(); M366(192); M60(52); M367(256); M60(24); M49(); M366(256); M60(56); M367(320); M60(28); M50(); M366(320); M60(60); M377(64, 32); M378(); M390(); M391()
-	M43(); M365(384); M59(64); M366(384); M60(96); M46(); M365(448); M60(68); M366(448); M60(100); M49(); M365(512); M60(72); M366(512); M60(104); M50(); M365(576); M60(76); M366(576); M60(108); M43(); M367(384); M60(80); M366(384); M60(112); M46(); M367(448); M60(84); M366(448); M60(116); M49(); M367(512); M60(88); M366(512); M60(120); M50(); M367(576); M60(92); M366(576); M60(124); M43(); M381(64, 32); M378(); M390(); M392()
-	M365(640); M59(128); M46(); M366(640); M60(160); M365(704); M60(132); M49(); M366(704); M60(164); M365(768); M60(136); M50(); M366(768); M60(168); M365(832); M60(140); M43(); M366(832); M60(172); M367(640); M60(144); M46(); M366(640); M60(176); M367(704); M60(148); M49(); M366(704); M60(180); M367(768); M60(152); M50(); M366(768); M60(184); M367(832); M60(156); M43(); M366(832); M60(188); M383(64, 32); M378(); M390(); M392()
-	M46(); M365(896); M59(192); M366(896); M60(224); M49(); M365(960); M60(196); M366(960); M60(228); M50(); M365(1024); M60(200); M366(1024); M60(232); M43(); M365(1088); M60(204); M366(1088); M60(236); M46(); M367(896); M60(208); M366(896); M60(240); M49(); M367(960); M60(212); M366(960); M60(244); M50(); M367(1024); M60(216); M366(1024); M60(248); M43(); M367(1088); M60(220); M366(1088); M60(252); M46(); M384(64, 32); M378(); M390(); M392()
-	M365(1152); M59(256); M49(); M366(1152); M60(288); M365(1216); M60(260); M50(); M366(1216); M60(292); M365(1280); M60(264); M43(); M366(1280); M60(296); M365(1344); M60(268); M46(); M366(1344); M60(300); M367(1152); M60(272); M49(); M366(1152); M60(304); M367(1216); M60(276); M50(); M366(1216); M60(308); M367(1280); M60(280); M43(); M366(1280); M60(312); M367(1344); M60(284); M46(); M366(1344); M60(316); M385(64, 32); M378(); M390(); M392()
-	M49(); M365(1408); M59(320); M366(1408); M60(352); M50(); M365(1472); M60(324); M366(1472); M60(356); M43(); M365(1536); M60(328); M366(1536); M60(360); M46(); M365(1600); M60(332); M366(1600); M60(364); M49(); M367(1408); M60(336); M366(1408); M60(368); M50(); M367(1472); M60(340); M366(1472); M60(372); M43(); M367(1536); M60(344); M366(1536); M60(376); M46(); M367(1600); M60(348); M366(1600); M60(380); M49(); M386(64, 32); M378(); M390(); M392()
-	M365(1664); M59(384); M50(); M366(1664); M60(416); M365(1728); M60(388); M43(); M366(1728); M60(420); M365(1792); M60(392); M46(); M366(1792); M60(424); M365(1856); M60(396); M49(); M366(1856); M60(428); M367(1664); M60(400); M50(); M366(1664); M60(432); M367(1728); M60(404); M43(); M366(1728); M60(436); M367(1792); M60(408); M46(); M366(1792); M60(440); M367(1856); M60(412); M49(); M366(1856); M60(444); M387(64, 32); M378(); M390(); M392()
-	M50(); M365(1920); M59(448); M366(1920); M60(480); M43(); M365(1984); M60(452); M366(1984); M60(484); M46(); M365(2048); M60(456); M366(2048); M60(488); M49(); M365(2112); M60(460); M366(2112); M60(492); M50(); M367(1920); M60(464); M366(1920); M60(496); M367(1984); M60(468); M366(1984); M60(500); M367(2048); M60(472); M366(2048); M60(504); M367(2112); M60(476); M366(2112); M60(508); M388(64, 32); M378(); M390(); M392()
-	M51(0); M393(); M62(); M63(512)
+	M381(128); M75(0); M59(); M382(128); M76(32); M381(192); M76(4); M62(); M382(192); M76(36); M381(256); M76(8); M65(); M382(256); M76(40); M381(320); M76(12); M66(); M382(320); M76(44); M383(128); M76(16); M59(); M382(128); M76(48); M383(192); M76(20); M62(); M382(192); M76(52); M383(256); M76(24); M65(); M382(256); M76(56); M383(320); M76(28); M66(); M382(320); M76(60); M393(64, 32); M394(); M406(); M407()
+	M59(); M381(384); M75(64); M382(384); M76(96); M62(); M381(448); M76(68); M382(448); M76(100); M65(); M381(512); M76(72); M382(512); M76(104); M66(); M381(576); M76(76); M382(576); M76(108); M59(); M383(384); M76(80); M382(384); M76(112); M62(); M383(448); M76(84); M382(448); M76(116); M65(); M383(512); M76(88); M382(512); M76(120); M66(); M383(576); M76(92); M382(576); M76(124); M59(); M397(64, 32); M394(); M406(); M408()
+	M381(640); M75(128); M62(); M382(640); M76(160); M381(704); M76(132); M65(); M382(704); M76(164); M381(768); M76(136); M66(); M382(768); M76(168); M381(832); M76(140); M59(); M382(832); M76(172); M383(640); M76(144); M62(); M382(640); M76(176); M383(704); M76(148); M65(); M382(704); M76(180); M383(768); M76(152); M66(); M382(768); M76(184); M383(832); M76(156); M59(); M382(832); M76(188); M399(64, 32); M394(); M406(); M408()
+	M62(); M381(896); M75(192); M382(896); M76(224); M65(); M381(960); M76(196); M382(960); M76(228); M66(); M381(1024); M76(200); M382(1024); M76(232); M59(); M381(1088); M76(204); M382(1088); M76(236); M62(); M383(896); M76(208); M382(896); M76(240); M65(); M383(960); M76(212); M382(960); M76(244); M66(); M383(1024); M76(216); M382(1024); M76(248); M59(); M383(1088); M76(220); M382(1088); M76(252); M62(); M400(64, 32); M394(); M406(); M408()
+	M381(1152); M75(256); M65(); M382(1152); M76(288); M381(1216); M76(260); M66(); M382(1216); M76(292); M381(1280); M76(264); M59(); M382(1280); M76(296); M381(1344); M76(268); M62(); M382(1344); M76(300); M383(1152); M76(272); M65(); M382(1152); M76(304); M383(1216); M76(276); M66(); M382(1216); M76(308); M383(1280); M76(280); M59(); M382(1280); M76(312); M383(1344); M76(284); M62(); M382(1344); M76(316); M401(64, 32); M394(); M406(); M408()
+	M65(); M381(1408); M75(320); M382(1408); M76(352); M66(); M381(1472); M76(324); M382(1472); M76(356); M59(); M381(1536); M76(328); M382(1536); M76(360); M62(); M381(1600); M76(332); M382(1600); M76(364); M65(); M383(1408); M76(336); M382(1408); M76(368); M66(); M383(1472); M76(340); M382(1472); M76(372); M59(); M383(1536); M76(344); M382(1536); M76(376); M62(); M383(1600); M76(348); M382(1600); M76(380); M65(); M402(64, 32); M394(); M406(); M408()
+	M381(1664); M75(384); M66(); M382(1664); M76(416); M381(1728); M76(388); M59(); M382(1728); M76(420); M381(1792); M76(392); M62(); M382(1792); M76(424); M381(1856); M76(396); M65(); M382(1856); M76(428); M383(1664); M76(400); M66(); M382(1664); M76(432); M383(1728); M76(404); M59(); M382(1728); M76(436); M383(1792); M76(408); M62(); M382(1792); M76(440); M383(1856); M76(412); M65(); M382(1856); M76(444); M403(64, 32); M394(); M406(); M408()
+	M66(); M381(1920); M75(448); M382(1920); M76(480); M59(); M381(1984); M76(452); M382(1984); M76(484); M62(); M381(2048); M76(456); M382(2048); M76(488); M65(); M381(2112); M76(460); M382(2112); M76(492); M66(); M383(1920); M76(464); M382(1920); M76(496); M383(1984); M76(468); M382(1984); M76(500); M383(2048); M76(472); M382(2048); M76(504); M383(2112); M76(476); M382(2112); M76(508); M404(64, 32); M394(); M406(); M408()
+	M67(0); M409(); M78(); M79(512)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11224,12 +15805,12 @@ turn:
 	ADDQ $516, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M64()
+	M80()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M65()
+	M81()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -11237,19 +15818,19 @@ store:
 
 TEXT ·productIQ4_XS_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+864(SB), Y14
-	VMOVUPS constants<>+896(SB), Y13
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+992(SB), Y14
+	VMOVUPS constants<>+1024(SB), Y13
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X10
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X10, X10
 	VINSERTI128 $1, X10, Y10, Y10
-	M66()
+	M82()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M67()
+	M83()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -11260,21 +15841,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M368(128); M68(0); M43(); M369(128); M69(32); M368(192); M69(4); M46(); M369(192); M69(36); M368(256); M69(8); M49(); M369(256); M69(40); M368(320); M69(12); M50(); M369(320); M69(44); M370(128); M69(16); M43(); M369(128); M69(48); M370(192); M69(20); M46(); M369(192); M69(52); M370(256); M69(24); M49(); M369(256); M69(56); M370(320); M69(28); M50(); M369(320); M69(60); M394(64, 32); M395(); M396(); M168()
-	M43(); M368(384); M68(64); M369(384); M69(96); M46(); M368(448); M69(68); M369(448); M69(100); M49(); M368(512); M69(72); M369(512); M69(104); M50(); M368(576); M69(76); M369(576); M69(108); M43(); M370(384); M69(80); M369(384); M69(112); M46(); M370(448); M69(84); M369(448); M69(116); M49(); M370(512); M69(88); M369(512); M69(120); M50(); M370(576); M69(92); M369(576); M69(124); M43(); M397(64, 32); M395(); M396(); M214()
-	M368(640); M68(128); M46(); M369(640); M69(160); M368(704); M69(132); M49(); M369(704); M69(164); M368(768); M69(136); M50(); M369(768); M69(168); M368(832); M69(140); M43(); M369(832); M69(172); M370(640); M69(144); M46(); M369(640); M69(176); M370(704); M69(148); M49(); M369(704); M69(180); M370(768); M69(152); M50(); M369(768); M69(184); M370(832); M69(156); M43(); M369(832); M69(188); M398(64, 32); M395(); M396(); M214()
-	M46(); M368(896); M68(192); M369(896); M69(224); M49(); M368(960); M69(196); M369(960); M69(228); M50(); M368(1024); M69(200); M369(1024); M69(232); M43(); M368(1088); M69(204); M369(1088); M69(236); M46(); M370(896); M69(208); M369(896); M69(240); M49(); M370(960); M69(212); M369(960); M69(244); M50(); M370(1024); M69(216); M369(1024); M69(248); M43(); M370(1088); M69(220); M369(1088); M69(252); M46(); M399(64, 32); M395(); M396(); M214()
-	M368(1152); M68(256); M49(); M369(1152); M69(288); M368(1216); M69(260); M50(); M369(1216); M69(292); M368(1280); M69(264); M43(); M369(1280); M69(296); M368(1344); M69(268); M46(); M369(1344); M69(300); M370(1152); M69(272); M49(); M369(1152); M69(304); M370(1216); M69(276); M50(); M369(1216); M69(308); M370(1280); M69(280); M43(); M369(1280); M69(312); M370(1344); M69(284); M46(); M369(1344); M69(316); M400(64, 32); M395(); M396(); M214()
-	M49(); M368(1408); M68(320); M369(1408); M69(352); M50(); M368(1472); M69(324); M369(1472); M69(356); M43(); M368(1536); M69(328); M369(1536); M69(360); M46(); M368(1600); M69(332); M369(1600); M69(364); M49(); M370(1408); M69(336); M369(1408); M69(368); M50(); M370(1472); M69(340); M369(1472); M69(372); M43(); M370(1536); M69(344); M369(1536); M69(376); M46(); M370(1600); M69(348); M369(1600); M69(380); M49(); M401(64, 32); M395(); M396(); M214()
-	M368(1664); M68(384); M50(); M369(1664); M69(416); M368(1728); M69(388); M43(); M369(1728); M69(420); M368(1792); M69(392); M46(); M369(1792); M69(424); M368(1856); M69(396); M49(); M369(1856); M69(428); M370(1664); M69(400); M50(); M369(1664); M69(432); M370(1728); M69(404); M43(); M369(1728); M69(436); M370(1792); M69(408); M46(); M369(1792); M69(440); M370(1856); M69(412); M49(); M369(1856); M69(444); M402(64, 32); M395(); M396(); M214()
-	M50(); M368(1920); M68(448); M369(1920); M69(480); M43(); M368(1984); M69(452); M369(1984); M69(484); M46(); M368(2048); M69(456); M369(2048); M69(488); M49(); M368(2112); M69(460); M369(2112); M69(492); M50(); M370(1920); M69(464); M369(1920); M69(496); M370(1984); M69(468); M369(1984); M69(500); M370(2048); M69(472); M369(2048); M69(504); M370(2112); M69(476); M369(2112); M69(508); M403(64, 32); M395(); M396(); M214()
-	M51(0); M307(); M71(); M72(512)
+	M384(128); M84(0); M59(); M385(128); M85(32); M384(192); M85(4); M62(); M385(192); M85(36); M384(256); M85(8); M65(); M385(256); M85(40); M384(320); M85(12); M66(); M385(320); M85(44); M386(128); M85(16); M59(); M385(128); M85(48); M386(192); M85(20); M62(); M385(192); M85(52); M386(256); M85(24); M65(); M385(256); M85(56); M386(320); M85(28); M66(); M385(320); M85(60); M410(64, 32); M411(); M412(); M184()
+	M59(); M384(384); M84(64); M385(384); M85(96); M62(); M384(448); M85(68); M385(448); M85(100); M65(); M384(512); M85(72); M385(512); M85(104); M66(); M384(576); M85(76); M385(576); M85(108); M59(); M386(384); M85(80); M385(384); M85(112); M62(); M386(448); M85(84); M385(448); M85(116); M65(); M386(512); M85(88); M385(512); M85(120); M66(); M386(576); M85(92); M385(576); M85(124); M59(); M413(64, 32); M411(); M412(); M230()
+	M384(640); M84(128); M62(); M385(640); M85(160); M384(704); M85(132); M65(); M385(704); M85(164); M384(768); M85(136); M66(); M385(768); M85(168); M384(832); M85(140); M59(); M385(832); M85(172); M386(640); M85(144); M62(); M385(640); M85(176); M386(704); M85(148); M65(); M385(704); M85(180); M386(768); M85(152); M66(); M385(768); M85(184); M386(832); M85(156); M59(); M385(832); M85(188); M414(64, 32); M411(); M412(); M230()
+	M62(); M384(896); M84(192); M385(896); M85(224); M65(); M384(960); M85(196); M385(960); M85(228); M66(); M384(1024); M85(200); M385(1024); M85(232); M59(); M384(1088); M85(204); M385(1088); M85(236); M62(); M386(896); M85(208); M385(896); M85(240); M65(); M386(960); M85(212); M385(960); M85(244); M66(); M386(1024); M85(216); M385(1024); M85(248); M59(); M386(1088); M85(220); M385(1088); M85(252); M62(); M415(64, 32); M411(); M412(); M230()
+	M384(1152); M84(256); M65(); M385(1152); M85(288); M384(1216); M85(260); M66(); M385(1216); M85(292); M384(1280); M85(264); M59(); M385(1280); M85(296); M384(1344); M85(268); M62(); M385(1344); M85(300); M386(1152); M85(272); M65(); M385(1152); M85(304); M386(1216); M85(276); M66(); M385(1216); M85(308); M386(1280); M85(280); M59(); M385(1280); M85(312); M386(1344); M85(284); M62(); M385(1344); M85(316); M416(64, 32); M411(); M412(); M230()
+	M65(); M384(1408); M84(320); M385(1408); M85(352); M66(); M384(1472); M85(324); M385(1472); M85(356); M59(); M384(1536); M85(328); M385(1536); M85(360); M62(); M384(1600); M85(332); M385(1600); M85(364); M65(); M386(1408); M85(336); M385(1408); M85(368); M66(); M386(1472); M85(340); M385(1472); M85(372); M59(); M386(1536); M85(344); M385(1536); M85(376); M62(); M386(1600); M85(348); M385(1600); M85(380); M65(); M417(64, 32); M411(); M412(); M230()
+	M384(1664); M84(384); M66(); M385(1664); M85(416); M384(1728); M85(388); M59(); M385(1728); M85(420); M384(1792); M85(392); M62(); M385(1792); M85(424); M384(1856); M85(396); M65(); M385(1856); M85(428); M386(1664); M85(400); M66(); M385(1664); M85(432); M386(1728); M85(404); M59(); M385(1728); M85(436); M386(1792); M85(408); M62(); M385(1792); M85(440); M386(1856); M85(412); M65(); M385(1856); M85(444); M418(64, 32); M411(); M412(); M230()
+	M66(); M384(1920); M84(448); M385(1920); M85(480); M59(); M384(1984); M85(452); M385(1984); M85(484); M62(); M384(2048); M85(456); M385(2048); M85(488); M65(); M384(2112); M85(460); M385(2112); M85(492); M66(); M386(1920); M85(464); M385(1920); M85(496); M386(1984); M85(468); M385(1984); M85(500); M386(2048); M85(472); M385(2048); M85(504); M386(2112); M85(476); M385(2112); M85(508); M419(64, 32); M411(); M412(); M230()
+	M67(0); M323(); M87(); M88(512)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11282,12 +15863,12 @@ turn:
 	ADDQ $516, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M73()
+	M89()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M74()
+	M90()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -11295,17 +15876,17 @@ store:
 
 TEXT ·productIQ4_XS_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
+	VMOVUPS constants<>+256(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X12
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X12, X12
 	VINSERTI128 $1, X12, Y12, Y12
-	M75()
+	M91()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M76()
+	M92()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -11316,21 +15897,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M371(128); M77(0); M43(); M372(128); M78(32); M371(192); M78(4); M46(); M372(192); M78(36); M371(256); M78(8); M49(); M372(256); M78(40); M371(320); M78(12); M50(); M372(320); M78(44); M373(128); M78(16); M43(); M372(128); M78(48); M373(192); M78(20); M46(); M372(192); M78(52); M373(256); M78(24); M49(); M372(256); M78(56); M373(320); M78(28); M50(); M372(320); M78(60); M404(64, 32); M395(); M405(); M172()
-	M43(); M371(384); M77(64); M372(384); M78(96); M46(); M371(448); M78(68); M372(448); M78(100); M49(); M371(512); M78(72); M372(512); M78(104); M50(); M371(576); M78(76); M372(576); M78(108); M43(); M373(384); M78(80); M372(384); M78(112); M46(); M373(448); M78(84); M372(448); M78(116); M49(); M373(512); M78(88); M372(512); M78(120); M50(); M373(576); M78(92); M372(576); M78(124); M43(); M406(64, 32); M395(); M405(); M215()
-	M371(640); M77(128); M46(); M372(640); M78(160); M371(704); M78(132); M49(); M372(704); M78(164); M371(768); M78(136); M50(); M372(768); M78(168); M371(832); M78(140); M43(); M372(832); M78(172); M373(640); M78(144); M46(); M372(640); M78(176); M373(704); M78(148); M49(); M372(704); M78(180); M373(768); M78(152); M50(); M372(768); M78(184); M373(832); M78(156); M43(); M372(832); M78(188); M407(64, 32); M395(); M405(); M215()
-	M46(); M371(896); M77(192); M372(896); M78(224); M49(); M371(960); M78(196); M372(960); M78(228); M50(); M371(1024); M78(200); M372(1024); M78(232); M43(); M371(1088); M78(204); M372(1088); M78(236); M46(); M373(896); M78(208); M372(896); M78(240); M49(); M373(960); M78(212); M372(960); M78(244); M50(); M373(1024); M78(216); M372(1024); M78(248); M43(); M373(1088); M78(220); M372(1088); M78(252); M46(); M408(64, 32); M395(); M405(); M215()
-	M371(1152); M77(256); M49(); M372(1152); M78(288); M371(1216); M78(260); M50(); M372(1216); M78(292); M371(1280); M78(264); M43(); M372(1280); M78(296); M371(1344); M78(268); M46(); M372(1344); M78(300); M373(1152); M78(272); M49(); M372(1152); M78(304); M373(1216); M78(276); M50(); M372(1216); M78(308); M373(1280); M78(280); M43(); M372(1280); M78(312); M373(1344); M78(284); M46(); M372(1344); M78(316); M409(64, 32); M395(); M405(); M215()
-	M49(); M371(1408); M77(320); M372(1408); M78(352); M50(); M371(1472); M78(324); M372(1472); M78(356); M43(); M371(1536); M78(328); M372(1536); M78(360); M46(); M371(1600); M78(332); M372(1600); M78(364); M49(); M373(1408); M78(336); M372(1408); M78(368); M50(); M373(1472); M78(340); M372(1472); M78(372); M43(); M373(1536); M78(344); M372(1536); M78(376); M46(); M373(1600); M78(348); M372(1600); M78(380); M49(); M410(64, 32); M395(); M405(); M215()
-	M371(1664); M77(384); M50(); M372(1664); M78(416); M371(1728); M78(388); M43(); M372(1728); M78(420); M371(1792); M78(392); M46(); M372(1792); M78(424); M371(1856); M78(396); M49(); M372(1856); M78(428); M373(1664); M78(400); M50(); M372(1664); M78(432); M373(1728); M78(404); M43(); M372(1728); M78(436); M373(1792); M78(408); M46(); M372(1792); M78(440); M373(1856); M78(412); M49(); M372(1856); M78(444); M411(64, 32); M395(); M405(); M215()
-	M50(); M371(1920); M77(448); M372(1920); M78(480); M43(); M371(1984); M78(452); M372(1984); M78(484); M46(); M371(2048); M78(456); M372(2048); M78(488); M49(); M371(2112); M78(460); M372(2112); M78(492); M50(); M373(1920); M78(464); M372(1920); M78(496); M373(1984); M78(468); M372(1984); M78(500); M373(2048); M78(472); M372(2048); M78(504); M373(2112); M78(476); M372(2112); M78(508); M412(64, 32); M395(); M405(); M215()
-	M51(0); M308(); M80(); M81(512)
+	M387(128); M93(0); M59(); M388(128); M94(32); M387(192); M94(4); M62(); M388(192); M94(36); M387(256); M94(8); M65(); M388(256); M94(40); M387(320); M94(12); M66(); M388(320); M94(44); M389(128); M94(16); M59(); M388(128); M94(48); M389(192); M94(20); M62(); M388(192); M94(52); M389(256); M94(24); M65(); M388(256); M94(56); M389(320); M94(28); M66(); M388(320); M94(60); M420(64, 32); M411(); M421(); M188()
+	M59(); M387(384); M93(64); M388(384); M94(96); M62(); M387(448); M94(68); M388(448); M94(100); M65(); M387(512); M94(72); M388(512); M94(104); M66(); M387(576); M94(76); M388(576); M94(108); M59(); M389(384); M94(80); M388(384); M94(112); M62(); M389(448); M94(84); M388(448); M94(116); M65(); M389(512); M94(88); M388(512); M94(120); M66(); M389(576); M94(92); M388(576); M94(124); M59(); M422(64, 32); M411(); M421(); M231()
+	M387(640); M93(128); M62(); M388(640); M94(160); M387(704); M94(132); M65(); M388(704); M94(164); M387(768); M94(136); M66(); M388(768); M94(168); M387(832); M94(140); M59(); M388(832); M94(172); M389(640); M94(144); M62(); M388(640); M94(176); M389(704); M94(148); M65(); M388(704); M94(180); M389(768); M94(152); M66(); M388(768); M94(184); M389(832); M94(156); M59(); M388(832); M94(188); M423(64, 32); M411(); M421(); M231()
+	M62(); M387(896); M93(192); M388(896); M94(224); M65(); M387(960); M94(196); M388(960); M94(228); M66(); M387(1024); M94(200); M388(1024); M94(232); M59(); M387(1088); M94(204); M388(1088); M94(236); M62(); M389(896); M94(208); M388(896); M94(240); M65(); M389(960); M94(212); M388(960); M94(244); M66(); M389(1024); M94(216); M388(1024); M94(248); M59(); M389(1088); M94(220); M388(1088); M94(252); M62(); M424(64, 32); M411(); M421(); M231()
+	M387(1152); M93(256); M65(); M388(1152); M94(288); M387(1216); M94(260); M66(); M388(1216); M94(292); M387(1280); M94(264); M59(); M388(1280); M94(296); M387(1344); M94(268); M62(); M388(1344); M94(300); M389(1152); M94(272); M65(); M388(1152); M94(304); M389(1216); M94(276); M66(); M388(1216); M94(308); M389(1280); M94(280); M59(); M388(1280); M94(312); M389(1344); M94(284); M62(); M388(1344); M94(316); M425(64, 32); M411(); M421(); M231()
+	M65(); M387(1408); M93(320); M388(1408); M94(352); M66(); M387(1472); M94(324); M388(1472); M94(356); M59(); M387(1536); M94(328); M388(1536); M94(360); M62(); M387(1600); M94(332); M388(1600); M94(364); M65(); M389(1408); M94(336); M388(1408); M94(368); M66(); M389(1472); M94(340); M388(1472); M94(372); M59(); M389(1536); M94(344); M388(1536); M94(376); M62(); M389(1600); M94(348); M388(1600); M94(380); M65(); M426(64, 32); M411(); M421(); M231()
+	M387(1664); M93(384); M66(); M388(1664); M94(416); M387(1728); M94(388); M59(); M388(1728); M94(420); M387(1792); M94(392); M62(); M388(1792); M94(424); M387(1856); M94(396); M65(); M388(1856); M94(428); M389(1664); M94(400); M66(); M388(1664); M94(432); M389(1728); M94(404); M59(); M388(1728); M94(436); M389(1792); M94(408); M62(); M388(1792); M94(440); M389(1856); M94(412); M65(); M388(1856); M94(444); M427(64, 32); M411(); M421(); M231()
+	M66(); M387(1920); M93(448); M388(1920); M94(480); M59(); M387(1984); M94(452); M388(1984); M94(484); M62(); M387(2048); M94(456); M388(2048); M94(488); M65(); M387(2112); M94(460); M388(2112); M94(492); M66(); M389(1920); M94(464); M388(1920); M94(496); M389(1984); M94(468); M388(1984); M94(500); M389(2048); M94(472); M388(2048); M94(504); M389(2112); M94(476); M388(2112); M94(508); M428(64, 32); M411(); M421(); M231()
+	M67(0); M324(); M96(); M97(512)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11338,12 +15919,12 @@ turn:
 	ADDQ $516, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M82()
+	M98()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M83()
+	M99()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -11356,33 +15937,33 @@ TEXT ·panelIQ4_XS_3_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M183()
+	M199()
 	JMP start
 resume:
-	M103()
-	M184()
+	M119()
+	M200()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M102()
+	M118()
 	MOVL $8, DI
 piece:
-	M154()
-	M107(0); M68(0); M107(64); M69(32); M107(128); M69(4); M107(192); M69(36); M107(256); M69(8); M107(320); M69(40); M107(384); M69(12); M107(448); M69(44); M107(512); M69(16); M107(576); M69(48); M107(640); M69(20); M107(704); M69(52); M107(768); M69(24); M107(832); M69(56); M107(896); M69(28); M107(960); M69(60); M107(1024); M396(); M218()
+	M170()
+	M123(0); M84(0); M123(64); M85(32); M123(128); M85(4); M123(192); M85(36); M123(256); M85(8); M123(320); M85(40); M123(384); M85(12); M123(448); M85(44); M123(512); M85(16); M123(576); M85(48); M123(640); M85(20); M123(704); M85(52); M123(768); M85(24); M123(832); M85(56); M123(896); M85(28); M123(960); M85(60); M123(1024); M412(); M234()
 	ADDQ $1088, SI
 	ADDQ $64, DX
 	DECL DI
 	JNZ piece
-	M107(0); M309(); M71(); M187(0)
+	M123(0); M325(); M87(); M203(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M188()
+	M119()
+	M204()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -11396,33 +15977,33 @@ TEXT ·panelIQ4_XS_4_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M110()
+	M126()
 	JMP start
 resume:
-	M111()
-	M112()
+	M127()
+	M128()
 start:
-	M113()
+	M129()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M413()
+	M429()
 	MOVL $8, DI
 piece:
-	M154()
-	M107(0); M77(0); M107(64); M78(32); M107(128); M78(4); M107(192); M78(36); M107(256); M78(8); M107(320); M78(40); M107(384); M78(12); M107(448); M78(44); M107(512); M78(16); M107(576); M78(48); M107(640); M78(20); M107(704); M78(52); M107(768); M78(24); M107(832); M78(56); M107(896); M78(28); M107(960); M78(60); M107(1024); M405(); M215()
+	M170()
+	M123(0); M93(0); M123(64); M94(32); M123(128); M94(4); M123(192); M94(36); M123(256); M94(8); M123(320); M94(40); M123(384); M94(12); M123(448); M94(44); M123(512); M94(16); M123(576); M94(48); M123(640); M94(20); M123(704); M94(52); M123(768); M94(24); M123(832); M94(56); M123(896); M94(28); M123(960); M94(60); M123(1024); M421(); M231()
 	ADDQ $1088, SI
 	ADDQ $64, DX
 	DECL DI
 	JNZ piece
-	M107(0); M308(); M80(); M114(0)
+	M123(0); M324(); M96(); M130(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M111()
-	M115()
+	M127()
+	M131()
 	ADDQ $16, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -11436,33 +16017,33 @@ TEXT ·panelIQ4_XS_5_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M116()
+	M132()
 	JMP start
 resume:
-	M117()
-	M118()
+	M133()
+	M134()
 start:
-	M119()
+	M135()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M414()
+	M430()
 	MOVL $8, DI
 piece:
-	M154()
-	M107(0); M86(0); M107(64); M87(32); M107(128); M87(4); M107(192); M87(36); M107(256); M87(8); M107(320); M87(40); M107(384); M87(12); M107(448); M87(44); M107(512); M87(16); M107(576); M87(48); M107(640); M87(20); M107(704); M87(52); M107(768); M87(24); M107(832); M87(56); M107(896); M87(28); M107(960); M87(60); M107(1024); M415(); M216()
+	M170()
+	M123(0); M102(0); M123(64); M103(32); M123(128); M103(4); M123(192); M103(36); M123(256); M103(8); M123(320); M103(40); M123(384); M103(12); M123(448); M103(44); M123(512); M103(16); M123(576); M103(48); M123(640); M103(20); M123(704); M103(52); M123(768); M103(24); M123(832); M103(56); M123(896); M103(28); M123(960); M103(60); M123(1024); M431(); M232()
 	ADDQ $1088, SI
 	ADDQ $64, DX
 	DECL DI
 	JNZ piece
-	M107(0); M416(); M89(); M120(0)
+	M123(0); M432(); M105(); M136(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M117()
-	M121()
+	M133()
+	M137()
 	ADDQ $20, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -11476,33 +16057,33 @@ TEXT ·panelIQ4_XS_6_AVX2(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M122()
+	M138()
 	JMP start
 resume:
-	M123()
-	M124()
+	M139()
+	M140()
 start:
-	M125()
+	M141()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M417()
+	M433()
 	MOVL $8, DI
 piece:
-	M154()
-	M107(0); M95(0); M107(64); M96(32); M107(128); M96(4); M107(192); M96(36); M107(256); M96(8); M107(320); M96(40); M107(384); M96(12); M107(448); M96(44); M107(512); M96(16); M107(576); M96(48); M107(640); M96(20); M107(704); M96(52); M107(768); M96(24); M107(832); M96(56); M107(896); M96(28); M107(960); M96(60); M107(1024); M418(); M217()
+	M170()
+	M123(0); M111(0); M123(64); M112(32); M123(128); M112(4); M123(192); M112(36); M123(256); M112(8); M123(320); M112(40); M123(384); M112(12); M123(448); M112(44); M123(512); M112(16); M123(576); M112(48); M123(640); M112(20); M123(704); M112(52); M123(768); M112(24); M123(832); M112(56); M123(896); M112(28); M123(960); M112(60); M123(1024); M434(); M233()
 	ADDQ $1088, SI
 	ADDQ $64, DX
 	DECL DI
 	JNZ piece
-	M107(0); M419(); M98(); M126(0)
+	M123(0); M435(); M114(); M142(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M123()
-	M127()
+	M139()
+	M143()
 	ADDQ $24, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -11517,26 +16098,26 @@ TEXT ·prepareIQ4_XS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+128(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M128(0)
-	M128(128)
-	M128(256)
-	M128(384)
-	M128(512)
-	M128(640)
-	M128(768)
-	M128(896)
-	M129(512)
-	M130(0, 0, 516)
-	M130(128, 64, 516)
-	M130(256, 128, 516)
-	M130(384, 192, 516)
-	M130(512, 256, 516)
-	M130(640, 320, 516)
-	M130(768, 384, 516)
-	M130(896, 448, 516)
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(512)
+	M146(0, 0, 516)
+	M146(128, 64, 516)
+	M146(256, 128, 516)
+	M146(384, 192, 516)
+	M146(512, 256, 516)
+	M146(640, 320, 516)
+	M146(768, 384, 516)
+	M146(896, 448, 516)
 	ADDQ $1024, SI
 	ADDQ $516, DI
 	DECQ CX
@@ -11545,10 +16126,10 @@ block:
 
 TEXT ·unpackIQ4_XS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+864(SB), Y14
-	VMOVUPS constants<>+896(SB), Y13
-	VMOVUPS constants<>+960(SB), Y12
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+992(SB), Y14
+	VMOVUPS constants<>+1024(SB), Y13
+	VMOVUPS constants<>+1088(SB), Y12
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X4
 	MOVQ $0x7159453526190d01, AX
@@ -11558,15 +16139,15 @@ TEXT ·unpackIQ4_XS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M374(128); M131(0); M375(128); M131(64); M374(192); M131(128); M375(192); M131(192); M374(256); M131(256); M375(256); M131(320); M374(320); M131(384); M375(320); M131(448); M376(128); M131(512); M375(128); M131(576); M376(192); M131(640); M375(192); M131(704); M376(256); M131(768); M375(256); M131(832); M376(320); M131(896); M375(320); M131(960); M420(64, 32); M421(); M131(1024)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M374(384); M131(1088); M375(384); M131(1152); M374(448); M131(1216); M375(448); M131(1280); M374(512); M131(1344); M375(512); M131(1408); M374(576); M131(1472); M375(576); M131(1536); M376(384); M131(1600); M375(384); M131(1664); M376(448); M131(1728); M375(448); M131(1792); M376(512); M131(1856); M375(512); M131(1920); M376(576); M131(1984); M375(576); M131(2048); M422(64, 32); M421(); M131(2112)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M374(640); M131(2176); M375(640); M131(2240); M374(704); M131(2304); M375(704); M131(2368); M374(768); M131(2432); M375(768); M131(2496); M374(832); M131(2560); M375(832); M131(2624); M376(640); M131(2688); M375(640); M131(2752); M376(704); M131(2816); M375(704); M131(2880); M376(768); M131(2944); M375(768); M131(3008); M376(832); M131(3072); M375(832); M131(3136); M423(64, 32); M421(); M131(3200)
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M374(896); M131(3264); M375(896); M131(3328); M374(960); M131(3392); M375(960); M131(3456); M374(1024); M131(3520); M375(1024); M131(3584); M374(1088); M131(3648); M375(1088); M131(3712); M376(896); M131(3776); M375(896); M131(3840); M376(960); M131(3904); M375(960); M131(3968); M376(1024); M131(4032); M375(1024); M131(4096); M376(1088); M131(4160); M375(1088); M131(4224); M424(64, 32); M421(); M131(4288)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M374(1152); M131(4352); M375(1152); M131(4416); M374(1216); M131(4480); M375(1216); M131(4544); M374(1280); M131(4608); M375(1280); M131(4672); M374(1344); M131(4736); M375(1344); M131(4800); M376(1152); M131(4864); M375(1152); M131(4928); M376(1216); M131(4992); M375(1216); M131(5056); M376(1280); M131(5120); M375(1280); M131(5184); M376(1344); M131(5248); M375(1344); M131(5312); M425(64, 32); M421(); M131(5376)
-	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M374(1408); M131(5440); M375(1408); M131(5504); M374(1472); M131(5568); M375(1472); M131(5632); M374(1536); M131(5696); M375(1536); M131(5760); M374(1600); M131(5824); M375(1600); M131(5888); M376(1408); M131(5952); M375(1408); M131(6016); M376(1472); M131(6080); M375(1472); M131(6144); M376(1536); M131(6208); M375(1536); M131(6272); M376(1600); M131(6336); M375(1600); M131(6400); M426(64, 32); M421(); M131(6464)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); M374(1664); M131(6528); M375(1664); M131(6592); M374(1728); M131(6656); M375(1728); M131(6720); M374(1792); M131(6784); M375(1792); M131(6848); M374(1856); M131(6912); M375(1856); M131(6976); M376(1664); M131(7040); M375(1664); M131(7104); M376(1728); M131(7168); M375(1728); M131(7232); M376(1792); M131(7296); M375(1792); M131(7360); M376(1856); M131(7424); M375(1856); M131(7488); M427(64, 32); M421(); M131(7552)
-	PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M374(1920); M131(7616); M375(1920); M131(7680); M374(1984); M131(7744); M375(1984); M131(7808); M374(2048); M131(7872); M375(2048); M131(7936); M374(2112); M131(8000); M375(2112); M131(8064); M376(1920); M131(8128); M375(1920); M131(8192); M376(1984); M131(8256); M375(1984); M131(8320); M376(2048); M131(8384); M375(2048); M131(8448); M376(2112); M131(8512); M375(2112); M131(8576); M428(64, 32); M421(); M131(8640)
-	M51(0); M131(8704)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M390(128); M147(0); M391(128); M147(64); M390(192); M147(128); M391(192); M147(192); M390(256); M147(256); M391(256); M147(320); M390(320); M147(384); M391(320); M147(448); M392(128); M147(512); M391(128); M147(576); M392(192); M147(640); M391(192); M147(704); M392(256); M147(768); M391(256); M147(832); M392(320); M147(896); M391(320); M147(960); M436(64, 32); M437(); M147(1024)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M390(384); M147(1088); M391(384); M147(1152); M390(448); M147(1216); M391(448); M147(1280); M390(512); M147(1344); M391(512); M147(1408); M390(576); M147(1472); M391(576); M147(1536); M392(384); M147(1600); M391(384); M147(1664); M392(448); M147(1728); M391(448); M147(1792); M392(512); M147(1856); M391(512); M147(1920); M392(576); M147(1984); M391(576); M147(2048); M438(64, 32); M437(); M147(2112)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M390(640); M147(2176); M391(640); M147(2240); M390(704); M147(2304); M391(704); M147(2368); M390(768); M147(2432); M391(768); M147(2496); M390(832); M147(2560); M391(832); M147(2624); M392(640); M147(2688); M391(640); M147(2752); M392(704); M147(2816); M391(704); M147(2880); M392(768); M147(2944); M391(768); M147(3008); M392(832); M147(3072); M391(832); M147(3136); M439(64, 32); M437(); M147(3200)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M390(896); M147(3264); M391(896); M147(3328); M390(960); M147(3392); M391(960); M147(3456); M390(1024); M147(3520); M391(1024); M147(3584); M390(1088); M147(3648); M391(1088); M147(3712); M392(896); M147(3776); M391(896); M147(3840); M392(960); M147(3904); M391(960); M147(3968); M392(1024); M147(4032); M391(1024); M147(4096); M392(1088); M147(4160); M391(1088); M147(4224); M440(64, 32); M437(); M147(4288)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M390(1152); M147(4352); M391(1152); M147(4416); M390(1216); M147(4480); M391(1216); M147(4544); M390(1280); M147(4608); M391(1280); M147(4672); M390(1344); M147(4736); M391(1344); M147(4800); M392(1152); M147(4864); M391(1152); M147(4928); M392(1216); M147(4992); M391(1216); M147(5056); M392(1280); M147(5120); M391(1280); M147(5184); M392(1344); M147(5248); M391(1344); M147(5312); M441(64, 32); M437(); M147(5376)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M390(1408); M147(5440); M391(1408); M147(5504); M390(1472); M147(5568); M391(1472); M147(5632); M390(1536); M147(5696); M391(1536); M147(5760); M390(1600); M147(5824); M391(1600); M147(5888); M392(1408); M147(5952); M391(1408); M147(6016); M392(1472); M147(6080); M391(1472); M147(6144); M392(1536); M147(6208); M391(1536); M147(6272); M392(1600); M147(6336); M391(1600); M147(6400); M442(64, 32); M437(); M147(6464)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); M390(1664); M147(6528); M391(1664); M147(6592); M390(1728); M147(6656); M391(1728); M147(6720); M390(1792); M147(6784); M391(1792); M147(6848); M390(1856); M147(6912); M391(1856); M147(6976); M392(1664); M147(7040); M391(1664); M147(7104); M392(1728); M147(7168); M391(1728); M147(7232); M392(1792); M147(7296); M391(1792); M147(7360); M392(1856); M147(7424); M391(1856); M147(7488); M443(64, 32); M437(); M147(7552)
+	PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M390(1920); M147(7616); M391(1920); M147(7680); M390(1984); M147(7744); M391(1984); M147(7808); M390(2048); M147(7872); M391(2048); M147(7936); M390(2112); M147(8000); M391(2112); M147(8064); M392(1920); M147(8128); M391(1920); M147(8192); M392(1984); M147(8256); M391(1984); M147(8320); M392(2048); M147(8384); M391(2048); M147(8448); M392(2112); M147(8512); M391(2112); M147(8576); M444(64, 32); M437(); M147(8640)
+	M67(0); M147(8704)
 	ADDQ $2176, SI
 	ADDQ $8768, DI
 	DECQ CX
@@ -11575,19 +16156,19 @@ block:
 
 TEXT ·productMXFP4_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y14
-	VMOVUPS constants<>+992(SB), Y13
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+1120(SB), Y13
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X6
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X6, X6
 	VINSERTI128 $1, X6, Y6, Y6
-	M40()
+	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M41()
+	M57()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -11598,14 +16179,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M132(32); M43(); M429(16); M134(0); M46(); M429(80); M134(4); M49(); M429(144); M134(8); M50(); M429(208); M134(12); M43(); M430(16); M134(16); M46(); M430(80); M134(20); M49(); M430(144); M134(24); M50(); M430(208); M134(28); M136()
-	M431(0); M52(); M53(); M54(36)
+	M148(32); M59(); M445(16); M150(0); M62(); M445(80); M150(4); M65(); M445(144); M150(8); M66(); M445(208); M150(12); M59(); M446(16); M150(16); M62(); M446(80); M150(20); M65(); M446(144); M150(24); M66(); M446(208); M150(28); M152()
+	M447(0); M68(); M69(); M70(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11613,12 +16194,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M55()
+	M71()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M56()
+	M72()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -11626,19 +16207,19 @@ store:
 
 TEXT ·productMXFP4_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y14
-	VMOVUPS constants<>+992(SB), Y13
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+1120(SB), Y13
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X8
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X8, X8
 	VINSERTI128 $1, X8, Y8, Y8
-	M57()
+	M73()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M58()
+	M74()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -11649,14 +16230,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M137(32); M43(); M432(16); M138(0); M46(); M432(80); M138(4); M49(); M432(144); M138(8); M50(); M432(208); M138(12); M43(); M433(16); M138(16); M46(); M433(80); M138(20); M49(); M433(144); M138(24); M50(); M433(208); M138(28); M139()
-	M431(0); M61(); M62(); M63(36)
+	M153(32); M59(); M448(16); M154(0); M62(); M448(80); M154(4); M65(); M448(144); M154(8); M66(); M448(208); M154(12); M59(); M449(16); M154(16); M62(); M449(80); M154(20); M65(); M449(144); M154(24); M66(); M449(208); M154(28); M155()
+	M447(0); M77(); M78(); M79(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11664,12 +16245,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M64()
+	M80()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M65()
+	M81()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -11677,19 +16258,19 @@ store:
 
 TEXT ·productMXFP4_1x3_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y14
-	VMOVUPS constants<>+992(SB), Y13
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+1120(SB), Y13
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X10
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X10, X10
 	VINSERTI128 $1, X10, Y10, Y10
-	M66()
+	M82()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M67()
+	M83()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -11700,14 +16281,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M140(32); M43(); M434(16); M141(0); M46(); M434(80); M141(4); M49(); M434(144); M141(8); M50(); M434(208); M141(12); M43(); M435(16); M141(16); M46(); M435(80); M141(20); M49(); M435(144); M141(24); M50(); M435(208); M141(28); M142()
-	M431(0); M70(); M71(); M72(36)
+	M156(32); M59(); M450(16); M157(0); M62(); M450(80); M157(4); M65(); M450(144); M157(8); M66(); M450(208); M157(12); M59(); M451(16); M157(16); M62(); M451(80); M157(20); M65(); M451(144); M157(24); M66(); M451(208); M157(28); M158()
+	M447(0); M86(); M87(); M88(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11715,12 +16296,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M73()
+	M89()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M74()
+	M90()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -11728,19 +16309,19 @@ store:
 
 TEXT ·productMXFP4_1x4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+160(SB), Y14
-	VMOVUPS constants<>+992(SB), Y13
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+1120(SB), Y13
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X12
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X12, X12
 	VINSERTI128 $1, X12, Y12, Y12
-	M75()
+	M91()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M76()
+	M92()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -11751,14 +16332,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M143(32); M43(); M436(16); M144(0); M46(); M436(80); M144(4); M49(); M436(144); M144(8); M50(); M436(208); M144(12); M43(); M437(16); M144(16); M46(); M437(80); M144(20); M49(); M437(144); M144(24); M50(); M437(208); M144(28); M145()
-	M431(0); M79(); M80(); M81(36)
+	M159(32); M59(); M452(16); M160(0); M62(); M452(80); M160(4); M65(); M452(144); M160(8); M66(); M452(208); M160(12); M59(); M453(16); M160(16); M62(); M453(80); M160(20); M65(); M453(144); M160(24); M66(); M453(208); M160(28); M161()
+	M447(0); M95(); M96(); M97(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11766,149 +16347,15 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M82()
+	M98()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M83()
+	M99()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
-	VZEROUPPER; RET
-
-TEXT ·panelMXFP4_3_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M102()
-	JMP start
-resume:
-	M103()
-	M104()
-start:
-	M105()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M154()
-	M140(32); M107(0); M141(0); M107(64); M141(4); M107(128); M141(8); M107(192); M141(12); M107(256); M141(16); M107(320); M141(20); M107(384); M141(24); M107(448); M141(28); M155()
-	M107(512); M70(); M71(); M108(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M103()
-	M109()
-	ADDQ $12, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelMXFP4_4_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+160(SB), Y15
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M110()
-	JMP start
-resume:
-	M111()
-	M112()
-start:
-	M113()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M154()
-	M143(32); M107(0); M144(0); M107(64); M144(4); M107(128); M144(8); M107(192); M144(12); M107(256); M144(16); M107(320); M144(20); M107(384); M144(24); M107(448); M144(28); M156()
-	M107(512); M79(); M80(); M114(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M111()
-	M115()
-	ADDQ $16, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelMXFP4_5_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+160(SB), Y15
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M116()
-	JMP start
-resume:
-	M117()
-	M118()
-start:
-	M119()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M154()
-	M146(32); M107(0); M147(0); M107(64); M147(4); M107(128); M147(8); M107(192); M147(12); M107(256); M147(16); M107(320); M147(20); M107(384); M147(24); M107(448); M147(28); M157()
-	M107(512); M88(); M89(); M120(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M117()
-	M121()
-	ADDQ $20, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelMXFP4_6_AVX2(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M122()
-	JMP start
-resume:
-	M123()
-	M124()
-start:
-	M125()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M154()
-	M149(32); M107(0); M151(0); M107(64); M151(4); M107(128); M151(8); M107(192); M151(12); M107(256); M151(16); M107(320); M151(20); M107(384); M151(24); M107(448); M151(28); M153()
-	M107(512); M97(); M98(); M126(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M123()
-	M127()
-	ADDQ $24, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareMXFP4_AVX2(SB), NOSPLIT, $0-8
@@ -11919,12 +16366,12 @@ TEXT ·prepareMXFP4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+0(SB), Y6
+	VMOVUPS constants<>+128(SB), Y6
 block:
-	VMOVUPS constants<>+32(SB), Y4
-	M128(0)
-	M129(36)
-	M438(0, 0, 40)
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M145(36)
+	M454(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -11933,8 +16380,8 @@ block:
 
 TEXT ·unpackMXFP4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+128(SB), Y15
-	VMOVUPS constants<>+992(SB), Y14
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+1120(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X4
 	MOVQ $0x00040608090a0b0c, AX
@@ -11944,10 +16391,2574 @@ TEXT ·unpackMXFP4_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M439(16); M131(0); M439(80); M131(64); M439(144); M131(128); M439(208); M131(192); M440(16); M131(256); M440(80); M131(320); M440(144); M131(384); M440(208); M131(448)
-	M441(0); M131(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M455(16); M147(0); M455(80); M147(64); M455(144); M147(128); M455(208); M147(192); M456(16); M147(256); M456(80); M147(320); M456(144); M147(384); M456(208); M147(448)
+	M457(0); M147(512)
 	ADDQ $272, SI
 	ADDQ $576, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productNVFP4_1x1_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+1184(SB), Y13
+	VMOVUPS constants<>+1216(SB), Y12
+	VMOVUPS constants<>+1248(SB), Y11
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X6
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X6, X6
+	VINSERTI128 $1, X6, Y6, Y6
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M148(32); M445(64); M150(0); M59(); M445(128); M150(4); M62(); M446(64); M150(8); M65(); M446(128); M150(12); M152(); M458(0); M459(); M68(); M69(); M70(80); M148(36); M66(); M445(192); M150(16); M59(); M445(256); M150(20); M62(); M446(192); M150(24); M446(256); M150(28); M152(); M65(); M460(0); M459(); M68(); M69(); M70(80)
+	M148(72); M66(); M445(320); M150(40); M59(); M445(384); M150(44); M446(320); M150(48); M62(); M446(384); M150(52); M152(); M65(); M461(0); M459(); M68(); M69(); M70(80); M148(76); M66(); M445(448); M150(56); M445(512); M150(60); M446(448); M150(64); M446(512); M150(68); M152(); M462(0); M459(); M68(); M69(); M70(80)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $576, DI
+	ADDQ $84, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M71()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M72()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productNVFP4_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+1184(SB), Y13
+	VMOVUPS constants<>+1216(SB), Y12
+	VMOVUPS constants<>+1248(SB), Y11
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X8
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X8, X8
+	VINSERTI128 $1, X8, Y8, Y8
+	M73()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M74()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M153(32); M448(64); M154(0); M59(); M448(128); M154(4); M62(); M449(64); M154(8); M65(); M449(128); M154(12); M155(); M458(0); M459(); M77(); M78(); M79(80); M153(36); M66(); M448(192); M154(16); M59(); M448(256); M154(20); M62(); M449(192); M154(24); M449(256); M154(28); M155(); M65(); M460(0); M459(); M77(); M78(); M79(80)
+	M153(72); M66(); M448(320); M154(40); M59(); M448(384); M154(44); M449(320); M154(48); M62(); M449(384); M154(52); M155(); M65(); M461(0); M459(); M77(); M78(); M79(80); M153(76); M66(); M448(448); M154(56); M448(512); M154(60); M449(448); M154(64); M449(512); M154(68); M155(); M462(0); M459(); M77(); M78(); M79(80)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $576, DI
+	ADDQ $84, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M80()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M81()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productNVFP4_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+1184(SB), Y13
+	VMOVUPS constants<>+1216(SB), Y12
+	VMOVUPS constants<>+1248(SB), Y11
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X10
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X10, X10
+	VINSERTI128 $1, X10, Y10, Y10
+	M82()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M83()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M156(32); M450(64); M157(0); M59(); M450(128); M157(4); M62(); M451(64); M157(8); M65(); M451(128); M157(12); M158(); M458(0); M459(); M86(); M87(); M88(80); M156(36); M66(); M450(192); M157(16); M59(); M450(256); M157(20); M62(); M451(192); M157(24); M451(256); M157(28); M158(); M65(); M460(0); M459(); M86(); M87(); M88(80)
+	M156(72); M66(); M450(320); M157(40); M59(); M450(384); M157(44); M451(320); M157(48); M62(); M451(384); M157(52); M158(); M65(); M461(0); M459(); M86(); M87(); M88(80); M156(76); M66(); M450(448); M157(56); M450(512); M157(60); M451(448); M157(64); M451(512); M157(68); M158(); M462(0); M459(); M86(); M87(); M88(80)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $576, DI
+	ADDQ $84, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M89()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M90()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productNVFP4_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+1184(SB), Y13
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X12
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X12, X12
+	VINSERTI128 $1, X12, Y12, Y12
+	M91()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M92()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M159(32); M452(64); M160(0); M59(); M452(128); M160(4); M62(); M453(64); M160(8); M65(); M453(128); M160(12); M161(); M463(0); M464(); M95(); M96(); M97(80); M159(36); M66(); M452(192); M160(16); M59(); M452(256); M160(20); M62(); M453(192); M160(24); M453(256); M160(28); M161(); M65(); M465(0); M464(); M95(); M96(); M97(80)
+	M159(72); M66(); M452(320); M160(40); M59(); M452(384); M160(44); M453(320); M160(48); M62(); M453(384); M160(52); M161(); M65(); M466(0); M464(); M95(); M96(); M97(80); M159(76); M66(); M452(448); M160(56); M452(512); M160(60); M453(448); M160(64); M453(512); M160(68); M161(); M467(0); M464(); M95(); M96(); M97(80)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $576, DI
+	ADDQ $84, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M98()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M99()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelNVFP4_3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M118()
+	JMP start
+resume:
+	M119()
+	M120()
+start:
+	M121()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M170()
+	M156(32); M123(0); M157(0); M123(64); M157(4); M123(128); M157(8); M123(192); M157(12); M171(); M123(256); M86(); M87(); M124(80); M156(36); M123(320); M157(16); M123(384); M157(20); M123(448); M157(24); M123(512); M157(28); M171(); M123(576); M86(); M87(); M124(80)
+	M170()
+	M156(72); M123(640); M157(40); M123(704); M157(44); M123(768); M157(48); M123(832); M157(52); M171(); M123(896); M86(); M87(); M124(80); M156(76); M123(960); M157(56); M123(1024); M157(60); M123(1088); M157(64); M123(1152); M157(68); M171(); M123(1216); M86(); M87(); M124(80)
+	ADDQ $1280, SI
+	ADDQ $84, DX
+	DECQ CX
+	JNZ block
+	M119()
+	M125()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelNVFP4_4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y15
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M126()
+	JMP start
+resume:
+	M127()
+	M128()
+start:
+	M129()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M170()
+	M159(32); M123(0); M160(0); M123(64); M160(4); M123(128); M160(8); M123(192); M160(12); M172(); M123(256); M95(); M96(); M130(80); M159(36); M123(320); M160(16); M123(384); M160(20); M123(448); M160(24); M123(512); M160(28); M172(); M123(576); M95(); M96(); M130(80)
+	M170()
+	M159(72); M123(640); M160(40); M123(704); M160(44); M123(768); M160(48); M123(832); M160(52); M172(); M123(896); M95(); M96(); M130(80); M159(76); M123(960); M160(56); M123(1024); M160(60); M123(1088); M160(64); M123(1152); M160(68); M172(); M123(1216); M95(); M96(); M130(80)
+	ADDQ $1280, SI
+	ADDQ $84, DX
+	DECQ CX
+	JNZ block
+	M127()
+	M131()
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelNVFP4_5_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y15
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M132()
+	JMP start
+resume:
+	M133()
+	M134()
+start:
+	M135()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M170()
+	M162(32); M123(0); M163(0); M123(64); M163(4); M123(128); M163(8); M123(192); M163(12); M173(); M123(256); M104(); M105(); M136(80); M162(36); M123(320); M163(16); M123(384); M163(20); M123(448); M163(24); M123(512); M163(28); M173(); M123(576); M104(); M105(); M136(80)
+	M170()
+	M162(72); M123(640); M163(40); M123(704); M163(44); M123(768); M163(48); M123(832); M163(52); M173(); M123(896); M104(); M105(); M136(80); M162(76); M123(960); M163(56); M123(1024); M163(60); M123(1088); M163(64); M123(1152); M163(68); M173(); M123(1216); M104(); M105(); M136(80)
+	ADDQ $1280, SI
+	ADDQ $84, DX
+	DECQ CX
+	JNZ block
+	M133()
+	M137()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelNVFP4_6_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M138()
+	JMP start
+resume:
+	M139()
+	M140()
+start:
+	M141()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M170()
+	M165(32); M123(0); M167(0); M123(64); M167(4); M123(128); M167(8); M123(192); M167(12); M169(); M123(256); M113(); M114(); M142(80); M165(36); M123(320); M167(16); M123(384); M167(20); M123(448); M167(24); M123(512); M167(28); M169(); M123(576); M113(); M114(); M142(80)
+	M170()
+	M165(72); M123(640); M167(40); M123(704); M167(44); M123(768); M167(48); M123(832); M167(52); M169(); M123(896); M113(); M114(); M142(80); M165(76); M123(960); M167(56); M123(1024); M167(60); M123(1088); M167(64); M123(1152); M167(68); M169(); M123(1216); M113(); M114(); M142(80)
+	ADDQ $1280, SI
+	ADDQ $84, DX
+	DECQ CX
+	JNZ block
+	M139()
+	M143()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·prepareNVFP4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+128(SB), Y6
+block:
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M144(128)
+	M145(80)
+	M468(0, 0, 84)
+	M468(128, 40, 84)
+	ADDQ $256, SI
+	ADDQ $84, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackNVFP4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y15
+	VMOVUPS constants<>+1184(SB), Y14
+	VMOVUPS constants<>+1216(SB), Y13
+	VMOVUPS constants<>+1248(SB), Y12
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X4
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X4, X4
+	VINSERTI128 $1, X4, Y4, Y4
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M455(64); M147(0); M455(128); M147(64); M456(64); M147(128); M456(128); M147(192); M469(0); M470(); M147(256); M455(192); M147(320); M455(256); M147(384); M456(192); M147(448); M456(256); M147(512); M471(0); M470(); M147(576)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M455(320); M147(640); M455(384); M147(704); M456(320); M147(768); M456(384); M147(832); M472(0); M470(); M147(896); M455(448); M147(960); M455(512); M147(1024); M456(448); M147(1088); M456(512); M147(1152); M473(0); M470(); M147(1216)
+	ADDQ $576, SI
+	ADDQ $1280, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productQ2_0_1x1_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+448(SB), Y15
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M148(32); M149(32); M150(0); M59(); M239(32); M150(4); M151(32); M150(8); M62(); M242(32); M150(12); M149(96); M150(16); M65(); M239(96); M150(20); M151(96); M150(24); M66(); M242(96); M150(28); M152(); M176()
+	M148(68); M149(160); M150(36); M59(); M239(160); M150(40); M151(160); M150(44); M62(); M242(160); M150(48); M149(224); M150(52); M65(); M239(224); M150(56); M151(224); M150(60); M66(); M242(224); M150(64); M152(); M228()
+	M67(0); M305(); M69(); M70(72)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $76, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M71()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M72()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_0_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+448(SB), Y15
+	M73()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M74()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M153(32); M149(32); M154(0); M59(); M239(32); M154(4); M151(32); M154(8); M62(); M242(32); M154(12); M149(96); M154(16); M65(); M239(96); M154(20); M151(96); M154(24); M66(); M242(96); M154(28); M155(); M180()
+	M153(68); M149(160); M154(36); M59(); M239(160); M154(40); M151(160); M154(44); M62(); M242(160); M154(48); M149(224); M154(52); M65(); M239(224); M154(56); M151(224); M154(60); M66(); M242(224); M154(64); M155(); M229()
+	M67(0); M314(); M78(); M79(72)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $76, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M80()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M81()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_0_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+448(SB), Y15
+	M82()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M83()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M156(32); M149(32); M157(0); M59(); M239(32); M157(4); M151(32); M157(8); M62(); M242(32); M157(12); M149(96); M157(16); M65(); M239(96); M157(20); M151(96); M157(24); M66(); M242(96); M157(28); M158(); M184()
+	M156(68); M149(160); M157(36); M59(); M239(160); M157(40); M151(160); M157(44); M62(); M242(160); M157(48); M149(224); M157(52); M65(); M239(224); M157(56); M151(224); M157(60); M66(); M242(224); M157(64); M158(); M230()
+	M67(0); M323(); M87(); M88(72)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $76, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M89()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M90()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_0_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+448(SB), Y15
+	M91()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M92()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M159(32); M149(32); M160(0); M59(); M239(32); M160(4); M151(32); M160(8); M62(); M242(32); M160(12); M149(96); M160(16); M65(); M239(96); M160(20); M151(96); M160(24); M66(); M242(96); M160(28); M161(); M188()
+	M159(68); M149(160); M160(36); M59(); M239(160); M160(40); M151(160); M160(44); M62(); M242(160); M160(48); M149(224); M160(52); M65(); M239(224); M160(56); M151(224); M160(60); M66(); M242(224); M160(64); M161(); M231()
+	M67(0); M324(); M96(); M97(72)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $76, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M98()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M99()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ2_0_2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M273()
+	JMP start
+resume:
+	M274()
+	M275()
+start:
+	M276()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M278()
+	M153(32); M123(0); M154(0); M123(64); M154(4); M123(128); M154(8); M123(192); M154(12); M123(256); M154(16); M123(320); M154(20); M123(384); M154(24); M123(448); M154(28); M474(); M180()
+	M278()
+	M153(68); M123(512); M154(36); M123(576); M154(40); M123(640); M154(44); M123(704); M154(48); M123(768); M154(52); M123(832); M154(56); M123(896); M154(60); M123(960); M154(64); M474(); M229()
+	M123(1024); M314(); M78(); M279(72)
+	ADDQ $1088, SI
+	ADDQ $76, DX
+	DECQ CX
+	JNZ block
+	M274()
+	M280()
+	ADDQ $8, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ2_0_3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M199()
+	JMP start
+resume:
+	M119()
+	M200()
+start:
+	M121()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M278()
+	M156(32); M123(0); M157(0); M123(64); M157(4); M123(128); M157(8); M123(192); M157(12); M123(256); M157(16); M123(320); M157(20); M123(384); M157(24); M123(448); M157(28); M171(); M201()
+	M278()
+	M156(68); M123(512); M157(36); M123(576); M157(40); M123(640); M157(44); M123(704); M157(48); M123(768); M157(52); M123(832); M157(56); M123(896); M157(60); M123(960); M157(64); M171(); M234()
+	M123(1024); M325(); M87(); M203(72)
+	ADDQ $1088, SI
+	ADDQ $76, DX
+	DECQ CX
+	JNZ block
+	M119()
+	M204()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·prepareQ2_0_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+128(SB), Y6
+block:
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M144(128)
+	M145(72)
+	M475(0, 0, 76)
+	M475(128, 36, 76)
+	ADDQ $256, SI
+	ADDQ $76, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackQ2_0_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+448(SB), Y15
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M149(32); M147(0); M239(32); M147(64); M151(32); M147(128); M242(32); M147(192); M149(96); M147(256); M239(96); M147(320); M151(96); M147(384); M242(96); M147(448)
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M149(160); M147(512); M239(160); M147(576); M151(160); M147(640); M242(160); M147(704); M149(224); M147(768); M239(224); M147(832); M151(224); M147(896); M242(224); M147(960)
+	M67(0); M147(1024)
+	ADDQ $288, SI
+	ADDQ $1088, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productQ1_0_1x1_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+320(SB), Y15
+	MOVQ $0x0000000000000200, AX
+	VMOVQ AX, X6
+	MOVQ $0x0000000000000000, AX
+	VPINSRQ $1, AX, X6, X6
+	VINSERTI128 $1, X6, Y6, Y6
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M148(32); M445(32); M150(0); M476(32); M150(4); M477(32); M150(8); M59(); M478(32); M150(12); M446(32); M150(16); M479(32); M150(20); M480(32); M150(24); M62(); M481(32); M150(28); M152(); M482()
+	M148(68); M445(96); M150(36); M476(96); M150(40); M477(96); M150(44); M65(); M478(96); M150(48); M446(96); M150(52); M479(96); M150(56); M480(96); M150(60); M66(); M481(96); M150(64); M152(); M483()
+	M148(104); M445(160); M150(72); M476(160); M150(76); M477(160); M150(80); M59(); M478(160); M150(84); M446(160); M150(88); M479(160); M150(92); M480(160); M150(96); M62(); M481(160); M150(100); M152(); M483()
+	M148(140); M445(224); M150(108); M476(224); M150(112); M477(224); M150(116); M65(); M478(224); M150(120); M446(224); M150(124); M479(224); M150(128); M480(224); M150(132); M66(); M481(224); M150(136); M152(); M483()
+	M67(0); M484(); M69(); M70(144)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $148, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M71()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M72()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ1_0_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+320(SB), Y15
+	MOVQ $0x0000000000000200, AX
+	VMOVQ AX, X8
+	MOVQ $0x0000000000000000, AX
+	VPINSRQ $1, AX, X8, X8
+	VINSERTI128 $1, X8, Y8, Y8
+	M73()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M74()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M153(32); M448(32); M154(0); M485(32); M154(4); M486(32); M154(8); M59(); M487(32); M154(12); M449(32); M154(16); M488(32); M154(20); M489(32); M154(24); M62(); M490(32); M154(28); M155(); M407()
+	M153(68); M448(96); M154(36); M485(96); M154(40); M486(96); M154(44); M65(); M487(96); M154(48); M449(96); M154(52); M488(96); M154(56); M489(96); M154(60); M66(); M490(96); M154(64); M155(); M408()
+	M153(104); M448(160); M154(72); M485(160); M154(76); M486(160); M154(80); M59(); M487(160); M154(84); M449(160); M154(88); M488(160); M154(92); M489(160); M154(96); M62(); M490(160); M154(100); M155(); M408()
+	M153(140); M448(224); M154(108); M485(224); M154(112); M486(224); M154(116); M65(); M487(224); M154(120); M449(224); M154(124); M488(224); M154(128); M489(224); M154(132); M66(); M490(224); M154(136); M155(); M408()
+	M67(0); M409(); M78(); M79(144)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $148, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M80()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M81()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ1_0_1x3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+320(SB), Y15
+	MOVQ $0x0000000000000200, AX
+	VMOVQ AX, X10
+	MOVQ $0x0000000000000000, AX
+	VPINSRQ $1, AX, X10, X10
+	VINSERTI128 $1, X10, Y10, Y10
+	M82()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M83()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M156(32); M450(32); M157(0); M491(32); M157(4); M492(32); M157(8); M59(); M493(32); M157(12); M451(32); M157(16); M494(32); M157(20); M495(32); M157(24); M62(); M496(32); M157(28); M158(); M184()
+	M156(68); M450(96); M157(36); M491(96); M157(40); M492(96); M157(44); M65(); M493(96); M157(48); M451(96); M157(52); M494(96); M157(56); M495(96); M157(60); M66(); M496(96); M157(64); M158(); M230()
+	M156(104); M450(160); M157(72); M491(160); M157(76); M492(160); M157(80); M59(); M493(160); M157(84); M451(160); M157(88); M494(160); M157(92); M495(160); M157(96); M62(); M496(160); M157(100); M158(); M230()
+	M156(140); M450(224); M157(108); M491(224); M157(112); M492(224); M157(116); M65(); M493(224); M157(120); M451(224); M157(124); M494(224); M157(128); M495(224); M157(132); M66(); M496(224); M157(136); M158(); M230()
+	M67(0); M323(); M87(); M88(144)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $148, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M89()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M90()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ1_0_1x4_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y14
+	VMOVUPS constants<>+320(SB), Y15
+	MOVQ $0x0000000000000200, AX
+	VMOVQ AX, X12
+	MOVQ $0x0000000000000000, AX
+	VPINSRQ $1, AX, X12, X12
+	VINSERTI128 $1, X12, Y12, Y12
+	M91()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M92()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M159(32); M452(32); M160(0); M497(32); M160(4); M498(32); M160(8); M59(); M499(32); M160(12); M453(32); M160(16); M500(32); M160(20); M501(32); M160(24); M62(); M502(32); M160(28); M161(); M188()
+	M159(68); M452(96); M160(36); M497(96); M160(40); M498(96); M160(44); M65(); M499(96); M160(48); M453(96); M160(52); M500(96); M160(56); M501(96); M160(60); M66(); M502(96); M160(64); M161(); M231()
+	M159(104); M452(160); M160(72); M497(160); M160(76); M498(160); M160(80); M59(); M499(160); M160(84); M453(160); M160(88); M500(160); M160(92); M501(160); M160(96); M62(); M502(160); M160(100); M161(); M231()
+	M159(140); M452(224); M160(108); M497(224); M160(112); M498(224); M160(116); M65(); M499(224); M160(120); M453(224); M160(124); M500(224); M160(128); M501(224); M160(132); M66(); M502(224); M160(136); M161(); M231()
+	M67(0); M324(); M96(); M97(144)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $148, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M98()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M99()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ1_0_2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M273()
+	JMP start
+resume:
+	M274()
+	M275()
+start:
+	M276()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M277()
+	MOVL $4, DI
+piece:
+	M278()
+	M153(32); M123(0); M154(0); M123(64); M154(4); M123(128); M154(8); M123(192); M154(12); M123(256); M154(16); M123(320); M154(20); M123(384); M154(24); M123(448); M154(28); M474(); M229()
+	ADDQ $512, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M314(); M78(); M279(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M274()
+	M280()
+	ADDQ $8, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ1_0_3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M199()
+	JMP start
+resume:
+	M119()
+	M200()
+start:
+	M121()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M118()
+	MOVL $4, DI
+piece:
+	M278()
+	M156(32); M123(0); M157(0); M123(64); M157(4); M123(128); M157(8); M123(192); M157(12); M123(256); M157(16); M123(320); M157(20); M123(384); M157(24); M123(448); M157(28); M171(); M234()
+	ADDQ $512, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M325(); M87(); M203(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M119()
+	M204()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·prepareQ1_0_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+128(SB), Y6
+block:
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M145(144)
+	M475(0, 0, 148)
+	M475(128, 36, 148)
+	M475(256, 72, 148)
+	M475(384, 108, 148)
+	ADDQ $512, SI
+	ADDQ $148, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackQ1_0_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+320(SB), Y15
+	MOVQ $0x0000000000000200, AX
+	VMOVQ AX, X4
+	MOVQ $0x0000000000000000, AX
+	VPINSRQ $1, AX, X4, X4
+	VINSERTI128 $1, X4, Y4, Y4
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); M455(32); M147(0); M503(32); M147(64); M504(32); M147(128); M505(32); M147(192); M456(32); M147(256); M506(32); M147(320); M507(32); M147(384); M508(32); M147(448)
+	PREFETCHT0 2112(SI); M455(96); M147(512); M503(96); M147(576); M504(96); M147(640); M505(96); M147(704); M456(96); M147(768); M506(96); M147(832); M507(96); M147(896); M508(96); M147(960)
+	PREFETCHT0 2176(SI); M455(160); M147(1024); M503(160); M147(1088); M504(160); M147(1152); M505(160); M147(1216); M456(160); M147(1280); M506(160); M147(1344); M507(160); M147(1408); M508(160); M147(1472)
+	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M455(224); M147(1536); M503(224); M147(1600); M504(224); M147(1664); M505(224); M147(1728); M456(224); M147(1792); M506(224); M147(1856); M507(224); M147(1920); M508(224); M147(1984)
+	M67(0); M147(2048)
+	ADDQ $288, SI
+	ADDQ $2112, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productIQ3_S_1x1_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y12
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	MOVQ call_codebook(BX), R13
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M148(32); M509(0, 32, 1056); M510(64, 32, 1056); M511(128, 96, 1056); M512(192, 96, 1056); M513(256, 160, 1056); M514(320, 160, 1056); M515(384, 224, 1056); M516(448, 224, 1056); M517(0); M518(64); M519(1184); M150(0); M59(); M520(4); M517(2); M518(66); M521(1184); M150(8); M62(); M520(12); M517(128); M518(192); M522(1184); M150(16); M65(); M520(20); M517(130); M518(194); M523(1184); M150(24); M66(); M520(28); M524(1696); M525(); M526(); M527()
+	M148(68); M59(); M528(512, 288, 1056); M529(576, 288, 1056); M530(640, 352, 1056); M531(704, 352, 1056); M517(256); M518(320); M519(1248); M150(36); M520(40); M62(); M517(258); M518(322); M521(1248); M150(44); M520(48); M65(); M517(384); M518(448); M522(1248); M150(52); M520(56); M66(); M517(386); M518(450); M523(1248); M150(60); M520(64); M59(); M532(1696); M525(); M526(); M533()
+	M148(104); M534(768, 416, 1056); M535(832, 416, 1056); M536(896, 480, 1056); M537(960, 480, 1056); M517(512); M518(576); M519(1312); M150(72); M62(); M520(76); M517(514); M518(578); M521(1312); M150(80); M65(); M520(84); M517(640); M518(704); M522(1312); M150(88); M66(); M520(92); M517(642); M518(706); M523(1312); M150(96); M59(); M520(100); M538(1696); M525(); M526(); M533()
+	M148(140); M62(); M509(1024, 544, 1120); M510(1088, 544, 1120); M511(1152, 608, 1120); M512(1216, 608, 1120); M517(768); M518(832); M519(1376); M150(108); M520(112); M65(); M517(770); M518(834); M521(1376); M150(116); M520(120); M66(); M517(896); M518(960); M522(1376); M150(124); M520(128); M59(); M517(898); M518(962); M523(1376); M150(132); M520(136); M62(); M539(1696); M525(); M526(); M533()
+	M148(176); M513(1280, 672, 1120); M514(1344, 672, 1120); M515(1408, 736, 1120); M516(1472, 736, 1120); M517(1024); M518(1088); M519(1440); M150(144); M65(); M520(148); M517(1026); M518(1090); M521(1440); M150(152); M66(); M520(156); M517(1152); M518(1216); M522(1440); M150(160); M59(); M520(164); M517(1154); M518(1218); M523(1440); M150(168); M62(); M520(172); M540(1696); M525(); M526(); M533()
+	M148(212); M65(); M528(1536, 800, 1120); M529(1600, 800, 1120); M530(1664, 864, 1120); M531(1728, 864, 1120); M517(1280); M518(1344); M519(1504); M150(180); M520(184); M66(); M517(1282); M518(1346); M521(1504); M150(188); M520(192); M59(); M517(1408); M518(1472); M522(1504); M150(196); M520(200); M62(); M517(1410); M518(1474); M523(1504); M150(204); M520(208); M65(); M541(1696); M525(); M526(); M533()
+	M148(248); M534(1792, 928, 1120); M535(1856, 928, 1120); M536(1920, 992, 1120); M537(1984, 992, 1120); M517(1536); M518(1600); M519(1568); M150(216); M66(); M520(220); M517(1538); M518(1602); M521(1568); M150(224); M59(); M520(228); M517(1664); M518(1728); M522(1568); M150(232); M62(); M520(236); M517(1666); M518(1730); M523(1568); M150(240); M65(); M520(244); M542(1696); M525(); M526(); M533()
+	M148(284); M66(); M517(1792); M518(1856); M519(1632); M150(252); M520(256); M517(1794); M518(1858); M521(1632); M150(260); M520(264); M517(1920); M518(1984); M522(1632); M150(268); M520(272); M517(1922); M518(1986); M523(1632); M150(276); M520(280); M543(1696); M525(); M526(); M533()
+	M544(0); M545(); M546(); M70(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1760, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M71()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M72()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ3_S_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y12
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	MOVQ call_codebook(BX), R13
+	M73()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M74()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M153(32); M509(0, 32, 1056); M510(64, 32, 1056); M511(128, 96, 1056); M512(192, 96, 1056); M513(256, 160, 1056); M514(320, 160, 1056); M515(384, 224, 1056); M516(448, 224, 1056); M517(0); M547(64); M548(1184); M154(0); M59(); M549(4); M517(2); M547(66); M550(1184); M154(8); M62(); M549(12); M517(128); M547(192); M551(1184); M154(16); M65(); M549(20); M517(130); M547(194); M552(1184); M154(24); M66(); M549(28); M524(1696); M553(); M554(); M407()
+	M153(68); M59(); M528(512, 288, 1056); M529(576, 288, 1056); M530(640, 352, 1056); M531(704, 352, 1056); M517(256); M547(320); M548(1248); M154(36); M549(40); M62(); M517(258); M547(322); M550(1248); M154(44); M549(48); M65(); M517(384); M547(448); M551(1248); M154(52); M549(56); M66(); M517(386); M547(450); M552(1248); M154(60); M549(64); M59(); M532(1696); M553(); M554(); M408()
+	M153(104); M534(768, 416, 1056); M535(832, 416, 1056); M536(896, 480, 1056); M537(960, 480, 1056); M517(512); M547(576); M548(1312); M154(72); M62(); M549(76); M517(514); M547(578); M550(1312); M154(80); M65(); M549(84); M517(640); M547(704); M551(1312); M154(88); M66(); M549(92); M517(642); M547(706); M552(1312); M154(96); M59(); M549(100); M538(1696); M553(); M554(); M408()
+	M153(140); M62(); M509(1024, 544, 1120); M510(1088, 544, 1120); M511(1152, 608, 1120); M512(1216, 608, 1120); M517(768); M547(832); M548(1376); M154(108); M549(112); M65(); M517(770); M547(834); M550(1376); M154(116); M549(120); M66(); M517(896); M547(960); M551(1376); M154(124); M549(128); M59(); M517(898); M547(962); M552(1376); M154(132); M549(136); M62(); M539(1696); M553(); M554(); M408()
+	M153(176); M513(1280, 672, 1120); M514(1344, 672, 1120); M515(1408, 736, 1120); M516(1472, 736, 1120); M517(1024); M547(1088); M548(1440); M154(144); M65(); M549(148); M517(1026); M547(1090); M550(1440); M154(152); M66(); M549(156); M517(1152); M547(1216); M551(1440); M154(160); M59(); M549(164); M517(1154); M547(1218); M552(1440); M154(168); M62(); M549(172); M540(1696); M553(); M554(); M408()
+	M153(212); M65(); M528(1536, 800, 1120); M529(1600, 800, 1120); M530(1664, 864, 1120); M531(1728, 864, 1120); M517(1280); M547(1344); M548(1504); M154(180); M549(184); M66(); M517(1282); M547(1346); M550(1504); M154(188); M549(192); M59(); M517(1408); M547(1472); M551(1504); M154(196); M549(200); M62(); M517(1410); M547(1474); M552(1504); M154(204); M549(208); M65(); M541(1696); M553(); M554(); M408()
+	M153(248); M534(1792, 928, 1120); M535(1856, 928, 1120); M536(1920, 992, 1120); M537(1984, 992, 1120); M517(1536); M547(1600); M548(1568); M154(216); M66(); M549(220); M517(1538); M547(1602); M550(1568); M154(224); M59(); M549(228); M517(1664); M547(1728); M551(1568); M154(232); M62(); M549(236); M517(1666); M547(1730); M552(1568); M154(240); M65(); M549(244); M542(1696); M553(); M554(); M408()
+	M153(284); M66(); M517(1792); M547(1856); M548(1632); M154(252); M549(256); M517(1794); M547(1858); M550(1632); M154(260); M549(264); M517(1920); M547(1984); M551(1632); M154(268); M549(272); M517(1922); M547(1986); M552(1632); M154(276); M549(280); M543(1696); M553(); M554(); M408()
+	M555(0); M409(); M556(); M79(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1760, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M80()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M81()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelIQ3_S_2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M273()
+	JMP start
+resume:
+	M274()
+	M275()
+start:
+	M276()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M277()
+	MOVL $8, DI
+piece:
+	M122()
+	M153(32); M123(0); M154(0); M123(64); M154(4); M123(128); M154(8); M123(192); M154(12); M123(256); M154(16); M123(320); M154(20); M123(384); M154(24); M123(448); M154(28); M123(512); M250(); M229()
+	ADDQ $576, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M314(); M78(); M279(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M274()
+	M280()
+	ADDQ $8, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ3_S_3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M199()
+	JMP start
+resume:
+	M119()
+	M200()
+start:
+	M121()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M118()
+	MOVL $8, DI
+piece:
+	M122()
+	M156(32); M123(0); M157(0); M123(64); M157(4); M123(128); M157(8); M123(192); M157(12); M123(256); M157(16); M123(320); M157(20); M123(384); M157(24); M123(448); M157(28); M123(512); M261(); M234()
+	ADDQ $576, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M325(); M87(); M203(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M119()
+	M204()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·prepareIQ3_S_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+128(SB), Y6
+block:
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(288)
+	M557(0, 0, 292)
+	M557(128, 36, 292)
+	M557(256, 72, 292)
+	M557(384, 108, 292)
+	M557(512, 144, 292)
+	M557(640, 180, 292)
+	M557(768, 216, 292)
+	M557(896, 252, 292)
+	ADDQ $1024, SI
+	ADDQ $292, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackIQ3_S_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y12
+	VMOVUPS constants<>+320(SB), Y8
+	VMOVUPS constants<>+992(SB), Y9
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1408(SB), Y11
+	VMOVUPS constants<>+1440(SB), Y10
+	MOVQ call_codebook(BX), R13
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M558(0, 32, 1056); M559(64, 32, 1056); M560(128, 96, 1056); M561(192, 96, 1056); M562(256, 160, 1056); M563(320, 160, 1056); M564(384, 224, 1056); M565(448, 224, 1056); M517(0); M566(64); M567(1184); M147(0); M568(64); M517(2); M566(66); M569(1184); M147(128); M568(192); M517(128); M566(192); M570(1184); M147(256); M568(320); M517(130); M566(194); M571(1184); M147(384); M568(448); M572(1696); M573(); M568(512)
+	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M574(512, 288, 1056); M575(576, 288, 1056); M576(640, 352, 1056); M577(704, 352, 1056); M517(256); M566(320); M567(1248); M147(576); M568(640); M517(258); M566(322); M569(1248); M147(704); M568(768); M517(384); M566(448); M570(1248); M147(832); M568(896); M517(386); M566(450); M571(1248); M147(960); M568(1024); M578(1696); M573(); M568(1088)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M579(768, 416, 1056); M580(832, 416, 1056); M581(896, 480, 1056); M582(960, 480, 1056); M517(512); M566(576); M567(1312); M147(1152); M568(1216); M517(514); M566(578); M569(1312); M147(1280); M568(1344); M517(640); M566(704); M570(1312); M147(1408); M568(1472); M517(642); M566(706); M571(1312); M147(1536); M568(1600); M583(1696); M573(); M568(1664)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M558(1024, 544, 1120); M559(1088, 544, 1120); M560(1152, 608, 1120); M561(1216, 608, 1120); M517(768); M566(832); M567(1376); M147(1728); M568(1792); M517(770); M566(834); M569(1376); M147(1856); M568(1920); M517(896); M566(960); M570(1376); M147(1984); M568(2048); M517(898); M566(962); M571(1376); M147(2112); M568(2176); M584(1696); M573(); M568(2240)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M562(1280, 672, 1120); M563(1344, 672, 1120); M564(1408, 736, 1120); M565(1472, 736, 1120); M517(1024); M566(1088); M567(1440); M147(2304); M568(2368); M517(1026); M566(1090); M569(1440); M147(2432); M568(2496); M517(1152); M566(1216); M570(1440); M147(2560); M568(2624); M517(1154); M566(1218); M571(1440); M147(2688); M568(2752); M585(1696); M573(); M568(2816)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M574(1536, 800, 1120); M575(1600, 800, 1120); M576(1664, 864, 1120); M577(1728, 864, 1120); M517(1280); M566(1344); M567(1504); M147(2880); M568(2944); M517(1282); M566(1346); M569(1504); M147(3008); M568(3072); M517(1408); M566(1472); M570(1504); M147(3136); M568(3200); M517(1410); M566(1474); M571(1504); M147(3264); M568(3328); M586(1696); M573(); M568(3392)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M579(1792, 928, 1120); M580(1856, 928, 1120); M581(1920, 992, 1120); M582(1984, 992, 1120); M517(1536); M566(1600); M567(1568); M147(3456); M568(3520); M517(1538); M566(1602); M569(1568); M147(3584); M568(3648); M517(1664); M566(1728); M570(1568); M147(3712); M568(3776); M517(1666); M566(1730); M571(1568); M147(3840); M568(3904); M587(1696); M573(); M568(3968)
+	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M517(1792); M566(1856); M567(1632); M147(4032); M568(4096); M517(1794); M566(1858); M569(1632); M147(4160); M568(4224); M517(1920); M566(1984); M570(1632); M147(4288); M568(4352); M517(1922); M566(1986); M571(1632); M147(4416); M568(4480); M588(1696); M573(); M568(4544)
+	M589(0); M568(4608)
+	ADDQ $1760, SI
+	ADDQ $4672, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productIQ3_XXS_1x1_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1632(SB), Y12
+	MOVQ call_codebook(BX), R13
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M148(32); M590(0, 1056, 1056, 1056, 1056); M590(64, 1120, 1120, 1120, 1120); M591(32); M592(33); M593(0); M150(0); M520(4); M59(); M543(1056); M525(); M526(); M527(); M148(36); M591(34); M592(35); M594(0); M150(8); M62(); M520(12); M525(); M526(); M533(); M148(40); M65(); M591(96); M592(97); M595(0); M150(16); M520(20); M525(); M526(); M533(); M148(44); M66(); M591(98); M592(99); M596(0); M150(24); M520(28); M59(); M525(); M526(); M533()
+	M148(80); M590(128, 1184, 1184, 1184, 1184); M591(160); M592(161); M593(64); M150(48); M62(); M520(52); M543(1120); M525(); M526(); M533(); M148(84); M65(); M591(162); M592(163); M594(64); M150(56); M520(60); M525(); M526(); M533(); M148(88); M66(); M591(224); M592(225); M595(64); M150(64); M520(68); M59(); M525(); M526(); M533(); M148(92); M591(226); M592(227); M596(64); M150(72); M62(); M520(76); M525(); M526(); M533()
+	M148(128); M590(192, 1248, 1248, 1248, 1248); M591(288); M592(289); M593(128); M150(96); M65(); M520(100); M543(1184); M525(); M526(); M533(); M148(132); M66(); M591(290); M592(291); M594(128); M150(104); M520(108); M59(); M525(); M526(); M533(); M148(136); M591(352); M592(353); M595(128); M150(112); M62(); M520(116); M525(); M526(); M533(); M148(140); M591(354); M592(355); M596(128); M150(120); M65(); M520(124); M525(); M526(); M533()
+	M148(176); M66(); M590(256, 1312, 1312, 1312, 1312); M591(416); M592(417); M593(192); M150(144); M520(148); M59(); M543(1248); M525(); M526(); M533(); M148(180); M591(418); M592(419); M594(192); M150(152); M520(156); M62(); M525(); M526(); M533(); M148(184); M591(480); M592(481); M595(192); M150(160); M65(); M520(164); M525(); M526(); M533(); M148(188); M66(); M591(482); M592(483); M596(192); M150(168); M520(172); M59(); M525(); M526(); M533()
+	M148(224); M590(320, 1376, 1376, 1376, 1376); M591(544); M592(545); M593(256); M150(192); M520(196); M62(); M543(1312); M525(); M526(); M533(); M148(228); M591(546); M592(547); M594(256); M150(200); M65(); M520(204); M525(); M526(); M533(); M148(232); M66(); M591(608); M592(609); M595(256); M150(208); M520(212); M525(); M526(); M533(); M148(236); M59(); M591(610); M592(611); M596(256); M150(216); M520(220); M62(); M525(); M526(); M533()
+	M148(272); M590(384, 1440, 1440, 1440, 1440); M591(672); M592(673); M593(320); M150(240); M65(); M520(244); M543(1376); M525(); M526(); M533(); M148(276); M66(); M591(674); M592(675); M594(320); M150(248); M520(252); M525(); M526(); M533(); M148(280); M591(736); M592(737); M595(320); M150(256); M520(260); M525(); M526(); M533(); M148(284); M591(738); M592(739); M596(320); M150(264); M520(268); M525(); M526(); M533()
+	M148(320); M590(448, 1504, 1504, 1504, 1504); M591(800); M592(801); M593(384); M150(288); M520(292); M543(1440); M525(); M526(); M533(); M148(324); M591(802); M592(803); M594(384); M150(296); M520(300); M525(); M526(); M533(); M148(328); M591(864); M592(865); M595(384); M150(304); M520(308); M525(); M526(); M533(); M148(332); M591(866); M592(867); M596(384); M150(312); M520(316); M525(); M526(); M533()
+	M148(368); M591(928); M592(929); M593(448); M150(336); M520(340); M543(1504); M525(); M526(); M533(); M148(372); M591(930); M592(931); M594(448); M150(344); M520(348); M525(); M526(); M533(); M148(376); M591(992); M592(993); M595(448); M150(352); M520(356); M525(); M526(); M533(); M148(380); M591(994); M592(995); M596(448); M150(360); M520(364); M525(); M526(); M533()
+	M544(0); M597(); M545(); M546(); M70(384)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1568, DI
+	ADDQ $388, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M71()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M72()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ3_XXS_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1632(SB), Y12
+	MOVQ call_codebook(BX), R13
+	M73()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M74()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M153(32); M590(0, 1056, 1056, 1056, 1056); M590(64, 1120, 1120, 1120, 1120); M591(32); M598(33); M599(0); M154(0); M549(4); M59(); M543(1056); M553(); M554(); M407(); M153(36); M591(34); M598(35); M600(0); M154(8); M62(); M549(12); M553(); M554(); M408(); M153(40); M65(); M591(96); M598(97); M601(0); M154(16); M549(20); M553(); M554(); M408(); M153(44); M66(); M591(98); M598(99); M602(0); M154(24); M549(28); M59(); M553(); M554(); M408()
+	M153(80); M590(128, 1184, 1184, 1184, 1184); M591(160); M598(161); M599(64); M154(48); M62(); M549(52); M543(1120); M553(); M554(); M408(); M153(84); M65(); M591(162); M598(163); M600(64); M154(56); M549(60); M553(); M554(); M408(); M153(88); M66(); M591(224); M598(225); M601(64); M154(64); M549(68); M59(); M553(); M554(); M408(); M153(92); M591(226); M598(227); M602(64); M154(72); M62(); M549(76); M553(); M554(); M408()
+	M153(128); M590(192, 1248, 1248, 1248, 1248); M591(288); M598(289); M599(128); M154(96); M65(); M549(100); M543(1184); M553(); M554(); M408(); M153(132); M66(); M591(290); M598(291); M600(128); M154(104); M549(108); M59(); M553(); M554(); M408(); M153(136); M591(352); M598(353); M601(128); M154(112); M62(); M549(116); M553(); M554(); M408(); M153(140); M591(354); M598(355); M602(128); M154(120); M65(); M549(124); M553(); M554(); M408()
+	M153(176); M66(); M590(256, 1312, 1312, 1312, 1312); M591(416); M598(417); M599(192); M154(144); M549(148); M59(); M543(1248); M553(); M554(); M408(); M153(180); M591(418); M598(419); M600(192); M154(152); M549(156); M62(); M553(); M554(); M408(); M153(184); M591(480); M598(481); M601(192); M154(160); M65(); M549(164); M553(); M554(); M408(); M153(188); M66(); M591(482); M598(483); M602(192); M154(168); M549(172); M59(); M553(); M554(); M408()
+	M153(224); M590(320, 1376, 1376, 1376, 1376); M591(544); M598(545); M599(256); M154(192); M549(196); M62(); M543(1312); M553(); M554(); M408(); M153(228); M591(546); M598(547); M600(256); M154(200); M65(); M549(204); M553(); M554(); M408(); M153(232); M66(); M591(608); M598(609); M601(256); M154(208); M549(212); M553(); M554(); M408(); M153(236); M59(); M591(610); M598(611); M602(256); M154(216); M549(220); M62(); M553(); M554(); M408()
+	M153(272); M590(384, 1440, 1440, 1440, 1440); M591(672); M598(673); M599(320); M154(240); M65(); M549(244); M543(1376); M553(); M554(); M408(); M153(276); M66(); M591(674); M598(675); M600(320); M154(248); M549(252); M553(); M554(); M408(); M153(280); M591(736); M598(737); M601(320); M154(256); M549(260); M553(); M554(); M408(); M153(284); M591(738); M598(739); M602(320); M154(264); M549(268); M553(); M554(); M408()
+	M153(320); M590(448, 1504, 1504, 1504, 1504); M591(800); M598(801); M599(384); M154(288); M549(292); M543(1440); M553(); M554(); M408(); M153(324); M591(802); M598(803); M600(384); M154(296); M549(300); M553(); M554(); M408(); M153(328); M591(864); M598(865); M601(384); M154(304); M549(308); M553(); M554(); M408(); M153(332); M591(866); M598(867); M602(384); M154(312); M549(316); M553(); M554(); M408()
+	M153(368); M591(928); M598(929); M599(448); M154(336); M549(340); M543(1504); M553(); M554(); M408(); M153(372); M591(930); M598(931); M600(448); M154(344); M549(348); M553(); M554(); M408(); M153(376); M591(992); M598(993); M601(448); M154(352); M549(356); M553(); M554(); M408(); M153(380); M591(994); M598(995); M602(448); M154(360); M549(364); M553(); M554(); M408()
+	M555(0); M603(); M409(); M556(); M79(384)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1568, DI
+	ADDQ $388, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M80()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M81()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelIQ3_XXS_2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M273()
+	JMP start
+resume:
+	M274()
+	M275()
+start:
+	M276()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M277()
+	MOVL $8, DI
+piece:
+	M122()
+	M153(32); M123(0); M154(0); M123(64); M154(4); M123(128); M250(); M229(); M153(36); M123(192); M154(8); M123(256); M154(12); M123(320); M250(); M229(); M153(40); M123(384); M154(16); M123(448); M154(20); M123(512); M250(); M229(); M153(44); M123(576); M154(24); M123(640); M154(28); M123(704); M250(); M229()
+	ADDQ $768, SI
+	ADDQ $48, DX
+	DECL DI
+	JNZ piece
+	M123(0); M314(); M78(); M279(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M274()
+	M280()
+	ADDQ $8, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ3_XXS_3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M199()
+	JMP start
+resume:
+	M119()
+	M200()
+start:
+	M121()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M118()
+	MOVL $8, DI
+piece:
+	M122()
+	M156(32); M123(0); M157(0); M123(64); M157(4); M123(128); M261(); M234(); M156(36); M123(192); M157(8); M123(256); M157(12); M123(320); M261(); M234(); M156(40); M123(384); M157(16); M123(448); M157(20); M123(512); M261(); M234(); M156(44); M123(576); M157(24); M123(640); M157(28); M123(704); M261(); M234()
+	ADDQ $768, SI
+	ADDQ $48, DX
+	DECL DI
+	JNZ piece
+	M123(0); M325(); M87(); M203(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M119()
+	M204()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·prepareIQ3_XXS_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+128(SB), Y6
+block:
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(384)
+	M604(0, 0, 388)
+	M604(128, 48, 388)
+	M604(256, 96, 388)
+	M604(384, 144, 388)
+	M604(512, 192, 388)
+	M604(640, 240, 388)
+	M604(768, 288, 388)
+	M604(896, 336, 388)
+	ADDQ $1024, SI
+	ADDQ $388, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackIQ3_XXS_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1632(SB), Y12
+	VMOVUPS constants<>+1664(SB), Y11
+	VMOVUPS constants<>+1696(SB), Y10
+	VMOVUPS constants<>+1728(SB), Y9
+	VMOVUPS constants<>+1760(SB), Y8
+	MOVQ call_codebook(BX), R13
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M605(0, 1056, 1056, 1056, 1056); M605(64, 1120, 1120, 1120, 1120); M591(32); M606(33); M607(0); M147(0); M568(64); M608(1056); M573(); M568(128); M591(34); M606(35); M609(0); M147(192); M568(256); M573(); M568(320); M591(96); M606(97); M610(0); M147(384); M568(448); M573(); M568(512); M591(98); M606(99); M611(0); M147(576); M568(640); M573(); M568(704)
+	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M605(128, 1184, 1184, 1184, 1184); M591(160); M606(161); M607(64); M147(768); M568(832); M608(1120); M573(); M568(896); M591(162); M606(163); M609(64); M147(960); M568(1024); M573(); M568(1088); M591(224); M606(225); M610(64); M147(1152); M568(1216); M573(); M568(1280); M591(226); M606(227); M611(64); M147(1344); M568(1408); M573(); M568(1472)
+	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M605(192, 1248, 1248, 1248, 1248); M591(288); M606(289); M607(128); M147(1536); M568(1600); M608(1184); M573(); M568(1664); M591(290); M606(291); M609(128); M147(1728); M568(1792); M573(); M568(1856); M591(352); M606(353); M610(128); M147(1920); M568(1984); M573(); M568(2048); M591(354); M606(355); M611(128); M147(2112); M568(2176); M573(); M568(2240)
+	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M605(256, 1312, 1312, 1312, 1312); M591(416); M606(417); M607(192); M147(2304); M568(2368); M608(1248); M573(); M568(2432); M591(418); M606(419); M609(192); M147(2496); M568(2560); M573(); M568(2624); M591(480); M606(481); M610(192); M147(2688); M568(2752); M573(); M568(2816); M591(482); M606(483); M611(192); M147(2880); M568(2944); M573(); M568(3008)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M605(320, 1376, 1376, 1376, 1376); M591(544); M606(545); M607(256); M147(3072); M568(3136); M608(1312); M573(); M568(3200); M591(546); M606(547); M609(256); M147(3264); M568(3328); M573(); M568(3392); M591(608); M606(609); M610(256); M147(3456); M568(3520); M573(); M568(3584); M591(610); M606(611); M611(256); M147(3648); M568(3712); M573(); M568(3776)
+	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M605(384, 1440, 1440, 1440, 1440); M591(672); M606(673); M607(320); M147(3840); M568(3904); M608(1376); M573(); M568(3968); M591(674); M606(675); M609(320); M147(4032); M568(4096); M573(); M568(4160); M591(736); M606(737); M610(320); M147(4224); M568(4288); M573(); M568(4352); M591(738); M606(739); M611(320); M147(4416); M568(4480); M573(); M568(4544)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M605(448, 1504, 1504, 1504, 1504); M591(800); M606(801); M607(384); M147(4608); M568(4672); M608(1440); M573(); M568(4736); M591(802); M606(803); M609(384); M147(4800); M568(4864); M573(); M568(4928); M591(864); M606(865); M610(384); M147(4992); M568(5056); M573(); M568(5120); M591(866); M606(867); M611(384); M147(5184); M568(5248); M573(); M568(5312)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M591(928); M606(929); M607(448); M147(5376); M568(5440); M608(1504); M573(); M568(5504); M591(930); M606(931); M609(448); M147(5568); M568(5632); M573(); M568(5696); M591(992); M606(993); M610(448); M147(5760); M568(5824); M573(); M568(5888); M591(994); M606(995); M611(448); M147(5952); M568(6016); M573(); M568(6080)
+	M589(0); M612(); M568(6144)
+	ADDQ $1568, SI
+	ADDQ $6208, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productIQ2_S_1x1_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1888(SB), Y12
+	MOVQ call_codebook(BX), R13
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M148(32); M613(0, 32, 1056); M614(64, 32, 1056); M615(128, 96, 1056); M616(192, 96, 1056); M617(0); M519(544); M150(0); M59(); M520(4); M524(1184); M525(); M526(); M527(); M148(36); M62(); M617(64); M521(544); M150(8); M520(12); M65(); M525(); M526(); M533(); M148(40); M617(2); M522(544); M150(16); M66(); M520(20); M532(1184); M525(); M526(); M533(); M148(44); M59(); M617(66); M523(544); M150(24); M520(28); M62(); M525(); M526(); M533()
+	M148(80); M618(256, 160, 1056); M619(320, 160, 1056); M617(128); M519(608); M150(48); M65(); M520(52); M538(1184); M525(); M526(); M533(); M148(84); M66(); M617(192); M521(608); M150(56); M520(60); M59(); M525(); M526(); M533(); M148(88); M617(130); M522(608); M150(64); M62(); M520(68); M539(1184); M525(); M526(); M533(); M148(92); M65(); M617(194); M523(608); M150(72); M520(76); M66(); M525(); M526(); M533()
+	M148(128); M620(384, 224, 1056); M621(448, 224, 1056); M617(256); M519(672); M150(96); M59(); M520(100); M540(1184); M525(); M526(); M533(); M148(132); M62(); M617(320); M521(672); M150(104); M520(108); M65(); M525(); M526(); M533(); M148(136); M617(258); M522(672); M150(112); M66(); M520(116); M541(1184); M525(); M526(); M533(); M148(140); M59(); M617(322); M523(672); M150(120); M520(124); M62(); M525(); M526(); M533()
+	M148(176); M613(512, 288, 1120); M614(576, 288, 1120); M617(384); M519(736); M150(144); M65(); M520(148); M542(1184); M525(); M526(); M533(); M148(180); M66(); M617(448); M521(736); M150(152); M520(156); M59(); M525(); M526(); M533(); M148(184); M617(386); M522(736); M150(160); M62(); M520(164); M543(1184); M525(); M526(); M533(); M148(188); M65(); M617(450); M523(736); M150(168); M520(172); M66(); M525(); M526(); M533()
+	M148(224); M615(640, 352, 1120); M616(704, 352, 1120); M617(512); M519(800); M150(192); M59(); M520(196); M524(1248); M525(); M526(); M533(); M148(228); M62(); M617(576); M521(800); M150(200); M520(204); M65(); M525(); M526(); M533(); M148(232); M617(514); M522(800); M150(208); M66(); M520(212); M532(1248); M525(); M526(); M533(); M148(236); M59(); M617(578); M523(800); M150(216); M520(220); M62(); M525(); M526(); M533()
+	M148(272); M618(768, 416, 1120); M619(832, 416, 1120); M617(640); M519(864); M150(240); M65(); M520(244); M538(1248); M525(); M526(); M533(); M148(276); M66(); M617(704); M521(864); M150(248); M520(252); M525(); M526(); M533(); M148(280); M617(642); M522(864); M150(256); M520(260); M539(1248); M525(); M526(); M533(); M148(284); M617(706); M523(864); M150(264); M520(268); M525(); M526(); M533()
+	M148(320); M620(896, 480, 1120); M621(960, 480, 1120); M617(768); M519(928); M150(288); M520(292); M540(1248); M525(); M526(); M533(); M148(324); M617(832); M521(928); M150(296); M520(300); M525(); M526(); M533(); M148(328); M617(770); M522(928); M150(304); M520(308); M541(1248); M525(); M526(); M533(); M148(332); M617(834); M523(928); M150(312); M520(316); M525(); M526(); M533()
+	M148(368); M617(896); M519(992); M150(336); M520(340); M542(1248); M525(); M526(); M533(); M148(372); M617(960); M521(992); M150(344); M520(348); M525(); M526(); M533(); M148(376); M617(898); M522(992); M150(352); M520(356); M543(1248); M525(); M526(); M533(); M148(380); M617(962); M523(992); M150(360); M520(364); M525(); M526(); M533()
+	M544(0); M622(); M545(); M546(); M70(384)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1312, DI
+	ADDQ $388, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M71()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M72()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ2_S_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1888(SB), Y12
+	MOVQ call_codebook(BX), R13
+	M73()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M74()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M153(32); M613(0, 32, 1056); M614(64, 32, 1056); M615(128, 96, 1056); M616(192, 96, 1056); M623(0); M548(544); M154(0); M59(); M549(4); M524(1184); M553(); M554(); M407(); M153(36); M62(); M623(64); M550(544); M154(8); M549(12); M65(); M553(); M554(); M408(); M153(40); M623(2); M551(544); M154(16); M66(); M549(20); M532(1184); M553(); M554(); M408(); M153(44); M59(); M623(66); M552(544); M154(24); M549(28); M62(); M553(); M554(); M408()
+	M153(80); M618(256, 160, 1056); M619(320, 160, 1056); M623(128); M548(608); M154(48); M65(); M549(52); M538(1184); M553(); M554(); M408(); M153(84); M66(); M623(192); M550(608); M154(56); M549(60); M59(); M553(); M554(); M408(); M153(88); M623(130); M551(608); M154(64); M62(); M549(68); M539(1184); M553(); M554(); M408(); M153(92); M65(); M623(194); M552(608); M154(72); M549(76); M66(); M553(); M554(); M408()
+	M153(128); M620(384, 224, 1056); M621(448, 224, 1056); M623(256); M548(672); M154(96); M59(); M549(100); M540(1184); M553(); M554(); M408(); M153(132); M62(); M623(320); M550(672); M154(104); M549(108); M65(); M553(); M554(); M408(); M153(136); M623(258); M551(672); M154(112); M66(); M549(116); M541(1184); M553(); M554(); M408(); M153(140); M59(); M623(322); M552(672); M154(120); M549(124); M62(); M553(); M554(); M408()
+	M153(176); M613(512, 288, 1120); M614(576, 288, 1120); M623(384); M548(736); M154(144); M65(); M549(148); M542(1184); M553(); M554(); M408(); M153(180); M66(); M623(448); M550(736); M154(152); M549(156); M59(); M553(); M554(); M408(); M153(184); M623(386); M551(736); M154(160); M62(); M549(164); M543(1184); M553(); M554(); M408(); M153(188); M65(); M623(450); M552(736); M154(168); M549(172); M66(); M553(); M554(); M408()
+	M153(224); M615(640, 352, 1120); M616(704, 352, 1120); M623(512); M548(800); M154(192); M59(); M549(196); M524(1248); M553(); M554(); M408(); M153(228); M62(); M623(576); M550(800); M154(200); M549(204); M65(); M553(); M554(); M408(); M153(232); M623(514); M551(800); M154(208); M66(); M549(212); M532(1248); M553(); M554(); M408(); M153(236); M59(); M623(578); M552(800); M154(216); M549(220); M62(); M553(); M554(); M408()
+	M153(272); M618(768, 416, 1120); M619(832, 416, 1120); M623(640); M548(864); M154(240); M65(); M549(244); M538(1248); M553(); M554(); M408(); M153(276); M66(); M623(704); M550(864); M154(248); M549(252); M553(); M554(); M408(); M153(280); M623(642); M551(864); M154(256); M549(260); M539(1248); M553(); M554(); M408(); M153(284); M623(706); M552(864); M154(264); M549(268); M553(); M554(); M408()
+	M153(320); M620(896, 480, 1120); M621(960, 480, 1120); M623(768); M548(928); M154(288); M549(292); M540(1248); M553(); M554(); M408(); M153(324); M623(832); M550(928); M154(296); M549(300); M553(); M554(); M408(); M153(328); M623(770); M551(928); M154(304); M549(308); M541(1248); M553(); M554(); M408(); M153(332); M623(834); M552(928); M154(312); M549(316); M553(); M554(); M408()
+	M153(368); M623(896); M548(992); M154(336); M549(340); M542(1248); M553(); M554(); M408(); M153(372); M623(960); M550(992); M154(344); M549(348); M553(); M554(); M408(); M153(376); M623(898); M551(992); M154(352); M549(356); M543(1248); M553(); M554(); M408(); M153(380); M623(962); M552(992); M154(360); M549(364); M553(); M554(); M408()
+	M555(0); M624(); M409(); M556(); M79(384)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1312, DI
+	ADDQ $388, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M80()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M81()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelIQ2_S_2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M273()
+	JMP start
+resume:
+	M274()
+	M275()
+start:
+	M276()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M277()
+	MOVL $8, DI
+piece:
+	M278()
+	M153(32); M123(0); M154(0); M123(64); M154(4); M123(128); M250(); M229(); M153(36); M123(192); M154(8); M123(256); M154(12); M123(320); M250(); M229(); M153(40); M123(384); M154(16); M123(448); M154(20); M123(512); M250(); M229(); M153(44); M123(576); M154(24); M123(640); M154(28); M123(704); M250(); M229()
+	ADDQ $768, SI
+	ADDQ $48, DX
+	DECL DI
+	JNZ piece
+	M123(0); M314(); M78(); M279(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M274()
+	M280()
+	ADDQ $8, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ2_S_3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M199()
+	JMP start
+resume:
+	M119()
+	M200()
+start:
+	M121()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M118()
+	MOVL $8, DI
+piece:
+	M278()
+	M156(32); M123(0); M157(0); M123(64); M157(4); M123(128); M261(); M234(); M156(36); M123(192); M157(8); M123(256); M157(12); M123(320); M261(); M234(); M156(40); M123(384); M157(16); M123(448); M157(20); M123(512); M261(); M234(); M156(44); M123(576); M157(24); M123(640); M157(28); M123(704); M261(); M234()
+	ADDQ $768, SI
+	ADDQ $48, DX
+	DECL DI
+	JNZ piece
+	M123(0); M325(); M87(); M203(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M119()
+	M204()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·prepareIQ2_S_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+128(SB), Y6
+block:
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(384)
+	M625(0, 0, 388)
+	M625(128, 48, 388)
+	M625(256, 96, 388)
+	M625(384, 144, 388)
+	M625(512, 192, 388)
+	M625(640, 240, 388)
+	M625(768, 288, 388)
+	M625(896, 336, 388)
+	ADDQ $1024, SI
+	ADDQ $388, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackIQ2_S_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+320(SB), Y8
+	VMOVUPS constants<>+992(SB), Y9
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1408(SB), Y11
+	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+1920(SB), Y10
+	MOVQ call_codebook(BX), R13
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M558(0, 32, 1056); M559(64, 32, 1056); M562(128, 96, 1056); M563(192, 96, 1056); M626(0); M567(544); M147(0); M568(64); M572(1184); M573(); M568(128); M626(64); M569(544); M147(192); M568(256); M573(); M568(320); M626(2); M570(544); M147(384); M568(448); M578(1184); M573(); M568(512); M626(66); M571(544); M147(576); M568(640); M573(); M568(704)
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M574(256, 160, 1056); M575(320, 160, 1056); M626(128); M567(608); M147(768); M568(832); M583(1184); M573(); M568(896); M626(192); M569(608); M147(960); M568(1024); M573(); M568(1088); M626(130); M570(608); M147(1152); M568(1216); M584(1184); M573(); M568(1280); M626(194); M571(608); M147(1344); M568(1408); M573(); M568(1472)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M579(384, 224, 1056); M580(448, 224, 1056); M626(256); M567(672); M147(1536); M568(1600); M585(1184); M573(); M568(1664); M626(320); M569(672); M147(1728); M568(1792); M573(); M568(1856); M626(258); M570(672); M147(1920); M568(1984); M586(1184); M573(); M568(2048); M626(322); M571(672); M147(2112); M568(2176); M573(); M568(2240)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M558(512, 288, 1120); M559(576, 288, 1120); M626(384); M567(736); M147(2304); M568(2368); M587(1184); M573(); M568(2432); M626(448); M569(736); M147(2496); M568(2560); M573(); M568(2624); M626(386); M570(736); M147(2688); M568(2752); M588(1184); M573(); M568(2816); M626(450); M571(736); M147(2880); M568(2944); M573(); M568(3008)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M562(640, 352, 1120); M563(704, 352, 1120); M626(512); M567(800); M147(3072); M568(3136); M572(1248); M573(); M568(3200); M626(576); M569(800); M147(3264); M568(3328); M573(); M568(3392); M626(514); M570(800); M147(3456); M568(3520); M578(1248); M573(); M568(3584); M626(578); M571(800); M147(3648); M568(3712); M573(); M568(3776)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M574(768, 416, 1120); M575(832, 416, 1120); M626(640); M567(864); M147(3840); M568(3904); M583(1248); M573(); M568(3968); M626(704); M569(864); M147(4032); M568(4096); M573(); M568(4160); M626(642); M570(864); M147(4224); M568(4288); M584(1248); M573(); M568(4352); M626(706); M571(864); M147(4416); M568(4480); M573(); M568(4544)
+	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M579(896, 480, 1120); M580(960, 480, 1120); M626(768); M567(928); M147(4608); M568(4672); M585(1248); M573(); M568(4736); M626(832); M569(928); M147(4800); M568(4864); M573(); M568(4928); M626(770); M570(928); M147(4992); M568(5056); M586(1248); M573(); M568(5120); M626(834); M571(928); M147(5184); M568(5248); M573(); M568(5312)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M626(896); M567(992); M147(5376); M568(5440); M587(1248); M573(); M568(5504); M626(960); M569(992); M147(5568); M568(5632); M573(); M568(5696); M626(898); M570(992); M147(5760); M568(5824); M588(1248); M573(); M568(5888); M626(962); M571(992); M147(5952); M568(6016); M573(); M568(6080)
+	M589(0); M627(); M568(6144)
+	ADDQ $1312, SI
+	ADDQ $6208, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productIQ2_XS_1x1_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1888(SB), Y12
+	MOVQ call_codebook(BX), R13
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M148(32); M628(0, 32); M628(64, 96); M629(0, 32, 96); M628(128, 160); M628(192, 224); M629(64, 160, 224); M617(0); M593(0); M150(0); M59(); M520(4); M524(1056); M525(); M526(); M527(); M148(36); M62(); M617(2); M594(0); M150(8); M520(12); M65(); M525(); M526(); M533(); M148(40); M617(64); M595(0); M150(16); M66(); M520(20); M532(1056); M525(); M526(); M533(); M148(44); M59(); M617(66); M596(0); M150(24); M520(28); M62(); M525(); M526(); M533()
+	M148(80); M628(256, 288); M628(320, 352); M629(128, 288, 352); M617(128); M593(64); M150(48); M65(); M520(52); M538(1056); M525(); M526(); M533(); M148(84); M66(); M617(130); M594(64); M150(56); M520(60); M59(); M525(); M526(); M533(); M148(88); M617(192); M595(64); M150(64); M62(); M520(68); M539(1056); M525(); M526(); M533(); M148(92); M65(); M617(194); M596(64); M150(72); M520(76); M66(); M525(); M526(); M533()
+	M148(128); M628(384, 416); M628(448, 480); M629(192, 416, 480); M617(256); M593(128); M150(96); M59(); M520(100); M540(1056); M525(); M526(); M533(); M148(132); M62(); M617(258); M594(128); M150(104); M520(108); M65(); M525(); M526(); M533(); M148(136); M617(320); M595(128); M150(112); M66(); M520(116); M541(1056); M525(); M526(); M533(); M148(140); M59(); M617(322); M596(128); M150(120); M520(124); M62(); M525(); M526(); M533()
+	M148(176); M628(512, 544); M628(576, 608); M629(256, 544, 608); M617(384); M593(192); M150(144); M65(); M520(148); M542(1056); M525(); M526(); M533(); M148(180); M66(); M617(386); M594(192); M150(152); M520(156); M59(); M525(); M526(); M533(); M148(184); M617(448); M595(192); M150(160); M62(); M520(164); M543(1056); M525(); M526(); M533(); M148(188); M65(); M617(450); M596(192); M150(168); M520(172); M66(); M525(); M526(); M533()
+	M148(224); M628(640, 672); M628(704, 736); M629(320, 672, 736); M617(512); M593(256); M150(192); M59(); M520(196); M524(1120); M525(); M526(); M533(); M148(228); M62(); M617(514); M594(256); M150(200); M520(204); M65(); M525(); M526(); M533(); M148(232); M617(576); M595(256); M150(208); M66(); M520(212); M532(1120); M525(); M526(); M533(); M148(236); M59(); M617(578); M596(256); M150(216); M520(220); M62(); M525(); M526(); M533()
+	M148(272); M628(768, 800); M628(832, 864); M629(384, 800, 864); M617(640); M593(320); M150(240); M65(); M520(244); M538(1120); M525(); M526(); M533(); M148(276); M66(); M617(642); M594(320); M150(248); M520(252); M525(); M526(); M533(); M148(280); M617(704); M595(320); M150(256); M520(260); M539(1120); M525(); M526(); M533(); M148(284); M617(706); M596(320); M150(264); M520(268); M525(); M526(); M533()
+	M148(320); M628(896, 928); M628(960, 992); M629(448, 928, 992); M617(768); M593(384); M150(288); M520(292); M540(1120); M525(); M526(); M533(); M148(324); M617(770); M594(384); M150(296); M520(300); M525(); M526(); M533(); M148(328); M617(832); M595(384); M150(304); M520(308); M541(1120); M525(); M526(); M533(); M148(332); M617(834); M596(384); M150(312); M520(316); M525(); M526(); M533()
+	M148(368); M617(896); M593(448); M150(336); M520(340); M542(1120); M525(); M526(); M533(); M148(372); M617(898); M594(448); M150(344); M520(348); M525(); M526(); M533(); M148(376); M617(960); M595(448); M150(352); M520(356); M543(1120); M525(); M526(); M533(); M148(380); M617(962); M596(448); M150(360); M520(364); M525(); M526(); M533()
+	M544(0); M622(); M545(); M546(); M70(384)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1184, DI
+	ADDQ $388, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M71()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M72()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ2_XS_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1888(SB), Y12
+	MOVQ call_codebook(BX), R13
+	M73()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M74()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M153(32); M628(0, 32); M628(64, 96); M629(0, 32, 96); M628(128, 160); M628(192, 224); M629(64, 160, 224); M623(0); M599(0); M154(0); M59(); M549(4); M524(1056); M553(); M554(); M407(); M153(36); M62(); M623(2); M600(0); M154(8); M549(12); M65(); M553(); M554(); M408(); M153(40); M623(64); M601(0); M154(16); M66(); M549(20); M532(1056); M553(); M554(); M408(); M153(44); M59(); M623(66); M602(0); M154(24); M549(28); M62(); M553(); M554(); M408()
+	M153(80); M628(256, 288); M628(320, 352); M629(128, 288, 352); M623(128); M599(64); M154(48); M65(); M549(52); M538(1056); M553(); M554(); M408(); M153(84); M66(); M623(130); M600(64); M154(56); M549(60); M59(); M553(); M554(); M408(); M153(88); M623(192); M601(64); M154(64); M62(); M549(68); M539(1056); M553(); M554(); M408(); M153(92); M65(); M623(194); M602(64); M154(72); M549(76); M66(); M553(); M554(); M408()
+	M153(128); M628(384, 416); M628(448, 480); M629(192, 416, 480); M623(256); M599(128); M154(96); M59(); M549(100); M540(1056); M553(); M554(); M408(); M153(132); M62(); M623(258); M600(128); M154(104); M549(108); M65(); M553(); M554(); M408(); M153(136); M623(320); M601(128); M154(112); M66(); M549(116); M541(1056); M553(); M554(); M408(); M153(140); M59(); M623(322); M602(128); M154(120); M549(124); M62(); M553(); M554(); M408()
+	M153(176); M628(512, 544); M628(576, 608); M629(256, 544, 608); M623(384); M599(192); M154(144); M65(); M549(148); M542(1056); M553(); M554(); M408(); M153(180); M66(); M623(386); M600(192); M154(152); M549(156); M59(); M553(); M554(); M408(); M153(184); M623(448); M601(192); M154(160); M62(); M549(164); M543(1056); M553(); M554(); M408(); M153(188); M65(); M623(450); M602(192); M154(168); M549(172); M66(); M553(); M554(); M408()
+	M153(224); M628(640, 672); M628(704, 736); M629(320, 672, 736); M623(512); M599(256); M154(192); M59(); M549(196); M524(1120); M553(); M554(); M408(); M153(228); M62(); M623(514); M600(256); M154(200); M549(204); M65(); M553(); M554(); M408(); M153(232); M623(576); M601(256); M154(208); M66(); M549(212); M532(1120); M553(); M554(); M408(); M153(236); M59(); M623(578); M602(256); M154(216); M549(220); M62(); M553(); M554(); M408()
+	M153(272); M628(768, 800); M628(832, 864); M629(384, 800, 864); M623(640); M599(320); M154(240); M65(); M549(244); M538(1120); M553(); M554(); M408(); M153(276); M66(); M623(642); M600(320); M154(248); M549(252); M553(); M554(); M408(); M153(280); M623(704); M601(320); M154(256); M549(260); M539(1120); M553(); M554(); M408(); M153(284); M623(706); M602(320); M154(264); M549(268); M553(); M554(); M408()
+	M153(320); M628(896, 928); M628(960, 992); M629(448, 928, 992); M623(768); M599(384); M154(288); M549(292); M540(1120); M553(); M554(); M408(); M153(324); M623(770); M600(384); M154(296); M549(300); M553(); M554(); M408(); M153(328); M623(832); M601(384); M154(304); M549(308); M541(1120); M553(); M554(); M408(); M153(332); M623(834); M602(384); M154(312); M549(316); M553(); M554(); M408()
+	M153(368); M623(896); M599(448); M154(336); M549(340); M542(1120); M553(); M554(); M408(); M153(372); M623(898); M600(448); M154(344); M549(348); M553(); M554(); M408(); M153(376); M623(960); M601(448); M154(352); M549(356); M543(1120); M553(); M554(); M408(); M153(380); M623(962); M602(448); M154(360); M549(364); M553(); M554(); M408()
+	M555(0); M624(); M409(); M556(); M79(384)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1184, DI
+	ADDQ $388, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M80()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M81()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·unpackIQ2_XS_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+992(SB), Y8
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+2016(SB), Y11
+	VMOVUPS constants<>+2048(SB), Y10
+	VMOVUPS constants<>+2080(SB), Y9
+	MOVQ call_codebook(BX), R13
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M630(0, 32); M630(64, 96); M631(0, 32, 96); M630(128, 160); M630(192, 224); M631(64, 160, 224); M626(0); M607(0); M147(0); M568(64); M632(1056); M573(); M568(128); M626(2); M609(0); M147(192); M568(256); M573(); M568(320); M626(64); M610(0); M147(384); M568(448); M633(1056); M573(); M568(512); M626(66); M611(0); M147(576); M568(640); M573(); M568(704)
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M630(256, 288); M630(320, 352); M631(128, 288, 352); M626(128); M607(64); M147(768); M568(832); M634(1056); M573(); M568(896); M626(130); M609(64); M147(960); M568(1024); M573(); M568(1088); M626(192); M610(64); M147(1152); M568(1216); M635(1056); M573(); M568(1280); M626(194); M611(64); M147(1344); M568(1408); M573(); M568(1472)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M630(384, 416); M630(448, 480); M631(192, 416, 480); M626(256); M607(128); M147(1536); M568(1600); M636(1056); M573(); M568(1664); M626(258); M609(128); M147(1728); M568(1792); M573(); M568(1856); M626(320); M610(128); M147(1920); M568(1984); M637(1056); M573(); M568(2048); M626(322); M611(128); M147(2112); M568(2176); M573(); M568(2240)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M630(512, 544); M630(576, 608); M631(256, 544, 608); M626(384); M607(192); M147(2304); M568(2368); M638(1056); M573(); M568(2432); M626(386); M609(192); M147(2496); M568(2560); M573(); M568(2624); M626(448); M610(192); M147(2688); M568(2752); M639(1056); M573(); M568(2816); M626(450); M611(192); M147(2880); M568(2944); M573(); M568(3008)
+	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M630(640, 672); M630(704, 736); M631(320, 672, 736); M626(512); M607(256); M147(3072); M568(3136); M632(1120); M573(); M568(3200); M626(514); M609(256); M147(3264); M568(3328); M573(); M568(3392); M626(576); M610(256); M147(3456); M568(3520); M633(1120); M573(); M568(3584); M626(578); M611(256); M147(3648); M568(3712); M573(); M568(3776)
+	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M630(768, 800); M630(832, 864); M631(384, 800, 864); M626(640); M607(320); M147(3840); M568(3904); M634(1120); M573(); M568(3968); M626(642); M609(320); M147(4032); M568(4096); M573(); M568(4160); M626(704); M610(320); M147(4224); M568(4288); M635(1120); M573(); M568(4352); M626(706); M611(320); M147(4416); M568(4480); M573(); M568(4544)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M630(896, 928); M630(960, 992); M631(448, 928, 992); M626(768); M607(384); M147(4608); M568(4672); M636(1120); M573(); M568(4736); M626(770); M609(384); M147(4800); M568(4864); M573(); M568(4928); M626(832); M610(384); M147(4992); M568(5056); M637(1120); M573(); M568(5120); M626(834); M611(384); M147(5184); M568(5248); M573(); M568(5312)
+	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M626(896); M607(448); M147(5376); M568(5440); M638(1120); M573(); M568(5504); M626(898); M609(448); M147(5568); M568(5632); M573(); M568(5696); M626(960); M610(448); M147(5760); M568(5824); M639(1120); M573(); M568(5888); M626(962); M611(448); M147(5952); M568(6016); M573(); M568(6080)
+	M589(0); M627(); M568(6144)
+	ADDQ $1184, SI
+	ADDQ $6208, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productIQ2_XXS_1x1_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1888(SB), Y12
+	MOVQ call_codebook(BX), R13
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M148(32); M590(0, 96, 96, 96, 96); M590(64, 224, 224, 224, 224); M640(32); M593(0); M150(0); M520(4); M59(); M543(96); M525(); M526(); M527(); M148(36); M640(33); M594(0); M150(8); M520(12); M62(); M525(); M526(); M533(); M148(40); M640(34); M595(0); M150(16); M65(); M520(20); M525(); M526(); M533(); M148(44); M640(35); M596(0); M150(24); M66(); M520(28); M525(); M526(); M533()
+	M148(80); M590(128, 352, 352, 352, 352); M640(160); M593(64); M150(48); M59(); M520(52); M543(224); M525(); M526(); M533(); M148(84); M62(); M640(161); M594(64); M150(56); M520(60); M525(); M526(); M533(); M148(88); M65(); M640(162); M595(64); M150(64); M520(68); M525(); M526(); M533(); M148(92); M66(); M640(163); M596(64); M150(72); M520(76); M59(); M525(); M526(); M533()
+	M148(128); M590(192, 480, 480, 480, 480); M640(288); M593(128); M150(96); M520(100); M62(); M543(352); M525(); M526(); M533(); M148(132); M640(289); M594(128); M150(104); M520(108); M65(); M525(); M526(); M533(); M148(136); M640(290); M595(128); M150(112); M66(); M520(116); M525(); M526(); M533(); M148(140); M640(291); M596(128); M150(120); M59(); M520(124); M525(); M526(); M533()
+	M148(176); M590(256, 608, 608, 608, 608); M640(416); M593(192); M150(144); M62(); M520(148); M543(480); M525(); M526(); M533(); M148(180); M65(); M640(417); M594(192); M150(152); M520(156); M525(); M526(); M533(); M148(184); M66(); M640(418); M595(192); M150(160); M520(164); M525(); M526(); M533(); M148(188); M59(); M640(419); M596(192); M150(168); M520(172); M62(); M525(); M526(); M533()
+	M148(224); M590(320, 736, 736, 736, 736); M640(544); M593(256); M150(192); M520(196); M65(); M543(608); M525(); M526(); M533(); M148(228); M640(545); M594(256); M150(200); M520(204); M66(); M525(); M526(); M533(); M148(232); M640(546); M595(256); M150(208); M59(); M520(212); M525(); M526(); M533(); M148(236); M640(547); M596(256); M150(216); M62(); M520(220); M525(); M526(); M533()
+	M148(272); M590(384, 864, 864, 864, 864); M640(672); M593(320); M150(240); M65(); M520(244); M543(736); M525(); M526(); M533(); M148(276); M66(); M640(673); M594(320); M150(248); M520(252); M525(); M526(); M533(); M148(280); M640(674); M595(320); M150(256); M520(260); M525(); M526(); M533(); M148(284); M640(675); M596(320); M150(264); M520(268); M525(); M526(); M533()
+	M148(320); M590(448, 992, 992, 992, 992); M640(800); M593(384); M150(288); M520(292); M543(864); M525(); M526(); M533(); M148(324); M640(801); M594(384); M150(296); M520(300); M525(); M526(); M533(); M148(328); M640(802); M595(384); M150(304); M520(308); M525(); M526(); M533(); M148(332); M640(803); M596(384); M150(312); M520(316); M525(); M526(); M533()
+	M148(368); M640(928); M593(448); M150(336); M520(340); M543(992); M525(); M526(); M533(); M148(372); M640(929); M594(448); M150(344); M520(348); M525(); M526(); M533(); M148(376); M640(930); M595(448); M150(352); M520(356); M525(); M526(); M533(); M148(380); M640(931); M596(448); M150(360); M520(364); M525(); M526(); M533()
+	M544(0); M622(); M545(); M546(); M70(384)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1056, DI
+	ADDQ $388, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M71()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M72()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ2_XXS_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1888(SB), Y12
+	MOVQ call_codebook(BX), R13
+	M73()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M74()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M153(32); M590(0, 96, 96, 96, 96); M590(64, 224, 224, 224, 224); M641(32); M599(0); M154(0); M549(4); M59(); M543(96); M553(); M554(); M407(); M153(36); M641(33); M600(0); M154(8); M549(12); M62(); M553(); M554(); M408(); M153(40); M641(34); M601(0); M154(16); M65(); M549(20); M553(); M554(); M408(); M153(44); M641(35); M602(0); M154(24); M66(); M549(28); M553(); M554(); M408()
+	M153(80); M590(128, 352, 352, 352, 352); M641(160); M599(64); M154(48); M59(); M549(52); M543(224); M553(); M554(); M408(); M153(84); M62(); M641(161); M600(64); M154(56); M549(60); M553(); M554(); M408(); M153(88); M65(); M641(162); M601(64); M154(64); M549(68); M553(); M554(); M408(); M153(92); M66(); M641(163); M602(64); M154(72); M549(76); M59(); M553(); M554(); M408()
+	M153(128); M590(192, 480, 480, 480, 480); M641(288); M599(128); M154(96); M549(100); M62(); M543(352); M553(); M554(); M408(); M153(132); M641(289); M600(128); M154(104); M549(108); M65(); M553(); M554(); M408(); M153(136); M641(290); M601(128); M154(112); M66(); M549(116); M553(); M554(); M408(); M153(140); M641(291); M602(128); M154(120); M59(); M549(124); M553(); M554(); M408()
+	M153(176); M590(256, 608, 608, 608, 608); M641(416); M599(192); M154(144); M62(); M549(148); M543(480); M553(); M554(); M408(); M153(180); M65(); M641(417); M600(192); M154(152); M549(156); M553(); M554(); M408(); M153(184); M66(); M641(418); M601(192); M154(160); M549(164); M553(); M554(); M408(); M153(188); M59(); M641(419); M602(192); M154(168); M549(172); M62(); M553(); M554(); M408()
+	M153(224); M590(320, 736, 736, 736, 736); M641(544); M599(256); M154(192); M549(196); M65(); M543(608); M553(); M554(); M408(); M153(228); M641(545); M600(256); M154(200); M549(204); M66(); M553(); M554(); M408(); M153(232); M641(546); M601(256); M154(208); M59(); M549(212); M553(); M554(); M408(); M153(236); M641(547); M602(256); M154(216); M62(); M549(220); M553(); M554(); M408()
+	M153(272); M590(384, 864, 864, 864, 864); M641(672); M599(320); M154(240); M65(); M549(244); M543(736); M553(); M554(); M408(); M153(276); M66(); M641(673); M600(320); M154(248); M549(252); M553(); M554(); M408(); M153(280); M641(674); M601(320); M154(256); M549(260); M553(); M554(); M408(); M153(284); M641(675); M602(320); M154(264); M549(268); M553(); M554(); M408()
+	M153(320); M590(448, 992, 992, 992, 992); M641(800); M599(384); M154(288); M549(292); M543(864); M553(); M554(); M408(); M153(324); M641(801); M600(384); M154(296); M549(300); M553(); M554(); M408(); M153(328); M641(802); M601(384); M154(304); M549(308); M553(); M554(); M408(); M153(332); M641(803); M602(384); M154(312); M549(316); M553(); M554(); M408()
+	M153(368); M641(928); M599(448); M154(336); M549(340); M543(992); M553(); M554(); M408(); M153(372); M641(929); M600(448); M154(344); M549(348); M553(); M554(); M408(); M153(376); M641(930); M601(448); M154(352); M549(356); M553(); M554(); M408(); M153(380); M641(931); M602(448); M154(360); M549(364); M553(); M554(); M408()
+	M555(0); M624(); M409(); M556(); M79(384)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1056, DI
+	ADDQ $388, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M80()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M81()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·unpackIQ2_XXS_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1664(SB), Y11
+	VMOVUPS constants<>+1696(SB), Y10
+	VMOVUPS constants<>+1728(SB), Y9
+	VMOVUPS constants<>+1760(SB), Y8
+	VMOVUPS constants<>+1888(SB), Y12
+	MOVQ call_codebook(BX), R13
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M605(0, 96, 96, 96, 96); M605(64, 224, 224, 224, 224); M642(32); M607(0); M147(0); M568(64); M608(96); M573(); M568(128); M642(33); M609(0); M147(192); M568(256); M573(); M568(320); M642(34); M610(0); M147(384); M568(448); M573(); M568(512); M642(35); M611(0); M147(576); M568(640); M573(); M568(704)
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M605(128, 352, 352, 352, 352); M642(160); M607(64); M147(768); M568(832); M608(224); M573(); M568(896); M642(161); M609(64); M147(960); M568(1024); M573(); M568(1088); M642(162); M610(64); M147(1152); M568(1216); M573(); M568(1280); M642(163); M611(64); M147(1344); M568(1408); M573(); M568(1472)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M605(192, 480, 480, 480, 480); M642(288); M607(128); M147(1536); M568(1600); M608(352); M573(); M568(1664); M642(289); M609(128); M147(1728); M568(1792); M573(); M568(1856); M642(290); M610(128); M147(1920); M568(1984); M573(); M568(2048); M642(291); M611(128); M147(2112); M568(2176); M573(); M568(2240)
+	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M605(256, 608, 608, 608, 608); M642(416); M607(192); M147(2304); M568(2368); M608(480); M573(); M568(2432); M642(417); M609(192); M147(2496); M568(2560); M573(); M568(2624); M642(418); M610(192); M147(2688); M568(2752); M573(); M568(2816); M642(419); M611(192); M147(2880); M568(2944); M573(); M568(3008)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M605(320, 736, 736, 736, 736); M642(544); M607(256); M147(3072); M568(3136); M608(608); M573(); M568(3200); M642(545); M609(256); M147(3264); M568(3328); M573(); M568(3392); M642(546); M610(256); M147(3456); M568(3520); M573(); M568(3584); M642(547); M611(256); M147(3648); M568(3712); M573(); M568(3776)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M605(384, 864, 864, 864, 864); M642(672); M607(320); M147(3840); M568(3904); M608(736); M573(); M568(3968); M642(673); M609(320); M147(4032); M568(4096); M573(); M568(4160); M642(674); M610(320); M147(4224); M568(4288); M573(); M568(4352); M642(675); M611(320); M147(4416); M568(4480); M573(); M568(4544)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M605(448, 992, 992, 992, 992); M642(800); M607(384); M147(4608); M568(4672); M608(864); M573(); M568(4736); M642(801); M609(384); M147(4800); M568(4864); M573(); M568(4928); M642(802); M610(384); M147(4992); M568(5056); M573(); M568(5120); M642(803); M611(384); M147(5184); M568(5248); M573(); M568(5312)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M642(928); M607(448); M147(5376); M568(5440); M608(992); M573(); M568(5504); M642(929); M609(448); M147(5568); M568(5632); M573(); M568(5696); M642(930); M610(448); M147(5760); M568(5824); M573(); M568(5888); M642(931); M611(448); M147(5952); M568(6016); M573(); M568(6080)
+	M589(0); M627(); M568(6144)
+	ADDQ $1056, SI
+	ADDQ $6208, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productIQ1_S_1x1_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1408(SB), Y15
+	VMOVUPS constants<>+2112(SB), Y14
+	MOVQ call_codebook(BX), R13
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M148(32); M643(0, 32, 544, 544); M644(64, 32, 544, 544); M645(128, 96, 544, 544); M646(192, 96, 544, 544); M617(0); M647(544); M648(); M150(0); M520(4); M617(64); M648(); M150(8); M59(); M520(12); M617(2); M648(); M150(16); M520(20); M617(66); M648(); M150(24); M62(); M520(28); M649(544); M650(); M526(); M651()
+	M148(68); M643(256, 160, 608, 608); M644(320, 160, 608, 608); M617(128); M652(544); M648(); M150(36); M520(40); M65(); M617(192); M648(); M150(44); M520(48); M617(130); M648(); M150(52); M520(56); M66(); M617(194); M648(); M150(60); M520(64); M653(544); M650(); M526(); M654()
+	M148(104); M645(384, 224, 608, 608); M646(448, 224, 608, 608); M617(256); M647(608); M648(); M150(72); M59(); M520(76); M617(320); M648(); M150(80); M520(84); M617(258); M648(); M150(88); M62(); M520(92); M617(322); M648(); M150(96); M520(100); M649(608); M650(); M526(); M654()
+	M148(140); M65(); M643(512, 288, 672, 672); M644(576, 288, 672, 672); M617(384); M652(608); M648(); M150(108); M520(112); M617(448); M648(); M150(116); M520(120); M66(); M617(386); M648(); M150(124); M520(128); M617(450); M648(); M150(132); M520(136); M59(); M653(608); M650(); M526(); M654()
+	M148(176); M645(640, 352, 672, 672); M646(704, 352, 672, 672); M617(512); M647(672); M648(); M150(144); M520(148); M617(576); M648(); M150(152); M62(); M520(156); M617(514); M648(); M150(160); M520(164); M617(578); M648(); M150(168); M65(); M520(172); M649(672); M650(); M526(); M654()
+	M148(212); M643(768, 416, 736, 736); M644(832, 416, 736, 736); M617(640); M652(672); M648(); M150(180); M520(184); M66(); M617(704); M648(); M150(188); M520(192); M617(642); M648(); M150(196); M520(200); M59(); M617(706); M648(); M150(204); M520(208); M653(672); M650(); M526(); M654()
+	M148(248); M645(896, 480, 736, 736); M646(960, 480, 736, 736); M617(768); M647(736); M648(); M150(216); M62(); M520(220); M617(832); M648(); M150(224); M520(228); M617(770); M648(); M150(232); M65(); M520(236); M617(834); M648(); M150(240); M520(244); M649(736); M650(); M526(); M654()
+	M148(284); M66(); M617(896); M652(736); M648(); M150(252); M520(256); M617(960); M648(); M150(260); M520(264); M617(898); M648(); M150(268); M520(272); M617(962); M648(); M150(276); M520(280); M653(736); M650(); M526(); M654()
+	M544(0); M622(); M655(); M546(); M70(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $800, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M71()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M72()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ1_S_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1408(SB), Y15
+	VMOVUPS constants<>+2112(SB), Y14
+	MOVQ call_codebook(BX), R13
+	M73()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M74()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M153(32); M643(0, 32, 544, 544); M644(64, 32, 544, 544); M645(128, 96, 544, 544); M646(192, 96, 544, 544); M623(0); M656(544); M657(); M154(0); M549(4); M623(64); M657(); M154(8); M59(); M549(12); M623(2); M657(); M154(16); M549(20); M623(66); M657(); M154(24); M62(); M549(28); M649(544); M658(); M554(); M407()
+	M153(68); M643(256, 160, 608, 608); M644(320, 160, 608, 608); M623(128); M659(544); M657(); M154(36); M549(40); M65(); M623(192); M657(); M154(44); M549(48); M623(130); M657(); M154(52); M549(56); M66(); M623(194); M657(); M154(60); M549(64); M653(544); M658(); M554(); M408()
+	M153(104); M645(384, 224, 608, 608); M646(448, 224, 608, 608); M623(256); M656(608); M657(); M154(72); M59(); M549(76); M623(320); M657(); M154(80); M549(84); M623(258); M657(); M154(88); M62(); M549(92); M623(322); M657(); M154(96); M549(100); M649(608); M658(); M554(); M408()
+	M153(140); M65(); M643(512, 288, 672, 672); M644(576, 288, 672, 672); M623(384); M659(608); M657(); M154(108); M549(112); M623(448); M657(); M154(116); M549(120); M66(); M623(386); M657(); M154(124); M549(128); M623(450); M657(); M154(132); M549(136); M59(); M653(608); M658(); M554(); M408()
+	M153(176); M645(640, 352, 672, 672); M646(704, 352, 672, 672); M623(512); M656(672); M657(); M154(144); M549(148); M623(576); M657(); M154(152); M62(); M549(156); M623(514); M657(); M154(160); M549(164); M623(578); M657(); M154(168); M65(); M549(172); M649(672); M658(); M554(); M408()
+	M153(212); M643(768, 416, 736, 736); M644(832, 416, 736, 736); M623(640); M659(672); M657(); M154(180); M549(184); M66(); M623(704); M657(); M154(188); M549(192); M623(642); M657(); M154(196); M549(200); M59(); M623(706); M657(); M154(204); M549(208); M653(672); M658(); M554(); M408()
+	M153(248); M645(896, 480, 736, 736); M646(960, 480, 736, 736); M623(768); M656(736); M657(); M154(216); M62(); M549(220); M623(832); M657(); M154(224); M549(228); M623(770); M657(); M154(232); M65(); M549(236); M623(834); M657(); M154(240); M549(244); M649(736); M658(); M554(); M408()
+	M153(284); M66(); M623(896); M659(736); M657(); M154(252); M549(256); M623(960); M657(); M154(260); M549(264); M623(898); M657(); M154(268); M549(272); M623(962); M657(); M154(276); M549(280); M653(736); M658(); M554(); M408()
+	M555(0); M624(); M409(); M556(); M79(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $800, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M80()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M81()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelIQ1_S_2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M273()
+	JMP start
+resume:
+	M274()
+	M275()
+start:
+	M276()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M277()
+	MOVL $8, DI
+piece:
+	M278()
+	M153(32); M123(0); M154(0); M123(64); M154(4); M123(128); M154(8); M123(192); M154(12); M123(256); M154(16); M123(320); M154(20); M123(384); M154(24); M123(448); M154(28); M123(512); M250(); M229()
+	ADDQ $576, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M314(); M78(); M279(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M274()
+	M280()
+	ADDQ $8, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ1_S_3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M199()
+	JMP start
+resume:
+	M119()
+	M200()
+start:
+	M121()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M118()
+	MOVL $8, DI
+piece:
+	M278()
+	M156(32); M123(0); M157(0); M123(64); M157(4); M123(128); M157(8); M123(192); M157(12); M123(256); M157(16); M123(320); M157(20); M123(384); M157(24); M123(448); M157(28); M123(512); M261(); M234()
+	ADDQ $576, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M325(); M87(); M203(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M119()
+	M204()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·prepareIQ1_S_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+128(SB), Y6
+block:
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(288)
+	M660(0, 0, 292)
+	M660(128, 36, 292)
+	M660(256, 72, 292)
+	M660(384, 108, 292)
+	M660(512, 144, 292)
+	M660(640, 180, 292)
+	M660(768, 216, 292)
+	M660(896, 252, 292)
+	ADDQ $1024, SI
+	ADDQ $292, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackIQ1_S_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+320(SB), Y10
+	VMOVUPS constants<>+1408(SB), Y15
+	VMOVUPS constants<>+2112(SB), Y14
+	VMOVUPS constants<>+2144(SB), Y13
+	VMOVUPS constants<>+2176(SB), Y12
+	VMOVUPS constants<>+2208(SB), Y11
+	MOVQ call_codebook(BX), R13
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); M661(0, 32, 544, 544); M662(64, 32, 544, 544); M663(128, 96, 544, 544); M664(192, 96, 544, 544); M626(0); M665(544); M666(); M147(0); M568(64); M626(64); M666(); M147(128); M568(192); M626(2); M666(); M147(256); M568(320); M626(66); M666(); M147(384); M568(448); M667(544); M668(); M568(512)
+	PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M661(256, 160, 608, 608); M662(320, 160, 608, 608); M626(128); M669(544); M666(); M147(576); M568(640); M626(192); M666(); M147(704); M568(768); M626(130); M666(); M147(832); M568(896); M626(194); M666(); M147(960); M568(1024); M670(544); M668(); M568(1088)
+	PREFETCHT0 2240(SI); M663(384, 224, 608, 608); M664(448, 224, 608, 608); M626(256); M665(608); M666(); M147(1152); M568(1216); M626(320); M666(); M147(1280); M568(1344); M626(258); M666(); M147(1408); M568(1472); M626(322); M666(); M147(1536); M568(1600); M667(608); M668(); M568(1664)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M661(512, 288, 672, 672); M662(576, 288, 672, 672); M626(384); M669(608); M666(); M147(1728); M568(1792); M626(448); M666(); M147(1856); M568(1920); M626(386); M666(); M147(1984); M568(2048); M626(450); M666(); M147(2112); M568(2176); M670(608); M668(); M568(2240)
+	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M663(640, 352, 672, 672); M664(704, 352, 672, 672); M626(512); M665(672); M666(); M147(2304); M568(2368); M626(576); M666(); M147(2432); M568(2496); M626(514); M666(); M147(2560); M568(2624); M626(578); M666(); M147(2688); M568(2752); M667(672); M668(); M568(2816)
+	PREFETCHT0 2560(SI); M661(768, 416, 736, 736); M662(832, 416, 736, 736); M626(640); M669(672); M666(); M147(2880); M568(2944); M626(704); M666(); M147(3008); M568(3072); M626(642); M666(); M147(3136); M568(3200); M626(706); M666(); M147(3264); M568(3328); M670(672); M668(); M568(3392)
+	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M663(896, 480, 736, 736); M664(960, 480, 736, 736); M626(768); M665(736); M666(); M147(3456); M568(3520); M626(832); M666(); M147(3584); M568(3648); M626(770); M666(); M147(3712); M568(3776); M626(834); M666(); M147(3840); M568(3904); M667(736); M668(); M568(3968)
+	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M626(896); M669(736); M666(); M147(4032); M568(4096); M626(960); M666(); M147(4160); M568(4224); M626(898); M666(); M147(4288); M568(4352); M626(962); M666(); M147(4416); M568(4480); M670(736); M668(); M568(4544)
+	M589(0); M627(); M568(4608)
+	ADDQ $800, SI
+	ADDQ $4672, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productIQ1_M_1x1_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1408(SB), Y15
+	VMOVUPS constants<>+2272(SB), Y14
+	MOVQ call_codebook(BX), R13
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M148(32); M671(0, 0, 512); M672(64, 0, 512); M673(128, 64, 512); M674(192, 64, 512); M617(0); M675(512); M648(); M150(0); M520(4); M617(64); M676(512); M648(); M150(8); M59(); M520(12); M677(768); M650(); M526(); M651(); M148(36); M617(2); M678(512); M648(); M150(16); M520(20); M62(); M617(66); M679(512); M648(); M150(24); M520(28); M680(768); M650(); M526(); M654()
+	M148(72); M671(256, 128, 576); M672(320, 128, 576); M617(128); M681(512); M648(); M150(40); M65(); M520(44); M617(192); M647(512); M648(); M150(48); M520(52); M682(768); M650(); M526(); M654(); M148(76); M66(); M617(130); M683(512); M648(); M150(56); M520(60); M617(194); M652(512); M648(); M150(64); M520(68); M59(); M684(768); M650(); M526(); M654()
+	M148(112); M673(384, 192, 576); M674(448, 192, 576); M617(256); M675(576); M648(); M150(80); M520(84); M617(320); M676(576); M648(); M150(88); M62(); M520(92); M685(768); M650(); M526(); M654(); M148(116); M617(258); M678(576); M648(); M150(96); M520(100); M65(); M617(322); M679(576); M648(); M150(104); M520(108); M686(768); M650(); M526(); M654()
+	M148(152); M671(512, 256, 640); M672(576, 256, 640); M617(384); M681(576); M648(); M150(120); M66(); M520(124); M617(448); M647(576); M648(); M150(128); M520(132); M687(768); M650(); M526(); M654(); M148(156); M59(); M617(386); M683(576); M648(); M150(136); M520(140); M617(450); M652(576); M648(); M150(144); M520(148); M62(); M688(768); M650(); M526(); M654()
+	M148(192); M673(640, 320, 640); M674(704, 320, 640); M617(512); M675(640); M648(); M150(160); M520(164); M617(576); M676(640); M648(); M150(168); M65(); M520(172); M677(832); M650(); M526(); M654(); M148(196); M617(514); M678(640); M648(); M150(176); M520(180); M66(); M617(578); M679(640); M648(); M150(184); M520(188); M680(832); M650(); M526(); M654()
+	M148(232); M671(768, 384, 704); M672(832, 384, 704); M617(640); M681(640); M648(); M150(200); M59(); M520(204); M617(704); M647(640); M648(); M150(208); M520(212); M682(832); M650(); M526(); M654(); M148(236); M62(); M617(642); M683(640); M648(); M150(216); M520(220); M617(706); M652(640); M648(); M150(224); M520(228); M65(); M684(832); M650(); M526(); M654()
+	M148(272); M673(896, 448, 704); M674(960, 448, 704); M617(768); M675(704); M648(); M150(240); M520(244); M617(832); M676(704); M648(); M150(248); M66(); M520(252); M685(832); M650(); M526(); M654(); M148(276); M617(770); M678(704); M648(); M150(256); M520(260); M617(834); M679(704); M648(); M150(264); M520(268); M686(832); M650(); M526(); M654()
+	M148(312); M617(896); M681(704); M648(); M150(280); M520(284); M617(960); M647(704); M648(); M150(288); M520(292); M687(832); M650(); M526(); M654(); M148(316); M617(898); M683(704); M648(); M150(296); M520(300); M617(962); M652(704); M648(); M150(304); M520(308); M688(832); M650(); M526(); M654()
+	M689(768, 768, 832, 832); M622(); M655(); M546(); M70(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $896, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M71()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M72()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ1_M_1x2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1408(SB), Y15
+	VMOVUPS constants<>+2272(SB), Y14
+	MOVQ call_codebook(BX), R13
+	M73()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M74()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M153(32); M671(0, 0, 512); M672(64, 0, 512); M673(128, 64, 512); M674(192, 64, 512); M623(0); M690(512); M657(); M154(0); M549(4); M623(64); M691(512); M657(); M154(8); M59(); M549(12); M677(768); M658(); M554(); M407(); M153(36); M623(2); M692(512); M657(); M154(16); M549(20); M62(); M623(66); M693(512); M657(); M154(24); M549(28); M680(768); M658(); M554(); M408()
+	M153(72); M671(256, 128, 576); M672(320, 128, 576); M623(128); M694(512); M657(); M154(40); M65(); M549(44); M623(192); M656(512); M657(); M154(48); M549(52); M682(768); M658(); M554(); M408(); M153(76); M66(); M623(130); M695(512); M657(); M154(56); M549(60); M623(194); M659(512); M657(); M154(64); M549(68); M59(); M684(768); M658(); M554(); M408()
+	M153(112); M673(384, 192, 576); M674(448, 192, 576); M623(256); M690(576); M657(); M154(80); M549(84); M623(320); M691(576); M657(); M154(88); M62(); M549(92); M685(768); M658(); M554(); M408(); M153(116); M623(258); M692(576); M657(); M154(96); M549(100); M65(); M623(322); M693(576); M657(); M154(104); M549(108); M686(768); M658(); M554(); M408()
+	M153(152); M671(512, 256, 640); M672(576, 256, 640); M623(384); M694(576); M657(); M154(120); M66(); M549(124); M623(448); M656(576); M657(); M154(128); M549(132); M687(768); M658(); M554(); M408(); M153(156); M59(); M623(386); M695(576); M657(); M154(136); M549(140); M623(450); M659(576); M657(); M154(144); M549(148); M62(); M688(768); M658(); M554(); M408()
+	M153(192); M673(640, 320, 640); M674(704, 320, 640); M623(512); M690(640); M657(); M154(160); M549(164); M623(576); M691(640); M657(); M154(168); M65(); M549(172); M677(832); M658(); M554(); M408(); M153(196); M623(514); M692(640); M657(); M154(176); M549(180); M66(); M623(578); M693(640); M657(); M154(184); M549(188); M680(832); M658(); M554(); M408()
+	M153(232); M671(768, 384, 704); M672(832, 384, 704); M623(640); M694(640); M657(); M154(200); M59(); M549(204); M623(704); M656(640); M657(); M154(208); M549(212); M682(832); M658(); M554(); M408(); M153(236); M62(); M623(642); M695(640); M657(); M154(216); M549(220); M623(706); M659(640); M657(); M154(224); M549(228); M65(); M684(832); M658(); M554(); M408()
+	M153(272); M673(896, 448, 704); M674(960, 448, 704); M623(768); M690(704); M657(); M154(240); M549(244); M623(832); M691(704); M657(); M154(248); M66(); M549(252); M685(832); M658(); M554(); M408(); M153(276); M623(770); M692(704); M657(); M154(256); M549(260); M623(834); M693(704); M657(); M154(264); M549(268); M686(832); M658(); M554(); M408()
+	M153(312); M623(896); M694(704); M657(); M154(280); M549(284); M623(960); M656(704); M657(); M154(288); M549(292); M687(832); M658(); M554(); M408(); M153(316); M623(898); M695(704); M657(); M154(296); M549(300); M623(962); M659(704); M657(); M154(304); M549(308); M688(832); M658(); M554(); M408()
+	M696(768, 768, 832, 832); M624(); M409(); M556(); M79(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $896, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M80()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M81()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelIQ1_M_2_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M273()
+	JMP start
+resume:
+	M274()
+	M275()
+start:
+	M276()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M277()
+	MOVL $8, DI
+piece:
+	M278()
+	M153(32); M123(0); M154(0); M123(64); M154(4); M123(128); M154(8); M123(192); M154(12); M123(256); M250(); M229(); M153(36); M123(320); M154(16); M123(384); M154(20); M123(448); M154(24); M123(512); M154(28); M123(576); M250(); M229()
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M123(0); M314(); M78(); M279(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M274()
+	M280()
+	ADDQ $8, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ1_M_3_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M199()
+	JMP start
+resume:
+	M119()
+	M200()
+start:
+	M121()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M118()
+	MOVL $8, DI
+piece:
+	M278()
+	M156(32); M123(0); M157(0); M123(64); M157(4); M123(128); M157(8); M123(192); M157(12); M123(256); M261(); M234(); M156(36); M123(320); M157(16); M123(384); M157(20); M123(448); M157(24); M123(512); M157(28); M123(576); M261(); M234()
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M123(0); M325(); M87(); M203(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M119()
+	M204()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·prepareIQ1_M_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+128(SB), Y6
+block:
+	VMOVUPS constants<>+160(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(320)
+	M697(0, 0, 324)
+	M697(128, 40, 324)
+	M697(256, 80, 324)
+	M697(384, 120, 324)
+	M697(512, 160, 324)
+	M697(640, 200, 324)
+	M697(768, 240, 324)
+	M697(896, 280, 324)
+	ADDQ $1024, SI
+	ADDQ $324, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackIQ1_M_AVX2(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+320(SB), Y11
+	VMOVUPS constants<>+992(SB), Y10
+	VMOVUPS constants<>+1408(SB), Y15
+	VMOVUPS constants<>+2176(SB), Y13
+	VMOVUPS constants<>+2208(SB), Y12
+	VMOVUPS constants<>+2272(SB), Y14
+	MOVQ call_codebook(BX), R13
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); M671(0, 0, 512); M672(64, 0, 512); M673(128, 64, 512); M674(192, 64, 512); M626(0); M698(512); M666(); M147(0); M568(64); M626(64); M699(512); M666(); M147(128); M568(192); M700(768); M668(); M568(256); M626(2); M701(512); M666(); M147(320); M568(384); M626(66); M702(512); M666(); M147(448); M568(512); M703(768); M668(); M568(576)
+	PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M671(256, 128, 576); M672(320, 128, 576); M626(128); M704(512); M666(); M147(640); M568(704); M626(192); M705(512); M666(); M147(768); M568(832); M706(768); M668(); M568(896); M626(130); M707(512); M666(); M147(960); M568(1024); M626(194); M708(512); M666(); M147(1088); M568(1152); M709(768); M668(); M568(1216)
+	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M673(384, 192, 576); M674(448, 192, 576); M626(256); M698(576); M666(); M147(1280); M568(1344); M626(320); M699(576); M666(); M147(1408); M568(1472); M710(768); M668(); M568(1536); M626(258); M701(576); M666(); M147(1600); M568(1664); M626(322); M702(576); M666(); M147(1728); M568(1792); M711(768); M668(); M568(1856)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M671(512, 256, 640); M672(576, 256, 640); M626(384); M704(576); M666(); M147(1920); M568(1984); M626(448); M705(576); M666(); M147(2048); M568(2112); M712(768); M668(); M568(2176); M626(386); M707(576); M666(); M147(2240); M568(2304); M626(450); M708(576); M666(); M147(2368); M568(2432); M713(768); M668(); M568(2496)
+	PREFETCHT0 2496(SI); M673(640, 320, 640); M674(704, 320, 640); M626(512); M698(640); M666(); M147(2560); M568(2624); M626(576); M699(640); M666(); M147(2688); M568(2752); M700(832); M668(); M568(2816); M626(514); M701(640); M666(); M147(2880); M568(2944); M626(578); M702(640); M666(); M147(3008); M568(3072); M703(832); M668(); M568(3136)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M671(768, 384, 704); M672(832, 384, 704); M626(640); M704(640); M666(); M147(3200); M568(3264); M626(704); M705(640); M666(); M147(3328); M568(3392); M706(832); M668(); M568(3456); M626(642); M707(640); M666(); M147(3520); M568(3584); M626(706); M708(640); M666(); M147(3648); M568(3712); M709(832); M668(); M568(3776)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M673(896, 448, 704); M674(960, 448, 704); M626(768); M698(704); M666(); M147(3840); M568(3904); M626(832); M699(704); M666(); M147(3968); M568(4032); M710(832); M668(); M568(4096); M626(770); M701(704); M666(); M147(4160); M568(4224); M626(834); M702(704); M666(); M147(4288); M568(4352); M711(832); M668(); M568(4416)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M626(896); M704(704); M666(); M147(4480); M568(4544); M626(960); M705(704); M666(); M147(4608); M568(4672); M712(832); M668(); M568(4736); M626(898); M707(704); M666(); M147(4800); M568(4864); M626(962); M708(704); M666(); M147(4928); M568(4992); M713(832); M668(); M568(5056)
+	M714(768, 768, 832, 832); M627(); M568(5120)
+	ADDQ $896, SI
+	ADDQ $5184, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET

@@ -9,40 +9,82 @@
 	DATA constants<>+(at+16)(SB)/8, $low; \
 	DATA constants<>+(at+24)(SB)/8, $high;
 
-PATTERN(0, 0x8080808080808080, 0x8080808080808080)
-PATTERN(32, 0x7fffffff7fffffff, 0x7fffffff7fffffff)
-PATTERN(64, 0x1e3ce5081e3ce508, 0x1e3ce5081e3ce508)
-PATTERN(96, 0x3c0102043c010204, 0x3c0102043c010204)
-PATTERN(128, 0x42fe000042fe0000, 0x42fe000042fe0000)
-PATTERN(160, 0x0101010101010101, 0x0101010101010101)
-PATTERN(192, 0xff80ff80ff80ff80, 0xff80ff80ff80ff80)
-PATTERN(224, 0x0f0f0f0f0f0f0f0f, 0x0f0f0f0f0f0f0f0f)
-PATTERN(256, 0xfff8fff8fff8fff8, 0xfff8fff8fff8fff8)
-PATTERN(288, 0x0001000100010001, 0x0001000100010001)
-PATTERN(320, 0x1010101010101010, 0x1010101010101010)
-PATTERN(352, 0xfff0fff0fff0fff0, 0xfff0fff0fff0fff0)
-PATTERN(384, 0x0303030303030303, 0x0303030303030303)
-PATTERN(416, 0x8484840480808000, 0x8c8c8c0c88888808)
-PATTERN(448, 0x8484840580808001, 0x8c8c8c0d88888809)
-PATTERN(480, 0x8484840680808002, 0x8c8c8c0e8888880a)
-PATTERN(512, 0x8484840780808003, 0x8c8c8c0f8888880b)
-PATTERN(544, 0x8405840480018000, 0x8c0d8c0c88098808)
-PATTERN(576, 0x8407840680038002, 0x8c0f8c0e880b880a)
-PATTERN(608, 0x0404040404040404, 0x0404040404040404)
-PATTERN(640, 0x3030303030303030, 0x3030303030303030)
-PATTERN(672, 0x0000002000000020, 0x0000002000000020)
-PATTERN(704, 0xfffcfffcfffcfffc, 0xfffcfffcfffcfffc)
-PATTERN(736, 0x3f3f3f3f3f3f3f3f, 0x3f3f3f3f3f3f3f3f)
-PATTERN(768, 0x0484848400808080, 0x0c8c8c8c08888888)
-PATTERN(800, 0x0584848401808080, 0x0d8c8c8c09888888)
-PATTERN(832, 0x0684848402808080, 0x0e8c8c8c0a888888)
-PATTERN(864, 0x0784848403808080, 0x0f8c8c8c0b888888)
-PATTERN(896, 0xffe0ffe0ffe0ffe0, 0xffe0ffe0ffe0ffe0)
-PATTERN(928, 0x0000000f0000000f, 0x0000000f0000000f)
-PATTERN(960, 0x0000003000000030, 0x0000003000000030)
-PATTERN(992, 0x3f0000003f000000, 0x3f0000003f000000)
-PATTERN(1024, 0xfff4fff4fff4fff4, 0xfff4fff4fff4fff4)
-GLOBL constants<>(SB), RODATA|NOPTR, $1056
+PATTERN(0, 0x0080008000800080, 0x0080008000800080)
+PATTERN(32, 0x4000400040004000, 0x4000400040004000)
+PATTERN(64, 0x4380000043800000, 0x4380000043800000)
+PATTERN(96, 0xff00ff00ff00ff00, 0xff00ff00ff00ff00)
+PATTERN(128, 0x8080808080808080, 0x8080808080808080)
+PATTERN(160, 0x7fffffff7fffffff, 0x7fffffff7fffffff)
+PATTERN(192, 0x1e3ce5081e3ce508, 0x1e3ce5081e3ce508)
+PATTERN(224, 0x3c0102043c010204, 0x3c0102043c010204)
+PATTERN(256, 0x42fe000042fe0000, 0x42fe000042fe0000)
+PATTERN(288, 0x0101010101010101, 0x0101010101010101)
+PATTERN(320, 0xff80ff80ff80ff80, 0xff80ff80ff80ff80)
+PATTERN(352, 0x0f0f0f0f0f0f0f0f, 0x0f0f0f0f0f0f0f0f)
+PATTERN(384, 0xfff8fff8fff8fff8, 0xfff8fff8fff8fff8)
+PATTERN(416, 0x0001000100010001, 0x0001000100010001)
+PATTERN(448, 0x1010101010101010, 0x1010101010101010)
+PATTERN(480, 0xfff0fff0fff0fff0, 0xfff0fff0fff0fff0)
+PATTERN(512, 0x0303030303030303, 0x0303030303030303)
+PATTERN(544, 0x8484840480808000, 0x8c8c8c0c88888808)
+PATTERN(576, 0x8484840580808001, 0x8c8c8c0d88888809)
+PATTERN(608, 0x8484840680808002, 0x8c8c8c0e8888880a)
+PATTERN(640, 0x8484840780808003, 0x8c8c8c0f8888880b)
+PATTERN(672, 0x8405840480018000, 0x8c0d8c0c88098808)
+PATTERN(704, 0x8407840680038002, 0x8c0f8c0e880b880a)
+PATTERN(736, 0x0404040404040404, 0x0404040404040404)
+PATTERN(768, 0x3030303030303030, 0x3030303030303030)
+PATTERN(800, 0x0000002000000020, 0x0000002000000020)
+PATTERN(832, 0xfffcfffcfffcfffc, 0xfffcfffcfffcfffc)
+PATTERN(864, 0x3f3f3f3f3f3f3f3f, 0x3f3f3f3f3f3f3f3f)
+PATTERN(896, 0x0484848400808080, 0x0c8c8c8c08888888)
+PATTERN(928, 0x0584848401808080, 0x0d8c8c8c09888888)
+PATTERN(960, 0x0684848402808080, 0x0e8c8c8c0a888888)
+PATTERN(992, 0x0784848403808080, 0x0f8c8c8c0b888888)
+PATTERN(1024, 0xffe0ffe0ffe0ffe0, 0xffe0ffe0ffe0ffe0)
+PATTERN(1056, 0x0000000f0000000f, 0x0000000f0000000f)
+PATTERN(1088, 0x0000003000000030, 0x0000003000000030)
+PATTERN(1120, 0x3f0000003f000000, 0x3f0000003f000000)
+PATTERN(1152, 0xfff4fff4fff4fff4, 0xfff4fff4fff4fff4)
+PATTERN(1184, 0x000000ff000000ff, 0x000000ff000000ff)
+PATTERN(1216, 0x00003f8000003f80, 0x00003f8000003f80)
+PATTERN(1248, 0x4300000043000000, 0x4300000043000000)
+PATTERN(1280, 0xffffffffffffffff, 0xffffffffffffffff)
+PATTERN(1312, 0x0804020108040201, 0x0804020108040201)
+PATTERN(1344, 0x8040201080402010, 0x8040201080402010)
+PATTERN(1376, 0x7f7f7f7f7f7f7f7f, 0x7f7f7f7f7f7f7f7f)
+PATTERN(1408, 0x00ff00ff00ff00ff, 0x00ff00ff00ff00ff)
+PATTERN(1440, 0x0100010001000100, 0x0100010001000100)
+PATTERN(1472, 0x0404040400000000, 0x0c0c0c0c08080808)
+PATTERN(1504, 0x0505050501010101, 0x0d0d0d0d09090909)
+PATTERN(1536, 0x0606060602020202, 0x0e0e0e0e0a0a0a0a)
+PATTERN(1568, 0x0707070703030303, 0x0f0f0f0f0b0b0b0b)
+PATTERN(1600, 0xfff1fff1fff1fff1, 0xfff1fff1fff1fff1)
+PATTERN(1632, 0x3e3e3e3e3e3e3e3e, 0x3e3e3e3e3e3e3e3e)
+PATTERN(1664, 0x0000007f0000007f, 0x0000007f0000007f)
+PATTERN(1696, 0x00007f0000007f00, 0x00007f0000007f00)
+PATTERN(1728, 0x007f0000007f0000, 0x007f0000007f0000)
+PATTERN(1760, 0x7f0000007f000000, 0x7f0000007f000000)
+PATTERN(1792, 0x8000008000808000, 0x0080800080000080)
+PATTERN(1824, 0x3e8000003e800000, 0x3e8000003e800000)
+PATTERN(1856, 0xffc2ffc2ffc2ffc2, 0xffc2ffc2ffc2ffc2)
+PATTERN(1888, 0x2b2b2b2b2b2b2b2b, 0x2b2b2b2b2b2b2b2b)
+PATTERN(1920, 0x0300030003000300, 0x0300030003000300)
+PATTERN(1952, 0x3e0000003e000000, 0x3e0000003e000000)
+PATTERN(1984, 0xffd5ffd5ffd5ffd5, 0xffd5ffd5ffd5ffd5)
+PATTERN(2016, 0x01ff01ff01ff01ff, 0x01ff01ff01ff01ff)
+PATTERN(2048, 0x007f007f007f007f, 0x007f007f007f007f)
+PATTERN(2080, 0x7f007f007f007f00, 0x7f007f007f007f00)
+PATTERN(2112, 0x0000070000000700, 0x0000070000000700)
+PATTERN(2144, 0x0700000007000000, 0x0700000007000000)
+PATTERN(2176, 0x0000000200000002, 0x0000000200000002)
+PATTERN(2208, 0x0000000700000007, 0x0000000700000007)
+PATTERN(2240, 0xfff7fff7fff7fff7, 0xfff7fff7fff7fff7)
+PATTERN(2272, 0x0700070007000700, 0x0700070007000700)
+PATTERN(2304, 0x000000f0000000f0, 0x000000f0000000f0)
+PATTERN(2336, 0x00000f0000000f00, 0x00000f0000000f00)
+PATTERN(2368, 0x0000f0000000f000, 0x0000f0000000f000)
+GLOBL constants<>(SB), RODATA|NOPTR, $2400
 
 #define M0() \
 	VPXOR Y3, Y3, Y3; \
@@ -570,18 +612,426 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y4, Y2, Y11; \
 	VFMADD231PS Y4, Y3, Y12
 
-#define M40() \
+#define M40(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4
+
+#define M41(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4
+
+#define M42(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6
+
+#define M43(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6
+
+#define M44(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8
+
+#define M45(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8
+
+#define M46(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10
+
+#define M47(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10
+
+#define M48(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10; \
+	VBROADCASTSS o1(R12)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y11; \
+	VFMADD231PS Y2, Y1, Y12
+
+#define M49(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+96(SB), Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND Y14, Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10; \
+	VBROADCASTSS o1(R12)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y11; \
+	VFMADD231PS Y2, Y1, Y12
+
+#define M50(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND constants<>+32(SB), Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS constants<>+64(SB), Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS constants<>+64(SB), Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10; \
+	VBROADCASTSS o1(R12)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y11; \
+	VFMADD231PS Y2, Y1, Y12; \
+	VBROADCASTSS o1(R13)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y13; \
+	VFMADD231PS Y2, Y1, Y14
+
+#define M51(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+96(SB), Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y2; \
+	VPAND constants<>+32(SB), Y2, Y2; \
+	VPXOR Y2, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS constants<>+64(SB), Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS constants<>+64(SB), Y1, Y1; \
+	VBROADCASTSS o1(R8)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y3; \
+	VFMADD231PS Y2, Y1, Y4; \
+	VBROADCASTSS o1(R9)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y5; \
+	VFMADD231PS Y2, Y1, Y6; \
+	VBROADCASTSS o1(R10)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y7; \
+	VFMADD231PS Y2, Y1, Y8; \
+	VBROADCASTSS o1(R11)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y9; \
+	VFMADD231PS Y2, Y1, Y10; \
+	VBROADCASTSS o1(R12)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y11; \
+	VFMADD231PS Y2, Y1, Y12; \
+	VBROADCASTSS o1(R13)(DX*1), Y2; \
+	VFMADD231PS Y2, Y0, Y13; \
+	VFMADD231PS Y2, Y1, Y14
+
+#define M52(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VPXOR Y4, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VMOVUPS o0(SI)(DI*1), Y2; \
+	VPSLLW $8, Y2, Y2; \
+	VPSRAW $1, Y2, Y2; \
+	VPADDW Y15, Y2, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VPXOR Y4, Y2, Y2; \
+	VEXTRACTI128 $1, Y2, X3; \
+	VCVTPH2PS X2, Y2; \
+	VMULPS Y13, Y2, Y2; \
+	VCVTPH2PS X3, Y3; \
+	VMULPS Y13, Y3, Y3; \
+	VBROADCASTSS o1(R8)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y5; \
+	VFMADD231PS Y4, Y1, Y6; \
+	VFMADD231PS Y4, Y2, Y7; \
+	VFMADD231PS Y4, Y3, Y8
+
+#define M53(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VPXOR Y4, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VMOVUPS o0(SI)(DI*1), Y2; \
+	VPAND Y12, Y2, Y2; \
+	VPSRAW $1, Y2, Y2; \
+	VPADDW Y15, Y2, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VPXOR Y4, Y2, Y2; \
+	VEXTRACTI128 $1, Y2, X3; \
+	VCVTPH2PS X2, Y2; \
+	VMULPS Y13, Y2, Y2; \
+	VCVTPH2PS X3, Y3; \
+	VMULPS Y13, Y3, Y3; \
+	VBROADCASTSS o1(R8)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y5; \
+	VFMADD231PS Y4, Y1, Y6; \
+	VFMADD231PS Y4, Y2, Y7; \
+	VFMADD231PS Y4, Y3, Y8
+
+#define M54(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSLLW $8, Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VPXOR Y4, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VMOVUPS o0(SI)(DI*1), Y2; \
+	VPSLLW $8, Y2, Y2; \
+	VPSRAW $1, Y2, Y2; \
+	VPADDW Y15, Y2, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VPXOR Y4, Y2, Y2; \
+	VEXTRACTI128 $1, Y2, X3; \
+	VCVTPH2PS X2, Y2; \
+	VMULPS Y13, Y2, Y2; \
+	VCVTPH2PS X3, Y3; \
+	VMULPS Y13, Y3, Y3; \
+	VBROADCASTSS o1(R8)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y5; \
+	VFMADD231PS Y4, Y1, Y6; \
+	VFMADD231PS Y4, Y2, Y7; \
+	VFMADD231PS Y4, Y3, Y8; \
+	VBROADCASTSS o1(R9)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y9; \
+	VFMADD231PS Y4, Y1, Y10; \
+	VFMADD231PS Y4, Y2, Y11; \
+	VFMADD231PS Y4, Y3, Y12
+
+#define M55(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+96(SB), Y0, Y0; \
+	VPSRAW $1, Y0, Y0; \
+	VPADDW Y15, Y0, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VPXOR Y4, Y0, Y0; \
+	VEXTRACTI128 $1, Y0, X1; \
+	VCVTPH2PS X0, Y0; \
+	VMULPS Y13, Y0, Y0; \
+	VCVTPH2PS X1, Y1; \
+	VMULPS Y13, Y1, Y1; \
+	VMOVUPS o0(SI)(DI*1), Y2; \
+	VPAND constants<>+96(SB), Y2, Y2; \
+	VPSRAW $1, Y2, Y2; \
+	VPADDW Y15, Y2, Y4; \
+	VPAND Y14, Y4, Y4; \
+	VPXOR Y4, Y2, Y2; \
+	VEXTRACTI128 $1, Y2, X3; \
+	VCVTPH2PS X2, Y2; \
+	VMULPS Y13, Y2, Y2; \
+	VCVTPH2PS X3, Y3; \
+	VMULPS Y13, Y3, Y3; \
+	VBROADCASTSS o1(R8)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y5; \
+	VFMADD231PS Y4, Y1, Y6; \
+	VFMADD231PS Y4, Y2, Y7; \
+	VFMADD231PS Y4, Y3, Y8; \
+	VBROADCASTSS o1(R9)(DX*1), Y4; \
+	VFMADD231PS Y4, Y0, Y9; \
+	VFMADD231PS Y4, Y1, Y10; \
+	VFMADD231PS Y4, Y2, Y11; \
+	VFMADD231PS Y4, Y3, Y12
+
+#define M56() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
 	ADDQ call_in(BX), R8
 
-#define M41() \
+#define M57() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+32)(BX)(AX*1)
 
-#define M42() \
+#define M58() \
 	CMPQ CX, call_ahead(BX); \
 	JCC block; \
 	PREFETCHT0 (CX); \
@@ -592,67 +1042,67 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_aheadStep(BX), R14; \
 	JMP behind
 
-#define M43(o0) \
+#define M59(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5
 
-#define M44() \
+#define M60() \
 	PREFETCHT0 (CX)
 
-#define M45() \
+#define M61() \
 	PREFETCHT0 (CX)(R15*1)
 
-#define M46(o0) \
+#define M62(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPXOR Y15, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPXOR Y15, Y1, Y1
 
-#define M47(o0) \
+#define M63(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea
 
-#define M48() \
+#define M64() \
 	PREFETCHT0 (R14)
 
-#define M49() \
+#define M65() \
 	PREFETCHT0 (R14)(R15*1); \
 	ADDQ call_aheadStep(BX), CX; \
 	ADDQ call_aheadStep(BX), R14
 
-#define M50(o0) \
+#define M66(o0) \
 	VCVTPH2PS o0(SI), Y0; \
 	VCVTPH2PS (o0+16)(SI), Y1
 
-#define M51() \
+#define M67() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5
 
-#define M52() \
+#define M68() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5
 
-#define M53(o0) \
+#define M69(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX)(AX*1); \
 	VFMADD213PS (call_totals+32)(BX)(AX*1), Y2, Y5; \
 	VMOVUPS Y5, (call_totals+32)(BX)(AX*1)
 
-#define M54() \
+#define M70() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
 	ADDQ call_out(BX), R8
 
-#define M55() \
+#define M71() \
 	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R8)(DX*1)
 
-#define M56() \
+#define M72() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -662,20 +1112,20 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R9; \
 	ADDQ call_in(BX), R9
 
-#define M57() \
+#define M73() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+256)(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+288)(BX)(AX*1)
 
-#define M58(o0) \
+#define M74(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
 	VBROADCASTSS o0(R9)(DX*1), Y7
 
-#define M59(o0) \
+#define M75(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -683,19 +1133,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	LONG $0x507de2c4; BYTE $0xf2; \
 	LONG $0x5075e2c4; BYTE $0xfa
 
-#define M60() \
+#define M76() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
 	VCVTDQ2PS Y7, Y7
 
-#define M61() \
+#define M77() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
 	VMULPS Y1, Y7, Y7
 
-#define M62(o0) \
+#define M78(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX)(AX*1); \
@@ -707,7 +1157,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+288)(BX)(AX*1), Y2, Y7; \
 	VMOVUPS Y7, (call_totals+288)(BX)(AX*1)
 
-#define M63() \
+#define M79() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -717,7 +1167,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R9; \
 	ADDQ call_out(BX), R9
 
-#define M64() \
+#define M80() \
 	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
@@ -727,7 +1177,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+288)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R9)(DX*1)
 
-#define M65() \
+#define M81() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -741,7 +1191,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R10; \
 	ADDQ call_in(BX), R10
 
-#define M66() \
+#define M82() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
@@ -750,7 +1200,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_totals+512)(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+544)(BX)(AX*1)
 
-#define M67(o0) \
+#define M83(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -758,7 +1208,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VBROADCASTSS o0(R10)(DX*1), Y8; \
 	VBROADCASTSS o0(R10)(DX*1), Y9
 
-#define M68(o0) \
+#define M84(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -769,7 +1219,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	LONG $0x507d62c4; BYTE $0xc2; \
 	LONG $0x507562c4; BYTE $0xca
 
-#define M69() \
+#define M85() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -777,7 +1227,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y8, Y8; \
 	VCVTDQ2PS Y9, Y9
 
-#define M70() \
+#define M86() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -785,7 +1235,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y8, Y8; \
 	VMULPS Y1, Y9, Y9
 
-#define M71(o0) \
+#define M87(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX)(AX*1); \
@@ -802,7 +1252,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+544)(BX)(AX*1), Y2, Y9; \
 	VMOVUPS Y9, (call_totals+544)(BX)(AX*1)
 
-#define M72() \
+#define M88() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -816,7 +1266,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R10; \
 	ADDQ call_out(BX), R10
 
-#define M73() \
+#define M89() \
 	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
@@ -830,7 +1280,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+544)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R10)(DX*1)
 
-#define M74() \
+#define M90() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -848,7 +1298,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R11; \
 	ADDQ call_in(BX), R11
 
-#define M75() \
+#define M91() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
@@ -859,7 +1309,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_totals+768)(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+800)(BX)(AX*1)
 
-#define M76(o0) \
+#define M92(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -869,7 +1319,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VBROADCASTSS o0(R11)(DX*1), Y10; \
 	VBROADCASTSS o0(R11)(DX*1), Y11
 
-#define M77(o0) \
+#define M93(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -883,7 +1333,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	LONG $0x507d62c4; BYTE $0xd2; \
 	LONG $0x507562c4; BYTE $0xda
 
-#define M78() \
+#define M94() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -893,7 +1343,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y10, Y10; \
 	VCVTDQ2PS Y11, Y11
 
-#define M79() \
+#define M95() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -903,7 +1353,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y10, Y10; \
 	VMULPS Y1, Y11, Y11
 
-#define M80(o0) \
+#define M96(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX)(AX*1); \
@@ -925,7 +1375,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+800)(BX)(AX*1), Y2, Y11; \
 	VMOVUPS Y11, (call_totals+800)(BX)(AX*1)
 
-#define M81() \
+#define M97() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -943,7 +1393,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R11; \
 	ADDQ call_out(BX), R11
 
-#define M82() \
+#define M98() \
 	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
@@ -961,7 +1411,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+800)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R11)(DX*1)
 
-#define M83() \
+#define M99() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -983,7 +1433,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R12; \
 	ADDQ call_in(BX), R12
 
-#define M84() \
+#define M100() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
@@ -996,7 +1446,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_totals+1024)(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+1056)(BX)(AX*1)
 
-#define M85(o0) \
+#define M101(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1008,7 +1458,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VBROADCASTSS o0(R12)(DX*1), Y12; \
 	VBROADCASTSS o0(R12)(DX*1), Y13
 
-#define M86(o0) \
+#define M102(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -1025,7 +1475,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	LONG $0x507d62c4; BYTE $0xe2; \
 	LONG $0x507562c4; BYTE $0xea
 
-#define M87() \
+#define M103() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -1037,7 +1487,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y12, Y12; \
 	VCVTDQ2PS Y13, Y13
 
-#define M88() \
+#define M104() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -1049,7 +1499,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y12, Y12; \
 	VMULPS Y1, Y13, Y13
 
-#define M89(o0) \
+#define M105(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX)(AX*1); \
@@ -1076,7 +1526,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+1056)(BX)(AX*1), Y2, Y13; \
 	VMOVUPS Y13, (call_totals+1056)(BX)(AX*1)
 
-#define M90() \
+#define M106() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -1098,7 +1548,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R12; \
 	ADDQ call_out(BX), R12
 
-#define M91() \
+#define M107() \
 	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
@@ -1120,7 +1570,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+1056)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R12)(DX*1)
 
-#define M92() \
+#define M108() \
 	MOVQ call_inRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_inStride(BX), R8; \
@@ -1146,7 +1596,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_inStride(BX), R13; \
 	ADDQ call_in(BX), R13
 
-#define M93() \
+#define M109() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+32)(BX)(AX*1); \
@@ -1161,7 +1611,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_totals+1280)(BX)(AX*1); \
 	VMOVUPS Y2, (call_totals+1312)(BX)(AX*1)
 
-#define M94(o0) \
+#define M110(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y4; \
 	VBROADCASTSS o0(R8)(DX*1), Y5; \
 	VBROADCASTSS o0(R9)(DX*1), Y6; \
@@ -1175,13 +1625,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VBROADCASTSS o0(R13)(DX*1), Y14; \
 	VBROADCASTSS o0(R13)(DX*1), Y15
 
-#define M95(o0) \
+#define M111(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPXOR constants<>+0(SB), Y0, Y0; \
+	VPXOR constants<>+128(SB), Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPXOR constants<>+0(SB), Y1, Y1
+	VPXOR constants<>+128(SB), Y1, Y1
 
-#define M96(o0) \
+#define M112(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x507de2c4; BYTE $0xe2; \
 	LONG $0x5075e2c4; BYTE $0xea; \
@@ -1201,7 +1651,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	LONG $0x507d62c4; BYTE $0xf2; \
 	LONG $0x507562c4; BYTE $0xfa
 
-#define M97() \
+#define M113() \
 	VCVTDQ2PS Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VCVTDQ2PS Y6, Y6; \
@@ -1215,7 +1665,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y14, Y14; \
 	VCVTDQ2PS Y15, Y15
 
-#define M98() \
+#define M114() \
 	VMULPS Y0, Y4, Y4; \
 	VMULPS Y1, Y5, Y5; \
 	VMULPS Y0, Y6, Y6; \
@@ -1229,7 +1679,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y14, Y14; \
 	VMULPS Y1, Y15, Y15
 
-#define M99(o0) \
+#define M115(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX)(AX*1), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX)(AX*1); \
@@ -1261,7 +1711,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+1312)(BX)(AX*1), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+1312)(BX)(AX*1)
 
-#define M100() \
+#define M116() \
 	MOVQ call_outRows(BX), DI; \
 	MOVLQSX 0(DI), R8; \
 	IMULQ call_outStride(BX), R8; \
@@ -1287,7 +1737,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	IMULQ call_outStride(BX), R13; \
 	ADDQ call_out(BX), R13
 
-#define M101() \
+#define M117() \
 	VMOVUPS call_totals(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX)(AX*1), Y2; \
@@ -1313,7 +1763,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+1312)(BX)(AX*1), Y2; \
 	VMOVUPS Y2, 32(R13)(DX*1)
 
-#define M102() \
+#define M118() \
 	VPXOR Y10, Y10, Y10; \
 	VPXOR Y11, Y11, Y11; \
 	VPXOR Y12, Y12, Y12; \
@@ -1321,7 +1771,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPXOR Y14, Y14, Y14; \
 	VPXOR Y15, Y15, Y15
 
-#define M103() \
+#define M119() \
 	MOVQ call_outRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -1335,7 +1785,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_out(BX), R10; \
 	XORL DX, DX
 
-#define M104() \
+#define M120() \
 	VMOVUPS 0(R8)(DX*1), Y10; \
 	VMOVUPS 32(R8)(DX*1), Y11; \
 	VMOVUPS 0(R9)(DX*1), Y12; \
@@ -1343,7 +1793,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS 0(R10)(DX*1), Y14; \
 	VMOVUPS 32(R10)(DX*1), Y15
 
-#define M105() \
+#define M121() \
 	MOVQ call_inRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -1357,7 +1807,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_in(BX), R10; \
 	XORL DX, DX
 
-#define M106() \
+#define M122() \
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX; \
 	PREFETCHT1 (AX); \
@@ -1369,11 +1819,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX
 
-#define M107(o0) \
+#define M123(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VMOVUPS (o0+32)(SI), Y1
 
-#define M108(o0) \
+#define M124(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD231PS Y2, Y4, Y10; \
 	VFMADD231PS Y2, Y5, Y11; \
@@ -1384,7 +1834,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD231PS Y2, Y8, Y14; \
 	VFMADD231PS Y2, Y9, Y15
 
-#define M109() \
+#define M125() \
 	VMOVUPS Y10, 0(R8)(DX*1); \
 	VMOVUPS Y11, 32(R8)(DX*1); \
 	VMOVUPS Y12, 0(R9)(DX*1); \
@@ -1392,7 +1842,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y14, 0(R10)(DX*1); \
 	VMOVUPS Y15, 32(R10)(DX*1)
 
-#define M110() \
+#define M126() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS Y2, (call_totals+32)(BX); \
@@ -1403,7 +1853,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_totals+192)(BX); \
 	VMOVUPS Y2, (call_totals+224)(BX)
 
-#define M111() \
+#define M127() \
 	MOVQ call_outRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -1420,7 +1870,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_out(BX), R11; \
 	XORL DX, DX
 
-#define M112() \
+#define M128() \
 	VMOVUPS 0(R8)(DX*1), Y2; \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS 32(R8)(DX*1), Y2; \
@@ -1438,7 +1888,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS 32(R11)(DX*1), Y2; \
 	VMOVUPS Y2, (call_totals+224)(BX)
 
-#define M113() \
+#define M129() \
 	MOVQ call_inRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -1455,7 +1905,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_in(BX), R11; \
 	XORL DX, DX
 
-#define M114(o0) \
+#define M130(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX); \
@@ -1477,7 +1927,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+224)(BX), Y2, Y11; \
 	VMOVUPS Y11, (call_totals+224)(BX)
 
-#define M115() \
+#define M131() \
 	VMOVUPS call_totals(BX), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX), Y2; \
@@ -1495,7 +1945,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+224)(BX), Y2; \
 	VMOVUPS Y2, 32(R11)(DX*1)
 
-#define M116() \
+#define M132() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS Y2, (call_totals+32)(BX); \
@@ -1508,7 +1958,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_totals+256)(BX); \
 	VMOVUPS Y2, (call_totals+288)(BX)
 
-#define M117() \
+#define M133() \
 	MOVQ call_outRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -1528,7 +1978,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_out(BX), R12; \
 	XORL DX, DX
 
-#define M118() \
+#define M134() \
 	VMOVUPS 0(R8)(DX*1), Y2; \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS 32(R8)(DX*1), Y2; \
@@ -1550,7 +2000,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS 32(R12)(DX*1), Y2; \
 	VMOVUPS Y2, (call_totals+288)(BX)
 
-#define M119() \
+#define M135() \
 	MOVQ call_inRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -1570,7 +2020,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_in(BX), R12; \
 	XORL DX, DX
 
-#define M120(o0) \
+#define M136(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX); \
@@ -1597,7 +2047,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+288)(BX), Y2, Y13; \
 	VMOVUPS Y13, (call_totals+288)(BX)
 
-#define M121() \
+#define M137() \
 	VMOVUPS call_totals(BX), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX), Y2; \
@@ -1619,7 +2069,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+288)(BX), Y2; \
 	VMOVUPS Y2, 32(R12)(DX*1)
 
-#define M122() \
+#define M138() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS Y2, (call_totals+32)(BX); \
@@ -1634,7 +2084,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_totals+320)(BX); \
 	VMOVUPS Y2, (call_totals+352)(BX)
 
-#define M123() \
+#define M139() \
 	MOVQ call_outRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -1657,7 +2107,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_out(BX), R13; \
 	XORL DX, DX
 
-#define M124() \
+#define M140() \
 	VMOVUPS 0(R8)(DX*1), Y2; \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS 32(R8)(DX*1), Y2; \
@@ -1683,7 +2133,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS 32(R13)(DX*1), Y2; \
 	VMOVUPS Y2, (call_totals+352)(BX)
 
-#define M125() \
+#define M141() \
 	MOVQ call_inRows(BX), DI; \
 	ADDQ call_passed(BX), DI; \
 	MOVLQSX 0(DI), R8; \
@@ -1706,7 +2156,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	ADDQ call_in(BX), R13; \
 	XORL DX, DX
 
-#define M126(o0) \
+#define M142(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX); \
@@ -1738,7 +2188,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+352)(BX), Y2, Y15; \
 	VMOVUPS Y15, (call_totals+352)(BX)
 
-#define M127() \
+#define M143() \
 	VMOVUPS call_totals(BX), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX), Y2; \
@@ -1764,7 +2214,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+352)(BX), Y2; \
 	VMOVUPS Y2, 32(R13)(DX*1)
 
-#define M128(o0) \
+#define M144(o0) \
 	VPAND o0(SI), Y6, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
 	VPAND (o0+32)(SI), Y6, Y5; \
@@ -1774,19 +2224,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o0+96)(SI), Y6, Y5; \
 	VPMAXSD Y5, Y4, Y4
 
-#define M129(o0) \
+#define M145(o0) \
 	VPERM2I128 $1, Y4, Y4, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
 	VPSHUFD $0x4e, Y4, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
 	VPSHUFD $0xb1, Y4, Y5; \
 	VPMAXSD Y5, Y4, Y4; \
-	VMULSS constants<>+96(SB), X4, X5; \
+	VMULSS constants<>+224(SB), X4, X5; \
 	VMOVSS X5, o0(DI); \
-	VMOVUPS constants<>+128(SB), Y5; \
+	VMOVUPS constants<>+256(SB), Y5; \
 	VDIVPS Y4, Y5, Y4
 
-#define M130(o0, o1, o2) \
+#define M146(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -1800,26 +2250,26 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+160(SB), Y1; \
+	VMOVUPS constants<>+288(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+192(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI)
+	VPMADDWD constants<>+320(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M131(o0) \
+#define M147(o0) \
 	VMOVUPS Y0, o0(DI); \
 	VMOVUPS Y1, (o0+32)(DI)
 
-#define M132(o0) \
+#define M148(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1
 
-#define M133(o0) \
+#define M149(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -1827,21 +2277,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M134(o0) \
+#define M150(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+224(SB), Y0, Y0; \
+	VPAND constants<>+352(SB), Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+224(SB), Y1, Y1
+	VPAND constants<>+352(SB), Y1, Y1
 
-#define M135(o0) \
+#define M151(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+224(SB), Y0, Y0; \
+	VPAND constants<>+352(SB), Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+224(SB), Y1, Y1
+	VPAND constants<>+352(SB), Y1, Y1
 
-#define M136() \
+#define M152() \
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX; \
 	PREFETCHT1 (AX); \
@@ -1849,7 +2299,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX
 
-#define M137(o0, o1, o2) \
+#define M153(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -1863,49 +2313,49 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+160(SB), Y1; \
+	VMOVUPS constants<>+288(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+256(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI)
+	VPMADDWD constants<>+384(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M138() \
+#define M154() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5
 
-#define M139() \
+#define M155() \
 	VMOVUPS Y4, Y6; \
 	VMOVUPS Y5, Y7
 
-#define M140(o0) \
+#define M156(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5
 
-#define M141() \
+#define M157() \
 	VCVTDQ2PS Y6, Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y7, Y3; \
 	VFMADD231PS Y1, Y3, Y5
 
-#define M142() \
+#define M158() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
 	VPXOR Y7, Y7, Y7
 
-#define M143() \
+#define M159() \
 	VMOVUPS Y4, Y8; \
 	VMOVUPS Y5, Y9; \
 	VMOVUPS Y6, Y10; \
 	VMOVUPS Y7, Y11
 
-#define M144(o0) \
+#define M160(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -1913,7 +2363,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y6; \
 	VMULPS Y1, Y2, Y7
 
-#define M145() \
+#define M161() \
 	VCVTDQ2PS Y8, Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y9, Y3; \
@@ -1923,7 +2373,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y11, Y3; \
 	VFMADD231PS Y1, Y3, Y7
 
-#define M146() \
+#define M162() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -1931,7 +2381,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPXOR Y8, Y8, Y8; \
 	VPXOR Y9, Y9, Y9
 
-#define M147() \
+#define M163() \
 	VMOVUPS Y4, call_scaled(BX); \
 	VMOVUPS Y5, (call_scaled+32)(BX); \
 	VMOVUPS Y6, (call_scaled+64)(BX); \
@@ -1939,7 +2389,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y8, (call_scaled+128)(BX); \
 	VMOVUPS Y9, (call_scaled+160)(BX)
 
-#define M148(o0) \
+#define M164(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -1950,7 +2400,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y8; \
 	VMULPS Y1, Y2, Y9
 
-#define M149() \
+#define M165() \
 	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
@@ -1964,7 +2414,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y9
 
-#define M150() \
+#define M166() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -1974,7 +2424,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPXOR Y10, Y10, Y10; \
 	VPXOR Y11, Y11, Y11
 
-#define M151() \
+#define M167() \
 	VMOVUPS Y4, call_scaled(BX); \
 	VMOVUPS Y5, (call_scaled+32)(BX); \
 	VMOVUPS Y6, (call_scaled+64)(BX); \
@@ -1984,7 +2434,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y10, (call_scaled+192)(BX); \
 	VMOVUPS Y11, (call_scaled+224)(BX)
 
-#define M152(o0) \
+#define M168(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -1998,7 +2448,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y10; \
 	VMULPS Y1, Y2, Y11
 
-#define M153() \
+#define M169() \
 	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
@@ -2016,7 +2466,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+224)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y11
 
-#define M154() \
+#define M170() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -2028,7 +2478,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPXOR Y12, Y12, Y12; \
 	VPXOR Y13, Y13, Y13
 
-#define M155() \
+#define M171() \
 	VMOVUPS Y4, call_scaled(BX); \
 	VMOVUPS Y5, (call_scaled+32)(BX); \
 	VMOVUPS Y6, (call_scaled+64)(BX); \
@@ -2040,7 +2490,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y12, (call_scaled+256)(BX); \
 	VMOVUPS Y13, (call_scaled+288)(BX)
 
-#define M156(o0) \
+#define M172(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -2057,7 +2507,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y12; \
 	VMULPS Y1, Y2, Y13
 
-#define M157() \
+#define M173() \
 	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
@@ -2079,7 +2529,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y13
 
-#define M158() \
+#define M174() \
 	VPXOR Y4, Y4, Y4; \
 	VPXOR Y5, Y5, Y5; \
 	VPXOR Y6, Y6, Y6; \
@@ -2093,7 +2543,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPXOR Y14, Y14, Y14; \
 	VPXOR Y15, Y15, Y15
 
-#define M159() \
+#define M175() \
 	VMOVUPS Y4, call_scaled(BX); \
 	VMOVUPS Y5, (call_scaled+32)(BX); \
 	VMOVUPS Y6, (call_scaled+64)(BX); \
@@ -2107,7 +2557,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y14, (call_scaled+320)(BX); \
 	VMOVUPS Y15, (call_scaled+352)(BX)
 
-#define M160(o0) \
+#define M176(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VMULPS Y0, Y2, Y4; \
 	VMULPS Y1, Y2, Y5; \
@@ -2127,7 +2577,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMULPS Y0, Y2, Y14; \
 	VMULPS Y1, Y2, Y15
 
-#define M161() \
+#define M177() \
 	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
@@ -2153,7 +2603,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+352)(BX), Y3; \
 	VFMADD231PS Y1, Y3, Y15
 
-#define M162() \
+#define M178() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS Y2, (call_totals+32)(BX); \
@@ -2162,7 +2612,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_totals+128)(BX); \
 	VMOVUPS Y2, (call_totals+160)(BX)
 
-#define M163() \
+#define M179() \
 	VMOVUPS 0(R8)(DX*1), Y2; \
 	VMOVUPS Y2, call_totals(BX); \
 	VMOVUPS 32(R8)(DX*1), Y2; \
@@ -2176,7 +2626,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS 32(R10)(DX*1), Y2; \
 	VMOVUPS Y2, (call_totals+160)(BX)
 
-#define M164() \
+#define M180() \
 	VMOVUPS Y4, Y10; \
 	VMOVUPS Y5, Y11; \
 	VMOVUPS Y6, Y12; \
@@ -2184,7 +2634,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y8, Y14; \
 	VMOVUPS Y9, Y15
 
-#define M165() \
+#define M181() \
 	VCVTDQ2PS Y10, Y3; \
 	VFMADD231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y11, Y3; \
@@ -2198,7 +2648,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y15, Y3; \
 	VFMADD231PS Y1, Y3, Y9
 
-#define M166(o0) \
+#define M182(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VFMADD213PS call_totals(BX), Y2, Y4; \
 	VMOVUPS Y4, call_totals(BX); \
@@ -2215,7 +2665,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VFMADD213PS (call_totals+160)(BX), Y2, Y9; \
 	VMOVUPS Y9, (call_totals+160)(BX)
 
-#define M167() \
+#define M183() \
 	VMOVUPS call_totals(BX), Y2; \
 	VMOVUPS Y2, 0(R8)(DX*1); \
 	VMOVUPS (call_totals+32)(BX), Y2; \
@@ -2229,7 +2679,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS (call_totals+160)(BX), Y2; \
 	VMOVUPS Y2, 32(R10)(DX*1)
 
-#define M168(o0, o1, o2) \
+#define M184(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -2243,19 +2693,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+160(SB), Y1; \
+	VMOVUPS constants<>+288(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+288(SB), Y0, Y0; \
+	VPMADDWD constants<>+416(SB), Y0, Y0; \
 	VCVTDQ2PS Y0, Y0; \
 	VMOVSS X0, o2(DI)
 
-#define M169(o0, o1) \
+#define M185(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -2267,7 +2717,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M170(o0, o1) \
+#define M186(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
@@ -2279,7 +2729,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M171(o0, o1) \
+#define M187(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
@@ -2291,7 +2741,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M172(o0, o1) \
+#define M188(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
@@ -2303,7 +2753,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M173(o0, o1) \
+#define M189(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2315,7 +2765,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y14, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M174(o0, o1) \
+#define M190(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2331,7 +2781,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M175(o0, o1) \
+#define M191(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2347,7 +2797,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M176(o0, o1) \
+#define M192(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2363,125 +2813,125 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M177(o0, o1) \
+#define M193(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+224(SB), Y0, Y0; \
+	VPAND constants<>+352(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+320(SB), Y3, Y3; \
+	VPAND constants<>+448(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+224(SB), Y1, Y1; \
+	VPAND constants<>+352(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+320(SB), Y3, Y3; \
+	VPAND constants<>+448(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M178(o0, o1) \
+#define M194(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+224(SB), Y0, Y0; \
+	VPAND constants<>+352(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+320(SB), Y3, Y3; \
+	VPAND constants<>+448(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+224(SB), Y1, Y1; \
+	VPAND constants<>+352(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+320(SB), Y3, Y3; \
+	VPAND constants<>+448(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M179(o0, o1) \
+#define M195(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+224(SB), Y0, Y0; \
+	VPAND constants<>+352(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+320(SB), Y3, Y3; \
+	VPAND constants<>+448(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+224(SB), Y1, Y1; \
+	VPAND constants<>+352(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+320(SB), Y3, Y3; \
+	VPAND constants<>+448(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M180(o0, o1) \
+#define M196(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+224(SB), Y0, Y0; \
+	VPAND constants<>+352(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+320(SB), Y3, Y3; \
+	VPAND constants<>+448(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+224(SB), Y1, Y1; \
+	VPAND constants<>+352(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+320(SB), Y3, Y3; \
+	VPAND constants<>+448(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M181(o0, o1) \
+#define M197(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+224(SB), Y0, Y0; \
+	VPAND constants<>+352(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+320(SB), Y3, Y3; \
+	VPAND constants<>+448(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+224(SB), Y1, Y1; \
+	VPAND constants<>+352(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+320(SB), Y3, Y3; \
+	VPAND constants<>+448(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M182(o0, o1) \
+#define M198(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+224(SB), Y0, Y0; \
+	VPAND constants<>+352(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+320(SB), Y3, Y3; \
+	VPAND constants<>+448(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+224(SB), Y1, Y1; \
+	VPAND constants<>+352(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+320(SB), Y3, Y3; \
+	VPAND constants<>+448(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M183(o0, o1) \
+#define M199(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+224(SB), Y0, Y0; \
+	VPAND constants<>+352(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+320(SB), Y3, Y3; \
+	VPAND constants<>+448(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+224(SB), Y1, Y1; \
+	VPAND constants<>+352(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+320(SB), Y3, Y3; \
+	VPAND constants<>+448(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M184(o0, o1) \
+#define M200(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+224(SB), Y0, Y0; \
+	VPAND constants<>+352(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+320(SB), Y3, Y3; \
+	VPAND constants<>+448(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+224(SB), Y1, Y1; \
+	VPAND constants<>+352(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+320(SB), Y3, Y3; \
+	VPAND constants<>+448(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M185(o0, o1, o2) \
+#define M201(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -2495,38 +2945,38 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+160(SB), Y1; \
+	VMOVUPS constants<>+288(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+352(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI)
+	VPMADDWD constants<>+480(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M186(o0) \
+#define M202(o0) \
 	VPAND o0(SI), Y14, Y8; \
 	VPAND (o0+32)(SI), Y14, Y9
 
-#define M187() \
-	VPSHUFB constants<>+416(SB), Y8, Y0; \
-	VPSHUFB constants<>+416(SB), Y9, Y1
+#define M203() \
+	VPSHUFB constants<>+544(SB), Y8, Y0; \
+	VPSHUFB constants<>+544(SB), Y9, Y1
 
-#define M188() \
+#define M204() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5
 
-#define M189() \
-	VPSHUFB constants<>+448(SB), Y8, Y0; \
-	VPSHUFB constants<>+448(SB), Y9, Y1
+#define M205() \
+	VPSHUFB constants<>+576(SB), Y8, Y0; \
+	VPSHUFB constants<>+576(SB), Y9, Y1
 
-#define M190() \
+#define M206() \
 	VPADDD Y4, Y6, Y6; \
 	VPADDD Y5, Y7, Y7
 
-#define M191(o0) \
+#define M207(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2534,15 +2984,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $2, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M192() \
-	VPSHUFB constants<>+480(SB), Y8, Y0; \
-	VPSHUFB constants<>+480(SB), Y9, Y1
+#define M208() \
+	VPSHUFB constants<>+608(SB), Y8, Y0; \
+	VPSHUFB constants<>+608(SB), Y9, Y1
 
-#define M193() \
-	VPSHUFB constants<>+512(SB), Y8, Y0; \
-	VPSHUFB constants<>+512(SB), Y9, Y1
+#define M209() \
+	VPSHUFB constants<>+640(SB), Y8, Y0; \
+	VPSHUFB constants<>+640(SB), Y9, Y1
 
-#define M194(o0) \
+#define M210(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -2550,7 +3000,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $6, Y1, Y1; \
 	VPAND Y15, Y1, Y1
 
-#define M195(o0) \
+#define M211(o0) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y14, Y8, Y8; \
@@ -2558,71 +3008,71 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y9, Y9; \
 	VPAND Y14, Y9, Y9
 
-#define M196() \
-	VPSHUFB constants<>+544(SB), Y8, Y0; \
-	VPSHUFB constants<>+544(SB), Y9, Y1
+#define M212() \
+	VPSHUFB constants<>+672(SB), Y8, Y0; \
+	VPSHUFB constants<>+672(SB), Y9, Y1
 
-#define M197(o0) \
+#define M213(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5
 
-#define M198() \
-	VPSHUFB constants<>+576(SB), Y8, Y0; \
-	VPSHUFB constants<>+576(SB), Y9, Y1
+#define M214() \
+	VPSHUFB constants<>+704(SB), Y8, Y0; \
+	VPSHUFB constants<>+704(SB), Y9, Y1
 
-#define M199(o0) \
+#define M215(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
 	VPADDD Y3, Y4, Y4; \
 	VPADDD Y2, Y5, Y5
 
-#define M200() \
+#define M216() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
 	VMULPS Y1, Y5, Y5
 
-#define M201() \
+#define M217() \
 	VCVTDQ2PS Y6, Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y7, Y3; \
 	VFMSUB231PS Y1, Y3, Y5
 
-#define M202(o0) \
+#define M218(o0) \
 	VPAND o0(SI), Y14, Y12; \
 	VPAND (o0+32)(SI), Y14, Y13
 
-#define M203() \
-	VPSHUFB constants<>+416(SB), Y12, Y0; \
-	VPSHUFB constants<>+416(SB), Y13, Y1
+#define M219() \
+	VPSHUFB constants<>+544(SB), Y12, Y0; \
+	VPSHUFB constants<>+544(SB), Y13, Y1
 
-#define M204() \
+#define M220() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
 	VPMULLD Y1, Y7, Y7
 
-#define M205() \
-	VPSHUFB constants<>+448(SB), Y12, Y0; \
-	VPSHUFB constants<>+448(SB), Y13, Y1
+#define M221() \
+	VPSHUFB constants<>+576(SB), Y12, Y0; \
+	VPSHUFB constants<>+576(SB), Y13, Y1
 
-#define M206() \
+#define M222() \
 	VPADDD Y4, Y8, Y8; \
 	VPADDD Y5, Y9, Y9; \
 	VPADDD Y6, Y10, Y10; \
 	VPADDD Y7, Y11, Y11
 
-#define M207() \
-	VPSHUFB constants<>+480(SB), Y12, Y0; \
-	VPSHUFB constants<>+480(SB), Y13, Y1
+#define M223() \
+	VPSHUFB constants<>+608(SB), Y12, Y0; \
+	VPSHUFB constants<>+608(SB), Y13, Y1
 
-#define M208() \
-	VPSHUFB constants<>+512(SB), Y12, Y0; \
-	VPSHUFB constants<>+512(SB), Y13, Y1
+#define M224() \
+	VPSHUFB constants<>+640(SB), Y12, Y0; \
+	VPSHUFB constants<>+640(SB), Y13, Y1
 
-#define M209(o0) \
+#define M225(o0) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
 	VPAND Y14, Y12, Y12; \
@@ -2630,11 +3080,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y13, Y13; \
 	VPAND Y14, Y13, Y13
 
-#define M210() \
-	VPSHUFB constants<>+544(SB), Y12, Y0; \
-	VPSHUFB constants<>+544(SB), Y13, Y1
+#define M226() \
+	VPSHUFB constants<>+672(SB), Y12, Y0; \
+	VPSHUFB constants<>+672(SB), Y13, Y1
 
-#define M211(o0) \
+#define M227(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -2642,11 +3092,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y6; \
 	VPMADDWD Y2, Y1, Y7
 
-#define M212() \
-	VPSHUFB constants<>+576(SB), Y12, Y0; \
-	VPSHUFB constants<>+576(SB), Y13, Y1
+#define M228() \
+	VPSHUFB constants<>+704(SB), Y12, Y0; \
+	VPSHUFB constants<>+704(SB), Y13, Y1
 
-#define M213(o0) \
+#define M229(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -2658,7 +3108,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y6, Y6; \
 	VPADDD Y2, Y7, Y7
 
-#define M214() \
+#define M230() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -2668,7 +3118,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y7, Y7; \
 	VMULPS Y1, Y7, Y7
 
-#define M215() \
+#define M231() \
 	VCVTDQ2PS Y8, Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y9, Y3; \
@@ -2678,15 +3128,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y11, Y3; \
 	VFMSUB231PS Y1, Y3, Y7
 
-#define M216(o0) \
+#define M232(o0) \
 	VPAND o0(SI), Y14, Y10; \
 	VPAND (o0+32)(SI), Y14, Y11
 
-#define M217() \
-	VPSHUFB constants<>+416(SB), Y10, Y0; \
-	VPSHUFB constants<>+416(SB), Y11, Y1
+#define M233() \
+	VPSHUFB constants<>+544(SB), Y10, Y0; \
+	VPSHUFB constants<>+544(SB), Y11, Y1
 
-#define M218() \
+#define M234() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -2694,11 +3144,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y8, Y8; \
 	VPMULLD Y1, Y9, Y9
 
-#define M219() \
-	VPSHUFB constants<>+448(SB), Y10, Y0; \
-	VPSHUFB constants<>+448(SB), Y11, Y1
+#define M235() \
+	VPSHUFB constants<>+576(SB), Y10, Y0; \
+	VPSHUFB constants<>+576(SB), Y11, Y1
 
-#define M220() \
+#define M236() \
 	VPADDD call_scaled(BX), Y4, Y4; \
 	VMOVUPS Y4, call_scaled(BX); \
 	VPADDD (call_scaled+32)(BX), Y5, Y5; \
@@ -2712,15 +3162,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD (call_scaled+160)(BX), Y9, Y9; \
 	VMOVUPS Y9, (call_scaled+160)(BX)
 
-#define M221() \
-	VPSHUFB constants<>+480(SB), Y10, Y0; \
-	VPSHUFB constants<>+480(SB), Y11, Y1
+#define M237() \
+	VPSHUFB constants<>+608(SB), Y10, Y0; \
+	VPSHUFB constants<>+608(SB), Y11, Y1
 
-#define M222() \
-	VPSHUFB constants<>+512(SB), Y10, Y0; \
-	VPSHUFB constants<>+512(SB), Y11, Y1
+#define M238() \
+	VPSHUFB constants<>+640(SB), Y10, Y0; \
+	VPSHUFB constants<>+640(SB), Y11, Y1
 
-#define M223(o0) \
+#define M239(o0) \
 	VMOVUPS o0(SI), Y10; \
 	VPSRLD $4, Y10, Y10; \
 	VPAND Y14, Y10, Y10; \
@@ -2728,11 +3178,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y11, Y11; \
 	VPAND Y14, Y11, Y11
 
-#define M224() \
-	VPSHUFB constants<>+544(SB), Y10, Y0; \
-	VPSHUFB constants<>+544(SB), Y11, Y1
+#define M240() \
+	VPSHUFB constants<>+672(SB), Y10, Y0; \
+	VPSHUFB constants<>+672(SB), Y11, Y1
 
-#define M225(o0) \
+#define M241(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -2743,11 +3193,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y8; \
 	VPMADDWD Y2, Y1, Y9
 
-#define M226() \
-	VPSHUFB constants<>+576(SB), Y10, Y0; \
-	VPSHUFB constants<>+576(SB), Y11, Y1
+#define M242() \
+	VPSHUFB constants<>+704(SB), Y10, Y0; \
+	VPSHUFB constants<>+704(SB), Y11, Y1
 
-#define M227(o0) \
+#define M243(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -2764,7 +3214,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y8, Y8; \
 	VPADDD Y2, Y9, Y9
 
-#define M228() \
+#define M244() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -2778,7 +3228,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y9, Y9; \
 	VMULPS Y1, Y9, Y9
 
-#define M229() \
+#define M245() \
 	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
@@ -2792,7 +3242,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+160)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y9
 
-#define M230() \
+#define M246() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -2802,7 +3252,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y10, Y10; \
 	VPMULLD Y1, Y11, Y11
 
-#define M231() \
+#define M247() \
 	VPADDD call_scaled(BX), Y4, Y4; \
 	VMOVUPS Y4, call_scaled(BX); \
 	VPADDD (call_scaled+32)(BX), Y5, Y5; \
@@ -2820,7 +3270,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD (call_scaled+224)(BX), Y11, Y11; \
 	VMOVUPS Y11, (call_scaled+224)(BX)
 
-#define M232(o0) \
+#define M248(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -2834,7 +3284,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y10; \
 	VPMADDWD Y2, Y1, Y11
 
-#define M233(o0) \
+#define M249(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -2856,7 +3306,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y10, Y10; \
 	VPADDD Y2, Y11, Y11
 
-#define M234() \
+#define M250() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -2874,7 +3324,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y11, Y11; \
 	VMULPS Y1, Y11, Y11
 
-#define M235() \
+#define M251() \
 	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
@@ -2892,13 +3342,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+224)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y11
 
-#define M236() \
+#define M252() \
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX; \
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX
 
-#define M237() \
+#define M253() \
 	VPADDD Y4, Y10, Y10; \
 	VPADDD Y5, Y11, Y11; \
 	VPADDD Y6, Y12, Y12; \
@@ -2906,7 +3356,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y8, Y14, Y14; \
 	VPADDD Y9, Y15, Y15
 
-#define M238() \
+#define M254() \
 	VCVTDQ2PS Y10, Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS Y11, Y3; \
@@ -2920,7 +3370,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y15, Y3; \
 	VFMSUB231PS Y1, Y3, Y9
 
-#define M239() \
+#define M255() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_scaled(BX); \
 	VMOVUPS Y2, (call_scaled+32)(BX); \
@@ -2931,7 +3381,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_scaled+192)(BX); \
 	VMOVUPS Y2, (call_scaled+224)(BX)
 
-#define M240() \
+#define M256() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_scaled(BX); \
 	VMOVUPS Y2, (call_scaled+32)(BX); \
@@ -2944,7 +3394,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_scaled+256)(BX); \
 	VMOVUPS Y2, (call_scaled+288)(BX)
 
-#define M241() \
+#define M257() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -2956,7 +3406,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y12, Y12; \
 	VPMULLD Y1, Y13, Y13
 
-#define M242() \
+#define M258() \
 	VPADDD call_scaled(BX), Y4, Y4; \
 	VMOVUPS Y4, call_scaled(BX); \
 	VPADDD (call_scaled+32)(BX), Y5, Y5; \
@@ -2978,7 +3428,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD (call_scaled+288)(BX), Y13, Y13; \
 	VMOVUPS Y13, (call_scaled+288)(BX)
 
-#define M243(o0) \
+#define M259(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -2995,7 +3445,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y12; \
 	VPMADDWD Y2, Y1, Y13
 
-#define M244(o0) \
+#define M260(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -3022,7 +3472,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y12, Y12; \
 	VPADDD Y2, Y13, Y13
 
-#define M245() \
+#define M261() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -3044,7 +3494,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y13, Y13; \
 	VMULPS Y1, Y13, Y13
 
-#define M246() \
+#define M262() \
 	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
@@ -3066,7 +3516,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+288)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y13
 
-#define M247() \
+#define M263() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_scaled(BX); \
 	VMOVUPS Y2, (call_scaled+32)(BX); \
@@ -3081,7 +3531,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VMOVUPS Y2, (call_scaled+320)(BX); \
 	VMOVUPS Y2, (call_scaled+352)(BX)
 
-#define M248() \
+#define M264() \
 	VPMULLD Y0, Y4, Y4; \
 	VPMULLD Y1, Y5, Y5; \
 	VPMULLD Y0, Y6, Y6; \
@@ -3095,7 +3545,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMULLD Y0, Y14, Y14; \
 	VPMULLD Y1, Y15, Y15
 
-#define M249() \
+#define M265() \
 	VPADDD call_scaled(BX), Y4, Y4; \
 	VMOVUPS Y4, call_scaled(BX); \
 	VPADDD (call_scaled+32)(BX), Y5, Y5; \
@@ -3121,7 +3571,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD (call_scaled+352)(BX), Y15, Y15; \
 	VMOVUPS Y15, (call_scaled+352)(BX)
 
-#define M250(o0) \
+#define M266(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y4; \
 	VPMADDWD Y2, Y1, Y5; \
@@ -3141,7 +3591,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPMADDWD Y2, Y0, Y14; \
 	VPMADDWD Y2, Y1, Y15
 
-#define M251(o0) \
+#define M267(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDWD Y2, Y0, Y3; \
 	VPMADDWD Y2, Y1, Y2; \
@@ -3173,7 +3623,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD Y3, Y14, Y14; \
 	VPADDD Y2, Y15, Y15
 
-#define M252() \
+#define M268() \
 	VCVTDQ2PS Y4, Y4; \
 	VMULPS Y0, Y4, Y4; \
 	VCVTDQ2PS Y5, Y5; \
@@ -3199,7 +3649,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y15, Y15; \
 	VMULPS Y1, Y15, Y15
 
-#define M253() \
+#define M269() \
 	VCVTDQ2PS call_scaled(BX), Y3; \
 	VFMSUB231PS Y0, Y3, Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y3; \
@@ -3225,7 +3675,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+352)(BX), Y3; \
 	VFMSUB231PS Y1, Y3, Y15
 
-#define M254(o0, o1, o2) \
+#define M270(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -3239,38 +3689,38 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+160(SB), Y1; \
+	VMOVUPS constants<>+288(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+288(SB), Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+416(SB), Y0, Y0; \
 	VPEXTRW $0, X0, o2(DI); \
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRW $0, X0, (o2+2)(DI)
 
-#define M255(o0) \
+#define M271(o0) \
 	VPAND o0(SI), Y14, Y4; \
 	VPAND (o0+32)(SI), Y14, Y5
 
-#define M256() \
-	VPSHUFB constants<>+416(SB), Y4, Y0; \
-	VPSHUFB constants<>+416(SB), Y5, Y1
+#define M272() \
+	VPSHUFB constants<>+544(SB), Y4, Y0; \
+	VPSHUFB constants<>+544(SB), Y5, Y1
 
-#define M257() \
-	VPSHUFB constants<>+448(SB), Y4, Y0; \
-	VPSHUFB constants<>+448(SB), Y5, Y1
+#define M273() \
+	VPSHUFB constants<>+576(SB), Y4, Y0; \
+	VPSHUFB constants<>+576(SB), Y5, Y1
 
-#define M258() \
-	VPSHUFB constants<>+480(SB), Y4, Y0; \
-	VPSHUFB constants<>+480(SB), Y5, Y1
+#define M274() \
+	VPSHUFB constants<>+608(SB), Y4, Y0; \
+	VPSHUFB constants<>+608(SB), Y5, Y1
 
-#define M259() \
-	VPSHUFB constants<>+512(SB), Y4, Y0; \
-	VPSHUFB constants<>+512(SB), Y5, Y1
+#define M275() \
+	VPSHUFB constants<>+640(SB), Y4, Y0; \
+	VPSHUFB constants<>+640(SB), Y5, Y1
 
-#define M260(o0) \
+#define M276(o0) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y14, Y4, Y4; \
@@ -3278,15 +3728,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y5, Y5; \
 	VPAND Y14, Y5, Y5
 
-#define M261() \
-	VPSHUFB constants<>+544(SB), Y4, Y0; \
-	VPSHUFB constants<>+544(SB), Y5, Y1
+#define M277() \
+	VPSHUFB constants<>+672(SB), Y4, Y0; \
+	VPSHUFB constants<>+672(SB), Y5, Y1
 
-#define M262() \
-	VPSHUFB constants<>+576(SB), Y4, Y0; \
-	VPSHUFB constants<>+576(SB), Y5, Y1
+#define M278() \
+	VPSHUFB constants<>+704(SB), Y4, Y0; \
+	VPSHUFB constants<>+704(SB), Y5, Y1
 
-#define M263(o0, o1) \
+#define M279(o0, o1) \
 	VPAND o0(SI), Y13, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -3298,19 +3748,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M264() \
-	VPSHUFB constants<>+416(SB), Y8, Y0; \
+#define M280() \
+	VPSHUFB constants<>+544(SB), Y8, Y0; \
 	VPSUBD Y11, Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y9, Y1; \
+	VPSHUFB constants<>+544(SB), Y9, Y1; \
 	VPSUBD Y11, Y1, Y1
 
-#define M265() \
-	VPSHUFB constants<>+448(SB), Y8, Y0; \
+#define M281() \
+	VPSHUFB constants<>+576(SB), Y8, Y0; \
 	VPSUBD Y11, Y0, Y0; \
-	VPSHUFB constants<>+448(SB), Y9, Y1; \
+	VPSHUFB constants<>+576(SB), Y9, Y1; \
 	VPSUBD Y11, Y1, Y1
 
-#define M266(o0, o1) \
+#define M282(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3326,19 +3776,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M267() \
-	VPSHUFB constants<>+480(SB), Y8, Y0; \
+#define M283() \
+	VPSHUFB constants<>+608(SB), Y8, Y0; \
 	VPSUBD Y11, Y0, Y0; \
-	VPSHUFB constants<>+480(SB), Y9, Y1; \
+	VPSHUFB constants<>+608(SB), Y9, Y1; \
 	VPSUBD Y11, Y1, Y1
 
-#define M268() \
-	VPSHUFB constants<>+512(SB), Y8, Y0; \
+#define M284() \
+	VPSHUFB constants<>+640(SB), Y8, Y0; \
 	VPSUBD Y11, Y0, Y0; \
-	VPSHUFB constants<>+512(SB), Y9, Y1; \
+	VPSHUFB constants<>+640(SB), Y9, Y1; \
 	VPSUBD Y11, Y1, Y1
 
-#define M269(o0, o1) \
+#define M285(o0, o1) \
 	VPAND o0(SI), Y13, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
@@ -3350,7 +3800,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M270(o0, o1) \
+#define M286(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3366,7 +3816,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M271(o0, o1) \
+#define M287(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3378,7 +3828,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M272(o0, o1) \
+#define M288(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y13, Y8, Y8; \
@@ -3390,7 +3840,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y12, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M273(o0, o1) \
+#define M289(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $2, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3406,7 +3856,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M274(o0, o1) \
+#define M290(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3422,7 +3872,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M275(o0, o1) \
+#define M291(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y13, Y8, Y8; \
@@ -3438,7 +3888,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M276(o0, o1) \
+#define M292(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3454,99 +3904,99 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M277() \
+#define M293() \
 	VCVTDQ2PS Y6, Y4; \
 	VCVTDQ2PS Y7, Y5
 
-#define M278(o0, o1) \
+#define M294(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
-	VPAND constants<>+224(SB), Y12, Y12; \
+	VPAND constants<>+352(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
+	VPAND constants<>+768(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
-	VPAND constants<>+224(SB), Y13, Y13; \
+	VPAND constants<>+352(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
+	VPAND constants<>+768(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M279() \
-	VPSHUFB constants<>+416(SB), Y12, Y0; \
-	VPSUBD constants<>+672(SB), Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y13, Y1; \
-	VPSUBD constants<>+672(SB), Y1, Y1
+#define M295() \
+	VPSHUFB constants<>+544(SB), Y12, Y0; \
+	VPSUBD constants<>+800(SB), Y0, Y0; \
+	VPSHUFB constants<>+544(SB), Y13, Y1; \
+	VPSUBD constants<>+800(SB), Y1, Y1
 
-#define M280() \
-	VPSHUFB constants<>+448(SB), Y12, Y0; \
-	VPSUBD constants<>+672(SB), Y0, Y0; \
-	VPSHUFB constants<>+448(SB), Y13, Y1; \
-	VPSUBD constants<>+672(SB), Y1, Y1
+#define M296() \
+	VPSHUFB constants<>+576(SB), Y12, Y0; \
+	VPSUBD constants<>+800(SB), Y0, Y0; \
+	VPSHUFB constants<>+576(SB), Y13, Y1; \
+	VPSUBD constants<>+800(SB), Y1, Y1
 
-#define M281() \
-	VPSHUFB constants<>+480(SB), Y12, Y0; \
-	VPSUBD constants<>+672(SB), Y0, Y0; \
-	VPSHUFB constants<>+480(SB), Y13, Y1; \
-	VPSUBD constants<>+672(SB), Y1, Y1
+#define M297() \
+	VPSHUFB constants<>+608(SB), Y12, Y0; \
+	VPSUBD constants<>+800(SB), Y0, Y0; \
+	VPSHUFB constants<>+608(SB), Y13, Y1; \
+	VPSUBD constants<>+800(SB), Y1, Y1
 
-#define M282() \
-	VPSHUFB constants<>+512(SB), Y12, Y0; \
-	VPSUBD constants<>+672(SB), Y0, Y0; \
-	VPSHUFB constants<>+512(SB), Y13, Y1; \
-	VPSUBD constants<>+672(SB), Y1, Y1
+#define M298() \
+	VPSHUFB constants<>+640(SB), Y12, Y0; \
+	VPSUBD constants<>+800(SB), Y0, Y0; \
+	VPSHUFB constants<>+640(SB), Y13, Y1; \
+	VPSUBD constants<>+800(SB), Y1, Y1
 
-#define M283(o0, o1) \
+#define M299(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
-	VPAND constants<>+224(SB), Y12, Y12; \
+	VPAND constants<>+352(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
+	VPAND constants<>+768(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
-	VPAND constants<>+224(SB), Y13, Y13; \
+	VPAND constants<>+352(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
+	VPAND constants<>+768(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M284(o0, o1) \
+#define M300(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
-	VPAND constants<>+224(SB), Y12, Y12; \
+	VPAND constants<>+352(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
+	VPAND constants<>+768(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
 	VPSRLD $4, Y13, Y13; \
-	VPAND constants<>+224(SB), Y13, Y13; \
+	VPAND constants<>+352(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
+	VPAND constants<>+768(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M285(o0, o1) \
+#define M301(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
-	VPAND constants<>+224(SB), Y12, Y12; \
+	VPAND constants<>+352(SB), Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
+	VPAND constants<>+768(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
 	VPSRLD $4, Y13, Y13; \
-	VPAND constants<>+224(SB), Y13, Y13; \
+	VPAND constants<>+352(SB), Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
+	VPAND constants<>+768(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M286() \
+#define M302() \
 	VCVTDQ2PS Y8, Y4; \
 	VCVTDQ2PS Y9, Y5; \
 	VCVTDQ2PS Y10, Y6; \
 	VCVTDQ2PS Y11, Y7
 
-#define M287(o0, o1) \
+#define M303(o0, o1) \
 	VPAND o0(SI), Y13, Y10; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -3558,31 +4008,31 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M288() \
-	VPSHUFB constants<>+416(SB), Y10, Y0; \
-	VPSUBD constants<>+672(SB), Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y11, Y1; \
-	VPSUBD constants<>+672(SB), Y1, Y1
+#define M304() \
+	VPSHUFB constants<>+544(SB), Y10, Y0; \
+	VPSUBD constants<>+800(SB), Y0, Y0; \
+	VPSHUFB constants<>+544(SB), Y11, Y1; \
+	VPSUBD constants<>+800(SB), Y1, Y1
 
-#define M289() \
-	VPSHUFB constants<>+448(SB), Y10, Y0; \
-	VPSUBD constants<>+672(SB), Y0, Y0; \
-	VPSHUFB constants<>+448(SB), Y11, Y1; \
-	VPSUBD constants<>+672(SB), Y1, Y1
+#define M305() \
+	VPSHUFB constants<>+576(SB), Y10, Y0; \
+	VPSUBD constants<>+800(SB), Y0, Y0; \
+	VPSHUFB constants<>+576(SB), Y11, Y1; \
+	VPSUBD constants<>+800(SB), Y1, Y1
 
-#define M290() \
-	VPSHUFB constants<>+480(SB), Y10, Y0; \
-	VPSUBD constants<>+672(SB), Y0, Y0; \
-	VPSHUFB constants<>+480(SB), Y11, Y1; \
-	VPSUBD constants<>+672(SB), Y1, Y1
+#define M306() \
+	VPSHUFB constants<>+608(SB), Y10, Y0; \
+	VPSUBD constants<>+800(SB), Y0, Y0; \
+	VPSHUFB constants<>+608(SB), Y11, Y1; \
+	VPSUBD constants<>+800(SB), Y1, Y1
 
-#define M291() \
-	VPSHUFB constants<>+512(SB), Y10, Y0; \
-	VPSUBD constants<>+672(SB), Y0, Y0; \
-	VPSHUFB constants<>+512(SB), Y11, Y1; \
-	VPSUBD constants<>+672(SB), Y1, Y1
+#define M307() \
+	VPSHUFB constants<>+640(SB), Y10, Y0; \
+	VPSUBD constants<>+800(SB), Y0, Y0; \
+	VPSHUFB constants<>+640(SB), Y11, Y1; \
+	VPSUBD constants<>+800(SB), Y1, Y1
 
-#define M292(o0, o1) \
+#define M308(o0, o1) \
 	VPAND o0(SI), Y13, Y10; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
@@ -3594,7 +4044,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M293(o0, o1) \
+#define M309(o0, o1) \
 	VMOVUPS o0(SI), Y10; \
 	VPSRLD $4, Y10, Y10; \
 	VPAND Y13, Y10, Y10; \
@@ -3606,7 +4056,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y12, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M294(o0, o1) \
+#define M310(o0, o1) \
 	VMOVUPS o0(SI), Y10; \
 	VPSRLD $4, Y10, Y10; \
 	VPAND Y13, Y10, Y10; \
@@ -3622,7 +4072,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M295() \
+#define M311() \
 	VCVTDQ2PS call_scaled(BX), Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
 	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
@@ -3630,7 +4080,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+128)(BX), Y8; \
 	VCVTDQ2PS (call_scaled+160)(BX), Y9
 
-#define M296() \
+#define M312() \
 	VCVTDQ2PS call_scaled(BX), Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
 	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
@@ -3640,7 +4090,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+192)(BX), Y10; \
 	VCVTDQ2PS (call_scaled+224)(BX), Y11
 
-#define M297() \
+#define M313() \
 	VCVTDQ2PS Y10, Y4; \
 	VCVTDQ2PS Y11, Y5; \
 	VCVTDQ2PS Y12, Y6; \
@@ -3648,7 +4098,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS Y14, Y8; \
 	VCVTDQ2PS Y15, Y9
 
-#define M298() \
+#define M314() \
 	VCVTDQ2PS call_scaled(BX), Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
 	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
@@ -3660,7 +4110,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+256)(BX), Y12; \
 	VCVTDQ2PS (call_scaled+288)(BX), Y13
 
-#define M299() \
+#define M315() \
 	VCVTDQ2PS call_scaled(BX), Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
 	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
@@ -3674,7 +4124,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VCVTDQ2PS (call_scaled+320)(BX), Y14; \
 	VCVTDQ2PS (call_scaled+352)(BX), Y15
 
-#define M300(o0, o1, o2) \
+#define M316(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -3688,18 +4138,18 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+160(SB), Y1; \
+	VMOVUPS constants<>+288(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+704(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI); \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+832(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI); \
 	VEXTRACTI128 $1, Y0, X0; \
-	VMOVSS X0, (o1+36)(DI)
+	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M301(o0, o1) \
+#define M317(o0, o1) \
 	VPAND o0(SI), Y13, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -3711,31 +4161,31 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M302() \
-	VPSHUFB constants<>+416(SB), Y4, Y0; \
+#define M318() \
+	VPSHUFB constants<>+544(SB), Y4, Y0; \
 	VPSUBD Y11, Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y5, Y1; \
+	VPSHUFB constants<>+544(SB), Y5, Y1; \
 	VPSUBD Y11, Y1, Y1
 
-#define M303() \
-	VPSHUFB constants<>+448(SB), Y4, Y0; \
+#define M319() \
+	VPSHUFB constants<>+576(SB), Y4, Y0; \
 	VPSUBD Y11, Y0, Y0; \
-	VPSHUFB constants<>+448(SB), Y5, Y1; \
+	VPSHUFB constants<>+576(SB), Y5, Y1; \
 	VPSUBD Y11, Y1, Y1
 
-#define M304() \
-	VPSHUFB constants<>+480(SB), Y4, Y0; \
+#define M320() \
+	VPSHUFB constants<>+608(SB), Y4, Y0; \
 	VPSUBD Y11, Y0, Y0; \
-	VPSHUFB constants<>+480(SB), Y5, Y1; \
+	VPSHUFB constants<>+608(SB), Y5, Y1; \
 	VPSUBD Y11, Y1, Y1
 
-#define M305() \
-	VPSHUFB constants<>+512(SB), Y4, Y0; \
+#define M321() \
+	VPSHUFB constants<>+640(SB), Y4, Y0; \
 	VPSUBD Y11, Y0, Y0; \
-	VPSHUFB constants<>+512(SB), Y5, Y1; \
+	VPSHUFB constants<>+640(SB), Y5, Y1; \
 	VPSUBD Y11, Y1, Y1
 
-#define M306(o0, o1) \
+#define M322(o0, o1) \
 	VPAND o0(SI), Y13, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
@@ -3747,7 +4197,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M307(o0, o1) \
+#define M323(o0, o1) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y13, Y4, Y4; \
@@ -3759,7 +4209,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y12, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M308(o0, o1) \
+#define M324(o0, o1) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y13, Y4, Y4; \
@@ -3775,7 +4225,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M309(o0, o1) \
+#define M325(o0, o1) \
 	VPAND o0(SI), Y15, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3787,7 +4237,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M310(o0, o1) \
+#define M326(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y15, Y8, Y8; \
@@ -3803,35 +4253,35 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M311(o0, o1) \
+#define M327(o0, o1) \
 	VPAND o0(SI), Y15, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
+	VPAND constants<>+768(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VPAND (o0+32)(SI), Y15, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
+	VPAND constants<>+768(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M312(o0, o1) \
+#define M328(o0, o1) \
 	VMOVUPS o0(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
 	VPAND Y15, Y12, Y12; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
+	VPAND constants<>+768(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
 	VPSRLD $4, Y13, Y13; \
 	VPAND Y15, Y13, Y13; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+640(SB), Y3, Y3; \
+	VPAND constants<>+768(SB), Y3, Y3; \
 	VPOR Y3, Y13, Y13
 
-#define M313(o0, o1) \
+#define M329(o0, o1) \
 	VPAND o0(SI), Y15, Y10; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3843,7 +4293,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M314(o0, o1) \
+#define M330(o0, o1) \
 	VMOVUPS o0(SI), Y10; \
 	VPSRLD $4, Y10, Y10; \
 	VPAND Y15, Y10, Y10; \
@@ -3859,7 +4309,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M315(o0, o1, o2) \
+#define M331(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -3873,18 +4323,18 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+160(SB), Y1; \
+	VMOVUPS constants<>+288(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+288(SB), Y0, Y0; \
+	VPMADDWD constants<>+416(SB), Y0, Y0; \
 	VPEXTRW $0, X0, o2(DI)
 
-#define M316(o0, o1) \
+#define M332(o0, o1) \
 	VPAND o0(SI), Y15, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3896,7 +4346,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M317(o0, o1) \
+#define M333(o0, o1) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y15, Y4, Y4; \
@@ -3912,11 +4362,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M318(o0) \
+#define M334(o0) \
 	VPAND o0(SI), Y13, Y8; \
 	VPAND (o0+32)(SI), Y13, Y9
 
-#define M319(o0, o1) \
+#define M335(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3932,7 +4382,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M320(o0, o1) \
+#define M336(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -3948,7 +4398,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M321(o0, o1) \
+#define M337(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VPAND o1(SI), Y14, Y3; \
 	VPOR Y3, Y0, Y0; \
@@ -3956,7 +4406,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND (o1+32)(SI), Y14, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M322(o0, o1) \
+#define M338(o0, o1) \
 	VPAND o0(SI), Y15, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -3968,7 +4418,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M323(o0, o1) \
+#define M339(o0, o1) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $4, Y8, Y8; \
 	VPAND Y15, Y8, Y8; \
@@ -3984,17 +4434,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y9, Y9
 
-#define M324(o0) \
+#define M340(o0) \
 	VMOVUPS o0(SI), Y12; \
-	VPAND constants<>+736(SB), Y12, Y12; \
+	VPAND constants<>+864(SB), Y12, Y12; \
 	VMOVUPS (o0+32)(SI), Y13; \
-	VPAND constants<>+736(SB), Y13, Y13
+	VPAND constants<>+864(SB), Y13, Y13
 
-#define M325(o0) \
+#define M341(o0) \
 	VPAND o0(SI), Y13, Y10; \
 	VPAND (o0+32)(SI), Y13, Y11
 
-#define M326(o0, o1) \
+#define M342(o0, o1) \
 	VPAND o0(SI), Y15, Y10; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -4006,7 +4456,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M327(o0, o1) \
+#define M343(o0, o1) \
 	VMOVUPS o0(SI), Y10; \
 	VPSRLD $4, Y10, Y10; \
 	VPAND Y15, Y10, Y10; \
@@ -4022,11 +4472,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y11, Y11
 
-#define M328(o0) \
+#define M344(o0) \
 	VPAND o0(SI), Y13, Y4; \
 	VPAND (o0+32)(SI), Y13, Y5
 
-#define M329(o0, o1) \
+#define M345(o0, o1) \
 	VPAND o0(SI), Y15, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
@@ -4038,7 +4488,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M330(o0, o1) \
+#define M346(o0, o1) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $4, Y4, Y4; \
 	VPAND Y15, Y4, Y4; \
@@ -4054,91 +4504,91 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y5, Y5
 
-#define M331(o0) \
+#define M347(o0) \
 	VMOVUPS o0(SI), Y8; \
 	VMOVUPS (o0+32)(SI), Y9
 
-#define M332() \
-	VPSHUFB constants<>+768(SB), Y8, Y0; \
+#define M348() \
+	VPSHUFB constants<>+896(SB), Y8, Y0; \
 	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+768(SB), Y9, Y1; \
+	VPSHUFB constants<>+896(SB), Y9, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M333() \
-	VPSHUFB constants<>+800(SB), Y8, Y0; \
+#define M349() \
+	VPSHUFB constants<>+928(SB), Y8, Y0; \
 	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+800(SB), Y9, Y1; \
+	VPSHUFB constants<>+928(SB), Y9, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M334() \
-	VPSHUFB constants<>+832(SB), Y8, Y0; \
+#define M350() \
+	VPSHUFB constants<>+960(SB), Y8, Y0; \
 	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+832(SB), Y9, Y1; \
+	VPSHUFB constants<>+960(SB), Y9, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M335() \
-	VPSHUFB constants<>+864(SB), Y8, Y0; \
+#define M351() \
+	VPSHUFB constants<>+992(SB), Y8, Y0; \
 	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+864(SB), Y9, Y1; \
+	VPSHUFB constants<>+992(SB), Y9, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M336(o0) \
+#define M352(o0) \
 	VMOVUPS o0(SI), Y12; \
 	VMOVUPS (o0+32)(SI), Y13
 
-#define M337() \
-	VPSHUFB constants<>+768(SB), Y12, Y0; \
+#define M353() \
+	VPSHUFB constants<>+896(SB), Y12, Y0; \
 	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+768(SB), Y13, Y1; \
+	VPSHUFB constants<>+896(SB), Y13, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M338() \
-	VPSHUFB constants<>+800(SB), Y12, Y0; \
+#define M354() \
+	VPSHUFB constants<>+928(SB), Y12, Y0; \
 	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+800(SB), Y13, Y1; \
+	VPSHUFB constants<>+928(SB), Y13, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M339() \
-	VPSHUFB constants<>+832(SB), Y12, Y0; \
+#define M355() \
+	VPSHUFB constants<>+960(SB), Y12, Y0; \
 	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+832(SB), Y13, Y1; \
+	VPSHUFB constants<>+960(SB), Y13, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M340() \
-	VPSHUFB constants<>+864(SB), Y12, Y0; \
+#define M356() \
+	VPSHUFB constants<>+992(SB), Y12, Y0; \
 	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+864(SB), Y13, Y1; \
+	VPSHUFB constants<>+992(SB), Y13, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M341(o0) \
+#define M357(o0) \
 	VMOVUPS o0(SI), Y10; \
 	VMOVUPS (o0+32)(SI), Y11
 
-#define M342() \
-	VPSHUFB constants<>+768(SB), Y10, Y0; \
+#define M358() \
+	VPSHUFB constants<>+896(SB), Y10, Y0; \
 	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+768(SB), Y11, Y1; \
+	VPSHUFB constants<>+896(SB), Y11, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M343() \
-	VPSHUFB constants<>+800(SB), Y10, Y0; \
+#define M359() \
+	VPSHUFB constants<>+928(SB), Y10, Y0; \
 	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+800(SB), Y11, Y1; \
+	VPSHUFB constants<>+928(SB), Y11, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M344() \
-	VPSHUFB constants<>+832(SB), Y10, Y0; \
+#define M360() \
+	VPSHUFB constants<>+960(SB), Y10, Y0; \
 	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+832(SB), Y11, Y1; \
+	VPSHUFB constants<>+960(SB), Y11, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M345() \
-	VPSHUFB constants<>+864(SB), Y10, Y0; \
+#define M361() \
+	VPSHUFB constants<>+992(SB), Y10, Y0; \
 	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+864(SB), Y11, Y1; \
+	VPSHUFB constants<>+992(SB), Y11, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M346() \
+#define M362() \
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX; \
 	PREFETCHT1 (AX); \
@@ -4148,7 +4598,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	PREFETCHT1 (AX); \
 	ADDQ call_aheadStep(BX), AX
 
-#define M347(o0, o1, o2) \
+#define M363(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -4162,46 +4612,46 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+160(SB), Y1; \
+	VMOVUPS constants<>+288(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+896(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI); \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+1024(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI); \
 	VEXTRACTI128 $1, Y0, X0; \
-	VMOVSS X0, (o1+36)(DI)
+	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M348(o0) \
+#define M364(o0) \
 	VMOVUPS o0(SI), Y4; \
 	VMOVUPS (o0+32)(SI), Y5
 
-#define M349() \
-	VPSHUFB constants<>+768(SB), Y4, Y0; \
+#define M365() \
+	VPSHUFB constants<>+896(SB), Y4, Y0; \
 	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+768(SB), Y5, Y1; \
+	VPSHUFB constants<>+896(SB), Y5, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M350() \
-	VPSHUFB constants<>+800(SB), Y4, Y0; \
+#define M366() \
+	VPSHUFB constants<>+928(SB), Y4, Y0; \
 	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+800(SB), Y5, Y1; \
+	VPSHUFB constants<>+928(SB), Y5, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M351() \
-	VPSHUFB constants<>+832(SB), Y4, Y0; \
+#define M367() \
+	VPSHUFB constants<>+960(SB), Y4, Y0; \
 	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+832(SB), Y5, Y1; \
+	VPSHUFB constants<>+960(SB), Y5, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M352() \
-	VPSHUFB constants<>+864(SB), Y4, Y0; \
+#define M368() \
+	VPSHUFB constants<>+992(SB), Y4, Y0; \
 	VPSRAD $24, Y0, Y0; \
-	VPSHUFB constants<>+864(SB), Y5, Y1; \
+	VPSHUFB constants<>+992(SB), Y5, Y1; \
 	VPSRAD $24, Y1, Y1
 
-#define M353(o0) \
+#define M369(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y6, Y0; \
 	VPXOR Y14, Y0, Y0; \
@@ -4209,7 +4659,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y6, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M354(o0) \
+#define M370(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4221,7 +4671,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y6, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M355(o0) \
+#define M371(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y8, Y0; \
 	VPXOR Y14, Y0, Y0; \
@@ -4229,7 +4679,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y8, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M356(o0) \
+#define M372(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4241,7 +4691,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y8, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M357(o0) \
+#define M373(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y10, Y0; \
 	VPXOR Y14, Y0, Y0; \
@@ -4249,7 +4699,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y10, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M358(o0) \
+#define M374(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4261,7 +4711,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y10, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M359(o0) \
+#define M375(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y12, Y0; \
 	VPXOR Y14, Y0, Y0; \
@@ -4269,7 +4719,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y12, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M360(o0) \
+#define M376(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4281,7 +4731,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y12, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M361(o0) \
+#define M377(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y4, Y0; \
 	VPXOR Y14, Y0, Y0; \
@@ -4289,7 +4739,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y4, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M362(o0) \
+#define M378(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4301,7 +4751,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSHUFB Y1, Y4, Y1; \
 	VPXOR Y14, Y1, Y1
 
-#define M363(o0, o1) \
+#define M379(o0, o1) \
 	VPAND o0(SI), Y13, Y9; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -4313,17 +4763,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y10, Y10
 
-#define M364() \
-	VPSHUFB constants<>+416(SB), Y9, Y0; \
+#define M380() \
+	VPSHUFB constants<>+544(SB), Y9, Y0; \
 	VPSUBD Y11, Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y10, Y1; \
+	VPSHUFB constants<>+544(SB), Y10, Y1; \
 	VPSUBD Y11, Y1, Y1
 
-#define M365() \
+#define M381() \
 	VMOVUPS Y4, Y7; \
 	VMOVUPS Y5, Y8
 
-#define M366(o0, o1) \
+#define M382(o0, o1) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $4, Y9, Y9; \
 	VPAND Y13, Y9, Y9; \
@@ -4339,11 +4789,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y10, Y10
 
-#define M367() \
+#define M383() \
 	VPADDD Y4, Y7, Y7; \
 	VPADDD Y5, Y8, Y8
 
-#define M368(o0, o1) \
+#define M384(o0, o1) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $8, Y9, Y9; \
 	VPAND Y13, Y9, Y9; \
@@ -4357,7 +4807,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y10, Y10
 
-#define M369(o0, o1) \
+#define M385(o0, o1) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $12, Y9, Y9; \
 	VPAND Y13, Y9, Y9; \
@@ -4373,7 +4823,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y10, Y10
 
-#define M370(o0, o1) \
+#define M386(o0, o1) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $16, Y9, Y9; \
 	VPAND Y13, Y9, Y9; \
@@ -4389,7 +4839,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y10, Y10
 
-#define M371(o0, o1) \
+#define M387(o0, o1) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $20, Y9, Y9; \
 	VPAND Y13, Y9, Y9; \
@@ -4405,7 +4855,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y10, Y10
 
-#define M372(o0, o1) \
+#define M388(o0, o1) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $24, Y9, Y9; \
 	VPAND Y13, Y9, Y9; \
@@ -4421,7 +4871,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y10, Y10
 
-#define M373(o0, o1) \
+#define M389(o0, o1) \
 	VMOVUPS o0(SI), Y9; \
 	VPSRLD $28, Y9, Y9; \
 	VPAND Y13, Y9, Y9; \
@@ -4437,17 +4887,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y10, Y10
 
-#define M374() \
+#define M390() \
 	VCVTDQ2PS Y7, Y4; \
 	VCVTDQ2PS Y8, Y5
 
-#define M375() \
+#define M391() \
 	VMOVUPS Y4, call_scaled(BX); \
 	VMOVUPS Y5, (call_scaled+32)(BX); \
 	VMOVUPS Y6, (call_scaled+64)(BX); \
 	VMOVUPS Y7, (call_scaled+96)(BX)
 
-#define M376() \
+#define M392() \
 	VPADDD call_scaled(BX), Y4, Y4; \
 	VMOVUPS Y4, call_scaled(BX); \
 	VPADDD (call_scaled+32)(BX), Y5, Y5; \
@@ -4457,269 +4907,269 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPADDD (call_scaled+96)(BX), Y7, Y7; \
 	VMOVUPS Y7, (call_scaled+96)(BX)
 
-#define M377() \
+#define M393() \
 	VCVTDQ2PS call_scaled(BX), Y4; \
 	VCVTDQ2PS (call_scaled+32)(BX), Y5; \
 	VCVTDQ2PS (call_scaled+64)(BX), Y6; \
 	VCVTDQ2PS (call_scaled+96)(BX), Y7
 
-#define M378(o0, o1) \
+#define M394(o0, o1) \
 	VPAND o0(SI), Y13, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y11, Y11; \
 	VPAND (o0+32)(SI), Y13, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M379() \
-	VPSHUFB constants<>+416(SB), Y11, Y0; \
-	VPSUBD constants<>+672(SB), Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y12, Y1; \
-	VPSUBD constants<>+672(SB), Y1, Y1
+#define M395() \
+	VPSHUFB constants<>+544(SB), Y11, Y0; \
+	VPSUBD constants<>+800(SB), Y0, Y0; \
+	VPSHUFB constants<>+544(SB), Y12, Y1; \
+	VPSUBD constants<>+800(SB), Y1, Y1
 
-#define M380(o0, o1) \
+#define M396(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $4, Y11, Y11; \
 	VPAND Y13, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y11, Y11; \
 	VMOVUPS (o0+32)(SI), Y12; \
 	VPSRLD $4, Y12, Y12; \
 	VPAND Y13, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M381(o0, o1) \
+#define M397(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $8, Y11, Y11; \
 	VPAND Y13, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y11, Y11; \
 	VMOVUPS (o0+32)(SI), Y12; \
 	VPSRLD $8, Y12, Y12; \
 	VPAND Y13, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M382(o0, o1) \
+#define M398(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $12, Y11, Y11; \
 	VPAND Y13, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y11, Y11; \
 	VMOVUPS (o0+32)(SI), Y12; \
 	VPSRLD $12, Y12, Y12; \
 	VPAND Y13, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M383(o0, o1) \
+#define M399(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $16, Y11, Y11; \
 	VPAND Y13, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y11, Y11; \
 	VMOVUPS (o0+32)(SI), Y12; \
 	VPSRLD $16, Y12, Y12; \
 	VPAND Y13, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M384(o0, o1) \
+#define M400(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $20, Y11, Y11; \
 	VPAND Y13, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y11, Y11; \
 	VMOVUPS (o0+32)(SI), Y12; \
 	VPSRLD $20, Y12, Y12; \
 	VPAND Y13, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M385(o0, o1) \
+#define M401(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $24, Y11, Y11; \
 	VPAND Y13, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y11, Y11; \
 	VMOVUPS (o0+32)(SI), Y12; \
 	VPSRLD $24, Y12, Y12; \
 	VPAND Y13, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M386(o0, o1) \
+#define M402(o0, o1) \
 	VMOVUPS o0(SI), Y11; \
 	VPSRLD $28, Y11, Y11; \
 	VPAND Y13, Y11, Y11; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y11, Y11; \
 	VMOVUPS (o0+32)(SI), Y12; \
 	VPSRLD $28, Y12, Y12; \
 	VPAND Y13, Y12, Y12; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y12, Y12
 
-#define M387(o0, o1) \
+#define M403(o0, o1) \
 	VPAND o0(SI), Y13, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y13, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M388() \
-	VPSHUFB constants<>+416(SB), Y0, Y0; \
-	VPSUBD constants<>+672(SB), Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y1, Y1; \
-	VPSUBD constants<>+672(SB), Y1, Y1
+#define M404() \
+	VPSHUFB constants<>+544(SB), Y0, Y0; \
+	VPSUBD constants<>+800(SB), Y0, Y0; \
+	VPSHUFB constants<>+544(SB), Y1, Y1; \
+	VPSUBD constants<>+800(SB), Y1, Y1
 
-#define M389(o0, o1) \
+#define M405(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y13, Y1, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M390(o0, o1) \
+#define M406(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y13, Y1, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M391(o0, o1) \
+#define M407(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $12, Y1, Y1; \
 	VPAND Y13, Y1, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M392(o0, o1) \
+#define M408(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $16, Y1, Y1; \
 	VPAND Y13, Y1, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M393(o0, o1) \
+#define M409(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $20, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $20, Y1, Y1; \
 	VPAND Y13, Y1, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M394(o0, o1) \
+#define M410(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $24, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $24, Y1, Y1; \
 	VPAND Y13, Y1, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M395(o0, o1) \
+#define M411(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $28, Y1, Y1; \
 	VPAND Y13, Y1, Y1; \
 	VPMOVZXWD (o1+16)(SI), Y3; \
 	VPSRLD $10, Y3, Y3; \
-	VPAND constants<>+960(SB), Y3, Y3; \
+	VPAND constants<>+1088(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M396(o0, o1) \
+#define M412(o0, o1) \
 	VPAND o0(SI), Y13, Y5; \
 	VPMOVZXWD o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
@@ -4731,13 +5181,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y6, Y6
 
-#define M397() \
-	VPSHUFB constants<>+416(SB), Y5, Y0; \
+#define M413() \
+	VPSHUFB constants<>+544(SB), Y5, Y0; \
 	VPSUBD Y11, Y0, Y0; \
-	VPSHUFB constants<>+416(SB), Y6, Y1; \
+	VPSHUFB constants<>+544(SB), Y6, Y1; \
 	VPSUBD Y11, Y1, Y1
 
-#define M398(o0, o1) \
+#define M414(o0, o1) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $4, Y5, Y5; \
 	VPAND Y13, Y5, Y5; \
@@ -4753,7 +5203,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y6, Y6
 
-#define M399(o0, o1) \
+#define M415(o0, o1) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $8, Y5, Y5; \
 	VPAND Y13, Y5, Y5; \
@@ -4767,7 +5217,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y6, Y6
 
-#define M400(o0, o1) \
+#define M416(o0, o1) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $12, Y5, Y5; \
 	VPAND Y13, Y5, Y5; \
@@ -4783,7 +5233,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y6, Y6
 
-#define M401(o0, o1) \
+#define M417(o0, o1) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $16, Y5, Y5; \
 	VPAND Y13, Y5, Y5; \
@@ -4799,7 +5249,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y6, Y6
 
-#define M402(o0, o1) \
+#define M418(o0, o1) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $20, Y5, Y5; \
 	VPAND Y13, Y5, Y5; \
@@ -4815,7 +5265,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y6, Y6
 
-#define M403(o0, o1) \
+#define M419(o0, o1) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $24, Y5, Y5; \
 	VPAND Y13, Y5, Y5; \
@@ -4831,7 +5281,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y6, Y6
 
-#define M404(o0, o1) \
+#define M420(o0, o1) \
 	VMOVUPS o0(SI), Y5; \
 	VPSRLD $28, Y5, Y5; \
 	VPAND Y13, Y5, Y5; \
@@ -4847,13 +5297,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y12, Y3, Y3; \
 	VPOR Y3, Y6, Y6
 
-#define M405(o0) \
+#define M421(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y6, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y6, Y1
 
-#define M406(o0) \
+#define M422(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4863,7 +5313,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y6, Y1
 
-#define M407(o0) \
+#define M423(o0) \
 	VPMOVZXBD o0(SI), Y0; \
 	VPSLLD $23, Y0, Y0; \
 	VMULPS Y14, Y0, Y0; \
@@ -4871,13 +5321,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSLLD $23, Y1, Y1; \
 	VMULPS Y14, Y1, Y1
 
-#define M408(o0) \
+#define M424(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y8, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y8, Y1
 
-#define M409(o0) \
+#define M425(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4887,13 +5337,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y8, Y1
 
-#define M410(o0) \
+#define M426(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y10, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y10, Y1
 
-#define M411(o0) \
+#define M427(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4903,13 +5353,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y10, Y1
 
-#define M412(o0) \
+#define M428(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y12, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y12, Y1
 
-#define M413(o0) \
+#define M429(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4919,7 +5369,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y12, Y1
 
-#define M414(o0, o1, o2) \
+#define M430(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -4933,24 +5383,24 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPACKSSWB Y2, Y0, Y0; \
 	VPERMD Y0, Y7, Y0; \
 	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+160(SB), Y1; \
+	VMOVUPS constants<>+288(SB), Y1; \
 	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+1024(SB), Y0, Y0; \
-	VMOVSS X0, (o1+32)(DI)
+	VPMADDWD constants<>+1152(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M415(o0) \
+#define M431(o0) \
 	VPAND o0(SI), Y15, Y0; \
 	VPSHUFB Y0, Y4, Y0; \
 	VPAND (o0+32)(SI), Y15, Y1; \
 	VPSHUFB Y1, Y4, Y1
 
-#define M416(o0) \
+#define M432(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -4959,6 +5409,3743 @@ GLOBL constants<>(SB), RODATA|NOPTR, $1056
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y4, Y1
+
+#define M433(o0) \
+	VPAND o0(SI), Y14, Y0; \
+	VPSLLD $7, Y0, Y0; \
+	VPXOR Y13, Y0, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y13, Y0, Y0; \
+	VPMINUD Y2, Y0, Y0; \
+	VPACKUSDW Y0, Y0, Y0; \
+	VPERMQ $8, Y0, Y0; \
+	VCVTPH2PS X0, Y0; \
+	VPAND (o0+32)(SI), Y14, Y1; \
+	VPSLLD $7, Y1, Y1; \
+	VPXOR Y13, Y1, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y13, Y1, Y1; \
+	VPMINUD Y2, Y1, Y1; \
+	VPACKUSDW Y1, Y1, Y1; \
+	VPERMQ $8, Y1, Y1; \
+	VCVTPH2PS X1, Y1
+
+#define M434() \
+	VMULPS Y12, Y0, Y0; \
+	VMULPS Y12, Y1, Y1
+
+#define M435(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
+	VPSLLD $7, Y0, Y0; \
+	VPXOR Y13, Y0, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y13, Y0, Y0; \
+	VPMINUD Y2, Y0, Y0; \
+	VPACKUSDW Y0, Y0, Y0; \
+	VPERMQ $8, Y0, Y0; \
+	VCVTPH2PS X0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y14, Y1, Y1; \
+	VPSLLD $7, Y1, Y1; \
+	VPXOR Y13, Y1, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y13, Y1, Y1; \
+	VPMINUD Y2, Y1, Y1; \
+	VPACKUSDW Y1, Y1, Y1; \
+	VPERMQ $8, Y1, Y1; \
+	VCVTPH2PS X1, Y1
+
+#define M436(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
+	VPSLLD $7, Y0, Y0; \
+	VPXOR Y13, Y0, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y13, Y0, Y0; \
+	VPMINUD Y2, Y0, Y0; \
+	VPACKUSDW Y0, Y0, Y0; \
+	VPERMQ $8, Y0, Y0; \
+	VCVTPH2PS X0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y14, Y1, Y1; \
+	VPSLLD $7, Y1, Y1; \
+	VPXOR Y13, Y1, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y13, Y1, Y1; \
+	VPMINUD Y2, Y1, Y1; \
+	VPACKUSDW Y1, Y1, Y1; \
+	VPERMQ $8, Y1, Y1; \
+	VCVTPH2PS X1, Y1
+
+#define M437(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND Y14, Y0, Y0; \
+	VPSLLD $7, Y0, Y0; \
+	VPXOR Y13, Y0, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y13, Y0, Y0; \
+	VPMINUD Y2, Y0, Y0; \
+	VPACKUSDW Y0, Y0, Y0; \
+	VPERMQ $8, Y0, Y0; \
+	VCVTPH2PS X0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND Y14, Y1, Y1; \
+	VPSLLD $7, Y1, Y1; \
+	VPXOR Y13, Y1, Y2; \
+	VPSLLD $7, Y2, Y2; \
+	VPAND Y13, Y1, Y1; \
+	VPMINUD Y2, Y1, Y1; \
+	VPACKUSDW Y1, Y1, Y1; \
+	VPERMQ $8, Y1, Y1; \
+	VCVTPH2PS X1, Y1
+
+#define M438() \
+	VMULPS constants<>+1248(SB), Y0, Y0; \
+	VMULPS constants<>+1248(SB), Y1, Y1
+
+#define M439(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+288(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+1152(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VPEXTRD $0, X0, (o1+36)(DI)
+
+#define M440(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+288(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+1280(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
+
+#define M441(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $1, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $1, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M442(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M443(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M444(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $5, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $5, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M445(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M446(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $7, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y6, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $7, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y6, Y1
+
+#define M447(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $1, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $1, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M448(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M449(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M450(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $5, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $5, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M451(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M452(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $7, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y8, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $7, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y8, Y1
+
+#define M453(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $1, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $1, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M454(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M455(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M456(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $5, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $5, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M457(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M458(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $7, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y10, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $7, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y10, Y1
+
+#define M459(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $1, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $1, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M460(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M461(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M462(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $5, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $5, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M463(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M464(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $7, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y12, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $7, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y12, Y1
+
+#define M465() \
+	PREFETCHT1 (AX); \
+	ADDQ call_aheadStep(BX), AX
+
+#define M466(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $1, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $1, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1
+
+#define M467(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $2, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $2, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1
+
+#define M468(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1
+
+#define M469(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $5, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $5, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1
+
+#define M470(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1
+
+#define M471(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $7, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPSHUFB Y0, Y4, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $7, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPSHUFB Y1, Y4, Y1
+
+#define M472(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M473(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M474(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $7, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $7, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M475(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M476(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M477(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M478(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M479(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M480(o0) \
+	MOVWLZX (call_indices+o0)(BX), R12; \
+	VMOVD (R13)(R12*4), X0; \
+	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
+	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
+	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
+	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
+	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
+	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
+	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
+	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	VMOVD (R13)(R12*4), X1; \
+	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X1, X1; \
+	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X1, X1; \
+	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X1, X1; \
+	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y1, Y1; \
+	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y1, Y1; \
+	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y1, Y1; \
+	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y1, Y1
+
+#define M481(o0) \
+	MOVWLZX (call_indices+o0)(BX), R12; \
+	VMOVD (R13)(R12*4), X6; \
+	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
+	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
+	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
+	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
+	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
+	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
+	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
+	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	VMOVD (R13)(R12*4), X7; \
+	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X7, X7; \
+	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X7, X7; \
+	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X7, X7; \
+	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y7, Y7; \
+	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y7, Y7; \
+	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y7, Y7; \
+	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y7, Y7
+
+#define M482(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M483(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	LONG $0x504de2c4; BYTE $0xe2; \
+	LONG $0x5045e2c4; BYTE $0xea
+
+#define M484(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M485(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M486(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M487(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPAND constants<>+1056(SB), Y10, Y10; \
+	VPADDB Y10, Y10, Y10; \
+	VPOR constants<>+288(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPAND constants<>+1056(SB), Y11, Y11; \
+	VPADDB Y11, Y11, Y11; \
+	VPOR constants<>+288(SB), Y11, Y11
+
+#define M488() \
+	VPSHUFB constants<>+544(SB), Y10, Y6; \
+	VPSHUFB constants<>+544(SB), Y11, Y7
+
+#define M489() \
+	VPMULLD Y6, Y4, Y4; \
+	VPMULLD Y7, Y5, Y5
+
+#define M490() \
+	VMOVUPS Y4, Y8; \
+	VMOVUPS Y5, Y9
+
+#define M491(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M492(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M493(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M494(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M495(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $4, Y10, Y10; \
+	VPAND constants<>+1056(SB), Y10, Y10; \
+	VPADDB Y10, Y10, Y10; \
+	VPOR constants<>+288(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $4, Y11, Y11; \
+	VPAND constants<>+1056(SB), Y11, Y11; \
+	VPADDB Y11, Y11, Y11; \
+	VPOR constants<>+288(SB), Y11, Y11
+
+#define M496() \
+	VPADDD Y4, Y8, Y8; \
+	VPADDD Y5, Y9, Y9
+
+#define M497(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M498(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M499(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M500(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M501(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $8, Y10, Y10; \
+	VPAND constants<>+1056(SB), Y10, Y10; \
+	VPADDB Y10, Y10, Y10; \
+	VPOR constants<>+288(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $8, Y11, Y11; \
+	VPAND constants<>+1056(SB), Y11, Y11; \
+	VPADDB Y11, Y11, Y11; \
+	VPOR constants<>+288(SB), Y11, Y11
+
+#define M502(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $12, Y10, Y10; \
+	VPAND constants<>+1056(SB), Y10, Y10; \
+	VPADDB Y10, Y10, Y10; \
+	VPOR constants<>+288(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $12, Y11, Y11; \
+	VPAND constants<>+1056(SB), Y11, Y11; \
+	VPADDB Y11, Y11, Y11; \
+	VPOR constants<>+288(SB), Y11, Y11
+
+#define M503(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $16, Y10, Y10; \
+	VPAND constants<>+1056(SB), Y10, Y10; \
+	VPADDB Y10, Y10, Y10; \
+	VPOR constants<>+288(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $16, Y11, Y11; \
+	VPAND constants<>+1056(SB), Y11, Y11; \
+	VPADDB Y11, Y11, Y11; \
+	VPOR constants<>+288(SB), Y11, Y11
+
+#define M504(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $20, Y10, Y10; \
+	VPAND constants<>+1056(SB), Y10, Y10; \
+	VPADDB Y10, Y10, Y10; \
+	VPOR constants<>+288(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $20, Y11, Y11; \
+	VPAND constants<>+1056(SB), Y11, Y11; \
+	VPADDB Y11, Y11, Y11; \
+	VPOR constants<>+288(SB), Y11, Y11
+
+#define M505(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $24, Y10, Y10; \
+	VPAND constants<>+1056(SB), Y10, Y10; \
+	VPADDB Y10, Y10, Y10; \
+	VPOR constants<>+288(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $24, Y11, Y11; \
+	VPAND constants<>+1056(SB), Y11, Y11; \
+	VPADDB Y11, Y11, Y11; \
+	VPOR constants<>+288(SB), Y11, Y11
+
+#define M506(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $28, Y10, Y10; \
+	VPAND constants<>+1056(SB), Y10, Y10; \
+	VPADDB Y10, Y10, Y10; \
+	VPOR constants<>+288(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $28, Y11, Y11; \
+	VPAND constants<>+1056(SB), Y11, Y11; \
+	VPADDB Y11, Y11, Y11; \
+	VPOR constants<>+288(SB), Y11, Y11
+
+#define M507(o0) \
+	VCVTPH2PS o0(SI), Y6; \
+	VCVTPH2PS (o0+16)(SI), Y7
+
+#define M508() \
+	VCVTDQ2PS Y8, Y4; \
+	VCVTDQ2PS Y9, Y5
+
+#define M509() \
+	VMULPS Y6, Y4, Y4; \
+	VMULPS Y7, Y5, Y5
+
+#define M510(o0) \
+	MOVWLZX (call_indices+o0)(BX), R12; \
+	VMOVD (R13)(R12*4), X8; \
+	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X8, X8; \
+	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X8, X8; \
+	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X8, X8; \
+	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y8, Y8; \
+	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y8, Y8; \
+	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y8, Y8; \
+	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y8, Y8; \
+	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	VMOVD (R13)(R12*4), X9; \
+	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X9, X9; \
+	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X9, X9; \
+	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X9, X9; \
+	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y9, Y9; \
+	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y9, Y9; \
+	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y9, Y9; \
+	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y9, Y9
+
+#define M511(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M512(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	LONG $0x503de2c4; BYTE $0xe2; \
+	LONG $0x5035e2c4; BYTE $0xea; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	LONG $0x503de2c4; BYTE $0xf2; \
+	LONG $0x5035e2c4; BYTE $0xfa
+
+#define M513(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M514(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M515(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M516() \
+	VPSHUFB constants<>+544(SB), Y10, Y8; \
+	VPSHUFB constants<>+544(SB), Y11, Y9
+
+#define M517() \
+	VPMULLD Y8, Y4, Y4; \
+	VPMULLD Y9, Y5, Y5; \
+	VPMULLD Y8, Y6, Y6; \
+	VPMULLD Y9, Y7, Y7
+
+#define M518(o0) \
+	VCVTPH2PS o0(SI), Y8; \
+	VCVTPH2PS (o0+16)(SI), Y9
+
+#define M519() \
+	VMULPS Y8, Y4, Y4; \
+	VMULPS Y9, Y5, Y5; \
+	VMULPS Y8, Y6, Y6; \
+	VMULPS Y9, Y7, Y7
+
+#define M520(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+288(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+1600(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
+
+#define M521(o0, o1, o2) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M522(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VPAND o2(SI), Y10, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VPAND (o2+32)(SI), Y10, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M523(o0, o1, o2) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M524(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M525(o0, o1, o2) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M526(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M527(o0, o1, o2) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M528(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M529(o0) \
+	MOVWLZX (call_indices+o0)(BX), R12; \
+	VMOVD (R13)(R12*4), X4; \
+	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
+	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
+	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
+	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
+	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
+	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
+	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
+	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	VMOVD (R13)(R12*4), X5; \
+	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
+	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
+	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
+	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
+	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
+	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
+	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5
+
+#define M530(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M531(o0) \
+	VMOVUPS Y4, o0(DI); \
+	VMOVUPS Y5, (o0+32)(DI)
+
+#define M532(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M533(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M534(o0) \
+	VMOVUPS o0(SI), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS (o0+32)(SI), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M535(o0) \
+	VPAND o0(SI), Y9, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR Y8, Y6, Y6; \
+	VPAND (o0+32)(SI), Y9, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR Y8, Y7, Y7
+
+#define M536() \
+	VPSHUFB constants<>+544(SB), Y6, Y4; \
+	VPSHUFB constants<>+544(SB), Y7, Y5
+
+#define M537(o0, o1, o2) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M538(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M539(o0, o1, o2) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M540(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M541(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $4, Y6, Y6; \
+	VPAND Y9, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR Y8, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $4, Y7, Y7; \
+	VPAND Y9, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR Y8, Y7, Y7
+
+#define M542(o0, o1, o2) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M543(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M544(o0, o1, o2) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M545(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y11, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M546(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $8, Y6, Y6; \
+	VPAND Y9, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR Y8, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $8, Y7, Y7; \
+	VPAND Y9, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR Y8, Y7, Y7
+
+#define M547(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $12, Y6, Y6; \
+	VPAND Y9, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR Y8, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $12, Y7, Y7; \
+	VPAND Y9, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR Y8, Y7, Y7
+
+#define M548(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $16, Y6, Y6; \
+	VPAND Y9, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR Y8, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $16, Y7, Y7; \
+	VPAND Y9, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR Y8, Y7, Y7
+
+#define M549(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $20, Y6, Y6; \
+	VPAND Y9, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR Y8, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $20, Y7, Y7; \
+	VPAND Y9, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR Y8, Y7, Y7
+
+#define M550(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $24, Y6, Y6; \
+	VPAND Y9, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR Y8, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $24, Y7, Y7; \
+	VPAND Y9, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR Y8, Y7, Y7
+
+#define M551(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $28, Y6, Y6; \
+	VPAND Y9, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR Y8, Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $28, Y7, Y7; \
+	VPAND Y9, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR Y8, Y7, Y7
+
+#define M552(o0) \
+	VCVTPH2PS o0(SI), Y4; \
+	VCVTPH2PS (o0+16)(SI), Y5
+
+#define M553(o0, o1, o2, o3, o4) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1664(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1696(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND constants<>+1728(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o4(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+1760(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSRLD $4, Y2, Y3; \
+	VPXOR Y2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VMOVUPS constants<>+1792(SB), Y0; \
+	VPSHUFB Y3, Y0, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_signs+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1664(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1696(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND constants<>+1728(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o4+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND constants<>+1760(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSRLD $4, Y2, Y3; \
+	VPXOR Y2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VMOVUPS constants<>+1792(SB), Y0; \
+	VPSHUFB Y3, Y0, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_signs+o0)+32)(BX)
+
+#define M554(o0) \
+	MOVBLZX o0(SI), R12; \
+	VMOVD (R13)(R12*4), X0; \
+	MOVBLZX (o0+4)(SI), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
+	MOVBLZX (o0+8)(SI), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
+	MOVBLZX (o0+12)(SI), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
+	MOVBLZX (o0+16)(SI), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
+	MOVBLZX (o0+20)(SI), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
+	MOVBLZX (o0+24)(SI), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
+	MOVBLZX (o0+28)(SI), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
+	MOVBLZX (o0+32)(SI), R12; \
+	VMOVD (R13)(R12*4), X1; \
+	MOVBLZX (o0+36)(SI), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X1, X1; \
+	MOVBLZX (o0+40)(SI), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X1, X1; \
+	MOVBLZX (o0+44)(SI), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X1, X1; \
+	MOVBLZX (o0+48)(SI), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y1, Y1; \
+	MOVBLZX (o0+52)(SI), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y1, Y1; \
+	MOVBLZX (o0+56)(SI), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y1, Y1; \
+	MOVBLZX (o0+60)(SI), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y1, Y1
+
+#define M555(o0) \
+	MOVBLZX o0(SI), R12; \
+	VMOVD (R13)(R12*4), X6; \
+	MOVBLZX (o0+4)(SI), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
+	MOVBLZX (o0+8)(SI), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
+	MOVBLZX (o0+12)(SI), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
+	MOVBLZX (o0+16)(SI), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
+	MOVBLZX (o0+20)(SI), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
+	MOVBLZX (o0+24)(SI), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
+	MOVBLZX (o0+28)(SI), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
+	MOVBLZX (o0+32)(SI), R12; \
+	VMOVD (R13)(R12*4), X7; \
+	MOVBLZX (o0+36)(SI), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X7, X7; \
+	MOVBLZX (o0+40)(SI), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X7, X7; \
+	MOVBLZX (o0+44)(SI), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X7, X7; \
+	MOVBLZX (o0+48)(SI), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y7, Y7; \
+	MOVBLZX (o0+52)(SI), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y7, Y7; \
+	MOVBLZX (o0+56)(SI), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y7, Y7; \
+	MOVBLZX (o0+60)(SI), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y7, Y7
+
+#define M556(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M557(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M558(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M559(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M560() \
+	VMULPS constants<>+1824(SB), Y6, Y6; \
+	VMULPS constants<>+1824(SB), Y7, Y7
+
+#define M561(o0) \
+	MOVBLZX o0(SI), R12; \
+	VMOVD (R13)(R12*4), X8; \
+	MOVBLZX (o0+4)(SI), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X8, X8; \
+	MOVBLZX (o0+8)(SI), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X8, X8; \
+	MOVBLZX (o0+12)(SI), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X8, X8; \
+	MOVBLZX (o0+16)(SI), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y8, Y8; \
+	MOVBLZX (o0+20)(SI), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y8, Y8; \
+	MOVBLZX (o0+24)(SI), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y8, Y8; \
+	MOVBLZX (o0+28)(SI), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y8, Y8; \
+	MOVBLZX (o0+32)(SI), R12; \
+	VMOVD (R13)(R12*4), X9; \
+	MOVBLZX (o0+36)(SI), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X9, X9; \
+	MOVBLZX (o0+40)(SI), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X9, X9; \
+	MOVBLZX (o0+44)(SI), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X9, X9; \
+	MOVBLZX (o0+48)(SI), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y9, Y9; \
+	MOVBLZX (o0+52)(SI), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y9, Y9; \
+	MOVBLZX (o0+56)(SI), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y9, Y9; \
+	MOVBLZX (o0+60)(SI), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y9, Y9
+
+#define M562(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M563(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M564(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M565(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M566() \
+	VMULPS constants<>+1824(SB), Y8, Y8; \
+	VMULPS constants<>+1824(SB), Y9, Y9
+
+#define M567(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+288(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+1856(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
+
+#define M568(o0, o1, o2, o3, o4) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o4(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSRLD $4, Y2, Y3; \
+	VPXOR Y2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VMOVUPS constants<>+1792(SB), Y0; \
+	VPSHUFB Y3, Y0, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_signs+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o4+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSRLD $4, Y2, Y3; \
+	VPXOR Y2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VMOVUPS constants<>+1792(SB), Y0; \
+	VPSHUFB Y3, Y0, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_signs+o0)+32)(BX)
+
+#define M569(o0) \
+	MOVBLZX o0(SI), R12; \
+	VMOVD (R13)(R12*4), X4; \
+	MOVBLZX (o0+4)(SI), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
+	MOVBLZX (o0+8)(SI), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
+	MOVBLZX (o0+12)(SI), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
+	MOVBLZX (o0+16)(SI), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
+	MOVBLZX (o0+20)(SI), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
+	MOVBLZX (o0+24)(SI), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
+	MOVBLZX (o0+28)(SI), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
+	MOVBLZX (o0+32)(SI), R12; \
+	VMOVD (R13)(R12*4), X5; \
+	MOVBLZX (o0+36)(SI), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
+	MOVBLZX (o0+40)(SI), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
+	MOVBLZX (o0+44)(SI), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
+	MOVBLZX (o0+48)(SI), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
+	MOVBLZX (o0+52)(SI), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
+	MOVBLZX (o0+56)(SI), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
+	MOVBLZX (o0+60)(SI), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5
+
+#define M570(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M571(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M572(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M573(o0) \
+	VMOVUPS (call_signs+o0)(BX), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M574(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $28, Y6, Y6; \
+	VPAND constants<>+1056(SB), Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+288(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $28, Y7, Y7; \
+	VPAND constants<>+1056(SB), Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+288(SB), Y7, Y7
+
+#define M575() \
+	VMULPS constants<>+1824(SB), Y4, Y4; \
+	VMULPS constants<>+1824(SB), Y5, Y5
+
+#define M576(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M577(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M578(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M579(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M580(o0) \
+	MOVWLZX (call_indices+o0)(BX), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y6; \
+	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y7
+
+#define M581(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M582(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M583(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M584(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND constants<>+1408(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1920(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M585() \
+	VMULPS constants<>+1952(SB), Y6, Y6; \
+	VMULPS constants<>+1952(SB), Y7, Y7
+
+#define M586(o0) \
+	MOVWLZX (call_indices+o0)(BX), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y8; \
+	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y9
+
+#define M587() \
+	VMULPS constants<>+1952(SB), Y8, Y8; \
+	VMULPS constants<>+1952(SB), Y9, Y9
+
+#define M588(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+288(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+1984(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VPEXTRD $0, X0, (o1+36)(DI)
+
+#define M589(o0) \
+	MOVWLZX (call_indices+o0)(BX), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y4; \
+	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y5
+
+#define M590() \
+	VMULPS constants<>+1952(SB), Y4, Y4; \
+	VMULPS constants<>+1952(SB), Y5, Y5
+
+#define M591(o0, o1) \
+	VMOVUPS o1(SI), Y2; \
+	VPAND constants<>+2016(SB), Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPAND constants<>+2016(SB), Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M592(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $9, Y2, Y2; \
+	VPAND constants<>+2048(SB), Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+2080(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSRLD $4, Y2, Y3; \
+	VPXOR Y2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VMOVUPS constants<>+1792(SB), Y0; \
+	VPSHUFB Y3, Y0, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_signs+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $9, Y2, Y2; \
+	VPAND constants<>+2048(SB), Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+2080(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSRLD $4, Y2, Y3; \
+	VPXOR Y2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VMOVUPS constants<>+1792(SB), Y0; \
+	VPSHUFB Y3, Y0, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_signs+o0)+32)(BX)
+
+#define M593(o0, o1) \
+	VPAND o1(SI), Y11, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y11, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M594(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $9, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSRLD $4, Y2, Y3; \
+	VPXOR Y2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VMOVUPS constants<>+1792(SB), Y0; \
+	VPSHUFB Y3, Y0, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_signs+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $9, Y2, Y2; \
+	VPAND Y10, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VPSRLD $4, Y2, Y3; \
+	VPXOR Y2, Y3, Y3; \
+	VPAND constants<>+352(SB), Y3, Y3; \
+	VMOVUPS constants<>+1792(SB), Y0; \
+	VPSHUFB Y3, Y0, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_signs+o0)+32)(BX)
+
+#define M595(o0) \
+	VPAND o0(SI), Y8, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+288(SB), Y6, Y6; \
+	VPAND (o0+32)(SI), Y8, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+288(SB), Y7, Y7
+
+#define M596(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $4, Y6, Y6; \
+	VPAND Y8, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+288(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $4, Y7, Y7; \
+	VPAND Y8, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+288(SB), Y7, Y7
+
+#define M597(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $8, Y6, Y6; \
+	VPAND Y8, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+288(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $8, Y7, Y7; \
+	VPAND Y8, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+288(SB), Y7, Y7
+
+#define M598(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $12, Y6, Y6; \
+	VPAND Y8, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+288(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $12, Y7, Y7; \
+	VPAND Y8, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+288(SB), Y7, Y7
+
+#define M599(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $16, Y6, Y6; \
+	VPAND Y8, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+288(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $16, Y7, Y7; \
+	VPAND Y8, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+288(SB), Y7, Y7
+
+#define M600(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $20, Y6, Y6; \
+	VPAND Y8, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+288(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $20, Y7, Y7; \
+	VPAND Y8, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+288(SB), Y7, Y7
+
+#define M601(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $24, Y6, Y6; \
+	VPAND Y8, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+288(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $24, Y7, Y7; \
+	VPAND Y8, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+288(SB), Y7, Y7
+
+#define M602(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $28, Y6, Y6; \
+	VPAND Y8, Y6, Y6; \
+	VPADDB Y6, Y6, Y6; \
+	VPOR constants<>+288(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $28, Y7, Y7; \
+	VPAND Y8, Y7, Y7; \
+	VPADDB Y7, Y7, Y7; \
+	VPOR constants<>+288(SB), Y7, Y7
+
+#define M603(o0) \
+	MOVBLZX o0(SI), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVBLZX (o0+4)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVBLZX (o0+16)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+20)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+8)(SI), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVBLZX (o0+12)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVBLZX (o0+24)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVBLZX (o0+28)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y6; \
+	MOVBLZX (o0+32)(SI), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVBLZX (o0+36)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVBLZX (o0+48)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+52)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+40)(SI), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVBLZX (o0+44)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVBLZX (o0+56)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVBLZX (o0+60)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y7
+
+#define M604(o0) \
+	MOVBLZX o0(SI), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVBLZX (o0+4)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVBLZX (o0+16)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+20)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+8)(SI), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVBLZX (o0+12)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVBLZX (o0+24)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVBLZX (o0+28)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y8; \
+	MOVBLZX (o0+32)(SI), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVBLZX (o0+36)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVBLZX (o0+48)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+52)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+40)(SI), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVBLZX (o0+44)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVBLZX (o0+56)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVBLZX (o0+60)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y9
+
+#define M605(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+288(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+1984(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
+
+#define M606(o0) \
+	MOVBLZX o0(SI), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVBLZX (o0+4)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVBLZX (o0+16)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+20)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+8)(SI), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVBLZX (o0+12)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVBLZX (o0+24)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVBLZX (o0+28)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y4; \
+	MOVBLZX (o0+32)(SI), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVBLZX (o0+36)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVBLZX (o0+48)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+52)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+40)(SI), R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	MOVBLZX (o0+44)(SI), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
+	MOVBLZX (o0+56)(SI), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
+	MOVBLZX (o0+60)(SI), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y5
+
+#define M607(o0, o1, o2, o3) \
+	VPAND o1(SI), Y15, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $18, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y15, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $18, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M608(o0, o1, o2, o3) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $15, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $15, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M609(o0, o1, o2, o3) \
+	VPAND o1(SI), Y15, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y15, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M610(o0, o1, o2, o3) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $11, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $11, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M611(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $14, Y8, Y8; \
+	VPAND constants<>+2176(SB), Y8, Y8; \
+	VPSHUFB constants<>+1472(SB), Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $14, Y9, Y9; \
+	VPAND constants<>+2176(SB), Y9, Y9; \
+	VPSHUFB constants<>+1472(SB), Y9, Y9
+
+#define M612() \
+	VPSUBB Y8, Y0, Y0; \
+	VPSUBB Y8, Y6, Y6; \
+	VPSUBB Y9, Y1, Y1; \
+	VPSUBB Y9, Y7, Y7
+
+#define M613(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $12, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+288(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $12, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+288(SB), Y13, Y13
+
+#define M614() \
+	VPSHUFB constants<>+544(SB), Y12, Y6; \
+	VPSHUFB constants<>+544(SB), Y13, Y7
+
+#define M615() \
+	VMOVUPS Y4, Y10; \
+	VMOVUPS Y5, Y11
+
+#define M616(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $30, Y8, Y8; \
+	VPAND constants<>+2176(SB), Y8, Y8; \
+	VPSHUFB constants<>+1472(SB), Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $30, Y9, Y9; \
+	VPAND constants<>+2176(SB), Y9, Y9; \
+	VPSHUFB constants<>+1472(SB), Y9, Y9
+
+#define M617(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $28, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+288(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $28, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+288(SB), Y13, Y13
+
+#define M618() \
+	VPADDD Y4, Y10, Y10; \
+	VPADDD Y5, Y11, Y11
+
+#define M619() \
+	VCVTDQ2PS Y10, Y4; \
+	VCVTDQ2PS Y11, Y5
+
+#define M620(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $14, Y10, Y10; \
+	VPAND constants<>+2176(SB), Y10, Y10; \
+	VPSHUFB constants<>+1472(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $14, Y11, Y11; \
+	VPAND constants<>+2176(SB), Y11, Y11; \
+	VPSHUFB constants<>+1472(SB), Y11, Y11
+
+#define M621() \
+	VPSUBB Y10, Y0, Y0; \
+	VPSUBB Y10, Y8, Y8; \
+	VPSUBB Y11, Y1, Y1; \
+	VPSUBB Y11, Y9, Y9
+
+#define M622() \
+	VPSHUFB constants<>+544(SB), Y12, Y8; \
+	VPSHUFB constants<>+544(SB), Y13, Y9
+
+#define M623(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $30, Y10, Y10; \
+	VPAND constants<>+2176(SB), Y10, Y10; \
+	VPSHUFB constants<>+1472(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $30, Y11, Y11; \
+	VPAND constants<>+2176(SB), Y11, Y11; \
+	VPSHUFB constants<>+1472(SB), Y11, Y11
+
+#define M624(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+288(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+2240(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
+
+#define M625(o0, o1, o2, o3) \
+	VPAND o1(SI), Y15, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $18, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y15, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $18, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M626(o0, o1, o2, o3) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $15, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $15, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M627(o0, o1, o2, o3) \
+	VPAND o1(SI), Y15, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y15, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M628(o0, o1, o2, o3) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $11, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $11, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M629(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $14, Y6, Y6; \
+	VPAND Y12, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $14, Y7, Y7; \
+	VPAND Y12, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M630() \
+	VPSUBB Y6, Y0, Y0; \
+	VPSUBB Y6, Y4, Y4; \
+	VPSUBB Y7, Y1, Y1; \
+	VPSUBB Y7, Y5, Y5
+
+#define M631(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $12, Y8, Y8; \
+	VPAND Y11, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y10, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $12, Y9, Y9; \
+	VPAND Y11, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y10, Y9, Y9
+
+#define M632() \
+	VPSHUFB constants<>+544(SB), Y8, Y4; \
+	VPSHUFB constants<>+544(SB), Y9, Y5
+
+#define M633(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $30, Y6, Y6; \
+	VPAND Y12, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $30, Y7, Y7; \
+	VPAND Y12, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M634(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $28, Y8, Y8; \
+	VPAND Y11, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y10, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $28, Y9, Y9; \
+	VPAND Y11, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y10, Y9, Y9
+
+#define M635(o0, o1, o2) \
+	VPAND o1(SI), Y15, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y15, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M636(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VPAND o2(SI), Y14, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VPAND (o2+32)(SI), Y14, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M637(o0, o1, o2) \
+	VPAND o1(SI), Y15, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VPAND (o1+32)(SI), Y15, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M638(o0, o1, o2) \
+	VMOVUPS o1(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, (call_indices+o0)(BX); \
+	VMOVUPS (o1+32)(SI), Y2; \
+	VPSRLD $8, Y2, Y2; \
+	VPAND Y15, Y2, Y2; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y2, Y2; \
+	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+
+#define M639(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $2, Y8, Y8; \
+	VPAND constants<>+2176(SB), Y8, Y8; \
+	VPSHUFB constants<>+1472(SB), Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $2, Y9, Y9; \
+	VPAND constants<>+2176(SB), Y9, Y9; \
+	VPSHUFB constants<>+1472(SB), Y9, Y9
+
+#define M640(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $10, Y8, Y8; \
+	VPAND constants<>+2176(SB), Y8, Y8; \
+	VPSHUFB constants<>+1472(SB), Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $10, Y9, Y9; \
+	VPAND constants<>+2176(SB), Y9, Y9; \
+	VPSHUFB constants<>+1472(SB), Y9, Y9
+
+#define M641(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+288(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+288(SB), Y13, Y13
+
+#define M642(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $18, Y8, Y8; \
+	VPAND constants<>+2176(SB), Y8, Y8; \
+	VPSHUFB constants<>+1472(SB), Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $18, Y9, Y9; \
+	VPAND constants<>+2176(SB), Y9, Y9; \
+	VPSHUFB constants<>+1472(SB), Y9, Y9
+
+#define M643(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $26, Y8, Y8; \
+	VPAND constants<>+2176(SB), Y8, Y8; \
+	VPSHUFB constants<>+1472(SB), Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $26, Y9, Y9; \
+	VPAND constants<>+2176(SB), Y9, Y9; \
+	VPSHUFB constants<>+1472(SB), Y9, Y9
+
+#define M644(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $3, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+288(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $3, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+288(SB), Y13, Y13
+
+#define M645(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $6, Y8, Y8; \
+	VPAND constants<>+2176(SB), Y8, Y8; \
+	VPSHUFB constants<>+1472(SB), Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $6, Y9, Y9; \
+	VPAND constants<>+2176(SB), Y9, Y9; \
+	VPSHUFB constants<>+1472(SB), Y9, Y9
+
+#define M646(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $6, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+288(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $6, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+288(SB), Y13, Y13
+
+#define M647(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $22, Y8, Y8; \
+	VPAND constants<>+2176(SB), Y8, Y8; \
+	VPSHUFB constants<>+1472(SB), Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $22, Y9, Y9; \
+	VPAND constants<>+2176(SB), Y9, Y9; \
+	VPSHUFB constants<>+1472(SB), Y9, Y9
+
+#define M648(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $9, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+288(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $9, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+288(SB), Y13, Y13
+
+#define M649(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $16, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+288(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $16, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+288(SB), Y13, Y13
+
+#define M650(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $19, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+288(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $19, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+288(SB), Y13, Y13
+
+#define M651(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $22, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+288(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $22, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+288(SB), Y13, Y13
+
+#define M652(o0) \
+	VMOVUPS o0(SI), Y12; \
+	VPSRLD $25, Y12, Y12; \
+	VPAND constants<>+2208(SB), Y12, Y12; \
+	VPADDB Y12, Y12, Y12; \
+	VPOR constants<>+288(SB), Y12, Y12; \
+	VMOVUPS (o0+32)(SI), Y13; \
+	VPSRLD $25, Y13, Y13; \
+	VPAND constants<>+2208(SB), Y13, Y13; \
+	VPADDB Y13, Y13, Y13; \
+	VPOR constants<>+288(SB), Y13, Y13
+
+#define M653(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $12, Y6, Y6; \
+	VPAND constants<>+1056(SB), Y6, Y6; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPOR Y3, Y6, Y6; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPOR Y3, Y6, Y6; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPOR Y3, Y6, Y6; \
+	VPACKUSDW Y6, Y6, Y6; \
+	VPERMQ $8, Y6, Y6; \
+	VCVTPH2PS X6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $12, Y7, Y7; \
+	VPAND constants<>+1056(SB), Y7, Y7; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPOR Y3, Y7, Y7; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPOR Y3, Y7, Y7; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPOR Y3, Y7, Y7; \
+	VPACKUSDW Y7, Y7, Y7; \
+	VPERMQ $8, Y7, Y7; \
+	VCVTPH2PS X7, Y7
+
+#define M654(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $2, Y10, Y10; \
+	VPAND constants<>+2176(SB), Y10, Y10; \
+	VPSHUFB constants<>+1472(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $2, Y11, Y11; \
+	VPAND constants<>+2176(SB), Y11, Y11; \
+	VPSHUFB constants<>+1472(SB), Y11, Y11
+
+#define M655(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $10, Y10, Y10; \
+	VPAND constants<>+2176(SB), Y10, Y10; \
+	VPSHUFB constants<>+1472(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $10, Y11, Y11; \
+	VPAND constants<>+2176(SB), Y11, Y11; \
+	VPSHUFB constants<>+1472(SB), Y11, Y11
+
+#define M656(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $18, Y10, Y10; \
+	VPAND constants<>+2176(SB), Y10, Y10; \
+	VPSHUFB constants<>+1472(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $18, Y11, Y11; \
+	VPAND constants<>+2176(SB), Y11, Y11; \
+	VPSHUFB constants<>+1472(SB), Y11, Y11
+
+#define M657(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $26, Y10, Y10; \
+	VPAND constants<>+2176(SB), Y10, Y10; \
+	VPSHUFB constants<>+1472(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $26, Y11, Y11; \
+	VPAND constants<>+2176(SB), Y11, Y11; \
+	VPSHUFB constants<>+1472(SB), Y11, Y11
+
+#define M658(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $6, Y10, Y10; \
+	VPAND constants<>+2176(SB), Y10, Y10; \
+	VPSHUFB constants<>+1472(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $6, Y11, Y11; \
+	VPAND constants<>+2176(SB), Y11, Y11; \
+	VPSHUFB constants<>+1472(SB), Y11, Y11
+
+#define M659(o0) \
+	VMOVUPS o0(SI), Y10; \
+	VPSRLD $22, Y10, Y10; \
+	VPAND constants<>+2176(SB), Y10, Y10; \
+	VPSHUFB constants<>+1472(SB), Y10, Y10; \
+	VMOVUPS (o0+32)(SI), Y11; \
+	VPSRLD $22, Y11, Y11; \
+	VPAND constants<>+2176(SB), Y11, Y11; \
+	VPSHUFB constants<>+1472(SB), Y11, Y11
+
+#define M660(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $12, Y8, Y8; \
+	VPAND constants<>+1056(SB), Y8, Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPOR Y3, Y8, Y8; \
+	VPACKUSDW Y8, Y8, Y8; \
+	VPERMQ $8, Y8, Y8; \
+	VCVTPH2PS X8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $12, Y9, Y9; \
+	VPAND constants<>+1056(SB), Y9, Y9; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPOR Y3, Y9, Y9; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPOR Y3, Y9, Y9; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPOR Y3, Y9, Y9; \
+	VPACKUSDW Y9, Y9, Y9; \
+	VPERMQ $8, Y9, Y9; \
+	VCVTPH2PS X9, Y9
+
+#define M661(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+288(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+2240(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VPEXTRD $0, X0, (o1+36)(DI)
+
+#define M662(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $2, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $2, Y7, Y7; \
+	VPAND Y13, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M663(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $10, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $10, Y7, Y7; \
+	VPAND Y13, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M664(o0) \
+	VPAND o0(SI), Y12, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y11, Y8, Y8; \
+	VPAND (o0+32)(SI), Y12, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y11, Y9, Y9
+
+#define M665(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $18, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $18, Y7, Y7; \
+	VPAND Y13, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M666(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $26, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $26, Y7, Y7; \
+	VPAND Y13, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M667(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $3, Y8, Y8; \
+	VPAND Y12, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y11, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $3, Y9, Y9; \
+	VPAND Y12, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y11, Y9, Y9
+
+#define M668(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $6, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $6, Y7, Y7; \
+	VPAND Y13, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M669(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $14, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $14, Y7, Y7; \
+	VPAND Y13, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M670(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $6, Y8, Y8; \
+	VPAND Y12, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y11, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $6, Y9, Y9; \
+	VPAND Y12, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y11, Y9, Y9
+
+#define M671(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $22, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $22, Y7, Y7; \
+	VPAND Y13, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M672(o0) \
+	VMOVUPS o0(SI), Y6; \
+	VPSRLD $30, Y6, Y6; \
+	VPAND Y13, Y6, Y6; \
+	VPSHUFB constants<>+1472(SB), Y6, Y6; \
+	VMOVUPS (o0+32)(SI), Y7; \
+	VPSRLD $30, Y7, Y7; \
+	VPAND Y13, Y7, Y7; \
+	VPSHUFB constants<>+1472(SB), Y7, Y7
+
+#define M673(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $9, Y8, Y8; \
+	VPAND Y12, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y11, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $9, Y9, Y9; \
+	VPAND Y12, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y11, Y9, Y9
+
+#define M674(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $16, Y8, Y8; \
+	VPAND Y12, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y11, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $16, Y9, Y9; \
+	VPAND Y12, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y11, Y9, Y9
+
+#define M675(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $19, Y8, Y8; \
+	VPAND Y12, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y11, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $19, Y9, Y9; \
+	VPAND Y12, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y11, Y9, Y9
+
+#define M676(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $22, Y8, Y8; \
+	VPAND Y12, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y11, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $22, Y9, Y9; \
+	VPAND Y12, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y11, Y9, Y9
+
+#define M677(o0) \
+	VMOVUPS o0(SI), Y8; \
+	VPSRLD $25, Y8, Y8; \
+	VPAND Y12, Y8, Y8; \
+	VPADDB Y8, Y8, Y8; \
+	VPOR Y11, Y8, Y8; \
+	VMOVUPS (o0+32)(SI), Y9; \
+	VPSRLD $25, Y9, Y9; \
+	VPAND Y12, Y9, Y9; \
+	VPADDB Y9, Y9, Y9; \
+	VPOR Y11, Y9, Y9
+
+#define M678(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y4; \
+	VPSRLD $12, Y4, Y4; \
+	VPAND Y10, Y4, Y4; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPOR Y3, Y4, Y4; \
+	VPACKUSDW Y4, Y4, Y4; \
+	VPERMQ $8, Y4, Y4; \
+	VCVTPH2PS X4, Y4; \
+	VMOVUPS (o0+32)(SI), Y5; \
+	VPSRLD $12, Y5, Y5; \
+	VPAND Y10, Y5, Y5; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $24, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPOR Y3, Y5, Y5; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPOR Y3, Y5, Y5; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $16, Y3, Y3; \
+	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPOR Y3, Y5, Y5; \
+	VPACKUSDW Y5, Y5, Y5; \
+	VPERMQ $8, Y5, Y5; \
+	VCVTPH2PS X5, Y5
 
 TEXT ·productF32_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -6632,53 +10819,560 @@ block:
 	JNZ tile
 	VZEROUPPER; RET
 
-TEXT ·productQ8_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·productF8_E4M3_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+0(SB), Y15
-	M40()
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-clear:
-	M41()
-	SUBQ $64, AX
-	JGE clear
-	MOVQ call_weights(BX), DI
+	VMOVUPS constants<>+32(SB), Y14
+	VMOVUPS constants<>+64(SB), Y13
+	VMOVUPS constants<>+96(SB), Y12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	M0()
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M42()
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
 block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-turn:
-	M43(32); M44(); M45(); M46(32); M47(0); M48(); M49(); M46(96); M47(4); M44(); M45(); M46(160); M47(8); M48(); M49(); M46(224); M47(12); M44(); M45(); M46(288); M47(16); M48(); M49(); M46(352); M47(20); M44(); M45(); M46(416); M47(24); M48(); M49(); M46(480); M47(28)
-	M50(0); M51(); M52(); M53(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JGE turn
-	ADDQ $544, DI
-	ADDQ $40, DX
-	CMPQ DX, call_inBytes(BX)
-	JLT block
-	M54()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-store:
-	M55()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JGE store
+	M40(0, 0)
+	M41(0, 4)
+	M40(32, 8)
+	PREFETCHT0 0(AX)
+	M41(32, 12)
+	M40(64, 16)
+	M41(64, 20)
+	M40(96, 24)
+	PREFETCHT0 64(AX)
+	M41(96, 28)
+	ADDQ $128, AX
+	ADDQ $128, SI
+	ADDQ $32, DX
+	DECQ CX
+	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
+	ADDQ DI, call_tile(BX)
+	M2()
+	ADDQ $64, call_outs(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
 	VZEROUPPER; RET
 
-TEXT ·productQ8_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·productF8_E4M3_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+0(SB), Y15
+	VMOVUPS constants<>+32(SB), Y14
+	VMOVUPS constants<>+64(SB), Y13
+	VMOVUPS constants<>+96(SB), Y12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	M3()
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	M42(0, 0)
+	M43(0, 4)
+	M42(32, 8)
+	PREFETCHT0 0(AX)
+	M43(32, 12)
+	M42(64, 16)
+	M43(64, 20)
+	M42(96, 24)
+	PREFETCHT0 64(AX)
+	M43(96, 28)
+	ADDQ $128, AX
+	ADDQ $128, SI
+	ADDQ $32, DX
+	DECQ CX
+	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
+	ADDQ DI, call_tile(BX)
+	M5()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·productF8_E4M3_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	VMOVUPS constants<>+32(SB), Y14
+	VMOVUPS constants<>+64(SB), Y13
+	VMOVUPS constants<>+96(SB), Y12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	M6()
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	M44(0, 0)
+	M45(0, 4)
+	M44(32, 8)
+	PREFETCHT0 0(AX)
+	M45(32, 12)
+	M44(64, 16)
+	M45(64, 20)
+	M44(96, 24)
+	PREFETCHT0 64(AX)
+	M45(96, 28)
+	ADDQ $128, AX
+	ADDQ $128, SI
+	ADDQ $32, DX
+	DECQ CX
+	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
+	ADDQ DI, call_tile(BX)
+	M8()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·productF8_E4M3_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	VMOVUPS constants<>+32(SB), Y14
+	VMOVUPS constants<>+64(SB), Y13
+	VMOVUPS constants<>+96(SB), Y12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	M9()
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	M46(0, 0)
+	M47(0, 4)
+	M46(32, 8)
+	PREFETCHT0 0(AX)
+	M47(32, 12)
+	M46(64, 16)
+	M47(64, 20)
+	M46(96, 24)
+	PREFETCHT0 64(AX)
+	M47(96, 28)
+	ADDQ $128, AX
+	ADDQ $128, SI
+	ADDQ $32, DX
+	DECQ CX
+	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
+	ADDQ DI, call_tile(BX)
+	M11()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·productF8_E4M3_1x5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	VMOVUPS constants<>+32(SB), Y14
+	VMOVUPS constants<>+64(SB), Y13
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	M12()
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	M48(0, 0)
+	M49(0, 4)
+	M48(32, 8)
+	PREFETCHT0 0(AX)
+	M49(32, 12)
+	M48(64, 16)
+	M49(64, 20)
+	M48(96, 24)
+	PREFETCHT0 64(AX)
+	M49(96, 28)
+	ADDQ $128, AX
+	ADDQ $128, SI
+	ADDQ $32, DX
+	DECQ CX
+	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
+	ADDQ DI, call_tile(BX)
+	M14()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·productF8_E4M3_1x6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 8(DI), R10
+	IMULQ call_inStride(BX), R10
+	ADDQ call_in(BX), R10
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 8(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+16)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 12(DI), R11
+	IMULQ call_inStride(BX), R11
+	ADDQ call_in(BX), R11
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 12(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+24)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 16(DI), R12
+	IMULQ call_inStride(BX), R12
+	ADDQ call_in(BX), R12
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 16(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+32)(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 20(DI), R13
+	IMULQ call_inStride(BX), R13
+	ADDQ call_in(BX), R13
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 20(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+40)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	M15()
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	M50(0, 0)
+	M51(0, 4)
+	M50(32, 8)
+	PREFETCHT0 0(AX)
+	M51(32, 12)
+	M50(64, 16)
+	M51(64, 20)
+	M50(96, 24)
+	PREFETCHT0 64(AX)
+	M51(96, 28)
+	ADDQ $128, AX
+	ADDQ $128, SI
+	ADDQ $32, DX
+	DECQ CX
+	JNZ block
+	IMUL3Q $1, call_tileBytes(BX), DI
+	ADDQ DI, call_tile(BX)
+	M17()
+	ADDQ $64, call_outs(BX)
+	ADDQ $64, (call_outs+8)(BX)
+	ADDQ $64, (call_outs+16)(BX)
+	ADDQ $64, (call_outs+24)(BX)
+	ADDQ $64, (call_outs+32)(BX)
+	ADDQ $64, (call_outs+40)(BX)
+	SUBQ $1, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·productF8_E4M3_2x1_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	VMOVUPS constants<>+32(SB), Y14
+	VMOVUPS constants<>+64(SB), Y13
+	VMOVUPS constants<>+96(SB), Y12
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	M18()
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	M52(0, 0)
+	PREFETCHT0 0(AX)
+	M53(0, 4)
+	M52(32, 8)
+	PREFETCHT0 64(AX)
+	M53(32, 12)
+	M52(64, 16)
+	PREFETCHT0 128(AX)
+	M53(64, 20)
+	M52(96, 24)
+	PREFETCHT0 192(AX)
+	M53(96, 28)
+	ADDQ $256, AX
+	ADDQ $128, SI
+	ADDQ $32, DX
+	DECQ CX
+	JNZ block
+	IMUL3Q $2, call_tileBytes(BX), DI
+	ADDQ DI, call_tile(BX)
+	M20()
+	ADDQ $128, call_outs(BX)
+	SUBQ $2, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·productF8_E4M3_2x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+0(SB), Y15
+	VMOVUPS constants<>+32(SB), Y14
+	VMOVUPS constants<>+64(SB), Y13
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 0(DI), R8
+	IMULQ call_inStride(BX), R8
+	ADDQ call_in(BX), R8
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 0(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, call_outs(BX)
+	MOVQ call_inRows(BX), DI
+	MOVLQSX 4(DI), R9
+	IMULQ call_inStride(BX), R9
+	ADDQ call_in(BX), R9
+	MOVQ call_outRows(BX), DI
+	MOVLQSX 4(DI), AX
+	IMULQ call_outStride(BX), AX
+	ADDQ call_out(BX), AX
+	MOVQ AX, (call_outs+8)(BX)
+	MOVQ call_ahead(BX), AX
+	MOVQ call_weights(BX), SI
+	MOVQ SI, call_tile(BX)
+tile:
+	M21()
+	MOVQ call_tile(BX), SI
+	MOVQ call_blocks(BX), CX
+	XORL DX, DX
+	MOVQ call_tileBytes(BX), DI
+	PCALIGN $32
+block:
+	M54(0, 0)
+	PREFETCHT0 0(AX)
+	M55(0, 4)
+	M54(32, 8)
+	PREFETCHT0 64(AX)
+	M55(32, 12)
+	M54(64, 16)
+	PREFETCHT0 128(AX)
+	M55(64, 20)
+	M54(96, 24)
+	PREFETCHT0 192(AX)
+	M55(96, 28)
+	ADDQ $256, AX
+	ADDQ $128, SI
+	ADDQ $32, DX
+	DECQ CX
+	JNZ block
+	IMUL3Q $2, call_tileBytes(BX), DI
+	ADDQ DI, call_tile(BX)
+	M23()
+	ADDQ $128, call_outs(BX)
+	ADDQ $128, (call_outs+8)(BX)
+	SUBQ $2, call_tiles(BX)
+	JNZ tile
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
@@ -6694,14 +11388,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M58(32); M44(); M45(); M46(32); M59(0); M48(); M49(); M46(96); M59(4); M44(); M45(); M46(160); M59(8); M48(); M49(); M46(224); M59(12); M44(); M45(); M46(288); M59(16); M48(); M49(); M46(352); M59(20); M44(); M45(); M46(416); M59(24); M48(); M49(); M46(480); M59(28)
-	M50(0); M60(); M61(); M62(36)
+	M59(32); M60(); M61(); M62(32); M63(0); M64(); M65(); M62(96); M63(4); M60(); M61(); M62(160); M63(8); M64(); M65(); M62(224); M63(12); M60(); M61(); M62(288); M63(16); M64(); M65(); M62(352); M63(20); M60(); M61(); M62(416); M63(24); M64(); M65(); M62(480); M63(28)
+	M66(0); M67(); M68(); M69(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -6709,12 +11403,56 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M63()
+	M70()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M64()
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ8_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y15
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M60(); M61(); M62(32); M75(0); M64(); M65(); M62(96); M75(4); M60(); M61(); M62(160); M75(8); M64(); M65(); M62(224); M75(12); M60(); M61(); M62(288); M75(16); M64(); M65(); M62(352); M75(20); M60(); M61(); M62(416); M75(24); M64(); M65(); M62(480); M75(28)
+	M66(0); M76(); M77(); M78(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $544, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -6722,12 +11460,12 @@ store:
 
 TEXT ·productQ8_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+0(SB), Y15
-	M65()
+	VMOVUPS constants<>+128(SB), Y15
+	M81()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M66()
+	M82()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -6738,14 +11476,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M67(32); M44(); M45(); M46(32); M68(0); M48(); M49(); M46(96); M68(4); M44(); M45(); M46(160); M68(8); M48(); M49(); M46(224); M68(12); M44(); M45(); M46(288); M68(16); M48(); M49(); M46(352); M68(20); M44(); M45(); M46(416); M68(24); M48(); M49(); M46(480); M68(28)
-	M50(0); M69(); M70(); M71(36)
+	M83(32); M60(); M61(); M62(32); M84(0); M64(); M65(); M62(96); M84(4); M60(); M61(); M62(160); M84(8); M64(); M65(); M62(224); M84(12); M60(); M61(); M62(288); M84(16); M64(); M65(); M62(352); M84(20); M60(); M61(); M62(416); M84(24); M64(); M65(); M62(480); M84(28)
+	M66(0); M85(); M86(); M87(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -6753,12 +11491,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M72()
+	M88()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M73()
+	M89()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -6766,12 +11504,12 @@ store:
 
 TEXT ·productQ8_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+0(SB), Y15
-	M74()
+	VMOVUPS constants<>+128(SB), Y15
+	M90()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M75()
+	M91()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -6782,14 +11520,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M76(32); M44(); M45(); M46(32); M77(0); M48(); M49(); M46(96); M77(4); M44(); M45(); M46(160); M77(8); M48(); M49(); M46(224); M77(12); M44(); M45(); M46(288); M77(16); M48(); M49(); M46(352); M77(20); M44(); M45(); M46(416); M77(24); M48(); M49(); M46(480); M77(28)
-	M50(0); M78(); M79(); M80(36)
+	M92(32); M60(); M61(); M62(32); M93(0); M64(); M65(); M62(96); M93(4); M60(); M61(); M62(160); M93(8); M64(); M65(); M62(224); M93(12); M60(); M61(); M62(288); M93(16); M64(); M65(); M62(352); M93(20); M60(); M61(); M62(416); M93(24); M64(); M65(); M62(480); M93(28)
+	M66(0); M94(); M95(); M96(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -6797,12 +11535,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M81()
+	M97()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M82()
+	M98()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -6810,12 +11548,12 @@ store:
 
 TEXT ·productQ8_0_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+0(SB), Y15
-	M83()
+	VMOVUPS constants<>+128(SB), Y15
+	M99()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M84()
+	M100()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -6826,14 +11564,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M85(32); M44(); M45(); M46(32); M86(0); M48(); M49(); M46(96); M86(4); M44(); M45(); M46(160); M86(8); M48(); M49(); M46(224); M86(12); M44(); M45(); M46(288); M86(16); M48(); M49(); M46(352); M86(20); M44(); M45(); M46(416); M86(24); M48(); M49(); M46(480); M86(28)
-	M50(0); M87(); M88(); M89(36)
+	M101(32); M60(); M61(); M62(32); M102(0); M64(); M65(); M62(96); M102(4); M60(); M61(); M62(160); M102(8); M64(); M65(); M62(224); M102(12); M60(); M61(); M62(288); M102(16); M64(); M65(); M62(352); M102(20); M60(); M61(); M62(416); M102(24); M64(); M65(); M62(480); M102(28)
+	M66(0); M103(); M104(); M105(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -6841,12 +11579,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M90()
+	M106()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M91()
+	M107()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -6854,11 +11592,11 @@ store:
 
 TEXT ·productQ8_0_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	M92()
+	M108()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M93()
+	M109()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -6869,14 +11607,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M94(32); M44(); M45(); M95(32); M96(0); M48(); M49(); M95(96); M96(4); M44(); M45(); M95(160); M96(8); M48(); M49(); M95(224); M96(12); M44(); M45(); M95(288); M96(16); M48(); M49(); M95(352); M96(20); M44(); M45(); M95(416); M96(24); M48(); M49(); M95(480); M96(28)
-	M50(0); M97(); M98(); M99(36)
+	M110(32); M60(); M61(); M111(32); M112(0); M64(); M65(); M111(96); M112(4); M60(); M61(); M111(160); M112(8); M64(); M65(); M111(224); M112(12); M60(); M61(); M111(288); M112(16); M64(); M65(); M111(352); M112(20); M60(); M61(); M111(416); M112(24); M64(); M65(); M111(480); M112(28)
+	M66(0); M113(); M114(); M115(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -6884,12 +11622,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M100()
+	M116()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M101()
+	M117()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -6902,26 +11640,26 @@ TEXT ·panelQ8_0_3_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M102()
+	M118()
 	JMP start
 resume:
-	M103()
-	M104()
+	M119()
+	M120()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M106()
-	M67(32); M107(0); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28)
-	M107(512); M69(); M70(); M108(36)
+	M122()
+	M83(32); M123(0); M84(0); M123(64); M84(4); M123(128); M84(8); M123(192); M84(12); M123(256); M84(16); M123(320); M84(20); M123(384); M84(24); M123(448); M84(28)
+	M123(512); M85(); M86(); M124(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M109()
+	M119()
+	M125()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -6935,26 +11673,26 @@ TEXT ·panelQ8_0_4_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M110()
+	M126()
 	JMP start
 resume:
-	M111()
-	M112()
+	M127()
+	M128()
 start:
-	M113()
+	M129()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M106()
-	M76(32); M107(0); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28)
-	M107(512); M78(); M79(); M114(36)
+	M122()
+	M92(32); M123(0); M93(0); M123(64); M93(4); M123(128); M93(8); M123(192); M93(12); M123(256); M93(16); M123(320); M93(20); M123(384); M93(24); M123(448); M93(28)
+	M123(512); M94(); M95(); M130(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M111()
-	M115()
+	M127()
+	M131()
 	ADDQ $16, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -6968,26 +11706,26 @@ TEXT ·panelQ8_0_5_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M116()
+	M132()
 	JMP start
 resume:
-	M117()
-	M118()
+	M133()
+	M134()
 start:
-	M119()
+	M135()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M106()
-	M85(32); M107(0); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28)
-	M107(512); M87(); M88(); M120(36)
+	M122()
+	M101(32); M123(0); M102(0); M123(64); M102(4); M123(128); M102(8); M123(192); M102(12); M123(256); M102(16); M123(320); M102(20); M123(384); M102(24); M123(448); M102(28)
+	M123(512); M103(); M104(); M136(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M117()
-	M121()
+	M133()
+	M137()
 	ADDQ $20, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7001,26 +11739,26 @@ TEXT ·panelQ8_0_6_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M122()
+	M138()
 	JMP start
 resume:
-	M123()
-	M124()
+	M139()
+	M140()
 start:
-	M125()
+	M141()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M106()
-	M94(32); M107(0); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28)
-	M107(512); M97(); M98(); M126(36)
+	M122()
+	M110(32); M123(0); M112(0); M123(64); M112(4); M123(128); M112(8); M123(192); M112(12); M123(256); M112(16); M123(320); M112(20); M123(384); M112(24); M123(448); M112(28)
+	M123(512); M113(); M114(); M142(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M123()
-	M127()
+	M139()
+	M143()
 	ADDQ $24, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7035,12 +11773,12 @@ TEXT ·prepareQ8_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+32(SB), Y6
+	VMOVUPS constants<>+160(SB), Y6
 block:
-	VMOVUPS constants<>+64(SB), Y4
-	M128(0)
-	M129(36)
-	M130(0, 0, 40)
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M145(36)
+	M146(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -7049,13 +11787,13 @@ block:
 
 TEXT ·unpackQ8_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+0(SB), Y15
+	VMOVUPS constants<>+128(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M46(32); M131(0); M46(96); M131(64); M46(160); M131(128); M46(224); M131(192); M46(288); M131(256); M46(352); M131(320); M46(416); M131(384); M46(480); M131(448)
-	M50(0); M131(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M62(32); M147(0); M62(96); M147(64); M62(160); M147(128); M62(224); M147(192); M62(288); M147(256); M62(352); M147(320); M62(416); M147(384); M62(480); M147(448)
+	M66(0); M147(512)
 	ADDQ $544, SI
 	ADDQ $576, DI
 	DECQ CX
@@ -7064,51 +11802,7 @@ block:
 
 TEXT ·productQ4_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	M40()
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-clear:
-	M41()
-	SUBQ $64, AX
-	JGE clear
-	MOVQ call_weights(BX), DI
-	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M42()
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-turn:
-	M43(32); M44(); M132(32); M47(0); M45(); M132(96); M47(4); M48(); M132(160); M47(8); M49(); M132(224); M47(12); M44(); M133(32); M47(16); M45(); M133(96); M47(20); M48(); M133(160); M47(24); M49(); M133(224); M47(28)
-	M50(0); M51(); M52(); M53(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JGE turn
-	ADDQ $288, DI
-	ADDQ $40, DX
-	CMPQ DX, call_inBytes(BX)
-	JLT block
-	M54()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-store:
-	M55()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JGE store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+352(SB), Y15
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
@@ -7124,14 +11818,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M58(32); M44(); M132(32); M59(0); M45(); M132(96); M59(4); M48(); M132(160); M59(8); M49(); M132(224); M59(12); M44(); M133(32); M59(16); M45(); M133(96); M59(20); M48(); M133(160); M59(24); M49(); M133(224); M59(28)
-	M50(0); M60(); M61(); M62(36)
+	M59(32); M60(); M148(32); M63(0); M61(); M148(96); M63(4); M64(); M148(160); M63(8); M65(); M148(224); M63(12); M60(); M149(32); M63(16); M61(); M149(96); M63(20); M64(); M149(160); M63(24); M65(); M149(224); M63(28)
+	M66(0); M67(); M68(); M69(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7139,12 +11833,56 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M63()
+	M70()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M64()
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y15
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M60(); M148(32); M75(0); M61(); M148(96); M75(4); M64(); M148(160); M75(8); M65(); M148(224); M75(12); M60(); M149(32); M75(16); M61(); M149(96); M75(20); M64(); M149(160); M75(24); M65(); M149(224); M75(28)
+	M66(0); M76(); M77(); M78(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7152,12 +11890,12 @@ store:
 
 TEXT ·productQ4_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	M65()
+	VMOVUPS constants<>+352(SB), Y15
+	M81()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M66()
+	M82()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7168,14 +11906,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M67(32); M44(); M132(32); M68(0); M45(); M132(96); M68(4); M48(); M132(160); M68(8); M49(); M132(224); M68(12); M44(); M133(32); M68(16); M45(); M133(96); M68(20); M48(); M133(160); M68(24); M49(); M133(224); M68(28)
-	M50(0); M69(); M70(); M71(36)
+	M83(32); M60(); M148(32); M84(0); M61(); M148(96); M84(4); M64(); M148(160); M84(8); M65(); M148(224); M84(12); M60(); M149(32); M84(16); M61(); M149(96); M84(20); M64(); M149(160); M84(24); M65(); M149(224); M84(28)
+	M66(0); M85(); M86(); M87(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7183,12 +11921,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M72()
+	M88()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M73()
+	M89()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7196,12 +11934,12 @@ store:
 
 TEXT ·productQ4_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	M74()
+	VMOVUPS constants<>+352(SB), Y15
+	M90()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M75()
+	M91()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7212,14 +11950,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M76(32); M44(); M132(32); M77(0); M45(); M132(96); M77(4); M48(); M132(160); M77(8); M49(); M132(224); M77(12); M44(); M133(32); M77(16); M45(); M133(96); M77(20); M48(); M133(160); M77(24); M49(); M133(224); M77(28)
-	M50(0); M78(); M79(); M80(36)
+	M92(32); M60(); M148(32); M93(0); M61(); M148(96); M93(4); M64(); M148(160); M93(8); M65(); M148(224); M93(12); M60(); M149(32); M93(16); M61(); M149(96); M93(20); M64(); M149(160); M93(24); M65(); M149(224); M93(28)
+	M66(0); M94(); M95(); M96(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7227,12 +11965,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M81()
+	M97()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M82()
+	M98()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7240,12 +11978,12 @@ store:
 
 TEXT ·productQ4_0_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	M83()
+	VMOVUPS constants<>+352(SB), Y15
+	M99()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M84()
+	M100()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7256,14 +11994,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M85(32); M44(); M132(32); M86(0); M45(); M132(96); M86(4); M48(); M132(160); M86(8); M49(); M132(224); M86(12); M44(); M133(32); M86(16); M45(); M133(96); M86(20); M48(); M133(160); M86(24); M49(); M133(224); M86(28)
-	M50(0); M87(); M88(); M89(36)
+	M101(32); M60(); M148(32); M102(0); M61(); M148(96); M102(4); M64(); M148(160); M102(8); M65(); M148(224); M102(12); M60(); M149(32); M102(16); M61(); M149(96); M102(20); M64(); M149(160); M102(24); M65(); M149(224); M102(28)
+	M66(0); M103(); M104(); M105(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7271,12 +12009,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M90()
+	M106()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M91()
+	M107()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7284,11 +12022,11 @@ store:
 
 TEXT ·productQ4_0_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	M92()
+	M108()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M93()
+	M109()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7299,14 +12037,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M94(32); M44(); M134(32); M96(0); M45(); M134(96); M96(4); M48(); M134(160); M96(8); M49(); M134(224); M96(12); M44(); M135(32); M96(16); M45(); M135(96); M96(20); M48(); M135(160); M96(24); M49(); M135(224); M96(28)
-	M50(0); M97(); M98(); M99(36)
+	M110(32); M60(); M150(32); M112(0); M61(); M150(96); M112(4); M64(); M150(160); M112(8); M65(); M150(224); M112(12); M60(); M151(32); M112(16); M61(); M151(96); M112(20); M64(); M151(160); M112(24); M65(); M151(224); M112(28)
+	M66(0); M113(); M114(); M115(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7314,12 +12052,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M100()
+	M116()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M101()
+	M117()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7332,26 +12070,26 @@ TEXT ·panelQ4_0_3_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M102()
+	M118()
 	JMP start
 resume:
-	M103()
-	M104()
+	M119()
+	M120()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M136()
-	M67(32); M107(0); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28)
-	M107(512); M69(); M70(); M108(36)
+	M152()
+	M83(32); M123(0); M84(0); M123(64); M84(4); M123(128); M84(8); M123(192); M84(12); M123(256); M84(16); M123(320); M84(20); M123(384); M84(24); M123(448); M84(28)
+	M123(512); M85(); M86(); M124(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M109()
+	M119()
+	M125()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7365,26 +12103,26 @@ TEXT ·panelQ4_0_4_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M110()
+	M126()
 	JMP start
 resume:
-	M111()
-	M112()
+	M127()
+	M128()
 start:
-	M113()
+	M129()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M136()
-	M76(32); M107(0); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28)
-	M107(512); M78(); M79(); M114(36)
+	M152()
+	M92(32); M123(0); M93(0); M123(64); M93(4); M123(128); M93(8); M123(192); M93(12); M123(256); M93(16); M123(320); M93(20); M123(384); M93(24); M123(448); M93(28)
+	M123(512); M94(); M95(); M130(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M111()
-	M115()
+	M127()
+	M131()
 	ADDQ $16, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7398,26 +12136,26 @@ TEXT ·panelQ4_0_5_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M116()
+	M132()
 	JMP start
 resume:
-	M117()
-	M118()
+	M133()
+	M134()
 start:
-	M119()
+	M135()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M136()
-	M85(32); M107(0); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28)
-	M107(512); M87(); M88(); M120(36)
+	M152()
+	M101(32); M123(0); M102(0); M123(64); M102(4); M123(128); M102(8); M123(192); M102(12); M123(256); M102(16); M123(320); M102(20); M123(384); M102(24); M123(448); M102(28)
+	M123(512); M103(); M104(); M136(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M117()
-	M121()
+	M133()
+	M137()
 	ADDQ $20, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7431,26 +12169,26 @@ TEXT ·panelQ4_0_6_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M122()
+	M138()
 	JMP start
 resume:
-	M123()
-	M124()
+	M139()
+	M140()
 start:
-	M125()
+	M141()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M136()
-	M94(32); M107(0); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28)
-	M107(512); M97(); M98(); M126(36)
+	M152()
+	M110(32); M123(0); M112(0); M123(64); M112(4); M123(128); M112(8); M123(192); M112(12); M123(256); M112(16); M123(320); M112(20); M123(384); M112(24); M123(448); M112(28)
+	M123(512); M113(); M114(); M142(36)
 	ADDQ $576, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M123()
-	M127()
+	M139()
+	M143()
 	ADDQ $24, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7465,12 +12203,12 @@ TEXT ·prepareQ4_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+32(SB), Y6
+	VMOVUPS constants<>+160(SB), Y6
 block:
-	VMOVUPS constants<>+64(SB), Y4
-	M128(0)
-	M129(36)
-	M137(0, 0, 40)
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M145(36)
+	M153(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -7479,13 +12217,13 @@ block:
 
 TEXT ·unpackQ4_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+352(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M132(32); M131(0); M132(96); M131(64); M132(160); M131(128); M132(224); M131(192); M133(32); M131(256); M133(96); M131(320); M133(160); M131(384); M133(224); M131(448)
-	M50(0); M131(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M148(32); M147(0); M148(96); M147(64); M148(160); M147(128); M148(224); M147(192); M149(32); M147(256); M149(96); M147(320); M149(160); M147(384); M149(224); M147(448)
+	M66(0); M147(512)
 	ADDQ $288, SI
 	ADDQ $576, DI
 	DECQ CX
@@ -7494,51 +12232,7 @@ block:
 
 TEXT ·productQ4_1_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	M40()
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-clear:
-	M41()
-	SUBQ $64, AX
-	JGE clear
-	MOVQ call_weights(BX), DI
-	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M42()
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-turn:
-	M44(); M132(64); M138(); M47(0); M45(); M132(128); M47(4); M48(); M132(192); M47(8); M49(); M132(256); M47(12); M44(); M133(64); M47(16); M45(); M133(128); M47(20); M48(); M133(192); M47(24); M49(); M133(256); M47(28); M139()
-	M50(32); M140(36); M50(0); M141(); M53(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JGE turn
-	ADDQ $320, DI
-	ADDQ $40, DX
-	CMPQ DX, call_inBytes(BX)
-	JLT block
-	M54()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-store:
-	M55()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JGE store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_1_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+352(SB), Y15
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
@@ -7554,14 +12248,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M44(); M132(64); M142(); M59(0); M45(); M132(128); M59(4); M48(); M132(192); M59(8); M49(); M132(256); M59(12); M44(); M133(64); M59(16); M45(); M133(128); M59(20); M48(); M133(192); M59(24); M49(); M133(256); M59(28); M143()
-	M50(32); M144(36); M50(0); M145(); M62(32)
+	M60(); M148(64); M154(); M63(0); M61(); M148(128); M63(4); M64(); M148(192); M63(8); M65(); M148(256); M63(12); M60(); M149(64); M63(16); M61(); M149(128); M63(20); M64(); M149(192); M63(24); M65(); M149(256); M63(28); M155()
+	M66(32); M156(36); M66(0); M157(); M69(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7569,12 +12263,56 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M63()
+	M70()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M64()
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_1_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y15
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M60(); M148(64); M158(); M75(0); M61(); M148(128); M75(4); M64(); M148(192); M75(8); M65(); M148(256); M75(12); M60(); M149(64); M75(16); M61(); M149(128); M75(20); M64(); M149(192); M75(24); M65(); M149(256); M75(28); M159()
+	M66(32); M160(36); M66(0); M161(); M78(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $320, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7582,12 +12320,12 @@ store:
 
 TEXT ·productQ4_1_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	M65()
+	VMOVUPS constants<>+352(SB), Y15
+	M81()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M66()
+	M82()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7598,14 +12336,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M44(); M132(64); M146(); M68(0); M45(); M132(128); M68(4); M48(); M132(192); M68(8); M49(); M132(256); M68(12); M44(); M133(64); M68(16); M45(); M133(128); M68(20); M48(); M133(192); M68(24); M49(); M133(256); M68(28); M147()
-	M50(32); M148(36); M50(0); M149(); M71(32)
+	M60(); M148(64); M162(); M84(0); M61(); M148(128); M84(4); M64(); M148(192); M84(8); M65(); M148(256); M84(12); M60(); M149(64); M84(16); M61(); M149(128); M84(20); M64(); M149(192); M84(24); M65(); M149(256); M84(28); M163()
+	M66(32); M164(36); M66(0); M165(); M87(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7613,12 +12351,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M72()
+	M88()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M73()
+	M89()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7626,12 +12364,12 @@ store:
 
 TEXT ·productQ4_1_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	M74()
+	VMOVUPS constants<>+352(SB), Y15
+	M90()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M75()
+	M91()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7642,14 +12380,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M44(); M132(64); M150(); M77(0); M45(); M132(128); M77(4); M48(); M132(192); M77(8); M49(); M132(256); M77(12); M44(); M133(64); M77(16); M45(); M133(128); M77(20); M48(); M133(192); M77(24); M49(); M133(256); M77(28); M151()
-	M50(32); M152(36); M50(0); M153(); M80(32)
+	M60(); M148(64); M166(); M93(0); M61(); M148(128); M93(4); M64(); M148(192); M93(8); M65(); M148(256); M93(12); M60(); M149(64); M93(16); M61(); M149(128); M93(20); M64(); M149(192); M93(24); M65(); M149(256); M93(28); M167()
+	M66(32); M168(36); M66(0); M169(); M96(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7657,12 +12395,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M81()
+	M97()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M82()
+	M98()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7670,12 +12408,12 @@ store:
 
 TEXT ·productQ4_1_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	M83()
+	VMOVUPS constants<>+352(SB), Y15
+	M99()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M84()
+	M100()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7686,14 +12424,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M44(); M132(64); M154(); M86(0); M45(); M132(128); M86(4); M48(); M132(192); M86(8); M49(); M132(256); M86(12); M44(); M133(64); M86(16); M45(); M133(128); M86(20); M48(); M133(192); M86(24); M49(); M133(256); M86(28); M155()
-	M50(32); M156(36); M50(0); M157(); M89(32)
+	M60(); M148(64); M170(); M102(0); M61(); M148(128); M102(4); M64(); M148(192); M102(8); M65(); M148(256); M102(12); M60(); M149(64); M102(16); M61(); M149(128); M102(20); M64(); M149(192); M102(24); M65(); M149(256); M102(28); M171()
+	M66(32); M172(36); M66(0); M173(); M105(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7701,12 +12439,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M90()
+	M106()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M91()
+	M107()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7714,11 +12452,11 @@ store:
 
 TEXT ·productQ4_1_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	M92()
+	M108()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M93()
+	M109()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -7729,14 +12467,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M44(); M134(64); M158(); M96(0); M45(); M134(128); M96(4); M48(); M134(192); M96(8); M49(); M134(256); M96(12); M44(); M135(64); M96(16); M45(); M135(128); M96(20); M48(); M135(192); M96(24); M49(); M135(256); M96(28); M159()
-	M50(32); M160(36); M50(0); M161(); M99(32)
+	M60(); M150(64); M174(); M112(0); M61(); M150(128); M112(4); M64(); M150(192); M112(8); M65(); M150(256); M112(12); M60(); M151(64); M112(16); M61(); M151(128); M112(20); M64(); M151(192); M112(24); M65(); M151(256); M112(28); M175()
+	M66(32); M176(36); M66(0); M177(); M115(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -7744,12 +12482,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M100()
+	M116()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M101()
+	M117()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -7762,26 +12500,26 @@ TEXT ·panelQ4_1_3_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M162()
+	M178()
 	JMP start
 resume:
-	M103()
-	M163()
+	M119()
+	M179()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M136()
-	M107(0); M146(); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28); M164()
-	M107(512); M148(36); M107(576); M165(); M166(32)
+	M152()
+	M123(0); M162(); M84(0); M123(64); M84(4); M123(128); M84(8); M123(192); M84(12); M123(256); M84(16); M123(320); M84(20); M123(384); M84(24); M123(448); M84(28); M180()
+	M123(512); M164(36); M123(576); M181(); M182(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M167()
+	M119()
+	M183()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7795,26 +12533,26 @@ TEXT ·panelQ4_1_4_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M110()
+	M126()
 	JMP start
 resume:
-	M111()
-	M112()
+	M127()
+	M128()
 start:
-	M113()
+	M129()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M136()
-	M107(0); M150(); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28); M151()
-	M107(512); M152(36); M107(576); M153(); M114(32)
+	M152()
+	M123(0); M166(); M93(0); M123(64); M93(4); M123(128); M93(8); M123(192); M93(12); M123(256); M93(16); M123(320); M93(20); M123(384); M93(24); M123(448); M93(28); M167()
+	M123(512); M168(36); M123(576); M169(); M130(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M111()
-	M115()
+	M127()
+	M131()
 	ADDQ $16, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7828,26 +12566,26 @@ TEXT ·panelQ4_1_5_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M116()
+	M132()
 	JMP start
 resume:
-	M117()
-	M118()
+	M133()
+	M134()
 start:
-	M119()
+	M135()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M136()
-	M107(0); M154(); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28); M155()
-	M107(512); M156(36); M107(576); M157(); M120(32)
+	M152()
+	M123(0); M170(); M102(0); M123(64); M102(4); M123(128); M102(8); M123(192); M102(12); M123(256); M102(16); M123(320); M102(20); M123(384); M102(24); M123(448); M102(28); M171()
+	M123(512); M172(36); M123(576); M173(); M136(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M117()
-	M121()
+	M133()
+	M137()
 	ADDQ $20, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7861,26 +12599,26 @@ TEXT ·panelQ4_1_6_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M122()
+	M138()
 	JMP start
 resume:
-	M123()
-	M124()
+	M139()
+	M140()
 start:
-	M125()
+	M141()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M136()
-	M107(0); M158(); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28); M159()
-	M107(512); M160(36); M107(576); M161(); M126(32)
+	M152()
+	M123(0); M174(); M112(0); M123(64); M112(4); M123(128); M112(8); M123(192); M112(12); M123(256); M112(16); M123(320); M112(20); M123(384); M112(24); M123(448); M112(28); M175()
+	M123(512); M176(36); M123(576); M177(); M142(32)
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECQ CX
 	JNZ block
-	M123()
-	M127()
+	M139()
+	M143()
 	ADDQ $24, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -7895,12 +12633,12 @@ TEXT ·prepareQ4_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+32(SB), Y6
+	VMOVUPS constants<>+160(SB), Y6
 block:
-	VMOVUPS constants<>+64(SB), Y4
-	M128(0)
-	M129(32)
-	M168(0, 0, 36)
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M145(32)
+	M184(0, 0, 36)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -7909,13 +12647,13 @@ block:
 
 TEXT ·unpackQ4_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+352(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M132(64); M131(0); M132(128); M131(64); M132(192); M131(128); M132(256); M131(192); M133(64); M131(256); M133(128); M131(320); M133(192); M131(384); M133(256); M131(448)
-	M50(32); M131(512); M50(0); M131(576)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M148(64); M147(0); M148(128); M147(64); M148(192); M147(128); M148(256); M147(192); M149(64); M147(256); M149(128); M147(320); M149(192); M147(384); M149(256); M147(448)
+	M66(32); M147(512); M66(0); M147(576)
 	ADDQ $320, SI
 	ADDQ $640, DI
 	DECQ CX
@@ -7924,53 +12662,8 @@ block:
 
 TEXT ·productQ5_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
-	M40()
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-clear:
-	M41()
-	SUBQ $64, AX
-	JGE clear
-	MOVQ call_weights(BX), DI
-	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M42()
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-turn:
-	M43(32); M44(); M169(96, 32); M47(0); M45(); M170(160, 32); M47(4); M48(); M171(224, 32); M47(8); M49(); M172(288, 32); M47(12); M44(); M173(96, 32); M47(16); M45(); M174(160, 32); M47(20); M48(); M175(224, 32); M47(24); M49(); M176(288, 32); M47(28)
-	M50(0); M51(); M52(); M53(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JGE turn
-	ADDQ $352, DI
-	ADDQ $40, DX
-	CMPQ DX, call_inBytes(BX)
-	JLT block
-	M54()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-store:
-	M55()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JGE store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
@@ -7986,14 +12679,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M58(32); M44(); M169(96, 32); M59(0); M45(); M170(160, 32); M59(4); M48(); M171(224, 32); M59(8); M49(); M172(288, 32); M59(12); M44(); M173(96, 32); M59(16); M45(); M174(160, 32); M59(20); M48(); M175(224, 32); M59(24); M49(); M176(288, 32); M59(28)
-	M50(0); M60(); M61(); M62(36)
+	M59(32); M60(); M185(96, 32); M63(0); M61(); M186(160, 32); M63(4); M64(); M187(224, 32); M63(8); M65(); M188(288, 32); M63(12); M60(); M189(96, 32); M63(16); M61(); M190(160, 32); M63(20); M64(); M191(224, 32); M63(24); M65(); M192(288, 32); M63(28)
+	M66(0); M67(); M68(); M69(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8001,12 +12694,57 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M63()
+	M70()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M64()
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M60(); M185(96, 32); M75(0); M61(); M186(160, 32); M75(4); M64(); M187(224, 32); M75(8); M65(); M188(288, 32); M75(12); M60(); M189(96, 32); M75(16); M61(); M190(160, 32); M75(20); M64(); M191(224, 32); M75(24); M65(); M192(288, 32); M75(28)
+	M66(0); M76(); M77(); M78(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $352, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8014,13 +12752,13 @@ store:
 
 TEXT ·productQ5_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
-	M65()
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
+	M81()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M66()
+	M82()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8031,14 +12769,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M67(32); M44(); M169(96, 32); M68(0); M45(); M170(160, 32); M68(4); M48(); M171(224, 32); M68(8); M49(); M172(288, 32); M68(12); M44(); M173(96, 32); M68(16); M45(); M174(160, 32); M68(20); M48(); M175(224, 32); M68(24); M49(); M176(288, 32); M68(28)
-	M50(0); M69(); M70(); M71(36)
+	M83(32); M60(); M185(96, 32); M84(0); M61(); M186(160, 32); M84(4); M64(); M187(224, 32); M84(8); M65(); M188(288, 32); M84(12); M60(); M189(96, 32); M84(16); M61(); M190(160, 32); M84(20); M64(); M191(224, 32); M84(24); M65(); M192(288, 32); M84(28)
+	M66(0); M85(); M86(); M87(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8046,12 +12784,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M72()
+	M88()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M73()
+	M89()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8059,13 +12797,13 @@ store:
 
 TEXT ·productQ5_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
-	M74()
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
+	M90()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M75()
+	M91()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8076,14 +12814,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M76(32); M44(); M169(96, 32); M77(0); M45(); M170(160, 32); M77(4); M48(); M171(224, 32); M77(8); M49(); M172(288, 32); M77(12); M44(); M173(96, 32); M77(16); M45(); M174(160, 32); M77(20); M48(); M175(224, 32); M77(24); M49(); M176(288, 32); M77(28)
-	M50(0); M78(); M79(); M80(36)
+	M92(32); M60(); M185(96, 32); M93(0); M61(); M186(160, 32); M93(4); M64(); M187(224, 32); M93(8); M65(); M188(288, 32); M93(12); M60(); M189(96, 32); M93(16); M61(); M190(160, 32); M93(20); M64(); M191(224, 32); M93(24); M65(); M192(288, 32); M93(28)
+	M66(0); M94(); M95(); M96(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8091,12 +12829,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M81()
+	M97()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M82()
+	M98()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8104,13 +12842,13 @@ store:
 
 TEXT ·productQ5_0_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
-	M83()
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
+	M99()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M84()
+	M100()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8121,14 +12859,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M85(32); M44(); M169(96, 32); M86(0); M45(); M170(160, 32); M86(4); M48(); M171(224, 32); M86(8); M49(); M172(288, 32); M86(12); M44(); M173(96, 32); M86(16); M45(); M174(160, 32); M86(20); M48(); M175(224, 32); M86(24); M49(); M176(288, 32); M86(28)
-	M50(0); M87(); M88(); M89(36)
+	M101(32); M60(); M185(96, 32); M102(0); M61(); M186(160, 32); M102(4); M64(); M187(224, 32); M102(8); M65(); M188(288, 32); M102(12); M60(); M189(96, 32); M102(16); M61(); M190(160, 32); M102(20); M64(); M191(224, 32); M102(24); M65(); M192(288, 32); M102(28)
+	M66(0); M103(); M104(); M105(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8136,12 +12874,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M90()
+	M106()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M91()
+	M107()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8149,11 +12887,11 @@ store:
 
 TEXT ·productQ5_0_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	M92()
+	M108()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M93()
+	M109()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8164,14 +12902,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M94(32); M44(); M177(96, 32); M96(0); M45(); M178(160, 32); M96(4); M48(); M179(224, 32); M96(8); M49(); M180(288, 32); M96(12); M44(); M181(96, 32); M96(16); M45(); M182(160, 32); M96(20); M48(); M183(224, 32); M96(24); M49(); M184(288, 32); M96(28)
-	M50(0); M97(); M98(); M99(36)
+	M110(32); M60(); M193(96, 32); M112(0); M61(); M194(160, 32); M112(4); M64(); M195(224, 32); M112(8); M65(); M196(288, 32); M112(12); M60(); M197(96, 32); M112(16); M61(); M198(160, 32); M112(20); M64(); M199(224, 32); M112(24); M65(); M200(288, 32); M112(28)
+	M66(0); M113(); M114(); M115(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8179,147 +12917,15 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M100()
+	M116()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M101()
+	M117()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_0_3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M102()
-	JMP start
-resume:
-	M103()
-	M104()
-start:
-	M105()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M136()
-	M67(32); M107(0); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28)
-	M107(512); M69(); M70(); M108(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M103()
-	M109()
-	ADDQ $12, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_0_4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M110()
-	JMP start
-resume:
-	M111()
-	M112()
-start:
-	M113()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M136()
-	M76(32); M107(0); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28)
-	M107(512); M78(); M79(); M114(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M111()
-	M115()
-	ADDQ $16, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_0_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M116()
-	JMP start
-resume:
-	M117()
-	M118()
-start:
-	M119()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M136()
-	M85(32); M107(0); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28)
-	M107(512); M87(); M88(); M120(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M117()
-	M121()
-	ADDQ $20, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_0_6_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M122()
-	JMP start
-resume:
-	M123()
-	M124()
-start:
-	M125()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M136()
-	M94(32); M107(0); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28)
-	M107(512); M97(); M98(); M126(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M123()
-	M127()
-	ADDQ $24, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareQ5_0_AVXVNNI(SB), NOSPLIT, $0-8
@@ -8330,12 +12936,12 @@ TEXT ·prepareQ5_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+32(SB), Y6
+	VMOVUPS constants<>+160(SB), Y6
 block:
-	VMOVUPS constants<>+64(SB), Y4
-	M128(0)
-	M129(36)
-	M185(0, 0, 40)
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M145(36)
+	M201(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -8344,14 +12950,14 @@ block:
 
 TEXT ·unpackQ5_0_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M169(96, 32); M131(0); M170(160, 32); M131(64); M171(224, 32); M131(128); M172(288, 32); M131(192); M173(96, 32); M131(256); M174(160, 32); M131(320); M175(224, 32); M131(384); M176(288, 32); M131(448)
-	M50(0); M131(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M185(96, 32); M147(0); M186(160, 32); M147(64); M187(224, 32); M147(128); M188(288, 32); M147(192); M189(96, 32); M147(256); M190(160, 32); M147(320); M191(224, 32); M147(384); M192(288, 32); M147(448)
+	M66(0); M147(512)
 	ADDQ $352, SI
 	ADDQ $576, DI
 	DECQ CX
@@ -8360,53 +12966,8 @@ block:
 
 TEXT ·productQ5_1_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
-	M40()
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-clear:
-	M41()
-	SUBQ $64, AX
-	JGE clear
-	MOVQ call_weights(BX), DI
-	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M42()
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-turn:
-	M44(); M169(128, 64); M138(); M47(0); M45(); M170(192, 64); M47(4); M48(); M171(256, 64); M47(8); M49(); M172(320, 64); M47(12); M44(); M173(128, 64); M47(16); M45(); M174(192, 64); M47(20); M48(); M175(256, 64); M47(24); M49(); M176(320, 64); M47(28); M139()
-	M50(32); M140(36); M50(0); M141(); M53(32)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JGE turn
-	ADDQ $384, DI
-	ADDQ $40, DX
-	CMPQ DX, call_inBytes(BX)
-	JLT block
-	M54()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-store:
-	M55()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JGE store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_1_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
@@ -8422,14 +12983,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M44(); M169(128, 64); M142(); M59(0); M45(); M170(192, 64); M59(4); M48(); M171(256, 64); M59(8); M49(); M172(320, 64); M59(12); M44(); M173(128, 64); M59(16); M45(); M174(192, 64); M59(20); M48(); M175(256, 64); M59(24); M49(); M176(320, 64); M59(28); M143()
-	M50(32); M144(36); M50(0); M145(); M62(32)
+	M60(); M185(128, 64); M154(); M63(0); M61(); M186(192, 64); M63(4); M64(); M187(256, 64); M63(8); M65(); M188(320, 64); M63(12); M60(); M189(128, 64); M63(16); M61(); M190(192, 64); M63(20); M64(); M191(256, 64); M63(24); M65(); M192(320, 64); M63(28); M155()
+	M66(32); M156(36); M66(0); M157(); M69(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8437,12 +12998,57 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M63()
+	M70()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M64()
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_1_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M60(); M185(128, 64); M158(); M75(0); M61(); M186(192, 64); M75(4); M64(); M187(256, 64); M75(8); M65(); M188(320, 64); M75(12); M60(); M189(128, 64); M75(16); M61(); M190(192, 64); M75(20); M64(); M191(256, 64); M75(24); M65(); M192(320, 64); M75(28); M159()
+	M66(32); M160(36); M66(0); M161(); M78(32)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $384, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8450,13 +13056,13 @@ store:
 
 TEXT ·productQ5_1_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
-	M65()
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
+	M81()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M66()
+	M82()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8467,14 +13073,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M44(); M169(128, 64); M146(); M68(0); M45(); M170(192, 64); M68(4); M48(); M171(256, 64); M68(8); M49(); M172(320, 64); M68(12); M44(); M173(128, 64); M68(16); M45(); M174(192, 64); M68(20); M48(); M175(256, 64); M68(24); M49(); M176(320, 64); M68(28); M147()
-	M50(32); M148(36); M50(0); M149(); M71(32)
+	M60(); M185(128, 64); M162(); M84(0); M61(); M186(192, 64); M84(4); M64(); M187(256, 64); M84(8); M65(); M188(320, 64); M84(12); M60(); M189(128, 64); M84(16); M61(); M190(192, 64); M84(20); M64(); M191(256, 64); M84(24); M65(); M192(320, 64); M84(28); M163()
+	M66(32); M164(36); M66(0); M165(); M87(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8482,12 +13088,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M72()
+	M88()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M73()
+	M89()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8495,13 +13101,13 @@ store:
 
 TEXT ·productQ5_1_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
-	M74()
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
+	M90()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M75()
+	M91()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8512,14 +13118,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M44(); M169(128, 64); M150(); M77(0); M45(); M170(192, 64); M77(4); M48(); M171(256, 64); M77(8); M49(); M172(320, 64); M77(12); M44(); M173(128, 64); M77(16); M45(); M174(192, 64); M77(20); M48(); M175(256, 64); M77(24); M49(); M176(320, 64); M77(28); M151()
-	M50(32); M152(36); M50(0); M153(); M80(32)
+	M60(); M185(128, 64); M166(); M93(0); M61(); M186(192, 64); M93(4); M64(); M187(256, 64); M93(8); M65(); M188(320, 64); M93(12); M60(); M189(128, 64); M93(16); M61(); M190(192, 64); M93(20); M64(); M191(256, 64); M93(24); M65(); M192(320, 64); M93(28); M167()
+	M66(32); M168(36); M66(0); M169(); M96(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8527,12 +13133,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M81()
+	M97()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M82()
+	M98()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8540,13 +13146,13 @@ store:
 
 TEXT ·productQ5_1_1x5_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
-	M83()
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
+	M99()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M84()
+	M100()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8557,14 +13163,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M44(); M169(128, 64); M154(); M86(0); M45(); M170(192, 64); M86(4); M48(); M171(256, 64); M86(8); M49(); M172(320, 64); M86(12); M44(); M173(128, 64); M86(16); M45(); M174(192, 64); M86(20); M48(); M175(256, 64); M86(24); M49(); M176(320, 64); M86(28); M155()
-	M50(32); M156(36); M50(0); M157(); M89(32)
+	M60(); M185(128, 64); M170(); M102(0); M61(); M186(192, 64); M102(4); M64(); M187(256, 64); M102(8); M65(); M188(320, 64); M102(12); M60(); M189(128, 64); M102(16); M61(); M190(192, 64); M102(20); M64(); M191(256, 64); M102(24); M65(); M192(320, 64); M102(28); M171()
+	M66(32); M172(36); M66(0); M173(); M105(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8572,12 +13178,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M90()
+	M106()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M91()
+	M107()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8585,11 +13191,11 @@ store:
 
 TEXT ·productQ5_1_1x6_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	M92()
+	M108()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M93()
+	M109()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8600,14 +13206,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M44(); M177(128, 64); M158(); M96(0); M45(); M178(192, 64); M96(4); M48(); M179(256, 64); M96(8); M49(); M180(320, 64); M96(12); M44(); M181(128, 64); M96(16); M45(); M182(192, 64); M96(20); M48(); M183(256, 64); M96(24); M49(); M184(320, 64); M96(28); M159()
-	M50(32); M160(36); M50(0); M161(); M99(32)
+	M60(); M193(128, 64); M174(); M112(0); M61(); M194(192, 64); M112(4); M64(); M195(256, 64); M112(8); M65(); M196(320, 64); M112(12); M60(); M197(128, 64); M112(16); M61(); M198(192, 64); M112(20); M64(); M199(256, 64); M112(24); M65(); M200(320, 64); M112(28); M175()
+	M66(32); M176(36); M66(0); M177(); M115(32)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8615,179 +13221,27 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M100()
+	M116()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M101()
+	M117()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_1_3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M162()
-	JMP start
-resume:
-	M103()
-	M163()
-start:
-	M105()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M136()
-	M107(0); M146(); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28); M164()
-	M107(512); M148(36); M107(576); M165(); M166(32)
-	ADDQ $640, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M103()
-	M167()
-	ADDQ $12, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_1_4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M110()
-	JMP start
-resume:
-	M111()
-	M112()
-start:
-	M113()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M136()
-	M107(0); M150(); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28); M151()
-	M107(512); M152(36); M107(576); M153(); M114(32)
-	ADDQ $640, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M111()
-	M115()
-	ADDQ $16, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_1_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M116()
-	JMP start
-resume:
-	M117()
-	M118()
-start:
-	M119()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M136()
-	M107(0); M154(); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28); M155()
-	M107(512); M156(36); M107(576); M157(); M120(32)
-	ADDQ $640, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M117()
-	M121()
-	ADDQ $20, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_1_6_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M122()
-	JMP start
-resume:
-	M123()
-	M124()
-start:
-	M125()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M136()
-	M107(0); M158(); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28); M159()
-	M107(512); M160(36); M107(576); M161(); M126(32)
-	ADDQ $640, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M123()
-	M127()
-	ADDQ $24, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·prepareQ5_1_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_in(BX), SI
-	MOVQ call_out(BX), DI
-	MOVQ call_blocks(BX), CX
-	MOVQ $0x0703060205010400, AX
-	VMOVQ AX, X7
-	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+32(SB), Y6
-block:
-	VMOVUPS constants<>+64(SB), Y4
-	M128(0)
-	M129(32)
-	M168(0, 0, 36)
-	ADDQ $128, SI
-	ADDQ $40, DI
-	DECQ CX
-	JNZ block
-	VZEROUPPER; RET
-
 TEXT ·unpackQ5_1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M169(128, 64); M131(0); M170(192, 64); M131(64); M171(256, 64); M131(128); M172(320, 64); M131(192); M173(128, 64); M131(256); M174(192, 64); M131(320); M175(256, 64); M131(384); M176(320, 64); M131(448)
-	M50(32); M131(512); M50(0); M131(576)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M185(128, 64); M147(0); M186(192, 64); M147(64); M187(256, 64); M147(128); M188(320, 64); M147(192); M189(128, 64); M147(256); M190(192, 64); M147(320); M191(256, 64); M147(384); M192(320, 64); M147(448)
+	M66(32); M147(512); M66(0); M147(576)
 	ADDQ $384, SI
 	ADDQ $640, DI
 	DECQ CX
@@ -8796,60 +13250,8 @@ block:
 
 TEXT ·productQ2_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y14
-	VMOVUPS constants<>+384(SB), Y15
-	M40()
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-clear:
-	M41()
-	SUBQ $64, AX
-	JGE clear
-	MOVQ call_weights(BX), DI
-	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M42()
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-turn:
-	M132(256); M138(); M47(0); M132(320); M47(4); M44(); M132(384); M47(8); M132(448); M47(12); M186(0); M187(); M188(); M139(); M45(); M132(512); M138(); M47(16); M132(576); M47(20); M48(); M132(640); M47(24); M132(704); M47(28); M189(); M188(); M190()
-	M49(); M191(256); M138(); M47(32); M191(320); M47(36); M191(384); M47(40); M44(); M191(448); M47(44); M192(); M188(); M190(); M45(); M191(512); M138(); M47(48); M191(576); M47(52); M191(640); M47(56); M48(); M191(704); M47(60); M193(); M188(); M190()
-	M133(256); M138(); M47(64); M49(); M133(320); M47(68); M133(384); M47(72); M44(); M133(448); M47(76); M186(64); M187(); M188(); M190(); M133(512); M138(); M47(80); M45(); M133(576); M47(84); M133(640); M47(88); M133(704); M47(92); M48(); M189(); M188(); M190()
-	M194(256); M138(); M47(96); M49(); M194(320); M47(100); M194(384); M47(104); M194(448); M47(108); M44(); M192(); M188(); M190(); M194(512); M138(); M47(112); M194(576); M47(116); M45(); M194(640); M47(120); M194(704); M47(124); M48(); M193(); M188(); M190()
-	M132(768); M138(); M47(128); M132(832); M47(132); M49(); M132(896); M47(136); M132(960); M47(140); M186(128); M187(); M188(); M190(); M44(); M132(1024); M138(); M47(144); M132(1088); M47(148); M45(); M132(1152); M47(152); M132(1216); M47(156); M189(); M188(); M190()
-	M48(); M191(768); M138(); M47(160); M191(832); M47(164); M191(896); M47(168); M49(); M191(960); M47(172); M192(); M188(); M190(); M44(); M191(1024); M138(); M47(176); M191(1088); M47(180); M191(1152); M47(184); M45(); M191(1216); M47(188); M193(); M188(); M190()
-	M133(768); M138(); M47(192); M48(); M133(832); M47(196); M133(896); M47(200); M49(); M133(960); M47(204); M186(192); M187(); M188(); M190(); M133(1024); M138(); M47(208); M133(1088); M47(212); M133(1152); M47(216); M133(1216); M47(220); M189(); M188(); M190()
-	M194(768); M138(); M47(224); M194(832); M47(228); M194(896); M47(232); M194(960); M47(236); M192(); M188(); M190(); M194(1024); M138(); M47(240); M194(1088); M47(244); M194(1152); M47(248); M194(1216); M47(252); M193(); M188(); M190()
-	M195(0); M196(); M197(260); M198(); M199(264); M195(64); M196(); M199(268); M198(); M199(272); M195(128); M196(); M199(276); M198(); M199(280); M195(192); M196(); M199(284); M198(); M199(288); M50(1312); M200(); M50(1280); M201(); M53(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JGE turn
-	ADDQ $1344, DI
-	ADDQ $292, DX
-	CMPQ DX, call_inBytes(BX)
-	JLT block
-	M54()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-store:
-	M55()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JGE store
-	VZEROUPPER; RET
-
-TEXT ·productQ2_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y14
-	VMOVUPS constants<>+384(SB), Y15
+	VMOVUPS constants<>+352(SB), Y14
+	VMOVUPS constants<>+512(SB), Y15
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
@@ -8865,21 +13267,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M132(256); M142(); M59(0); M132(320); M59(4); M44(); M132(384); M59(8); M132(448); M59(12); M202(0); M203(); M204(); M143(); M45(); M132(512); M142(); M59(16); M132(576); M59(20); M48(); M132(640); M59(24); M132(704); M59(28); M205(); M204(); M206()
-	M49(); M191(256); M142(); M59(32); M191(320); M59(36); M191(384); M59(40); M44(); M191(448); M59(44); M207(); M204(); M206(); M45(); M191(512); M142(); M59(48); M191(576); M59(52); M191(640); M59(56); M48(); M191(704); M59(60); M208(); M204(); M206()
-	M133(256); M142(); M59(64); M49(); M133(320); M59(68); M133(384); M59(72); M44(); M133(448); M59(76); M202(64); M203(); M204(); M206(); M133(512); M142(); M59(80); M45(); M133(576); M59(84); M133(640); M59(88); M133(704); M59(92); M48(); M205(); M204(); M206()
-	M194(256); M142(); M59(96); M49(); M194(320); M59(100); M194(384); M59(104); M194(448); M59(108); M44(); M207(); M204(); M206(); M194(512); M142(); M59(112); M194(576); M59(116); M45(); M194(640); M59(120); M194(704); M59(124); M48(); M208(); M204(); M206()
-	M132(768); M142(); M59(128); M132(832); M59(132); M49(); M132(896); M59(136); M132(960); M59(140); M202(128); M203(); M204(); M206(); M44(); M132(1024); M142(); M59(144); M132(1088); M59(148); M45(); M132(1152); M59(152); M132(1216); M59(156); M205(); M204(); M206()
-	M48(); M191(768); M142(); M59(160); M191(832); M59(164); M191(896); M59(168); M49(); M191(960); M59(172); M207(); M204(); M206(); M44(); M191(1024); M142(); M59(176); M191(1088); M59(180); M191(1152); M59(184); M45(); M191(1216); M59(188); M208(); M204(); M206()
-	M133(768); M142(); M59(192); M48(); M133(832); M59(196); M133(896); M59(200); M49(); M133(960); M59(204); M202(192); M203(); M204(); M206(); M133(1024); M142(); M59(208); M133(1088); M59(212); M133(1152); M59(216); M133(1216); M59(220); M205(); M204(); M206()
-	M194(768); M142(); M59(224); M194(832); M59(228); M194(896); M59(232); M194(960); M59(236); M207(); M204(); M206(); M194(1024); M142(); M59(240); M194(1088); M59(244); M194(1152); M59(248); M194(1216); M59(252); M208(); M204(); M206()
-	M209(0); M210(); M211(260); M212(); M213(264); M209(64); M210(); M213(268); M212(); M213(272); M209(128); M210(); M213(276); M212(); M213(280); M209(192); M210(); M213(284); M212(); M213(288); M50(1312); M214(); M50(1280); M215(); M62(256)
+	M148(256); M154(); M63(0); M148(320); M63(4); M60(); M148(384); M63(8); M148(448); M63(12); M202(0); M203(); M204(); M155(); M61(); M148(512); M154(); M63(16); M148(576); M63(20); M64(); M148(640); M63(24); M148(704); M63(28); M205(); M204(); M206()
+	M65(); M207(256); M154(); M63(32); M207(320); M63(36); M207(384); M63(40); M60(); M207(448); M63(44); M208(); M204(); M206(); M61(); M207(512); M154(); M63(48); M207(576); M63(52); M207(640); M63(56); M64(); M207(704); M63(60); M209(); M204(); M206()
+	M149(256); M154(); M63(64); M65(); M149(320); M63(68); M149(384); M63(72); M60(); M149(448); M63(76); M202(64); M203(); M204(); M206(); M149(512); M154(); M63(80); M61(); M149(576); M63(84); M149(640); M63(88); M149(704); M63(92); M64(); M205(); M204(); M206()
+	M210(256); M154(); M63(96); M65(); M210(320); M63(100); M210(384); M63(104); M210(448); M63(108); M60(); M208(); M204(); M206(); M210(512); M154(); M63(112); M210(576); M63(116); M61(); M210(640); M63(120); M210(704); M63(124); M64(); M209(); M204(); M206()
+	M148(768); M154(); M63(128); M148(832); M63(132); M65(); M148(896); M63(136); M148(960); M63(140); M202(128); M203(); M204(); M206(); M60(); M148(1024); M154(); M63(144); M148(1088); M63(148); M61(); M148(1152); M63(152); M148(1216); M63(156); M205(); M204(); M206()
+	M64(); M207(768); M154(); M63(160); M207(832); M63(164); M207(896); M63(168); M65(); M207(960); M63(172); M208(); M204(); M206(); M60(); M207(1024); M154(); M63(176); M207(1088); M63(180); M207(1152); M63(184); M61(); M207(1216); M63(188); M209(); M204(); M206()
+	M149(768); M154(); M63(192); M64(); M149(832); M63(196); M149(896); M63(200); M65(); M149(960); M63(204); M202(192); M203(); M204(); M206(); M149(1024); M154(); M63(208); M149(1088); M63(212); M149(1152); M63(216); M149(1216); M63(220); M205(); M204(); M206()
+	M210(768); M154(); M63(224); M210(832); M63(228); M210(896); M63(232); M210(960); M63(236); M208(); M204(); M206(); M210(1024); M154(); M63(240); M210(1088); M63(244); M210(1152); M63(248); M210(1216); M63(252); M209(); M204(); M206()
+	M211(0); M212(); M213(260); M214(); M215(264); M211(64); M212(); M215(268); M214(); M215(272); M211(128); M212(); M215(276); M214(); M215(280); M211(192); M212(); M215(284); M214(); M215(288); M66(1312); M216(); M66(1280); M217(); M69(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8887,12 +13289,64 @@ turn:
 	ADDQ $292, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M63()
+	M70()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M64()
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y14
+	VMOVUPS constants<>+512(SB), Y15
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M148(256); M158(); M75(0); M148(320); M75(4); M60(); M148(384); M75(8); M148(448); M75(12); M218(0); M219(); M220(); M159(); M61(); M148(512); M158(); M75(16); M148(576); M75(20); M64(); M148(640); M75(24); M148(704); M75(28); M221(); M220(); M222()
+	M65(); M207(256); M158(); M75(32); M207(320); M75(36); M207(384); M75(40); M60(); M207(448); M75(44); M223(); M220(); M222(); M61(); M207(512); M158(); M75(48); M207(576); M75(52); M207(640); M75(56); M64(); M207(704); M75(60); M224(); M220(); M222()
+	M149(256); M158(); M75(64); M65(); M149(320); M75(68); M149(384); M75(72); M60(); M149(448); M75(76); M218(64); M219(); M220(); M222(); M149(512); M158(); M75(80); M61(); M149(576); M75(84); M149(640); M75(88); M149(704); M75(92); M64(); M221(); M220(); M222()
+	M210(256); M158(); M75(96); M65(); M210(320); M75(100); M210(384); M75(104); M210(448); M75(108); M60(); M223(); M220(); M222(); M210(512); M158(); M75(112); M210(576); M75(116); M61(); M210(640); M75(120); M210(704); M75(124); M64(); M224(); M220(); M222()
+	M148(768); M158(); M75(128); M148(832); M75(132); M65(); M148(896); M75(136); M148(960); M75(140); M218(128); M219(); M220(); M222(); M60(); M148(1024); M158(); M75(144); M148(1088); M75(148); M61(); M148(1152); M75(152); M148(1216); M75(156); M221(); M220(); M222()
+	M64(); M207(768); M158(); M75(160); M207(832); M75(164); M207(896); M75(168); M65(); M207(960); M75(172); M223(); M220(); M222(); M60(); M207(1024); M158(); M75(176); M207(1088); M75(180); M207(1152); M75(184); M61(); M207(1216); M75(188); M224(); M220(); M222()
+	M149(768); M158(); M75(192); M64(); M149(832); M75(196); M149(896); M75(200); M65(); M149(960); M75(204); M218(192); M219(); M220(); M222(); M149(1024); M158(); M75(208); M149(1088); M75(212); M149(1152); M75(216); M149(1216); M75(220); M221(); M220(); M222()
+	M210(768); M158(); M75(224); M210(832); M75(228); M210(896); M75(232); M210(960); M75(236); M223(); M220(); M222(); M210(1024); M158(); M75(240); M210(1088); M75(244); M210(1152); M75(248); M210(1216); M75(252); M224(); M220(); M222()
+	M225(0); M226(); M227(260); M228(); M229(264); M225(64); M226(); M229(268); M228(); M229(272); M225(128); M226(); M229(276); M228(); M229(280); M225(192); M226(); M229(284); M228(); M229(288); M66(1312); M230(); M66(1280); M231(); M78(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1344, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8900,13 +13354,13 @@ store:
 
 TEXT ·productQ2_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y14
-	VMOVUPS constants<>+384(SB), Y15
-	M65()
+	VMOVUPS constants<>+352(SB), Y14
+	VMOVUPS constants<>+512(SB), Y15
+	M81()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M66()
+	M82()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8917,21 +13371,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M132(256); M146(); M68(0); M132(320); M68(4); M44(); M132(384); M68(8); M132(448); M68(12); M216(0); M217(); M218(); M147(); M45(); M132(512); M146(); M68(16); M132(576); M68(20); M48(); M132(640); M68(24); M132(704); M68(28); M219(); M218(); M220()
-	M49(); M191(256); M146(); M68(32); M191(320); M68(36); M191(384); M68(40); M44(); M191(448); M68(44); M221(); M218(); M220(); M45(); M191(512); M146(); M68(48); M191(576); M68(52); M191(640); M68(56); M48(); M191(704); M68(60); M222(); M218(); M220()
-	M133(256); M146(); M68(64); M49(); M133(320); M68(68); M133(384); M68(72); M44(); M133(448); M68(76); M216(64); M217(); M218(); M220(); M133(512); M146(); M68(80); M45(); M133(576); M68(84); M133(640); M68(88); M133(704); M68(92); M48(); M219(); M218(); M220()
-	M194(256); M146(); M68(96); M49(); M194(320); M68(100); M194(384); M68(104); M194(448); M68(108); M44(); M221(); M218(); M220(); M194(512); M146(); M68(112); M194(576); M68(116); M45(); M194(640); M68(120); M194(704); M68(124); M48(); M222(); M218(); M220()
-	M132(768); M146(); M68(128); M132(832); M68(132); M49(); M132(896); M68(136); M132(960); M68(140); M216(128); M217(); M218(); M220(); M44(); M132(1024); M146(); M68(144); M132(1088); M68(148); M45(); M132(1152); M68(152); M132(1216); M68(156); M219(); M218(); M220()
-	M48(); M191(768); M146(); M68(160); M191(832); M68(164); M191(896); M68(168); M49(); M191(960); M68(172); M221(); M218(); M220(); M44(); M191(1024); M146(); M68(176); M191(1088); M68(180); M191(1152); M68(184); M45(); M191(1216); M68(188); M222(); M218(); M220()
-	M133(768); M146(); M68(192); M48(); M133(832); M68(196); M133(896); M68(200); M49(); M133(960); M68(204); M216(192); M217(); M218(); M220(); M133(1024); M146(); M68(208); M133(1088); M68(212); M133(1152); M68(216); M133(1216); M68(220); M219(); M218(); M220()
-	M194(768); M146(); M68(224); M194(832); M68(228); M194(896); M68(232); M194(960); M68(236); M221(); M218(); M220(); M194(1024); M146(); M68(240); M194(1088); M68(244); M194(1152); M68(248); M194(1216); M68(252); M222(); M218(); M220()
-	M223(0); M224(); M225(260); M226(); M227(264); M223(64); M224(); M227(268); M226(); M227(272); M223(128); M224(); M227(276); M226(); M227(280); M223(192); M224(); M227(284); M226(); M227(288); M50(1312); M228(); M50(1280); M229(); M71(256)
+	M148(256); M162(); M84(0); M148(320); M84(4); M60(); M148(384); M84(8); M148(448); M84(12); M232(0); M233(); M234(); M163(); M61(); M148(512); M162(); M84(16); M148(576); M84(20); M64(); M148(640); M84(24); M148(704); M84(28); M235(); M234(); M236()
+	M65(); M207(256); M162(); M84(32); M207(320); M84(36); M207(384); M84(40); M60(); M207(448); M84(44); M237(); M234(); M236(); M61(); M207(512); M162(); M84(48); M207(576); M84(52); M207(640); M84(56); M64(); M207(704); M84(60); M238(); M234(); M236()
+	M149(256); M162(); M84(64); M65(); M149(320); M84(68); M149(384); M84(72); M60(); M149(448); M84(76); M232(64); M233(); M234(); M236(); M149(512); M162(); M84(80); M61(); M149(576); M84(84); M149(640); M84(88); M149(704); M84(92); M64(); M235(); M234(); M236()
+	M210(256); M162(); M84(96); M65(); M210(320); M84(100); M210(384); M84(104); M210(448); M84(108); M60(); M237(); M234(); M236(); M210(512); M162(); M84(112); M210(576); M84(116); M61(); M210(640); M84(120); M210(704); M84(124); M64(); M238(); M234(); M236()
+	M148(768); M162(); M84(128); M148(832); M84(132); M65(); M148(896); M84(136); M148(960); M84(140); M232(128); M233(); M234(); M236(); M60(); M148(1024); M162(); M84(144); M148(1088); M84(148); M61(); M148(1152); M84(152); M148(1216); M84(156); M235(); M234(); M236()
+	M64(); M207(768); M162(); M84(160); M207(832); M84(164); M207(896); M84(168); M65(); M207(960); M84(172); M237(); M234(); M236(); M60(); M207(1024); M162(); M84(176); M207(1088); M84(180); M207(1152); M84(184); M61(); M207(1216); M84(188); M238(); M234(); M236()
+	M149(768); M162(); M84(192); M64(); M149(832); M84(196); M149(896); M84(200); M65(); M149(960); M84(204); M232(192); M233(); M234(); M236(); M149(1024); M162(); M84(208); M149(1088); M84(212); M149(1152); M84(216); M149(1216); M84(220); M235(); M234(); M236()
+	M210(768); M162(); M84(224); M210(832); M84(228); M210(896); M84(232); M210(960); M84(236); M237(); M234(); M236(); M210(1024); M162(); M84(240); M210(1088); M84(244); M210(1152); M84(248); M210(1216); M84(252); M238(); M234(); M236()
+	M239(0); M240(); M241(260); M242(); M243(264); M239(64); M240(); M243(268); M242(); M243(272); M239(128); M240(); M243(276); M242(); M243(280); M239(192); M240(); M243(284); M242(); M243(288); M66(1312); M244(); M66(1280); M245(); M87(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8939,12 +13393,12 @@ turn:
 	ADDQ $292, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M72()
+	M88()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M73()
+	M89()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -8952,13 +13406,13 @@ store:
 
 TEXT ·productQ2_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y14
-	VMOVUPS constants<>+384(SB), Y15
-	M74()
+	VMOVUPS constants<>+352(SB), Y14
+	VMOVUPS constants<>+512(SB), Y15
+	M90()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M75()
+	M91()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -8969,21 +13423,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M132(256); M150(); M77(0); M132(320); M77(4); M44(); M132(384); M77(8); M132(448); M77(12); M202(0); M203(); M230(); M151(); M45(); M132(512); M150(); M77(16); M132(576); M77(20); M48(); M132(640); M77(24); M132(704); M77(28); M205(); M230(); M231()
-	M49(); M191(256); M150(); M77(32); M191(320); M77(36); M191(384); M77(40); M44(); M191(448); M77(44); M207(); M230(); M231(); M45(); M191(512); M150(); M77(48); M191(576); M77(52); M191(640); M77(56); M48(); M191(704); M77(60); M208(); M230(); M231()
-	M133(256); M150(); M77(64); M49(); M133(320); M77(68); M133(384); M77(72); M44(); M133(448); M77(76); M202(64); M203(); M230(); M231(); M133(512); M150(); M77(80); M45(); M133(576); M77(84); M133(640); M77(88); M133(704); M77(92); M48(); M205(); M230(); M231()
-	M194(256); M150(); M77(96); M49(); M194(320); M77(100); M194(384); M77(104); M194(448); M77(108); M44(); M207(); M230(); M231(); M194(512); M150(); M77(112); M194(576); M77(116); M45(); M194(640); M77(120); M194(704); M77(124); M48(); M208(); M230(); M231()
-	M132(768); M150(); M77(128); M132(832); M77(132); M49(); M132(896); M77(136); M132(960); M77(140); M202(128); M203(); M230(); M231(); M44(); M132(1024); M150(); M77(144); M132(1088); M77(148); M45(); M132(1152); M77(152); M132(1216); M77(156); M205(); M230(); M231()
-	M48(); M191(768); M150(); M77(160); M191(832); M77(164); M191(896); M77(168); M49(); M191(960); M77(172); M207(); M230(); M231(); M44(); M191(1024); M150(); M77(176); M191(1088); M77(180); M191(1152); M77(184); M45(); M191(1216); M77(188); M208(); M230(); M231()
-	M133(768); M150(); M77(192); M48(); M133(832); M77(196); M133(896); M77(200); M49(); M133(960); M77(204); M202(192); M203(); M230(); M231(); M133(1024); M150(); M77(208); M133(1088); M77(212); M133(1152); M77(216); M133(1216); M77(220); M205(); M230(); M231()
-	M194(768); M150(); M77(224); M194(832); M77(228); M194(896); M77(232); M194(960); M77(236); M207(); M230(); M231(); M194(1024); M150(); M77(240); M194(1088); M77(244); M194(1152); M77(248); M194(1216); M77(252); M208(); M230(); M231()
-	M209(0); M210(); M232(260); M212(); M233(264); M209(64); M210(); M233(268); M212(); M233(272); M209(128); M210(); M233(276); M212(); M233(280); M209(192); M210(); M233(284); M212(); M233(288); M50(1312); M234(); M50(1280); M235(); M80(256)
+	M148(256); M166(); M93(0); M148(320); M93(4); M60(); M148(384); M93(8); M148(448); M93(12); M218(0); M219(); M246(); M167(); M61(); M148(512); M166(); M93(16); M148(576); M93(20); M64(); M148(640); M93(24); M148(704); M93(28); M221(); M246(); M247()
+	M65(); M207(256); M166(); M93(32); M207(320); M93(36); M207(384); M93(40); M60(); M207(448); M93(44); M223(); M246(); M247(); M61(); M207(512); M166(); M93(48); M207(576); M93(52); M207(640); M93(56); M64(); M207(704); M93(60); M224(); M246(); M247()
+	M149(256); M166(); M93(64); M65(); M149(320); M93(68); M149(384); M93(72); M60(); M149(448); M93(76); M218(64); M219(); M246(); M247(); M149(512); M166(); M93(80); M61(); M149(576); M93(84); M149(640); M93(88); M149(704); M93(92); M64(); M221(); M246(); M247()
+	M210(256); M166(); M93(96); M65(); M210(320); M93(100); M210(384); M93(104); M210(448); M93(108); M60(); M223(); M246(); M247(); M210(512); M166(); M93(112); M210(576); M93(116); M61(); M210(640); M93(120); M210(704); M93(124); M64(); M224(); M246(); M247()
+	M148(768); M166(); M93(128); M148(832); M93(132); M65(); M148(896); M93(136); M148(960); M93(140); M218(128); M219(); M246(); M247(); M60(); M148(1024); M166(); M93(144); M148(1088); M93(148); M61(); M148(1152); M93(152); M148(1216); M93(156); M221(); M246(); M247()
+	M64(); M207(768); M166(); M93(160); M207(832); M93(164); M207(896); M93(168); M65(); M207(960); M93(172); M223(); M246(); M247(); M60(); M207(1024); M166(); M93(176); M207(1088); M93(180); M207(1152); M93(184); M61(); M207(1216); M93(188); M224(); M246(); M247()
+	M149(768); M166(); M93(192); M64(); M149(832); M93(196); M149(896); M93(200); M65(); M149(960); M93(204); M218(192); M219(); M246(); M247(); M149(1024); M166(); M93(208); M149(1088); M93(212); M149(1152); M93(216); M149(1216); M93(220); M221(); M246(); M247()
+	M210(768); M166(); M93(224); M210(832); M93(228); M210(896); M93(232); M210(960); M93(236); M223(); M246(); M247(); M210(1024); M166(); M93(240); M210(1088); M93(244); M210(1152); M93(248); M210(1216); M93(252); M224(); M246(); M247()
+	M225(0); M226(); M248(260); M228(); M249(264); M225(64); M226(); M249(268); M228(); M249(272); M225(128); M226(); M249(276); M228(); M249(280); M225(192); M226(); M249(284); M228(); M249(288); M66(1312); M250(); M66(1280); M251(); M96(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -8991,12 +13445,12 @@ turn:
 	ADDQ $292, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M81()
+	M97()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M82()
+	M98()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9009,33 +13463,33 @@ TEXT ·panelQ2_K_3_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M162()
+	M178()
 	JMP start
 resume:
-	M103()
-	M163()
+	M119()
+	M179()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M102()
+	M118()
 	MOVL $8, DI
 piece:
-	M236()
-	M107(0); M146(); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M218(); M237(); M107(320); M146(); M68(16); M107(384); M68(20); M107(448); M68(24); M107(512); M68(28); M107(576); M218(); M237()
+	M252()
+	M123(0); M162(); M84(0); M123(64); M84(4); M123(128); M84(8); M123(192); M84(12); M123(256); M234(); M253(); M123(320); M162(); M84(16); M123(384); M84(20); M123(448); M84(24); M123(512); M84(28); M123(576); M234(); M253()
 	ADDQ $640, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M225(4); M107(64); M227(8); M107(128); M227(12); M107(192); M227(16); M107(256); M227(20); M107(320); M227(24); M107(384); M227(28); M107(448); M227(32); M107(512); M228(); M107(576); M238(); M166(0)
+	M123(0); M241(4); M123(64); M243(8); M123(128); M243(12); M123(192); M243(16); M123(256); M243(20); M123(320); M243(24); M123(384); M243(28); M123(448); M243(32); M123(512); M244(); M123(576); M254(); M182(0)
 	ADDQ $640, SI
 	ADDQ $36, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M167()
+	M119()
+	M183()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9049,33 +13503,33 @@ TEXT ·panelQ2_K_4_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M110()
+	M126()
 	JMP start
 resume:
-	M111()
-	M112()
+	M127()
+	M128()
 start:
-	M113()
+	M129()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M239()
+	M255()
 	MOVL $8, DI
 piece:
-	M236()
-	M107(0); M150(); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M230(); M231(); M107(320); M150(); M77(16); M107(384); M77(20); M107(448); M77(24); M107(512); M77(28); M107(576); M230(); M231()
+	M252()
+	M123(0); M166(); M93(0); M123(64); M93(4); M123(128); M93(8); M123(192); M93(12); M123(256); M246(); M247(); M123(320); M166(); M93(16); M123(384); M93(20); M123(448); M93(24); M123(512); M93(28); M123(576); M246(); M247()
 	ADDQ $640, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M232(4); M107(64); M233(8); M107(128); M233(12); M107(192); M233(16); M107(256); M233(20); M107(320); M233(24); M107(384); M233(28); M107(448); M233(32); M107(512); M234(); M107(576); M235(); M114(0)
+	M123(0); M248(4); M123(64); M249(8); M123(128); M249(12); M123(192); M249(16); M123(256); M249(20); M123(320); M249(24); M123(384); M249(28); M123(448); M249(32); M123(512); M250(); M123(576); M251(); M130(0)
 	ADDQ $640, SI
 	ADDQ $36, DX
 	DECQ CX
 	JNZ block
-	M111()
-	M115()
+	M127()
+	M131()
 	ADDQ $16, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9089,33 +13543,33 @@ TEXT ·panelQ2_K_5_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M116()
+	M132()
 	JMP start
 resume:
-	M117()
-	M118()
+	M133()
+	M134()
 start:
-	M119()
+	M135()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M240()
+	M256()
 	MOVL $8, DI
 piece:
-	M236()
-	M107(0); M154(); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M241(); M242(); M107(320); M154(); M86(16); M107(384); M86(20); M107(448); M86(24); M107(512); M86(28); M107(576); M241(); M242()
+	M252()
+	M123(0); M170(); M102(0); M123(64); M102(4); M123(128); M102(8); M123(192); M102(12); M123(256); M257(); M258(); M123(320); M170(); M102(16); M123(384); M102(20); M123(448); M102(24); M123(512); M102(28); M123(576); M257(); M258()
 	ADDQ $640, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M243(4); M107(64); M244(8); M107(128); M244(12); M107(192); M244(16); M107(256); M244(20); M107(320); M244(24); M107(384); M244(28); M107(448); M244(32); M107(512); M245(); M107(576); M246(); M120(0)
+	M123(0); M259(4); M123(64); M260(8); M123(128); M260(12); M123(192); M260(16); M123(256); M260(20); M123(320); M260(24); M123(384); M260(28); M123(448); M260(32); M123(512); M261(); M123(576); M262(); M136(0)
 	ADDQ $640, SI
 	ADDQ $36, DX
 	DECQ CX
 	JNZ block
-	M117()
-	M121()
+	M133()
+	M137()
 	ADDQ $20, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9129,33 +13583,33 @@ TEXT ·panelQ2_K_6_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M122()
+	M138()
 	JMP start
 resume:
-	M123()
-	M124()
+	M139()
+	M140()
 start:
-	M125()
+	M141()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M247()
+	M263()
 	MOVL $8, DI
 piece:
-	M236()
-	M107(0); M158(); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M248(); M249(); M107(320); M158(); M96(16); M107(384); M96(20); M107(448); M96(24); M107(512); M96(28); M107(576); M248(); M249()
+	M252()
+	M123(0); M174(); M112(0); M123(64); M112(4); M123(128); M112(8); M123(192); M112(12); M123(256); M264(); M265(); M123(320); M174(); M112(16); M123(384); M112(20); M123(448); M112(24); M123(512); M112(28); M123(576); M264(); M265()
 	ADDQ $640, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M250(4); M107(64); M251(8); M107(128); M251(12); M107(192); M251(16); M107(256); M251(20); M107(320); M251(24); M107(384); M251(28); M107(448); M251(32); M107(512); M252(); M107(576); M253(); M126(0)
+	M123(0); M266(4); M123(64); M267(8); M123(128); M267(12); M123(192); M267(16); M123(256); M267(20); M123(320); M267(24); M123(384); M267(28); M123(448); M267(32); M123(512); M268(); M123(576); M269(); M142(0)
 	ADDQ $640, SI
 	ADDQ $36, DX
 	DECQ CX
 	JNZ block
-	M123()
-	M127()
+	M139()
+	M143()
 	ADDQ $24, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9170,26 +13624,26 @@ TEXT ·prepareQ2_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+32(SB), Y6
+	VMOVUPS constants<>+160(SB), Y6
 block:
-	VMOVUPS constants<>+64(SB), Y4
-	M128(0)
-	M128(128)
-	M128(256)
-	M128(384)
-	M128(512)
-	M128(640)
-	M128(768)
-	M128(896)
-	M129(256)
-	M254(0, 0, 260)
-	M254(128, 32, 264)
-	M254(256, 64, 268)
-	M254(384, 96, 272)
-	M254(512, 128, 276)
-	M254(640, 160, 280)
-	M254(768, 192, 284)
-	M254(896, 224, 288)
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(256)
+	M270(0, 0, 260)
+	M270(128, 32, 264)
+	M270(256, 64, 268)
+	M270(384, 96, 272)
+	M270(512, 128, 276)
+	M270(640, 160, 280)
+	M270(768, 192, 284)
+	M270(896, 224, 288)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -9198,21 +13652,21 @@ block:
 
 TEXT ·unpackQ2_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y14
-	VMOVUPS constants<>+384(SB), Y15
+	VMOVUPS constants<>+352(SB), Y14
+	VMOVUPS constants<>+512(SB), Y15
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M132(256); M131(0); M132(320); M131(64); M132(384); M131(128); M132(448); M131(192); M255(0); M256(); M131(256); M132(512); M131(320); M132(576); M131(384); M132(640); M131(448); M132(704); M131(512); M257(); M131(576)
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M191(256); M131(640); M191(320); M131(704); M191(384); M131(768); M191(448); M131(832); M258(); M131(896); M191(512); M131(960); M191(576); M131(1024); M191(640); M131(1088); M191(704); M131(1152); M259(); M131(1216)
-	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M133(256); M131(1280); M133(320); M131(1344); M133(384); M131(1408); M133(448); M131(1472); M255(64); M256(); M131(1536); M133(512); M131(1600); M133(576); M131(1664); M133(640); M131(1728); M133(704); M131(1792); M257(); M131(1856)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M194(256); M131(1920); M194(320); M131(1984); M194(384); M131(2048); M194(448); M131(2112); M258(); M131(2176); M194(512); M131(2240); M194(576); M131(2304); M194(640); M131(2368); M194(704); M131(2432); M259(); M131(2496)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M132(768); M131(2560); M132(832); M131(2624); M132(896); M131(2688); M132(960); M131(2752); M255(128); M256(); M131(2816); M132(1024); M131(2880); M132(1088); M131(2944); M132(1152); M131(3008); M132(1216); M131(3072); M257(); M131(3136)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M191(768); M131(3200); M191(832); M131(3264); M191(896); M131(3328); M191(960); M131(3392); M258(); M131(3456); M191(1024); M131(3520); M191(1088); M131(3584); M191(1152); M131(3648); M191(1216); M131(3712); M259(); M131(3776)
-	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M133(768); M131(3840); M133(832); M131(3904); M133(896); M131(3968); M133(960); M131(4032); M255(192); M256(); M131(4096); M133(1024); M131(4160); M133(1088); M131(4224); M133(1152); M131(4288); M133(1216); M131(4352); M257(); M131(4416)
-	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M194(768); M131(4480); M194(832); M131(4544); M194(896); M131(4608); M194(960); M131(4672); M258(); M131(4736); M194(1024); M131(4800); M194(1088); M131(4864); M194(1152); M131(4928); M194(1216); M131(4992); M259(); M131(5056)
-	M260(0); M261(); M131(5120); M262(); M131(5184); M260(64); M261(); M131(5248); M262(); M131(5312); M260(128); M261(); M131(5376); M262(); M131(5440); M260(192); M261(); M131(5504); M262(); M131(5568); M50(1312); M131(5632); M50(1280); M131(5696)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M148(256); M147(0); M148(320); M147(64); M148(384); M147(128); M148(448); M147(192); M271(0); M272(); M147(256); M148(512); M147(320); M148(576); M147(384); M148(640); M147(448); M148(704); M147(512); M273(); M147(576)
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M207(256); M147(640); M207(320); M147(704); M207(384); M147(768); M207(448); M147(832); M274(); M147(896); M207(512); M147(960); M207(576); M147(1024); M207(640); M147(1088); M207(704); M147(1152); M275(); M147(1216)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M149(256); M147(1280); M149(320); M147(1344); M149(384); M147(1408); M149(448); M147(1472); M271(64); M272(); M147(1536); M149(512); M147(1600); M149(576); M147(1664); M149(640); M147(1728); M149(704); M147(1792); M273(); M147(1856)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M210(256); M147(1920); M210(320); M147(1984); M210(384); M147(2048); M210(448); M147(2112); M274(); M147(2176); M210(512); M147(2240); M210(576); M147(2304); M210(640); M147(2368); M210(704); M147(2432); M275(); M147(2496)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M148(768); M147(2560); M148(832); M147(2624); M148(896); M147(2688); M148(960); M147(2752); M271(128); M272(); M147(2816); M148(1024); M147(2880); M148(1088); M147(2944); M148(1152); M147(3008); M148(1216); M147(3072); M273(); M147(3136)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M207(768); M147(3200); M207(832); M147(3264); M207(896); M147(3328); M207(960); M147(3392); M274(); M147(3456); M207(1024); M147(3520); M207(1088); M147(3584); M207(1152); M147(3648); M207(1216); M147(3712); M275(); M147(3776)
+	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M149(768); M147(3840); M149(832); M147(3904); M149(896); M147(3968); M149(960); M147(4032); M271(192); M272(); M147(4096); M149(1024); M147(4160); M149(1088); M147(4224); M149(1152); M147(4288); M149(1216); M147(4352); M273(); M147(4416)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M210(768); M147(4480); M210(832); M147(4544); M210(896); M147(4608); M210(960); M147(4672); M274(); M147(4736); M210(1024); M147(4800); M210(1088); M147(4864); M210(1152); M147(4928); M210(1216); M147(4992); M275(); M147(5056)
+	M276(0); M277(); M147(5120); M278(); M147(5184); M276(64); M277(); M147(5248); M278(); M147(5312); M276(128); M277(); M147(5376); M278(); M147(5440); M276(192); M277(); M147(5504); M278(); M147(5568); M66(1312); M147(5632); M66(1280); M147(5696)
 	ADDQ $1344, SI
 	ADDQ $5760, DI
 	DECQ CX
@@ -9221,63 +13675,11 @@ block:
 
 TEXT ·productQ3_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+384(SB), Y15
-	VMOVUPS constants<>+608(SB), Y14
-	VMOVUPS constants<>+640(SB), Y12
-	VMOVUPS constants<>+672(SB), Y11
-	M40()
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-clear:
-	M41()
-	SUBQ $64, AX
-	JGE clear
-	MOVQ call_weights(BX), DI
-	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M42()
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-turn:
-	M43(32); M171(512, 0); M47(0); M44(); M171(576, 64); M47(4); M171(640, 128); M47(8); M45(); M171(704, 192); M47(12); M263(1536, 1664); M264(); M188(); M139(); M43(36); M48(); M171(768, 256); M47(16); M171(832, 320); M47(20); M49(); M171(896, 384); M47(24); M171(960, 448); M47(28); M44(); M265(); M188(); M190()
-	M43(72); M266(512, 0); M47(40); M45(); M266(576, 64); M47(44); M266(640, 128); M47(48); M48(); M266(704, 192); M47(52); M267(); M188(); M190(); M43(76); M49(); M266(768, 256); M47(56); M266(832, 320); M47(60); M44(); M266(896, 384); M47(64); M266(960, 448); M47(68); M45(); M268(); M188(); M190()
-	M43(112); M173(512, 0); M47(80); M48(); M173(576, 64); M47(84); M173(640, 128); M47(88); M49(); M173(704, 192); M47(92); M269(1600, 1664); M264(); M188(); M190(); M43(116); M44(); M173(768, 256); M47(96); M173(832, 320); M47(100); M45(); M173(896, 384); M47(104); M173(960, 448); M47(108); M48(); M265(); M188(); M190()
-	M43(152); M270(512, 0); M47(120); M49(); M270(576, 64); M47(124); M270(640, 128); M47(128); M44(); M270(704, 192); M47(132); M267(); M188(); M190(); M43(156); M45(); M270(768, 256); M47(136); M270(832, 320); M47(140); M48(); M270(896, 384); M47(144); M270(960, 448); M47(148); M49(); M268(); M188(); M190()
-	M43(192); M271(1024, 0); M47(160); M44(); M271(1088, 64); M47(164); M271(1152, 128); M47(168); M45(); M271(1216, 192); M47(172); M272(1536, 1664); M264(); M188(); M190(); M43(196); M48(); M271(1280, 256); M47(176); M271(1344, 320); M47(180); M49(); M271(1408, 384); M47(184); M271(1472, 448); M47(188); M44(); M265(); M188(); M190()
-	M43(232); M273(1024, 0); M47(200); M45(); M273(1088, 64); M47(204); M273(1152, 128); M47(208); M48(); M273(1216, 192); M47(212); M267(); M188(); M190(); M43(236); M49(); M273(1280, 256); M47(216); M273(1344, 320); M47(220); M44(); M273(1408, 384); M47(224); M273(1472, 448); M47(228); M45(); M268(); M188(); M190()
-	M43(272); M274(1024, 0); M47(240); M48(); M274(1088, 64); M47(244); M274(1152, 128); M47(248); M49(); M274(1216, 192); M47(252); M275(1600, 1664); M264(); M188(); M190(); M43(276); M274(1280, 256); M47(256); M274(1344, 320); M47(260); M274(1408, 384); M47(264); M274(1472, 448); M47(268); M265(); M188(); M190()
-	M43(312); M276(1024, 0); M47(280); M276(1088, 64); M47(284); M276(1152, 128); M47(288); M276(1216, 192); M47(292); M267(); M188(); M190(); M43(316); M276(1280, 256); M47(296); M276(1344, 320); M47(300); M276(1408, 384); M47(304); M276(1472, 448); M47(308); M268(); M188(); M190()
-	M50(1728); M277(); M52(); M53(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JGE turn
-	ADDQ $1760, DI
-	ADDQ $324, DX
-	CMPQ DX, call_inBytes(BX)
-	JLT block
-	M54()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-store:
-	M55()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JGE store
-	VZEROUPPER; RET
-
-TEXT ·productQ3_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Y15
-	VMOVUPS constants<>+608(SB), Y14
+	VMOVUPS constants<>+352(SB), Y13
+	VMOVUPS constants<>+512(SB), Y15
+	VMOVUPS constants<>+736(SB), Y14
+	VMOVUPS constants<>+768(SB), Y12
+	VMOVUPS constants<>+800(SB), Y11
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
@@ -9293,21 +13695,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M58(32); M171(512, 0); M59(0); M44(); M171(576, 64); M59(4); M171(640, 128); M59(8); M45(); M171(704, 192); M59(12); M278(1536, 1664); M279(); M204(); M143(); M58(36); M48(); M171(768, 256); M59(16); M171(832, 320); M59(20); M49(); M171(896, 384); M59(24); M171(960, 448); M59(28); M44(); M280(); M204(); M206()
-	M58(72); M266(512, 0); M59(40); M45(); M266(576, 64); M59(44); M266(640, 128); M59(48); M48(); M266(704, 192); M59(52); M281(); M204(); M206(); M58(76); M49(); M266(768, 256); M59(56); M266(832, 320); M59(60); M44(); M266(896, 384); M59(64); M266(960, 448); M59(68); M45(); M282(); M204(); M206()
-	M58(112); M173(512, 0); M59(80); M48(); M173(576, 64); M59(84); M173(640, 128); M59(88); M49(); M173(704, 192); M59(92); M283(1600, 1664); M279(); M204(); M206(); M58(116); M44(); M173(768, 256); M59(96); M173(832, 320); M59(100); M45(); M173(896, 384); M59(104); M173(960, 448); M59(108); M48(); M280(); M204(); M206()
-	M58(152); M270(512, 0); M59(120); M49(); M270(576, 64); M59(124); M270(640, 128); M59(128); M44(); M270(704, 192); M59(132); M281(); M204(); M206(); M58(156); M45(); M270(768, 256); M59(136); M270(832, 320); M59(140); M48(); M270(896, 384); M59(144); M270(960, 448); M59(148); M49(); M282(); M204(); M206()
-	M58(192); M271(1024, 0); M59(160); M44(); M271(1088, 64); M59(164); M271(1152, 128); M59(168); M45(); M271(1216, 192); M59(172); M284(1536, 1664); M279(); M204(); M206(); M58(196); M48(); M271(1280, 256); M59(176); M271(1344, 320); M59(180); M49(); M271(1408, 384); M59(184); M271(1472, 448); M59(188); M44(); M280(); M204(); M206()
-	M58(232); M273(1024, 0); M59(200); M45(); M273(1088, 64); M59(204); M273(1152, 128); M59(208); M48(); M273(1216, 192); M59(212); M281(); M204(); M206(); M58(236); M49(); M273(1280, 256); M59(216); M273(1344, 320); M59(220); M44(); M273(1408, 384); M59(224); M273(1472, 448); M59(228); M45(); M282(); M204(); M206()
-	M58(272); M274(1024, 0); M59(240); M48(); M274(1088, 64); M59(244); M274(1152, 128); M59(248); M49(); M274(1216, 192); M59(252); M285(1600, 1664); M279(); M204(); M206(); M58(276); M274(1280, 256); M59(256); M274(1344, 320); M59(260); M274(1408, 384); M59(264); M274(1472, 448); M59(268); M280(); M204(); M206()
-	M58(312); M276(1024, 0); M59(280); M276(1088, 64); M59(284); M276(1152, 128); M59(288); M276(1216, 192); M59(292); M281(); M204(); M206(); M58(316); M276(1280, 256); M59(296); M276(1344, 320); M59(300); M276(1408, 384); M59(304); M276(1472, 448); M59(308); M282(); M204(); M206()
-	M50(1728); M286(); M61(); M62(320)
+	M59(32); M187(512, 0); M63(0); M60(); M187(576, 64); M63(4); M187(640, 128); M63(8); M61(); M187(704, 192); M63(12); M279(1536, 1664); M280(); M204(); M155(); M59(36); M64(); M187(768, 256); M63(16); M187(832, 320); M63(20); M65(); M187(896, 384); M63(24); M187(960, 448); M63(28); M60(); M281(); M204(); M206()
+	M59(72); M282(512, 0); M63(40); M61(); M282(576, 64); M63(44); M282(640, 128); M63(48); M64(); M282(704, 192); M63(52); M283(); M204(); M206(); M59(76); M65(); M282(768, 256); M63(56); M282(832, 320); M63(60); M60(); M282(896, 384); M63(64); M282(960, 448); M63(68); M61(); M284(); M204(); M206()
+	M59(112); M189(512, 0); M63(80); M64(); M189(576, 64); M63(84); M189(640, 128); M63(88); M65(); M189(704, 192); M63(92); M285(1600, 1664); M280(); M204(); M206(); M59(116); M60(); M189(768, 256); M63(96); M189(832, 320); M63(100); M61(); M189(896, 384); M63(104); M189(960, 448); M63(108); M64(); M281(); M204(); M206()
+	M59(152); M286(512, 0); M63(120); M65(); M286(576, 64); M63(124); M286(640, 128); M63(128); M60(); M286(704, 192); M63(132); M283(); M204(); M206(); M59(156); M61(); M286(768, 256); M63(136); M286(832, 320); M63(140); M64(); M286(896, 384); M63(144); M286(960, 448); M63(148); M65(); M284(); M204(); M206()
+	M59(192); M287(1024, 0); M63(160); M60(); M287(1088, 64); M63(164); M287(1152, 128); M63(168); M61(); M287(1216, 192); M63(172); M288(1536, 1664); M280(); M204(); M206(); M59(196); M64(); M287(1280, 256); M63(176); M287(1344, 320); M63(180); M65(); M287(1408, 384); M63(184); M287(1472, 448); M63(188); M60(); M281(); M204(); M206()
+	M59(232); M289(1024, 0); M63(200); M61(); M289(1088, 64); M63(204); M289(1152, 128); M63(208); M64(); M289(1216, 192); M63(212); M283(); M204(); M206(); M59(236); M65(); M289(1280, 256); M63(216); M289(1344, 320); M63(220); M60(); M289(1408, 384); M63(224); M289(1472, 448); M63(228); M61(); M284(); M204(); M206()
+	M59(272); M290(1024, 0); M63(240); M64(); M290(1088, 64); M63(244); M290(1152, 128); M63(248); M65(); M290(1216, 192); M63(252); M291(1600, 1664); M280(); M204(); M206(); M59(276); M290(1280, 256); M63(256); M290(1344, 320); M63(260); M290(1408, 384); M63(264); M290(1472, 448); M63(268); M281(); M204(); M206()
+	M59(312); M292(1024, 0); M63(280); M292(1088, 64); M63(284); M292(1152, 128); M63(288); M292(1216, 192); M63(292); M283(); M204(); M206(); M59(316); M292(1280, 256); M63(296); M292(1344, 320); M63(300); M292(1408, 384); M63(304); M292(1472, 448); M63(308); M284(); M204(); M206()
+	M66(1728); M293(); M68(); M69(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9315,12 +13717,64 @@ turn:
 	ADDQ $324, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M63()
+	M70()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M64()
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ3_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Y15
+	VMOVUPS constants<>+736(SB), Y14
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M187(512, 0); M75(0); M60(); M187(576, 64); M75(4); M187(640, 128); M75(8); M61(); M187(704, 192); M75(12); M294(1536, 1664); M295(); M220(); M159(); M74(36); M64(); M187(768, 256); M75(16); M187(832, 320); M75(20); M65(); M187(896, 384); M75(24); M187(960, 448); M75(28); M60(); M296(); M220(); M222()
+	M74(72); M282(512, 0); M75(40); M61(); M282(576, 64); M75(44); M282(640, 128); M75(48); M64(); M282(704, 192); M75(52); M297(); M220(); M222(); M74(76); M65(); M282(768, 256); M75(56); M282(832, 320); M75(60); M60(); M282(896, 384); M75(64); M282(960, 448); M75(68); M61(); M298(); M220(); M222()
+	M74(112); M189(512, 0); M75(80); M64(); M189(576, 64); M75(84); M189(640, 128); M75(88); M65(); M189(704, 192); M75(92); M299(1600, 1664); M295(); M220(); M222(); M74(116); M60(); M189(768, 256); M75(96); M189(832, 320); M75(100); M61(); M189(896, 384); M75(104); M189(960, 448); M75(108); M64(); M296(); M220(); M222()
+	M74(152); M286(512, 0); M75(120); M65(); M286(576, 64); M75(124); M286(640, 128); M75(128); M60(); M286(704, 192); M75(132); M297(); M220(); M222(); M74(156); M61(); M286(768, 256); M75(136); M286(832, 320); M75(140); M64(); M286(896, 384); M75(144); M286(960, 448); M75(148); M65(); M298(); M220(); M222()
+	M74(192); M287(1024, 0); M75(160); M60(); M287(1088, 64); M75(164); M287(1152, 128); M75(168); M61(); M287(1216, 192); M75(172); M300(1536, 1664); M295(); M220(); M222(); M74(196); M64(); M287(1280, 256); M75(176); M287(1344, 320); M75(180); M65(); M287(1408, 384); M75(184); M287(1472, 448); M75(188); M60(); M296(); M220(); M222()
+	M74(232); M289(1024, 0); M75(200); M61(); M289(1088, 64); M75(204); M289(1152, 128); M75(208); M64(); M289(1216, 192); M75(212); M297(); M220(); M222(); M74(236); M65(); M289(1280, 256); M75(216); M289(1344, 320); M75(220); M60(); M289(1408, 384); M75(224); M289(1472, 448); M75(228); M61(); M298(); M220(); M222()
+	M74(272); M290(1024, 0); M75(240); M64(); M290(1088, 64); M75(244); M290(1152, 128); M75(248); M65(); M290(1216, 192); M75(252); M301(1600, 1664); M295(); M220(); M222(); M74(276); M290(1280, 256); M75(256); M290(1344, 320); M75(260); M290(1408, 384); M75(264); M290(1472, 448); M75(268); M296(); M220(); M222()
+	M74(312); M292(1024, 0); M75(280); M292(1088, 64); M75(284); M292(1152, 128); M75(288); M292(1216, 192); M75(292); M297(); M220(); M222(); M74(316); M292(1280, 256); M75(296); M292(1344, 320); M75(300); M292(1408, 384); M75(304); M292(1472, 448); M75(308); M298(); M220(); M222()
+	M66(1728); M302(); M77(); M78(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1760, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9328,15 +13782,15 @@ store:
 
 TEXT ·productQ3_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+384(SB), Y15
-	VMOVUPS constants<>+608(SB), Y14
-	VMOVUPS constants<>+640(SB), Y12
-	M65()
+	VMOVUPS constants<>+352(SB), Y13
+	VMOVUPS constants<>+512(SB), Y15
+	VMOVUPS constants<>+736(SB), Y14
+	VMOVUPS constants<>+768(SB), Y12
+	M81()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M66()
+	M82()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -9347,21 +13801,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M67(32); M171(512, 0); M68(0); M44(); M171(576, 64); M68(4); M171(640, 128); M68(8); M45(); M171(704, 192); M68(12); M287(1536, 1664); M288(); M218(); M147(); M67(36); M48(); M171(768, 256); M68(16); M171(832, 320); M68(20); M49(); M171(896, 384); M68(24); M171(960, 448); M68(28); M44(); M289(); M218(); M220()
-	M67(72); M266(512, 0); M68(40); M45(); M266(576, 64); M68(44); M266(640, 128); M68(48); M48(); M266(704, 192); M68(52); M290(); M218(); M220(); M67(76); M49(); M266(768, 256); M68(56); M266(832, 320); M68(60); M44(); M266(896, 384); M68(64); M266(960, 448); M68(68); M45(); M291(); M218(); M220()
-	M67(112); M173(512, 0); M68(80); M48(); M173(576, 64); M68(84); M173(640, 128); M68(88); M49(); M173(704, 192); M68(92); M292(1600, 1664); M288(); M218(); M220(); M67(116); M44(); M173(768, 256); M68(96); M173(832, 320); M68(100); M45(); M173(896, 384); M68(104); M173(960, 448); M68(108); M48(); M289(); M218(); M220()
-	M67(152); M270(512, 0); M68(120); M49(); M270(576, 64); M68(124); M270(640, 128); M68(128); M44(); M270(704, 192); M68(132); M290(); M218(); M220(); M67(156); M45(); M270(768, 256); M68(136); M270(832, 320); M68(140); M48(); M270(896, 384); M68(144); M270(960, 448); M68(148); M49(); M291(); M218(); M220()
-	M67(192); M271(1024, 0); M68(160); M44(); M271(1088, 64); M68(164); M271(1152, 128); M68(168); M45(); M271(1216, 192); M68(172); M293(1536, 1664); M288(); M218(); M220(); M67(196); M48(); M271(1280, 256); M68(176); M271(1344, 320); M68(180); M49(); M271(1408, 384); M68(184); M271(1472, 448); M68(188); M44(); M289(); M218(); M220()
-	M67(232); M273(1024, 0); M68(200); M45(); M273(1088, 64); M68(204); M273(1152, 128); M68(208); M48(); M273(1216, 192); M68(212); M290(); M218(); M220(); M67(236); M49(); M273(1280, 256); M68(216); M273(1344, 320); M68(220); M44(); M273(1408, 384); M68(224); M273(1472, 448); M68(228); M45(); M291(); M218(); M220()
-	M67(272); M274(1024, 0); M68(240); M48(); M274(1088, 64); M68(244); M274(1152, 128); M68(248); M49(); M274(1216, 192); M68(252); M294(1600, 1664); M288(); M218(); M220(); M67(276); M274(1280, 256); M68(256); M274(1344, 320); M68(260); M274(1408, 384); M68(264); M274(1472, 448); M68(268); M289(); M218(); M220()
-	M67(312); M276(1024, 0); M68(280); M276(1088, 64); M68(284); M276(1152, 128); M68(288); M276(1216, 192); M68(292); M290(); M218(); M220(); M67(316); M276(1280, 256); M68(296); M276(1344, 320); M68(300); M276(1408, 384); M68(304); M276(1472, 448); M68(308); M291(); M218(); M220()
-	M50(1728); M295(); M70(); M71(320)
+	M83(32); M187(512, 0); M84(0); M60(); M187(576, 64); M84(4); M187(640, 128); M84(8); M61(); M187(704, 192); M84(12); M303(1536, 1664); M304(); M234(); M163(); M83(36); M64(); M187(768, 256); M84(16); M187(832, 320); M84(20); M65(); M187(896, 384); M84(24); M187(960, 448); M84(28); M60(); M305(); M234(); M236()
+	M83(72); M282(512, 0); M84(40); M61(); M282(576, 64); M84(44); M282(640, 128); M84(48); M64(); M282(704, 192); M84(52); M306(); M234(); M236(); M83(76); M65(); M282(768, 256); M84(56); M282(832, 320); M84(60); M60(); M282(896, 384); M84(64); M282(960, 448); M84(68); M61(); M307(); M234(); M236()
+	M83(112); M189(512, 0); M84(80); M64(); M189(576, 64); M84(84); M189(640, 128); M84(88); M65(); M189(704, 192); M84(92); M308(1600, 1664); M304(); M234(); M236(); M83(116); M60(); M189(768, 256); M84(96); M189(832, 320); M84(100); M61(); M189(896, 384); M84(104); M189(960, 448); M84(108); M64(); M305(); M234(); M236()
+	M83(152); M286(512, 0); M84(120); M65(); M286(576, 64); M84(124); M286(640, 128); M84(128); M60(); M286(704, 192); M84(132); M306(); M234(); M236(); M83(156); M61(); M286(768, 256); M84(136); M286(832, 320); M84(140); M64(); M286(896, 384); M84(144); M286(960, 448); M84(148); M65(); M307(); M234(); M236()
+	M83(192); M287(1024, 0); M84(160); M60(); M287(1088, 64); M84(164); M287(1152, 128); M84(168); M61(); M287(1216, 192); M84(172); M309(1536, 1664); M304(); M234(); M236(); M83(196); M64(); M287(1280, 256); M84(176); M287(1344, 320); M84(180); M65(); M287(1408, 384); M84(184); M287(1472, 448); M84(188); M60(); M305(); M234(); M236()
+	M83(232); M289(1024, 0); M84(200); M61(); M289(1088, 64); M84(204); M289(1152, 128); M84(208); M64(); M289(1216, 192); M84(212); M306(); M234(); M236(); M83(236); M65(); M289(1280, 256); M84(216); M289(1344, 320); M84(220); M60(); M289(1408, 384); M84(224); M289(1472, 448); M84(228); M61(); M307(); M234(); M236()
+	M83(272); M290(1024, 0); M84(240); M64(); M290(1088, 64); M84(244); M290(1152, 128); M84(248); M65(); M290(1216, 192); M84(252); M310(1600, 1664); M304(); M234(); M236(); M83(276); M290(1280, 256); M84(256); M290(1344, 320); M84(260); M290(1408, 384); M84(264); M290(1472, 448); M84(268); M305(); M234(); M236()
+	M83(312); M292(1024, 0); M84(280); M292(1088, 64); M84(284); M292(1152, 128); M84(288); M292(1216, 192); M84(292); M306(); M234(); M236(); M83(316); M292(1280, 256); M84(296); M292(1344, 320); M84(300); M292(1408, 384); M84(304); M292(1472, 448); M84(308); M307(); M234(); M236()
+	M66(1728); M311(); M86(); M87(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9369,12 +13823,12 @@ turn:
 	ADDQ $324, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M72()
+	M88()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M73()
+	M89()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9382,13 +13836,13 @@ store:
 
 TEXT ·productQ3_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+384(SB), Y15
-	VMOVUPS constants<>+608(SB), Y14
-	M74()
+	VMOVUPS constants<>+512(SB), Y15
+	VMOVUPS constants<>+736(SB), Y14
+	M90()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M75()
+	M91()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -9399,21 +13853,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M76(32); M171(512, 0); M77(0); M44(); M171(576, 64); M77(4); M171(640, 128); M77(8); M45(); M171(704, 192); M77(12); M278(1536, 1664); M279(); M230(); M151(); M76(36); M48(); M171(768, 256); M77(16); M171(832, 320); M77(20); M49(); M171(896, 384); M77(24); M171(960, 448); M77(28); M44(); M280(); M230(); M231()
-	M76(72); M266(512, 0); M77(40); M45(); M266(576, 64); M77(44); M266(640, 128); M77(48); M48(); M266(704, 192); M77(52); M281(); M230(); M231(); M76(76); M49(); M266(768, 256); M77(56); M266(832, 320); M77(60); M44(); M266(896, 384); M77(64); M266(960, 448); M77(68); M45(); M282(); M230(); M231()
-	M76(112); M173(512, 0); M77(80); M48(); M173(576, 64); M77(84); M173(640, 128); M77(88); M49(); M173(704, 192); M77(92); M283(1600, 1664); M279(); M230(); M231(); M76(116); M44(); M173(768, 256); M77(96); M173(832, 320); M77(100); M45(); M173(896, 384); M77(104); M173(960, 448); M77(108); M48(); M280(); M230(); M231()
-	M76(152); M270(512, 0); M77(120); M49(); M270(576, 64); M77(124); M270(640, 128); M77(128); M44(); M270(704, 192); M77(132); M281(); M230(); M231(); M76(156); M45(); M270(768, 256); M77(136); M270(832, 320); M77(140); M48(); M270(896, 384); M77(144); M270(960, 448); M77(148); M49(); M282(); M230(); M231()
-	M76(192); M271(1024, 0); M77(160); M44(); M271(1088, 64); M77(164); M271(1152, 128); M77(168); M45(); M271(1216, 192); M77(172); M284(1536, 1664); M279(); M230(); M231(); M76(196); M48(); M271(1280, 256); M77(176); M271(1344, 320); M77(180); M49(); M271(1408, 384); M77(184); M271(1472, 448); M77(188); M44(); M280(); M230(); M231()
-	M76(232); M273(1024, 0); M77(200); M45(); M273(1088, 64); M77(204); M273(1152, 128); M77(208); M48(); M273(1216, 192); M77(212); M281(); M230(); M231(); M76(236); M49(); M273(1280, 256); M77(216); M273(1344, 320); M77(220); M44(); M273(1408, 384); M77(224); M273(1472, 448); M77(228); M45(); M282(); M230(); M231()
-	M76(272); M274(1024, 0); M77(240); M48(); M274(1088, 64); M77(244); M274(1152, 128); M77(248); M49(); M274(1216, 192); M77(252); M285(1600, 1664); M279(); M230(); M231(); M76(276); M274(1280, 256); M77(256); M274(1344, 320); M77(260); M274(1408, 384); M77(264); M274(1472, 448); M77(268); M280(); M230(); M231()
-	M76(312); M276(1024, 0); M77(280); M276(1088, 64); M77(284); M276(1152, 128); M77(288); M276(1216, 192); M77(292); M281(); M230(); M231(); M76(316); M276(1280, 256); M77(296); M276(1344, 320); M77(300); M276(1408, 384); M77(304); M276(1472, 448); M77(308); M282(); M230(); M231()
-	M50(1728); M296(); M79(); M80(320)
+	M92(32); M187(512, 0); M93(0); M60(); M187(576, 64); M93(4); M187(640, 128); M93(8); M61(); M187(704, 192); M93(12); M294(1536, 1664); M295(); M246(); M167(); M92(36); M64(); M187(768, 256); M93(16); M187(832, 320); M93(20); M65(); M187(896, 384); M93(24); M187(960, 448); M93(28); M60(); M296(); M246(); M247()
+	M92(72); M282(512, 0); M93(40); M61(); M282(576, 64); M93(44); M282(640, 128); M93(48); M64(); M282(704, 192); M93(52); M297(); M246(); M247(); M92(76); M65(); M282(768, 256); M93(56); M282(832, 320); M93(60); M60(); M282(896, 384); M93(64); M282(960, 448); M93(68); M61(); M298(); M246(); M247()
+	M92(112); M189(512, 0); M93(80); M64(); M189(576, 64); M93(84); M189(640, 128); M93(88); M65(); M189(704, 192); M93(92); M299(1600, 1664); M295(); M246(); M247(); M92(116); M60(); M189(768, 256); M93(96); M189(832, 320); M93(100); M61(); M189(896, 384); M93(104); M189(960, 448); M93(108); M64(); M296(); M246(); M247()
+	M92(152); M286(512, 0); M93(120); M65(); M286(576, 64); M93(124); M286(640, 128); M93(128); M60(); M286(704, 192); M93(132); M297(); M246(); M247(); M92(156); M61(); M286(768, 256); M93(136); M286(832, 320); M93(140); M64(); M286(896, 384); M93(144); M286(960, 448); M93(148); M65(); M298(); M246(); M247()
+	M92(192); M287(1024, 0); M93(160); M60(); M287(1088, 64); M93(164); M287(1152, 128); M93(168); M61(); M287(1216, 192); M93(172); M300(1536, 1664); M295(); M246(); M247(); M92(196); M64(); M287(1280, 256); M93(176); M287(1344, 320); M93(180); M65(); M287(1408, 384); M93(184); M287(1472, 448); M93(188); M60(); M296(); M246(); M247()
+	M92(232); M289(1024, 0); M93(200); M61(); M289(1088, 64); M93(204); M289(1152, 128); M93(208); M64(); M289(1216, 192); M93(212); M297(); M246(); M247(); M92(236); M65(); M289(1280, 256); M93(216); M289(1344, 320); M93(220); M60(); M289(1408, 384); M93(224); M289(1472, 448); M93(228); M61(); M298(); M246(); M247()
+	M92(272); M290(1024, 0); M93(240); M64(); M290(1088, 64); M93(244); M290(1152, 128); M93(248); M65(); M290(1216, 192); M93(252); M301(1600, 1664); M295(); M246(); M247(); M92(276); M290(1280, 256); M93(256); M290(1344, 320); M93(260); M290(1408, 384); M93(264); M290(1472, 448); M93(268); M296(); M246(); M247()
+	M92(312); M292(1024, 0); M93(280); M292(1088, 64); M93(284); M292(1152, 128); M93(288); M292(1216, 192); M93(292); M297(); M246(); M247(); M92(316); M292(1280, 256); M93(296); M292(1344, 320); M93(300); M292(1408, 384); M93(304); M292(1472, 448); M93(308); M298(); M246(); M247()
+	M66(1728); M312(); M95(); M96(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9421,12 +13875,12 @@ turn:
 	ADDQ $324, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M81()
+	M97()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M82()
+	M98()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9439,33 +13893,33 @@ TEXT ·panelQ3_K_3_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M162()
+	M178()
 	JMP start
 resume:
-	M103()
-	M163()
+	M119()
+	M179()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M102()
+	M118()
 	MOVL $8, DI
 piece:
-	M236()
-	M67(32); M107(0); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M218(); M237(); M67(36); M107(320); M68(16); M107(384); M68(20); M107(448); M68(24); M107(512); M68(28); M107(576); M218(); M237()
+	M252()
+	M83(32); M123(0); M84(0); M123(64); M84(4); M123(128); M84(8); M123(192); M84(12); M123(256); M234(); M253(); M83(36); M123(320); M84(16); M123(384); M84(20); M123(448); M84(24); M123(512); M84(28); M123(576); M234(); M253()
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M107(0); M297(); M70(); M166(0)
+	M123(0); M313(); M86(); M182(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M167()
+	M119()
+	M183()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9479,33 +13933,33 @@ TEXT ·panelQ3_K_4_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M110()
+	M126()
 	JMP start
 resume:
-	M111()
-	M112()
+	M127()
+	M128()
 start:
-	M113()
+	M129()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M239()
+	M255()
 	MOVL $8, DI
 piece:
-	M236()
-	M76(32); M107(0); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M230(); M231(); M76(36); M107(320); M77(16); M107(384); M77(20); M107(448); M77(24); M107(512); M77(28); M107(576); M230(); M231()
+	M252()
+	M92(32); M123(0); M93(0); M123(64); M93(4); M123(128); M93(8); M123(192); M93(12); M123(256); M246(); M247(); M92(36); M123(320); M93(16); M123(384); M93(20); M123(448); M93(24); M123(512); M93(28); M123(576); M246(); M247()
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M107(0); M296(); M79(); M114(0)
+	M123(0); M312(); M95(); M130(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M111()
-	M115()
+	M127()
+	M131()
 	ADDQ $16, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9519,33 +13973,33 @@ TEXT ·panelQ3_K_5_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M116()
+	M132()
 	JMP start
 resume:
-	M117()
-	M118()
+	M133()
+	M134()
 start:
-	M119()
+	M135()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M240()
+	M256()
 	MOVL $8, DI
 piece:
-	M236()
-	M85(32); M107(0); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M241(); M242(); M85(36); M107(320); M86(16); M107(384); M86(20); M107(448); M86(24); M107(512); M86(28); M107(576); M241(); M242()
+	M252()
+	M101(32); M123(0); M102(0); M123(64); M102(4); M123(128); M102(8); M123(192); M102(12); M123(256); M257(); M258(); M101(36); M123(320); M102(16); M123(384); M102(20); M123(448); M102(24); M123(512); M102(28); M123(576); M257(); M258()
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M107(0); M298(); M88(); M120(0)
+	M123(0); M314(); M104(); M136(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M117()
-	M121()
+	M133()
+	M137()
 	ADDQ $20, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9559,33 +14013,33 @@ TEXT ·panelQ3_K_6_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M122()
+	M138()
 	JMP start
 resume:
-	M123()
-	M124()
+	M139()
+	M140()
 start:
-	M125()
+	M141()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M247()
+	M263()
 	MOVL $8, DI
 piece:
-	M236()
-	M94(32); M107(0); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M248(); M249(); M94(36); M107(320); M96(16); M107(384); M96(20); M107(448); M96(24); M107(512); M96(28); M107(576); M248(); M249()
+	M252()
+	M110(32); M123(0); M112(0); M123(64); M112(4); M123(128); M112(8); M123(192); M112(12); M123(256); M264(); M265(); M110(36); M123(320); M112(16); M123(384); M112(20); M123(448); M112(24); M123(512); M112(28); M123(576); M264(); M265()
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M107(0); M299(); M98(); M126(0)
+	M123(0); M315(); M114(); M142(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M123()
-	M127()
+	M139()
+	M143()
 	ADDQ $24, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9600,26 +14054,26 @@ TEXT ·prepareQ3_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+32(SB), Y6
+	VMOVUPS constants<>+160(SB), Y6
 block:
-	VMOVUPS constants<>+64(SB), Y4
-	M128(0)
-	M128(128)
-	M128(256)
-	M128(384)
-	M128(512)
-	M128(640)
-	M128(768)
-	M128(896)
-	M129(320)
-	M300(0, 0, 324)
-	M300(128, 40, 324)
-	M300(256, 80, 324)
-	M300(384, 120, 324)
-	M300(512, 160, 324)
-	M300(640, 200, 324)
-	M300(768, 240, 324)
-	M300(896, 280, 324)
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(320)
+	M316(0, 0, 324)
+	M316(128, 40, 324)
+	M316(256, 80, 324)
+	M316(384, 120, 324)
+	M316(512, 160, 324)
+	M316(640, 200, 324)
+	M316(768, 240, 324)
+	M316(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -9628,24 +14082,24 @@ block:
 
 TEXT ·unpackQ3_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y13
-	VMOVUPS constants<>+384(SB), Y15
-	VMOVUPS constants<>+608(SB), Y14
-	VMOVUPS constants<>+640(SB), Y12
-	VMOVUPS constants<>+672(SB), Y11
+	VMOVUPS constants<>+352(SB), Y13
+	VMOVUPS constants<>+512(SB), Y15
+	VMOVUPS constants<>+736(SB), Y14
+	VMOVUPS constants<>+768(SB), Y12
+	VMOVUPS constants<>+800(SB), Y11
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M171(512, 0); M131(0); M171(576, 64); M131(64); M171(640, 128); M131(128); M171(704, 192); M131(192); M301(1536, 1664); M302(); M131(256); M171(768, 256); M131(320); M171(832, 320); M131(384); M171(896, 384); M131(448); M171(960, 448); M131(512); M303(); M131(576)
-	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M266(512, 0); M131(640); M266(576, 64); M131(704); M266(640, 128); M131(768); M266(704, 192); M131(832); M304(); M131(896); M266(768, 256); M131(960); M266(832, 320); M131(1024); M266(896, 384); M131(1088); M266(960, 448); M131(1152); M305(); M131(1216)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M173(512, 0); M131(1280); M173(576, 64); M131(1344); M173(640, 128); M131(1408); M173(704, 192); M131(1472); M306(1600, 1664); M302(); M131(1536); M173(768, 256); M131(1600); M173(832, 320); M131(1664); M173(896, 384); M131(1728); M173(960, 448); M131(1792); M303(); M131(1856)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M270(512, 0); M131(1920); M270(576, 64); M131(1984); M270(640, 128); M131(2048); M270(704, 192); M131(2112); M304(); M131(2176); M270(768, 256); M131(2240); M270(832, 320); M131(2304); M270(896, 384); M131(2368); M270(960, 448); M131(2432); M305(); M131(2496)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M271(1024, 0); M131(2560); M271(1088, 64); M131(2624); M271(1152, 128); M131(2688); M271(1216, 192); M131(2752); M307(1536, 1664); M302(); M131(2816); M271(1280, 256); M131(2880); M271(1344, 320); M131(2944); M271(1408, 384); M131(3008); M271(1472, 448); M131(3072); M303(); M131(3136)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M273(1024, 0); M131(3200); M273(1088, 64); M131(3264); M273(1152, 128); M131(3328); M273(1216, 192); M131(3392); M304(); M131(3456); M273(1280, 256); M131(3520); M273(1344, 320); M131(3584); M273(1408, 384); M131(3648); M273(1472, 448); M131(3712); M305(); M131(3776)
-	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M274(1024, 0); M131(3840); M274(1088, 64); M131(3904); M274(1152, 128); M131(3968); M274(1216, 192); M131(4032); M308(1600, 1664); M302(); M131(4096); M274(1280, 256); M131(4160); M274(1344, 320); M131(4224); M274(1408, 384); M131(4288); M274(1472, 448); M131(4352); M303(); M131(4416)
-	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M276(1024, 0); M131(4480); M276(1088, 64); M131(4544); M276(1152, 128); M131(4608); M276(1216, 192); M131(4672); M304(); M131(4736); M276(1280, 256); M131(4800); M276(1344, 320); M131(4864); M276(1408, 384); M131(4928); M276(1472, 448); M131(4992); M305(); M131(5056)
-	M50(1728); M131(5120)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M187(512, 0); M147(0); M187(576, 64); M147(64); M187(640, 128); M147(128); M187(704, 192); M147(192); M317(1536, 1664); M318(); M147(256); M187(768, 256); M147(320); M187(832, 320); M147(384); M187(896, 384); M147(448); M187(960, 448); M147(512); M319(); M147(576)
+	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M282(512, 0); M147(640); M282(576, 64); M147(704); M282(640, 128); M147(768); M282(704, 192); M147(832); M320(); M147(896); M282(768, 256); M147(960); M282(832, 320); M147(1024); M282(896, 384); M147(1088); M282(960, 448); M147(1152); M321(); M147(1216)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M189(512, 0); M147(1280); M189(576, 64); M147(1344); M189(640, 128); M147(1408); M189(704, 192); M147(1472); M322(1600, 1664); M318(); M147(1536); M189(768, 256); M147(1600); M189(832, 320); M147(1664); M189(896, 384); M147(1728); M189(960, 448); M147(1792); M319(); M147(1856)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M286(512, 0); M147(1920); M286(576, 64); M147(1984); M286(640, 128); M147(2048); M286(704, 192); M147(2112); M320(); M147(2176); M286(768, 256); M147(2240); M286(832, 320); M147(2304); M286(896, 384); M147(2368); M286(960, 448); M147(2432); M321(); M147(2496)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M287(1024, 0); M147(2560); M287(1088, 64); M147(2624); M287(1152, 128); M147(2688); M287(1216, 192); M147(2752); M323(1536, 1664); M318(); M147(2816); M287(1280, 256); M147(2880); M287(1344, 320); M147(2944); M287(1408, 384); M147(3008); M287(1472, 448); M147(3072); M319(); M147(3136)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M289(1024, 0); M147(3200); M289(1088, 64); M147(3264); M289(1152, 128); M147(3328); M289(1216, 192); M147(3392); M320(); M147(3456); M289(1280, 256); M147(3520); M289(1344, 320); M147(3584); M289(1408, 384); M147(3648); M289(1472, 448); M147(3712); M321(); M147(3776)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M290(1024, 0); M147(3840); M290(1088, 64); M147(3904); M290(1152, 128); M147(3968); M290(1216, 192); M147(4032); M324(1600, 1664); M318(); M147(4096); M290(1280, 256); M147(4160); M290(1344, 320); M147(4224); M290(1408, 384); M147(4288); M290(1472, 448); M147(4352); M319(); M147(4416)
+	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M292(1024, 0); M147(4480); M292(1088, 64); M147(4544); M292(1152, 128); M147(4608); M292(1216, 192); M147(4672); M320(); M147(4736); M292(1280, 256); M147(4800); M292(1344, 320); M147(4864); M292(1408, 384); M147(4928); M292(1472, 448); M147(4992); M321(); M147(5056)
+	M66(1728); M147(5120)
 	ADDQ $1760, SI
 	ADDQ $5184, DI
 	DECQ CX
@@ -9654,61 +14108,9 @@ block:
 
 TEXT ·productQ4_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+640(SB), Y13
-	VMOVUPS constants<>+736(SB), Y14
-	M40()
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-clear:
-	M41()
-	SUBQ $64, AX
-	JGE clear
-	MOVQ call_weights(BX), DI
-	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M42()
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-turn:
-	M132(256); M138(); M47(0); M44(); M132(320); M47(4); M132(384); M47(8); M45(); M132(448); M47(12); M132(512); M47(16); M48(); M132(576); M47(20); M132(640); M47(24); M49(); M132(704); M47(28); M44(); M186(64); M187(); M188(); M139()
-	M133(256); M138(); M47(32); M45(); M133(320); M47(36); M133(384); M47(40); M48(); M133(448); M47(44); M133(512); M47(48); M49(); M133(576); M47(52); M44(); M133(640); M47(56); M133(704); M47(60); M45(); M189(); M188(); M190()
-	M132(768); M138(); M47(64); M48(); M132(832); M47(68); M132(896); M47(72); M49(); M132(960); M47(76); M132(1024); M47(80); M44(); M132(1088); M47(84); M45(); M132(1152); M47(88); M132(1216); M47(92); M48(); M192(); M188(); M190()
-	M133(768); M138(); M47(96); M49(); M133(832); M47(100); M133(896); M47(104); M44(); M133(960); M47(108); M45(); M133(1024); M47(112); M133(1088); M47(116); M48(); M133(1152); M47(120); M133(1216); M47(124); M49(); M193(); M188(); M190()
-	M132(1280); M138(); M47(128); M44(); M132(1344); M47(132); M132(1408); M47(136); M45(); M132(1472); M47(140); M48(); M132(1536); M47(144); M132(1600); M47(148); M49(); M132(1664); M47(152); M132(1728); M47(156); M44(); M309(192, 64); M187(); M188(); M190()
-	M133(1280); M138(); M47(160); M45(); M133(1344); M47(164); M48(); M133(1408); M47(168); M133(1472); M47(172); M49(); M133(1536); M47(176); M133(1600); M47(180); M44(); M133(1664); M47(184); M133(1728); M47(188); M45(); M189(); M188(); M190()
-	M132(1792); M138(); M47(192); M48(); M132(1856); M47(196); M49(); M132(1920); M47(200); M132(1984); M47(204); M44(); M132(2048); M47(208); M132(2112); M47(212); M45(); M132(2176); M47(216); M132(2240); M47(220); M48(); M192(); M188(); M190()
-	M49(); M133(1792); M138(); M47(224); M133(1856); M47(228); M133(1920); M47(232); M133(1984); M47(236); M133(2048); M47(240); M133(2112); M47(244); M133(2176); M47(248); M133(2240); M47(252); M193(); M188(); M190()
-	M186(128); M196(); M197(260); M198(); M199(264); M310(192, 128); M196(); M199(268); M198(); M199(272); M50(32); M200(); M50(0); M201(); M53(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JGE turn
-	ADDQ $2304, DI
-	ADDQ $276, DX
-	CMPQ DX, call_inBytes(BX)
-	JLT block
-	M54()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-store:
-	M55()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JGE store
-	VZEROUPPER; RET
-
-TEXT ·productQ4_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+736(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+768(SB), Y13
+	VMOVUPS constants<>+864(SB), Y14
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
@@ -9724,21 +14126,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M132(256); M142(); M59(0); M44(); M132(320); M59(4); M132(384); M59(8); M45(); M132(448); M59(12); M132(512); M59(16); M48(); M132(576); M59(20); M132(640); M59(24); M49(); M132(704); M59(28); M44(); M202(64); M203(); M204(); M143()
-	M133(256); M142(); M59(32); M45(); M133(320); M59(36); M133(384); M59(40); M48(); M133(448); M59(44); M133(512); M59(48); M49(); M133(576); M59(52); M44(); M133(640); M59(56); M133(704); M59(60); M45(); M205(); M204(); M206()
-	M132(768); M142(); M59(64); M48(); M132(832); M59(68); M132(896); M59(72); M49(); M132(960); M59(76); M132(1024); M59(80); M44(); M132(1088); M59(84); M45(); M132(1152); M59(88); M132(1216); M59(92); M48(); M207(); M204(); M206()
-	M133(768); M142(); M59(96); M49(); M133(832); M59(100); M133(896); M59(104); M44(); M133(960); M59(108); M45(); M133(1024); M59(112); M133(1088); M59(116); M48(); M133(1152); M59(120); M133(1216); M59(124); M49(); M208(); M204(); M206()
-	M132(1280); M142(); M59(128); M44(); M132(1344); M59(132); M132(1408); M59(136); M45(); M132(1472); M59(140); M48(); M132(1536); M59(144); M132(1600); M59(148); M49(); M132(1664); M59(152); M132(1728); M59(156); M44(); M311(192, 64); M203(); M204(); M206()
-	M133(1280); M142(); M59(160); M45(); M133(1344); M59(164); M48(); M133(1408); M59(168); M133(1472); M59(172); M49(); M133(1536); M59(176); M133(1600); M59(180); M44(); M133(1664); M59(184); M133(1728); M59(188); M45(); M205(); M204(); M206()
-	M132(1792); M142(); M59(192); M48(); M132(1856); M59(196); M49(); M132(1920); M59(200); M132(1984); M59(204); M44(); M132(2048); M59(208); M132(2112); M59(212); M45(); M132(2176); M59(216); M132(2240); M59(220); M48(); M207(); M204(); M206()
-	M49(); M133(1792); M142(); M59(224); M133(1856); M59(228); M133(1920); M59(232); M133(1984); M59(236); M133(2048); M59(240); M133(2112); M59(244); M133(2176); M59(248); M133(2240); M59(252); M208(); M204(); M206()
-	M202(128); M210(); M211(260); M212(); M213(264); M312(192, 128); M210(); M213(268); M212(); M213(272); M50(32); M214(); M50(0); M215(); M62(256)
+	M148(256); M154(); M63(0); M60(); M148(320); M63(4); M148(384); M63(8); M61(); M148(448); M63(12); M148(512); M63(16); M64(); M148(576); M63(20); M148(640); M63(24); M65(); M148(704); M63(28); M60(); M202(64); M203(); M204(); M155()
+	M149(256); M154(); M63(32); M61(); M149(320); M63(36); M149(384); M63(40); M64(); M149(448); M63(44); M149(512); M63(48); M65(); M149(576); M63(52); M60(); M149(640); M63(56); M149(704); M63(60); M61(); M205(); M204(); M206()
+	M148(768); M154(); M63(64); M64(); M148(832); M63(68); M148(896); M63(72); M65(); M148(960); M63(76); M148(1024); M63(80); M60(); M148(1088); M63(84); M61(); M148(1152); M63(88); M148(1216); M63(92); M64(); M208(); M204(); M206()
+	M149(768); M154(); M63(96); M65(); M149(832); M63(100); M149(896); M63(104); M60(); M149(960); M63(108); M61(); M149(1024); M63(112); M149(1088); M63(116); M64(); M149(1152); M63(120); M149(1216); M63(124); M65(); M209(); M204(); M206()
+	M148(1280); M154(); M63(128); M60(); M148(1344); M63(132); M148(1408); M63(136); M61(); M148(1472); M63(140); M64(); M148(1536); M63(144); M148(1600); M63(148); M65(); M148(1664); M63(152); M148(1728); M63(156); M60(); M325(192, 64); M203(); M204(); M206()
+	M149(1280); M154(); M63(160); M61(); M149(1344); M63(164); M64(); M149(1408); M63(168); M149(1472); M63(172); M65(); M149(1536); M63(176); M149(1600); M63(180); M60(); M149(1664); M63(184); M149(1728); M63(188); M61(); M205(); M204(); M206()
+	M148(1792); M154(); M63(192); M64(); M148(1856); M63(196); M65(); M148(1920); M63(200); M148(1984); M63(204); M60(); M148(2048); M63(208); M148(2112); M63(212); M61(); M148(2176); M63(216); M148(2240); M63(220); M64(); M208(); M204(); M206()
+	M65(); M149(1792); M154(); M63(224); M149(1856); M63(228); M149(1920); M63(232); M149(1984); M63(236); M149(2048); M63(240); M149(2112); M63(244); M149(2176); M63(248); M149(2240); M63(252); M209(); M204(); M206()
+	M202(128); M212(); M213(260); M214(); M215(264); M326(192, 128); M212(); M215(268); M214(); M215(272); M66(32); M216(); M66(0); M217(); M69(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9746,12 +14148,64 @@ turn:
 	ADDQ $276, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M63()
+	M70()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M64()
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ4_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+864(SB), Y14
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M148(256); M158(); M75(0); M60(); M148(320); M75(4); M148(384); M75(8); M61(); M148(448); M75(12); M148(512); M75(16); M64(); M148(576); M75(20); M148(640); M75(24); M65(); M148(704); M75(28); M60(); M218(64); M219(); M220(); M159()
+	M149(256); M158(); M75(32); M61(); M149(320); M75(36); M149(384); M75(40); M64(); M149(448); M75(44); M149(512); M75(48); M65(); M149(576); M75(52); M60(); M149(640); M75(56); M149(704); M75(60); M61(); M221(); M220(); M222()
+	M148(768); M158(); M75(64); M64(); M148(832); M75(68); M148(896); M75(72); M65(); M148(960); M75(76); M148(1024); M75(80); M60(); M148(1088); M75(84); M61(); M148(1152); M75(88); M148(1216); M75(92); M64(); M223(); M220(); M222()
+	M149(768); M158(); M75(96); M65(); M149(832); M75(100); M149(896); M75(104); M60(); M149(960); M75(108); M61(); M149(1024); M75(112); M149(1088); M75(116); M64(); M149(1152); M75(120); M149(1216); M75(124); M65(); M224(); M220(); M222()
+	M148(1280); M158(); M75(128); M60(); M148(1344); M75(132); M148(1408); M75(136); M61(); M148(1472); M75(140); M64(); M148(1536); M75(144); M148(1600); M75(148); M65(); M148(1664); M75(152); M148(1728); M75(156); M60(); M327(192, 64); M219(); M220(); M222()
+	M149(1280); M158(); M75(160); M61(); M149(1344); M75(164); M64(); M149(1408); M75(168); M149(1472); M75(172); M65(); M149(1536); M75(176); M149(1600); M75(180); M60(); M149(1664); M75(184); M149(1728); M75(188); M61(); M221(); M220(); M222()
+	M148(1792); M158(); M75(192); M64(); M148(1856); M75(196); M65(); M148(1920); M75(200); M148(1984); M75(204); M60(); M148(2048); M75(208); M148(2112); M75(212); M61(); M148(2176); M75(216); M148(2240); M75(220); M64(); M223(); M220(); M222()
+	M65(); M149(1792); M158(); M75(224); M149(1856); M75(228); M149(1920); M75(232); M149(1984); M75(236); M149(2048); M75(240); M149(2112); M75(244); M149(2176); M75(248); M149(2240); M75(252); M224(); M220(); M222()
+	M218(128); M226(); M227(260); M228(); M229(264); M328(192, 128); M226(); M229(268); M228(); M229(272); M66(32); M230(); M66(0); M231(); M78(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2304, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9759,14 +14213,14 @@ store:
 
 TEXT ·productQ4_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+640(SB), Y13
-	VMOVUPS constants<>+736(SB), Y14
-	M65()
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+768(SB), Y13
+	VMOVUPS constants<>+864(SB), Y14
+	M81()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M66()
+	M82()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -9777,21 +14231,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M132(256); M146(); M68(0); M44(); M132(320); M68(4); M132(384); M68(8); M45(); M132(448); M68(12); M132(512); M68(16); M48(); M132(576); M68(20); M132(640); M68(24); M49(); M132(704); M68(28); M44(); M216(64); M217(); M218(); M147()
-	M133(256); M146(); M68(32); M45(); M133(320); M68(36); M133(384); M68(40); M48(); M133(448); M68(44); M133(512); M68(48); M49(); M133(576); M68(52); M44(); M133(640); M68(56); M133(704); M68(60); M45(); M219(); M218(); M220()
-	M132(768); M146(); M68(64); M48(); M132(832); M68(68); M132(896); M68(72); M49(); M132(960); M68(76); M132(1024); M68(80); M44(); M132(1088); M68(84); M45(); M132(1152); M68(88); M132(1216); M68(92); M48(); M221(); M218(); M220()
-	M133(768); M146(); M68(96); M49(); M133(832); M68(100); M133(896); M68(104); M44(); M133(960); M68(108); M45(); M133(1024); M68(112); M133(1088); M68(116); M48(); M133(1152); M68(120); M133(1216); M68(124); M49(); M222(); M218(); M220()
-	M132(1280); M146(); M68(128); M44(); M132(1344); M68(132); M132(1408); M68(136); M45(); M132(1472); M68(140); M48(); M132(1536); M68(144); M132(1600); M68(148); M49(); M132(1664); M68(152); M132(1728); M68(156); M44(); M313(192, 64); M217(); M218(); M220()
-	M133(1280); M146(); M68(160); M45(); M133(1344); M68(164); M48(); M133(1408); M68(168); M133(1472); M68(172); M49(); M133(1536); M68(176); M133(1600); M68(180); M44(); M133(1664); M68(184); M133(1728); M68(188); M45(); M219(); M218(); M220()
-	M132(1792); M146(); M68(192); M48(); M132(1856); M68(196); M49(); M132(1920); M68(200); M132(1984); M68(204); M44(); M132(2048); M68(208); M132(2112); M68(212); M45(); M132(2176); M68(216); M132(2240); M68(220); M48(); M221(); M218(); M220()
-	M49(); M133(1792); M146(); M68(224); M133(1856); M68(228); M133(1920); M68(232); M133(1984); M68(236); M133(2048); M68(240); M133(2112); M68(244); M133(2176); M68(248); M133(2240); M68(252); M222(); M218(); M220()
-	M216(128); M224(); M225(260); M226(); M227(264); M314(192, 128); M224(); M227(268); M226(); M227(272); M50(32); M228(); M50(0); M229(); M71(256)
+	M148(256); M162(); M84(0); M60(); M148(320); M84(4); M148(384); M84(8); M61(); M148(448); M84(12); M148(512); M84(16); M64(); M148(576); M84(20); M148(640); M84(24); M65(); M148(704); M84(28); M60(); M232(64); M233(); M234(); M163()
+	M149(256); M162(); M84(32); M61(); M149(320); M84(36); M149(384); M84(40); M64(); M149(448); M84(44); M149(512); M84(48); M65(); M149(576); M84(52); M60(); M149(640); M84(56); M149(704); M84(60); M61(); M235(); M234(); M236()
+	M148(768); M162(); M84(64); M64(); M148(832); M84(68); M148(896); M84(72); M65(); M148(960); M84(76); M148(1024); M84(80); M60(); M148(1088); M84(84); M61(); M148(1152); M84(88); M148(1216); M84(92); M64(); M237(); M234(); M236()
+	M149(768); M162(); M84(96); M65(); M149(832); M84(100); M149(896); M84(104); M60(); M149(960); M84(108); M61(); M149(1024); M84(112); M149(1088); M84(116); M64(); M149(1152); M84(120); M149(1216); M84(124); M65(); M238(); M234(); M236()
+	M148(1280); M162(); M84(128); M60(); M148(1344); M84(132); M148(1408); M84(136); M61(); M148(1472); M84(140); M64(); M148(1536); M84(144); M148(1600); M84(148); M65(); M148(1664); M84(152); M148(1728); M84(156); M60(); M329(192, 64); M233(); M234(); M236()
+	M149(1280); M162(); M84(160); M61(); M149(1344); M84(164); M64(); M149(1408); M84(168); M149(1472); M84(172); M65(); M149(1536); M84(176); M149(1600); M84(180); M60(); M149(1664); M84(184); M149(1728); M84(188); M61(); M235(); M234(); M236()
+	M148(1792); M162(); M84(192); M64(); M148(1856); M84(196); M65(); M148(1920); M84(200); M148(1984); M84(204); M60(); M148(2048); M84(208); M148(2112); M84(212); M61(); M148(2176); M84(216); M148(2240); M84(220); M64(); M237(); M234(); M236()
+	M65(); M149(1792); M162(); M84(224); M149(1856); M84(228); M149(1920); M84(232); M149(1984); M84(236); M149(2048); M84(240); M149(2112); M84(244); M149(2176); M84(248); M149(2240); M84(252); M238(); M234(); M236()
+	M232(128); M240(); M241(260); M242(); M243(264); M330(192, 128); M240(); M243(268); M242(); M243(272); M66(32); M244(); M66(0); M245(); M87(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9799,12 +14253,12 @@ turn:
 	ADDQ $276, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M72()
+	M88()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M73()
+	M89()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9812,13 +14266,13 @@ store:
 
 TEXT ·productQ4_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+736(SB), Y14
-	M74()
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+864(SB), Y14
+	M90()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M75()
+	M91()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -9829,21 +14283,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M132(256); M150(); M77(0); M44(); M132(320); M77(4); M132(384); M77(8); M45(); M132(448); M77(12); M132(512); M77(16); M48(); M132(576); M77(20); M132(640); M77(24); M49(); M132(704); M77(28); M44(); M202(64); M203(); M230(); M151()
-	M133(256); M150(); M77(32); M45(); M133(320); M77(36); M133(384); M77(40); M48(); M133(448); M77(44); M133(512); M77(48); M49(); M133(576); M77(52); M44(); M133(640); M77(56); M133(704); M77(60); M45(); M205(); M230(); M231()
-	M132(768); M150(); M77(64); M48(); M132(832); M77(68); M132(896); M77(72); M49(); M132(960); M77(76); M132(1024); M77(80); M44(); M132(1088); M77(84); M45(); M132(1152); M77(88); M132(1216); M77(92); M48(); M207(); M230(); M231()
-	M133(768); M150(); M77(96); M49(); M133(832); M77(100); M133(896); M77(104); M44(); M133(960); M77(108); M45(); M133(1024); M77(112); M133(1088); M77(116); M48(); M133(1152); M77(120); M133(1216); M77(124); M49(); M208(); M230(); M231()
-	M132(1280); M150(); M77(128); M44(); M132(1344); M77(132); M132(1408); M77(136); M45(); M132(1472); M77(140); M48(); M132(1536); M77(144); M132(1600); M77(148); M49(); M132(1664); M77(152); M132(1728); M77(156); M44(); M311(192, 64); M203(); M230(); M231()
-	M133(1280); M150(); M77(160); M45(); M133(1344); M77(164); M48(); M133(1408); M77(168); M133(1472); M77(172); M49(); M133(1536); M77(176); M133(1600); M77(180); M44(); M133(1664); M77(184); M133(1728); M77(188); M45(); M205(); M230(); M231()
-	M132(1792); M150(); M77(192); M48(); M132(1856); M77(196); M49(); M132(1920); M77(200); M132(1984); M77(204); M44(); M132(2048); M77(208); M132(2112); M77(212); M45(); M132(2176); M77(216); M132(2240); M77(220); M48(); M207(); M230(); M231()
-	M49(); M133(1792); M150(); M77(224); M133(1856); M77(228); M133(1920); M77(232); M133(1984); M77(236); M133(2048); M77(240); M133(2112); M77(244); M133(2176); M77(248); M133(2240); M77(252); M208(); M230(); M231()
-	M202(128); M210(); M232(260); M212(); M233(264); M312(192, 128); M210(); M233(268); M212(); M233(272); M50(32); M234(); M50(0); M235(); M80(256)
+	M148(256); M166(); M93(0); M60(); M148(320); M93(4); M148(384); M93(8); M61(); M148(448); M93(12); M148(512); M93(16); M64(); M148(576); M93(20); M148(640); M93(24); M65(); M148(704); M93(28); M60(); M218(64); M219(); M246(); M167()
+	M149(256); M166(); M93(32); M61(); M149(320); M93(36); M149(384); M93(40); M64(); M149(448); M93(44); M149(512); M93(48); M65(); M149(576); M93(52); M60(); M149(640); M93(56); M149(704); M93(60); M61(); M221(); M246(); M247()
+	M148(768); M166(); M93(64); M64(); M148(832); M93(68); M148(896); M93(72); M65(); M148(960); M93(76); M148(1024); M93(80); M60(); M148(1088); M93(84); M61(); M148(1152); M93(88); M148(1216); M93(92); M64(); M223(); M246(); M247()
+	M149(768); M166(); M93(96); M65(); M149(832); M93(100); M149(896); M93(104); M60(); M149(960); M93(108); M61(); M149(1024); M93(112); M149(1088); M93(116); M64(); M149(1152); M93(120); M149(1216); M93(124); M65(); M224(); M246(); M247()
+	M148(1280); M166(); M93(128); M60(); M148(1344); M93(132); M148(1408); M93(136); M61(); M148(1472); M93(140); M64(); M148(1536); M93(144); M148(1600); M93(148); M65(); M148(1664); M93(152); M148(1728); M93(156); M60(); M327(192, 64); M219(); M246(); M247()
+	M149(1280); M166(); M93(160); M61(); M149(1344); M93(164); M64(); M149(1408); M93(168); M149(1472); M93(172); M65(); M149(1536); M93(176); M149(1600); M93(180); M60(); M149(1664); M93(184); M149(1728); M93(188); M61(); M221(); M246(); M247()
+	M148(1792); M166(); M93(192); M64(); M148(1856); M93(196); M65(); M148(1920); M93(200); M148(1984); M93(204); M60(); M148(2048); M93(208); M148(2112); M93(212); M61(); M148(2176); M93(216); M148(2240); M93(220); M64(); M223(); M246(); M247()
+	M65(); M149(1792); M166(); M93(224); M149(1856); M93(228); M149(1920); M93(232); M149(1984); M93(236); M149(2048); M93(240); M149(2112); M93(244); M149(2176); M93(248); M149(2240); M93(252); M224(); M246(); M247()
+	M218(128); M226(); M248(260); M228(); M249(264); M328(192, 128); M226(); M249(268); M228(); M249(272); M66(32); M250(); M66(0); M251(); M96(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -9851,12 +14305,12 @@ turn:
 	ADDQ $276, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M81()
+	M97()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M82()
+	M98()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -9869,33 +14323,33 @@ TEXT ·panelQ4_K_3_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M162()
+	M178()
 	JMP start
 resume:
-	M103()
-	M163()
+	M119()
+	M179()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M102()
+	M118()
 	MOVL $8, DI
 piece:
-	M136()
-	M107(0); M146(); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28); M107(512); M218(); M237()
+	M152()
+	M123(0); M162(); M84(0); M123(64); M84(4); M123(128); M84(8); M123(192); M84(12); M123(256); M84(16); M123(320); M84(20); M123(384); M84(24); M123(448); M84(28); M123(512); M234(); M253()
 	ADDQ $576, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M225(4); M107(64); M227(8); M107(128); M227(12); M107(192); M227(16); M107(256); M228(); M107(320); M238(); M166(0)
+	M123(0); M241(4); M123(64); M243(8); M123(128); M243(12); M123(192); M243(16); M123(256); M244(); M123(320); M254(); M182(0)
 	ADDQ $384, SI
 	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M167()
+	M119()
+	M183()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9909,33 +14363,33 @@ TEXT ·panelQ4_K_4_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M110()
+	M126()
 	JMP start
 resume:
-	M111()
-	M112()
+	M127()
+	M128()
 start:
-	M113()
+	M129()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M239()
+	M255()
 	MOVL $8, DI
 piece:
-	M136()
-	M107(0); M150(); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28); M107(512); M230(); M231()
+	M152()
+	M123(0); M166(); M93(0); M123(64); M93(4); M123(128); M93(8); M123(192); M93(12); M123(256); M93(16); M123(320); M93(20); M123(384); M93(24); M123(448); M93(28); M123(512); M246(); M247()
 	ADDQ $576, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M232(4); M107(64); M233(8); M107(128); M233(12); M107(192); M233(16); M107(256); M234(); M107(320); M235(); M114(0)
+	M123(0); M248(4); M123(64); M249(8); M123(128); M249(12); M123(192); M249(16); M123(256); M250(); M123(320); M251(); M130(0)
 	ADDQ $384, SI
 	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	M111()
-	M115()
+	M127()
+	M131()
 	ADDQ $16, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9949,33 +14403,33 @@ TEXT ·panelQ4_K_5_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M116()
+	M132()
 	JMP start
 resume:
-	M117()
-	M118()
+	M133()
+	M134()
 start:
-	M119()
+	M135()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M240()
+	M256()
 	MOVL $8, DI
 piece:
-	M136()
-	M107(0); M154(); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28); M107(512); M241(); M242()
+	M152()
+	M123(0); M170(); M102(0); M123(64); M102(4); M123(128); M102(8); M123(192); M102(12); M123(256); M102(16); M123(320); M102(20); M123(384); M102(24); M123(448); M102(28); M123(512); M257(); M258()
 	ADDQ $576, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M243(4); M107(64); M244(8); M107(128); M244(12); M107(192); M244(16); M107(256); M245(); M107(320); M246(); M120(0)
+	M123(0); M259(4); M123(64); M260(8); M123(128); M260(12); M123(192); M260(16); M123(256); M261(); M123(320); M262(); M136(0)
 	ADDQ $384, SI
 	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	M117()
-	M121()
+	M133()
+	M137()
 	ADDQ $20, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -9989,33 +14443,33 @@ TEXT ·panelQ4_K_6_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M122()
+	M138()
 	JMP start
 resume:
-	M123()
-	M124()
+	M139()
+	M140()
 start:
-	M125()
+	M141()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M247()
+	M263()
 	MOVL $8, DI
 piece:
-	M136()
-	M107(0); M158(); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28); M107(512); M248(); M249()
+	M152()
+	M123(0); M174(); M112(0); M123(64); M112(4); M123(128); M112(8); M123(192); M112(12); M123(256); M112(16); M123(320); M112(20); M123(384); M112(24); M123(448); M112(28); M123(512); M264(); M265()
 	ADDQ $576, SI
 	ADDQ $32, DX
 	DECL DI
 	JNZ piece
-	M107(0); M250(4); M107(64); M251(8); M107(128); M251(12); M107(192); M251(16); M107(256); M252(); M107(320); M253(); M126(0)
+	M123(0); M266(4); M123(64); M267(8); M123(128); M267(12); M123(192); M267(16); M123(256); M268(); M123(320); M269(); M142(0)
 	ADDQ $384, SI
 	ADDQ $20, DX
 	DECQ CX
 	JNZ block
-	M123()
-	M127()
+	M139()
+	M143()
 	ADDQ $24, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -10030,26 +14484,26 @@ TEXT ·prepareQ4_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+32(SB), Y6
+	VMOVUPS constants<>+160(SB), Y6
 block:
-	VMOVUPS constants<>+64(SB), Y4
-	M128(0)
-	M128(128)
-	M128(256)
-	M128(384)
-	M128(512)
-	M128(640)
-	M128(768)
-	M128(896)
-	M129(256)
-	M315(0, 0, 260)
-	M315(128, 32, 262)
-	M315(256, 64, 264)
-	M315(384, 96, 266)
-	M315(512, 128, 268)
-	M315(640, 160, 270)
-	M315(768, 192, 272)
-	M315(896, 224, 274)
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(256)
+	M331(0, 0, 260)
+	M331(128, 32, 262)
+	M331(256, 64, 264)
+	M331(384, 96, 266)
+	M331(512, 128, 268)
+	M331(640, 160, 270)
+	M331(768, 192, 272)
+	M331(896, 224, 274)
 	ADDQ $1024, SI
 	ADDQ $276, DI
 	DECQ CX
@@ -10058,22 +14512,22 @@ block:
 
 TEXT ·unpackQ4_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+640(SB), Y13
-	VMOVUPS constants<>+736(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+768(SB), Y13
+	VMOVUPS constants<>+864(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M132(256); M131(0); M132(320); M131(64); M132(384); M131(128); M132(448); M131(192); M132(512); M131(256); M132(576); M131(320); M132(640); M131(384); M132(704); M131(448); M255(64); M256(); M131(512)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M133(256); M131(576); M133(320); M131(640); M133(384); M131(704); M133(448); M131(768); M133(512); M131(832); M133(576); M131(896); M133(640); M131(960); M133(704); M131(1024); M257(); M131(1088)
-	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M132(768); M131(1152); M132(832); M131(1216); M132(896); M131(1280); M132(960); M131(1344); M132(1024); M131(1408); M132(1088); M131(1472); M132(1152); M131(1536); M132(1216); M131(1600); M258(); M131(1664)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M133(768); M131(1728); M133(832); M131(1792); M133(896); M131(1856); M133(960); M131(1920); M133(1024); M131(1984); M133(1088); M131(2048); M133(1152); M131(2112); M133(1216); M131(2176); M259(); M131(2240)
-	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M132(1280); M131(2304); M132(1344); M131(2368); M132(1408); M131(2432); M132(1472); M131(2496); M132(1536); M131(2560); M132(1600); M131(2624); M132(1664); M131(2688); M132(1728); M131(2752); M316(192, 64); M256(); M131(2816)
-	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M133(1280); M131(2880); M133(1344); M131(2944); M133(1408); M131(3008); M133(1472); M131(3072); M133(1536); M131(3136); M133(1600); M131(3200); M133(1664); M131(3264); M133(1728); M131(3328); M257(); M131(3392)
-	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M132(1792); M131(3456); M132(1856); M131(3520); M132(1920); M131(3584); M132(1984); M131(3648); M132(2048); M131(3712); M132(2112); M131(3776); M132(2176); M131(3840); M132(2240); M131(3904); M258(); M131(3968)
-	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M133(1792); M131(4032); M133(1856); M131(4096); M133(1920); M131(4160); M133(1984); M131(4224); M133(2048); M131(4288); M133(2112); M131(4352); M133(2176); M131(4416); M133(2240); M131(4480); M259(); M131(4544)
-	M255(128); M261(); M131(4608); M262(); M131(4672); M317(192, 128); M261(); M131(4736); M262(); M131(4800); M50(32); M131(4864); M50(0); M131(4928)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M148(256); M147(0); M148(320); M147(64); M148(384); M147(128); M148(448); M147(192); M148(512); M147(256); M148(576); M147(320); M148(640); M147(384); M148(704); M147(448); M271(64); M272(); M147(512)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M149(256); M147(576); M149(320); M147(640); M149(384); M147(704); M149(448); M147(768); M149(512); M147(832); M149(576); M147(896); M149(640); M147(960); M149(704); M147(1024); M273(); M147(1088)
+	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M148(768); M147(1152); M148(832); M147(1216); M148(896); M147(1280); M148(960); M147(1344); M148(1024); M147(1408); M148(1088); M147(1472); M148(1152); M147(1536); M148(1216); M147(1600); M274(); M147(1664)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M149(768); M147(1728); M149(832); M147(1792); M149(896); M147(1856); M149(960); M147(1920); M149(1024); M147(1984); M149(1088); M147(2048); M149(1152); M147(2112); M149(1216); M147(2176); M275(); M147(2240)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M148(1280); M147(2304); M148(1344); M147(2368); M148(1408); M147(2432); M148(1472); M147(2496); M148(1536); M147(2560); M148(1600); M147(2624); M148(1664); M147(2688); M148(1728); M147(2752); M332(192, 64); M272(); M147(2816)
+	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M149(1280); M147(2880); M149(1344); M147(2944); M149(1408); M147(3008); M149(1472); M147(3072); M149(1536); M147(3136); M149(1600); M147(3200); M149(1664); M147(3264); M149(1728); M147(3328); M273(); M147(3392)
+	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); M148(1792); M147(3456); M148(1856); M147(3520); M148(1920); M147(3584); M148(1984); M147(3648); M148(2048); M147(3712); M148(2112); M147(3776); M148(2176); M147(3840); M148(2240); M147(3904); M274(); M147(3968)
+	PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); M149(1792); M147(4032); M149(1856); M147(4096); M149(1920); M147(4160); M149(1984); M147(4224); M149(2048); M147(4288); M149(2112); M147(4352); M149(2176); M147(4416); M149(2240); M147(4480); M275(); M147(4544)
+	M271(128); M277(); M147(4608); M278(); M147(4672); M333(192, 128); M277(); M147(4736); M278(); M147(4800); M66(32); M147(4864); M66(0); M147(4928)
 	ADDQ $2304, SI
 	ADDQ $4992, DI
 	DECQ CX
@@ -10082,62 +14536,10 @@ block:
 
 TEXT ·productQ5_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
-	VMOVUPS constants<>+640(SB), Y12
-	VMOVUPS constants<>+736(SB), Y13
-	M40()
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-clear:
-	M41()
-	SUBQ $64, AX
-	JGE clear
-	MOVQ call_weights(BX), DI
-	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M42()
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-turn:
-	M169(768, 256); M138(); M47(0); M44(); M169(832, 320); M47(4); M45(); M169(896, 384); M47(8); M169(960, 448); M47(12); M48(); M169(1024, 512); M47(16); M49(); M169(1088, 576); M47(20); M169(1152, 640); M47(24); M44(); M169(1216, 704); M47(28); M45(); M318(64); M187(); M188(); M139()
-	M319(768, 256); M138(); M47(32); M48(); M319(832, 320); M47(36); M49(); M319(896, 384); M47(40); M319(960, 448); M47(44); M44(); M319(1024, 512); M47(48); M45(); M319(1088, 576); M47(52); M48(); M319(1152, 640); M47(56); M319(1216, 704); M47(60); M49(); M189(); M188(); M190()
-	M44(); M171(1280, 256); M138(); M47(64); M171(1344, 320); M47(68); M45(); M171(1408, 384); M47(72); M48(); M171(1472, 448); M47(76); M171(1536, 512); M47(80); M49(); M171(1600, 576); M47(84); M44(); M171(1664, 640); M47(88); M171(1728, 704); M47(92); M45(); M192(); M188(); M190()
-	M48(); M320(1280, 256); M138(); M47(96); M320(1344, 320); M47(100); M49(); M320(1408, 384); M47(104); M44(); M320(1472, 448); M47(108); M45(); M320(1536, 512); M47(112); M320(1600, 576); M47(116); M48(); M320(1664, 640); M47(120); M49(); M320(1728, 704); M47(124); M193(); M188(); M190()
-	M44(); M321(1792, 256); M138(); M47(128); M45(); M321(1856, 320); M47(132); M321(1920, 384); M47(136); M48(); M321(1984, 448); M47(140); M49(); M321(2048, 512); M47(144); M321(2112, 576); M47(148); M44(); M321(2176, 640); M47(152); M45(); M321(2240, 704); M47(156); M322(192, 64); M187(); M188(); M190()
-	M48(); M174(1792, 256); M138(); M47(160); M49(); M174(1856, 320); M47(164); M44(); M174(1920, 384); M47(168); M174(1984, 448); M47(172); M45(); M174(2048, 512); M47(176); M48(); M174(2112, 576); M47(180); M174(2176, 640); M47(184); M49(); M174(2240, 704); M47(188); M44(); M189(); M188(); M190()
-	M271(2304, 256); M138(); M47(192); M45(); M271(2368, 320); M47(196); M48(); M271(2432, 384); M47(200); M271(2496, 448); M47(204); M49(); M271(2560, 512); M47(208); M44(); M271(2624, 576); M47(212); M271(2688, 640); M47(216); M45(); M271(2752, 704); M47(220); M48(); M192(); M188(); M190()
-	M49(); M176(2304, 256); M138(); M47(224); M176(2368, 320); M47(228); M176(2432, 384); M47(232); M176(2496, 448); M47(236); M176(2560, 512); M47(240); M176(2624, 576); M47(244); M176(2688, 640); M47(248); M176(2752, 704); M47(252); M193(); M188(); M190()
-	M318(128); M196(); M197(260); M198(); M199(264); M323(192, 128); M196(); M199(268); M198(); M199(272); M50(32); M200(); M50(0); M201(); M53(256)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JGE turn
-	ADDQ $2816, DI
-	ADDQ $276, DX
-	CMPQ DX, call_inBytes(BX)
-	JLT block
-	M54()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-store:
-	M55()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JGE store
-	VZEROUPPER; RET
-
-TEXT ·productQ5_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
+	VMOVUPS constants<>+768(SB), Y12
+	VMOVUPS constants<>+864(SB), Y13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
@@ -10153,21 +14555,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M169(768, 256); M142(); M59(0); M44(); M169(832, 320); M59(4); M45(); M169(896, 384); M59(8); M169(960, 448); M59(12); M48(); M169(1024, 512); M59(16); M49(); M169(1088, 576); M59(20); M169(1152, 640); M59(24); M44(); M169(1216, 704); M59(28); M45(); M324(64); M203(); M204(); M143()
-	M319(768, 256); M142(); M59(32); M48(); M319(832, 320); M59(36); M49(); M319(896, 384); M59(40); M319(960, 448); M59(44); M44(); M319(1024, 512); M59(48); M45(); M319(1088, 576); M59(52); M48(); M319(1152, 640); M59(56); M319(1216, 704); M59(60); M49(); M205(); M204(); M206()
-	M44(); M171(1280, 256); M142(); M59(64); M171(1344, 320); M59(68); M45(); M171(1408, 384); M59(72); M48(); M171(1472, 448); M59(76); M171(1536, 512); M59(80); M49(); M171(1600, 576); M59(84); M44(); M171(1664, 640); M59(88); M171(1728, 704); M59(92); M45(); M207(); M204(); M206()
-	M48(); M320(1280, 256); M142(); M59(96); M320(1344, 320); M59(100); M49(); M320(1408, 384); M59(104); M44(); M320(1472, 448); M59(108); M45(); M320(1536, 512); M59(112); M320(1600, 576); M59(116); M48(); M320(1664, 640); M59(120); M49(); M320(1728, 704); M59(124); M208(); M204(); M206()
-	M44(); M321(1792, 256); M142(); M59(128); M45(); M321(1856, 320); M59(132); M321(1920, 384); M59(136); M48(); M321(1984, 448); M59(140); M49(); M321(2048, 512); M59(144); M321(2112, 576); M59(148); M44(); M321(2176, 640); M59(152); M45(); M321(2240, 704); M59(156); M311(192, 64); M203(); M204(); M206()
-	M48(); M174(1792, 256); M142(); M59(160); M49(); M174(1856, 320); M59(164); M44(); M174(1920, 384); M59(168); M174(1984, 448); M59(172); M45(); M174(2048, 512); M59(176); M48(); M174(2112, 576); M59(180); M174(2176, 640); M59(184); M49(); M174(2240, 704); M59(188); M44(); M205(); M204(); M206()
-	M271(2304, 256); M142(); M59(192); M45(); M271(2368, 320); M59(196); M48(); M271(2432, 384); M59(200); M271(2496, 448); M59(204); M49(); M271(2560, 512); M59(208); M44(); M271(2624, 576); M59(212); M271(2688, 640); M59(216); M45(); M271(2752, 704); M59(220); M48(); M207(); M204(); M206()
-	M49(); M176(2304, 256); M142(); M59(224); M176(2368, 320); M59(228); M176(2432, 384); M59(232); M176(2496, 448); M59(236); M176(2560, 512); M59(240); M176(2624, 576); M59(244); M176(2688, 640); M59(248); M176(2752, 704); M59(252); M208(); M204(); M206()
-	M324(128); M210(); M211(260); M212(); M213(264); M312(192, 128); M210(); M213(268); M212(); M213(272); M50(32); M214(); M50(0); M215(); M62(256)
+	M185(768, 256); M154(); M63(0); M60(); M185(832, 320); M63(4); M61(); M185(896, 384); M63(8); M185(960, 448); M63(12); M64(); M185(1024, 512); M63(16); M65(); M185(1088, 576); M63(20); M185(1152, 640); M63(24); M60(); M185(1216, 704); M63(28); M61(); M334(64); M203(); M204(); M155()
+	M335(768, 256); M154(); M63(32); M64(); M335(832, 320); M63(36); M65(); M335(896, 384); M63(40); M335(960, 448); M63(44); M60(); M335(1024, 512); M63(48); M61(); M335(1088, 576); M63(52); M64(); M335(1152, 640); M63(56); M335(1216, 704); M63(60); M65(); M205(); M204(); M206()
+	M60(); M187(1280, 256); M154(); M63(64); M187(1344, 320); M63(68); M61(); M187(1408, 384); M63(72); M64(); M187(1472, 448); M63(76); M187(1536, 512); M63(80); M65(); M187(1600, 576); M63(84); M60(); M187(1664, 640); M63(88); M187(1728, 704); M63(92); M61(); M208(); M204(); M206()
+	M64(); M336(1280, 256); M154(); M63(96); M336(1344, 320); M63(100); M65(); M336(1408, 384); M63(104); M60(); M336(1472, 448); M63(108); M61(); M336(1536, 512); M63(112); M336(1600, 576); M63(116); M64(); M336(1664, 640); M63(120); M65(); M336(1728, 704); M63(124); M209(); M204(); M206()
+	M60(); M337(1792, 256); M154(); M63(128); M61(); M337(1856, 320); M63(132); M337(1920, 384); M63(136); M64(); M337(1984, 448); M63(140); M65(); M337(2048, 512); M63(144); M337(2112, 576); M63(148); M60(); M337(2176, 640); M63(152); M61(); M337(2240, 704); M63(156); M338(192, 64); M203(); M204(); M206()
+	M64(); M190(1792, 256); M154(); M63(160); M65(); M190(1856, 320); M63(164); M60(); M190(1920, 384); M63(168); M190(1984, 448); M63(172); M61(); M190(2048, 512); M63(176); M64(); M190(2112, 576); M63(180); M190(2176, 640); M63(184); M65(); M190(2240, 704); M63(188); M60(); M205(); M204(); M206()
+	M287(2304, 256); M154(); M63(192); M61(); M287(2368, 320); M63(196); M64(); M287(2432, 384); M63(200); M287(2496, 448); M63(204); M65(); M287(2560, 512); M63(208); M60(); M287(2624, 576); M63(212); M287(2688, 640); M63(216); M61(); M287(2752, 704); M63(220); M64(); M208(); M204(); M206()
+	M65(); M192(2304, 256); M154(); M63(224); M192(2368, 320); M63(228); M192(2432, 384); M63(232); M192(2496, 448); M63(236); M192(2560, 512); M63(240); M192(2624, 576); M63(244); M192(2688, 640); M63(248); M192(2752, 704); M63(252); M209(); M204(); M206()
+	M334(128); M212(); M213(260); M214(); M215(264); M339(192, 128); M212(); M215(268); M214(); M215(272); M66(32); M216(); M66(0); M217(); M69(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10175,12 +14577,64 @@ turn:
 	ADDQ $276, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M63()
+	M70()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M64()
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ5_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M185(768, 256); M158(); M75(0); M60(); M185(832, 320); M75(4); M61(); M185(896, 384); M75(8); M185(960, 448); M75(12); M64(); M185(1024, 512); M75(16); M65(); M185(1088, 576); M75(20); M185(1152, 640); M75(24); M60(); M185(1216, 704); M75(28); M61(); M340(64); M219(); M220(); M159()
+	M335(768, 256); M158(); M75(32); M64(); M335(832, 320); M75(36); M65(); M335(896, 384); M75(40); M335(960, 448); M75(44); M60(); M335(1024, 512); M75(48); M61(); M335(1088, 576); M75(52); M64(); M335(1152, 640); M75(56); M335(1216, 704); M75(60); M65(); M221(); M220(); M222()
+	M60(); M187(1280, 256); M158(); M75(64); M187(1344, 320); M75(68); M61(); M187(1408, 384); M75(72); M64(); M187(1472, 448); M75(76); M187(1536, 512); M75(80); M65(); M187(1600, 576); M75(84); M60(); M187(1664, 640); M75(88); M187(1728, 704); M75(92); M61(); M223(); M220(); M222()
+	M64(); M336(1280, 256); M158(); M75(96); M336(1344, 320); M75(100); M65(); M336(1408, 384); M75(104); M60(); M336(1472, 448); M75(108); M61(); M336(1536, 512); M75(112); M336(1600, 576); M75(116); M64(); M336(1664, 640); M75(120); M65(); M336(1728, 704); M75(124); M224(); M220(); M222()
+	M60(); M337(1792, 256); M158(); M75(128); M61(); M337(1856, 320); M75(132); M337(1920, 384); M75(136); M64(); M337(1984, 448); M75(140); M65(); M337(2048, 512); M75(144); M337(2112, 576); M75(148); M60(); M337(2176, 640); M75(152); M61(); M337(2240, 704); M75(156); M327(192, 64); M219(); M220(); M222()
+	M64(); M190(1792, 256); M158(); M75(160); M65(); M190(1856, 320); M75(164); M60(); M190(1920, 384); M75(168); M190(1984, 448); M75(172); M61(); M190(2048, 512); M75(176); M64(); M190(2112, 576); M75(180); M190(2176, 640); M75(184); M65(); M190(2240, 704); M75(188); M60(); M221(); M220(); M222()
+	M287(2304, 256); M158(); M75(192); M61(); M287(2368, 320); M75(196); M64(); M287(2432, 384); M75(200); M287(2496, 448); M75(204); M65(); M287(2560, 512); M75(208); M60(); M287(2624, 576); M75(212); M287(2688, 640); M75(216); M61(); M287(2752, 704); M75(220); M64(); M223(); M220(); M222()
+	M65(); M192(2304, 256); M158(); M75(224); M192(2368, 320); M75(228); M192(2432, 384); M75(232); M192(2496, 448); M75(236); M192(2560, 512); M75(240); M192(2624, 576); M75(244); M192(2688, 640); M75(248); M192(2752, 704); M75(252); M224(); M220(); M222()
+	M340(128); M226(); M227(260); M228(); M229(264); M328(192, 128); M226(); M229(268); M228(); M229(272); M66(32); M230(); M66(0); M231(); M78(256)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2816, DI
+	ADDQ $276, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -10188,15 +14642,15 @@ store:
 
 TEXT ·productQ5_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
-	VMOVUPS constants<>+640(SB), Y12
-	VMOVUPS constants<>+736(SB), Y13
-	M65()
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
+	VMOVUPS constants<>+768(SB), Y12
+	VMOVUPS constants<>+864(SB), Y13
+	M81()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M66()
+	M82()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -10207,21 +14661,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M169(768, 256); M146(); M68(0); M44(); M169(832, 320); M68(4); M45(); M169(896, 384); M68(8); M169(960, 448); M68(12); M48(); M169(1024, 512); M68(16); M49(); M169(1088, 576); M68(20); M169(1152, 640); M68(24); M44(); M169(1216, 704); M68(28); M45(); M325(64); M217(); M218(); M147()
-	M319(768, 256); M146(); M68(32); M48(); M319(832, 320); M68(36); M49(); M319(896, 384); M68(40); M319(960, 448); M68(44); M44(); M319(1024, 512); M68(48); M45(); M319(1088, 576); M68(52); M48(); M319(1152, 640); M68(56); M319(1216, 704); M68(60); M49(); M219(); M218(); M220()
-	M44(); M171(1280, 256); M146(); M68(64); M171(1344, 320); M68(68); M45(); M171(1408, 384); M68(72); M48(); M171(1472, 448); M68(76); M171(1536, 512); M68(80); M49(); M171(1600, 576); M68(84); M44(); M171(1664, 640); M68(88); M171(1728, 704); M68(92); M45(); M221(); M218(); M220()
-	M48(); M320(1280, 256); M146(); M68(96); M320(1344, 320); M68(100); M49(); M320(1408, 384); M68(104); M44(); M320(1472, 448); M68(108); M45(); M320(1536, 512); M68(112); M320(1600, 576); M68(116); M48(); M320(1664, 640); M68(120); M49(); M320(1728, 704); M68(124); M222(); M218(); M220()
-	M44(); M321(1792, 256); M146(); M68(128); M45(); M321(1856, 320); M68(132); M321(1920, 384); M68(136); M48(); M321(1984, 448); M68(140); M49(); M321(2048, 512); M68(144); M321(2112, 576); M68(148); M44(); M321(2176, 640); M68(152); M45(); M321(2240, 704); M68(156); M326(192, 64); M217(); M218(); M220()
-	M48(); M174(1792, 256); M146(); M68(160); M49(); M174(1856, 320); M68(164); M44(); M174(1920, 384); M68(168); M174(1984, 448); M68(172); M45(); M174(2048, 512); M68(176); M48(); M174(2112, 576); M68(180); M174(2176, 640); M68(184); M49(); M174(2240, 704); M68(188); M44(); M219(); M218(); M220()
-	M271(2304, 256); M146(); M68(192); M45(); M271(2368, 320); M68(196); M48(); M271(2432, 384); M68(200); M271(2496, 448); M68(204); M49(); M271(2560, 512); M68(208); M44(); M271(2624, 576); M68(212); M271(2688, 640); M68(216); M45(); M271(2752, 704); M68(220); M48(); M221(); M218(); M220()
-	M49(); M176(2304, 256); M146(); M68(224); M176(2368, 320); M68(228); M176(2432, 384); M68(232); M176(2496, 448); M68(236); M176(2560, 512); M68(240); M176(2624, 576); M68(244); M176(2688, 640); M68(248); M176(2752, 704); M68(252); M222(); M218(); M220()
-	M325(128); M224(); M225(260); M226(); M227(264); M327(192, 128); M224(); M227(268); M226(); M227(272); M50(32); M228(); M50(0); M229(); M71(256)
+	M185(768, 256); M162(); M84(0); M60(); M185(832, 320); M84(4); M61(); M185(896, 384); M84(8); M185(960, 448); M84(12); M64(); M185(1024, 512); M84(16); M65(); M185(1088, 576); M84(20); M185(1152, 640); M84(24); M60(); M185(1216, 704); M84(28); M61(); M341(64); M233(); M234(); M163()
+	M335(768, 256); M162(); M84(32); M64(); M335(832, 320); M84(36); M65(); M335(896, 384); M84(40); M335(960, 448); M84(44); M60(); M335(1024, 512); M84(48); M61(); M335(1088, 576); M84(52); M64(); M335(1152, 640); M84(56); M335(1216, 704); M84(60); M65(); M235(); M234(); M236()
+	M60(); M187(1280, 256); M162(); M84(64); M187(1344, 320); M84(68); M61(); M187(1408, 384); M84(72); M64(); M187(1472, 448); M84(76); M187(1536, 512); M84(80); M65(); M187(1600, 576); M84(84); M60(); M187(1664, 640); M84(88); M187(1728, 704); M84(92); M61(); M237(); M234(); M236()
+	M64(); M336(1280, 256); M162(); M84(96); M336(1344, 320); M84(100); M65(); M336(1408, 384); M84(104); M60(); M336(1472, 448); M84(108); M61(); M336(1536, 512); M84(112); M336(1600, 576); M84(116); M64(); M336(1664, 640); M84(120); M65(); M336(1728, 704); M84(124); M238(); M234(); M236()
+	M60(); M337(1792, 256); M162(); M84(128); M61(); M337(1856, 320); M84(132); M337(1920, 384); M84(136); M64(); M337(1984, 448); M84(140); M65(); M337(2048, 512); M84(144); M337(2112, 576); M84(148); M60(); M337(2176, 640); M84(152); M61(); M337(2240, 704); M84(156); M342(192, 64); M233(); M234(); M236()
+	M64(); M190(1792, 256); M162(); M84(160); M65(); M190(1856, 320); M84(164); M60(); M190(1920, 384); M84(168); M190(1984, 448); M84(172); M61(); M190(2048, 512); M84(176); M64(); M190(2112, 576); M84(180); M190(2176, 640); M84(184); M65(); M190(2240, 704); M84(188); M60(); M235(); M234(); M236()
+	M287(2304, 256); M162(); M84(192); M61(); M287(2368, 320); M84(196); M64(); M287(2432, 384); M84(200); M287(2496, 448); M84(204); M65(); M287(2560, 512); M84(208); M60(); M287(2624, 576); M84(212); M287(2688, 640); M84(216); M61(); M287(2752, 704); M84(220); M64(); M237(); M234(); M236()
+	M65(); M192(2304, 256); M162(); M84(224); M192(2368, 320); M84(228); M192(2432, 384); M84(232); M192(2496, 448); M84(236); M192(2560, 512); M84(240); M192(2624, 576); M84(244); M192(2688, 640); M84(248); M192(2752, 704); M84(252); M238(); M234(); M236()
+	M341(128); M240(); M241(260); M242(); M243(264); M343(192, 128); M240(); M243(268); M242(); M243(272); M66(32); M244(); M66(0); M245(); M87(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10229,12 +14683,12 @@ turn:
 	ADDQ $276, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M72()
+	M88()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M73()
+	M89()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -10242,13 +14696,13 @@ store:
 
 TEXT ·productQ5_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
-	M74()
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
+	M90()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M75()
+	M91()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -10259,21 +14713,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M169(768, 256); M150(); M77(0); M44(); M169(832, 320); M77(4); M45(); M169(896, 384); M77(8); M169(960, 448); M77(12); M48(); M169(1024, 512); M77(16); M49(); M169(1088, 576); M77(20); M169(1152, 640); M77(24); M44(); M169(1216, 704); M77(28); M45(); M324(64); M203(); M230(); M151()
-	M319(768, 256); M150(); M77(32); M48(); M319(832, 320); M77(36); M49(); M319(896, 384); M77(40); M319(960, 448); M77(44); M44(); M319(1024, 512); M77(48); M45(); M319(1088, 576); M77(52); M48(); M319(1152, 640); M77(56); M319(1216, 704); M77(60); M49(); M205(); M230(); M231()
-	M44(); M171(1280, 256); M150(); M77(64); M171(1344, 320); M77(68); M45(); M171(1408, 384); M77(72); M48(); M171(1472, 448); M77(76); M171(1536, 512); M77(80); M49(); M171(1600, 576); M77(84); M44(); M171(1664, 640); M77(88); M171(1728, 704); M77(92); M45(); M207(); M230(); M231()
-	M48(); M320(1280, 256); M150(); M77(96); M320(1344, 320); M77(100); M49(); M320(1408, 384); M77(104); M44(); M320(1472, 448); M77(108); M45(); M320(1536, 512); M77(112); M320(1600, 576); M77(116); M48(); M320(1664, 640); M77(120); M49(); M320(1728, 704); M77(124); M208(); M230(); M231()
-	M44(); M321(1792, 256); M150(); M77(128); M45(); M321(1856, 320); M77(132); M321(1920, 384); M77(136); M48(); M321(1984, 448); M77(140); M49(); M321(2048, 512); M77(144); M321(2112, 576); M77(148); M44(); M321(2176, 640); M77(152); M45(); M321(2240, 704); M77(156); M311(192, 64); M203(); M230(); M231()
-	M48(); M174(1792, 256); M150(); M77(160); M49(); M174(1856, 320); M77(164); M44(); M174(1920, 384); M77(168); M174(1984, 448); M77(172); M45(); M174(2048, 512); M77(176); M48(); M174(2112, 576); M77(180); M174(2176, 640); M77(184); M49(); M174(2240, 704); M77(188); M44(); M205(); M230(); M231()
-	M271(2304, 256); M150(); M77(192); M45(); M271(2368, 320); M77(196); M48(); M271(2432, 384); M77(200); M271(2496, 448); M77(204); M49(); M271(2560, 512); M77(208); M44(); M271(2624, 576); M77(212); M271(2688, 640); M77(216); M45(); M271(2752, 704); M77(220); M48(); M207(); M230(); M231()
-	M49(); M176(2304, 256); M150(); M77(224); M176(2368, 320); M77(228); M176(2432, 384); M77(232); M176(2496, 448); M77(236); M176(2560, 512); M77(240); M176(2624, 576); M77(244); M176(2688, 640); M77(248); M176(2752, 704); M77(252); M208(); M230(); M231()
-	M324(128); M210(); M232(260); M212(); M233(264); M312(192, 128); M210(); M233(268); M212(); M233(272); M50(32); M234(); M50(0); M235(); M80(256)
+	M185(768, 256); M166(); M93(0); M60(); M185(832, 320); M93(4); M61(); M185(896, 384); M93(8); M185(960, 448); M93(12); M64(); M185(1024, 512); M93(16); M65(); M185(1088, 576); M93(20); M185(1152, 640); M93(24); M60(); M185(1216, 704); M93(28); M61(); M340(64); M219(); M246(); M167()
+	M335(768, 256); M166(); M93(32); M64(); M335(832, 320); M93(36); M65(); M335(896, 384); M93(40); M335(960, 448); M93(44); M60(); M335(1024, 512); M93(48); M61(); M335(1088, 576); M93(52); M64(); M335(1152, 640); M93(56); M335(1216, 704); M93(60); M65(); M221(); M246(); M247()
+	M60(); M187(1280, 256); M166(); M93(64); M187(1344, 320); M93(68); M61(); M187(1408, 384); M93(72); M64(); M187(1472, 448); M93(76); M187(1536, 512); M93(80); M65(); M187(1600, 576); M93(84); M60(); M187(1664, 640); M93(88); M187(1728, 704); M93(92); M61(); M223(); M246(); M247()
+	M64(); M336(1280, 256); M166(); M93(96); M336(1344, 320); M93(100); M65(); M336(1408, 384); M93(104); M60(); M336(1472, 448); M93(108); M61(); M336(1536, 512); M93(112); M336(1600, 576); M93(116); M64(); M336(1664, 640); M93(120); M65(); M336(1728, 704); M93(124); M224(); M246(); M247()
+	M60(); M337(1792, 256); M166(); M93(128); M61(); M337(1856, 320); M93(132); M337(1920, 384); M93(136); M64(); M337(1984, 448); M93(140); M65(); M337(2048, 512); M93(144); M337(2112, 576); M93(148); M60(); M337(2176, 640); M93(152); M61(); M337(2240, 704); M93(156); M327(192, 64); M219(); M246(); M247()
+	M64(); M190(1792, 256); M166(); M93(160); M65(); M190(1856, 320); M93(164); M60(); M190(1920, 384); M93(168); M190(1984, 448); M93(172); M61(); M190(2048, 512); M93(176); M64(); M190(2112, 576); M93(180); M190(2176, 640); M93(184); M65(); M190(2240, 704); M93(188); M60(); M221(); M246(); M247()
+	M287(2304, 256); M166(); M93(192); M61(); M287(2368, 320); M93(196); M64(); M287(2432, 384); M93(200); M287(2496, 448); M93(204); M65(); M287(2560, 512); M93(208); M60(); M287(2624, 576); M93(212); M287(2688, 640); M93(216); M61(); M287(2752, 704); M93(220); M64(); M223(); M246(); M247()
+	M65(); M192(2304, 256); M166(); M93(224); M192(2368, 320); M93(228); M192(2432, 384); M93(232); M192(2496, 448); M93(236); M192(2560, 512); M93(240); M192(2624, 576); M93(244); M192(2688, 640); M93(248); M192(2752, 704); M93(252); M224(); M246(); M247()
+	M340(128); M226(); M248(260); M228(); M249(264); M328(192, 128); M226(); M249(268); M228(); M249(272); M66(32); M250(); M66(0); M251(); M96(256)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10281,230 +14735,36 @@ turn:
 	ADDQ $276, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M81()
+	M97()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M82()
+	M98()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
 	VZEROUPPER; RET
 
-TEXT ·panelQ5_K_3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M162()
-	JMP start
-resume:
-	M103()
-	M163()
-start:
-	M105()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M102()
-	MOVL $8, DI
-piece:
-	M136()
-	M107(0); M146(); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28); M107(512); M218(); M237()
-	ADDQ $576, SI
-	ADDQ $32, DX
-	DECL DI
-	JNZ piece
-	M107(0); M225(4); M107(64); M227(8); M107(128); M227(12); M107(192); M227(16); M107(256); M228(); M107(320); M238(); M166(0)
-	ADDQ $384, SI
-	ADDQ $20, DX
-	DECQ CX
-	JNZ block
-	M103()
-	M167()
-	ADDQ $12, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_K_4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M110()
-	JMP start
-resume:
-	M111()
-	M112()
-start:
-	M113()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M239()
-	MOVL $8, DI
-piece:
-	M136()
-	M107(0); M150(); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28); M107(512); M230(); M231()
-	ADDQ $576, SI
-	ADDQ $32, DX
-	DECL DI
-	JNZ piece
-	M107(0); M232(4); M107(64); M233(8); M107(128); M233(12); M107(192); M233(16); M107(256); M234(); M107(320); M235(); M114(0)
-	ADDQ $384, SI
-	ADDQ $20, DX
-	DECQ CX
-	JNZ block
-	M111()
-	M115()
-	ADDQ $16, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_K_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M116()
-	JMP start
-resume:
-	M117()
-	M118()
-start:
-	M119()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M240()
-	MOVL $8, DI
-piece:
-	M136()
-	M107(0); M154(); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28); M107(512); M241(); M242()
-	ADDQ $576, SI
-	ADDQ $32, DX
-	DECL DI
-	JNZ piece
-	M107(0); M243(4); M107(64); M244(8); M107(128); M244(12); M107(192); M244(16); M107(256); M245(); M107(320); M246(); M120(0)
-	ADDQ $384, SI
-	ADDQ $20, DX
-	DECQ CX
-	JNZ block
-	M117()
-	M121()
-	ADDQ $20, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelQ5_K_6_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M122()
-	JMP start
-resume:
-	M123()
-	M124()
-start:
-	M125()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M247()
-	MOVL $8, DI
-piece:
-	M136()
-	M107(0); M158(); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28); M107(512); M248(); M249()
-	ADDQ $576, SI
-	ADDQ $32, DX
-	DECL DI
-	JNZ piece
-	M107(0); M250(4); M107(64); M251(8); M107(128); M251(12); M107(192); M251(16); M107(256); M252(); M107(320); M253(); M126(0)
-	ADDQ $384, SI
-	ADDQ $20, DX
-	DECQ CX
-	JNZ block
-	M123()
-	M127()
-	ADDQ $24, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·prepareQ5_K_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_in(BX), SI
-	MOVQ call_out(BX), DI
-	MOVQ call_blocks(BX), CX
-	MOVQ $0x0703060205010400, AX
-	VMOVQ AX, X7
-	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+32(SB), Y6
-block:
-	VMOVUPS constants<>+64(SB), Y4
-	M128(0)
-	M128(128)
-	M128(256)
-	M128(384)
-	M128(512)
-	M128(640)
-	M128(768)
-	M128(896)
-	M129(256)
-	M315(0, 0, 260)
-	M315(128, 32, 262)
-	M315(256, 64, 264)
-	M315(384, 96, 266)
-	M315(512, 128, 268)
-	M315(640, 160, 270)
-	M315(768, 192, 272)
-	M315(896, 224, 274)
-	ADDQ $1024, SI
-	ADDQ $276, DI
-	DECQ CX
-	JNZ block
-	VZEROUPPER; RET
-
 TEXT ·unpackQ5_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+320(SB), Y14
-	VMOVUPS constants<>+640(SB), Y12
-	VMOVUPS constants<>+736(SB), Y13
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+448(SB), Y14
+	VMOVUPS constants<>+768(SB), Y12
+	VMOVUPS constants<>+864(SB), Y13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M169(768, 256); M131(0); M169(832, 320); M131(64); M169(896, 384); M131(128); M169(960, 448); M131(192); M169(1024, 512); M131(256); M169(1088, 576); M131(320); M169(1152, 640); M131(384); M169(1216, 704); M131(448); M328(64); M256(); M131(512)
-	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M319(768, 256); M131(576); M319(832, 320); M131(640); M319(896, 384); M131(704); M319(960, 448); M131(768); M319(1024, 512); M131(832); M319(1088, 576); M131(896); M319(1152, 640); M131(960); M319(1216, 704); M131(1024); M257(); M131(1088)
-	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M171(1280, 256); M131(1152); M171(1344, 320); M131(1216); M171(1408, 384); M131(1280); M171(1472, 448); M131(1344); M171(1536, 512); M131(1408); M171(1600, 576); M131(1472); M171(1664, 640); M131(1536); M171(1728, 704); M131(1600); M258(); M131(1664)
-	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M320(1280, 256); M131(1728); M320(1344, 320); M131(1792); M320(1408, 384); M131(1856); M320(1472, 448); M131(1920); M320(1536, 512); M131(1984); M320(1600, 576); M131(2048); M320(1664, 640); M131(2112); M320(1728, 704); M131(2176); M259(); M131(2240)
-	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M321(1792, 256); M131(2304); M321(1856, 320); M131(2368); M321(1920, 384); M131(2432); M321(1984, 448); M131(2496); M321(2048, 512); M131(2560); M321(2112, 576); M131(2624); M321(2176, 640); M131(2688); M321(2240, 704); M131(2752); M329(192, 64); M256(); M131(2816)
-	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M174(1792, 256); M131(2880); M174(1856, 320); M131(2944); M174(1920, 384); M131(3008); M174(1984, 448); M131(3072); M174(2048, 512); M131(3136); M174(2112, 576); M131(3200); M174(2176, 640); M131(3264); M174(2240, 704); M131(3328); M257(); M131(3392)
-	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); M271(2304, 256); M131(3456); M271(2368, 320); M131(3520); M271(2432, 384); M131(3584); M271(2496, 448); M131(3648); M271(2560, 512); M131(3712); M271(2624, 576); M131(3776); M271(2688, 640); M131(3840); M271(2752, 704); M131(3904); M258(); M131(3968)
-	PREFETCHT0 4480(SI); PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); M176(2304, 256); M131(4032); M176(2368, 320); M131(4096); M176(2432, 384); M131(4160); M176(2496, 448); M131(4224); M176(2560, 512); M131(4288); M176(2624, 576); M131(4352); M176(2688, 640); M131(4416); M176(2752, 704); M131(4480); M259(); M131(4544)
-	M328(128); M261(); M131(4608); M262(); M131(4672); M330(192, 128); M261(); M131(4736); M262(); M131(4800); M50(32); M131(4864); M50(0); M131(4928)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M185(768, 256); M147(0); M185(832, 320); M147(64); M185(896, 384); M147(128); M185(960, 448); M147(192); M185(1024, 512); M147(256); M185(1088, 576); M147(320); M185(1152, 640); M147(384); M185(1216, 704); M147(448); M344(64); M272(); M147(512)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M335(768, 256); M147(576); M335(832, 320); M147(640); M335(896, 384); M147(704); M335(960, 448); M147(768); M335(1024, 512); M147(832); M335(1088, 576); M147(896); M335(1152, 640); M147(960); M335(1216, 704); M147(1024); M273(); M147(1088)
+	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M187(1280, 256); M147(1152); M187(1344, 320); M147(1216); M187(1408, 384); M147(1280); M187(1472, 448); M147(1344); M187(1536, 512); M147(1408); M187(1600, 576); M147(1472); M187(1664, 640); M147(1536); M187(1728, 704); M147(1600); M274(); M147(1664)
+	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); M336(1280, 256); M147(1728); M336(1344, 320); M147(1792); M336(1408, 384); M147(1856); M336(1472, 448); M147(1920); M336(1536, 512); M147(1984); M336(1600, 576); M147(2048); M336(1664, 640); M147(2112); M336(1728, 704); M147(2176); M275(); M147(2240)
+	PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); M337(1792, 256); M147(2304); M337(1856, 320); M147(2368); M337(1920, 384); M147(2432); M337(1984, 448); M147(2496); M337(2048, 512); M147(2560); M337(2112, 576); M147(2624); M337(2176, 640); M147(2688); M337(2240, 704); M147(2752); M345(192, 64); M272(); M147(2816)
+	PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M190(1792, 256); M147(2880); M190(1856, 320); M147(2944); M190(1920, 384); M147(3008); M190(1984, 448); M147(3072); M190(2048, 512); M147(3136); M190(2112, 576); M147(3200); M190(2176, 640); M147(3264); M190(2240, 704); M147(3328); M273(); M147(3392)
+	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); M287(2304, 256); M147(3456); M287(2368, 320); M147(3520); M287(2432, 384); M147(3584); M287(2496, 448); M147(3648); M287(2560, 512); M147(3712); M287(2624, 576); M147(3776); M287(2688, 640); M147(3840); M287(2752, 704); M147(3904); M274(); M147(3968)
+	PREFETCHT0 4480(SI); PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); M192(2304, 256); M147(4032); M192(2368, 320); M147(4096); M192(2432, 384); M147(4160); M192(2496, 448); M147(4224); M192(2560, 512); M147(4288); M192(2624, 576); M147(4352); M192(2688, 640); M147(4416); M192(2752, 704); M147(4480); M275(); M147(4544)
+	M344(128); M277(); M147(4608); M278(); M147(4672); M346(192, 128); M277(); M147(4736); M278(); M147(4800); M66(32); M147(4864); M66(0); M147(4928)
 	ADDQ $2816, SI
 	ADDQ $4992, DI
 	DECQ CX
@@ -10513,60 +14773,8 @@ block:
 
 TEXT ·productQ6_K_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+640(SB), Y14
-	M40()
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-clear:
-	M41()
-	SUBQ $64, AX
-	JGE clear
-	MOVQ call_weights(BX), DI
-	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M42()
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-turn:
-	M43(32); M169(0, 2048); M47(0); M44(); M169(64, 2112); M47(4); M45(); M169(128, 2176); M47(8); M48(); M169(192, 2240); M47(12); M49(); M331(3072); M332(); M188(); M139(); M43(36); M44(); M169(256, 2304); M47(16); M45(); M169(320, 2368); M47(20); M48(); M169(384, 2432); M47(24); M169(448, 2496); M47(28); M49(); M333(); M188(); M190()
-	M43(72); M44(); M171(512, 2048); M47(40); M45(); M171(576, 2112); M47(44); M48(); M171(640, 2176); M47(48); M49(); M171(704, 2240); M47(52); M44(); M334(); M188(); M190(); M43(76); M45(); M171(768, 2304); M47(56); M171(832, 2368); M47(60); M48(); M171(896, 2432); M47(64); M49(); M171(960, 2496); M47(68); M44(); M335(); M188(); M190()
-	M43(112); M45(); M173(0, 2048); M47(80); M48(); M173(64, 2112); M47(84); M49(); M173(128, 2176); M47(88); M44(); M173(192, 2240); M47(92); M331(3136); M332(); M188(); M190(); M43(116); M45(); M173(256, 2304); M47(96); M48(); M173(320, 2368); M47(100); M49(); M173(384, 2432); M47(104); M44(); M173(448, 2496); M47(108); M45(); M333(); M188(); M190()
-	M43(152); M48(); M175(512, 2048); M47(120); M49(); M175(576, 2112); M47(124); M175(640, 2176); M47(128); M44(); M175(704, 2240); M47(132); M45(); M334(); M188(); M190(); M43(156); M48(); M175(768, 2304); M47(136); M49(); M175(832, 2368); M47(140); M44(); M175(896, 2432); M47(144); M45(); M175(960, 2496); M47(148); M48(); M335(); M188(); M190()
-	M43(192); M169(1024, 2560); M47(160); M49(); M169(1088, 2624); M47(164); M44(); M169(1152, 2688); M47(168); M45(); M169(1216, 2752); M47(172); M48(); M331(3200); M332(); M188(); M190(); M43(196); M49(); M169(1280, 2816); M47(176); M44(); M169(1344, 2880); M47(180); M45(); M169(1408, 2944); M47(184); M169(1472, 3008); M47(188); M48(); M333(); M188(); M190()
-	M43(232); M49(); M171(1536, 2560); M47(200); M44(); M171(1600, 2624); M47(204); M45(); M171(1664, 2688); M47(208); M48(); M171(1728, 2752); M47(212); M49(); M334(); M188(); M190(); M43(236); M44(); M171(1792, 2816); M47(216); M171(1856, 2880); M47(220); M45(); M171(1920, 2944); M47(224); M48(); M171(1984, 3008); M47(228); M49(); M335(); M188(); M190()
-	M43(272); M44(); M173(1024, 2560); M47(240); M45(); M173(1088, 2624); M47(244); M48(); M173(1152, 2688); M47(248); M49(); M173(1216, 2752); M47(252); M331(3264); M332(); M188(); M190(); M43(276); M173(1280, 2816); M47(256); M173(1344, 2880); M47(260); M173(1408, 2944); M47(264); M173(1472, 3008); M47(268); M333(); M188(); M190()
-	M43(312); M175(1536, 2560); M47(280); M175(1600, 2624); M47(284); M175(1664, 2688); M47(288); M175(1728, 2752); M47(292); M334(); M188(); M190(); M43(316); M175(1792, 2816); M47(296); M175(1856, 2880); M47(300); M175(1920, 2944); M47(304); M175(1984, 3008); M47(308); M335(); M188(); M190()
-	M50(3328); M277(); M52(); M53(320)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JGE turn
-	ADDQ $3360, DI
-	ADDQ $324, DX
-	CMPQ DX, call_inBytes(BX)
-	JLT block
-	M54()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-store:
-	M55()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JGE store
-	VZEROUPPER; RET
-
-TEXT ·productQ6_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+640(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+768(SB), Y14
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
@@ -10582,21 +14790,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M58(32); M169(0, 2048); M59(0); M44(); M169(64, 2112); M59(4); M45(); M169(128, 2176); M59(8); M48(); M169(192, 2240); M59(12); M49(); M336(3072); M337(); M204(); M143(); M58(36); M44(); M169(256, 2304); M59(16); M45(); M169(320, 2368); M59(20); M48(); M169(384, 2432); M59(24); M169(448, 2496); M59(28); M49(); M338(); M204(); M206()
-	M58(72); M44(); M171(512, 2048); M59(40); M45(); M171(576, 2112); M59(44); M48(); M171(640, 2176); M59(48); M49(); M171(704, 2240); M59(52); M44(); M339(); M204(); M206(); M58(76); M45(); M171(768, 2304); M59(56); M171(832, 2368); M59(60); M48(); M171(896, 2432); M59(64); M49(); M171(960, 2496); M59(68); M44(); M340(); M204(); M206()
-	M58(112); M45(); M173(0, 2048); M59(80); M48(); M173(64, 2112); M59(84); M49(); M173(128, 2176); M59(88); M44(); M173(192, 2240); M59(92); M336(3136); M337(); M204(); M206(); M58(116); M45(); M173(256, 2304); M59(96); M48(); M173(320, 2368); M59(100); M49(); M173(384, 2432); M59(104); M44(); M173(448, 2496); M59(108); M45(); M338(); M204(); M206()
-	M58(152); M48(); M175(512, 2048); M59(120); M49(); M175(576, 2112); M59(124); M175(640, 2176); M59(128); M44(); M175(704, 2240); M59(132); M45(); M339(); M204(); M206(); M58(156); M48(); M175(768, 2304); M59(136); M49(); M175(832, 2368); M59(140); M44(); M175(896, 2432); M59(144); M45(); M175(960, 2496); M59(148); M48(); M340(); M204(); M206()
-	M58(192); M169(1024, 2560); M59(160); M49(); M169(1088, 2624); M59(164); M44(); M169(1152, 2688); M59(168); M45(); M169(1216, 2752); M59(172); M48(); M336(3200); M337(); M204(); M206(); M58(196); M49(); M169(1280, 2816); M59(176); M44(); M169(1344, 2880); M59(180); M45(); M169(1408, 2944); M59(184); M169(1472, 3008); M59(188); M48(); M338(); M204(); M206()
-	M58(232); M49(); M171(1536, 2560); M59(200); M44(); M171(1600, 2624); M59(204); M45(); M171(1664, 2688); M59(208); M48(); M171(1728, 2752); M59(212); M49(); M339(); M204(); M206(); M58(236); M44(); M171(1792, 2816); M59(216); M171(1856, 2880); M59(220); M45(); M171(1920, 2944); M59(224); M48(); M171(1984, 3008); M59(228); M49(); M340(); M204(); M206()
-	M58(272); M44(); M173(1024, 2560); M59(240); M45(); M173(1088, 2624); M59(244); M48(); M173(1152, 2688); M59(248); M49(); M173(1216, 2752); M59(252); M336(3264); M337(); M204(); M206(); M58(276); M173(1280, 2816); M59(256); M173(1344, 2880); M59(260); M173(1408, 2944); M59(264); M173(1472, 3008); M59(268); M338(); M204(); M206()
-	M58(312); M175(1536, 2560); M59(280); M175(1600, 2624); M59(284); M175(1664, 2688); M59(288); M175(1728, 2752); M59(292); M339(); M204(); M206(); M58(316); M175(1792, 2816); M59(296); M175(1856, 2880); M59(300); M175(1920, 2944); M59(304); M175(1984, 3008); M59(308); M340(); M204(); M206()
-	M50(3328); M286(); M61(); M62(320)
+	M59(32); M185(0, 2048); M63(0); M60(); M185(64, 2112); M63(4); M61(); M185(128, 2176); M63(8); M64(); M185(192, 2240); M63(12); M65(); M347(3072); M348(); M204(); M155(); M59(36); M60(); M185(256, 2304); M63(16); M61(); M185(320, 2368); M63(20); M64(); M185(384, 2432); M63(24); M185(448, 2496); M63(28); M65(); M349(); M204(); M206()
+	M59(72); M60(); M187(512, 2048); M63(40); M61(); M187(576, 2112); M63(44); M64(); M187(640, 2176); M63(48); M65(); M187(704, 2240); M63(52); M60(); M350(); M204(); M206(); M59(76); M61(); M187(768, 2304); M63(56); M187(832, 2368); M63(60); M64(); M187(896, 2432); M63(64); M65(); M187(960, 2496); M63(68); M60(); M351(); M204(); M206()
+	M59(112); M61(); M189(0, 2048); M63(80); M64(); M189(64, 2112); M63(84); M65(); M189(128, 2176); M63(88); M60(); M189(192, 2240); M63(92); M347(3136); M348(); M204(); M206(); M59(116); M61(); M189(256, 2304); M63(96); M64(); M189(320, 2368); M63(100); M65(); M189(384, 2432); M63(104); M60(); M189(448, 2496); M63(108); M61(); M349(); M204(); M206()
+	M59(152); M64(); M191(512, 2048); M63(120); M65(); M191(576, 2112); M63(124); M191(640, 2176); M63(128); M60(); M191(704, 2240); M63(132); M61(); M350(); M204(); M206(); M59(156); M64(); M191(768, 2304); M63(136); M65(); M191(832, 2368); M63(140); M60(); M191(896, 2432); M63(144); M61(); M191(960, 2496); M63(148); M64(); M351(); M204(); M206()
+	M59(192); M185(1024, 2560); M63(160); M65(); M185(1088, 2624); M63(164); M60(); M185(1152, 2688); M63(168); M61(); M185(1216, 2752); M63(172); M64(); M347(3200); M348(); M204(); M206(); M59(196); M65(); M185(1280, 2816); M63(176); M60(); M185(1344, 2880); M63(180); M61(); M185(1408, 2944); M63(184); M185(1472, 3008); M63(188); M64(); M349(); M204(); M206()
+	M59(232); M65(); M187(1536, 2560); M63(200); M60(); M187(1600, 2624); M63(204); M61(); M187(1664, 2688); M63(208); M64(); M187(1728, 2752); M63(212); M65(); M350(); M204(); M206(); M59(236); M60(); M187(1792, 2816); M63(216); M187(1856, 2880); M63(220); M61(); M187(1920, 2944); M63(224); M64(); M187(1984, 3008); M63(228); M65(); M351(); M204(); M206()
+	M59(272); M60(); M189(1024, 2560); M63(240); M61(); M189(1088, 2624); M63(244); M64(); M189(1152, 2688); M63(248); M65(); M189(1216, 2752); M63(252); M347(3264); M348(); M204(); M206(); M59(276); M189(1280, 2816); M63(256); M189(1344, 2880); M63(260); M189(1408, 2944); M63(264); M189(1472, 3008); M63(268); M349(); M204(); M206()
+	M59(312); M191(1536, 2560); M63(280); M191(1600, 2624); M63(284); M191(1664, 2688); M63(288); M191(1728, 2752); M63(292); M350(); M204(); M206(); M59(316); M191(1792, 2816); M63(296); M191(1856, 2880); M63(300); M191(1920, 2944); M63(304); M191(1984, 3008); M63(308); M351(); M204(); M206()
+	M66(3328); M293(); M68(); M69(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10604,12 +14812,64 @@ turn:
 	ADDQ $324, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M63()
+	M70()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M64()
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ6_K_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+768(SB), Y14
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M185(0, 2048); M75(0); M60(); M185(64, 2112); M75(4); M61(); M185(128, 2176); M75(8); M64(); M185(192, 2240); M75(12); M65(); M352(3072); M353(); M220(); M159(); M74(36); M60(); M185(256, 2304); M75(16); M61(); M185(320, 2368); M75(20); M64(); M185(384, 2432); M75(24); M185(448, 2496); M75(28); M65(); M354(); M220(); M222()
+	M74(72); M60(); M187(512, 2048); M75(40); M61(); M187(576, 2112); M75(44); M64(); M187(640, 2176); M75(48); M65(); M187(704, 2240); M75(52); M60(); M355(); M220(); M222(); M74(76); M61(); M187(768, 2304); M75(56); M187(832, 2368); M75(60); M64(); M187(896, 2432); M75(64); M65(); M187(960, 2496); M75(68); M60(); M356(); M220(); M222()
+	M74(112); M61(); M189(0, 2048); M75(80); M64(); M189(64, 2112); M75(84); M65(); M189(128, 2176); M75(88); M60(); M189(192, 2240); M75(92); M352(3136); M353(); M220(); M222(); M74(116); M61(); M189(256, 2304); M75(96); M64(); M189(320, 2368); M75(100); M65(); M189(384, 2432); M75(104); M60(); M189(448, 2496); M75(108); M61(); M354(); M220(); M222()
+	M74(152); M64(); M191(512, 2048); M75(120); M65(); M191(576, 2112); M75(124); M191(640, 2176); M75(128); M60(); M191(704, 2240); M75(132); M61(); M355(); M220(); M222(); M74(156); M64(); M191(768, 2304); M75(136); M65(); M191(832, 2368); M75(140); M60(); M191(896, 2432); M75(144); M61(); M191(960, 2496); M75(148); M64(); M356(); M220(); M222()
+	M74(192); M185(1024, 2560); M75(160); M65(); M185(1088, 2624); M75(164); M60(); M185(1152, 2688); M75(168); M61(); M185(1216, 2752); M75(172); M64(); M352(3200); M353(); M220(); M222(); M74(196); M65(); M185(1280, 2816); M75(176); M60(); M185(1344, 2880); M75(180); M61(); M185(1408, 2944); M75(184); M185(1472, 3008); M75(188); M64(); M354(); M220(); M222()
+	M74(232); M65(); M187(1536, 2560); M75(200); M60(); M187(1600, 2624); M75(204); M61(); M187(1664, 2688); M75(208); M64(); M187(1728, 2752); M75(212); M65(); M355(); M220(); M222(); M74(236); M60(); M187(1792, 2816); M75(216); M187(1856, 2880); M75(220); M61(); M187(1920, 2944); M75(224); M64(); M187(1984, 3008); M75(228); M65(); M356(); M220(); M222()
+	M74(272); M60(); M189(1024, 2560); M75(240); M61(); M189(1088, 2624); M75(244); M64(); M189(1152, 2688); M75(248); M65(); M189(1216, 2752); M75(252); M352(3264); M353(); M220(); M222(); M74(276); M189(1280, 2816); M75(256); M189(1344, 2880); M75(260); M189(1408, 2944); M75(264); M189(1472, 3008); M75(268); M354(); M220(); M222()
+	M74(312); M191(1536, 2560); M75(280); M191(1600, 2624); M75(284); M191(1664, 2688); M75(288); M191(1728, 2752); M75(292); M355(); M220(); M222(); M74(316); M191(1792, 2816); M75(296); M191(1856, 2880); M75(300); M191(1920, 2944); M75(304); M191(1984, 3008); M75(308); M356(); M220(); M222()
+	M66(3328); M302(); M77(); M78(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $3360, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -10617,13 +14877,13 @@ store:
 
 TEXT ·productQ6_K_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+640(SB), Y14
-	M65()
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+768(SB), Y14
+	M81()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M66()
+	M82()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -10634,21 +14894,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M67(32); M169(0, 2048); M68(0); M44(); M169(64, 2112); M68(4); M45(); M169(128, 2176); M68(8); M48(); M169(192, 2240); M68(12); M49(); M341(3072); M342(); M218(); M147(); M67(36); M44(); M169(256, 2304); M68(16); M45(); M169(320, 2368); M68(20); M48(); M169(384, 2432); M68(24); M169(448, 2496); M68(28); M49(); M343(); M218(); M220()
-	M67(72); M44(); M171(512, 2048); M68(40); M45(); M171(576, 2112); M68(44); M48(); M171(640, 2176); M68(48); M49(); M171(704, 2240); M68(52); M44(); M344(); M218(); M220(); M67(76); M45(); M171(768, 2304); M68(56); M171(832, 2368); M68(60); M48(); M171(896, 2432); M68(64); M49(); M171(960, 2496); M68(68); M44(); M345(); M218(); M220()
-	M67(112); M45(); M173(0, 2048); M68(80); M48(); M173(64, 2112); M68(84); M49(); M173(128, 2176); M68(88); M44(); M173(192, 2240); M68(92); M341(3136); M342(); M218(); M220(); M67(116); M45(); M173(256, 2304); M68(96); M48(); M173(320, 2368); M68(100); M49(); M173(384, 2432); M68(104); M44(); M173(448, 2496); M68(108); M45(); M343(); M218(); M220()
-	M67(152); M48(); M175(512, 2048); M68(120); M49(); M175(576, 2112); M68(124); M175(640, 2176); M68(128); M44(); M175(704, 2240); M68(132); M45(); M344(); M218(); M220(); M67(156); M48(); M175(768, 2304); M68(136); M49(); M175(832, 2368); M68(140); M44(); M175(896, 2432); M68(144); M45(); M175(960, 2496); M68(148); M48(); M345(); M218(); M220()
-	M67(192); M169(1024, 2560); M68(160); M49(); M169(1088, 2624); M68(164); M44(); M169(1152, 2688); M68(168); M45(); M169(1216, 2752); M68(172); M48(); M341(3200); M342(); M218(); M220(); M67(196); M49(); M169(1280, 2816); M68(176); M44(); M169(1344, 2880); M68(180); M45(); M169(1408, 2944); M68(184); M169(1472, 3008); M68(188); M48(); M343(); M218(); M220()
-	M67(232); M49(); M171(1536, 2560); M68(200); M44(); M171(1600, 2624); M68(204); M45(); M171(1664, 2688); M68(208); M48(); M171(1728, 2752); M68(212); M49(); M344(); M218(); M220(); M67(236); M44(); M171(1792, 2816); M68(216); M171(1856, 2880); M68(220); M45(); M171(1920, 2944); M68(224); M48(); M171(1984, 3008); M68(228); M49(); M345(); M218(); M220()
-	M67(272); M44(); M173(1024, 2560); M68(240); M45(); M173(1088, 2624); M68(244); M48(); M173(1152, 2688); M68(248); M49(); M173(1216, 2752); M68(252); M341(3264); M342(); M218(); M220(); M67(276); M173(1280, 2816); M68(256); M173(1344, 2880); M68(260); M173(1408, 2944); M68(264); M173(1472, 3008); M68(268); M343(); M218(); M220()
-	M67(312); M175(1536, 2560); M68(280); M175(1600, 2624); M68(284); M175(1664, 2688); M68(288); M175(1728, 2752); M68(292); M344(); M218(); M220(); M67(316); M175(1792, 2816); M68(296); M175(1856, 2880); M68(300); M175(1920, 2944); M68(304); M175(1984, 3008); M68(308); M345(); M218(); M220()
-	M50(3328); M295(); M70(); M71(320)
+	M83(32); M185(0, 2048); M84(0); M60(); M185(64, 2112); M84(4); M61(); M185(128, 2176); M84(8); M64(); M185(192, 2240); M84(12); M65(); M357(3072); M358(); M234(); M163(); M83(36); M60(); M185(256, 2304); M84(16); M61(); M185(320, 2368); M84(20); M64(); M185(384, 2432); M84(24); M185(448, 2496); M84(28); M65(); M359(); M234(); M236()
+	M83(72); M60(); M187(512, 2048); M84(40); M61(); M187(576, 2112); M84(44); M64(); M187(640, 2176); M84(48); M65(); M187(704, 2240); M84(52); M60(); M360(); M234(); M236(); M83(76); M61(); M187(768, 2304); M84(56); M187(832, 2368); M84(60); M64(); M187(896, 2432); M84(64); M65(); M187(960, 2496); M84(68); M60(); M361(); M234(); M236()
+	M83(112); M61(); M189(0, 2048); M84(80); M64(); M189(64, 2112); M84(84); M65(); M189(128, 2176); M84(88); M60(); M189(192, 2240); M84(92); M357(3136); M358(); M234(); M236(); M83(116); M61(); M189(256, 2304); M84(96); M64(); M189(320, 2368); M84(100); M65(); M189(384, 2432); M84(104); M60(); M189(448, 2496); M84(108); M61(); M359(); M234(); M236()
+	M83(152); M64(); M191(512, 2048); M84(120); M65(); M191(576, 2112); M84(124); M191(640, 2176); M84(128); M60(); M191(704, 2240); M84(132); M61(); M360(); M234(); M236(); M83(156); M64(); M191(768, 2304); M84(136); M65(); M191(832, 2368); M84(140); M60(); M191(896, 2432); M84(144); M61(); M191(960, 2496); M84(148); M64(); M361(); M234(); M236()
+	M83(192); M185(1024, 2560); M84(160); M65(); M185(1088, 2624); M84(164); M60(); M185(1152, 2688); M84(168); M61(); M185(1216, 2752); M84(172); M64(); M357(3200); M358(); M234(); M236(); M83(196); M65(); M185(1280, 2816); M84(176); M60(); M185(1344, 2880); M84(180); M61(); M185(1408, 2944); M84(184); M185(1472, 3008); M84(188); M64(); M359(); M234(); M236()
+	M83(232); M65(); M187(1536, 2560); M84(200); M60(); M187(1600, 2624); M84(204); M61(); M187(1664, 2688); M84(208); M64(); M187(1728, 2752); M84(212); M65(); M360(); M234(); M236(); M83(236); M60(); M187(1792, 2816); M84(216); M187(1856, 2880); M84(220); M61(); M187(1920, 2944); M84(224); M64(); M187(1984, 3008); M84(228); M65(); M361(); M234(); M236()
+	M83(272); M60(); M189(1024, 2560); M84(240); M61(); M189(1088, 2624); M84(244); M64(); M189(1152, 2688); M84(248); M65(); M189(1216, 2752); M84(252); M357(3264); M358(); M234(); M236(); M83(276); M189(1280, 2816); M84(256); M189(1344, 2880); M84(260); M189(1408, 2944); M84(264); M189(1472, 3008); M84(268); M359(); M234(); M236()
+	M83(312); M191(1536, 2560); M84(280); M191(1600, 2624); M84(284); M191(1664, 2688); M84(288); M191(1728, 2752); M84(292); M360(); M234(); M236(); M83(316); M191(1792, 2816); M84(296); M191(1856, 2880); M84(300); M191(1920, 2944); M84(304); M191(1984, 3008); M84(308); M361(); M234(); M236()
+	M66(3328); M311(); M86(); M87(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10656,12 +14916,12 @@ turn:
 	ADDQ $324, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M72()
+	M88()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M73()
+	M89()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -10669,13 +14929,13 @@ store:
 
 TEXT ·productQ6_K_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+640(SB), Y14
-	M74()
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+768(SB), Y14
+	M90()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M75()
+	M91()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -10686,21 +14946,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M76(32); M169(0, 2048); M77(0); M44(); M169(64, 2112); M77(4); M45(); M169(128, 2176); M77(8); M48(); M169(192, 2240); M77(12); M49(); M336(3072); M337(); M230(); M151(); M76(36); M44(); M169(256, 2304); M77(16); M45(); M169(320, 2368); M77(20); M48(); M169(384, 2432); M77(24); M169(448, 2496); M77(28); M49(); M338(); M230(); M231()
-	M76(72); M44(); M171(512, 2048); M77(40); M45(); M171(576, 2112); M77(44); M48(); M171(640, 2176); M77(48); M49(); M171(704, 2240); M77(52); M44(); M339(); M230(); M231(); M76(76); M45(); M171(768, 2304); M77(56); M171(832, 2368); M77(60); M48(); M171(896, 2432); M77(64); M49(); M171(960, 2496); M77(68); M44(); M340(); M230(); M231()
-	M76(112); M45(); M173(0, 2048); M77(80); M48(); M173(64, 2112); M77(84); M49(); M173(128, 2176); M77(88); M44(); M173(192, 2240); M77(92); M336(3136); M337(); M230(); M231(); M76(116); M45(); M173(256, 2304); M77(96); M48(); M173(320, 2368); M77(100); M49(); M173(384, 2432); M77(104); M44(); M173(448, 2496); M77(108); M45(); M338(); M230(); M231()
-	M76(152); M48(); M175(512, 2048); M77(120); M49(); M175(576, 2112); M77(124); M175(640, 2176); M77(128); M44(); M175(704, 2240); M77(132); M45(); M339(); M230(); M231(); M76(156); M48(); M175(768, 2304); M77(136); M49(); M175(832, 2368); M77(140); M44(); M175(896, 2432); M77(144); M45(); M175(960, 2496); M77(148); M48(); M340(); M230(); M231()
-	M76(192); M169(1024, 2560); M77(160); M49(); M169(1088, 2624); M77(164); M44(); M169(1152, 2688); M77(168); M45(); M169(1216, 2752); M77(172); M48(); M336(3200); M337(); M230(); M231(); M76(196); M49(); M169(1280, 2816); M77(176); M44(); M169(1344, 2880); M77(180); M45(); M169(1408, 2944); M77(184); M169(1472, 3008); M77(188); M48(); M338(); M230(); M231()
-	M76(232); M49(); M171(1536, 2560); M77(200); M44(); M171(1600, 2624); M77(204); M45(); M171(1664, 2688); M77(208); M48(); M171(1728, 2752); M77(212); M49(); M339(); M230(); M231(); M76(236); M44(); M171(1792, 2816); M77(216); M171(1856, 2880); M77(220); M45(); M171(1920, 2944); M77(224); M48(); M171(1984, 3008); M77(228); M49(); M340(); M230(); M231()
-	M76(272); M44(); M173(1024, 2560); M77(240); M45(); M173(1088, 2624); M77(244); M48(); M173(1152, 2688); M77(248); M49(); M173(1216, 2752); M77(252); M336(3264); M337(); M230(); M231(); M76(276); M173(1280, 2816); M77(256); M173(1344, 2880); M77(260); M173(1408, 2944); M77(264); M173(1472, 3008); M77(268); M338(); M230(); M231()
-	M76(312); M175(1536, 2560); M77(280); M175(1600, 2624); M77(284); M175(1664, 2688); M77(288); M175(1728, 2752); M77(292); M339(); M230(); M231(); M76(316); M175(1792, 2816); M77(296); M175(1856, 2880); M77(300); M175(1920, 2944); M77(304); M175(1984, 3008); M77(308); M340(); M230(); M231()
-	M50(3328); M296(); M79(); M80(320)
+	M92(32); M185(0, 2048); M93(0); M60(); M185(64, 2112); M93(4); M61(); M185(128, 2176); M93(8); M64(); M185(192, 2240); M93(12); M65(); M352(3072); M353(); M246(); M167(); M92(36); M60(); M185(256, 2304); M93(16); M61(); M185(320, 2368); M93(20); M64(); M185(384, 2432); M93(24); M185(448, 2496); M93(28); M65(); M354(); M246(); M247()
+	M92(72); M60(); M187(512, 2048); M93(40); M61(); M187(576, 2112); M93(44); M64(); M187(640, 2176); M93(48); M65(); M187(704, 2240); M93(52); M60(); M355(); M246(); M247(); M92(76); M61(); M187(768, 2304); M93(56); M187(832, 2368); M93(60); M64(); M187(896, 2432); M93(64); M65(); M187(960, 2496); M93(68); M60(); M356(); M246(); M247()
+	M92(112); M61(); M189(0, 2048); M93(80); M64(); M189(64, 2112); M93(84); M65(); M189(128, 2176); M93(88); M60(); M189(192, 2240); M93(92); M352(3136); M353(); M246(); M247(); M92(116); M61(); M189(256, 2304); M93(96); M64(); M189(320, 2368); M93(100); M65(); M189(384, 2432); M93(104); M60(); M189(448, 2496); M93(108); M61(); M354(); M246(); M247()
+	M92(152); M64(); M191(512, 2048); M93(120); M65(); M191(576, 2112); M93(124); M191(640, 2176); M93(128); M60(); M191(704, 2240); M93(132); M61(); M355(); M246(); M247(); M92(156); M64(); M191(768, 2304); M93(136); M65(); M191(832, 2368); M93(140); M60(); M191(896, 2432); M93(144); M61(); M191(960, 2496); M93(148); M64(); M356(); M246(); M247()
+	M92(192); M185(1024, 2560); M93(160); M65(); M185(1088, 2624); M93(164); M60(); M185(1152, 2688); M93(168); M61(); M185(1216, 2752); M93(172); M64(); M352(3200); M353(); M246(); M247(); M92(196); M65(); M185(1280, 2816); M93(176); M60(); M185(1344, 2880); M93(180); M61(); M185(1408, 2944); M93(184); M185(1472, 3008); M93(188); M64(); M354(); M246(); M247()
+	M92(232); M65(); M187(1536, 2560); M93(200); M60(); M187(1600, 2624); M93(204); M61(); M187(1664, 2688); M93(208); M64(); M187(1728, 2752); M93(212); M65(); M355(); M246(); M247(); M92(236); M60(); M187(1792, 2816); M93(216); M187(1856, 2880); M93(220); M61(); M187(1920, 2944); M93(224); M64(); M187(1984, 3008); M93(228); M65(); M356(); M246(); M247()
+	M92(272); M60(); M189(1024, 2560); M93(240); M61(); M189(1088, 2624); M93(244); M64(); M189(1152, 2688); M93(248); M65(); M189(1216, 2752); M93(252); M352(3264); M353(); M246(); M247(); M92(276); M189(1280, 2816); M93(256); M189(1344, 2880); M93(260); M189(1408, 2944); M93(264); M189(1472, 3008); M93(268); M354(); M246(); M247()
+	M92(312); M191(1536, 2560); M93(280); M191(1600, 2624); M93(284); M191(1664, 2688); M93(288); M191(1728, 2752); M93(292); M355(); M246(); M247(); M92(316); M191(1792, 2816); M93(296); M191(1856, 2880); M93(300); M191(1920, 2944); M93(304); M191(1984, 3008); M93(308); M356(); M246(); M247()
+	M66(3328); M312(); M95(); M96(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -10708,12 +14968,12 @@ turn:
 	ADDQ $324, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M81()
+	M97()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M82()
+	M98()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -10726,33 +14986,33 @@ TEXT ·panelQ6_K_3_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M162()
+	M178()
 	JMP start
 resume:
-	M103()
-	M163()
+	M119()
+	M179()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M102()
+	M118()
 	MOVL $8, DI
 piece:
-	M346()
-	M67(32); M107(0); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M218(); M237(); M67(36); M107(320); M68(16); M107(384); M68(20); M107(448); M68(24); M107(512); M68(28); M107(576); M218(); M237()
+	M362()
+	M83(32); M123(0); M84(0); M123(64); M84(4); M123(128); M84(8); M123(192); M84(12); M123(256); M234(); M253(); M83(36); M123(320); M84(16); M123(384); M84(20); M123(448); M84(24); M123(512); M84(28); M123(576); M234(); M253()
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M107(0); M297(); M70(); M166(0)
+	M123(0); M313(); M86(); M182(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M167()
+	M119()
+	M183()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -10766,33 +15026,33 @@ TEXT ·panelQ6_K_4_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M110()
+	M126()
 	JMP start
 resume:
-	M111()
-	M112()
+	M127()
+	M128()
 start:
-	M113()
+	M129()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M239()
+	M255()
 	MOVL $8, DI
 piece:
-	M346()
-	M76(32); M107(0); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M230(); M231(); M76(36); M107(320); M77(16); M107(384); M77(20); M107(448); M77(24); M107(512); M77(28); M107(576); M230(); M231()
+	M362()
+	M92(32); M123(0); M93(0); M123(64); M93(4); M123(128); M93(8); M123(192); M93(12); M123(256); M246(); M247(); M92(36); M123(320); M93(16); M123(384); M93(20); M123(448); M93(24); M123(512); M93(28); M123(576); M246(); M247()
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M107(0); M296(); M79(); M114(0)
+	M123(0); M312(); M95(); M130(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M111()
-	M115()
+	M127()
+	M131()
 	ADDQ $16, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -10806,33 +15066,33 @@ TEXT ·panelQ6_K_5_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M116()
+	M132()
 	JMP start
 resume:
-	M117()
-	M118()
+	M133()
+	M134()
 start:
-	M119()
+	M135()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M240()
+	M256()
 	MOVL $8, DI
 piece:
-	M346()
-	M85(32); M107(0); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M241(); M242(); M85(36); M107(320); M86(16); M107(384); M86(20); M107(448); M86(24); M107(512); M86(28); M107(576); M241(); M242()
+	M362()
+	M101(32); M123(0); M102(0); M123(64); M102(4); M123(128); M102(8); M123(192); M102(12); M123(256); M257(); M258(); M101(36); M123(320); M102(16); M123(384); M102(20); M123(448); M102(24); M123(512); M102(28); M123(576); M257(); M258()
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M107(0); M298(); M88(); M120(0)
+	M123(0); M314(); M104(); M136(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M117()
-	M121()
+	M133()
+	M137()
 	ADDQ $20, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -10846,33 +15106,33 @@ TEXT ·panelQ6_K_6_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M122()
+	M138()
 	JMP start
 resume:
-	M123()
-	M124()
+	M139()
+	M140()
 start:
-	M125()
+	M141()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M247()
+	M263()
 	MOVL $8, DI
 piece:
-	M346()
-	M94(32); M107(0); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M248(); M249(); M94(36); M107(320); M96(16); M107(384); M96(20); M107(448); M96(24); M107(512); M96(28); M107(576); M248(); M249()
+	M362()
+	M110(32); M123(0); M112(0); M123(64); M112(4); M123(128); M112(8); M123(192); M112(12); M123(256); M264(); M265(); M110(36); M123(320); M112(16); M123(384); M112(20); M123(448); M112(24); M123(512); M112(28); M123(576); M264(); M265()
 	ADDQ $640, SI
 	ADDQ $40, DX
 	DECL DI
 	JNZ piece
-	M107(0); M299(); M98(); M126(0)
+	M123(0); M315(); M114(); M142(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M123()
-	M127()
+	M139()
+	M143()
 	ADDQ $24, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -10887,26 +15147,26 @@ TEXT ·prepareQ6_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+32(SB), Y6
+	VMOVUPS constants<>+160(SB), Y6
 block:
-	VMOVUPS constants<>+64(SB), Y4
-	M128(0)
-	M128(128)
-	M128(256)
-	M128(384)
-	M128(512)
-	M128(640)
-	M128(768)
-	M128(896)
-	M129(320)
-	M347(0, 0, 324)
-	M347(128, 40, 324)
-	M347(256, 80, 324)
-	M347(384, 120, 324)
-	M347(512, 160, 324)
-	M347(640, 200, 324)
-	M347(768, 240, 324)
-	M347(896, 280, 324)
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(320)
+	M363(0, 0, 324)
+	M363(128, 40, 324)
+	M363(256, 80, 324)
+	M363(384, 120, 324)
+	M363(512, 160, 324)
+	M363(640, 200, 324)
+	M363(768, 240, 324)
+	M363(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -10915,21 +15175,21 @@ block:
 
 TEXT ·unpackQ6_K_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+640(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+768(SB), Y14
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M169(0, 2048); M131(0); M169(64, 2112); M131(64); M169(128, 2176); M131(128); M169(192, 2240); M131(192); M348(3072); M349(); M131(256); M169(256, 2304); M131(320); M169(320, 2368); M131(384); M169(384, 2432); M131(448); M169(448, 2496); M131(512); M350(); M131(576)
-	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M171(512, 2048); M131(640); M171(576, 2112); M131(704); M171(640, 2176); M131(768); M171(704, 2240); M131(832); M351(); M131(896); M171(768, 2304); M131(960); M171(832, 2368); M131(1024); M171(896, 2432); M131(1088); M171(960, 2496); M131(1152); M352(); M131(1216)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M173(0, 2048); M131(1280); M173(64, 2112); M131(1344); M173(128, 2176); M131(1408); M173(192, 2240); M131(1472); M348(3136); M349(); M131(1536); M173(256, 2304); M131(1600); M173(320, 2368); M131(1664); M173(384, 2432); M131(1728); M173(448, 2496); M131(1792); M350(); M131(1856)
-	PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); M175(512, 2048); M131(1920); M175(576, 2112); M131(1984); M175(640, 2176); M131(2048); M175(704, 2240); M131(2112); M351(); M131(2176); M175(768, 2304); M131(2240); M175(832, 2368); M131(2304); M175(896, 2432); M131(2368); M175(960, 2496); M131(2432); M352(); M131(2496)
-	PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M169(1024, 2560); M131(2560); M169(1088, 2624); M131(2624); M169(1152, 2688); M131(2688); M169(1216, 2752); M131(2752); M348(3200); M349(); M131(2816); M169(1280, 2816); M131(2880); M169(1344, 2880); M131(2944); M169(1408, 2944); M131(3008); M169(1472, 3008); M131(3072); M350(); M131(3136)
-	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M171(1536, 2560); M131(3200); M171(1600, 2624); M131(3264); M171(1664, 2688); M131(3328); M171(1728, 2752); M131(3392); M351(); M131(3456); M171(1792, 2816); M131(3520); M171(1856, 2880); M131(3584); M171(1920, 2944); M131(3648); M171(1984, 3008); M131(3712); M352(); M131(3776)
-	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); PREFETCHT0 4928(SI); M173(1024, 2560); M131(3840); M173(1088, 2624); M131(3904); M173(1152, 2688); M131(3968); M173(1216, 2752); M131(4032); M348(3264); M349(); M131(4096); M173(1280, 2816); M131(4160); M173(1344, 2880); M131(4224); M173(1408, 2944); M131(4288); M173(1472, 3008); M131(4352); M350(); M131(4416)
-	PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M175(1536, 2560); M131(4480); M175(1600, 2624); M131(4544); M175(1664, 2688); M131(4608); M175(1728, 2752); M131(4672); M351(); M131(4736); M175(1792, 2816); M131(4800); M175(1856, 2880); M131(4864); M175(1920, 2944); M131(4928); M175(1984, 3008); M131(4992); M352(); M131(5056)
-	M50(3328); M131(5120)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M185(0, 2048); M147(0); M185(64, 2112); M147(64); M185(128, 2176); M147(128); M185(192, 2240); M147(192); M364(3072); M365(); M147(256); M185(256, 2304); M147(320); M185(320, 2368); M147(384); M185(384, 2432); M147(448); M185(448, 2496); M147(512); M366(); M147(576)
+	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M187(512, 2048); M147(640); M187(576, 2112); M147(704); M187(640, 2176); M147(768); M187(704, 2240); M147(832); M367(); M147(896); M187(768, 2304); M147(960); M187(832, 2368); M147(1024); M187(896, 2432); M147(1088); M187(960, 2496); M147(1152); M368(); M147(1216)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M189(0, 2048); M147(1280); M189(64, 2112); M147(1344); M189(128, 2176); M147(1408); M189(192, 2240); M147(1472); M364(3136); M365(); M147(1536); M189(256, 2304); M147(1600); M189(320, 2368); M147(1664); M189(384, 2432); M147(1728); M189(448, 2496); M147(1792); M366(); M147(1856)
+	PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); M191(512, 2048); M147(1920); M191(576, 2112); M147(1984); M191(640, 2176); M147(2048); M191(704, 2240); M147(2112); M367(); M147(2176); M191(768, 2304); M147(2240); M191(832, 2368); M147(2304); M191(896, 2432); M147(2368); M191(960, 2496); M147(2432); M368(); M147(2496)
+	PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); M185(1024, 2560); M147(2560); M185(1088, 2624); M147(2624); M185(1152, 2688); M147(2688); M185(1216, 2752); M147(2752); M364(3200); M365(); M147(2816); M185(1280, 2816); M147(2880); M185(1344, 2880); M147(2944); M185(1408, 2944); M147(3008); M185(1472, 3008); M147(3072); M366(); M147(3136)
+	PREFETCHT0 4160(SI); PREFETCHT0 4224(SI); PREFETCHT0 4288(SI); PREFETCHT0 4352(SI); PREFETCHT0 4416(SI); PREFETCHT0 4480(SI); M187(1536, 2560); M147(3200); M187(1600, 2624); M147(3264); M187(1664, 2688); M147(3328); M187(1728, 2752); M147(3392); M367(); M147(3456); M187(1792, 2816); M147(3520); M187(1856, 2880); M147(3584); M187(1920, 2944); M147(3648); M187(1984, 3008); M147(3712); M368(); M147(3776)
+	PREFETCHT0 4544(SI); PREFETCHT0 4608(SI); PREFETCHT0 4672(SI); PREFETCHT0 4736(SI); PREFETCHT0 4800(SI); PREFETCHT0 4864(SI); PREFETCHT0 4928(SI); M189(1024, 2560); M147(3840); M189(1088, 2624); M147(3904); M189(1152, 2688); M147(3968); M189(1216, 2752); M147(4032); M364(3264); M365(); M147(4096); M189(1280, 2816); M147(4160); M189(1344, 2880); M147(4224); M189(1408, 2944); M147(4288); M189(1472, 3008); M147(4352); M366(); M147(4416)
+	PREFETCHT0 4992(SI); PREFETCHT0 5056(SI); PREFETCHT0 5120(SI); PREFETCHT0 5184(SI); PREFETCHT0 5248(SI); PREFETCHT0 5312(SI); PREFETCHT0 5376(SI); M191(1536, 2560); M147(4480); M191(1600, 2624); M147(4544); M191(1664, 2688); M147(4608); M191(1728, 2752); M147(4672); M367(); M147(4736); M191(1792, 2816); M147(4800); M191(1856, 2880); M147(4864); M191(1920, 2944); M147(4928); M191(1984, 3008); M147(4992); M368(); M147(5056)
+	M66(3328); M147(5120)
 	ADDQ $3360, SI
 	ADDQ $5184, DI
 	DECQ CX
@@ -10938,63 +15198,13 @@ block:
 
 TEXT ·productIQ4_NL_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+0(SB), Y14
-	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+128(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X6
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X6, X6
 	VINSERTI128 $1, X6, Y6, Y6
-	M40()
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-clear:
-	M41()
-	SUBQ $64, AX
-	JGE clear
-	MOVQ call_weights(BX), DI
-	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M42()
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-turn:
-	M43(32); M44(); M353(32); M47(0); M45(); M353(96); M47(4); M48(); M353(160); M47(8); M49(); M353(224); M47(12); M44(); M354(32); M47(16); M45(); M354(96); M47(20); M48(); M354(160); M47(24); M49(); M354(224); M47(28)
-	M50(0); M51(); M52(); M53(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JGE turn
-	ADDQ $288, DI
-	ADDQ $40, DX
-	CMPQ DX, call_inBytes(BX)
-	JLT block
-	M54()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-store:
-	M55()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JGE store
-	VZEROUPPER; RET
-
-TEXT ·productIQ4_NL_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+0(SB), Y14
-	VMOVUPS constants<>+224(SB), Y15
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X8
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X8, X8
-	VINSERTI128 $1, X8, Y8, Y8
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
@@ -11010,14 +15220,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M58(32); M44(); M355(32); M59(0); M45(); M355(96); M59(4); M48(); M355(160); M59(8); M49(); M355(224); M59(12); M44(); M356(32); M59(16); M45(); M356(96); M59(20); M48(); M356(160); M59(24); M49(); M356(224); M59(28)
-	M50(0); M60(); M61(); M62(36)
+	M59(32); M60(); M369(32); M63(0); M61(); M369(96); M63(4); M64(); M369(160); M63(8); M65(); M369(224); M63(12); M60(); M370(32); M63(16); M61(); M370(96); M63(20); M64(); M370(160); M63(24); M65(); M370(224); M63(28)
+	M66(0); M67(); M68(); M69(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11025,12 +15235,62 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M63()
+	M70()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M64()
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_NL_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X8
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X8, X8
+	VINSERTI128 $1, X8, Y8, Y8
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M60(); M371(32); M75(0); M61(); M371(96); M75(4); M64(); M371(160); M75(8); M65(); M371(224); M75(12); M60(); M372(32); M75(16); M61(); M372(96); M75(20); M64(); M372(160); M75(24); M65(); M372(224); M75(28)
+	M66(0); M76(); M77(); M78(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -11038,18 +15298,18 @@ store:
 
 TEXT ·productIQ4_NL_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+0(SB), Y14
-	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+128(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X10
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X10, X10
 	VINSERTI128 $1, X10, Y10, Y10
-	M65()
+	M81()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M66()
+	M82()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -11060,14 +15320,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M67(32); M44(); M357(32); M68(0); M45(); M357(96); M68(4); M48(); M357(160); M68(8); M49(); M357(224); M68(12); M44(); M358(32); M68(16); M45(); M358(96); M68(20); M48(); M358(160); M68(24); M49(); M358(224); M68(28)
-	M50(0); M69(); M70(); M71(36)
+	M83(32); M60(); M373(32); M84(0); M61(); M373(96); M84(4); M64(); M373(160); M84(8); M65(); M373(224); M84(12); M60(); M374(32); M84(16); M61(); M374(96); M84(20); M64(); M374(160); M84(24); M65(); M374(224); M84(28)
+	M66(0); M85(); M86(); M87(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11075,12 +15335,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M72()
+	M88()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M73()
+	M89()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -11088,18 +15348,18 @@ store:
 
 TEXT ·productIQ4_NL_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+0(SB), Y14
-	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+128(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X12
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X12, X12
 	VINSERTI128 $1, X12, Y12, Y12
-	M74()
+	M90()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M75()
+	M91()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -11110,14 +15370,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M76(32); M44(); M359(32); M77(0); M45(); M359(96); M77(4); M48(); M359(160); M77(8); M49(); M359(224); M77(12); M44(); M360(32); M77(16); M45(); M360(96); M77(20); M48(); M360(160); M77(24); M49(); M360(224); M77(28)
-	M50(0); M78(); M79(); M80(36)
+	M92(32); M60(); M375(32); M93(0); M61(); M375(96); M93(4); M64(); M375(160); M93(8); M65(); M375(224); M93(12); M60(); M376(32); M93(16); M61(); M376(96); M93(20); M64(); M376(160); M93(24); M65(); M376(224); M93(28)
+	M66(0); M94(); M95(); M96(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11125,173 +15385,21 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M81()
+	M97()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M82()
+	M98()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
 	VZEROUPPER; RET
 
-TEXT ·panelIQ4_NL_3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M102()
-	JMP start
-resume:
-	M103()
-	M104()
-start:
-	M105()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M136()
-	M67(32); M107(0); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28)
-	M107(512); M69(); M70(); M108(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M103()
-	M109()
-	ADDQ $12, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelIQ4_NL_4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M110()
-	JMP start
-resume:
-	M111()
-	M112()
-start:
-	M113()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M136()
-	M76(32); M107(0); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28)
-	M107(512); M78(); M79(); M114(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M111()
-	M115()
-	ADDQ $16, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelIQ4_NL_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M116()
-	JMP start
-resume:
-	M117()
-	M118()
-start:
-	M119()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M136()
-	M85(32); M107(0); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28)
-	M107(512); M87(); M88(); M120(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M117()
-	M121()
-	ADDQ $20, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelIQ4_NL_6_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M122()
-	JMP start
-resume:
-	M123()
-	M124()
-start:
-	M125()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M136()
-	M94(32); M107(0); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28)
-	M107(512); M97(); M98(); M126(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M123()
-	M127()
-	ADDQ $24, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·prepareIQ4_NL_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_in(BX), SI
-	MOVQ call_out(BX), DI
-	MOVQ call_blocks(BX), CX
-	MOVQ $0x0703060205010400, AX
-	VMOVQ AX, X7
-	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+32(SB), Y6
-block:
-	VMOVUPS constants<>+64(SB), Y4
-	M128(0)
-	M129(36)
-	M130(0, 0, 40)
-	ADDQ $128, SI
-	ADDQ $40, DI
-	DECQ CX
-	JNZ block
-	VZEROUPPER; RET
-
 TEXT ·unpackIQ4_NL_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+0(SB), Y14
-	VMOVUPS constants<>+224(SB), Y15
+	VMOVUPS constants<>+128(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X4
 	MOVQ $0x7159453526190d01, AX
@@ -11301,8 +15409,8 @@ TEXT ·unpackIQ4_NL_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M361(32); M131(0); M361(96); M131(64); M361(160); M131(128); M361(224); M131(192); M362(32); M131(256); M362(96); M131(320); M362(160); M131(384); M362(224); M131(448)
-	M50(0); M131(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M377(32); M147(0); M377(96); M147(64); M377(160); M147(128); M377(224); M147(192); M378(32); M147(256); M378(96); M147(320); M378(160); M147(384); M378(224); M147(448)
+	M66(0); M147(512)
 	ADDQ $288, SI
 	ADDQ $576, DI
 	DECQ CX
@@ -11311,76 +15419,16 @@ block:
 
 TEXT ·productIQ4_XS_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+0(SB), Y14
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+672(SB), Y11
-	VMOVUPS constants<>+928(SB), Y13
-	VMOVUPS constants<>+960(SB), Y12
+	VMOVUPS constants<>+128(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+800(SB), Y11
+	VMOVUPS constants<>+1056(SB), Y13
+	VMOVUPS constants<>+1088(SB), Y12
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X6
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X6, X6
 	VINSERTI128 $1, X6, Y6, Y6
-	M40()
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-clear:
-	M41()
-	SUBQ $64, AX
-	JGE clear
-	MOVQ call_weights(BX), DI
-	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M42()
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-turn:
-	M43(32); M44(); M353(128); M47(0); M45(); M353(192); M47(4); M48(); M353(256); M47(8); M49(); M353(320); M47(12); M44(); M354(128); M47(16); M45(); M354(192); M47(20); M48(); M354(256); M47(24); M49(); M354(320); M47(28); M44(); M363(64, 32); M364(); M188(); M365()
-	M43(68); M45(); M353(384); M47(36); M48(); M353(448); M47(40); M49(); M353(512); M47(44); M44(); M353(576); M47(48); M45(); M354(384); M47(52); M48(); M354(448); M47(56); M49(); M354(512); M47(60); M44(); M354(576); M47(64); M45(); M366(64, 32); M364(); M188(); M367()
-	M43(104); M48(); M353(640); M47(72); M49(); M353(704); M47(76); M44(); M353(768); M47(80); M45(); M353(832); M47(84); M48(); M354(640); M47(88); M49(); M354(704); M47(92); M44(); M354(768); M47(96); M45(); M354(832); M47(100); M48(); M368(64, 32); M364(); M188(); M367()
-	M43(140); M49(); M353(896); M47(108); M44(); M353(960); M47(112); M45(); M353(1024); M47(116); M48(); M353(1088); M47(120); M49(); M354(896); M47(124); M44(); M354(960); M47(128); M45(); M354(1024); M47(132); M48(); M354(1088); M47(136); M49(); M369(64, 32); M364(); M188(); M367()
-	M43(176); M44(); M353(1152); M47(144); M45(); M353(1216); M47(148); M48(); M353(1280); M47(152); M49(); M353(1344); M47(156); M44(); M354(1152); M47(160); M45(); M354(1216); M47(164); M48(); M354(1280); M47(168); M49(); M354(1344); M47(172); M44(); M370(64, 32); M364(); M188(); M367()
-	M43(212); M45(); M353(1408); M47(180); M48(); M353(1472); M47(184); M49(); M353(1536); M47(188); M44(); M353(1600); M47(192); M45(); M354(1408); M47(196); M48(); M354(1472); M47(200); M49(); M354(1536); M47(204); M44(); M354(1600); M47(208); M45(); M371(64, 32); M364(); M188(); M367()
-	M43(248); M48(); M353(1664); M47(216); M49(); M353(1728); M47(220); M44(); M353(1792); M47(224); M45(); M353(1856); M47(228); M48(); M354(1664); M47(232); M49(); M354(1728); M47(236); M44(); M354(1792); M47(240); M45(); M354(1856); M47(244); M48(); M372(64, 32); M364(); M188(); M367()
-	M43(284); M49(); M353(1920); M47(252); M353(1984); M47(256); M353(2048); M47(260); M353(2112); M47(264); M354(1920); M47(268); M354(1984); M47(272); M354(2048); M47(276); M354(2112); M47(280); M373(64, 32); M364(); M188(); M367()
-	M50(0); M374(); M52(); M53(288)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JGE turn
-	ADDQ $2176, DI
-	ADDQ $292, DX
-	CMPQ DX, call_inBytes(BX)
-	JLT block
-	M54()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-store:
-	M55()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JGE store
-	VZEROUPPER; RET
-
-TEXT ·productIQ4_XS_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+0(SB), Y14
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+672(SB), Y11
-	VMOVUPS constants<>+928(SB), Y13
-	VMOVUPS constants<>+960(SB), Y12
-	MOVQ $0xf6eaddcfbfad9881, AX
-	VMOVQ AX, X8
-	MOVQ $0x7159453526190d01, AX
-	VPINSRQ $1, AX, X8, X8
-	VINSERTI128 $1, X8, Y8, Y8
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
@@ -11396,21 +15444,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M58(32); M44(); M355(128); M59(0); M45(); M355(192); M59(4); M48(); M355(256); M59(8); M49(); M355(320); M59(12); M44(); M356(128); M59(16); M45(); M356(192); M59(20); M48(); M356(256); M59(24); M49(); M356(320); M59(28); M44(); M363(64, 32); M364(); M204(); M375()
-	M58(68); M45(); M355(384); M59(36); M48(); M355(448); M59(40); M49(); M355(512); M59(44); M44(); M355(576); M59(48); M45(); M356(384); M59(52); M48(); M356(448); M59(56); M49(); M356(512); M59(60); M44(); M356(576); M59(64); M45(); M366(64, 32); M364(); M204(); M376()
-	M58(104); M48(); M355(640); M59(72); M49(); M355(704); M59(76); M44(); M355(768); M59(80); M45(); M355(832); M59(84); M48(); M356(640); M59(88); M49(); M356(704); M59(92); M44(); M356(768); M59(96); M45(); M356(832); M59(100); M48(); M368(64, 32); M364(); M204(); M376()
-	M58(140); M49(); M355(896); M59(108); M44(); M355(960); M59(112); M45(); M355(1024); M59(116); M48(); M355(1088); M59(120); M49(); M356(896); M59(124); M44(); M356(960); M59(128); M45(); M356(1024); M59(132); M48(); M356(1088); M59(136); M49(); M369(64, 32); M364(); M204(); M376()
-	M58(176); M44(); M355(1152); M59(144); M45(); M355(1216); M59(148); M48(); M355(1280); M59(152); M49(); M355(1344); M59(156); M44(); M356(1152); M59(160); M45(); M356(1216); M59(164); M48(); M356(1280); M59(168); M49(); M356(1344); M59(172); M44(); M370(64, 32); M364(); M204(); M376()
-	M58(212); M45(); M355(1408); M59(180); M48(); M355(1472); M59(184); M49(); M355(1536); M59(188); M44(); M355(1600); M59(192); M45(); M356(1408); M59(196); M48(); M356(1472); M59(200); M49(); M356(1536); M59(204); M44(); M356(1600); M59(208); M45(); M371(64, 32); M364(); M204(); M376()
-	M58(248); M48(); M355(1664); M59(216); M49(); M355(1728); M59(220); M44(); M355(1792); M59(224); M45(); M355(1856); M59(228); M48(); M356(1664); M59(232); M49(); M356(1728); M59(236); M44(); M356(1792); M59(240); M45(); M356(1856); M59(244); M48(); M372(64, 32); M364(); M204(); M376()
-	M58(284); M49(); M355(1920); M59(252); M355(1984); M59(256); M355(2048); M59(260); M355(2112); M59(264); M356(1920); M59(268); M356(1984); M59(272); M356(2048); M59(276); M356(2112); M59(280); M373(64, 32); M364(); M204(); M376()
-	M50(0); M377(); M61(); M62(288)
+	M59(32); M60(); M369(128); M63(0); M61(); M369(192); M63(4); M64(); M369(256); M63(8); M65(); M369(320); M63(12); M60(); M370(128); M63(16); M61(); M370(192); M63(20); M64(); M370(256); M63(24); M65(); M370(320); M63(28); M60(); M379(64, 32); M380(); M204(); M381()
+	M59(68); M61(); M369(384); M63(36); M64(); M369(448); M63(40); M65(); M369(512); M63(44); M60(); M369(576); M63(48); M61(); M370(384); M63(52); M64(); M370(448); M63(56); M65(); M370(512); M63(60); M60(); M370(576); M63(64); M61(); M382(64, 32); M380(); M204(); M383()
+	M59(104); M64(); M369(640); M63(72); M65(); M369(704); M63(76); M60(); M369(768); M63(80); M61(); M369(832); M63(84); M64(); M370(640); M63(88); M65(); M370(704); M63(92); M60(); M370(768); M63(96); M61(); M370(832); M63(100); M64(); M384(64, 32); M380(); M204(); M383()
+	M59(140); M65(); M369(896); M63(108); M60(); M369(960); M63(112); M61(); M369(1024); M63(116); M64(); M369(1088); M63(120); M65(); M370(896); M63(124); M60(); M370(960); M63(128); M61(); M370(1024); M63(132); M64(); M370(1088); M63(136); M65(); M385(64, 32); M380(); M204(); M383()
+	M59(176); M60(); M369(1152); M63(144); M61(); M369(1216); M63(148); M64(); M369(1280); M63(152); M65(); M369(1344); M63(156); M60(); M370(1152); M63(160); M61(); M370(1216); M63(164); M64(); M370(1280); M63(168); M65(); M370(1344); M63(172); M60(); M386(64, 32); M380(); M204(); M383()
+	M59(212); M61(); M369(1408); M63(180); M64(); M369(1472); M63(184); M65(); M369(1536); M63(188); M60(); M369(1600); M63(192); M61(); M370(1408); M63(196); M64(); M370(1472); M63(200); M65(); M370(1536); M63(204); M60(); M370(1600); M63(208); M61(); M387(64, 32); M380(); M204(); M383()
+	M59(248); M64(); M369(1664); M63(216); M65(); M369(1728); M63(220); M60(); M369(1792); M63(224); M61(); M369(1856); M63(228); M64(); M370(1664); M63(232); M65(); M370(1728); M63(236); M60(); M370(1792); M63(240); M61(); M370(1856); M63(244); M64(); M388(64, 32); M380(); M204(); M383()
+	M59(284); M65(); M369(1920); M63(252); M369(1984); M63(256); M369(2048); M63(260); M369(2112); M63(264); M370(1920); M63(268); M370(1984); M63(272); M370(2048); M63(276); M370(2112); M63(280); M389(64, 32); M380(); M204(); M383()
+	M66(0); M390(); M68(); M69(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11418,12 +15466,72 @@ turn:
 	ADDQ $292, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M63()
+	M70()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M64()
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ4_XS_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+128(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+800(SB), Y11
+	VMOVUPS constants<>+1056(SB), Y13
+	VMOVUPS constants<>+1088(SB), Y12
+	MOVQ $0xf6eaddcfbfad9881, AX
+	VMOVQ AX, X8
+	MOVQ $0x7159453526190d01, AX
+	VPINSRQ $1, AX, X8, X8
+	VINSERTI128 $1, X8, Y8, Y8
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M60(); M371(128); M75(0); M61(); M371(192); M75(4); M64(); M371(256); M75(8); M65(); M371(320); M75(12); M60(); M372(128); M75(16); M61(); M372(192); M75(20); M64(); M372(256); M75(24); M65(); M372(320); M75(28); M60(); M379(64, 32); M380(); M220(); M391()
+	M74(68); M61(); M371(384); M75(36); M64(); M371(448); M75(40); M65(); M371(512); M75(44); M60(); M371(576); M75(48); M61(); M372(384); M75(52); M64(); M372(448); M75(56); M65(); M372(512); M75(60); M60(); M372(576); M75(64); M61(); M382(64, 32); M380(); M220(); M392()
+	M74(104); M64(); M371(640); M75(72); M65(); M371(704); M75(76); M60(); M371(768); M75(80); M61(); M371(832); M75(84); M64(); M372(640); M75(88); M65(); M372(704); M75(92); M60(); M372(768); M75(96); M61(); M372(832); M75(100); M64(); M384(64, 32); M380(); M220(); M392()
+	M74(140); M65(); M371(896); M75(108); M60(); M371(960); M75(112); M61(); M371(1024); M75(116); M64(); M371(1088); M75(120); M65(); M372(896); M75(124); M60(); M372(960); M75(128); M61(); M372(1024); M75(132); M64(); M372(1088); M75(136); M65(); M385(64, 32); M380(); M220(); M392()
+	M74(176); M60(); M371(1152); M75(144); M61(); M371(1216); M75(148); M64(); M371(1280); M75(152); M65(); M371(1344); M75(156); M60(); M372(1152); M75(160); M61(); M372(1216); M75(164); M64(); M372(1280); M75(168); M65(); M372(1344); M75(172); M60(); M386(64, 32); M380(); M220(); M392()
+	M74(212); M61(); M371(1408); M75(180); M64(); M371(1472); M75(184); M65(); M371(1536); M75(188); M60(); M371(1600); M75(192); M61(); M372(1408); M75(196); M64(); M372(1472); M75(200); M65(); M372(1536); M75(204); M60(); M372(1600); M75(208); M61(); M387(64, 32); M380(); M220(); M392()
+	M74(248); M64(); M371(1664); M75(216); M65(); M371(1728); M75(220); M60(); M371(1792); M75(224); M61(); M371(1856); M75(228); M64(); M372(1664); M75(232); M65(); M372(1728); M75(236); M60(); M372(1792); M75(240); M61(); M372(1856); M75(244); M64(); M388(64, 32); M380(); M220(); M392()
+	M74(284); M65(); M371(1920); M75(252); M371(1984); M75(256); M371(2048); M75(260); M371(2112); M75(264); M372(1920); M75(268); M372(1984); M75(272); M372(2048); M75(276); M372(2112); M75(280); M389(64, 32); M380(); M220(); M392()
+	M66(0); M393(); M77(); M78(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $2176, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -11431,19 +15539,19 @@ store:
 
 TEXT ·productIQ4_XS_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+0(SB), Y14
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+928(SB), Y13
+	VMOVUPS constants<>+128(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+1056(SB), Y13
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X10
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X10, X10
 	VINSERTI128 $1, X10, Y10, Y10
-	M65()
+	M81()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M66()
+	M82()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -11454,21 +15562,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M67(32); M44(); M357(128); M68(0); M45(); M357(192); M68(4); M48(); M357(256); M68(8); M49(); M357(320); M68(12); M44(); M358(128); M68(16); M45(); M358(192); M68(20); M48(); M358(256); M68(24); M49(); M358(320); M68(28); M44(); M378(64, 32); M379(); M218(); M147()
-	M67(68); M45(); M357(384); M68(36); M48(); M357(448); M68(40); M49(); M357(512); M68(44); M44(); M357(576); M68(48); M45(); M358(384); M68(52); M48(); M358(448); M68(56); M49(); M358(512); M68(60); M44(); M358(576); M68(64); M45(); M380(64, 32); M379(); M218(); M220()
-	M67(104); M48(); M357(640); M68(72); M49(); M357(704); M68(76); M44(); M357(768); M68(80); M45(); M357(832); M68(84); M48(); M358(640); M68(88); M49(); M358(704); M68(92); M44(); M358(768); M68(96); M45(); M358(832); M68(100); M48(); M381(64, 32); M379(); M218(); M220()
-	M67(140); M49(); M357(896); M68(108); M44(); M357(960); M68(112); M45(); M357(1024); M68(116); M48(); M357(1088); M68(120); M49(); M358(896); M68(124); M44(); M358(960); M68(128); M45(); M358(1024); M68(132); M48(); M358(1088); M68(136); M49(); M382(64, 32); M379(); M218(); M220()
-	M67(176); M44(); M357(1152); M68(144); M45(); M357(1216); M68(148); M48(); M357(1280); M68(152); M49(); M357(1344); M68(156); M44(); M358(1152); M68(160); M45(); M358(1216); M68(164); M48(); M358(1280); M68(168); M49(); M358(1344); M68(172); M44(); M383(64, 32); M379(); M218(); M220()
-	M67(212); M45(); M357(1408); M68(180); M48(); M357(1472); M68(184); M49(); M357(1536); M68(188); M44(); M357(1600); M68(192); M45(); M358(1408); M68(196); M48(); M358(1472); M68(200); M49(); M358(1536); M68(204); M44(); M358(1600); M68(208); M45(); M384(64, 32); M379(); M218(); M220()
-	M67(248); M48(); M357(1664); M68(216); M49(); M357(1728); M68(220); M44(); M357(1792); M68(224); M45(); M357(1856); M68(228); M48(); M358(1664); M68(232); M49(); M358(1728); M68(236); M44(); M358(1792); M68(240); M45(); M358(1856); M68(244); M48(); M385(64, 32); M379(); M218(); M220()
-	M67(284); M49(); M357(1920); M68(252); M357(1984); M68(256); M357(2048); M68(260); M357(2112); M68(264); M358(1920); M68(268); M358(1984); M68(272); M358(2048); M68(276); M358(2112); M68(280); M386(64, 32); M379(); M218(); M220()
-	M50(0); M295(); M70(); M71(288)
+	M83(32); M60(); M373(128); M84(0); M61(); M373(192); M84(4); M64(); M373(256); M84(8); M65(); M373(320); M84(12); M60(); M374(128); M84(16); M61(); M374(192); M84(20); M64(); M374(256); M84(24); M65(); M374(320); M84(28); M60(); M394(64, 32); M395(); M234(); M163()
+	M83(68); M61(); M373(384); M84(36); M64(); M373(448); M84(40); M65(); M373(512); M84(44); M60(); M373(576); M84(48); M61(); M374(384); M84(52); M64(); M374(448); M84(56); M65(); M374(512); M84(60); M60(); M374(576); M84(64); M61(); M396(64, 32); M395(); M234(); M236()
+	M83(104); M64(); M373(640); M84(72); M65(); M373(704); M84(76); M60(); M373(768); M84(80); M61(); M373(832); M84(84); M64(); M374(640); M84(88); M65(); M374(704); M84(92); M60(); M374(768); M84(96); M61(); M374(832); M84(100); M64(); M397(64, 32); M395(); M234(); M236()
+	M83(140); M65(); M373(896); M84(108); M60(); M373(960); M84(112); M61(); M373(1024); M84(116); M64(); M373(1088); M84(120); M65(); M374(896); M84(124); M60(); M374(960); M84(128); M61(); M374(1024); M84(132); M64(); M374(1088); M84(136); M65(); M398(64, 32); M395(); M234(); M236()
+	M83(176); M60(); M373(1152); M84(144); M61(); M373(1216); M84(148); M64(); M373(1280); M84(152); M65(); M373(1344); M84(156); M60(); M374(1152); M84(160); M61(); M374(1216); M84(164); M64(); M374(1280); M84(168); M65(); M374(1344); M84(172); M60(); M399(64, 32); M395(); M234(); M236()
+	M83(212); M61(); M373(1408); M84(180); M64(); M373(1472); M84(184); M65(); M373(1536); M84(188); M60(); M373(1600); M84(192); M61(); M374(1408); M84(196); M64(); M374(1472); M84(200); M65(); M374(1536); M84(204); M60(); M374(1600); M84(208); M61(); M400(64, 32); M395(); M234(); M236()
+	M83(248); M64(); M373(1664); M84(216); M65(); M373(1728); M84(220); M60(); M373(1792); M84(224); M61(); M373(1856); M84(228); M64(); M374(1664); M84(232); M65(); M374(1728); M84(236); M60(); M374(1792); M84(240); M61(); M374(1856); M84(244); M64(); M401(64, 32); M395(); M234(); M236()
+	M83(284); M65(); M373(1920); M84(252); M373(1984); M84(256); M373(2048); M84(260); M373(2112); M84(264); M374(1920); M84(268); M374(1984); M84(272); M374(2048); M84(276); M374(2112); M84(280); M402(64, 32); M395(); M234(); M236()
+	M66(0); M311(); M86(); M87(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11476,12 +15584,12 @@ turn:
 	ADDQ $292, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M72()
+	M88()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M73()
+	M89()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -11489,19 +15597,19 @@ store:
 
 TEXT ·productIQ4_XS_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+0(SB), Y14
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+928(SB), Y13
+	VMOVUPS constants<>+128(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+1056(SB), Y13
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X12
 	MOVQ $0x7159453526190d01, AX
 	VPINSRQ $1, AX, X12, X12
 	VINSERTI128 $1, X12, Y12, Y12
-	M74()
+	M90()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M75()
+	M91()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -11512,21 +15620,21 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M76(32); M44(); M359(128); M77(0); M45(); M359(192); M77(4); M48(); M359(256); M77(8); M49(); M359(320); M77(12); M44(); M360(128); M77(16); M45(); M360(192); M77(20); M48(); M360(256); M77(24); M49(); M360(320); M77(28); M44(); M387(64, 32); M388(); M230(); M151()
-	M76(68); M45(); M359(384); M77(36); M48(); M359(448); M77(40); M49(); M359(512); M77(44); M44(); M359(576); M77(48); M45(); M360(384); M77(52); M48(); M360(448); M77(56); M49(); M360(512); M77(60); M44(); M360(576); M77(64); M45(); M389(64, 32); M388(); M230(); M231()
-	M76(104); M48(); M359(640); M77(72); M49(); M359(704); M77(76); M44(); M359(768); M77(80); M45(); M359(832); M77(84); M48(); M360(640); M77(88); M49(); M360(704); M77(92); M44(); M360(768); M77(96); M45(); M360(832); M77(100); M48(); M390(64, 32); M388(); M230(); M231()
-	M76(140); M49(); M359(896); M77(108); M44(); M359(960); M77(112); M45(); M359(1024); M77(116); M48(); M359(1088); M77(120); M49(); M360(896); M77(124); M44(); M360(960); M77(128); M45(); M360(1024); M77(132); M48(); M360(1088); M77(136); M49(); M391(64, 32); M388(); M230(); M231()
-	M76(176); M44(); M359(1152); M77(144); M45(); M359(1216); M77(148); M48(); M359(1280); M77(152); M49(); M359(1344); M77(156); M44(); M360(1152); M77(160); M45(); M360(1216); M77(164); M48(); M360(1280); M77(168); M49(); M360(1344); M77(172); M44(); M392(64, 32); M388(); M230(); M231()
-	M76(212); M45(); M359(1408); M77(180); M48(); M359(1472); M77(184); M49(); M359(1536); M77(188); M44(); M359(1600); M77(192); M45(); M360(1408); M77(196); M48(); M360(1472); M77(200); M49(); M360(1536); M77(204); M44(); M360(1600); M77(208); M45(); M393(64, 32); M388(); M230(); M231()
-	M76(248); M48(); M359(1664); M77(216); M49(); M359(1728); M77(220); M44(); M359(1792); M77(224); M45(); M359(1856); M77(228); M48(); M360(1664); M77(232); M49(); M360(1728); M77(236); M44(); M360(1792); M77(240); M45(); M360(1856); M77(244); M48(); M394(64, 32); M388(); M230(); M231()
-	M76(284); M49(); M359(1920); M77(252); M359(1984); M77(256); M359(2048); M77(260); M359(2112); M77(264); M360(1920); M77(268); M360(1984); M77(272); M360(2048); M77(276); M360(2112); M77(280); M395(64, 32); M388(); M230(); M231()
-	M50(0); M296(); M79(); M80(288)
+	M92(32); M60(); M375(128); M93(0); M61(); M375(192); M93(4); M64(); M375(256); M93(8); M65(); M375(320); M93(12); M60(); M376(128); M93(16); M61(); M376(192); M93(20); M64(); M376(256); M93(24); M65(); M376(320); M93(28); M60(); M403(64, 32); M404(); M246(); M167()
+	M92(68); M61(); M375(384); M93(36); M64(); M375(448); M93(40); M65(); M375(512); M93(44); M60(); M375(576); M93(48); M61(); M376(384); M93(52); M64(); M376(448); M93(56); M65(); M376(512); M93(60); M60(); M376(576); M93(64); M61(); M405(64, 32); M404(); M246(); M247()
+	M92(104); M64(); M375(640); M93(72); M65(); M375(704); M93(76); M60(); M375(768); M93(80); M61(); M375(832); M93(84); M64(); M376(640); M93(88); M65(); M376(704); M93(92); M60(); M376(768); M93(96); M61(); M376(832); M93(100); M64(); M406(64, 32); M404(); M246(); M247()
+	M92(140); M65(); M375(896); M93(108); M60(); M375(960); M93(112); M61(); M375(1024); M93(116); M64(); M375(1088); M93(120); M65(); M376(896); M93(124); M60(); M376(960); M93(128); M61(); M376(1024); M93(132); M64(); M376(1088); M93(136); M65(); M407(64, 32); M404(); M246(); M247()
+	M92(176); M60(); M375(1152); M93(144); M61(); M375(1216); M93(148); M64(); M375(1280); M93(152); M65(); M375(1344); M93(156); M60(); M376(1152); M93(160); M61(); M376(1216); M93(164); M64(); M376(1280); M93(168); M65(); M376(1344); M93(172); M60(); M408(64, 32); M404(); M246(); M247()
+	M92(212); M61(); M375(1408); M93(180); M64(); M375(1472); M93(184); M65(); M375(1536); M93(188); M60(); M375(1600); M93(192); M61(); M376(1408); M93(196); M64(); M376(1472); M93(200); M65(); M376(1536); M93(204); M60(); M376(1600); M93(208); M61(); M409(64, 32); M404(); M246(); M247()
+	M92(248); M64(); M375(1664); M93(216); M65(); M375(1728); M93(220); M60(); M375(1792); M93(224); M61(); M375(1856); M93(228); M64(); M376(1664); M93(232); M65(); M376(1728); M93(236); M60(); M376(1792); M93(240); M61(); M376(1856); M93(244); M64(); M410(64, 32); M404(); M246(); M247()
+	M92(284); M65(); M375(1920); M93(252); M375(1984); M93(256); M375(2048); M93(260); M375(2112); M93(264); M376(1920); M93(268); M376(1984); M93(272); M376(2048); M93(276); M376(2112); M93(280); M411(64, 32); M404(); M246(); M247()
+	M66(0); M312(); M95(); M96(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11534,12 +15642,12 @@ turn:
 	ADDQ $292, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M81()
+	M97()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M82()
+	M98()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -11552,33 +15660,33 @@ TEXT ·panelIQ4_XS_3_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M162()
+	M178()
 	JMP start
 resume:
-	M103()
-	M163()
+	M119()
+	M179()
 start:
-	M105()
+	M121()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M102()
+	M118()
 	MOVL $8, DI
 piece:
-	M136()
-	M67(32); M107(0); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28); M107(512); M218(); M237()
+	M152()
+	M83(32); M123(0); M84(0); M123(64); M84(4); M123(128); M84(8); M123(192); M84(12); M123(256); M84(16); M123(320); M84(20); M123(384); M84(24); M123(448); M84(28); M123(512); M234(); M253()
 	ADDQ $576, SI
 	ADDQ $36, DX
 	DECL DI
 	JNZ piece
-	M107(0); M297(); M70(); M166(0)
+	M123(0); M313(); M86(); M182(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M103()
-	M167()
+	M119()
+	M183()
 	ADDQ $12, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -11592,33 +15700,33 @@ TEXT ·panelIQ4_XS_4_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M110()
+	M126()
 	JMP start
 resume:
-	M111()
-	M112()
+	M127()
+	M128()
 start:
-	M113()
+	M129()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M239()
+	M255()
 	MOVL $8, DI
 piece:
-	M136()
-	M76(32); M107(0); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28); M107(512); M230(); M231()
+	M152()
+	M92(32); M123(0); M93(0); M123(64); M93(4); M123(128); M93(8); M123(192); M93(12); M123(256); M93(16); M123(320); M93(20); M123(384); M93(24); M123(448); M93(28); M123(512); M246(); M247()
 	ADDQ $576, SI
 	ADDQ $36, DX
 	DECL DI
 	JNZ piece
-	M107(0); M296(); M79(); M114(0)
+	M123(0); M312(); M95(); M130(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M111()
-	M115()
+	M127()
+	M131()
 	ADDQ $16, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -11632,33 +15740,33 @@ TEXT ·panelIQ4_XS_5_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M116()
+	M132()
 	JMP start
 resume:
-	M117()
-	M118()
+	M133()
+	M134()
 start:
-	M119()
+	M135()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M240()
+	M256()
 	MOVL $8, DI
 piece:
-	M136()
-	M85(32); M107(0); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28); M107(512); M241(); M242()
+	M152()
+	M101(32); M123(0); M102(0); M123(64); M102(4); M123(128); M102(8); M123(192); M102(12); M123(256); M102(16); M123(320); M102(20); M123(384); M102(24); M123(448); M102(28); M123(512); M257(); M258()
 	ADDQ $576, SI
 	ADDQ $36, DX
 	DECL DI
 	JNZ piece
-	M107(0); M298(); M88(); M120(0)
+	M123(0); M314(); M104(); M136(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M117()
-	M121()
+	M133()
+	M137()
 	ADDQ $20, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -11672,33 +15780,33 @@ TEXT ·panelIQ4_XS_6_AVXVNNI(SB), NOSPLIT, $0-8
 run:
 	CMPB call_add(BX), $0
 	JNE resume
-	M122()
+	M138()
 	JMP start
 resume:
-	M123()
-	M124()
+	M139()
+	M140()
 start:
-	M125()
+	M141()
 	MOVQ call_weights(BX), SI
 	MOVQ call_blocks(BX), CX
 	PCALIGN $32
 block:
-	M247()
+	M263()
 	MOVL $8, DI
 piece:
-	M136()
-	M94(32); M107(0); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28); M107(512); M248(); M249()
+	M152()
+	M110(32); M123(0); M112(0); M123(64); M112(4); M123(128); M112(8); M123(192); M112(12); M123(256); M112(16); M123(320); M112(20); M123(384); M112(24); M123(448); M112(28); M123(512); M264(); M265()
 	ADDQ $576, SI
 	ADDQ $36, DX
 	DECL DI
 	JNZ piece
-	M107(0); M299(); M98(); M126(0)
+	M123(0); M315(); M114(); M142(0)
 	ADDQ $64, SI
 	ADDQ $4, DX
 	DECQ CX
 	JNZ block
-	M123()
-	M127()
+	M139()
+	M143()
 	ADDQ $24, call_passed(BX)
 	DECQ call_runs(BX)
 	JNZ run
@@ -11713,26 +15821,26 @@ TEXT ·prepareIQ4_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+32(SB), Y6
+	VMOVUPS constants<>+160(SB), Y6
 block:
-	VMOVUPS constants<>+64(SB), Y4
-	M128(0)
-	M128(128)
-	M128(256)
-	M128(384)
-	M128(512)
-	M128(640)
-	M128(768)
-	M128(896)
-	M129(288)
-	M130(0, 0, 292)
-	M130(128, 36, 292)
-	M130(256, 72, 292)
-	M130(384, 108, 292)
-	M130(512, 144, 292)
-	M130(640, 180, 292)
-	M130(768, 216, 292)
-	M130(896, 252, 292)
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(288)
+	M146(0, 0, 292)
+	M146(128, 36, 292)
+	M146(256, 72, 292)
+	M146(384, 108, 292)
+	M146(512, 144, 292)
+	M146(640, 180, 292)
+	M146(768, 216, 292)
+	M146(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -11741,11 +15849,11 @@ block:
 
 TEXT ·unpackIQ4_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+0(SB), Y14
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+672(SB), Y11
-	VMOVUPS constants<>+928(SB), Y13
-	VMOVUPS constants<>+960(SB), Y12
+	VMOVUPS constants<>+128(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+800(SB), Y11
+	VMOVUPS constants<>+1056(SB), Y13
+	VMOVUPS constants<>+1088(SB), Y12
 	MOVQ $0xf6eaddcfbfad9881, AX
 	VMOVQ AX, X4
 	MOVQ $0x7159453526190d01, AX
@@ -11755,15 +15863,15 @@ TEXT ·unpackIQ4_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M361(128); M131(0); M361(192); M131(64); M361(256); M131(128); M361(320); M131(192); M362(128); M131(256); M362(192); M131(320); M362(256); M131(384); M362(320); M131(448); M396(64, 32); M397(); M131(512)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M361(384); M131(576); M361(448); M131(640); M361(512); M131(704); M361(576); M131(768); M362(384); M131(832); M362(448); M131(896); M362(512); M131(960); M362(576); M131(1024); M398(64, 32); M397(); M131(1088)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M361(640); M131(1152); M361(704); M131(1216); M361(768); M131(1280); M361(832); M131(1344); M362(640); M131(1408); M362(704); M131(1472); M362(768); M131(1536); M362(832); M131(1600); M399(64, 32); M397(); M131(1664)
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M361(896); M131(1728); M361(960); M131(1792); M361(1024); M131(1856); M361(1088); M131(1920); M362(896); M131(1984); M362(960); M131(2048); M362(1024); M131(2112); M362(1088); M131(2176); M400(64, 32); M397(); M131(2240)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M361(1152); M131(2304); M361(1216); M131(2368); M361(1280); M131(2432); M361(1344); M131(2496); M362(1152); M131(2560); M362(1216); M131(2624); M362(1280); M131(2688); M362(1344); M131(2752); M401(64, 32); M397(); M131(2816)
-	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M361(1408); M131(2880); M361(1472); M131(2944); M361(1536); M131(3008); M361(1600); M131(3072); M362(1408); M131(3136); M362(1472); M131(3200); M362(1536); M131(3264); M362(1600); M131(3328); M402(64, 32); M397(); M131(3392)
-	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); M361(1664); M131(3456); M361(1728); M131(3520); M361(1792); M131(3584); M361(1856); M131(3648); M362(1664); M131(3712); M362(1728); M131(3776); M362(1792); M131(3840); M362(1856); M131(3904); M403(64, 32); M397(); M131(3968)
-	PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M361(1920); M131(4032); M361(1984); M131(4096); M361(2048); M131(4160); M361(2112); M131(4224); M362(1920); M131(4288); M362(1984); M131(4352); M362(2048); M131(4416); M362(2112); M131(4480); M404(64, 32); M397(); M131(4544)
-	M50(0); M131(4608)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M377(128); M147(0); M377(192); M147(64); M377(256); M147(128); M377(320); M147(192); M378(128); M147(256); M378(192); M147(320); M378(256); M147(384); M378(320); M147(448); M412(64, 32); M413(); M147(512)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M377(384); M147(576); M377(448); M147(640); M377(512); M147(704); M377(576); M147(768); M378(384); M147(832); M378(448); M147(896); M378(512); M147(960); M378(576); M147(1024); M414(64, 32); M413(); M147(1088)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M377(640); M147(1152); M377(704); M147(1216); M377(768); M147(1280); M377(832); M147(1344); M378(640); M147(1408); M378(704); M147(1472); M378(768); M147(1536); M378(832); M147(1600); M415(64, 32); M413(); M147(1664)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M377(896); M147(1728); M377(960); M147(1792); M377(1024); M147(1856); M377(1088); M147(1920); M378(896); M147(1984); M378(960); M147(2048); M378(1024); M147(2112); M378(1088); M147(2176); M416(64, 32); M413(); M147(2240)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M377(1152); M147(2304); M377(1216); M147(2368); M377(1280); M147(2432); M377(1344); M147(2496); M378(1152); M147(2560); M378(1216); M147(2624); M378(1280); M147(2688); M378(1344); M147(2752); M417(64, 32); M413(); M147(2816)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M377(1408); M147(2880); M377(1472); M147(2944); M377(1536); M147(3008); M377(1600); M147(3072); M378(1408); M147(3136); M378(1472); M147(3200); M378(1536); M147(3264); M378(1600); M147(3328); M418(64, 32); M413(); M147(3392)
+	PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); PREFETCHT0 3840(SI); M377(1664); M147(3456); M377(1728); M147(3520); M377(1792); M147(3584); M377(1856); M147(3648); M378(1664); M147(3712); M378(1728); M147(3776); M378(1792); M147(3840); M378(1856); M147(3904); M419(64, 32); M413(); M147(3968)
+	PREFETCHT0 3904(SI); PREFETCHT0 3968(SI); PREFETCHT0 4032(SI); PREFETCHT0 4096(SI); PREFETCHT0 4160(SI); M377(1920); M147(4032); M377(1984); M147(4096); M377(2048); M147(4160); M377(2112); M147(4224); M378(1920); M147(4288); M378(1984); M147(4352); M378(2048); M147(4416); M378(2112); M147(4480); M420(64, 32); M413(); M147(4544)
+	M66(0); M147(4608)
 	ADDQ $2176, SI
 	ADDQ $4672, DI
 	DECQ CX
@@ -11772,63 +15880,13 @@ block:
 
 TEXT ·productMXFP4_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+992(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+1120(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X6
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X6, X6
 	VINSERTI128 $1, X6, Y6, Y6
-	M40()
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-clear:
-	M41()
-	SUBQ $64, AX
-	JGE clear
-	MOVQ call_weights(BX), DI
-	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M42()
-block:
-	MOVQ DI, SI
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-turn:
-	M43(32); M44(); M405(16); M47(0); M45(); M405(80); M47(4); M48(); M405(144); M47(8); M49(); M405(208); M47(12); M44(); M406(16); M47(16); M45(); M406(80); M47(20); M48(); M406(144); M47(24); M49(); M406(208); M47(28)
-	M407(0); M51(); M52(); M53(36)
-	ADDQ call_cursorBytes(BX), SI
-	SUBQ $64, AX
-	JGE turn
-	ADDQ $272, DI
-	ADDQ $40, DX
-	CMPQ DX, call_inBytes(BX)
-	JLT block
-	M54()
-	XORL DX, DX
-	IMUL3Q $64, call_cursors(BX), AX
-	SUBQ $64, AX
-store:
-	M55()
-	ADDQ call_cursorOutBytes(BX), DX
-	SUBQ $64, AX
-	JGE store
-	VZEROUPPER; RET
-
-TEXT ·productMXFP4_1x2_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+992(SB), Y14
-	MOVQ $0x181412100f0e0d0c, AX
-	VMOVQ AX, X8
-	MOVQ $0x00040608090a0b0c, AX
-	VPINSRQ $1, AX, X8, X8
-	VINSERTI128 $1, X8, Y8, Y8
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
@@ -11844,14 +15902,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M58(32); M44(); M408(16); M59(0); M45(); M408(80); M59(4); M48(); M408(144); M59(8); M49(); M408(208); M59(12); M44(); M409(16); M59(16); M45(); M409(80); M59(20); M48(); M409(144); M59(24); M49(); M409(208); M59(28)
-	M407(0); M60(); M61(); M62(36)
+	M59(32); M60(); M421(16); M63(0); M61(); M421(80); M63(4); M64(); M421(144); M63(8); M65(); M421(208); M63(12); M60(); M422(16); M63(16); M61(); M422(80); M63(20); M64(); M422(144); M63(24); M65(); M422(208); M63(28)
+	M423(0); M67(); M68(); M69(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11859,12 +15917,62 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M63()
+	M70()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M64()
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productMXFP4_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+1120(SB), Y14
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X8
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X8, X8
+	VINSERTI128 $1, X8, Y8, Y8
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M60(); M424(16); M75(0); M61(); M424(80); M75(4); M64(); M424(144); M75(8); M65(); M424(208); M75(12); M60(); M425(16); M75(16); M61(); M425(80); M75(20); M64(); M425(144); M75(24); M65(); M425(208); M75(28)
+	M423(0); M76(); M77(); M78(36)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $272, DI
+	ADDQ $40, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -11872,18 +15980,18 @@ store:
 
 TEXT ·productMXFP4_1x3_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+992(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+1120(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X10
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X10, X10
 	VINSERTI128 $1, X10, Y10, Y10
-	M65()
+	M81()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M66()
+	M82()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -11894,14 +16002,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M67(32); M44(); M410(16); M68(0); M45(); M410(80); M68(4); M48(); M410(144); M68(8); M49(); M410(208); M68(12); M44(); M411(16); M68(16); M45(); M411(80); M68(20); M48(); M411(144); M68(24); M49(); M411(208); M68(28)
-	M407(0); M69(); M70(); M71(36)
+	M83(32); M60(); M426(16); M84(0); M61(); M426(80); M84(4); M64(); M426(144); M84(8); M65(); M426(208); M84(12); M60(); M427(16); M84(16); M61(); M427(80); M84(20); M64(); M427(144); M84(24); M65(); M427(208); M84(28)
+	M423(0); M85(); M86(); M87(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11909,12 +16017,12 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M72()
+	M88()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M73()
+	M89()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
@@ -11922,18 +16030,18 @@ store:
 
 TEXT ·productMXFP4_1x4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+992(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+1120(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X12
 	MOVQ $0x00040608090a0b0c, AX
 	VPINSRQ $1, AX, X12, X12
 	VINSERTI128 $1, X12, Y12, Y12
-	M74()
+	M90()
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 clear:
-	M75()
+	M91()
 	SUBQ $64, AX
 	JGE clear
 	MOVQ call_weights(BX), DI
@@ -11944,14 +16052,14 @@ clear:
 	MOVQ (call_streamGaps+8)(BX), R14
 	ADDQ CX, R14
 behind:
-	M42()
+	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M76(32); M44(); M412(16); M77(0); M45(); M412(80); M77(4); M48(); M412(144); M77(8); M49(); M412(208); M77(12); M44(); M413(16); M77(16); M45(); M413(80); M77(20); M48(); M413(144); M77(24); M49(); M413(208); M77(28)
-	M407(0); M78(); M79(); M80(36)
+	M92(32); M60(); M428(16); M93(0); M61(); M428(80); M93(4); M64(); M428(144); M93(8); M65(); M428(208); M93(12); M60(); M429(16); M93(16); M61(); M429(80); M93(20); M64(); M429(144); M93(24); M65(); M429(208); M93(28)
+	M423(0); M94(); M95(); M96(36)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -11959,147 +16067,15 @@ turn:
 	ADDQ $40, DX
 	CMPQ DX, call_inBytes(BX)
 	JLT block
-	M81()
+	M97()
 	XORL DX, DX
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 store:
-	M82()
+	M98()
 	ADDQ call_cursorOutBytes(BX), DX
 	SUBQ $64, AX
 	JGE store
-	VZEROUPPER; RET
-
-TEXT ·panelMXFP4_3_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M102()
-	JMP start
-resume:
-	M103()
-	M104()
-start:
-	M105()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M136()
-	M67(32); M107(0); M68(0); M107(64); M68(4); M107(128); M68(8); M107(192); M68(12); M107(256); M68(16); M107(320); M68(20); M107(384); M68(24); M107(448); M68(28)
-	M107(512); M69(); M70(); M108(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M103()
-	M109()
-	ADDQ $12, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelMXFP4_4_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M110()
-	JMP start
-resume:
-	M111()
-	M112()
-start:
-	M113()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M136()
-	M76(32); M107(0); M77(0); M107(64); M77(4); M107(128); M77(8); M107(192); M77(12); M107(256); M77(16); M107(320); M77(20); M107(384); M77(24); M107(448); M77(28)
-	M107(512); M78(); M79(); M114(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M111()
-	M115()
-	ADDQ $16, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelMXFP4_5_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M116()
-	JMP start
-resume:
-	M117()
-	M118()
-start:
-	M119()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M136()
-	M85(32); M107(0); M86(0); M107(64); M86(4); M107(128); M86(8); M107(192); M86(12); M107(256); M86(16); M107(320); M86(20); M107(384); M86(24); M107(448); M86(28)
-	M107(512); M87(); M88(); M120(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M117()
-	M121()
-	ADDQ $20, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
-	VZEROUPPER; RET
-
-TEXT ·panelMXFP4_6_AVXVNNI(SB), NOSPLIT, $0-8
-	MOVQ arg+0(FP), BX
-	MOVQ call_ahead(BX), AX
-	MOVQ $0, call_passed(BX)
-run:
-	CMPB call_add(BX), $0
-	JNE resume
-	M122()
-	JMP start
-resume:
-	M123()
-	M124()
-start:
-	M125()
-	MOVQ call_weights(BX), SI
-	MOVQ call_blocks(BX), CX
-	PCALIGN $32
-block:
-	M136()
-	M94(32); M107(0); M96(0); M107(64); M96(4); M107(128); M96(8); M107(192); M96(12); M107(256); M96(16); M107(320); M96(20); M107(384); M96(24); M107(448); M96(28)
-	M107(512); M97(); M98(); M126(36)
-	ADDQ $576, SI
-	ADDQ $40, DX
-	DECQ CX
-	JNZ block
-	M123()
-	M127()
-	ADDQ $24, call_passed(BX)
-	DECQ call_runs(BX)
-	JNZ run
-	MOVQ AX, call_ahead(BX)
 	VZEROUPPER; RET
 
 TEXT ·prepareMXFP4_AVXVNNI(SB), NOSPLIT, $0-8
@@ -12110,12 +16086,12 @@ TEXT ·prepareMXFP4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ $0x0703060205010400, AX
 	VMOVQ AX, X7
 	VPMOVZXBD X7, Y7
-	VMOVUPS constants<>+32(SB), Y6
+	VMOVUPS constants<>+160(SB), Y6
 block:
-	VMOVUPS constants<>+64(SB), Y4
-	M128(0)
-	M129(36)
-	M414(0, 0, 40)
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M145(36)
+	M430(0, 0, 40)
 	ADDQ $128, SI
 	ADDQ $40, DI
 	DECQ CX
@@ -12124,8 +16100,8 @@ block:
 
 TEXT ·unpackMXFP4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+224(SB), Y15
-	VMOVUPS constants<>+992(SB), Y14
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+1120(SB), Y14
 	MOVQ $0x181412100f0e0d0c, AX
 	VMOVQ AX, X4
 	MOVQ $0x00040608090a0b0c, AX
@@ -12135,10 +16111,2825 @@ TEXT ·unpackMXFP4_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M415(16); M131(0); M415(80); M131(64); M415(144); M131(128); M415(208); M131(192); M416(16); M131(256); M416(80); M131(320); M416(144); M131(384); M416(208); M131(448)
-	M407(0); M131(512)
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M431(16); M147(0); M431(80); M147(64); M431(144); M147(128); M431(208); M147(192); M432(16); M147(256); M432(80); M147(320); M432(144); M147(384); M432(208); M147(448)
+	M423(0); M147(512)
 	ADDQ $272, SI
 	ADDQ $576, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productNVFP4_1x1_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+1184(SB), Y14
+	VMOVUPS constants<>+1216(SB), Y13
+	VMOVUPS constants<>+1248(SB), Y12
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X6
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X6, X6
+	VINSERTI128 $1, X6, Y6, Y6
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M59(32); M421(64); M63(0); M60(); M421(128); M63(4); M61(); M422(64); M63(8); M64(); M422(128); M63(12); M433(0); M434(); M67(); M68(); M69(80); M59(36); M65(); M421(192); M63(16); M60(); M421(256); M63(20); M61(); M422(192); M63(24); M422(256); M63(28); M64(); M435(0); M434(); M67(); M68(); M69(80)
+	M59(72); M65(); M421(320); M63(40); M60(); M421(384); M63(44); M422(320); M63(48); M61(); M422(384); M63(52); M64(); M436(0); M434(); M67(); M68(); M69(80); M59(76); M65(); M421(448); M63(56); M421(512); M63(60); M422(448); M63(64); M422(512); M63(68); M437(0); M434(); M67(); M68(); M69(80)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $576, DI
+	ADDQ $84, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productNVFP4_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+1184(SB), Y14
+	VMOVUPS constants<>+1216(SB), Y13
+	VMOVUPS constants<>+1248(SB), Y12
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X8
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X8, X8
+	VINSERTI128 $1, X8, Y8, Y8
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M424(64); M75(0); M60(); M424(128); M75(4); M61(); M425(64); M75(8); M64(); M425(128); M75(12); M433(0); M434(); M76(); M77(); M78(80); M74(36); M65(); M424(192); M75(16); M60(); M424(256); M75(20); M61(); M425(192); M75(24); M425(256); M75(28); M64(); M435(0); M434(); M76(); M77(); M78(80)
+	M74(72); M65(); M424(320); M75(40); M60(); M424(384); M75(44); M425(320); M75(48); M61(); M425(384); M75(52); M64(); M436(0); M434(); M76(); M77(); M78(80); M74(76); M65(); M424(448); M75(56); M424(512); M75(60); M425(448); M75(64); M425(512); M75(68); M437(0); M434(); M76(); M77(); M78(80)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $576, DI
+	ADDQ $84, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productNVFP4_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+1184(SB), Y14
+	VMOVUPS constants<>+1216(SB), Y13
+	VMOVUPS constants<>+1248(SB), Y12
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X10
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X10, X10
+	VINSERTI128 $1, X10, Y10, Y10
+	M81()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M82()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M83(32); M426(64); M84(0); M60(); M426(128); M84(4); M61(); M427(64); M84(8); M64(); M427(128); M84(12); M433(0); M434(); M85(); M86(); M87(80); M83(36); M65(); M426(192); M84(16); M60(); M426(256); M84(20); M61(); M427(192); M84(24); M427(256); M84(28); M64(); M435(0); M434(); M85(); M86(); M87(80)
+	M83(72); M65(); M426(320); M84(40); M60(); M426(384); M84(44); M427(320); M84(48); M61(); M427(384); M84(52); M64(); M436(0); M434(); M85(); M86(); M87(80); M83(76); M65(); M426(448); M84(56); M426(512); M84(60); M427(448); M84(64); M427(512); M84(68); M437(0); M434(); M85(); M86(); M87(80)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $576, DI
+	ADDQ $84, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M88()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M89()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productNVFP4_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+1184(SB), Y14
+	VMOVUPS constants<>+1216(SB), Y13
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X12
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X12, X12
+	VINSERTI128 $1, X12, Y12, Y12
+	M90()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M91()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M92(32); M428(64); M93(0); M60(); M428(128); M93(4); M61(); M429(64); M93(8); M64(); M429(128); M93(12); M433(0); M438(); M94(); M95(); M96(80); M92(36); M65(); M428(192); M93(16); M60(); M428(256); M93(20); M61(); M429(192); M93(24); M429(256); M93(28); M64(); M435(0); M438(); M94(); M95(); M96(80)
+	M92(72); M65(); M428(320); M93(40); M60(); M428(384); M93(44); M429(320); M93(48); M61(); M429(384); M93(52); M64(); M436(0); M438(); M94(); M95(); M96(80); M92(76); M65(); M428(448); M93(56); M428(512); M93(60); M429(448); M93(64); M429(512); M93(68); M437(0); M438(); M94(); M95(); M96(80)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $576, DI
+	ADDQ $84, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M97()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M98()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelNVFP4_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M118()
+	JMP start
+resume:
+	M119()
+	M120()
+start:
+	M121()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M152()
+	M83(32); M123(0); M84(0); M123(64); M84(4); M123(128); M84(8); M123(192); M84(12); M123(256); M85(); M86(); M124(80); M83(36); M123(320); M84(16); M123(384); M84(20); M123(448); M84(24); M123(512); M84(28); M123(576); M85(); M86(); M124(80)
+	M152()
+	M83(72); M123(640); M84(40); M123(704); M84(44); M123(768); M84(48); M123(832); M84(52); M123(896); M85(); M86(); M124(80); M83(76); M123(960); M84(56); M123(1024); M84(60); M123(1088); M84(64); M123(1152); M84(68); M123(1216); M85(); M86(); M124(80)
+	ADDQ $1280, SI
+	ADDQ $84, DX
+	DECQ CX
+	JNZ block
+	M119()
+	M125()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelNVFP4_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M126()
+	JMP start
+resume:
+	M127()
+	M128()
+start:
+	M129()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M152()
+	M92(32); M123(0); M93(0); M123(64); M93(4); M123(128); M93(8); M123(192); M93(12); M123(256); M94(); M95(); M130(80); M92(36); M123(320); M93(16); M123(384); M93(20); M123(448); M93(24); M123(512); M93(28); M123(576); M94(); M95(); M130(80)
+	M152()
+	M92(72); M123(640); M93(40); M123(704); M93(44); M123(768); M93(48); M123(832); M93(52); M123(896); M94(); M95(); M130(80); M92(76); M123(960); M93(56); M123(1024); M93(60); M123(1088); M93(64); M123(1152); M93(68); M123(1216); M94(); M95(); M130(80)
+	ADDQ $1280, SI
+	ADDQ $84, DX
+	DECQ CX
+	JNZ block
+	M127()
+	M131()
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelNVFP4_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M132()
+	JMP start
+resume:
+	M133()
+	M134()
+start:
+	M135()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M152()
+	M101(32); M123(0); M102(0); M123(64); M102(4); M123(128); M102(8); M123(192); M102(12); M123(256); M103(); M104(); M136(80); M101(36); M123(320); M102(16); M123(384); M102(20); M123(448); M102(24); M123(512); M102(28); M123(576); M103(); M104(); M136(80)
+	M152()
+	M101(72); M123(640); M102(40); M123(704); M102(44); M123(768); M102(48); M123(832); M102(52); M123(896); M103(); M104(); M136(80); M101(76); M123(960); M102(56); M123(1024); M102(60); M123(1088); M102(64); M123(1152); M102(68); M123(1216); M103(); M104(); M136(80)
+	ADDQ $1280, SI
+	ADDQ $84, DX
+	DECQ CX
+	JNZ block
+	M133()
+	M137()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelNVFP4_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M138()
+	JMP start
+resume:
+	M139()
+	M140()
+start:
+	M141()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M152()
+	M110(32); M123(0); M112(0); M123(64); M112(4); M123(128); M112(8); M123(192); M112(12); M123(256); M113(); M114(); M142(80); M110(36); M123(320); M112(16); M123(384); M112(20); M123(448); M112(24); M123(512); M112(28); M123(576); M113(); M114(); M142(80)
+	M152()
+	M110(72); M123(640); M112(40); M123(704); M112(44); M123(768); M112(48); M123(832); M112(52); M123(896); M113(); M114(); M142(80); M110(76); M123(960); M112(56); M123(1024); M112(60); M123(1088); M112(64); M123(1152); M112(68); M123(1216); M113(); M114(); M142(80)
+	ADDQ $1280, SI
+	ADDQ $84, DX
+	DECQ CX
+	JNZ block
+	M139()
+	M143()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·prepareNVFP4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+160(SB), Y6
+block:
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M144(128)
+	M145(80)
+	M439(0, 0, 84)
+	M439(128, 40, 84)
+	ADDQ $256, SI
+	ADDQ $84, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackNVFP4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y15
+	VMOVUPS constants<>+1184(SB), Y14
+	VMOVUPS constants<>+1216(SB), Y13
+	VMOVUPS constants<>+1248(SB), Y12
+	MOVQ $0x181412100f0e0d0c, AX
+	VMOVQ AX, X4
+	MOVQ $0x00040608090a0b0c, AX
+	VPINSRQ $1, AX, X4, X4
+	VINSERTI128 $1, X4, Y4, Y4
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M431(64); M147(0); M431(128); M147(64); M432(64); M147(128); M432(128); M147(192); M433(0); M434(); M147(256); M431(192); M147(320); M431(256); M147(384); M432(192); M147(448); M432(256); M147(512); M435(0); M434(); M147(576)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M431(320); M147(640); M431(384); M147(704); M432(320); M147(768); M432(384); M147(832); M436(0); M434(); M147(896); M431(448); M147(960); M431(512); M147(1024); M432(448); M147(1088); M432(512); M147(1152); M437(0); M434(); M147(1216)
+	ADDQ $576, SI
+	ADDQ $1280, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productQ2_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Y15
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M59(32); M148(32); M63(0); M60(); M207(32); M63(4); M149(32); M63(8); M61(); M210(32); M63(12); M148(96); M63(16); M64(); M207(96); M63(20); M149(96); M63(24); M65(); M210(96); M63(28); M155()
+	M59(68); M148(160); M63(36); M60(); M207(160); M63(40); M149(160); M63(44); M61(); M210(160); M63(48); M148(224); M63(52); M64(); M207(224); M63(56); M149(224); M63(60); M65(); M210(224); M63(64); M206()
+	M66(0); M293(); M68(); M69(72)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $76, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Y15
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M148(32); M75(0); M60(); M207(32); M75(4); M149(32); M75(8); M61(); M210(32); M75(12); M148(96); M75(16); M64(); M207(96); M75(20); M149(96); M75(24); M65(); M210(96); M75(28); M159()
+	M74(68); M148(160); M75(36); M60(); M207(160); M75(40); M149(160); M75(44); M61(); M210(160); M75(48); M148(224); M75(52); M64(); M207(224); M75(56); M149(224); M75(60); M65(); M210(224); M75(64); M222()
+	M66(0); M302(); M77(); M78(72)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $76, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Y15
+	M81()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M82()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M83(32); M148(32); M84(0); M60(); M207(32); M84(4); M149(32); M84(8); M61(); M210(32); M84(12); M148(96); M84(16); M64(); M207(96); M84(20); M149(96); M84(24); M65(); M210(96); M84(28); M163()
+	M83(68); M148(160); M84(36); M60(); M207(160); M84(40); M149(160); M84(44); M61(); M210(160); M84(48); M148(224); M84(52); M64(); M207(224); M84(56); M149(224); M84(60); M65(); M210(224); M84(64); M236()
+	M66(0); M311(); M86(); M87(72)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $76, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M88()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M89()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ2_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Y15
+	M90()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M91()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M92(32); M148(32); M93(0); M60(); M207(32); M93(4); M149(32); M93(8); M61(); M210(32); M93(12); M148(96); M93(16); M64(); M207(96); M93(20); M149(96); M93(24); M65(); M210(96); M93(28); M167()
+	M92(68); M148(160); M93(36); M60(); M207(160); M93(40); M149(160); M93(44); M61(); M210(160); M93(48); M148(224); M93(52); M64(); M207(224); M93(56); M149(224); M93(60); M65(); M210(224); M93(64); M247()
+	M66(0); M312(); M95(); M96(72)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $76, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M97()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M98()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ2_0_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M178()
+	JMP start
+resume:
+	M119()
+	M179()
+start:
+	M121()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M252()
+	M83(32); M123(0); M84(0); M123(64); M84(4); M123(128); M84(8); M123(192); M84(12); M123(256); M84(16); M123(320); M84(20); M123(384); M84(24); M123(448); M84(28); M180()
+	M252()
+	M83(68); M123(512); M84(36); M123(576); M84(40); M123(640); M84(44); M123(704); M84(48); M123(768); M84(52); M123(832); M84(56); M123(896); M84(60); M123(960); M84(64); M253()
+	M123(1024); M313(); M86(); M182(72)
+	ADDQ $1088, SI
+	ADDQ $76, DX
+	DECQ CX
+	JNZ block
+	M119()
+	M183()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ2_0_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M126()
+	JMP start
+resume:
+	M127()
+	M128()
+start:
+	M129()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M252()
+	M92(32); M123(0); M93(0); M123(64); M93(4); M123(128); M93(8); M123(192); M93(12); M123(256); M93(16); M123(320); M93(20); M123(384); M93(24); M123(448); M93(28); M167()
+	M252()
+	M92(68); M123(512); M93(36); M123(576); M93(40); M123(640); M93(44); M123(704); M93(48); M123(768); M93(52); M123(832); M93(56); M123(896); M93(60); M123(960); M93(64); M247()
+	M123(1024); M312(); M95(); M130(72)
+	ADDQ $1088, SI
+	ADDQ $76, DX
+	DECQ CX
+	JNZ block
+	M127()
+	M131()
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ2_0_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M132()
+	JMP start
+resume:
+	M133()
+	M134()
+start:
+	M135()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M252()
+	M101(32); M123(0); M102(0); M123(64); M102(4); M123(128); M102(8); M123(192); M102(12); M123(256); M102(16); M123(320); M102(20); M123(384); M102(24); M123(448); M102(28); M171()
+	M252()
+	M101(68); M123(512); M102(36); M123(576); M102(40); M123(640); M102(44); M123(704); M102(48); M123(768); M102(52); M123(832); M102(56); M123(896); M102(60); M123(960); M102(64); M258()
+	M123(1024); M314(); M104(); M136(72)
+	ADDQ $1088, SI
+	ADDQ $76, DX
+	DECQ CX
+	JNZ block
+	M133()
+	M137()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ2_0_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M138()
+	JMP start
+resume:
+	M139()
+	M140()
+start:
+	M141()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M252()
+	M110(32); M123(0); M112(0); M123(64); M112(4); M123(128); M112(8); M123(192); M112(12); M123(256); M112(16); M123(320); M112(20); M123(384); M112(24); M123(448); M112(28); M175()
+	M252()
+	M110(68); M123(512); M112(36); M123(576); M112(40); M123(640); M112(44); M123(704); M112(48); M123(768); M112(52); M123(832); M112(56); M123(896); M112(60); M123(960); M112(64); M265()
+	M123(1024); M315(); M114(); M142(72)
+	ADDQ $1088, SI
+	ADDQ $76, DX
+	DECQ CX
+	JNZ block
+	M139()
+	M143()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·prepareQ2_0_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+160(SB), Y6
+block:
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M144(128)
+	M145(72)
+	M440(0, 0, 76)
+	M440(128, 36, 76)
+	ADDQ $256, SI
+	ADDQ $76, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackQ2_0_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+512(SB), Y15
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M148(32); M147(0); M207(32); M147(64); M149(32); M147(128); M210(32); M147(192); M148(96); M147(256); M207(96); M147(320); M149(96); M147(384); M210(96); M147(448)
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M148(160); M147(512); M207(160); M147(576); M149(160); M147(640); M210(160); M147(704); M148(224); M147(768); M207(224); M147(832); M149(224); M147(896); M210(224); M147(960)
+	M66(0); M147(1024)
+	ADDQ $288, SI
+	ADDQ $1088, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productQ1_0_1x1_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y15
+	MOVQ $0x0000000000000200, AX
+	VMOVQ AX, X6
+	MOVQ $0x0000000000000000, AX
+	VPINSRQ $1, AX, X6, X6
+	VINSERTI128 $1, X6, Y6, Y6
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M59(32); M421(32); M63(0); M441(32); M63(4); M442(32); M63(8); M60(); M443(32); M63(12); M422(32); M63(16); M444(32); M63(20); M445(32); M63(24); M61(); M446(32); M63(28); M381()
+	M59(68); M421(96); M63(36); M441(96); M63(40); M442(96); M63(44); M64(); M443(96); M63(48); M422(96); M63(52); M444(96); M63(56); M445(96); M63(60); M65(); M446(96); M63(64); M383()
+	M59(104); M421(160); M63(72); M441(160); M63(76); M442(160); M63(80); M60(); M443(160); M63(84); M422(160); M63(88); M444(160); M63(92); M445(160); M63(96); M61(); M446(160); M63(100); M383()
+	M59(140); M421(224); M63(108); M441(224); M63(112); M442(224); M63(116); M64(); M443(224); M63(120); M422(224); M63(124); M444(224); M63(128); M445(224); M63(132); M65(); M446(224); M63(136); M383()
+	M66(0); M390(); M68(); M69(144)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $148, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ1_0_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y15
+	MOVQ $0x0000000000000200, AX
+	VMOVQ AX, X8
+	MOVQ $0x0000000000000000, AX
+	VPINSRQ $1, AX, X8, X8
+	VINSERTI128 $1, X8, Y8, Y8
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M424(32); M75(0); M447(32); M75(4); M448(32); M75(8); M60(); M449(32); M75(12); M425(32); M75(16); M450(32); M75(20); M451(32); M75(24); M61(); M452(32); M75(28); M391()
+	M74(68); M424(96); M75(36); M447(96); M75(40); M448(96); M75(44); M64(); M449(96); M75(48); M425(96); M75(52); M450(96); M75(56); M451(96); M75(60); M65(); M452(96); M75(64); M392()
+	M74(104); M424(160); M75(72); M447(160); M75(76); M448(160); M75(80); M60(); M449(160); M75(84); M425(160); M75(88); M450(160); M75(92); M451(160); M75(96); M61(); M452(160); M75(100); M392()
+	M74(140); M424(224); M75(108); M447(224); M75(112); M448(224); M75(116); M64(); M449(224); M75(120); M425(224); M75(124); M450(224); M75(128); M451(224); M75(132); M65(); M452(224); M75(136); M392()
+	M66(0); M393(); M77(); M78(144)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $148, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ1_0_1x3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y15
+	MOVQ $0x0000000000000200, AX
+	VMOVQ AX, X10
+	MOVQ $0x0000000000000000, AX
+	VPINSRQ $1, AX, X10, X10
+	VINSERTI128 $1, X10, Y10, Y10
+	M81()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M82()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M83(32); M426(32); M84(0); M453(32); M84(4); M454(32); M84(8); M60(); M455(32); M84(12); M427(32); M84(16); M456(32); M84(20); M457(32); M84(24); M61(); M458(32); M84(28); M163()
+	M83(68); M426(96); M84(36); M453(96); M84(40); M454(96); M84(44); M64(); M455(96); M84(48); M427(96); M84(52); M456(96); M84(56); M457(96); M84(60); M65(); M458(96); M84(64); M236()
+	M83(104); M426(160); M84(72); M453(160); M84(76); M454(160); M84(80); M60(); M455(160); M84(84); M427(160); M84(88); M456(160); M84(92); M457(160); M84(96); M61(); M458(160); M84(100); M236()
+	M83(140); M426(224); M84(108); M453(224); M84(112); M454(224); M84(116); M64(); M455(224); M84(120); M427(224); M84(124); M456(224); M84(128); M457(224); M84(132); M65(); M458(224); M84(136); M236()
+	M66(0); M311(); M86(); M87(144)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $148, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M88()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M89()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productQ1_0_1x4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y15
+	MOVQ $0x0000000000000200, AX
+	VMOVQ AX, X12
+	MOVQ $0x0000000000000000, AX
+	VPINSRQ $1, AX, X12, X12
+	VINSERTI128 $1, X12, Y12, Y12
+	M90()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M91()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M92(32); M428(32); M93(0); M459(32); M93(4); M460(32); M93(8); M60(); M461(32); M93(12); M429(32); M93(16); M462(32); M93(20); M463(32); M93(24); M61(); M464(32); M93(28); M167()
+	M92(68); M428(96); M93(36); M459(96); M93(40); M460(96); M93(44); M64(); M461(96); M93(48); M429(96); M93(52); M462(96); M93(56); M463(96); M93(60); M65(); M464(96); M93(64); M247()
+	M92(104); M428(160); M93(72); M459(160); M93(76); M460(160); M93(80); M60(); M461(160); M93(84); M429(160); M93(88); M462(160); M93(92); M463(160); M93(96); M61(); M464(160); M93(100); M247()
+	M92(140); M428(224); M93(108); M459(224); M93(112); M460(224); M93(116); M64(); M461(224); M93(120); M429(224); M93(124); M462(224); M93(128); M463(224); M93(132); M65(); M464(224); M93(136); M247()
+	M66(0); M312(); M95(); M96(144)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $288, DI
+	ADDQ $148, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M97()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M98()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelQ1_0_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M178()
+	JMP start
+resume:
+	M119()
+	M179()
+start:
+	M121()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M118()
+	MOVL $4, DI
+piece:
+	M465()
+	M83(32); M123(0); M84(0); M123(64); M84(4); M123(128); M84(8); M123(192); M84(12); M123(256); M84(16); M123(320); M84(20); M123(384); M84(24); M123(448); M84(28); M253()
+	ADDQ $512, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M313(); M86(); M182(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M119()
+	M183()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ1_0_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M126()
+	JMP start
+resume:
+	M127()
+	M128()
+start:
+	M129()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M255()
+	MOVL $4, DI
+piece:
+	M465()
+	M92(32); M123(0); M93(0); M123(64); M93(4); M123(128); M93(8); M123(192); M93(12); M123(256); M93(16); M123(320); M93(20); M123(384); M93(24); M123(448); M93(28); M247()
+	ADDQ $512, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M312(); M95(); M130(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M127()
+	M131()
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ1_0_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M132()
+	JMP start
+resume:
+	M133()
+	M134()
+start:
+	M135()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M256()
+	MOVL $4, DI
+piece:
+	M465()
+	M101(32); M123(0); M102(0); M123(64); M102(4); M123(128); M102(8); M123(192); M102(12); M123(256); M102(16); M123(320); M102(20); M123(384); M102(24); M123(448); M102(28); M258()
+	ADDQ $512, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M314(); M104(); M136(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M133()
+	M137()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelQ1_0_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M138()
+	JMP start
+resume:
+	M139()
+	M140()
+start:
+	M141()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M263()
+	MOVL $4, DI
+piece:
+	M465()
+	M110(32); M123(0); M112(0); M123(64); M112(4); M123(128); M112(8); M123(192); M112(12); M123(256); M112(16); M123(320); M112(20); M123(384); M112(24); M123(448); M112(28); M265()
+	ADDQ $512, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M315(); M114(); M142(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M139()
+	M143()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·prepareQ1_0_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+160(SB), Y6
+block:
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M145(144)
+	M440(0, 0, 148)
+	M440(128, 36, 148)
+	M440(256, 72, 148)
+	M440(384, 108, 148)
+	ADDQ $512, SI
+	ADDQ $148, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackQ1_0_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y15
+	MOVQ $0x0000000000000200, AX
+	VMOVQ AX, X4
+	MOVQ $0x0000000000000000, AX
+	VPINSRQ $1, AX, X4, X4
+	VINSERTI128 $1, X4, Y4, Y4
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); M431(32); M147(0); M466(32); M147(64); M467(32); M147(128); M468(32); M147(192); M432(32); M147(256); M469(32); M147(320); M470(32); M147(384); M471(32); M147(448)
+	PREFETCHT0 2112(SI); M431(96); M147(512); M466(96); M147(576); M467(96); M147(640); M468(96); M147(704); M432(96); M147(768); M469(96); M147(832); M470(96); M147(896); M471(96); M147(960)
+	PREFETCHT0 2176(SI); M431(160); M147(1024); M466(160); M147(1088); M467(160); M147(1152); M468(160); M147(1216); M432(160); M147(1280); M469(160); M147(1344); M470(160); M147(1408); M471(160); M147(1472)
+	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M431(224); M147(1536); M466(224); M147(1600); M467(224); M147(1664); M468(224); M147(1728); M432(224); M147(1792); M469(224); M147(1856); M470(224); M147(1920); M471(224); M147(1984)
+	M66(0); M147(2048)
+	ADDQ $288, SI
+	ADDQ $2112, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productIQ3_S_1x1_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y12
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	MOVQ call_codebook(BX), R13
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M59(32); M472(0, 32, 1056); M473(64, 32, 1056); M474(128, 96, 1056); M475(192, 96, 1056); M476(256, 160, 1056); M477(320, 160, 1056); M478(384, 224, 1056); M479(448, 224, 1056); M480(0); M481(64); M482(1184); M63(0); M60(); M483(4); M480(2); M481(66); M484(1184); M63(8); M61(); M483(12); M480(128); M481(192); M485(1184); M63(16); M64(); M483(20); M480(130); M481(194); M486(1184); M63(24); M65(); M483(28); M487(1696); M488(); M489(); M490()
+	M59(68); M60(); M491(512, 288, 1056); M492(576, 288, 1056); M493(640, 352, 1056); M494(704, 352, 1056); M480(256); M481(320); M482(1248); M63(36); M483(40); M61(); M480(258); M481(322); M484(1248); M63(44); M483(48); M64(); M480(384); M481(448); M485(1248); M63(52); M483(56); M65(); M480(386); M481(450); M486(1248); M63(60); M483(64); M60(); M495(1696); M488(); M489(); M496()
+	M59(104); M497(768, 416, 1056); M498(832, 416, 1056); M499(896, 480, 1056); M500(960, 480, 1056); M480(512); M481(576); M482(1312); M63(72); M61(); M483(76); M480(514); M481(578); M484(1312); M63(80); M64(); M483(84); M480(640); M481(704); M485(1312); M63(88); M65(); M483(92); M480(642); M481(706); M486(1312); M63(96); M60(); M483(100); M501(1696); M488(); M489(); M496()
+	M59(140); M61(); M472(1024, 544, 1120); M473(1088, 544, 1120); M474(1152, 608, 1120); M475(1216, 608, 1120); M480(768); M481(832); M482(1376); M63(108); M483(112); M64(); M480(770); M481(834); M484(1376); M63(116); M483(120); M65(); M480(896); M481(960); M485(1376); M63(124); M483(128); M60(); M480(898); M481(962); M486(1376); M63(132); M483(136); M61(); M502(1696); M488(); M489(); M496()
+	M59(176); M476(1280, 672, 1120); M477(1344, 672, 1120); M478(1408, 736, 1120); M479(1472, 736, 1120); M480(1024); M481(1088); M482(1440); M63(144); M64(); M483(148); M480(1026); M481(1090); M484(1440); M63(152); M65(); M483(156); M480(1152); M481(1216); M485(1440); M63(160); M60(); M483(164); M480(1154); M481(1218); M486(1440); M63(168); M61(); M483(172); M503(1696); M488(); M489(); M496()
+	M59(212); M64(); M491(1536, 800, 1120); M492(1600, 800, 1120); M493(1664, 864, 1120); M494(1728, 864, 1120); M480(1280); M481(1344); M482(1504); M63(180); M483(184); M65(); M480(1282); M481(1346); M484(1504); M63(188); M483(192); M60(); M480(1408); M481(1472); M485(1504); M63(196); M483(200); M61(); M480(1410); M481(1474); M486(1504); M63(204); M483(208); M64(); M504(1696); M488(); M489(); M496()
+	M59(248); M497(1792, 928, 1120); M498(1856, 928, 1120); M499(1920, 992, 1120); M500(1984, 992, 1120); M480(1536); M481(1600); M482(1568); M63(216); M65(); M483(220); M480(1538); M481(1602); M484(1568); M63(224); M60(); M483(228); M480(1664); M481(1728); M485(1568); M63(232); M61(); M483(236); M480(1666); M481(1730); M486(1568); M63(240); M64(); M483(244); M505(1696); M488(); M489(); M496()
+	M59(284); M65(); M480(1792); M481(1856); M482(1632); M63(252); M483(256); M480(1794); M481(1858); M484(1632); M63(260); M483(264); M480(1920); M481(1984); M485(1632); M63(268); M483(272); M480(1922); M481(1986); M486(1632); M63(276); M483(280); M506(1696); M488(); M489(); M496()
+	M507(0); M508(); M509(); M69(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1760, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ3_S_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y12
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	MOVQ call_codebook(BX), R13
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M472(0, 32, 1056); M473(64, 32, 1056); M474(128, 96, 1056); M475(192, 96, 1056); M476(256, 160, 1056); M477(320, 160, 1056); M478(384, 224, 1056); M479(448, 224, 1056); M480(0); M510(64); M511(1184); M75(0); M60(); M512(4); M480(2); M510(66); M513(1184); M75(8); M61(); M512(12); M480(128); M510(192); M514(1184); M75(16); M64(); M512(20); M480(130); M510(194); M515(1184); M75(24); M65(); M512(28); M487(1696); M516(); M517(); M391()
+	M74(68); M60(); M491(512, 288, 1056); M492(576, 288, 1056); M493(640, 352, 1056); M494(704, 352, 1056); M480(256); M510(320); M511(1248); M75(36); M512(40); M61(); M480(258); M510(322); M513(1248); M75(44); M512(48); M64(); M480(384); M510(448); M514(1248); M75(52); M512(56); M65(); M480(386); M510(450); M515(1248); M75(60); M512(64); M60(); M495(1696); M516(); M517(); M392()
+	M74(104); M497(768, 416, 1056); M498(832, 416, 1056); M499(896, 480, 1056); M500(960, 480, 1056); M480(512); M510(576); M511(1312); M75(72); M61(); M512(76); M480(514); M510(578); M513(1312); M75(80); M64(); M512(84); M480(640); M510(704); M514(1312); M75(88); M65(); M512(92); M480(642); M510(706); M515(1312); M75(96); M60(); M512(100); M501(1696); M516(); M517(); M392()
+	M74(140); M61(); M472(1024, 544, 1120); M473(1088, 544, 1120); M474(1152, 608, 1120); M475(1216, 608, 1120); M480(768); M510(832); M511(1376); M75(108); M512(112); M64(); M480(770); M510(834); M513(1376); M75(116); M512(120); M65(); M480(896); M510(960); M514(1376); M75(124); M512(128); M60(); M480(898); M510(962); M515(1376); M75(132); M512(136); M61(); M502(1696); M516(); M517(); M392()
+	M74(176); M476(1280, 672, 1120); M477(1344, 672, 1120); M478(1408, 736, 1120); M479(1472, 736, 1120); M480(1024); M510(1088); M511(1440); M75(144); M64(); M512(148); M480(1026); M510(1090); M513(1440); M75(152); M65(); M512(156); M480(1152); M510(1216); M514(1440); M75(160); M60(); M512(164); M480(1154); M510(1218); M515(1440); M75(168); M61(); M512(172); M503(1696); M516(); M517(); M392()
+	M74(212); M64(); M491(1536, 800, 1120); M492(1600, 800, 1120); M493(1664, 864, 1120); M494(1728, 864, 1120); M480(1280); M510(1344); M511(1504); M75(180); M512(184); M65(); M480(1282); M510(1346); M513(1504); M75(188); M512(192); M60(); M480(1408); M510(1472); M514(1504); M75(196); M512(200); M61(); M480(1410); M510(1474); M515(1504); M75(204); M512(208); M64(); M504(1696); M516(); M517(); M392()
+	M74(248); M497(1792, 928, 1120); M498(1856, 928, 1120); M499(1920, 992, 1120); M500(1984, 992, 1120); M480(1536); M510(1600); M511(1568); M75(216); M65(); M512(220); M480(1538); M510(1602); M513(1568); M75(224); M60(); M512(228); M480(1664); M510(1728); M514(1568); M75(232); M61(); M512(236); M480(1666); M510(1730); M515(1568); M75(240); M64(); M512(244); M505(1696); M516(); M517(); M392()
+	M74(284); M65(); M480(1792); M510(1856); M511(1632); M75(252); M512(256); M480(1794); M510(1858); M513(1632); M75(260); M512(264); M480(1920); M510(1984); M514(1632); M75(268); M512(272); M480(1922); M510(1986); M515(1632); M75(276); M512(280); M506(1696); M516(); M517(); M392()
+	M518(0); M393(); M519(); M78(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1760, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelIQ3_S_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M178()
+	JMP start
+resume:
+	M119()
+	M179()
+start:
+	M121()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M118()
+	MOVL $8, DI
+piece:
+	M252()
+	M83(32); M123(0); M84(0); M123(64); M84(4); M123(128); M84(8); M123(192); M84(12); M123(256); M84(16); M123(320); M84(20); M123(384); M84(24); M123(448); M84(28); M123(512); M234(); M253()
+	ADDQ $576, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M313(); M86(); M182(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M119()
+	M183()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ3_S_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M126()
+	JMP start
+resume:
+	M127()
+	M128()
+start:
+	M129()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M255()
+	MOVL $8, DI
+piece:
+	M252()
+	M92(32); M123(0); M93(0); M123(64); M93(4); M123(128); M93(8); M123(192); M93(12); M123(256); M93(16); M123(320); M93(20); M123(384); M93(24); M123(448); M93(28); M123(512); M246(); M247()
+	ADDQ $576, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M312(); M95(); M130(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M127()
+	M131()
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ3_S_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M132()
+	JMP start
+resume:
+	M133()
+	M134()
+start:
+	M135()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M256()
+	MOVL $8, DI
+piece:
+	M252()
+	M101(32); M123(0); M102(0); M123(64); M102(4); M123(128); M102(8); M123(192); M102(12); M123(256); M102(16); M123(320); M102(20); M123(384); M102(24); M123(448); M102(28); M123(512); M257(); M258()
+	ADDQ $576, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M314(); M104(); M136(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M133()
+	M137()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ3_S_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M138()
+	JMP start
+resume:
+	M139()
+	M140()
+start:
+	M141()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M263()
+	MOVL $8, DI
+piece:
+	M252()
+	M110(32); M123(0); M112(0); M123(64); M112(4); M123(128); M112(8); M123(192); M112(12); M123(256); M112(16); M123(320); M112(20); M123(384); M112(24); M123(448); M112(28); M123(512); M264(); M265()
+	ADDQ $576, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M315(); M114(); M142(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M139()
+	M143()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·prepareIQ3_S_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+160(SB), Y6
+block:
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(288)
+	M520(0, 0, 292)
+	M520(128, 36, 292)
+	M520(256, 72, 292)
+	M520(384, 108, 292)
+	M520(512, 144, 292)
+	M520(640, 180, 292)
+	M520(768, 216, 292)
+	M520(896, 252, 292)
+	ADDQ $1024, SI
+	ADDQ $292, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackIQ3_S_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y8
+	VMOVUPS constants<>+352(SB), Y12
+	VMOVUPS constants<>+1056(SB), Y9
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1408(SB), Y11
+	VMOVUPS constants<>+1440(SB), Y10
+	MOVQ call_codebook(BX), R13
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M521(0, 32, 1056); M522(64, 32, 1056); M523(128, 96, 1056); M524(192, 96, 1056); M525(256, 160, 1056); M526(320, 160, 1056); M527(384, 224, 1056); M528(448, 224, 1056); M480(0); M529(64); M530(1184); M147(0); M531(64); M480(2); M529(66); M532(1184); M147(128); M531(192); M480(128); M529(192); M533(1184); M147(256); M531(320); M480(130); M529(194); M534(1184); M147(384); M531(448); M535(1696); M536(); M531(512)
+	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M537(512, 288, 1056); M538(576, 288, 1056); M539(640, 352, 1056); M540(704, 352, 1056); M480(256); M529(320); M530(1248); M147(576); M531(640); M480(258); M529(322); M532(1248); M147(704); M531(768); M480(384); M529(448); M533(1248); M147(832); M531(896); M480(386); M529(450); M534(1248); M147(960); M531(1024); M541(1696); M536(); M531(1088)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M542(768, 416, 1056); M543(832, 416, 1056); M544(896, 480, 1056); M545(960, 480, 1056); M480(512); M529(576); M530(1312); M147(1152); M531(1216); M480(514); M529(578); M532(1312); M147(1280); M531(1344); M480(640); M529(704); M533(1312); M147(1408); M531(1472); M480(642); M529(706); M534(1312); M147(1536); M531(1600); M546(1696); M536(); M531(1664)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M521(1024, 544, 1120); M522(1088, 544, 1120); M523(1152, 608, 1120); M524(1216, 608, 1120); M480(768); M529(832); M530(1376); M147(1728); M531(1792); M480(770); M529(834); M532(1376); M147(1856); M531(1920); M480(896); M529(960); M533(1376); M147(1984); M531(2048); M480(898); M529(962); M534(1376); M147(2112); M531(2176); M547(1696); M536(); M531(2240)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M525(1280, 672, 1120); M526(1344, 672, 1120); M527(1408, 736, 1120); M528(1472, 736, 1120); M480(1024); M529(1088); M530(1440); M147(2304); M531(2368); M480(1026); M529(1090); M532(1440); M147(2432); M531(2496); M480(1152); M529(1216); M533(1440); M147(2560); M531(2624); M480(1154); M529(1218); M534(1440); M147(2688); M531(2752); M548(1696); M536(); M531(2816)
+	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M537(1536, 800, 1120); M538(1600, 800, 1120); M539(1664, 864, 1120); M540(1728, 864, 1120); M480(1280); M529(1344); M530(1504); M147(2880); M531(2944); M480(1282); M529(1346); M532(1504); M147(3008); M531(3072); M480(1408); M529(1472); M533(1504); M147(3136); M531(3200); M480(1410); M529(1474); M534(1504); M147(3264); M531(3328); M549(1696); M536(); M531(3392)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M542(1792, 928, 1120); M543(1856, 928, 1120); M544(1920, 992, 1120); M545(1984, 992, 1120); M480(1536); M529(1600); M530(1568); M147(3456); M531(3520); M480(1538); M529(1602); M532(1568); M147(3584); M531(3648); M480(1664); M529(1728); M533(1568); M147(3712); M531(3776); M480(1666); M529(1730); M534(1568); M147(3840); M531(3904); M550(1696); M536(); M531(3968)
+	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M480(1792); M529(1856); M530(1632); M147(4032); M531(4096); M480(1794); M529(1858); M532(1632); M147(4160); M531(4224); M480(1920); M529(1984); M533(1632); M147(4288); M531(4352); M480(1922); M529(1986); M534(1632); M147(4416); M531(4480); M551(1696); M536(); M531(4544)
+	M552(0); M531(4608)
+	ADDQ $1760, SI
+	ADDQ $4672, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productIQ3_XXS_1x1_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1632(SB), Y12
+	MOVQ call_codebook(BX), R13
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M59(32); M553(0, 1056, 1056, 1056, 1056); M553(64, 1120, 1120, 1120, 1120); M554(32); M555(33); M556(0); M63(0); M483(4); M60(); M554(34); M555(35); M557(0); M63(8); M483(12); M61(); M554(96); M555(97); M558(0); M63(16); M483(20); M64(); M554(98); M555(99); M559(0); M63(24); M483(28); M506(1056); M488(); M489(); M490()
+	M59(68); M65(); M553(128, 1184, 1184, 1184, 1184); M554(160); M555(161); M556(64); M63(36); M483(40); M60(); M554(162); M555(163); M557(64); M63(44); M483(48); M61(); M554(224); M555(225); M558(64); M63(52); M483(56); M64(); M554(226); M555(227); M559(64); M63(60); M483(64); M506(1120); M488(); M489(); M496()
+	M59(104); M65(); M553(192, 1248, 1248, 1248, 1248); M554(288); M555(289); M556(128); M63(72); M483(76); M60(); M554(290); M555(291); M557(128); M63(80); M483(84); M61(); M554(352); M555(353); M558(128); M63(88); M483(92); M554(354); M555(355); M559(128); M63(96); M64(); M483(100); M506(1184); M488(); M489(); M496()
+	M59(140); M65(); M553(256, 1312, 1312, 1312, 1312); M554(416); M555(417); M556(192); M63(108); M483(112); M60(); M554(418); M555(419); M557(192); M63(116); M483(120); M61(); M554(480); M555(481); M558(192); M63(124); M483(128); M554(482); M555(483); M559(192); M63(132); M64(); M483(136); M506(1248); M488(); M489(); M496()
+	M59(176); M65(); M553(320, 1376, 1376, 1376, 1376); M554(544); M555(545); M556(256); M63(144); M483(148); M60(); M554(546); M555(547); M557(256); M63(152); M483(156); M554(608); M555(609); M558(256); M63(160); M61(); M483(164); M554(610); M555(611); M559(256); M63(168); M64(); M483(172); M506(1312); M488(); M489(); M496()
+	M59(212); M65(); M553(384, 1440, 1440, 1440, 1440); M554(672); M555(673); M556(320); M63(180); M483(184); M60(); M554(674); M555(675); M557(320); M63(188); M483(192); M554(736); M555(737); M558(320); M63(196); M61(); M483(200); M554(738); M555(739); M559(320); M63(204); M64(); M483(208); M506(1376); M488(); M489(); M496()
+	M59(248); M65(); M553(448, 1504, 1504, 1504, 1504); M554(800); M555(801); M556(384); M63(216); M483(220); M554(802); M555(803); M557(384); M63(224); M60(); M483(228); M554(864); M555(865); M558(384); M63(232); M61(); M483(236); M554(866); M555(867); M559(384); M63(240); M64(); M483(244); M506(1440); M488(); M489(); M496()
+	M59(284); M65(); M554(928); M555(929); M556(448); M63(252); M483(256); M554(930); M555(931); M557(448); M63(260); M483(264); M554(992); M555(993); M558(448); M63(268); M483(272); M554(994); M555(995); M559(448); M63(276); M483(280); M506(1504); M488(); M489(); M496()
+	M507(0); M560(); M508(); M509(); M69(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1568, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ3_XXS_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1632(SB), Y12
+	MOVQ call_codebook(BX), R13
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M553(0, 1056, 1056, 1056, 1056); M553(64, 1120, 1120, 1120, 1120); M554(32); M561(33); M562(0); M75(0); M512(4); M60(); M554(34); M561(35); M563(0); M75(8); M512(12); M61(); M554(96); M561(97); M564(0); M75(16); M512(20); M64(); M554(98); M561(99); M565(0); M75(24); M512(28); M506(1056); M516(); M517(); M391()
+	M74(68); M65(); M553(128, 1184, 1184, 1184, 1184); M554(160); M561(161); M562(64); M75(36); M512(40); M60(); M554(162); M561(163); M563(64); M75(44); M512(48); M61(); M554(224); M561(225); M564(64); M75(52); M512(56); M64(); M554(226); M561(227); M565(64); M75(60); M512(64); M506(1120); M516(); M517(); M392()
+	M74(104); M65(); M553(192, 1248, 1248, 1248, 1248); M554(288); M561(289); M562(128); M75(72); M512(76); M60(); M554(290); M561(291); M563(128); M75(80); M512(84); M61(); M554(352); M561(353); M564(128); M75(88); M512(92); M554(354); M561(355); M565(128); M75(96); M64(); M512(100); M506(1184); M516(); M517(); M392()
+	M74(140); M65(); M553(256, 1312, 1312, 1312, 1312); M554(416); M561(417); M562(192); M75(108); M512(112); M60(); M554(418); M561(419); M563(192); M75(116); M512(120); M61(); M554(480); M561(481); M564(192); M75(124); M512(128); M554(482); M561(483); M565(192); M75(132); M64(); M512(136); M506(1248); M516(); M517(); M392()
+	M74(176); M65(); M553(320, 1376, 1376, 1376, 1376); M554(544); M561(545); M562(256); M75(144); M512(148); M60(); M554(546); M561(547); M563(256); M75(152); M512(156); M554(608); M561(609); M564(256); M75(160); M61(); M512(164); M554(610); M561(611); M565(256); M75(168); M64(); M512(172); M506(1312); M516(); M517(); M392()
+	M74(212); M65(); M553(384, 1440, 1440, 1440, 1440); M554(672); M561(673); M562(320); M75(180); M512(184); M60(); M554(674); M561(675); M563(320); M75(188); M512(192); M554(736); M561(737); M564(320); M75(196); M61(); M512(200); M554(738); M561(739); M565(320); M75(204); M64(); M512(208); M506(1376); M516(); M517(); M392()
+	M74(248); M65(); M553(448, 1504, 1504, 1504, 1504); M554(800); M561(801); M562(384); M75(216); M512(220); M554(802); M561(803); M563(384); M75(224); M60(); M512(228); M554(864); M561(865); M564(384); M75(232); M61(); M512(236); M554(866); M561(867); M565(384); M75(240); M64(); M512(244); M506(1440); M516(); M517(); M392()
+	M74(284); M65(); M554(928); M561(929); M562(448); M75(252); M512(256); M554(930); M561(931); M563(448); M75(260); M512(264); M554(992); M561(993); M564(448); M75(268); M512(272); M554(994); M561(995); M565(448); M75(276); M512(280); M506(1504); M516(); M517(); M392()
+	M518(0); M566(); M393(); M519(); M78(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1568, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·prepareIQ3_XXS_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+160(SB), Y6
+block:
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(288)
+	M567(0, 0, 292)
+	M567(128, 36, 292)
+	M567(256, 72, 292)
+	M567(384, 108, 292)
+	M567(512, 144, 292)
+	M567(640, 180, 292)
+	M567(768, 216, 292)
+	M567(896, 252, 292)
+	ADDQ $1024, SI
+	ADDQ $292, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackIQ3_XXS_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1632(SB), Y12
+	VMOVUPS constants<>+1664(SB), Y11
+	VMOVUPS constants<>+1696(SB), Y10
+	VMOVUPS constants<>+1728(SB), Y9
+	VMOVUPS constants<>+1760(SB), Y8
+	MOVQ call_codebook(BX), R13
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M568(0, 1056, 1056, 1056, 1056); M568(64, 1120, 1120, 1120, 1120); M554(32); M569(33); M570(0); M147(0); M531(64); M554(34); M569(35); M571(0); M147(128); M531(192); M554(96); M569(97); M572(0); M147(256); M531(320); M554(98); M569(99); M573(0); M147(384); M531(448); M574(1056); M536(); M531(512)
+	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M568(128, 1184, 1184, 1184, 1184); M554(160); M569(161); M570(64); M147(576); M531(640); M554(162); M569(163); M571(64); M147(704); M531(768); M554(224); M569(225); M572(64); M147(832); M531(896); M554(226); M569(227); M573(64); M147(960); M531(1024); M574(1120); M536(); M531(1088)
+	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M568(192, 1248, 1248, 1248, 1248); M554(288); M569(289); M570(128); M147(1152); M531(1216); M554(290); M569(291); M571(128); M147(1280); M531(1344); M554(352); M569(353); M572(128); M147(1408); M531(1472); M554(354); M569(355); M573(128); M147(1536); M531(1600); M574(1184); M536(); M531(1664)
+	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M568(256, 1312, 1312, 1312, 1312); M554(416); M569(417); M570(192); M147(1728); M531(1792); M554(418); M569(419); M571(192); M147(1856); M531(1920); M554(480); M569(481); M572(192); M147(1984); M531(2048); M554(482); M569(483); M573(192); M147(2112); M531(2176); M574(1248); M536(); M531(2240)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M568(320, 1376, 1376, 1376, 1376); M554(544); M569(545); M570(256); M147(2304); M531(2368); M554(546); M569(547); M571(256); M147(2432); M531(2496); M554(608); M569(609); M572(256); M147(2560); M531(2624); M554(610); M569(611); M573(256); M147(2688); M531(2752); M574(1312); M536(); M531(2816)
+	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M568(384, 1440, 1440, 1440, 1440); M554(672); M569(673); M570(320); M147(2880); M531(2944); M554(674); M569(675); M571(320); M147(3008); M531(3072); M554(736); M569(737); M572(320); M147(3136); M531(3200); M554(738); M569(739); M573(320); M147(3264); M531(3328); M574(1376); M536(); M531(3392)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M568(448, 1504, 1504, 1504, 1504); M554(800); M569(801); M570(384); M147(3456); M531(3520); M554(802); M569(803); M571(384); M147(3584); M531(3648); M554(864); M569(865); M572(384); M147(3712); M531(3776); M554(866); M569(867); M573(384); M147(3840); M531(3904); M574(1440); M536(); M531(3968)
+	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M554(928); M569(929); M570(448); M147(4032); M531(4096); M554(930); M569(931); M571(448); M147(4160); M531(4224); M554(992); M569(993); M572(448); M147(4288); M531(4352); M554(994); M569(995); M573(448); M147(4416); M531(4480); M574(1504); M536(); M531(4544)
+	M552(0); M575(); M531(4608)
+	ADDQ $1568, SI
+	ADDQ $4672, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productIQ2_S_1x1_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1888(SB), Y12
+	MOVQ call_codebook(BX), R13
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M59(32); M576(0, 32, 1056); M577(64, 32, 1056); M578(128, 96, 1056); M579(192, 96, 1056); M580(0); M482(544); M63(0); M60(); M483(4); M580(64); M484(544); M63(8); M61(); M483(12); M487(1184); M488(); M489(); M490(); M59(36); M64(); M580(2); M485(544); M63(16); M483(20); M65(); M580(66); M486(544); M63(24); M483(28); M60(); M495(1184); M488(); M489(); M496()
+	M59(72); M581(256, 160, 1056); M582(320, 160, 1056); M580(128); M482(608); M63(40); M61(); M483(44); M580(192); M484(608); M63(48); M64(); M483(52); M501(1184); M488(); M489(); M496(); M59(76); M65(); M580(130); M485(608); M63(56); M483(60); M60(); M580(194); M486(608); M63(64); M483(68); M61(); M502(1184); M488(); M489(); M496()
+	M59(112); M583(384, 224, 1056); M584(448, 224, 1056); M580(256); M482(672); M63(80); M64(); M483(84); M580(320); M484(672); M63(88); M65(); M483(92); M503(1184); M488(); M489(); M496(); M59(116); M60(); M580(258); M485(672); M63(96); M483(100); M61(); M580(322); M486(672); M63(104); M483(108); M64(); M504(1184); M488(); M489(); M496()
+	M59(152); M576(512, 288, 1120); M577(576, 288, 1120); M580(384); M482(736); M63(120); M65(); M483(124); M580(448); M484(736); M63(128); M60(); M483(132); M505(1184); M488(); M489(); M496(); M59(156); M61(); M580(386); M485(736); M63(136); M483(140); M64(); M580(450); M486(736); M63(144); M483(148); M65(); M506(1184); M488(); M489(); M496()
+	M59(192); M578(640, 352, 1120); M579(704, 352, 1120); M580(512); M482(800); M63(160); M60(); M483(164); M580(576); M484(800); M63(168); M61(); M483(172); M487(1248); M488(); M489(); M496(); M59(196); M64(); M580(514); M485(800); M63(176); M483(180); M65(); M580(578); M486(800); M63(184); M483(188); M60(); M495(1248); M488(); M489(); M496()
+	M59(232); M581(768, 416, 1120); M582(832, 416, 1120); M580(640); M482(864); M63(200); M61(); M483(204); M580(704); M484(864); M63(208); M64(); M483(212); M501(1248); M488(); M489(); M496(); M59(236); M65(); M580(642); M485(864); M63(216); M483(220); M60(); M580(706); M486(864); M63(224); M483(228); M61(); M502(1248); M488(); M489(); M496()
+	M59(272); M583(896, 480, 1120); M584(960, 480, 1120); M580(768); M482(928); M63(240); M64(); M483(244); M580(832); M484(928); M63(248); M65(); M483(252); M503(1248); M488(); M489(); M496(); M59(276); M580(770); M485(928); M63(256); M483(260); M580(834); M486(928); M63(264); M483(268); M504(1248); M488(); M489(); M496()
+	M59(312); M580(896); M482(992); M63(280); M483(284); M580(960); M484(992); M63(288); M483(292); M505(1248); M488(); M489(); M496(); M59(316); M580(898); M485(992); M63(296); M483(300); M580(962); M486(992); M63(304); M483(308); M506(1248); M488(); M489(); M496()
+	M507(0); M585(); M508(); M509(); M69(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1312, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ2_S_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1888(SB), Y12
+	MOVQ call_codebook(BX), R13
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M576(0, 32, 1056); M577(64, 32, 1056); M578(128, 96, 1056); M579(192, 96, 1056); M586(0); M511(544); M75(0); M60(); M512(4); M586(64); M513(544); M75(8); M61(); M512(12); M487(1184); M516(); M517(); M391(); M74(36); M64(); M586(2); M514(544); M75(16); M512(20); M65(); M586(66); M515(544); M75(24); M512(28); M60(); M495(1184); M516(); M517(); M392()
+	M74(72); M581(256, 160, 1056); M582(320, 160, 1056); M586(128); M511(608); M75(40); M61(); M512(44); M586(192); M513(608); M75(48); M64(); M512(52); M501(1184); M516(); M517(); M392(); M74(76); M65(); M586(130); M514(608); M75(56); M512(60); M60(); M586(194); M515(608); M75(64); M512(68); M61(); M502(1184); M516(); M517(); M392()
+	M74(112); M583(384, 224, 1056); M584(448, 224, 1056); M586(256); M511(672); M75(80); M64(); M512(84); M586(320); M513(672); M75(88); M65(); M512(92); M503(1184); M516(); M517(); M392(); M74(116); M60(); M586(258); M514(672); M75(96); M512(100); M61(); M586(322); M515(672); M75(104); M512(108); M64(); M504(1184); M516(); M517(); M392()
+	M74(152); M576(512, 288, 1120); M577(576, 288, 1120); M586(384); M511(736); M75(120); M65(); M512(124); M586(448); M513(736); M75(128); M60(); M512(132); M505(1184); M516(); M517(); M392(); M74(156); M61(); M586(386); M514(736); M75(136); M512(140); M64(); M586(450); M515(736); M75(144); M512(148); M65(); M506(1184); M516(); M517(); M392()
+	M74(192); M578(640, 352, 1120); M579(704, 352, 1120); M586(512); M511(800); M75(160); M60(); M512(164); M586(576); M513(800); M75(168); M61(); M512(172); M487(1248); M516(); M517(); M392(); M74(196); M64(); M586(514); M514(800); M75(176); M512(180); M65(); M586(578); M515(800); M75(184); M512(188); M60(); M495(1248); M516(); M517(); M392()
+	M74(232); M581(768, 416, 1120); M582(832, 416, 1120); M586(640); M511(864); M75(200); M61(); M512(204); M586(704); M513(864); M75(208); M64(); M512(212); M501(1248); M516(); M517(); M392(); M74(236); M65(); M586(642); M514(864); M75(216); M512(220); M60(); M586(706); M515(864); M75(224); M512(228); M61(); M502(1248); M516(); M517(); M392()
+	M74(272); M583(896, 480, 1120); M584(960, 480, 1120); M586(768); M511(928); M75(240); M64(); M512(244); M586(832); M513(928); M75(248); M65(); M512(252); M503(1248); M516(); M517(); M392(); M74(276); M586(770); M514(928); M75(256); M512(260); M586(834); M515(928); M75(264); M512(268); M504(1248); M516(); M517(); M392()
+	M74(312); M586(896); M511(992); M75(280); M512(284); M586(960); M513(992); M75(288); M512(292); M505(1248); M516(); M517(); M392(); M74(316); M586(898); M514(992); M75(296); M512(300); M586(962); M515(992); M75(304); M512(308); M506(1248); M516(); M517(); M392()
+	M518(0); M587(); M393(); M519(); M78(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1312, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·prepareIQ2_S_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+160(SB), Y6
+block:
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(320)
+	M588(0, 0, 324)
+	M588(128, 40, 324)
+	M588(256, 80, 324)
+	M588(384, 120, 324)
+	M588(512, 160, 324)
+	M588(640, 200, 324)
+	M588(768, 240, 324)
+	M588(896, 280, 324)
+	ADDQ $1024, SI
+	ADDQ $324, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackIQ2_S_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y8
+	VMOVUPS constants<>+1056(SB), Y9
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1408(SB), Y11
+	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+1920(SB), Y10
+	MOVQ call_codebook(BX), R13
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M521(0, 32, 1056); M522(64, 32, 1056); M525(128, 96, 1056); M526(192, 96, 1056); M589(0); M530(544); M147(0); M531(64); M589(64); M532(544); M147(128); M531(192); M535(1184); M536(); M531(256); M589(2); M533(544); M147(320); M531(384); M589(66); M534(544); M147(448); M531(512); M541(1184); M536(); M531(576)
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M537(256, 160, 1056); M538(320, 160, 1056); M589(128); M530(608); M147(640); M531(704); M589(192); M532(608); M147(768); M531(832); M546(1184); M536(); M531(896); M589(130); M533(608); M147(960); M531(1024); M589(194); M534(608); M147(1088); M531(1152); M547(1184); M536(); M531(1216)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M542(384, 224, 1056); M543(448, 224, 1056); M589(256); M530(672); M147(1280); M531(1344); M589(320); M532(672); M147(1408); M531(1472); M548(1184); M536(); M531(1536); M589(258); M533(672); M147(1600); M531(1664); M589(322); M534(672); M147(1728); M531(1792); M549(1184); M536(); M531(1856)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M521(512, 288, 1120); M522(576, 288, 1120); M589(384); M530(736); M147(1920); M531(1984); M589(448); M532(736); M147(2048); M531(2112); M550(1184); M536(); M531(2176); M589(386); M533(736); M147(2240); M531(2304); M589(450); M534(736); M147(2368); M531(2432); M551(1184); M536(); M531(2496)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M525(640, 352, 1120); M526(704, 352, 1120); M589(512); M530(800); M147(2560); M531(2624); M589(576); M532(800); M147(2688); M531(2752); M535(1248); M536(); M531(2816); M589(514); M533(800); M147(2880); M531(2944); M589(578); M534(800); M147(3008); M531(3072); M541(1248); M536(); M531(3136)
+	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M537(768, 416, 1120); M538(832, 416, 1120); M589(640); M530(864); M147(3200); M531(3264); M589(704); M532(864); M147(3328); M531(3392); M546(1248); M536(); M531(3456); M589(642); M533(864); M147(3520); M531(3584); M589(706); M534(864); M147(3648); M531(3712); M547(1248); M536(); M531(3776)
+	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M542(896, 480, 1120); M543(960, 480, 1120); M589(768); M530(928); M147(3840); M531(3904); M589(832); M532(928); M147(3968); M531(4032); M548(1248); M536(); M531(4096); M589(770); M533(928); M147(4160); M531(4224); M589(834); M534(928); M147(4288); M531(4352); M549(1248); M536(); M531(4416)
+	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M589(896); M530(992); M147(4480); M531(4544); M589(960); M532(992); M147(4608); M531(4672); M550(1248); M536(); M531(4736); M589(898); M533(992); M147(4800); M531(4864); M589(962); M534(992); M147(4928); M531(4992); M551(1248); M536(); M531(5056)
+	M552(0); M590(); M531(5120)
+	ADDQ $1312, SI
+	ADDQ $5184, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productIQ2_XS_1x1_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1888(SB), Y12
+	MOVQ call_codebook(BX), R13
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M59(32); M591(0, 32); M591(64, 96); M592(0, 32, 96); M591(128, 160); M591(192, 224); M592(64, 160, 224); M580(0); M556(0); M63(0); M60(); M483(4); M580(2); M557(0); M63(8); M61(); M483(12); M487(1056); M488(); M489(); M490(); M59(36); M64(); M580(64); M558(0); M63(16); M483(20); M65(); M580(66); M559(0); M63(24); M483(28); M60(); M495(1056); M488(); M489(); M496()
+	M59(72); M591(256, 288); M591(320, 352); M592(128, 288, 352); M580(128); M556(64); M63(40); M61(); M483(44); M580(130); M557(64); M63(48); M64(); M483(52); M501(1056); M488(); M489(); M496(); M59(76); M65(); M580(192); M558(64); M63(56); M483(60); M60(); M580(194); M559(64); M63(64); M483(68); M61(); M502(1056); M488(); M489(); M496()
+	M59(112); M591(384, 416); M591(448, 480); M592(192, 416, 480); M580(256); M556(128); M63(80); M64(); M483(84); M580(258); M557(128); M63(88); M65(); M483(92); M503(1056); M488(); M489(); M496(); M59(116); M60(); M580(320); M558(128); M63(96); M483(100); M61(); M580(322); M559(128); M63(104); M483(108); M64(); M504(1056); M488(); M489(); M496()
+	M59(152); M591(512, 544); M591(576, 608); M592(256, 544, 608); M580(384); M556(192); M63(120); M65(); M483(124); M580(386); M557(192); M63(128); M60(); M483(132); M505(1056); M488(); M489(); M496(); M59(156); M61(); M580(448); M558(192); M63(136); M483(140); M64(); M580(450); M559(192); M63(144); M483(148); M65(); M506(1056); M488(); M489(); M496()
+	M59(192); M591(640, 672); M591(704, 736); M592(320, 672, 736); M580(512); M556(256); M63(160); M60(); M483(164); M580(514); M557(256); M63(168); M61(); M483(172); M487(1120); M488(); M489(); M496(); M59(196); M64(); M580(576); M558(256); M63(176); M483(180); M65(); M580(578); M559(256); M63(184); M483(188); M60(); M495(1120); M488(); M489(); M496()
+	M59(232); M591(768, 800); M591(832, 864); M592(384, 800, 864); M580(640); M556(320); M63(200); M61(); M483(204); M580(642); M557(320); M63(208); M64(); M483(212); M501(1120); M488(); M489(); M496(); M59(236); M65(); M580(704); M558(320); M63(216); M483(220); M60(); M580(706); M559(320); M63(224); M483(228); M61(); M502(1120); M488(); M489(); M496()
+	M59(272); M591(896, 928); M591(960, 992); M592(448, 928, 992); M580(768); M556(384); M63(240); M64(); M483(244); M580(770); M557(384); M63(248); M65(); M483(252); M503(1120); M488(); M489(); M496(); M59(276); M580(832); M558(384); M63(256); M483(260); M580(834); M559(384); M63(264); M483(268); M504(1120); M488(); M489(); M496()
+	M59(312); M580(896); M556(448); M63(280); M483(284); M580(898); M557(448); M63(288); M483(292); M505(1120); M488(); M489(); M496(); M59(316); M580(960); M558(448); M63(296); M483(300); M580(962); M559(448); M63(304); M483(308); M506(1120); M488(); M489(); M496()
+	M507(0); M585(); M508(); M509(); M69(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1184, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ2_XS_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1888(SB), Y12
+	MOVQ call_codebook(BX), R13
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M591(0, 32); M591(64, 96); M592(0, 32, 96); M591(128, 160); M591(192, 224); M592(64, 160, 224); M586(0); M562(0); M75(0); M60(); M512(4); M586(2); M563(0); M75(8); M61(); M512(12); M487(1056); M516(); M517(); M391(); M74(36); M64(); M586(64); M564(0); M75(16); M512(20); M65(); M586(66); M565(0); M75(24); M512(28); M60(); M495(1056); M516(); M517(); M392()
+	M74(72); M591(256, 288); M591(320, 352); M592(128, 288, 352); M586(128); M562(64); M75(40); M61(); M512(44); M586(130); M563(64); M75(48); M64(); M512(52); M501(1056); M516(); M517(); M392(); M74(76); M65(); M586(192); M564(64); M75(56); M512(60); M60(); M586(194); M565(64); M75(64); M512(68); M61(); M502(1056); M516(); M517(); M392()
+	M74(112); M591(384, 416); M591(448, 480); M592(192, 416, 480); M586(256); M562(128); M75(80); M64(); M512(84); M586(258); M563(128); M75(88); M65(); M512(92); M503(1056); M516(); M517(); M392(); M74(116); M60(); M586(320); M564(128); M75(96); M512(100); M61(); M586(322); M565(128); M75(104); M512(108); M64(); M504(1056); M516(); M517(); M392()
+	M74(152); M591(512, 544); M591(576, 608); M592(256, 544, 608); M586(384); M562(192); M75(120); M65(); M512(124); M586(386); M563(192); M75(128); M60(); M512(132); M505(1056); M516(); M517(); M392(); M74(156); M61(); M586(448); M564(192); M75(136); M512(140); M64(); M586(450); M565(192); M75(144); M512(148); M65(); M506(1056); M516(); M517(); M392()
+	M74(192); M591(640, 672); M591(704, 736); M592(320, 672, 736); M586(512); M562(256); M75(160); M60(); M512(164); M586(514); M563(256); M75(168); M61(); M512(172); M487(1120); M516(); M517(); M392(); M74(196); M64(); M586(576); M564(256); M75(176); M512(180); M65(); M586(578); M565(256); M75(184); M512(188); M60(); M495(1120); M516(); M517(); M392()
+	M74(232); M591(768, 800); M591(832, 864); M592(384, 800, 864); M586(640); M562(320); M75(200); M61(); M512(204); M586(642); M563(320); M75(208); M64(); M512(212); M501(1120); M516(); M517(); M392(); M74(236); M65(); M586(704); M564(320); M75(216); M512(220); M60(); M586(706); M565(320); M75(224); M512(228); M61(); M502(1120); M516(); M517(); M392()
+	M74(272); M591(896, 928); M591(960, 992); M592(448, 928, 992); M586(768); M562(384); M75(240); M64(); M512(244); M586(770); M563(384); M75(248); M65(); M512(252); M503(1120); M516(); M517(); M392(); M74(276); M586(832); M564(384); M75(256); M512(260); M586(834); M565(384); M75(264); M512(268); M504(1120); M516(); M517(); M392()
+	M74(312); M586(896); M562(448); M75(280); M512(284); M586(898); M563(448); M75(288); M512(292); M505(1120); M516(); M517(); M392(); M74(316); M586(960); M564(448); M75(296); M512(300); M586(962); M565(448); M75(304); M512(308); M506(1120); M516(); M517(); M392()
+	M518(0); M587(); M393(); M519(); M78(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1184, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·unpackIQ2_XS_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1056(SB), Y8
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+2016(SB), Y11
+	VMOVUPS constants<>+2048(SB), Y10
+	VMOVUPS constants<>+2080(SB), Y9
+	MOVQ call_codebook(BX), R13
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M593(0, 32); M593(64, 96); M594(0, 32, 96); M593(128, 160); M593(192, 224); M594(64, 160, 224); M589(0); M570(0); M147(0); M531(64); M589(2); M571(0); M147(128); M531(192); M595(1056); M536(); M531(256); M589(64); M572(0); M147(320); M531(384); M589(66); M573(0); M147(448); M531(512); M596(1056); M536(); M531(576)
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M593(256, 288); M593(320, 352); M594(128, 288, 352); M589(128); M570(64); M147(640); M531(704); M589(130); M571(64); M147(768); M531(832); M597(1056); M536(); M531(896); M589(192); M572(64); M147(960); M531(1024); M589(194); M573(64); M147(1088); M531(1152); M598(1056); M536(); M531(1216)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M593(384, 416); M593(448, 480); M594(192, 416, 480); M589(256); M570(128); M147(1280); M531(1344); M589(258); M571(128); M147(1408); M531(1472); M599(1056); M536(); M531(1536); M589(320); M572(128); M147(1600); M531(1664); M589(322); M573(128); M147(1728); M531(1792); M600(1056); M536(); M531(1856)
+	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M593(512, 544); M593(576, 608); M594(256, 544, 608); M589(384); M570(192); M147(1920); M531(1984); M589(386); M571(192); M147(2048); M531(2112); M601(1056); M536(); M531(2176); M589(448); M572(192); M147(2240); M531(2304); M589(450); M573(192); M147(2368); M531(2432); M602(1056); M536(); M531(2496)
+	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M593(640, 672); M593(704, 736); M594(320, 672, 736); M589(512); M570(256); M147(2560); M531(2624); M589(514); M571(256); M147(2688); M531(2752); M595(1120); M536(); M531(2816); M589(576); M572(256); M147(2880); M531(2944); M589(578); M573(256); M147(3008); M531(3072); M596(1120); M536(); M531(3136)
+	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M593(768, 800); M593(832, 864); M594(384, 800, 864); M589(640); M570(320); M147(3200); M531(3264); M589(642); M571(320); M147(3328); M531(3392); M597(1120); M536(); M531(3456); M589(704); M572(320); M147(3520); M531(3584); M589(706); M573(320); M147(3648); M531(3712); M598(1120); M536(); M531(3776)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M593(896, 928); M593(960, 992); M594(448, 928, 992); M589(768); M570(384); M147(3840); M531(3904); M589(770); M571(384); M147(3968); M531(4032); M599(1120); M536(); M531(4096); M589(832); M572(384); M147(4160); M531(4224); M589(834); M573(384); M147(4288); M531(4352); M600(1120); M536(); M531(4416)
+	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M589(896); M570(448); M147(4480); M531(4544); M589(898); M571(448); M147(4608); M531(4672); M601(1120); M536(); M531(4736); M589(960); M572(448); M147(4800); M531(4864); M589(962); M573(448); M147(4928); M531(4992); M602(1120); M536(); M531(5056)
+	M552(0); M590(); M531(5120)
+	ADDQ $1184, SI
+	ADDQ $5184, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productIQ2_XXS_1x1_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1888(SB), Y12
+	MOVQ call_codebook(BX), R13
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M59(32); M553(0, 96, 96, 96, 96); M553(64, 224, 224, 224, 224); M603(32); M556(0); M63(0); M483(4); M60(); M603(33); M557(0); M63(8); M483(12); M603(34); M558(0); M63(16); M61(); M483(20); M603(35); M559(0); M63(24); M64(); M483(28); M506(96); M488(); M489(); M490()
+	M59(68); M553(128, 352, 352, 352, 352); M603(160); M556(64); M63(36); M65(); M483(40); M603(161); M557(64); M63(44); M483(48); M60(); M603(162); M558(64); M63(52); M483(56); M61(); M603(163); M559(64); M63(60); M483(64); M506(224); M488(); M489(); M496()
+	M59(104); M64(); M553(192, 480, 480, 480, 480); M603(288); M556(128); M63(72); M483(76); M603(289); M557(128); M63(80); M65(); M483(84); M603(290); M558(128); M63(88); M60(); M483(92); M603(291); M559(128); M63(96); M483(100); M61(); M506(352); M488(); M489(); M496()
+	M59(140); M553(256, 608, 608, 608, 608); M603(416); M556(192); M63(108); M483(112); M64(); M603(417); M557(192); M63(116); M483(120); M65(); M603(418); M558(192); M63(124); M483(128); M603(419); M559(192); M63(132); M60(); M483(136); M506(480); M488(); M489(); M496()
+	M59(176); M553(320, 736, 736, 736, 736); M603(544); M556(256); M63(144); M61(); M483(148); M603(545); M557(256); M63(152); M64(); M483(156); M603(546); M558(256); M63(160); M483(164); M65(); M603(547); M559(256); M63(168); M483(172); M506(608); M488(); M489(); M496()
+	M59(212); M60(); M553(384, 864, 864, 864, 864); M603(672); M556(320); M63(180); M483(184); M61(); M603(673); M557(320); M63(188); M483(192); M603(674); M558(320); M63(196); M64(); M483(200); M603(675); M559(320); M63(204); M483(208); M65(); M506(736); M488(); M489(); M496()
+	M59(248); M553(448, 992, 992, 992, 992); M603(800); M556(384); M63(216); M60(); M483(220); M603(801); M557(384); M63(224); M483(228); M61(); M603(802); M558(384); M63(232); M483(236); M603(803); M559(384); M63(240); M64(); M483(244); M506(864); M488(); M489(); M496()
+	M59(284); M65(); M603(928); M556(448); M63(252); M483(256); M603(929); M557(448); M63(260); M483(264); M603(930); M558(448); M63(268); M483(272); M603(931); M559(448); M63(276); M483(280); M506(992); M488(); M489(); M496()
+	M507(0); M585(); M508(); M509(); M69(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1056, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ2_XXS_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1888(SB), Y12
+	MOVQ call_codebook(BX), R13
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M553(0, 96, 96, 96, 96); M553(64, 224, 224, 224, 224); M604(32); M562(0); M75(0); M512(4); M60(); M604(33); M563(0); M75(8); M512(12); M604(34); M564(0); M75(16); M61(); M512(20); M604(35); M565(0); M75(24); M64(); M512(28); M506(96); M516(); M517(); M391()
+	M74(68); M553(128, 352, 352, 352, 352); M604(160); M562(64); M75(36); M65(); M512(40); M604(161); M563(64); M75(44); M512(48); M60(); M604(162); M564(64); M75(52); M512(56); M61(); M604(163); M565(64); M75(60); M512(64); M506(224); M516(); M517(); M392()
+	M74(104); M64(); M553(192, 480, 480, 480, 480); M604(288); M562(128); M75(72); M512(76); M604(289); M563(128); M75(80); M65(); M512(84); M604(290); M564(128); M75(88); M60(); M512(92); M604(291); M565(128); M75(96); M512(100); M61(); M506(352); M516(); M517(); M392()
+	M74(140); M553(256, 608, 608, 608, 608); M604(416); M562(192); M75(108); M512(112); M64(); M604(417); M563(192); M75(116); M512(120); M65(); M604(418); M564(192); M75(124); M512(128); M604(419); M565(192); M75(132); M60(); M512(136); M506(480); M516(); M517(); M392()
+	M74(176); M553(320, 736, 736, 736, 736); M604(544); M562(256); M75(144); M61(); M512(148); M604(545); M563(256); M75(152); M64(); M512(156); M604(546); M564(256); M75(160); M512(164); M65(); M604(547); M565(256); M75(168); M512(172); M506(608); M516(); M517(); M392()
+	M74(212); M60(); M553(384, 864, 864, 864, 864); M604(672); M562(320); M75(180); M512(184); M61(); M604(673); M563(320); M75(188); M512(192); M604(674); M564(320); M75(196); M64(); M512(200); M604(675); M565(320); M75(204); M512(208); M65(); M506(736); M516(); M517(); M392()
+	M74(248); M553(448, 992, 992, 992, 992); M604(800); M562(384); M75(216); M60(); M512(220); M604(801); M563(384); M75(224); M512(228); M61(); M604(802); M564(384); M75(232); M512(236); M604(803); M565(384); M75(240); M64(); M512(244); M506(864); M516(); M517(); M392()
+	M74(284); M65(); M604(928); M562(448); M75(252); M512(256); M604(929); M563(448); M75(260); M512(264); M604(930); M564(448); M75(268); M512(272); M604(931); M565(448); M75(276); M512(280); M506(992); M516(); M517(); M392()
+	M518(0); M587(); M393(); M519(); M78(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $1056, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·prepareIQ2_XXS_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+160(SB), Y6
+block:
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(288)
+	M605(0, 0, 292)
+	M605(128, 36, 292)
+	M605(256, 72, 292)
+	M605(384, 108, 292)
+	M605(512, 144, 292)
+	M605(640, 180, 292)
+	M605(768, 216, 292)
+	M605(896, 252, 292)
+	ADDQ $1024, SI
+	ADDQ $292, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackIQ2_XXS_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1312(SB), Y15
+	VMOVUPS constants<>+1344(SB), Y14
+	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1664(SB), Y11
+	VMOVUPS constants<>+1696(SB), Y10
+	VMOVUPS constants<>+1728(SB), Y9
+	VMOVUPS constants<>+1760(SB), Y8
+	VMOVUPS constants<>+1888(SB), Y12
+	MOVQ call_codebook(BX), R13
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M568(0, 96, 96, 96, 96); M568(64, 224, 224, 224, 224); M606(32); M570(0); M147(0); M531(64); M606(33); M571(0); M147(128); M531(192); M606(34); M572(0); M147(256); M531(320); M606(35); M573(0); M147(384); M531(448); M574(96); M536(); M531(512)
+	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M568(128, 352, 352, 352, 352); M606(160); M570(64); M147(576); M531(640); M606(161); M571(64); M147(704); M531(768); M606(162); M572(64); M147(832); M531(896); M606(163); M573(64); M147(960); M531(1024); M574(224); M536(); M531(1088)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M568(192, 480, 480, 480, 480); M606(288); M570(128); M147(1152); M531(1216); M606(289); M571(128); M147(1280); M531(1344); M606(290); M572(128); M147(1408); M531(1472); M606(291); M573(128); M147(1536); M531(1600); M574(352); M536(); M531(1664)
+	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M568(256, 608, 608, 608, 608); M606(416); M570(192); M147(1728); M531(1792); M606(417); M571(192); M147(1856); M531(1920); M606(418); M572(192); M147(1984); M531(2048); M606(419); M573(192); M147(2112); M531(2176); M574(480); M536(); M531(2240)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M568(320, 736, 736, 736, 736); M606(544); M570(256); M147(2304); M531(2368); M606(545); M571(256); M147(2432); M531(2496); M606(546); M572(256); M147(2560); M531(2624); M606(547); M573(256); M147(2688); M531(2752); M574(608); M536(); M531(2816)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M568(384, 864, 864, 864, 864); M606(672); M570(320); M147(2880); M531(2944); M606(673); M571(320); M147(3008); M531(3072); M606(674); M572(320); M147(3136); M531(3200); M606(675); M573(320); M147(3264); M531(3328); M574(736); M536(); M531(3392)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M568(448, 992, 992, 992, 992); M606(800); M570(384); M147(3456); M531(3520); M606(801); M571(384); M147(3584); M531(3648); M606(802); M572(384); M147(3712); M531(3776); M606(803); M573(384); M147(3840); M531(3904); M574(864); M536(); M531(3968)
+	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M606(928); M570(448); M147(4032); M531(4096); M606(929); M571(448); M147(4160); M531(4224); M606(930); M572(448); M147(4288); M531(4352); M606(931); M573(448); M147(4416); M531(4480); M574(992); M536(); M531(4544)
+	M552(0); M590(); M531(4608)
+	ADDQ $1056, SI
+	ADDQ $4672, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productIQ1_S_1x1_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1408(SB), Y15
+	VMOVUPS constants<>+2112(SB), Y14
+	MOVQ call_codebook(BX), R13
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M59(32); M607(0, 32, 544, 544); M608(64, 32, 544, 544); M609(128, 96, 544, 544); M610(192, 96, 544, 544); M580(0); M611(544); M612(); M63(0); M483(4); M580(64); M612(); M63(8); M60(); M483(12); M580(2); M612(); M63(16); M483(20); M580(66); M612(); M63(24); M61(); M483(28); M613(544); M614(); M489(); M615()
+	M59(68); M607(256, 160, 608, 608); M608(320, 160, 608, 608); M580(128); M616(544); M612(); M63(36); M483(40); M64(); M580(192); M612(); M63(44); M483(48); M580(130); M612(); M63(52); M483(56); M65(); M580(194); M612(); M63(60); M483(64); M617(544); M614(); M489(); M618()
+	M59(104); M609(384, 224, 608, 608); M610(448, 224, 608, 608); M580(256); M611(608); M612(); M63(72); M60(); M483(76); M580(320); M612(); M63(80); M483(84); M580(258); M612(); M63(88); M61(); M483(92); M580(322); M612(); M63(96); M483(100); M613(608); M614(); M489(); M618()
+	M59(140); M64(); M607(512, 288, 672, 672); M608(576, 288, 672, 672); M580(384); M616(608); M612(); M63(108); M483(112); M580(448); M612(); M63(116); M483(120); M65(); M580(386); M612(); M63(124); M483(128); M580(450); M612(); M63(132); M483(136); M60(); M617(608); M614(); M489(); M618()
+	M59(176); M609(640, 352, 672, 672); M610(704, 352, 672, 672); M580(512); M611(672); M612(); M63(144); M483(148); M580(576); M612(); M63(152); M61(); M483(156); M580(514); M612(); M63(160); M483(164); M580(578); M612(); M63(168); M64(); M483(172); M613(672); M614(); M489(); M618()
+	M59(212); M607(768, 416, 736, 736); M608(832, 416, 736, 736); M580(640); M616(672); M612(); M63(180); M483(184); M65(); M580(704); M612(); M63(188); M483(192); M580(642); M612(); M63(196); M483(200); M60(); M580(706); M612(); M63(204); M483(208); M617(672); M614(); M489(); M618()
+	M59(248); M609(896, 480, 736, 736); M610(960, 480, 736, 736); M580(768); M611(736); M612(); M63(216); M61(); M483(220); M580(832); M612(); M63(224); M483(228); M580(770); M612(); M63(232); M64(); M483(236); M580(834); M612(); M63(240); M483(244); M613(736); M614(); M489(); M618()
+	M59(284); M65(); M580(896); M616(736); M612(); M63(252); M483(256); M580(960); M612(); M63(260); M483(264); M580(898); M612(); M63(268); M483(272); M580(962); M612(); M63(276); M483(280); M617(736); M614(); M489(); M618()
+	M507(0); M585(); M619(); M509(); M69(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $800, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ1_S_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1408(SB), Y15
+	VMOVUPS constants<>+2112(SB), Y14
+	MOVQ call_codebook(BX), R13
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M607(0, 32, 544, 544); M608(64, 32, 544, 544); M609(128, 96, 544, 544); M610(192, 96, 544, 544); M586(0); M620(544); M621(); M75(0); M512(4); M586(64); M621(); M75(8); M60(); M512(12); M586(2); M621(); M75(16); M512(20); M586(66); M621(); M75(24); M61(); M512(28); M613(544); M622(); M517(); M391()
+	M74(68); M607(256, 160, 608, 608); M608(320, 160, 608, 608); M586(128); M623(544); M621(); M75(36); M512(40); M64(); M586(192); M621(); M75(44); M512(48); M586(130); M621(); M75(52); M512(56); M65(); M586(194); M621(); M75(60); M512(64); M617(544); M622(); M517(); M392()
+	M74(104); M609(384, 224, 608, 608); M610(448, 224, 608, 608); M586(256); M620(608); M621(); M75(72); M60(); M512(76); M586(320); M621(); M75(80); M512(84); M586(258); M621(); M75(88); M61(); M512(92); M586(322); M621(); M75(96); M512(100); M613(608); M622(); M517(); M392()
+	M74(140); M64(); M607(512, 288, 672, 672); M608(576, 288, 672, 672); M586(384); M623(608); M621(); M75(108); M512(112); M586(448); M621(); M75(116); M512(120); M65(); M586(386); M621(); M75(124); M512(128); M586(450); M621(); M75(132); M512(136); M60(); M617(608); M622(); M517(); M392()
+	M74(176); M609(640, 352, 672, 672); M610(704, 352, 672, 672); M586(512); M620(672); M621(); M75(144); M512(148); M586(576); M621(); M75(152); M61(); M512(156); M586(514); M621(); M75(160); M512(164); M586(578); M621(); M75(168); M64(); M512(172); M613(672); M622(); M517(); M392()
+	M74(212); M607(768, 416, 736, 736); M608(832, 416, 736, 736); M586(640); M623(672); M621(); M75(180); M512(184); M65(); M586(704); M621(); M75(188); M512(192); M586(642); M621(); M75(196); M512(200); M60(); M586(706); M621(); M75(204); M512(208); M617(672); M622(); M517(); M392()
+	M74(248); M609(896, 480, 736, 736); M610(960, 480, 736, 736); M586(768); M620(736); M621(); M75(216); M61(); M512(220); M586(832); M621(); M75(224); M512(228); M586(770); M621(); M75(232); M64(); M512(236); M586(834); M621(); M75(240); M512(244); M613(736); M622(); M517(); M392()
+	M74(284); M65(); M586(896); M623(736); M621(); M75(252); M512(256); M586(960); M621(); M75(260); M512(264); M586(898); M621(); M75(268); M512(272); M586(962); M621(); M75(276); M512(280); M617(736); M622(); M517(); M392()
+	M518(0); M587(); M393(); M519(); M78(288)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $800, DI
+	ADDQ $292, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelIQ1_S_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M178()
+	JMP start
+resume:
+	M119()
+	M179()
+start:
+	M121()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M118()
+	MOVL $8, DI
+piece:
+	M465()
+	M83(32); M123(0); M84(0); M123(64); M84(4); M123(128); M84(8); M123(192); M84(12); M123(256); M84(16); M123(320); M84(20); M123(384); M84(24); M123(448); M84(28); M123(512); M234(); M253()
+	ADDQ $576, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M313(); M86(); M182(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M119()
+	M183()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ1_S_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M126()
+	JMP start
+resume:
+	M127()
+	M128()
+start:
+	M129()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M255()
+	MOVL $8, DI
+piece:
+	M465()
+	M92(32); M123(0); M93(0); M123(64); M93(4); M123(128); M93(8); M123(192); M93(12); M123(256); M93(16); M123(320); M93(20); M123(384); M93(24); M123(448); M93(28); M123(512); M246(); M247()
+	ADDQ $576, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M312(); M95(); M130(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M127()
+	M131()
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ1_S_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M132()
+	JMP start
+resume:
+	M133()
+	M134()
+start:
+	M135()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M256()
+	MOVL $8, DI
+piece:
+	M465()
+	M101(32); M123(0); M102(0); M123(64); M102(4); M123(128); M102(8); M123(192); M102(12); M123(256); M102(16); M123(320); M102(20); M123(384); M102(24); M123(448); M102(28); M123(512); M257(); M258()
+	ADDQ $576, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M314(); M104(); M136(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M133()
+	M137()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ1_S_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M138()
+	JMP start
+resume:
+	M139()
+	M140()
+start:
+	M141()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M263()
+	MOVL $8, DI
+piece:
+	M465()
+	M110(32); M123(0); M112(0); M123(64); M112(4); M123(128); M112(8); M123(192); M112(12); M123(256); M112(16); M123(320); M112(20); M123(384); M112(24); M123(448); M112(28); M123(512); M264(); M265()
+	ADDQ $576, SI
+	ADDQ $36, DX
+	DECL DI
+	JNZ piece
+	M123(0); M315(); M114(); M142(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M139()
+	M143()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·prepareIQ1_S_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+160(SB), Y6
+block:
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(288)
+	M624(0, 0, 292)
+	M624(128, 36, 292)
+	M624(256, 72, 292)
+	M624(384, 108, 292)
+	M624(512, 144, 292)
+	M624(640, 180, 292)
+	M624(768, 216, 292)
+	M624(896, 252, 292)
+	ADDQ $1024, SI
+	ADDQ $292, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackIQ1_S_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y10
+	VMOVUPS constants<>+1408(SB), Y15
+	VMOVUPS constants<>+2112(SB), Y14
+	VMOVUPS constants<>+2144(SB), Y13
+	VMOVUPS constants<>+2176(SB), Y12
+	VMOVUPS constants<>+2208(SB), Y11
+	MOVQ call_codebook(BX), R13
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); M625(0, 32, 544, 544); M626(64, 32, 544, 544); M627(128, 96, 544, 544); M628(192, 96, 544, 544); M589(0); M629(544); M630(); M147(0); M531(64); M589(64); M630(); M147(128); M531(192); M589(2); M630(); M147(256); M531(320); M589(66); M630(); M147(384); M531(448); M631(544); M632(); M531(512)
+	PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M625(256, 160, 608, 608); M626(320, 160, 608, 608); M589(128); M633(544); M630(); M147(576); M531(640); M589(192); M630(); M147(704); M531(768); M589(130); M630(); M147(832); M531(896); M589(194); M630(); M147(960); M531(1024); M634(544); M632(); M531(1088)
+	PREFETCHT0 2240(SI); M627(384, 224, 608, 608); M628(448, 224, 608, 608); M589(256); M629(608); M630(); M147(1152); M531(1216); M589(320); M630(); M147(1280); M531(1344); M589(258); M630(); M147(1408); M531(1472); M589(322); M630(); M147(1536); M531(1600); M631(608); M632(); M531(1664)
+	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M625(512, 288, 672, 672); M626(576, 288, 672, 672); M589(384); M633(608); M630(); M147(1728); M531(1792); M589(448); M630(); M147(1856); M531(1920); M589(386); M630(); M147(1984); M531(2048); M589(450); M630(); M147(2112); M531(2176); M634(608); M632(); M531(2240)
+	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M627(640, 352, 672, 672); M628(704, 352, 672, 672); M589(512); M629(672); M630(); M147(2304); M531(2368); M589(576); M630(); M147(2432); M531(2496); M589(514); M630(); M147(2560); M531(2624); M589(578); M630(); M147(2688); M531(2752); M631(672); M632(); M531(2816)
+	PREFETCHT0 2560(SI); M625(768, 416, 736, 736); M626(832, 416, 736, 736); M589(640); M633(672); M630(); M147(2880); M531(2944); M589(704); M630(); M147(3008); M531(3072); M589(642); M630(); M147(3136); M531(3200); M589(706); M630(); M147(3264); M531(3328); M634(672); M632(); M531(3392)
+	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M627(896, 480, 736, 736); M628(960, 480, 736, 736); M589(768); M629(736); M630(); M147(3456); M531(3520); M589(832); M630(); M147(3584); M531(3648); M589(770); M630(); M147(3712); M531(3776); M589(834); M630(); M147(3840); M531(3904); M631(736); M632(); M531(3968)
+	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M589(896); M633(736); M630(); M147(4032); M531(4096); M589(960); M630(); M147(4160); M531(4224); M589(898); M630(); M147(4288); M531(4352); M589(962); M630(); M147(4416); M531(4480); M634(736); M632(); M531(4544)
+	M552(0); M590(); M531(4608)
+	ADDQ $800, SI
+	ADDQ $4672, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·productIQ1_M_1x1_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1408(SB), Y15
+	VMOVUPS constants<>+2272(SB), Y14
+	MOVQ call_codebook(BX), R13
+	M56()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M57()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M59(32); M635(0, 0, 512); M636(64, 0, 512); M637(128, 64, 512); M638(192, 64, 512); M580(0); M639(512); M612(); M63(0); M483(4); M580(64); M640(512); M612(); M63(8); M60(); M483(12); M641(768); M614(); M489(); M615(); M59(36); M580(2); M642(512); M612(); M63(16); M483(20); M61(); M580(66); M643(512); M612(); M63(24); M483(28); M644(768); M614(); M489(); M618()
+	M59(72); M635(256, 128, 576); M636(320, 128, 576); M580(128); M645(512); M612(); M63(40); M64(); M483(44); M580(192); M611(512); M612(); M63(48); M483(52); M646(768); M614(); M489(); M618(); M59(76); M65(); M580(130); M647(512); M612(); M63(56); M483(60); M580(194); M616(512); M612(); M63(64); M483(68); M60(); M648(768); M614(); M489(); M618()
+	M59(112); M637(384, 192, 576); M638(448, 192, 576); M580(256); M639(576); M612(); M63(80); M483(84); M580(320); M640(576); M612(); M63(88); M61(); M483(92); M649(768); M614(); M489(); M618(); M59(116); M580(258); M642(576); M612(); M63(96); M483(100); M64(); M580(322); M643(576); M612(); M63(104); M483(108); M650(768); M614(); M489(); M618()
+	M59(152); M635(512, 256, 640); M636(576, 256, 640); M580(384); M645(576); M612(); M63(120); M65(); M483(124); M580(448); M611(576); M612(); M63(128); M483(132); M651(768); M614(); M489(); M618(); M59(156); M60(); M580(386); M647(576); M612(); M63(136); M483(140); M580(450); M616(576); M612(); M63(144); M483(148); M61(); M652(768); M614(); M489(); M618()
+	M59(192); M637(640, 320, 640); M638(704, 320, 640); M580(512); M639(640); M612(); M63(160); M483(164); M580(576); M640(640); M612(); M63(168); M64(); M483(172); M641(832); M614(); M489(); M618(); M59(196); M580(514); M642(640); M612(); M63(176); M483(180); M65(); M580(578); M643(640); M612(); M63(184); M483(188); M644(832); M614(); M489(); M618()
+	M59(232); M635(768, 384, 704); M636(832, 384, 704); M580(640); M645(640); M612(); M63(200); M60(); M483(204); M580(704); M611(640); M612(); M63(208); M483(212); M646(832); M614(); M489(); M618(); M59(236); M61(); M580(642); M647(640); M612(); M63(216); M483(220); M580(706); M616(640); M612(); M63(224); M483(228); M64(); M648(832); M614(); M489(); M618()
+	M59(272); M637(896, 448, 704); M638(960, 448, 704); M580(768); M639(704); M612(); M63(240); M483(244); M580(832); M640(704); M612(); M63(248); M65(); M483(252); M649(832); M614(); M489(); M618(); M59(276); M580(770); M642(704); M612(); M63(256); M483(260); M580(834); M643(704); M612(); M63(264); M483(268); M650(832); M614(); M489(); M618()
+	M59(312); M580(896); M645(704); M612(); M63(280); M483(284); M580(960); M611(704); M612(); M63(288); M483(292); M651(832); M614(); M489(); M618(); M59(316); M580(898); M647(704); M612(); M63(296); M483(300); M580(962); M616(704); M612(); M63(304); M483(308); M652(832); M614(); M489(); M618()
+	M653(768, 768, 832, 832); M585(); M619(); M509(); M69(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $896, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M70()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M71()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·productIQ1_M_1x2_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+1408(SB), Y15
+	VMOVUPS constants<>+2272(SB), Y14
+	MOVQ call_codebook(BX), R13
+	M72()
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+clear:
+	M73()
+	SUBQ $64, AX
+	JGE clear
+	MOVQ call_weights(BX), DI
+	XORL DX, DX
+	MOVQ call_ahead(BX), CX
+	SUBQ call_behindBytes(BX), CX
+	MOVQ call_streamGaps(BX), R15
+	MOVQ (call_streamGaps+8)(BX), R14
+	ADDQ CX, R14
+behind:
+	M58()
+block:
+	MOVQ DI, SI
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+turn:
+	M74(32); M635(0, 0, 512); M636(64, 0, 512); M637(128, 64, 512); M638(192, 64, 512); M586(0); M654(512); M621(); M75(0); M512(4); M586(64); M655(512); M621(); M75(8); M60(); M512(12); M641(768); M622(); M517(); M391(); M74(36); M586(2); M656(512); M621(); M75(16); M512(20); M61(); M586(66); M657(512); M621(); M75(24); M512(28); M644(768); M622(); M517(); M392()
+	M74(72); M635(256, 128, 576); M636(320, 128, 576); M586(128); M658(512); M621(); M75(40); M64(); M512(44); M586(192); M620(512); M621(); M75(48); M512(52); M646(768); M622(); M517(); M392(); M74(76); M65(); M586(130); M659(512); M621(); M75(56); M512(60); M586(194); M623(512); M621(); M75(64); M512(68); M60(); M648(768); M622(); M517(); M392()
+	M74(112); M637(384, 192, 576); M638(448, 192, 576); M586(256); M654(576); M621(); M75(80); M512(84); M586(320); M655(576); M621(); M75(88); M61(); M512(92); M649(768); M622(); M517(); M392(); M74(116); M586(258); M656(576); M621(); M75(96); M512(100); M64(); M586(322); M657(576); M621(); M75(104); M512(108); M650(768); M622(); M517(); M392()
+	M74(152); M635(512, 256, 640); M636(576, 256, 640); M586(384); M658(576); M621(); M75(120); M65(); M512(124); M586(448); M620(576); M621(); M75(128); M512(132); M651(768); M622(); M517(); M392(); M74(156); M60(); M586(386); M659(576); M621(); M75(136); M512(140); M586(450); M623(576); M621(); M75(144); M512(148); M61(); M652(768); M622(); M517(); M392()
+	M74(192); M637(640, 320, 640); M638(704, 320, 640); M586(512); M654(640); M621(); M75(160); M512(164); M586(576); M655(640); M621(); M75(168); M64(); M512(172); M641(832); M622(); M517(); M392(); M74(196); M586(514); M656(640); M621(); M75(176); M512(180); M65(); M586(578); M657(640); M621(); M75(184); M512(188); M644(832); M622(); M517(); M392()
+	M74(232); M635(768, 384, 704); M636(832, 384, 704); M586(640); M658(640); M621(); M75(200); M60(); M512(204); M586(704); M620(640); M621(); M75(208); M512(212); M646(832); M622(); M517(); M392(); M74(236); M61(); M586(642); M659(640); M621(); M75(216); M512(220); M586(706); M623(640); M621(); M75(224); M512(228); M64(); M648(832); M622(); M517(); M392()
+	M74(272); M637(896, 448, 704); M638(960, 448, 704); M586(768); M654(704); M621(); M75(240); M512(244); M586(832); M655(704); M621(); M75(248); M65(); M512(252); M649(832); M622(); M517(); M392(); M74(276); M586(770); M656(704); M621(); M75(256); M512(260); M586(834); M657(704); M621(); M75(264); M512(268); M650(832); M622(); M517(); M392()
+	M74(312); M586(896); M658(704); M621(); M75(280); M512(284); M586(960); M620(704); M621(); M75(288); M512(292); M651(832); M622(); M517(); M392(); M74(316); M586(898); M659(704); M621(); M75(296); M512(300); M586(962); M623(704); M621(); M75(304); M512(308); M652(832); M622(); M517(); M392()
+	M660(768, 768, 832, 832); M587(); M393(); M519(); M78(320)
+	ADDQ call_cursorBytes(BX), SI
+	SUBQ $64, AX
+	JGE turn
+	ADDQ $896, DI
+	ADDQ $324, DX
+	CMPQ DX, call_inBytes(BX)
+	JLT block
+	M79()
+	XORL DX, DX
+	IMUL3Q $64, call_cursors(BX), AX
+	SUBQ $64, AX
+store:
+	M80()
+	ADDQ call_cursorOutBytes(BX), DX
+	SUBQ $64, AX
+	JGE store
+	VZEROUPPER; RET
+
+TEXT ·panelIQ1_M_3_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M178()
+	JMP start
+resume:
+	M119()
+	M179()
+start:
+	M121()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M118()
+	MOVL $8, DI
+piece:
+	M465()
+	M83(32); M123(0); M84(0); M123(64); M84(4); M123(128); M84(8); M123(192); M84(12); M123(256); M234(); M253(); M83(36); M123(320); M84(16); M123(384); M84(20); M123(448); M84(24); M123(512); M84(28); M123(576); M234(); M253()
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M123(0); M313(); M86(); M182(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M119()
+	M183()
+	ADDQ $12, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ1_M_4_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M126()
+	JMP start
+resume:
+	M127()
+	M128()
+start:
+	M129()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M255()
+	MOVL $8, DI
+piece:
+	M465()
+	M92(32); M123(0); M93(0); M123(64); M93(4); M123(128); M93(8); M123(192); M93(12); M123(256); M246(); M247(); M92(36); M123(320); M93(16); M123(384); M93(20); M123(448); M93(24); M123(512); M93(28); M123(576); M246(); M247()
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M123(0); M312(); M95(); M130(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M127()
+	M131()
+	ADDQ $16, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ1_M_5_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M132()
+	JMP start
+resume:
+	M133()
+	M134()
+start:
+	M135()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M256()
+	MOVL $8, DI
+piece:
+	M465()
+	M101(32); M123(0); M102(0); M123(64); M102(4); M123(128); M102(8); M123(192); M102(12); M123(256); M257(); M258(); M101(36); M123(320); M102(16); M123(384); M102(20); M123(448); M102(24); M123(512); M102(28); M123(576); M257(); M258()
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M123(0); M314(); M104(); M136(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M133()
+	M137()
+	ADDQ $20, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·panelIQ1_M_6_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_ahead(BX), AX
+	MOVQ $0, call_passed(BX)
+run:
+	CMPB call_add(BX), $0
+	JNE resume
+	M138()
+	JMP start
+resume:
+	M139()
+	M140()
+start:
+	M141()
+	MOVQ call_weights(BX), SI
+	MOVQ call_blocks(BX), CX
+	PCALIGN $32
+block:
+	M263()
+	MOVL $8, DI
+piece:
+	M465()
+	M110(32); M123(0); M112(0); M123(64); M112(4); M123(128); M112(8); M123(192); M112(12); M123(256); M264(); M265(); M110(36); M123(320); M112(16); M123(384); M112(20); M123(448); M112(24); M123(512); M112(28); M123(576); M264(); M265()
+	ADDQ $640, SI
+	ADDQ $40, DX
+	DECL DI
+	JNZ piece
+	M123(0); M315(); M114(); M142(0)
+	ADDQ $64, SI
+	ADDQ $4, DX
+	DECQ CX
+	JNZ block
+	M139()
+	M143()
+	ADDQ $24, call_passed(BX)
+	DECQ call_runs(BX)
+	JNZ run
+	MOVQ AX, call_ahead(BX)
+	VZEROUPPER; RET
+
+TEXT ·prepareIQ1_M_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_in(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+	MOVQ $0x0703060205010400, AX
+	VMOVQ AX, X7
+	VPMOVZXBD X7, Y7
+	VMOVUPS constants<>+160(SB), Y6
+block:
+	VMOVUPS constants<>+192(SB), Y4
+	M144(0)
+	M144(128)
+	M144(256)
+	M144(384)
+	M144(512)
+	M144(640)
+	M144(768)
+	M144(896)
+	M145(320)
+	M661(0, 0, 324)
+	M661(128, 40, 324)
+	M661(256, 80, 324)
+	M661(384, 120, 324)
+	M661(512, 160, 324)
+	M661(640, 200, 324)
+	M661(768, 240, 324)
+	M661(896, 280, 324)
+	ADDQ $1024, SI
+	ADDQ $324, DI
+	DECQ CX
+	JNZ block
+	VZEROUPPER; RET
+
+TEXT ·unpackIQ1_M_AVXVNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y11
+	VMOVUPS constants<>+1056(SB), Y10
+	VMOVUPS constants<>+1408(SB), Y15
+	VMOVUPS constants<>+2176(SB), Y13
+	VMOVUPS constants<>+2208(SB), Y12
+	VMOVUPS constants<>+2272(SB), Y14
+	MOVQ call_codebook(BX), R13
+	MOVQ call_weights(BX), SI
+	MOVQ call_out(BX), DI
+	MOVQ call_blocks(BX), CX
+block:
+	PREFETCHT0 2048(SI); M635(0, 0, 512); M636(64, 0, 512); M637(128, 64, 512); M638(192, 64, 512); M589(0); M662(512); M630(); M147(0); M531(64); M589(64); M663(512); M630(); M147(128); M531(192); M664(768); M632(); M531(256); M589(2); M665(512); M630(); M147(320); M531(384); M589(66); M666(512); M630(); M147(448); M531(512); M667(768); M632(); M531(576)
+	PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M635(256, 128, 576); M636(320, 128, 576); M589(128); M668(512); M630(); M147(640); M531(704); M589(192); M669(512); M630(); M147(768); M531(832); M670(768); M632(); M531(896); M589(130); M671(512); M630(); M147(960); M531(1024); M589(194); M672(512); M630(); M147(1088); M531(1152); M673(768); M632(); M531(1216)
+	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M637(384, 192, 576); M638(448, 192, 576); M589(256); M662(576); M630(); M147(1280); M531(1344); M589(320); M663(576); M630(); M147(1408); M531(1472); M674(768); M632(); M531(1536); M589(258); M665(576); M630(); M147(1600); M531(1664); M589(322); M666(576); M630(); M147(1728); M531(1792); M675(768); M632(); M531(1856)
+	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M635(512, 256, 640); M636(576, 256, 640); M589(384); M668(576); M630(); M147(1920); M531(1984); M589(448); M669(576); M630(); M147(2048); M531(2112); M676(768); M632(); M531(2176); M589(386); M671(576); M630(); M147(2240); M531(2304); M589(450); M672(576); M630(); M147(2368); M531(2432); M677(768); M632(); M531(2496)
+	PREFETCHT0 2496(SI); M637(640, 320, 640); M638(704, 320, 640); M589(512); M662(640); M630(); M147(2560); M531(2624); M589(576); M663(640); M630(); M147(2688); M531(2752); M664(832); M632(); M531(2816); M589(514); M665(640); M630(); M147(2880); M531(2944); M589(578); M666(640); M630(); M147(3008); M531(3072); M667(832); M632(); M531(3136)
+	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M635(768, 384, 704); M636(832, 384, 704); M589(640); M668(640); M630(); M147(3200); M531(3264); M589(704); M669(640); M630(); M147(3328); M531(3392); M670(832); M632(); M531(3456); M589(642); M671(640); M630(); M147(3520); M531(3584); M589(706); M672(640); M630(); M147(3648); M531(3712); M673(832); M632(); M531(3776)
+	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M637(896, 448, 704); M638(960, 448, 704); M589(768); M662(704); M630(); M147(3840); M531(3904); M589(832); M663(704); M630(); M147(3968); M531(4032); M674(832); M632(); M531(4096); M589(770); M665(704); M630(); M147(4160); M531(4224); M589(834); M666(704); M630(); M147(4288); M531(4352); M675(832); M632(); M531(4416)
+	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M589(896); M668(704); M630(); M147(4480); M531(4544); M589(960); M669(704); M630(); M147(4608); M531(4672); M676(832); M632(); M531(4736); M589(898); M671(704); M630(); M147(4800); M531(4864); M589(962); M672(704); M630(); M147(4928); M531(4992); M677(832); M632(); M531(5056)
+	M678(768, 768, 832, 832); M590(); M531(5120)
+	ADDQ $896, SI
+	ADDQ $5184, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET

@@ -221,7 +221,175 @@
 	FMLA_LANE(11, o1, 2, 30); \
 	FMLA_LANE(11, o1, 3, 31)
 
-#define M20() \
+#define M20(o0, o1) \
+	FMOVQ o0(R1), F1; \
+	VSHL $8, V1.H8, V1.H8; SSHR_HALVES(1, 1, 1); \
+	VADD V5.H8, V1.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V1.B16, V1.B16; \
+	FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); FMUL(7, 0, 0); FMUL(7, 1, 1); \
+	FMOVQ (o0+16)(R1), F3; \
+	VSHL $8, V3.H8, V3.H8; SSHR_HALVES(1, 3, 3); \
+	VADD V5.H8, V3.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V3.B16, V3.B16; \
+	FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); FMUL(7, 2, 2); FMUL(7, 3, 3); \
+	FMLA_LANE(8, o1, 0, 16); \
+	FMLA_LANE(8, o1, 1, 17); \
+	FMLA_LANE(8, o1, 2, 18); \
+	FMLA_LANE(8, o1, 3, 19)
+
+#define M21(o0, o1) \
+	FMOVQ o0(R1), F1; \
+	VUSHR $8, V1.H8, V1.H8; \
+	VSHL $8, V1.H8, V1.H8; SSHR_HALVES(1, 1, 1); \
+	VADD V5.H8, V1.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V1.B16, V1.B16; \
+	FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); FMUL(7, 0, 0); FMUL(7, 1, 1); \
+	FMOVQ (o0+16)(R1), F3; \
+	VUSHR $8, V3.H8, V3.H8; \
+	VSHL $8, V3.H8, V3.H8; SSHR_HALVES(1, 3, 3); \
+	VADD V5.H8, V3.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V3.B16, V3.B16; \
+	FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); FMUL(7, 2, 2); FMUL(7, 3, 3); \
+	FMLA_LANE(8, o1, 0, 16); \
+	FMLA_LANE(8, o1, 1, 17); \
+	FMLA_LANE(8, o1, 2, 18); \
+	FMLA_LANE(8, o1, 3, 19)
+
+#define M22(o0, o1) \
+	FMOVQ o0(R1), F1; \
+	VSHL $8, V1.H8, V1.H8; SSHR_HALVES(1, 1, 1); \
+	VADD V5.H8, V1.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V1.B16, V1.B16; \
+	FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); FMUL(7, 0, 0); FMUL(7, 1, 1); \
+	FMOVQ (o0+16)(R1), F3; \
+	VSHL $8, V3.H8, V3.H8; SSHR_HALVES(1, 3, 3); \
+	VADD V5.H8, V3.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V3.B16, V3.B16; \
+	FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); FMUL(7, 2, 2); FMUL(7, 3, 3); \
+	FMLA_LANE(8, o1, 0, 16); \
+	FMLA_LANE(8, o1, 1, 17); \
+	FMLA_LANE(8, o1, 2, 18); \
+	FMLA_LANE(8, o1, 3, 19); \
+	FMLA_LANE(9, o1, 0, 20); \
+	FMLA_LANE(9, o1, 1, 21); \
+	FMLA_LANE(9, o1, 2, 22); \
+	FMLA_LANE(9, o1, 3, 23)
+
+#define M23(o0, o1) \
+	FMOVQ o0(R1), F1; \
+	VUSHR $8, V1.H8, V1.H8; \
+	VSHL $8, V1.H8, V1.H8; SSHR_HALVES(1, 1, 1); \
+	VADD V5.H8, V1.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V1.B16, V1.B16; \
+	FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); FMUL(7, 0, 0); FMUL(7, 1, 1); \
+	FMOVQ (o0+16)(R1), F3; \
+	VUSHR $8, V3.H8, V3.H8; \
+	VSHL $8, V3.H8, V3.H8; SSHR_HALVES(1, 3, 3); \
+	VADD V5.H8, V3.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V3.B16, V3.B16; \
+	FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); FMUL(7, 2, 2); FMUL(7, 3, 3); \
+	FMLA_LANE(8, o1, 0, 16); \
+	FMLA_LANE(8, o1, 1, 17); \
+	FMLA_LANE(8, o1, 2, 18); \
+	FMLA_LANE(8, o1, 3, 19); \
+	FMLA_LANE(9, o1, 0, 20); \
+	FMLA_LANE(9, o1, 1, 21); \
+	FMLA_LANE(9, o1, 2, 22); \
+	FMLA_LANE(9, o1, 3, 23)
+
+#define M24(o0, o1) \
+	FMOVQ o0(R1), F1; \
+	VSHL $8, V1.H8, V1.H8; SSHR_HALVES(1, 1, 1); \
+	VADD V5.H8, V1.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V1.B16, V1.B16; \
+	FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); FMUL(7, 0, 0); FMUL(7, 1, 1); \
+	FMOVQ (o0+16)(R1), F3; \
+	VSHL $8, V3.H8, V3.H8; SSHR_HALVES(1, 3, 3); \
+	VADD V5.H8, V3.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V3.B16, V3.B16; \
+	FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); FMUL(7, 2, 2); FMUL(7, 3, 3); \
+	FMLA_LANE(8, o1, 0, 16); \
+	FMLA_LANE(8, o1, 1, 17); \
+	FMLA_LANE(8, o1, 2, 18); \
+	FMLA_LANE(8, o1, 3, 19); \
+	FMLA_LANE(9, o1, 0, 20); \
+	FMLA_LANE(9, o1, 1, 21); \
+	FMLA_LANE(9, o1, 2, 22); \
+	FMLA_LANE(9, o1, 3, 23); \
+	FMLA_LANE(10, o1, 0, 24); \
+	FMLA_LANE(10, o1, 1, 25); \
+	FMLA_LANE(10, o1, 2, 26); \
+	FMLA_LANE(10, o1, 3, 27)
+
+#define M25(o0, o1) \
+	FMOVQ o0(R1), F1; \
+	VUSHR $8, V1.H8, V1.H8; \
+	VSHL $8, V1.H8, V1.H8; SSHR_HALVES(1, 1, 1); \
+	VADD V5.H8, V1.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V1.B16, V1.B16; \
+	FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); FMUL(7, 0, 0); FMUL(7, 1, 1); \
+	FMOVQ (o0+16)(R1), F3; \
+	VUSHR $8, V3.H8, V3.H8; \
+	VSHL $8, V3.H8, V3.H8; SSHR_HALVES(1, 3, 3); \
+	VADD V5.H8, V3.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V3.B16, V3.B16; \
+	FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); FMUL(7, 2, 2); FMUL(7, 3, 3); \
+	FMLA_LANE(8, o1, 0, 16); \
+	FMLA_LANE(8, o1, 1, 17); \
+	FMLA_LANE(8, o1, 2, 18); \
+	FMLA_LANE(8, o1, 3, 19); \
+	FMLA_LANE(9, o1, 0, 20); \
+	FMLA_LANE(9, o1, 1, 21); \
+	FMLA_LANE(9, o1, 2, 22); \
+	FMLA_LANE(9, o1, 3, 23); \
+	FMLA_LANE(10, o1, 0, 24); \
+	FMLA_LANE(10, o1, 1, 25); \
+	FMLA_LANE(10, o1, 2, 26); \
+	FMLA_LANE(10, o1, 3, 27)
+
+#define M26(o0, o1) \
+	FMOVQ o0(R1), F1; \
+	VSHL $8, V1.H8, V1.H8; SSHR_HALVES(1, 1, 1); \
+	VADD V5.H8, V1.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V1.B16, V1.B16; \
+	FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); FMUL(7, 0, 0); FMUL(7, 1, 1); \
+	FMOVQ (o0+16)(R1), F3; \
+	VSHL $8, V3.H8, V3.H8; SSHR_HALVES(1, 3, 3); \
+	VADD V5.H8, V3.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V3.B16, V3.B16; \
+	FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); FMUL(7, 2, 2); FMUL(7, 3, 3); \
+	FMLA_LANE(8, o1, 0, 16); \
+	FMLA_LANE(8, o1, 1, 17); \
+	FMLA_LANE(8, o1, 2, 18); \
+	FMLA_LANE(8, o1, 3, 19); \
+	FMLA_LANE(9, o1, 0, 20); \
+	FMLA_LANE(9, o1, 1, 21); \
+	FMLA_LANE(9, o1, 2, 22); \
+	FMLA_LANE(9, o1, 3, 23); \
+	FMLA_LANE(10, o1, 0, 24); \
+	FMLA_LANE(10, o1, 1, 25); \
+	FMLA_LANE(10, o1, 2, 26); \
+	FMLA_LANE(10, o1, 3, 27); \
+	FMLA_LANE(11, o1, 0, 28); \
+	FMLA_LANE(11, o1, 1, 29); \
+	FMLA_LANE(11, o1, 2, 30); \
+	FMLA_LANE(11, o1, 3, 31)
+
+#define M27(o0, o1) \
+	FMOVQ o0(R1), F1; \
+	VUSHR $8, V1.H8, V1.H8; \
+	VSHL $8, V1.H8, V1.H8; SSHR_HALVES(1, 1, 1); \
+	VADD V5.H8, V1.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V1.B16, V1.B16; \
+	FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); FMUL(7, 0, 0); FMUL(7, 1, 1); \
+	FMOVQ (o0+16)(R1), F3; \
+	VUSHR $8, V3.H8, V3.H8; \
+	VSHL $8, V3.H8, V3.H8; SSHR_HALVES(1, 3, 3); \
+	VADD V5.H8, V3.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V3.B16, V3.B16; \
+	FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3); FMUL(7, 2, 2); FMUL(7, 3, 3); \
+	FMLA_LANE(8, o1, 0, 16); \
+	FMLA_LANE(8, o1, 1, 17); \
+	FMLA_LANE(8, o1, 2, 18); \
+	FMLA_LANE(8, o1, 3, 19); \
+	FMLA_LANE(9, o1, 0, 20); \
+	FMLA_LANE(9, o1, 1, 21); \
+	FMLA_LANE(9, o1, 2, 22); \
+	FMLA_LANE(9, o1, 3, 23); \
+	FMLA_LANE(10, o1, 0, 24); \
+	FMLA_LANE(10, o1, 1, 25); \
+	FMLA_LANE(10, o1, 2, 26); \
+	FMLA_LANE(10, o1, 3, 27); \
+	FMLA_LANE(11, o1, 0, 28); \
+	FMLA_LANE(11, o1, 1, 29); \
+	FMLA_LANE(11, o1, 2, 30); \
+	FMLA_LANE(11, o1, 3, 31)
+
+#define M28() \
 	VLD1.P 64(R5), [V0.S4, V1.S4, V2.S4, V3.S4]; VLD1.P 64(R5), [V4.S4, V5.S4, V6.S4, V7.S4]; \
 	FABS(0, 9); VUMAX V9.S4, V8.S4, V8.S4; \
 	FABS(1, 9); VUMAX V9.S4, V8.S4, V8.S4; \
@@ -232,7 +400,7 @@
 	FABS(6, 9); VUMAX V9.S4, V8.S4, V8.S4; \
 	FABS(7, 9); VUMAX V9.S4, V8.S4, V8.S4
 
-#define M21(o0, o1) \
+#define M29(o0, o1) \
 	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]; VLD1.P 64(R1), [V4.S4, V5.S4, V6.S4, V7.S4]; \
 	FMUL(8, 0, 0); FCVTNS(0, 0); \
 	FMUL(8, 1, 1); FCVTNS(1, 1); \
@@ -249,38 +417,38 @@
 	VUZP1 V1.B16, V0.B16, V0.B16; VUZP1 V3.B16, V2.B16, V1.B16; \
 	FMOVQ F0, o0(R4); FMOVQ F1, (o0+16)(R4)
 
-#define M22() \
+#define M30() \
 	STP (ZR, ZR), 0(R12); \
 	STP (ZR, ZR), 16(R12); \
 	STP (ZR, ZR), 32(R12); \
 	STP (ZR, ZR), 48(R12)
 
-#define M23(o0) \
+#define M31(o0) \
 	VMOVI $0, V16.B16; \
 	VMOVI $0, V17.B16; \
 	VMOVI $0, V18.B16; \
 	VMOVI $0, V19.B16
 
-#define M24(o0) \
+#define M32(o0) \
 	FMOVQ o0(R8), F8
 
-#define M25(o0) \
+#define M33(o0) \
 	FMOVQ o0(R1), F0; \
 	FMOVQ (o0+16)(R1), F1; \
 	FMOVQ (o0+32)(R1), F2; \
 	FMOVQ (o0+48)(R1), F3
 
-#define M26(o0) \
+#define M34(o0) \
 	SDOT_LANE(8, o0, 0, 16); \
 	SDOT_LANE(8, o0, 1, 17); \
 	SDOT_LANE(8, o0, 2, 18); \
 	SDOT_LANE(8, o0, 3, 19)
 
-#define M27(o0) \
+#define M35(o0) \
 	FMOVQ o0(R1), F1; FCVTL_LOW(1, 0); FCVTL_HIGH(1, 1); \
 	FMOVQ (o0+16)(R1), F3; FCVTL_LOW(3, 2); FCVTL_HIGH(3, 3)
 
-#define M28(o0) \
+#define M36(o0) \
 	FMOVS o0(R8), F4; \
 	SCVTF(16, 16); \
 	FMUL(0, 16, 16); \
@@ -295,7 +463,7 @@
 	FMUL(3, 19, 19); \
 	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12)
 
-#define M29() \
+#define M37() \
 	STP (ZR, ZR), 0(R12); \
 	STP (ZR, ZR), 16(R12); \
 	STP (ZR, ZR), 32(R12); \
@@ -305,7 +473,7 @@
 	STP (ZR, ZR), 32(R13); \
 	STP (ZR, ZR), 48(R13)
 
-#define M30(o0) \
+#define M38(o0) \
 	VMOVI $0, V16.B16; \
 	VMOVI $0, V17.B16; \
 	VMOVI $0, V18.B16; \
@@ -315,11 +483,11 @@
 	VMOVI $0, V22.B16; \
 	VMOVI $0, V23.B16
 
-#define M31(o0) \
+#define M39(o0) \
 	FMOVQ o0(R8), F8; \
 	FMOVQ o0(R9), F9
 
-#define M32(o0) \
+#define M40(o0) \
 	SDOT_LANE(8, o0, 0, 16); \
 	SDOT_LANE(8, o0, 1, 17); \
 	SDOT_LANE(8, o0, 2, 18); \
@@ -329,7 +497,7 @@
 	SDOT_LANE(9, o0, 2, 22); \
 	SDOT_LANE(9, o0, 3, 23)
 
-#define M33(o0) \
+#define M41(o0) \
 	FMOVS o0(R8), F4; \
 	SCVTF(16, 16); \
 	FMUL(0, 16, 16); \
@@ -357,7 +525,7 @@
 	FMUL(3, 23, 23); \
 	FMOVQ 48(R13), F7; FMLA_LANE(4, 0, 23, 7); FMOVQ F7, 48(R13)
 
-#define M34() \
+#define M42() \
 	STP (ZR, ZR), 0(R12); \
 	STP (ZR, ZR), 16(R12); \
 	STP (ZR, ZR), 32(R12); \
@@ -371,7 +539,7 @@
 	STP (ZR, ZR), 32(R14); \
 	STP (ZR, ZR), 48(R14)
 
-#define M35(o0) \
+#define M43(o0) \
 	VMOVI $0, V16.B16; \
 	VMOVI $0, V17.B16; \
 	VMOVI $0, V18.B16; \
@@ -385,12 +553,12 @@
 	VMOVI $0, V26.B16; \
 	VMOVI $0, V27.B16
 
-#define M36(o0) \
+#define M44(o0) \
 	FMOVQ o0(R8), F8; \
 	FMOVQ o0(R9), F9; \
 	FMOVQ o0(R10), F10
 
-#define M37(o0) \
+#define M45(o0) \
 	SDOT_LANE(8, o0, 0, 16); \
 	SDOT_LANE(8, o0, 1, 17); \
 	SDOT_LANE(8, o0, 2, 18); \
@@ -404,7 +572,7 @@
 	SDOT_LANE(10, o0, 2, 26); \
 	SDOT_LANE(10, o0, 3, 27)
 
-#define M38(o0) \
+#define M46(o0) \
 	FMOVS o0(R8), F4; \
 	SCVTF(16, 16); \
 	FMUL(0, 16, 16); \
@@ -445,7 +613,7 @@
 	FMUL(3, 27, 27); \
 	FMOVQ 48(R14), F7; FMLA_LANE(4, 0, 27, 7); FMOVQ F7, 48(R14)
 
-#define M39() \
+#define M47() \
 	STP (ZR, ZR), 0(R12); \
 	STP (ZR, ZR), 16(R12); \
 	STP (ZR, ZR), 32(R12); \
@@ -463,7 +631,7 @@
 	STP (ZR, ZR), 32(R15); \
 	STP (ZR, ZR), 48(R15)
 
-#define M40(o0) \
+#define M48(o0) \
 	VMOVI $0, V16.B16; \
 	VMOVI $0, V17.B16; \
 	VMOVI $0, V18.B16; \
@@ -481,13 +649,13 @@
 	VMOVI $0, V30.B16; \
 	VMOVI $0, V31.B16
 
-#define M41(o0) \
+#define M49(o0) \
 	FMOVQ o0(R8), F8; \
 	FMOVQ o0(R9), F9; \
 	FMOVQ o0(R10), F10; \
 	FMOVQ o0(R11), F11
 
-#define M42(o0) \
+#define M50(o0) \
 	SDOT_LANE(8, o0, 0, 16); \
 	SDOT_LANE(8, o0, 1, 17); \
 	SDOT_LANE(8, o0, 2, 18); \
@@ -505,7 +673,7 @@
 	SDOT_LANE(11, o0, 2, 30); \
 	SDOT_LANE(11, o0, 3, 31)
 
-#define M43(o0) \
+#define M51(o0) \
 	FMOVS o0(R8), F4; \
 	SCVTF(16, 16); \
 	FMUL(0, 16, 16); \
@@ -559,7 +727,7 @@
 	FMUL(3, 31, 31); \
 	FMOVQ 48(R15), F7; FMLA_LANE(4, 0, 31, 7); FMOVQ F7, 48(R15)
 
-#define M44(o0, o1) \
+#define M52(o0, o1) \
 	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]; VLD1.P 64(R1), [V4.S4, V5.S4, V6.S4, V7.S4]; \
 	FMUL(8, 0, 0); FCVTNS(0, 0); \
 	FMUL(8, 1, 1); FCVTNS(1, 1); \
@@ -581,14 +749,14 @@
 	VADDV V2.S4, V2; \
 	IMUL(19, 2, 2); FMOVS F2, (o0+32)(R4)
 
-#define M45(o0) \
+#define M53(o0) \
 	FMOVS o0(R8), F4; \
 	VDUP V4.S[0], V16.S4; \
 	VDUP V4.S[0], V17.S4; \
 	VDUP V4.S[0], V18.S4; \
 	VDUP V4.S[0], V19.S4
 
-#define M46(o0) \
+#define M54(o0) \
 	VMOVI $15, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VAND V7.B16, V0.B16, V0.B16; \
@@ -599,7 +767,7 @@
 	FMOVQ (o0+48)(R1), F3; \
 	VAND V7.B16, V3.B16, V3.B16
 
-#define M47(o0) \
+#define M55(o0) \
 	VMOVI $15, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
@@ -614,7 +782,7 @@
 	VUSHR $4, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16
 
-#define M48(o0) \
+#define M56(o0) \
 	FMOVS o0(R8), F4; \
 	VDUP V4.S[0], V16.S4; \
 	VDUP V4.S[0], V17.S4; \
@@ -626,7 +794,7 @@
 	VDUP V4.S[0], V22.S4; \
 	VDUP V4.S[0], V23.S4
 
-#define M49(o0) \
+#define M57(o0) \
 	FMOVS o0(R8), F4; \
 	VDUP V4.S[0], V16.S4; \
 	VDUP V4.S[0], V17.S4; \
@@ -643,7 +811,7 @@
 	VDUP V4.S[0], V26.S4; \
 	VDUP V4.S[0], V27.S4
 
-#define M50(o0) \
+#define M58(o0) \
 	FMOVS o0(R8), F4; \
 	VDUP V4.S[0], V16.S4; \
 	VDUP V4.S[0], V17.S4; \
@@ -665,7 +833,7 @@
 	VDUP V4.S[0], V30.S4; \
 	VDUP V4.S[0], V31.S4
 
-#define M51(o0, o1) \
+#define M59(o0, o1) \
 	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]; VLD1.P 64(R1), [V4.S4, V5.S4, V6.S4, V7.S4]; \
 	FMUL(8, 0, 0); FCVTNS(0, 0); \
 	FMUL(8, 1, 1); FCVTNS(1, 1); \
@@ -687,19 +855,19 @@
 	VADDV V2.S4, V2; \
 	SCVTF(2, 2); FMOVS F2, o1(R4)
 
-#define M52() \
+#define M60() \
 	VMOV V16.B16, V24.B16; \
 	VMOV V17.B16, V25.B16; \
 	VMOV V18.B16, V26.B16; \
 	VMOV V19.B16, V27.B16
 
-#define M53() \
+#define M61() \
 	FMUL(0, 16, 16); \
 	FMUL(1, 17, 17); \
 	FMUL(2, 18, 18); \
 	FMUL(3, 19, 19)
 
-#define M54(o0) \
+#define M62(o0) \
 	FMOVS o0(R8), F4; \
 	SCVTF(24, 24); \
 	VFMLA V0.S4, V24.S4, V16.S4; \
@@ -714,7 +882,7 @@
 	VFMLA V3.S4, V27.S4, V19.S4; \
 	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12)
 
-#define M55() \
+#define M63() \
 	VMOV V16.B16, V24.B16; \
 	VMOV V17.B16, V25.B16; \
 	VMOV V18.B16, V26.B16; \
@@ -724,7 +892,7 @@
 	VMOV V22.B16, V30.B16; \
 	VMOV V23.B16, V31.B16
 
-#define M56() \
+#define M64() \
 	FMUL(0, 16, 16); \
 	FMUL(1, 17, 17); \
 	FMUL(2, 18, 18); \
@@ -734,7 +902,7 @@
 	FMUL(2, 22, 22); \
 	FMUL(3, 23, 23)
 
-#define M57(o0) \
+#define M65(o0) \
 	FMOVS o0(R8), F4; \
 	SCVTF(24, 24); \
 	VFMLA V0.S4, V24.S4, V16.S4; \
@@ -762,7 +930,7 @@
 	VFMLA V3.S4, V31.S4, V23.S4; \
 	FMOVQ 48(R13), F7; FMLA_LANE(4, 0, 23, 7); FMOVQ F7, 48(R13)
 
-#define M58() \
+#define M66() \
 	VMOV V16.B16, V7.B16; \
 	FMOVQ F7, call_scaled(R0); \
 	VMOV V17.B16, V7.B16; \
@@ -788,7 +956,7 @@
 	VMOV V27.B16, V7.B16; \
 	FMOVQ F7, (call_scaled+176)(R0)
 
-#define M59() \
+#define M67() \
 	FMUL(0, 16, 16); \
 	FMUL(1, 17, 17); \
 	FMUL(2, 18, 18); \
@@ -802,7 +970,7 @@
 	FMUL(2, 26, 26); \
 	FMUL(3, 27, 27)
 
-#define M60(o0) \
+#define M68(o0) \
 	FMOVS o0(R8), F4; \
 	FMOVQ call_scaled(R0), F7; \
 	SCVTF(7, 7); \
@@ -855,7 +1023,7 @@
 	VFMLA V3.S4, V7.S4, V27.S4; \
 	FMOVQ 48(R14), F7; FMLA_LANE(4, 0, 27, 7); FMOVQ F7, 48(R14)
 
-#define M61() \
+#define M69() \
 	VMOV V16.B16, V7.B16; \
 	FMOVQ F7, call_scaled(R0); \
 	VMOV V17.B16, V7.B16; \
@@ -889,7 +1057,7 @@
 	VMOV V31.B16, V7.B16; \
 	FMOVQ F7, (call_scaled+240)(R0)
 
-#define M62() \
+#define M70() \
 	FMUL(0, 16, 16); \
 	FMUL(1, 17, 17); \
 	FMUL(2, 18, 18); \
@@ -907,7 +1075,7 @@
 	FMUL(2, 30, 30); \
 	FMUL(3, 31, 31)
 
-#define M63(o0) \
+#define M71(o0) \
 	FMOVS o0(R8), F4; \
 	FMOVQ call_scaled(R0), F7; \
 	SCVTF(7, 7); \
@@ -977,243 +1145,243 @@
 	VFMLA V3.S4, V7.S4, V31.S4; \
 	FMOVQ 48(R15), F7; FMLA_LANE(4, 0, 31, 7); FMOVQ F7, 48(R15)
 
-#define M64(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M65(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VSHL $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M66(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M67(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VSHL $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M68(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $4, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $4, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $4, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $4, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M69(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $4, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $4, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $4, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $4, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M70(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $4, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $4, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $4, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $4, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M71(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $4, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $4, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $4, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $4, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $3, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
 #define M72(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M73(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VSHL $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M74(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M75(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M76(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M77(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M78(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M79(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M80(o0, o1) \
 	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]; VLD1.P 64(R1), [V4.S4, V5.S4, V6.S4, V7.S4]; \
 	FMUL(8, 0, 0); FCVTNS(0, 0); \
 	FMUL(8, 1, 1); FCVTNS(1, 1); \
@@ -1238,7 +1406,7 @@
 	VADDV V2.S4, V2; \
 	SCVTF(2, 2); FMOVS F2, (o1+4)(R4)
 
-#define M73(o0) \
+#define M81(o0) \
 	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VAND V7.B16, V0.B16, V0.B16; \
@@ -1249,7 +1417,7 @@
 	FMOVQ (o0+48)(R1), F3; \
 	VAND V7.B16, V3.B16, V3.B16
 
-#define M74(o0) \
+#define M82(o0) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VAND V7.B16, V0.B16, V0.B16; \
@@ -1260,13 +1428,13 @@
 	FMOVQ (o0+48)(R1), F3; \
 	VAND V7.B16, V3.B16, V3.B16
 
-#define M75() \
+#define M83() \
 	IMUL(0, 16, 24); \
 	IMUL(1, 17, 25); \
 	IMUL(2, 18, 26); \
 	IMUL(3, 19, 27)
 
-#define M76(o0) \
+#define M84(o0) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $8, V0.S4, V0.S4; \
@@ -1281,13 +1449,13 @@
 	VUSHR $8, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16
 
-#define M77() \
+#define M85() \
 	IMLA(0, 16, 24); \
 	IMLA(1, 17, 25); \
 	IMLA(2, 18, 26); \
 	IMLA(3, 19, 27)
 
-#define M78(o0) \
+#define M86(o0) \
 	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $2, V0.S4, V0.S4; \
@@ -1302,7 +1470,7 @@
 	VUSHR $2, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16
 
-#define M79(o0) \
+#define M87(o0) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $16, V0.S4, V0.S4; \
@@ -1317,7 +1485,7 @@
 	VUSHR $16, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16
 
-#define M80(o0) \
+#define M88(o0) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $24, V0.S4, V0.S4; \
@@ -1332,7 +1500,7 @@
 	VUSHR $24, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16
 
-#define M81(o0) \
+#define M89(o0) \
 	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
@@ -1347,7 +1515,7 @@
 	VUSHR $4, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16
 
-#define M82(o0) \
+#define M90(o0) \
 	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $6, V0.S4, V0.S4; \
@@ -1362,13 +1530,13 @@
 	VUSHR $6, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16
 
-#define M83() \
+#define M91() \
 	VMOVI $0, V16.B16; \
 	VMOVI $0, V17.B16; \
 	VMOVI $0, V18.B16; \
 	VMOVI $0, V19.B16
 
-#define M84(o0) \
+#define M92(o0) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
@@ -1387,14 +1555,14 @@
 	SCVTF(2, 2); \
 	SCVTF(3, 3)
 
-#define M85(o0) \
+#define M93(o0) \
 	FMOVS o0(R8), F4; \
 	FMLA_LANE(4, 0, 0, 16); \
 	FMLA_LANE(4, 0, 1, 17); \
 	FMLA_LANE(4, 0, 2, 18); \
 	FMLA_LANE(4, 0, 3, 19)
 
-#define M86(o0) \
+#define M94(o0) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $12, V0.S4, V0.S4; \
@@ -1413,7 +1581,7 @@
 	SCVTF(2, 2); \
 	SCVTF(3, 3)
 
-#define M87(o0) \
+#define M95(o0) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $20, V0.S4, V0.S4; \
@@ -1432,7 +1600,7 @@
 	SCVTF(2, 2); \
 	SCVTF(3, 3)
 
-#define M88(o0) \
+#define M96(o0) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $28, V0.S4, V0.S4; \
@@ -1451,7 +1619,7 @@
 	SCVTF(2, 2); \
 	SCVTF(3, 3)
 
-#define M89() \
+#define M97() \
 	FNEG(0, 0); \
 	FNEG(1, 1); \
 	FNEG(2, 2); \
@@ -1461,7 +1629,7 @@
 	FMUL(2, 18, 18); \
 	FMUL(3, 19, 19)
 
-#define M90() \
+#define M98() \
 	IMUL(0, 16, 24); \
 	IMUL(1, 17, 25); \
 	IMUL(2, 18, 26); \
@@ -1471,7 +1639,7 @@
 	IMUL(2, 22, 30); \
 	IMUL(3, 23, 31)
 
-#define M91() \
+#define M99() \
 	IMLA(0, 16, 24); \
 	IMLA(1, 17, 25); \
 	IMLA(2, 18, 26); \
@@ -1481,7 +1649,7 @@
 	IMLA(2, 22, 30); \
 	IMLA(3, 23, 31)
 
-#define M92() \
+#define M100() \
 	VMOVI $0, V16.B16; \
 	VMOVI $0, V17.B16; \
 	VMOVI $0, V18.B16; \
@@ -1491,7 +1659,7 @@
 	VMOVI $0, V22.B16; \
 	VMOVI $0, V23.B16
 
-#define M93(o0) \
+#define M101(o0) \
 	FMOVS o0(R8), F4; \
 	FMLA_LANE(4, 0, 0, 16); \
 	FMLA_LANE(4, 0, 1, 17); \
@@ -1503,7 +1671,7 @@
 	FMLA_LANE(4, 0, 2, 22); \
 	FMLA_LANE(4, 0, 3, 23)
 
-#define M94() \
+#define M102() \
 	FNEG(0, 0); \
 	FNEG(1, 1); \
 	FNEG(2, 2); \
@@ -1517,7 +1685,7 @@
 	FMUL(2, 22, 22); \
 	FMUL(3, 23, 23)
 
-#define M95() \
+#define M103() \
 	IMUL(0, 16, 7); \
 	FMOVQ F7, call_scaled(R0); \
 	IMUL(1, 17, 7); \
@@ -1543,7 +1711,7 @@
 	IMUL(3, 27, 7); \
 	FMOVQ F7, (call_scaled+176)(R0)
 
-#define M96() \
+#define M104() \
 	FMOVQ call_scaled(R0), F7; \
 	IMLA(0, 16, 7); \
 	FMOVQ F7, call_scaled(R0); \
@@ -1581,7 +1749,7 @@
 	IMLA(3, 27, 7); \
 	FMOVQ F7, (call_scaled+176)(R0)
 
-#define M97() \
+#define M105() \
 	VMOVI $0, V16.B16; \
 	VMOVI $0, V17.B16; \
 	VMOVI $0, V18.B16; \
@@ -1595,7 +1763,7 @@
 	VMOVI $0, V26.B16; \
 	VMOVI $0, V27.B16
 
-#define M98(o0) \
+#define M106(o0) \
 	FMOVS o0(R8), F4; \
 	FMLA_LANE(4, 0, 0, 16); \
 	FMLA_LANE(4, 0, 1, 17); \
@@ -1612,7 +1780,7 @@
 	FMLA_LANE(4, 0, 2, 26); \
 	FMLA_LANE(4, 0, 3, 27)
 
-#define M99() \
+#define M107() \
 	FNEG(0, 0); \
 	FNEG(1, 1); \
 	FNEG(2, 2); \
@@ -1630,7 +1798,7 @@
 	FMUL(2, 26, 26); \
 	FMUL(3, 27, 27)
 
-#define M100() \
+#define M108() \
 	IMUL(0, 16, 7); \
 	FMOVQ F7, call_scaled(R0); \
 	IMUL(1, 17, 7); \
@@ -1664,7 +1832,7 @@
 	IMUL(3, 31, 7); \
 	FMOVQ F7, (call_scaled+240)(R0)
 
-#define M101() \
+#define M109() \
 	FMOVQ call_scaled(R0), F7; \
 	IMLA(0, 16, 7); \
 	FMOVQ F7, call_scaled(R0); \
@@ -1714,7 +1882,7 @@
 	IMLA(3, 31, 7); \
 	FMOVQ F7, (call_scaled+240)(R0)
 
-#define M102() \
+#define M110() \
 	VMOVI $0, V16.B16; \
 	VMOVI $0, V17.B16; \
 	VMOVI $0, V18.B16; \
@@ -1732,7 +1900,7 @@
 	VMOVI $0, V30.B16; \
 	VMOVI $0, V31.B16
 
-#define M103(o0) \
+#define M111(o0) \
 	FMOVS o0(R8), F4; \
 	FMLA_LANE(4, 0, 0, 16); \
 	FMLA_LANE(4, 0, 1, 17); \
@@ -1754,7 +1922,7 @@
 	FMLA_LANE(4, 0, 2, 30); \
 	FMLA_LANE(4, 0, 3, 31)
 
-#define M104() \
+#define M112() \
 	FNEG(0, 0); \
 	FNEG(1, 1); \
 	FNEG(2, 2); \
@@ -1776,7 +1944,7 @@
 	FMUL(2, 30, 30); \
 	FMUL(3, 31, 31)
 
-#define M105(o0, o1) \
+#define M113(o0, o1) \
 	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]; VLD1.P 64(R1), [V4.S4, V5.S4, V6.S4, V7.S4]; \
 	FMUL(8, 0, 0); FCVTNS(0, 0); \
 	FMUL(8, 1, 1); FCVTNS(1, 1); \
@@ -1801,369 +1969,96 @@
 	VADDV V2.S4, V2; \
 	IMUL(19, 2, 2); FMOVS F2, (o0+36)(R4)
 
-#define M106(o0, o1) \
-	VMOVI $3, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $4, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M107(o0, o1) \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V0.S4, V0.S4; \
-	VSUB V7.S4, V1.S4, V1.S4; \
-	VSUB V7.S4, V2.S4, V2.S4; \
-	VSUB V7.S4, V3.S4, V3.S4
-
-#define M108(o0, o1) \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $8, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $8, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $8, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $8, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V0.S4, V0.S4; \
-	VSUB V7.S4, V1.S4, V1.S4; \
-	VSUB V7.S4, V2.S4, V2.S4; \
-	VSUB V7.S4, V3.S4, V3.S4
-
-#define M109(o0, o1) \
-	VMOVI $3, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $2, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $2, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $2, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $2, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $4, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VSHL $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $1, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M110(o0, o1) \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $16, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $16, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $16, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $16, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $12, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $12, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $12, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $12, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V0.S4, V0.S4; \
-	VSUB V7.S4, V1.S4, V1.S4; \
-	VSUB V7.S4, V2.S4, V2.S4; \
-	VSUB V7.S4, V3.S4, V3.S4
-
-#define M111(o0, o1) \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $24, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $24, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $24, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $24, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $20, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $20, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $20, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $20, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V0.S4, V0.S4; \
-	VSUB V7.S4, V1.S4, V1.S4; \
-	VSUB V7.S4, V2.S4, V2.S4; \
-	VSUB V7.S4, V3.S4, V3.S4
-
-#define M112(o0, o1) \
-	VMOVI $3, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $4, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $4, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $4, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $4, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $4, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M113(o0, o1) \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V0.S4, V0.S4; \
-	VSUB V7.S4, V1.S4, V1.S4; \
-	VSUB V7.S4, V2.S4, V2.S4; \
-	VSUB V7.S4, V3.S4, V3.S4
-
 #define M114(o0, o1) \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
-	VUSHR $8, V0.S4, V0.S4; \
 	VAND V7.B16, V0.B16, V0.B16; \
 	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $8, V1.S4, V1.S4; \
 	VAND V7.B16, V1.B16, V1.B16; \
 	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $8, V2.S4, V2.S4; \
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $8, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	VMOVI $4, V7.B16; \
 	FMOVQ o1(R1), F4; \
-	VUSHR $6, V4.S4, V4.S4; \
+	VSHL $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $6, V4.S4, V4.S4; \
+	VSHL $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $6, V4.S4, V4.S4; \
+	VSHL $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $6, V4.S4, V4.S4; \
+	VSHL $2, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16; \
-	MOVD $0x20, R3; VDUP R3, V7.S4; \
-	VSUB V7.S4, V0.S4, V0.S4; \
-	VSUB V7.S4, V1.S4, V1.S4; \
-	VSUB V7.S4, V2.S4, V2.S4; \
-	VSUB V7.S4, V3.S4, V3.S4
+	VORR V4.B16, V3.B16, V3.B16
 
 #define M115(o0, o1) \
-	VMOVI $3, V7.B16; \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
-	VUSHR $6, V0.S4, V0.S4; \
 	VAND V7.B16, V0.B16, V0.B16; \
 	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $6, V1.S4, V1.S4; \
 	VAND V7.B16, V1.B16, V1.B16; \
 	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $6, V2.S4, V2.S4; \
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $6, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $4, V7.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
 	FMOVQ o1(R1), F4; \
-	VUSHR $1, V4.S4, V4.S4; \
+	VSHL $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $1, V4.S4, V4.S4; \
+	VSHL $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $1, V4.S4, V4.S4; \
+	VSHL $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $1, V4.S4, V4.S4; \
+	VSHL $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
 
 #define M116(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
-	VUSHR $16, V0.S4, V0.S4; \
+	VUSHR $8, V0.S4, V0.S4; \
 	VAND V7.B16, V0.B16, V0.B16; \
 	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $16, V1.S4, V1.S4; \
+	VUSHR $8, V1.S4, V1.S4; \
 	VAND V7.B16, V1.B16, V1.B16; \
 	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $16, V2.S4, V2.S4; \
+	VUSHR $8, V2.S4, V2.S4; \
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $16, V3.S4, V3.S4; \
+	VUSHR $8, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16; \
 	MOVD $0x30, R3; VDUP R3, V7.S4; \
 	FMOVQ o1(R1), F4; \
-	VUSHR $14, V4.S4, V4.S4; \
+	VUSHR $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V0.B16, V0.B16; \
 	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $14, V4.S4, V4.S4; \
+	VUSHR $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V1.B16, V1.B16; \
 	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $14, V4.S4, V4.S4; \
+	VUSHR $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V2.B16, V2.B16; \
 	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $14, V4.S4, V4.S4; \
+	VUSHR $4, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V3.B16, V3.B16; \
 	MOVD $0x20, R3; VDUP R3, V7.S4; \
@@ -2173,6 +2068,279 @@
 	VSUB V7.S4, V3.S4, V3.S4
 
 #define M117(o0, o1) \
+	VMOVI $3, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $2, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $2, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $2, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $2, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $4, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M118(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M119(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M120(o0, o1) \
+	VMOVI $3, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $4, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M121(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M122(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M123(o0, o1) \
+	VMOVI $3, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $6, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $6, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $6, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $6, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $4, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M124(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0x20, R3; VDUP R3, V7.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M125(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $24, V0.S4, V0.S4; \
@@ -2209,7 +2377,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M118(o0, o1) \
+#define M126(o0, o1) \
 	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VAND V7.B16, V0.B16, V0.B16; \
@@ -2237,7 +2405,7 @@
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V3.B16, V3.B16
 
-#define M119(o0, o1) \
+#define M127(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
@@ -2270,7 +2438,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M120(o0, o1) \
+#define M128(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $12, V0.S4, V0.S4; \
@@ -2307,7 +2475,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M121(o0, o1) \
+#define M129(o0, o1) \
 	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $2, V0.S4, V0.S4; \
@@ -2339,7 +2507,7 @@
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V3.B16, V3.B16
 
-#define M122(o0, o1) \
+#define M130(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $20, V0.S4, V0.S4; \
@@ -2376,7 +2544,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M123(o0, o1) \
+#define M131(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $28, V0.S4, V0.S4; \
@@ -2413,7 +2581,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M124(o0, o1) \
+#define M132(o0, o1) \
 	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
@@ -2445,7 +2613,7 @@
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V3.B16, V3.B16
 
-#define M125(o0, o1) \
+#define M133(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
@@ -2482,7 +2650,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M126(o0, o1) \
+#define M134(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $12, V0.S4, V0.S4; \
@@ -2519,7 +2687,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M127(o0, o1) \
+#define M135(o0, o1) \
 	VMOVI $3, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $6, V0.S4, V0.S4; \
@@ -2551,7 +2719,7 @@
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V3.B16, V3.B16
 
-#define M128(o0, o1) \
+#define M136(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $20, V0.S4, V0.S4; \
@@ -2588,7 +2756,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M129(o0, o1) \
+#define M137(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $28, V0.S4, V0.S4; \
@@ -2625,7 +2793,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M130(o0) \
+#define M138(o0) \
 	FMOVS o0(R8), F4; \
 	SCVTF(24, 24); \
 	FMUL(0, 24, 16); \
@@ -2640,7 +2808,7 @@
 	FMUL(3, 27, 19); \
 	FMOVQ 48(R12), F7; FMLA_LANE(4, 0, 19, 7); FMOVQ F7, 48(R12)
 
-#define M131(o0) \
+#define M139(o0) \
 	FMOVS o0(R8), F4; \
 	SCVTF(24, 24); \
 	FMUL(0, 24, 16); \
@@ -2668,7 +2836,7 @@
 	FMUL(3, 31, 23); \
 	FMOVQ 48(R13), F7; FMLA_LANE(4, 0, 23, 7); FMOVQ F7, 48(R13)
 
-#define M132(o0) \
+#define M140(o0) \
 	FMOVS o0(R8), F4; \
 	FMOVQ call_scaled(R0), F7; \
 	SCVTF(7, 7); \
@@ -2721,7 +2889,7 @@
 	FMUL(3, 7, 27); \
 	FMOVQ 48(R14), F7; FMLA_LANE(4, 0, 27, 7); FMOVQ F7, 48(R14)
 
-#define M133(o0) \
+#define M141(o0) \
 	FMOVS o0(R8), F4; \
 	FMOVQ call_scaled(R0), F7; \
 	SCVTF(7, 7); \
@@ -2791,186 +2959,6 @@
 	FMUL(3, 7, 31); \
 	FMOVQ 48(R15), F7; FMLA_LANE(4, 0, 31, 7); FMOVQ F7, 48(R15)
 
-#define M134(o0) \
-	MOVD $0x3f, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16
-
-#define M135(o0) \
-	MOVD $0x3f, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $8, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $8, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $8, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $8, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16
-
-#define M136(o0) \
-	MOVD $0x3f, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $16, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $16, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $16, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $16, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16
-
-#define M137(o0) \
-	MOVD $0x3f, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $24, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $24, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $24, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $24, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16
-
-#define M138(o0, o1) \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M139(o0, o1) \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $8, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $8, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $8, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $8, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $10, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $10, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $10, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $10, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M140(o0, o1) \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $16, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $16, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $16, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $16, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $18, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $18, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $18, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $18, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M141(o0, o1) \
-	MOVD $0xf, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $24, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $24, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $24, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $24, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	MOVD $0x30, R3; VDUP R3, V7.S4; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $26, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $26, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $26, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $26, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
 #define M142(o0) \
 	MOVD $0x3f, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
@@ -2980,11 +2968,7 @@
 	FMOVQ (o0+32)(R1), F2; \
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	SCVTF(0, 0); \
-	SCVTF(1, 1); \
-	SCVTF(2, 2); \
-	SCVTF(3, 3)
+	VAND V7.B16, V3.B16, V3.B16
 
 #define M143(o0) \
 	MOVD $0x3f, R3; VDUP R3, V7.S4; \
@@ -2999,13 +2983,197 @@
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
 	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16
+
+#define M144(o0) \
+	MOVD $0x3f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16
+
+#define M145(o0) \
+	MOVD $0x3f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16
+
+#define M146(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M147(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M148(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M149(o0, o1) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x30, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $26, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $26, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $26, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $26, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M150(o0) \
+	MOVD $0x3f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
 	VAND V7.B16, V3.B16, V3.B16; \
 	SCVTF(0, 0); \
 	SCVTF(1, 1); \
 	SCVTF(2, 2); \
 	SCVTF(3, 3)
 
-#define M144(o0) \
+#define M151(o0) \
+	MOVD $0x3f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	SCVTF(0, 0); \
+	SCVTF(1, 1); \
+	SCVTF(2, 2); \
+	SCVTF(3, 3)
+
+#define M152(o0) \
 	MOVD $0x3f, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $16, V0.S4, V0.S4; \
@@ -3024,7 +3192,7 @@
 	SCVTF(2, 2); \
 	SCVTF(3, 3)
 
-#define M145(o0) \
+#define M153(o0) \
 	MOVD $0x3f, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $24, V0.S4, V0.S4; \
@@ -3043,7 +3211,7 @@
 	SCVTF(2, 2); \
 	SCVTF(3, 3)
 
-#define M146(o0, o1) \
+#define M154(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
@@ -3079,7 +3247,7 @@
 	SCVTF(2, 2); \
 	SCVTF(3, 3)
 
-#define M147(o0, o1) \
+#define M155(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $12, V0.S4, V0.S4; \
@@ -3115,7 +3283,7 @@
 	SCVTF(2, 2); \
 	SCVTF(3, 3)
 
-#define M148(o0, o1) \
+#define M156(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $20, V0.S4, V0.S4; \
@@ -3151,7 +3319,7 @@
 	SCVTF(2, 2); \
 	SCVTF(3, 3)
 
-#define M149(o0, o1) \
+#define M157(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $28, V0.S4, V0.S4; \
@@ -3187,7 +3355,7 @@
 	SCVTF(2, 2); \
 	SCVTF(3, 3)
 
-#define M150(o0, o1) \
+#define M158(o0, o1) \
 	VMOVI $15, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
@@ -3219,7 +3387,7 @@
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V3.B16, V3.B16
 
-#define M151(o0, o1) \
+#define M159(o0, o1) \
 	VMOVI $15, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
@@ -3250,202 +3418,18 @@
 	VSHL $1, V4.S4, V4.S4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V3.B16, V3.B16
-
-#define M152(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M153(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $16, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VUSHR $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M154(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $48, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $4, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M155(o0) \
-	MOVD $0xff, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VSHL $24, V0.S4, V0.S4; SSHR(24, 0, 0); \
-	VSHL $24, V1.S4, V1.S4; SSHR(24, 1, 1); \
-	VSHL $24, V2.S4, V2.S4; SSHR(24, 2, 2); \
-	VSHL $24, V3.S4, V3.S4; SSHR(24, 3, 3)
-
-#define M156(o0) \
-	MOVD $0xff, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $8, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $8, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $8, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $8, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VSHL $24, V0.S4, V0.S4; SSHR(24, 0, 0); \
-	VSHL $24, V1.S4, V1.S4; SSHR(24, 1, 1); \
-	VSHL $24, V2.S4, V2.S4; SSHR(24, 2, 2); \
-	VSHL $24, V3.S4, V3.S4; SSHR(24, 3, 3)
-
-#define M157(o0, o1) \
-	VMOVI $15, V7.B16; \
-	FMOVQ o0(R1), F0; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $48, V7.B16; \
-	FMOVQ o1(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V0.B16, V0.B16; \
-	FMOVQ (o1+16)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V1.B16, V1.B16; \
-	FMOVQ (o1+32)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V2.B16, V2.B16; \
-	FMOVQ (o1+48)(R1), F4; \
-	VSHL $2, V4.S4, V4.S4; \
-	VAND V7.B16, V4.B16, V4.B16; \
-	VORR V4.B16, V3.B16, V3.B16
-
-#define M158(o0) \
-	MOVD $0xff, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $16, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $16, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $16, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $16, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VSHL $24, V0.S4, V0.S4; SSHR(24, 0, 0); \
-	VSHL $24, V1.S4, V1.S4; SSHR(24, 1, 1); \
-	VSHL $24, V2.S4, V2.S4; SSHR(24, 2, 2); \
-	VSHL $24, V3.S4, V3.S4; SSHR(24, 3, 3)
-
-#define M159(o0) \
-	MOVD $0xff, R3; VDUP R3, V7.S4; \
-	FMOVQ o0(R1), F0; \
-	VUSHR $24, V0.S4, V0.S4; \
-	VAND V7.B16, V0.B16, V0.B16; \
-	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $24, V1.S4, V1.S4; \
-	VAND V7.B16, V1.B16, V1.B16; \
-	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $24, V2.S4, V2.S4; \
-	VAND V7.B16, V2.B16, V2.B16; \
-	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $24, V3.S4, V3.S4; \
-	VAND V7.B16, V3.B16, V3.B16; \
-	VSHL $24, V0.S4, V0.S4; SSHR(24, 0, 0); \
-	VSHL $24, V1.S4, V1.S4; SSHR(24, 1, 1); \
-	VSHL $24, V2.S4, V2.S4; SSHR(24, 2, 2); \
-	VSHL $24, V3.S4, V3.S4; SSHR(24, 3, 3)
 
 #define M160(o0, o1) \
 	VMOVI $15, V7.B16; \
 	FMOVQ o0(R1), F0; \
-	VUSHR $4, V0.S4, V0.S4; \
 	VAND V7.B16, V0.B16, V0.B16; \
 	FMOVQ (o0+16)(R1), F1; \
-	VUSHR $4, V1.S4, V1.S4; \
 	VAND V7.B16, V1.B16, V1.B16; \
 	FMOVQ (o0+32)(R1), F2; \
-	VUSHR $4, V2.S4, V2.S4; \
 	VAND V7.B16, V2.B16, V2.B16; \
 	FMOVQ (o0+48)(R1), F3; \
-	VUSHR $4, V3.S4, V3.S4; \
 	VAND V7.B16, V3.B16, V3.B16; \
-	VMOVI $48, V7.B16; \
+	VMOVI $16, V7.B16; \
 	FMOVQ o1(R1), F4; \
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V0.B16, V0.B16; \
@@ -3462,6 +3446,190 @@
 #define M161(o0, o1) \
 	VMOVI $15, V7.B16; \
 	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $16, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M162(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $48, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M163(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VSHL $24, V0.S4, V0.S4; SSHR(24, 0, 0); \
+	VSHL $24, V1.S4, V1.S4; SSHR(24, 1, 1); \
+	VSHL $24, V2.S4, V2.S4; SSHR(24, 2, 2); \
+	VSHL $24, V3.S4, V3.S4; SSHR(24, 3, 3)
+
+#define M164(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VSHL $24, V0.S4, V0.S4; SSHR(24, 0, 0); \
+	VSHL $24, V1.S4, V1.S4; SSHR(24, 1, 1); \
+	VSHL $24, V2.S4, V2.S4; SSHR(24, 2, 2); \
+	VSHL $24, V3.S4, V3.S4; SSHR(24, 3, 3)
+
+#define M165(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $48, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M166(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VSHL $24, V0.S4, V0.S4; SSHR(24, 0, 0); \
+	VSHL $24, V1.S4, V1.S4; SSHR(24, 1, 1); \
+	VSHL $24, V2.S4, V2.S4; SSHR(24, 2, 2); \
+	VSHL $24, V3.S4, V3.S4; SSHR(24, 3, 3)
+
+#define M167(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VSHL $24, V0.S4, V0.S4; SSHR(24, 0, 0); \
+	VSHL $24, V1.S4, V1.S4; SSHR(24, 1, 1); \
+	VSHL $24, V2.S4, V2.S4; SSHR(24, 2, 2); \
+	VSHL $24, V3.S4, V3.S4; SSHR(24, 3, 3)
+
+#define M168(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $48, V7.B16; \
+	FMOVQ o1(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M169(o0, o1) \
+	VMOVI $15, V7.B16; \
+	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
 	VAND V7.B16, V0.B16, V0.B16; \
 	FMOVQ (o0+16)(R1), F1; \
@@ -3491,7 +3659,7 @@
 	VAND V7.B16, V4.B16, V4.B16; \
 	VORR V4.B16, V3.B16, V3.B16
 
-#define M162(o0) \
+#define M170(o0) \
 	VMOVI $15, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VAND V7.B16, V0.B16, V0.B16; \
@@ -3506,7 +3674,7 @@
 	VTBL V2.B16, [V6.B16], V2.B16; \
 	VTBL V3.B16, [V6.B16], V3.B16
 
-#define M163(o0) \
+#define M171(o0) \
 	VMOVI $15, V7.B16; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
@@ -3525,7 +3693,7 @@
 	VTBL V2.B16, [V6.B16], V2.B16; \
 	VTBL V3.B16, [V6.B16], V3.B16
 
-#define M164(o0, o1) \
+#define M172(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VAND V7.B16, V0.B16, V0.B16; \
@@ -3562,7 +3730,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M165(o0, o1) \
+#define M173(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $4, V0.S4, V0.S4; \
@@ -3603,7 +3771,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M166(o0, o1) \
+#define M174(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $8, V0.S4, V0.S4; \
@@ -3640,7 +3808,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M167(o0, o1) \
+#define M175(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $12, V0.S4, V0.S4; \
@@ -3681,7 +3849,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M168(o0, o1) \
+#define M176(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $16, V0.S4, V0.S4; \
@@ -3722,7 +3890,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M169(o0, o1) \
+#define M177(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $20, V0.S4, V0.S4; \
@@ -3763,7 +3931,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M170(o0, o1) \
+#define M178(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $24, V0.S4, V0.S4; \
@@ -3804,7 +3972,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M171(o0, o1) \
+#define M179(o0, o1) \
 	MOVD $0xf, R3; VDUP R3, V7.S4; \
 	FMOVQ o0(R1), F0; \
 	VUSHR $28, V0.S4, V0.S4; \
@@ -3845,7 +4013,7 @@
 	VSUB V7.S4, V2.S4, V2.S4; \
 	VSUB V7.S4, V3.S4, V3.S4
 
-#define M172(o0) \
+#define M180(o0) \
 	MOVD $0x3f000000, R3; VDUP R3, V7.S4; \
 	FMOVS o0(R1), F0; \
 	VUXTL V0.B8, V0.H8; \
@@ -3863,6 +4031,3561 @@
 	VUXTL V3.B8, V3.H8; \
 	VUXTL V3.H4, V3.S4; \
 	VSHL $23, V3.S4, V3.S4; FMUL(7, 3, 3)
+
+#define M181(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x7f, R3; VDUP R3, V7.S4; \
+	VCMEQ V7.S4, V0.S4, V4.S4; VAND V7.B16, V0.B16, V0.B16; \
+	AND_NOT(4, 0, 0); VSHL $7, V0.S4, V0.S4; \
+	VUZP1 V0.H8, V0.H8, V0.H8; FCVTL_LOW(0, 0); \
+	VCMEQ V7.S4, V1.S4, V4.S4; VAND V7.B16, V1.B16, V1.B16; \
+	AND_NOT(4, 1, 1); VSHL $7, V1.S4, V1.S4; \
+	VUZP1 V1.H8, V1.H8, V1.H8; FCVTL_LOW(1, 1); \
+	VCMEQ V7.S4, V2.S4, V4.S4; VAND V7.B16, V2.B16, V2.B16; \
+	AND_NOT(4, 2, 2); VSHL $7, V2.S4, V2.S4; \
+	VUZP1 V2.H8, V2.H8, V2.H8; FCVTL_LOW(2, 2); \
+	VCMEQ V7.S4, V3.S4, V4.S4; VAND V7.B16, V3.B16, V3.B16; \
+	AND_NOT(4, 3, 3); VSHL $7, V3.S4, V3.S4; \
+	VUZP1 V3.H8, V3.H8, V3.H8; FCVTL_LOW(3, 3)
+
+#define M182() \
+	MOVD $0x43000000, R3; VDUP R3, V7.S4; \
+	FMUL(7, 0, 0); \
+	FMUL(7, 1, 1); \
+	FMUL(7, 2, 2); \
+	FMUL(7, 3, 3)
+
+#define M183(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x7f, R3; VDUP R3, V7.S4; \
+	VCMEQ V7.S4, V0.S4, V4.S4; VAND V7.B16, V0.B16, V0.B16; \
+	AND_NOT(4, 0, 0); VSHL $7, V0.S4, V0.S4; \
+	VUZP1 V0.H8, V0.H8, V0.H8; FCVTL_LOW(0, 0); \
+	VCMEQ V7.S4, V1.S4, V4.S4; VAND V7.B16, V1.B16, V1.B16; \
+	AND_NOT(4, 1, 1); VSHL $7, V1.S4, V1.S4; \
+	VUZP1 V1.H8, V1.H8, V1.H8; FCVTL_LOW(1, 1); \
+	VCMEQ V7.S4, V2.S4, V4.S4; VAND V7.B16, V2.B16, V2.B16; \
+	AND_NOT(4, 2, 2); VSHL $7, V2.S4, V2.S4; \
+	VUZP1 V2.H8, V2.H8, V2.H8; FCVTL_LOW(2, 2); \
+	VCMEQ V7.S4, V3.S4, V4.S4; VAND V7.B16, V3.B16, V3.B16; \
+	AND_NOT(4, 3, 3); VSHL $7, V3.S4, V3.S4; \
+	VUZP1 V3.H8, V3.H8, V3.H8; FCVTL_LOW(3, 3)
+
+#define M184(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x7f, R3; VDUP R3, V7.S4; \
+	VCMEQ V7.S4, V0.S4, V4.S4; VAND V7.B16, V0.B16, V0.B16; \
+	AND_NOT(4, 0, 0); VSHL $7, V0.S4, V0.S4; \
+	VUZP1 V0.H8, V0.H8, V0.H8; FCVTL_LOW(0, 0); \
+	VCMEQ V7.S4, V1.S4, V4.S4; VAND V7.B16, V1.B16, V1.B16; \
+	AND_NOT(4, 1, 1); VSHL $7, V1.S4, V1.S4; \
+	VUZP1 V1.H8, V1.H8, V1.H8; FCVTL_LOW(1, 1); \
+	VCMEQ V7.S4, V2.S4, V4.S4; VAND V7.B16, V2.B16, V2.B16; \
+	AND_NOT(4, 2, 2); VSHL $7, V2.S4, V2.S4; \
+	VUZP1 V2.H8, V2.H8, V2.H8; FCVTL_LOW(2, 2); \
+	VCMEQ V7.S4, V3.S4, V4.S4; VAND V7.B16, V3.B16, V3.B16; \
+	AND_NOT(4, 3, 3); VSHL $7, V3.S4, V3.S4; \
+	VUZP1 V3.H8, V3.H8, V3.H8; FCVTL_LOW(3, 3)
+
+#define M185(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x7f, R3; VDUP R3, V7.S4; \
+	VCMEQ V7.S4, V0.S4, V4.S4; VAND V7.B16, V0.B16, V0.B16; \
+	AND_NOT(4, 0, 0); VSHL $7, V0.S4, V0.S4; \
+	VUZP1 V0.H8, V0.H8, V0.H8; FCVTL_LOW(0, 0); \
+	VCMEQ V7.S4, V1.S4, V4.S4; VAND V7.B16, V1.B16, V1.B16; \
+	AND_NOT(4, 1, 1); VSHL $7, V1.S4, V1.S4; \
+	VUZP1 V1.H8, V1.H8, V1.H8; FCVTL_LOW(1, 1); \
+	VCMEQ V7.S4, V2.S4, V4.S4; VAND V7.B16, V2.B16, V2.B16; \
+	AND_NOT(4, 2, 2); VSHL $7, V2.S4, V2.S4; \
+	VUZP1 V2.H8, V2.H8, V2.H8; FCVTL_LOW(2, 2); \
+	VCMEQ V7.S4, V3.S4, V4.S4; VAND V7.B16, V3.B16, V3.B16; \
+	AND_NOT(4, 3, 3); VSHL $7, V3.S4, V3.S4; \
+	VUZP1 V3.H8, V3.H8, V3.H8; FCVTL_LOW(3, 3)
+
+#define M186() \
+	VADD V16.S4, V24.S4, V24.S4; \
+	VADD V17.S4, V25.S4, V25.S4; \
+	VADD V18.S4, V26.S4, V26.S4; \
+	VADD V19.S4, V27.S4, V27.S4
+
+#define M187() \
+	VADD V16.S4, V24.S4, V24.S4; \
+	VADD V17.S4, V25.S4, V25.S4; \
+	VADD V18.S4, V26.S4, V26.S4; \
+	VADD V19.S4, V27.S4, V27.S4; \
+	VADD V20.S4, V28.S4, V28.S4; \
+	VADD V21.S4, V29.S4, V29.S4; \
+	VADD V22.S4, V30.S4, V30.S4; \
+	VADD V23.S4, V31.S4, V31.S4
+
+#define M188() \
+	FMOVQ call_scaled(R0), F7; \
+	VADD V16.S4, V7.S4, V7.S4; \
+	FMOVQ F7, call_scaled(R0); \
+	FMOVQ (call_scaled+16)(R0), F7; \
+	VADD V17.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+16)(R0); \
+	FMOVQ (call_scaled+32)(R0), F7; \
+	VADD V18.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+32)(R0); \
+	FMOVQ (call_scaled+48)(R0), F7; \
+	VADD V19.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+48)(R0); \
+	FMOVQ (call_scaled+64)(R0), F7; \
+	VADD V20.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+64)(R0); \
+	FMOVQ (call_scaled+80)(R0), F7; \
+	VADD V21.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+80)(R0); \
+	FMOVQ (call_scaled+96)(R0), F7; \
+	VADD V22.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+96)(R0); \
+	FMOVQ (call_scaled+112)(R0), F7; \
+	VADD V23.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+112)(R0); \
+	FMOVQ (call_scaled+128)(R0), F7; \
+	VADD V24.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+128)(R0); \
+	FMOVQ (call_scaled+144)(R0), F7; \
+	VADD V25.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+144)(R0); \
+	FMOVQ (call_scaled+160)(R0), F7; \
+	VADD V26.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+160)(R0); \
+	FMOVQ (call_scaled+176)(R0), F7; \
+	VADD V27.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+176)(R0)
+
+#define M189() \
+	FMOVQ call_scaled(R0), F7; \
+	VADD V16.S4, V7.S4, V7.S4; \
+	FMOVQ F7, call_scaled(R0); \
+	FMOVQ (call_scaled+16)(R0), F7; \
+	VADD V17.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+16)(R0); \
+	FMOVQ (call_scaled+32)(R0), F7; \
+	VADD V18.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+32)(R0); \
+	FMOVQ (call_scaled+48)(R0), F7; \
+	VADD V19.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+48)(R0); \
+	FMOVQ (call_scaled+64)(R0), F7; \
+	VADD V20.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+64)(R0); \
+	FMOVQ (call_scaled+80)(R0), F7; \
+	VADD V21.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+80)(R0); \
+	FMOVQ (call_scaled+96)(R0), F7; \
+	VADD V22.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+96)(R0); \
+	FMOVQ (call_scaled+112)(R0), F7; \
+	VADD V23.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+112)(R0); \
+	FMOVQ (call_scaled+128)(R0), F7; \
+	VADD V24.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+128)(R0); \
+	FMOVQ (call_scaled+144)(R0), F7; \
+	VADD V25.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+144)(R0); \
+	FMOVQ (call_scaled+160)(R0), F7; \
+	VADD V26.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+160)(R0); \
+	FMOVQ (call_scaled+176)(R0), F7; \
+	VADD V27.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+176)(R0); \
+	FMOVQ (call_scaled+192)(R0), F7; \
+	VADD V28.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+192)(R0); \
+	FMOVQ (call_scaled+208)(R0), F7; \
+	VADD V29.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+208)(R0); \
+	FMOVQ (call_scaled+224)(R0), F7; \
+	VADD V30.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+224)(R0); \
+	FMOVQ (call_scaled+240)(R0), F7; \
+	VADD V31.S4, V7.S4, V7.S4; \
+	FMOVQ F7, (call_scaled+240)(R0)
+
+#define M190(o0) \
+	VMOVI $1, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VTBL V0.B16, [V6.B16], V0.B16; \
+	VTBL V1.B16, [V6.B16], V1.B16; \
+	VTBL V2.B16, [V6.B16], V2.B16; \
+	VTBL V3.B16, [V6.B16], V3.B16
+
+#define M191(o0) \
+	VMOVI $1, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $1, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $1, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $1, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $1, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VTBL V0.B16, [V6.B16], V0.B16; \
+	VTBL V1.B16, [V6.B16], V1.B16; \
+	VTBL V2.B16, [V6.B16], V2.B16; \
+	VTBL V3.B16, [V6.B16], V3.B16
+
+#define M192(o0) \
+	VMOVI $1, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $2, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $2, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $2, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $2, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VTBL V0.B16, [V6.B16], V0.B16; \
+	VTBL V1.B16, [V6.B16], V1.B16; \
+	VTBL V2.B16, [V6.B16], V2.B16; \
+	VTBL V3.B16, [V6.B16], V3.B16
+
+#define M193(o0) \
+	VMOVI $1, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $3, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $3, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $3, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $3, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VTBL V0.B16, [V6.B16], V0.B16; \
+	VTBL V1.B16, [V6.B16], V1.B16; \
+	VTBL V2.B16, [V6.B16], V2.B16; \
+	VTBL V3.B16, [V6.B16], V3.B16
+
+#define M194(o0) \
+	VMOVI $1, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VTBL V0.B16, [V6.B16], V0.B16; \
+	VTBL V1.B16, [V6.B16], V1.B16; \
+	VTBL V2.B16, [V6.B16], V2.B16; \
+	VTBL V3.B16, [V6.B16], V3.B16
+
+#define M195(o0) \
+	VMOVI $1, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $5, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $5, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $5, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $5, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VTBL V0.B16, [V6.B16], V0.B16; \
+	VTBL V1.B16, [V6.B16], V1.B16; \
+	VTBL V2.B16, [V6.B16], V2.B16; \
+	VTBL V3.B16, [V6.B16], V3.B16
+
+#define M196(o0) \
+	VMOVI $1, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $6, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $6, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $6, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $6, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VTBL V0.B16, [V6.B16], V0.B16; \
+	VTBL V1.B16, [V6.B16], V1.B16; \
+	VTBL V2.B16, [V6.B16], V2.B16; \
+	VTBL V3.B16, [V6.B16], V3.B16
+
+#define M197(o0) \
+	VMOVI $1, V7.B16; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $7, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $7, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $7, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $7, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VTBL V0.B16, [V6.B16], V0.B16; \
+	VTBL V1.B16, [V6.B16], V1.B16; \
+	VTBL V2.B16, [V6.B16], V2.B16; \
+	VTBL V3.B16, [V6.B16], V3.B16
+
+#define M198(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M199() \
+	VMOV V0.S[0], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[0]; \
+	VMOV V0.S[1], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[1]; \
+	VMOV V0.S[2], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[2]; \
+	VMOV V0.S[3], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[3]; \
+	VMOV V4.B16, V0.B16; \
+	VMOV V1.S[0], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[0]; \
+	VMOV V1.S[1], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[1]; \
+	VMOV V1.S[2], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[2]; \
+	VMOV V1.S[3], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[3]; \
+	VMOV V4.B16, V1.B16; \
+	VMOV V2.S[0], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[0]; \
+	VMOV V2.S[1], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[1]; \
+	VMOV V2.S[2], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[2]; \
+	VMOV V2.S[3], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[3]; \
+	VMOV V4.B16, V2.B16; \
+	VMOV V3.S[0], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[0]; \
+	VMOV V3.S[1], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[1]; \
+	VMOV V3.S[2], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[2]; \
+	VMOV V3.S[3], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[3]; \
+	VMOV V4.B16, V3.B16
+
+#define M200(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $8, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $8, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $8, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $8, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V15.B16, V15.B16
+
+#define M201() \
+	VMOV V12.S[0], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[0]; \
+	VMOV V12.S[1], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[1]; \
+	VMOV V12.S[2], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[2]; \
+	VMOV V12.S[3], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[3]; \
+	VMOV V4.B16, V12.B16; \
+	VMOV V13.S[0], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[0]; \
+	VMOV V13.S[1], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[1]; \
+	VMOV V13.S[2], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[2]; \
+	VMOV V13.S[3], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[3]; \
+	VMOV V4.B16, V13.B16; \
+	VMOV V14.S[0], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[0]; \
+	VMOV V14.S[1], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[1]; \
+	VMOV V14.S[2], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[2]; \
+	VMOV V14.S[3], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[3]; \
+	VMOV V4.B16, V14.B16; \
+	VMOV V15.S[0], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[0]; \
+	VMOV V15.S[1], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[1]; \
+	VMOV V15.S[2], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[2]; \
+	VMOV V15.S[3], R3; ADD R3<<2, R7, R3; VLD1 (R3), V4.S[3]; \
+	VMOV V4.B16, V15.B16
+
+#define M202(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V0.B16, V0.B16; VSUB V5.B16, V0.B16, V0.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V12.B16, V12.B16; VSUB V5.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V1.B16, V1.B16; VSUB V5.B16, V1.B16, V1.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V13.B16, V13.B16; VSUB V5.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V2.B16, V2.B16; VSUB V5.B16, V2.B16, V2.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V14.B16, V14.B16; VSUB V5.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V3.B16, V3.B16; VSUB V5.B16, V3.B16, V3.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V15.B16, V15.B16; VSUB V5.B16, V15.B16, V15.B16
+
+#define M203(o0) \
+	SDOT_LANE(8, o0, 12, 16); \
+	SDOT_LANE(8, o0, 13, 17); \
+	SDOT_LANE(8, o0, 14, 18); \
+	SDOT_LANE(8, o0, 15, 19)
+
+#define M204(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M205(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $24, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $24, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $24, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $24, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V15.B16, V15.B16
+
+#define M206(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V0.B16, V0.B16; VSUB V5.B16, V0.B16, V0.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V12.B16, V12.B16; VSUB V5.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V1.B16, V1.B16; VSUB V5.B16, V1.B16, V1.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V13.B16, V13.B16; VSUB V5.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V2.B16, V2.B16; VSUB V5.B16, V2.B16, V2.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V14.B16, V14.B16; VSUB V5.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V3.B16, V3.B16; VSUB V5.B16, V3.B16, V3.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V15.B16, V15.B16; VSUB V5.B16, V15.B16, V15.B16
+
+#define M207(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $7, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $7, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $7, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $7, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M208(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $8, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $8, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $8, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $8, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V15.B16, V15.B16
+
+#define M209(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V0.B16, V0.B16; VSUB V5.B16, V0.B16, V0.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V12.B16, V12.B16; VSUB V5.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V1.B16, V1.B16; VSUB V5.B16, V1.B16, V1.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V13.B16, V13.B16; VSUB V5.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V2.B16, V2.B16; VSUB V5.B16, V2.B16, V2.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V14.B16, V14.B16; VSUB V5.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V3.B16, V3.B16; VSUB V5.B16, V3.B16, V3.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V15.B16, V15.B16; VSUB V5.B16, V15.B16, V15.B16
+
+#define M210(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $9, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $9, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $9, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $9, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M211(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $24, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $24, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $24, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $24, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $17, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $17, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $17, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $17, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V15.B16, V15.B16
+
+#define M212(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VUSHR $24, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V0.B16, V0.B16; VSUB V5.B16, V0.B16, V0.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V12.B16, V12.B16; VSUB V5.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VUSHR $24, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V1.B16, V1.B16; VSUB V5.B16, V1.B16, V1.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V13.B16, V13.B16; VSUB V5.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VUSHR $24, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V2.B16, V2.B16; VSUB V5.B16, V2.B16, V2.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V14.B16, V14.B16; VSUB V5.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VUSHR $24, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V3.B16, V3.B16; VSUB V5.B16, V3.B16, V3.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V15.B16, V15.B16; VSUB V5.B16, V15.B16, V15.B16
+
+#define M213(o0) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M214(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M215(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $8, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $8, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $8, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $8, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V15.B16, V15.B16
+
+#define M216(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M217(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $24, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $24, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $24, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $24, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V15.B16, V15.B16
+
+#define M218(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $5, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $5, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $5, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $5, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M219(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $8, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $8, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $8, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $8, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V15.B16, V15.B16
+
+#define M220(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $11, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $11, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $11, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $11, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M221(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $24, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $24, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $24, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $24, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $19, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $19, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $19, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $19, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V15.B16, V15.B16
+
+#define M222(o0) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $4, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $4, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $4, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $4, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M223(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M224(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $8, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $8, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $8, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $8, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V15.B16, V15.B16
+
+#define M225(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M226(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $24, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $24, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $24, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $24, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V15.B16, V15.B16
+
+#define M227(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M228(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $8, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $8, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $8, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $8, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $5, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $5, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $5, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $5, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V15.B16, V15.B16
+
+#define M229(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $13, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $13, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $13, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $13, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M230(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $24, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $24, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $24, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $24, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $21, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $21, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $21, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $21, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V15.B16, V15.B16
+
+#define M231(o0) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M232(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M233(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $8, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $8, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $8, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $8, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V15.B16, V15.B16
+
+#define M234(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M235(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $24, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $24, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $24, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $24, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $22, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $22, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $22, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $22, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V15.B16, V15.B16
+
+#define M236(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M237(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $8, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $8, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $8, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $8, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $7, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $7, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $7, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $7, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V15.B16, V15.B16
+
+#define M238(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $15, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $15, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $15, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $15, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M239(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $24, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $24, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $24, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $24, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16; \
+	MOVD $0x100, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $23, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $23, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $23, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $23, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V15.B16, V15.B16
+
+#define M240(o0) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $12, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $12, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $12, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $12, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M241(o0) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M242(o0) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $20, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $20, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $20, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $20, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M243(o0) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M244(o0) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $28, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $28, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $28, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $28, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M245(o0) \
+	SDOT_LANE(8, o0, 12, 16); \
+	SDOT_LANE(8, o0, 13, 17); \
+	SDOT_LANE(8, o0, 14, 18); \
+	SDOT_LANE(8, o0, 15, 19); \
+	SDOT_LANE(9, o0, 12, 20); \
+	SDOT_LANE(9, o0, 13, 21); \
+	SDOT_LANE(9, o0, 14, 22); \
+	SDOT_LANE(9, o0, 15, 23)
+
+#define M246(o0) \
+	SDOT_LANE(8, o0, 12, 16); \
+	SDOT_LANE(8, o0, 13, 17); \
+	SDOT_LANE(8, o0, 14, 18); \
+	SDOT_LANE(8, o0, 15, 19); \
+	SDOT_LANE(9, o0, 12, 20); \
+	SDOT_LANE(9, o0, 13, 21); \
+	SDOT_LANE(9, o0, 14, 22); \
+	SDOT_LANE(9, o0, 15, 23); \
+	SDOT_LANE(10, o0, 12, 24); \
+	SDOT_LANE(10, o0, 13, 25); \
+	SDOT_LANE(10, o0, 14, 26); \
+	SDOT_LANE(10, o0, 15, 27)
+
+#define M247(o0) \
+	SDOT_LANE(8, o0, 12, 16); \
+	SDOT_LANE(8, o0, 13, 17); \
+	SDOT_LANE(8, o0, 14, 18); \
+	SDOT_LANE(8, o0, 15, 19); \
+	SDOT_LANE(9, o0, 12, 20); \
+	SDOT_LANE(9, o0, 13, 21); \
+	SDOT_LANE(9, o0, 14, 22); \
+	SDOT_LANE(9, o0, 15, 23); \
+	SDOT_LANE(10, o0, 12, 24); \
+	SDOT_LANE(10, o0, 13, 25); \
+	SDOT_LANE(10, o0, 14, 26); \
+	SDOT_LANE(10, o0, 15, 27); \
+	SDOT_LANE(11, o0, 12, 28); \
+	SDOT_LANE(11, o0, 13, 29); \
+	SDOT_LANE(11, o0, 14, 30); \
+	SDOT_LANE(11, o0, 15, 31)
+
+#define M248(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16
+
+#define M249(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $8, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $8, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $8, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $8, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16
+
+#define M250(o0) \
+	MOVD $0x7f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V0.B16, V0.B16; VSUB V5.B16, V0.B16, V0.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V12.B16, V12.B16; VSUB V5.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V1.B16, V1.B16; VSUB V5.B16, V1.B16, V1.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V13.B16, V13.B16; VSUB V5.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V2.B16, V2.B16; VSUB V5.B16, V2.B16, V2.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V14.B16, V14.B16; VSUB V5.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V3.B16, V3.B16; VSUB V5.B16, V3.B16, V3.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V15.B16, V15.B16; VSUB V5.B16, V15.B16, V15.B16
+
+#define M251(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16
+
+#define M252(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F12; \
+	VUSHR $24, V12.S4, V12.S4; \
+	VAND V7.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F13; \
+	VUSHR $24, V13.S4, V13.S4; \
+	VAND V7.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F14; \
+	VUSHR $24, V14.S4, V14.S4; \
+	VAND V7.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F15; \
+	VUSHR $24, V15.S4, V15.S4; \
+	VAND V7.B16, V15.B16, V15.B16
+
+#define M253(o0) \
+	MOVD $0x7f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VUSHR $7, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V0.B16, V0.B16; VSUB V5.B16, V0.B16, V0.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V12.B16, V12.B16; VSUB V5.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VUSHR $7, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V1.B16, V1.B16; VSUB V5.B16, V1.B16, V1.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V13.B16, V13.B16; VSUB V5.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VUSHR $7, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V2.B16, V2.B16; VSUB V5.B16, V2.B16, V2.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V14.B16, V14.B16; VSUB V5.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VUSHR $7, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V3.B16, V3.B16; VSUB V5.B16, V3.B16, V3.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V15.B16, V15.B16; VSUB V5.B16, V15.B16, V15.B16
+
+#define M254(o0) \
+	MOVD $0x7f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V0.B16, V0.B16; VSUB V5.B16, V0.B16, V0.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V12.B16, V12.B16; VSUB V5.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V1.B16, V1.B16; VSUB V5.B16, V1.B16, V1.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V13.B16, V13.B16; VSUB V5.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V2.B16, V2.B16; VSUB V5.B16, V2.B16, V2.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V14.B16, V14.B16; VSUB V5.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V3.B16, V3.B16; VSUB V5.B16, V3.B16, V3.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V15.B16, V15.B16; VSUB V5.B16, V15.B16, V15.B16
+
+#define M255(o0) \
+	MOVD $0x7f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VUSHR $21, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V0.B16, V0.B16; VSUB V5.B16, V0.B16, V0.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V12.B16, V12.B16; VSUB V5.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VUSHR $21, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V1.B16, V1.B16; VSUB V5.B16, V1.B16, V1.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V13.B16, V13.B16; VSUB V5.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VUSHR $21, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V2.B16, V2.B16; VSUB V5.B16, V2.B16, V2.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V14.B16, V14.B16; VSUB V5.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VUSHR $21, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V3.B16, V3.B16; VSUB V5.B16, V3.B16, V3.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V15.B16, V15.B16; VSUB V5.B16, V15.B16, V15.B16
+
+#define M256() \
+	MOVD $0x3e800000, R3; VDUP R3, V7.S4; \
+	FMUL(7, 0, 0); \
+	FMUL(7, 1, 1); \
+	FMUL(7, 2, 2); \
+	FMUL(7, 3, 3)
+
+#define M257(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x300, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M258() \
+	VMOV V0.S[0], R3; ADD R3<<3, R7, R3; VLD1 (R3), V4.D[0]; \
+	VMOV V0.S[1], R3; ADD R3<<3, R7, R3; VLD1 (R3), V4.D[1]; \
+	VMOV V0.S[2], R3; ADD R3<<3, R7, R3; VLD1 (R3), V5.D[0]; \
+	VMOV V0.S[3], R3; ADD R3<<3, R7, R3; VLD1 (R3), V5.D[1]; \
+	VUZP1 V5.S4, V4.S4, V0.S4; VUZP2 V5.S4, V4.S4, V12.S4; \
+	VMOV V1.S[0], R3; ADD R3<<3, R7, R3; VLD1 (R3), V4.D[0]; \
+	VMOV V1.S[1], R3; ADD R3<<3, R7, R3; VLD1 (R3), V4.D[1]; \
+	VMOV V1.S[2], R3; ADD R3<<3, R7, R3; VLD1 (R3), V5.D[0]; \
+	VMOV V1.S[3], R3; ADD R3<<3, R7, R3; VLD1 (R3), V5.D[1]; \
+	VUZP1 V5.S4, V4.S4, V1.S4; VUZP2 V5.S4, V4.S4, V13.S4; \
+	VMOV V2.S[0], R3; ADD R3<<3, R7, R3; VLD1 (R3), V4.D[0]; \
+	VMOV V2.S[1], R3; ADD R3<<3, R7, R3; VLD1 (R3), V4.D[1]; \
+	VMOV V2.S[2], R3; ADD R3<<3, R7, R3; VLD1 (R3), V5.D[0]; \
+	VMOV V2.S[3], R3; ADD R3<<3, R7, R3; VLD1 (R3), V5.D[1]; \
+	VUZP1 V5.S4, V4.S4, V2.S4; VUZP2 V5.S4, V4.S4, V14.S4; \
+	VMOV V3.S[0], R3; ADD R3<<3, R7, R3; VLD1 (R3), V4.D[0]; \
+	VMOV V3.S[1], R3; ADD R3<<3, R7, R3; VLD1 (R3), V4.D[1]; \
+	VMOV V3.S[2], R3; ADD R3<<3, R7, R3; VLD1 (R3), V5.D[0]; \
+	VMOV V3.S[3], R3; ADD R3<<3, R7, R3; VLD1 (R3), V5.D[1]; \
+	VUZP1 V5.S4, V4.S4, V3.S4; VUZP2 V5.S4, V4.S4, V15.S4
+
+#define M259(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x300, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M260(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x300, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M261(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x300, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M262(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x300, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M263(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x300, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M264(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x300, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $10, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M265(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x300, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $18, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M266(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x300, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M267(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x300, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M268(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x300, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M269(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x300, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M270(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x300, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M271(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x300, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $6, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M272(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x300, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M273(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x300, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $22, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $22, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $22, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $22, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M274() \
+	MOVD $0x3e000000, R3; VDUP R3, V7.S4; \
+	FMUL(7, 0, 0); \
+	FMUL(7, 1, 1); \
+	FMUL(7, 2, 2); \
+	FMUL(7, 3, 3)
+
+#define M275(o0) \
+	MOVD $0x1ff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16
+
+#define M276(o0) \
+	MOVD $0x7f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VUSHR $9, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V0.B16, V0.B16; VSUB V5.B16, V0.B16, V0.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V12.B16, V12.B16; VSUB V5.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VUSHR $9, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V1.B16, V1.B16; VSUB V5.B16, V1.B16, V1.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V13.B16, V13.B16; VSUB V5.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VUSHR $9, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V2.B16, V2.B16; VSUB V5.B16, V2.B16, V2.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V14.B16, V14.B16; VSUB V5.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VUSHR $9, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V3.B16, V3.B16; VSUB V5.B16, V3.B16, V3.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V15.B16, V15.B16; VSUB V5.B16, V15.B16, V15.B16
+
+#define M277(o0) \
+	MOVD $0x1ff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16
+
+#define M278(o0) \
+	MOVD $0x7f, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VUSHR $25, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V0.B16, V0.B16; VSUB V5.B16, V0.B16, V0.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V12.B16, V12.B16; VSUB V5.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VUSHR $25, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V1.B16, V1.B16; VSUB V5.B16, V1.B16, V1.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V13.B16, V13.B16; VSUB V5.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VUSHR $25, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V2.B16, V2.B16; VSUB V5.B16, V2.B16, V2.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V14.B16, V14.B16; VSUB V5.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VUSHR $25, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VCNT V4.B16, V5.B16; VSHL $7, V5.B16, V5.B16; VORR V5.B16, V4.B16, V4.B16; \
+	VMOVI $1, V5.B16; IMUL(5, 4, 4); \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V3.B16, V3.B16; VSUB V5.B16, V3.B16, V3.B16; \
+	VUSHR $4, V4.B16, V4.B16; \
+	VCMTST V6.B16, V4.B16, V5.B16; VEOR V5.B16, V15.B16, V15.B16; VSUB V5.B16, V15.B16, V15.B16
+
+#define M279(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16
+
+#define M280(o0) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16
+
+#define M281(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x700, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M282(o0) \
+	MOVD $0x1, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VUSHR $15, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V0.B16, V0.B16; VSUB V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VUSHR $15, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V1.B16, V1.B16; VSUB V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VUSHR $15, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V2.B16, V2.B16; VSUB V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VUSHR $15, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V3.B16, V3.B16; VSUB V4.B16, V15.B16, V15.B16
+
+#define M283(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x700, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $5, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $5, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $5, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $5, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M284(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x700, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $2, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M285(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x700, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $1, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M286(o0) \
+	MOVD $0x7, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $12, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $12, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $12, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $12, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M287(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x700, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M288(o0) \
+	MOVD $0x1, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VUSHR $31, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V0.B16, V0.B16; VSUB V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VUSHR $31, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V1.B16, V1.B16; VSUB V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VUSHR $31, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V2.B16, V2.B16; VSUB V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VUSHR $31, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V3.B16, V3.B16; VSUB V4.B16, V15.B16, V15.B16
+
+#define M289(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x700, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $11, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $11, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $11, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $11, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M290(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x700, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $14, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M291(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x700, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $17, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $17, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $17, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $17, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M292(o0) \
+	MOVD $0x7, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $28, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $28, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $28, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $28, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M293(o0) \
+	MOVD $0x1, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V0.B16, V0.B16; VSUB V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V1.B16, V1.B16; VSUB V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V2.B16, V2.B16; VSUB V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VUSHR $3, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V3.B16, V3.B16; VSUB V4.B16, V15.B16, V15.B16
+
+#define M294(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x700, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M295(o0) \
+	MOVD $0x1, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VUSHR $11, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V0.B16, V0.B16; VSUB V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VUSHR $11, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V1.B16, V1.B16; VSUB V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VUSHR $11, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V2.B16, V2.B16; VSUB V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VUSHR $11, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V3.B16, V3.B16; VSUB V4.B16, V15.B16, V15.B16
+
+#define M296(o0) \
+	MOVD $0x7, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M297(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x700, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $8, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M298(o0) \
+	MOVD $0x1, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VUSHR $19, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V0.B16, V0.B16; VSUB V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VUSHR $19, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V1.B16, V1.B16; VSUB V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VUSHR $19, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V2.B16, V2.B16; VSUB V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VUSHR $19, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V3.B16, V3.B16; VSUB V4.B16, V15.B16, V15.B16
+
+#define M299(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x700, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M300(o0) \
+	MOVD $0x1, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VUSHR $27, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V0.B16, V0.B16; VSUB V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VUSHR $27, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V1.B16, V1.B16; VSUB V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VUSHR $27, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V2.B16, V2.B16; VSUB V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VUSHR $27, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V3.B16, V3.B16; VSUB V4.B16, V15.B16, V15.B16
+
+#define M301(o0) \
+	MOVD $0x7, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $3, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $3, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $3, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $3, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M302(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x700, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VSHL $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M303(o0) \
+	MOVD $0x1, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VUSHR $7, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V0.B16, V0.B16; VSUB V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VUSHR $7, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V1.B16, V1.B16; VSUB V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VUSHR $7, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V2.B16, V2.B16; VSUB V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VUSHR $7, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V3.B16, V3.B16; VSUB V4.B16, V15.B16, V15.B16
+
+#define M304(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $8, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $8, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $8, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $8, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x700, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M305(o0) \
+	MOVD $0x7, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $6, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $6, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $6, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $6, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M306(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x700, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $12, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M307(o0) \
+	MOVD $0x1, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F4; \
+	VUSHR $23, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V0.B16, V0.B16; VSUB V4.B16, V12.B16, V12.B16; \
+	FMOVQ (o0+16)(R1), F4; \
+	VUSHR $23, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V1.B16, V1.B16; VSUB V4.B16, V13.B16, V13.B16; \
+	FMOVQ (o0+32)(R1), F4; \
+	VUSHR $23, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V2.B16, V2.B16; VSUB V4.B16, V14.B16, V14.B16; \
+	FMOVQ (o0+48)(R1), F4; \
+	VUSHR $23, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VMOVI $2, V5.B16; IMUL(5, 4, 4); \
+	VSUB V4.B16, V3.B16, V3.B16; VSUB V4.B16, V15.B16, V15.B16
+
+#define M308(o0, o1) \
+	MOVD $0xff, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $24, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $24, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $24, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $24, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0x700, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $20, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16
+
+#define M309(o0) \
+	MOVD $0x7, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $9, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $9, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $9, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $9, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M310(o0) \
+	MOVD $0x7, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $16, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $16, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $16, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $16, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M311(o0) \
+	MOVD $0x7, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $19, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $19, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $19, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $19, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M312(o0) \
+	MOVD $0x7, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $22, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $22, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $22, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $22, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M313(o0) \
+	MOVD $0x7, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $25, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $25, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $25, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $25, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	VMOVI $255, V7.B16; \
+	VSHL $1, V0.S4, V0.S4; \
+	VSUB V7.S4, V0.S4, V0.S4; \
+	VSHL $1, V1.S4, V1.S4; \
+	VSUB V7.S4, V1.S4, V1.S4; \
+	VSHL $1, V2.S4, V2.S4; \
+	VSUB V7.S4, V2.S4, V2.S4; \
+	VSHL $1, V3.S4, V3.S4; \
+	VSUB V7.S4, V3.S4, V3.S4
+
+#define M314(o0, o1, o2, o3) \
+	MOVD $0xf, R3; VDUP R3, V7.S4; \
+	FMOVQ o0(R1), F0; \
+	VUSHR $12, V0.S4, V0.S4; \
+	VAND V7.B16, V0.B16, V0.B16; \
+	FMOVQ (o0+16)(R1), F1; \
+	VUSHR $12, V1.S4, V1.S4; \
+	VAND V7.B16, V1.B16, V1.B16; \
+	FMOVQ (o0+32)(R1), F2; \
+	VUSHR $12, V2.S4, V2.S4; \
+	VAND V7.B16, V2.B16, V2.B16; \
+	FMOVQ (o0+48)(R1), F3; \
+	VUSHR $12, V3.S4, V3.S4; \
+	VAND V7.B16, V3.B16, V3.B16; \
+	MOVD $0xf0, R3; VDUP R3, V7.S4; \
+	FMOVQ o1(R1), F4; \
+	VUSHR $24, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o1+16)(R1), F4; \
+	VUSHR $24, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o1+32)(R1), F4; \
+	VUSHR $24, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o1+48)(R1), F4; \
+	VUSHR $24, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0xf00, R3; VDUP R3, V7.S4; \
+	FMOVQ o2(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o2+16)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o2+32)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o2+48)(R1), F4; \
+	VUSHR $4, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	MOVD $0xf000, R3; VDUP R3, V7.S4; \
+	FMOVQ o3(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V0.B16, V0.B16; \
+	FMOVQ (o3+16)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V1.B16, V1.B16; \
+	FMOVQ (o3+32)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V2.B16, V2.B16; \
+	FMOVQ (o3+48)(R1), F4; \
+	VUSHR $16, V4.S4, V4.S4; \
+	VAND V7.B16, V4.B16, V4.B16; \
+	VORR V4.B16, V3.B16, V3.B16; \
+	VUZP1 V0.H8, V0.H8, V0.H8; FCVTL_LOW(0, 0); \
+	VUZP1 V1.H8, V1.H8, V1.H8; FCVTL_LOW(1, 1); \
+	VUZP1 V2.H8, V2.H8, V2.H8; FCVTL_LOW(2, 2); \
+	VUZP1 V3.H8, V3.H8, V3.H8; FCVTL_LOW(3, 3)
 
 TEXT ·productF32_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
@@ -4422,6 +8145,204 @@ block:
 	FMOVQ F31, 48(R15)
 	RET
 
+TEXT ·productF8_E4M3_1x1_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_weights(R0), R4; MOVD $0, R5
+	M0()
+	M1()
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD $0x800080, R3; VDUP R3, V5.S4
+	MOVD $0x40004000, R3; VDUP R3, V6.S4
+	MOVD $0x43800000, R3; VDUP R3, V7.S4
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	FMOVQ 0(R8), F8
+	M20(0, 0)
+	M21(0, 1)
+	M20(32, 2)
+	M21(32, 3)
+	FMOVQ 16(R8), F8
+	M20(64, 0)
+	M21(64, 1)
+	M20(96, 2)
+	M21(96, 3)
+	ADD $128, R1
+	ADD $32, R8
+	SUB $1, R2; CBNZ R2, block
+	FMOVQ F16, 0(R12)
+	FMOVQ F17, 16(R12)
+	FMOVQ F18, 32(R12)
+	FMOVQ F19, 48(R12)
+	RET
+
+TEXT ·productF8_E4M3_1x2_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_weights(R0), R4; MOVD $0, R5
+	M3()
+	M4()
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	VMOVI $0, V23.B16
+	MOVD $0x800080, R3; VDUP R3, V5.S4
+	MOVD $0x40004000, R3; VDUP R3, V6.S4
+	MOVD $0x43800000, R3; VDUP R3, V7.S4
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	FMOVQ 0(R8), F8
+	FMOVQ 0(R9), F9
+	M22(0, 0)
+	M23(0, 1)
+	M22(32, 2)
+	M23(32, 3)
+	FMOVQ 16(R8), F8
+	FMOVQ 16(R9), F9
+	M22(64, 0)
+	M23(64, 1)
+	M22(96, 2)
+	M23(96, 3)
+	ADD $128, R1
+	ADD $32, R8
+	ADD $32, R9
+	SUB $1, R2; CBNZ R2, block
+	FMOVQ F16, 0(R12)
+	FMOVQ F17, 16(R12)
+	FMOVQ F18, 32(R12)
+	FMOVQ F19, 48(R12)
+	FMOVQ F20, 0(R13)
+	FMOVQ F21, 16(R13)
+	FMOVQ F22, 32(R13)
+	FMOVQ F23, 48(R13)
+	RET
+
+TEXT ·productF8_E4M3_1x3_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_weights(R0), R4; MOVD $0, R5
+	M6()
+	M7()
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	VMOVI $0, V23.B16
+	VMOVI $0, V24.B16
+	VMOVI $0, V25.B16
+	VMOVI $0, V26.B16
+	VMOVI $0, V27.B16
+	MOVD $0x800080, R3; VDUP R3, V5.S4
+	MOVD $0x40004000, R3; VDUP R3, V6.S4
+	MOVD $0x43800000, R3; VDUP R3, V7.S4
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	FMOVQ 0(R8), F8
+	FMOVQ 0(R9), F9
+	FMOVQ 0(R10), F10
+	M24(0, 0)
+	M25(0, 1)
+	M24(32, 2)
+	M25(32, 3)
+	FMOVQ 16(R8), F8
+	FMOVQ 16(R9), F9
+	FMOVQ 16(R10), F10
+	M24(64, 0)
+	M25(64, 1)
+	M24(96, 2)
+	M25(96, 3)
+	ADD $128, R1
+	ADD $32, R8
+	ADD $32, R9
+	ADD $32, R10
+	SUB $1, R2; CBNZ R2, block
+	FMOVQ F16, 0(R12)
+	FMOVQ F17, 16(R12)
+	FMOVQ F18, 32(R12)
+	FMOVQ F19, 48(R12)
+	FMOVQ F20, 0(R13)
+	FMOVQ F21, 16(R13)
+	FMOVQ F22, 32(R13)
+	FMOVQ F23, 48(R13)
+	FMOVQ F24, 0(R14)
+	FMOVQ F25, 16(R14)
+	FMOVQ F26, 32(R14)
+	FMOVQ F27, 48(R14)
+	RET
+
+TEXT ·productF8_E4M3_1x4_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_weights(R0), R4; MOVD $0, R5
+	M9()
+	M10()
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	VMOVI $0, V23.B16
+	VMOVI $0, V24.B16
+	VMOVI $0, V25.B16
+	VMOVI $0, V26.B16
+	VMOVI $0, V27.B16
+	VMOVI $0, V28.B16
+	VMOVI $0, V29.B16
+	VMOVI $0, V30.B16
+	VMOVI $0, V31.B16
+	MOVD $0x800080, R3; VDUP R3, V5.S4
+	MOVD $0x40004000, R3; VDUP R3, V6.S4
+	MOVD $0x43800000, R3; VDUP R3, V7.S4
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	FMOVQ 0(R8), F8
+	FMOVQ 0(R9), F9
+	FMOVQ 0(R10), F10
+	FMOVQ 0(R11), F11
+	M26(0, 0)
+	M27(0, 1)
+	M26(32, 2)
+	M27(32, 3)
+	FMOVQ 16(R8), F8
+	FMOVQ 16(R9), F9
+	FMOVQ 16(R10), F10
+	FMOVQ 16(R11), F11
+	M26(64, 0)
+	M27(64, 1)
+	M26(96, 2)
+	M27(96, 3)
+	ADD $128, R1
+	ADD $32, R8
+	ADD $32, R9
+	ADD $32, R10
+	ADD $32, R11
+	SUB $1, R2; CBNZ R2, block
+	FMOVQ F16, 0(R12)
+	FMOVQ F17, 16(R12)
+	FMOVQ F18, 32(R12)
+	FMOVQ F19, 48(R12)
+	FMOVQ F20, 0(R13)
+	FMOVQ F21, 16(R13)
+	FMOVQ F22, 32(R13)
+	FMOVQ F23, 48(R13)
+	FMOVQ F24, 0(R14)
+	FMOVQ F25, 16(R14)
+	FMOVQ F26, 32(R14)
+	FMOVQ F27, 48(R14)
+	FMOVQ F28, 0(R15)
+	FMOVQ F29, 16(R15)
+	FMOVQ F30, 32(R15)
+	FMOVQ F31, 48(R15)
+	RET
+
 TEXT ·prepareQ8_0_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_in(R0), R1; MOVD call_out(R0), R4; MOVD call_blocks(R0), R2
@@ -4432,9 +8353,9 @@ TEXT ·prepareQ8_0_NEON(SB), NOSPLIT, $0-8
 	VMOVI $1, V20.B16
 block:
 	MOVD R1, R5; VMOV V16.B16, V8.B16
-	M20()
+	M28()
 	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 32(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
-	M21(0, 36)
+	M29(0, 36)
 	ADD $36, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
@@ -4444,11 +8365,11 @@ TEXT ·productQ8_0_1x1_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M0()
 	M1()
-	M22()
+	M30()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M23(0); M24(0); M25(32); M26(0); M25(96); M26(1); M25(160); M26(2); M25(224); M26(3); M24(16); M25(288); M26(0); M25(352); M26(1); M25(416); M26(2); M25(480); M26(3)
-	M27(0); M28(32)
+	M31(0); M32(0); M33(32); M34(0); M33(96); M34(1); M33(160); M34(2); M33(224); M34(3); M32(16); M33(288); M34(0); M33(352); M34(1); M33(416); M34(2); M33(480); M34(3)
+	M35(0); M36(32)
 	ADD $544, R1
 	ADD $36, R8
 	SUB $1, R2; CBNZ R2, block
@@ -4463,11 +8384,11 @@ TEXT ·productQ8_0_1x2_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M3()
 	M4()
-	M29()
+	M37()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M30(0); M31(0); M25(32); M32(0); M25(96); M32(1); M25(160); M32(2); M25(224); M32(3); M31(16); M25(288); M32(0); M25(352); M32(1); M25(416); M32(2); M25(480); M32(3)
-	M27(0); M33(32)
+	M38(0); M39(0); M33(32); M40(0); M33(96); M40(1); M33(160); M40(2); M33(224); M40(3); M39(16); M33(288); M40(0); M33(352); M40(1); M33(416); M40(2); M33(480); M40(3)
+	M35(0); M41(32)
 	ADD $544, R1
 	ADD $36, R8
 	ADD $36, R9
@@ -4483,11 +8404,11 @@ TEXT ·productQ8_0_1x3_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M6()
 	M7()
-	M34()
+	M42()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M35(0); M36(0); M25(32); M37(0); M25(96); M37(1); M25(160); M37(2); M25(224); M37(3); M36(16); M25(288); M37(0); M25(352); M37(1); M25(416); M37(2); M25(480); M37(3)
-	M27(0); M38(32)
+	M43(0); M44(0); M33(32); M45(0); M33(96); M45(1); M33(160); M45(2); M33(224); M45(3); M44(16); M33(288); M45(0); M33(352); M45(1); M33(416); M45(2); M33(480); M45(3)
+	M35(0); M46(32)
 	ADD $544, R1
 	ADD $36, R8
 	ADD $36, R9
@@ -4504,11 +8425,11 @@ TEXT ·productQ8_0_1x4_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M9()
 	M10()
-	M39()
+	M47()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M40(0); M41(0); M25(32); M42(0); M25(96); M42(1); M25(160); M42(2); M25(224); M42(3); M41(16); M25(288); M42(0); M25(352); M42(1); M25(416); M42(2); M25(480); M42(3)
-	M27(0); M43(32)
+	M48(0); M49(0); M33(32); M50(0); M33(96); M50(1); M33(160); M50(2); M33(224); M50(3); M49(16); M33(288); M50(0); M33(352); M50(1); M33(416); M50(2); M33(480); M50(3)
+	M35(0); M51(32)
 	ADD $544, R1
 	ADD $36, R8
 	ADD $36, R9
@@ -4530,9 +8451,9 @@ TEXT ·prepareQ4_0_NEON(SB), NOSPLIT, $0-8
 	VMOVI $1, V20.B16
 block:
 	MOVD R1, R5; VMOV V16.B16, V8.B16
-	M20()
+	M28()
 	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 36(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
-	M44(0, 40)
+	M52(0, 40)
 	ADD $40, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
@@ -4542,11 +8463,11 @@ TEXT ·productQ4_0_1x1_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M0()
 	M1()
-	M22()
+	M30()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M45(32); M24(0); M46(32); M26(0); M46(96); M26(1); M46(160); M26(2); M46(224); M26(3); M24(16); M47(32); M26(0); M47(96); M26(1); M47(160); M26(2); M47(224); M26(3)
-	M27(0); M28(36)
+	M53(32); M32(0); M54(32); M34(0); M54(96); M34(1); M54(160); M34(2); M54(224); M34(3); M32(16); M55(32); M34(0); M55(96); M34(1); M55(160); M34(2); M55(224); M34(3)
+	M35(0); M36(36)
 	ADD $288, R1
 	ADD $40, R8
 	SUB $1, R2; CBNZ R2, block
@@ -4561,11 +8482,11 @@ TEXT ·productQ4_0_1x2_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M3()
 	M4()
-	M29()
+	M37()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M48(32); M31(0); M46(32); M32(0); M46(96); M32(1); M46(160); M32(2); M46(224); M32(3); M31(16); M47(32); M32(0); M47(96); M32(1); M47(160); M32(2); M47(224); M32(3)
-	M27(0); M33(36)
+	M56(32); M39(0); M54(32); M40(0); M54(96); M40(1); M54(160); M40(2); M54(224); M40(3); M39(16); M55(32); M40(0); M55(96); M40(1); M55(160); M40(2); M55(224); M40(3)
+	M35(0); M41(36)
 	ADD $288, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4581,11 +8502,11 @@ TEXT ·productQ4_0_1x3_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M6()
 	M7()
-	M34()
+	M42()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M49(32); M36(0); M46(32); M37(0); M46(96); M37(1); M46(160); M37(2); M46(224); M37(3); M36(16); M47(32); M37(0); M47(96); M37(1); M47(160); M37(2); M47(224); M37(3)
-	M27(0); M38(36)
+	M57(32); M44(0); M54(32); M45(0); M54(96); M45(1); M54(160); M45(2); M54(224); M45(3); M44(16); M55(32); M45(0); M55(96); M45(1); M55(160); M45(2); M55(224); M45(3)
+	M35(0); M46(36)
 	ADD $288, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4602,11 +8523,11 @@ TEXT ·productQ4_0_1x4_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M9()
 	M10()
-	M39()
+	M47()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M50(32); M41(0); M46(32); M42(0); M46(96); M42(1); M46(160); M42(2); M46(224); M42(3); M41(16); M47(32); M42(0); M47(96); M42(1); M47(160); M42(2); M47(224); M42(3)
-	M27(0); M43(36)
+	M58(32); M49(0); M54(32); M50(0); M54(96); M50(1); M54(160); M50(2); M54(224); M50(3); M49(16); M55(32); M50(0); M55(96); M50(1); M55(160); M50(2); M55(224); M50(3)
+	M35(0); M51(36)
 	ADD $288, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4628,9 +8549,9 @@ TEXT ·prepareQ4_1_NEON(SB), NOSPLIT, $0-8
 	VMOVI $1, V20.B16
 block:
 	MOVD R1, R5; VMOV V16.B16, V8.B16
-	M20()
+	M28()
 	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 32(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
-	M51(0, 36)
+	M59(0, 36)
 	ADD $40, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
@@ -4640,11 +8561,11 @@ TEXT ·productQ4_1_1x1_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M0()
 	M1()
-	M22()
+	M30()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M23(0); M24(0); M46(64); M26(0); M46(128); M26(1); M46(192); M26(2); M46(256); M26(3); M24(16); M47(64); M26(0); M47(128); M26(1); M47(192); M26(2); M47(256); M26(3); M52()
-	M45(36); M27(32); M53(); M27(0); M54(32)
+	M31(0); M32(0); M54(64); M34(0); M54(128); M34(1); M54(192); M34(2); M54(256); M34(3); M32(16); M55(64); M34(0); M55(128); M34(1); M55(192); M34(2); M55(256); M34(3); M60()
+	M53(36); M35(32); M61(); M35(0); M62(32)
 	ADD $320, R1
 	ADD $40, R8
 	SUB $1, R2; CBNZ R2, block
@@ -4659,11 +8580,11 @@ TEXT ·productQ4_1_1x2_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M3()
 	M4()
-	M29()
+	M37()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M30(0); M31(0); M46(64); M32(0); M46(128); M32(1); M46(192); M32(2); M46(256); M32(3); M31(16); M47(64); M32(0); M47(128); M32(1); M47(192); M32(2); M47(256); M32(3); M55()
-	M48(36); M27(32); M56(); M27(0); M57(32)
+	M38(0); M39(0); M54(64); M40(0); M54(128); M40(1); M54(192); M40(2); M54(256); M40(3); M39(16); M55(64); M40(0); M55(128); M40(1); M55(192); M40(2); M55(256); M40(3); M63()
+	M56(36); M35(32); M64(); M35(0); M65(32)
 	ADD $320, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4679,11 +8600,11 @@ TEXT ·productQ4_1_1x3_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M6()
 	M7()
-	M34()
+	M42()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M35(0); M36(0); M46(64); M37(0); M46(128); M37(1); M46(192); M37(2); M46(256); M37(3); M36(16); M47(64); M37(0); M47(128); M37(1); M47(192); M37(2); M47(256); M37(3); M58()
-	M49(36); M27(32); M59(); M27(0); M60(32)
+	M43(0); M44(0); M54(64); M45(0); M54(128); M45(1); M54(192); M45(2); M54(256); M45(3); M44(16); M55(64); M45(0); M55(128); M45(1); M55(192); M45(2); M55(256); M45(3); M66()
+	M57(36); M35(32); M67(); M35(0); M68(32)
 	ADD $320, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4700,11 +8621,11 @@ TEXT ·productQ4_1_1x4_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M9()
 	M10()
-	M39()
+	M47()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M40(0); M41(0); M46(64); M42(0); M46(128); M42(1); M46(192); M42(2); M46(256); M42(3); M41(16); M47(64); M42(0); M47(128); M42(1); M47(192); M42(2); M47(256); M42(3); M61()
-	M50(36); M27(32); M62(); M27(0); M63(32)
+	M48(0); M49(0); M54(64); M50(0); M54(128); M50(1); M54(192); M50(2); M54(256); M50(3); M49(16); M55(64); M50(0); M55(128); M50(1); M55(192); M50(2); M55(256); M50(3); M69()
+	M58(36); M35(32); M70(); M35(0); M71(32)
 	ADD $320, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4726,9 +8647,9 @@ TEXT ·prepareQ5_0_NEON(SB), NOSPLIT, $0-8
 	VMOVI $1, V20.B16
 block:
 	MOVD R1, R5; VMOV V16.B16, V8.B16
-	M20()
+	M28()
 	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 36(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
-	M44(0, 40)
+	M52(0, 40)
 	ADD $40, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
@@ -4738,11 +8659,11 @@ TEXT ·productQ5_0_1x1_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M0()
 	M1()
-	M22()
+	M30()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M45(32); M24(0); M64(96, 32); M26(0); M65(160, 32); M26(1); M66(224, 32); M26(2); M67(288, 32); M26(3); M24(16); M68(96, 32); M26(0); M69(160, 32); M26(1); M70(224, 32); M26(2); M71(288, 32); M26(3)
-	M27(0); M28(36)
+	M53(32); M32(0); M72(96, 32); M34(0); M73(160, 32); M34(1); M74(224, 32); M34(2); M75(288, 32); M34(3); M32(16); M76(96, 32); M34(0); M77(160, 32); M34(1); M78(224, 32); M34(2); M79(288, 32); M34(3)
+	M35(0); M36(36)
 	ADD $352, R1
 	ADD $40, R8
 	SUB $1, R2; CBNZ R2, block
@@ -4757,11 +8678,11 @@ TEXT ·productQ5_0_1x2_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M3()
 	M4()
-	M29()
+	M37()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M48(32); M31(0); M64(96, 32); M32(0); M65(160, 32); M32(1); M66(224, 32); M32(2); M67(288, 32); M32(3); M31(16); M68(96, 32); M32(0); M69(160, 32); M32(1); M70(224, 32); M32(2); M71(288, 32); M32(3)
-	M27(0); M33(36)
+	M56(32); M39(0); M72(96, 32); M40(0); M73(160, 32); M40(1); M74(224, 32); M40(2); M75(288, 32); M40(3); M39(16); M76(96, 32); M40(0); M77(160, 32); M40(1); M78(224, 32); M40(2); M79(288, 32); M40(3)
+	M35(0); M41(36)
 	ADD $352, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4777,11 +8698,11 @@ TEXT ·productQ5_0_1x3_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M6()
 	M7()
-	M34()
+	M42()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M49(32); M36(0); M64(96, 32); M37(0); M65(160, 32); M37(1); M66(224, 32); M37(2); M67(288, 32); M37(3); M36(16); M68(96, 32); M37(0); M69(160, 32); M37(1); M70(224, 32); M37(2); M71(288, 32); M37(3)
-	M27(0); M38(36)
+	M57(32); M44(0); M72(96, 32); M45(0); M73(160, 32); M45(1); M74(224, 32); M45(2); M75(288, 32); M45(3); M44(16); M76(96, 32); M45(0); M77(160, 32); M45(1); M78(224, 32); M45(2); M79(288, 32); M45(3)
+	M35(0); M46(36)
 	ADD $352, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4798,11 +8719,11 @@ TEXT ·productQ5_0_1x4_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M9()
 	M10()
-	M39()
+	M47()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M50(32); M41(0); M64(96, 32); M42(0); M65(160, 32); M42(1); M66(224, 32); M42(2); M67(288, 32); M42(3); M41(16); M68(96, 32); M42(0); M69(160, 32); M42(1); M70(224, 32); M42(2); M71(288, 32); M42(3)
-	M27(0); M43(36)
+	M58(32); M49(0); M72(96, 32); M50(0); M73(160, 32); M50(1); M74(224, 32); M50(2); M75(288, 32); M50(3); M49(16); M76(96, 32); M50(0); M77(160, 32); M50(1); M78(224, 32); M50(2); M79(288, 32); M50(3)
+	M35(0); M51(36)
 	ADD $352, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4814,33 +8735,17 @@ block:
 	SUB $1, R6; CBNZ R6, cursor
 	RET
 
-TEXT ·prepareQ5_1_NEON(SB), NOSPLIT, $0-8
-	MOVD arg+0(FP), R0
-	MOVD call_in(R0), R1; MOVD call_out(R0), R4; MOVD call_blocks(R0), R2
-	MOVD $0x1e3ce508, R3; VDUP R3, V16.S4
-	MOVD $0x3c010204, R3; VDUP R3, V17.S4
-	MOVD $0x42fe0000, R3; VDUP R3, V18.S4
-	VMOVI $0, V19.B16
-	VMOVI $1, V20.B16
-block:
-	MOVD R1, R5; VMOV V16.B16, V8.B16
-	M20()
-	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 32(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
-	M51(0, 36)
-	ADD $40, R4; SUB $1, R2; CBNZ R2, block
-	RET
-
 TEXT ·productQ5_1_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M0()
 	M1()
-	M22()
+	M30()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M23(0); M24(0); M64(128, 64); M26(0); M65(192, 64); M26(1); M66(256, 64); M26(2); M67(320, 64); M26(3); M24(16); M68(128, 64); M26(0); M69(192, 64); M26(1); M70(256, 64); M26(2); M71(320, 64); M26(3); M52()
-	M45(36); M27(32); M53(); M27(0); M54(32)
+	M31(0); M32(0); M72(128, 64); M34(0); M73(192, 64); M34(1); M74(256, 64); M34(2); M75(320, 64); M34(3); M32(16); M76(128, 64); M34(0); M77(192, 64); M34(1); M78(256, 64); M34(2); M79(320, 64); M34(3); M60()
+	M53(36); M35(32); M61(); M35(0); M62(32)
 	ADD $384, R1
 	ADD $40, R8
 	SUB $1, R2; CBNZ R2, block
@@ -4855,11 +8760,11 @@ TEXT ·productQ5_1_1x2_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M3()
 	M4()
-	M29()
+	M37()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M30(0); M31(0); M64(128, 64); M32(0); M65(192, 64); M32(1); M66(256, 64); M32(2); M67(320, 64); M32(3); M31(16); M68(128, 64); M32(0); M69(192, 64); M32(1); M70(256, 64); M32(2); M71(320, 64); M32(3); M55()
-	M48(36); M27(32); M56(); M27(0); M57(32)
+	M38(0); M39(0); M72(128, 64); M40(0); M73(192, 64); M40(1); M74(256, 64); M40(2); M75(320, 64); M40(3); M39(16); M76(128, 64); M40(0); M77(192, 64); M40(1); M78(256, 64); M40(2); M79(320, 64); M40(3); M63()
+	M56(36); M35(32); M64(); M35(0); M65(32)
 	ADD $384, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4875,11 +8780,11 @@ TEXT ·productQ5_1_1x3_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M6()
 	M7()
-	M34()
+	M42()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M35(0); M36(0); M64(128, 64); M37(0); M65(192, 64); M37(1); M66(256, 64); M37(2); M67(320, 64); M37(3); M36(16); M68(128, 64); M37(0); M69(192, 64); M37(1); M70(256, 64); M37(2); M71(320, 64); M37(3); M58()
-	M49(36); M27(32); M59(); M27(0); M60(32)
+	M43(0); M44(0); M72(128, 64); M45(0); M73(192, 64); M45(1); M74(256, 64); M45(2); M75(320, 64); M45(3); M44(16); M76(128, 64); M45(0); M77(192, 64); M45(1); M78(256, 64); M45(2); M79(320, 64); M45(3); M66()
+	M57(36); M35(32); M67(); M35(0); M68(32)
 	ADD $384, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4896,11 +8801,11 @@ TEXT ·productQ5_1_1x4_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M9()
 	M10()
-	M39()
+	M47()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M40(0); M41(0); M64(128, 64); M42(0); M65(192, 64); M42(1); M66(256, 64); M42(2); M67(320, 64); M42(3); M41(16); M68(128, 64); M42(0); M69(192, 64); M42(1); M70(256, 64); M42(2); M71(320, 64); M42(3); M61()
-	M50(36); M27(32); M62(); M27(0); M63(32)
+	M48(0); M49(0); M72(128, 64); M50(0); M73(192, 64); M50(1); M74(256, 64); M50(2); M75(320, 64); M50(3); M49(16); M76(128, 64); M50(0); M77(192, 64); M50(1); M78(256, 64); M50(2); M79(320, 64); M50(3); M69()
+	M58(36); M35(32); M70(); M35(0); M71(32)
 	ADD $384, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -4922,23 +8827,23 @@ TEXT ·prepareQ2_K_NEON(SB), NOSPLIT, $0-8
 	VMOVI $1, V20.B16
 block:
 	MOVD R1, R5; VMOV V16.B16, V8.B16
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
 	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 256(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
-	M72(0, 260)
-	M72(32, 268)
-	M72(64, 276)
-	M72(96, 284)
-	M72(128, 292)
-	M72(160, 300)
-	M72(192, 308)
-	M72(224, 316)
+	M80(0, 260)
+	M80(32, 268)
+	M80(64, 276)
+	M80(96, 284)
+	M80(128, 292)
+	M80(160, 300)
+	M80(192, 308)
+	M80(224, 316)
 	ADD $324, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
@@ -4948,26 +8853,26 @@ TEXT ·productQ2_K_1x1_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M0()
 	M1()
-	M22()
+	M30()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M23(0); M24(0); M73(256); M26(0); M73(320); M26(1); M73(384); M26(2); M73(448); M26(3); M74(0); M75()
-	M23(4); M24(16); M73(512); M26(0); M73(576); M26(1); M73(640); M26(2); M73(704); M26(3); M76(0); M77()
-	M23(32); M24(32); M78(256); M26(0); M78(320); M26(1); M78(384); M26(2); M78(448); M26(3); M79(0); M77()
-	M23(36); M24(48); M78(512); M26(0); M78(576); M26(1); M78(640); M26(2); M78(704); M26(3); M80(0); M77()
-	M23(64); M24(64); M81(256); M26(0); M81(320); M26(1); M81(384); M26(2); M81(448); M26(3); M74(64); M77()
-	M23(68); M24(80); M81(512); M26(0); M81(576); M26(1); M81(640); M26(2); M81(704); M26(3); M76(64); M77()
-	M23(96); M24(96); M82(256); M26(0); M82(320); M26(1); M82(384); M26(2); M82(448); M26(3); M79(64); M77()
-	M23(100); M24(112); M82(512); M26(0); M82(576); M26(1); M82(640); M26(2); M82(704); M26(3); M80(64); M77()
-	M23(128); M24(128); M73(768); M26(0); M73(832); M26(1); M73(896); M26(2); M73(960); M26(3); M74(128); M77()
-	M23(132); M24(144); M73(1024); M26(0); M73(1088); M26(1); M73(1152); M26(2); M73(1216); M26(3); M76(128); M77()
-	M23(160); M24(160); M78(768); M26(0); M78(832); M26(1); M78(896); M26(2); M78(960); M26(3); M79(128); M77()
-	M23(164); M24(176); M78(1024); M26(0); M78(1088); M26(1); M78(1152); M26(2); M78(1216); M26(3); M80(128); M77()
-	M23(192); M24(192); M81(768); M26(0); M81(832); M26(1); M81(896); M26(2); M81(960); M26(3); M74(192); M77()
-	M23(196); M24(208); M81(1024); M26(0); M81(1088); M26(1); M81(1152); M26(2); M81(1216); M26(3); M76(192); M77()
-	M23(224); M24(224); M82(768); M26(0); M82(832); M26(1); M82(896); M26(2); M82(960); M26(3); M79(192); M77()
-	M23(228); M24(240); M82(1024); M26(0); M82(1088); M26(1); M82(1152); M26(2); M82(1216); M26(3); M80(192); M77()
-	M83(); M84(0); M85(260); M86(0); M85(264); M87(0); M85(268); M88(0); M85(272); M84(64); M85(276); M86(64); M85(280); M87(64); M85(284); M88(64); M85(288); M84(128); M85(292); M86(128); M85(296); M87(128); M85(300); M88(128); M85(304); M84(192); M85(308); M86(192); M85(312); M87(192); M85(316); M88(192); M85(320); M27(1312); M89(); M27(1280); M54(256)
+	M31(0); M32(0); M81(256); M34(0); M81(320); M34(1); M81(384); M34(2); M81(448); M34(3); M82(0); M83()
+	M31(4); M32(16); M81(512); M34(0); M81(576); M34(1); M81(640); M34(2); M81(704); M34(3); M84(0); M85()
+	M31(32); M32(32); M86(256); M34(0); M86(320); M34(1); M86(384); M34(2); M86(448); M34(3); M87(0); M85()
+	M31(36); M32(48); M86(512); M34(0); M86(576); M34(1); M86(640); M34(2); M86(704); M34(3); M88(0); M85()
+	M31(64); M32(64); M89(256); M34(0); M89(320); M34(1); M89(384); M34(2); M89(448); M34(3); M82(64); M85()
+	M31(68); M32(80); M89(512); M34(0); M89(576); M34(1); M89(640); M34(2); M89(704); M34(3); M84(64); M85()
+	M31(96); M32(96); M90(256); M34(0); M90(320); M34(1); M90(384); M34(2); M90(448); M34(3); M87(64); M85()
+	M31(100); M32(112); M90(512); M34(0); M90(576); M34(1); M90(640); M34(2); M90(704); M34(3); M88(64); M85()
+	M31(128); M32(128); M81(768); M34(0); M81(832); M34(1); M81(896); M34(2); M81(960); M34(3); M82(128); M85()
+	M31(132); M32(144); M81(1024); M34(0); M81(1088); M34(1); M81(1152); M34(2); M81(1216); M34(3); M84(128); M85()
+	M31(160); M32(160); M86(768); M34(0); M86(832); M34(1); M86(896); M34(2); M86(960); M34(3); M87(128); M85()
+	M31(164); M32(176); M86(1024); M34(0); M86(1088); M34(1); M86(1152); M34(2); M86(1216); M34(3); M88(128); M85()
+	M31(192); M32(192); M89(768); M34(0); M89(832); M34(1); M89(896); M34(2); M89(960); M34(3); M82(192); M85()
+	M31(196); M32(208); M89(1024); M34(0); M89(1088); M34(1); M89(1152); M34(2); M89(1216); M34(3); M84(192); M85()
+	M31(224); M32(224); M90(768); M34(0); M90(832); M34(1); M90(896); M34(2); M90(960); M34(3); M87(192); M85()
+	M31(228); M32(240); M90(1024); M34(0); M90(1088); M34(1); M90(1152); M34(2); M90(1216); M34(3); M88(192); M85()
+	M91(); M92(0); M93(260); M94(0); M93(264); M95(0); M93(268); M96(0); M93(272); M92(64); M93(276); M94(64); M93(280); M95(64); M93(284); M96(64); M93(288); M92(128); M93(292); M94(128); M93(296); M95(128); M93(300); M96(128); M93(304); M92(192); M93(308); M94(192); M93(312); M95(192); M93(316); M96(192); M93(320); M35(1312); M97(); M35(1280); M62(256)
 	ADD $1344, R1
 	ADD $324, R8
 	SUB $1, R2; CBNZ R2, block
@@ -4982,26 +8887,26 @@ TEXT ·productQ2_K_1x2_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M3()
 	M4()
-	M29()
+	M37()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M30(0); M31(0); M73(256); M32(0); M73(320); M32(1); M73(384); M32(2); M73(448); M32(3); M74(0); M90()
-	M30(4); M31(16); M73(512); M32(0); M73(576); M32(1); M73(640); M32(2); M73(704); M32(3); M76(0); M91()
-	M30(32); M31(32); M78(256); M32(0); M78(320); M32(1); M78(384); M32(2); M78(448); M32(3); M79(0); M91()
-	M30(36); M31(48); M78(512); M32(0); M78(576); M32(1); M78(640); M32(2); M78(704); M32(3); M80(0); M91()
-	M30(64); M31(64); M81(256); M32(0); M81(320); M32(1); M81(384); M32(2); M81(448); M32(3); M74(64); M91()
-	M30(68); M31(80); M81(512); M32(0); M81(576); M32(1); M81(640); M32(2); M81(704); M32(3); M76(64); M91()
-	M30(96); M31(96); M82(256); M32(0); M82(320); M32(1); M82(384); M32(2); M82(448); M32(3); M79(64); M91()
-	M30(100); M31(112); M82(512); M32(0); M82(576); M32(1); M82(640); M32(2); M82(704); M32(3); M80(64); M91()
-	M30(128); M31(128); M73(768); M32(0); M73(832); M32(1); M73(896); M32(2); M73(960); M32(3); M74(128); M91()
-	M30(132); M31(144); M73(1024); M32(0); M73(1088); M32(1); M73(1152); M32(2); M73(1216); M32(3); M76(128); M91()
-	M30(160); M31(160); M78(768); M32(0); M78(832); M32(1); M78(896); M32(2); M78(960); M32(3); M79(128); M91()
-	M30(164); M31(176); M78(1024); M32(0); M78(1088); M32(1); M78(1152); M32(2); M78(1216); M32(3); M80(128); M91()
-	M30(192); M31(192); M81(768); M32(0); M81(832); M32(1); M81(896); M32(2); M81(960); M32(3); M74(192); M91()
-	M30(196); M31(208); M81(1024); M32(0); M81(1088); M32(1); M81(1152); M32(2); M81(1216); M32(3); M76(192); M91()
-	M30(224); M31(224); M82(768); M32(0); M82(832); M32(1); M82(896); M32(2); M82(960); M32(3); M79(192); M91()
-	M30(228); M31(240); M82(1024); M32(0); M82(1088); M32(1); M82(1152); M32(2); M82(1216); M32(3); M80(192); M91()
-	M92(); M84(0); M93(260); M86(0); M93(264); M87(0); M93(268); M88(0); M93(272); M84(64); M93(276); M86(64); M93(280); M87(64); M93(284); M88(64); M93(288); M84(128); M93(292); M86(128); M93(296); M87(128); M93(300); M88(128); M93(304); M84(192); M93(308); M86(192); M93(312); M87(192); M93(316); M88(192); M93(320); M27(1312); M94(); M27(1280); M57(256)
+	M38(0); M39(0); M81(256); M40(0); M81(320); M40(1); M81(384); M40(2); M81(448); M40(3); M82(0); M98()
+	M38(4); M39(16); M81(512); M40(0); M81(576); M40(1); M81(640); M40(2); M81(704); M40(3); M84(0); M99()
+	M38(32); M39(32); M86(256); M40(0); M86(320); M40(1); M86(384); M40(2); M86(448); M40(3); M87(0); M99()
+	M38(36); M39(48); M86(512); M40(0); M86(576); M40(1); M86(640); M40(2); M86(704); M40(3); M88(0); M99()
+	M38(64); M39(64); M89(256); M40(0); M89(320); M40(1); M89(384); M40(2); M89(448); M40(3); M82(64); M99()
+	M38(68); M39(80); M89(512); M40(0); M89(576); M40(1); M89(640); M40(2); M89(704); M40(3); M84(64); M99()
+	M38(96); M39(96); M90(256); M40(0); M90(320); M40(1); M90(384); M40(2); M90(448); M40(3); M87(64); M99()
+	M38(100); M39(112); M90(512); M40(0); M90(576); M40(1); M90(640); M40(2); M90(704); M40(3); M88(64); M99()
+	M38(128); M39(128); M81(768); M40(0); M81(832); M40(1); M81(896); M40(2); M81(960); M40(3); M82(128); M99()
+	M38(132); M39(144); M81(1024); M40(0); M81(1088); M40(1); M81(1152); M40(2); M81(1216); M40(3); M84(128); M99()
+	M38(160); M39(160); M86(768); M40(0); M86(832); M40(1); M86(896); M40(2); M86(960); M40(3); M87(128); M99()
+	M38(164); M39(176); M86(1024); M40(0); M86(1088); M40(1); M86(1152); M40(2); M86(1216); M40(3); M88(128); M99()
+	M38(192); M39(192); M89(768); M40(0); M89(832); M40(1); M89(896); M40(2); M89(960); M40(3); M82(192); M99()
+	M38(196); M39(208); M89(1024); M40(0); M89(1088); M40(1); M89(1152); M40(2); M89(1216); M40(3); M84(192); M99()
+	M38(224); M39(224); M90(768); M40(0); M90(832); M40(1); M90(896); M40(2); M90(960); M40(3); M87(192); M99()
+	M38(228); M39(240); M90(1024); M40(0); M90(1088); M40(1); M90(1152); M40(2); M90(1216); M40(3); M88(192); M99()
+	M100(); M92(0); M101(260); M94(0); M101(264); M95(0); M101(268); M96(0); M101(272); M92(64); M101(276); M94(64); M101(280); M95(64); M101(284); M96(64); M101(288); M92(128); M101(292); M94(128); M101(296); M95(128); M101(300); M96(128); M101(304); M92(192); M101(308); M94(192); M101(312); M95(192); M101(316); M96(192); M101(320); M35(1312); M102(); M35(1280); M65(256)
 	ADD $1344, R1
 	ADD $324, R8
 	ADD $324, R9
@@ -5017,26 +8922,26 @@ TEXT ·productQ2_K_1x3_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M6()
 	M7()
-	M34()
+	M42()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M35(0); M36(0); M73(256); M37(0); M73(320); M37(1); M73(384); M37(2); M73(448); M37(3); M74(0); M95()
-	M35(4); M36(16); M73(512); M37(0); M73(576); M37(1); M73(640); M37(2); M73(704); M37(3); M76(0); M96()
-	M35(32); M36(32); M78(256); M37(0); M78(320); M37(1); M78(384); M37(2); M78(448); M37(3); M79(0); M96()
-	M35(36); M36(48); M78(512); M37(0); M78(576); M37(1); M78(640); M37(2); M78(704); M37(3); M80(0); M96()
-	M35(64); M36(64); M81(256); M37(0); M81(320); M37(1); M81(384); M37(2); M81(448); M37(3); M74(64); M96()
-	M35(68); M36(80); M81(512); M37(0); M81(576); M37(1); M81(640); M37(2); M81(704); M37(3); M76(64); M96()
-	M35(96); M36(96); M82(256); M37(0); M82(320); M37(1); M82(384); M37(2); M82(448); M37(3); M79(64); M96()
-	M35(100); M36(112); M82(512); M37(0); M82(576); M37(1); M82(640); M37(2); M82(704); M37(3); M80(64); M96()
-	M35(128); M36(128); M73(768); M37(0); M73(832); M37(1); M73(896); M37(2); M73(960); M37(3); M74(128); M96()
-	M35(132); M36(144); M73(1024); M37(0); M73(1088); M37(1); M73(1152); M37(2); M73(1216); M37(3); M76(128); M96()
-	M35(160); M36(160); M78(768); M37(0); M78(832); M37(1); M78(896); M37(2); M78(960); M37(3); M79(128); M96()
-	M35(164); M36(176); M78(1024); M37(0); M78(1088); M37(1); M78(1152); M37(2); M78(1216); M37(3); M80(128); M96()
-	M35(192); M36(192); M81(768); M37(0); M81(832); M37(1); M81(896); M37(2); M81(960); M37(3); M74(192); M96()
-	M35(196); M36(208); M81(1024); M37(0); M81(1088); M37(1); M81(1152); M37(2); M81(1216); M37(3); M76(192); M96()
-	M35(224); M36(224); M82(768); M37(0); M82(832); M37(1); M82(896); M37(2); M82(960); M37(3); M79(192); M96()
-	M35(228); M36(240); M82(1024); M37(0); M82(1088); M37(1); M82(1152); M37(2); M82(1216); M37(3); M80(192); M96()
-	M97(); M84(0); M98(260); M86(0); M98(264); M87(0); M98(268); M88(0); M98(272); M84(64); M98(276); M86(64); M98(280); M87(64); M98(284); M88(64); M98(288); M84(128); M98(292); M86(128); M98(296); M87(128); M98(300); M88(128); M98(304); M84(192); M98(308); M86(192); M98(312); M87(192); M98(316); M88(192); M98(320); M27(1312); M99(); M27(1280); M60(256)
+	M43(0); M44(0); M81(256); M45(0); M81(320); M45(1); M81(384); M45(2); M81(448); M45(3); M82(0); M103()
+	M43(4); M44(16); M81(512); M45(0); M81(576); M45(1); M81(640); M45(2); M81(704); M45(3); M84(0); M104()
+	M43(32); M44(32); M86(256); M45(0); M86(320); M45(1); M86(384); M45(2); M86(448); M45(3); M87(0); M104()
+	M43(36); M44(48); M86(512); M45(0); M86(576); M45(1); M86(640); M45(2); M86(704); M45(3); M88(0); M104()
+	M43(64); M44(64); M89(256); M45(0); M89(320); M45(1); M89(384); M45(2); M89(448); M45(3); M82(64); M104()
+	M43(68); M44(80); M89(512); M45(0); M89(576); M45(1); M89(640); M45(2); M89(704); M45(3); M84(64); M104()
+	M43(96); M44(96); M90(256); M45(0); M90(320); M45(1); M90(384); M45(2); M90(448); M45(3); M87(64); M104()
+	M43(100); M44(112); M90(512); M45(0); M90(576); M45(1); M90(640); M45(2); M90(704); M45(3); M88(64); M104()
+	M43(128); M44(128); M81(768); M45(0); M81(832); M45(1); M81(896); M45(2); M81(960); M45(3); M82(128); M104()
+	M43(132); M44(144); M81(1024); M45(0); M81(1088); M45(1); M81(1152); M45(2); M81(1216); M45(3); M84(128); M104()
+	M43(160); M44(160); M86(768); M45(0); M86(832); M45(1); M86(896); M45(2); M86(960); M45(3); M87(128); M104()
+	M43(164); M44(176); M86(1024); M45(0); M86(1088); M45(1); M86(1152); M45(2); M86(1216); M45(3); M88(128); M104()
+	M43(192); M44(192); M89(768); M45(0); M89(832); M45(1); M89(896); M45(2); M89(960); M45(3); M82(192); M104()
+	M43(196); M44(208); M89(1024); M45(0); M89(1088); M45(1); M89(1152); M45(2); M89(1216); M45(3); M84(192); M104()
+	M43(224); M44(224); M90(768); M45(0); M90(832); M45(1); M90(896); M45(2); M90(960); M45(3); M87(192); M104()
+	M43(228); M44(240); M90(1024); M45(0); M90(1088); M45(1); M90(1152); M45(2); M90(1216); M45(3); M88(192); M104()
+	M105(); M92(0); M106(260); M94(0); M106(264); M95(0); M106(268); M96(0); M106(272); M92(64); M106(276); M94(64); M106(280); M95(64); M106(284); M96(64); M106(288); M92(128); M106(292); M94(128); M106(296); M95(128); M106(300); M96(128); M106(304); M92(192); M106(308); M94(192); M106(312); M95(192); M106(316); M96(192); M106(320); M35(1312); M107(); M35(1280); M68(256)
 	ADD $1344, R1
 	ADD $324, R8
 	ADD $324, R9
@@ -5053,26 +8958,26 @@ TEXT ·productQ2_K_1x4_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M9()
 	M10()
-	M39()
+	M47()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M40(0); M41(0); M73(256); M42(0); M73(320); M42(1); M73(384); M42(2); M73(448); M42(3); M74(0); M100()
-	M40(4); M41(16); M73(512); M42(0); M73(576); M42(1); M73(640); M42(2); M73(704); M42(3); M76(0); M101()
-	M40(32); M41(32); M78(256); M42(0); M78(320); M42(1); M78(384); M42(2); M78(448); M42(3); M79(0); M101()
-	M40(36); M41(48); M78(512); M42(0); M78(576); M42(1); M78(640); M42(2); M78(704); M42(3); M80(0); M101()
-	M40(64); M41(64); M81(256); M42(0); M81(320); M42(1); M81(384); M42(2); M81(448); M42(3); M74(64); M101()
-	M40(68); M41(80); M81(512); M42(0); M81(576); M42(1); M81(640); M42(2); M81(704); M42(3); M76(64); M101()
-	M40(96); M41(96); M82(256); M42(0); M82(320); M42(1); M82(384); M42(2); M82(448); M42(3); M79(64); M101()
-	M40(100); M41(112); M82(512); M42(0); M82(576); M42(1); M82(640); M42(2); M82(704); M42(3); M80(64); M101()
-	M40(128); M41(128); M73(768); M42(0); M73(832); M42(1); M73(896); M42(2); M73(960); M42(3); M74(128); M101()
-	M40(132); M41(144); M73(1024); M42(0); M73(1088); M42(1); M73(1152); M42(2); M73(1216); M42(3); M76(128); M101()
-	M40(160); M41(160); M78(768); M42(0); M78(832); M42(1); M78(896); M42(2); M78(960); M42(3); M79(128); M101()
-	M40(164); M41(176); M78(1024); M42(0); M78(1088); M42(1); M78(1152); M42(2); M78(1216); M42(3); M80(128); M101()
-	M40(192); M41(192); M81(768); M42(0); M81(832); M42(1); M81(896); M42(2); M81(960); M42(3); M74(192); M101()
-	M40(196); M41(208); M81(1024); M42(0); M81(1088); M42(1); M81(1152); M42(2); M81(1216); M42(3); M76(192); M101()
-	M40(224); M41(224); M82(768); M42(0); M82(832); M42(1); M82(896); M42(2); M82(960); M42(3); M79(192); M101()
-	M40(228); M41(240); M82(1024); M42(0); M82(1088); M42(1); M82(1152); M42(2); M82(1216); M42(3); M80(192); M101()
-	M102(); M84(0); M103(260); M86(0); M103(264); M87(0); M103(268); M88(0); M103(272); M84(64); M103(276); M86(64); M103(280); M87(64); M103(284); M88(64); M103(288); M84(128); M103(292); M86(128); M103(296); M87(128); M103(300); M88(128); M103(304); M84(192); M103(308); M86(192); M103(312); M87(192); M103(316); M88(192); M103(320); M27(1312); M104(); M27(1280); M63(256)
+	M48(0); M49(0); M81(256); M50(0); M81(320); M50(1); M81(384); M50(2); M81(448); M50(3); M82(0); M108()
+	M48(4); M49(16); M81(512); M50(0); M81(576); M50(1); M81(640); M50(2); M81(704); M50(3); M84(0); M109()
+	M48(32); M49(32); M86(256); M50(0); M86(320); M50(1); M86(384); M50(2); M86(448); M50(3); M87(0); M109()
+	M48(36); M49(48); M86(512); M50(0); M86(576); M50(1); M86(640); M50(2); M86(704); M50(3); M88(0); M109()
+	M48(64); M49(64); M89(256); M50(0); M89(320); M50(1); M89(384); M50(2); M89(448); M50(3); M82(64); M109()
+	M48(68); M49(80); M89(512); M50(0); M89(576); M50(1); M89(640); M50(2); M89(704); M50(3); M84(64); M109()
+	M48(96); M49(96); M90(256); M50(0); M90(320); M50(1); M90(384); M50(2); M90(448); M50(3); M87(64); M109()
+	M48(100); M49(112); M90(512); M50(0); M90(576); M50(1); M90(640); M50(2); M90(704); M50(3); M88(64); M109()
+	M48(128); M49(128); M81(768); M50(0); M81(832); M50(1); M81(896); M50(2); M81(960); M50(3); M82(128); M109()
+	M48(132); M49(144); M81(1024); M50(0); M81(1088); M50(1); M81(1152); M50(2); M81(1216); M50(3); M84(128); M109()
+	M48(160); M49(160); M86(768); M50(0); M86(832); M50(1); M86(896); M50(2); M86(960); M50(3); M87(128); M109()
+	M48(164); M49(176); M86(1024); M50(0); M86(1088); M50(1); M86(1152); M50(2); M86(1216); M50(3); M88(128); M109()
+	M48(192); M49(192); M89(768); M50(0); M89(832); M50(1); M89(896); M50(2); M89(960); M50(3); M82(192); M109()
+	M48(196); M49(208); M89(1024); M50(0); M89(1088); M50(1); M89(1152); M50(2); M89(1216); M50(3); M84(192); M109()
+	M48(224); M49(224); M90(768); M50(0); M90(832); M50(1); M90(896); M50(2); M90(960); M50(3); M87(192); M109()
+	M48(228); M49(240); M90(1024); M50(0); M90(1088); M50(1); M90(1152); M50(2); M90(1216); M50(3); M88(192); M109()
+	M110(); M92(0); M111(260); M94(0); M111(264); M95(0); M111(268); M96(0); M111(272); M92(64); M111(276); M94(64); M111(280); M95(64); M111(284); M96(64); M111(288); M92(128); M111(292); M94(128); M111(296); M95(128); M111(300); M96(128); M111(304); M92(192); M111(308); M94(192); M111(312); M95(192); M111(316); M96(192); M111(320); M35(1312); M112(); M35(1280); M71(256)
 	ADD $1344, R1
 	ADD $324, R8
 	ADD $324, R9
@@ -5094,23 +8999,23 @@ TEXT ·prepareQ3_K_NEON(SB), NOSPLIT, $0-8
 	VMOVI $1, V20.B16
 block:
 	MOVD R1, R5; VMOV V16.B16, V8.B16
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
 	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 320(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
-	M105(0, 324)
-	M105(40, 324)
-	M105(80, 324)
-	M105(120, 324)
-	M105(160, 324)
-	M105(200, 324)
-	M105(240, 324)
-	M105(280, 324)
+	M113(0, 324)
+	M113(40, 324)
+	M113(80, 324)
+	M113(120, 324)
+	M113(160, 324)
+	M113(200, 324)
+	M113(240, 324)
+	M113(280, 324)
 	ADD $324, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
@@ -5120,26 +9025,26 @@ TEXT ·productQ3_K_1x1_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M0()
 	M1()
-	M22()
+	M30()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M45(32); M24(0); M106(512, 0); M26(0); M106(576, 64); M26(1); M106(640, 128); M26(2); M106(704, 192); M26(3); M107(1536, 1664); M75()
-	M45(36); M24(16); M106(768, 256); M26(0); M106(832, 320); M26(1); M106(896, 384); M26(2); M106(960, 448); M26(3); M108(1536, 1664); M77()
-	M45(72); M24(40); M109(512, 0); M26(0); M109(576, 64); M26(1); M109(640, 128); M26(2); M109(704, 192); M26(3); M110(1536, 1664); M77()
-	M45(76); M24(56); M109(768, 256); M26(0); M109(832, 320); M26(1); M109(896, 384); M26(2); M109(960, 448); M26(3); M111(1536, 1664); M77()
-	M45(112); M24(80); M112(512, 0); M26(0); M112(576, 64); M26(1); M112(640, 128); M26(2); M112(704, 192); M26(3); M113(1600, 1664); M77()
-	M45(116); M24(96); M112(768, 256); M26(0); M112(832, 320); M26(1); M112(896, 384); M26(2); M112(960, 448); M26(3); M114(1600, 1664); M77()
-	M45(152); M24(120); M115(512, 0); M26(0); M115(576, 64); M26(1); M115(640, 128); M26(2); M115(704, 192); M26(3); M116(1600, 1664); M77()
-	M45(156); M24(136); M115(768, 256); M26(0); M115(832, 320); M26(1); M115(896, 384); M26(2); M115(960, 448); M26(3); M117(1600, 1664); M77()
-	M45(192); M24(160); M118(1024, 0); M26(0); M118(1088, 64); M26(1); M118(1152, 128); M26(2); M118(1216, 192); M26(3); M119(1536, 1664); M77()
-	M45(196); M24(176); M118(1280, 256); M26(0); M118(1344, 320); M26(1); M118(1408, 384); M26(2); M118(1472, 448); M26(3); M120(1536, 1664); M77()
-	M45(232); M24(200); M121(1024, 0); M26(0); M121(1088, 64); M26(1); M121(1152, 128); M26(2); M121(1216, 192); M26(3); M122(1536, 1664); M77()
-	M45(236); M24(216); M121(1280, 256); M26(0); M121(1344, 320); M26(1); M121(1408, 384); M26(2); M121(1472, 448); M26(3); M123(1536, 1664); M77()
-	M45(272); M24(240); M124(1024, 0); M26(0); M124(1088, 64); M26(1); M124(1152, 128); M26(2); M124(1216, 192); M26(3); M125(1600, 1664); M77()
-	M45(276); M24(256); M124(1280, 256); M26(0); M124(1344, 320); M26(1); M124(1408, 384); M26(2); M124(1472, 448); M26(3); M126(1600, 1664); M77()
-	M45(312); M24(280); M127(1024, 0); M26(0); M127(1088, 64); M26(1); M127(1152, 128); M26(2); M127(1216, 192); M26(3); M128(1600, 1664); M77()
-	M45(316); M24(296); M127(1280, 256); M26(0); M127(1344, 320); M26(1); M127(1408, 384); M26(2); M127(1472, 448); M26(3); M129(1600, 1664); M77()
-	M27(1728); M130(320)
+	M53(32); M32(0); M114(512, 0); M34(0); M114(576, 64); M34(1); M114(640, 128); M34(2); M114(704, 192); M34(3); M115(1536, 1664); M83()
+	M53(36); M32(16); M114(768, 256); M34(0); M114(832, 320); M34(1); M114(896, 384); M34(2); M114(960, 448); M34(3); M116(1536, 1664); M85()
+	M53(72); M32(40); M117(512, 0); M34(0); M117(576, 64); M34(1); M117(640, 128); M34(2); M117(704, 192); M34(3); M118(1536, 1664); M85()
+	M53(76); M32(56); M117(768, 256); M34(0); M117(832, 320); M34(1); M117(896, 384); M34(2); M117(960, 448); M34(3); M119(1536, 1664); M85()
+	M53(112); M32(80); M120(512, 0); M34(0); M120(576, 64); M34(1); M120(640, 128); M34(2); M120(704, 192); M34(3); M121(1600, 1664); M85()
+	M53(116); M32(96); M120(768, 256); M34(0); M120(832, 320); M34(1); M120(896, 384); M34(2); M120(960, 448); M34(3); M122(1600, 1664); M85()
+	M53(152); M32(120); M123(512, 0); M34(0); M123(576, 64); M34(1); M123(640, 128); M34(2); M123(704, 192); M34(3); M124(1600, 1664); M85()
+	M53(156); M32(136); M123(768, 256); M34(0); M123(832, 320); M34(1); M123(896, 384); M34(2); M123(960, 448); M34(3); M125(1600, 1664); M85()
+	M53(192); M32(160); M126(1024, 0); M34(0); M126(1088, 64); M34(1); M126(1152, 128); M34(2); M126(1216, 192); M34(3); M127(1536, 1664); M85()
+	M53(196); M32(176); M126(1280, 256); M34(0); M126(1344, 320); M34(1); M126(1408, 384); M34(2); M126(1472, 448); M34(3); M128(1536, 1664); M85()
+	M53(232); M32(200); M129(1024, 0); M34(0); M129(1088, 64); M34(1); M129(1152, 128); M34(2); M129(1216, 192); M34(3); M130(1536, 1664); M85()
+	M53(236); M32(216); M129(1280, 256); M34(0); M129(1344, 320); M34(1); M129(1408, 384); M34(2); M129(1472, 448); M34(3); M131(1536, 1664); M85()
+	M53(272); M32(240); M132(1024, 0); M34(0); M132(1088, 64); M34(1); M132(1152, 128); M34(2); M132(1216, 192); M34(3); M133(1600, 1664); M85()
+	M53(276); M32(256); M132(1280, 256); M34(0); M132(1344, 320); M34(1); M132(1408, 384); M34(2); M132(1472, 448); M34(3); M134(1600, 1664); M85()
+	M53(312); M32(280); M135(1024, 0); M34(0); M135(1088, 64); M34(1); M135(1152, 128); M34(2); M135(1216, 192); M34(3); M136(1600, 1664); M85()
+	M53(316); M32(296); M135(1280, 256); M34(0); M135(1344, 320); M34(1); M135(1408, 384); M34(2); M135(1472, 448); M34(3); M137(1600, 1664); M85()
+	M35(1728); M138(320)
 	ADD $1760, R1
 	ADD $324, R8
 	SUB $1, R2; CBNZ R2, block
@@ -5154,26 +9059,26 @@ TEXT ·productQ3_K_1x2_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M3()
 	M4()
-	M29()
+	M37()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M48(32); M31(0); M106(512, 0); M32(0); M106(576, 64); M32(1); M106(640, 128); M32(2); M106(704, 192); M32(3); M107(1536, 1664); M90()
-	M48(36); M31(16); M106(768, 256); M32(0); M106(832, 320); M32(1); M106(896, 384); M32(2); M106(960, 448); M32(3); M108(1536, 1664); M91()
-	M48(72); M31(40); M109(512, 0); M32(0); M109(576, 64); M32(1); M109(640, 128); M32(2); M109(704, 192); M32(3); M110(1536, 1664); M91()
-	M48(76); M31(56); M109(768, 256); M32(0); M109(832, 320); M32(1); M109(896, 384); M32(2); M109(960, 448); M32(3); M111(1536, 1664); M91()
-	M48(112); M31(80); M112(512, 0); M32(0); M112(576, 64); M32(1); M112(640, 128); M32(2); M112(704, 192); M32(3); M113(1600, 1664); M91()
-	M48(116); M31(96); M112(768, 256); M32(0); M112(832, 320); M32(1); M112(896, 384); M32(2); M112(960, 448); M32(3); M114(1600, 1664); M91()
-	M48(152); M31(120); M115(512, 0); M32(0); M115(576, 64); M32(1); M115(640, 128); M32(2); M115(704, 192); M32(3); M116(1600, 1664); M91()
-	M48(156); M31(136); M115(768, 256); M32(0); M115(832, 320); M32(1); M115(896, 384); M32(2); M115(960, 448); M32(3); M117(1600, 1664); M91()
-	M48(192); M31(160); M118(1024, 0); M32(0); M118(1088, 64); M32(1); M118(1152, 128); M32(2); M118(1216, 192); M32(3); M119(1536, 1664); M91()
-	M48(196); M31(176); M118(1280, 256); M32(0); M118(1344, 320); M32(1); M118(1408, 384); M32(2); M118(1472, 448); M32(3); M120(1536, 1664); M91()
-	M48(232); M31(200); M121(1024, 0); M32(0); M121(1088, 64); M32(1); M121(1152, 128); M32(2); M121(1216, 192); M32(3); M122(1536, 1664); M91()
-	M48(236); M31(216); M121(1280, 256); M32(0); M121(1344, 320); M32(1); M121(1408, 384); M32(2); M121(1472, 448); M32(3); M123(1536, 1664); M91()
-	M48(272); M31(240); M124(1024, 0); M32(0); M124(1088, 64); M32(1); M124(1152, 128); M32(2); M124(1216, 192); M32(3); M125(1600, 1664); M91()
-	M48(276); M31(256); M124(1280, 256); M32(0); M124(1344, 320); M32(1); M124(1408, 384); M32(2); M124(1472, 448); M32(3); M126(1600, 1664); M91()
-	M48(312); M31(280); M127(1024, 0); M32(0); M127(1088, 64); M32(1); M127(1152, 128); M32(2); M127(1216, 192); M32(3); M128(1600, 1664); M91()
-	M48(316); M31(296); M127(1280, 256); M32(0); M127(1344, 320); M32(1); M127(1408, 384); M32(2); M127(1472, 448); M32(3); M129(1600, 1664); M91()
-	M27(1728); M131(320)
+	M56(32); M39(0); M114(512, 0); M40(0); M114(576, 64); M40(1); M114(640, 128); M40(2); M114(704, 192); M40(3); M115(1536, 1664); M98()
+	M56(36); M39(16); M114(768, 256); M40(0); M114(832, 320); M40(1); M114(896, 384); M40(2); M114(960, 448); M40(3); M116(1536, 1664); M99()
+	M56(72); M39(40); M117(512, 0); M40(0); M117(576, 64); M40(1); M117(640, 128); M40(2); M117(704, 192); M40(3); M118(1536, 1664); M99()
+	M56(76); M39(56); M117(768, 256); M40(0); M117(832, 320); M40(1); M117(896, 384); M40(2); M117(960, 448); M40(3); M119(1536, 1664); M99()
+	M56(112); M39(80); M120(512, 0); M40(0); M120(576, 64); M40(1); M120(640, 128); M40(2); M120(704, 192); M40(3); M121(1600, 1664); M99()
+	M56(116); M39(96); M120(768, 256); M40(0); M120(832, 320); M40(1); M120(896, 384); M40(2); M120(960, 448); M40(3); M122(1600, 1664); M99()
+	M56(152); M39(120); M123(512, 0); M40(0); M123(576, 64); M40(1); M123(640, 128); M40(2); M123(704, 192); M40(3); M124(1600, 1664); M99()
+	M56(156); M39(136); M123(768, 256); M40(0); M123(832, 320); M40(1); M123(896, 384); M40(2); M123(960, 448); M40(3); M125(1600, 1664); M99()
+	M56(192); M39(160); M126(1024, 0); M40(0); M126(1088, 64); M40(1); M126(1152, 128); M40(2); M126(1216, 192); M40(3); M127(1536, 1664); M99()
+	M56(196); M39(176); M126(1280, 256); M40(0); M126(1344, 320); M40(1); M126(1408, 384); M40(2); M126(1472, 448); M40(3); M128(1536, 1664); M99()
+	M56(232); M39(200); M129(1024, 0); M40(0); M129(1088, 64); M40(1); M129(1152, 128); M40(2); M129(1216, 192); M40(3); M130(1536, 1664); M99()
+	M56(236); M39(216); M129(1280, 256); M40(0); M129(1344, 320); M40(1); M129(1408, 384); M40(2); M129(1472, 448); M40(3); M131(1536, 1664); M99()
+	M56(272); M39(240); M132(1024, 0); M40(0); M132(1088, 64); M40(1); M132(1152, 128); M40(2); M132(1216, 192); M40(3); M133(1600, 1664); M99()
+	M56(276); M39(256); M132(1280, 256); M40(0); M132(1344, 320); M40(1); M132(1408, 384); M40(2); M132(1472, 448); M40(3); M134(1600, 1664); M99()
+	M56(312); M39(280); M135(1024, 0); M40(0); M135(1088, 64); M40(1); M135(1152, 128); M40(2); M135(1216, 192); M40(3); M136(1600, 1664); M99()
+	M56(316); M39(296); M135(1280, 256); M40(0); M135(1344, 320); M40(1); M135(1408, 384); M40(2); M135(1472, 448); M40(3); M137(1600, 1664); M99()
+	M35(1728); M139(320)
 	ADD $1760, R1
 	ADD $324, R8
 	ADD $324, R9
@@ -5189,26 +9094,26 @@ TEXT ·productQ3_K_1x3_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M6()
 	M7()
-	M34()
+	M42()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M49(32); M36(0); M106(512, 0); M37(0); M106(576, 64); M37(1); M106(640, 128); M37(2); M106(704, 192); M37(3); M107(1536, 1664); M95()
-	M49(36); M36(16); M106(768, 256); M37(0); M106(832, 320); M37(1); M106(896, 384); M37(2); M106(960, 448); M37(3); M108(1536, 1664); M96()
-	M49(72); M36(40); M109(512, 0); M37(0); M109(576, 64); M37(1); M109(640, 128); M37(2); M109(704, 192); M37(3); M110(1536, 1664); M96()
-	M49(76); M36(56); M109(768, 256); M37(0); M109(832, 320); M37(1); M109(896, 384); M37(2); M109(960, 448); M37(3); M111(1536, 1664); M96()
-	M49(112); M36(80); M112(512, 0); M37(0); M112(576, 64); M37(1); M112(640, 128); M37(2); M112(704, 192); M37(3); M113(1600, 1664); M96()
-	M49(116); M36(96); M112(768, 256); M37(0); M112(832, 320); M37(1); M112(896, 384); M37(2); M112(960, 448); M37(3); M114(1600, 1664); M96()
-	M49(152); M36(120); M115(512, 0); M37(0); M115(576, 64); M37(1); M115(640, 128); M37(2); M115(704, 192); M37(3); M116(1600, 1664); M96()
-	M49(156); M36(136); M115(768, 256); M37(0); M115(832, 320); M37(1); M115(896, 384); M37(2); M115(960, 448); M37(3); M117(1600, 1664); M96()
-	M49(192); M36(160); M118(1024, 0); M37(0); M118(1088, 64); M37(1); M118(1152, 128); M37(2); M118(1216, 192); M37(3); M119(1536, 1664); M96()
-	M49(196); M36(176); M118(1280, 256); M37(0); M118(1344, 320); M37(1); M118(1408, 384); M37(2); M118(1472, 448); M37(3); M120(1536, 1664); M96()
-	M49(232); M36(200); M121(1024, 0); M37(0); M121(1088, 64); M37(1); M121(1152, 128); M37(2); M121(1216, 192); M37(3); M122(1536, 1664); M96()
-	M49(236); M36(216); M121(1280, 256); M37(0); M121(1344, 320); M37(1); M121(1408, 384); M37(2); M121(1472, 448); M37(3); M123(1536, 1664); M96()
-	M49(272); M36(240); M124(1024, 0); M37(0); M124(1088, 64); M37(1); M124(1152, 128); M37(2); M124(1216, 192); M37(3); M125(1600, 1664); M96()
-	M49(276); M36(256); M124(1280, 256); M37(0); M124(1344, 320); M37(1); M124(1408, 384); M37(2); M124(1472, 448); M37(3); M126(1600, 1664); M96()
-	M49(312); M36(280); M127(1024, 0); M37(0); M127(1088, 64); M37(1); M127(1152, 128); M37(2); M127(1216, 192); M37(3); M128(1600, 1664); M96()
-	M49(316); M36(296); M127(1280, 256); M37(0); M127(1344, 320); M37(1); M127(1408, 384); M37(2); M127(1472, 448); M37(3); M129(1600, 1664); M96()
-	M27(1728); M132(320)
+	M57(32); M44(0); M114(512, 0); M45(0); M114(576, 64); M45(1); M114(640, 128); M45(2); M114(704, 192); M45(3); M115(1536, 1664); M103()
+	M57(36); M44(16); M114(768, 256); M45(0); M114(832, 320); M45(1); M114(896, 384); M45(2); M114(960, 448); M45(3); M116(1536, 1664); M104()
+	M57(72); M44(40); M117(512, 0); M45(0); M117(576, 64); M45(1); M117(640, 128); M45(2); M117(704, 192); M45(3); M118(1536, 1664); M104()
+	M57(76); M44(56); M117(768, 256); M45(0); M117(832, 320); M45(1); M117(896, 384); M45(2); M117(960, 448); M45(3); M119(1536, 1664); M104()
+	M57(112); M44(80); M120(512, 0); M45(0); M120(576, 64); M45(1); M120(640, 128); M45(2); M120(704, 192); M45(3); M121(1600, 1664); M104()
+	M57(116); M44(96); M120(768, 256); M45(0); M120(832, 320); M45(1); M120(896, 384); M45(2); M120(960, 448); M45(3); M122(1600, 1664); M104()
+	M57(152); M44(120); M123(512, 0); M45(0); M123(576, 64); M45(1); M123(640, 128); M45(2); M123(704, 192); M45(3); M124(1600, 1664); M104()
+	M57(156); M44(136); M123(768, 256); M45(0); M123(832, 320); M45(1); M123(896, 384); M45(2); M123(960, 448); M45(3); M125(1600, 1664); M104()
+	M57(192); M44(160); M126(1024, 0); M45(0); M126(1088, 64); M45(1); M126(1152, 128); M45(2); M126(1216, 192); M45(3); M127(1536, 1664); M104()
+	M57(196); M44(176); M126(1280, 256); M45(0); M126(1344, 320); M45(1); M126(1408, 384); M45(2); M126(1472, 448); M45(3); M128(1536, 1664); M104()
+	M57(232); M44(200); M129(1024, 0); M45(0); M129(1088, 64); M45(1); M129(1152, 128); M45(2); M129(1216, 192); M45(3); M130(1536, 1664); M104()
+	M57(236); M44(216); M129(1280, 256); M45(0); M129(1344, 320); M45(1); M129(1408, 384); M45(2); M129(1472, 448); M45(3); M131(1536, 1664); M104()
+	M57(272); M44(240); M132(1024, 0); M45(0); M132(1088, 64); M45(1); M132(1152, 128); M45(2); M132(1216, 192); M45(3); M133(1600, 1664); M104()
+	M57(276); M44(256); M132(1280, 256); M45(0); M132(1344, 320); M45(1); M132(1408, 384); M45(2); M132(1472, 448); M45(3); M134(1600, 1664); M104()
+	M57(312); M44(280); M135(1024, 0); M45(0); M135(1088, 64); M45(1); M135(1152, 128); M45(2); M135(1216, 192); M45(3); M136(1600, 1664); M104()
+	M57(316); M44(296); M135(1280, 256); M45(0); M135(1344, 320); M45(1); M135(1408, 384); M45(2); M135(1472, 448); M45(3); M137(1600, 1664); M104()
+	M35(1728); M140(320)
 	ADD $1760, R1
 	ADD $324, R8
 	ADD $324, R9
@@ -5225,26 +9130,26 @@ TEXT ·productQ3_K_1x4_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M9()
 	M10()
-	M39()
+	M47()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M50(32); M41(0); M106(512, 0); M42(0); M106(576, 64); M42(1); M106(640, 128); M42(2); M106(704, 192); M42(3); M107(1536, 1664); M100()
-	M50(36); M41(16); M106(768, 256); M42(0); M106(832, 320); M42(1); M106(896, 384); M42(2); M106(960, 448); M42(3); M108(1536, 1664); M101()
-	M50(72); M41(40); M109(512, 0); M42(0); M109(576, 64); M42(1); M109(640, 128); M42(2); M109(704, 192); M42(3); M110(1536, 1664); M101()
-	M50(76); M41(56); M109(768, 256); M42(0); M109(832, 320); M42(1); M109(896, 384); M42(2); M109(960, 448); M42(3); M111(1536, 1664); M101()
-	M50(112); M41(80); M112(512, 0); M42(0); M112(576, 64); M42(1); M112(640, 128); M42(2); M112(704, 192); M42(3); M113(1600, 1664); M101()
-	M50(116); M41(96); M112(768, 256); M42(0); M112(832, 320); M42(1); M112(896, 384); M42(2); M112(960, 448); M42(3); M114(1600, 1664); M101()
-	M50(152); M41(120); M115(512, 0); M42(0); M115(576, 64); M42(1); M115(640, 128); M42(2); M115(704, 192); M42(3); M116(1600, 1664); M101()
-	M50(156); M41(136); M115(768, 256); M42(0); M115(832, 320); M42(1); M115(896, 384); M42(2); M115(960, 448); M42(3); M117(1600, 1664); M101()
-	M50(192); M41(160); M118(1024, 0); M42(0); M118(1088, 64); M42(1); M118(1152, 128); M42(2); M118(1216, 192); M42(3); M119(1536, 1664); M101()
-	M50(196); M41(176); M118(1280, 256); M42(0); M118(1344, 320); M42(1); M118(1408, 384); M42(2); M118(1472, 448); M42(3); M120(1536, 1664); M101()
-	M50(232); M41(200); M121(1024, 0); M42(0); M121(1088, 64); M42(1); M121(1152, 128); M42(2); M121(1216, 192); M42(3); M122(1536, 1664); M101()
-	M50(236); M41(216); M121(1280, 256); M42(0); M121(1344, 320); M42(1); M121(1408, 384); M42(2); M121(1472, 448); M42(3); M123(1536, 1664); M101()
-	M50(272); M41(240); M124(1024, 0); M42(0); M124(1088, 64); M42(1); M124(1152, 128); M42(2); M124(1216, 192); M42(3); M125(1600, 1664); M101()
-	M50(276); M41(256); M124(1280, 256); M42(0); M124(1344, 320); M42(1); M124(1408, 384); M42(2); M124(1472, 448); M42(3); M126(1600, 1664); M101()
-	M50(312); M41(280); M127(1024, 0); M42(0); M127(1088, 64); M42(1); M127(1152, 128); M42(2); M127(1216, 192); M42(3); M128(1600, 1664); M101()
-	M50(316); M41(296); M127(1280, 256); M42(0); M127(1344, 320); M42(1); M127(1408, 384); M42(2); M127(1472, 448); M42(3); M129(1600, 1664); M101()
-	M27(1728); M133(320)
+	M58(32); M49(0); M114(512, 0); M50(0); M114(576, 64); M50(1); M114(640, 128); M50(2); M114(704, 192); M50(3); M115(1536, 1664); M108()
+	M58(36); M49(16); M114(768, 256); M50(0); M114(832, 320); M50(1); M114(896, 384); M50(2); M114(960, 448); M50(3); M116(1536, 1664); M109()
+	M58(72); M49(40); M117(512, 0); M50(0); M117(576, 64); M50(1); M117(640, 128); M50(2); M117(704, 192); M50(3); M118(1536, 1664); M109()
+	M58(76); M49(56); M117(768, 256); M50(0); M117(832, 320); M50(1); M117(896, 384); M50(2); M117(960, 448); M50(3); M119(1536, 1664); M109()
+	M58(112); M49(80); M120(512, 0); M50(0); M120(576, 64); M50(1); M120(640, 128); M50(2); M120(704, 192); M50(3); M121(1600, 1664); M109()
+	M58(116); M49(96); M120(768, 256); M50(0); M120(832, 320); M50(1); M120(896, 384); M50(2); M120(960, 448); M50(3); M122(1600, 1664); M109()
+	M58(152); M49(120); M123(512, 0); M50(0); M123(576, 64); M50(1); M123(640, 128); M50(2); M123(704, 192); M50(3); M124(1600, 1664); M109()
+	M58(156); M49(136); M123(768, 256); M50(0); M123(832, 320); M50(1); M123(896, 384); M50(2); M123(960, 448); M50(3); M125(1600, 1664); M109()
+	M58(192); M49(160); M126(1024, 0); M50(0); M126(1088, 64); M50(1); M126(1152, 128); M50(2); M126(1216, 192); M50(3); M127(1536, 1664); M109()
+	M58(196); M49(176); M126(1280, 256); M50(0); M126(1344, 320); M50(1); M126(1408, 384); M50(2); M126(1472, 448); M50(3); M128(1536, 1664); M109()
+	M58(232); M49(200); M129(1024, 0); M50(0); M129(1088, 64); M50(1); M129(1152, 128); M50(2); M129(1216, 192); M50(3); M130(1536, 1664); M109()
+	M58(236); M49(216); M129(1280, 256); M50(0); M129(1344, 320); M50(1); M129(1408, 384); M50(2); M129(1472, 448); M50(3); M131(1536, 1664); M109()
+	M58(272); M49(240); M132(1024, 0); M50(0); M132(1088, 64); M50(1); M132(1152, 128); M50(2); M132(1216, 192); M50(3); M133(1600, 1664); M109()
+	M58(276); M49(256); M132(1280, 256); M50(0); M132(1344, 320); M50(1); M132(1408, 384); M50(2); M132(1472, 448); M50(3); M134(1600, 1664); M109()
+	M58(312); M49(280); M135(1024, 0); M50(0); M135(1088, 64); M50(1); M135(1152, 128); M50(2); M135(1216, 192); M50(3); M136(1600, 1664); M109()
+	M58(316); M49(296); M135(1280, 256); M50(0); M135(1344, 320); M50(1); M135(1408, 384); M50(2); M135(1472, 448); M50(3); M137(1600, 1664); M109()
+	M35(1728); M141(320)
 	ADD $1760, R1
 	ADD $324, R8
 	ADD $324, R9
@@ -5266,23 +9171,23 @@ TEXT ·prepareQ4_K_NEON(SB), NOSPLIT, $0-8
 	VMOVI $1, V20.B16
 block:
 	MOVD R1, R5; VMOV V16.B16, V8.B16
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
 	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 256(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
-	M51(0, 260)
-	M51(32, 264)
-	M51(64, 268)
-	M51(96, 272)
-	M51(128, 276)
-	M51(160, 280)
-	M51(192, 284)
-	M51(224, 288)
+	M59(0, 260)
+	M59(32, 264)
+	M59(64, 268)
+	M59(96, 272)
+	M59(128, 276)
+	M59(160, 280)
+	M59(192, 284)
+	M59(224, 288)
 	ADD $292, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
@@ -5292,18 +9197,18 @@ TEXT ·productQ4_K_1x1_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M0()
 	M1()
-	M22()
+	M30()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M23(0); M24(0); M46(256); M26(0); M46(320); M26(1); M46(384); M26(2); M46(448); M26(3); M24(16); M46(512); M26(0); M46(576); M26(1); M46(640); M26(2); M46(704); M26(3); M134(64); M75()
-	M23(32); M24(32); M47(256); M26(0); M47(320); M26(1); M47(384); M26(2); M47(448); M26(3); M24(48); M47(512); M26(0); M47(576); M26(1); M47(640); M26(2); M47(704); M26(3); M135(64); M77()
-	M23(64); M24(64); M46(768); M26(0); M46(832); M26(1); M46(896); M26(2); M46(960); M26(3); M24(80); M46(1024); M26(0); M46(1088); M26(1); M46(1152); M26(2); M46(1216); M26(3); M136(64); M77()
-	M23(96); M24(96); M47(768); M26(0); M47(832); M26(1); M47(896); M26(2); M47(960); M26(3); M24(112); M47(1024); M26(0); M47(1088); M26(1); M47(1152); M26(2); M47(1216); M26(3); M137(64); M77()
-	M23(128); M24(128); M46(1280); M26(0); M46(1344); M26(1); M46(1408); M26(2); M46(1472); M26(3); M24(144); M46(1536); M26(0); M46(1600); M26(1); M46(1664); M26(2); M46(1728); M26(3); M138(192, 64); M77()
-	M23(160); M24(160); M47(1280); M26(0); M47(1344); M26(1); M47(1408); M26(2); M47(1472); M26(3); M24(176); M47(1536); M26(0); M47(1600); M26(1); M47(1664); M26(2); M47(1728); M26(3); M139(192, 64); M77()
-	M23(192); M24(192); M46(1792); M26(0); M46(1856); M26(1); M46(1920); M26(2); M46(1984); M26(3); M24(208); M46(2048); M26(0); M46(2112); M26(1); M46(2176); M26(2); M46(2240); M26(3); M140(192, 64); M77()
-	M23(224); M24(224); M47(1792); M26(0); M47(1856); M26(1); M47(1920); M26(2); M47(1984); M26(3); M24(240); M47(2048); M26(0); M47(2112); M26(1); M47(2176); M26(2); M47(2240); M26(3); M141(192, 64); M77()
-	M83(); M142(128); M85(260); M143(128); M85(264); M144(128); M85(268); M145(128); M85(272); M146(192, 128); M85(276); M147(192, 128); M85(280); M148(192, 128); M85(284); M149(192, 128); M85(288); M27(32); M89(); M27(0); M54(256)
+	M31(0); M32(0); M54(256); M34(0); M54(320); M34(1); M54(384); M34(2); M54(448); M34(3); M32(16); M54(512); M34(0); M54(576); M34(1); M54(640); M34(2); M54(704); M34(3); M142(64); M83()
+	M31(32); M32(32); M55(256); M34(0); M55(320); M34(1); M55(384); M34(2); M55(448); M34(3); M32(48); M55(512); M34(0); M55(576); M34(1); M55(640); M34(2); M55(704); M34(3); M143(64); M85()
+	M31(64); M32(64); M54(768); M34(0); M54(832); M34(1); M54(896); M34(2); M54(960); M34(3); M32(80); M54(1024); M34(0); M54(1088); M34(1); M54(1152); M34(2); M54(1216); M34(3); M144(64); M85()
+	M31(96); M32(96); M55(768); M34(0); M55(832); M34(1); M55(896); M34(2); M55(960); M34(3); M32(112); M55(1024); M34(0); M55(1088); M34(1); M55(1152); M34(2); M55(1216); M34(3); M145(64); M85()
+	M31(128); M32(128); M54(1280); M34(0); M54(1344); M34(1); M54(1408); M34(2); M54(1472); M34(3); M32(144); M54(1536); M34(0); M54(1600); M34(1); M54(1664); M34(2); M54(1728); M34(3); M146(192, 64); M85()
+	M31(160); M32(160); M55(1280); M34(0); M55(1344); M34(1); M55(1408); M34(2); M55(1472); M34(3); M32(176); M55(1536); M34(0); M55(1600); M34(1); M55(1664); M34(2); M55(1728); M34(3); M147(192, 64); M85()
+	M31(192); M32(192); M54(1792); M34(0); M54(1856); M34(1); M54(1920); M34(2); M54(1984); M34(3); M32(208); M54(2048); M34(0); M54(2112); M34(1); M54(2176); M34(2); M54(2240); M34(3); M148(192, 64); M85()
+	M31(224); M32(224); M55(1792); M34(0); M55(1856); M34(1); M55(1920); M34(2); M55(1984); M34(3); M32(240); M55(2048); M34(0); M55(2112); M34(1); M55(2176); M34(2); M55(2240); M34(3); M149(192, 64); M85()
+	M91(); M150(128); M93(260); M151(128); M93(264); M152(128); M93(268); M153(128); M93(272); M154(192, 128); M93(276); M155(192, 128); M93(280); M156(192, 128); M93(284); M157(192, 128); M93(288); M35(32); M97(); M35(0); M62(256)
 	ADD $2304, R1
 	ADD $292, R8
 	SUB $1, R2; CBNZ R2, block
@@ -5318,18 +9223,18 @@ TEXT ·productQ4_K_1x2_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M3()
 	M4()
-	M29()
+	M37()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M30(0); M31(0); M46(256); M32(0); M46(320); M32(1); M46(384); M32(2); M46(448); M32(3); M31(16); M46(512); M32(0); M46(576); M32(1); M46(640); M32(2); M46(704); M32(3); M134(64); M90()
-	M30(32); M31(32); M47(256); M32(0); M47(320); M32(1); M47(384); M32(2); M47(448); M32(3); M31(48); M47(512); M32(0); M47(576); M32(1); M47(640); M32(2); M47(704); M32(3); M135(64); M91()
-	M30(64); M31(64); M46(768); M32(0); M46(832); M32(1); M46(896); M32(2); M46(960); M32(3); M31(80); M46(1024); M32(0); M46(1088); M32(1); M46(1152); M32(2); M46(1216); M32(3); M136(64); M91()
-	M30(96); M31(96); M47(768); M32(0); M47(832); M32(1); M47(896); M32(2); M47(960); M32(3); M31(112); M47(1024); M32(0); M47(1088); M32(1); M47(1152); M32(2); M47(1216); M32(3); M137(64); M91()
-	M30(128); M31(128); M46(1280); M32(0); M46(1344); M32(1); M46(1408); M32(2); M46(1472); M32(3); M31(144); M46(1536); M32(0); M46(1600); M32(1); M46(1664); M32(2); M46(1728); M32(3); M138(192, 64); M91()
-	M30(160); M31(160); M47(1280); M32(0); M47(1344); M32(1); M47(1408); M32(2); M47(1472); M32(3); M31(176); M47(1536); M32(0); M47(1600); M32(1); M47(1664); M32(2); M47(1728); M32(3); M139(192, 64); M91()
-	M30(192); M31(192); M46(1792); M32(0); M46(1856); M32(1); M46(1920); M32(2); M46(1984); M32(3); M31(208); M46(2048); M32(0); M46(2112); M32(1); M46(2176); M32(2); M46(2240); M32(3); M140(192, 64); M91()
-	M30(224); M31(224); M47(1792); M32(0); M47(1856); M32(1); M47(1920); M32(2); M47(1984); M32(3); M31(240); M47(2048); M32(0); M47(2112); M32(1); M47(2176); M32(2); M47(2240); M32(3); M141(192, 64); M91()
-	M92(); M142(128); M93(260); M143(128); M93(264); M144(128); M93(268); M145(128); M93(272); M146(192, 128); M93(276); M147(192, 128); M93(280); M148(192, 128); M93(284); M149(192, 128); M93(288); M27(32); M94(); M27(0); M57(256)
+	M38(0); M39(0); M54(256); M40(0); M54(320); M40(1); M54(384); M40(2); M54(448); M40(3); M39(16); M54(512); M40(0); M54(576); M40(1); M54(640); M40(2); M54(704); M40(3); M142(64); M98()
+	M38(32); M39(32); M55(256); M40(0); M55(320); M40(1); M55(384); M40(2); M55(448); M40(3); M39(48); M55(512); M40(0); M55(576); M40(1); M55(640); M40(2); M55(704); M40(3); M143(64); M99()
+	M38(64); M39(64); M54(768); M40(0); M54(832); M40(1); M54(896); M40(2); M54(960); M40(3); M39(80); M54(1024); M40(0); M54(1088); M40(1); M54(1152); M40(2); M54(1216); M40(3); M144(64); M99()
+	M38(96); M39(96); M55(768); M40(0); M55(832); M40(1); M55(896); M40(2); M55(960); M40(3); M39(112); M55(1024); M40(0); M55(1088); M40(1); M55(1152); M40(2); M55(1216); M40(3); M145(64); M99()
+	M38(128); M39(128); M54(1280); M40(0); M54(1344); M40(1); M54(1408); M40(2); M54(1472); M40(3); M39(144); M54(1536); M40(0); M54(1600); M40(1); M54(1664); M40(2); M54(1728); M40(3); M146(192, 64); M99()
+	M38(160); M39(160); M55(1280); M40(0); M55(1344); M40(1); M55(1408); M40(2); M55(1472); M40(3); M39(176); M55(1536); M40(0); M55(1600); M40(1); M55(1664); M40(2); M55(1728); M40(3); M147(192, 64); M99()
+	M38(192); M39(192); M54(1792); M40(0); M54(1856); M40(1); M54(1920); M40(2); M54(1984); M40(3); M39(208); M54(2048); M40(0); M54(2112); M40(1); M54(2176); M40(2); M54(2240); M40(3); M148(192, 64); M99()
+	M38(224); M39(224); M55(1792); M40(0); M55(1856); M40(1); M55(1920); M40(2); M55(1984); M40(3); M39(240); M55(2048); M40(0); M55(2112); M40(1); M55(2176); M40(2); M55(2240); M40(3); M149(192, 64); M99()
+	M100(); M150(128); M101(260); M151(128); M101(264); M152(128); M101(268); M153(128); M101(272); M154(192, 128); M101(276); M155(192, 128); M101(280); M156(192, 128); M101(284); M157(192, 128); M101(288); M35(32); M102(); M35(0); M65(256)
 	ADD $2304, R1
 	ADD $292, R8
 	ADD $292, R9
@@ -5345,18 +9250,18 @@ TEXT ·productQ4_K_1x3_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M6()
 	M7()
-	M34()
+	M42()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M35(0); M36(0); M46(256); M37(0); M46(320); M37(1); M46(384); M37(2); M46(448); M37(3); M36(16); M46(512); M37(0); M46(576); M37(1); M46(640); M37(2); M46(704); M37(3); M134(64); M95()
-	M35(32); M36(32); M47(256); M37(0); M47(320); M37(1); M47(384); M37(2); M47(448); M37(3); M36(48); M47(512); M37(0); M47(576); M37(1); M47(640); M37(2); M47(704); M37(3); M135(64); M96()
-	M35(64); M36(64); M46(768); M37(0); M46(832); M37(1); M46(896); M37(2); M46(960); M37(3); M36(80); M46(1024); M37(0); M46(1088); M37(1); M46(1152); M37(2); M46(1216); M37(3); M136(64); M96()
-	M35(96); M36(96); M47(768); M37(0); M47(832); M37(1); M47(896); M37(2); M47(960); M37(3); M36(112); M47(1024); M37(0); M47(1088); M37(1); M47(1152); M37(2); M47(1216); M37(3); M137(64); M96()
-	M35(128); M36(128); M46(1280); M37(0); M46(1344); M37(1); M46(1408); M37(2); M46(1472); M37(3); M36(144); M46(1536); M37(0); M46(1600); M37(1); M46(1664); M37(2); M46(1728); M37(3); M138(192, 64); M96()
-	M35(160); M36(160); M47(1280); M37(0); M47(1344); M37(1); M47(1408); M37(2); M47(1472); M37(3); M36(176); M47(1536); M37(0); M47(1600); M37(1); M47(1664); M37(2); M47(1728); M37(3); M139(192, 64); M96()
-	M35(192); M36(192); M46(1792); M37(0); M46(1856); M37(1); M46(1920); M37(2); M46(1984); M37(3); M36(208); M46(2048); M37(0); M46(2112); M37(1); M46(2176); M37(2); M46(2240); M37(3); M140(192, 64); M96()
-	M35(224); M36(224); M47(1792); M37(0); M47(1856); M37(1); M47(1920); M37(2); M47(1984); M37(3); M36(240); M47(2048); M37(0); M47(2112); M37(1); M47(2176); M37(2); M47(2240); M37(3); M141(192, 64); M96()
-	M97(); M142(128); M98(260); M143(128); M98(264); M144(128); M98(268); M145(128); M98(272); M146(192, 128); M98(276); M147(192, 128); M98(280); M148(192, 128); M98(284); M149(192, 128); M98(288); M27(32); M99(); M27(0); M60(256)
+	M43(0); M44(0); M54(256); M45(0); M54(320); M45(1); M54(384); M45(2); M54(448); M45(3); M44(16); M54(512); M45(0); M54(576); M45(1); M54(640); M45(2); M54(704); M45(3); M142(64); M103()
+	M43(32); M44(32); M55(256); M45(0); M55(320); M45(1); M55(384); M45(2); M55(448); M45(3); M44(48); M55(512); M45(0); M55(576); M45(1); M55(640); M45(2); M55(704); M45(3); M143(64); M104()
+	M43(64); M44(64); M54(768); M45(0); M54(832); M45(1); M54(896); M45(2); M54(960); M45(3); M44(80); M54(1024); M45(0); M54(1088); M45(1); M54(1152); M45(2); M54(1216); M45(3); M144(64); M104()
+	M43(96); M44(96); M55(768); M45(0); M55(832); M45(1); M55(896); M45(2); M55(960); M45(3); M44(112); M55(1024); M45(0); M55(1088); M45(1); M55(1152); M45(2); M55(1216); M45(3); M145(64); M104()
+	M43(128); M44(128); M54(1280); M45(0); M54(1344); M45(1); M54(1408); M45(2); M54(1472); M45(3); M44(144); M54(1536); M45(0); M54(1600); M45(1); M54(1664); M45(2); M54(1728); M45(3); M146(192, 64); M104()
+	M43(160); M44(160); M55(1280); M45(0); M55(1344); M45(1); M55(1408); M45(2); M55(1472); M45(3); M44(176); M55(1536); M45(0); M55(1600); M45(1); M55(1664); M45(2); M55(1728); M45(3); M147(192, 64); M104()
+	M43(192); M44(192); M54(1792); M45(0); M54(1856); M45(1); M54(1920); M45(2); M54(1984); M45(3); M44(208); M54(2048); M45(0); M54(2112); M45(1); M54(2176); M45(2); M54(2240); M45(3); M148(192, 64); M104()
+	M43(224); M44(224); M55(1792); M45(0); M55(1856); M45(1); M55(1920); M45(2); M55(1984); M45(3); M44(240); M55(2048); M45(0); M55(2112); M45(1); M55(2176); M45(2); M55(2240); M45(3); M149(192, 64); M104()
+	M105(); M150(128); M106(260); M151(128); M106(264); M152(128); M106(268); M153(128); M106(272); M154(192, 128); M106(276); M155(192, 128); M106(280); M156(192, 128); M106(284); M157(192, 128); M106(288); M35(32); M107(); M35(0); M68(256)
 	ADD $2304, R1
 	ADD $292, R8
 	ADD $292, R9
@@ -5373,18 +9278,18 @@ TEXT ·productQ4_K_1x4_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M9()
 	M10()
-	M39()
+	M47()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M40(0); M41(0); M46(256); M42(0); M46(320); M42(1); M46(384); M42(2); M46(448); M42(3); M41(16); M46(512); M42(0); M46(576); M42(1); M46(640); M42(2); M46(704); M42(3); M134(64); M100()
-	M40(32); M41(32); M47(256); M42(0); M47(320); M42(1); M47(384); M42(2); M47(448); M42(3); M41(48); M47(512); M42(0); M47(576); M42(1); M47(640); M42(2); M47(704); M42(3); M135(64); M101()
-	M40(64); M41(64); M46(768); M42(0); M46(832); M42(1); M46(896); M42(2); M46(960); M42(3); M41(80); M46(1024); M42(0); M46(1088); M42(1); M46(1152); M42(2); M46(1216); M42(3); M136(64); M101()
-	M40(96); M41(96); M47(768); M42(0); M47(832); M42(1); M47(896); M42(2); M47(960); M42(3); M41(112); M47(1024); M42(0); M47(1088); M42(1); M47(1152); M42(2); M47(1216); M42(3); M137(64); M101()
-	M40(128); M41(128); M46(1280); M42(0); M46(1344); M42(1); M46(1408); M42(2); M46(1472); M42(3); M41(144); M46(1536); M42(0); M46(1600); M42(1); M46(1664); M42(2); M46(1728); M42(3); M138(192, 64); M101()
-	M40(160); M41(160); M47(1280); M42(0); M47(1344); M42(1); M47(1408); M42(2); M47(1472); M42(3); M41(176); M47(1536); M42(0); M47(1600); M42(1); M47(1664); M42(2); M47(1728); M42(3); M139(192, 64); M101()
-	M40(192); M41(192); M46(1792); M42(0); M46(1856); M42(1); M46(1920); M42(2); M46(1984); M42(3); M41(208); M46(2048); M42(0); M46(2112); M42(1); M46(2176); M42(2); M46(2240); M42(3); M140(192, 64); M101()
-	M40(224); M41(224); M47(1792); M42(0); M47(1856); M42(1); M47(1920); M42(2); M47(1984); M42(3); M41(240); M47(2048); M42(0); M47(2112); M42(1); M47(2176); M42(2); M47(2240); M42(3); M141(192, 64); M101()
-	M102(); M142(128); M103(260); M143(128); M103(264); M144(128); M103(268); M145(128); M103(272); M146(192, 128); M103(276); M147(192, 128); M103(280); M148(192, 128); M103(284); M149(192, 128); M103(288); M27(32); M104(); M27(0); M63(256)
+	M48(0); M49(0); M54(256); M50(0); M54(320); M50(1); M54(384); M50(2); M54(448); M50(3); M49(16); M54(512); M50(0); M54(576); M50(1); M54(640); M50(2); M54(704); M50(3); M142(64); M108()
+	M48(32); M49(32); M55(256); M50(0); M55(320); M50(1); M55(384); M50(2); M55(448); M50(3); M49(48); M55(512); M50(0); M55(576); M50(1); M55(640); M50(2); M55(704); M50(3); M143(64); M109()
+	M48(64); M49(64); M54(768); M50(0); M54(832); M50(1); M54(896); M50(2); M54(960); M50(3); M49(80); M54(1024); M50(0); M54(1088); M50(1); M54(1152); M50(2); M54(1216); M50(3); M144(64); M109()
+	M48(96); M49(96); M55(768); M50(0); M55(832); M50(1); M55(896); M50(2); M55(960); M50(3); M49(112); M55(1024); M50(0); M55(1088); M50(1); M55(1152); M50(2); M55(1216); M50(3); M145(64); M109()
+	M48(128); M49(128); M54(1280); M50(0); M54(1344); M50(1); M54(1408); M50(2); M54(1472); M50(3); M49(144); M54(1536); M50(0); M54(1600); M50(1); M54(1664); M50(2); M54(1728); M50(3); M146(192, 64); M109()
+	M48(160); M49(160); M55(1280); M50(0); M55(1344); M50(1); M55(1408); M50(2); M55(1472); M50(3); M49(176); M55(1536); M50(0); M55(1600); M50(1); M55(1664); M50(2); M55(1728); M50(3); M147(192, 64); M109()
+	M48(192); M49(192); M54(1792); M50(0); M54(1856); M50(1); M54(1920); M50(2); M54(1984); M50(3); M49(208); M54(2048); M50(0); M54(2112); M50(1); M54(2176); M50(2); M54(2240); M50(3); M148(192, 64); M109()
+	M48(224); M49(224); M55(1792); M50(0); M55(1856); M50(1); M55(1920); M50(2); M55(1984); M50(3); M49(240); M55(2048); M50(0); M55(2112); M50(1); M55(2176); M50(2); M55(2240); M50(3); M149(192, 64); M109()
+	M110(); M150(128); M111(260); M151(128); M111(264); M152(128); M111(268); M153(128); M111(272); M154(192, 128); M111(276); M155(192, 128); M111(280); M156(192, 128); M111(284); M157(192, 128); M111(288); M35(32); M112(); M35(0); M71(256)
 	ADD $2304, R1
 	ADD $292, R8
 	ADD $292, R9
@@ -5396,54 +9301,24 @@ block:
 	SUB $1, R6; CBNZ R6, cursor
 	RET
 
-TEXT ·prepareQ5_K_NEON(SB), NOSPLIT, $0-8
-	MOVD arg+0(FP), R0
-	MOVD call_in(R0), R1; MOVD call_out(R0), R4; MOVD call_blocks(R0), R2
-	MOVD $0x1e3ce508, R3; VDUP R3, V16.S4
-	MOVD $0x3c010204, R3; VDUP R3, V17.S4
-	MOVD $0x42fe0000, R3; VDUP R3, V18.S4
-	VMOVI $0, V19.B16
-	VMOVI $1, V20.B16
-block:
-	MOVD R1, R5; VMOV V16.B16, V8.B16
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 256(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
-	M51(0, 260)
-	M51(32, 264)
-	M51(64, 268)
-	M51(96, 272)
-	M51(128, 276)
-	M51(160, 280)
-	M51(192, 284)
-	M51(224, 288)
-	ADD $292, R4; SUB $1, R2; CBNZ R2, block
-	RET
-
 TEXT ·productQ5_K_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
 cursor:
 	M0()
 	M1()
-	M22()
+	M30()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M23(0); M24(0); M64(768, 256); M26(0); M64(832, 320); M26(1); M64(896, 384); M26(2); M64(960, 448); M26(3); M24(16); M64(1024, 512); M26(0); M64(1088, 576); M26(1); M64(1152, 640); M26(2); M64(1216, 704); M26(3); M134(64); M75()
-	M23(32); M24(32); M150(768, 256); M26(0); M150(832, 320); M26(1); M150(896, 384); M26(2); M150(960, 448); M26(3); M24(48); M150(1024, 512); M26(0); M150(1088, 576); M26(1); M150(1152, 640); M26(2); M150(1216, 704); M26(3); M135(64); M77()
-	M23(64); M24(64); M66(1280, 256); M26(0); M66(1344, 320); M26(1); M66(1408, 384); M26(2); M66(1472, 448); M26(3); M24(80); M66(1536, 512); M26(0); M66(1600, 576); M26(1); M66(1664, 640); M26(2); M66(1728, 704); M26(3); M136(64); M77()
-	M23(96); M24(96); M151(1280, 256); M26(0); M151(1344, 320); M26(1); M151(1408, 384); M26(2); M151(1472, 448); M26(3); M24(112); M151(1536, 512); M26(0); M151(1600, 576); M26(1); M151(1664, 640); M26(2); M151(1728, 704); M26(3); M137(64); M77()
-	M23(128); M24(128); M152(1792, 256); M26(0); M152(1856, 320); M26(1); M152(1920, 384); M26(2); M152(1984, 448); M26(3); M24(144); M152(2048, 512); M26(0); M152(2112, 576); M26(1); M152(2176, 640); M26(2); M152(2240, 704); M26(3); M138(192, 64); M77()
-	M23(160); M24(160); M69(1792, 256); M26(0); M69(1856, 320); M26(1); M69(1920, 384); M26(2); M69(1984, 448); M26(3); M24(176); M69(2048, 512); M26(0); M69(2112, 576); M26(1); M69(2176, 640); M26(2); M69(2240, 704); M26(3); M139(192, 64); M77()
-	M23(192); M24(192); M153(2304, 256); M26(0); M153(2368, 320); M26(1); M153(2432, 384); M26(2); M153(2496, 448); M26(3); M24(208); M153(2560, 512); M26(0); M153(2624, 576); M26(1); M153(2688, 640); M26(2); M153(2752, 704); M26(3); M140(192, 64); M77()
-	M23(224); M24(224); M71(2304, 256); M26(0); M71(2368, 320); M26(1); M71(2432, 384); M26(2); M71(2496, 448); M26(3); M24(240); M71(2560, 512); M26(0); M71(2624, 576); M26(1); M71(2688, 640); M26(2); M71(2752, 704); M26(3); M141(192, 64); M77()
-	M83(); M142(128); M85(260); M143(128); M85(264); M144(128); M85(268); M145(128); M85(272); M146(192, 128); M85(276); M147(192, 128); M85(280); M148(192, 128); M85(284); M149(192, 128); M85(288); M27(32); M89(); M27(0); M54(256)
+	M31(0); M32(0); M72(768, 256); M34(0); M72(832, 320); M34(1); M72(896, 384); M34(2); M72(960, 448); M34(3); M32(16); M72(1024, 512); M34(0); M72(1088, 576); M34(1); M72(1152, 640); M34(2); M72(1216, 704); M34(3); M142(64); M83()
+	M31(32); M32(32); M158(768, 256); M34(0); M158(832, 320); M34(1); M158(896, 384); M34(2); M158(960, 448); M34(3); M32(48); M158(1024, 512); M34(0); M158(1088, 576); M34(1); M158(1152, 640); M34(2); M158(1216, 704); M34(3); M143(64); M85()
+	M31(64); M32(64); M74(1280, 256); M34(0); M74(1344, 320); M34(1); M74(1408, 384); M34(2); M74(1472, 448); M34(3); M32(80); M74(1536, 512); M34(0); M74(1600, 576); M34(1); M74(1664, 640); M34(2); M74(1728, 704); M34(3); M144(64); M85()
+	M31(96); M32(96); M159(1280, 256); M34(0); M159(1344, 320); M34(1); M159(1408, 384); M34(2); M159(1472, 448); M34(3); M32(112); M159(1536, 512); M34(0); M159(1600, 576); M34(1); M159(1664, 640); M34(2); M159(1728, 704); M34(3); M145(64); M85()
+	M31(128); M32(128); M160(1792, 256); M34(0); M160(1856, 320); M34(1); M160(1920, 384); M34(2); M160(1984, 448); M34(3); M32(144); M160(2048, 512); M34(0); M160(2112, 576); M34(1); M160(2176, 640); M34(2); M160(2240, 704); M34(3); M146(192, 64); M85()
+	M31(160); M32(160); M77(1792, 256); M34(0); M77(1856, 320); M34(1); M77(1920, 384); M34(2); M77(1984, 448); M34(3); M32(176); M77(2048, 512); M34(0); M77(2112, 576); M34(1); M77(2176, 640); M34(2); M77(2240, 704); M34(3); M147(192, 64); M85()
+	M31(192); M32(192); M161(2304, 256); M34(0); M161(2368, 320); M34(1); M161(2432, 384); M34(2); M161(2496, 448); M34(3); M32(208); M161(2560, 512); M34(0); M161(2624, 576); M34(1); M161(2688, 640); M34(2); M161(2752, 704); M34(3); M148(192, 64); M85()
+	M31(224); M32(224); M79(2304, 256); M34(0); M79(2368, 320); M34(1); M79(2432, 384); M34(2); M79(2496, 448); M34(3); M32(240); M79(2560, 512); M34(0); M79(2624, 576); M34(1); M79(2688, 640); M34(2); M79(2752, 704); M34(3); M149(192, 64); M85()
+	M91(); M150(128); M93(260); M151(128); M93(264); M152(128); M93(268); M153(128); M93(272); M154(192, 128); M93(276); M155(192, 128); M93(280); M156(192, 128); M93(284); M157(192, 128); M93(288); M35(32); M97(); M35(0); M62(256)
 	ADD $2816, R1
 	ADD $292, R8
 	SUB $1, R2; CBNZ R2, block
@@ -5458,18 +9333,18 @@ TEXT ·productQ5_K_1x2_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M3()
 	M4()
-	M29()
+	M37()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M30(0); M31(0); M64(768, 256); M32(0); M64(832, 320); M32(1); M64(896, 384); M32(2); M64(960, 448); M32(3); M31(16); M64(1024, 512); M32(0); M64(1088, 576); M32(1); M64(1152, 640); M32(2); M64(1216, 704); M32(3); M134(64); M90()
-	M30(32); M31(32); M150(768, 256); M32(0); M150(832, 320); M32(1); M150(896, 384); M32(2); M150(960, 448); M32(3); M31(48); M150(1024, 512); M32(0); M150(1088, 576); M32(1); M150(1152, 640); M32(2); M150(1216, 704); M32(3); M135(64); M91()
-	M30(64); M31(64); M66(1280, 256); M32(0); M66(1344, 320); M32(1); M66(1408, 384); M32(2); M66(1472, 448); M32(3); M31(80); M66(1536, 512); M32(0); M66(1600, 576); M32(1); M66(1664, 640); M32(2); M66(1728, 704); M32(3); M136(64); M91()
-	M30(96); M31(96); M151(1280, 256); M32(0); M151(1344, 320); M32(1); M151(1408, 384); M32(2); M151(1472, 448); M32(3); M31(112); M151(1536, 512); M32(0); M151(1600, 576); M32(1); M151(1664, 640); M32(2); M151(1728, 704); M32(3); M137(64); M91()
-	M30(128); M31(128); M152(1792, 256); M32(0); M152(1856, 320); M32(1); M152(1920, 384); M32(2); M152(1984, 448); M32(3); M31(144); M152(2048, 512); M32(0); M152(2112, 576); M32(1); M152(2176, 640); M32(2); M152(2240, 704); M32(3); M138(192, 64); M91()
-	M30(160); M31(160); M69(1792, 256); M32(0); M69(1856, 320); M32(1); M69(1920, 384); M32(2); M69(1984, 448); M32(3); M31(176); M69(2048, 512); M32(0); M69(2112, 576); M32(1); M69(2176, 640); M32(2); M69(2240, 704); M32(3); M139(192, 64); M91()
-	M30(192); M31(192); M153(2304, 256); M32(0); M153(2368, 320); M32(1); M153(2432, 384); M32(2); M153(2496, 448); M32(3); M31(208); M153(2560, 512); M32(0); M153(2624, 576); M32(1); M153(2688, 640); M32(2); M153(2752, 704); M32(3); M140(192, 64); M91()
-	M30(224); M31(224); M71(2304, 256); M32(0); M71(2368, 320); M32(1); M71(2432, 384); M32(2); M71(2496, 448); M32(3); M31(240); M71(2560, 512); M32(0); M71(2624, 576); M32(1); M71(2688, 640); M32(2); M71(2752, 704); M32(3); M141(192, 64); M91()
-	M92(); M142(128); M93(260); M143(128); M93(264); M144(128); M93(268); M145(128); M93(272); M146(192, 128); M93(276); M147(192, 128); M93(280); M148(192, 128); M93(284); M149(192, 128); M93(288); M27(32); M94(); M27(0); M57(256)
+	M38(0); M39(0); M72(768, 256); M40(0); M72(832, 320); M40(1); M72(896, 384); M40(2); M72(960, 448); M40(3); M39(16); M72(1024, 512); M40(0); M72(1088, 576); M40(1); M72(1152, 640); M40(2); M72(1216, 704); M40(3); M142(64); M98()
+	M38(32); M39(32); M158(768, 256); M40(0); M158(832, 320); M40(1); M158(896, 384); M40(2); M158(960, 448); M40(3); M39(48); M158(1024, 512); M40(0); M158(1088, 576); M40(1); M158(1152, 640); M40(2); M158(1216, 704); M40(3); M143(64); M99()
+	M38(64); M39(64); M74(1280, 256); M40(0); M74(1344, 320); M40(1); M74(1408, 384); M40(2); M74(1472, 448); M40(3); M39(80); M74(1536, 512); M40(0); M74(1600, 576); M40(1); M74(1664, 640); M40(2); M74(1728, 704); M40(3); M144(64); M99()
+	M38(96); M39(96); M159(1280, 256); M40(0); M159(1344, 320); M40(1); M159(1408, 384); M40(2); M159(1472, 448); M40(3); M39(112); M159(1536, 512); M40(0); M159(1600, 576); M40(1); M159(1664, 640); M40(2); M159(1728, 704); M40(3); M145(64); M99()
+	M38(128); M39(128); M160(1792, 256); M40(0); M160(1856, 320); M40(1); M160(1920, 384); M40(2); M160(1984, 448); M40(3); M39(144); M160(2048, 512); M40(0); M160(2112, 576); M40(1); M160(2176, 640); M40(2); M160(2240, 704); M40(3); M146(192, 64); M99()
+	M38(160); M39(160); M77(1792, 256); M40(0); M77(1856, 320); M40(1); M77(1920, 384); M40(2); M77(1984, 448); M40(3); M39(176); M77(2048, 512); M40(0); M77(2112, 576); M40(1); M77(2176, 640); M40(2); M77(2240, 704); M40(3); M147(192, 64); M99()
+	M38(192); M39(192); M161(2304, 256); M40(0); M161(2368, 320); M40(1); M161(2432, 384); M40(2); M161(2496, 448); M40(3); M39(208); M161(2560, 512); M40(0); M161(2624, 576); M40(1); M161(2688, 640); M40(2); M161(2752, 704); M40(3); M148(192, 64); M99()
+	M38(224); M39(224); M79(2304, 256); M40(0); M79(2368, 320); M40(1); M79(2432, 384); M40(2); M79(2496, 448); M40(3); M39(240); M79(2560, 512); M40(0); M79(2624, 576); M40(1); M79(2688, 640); M40(2); M79(2752, 704); M40(3); M149(192, 64); M99()
+	M100(); M150(128); M101(260); M151(128); M101(264); M152(128); M101(268); M153(128); M101(272); M154(192, 128); M101(276); M155(192, 128); M101(280); M156(192, 128); M101(284); M157(192, 128); M101(288); M35(32); M102(); M35(0); M65(256)
 	ADD $2816, R1
 	ADD $292, R8
 	ADD $292, R9
@@ -5485,18 +9360,18 @@ TEXT ·productQ5_K_1x3_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M6()
 	M7()
-	M34()
+	M42()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M35(0); M36(0); M64(768, 256); M37(0); M64(832, 320); M37(1); M64(896, 384); M37(2); M64(960, 448); M37(3); M36(16); M64(1024, 512); M37(0); M64(1088, 576); M37(1); M64(1152, 640); M37(2); M64(1216, 704); M37(3); M134(64); M95()
-	M35(32); M36(32); M150(768, 256); M37(0); M150(832, 320); M37(1); M150(896, 384); M37(2); M150(960, 448); M37(3); M36(48); M150(1024, 512); M37(0); M150(1088, 576); M37(1); M150(1152, 640); M37(2); M150(1216, 704); M37(3); M135(64); M96()
-	M35(64); M36(64); M66(1280, 256); M37(0); M66(1344, 320); M37(1); M66(1408, 384); M37(2); M66(1472, 448); M37(3); M36(80); M66(1536, 512); M37(0); M66(1600, 576); M37(1); M66(1664, 640); M37(2); M66(1728, 704); M37(3); M136(64); M96()
-	M35(96); M36(96); M151(1280, 256); M37(0); M151(1344, 320); M37(1); M151(1408, 384); M37(2); M151(1472, 448); M37(3); M36(112); M151(1536, 512); M37(0); M151(1600, 576); M37(1); M151(1664, 640); M37(2); M151(1728, 704); M37(3); M137(64); M96()
-	M35(128); M36(128); M152(1792, 256); M37(0); M152(1856, 320); M37(1); M152(1920, 384); M37(2); M152(1984, 448); M37(3); M36(144); M152(2048, 512); M37(0); M152(2112, 576); M37(1); M152(2176, 640); M37(2); M152(2240, 704); M37(3); M138(192, 64); M96()
-	M35(160); M36(160); M69(1792, 256); M37(0); M69(1856, 320); M37(1); M69(1920, 384); M37(2); M69(1984, 448); M37(3); M36(176); M69(2048, 512); M37(0); M69(2112, 576); M37(1); M69(2176, 640); M37(2); M69(2240, 704); M37(3); M139(192, 64); M96()
-	M35(192); M36(192); M153(2304, 256); M37(0); M153(2368, 320); M37(1); M153(2432, 384); M37(2); M153(2496, 448); M37(3); M36(208); M153(2560, 512); M37(0); M153(2624, 576); M37(1); M153(2688, 640); M37(2); M153(2752, 704); M37(3); M140(192, 64); M96()
-	M35(224); M36(224); M71(2304, 256); M37(0); M71(2368, 320); M37(1); M71(2432, 384); M37(2); M71(2496, 448); M37(3); M36(240); M71(2560, 512); M37(0); M71(2624, 576); M37(1); M71(2688, 640); M37(2); M71(2752, 704); M37(3); M141(192, 64); M96()
-	M97(); M142(128); M98(260); M143(128); M98(264); M144(128); M98(268); M145(128); M98(272); M146(192, 128); M98(276); M147(192, 128); M98(280); M148(192, 128); M98(284); M149(192, 128); M98(288); M27(32); M99(); M27(0); M60(256)
+	M43(0); M44(0); M72(768, 256); M45(0); M72(832, 320); M45(1); M72(896, 384); M45(2); M72(960, 448); M45(3); M44(16); M72(1024, 512); M45(0); M72(1088, 576); M45(1); M72(1152, 640); M45(2); M72(1216, 704); M45(3); M142(64); M103()
+	M43(32); M44(32); M158(768, 256); M45(0); M158(832, 320); M45(1); M158(896, 384); M45(2); M158(960, 448); M45(3); M44(48); M158(1024, 512); M45(0); M158(1088, 576); M45(1); M158(1152, 640); M45(2); M158(1216, 704); M45(3); M143(64); M104()
+	M43(64); M44(64); M74(1280, 256); M45(0); M74(1344, 320); M45(1); M74(1408, 384); M45(2); M74(1472, 448); M45(3); M44(80); M74(1536, 512); M45(0); M74(1600, 576); M45(1); M74(1664, 640); M45(2); M74(1728, 704); M45(3); M144(64); M104()
+	M43(96); M44(96); M159(1280, 256); M45(0); M159(1344, 320); M45(1); M159(1408, 384); M45(2); M159(1472, 448); M45(3); M44(112); M159(1536, 512); M45(0); M159(1600, 576); M45(1); M159(1664, 640); M45(2); M159(1728, 704); M45(3); M145(64); M104()
+	M43(128); M44(128); M160(1792, 256); M45(0); M160(1856, 320); M45(1); M160(1920, 384); M45(2); M160(1984, 448); M45(3); M44(144); M160(2048, 512); M45(0); M160(2112, 576); M45(1); M160(2176, 640); M45(2); M160(2240, 704); M45(3); M146(192, 64); M104()
+	M43(160); M44(160); M77(1792, 256); M45(0); M77(1856, 320); M45(1); M77(1920, 384); M45(2); M77(1984, 448); M45(3); M44(176); M77(2048, 512); M45(0); M77(2112, 576); M45(1); M77(2176, 640); M45(2); M77(2240, 704); M45(3); M147(192, 64); M104()
+	M43(192); M44(192); M161(2304, 256); M45(0); M161(2368, 320); M45(1); M161(2432, 384); M45(2); M161(2496, 448); M45(3); M44(208); M161(2560, 512); M45(0); M161(2624, 576); M45(1); M161(2688, 640); M45(2); M161(2752, 704); M45(3); M148(192, 64); M104()
+	M43(224); M44(224); M79(2304, 256); M45(0); M79(2368, 320); M45(1); M79(2432, 384); M45(2); M79(2496, 448); M45(3); M44(240); M79(2560, 512); M45(0); M79(2624, 576); M45(1); M79(2688, 640); M45(2); M79(2752, 704); M45(3); M149(192, 64); M104()
+	M105(); M150(128); M106(260); M151(128); M106(264); M152(128); M106(268); M153(128); M106(272); M154(192, 128); M106(276); M155(192, 128); M106(280); M156(192, 128); M106(284); M157(192, 128); M106(288); M35(32); M107(); M35(0); M68(256)
 	ADD $2816, R1
 	ADD $292, R8
 	ADD $292, R9
@@ -5513,18 +9388,18 @@ TEXT ·productQ5_K_1x4_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M9()
 	M10()
-	M39()
+	M47()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M40(0); M41(0); M64(768, 256); M42(0); M64(832, 320); M42(1); M64(896, 384); M42(2); M64(960, 448); M42(3); M41(16); M64(1024, 512); M42(0); M64(1088, 576); M42(1); M64(1152, 640); M42(2); M64(1216, 704); M42(3); M134(64); M100()
-	M40(32); M41(32); M150(768, 256); M42(0); M150(832, 320); M42(1); M150(896, 384); M42(2); M150(960, 448); M42(3); M41(48); M150(1024, 512); M42(0); M150(1088, 576); M42(1); M150(1152, 640); M42(2); M150(1216, 704); M42(3); M135(64); M101()
-	M40(64); M41(64); M66(1280, 256); M42(0); M66(1344, 320); M42(1); M66(1408, 384); M42(2); M66(1472, 448); M42(3); M41(80); M66(1536, 512); M42(0); M66(1600, 576); M42(1); M66(1664, 640); M42(2); M66(1728, 704); M42(3); M136(64); M101()
-	M40(96); M41(96); M151(1280, 256); M42(0); M151(1344, 320); M42(1); M151(1408, 384); M42(2); M151(1472, 448); M42(3); M41(112); M151(1536, 512); M42(0); M151(1600, 576); M42(1); M151(1664, 640); M42(2); M151(1728, 704); M42(3); M137(64); M101()
-	M40(128); M41(128); M152(1792, 256); M42(0); M152(1856, 320); M42(1); M152(1920, 384); M42(2); M152(1984, 448); M42(3); M41(144); M152(2048, 512); M42(0); M152(2112, 576); M42(1); M152(2176, 640); M42(2); M152(2240, 704); M42(3); M138(192, 64); M101()
-	M40(160); M41(160); M69(1792, 256); M42(0); M69(1856, 320); M42(1); M69(1920, 384); M42(2); M69(1984, 448); M42(3); M41(176); M69(2048, 512); M42(0); M69(2112, 576); M42(1); M69(2176, 640); M42(2); M69(2240, 704); M42(3); M139(192, 64); M101()
-	M40(192); M41(192); M153(2304, 256); M42(0); M153(2368, 320); M42(1); M153(2432, 384); M42(2); M153(2496, 448); M42(3); M41(208); M153(2560, 512); M42(0); M153(2624, 576); M42(1); M153(2688, 640); M42(2); M153(2752, 704); M42(3); M140(192, 64); M101()
-	M40(224); M41(224); M71(2304, 256); M42(0); M71(2368, 320); M42(1); M71(2432, 384); M42(2); M71(2496, 448); M42(3); M41(240); M71(2560, 512); M42(0); M71(2624, 576); M42(1); M71(2688, 640); M42(2); M71(2752, 704); M42(3); M141(192, 64); M101()
-	M102(); M142(128); M103(260); M143(128); M103(264); M144(128); M103(268); M145(128); M103(272); M146(192, 128); M103(276); M147(192, 128); M103(280); M148(192, 128); M103(284); M149(192, 128); M103(288); M27(32); M104(); M27(0); M63(256)
+	M48(0); M49(0); M72(768, 256); M50(0); M72(832, 320); M50(1); M72(896, 384); M50(2); M72(960, 448); M50(3); M49(16); M72(1024, 512); M50(0); M72(1088, 576); M50(1); M72(1152, 640); M50(2); M72(1216, 704); M50(3); M142(64); M108()
+	M48(32); M49(32); M158(768, 256); M50(0); M158(832, 320); M50(1); M158(896, 384); M50(2); M158(960, 448); M50(3); M49(48); M158(1024, 512); M50(0); M158(1088, 576); M50(1); M158(1152, 640); M50(2); M158(1216, 704); M50(3); M143(64); M109()
+	M48(64); M49(64); M74(1280, 256); M50(0); M74(1344, 320); M50(1); M74(1408, 384); M50(2); M74(1472, 448); M50(3); M49(80); M74(1536, 512); M50(0); M74(1600, 576); M50(1); M74(1664, 640); M50(2); M74(1728, 704); M50(3); M144(64); M109()
+	M48(96); M49(96); M159(1280, 256); M50(0); M159(1344, 320); M50(1); M159(1408, 384); M50(2); M159(1472, 448); M50(3); M49(112); M159(1536, 512); M50(0); M159(1600, 576); M50(1); M159(1664, 640); M50(2); M159(1728, 704); M50(3); M145(64); M109()
+	M48(128); M49(128); M160(1792, 256); M50(0); M160(1856, 320); M50(1); M160(1920, 384); M50(2); M160(1984, 448); M50(3); M49(144); M160(2048, 512); M50(0); M160(2112, 576); M50(1); M160(2176, 640); M50(2); M160(2240, 704); M50(3); M146(192, 64); M109()
+	M48(160); M49(160); M77(1792, 256); M50(0); M77(1856, 320); M50(1); M77(1920, 384); M50(2); M77(1984, 448); M50(3); M49(176); M77(2048, 512); M50(0); M77(2112, 576); M50(1); M77(2176, 640); M50(2); M77(2240, 704); M50(3); M147(192, 64); M109()
+	M48(192); M49(192); M161(2304, 256); M50(0); M161(2368, 320); M50(1); M161(2432, 384); M50(2); M161(2496, 448); M50(3); M49(208); M161(2560, 512); M50(0); M161(2624, 576); M50(1); M161(2688, 640); M50(2); M161(2752, 704); M50(3); M148(192, 64); M109()
+	M48(224); M49(224); M79(2304, 256); M50(0); M79(2368, 320); M50(1); M79(2432, 384); M50(2); M79(2496, 448); M50(3); M49(240); M79(2560, 512); M50(0); M79(2624, 576); M50(1); M79(2688, 640); M50(2); M79(2752, 704); M50(3); M149(192, 64); M109()
+	M110(); M150(128); M111(260); M151(128); M111(264); M152(128); M111(268); M153(128); M111(272); M154(192, 128); M111(276); M155(192, 128); M111(280); M156(192, 128); M111(284); M157(192, 128); M111(288); M35(32); M112(); M35(0); M71(256)
 	ADD $2816, R1
 	ADD $292, R8
 	ADD $292, R9
@@ -5546,23 +9421,23 @@ TEXT ·prepareQ6_K_NEON(SB), NOSPLIT, $0-8
 	VMOVI $1, V20.B16
 block:
 	MOVD R1, R5; VMOV V16.B16, V8.B16
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
 	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 320(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
-	M105(0, 324)
-	M105(40, 324)
-	M105(80, 324)
-	M105(120, 324)
-	M105(160, 324)
-	M105(200, 324)
-	M105(240, 324)
-	M105(280, 324)
+	M113(0, 324)
+	M113(40, 324)
+	M113(80, 324)
+	M113(120, 324)
+	M113(160, 324)
+	M113(200, 324)
+	M113(240, 324)
+	M113(280, 324)
 	ADD $324, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
@@ -5572,26 +9447,26 @@ TEXT ·productQ6_K_1x1_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M0()
 	M1()
-	M22()
+	M30()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M45(32); M24(0); M154(0, 2048); M26(0); M154(64, 2112); M26(1); M154(128, 2176); M26(2); M154(192, 2240); M26(3); M155(3072); M75()
-	M45(36); M24(16); M154(256, 2304); M26(0); M154(320, 2368); M26(1); M154(384, 2432); M26(2); M154(448, 2496); M26(3); M156(3072); M77()
-	M45(72); M24(40); M157(512, 2048); M26(0); M157(576, 2112); M26(1); M157(640, 2176); M26(2); M157(704, 2240); M26(3); M158(3072); M77()
-	M45(76); M24(56); M157(768, 2304); M26(0); M157(832, 2368); M26(1); M157(896, 2432); M26(2); M157(960, 2496); M26(3); M159(3072); M77()
-	M45(112); M24(80); M160(0, 2048); M26(0); M160(64, 2112); M26(1); M160(128, 2176); M26(2); M160(192, 2240); M26(3); M155(3136); M77()
-	M45(116); M24(96); M160(256, 2304); M26(0); M160(320, 2368); M26(1); M160(384, 2432); M26(2); M160(448, 2496); M26(3); M156(3136); M77()
-	M45(152); M24(120); M161(512, 2048); M26(0); M161(576, 2112); M26(1); M161(640, 2176); M26(2); M161(704, 2240); M26(3); M158(3136); M77()
-	M45(156); M24(136); M161(768, 2304); M26(0); M161(832, 2368); M26(1); M161(896, 2432); M26(2); M161(960, 2496); M26(3); M159(3136); M77()
-	M45(192); M24(160); M154(1024, 2560); M26(0); M154(1088, 2624); M26(1); M154(1152, 2688); M26(2); M154(1216, 2752); M26(3); M155(3200); M77()
-	M45(196); M24(176); M154(1280, 2816); M26(0); M154(1344, 2880); M26(1); M154(1408, 2944); M26(2); M154(1472, 3008); M26(3); M156(3200); M77()
-	M45(232); M24(200); M157(1536, 2560); M26(0); M157(1600, 2624); M26(1); M157(1664, 2688); M26(2); M157(1728, 2752); M26(3); M158(3200); M77()
-	M45(236); M24(216); M157(1792, 2816); M26(0); M157(1856, 2880); M26(1); M157(1920, 2944); M26(2); M157(1984, 3008); M26(3); M159(3200); M77()
-	M45(272); M24(240); M160(1024, 2560); M26(0); M160(1088, 2624); M26(1); M160(1152, 2688); M26(2); M160(1216, 2752); M26(3); M155(3264); M77()
-	M45(276); M24(256); M160(1280, 2816); M26(0); M160(1344, 2880); M26(1); M160(1408, 2944); M26(2); M160(1472, 3008); M26(3); M156(3264); M77()
-	M45(312); M24(280); M161(1536, 2560); M26(0); M161(1600, 2624); M26(1); M161(1664, 2688); M26(2); M161(1728, 2752); M26(3); M158(3264); M77()
-	M45(316); M24(296); M161(1792, 2816); M26(0); M161(1856, 2880); M26(1); M161(1920, 2944); M26(2); M161(1984, 3008); M26(3); M159(3264); M77()
-	M27(3328); M130(320)
+	M53(32); M32(0); M162(0, 2048); M34(0); M162(64, 2112); M34(1); M162(128, 2176); M34(2); M162(192, 2240); M34(3); M163(3072); M83()
+	M53(36); M32(16); M162(256, 2304); M34(0); M162(320, 2368); M34(1); M162(384, 2432); M34(2); M162(448, 2496); M34(3); M164(3072); M85()
+	M53(72); M32(40); M165(512, 2048); M34(0); M165(576, 2112); M34(1); M165(640, 2176); M34(2); M165(704, 2240); M34(3); M166(3072); M85()
+	M53(76); M32(56); M165(768, 2304); M34(0); M165(832, 2368); M34(1); M165(896, 2432); M34(2); M165(960, 2496); M34(3); M167(3072); M85()
+	M53(112); M32(80); M168(0, 2048); M34(0); M168(64, 2112); M34(1); M168(128, 2176); M34(2); M168(192, 2240); M34(3); M163(3136); M85()
+	M53(116); M32(96); M168(256, 2304); M34(0); M168(320, 2368); M34(1); M168(384, 2432); M34(2); M168(448, 2496); M34(3); M164(3136); M85()
+	M53(152); M32(120); M169(512, 2048); M34(0); M169(576, 2112); M34(1); M169(640, 2176); M34(2); M169(704, 2240); M34(3); M166(3136); M85()
+	M53(156); M32(136); M169(768, 2304); M34(0); M169(832, 2368); M34(1); M169(896, 2432); M34(2); M169(960, 2496); M34(3); M167(3136); M85()
+	M53(192); M32(160); M162(1024, 2560); M34(0); M162(1088, 2624); M34(1); M162(1152, 2688); M34(2); M162(1216, 2752); M34(3); M163(3200); M85()
+	M53(196); M32(176); M162(1280, 2816); M34(0); M162(1344, 2880); M34(1); M162(1408, 2944); M34(2); M162(1472, 3008); M34(3); M164(3200); M85()
+	M53(232); M32(200); M165(1536, 2560); M34(0); M165(1600, 2624); M34(1); M165(1664, 2688); M34(2); M165(1728, 2752); M34(3); M166(3200); M85()
+	M53(236); M32(216); M165(1792, 2816); M34(0); M165(1856, 2880); M34(1); M165(1920, 2944); M34(2); M165(1984, 3008); M34(3); M167(3200); M85()
+	M53(272); M32(240); M168(1024, 2560); M34(0); M168(1088, 2624); M34(1); M168(1152, 2688); M34(2); M168(1216, 2752); M34(3); M163(3264); M85()
+	M53(276); M32(256); M168(1280, 2816); M34(0); M168(1344, 2880); M34(1); M168(1408, 2944); M34(2); M168(1472, 3008); M34(3); M164(3264); M85()
+	M53(312); M32(280); M169(1536, 2560); M34(0); M169(1600, 2624); M34(1); M169(1664, 2688); M34(2); M169(1728, 2752); M34(3); M166(3264); M85()
+	M53(316); M32(296); M169(1792, 2816); M34(0); M169(1856, 2880); M34(1); M169(1920, 2944); M34(2); M169(1984, 3008); M34(3); M167(3264); M85()
+	M35(3328); M138(320)
 	ADD $3360, R1
 	ADD $324, R8
 	SUB $1, R2; CBNZ R2, block
@@ -5606,26 +9481,26 @@ TEXT ·productQ6_K_1x2_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M3()
 	M4()
-	M29()
+	M37()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M48(32); M31(0); M154(0, 2048); M32(0); M154(64, 2112); M32(1); M154(128, 2176); M32(2); M154(192, 2240); M32(3); M155(3072); M90()
-	M48(36); M31(16); M154(256, 2304); M32(0); M154(320, 2368); M32(1); M154(384, 2432); M32(2); M154(448, 2496); M32(3); M156(3072); M91()
-	M48(72); M31(40); M157(512, 2048); M32(0); M157(576, 2112); M32(1); M157(640, 2176); M32(2); M157(704, 2240); M32(3); M158(3072); M91()
-	M48(76); M31(56); M157(768, 2304); M32(0); M157(832, 2368); M32(1); M157(896, 2432); M32(2); M157(960, 2496); M32(3); M159(3072); M91()
-	M48(112); M31(80); M160(0, 2048); M32(0); M160(64, 2112); M32(1); M160(128, 2176); M32(2); M160(192, 2240); M32(3); M155(3136); M91()
-	M48(116); M31(96); M160(256, 2304); M32(0); M160(320, 2368); M32(1); M160(384, 2432); M32(2); M160(448, 2496); M32(3); M156(3136); M91()
-	M48(152); M31(120); M161(512, 2048); M32(0); M161(576, 2112); M32(1); M161(640, 2176); M32(2); M161(704, 2240); M32(3); M158(3136); M91()
-	M48(156); M31(136); M161(768, 2304); M32(0); M161(832, 2368); M32(1); M161(896, 2432); M32(2); M161(960, 2496); M32(3); M159(3136); M91()
-	M48(192); M31(160); M154(1024, 2560); M32(0); M154(1088, 2624); M32(1); M154(1152, 2688); M32(2); M154(1216, 2752); M32(3); M155(3200); M91()
-	M48(196); M31(176); M154(1280, 2816); M32(0); M154(1344, 2880); M32(1); M154(1408, 2944); M32(2); M154(1472, 3008); M32(3); M156(3200); M91()
-	M48(232); M31(200); M157(1536, 2560); M32(0); M157(1600, 2624); M32(1); M157(1664, 2688); M32(2); M157(1728, 2752); M32(3); M158(3200); M91()
-	M48(236); M31(216); M157(1792, 2816); M32(0); M157(1856, 2880); M32(1); M157(1920, 2944); M32(2); M157(1984, 3008); M32(3); M159(3200); M91()
-	M48(272); M31(240); M160(1024, 2560); M32(0); M160(1088, 2624); M32(1); M160(1152, 2688); M32(2); M160(1216, 2752); M32(3); M155(3264); M91()
-	M48(276); M31(256); M160(1280, 2816); M32(0); M160(1344, 2880); M32(1); M160(1408, 2944); M32(2); M160(1472, 3008); M32(3); M156(3264); M91()
-	M48(312); M31(280); M161(1536, 2560); M32(0); M161(1600, 2624); M32(1); M161(1664, 2688); M32(2); M161(1728, 2752); M32(3); M158(3264); M91()
-	M48(316); M31(296); M161(1792, 2816); M32(0); M161(1856, 2880); M32(1); M161(1920, 2944); M32(2); M161(1984, 3008); M32(3); M159(3264); M91()
-	M27(3328); M131(320)
+	M56(32); M39(0); M162(0, 2048); M40(0); M162(64, 2112); M40(1); M162(128, 2176); M40(2); M162(192, 2240); M40(3); M163(3072); M98()
+	M56(36); M39(16); M162(256, 2304); M40(0); M162(320, 2368); M40(1); M162(384, 2432); M40(2); M162(448, 2496); M40(3); M164(3072); M99()
+	M56(72); M39(40); M165(512, 2048); M40(0); M165(576, 2112); M40(1); M165(640, 2176); M40(2); M165(704, 2240); M40(3); M166(3072); M99()
+	M56(76); M39(56); M165(768, 2304); M40(0); M165(832, 2368); M40(1); M165(896, 2432); M40(2); M165(960, 2496); M40(3); M167(3072); M99()
+	M56(112); M39(80); M168(0, 2048); M40(0); M168(64, 2112); M40(1); M168(128, 2176); M40(2); M168(192, 2240); M40(3); M163(3136); M99()
+	M56(116); M39(96); M168(256, 2304); M40(0); M168(320, 2368); M40(1); M168(384, 2432); M40(2); M168(448, 2496); M40(3); M164(3136); M99()
+	M56(152); M39(120); M169(512, 2048); M40(0); M169(576, 2112); M40(1); M169(640, 2176); M40(2); M169(704, 2240); M40(3); M166(3136); M99()
+	M56(156); M39(136); M169(768, 2304); M40(0); M169(832, 2368); M40(1); M169(896, 2432); M40(2); M169(960, 2496); M40(3); M167(3136); M99()
+	M56(192); M39(160); M162(1024, 2560); M40(0); M162(1088, 2624); M40(1); M162(1152, 2688); M40(2); M162(1216, 2752); M40(3); M163(3200); M99()
+	M56(196); M39(176); M162(1280, 2816); M40(0); M162(1344, 2880); M40(1); M162(1408, 2944); M40(2); M162(1472, 3008); M40(3); M164(3200); M99()
+	M56(232); M39(200); M165(1536, 2560); M40(0); M165(1600, 2624); M40(1); M165(1664, 2688); M40(2); M165(1728, 2752); M40(3); M166(3200); M99()
+	M56(236); M39(216); M165(1792, 2816); M40(0); M165(1856, 2880); M40(1); M165(1920, 2944); M40(2); M165(1984, 3008); M40(3); M167(3200); M99()
+	M56(272); M39(240); M168(1024, 2560); M40(0); M168(1088, 2624); M40(1); M168(1152, 2688); M40(2); M168(1216, 2752); M40(3); M163(3264); M99()
+	M56(276); M39(256); M168(1280, 2816); M40(0); M168(1344, 2880); M40(1); M168(1408, 2944); M40(2); M168(1472, 3008); M40(3); M164(3264); M99()
+	M56(312); M39(280); M169(1536, 2560); M40(0); M169(1600, 2624); M40(1); M169(1664, 2688); M40(2); M169(1728, 2752); M40(3); M166(3264); M99()
+	M56(316); M39(296); M169(1792, 2816); M40(0); M169(1856, 2880); M40(1); M169(1920, 2944); M40(2); M169(1984, 3008); M40(3); M167(3264); M99()
+	M35(3328); M139(320)
 	ADD $3360, R1
 	ADD $324, R8
 	ADD $324, R9
@@ -5641,26 +9516,26 @@ TEXT ·productQ6_K_1x3_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M6()
 	M7()
-	M34()
+	M42()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M49(32); M36(0); M154(0, 2048); M37(0); M154(64, 2112); M37(1); M154(128, 2176); M37(2); M154(192, 2240); M37(3); M155(3072); M95()
-	M49(36); M36(16); M154(256, 2304); M37(0); M154(320, 2368); M37(1); M154(384, 2432); M37(2); M154(448, 2496); M37(3); M156(3072); M96()
-	M49(72); M36(40); M157(512, 2048); M37(0); M157(576, 2112); M37(1); M157(640, 2176); M37(2); M157(704, 2240); M37(3); M158(3072); M96()
-	M49(76); M36(56); M157(768, 2304); M37(0); M157(832, 2368); M37(1); M157(896, 2432); M37(2); M157(960, 2496); M37(3); M159(3072); M96()
-	M49(112); M36(80); M160(0, 2048); M37(0); M160(64, 2112); M37(1); M160(128, 2176); M37(2); M160(192, 2240); M37(3); M155(3136); M96()
-	M49(116); M36(96); M160(256, 2304); M37(0); M160(320, 2368); M37(1); M160(384, 2432); M37(2); M160(448, 2496); M37(3); M156(3136); M96()
-	M49(152); M36(120); M161(512, 2048); M37(0); M161(576, 2112); M37(1); M161(640, 2176); M37(2); M161(704, 2240); M37(3); M158(3136); M96()
-	M49(156); M36(136); M161(768, 2304); M37(0); M161(832, 2368); M37(1); M161(896, 2432); M37(2); M161(960, 2496); M37(3); M159(3136); M96()
-	M49(192); M36(160); M154(1024, 2560); M37(0); M154(1088, 2624); M37(1); M154(1152, 2688); M37(2); M154(1216, 2752); M37(3); M155(3200); M96()
-	M49(196); M36(176); M154(1280, 2816); M37(0); M154(1344, 2880); M37(1); M154(1408, 2944); M37(2); M154(1472, 3008); M37(3); M156(3200); M96()
-	M49(232); M36(200); M157(1536, 2560); M37(0); M157(1600, 2624); M37(1); M157(1664, 2688); M37(2); M157(1728, 2752); M37(3); M158(3200); M96()
-	M49(236); M36(216); M157(1792, 2816); M37(0); M157(1856, 2880); M37(1); M157(1920, 2944); M37(2); M157(1984, 3008); M37(3); M159(3200); M96()
-	M49(272); M36(240); M160(1024, 2560); M37(0); M160(1088, 2624); M37(1); M160(1152, 2688); M37(2); M160(1216, 2752); M37(3); M155(3264); M96()
-	M49(276); M36(256); M160(1280, 2816); M37(0); M160(1344, 2880); M37(1); M160(1408, 2944); M37(2); M160(1472, 3008); M37(3); M156(3264); M96()
-	M49(312); M36(280); M161(1536, 2560); M37(0); M161(1600, 2624); M37(1); M161(1664, 2688); M37(2); M161(1728, 2752); M37(3); M158(3264); M96()
-	M49(316); M36(296); M161(1792, 2816); M37(0); M161(1856, 2880); M37(1); M161(1920, 2944); M37(2); M161(1984, 3008); M37(3); M159(3264); M96()
-	M27(3328); M132(320)
+	M57(32); M44(0); M162(0, 2048); M45(0); M162(64, 2112); M45(1); M162(128, 2176); M45(2); M162(192, 2240); M45(3); M163(3072); M103()
+	M57(36); M44(16); M162(256, 2304); M45(0); M162(320, 2368); M45(1); M162(384, 2432); M45(2); M162(448, 2496); M45(3); M164(3072); M104()
+	M57(72); M44(40); M165(512, 2048); M45(0); M165(576, 2112); M45(1); M165(640, 2176); M45(2); M165(704, 2240); M45(3); M166(3072); M104()
+	M57(76); M44(56); M165(768, 2304); M45(0); M165(832, 2368); M45(1); M165(896, 2432); M45(2); M165(960, 2496); M45(3); M167(3072); M104()
+	M57(112); M44(80); M168(0, 2048); M45(0); M168(64, 2112); M45(1); M168(128, 2176); M45(2); M168(192, 2240); M45(3); M163(3136); M104()
+	M57(116); M44(96); M168(256, 2304); M45(0); M168(320, 2368); M45(1); M168(384, 2432); M45(2); M168(448, 2496); M45(3); M164(3136); M104()
+	M57(152); M44(120); M169(512, 2048); M45(0); M169(576, 2112); M45(1); M169(640, 2176); M45(2); M169(704, 2240); M45(3); M166(3136); M104()
+	M57(156); M44(136); M169(768, 2304); M45(0); M169(832, 2368); M45(1); M169(896, 2432); M45(2); M169(960, 2496); M45(3); M167(3136); M104()
+	M57(192); M44(160); M162(1024, 2560); M45(0); M162(1088, 2624); M45(1); M162(1152, 2688); M45(2); M162(1216, 2752); M45(3); M163(3200); M104()
+	M57(196); M44(176); M162(1280, 2816); M45(0); M162(1344, 2880); M45(1); M162(1408, 2944); M45(2); M162(1472, 3008); M45(3); M164(3200); M104()
+	M57(232); M44(200); M165(1536, 2560); M45(0); M165(1600, 2624); M45(1); M165(1664, 2688); M45(2); M165(1728, 2752); M45(3); M166(3200); M104()
+	M57(236); M44(216); M165(1792, 2816); M45(0); M165(1856, 2880); M45(1); M165(1920, 2944); M45(2); M165(1984, 3008); M45(3); M167(3200); M104()
+	M57(272); M44(240); M168(1024, 2560); M45(0); M168(1088, 2624); M45(1); M168(1152, 2688); M45(2); M168(1216, 2752); M45(3); M163(3264); M104()
+	M57(276); M44(256); M168(1280, 2816); M45(0); M168(1344, 2880); M45(1); M168(1408, 2944); M45(2); M168(1472, 3008); M45(3); M164(3264); M104()
+	M57(312); M44(280); M169(1536, 2560); M45(0); M169(1600, 2624); M45(1); M169(1664, 2688); M45(2); M169(1728, 2752); M45(3); M166(3264); M104()
+	M57(316); M44(296); M169(1792, 2816); M45(0); M169(1856, 2880); M45(1); M169(1920, 2944); M45(2); M169(1984, 3008); M45(3); M167(3264); M104()
+	M35(3328); M140(320)
 	ADD $3360, R1
 	ADD $324, R8
 	ADD $324, R9
@@ -5677,26 +9552,26 @@ TEXT ·productQ6_K_1x4_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M9()
 	M10()
-	M39()
+	M47()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M50(32); M41(0); M154(0, 2048); M42(0); M154(64, 2112); M42(1); M154(128, 2176); M42(2); M154(192, 2240); M42(3); M155(3072); M100()
-	M50(36); M41(16); M154(256, 2304); M42(0); M154(320, 2368); M42(1); M154(384, 2432); M42(2); M154(448, 2496); M42(3); M156(3072); M101()
-	M50(72); M41(40); M157(512, 2048); M42(0); M157(576, 2112); M42(1); M157(640, 2176); M42(2); M157(704, 2240); M42(3); M158(3072); M101()
-	M50(76); M41(56); M157(768, 2304); M42(0); M157(832, 2368); M42(1); M157(896, 2432); M42(2); M157(960, 2496); M42(3); M159(3072); M101()
-	M50(112); M41(80); M160(0, 2048); M42(0); M160(64, 2112); M42(1); M160(128, 2176); M42(2); M160(192, 2240); M42(3); M155(3136); M101()
-	M50(116); M41(96); M160(256, 2304); M42(0); M160(320, 2368); M42(1); M160(384, 2432); M42(2); M160(448, 2496); M42(3); M156(3136); M101()
-	M50(152); M41(120); M161(512, 2048); M42(0); M161(576, 2112); M42(1); M161(640, 2176); M42(2); M161(704, 2240); M42(3); M158(3136); M101()
-	M50(156); M41(136); M161(768, 2304); M42(0); M161(832, 2368); M42(1); M161(896, 2432); M42(2); M161(960, 2496); M42(3); M159(3136); M101()
-	M50(192); M41(160); M154(1024, 2560); M42(0); M154(1088, 2624); M42(1); M154(1152, 2688); M42(2); M154(1216, 2752); M42(3); M155(3200); M101()
-	M50(196); M41(176); M154(1280, 2816); M42(0); M154(1344, 2880); M42(1); M154(1408, 2944); M42(2); M154(1472, 3008); M42(3); M156(3200); M101()
-	M50(232); M41(200); M157(1536, 2560); M42(0); M157(1600, 2624); M42(1); M157(1664, 2688); M42(2); M157(1728, 2752); M42(3); M158(3200); M101()
-	M50(236); M41(216); M157(1792, 2816); M42(0); M157(1856, 2880); M42(1); M157(1920, 2944); M42(2); M157(1984, 3008); M42(3); M159(3200); M101()
-	M50(272); M41(240); M160(1024, 2560); M42(0); M160(1088, 2624); M42(1); M160(1152, 2688); M42(2); M160(1216, 2752); M42(3); M155(3264); M101()
-	M50(276); M41(256); M160(1280, 2816); M42(0); M160(1344, 2880); M42(1); M160(1408, 2944); M42(2); M160(1472, 3008); M42(3); M156(3264); M101()
-	M50(312); M41(280); M161(1536, 2560); M42(0); M161(1600, 2624); M42(1); M161(1664, 2688); M42(2); M161(1728, 2752); M42(3); M158(3264); M101()
-	M50(316); M41(296); M161(1792, 2816); M42(0); M161(1856, 2880); M42(1); M161(1920, 2944); M42(2); M161(1984, 3008); M42(3); M159(3264); M101()
-	M27(3328); M133(320)
+	M58(32); M49(0); M162(0, 2048); M50(0); M162(64, 2112); M50(1); M162(128, 2176); M50(2); M162(192, 2240); M50(3); M163(3072); M108()
+	M58(36); M49(16); M162(256, 2304); M50(0); M162(320, 2368); M50(1); M162(384, 2432); M50(2); M162(448, 2496); M50(3); M164(3072); M109()
+	M58(72); M49(40); M165(512, 2048); M50(0); M165(576, 2112); M50(1); M165(640, 2176); M50(2); M165(704, 2240); M50(3); M166(3072); M109()
+	M58(76); M49(56); M165(768, 2304); M50(0); M165(832, 2368); M50(1); M165(896, 2432); M50(2); M165(960, 2496); M50(3); M167(3072); M109()
+	M58(112); M49(80); M168(0, 2048); M50(0); M168(64, 2112); M50(1); M168(128, 2176); M50(2); M168(192, 2240); M50(3); M163(3136); M109()
+	M58(116); M49(96); M168(256, 2304); M50(0); M168(320, 2368); M50(1); M168(384, 2432); M50(2); M168(448, 2496); M50(3); M164(3136); M109()
+	M58(152); M49(120); M169(512, 2048); M50(0); M169(576, 2112); M50(1); M169(640, 2176); M50(2); M169(704, 2240); M50(3); M166(3136); M109()
+	M58(156); M49(136); M169(768, 2304); M50(0); M169(832, 2368); M50(1); M169(896, 2432); M50(2); M169(960, 2496); M50(3); M167(3136); M109()
+	M58(192); M49(160); M162(1024, 2560); M50(0); M162(1088, 2624); M50(1); M162(1152, 2688); M50(2); M162(1216, 2752); M50(3); M163(3200); M109()
+	M58(196); M49(176); M162(1280, 2816); M50(0); M162(1344, 2880); M50(1); M162(1408, 2944); M50(2); M162(1472, 3008); M50(3); M164(3200); M109()
+	M58(232); M49(200); M165(1536, 2560); M50(0); M165(1600, 2624); M50(1); M165(1664, 2688); M50(2); M165(1728, 2752); M50(3); M166(3200); M109()
+	M58(236); M49(216); M165(1792, 2816); M50(0); M165(1856, 2880); M50(1); M165(1920, 2944); M50(2); M165(1984, 3008); M50(3); M167(3200); M109()
+	M58(272); M49(240); M168(1024, 2560); M50(0); M168(1088, 2624); M50(1); M168(1152, 2688); M50(2); M168(1216, 2752); M50(3); M163(3264); M109()
+	M58(276); M49(256); M168(1280, 2816); M50(0); M168(1344, 2880); M50(1); M168(1408, 2944); M50(2); M168(1472, 3008); M50(3); M164(3264); M109()
+	M58(312); M49(280); M169(1536, 2560); M50(0); M169(1600, 2624); M50(1); M169(1664, 2688); M50(2); M169(1728, 2752); M50(3); M166(3264); M109()
+	M58(316); M49(296); M169(1792, 2816); M50(0); M169(1856, 2880); M50(1); M169(1920, 2944); M50(2); M169(1984, 3008); M50(3); M167(3264); M109()
+	M35(3328); M141(320)
 	ADD $3360, R1
 	ADD $324, R8
 	ADD $324, R9
@@ -5708,22 +9583,6 @@ block:
 	SUB $1, R6; CBNZ R6, cursor
 	RET
 
-TEXT ·prepareIQ4_NL_NEON(SB), NOSPLIT, $0-8
-	MOVD arg+0(FP), R0
-	MOVD call_in(R0), R1; MOVD call_out(R0), R4; MOVD call_blocks(R0), R2
-	MOVD $0x1e3ce508, R3; VDUP R3, V16.S4
-	MOVD $0x3c010204, R3; VDUP R3, V17.S4
-	MOVD $0x42fe0000, R3; VDUP R3, V18.S4
-	MOVD $0xffffff80, R3; VDUP R3, V19.S4
-	VMOVI $1, V20.B16
-block:
-	MOVD R1, R5; VMOV V16.B16, V8.B16
-	M20()
-	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 32(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
-	M21(0, 36)
-	ADD $36, R4; SUB $1, R2; CBNZ R2, block
-	RET
-
 TEXT ·productIQ4_NL_1x1_NEON(SB), NOSPLIT, $0-8
 	MOVD arg+0(FP), R0
 	VMOVQ $0xf6eaddcfbfad9881, $0x7159453526190d01, V6
@@ -5731,11 +9590,11 @@ TEXT ·productIQ4_NL_1x1_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M0()
 	M1()
-	M22()
+	M30()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M23(0); M24(0); M162(32); M26(0); M162(96); M26(1); M162(160); M26(2); M162(224); M26(3); M24(16); M163(32); M26(0); M163(96); M26(1); M163(160); M26(2); M163(224); M26(3)
-	M27(0); M28(32)
+	M31(0); M32(0); M170(32); M34(0); M170(96); M34(1); M170(160); M34(2); M170(224); M34(3); M32(16); M171(32); M34(0); M171(96); M34(1); M171(160); M34(2); M171(224); M34(3)
+	M35(0); M36(32)
 	ADD $288, R1
 	ADD $36, R8
 	SUB $1, R2; CBNZ R2, block
@@ -5751,11 +9610,11 @@ TEXT ·productIQ4_NL_1x2_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M3()
 	M4()
-	M29()
+	M37()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M30(0); M31(0); M162(32); M32(0); M162(96); M32(1); M162(160); M32(2); M162(224); M32(3); M31(16); M163(32); M32(0); M163(96); M32(1); M163(160); M32(2); M163(224); M32(3)
-	M27(0); M33(32)
+	M38(0); M39(0); M170(32); M40(0); M170(96); M40(1); M170(160); M40(2); M170(224); M40(3); M39(16); M171(32); M40(0); M171(96); M40(1); M171(160); M40(2); M171(224); M40(3)
+	M35(0); M41(32)
 	ADD $288, R1
 	ADD $36, R8
 	ADD $36, R9
@@ -5772,11 +9631,11 @@ TEXT ·productIQ4_NL_1x3_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M6()
 	M7()
-	M34()
+	M42()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M35(0); M36(0); M162(32); M37(0); M162(96); M37(1); M162(160); M37(2); M162(224); M37(3); M36(16); M163(32); M37(0); M163(96); M37(1); M163(160); M37(2); M163(224); M37(3)
-	M27(0); M38(32)
+	M43(0); M44(0); M170(32); M45(0); M170(96); M45(1); M170(160); M45(2); M170(224); M45(3); M44(16); M171(32); M45(0); M171(96); M45(1); M171(160); M45(2); M171(224); M45(3)
+	M35(0); M46(32)
 	ADD $288, R1
 	ADD $36, R8
 	ADD $36, R9
@@ -5794,11 +9653,11 @@ TEXT ·productIQ4_NL_1x4_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M9()
 	M10()
-	M39()
+	M47()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M40(0); M41(0); M162(32); M42(0); M162(96); M42(1); M162(160); M42(2); M162(224); M42(3); M41(16); M163(32); M42(0); M163(96); M42(1); M163(160); M42(2); M163(224); M42(3)
-	M27(0); M43(32)
+	M48(0); M49(0); M170(32); M50(0); M170(96); M50(1); M170(160); M50(2); M170(224); M50(3); M49(16); M171(32); M50(0); M171(96); M50(1); M171(160); M50(2); M171(224); M50(3)
+	M35(0); M51(32)
 	ADD $288, R1
 	ADD $36, R8
 	ADD $36, R9
@@ -5820,23 +9679,23 @@ TEXT ·prepareIQ4_XS_NEON(SB), NOSPLIT, $0-8
 	VMOVI $1, V20.B16
 block:
 	MOVD R1, R5; VMOV V16.B16, V8.B16
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
-	M20()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
 	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 256(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
-	M21(0, 260)
-	M21(32, 260)
-	M21(64, 260)
-	M21(96, 260)
-	M21(128, 260)
-	M21(160, 260)
-	M21(192, 260)
-	M21(224, 260)
+	M29(0, 260)
+	M29(32, 260)
+	M29(64, 260)
+	M29(96, 260)
+	M29(128, 260)
+	M29(160, 260)
+	M29(192, 260)
+	M29(224, 260)
 	ADD $260, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
@@ -5847,18 +9706,18 @@ TEXT ·productIQ4_XS_1x1_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M0()
 	M1()
-	M22()
+	M30()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M23(0); M24(0); M162(128); M26(0); M162(192); M26(1); M162(256); M26(2); M162(320); M26(3); M24(16); M163(128); M26(0); M163(192); M26(1); M163(256); M26(2); M163(320); M26(3); M164(64, 32); M75()
-	M23(32); M24(32); M162(384); M26(0); M162(448); M26(1); M162(512); M26(2); M162(576); M26(3); M24(48); M163(384); M26(0); M163(448); M26(1); M163(512); M26(2); M163(576); M26(3); M165(64, 32); M77()
-	M23(64); M24(64); M162(640); M26(0); M162(704); M26(1); M162(768); M26(2); M162(832); M26(3); M24(80); M163(640); M26(0); M163(704); M26(1); M163(768); M26(2); M163(832); M26(3); M166(64, 32); M77()
-	M23(96); M24(96); M162(896); M26(0); M162(960); M26(1); M162(1024); M26(2); M162(1088); M26(3); M24(112); M163(896); M26(0); M163(960); M26(1); M163(1024); M26(2); M163(1088); M26(3); M167(64, 32); M77()
-	M23(128); M24(128); M162(1152); M26(0); M162(1216); M26(1); M162(1280); M26(2); M162(1344); M26(3); M24(144); M163(1152); M26(0); M163(1216); M26(1); M163(1280); M26(2); M163(1344); M26(3); M168(64, 32); M77()
-	M23(160); M24(160); M162(1408); M26(0); M162(1472); M26(1); M162(1536); M26(2); M162(1600); M26(3); M24(176); M163(1408); M26(0); M163(1472); M26(1); M163(1536); M26(2); M163(1600); M26(3); M169(64, 32); M77()
-	M23(192); M24(192); M162(1664); M26(0); M162(1728); M26(1); M162(1792); M26(2); M162(1856); M26(3); M24(208); M163(1664); M26(0); M163(1728); M26(1); M163(1792); M26(2); M163(1856); M26(3); M170(64, 32); M77()
-	M23(224); M24(224); M162(1920); M26(0); M162(1984); M26(1); M162(2048); M26(2); M162(2112); M26(3); M24(240); M163(1920); M26(0); M163(1984); M26(1); M163(2048); M26(2); M163(2112); M26(3); M171(64, 32); M77()
-	M27(0); M130(256)
+	M31(0); M32(0); M170(128); M34(0); M170(192); M34(1); M170(256); M34(2); M170(320); M34(3); M32(16); M171(128); M34(0); M171(192); M34(1); M171(256); M34(2); M171(320); M34(3); M172(64, 32); M83()
+	M31(32); M32(32); M170(384); M34(0); M170(448); M34(1); M170(512); M34(2); M170(576); M34(3); M32(48); M171(384); M34(0); M171(448); M34(1); M171(512); M34(2); M171(576); M34(3); M173(64, 32); M85()
+	M31(64); M32(64); M170(640); M34(0); M170(704); M34(1); M170(768); M34(2); M170(832); M34(3); M32(80); M171(640); M34(0); M171(704); M34(1); M171(768); M34(2); M171(832); M34(3); M174(64, 32); M85()
+	M31(96); M32(96); M170(896); M34(0); M170(960); M34(1); M170(1024); M34(2); M170(1088); M34(3); M32(112); M171(896); M34(0); M171(960); M34(1); M171(1024); M34(2); M171(1088); M34(3); M175(64, 32); M85()
+	M31(128); M32(128); M170(1152); M34(0); M170(1216); M34(1); M170(1280); M34(2); M170(1344); M34(3); M32(144); M171(1152); M34(0); M171(1216); M34(1); M171(1280); M34(2); M171(1344); M34(3); M176(64, 32); M85()
+	M31(160); M32(160); M170(1408); M34(0); M170(1472); M34(1); M170(1536); M34(2); M170(1600); M34(3); M32(176); M171(1408); M34(0); M171(1472); M34(1); M171(1536); M34(2); M171(1600); M34(3); M177(64, 32); M85()
+	M31(192); M32(192); M170(1664); M34(0); M170(1728); M34(1); M170(1792); M34(2); M170(1856); M34(3); M32(208); M171(1664); M34(0); M171(1728); M34(1); M171(1792); M34(2); M171(1856); M34(3); M178(64, 32); M85()
+	M31(224); M32(224); M170(1920); M34(0); M170(1984); M34(1); M170(2048); M34(2); M170(2112); M34(3); M32(240); M171(1920); M34(0); M171(1984); M34(1); M171(2048); M34(2); M171(2112); M34(3); M179(64, 32); M85()
+	M35(0); M138(256)
 	ADD $2176, R1
 	ADD $260, R8
 	SUB $1, R2; CBNZ R2, block
@@ -5874,18 +9733,18 @@ TEXT ·productIQ4_XS_1x2_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M3()
 	M4()
-	M29()
+	M37()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M30(0); M31(0); M162(128); M32(0); M162(192); M32(1); M162(256); M32(2); M162(320); M32(3); M31(16); M163(128); M32(0); M163(192); M32(1); M163(256); M32(2); M163(320); M32(3); M164(64, 32); M90()
-	M30(32); M31(32); M162(384); M32(0); M162(448); M32(1); M162(512); M32(2); M162(576); M32(3); M31(48); M163(384); M32(0); M163(448); M32(1); M163(512); M32(2); M163(576); M32(3); M165(64, 32); M91()
-	M30(64); M31(64); M162(640); M32(0); M162(704); M32(1); M162(768); M32(2); M162(832); M32(3); M31(80); M163(640); M32(0); M163(704); M32(1); M163(768); M32(2); M163(832); M32(3); M166(64, 32); M91()
-	M30(96); M31(96); M162(896); M32(0); M162(960); M32(1); M162(1024); M32(2); M162(1088); M32(3); M31(112); M163(896); M32(0); M163(960); M32(1); M163(1024); M32(2); M163(1088); M32(3); M167(64, 32); M91()
-	M30(128); M31(128); M162(1152); M32(0); M162(1216); M32(1); M162(1280); M32(2); M162(1344); M32(3); M31(144); M163(1152); M32(0); M163(1216); M32(1); M163(1280); M32(2); M163(1344); M32(3); M168(64, 32); M91()
-	M30(160); M31(160); M162(1408); M32(0); M162(1472); M32(1); M162(1536); M32(2); M162(1600); M32(3); M31(176); M163(1408); M32(0); M163(1472); M32(1); M163(1536); M32(2); M163(1600); M32(3); M169(64, 32); M91()
-	M30(192); M31(192); M162(1664); M32(0); M162(1728); M32(1); M162(1792); M32(2); M162(1856); M32(3); M31(208); M163(1664); M32(0); M163(1728); M32(1); M163(1792); M32(2); M163(1856); M32(3); M170(64, 32); M91()
-	M30(224); M31(224); M162(1920); M32(0); M162(1984); M32(1); M162(2048); M32(2); M162(2112); M32(3); M31(240); M163(1920); M32(0); M163(1984); M32(1); M163(2048); M32(2); M163(2112); M32(3); M171(64, 32); M91()
-	M27(0); M131(256)
+	M38(0); M39(0); M170(128); M40(0); M170(192); M40(1); M170(256); M40(2); M170(320); M40(3); M39(16); M171(128); M40(0); M171(192); M40(1); M171(256); M40(2); M171(320); M40(3); M172(64, 32); M98()
+	M38(32); M39(32); M170(384); M40(0); M170(448); M40(1); M170(512); M40(2); M170(576); M40(3); M39(48); M171(384); M40(0); M171(448); M40(1); M171(512); M40(2); M171(576); M40(3); M173(64, 32); M99()
+	M38(64); M39(64); M170(640); M40(0); M170(704); M40(1); M170(768); M40(2); M170(832); M40(3); M39(80); M171(640); M40(0); M171(704); M40(1); M171(768); M40(2); M171(832); M40(3); M174(64, 32); M99()
+	M38(96); M39(96); M170(896); M40(0); M170(960); M40(1); M170(1024); M40(2); M170(1088); M40(3); M39(112); M171(896); M40(0); M171(960); M40(1); M171(1024); M40(2); M171(1088); M40(3); M175(64, 32); M99()
+	M38(128); M39(128); M170(1152); M40(0); M170(1216); M40(1); M170(1280); M40(2); M170(1344); M40(3); M39(144); M171(1152); M40(0); M171(1216); M40(1); M171(1280); M40(2); M171(1344); M40(3); M176(64, 32); M99()
+	M38(160); M39(160); M170(1408); M40(0); M170(1472); M40(1); M170(1536); M40(2); M170(1600); M40(3); M39(176); M171(1408); M40(0); M171(1472); M40(1); M171(1536); M40(2); M171(1600); M40(3); M177(64, 32); M99()
+	M38(192); M39(192); M170(1664); M40(0); M170(1728); M40(1); M170(1792); M40(2); M170(1856); M40(3); M39(208); M171(1664); M40(0); M171(1728); M40(1); M171(1792); M40(2); M171(1856); M40(3); M178(64, 32); M99()
+	M38(224); M39(224); M170(1920); M40(0); M170(1984); M40(1); M170(2048); M40(2); M170(2112); M40(3); M39(240); M171(1920); M40(0); M171(1984); M40(1); M171(2048); M40(2); M171(2112); M40(3); M179(64, 32); M99()
+	M35(0); M139(256)
 	ADD $2176, R1
 	ADD $260, R8
 	ADD $260, R9
@@ -5902,18 +9761,18 @@ TEXT ·productIQ4_XS_1x3_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M6()
 	M7()
-	M34()
+	M42()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M35(0); M36(0); M162(128); M37(0); M162(192); M37(1); M162(256); M37(2); M162(320); M37(3); M36(16); M163(128); M37(0); M163(192); M37(1); M163(256); M37(2); M163(320); M37(3); M164(64, 32); M95()
-	M35(32); M36(32); M162(384); M37(0); M162(448); M37(1); M162(512); M37(2); M162(576); M37(3); M36(48); M163(384); M37(0); M163(448); M37(1); M163(512); M37(2); M163(576); M37(3); M165(64, 32); M96()
-	M35(64); M36(64); M162(640); M37(0); M162(704); M37(1); M162(768); M37(2); M162(832); M37(3); M36(80); M163(640); M37(0); M163(704); M37(1); M163(768); M37(2); M163(832); M37(3); M166(64, 32); M96()
-	M35(96); M36(96); M162(896); M37(0); M162(960); M37(1); M162(1024); M37(2); M162(1088); M37(3); M36(112); M163(896); M37(0); M163(960); M37(1); M163(1024); M37(2); M163(1088); M37(3); M167(64, 32); M96()
-	M35(128); M36(128); M162(1152); M37(0); M162(1216); M37(1); M162(1280); M37(2); M162(1344); M37(3); M36(144); M163(1152); M37(0); M163(1216); M37(1); M163(1280); M37(2); M163(1344); M37(3); M168(64, 32); M96()
-	M35(160); M36(160); M162(1408); M37(0); M162(1472); M37(1); M162(1536); M37(2); M162(1600); M37(3); M36(176); M163(1408); M37(0); M163(1472); M37(1); M163(1536); M37(2); M163(1600); M37(3); M169(64, 32); M96()
-	M35(192); M36(192); M162(1664); M37(0); M162(1728); M37(1); M162(1792); M37(2); M162(1856); M37(3); M36(208); M163(1664); M37(0); M163(1728); M37(1); M163(1792); M37(2); M163(1856); M37(3); M170(64, 32); M96()
-	M35(224); M36(224); M162(1920); M37(0); M162(1984); M37(1); M162(2048); M37(2); M162(2112); M37(3); M36(240); M163(1920); M37(0); M163(1984); M37(1); M163(2048); M37(2); M163(2112); M37(3); M171(64, 32); M96()
-	M27(0); M132(256)
+	M43(0); M44(0); M170(128); M45(0); M170(192); M45(1); M170(256); M45(2); M170(320); M45(3); M44(16); M171(128); M45(0); M171(192); M45(1); M171(256); M45(2); M171(320); M45(3); M172(64, 32); M103()
+	M43(32); M44(32); M170(384); M45(0); M170(448); M45(1); M170(512); M45(2); M170(576); M45(3); M44(48); M171(384); M45(0); M171(448); M45(1); M171(512); M45(2); M171(576); M45(3); M173(64, 32); M104()
+	M43(64); M44(64); M170(640); M45(0); M170(704); M45(1); M170(768); M45(2); M170(832); M45(3); M44(80); M171(640); M45(0); M171(704); M45(1); M171(768); M45(2); M171(832); M45(3); M174(64, 32); M104()
+	M43(96); M44(96); M170(896); M45(0); M170(960); M45(1); M170(1024); M45(2); M170(1088); M45(3); M44(112); M171(896); M45(0); M171(960); M45(1); M171(1024); M45(2); M171(1088); M45(3); M175(64, 32); M104()
+	M43(128); M44(128); M170(1152); M45(0); M170(1216); M45(1); M170(1280); M45(2); M170(1344); M45(3); M44(144); M171(1152); M45(0); M171(1216); M45(1); M171(1280); M45(2); M171(1344); M45(3); M176(64, 32); M104()
+	M43(160); M44(160); M170(1408); M45(0); M170(1472); M45(1); M170(1536); M45(2); M170(1600); M45(3); M44(176); M171(1408); M45(0); M171(1472); M45(1); M171(1536); M45(2); M171(1600); M45(3); M177(64, 32); M104()
+	M43(192); M44(192); M170(1664); M45(0); M170(1728); M45(1); M170(1792); M45(2); M170(1856); M45(3); M44(208); M171(1664); M45(0); M171(1728); M45(1); M171(1792); M45(2); M171(1856); M45(3); M178(64, 32); M104()
+	M43(224); M44(224); M170(1920); M45(0); M170(1984); M45(1); M170(2048); M45(2); M170(2112); M45(3); M44(240); M171(1920); M45(0); M171(1984); M45(1); M171(2048); M45(2); M171(2112); M45(3); M179(64, 32); M104()
+	M35(0); M140(256)
 	ADD $2176, R1
 	ADD $260, R8
 	ADD $260, R9
@@ -5931,18 +9790,18 @@ TEXT ·productIQ4_XS_1x4_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M9()
 	M10()
-	M39()
+	M47()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M40(0); M41(0); M162(128); M42(0); M162(192); M42(1); M162(256); M42(2); M162(320); M42(3); M41(16); M163(128); M42(0); M163(192); M42(1); M163(256); M42(2); M163(320); M42(3); M164(64, 32); M100()
-	M40(32); M41(32); M162(384); M42(0); M162(448); M42(1); M162(512); M42(2); M162(576); M42(3); M41(48); M163(384); M42(0); M163(448); M42(1); M163(512); M42(2); M163(576); M42(3); M165(64, 32); M101()
-	M40(64); M41(64); M162(640); M42(0); M162(704); M42(1); M162(768); M42(2); M162(832); M42(3); M41(80); M163(640); M42(0); M163(704); M42(1); M163(768); M42(2); M163(832); M42(3); M166(64, 32); M101()
-	M40(96); M41(96); M162(896); M42(0); M162(960); M42(1); M162(1024); M42(2); M162(1088); M42(3); M41(112); M163(896); M42(0); M163(960); M42(1); M163(1024); M42(2); M163(1088); M42(3); M167(64, 32); M101()
-	M40(128); M41(128); M162(1152); M42(0); M162(1216); M42(1); M162(1280); M42(2); M162(1344); M42(3); M41(144); M163(1152); M42(0); M163(1216); M42(1); M163(1280); M42(2); M163(1344); M42(3); M168(64, 32); M101()
-	M40(160); M41(160); M162(1408); M42(0); M162(1472); M42(1); M162(1536); M42(2); M162(1600); M42(3); M41(176); M163(1408); M42(0); M163(1472); M42(1); M163(1536); M42(2); M163(1600); M42(3); M169(64, 32); M101()
-	M40(192); M41(192); M162(1664); M42(0); M162(1728); M42(1); M162(1792); M42(2); M162(1856); M42(3); M41(208); M163(1664); M42(0); M163(1728); M42(1); M163(1792); M42(2); M163(1856); M42(3); M170(64, 32); M101()
-	M40(224); M41(224); M162(1920); M42(0); M162(1984); M42(1); M162(2048); M42(2); M162(2112); M42(3); M41(240); M163(1920); M42(0); M163(1984); M42(1); M163(2048); M42(2); M163(2112); M42(3); M171(64, 32); M101()
-	M27(0); M133(256)
+	M48(0); M49(0); M170(128); M50(0); M170(192); M50(1); M170(256); M50(2); M170(320); M50(3); M49(16); M171(128); M50(0); M171(192); M50(1); M171(256); M50(2); M171(320); M50(3); M172(64, 32); M108()
+	M48(32); M49(32); M170(384); M50(0); M170(448); M50(1); M170(512); M50(2); M170(576); M50(3); M49(48); M171(384); M50(0); M171(448); M50(1); M171(512); M50(2); M171(576); M50(3); M173(64, 32); M109()
+	M48(64); M49(64); M170(640); M50(0); M170(704); M50(1); M170(768); M50(2); M170(832); M50(3); M49(80); M171(640); M50(0); M171(704); M50(1); M171(768); M50(2); M171(832); M50(3); M174(64, 32); M109()
+	M48(96); M49(96); M170(896); M50(0); M170(960); M50(1); M170(1024); M50(2); M170(1088); M50(3); M49(112); M171(896); M50(0); M171(960); M50(1); M171(1024); M50(2); M171(1088); M50(3); M175(64, 32); M109()
+	M48(128); M49(128); M170(1152); M50(0); M170(1216); M50(1); M170(1280); M50(2); M170(1344); M50(3); M49(144); M171(1152); M50(0); M171(1216); M50(1); M171(1280); M50(2); M171(1344); M50(3); M176(64, 32); M109()
+	M48(160); M49(160); M170(1408); M50(0); M170(1472); M50(1); M170(1536); M50(2); M170(1600); M50(3); M49(176); M171(1408); M50(0); M171(1472); M50(1); M171(1536); M50(2); M171(1600); M50(3); M177(64, 32); M109()
+	M48(192); M49(192); M170(1664); M50(0); M170(1728); M50(1); M170(1792); M50(2); M170(1856); M50(3); M49(208); M171(1664); M50(0); M171(1728); M50(1); M171(1792); M50(2); M171(1856); M50(3); M178(64, 32); M109()
+	M48(224); M49(224); M170(1920); M50(0); M170(1984); M50(1); M170(2048); M50(2); M170(2112); M50(3); M49(240); M171(1920); M50(0); M171(1984); M50(1); M171(2048); M50(2); M171(2112); M50(3); M179(64, 32); M109()
+	M35(0); M141(256)
 	ADD $2176, R1
 	ADD $260, R8
 	ADD $260, R9
@@ -5964,9 +9823,9 @@ TEXT ·prepareMXFP4_NEON(SB), NOSPLIT, $0-8
 	VMOVI $1, V20.B16
 block:
 	MOVD R1, R5; VMOV V16.B16, V8.B16
-	M20()
+	M28()
 	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 36(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
-	M44(0, 40)
+	M52(0, 40)
 	ADD $40, R4; SUB $1, R2; CBNZ R2, block
 	RET
 
@@ -5977,11 +9836,11 @@ TEXT ·productMXFP4_1x1_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M0()
 	M1()
-	M22()
+	M30()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M45(32); M24(0); M162(16); M26(0); M162(80); M26(1); M162(144); M26(2); M162(208); M26(3); M24(16); M163(16); M26(0); M163(80); M26(1); M163(144); M26(2); M163(208); M26(3)
-	M172(0); M28(36)
+	M53(32); M32(0); M170(16); M34(0); M170(80); M34(1); M170(144); M34(2); M170(208); M34(3); M32(16); M171(16); M34(0); M171(80); M34(1); M171(144); M34(2); M171(208); M34(3)
+	M180(0); M36(36)
 	ADD $272, R1
 	ADD $40, R8
 	SUB $1, R2; CBNZ R2, block
@@ -5997,11 +9856,11 @@ TEXT ·productMXFP4_1x2_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M3()
 	M4()
-	M29()
+	M37()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M48(32); M31(0); M162(16); M32(0); M162(80); M32(1); M162(144); M32(2); M162(208); M32(3); M31(16); M163(16); M32(0); M163(80); M32(1); M163(144); M32(2); M163(208); M32(3)
-	M172(0); M33(36)
+	M56(32); M39(0); M170(16); M40(0); M170(80); M40(1); M170(144); M40(2); M170(208); M40(3); M39(16); M171(16); M40(0); M171(80); M40(1); M171(144); M40(2); M171(208); M40(3)
+	M180(0); M41(36)
 	ADD $272, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -6018,11 +9877,11 @@ TEXT ·productMXFP4_1x3_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M6()
 	M7()
-	M34()
+	M42()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M49(32); M36(0); M162(16); M37(0); M162(80); M37(1); M162(144); M37(2); M162(208); M37(3); M36(16); M163(16); M37(0); M163(80); M37(1); M163(144); M37(2); M163(208); M37(3)
-	M172(0); M38(36)
+	M57(32); M44(0); M170(16); M45(0); M170(80); M45(1); M170(144); M45(2); M170(208); M45(3); M44(16); M171(16); M45(0); M171(80); M45(1); M171(144); M45(2); M171(208); M45(3)
+	M180(0); M46(36)
 	ADD $272, R1
 	ADD $40, R8
 	ADD $40, R9
@@ -6040,16 +9899,1440 @@ TEXT ·productMXFP4_1x4_NEON(SB), NOSPLIT, $0-8
 cursor:
 	M9()
 	M10()
-	M39()
+	M47()
 	MOVD R4, R1; MOVD call_blocks(R0), R2
 block:
-	M50(32); M41(0); M162(16); M42(0); M162(80); M42(1); M162(144); M42(2); M162(208); M42(3); M41(16); M163(16); M42(0); M163(80); M42(1); M163(144); M42(2); M163(208); M42(3)
-	M172(0); M43(36)
+	M58(32); M49(0); M170(16); M50(0); M170(80); M50(1); M170(144); M50(2); M170(208); M50(3); M49(16); M171(16); M50(0); M171(80); M50(1); M171(144); M50(2); M171(208); M50(3)
+	M180(0); M51(36)
 	ADD $272, R1
 	ADD $40, R8
 	ADD $40, R9
 	ADD $40, R10
 	ADD $40, R11
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·prepareNVFP4_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_in(R0), R1; MOVD call_out(R0), R4; MOVD call_blocks(R0), R2
+	MOVD $0x1e3ce508, R3; VDUP R3, V16.S4
+	MOVD $0x3c010204, R3; VDUP R3, V17.S4
+	MOVD $0x42fe0000, R3; VDUP R3, V18.S4
+	MOVD $0xfffffff4, R3; VDUP R3, V19.S4
+	VMOVI $1, V20.B16
+block:
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M28()
+	M28()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 80(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M113(0, 84)
+	M113(40, 84)
+	ADD $84, R4; SUB $1, R2; CBNZ R2, block
+	RET
+
+TEXT ·productNVFP4_1x1_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V6
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M0()
+	M1()
+	M30()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M53(32); M32(0); M170(64); M34(0); M170(128); M34(1); M171(64); M34(2); M171(128); M34(3)
+	M181(0); M182(); M36(80)
+	M53(36); M32(16); M170(192); M34(0); M170(256); M34(1); M171(192); M34(2); M171(256); M34(3)
+	M183(0); M182(); M36(80)
+	M53(72); M32(40); M170(320); M34(0); M170(384); M34(1); M171(320); M34(2); M171(384); M34(3)
+	M184(0); M182(); M36(80)
+	M53(76); M32(56); M170(448); M34(0); M170(512); M34(1); M171(448); M34(2); M171(512); M34(3)
+	M185(0); M182(); M36(80)
+	ADD $576, R1
+	ADD $84, R8
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productNVFP4_1x2_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V6
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M3()
+	M4()
+	M37()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M56(32); M39(0); M170(64); M40(0); M170(128); M40(1); M171(64); M40(2); M171(128); M40(3)
+	M181(0); M182(); M41(80)
+	M56(36); M39(16); M170(192); M40(0); M170(256); M40(1); M171(192); M40(2); M171(256); M40(3)
+	M183(0); M182(); M41(80)
+	M56(72); M39(40); M170(320); M40(0); M170(384); M40(1); M171(320); M40(2); M171(384); M40(3)
+	M184(0); M182(); M41(80)
+	M56(76); M39(56); M170(448); M40(0); M170(512); M40(1); M171(448); M40(2); M171(512); M40(3)
+	M185(0); M182(); M41(80)
+	ADD $576, R1
+	ADD $84, R8
+	ADD $84, R9
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productNVFP4_1x3_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V6
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M6()
+	M7()
+	M42()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M57(32); M44(0); M170(64); M45(0); M170(128); M45(1); M171(64); M45(2); M171(128); M45(3)
+	M181(0); M182(); M46(80)
+	M57(36); M44(16); M170(192); M45(0); M170(256); M45(1); M171(192); M45(2); M171(256); M45(3)
+	M183(0); M182(); M46(80)
+	M57(72); M44(40); M170(320); M45(0); M170(384); M45(1); M171(320); M45(2); M171(384); M45(3)
+	M184(0); M182(); M46(80)
+	M57(76); M44(56); M170(448); M45(0); M170(512); M45(1); M171(448); M45(2); M171(512); M45(3)
+	M185(0); M182(); M46(80)
+	ADD $576, R1
+	ADD $84, R8
+	ADD $84, R9
+	ADD $84, R10
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productNVFP4_1x4_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	VMOVQ $0x181412100f0e0d0c, $0x00040608090a0b0c, V6
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M9()
+	M10()
+	M47()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M58(32); M49(0); M170(64); M50(0); M170(128); M50(1); M171(64); M50(2); M171(128); M50(3)
+	M181(0); M182(); M51(80)
+	M58(36); M49(16); M170(192); M50(0); M170(256); M50(1); M171(192); M50(2); M171(256); M50(3)
+	M183(0); M182(); M51(80)
+	M58(72); M49(40); M170(320); M50(0); M170(384); M50(1); M171(320); M50(2); M171(384); M50(3)
+	M184(0); M182(); M51(80)
+	M58(76); M49(56); M170(448); M50(0); M170(512); M50(1); M171(448); M50(2); M171(512); M50(3)
+	M185(0); M182(); M51(80)
+	ADD $576, R1
+	ADD $84, R8
+	ADD $84, R9
+	ADD $84, R10
+	ADD $84, R11
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·prepareQ2_0_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_in(R0), R1; MOVD call_out(R0), R4; MOVD call_blocks(R0), R2
+	MOVD $0x1e3ce508, R3; VDUP R3, V16.S4
+	MOVD $0x3c010204, R3; VDUP R3, V17.S4
+	MOVD $0x42fe0000, R3; VDUP R3, V18.S4
+	VMOVI $255, V19.B16
+	VMOVI $1, V20.B16
+block:
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M28()
+	M28()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 72(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M52(0, 76)
+	M52(36, 76)
+	ADD $76, R4; SUB $1, R2; CBNZ R2, block
+	RET
+
+TEXT ·productQ2_0_1x1_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M0()
+	M1()
+	M30()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M53(32); M32(0); M81(32); M34(0); M86(32); M34(1); M89(32); M34(2); M90(32); M34(3); M32(16); M81(96); M34(0); M86(96); M34(1); M89(96); M34(2); M90(96); M34(3); M60()
+	M53(68); M32(36); M81(160); M34(0); M86(160); M34(1); M89(160); M34(2); M90(160); M34(3); M32(52); M81(224); M34(0); M86(224); M34(1); M89(224); M34(2); M90(224); M34(3); M186()
+	M35(0); M138(72)
+	ADD $288, R1
+	ADD $76, R8
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productQ2_0_1x2_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M3()
+	M4()
+	M37()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M56(32); M39(0); M81(32); M40(0); M86(32); M40(1); M89(32); M40(2); M90(32); M40(3); M39(16); M81(96); M40(0); M86(96); M40(1); M89(96); M40(2); M90(96); M40(3); M63()
+	M56(68); M39(36); M81(160); M40(0); M86(160); M40(1); M89(160); M40(2); M90(160); M40(3); M39(52); M81(224); M40(0); M86(224); M40(1); M89(224); M40(2); M90(224); M40(3); M187()
+	M35(0); M139(72)
+	ADD $288, R1
+	ADD $76, R8
+	ADD $76, R9
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productQ2_0_1x3_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M6()
+	M7()
+	M42()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M57(32); M44(0); M81(32); M45(0); M86(32); M45(1); M89(32); M45(2); M90(32); M45(3); M44(16); M81(96); M45(0); M86(96); M45(1); M89(96); M45(2); M90(96); M45(3); M66()
+	M57(68); M44(36); M81(160); M45(0); M86(160); M45(1); M89(160); M45(2); M90(160); M45(3); M44(52); M81(224); M45(0); M86(224); M45(1); M89(224); M45(2); M90(224); M45(3); M188()
+	M35(0); M140(72)
+	ADD $288, R1
+	ADD $76, R8
+	ADD $76, R9
+	ADD $76, R10
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productQ2_0_1x4_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M9()
+	M10()
+	M47()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M58(32); M49(0); M81(32); M50(0); M86(32); M50(1); M89(32); M50(2); M90(32); M50(3); M49(16); M81(96); M50(0); M86(96); M50(1); M89(96); M50(2); M90(96); M50(3); M69()
+	M58(68); M49(36); M81(160); M50(0); M86(160); M50(1); M89(160); M50(2); M90(160); M50(3); M49(52); M81(224); M50(0); M86(224); M50(1); M89(224); M50(2); M90(224); M50(3); M189()
+	M35(0); M141(72)
+	ADD $288, R1
+	ADD $76, R8
+	ADD $76, R9
+	ADD $76, R10
+	ADD $76, R11
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·prepareQ1_0_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_in(R0), R1; MOVD call_out(R0), R4; MOVD call_blocks(R0), R2
+	MOVD $0x1e3ce508, R3; VDUP R3, V16.S4
+	MOVD $0x3c010204, R3; VDUP R3, V17.S4
+	MOVD $0x42fe0000, R3; VDUP R3, V18.S4
+	VMOVI $255, V19.B16
+	VMOVI $1, V20.B16
+block:
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M28()
+	M28()
+	M28()
+	M28()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 144(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M52(0, 148)
+	M52(36, 148)
+	M52(72, 148)
+	M52(108, 148)
+	ADD $148, R4; SUB $1, R2; CBNZ R2, block
+	RET
+
+TEXT ·productQ1_0_1x1_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	VMOVQ $0x0000000000000200, $0x0000000000000000, V6
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M0()
+	M1()
+	M30()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M53(32); M32(0); M190(32); M34(0); M191(32); M34(1); M192(32); M34(2); M193(32); M34(3); M32(16); M194(32); M34(0); M195(32); M34(1); M196(32); M34(2); M197(32); M34(3); M60()
+	M53(68); M32(36); M190(96); M34(0); M191(96); M34(1); M192(96); M34(2); M193(96); M34(3); M32(52); M194(96); M34(0); M195(96); M34(1); M196(96); M34(2); M197(96); M34(3); M186()
+	M53(104); M32(72); M190(160); M34(0); M191(160); M34(1); M192(160); M34(2); M193(160); M34(3); M32(88); M194(160); M34(0); M195(160); M34(1); M196(160); M34(2); M197(160); M34(3); M186()
+	M53(140); M32(108); M190(224); M34(0); M191(224); M34(1); M192(224); M34(2); M193(224); M34(3); M32(124); M194(224); M34(0); M195(224); M34(1); M196(224); M34(2); M197(224); M34(3); M186()
+	M35(0); M138(144)
+	ADD $288, R1
+	ADD $148, R8
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productQ1_0_1x2_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	VMOVQ $0x0000000000000200, $0x0000000000000000, V6
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M3()
+	M4()
+	M37()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M56(32); M39(0); M190(32); M40(0); M191(32); M40(1); M192(32); M40(2); M193(32); M40(3); M39(16); M194(32); M40(0); M195(32); M40(1); M196(32); M40(2); M197(32); M40(3); M63()
+	M56(68); M39(36); M190(96); M40(0); M191(96); M40(1); M192(96); M40(2); M193(96); M40(3); M39(52); M194(96); M40(0); M195(96); M40(1); M196(96); M40(2); M197(96); M40(3); M187()
+	M56(104); M39(72); M190(160); M40(0); M191(160); M40(1); M192(160); M40(2); M193(160); M40(3); M39(88); M194(160); M40(0); M195(160); M40(1); M196(160); M40(2); M197(160); M40(3); M187()
+	M56(140); M39(108); M190(224); M40(0); M191(224); M40(1); M192(224); M40(2); M193(224); M40(3); M39(124); M194(224); M40(0); M195(224); M40(1); M196(224); M40(2); M197(224); M40(3); M187()
+	M35(0); M139(144)
+	ADD $288, R1
+	ADD $148, R8
+	ADD $148, R9
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productQ1_0_1x3_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	VMOVQ $0x0000000000000200, $0x0000000000000000, V6
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M6()
+	M7()
+	M42()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M57(32); M44(0); M190(32); M45(0); M191(32); M45(1); M192(32); M45(2); M193(32); M45(3); M44(16); M194(32); M45(0); M195(32); M45(1); M196(32); M45(2); M197(32); M45(3); M66()
+	M57(68); M44(36); M190(96); M45(0); M191(96); M45(1); M192(96); M45(2); M193(96); M45(3); M44(52); M194(96); M45(0); M195(96); M45(1); M196(96); M45(2); M197(96); M45(3); M188()
+	M57(104); M44(72); M190(160); M45(0); M191(160); M45(1); M192(160); M45(2); M193(160); M45(3); M44(88); M194(160); M45(0); M195(160); M45(1); M196(160); M45(2); M197(160); M45(3); M188()
+	M57(140); M44(108); M190(224); M45(0); M191(224); M45(1); M192(224); M45(2); M193(224); M45(3); M44(124); M194(224); M45(0); M195(224); M45(1); M196(224); M45(2); M197(224); M45(3); M188()
+	M35(0); M140(144)
+	ADD $288, R1
+	ADD $148, R8
+	ADD $148, R9
+	ADD $148, R10
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productQ1_0_1x4_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	VMOVQ $0x0000000000000200, $0x0000000000000000, V6
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M9()
+	M10()
+	M47()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M58(32); M49(0); M190(32); M50(0); M191(32); M50(1); M192(32); M50(2); M193(32); M50(3); M49(16); M194(32); M50(0); M195(32); M50(1); M196(32); M50(2); M197(32); M50(3); M69()
+	M58(68); M49(36); M190(96); M50(0); M191(96); M50(1); M192(96); M50(2); M193(96); M50(3); M49(52); M194(96); M50(0); M195(96); M50(1); M196(96); M50(2); M197(96); M50(3); M189()
+	M58(104); M49(72); M190(160); M50(0); M191(160); M50(1); M192(160); M50(2); M193(160); M50(3); M49(88); M194(160); M50(0); M195(160); M50(1); M196(160); M50(2); M197(160); M50(3); M189()
+	M58(140); M49(108); M190(224); M50(0); M191(224); M50(1); M192(224); M50(2); M193(224); M50(3); M49(124); M194(224); M50(0); M195(224); M50(1); M196(224); M50(2); M197(224); M50(3); M189()
+	M35(0); M141(144)
+	ADD $288, R1
+	ADD $148, R8
+	ADD $148, R9
+	ADD $148, R10
+	ADD $148, R11
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·prepareIQ3_S_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_in(R0), R1; MOVD call_out(R0), R4; MOVD call_blocks(R0), R2
+	MOVD $0x1e3ce508, R3; VDUP R3, V16.S4
+	MOVD $0x3c010204, R3; VDUP R3, V17.S4
+	MOVD $0x42fe0000, R3; VDUP R3, V18.S4
+	MOVD $0xfffffff1, R3; VDUP R3, V19.S4
+	VMOVI $1, V20.B16
+block:
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 256(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M29(0, 260)
+	M29(32, 260)
+	M29(64, 260)
+	M29(96, 260)
+	M29(128, 260)
+	M29(160, 260)
+	M29(192, 260)
+	M29(224, 260)
+	ADD $260, R4; SUB $1, R2; CBNZ R2, block
+	RET
+
+TEXT ·productIQ3_S_1x1_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M0()
+	M1()
+	M30()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M31(0); M32(0); M198(32, 1056); M199(); M200(32, 1056); M201(); M202(1184); M34(0); M203(1); M204(32, 1056); M199(); M205(32, 1056); M201(); M206(1184); M34(2); M203(3); M32(16); M207(96, 1056); M199(); M208(96, 1056); M201(); M209(1184); M34(0); M203(1); M210(96, 1056); M199(); M211(96, 1056); M201(); M212(1184); M34(2); M203(3); M213(1696); M83()
+	M31(32); M32(32); M214(160, 1056); M199(); M215(160, 1056); M201(); M202(1248); M34(0); M203(1); M216(160, 1056); M199(); M217(160, 1056); M201(); M206(1248); M34(2); M203(3); M32(48); M218(224, 1056); M199(); M219(224, 1056); M201(); M209(1248); M34(0); M203(1); M220(224, 1056); M199(); M221(224, 1056); M201(); M212(1248); M34(2); M203(3); M222(1696); M85()
+	M31(64); M32(64); M223(288, 1056); M199(); M224(288, 1056); M201(); M202(1312); M34(0); M203(1); M225(288, 1056); M199(); M226(288, 1056); M201(); M206(1312); M34(2); M203(3); M32(80); M227(352, 1056); M199(); M228(352, 1056); M201(); M209(1312); M34(0); M203(1); M229(352, 1056); M199(); M230(352, 1056); M201(); M212(1312); M34(2); M203(3); M231(1696); M85()
+	M31(96); M32(96); M232(416, 1056); M199(); M233(416, 1056); M201(); M202(1376); M34(0); M203(1); M234(416, 1056); M199(); M235(416, 1056); M201(); M206(1376); M34(2); M203(3); M32(112); M236(480, 1056); M199(); M237(480, 1056); M201(); M209(1376); M34(0); M203(1); M238(480, 1056); M199(); M239(480, 1056); M201(); M212(1376); M34(2); M203(3); M240(1696); M85()
+	M31(128); M32(128); M198(544, 1120); M199(); M200(544, 1120); M201(); M202(1440); M34(0); M203(1); M204(544, 1120); M199(); M205(544, 1120); M201(); M206(1440); M34(2); M203(3); M32(144); M207(608, 1120); M199(); M208(608, 1120); M201(); M209(1440); M34(0); M203(1); M210(608, 1120); M199(); M211(608, 1120); M201(); M212(1440); M34(2); M203(3); M241(1696); M85()
+	M31(160); M32(160); M214(672, 1120); M199(); M215(672, 1120); M201(); M202(1504); M34(0); M203(1); M216(672, 1120); M199(); M217(672, 1120); M201(); M206(1504); M34(2); M203(3); M32(176); M218(736, 1120); M199(); M219(736, 1120); M201(); M209(1504); M34(0); M203(1); M220(736, 1120); M199(); M221(736, 1120); M201(); M212(1504); M34(2); M203(3); M242(1696); M85()
+	M31(192); M32(192); M223(800, 1120); M199(); M224(800, 1120); M201(); M202(1568); M34(0); M203(1); M225(800, 1120); M199(); M226(800, 1120); M201(); M206(1568); M34(2); M203(3); M32(208); M227(864, 1120); M199(); M228(864, 1120); M201(); M209(1568); M34(0); M203(1); M229(864, 1120); M199(); M230(864, 1120); M201(); M212(1568); M34(2); M203(3); M243(1696); M85()
+	M31(224); M32(224); M232(928, 1120); M199(); M233(928, 1120); M201(); M202(1632); M34(0); M203(1); M234(928, 1120); M199(); M235(928, 1120); M201(); M206(1632); M34(2); M203(3); M32(240); M236(992, 1120); M199(); M237(992, 1120); M201(); M209(1632); M34(0); M203(1); M238(992, 1120); M199(); M239(992, 1120); M201(); M212(1632); M34(2); M203(3); M244(1696); M85()
+	M35(0); M138(256)
+	ADD $1760, R1
+	ADD $260, R8
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ3_S_1x2_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M3()
+	M4()
+	M37()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M38(0); M39(0); M198(32, 1056); M199(); M200(32, 1056); M201(); M202(1184); M40(0); M245(1); M204(32, 1056); M199(); M205(32, 1056); M201(); M206(1184); M40(2); M245(3); M39(16); M207(96, 1056); M199(); M208(96, 1056); M201(); M209(1184); M40(0); M245(1); M210(96, 1056); M199(); M211(96, 1056); M201(); M212(1184); M40(2); M245(3); M213(1696); M98()
+	M38(32); M39(32); M214(160, 1056); M199(); M215(160, 1056); M201(); M202(1248); M40(0); M245(1); M216(160, 1056); M199(); M217(160, 1056); M201(); M206(1248); M40(2); M245(3); M39(48); M218(224, 1056); M199(); M219(224, 1056); M201(); M209(1248); M40(0); M245(1); M220(224, 1056); M199(); M221(224, 1056); M201(); M212(1248); M40(2); M245(3); M222(1696); M99()
+	M38(64); M39(64); M223(288, 1056); M199(); M224(288, 1056); M201(); M202(1312); M40(0); M245(1); M225(288, 1056); M199(); M226(288, 1056); M201(); M206(1312); M40(2); M245(3); M39(80); M227(352, 1056); M199(); M228(352, 1056); M201(); M209(1312); M40(0); M245(1); M229(352, 1056); M199(); M230(352, 1056); M201(); M212(1312); M40(2); M245(3); M231(1696); M99()
+	M38(96); M39(96); M232(416, 1056); M199(); M233(416, 1056); M201(); M202(1376); M40(0); M245(1); M234(416, 1056); M199(); M235(416, 1056); M201(); M206(1376); M40(2); M245(3); M39(112); M236(480, 1056); M199(); M237(480, 1056); M201(); M209(1376); M40(0); M245(1); M238(480, 1056); M199(); M239(480, 1056); M201(); M212(1376); M40(2); M245(3); M240(1696); M99()
+	M38(128); M39(128); M198(544, 1120); M199(); M200(544, 1120); M201(); M202(1440); M40(0); M245(1); M204(544, 1120); M199(); M205(544, 1120); M201(); M206(1440); M40(2); M245(3); M39(144); M207(608, 1120); M199(); M208(608, 1120); M201(); M209(1440); M40(0); M245(1); M210(608, 1120); M199(); M211(608, 1120); M201(); M212(1440); M40(2); M245(3); M241(1696); M99()
+	M38(160); M39(160); M214(672, 1120); M199(); M215(672, 1120); M201(); M202(1504); M40(0); M245(1); M216(672, 1120); M199(); M217(672, 1120); M201(); M206(1504); M40(2); M245(3); M39(176); M218(736, 1120); M199(); M219(736, 1120); M201(); M209(1504); M40(0); M245(1); M220(736, 1120); M199(); M221(736, 1120); M201(); M212(1504); M40(2); M245(3); M242(1696); M99()
+	M38(192); M39(192); M223(800, 1120); M199(); M224(800, 1120); M201(); M202(1568); M40(0); M245(1); M225(800, 1120); M199(); M226(800, 1120); M201(); M206(1568); M40(2); M245(3); M39(208); M227(864, 1120); M199(); M228(864, 1120); M201(); M209(1568); M40(0); M245(1); M229(864, 1120); M199(); M230(864, 1120); M201(); M212(1568); M40(2); M245(3); M243(1696); M99()
+	M38(224); M39(224); M232(928, 1120); M199(); M233(928, 1120); M201(); M202(1632); M40(0); M245(1); M234(928, 1120); M199(); M235(928, 1120); M201(); M206(1632); M40(2); M245(3); M39(240); M236(992, 1120); M199(); M237(992, 1120); M201(); M209(1632); M40(0); M245(1); M238(992, 1120); M199(); M239(992, 1120); M201(); M212(1632); M40(2); M245(3); M244(1696); M99()
+	M35(0); M139(256)
+	ADD $1760, R1
+	ADD $260, R8
+	ADD $260, R9
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ3_S_1x3_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M6()
+	M7()
+	M42()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M43(0); M44(0); M198(32, 1056); M199(); M200(32, 1056); M201(); M202(1184); M45(0); M246(1); M204(32, 1056); M199(); M205(32, 1056); M201(); M206(1184); M45(2); M246(3); M44(16); M207(96, 1056); M199(); M208(96, 1056); M201(); M209(1184); M45(0); M246(1); M210(96, 1056); M199(); M211(96, 1056); M201(); M212(1184); M45(2); M246(3); M213(1696); M103()
+	M43(32); M44(32); M214(160, 1056); M199(); M215(160, 1056); M201(); M202(1248); M45(0); M246(1); M216(160, 1056); M199(); M217(160, 1056); M201(); M206(1248); M45(2); M246(3); M44(48); M218(224, 1056); M199(); M219(224, 1056); M201(); M209(1248); M45(0); M246(1); M220(224, 1056); M199(); M221(224, 1056); M201(); M212(1248); M45(2); M246(3); M222(1696); M104()
+	M43(64); M44(64); M223(288, 1056); M199(); M224(288, 1056); M201(); M202(1312); M45(0); M246(1); M225(288, 1056); M199(); M226(288, 1056); M201(); M206(1312); M45(2); M246(3); M44(80); M227(352, 1056); M199(); M228(352, 1056); M201(); M209(1312); M45(0); M246(1); M229(352, 1056); M199(); M230(352, 1056); M201(); M212(1312); M45(2); M246(3); M231(1696); M104()
+	M43(96); M44(96); M232(416, 1056); M199(); M233(416, 1056); M201(); M202(1376); M45(0); M246(1); M234(416, 1056); M199(); M235(416, 1056); M201(); M206(1376); M45(2); M246(3); M44(112); M236(480, 1056); M199(); M237(480, 1056); M201(); M209(1376); M45(0); M246(1); M238(480, 1056); M199(); M239(480, 1056); M201(); M212(1376); M45(2); M246(3); M240(1696); M104()
+	M43(128); M44(128); M198(544, 1120); M199(); M200(544, 1120); M201(); M202(1440); M45(0); M246(1); M204(544, 1120); M199(); M205(544, 1120); M201(); M206(1440); M45(2); M246(3); M44(144); M207(608, 1120); M199(); M208(608, 1120); M201(); M209(1440); M45(0); M246(1); M210(608, 1120); M199(); M211(608, 1120); M201(); M212(1440); M45(2); M246(3); M241(1696); M104()
+	M43(160); M44(160); M214(672, 1120); M199(); M215(672, 1120); M201(); M202(1504); M45(0); M246(1); M216(672, 1120); M199(); M217(672, 1120); M201(); M206(1504); M45(2); M246(3); M44(176); M218(736, 1120); M199(); M219(736, 1120); M201(); M209(1504); M45(0); M246(1); M220(736, 1120); M199(); M221(736, 1120); M201(); M212(1504); M45(2); M246(3); M242(1696); M104()
+	M43(192); M44(192); M223(800, 1120); M199(); M224(800, 1120); M201(); M202(1568); M45(0); M246(1); M225(800, 1120); M199(); M226(800, 1120); M201(); M206(1568); M45(2); M246(3); M44(208); M227(864, 1120); M199(); M228(864, 1120); M201(); M209(1568); M45(0); M246(1); M229(864, 1120); M199(); M230(864, 1120); M201(); M212(1568); M45(2); M246(3); M243(1696); M104()
+	M43(224); M44(224); M232(928, 1120); M199(); M233(928, 1120); M201(); M202(1632); M45(0); M246(1); M234(928, 1120); M199(); M235(928, 1120); M201(); M206(1632); M45(2); M246(3); M44(240); M236(992, 1120); M199(); M237(992, 1120); M201(); M209(1632); M45(0); M246(1); M238(992, 1120); M199(); M239(992, 1120); M201(); M212(1632); M45(2); M246(3); M244(1696); M104()
+	M35(0); M140(256)
+	ADD $1760, R1
+	ADD $260, R8
+	ADD $260, R9
+	ADD $260, R10
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ3_S_1x4_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M9()
+	M10()
+	M47()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M48(0); M49(0); M198(32, 1056); M199(); M200(32, 1056); M201(); M202(1184); M50(0); M247(1); M204(32, 1056); M199(); M205(32, 1056); M201(); M206(1184); M50(2); M247(3); M49(16); M207(96, 1056); M199(); M208(96, 1056); M201(); M209(1184); M50(0); M247(1); M210(96, 1056); M199(); M211(96, 1056); M201(); M212(1184); M50(2); M247(3); M213(1696); M108()
+	M48(32); M49(32); M214(160, 1056); M199(); M215(160, 1056); M201(); M202(1248); M50(0); M247(1); M216(160, 1056); M199(); M217(160, 1056); M201(); M206(1248); M50(2); M247(3); M49(48); M218(224, 1056); M199(); M219(224, 1056); M201(); M209(1248); M50(0); M247(1); M220(224, 1056); M199(); M221(224, 1056); M201(); M212(1248); M50(2); M247(3); M222(1696); M109()
+	M48(64); M49(64); M223(288, 1056); M199(); M224(288, 1056); M201(); M202(1312); M50(0); M247(1); M225(288, 1056); M199(); M226(288, 1056); M201(); M206(1312); M50(2); M247(3); M49(80); M227(352, 1056); M199(); M228(352, 1056); M201(); M209(1312); M50(0); M247(1); M229(352, 1056); M199(); M230(352, 1056); M201(); M212(1312); M50(2); M247(3); M231(1696); M109()
+	M48(96); M49(96); M232(416, 1056); M199(); M233(416, 1056); M201(); M202(1376); M50(0); M247(1); M234(416, 1056); M199(); M235(416, 1056); M201(); M206(1376); M50(2); M247(3); M49(112); M236(480, 1056); M199(); M237(480, 1056); M201(); M209(1376); M50(0); M247(1); M238(480, 1056); M199(); M239(480, 1056); M201(); M212(1376); M50(2); M247(3); M240(1696); M109()
+	M48(128); M49(128); M198(544, 1120); M199(); M200(544, 1120); M201(); M202(1440); M50(0); M247(1); M204(544, 1120); M199(); M205(544, 1120); M201(); M206(1440); M50(2); M247(3); M49(144); M207(608, 1120); M199(); M208(608, 1120); M201(); M209(1440); M50(0); M247(1); M210(608, 1120); M199(); M211(608, 1120); M201(); M212(1440); M50(2); M247(3); M241(1696); M109()
+	M48(160); M49(160); M214(672, 1120); M199(); M215(672, 1120); M201(); M202(1504); M50(0); M247(1); M216(672, 1120); M199(); M217(672, 1120); M201(); M206(1504); M50(2); M247(3); M49(176); M218(736, 1120); M199(); M219(736, 1120); M201(); M209(1504); M50(0); M247(1); M220(736, 1120); M199(); M221(736, 1120); M201(); M212(1504); M50(2); M247(3); M242(1696); M109()
+	M48(192); M49(192); M223(800, 1120); M199(); M224(800, 1120); M201(); M202(1568); M50(0); M247(1); M225(800, 1120); M199(); M226(800, 1120); M201(); M206(1568); M50(2); M247(3); M49(208); M227(864, 1120); M199(); M228(864, 1120); M201(); M209(1568); M50(0); M247(1); M229(864, 1120); M199(); M230(864, 1120); M201(); M212(1568); M50(2); M247(3); M243(1696); M109()
+	M48(224); M49(224); M232(928, 1120); M199(); M233(928, 1120); M201(); M202(1632); M50(0); M247(1); M234(928, 1120); M199(); M235(928, 1120); M201(); M206(1632); M50(2); M247(3); M49(240); M236(992, 1120); M199(); M237(992, 1120); M201(); M209(1632); M50(0); M247(1); M238(992, 1120); M199(); M239(992, 1120); M201(); M212(1632); M50(2); M247(3); M244(1696); M109()
+	M35(0); M141(256)
+	ADD $1760, R1
+	ADD $260, R8
+	ADD $260, R9
+	ADD $260, R10
+	ADD $260, R11
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·prepareIQ3_XXS_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_in(R0), R1; MOVD call_out(R0), R4; MOVD call_blocks(R0), R2
+	MOVD $0x1e3ce508, R3; VDUP R3, V16.S4
+	MOVD $0x3c010204, R3; VDUP R3, V17.S4
+	MOVD $0x42fe0000, R3; VDUP R3, V18.S4
+	MOVD $0xffffffc2, R3; VDUP R3, V19.S4
+	VMOVI $1, V20.B16
+block:
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 256(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M29(0, 260)
+	M29(32, 260)
+	M29(64, 260)
+	M29(96, 260)
+	M29(128, 260)
+	M29(160, 260)
+	M29(192, 260)
+	M29(224, 260)
+	ADD $260, R4; SUB $1, R2; CBNZ R2, block
+	RET
+
+TEXT ·productIQ3_XXS_1x1_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M0()
+	M1()
+	M30()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M31(0); M32(0); M248(32); M199(); M249(32); M201(); M250(1056); M34(0); M203(1); M251(32); M199(); M252(32); M201(); M253(1056); M34(2); M203(3); M32(16); M248(96); M199(); M249(96); M201(); M254(1056); M34(0); M203(1); M251(96); M199(); M252(96); M201(); M255(1056); M34(2); M203(3); M244(1056); M83()
+	M31(32); M32(32); M248(160); M199(); M249(160); M201(); M250(1120); M34(0); M203(1); M251(160); M199(); M252(160); M201(); M253(1120); M34(2); M203(3); M32(48); M248(224); M199(); M249(224); M201(); M254(1120); M34(0); M203(1); M251(224); M199(); M252(224); M201(); M255(1120); M34(2); M203(3); M244(1120); M85()
+	M31(64); M32(64); M248(288); M199(); M249(288); M201(); M250(1184); M34(0); M203(1); M251(288); M199(); M252(288); M201(); M253(1184); M34(2); M203(3); M32(80); M248(352); M199(); M249(352); M201(); M254(1184); M34(0); M203(1); M251(352); M199(); M252(352); M201(); M255(1184); M34(2); M203(3); M244(1184); M85()
+	M31(96); M32(96); M248(416); M199(); M249(416); M201(); M250(1248); M34(0); M203(1); M251(416); M199(); M252(416); M201(); M253(1248); M34(2); M203(3); M32(112); M248(480); M199(); M249(480); M201(); M254(1248); M34(0); M203(1); M251(480); M199(); M252(480); M201(); M255(1248); M34(2); M203(3); M244(1248); M85()
+	M31(128); M32(128); M248(544); M199(); M249(544); M201(); M250(1312); M34(0); M203(1); M251(544); M199(); M252(544); M201(); M253(1312); M34(2); M203(3); M32(144); M248(608); M199(); M249(608); M201(); M254(1312); M34(0); M203(1); M251(608); M199(); M252(608); M201(); M255(1312); M34(2); M203(3); M244(1312); M85()
+	M31(160); M32(160); M248(672); M199(); M249(672); M201(); M250(1376); M34(0); M203(1); M251(672); M199(); M252(672); M201(); M253(1376); M34(2); M203(3); M32(176); M248(736); M199(); M249(736); M201(); M254(1376); M34(0); M203(1); M251(736); M199(); M252(736); M201(); M255(1376); M34(2); M203(3); M244(1376); M85()
+	M31(192); M32(192); M248(800); M199(); M249(800); M201(); M250(1440); M34(0); M203(1); M251(800); M199(); M252(800); M201(); M253(1440); M34(2); M203(3); M32(208); M248(864); M199(); M249(864); M201(); M254(1440); M34(0); M203(1); M251(864); M199(); M252(864); M201(); M255(1440); M34(2); M203(3); M244(1440); M85()
+	M31(224); M32(224); M248(928); M199(); M249(928); M201(); M250(1504); M34(0); M203(1); M251(928); M199(); M252(928); M201(); M253(1504); M34(2); M203(3); M32(240); M248(992); M199(); M249(992); M201(); M254(1504); M34(0); M203(1); M251(992); M199(); M252(992); M201(); M255(1504); M34(2); M203(3); M244(1504); M85()
+	M35(0); M256(); M138(256)
+	ADD $1568, R1
+	ADD $260, R8
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ3_XXS_1x2_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M3()
+	M4()
+	M37()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M38(0); M39(0); M248(32); M199(); M249(32); M201(); M250(1056); M40(0); M245(1); M251(32); M199(); M252(32); M201(); M253(1056); M40(2); M245(3); M39(16); M248(96); M199(); M249(96); M201(); M254(1056); M40(0); M245(1); M251(96); M199(); M252(96); M201(); M255(1056); M40(2); M245(3); M244(1056); M98()
+	M38(32); M39(32); M248(160); M199(); M249(160); M201(); M250(1120); M40(0); M245(1); M251(160); M199(); M252(160); M201(); M253(1120); M40(2); M245(3); M39(48); M248(224); M199(); M249(224); M201(); M254(1120); M40(0); M245(1); M251(224); M199(); M252(224); M201(); M255(1120); M40(2); M245(3); M244(1120); M99()
+	M38(64); M39(64); M248(288); M199(); M249(288); M201(); M250(1184); M40(0); M245(1); M251(288); M199(); M252(288); M201(); M253(1184); M40(2); M245(3); M39(80); M248(352); M199(); M249(352); M201(); M254(1184); M40(0); M245(1); M251(352); M199(); M252(352); M201(); M255(1184); M40(2); M245(3); M244(1184); M99()
+	M38(96); M39(96); M248(416); M199(); M249(416); M201(); M250(1248); M40(0); M245(1); M251(416); M199(); M252(416); M201(); M253(1248); M40(2); M245(3); M39(112); M248(480); M199(); M249(480); M201(); M254(1248); M40(0); M245(1); M251(480); M199(); M252(480); M201(); M255(1248); M40(2); M245(3); M244(1248); M99()
+	M38(128); M39(128); M248(544); M199(); M249(544); M201(); M250(1312); M40(0); M245(1); M251(544); M199(); M252(544); M201(); M253(1312); M40(2); M245(3); M39(144); M248(608); M199(); M249(608); M201(); M254(1312); M40(0); M245(1); M251(608); M199(); M252(608); M201(); M255(1312); M40(2); M245(3); M244(1312); M99()
+	M38(160); M39(160); M248(672); M199(); M249(672); M201(); M250(1376); M40(0); M245(1); M251(672); M199(); M252(672); M201(); M253(1376); M40(2); M245(3); M39(176); M248(736); M199(); M249(736); M201(); M254(1376); M40(0); M245(1); M251(736); M199(); M252(736); M201(); M255(1376); M40(2); M245(3); M244(1376); M99()
+	M38(192); M39(192); M248(800); M199(); M249(800); M201(); M250(1440); M40(0); M245(1); M251(800); M199(); M252(800); M201(); M253(1440); M40(2); M245(3); M39(208); M248(864); M199(); M249(864); M201(); M254(1440); M40(0); M245(1); M251(864); M199(); M252(864); M201(); M255(1440); M40(2); M245(3); M244(1440); M99()
+	M38(224); M39(224); M248(928); M199(); M249(928); M201(); M250(1504); M40(0); M245(1); M251(928); M199(); M252(928); M201(); M253(1504); M40(2); M245(3); M39(240); M248(992); M199(); M249(992); M201(); M254(1504); M40(0); M245(1); M251(992); M199(); M252(992); M201(); M255(1504); M40(2); M245(3); M244(1504); M99()
+	M35(0); M256(); M139(256)
+	ADD $1568, R1
+	ADD $260, R8
+	ADD $260, R9
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ3_XXS_1x3_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M6()
+	M7()
+	M42()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M43(0); M44(0); M248(32); M199(); M249(32); M201(); M250(1056); M45(0); M246(1); M251(32); M199(); M252(32); M201(); M253(1056); M45(2); M246(3); M44(16); M248(96); M199(); M249(96); M201(); M254(1056); M45(0); M246(1); M251(96); M199(); M252(96); M201(); M255(1056); M45(2); M246(3); M244(1056); M103()
+	M43(32); M44(32); M248(160); M199(); M249(160); M201(); M250(1120); M45(0); M246(1); M251(160); M199(); M252(160); M201(); M253(1120); M45(2); M246(3); M44(48); M248(224); M199(); M249(224); M201(); M254(1120); M45(0); M246(1); M251(224); M199(); M252(224); M201(); M255(1120); M45(2); M246(3); M244(1120); M104()
+	M43(64); M44(64); M248(288); M199(); M249(288); M201(); M250(1184); M45(0); M246(1); M251(288); M199(); M252(288); M201(); M253(1184); M45(2); M246(3); M44(80); M248(352); M199(); M249(352); M201(); M254(1184); M45(0); M246(1); M251(352); M199(); M252(352); M201(); M255(1184); M45(2); M246(3); M244(1184); M104()
+	M43(96); M44(96); M248(416); M199(); M249(416); M201(); M250(1248); M45(0); M246(1); M251(416); M199(); M252(416); M201(); M253(1248); M45(2); M246(3); M44(112); M248(480); M199(); M249(480); M201(); M254(1248); M45(0); M246(1); M251(480); M199(); M252(480); M201(); M255(1248); M45(2); M246(3); M244(1248); M104()
+	M43(128); M44(128); M248(544); M199(); M249(544); M201(); M250(1312); M45(0); M246(1); M251(544); M199(); M252(544); M201(); M253(1312); M45(2); M246(3); M44(144); M248(608); M199(); M249(608); M201(); M254(1312); M45(0); M246(1); M251(608); M199(); M252(608); M201(); M255(1312); M45(2); M246(3); M244(1312); M104()
+	M43(160); M44(160); M248(672); M199(); M249(672); M201(); M250(1376); M45(0); M246(1); M251(672); M199(); M252(672); M201(); M253(1376); M45(2); M246(3); M44(176); M248(736); M199(); M249(736); M201(); M254(1376); M45(0); M246(1); M251(736); M199(); M252(736); M201(); M255(1376); M45(2); M246(3); M244(1376); M104()
+	M43(192); M44(192); M248(800); M199(); M249(800); M201(); M250(1440); M45(0); M246(1); M251(800); M199(); M252(800); M201(); M253(1440); M45(2); M246(3); M44(208); M248(864); M199(); M249(864); M201(); M254(1440); M45(0); M246(1); M251(864); M199(); M252(864); M201(); M255(1440); M45(2); M246(3); M244(1440); M104()
+	M43(224); M44(224); M248(928); M199(); M249(928); M201(); M250(1504); M45(0); M246(1); M251(928); M199(); M252(928); M201(); M253(1504); M45(2); M246(3); M44(240); M248(992); M199(); M249(992); M201(); M254(1504); M45(0); M246(1); M251(992); M199(); M252(992); M201(); M255(1504); M45(2); M246(3); M244(1504); M104()
+	M35(0); M256(); M140(256)
+	ADD $1568, R1
+	ADD $260, R8
+	ADD $260, R9
+	ADD $260, R10
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ3_XXS_1x4_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M9()
+	M10()
+	M47()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M48(0); M49(0); M248(32); M199(); M249(32); M201(); M250(1056); M50(0); M247(1); M251(32); M199(); M252(32); M201(); M253(1056); M50(2); M247(3); M49(16); M248(96); M199(); M249(96); M201(); M254(1056); M50(0); M247(1); M251(96); M199(); M252(96); M201(); M255(1056); M50(2); M247(3); M244(1056); M108()
+	M48(32); M49(32); M248(160); M199(); M249(160); M201(); M250(1120); M50(0); M247(1); M251(160); M199(); M252(160); M201(); M253(1120); M50(2); M247(3); M49(48); M248(224); M199(); M249(224); M201(); M254(1120); M50(0); M247(1); M251(224); M199(); M252(224); M201(); M255(1120); M50(2); M247(3); M244(1120); M109()
+	M48(64); M49(64); M248(288); M199(); M249(288); M201(); M250(1184); M50(0); M247(1); M251(288); M199(); M252(288); M201(); M253(1184); M50(2); M247(3); M49(80); M248(352); M199(); M249(352); M201(); M254(1184); M50(0); M247(1); M251(352); M199(); M252(352); M201(); M255(1184); M50(2); M247(3); M244(1184); M109()
+	M48(96); M49(96); M248(416); M199(); M249(416); M201(); M250(1248); M50(0); M247(1); M251(416); M199(); M252(416); M201(); M253(1248); M50(2); M247(3); M49(112); M248(480); M199(); M249(480); M201(); M254(1248); M50(0); M247(1); M251(480); M199(); M252(480); M201(); M255(1248); M50(2); M247(3); M244(1248); M109()
+	M48(128); M49(128); M248(544); M199(); M249(544); M201(); M250(1312); M50(0); M247(1); M251(544); M199(); M252(544); M201(); M253(1312); M50(2); M247(3); M49(144); M248(608); M199(); M249(608); M201(); M254(1312); M50(0); M247(1); M251(608); M199(); M252(608); M201(); M255(1312); M50(2); M247(3); M244(1312); M109()
+	M48(160); M49(160); M248(672); M199(); M249(672); M201(); M250(1376); M50(0); M247(1); M251(672); M199(); M252(672); M201(); M253(1376); M50(2); M247(3); M49(176); M248(736); M199(); M249(736); M201(); M254(1376); M50(0); M247(1); M251(736); M199(); M252(736); M201(); M255(1376); M50(2); M247(3); M244(1376); M109()
+	M48(192); M49(192); M248(800); M199(); M249(800); M201(); M250(1440); M50(0); M247(1); M251(800); M199(); M252(800); M201(); M253(1440); M50(2); M247(3); M49(208); M248(864); M199(); M249(864); M201(); M254(1440); M50(0); M247(1); M251(864); M199(); M252(864); M201(); M255(1440); M50(2); M247(3); M244(1440); M109()
+	M48(224); M49(224); M248(928); M199(); M249(928); M201(); M250(1504); M50(0); M247(1); M251(928); M199(); M252(928); M201(); M253(1504); M50(2); M247(3); M49(240); M248(992); M199(); M249(992); M201(); M254(1504); M50(0); M247(1); M251(992); M199(); M252(992); M201(); M255(1504); M50(2); M247(3); M244(1504); M109()
+	M35(0); M256(); M141(256)
+	ADD $1568, R1
+	ADD $260, R8
+	ADD $260, R9
+	ADD $260, R10
+	ADD $260, R11
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·prepareIQ2_S_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_in(R0), R1; MOVD call_out(R0), R4; MOVD call_blocks(R0), R2
+	MOVD $0x1e3ce508, R3; VDUP R3, V16.S4
+	MOVD $0x3c010204, R3; VDUP R3, V17.S4
+	MOVD $0x42fe0000, R3; VDUP R3, V18.S4
+	MOVD $0xffffffd5, R3; VDUP R3, V19.S4
+	VMOVI $1, V20.B16
+block:
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 256(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M29(0, 260)
+	M29(32, 260)
+	M29(64, 260)
+	M29(96, 260)
+	M29(128, 260)
+	M29(160, 260)
+	M29(192, 260)
+	M29(224, 260)
+	ADD $260, R4; SUB $1, R2; CBNZ R2, block
+	RET
+
+TEXT ·productIQ2_S_1x1_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M0()
+	M1()
+	M30()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M31(0); M32(0); M257(32, 1056); M258(); M202(544); M34(0); M203(1); M259(32, 1056); M258(); M206(544); M34(2); M203(3); M213(1184); M83()
+	M31(4); M32(16); M260(32, 1056); M258(); M209(544); M34(0); M203(1); M261(32, 1056); M258(); M212(544); M34(2); M203(3); M222(1184); M85()
+	M31(32); M32(32); M262(96, 1056); M258(); M202(608); M34(0); M203(1); M263(96, 1056); M258(); M206(608); M34(2); M203(3); M231(1184); M85()
+	M31(36); M32(48); M264(96, 1056); M258(); M209(608); M34(0); M203(1); M265(96, 1056); M258(); M212(608); M34(2); M203(3); M240(1184); M85()
+	M31(64); M32(64); M266(160, 1056); M258(); M202(672); M34(0); M203(1); M267(160, 1056); M258(); M206(672); M34(2); M203(3); M241(1184); M85()
+	M31(68); M32(80); M268(160, 1056); M258(); M209(672); M34(0); M203(1); M269(160, 1056); M258(); M212(672); M34(2); M203(3); M242(1184); M85()
+	M31(96); M32(96); M270(224, 1056); M258(); M202(736); M34(0); M203(1); M271(224, 1056); M258(); M206(736); M34(2); M203(3); M243(1184); M85()
+	M31(100); M32(112); M272(224, 1056); M258(); M209(736); M34(0); M203(1); M273(224, 1056); M258(); M212(736); M34(2); M203(3); M244(1184); M85()
+	M31(128); M32(128); M257(288, 1120); M258(); M202(800); M34(0); M203(1); M259(288, 1120); M258(); M206(800); M34(2); M203(3); M213(1248); M85()
+	M31(132); M32(144); M260(288, 1120); M258(); M209(800); M34(0); M203(1); M261(288, 1120); M258(); M212(800); M34(2); M203(3); M222(1248); M85()
+	M31(160); M32(160); M262(352, 1120); M258(); M202(864); M34(0); M203(1); M263(352, 1120); M258(); M206(864); M34(2); M203(3); M231(1248); M85()
+	M31(164); M32(176); M264(352, 1120); M258(); M209(864); M34(0); M203(1); M265(352, 1120); M258(); M212(864); M34(2); M203(3); M240(1248); M85()
+	M31(192); M32(192); M266(416, 1120); M258(); M202(928); M34(0); M203(1); M267(416, 1120); M258(); M206(928); M34(2); M203(3); M241(1248); M85()
+	M31(196); M32(208); M268(416, 1120); M258(); M209(928); M34(0); M203(1); M269(416, 1120); M258(); M212(928); M34(2); M203(3); M242(1248); M85()
+	M31(224); M32(224); M270(480, 1120); M258(); M202(992); M34(0); M203(1); M271(480, 1120); M258(); M206(992); M34(2); M203(3); M243(1248); M85()
+	M31(228); M32(240); M272(480, 1120); M258(); M209(992); M34(0); M203(1); M273(480, 1120); M258(); M212(992); M34(2); M203(3); M244(1248); M85()
+	M35(0); M274(); M138(256)
+	ADD $1312, R1
+	ADD $260, R8
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ2_S_1x2_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M3()
+	M4()
+	M37()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M38(0); M39(0); M257(32, 1056); M258(); M202(544); M40(0); M245(1); M259(32, 1056); M258(); M206(544); M40(2); M245(3); M213(1184); M98()
+	M38(4); M39(16); M260(32, 1056); M258(); M209(544); M40(0); M245(1); M261(32, 1056); M258(); M212(544); M40(2); M245(3); M222(1184); M99()
+	M38(32); M39(32); M262(96, 1056); M258(); M202(608); M40(0); M245(1); M263(96, 1056); M258(); M206(608); M40(2); M245(3); M231(1184); M99()
+	M38(36); M39(48); M264(96, 1056); M258(); M209(608); M40(0); M245(1); M265(96, 1056); M258(); M212(608); M40(2); M245(3); M240(1184); M99()
+	M38(64); M39(64); M266(160, 1056); M258(); M202(672); M40(0); M245(1); M267(160, 1056); M258(); M206(672); M40(2); M245(3); M241(1184); M99()
+	M38(68); M39(80); M268(160, 1056); M258(); M209(672); M40(0); M245(1); M269(160, 1056); M258(); M212(672); M40(2); M245(3); M242(1184); M99()
+	M38(96); M39(96); M270(224, 1056); M258(); M202(736); M40(0); M245(1); M271(224, 1056); M258(); M206(736); M40(2); M245(3); M243(1184); M99()
+	M38(100); M39(112); M272(224, 1056); M258(); M209(736); M40(0); M245(1); M273(224, 1056); M258(); M212(736); M40(2); M245(3); M244(1184); M99()
+	M38(128); M39(128); M257(288, 1120); M258(); M202(800); M40(0); M245(1); M259(288, 1120); M258(); M206(800); M40(2); M245(3); M213(1248); M99()
+	M38(132); M39(144); M260(288, 1120); M258(); M209(800); M40(0); M245(1); M261(288, 1120); M258(); M212(800); M40(2); M245(3); M222(1248); M99()
+	M38(160); M39(160); M262(352, 1120); M258(); M202(864); M40(0); M245(1); M263(352, 1120); M258(); M206(864); M40(2); M245(3); M231(1248); M99()
+	M38(164); M39(176); M264(352, 1120); M258(); M209(864); M40(0); M245(1); M265(352, 1120); M258(); M212(864); M40(2); M245(3); M240(1248); M99()
+	M38(192); M39(192); M266(416, 1120); M258(); M202(928); M40(0); M245(1); M267(416, 1120); M258(); M206(928); M40(2); M245(3); M241(1248); M99()
+	M38(196); M39(208); M268(416, 1120); M258(); M209(928); M40(0); M245(1); M269(416, 1120); M258(); M212(928); M40(2); M245(3); M242(1248); M99()
+	M38(224); M39(224); M270(480, 1120); M258(); M202(992); M40(0); M245(1); M271(480, 1120); M258(); M206(992); M40(2); M245(3); M243(1248); M99()
+	M38(228); M39(240); M272(480, 1120); M258(); M209(992); M40(0); M245(1); M273(480, 1120); M258(); M212(992); M40(2); M245(3); M244(1248); M99()
+	M35(0); M274(); M139(256)
+	ADD $1312, R1
+	ADD $260, R8
+	ADD $260, R9
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ2_S_1x3_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M6()
+	M7()
+	M42()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M43(0); M44(0); M257(32, 1056); M258(); M202(544); M45(0); M246(1); M259(32, 1056); M258(); M206(544); M45(2); M246(3); M213(1184); M103()
+	M43(4); M44(16); M260(32, 1056); M258(); M209(544); M45(0); M246(1); M261(32, 1056); M258(); M212(544); M45(2); M246(3); M222(1184); M104()
+	M43(32); M44(32); M262(96, 1056); M258(); M202(608); M45(0); M246(1); M263(96, 1056); M258(); M206(608); M45(2); M246(3); M231(1184); M104()
+	M43(36); M44(48); M264(96, 1056); M258(); M209(608); M45(0); M246(1); M265(96, 1056); M258(); M212(608); M45(2); M246(3); M240(1184); M104()
+	M43(64); M44(64); M266(160, 1056); M258(); M202(672); M45(0); M246(1); M267(160, 1056); M258(); M206(672); M45(2); M246(3); M241(1184); M104()
+	M43(68); M44(80); M268(160, 1056); M258(); M209(672); M45(0); M246(1); M269(160, 1056); M258(); M212(672); M45(2); M246(3); M242(1184); M104()
+	M43(96); M44(96); M270(224, 1056); M258(); M202(736); M45(0); M246(1); M271(224, 1056); M258(); M206(736); M45(2); M246(3); M243(1184); M104()
+	M43(100); M44(112); M272(224, 1056); M258(); M209(736); M45(0); M246(1); M273(224, 1056); M258(); M212(736); M45(2); M246(3); M244(1184); M104()
+	M43(128); M44(128); M257(288, 1120); M258(); M202(800); M45(0); M246(1); M259(288, 1120); M258(); M206(800); M45(2); M246(3); M213(1248); M104()
+	M43(132); M44(144); M260(288, 1120); M258(); M209(800); M45(0); M246(1); M261(288, 1120); M258(); M212(800); M45(2); M246(3); M222(1248); M104()
+	M43(160); M44(160); M262(352, 1120); M258(); M202(864); M45(0); M246(1); M263(352, 1120); M258(); M206(864); M45(2); M246(3); M231(1248); M104()
+	M43(164); M44(176); M264(352, 1120); M258(); M209(864); M45(0); M246(1); M265(352, 1120); M258(); M212(864); M45(2); M246(3); M240(1248); M104()
+	M43(192); M44(192); M266(416, 1120); M258(); M202(928); M45(0); M246(1); M267(416, 1120); M258(); M206(928); M45(2); M246(3); M241(1248); M104()
+	M43(196); M44(208); M268(416, 1120); M258(); M209(928); M45(0); M246(1); M269(416, 1120); M258(); M212(928); M45(2); M246(3); M242(1248); M104()
+	M43(224); M44(224); M270(480, 1120); M258(); M202(992); M45(0); M246(1); M271(480, 1120); M258(); M206(992); M45(2); M246(3); M243(1248); M104()
+	M43(228); M44(240); M272(480, 1120); M258(); M209(992); M45(0); M246(1); M273(480, 1120); M258(); M212(992); M45(2); M246(3); M244(1248); M104()
+	M35(0); M274(); M140(256)
+	ADD $1312, R1
+	ADD $260, R8
+	ADD $260, R9
+	ADD $260, R10
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ2_S_1x4_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M9()
+	M10()
+	M47()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M48(0); M49(0); M257(32, 1056); M258(); M202(544); M50(0); M247(1); M259(32, 1056); M258(); M206(544); M50(2); M247(3); M213(1184); M108()
+	M48(4); M49(16); M260(32, 1056); M258(); M209(544); M50(0); M247(1); M261(32, 1056); M258(); M212(544); M50(2); M247(3); M222(1184); M109()
+	M48(32); M49(32); M262(96, 1056); M258(); M202(608); M50(0); M247(1); M263(96, 1056); M258(); M206(608); M50(2); M247(3); M231(1184); M109()
+	M48(36); M49(48); M264(96, 1056); M258(); M209(608); M50(0); M247(1); M265(96, 1056); M258(); M212(608); M50(2); M247(3); M240(1184); M109()
+	M48(64); M49(64); M266(160, 1056); M258(); M202(672); M50(0); M247(1); M267(160, 1056); M258(); M206(672); M50(2); M247(3); M241(1184); M109()
+	M48(68); M49(80); M268(160, 1056); M258(); M209(672); M50(0); M247(1); M269(160, 1056); M258(); M212(672); M50(2); M247(3); M242(1184); M109()
+	M48(96); M49(96); M270(224, 1056); M258(); M202(736); M50(0); M247(1); M271(224, 1056); M258(); M206(736); M50(2); M247(3); M243(1184); M109()
+	M48(100); M49(112); M272(224, 1056); M258(); M209(736); M50(0); M247(1); M273(224, 1056); M258(); M212(736); M50(2); M247(3); M244(1184); M109()
+	M48(128); M49(128); M257(288, 1120); M258(); M202(800); M50(0); M247(1); M259(288, 1120); M258(); M206(800); M50(2); M247(3); M213(1248); M109()
+	M48(132); M49(144); M260(288, 1120); M258(); M209(800); M50(0); M247(1); M261(288, 1120); M258(); M212(800); M50(2); M247(3); M222(1248); M109()
+	M48(160); M49(160); M262(352, 1120); M258(); M202(864); M50(0); M247(1); M263(352, 1120); M258(); M206(864); M50(2); M247(3); M231(1248); M109()
+	M48(164); M49(176); M264(352, 1120); M258(); M209(864); M50(0); M247(1); M265(352, 1120); M258(); M212(864); M50(2); M247(3); M240(1248); M109()
+	M48(192); M49(192); M266(416, 1120); M258(); M202(928); M50(0); M247(1); M267(416, 1120); M258(); M206(928); M50(2); M247(3); M241(1248); M109()
+	M48(196); M49(208); M268(416, 1120); M258(); M209(928); M50(0); M247(1); M269(416, 1120); M258(); M212(928); M50(2); M247(3); M242(1248); M109()
+	M48(224); M49(224); M270(480, 1120); M258(); M202(992); M50(0); M247(1); M271(480, 1120); M258(); M206(992); M50(2); M247(3); M243(1248); M109()
+	M48(228); M49(240); M272(480, 1120); M258(); M209(992); M50(0); M247(1); M273(480, 1120); M258(); M212(992); M50(2); M247(3); M244(1248); M109()
+	M35(0); M274(); M141(256)
+	ADD $1312, R1
+	ADD $260, R8
+	ADD $260, R9
+	ADD $260, R10
+	ADD $260, R11
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ2_XS_1x1_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M0()
+	M1()
+	M30()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M31(0); M32(0); M275(32); M258(); M276(32); M34(0); M203(1); M277(32); M258(); M278(32); M34(2); M203(3); M213(1056); M83()
+	M31(4); M32(16); M275(96); M258(); M276(96); M34(0); M203(1); M277(96); M258(); M278(96); M34(2); M203(3); M222(1056); M85()
+	M31(32); M32(32); M275(160); M258(); M276(160); M34(0); M203(1); M277(160); M258(); M278(160); M34(2); M203(3); M231(1056); M85()
+	M31(36); M32(48); M275(224); M258(); M276(224); M34(0); M203(1); M277(224); M258(); M278(224); M34(2); M203(3); M240(1056); M85()
+	M31(64); M32(64); M275(288); M258(); M276(288); M34(0); M203(1); M277(288); M258(); M278(288); M34(2); M203(3); M241(1056); M85()
+	M31(68); M32(80); M275(352); M258(); M276(352); M34(0); M203(1); M277(352); M258(); M278(352); M34(2); M203(3); M242(1056); M85()
+	M31(96); M32(96); M275(416); M258(); M276(416); M34(0); M203(1); M277(416); M258(); M278(416); M34(2); M203(3); M243(1056); M85()
+	M31(100); M32(112); M275(480); M258(); M276(480); M34(0); M203(1); M277(480); M258(); M278(480); M34(2); M203(3); M244(1056); M85()
+	M31(128); M32(128); M275(544); M258(); M276(544); M34(0); M203(1); M277(544); M258(); M278(544); M34(2); M203(3); M213(1120); M85()
+	M31(132); M32(144); M275(608); M258(); M276(608); M34(0); M203(1); M277(608); M258(); M278(608); M34(2); M203(3); M222(1120); M85()
+	M31(160); M32(160); M275(672); M258(); M276(672); M34(0); M203(1); M277(672); M258(); M278(672); M34(2); M203(3); M231(1120); M85()
+	M31(164); M32(176); M275(736); M258(); M276(736); M34(0); M203(1); M277(736); M258(); M278(736); M34(2); M203(3); M240(1120); M85()
+	M31(192); M32(192); M275(800); M258(); M276(800); M34(0); M203(1); M277(800); M258(); M278(800); M34(2); M203(3); M241(1120); M85()
+	M31(196); M32(208); M275(864); M258(); M276(864); M34(0); M203(1); M277(864); M258(); M278(864); M34(2); M203(3); M242(1120); M85()
+	M31(224); M32(224); M275(928); M258(); M276(928); M34(0); M203(1); M277(928); M258(); M278(928); M34(2); M203(3); M243(1120); M85()
+	M31(228); M32(240); M275(992); M258(); M276(992); M34(0); M203(1); M277(992); M258(); M278(992); M34(2); M203(3); M244(1120); M85()
+	M35(0); M274(); M138(256)
+	ADD $1184, R1
+	ADD $260, R8
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ2_XS_1x2_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M3()
+	M4()
+	M37()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M38(0); M39(0); M275(32); M258(); M276(32); M40(0); M245(1); M277(32); M258(); M278(32); M40(2); M245(3); M213(1056); M98()
+	M38(4); M39(16); M275(96); M258(); M276(96); M40(0); M245(1); M277(96); M258(); M278(96); M40(2); M245(3); M222(1056); M99()
+	M38(32); M39(32); M275(160); M258(); M276(160); M40(0); M245(1); M277(160); M258(); M278(160); M40(2); M245(3); M231(1056); M99()
+	M38(36); M39(48); M275(224); M258(); M276(224); M40(0); M245(1); M277(224); M258(); M278(224); M40(2); M245(3); M240(1056); M99()
+	M38(64); M39(64); M275(288); M258(); M276(288); M40(0); M245(1); M277(288); M258(); M278(288); M40(2); M245(3); M241(1056); M99()
+	M38(68); M39(80); M275(352); M258(); M276(352); M40(0); M245(1); M277(352); M258(); M278(352); M40(2); M245(3); M242(1056); M99()
+	M38(96); M39(96); M275(416); M258(); M276(416); M40(0); M245(1); M277(416); M258(); M278(416); M40(2); M245(3); M243(1056); M99()
+	M38(100); M39(112); M275(480); M258(); M276(480); M40(0); M245(1); M277(480); M258(); M278(480); M40(2); M245(3); M244(1056); M99()
+	M38(128); M39(128); M275(544); M258(); M276(544); M40(0); M245(1); M277(544); M258(); M278(544); M40(2); M245(3); M213(1120); M99()
+	M38(132); M39(144); M275(608); M258(); M276(608); M40(0); M245(1); M277(608); M258(); M278(608); M40(2); M245(3); M222(1120); M99()
+	M38(160); M39(160); M275(672); M258(); M276(672); M40(0); M245(1); M277(672); M258(); M278(672); M40(2); M245(3); M231(1120); M99()
+	M38(164); M39(176); M275(736); M258(); M276(736); M40(0); M245(1); M277(736); M258(); M278(736); M40(2); M245(3); M240(1120); M99()
+	M38(192); M39(192); M275(800); M258(); M276(800); M40(0); M245(1); M277(800); M258(); M278(800); M40(2); M245(3); M241(1120); M99()
+	M38(196); M39(208); M275(864); M258(); M276(864); M40(0); M245(1); M277(864); M258(); M278(864); M40(2); M245(3); M242(1120); M99()
+	M38(224); M39(224); M275(928); M258(); M276(928); M40(0); M245(1); M277(928); M258(); M278(928); M40(2); M245(3); M243(1120); M99()
+	M38(228); M39(240); M275(992); M258(); M276(992); M40(0); M245(1); M277(992); M258(); M278(992); M40(2); M245(3); M244(1120); M99()
+	M35(0); M274(); M139(256)
+	ADD $1184, R1
+	ADD $260, R8
+	ADD $260, R9
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ2_XS_1x3_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M6()
+	M7()
+	M42()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M43(0); M44(0); M275(32); M258(); M276(32); M45(0); M246(1); M277(32); M258(); M278(32); M45(2); M246(3); M213(1056); M103()
+	M43(4); M44(16); M275(96); M258(); M276(96); M45(0); M246(1); M277(96); M258(); M278(96); M45(2); M246(3); M222(1056); M104()
+	M43(32); M44(32); M275(160); M258(); M276(160); M45(0); M246(1); M277(160); M258(); M278(160); M45(2); M246(3); M231(1056); M104()
+	M43(36); M44(48); M275(224); M258(); M276(224); M45(0); M246(1); M277(224); M258(); M278(224); M45(2); M246(3); M240(1056); M104()
+	M43(64); M44(64); M275(288); M258(); M276(288); M45(0); M246(1); M277(288); M258(); M278(288); M45(2); M246(3); M241(1056); M104()
+	M43(68); M44(80); M275(352); M258(); M276(352); M45(0); M246(1); M277(352); M258(); M278(352); M45(2); M246(3); M242(1056); M104()
+	M43(96); M44(96); M275(416); M258(); M276(416); M45(0); M246(1); M277(416); M258(); M278(416); M45(2); M246(3); M243(1056); M104()
+	M43(100); M44(112); M275(480); M258(); M276(480); M45(0); M246(1); M277(480); M258(); M278(480); M45(2); M246(3); M244(1056); M104()
+	M43(128); M44(128); M275(544); M258(); M276(544); M45(0); M246(1); M277(544); M258(); M278(544); M45(2); M246(3); M213(1120); M104()
+	M43(132); M44(144); M275(608); M258(); M276(608); M45(0); M246(1); M277(608); M258(); M278(608); M45(2); M246(3); M222(1120); M104()
+	M43(160); M44(160); M275(672); M258(); M276(672); M45(0); M246(1); M277(672); M258(); M278(672); M45(2); M246(3); M231(1120); M104()
+	M43(164); M44(176); M275(736); M258(); M276(736); M45(0); M246(1); M277(736); M258(); M278(736); M45(2); M246(3); M240(1120); M104()
+	M43(192); M44(192); M275(800); M258(); M276(800); M45(0); M246(1); M277(800); M258(); M278(800); M45(2); M246(3); M241(1120); M104()
+	M43(196); M44(208); M275(864); M258(); M276(864); M45(0); M246(1); M277(864); M258(); M278(864); M45(2); M246(3); M242(1120); M104()
+	M43(224); M44(224); M275(928); M258(); M276(928); M45(0); M246(1); M277(928); M258(); M278(928); M45(2); M246(3); M243(1120); M104()
+	M43(228); M44(240); M275(992); M258(); M276(992); M45(0); M246(1); M277(992); M258(); M278(992); M45(2); M246(3); M244(1120); M104()
+	M35(0); M274(); M140(256)
+	ADD $1184, R1
+	ADD $260, R8
+	ADD $260, R9
+	ADD $260, R10
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ2_XS_1x4_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M9()
+	M10()
+	M47()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M48(0); M49(0); M275(32); M258(); M276(32); M50(0); M247(1); M277(32); M258(); M278(32); M50(2); M247(3); M213(1056); M108()
+	M48(4); M49(16); M275(96); M258(); M276(96); M50(0); M247(1); M277(96); M258(); M278(96); M50(2); M247(3); M222(1056); M109()
+	M48(32); M49(32); M275(160); M258(); M276(160); M50(0); M247(1); M277(160); M258(); M278(160); M50(2); M247(3); M231(1056); M109()
+	M48(36); M49(48); M275(224); M258(); M276(224); M50(0); M247(1); M277(224); M258(); M278(224); M50(2); M247(3); M240(1056); M109()
+	M48(64); M49(64); M275(288); M258(); M276(288); M50(0); M247(1); M277(288); M258(); M278(288); M50(2); M247(3); M241(1056); M109()
+	M48(68); M49(80); M275(352); M258(); M276(352); M50(0); M247(1); M277(352); M258(); M278(352); M50(2); M247(3); M242(1056); M109()
+	M48(96); M49(96); M275(416); M258(); M276(416); M50(0); M247(1); M277(416); M258(); M278(416); M50(2); M247(3); M243(1056); M109()
+	M48(100); M49(112); M275(480); M258(); M276(480); M50(0); M247(1); M277(480); M258(); M278(480); M50(2); M247(3); M244(1056); M109()
+	M48(128); M49(128); M275(544); M258(); M276(544); M50(0); M247(1); M277(544); M258(); M278(544); M50(2); M247(3); M213(1120); M109()
+	M48(132); M49(144); M275(608); M258(); M276(608); M50(0); M247(1); M277(608); M258(); M278(608); M50(2); M247(3); M222(1120); M109()
+	M48(160); M49(160); M275(672); M258(); M276(672); M50(0); M247(1); M277(672); M258(); M278(672); M50(2); M247(3); M231(1120); M109()
+	M48(164); M49(176); M275(736); M258(); M276(736); M50(0); M247(1); M277(736); M258(); M278(736); M50(2); M247(3); M240(1120); M109()
+	M48(192); M49(192); M275(800); M258(); M276(800); M50(0); M247(1); M277(800); M258(); M278(800); M50(2); M247(3); M241(1120); M109()
+	M48(196); M49(208); M275(864); M258(); M276(864); M50(0); M247(1); M277(864); M258(); M278(864); M50(2); M247(3); M242(1120); M109()
+	M48(224); M49(224); M275(928); M258(); M276(928); M50(0); M247(1); M277(928); M258(); M278(928); M50(2); M247(3); M243(1120); M109()
+	M48(228); M49(240); M275(992); M258(); M276(992); M50(0); M247(1); M277(992); M258(); M278(992); M50(2); M247(3); M244(1120); M109()
+	M35(0); M274(); M141(256)
+	ADD $1184, R1
+	ADD $260, R8
+	ADD $260, R9
+	ADD $260, R10
+	ADD $260, R11
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ2_XXS_1x1_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M0()
+	M1()
+	M30()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M31(0); M32(0); M248(32); M258(); M250(96); M34(0); M203(1); M279(32); M258(); M253(96); M34(2); M203(3); M32(16); M251(32); M258(); M254(96); M34(0); M203(1); M280(32); M258(); M255(96); M34(2); M203(3); M244(96); M83()
+	M31(32); M32(32); M248(160); M258(); M250(224); M34(0); M203(1); M279(160); M258(); M253(224); M34(2); M203(3); M32(48); M251(160); M258(); M254(224); M34(0); M203(1); M280(160); M258(); M255(224); M34(2); M203(3); M244(224); M85()
+	M31(64); M32(64); M248(288); M258(); M250(352); M34(0); M203(1); M279(288); M258(); M253(352); M34(2); M203(3); M32(80); M251(288); M258(); M254(352); M34(0); M203(1); M280(288); M258(); M255(352); M34(2); M203(3); M244(352); M85()
+	M31(96); M32(96); M248(416); M258(); M250(480); M34(0); M203(1); M279(416); M258(); M253(480); M34(2); M203(3); M32(112); M251(416); M258(); M254(480); M34(0); M203(1); M280(416); M258(); M255(480); M34(2); M203(3); M244(480); M85()
+	M31(128); M32(128); M248(544); M258(); M250(608); M34(0); M203(1); M279(544); M258(); M253(608); M34(2); M203(3); M32(144); M251(544); M258(); M254(608); M34(0); M203(1); M280(544); M258(); M255(608); M34(2); M203(3); M244(608); M85()
+	M31(160); M32(160); M248(672); M258(); M250(736); M34(0); M203(1); M279(672); M258(); M253(736); M34(2); M203(3); M32(176); M251(672); M258(); M254(736); M34(0); M203(1); M280(672); M258(); M255(736); M34(2); M203(3); M244(736); M85()
+	M31(192); M32(192); M248(800); M258(); M250(864); M34(0); M203(1); M279(800); M258(); M253(864); M34(2); M203(3); M32(208); M251(800); M258(); M254(864); M34(0); M203(1); M280(800); M258(); M255(864); M34(2); M203(3); M244(864); M85()
+	M31(224); M32(224); M248(928); M258(); M250(992); M34(0); M203(1); M279(928); M258(); M253(992); M34(2); M203(3); M32(240); M251(928); M258(); M254(992); M34(0); M203(1); M280(928); M258(); M255(992); M34(2); M203(3); M244(992); M85()
+	M35(0); M274(); M138(256)
+	ADD $1056, R1
+	ADD $260, R8
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ2_XXS_1x2_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M3()
+	M4()
+	M37()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M38(0); M39(0); M248(32); M258(); M250(96); M40(0); M245(1); M279(32); M258(); M253(96); M40(2); M245(3); M39(16); M251(32); M258(); M254(96); M40(0); M245(1); M280(32); M258(); M255(96); M40(2); M245(3); M244(96); M98()
+	M38(32); M39(32); M248(160); M258(); M250(224); M40(0); M245(1); M279(160); M258(); M253(224); M40(2); M245(3); M39(48); M251(160); M258(); M254(224); M40(0); M245(1); M280(160); M258(); M255(224); M40(2); M245(3); M244(224); M99()
+	M38(64); M39(64); M248(288); M258(); M250(352); M40(0); M245(1); M279(288); M258(); M253(352); M40(2); M245(3); M39(80); M251(288); M258(); M254(352); M40(0); M245(1); M280(288); M258(); M255(352); M40(2); M245(3); M244(352); M99()
+	M38(96); M39(96); M248(416); M258(); M250(480); M40(0); M245(1); M279(416); M258(); M253(480); M40(2); M245(3); M39(112); M251(416); M258(); M254(480); M40(0); M245(1); M280(416); M258(); M255(480); M40(2); M245(3); M244(480); M99()
+	M38(128); M39(128); M248(544); M258(); M250(608); M40(0); M245(1); M279(544); M258(); M253(608); M40(2); M245(3); M39(144); M251(544); M258(); M254(608); M40(0); M245(1); M280(544); M258(); M255(608); M40(2); M245(3); M244(608); M99()
+	M38(160); M39(160); M248(672); M258(); M250(736); M40(0); M245(1); M279(672); M258(); M253(736); M40(2); M245(3); M39(176); M251(672); M258(); M254(736); M40(0); M245(1); M280(672); M258(); M255(736); M40(2); M245(3); M244(736); M99()
+	M38(192); M39(192); M248(800); M258(); M250(864); M40(0); M245(1); M279(800); M258(); M253(864); M40(2); M245(3); M39(208); M251(800); M258(); M254(864); M40(0); M245(1); M280(800); M258(); M255(864); M40(2); M245(3); M244(864); M99()
+	M38(224); M39(224); M248(928); M258(); M250(992); M40(0); M245(1); M279(928); M258(); M253(992); M40(2); M245(3); M39(240); M251(928); M258(); M254(992); M40(0); M245(1); M280(928); M258(); M255(992); M40(2); M245(3); M244(992); M99()
+	M35(0); M274(); M139(256)
+	ADD $1056, R1
+	ADD $260, R8
+	ADD $260, R9
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ2_XXS_1x3_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M6()
+	M7()
+	M42()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M43(0); M44(0); M248(32); M258(); M250(96); M45(0); M246(1); M279(32); M258(); M253(96); M45(2); M246(3); M44(16); M251(32); M258(); M254(96); M45(0); M246(1); M280(32); M258(); M255(96); M45(2); M246(3); M244(96); M103()
+	M43(32); M44(32); M248(160); M258(); M250(224); M45(0); M246(1); M279(160); M258(); M253(224); M45(2); M246(3); M44(48); M251(160); M258(); M254(224); M45(0); M246(1); M280(160); M258(); M255(224); M45(2); M246(3); M244(224); M104()
+	M43(64); M44(64); M248(288); M258(); M250(352); M45(0); M246(1); M279(288); M258(); M253(352); M45(2); M246(3); M44(80); M251(288); M258(); M254(352); M45(0); M246(1); M280(288); M258(); M255(352); M45(2); M246(3); M244(352); M104()
+	M43(96); M44(96); M248(416); M258(); M250(480); M45(0); M246(1); M279(416); M258(); M253(480); M45(2); M246(3); M44(112); M251(416); M258(); M254(480); M45(0); M246(1); M280(416); M258(); M255(480); M45(2); M246(3); M244(480); M104()
+	M43(128); M44(128); M248(544); M258(); M250(608); M45(0); M246(1); M279(544); M258(); M253(608); M45(2); M246(3); M44(144); M251(544); M258(); M254(608); M45(0); M246(1); M280(544); M258(); M255(608); M45(2); M246(3); M244(608); M104()
+	M43(160); M44(160); M248(672); M258(); M250(736); M45(0); M246(1); M279(672); M258(); M253(736); M45(2); M246(3); M44(176); M251(672); M258(); M254(736); M45(0); M246(1); M280(672); M258(); M255(736); M45(2); M246(3); M244(736); M104()
+	M43(192); M44(192); M248(800); M258(); M250(864); M45(0); M246(1); M279(800); M258(); M253(864); M45(2); M246(3); M44(208); M251(800); M258(); M254(864); M45(0); M246(1); M280(800); M258(); M255(864); M45(2); M246(3); M244(864); M104()
+	M43(224); M44(224); M248(928); M258(); M250(992); M45(0); M246(1); M279(928); M258(); M253(992); M45(2); M246(3); M44(240); M251(928); M258(); M254(992); M45(0); M246(1); M280(928); M258(); M255(992); M45(2); M246(3); M244(992); M104()
+	M35(0); M274(); M140(256)
+	ADD $1056, R1
+	ADD $260, R8
+	ADD $260, R9
+	ADD $260, R10
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ2_XXS_1x4_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M9()
+	M10()
+	M47()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M48(0); M49(0); M248(32); M258(); M250(96); M50(0); M247(1); M279(32); M258(); M253(96); M50(2); M247(3); M49(16); M251(32); M258(); M254(96); M50(0); M247(1); M280(32); M258(); M255(96); M50(2); M247(3); M244(96); M108()
+	M48(32); M49(32); M248(160); M258(); M250(224); M50(0); M247(1); M279(160); M258(); M253(224); M50(2); M247(3); M49(48); M251(160); M258(); M254(224); M50(0); M247(1); M280(160); M258(); M255(224); M50(2); M247(3); M244(224); M109()
+	M48(64); M49(64); M248(288); M258(); M250(352); M50(0); M247(1); M279(288); M258(); M253(352); M50(2); M247(3); M49(80); M251(288); M258(); M254(352); M50(0); M247(1); M280(288); M258(); M255(352); M50(2); M247(3); M244(352); M109()
+	M48(96); M49(96); M248(416); M258(); M250(480); M50(0); M247(1); M279(416); M258(); M253(480); M50(2); M247(3); M49(112); M251(416); M258(); M254(480); M50(0); M247(1); M280(416); M258(); M255(480); M50(2); M247(3); M244(480); M109()
+	M48(128); M49(128); M248(544); M258(); M250(608); M50(0); M247(1); M279(544); M258(); M253(608); M50(2); M247(3); M49(144); M251(544); M258(); M254(608); M50(0); M247(1); M280(544); M258(); M255(608); M50(2); M247(3); M244(608); M109()
+	M48(160); M49(160); M248(672); M258(); M250(736); M50(0); M247(1); M279(672); M258(); M253(736); M50(2); M247(3); M49(176); M251(672); M258(); M254(736); M50(0); M247(1); M280(672); M258(); M255(736); M50(2); M247(3); M244(736); M109()
+	M48(192); M49(192); M248(800); M258(); M250(864); M50(0); M247(1); M279(800); M258(); M253(864); M50(2); M247(3); M49(208); M251(800); M258(); M254(864); M50(0); M247(1); M280(800); M258(); M255(864); M50(2); M247(3); M244(864); M109()
+	M48(224); M49(224); M248(928); M258(); M250(992); M50(0); M247(1); M279(928); M258(); M253(992); M50(2); M247(3); M49(240); M251(928); M258(); M254(992); M50(0); M247(1); M280(928); M258(); M255(992); M50(2); M247(3); M244(992); M109()
+	M35(0); M274(); M141(256)
+	ADD $1056, R1
+	ADD $260, R8
+	ADD $260, R9
+	ADD $260, R10
+	ADD $260, R11
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·prepareIQ1_S_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_in(R0), R1; MOVD call_out(R0), R4; MOVD call_blocks(R0), R2
+	MOVD $0x1e3ce508, R3; VDUP R3, V16.S4
+	MOVD $0x3c010204, R3; VDUP R3, V17.S4
+	MOVD $0x42fe0000, R3; VDUP R3, V18.S4
+	MOVD $0xfffffff7, R3; VDUP R3, V19.S4
+	VMOVI $1, V20.B16
+block:
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 288(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M52(0, 292)
+	M52(36, 292)
+	M52(72, 292)
+	M52(108, 292)
+	M52(144, 292)
+	M52(180, 292)
+	M52(216, 292)
+	M52(252, 292)
+	ADD $292, R4; SUB $1, R2; CBNZ R2, block
+	RET
+
+TEXT ·productIQ1_S_1x1_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M0()
+	M1()
+	M30()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M53(32); M32(0); M281(32, 544); M258(); M282(544); M34(0); M203(1); M283(32, 544); M258(); M282(544); M34(2); M203(3); M32(16); M284(32, 544); M258(); M282(544); M34(0); M203(1); M285(32, 544); M258(); M282(544); M34(2); M203(3); M286(544); M83()
+	M53(68); M32(36); M287(96, 544); M258(); M288(544); M34(0); M203(1); M289(96, 544); M258(); M288(544); M34(2); M203(3); M32(52); M290(96, 544); M258(); M288(544); M34(0); M203(1); M291(96, 544); M258(); M288(544); M34(2); M203(3); M292(544); M85()
+	M53(104); M32(72); M281(160, 608); M258(); M282(608); M34(0); M203(1); M283(160, 608); M258(); M282(608); M34(2); M203(3); M32(88); M284(160, 608); M258(); M282(608); M34(0); M203(1); M285(160, 608); M258(); M282(608); M34(2); M203(3); M286(608); M85()
+	M53(140); M32(108); M287(224, 608); M258(); M288(608); M34(0); M203(1); M289(224, 608); M258(); M288(608); M34(2); M203(3); M32(124); M290(224, 608); M258(); M288(608); M34(0); M203(1); M291(224, 608); M258(); M288(608); M34(2); M203(3); M292(608); M85()
+	M53(176); M32(144); M281(288, 672); M258(); M282(672); M34(0); M203(1); M283(288, 672); M258(); M282(672); M34(2); M203(3); M32(160); M284(288, 672); M258(); M282(672); M34(0); M203(1); M285(288, 672); M258(); M282(672); M34(2); M203(3); M286(672); M85()
+	M53(212); M32(180); M287(352, 672); M258(); M288(672); M34(0); M203(1); M289(352, 672); M258(); M288(672); M34(2); M203(3); M32(196); M290(352, 672); M258(); M288(672); M34(0); M203(1); M291(352, 672); M258(); M288(672); M34(2); M203(3); M292(672); M85()
+	M53(248); M32(216); M281(416, 736); M258(); M282(736); M34(0); M203(1); M283(416, 736); M258(); M282(736); M34(2); M203(3); M32(232); M284(416, 736); M258(); M282(736); M34(0); M203(1); M285(416, 736); M258(); M282(736); M34(2); M203(3); M286(736); M85()
+	M53(284); M32(252); M287(480, 736); M258(); M288(736); M34(0); M203(1); M289(480, 736); M258(); M288(736); M34(2); M203(3); M32(268); M290(480, 736); M258(); M288(736); M34(0); M203(1); M291(480, 736); M258(); M288(736); M34(2); M203(3); M292(736); M85()
+	M35(0); M274(); M138(288)
+	ADD $800, R1
+	ADD $292, R8
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ1_S_1x2_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M3()
+	M4()
+	M37()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M56(32); M39(0); M281(32, 544); M258(); M282(544); M40(0); M245(1); M283(32, 544); M258(); M282(544); M40(2); M245(3); M39(16); M284(32, 544); M258(); M282(544); M40(0); M245(1); M285(32, 544); M258(); M282(544); M40(2); M245(3); M286(544); M98()
+	M56(68); M39(36); M287(96, 544); M258(); M288(544); M40(0); M245(1); M289(96, 544); M258(); M288(544); M40(2); M245(3); M39(52); M290(96, 544); M258(); M288(544); M40(0); M245(1); M291(96, 544); M258(); M288(544); M40(2); M245(3); M292(544); M99()
+	M56(104); M39(72); M281(160, 608); M258(); M282(608); M40(0); M245(1); M283(160, 608); M258(); M282(608); M40(2); M245(3); M39(88); M284(160, 608); M258(); M282(608); M40(0); M245(1); M285(160, 608); M258(); M282(608); M40(2); M245(3); M286(608); M99()
+	M56(140); M39(108); M287(224, 608); M258(); M288(608); M40(0); M245(1); M289(224, 608); M258(); M288(608); M40(2); M245(3); M39(124); M290(224, 608); M258(); M288(608); M40(0); M245(1); M291(224, 608); M258(); M288(608); M40(2); M245(3); M292(608); M99()
+	M56(176); M39(144); M281(288, 672); M258(); M282(672); M40(0); M245(1); M283(288, 672); M258(); M282(672); M40(2); M245(3); M39(160); M284(288, 672); M258(); M282(672); M40(0); M245(1); M285(288, 672); M258(); M282(672); M40(2); M245(3); M286(672); M99()
+	M56(212); M39(180); M287(352, 672); M258(); M288(672); M40(0); M245(1); M289(352, 672); M258(); M288(672); M40(2); M245(3); M39(196); M290(352, 672); M258(); M288(672); M40(0); M245(1); M291(352, 672); M258(); M288(672); M40(2); M245(3); M292(672); M99()
+	M56(248); M39(216); M281(416, 736); M258(); M282(736); M40(0); M245(1); M283(416, 736); M258(); M282(736); M40(2); M245(3); M39(232); M284(416, 736); M258(); M282(736); M40(0); M245(1); M285(416, 736); M258(); M282(736); M40(2); M245(3); M286(736); M99()
+	M56(284); M39(252); M287(480, 736); M258(); M288(736); M40(0); M245(1); M289(480, 736); M258(); M288(736); M40(2); M245(3); M39(268); M290(480, 736); M258(); M288(736); M40(0); M245(1); M291(480, 736); M258(); M288(736); M40(2); M245(3); M292(736); M99()
+	M35(0); M274(); M139(288)
+	ADD $800, R1
+	ADD $292, R8
+	ADD $292, R9
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ1_S_1x3_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M6()
+	M7()
+	M42()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M57(32); M44(0); M281(32, 544); M258(); M282(544); M45(0); M246(1); M283(32, 544); M258(); M282(544); M45(2); M246(3); M44(16); M284(32, 544); M258(); M282(544); M45(0); M246(1); M285(32, 544); M258(); M282(544); M45(2); M246(3); M286(544); M103()
+	M57(68); M44(36); M287(96, 544); M258(); M288(544); M45(0); M246(1); M289(96, 544); M258(); M288(544); M45(2); M246(3); M44(52); M290(96, 544); M258(); M288(544); M45(0); M246(1); M291(96, 544); M258(); M288(544); M45(2); M246(3); M292(544); M104()
+	M57(104); M44(72); M281(160, 608); M258(); M282(608); M45(0); M246(1); M283(160, 608); M258(); M282(608); M45(2); M246(3); M44(88); M284(160, 608); M258(); M282(608); M45(0); M246(1); M285(160, 608); M258(); M282(608); M45(2); M246(3); M286(608); M104()
+	M57(140); M44(108); M287(224, 608); M258(); M288(608); M45(0); M246(1); M289(224, 608); M258(); M288(608); M45(2); M246(3); M44(124); M290(224, 608); M258(); M288(608); M45(0); M246(1); M291(224, 608); M258(); M288(608); M45(2); M246(3); M292(608); M104()
+	M57(176); M44(144); M281(288, 672); M258(); M282(672); M45(0); M246(1); M283(288, 672); M258(); M282(672); M45(2); M246(3); M44(160); M284(288, 672); M258(); M282(672); M45(0); M246(1); M285(288, 672); M258(); M282(672); M45(2); M246(3); M286(672); M104()
+	M57(212); M44(180); M287(352, 672); M258(); M288(672); M45(0); M246(1); M289(352, 672); M258(); M288(672); M45(2); M246(3); M44(196); M290(352, 672); M258(); M288(672); M45(0); M246(1); M291(352, 672); M258(); M288(672); M45(2); M246(3); M292(672); M104()
+	M57(248); M44(216); M281(416, 736); M258(); M282(736); M45(0); M246(1); M283(416, 736); M258(); M282(736); M45(2); M246(3); M44(232); M284(416, 736); M258(); M282(736); M45(0); M246(1); M285(416, 736); M258(); M282(736); M45(2); M246(3); M286(736); M104()
+	M57(284); M44(252); M287(480, 736); M258(); M288(736); M45(0); M246(1); M289(480, 736); M258(); M288(736); M45(2); M246(3); M44(268); M290(480, 736); M258(); M288(736); M45(0); M246(1); M291(480, 736); M258(); M288(736); M45(2); M246(3); M292(736); M104()
+	M35(0); M274(); M140(288)
+	ADD $800, R1
+	ADD $292, R8
+	ADD $292, R9
+	ADD $292, R10
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ1_S_1x4_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M9()
+	M10()
+	M47()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M58(32); M49(0); M281(32, 544); M258(); M282(544); M50(0); M247(1); M283(32, 544); M258(); M282(544); M50(2); M247(3); M49(16); M284(32, 544); M258(); M282(544); M50(0); M247(1); M285(32, 544); M258(); M282(544); M50(2); M247(3); M286(544); M108()
+	M58(68); M49(36); M287(96, 544); M258(); M288(544); M50(0); M247(1); M289(96, 544); M258(); M288(544); M50(2); M247(3); M49(52); M290(96, 544); M258(); M288(544); M50(0); M247(1); M291(96, 544); M258(); M288(544); M50(2); M247(3); M292(544); M109()
+	M58(104); M49(72); M281(160, 608); M258(); M282(608); M50(0); M247(1); M283(160, 608); M258(); M282(608); M50(2); M247(3); M49(88); M284(160, 608); M258(); M282(608); M50(0); M247(1); M285(160, 608); M258(); M282(608); M50(2); M247(3); M286(608); M109()
+	M58(140); M49(108); M287(224, 608); M258(); M288(608); M50(0); M247(1); M289(224, 608); M258(); M288(608); M50(2); M247(3); M49(124); M290(224, 608); M258(); M288(608); M50(0); M247(1); M291(224, 608); M258(); M288(608); M50(2); M247(3); M292(608); M109()
+	M58(176); M49(144); M281(288, 672); M258(); M282(672); M50(0); M247(1); M283(288, 672); M258(); M282(672); M50(2); M247(3); M49(160); M284(288, 672); M258(); M282(672); M50(0); M247(1); M285(288, 672); M258(); M282(672); M50(2); M247(3); M286(672); M109()
+	M58(212); M49(180); M287(352, 672); M258(); M288(672); M50(0); M247(1); M289(352, 672); M258(); M288(672); M50(2); M247(3); M49(196); M290(352, 672); M258(); M288(672); M50(0); M247(1); M291(352, 672); M258(); M288(672); M50(2); M247(3); M292(672); M109()
+	M58(248); M49(216); M281(416, 736); M258(); M282(736); M50(0); M247(1); M283(416, 736); M258(); M282(736); M50(2); M247(3); M49(232); M284(416, 736); M258(); M282(736); M50(0); M247(1); M285(416, 736); M258(); M282(736); M50(2); M247(3); M286(736); M109()
+	M58(284); M49(252); M287(480, 736); M258(); M288(736); M50(0); M247(1); M289(480, 736); M258(); M288(736); M50(2); M247(3); M49(268); M290(480, 736); M258(); M288(736); M50(0); M247(1); M291(480, 736); M258(); M288(736); M50(2); M247(3); M292(736); M109()
+	M35(0); M274(); M141(288)
+	ADD $800, R1
+	ADD $292, R8
+	ADD $292, R9
+	ADD $292, R10
+	ADD $292, R11
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·prepareIQ1_M_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_in(R0), R1; MOVD call_out(R0), R4; MOVD call_blocks(R0), R2
+	MOVD $0x1e3ce508, R3; VDUP R3, V16.S4
+	MOVD $0x3c010204, R3; VDUP R3, V17.S4
+	MOVD $0x42fe0000, R3; VDUP R3, V18.S4
+	MOVD $0xfffffff7, R3; VDUP R3, V19.S4
+	VMOVI $1, V20.B16
+block:
+	MOVD R1, R5; VMOV V16.B16, V8.B16
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	M28()
+	UMAXV(8, 8); FMULS F17, F8, F9; FMOVS F9, 320(R4); FDIVS F8, F18, F8; VDUP V8.S[0], V8.S4
+	M113(0, 324)
+	M113(40, 324)
+	M113(80, 324)
+	M113(120, 324)
+	M113(160, 324)
+	M113(200, 324)
+	M113(240, 324)
+	M113(280, 324)
+	ADD $324, R4; SUB $1, R2; CBNZ R2, block
+	RET
+
+TEXT ·productIQ1_M_1x1_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M0()
+	M1()
+	M30()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M53(32); M32(0); M281(0, 512); M258(); M293(512); M34(0); M203(1); M294(0, 512); M258(); M295(512); M34(2); M203(3); M296(768); M83()
+	M53(36); M32(16); M297(0, 512); M258(); M298(512); M34(0); M203(1); M299(0, 512); M258(); M300(512); M34(2); M203(3); M301(768); M85()
+	M53(72); M32(40); M302(64, 512); M258(); M303(512); M34(0); M203(1); M304(64, 512); M258(); M282(512); M34(2); M203(3); M305(768); M85()
+	M53(76); M32(56); M306(64, 512); M258(); M307(512); M34(0); M203(1); M308(64, 512); M258(); M288(512); M34(2); M203(3); M309(768); M85()
+	M53(112); M32(80); M281(128, 576); M258(); M293(576); M34(0); M203(1); M294(128, 576); M258(); M295(576); M34(2); M203(3); M310(768); M85()
+	M53(116); M32(96); M297(128, 576); M258(); M298(576); M34(0); M203(1); M299(128, 576); M258(); M300(576); M34(2); M203(3); M311(768); M85()
+	M53(152); M32(120); M302(192, 576); M258(); M303(576); M34(0); M203(1); M304(192, 576); M258(); M282(576); M34(2); M203(3); M312(768); M85()
+	M53(156); M32(136); M306(192, 576); M258(); M307(576); M34(0); M203(1); M308(192, 576); M258(); M288(576); M34(2); M203(3); M313(768); M85()
+	M53(192); M32(160); M281(256, 640); M258(); M293(640); M34(0); M203(1); M294(256, 640); M258(); M295(640); M34(2); M203(3); M296(832); M85()
+	M53(196); M32(176); M297(256, 640); M258(); M298(640); M34(0); M203(1); M299(256, 640); M258(); M300(640); M34(2); M203(3); M301(832); M85()
+	M53(232); M32(200); M302(320, 640); M258(); M303(640); M34(0); M203(1); M304(320, 640); M258(); M282(640); M34(2); M203(3); M305(832); M85()
+	M53(236); M32(216); M306(320, 640); M258(); M307(640); M34(0); M203(1); M308(320, 640); M258(); M288(640); M34(2); M203(3); M309(832); M85()
+	M53(272); M32(240); M281(384, 704); M258(); M293(704); M34(0); M203(1); M294(384, 704); M258(); M295(704); M34(2); M203(3); M310(832); M85()
+	M53(276); M32(256); M297(384, 704); M258(); M298(704); M34(0); M203(1); M299(384, 704); M258(); M300(704); M34(2); M203(3); M311(832); M85()
+	M53(312); M32(280); M302(448, 704); M258(); M303(704); M34(0); M203(1); M304(448, 704); M258(); M282(704); M34(2); M203(3); M312(832); M85()
+	M53(316); M32(296); M306(448, 704); M258(); M307(704); M34(0); M203(1); M308(448, 704); M258(); M288(704); M34(2); M203(3); M313(832); M85()
+	M314(768, 768, 832, 832); M274(); M138(320)
+	ADD $896, R1
+	ADD $324, R8
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ1_M_1x2_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M3()
+	M4()
+	M37()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M56(32); M39(0); M281(0, 512); M258(); M293(512); M40(0); M245(1); M294(0, 512); M258(); M295(512); M40(2); M245(3); M296(768); M98()
+	M56(36); M39(16); M297(0, 512); M258(); M298(512); M40(0); M245(1); M299(0, 512); M258(); M300(512); M40(2); M245(3); M301(768); M99()
+	M56(72); M39(40); M302(64, 512); M258(); M303(512); M40(0); M245(1); M304(64, 512); M258(); M282(512); M40(2); M245(3); M305(768); M99()
+	M56(76); M39(56); M306(64, 512); M258(); M307(512); M40(0); M245(1); M308(64, 512); M258(); M288(512); M40(2); M245(3); M309(768); M99()
+	M56(112); M39(80); M281(128, 576); M258(); M293(576); M40(0); M245(1); M294(128, 576); M258(); M295(576); M40(2); M245(3); M310(768); M99()
+	M56(116); M39(96); M297(128, 576); M258(); M298(576); M40(0); M245(1); M299(128, 576); M258(); M300(576); M40(2); M245(3); M311(768); M99()
+	M56(152); M39(120); M302(192, 576); M258(); M303(576); M40(0); M245(1); M304(192, 576); M258(); M282(576); M40(2); M245(3); M312(768); M99()
+	M56(156); M39(136); M306(192, 576); M258(); M307(576); M40(0); M245(1); M308(192, 576); M258(); M288(576); M40(2); M245(3); M313(768); M99()
+	M56(192); M39(160); M281(256, 640); M258(); M293(640); M40(0); M245(1); M294(256, 640); M258(); M295(640); M40(2); M245(3); M296(832); M99()
+	M56(196); M39(176); M297(256, 640); M258(); M298(640); M40(0); M245(1); M299(256, 640); M258(); M300(640); M40(2); M245(3); M301(832); M99()
+	M56(232); M39(200); M302(320, 640); M258(); M303(640); M40(0); M245(1); M304(320, 640); M258(); M282(640); M40(2); M245(3); M305(832); M99()
+	M56(236); M39(216); M306(320, 640); M258(); M307(640); M40(0); M245(1); M308(320, 640); M258(); M288(640); M40(2); M245(3); M309(832); M99()
+	M56(272); M39(240); M281(384, 704); M258(); M293(704); M40(0); M245(1); M294(384, 704); M258(); M295(704); M40(2); M245(3); M310(832); M99()
+	M56(276); M39(256); M297(384, 704); M258(); M298(704); M40(0); M245(1); M299(384, 704); M258(); M300(704); M40(2); M245(3); M311(832); M99()
+	M56(312); M39(280); M302(448, 704); M258(); M303(704); M40(0); M245(1); M304(448, 704); M258(); M282(704); M40(2); M245(3); M312(832); M99()
+	M56(316); M39(296); M306(448, 704); M258(); M307(704); M40(0); M245(1); M308(448, 704); M258(); M288(704); M40(2); M245(3); M313(832); M99()
+	M314(768, 768, 832, 832); M274(); M139(320)
+	ADD $896, R1
+	ADD $324, R8
+	ADD $324, R9
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ1_M_1x3_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M6()
+	M7()
+	M42()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M57(32); M44(0); M281(0, 512); M258(); M293(512); M45(0); M246(1); M294(0, 512); M258(); M295(512); M45(2); M246(3); M296(768); M103()
+	M57(36); M44(16); M297(0, 512); M258(); M298(512); M45(0); M246(1); M299(0, 512); M258(); M300(512); M45(2); M246(3); M301(768); M104()
+	M57(72); M44(40); M302(64, 512); M258(); M303(512); M45(0); M246(1); M304(64, 512); M258(); M282(512); M45(2); M246(3); M305(768); M104()
+	M57(76); M44(56); M306(64, 512); M258(); M307(512); M45(0); M246(1); M308(64, 512); M258(); M288(512); M45(2); M246(3); M309(768); M104()
+	M57(112); M44(80); M281(128, 576); M258(); M293(576); M45(0); M246(1); M294(128, 576); M258(); M295(576); M45(2); M246(3); M310(768); M104()
+	M57(116); M44(96); M297(128, 576); M258(); M298(576); M45(0); M246(1); M299(128, 576); M258(); M300(576); M45(2); M246(3); M311(768); M104()
+	M57(152); M44(120); M302(192, 576); M258(); M303(576); M45(0); M246(1); M304(192, 576); M258(); M282(576); M45(2); M246(3); M312(768); M104()
+	M57(156); M44(136); M306(192, 576); M258(); M307(576); M45(0); M246(1); M308(192, 576); M258(); M288(576); M45(2); M246(3); M313(768); M104()
+	M57(192); M44(160); M281(256, 640); M258(); M293(640); M45(0); M246(1); M294(256, 640); M258(); M295(640); M45(2); M246(3); M296(832); M104()
+	M57(196); M44(176); M297(256, 640); M258(); M298(640); M45(0); M246(1); M299(256, 640); M258(); M300(640); M45(2); M246(3); M301(832); M104()
+	M57(232); M44(200); M302(320, 640); M258(); M303(640); M45(0); M246(1); M304(320, 640); M258(); M282(640); M45(2); M246(3); M305(832); M104()
+	M57(236); M44(216); M306(320, 640); M258(); M307(640); M45(0); M246(1); M308(320, 640); M258(); M288(640); M45(2); M246(3); M309(832); M104()
+	M57(272); M44(240); M281(384, 704); M258(); M293(704); M45(0); M246(1); M294(384, 704); M258(); M295(704); M45(2); M246(3); M310(832); M104()
+	M57(276); M44(256); M297(384, 704); M258(); M298(704); M45(0); M246(1); M299(384, 704); M258(); M300(704); M45(2); M246(3); M311(832); M104()
+	M57(312); M44(280); M302(448, 704); M258(); M303(704); M45(0); M246(1); M304(448, 704); M258(); M282(704); M45(2); M246(3); M312(832); M104()
+	M57(316); M44(296); M306(448, 704); M258(); M307(704); M45(0); M246(1); M308(448, 704); M258(); M288(704); M45(2); M246(3); M313(832); M104()
+	M314(768, 768, 832, 832); M274(); M140(320)
+	ADD $896, R1
+	ADD $324, R8
+	ADD $324, R9
+	ADD $324, R10
+	SUB $1, R2; CBNZ R2, block
+	MOVD call_cursorBytes(R0), R3; ADD R3, R4
+	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5
+	SUB $1, R6; CBNZ R6, cursor
+	RET
+
+TEXT ·productIQ1_M_1x4_NEON(SB), NOSPLIT, $0-8
+	MOVD arg+0(FP), R0
+	MOVD call_codebook(R0), R7
+	MOVD $0x8040201, R3; VDUP R3, V6.S4
+	MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6
+cursor:
+	M9()
+	M10()
+	M47()
+	MOVD R4, R1; MOVD call_blocks(R0), R2
+block:
+	M58(32); M49(0); M281(0, 512); M258(); M293(512); M50(0); M247(1); M294(0, 512); M258(); M295(512); M50(2); M247(3); M296(768); M108()
+	M58(36); M49(16); M297(0, 512); M258(); M298(512); M50(0); M247(1); M299(0, 512); M258(); M300(512); M50(2); M247(3); M301(768); M109()
+	M58(72); M49(40); M302(64, 512); M258(); M303(512); M50(0); M247(1); M304(64, 512); M258(); M282(512); M50(2); M247(3); M305(768); M109()
+	M58(76); M49(56); M306(64, 512); M258(); M307(512); M50(0); M247(1); M308(64, 512); M258(); M288(512); M50(2); M247(3); M309(768); M109()
+	M58(112); M49(80); M281(128, 576); M258(); M293(576); M50(0); M247(1); M294(128, 576); M258(); M295(576); M50(2); M247(3); M310(768); M109()
+	M58(116); M49(96); M297(128, 576); M258(); M298(576); M50(0); M247(1); M299(128, 576); M258(); M300(576); M50(2); M247(3); M311(768); M109()
+	M58(152); M49(120); M302(192, 576); M258(); M303(576); M50(0); M247(1); M304(192, 576); M258(); M282(576); M50(2); M247(3); M312(768); M109()
+	M58(156); M49(136); M306(192, 576); M258(); M307(576); M50(0); M247(1); M308(192, 576); M258(); M288(576); M50(2); M247(3); M313(768); M109()
+	M58(192); M49(160); M281(256, 640); M258(); M293(640); M50(0); M247(1); M294(256, 640); M258(); M295(640); M50(2); M247(3); M296(832); M109()
+	M58(196); M49(176); M297(256, 640); M258(); M298(640); M50(0); M247(1); M299(256, 640); M258(); M300(640); M50(2); M247(3); M301(832); M109()
+	M58(232); M49(200); M302(320, 640); M258(); M303(640); M50(0); M247(1); M304(320, 640); M258(); M282(640); M50(2); M247(3); M305(832); M109()
+	M58(236); M49(216); M306(320, 640); M258(); M307(640); M50(0); M247(1); M308(320, 640); M258(); M288(640); M50(2); M247(3); M309(832); M109()
+	M58(272); M49(240); M281(384, 704); M258(); M293(704); M50(0); M247(1); M294(384, 704); M258(); M295(704); M50(2); M247(3); M310(832); M109()
+	M58(276); M49(256); M297(384, 704); M258(); M298(704); M50(0); M247(1); M299(384, 704); M258(); M300(704); M50(2); M247(3); M311(832); M109()
+	M58(312); M49(280); M302(448, 704); M258(); M303(704); M50(0); M247(1); M304(448, 704); M258(); M282(704); M50(2); M247(3); M312(832); M109()
+	M58(316); M49(296); M306(448, 704); M258(); M307(704); M50(0); M247(1); M308(448, 704); M258(); M288(704); M50(2); M247(3); M313(832); M109()
+	M314(768, 768, 832, 832); M274(); M141(320)
+	ADD $896, R1
+	ADD $324, R8
+	ADD $324, R9
+	ADD $324, R10
+	ADD $324, R11
 	SUB $1, R2; CBNZ R2, block
 	MOVD call_cursorBytes(R0), R3; ADD R3, R4
 	MOVD call_cursorOutBytes(R0), R3; ADD R3, R5

@@ -54,13 +54,10 @@ func (r Rows[T]) requireWidth(width int) {
 // inputsOf returns the form in which each weight type wants its activations, by Format.index.
 func inputsOf(isa ISA) (inputs []layout.Input) {
 	dot := map[ISA]layout.Dot{AVX2: layout.Pairs, NEON: layout.SignedQuads}[isa] // the others have Quads
-	for _, t := range layout.Types() {
+	for _, f := range formats() {
 		var in layout.Input
-		if t.Float == layout.Quantized {
-			in = t.Input(dot)
-			if t.IsPlainOnly() {
-				in = t.Input(layout.Quads)
-			}
+		if f.isQuantized() {
+			in = f.t.Input(dot)
 		}
 		inputs = append(inputs, in)
 	}
@@ -84,7 +81,7 @@ func (c *Core) Prepare(f *Format, dst []byte, x []float32) {
 	switch {
 	case !f.isQuantized():
 		copy(dst, asBytes(x))
-	case c.isa == Plain || f.t.IsPlainOnly():
+	case c.isa == Plain:
 		preparePlain(f, dst, x)
 	default:
 		c.call.in, c.call.out, c.call.blocks = &asBytes(x)[0], unsafe.Pointer(&dst[0]), len(x)/f.t.BlockCols
@@ -111,11 +108,12 @@ func (c *Core) MatMul(out Rows[float32], w Matrix, in Rows[byte]) {
 
 // multiply picks the routines for a product.
 func (c *Core) multiply(out Rows[float32], w Matrix, in Rows[byte]) {
-	if c.isa == Plain || w.Format.t.IsPlainOnly() {
+	if c.isa == Plain {
 		multiplyPlain(out, w, in)
 		return
 	}
 	r := &c.routines[w.Format.index]
+	c.call.codebook = w.Format.codebook
 	c.call.inStride, c.call.outStride, c.call.tileBytes = in.Stride, 4*out.Stride, w.tileBytes()
 	switch {
 	case !w.Format.isQuantized():

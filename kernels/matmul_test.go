@@ -292,7 +292,7 @@ func TestMatMulLeavesNoPointerBehindTheWeights(t *testing.T) {
 		for _, isa := range Supported()[1:] {
 			c := NewCore(isa)
 			product(t, c, w, make([]float32, w.Cols))
-			if c.call.weights != nil && c.call.weights != &w.Data[0] && c.call.weights != &w.Data[len(w.Data)/2] { // the two tiles
+			if c.call.weights != &w.Data[0] && c.call.weights != &w.Data[len(w.Data)/2] { // the two tiles
 				t.Errorf("%s moved the pointer to the weights", isa)
 			}
 		}

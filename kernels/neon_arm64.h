@@ -16,6 +16,7 @@
 #define IMLA(m, n, d) NEON3(0x4ea09400, m, n, d)
 #define AND_NOT(m, n, d) NEON3(0x4e601c00, m, n, d)
 #define SSHR(bits, n, d) NEON3(0x4f200400, 32-(bits), n, d)
+#define SSHR_HALVES(bits, n, d) NEON3(0x4f100400, 16-(bits), n, d)
 
 #define FABS(n, d) NEON2(0x4ea0f800, n, d)
 #define FNEG(n, d) NEON2(0x6ea0f800, n, d)

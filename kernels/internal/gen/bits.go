@@ -10,6 +10,10 @@ import (
 
 // loadQuants unpacks one step of the block at SI into q.weights.
 func (q *quantized) loadQuants(s step) {
+	if q.t.Codebook != nil {
+		q.lookUpQuants(s.col)
+		return
+	}
 	runs := q.t.ByteRuns(q.t.Quant, s.col)
 	q.macro(func(o []string) {
 		for vec, w := range q.weights {
@@ -34,6 +38,58 @@ func (q *quantized) loadQuants(s step) {
 			}
 		}
 	}, offsets(runs)...)
+}
+
+// factorOfD is what D is multiplied with once it has been widened from a half.
+func factorOfD(t *layout.Type) float32 {
+	if t.GroupD {
+		return t.DFactor() * layout.E4M3Factor
+	}
+	return t.DFactor()
+}
+
+// loadD puts each row's D at col into q.weights.
+func (q *quantized) loadD(col int) {
+	factor := factorOfD(q.t)
+	if runs := q.t.Runs(q.t.Factor, col); runs == nil {
+		q.loadFactors(q.t.D)
+	} else {
+		q.macro(func(o []string) {
+			for vec, w := range q.weights {
+				q.loadRuns(runs, o, vec, w)
+				if q.t.GroupD {
+					q.groupDToHalves(w)
+				}
+				q.halvesToFloats(w)
+			}
+		}, offsets(runs)...)
+	}
+	q.macro(func([]string) {
+		for vec := 0; factor != 1 && vec < len(q.weights); vec++ {
+			q.op("VMULPS", q.constant(math.Float32bits(factor)), q.weights[vec], q.weights[vec])
+		}
+	})
+}
+
+// groupDToHalves turns the byte in each lane into the half with the same exponent and mantissa, or into 0 for NaN.
+func (q *quantized) groupDToHalves(w string) {
+	q.op("VPSLLD", "$7", w, w)
+	q.logic("VPXOR", q.constant(layout.E4M3NaN<<7), w, q.x)
+	q.op("VPSLLD", "$7", q.x, q.x) // 0 for NaN, and otherwise above any result
+	q.logic("VPAND", q.constant(0x7f<<7), w, w)
+	q.op("VPMINUD", q.x, w, w)
+}
+
+// halvesToFloats widens the half in each lane.
+func (q *quantized) halvesToFloats(w string) {
+	if q.vectorBytes == 64 {
+		q.op("VPMOVDW", w, "Y"+w[1:])
+		q.op("VCVTPH2PS", "Y"+w[1:], w)
+		return
+	}
+	q.op("VPACKUSDW", w, w, w)
+	q.op("VPERMQ", "$8", w, w)
+	q.op("VCVTPH2PS", "X"+w[1:], w)
 }
 
 // loadFactors puts each row's D or DMin, by its offset, into q.weights.
@@ -107,6 +163,10 @@ func (q *quantized) loadGroupBytes(field func(col int) layout.Field, col int) (r
 	q.macro(func(o []string) {
 		for vec, register := range registers {
 			q.loadRuns(runs, o, vec, register)
+			if q.t.OddScale {
+				q.op("VPADDB", register, register, register)
+				q.logic("VPOR", q.constant(fourBytes(1)), register, register)
+			}
 		}
 	}, offsets(runs)...)
 	return registers, index

@@ -14,7 +14,7 @@ import (
 func (f *file) fewProduct(t *layout.Type, tokens int) string {
 	return f.function(fmt.Sprintf("product%s_1x%d", t.Name, tokens), func() {
 		q := f.quantized(t, tokens)
-		q.loadLevels()
+		q.loadTables()
 		q.totals = q.inCall("totals", layout.MaxCursors*tileVectorBytes)
 		for _, totals := range q.totals {
 			for vec := range totals {
@@ -75,7 +75,7 @@ func (q *quantized) turn() {
 	for col := 0; col < q.t.BlockCols; col += layout.PieceCols {
 		q.oneLine(func() { q.piece(col, col == 0) })
 	}
-	q.oneLine(q.finish)
+	q.finish()
 }
 
 // storeTotals copies each cursor's totals to the output.

@@ -17,6 +17,7 @@ const tileVectorBytes = 4 * layout.TileRows
 type file struct {
 	target
 	functions []string
+	bodies    []string // of the functions
 	constants []pattern
 	macros    []string
 	text      bytes.Buffer
@@ -41,29 +42,34 @@ func (f *file) asm(format string, args ...any) { f.op(fmt.Sprintf(format, args..
 
 func (f *file) label(name string) { f.lines = append(f.lines, name+":") }
 
-// function writes a routine whose body finds its *call in BX or R0, and returns its name.
+// function writes a routine whose body finds its *call in BX or R0, and returns its name. Types whose routines
+// are the same share the first one.
 func (f *file) function(name string, body func()) string {
 	name += "_" + f.name
-	f.functions = append(f.functions, name)
 	f.lines, f.taken, f.pinned = nil, 0, map[uint32]string{}
 	body()
 	enter, leave := "MOVQ arg+0(FP), BX", "VZEROUPPER; RET"
 	if f.isNEON() {
 		enter, leave = "MOVD arg+0(FP), R0", "RET"
 	}
-	fmt.Fprintf(&f.text, "\nTEXT ·%s(SB), NOSPLIT, $0-8\n\t%s\n", name, enter)
+	text := bytes.NewBufferString("\t" + enter + "\n")
 	for _, value := range f.constants {
 		if register, ok := f.pinned[value[0]]; ok && value == splat(value[0]) {
-			fmt.Fprintf(&f.text, "\tVMOVUPS %s, %s\n", f.patternInMemory(value), register)
+			fmt.Fprintf(text, "\tVMOVUPS %s, %s\n", f.patternInMemory(value), register)
 		}
 	}
 	for _, line := range append(f.lines, leave) {
 		if !strings.HasSuffix(line, ":") {
 			line = "\t" + line
 		}
-		fmt.Fprintln(&f.text, line)
+		fmt.Fprintln(text, line)
 	}
-	return name
+	index := intern(&f.bodies, text.String())
+	if index == len(f.functions) {
+		f.functions = append(f.functions, name)
+		fmt.Fprintf(&f.text, "\nTEXT ·%s(SB), NOSPLIT, $0-8\n%s", name, text)
+	}
+	return f.functions[index]
 }
 
 // macro writes body as a call of a macro that takes the offsets. Bodies of equal text share one, which

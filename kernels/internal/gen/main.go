@@ -107,8 +107,6 @@ func (f *file) routines(t *layout.Type) string {
 	}
 	isFloat := t.Float != layout.Quantized
 	switch {
-	case t.IsPlainOnly():
-		return ""
 	case f.isNEON() && isFloat:
 		return fmt.Sprintf("few: %s,\n", series(f.fewTokens, func(n int) string { return f.neonFloatProduct(t, n) }))
 	case f.isNEON():

@@ -14,11 +14,12 @@ import (
 //	R1  the block         R5       its offset in the output  V4-V7    scratch; V6 holds the levels
 //	R2  blocks left       R8-R11   each token's input        V8-V11   each token's input
 //	R3  scratch           R12-R15  each token's output       V16-V31  sums, by token and vector, and
-//	R6  cursors left                                                  then the scaled sums if they fit
+//	R6  cursors left      R7       the codebook                       then the scaled sums if they fit
 const (
 	neonTileVectors, neonBytes = 4, 16
 	neonInput, neonSums        = 8, 16
 	neonLevels                 = 6
+	neonSecondStep             = 12 // four registers, for the second step of a codebook's entries
 )
 
 // neonRows points base and the registers after it at each token's row, plus the offset in R5 for outputs.
@@ -59,17 +60,26 @@ func (f *file) neonFloatProduct(t *layout.Type, tokens int) string {
 		f.neonRows("in", 8, tokens)
 		f.neonRows("out", 12, tokens)
 		f.neonZeroSums(tokens)
+		if t.Float == layout.E4M3 {
+			for i, value := range []uint32{bothWords(0x80), bothWords(0x4000), math.Float32bits(layout.E4M3Factor)} {
+				f.neonConstant(value, 5+i)
+			}
+		}
 		f.neonBlocks(t, tokens, 4*t.BlockCols, func() {
 			for col := range t.BlockCols {
 				for token := 0; col%4 == 0 && token < tokens; token++ {
 					f.asm("FMOVQ %d(R%d), F%d", 4*col, 8+token, neonInput+token)
 				}
 				f.macro(func(o []string) {
-					f.neonLoadFloats(t.Float, o[0], 0)
+					if t.Float == layout.E4M3 {
+						f.neonLoadE4M3(o[0], col%2 == 1)
+					} else {
+						f.neonLoadFloats(t.Float, o[0], 0)
+					}
 					eachSum(tokens, func(token, vec, sum int) {
 						f.asm("FMLA_LANE(%d, %s, %d, %d)", neonInput+token, o[1], vec, sum)
 					})
-				}, col*t.BlockBytes/t.BlockCols*layout.TileRows, col%4)
+				}, columnOffset(t, col), col%4)
 			}
 		})
 		eachSum(tokens, func(token, vec, sum int) { f.asm("FMOVQ F%d, %d(R%d)", sum, vec*neonBytes, 12+token) })
@@ -90,6 +100,20 @@ func (f *file) neonLoadFloats(encoding layout.Float, offset string, first int) {
 	}
 }
 
+// neonLoadE4M3 is loadE4M3 for V0 to V3, with its constants in V5 to V7.
+func (f *file) neonLoadE4M3(offset string, isOdd bool) {
+	for low := 0; low < neonTileVectors; low += 2 {
+		high := low + 1
+		f.asm("FMOVQ %s, F%d", at(offset, low*neonBytes/2, "R1"), high)
+		if isOdd {
+			f.asm("VUSHR $8, V%d.H8, V%[1]d.H8", high)
+		}
+		f.asm("VSHL $8, V%d.H8, V%[1]d.H8; SSHR_HALVES(1, %[1]d, %[1]d)", high)
+		f.asm("VADD V5.H8, V%d.H8, V4.H8; VAND V6.B16, V4.B16, V4.B16; VEOR V4.B16, V%[1]d.B16, V%[1]d.B16", high)
+		f.asm("FCVTL_LOW(%d, %d); FCVTL_HIGH(%[1]d, %[1]d); FMUL(7, %[2]d, %[2]d); FMUL(7, %[1]d, %[1]d)", high, low)
+	}
+}
+
 // neonProduct multiplies one tile of each cursor.
 func (f *file) neonProduct(t *layout.Type, tokens int) string {
 	return f.function(fmt.Sprintf("product%s_1x%d", t.Name, tokens), func() {
@@ -97,6 +121,10 @@ func (f *file) neonProduct(t *layout.Type, tokens int) string {
 		if t.Levels != nil {
 			words := levelWords(t)
 			f.asm("VMOVQ $0x%016x, $0x%016x, V%d", words[0], words[1], neonLevels)
+		}
+		if t.Codebook != nil {
+			f.asm("MOVD call_codebook(R0), R7")
+			f.neonConstant(firstSigns, neonLevels)
 		}
 		f.asm("MOVD call_weights(R0), R4; MOVD $0, R5; MOVD call_cursors(R0), R6")
 		f.label("cursor")
@@ -113,8 +141,10 @@ func (f *file) neonProduct(t *layout.Type, tokens int) string {
 						f.neonAddScaled(t, tokens, col)
 					}
 				})
+				if end := col + t.GroupCols; end%t.DCols() == 0 {
+					f.oneLine(func() { f.neonFloatStep(t, in, tokens, end-t.DCols()) })
+				}
 			}
-			f.oneLine(func() { f.neonFinish(t, in, tokens) })
 		})
 		f.asm("MOVD call_cursorBytes(R0), R3; ADD R3, R4")
 		f.asm("MOVD call_cursorOutBytes(R0), R3; ADD R3, R5")
@@ -139,9 +169,11 @@ func (f *file) neonGroup(t *layout.Type, in layout.Input, tokens, first int) {
 				}
 			}, in.Piece(col)+col%layout.PieceCols)
 		}
-		f.neonQuants(t, col)
+		weights := f.neonQuants(t, col)
 		f.macro(func(o []string) {
-			eachSum(tokens, func(token, vec, sum int) { f.asm("SDOT_LANE(%d, %s, %d, %d)", neonInput+token, o[0], vec, sum) })
+			eachSum(tokens, func(token, vec, sum int) {
+				f.asm("SDOT_LANE(%d, %s, %d, %d)", neonInput+token, o[0], weights+vec, sum)
+			})
 		}, col%neonBytes/layout.StepCols)
 	}
 }
@@ -178,14 +210,21 @@ func (f *file) neonAddScaled(t *layout.Type, tokens, col int) {
 	if runs := t.Runs(t.Scale, col); runs != nil {
 		f.macro(func(o []string) {
 			f.neonRuns(runs, o, 0)
-			if t.ScaleZero != 0 {
-				f.neonConstant(uint32(t.ScaleZero), 7)
+			zero := t.ScaleZero
+			if t.OddScale {
+				zero = -1
+			}
+			if zero != 0 {
+				f.neonConstant(uint32(zero), 7)
 			}
 			for vec := range neonTileVectors {
 				if t.SignedScale {
 					f.asm("VSHL $24, V%d.S4, V%[1]d.S4; SSHR(24, %[1]d, %[1]d)", vec)
 				}
-				if t.ScaleZero != 0 {
+				if t.OddScale {
+					f.asm("VSHL $1, V%d.S4, V%[1]d.S4", vec)
+				}
+				if zero != 0 {
 					f.asm("VSUB V7.S4, V%d.S4, V%[1]d.S4", vec)
 				}
 			}
@@ -194,14 +233,16 @@ func (f *file) neonAddScaled(t *layout.Type, tokens, col int) {
 	f.macro(func([]string) {
 		eachSum(tokens, func(_, vec, sum int) {
 			v, memory := neonScaled(tokens, sum)
+			if memory != "" && col > 0 {
+				f.asm("FMOVQ %s, F%d", memory, v)
+			}
 			switch {
-			case t.Scale == nil: // the block is one group
+			case t.Scale == nil && col > 0:
+				f.asm("VADD V%d.S4, V%d.S4, V%[2]d.S4", sum, v)
+			case t.Scale == nil:
 				f.asm("VMOV V%d.B16, V%d.B16", sum, v)
 			case col == 0:
 				f.asm("IMUL(%d, %d, %d)", vec, sum, v)
-			case memory != "":
-				f.asm("FMOVQ %s, F%d", memory, v)
-				fallthrough
 			default:
 				f.asm("IMLA(%d, %d, %d)", vec, sum, v)
 			}
@@ -212,12 +253,12 @@ func (f *file) neonAddScaled(t *layout.Type, tokens, col int) {
 	})
 }
 
-// neonFinish takes a block's floating-point step.
-func (f *file) neonFinish(t *layout.Type, in layout.Input, tokens int) {
+// neonFloatStep adds the columns that share the D at col to the output.
+func (f *file) neonFloatStep(t *layout.Type, in layout.Input, tokens, col int) {
 	if t.HasMin() {
 		f.neonMinTerms(t, in, tokens)
 	}
-	f.neonFactors(t, t.D)
+	f.neonD(t, col)
 	f.macro(func(o []string) {
 		f.neonWithInput(tokens, o[0], func(token, vec, sum int) {
 			v, memory := sum, ""
@@ -267,7 +308,15 @@ func (f *file) neonMinTerms(t *layout.Type, in layout.Input, tokens int) {
 	})
 }
 
-func (f *file) neonQuants(t *layout.Type, col int) {
+// neonQuants unpacks the step at col, and returns the first of its four registers.
+func (f *file) neonQuants(t *layout.Type, col int) (first int) {
+	if t.Codebook != nil {
+		if col%layout.SignCols != 0 {
+			return neonSecondStep
+		}
+		f.neonLookUp(t, col)
+		return 0
+	}
 	runs := t.ByteRuns(t.Quant, col)
 	f.macro(func(o []string) {
 		f.neonRuns(runs, o, 0)
@@ -275,6 +324,7 @@ func (f *file) neonQuants(t *layout.Type, col int) {
 			f.asm("VTBL V%d.B16, [V%d.B16], V%[1]d.B16", vec, neonLevels)
 		}
 	}, offsets(runs)...)
+	return 0
 }
 
 // neonRuns puts a field of each row into four registers from first on.
@@ -288,19 +338,24 @@ func (f *file) neonRuns(runs []layout.Run, offsets []string, first int) {
 			if i > 0 {
 				v = 4
 			}
-			f.neonUnit(run.Size, offsets[i], vec, v)
-			if run.Shift > 0 {
-				f.asm("VUSHR $%d, V%d.S4, V%[2]d.S4", run.Shift, v)
-			} else if run.Shift < 0 {
-				f.asm("VSHL $%d, V%d.S4, V%[2]d.S4", -run.Shift, v)
-			}
-			if run.Mask != math.MaxUint32 {
-				f.asm("VAND V7.B16, V%d.B16, V%[1]d.B16", v)
-			}
+			f.neonRun(run, offsets[i], vec, v)
 			if i > 0 {
 				f.asm("VORR V4.B16, V%d.B16, V%[1]d.B16", first+vec)
 			}
 		}
+	}
+}
+
+// neonRun puts a run of each row into a register. Its mask is in V7.
+func (f *file) neonRun(run layout.Run, offset string, vec, v int) {
+	f.neonUnit(run.Size, offset, vec, v)
+	if run.Shift > 0 {
+		f.asm("VUSHR $%d, V%d.S4, V%[2]d.S4", run.Shift, v)
+	} else if run.Shift < 0 {
+		f.asm("VSHL $%d, V%d.S4, V%[2]d.S4", -run.Shift, v)
+	}
+	if run.Mask != math.MaxUint32 {
+		f.asm("VAND V7.B16, V%d.B16, V%[1]d.B16", v)
 	}
 }
 
@@ -320,6 +375,35 @@ func (f *file) neonConstant(value uint32, v int) {
 		f.asm("VMOVI $%d, V%d.B16", low, v)
 	} else {
 		f.asm("MOVD $0x%x, R3; VDUP R3, V%d.S4", value, v)
+	}
+}
+
+// neonD is loadD for V0 to V3.
+func (f *file) neonD(t *layout.Type, col int) {
+	if runs := t.Runs(t.Factor, col); runs == nil {
+		f.neonFactors(t, t.D)
+	} else {
+		f.macro(func(o []string) {
+			f.neonRuns(runs, o, 0)
+			if t.GroupD {
+				f.neonConstant(layout.E4M3NaN, 7)
+			}
+			for vec := range neonTileVectors {
+				if t.GroupD {
+					f.asm("VCMEQ V7.S4, V%d.S4, V4.S4; VAND V7.B16, V%[1]d.B16, V%[1]d.B16", vec)
+					f.asm("AND_NOT(4, %d, %[1]d); VSHL $7, V%[1]d.S4, V%[1]d.S4", vec)
+				}
+				f.asm("VUZP1 V%d.H8, V%[1]d.H8, V%[1]d.H8; FCVTL_LOW(%[1]d, %[1]d)", vec)
+			}
+		}, offsets(runs)...)
+	}
+	if factor := factorOfD(t); factor != 1 {
+		f.macro(func([]string) {
+			f.neonConstant(math.Float32bits(factor), 7)
+			for vec := range neonTileVectors {
+				f.asm("FMUL(7, %d, %[1]d)", vec)
+			}
+		})
 	}
 }
 

@@ -16,7 +16,7 @@ const unpackAheadBytes = 2048
 func (f *file) unpack(t *layout.Type) string {
 	return f.function("unpack"+t.Name, func() {
 		q := f.quantized(t, 0)
-		q.loadLevels()
+		q.loadTables()
 		q.takeGroupBytes()
 		blockBytes, panelBytes := t.BlockBytes*layout.TileRows, 0
 		q.next = func(unpack func()) {
@@ -38,7 +38,7 @@ func (f *file) unpack(t *layout.Type) string {
 				q.piece(piece*layout.PieceCols, piece == 0)
 			})
 		}
-		f.oneLine(q.finish)
+		q.finish()
 		if layout.PanelCols/t.BlockCols*panelBytes > layout.PanelBytes {
 			panic("a panel of " + t.Name + " does not fit")
 		}
@@ -122,29 +122,31 @@ func (q *quantized) panelBlock() {
 		loadedBytes = 0
 	}
 	pieces := q.t.BlockCols / layout.PieceCols
-	piece := func() {
+	piece := func(col int, isFirst bool) {
 		q.macro(func([]string) {
 			for range q.planFor(q.t).piecePrefetches {
 				q.op(toL2, "(AX)")
 				q.op("ADDQ", field("aheadStep", 0), "AX")
 			}
 		})
-		q.oneLine(func() { q.piece(0, pieces == 1) })
+		q.oneLine(func() { q.piece(col, isFirst) })
 	}
-	if pieces == 1 {
-		piece()
+	if pieces <= 2 {
+		for i := range pieces {
+			piece(i*layout.PieceCols, i == 0)
+		}
 	} else {
 		// Unrolled, a block would not fit the cache of decoded instructions.
 		q.clear(q.scaled)
 		q.op("MOVL", immediate(pieces), "DI")
 		q.label("piece")
-		piece()
+		piece(0, false)
 		moveOn(q.in.PieceBytes)
 		q.op("DECL", "DI")
 		q.op("JNZ", "piece")
 		q.passed = pieces * q.in.PieceBytes
 	}
-	q.oneLine(q.finish)
+	q.finish()
 	moveOn(q.in.Bytes)
 	q.passed = 0
 }

@@ -91,8 +91,17 @@ func (f *file) storePiece(t *layout.Type, in layout.Input, piece, sums string) {
 	f.op("VMOVUPS", "Y0", at(piece, 0, "DI"))
 	f.op("VMOVUPS", f.inMemory(0x01010101), "Y1")
 	f.op("VPMADDUBSW", "Y0", "Y1", "Y0")
-	f.foldHalves("VPADDW", "Y0", "Y1")
-	if t.GroupCols == layout.PieceCols {
+	sumCols := in.SumCols
+	if t.HasMin() {
+		sumCols = t.GroupCols
+	}
+	f.op("VPSHUFD", "$0xb1", "Y0", "Y1")
+	f.op("VPADDW", "Y1", "Y0", "Y0")
+	if sumCols >= 16 {
+		f.op("VPSHUFD", "$0x4e", "Y0", "Y1")
+		f.op("VPADDW", "Y1", "Y0", "Y0")
+	}
+	if sumCols == layout.PieceCols {
 		f.op("VPERM2I128", "$1", "Y0", "Y0", "Y1")
 		f.op("VPADDW", "Y1", "Y0", "Y0")
 	}
@@ -107,8 +116,8 @@ func (f *file) storePiece(t *layout.Type, in layout.Input, piece, sums string) {
 	if in.SumBytes == 4 {
 		f.op("VCVTDQ2PS", "Y0", "Y0")
 	}
-	for group := range layout.PieceCols / t.GroupCols {
-		if group > 0 {
+	for group := range layout.PieceCols / sumCols {
+		if group*sumCols == 16 {
 			f.op("VEXTRACTI128", "$1", "Y0", "X0")
 		}
 		switch in.SumBytes {
@@ -117,7 +126,7 @@ func (f *file) storePiece(t *layout.Type, in layout.Input, piece, sums string) {
 		case 4:
 			f.op("VMOVSS", "X0", at(sums, 4*group, "DI"))
 		default:
-			f.op("VMOVSS", "X0", at(piece, in.Starts+4*group, "DI"))
+			f.op("VPEXTRD", immediate(group*sumCols%16/4), "X0", at(piece, in.Starts+4*group, "DI"))
 		}
 	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"strconv"
 
 	"github.com/sluice/sluice/internal/round"
@@ -135,13 +136,17 @@ func (f *file) floatProduct(t *layout.Type, tiles, tokens int) string {
 		blockBytes := t.BlockBytes * layout.TileRows
 		columnBytes := blockBytes / t.BlockCols
 		p := frame{tokens, tiles, f.takeEach(tokens, len(weights)), blockBytes, 4 * t.BlockCols, tiles * blockBytes}
-		column := func(o []string) {
-			for i, w := range weights {
-				address := at(o[0], i%f.tileVectors()*columnBytes/f.tileVectors(), "SI")
-				if i >= f.tileVectors() {
-					address += "(DI*1)"
+		column := func(o []string, col int) {
+			for tile := range tiles {
+				address := func(more int) string { return at(o[0], more, "SI") + [...]string{"", "(DI*1)"}[tile] }
+				registers := weights[tile*f.tileVectors():][:f.tileVectors()]
+				if t.Float == layout.E4M3 {
+					f.loadE4M3(address(0), col%2 == 1, registers, x)
+					continue
 				}
-				f.loadFloats(t.Float, address, w)
+				for vec, w := range registers {
+					f.loadFloats(t.Float, address(vec*columnBytes/f.tileVectors()), w)
+				}
 			}
 			for token, totals := range p.totals {
 				f.op("VBROADCASTSS", input(token, o[1], 0), x)
@@ -153,10 +158,43 @@ func (f *file) floatProduct(t *layout.Type, tiles, tokens int) string {
 		f.product(p, func() {
 			for col := range t.BlockCols {
 				f.prefetch(toL1, "AX", 0, p.prefetchBytes, col, t.BlockCols)
-				f.macro(column, col*columnBytes, 4*col)
+				f.macro(func(o []string) { column(o, col) }, columnOffset(t, col), 4*col)
 			}
 		})
 	})
+}
+
+// columnOffset returns where the units that hold a column of floats lie in a tile's block.
+func columnOffset(t *layout.Type, col int) int {
+	start, _ := t.Unit(col * t.BlockBytes / t.BlockCols)
+	return start * layout.TileRows
+}
+
+// loadE4M3 widens the even or odd byte of each row's unit, by way of a half. The sign, shifted right by one,
+// fills the top bit of the half's exponent. Adding one to the magnitude flips that bit only for NaN, so what is
+// left there after the exclusive or makes the half a NaN too.
+func (f *file) loadE4M3(address string, isOdd bool, registers []string, scratch string) {
+	halves, carries, constant := "Y"+registers[0][1:], "Y"+scratch[1:], f.constant
+	if f.vectorBytes == 64 {
+		constant = f.inMemory // its registers are out of reach of 256-bit instructions
+	}
+	f.op("VMOVUPS", address, halves)
+	if isOdd {
+		f.op("VPAND", constant(0xff00ff00), halves, halves)
+	} else {
+		f.op("VPSLLW", "$8", halves, halves)
+	}
+	f.op("VPSRAW", "$1", halves, halves)
+	f.op("VPADDW", constant(bothWords(0x80)), halves, carries)
+	f.op("VPAND", constant(bothWords(0x4000)), carries, carries)
+	f.op("VPXOR", carries, halves, halves)
+	if f.vectorBytes == 32 {
+		f.op("VEXTRACTI128", "$1", halves, "X"+registers[1][1:])
+	}
+	for _, w := range registers {
+		f.op("VCVTPH2PS", map[int]string{32: "X", 64: "Y"}[f.vectorBytes]+w[1:], w)
+		f.op("VMULPS", f.constant(math.Float32bits(layout.E4M3Factor)), w, w)
+	}
 }
 
 func (f *file) loadFloats(encoding layout.Float, address, register string) {

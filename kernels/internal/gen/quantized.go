@@ -1,8 +1,6 @@
 package main
 
 import (
-	"math"
-
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
 
@@ -27,7 +25,9 @@ type quantized struct {
 	weights    []string // a step's quants, a group's scales, and so on
 	x, product string
 	levels     string
-	lookedUp   []string // an even step's levels, which the odd one uses again
+	lookedUp   []string // an even step's levels, which the odd one uses again, or the second step of a codebook's entries
+	lowered    []string // what is taken off those entries
+	upperHalf  string   // of a 512-bit vector of entries
 
 	groupBytes     []string // if there are registers to spare: the scales or mins of four groups
 	groupBytesRuns []layout.Run
@@ -43,21 +43,17 @@ func (f *file) quantized(t *layout.Type, tokens int) *quantized {
 	}
 }
 
-// hasScaledSums reports whether a type needs them apart from the sums. Otherwise its one group's sum serves.
-func hasScaledSums(t *layout.Type) bool { return t.Scale != nil || t.HasMin() }
-
-// sumCols is the number of columns that one sum takes before it is scaled: a group, unless that could overflow.
-func (q *quantized) sumCols() int {
-	bits := 0
-	for _, b := range q.t.Quant(0) {
-		bits += b.Width
-	}
-	largest := max(q.t.Zero, 1<<bits-1-q.t.Zero)
-	if q.in.Dot == layout.Pairs && q.t.GroupCols/2*127*largest > math.MaxInt16 {
-		return q.t.GroupCols / 2
-	}
-	return q.t.GroupCols
+// loadTables prepares for the lookups of a type with levels or a codebook.
+func (q *quantized) loadTables() {
+	q.loadLevels()
+	q.loadCodebook()
 }
+
+// hasScaledSums reports whether a type needs them apart from the sums. Otherwise one group's sum serves.
+func hasScaledSums(t *layout.Type) bool { return joinsGroups(t) || t.HasMin() }
+
+// joinsGroups reports whether a floating-point step takes several groups.
+func joinsGroups(t *layout.Type) bool { return t.DCols() > t.GroupCols }
 
 // eachSum writes a macro that visits the sums. It takes offsets in the input's record.
 func (q *quantized) eachSum(visit func(token, vec int, sum string, o []string), offsets ...int) {
@@ -92,13 +88,13 @@ type step struct {
 
 // piece sums the products of the piece at col. If isFirst, the scaled sums start with it.
 func (q *quantized) piece(col int, isFirst bool) {
-	for first := col; first < col+layout.PieceCols; first += q.sumCols() {
+	for first := col; first < col+layout.PieceCols; first += q.in.SumCols {
 		if q.in.Starts != 0 {
 			q.eachSum(func(token, _ int, sum string, o []string) {
 				q.op("VBROADCASTSS", input(token, o[0], 0), sum)
-			}, q.in.Piece(col)+q.in.Starts+(first-col)/q.t.GroupCols*4)
+			}, q.in.Piece(col)+q.in.Starts+(first-col)/q.in.SumCols*4)
 		}
-		for c := first; c < first+q.sumCols(); c += layout.StepCols {
+		for c := first; c < first+q.in.SumCols; c += layout.StepCols {
 			offset := q.in.Piece(col) + c - col
 			q.next(func() { q.loadQuants(step{col: c}) })
 			q.multiply(q.in.Dot, offset, c == first && q.in.Starts == 0)
@@ -111,6 +107,9 @@ func (q *quantized) piece(col int, isFirst bool) {
 			q.next(func() { q.loadScales(first) })
 		}
 		q.addScaled(isFirst && first == col)
+		if q.t.GroupD {
+			q.floatStep(first)
+		}
 	}
 }
 
@@ -172,12 +171,19 @@ func (q *quantized) addScaled(isFirst bool) {
 	})
 }
 
-// finish takes a block's floating-point step.
+// finish takes a block's floating-point step, unless its groups have taken their own.
 func (q *quantized) finish() {
+	if !q.t.GroupD {
+		q.oneLine(func() { q.floatStep(0) })
+	}
+}
+
+// floatStep adds the columns that share the D at col to the totals.
+func (q *quantized) floatStep(col int) {
 	if q.t.HasMin() {
 		q.minTerms()
 	}
-	q.next(func() { q.loadFactors(q.t.D) })
+	q.next(func() { q.loadD(col) })
 	q.eachSum(func(token, vec int, sum string, _ []string) {
 		switch {
 		case q.t.HasMin():
@@ -258,4 +264,5 @@ func (q *quantized) takeGroupBytes() {
 	if q.t.Scale != nil && q.free() >= q.tileVectors()+2 {
 		q.groupBytes = q.take(q.tileVectors())
 	}
+	q.pinCodebookConstants()
 }

@@ -2,8 +2,12 @@ package layout
 
 import "embed"
 
-// SignCols is the number of columns whose signs lie together.
-const SignCols = 8
+const (
+	// SignCols is the number of columns whose signs lie together.
+	SignCols = 8
+	// CodebookMarginBytes before and after the entries may be read by the assembly.
+	CodebookMarginBytes = 32
+)
 
 // Codebook is how a type finds its quants by looking them up, several columns at a time. Each function takes the
 // first column of an entry.

@@ -106,9 +106,6 @@ type Type struct {
 	Transposed Array
 }
 
-// IsPlainOnly reports whether the type has only its twin so far.
-func (t *Type) IsPlainOnly() bool { return t.Codebook != nil || t.ID >= 40 }
-
 // HasMin reports whether the weights have an offset besides Zero. No type has both.
 func (t *Type) HasMin() bool { return t.DMin != 0 }
 
@@ -173,6 +170,22 @@ func (t *Type) ByteRuns(field func(col int) Field, col int) []Run {
 	return runs
 }
 
+// SideBySide returns the runs that give each of two or four fields its share of a lane, the first at the bottom.
+func (t *Type) SideBySide(fields ...Field) (runs []Run) {
+	for i, field := range fields {
+		low := i * 32 / len(fields)
+		for _, run := range t.Runs(func(int) Field { return field }, 0) {
+			run.Shift, run.Mask = run.Shift-low, run.Mask<<low
+			if same := slices.IndexFunc(runs, func(r Run) bool { return r.Offset == run.Offset && r.Shift == run.Shift }); same >= 0 {
+				runs[same].Mask |= run.Mask
+			} else {
+				runs = append(runs, run)
+			}
+		}
+	}
+	return runs
+}
+
 // largest returns how far a quant can be from Zero.
 func (t *Type) largest() int {
 	switch {
@@ -217,10 +230,11 @@ func (t *Type) Input(dot Dot) Input {
 	for dot == Pairs && !t.SignedQuant && in.SumCols/2*127*t.largest() > math.MaxInt16 {
 		in.SumCols /= 2
 	}
+	isSigned := t.SignedQuant || t.Codebook != nil && t.Codebook.Signs != nil
 	switch {
 	case t.SignedQuant && dot == Pairs:
 		in.Dot, in.PieceBytes = Words, 2*PieceCols
-	case t.Zero != 0 && (!t.SignedQuant || dot != SignedQuads):
+	case t.Zero != 0 && (!isSigned || dot != SignedQuads):
 		in.Starts, in.PieceBytes = PieceCols, PieceCols+4*PieceCols/in.SumCols
 	}
 	switch {

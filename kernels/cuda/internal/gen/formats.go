@@ -13,7 +13,7 @@ func describeFormats() ([]byte, error) {
 	out := bytes.NewBufferString(header + "#pragma once\n\n#include \"weights.cuh\"\n")
 	each := "\n#define EACH_FORMAT(DO)"
 	for _, t := range layout.Types() {
-		if t.IsPlainOnly() {
+		if t.Codebook != nil || t.ID >= 40 {
 			continue
 		}
 		kind := "floats"
