@@ -180,6 +180,10 @@ func TestEveryLayoutOfDeepSeekGivesTheSameLogits(t *testing.T) {
 			t.Errorf("%s with a quantized attn_kv_b has an error of %.4f", family, got)
 		}
 	}
+	noRank := func(d *draft) { delete(d.Metadata, "deepseek2.attention.q_lora_rank") }
+	if got := changedError(t, "deepseek2_lite", noRank); !(got < tolerance) {
+		t.Errorf("V2-Lite without a q_lora_rank has an error of %.4f", got)
+	}
 	for family, mscale := range map[string]float32{"deepseek2": 1, "deepseek2_lite": 0.707} {
 		if got := changedError(t, family, func(d *draft) { d.Metadata[multiplier] = mscale }); !(got < tolerance) {
 			t.Errorf("%s with mscale_all_dim itself as its multiplier has an error of %.4f", family, got)

@@ -34,13 +34,14 @@ CONFIGS: dict[str, dict[str, Any]] = {
         "scoring_func": "sigmoid",  # as in published checkpoints; only the converter reads it
         "rope_parameters": YARN | {"beta_fast": 32.0, "beta_slow": 1.0, "mscale": 1.0, "mscale_all_dim": 1.0},
     },
-    # GLM-4.7-Flash has values larger than a key's own part. Its checkpoint does not name its scoring.
+    # GLM-4.7-Flash has values larger than a key's own part.
     "deepseek2_glm": SIZES
     | {
         "model_type": "glm4_moe_lite",
         "num_attention_heads": 2,
         "num_key_value_heads": 2,
         "v_head_dim": 48,
+        "scoring_func": "sigmoid",  # or llama.cpp would know it only by its real number of layers
         "rope_parameters": {"rope_type": "default", "rope_theta": 100.0},
     },
     "deepseek2_lite": SIZES
@@ -59,3 +60,16 @@ def adjust(name: str, model: Any) -> None:
     for part, weight in model.state_dict().items():
         if "q_b_proj" in part or "q_proj" in part:
             weight /= 3  # or the softmax would be so sharp that half precision shows in the logits
+
+
+def patch_converter() -> None:
+    """llama.cpp does without a q_lora_rank only for V2-Lite's real number of layers, and otherwise wants a 0."""
+    from conversion.deepseek import DeepseekV2Model
+
+    original = DeepseekV2Model.set_gguf_parameters
+
+    def set_gguf_parameters(self: Any) -> None:
+        self.hparams["q_lora_rank"] = self.hparams.get("q_lora_rank") or 0
+        original(self)
+
+    DeepseekV2Model.set_gguf_parameters = set_gguf_parameters
