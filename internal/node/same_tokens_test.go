@@ -128,6 +128,12 @@ func TestSameJobSameTokens(t *testing.T) {
 		}
 		path, _, _ := testmodel.Family(t, family)
 		trials = append(trials, trial{family, subject{path: path}, settings})
+		if family == "deepseek2" { // its pages hold latent heads
+			for _, name := range []string{"three threads", "batch mates", "prefix hits", "preemption by nats"} {
+				settings[name] = anyModel[name]
+			}
+			withQuantizedKV(family, subject{path: path}, settings, "speculation", "by nats", "prefix hits")
+		}
 		if family == "gemma4_moe" { // its ring buffers hold KV too
 			withQuantizedKV(family, subject{path: path}, settings, "speculation", "saved states by nats")
 		}
