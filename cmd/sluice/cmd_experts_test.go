@@ -79,6 +79,27 @@ func TestExpertTools(t *testing.T) {
 	}
 }
 
+// Nemotron's experts have two matrices, and only some of its layers have any.
+func TestExpertToolsTakeUngatedExperts(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	path, _, _ := testmodel.Family(t, "nemotron_h_moe_latent")
+	prompts := filepath.Join(dir, "prompts.txt")
+	check(t, os.WriteFile(prompts, []byte("Why is the sky blue?\n"), 0o600))
+	model, tracePath := []string{"--model", path, "--cache-dir", dir}, filepath.Join(dir, "trace.jsonl")
+	job := slices.Concat(model, []string{"--jobs", prompts, "--max-tokens", "20", "--ignore-eos", "--seed", "1", "--expert-cache", "50%"})
+	want := sluice(t, append([]string{"run", "--json"}, job...)...).results(t, 0)[0]
+
+	sluice(t, append([]string{"experts", "trace", "--output", tracePath}, job...)...).succeeded(t)
+	sluice(t, "experts", "simulate", tracePath).succeeded(t)
+	pack := strings.TrimSpace(sluice(t, append([]string{"experts", "pack"}, model...)...).succeeded(t))
+	packed := sluice(t, append([]string{"run", "--json", "--prefetch", "all"}, job...)...)
+	got := packed.results(t, 0)[0]
+	if !slices.Equal(got.Tokens, want.Tokens) || !strings.Contains(packed.stderr, filepath.Base(pack)) {
+		t.Errorf("from the pack, the tokens are %v and not %v:\n%s", got.Tokens, want.Tokens, packed.stderr)
+	}
+}
+
 func TestExpertsTraceOfALiveServer(t *testing.T) {
 	t.Parallel()
 	url := background(t, command(t, "serve", "--model", testmodel.GGUF(t, "moe", "q8_0"), "--transfer", "nats")).url("nats")

@@ -86,6 +86,30 @@ func TestBackEndsChangeNoBit(t *testing.T) {
 	}
 }
 
+// Each of Nemotron's layers has only a state, only experts or only pages.
+func TestPartsOfHalfALayerChangeNoBit(t *testing.T) {
+	path, prompts := familyPath(t, "nemotron_h_moe"), [][]int32{randomTokens(1, 1), randomTokens(2, 70)}
+	whole := open(t, path, Config{Threads: 1})
+	want := generateTogether(t, whole, prompts, 4)
+	for _, backend := range []string{"", moe.Offload, moe.Hybrid} {
+		var parts []Config
+		for layer := range whole.Info().Layers {
+			config := withLayers(t, Config{Threads: 1, PrefillChunk: 40}, fmt.Sprint(layer))
+			if backend != "" {
+				config.GPU.Backend = backend
+				config = onCard(devicetest.New(t, plentyOfVRAM), config)
+			}
+			parts = append(parts, config)
+		}
+		r := openRing(t, path, parts...)
+		for _, run := range []string{"first", "cached"} {
+			if !slices.EqualFunc(generateTogether(t, r.engines[0], prompts, 4), want, slices.Equal) {
+				t.Errorf("with the back end %q, the logits of the %s run differ from the whole model's", backend, run)
+			}
+		}
+	}
+}
+
 func TestEachBackEndCountsWhereItComputed(t *testing.T) {
 	path := testmodel.GGUF(t, "moe", "q8_0")
 	const steps, lookups = 9, 8 * 3 * 3 // decode steps × layers × experts of a token
