@@ -189,6 +189,21 @@ func TestAttentionTakesAnyNumberOfQueries(t *testing.T) {
 	})
 }
 
+func TestANarrowLatentHeadGivesTheBitsOfAWholeOne(t *testing.T) {
+	eachKVType(t, func(t *testing.T, kv KVType) {
+		const width, positions = 2 * TileRows, PagePositions + TileRows + 3
+		rng := rand.New(rand.NewPCG(17, 17))
+		h, query := randomHead(rng, HeadDims{80, 64, kv, true}, positions), randomFloats(rng, 80)
+		for _, isa := range Supported() {
+			c := NewCore(isa)
+			pages := h.pages(c)
+			want := h.attend(c, pages, query, []int32{positions})
+			pages[1] = slices.Clip(pages[1][:len(pages[1])/PagePositions*width])
+			requireSameBits(t, string(isa), h.attend(c, pages, query, []int32{positions}), want)
+		}
+	})
+}
+
 func TestAttentionTakesTheLargestHeads(t *testing.T) {
 	eachKVType(t, func(t *testing.T, kv KVType) {
 		const positions = PagePositions + 3

@@ -19,6 +19,7 @@ func TestANarrowPageReadsLikeAWholeOneWithItsLaterPositionsCleared(t *testing.T)
 		}
 		dims, heads := kernels.HeadDims{Key: tiles("key", 1, 3), Value: tiles("value", 1, 3)}, rapid.IntRange(1, 3).Draw(t, "heads")
 		dims.Type = rapid.SampledFrom([]kernels.KVType{kernels.KVF16, kernels.KVQ8}).Draw(t, "type")
+		dims.IsLatent = rapid.Bool().Draw(t, "latent")
 		bounds := []int{0}
 		for _, run := range slices.Repeat(dims.Runs(), heads) {
 			bounds = append(bounds, bounds[len(bounds)-1]+run)

@@ -250,3 +250,21 @@ func TestDeepSeekIsRefusedByName(t *testing.T) {
 		},
 	})
 }
+
+// BenchmarkTransposeHead reads one of the 7,808 heads of DeepSeek V3 from an attn_kv_b.
+func BenchmarkTransposeHead(b *testing.B) {
+	const rows, cols = 128, 512
+	rng, values := rand.New(rand.NewPCG(1, 1)), make([]float32, rows*cols)
+	for i := range values {
+		values[i] = float32(rng.NormFloat64())
+	}
+	for _, kind := range []gguf.Type{gguf.Q4_K, gguf.Q8_0} {
+		format, _ := kernels.FormatOf(uint32(kind))
+		file := transposedHeads{bytes.NewReader(encode(kind, values)), fileMatrix{format: format, cols: cols}, 1, rows, gguf.F16}
+		b.Run(kind.String(), func(b *testing.B) {
+			for dst := make([]byte, 2*rows*cols); b.Loop(); {
+				must(file.ReadAt(dst, 0))
+			}
+		})
+	}
+}
