@@ -8,18 +8,15 @@ import (
 
 // call holds the arguments of a generated routine, which may change runs, tiles and ahead.
 //
-//nolint:unused // the first seven fields are the assembly's own scratch
+//nolint:unused // the first six fields are the assembly's own scratch
 type call struct {
 	// Sums that get no register: those of a row so far, and those of a block's groups.
 	totals [layout.MaxTokens][layout.MaxCursors][TileRows]float32
 	scaled [layout.MaxTokens][TileRows]int32
-	// A block's indices and signs, where they are not whole bytes in the weights.
-	indices [MaxInputCols / layout.StepCols][TileRows]uint16
-	signs   [MaxInputCols / layout.SignCols][TileRows]uint8
-
-	outs   [layout.MaxTokens]uintptr // each token's place in the output
-	tile   uintptr                   // ends up behind the weights, where the collector allows no pointer
-	passed int                       // bytes of inRows and outRows
+	staged [MaxInputCols / layout.PieceCols][layout.StagedBytes]byte // the fields of a block that has a codebook
+	outs   [layout.MaxTokens]uintptr                                 // each token's place in the output
+	tile   uintptr                                                   // ends up behind the weights, where the collector allows no pointer
+	passed int                                                       // bytes of inRows and outRows
 
 	runs            int // of tokens
 	weights         *byte

@@ -77,14 +77,17 @@ PATTERN(2048, 0x007f007f007f007f, 0x007f007f007f007f)
 PATTERN(2080, 0x7f007f007f007f00, 0x7f007f007f007f00)
 PATTERN(2112, 0x0000070000000700, 0x0000070000000700)
 PATTERN(2144, 0x0700000007000000, 0x0700000007000000)
-PATTERN(2176, 0x0000000200000002, 0x0000000200000002)
-PATTERN(2208, 0x0000000700000007, 0x0000000700000007)
-PATTERN(2240, 0xfff7fff7fff7fff7, 0xfff7fff7fff7fff7)
-PATTERN(2272, 0x0700070007000700, 0x0700070007000700)
-PATTERN(2304, 0x000000f0000000f0, 0x000000f0000000f0)
-PATTERN(2336, 0x00000f0000000f00, 0x00000f0000000f00)
-PATTERN(2368, 0x0000f0000000f000, 0x0000f0000000f000)
-GLOBL constants<>(SB), RODATA|NOPTR, $2400
+PATTERN(2176, 0x0000000100000001, 0x0000000100000001)
+PATTERN(2208, 0x0000010000000100, 0x0000010000000100)
+PATTERN(2240, 0x0001000000010000, 0x0001000000010000)
+PATTERN(2272, 0x0100000001000000, 0x0100000001000000)
+PATTERN(2304, 0x0000000700000007, 0x0000000700000007)
+PATTERN(2336, 0xfff7fff7fff7fff7, 0xfff7fff7fff7fff7)
+PATTERN(2368, 0x0700070007000700, 0x0700070007000700)
+PATTERN(2400, 0x000000f0000000f0, 0x000000f0000000f0)
+PATTERN(2432, 0x00000f0000000f00, 0x00000f0000000f00)
+PATTERN(2464, 0x0000f0000000f000, 0x0000f0000000f000)
+GLOBL constants<>(SB), RODATA|NOPTR, $2496
 
 #define M0() \
 	VPXOR Y3, Y3, Y3; \
@@ -6261,210 +6264,402 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y4, Y1
 
-#define M509(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M509(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M510(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M510(o0) \
+	VMOVUPS Y0, (call_staged+o0)(BX); \
+	VMOVUPS Y1, ((call_staged+o0)+32)(BX)
 
-#define M511(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M511(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VPAND o1(SI), Y10, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VPAND (o1+32)(SI), Y10, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M512(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSLLD $7, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $7, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M512(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M513(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M513(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M514(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+992(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+992(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M515() \
+	VPSHUFB constants<>+480(SB), Y0, Y0; \
+	VPSHUFB constants<>+480(SB), Y1, Y1
+
+#define M516(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSLLD $6, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $6, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M514(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M517(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M515(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M518(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSLLD $5, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $5, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M516(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M519(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M517(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M520(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+992(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+992(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M521(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M522(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M523(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M524(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M525(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND constants<>+992(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND constants<>+992(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M526(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M527(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M528(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M529(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M530(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND constants<>+992(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND constants<>+992(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M531(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND constants<>+992(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND constants<>+992(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M532(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $20, Y0, Y0; \
+	VPAND constants<>+992(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $20, Y1, Y1; \
+	VPAND constants<>+992(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M533(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND constants<>+992(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND constants<>+992(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M534(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND constants<>+992(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND constants<>+992(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M535() \
+	VPXOR Y8, Y8, Y8; \
+	VPXOR Y9, Y9, Y9
+
+#define M536(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X0; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X1; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X1, X1; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X1, X1; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X1, X1; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y1, Y1; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y1, Y1; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y1, Y1; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y1, Y1
 
-#define M518(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M537(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X6; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X7; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X7, X7; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X7, X7; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X7, X7; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y7, Y7; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y7, Y7; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y7, Y7; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y7, Y7
 
-#define M519(o0) \
-	VMOVUPS o0(SI), Y3; \
+#define M538() \
+	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1472(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6474,7 +6669,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y6, Y6; \
 	VPADDB Y12, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y3; \
+	VMOVUPS (256+32)(R11), Y3; \
 	VPSHUFB constants<>+1472(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6485,15 +6680,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPSIGNB Y2, Y7, Y7; \
 	VPADDB Y12, Y7, Y7
 
-#define M520(o0) \
+#define M539(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y6, Y3; \
 	VPMADDUBSW Y2, Y7, Y2; \
 	VPADDW Y3, Y4, Y4; \
 	VPADDW Y2, Y5, Y5
 
-#define M521(o0) \
-	VMOVUPS o0(SI), Y3; \
+#define M540() \
+	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6503,7 +6698,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y6, Y6; \
 	VPADDB Y12, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y3; \
+	VMOVUPS (256+32)(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6514,8 +6709,8 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPSIGNB Y2, Y7, Y7; \
 	VPADDB Y12, Y7, Y7
 
-#define M522(o0) \
-	VMOVUPS o0(SI), Y3; \
+#define M541() \
+	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6525,7 +6720,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y6, Y6; \
 	VPADDB Y12, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y3; \
+	VMOVUPS (256+32)(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6536,8 +6731,8 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPSIGNB Y2, Y7, Y7; \
 	VPADDB Y12, Y7, Y7
 
-#define M523(o0) \
-	VMOVUPS o0(SI), Y3; \
+#define M542() \
+	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6547,7 +6742,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y6, Y6; \
 	VPADDB Y12, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y3; \
+	VMOVUPS (256+32)(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6558,300 +6753,73 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPSIGNB Y2, Y7, Y7; \
 	VPADDB Y12, Y7, Y7
 
-#define M524(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPAND constants<>+992(SB), Y10, Y10; \
-	VPADDB Y10, Y10, Y10; \
-	VPOR constants<>+320(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPAND constants<>+992(SB), Y11, Y11; \
-	VPADDB Y11, Y11, Y11; \
-	VPOR constants<>+320(SB), Y11, Y11
+#define M543(o0) \
+	VMOVUPS o0(R11), Y6; \
+	VMOVUPS (o0+32)(R11), Y7
 
-#define M525() \
-	VPSHUFB constants<>+480(SB), Y10, Y6; \
-	VPSHUFB constants<>+480(SB), Y11, Y7
-
-#define M526() \
+#define M544() \
 	VPMADDWD Y6, Y4, Y4; \
 	VPMADDWD Y7, Y5, Y5
 
-#define M527() \
-	VMOVUPS Y4, Y8; \
-	VMOVUPS Y5, Y9
-
-#define M528(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M529(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M530(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M531(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M532(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $4, Y10, Y10; \
-	VPAND constants<>+992(SB), Y10, Y10; \
-	VPADDB Y10, Y10, Y10; \
-	VPOR constants<>+320(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $4, Y11, Y11; \
-	VPAND constants<>+992(SB), Y11, Y11; \
-	VPADDB Y11, Y11, Y11; \
-	VPOR constants<>+320(SB), Y11, Y11
-
-#define M533() \
+#define M545() \
 	VPADDD Y4, Y8, Y8; \
 	VPADDD Y5, Y9, Y9
 
-#define M534(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M535(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M536(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M537(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M538(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $8, Y10, Y10; \
-	VPAND constants<>+992(SB), Y10, Y10; \
-	VPADDB Y10, Y10, Y10; \
-	VPOR constants<>+320(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $8, Y11, Y11; \
-	VPAND constants<>+992(SB), Y11, Y11; \
-	VPADDB Y11, Y11, Y11; \
-	VPOR constants<>+320(SB), Y11, Y11
-
-#define M539(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $12, Y10, Y10; \
-	VPAND constants<>+992(SB), Y10, Y10; \
-	VPADDB Y10, Y10, Y10; \
-	VPOR constants<>+320(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $12, Y11, Y11; \
-	VPAND constants<>+992(SB), Y11, Y11; \
-	VPADDB Y11, Y11, Y11; \
-	VPOR constants<>+320(SB), Y11, Y11
-
-#define M540(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $16, Y10, Y10; \
-	VPAND constants<>+992(SB), Y10, Y10; \
-	VPADDB Y10, Y10, Y10; \
-	VPOR constants<>+320(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $16, Y11, Y11; \
-	VPAND constants<>+992(SB), Y11, Y11; \
-	VPADDB Y11, Y11, Y11; \
-	VPOR constants<>+320(SB), Y11, Y11
-
-#define M541(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $20, Y10, Y10; \
-	VPAND constants<>+992(SB), Y10, Y10; \
-	VPADDB Y10, Y10, Y10; \
-	VPOR constants<>+320(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $20, Y11, Y11; \
-	VPAND constants<>+992(SB), Y11, Y11; \
-	VPADDB Y11, Y11, Y11; \
-	VPOR constants<>+320(SB), Y11, Y11
-
-#define M542(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $24, Y10, Y10; \
-	VPAND constants<>+992(SB), Y10, Y10; \
-	VPADDB Y10, Y10, Y10; \
-	VPOR constants<>+320(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $24, Y11, Y11; \
-	VPAND constants<>+992(SB), Y11, Y11; \
-	VPADDB Y11, Y11, Y11; \
-	VPOR constants<>+320(SB), Y11, Y11
-
-#define M543(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $28, Y10, Y10; \
-	VPAND constants<>+992(SB), Y10, Y10; \
-	VPADDB Y10, Y10, Y10; \
-	VPOR constants<>+320(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $28, Y11, Y11; \
-	VPAND constants<>+992(SB), Y11, Y11; \
-	VPADDB Y11, Y11, Y11; \
-	VPOR constants<>+320(SB), Y11, Y11
-
-#define M544(o0) \
+#define M546(o0) \
 	VCVTPH2PS o0(SI), Y6; \
 	VCVTPH2PS (o0+16)(SI), Y7
 
-#define M545() \
+#define M547() \
 	VCVTDQ2PS Y8, Y4; \
 	VCVTDQ2PS Y9, Y5
 
-#define M546() \
+#define M548() \
 	VMULPS Y6, Y4, Y4; \
 	VMULPS Y7, Y5, Y5
 
-#define M547(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M549() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_scaled(BX); \
+	VMOVUPS Y2, (call_scaled+32)(BX); \
+	VMOVUPS Y2, (call_scaled+64)(BX); \
+	VMOVUPS Y2, (call_scaled+96)(BX)
+
+#define M550(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X8; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X8, X8; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X8, X8; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X8, X8; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y8, Y8; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y8, Y8; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y8, Y8; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y8, Y8; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X9; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X9, X9; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X9, X9; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X9, X9; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y9, Y9; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y9, Y9; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y9, Y9; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y9, Y9
 
-#define M548(o0) \
-	VMOVUPS o0(SI), Y3; \
+#define M551() \
+	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1472(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6861,7 +6829,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y8, Y8; \
 	VPADDB Y12, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y3; \
+	VMOVUPS (256+32)(R11), Y3; \
 	VPSHUFB constants<>+1472(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6872,7 +6840,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPSIGNB Y2, Y9, Y9; \
 	VPADDB Y12, Y9, Y9
 
-#define M549(o0) \
+#define M552(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y8, Y3; \
 	VPMADDUBSW Y2, Y9, Y2; \
@@ -6884,93 +6852,93 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDW Y3, Y6, Y6; \
 	VPADDW Y2, Y7, Y7
 
-#define M550(o0) \
-	VMOVUPS o0(SI), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y8, Y8; \
-	VPADDB Y12, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y9, Y9; \
-	VPADDB Y12, Y9, Y9
-
-#define M551(o0) \
-	VMOVUPS o0(SI), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y8, Y8; \
-	VPADDB Y12, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y9, Y9; \
-	VPADDB Y12, Y9, Y9
-
-#define M552(o0) \
-	VMOVUPS o0(SI), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y8, Y8; \
-	VPADDB Y12, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y9, Y9; \
-	VPADDB Y12, Y9, Y9
-
 #define M553() \
-	VPSHUFB constants<>+480(SB), Y10, Y8; \
-	VPSHUFB constants<>+480(SB), Y11, Y9
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
 
 #define M554() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M555() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M556(o0) \
+	VMOVUPS o0(R11), Y8; \
+	VMOVUPS (o0+32)(R11), Y9
+
+#define M557() \
 	VPMADDWD Y8, Y4, Y4; \
 	VPMADDWD Y9, Y5, Y5; \
 	VPMADDWD Y8, Y6, Y6; \
 	VPMADDWD Y9, Y7, Y7
 
-#define M555(o0) \
+#define M558(o0) \
 	VCVTPH2PS o0(SI), Y8; \
 	VCVTPH2PS (o0+16)(SI), Y9
 
-#define M556() \
+#define M559() \
 	VMULPS Y8, Y4, Y4; \
 	VMULPS Y9, Y5, Y5; \
 	VMULPS Y8, Y6, Y6; \
 	VMULPS Y9, Y7, Y7
 
-#define M557(o0, o1, o2) \
+#define M560(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -6995,215 +6963,135 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPMULLW constants<>+1600(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M558(o0, o1, o2) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $8, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $8, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M561(o0) \
+	VPAND o0(SI), Y9, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y8, Y0, Y0; \
+	VPAND (o0+32)(SI), Y9, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y8, Y1, Y1
 
-#define M559(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPAND o2(SI), Y10, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPAND (o2+32)(SI), Y10, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M562(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y9, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y9, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y8, Y1, Y1
 
-#define M560(o0, o1, o2) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M563(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y9, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y9, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y8, Y1, Y1
 
-#define M561(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M564(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y9, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y9, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y8, Y1, Y1
 
-#define M562(o0, o1, o2) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M563(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M564(o0, o1, o2) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M565(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M565(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y9, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y9, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y8, Y1, Y1
 
 #define M566(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
-	VMOVD (R13)(R12*4), X4; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
-	VMOVD (R13)(R12*4), X5; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $20, Y0, Y0; \
+	VPAND Y9, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $20, Y1, Y1; \
+	VPAND Y9, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y8, Y1, Y1
 
 #define M567(o0) \
-	VMOVUPS o0(SI), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y4, Y4; \
-	VPADDB Y12, Y4, Y4; \
-	VMOVUPS (o0+32)(SI), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y5, Y5; \
-	VPADDB Y12, Y5, Y5
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND Y9, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND Y9, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y8, Y1, Y1
 
 #define M568(o0) \
-	VMOVUPS Y4, o0(DI); \
-	VMOVUPS Y5, (o0+32)(DI)
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y9, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y9, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y8, Y1, Y1
 
 #define M569(o0) \
-	VMOVUPS o0(SI), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y4, Y4; \
-	VPADDB Y12, Y4, Y4; \
-	VMOVUPS (o0+32)(SI), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y5, Y5; \
-	VPADDB Y12, Y5, Y5
+	MOVWLZX o0(R11), R12; \
+	VMOVD (R13)(R12*4), X4; \
+	MOVWLZX (o0+4)(R11), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
+	MOVWLZX (o0+8)(R11), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
+	MOVWLZX (o0+12)(R11), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
+	MOVWLZX (o0+16)(R11), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
+	MOVWLZX (o0+20)(R11), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
+	MOVWLZX (o0+24)(R11), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
+	MOVWLZX (o0+28)(R11), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
+	MOVWLZX (o0+32)(R11), R12; \
+	VMOVD (R13)(R12*4), X5; \
+	MOVWLZX (o0+36)(R11), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
+	MOVWLZX (o0+40)(R11), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
+	MOVWLZX (o0+44)(R11), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
+	MOVWLZX (o0+48)(R11), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
+	MOVWLZX (o0+52)(R11), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
+	MOVWLZX (o0+56)(R11), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
+	MOVWLZX (o0+60)(R11), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5
 
-#define M570(o0) \
-	VMOVUPS o0(SI), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+#define M570() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y0, Y0; \
@@ -7212,8 +7100,8 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y4, Y4; \
 	VPADDB Y12, Y4, Y4; \
-	VMOVUPS (o0+32)(SI), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y1, Y1; \
@@ -7224,7 +7112,55 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y12, Y5, Y5
 
 #define M571(o0) \
-	VMOVUPS o0(SI), Y3; \
+	VMOVUPS Y4, o0(DI); \
+	VMOVUPS Y5, (o0+32)(DI)
+
+#define M572() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M573() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M574() \
+	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -7234,7 +7170,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y4, Y4; \
 	VPADDB Y12, Y4, Y4; \
-	VMOVUPS (o0+32)(SI), Y3; \
+	VMOVUPS (256+32)(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -7245,565 +7181,167 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPSIGNB Y2, Y5, Y5; \
 	VPADDB Y12, Y5, Y5
 
-#define M572(o0) \
-	VPAND o0(SI), Y9, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR Y8, Y6, Y6; \
-	VPAND (o0+32)(SI), Y9, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR Y8, Y7, Y7
+#define M575(o0) \
+	VMOVUPS o0(R11), Y4; \
+	VMOVUPS (o0+32)(R11), Y5
 
-#define M573() \
-	VPSHUFB constants<>+480(SB), Y6, Y4; \
-	VPSHUFB constants<>+480(SB), Y7, Y5
-
-#define M574(o0, o1, o2) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M575(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M576(o0, o1, o2) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M577(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M578(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $4, Y6, Y6; \
-	VPAND Y9, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR Y8, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $4, Y7, Y7; \
-	VPAND Y9, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR Y8, Y7, Y7
-
-#define M579(o0, o1, o2) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M580(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M581(o0, o1, o2) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M582(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M583(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $8, Y6, Y6; \
-	VPAND Y9, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR Y8, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $8, Y7, Y7; \
-	VPAND Y9, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR Y8, Y7, Y7
-
-#define M584(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $12, Y6, Y6; \
-	VPAND Y9, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR Y8, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $12, Y7, Y7; \
-	VPAND Y9, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR Y8, Y7, Y7
-
-#define M585(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $16, Y6, Y6; \
-	VPAND Y9, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR Y8, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $16, Y7, Y7; \
-	VPAND Y9, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR Y8, Y7, Y7
-
-#define M586(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $20, Y6, Y6; \
-	VPAND Y9, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR Y8, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $20, Y7, Y7; \
-	VPAND Y9, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR Y8, Y7, Y7
-
-#define M587(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $24, Y6, Y6; \
-	VPAND Y9, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR Y8, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $24, Y7, Y7; \
-	VPAND Y9, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR Y8, Y7, Y7
-
-#define M588(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $28, Y6, Y6; \
-	VPAND Y9, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR Y8, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $28, Y7, Y7; \
-	VPAND Y9, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR Y8, Y7, Y7
-
-#define M589(o0) \
+#define M576(o0) \
 	VCVTPH2PS o0(SI), Y4; \
 	VCVTPH2PS (o0+16)(SI), Y5
 
-#define M590(o0, o1, o2, o3, o4) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1664(SB), Y2, Y2; \
+#define M577(o0, o1, o2, o3) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
 	VMOVUPS o2(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1696(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+1728(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
 	VMOVUPS o3(SI), Y3; \
-	VPSLLD $9, Y3, Y3; \
-	VPAND constants<>+1728(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o4(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
 	VPAND constants<>+1760(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSRLD $4, Y2, Y3; \
-	VPXOR Y2, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
-	VMOVUPS constants<>+1792(SB), Y0; \
-	VPSHUFB Y3, Y0, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_signs+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1664(SB), Y2, Y2; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1696(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSLLD $9, Y3, Y3; \
+	VPSLLD $2, Y3, Y3; \
 	VPAND constants<>+1728(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o4+32)(SI), Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
 	VPAND constants<>+1760(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSRLD $4, Y2, Y3; \
-	VPXOR Y2, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
-	VMOVUPS constants<>+1792(SB), Y0; \
-	VPSHUFB Y3, Y0, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_signs+o0)+32)(BX)
+	VPOR Y3, Y1, Y1
 
-#define M591(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M578() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND constants<>+256(SB), Y2, Y2; \
+	VMOVUPS constants<>+1792(SB), Y3; \
+	VPSHUFB Y2, Y3, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND constants<>+256(SB), Y2, Y2; \
+	VMOVUPS constants<>+1792(SB), Y3; \
+	VPSHUFB Y2, Y3, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M579(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X0; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X1; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X1, X1; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X1, X1; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X1, X1; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y1, Y1; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y1, Y1; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y1, Y1; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y1, Y1
 
-#define M592(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M580(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X6; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X7; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y7, Y7
 
-#define M593(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y6, Y6; \
-	VPADDB Y12, Y6, Y6; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y7, Y7; \
-	VPADDB Y12, Y7, Y7
-
-#define M594(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y6, Y6; \
-	VPADDB Y12, Y6, Y6; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y7, Y7; \
-	VPADDB Y12, Y7, Y7
-
-#define M595(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y6, Y6; \
-	VPADDB Y12, Y6, Y6; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y7, Y7; \
-	VPADDB Y12, Y7, Y7
-
-#define M596(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y6, Y6; \
-	VPADDB Y12, Y6, Y6; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y7, Y7; \
-	VPADDB Y12, Y7, Y7
-
-#define M597() \
+#define M581() \
 	VMULPS constants<>+1824(SB), Y6, Y6; \
 	VMULPS constants<>+1824(SB), Y7, Y7
 
-#define M598(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M582(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X8; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X8, X8; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X8, X8; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X8, X8; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y8, Y8; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y8, Y8; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y8, Y8; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y8, Y8; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X9; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X9, X9; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X9, X9; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X9, X9; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y9, Y9; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y9, Y9; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y9, Y9; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y9, Y9
 
-#define M599(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y8, Y8; \
-	VPADDB Y12, Y8, Y8; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y9, Y9; \
-	VPADDB Y12, Y9, Y9
-
-#define M600(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y8, Y8; \
-	VPADDB Y12, Y8, Y8; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y9, Y9; \
-	VPADDB Y12, Y9, Y9
-
-#define M601(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y8, Y8; \
-	VPADDB Y12, Y8, Y8; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y9, Y9; \
-	VPADDB Y12, Y9, Y9
-
-#define M602(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y8, Y8; \
-	VPADDB Y12, Y8, Y8; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y9, Y9; \
-	VPADDB Y12, Y9, Y9
-
-#define M603() \
+#define M583() \
 	VMULPS constants<>+1824(SB), Y8, Y8; \
 	VMULPS constants<>+1824(SB), Y9, Y9
 
-#define M604(o0, o1, o2) \
+#define M584(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -7828,405 +7366,183 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPEXTRD $0, X0, (o1+40)(DI); \
 	VPEXTRD $2, X0, (o1+44)(DI)
 
-#define M605(o0, o1, o2, o3, o4) \
-	VPAND o1(SI), Y11, Y2; \
+#define M585(o0, o1, o2, o3) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
 	VMOVUPS o2(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
 	VMOVUPS o3(SI), Y3; \
-	VPSLLD $9, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o4(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
 	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSRLD $4, Y2, Y3; \
-	VPXOR Y2, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
-	VMOVUPS constants<>+1792(SB), Y0; \
-	VPSHUFB Y3, Y0, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_signs+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
 	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSLLD $9, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
 	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o4+32)(SI), Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
 	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSRLD $4, Y2, Y3; \
-	VPXOR Y2, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
-	VMOVUPS constants<>+1792(SB), Y0; \
-	VPSHUFB Y3, Y0, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_signs+o0)+32)(BX)
+	VPOR Y3, Y1, Y1
 
-#define M606(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M586() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VMOVUPS constants<>+1792(SB), Y3; \
+	VPSHUFB Y2, Y3, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VMOVUPS constants<>+1792(SB), Y3; \
+	VPSHUFB Y2, Y3, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M587(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M588(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X4; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X5; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5
 
-#define M607(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y4, Y4; \
-	VPADDB Y12, Y4, Y4; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y5, Y5; \
-	VPADDB Y12, Y5, Y5
-
-#define M608(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $28, Y6, Y6; \
-	VPAND constants<>+992(SB), Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+320(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $28, Y7, Y7; \
-	VPAND constants<>+992(SB), Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+320(SB), Y7, Y7
-
-#define M609(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y4, Y4; \
-	VPADDB Y12, Y4, Y4; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y5, Y5; \
-	VPADDB Y12, Y5, Y5
-
-#define M610(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y4, Y4; \
-	VPADDB Y12, Y4, Y4; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y5, Y5; \
-	VPADDB Y12, Y5, Y5
-
-#define M611(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y4, Y4; \
-	VPADDB Y12, Y4, Y4; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y5, Y5; \
-	VPADDB Y12, Y5, Y5
-
-#define M612() \
+#define M589() \
 	VMULPS constants<>+1824(SB), Y4, Y4; \
 	VMULPS constants<>+1824(SB), Y5, Y5
 
-#define M613(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $8, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $8, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M614(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M615(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $6, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $6, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M616(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M617(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M590(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y6; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y7
 
-#define M618(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M619(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M620(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M621(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M622() \
+#define M591() \
 	VMULPS constants<>+1952(SB), Y6, Y6; \
 	VMULPS constants<>+1952(SB), Y7, Y7
 
-#define M623(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M592(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y8; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y9
 
-#define M624() \
+#define M593() \
 	VMULPS constants<>+1952(SB), Y8, Y8; \
 	VMULPS constants<>+1952(SB), Y9, Y9
 
-#define M625(o0, o1, o2) \
+#define M594(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8251,521 +7567,569 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPEXTRD $0, X0, (o1+40)(DI); \
 	VPEXTRD $2, X0, (o1+44)(DI)
 
-#define M626(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M595(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y4; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y5
 
-#define M627() \
+#define M596() \
+	VMULPS Y7, Y4, Y4; \
+	VMULPS Y7, Y5, Y5
+
+#define M597(o0) \
+	VPAND o0(SI), Y11, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1
+
+#define M598(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $9, Y0, Y0; \
+	VPAND Y10, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+2080(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $9, Y1, Y1; \
+	VPAND Y10, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+2080(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M599(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $9, Y0, Y0; \
+	VPAND Y10, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $9, Y1, Y1; \
+	VPAND Y10, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M600() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS constants<>+1792(SB), Y3; \
+	VPSHUFB Y2, Y3, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS constants<>+1792(SB), Y3; \
+	VPSHUFB Y2, Y3, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M601(o0) \
+	VPAND o0(SI), Y7, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y6, Y0, Y0; \
+	VPAND (o0+32)(SI), Y7, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y6, Y1, Y1
+
+#define M602(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y6, Y1, Y1
+
+#define M603(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y6, Y1, Y1
+
+#define M604(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y6, Y1, Y1
+
+#define M605(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y6, Y1, Y1
+
+#define M606(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $20, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $20, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y6, Y1, Y1
+
+#define M607(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y6, Y1, Y1
+
+#define M608(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y6, Y1, Y1
+
+#define M609() \
 	VMULPS constants<>+1952(SB), Y4, Y4; \
 	VMULPS constants<>+1952(SB), Y5, Y5
 
-#define M628(o0, o1) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+2016(SB), Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+2016(SB), Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M629(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $9, Y2, Y2; \
-	VPAND constants<>+2048(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+2080(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSRLD $4, Y2, Y3; \
-	VPXOR Y2, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
-	VMOVUPS constants<>+1792(SB), Y0; \
-	VPSHUFB Y3, Y0, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_signs+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $9, Y2, Y2; \
-	VPAND constants<>+2048(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+2080(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSRLD $4, Y2, Y3; \
-	VPXOR Y2, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
-	VMOVUPS constants<>+1792(SB), Y0; \
-	VPSHUFB Y3, Y0, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_signs+o0)+32)(BX)
-
-#define M630(o0, o1) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M631(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $9, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSRLD $4, Y2, Y3; \
-	VPXOR Y2, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
-	VMOVUPS constants<>+1792(SB), Y0; \
-	VPSHUFB Y3, Y0, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_signs+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $9, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSRLD $4, Y2, Y3; \
-	VPXOR Y2, Y3, Y3; \
-	VPAND constants<>+256(SB), Y3, Y3; \
-	VMOVUPS constants<>+1792(SB), Y0; \
-	VPSHUFB Y3, Y0, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_signs+o0)+32)(BX)
-
-#define M632(o0) \
-	VPAND o0(SI), Y8, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+320(SB), Y6, Y6; \
-	VPAND (o0+32)(SI), Y8, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+320(SB), Y7, Y7
-
-#define M633(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $4, Y6, Y6; \
-	VPAND Y8, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+320(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $4, Y7, Y7; \
-	VPAND Y8, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+320(SB), Y7, Y7
-
-#define M634(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $8, Y6, Y6; \
-	VPAND Y8, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+320(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $8, Y7, Y7; \
-	VPAND Y8, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+320(SB), Y7, Y7
-
-#define M635(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $12, Y6, Y6; \
-	VPAND Y8, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+320(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $12, Y7, Y7; \
-	VPAND Y8, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+320(SB), Y7, Y7
-
-#define M636(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $16, Y6, Y6; \
-	VPAND Y8, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+320(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $16, Y7, Y7; \
-	VPAND Y8, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+320(SB), Y7, Y7
-
-#define M637(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $20, Y6, Y6; \
-	VPAND Y8, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+320(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $20, Y7, Y7; \
-	VPAND Y8, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+320(SB), Y7, Y7
-
-#define M638(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $24, Y6, Y6; \
-	VPAND Y8, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+320(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $24, Y7, Y7; \
-	VPAND Y8, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+320(SB), Y7, Y7
-
-#define M639(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $28, Y6, Y6; \
-	VPAND Y8, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+320(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $28, Y7, Y7; \
-	VPAND Y8, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+320(SB), Y7, Y7
-
-#define M640(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M610(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y6; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y7
 
-#define M641(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M611(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y8; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y9
 
-#define M642(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M612(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y4; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y5
 
-#define M643(o0, o1, o2, o3) \
-	VPAND o1(SI), Y15, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M613(o0, o1, o2) \
+	VPAND o0(SI), Y15, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o3(SI), Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
 	VPSLLD $18, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y15, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
 	VPSLLD $18, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M644(o0, o1, o2, o3) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M614(o0, o1, o2) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSLLD $5, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o3(SI), Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
 	VPSLLD $15, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $5, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
 	VPSLLD $15, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M645(o0, o1, o2, o3) \
-	VPAND o1(SI), Y15, Y2; \
+#define M615(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $15, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
 	VMOVUPS o2(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND constants<>+2272(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $15, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND constants<>+2272(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M616() \
+	VPADDB Y0, Y0, Y0; \
+	VPADDB Y1, Y1, Y1
+
+#define M617(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND constants<>+2304(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND constants<>+2304(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M618(o0, o1, o2) \
+	VPAND o0(SI), Y15, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o3(SI), Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y15, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M646(o0, o1, o2, o3) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $11, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o3(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M619(o0, o1, o2) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSRLD $11, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $11, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M647(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $14, Y8, Y8; \
-	VPAND constants<>+2176(SB), Y8, Y8; \
-	VPSHUFB constants<>+1472(SB), Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $14, Y9, Y9; \
-	VPAND constants<>+2176(SB), Y9, Y9; \
-	VPSHUFB constants<>+1472(SB), Y9, Y9
+#define M620(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $31, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $23, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $15, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND constants<>+2272(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $31, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $23, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $15, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND constants<>+2272(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M648() \
-	VPSUBB Y8, Y0, Y0; \
-	VPSUBB Y8, Y6, Y6; \
-	VPSUBB Y9, Y1, Y1; \
-	VPSUBB Y9, Y7, Y7
+#define M621(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND constants<>+2304(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND constants<>+2304(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
 
-#define M649(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $12, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+320(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $12, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+320(SB), Y13, Y13
+#define M622() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y6, Y6; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y7, Y7
 
-#define M650() \
-	VPSHUFB constants<>+480(SB), Y12, Y6; \
-	VPSHUFB constants<>+480(SB), Y13, Y7
+#define M623() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y6, Y6; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y7, Y7
 
-#define M651() \
-	VMOVUPS Y4, Y10; \
-	VMOVUPS Y5, Y11
+#define M624() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y6, Y6; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y7, Y7
 
-#define M652(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $30, Y8, Y8; \
-	VPAND constants<>+2176(SB), Y8, Y8; \
-	VPSHUFB constants<>+1472(SB), Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $30, Y9, Y9; \
-	VPAND constants<>+2176(SB), Y9, Y9; \
-	VPSHUFB constants<>+1472(SB), Y9, Y9
+#define M625() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y6, Y6; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y7, Y7
 
-#define M653(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $28, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+320(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $28, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+320(SB), Y13, Y13
+#define M626() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y9, Y9
 
-#define M654() \
-	VPADDD Y4, Y10, Y10; \
-	VPADDD Y5, Y11, Y11
+#define M627() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y9, Y9
 
-#define M655() \
-	VCVTDQ2PS Y10, Y4; \
-	VCVTDQ2PS Y11, Y5
+#define M628() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y9, Y9
 
-#define M656(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $14, Y10, Y10; \
-	VPAND constants<>+2176(SB), Y10, Y10; \
-	VPSHUFB constants<>+1472(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $14, Y11, Y11; \
-	VPAND constants<>+2176(SB), Y11, Y11; \
-	VPSHUFB constants<>+1472(SB), Y11, Y11
+#define M629() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y9, Y9
 
-#define M657() \
-	VPSUBB Y10, Y0, Y0; \
-	VPSUBB Y10, Y8, Y8; \
-	VPSUBB Y11, Y1, Y1; \
-	VPSUBB Y11, Y9, Y9
-
-#define M658() \
-	VPSHUFB constants<>+480(SB), Y12, Y8; \
-	VPSHUFB constants<>+480(SB), Y13, Y9
-
-#define M659(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $30, Y10, Y10; \
-	VPAND constants<>+2176(SB), Y10, Y10; \
-	VPSHUFB constants<>+1472(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $30, Y11, Y11; \
-	VPAND constants<>+2176(SB), Y11, Y11; \
-	VPSHUFB constants<>+1472(SB), Y11, Y11
-
-#define M660(o0, o1, o2) \
+#define M630(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8787,510 +8151,366 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+2240(SB), Y0, Y0; \
+	VPMULLW constants<>+2336(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M661(o0, o1, o2, o3) \
-	VPAND o1(SI), Y15, Y2; \
+#define M631(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $15, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
 	VMOVUPS o2(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $15, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M632(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
+
+#define M633(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $31, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $23, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $15, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $31, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $23, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $15, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M634(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
+
+#define M635() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y4, Y4; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y5, Y5
+
+#define M636() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y4, Y4; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y5, Y5
+
+#define M637() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y4, Y4; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y5, Y5
+
+#define M638() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y4, Y4; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y5, Y5
+
+#define M639() \
+	VMULPS Y6, Y4, Y4; \
+	VMULPS Y6, Y5, Y5
+
+#define M640(o0, o1) \
+	VPAND o0(SI), Y15, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o3(SI), Y3; \
-	VPSLLD $18, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y15, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSLLD $18, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPOR Y3, Y1, Y1
 
-#define M662(o0, o1, o2, o3) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $5, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o3(SI), Y3; \
-	VPSLLD $15, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $5, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSLLD $15, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M641(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPAND o1(SI), Y14, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPAND (o1+32)(SI), Y14, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M663(o0, o1, o2, o3) \
-	VPAND o1(SI), Y15, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o3(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y15, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M642(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y13, Y1, Y1
 
-#define M664(o0, o1, o2, o3) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $11, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o3(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $11, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M643(o0) \
+	VPAND o0(SI), Y12, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VPAND (o0+32)(SI), Y12, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
 
-#define M665(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $14, Y6, Y6; \
-	VPAND Y12, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $14, Y7, Y7; \
-	VPAND Y12, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
+#define M644(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
 
-#define M666() \
-	VPSUBB Y6, Y0, Y0; \
-	VPSUBB Y6, Y4, Y4; \
-	VPSUBB Y7, Y1, Y1; \
-	VPSUBB Y7, Y5, Y5
-
-#define M667(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $12, Y8, Y8; \
-	VPAND Y11, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y10, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $12, Y9, Y9; \
-	VPAND Y11, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y10, Y9, Y9
-
-#define M668() \
-	VPSHUFB constants<>+480(SB), Y8, Y4; \
-	VPSHUFB constants<>+480(SB), Y9, Y5
-
-#define M669(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $30, Y6, Y6; \
-	VPAND Y12, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $30, Y7, Y7; \
-	VPAND Y12, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M670(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $28, Y8, Y8; \
-	VPAND Y11, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y10, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $28, Y9, Y9; \
-	VPAND Y11, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y10, Y9, Y9
-
-#define M671(o0, o1, o2) \
-	VPAND o1(SI), Y15, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y15, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M672(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VPAND o2(SI), Y14, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VPAND (o2+32)(SI), Y14, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M673(o0, o1, o2) \
-	VPAND o1(SI), Y15, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y15, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M674(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M645(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPOR Y3, Y1, Y1
 
-#define M675(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $2, Y8, Y8; \
-	VPAND constants<>+2176(SB), Y8, Y8; \
-	VPSHUFB constants<>+1472(SB), Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $2, Y9, Y9; \
-	VPAND constants<>+2176(SB), Y9, Y9; \
-	VPSHUFB constants<>+1472(SB), Y9, Y9
+#define M646(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $7, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $7, Y1, Y1; \
+	VPAND Y13, Y1, Y1
 
-#define M676(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $10, Y8, Y8; \
-	VPAND constants<>+2176(SB), Y8, Y8; \
-	VPSHUFB constants<>+1472(SB), Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $10, Y9, Y9; \
-	VPAND constants<>+2176(SB), Y9, Y9; \
-	VPSHUFB constants<>+1472(SB), Y9, Y9
+#define M647(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
 
-#define M677(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+320(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+320(SB), Y13, Y13
+#define M648(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $9, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $9, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
 
-#define M678(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $18, Y8, Y8; \
-	VPAND constants<>+2176(SB), Y8, Y8; \
-	VPSHUFB constants<>+1472(SB), Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $18, Y9, Y9; \
-	VPAND constants<>+2176(SB), Y9, Y9; \
-	VPSHUFB constants<>+1472(SB), Y9, Y9
+#define M649(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
 
-#define M679(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $26, Y8, Y8; \
-	VPAND constants<>+2176(SB), Y8, Y8; \
-	VPSHUFB constants<>+1472(SB), Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $26, Y9, Y9; \
-	VPAND constants<>+2176(SB), Y9, Y9; \
-	VPSHUFB constants<>+1472(SB), Y9, Y9
+#define M650(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $19, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $19, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
 
-#define M680(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $3, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+320(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $3, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+320(SB), Y13, Y13
+#define M651(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $22, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $22, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
 
-#define M681(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $6, Y8, Y8; \
-	VPAND constants<>+2176(SB), Y8, Y8; \
-	VPSHUFB constants<>+1472(SB), Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $6, Y9, Y9; \
-	VPAND constants<>+2176(SB), Y9, Y9; \
-	VPSHUFB constants<>+1472(SB), Y9, Y9
+#define M652(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $25, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $25, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
 
-#define M682(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $6, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+320(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $6, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+320(SB), Y13, Y13
-
-#define M683(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $22, Y8, Y8; \
-	VPAND constants<>+2176(SB), Y8, Y8; \
-	VPSHUFB constants<>+1472(SB), Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $22, Y9, Y9; \
-	VPAND constants<>+2176(SB), Y9, Y9; \
-	VPSHUFB constants<>+1472(SB), Y9, Y9
-
-#define M684(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $9, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+320(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $9, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+320(SB), Y13, Y13
-
-#define M685(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $16, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+320(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $16, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+320(SB), Y13, Y13
-
-#define M686(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $19, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+320(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $19, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+320(SB), Y13, Y13
-
-#define M687(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $22, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+320(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $22, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+320(SB), Y13, Y13
-
-#define M688(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $25, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+320(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $25, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+320(SB), Y13, Y13
-
-#define M689(o0, o1, o2, o3) \
+#define M653(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y6; \
 	VPSRLD $12, Y6, Y6; \
-	VPAND constants<>+992(SB), Y6, Y6; \
+	VPAND Y11, Y6, Y6; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y6, Y6; \
 	VMOVUPS o2(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND constants<>+2432(SB), Y3, Y3; \
 	VPOR Y3, Y6, Y6; \
 	VMOVUPS o3(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPAND constants<>+2464(SB), Y3, Y3; \
 	VPOR Y3, Y6, Y6; \
 	VPACKUSDW Y6, Y6, Y6; \
 	VPERMQ $8, Y6, Y6; \
 	VCVTPH2PS X6, Y6; \
 	VMOVUPS (o0+32)(SI), Y7; \
 	VPSRLD $12, Y7, Y7; \
-	VPAND constants<>+992(SB), Y7, Y7; \
+	VPAND Y11, Y7, Y7; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y7, Y7; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND constants<>+2432(SB), Y3, Y3; \
 	VPOR Y3, Y7, Y7; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPAND constants<>+2464(SB), Y3, Y3; \
 	VPOR Y3, Y7, Y7; \
 	VPACKUSDW Y7, Y7, Y7; \
 	VPERMQ $8, Y7, Y7; \
 	VCVTPH2PS X7, Y7
 
-#define M690(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $2, Y10, Y10; \
-	VPAND constants<>+2176(SB), Y10, Y10; \
-	VPSHUFB constants<>+1472(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $2, Y11, Y11; \
-	VPAND constants<>+2176(SB), Y11, Y11; \
-	VPSHUFB constants<>+1472(SB), Y11, Y11
-
-#define M691(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $10, Y10, Y10; \
-	VPAND constants<>+2176(SB), Y10, Y10; \
-	VPSHUFB constants<>+1472(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $10, Y11, Y11; \
-	VPAND constants<>+2176(SB), Y11, Y11; \
-	VPSHUFB constants<>+1472(SB), Y11, Y11
-
-#define M692(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $18, Y10, Y10; \
-	VPAND constants<>+2176(SB), Y10, Y10; \
-	VPSHUFB constants<>+1472(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $18, Y11, Y11; \
-	VPAND constants<>+2176(SB), Y11, Y11; \
-	VPSHUFB constants<>+1472(SB), Y11, Y11
-
-#define M693(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $26, Y10, Y10; \
-	VPAND constants<>+2176(SB), Y10, Y10; \
-	VPSHUFB constants<>+1472(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $26, Y11, Y11; \
-	VPAND constants<>+2176(SB), Y11, Y11; \
-	VPSHUFB constants<>+1472(SB), Y11, Y11
-
-#define M694(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $6, Y10, Y10; \
-	VPAND constants<>+2176(SB), Y10, Y10; \
-	VPSHUFB constants<>+1472(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $6, Y11, Y11; \
-	VPAND constants<>+2176(SB), Y11, Y11; \
-	VPSHUFB constants<>+1472(SB), Y11, Y11
-
-#define M695(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $22, Y10, Y10; \
-	VPAND constants<>+2176(SB), Y10, Y10; \
-	VPSHUFB constants<>+1472(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $22, Y11, Y11; \
-	VPAND constants<>+2176(SB), Y11, Y11; \
-	VPSHUFB constants<>+1472(SB), Y11, Y11
-
-#define M696(o0, o1, o2, o3) \
+#define M654(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $12, Y8, Y8; \
-	VPAND constants<>+992(SB), Y8, Y8; \
+	VPAND Y11, Y8, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y8, Y8; \
 	VMOVUPS o2(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND constants<>+2432(SB), Y3, Y3; \
 	VPOR Y3, Y8, Y8; \
 	VMOVUPS o3(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPAND constants<>+2464(SB), Y3, Y3; \
 	VPOR Y3, Y8, Y8; \
 	VPACKUSDW Y8, Y8, Y8; \
 	VPERMQ $8, Y8, Y8; \
 	VCVTPH2PS X8, Y8; \
 	VMOVUPS (o0+32)(SI), Y9; \
 	VPSRLD $12, Y9, Y9; \
-	VPAND constants<>+992(SB), Y9, Y9; \
+	VPAND Y11, Y9, Y9; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y9, Y9; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND constants<>+2432(SB), Y3, Y3; \
 	VPOR Y3, Y9, Y9; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPAND constants<>+2464(SB), Y3, Y3; \
 	VPOR Y3, Y9, Y9; \
 	VPACKUSDW Y9, Y9, Y9; \
 	VPERMQ $8, Y9, Y9; \
 	VCVTPH2PS X9, Y9
 
-#define M697(o0, o1, o2) \
+#define M655(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -9310,216 +8530,44 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+2240(SB), Y0, Y0; \
+	VPMULLW constants<>+2336(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI); \
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M698(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $2, Y6, Y6; \
-	VPAND Y13, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $2, Y7, Y7; \
-	VPAND Y13, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M699(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $10, Y6, Y6; \
-	VPAND Y13, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $10, Y7, Y7; \
-	VPAND Y13, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M700(o0) \
-	VPAND o0(SI), Y12, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y11, Y8, Y8; \
-	VPAND (o0+32)(SI), Y12, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y11, Y9, Y9
-
-#define M701(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $18, Y6, Y6; \
-	VPAND Y13, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $18, Y7, Y7; \
-	VPAND Y13, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M702(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $26, Y6, Y6; \
-	VPAND Y13, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $26, Y7, Y7; \
-	VPAND Y13, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M703(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $3, Y8, Y8; \
-	VPAND Y12, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y11, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $3, Y9, Y9; \
-	VPAND Y12, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y11, Y9, Y9
-
-#define M704(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $6, Y6, Y6; \
-	VPAND Y13, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $6, Y7, Y7; \
-	VPAND Y13, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M705(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $14, Y6, Y6; \
-	VPAND Y13, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $14, Y7, Y7; \
-	VPAND Y13, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M706(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $6, Y8, Y8; \
-	VPAND Y12, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y11, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $6, Y9, Y9; \
-	VPAND Y12, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y11, Y9, Y9
-
-#define M707(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $22, Y6, Y6; \
-	VPAND Y13, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $22, Y7, Y7; \
-	VPAND Y13, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M708(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $30, Y6, Y6; \
-	VPAND Y13, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $30, Y7, Y7; \
-	VPAND Y13, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M709(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $9, Y8, Y8; \
-	VPAND Y12, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y11, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $9, Y9, Y9; \
-	VPAND Y12, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y11, Y9, Y9
-
-#define M710(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $16, Y8, Y8; \
-	VPAND Y12, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y11, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $16, Y9, Y9; \
-	VPAND Y12, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y11, Y9, Y9
-
-#define M711(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $19, Y8, Y8; \
-	VPAND Y12, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y11, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $19, Y9, Y9; \
-	VPAND Y12, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y11, Y9, Y9
-
-#define M712(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $22, Y8, Y8; \
-	VPAND Y12, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y11, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $22, Y9, Y9; \
-	VPAND Y12, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y11, Y9, Y9
-
-#define M713(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $25, Y8, Y8; \
-	VPAND Y12, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y11, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $25, Y9, Y9; \
-	VPAND Y12, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y11, Y9, Y9
-
-#define M714(o0, o1, o2, o3) \
+#define M656(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $12, Y4, Y4; \
-	VPAND Y10, Y4, Y4; \
+	VPAND Y11, Y4, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y4, Y4; \
 	VMOVUPS o2(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
 	VPOR Y3, Y4, Y4; \
 	VMOVUPS o3(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
 	VPOR Y3, Y4, Y4; \
 	VPACKUSDW Y4, Y4, Y4; \
 	VPERMQ $8, Y4, Y4; \
 	VCVTPH2PS X4, Y4; \
 	VMOVUPS (o0+32)(SI), Y5; \
 	VPSRLD $12, Y5, Y5; \
-	VPAND Y10, Y5, Y5; \
+	VPAND Y11, Y5, Y5; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y5, Y5; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
 	VPOR Y3, Y5, Y5; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
 	VPOR Y3, Y5, Y5; \
 	VPACKUSDW Y5, Y5, Y5; \
 	VPERMQ $8, Y5, Y5; \
@@ -17431,6 +16479,8 @@ TEXT ·productIQ3_S_1x1_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1408(SB), Y11
+	VMOVUPS constants<>+1440(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17441,27 +16491,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M148(32); M509(0, 32, 1056); M510(64, 32, 1056); M511(128, 96, 1056); M512(192, 96, 1056); M513(256, 160, 1056); M514(320, 160, 1056); M515(384, 224, 1056); M516(448, 224, 1056); M517(0); M518(64); M519(1184); M150(0); M59(); M520(4); M517(2); M518(66); M521(1184); M150(8); M62(); M520(12); M517(128); M518(192); M522(1184); M150(16); M65(); M520(20); M517(130); M518(194); M523(1184); M150(24); M66(); M520(28); M524(1696); M525(); M526(); M527()
-	M148(68); M59(); M528(512, 288, 1056); M529(576, 288, 1056); M530(640, 352, 1056); M531(704, 352, 1056); M517(256); M518(320); M519(1248); M150(36); M520(40); M62(); M517(258); M518(322); M521(1248); M150(44); M520(48); M65(); M517(384); M518(448); M522(1248); M150(52); M520(56); M66(); M517(386); M518(450); M523(1248); M150(60); M520(64); M59(); M532(1696); M525(); M526(); M533()
-	M148(104); M534(768, 416, 1056); M535(832, 416, 1056); M536(896, 480, 1056); M537(960, 480, 1056); M517(512); M518(576); M519(1312); M150(72); M62(); M520(76); M517(514); M518(578); M521(1312); M150(80); M65(); M520(84); M517(640); M518(704); M522(1312); M150(88); M66(); M520(92); M517(642); M518(706); M523(1312); M150(96); M59(); M520(100); M538(1696); M525(); M526(); M533()
-	M148(140); M62(); M509(1024, 544, 1120); M510(1088, 544, 1120); M511(1152, 608, 1120); M512(1216, 608, 1120); M517(768); M518(832); M519(1376); M150(108); M520(112); M65(); M517(770); M518(834); M521(1376); M150(116); M520(120); M66(); M517(896); M518(960); M522(1376); M150(124); M520(128); M59(); M517(898); M518(962); M523(1376); M150(132); M520(136); M62(); M539(1696); M525(); M526(); M533()
-	M148(176); M513(1280, 672, 1120); M514(1344, 672, 1120); M515(1408, 736, 1120); M516(1472, 736, 1120); M517(1024); M518(1088); M519(1440); M150(144); M65(); M520(148); M517(1026); M518(1090); M521(1440); M150(152); M66(); M520(156); M517(1152); M518(1216); M522(1440); M150(160); M59(); M520(164); M517(1154); M518(1218); M523(1440); M150(168); M62(); M520(172); M540(1696); M525(); M526(); M533()
-	M148(212); M65(); M528(1536, 800, 1120); M529(1600, 800, 1120); M530(1664, 864, 1120); M531(1728, 864, 1120); M517(1280); M518(1344); M519(1504); M150(180); M520(184); M66(); M517(1282); M518(1346); M521(1504); M150(188); M520(192); M59(); M517(1408); M518(1472); M522(1504); M150(196); M520(200); M62(); M517(1410); M518(1474); M523(1504); M150(204); M520(208); M65(); M541(1696); M525(); M526(); M533()
-	M148(248); M534(1792, 928, 1120); M535(1856, 928, 1120); M536(1920, 992, 1120); M537(1984, 992, 1120); M517(1536); M518(1600); M519(1568); M150(216); M66(); M520(220); M517(1538); M518(1602); M521(1568); M150(224); M59(); M520(228); M517(1664); M518(1728); M522(1568); M150(232); M62(); M520(236); M517(1666); M518(1730); M523(1568); M150(240); M65(); M520(244); M542(1696); M525(); M526(); M533()
-	M148(284); M66(); M517(1792); M518(1856); M519(1632); M150(252); M520(256); M517(1794); M518(1858); M521(1632); M150(260); M520(264); M517(1920); M518(1984); M522(1632); M150(268); M520(272); M517(1922); M518(1986); M523(1632); M150(276); M520(280); M543(1696); M525(); M526(); M533()
-	M544(0); M545(); M546(); M70(288)
+	M509(32, 1056); M510(0); M511(32, 1056); M510(64); M512(96, 1056); M510(128); M513(96, 1056); M510(192); M123(1184); M510(256); M514(1696); M515(); M510(320)
+	M516(160, 1056); M510(448); M517(160, 1056); M510(512); M518(224, 1056); M510(576); M519(224, 1056); M510(640); M123(1248); M510(704); M520(1696); M515(); M510(768)
+	M521(288, 1056); M510(896); M522(288, 1056); M510(960); M523(352, 1056); M510(1024); M524(352, 1056); M510(1088); M123(1312); M510(1152); M525(1696); M515(); M510(1216)
+	M526(416, 1056); M510(1344); M527(416, 1056); M510(1408); M528(480, 1056); M510(1472); M529(480, 1056); M510(1536); M123(1376); M510(1600); M530(1696); M515(); M510(1664)
+	M509(544, 1120); M510(1792); M511(544, 1120); M510(1856); M512(608, 1120); M510(1920); M513(608, 1120); M510(1984); M123(1440); M510(2048); M531(1696); M515(); M510(2112)
+	M516(672, 1120); M510(2240); M517(672, 1120); M510(2304); M518(736, 1120); M510(2368); M519(736, 1120); M510(2432); M123(1504); M510(2496); M532(1696); M515(); M510(2560)
+	M521(800, 1120); M510(2688); M522(800, 1120); M510(2752); M523(864, 1120); M510(2816); M524(864, 1120); M510(2880); M123(1568); M510(2944); M533(1696); M515(); M510(3008)
+	M526(928, 1120); M510(3136); M527(928, 1120); M510(3200); M528(992, 1120); M510(3264); M529(992, 1120); M510(3328); M123(1632); M510(3392); M534(1696); M515(); M510(3456)
+	M535()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M148(32); M536(0); M537(64); M538(); M150(0); M539(4); M536(2); M537(66); M540(); M150(8); M539(12); M536(128); M537(192); M541(); M150(16); M539(20); M536(130); M537(194); M542(); M150(24); M539(28); M543(320); M544(); M545()
+	ADDQ $36, DX
+	ADDQ $220, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M546(0); M547(); M548(); M70(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17486,6 +16543,8 @@ TEXT ·productIQ3_S_1x2_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1408(SB), Y11
+	VMOVUPS constants<>+1440(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M73()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17496,27 +16555,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M153(32); M509(0, 32, 1056); M510(64, 32, 1056); M511(128, 96, 1056); M512(192, 96, 1056); M513(256, 160, 1056); M514(320, 160, 1056); M515(384, 224, 1056); M516(448, 224, 1056); M517(0); M547(64); M548(1184); M154(0); M59(); M549(4); M517(2); M547(66); M550(1184); M154(8); M62(); M549(12); M517(128); M547(192); M551(1184); M154(16); M65(); M549(20); M517(130); M547(194); M552(1184); M154(24); M66(); M549(28); M524(1696); M553(); M554(); M407()
-	M153(68); M59(); M528(512, 288, 1056); M529(576, 288, 1056); M530(640, 352, 1056); M531(704, 352, 1056); M517(256); M547(320); M548(1248); M154(36); M549(40); M62(); M517(258); M547(322); M550(1248); M154(44); M549(48); M65(); M517(384); M547(448); M551(1248); M154(52); M549(56); M66(); M517(386); M547(450); M552(1248); M154(60); M549(64); M59(); M532(1696); M553(); M554(); M408()
-	M153(104); M534(768, 416, 1056); M535(832, 416, 1056); M536(896, 480, 1056); M537(960, 480, 1056); M517(512); M547(576); M548(1312); M154(72); M62(); M549(76); M517(514); M547(578); M550(1312); M154(80); M65(); M549(84); M517(640); M547(704); M551(1312); M154(88); M66(); M549(92); M517(642); M547(706); M552(1312); M154(96); M59(); M549(100); M538(1696); M553(); M554(); M408()
-	M153(140); M62(); M509(1024, 544, 1120); M510(1088, 544, 1120); M511(1152, 608, 1120); M512(1216, 608, 1120); M517(768); M547(832); M548(1376); M154(108); M549(112); M65(); M517(770); M547(834); M550(1376); M154(116); M549(120); M66(); M517(896); M547(960); M551(1376); M154(124); M549(128); M59(); M517(898); M547(962); M552(1376); M154(132); M549(136); M62(); M539(1696); M553(); M554(); M408()
-	M153(176); M513(1280, 672, 1120); M514(1344, 672, 1120); M515(1408, 736, 1120); M516(1472, 736, 1120); M517(1024); M547(1088); M548(1440); M154(144); M65(); M549(148); M517(1026); M547(1090); M550(1440); M154(152); M66(); M549(156); M517(1152); M547(1216); M551(1440); M154(160); M59(); M549(164); M517(1154); M547(1218); M552(1440); M154(168); M62(); M549(172); M540(1696); M553(); M554(); M408()
-	M153(212); M65(); M528(1536, 800, 1120); M529(1600, 800, 1120); M530(1664, 864, 1120); M531(1728, 864, 1120); M517(1280); M547(1344); M548(1504); M154(180); M549(184); M66(); M517(1282); M547(1346); M550(1504); M154(188); M549(192); M59(); M517(1408); M547(1472); M551(1504); M154(196); M549(200); M62(); M517(1410); M547(1474); M552(1504); M154(204); M549(208); M65(); M541(1696); M553(); M554(); M408()
-	M153(248); M534(1792, 928, 1120); M535(1856, 928, 1120); M536(1920, 992, 1120); M537(1984, 992, 1120); M517(1536); M547(1600); M548(1568); M154(216); M66(); M549(220); M517(1538); M547(1602); M550(1568); M154(224); M59(); M549(228); M517(1664); M547(1728); M551(1568); M154(232); M62(); M549(236); M517(1666); M547(1730); M552(1568); M154(240); M65(); M549(244); M542(1696); M553(); M554(); M408()
-	M153(284); M66(); M517(1792); M547(1856); M548(1632); M154(252); M549(256); M517(1794); M547(1858); M550(1632); M154(260); M549(264); M517(1920); M547(1984); M551(1632); M154(268); M549(272); M517(1922); M547(1986); M552(1632); M154(276); M549(280); M543(1696); M553(); M554(); M408()
-	M555(0); M409(); M556(); M79(288)
+	M509(32, 1056); M510(0); M511(32, 1056); M510(64); M512(96, 1056); M510(128); M513(96, 1056); M510(192); M123(1184); M510(256); M514(1696); M515(); M510(320)
+	M516(160, 1056); M510(448); M517(160, 1056); M510(512); M518(224, 1056); M510(576); M519(224, 1056); M510(640); M123(1248); M510(704); M520(1696); M515(); M510(768)
+	M521(288, 1056); M510(896); M522(288, 1056); M510(960); M523(352, 1056); M510(1024); M524(352, 1056); M510(1088); M123(1312); M510(1152); M525(1696); M515(); M510(1216)
+	M526(416, 1056); M510(1344); M527(416, 1056); M510(1408); M528(480, 1056); M510(1472); M529(480, 1056); M510(1536); M123(1376); M510(1600); M530(1696); M515(); M510(1664)
+	M509(544, 1120); M510(1792); M511(544, 1120); M510(1856); M512(608, 1120); M510(1920); M513(608, 1120); M510(1984); M123(1440); M510(2048); M531(1696); M515(); M510(2112)
+	M516(672, 1120); M510(2240); M517(672, 1120); M510(2304); M518(736, 1120); M510(2368); M519(736, 1120); M510(2432); M123(1504); M510(2496); M532(1696); M515(); M510(2560)
+	M521(800, 1120); M510(2688); M522(800, 1120); M510(2752); M523(864, 1120); M510(2816); M524(864, 1120); M510(2880); M123(1568); M510(2944); M533(1696); M515(); M510(3008)
+	M526(928, 1120); M510(3136); M527(928, 1120); M510(3200); M528(992, 1120); M510(3264); M529(992, 1120); M510(3328); M123(1632); M510(3392); M534(1696); M515(); M510(3456)
+	M549()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M153(32); M536(0); M550(64); M551(); M154(0); M552(4); M536(2); M550(66); M553(); M154(8); M552(12); M536(128); M550(192); M554(); M154(16); M552(20); M536(130); M550(194); M555(); M154(24); M552(28); M556(320); M557(); M408()
+	ADDQ $36, DX
+	ADDQ $220, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M558(0); M409(); M559(); M79(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17635,14 +16701,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M557(0, 0, 292)
-	M557(128, 36, 292)
-	M557(256, 72, 292)
-	M557(384, 108, 292)
-	M557(512, 144, 292)
-	M557(640, 180, 292)
-	M557(768, 216, 292)
-	M557(896, 252, 292)
+	M560(0, 0, 292)
+	M560(128, 36, 292)
+	M560(256, 72, 292)
+	M560(384, 108, 292)
+	M560(512, 144, 292)
+	M560(640, 180, 292)
+	M560(768, 216, 292)
+	M560(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -17664,17 +16730,29 @@ TEXT ·unpackIQ3_S_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M558(0, 32, 1056); M559(64, 32, 1056); M560(128, 96, 1056); M561(192, 96, 1056); M562(256, 160, 1056); M563(320, 160, 1056); M564(384, 224, 1056); M565(448, 224, 1056); M517(0); M566(64); M567(1184); M147(0); M568(64); M517(2); M566(66); M569(1184); M147(128); M568(192); M517(128); M566(192); M570(1184); M147(256); M568(320); M517(130); M566(194); M571(1184); M147(384); M568(448); M572(1696); M573(); M568(512)
-	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M574(512, 288, 1056); M575(576, 288, 1056); M576(640, 352, 1056); M577(704, 352, 1056); M517(256); M566(320); M567(1248); M147(576); M568(640); M517(258); M566(322); M569(1248); M147(704); M568(768); M517(384); M566(448); M570(1248); M147(832); M568(896); M517(386); M566(450); M571(1248); M147(960); M568(1024); M578(1696); M573(); M568(1088)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M579(768, 416, 1056); M580(832, 416, 1056); M581(896, 480, 1056); M582(960, 480, 1056); M517(512); M566(576); M567(1312); M147(1152); M568(1216); M517(514); M566(578); M569(1312); M147(1280); M568(1344); M517(640); M566(704); M570(1312); M147(1408); M568(1472); M517(642); M566(706); M571(1312); M147(1536); M568(1600); M583(1696); M573(); M568(1664)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M558(1024, 544, 1120); M559(1088, 544, 1120); M560(1152, 608, 1120); M561(1216, 608, 1120); M517(768); M566(832); M567(1376); M147(1728); M568(1792); M517(770); M566(834); M569(1376); M147(1856); M568(1920); M517(896); M566(960); M570(1376); M147(1984); M568(2048); M517(898); M566(962); M571(1376); M147(2112); M568(2176); M584(1696); M573(); M568(2240)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M562(1280, 672, 1120); M563(1344, 672, 1120); M564(1408, 736, 1120); M565(1472, 736, 1120); M517(1024); M566(1088); M567(1440); M147(2304); M568(2368); M517(1026); M566(1090); M569(1440); M147(2432); M568(2496); M517(1152); M566(1216); M570(1440); M147(2560); M568(2624); M517(1154); M566(1218); M571(1440); M147(2688); M568(2752); M585(1696); M573(); M568(2816)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M574(1536, 800, 1120); M575(1600, 800, 1120); M576(1664, 864, 1120); M577(1728, 864, 1120); M517(1280); M566(1344); M567(1504); M147(2880); M568(2944); M517(1282); M566(1346); M569(1504); M147(3008); M568(3072); M517(1408); M566(1472); M570(1504); M147(3136); M568(3200); M517(1410); M566(1474); M571(1504); M147(3264); M568(3328); M586(1696); M573(); M568(3392)
-	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M579(1792, 928, 1120); M580(1856, 928, 1120); M581(1920, 992, 1120); M582(1984, 992, 1120); M517(1536); M566(1600); M567(1568); M147(3456); M568(3520); M517(1538); M566(1602); M569(1568); M147(3584); M568(3648); M517(1664); M566(1728); M570(1568); M147(3712); M568(3776); M517(1666); M566(1730); M571(1568); M147(3840); M568(3904); M587(1696); M573(); M568(3968)
-	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M517(1792); M566(1856); M567(1632); M147(4032); M568(4096); M517(1794); M566(1858); M569(1632); M147(4160); M568(4224); M517(1920); M566(1984); M570(1632); M147(4288); M568(4352); M517(1922); M566(1986); M571(1632); M147(4416); M568(4480); M588(1696); M573(); M568(4544)
-	M589(0); M568(4608)
+	M509(32, 1056); M510(0); M511(32, 1056); M510(64); M512(96, 1056); M510(128); M513(96, 1056); M510(192); M123(1184); M510(256); M561(1696); M515(); M510(320)
+	M516(160, 1056); M510(448); M517(160, 1056); M510(512); M518(224, 1056); M510(576); M519(224, 1056); M510(640); M123(1248); M510(704); M562(1696); M515(); M510(768)
+	M521(288, 1056); M510(896); M522(288, 1056); M510(960); M523(352, 1056); M510(1024); M524(352, 1056); M510(1088); M123(1312); M510(1152); M563(1696); M515(); M510(1216)
+	M526(416, 1056); M510(1344); M527(416, 1056); M510(1408); M528(480, 1056); M510(1472); M529(480, 1056); M510(1536); M123(1376); M510(1600); M564(1696); M515(); M510(1664)
+	M509(544, 1120); M510(1792); M511(544, 1120); M510(1856); M512(608, 1120); M510(1920); M513(608, 1120); M510(1984); M123(1440); M510(2048); M565(1696); M515(); M510(2112)
+	M516(672, 1120); M510(2240); M517(672, 1120); M510(2304); M518(736, 1120); M510(2368); M519(736, 1120); M510(2432); M123(1504); M510(2496); M566(1696); M515(); M510(2560)
+	M521(800, 1120); M510(2688); M522(800, 1120); M510(2752); M523(864, 1120); M510(2816); M524(864, 1120); M510(2880); M123(1568); M510(2944); M567(1696); M515(); M510(3008)
+	M526(928, 1120); M510(3136); M527(928, 1120); M510(3200); M528(992, 1120); M510(3264); M529(992, 1120); M510(3328); M123(1632); M510(3392); M568(1696); M515(); M510(3456)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M536(0); M569(64); M570(); M147(0); M571(64); M536(2); M569(66); M572(); M147(128); M571(192); M536(128); M569(192); M573(); M147(256); M571(320); M536(130); M569(194); M574(); M147(384); M571(448); M575(320); M571(512)
+	ADDQ $576, DI
+	ADDQ $220, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M576(0); M571(0)
 	ADDQ $1760, SI
-	ADDQ $4672, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -17685,6 +16763,8 @@ TEXT ·productIQ3_XXS_1x1_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1632(SB), Y12
+	VMOVUPS constants<>+1664(SB), Y11
+	VMOVUPS constants<>+1696(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17695,27 +16775,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M148(32); M590(0, 1056, 1056, 1056, 1056); M590(64, 1120, 1120, 1120, 1120); M591(32); M592(33); M593(0); M150(0); M520(4); M59(); M543(1056); M525(); M526(); M527(); M148(36); M591(34); M592(35); M594(0); M150(8); M62(); M520(12); M525(); M526(); M533(); M148(40); M65(); M591(96); M592(97); M595(0); M150(16); M520(20); M525(); M526(); M533(); M148(44); M66(); M591(98); M592(99); M596(0); M150(24); M520(28); M59(); M525(); M526(); M533()
-	M148(80); M590(128, 1184, 1184, 1184, 1184); M591(160); M592(161); M593(64); M150(48); M62(); M520(52); M543(1120); M525(); M526(); M533(); M148(84); M65(); M591(162); M592(163); M594(64); M150(56); M520(60); M525(); M526(); M533(); M148(88); M66(); M591(224); M592(225); M595(64); M150(64); M520(68); M59(); M525(); M526(); M533(); M148(92); M591(226); M592(227); M596(64); M150(72); M62(); M520(76); M525(); M526(); M533()
-	M148(128); M590(192, 1248, 1248, 1248, 1248); M591(288); M592(289); M593(128); M150(96); M65(); M520(100); M543(1184); M525(); M526(); M533(); M148(132); M66(); M591(290); M592(291); M594(128); M150(104); M520(108); M59(); M525(); M526(); M533(); M148(136); M591(352); M592(353); M595(128); M150(112); M62(); M520(116); M525(); M526(); M533(); M148(140); M591(354); M592(355); M596(128); M150(120); M65(); M520(124); M525(); M526(); M533()
-	M148(176); M66(); M590(256, 1312, 1312, 1312, 1312); M591(416); M592(417); M593(192); M150(144); M520(148); M59(); M543(1248); M525(); M526(); M533(); M148(180); M591(418); M592(419); M594(192); M150(152); M520(156); M62(); M525(); M526(); M533(); M148(184); M591(480); M592(481); M595(192); M150(160); M65(); M520(164); M525(); M526(); M533(); M148(188); M66(); M591(482); M592(483); M596(192); M150(168); M520(172); M59(); M525(); M526(); M533()
-	M148(224); M590(320, 1376, 1376, 1376, 1376); M591(544); M592(545); M593(256); M150(192); M520(196); M62(); M543(1312); M525(); M526(); M533(); M148(228); M591(546); M592(547); M594(256); M150(200); M65(); M520(204); M525(); M526(); M533(); M148(232); M66(); M591(608); M592(609); M595(256); M150(208); M520(212); M525(); M526(); M533(); M148(236); M59(); M591(610); M592(611); M596(256); M150(216); M520(220); M62(); M525(); M526(); M533()
-	M148(272); M590(384, 1440, 1440, 1440, 1440); M591(672); M592(673); M593(320); M150(240); M65(); M520(244); M543(1376); M525(); M526(); M533(); M148(276); M66(); M591(674); M592(675); M594(320); M150(248); M520(252); M525(); M526(); M533(); M148(280); M591(736); M592(737); M595(320); M150(256); M520(260); M525(); M526(); M533(); M148(284); M591(738); M592(739); M596(320); M150(264); M520(268); M525(); M526(); M533()
-	M148(320); M590(448, 1504, 1504, 1504, 1504); M591(800); M592(801); M593(384); M150(288); M520(292); M543(1440); M525(); M526(); M533(); M148(324); M591(802); M592(803); M594(384); M150(296); M520(300); M525(); M526(); M533(); M148(328); M591(864); M592(865); M595(384); M150(304); M520(308); M525(); M526(); M533(); M148(332); M591(866); M592(867); M596(384); M150(312); M520(316); M525(); M526(); M533()
-	M148(368); M591(928); M592(929); M593(448); M150(336); M520(340); M543(1504); M525(); M526(); M533(); M148(372); M591(930); M592(931); M594(448); M150(344); M520(348); M525(); M526(); M533(); M148(376); M591(992); M592(993); M595(448); M150(352); M520(356); M525(); M526(); M533(); M148(380); M591(994); M592(995); M596(448); M150(360); M520(364); M525(); M526(); M533()
-	M544(0); M597(); M545(); M546(); M70(384)
+	M123(32); M510(0); M123(96); M510(64); M577(1056, 1056, 1056, 1056); M578(); M510(256); M534(1056); M515(); M510(320)
+	M123(160); M510(448); M123(224); M510(512); M577(1120, 1120, 1120, 1120); M578(); M510(704); M534(1120); M515(); M510(768)
+	M123(288); M510(896); M123(352); M510(960); M577(1184, 1184, 1184, 1184); M578(); M510(1152); M534(1184); M515(); M510(1216)
+	M123(416); M510(1344); M123(480); M510(1408); M577(1248, 1248, 1248, 1248); M578(); M510(1600); M534(1248); M515(); M510(1664)
+	M123(544); M510(1792); M123(608); M510(1856); M577(1312, 1312, 1312, 1312); M578(); M510(2048); M534(1312); M515(); M510(2112)
+	M123(672); M510(2240); M123(736); M510(2304); M577(1376, 1376, 1376, 1376); M578(); M510(2496); M534(1376); M515(); M510(2560)
+	M123(800); M510(2688); M123(864); M510(2752); M577(1440, 1440, 1440, 1440); M578(); M510(2944); M534(1440); M515(); M510(3008)
+	M123(928); M510(3136); M123(992); M510(3200); M577(1504, 1504, 1504, 1504); M578(); M510(3392); M534(1504); M515(); M510(3456)
+	M535()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M148(32); M579(0); M580(1); M538(); M150(0); M539(4); M543(320); M544(); M545(); M148(36); M579(2); M580(3); M540(); M150(8); M539(12); M543(320); M544(); M545(); M148(40); M579(64); M580(65); M541(); M150(16); M539(20); M543(320); M544(); M545(); M148(44); M579(66); M580(67); M542(); M150(24); M539(28); M543(320); M544(); M545()
+	ADDQ $48, DX
+	ADDQ $196, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $384, DX
+	M546(0); M581(); M547(); M548(); M70(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17740,6 +16827,8 @@ TEXT ·productIQ3_XXS_1x2_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1632(SB), Y12
+	VMOVUPS constants<>+1664(SB), Y11
+	VMOVUPS constants<>+1696(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M73()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17750,27 +16839,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M153(32); M590(0, 1056, 1056, 1056, 1056); M590(64, 1120, 1120, 1120, 1120); M591(32); M598(33); M599(0); M154(0); M549(4); M59(); M543(1056); M553(); M554(); M407(); M153(36); M591(34); M598(35); M600(0); M154(8); M62(); M549(12); M553(); M554(); M408(); M153(40); M65(); M591(96); M598(97); M601(0); M154(16); M549(20); M553(); M554(); M408(); M153(44); M66(); M591(98); M598(99); M602(0); M154(24); M549(28); M59(); M553(); M554(); M408()
-	M153(80); M590(128, 1184, 1184, 1184, 1184); M591(160); M598(161); M599(64); M154(48); M62(); M549(52); M543(1120); M553(); M554(); M408(); M153(84); M65(); M591(162); M598(163); M600(64); M154(56); M549(60); M553(); M554(); M408(); M153(88); M66(); M591(224); M598(225); M601(64); M154(64); M549(68); M59(); M553(); M554(); M408(); M153(92); M591(226); M598(227); M602(64); M154(72); M62(); M549(76); M553(); M554(); M408()
-	M153(128); M590(192, 1248, 1248, 1248, 1248); M591(288); M598(289); M599(128); M154(96); M65(); M549(100); M543(1184); M553(); M554(); M408(); M153(132); M66(); M591(290); M598(291); M600(128); M154(104); M549(108); M59(); M553(); M554(); M408(); M153(136); M591(352); M598(353); M601(128); M154(112); M62(); M549(116); M553(); M554(); M408(); M153(140); M591(354); M598(355); M602(128); M154(120); M65(); M549(124); M553(); M554(); M408()
-	M153(176); M66(); M590(256, 1312, 1312, 1312, 1312); M591(416); M598(417); M599(192); M154(144); M549(148); M59(); M543(1248); M553(); M554(); M408(); M153(180); M591(418); M598(419); M600(192); M154(152); M549(156); M62(); M553(); M554(); M408(); M153(184); M591(480); M598(481); M601(192); M154(160); M65(); M549(164); M553(); M554(); M408(); M153(188); M66(); M591(482); M598(483); M602(192); M154(168); M549(172); M59(); M553(); M554(); M408()
-	M153(224); M590(320, 1376, 1376, 1376, 1376); M591(544); M598(545); M599(256); M154(192); M549(196); M62(); M543(1312); M553(); M554(); M408(); M153(228); M591(546); M598(547); M600(256); M154(200); M65(); M549(204); M553(); M554(); M408(); M153(232); M66(); M591(608); M598(609); M601(256); M154(208); M549(212); M553(); M554(); M408(); M153(236); M59(); M591(610); M598(611); M602(256); M154(216); M549(220); M62(); M553(); M554(); M408()
-	M153(272); M590(384, 1440, 1440, 1440, 1440); M591(672); M598(673); M599(320); M154(240); M65(); M549(244); M543(1376); M553(); M554(); M408(); M153(276); M66(); M591(674); M598(675); M600(320); M154(248); M549(252); M553(); M554(); M408(); M153(280); M591(736); M598(737); M601(320); M154(256); M549(260); M553(); M554(); M408(); M153(284); M591(738); M598(739); M602(320); M154(264); M549(268); M553(); M554(); M408()
-	M153(320); M590(448, 1504, 1504, 1504, 1504); M591(800); M598(801); M599(384); M154(288); M549(292); M543(1440); M553(); M554(); M408(); M153(324); M591(802); M598(803); M600(384); M154(296); M549(300); M553(); M554(); M408(); M153(328); M591(864); M598(865); M601(384); M154(304); M549(308); M553(); M554(); M408(); M153(332); M591(866); M598(867); M602(384); M154(312); M549(316); M553(); M554(); M408()
-	M153(368); M591(928); M598(929); M599(448); M154(336); M549(340); M543(1504); M553(); M554(); M408(); M153(372); M591(930); M598(931); M600(448); M154(344); M549(348); M553(); M554(); M408(); M153(376); M591(992); M598(993); M601(448); M154(352); M549(356); M553(); M554(); M408(); M153(380); M591(994); M598(995); M602(448); M154(360); M549(364); M553(); M554(); M408()
-	M555(0); M603(); M409(); M556(); M79(384)
+	M123(32); M510(0); M123(96); M510(64); M577(1056, 1056, 1056, 1056); M578(); M510(256); M534(1056); M515(); M510(320)
+	M123(160); M510(448); M123(224); M510(512); M577(1120, 1120, 1120, 1120); M578(); M510(704); M534(1120); M515(); M510(768)
+	M123(288); M510(896); M123(352); M510(960); M577(1184, 1184, 1184, 1184); M578(); M510(1152); M534(1184); M515(); M510(1216)
+	M123(416); M510(1344); M123(480); M510(1408); M577(1248, 1248, 1248, 1248); M578(); M510(1600); M534(1248); M515(); M510(1664)
+	M123(544); M510(1792); M123(608); M510(1856); M577(1312, 1312, 1312, 1312); M578(); M510(2048); M534(1312); M515(); M510(2112)
+	M123(672); M510(2240); M123(736); M510(2304); M577(1376, 1376, 1376, 1376); M578(); M510(2496); M534(1376); M515(); M510(2560)
+	M123(800); M510(2688); M123(864); M510(2752); M577(1440, 1440, 1440, 1440); M578(); M510(2944); M534(1440); M515(); M510(3008)
+	M123(928); M510(3136); M123(992); M510(3200); M577(1504, 1504, 1504, 1504); M578(); M510(3392); M534(1504); M515(); M510(3456)
+	M549()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M153(32); M579(0); M582(1); M551(); M154(0); M552(4); M556(320); M557(); M408(); M153(36); M579(2); M582(3); M553(); M154(8); M552(12); M556(320); M557(); M408(); M153(40); M579(64); M582(65); M554(); M154(16); M552(20); M556(320); M557(); M408(); M153(44); M579(66); M582(67); M555(); M154(24); M552(28); M556(320); M557(); M408()
+	ADDQ $48, DX
+	ADDQ $196, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $384, DX
+	M558(0); M583(); M409(); M559(); M79(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17889,14 +16985,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(384)
-	M604(0, 0, 388)
-	M604(128, 48, 388)
-	M604(256, 96, 388)
-	M604(384, 144, 388)
-	M604(512, 192, 388)
-	M604(640, 240, 388)
-	M604(768, 288, 388)
-	M604(896, 336, 388)
+	M584(0, 0, 388)
+	M584(128, 48, 388)
+	M584(256, 96, 388)
+	M584(384, 144, 388)
+	M584(512, 192, 388)
+	M584(640, 240, 388)
+	M584(768, 288, 388)
+	M584(896, 336, 388)
 	ADDQ $1024, SI
 	ADDQ $388, DI
 	DECQ CX
@@ -17905,6 +17001,8 @@ block:
 
 TEXT ·unpackIQ3_XXS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y7
+	VMOVUPS constants<>+992(SB), Y6
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
@@ -17918,17 +17016,29 @@ TEXT ·unpackIQ3_XXS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M605(0, 1056, 1056, 1056, 1056); M605(64, 1120, 1120, 1120, 1120); M591(32); M606(33); M607(0); M147(0); M568(64); M608(1056); M573(); M568(128); M591(34); M606(35); M609(0); M147(192); M568(256); M573(); M568(320); M591(96); M606(97); M610(0); M147(384); M568(448); M573(); M568(512); M591(98); M606(99); M611(0); M147(576); M568(640); M573(); M568(704)
-	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M605(128, 1184, 1184, 1184, 1184); M591(160); M606(161); M607(64); M147(768); M568(832); M608(1120); M573(); M568(896); M591(162); M606(163); M609(64); M147(960); M568(1024); M573(); M568(1088); M591(224); M606(225); M610(64); M147(1152); M568(1216); M573(); M568(1280); M591(226); M606(227); M611(64); M147(1344); M568(1408); M573(); M568(1472)
-	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M605(192, 1248, 1248, 1248, 1248); M591(288); M606(289); M607(128); M147(1536); M568(1600); M608(1184); M573(); M568(1664); M591(290); M606(291); M609(128); M147(1728); M568(1792); M573(); M568(1856); M591(352); M606(353); M610(128); M147(1920); M568(1984); M573(); M568(2048); M591(354); M606(355); M611(128); M147(2112); M568(2176); M573(); M568(2240)
-	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M605(256, 1312, 1312, 1312, 1312); M591(416); M606(417); M607(192); M147(2304); M568(2368); M608(1248); M573(); M568(2432); M591(418); M606(419); M609(192); M147(2496); M568(2560); M573(); M568(2624); M591(480); M606(481); M610(192); M147(2688); M568(2752); M573(); M568(2816); M591(482); M606(483); M611(192); M147(2880); M568(2944); M573(); M568(3008)
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M605(320, 1376, 1376, 1376, 1376); M591(544); M606(545); M607(256); M147(3072); M568(3136); M608(1312); M573(); M568(3200); M591(546); M606(547); M609(256); M147(3264); M568(3328); M573(); M568(3392); M591(608); M606(609); M610(256); M147(3456); M568(3520); M573(); M568(3584); M591(610); M606(611); M611(256); M147(3648); M568(3712); M573(); M568(3776)
-	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M605(384, 1440, 1440, 1440, 1440); M591(672); M606(673); M607(320); M147(3840); M568(3904); M608(1376); M573(); M568(3968); M591(674); M606(675); M609(320); M147(4032); M568(4096); M573(); M568(4160); M591(736); M606(737); M610(320); M147(4224); M568(4288); M573(); M568(4352); M591(738); M606(739); M611(320); M147(4416); M568(4480); M573(); M568(4544)
-	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M605(448, 1504, 1504, 1504, 1504); M591(800); M606(801); M607(384); M147(4608); M568(4672); M608(1440); M573(); M568(4736); M591(802); M606(803); M609(384); M147(4800); M568(4864); M573(); M568(4928); M591(864); M606(865); M610(384); M147(4992); M568(5056); M573(); M568(5120); M591(866); M606(867); M611(384); M147(5184); M568(5248); M573(); M568(5312)
-	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M591(928); M606(929); M607(448); M147(5376); M568(5440); M608(1504); M573(); M568(5504); M591(930); M606(931); M609(448); M147(5568); M568(5632); M573(); M568(5696); M591(992); M606(993); M610(448); M147(5760); M568(5824); M573(); M568(5888); M591(994); M606(995); M611(448); M147(5952); M568(6016); M573(); M568(6080)
-	M589(0); M612(); M568(6144)
+	M123(32); M510(0); M123(96); M510(64); M585(1056, 1056, 1056, 1056); M586(); M510(256); M587(1056); M515(); M510(320)
+	M123(160); M510(448); M123(224); M510(512); M585(1120, 1120, 1120, 1120); M586(); M510(704); M587(1120); M515(); M510(768)
+	M123(288); M510(896); M123(352); M510(960); M585(1184, 1184, 1184, 1184); M586(); M510(1152); M587(1184); M515(); M510(1216)
+	M123(416); M510(1344); M123(480); M510(1408); M585(1248, 1248, 1248, 1248); M586(); M510(1600); M587(1248); M515(); M510(1664)
+	M123(544); M510(1792); M123(608); M510(1856); M585(1312, 1312, 1312, 1312); M586(); M510(2048); M587(1312); M515(); M510(2112)
+	M123(672); M510(2240); M123(736); M510(2304); M585(1376, 1376, 1376, 1376); M586(); M510(2496); M587(1376); M515(); M510(2560)
+	M123(800); M510(2688); M123(864); M510(2752); M585(1440, 1440, 1440, 1440); M586(); M510(2944); M587(1440); M515(); M510(3008)
+	M123(928); M510(3136); M123(992); M510(3200); M585(1504, 1504, 1504, 1504); M586(); M510(3392); M587(1504); M515(); M510(3456)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M579(0); M588(1); M570(); M147(0); M571(64); M575(320); M571(128); M579(2); M588(3); M572(); M147(192); M571(256); M575(320); M571(320); M579(64); M588(65); M573(); M147(384); M571(448); M575(320); M571(512); M579(66); M588(67); M574(); M147(576); M571(640); M575(320); M571(704)
+	ADDQ $768, DI
+	ADDQ $196, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M576(0); M589(); M571(0)
 	ADDQ $1568, SI
-	ADDQ $6208, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -17938,7 +17048,9 @@ TEXT ·productIQ2_S_1x1_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1408(SB), Y11
 	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+1920(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17949,27 +17061,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M148(32); M613(0, 32, 1056); M614(64, 32, 1056); M615(128, 96, 1056); M616(192, 96, 1056); M617(0); M519(544); M150(0); M59(); M520(4); M524(1184); M525(); M526(); M527(); M148(36); M62(); M617(64); M521(544); M150(8); M520(12); M65(); M525(); M526(); M533(); M148(40); M617(2); M522(544); M150(16); M66(); M520(20); M532(1184); M525(); M526(); M533(); M148(44); M59(); M617(66); M523(544); M150(24); M520(28); M62(); M525(); M526(); M533()
-	M148(80); M618(256, 160, 1056); M619(320, 160, 1056); M617(128); M519(608); M150(48); M65(); M520(52); M538(1184); M525(); M526(); M533(); M148(84); M66(); M617(192); M521(608); M150(56); M520(60); M59(); M525(); M526(); M533(); M148(88); M617(130); M522(608); M150(64); M62(); M520(68); M539(1184); M525(); M526(); M533(); M148(92); M65(); M617(194); M523(608); M150(72); M520(76); M66(); M525(); M526(); M533()
-	M148(128); M620(384, 224, 1056); M621(448, 224, 1056); M617(256); M519(672); M150(96); M59(); M520(100); M540(1184); M525(); M526(); M533(); M148(132); M62(); M617(320); M521(672); M150(104); M520(108); M65(); M525(); M526(); M533(); M148(136); M617(258); M522(672); M150(112); M66(); M520(116); M541(1184); M525(); M526(); M533(); M148(140); M59(); M617(322); M523(672); M150(120); M520(124); M62(); M525(); M526(); M533()
-	M148(176); M613(512, 288, 1120); M614(576, 288, 1120); M617(384); M519(736); M150(144); M65(); M520(148); M542(1184); M525(); M526(); M533(); M148(180); M66(); M617(448); M521(736); M150(152); M520(156); M59(); M525(); M526(); M533(); M148(184); M617(386); M522(736); M150(160); M62(); M520(164); M543(1184); M525(); M526(); M533(); M148(188); M65(); M617(450); M523(736); M150(168); M520(172); M66(); M525(); M526(); M533()
-	M148(224); M615(640, 352, 1120); M616(704, 352, 1120); M617(512); M519(800); M150(192); M59(); M520(196); M524(1248); M525(); M526(); M533(); M148(228); M62(); M617(576); M521(800); M150(200); M520(204); M65(); M525(); M526(); M533(); M148(232); M617(514); M522(800); M150(208); M66(); M520(212); M532(1248); M525(); M526(); M533(); M148(236); M59(); M617(578); M523(800); M150(216); M520(220); M62(); M525(); M526(); M533()
-	M148(272); M618(768, 416, 1120); M619(832, 416, 1120); M617(640); M519(864); M150(240); M65(); M520(244); M538(1248); M525(); M526(); M533(); M148(276); M66(); M617(704); M521(864); M150(248); M520(252); M525(); M526(); M533(); M148(280); M617(642); M522(864); M150(256); M520(260); M539(1248); M525(); M526(); M533(); M148(284); M617(706); M523(864); M150(264); M520(268); M525(); M526(); M533()
-	M148(320); M620(896, 480, 1120); M621(960, 480, 1120); M617(768); M519(928); M150(288); M520(292); M540(1248); M525(); M526(); M533(); M148(324); M617(832); M521(928); M150(296); M520(300); M525(); M526(); M533(); M148(328); M617(770); M522(928); M150(304); M520(308); M541(1248); M525(); M526(); M533(); M148(332); M617(834); M523(928); M150(312); M520(316); M525(); M526(); M533()
-	M148(368); M617(896); M519(992); M150(336); M520(340); M542(1248); M525(); M526(); M533(); M148(372); M617(960); M521(992); M150(344); M520(348); M525(); M526(); M533(); M148(376); M617(898); M522(992); M150(352); M520(356); M543(1248); M525(); M526(); M533(); M148(380); M617(962); M523(992); M150(360); M520(364); M525(); M526(); M533()
-	M544(0); M622(); M545(); M546(); M70(384)
+	M509(32, 1056); M510(0); M511(32, 1056); M510(64); M123(544); M510(256); M514(1184); M515(); M510(320); M520(1184); M515(); M510(384)
+	M516(96, 1056); M510(448); M517(96, 1056); M510(512); M123(608); M510(704); M525(1184); M515(); M510(768); M530(1184); M515(); M510(832)
+	M521(160, 1056); M510(896); M522(160, 1056); M510(960); M123(672); M510(1152); M531(1184); M515(); M510(1216); M532(1184); M515(); M510(1280)
+	M526(224, 1056); M510(1344); M527(224, 1056); M510(1408); M123(736); M510(1600); M533(1184); M515(); M510(1664); M534(1184); M515(); M510(1728)
+	M509(288, 1120); M510(1792); M511(288, 1120); M510(1856); M123(800); M510(2048); M514(1248); M515(); M510(2112); M520(1248); M515(); M510(2176)
+	M516(352, 1120); M510(2240); M517(352, 1120); M510(2304); M123(864); M510(2496); M525(1248); M515(); M510(2560); M530(1248); M515(); M510(2624)
+	M521(416, 1120); M510(2688); M522(416, 1120); M510(2752); M123(928); M510(2944); M531(1248); M515(); M510(3008); M532(1248); M515(); M510(3072)
+	M526(480, 1120); M510(3136); M527(480, 1120); M510(3200); M123(992); M510(3392); M533(1248); M515(); M510(3456); M534(1248); M515(); M510(3520)
+	M535()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M148(32); M590(0); M538(); M150(0); M539(4); M543(320); M544(); M545(); M148(36); M590(64); M540(); M150(8); M539(12); M543(320); M544(); M545(); M148(40); M590(2); M541(); M150(16); M539(20); M543(384); M544(); M545(); M148(44); M590(66); M542(); M150(24); M539(28); M543(384); M544(); M545()
+	ADDQ $48, DX
+	ADDQ $164, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $384, DX
+	M546(0); M591(); M547(); M548(); M70(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17993,7 +17112,9 @@ TEXT ·productIQ2_S_1x2_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1408(SB), Y11
 	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+1920(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M73()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -18004,27 +17125,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M153(32); M613(0, 32, 1056); M614(64, 32, 1056); M615(128, 96, 1056); M616(192, 96, 1056); M623(0); M548(544); M154(0); M59(); M549(4); M524(1184); M553(); M554(); M407(); M153(36); M62(); M623(64); M550(544); M154(8); M549(12); M65(); M553(); M554(); M408(); M153(40); M623(2); M551(544); M154(16); M66(); M549(20); M532(1184); M553(); M554(); M408(); M153(44); M59(); M623(66); M552(544); M154(24); M549(28); M62(); M553(); M554(); M408()
-	M153(80); M618(256, 160, 1056); M619(320, 160, 1056); M623(128); M548(608); M154(48); M65(); M549(52); M538(1184); M553(); M554(); M408(); M153(84); M66(); M623(192); M550(608); M154(56); M549(60); M59(); M553(); M554(); M408(); M153(88); M623(130); M551(608); M154(64); M62(); M549(68); M539(1184); M553(); M554(); M408(); M153(92); M65(); M623(194); M552(608); M154(72); M549(76); M66(); M553(); M554(); M408()
-	M153(128); M620(384, 224, 1056); M621(448, 224, 1056); M623(256); M548(672); M154(96); M59(); M549(100); M540(1184); M553(); M554(); M408(); M153(132); M62(); M623(320); M550(672); M154(104); M549(108); M65(); M553(); M554(); M408(); M153(136); M623(258); M551(672); M154(112); M66(); M549(116); M541(1184); M553(); M554(); M408(); M153(140); M59(); M623(322); M552(672); M154(120); M549(124); M62(); M553(); M554(); M408()
-	M153(176); M613(512, 288, 1120); M614(576, 288, 1120); M623(384); M548(736); M154(144); M65(); M549(148); M542(1184); M553(); M554(); M408(); M153(180); M66(); M623(448); M550(736); M154(152); M549(156); M59(); M553(); M554(); M408(); M153(184); M623(386); M551(736); M154(160); M62(); M549(164); M543(1184); M553(); M554(); M408(); M153(188); M65(); M623(450); M552(736); M154(168); M549(172); M66(); M553(); M554(); M408()
-	M153(224); M615(640, 352, 1120); M616(704, 352, 1120); M623(512); M548(800); M154(192); M59(); M549(196); M524(1248); M553(); M554(); M408(); M153(228); M62(); M623(576); M550(800); M154(200); M549(204); M65(); M553(); M554(); M408(); M153(232); M623(514); M551(800); M154(208); M66(); M549(212); M532(1248); M553(); M554(); M408(); M153(236); M59(); M623(578); M552(800); M154(216); M549(220); M62(); M553(); M554(); M408()
-	M153(272); M618(768, 416, 1120); M619(832, 416, 1120); M623(640); M548(864); M154(240); M65(); M549(244); M538(1248); M553(); M554(); M408(); M153(276); M66(); M623(704); M550(864); M154(248); M549(252); M553(); M554(); M408(); M153(280); M623(642); M551(864); M154(256); M549(260); M539(1248); M553(); M554(); M408(); M153(284); M623(706); M552(864); M154(264); M549(268); M553(); M554(); M408()
-	M153(320); M620(896, 480, 1120); M621(960, 480, 1120); M623(768); M548(928); M154(288); M549(292); M540(1248); M553(); M554(); M408(); M153(324); M623(832); M550(928); M154(296); M549(300); M553(); M554(); M408(); M153(328); M623(770); M551(928); M154(304); M549(308); M541(1248); M553(); M554(); M408(); M153(332); M623(834); M552(928); M154(312); M549(316); M553(); M554(); M408()
-	M153(368); M623(896); M548(992); M154(336); M549(340); M542(1248); M553(); M554(); M408(); M153(372); M623(960); M550(992); M154(344); M549(348); M553(); M554(); M408(); M153(376); M623(898); M551(992); M154(352); M549(356); M543(1248); M553(); M554(); M408(); M153(380); M623(962); M552(992); M154(360); M549(364); M553(); M554(); M408()
-	M555(0); M624(); M409(); M556(); M79(384)
+	M509(32, 1056); M510(0); M511(32, 1056); M510(64); M123(544); M510(256); M514(1184); M515(); M510(320); M520(1184); M515(); M510(384)
+	M516(96, 1056); M510(448); M517(96, 1056); M510(512); M123(608); M510(704); M525(1184); M515(); M510(768); M530(1184); M515(); M510(832)
+	M521(160, 1056); M510(896); M522(160, 1056); M510(960); M123(672); M510(1152); M531(1184); M515(); M510(1216); M532(1184); M515(); M510(1280)
+	M526(224, 1056); M510(1344); M527(224, 1056); M510(1408); M123(736); M510(1600); M533(1184); M515(); M510(1664); M534(1184); M515(); M510(1728)
+	M509(288, 1120); M510(1792); M511(288, 1120); M510(1856); M123(800); M510(2048); M514(1248); M515(); M510(2112); M520(1248); M515(); M510(2176)
+	M516(352, 1120); M510(2240); M517(352, 1120); M510(2304); M123(864); M510(2496); M525(1248); M515(); M510(2560); M530(1248); M515(); M510(2624)
+	M521(416, 1120); M510(2688); M522(416, 1120); M510(2752); M123(928); M510(2944); M531(1248); M515(); M510(3008); M532(1248); M515(); M510(3072)
+	M526(480, 1120); M510(3136); M527(480, 1120); M510(3200); M123(992); M510(3392); M533(1248); M515(); M510(3456); M534(1248); M515(); M510(3520)
+	M549()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M153(32); M592(0); M551(); M154(0); M552(4); M556(320); M557(); M408(); M153(36); M592(64); M553(); M154(8); M552(12); M556(320); M557(); M408(); M153(40); M592(2); M554(); M154(16); M552(20); M556(384); M557(); M408(); M153(44); M592(66); M555(); M154(24); M552(28); M556(384); M557(); M408()
+	ADDQ $48, DX
+	ADDQ $164, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $384, DX
+	M558(0); M593(); M409(); M559(); M79(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18143,14 +17271,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(384)
-	M625(0, 0, 388)
-	M625(128, 48, 388)
-	M625(256, 96, 388)
-	M625(384, 144, 388)
-	M625(512, 192, 388)
-	M625(640, 240, 388)
-	M625(768, 288, 388)
-	M625(896, 336, 388)
+	M594(0, 0, 388)
+	M594(128, 48, 388)
+	M594(256, 96, 388)
+	M594(384, 144, 388)
+	M594(512, 192, 388)
+	M594(640, 240, 388)
+	M594(768, 288, 388)
+	M594(896, 336, 388)
 	ADDQ $1024, SI
 	ADDQ $388, DI
 	DECQ CX
@@ -18167,22 +17295,35 @@ TEXT ·unpackIQ2_S_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1408(SB), Y11
 	VMOVUPS constants<>+1888(SB), Y12
 	VMOVUPS constants<>+1920(SB), Y10
+	VMOVUPS constants<>+1952(SB), Y7
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M558(0, 32, 1056); M559(64, 32, 1056); M562(128, 96, 1056); M563(192, 96, 1056); M626(0); M567(544); M147(0); M568(64); M572(1184); M573(); M568(128); M626(64); M569(544); M147(192); M568(256); M573(); M568(320); M626(2); M570(544); M147(384); M568(448); M578(1184); M573(); M568(512); M626(66); M571(544); M147(576); M568(640); M573(); M568(704)
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M574(256, 160, 1056); M575(320, 160, 1056); M626(128); M567(608); M147(768); M568(832); M583(1184); M573(); M568(896); M626(192); M569(608); M147(960); M568(1024); M573(); M568(1088); M626(130); M570(608); M147(1152); M568(1216); M584(1184); M573(); M568(1280); M626(194); M571(608); M147(1344); M568(1408); M573(); M568(1472)
-	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M579(384, 224, 1056); M580(448, 224, 1056); M626(256); M567(672); M147(1536); M568(1600); M585(1184); M573(); M568(1664); M626(320); M569(672); M147(1728); M568(1792); M573(); M568(1856); M626(258); M570(672); M147(1920); M568(1984); M586(1184); M573(); M568(2048); M626(322); M571(672); M147(2112); M568(2176); M573(); M568(2240)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M558(512, 288, 1120); M559(576, 288, 1120); M626(384); M567(736); M147(2304); M568(2368); M587(1184); M573(); M568(2432); M626(448); M569(736); M147(2496); M568(2560); M573(); M568(2624); M626(386); M570(736); M147(2688); M568(2752); M588(1184); M573(); M568(2816); M626(450); M571(736); M147(2880); M568(2944); M573(); M568(3008)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M562(640, 352, 1120); M563(704, 352, 1120); M626(512); M567(800); M147(3072); M568(3136); M572(1248); M573(); M568(3200); M626(576); M569(800); M147(3264); M568(3328); M573(); M568(3392); M626(514); M570(800); M147(3456); M568(3520); M578(1248); M573(); M568(3584); M626(578); M571(800); M147(3648); M568(3712); M573(); M568(3776)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M574(768, 416, 1120); M575(832, 416, 1120); M626(640); M567(864); M147(3840); M568(3904); M583(1248); M573(); M568(3968); M626(704); M569(864); M147(4032); M568(4096); M573(); M568(4160); M626(642); M570(864); M147(4224); M568(4288); M584(1248); M573(); M568(4352); M626(706); M571(864); M147(4416); M568(4480); M573(); M568(4544)
-	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M579(896, 480, 1120); M580(960, 480, 1120); M626(768); M567(928); M147(4608); M568(4672); M585(1248); M573(); M568(4736); M626(832); M569(928); M147(4800); M568(4864); M573(); M568(4928); M626(770); M570(928); M147(4992); M568(5056); M586(1248); M573(); M568(5120); M626(834); M571(928); M147(5184); M568(5248); M573(); M568(5312)
-	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M626(896); M567(992); M147(5376); M568(5440); M587(1248); M573(); M568(5504); M626(960); M569(992); M147(5568); M568(5632); M573(); M568(5696); M626(898); M570(992); M147(5760); M568(5824); M588(1248); M573(); M568(5888); M626(962); M571(992); M147(5952); M568(6016); M573(); M568(6080)
-	M589(0); M627(); M568(6144)
+	M509(32, 1056); M510(0); M511(32, 1056); M510(64); M123(544); M510(256); M561(1184); M515(); M510(320); M562(1184); M515(); M510(384)
+	M516(96, 1056); M510(448); M517(96, 1056); M510(512); M123(608); M510(704); M563(1184); M515(); M510(768); M564(1184); M515(); M510(832)
+	M521(160, 1056); M510(896); M522(160, 1056); M510(960); M123(672); M510(1152); M565(1184); M515(); M510(1216); M566(1184); M515(); M510(1280)
+	M526(224, 1056); M510(1344); M527(224, 1056); M510(1408); M123(736); M510(1600); M567(1184); M515(); M510(1664); M568(1184); M515(); M510(1728)
+	M509(288, 1120); M510(1792); M511(288, 1120); M510(1856); M123(800); M510(2048); M561(1248); M515(); M510(2112); M562(1248); M515(); M510(2176)
+	M516(352, 1120); M510(2240); M517(352, 1120); M510(2304); M123(864); M510(2496); M563(1248); M515(); M510(2560); M564(1248); M515(); M510(2624)
+	M521(416, 1120); M510(2688); M522(416, 1120); M510(2752); M123(928); M510(2944); M565(1248); M515(); M510(3008); M566(1248); M515(); M510(3072)
+	M526(480, 1120); M510(3136); M527(480, 1120); M510(3200); M123(992); M510(3392); M567(1248); M515(); M510(3456); M568(1248); M515(); M510(3520)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M595(0); M570(); M147(0); M571(64); M575(320); M571(128); M595(64); M572(); M147(192); M571(256); M575(320); M571(320); M595(2); M573(); M147(384); M571(448); M575(384); M571(512); M595(66); M574(); M147(576); M571(640); M575(384); M571(704)
+	ADDQ $768, DI
+	ADDQ $164, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M576(0); M596(); M571(0)
 	ADDQ $1312, SI
-	ADDQ $6208, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -18193,6 +17334,8 @@ TEXT ·productIQ2_XS_1x1_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+2016(SB), Y11
+	VMOVUPS constants<>+2048(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -18203,27 +17346,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M148(32); M628(0, 32); M628(64, 96); M629(0, 32, 96); M628(128, 160); M628(192, 224); M629(64, 160, 224); M617(0); M593(0); M150(0); M59(); M520(4); M524(1056); M525(); M526(); M527(); M148(36); M62(); M617(2); M594(0); M150(8); M520(12); M65(); M525(); M526(); M533(); M148(40); M617(64); M595(0); M150(16); M66(); M520(20); M532(1056); M525(); M526(); M533(); M148(44); M59(); M617(66); M596(0); M150(24); M520(28); M62(); M525(); M526(); M533()
-	M148(80); M628(256, 288); M628(320, 352); M629(128, 288, 352); M617(128); M593(64); M150(48); M65(); M520(52); M538(1056); M525(); M526(); M533(); M148(84); M66(); M617(130); M594(64); M150(56); M520(60); M59(); M525(); M526(); M533(); M148(88); M617(192); M595(64); M150(64); M62(); M520(68); M539(1056); M525(); M526(); M533(); M148(92); M65(); M617(194); M596(64); M150(72); M520(76); M66(); M525(); M526(); M533()
-	M148(128); M628(384, 416); M628(448, 480); M629(192, 416, 480); M617(256); M593(128); M150(96); M59(); M520(100); M540(1056); M525(); M526(); M533(); M148(132); M62(); M617(258); M594(128); M150(104); M520(108); M65(); M525(); M526(); M533(); M148(136); M617(320); M595(128); M150(112); M66(); M520(116); M541(1056); M525(); M526(); M533(); M148(140); M59(); M617(322); M596(128); M150(120); M520(124); M62(); M525(); M526(); M533()
-	M148(176); M628(512, 544); M628(576, 608); M629(256, 544, 608); M617(384); M593(192); M150(144); M65(); M520(148); M542(1056); M525(); M526(); M533(); M148(180); M66(); M617(386); M594(192); M150(152); M520(156); M59(); M525(); M526(); M533(); M148(184); M617(448); M595(192); M150(160); M62(); M520(164); M543(1056); M525(); M526(); M533(); M148(188); M65(); M617(450); M596(192); M150(168); M520(172); M66(); M525(); M526(); M533()
-	M148(224); M628(640, 672); M628(704, 736); M629(320, 672, 736); M617(512); M593(256); M150(192); M59(); M520(196); M524(1120); M525(); M526(); M533(); M148(228); M62(); M617(514); M594(256); M150(200); M520(204); M65(); M525(); M526(); M533(); M148(232); M617(576); M595(256); M150(208); M66(); M520(212); M532(1120); M525(); M526(); M533(); M148(236); M59(); M617(578); M596(256); M150(216); M520(220); M62(); M525(); M526(); M533()
-	M148(272); M628(768, 800); M628(832, 864); M629(384, 800, 864); M617(640); M593(320); M150(240); M65(); M520(244); M538(1120); M525(); M526(); M533(); M148(276); M66(); M617(642); M594(320); M150(248); M520(252); M525(); M526(); M533(); M148(280); M617(704); M595(320); M150(256); M520(260); M539(1120); M525(); M526(); M533(); M148(284); M617(706); M596(320); M150(264); M520(268); M525(); M526(); M533()
-	M148(320); M628(896, 928); M628(960, 992); M629(448, 928, 992); M617(768); M593(384); M150(288); M520(292); M540(1120); M525(); M526(); M533(); M148(324); M617(770); M594(384); M150(296); M520(300); M525(); M526(); M533(); M148(328); M617(832); M595(384); M150(304); M520(308); M541(1120); M525(); M526(); M533(); M148(332); M617(834); M596(384); M150(312); M520(316); M525(); M526(); M533()
-	M148(368); M617(896); M593(448); M150(336); M520(340); M542(1120); M525(); M526(); M533(); M148(372); M617(898); M594(448); M150(344); M520(348); M525(); M526(); M533(); M148(376); M617(960); M595(448); M150(352); M520(356); M543(1120); M525(); M526(); M533(); M148(380); M617(962); M596(448); M150(360); M520(364); M525(); M526(); M533()
-	M544(0); M622(); M545(); M546(); M70(384)
+	M597(32); M510(0); M597(96); M510(64); M598(32, 96); M578(); M510(256); M514(1056); M515(); M510(320); M520(1056); M515(); M510(384)
+	M597(160); M510(448); M597(224); M510(512); M598(160, 224); M578(); M510(704); M525(1056); M515(); M510(768); M530(1056); M515(); M510(832)
+	M597(288); M510(896); M597(352); M510(960); M598(288, 352); M578(); M510(1152); M531(1056); M515(); M510(1216); M532(1056); M515(); M510(1280)
+	M597(416); M510(1344); M597(480); M510(1408); M598(416, 480); M578(); M510(1600); M533(1056); M515(); M510(1664); M534(1056); M515(); M510(1728)
+	M597(544); M510(1792); M597(608); M510(1856); M598(544, 608); M578(); M510(2048); M514(1120); M515(); M510(2112); M520(1120); M515(); M510(2176)
+	M597(672); M510(2240); M597(736); M510(2304); M598(672, 736); M578(); M510(2496); M525(1120); M515(); M510(2560); M530(1120); M515(); M510(2624)
+	M597(800); M510(2688); M597(864); M510(2752); M598(800, 864); M578(); M510(2944); M531(1120); M515(); M510(3008); M532(1120); M515(); M510(3072)
+	M597(928); M510(3136); M597(992); M510(3200); M598(928, 992); M578(); M510(3392); M533(1120); M515(); M510(3456); M534(1120); M515(); M510(3520)
+	M535()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M148(32); M590(0); M538(); M150(0); M539(4); M543(320); M544(); M545(); M148(36); M590(2); M541(); M150(8); M539(12); M543(320); M544(); M545(); M148(40); M590(64); M540(); M150(16); M539(20); M543(384); M544(); M545(); M148(44); M590(66); M542(); M150(24); M539(28); M543(384); M544(); M545()
+	ADDQ $48, DX
+	ADDQ $148, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $384, DX
+	M546(0); M591(); M547(); M548(); M70(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18248,6 +17398,8 @@ TEXT ·productIQ2_XS_1x2_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+2016(SB), Y11
+	VMOVUPS constants<>+2048(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M73()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -18258,27 +17410,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M153(32); M628(0, 32); M628(64, 96); M629(0, 32, 96); M628(128, 160); M628(192, 224); M629(64, 160, 224); M623(0); M599(0); M154(0); M59(); M549(4); M524(1056); M553(); M554(); M407(); M153(36); M62(); M623(2); M600(0); M154(8); M549(12); M65(); M553(); M554(); M408(); M153(40); M623(64); M601(0); M154(16); M66(); M549(20); M532(1056); M553(); M554(); M408(); M153(44); M59(); M623(66); M602(0); M154(24); M549(28); M62(); M553(); M554(); M408()
-	M153(80); M628(256, 288); M628(320, 352); M629(128, 288, 352); M623(128); M599(64); M154(48); M65(); M549(52); M538(1056); M553(); M554(); M408(); M153(84); M66(); M623(130); M600(64); M154(56); M549(60); M59(); M553(); M554(); M408(); M153(88); M623(192); M601(64); M154(64); M62(); M549(68); M539(1056); M553(); M554(); M408(); M153(92); M65(); M623(194); M602(64); M154(72); M549(76); M66(); M553(); M554(); M408()
-	M153(128); M628(384, 416); M628(448, 480); M629(192, 416, 480); M623(256); M599(128); M154(96); M59(); M549(100); M540(1056); M553(); M554(); M408(); M153(132); M62(); M623(258); M600(128); M154(104); M549(108); M65(); M553(); M554(); M408(); M153(136); M623(320); M601(128); M154(112); M66(); M549(116); M541(1056); M553(); M554(); M408(); M153(140); M59(); M623(322); M602(128); M154(120); M549(124); M62(); M553(); M554(); M408()
-	M153(176); M628(512, 544); M628(576, 608); M629(256, 544, 608); M623(384); M599(192); M154(144); M65(); M549(148); M542(1056); M553(); M554(); M408(); M153(180); M66(); M623(386); M600(192); M154(152); M549(156); M59(); M553(); M554(); M408(); M153(184); M623(448); M601(192); M154(160); M62(); M549(164); M543(1056); M553(); M554(); M408(); M153(188); M65(); M623(450); M602(192); M154(168); M549(172); M66(); M553(); M554(); M408()
-	M153(224); M628(640, 672); M628(704, 736); M629(320, 672, 736); M623(512); M599(256); M154(192); M59(); M549(196); M524(1120); M553(); M554(); M408(); M153(228); M62(); M623(514); M600(256); M154(200); M549(204); M65(); M553(); M554(); M408(); M153(232); M623(576); M601(256); M154(208); M66(); M549(212); M532(1120); M553(); M554(); M408(); M153(236); M59(); M623(578); M602(256); M154(216); M549(220); M62(); M553(); M554(); M408()
-	M153(272); M628(768, 800); M628(832, 864); M629(384, 800, 864); M623(640); M599(320); M154(240); M65(); M549(244); M538(1120); M553(); M554(); M408(); M153(276); M66(); M623(642); M600(320); M154(248); M549(252); M553(); M554(); M408(); M153(280); M623(704); M601(320); M154(256); M549(260); M539(1120); M553(); M554(); M408(); M153(284); M623(706); M602(320); M154(264); M549(268); M553(); M554(); M408()
-	M153(320); M628(896, 928); M628(960, 992); M629(448, 928, 992); M623(768); M599(384); M154(288); M549(292); M540(1120); M553(); M554(); M408(); M153(324); M623(770); M600(384); M154(296); M549(300); M553(); M554(); M408(); M153(328); M623(832); M601(384); M154(304); M549(308); M541(1120); M553(); M554(); M408(); M153(332); M623(834); M602(384); M154(312); M549(316); M553(); M554(); M408()
-	M153(368); M623(896); M599(448); M154(336); M549(340); M542(1120); M553(); M554(); M408(); M153(372); M623(898); M600(448); M154(344); M549(348); M553(); M554(); M408(); M153(376); M623(960); M601(448); M154(352); M549(356); M543(1120); M553(); M554(); M408(); M153(380); M623(962); M602(448); M154(360); M549(364); M553(); M554(); M408()
-	M555(0); M624(); M409(); M556(); M79(384)
+	M597(32); M510(0); M597(96); M510(64); M598(32, 96); M578(); M510(256); M514(1056); M515(); M510(320); M520(1056); M515(); M510(384)
+	M597(160); M510(448); M597(224); M510(512); M598(160, 224); M578(); M510(704); M525(1056); M515(); M510(768); M530(1056); M515(); M510(832)
+	M597(288); M510(896); M597(352); M510(960); M598(288, 352); M578(); M510(1152); M531(1056); M515(); M510(1216); M532(1056); M515(); M510(1280)
+	M597(416); M510(1344); M597(480); M510(1408); M598(416, 480); M578(); M510(1600); M533(1056); M515(); M510(1664); M534(1056); M515(); M510(1728)
+	M597(544); M510(1792); M597(608); M510(1856); M598(544, 608); M578(); M510(2048); M514(1120); M515(); M510(2112); M520(1120); M515(); M510(2176)
+	M597(672); M510(2240); M597(736); M510(2304); M598(672, 736); M578(); M510(2496); M525(1120); M515(); M510(2560); M530(1120); M515(); M510(2624)
+	M597(800); M510(2688); M597(864); M510(2752); M598(800, 864); M578(); M510(2944); M531(1120); M515(); M510(3008); M532(1120); M515(); M510(3072)
+	M597(928); M510(3136); M597(992); M510(3200); M598(928, 992); M578(); M510(3392); M533(1120); M515(); M510(3456); M534(1120); M515(); M510(3520)
+	M549()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M153(32); M592(0); M551(); M154(0); M552(4); M556(320); M557(); M408(); M153(36); M592(2); M554(); M154(8); M552(12); M556(320); M557(); M408(); M153(40); M592(64); M553(); M154(16); M552(20); M556(384); M557(); M408(); M153(44); M592(66); M555(); M154(24); M552(28); M556(384); M557(); M408()
+	ADDQ $48, DX
+	ADDQ $148, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $384, DX
+	M558(0); M593(); M409(); M559(); M79(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18299,7 +17458,9 @@ store:
 
 TEXT ·unpackIQ2_XS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+992(SB), Y8
+	VMOVUPS constants<>+256(SB), Y8
+	VMOVUPS constants<>+320(SB), Y6
+	VMOVUPS constants<>+992(SB), Y7
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
@@ -18312,17 +17473,29 @@ TEXT ·unpackIQ2_XS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M630(0, 32); M630(64, 96); M631(0, 32, 96); M630(128, 160); M630(192, 224); M631(64, 160, 224); M626(0); M607(0); M147(0); M568(64); M632(1056); M573(); M568(128); M626(2); M609(0); M147(192); M568(256); M573(); M568(320); M626(64); M610(0); M147(384); M568(448); M633(1056); M573(); M568(512); M626(66); M611(0); M147(576); M568(640); M573(); M568(704)
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M630(256, 288); M630(320, 352); M631(128, 288, 352); M626(128); M607(64); M147(768); M568(832); M634(1056); M573(); M568(896); M626(130); M609(64); M147(960); M568(1024); M573(); M568(1088); M626(192); M610(64); M147(1152); M568(1216); M635(1056); M573(); M568(1280); M626(194); M611(64); M147(1344); M568(1408); M573(); M568(1472)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M630(384, 416); M630(448, 480); M631(192, 416, 480); M626(256); M607(128); M147(1536); M568(1600); M636(1056); M573(); M568(1664); M626(258); M609(128); M147(1728); M568(1792); M573(); M568(1856); M626(320); M610(128); M147(1920); M568(1984); M637(1056); M573(); M568(2048); M626(322); M611(128); M147(2112); M568(2176); M573(); M568(2240)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M630(512, 544); M630(576, 608); M631(256, 544, 608); M626(384); M607(192); M147(2304); M568(2368); M638(1056); M573(); M568(2432); M626(386); M609(192); M147(2496); M568(2560); M573(); M568(2624); M626(448); M610(192); M147(2688); M568(2752); M639(1056); M573(); M568(2816); M626(450); M611(192); M147(2880); M568(2944); M573(); M568(3008)
-	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M630(640, 672); M630(704, 736); M631(320, 672, 736); M626(512); M607(256); M147(3072); M568(3136); M632(1120); M573(); M568(3200); M626(514); M609(256); M147(3264); M568(3328); M573(); M568(3392); M626(576); M610(256); M147(3456); M568(3520); M633(1120); M573(); M568(3584); M626(578); M611(256); M147(3648); M568(3712); M573(); M568(3776)
-	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M630(768, 800); M630(832, 864); M631(384, 800, 864); M626(640); M607(320); M147(3840); M568(3904); M634(1120); M573(); M568(3968); M626(642); M609(320); M147(4032); M568(4096); M573(); M568(4160); M626(704); M610(320); M147(4224); M568(4288); M635(1120); M573(); M568(4352); M626(706); M611(320); M147(4416); M568(4480); M573(); M568(4544)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M630(896, 928); M630(960, 992); M631(448, 928, 992); M626(768); M607(384); M147(4608); M568(4672); M636(1120); M573(); M568(4736); M626(770); M609(384); M147(4800); M568(4864); M573(); M568(4928); M626(832); M610(384); M147(4992); M568(5056); M637(1120); M573(); M568(5120); M626(834); M611(384); M147(5184); M568(5248); M573(); M568(5312)
-	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M626(896); M607(448); M147(5376); M568(5440); M638(1120); M573(); M568(5504); M626(898); M609(448); M147(5568); M568(5632); M573(); M568(5696); M626(960); M610(448); M147(5760); M568(5824); M639(1120); M573(); M568(5888); M626(962); M611(448); M147(5952); M568(6016); M573(); M568(6080)
-	M589(0); M627(); M568(6144)
+	M597(32); M510(0); M597(96); M510(64); M599(32, 96); M600(); M510(256); M601(1056); M515(); M510(320); M602(1056); M515(); M510(384)
+	M597(160); M510(448); M597(224); M510(512); M599(160, 224); M600(); M510(704); M603(1056); M515(); M510(768); M604(1056); M515(); M510(832)
+	M597(288); M510(896); M597(352); M510(960); M599(288, 352); M600(); M510(1152); M605(1056); M515(); M510(1216); M606(1056); M515(); M510(1280)
+	M597(416); M510(1344); M597(480); M510(1408); M599(416, 480); M600(); M510(1600); M607(1056); M515(); M510(1664); M608(1056); M515(); M510(1728)
+	M597(544); M510(1792); M597(608); M510(1856); M599(544, 608); M600(); M510(2048); M601(1120); M515(); M510(2112); M602(1120); M515(); M510(2176)
+	M597(672); M510(2240); M597(736); M510(2304); M599(672, 736); M600(); M510(2496); M603(1120); M515(); M510(2560); M604(1120); M515(); M510(2624)
+	M597(800); M510(2688); M597(864); M510(2752); M599(800, 864); M600(); M510(2944); M605(1120); M515(); M510(3008); M606(1120); M515(); M510(3072)
+	M597(928); M510(3136); M597(992); M510(3200); M599(928, 992); M600(); M510(3392); M607(1120); M515(); M510(3456); M608(1120); M515(); M510(3520)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M595(0); M570(); M147(0); M571(64); M575(320); M571(128); M595(2); M573(); M147(192); M571(256); M575(320); M571(320); M595(64); M572(); M147(384); M571(448); M575(384); M571(512); M595(66); M574(); M147(576); M571(640); M575(384); M571(704)
+	ADDQ $768, DI
+	ADDQ $148, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M576(0); M609(); M571(0)
 	ADDQ $1184, SI
-	ADDQ $6208, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -18332,6 +17505,8 @@ TEXT ·productIQ2_XXS_1x1_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1664(SB), Y11
+	VMOVUPS constants<>+1696(SB), Y10
 	VMOVUPS constants<>+1888(SB), Y12
 	MOVQ call_codebook(BX), R13
 	M56()
@@ -18343,27 +17518,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M148(32); M590(0, 96, 96, 96, 96); M590(64, 224, 224, 224, 224); M640(32); M593(0); M150(0); M520(4); M59(); M543(96); M525(); M526(); M527(); M148(36); M640(33); M594(0); M150(8); M520(12); M62(); M525(); M526(); M533(); M148(40); M640(34); M595(0); M150(16); M65(); M520(20); M525(); M526(); M533(); M148(44); M640(35); M596(0); M150(24); M66(); M520(28); M525(); M526(); M533()
-	M148(80); M590(128, 352, 352, 352, 352); M640(160); M593(64); M150(48); M59(); M520(52); M543(224); M525(); M526(); M533(); M148(84); M62(); M640(161); M594(64); M150(56); M520(60); M525(); M526(); M533(); M148(88); M65(); M640(162); M595(64); M150(64); M520(68); M525(); M526(); M533(); M148(92); M66(); M640(163); M596(64); M150(72); M520(76); M59(); M525(); M526(); M533()
-	M148(128); M590(192, 480, 480, 480, 480); M640(288); M593(128); M150(96); M520(100); M62(); M543(352); M525(); M526(); M533(); M148(132); M640(289); M594(128); M150(104); M520(108); M65(); M525(); M526(); M533(); M148(136); M640(290); M595(128); M150(112); M66(); M520(116); M525(); M526(); M533(); M148(140); M640(291); M596(128); M150(120); M59(); M520(124); M525(); M526(); M533()
-	M148(176); M590(256, 608, 608, 608, 608); M640(416); M593(192); M150(144); M62(); M520(148); M543(480); M525(); M526(); M533(); M148(180); M65(); M640(417); M594(192); M150(152); M520(156); M525(); M526(); M533(); M148(184); M66(); M640(418); M595(192); M150(160); M520(164); M525(); M526(); M533(); M148(188); M59(); M640(419); M596(192); M150(168); M520(172); M62(); M525(); M526(); M533()
-	M148(224); M590(320, 736, 736, 736, 736); M640(544); M593(256); M150(192); M520(196); M65(); M543(608); M525(); M526(); M533(); M148(228); M640(545); M594(256); M150(200); M520(204); M66(); M525(); M526(); M533(); M148(232); M640(546); M595(256); M150(208); M59(); M520(212); M525(); M526(); M533(); M148(236); M640(547); M596(256); M150(216); M62(); M520(220); M525(); M526(); M533()
-	M148(272); M590(384, 864, 864, 864, 864); M640(672); M593(320); M150(240); M65(); M520(244); M543(736); M525(); M526(); M533(); M148(276); M66(); M640(673); M594(320); M150(248); M520(252); M525(); M526(); M533(); M148(280); M640(674); M595(320); M150(256); M520(260); M525(); M526(); M533(); M148(284); M640(675); M596(320); M150(264); M520(268); M525(); M526(); M533()
-	M148(320); M590(448, 992, 992, 992, 992); M640(800); M593(384); M150(288); M520(292); M543(864); M525(); M526(); M533(); M148(324); M640(801); M594(384); M150(296); M520(300); M525(); M526(); M533(); M148(328); M640(802); M595(384); M150(304); M520(308); M525(); M526(); M533(); M148(332); M640(803); M596(384); M150(312); M520(316); M525(); M526(); M533()
-	M148(368); M640(928); M593(448); M150(336); M520(340); M543(992); M525(); M526(); M533(); M148(372); M640(929); M594(448); M150(344); M520(348); M525(); M526(); M533(); M148(376); M640(930); M595(448); M150(352); M520(356); M525(); M526(); M533(); M148(380); M640(931); M596(448); M150(360); M520(364); M525(); M526(); M533()
-	M544(0); M622(); M545(); M546(); M70(384)
+	M123(32); M510(0); M577(96, 96, 96, 96); M578(); M510(256); M534(96); M515(); M510(320)
+	M123(160); M510(448); M577(224, 224, 224, 224); M578(); M510(704); M534(224); M515(); M510(768)
+	M123(288); M510(896); M577(352, 352, 352, 352); M578(); M510(1152); M534(352); M515(); M510(1216)
+	M123(416); M510(1344); M577(480, 480, 480, 480); M578(); M510(1600); M534(480); M515(); M510(1664)
+	M123(544); M510(1792); M577(608, 608, 608, 608); M578(); M510(2048); M534(608); M515(); M510(2112)
+	M123(672); M510(2240); M577(736, 736, 736, 736); M578(); M510(2496); M534(736); M515(); M510(2560)
+	M123(800); M510(2688); M577(864, 864, 864, 864); M578(); M510(2944); M534(864); M515(); M510(3008)
+	M123(928); M510(3136); M577(992, 992, 992, 992); M578(); M510(3392); M534(992); M515(); M510(3456)
+	M535()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M148(32); M610(0); M538(); M150(0); M539(4); M543(320); M544(); M545(); M148(36); M610(1); M540(); M150(8); M539(12); M543(320); M544(); M545(); M148(40); M610(2); M541(); M150(16); M539(20); M543(320); M544(); M545(); M148(44); M610(3); M542(); M150(24); M539(28); M543(320); M544(); M545()
+	ADDQ $48, DX
+	ADDQ $132, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $384, DX
+	M546(0); M591(); M547(); M548(); M70(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18387,6 +17569,8 @@ TEXT ·productIQ2_XXS_1x2_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1664(SB), Y11
+	VMOVUPS constants<>+1696(SB), Y10
 	VMOVUPS constants<>+1888(SB), Y12
 	MOVQ call_codebook(BX), R13
 	M73()
@@ -18398,27 +17582,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M153(32); M590(0, 96, 96, 96, 96); M590(64, 224, 224, 224, 224); M641(32); M599(0); M154(0); M549(4); M59(); M543(96); M553(); M554(); M407(); M153(36); M641(33); M600(0); M154(8); M549(12); M62(); M553(); M554(); M408(); M153(40); M641(34); M601(0); M154(16); M65(); M549(20); M553(); M554(); M408(); M153(44); M641(35); M602(0); M154(24); M66(); M549(28); M553(); M554(); M408()
-	M153(80); M590(128, 352, 352, 352, 352); M641(160); M599(64); M154(48); M59(); M549(52); M543(224); M553(); M554(); M408(); M153(84); M62(); M641(161); M600(64); M154(56); M549(60); M553(); M554(); M408(); M153(88); M65(); M641(162); M601(64); M154(64); M549(68); M553(); M554(); M408(); M153(92); M66(); M641(163); M602(64); M154(72); M549(76); M59(); M553(); M554(); M408()
-	M153(128); M590(192, 480, 480, 480, 480); M641(288); M599(128); M154(96); M549(100); M62(); M543(352); M553(); M554(); M408(); M153(132); M641(289); M600(128); M154(104); M549(108); M65(); M553(); M554(); M408(); M153(136); M641(290); M601(128); M154(112); M66(); M549(116); M553(); M554(); M408(); M153(140); M641(291); M602(128); M154(120); M59(); M549(124); M553(); M554(); M408()
-	M153(176); M590(256, 608, 608, 608, 608); M641(416); M599(192); M154(144); M62(); M549(148); M543(480); M553(); M554(); M408(); M153(180); M65(); M641(417); M600(192); M154(152); M549(156); M553(); M554(); M408(); M153(184); M66(); M641(418); M601(192); M154(160); M549(164); M553(); M554(); M408(); M153(188); M59(); M641(419); M602(192); M154(168); M549(172); M62(); M553(); M554(); M408()
-	M153(224); M590(320, 736, 736, 736, 736); M641(544); M599(256); M154(192); M549(196); M65(); M543(608); M553(); M554(); M408(); M153(228); M641(545); M600(256); M154(200); M549(204); M66(); M553(); M554(); M408(); M153(232); M641(546); M601(256); M154(208); M59(); M549(212); M553(); M554(); M408(); M153(236); M641(547); M602(256); M154(216); M62(); M549(220); M553(); M554(); M408()
-	M153(272); M590(384, 864, 864, 864, 864); M641(672); M599(320); M154(240); M65(); M549(244); M543(736); M553(); M554(); M408(); M153(276); M66(); M641(673); M600(320); M154(248); M549(252); M553(); M554(); M408(); M153(280); M641(674); M601(320); M154(256); M549(260); M553(); M554(); M408(); M153(284); M641(675); M602(320); M154(264); M549(268); M553(); M554(); M408()
-	M153(320); M590(448, 992, 992, 992, 992); M641(800); M599(384); M154(288); M549(292); M543(864); M553(); M554(); M408(); M153(324); M641(801); M600(384); M154(296); M549(300); M553(); M554(); M408(); M153(328); M641(802); M601(384); M154(304); M549(308); M553(); M554(); M408(); M153(332); M641(803); M602(384); M154(312); M549(316); M553(); M554(); M408()
-	M153(368); M641(928); M599(448); M154(336); M549(340); M543(992); M553(); M554(); M408(); M153(372); M641(929); M600(448); M154(344); M549(348); M553(); M554(); M408(); M153(376); M641(930); M601(448); M154(352); M549(356); M553(); M554(); M408(); M153(380); M641(931); M602(448); M154(360); M549(364); M553(); M554(); M408()
-	M555(0); M624(); M409(); M556(); M79(384)
+	M123(32); M510(0); M577(96, 96, 96, 96); M578(); M510(256); M534(96); M515(); M510(320)
+	M123(160); M510(448); M577(224, 224, 224, 224); M578(); M510(704); M534(224); M515(); M510(768)
+	M123(288); M510(896); M577(352, 352, 352, 352); M578(); M510(1152); M534(352); M515(); M510(1216)
+	M123(416); M510(1344); M577(480, 480, 480, 480); M578(); M510(1600); M534(480); M515(); M510(1664)
+	M123(544); M510(1792); M577(608, 608, 608, 608); M578(); M510(2048); M534(608); M515(); M510(2112)
+	M123(672); M510(2240); M577(736, 736, 736, 736); M578(); M510(2496); M534(736); M515(); M510(2560)
+	M123(800); M510(2688); M577(864, 864, 864, 864); M578(); M510(2944); M534(864); M515(); M510(3008)
+	M123(928); M510(3136); M577(992, 992, 992, 992); M578(); M510(3392); M534(992); M515(); M510(3456)
+	M549()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M153(32); M611(0); M551(); M154(0); M552(4); M556(320); M557(); M408(); M153(36); M611(1); M553(); M154(8); M552(12); M556(320); M557(); M408(); M153(40); M611(2); M554(); M154(16); M552(20); M556(320); M557(); M408(); M153(44); M611(3); M555(); M154(24); M552(28); M556(320); M557(); M408()
+	ADDQ $48, DX
+	ADDQ $132, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $384, DX
+	M558(0); M593(); M409(); M559(); M79(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18439,6 +17630,8 @@ store:
 
 TEXT ·unpackIQ2_XXS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+256(SB), Y7
+	VMOVUPS constants<>+992(SB), Y6
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
@@ -18452,17 +17645,29 @@ TEXT ·unpackIQ2_XXS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M605(0, 96, 96, 96, 96); M605(64, 224, 224, 224, 224); M642(32); M607(0); M147(0); M568(64); M608(96); M573(); M568(128); M642(33); M609(0); M147(192); M568(256); M573(); M568(320); M642(34); M610(0); M147(384); M568(448); M573(); M568(512); M642(35); M611(0); M147(576); M568(640); M573(); M568(704)
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M605(128, 352, 352, 352, 352); M642(160); M607(64); M147(768); M568(832); M608(224); M573(); M568(896); M642(161); M609(64); M147(960); M568(1024); M573(); M568(1088); M642(162); M610(64); M147(1152); M568(1216); M573(); M568(1280); M642(163); M611(64); M147(1344); M568(1408); M573(); M568(1472)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M605(192, 480, 480, 480, 480); M642(288); M607(128); M147(1536); M568(1600); M608(352); M573(); M568(1664); M642(289); M609(128); M147(1728); M568(1792); M573(); M568(1856); M642(290); M610(128); M147(1920); M568(1984); M573(); M568(2048); M642(291); M611(128); M147(2112); M568(2176); M573(); M568(2240)
-	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M605(256, 608, 608, 608, 608); M642(416); M607(192); M147(2304); M568(2368); M608(480); M573(); M568(2432); M642(417); M609(192); M147(2496); M568(2560); M573(); M568(2624); M642(418); M610(192); M147(2688); M568(2752); M573(); M568(2816); M642(419); M611(192); M147(2880); M568(2944); M573(); M568(3008)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M605(320, 736, 736, 736, 736); M642(544); M607(256); M147(3072); M568(3136); M608(608); M573(); M568(3200); M642(545); M609(256); M147(3264); M568(3328); M573(); M568(3392); M642(546); M610(256); M147(3456); M568(3520); M573(); M568(3584); M642(547); M611(256); M147(3648); M568(3712); M573(); M568(3776)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M605(384, 864, 864, 864, 864); M642(672); M607(320); M147(3840); M568(3904); M608(736); M573(); M568(3968); M642(673); M609(320); M147(4032); M568(4096); M573(); M568(4160); M642(674); M610(320); M147(4224); M568(4288); M573(); M568(4352); M642(675); M611(320); M147(4416); M568(4480); M573(); M568(4544)
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M605(448, 992, 992, 992, 992); M642(800); M607(384); M147(4608); M568(4672); M608(864); M573(); M568(4736); M642(801); M609(384); M147(4800); M568(4864); M573(); M568(4928); M642(802); M610(384); M147(4992); M568(5056); M573(); M568(5120); M642(803); M611(384); M147(5184); M568(5248); M573(); M568(5312)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M642(928); M607(448); M147(5376); M568(5440); M608(992); M573(); M568(5504); M642(929); M609(448); M147(5568); M568(5632); M573(); M568(5696); M642(930); M610(448); M147(5760); M568(5824); M573(); M568(5888); M642(931); M611(448); M147(5952); M568(6016); M573(); M568(6080)
-	M589(0); M627(); M568(6144)
+	M123(32); M510(0); M585(96, 96, 96, 96); M586(); M510(256); M587(96); M515(); M510(320)
+	M123(160); M510(448); M585(224, 224, 224, 224); M586(); M510(704); M587(224); M515(); M510(768)
+	M123(288); M510(896); M585(352, 352, 352, 352); M586(); M510(1152); M587(352); M515(); M510(1216)
+	M123(416); M510(1344); M585(480, 480, 480, 480); M586(); M510(1600); M587(480); M515(); M510(1664)
+	M123(544); M510(1792); M585(608, 608, 608, 608); M586(); M510(2048); M587(608); M515(); M510(2112)
+	M123(672); M510(2240); M585(736, 736, 736, 736); M586(); M510(2496); M587(736); M515(); M510(2560)
+	M123(800); M510(2688); M585(864, 864, 864, 864); M586(); M510(2944); M587(864); M515(); M510(3008)
+	M123(928); M510(3136); M585(992, 992, 992, 992); M586(); M510(3392); M587(992); M515(); M510(3456)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M612(0); M570(); M147(0); M571(64); M575(320); M571(128); M612(1); M572(); M147(192); M571(256); M575(320); M571(320); M612(2); M573(); M147(384); M571(448); M575(320); M571(512); M612(3); M574(); M147(576); M571(640); M575(320); M571(704)
+	ADDQ $768, DI
+	ADDQ $132, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M576(0); M609(); M571(0)
 	ADDQ $1056, SI
-	ADDQ $6208, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -18471,6 +17676,10 @@ TEXT ·productIQ1_S_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+1408(SB), Y15
 	VMOVUPS constants<>+2112(SB), Y14
+	VMOVUPS constants<>+2144(SB), Y13
+	VMOVUPS constants<>+2176(SB), Y12
+	VMOVUPS constants<>+2208(SB), Y11
+	VMOVUPS constants<>+2240(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -18481,27 +17690,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M148(32); M643(0, 32, 544, 544); M644(64, 32, 544, 544); M645(128, 96, 544, 544); M646(192, 96, 544, 544); M617(0); M647(544); M648(); M150(0); M520(4); M617(64); M648(); M150(8); M59(); M520(12); M617(2); M648(); M150(16); M520(20); M617(66); M648(); M150(24); M62(); M520(28); M649(544); M650(); M526(); M651()
-	M148(68); M643(256, 160, 608, 608); M644(320, 160, 608, 608); M617(128); M652(544); M648(); M150(36); M520(40); M65(); M617(192); M648(); M150(44); M520(48); M617(130); M648(); M150(52); M520(56); M66(); M617(194); M648(); M150(60); M520(64); M653(544); M650(); M526(); M654()
-	M148(104); M645(384, 224, 608, 608); M646(448, 224, 608, 608); M617(256); M647(608); M648(); M150(72); M59(); M520(76); M617(320); M648(); M150(80); M520(84); M617(258); M648(); M150(88); M62(); M520(92); M617(322); M648(); M150(96); M520(100); M649(608); M650(); M526(); M654()
-	M148(140); M65(); M643(512, 288, 672, 672); M644(576, 288, 672, 672); M617(384); M652(608); M648(); M150(108); M520(112); M617(448); M648(); M150(116); M520(120); M66(); M617(386); M648(); M150(124); M520(128); M617(450); M648(); M150(132); M520(136); M59(); M653(608); M650(); M526(); M654()
-	M148(176); M645(640, 352, 672, 672); M646(704, 352, 672, 672); M617(512); M647(672); M648(); M150(144); M520(148); M617(576); M648(); M150(152); M62(); M520(156); M617(514); M648(); M150(160); M520(164); M617(578); M648(); M150(168); M65(); M520(172); M649(672); M650(); M526(); M654()
-	M148(212); M643(768, 416, 736, 736); M644(832, 416, 736, 736); M617(640); M652(672); M648(); M150(180); M520(184); M66(); M617(704); M648(); M150(188); M520(192); M617(642); M648(); M150(196); M520(200); M59(); M617(706); M648(); M150(204); M520(208); M653(672); M650(); M526(); M654()
-	M148(248); M645(896, 480, 736, 736); M646(960, 480, 736, 736); M617(768); M647(736); M648(); M150(216); M62(); M520(220); M617(832); M648(); M150(224); M520(228); M617(770); M648(); M150(232); M65(); M520(236); M617(834); M648(); M150(240); M520(244); M649(736); M650(); M526(); M654()
-	M148(284); M66(); M617(896); M652(736); M648(); M150(252); M520(256); M617(960); M648(); M150(260); M520(264); M617(898); M648(); M150(268); M520(272); M617(962); M648(); M150(276); M520(280); M653(736); M650(); M526(); M654()
-	M544(0); M622(); M655(); M546(); M70(288)
+	M613(32, 544, 544); M510(0); M614(32, 544, 544); M510(64); M615(544, 544, 544, 544); M616(); M510(256); M617(544); M515(); M510(320)
+	M618(96, 544, 544); M510(448); M619(96, 544, 544); M510(512); M620(544, 544, 544, 544); M616(); M510(704); M621(544); M515(); M510(768)
+	M613(160, 608, 608); M510(896); M614(160, 608, 608); M510(960); M615(608, 608, 608, 608); M616(); M510(1152); M617(608); M515(); M510(1216)
+	M618(224, 608, 608); M510(1344); M619(224, 608, 608); M510(1408); M620(608, 608, 608, 608); M616(); M510(1600); M621(608); M515(); M510(1664)
+	M613(288, 672, 672); M510(1792); M614(288, 672, 672); M510(1856); M615(672, 672, 672, 672); M616(); M510(2048); M617(672); M515(); M510(2112)
+	M618(352, 672, 672); M510(2240); M619(352, 672, 672); M510(2304); M620(672, 672, 672, 672); M616(); M510(2496); M621(672); M515(); M510(2560)
+	M613(416, 736, 736); M510(2688); M614(416, 736, 736); M510(2752); M615(736, 736, 736, 736); M616(); M510(2944); M617(736); M515(); M510(3008)
+	M618(480, 736, 736); M510(3136); M619(480, 736, 736); M510(3200); M620(736, 736, 736, 736); M616(); M510(3392); M621(736); M515(); M510(3456)
+	M535()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M148(32); M590(0); M622(); M150(0); M539(4); M590(64); M623(); M150(8); M539(12); M590(2); M624(); M150(16); M539(20); M590(66); M625(); M150(24); M539(28); M543(320); M544(); M545()
+	ADDQ $36, DX
+	ADDQ $100, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M546(0); M591(); M547(); M548(); M70(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18524,6 +17740,10 @@ TEXT ·productIQ1_S_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+1408(SB), Y15
 	VMOVUPS constants<>+2112(SB), Y14
+	VMOVUPS constants<>+2144(SB), Y13
+	VMOVUPS constants<>+2176(SB), Y12
+	VMOVUPS constants<>+2208(SB), Y11
+	VMOVUPS constants<>+2240(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M73()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -18534,27 +17754,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M153(32); M643(0, 32, 544, 544); M644(64, 32, 544, 544); M645(128, 96, 544, 544); M646(192, 96, 544, 544); M623(0); M656(544); M657(); M154(0); M549(4); M623(64); M657(); M154(8); M59(); M549(12); M623(2); M657(); M154(16); M549(20); M623(66); M657(); M154(24); M62(); M549(28); M649(544); M658(); M554(); M407()
-	M153(68); M643(256, 160, 608, 608); M644(320, 160, 608, 608); M623(128); M659(544); M657(); M154(36); M549(40); M65(); M623(192); M657(); M154(44); M549(48); M623(130); M657(); M154(52); M549(56); M66(); M623(194); M657(); M154(60); M549(64); M653(544); M658(); M554(); M408()
-	M153(104); M645(384, 224, 608, 608); M646(448, 224, 608, 608); M623(256); M656(608); M657(); M154(72); M59(); M549(76); M623(320); M657(); M154(80); M549(84); M623(258); M657(); M154(88); M62(); M549(92); M623(322); M657(); M154(96); M549(100); M649(608); M658(); M554(); M408()
-	M153(140); M65(); M643(512, 288, 672, 672); M644(576, 288, 672, 672); M623(384); M659(608); M657(); M154(108); M549(112); M623(448); M657(); M154(116); M549(120); M66(); M623(386); M657(); M154(124); M549(128); M623(450); M657(); M154(132); M549(136); M59(); M653(608); M658(); M554(); M408()
-	M153(176); M645(640, 352, 672, 672); M646(704, 352, 672, 672); M623(512); M656(672); M657(); M154(144); M549(148); M623(576); M657(); M154(152); M62(); M549(156); M623(514); M657(); M154(160); M549(164); M623(578); M657(); M154(168); M65(); M549(172); M649(672); M658(); M554(); M408()
-	M153(212); M643(768, 416, 736, 736); M644(832, 416, 736, 736); M623(640); M659(672); M657(); M154(180); M549(184); M66(); M623(704); M657(); M154(188); M549(192); M623(642); M657(); M154(196); M549(200); M59(); M623(706); M657(); M154(204); M549(208); M653(672); M658(); M554(); M408()
-	M153(248); M645(896, 480, 736, 736); M646(960, 480, 736, 736); M623(768); M656(736); M657(); M154(216); M62(); M549(220); M623(832); M657(); M154(224); M549(228); M623(770); M657(); M154(232); M65(); M549(236); M623(834); M657(); M154(240); M549(244); M649(736); M658(); M554(); M408()
-	M153(284); M66(); M623(896); M659(736); M657(); M154(252); M549(256); M623(960); M657(); M154(260); M549(264); M623(898); M657(); M154(268); M549(272); M623(962); M657(); M154(276); M549(280); M653(736); M658(); M554(); M408()
-	M555(0); M624(); M409(); M556(); M79(288)
+	M613(32, 544, 544); M510(0); M614(32, 544, 544); M510(64); M615(544, 544, 544, 544); M616(); M510(256); M617(544); M515(); M510(320)
+	M618(96, 544, 544); M510(448); M619(96, 544, 544); M510(512); M620(544, 544, 544, 544); M616(); M510(704); M621(544); M515(); M510(768)
+	M613(160, 608, 608); M510(896); M614(160, 608, 608); M510(960); M615(608, 608, 608, 608); M616(); M510(1152); M617(608); M515(); M510(1216)
+	M618(224, 608, 608); M510(1344); M619(224, 608, 608); M510(1408); M620(608, 608, 608, 608); M616(); M510(1600); M621(608); M515(); M510(1664)
+	M613(288, 672, 672); M510(1792); M614(288, 672, 672); M510(1856); M615(672, 672, 672, 672); M616(); M510(2048); M617(672); M515(); M510(2112)
+	M618(352, 672, 672); M510(2240); M619(352, 672, 672); M510(2304); M620(672, 672, 672, 672); M616(); M510(2496); M621(672); M515(); M510(2560)
+	M613(416, 736, 736); M510(2688); M614(416, 736, 736); M510(2752); M615(736, 736, 736, 736); M616(); M510(2944); M617(736); M515(); M510(3008)
+	M618(480, 736, 736); M510(3136); M619(480, 736, 736); M510(3200); M620(736, 736, 736, 736); M616(); M510(3392); M621(736); M515(); M510(3456)
+	M549()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M153(32); M592(0); M626(); M154(0); M552(4); M592(64); M627(); M154(8); M552(12); M592(2); M628(); M154(16); M552(20); M592(66); M629(); M154(24); M552(28); M556(320); M557(); M408()
+	ADDQ $36, DX
+	ADDQ $100, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M558(0); M593(); M409(); M559(); M79(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18673,14 +17900,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M660(0, 0, 292)
-	M660(128, 36, 292)
-	M660(256, 72, 292)
-	M660(384, 108, 292)
-	M660(512, 144, 292)
-	M660(640, 180, 292)
-	M660(768, 216, 292)
-	M660(896, 252, 292)
+	M630(0, 0, 292)
+	M630(128, 36, 292)
+	M630(256, 72, 292)
+	M630(384, 108, 292)
+	M630(512, 144, 292)
+	M630(640, 180, 292)
+	M630(768, 216, 292)
+	M630(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -18689,36 +17916,56 @@ block:
 
 TEXT ·unpackIQ1_S_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+320(SB), Y10
+	VMOVUPS constants<>+320(SB), Y7
 	VMOVUPS constants<>+1408(SB), Y15
+	VMOVUPS constants<>+1952(SB), Y6
 	VMOVUPS constants<>+2112(SB), Y14
 	VMOVUPS constants<>+2144(SB), Y13
 	VMOVUPS constants<>+2176(SB), Y12
 	VMOVUPS constants<>+2208(SB), Y11
+	VMOVUPS constants<>+2240(SB), Y10
+	VMOVUPS constants<>+2272(SB), Y9
+	VMOVUPS constants<>+2304(SB), Y8
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); M661(0, 32, 544, 544); M662(64, 32, 544, 544); M663(128, 96, 544, 544); M664(192, 96, 544, 544); M626(0); M665(544); M666(); M147(0); M568(64); M626(64); M666(); M147(128); M568(192); M626(2); M666(); M147(256); M568(320); M626(66); M666(); M147(384); M568(448); M667(544); M668(); M568(512)
-	PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M661(256, 160, 608, 608); M662(320, 160, 608, 608); M626(128); M669(544); M666(); M147(576); M568(640); M626(192); M666(); M147(704); M568(768); M626(130); M666(); M147(832); M568(896); M626(194); M666(); M147(960); M568(1024); M670(544); M668(); M568(1088)
-	PREFETCHT0 2240(SI); M663(384, 224, 608, 608); M664(448, 224, 608, 608); M626(256); M665(608); M666(); M147(1152); M568(1216); M626(320); M666(); M147(1280); M568(1344); M626(258); M666(); M147(1408); M568(1472); M626(322); M666(); M147(1536); M568(1600); M667(608); M668(); M568(1664)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M661(512, 288, 672, 672); M662(576, 288, 672, 672); M626(384); M669(608); M666(); M147(1728); M568(1792); M626(448); M666(); M147(1856); M568(1920); M626(386); M666(); M147(1984); M568(2048); M626(450); M666(); M147(2112); M568(2176); M670(608); M668(); M568(2240)
-	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M663(640, 352, 672, 672); M664(704, 352, 672, 672); M626(512); M665(672); M666(); M147(2304); M568(2368); M626(576); M666(); M147(2432); M568(2496); M626(514); M666(); M147(2560); M568(2624); M626(578); M666(); M147(2688); M568(2752); M667(672); M668(); M568(2816)
-	PREFETCHT0 2560(SI); M661(768, 416, 736, 736); M662(832, 416, 736, 736); M626(640); M669(672); M666(); M147(2880); M568(2944); M626(704); M666(); M147(3008); M568(3072); M626(642); M666(); M147(3136); M568(3200); M626(706); M666(); M147(3264); M568(3328); M670(672); M668(); M568(3392)
-	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M663(896, 480, 736, 736); M664(960, 480, 736, 736); M626(768); M665(736); M666(); M147(3456); M568(3520); M626(832); M666(); M147(3584); M568(3648); M626(770); M666(); M147(3712); M568(3776); M626(834); M666(); M147(3840); M568(3904); M667(736); M668(); M568(3968)
-	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M626(896); M669(736); M666(); M147(4032); M568(4096); M626(960); M666(); M147(4160); M568(4224); M626(898); M666(); M147(4288); M568(4352); M626(962); M666(); M147(4416); M568(4480); M670(736); M668(); M568(4544)
-	M589(0); M627(); M568(4608)
+	M613(32, 544, 544); M510(0); M614(32, 544, 544); M510(64); M631(544, 544, 544, 544); M616(); M510(256); M632(544); M515(); M510(320)
+	M618(96, 544, 544); M510(448); M619(96, 544, 544); M510(512); M633(544, 544, 544, 544); M616(); M510(704); M634(544); M515(); M510(768)
+	M613(160, 608, 608); M510(896); M614(160, 608, 608); M510(960); M631(608, 608, 608, 608); M616(); M510(1152); M632(608); M515(); M510(1216)
+	M618(224, 608, 608); M510(1344); M619(224, 608, 608); M510(1408); M633(608, 608, 608, 608); M616(); M510(1600); M634(608); M515(); M510(1664)
+	M613(288, 672, 672); M510(1792); M614(288, 672, 672); M510(1856); M631(672, 672, 672, 672); M616(); M510(2048); M632(672); M515(); M510(2112)
+	M618(352, 672, 672); M510(2240); M619(352, 672, 672); M510(2304); M633(672, 672, 672, 672); M616(); M510(2496); M634(672); M515(); M510(2560)
+	M613(416, 736, 736); M510(2688); M614(416, 736, 736); M510(2752); M631(736, 736, 736, 736); M616(); M510(2944); M632(736); M515(); M510(3008)
+	M618(480, 736, 736); M510(3136); M619(480, 736, 736); M510(3200); M633(736, 736, 736, 736); M616(); M510(3392); M634(736); M515(); M510(3456)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M595(0); M635(); M147(0); M571(64); M595(64); M636(); M147(128); M571(192); M595(2); M637(); M147(256); M571(320); M595(66); M638(); M147(384); M571(448); M575(320); M571(512)
+	ADDQ $576, DI
+	ADDQ $100, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M576(0); M639(); M571(0)
 	ADDQ $800, SI
-	ADDQ $4672, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
 TEXT ·productIQ1_M_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+320(SB), Y13
+	VMOVUPS constants<>+992(SB), Y11
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+2272(SB), Y14
+	VMOVUPS constants<>+2304(SB), Y12
+	VMOVUPS constants<>+2368(SB), Y14
+	VMOVUPS constants<>+2400(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -18729,27 +17976,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M148(32); M671(0, 0, 512); M672(64, 0, 512); M673(128, 64, 512); M674(192, 64, 512); M617(0); M675(512); M648(); M150(0); M520(4); M617(64); M676(512); M648(); M150(8); M59(); M520(12); M677(768); M650(); M526(); M651(); M148(36); M617(2); M678(512); M648(); M150(16); M520(20); M62(); M617(66); M679(512); M648(); M150(24); M520(28); M680(768); M650(); M526(); M654()
-	M148(72); M671(256, 128, 576); M672(320, 128, 576); M617(128); M681(512); M648(); M150(40); M65(); M520(44); M617(192); M647(512); M648(); M150(48); M520(52); M682(768); M650(); M526(); M654(); M148(76); M66(); M617(130); M683(512); M648(); M150(56); M520(60); M617(194); M652(512); M648(); M150(64); M520(68); M59(); M684(768); M650(); M526(); M654()
-	M148(112); M673(384, 192, 576); M674(448, 192, 576); M617(256); M675(576); M648(); M150(80); M520(84); M617(320); M676(576); M648(); M150(88); M62(); M520(92); M685(768); M650(); M526(); M654(); M148(116); M617(258); M678(576); M648(); M150(96); M520(100); M65(); M617(322); M679(576); M648(); M150(104); M520(108); M686(768); M650(); M526(); M654()
-	M148(152); M671(512, 256, 640); M672(576, 256, 640); M617(384); M681(576); M648(); M150(120); M66(); M520(124); M617(448); M647(576); M648(); M150(128); M520(132); M687(768); M650(); M526(); M654(); M148(156); M59(); M617(386); M683(576); M648(); M150(136); M520(140); M617(450); M652(576); M648(); M150(144); M520(148); M62(); M688(768); M650(); M526(); M654()
-	M148(192); M673(640, 320, 640); M674(704, 320, 640); M617(512); M675(640); M648(); M150(160); M520(164); M617(576); M676(640); M648(); M150(168); M65(); M520(172); M677(832); M650(); M526(); M654(); M148(196); M617(514); M678(640); M648(); M150(176); M520(180); M66(); M617(578); M679(640); M648(); M150(184); M520(188); M680(832); M650(); M526(); M654()
-	M148(232); M671(768, 384, 704); M672(832, 384, 704); M617(640); M681(640); M648(); M150(200); M59(); M520(204); M617(704); M647(640); M648(); M150(208); M520(212); M682(832); M650(); M526(); M654(); M148(236); M62(); M617(642); M683(640); M648(); M150(216); M520(220); M617(706); M652(640); M648(); M150(224); M520(228); M65(); M684(832); M650(); M526(); M654()
-	M148(272); M673(896, 448, 704); M674(960, 448, 704); M617(768); M675(704); M648(); M150(240); M520(244); M617(832); M676(704); M648(); M150(248); M66(); M520(252); M685(832); M650(); M526(); M654(); M148(276); M617(770); M678(704); M648(); M150(256); M520(260); M617(834); M679(704); M648(); M150(264); M520(268); M686(832); M650(); M526(); M654()
-	M148(312); M617(896); M681(704); M648(); M150(280); M520(284); M617(960); M647(704); M648(); M150(288); M520(292); M687(832); M650(); M526(); M654(); M148(316); M617(898); M683(704); M648(); M150(296); M520(300); M617(962); M652(704); M648(); M150(304); M520(308); M688(832); M650(); M526(); M654()
-	M689(768, 768, 832, 832); M622(); M655(); M546(); M70(320)
+	M640(0, 512); M510(0); M641(0, 512); M510(64); M642(512); M616(); M510(256); M643(768); M515(); M510(320); M644(768); M515(); M510(384)
+	M206(64, 512); M510(448); M645(64, 512); M510(512); M646(512); M616(); M510(704); M647(768); M515(); M510(768); M648(768); M515(); M510(832)
+	M640(128, 576); M510(896); M641(128, 576); M510(960); M642(576); M616(); M510(1152); M649(768); M515(); M510(1216); M650(768); M515(); M510(1280)
+	M206(192, 576); M510(1344); M645(192, 576); M510(1408); M646(576); M616(); M510(1600); M651(768); M515(); M510(1664); M652(768); M515(); M510(1728)
+	M640(256, 640); M510(1792); M641(256, 640); M510(1856); M642(640); M616(); M510(2048); M643(832); M515(); M510(2112); M644(832); M515(); M510(2176)
+	M206(320, 640); M510(2240); M645(320, 640); M510(2304); M646(640); M616(); M510(2496); M647(832); M515(); M510(2560); M648(832); M515(); M510(2624)
+	M640(384, 704); M510(2688); M641(384, 704); M510(2752); M642(704); M616(); M510(2944); M649(832); M515(); M510(3008); M650(832); M515(); M510(3072)
+	M206(448, 704); M510(3136); M645(448, 704); M510(3200); M646(704); M616(); M510(3392); M651(832); M515(); M510(3456); M652(832); M515(); M510(3520)
+	M535()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M148(32); M590(0); M622(); M150(0); M539(4); M590(64); M623(); M150(8); M539(12); M543(320); M544(); M545(); M148(36); M590(2); M624(); M150(16); M539(20); M590(66); M625(); M150(24); M539(28); M543(384); M544(); M545()
+	ADDQ $40, DX
+	ADDQ $112, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M653(768, 768, 832, 832); M591(); M547(); M548(); M70(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18770,8 +18024,12 @@ store:
 
 TEXT ·productIQ1_M_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+320(SB), Y13
+	VMOVUPS constants<>+992(SB), Y11
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+2272(SB), Y14
+	VMOVUPS constants<>+2304(SB), Y12
+	VMOVUPS constants<>+2368(SB), Y14
+	VMOVUPS constants<>+2400(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M73()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -18782,27 +18040,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M153(32); M671(0, 0, 512); M672(64, 0, 512); M673(128, 64, 512); M674(192, 64, 512); M623(0); M690(512); M657(); M154(0); M549(4); M623(64); M691(512); M657(); M154(8); M59(); M549(12); M677(768); M658(); M554(); M407(); M153(36); M623(2); M692(512); M657(); M154(16); M549(20); M62(); M623(66); M693(512); M657(); M154(24); M549(28); M680(768); M658(); M554(); M408()
-	M153(72); M671(256, 128, 576); M672(320, 128, 576); M623(128); M694(512); M657(); M154(40); M65(); M549(44); M623(192); M656(512); M657(); M154(48); M549(52); M682(768); M658(); M554(); M408(); M153(76); M66(); M623(130); M695(512); M657(); M154(56); M549(60); M623(194); M659(512); M657(); M154(64); M549(68); M59(); M684(768); M658(); M554(); M408()
-	M153(112); M673(384, 192, 576); M674(448, 192, 576); M623(256); M690(576); M657(); M154(80); M549(84); M623(320); M691(576); M657(); M154(88); M62(); M549(92); M685(768); M658(); M554(); M408(); M153(116); M623(258); M692(576); M657(); M154(96); M549(100); M65(); M623(322); M693(576); M657(); M154(104); M549(108); M686(768); M658(); M554(); M408()
-	M153(152); M671(512, 256, 640); M672(576, 256, 640); M623(384); M694(576); M657(); M154(120); M66(); M549(124); M623(448); M656(576); M657(); M154(128); M549(132); M687(768); M658(); M554(); M408(); M153(156); M59(); M623(386); M695(576); M657(); M154(136); M549(140); M623(450); M659(576); M657(); M154(144); M549(148); M62(); M688(768); M658(); M554(); M408()
-	M153(192); M673(640, 320, 640); M674(704, 320, 640); M623(512); M690(640); M657(); M154(160); M549(164); M623(576); M691(640); M657(); M154(168); M65(); M549(172); M677(832); M658(); M554(); M408(); M153(196); M623(514); M692(640); M657(); M154(176); M549(180); M66(); M623(578); M693(640); M657(); M154(184); M549(188); M680(832); M658(); M554(); M408()
-	M153(232); M671(768, 384, 704); M672(832, 384, 704); M623(640); M694(640); M657(); M154(200); M59(); M549(204); M623(704); M656(640); M657(); M154(208); M549(212); M682(832); M658(); M554(); M408(); M153(236); M62(); M623(642); M695(640); M657(); M154(216); M549(220); M623(706); M659(640); M657(); M154(224); M549(228); M65(); M684(832); M658(); M554(); M408()
-	M153(272); M673(896, 448, 704); M674(960, 448, 704); M623(768); M690(704); M657(); M154(240); M549(244); M623(832); M691(704); M657(); M154(248); M66(); M549(252); M685(832); M658(); M554(); M408(); M153(276); M623(770); M692(704); M657(); M154(256); M549(260); M623(834); M693(704); M657(); M154(264); M549(268); M686(832); M658(); M554(); M408()
-	M153(312); M623(896); M694(704); M657(); M154(280); M549(284); M623(960); M656(704); M657(); M154(288); M549(292); M687(832); M658(); M554(); M408(); M153(316); M623(898); M695(704); M657(); M154(296); M549(300); M623(962); M659(704); M657(); M154(304); M549(308); M688(832); M658(); M554(); M408()
-	M696(768, 768, 832, 832); M624(); M409(); M556(); M79(320)
+	M640(0, 512); M510(0); M641(0, 512); M510(64); M642(512); M616(); M510(256); M643(768); M515(); M510(320); M644(768); M515(); M510(384)
+	M206(64, 512); M510(448); M645(64, 512); M510(512); M646(512); M616(); M510(704); M647(768); M515(); M510(768); M648(768); M515(); M510(832)
+	M640(128, 576); M510(896); M641(128, 576); M510(960); M642(576); M616(); M510(1152); M649(768); M515(); M510(1216); M650(768); M515(); M510(1280)
+	M206(192, 576); M510(1344); M645(192, 576); M510(1408); M646(576); M616(); M510(1600); M651(768); M515(); M510(1664); M652(768); M515(); M510(1728)
+	M640(256, 640); M510(1792); M641(256, 640); M510(1856); M642(640); M616(); M510(2048); M643(832); M515(); M510(2112); M644(832); M515(); M510(2176)
+	M206(320, 640); M510(2240); M645(320, 640); M510(2304); M646(640); M616(); M510(2496); M647(832); M515(); M510(2560); M648(832); M515(); M510(2624)
+	M640(384, 704); M510(2688); M641(384, 704); M510(2752); M642(704); M616(); M510(2944); M649(832); M515(); M510(3008); M650(832); M515(); M510(3072)
+	M206(448, 704); M510(3136); M645(448, 704); M510(3200); M646(704); M616(); M510(3392); M651(832); M515(); M510(3456); M652(832); M515(); M510(3520)
+	M549()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M153(32); M592(0); M626(); M154(0); M552(4); M592(64); M627(); M154(8); M552(12); M556(320); M557(); M408(); M153(36); M592(2); M628(); M154(16); M552(20); M592(66); M629(); M154(24); M552(28); M556(384); M557(); M408()
+	ADDQ $40, DX
+	ADDQ $112, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M654(768, 768, 832, 832); M593(); M409(); M559(); M79(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18921,14 +18186,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(320)
-	M697(0, 0, 324)
-	M697(128, 40, 324)
-	M697(256, 80, 324)
-	M697(384, 120, 324)
-	M697(512, 160, 324)
-	M697(640, 200, 324)
-	M697(768, 240, 324)
-	M697(896, 280, 324)
+	M655(0, 0, 324)
+	M655(128, 40, 324)
+	M655(256, 80, 324)
+	M655(384, 120, 324)
+	M655(512, 160, 324)
+	M655(640, 200, 324)
+	M655(768, 240, 324)
+	M655(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -18937,28 +18202,43 @@ block:
 
 TEXT ·unpackIQ1_M_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+320(SB), Y11
-	VMOVUPS constants<>+992(SB), Y10
+	VMOVUPS constants<>+320(SB), Y13
+	VMOVUPS constants<>+992(SB), Y11
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+2176(SB), Y13
-	VMOVUPS constants<>+2208(SB), Y12
-	VMOVUPS constants<>+2272(SB), Y14
+	VMOVUPS constants<>+1952(SB), Y7
+	VMOVUPS constants<>+2304(SB), Y12
+	VMOVUPS constants<>+2368(SB), Y14
+	VMOVUPS constants<>+2400(SB), Y10
+	VMOVUPS constants<>+2432(SB), Y9
+	VMOVUPS constants<>+2464(SB), Y8
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); M671(0, 0, 512); M672(64, 0, 512); M673(128, 64, 512); M674(192, 64, 512); M626(0); M698(512); M666(); M147(0); M568(64); M626(64); M699(512); M666(); M147(128); M568(192); M700(768); M668(); M568(256); M626(2); M701(512); M666(); M147(320); M568(384); M626(66); M702(512); M666(); M147(448); M568(512); M703(768); M668(); M568(576)
-	PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M671(256, 128, 576); M672(320, 128, 576); M626(128); M704(512); M666(); M147(640); M568(704); M626(192); M705(512); M666(); M147(768); M568(832); M706(768); M668(); M568(896); M626(130); M707(512); M666(); M147(960); M568(1024); M626(194); M708(512); M666(); M147(1088); M568(1152); M709(768); M668(); M568(1216)
-	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M673(384, 192, 576); M674(448, 192, 576); M626(256); M698(576); M666(); M147(1280); M568(1344); M626(320); M699(576); M666(); M147(1408); M568(1472); M710(768); M668(); M568(1536); M626(258); M701(576); M666(); M147(1600); M568(1664); M626(322); M702(576); M666(); M147(1728); M568(1792); M711(768); M668(); M568(1856)
-	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M671(512, 256, 640); M672(576, 256, 640); M626(384); M704(576); M666(); M147(1920); M568(1984); M626(448); M705(576); M666(); M147(2048); M568(2112); M712(768); M668(); M568(2176); M626(386); M707(576); M666(); M147(2240); M568(2304); M626(450); M708(576); M666(); M147(2368); M568(2432); M713(768); M668(); M568(2496)
-	PREFETCHT0 2496(SI); M673(640, 320, 640); M674(704, 320, 640); M626(512); M698(640); M666(); M147(2560); M568(2624); M626(576); M699(640); M666(); M147(2688); M568(2752); M700(832); M668(); M568(2816); M626(514); M701(640); M666(); M147(2880); M568(2944); M626(578); M702(640); M666(); M147(3008); M568(3072); M703(832); M668(); M568(3136)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M671(768, 384, 704); M672(832, 384, 704); M626(640); M704(640); M666(); M147(3200); M568(3264); M626(704); M705(640); M666(); M147(3328); M568(3392); M706(832); M668(); M568(3456); M626(642); M707(640); M666(); M147(3520); M568(3584); M626(706); M708(640); M666(); M147(3648); M568(3712); M709(832); M668(); M568(3776)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M673(896, 448, 704); M674(960, 448, 704); M626(768); M698(704); M666(); M147(3840); M568(3904); M626(832); M699(704); M666(); M147(3968); M568(4032); M710(832); M668(); M568(4096); M626(770); M701(704); M666(); M147(4160); M568(4224); M626(834); M702(704); M666(); M147(4288); M568(4352); M711(832); M668(); M568(4416)
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M626(896); M704(704); M666(); M147(4480); M568(4544); M626(960); M705(704); M666(); M147(4608); M568(4672); M712(832); M668(); M568(4736); M626(898); M707(704); M666(); M147(4800); M568(4864); M626(962); M708(704); M666(); M147(4928); M568(4992); M713(832); M668(); M568(5056)
-	M714(768, 768, 832, 832); M627(); M568(5120)
+	M640(0, 512); M510(0); M641(0, 512); M510(64); M642(512); M616(); M510(256); M643(768); M515(); M510(320); M644(768); M515(); M510(384)
+	M206(64, 512); M510(448); M645(64, 512); M510(512); M646(512); M616(); M510(704); M647(768); M515(); M510(768); M648(768); M515(); M510(832)
+	M640(128, 576); M510(896); M641(128, 576); M510(960); M642(576); M616(); M510(1152); M649(768); M515(); M510(1216); M650(768); M515(); M510(1280)
+	M206(192, 576); M510(1344); M645(192, 576); M510(1408); M646(576); M616(); M510(1600); M651(768); M515(); M510(1664); M652(768); M515(); M510(1728)
+	M640(256, 640); M510(1792); M641(256, 640); M510(1856); M642(640); M616(); M510(2048); M643(832); M515(); M510(2112); M644(832); M515(); M510(2176)
+	M206(320, 640); M510(2240); M645(320, 640); M510(2304); M646(640); M616(); M510(2496); M647(832); M515(); M510(2560); M648(832); M515(); M510(2624)
+	M640(384, 704); M510(2688); M641(384, 704); M510(2752); M642(704); M616(); M510(2944); M649(832); M515(); M510(3008); M650(832); M515(); M510(3072)
+	M206(448, 704); M510(3136); M645(448, 704); M510(3200); M646(704); M616(); M510(3392); M651(832); M515(); M510(3456); M652(832); M515(); M510(3520)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M595(0); M635(); M147(0); M571(64); M595(64); M636(); M147(128); M571(192); M575(320); M571(256); M595(2); M637(); M147(320); M571(384); M595(66); M638(); M147(448); M571(512); M575(384); M571(576)
+	ADDQ $640, DI
+	ADDQ $112, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M656(768, 768, 832, 832); M596(); M571(0)
 	ADDQ $896, SI
-	ADDQ $5184, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET

@@ -82,14 +82,17 @@ PATTERN(4160, 0x007f007f007f007f, 0x007f007f007f007f)
 PATTERN(4224, 0x7f007f007f007f00, 0x7f007f007f007f00)
 PATTERN(4288, 0x0000070000000700, 0x0000070000000700)
 PATTERN(4352, 0x0700000007000000, 0x0700000007000000)
-PATTERN(4416, 0x0000000200000002, 0x0000000200000002)
-PATTERN(4480, 0x0000000700000007, 0x0000000700000007)
-PATTERN(4544, 0xfff7fff7fff7fff7, 0xfff7fff7fff7fff7)
-PATTERN(4608, 0x0700070007000700, 0x0700070007000700)
-PATTERN(4672, 0x000000f0000000f0, 0x000000f0000000f0)
-PATTERN(4736, 0x00000f0000000f00, 0x00000f0000000f00)
-PATTERN(4800, 0x0000f0000000f000, 0x0000f0000000f000)
-GLOBL constants<>(SB), RODATA|NOPTR, $4864
+PATTERN(4416, 0x0000000100000001, 0x0000000100000001)
+PATTERN(4480, 0x0000010000000100, 0x0000010000000100)
+PATTERN(4544, 0x0001000000010000, 0x0001000000010000)
+PATTERN(4608, 0x0100000001000000, 0x0100000001000000)
+PATTERN(4672, 0x0000000700000007, 0x0000000700000007)
+PATTERN(4736, 0xfff7fff7fff7fff7, 0xfff7fff7fff7fff7)
+PATTERN(4800, 0x0700070007000700, 0x0700070007000700)
+PATTERN(4864, 0x000000f0000000f0, 0x000000f0000000f0)
+PATTERN(4928, 0x00000f0000000f00, 0x00000f0000000f00)
+PATTERN(4992, 0x0000f0000000f000, 0x0000f0000000f000)
+GLOBL constants<>(SB), RODATA|NOPTR, $5056
 
 #define M0() \
 	VPXORD Z2, Z2, Z2
@@ -6908,716 +6911,598 @@ GLOBL constants<>(SB), RODATA|NOPTR, $4864
 	VPANDD Z31, Z0, Z0; \
 	VPSHUFB Z0, Z3, Z0
 
-#define M788(o0, o1, o2) \
-	VPANDD o1(SI), Z27, Z1; \
-	VMOVUPS o2(SI), Z2; \
+#define M788(o0, o1) \
+	VPANDD o0(SI), Z27, Z0; \
+	VMOVUPS o1(SI), Z2; \
 	VPSLLD $8, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z26, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
+	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M789(o0, o1, o2) \
-	VMOVUPS o1(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z27, Z1, Z1; \
-	VPANDD o2(SI), Z26, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
+#define M789(o0) \
+	VMOVUPS Z0, (call_staged+o0)(BX)
 
-#define M790(o0, o1, o2) \
-	VPANDD o1(SI), Z27, Z1; \
-	VMOVUPS o2(SI), Z2; \
+#define M790(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $8, Z0, Z0; \
+	VPANDD Z27, Z0, Z0; \
+	VPANDD o1(SI), Z26, Z2; \
+	VPORD Z2, Z0, Z0
+
+#define M791(o0, o1) \
+	VPANDD o0(SI), Z27, Z0; \
+	VMOVUPS o1(SI), Z2; \
 	VPSLLD $7, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z26, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
+	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M791(o0, o1, o2) \
-	VMOVUPS o1(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z27, Z1, Z1; \
-	VMOVUPS o2(SI), Z2; \
+#define M792(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $8, Z0, Z0; \
+	VPANDD Z27, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
 	VPSRLD $1, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z26, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
+	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M792(o0, o1, o2) \
-	VPANDD o1(SI), Z27, Z1; \
-	VMOVUPS o2(SI), Z2; \
+#define M793(o0) \
+	VPANDD o0(SI), Z25, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z24, Z0, Z0
+
+#define M794() \
+	VPSHUFB constants<>+1088(SB), Z0, Z0
+
+#define M795(o0, o1) \
+	VPANDD o0(SI), Z27, Z0; \
+	VMOVUPS o1(SI), Z2; \
 	VPSLLD $6, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z26, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
+	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M793(o0, o1, o2) \
-	VMOVUPS o1(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z27, Z1, Z1; \
-	VMOVUPS o2(SI), Z2; \
+#define M796(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $8, Z0, Z0; \
+	VPANDD Z27, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
 	VPSRLD $2, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z26, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
+	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M794(o0, o1, o2) \
-	VPANDD o1(SI), Z27, Z1; \
-	VMOVUPS o2(SI), Z2; \
+#define M797(o0, o1) \
+	VPANDD o0(SI), Z27, Z0; \
+	VMOVUPS o1(SI), Z2; \
 	VPSLLD $5, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z26, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
+	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M795(o0, o1, o2) \
-	VMOVUPS o1(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z27, Z1, Z1; \
-	VMOVUPS o2(SI), Z2; \
+#define M798(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $8, Z0, Z0; \
+	VPANDD Z27, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
 	VPSRLD $3, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z26, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
+	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M796(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M799(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z25, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z24, Z0, Z0
+
+#define M800(o0, o1) \
+	VPANDD o0(SI), Z27, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSLLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z26, Z2, Z0
+
+#define M801(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $8, Z0, Z0; \
+	VPANDD Z27, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z26, Z2, Z0
+
+#define M802(o0, o1) \
+	VPANDD o0(SI), Z27, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSLLD $3, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z26, Z2, Z0
+
+#define M803(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $8, Z0, Z0; \
+	VPANDD Z27, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $5, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z26, Z2, Z0
+
+#define M804(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $8, Z0, Z0; \
+	VPANDD Z25, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z24, Z0, Z0
+
+#define M805(o0, o1) \
+	VPANDD o0(SI), Z27, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z26, Z2, Z0
+
+#define M806(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $8, Z0, Z0; \
+	VPANDD Z27, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $6, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z26, Z2, Z0
+
+#define M807(o0, o1) \
+	VPANDD o0(SI), Z27, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSLLD $1, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z26, Z2, Z0
+
+#define M808(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $8, Z0, Z0; \
+	VPANDD Z27, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $7, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z26, Z2, Z0
+
+#define M809(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $12, Z0, Z0; \
+	VPANDD Z25, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z24, Z0, Z0
+
+#define M810(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $16, Z0, Z0; \
+	VPANDD Z25, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z24, Z0, Z0
+
+#define M811(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $20, Z0, Z0; \
+	VPANDD Z25, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z24, Z0, Z0
+
+#define M812(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $24, Z0, Z0; \
+	VPANDD Z25, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z24, Z0, Z0
+
+#define M813(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $28, Z0, Z0; \
+	VPANDD Z25, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z24, Z0, Z0
+
+#define M814() \
+	VPXORD Z6, Z6, Z6
+
+#define M815(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X0; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X5; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5; \
 	VINSERTI64X4 $1, Y5, Z0, Z0
 
-#define M797(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M816(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X4; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X5; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5; \
 	VINSERTI64X4 $1, Y5, Z4, Z4
 
-#define M798(o0) \
-	VMOVUPS o0(SI), Z2; \
+#define M817() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+2944(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z25, K1, Z0; \
+	VPSUBB Z0, Z23, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z4, Z25, K1, Z4; \
+	VPSUBB Z4, Z23, K1, Z4; \
 	VPADDB Z28, Z4, Z4
-
-#define M799(o0) \
-	VPDPBUSD.BCST o0(R8)(DX*1), Z4, Z3
-
-#define M800(o0) \
-	VMOVUPS o0(SI), Z2; \
-	VPSHUFB constants<>+3072(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z25, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z4, Z25, K1, Z4; \
-	VPADDB Z28, Z4, Z4
-
-#define M801(o0) \
-	VMOVUPS o0(SI), Z2; \
-	VPSHUFB constants<>+3136(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z25, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z4, Z25, K1, Z4; \
-	VPADDB Z28, Z4, Z4
-
-#define M802(o0) \
-	VMOVUPS o0(SI), Z2; \
-	VPSHUFB constants<>+3200(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z25, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z4, Z25, K1, Z4; \
-	VPADDB Z28, Z4, Z4
-
-#define M803(o0) \
-	VPANDD o0(SI), Z24, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z23, Z7, Z7
-
-#define M804() \
-	VPSHUFB constants<>+1088(SB), Z7, Z4
-
-#define M805() \
-	VPMULLD Z4, Z3, Z3
-
-#define M806() \
-	VMOVUPS Z3, Z6
-
-#define M807(o0, o1, o2) \
-	VPANDD o1(SI), Z27, Z1; \
-	VMOVUPS o2(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z26, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
-
-#define M808(o0, o1, o2) \
-	VMOVUPS o1(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z27, Z1, Z1; \
-	VMOVUPS o2(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z26, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
-
-#define M809(o0, o1, o2) \
-	VPANDD o1(SI), Z27, Z1; \
-	VMOVUPS o2(SI), Z2; \
-	VPSLLD $3, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z26, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
-
-#define M810(o0, o1, o2) \
-	VMOVUPS o1(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z27, Z1, Z1; \
-	VMOVUPS o2(SI), Z2; \
-	VPSRLD $5, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z26, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
-
-#define M811(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $4, Z7, Z7; \
-	VPANDD Z24, Z7, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z23, Z7, Z7
-
-#define M812() \
-	VPADDD Z3, Z6, Z6
-
-#define M813(o0, o1, o2) \
-	VPANDD o1(SI), Z27, Z1; \
-	VMOVUPS o2(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z26, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
-
-#define M814(o0, o1, o2) \
-	VMOVUPS o1(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z27, Z1, Z1; \
-	VMOVUPS o2(SI), Z2; \
-	VPSRLD $6, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z26, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
-
-#define M815(o0, o1, o2) \
-	VPANDD o1(SI), Z27, Z1; \
-	VMOVUPS o2(SI), Z2; \
-	VPSLLD $1, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z26, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
-
-#define M816(o0, o1, o2) \
-	VMOVUPS o1(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z27, Z1, Z1; \
-	VMOVUPS o2(SI), Z2; \
-	VPSRLD $7, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z26, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
-
-#define M817(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $8, Z7, Z7; \
-	VPANDD Z24, Z7, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z23, Z7, Z7
 
 #define M818(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $12, Z7, Z7; \
-	VPANDD Z24, Z7, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z23, Z7, Z7
+	VPDPBUSD.BCST o0(R8)(DX*1), Z4, Z3
 
-#define M819(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $16, Z7, Z7; \
-	VPANDD Z24, Z7, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z23, Z7, Z7
+#define M819() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3072(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z23, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z4, Z23, K1, Z4; \
+	VPADDB Z28, Z4, Z4
 
-#define M820(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $20, Z7, Z7; \
-	VPANDD Z24, Z7, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z23, Z7, Z7
+#define M820() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3136(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z23, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z4, Z23, K1, Z4; \
+	VPADDB Z28, Z4, Z4
 
-#define M821(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $24, Z7, Z7; \
-	VPANDD Z24, Z7, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z23, Z7, Z7
+#define M821() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3200(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z23, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z4, Z23, K1, Z4; \
+	VPADDB Z28, Z4, Z4
 
 #define M822(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $28, Z7, Z7; \
-	VPANDD Z24, Z7, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z23, Z7, Z7
+	VMOVUPS o0(R11), Z4
 
-#define M823(o0) \
-	VCVTPH2PS o0(SI), Z4
+#define M823() \
+	VPMULLD Z4, Z3, Z3
 
 #define M824() \
+	VPADDD Z3, Z6, Z6
+
+#define M825(o0) \
+	VCVTPH2PS o0(SI), Z4
+
+#define M826() \
 	VCVTDQ2PS Z6, Z3
 
-#define M825() \
+#define M827() \
 	VMULPS Z4, Z3, Z3
 
-#define M826(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M828() \
+	VPXORD Z7, Z7, Z7; \
+	VPXORD Z8, Z8, Z8
+
+#define M829(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X0; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X6; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
 	VINSERTI64X4 $1, Y6, Z0, Z0
 
-#define M827(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M830(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X5; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X6; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
 	VINSERTI64X4 $1, Y6, Z5, Z5
 
-#define M828(o0) \
-	VMOVUPS o0(SI), Z2; \
+#define M831() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+2944(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z25, K1, Z0; \
+	VPSUBB Z0, Z23, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z5, Z25, K1, Z5; \
-	VPADDB Z28, Z5, Z5
-
-#define M829(o0) \
-	VPDPBUSD.BCST o0(R8)(DX*1), Z5, Z3; \
-	VPDPBUSD.BCST o0(R9)(DX*1), Z5, Z4
-
-#define M830(o0) \
-	VMOVUPS o0(SI), Z2; \
-	VPSHUFB constants<>+3072(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z25, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z5, Z25, K1, Z5; \
-	VPADDB Z28, Z5, Z5
-
-#define M831(o0) \
-	VMOVUPS o0(SI), Z2; \
-	VPSHUFB constants<>+3136(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z25, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z5, Z25, K1, Z5; \
+	VPSUBB Z5, Z23, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
 #define M832(o0) \
-	VMOVUPS o0(SI), Z2; \
-	VPSHUFB constants<>+3200(SB), Z2, Z2; \
+	VPDPBUSD.BCST o0(R8)(DX*1), Z5, Z3; \
+	VPDPBUSD.BCST o0(R9)(DX*1), Z5, Z4
+
+#define M833() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3072(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z25, K1, Z0; \
+	VPSUBB Z0, Z23, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z5, Z25, K1, Z5; \
+	VPSUBB Z5, Z23, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
-#define M833(o0) \
-	VPANDD o0(SI), Z24, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z23, Z9, Z9
-
 #define M834() \
-	VPSHUFB constants<>+1088(SB), Z9, Z5
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3136(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z23, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z5, Z23, K1, Z5; \
+	VPADDB Z28, Z5, Z5
 
 #define M835() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3200(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z23, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z5, Z23, K1, Z5; \
+	VPADDB Z28, Z5, Z5
+
+#define M836(o0) \
+	VMOVUPS o0(R11), Z5
+
+#define M837() \
 	VPMULLD Z5, Z3, Z3; \
 	VPMULLD Z5, Z4, Z4
-
-#define M836() \
-	VMOVUPS Z3, Z7; \
-	VMOVUPS Z4, Z8
-
-#define M837(o0) \
-	VMOVUPS o0(SI), Z9; \
-	VPSRLD $4, Z9, Z9; \
-	VPANDD Z24, Z9, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z23, Z9, Z9
 
 #define M838() \
 	VPADDD Z3, Z7, Z7; \
 	VPADDD Z4, Z8, Z8
 
 #define M839(o0) \
-	VMOVUPS o0(SI), Z9; \
-	VPSRLD $8, Z9, Z9; \
-	VPANDD Z24, Z9, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z23, Z9, Z9
-
-#define M840(o0) \
-	VMOVUPS o0(SI), Z9; \
-	VPSRLD $12, Z9, Z9; \
-	VPANDD Z24, Z9, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z23, Z9, Z9
-
-#define M841(o0) \
-	VMOVUPS o0(SI), Z9; \
-	VPSRLD $16, Z9, Z9; \
-	VPANDD Z24, Z9, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z23, Z9, Z9
-
-#define M842(o0) \
-	VMOVUPS o0(SI), Z9; \
-	VPSRLD $20, Z9, Z9; \
-	VPANDD Z24, Z9, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z23, Z9, Z9
-
-#define M843(o0) \
-	VMOVUPS o0(SI), Z9; \
-	VPSRLD $24, Z9, Z9; \
-	VPANDD Z24, Z9, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z23, Z9, Z9
-
-#define M844(o0) \
-	VMOVUPS o0(SI), Z9; \
-	VPSRLD $28, Z9, Z9; \
-	VPANDD Z24, Z9, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z23, Z9, Z9
-
-#define M845(o0) \
 	VCVTPH2PS o0(SI), Z5
 
-#define M846() \
+#define M840() \
 	VCVTDQ2PS Z7, Z3; \
 	VCVTDQ2PS Z8, Z4
 
-#define M847() \
+#define M841() \
 	VMULPS Z5, Z3, Z3; \
 	VMULPS Z5, Z4, Z4
 
-#define M848(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M842() \
+	VPXORD Z8, Z8, Z8; \
+	VPXORD Z9, Z9, Z9; \
+	VPXORD Z10, Z10, Z10
+
+#define M843(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X0; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X7; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X7, X7; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X7, X7; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X7, X7; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y7, Y7; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y7, Y7; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y7, Y7; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y7, Y7; \
 	VINSERTI64X4 $1, Y7, Z0, Z0
 
-#define M849(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M844(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X6; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X7; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X7, X7; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X7, X7; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X7, X7; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y7, Y7; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y7, Y7; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y7, Y7; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y7, Y7; \
 	VINSERTI64X4 $1, Y7, Z6, Z6
 
-#define M850(o0) \
-	VMOVUPS o0(SI), Z2; \
+#define M845() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+2944(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z25, K1, Z0; \
+	VPSUBB Z0, Z23, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z6, Z25, K1, Z6; \
+	VPSUBB Z6, Z23, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M851(o0) \
+#define M846(o0) \
 	VPDPBUSD.BCST o0(R8)(DX*1), Z6, Z3; \
 	VPDPBUSD.BCST o0(R9)(DX*1), Z6, Z4; \
 	VPDPBUSD.BCST o0(R10)(DX*1), Z6, Z5
 
-#define M852(o0) \
-	VMOVUPS o0(SI), Z2; \
+#define M847() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3072(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z25, K1, Z0; \
+	VPSUBB Z0, Z23, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z6, Z25, K1, Z6; \
+	VPSUBB Z6, Z23, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M853(o0) \
-	VMOVUPS o0(SI), Z2; \
+#define M848() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z25, K1, Z0; \
+	VPSUBB Z0, Z23, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z6, Z25, K1, Z6; \
+	VPSUBB Z6, Z23, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M854(o0) \
-	VMOVUPS o0(SI), Z2; \
+#define M849() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z25, K1, Z0; \
+	VPSUBB Z0, Z23, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z6, Z25, K1, Z6; \
+	VPSUBB Z6, Z23, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M855(o0) \
-	VPANDD o0(SI), Z24, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z23, Z11, Z11
+#define M850(o0) \
+	VMOVUPS o0(R11), Z6
 
-#define M856() \
-	VPSHUFB constants<>+1088(SB), Z11, Z6
-
-#define M857() \
+#define M851() \
 	VPMULLD Z6, Z3, Z3; \
 	VPMULLD Z6, Z4, Z4; \
 	VPMULLD Z6, Z5, Z5
 
-#define M858() \
-	VMOVUPS Z3, Z8; \
-	VMOVUPS Z4, Z9; \
-	VMOVUPS Z5, Z10
-
-#define M859(o0) \
-	VMOVUPS o0(SI), Z11; \
-	VPSRLD $4, Z11, Z11; \
-	VPANDD Z24, Z11, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z23, Z11, Z11
-
-#define M860() \
+#define M852() \
 	VPADDD Z3, Z8, Z8; \
 	VPADDD Z4, Z9, Z9; \
 	VPADDD Z5, Z10, Z10
 
-#define M861(o0) \
-	VMOVUPS o0(SI), Z11; \
-	VPSRLD $8, Z11, Z11; \
-	VPANDD Z24, Z11, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z23, Z11, Z11
-
-#define M862(o0) \
-	VMOVUPS o0(SI), Z11; \
-	VPSRLD $12, Z11, Z11; \
-	VPANDD Z24, Z11, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z23, Z11, Z11
-
-#define M863(o0) \
-	VMOVUPS o0(SI), Z11; \
-	VPSRLD $16, Z11, Z11; \
-	VPANDD Z24, Z11, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z23, Z11, Z11
-
-#define M864(o0) \
-	VMOVUPS o0(SI), Z11; \
-	VPSRLD $20, Z11, Z11; \
-	VPANDD Z24, Z11, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z23, Z11, Z11
-
-#define M865(o0) \
-	VMOVUPS o0(SI), Z11; \
-	VPSRLD $24, Z11, Z11; \
-	VPANDD Z24, Z11, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z23, Z11, Z11
-
-#define M866(o0) \
-	VMOVUPS o0(SI), Z11; \
-	VPSRLD $28, Z11, Z11; \
-	VPANDD Z24, Z11, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z23, Z11, Z11
-
-#define M867(o0) \
+#define M853(o0) \
 	VCVTPH2PS o0(SI), Z6
 
-#define M868() \
+#define M854() \
 	VCVTDQ2PS Z8, Z3; \
 	VCVTDQ2PS Z9, Z4; \
 	VCVTDQ2PS Z10, Z5
 
-#define M869() \
+#define M855() \
 	VMULPS Z6, Z3, Z3; \
 	VMULPS Z6, Z4, Z4; \
 	VMULPS Z6, Z5, Z5
 
-#define M870(o0, o1, o2) \
+#define M856(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -7642,559 +7527,492 @@ GLOBL constants<>(SB), RODATA|NOPTR, $4864
 	VPMADDWD constants<>+3264(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M871(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M857(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X0; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X4; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
 	VINSERTI64X4 $1, Y4, Z0, Z0
 
-#define M872(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M858(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X3; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X3, X3; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X3, X3; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X3, X3; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y3, Y3; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y3, Y3; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y3, Y3; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y3, Y3; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X4; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
 	VINSERTI64X4 $1, Y4, Z3, Z3
 
-#define M873(o0) \
-	VMOVUPS o0(SI), Z2; \
+#define M859() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+2944(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z25, K1, Z0; \
+	VPSUBB Z0, Z23, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z3, Z25, K1, Z3; \
+	VPSUBB Z3, Z23, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M874(o0) \
+#define M860(o0) \
 	VMOVUPS Z3, o0(DI)
 
-#define M875(o0) \
-	VMOVUPS o0(SI), Z2; \
+#define M861() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3072(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z25, K1, Z0; \
+	VPSUBB Z0, Z23, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z3, Z25, K1, Z3; \
+	VPSUBB Z3, Z23, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M876(o0) \
-	VMOVUPS o0(SI), Z2; \
+#define M862() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z25, K1, Z0; \
+	VPSUBB Z0, Z23, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z3, Z25, K1, Z3; \
+	VPSUBB Z3, Z23, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M877(o0) \
-	VMOVUPS o0(SI), Z2; \
+#define M863() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z25, K1, Z0; \
+	VPSUBB Z0, Z23, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z3, Z25, K1, Z3; \
+	VPSUBB Z3, Z23, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M878(o0) \
-	VPANDD o0(SI), Z24, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z23, Z5, Z5
+#define M864(o0) \
+	VMOVUPS o0(R11), Z3
 
-#define M879() \
-	VPSHUFB constants<>+1088(SB), Z5, Z3
-
-#define M880(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $4, Z5, Z5; \
-	VPANDD Z24, Z5, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z23, Z5, Z5
-
-#define M881(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $8, Z5, Z5; \
-	VPANDD Z24, Z5, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z23, Z5, Z5
-
-#define M882(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $12, Z5, Z5; \
-	VPANDD Z24, Z5, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z23, Z5, Z5
-
-#define M883(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $16, Z5, Z5; \
-	VPANDD Z24, Z5, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z23, Z5, Z5
-
-#define M884(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $20, Z5, Z5; \
-	VPANDD Z24, Z5, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z23, Z5, Z5
-
-#define M885(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $24, Z5, Z5; \
-	VPANDD Z24, Z5, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z23, Z5, Z5
-
-#define M886(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $28, Z5, Z5; \
-	VPANDD Z24, Z5, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z23, Z5, Z5
-
-#define M887(o0) \
+#define M865(o0) \
 	VCVTPH2PS o0(SI), Z3
 
-#define M888(o0, o1, o2, o3, o4) \
-	VPANDD o1(SI), Z27, Z1; \
+#define M866(o0, o1, o2, o3) \
+	VPANDD o0(SI), Z27, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSLLD $1, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z26, Z2, Z0; \
 	VMOVUPS o2(SI), Z2; \
-	VPSRLD $6, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z26, Z2, Z1; \
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z25, Z2, Z0; \
 	VMOVUPS o3(SI), Z2; \
-	VPSLLD $9, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z25, Z2, Z1; \
-	VMOVUPS o4(SI), Z2; \
 	VPSLLD $3, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z24, Z2, Z1; \
-	VPSRLD $4, Z1, Z2; \
-	VPXORD Z1, Z2, Z2; \
-	VPANDD constants<>+704(SB), Z2, Z2; \
-	VMOVUPS constants<>+3648(SB), Z0; \
-	VPSHUFB Z2, Z0, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VMOVUPS Z1, (call_signs+o0)(BX)
+	VPTERNLOGD $0xf8, Z24, Z2, Z0
 
-#define M889(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M867() \
+	VPSRLD $4, Z0, Z1; \
+	VPXORD Z0, Z1, Z1; \
+	VPANDD Z23, Z1, Z1; \
+	VMOVUPS constants<>+3648(SB), Z2; \
+	VPSHUFB Z1, Z2, Z1; \
+	VPORD Z1, Z0, Z0
+
+#define M868(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $28, Z0, Z0; \
+	VPANDD Z22, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z21, Z0, Z0
+
+#define M869(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X0; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X5; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5; \
 	VINSERTI64X4 $1, Y5, Z0, Z0
 
-#define M890(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M870(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X4; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X5; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5; \
 	VINSERTI64X4 $1, Y5, Z4, Z4
 
-#define M891(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
+#define M871() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+2944(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z23, K1, Z0; \
+	VPSUBB Z0, Z20, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z4, Z23, K1, Z4; \
+	VPSUBB Z4, Z20, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M892(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
-	VPSHUFB constants<>+3136(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z23, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z4, Z23, K1, Z4; \
-	VPADDB Z28, Z4, Z4
-
-#define M893(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
+#define M872() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3072(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z23, K1, Z0; \
+	VPSUBB Z0, Z20, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z4, Z23, K1, Z4; \
+	VPSUBB Z4, Z20, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M894(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
+#define M873() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3136(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z20, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z4, Z20, K1, Z4; \
+	VPADDB Z28, Z4, Z4
+
+#define M874() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z23, K1, Z0; \
+	VPSUBB Z0, Z20, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z4, Z23, K1, Z4; \
+	VPSUBB Z4, Z20, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M895(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $28, Z7, Z7; \
-	VPANDD Z22, Z7, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z21, Z7, Z7
+#define M875() \
+	VMULPS Z19, Z4, Z4
 
-#define M896() \
-	VMULPS Z20, Z4, Z4
-
-#define M897(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M876(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X0; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X6; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
 	VINSERTI64X4 $1, Y6, Z0, Z0
 
-#define M898(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M877(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X5; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X6; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
 	VINSERTI64X4 $1, Y6, Z5, Z5
 
-#define M899(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
+#define M878() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+2944(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z23, K1, Z0; \
+	VPSUBB Z0, Z20, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z5, Z23, K1, Z5; \
+	VPSUBB Z5, Z20, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
-#define M900(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
-	VPSHUFB constants<>+3136(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z23, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z5, Z23, K1, Z5; \
-	VPADDB Z28, Z5, Z5
-
-#define M901(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
+#define M879() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3072(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z23, K1, Z0; \
+	VPSUBB Z0, Z20, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z5, Z23, K1, Z5; \
+	VPSUBB Z5, Z20, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
-#define M902(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
+#define M880() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3136(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z20, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z5, Z20, K1, Z5; \
+	VPADDB Z28, Z5, Z5
+
+#define M881() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z23, K1, Z0; \
+	VPSUBB Z0, Z20, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z5, Z23, K1, Z5; \
+	VPSUBB Z5, Z20, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
-#define M903(o0) \
-	VMOVUPS o0(SI), Z9; \
-	VPSRLD $28, Z9, Z9; \
-	VPANDD Z22, Z9, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z21, Z9, Z9
+#define M882() \
+	VMULPS Z19, Z5, Z5
 
-#define M904() \
-	VMULPS Z20, Z5, Z5
-
-#define M905(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M883(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X0; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X7; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y7, Y7; \
 	VINSERTI64X4 $1, Y7, Z0, Z0
 
-#define M906(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M884(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X6; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X7; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y7, Y7; \
 	VINSERTI64X4 $1, Y7, Z6, Z6
 
-#define M907(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
+#define M885() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+2944(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z23, K1, Z0; \
+	VPSUBB Z0, Z20, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z6, Z23, K1, Z6; \
+	VPSUBB Z6, Z20, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M908(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
-	VPSHUFB constants<>+3136(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z23, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z6, Z23, K1, Z6; \
-	VPADDB Z28, Z6, Z6
-
-#define M909(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
+#define M886() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3072(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z23, K1, Z0; \
+	VPSUBB Z0, Z20, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z6, Z23, K1, Z6; \
+	VPSUBB Z6, Z20, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M910(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
+#define M887() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3136(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z20, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z6, Z20, K1, Z6; \
+	VPADDB Z28, Z6, Z6
+
+#define M888() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z23, K1, Z0; \
+	VPSUBB Z0, Z20, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z6, Z23, K1, Z6; \
+	VPSUBB Z6, Z20, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M911(o0) \
-	VMOVUPS o0(SI), Z11; \
-	VPSRLD $28, Z11, Z11; \
-	VPANDD Z22, Z11, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z21, Z11, Z11
+#define M889() \
+	VMULPS Z19, Z6, Z6
 
-#define M912() \
-	VMULPS Z20, Z6, Z6
-
-#define M913(o0, o1, o2) \
+#define M890(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8219,250 +8037,243 @@ GLOBL constants<>(SB), RODATA|NOPTR, $4864
 	VPMADDWD constants<>+3776(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M914(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M891(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X0; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X4; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
 	VINSERTI64X4 $1, Y4, Z0, Z0
 
-#define M915(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M892(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X3; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X3, X3; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X3, X3; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X3, X3; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y3, Y3; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y3, Y3; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y3, Y3; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y3, Y3; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X4; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
 	VINSERTI64X4 $1, Y4, Z3, Z3
 
-#define M916(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
+#define M893() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+2944(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z23, K1, Z0; \
+	VPSUBB Z0, Z20, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z3, Z23, K1, Z3; \
+	VPSUBB Z3, Z20, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M917(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
-	VPSHUFB constants<>+3136(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z23, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z3, Z23, K1, Z3; \
-	VPADDB Z28, Z3, Z3
-
-#define M918(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
+#define M894() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3072(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z23, K1, Z0; \
+	VPSUBB Z0, Z20, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z3, Z23, K1, Z3; \
+	VPSUBB Z3, Z20, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M919(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
+#define M895() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3136(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z20, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z3, Z20, K1, Z3; \
+	VPADDB Z28, Z3, Z3
+
+#define M896() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z23, K1, Z0; \
+	VPSUBB Z0, Z20, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z3, Z23, K1, Z3; \
+	VPSUBB Z3, Z20, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M920(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $28, Z5, Z5; \
-	VPANDD Z22, Z5, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z21, Z5, Z5
+#define M897() \
+	VMULPS Z19, Z3, Z3
 
-#define M921() \
-	VMULPS Z20, Z3, Z3
-
-#define M922(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M898(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X1; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X1, X1; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y1, Y1; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y1, Y1; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X5; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X5, X5; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y5, Y5; \
 	VINSERTI64X4 $1, Y5, Z1, Z1; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X5; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X5, X5; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y5, Y5; \
 	VINSERTI64X4 $1, Y5, Z2, Z2; \
 	VSHUFPS $0x88, Z2, Z1, Z0; \
 	VSHUFPS $0xdd, Z2, Z1, Z4
 
-#define M923() \
+#define M899() \
 	VMULPS Z22, Z4, Z4
 
-#define M924(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M900(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X1; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X1, X1; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y1, Y1; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y1, Y1; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X6; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X6, X6; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y6, Y6; \
 	VINSERTI64X4 $1, Y6, Z1, Z1; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X6; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X6, X6; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y6, Y6; \
 	VINSERTI64X4 $1, Y6, Z2, Z2; \
 	VSHUFPS $0x88, Z2, Z1, Z0; \
 	VSHUFPS $0xdd, Z2, Z1, Z5
 
-#define M925() \
+#define M901() \
 	VMULPS Z22, Z5, Z5
 
-#define M926(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M902(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X1; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X1, X1; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y1, Y1; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y1, Y1; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X7; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X7, X7; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y7, Y7; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y7, Y7; \
 	VINSERTI64X4 $1, Y7, Z1, Z1; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X7; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X7, X7; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y7, Y7; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y7, Y7; \
 	VINSERTI64X4 $1, Y7, Z2, Z2; \
 	VSHUFPS $0x88, Z2, Z1, Z0; \
 	VSHUFPS $0xdd, Z2, Z1, Z6
 
-#define M927() \
+#define M903() \
 	VMULPS Z22, Z6, Z6
 
-#define M928(o0, o1, o2) \
+#define M904(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8487,567 +8298,816 @@ GLOBL constants<>(SB), RODATA|NOPTR, $4864
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M929(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M905(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X1; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X1, X1; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y1, Y1; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y1, Y1; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X4; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X4, X4; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y4, Y4; \
 	VINSERTI64X4 $1, Y4, Z1, Z1; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X4; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X4, X4; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y4, Y4; \
 	VINSERTI64X4 $1, Y4, Z2, Z2; \
 	VSHUFPS $0x88, Z2, Z1, Z0; \
 	VSHUFPS $0xdd, Z2, Z1, Z3
 
-#define M930() \
+#define M906() \
 	VMULPS Z22, Z3, Z3
 
-#define M931(o0, o1) \
-	VPANDD o1(SI), Z27, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
+#define M907(o0) \
+	VPANDD o0(SI), Z27, Z0
 
-#define M932(o0, o1, o2) \
-	VMOVUPS o1(SI), Z1; \
-	VPSRLD $9, Z1, Z1; \
-	VPANDD Z26, Z1, Z1; \
-	VMOVUPS o2(SI), Z2; \
+#define M908(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $9, Z0, Z0; \
+	VPANDD Z26, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
 	VPSRLD $1, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z25, Z2, Z1; \
-	VPSRLD $4, Z1, Z2; \
-	VPXORD Z1, Z2, Z2; \
-	VPANDD constants<>+704(SB), Z2, Z2; \
-	VMOVUPS constants<>+3648(SB), Z0; \
-	VPSHUFB Z2, Z0, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VMOVUPS Z1, (call_signs+o0)(BX)
+	VPTERNLOGD $0xf8, Z25, Z2, Z0
 
-#define M933(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
+#define M909() \
+	VPSRLD $4, Z0, Z1; \
+	VPXORD Z0, Z1, Z1; \
+	VPANDD Z24, Z1, Z1; \
+	VMOVUPS constants<>+3648(SB), Z2; \
+	VPSHUFB Z1, Z2, Z1; \
+	VPORD Z1, Z0, Z0
+
+#define M910(o0) \
+	VPANDD o0(SI), Z23, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z22, Z0, Z0
+
+#define M911(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z23, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z22, Z0, Z0
+
+#define M912(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $8, Z0, Z0; \
+	VPANDD Z23, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z22, Z0, Z0
+
+#define M913(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $12, Z0, Z0; \
+	VPANDD Z23, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z22, Z0, Z0
+
+#define M914(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $16, Z0, Z0; \
+	VPANDD Z23, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z22, Z0, Z0
+
+#define M915(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $20, Z0, Z0; \
+	VPANDD Z23, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z22, Z0, Z0
+
+#define M916(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $24, Z0, Z0; \
+	VPANDD Z23, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z22, Z0, Z0
+
+#define M917(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $28, Z0, Z0; \
+	VPANDD Z23, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z22, Z0, Z0
+
+#define M918() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+2944(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z24, K1, Z0; \
+	VPSUBB Z0, Z21, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z4, Z24, K1, Z4; \
+	VPSUBB Z4, Z21, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M934(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
+#define M919() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z24, K1, Z0; \
+	VPSUBB Z0, Z21, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z4, Z24, K1, Z4; \
+	VPSUBB Z4, Z21, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M935(o0) \
-	VPANDD o0(SI), Z23, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z22, Z7, Z7
-
-#define M936(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
+#define M920() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3072(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z24, K1, Z0; \
+	VPSUBB Z0, Z21, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z4, Z24, K1, Z4; \
+	VPSUBB Z4, Z21, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M937(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
+#define M921() \
+	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z24, K1, Z0; \
+	VPSUBB Z0, Z21, K1, Z0; \
 	VPADDB Z28, Z0, Z0; \
 	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z4, Z24, K1, Z4; \
+	VPSUBB Z4, Z21, K1, Z4; \
 	VPADDB Z28, Z4, Z4
+
+#define M922() \
+	VMULPS Z20, Z4, Z4
+
+#define M923() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+2944(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z21, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z5, Z21, K1, Z5; \
+	VPADDB Z28, Z5, Z5
+
+#define M924() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3136(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z21, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z5, Z21, K1, Z5; \
+	VPADDB Z28, Z5, Z5
+
+#define M925() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3072(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z21, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z5, Z21, K1, Z5; \
+	VPADDB Z28, Z5, Z5
+
+#define M926() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3200(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z21, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z5, Z21, K1, Z5; \
+	VPADDB Z28, Z5, Z5
+
+#define M927() \
+	VMULPS Z20, Z5, Z5
+
+#define M928() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+2944(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z21, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z6, Z21, K1, Z6; \
+	VPADDB Z28, Z6, Z6
+
+#define M929() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3136(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z21, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z6, Z21, K1, Z6; \
+	VPADDB Z28, Z6, Z6
+
+#define M930() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3072(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z21, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z6, Z21, K1, Z6; \
+	VPADDB Z28, Z6, Z6
+
+#define M931() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3200(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z21, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z6, Z21, K1, Z6; \
+	VPADDB Z28, Z6, Z6
+
+#define M932() \
+	VMULPS Z20, Z6, Z6
+
+#define M933() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+2944(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z21, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z3, Z21, K1, Z3; \
+	VPADDB Z28, Z3, Z3
+
+#define M934() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3136(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z21, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z3, Z21, K1, Z3; \
+	VPADDB Z28, Z3, Z3
+
+#define M935() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3072(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z21, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z3, Z21, K1, Z3; \
+	VPADDB Z28, Z3, Z3
+
+#define M936() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3200(SB), Z2, Z2; \
+	VPTESTMB Z31, Z2, K1; \
+	VPSUBB Z0, Z21, K1, Z0; \
+	VPADDB Z28, Z0, Z0; \
+	VPTESTMB Z30, Z2, K1; \
+	VPSUBB Z3, Z21, K1, Z3; \
+	VPADDB Z28, Z3, Z3
+
+#define M937() \
+	VMULPS Z20, Z3, Z3
 
 #define M938(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $4, Z7, Z7; \
-	VPANDD Z23, Z7, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z22, Z7, Z7
-
-#define M939(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $8, Z7, Z7; \
-	VPANDD Z23, Z7, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z22, Z7, Z7
-
-#define M940(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $12, Z7, Z7; \
-	VPANDD Z23, Z7, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z22, Z7, Z7
-
-#define M941(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $16, Z7, Z7; \
-	VPANDD Z23, Z7, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z22, Z7, Z7
-
-#define M942(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $20, Z7, Z7; \
-	VPANDD Z23, Z7, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z22, Z7, Z7
-
-#define M943(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $24, Z7, Z7; \
-	VPANDD Z23, Z7, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z22, Z7, Z7
-
-#define M944(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $28, Z7, Z7; \
-	VPANDD Z23, Z7, Z7; \
-	VPADDB Z7, Z7, Z7; \
-	VPORD Z22, Z7, Z7
-
-#define M945() \
-	VMULPS Z21, Z4, Z4
-
-#define M946(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
-	VPSHUFB constants<>+2944(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z24, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z5, Z24, K1, Z5; \
-	VPADDB Z28, Z5, Z5
-
-#define M947(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
-	VPSHUFB constants<>+3136(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z24, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z5, Z24, K1, Z5; \
-	VPADDB Z28, Z5, Z5
-
-#define M948(o0) \
-	VPANDD o0(SI), Z23, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z22, Z9, Z9
-
-#define M949(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
-	VPSHUFB constants<>+3072(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z24, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z5, Z24, K1, Z5; \
-	VPADDB Z28, Z5, Z5
-
-#define M950(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
-	VPSHUFB constants<>+3200(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z24, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z5, Z24, K1, Z5; \
-	VPADDB Z28, Z5, Z5
-
-#define M951(o0) \
-	VMOVUPS o0(SI), Z9; \
-	VPSRLD $4, Z9, Z9; \
-	VPANDD Z23, Z9, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z22, Z9, Z9
-
-#define M952(o0) \
-	VMOVUPS o0(SI), Z9; \
-	VPSRLD $8, Z9, Z9; \
-	VPANDD Z23, Z9, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z22, Z9, Z9
-
-#define M953(o0) \
-	VMOVUPS o0(SI), Z9; \
-	VPSRLD $12, Z9, Z9; \
-	VPANDD Z23, Z9, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z22, Z9, Z9
-
-#define M954(o0) \
-	VMOVUPS o0(SI), Z9; \
-	VPSRLD $16, Z9, Z9; \
-	VPANDD Z23, Z9, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z22, Z9, Z9
-
-#define M955(o0) \
-	VMOVUPS o0(SI), Z9; \
-	VPSRLD $20, Z9, Z9; \
-	VPANDD Z23, Z9, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z22, Z9, Z9
-
-#define M956(o0) \
-	VMOVUPS o0(SI), Z9; \
-	VPSRLD $24, Z9, Z9; \
-	VPANDD Z23, Z9, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z22, Z9, Z9
-
-#define M957(o0) \
-	VMOVUPS o0(SI), Z9; \
-	VPSRLD $28, Z9, Z9; \
-	VPANDD Z23, Z9, Z9; \
-	VPADDB Z9, Z9, Z9; \
-	VPORD Z22, Z9, Z9
-
-#define M958() \
-	VMULPS Z21, Z5, Z5
-
-#define M959(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
-	VPSHUFB constants<>+2944(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z24, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z6, Z24, K1, Z6; \
-	VPADDB Z28, Z6, Z6
-
-#define M960(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
-	VPSHUFB constants<>+3136(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z24, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z6, Z24, K1, Z6; \
-	VPADDB Z28, Z6, Z6
-
-#define M961(o0) \
-	VPANDD o0(SI), Z23, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z22, Z11, Z11
-
-#define M962(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
-	VPSHUFB constants<>+3072(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z24, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z6, Z24, K1, Z6; \
-	VPADDB Z28, Z6, Z6
-
-#define M963(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
-	VPSHUFB constants<>+3200(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z24, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z6, Z24, K1, Z6; \
-	VPADDB Z28, Z6, Z6
-
-#define M964(o0) \
-	VMOVUPS o0(SI), Z11; \
-	VPSRLD $4, Z11, Z11; \
-	VPANDD Z23, Z11, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z22, Z11, Z11
-
-#define M965(o0) \
-	VMOVUPS o0(SI), Z11; \
-	VPSRLD $8, Z11, Z11; \
-	VPANDD Z23, Z11, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z22, Z11, Z11
-
-#define M966(o0) \
-	VMOVUPS o0(SI), Z11; \
-	VPSRLD $12, Z11, Z11; \
-	VPANDD Z23, Z11, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z22, Z11, Z11
-
-#define M967(o0) \
-	VMOVUPS o0(SI), Z11; \
-	VPSRLD $16, Z11, Z11; \
-	VPANDD Z23, Z11, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z22, Z11, Z11
-
-#define M968(o0) \
-	VMOVUPS o0(SI), Z11; \
-	VPSRLD $20, Z11, Z11; \
-	VPANDD Z23, Z11, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z22, Z11, Z11
-
-#define M969(o0) \
-	VMOVUPS o0(SI), Z11; \
-	VPSRLD $24, Z11, Z11; \
-	VPANDD Z23, Z11, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z22, Z11, Z11
-
-#define M970(o0) \
-	VMOVUPS o0(SI), Z11; \
-	VPSRLD $28, Z11, Z11; \
-	VPANDD Z23, Z11, Z11; \
-	VPADDB Z11, Z11, Z11; \
-	VPORD Z22, Z11, Z11
-
-#define M971() \
-	VMULPS Z21, Z6, Z6
-
-#define M972(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
-	VPSHUFB constants<>+2944(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z24, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z3, Z24, K1, Z3; \
-	VPADDB Z28, Z3, Z3
-
-#define M973(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
-	VPSHUFB constants<>+3136(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z24, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z3, Z24, K1, Z3; \
-	VPADDB Z28, Z3, Z3
-
-#define M974(o0) \
-	VPANDD o0(SI), Z23, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z22, Z5, Z5
-
-#define M975(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
-	VPSHUFB constants<>+3072(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z24, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z3, Z24, K1, Z3; \
-	VPADDB Z28, Z3, Z3
-
-#define M976(o0) \
-	VMOVUPS (call_signs+o0)(BX), Z2; \
-	VPSHUFB constants<>+3200(SB), Z2, Z2; \
-	VPTESTMB Z31, Z2, K1; \
-	VPSUBB Z0, Z24, K1, Z0; \
-	VPADDB Z28, Z0, Z0; \
-	VPTESTMB Z30, Z2, K1; \
-	VPSUBB Z3, Z24, K1, Z3; \
-	VPADDB Z28, Z3, Z3
-
-#define M977(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $4, Z5, Z5; \
-	VPANDD Z23, Z5, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z22, Z5, Z5
-
-#define M978(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $8, Z5, Z5; \
-	VPANDD Z23, Z5, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z22, Z5, Z5
-
-#define M979(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $12, Z5, Z5; \
-	VPANDD Z23, Z5, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z22, Z5, Z5
-
-#define M980(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $16, Z5, Z5; \
-	VPANDD Z23, Z5, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z22, Z5, Z5
-
-#define M981(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $20, Z5, Z5; \
-	VPANDD Z23, Z5, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z22, Z5, Z5
-
-#define M982(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $24, Z5, Z5; \
-	VPANDD Z23, Z5, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z22, Z5, Z5
-
-#define M983(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $28, Z5, Z5; \
-	VPANDD Z23, Z5, Z5; \
-	VPADDB Z5, Z5, Z5; \
-	VPORD Z22, Z5, Z5
-
-#define M984() \
-	VMULPS Z21, Z3, Z3
-
-#define M985(o0) \
-	MOVBLZX o0(SI), R12; \
+	MOVBLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X1; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X1, X1; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y1, Y1; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y1, Y1; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X5; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X5, X5; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y5, Y5; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y5, Y5; \
 	VINSERTI64X4 $1, Y5, Z1, Z1; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X5; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X5, X5; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y5, Y5; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y5, Y5; \
 	VINSERTI64X4 $1, Y5, Z2, Z2; \
 	VSHUFPS $0x88, Z2, Z1, Z0; \
 	VSHUFPS $0xdd, Z2, Z1, Z4
 
-#define M986(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M939(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X1; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X1, X1; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y1, Y1; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y1, Y1; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X6; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X6, X6; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y6, Y6; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y6, Y6; \
 	VINSERTI64X4 $1, Y6, Z1, Z1; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X6; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X6, X6; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y6, Y6; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y6, Y6; \
 	VINSERTI64X4 $1, Y6, Z2, Z2; \
 	VSHUFPS $0x88, Z2, Z1, Z0; \
 	VSHUFPS $0xdd, Z2, Z1, Z5
 
-#define M987(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M940(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X1; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X1, X1; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y1, Y1; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y1, Y1; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X7; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X7, X7; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y7, Y7; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y7, Y7; \
 	VINSERTI64X4 $1, Y7, Z1, Z1; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X7; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X7, X7; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y7, Y7; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y7, Y7; \
 	VINSERTI64X4 $1, Y7, Z2, Z2; \
 	VSHUFPS $0x88, Z2, Z1, Z0; \
 	VSHUFPS $0xdd, Z2, Z1, Z6
+
+#define M941(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+576(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+4032(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
+
+#define M942(o0) \
+	MOVBLZX o0(R11), R12; \
+	VMOVQ (R13)(R12*8), X1; \
+	MOVBLZX (o0+4)(R11), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X1, X1; \
+	MOVBLZX (o0+16)(R11), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y1, Y1; \
+	MOVBLZX (o0+20)(R11), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y1, Y1; \
+	MOVBLZX (o0+32)(R11), R12; \
+	VMOVQ (R13)(R12*8), X4; \
+	MOVBLZX (o0+36)(R11), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X4, X4; \
+	MOVBLZX (o0+48)(R11), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y4, Y4; \
+	MOVBLZX (o0+52)(R11), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y4, Y4; \
+	VINSERTI64X4 $1, Y4, Z1, Z1; \
+	MOVBLZX (o0+8)(R11), R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	MOVBLZX (o0+12)(R11), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
+	MOVBLZX (o0+24)(R11), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+28)(R11), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
+	MOVBLZX (o0+40)(R11), R12; \
+	VMOVQ (R13)(R12*8), X4; \
+	MOVBLZX (o0+44)(R11), R12; \
+	VPBLENDD $12, -8(R13)(R12*8), X4, X4; \
+	MOVBLZX (o0+56)(R11), R12; \
+	VPBLENDD $48, -16(R13)(R12*8), Y4, Y4; \
+	MOVBLZX (o0+60)(R11), R12; \
+	VPBLENDD $192, -24(R13)(R12*8), Y4, Y4; \
+	VINSERTI64X4 $1, Y4, Z2, Z2; \
+	VSHUFPS $0x88, Z2, Z1, Z0; \
+	VSHUFPS $0xdd, Z2, Z1, Z3
+
+#define M943(o0, o1, o2) \
+	VPANDD o0(SI), Z31, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSLLD $8, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z30, Z2, Z0; \
+	VMOVUPS o2(SI), Z2; \
+	VPSLLD $18, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z0
+
+#define M944(o0, o1, o2) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $8, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSLLD $5, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z30, Z2, Z0; \
+	VMOVUPS o2(SI), Z2; \
+	VPSLLD $15, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z0
+
+#define M945(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $15, Z0, Z0; \
+	VPANDD Z28, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $7, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z27, Z2, Z0; \
+	VMOVUPS o2(SI), Z2; \
+	VPSLLD $1, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z26, Z2, Z0; \
+	VMOVUPS o3(SI), Z2; \
+	VPSLLD $9, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z25, Z2, Z0
+
+#define M946() \
+	VPADDB Z0, Z0, Z0
+
+#define M947(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $12, Z0, Z0; \
+	VPANDD Z24, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z23, Z0, Z0
+
+#define M948(o0, o1, o2) \
+	VPANDD o0(SI), Z31, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $8, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z30, Z2, Z0; \
+	VMOVUPS o2(SI), Z2; \
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z0
+
+#define M949(o0, o1, o2) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $8, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $11, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z30, Z2, Z0; \
+	VMOVUPS o2(SI), Z2; \
+	VPSRLD $1, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z0
+
+#define M950(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $31, Z0, Z0; \
+	VPANDD Z28, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $23, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z27, Z2, Z0; \
+	VMOVUPS o2(SI), Z2; \
+	VPSRLD $15, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z26, Z2, Z0; \
+	VMOVUPS o3(SI), Z2; \
+	VPSRLD $7, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z25, Z2, Z0
+
+#define M951(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $28, Z0, Z0; \
+	VPANDD Z24, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z23, Z0, Z0
+
+#define M952() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+2944(SB), Z2, Z2; \
+	VPSUBB Z2, Z0, Z0; \
+	VPSUBB Z2, Z4, Z4
+
+#define M953() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3072(SB), Z2, Z2; \
+	VPSUBB Z2, Z0, Z0; \
+	VPSUBB Z2, Z4, Z4
+
+#define M954() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3136(SB), Z2, Z2; \
+	VPSUBB Z2, Z0, Z0; \
+	VPSUBB Z2, Z4, Z4
+
+#define M955() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3200(SB), Z2, Z2; \
+	VPSUBB Z2, Z0, Z0; \
+	VPSUBB Z2, Z4, Z4
+
+#define M956() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+2944(SB), Z2, Z2; \
+	VPSUBB Z2, Z0, Z0; \
+	VPSUBB Z2, Z5, Z5
+
+#define M957() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3072(SB), Z2, Z2; \
+	VPSUBB Z2, Z0, Z0; \
+	VPSUBB Z2, Z5, Z5
+
+#define M958() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3136(SB), Z2, Z2; \
+	VPSUBB Z2, Z0, Z0; \
+	VPSUBB Z2, Z5, Z5
+
+#define M959() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3200(SB), Z2, Z2; \
+	VPSUBB Z2, Z0, Z0; \
+	VPSUBB Z2, Z5, Z5
+
+#define M960() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+2944(SB), Z2, Z2; \
+	VPSUBB Z2, Z0, Z0; \
+	VPSUBB Z2, Z6, Z6
+
+#define M961() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3072(SB), Z2, Z2; \
+	VPSUBB Z2, Z0, Z0; \
+	VPSUBB Z2, Z6, Z6
+
+#define M962() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3136(SB), Z2, Z2; \
+	VPSUBB Z2, Z0, Z0; \
+	VPSUBB Z2, Z6, Z6
+
+#define M963() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3200(SB), Z2, Z2; \
+	VPSUBB Z2, Z0, Z0; \
+	VPSUBB Z2, Z6, Z6
+
+#define M964(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+576(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+4736(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
+
+#define M965() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+2944(SB), Z2, Z2; \
+	VPSUBB Z2, Z0, Z0; \
+	VPSUBB Z2, Z3, Z3
+
+#define M966() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3072(SB), Z2, Z2; \
+	VPSUBB Z2, Z0, Z0; \
+	VPSUBB Z2, Z3, Z3
+
+#define M967() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3136(SB), Z2, Z2; \
+	VPSUBB Z2, Z0, Z0; \
+	VPSUBB Z2, Z3, Z3
+
+#define M968() \
+	VMOVUPS 256(R11), Z2; \
+	VPSHUFB constants<>+3200(SB), Z2, Z2; \
+	VPSUBB Z2, Z0, Z0; \
+	VPSUBB Z2, Z3, Z3
+
+#define M969(o0, o1) \
+	VPANDD o0(SI), Z31, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSLLD $8, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
+
+#define M970(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $8, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
+	VPANDD o1(SI), Z30, Z2; \
+	VPORD Z2, Z0, Z0
+
+#define M971(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $3, Z0, Z0; \
+	VPANDD Z29, Z0, Z0
+
+#define M972(o0) \
+	VPANDD o0(SI), Z28, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z29, Z0, Z0
+
+#define M973(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $3, Z0, Z0; \
+	VPANDD Z28, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z29, Z0, Z0
+
+#define M974(o0, o1) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $8, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z30, Z2, Z0
+
+#define M975(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $7, Z0, Z0; \
+	VPANDD Z29, Z0, Z0
+
+#define M976(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $6, Z0, Z0; \
+	VPANDD Z28, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z29, Z0, Z0
+
+#define M977(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $9, Z0, Z0; \
+	VPANDD Z28, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z29, Z0, Z0
+
+#define M978(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $16, Z0, Z0; \
+	VPANDD Z28, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z29, Z0, Z0
+
+#define M979(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $19, Z0, Z0; \
+	VPANDD Z28, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z29, Z0, Z0
+
+#define M980(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $22, Z0, Z0; \
+	VPANDD Z28, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z29, Z0, Z0
+
+#define M981(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $25, Z0, Z0; \
+	VPANDD Z28, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z29, Z0, Z0
+
+#define M982(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Z4; \
+	VPSRLD $12, Z4, Z4; \
+	VPANDD Z27, Z4, Z4; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $24, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z26, Z2, Z4; \
+	VMOVUPS o2(SI), Z2; \
+	VPSRLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z25, Z2, Z4; \
+	VMOVUPS o3(SI), Z2; \
+	VPSRLD $16, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z24, Z2, Z4; \
+	VPMOVDW Z4, Y4; \
+	VCVTPH2PS Y4, Z4
+
+#define M983() \
+	VMULPS Z23, Z4, Z4
+
+#define M984(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Z5; \
+	VPSRLD $12, Z5, Z5; \
+	VPANDD Z27, Z5, Z5; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $24, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z26, Z2, Z5; \
+	VMOVUPS o2(SI), Z2; \
+	VPSRLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z25, Z2, Z5; \
+	VMOVUPS o3(SI), Z2; \
+	VPSRLD $16, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z24, Z2, Z5; \
+	VPMOVDW Z5, Y5; \
+	VCVTPH2PS Y5, Z5
+
+#define M985() \
+	VMULPS Z23, Z5, Z5
+
+#define M986(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Z6; \
+	VPSRLD $12, Z6, Z6; \
+	VPANDD Z27, Z6, Z6; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $24, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z26, Z2, Z6; \
+	VMOVUPS o2(SI), Z2; \
+	VPSRLD $4, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z25, Z2, Z6; \
+	VMOVUPS o3(SI), Z2; \
+	VPSRLD $16, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z24, Z2, Z6; \
+	VPMOVDW Z6, Y6; \
+	VCVTPH2PS Y6, Z6
+
+#define M987() \
+	VMULPS Z23, Z6, Z6
 
 #define M988(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
@@ -9069,825 +9129,29 @@ GLOBL constants<>(SB), RODATA|NOPTR, $4864
 	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPERM2I128 $1, Y0, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+4032(SB), Y0, Y0; \
-	VPEXTRD $0, X0, (o1+32)(DI)
-
-#define M989(o0) \
-	MOVBLZX o0(SI), R12; \
-	VMOVQ (R13)(R12*8), X1; \
-	MOVBLZX (o0+4)(SI), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X1, X1; \
-	MOVBLZX (o0+16)(SI), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y1, Y1; \
-	MOVBLZX (o0+20)(SI), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y1, Y1; \
-	MOVBLZX (o0+32)(SI), R12; \
-	VMOVQ (R13)(R12*8), X4; \
-	MOVBLZX (o0+36)(SI), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X4, X4; \
-	MOVBLZX (o0+48)(SI), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y4, Y4; \
-	MOVBLZX (o0+52)(SI), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y4, Y4; \
-	VINSERTI64X4 $1, Y4, Z1, Z1; \
-	MOVBLZX (o0+8)(SI), R12; \
-	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+12)(SI), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+24)(SI), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+28)(SI), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+40)(SI), R12; \
-	VMOVQ (R13)(R12*8), X4; \
-	MOVBLZX (o0+44)(SI), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X4, X4; \
-	MOVBLZX (o0+56)(SI), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y4, Y4; \
-	MOVBLZX (o0+60)(SI), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y4, Y4; \
-	VINSERTI64X4 $1, Y4, Z2, Z2; \
-	VSHUFPS $0x88, Z2, Z1, Z0; \
-	VSHUFPS $0xdd, Z2, Z1, Z3
-
-#define M990(o0, o1, o2, o3) \
-	VPANDD o1(SI), Z31, Z1; \
-	VMOVUPS o2(SI), Z2; \
-	VPSLLD $8, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z30, Z2, Z1; \
-	VMOVUPS o3(SI), Z2; \
-	VPSLLD $18, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z29, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
-
-#define M991(o0, o1, o2, o3) \
-	VMOVUPS o1(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z31, Z1, Z1; \
-	VMOVUPS o2(SI), Z2; \
-	VPSLLD $5, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z30, Z2, Z1; \
-	VMOVUPS o3(SI), Z2; \
-	VPSLLD $15, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z29, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
-
-#define M992(o0, o1, o2, o3) \
-	VPANDD o1(SI), Z31, Z1; \
-	VMOVUPS o2(SI), Z2; \
-	VPSRLD $8, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z30, Z2, Z1; \
-	VMOVUPS o3(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z29, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
-
-#define M993(o0, o1, o2, o3) \
-	VMOVUPS o1(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z31, Z1, Z1; \
-	VMOVUPS o2(SI), Z2; \
-	VPSRLD $11, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z30, Z2, Z1; \
-	VMOVUPS o3(SI), Z2; \
-	VPSRLD $1, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z29, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
-
-#define M994(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $14, Z6, Z6; \
-	VPANDD Z28, Z6, Z6; \
-	VPSHUFB constants<>+2944(SB), Z6, Z6
-
-#define M995() \
-	VPSUBB Z6, Z0, Z0; \
-	VPSUBB Z6, Z4, Z4
-
-#define M996(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $12, Z8, Z8; \
-	VPANDD Z27, Z8, Z8; \
-	VPADDB Z8, Z8, Z8; \
-	VPORD Z26, Z8, Z8
-
-#define M997() \
-	VPSHUFB constants<>+1088(SB), Z8, Z4
-
-#define M998() \
-	VMOVUPS Z3, Z7
-
-#define M999(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $30, Z6, Z6; \
-	VPANDD Z28, Z6, Z6; \
-	VPSHUFB constants<>+2944(SB), Z6, Z6
-
-#define M1000(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $28, Z8, Z8; \
-	VPANDD Z27, Z8, Z8; \
-	VPADDB Z8, Z8, Z8; \
-	VPORD Z26, Z8, Z8
-
-#define M1001() \
-	VPADDD Z3, Z7, Z7
-
-#define M1002() \
-	VMULPS Z25, Z4, Z4
-
-#define M1003() \
-	VCVTDQ2PS Z7, Z3
-
-#define M1004(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $14, Z7, Z7; \
-	VPANDD Z28, Z7, Z7; \
-	VPSHUFB constants<>+2944(SB), Z7, Z7
-
-#define M1005() \
-	VPSUBB Z7, Z0, Z0; \
-	VPSUBB Z7, Z5, Z5
-
-#define M1006(o0) \
-	VMOVUPS o0(SI), Z10; \
-	VPSRLD $12, Z10, Z10; \
-	VPANDD Z27, Z10, Z10; \
-	VPADDB Z10, Z10, Z10; \
-	VPORD Z26, Z10, Z10
-
-#define M1007() \
-	VPSHUFB constants<>+1088(SB), Z10, Z5
-
-#define M1008() \
-	VMOVUPS Z3, Z8; \
-	VMOVUPS Z4, Z9
-
-#define M1009(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $30, Z7, Z7; \
-	VPANDD Z28, Z7, Z7; \
-	VPSHUFB constants<>+2944(SB), Z7, Z7
-
-#define M1010(o0) \
-	VMOVUPS o0(SI), Z10; \
-	VPSRLD $28, Z10, Z10; \
-	VPANDD Z27, Z10, Z10; \
-	VPADDB Z10, Z10, Z10; \
-	VPORD Z26, Z10, Z10
-
-#define M1011() \
-	VPADDD Z3, Z8, Z8; \
-	VPADDD Z4, Z9, Z9
-
-#define M1012() \
-	VMULPS Z25, Z5, Z5
-
-#define M1013() \
-	VCVTDQ2PS Z8, Z3; \
-	VCVTDQ2PS Z9, Z4
-
-#define M1014(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $14, Z8, Z8; \
-	VPANDD Z28, Z8, Z8; \
-	VPSHUFB constants<>+2944(SB), Z8, Z8
-
-#define M1015() \
-	VPSUBB Z8, Z0, Z0; \
-	VPSUBB Z8, Z6, Z6
-
-#define M1016(o0) \
-	VMOVUPS o0(SI), Z12; \
-	VPSRLD $12, Z12, Z12; \
-	VPANDD Z27, Z12, Z12; \
-	VPADDB Z12, Z12, Z12; \
-	VPORD Z26, Z12, Z12
-
-#define M1017() \
-	VPSHUFB constants<>+1088(SB), Z12, Z6
-
-#define M1018() \
-	VMOVUPS Z3, Z9; \
-	VMOVUPS Z4, Z10; \
-	VMOVUPS Z5, Z11
-
-#define M1019(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $30, Z8, Z8; \
-	VPANDD Z28, Z8, Z8; \
-	VPSHUFB constants<>+2944(SB), Z8, Z8
-
-#define M1020(o0) \
-	VMOVUPS o0(SI), Z12; \
-	VPSRLD $28, Z12, Z12; \
-	VPANDD Z27, Z12, Z12; \
-	VPADDB Z12, Z12, Z12; \
-	VPORD Z26, Z12, Z12
-
-#define M1021() \
-	VPADDD Z3, Z9, Z9; \
-	VPADDD Z4, Z10, Z10; \
-	VPADDD Z5, Z11, Z11
-
-#define M1022() \
-	VMULPS Z25, Z6, Z6
-
-#define M1023() \
-	VCVTDQ2PS Z9, Z3; \
-	VCVTDQ2PS Z10, Z4; \
-	VCVTDQ2PS Z11, Z5
-
-#define M1024(o0, o1, o2) \
-	VMULPS o0(SI), Y4, Y0; \
-	VCVTPS2DQ Y0, Y0; \
-	VMULPS (o0+32)(SI), Y4, Y1; \
-	VCVTPS2DQ Y1, Y1; \
-	VMULPS (o0+64)(SI), Y4, Y2; \
-	VCVTPS2DQ Y2, Y2; \
-	VMULPS (o0+96)(SI), Y4, Y3; \
-	VCVTPS2DQ Y3, Y3; \
-	VPACKSSDW Y1, Y0, Y0; \
-	VPACKSSDW Y3, Y2, Y2; \
-	VPACKSSWB Y2, Y0, Y0; \
-	VPERMD Y0, Y7, Y0; \
-	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+576(SB), Y1; \
-	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0xb1, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPERM2I128 $1, Y0, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+4544(SB), Y0, Y0; \
-	VPEXTRD $0, X0, (o1+32)(DI)
-
-#define M1025(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $14, Z5, Z5; \
-	VPANDD Z28, Z5, Z5; \
-	VPSHUFB constants<>+2944(SB), Z5, Z5
-
-#define M1026() \
-	VPSUBB Z5, Z0, Z0; \
-	VPSUBB Z5, Z3, Z3
-
-#define M1027(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $12, Z6, Z6; \
-	VPANDD Z27, Z6, Z6; \
-	VPADDB Z6, Z6, Z6; \
-	VPORD Z26, Z6, Z6
-
-#define M1028() \
-	VPSHUFB constants<>+1088(SB), Z6, Z3
-
-#define M1029(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $30, Z5, Z5; \
-	VPANDD Z28, Z5, Z5; \
-	VPSHUFB constants<>+2944(SB), Z5, Z5
-
-#define M1030(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $28, Z6, Z6; \
-	VPANDD Z27, Z6, Z6; \
-	VPADDB Z6, Z6, Z6; \
-	VPORD Z26, Z6, Z6
-
-#define M1031() \
-	VMULPS Z25, Z3, Z3
-
-#define M1032(o0, o1, o2) \
-	VPANDD o1(SI), Z31, Z1; \
-	VMOVUPS o2(SI), Z2; \
-	VPSLLD $8, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z30, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
-
-#define M1033(o0, o1, o2) \
-	VMOVUPS o1(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z31, Z1, Z1; \
-	VPANDD o2(SI), Z30, Z2; \
-	VPORD Z2, Z1, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
-
-#define M1034(o0, o1, o2) \
-	VPANDD o1(SI), Z31, Z1; \
-	VMOVUPS o2(SI), Z2; \
-	VPSLLD $4, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z30, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
-
-#define M1035(o0, o1, o2) \
-	VMOVUPS o1(SI), Z1; \
-	VPSRLD $8, Z1, Z1; \
-	VPANDD Z31, Z1, Z1; \
-	VMOVUPS o2(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z30, Z2, Z1; \
-	VMOVUPS Z1, (call_indices+o0)(BX)
-
-#define M1036(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $2, Z6, Z6; \
-	VPANDD Z29, Z6, Z6; \
-	VPSHUFB constants<>+2944(SB), Z6, Z6
-
-#define M1037(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $10, Z6, Z6; \
-	VPANDD Z29, Z6, Z6; \
-	VPSHUFB constants<>+2944(SB), Z6, Z6
-
-#define M1038(o0) \
-	VPANDD o0(SI), Z28, Z8; \
-	VPADDB Z8, Z8, Z8; \
-	VPORD Z27, Z8, Z8
-
-#define M1039(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $18, Z6, Z6; \
-	VPANDD Z29, Z6, Z6; \
-	VPSHUFB constants<>+2944(SB), Z6, Z6
-
-#define M1040(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $26, Z6, Z6; \
-	VPANDD Z29, Z6, Z6; \
-	VPSHUFB constants<>+2944(SB), Z6, Z6
-
-#define M1041(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $3, Z8, Z8; \
-	VPANDD Z28, Z8, Z8; \
-	VPADDB Z8, Z8, Z8; \
-	VPORD Z27, Z8, Z8
-
-#define M1042(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $6, Z6, Z6; \
-	VPANDD Z29, Z6, Z6; \
-	VPSHUFB constants<>+2944(SB), Z6, Z6
-
-#define M1043(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $14, Z6, Z6; \
-	VPANDD Z29, Z6, Z6; \
-	VPSHUFB constants<>+2944(SB), Z6, Z6
-
-#define M1044(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $6, Z8, Z8; \
-	VPANDD Z28, Z8, Z8; \
-	VPADDB Z8, Z8, Z8; \
-	VPORD Z27, Z8, Z8
-
-#define M1045(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $22, Z6, Z6; \
-	VPANDD Z29, Z6, Z6; \
-	VPSHUFB constants<>+2944(SB), Z6, Z6
-
-#define M1046(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $30, Z6, Z6; \
-	VPANDD Z29, Z6, Z6; \
-	VPSHUFB constants<>+2944(SB), Z6, Z6
-
-#define M1047(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $9, Z8, Z8; \
-	VPANDD Z28, Z8, Z8; \
-	VPADDB Z8, Z8, Z8; \
-	VPORD Z27, Z8, Z8
-
-#define M1048(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $16, Z8, Z8; \
-	VPANDD Z28, Z8, Z8; \
-	VPADDB Z8, Z8, Z8; \
-	VPORD Z27, Z8, Z8
-
-#define M1049(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $19, Z8, Z8; \
-	VPANDD Z28, Z8, Z8; \
-	VPADDB Z8, Z8, Z8; \
-	VPORD Z27, Z8, Z8
-
-#define M1050(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $22, Z8, Z8; \
-	VPANDD Z28, Z8, Z8; \
-	VPADDB Z8, Z8, Z8; \
-	VPORD Z27, Z8, Z8
-
-#define M1051(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $25, Z8, Z8; \
-	VPANDD Z28, Z8, Z8; \
-	VPADDB Z8, Z8, Z8; \
-	VPORD Z27, Z8, Z8
-
-#define M1052(o0, o1, o2, o3) \
-	VMOVUPS o0(SI), Z4; \
-	VPSRLD $12, Z4, Z4; \
-	VPANDD Z26, Z4, Z4; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $24, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z25, Z2, Z4; \
-	VMOVUPS o2(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z24, Z2, Z4; \
-	VMOVUPS o3(SI), Z2; \
-	VPSRLD $16, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z23, Z2, Z4; \
-	VPMOVDW Z4, Y4; \
-	VCVTPH2PS Y4, Z4
-
-#define M1053(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $2, Z7, Z7; \
-	VPANDD Z29, Z7, Z7; \
-	VPSHUFB constants<>+2944(SB), Z7, Z7
-
-#define M1054(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $10, Z7, Z7; \
-	VPANDD Z29, Z7, Z7; \
-	VPSHUFB constants<>+2944(SB), Z7, Z7
-
-#define M1055(o0) \
-	VPANDD o0(SI), Z28, Z10; \
-	VPADDB Z10, Z10, Z10; \
-	VPORD Z27, Z10, Z10
-
-#define M1056(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $18, Z7, Z7; \
-	VPANDD Z29, Z7, Z7; \
-	VPSHUFB constants<>+2944(SB), Z7, Z7
-
-#define M1057(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $26, Z7, Z7; \
-	VPANDD Z29, Z7, Z7; \
-	VPSHUFB constants<>+2944(SB), Z7, Z7
-
-#define M1058(o0) \
-	VMOVUPS o0(SI), Z10; \
-	VPSRLD $3, Z10, Z10; \
-	VPANDD Z28, Z10, Z10; \
-	VPADDB Z10, Z10, Z10; \
-	VPORD Z27, Z10, Z10
-
-#define M1059(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $6, Z7, Z7; \
-	VPANDD Z29, Z7, Z7; \
-	VPSHUFB constants<>+2944(SB), Z7, Z7
-
-#define M1060(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $14, Z7, Z7; \
-	VPANDD Z29, Z7, Z7; \
-	VPSHUFB constants<>+2944(SB), Z7, Z7
-
-#define M1061(o0) \
-	VMOVUPS o0(SI), Z10; \
-	VPSRLD $6, Z10, Z10; \
-	VPANDD Z28, Z10, Z10; \
-	VPADDB Z10, Z10, Z10; \
-	VPORD Z27, Z10, Z10
-
-#define M1062(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $22, Z7, Z7; \
-	VPANDD Z29, Z7, Z7; \
-	VPSHUFB constants<>+2944(SB), Z7, Z7
-
-#define M1063(o0) \
-	VMOVUPS o0(SI), Z7; \
-	VPSRLD $30, Z7, Z7; \
-	VPANDD Z29, Z7, Z7; \
-	VPSHUFB constants<>+2944(SB), Z7, Z7
-
-#define M1064(o0) \
-	VMOVUPS o0(SI), Z10; \
-	VPSRLD $9, Z10, Z10; \
-	VPANDD Z28, Z10, Z10; \
-	VPADDB Z10, Z10, Z10; \
-	VPORD Z27, Z10, Z10
-
-#define M1065(o0) \
-	VMOVUPS o0(SI), Z10; \
-	VPSRLD $16, Z10, Z10; \
-	VPANDD Z28, Z10, Z10; \
-	VPADDB Z10, Z10, Z10; \
-	VPORD Z27, Z10, Z10
-
-#define M1066(o0) \
-	VMOVUPS o0(SI), Z10; \
-	VPSRLD $19, Z10, Z10; \
-	VPANDD Z28, Z10, Z10; \
-	VPADDB Z10, Z10, Z10; \
-	VPORD Z27, Z10, Z10
-
-#define M1067(o0) \
-	VMOVUPS o0(SI), Z10; \
-	VPSRLD $22, Z10, Z10; \
-	VPANDD Z28, Z10, Z10; \
-	VPADDB Z10, Z10, Z10; \
-	VPORD Z27, Z10, Z10
-
-#define M1068(o0) \
-	VMOVUPS o0(SI), Z10; \
-	VPSRLD $25, Z10, Z10; \
-	VPANDD Z28, Z10, Z10; \
-	VPADDB Z10, Z10, Z10; \
-	VPORD Z27, Z10, Z10
-
-#define M1069(o0, o1, o2, o3) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $12, Z5, Z5; \
-	VPANDD Z26, Z5, Z5; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $24, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z25, Z2, Z5; \
-	VMOVUPS o2(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z24, Z2, Z5; \
-	VMOVUPS o3(SI), Z2; \
-	VPSRLD $16, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z23, Z2, Z5; \
-	VPMOVDW Z5, Y5; \
-	VCVTPH2PS Y5, Z5
-
-#define M1070(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $2, Z8, Z8; \
-	VPANDD Z29, Z8, Z8; \
-	VPSHUFB constants<>+2944(SB), Z8, Z8
-
-#define M1071(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $10, Z8, Z8; \
-	VPANDD Z29, Z8, Z8; \
-	VPSHUFB constants<>+2944(SB), Z8, Z8
-
-#define M1072(o0) \
-	VPANDD o0(SI), Z28, Z12; \
-	VPADDB Z12, Z12, Z12; \
-	VPORD Z27, Z12, Z12
-
-#define M1073(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $18, Z8, Z8; \
-	VPANDD Z29, Z8, Z8; \
-	VPSHUFB constants<>+2944(SB), Z8, Z8
-
-#define M1074(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $26, Z8, Z8; \
-	VPANDD Z29, Z8, Z8; \
-	VPSHUFB constants<>+2944(SB), Z8, Z8
-
-#define M1075(o0) \
-	VMOVUPS o0(SI), Z12; \
-	VPSRLD $3, Z12, Z12; \
-	VPANDD Z28, Z12, Z12; \
-	VPADDB Z12, Z12, Z12; \
-	VPORD Z27, Z12, Z12
-
-#define M1076(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $6, Z8, Z8; \
-	VPANDD Z29, Z8, Z8; \
-	VPSHUFB constants<>+2944(SB), Z8, Z8
-
-#define M1077(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $14, Z8, Z8; \
-	VPANDD Z29, Z8, Z8; \
-	VPSHUFB constants<>+2944(SB), Z8, Z8
-
-#define M1078(o0) \
-	VMOVUPS o0(SI), Z12; \
-	VPSRLD $6, Z12, Z12; \
-	VPANDD Z28, Z12, Z12; \
-	VPADDB Z12, Z12, Z12; \
-	VPORD Z27, Z12, Z12
-
-#define M1079(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $22, Z8, Z8; \
-	VPANDD Z29, Z8, Z8; \
-	VPSHUFB constants<>+2944(SB), Z8, Z8
-
-#define M1080(o0) \
-	VMOVUPS o0(SI), Z8; \
-	VPSRLD $30, Z8, Z8; \
-	VPANDD Z29, Z8, Z8; \
-	VPSHUFB constants<>+2944(SB), Z8, Z8
-
-#define M1081(o0) \
-	VMOVUPS o0(SI), Z12; \
-	VPSRLD $9, Z12, Z12; \
-	VPANDD Z28, Z12, Z12; \
-	VPADDB Z12, Z12, Z12; \
-	VPORD Z27, Z12, Z12
-
-#define M1082(o0) \
-	VMOVUPS o0(SI), Z12; \
-	VPSRLD $16, Z12, Z12; \
-	VPANDD Z28, Z12, Z12; \
-	VPADDB Z12, Z12, Z12; \
-	VPORD Z27, Z12, Z12
-
-#define M1083(o0) \
-	VMOVUPS o0(SI), Z12; \
-	VPSRLD $19, Z12, Z12; \
-	VPANDD Z28, Z12, Z12; \
-	VPADDB Z12, Z12, Z12; \
-	VPORD Z27, Z12, Z12
-
-#define M1084(o0) \
-	VMOVUPS o0(SI), Z12; \
-	VPSRLD $22, Z12, Z12; \
-	VPANDD Z28, Z12, Z12; \
-	VPADDB Z12, Z12, Z12; \
-	VPORD Z27, Z12, Z12
-
-#define M1085(o0) \
-	VMOVUPS o0(SI), Z12; \
-	VPSRLD $25, Z12, Z12; \
-	VPANDD Z28, Z12, Z12; \
-	VPADDB Z12, Z12, Z12; \
-	VPORD Z27, Z12, Z12
-
-#define M1086(o0, o1, o2, o3) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $12, Z6, Z6; \
-	VPANDD Z26, Z6, Z6; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $24, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z25, Z2, Z6; \
-	VMOVUPS o2(SI), Z2; \
-	VPSRLD $4, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z24, Z2, Z6; \
-	VMOVUPS o3(SI), Z2; \
-	VPSRLD $16, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z23, Z2, Z6; \
-	VPMOVDW Z6, Y6; \
-	VCVTPH2PS Y6, Z6
-
-#define M1087(o0, o1, o2) \
-	VMULPS o0(SI), Y4, Y0; \
-	VCVTPS2DQ Y0, Y0; \
-	VMULPS (o0+32)(SI), Y4, Y1; \
-	VCVTPS2DQ Y1, Y1; \
-	VMULPS (o0+64)(SI), Y4, Y2; \
-	VCVTPS2DQ Y2, Y2; \
-	VMULPS (o0+96)(SI), Y4, Y3; \
-	VCVTPS2DQ Y3, Y3; \
-	VPACKSSDW Y1, Y0, Y0; \
-	VPACKSSDW Y3, Y2, Y2; \
-	VPACKSSWB Y2, Y0, Y0; \
-	VPERMD Y0, Y7, Y0; \
-	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+576(SB), Y1; \
-	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0xb1, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+4544(SB), Y0, Y0; \
+	VPMADDWD constants<>+4736(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI); \
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M1088(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $2, Z5, Z5; \
-	VPANDD Z29, Z5, Z5; \
-	VPSHUFB constants<>+2944(SB), Z5, Z5
-
-#define M1089(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $10, Z5, Z5; \
-	VPANDD Z29, Z5, Z5; \
-	VPSHUFB constants<>+2944(SB), Z5, Z5
-
-#define M1090(o0) \
-	VPANDD o0(SI), Z28, Z6; \
-	VPADDB Z6, Z6, Z6; \
-	VPORD Z27, Z6, Z6
-
-#define M1091(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $18, Z5, Z5; \
-	VPANDD Z29, Z5, Z5; \
-	VPSHUFB constants<>+2944(SB), Z5, Z5
-
-#define M1092(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $26, Z5, Z5; \
-	VPANDD Z29, Z5, Z5; \
-	VPSHUFB constants<>+2944(SB), Z5, Z5
-
-#define M1093(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $3, Z6, Z6; \
-	VPANDD Z28, Z6, Z6; \
-	VPADDB Z6, Z6, Z6; \
-	VPORD Z27, Z6, Z6
-
-#define M1094(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $6, Z5, Z5; \
-	VPANDD Z29, Z5, Z5; \
-	VPSHUFB constants<>+2944(SB), Z5, Z5
-
-#define M1095(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $14, Z5, Z5; \
-	VPANDD Z29, Z5, Z5; \
-	VPSHUFB constants<>+2944(SB), Z5, Z5
-
-#define M1096(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $6, Z6, Z6; \
-	VPANDD Z28, Z6, Z6; \
-	VPADDB Z6, Z6, Z6; \
-	VPORD Z27, Z6, Z6
-
-#define M1097(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $22, Z5, Z5; \
-	VPANDD Z29, Z5, Z5; \
-	VPSHUFB constants<>+2944(SB), Z5, Z5
-
-#define M1098(o0) \
-	VMOVUPS o0(SI), Z5; \
-	VPSRLD $30, Z5, Z5; \
-	VPANDD Z29, Z5, Z5; \
-	VPSHUFB constants<>+2944(SB), Z5, Z5
-
-#define M1099(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $9, Z6, Z6; \
-	VPANDD Z28, Z6, Z6; \
-	VPADDB Z6, Z6, Z6; \
-	VPORD Z27, Z6, Z6
-
-#define M1100(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $16, Z6, Z6; \
-	VPANDD Z28, Z6, Z6; \
-	VPADDB Z6, Z6, Z6; \
-	VPORD Z27, Z6, Z6
-
-#define M1101(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $19, Z6, Z6; \
-	VPANDD Z28, Z6, Z6; \
-	VPADDB Z6, Z6, Z6; \
-	VPORD Z27, Z6, Z6
-
-#define M1102(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $22, Z6, Z6; \
-	VPANDD Z28, Z6, Z6; \
-	VPADDB Z6, Z6, Z6; \
-	VPORD Z27, Z6, Z6
-
-#define M1103(o0) \
-	VMOVUPS o0(SI), Z6; \
-	VPSRLD $25, Z6, Z6; \
-	VPANDD Z28, Z6, Z6; \
-	VPADDB Z6, Z6, Z6; \
-	VPORD Z27, Z6, Z6
-
-#define M1104(o0, o1, o2, o3) \
+#define M989(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Z3; \
 	VPSRLD $12, Z3, Z3; \
-	VPANDD Z26, Z3, Z3; \
+	VPANDD Z27, Z3, Z3; \
 	VMOVUPS o1(SI), Z2; \
 	VPSRLD $24, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z25, Z2, Z3; \
+	VPTERNLOGD $0xf8, Z26, Z2, Z3; \
 	VMOVUPS o2(SI), Z2; \
 	VPSRLD $4, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z24, Z2, Z3; \
+	VPTERNLOGD $0xf8, Z25, Z2, Z3; \
 	VMOVUPS o3(SI), Z2; \
 	VPSRLD $16, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z23, Z2, Z3; \
+	VPTERNLOGD $0xf8, Z24, Z2, Z3; \
 	VPMOVDW Z3, Y3; \
 	VCVTPH2PS Y3, Z3
+
+#define M990() \
+	VMULPS Z23, Z3, Z3
 
 TEXT ·productF32_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
@@ -23524,15 +22788,15 @@ block:
 
 TEXT ·productIQ3_S_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+576(SB), Z23
+	VMOVUPS constants<>+576(SB), Z24
 	VMOVUPS constants<>+704(SB), Z28
-	VMOVUPS constants<>+2112(SB), Z24
+	VMOVUPS constants<>+2112(SB), Z25
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
 	VMOVUPS constants<>+2816(SB), Z27
 	VMOVUPS constants<>+2880(SB), Z26
-	VMOVUPS constants<>+3008(SB), Z25
+	VMOVUPS constants<>+3008(SB), Z23
 	MOVQ call_codebook(BX), R13
 	M112()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -23548,15 +22812,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M114(32); M788(0, 32, 1056); M789(64, 32, 1056); M790(128, 96, 1056); M791(192, 96, 1056); M792(256, 160, 1056); M793(320, 160, 1056); M794(384, 224, 1056); M795(448, 224, 1056); M796(0); M797(64); M798(1184); M116(0); M799(4); PREFETCHT1 6144(SI); M796(2); M797(66); M800(1184); M116(8); M799(12); PREFETCHT1 6208(SI); M796(128); M797(192); M801(1184); M116(16); M799(20); PREFETCHT1 6272(SI); M796(130); M797(194); M802(1184); M116(24); M799(28); M803(1696); M804(); M805(); M806()
-	M114(68); PREFETCHT1 6336(SI); M807(512, 288, 1056); M808(576, 288, 1056); M809(640, 352, 1056); M810(704, 352, 1056); M796(256); M797(320); M798(1248); M116(36); M799(40); PREFETCHT1 6400(SI); M796(258); M797(322); M800(1248); M116(44); M799(48); PREFETCHT1 6464(SI); M796(384); M797(448); M801(1248); M116(52); M799(56); PREFETCHT1 6528(SI); M796(386); M797(450); M802(1248); M116(60); M799(64); M811(1696); M804(); M805(); M812()
-	M114(104); PREFETCHT1 6592(SI); M813(768, 416, 1056); M814(832, 416, 1056); M815(896, 480, 1056); M816(960, 480, 1056); M796(512); M797(576); M798(1312); M116(72); M799(76); PREFETCHT1 6656(SI); M796(514); M797(578); M800(1312); M116(80); M799(84); PREFETCHT1 6720(SI); M796(640); M797(704); M801(1312); M116(88); M799(92); M796(642); M797(706); M802(1312); M116(96); PREFETCHT1 6784(SI); M799(100); M817(1696); M804(); M805(); M812()
-	M114(140); PREFETCHT1 6848(SI); M788(1024, 544, 1120); M789(1088, 544, 1120); M790(1152, 608, 1120); M791(1216, 608, 1120); M796(768); M797(832); M798(1376); M116(108); M799(112); PREFETCHT1 6912(SI); M796(770); M797(834); M800(1376); M116(116); M799(120); PREFETCHT1 6976(SI); M796(896); M797(960); M801(1376); M116(124); M799(128); M796(898); M797(962); M802(1376); M116(132); PREFETCHT1 7040(SI); M799(136); M818(1696); M804(); M805(); M812()
-	M114(176); PREFETCHT1 7104(SI); M792(1280, 672, 1120); M793(1344, 672, 1120); M794(1408, 736, 1120); M795(1472, 736, 1120); M796(1024); M797(1088); M798(1440); M116(144); M799(148); PREFETCHT1 7168(SI); M796(1026); M797(1090); M800(1440); M116(152); M799(156); M796(1152); M797(1216); M801(1440); M116(160); PREFETCHT1 7232(SI); M799(164); M796(1154); M797(1218); M802(1440); M116(168); PREFETCHT1 7296(SI); M799(172); M819(1696); M804(); M805(); M812()
-	M114(212); PREFETCHT1 7360(SI); M807(1536, 800, 1120); M808(1600, 800, 1120); M809(1664, 864, 1120); M810(1728, 864, 1120); M796(1280); M797(1344); M798(1504); M116(180); M799(184); PREFETCHT1 7424(SI); M796(1282); M797(1346); M800(1504); M116(188); M799(192); M796(1408); M797(1472); M801(1504); M116(196); PREFETCHT1 7488(SI); M799(200); M796(1410); M797(1474); M802(1504); M116(204); PREFETCHT1 7552(SI); M799(208); M820(1696); M804(); M805(); M812()
-	M114(248); PREFETCHT1 7616(SI); M813(1792, 928, 1120); M814(1856, 928, 1120); M815(1920, 992, 1120); M816(1984, 992, 1120); M796(1536); M797(1600); M798(1568); M116(216); M799(220); M796(1538); M797(1602); M800(1568); M116(224); PREFETCHT1 7680(SI); M799(228); M796(1664); M797(1728); M801(1568); M116(232); PREFETCHT1 7744(SI); M799(236); M796(1666); M797(1730); M802(1568); M116(240); PREFETCHT1 7808(SI); M799(244); M821(1696); M804(); M805(); M812()
-	M114(284); PREFETCHT1 7872(SI); M796(1792); M797(1856); M798(1632); M116(252); M799(256); M796(1794); M797(1858); M800(1632); M116(260); M799(264); M796(1920); M797(1984); M801(1632); M116(268); M799(272); M796(1922); M797(1986); M802(1632); M116(276); M799(280); M822(1696); M804(); M805(); M812()
-	M823(0); M824(); M825(); M120(288)
+	M788(32, 1056); M789(0); M790(32, 1056); M789(64); M791(96, 1056); M789(128); M792(96, 1056); M789(192); M191(1184); M789(256); M793(1696); M794(); M789(320)
+	M795(160, 1056); M789(448); M796(160, 1056); M789(512); M797(224, 1056); M789(576); M798(224, 1056); M789(640); M191(1248); M789(704); M799(1696); M794(); M789(768)
+	M800(288, 1056); M789(896); M801(288, 1056); M789(960); M802(352, 1056); M789(1024); M803(352, 1056); M789(1088); M191(1312); M789(1152); M804(1696); M794(); M789(1216)
+	M805(416, 1056); M789(1344); M806(416, 1056); M789(1408); M807(480, 1056); M789(1472); M808(480, 1056); M789(1536); M191(1376); M789(1600); M809(1696); M794(); M789(1664)
+	M788(544, 1120); M789(1792); M790(544, 1120); M789(1856); M791(608, 1120); M789(1920); M792(608, 1120); M789(1984); M191(1440); M789(2048); M810(1696); M794(); M789(2112)
+	M795(672, 1120); M789(2240); M796(672, 1120); M789(2304); M797(736, 1120); M789(2368); M798(736, 1120); M789(2432); M191(1504); M789(2496); M811(1696); M794(); M789(2560)
+	M800(800, 1120); M789(2688); M801(800, 1120); M789(2752); M802(864, 1120); M789(2816); M803(864, 1120); M789(2880); M191(1568); M789(2944); M812(1696); M794(); M789(3008)
+	M805(928, 1120); M789(3136); M806(928, 1120); M789(3200); M807(992, 1120); M789(3264); M808(992, 1120); M789(3328); M191(1632); M789(3392); M813(1696); M794(); M789(3456)
+	M814()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M114(32); M815(0); M816(64); M817(); M116(0); M818(4); M815(2); M816(66); M819(); M116(8); M818(12); M815(128); M816(192); M820(); M116(16); M818(20); M815(130); M816(194); M821(); M116(24); M818(28); M822(320); M823(); M824()
+	ADDQ $36, DX
+	ADDQ $220, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M825(0); M826(); M827(); M120(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -23577,15 +22855,15 @@ store:
 
 TEXT ·productIQ3_S_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+576(SB), Z23
+	VMOVUPS constants<>+576(SB), Z24
 	VMOVUPS constants<>+704(SB), Z28
-	VMOVUPS constants<>+2112(SB), Z24
+	VMOVUPS constants<>+2112(SB), Z25
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
 	VMOVUPS constants<>+2816(SB), Z27
 	VMOVUPS constants<>+2880(SB), Z26
-	VMOVUPS constants<>+3008(SB), Z25
+	VMOVUPS constants<>+3008(SB), Z23
 	MOVQ call_codebook(BX), R13
 	M123()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -23601,15 +22879,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M125(32); M788(0, 32, 1056); M789(64, 32, 1056); M790(128, 96, 1056); M791(192, 96, 1056); M792(256, 160, 1056); M793(320, 160, 1056); M794(384, 224, 1056); M795(448, 224, 1056); M826(0); M827(64); M828(1184); M126(0); M829(4); PREFETCHT1 6144(SI); M826(2); M827(66); M830(1184); M126(8); M829(12); PREFETCHT1 6208(SI); M826(128); M827(192); M831(1184); M126(16); M829(20); PREFETCHT1 6272(SI); M826(130); M827(194); M832(1184); M126(24); M829(28); M833(1696); M834(); M835(); M836()
-	M125(68); PREFETCHT1 6336(SI); M807(512, 288, 1056); M808(576, 288, 1056); M809(640, 352, 1056); M810(704, 352, 1056); M826(256); M827(320); M828(1248); M126(36); M829(40); PREFETCHT1 6400(SI); M826(258); M827(322); M830(1248); M126(44); M829(48); PREFETCHT1 6464(SI); M826(384); M827(448); M831(1248); M126(52); M829(56); PREFETCHT1 6528(SI); M826(386); M827(450); M832(1248); M126(60); M829(64); M837(1696); M834(); M835(); M838()
-	M125(104); PREFETCHT1 6592(SI); M813(768, 416, 1056); M814(832, 416, 1056); M815(896, 480, 1056); M816(960, 480, 1056); M826(512); M827(576); M828(1312); M126(72); M829(76); PREFETCHT1 6656(SI); M826(514); M827(578); M830(1312); M126(80); M829(84); PREFETCHT1 6720(SI); M826(640); M827(704); M831(1312); M126(88); M829(92); M826(642); M827(706); M832(1312); M126(96); PREFETCHT1 6784(SI); M829(100); M839(1696); M834(); M835(); M838()
-	M125(140); PREFETCHT1 6848(SI); M788(1024, 544, 1120); M789(1088, 544, 1120); M790(1152, 608, 1120); M791(1216, 608, 1120); M826(768); M827(832); M828(1376); M126(108); M829(112); PREFETCHT1 6912(SI); M826(770); M827(834); M830(1376); M126(116); M829(120); PREFETCHT1 6976(SI); M826(896); M827(960); M831(1376); M126(124); M829(128); M826(898); M827(962); M832(1376); M126(132); PREFETCHT1 7040(SI); M829(136); M840(1696); M834(); M835(); M838()
-	M125(176); PREFETCHT1 7104(SI); M792(1280, 672, 1120); M793(1344, 672, 1120); M794(1408, 736, 1120); M795(1472, 736, 1120); M826(1024); M827(1088); M828(1440); M126(144); M829(148); PREFETCHT1 7168(SI); M826(1026); M827(1090); M830(1440); M126(152); M829(156); M826(1152); M827(1216); M831(1440); M126(160); PREFETCHT1 7232(SI); M829(164); M826(1154); M827(1218); M832(1440); M126(168); PREFETCHT1 7296(SI); M829(172); M841(1696); M834(); M835(); M838()
-	M125(212); PREFETCHT1 7360(SI); M807(1536, 800, 1120); M808(1600, 800, 1120); M809(1664, 864, 1120); M810(1728, 864, 1120); M826(1280); M827(1344); M828(1504); M126(180); M829(184); PREFETCHT1 7424(SI); M826(1282); M827(1346); M830(1504); M126(188); M829(192); M826(1408); M827(1472); M831(1504); M126(196); PREFETCHT1 7488(SI); M829(200); M826(1410); M827(1474); M832(1504); M126(204); PREFETCHT1 7552(SI); M829(208); M842(1696); M834(); M835(); M838()
-	M125(248); PREFETCHT1 7616(SI); M813(1792, 928, 1120); M814(1856, 928, 1120); M815(1920, 992, 1120); M816(1984, 992, 1120); M826(1536); M827(1600); M828(1568); M126(216); M829(220); M826(1538); M827(1602); M830(1568); M126(224); PREFETCHT1 7680(SI); M829(228); M826(1664); M827(1728); M831(1568); M126(232); PREFETCHT1 7744(SI); M829(236); M826(1666); M827(1730); M832(1568); M126(240); PREFETCHT1 7808(SI); M829(244); M843(1696); M834(); M835(); M838()
-	M125(284); PREFETCHT1 7872(SI); M826(1792); M827(1856); M828(1632); M126(252); M829(256); M826(1794); M827(1858); M830(1632); M126(260); M829(264); M826(1920); M827(1984); M831(1632); M126(268); M829(272); M826(1922); M827(1986); M832(1632); M126(276); M829(280); M844(1696); M834(); M835(); M838()
-	M845(0); M846(); M847(); M129(288)
+	M788(32, 1056); M789(0); M790(32, 1056); M789(64); M791(96, 1056); M789(128); M792(96, 1056); M789(192); M191(1184); M789(256); M793(1696); M794(); M789(320)
+	M795(160, 1056); M789(448); M796(160, 1056); M789(512); M797(224, 1056); M789(576); M798(224, 1056); M789(640); M191(1248); M789(704); M799(1696); M794(); M789(768)
+	M800(288, 1056); M789(896); M801(288, 1056); M789(960); M802(352, 1056); M789(1024); M803(352, 1056); M789(1088); M191(1312); M789(1152); M804(1696); M794(); M789(1216)
+	M805(416, 1056); M789(1344); M806(416, 1056); M789(1408); M807(480, 1056); M789(1472); M808(480, 1056); M789(1536); M191(1376); M789(1600); M809(1696); M794(); M789(1664)
+	M788(544, 1120); M789(1792); M790(544, 1120); M789(1856); M791(608, 1120); M789(1920); M792(608, 1120); M789(1984); M191(1440); M789(2048); M810(1696); M794(); M789(2112)
+	M795(672, 1120); M789(2240); M796(672, 1120); M789(2304); M797(736, 1120); M789(2368); M798(736, 1120); M789(2432); M191(1504); M789(2496); M811(1696); M794(); M789(2560)
+	M800(800, 1120); M789(2688); M801(800, 1120); M789(2752); M802(864, 1120); M789(2816); M803(864, 1120); M789(2880); M191(1568); M789(2944); M812(1696); M794(); M789(3008)
+	M805(928, 1120); M789(3136); M806(928, 1120); M789(3200); M807(992, 1120); M789(3264); M808(992, 1120); M789(3328); M191(1632); M789(3392); M813(1696); M794(); M789(3456)
+	M828()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M125(32); M829(0); M830(64); M831(); M126(0); M832(4); M829(2); M830(66); M833(); M126(8); M832(12); M829(128); M830(192); M834(); M126(16); M832(20); M829(130); M830(194); M835(); M126(24); M832(28); M836(320); M837(); M838()
+	ADDQ $36, DX
+	ADDQ $220, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M839(0); M840(); M841(); M129(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -23630,15 +22922,15 @@ store:
 
 TEXT ·productIQ3_S_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+576(SB), Z23
+	VMOVUPS constants<>+576(SB), Z24
 	VMOVUPS constants<>+704(SB), Z28
-	VMOVUPS constants<>+2112(SB), Z24
+	VMOVUPS constants<>+2112(SB), Z25
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
 	VMOVUPS constants<>+2816(SB), Z27
 	VMOVUPS constants<>+2880(SB), Z26
-	VMOVUPS constants<>+3008(SB), Z25
+	VMOVUPS constants<>+3008(SB), Z23
 	MOVQ call_codebook(BX), R13
 	M132()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -23654,15 +22946,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M134(32); M788(0, 32, 1056); M789(64, 32, 1056); M790(128, 96, 1056); M791(192, 96, 1056); M792(256, 160, 1056); M793(320, 160, 1056); M794(384, 224, 1056); M795(448, 224, 1056); M848(0); M849(64); M850(1184); M135(0); M851(4); PREFETCHT1 6144(SI); M848(2); M849(66); M852(1184); M135(8); M851(12); PREFETCHT1 6208(SI); M848(128); M849(192); M853(1184); M135(16); M851(20); PREFETCHT1 6272(SI); M848(130); M849(194); M854(1184); M135(24); M851(28); M855(1696); M856(); M857(); M858()
-	M134(68); PREFETCHT1 6336(SI); M807(512, 288, 1056); M808(576, 288, 1056); M809(640, 352, 1056); M810(704, 352, 1056); M848(256); M849(320); M850(1248); M135(36); M851(40); PREFETCHT1 6400(SI); M848(258); M849(322); M852(1248); M135(44); M851(48); PREFETCHT1 6464(SI); M848(384); M849(448); M853(1248); M135(52); M851(56); PREFETCHT1 6528(SI); M848(386); M849(450); M854(1248); M135(60); M851(64); M859(1696); M856(); M857(); M860()
-	M134(104); PREFETCHT1 6592(SI); M813(768, 416, 1056); M814(832, 416, 1056); M815(896, 480, 1056); M816(960, 480, 1056); M848(512); M849(576); M850(1312); M135(72); M851(76); PREFETCHT1 6656(SI); M848(514); M849(578); M852(1312); M135(80); M851(84); PREFETCHT1 6720(SI); M848(640); M849(704); M853(1312); M135(88); M851(92); M848(642); M849(706); M854(1312); M135(96); PREFETCHT1 6784(SI); M851(100); M861(1696); M856(); M857(); M860()
-	M134(140); PREFETCHT1 6848(SI); M788(1024, 544, 1120); M789(1088, 544, 1120); M790(1152, 608, 1120); M791(1216, 608, 1120); M848(768); M849(832); M850(1376); M135(108); M851(112); PREFETCHT1 6912(SI); M848(770); M849(834); M852(1376); M135(116); M851(120); PREFETCHT1 6976(SI); M848(896); M849(960); M853(1376); M135(124); M851(128); M848(898); M849(962); M854(1376); M135(132); PREFETCHT1 7040(SI); M851(136); M862(1696); M856(); M857(); M860()
-	M134(176); PREFETCHT1 7104(SI); M792(1280, 672, 1120); M793(1344, 672, 1120); M794(1408, 736, 1120); M795(1472, 736, 1120); M848(1024); M849(1088); M850(1440); M135(144); M851(148); PREFETCHT1 7168(SI); M848(1026); M849(1090); M852(1440); M135(152); M851(156); M848(1152); M849(1216); M853(1440); M135(160); PREFETCHT1 7232(SI); M851(164); M848(1154); M849(1218); M854(1440); M135(168); PREFETCHT1 7296(SI); M851(172); M863(1696); M856(); M857(); M860()
-	M134(212); PREFETCHT1 7360(SI); M807(1536, 800, 1120); M808(1600, 800, 1120); M809(1664, 864, 1120); M810(1728, 864, 1120); M848(1280); M849(1344); M850(1504); M135(180); M851(184); PREFETCHT1 7424(SI); M848(1282); M849(1346); M852(1504); M135(188); M851(192); M848(1408); M849(1472); M853(1504); M135(196); PREFETCHT1 7488(SI); M851(200); M848(1410); M849(1474); M854(1504); M135(204); PREFETCHT1 7552(SI); M851(208); M864(1696); M856(); M857(); M860()
-	M134(248); PREFETCHT1 7616(SI); M813(1792, 928, 1120); M814(1856, 928, 1120); M815(1920, 992, 1120); M816(1984, 992, 1120); M848(1536); M849(1600); M850(1568); M135(216); M851(220); M848(1538); M849(1602); M852(1568); M135(224); PREFETCHT1 7680(SI); M851(228); M848(1664); M849(1728); M853(1568); M135(232); PREFETCHT1 7744(SI); M851(236); M848(1666); M849(1730); M854(1568); M135(240); PREFETCHT1 7808(SI); M851(244); M865(1696); M856(); M857(); M860()
-	M134(284); PREFETCHT1 7872(SI); M848(1792); M849(1856); M850(1632); M135(252); M851(256); M848(1794); M849(1858); M852(1632); M135(260); M851(264); M848(1920); M849(1984); M853(1632); M135(268); M851(272); M848(1922); M849(1986); M854(1632); M135(276); M851(280); M866(1696); M856(); M857(); M860()
-	M867(0); M868(); M869(); M138(288)
+	M788(32, 1056); M789(0); M790(32, 1056); M789(64); M791(96, 1056); M789(128); M792(96, 1056); M789(192); M191(1184); M789(256); M793(1696); M794(); M789(320)
+	M795(160, 1056); M789(448); M796(160, 1056); M789(512); M797(224, 1056); M789(576); M798(224, 1056); M789(640); M191(1248); M789(704); M799(1696); M794(); M789(768)
+	M800(288, 1056); M789(896); M801(288, 1056); M789(960); M802(352, 1056); M789(1024); M803(352, 1056); M789(1088); M191(1312); M789(1152); M804(1696); M794(); M789(1216)
+	M805(416, 1056); M789(1344); M806(416, 1056); M789(1408); M807(480, 1056); M789(1472); M808(480, 1056); M789(1536); M191(1376); M789(1600); M809(1696); M794(); M789(1664)
+	M788(544, 1120); M789(1792); M790(544, 1120); M789(1856); M791(608, 1120); M789(1920); M792(608, 1120); M789(1984); M191(1440); M789(2048); M810(1696); M794(); M789(2112)
+	M795(672, 1120); M789(2240); M796(672, 1120); M789(2304); M797(736, 1120); M789(2368); M798(736, 1120); M789(2432); M191(1504); M789(2496); M811(1696); M794(); M789(2560)
+	M800(800, 1120); M789(2688); M801(800, 1120); M789(2752); M802(864, 1120); M789(2816); M803(864, 1120); M789(2880); M191(1568); M789(2944); M812(1696); M794(); M789(3008)
+	M805(928, 1120); M789(3136); M806(928, 1120); M789(3200); M807(992, 1120); M789(3264); M808(992, 1120); M789(3328); M191(1632); M789(3392); M813(1696); M794(); M789(3456)
+	M842()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M134(32); M843(0); M844(64); M845(); M135(0); M846(4); M843(2); M844(66); M847(); M135(8); M846(12); M843(128); M844(192); M848(); M135(16); M846(20); M843(130); M844(194); M849(); M135(24); M846(28); M850(320); M851(); M852()
+	ADDQ $36, DX
+	ADDQ $220, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M853(0); M854(); M855(); M138(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -23901,14 +23207,14 @@ block:
 	M218(768)
 	M218(896)
 	M219(288)
-	M870(0, 0, 292)
-	M870(128, 36, 292)
-	M870(256, 72, 292)
-	M870(384, 108, 292)
-	M870(512, 144, 292)
-	M870(640, 180, 292)
-	M870(768, 216, 292)
-	M870(896, 252, 292)
+	M856(0, 0, 292)
+	M856(128, 36, 292)
+	M856(256, 72, 292)
+	M856(384, 108, 292)
+	M856(512, 144, 292)
+	M856(640, 180, 292)
+	M856(768, 216, 292)
+	M856(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -23917,31 +23223,43 @@ block:
 
 TEXT ·unpackIQ3_S_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+576(SB), Z23
+	VMOVUPS constants<>+576(SB), Z24
 	VMOVUPS constants<>+704(SB), Z28
-	VMOVUPS constants<>+2112(SB), Z24
+	VMOVUPS constants<>+2112(SB), Z25
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
 	VMOVUPS constants<>+2816(SB), Z27
 	VMOVUPS constants<>+2880(SB), Z26
-	VMOVUPS constants<>+3008(SB), Z25
+	VMOVUPS constants<>+3008(SB), Z23
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M788(0, 32, 1056); M789(64, 32, 1056); M790(128, 96, 1056); M791(192, 96, 1056); M792(256, 160, 1056); M793(320, 160, 1056); M794(384, 224, 1056); M795(448, 224, 1056); M871(0); M872(64); M873(1184); M221(0); M874(64); M871(2); M872(66); M875(1184); M221(128); M874(192); M871(128); M872(192); M876(1184); M221(256); M874(320); M871(130); M872(194); M877(1184); M221(384); M874(448); M878(1696); M879(); M874(512)
-	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M807(512, 288, 1056); M808(576, 288, 1056); M809(640, 352, 1056); M810(704, 352, 1056); M871(256); M872(320); M873(1248); M221(576); M874(640); M871(258); M872(322); M875(1248); M221(704); M874(768); M871(384); M872(448); M876(1248); M221(832); M874(896); M871(386); M872(450); M877(1248); M221(960); M874(1024); M880(1696); M879(); M874(1088)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M813(768, 416, 1056); M814(832, 416, 1056); M815(896, 480, 1056); M816(960, 480, 1056); M871(512); M872(576); M873(1312); M221(1152); M874(1216); M871(514); M872(578); M875(1312); M221(1280); M874(1344); M871(640); M872(704); M876(1312); M221(1408); M874(1472); M871(642); M872(706); M877(1312); M221(1536); M874(1600); M881(1696); M879(); M874(1664)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M788(1024, 544, 1120); M789(1088, 544, 1120); M790(1152, 608, 1120); M791(1216, 608, 1120); M871(768); M872(832); M873(1376); M221(1728); M874(1792); M871(770); M872(834); M875(1376); M221(1856); M874(1920); M871(896); M872(960); M876(1376); M221(1984); M874(2048); M871(898); M872(962); M877(1376); M221(2112); M874(2176); M882(1696); M879(); M874(2240)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M792(1280, 672, 1120); M793(1344, 672, 1120); M794(1408, 736, 1120); M795(1472, 736, 1120); M871(1024); M872(1088); M873(1440); M221(2304); M874(2368); M871(1026); M872(1090); M875(1440); M221(2432); M874(2496); M871(1152); M872(1216); M876(1440); M221(2560); M874(2624); M871(1154); M872(1218); M877(1440); M221(2688); M874(2752); M883(1696); M879(); M874(2816)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M807(1536, 800, 1120); M808(1600, 800, 1120); M809(1664, 864, 1120); M810(1728, 864, 1120); M871(1280); M872(1344); M873(1504); M221(2880); M874(2944); M871(1282); M872(1346); M875(1504); M221(3008); M874(3072); M871(1408); M872(1472); M876(1504); M221(3136); M874(3200); M871(1410); M872(1474); M877(1504); M221(3264); M874(3328); M884(1696); M879(); M874(3392)
-	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M813(1792, 928, 1120); M814(1856, 928, 1120); M815(1920, 992, 1120); M816(1984, 992, 1120); M871(1536); M872(1600); M873(1568); M221(3456); M874(3520); M871(1538); M872(1602); M875(1568); M221(3584); M874(3648); M871(1664); M872(1728); M876(1568); M221(3712); M874(3776); M871(1666); M872(1730); M877(1568); M221(3840); M874(3904); M885(1696); M879(); M874(3968)
-	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M871(1792); M872(1856); M873(1632); M221(4032); M874(4096); M871(1794); M872(1858); M875(1632); M221(4160); M874(4224); M871(1920); M872(1984); M876(1632); M221(4288); M874(4352); M871(1922); M872(1986); M877(1632); M221(4416); M874(4480); M886(1696); M879(); M874(4544)
-	M887(0); M874(4608)
+	M788(32, 1056); M789(0); M790(32, 1056); M789(64); M791(96, 1056); M789(128); M792(96, 1056); M789(192); M191(1184); M789(256); M793(1696); M794(); M789(320)
+	M795(160, 1056); M789(448); M796(160, 1056); M789(512); M797(224, 1056); M789(576); M798(224, 1056); M789(640); M191(1248); M789(704); M799(1696); M794(); M789(768)
+	M800(288, 1056); M789(896); M801(288, 1056); M789(960); M802(352, 1056); M789(1024); M803(352, 1056); M789(1088); M191(1312); M789(1152); M804(1696); M794(); M789(1216)
+	M805(416, 1056); M789(1344); M806(416, 1056); M789(1408); M807(480, 1056); M789(1472); M808(480, 1056); M789(1536); M191(1376); M789(1600); M809(1696); M794(); M789(1664)
+	M788(544, 1120); M789(1792); M790(544, 1120); M789(1856); M791(608, 1120); M789(1920); M792(608, 1120); M789(1984); M191(1440); M789(2048); M810(1696); M794(); M789(2112)
+	M795(672, 1120); M789(2240); M796(672, 1120); M789(2304); M797(736, 1120); M789(2368); M798(736, 1120); M789(2432); M191(1504); M789(2496); M811(1696); M794(); M789(2560)
+	M800(800, 1120); M789(2688); M801(800, 1120); M789(2752); M802(864, 1120); M789(2816); M803(864, 1120); M789(2880); M191(1568); M789(2944); M812(1696); M794(); M789(3008)
+	M805(928, 1120); M789(3136); M806(928, 1120); M789(3200); M807(992, 1120); M789(3264); M808(992, 1120); M789(3328); M191(1632); M789(3392); M813(1696); M794(); M789(3456)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M857(0); M858(64); M859(); M221(0); M860(64); M857(2); M858(66); M861(); M221(128); M860(192); M857(128); M858(192); M862(); M221(256); M860(320); M857(130); M858(194); M863(); M221(384); M860(448); M864(320); M860(512)
+	ADDQ $576, DI
+	ADDQ $220, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M865(0); M860(0)
 	ADDQ $1760, SI
-	ADDQ $4672, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -23949,17 +23267,18 @@ block:
 TEXT ·productIQ3_XXS_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+576(SB), Z21
+	VMOVUPS constants<>+704(SB), Z23
 	VMOVUPS constants<>+2112(SB), Z22
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
-	VMOVUPS constants<>+3008(SB), Z23
+	VMOVUPS constants<>+3008(SB), Z20
 	VMOVUPS constants<>+3328(SB), Z28
 	VMOVUPS constants<>+3392(SB), Z27
 	VMOVUPS constants<>+3456(SB), Z26
 	VMOVUPS constants<>+3520(SB), Z25
 	VMOVUPS constants<>+3584(SB), Z24
-	VMOVUPS constants<>+3712(SB), Z20
+	VMOVUPS constants<>+3712(SB), Z19
 	MOVQ call_codebook(BX), R13
 	M112()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -23975,15 +23294,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M114(32); M888(0, 1056, 1056, 1056, 1056); M888(64, 1120, 1120, 1120, 1120); M889(32); M890(33); M891(0); M116(0); M799(4); PREFETCHT1 6144(SI); M889(34); M890(35); M892(0); M116(8); M799(12); M889(96); M890(97); M893(0); M116(16); PREFETCHT1 6208(SI); M799(20); M889(98); M890(99); M894(0); M116(24); PREFETCHT1 6272(SI); M799(28); M895(1056); M804(); M805(); M806()
-	M114(68); M888(128, 1184, 1184, 1184, 1184); M889(160); M890(161); M891(64); M116(36); PREFETCHT1 6336(SI); M799(40); M889(162); M890(163); M892(64); M116(44); PREFETCHT1 6400(SI); M799(48); M889(224); M890(225); M893(64); M116(52); M799(56); PREFETCHT1 6464(SI); M889(226); M890(227); M894(64); M116(60); M799(64); PREFETCHT1 6528(SI); M895(1120); M804(); M805(); M812()
-	M114(104); M888(192, 1248, 1248, 1248, 1248); M889(288); M890(289); M891(128); M116(72); M799(76); PREFETCHT1 6592(SI); M889(290); M890(291); M892(128); M116(80); M799(84); M889(352); M890(353); M893(128); M116(88); PREFETCHT1 6656(SI); M799(92); M889(354); M890(355); M894(128); M116(96); PREFETCHT1 6720(SI); M799(100); M895(1184); M804(); M805(); M812()
-	M114(140); M888(256, 1312, 1312, 1312, 1312); M889(416); M890(417); M891(192); M116(108); PREFETCHT1 6784(SI); M799(112); M889(418); M890(419); M892(192); M116(116); PREFETCHT1 6848(SI); M799(120); M889(480); M890(481); M893(192); M116(124); M799(128); PREFETCHT1 6912(SI); M889(482); M890(483); M894(192); M116(132); M799(136); PREFETCHT1 6976(SI); M895(1248); M804(); M805(); M812()
-	M114(176); M888(320, 1376, 1376, 1376, 1376); M889(544); M890(545); M891(256); M116(144); M799(148); PREFETCHT1 7040(SI); M889(546); M890(547); M892(256); M116(152); M799(156); PREFETCHT1 7104(SI); M889(608); M890(609); M893(256); M116(160); M799(164); M889(610); M890(611); M894(256); M116(168); PREFETCHT1 7168(SI); M799(172); M895(1312); M804(); M805(); M812()
-	M114(212); M888(384, 1440, 1440, 1440, 1440); M889(672); M890(673); M891(320); M116(180); PREFETCHT1 7232(SI); M799(184); M889(674); M890(675); M892(320); M116(188); PREFETCHT1 7296(SI); M799(192); M889(736); M890(737); M893(320); M116(196); M799(200); PREFETCHT1 7360(SI); M889(738); M890(739); M894(320); M116(204); M799(208); PREFETCHT1 7424(SI); M895(1376); M804(); M805(); M812()
-	M114(248); M888(448, 1504, 1504, 1504, 1504); M889(800); M890(801); M891(384); M116(216); M799(220); PREFETCHT1 7488(SI); M889(802); M890(803); M892(384); M116(224); M799(228); PREFETCHT1 7552(SI); M889(864); M890(865); M893(384); M116(232); M799(236); M889(866); M890(867); M894(384); M116(240); PREFETCHT1 7616(SI); M799(244); M895(1440); M804(); M805(); M812()
-	M114(284); PREFETCHT1 7680(SI); M889(928); M890(929); M891(448); M116(252); M799(256); M889(930); M890(931); M892(448); M116(260); M799(264); M889(992); M890(993); M893(448); M116(268); M799(272); M889(994); M890(995); M894(448); M116(276); M799(280); M895(1504); M804(); M805(); M812()
-	M823(0); M896(); M824(); M825(); M120(288)
+	M191(32); M789(0); M191(96); M789(64); M866(1056, 1056, 1056, 1056); M867(); M789(256); M868(1056); M794(); M789(320)
+	M191(160); M789(448); M191(224); M789(512); M866(1120, 1120, 1120, 1120); M867(); M789(704); M868(1120); M794(); M789(768)
+	M191(288); M789(896); M191(352); M789(960); M866(1184, 1184, 1184, 1184); M867(); M789(1152); M868(1184); M794(); M789(1216)
+	M191(416); M789(1344); M191(480); M789(1408); M866(1248, 1248, 1248, 1248); M867(); M789(1600); M868(1248); M794(); M789(1664)
+	M191(544); M789(1792); M191(608); M789(1856); M866(1312, 1312, 1312, 1312); M867(); M789(2048); M868(1312); M794(); M789(2112)
+	M191(672); M789(2240); M191(736); M789(2304); M866(1376, 1376, 1376, 1376); M867(); M789(2496); M868(1376); M794(); M789(2560)
+	M191(800); M789(2688); M191(864); M789(2752); M866(1440, 1440, 1440, 1440); M867(); M789(2944); M868(1440); M794(); M789(3008)
+	M191(928); M789(3136); M191(992); M789(3200); M866(1504, 1504, 1504, 1504); M867(); M789(3392); M868(1504); M794(); M789(3456)
+	M814()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M114(32); M869(0); M870(1); M871(); M116(0); M818(4); M869(2); M870(3); M872(); M116(8); M818(12); M869(64); M870(65); M873(); M116(16); M818(20); M869(66); M870(67); M874(); M116(24); M818(28); M822(320); M823(); M824()
+	ADDQ $36, DX
+	ADDQ $196, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M825(0); M875(); M826(); M827(); M120(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24005,17 +23338,18 @@ store:
 TEXT ·productIQ3_XXS_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+576(SB), Z21
+	VMOVUPS constants<>+704(SB), Z23
 	VMOVUPS constants<>+2112(SB), Z22
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
-	VMOVUPS constants<>+3008(SB), Z23
+	VMOVUPS constants<>+3008(SB), Z20
 	VMOVUPS constants<>+3328(SB), Z28
 	VMOVUPS constants<>+3392(SB), Z27
 	VMOVUPS constants<>+3456(SB), Z26
 	VMOVUPS constants<>+3520(SB), Z25
 	VMOVUPS constants<>+3584(SB), Z24
-	VMOVUPS constants<>+3712(SB), Z20
+	VMOVUPS constants<>+3712(SB), Z19
 	MOVQ call_codebook(BX), R13
 	M123()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -24031,15 +23365,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M125(32); M888(0, 1056, 1056, 1056, 1056); M888(64, 1120, 1120, 1120, 1120); M897(32); M898(33); M899(0); M126(0); M829(4); PREFETCHT1 6144(SI); M897(34); M898(35); M900(0); M126(8); M829(12); M897(96); M898(97); M901(0); M126(16); PREFETCHT1 6208(SI); M829(20); M897(98); M898(99); M902(0); M126(24); PREFETCHT1 6272(SI); M829(28); M903(1056); M834(); M835(); M836()
-	M125(68); M888(128, 1184, 1184, 1184, 1184); M897(160); M898(161); M899(64); M126(36); PREFETCHT1 6336(SI); M829(40); M897(162); M898(163); M900(64); M126(44); PREFETCHT1 6400(SI); M829(48); M897(224); M898(225); M901(64); M126(52); M829(56); PREFETCHT1 6464(SI); M897(226); M898(227); M902(64); M126(60); M829(64); PREFETCHT1 6528(SI); M903(1120); M834(); M835(); M838()
-	M125(104); M888(192, 1248, 1248, 1248, 1248); M897(288); M898(289); M899(128); M126(72); M829(76); PREFETCHT1 6592(SI); M897(290); M898(291); M900(128); M126(80); M829(84); M897(352); M898(353); M901(128); M126(88); PREFETCHT1 6656(SI); M829(92); M897(354); M898(355); M902(128); M126(96); PREFETCHT1 6720(SI); M829(100); M903(1184); M834(); M835(); M838()
-	M125(140); M888(256, 1312, 1312, 1312, 1312); M897(416); M898(417); M899(192); M126(108); PREFETCHT1 6784(SI); M829(112); M897(418); M898(419); M900(192); M126(116); PREFETCHT1 6848(SI); M829(120); M897(480); M898(481); M901(192); M126(124); M829(128); PREFETCHT1 6912(SI); M897(482); M898(483); M902(192); M126(132); M829(136); PREFETCHT1 6976(SI); M903(1248); M834(); M835(); M838()
-	M125(176); M888(320, 1376, 1376, 1376, 1376); M897(544); M898(545); M899(256); M126(144); M829(148); PREFETCHT1 7040(SI); M897(546); M898(547); M900(256); M126(152); M829(156); PREFETCHT1 7104(SI); M897(608); M898(609); M901(256); M126(160); M829(164); M897(610); M898(611); M902(256); M126(168); PREFETCHT1 7168(SI); M829(172); M903(1312); M834(); M835(); M838()
-	M125(212); M888(384, 1440, 1440, 1440, 1440); M897(672); M898(673); M899(320); M126(180); PREFETCHT1 7232(SI); M829(184); M897(674); M898(675); M900(320); M126(188); PREFETCHT1 7296(SI); M829(192); M897(736); M898(737); M901(320); M126(196); M829(200); PREFETCHT1 7360(SI); M897(738); M898(739); M902(320); M126(204); M829(208); PREFETCHT1 7424(SI); M903(1376); M834(); M835(); M838()
-	M125(248); M888(448, 1504, 1504, 1504, 1504); M897(800); M898(801); M899(384); M126(216); M829(220); PREFETCHT1 7488(SI); M897(802); M898(803); M900(384); M126(224); M829(228); PREFETCHT1 7552(SI); M897(864); M898(865); M901(384); M126(232); M829(236); M897(866); M898(867); M902(384); M126(240); PREFETCHT1 7616(SI); M829(244); M903(1440); M834(); M835(); M838()
-	M125(284); PREFETCHT1 7680(SI); M897(928); M898(929); M899(448); M126(252); M829(256); M897(930); M898(931); M900(448); M126(260); M829(264); M897(992); M898(993); M901(448); M126(268); M829(272); M897(994); M898(995); M902(448); M126(276); M829(280); M903(1504); M834(); M835(); M838()
-	M845(0); M904(); M846(); M847(); M129(288)
+	M191(32); M789(0); M191(96); M789(64); M866(1056, 1056, 1056, 1056); M867(); M789(256); M868(1056); M794(); M789(320)
+	M191(160); M789(448); M191(224); M789(512); M866(1120, 1120, 1120, 1120); M867(); M789(704); M868(1120); M794(); M789(768)
+	M191(288); M789(896); M191(352); M789(960); M866(1184, 1184, 1184, 1184); M867(); M789(1152); M868(1184); M794(); M789(1216)
+	M191(416); M789(1344); M191(480); M789(1408); M866(1248, 1248, 1248, 1248); M867(); M789(1600); M868(1248); M794(); M789(1664)
+	M191(544); M789(1792); M191(608); M789(1856); M866(1312, 1312, 1312, 1312); M867(); M789(2048); M868(1312); M794(); M789(2112)
+	M191(672); M789(2240); M191(736); M789(2304); M866(1376, 1376, 1376, 1376); M867(); M789(2496); M868(1376); M794(); M789(2560)
+	M191(800); M789(2688); M191(864); M789(2752); M866(1440, 1440, 1440, 1440); M867(); M789(2944); M868(1440); M794(); M789(3008)
+	M191(928); M789(3136); M191(992); M789(3200); M866(1504, 1504, 1504, 1504); M867(); M789(3392); M868(1504); M794(); M789(3456)
+	M828()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M125(32); M876(0); M877(1); M878(); M126(0); M832(4); M876(2); M877(3); M879(); M126(8); M832(12); M876(64); M877(65); M880(); M126(16); M832(20); M876(66); M877(67); M881(); M126(24); M832(28); M836(320); M837(); M838()
+	ADDQ $36, DX
+	ADDQ $196, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M839(0); M882(); M840(); M841(); M129(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24061,17 +23409,18 @@ store:
 TEXT ·productIQ3_XXS_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+576(SB), Z21
+	VMOVUPS constants<>+704(SB), Z23
 	VMOVUPS constants<>+2112(SB), Z22
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
-	VMOVUPS constants<>+3008(SB), Z23
+	VMOVUPS constants<>+3008(SB), Z20
 	VMOVUPS constants<>+3328(SB), Z28
 	VMOVUPS constants<>+3392(SB), Z27
 	VMOVUPS constants<>+3456(SB), Z26
 	VMOVUPS constants<>+3520(SB), Z25
 	VMOVUPS constants<>+3584(SB), Z24
-	VMOVUPS constants<>+3712(SB), Z20
+	VMOVUPS constants<>+3712(SB), Z19
 	MOVQ call_codebook(BX), R13
 	M132()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -24087,15 +23436,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M134(32); M888(0, 1056, 1056, 1056, 1056); M888(64, 1120, 1120, 1120, 1120); M905(32); M906(33); M907(0); M135(0); M851(4); PREFETCHT1 6144(SI); M905(34); M906(35); M908(0); M135(8); M851(12); M905(96); M906(97); M909(0); M135(16); PREFETCHT1 6208(SI); M851(20); M905(98); M906(99); M910(0); M135(24); PREFETCHT1 6272(SI); M851(28); M911(1056); M856(); M857(); M858()
-	M134(68); M888(128, 1184, 1184, 1184, 1184); M905(160); M906(161); M907(64); M135(36); PREFETCHT1 6336(SI); M851(40); M905(162); M906(163); M908(64); M135(44); PREFETCHT1 6400(SI); M851(48); M905(224); M906(225); M909(64); M135(52); M851(56); PREFETCHT1 6464(SI); M905(226); M906(227); M910(64); M135(60); M851(64); PREFETCHT1 6528(SI); M911(1120); M856(); M857(); M860()
-	M134(104); M888(192, 1248, 1248, 1248, 1248); M905(288); M906(289); M907(128); M135(72); M851(76); PREFETCHT1 6592(SI); M905(290); M906(291); M908(128); M135(80); M851(84); M905(352); M906(353); M909(128); M135(88); PREFETCHT1 6656(SI); M851(92); M905(354); M906(355); M910(128); M135(96); PREFETCHT1 6720(SI); M851(100); M911(1184); M856(); M857(); M860()
-	M134(140); M888(256, 1312, 1312, 1312, 1312); M905(416); M906(417); M907(192); M135(108); PREFETCHT1 6784(SI); M851(112); M905(418); M906(419); M908(192); M135(116); PREFETCHT1 6848(SI); M851(120); M905(480); M906(481); M909(192); M135(124); M851(128); PREFETCHT1 6912(SI); M905(482); M906(483); M910(192); M135(132); M851(136); PREFETCHT1 6976(SI); M911(1248); M856(); M857(); M860()
-	M134(176); M888(320, 1376, 1376, 1376, 1376); M905(544); M906(545); M907(256); M135(144); M851(148); PREFETCHT1 7040(SI); M905(546); M906(547); M908(256); M135(152); M851(156); PREFETCHT1 7104(SI); M905(608); M906(609); M909(256); M135(160); M851(164); M905(610); M906(611); M910(256); M135(168); PREFETCHT1 7168(SI); M851(172); M911(1312); M856(); M857(); M860()
-	M134(212); M888(384, 1440, 1440, 1440, 1440); M905(672); M906(673); M907(320); M135(180); PREFETCHT1 7232(SI); M851(184); M905(674); M906(675); M908(320); M135(188); PREFETCHT1 7296(SI); M851(192); M905(736); M906(737); M909(320); M135(196); M851(200); PREFETCHT1 7360(SI); M905(738); M906(739); M910(320); M135(204); M851(208); PREFETCHT1 7424(SI); M911(1376); M856(); M857(); M860()
-	M134(248); M888(448, 1504, 1504, 1504, 1504); M905(800); M906(801); M907(384); M135(216); M851(220); PREFETCHT1 7488(SI); M905(802); M906(803); M908(384); M135(224); M851(228); PREFETCHT1 7552(SI); M905(864); M906(865); M909(384); M135(232); M851(236); M905(866); M906(867); M910(384); M135(240); PREFETCHT1 7616(SI); M851(244); M911(1440); M856(); M857(); M860()
-	M134(284); PREFETCHT1 7680(SI); M905(928); M906(929); M907(448); M135(252); M851(256); M905(930); M906(931); M908(448); M135(260); M851(264); M905(992); M906(993); M909(448); M135(268); M851(272); M905(994); M906(995); M910(448); M135(276); M851(280); M911(1504); M856(); M857(); M860()
-	M867(0); M912(); M868(); M869(); M138(288)
+	M191(32); M789(0); M191(96); M789(64); M866(1056, 1056, 1056, 1056); M867(); M789(256); M868(1056); M794(); M789(320)
+	M191(160); M789(448); M191(224); M789(512); M866(1120, 1120, 1120, 1120); M867(); M789(704); M868(1120); M794(); M789(768)
+	M191(288); M789(896); M191(352); M789(960); M866(1184, 1184, 1184, 1184); M867(); M789(1152); M868(1184); M794(); M789(1216)
+	M191(416); M789(1344); M191(480); M789(1408); M866(1248, 1248, 1248, 1248); M867(); M789(1600); M868(1248); M794(); M789(1664)
+	M191(544); M789(1792); M191(608); M789(1856); M866(1312, 1312, 1312, 1312); M867(); M789(2048); M868(1312); M794(); M789(2112)
+	M191(672); M789(2240); M191(736); M789(2304); M866(1376, 1376, 1376, 1376); M867(); M789(2496); M868(1376); M794(); M789(2560)
+	M191(800); M789(2688); M191(864); M789(2752); M866(1440, 1440, 1440, 1440); M867(); M789(2944); M868(1440); M794(); M789(3008)
+	M191(928); M789(3136); M191(992); M789(3200); M866(1504, 1504, 1504, 1504); M867(); M789(3392); M868(1504); M794(); M789(3456)
+	M842()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M134(32); M883(0); M884(1); M885(); M135(0); M846(4); M883(2); M884(3); M886(); M135(8); M846(12); M883(64); M884(65); M887(); M135(16); M846(20); M883(66); M884(67); M888(); M135(24); M846(28); M850(320); M851(); M852()
+	ADDQ $36, DX
+	ADDQ $196, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M853(0); M889(); M854(); M855(); M138(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24134,14 +23497,14 @@ block:
 	M218(768)
 	M218(896)
 	M219(288)
-	M913(0, 0, 292)
-	M913(128, 36, 292)
-	M913(256, 72, 292)
-	M913(384, 108, 292)
-	M913(512, 144, 292)
-	M913(640, 180, 292)
-	M913(768, 216, 292)
-	M913(896, 252, 292)
+	M890(0, 0, 292)
+	M890(128, 36, 292)
+	M890(256, 72, 292)
+	M890(384, 108, 292)
+	M890(512, 144, 292)
+	M890(640, 180, 292)
+	M890(768, 216, 292)
+	M890(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -24151,46 +23514,59 @@ block:
 TEXT ·unpackIQ3_XXS_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+576(SB), Z21
+	VMOVUPS constants<>+704(SB), Z23
 	VMOVUPS constants<>+2112(SB), Z22
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
-	VMOVUPS constants<>+3008(SB), Z23
+	VMOVUPS constants<>+3008(SB), Z20
 	VMOVUPS constants<>+3328(SB), Z28
 	VMOVUPS constants<>+3392(SB), Z27
 	VMOVUPS constants<>+3456(SB), Z26
 	VMOVUPS constants<>+3520(SB), Z25
 	VMOVUPS constants<>+3584(SB), Z24
-	VMOVUPS constants<>+3712(SB), Z20
+	VMOVUPS constants<>+3712(SB), Z19
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M888(0, 1056, 1056, 1056, 1056); M888(64, 1120, 1120, 1120, 1120); M914(32); M915(33); M916(0); M221(0); M874(64); M914(34); M915(35); M917(0); M221(128); M874(192); M914(96); M915(97); M918(0); M221(256); M874(320); M914(98); M915(99); M919(0); M221(384); M874(448); M920(1056); M879(); M874(512)
-	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M888(128, 1184, 1184, 1184, 1184); M914(160); M915(161); M916(64); M221(576); M874(640); M914(162); M915(163); M917(64); M221(704); M874(768); M914(224); M915(225); M918(64); M221(832); M874(896); M914(226); M915(227); M919(64); M221(960); M874(1024); M920(1120); M879(); M874(1088)
-	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M888(192, 1248, 1248, 1248, 1248); M914(288); M915(289); M916(128); M221(1152); M874(1216); M914(290); M915(291); M917(128); M221(1280); M874(1344); M914(352); M915(353); M918(128); M221(1408); M874(1472); M914(354); M915(355); M919(128); M221(1536); M874(1600); M920(1184); M879(); M874(1664)
-	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M888(256, 1312, 1312, 1312, 1312); M914(416); M915(417); M916(192); M221(1728); M874(1792); M914(418); M915(419); M917(192); M221(1856); M874(1920); M914(480); M915(481); M918(192); M221(1984); M874(2048); M914(482); M915(483); M919(192); M221(2112); M874(2176); M920(1248); M879(); M874(2240)
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M888(320, 1376, 1376, 1376, 1376); M914(544); M915(545); M916(256); M221(2304); M874(2368); M914(546); M915(547); M917(256); M221(2432); M874(2496); M914(608); M915(609); M918(256); M221(2560); M874(2624); M914(610); M915(611); M919(256); M221(2688); M874(2752); M920(1312); M879(); M874(2816)
-	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M888(384, 1440, 1440, 1440, 1440); M914(672); M915(673); M916(320); M221(2880); M874(2944); M914(674); M915(675); M917(320); M221(3008); M874(3072); M914(736); M915(737); M918(320); M221(3136); M874(3200); M914(738); M915(739); M919(320); M221(3264); M874(3328); M920(1376); M879(); M874(3392)
-	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M888(448, 1504, 1504, 1504, 1504); M914(800); M915(801); M916(384); M221(3456); M874(3520); M914(802); M915(803); M917(384); M221(3584); M874(3648); M914(864); M915(865); M918(384); M221(3712); M874(3776); M914(866); M915(867); M919(384); M221(3840); M874(3904); M920(1440); M879(); M874(3968)
-	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M914(928); M915(929); M916(448); M221(4032); M874(4096); M914(930); M915(931); M917(448); M221(4160); M874(4224); M914(992); M915(993); M918(448); M221(4288); M874(4352); M914(994); M915(995); M919(448); M221(4416); M874(4480); M920(1504); M879(); M874(4544)
-	M887(0); M921(); M874(4608)
+	M191(32); M789(0); M191(96); M789(64); M866(1056, 1056, 1056, 1056); M867(); M789(256); M868(1056); M794(); M789(320)
+	M191(160); M789(448); M191(224); M789(512); M866(1120, 1120, 1120, 1120); M867(); M789(704); M868(1120); M794(); M789(768)
+	M191(288); M789(896); M191(352); M789(960); M866(1184, 1184, 1184, 1184); M867(); M789(1152); M868(1184); M794(); M789(1216)
+	M191(416); M789(1344); M191(480); M789(1408); M866(1248, 1248, 1248, 1248); M867(); M789(1600); M868(1248); M794(); M789(1664)
+	M191(544); M789(1792); M191(608); M789(1856); M866(1312, 1312, 1312, 1312); M867(); M789(2048); M868(1312); M794(); M789(2112)
+	M191(672); M789(2240); M191(736); M789(2304); M866(1376, 1376, 1376, 1376); M867(); M789(2496); M868(1376); M794(); M789(2560)
+	M191(800); M789(2688); M191(864); M789(2752); M866(1440, 1440, 1440, 1440); M867(); M789(2944); M868(1440); M794(); M789(3008)
+	M191(928); M789(3136); M191(992); M789(3200); M866(1504, 1504, 1504, 1504); M867(); M789(3392); M868(1504); M794(); M789(3456)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M891(0); M892(1); M893(); M221(0); M860(64); M891(2); M892(3); M894(); M221(128); M860(192); M891(64); M892(65); M895(); M221(256); M860(320); M891(66); M892(67); M896(); M221(384); M860(448); M864(320); M860(512)
+	ADDQ $576, DI
+	ADDQ $196, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M865(0); M897(); M860(0)
 	ADDQ $1568, SI
-	ADDQ $4672, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
 TEXT ·productIQ2_S_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+576(SB), Z23
-	VMOVUPS constants<>+2112(SB), Z24
+	VMOVUPS constants<>+576(SB), Z24
+	VMOVUPS constants<>+2112(SB), Z25
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
 	VMOVUPS constants<>+2816(SB), Z27
-	VMOVUPS constants<>+3008(SB), Z25
+	VMOVUPS constants<>+3008(SB), Z23
 	VMOVUPS constants<>+3840(SB), Z28
 	VMOVUPS constants<>+3904(SB), Z26
 	VMOVUPS constants<>+3968(SB), Z22
@@ -24209,15 +23585,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M114(32); M788(0, 32, 1056); M789(64, 32, 1056); M792(128, 96, 1056); M793(192, 96, 1056); M922(0); M798(544); M116(0); M799(4); M922(64); M800(544); M116(8); PREFETCHT1 6144(SI); M799(12); M803(1184); M804(); M805(); M806(); M114(36); M922(2); M801(544); M116(16); PREFETCHT1 6208(SI); M799(20); M922(66); M802(544); M116(24); M799(28); PREFETCHT1 6272(SI); M811(1184); M804(); M805(); M812()
-	M114(72); M807(256, 160, 1056); M808(320, 160, 1056); M922(128); M798(608); M116(40); M799(44); PREFETCHT1 6336(SI); M922(192); M800(608); M116(48); M799(52); M817(1184); M804(); M805(); M812(); M114(76); PREFETCHT1 6400(SI); M922(130); M801(608); M116(56); M799(60); M922(194); M802(608); M116(64); PREFETCHT1 6464(SI); M799(68); M818(1184); M804(); M805(); M812()
-	M114(112); M813(384, 224, 1056); M814(448, 224, 1056); M922(256); M798(672); M116(80); PREFETCHT1 6528(SI); M799(84); M922(320); M800(672); M116(88); M799(92); PREFETCHT1 6592(SI); M819(1184); M804(); M805(); M812(); M114(116); M922(258); M801(672); M116(96); M799(100); PREFETCHT1 6656(SI); M922(322); M802(672); M116(104); M799(108); M820(1184); M804(); M805(); M812()
-	M114(152); PREFETCHT1 6720(SI); M788(512, 288, 1120); M789(576, 288, 1120); M922(384); M798(736); M116(120); M799(124); M922(448); M800(736); M116(128); PREFETCHT1 6784(SI); M799(132); M821(1184); M804(); M805(); M812(); M114(156); M922(386); M801(736); M116(136); PREFETCHT1 6848(SI); M799(140); M922(450); M802(736); M116(144); M799(148); PREFETCHT1 6912(SI); M822(1184); M804(); M805(); M812()
-	M114(192); M792(640, 352, 1120); M793(704, 352, 1120); M922(512); M798(800); M116(160); M799(164); PREFETCHT1 6976(SI); M922(576); M800(800); M116(168); M799(172); M803(1248); M804(); M805(); M812(); M114(196); PREFETCHT1 7040(SI); M922(514); M801(800); M116(176); M799(180); M922(578); M802(800); M116(184); PREFETCHT1 7104(SI); M799(188); M811(1248); M804(); M805(); M812()
-	M114(232); M807(768, 416, 1120); M808(832, 416, 1120); M922(640); M798(864); M116(200); PREFETCHT1 7168(SI); M799(204); M922(704); M800(864); M116(208); M799(212); PREFETCHT1 7232(SI); M817(1248); M804(); M805(); M812(); M114(236); M922(642); M801(864); M116(216); M799(220); PREFETCHT1 7296(SI); M922(706); M802(864); M116(224); M799(228); M818(1248); M804(); M805(); M812()
-	M114(272); PREFETCHT1 7360(SI); M813(896, 480, 1120); M814(960, 480, 1120); M922(768); M798(928); M116(240); M799(244); M922(832); M800(928); M116(248); PREFETCHT1 7424(SI); M799(252); M819(1248); M804(); M805(); M812(); M114(276); M922(770); M801(928); M116(256); M799(260); M922(834); M802(928); M116(264); M799(268); M820(1248); M804(); M805(); M812()
-	M114(312); M922(896); M798(992); M116(280); M799(284); M922(960); M800(992); M116(288); M799(292); M821(1248); M804(); M805(); M812(); M114(316); M922(898); M801(992); M116(296); M799(300); M922(962); M802(992); M116(304); M799(308); M822(1248); M804(); M805(); M812()
-	M823(0); M923(); M824(); M825(); M120(320)
+	M788(32, 1056); M789(0); M790(32, 1056); M789(64); M191(544); M789(256); M793(1184); M794(); M789(320); M799(1184); M794(); M789(384)
+	M795(96, 1056); M789(448); M796(96, 1056); M789(512); M191(608); M789(704); M804(1184); M794(); M789(768); M809(1184); M794(); M789(832)
+	M800(160, 1056); M789(896); M801(160, 1056); M789(960); M191(672); M789(1152); M810(1184); M794(); M789(1216); M811(1184); M794(); M789(1280)
+	M805(224, 1056); M789(1344); M806(224, 1056); M789(1408); M191(736); M789(1600); M812(1184); M794(); M789(1664); M813(1184); M794(); M789(1728)
+	M788(288, 1120); M789(1792); M790(288, 1120); M789(1856); M191(800); M789(2048); M793(1248); M794(); M789(2112); M799(1248); M794(); M789(2176)
+	M795(352, 1120); M789(2240); M796(352, 1120); M789(2304); M191(864); M789(2496); M804(1248); M794(); M789(2560); M809(1248); M794(); M789(2624)
+	M800(416, 1120); M789(2688); M801(416, 1120); M789(2752); M191(928); M789(2944); M810(1248); M794(); M789(3008); M811(1248); M794(); M789(3072)
+	M805(480, 1120); M789(3136); M806(480, 1120); M789(3200); M191(992); M789(3392); M812(1248); M794(); M789(3456); M813(1248); M794(); M789(3520)
+	M814()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M114(32); M898(0); M817(); M116(0); M818(4); M898(64); M819(); M116(8); M818(12); M822(320); M823(); M824(); M114(36); M898(2); M820(); M116(16); M818(20); M898(66); M821(); M116(24); M818(28); M822(384); M823(); M824()
+	ADDQ $40, DX
+	ADDQ $164, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M825(0); M899(); M826(); M827(); M120(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24238,13 +23628,13 @@ store:
 
 TEXT ·productIQ2_S_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+576(SB), Z23
-	VMOVUPS constants<>+2112(SB), Z24
+	VMOVUPS constants<>+576(SB), Z24
+	VMOVUPS constants<>+2112(SB), Z25
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
 	VMOVUPS constants<>+2816(SB), Z27
-	VMOVUPS constants<>+3008(SB), Z25
+	VMOVUPS constants<>+3008(SB), Z23
 	VMOVUPS constants<>+3840(SB), Z28
 	VMOVUPS constants<>+3904(SB), Z26
 	VMOVUPS constants<>+3968(SB), Z22
@@ -24263,15 +23653,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M125(32); M788(0, 32, 1056); M789(64, 32, 1056); M792(128, 96, 1056); M793(192, 96, 1056); M924(0); M828(544); M126(0); M829(4); M924(64); M830(544); M126(8); PREFETCHT1 6144(SI); M829(12); M833(1184); M834(); M835(); M836(); M125(36); M924(2); M831(544); M126(16); PREFETCHT1 6208(SI); M829(20); M924(66); M832(544); M126(24); M829(28); PREFETCHT1 6272(SI); M837(1184); M834(); M835(); M838()
-	M125(72); M807(256, 160, 1056); M808(320, 160, 1056); M924(128); M828(608); M126(40); M829(44); PREFETCHT1 6336(SI); M924(192); M830(608); M126(48); M829(52); M839(1184); M834(); M835(); M838(); M125(76); PREFETCHT1 6400(SI); M924(130); M831(608); M126(56); M829(60); M924(194); M832(608); M126(64); PREFETCHT1 6464(SI); M829(68); M840(1184); M834(); M835(); M838()
-	M125(112); M813(384, 224, 1056); M814(448, 224, 1056); M924(256); M828(672); M126(80); PREFETCHT1 6528(SI); M829(84); M924(320); M830(672); M126(88); M829(92); PREFETCHT1 6592(SI); M841(1184); M834(); M835(); M838(); M125(116); M924(258); M831(672); M126(96); M829(100); PREFETCHT1 6656(SI); M924(322); M832(672); M126(104); M829(108); M842(1184); M834(); M835(); M838()
-	M125(152); PREFETCHT1 6720(SI); M788(512, 288, 1120); M789(576, 288, 1120); M924(384); M828(736); M126(120); M829(124); M924(448); M830(736); M126(128); PREFETCHT1 6784(SI); M829(132); M843(1184); M834(); M835(); M838(); M125(156); M924(386); M831(736); M126(136); PREFETCHT1 6848(SI); M829(140); M924(450); M832(736); M126(144); M829(148); PREFETCHT1 6912(SI); M844(1184); M834(); M835(); M838()
-	M125(192); M792(640, 352, 1120); M793(704, 352, 1120); M924(512); M828(800); M126(160); M829(164); PREFETCHT1 6976(SI); M924(576); M830(800); M126(168); M829(172); M833(1248); M834(); M835(); M838(); M125(196); PREFETCHT1 7040(SI); M924(514); M831(800); M126(176); M829(180); M924(578); M832(800); M126(184); PREFETCHT1 7104(SI); M829(188); M837(1248); M834(); M835(); M838()
-	M125(232); M807(768, 416, 1120); M808(832, 416, 1120); M924(640); M828(864); M126(200); PREFETCHT1 7168(SI); M829(204); M924(704); M830(864); M126(208); M829(212); PREFETCHT1 7232(SI); M839(1248); M834(); M835(); M838(); M125(236); M924(642); M831(864); M126(216); M829(220); PREFETCHT1 7296(SI); M924(706); M832(864); M126(224); M829(228); M840(1248); M834(); M835(); M838()
-	M125(272); PREFETCHT1 7360(SI); M813(896, 480, 1120); M814(960, 480, 1120); M924(768); M828(928); M126(240); M829(244); M924(832); M830(928); M126(248); PREFETCHT1 7424(SI); M829(252); M841(1248); M834(); M835(); M838(); M125(276); M924(770); M831(928); M126(256); M829(260); M924(834); M832(928); M126(264); M829(268); M842(1248); M834(); M835(); M838()
-	M125(312); M924(896); M828(992); M126(280); M829(284); M924(960); M830(992); M126(288); M829(292); M843(1248); M834(); M835(); M838(); M125(316); M924(898); M831(992); M126(296); M829(300); M924(962); M832(992); M126(304); M829(308); M844(1248); M834(); M835(); M838()
-	M845(0); M925(); M846(); M847(); M129(320)
+	M788(32, 1056); M789(0); M790(32, 1056); M789(64); M191(544); M789(256); M793(1184); M794(); M789(320); M799(1184); M794(); M789(384)
+	M795(96, 1056); M789(448); M796(96, 1056); M789(512); M191(608); M789(704); M804(1184); M794(); M789(768); M809(1184); M794(); M789(832)
+	M800(160, 1056); M789(896); M801(160, 1056); M789(960); M191(672); M789(1152); M810(1184); M794(); M789(1216); M811(1184); M794(); M789(1280)
+	M805(224, 1056); M789(1344); M806(224, 1056); M789(1408); M191(736); M789(1600); M812(1184); M794(); M789(1664); M813(1184); M794(); M789(1728)
+	M788(288, 1120); M789(1792); M790(288, 1120); M789(1856); M191(800); M789(2048); M793(1248); M794(); M789(2112); M799(1248); M794(); M789(2176)
+	M795(352, 1120); M789(2240); M796(352, 1120); M789(2304); M191(864); M789(2496); M804(1248); M794(); M789(2560); M809(1248); M794(); M789(2624)
+	M800(416, 1120); M789(2688); M801(416, 1120); M789(2752); M191(928); M789(2944); M810(1248); M794(); M789(3008); M811(1248); M794(); M789(3072)
+	M805(480, 1120); M789(3136); M806(480, 1120); M789(3200); M191(992); M789(3392); M812(1248); M794(); M789(3456); M813(1248); M794(); M789(3520)
+	M828()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M125(32); M900(0); M831(); M126(0); M832(4); M900(64); M833(); M126(8); M832(12); M836(320); M837(); M838(); M125(36); M900(2); M834(); M126(16); M832(20); M900(66); M835(); M126(24); M832(28); M836(384); M837(); M838()
+	ADDQ $40, DX
+	ADDQ $164, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M839(0); M901(); M840(); M841(); M129(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24292,13 +23696,13 @@ store:
 
 TEXT ·productIQ2_S_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+576(SB), Z23
-	VMOVUPS constants<>+2112(SB), Z24
+	VMOVUPS constants<>+576(SB), Z24
+	VMOVUPS constants<>+2112(SB), Z25
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
 	VMOVUPS constants<>+2816(SB), Z27
-	VMOVUPS constants<>+3008(SB), Z25
+	VMOVUPS constants<>+3008(SB), Z23
 	VMOVUPS constants<>+3840(SB), Z28
 	VMOVUPS constants<>+3904(SB), Z26
 	VMOVUPS constants<>+3968(SB), Z22
@@ -24317,15 +23721,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M134(32); M788(0, 32, 1056); M789(64, 32, 1056); M792(128, 96, 1056); M793(192, 96, 1056); M926(0); M850(544); M135(0); M851(4); M926(64); M852(544); M135(8); PREFETCHT1 6144(SI); M851(12); M855(1184); M856(); M857(); M858(); M134(36); M926(2); M853(544); M135(16); PREFETCHT1 6208(SI); M851(20); M926(66); M854(544); M135(24); M851(28); PREFETCHT1 6272(SI); M859(1184); M856(); M857(); M860()
-	M134(72); M807(256, 160, 1056); M808(320, 160, 1056); M926(128); M850(608); M135(40); M851(44); PREFETCHT1 6336(SI); M926(192); M852(608); M135(48); M851(52); M861(1184); M856(); M857(); M860(); M134(76); PREFETCHT1 6400(SI); M926(130); M853(608); M135(56); M851(60); M926(194); M854(608); M135(64); PREFETCHT1 6464(SI); M851(68); M862(1184); M856(); M857(); M860()
-	M134(112); M813(384, 224, 1056); M814(448, 224, 1056); M926(256); M850(672); M135(80); PREFETCHT1 6528(SI); M851(84); M926(320); M852(672); M135(88); M851(92); PREFETCHT1 6592(SI); M863(1184); M856(); M857(); M860(); M134(116); M926(258); M853(672); M135(96); M851(100); PREFETCHT1 6656(SI); M926(322); M854(672); M135(104); M851(108); M864(1184); M856(); M857(); M860()
-	M134(152); PREFETCHT1 6720(SI); M788(512, 288, 1120); M789(576, 288, 1120); M926(384); M850(736); M135(120); M851(124); M926(448); M852(736); M135(128); PREFETCHT1 6784(SI); M851(132); M865(1184); M856(); M857(); M860(); M134(156); M926(386); M853(736); M135(136); PREFETCHT1 6848(SI); M851(140); M926(450); M854(736); M135(144); M851(148); PREFETCHT1 6912(SI); M866(1184); M856(); M857(); M860()
-	M134(192); M792(640, 352, 1120); M793(704, 352, 1120); M926(512); M850(800); M135(160); M851(164); PREFETCHT1 6976(SI); M926(576); M852(800); M135(168); M851(172); M855(1248); M856(); M857(); M860(); M134(196); PREFETCHT1 7040(SI); M926(514); M853(800); M135(176); M851(180); M926(578); M854(800); M135(184); PREFETCHT1 7104(SI); M851(188); M859(1248); M856(); M857(); M860()
-	M134(232); M807(768, 416, 1120); M808(832, 416, 1120); M926(640); M850(864); M135(200); PREFETCHT1 7168(SI); M851(204); M926(704); M852(864); M135(208); M851(212); PREFETCHT1 7232(SI); M861(1248); M856(); M857(); M860(); M134(236); M926(642); M853(864); M135(216); M851(220); PREFETCHT1 7296(SI); M926(706); M854(864); M135(224); M851(228); M862(1248); M856(); M857(); M860()
-	M134(272); PREFETCHT1 7360(SI); M813(896, 480, 1120); M814(960, 480, 1120); M926(768); M850(928); M135(240); M851(244); M926(832); M852(928); M135(248); PREFETCHT1 7424(SI); M851(252); M863(1248); M856(); M857(); M860(); M134(276); M926(770); M853(928); M135(256); M851(260); M926(834); M854(928); M135(264); M851(268); M864(1248); M856(); M857(); M860()
-	M134(312); M926(896); M850(992); M135(280); M851(284); M926(960); M852(992); M135(288); M851(292); M865(1248); M856(); M857(); M860(); M134(316); M926(898); M853(992); M135(296); M851(300); M926(962); M854(992); M135(304); M851(308); M866(1248); M856(); M857(); M860()
-	M867(0); M927(); M868(); M869(); M138(320)
+	M788(32, 1056); M789(0); M790(32, 1056); M789(64); M191(544); M789(256); M793(1184); M794(); M789(320); M799(1184); M794(); M789(384)
+	M795(96, 1056); M789(448); M796(96, 1056); M789(512); M191(608); M789(704); M804(1184); M794(); M789(768); M809(1184); M794(); M789(832)
+	M800(160, 1056); M789(896); M801(160, 1056); M789(960); M191(672); M789(1152); M810(1184); M794(); M789(1216); M811(1184); M794(); M789(1280)
+	M805(224, 1056); M789(1344); M806(224, 1056); M789(1408); M191(736); M789(1600); M812(1184); M794(); M789(1664); M813(1184); M794(); M789(1728)
+	M788(288, 1120); M789(1792); M790(288, 1120); M789(1856); M191(800); M789(2048); M793(1248); M794(); M789(2112); M799(1248); M794(); M789(2176)
+	M795(352, 1120); M789(2240); M796(352, 1120); M789(2304); M191(864); M789(2496); M804(1248); M794(); M789(2560); M809(1248); M794(); M789(2624)
+	M800(416, 1120); M789(2688); M801(416, 1120); M789(2752); M191(928); M789(2944); M810(1248); M794(); M789(3008); M811(1248); M794(); M789(3072)
+	M805(480, 1120); M789(3136); M806(480, 1120); M789(3200); M191(992); M789(3392); M812(1248); M794(); M789(3456); M813(1248); M794(); M789(3520)
+	M842()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M134(32); M902(0); M845(); M135(0); M846(4); M902(64); M847(); M135(8); M846(12); M850(320); M851(); M852(); M134(36); M902(2); M848(); M135(16); M846(20); M902(66); M849(); M135(24); M846(28); M850(384); M851(); M852()
+	ADDQ $40, DX
+	ADDQ $164, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M853(0); M903(); M854(); M855(); M138(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24364,14 +23782,14 @@ block:
 	M218(768)
 	M218(896)
 	M219(320)
-	M928(0, 0, 324)
-	M928(128, 40, 324)
-	M928(256, 80, 324)
-	M928(384, 120, 324)
-	M928(512, 160, 324)
-	M928(640, 200, 324)
-	M928(768, 240, 324)
-	M928(896, 280, 324)
+	M904(0, 0, 324)
+	M904(128, 40, 324)
+	M904(256, 80, 324)
+	M904(384, 120, 324)
+	M904(512, 160, 324)
+	M904(640, 200, 324)
+	M904(768, 240, 324)
+	M904(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -24380,13 +23798,13 @@ block:
 
 TEXT ·unpackIQ2_S_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+576(SB), Z23
-	VMOVUPS constants<>+2112(SB), Z24
+	VMOVUPS constants<>+576(SB), Z24
+	VMOVUPS constants<>+2112(SB), Z25
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
 	VMOVUPS constants<>+2816(SB), Z27
-	VMOVUPS constants<>+3008(SB), Z25
+	VMOVUPS constants<>+3008(SB), Z23
 	VMOVUPS constants<>+3840(SB), Z28
 	VMOVUPS constants<>+3904(SB), Z26
 	VMOVUPS constants<>+3968(SB), Z22
@@ -24395,17 +23813,29 @@ TEXT ·unpackIQ2_S_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M788(0, 32, 1056); M789(64, 32, 1056); M792(128, 96, 1056); M793(192, 96, 1056); M929(0); M873(544); M221(0); M874(64); M929(64); M875(544); M221(128); M874(192); M878(1184); M879(); M874(256); M929(2); M876(544); M221(320); M874(384); M929(66); M877(544); M221(448); M874(512); M880(1184); M879(); M874(576)
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M807(256, 160, 1056); M808(320, 160, 1056); M929(128); M873(608); M221(640); M874(704); M929(192); M875(608); M221(768); M874(832); M881(1184); M879(); M874(896); M929(130); M876(608); M221(960); M874(1024); M929(194); M877(608); M221(1088); M874(1152); M882(1184); M879(); M874(1216)
-	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M813(384, 224, 1056); M814(448, 224, 1056); M929(256); M873(672); M221(1280); M874(1344); M929(320); M875(672); M221(1408); M874(1472); M883(1184); M879(); M874(1536); M929(258); M876(672); M221(1600); M874(1664); M929(322); M877(672); M221(1728); M874(1792); M884(1184); M879(); M874(1856)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M788(512, 288, 1120); M789(576, 288, 1120); M929(384); M873(736); M221(1920); M874(1984); M929(448); M875(736); M221(2048); M874(2112); M885(1184); M879(); M874(2176); M929(386); M876(736); M221(2240); M874(2304); M929(450); M877(736); M221(2368); M874(2432); M886(1184); M879(); M874(2496)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M792(640, 352, 1120); M793(704, 352, 1120); M929(512); M873(800); M221(2560); M874(2624); M929(576); M875(800); M221(2688); M874(2752); M878(1248); M879(); M874(2816); M929(514); M876(800); M221(2880); M874(2944); M929(578); M877(800); M221(3008); M874(3072); M880(1248); M879(); M874(3136)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M807(768, 416, 1120); M808(832, 416, 1120); M929(640); M873(864); M221(3200); M874(3264); M929(704); M875(864); M221(3328); M874(3392); M881(1248); M879(); M874(3456); M929(642); M876(864); M221(3520); M874(3584); M929(706); M877(864); M221(3648); M874(3712); M882(1248); M879(); M874(3776)
-	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M813(896, 480, 1120); M814(960, 480, 1120); M929(768); M873(928); M221(3840); M874(3904); M929(832); M875(928); M221(3968); M874(4032); M883(1248); M879(); M874(4096); M929(770); M876(928); M221(4160); M874(4224); M929(834); M877(928); M221(4288); M874(4352); M884(1248); M879(); M874(4416)
-	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M929(896); M873(992); M221(4480); M874(4544); M929(960); M875(992); M221(4608); M874(4672); M885(1248); M879(); M874(4736); M929(898); M876(992); M221(4800); M874(4864); M929(962); M877(992); M221(4928); M874(4992); M886(1248); M879(); M874(5056)
-	M887(0); M930(); M874(5120)
+	M788(32, 1056); M789(0); M790(32, 1056); M789(64); M191(544); M789(256); M793(1184); M794(); M789(320); M799(1184); M794(); M789(384)
+	M795(96, 1056); M789(448); M796(96, 1056); M789(512); M191(608); M789(704); M804(1184); M794(); M789(768); M809(1184); M794(); M789(832)
+	M800(160, 1056); M789(896); M801(160, 1056); M789(960); M191(672); M789(1152); M810(1184); M794(); M789(1216); M811(1184); M794(); M789(1280)
+	M805(224, 1056); M789(1344); M806(224, 1056); M789(1408); M191(736); M789(1600); M812(1184); M794(); M789(1664); M813(1184); M794(); M789(1728)
+	M788(288, 1120); M789(1792); M790(288, 1120); M789(1856); M191(800); M789(2048); M793(1248); M794(); M789(2112); M799(1248); M794(); M789(2176)
+	M795(352, 1120); M789(2240); M796(352, 1120); M789(2304); M191(864); M789(2496); M804(1248); M794(); M789(2560); M809(1248); M794(); M789(2624)
+	M800(416, 1120); M789(2688); M801(416, 1120); M789(2752); M191(928); M789(2944); M810(1248); M794(); M789(3008); M811(1248); M794(); M789(3072)
+	M805(480, 1120); M789(3136); M806(480, 1120); M789(3200); M191(992); M789(3392); M812(1248); M794(); M789(3456); M813(1248); M794(); M789(3520)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M905(0); M859(); M221(0); M860(64); M905(64); M861(); M221(128); M860(192); M864(320); M860(256); M905(2); M862(); M221(320); M860(384); M905(66); M863(); M221(448); M860(512); M864(384); M860(576)
+	ADDQ $640, DI
+	ADDQ $164, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M865(0); M906(); M860(0)
 	ADDQ $1312, SI
-	ADDQ $5184, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -24413,13 +23843,14 @@ block:
 TEXT ·productIQ2_XS_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+576(SB), Z22
+	VMOVUPS constants<>+704(SB), Z24
 	VMOVUPS constants<>+2112(SB), Z23
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
-	VMOVUPS constants<>+3008(SB), Z24
+	VMOVUPS constants<>+3008(SB), Z21
 	VMOVUPS constants<>+3840(SB), Z28
-	VMOVUPS constants<>+3968(SB), Z21
+	VMOVUPS constants<>+3968(SB), Z20
 	VMOVUPS constants<>+4096(SB), Z27
 	VMOVUPS constants<>+4160(SB), Z26
 	VMOVUPS constants<>+4224(SB), Z25
@@ -24438,15 +23869,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M114(32); M931(0, 32); M931(64, 96); M932(0, 32, 96); M931(128, 160); M931(192, 224); M932(64, 160, 224); M922(0); M933(0); M116(0); M799(4); M922(2); M934(0); M116(8); PREFETCHT1 6144(SI); M799(12); M935(1056); M804(); M805(); M806(); M114(36); M922(64); M936(0); M116(16); PREFETCHT1 6208(SI); M799(20); M922(66); M937(0); M116(24); M799(28); M938(1056); M804(); M805(); M812()
-	M114(72); PREFETCHT1 6272(SI); M931(256, 288); M931(320, 352); M932(128, 288, 352); M922(128); M933(64); M116(40); M799(44); M922(130); M934(64); M116(48); PREFETCHT1 6336(SI); M799(52); M939(1056); M804(); M805(); M812(); M114(76); M922(192); M936(64); M116(56); PREFETCHT1 6400(SI); M799(60); M922(194); M937(64); M116(64); M799(68); M940(1056); M804(); M805(); M812()
-	M114(112); PREFETCHT1 6464(SI); M931(384, 416); M931(448, 480); M932(192, 416, 480); M922(256); M933(128); M116(80); M799(84); M922(258); M934(128); M116(88); PREFETCHT1 6528(SI); M799(92); M941(1056); M804(); M805(); M812(); M114(116); M922(320); M936(128); M116(96); PREFETCHT1 6592(SI); M799(100); M922(322); M937(128); M116(104); M799(108); M942(1056); M804(); M805(); M812()
-	M114(152); PREFETCHT1 6656(SI); M931(512, 544); M931(576, 608); M932(256, 544, 608); M922(384); M933(192); M116(120); M799(124); M922(386); M934(192); M116(128); PREFETCHT1 6720(SI); M799(132); M943(1056); M804(); M805(); M812(); M114(156); M922(448); M936(192); M116(136); M799(140); PREFETCHT1 6784(SI); M922(450); M937(192); M116(144); M799(148); M944(1056); M804(); M805(); M812()
-	M114(192); PREFETCHT1 6848(SI); M931(640, 672); M931(704, 736); M932(320, 672, 736); M922(512); M933(256); M116(160); M799(164); M922(514); M934(256); M116(168); PREFETCHT1 6912(SI); M799(172); M935(1120); M804(); M805(); M812(); M114(196); M922(576); M936(256); M116(176); M799(180); PREFETCHT1 6976(SI); M922(578); M937(256); M116(184); M799(188); M938(1120); M804(); M805(); M812()
-	M114(232); PREFETCHT1 7040(SI); M931(768, 800); M931(832, 864); M932(384, 800, 864); M922(640); M933(320); M116(200); M799(204); M922(642); M934(320); M116(208); PREFETCHT1 7104(SI); M799(212); M939(1120); M804(); M805(); M812(); M114(236); M922(704); M936(320); M116(216); M799(220); PREFETCHT1 7168(SI); M922(706); M937(320); M116(224); M799(228); M940(1120); M804(); M805(); M812()
-	M114(272); PREFETCHT1 7232(SI); M931(896, 928); M931(960, 992); M932(448, 928, 992); M922(768); M933(384); M116(240); M799(244); M922(770); M934(384); M116(248); PREFETCHT1 7296(SI); M799(252); M941(1120); M804(); M805(); M812(); M114(276); M922(832); M936(384); M116(256); M799(260); M922(834); M937(384); M116(264); M799(268); M942(1120); M804(); M805(); M812()
-	M114(312); M922(896); M933(448); M116(280); M799(284); M922(898); M934(448); M116(288); M799(292); M943(1120); M804(); M805(); M812(); M114(316); M922(960); M936(448); M116(296); M799(300); M922(962); M937(448); M116(304); M799(308); M944(1120); M804(); M805(); M812()
-	M823(0); M945(); M824(); M825(); M120(320)
+	M907(32); M789(0); M907(96); M789(64); M908(32, 96); M909(); M789(256); M910(1056); M794(); M789(320); M911(1056); M794(); M789(384)
+	M907(160); M789(448); M907(224); M789(512); M908(160, 224); M909(); M789(704); M912(1056); M794(); M789(768); M913(1056); M794(); M789(832)
+	M907(288); M789(896); M907(352); M789(960); M908(288, 352); M909(); M789(1152); M914(1056); M794(); M789(1216); M915(1056); M794(); M789(1280)
+	M907(416); M789(1344); M907(480); M789(1408); M908(416, 480); M909(); M789(1600); M916(1056); M794(); M789(1664); M917(1056); M794(); M789(1728)
+	M907(544); M789(1792); M907(608); M789(1856); M908(544, 608); M909(); M789(2048); M910(1120); M794(); M789(2112); M911(1120); M794(); M789(2176)
+	M907(672); M789(2240); M907(736); M789(2304); M908(672, 736); M909(); M789(2496); M912(1120); M794(); M789(2560); M913(1120); M794(); M789(2624)
+	M907(800); M789(2688); M907(864); M789(2752); M908(800, 864); M909(); M789(2944); M914(1120); M794(); M789(3008); M915(1120); M794(); M789(3072)
+	M907(928); M789(3136); M907(992); M789(3200); M908(928, 992); M909(); M789(3392); M916(1120); M794(); M789(3456); M917(1120); M794(); M789(3520)
+	M814()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M114(32); M898(0); M918(); M116(0); M818(4); M898(2); M919(); M116(8); M818(12); M822(320); M823(); M824(); M114(36); M898(64); M920(); M116(16); M818(20); M898(66); M921(); M116(24); M818(28); M822(384); M823(); M824()
+	ADDQ $40, DX
+	ADDQ $148, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M825(0); M922(); M826(); M827(); M120(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24468,13 +23913,14 @@ store:
 TEXT ·productIQ2_XS_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+576(SB), Z22
+	VMOVUPS constants<>+704(SB), Z24
 	VMOVUPS constants<>+2112(SB), Z23
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
-	VMOVUPS constants<>+3008(SB), Z24
+	VMOVUPS constants<>+3008(SB), Z21
 	VMOVUPS constants<>+3840(SB), Z28
-	VMOVUPS constants<>+3968(SB), Z21
+	VMOVUPS constants<>+3968(SB), Z20
 	VMOVUPS constants<>+4096(SB), Z27
 	VMOVUPS constants<>+4160(SB), Z26
 	VMOVUPS constants<>+4224(SB), Z25
@@ -24493,15 +23939,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M125(32); M931(0, 32); M931(64, 96); M932(0, 32, 96); M931(128, 160); M931(192, 224); M932(64, 160, 224); M924(0); M946(0); M126(0); M829(4); M924(2); M947(0); M126(8); PREFETCHT1 6144(SI); M829(12); M948(1056); M834(); M835(); M836(); M125(36); M924(64); M949(0); M126(16); PREFETCHT1 6208(SI); M829(20); M924(66); M950(0); M126(24); M829(28); M951(1056); M834(); M835(); M838()
-	M125(72); PREFETCHT1 6272(SI); M931(256, 288); M931(320, 352); M932(128, 288, 352); M924(128); M946(64); M126(40); M829(44); M924(130); M947(64); M126(48); PREFETCHT1 6336(SI); M829(52); M952(1056); M834(); M835(); M838(); M125(76); M924(192); M949(64); M126(56); PREFETCHT1 6400(SI); M829(60); M924(194); M950(64); M126(64); M829(68); M953(1056); M834(); M835(); M838()
-	M125(112); PREFETCHT1 6464(SI); M931(384, 416); M931(448, 480); M932(192, 416, 480); M924(256); M946(128); M126(80); M829(84); M924(258); M947(128); M126(88); PREFETCHT1 6528(SI); M829(92); M954(1056); M834(); M835(); M838(); M125(116); M924(320); M949(128); M126(96); PREFETCHT1 6592(SI); M829(100); M924(322); M950(128); M126(104); M829(108); M955(1056); M834(); M835(); M838()
-	M125(152); PREFETCHT1 6656(SI); M931(512, 544); M931(576, 608); M932(256, 544, 608); M924(384); M946(192); M126(120); M829(124); M924(386); M947(192); M126(128); PREFETCHT1 6720(SI); M829(132); M956(1056); M834(); M835(); M838(); M125(156); M924(448); M949(192); M126(136); M829(140); PREFETCHT1 6784(SI); M924(450); M950(192); M126(144); M829(148); M957(1056); M834(); M835(); M838()
-	M125(192); PREFETCHT1 6848(SI); M931(640, 672); M931(704, 736); M932(320, 672, 736); M924(512); M946(256); M126(160); M829(164); M924(514); M947(256); M126(168); PREFETCHT1 6912(SI); M829(172); M948(1120); M834(); M835(); M838(); M125(196); M924(576); M949(256); M126(176); M829(180); PREFETCHT1 6976(SI); M924(578); M950(256); M126(184); M829(188); M951(1120); M834(); M835(); M838()
-	M125(232); PREFETCHT1 7040(SI); M931(768, 800); M931(832, 864); M932(384, 800, 864); M924(640); M946(320); M126(200); M829(204); M924(642); M947(320); M126(208); PREFETCHT1 7104(SI); M829(212); M952(1120); M834(); M835(); M838(); M125(236); M924(704); M949(320); M126(216); M829(220); PREFETCHT1 7168(SI); M924(706); M950(320); M126(224); M829(228); M953(1120); M834(); M835(); M838()
-	M125(272); PREFETCHT1 7232(SI); M931(896, 928); M931(960, 992); M932(448, 928, 992); M924(768); M946(384); M126(240); M829(244); M924(770); M947(384); M126(248); PREFETCHT1 7296(SI); M829(252); M954(1120); M834(); M835(); M838(); M125(276); M924(832); M949(384); M126(256); M829(260); M924(834); M950(384); M126(264); M829(268); M955(1120); M834(); M835(); M838()
-	M125(312); M924(896); M946(448); M126(280); M829(284); M924(898); M947(448); M126(288); M829(292); M956(1120); M834(); M835(); M838(); M125(316); M924(960); M949(448); M126(296); M829(300); M924(962); M950(448); M126(304); M829(308); M957(1120); M834(); M835(); M838()
-	M845(0); M958(); M846(); M847(); M129(320)
+	M907(32); M789(0); M907(96); M789(64); M908(32, 96); M909(); M789(256); M910(1056); M794(); M789(320); M911(1056); M794(); M789(384)
+	M907(160); M789(448); M907(224); M789(512); M908(160, 224); M909(); M789(704); M912(1056); M794(); M789(768); M913(1056); M794(); M789(832)
+	M907(288); M789(896); M907(352); M789(960); M908(288, 352); M909(); M789(1152); M914(1056); M794(); M789(1216); M915(1056); M794(); M789(1280)
+	M907(416); M789(1344); M907(480); M789(1408); M908(416, 480); M909(); M789(1600); M916(1056); M794(); M789(1664); M917(1056); M794(); M789(1728)
+	M907(544); M789(1792); M907(608); M789(1856); M908(544, 608); M909(); M789(2048); M910(1120); M794(); M789(2112); M911(1120); M794(); M789(2176)
+	M907(672); M789(2240); M907(736); M789(2304); M908(672, 736); M909(); M789(2496); M912(1120); M794(); M789(2560); M913(1120); M794(); M789(2624)
+	M907(800); M789(2688); M907(864); M789(2752); M908(800, 864); M909(); M789(2944); M914(1120); M794(); M789(3008); M915(1120); M794(); M789(3072)
+	M907(928); M789(3136); M907(992); M789(3200); M908(928, 992); M909(); M789(3392); M916(1120); M794(); M789(3456); M917(1120); M794(); M789(3520)
+	M828()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M125(32); M900(0); M923(); M126(0); M832(4); M900(2); M924(); M126(8); M832(12); M836(320); M837(); M838(); M125(36); M900(64); M925(); M126(16); M832(20); M900(66); M926(); M126(24); M832(28); M836(384); M837(); M838()
+	ADDQ $40, DX
+	ADDQ $148, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M839(0); M927(); M840(); M841(); M129(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24523,13 +23983,14 @@ store:
 TEXT ·productIQ2_XS_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+576(SB), Z22
+	VMOVUPS constants<>+704(SB), Z24
 	VMOVUPS constants<>+2112(SB), Z23
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
-	VMOVUPS constants<>+3008(SB), Z24
+	VMOVUPS constants<>+3008(SB), Z21
 	VMOVUPS constants<>+3840(SB), Z28
-	VMOVUPS constants<>+3968(SB), Z21
+	VMOVUPS constants<>+3968(SB), Z20
 	VMOVUPS constants<>+4096(SB), Z27
 	VMOVUPS constants<>+4160(SB), Z26
 	VMOVUPS constants<>+4224(SB), Z25
@@ -24548,15 +24009,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M134(32); M931(0, 32); M931(64, 96); M932(0, 32, 96); M931(128, 160); M931(192, 224); M932(64, 160, 224); M926(0); M959(0); M135(0); M851(4); M926(2); M960(0); M135(8); PREFETCHT1 6144(SI); M851(12); M961(1056); M856(); M857(); M858(); M134(36); M926(64); M962(0); M135(16); PREFETCHT1 6208(SI); M851(20); M926(66); M963(0); M135(24); M851(28); M964(1056); M856(); M857(); M860()
-	M134(72); PREFETCHT1 6272(SI); M931(256, 288); M931(320, 352); M932(128, 288, 352); M926(128); M959(64); M135(40); M851(44); M926(130); M960(64); M135(48); PREFETCHT1 6336(SI); M851(52); M965(1056); M856(); M857(); M860(); M134(76); M926(192); M962(64); M135(56); PREFETCHT1 6400(SI); M851(60); M926(194); M963(64); M135(64); M851(68); M966(1056); M856(); M857(); M860()
-	M134(112); PREFETCHT1 6464(SI); M931(384, 416); M931(448, 480); M932(192, 416, 480); M926(256); M959(128); M135(80); M851(84); M926(258); M960(128); M135(88); PREFETCHT1 6528(SI); M851(92); M967(1056); M856(); M857(); M860(); M134(116); M926(320); M962(128); M135(96); PREFETCHT1 6592(SI); M851(100); M926(322); M963(128); M135(104); M851(108); M968(1056); M856(); M857(); M860()
-	M134(152); PREFETCHT1 6656(SI); M931(512, 544); M931(576, 608); M932(256, 544, 608); M926(384); M959(192); M135(120); M851(124); M926(386); M960(192); M135(128); PREFETCHT1 6720(SI); M851(132); M969(1056); M856(); M857(); M860(); M134(156); M926(448); M962(192); M135(136); M851(140); PREFETCHT1 6784(SI); M926(450); M963(192); M135(144); M851(148); M970(1056); M856(); M857(); M860()
-	M134(192); PREFETCHT1 6848(SI); M931(640, 672); M931(704, 736); M932(320, 672, 736); M926(512); M959(256); M135(160); M851(164); M926(514); M960(256); M135(168); PREFETCHT1 6912(SI); M851(172); M961(1120); M856(); M857(); M860(); M134(196); M926(576); M962(256); M135(176); M851(180); PREFETCHT1 6976(SI); M926(578); M963(256); M135(184); M851(188); M964(1120); M856(); M857(); M860()
-	M134(232); PREFETCHT1 7040(SI); M931(768, 800); M931(832, 864); M932(384, 800, 864); M926(640); M959(320); M135(200); M851(204); M926(642); M960(320); M135(208); PREFETCHT1 7104(SI); M851(212); M965(1120); M856(); M857(); M860(); M134(236); M926(704); M962(320); M135(216); M851(220); PREFETCHT1 7168(SI); M926(706); M963(320); M135(224); M851(228); M966(1120); M856(); M857(); M860()
-	M134(272); PREFETCHT1 7232(SI); M931(896, 928); M931(960, 992); M932(448, 928, 992); M926(768); M959(384); M135(240); M851(244); M926(770); M960(384); M135(248); PREFETCHT1 7296(SI); M851(252); M967(1120); M856(); M857(); M860(); M134(276); M926(832); M962(384); M135(256); M851(260); M926(834); M963(384); M135(264); M851(268); M968(1120); M856(); M857(); M860()
-	M134(312); M926(896); M959(448); M135(280); M851(284); M926(898); M960(448); M135(288); M851(292); M969(1120); M856(); M857(); M860(); M134(316); M926(960); M962(448); M135(296); M851(300); M926(962); M963(448); M135(304); M851(308); M970(1120); M856(); M857(); M860()
-	M867(0); M971(); M868(); M869(); M138(320)
+	M907(32); M789(0); M907(96); M789(64); M908(32, 96); M909(); M789(256); M910(1056); M794(); M789(320); M911(1056); M794(); M789(384)
+	M907(160); M789(448); M907(224); M789(512); M908(160, 224); M909(); M789(704); M912(1056); M794(); M789(768); M913(1056); M794(); M789(832)
+	M907(288); M789(896); M907(352); M789(960); M908(288, 352); M909(); M789(1152); M914(1056); M794(); M789(1216); M915(1056); M794(); M789(1280)
+	M907(416); M789(1344); M907(480); M789(1408); M908(416, 480); M909(); M789(1600); M916(1056); M794(); M789(1664); M917(1056); M794(); M789(1728)
+	M907(544); M789(1792); M907(608); M789(1856); M908(544, 608); M909(); M789(2048); M910(1120); M794(); M789(2112); M911(1120); M794(); M789(2176)
+	M907(672); M789(2240); M907(736); M789(2304); M908(672, 736); M909(); M789(2496); M912(1120); M794(); M789(2560); M913(1120); M794(); M789(2624)
+	M907(800); M789(2688); M907(864); M789(2752); M908(800, 864); M909(); M789(2944); M914(1120); M794(); M789(3008); M915(1120); M794(); M789(3072)
+	M907(928); M789(3136); M907(992); M789(3200); M908(928, 992); M909(); M789(3392); M916(1120); M794(); M789(3456); M917(1120); M794(); M789(3520)
+	M842()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M134(32); M902(0); M928(); M135(0); M846(4); M902(2); M929(); M135(8); M846(12); M850(320); M851(); M852(); M134(36); M902(64); M930(); M135(16); M846(20); M902(66); M931(); M135(24); M846(28); M850(384); M851(); M852()
+	ADDQ $40, DX
+	ADDQ $148, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M853(0); M932(); M854(); M855(); M138(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24578,13 +24053,14 @@ store:
 TEXT ·unpackIQ2_XS_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+576(SB), Z22
+	VMOVUPS constants<>+704(SB), Z24
 	VMOVUPS constants<>+2112(SB), Z23
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
-	VMOVUPS constants<>+3008(SB), Z24
+	VMOVUPS constants<>+3008(SB), Z21
 	VMOVUPS constants<>+3840(SB), Z28
-	VMOVUPS constants<>+3968(SB), Z21
+	VMOVUPS constants<>+3968(SB), Z20
 	VMOVUPS constants<>+4096(SB), Z27
 	VMOVUPS constants<>+4160(SB), Z26
 	VMOVUPS constants<>+4224(SB), Z25
@@ -24593,17 +24069,29 @@ TEXT ·unpackIQ2_XS_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M931(0, 32); M931(64, 96); M932(0, 32, 96); M931(128, 160); M931(192, 224); M932(64, 160, 224); M929(0); M972(0); M221(0); M874(64); M929(2); M973(0); M221(128); M874(192); M974(1056); M879(); M874(256); M929(64); M975(0); M221(320); M874(384); M929(66); M976(0); M221(448); M874(512); M977(1056); M879(); M874(576)
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M931(256, 288); M931(320, 352); M932(128, 288, 352); M929(128); M972(64); M221(640); M874(704); M929(130); M973(64); M221(768); M874(832); M978(1056); M879(); M874(896); M929(192); M975(64); M221(960); M874(1024); M929(194); M976(64); M221(1088); M874(1152); M979(1056); M879(); M874(1216)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M931(384, 416); M931(448, 480); M932(192, 416, 480); M929(256); M972(128); M221(1280); M874(1344); M929(258); M973(128); M221(1408); M874(1472); M980(1056); M879(); M874(1536); M929(320); M975(128); M221(1600); M874(1664); M929(322); M976(128); M221(1728); M874(1792); M981(1056); M879(); M874(1856)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M931(512, 544); M931(576, 608); M932(256, 544, 608); M929(384); M972(192); M221(1920); M874(1984); M929(386); M973(192); M221(2048); M874(2112); M982(1056); M879(); M874(2176); M929(448); M975(192); M221(2240); M874(2304); M929(450); M976(192); M221(2368); M874(2432); M983(1056); M879(); M874(2496)
-	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M931(640, 672); M931(704, 736); M932(320, 672, 736); M929(512); M972(256); M221(2560); M874(2624); M929(514); M973(256); M221(2688); M874(2752); M974(1120); M879(); M874(2816); M929(576); M975(256); M221(2880); M874(2944); M929(578); M976(256); M221(3008); M874(3072); M977(1120); M879(); M874(3136)
-	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M931(768, 800); M931(832, 864); M932(384, 800, 864); M929(640); M972(320); M221(3200); M874(3264); M929(642); M973(320); M221(3328); M874(3392); M978(1120); M879(); M874(3456); M929(704); M975(320); M221(3520); M874(3584); M929(706); M976(320); M221(3648); M874(3712); M979(1120); M879(); M874(3776)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M931(896, 928); M931(960, 992); M932(448, 928, 992); M929(768); M972(384); M221(3840); M874(3904); M929(770); M973(384); M221(3968); M874(4032); M980(1120); M879(); M874(4096); M929(832); M975(384); M221(4160); M874(4224); M929(834); M976(384); M221(4288); M874(4352); M981(1120); M879(); M874(4416)
-	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M929(896); M972(448); M221(4480); M874(4544); M929(898); M973(448); M221(4608); M874(4672); M982(1120); M879(); M874(4736); M929(960); M975(448); M221(4800); M874(4864); M929(962); M976(448); M221(4928); M874(4992); M983(1120); M879(); M874(5056)
-	M887(0); M984(); M874(5120)
+	M907(32); M789(0); M907(96); M789(64); M908(32, 96); M909(); M789(256); M910(1056); M794(); M789(320); M911(1056); M794(); M789(384)
+	M907(160); M789(448); M907(224); M789(512); M908(160, 224); M909(); M789(704); M912(1056); M794(); M789(768); M913(1056); M794(); M789(832)
+	M907(288); M789(896); M907(352); M789(960); M908(288, 352); M909(); M789(1152); M914(1056); M794(); M789(1216); M915(1056); M794(); M789(1280)
+	M907(416); M789(1344); M907(480); M789(1408); M908(416, 480); M909(); M789(1600); M916(1056); M794(); M789(1664); M917(1056); M794(); M789(1728)
+	M907(544); M789(1792); M907(608); M789(1856); M908(544, 608); M909(); M789(2048); M910(1120); M794(); M789(2112); M911(1120); M794(); M789(2176)
+	M907(672); M789(2240); M907(736); M789(2304); M908(672, 736); M909(); M789(2496); M912(1120); M794(); M789(2560); M913(1120); M794(); M789(2624)
+	M907(800); M789(2688); M907(864); M789(2752); M908(800, 864); M909(); M789(2944); M914(1120); M794(); M789(3008); M915(1120); M794(); M789(3072)
+	M907(928); M789(3136); M907(992); M789(3200); M908(928, 992); M909(); M789(3392); M916(1120); M794(); M789(3456); M917(1120); M794(); M789(3520)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M905(0); M933(); M221(0); M860(64); M905(2); M934(); M221(128); M860(192); M864(320); M860(256); M905(64); M935(); M221(320); M860(384); M905(66); M936(); M221(448); M860(512); M864(384); M860(576)
+	ADDQ $640, DI
+	ADDQ $148, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M865(0); M937(); M860(0)
 	ADDQ $1184, SI
-	ADDQ $5184, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -24611,17 +24099,18 @@ block:
 TEXT ·productIQ2_XXS_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+576(SB), Z21
+	VMOVUPS constants<>+704(SB), Z23
 	VMOVUPS constants<>+2112(SB), Z22
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
-	VMOVUPS constants<>+3008(SB), Z23
+	VMOVUPS constants<>+3008(SB), Z20
 	VMOVUPS constants<>+3392(SB), Z27
 	VMOVUPS constants<>+3456(SB), Z26
 	VMOVUPS constants<>+3520(SB), Z25
 	VMOVUPS constants<>+3584(SB), Z24
 	VMOVUPS constants<>+3840(SB), Z28
-	VMOVUPS constants<>+3968(SB), Z20
+	VMOVUPS constants<>+3968(SB), Z19
 	MOVQ call_codebook(BX), R13
 	M112()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -24637,15 +24126,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M114(32); M888(0, 96, 96, 96, 96); M888(64, 224, 224, 224, 224); M985(32); M891(0); M116(0); M799(4); M985(33); M892(0); M116(8); PREFETCHT1 6144(SI); M799(12); M985(34); M893(0); M116(16); M799(20); M985(35); M894(0); M116(24); PREFETCHT1 6208(SI); M799(28); M895(96); M804(); M805(); M806()
-	M114(68); M888(128, 352, 352, 352, 352); M985(160); M891(64); M116(36); M799(40); PREFETCHT1 6272(SI); M985(161); M892(64); M116(44); M799(48); M985(162); M893(64); M116(52); M799(56); PREFETCHT1 6336(SI); M985(163); M894(64); M116(60); M799(64); M895(224); M804(); M805(); M812()
-	M114(104); PREFETCHT1 6400(SI); M888(192, 480, 480, 480, 480); M985(288); M891(128); M116(72); M799(76); M985(289); M892(128); M116(80); M799(84); PREFETCHT1 6464(SI); M985(290); M893(128); M116(88); M799(92); M985(291); M894(128); M116(96); M799(100); PREFETCHT1 6528(SI); M895(352); M804(); M805(); M812()
-	M114(140); M888(256, 608, 608, 608, 608); M985(416); M891(192); M116(108); M799(112); M985(417); M892(192); M116(116); PREFETCHT1 6592(SI); M799(120); M985(418); M893(192); M116(124); M799(128); PREFETCHT1 6656(SI); M985(419); M894(192); M116(132); M799(136); M895(480); M804(); M805(); M812()
-	M114(176); M888(320, 736, 736, 736, 736); M985(544); M891(256); M116(144); PREFETCHT1 6720(SI); M799(148); M985(545); M892(256); M116(152); M799(156); M985(546); M893(256); M116(160); PREFETCHT1 6784(SI); M799(164); M985(547); M894(256); M116(168); M799(172); M895(608); M804(); M805(); M812()
-	M114(212); PREFETCHT1 6848(SI); M888(384, 864, 864, 864, 864); M985(672); M891(320); M116(180); M799(184); M985(673); M892(320); M116(188); PREFETCHT1 6912(SI); M799(192); M985(674); M893(320); M116(196); M799(200); M985(675); M894(320); M116(204); PREFETCHT1 6976(SI); M799(208); M895(736); M804(); M805(); M812()
-	M114(248); M888(448, 992, 992, 992, 992); M985(800); M891(384); M116(216); M799(220); PREFETCHT1 7040(SI); M985(801); M892(384); M116(224); M799(228); M985(802); M893(384); M116(232); M799(236); PREFETCHT1 7104(SI); M985(803); M894(384); M116(240); M799(244); M895(864); M804(); M805(); M812()
-	M114(284); PREFETCHT1 7168(SI); M985(928); M891(448); M116(252); M799(256); M985(929); M892(448); M116(260); M799(264); M985(930); M893(448); M116(268); M799(272); M985(931); M894(448); M116(276); M799(280); M895(992); M804(); M805(); M812()
-	M823(0); M896(); M824(); M825(); M120(288)
+	M191(32); M789(0); M866(96, 96, 96, 96); M867(); M789(256); M868(96); M794(); M789(320)
+	M191(160); M789(448); M866(224, 224, 224, 224); M867(); M789(704); M868(224); M794(); M789(768)
+	M191(288); M789(896); M866(352, 352, 352, 352); M867(); M789(1152); M868(352); M794(); M789(1216)
+	M191(416); M789(1344); M866(480, 480, 480, 480); M867(); M789(1600); M868(480); M794(); M789(1664)
+	M191(544); M789(1792); M866(608, 608, 608, 608); M867(); M789(2048); M868(608); M794(); M789(2112)
+	M191(672); M789(2240); M866(736, 736, 736, 736); M867(); M789(2496); M868(736); M794(); M789(2560)
+	M191(800); M789(2688); M866(864, 864, 864, 864); M867(); M789(2944); M868(864); M794(); M789(3008)
+	M191(928); M789(3136); M866(992, 992, 992, 992); M867(); M789(3392); M868(992); M794(); M789(3456)
+	M814()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M114(32); M938(0); M871(); M116(0); M818(4); M938(1); M872(); M116(8); M818(12); M938(2); M873(); M116(16); M818(20); M938(3); M874(); M116(24); M818(28); M822(320); M823(); M824()
+	ADDQ $36, DX
+	ADDQ $132, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M825(0); M875(); M826(); M827(); M120(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24667,17 +24170,18 @@ store:
 TEXT ·productIQ2_XXS_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+576(SB), Z21
+	VMOVUPS constants<>+704(SB), Z23
 	VMOVUPS constants<>+2112(SB), Z22
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
-	VMOVUPS constants<>+3008(SB), Z23
+	VMOVUPS constants<>+3008(SB), Z20
 	VMOVUPS constants<>+3392(SB), Z27
 	VMOVUPS constants<>+3456(SB), Z26
 	VMOVUPS constants<>+3520(SB), Z25
 	VMOVUPS constants<>+3584(SB), Z24
 	VMOVUPS constants<>+3840(SB), Z28
-	VMOVUPS constants<>+3968(SB), Z20
+	VMOVUPS constants<>+3968(SB), Z19
 	MOVQ call_codebook(BX), R13
 	M123()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -24693,15 +24197,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M125(32); M888(0, 96, 96, 96, 96); M888(64, 224, 224, 224, 224); M986(32); M899(0); M126(0); M829(4); M986(33); M900(0); M126(8); PREFETCHT1 6144(SI); M829(12); M986(34); M901(0); M126(16); M829(20); M986(35); M902(0); M126(24); PREFETCHT1 6208(SI); M829(28); M903(96); M834(); M835(); M836()
-	M125(68); M888(128, 352, 352, 352, 352); M986(160); M899(64); M126(36); M829(40); PREFETCHT1 6272(SI); M986(161); M900(64); M126(44); M829(48); M986(162); M901(64); M126(52); M829(56); PREFETCHT1 6336(SI); M986(163); M902(64); M126(60); M829(64); M903(224); M834(); M835(); M838()
-	M125(104); PREFETCHT1 6400(SI); M888(192, 480, 480, 480, 480); M986(288); M899(128); M126(72); M829(76); M986(289); M900(128); M126(80); M829(84); PREFETCHT1 6464(SI); M986(290); M901(128); M126(88); M829(92); M986(291); M902(128); M126(96); M829(100); PREFETCHT1 6528(SI); M903(352); M834(); M835(); M838()
-	M125(140); M888(256, 608, 608, 608, 608); M986(416); M899(192); M126(108); M829(112); M986(417); M900(192); M126(116); PREFETCHT1 6592(SI); M829(120); M986(418); M901(192); M126(124); M829(128); PREFETCHT1 6656(SI); M986(419); M902(192); M126(132); M829(136); M903(480); M834(); M835(); M838()
-	M125(176); M888(320, 736, 736, 736, 736); M986(544); M899(256); M126(144); PREFETCHT1 6720(SI); M829(148); M986(545); M900(256); M126(152); M829(156); M986(546); M901(256); M126(160); PREFETCHT1 6784(SI); M829(164); M986(547); M902(256); M126(168); M829(172); M903(608); M834(); M835(); M838()
-	M125(212); PREFETCHT1 6848(SI); M888(384, 864, 864, 864, 864); M986(672); M899(320); M126(180); M829(184); M986(673); M900(320); M126(188); PREFETCHT1 6912(SI); M829(192); M986(674); M901(320); M126(196); M829(200); M986(675); M902(320); M126(204); PREFETCHT1 6976(SI); M829(208); M903(736); M834(); M835(); M838()
-	M125(248); M888(448, 992, 992, 992, 992); M986(800); M899(384); M126(216); M829(220); PREFETCHT1 7040(SI); M986(801); M900(384); M126(224); M829(228); M986(802); M901(384); M126(232); M829(236); PREFETCHT1 7104(SI); M986(803); M902(384); M126(240); M829(244); M903(864); M834(); M835(); M838()
-	M125(284); PREFETCHT1 7168(SI); M986(928); M899(448); M126(252); M829(256); M986(929); M900(448); M126(260); M829(264); M986(930); M901(448); M126(268); M829(272); M986(931); M902(448); M126(276); M829(280); M903(992); M834(); M835(); M838()
-	M845(0); M904(); M846(); M847(); M129(288)
+	M191(32); M789(0); M866(96, 96, 96, 96); M867(); M789(256); M868(96); M794(); M789(320)
+	M191(160); M789(448); M866(224, 224, 224, 224); M867(); M789(704); M868(224); M794(); M789(768)
+	M191(288); M789(896); M866(352, 352, 352, 352); M867(); M789(1152); M868(352); M794(); M789(1216)
+	M191(416); M789(1344); M866(480, 480, 480, 480); M867(); M789(1600); M868(480); M794(); M789(1664)
+	M191(544); M789(1792); M866(608, 608, 608, 608); M867(); M789(2048); M868(608); M794(); M789(2112)
+	M191(672); M789(2240); M866(736, 736, 736, 736); M867(); M789(2496); M868(736); M794(); M789(2560)
+	M191(800); M789(2688); M866(864, 864, 864, 864); M867(); M789(2944); M868(864); M794(); M789(3008)
+	M191(928); M789(3136); M866(992, 992, 992, 992); M867(); M789(3392); M868(992); M794(); M789(3456)
+	M828()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M125(32); M939(0); M878(); M126(0); M832(4); M939(1); M879(); M126(8); M832(12); M939(2); M880(); M126(16); M832(20); M939(3); M881(); M126(24); M832(28); M836(320); M837(); M838()
+	ADDQ $36, DX
+	ADDQ $132, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M839(0); M882(); M840(); M841(); M129(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24723,17 +24241,18 @@ store:
 TEXT ·productIQ2_XXS_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+576(SB), Z21
+	VMOVUPS constants<>+704(SB), Z23
 	VMOVUPS constants<>+2112(SB), Z22
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
-	VMOVUPS constants<>+3008(SB), Z23
+	VMOVUPS constants<>+3008(SB), Z20
 	VMOVUPS constants<>+3392(SB), Z27
 	VMOVUPS constants<>+3456(SB), Z26
 	VMOVUPS constants<>+3520(SB), Z25
 	VMOVUPS constants<>+3584(SB), Z24
 	VMOVUPS constants<>+3840(SB), Z28
-	VMOVUPS constants<>+3968(SB), Z20
+	VMOVUPS constants<>+3968(SB), Z19
 	MOVQ call_codebook(BX), R13
 	M132()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -24749,15 +24268,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M134(32); M888(0, 96, 96, 96, 96); M888(64, 224, 224, 224, 224); M987(32); M907(0); M135(0); M851(4); M987(33); M908(0); M135(8); PREFETCHT1 6144(SI); M851(12); M987(34); M909(0); M135(16); M851(20); M987(35); M910(0); M135(24); PREFETCHT1 6208(SI); M851(28); M911(96); M856(); M857(); M858()
-	M134(68); M888(128, 352, 352, 352, 352); M987(160); M907(64); M135(36); M851(40); PREFETCHT1 6272(SI); M987(161); M908(64); M135(44); M851(48); M987(162); M909(64); M135(52); M851(56); PREFETCHT1 6336(SI); M987(163); M910(64); M135(60); M851(64); M911(224); M856(); M857(); M860()
-	M134(104); PREFETCHT1 6400(SI); M888(192, 480, 480, 480, 480); M987(288); M907(128); M135(72); M851(76); M987(289); M908(128); M135(80); M851(84); PREFETCHT1 6464(SI); M987(290); M909(128); M135(88); M851(92); M987(291); M910(128); M135(96); M851(100); PREFETCHT1 6528(SI); M911(352); M856(); M857(); M860()
-	M134(140); M888(256, 608, 608, 608, 608); M987(416); M907(192); M135(108); M851(112); M987(417); M908(192); M135(116); PREFETCHT1 6592(SI); M851(120); M987(418); M909(192); M135(124); M851(128); PREFETCHT1 6656(SI); M987(419); M910(192); M135(132); M851(136); M911(480); M856(); M857(); M860()
-	M134(176); M888(320, 736, 736, 736, 736); M987(544); M907(256); M135(144); PREFETCHT1 6720(SI); M851(148); M987(545); M908(256); M135(152); M851(156); M987(546); M909(256); M135(160); PREFETCHT1 6784(SI); M851(164); M987(547); M910(256); M135(168); M851(172); M911(608); M856(); M857(); M860()
-	M134(212); PREFETCHT1 6848(SI); M888(384, 864, 864, 864, 864); M987(672); M907(320); M135(180); M851(184); M987(673); M908(320); M135(188); PREFETCHT1 6912(SI); M851(192); M987(674); M909(320); M135(196); M851(200); M987(675); M910(320); M135(204); PREFETCHT1 6976(SI); M851(208); M911(736); M856(); M857(); M860()
-	M134(248); M888(448, 992, 992, 992, 992); M987(800); M907(384); M135(216); M851(220); PREFETCHT1 7040(SI); M987(801); M908(384); M135(224); M851(228); M987(802); M909(384); M135(232); M851(236); PREFETCHT1 7104(SI); M987(803); M910(384); M135(240); M851(244); M911(864); M856(); M857(); M860()
-	M134(284); PREFETCHT1 7168(SI); M987(928); M907(448); M135(252); M851(256); M987(929); M908(448); M135(260); M851(264); M987(930); M909(448); M135(268); M851(272); M987(931); M910(448); M135(276); M851(280); M911(992); M856(); M857(); M860()
-	M867(0); M912(); M868(); M869(); M138(288)
+	M191(32); M789(0); M866(96, 96, 96, 96); M867(); M789(256); M868(96); M794(); M789(320)
+	M191(160); M789(448); M866(224, 224, 224, 224); M867(); M789(704); M868(224); M794(); M789(768)
+	M191(288); M789(896); M866(352, 352, 352, 352); M867(); M789(1152); M868(352); M794(); M789(1216)
+	M191(416); M789(1344); M866(480, 480, 480, 480); M867(); M789(1600); M868(480); M794(); M789(1664)
+	M191(544); M789(1792); M866(608, 608, 608, 608); M867(); M789(2048); M868(608); M794(); M789(2112)
+	M191(672); M789(2240); M866(736, 736, 736, 736); M867(); M789(2496); M868(736); M794(); M789(2560)
+	M191(800); M789(2688); M866(864, 864, 864, 864); M867(); M789(2944); M868(864); M794(); M789(3008)
+	M191(928); M789(3136); M866(992, 992, 992, 992); M867(); M789(3392); M868(992); M794(); M789(3456)
+	M842()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M134(32); M940(0); M885(); M135(0); M846(4); M940(1); M886(); M135(8); M846(12); M940(2); M887(); M135(16); M846(20); M940(3); M888(); M135(24); M846(28); M850(320); M851(); M852()
+	ADDQ $36, DX
+	ADDQ $132, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M853(0); M889(); M854(); M855(); M138(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24796,14 +24329,14 @@ block:
 	M218(768)
 	M218(896)
 	M219(288)
-	M988(0, 0, 292)
-	M988(128, 36, 292)
-	M988(256, 72, 292)
-	M988(384, 108, 292)
-	M988(512, 144, 292)
-	M988(640, 180, 292)
-	M988(768, 216, 292)
-	M988(896, 252, 292)
+	M941(0, 0, 292)
+	M941(128, 36, 292)
+	M941(256, 72, 292)
+	M941(384, 108, 292)
+	M941(512, 144, 292)
+	M941(640, 180, 292)
+	M941(768, 216, 292)
+	M941(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -24813,46 +24346,62 @@ block:
 TEXT ·unpackIQ2_XXS_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+576(SB), Z21
+	VMOVUPS constants<>+704(SB), Z23
 	VMOVUPS constants<>+2112(SB), Z22
 	VMOVUPS constants<>+2624(SB), Z31
 	VMOVUPS constants<>+2688(SB), Z30
 	VMOVUPS constants<>+2752(SB), Z29
-	VMOVUPS constants<>+3008(SB), Z23
+	VMOVUPS constants<>+3008(SB), Z20
 	VMOVUPS constants<>+3392(SB), Z27
 	VMOVUPS constants<>+3456(SB), Z26
 	VMOVUPS constants<>+3520(SB), Z25
 	VMOVUPS constants<>+3584(SB), Z24
 	VMOVUPS constants<>+3840(SB), Z28
-	VMOVUPS constants<>+3968(SB), Z20
+	VMOVUPS constants<>+3968(SB), Z19
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M888(0, 96, 96, 96, 96); M888(64, 224, 224, 224, 224); M989(32); M916(0); M221(0); M874(64); M989(33); M917(0); M221(128); M874(192); M989(34); M918(0); M221(256); M874(320); M989(35); M919(0); M221(384); M874(448); M920(96); M879(); M874(512)
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M888(128, 352, 352, 352, 352); M989(160); M916(64); M221(576); M874(640); M989(161); M917(64); M221(704); M874(768); M989(162); M918(64); M221(832); M874(896); M989(163); M919(64); M221(960); M874(1024); M920(224); M879(); M874(1088)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M888(192, 480, 480, 480, 480); M989(288); M916(128); M221(1152); M874(1216); M989(289); M917(128); M221(1280); M874(1344); M989(290); M918(128); M221(1408); M874(1472); M989(291); M919(128); M221(1536); M874(1600); M920(352); M879(); M874(1664)
-	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M888(256, 608, 608, 608, 608); M989(416); M916(192); M221(1728); M874(1792); M989(417); M917(192); M221(1856); M874(1920); M989(418); M918(192); M221(1984); M874(2048); M989(419); M919(192); M221(2112); M874(2176); M920(480); M879(); M874(2240)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M888(320, 736, 736, 736, 736); M989(544); M916(256); M221(2304); M874(2368); M989(545); M917(256); M221(2432); M874(2496); M989(546); M918(256); M221(2560); M874(2624); M989(547); M919(256); M221(2688); M874(2752); M920(608); M879(); M874(2816)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M888(384, 864, 864, 864, 864); M989(672); M916(320); M221(2880); M874(2944); M989(673); M917(320); M221(3008); M874(3072); M989(674); M918(320); M221(3136); M874(3200); M989(675); M919(320); M221(3264); M874(3328); M920(736); M879(); M874(3392)
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M888(448, 992, 992, 992, 992); M989(800); M916(384); M221(3456); M874(3520); M989(801); M917(384); M221(3584); M874(3648); M989(802); M918(384); M221(3712); M874(3776); M989(803); M919(384); M221(3840); M874(3904); M920(864); M879(); M874(3968)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M989(928); M916(448); M221(4032); M874(4096); M989(929); M917(448); M221(4160); M874(4224); M989(930); M918(448); M221(4288); M874(4352); M989(931); M919(448); M221(4416); M874(4480); M920(992); M879(); M874(4544)
-	M887(0); M921(); M874(4608)
+	M191(32); M789(0); M866(96, 96, 96, 96); M867(); M789(256); M868(96); M794(); M789(320)
+	M191(160); M789(448); M866(224, 224, 224, 224); M867(); M789(704); M868(224); M794(); M789(768)
+	M191(288); M789(896); M866(352, 352, 352, 352); M867(); M789(1152); M868(352); M794(); M789(1216)
+	M191(416); M789(1344); M866(480, 480, 480, 480); M867(); M789(1600); M868(480); M794(); M789(1664)
+	M191(544); M789(1792); M866(608, 608, 608, 608); M867(); M789(2048); M868(608); M794(); M789(2112)
+	M191(672); M789(2240); M866(736, 736, 736, 736); M867(); M789(2496); M868(736); M794(); M789(2560)
+	M191(800); M789(2688); M866(864, 864, 864, 864); M867(); M789(2944); M868(864); M794(); M789(3008)
+	M191(928); M789(3136); M866(992, 992, 992, 992); M867(); M789(3392); M868(992); M794(); M789(3456)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M942(0); M893(); M221(0); M860(64); M942(1); M894(); M221(128); M860(192); M942(2); M895(); M221(256); M860(320); M942(3); M896(); M221(384); M860(448); M864(320); M860(512)
+	ADDQ $576, DI
+	ADDQ $132, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M865(0); M897(); M860(0)
 	ADDQ $1056, SI
-	ADDQ $4672, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
 TEXT ·productIQ1_S_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+576(SB), Z26
+	VMOVUPS constants<>+576(SB), Z23
 	VMOVUPS constants<>+2816(SB), Z31
-	VMOVUPS constants<>+3968(SB), Z25
+	VMOVUPS constants<>+3968(SB), Z22
 	VMOVUPS constants<>+4288(SB), Z30
 	VMOVUPS constants<>+4352(SB), Z29
 	VMOVUPS constants<>+4416(SB), Z28
 	VMOVUPS constants<>+4480(SB), Z27
+	VMOVUPS constants<>+4544(SB), Z26
+	VMOVUPS constants<>+4608(SB), Z25
+	VMOVUPS constants<>+4672(SB), Z24
 	MOVQ call_codebook(BX), R13
 	M112()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -24868,15 +24417,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M114(32); M990(0, 32, 544, 544); M991(64, 32, 544, 544); M992(128, 96, 544, 544); M993(192, 96, 544, 544); M922(0); M994(544); M995(); M116(0); M799(4); M922(64); M995(); M116(8); M799(12); PREFETCHT1 6144(SI); M922(2); M995(); M116(16); M799(20); M922(66); M995(); M116(24); M799(28); M996(544); M997(); M805(); M998()
-	M114(68); PREFETCHT1 6208(SI); M990(256, 160, 608, 608); M991(320, 160, 608, 608); M922(128); M999(544); M995(); M116(36); M799(40); M922(192); M995(); M116(44); M799(48); M922(130); M995(); M116(52); PREFETCHT1 6272(SI); M799(56); M922(194); M995(); M116(60); M799(64); M1000(544); M997(); M805(); M1001()
-	M114(104); M992(384, 224, 608, 608); M993(448, 224, 608, 608); M922(256); M994(608); M995(); M116(72); PREFETCHT1 6336(SI); M799(76); M922(320); M995(); M116(80); M799(84); M922(258); M995(); M116(88); M799(92); PREFETCHT1 6400(SI); M922(322); M995(); M116(96); M799(100); M996(608); M997(); M805(); M1001()
-	M114(140); M990(512, 288, 672, 672); M991(576, 288, 672, 672); M922(384); M999(608); M995(); M116(108); M799(112); PREFETCHT1 6464(SI); M922(448); M995(); M116(116); M799(120); M922(386); M995(); M116(124); M799(128); M922(450); M995(); M116(132); PREFETCHT1 6528(SI); M799(136); M1000(608); M997(); M805(); M1001()
-	M114(176); M992(640, 352, 672, 672); M993(704, 352, 672, 672); M922(512); M994(672); M995(); M116(144); M799(148); M922(576); M995(); M116(152); PREFETCHT1 6592(SI); M799(156); M922(514); M995(); M116(160); M799(164); M922(578); M995(); M116(168); M799(172); PREFETCHT1 6656(SI); M996(672); M997(); M805(); M1001()
-	M114(212); M990(768, 416, 736, 736); M991(832, 416, 736, 736); M922(640); M999(672); M995(); M116(180); M799(184); M922(704); M995(); M116(188); M799(192); PREFETCHT1 6720(SI); M922(642); M995(); M116(196); M799(200); M922(706); M995(); M116(204); M799(208); M1000(672); M997(); M805(); M1001()
-	M114(248); PREFETCHT1 6784(SI); M992(896, 480, 736, 736); M993(960, 480, 736, 736); M922(768); M994(736); M995(); M116(216); M799(220); M922(832); M995(); M116(224); M799(228); M922(770); M995(); M116(232); PREFETCHT1 6848(SI); M799(236); M922(834); M995(); M116(240); M799(244); M996(736); M997(); M805(); M1001()
-	M114(284); PREFETCHT1 6912(SI); M922(896); M999(736); M995(); M116(252); M799(256); M922(960); M995(); M116(260); M799(264); M922(898); M995(); M116(268); M799(272); M922(962); M995(); M116(276); M799(280); M1000(736); M997(); M805(); M1001()
-	M823(0); M1002(); M1003(); M825(); M120(288)
+	M943(32, 544, 544); M789(0); M944(32, 544, 544); M789(64); M945(544, 544, 544, 544); M946(); M789(256); M947(544); M794(); M789(320)
+	M948(96, 544, 544); M789(448); M949(96, 544, 544); M789(512); M950(544, 544, 544, 544); M946(); M789(704); M951(544); M794(); M789(768)
+	M943(160, 608, 608); M789(896); M944(160, 608, 608); M789(960); M945(608, 608, 608, 608); M946(); M789(1152); M947(608); M794(); M789(1216)
+	M948(224, 608, 608); M789(1344); M949(224, 608, 608); M789(1408); M950(608, 608, 608, 608); M946(); M789(1600); M951(608); M794(); M789(1664)
+	M943(288, 672, 672); M789(1792); M944(288, 672, 672); M789(1856); M945(672, 672, 672, 672); M946(); M789(2048); M947(672); M794(); M789(2112)
+	M948(352, 672, 672); M789(2240); M949(352, 672, 672); M789(2304); M950(672, 672, 672, 672); M946(); M789(2496); M951(672); M794(); M789(2560)
+	M943(416, 736, 736); M789(2688); M944(416, 736, 736); M789(2752); M945(736, 736, 736, 736); M946(); M789(2944); M947(736); M794(); M789(3008)
+	M948(480, 736, 736); M789(3136); M949(480, 736, 736); M789(3200); M950(736, 736, 736, 736); M946(); M789(3392); M951(736); M794(); M789(3456)
+	M814()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M114(32); M898(0); M952(); M116(0); M818(4); M898(64); M953(); M116(8); M818(12); M898(2); M954(); M116(16); M818(20); M898(66); M955(); M116(24); M818(28); M822(320); M823(); M824()
+	ADDQ $36, DX
+	ADDQ $100, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M825(0); M899(); M826(); M827(); M120(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24897,13 +24460,16 @@ store:
 
 TEXT ·productIQ1_S_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+576(SB), Z26
+	VMOVUPS constants<>+576(SB), Z23
 	VMOVUPS constants<>+2816(SB), Z31
-	VMOVUPS constants<>+3968(SB), Z25
+	VMOVUPS constants<>+3968(SB), Z22
 	VMOVUPS constants<>+4288(SB), Z30
 	VMOVUPS constants<>+4352(SB), Z29
 	VMOVUPS constants<>+4416(SB), Z28
 	VMOVUPS constants<>+4480(SB), Z27
+	VMOVUPS constants<>+4544(SB), Z26
+	VMOVUPS constants<>+4608(SB), Z25
+	VMOVUPS constants<>+4672(SB), Z24
 	MOVQ call_codebook(BX), R13
 	M123()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -24919,15 +24485,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M125(32); M990(0, 32, 544, 544); M991(64, 32, 544, 544); M992(128, 96, 544, 544); M993(192, 96, 544, 544); M924(0); M1004(544); M1005(); M126(0); M829(4); M924(64); M1005(); M126(8); M829(12); PREFETCHT1 6144(SI); M924(2); M1005(); M126(16); M829(20); M924(66); M1005(); M126(24); M829(28); M1006(544); M1007(); M835(); M1008()
-	M125(68); PREFETCHT1 6208(SI); M990(256, 160, 608, 608); M991(320, 160, 608, 608); M924(128); M1009(544); M1005(); M126(36); M829(40); M924(192); M1005(); M126(44); M829(48); M924(130); M1005(); M126(52); PREFETCHT1 6272(SI); M829(56); M924(194); M1005(); M126(60); M829(64); M1010(544); M1007(); M835(); M1011()
-	M125(104); M992(384, 224, 608, 608); M993(448, 224, 608, 608); M924(256); M1004(608); M1005(); M126(72); PREFETCHT1 6336(SI); M829(76); M924(320); M1005(); M126(80); M829(84); M924(258); M1005(); M126(88); M829(92); PREFETCHT1 6400(SI); M924(322); M1005(); M126(96); M829(100); M1006(608); M1007(); M835(); M1011()
-	M125(140); M990(512, 288, 672, 672); M991(576, 288, 672, 672); M924(384); M1009(608); M1005(); M126(108); M829(112); PREFETCHT1 6464(SI); M924(448); M1005(); M126(116); M829(120); M924(386); M1005(); M126(124); M829(128); M924(450); M1005(); M126(132); PREFETCHT1 6528(SI); M829(136); M1010(608); M1007(); M835(); M1011()
-	M125(176); M992(640, 352, 672, 672); M993(704, 352, 672, 672); M924(512); M1004(672); M1005(); M126(144); M829(148); M924(576); M1005(); M126(152); PREFETCHT1 6592(SI); M829(156); M924(514); M1005(); M126(160); M829(164); M924(578); M1005(); M126(168); M829(172); PREFETCHT1 6656(SI); M1006(672); M1007(); M835(); M1011()
-	M125(212); M990(768, 416, 736, 736); M991(832, 416, 736, 736); M924(640); M1009(672); M1005(); M126(180); M829(184); M924(704); M1005(); M126(188); M829(192); PREFETCHT1 6720(SI); M924(642); M1005(); M126(196); M829(200); M924(706); M1005(); M126(204); M829(208); M1010(672); M1007(); M835(); M1011()
-	M125(248); PREFETCHT1 6784(SI); M992(896, 480, 736, 736); M993(960, 480, 736, 736); M924(768); M1004(736); M1005(); M126(216); M829(220); M924(832); M1005(); M126(224); M829(228); M924(770); M1005(); M126(232); PREFETCHT1 6848(SI); M829(236); M924(834); M1005(); M126(240); M829(244); M1006(736); M1007(); M835(); M1011()
-	M125(284); PREFETCHT1 6912(SI); M924(896); M1009(736); M1005(); M126(252); M829(256); M924(960); M1005(); M126(260); M829(264); M924(898); M1005(); M126(268); M829(272); M924(962); M1005(); M126(276); M829(280); M1010(736); M1007(); M835(); M1011()
-	M845(0); M1012(); M1013(); M847(); M129(288)
+	M943(32, 544, 544); M789(0); M944(32, 544, 544); M789(64); M945(544, 544, 544, 544); M946(); M789(256); M947(544); M794(); M789(320)
+	M948(96, 544, 544); M789(448); M949(96, 544, 544); M789(512); M950(544, 544, 544, 544); M946(); M789(704); M951(544); M794(); M789(768)
+	M943(160, 608, 608); M789(896); M944(160, 608, 608); M789(960); M945(608, 608, 608, 608); M946(); M789(1152); M947(608); M794(); M789(1216)
+	M948(224, 608, 608); M789(1344); M949(224, 608, 608); M789(1408); M950(608, 608, 608, 608); M946(); M789(1600); M951(608); M794(); M789(1664)
+	M943(288, 672, 672); M789(1792); M944(288, 672, 672); M789(1856); M945(672, 672, 672, 672); M946(); M789(2048); M947(672); M794(); M789(2112)
+	M948(352, 672, 672); M789(2240); M949(352, 672, 672); M789(2304); M950(672, 672, 672, 672); M946(); M789(2496); M951(672); M794(); M789(2560)
+	M943(416, 736, 736); M789(2688); M944(416, 736, 736); M789(2752); M945(736, 736, 736, 736); M946(); M789(2944); M947(736); M794(); M789(3008)
+	M948(480, 736, 736); M789(3136); M949(480, 736, 736); M789(3200); M950(736, 736, 736, 736); M946(); M789(3392); M951(736); M794(); M789(3456)
+	M828()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M125(32); M900(0); M956(); M126(0); M832(4); M900(64); M957(); M126(8); M832(12); M900(2); M958(); M126(16); M832(20); M900(66); M959(); M126(24); M832(28); M836(320); M837(); M838()
+	ADDQ $36, DX
+	ADDQ $100, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M839(0); M901(); M840(); M841(); M129(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24948,13 +24528,16 @@ store:
 
 TEXT ·productIQ1_S_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+576(SB), Z26
+	VMOVUPS constants<>+576(SB), Z23
 	VMOVUPS constants<>+2816(SB), Z31
-	VMOVUPS constants<>+3968(SB), Z25
+	VMOVUPS constants<>+3968(SB), Z22
 	VMOVUPS constants<>+4288(SB), Z30
 	VMOVUPS constants<>+4352(SB), Z29
 	VMOVUPS constants<>+4416(SB), Z28
 	VMOVUPS constants<>+4480(SB), Z27
+	VMOVUPS constants<>+4544(SB), Z26
+	VMOVUPS constants<>+4608(SB), Z25
+	VMOVUPS constants<>+4672(SB), Z24
 	MOVQ call_codebook(BX), R13
 	M132()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -24970,15 +24553,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M134(32); M990(0, 32, 544, 544); M991(64, 32, 544, 544); M992(128, 96, 544, 544); M993(192, 96, 544, 544); M926(0); M1014(544); M1015(); M135(0); M851(4); M926(64); M1015(); M135(8); M851(12); PREFETCHT1 6144(SI); M926(2); M1015(); M135(16); M851(20); M926(66); M1015(); M135(24); M851(28); M1016(544); M1017(); M857(); M1018()
-	M134(68); PREFETCHT1 6208(SI); M990(256, 160, 608, 608); M991(320, 160, 608, 608); M926(128); M1019(544); M1015(); M135(36); M851(40); M926(192); M1015(); M135(44); M851(48); M926(130); M1015(); M135(52); PREFETCHT1 6272(SI); M851(56); M926(194); M1015(); M135(60); M851(64); M1020(544); M1017(); M857(); M1021()
-	M134(104); M992(384, 224, 608, 608); M993(448, 224, 608, 608); M926(256); M1014(608); M1015(); M135(72); PREFETCHT1 6336(SI); M851(76); M926(320); M1015(); M135(80); M851(84); M926(258); M1015(); M135(88); M851(92); PREFETCHT1 6400(SI); M926(322); M1015(); M135(96); M851(100); M1016(608); M1017(); M857(); M1021()
-	M134(140); M990(512, 288, 672, 672); M991(576, 288, 672, 672); M926(384); M1019(608); M1015(); M135(108); M851(112); PREFETCHT1 6464(SI); M926(448); M1015(); M135(116); M851(120); M926(386); M1015(); M135(124); M851(128); M926(450); M1015(); M135(132); PREFETCHT1 6528(SI); M851(136); M1020(608); M1017(); M857(); M1021()
-	M134(176); M992(640, 352, 672, 672); M993(704, 352, 672, 672); M926(512); M1014(672); M1015(); M135(144); M851(148); M926(576); M1015(); M135(152); PREFETCHT1 6592(SI); M851(156); M926(514); M1015(); M135(160); M851(164); M926(578); M1015(); M135(168); M851(172); PREFETCHT1 6656(SI); M1016(672); M1017(); M857(); M1021()
-	M134(212); M990(768, 416, 736, 736); M991(832, 416, 736, 736); M926(640); M1019(672); M1015(); M135(180); M851(184); M926(704); M1015(); M135(188); M851(192); PREFETCHT1 6720(SI); M926(642); M1015(); M135(196); M851(200); M926(706); M1015(); M135(204); M851(208); M1020(672); M1017(); M857(); M1021()
-	M134(248); PREFETCHT1 6784(SI); M992(896, 480, 736, 736); M993(960, 480, 736, 736); M926(768); M1014(736); M1015(); M135(216); M851(220); M926(832); M1015(); M135(224); M851(228); M926(770); M1015(); M135(232); PREFETCHT1 6848(SI); M851(236); M926(834); M1015(); M135(240); M851(244); M1016(736); M1017(); M857(); M1021()
-	M134(284); PREFETCHT1 6912(SI); M926(896); M1019(736); M1015(); M135(252); M851(256); M926(960); M1015(); M135(260); M851(264); M926(898); M1015(); M135(268); M851(272); M926(962); M1015(); M135(276); M851(280); M1020(736); M1017(); M857(); M1021()
-	M867(0); M1022(); M1023(); M869(); M138(288)
+	M943(32, 544, 544); M789(0); M944(32, 544, 544); M789(64); M945(544, 544, 544, 544); M946(); M789(256); M947(544); M794(); M789(320)
+	M948(96, 544, 544); M789(448); M949(96, 544, 544); M789(512); M950(544, 544, 544, 544); M946(); M789(704); M951(544); M794(); M789(768)
+	M943(160, 608, 608); M789(896); M944(160, 608, 608); M789(960); M945(608, 608, 608, 608); M946(); M789(1152); M947(608); M794(); M789(1216)
+	M948(224, 608, 608); M789(1344); M949(224, 608, 608); M789(1408); M950(608, 608, 608, 608); M946(); M789(1600); M951(608); M794(); M789(1664)
+	M943(288, 672, 672); M789(1792); M944(288, 672, 672); M789(1856); M945(672, 672, 672, 672); M946(); M789(2048); M947(672); M794(); M789(2112)
+	M948(352, 672, 672); M789(2240); M949(352, 672, 672); M789(2304); M950(672, 672, 672, 672); M946(); M789(2496); M951(672); M794(); M789(2560)
+	M943(416, 736, 736); M789(2688); M944(416, 736, 736); M789(2752); M945(736, 736, 736, 736); M946(); M789(2944); M947(736); M794(); M789(3008)
+	M948(480, 736, 736); M789(3136); M949(480, 736, 736); M789(3200); M950(736, 736, 736, 736); M946(); M789(3392); M951(736); M794(); M789(3456)
+	M842()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M134(32); M902(0); M960(); M135(0); M846(4); M902(64); M961(); M135(8); M846(12); M902(2); M962(); M135(16); M846(20); M902(66); M963(); M135(24); M846(28); M850(320); M851(); M852()
+	ADDQ $36, DX
+	ADDQ $100, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M853(0); M903(); M854(); M855(); M138(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -25217,14 +24814,14 @@ block:
 	M218(768)
 	M218(896)
 	M219(288)
-	M1024(0, 0, 292)
-	M1024(128, 36, 292)
-	M1024(256, 72, 292)
-	M1024(384, 108, 292)
-	M1024(512, 144, 292)
-	M1024(640, 180, 292)
-	M1024(768, 216, 292)
-	M1024(896, 252, 292)
+	M964(0, 0, 292)
+	M964(128, 36, 292)
+	M964(256, 72, 292)
+	M964(384, 108, 292)
+	M964(512, 144, 292)
+	M964(640, 180, 292)
+	M964(768, 216, 292)
+	M964(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -25233,45 +24830,59 @@ block:
 
 TEXT ·unpackIQ1_S_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+576(SB), Z26
+	VMOVUPS constants<>+576(SB), Z23
 	VMOVUPS constants<>+2816(SB), Z31
-	VMOVUPS constants<>+3968(SB), Z25
+	VMOVUPS constants<>+3968(SB), Z22
 	VMOVUPS constants<>+4288(SB), Z30
 	VMOVUPS constants<>+4352(SB), Z29
 	VMOVUPS constants<>+4416(SB), Z28
 	VMOVUPS constants<>+4480(SB), Z27
+	VMOVUPS constants<>+4544(SB), Z26
+	VMOVUPS constants<>+4608(SB), Z25
+	VMOVUPS constants<>+4672(SB), Z24
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); M990(0, 32, 544, 544); M991(64, 32, 544, 544); M992(128, 96, 544, 544); M993(192, 96, 544, 544); M929(0); M1025(544); M1026(); M221(0); M874(64); M929(64); M1026(); M221(128); M874(192); M929(2); M1026(); M221(256); M874(320); M929(66); M1026(); M221(384); M874(448); M1027(544); M1028(); M874(512)
-	PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M990(256, 160, 608, 608); M991(320, 160, 608, 608); M929(128); M1029(544); M1026(); M221(576); M874(640); M929(192); M1026(); M221(704); M874(768); M929(130); M1026(); M221(832); M874(896); M929(194); M1026(); M221(960); M874(1024); M1030(544); M1028(); M874(1088)
-	PREFETCHT0 2240(SI); M992(384, 224, 608, 608); M993(448, 224, 608, 608); M929(256); M1025(608); M1026(); M221(1152); M874(1216); M929(320); M1026(); M221(1280); M874(1344); M929(258); M1026(); M221(1408); M874(1472); M929(322); M1026(); M221(1536); M874(1600); M1027(608); M1028(); M874(1664)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M990(512, 288, 672, 672); M991(576, 288, 672, 672); M929(384); M1029(608); M1026(); M221(1728); M874(1792); M929(448); M1026(); M221(1856); M874(1920); M929(386); M1026(); M221(1984); M874(2048); M929(450); M1026(); M221(2112); M874(2176); M1030(608); M1028(); M874(2240)
-	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M992(640, 352, 672, 672); M993(704, 352, 672, 672); M929(512); M1025(672); M1026(); M221(2304); M874(2368); M929(576); M1026(); M221(2432); M874(2496); M929(514); M1026(); M221(2560); M874(2624); M929(578); M1026(); M221(2688); M874(2752); M1027(672); M1028(); M874(2816)
-	PREFETCHT0 2560(SI); M990(768, 416, 736, 736); M991(832, 416, 736, 736); M929(640); M1029(672); M1026(); M221(2880); M874(2944); M929(704); M1026(); M221(3008); M874(3072); M929(642); M1026(); M221(3136); M874(3200); M929(706); M1026(); M221(3264); M874(3328); M1030(672); M1028(); M874(3392)
-	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M992(896, 480, 736, 736); M993(960, 480, 736, 736); M929(768); M1025(736); M1026(); M221(3456); M874(3520); M929(832); M1026(); M221(3584); M874(3648); M929(770); M1026(); M221(3712); M874(3776); M929(834); M1026(); M221(3840); M874(3904); M1027(736); M1028(); M874(3968)
-	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M929(896); M1029(736); M1026(); M221(4032); M874(4096); M929(960); M1026(); M221(4160); M874(4224); M929(898); M1026(); M221(4288); M874(4352); M929(962); M1026(); M221(4416); M874(4480); M1030(736); M1028(); M874(4544)
-	M887(0); M1031(); M874(4608)
+	M943(32, 544, 544); M789(0); M944(32, 544, 544); M789(64); M945(544, 544, 544, 544); M946(); M789(256); M947(544); M794(); M789(320)
+	M948(96, 544, 544); M789(448); M949(96, 544, 544); M789(512); M950(544, 544, 544, 544); M946(); M789(704); M951(544); M794(); M789(768)
+	M943(160, 608, 608); M789(896); M944(160, 608, 608); M789(960); M945(608, 608, 608, 608); M946(); M789(1152); M947(608); M794(); M789(1216)
+	M948(224, 608, 608); M789(1344); M949(224, 608, 608); M789(1408); M950(608, 608, 608, 608); M946(); M789(1600); M951(608); M794(); M789(1664)
+	M943(288, 672, 672); M789(1792); M944(288, 672, 672); M789(1856); M945(672, 672, 672, 672); M946(); M789(2048); M947(672); M794(); M789(2112)
+	M948(352, 672, 672); M789(2240); M949(352, 672, 672); M789(2304); M950(672, 672, 672, 672); M946(); M789(2496); M951(672); M794(); M789(2560)
+	M943(416, 736, 736); M789(2688); M944(416, 736, 736); M789(2752); M945(736, 736, 736, 736); M946(); M789(2944); M947(736); M794(); M789(3008)
+	M948(480, 736, 736); M789(3136); M949(480, 736, 736); M789(3200); M950(736, 736, 736, 736); M946(); M789(3392); M951(736); M794(); M789(3456)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M905(0); M965(); M221(0); M860(64); M905(64); M966(); M221(128); M860(192); M905(2); M967(); M221(256); M860(320); M905(66); M968(); M221(384); M860(448); M864(320); M860(512)
+	ADDQ $576, DI
+	ADDQ $100, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M865(0); M906(); M860(0)
 	ADDQ $800, SI
-	ADDQ $4672, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
 TEXT ·productIQ1_M_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+576(SB), Z27
-	VMOVUPS constants<>+2112(SB), Z26
+	VMOVUPS constants<>+576(SB), Z29
+	VMOVUPS constants<>+2112(SB), Z27
 	VMOVUPS constants<>+2816(SB), Z31
-	VMOVUPS constants<>+3968(SB), Z22
-	VMOVUPS constants<>+4416(SB), Z29
-	VMOVUPS constants<>+4480(SB), Z28
-	VMOVUPS constants<>+4608(SB), Z30
-	VMOVUPS constants<>+4672(SB), Z25
-	VMOVUPS constants<>+4736(SB), Z24
-	VMOVUPS constants<>+4800(SB), Z23
+	VMOVUPS constants<>+3968(SB), Z23
+	VMOVUPS constants<>+4672(SB), Z28
+	VMOVUPS constants<>+4800(SB), Z30
+	VMOVUPS constants<>+4864(SB), Z26
+	VMOVUPS constants<>+4928(SB), Z25
+	VMOVUPS constants<>+4992(SB), Z24
 	MOVQ call_codebook(BX), R13
 	M112()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -25287,15 +24898,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M114(32); M1032(0, 0, 512); M1033(64, 0, 512); M1034(128, 64, 512); M1035(192, 64, 512); M922(0); M1036(512); M995(); M116(0); M799(4); M922(64); M1037(512); M995(); M116(8); M799(12); PREFETCHT1 6144(SI); M1038(768); M997(); M805(); M998(); M114(36); M922(2); M1039(512); M995(); M116(16); M799(20); M922(66); M1040(512); M995(); M116(24); M799(28); PREFETCHT1 6208(SI); M1041(768); M997(); M805(); M1001()
-	M114(72); M1032(256, 128, 576); M1033(320, 128, 576); M922(128); M1042(512); M995(); M116(40); M799(44); M922(192); M1043(512); M995(); M116(48); PREFETCHT1 6272(SI); M799(52); M1044(768); M997(); M805(); M1001(); M114(76); M922(130); M1045(512); M995(); M116(56); M799(60); M922(194); M1046(512); M995(); M116(64); PREFETCHT1 6336(SI); M799(68); M1047(768); M997(); M805(); M1001()
-	M114(112); M1034(384, 192, 576); M1035(448, 192, 576); M922(256); M1036(576); M995(); M116(80); M799(84); PREFETCHT1 6400(SI); M922(320); M1037(576); M995(); M116(88); M799(92); M1048(768); M997(); M805(); M1001(); M114(116); M922(258); M1039(576); M995(); M116(96); M799(100); PREFETCHT1 6464(SI); M922(322); M1040(576); M995(); M116(104); M799(108); M1049(768); M997(); M805(); M1001()
-	M114(152); M1032(512, 256, 640); M1033(576, 256, 640); M922(384); M1042(576); M995(); M116(120); PREFETCHT1 6528(SI); M799(124); M922(448); M1043(576); M995(); M116(128); M799(132); M1050(768); M997(); M805(); M1001(); M114(156); M922(386); M1045(576); M995(); M116(136); PREFETCHT1 6592(SI); M799(140); M922(450); M1046(576); M995(); M116(144); M799(148); M1051(768); M997(); M805(); M1001()
-	M114(192); M1034(640, 320, 640); M1035(704, 320, 640); M922(512); M1036(640); M995(); M116(160); PREFETCHT1 6656(SI); M799(164); M922(576); M1037(640); M995(); M116(168); M799(172); M1038(832); M997(); M805(); M1001(); M114(196); PREFETCHT1 6720(SI); M922(514); M1039(640); M995(); M116(176); M799(180); M922(578); M1040(640); M995(); M116(184); M799(188); M1041(832); M997(); M805(); M1001()
-	M114(232); PREFETCHT1 6784(SI); M1032(768, 384, 704); M1033(832, 384, 704); M922(640); M1042(640); M995(); M116(200); M799(204); M922(704); M1043(640); M995(); M116(208); M799(212); PREFETCHT1 6848(SI); M1044(832); M997(); M805(); M1001(); M114(236); M922(642); M1045(640); M995(); M116(216); M799(220); M922(706); M1046(640); M995(); M116(224); M799(228); PREFETCHT1 6912(SI); M1047(832); M997(); M805(); M1001()
-	M114(272); M1034(896, 448, 704); M1035(960, 448, 704); M922(768); M1036(704); M995(); M116(240); M799(244); M922(832); M1037(704); M995(); M116(248); PREFETCHT1 6976(SI); M799(252); M1048(832); M997(); M805(); M1001(); M114(276); M922(770); M1039(704); M995(); M116(256); M799(260); M922(834); M1040(704); M995(); M116(264); M799(268); M1049(832); M997(); M805(); M1001()
-	M114(312); M922(896); M1042(704); M995(); M116(280); M799(284); M922(960); M1043(704); M995(); M116(288); M799(292); M1050(832); M997(); M805(); M1001(); M114(316); M922(898); M1045(704); M995(); M116(296); M799(300); M922(962); M1046(704); M995(); M116(304); M799(308); M1051(832); M997(); M805(); M1001()
-	M1052(768, 768, 832, 832); M923(); M1003(); M825(); M120(320)
+	M969(0, 512); M789(0); M970(0, 512); M789(64); M971(512); M946(); M789(256); M972(768); M794(); M789(320); M973(768); M794(); M789(384)
+	M275(64, 512); M789(448); M974(64, 512); M789(512); M975(512); M946(); M789(704); M976(768); M794(); M789(768); M977(768); M794(); M789(832)
+	M969(128, 576); M789(896); M970(128, 576); M789(960); M971(576); M946(); M789(1152); M978(768); M794(); M789(1216); M979(768); M794(); M789(1280)
+	M275(192, 576); M789(1344); M974(192, 576); M789(1408); M975(576); M946(); M789(1600); M980(768); M794(); M789(1664); M981(768); M794(); M789(1728)
+	M969(256, 640); M789(1792); M970(256, 640); M789(1856); M971(640); M946(); M789(2048); M972(832); M794(); M789(2112); M973(832); M794(); M789(2176)
+	M275(320, 640); M789(2240); M974(320, 640); M789(2304); M975(640); M946(); M789(2496); M976(832); M794(); M789(2560); M977(832); M794(); M789(2624)
+	M969(384, 704); M789(2688); M970(384, 704); M789(2752); M971(704); M946(); M789(2944); M978(832); M794(); M789(3008); M979(832); M794(); M789(3072)
+	M275(448, 704); M789(3136); M974(448, 704); M789(3200); M975(704); M946(); M789(3392); M980(832); M794(); M789(3456); M981(832); M794(); M789(3520)
+	M814()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M114(32); M898(0); M952(); M116(0); M818(4); M898(64); M953(); M116(8); M818(12); M822(320); M823(); M824(); M114(36); M898(2); M954(); M116(16); M818(20); M898(66); M955(); M116(24); M818(28); M822(384); M823(); M824()
+	ADDQ $40, DX
+	ADDQ $112, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M982(768, 768, 832, 832); M983(); M826(); M827(); M120(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -25316,16 +24941,15 @@ store:
 
 TEXT ·productIQ1_M_1x2_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+576(SB), Z27
-	VMOVUPS constants<>+2112(SB), Z26
+	VMOVUPS constants<>+576(SB), Z29
+	VMOVUPS constants<>+2112(SB), Z27
 	VMOVUPS constants<>+2816(SB), Z31
-	VMOVUPS constants<>+3968(SB), Z22
-	VMOVUPS constants<>+4416(SB), Z29
-	VMOVUPS constants<>+4480(SB), Z28
-	VMOVUPS constants<>+4608(SB), Z30
-	VMOVUPS constants<>+4672(SB), Z25
-	VMOVUPS constants<>+4736(SB), Z24
-	VMOVUPS constants<>+4800(SB), Z23
+	VMOVUPS constants<>+3968(SB), Z23
+	VMOVUPS constants<>+4672(SB), Z28
+	VMOVUPS constants<>+4800(SB), Z30
+	VMOVUPS constants<>+4864(SB), Z26
+	VMOVUPS constants<>+4928(SB), Z25
+	VMOVUPS constants<>+4992(SB), Z24
 	MOVQ call_codebook(BX), R13
 	M123()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -25341,15 +24965,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M125(32); M1032(0, 0, 512); M1033(64, 0, 512); M1034(128, 64, 512); M1035(192, 64, 512); M924(0); M1053(512); M1005(); M126(0); M829(4); M924(64); M1054(512); M1005(); M126(8); M829(12); PREFETCHT1 6144(SI); M1055(768); M1007(); M835(); M1008(); M125(36); M924(2); M1056(512); M1005(); M126(16); M829(20); M924(66); M1057(512); M1005(); M126(24); M829(28); PREFETCHT1 6208(SI); M1058(768); M1007(); M835(); M1011()
-	M125(72); M1032(256, 128, 576); M1033(320, 128, 576); M924(128); M1059(512); M1005(); M126(40); M829(44); M924(192); M1060(512); M1005(); M126(48); PREFETCHT1 6272(SI); M829(52); M1061(768); M1007(); M835(); M1011(); M125(76); M924(130); M1062(512); M1005(); M126(56); M829(60); M924(194); M1063(512); M1005(); M126(64); PREFETCHT1 6336(SI); M829(68); M1064(768); M1007(); M835(); M1011()
-	M125(112); M1034(384, 192, 576); M1035(448, 192, 576); M924(256); M1053(576); M1005(); M126(80); M829(84); PREFETCHT1 6400(SI); M924(320); M1054(576); M1005(); M126(88); M829(92); M1065(768); M1007(); M835(); M1011(); M125(116); M924(258); M1056(576); M1005(); M126(96); M829(100); PREFETCHT1 6464(SI); M924(322); M1057(576); M1005(); M126(104); M829(108); M1066(768); M1007(); M835(); M1011()
-	M125(152); M1032(512, 256, 640); M1033(576, 256, 640); M924(384); M1059(576); M1005(); M126(120); PREFETCHT1 6528(SI); M829(124); M924(448); M1060(576); M1005(); M126(128); M829(132); M1067(768); M1007(); M835(); M1011(); M125(156); M924(386); M1062(576); M1005(); M126(136); PREFETCHT1 6592(SI); M829(140); M924(450); M1063(576); M1005(); M126(144); M829(148); M1068(768); M1007(); M835(); M1011()
-	M125(192); M1034(640, 320, 640); M1035(704, 320, 640); M924(512); M1053(640); M1005(); M126(160); PREFETCHT1 6656(SI); M829(164); M924(576); M1054(640); M1005(); M126(168); M829(172); M1055(832); M1007(); M835(); M1011(); M125(196); PREFETCHT1 6720(SI); M924(514); M1056(640); M1005(); M126(176); M829(180); M924(578); M1057(640); M1005(); M126(184); M829(188); M1058(832); M1007(); M835(); M1011()
-	M125(232); PREFETCHT1 6784(SI); M1032(768, 384, 704); M1033(832, 384, 704); M924(640); M1059(640); M1005(); M126(200); M829(204); M924(704); M1060(640); M1005(); M126(208); M829(212); PREFETCHT1 6848(SI); M1061(832); M1007(); M835(); M1011(); M125(236); M924(642); M1062(640); M1005(); M126(216); M829(220); M924(706); M1063(640); M1005(); M126(224); M829(228); PREFETCHT1 6912(SI); M1064(832); M1007(); M835(); M1011()
-	M125(272); M1034(896, 448, 704); M1035(960, 448, 704); M924(768); M1053(704); M1005(); M126(240); M829(244); M924(832); M1054(704); M1005(); M126(248); PREFETCHT1 6976(SI); M829(252); M1065(832); M1007(); M835(); M1011(); M125(276); M924(770); M1056(704); M1005(); M126(256); M829(260); M924(834); M1057(704); M1005(); M126(264); M829(268); M1066(832); M1007(); M835(); M1011()
-	M125(312); M924(896); M1059(704); M1005(); M126(280); M829(284); M924(960); M1060(704); M1005(); M126(288); M829(292); M1067(832); M1007(); M835(); M1011(); M125(316); M924(898); M1062(704); M1005(); M126(296); M829(300); M924(962); M1063(704); M1005(); M126(304); M829(308); M1068(832); M1007(); M835(); M1011()
-	M1069(768, 768, 832, 832); M925(); M1013(); M847(); M129(320)
+	M969(0, 512); M789(0); M970(0, 512); M789(64); M971(512); M946(); M789(256); M972(768); M794(); M789(320); M973(768); M794(); M789(384)
+	M275(64, 512); M789(448); M974(64, 512); M789(512); M975(512); M946(); M789(704); M976(768); M794(); M789(768); M977(768); M794(); M789(832)
+	M969(128, 576); M789(896); M970(128, 576); M789(960); M971(576); M946(); M789(1152); M978(768); M794(); M789(1216); M979(768); M794(); M789(1280)
+	M275(192, 576); M789(1344); M974(192, 576); M789(1408); M975(576); M946(); M789(1600); M980(768); M794(); M789(1664); M981(768); M794(); M789(1728)
+	M969(256, 640); M789(1792); M970(256, 640); M789(1856); M971(640); M946(); M789(2048); M972(832); M794(); M789(2112); M973(832); M794(); M789(2176)
+	M275(320, 640); M789(2240); M974(320, 640); M789(2304); M975(640); M946(); M789(2496); M976(832); M794(); M789(2560); M977(832); M794(); M789(2624)
+	M969(384, 704); M789(2688); M970(384, 704); M789(2752); M971(704); M946(); M789(2944); M978(832); M794(); M789(3008); M979(832); M794(); M789(3072)
+	M275(448, 704); M789(3136); M974(448, 704); M789(3200); M975(704); M946(); M789(3392); M980(832); M794(); M789(3456); M981(832); M794(); M789(3520)
+	M828()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M125(32); M900(0); M956(); M126(0); M832(4); M900(64); M957(); M126(8); M832(12); M836(320); M837(); M838(); M125(36); M900(2); M958(); M126(16); M832(20); M900(66); M959(); M126(24); M832(28); M836(384); M837(); M838()
+	ADDQ $40, DX
+	ADDQ $112, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M984(768, 768, 832, 832); M985(); M840(); M841(); M129(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -25370,16 +25008,15 @@ store:
 
 TEXT ·productIQ1_M_1x3_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+576(SB), Z27
-	VMOVUPS constants<>+2112(SB), Z26
+	VMOVUPS constants<>+576(SB), Z29
+	VMOVUPS constants<>+2112(SB), Z27
 	VMOVUPS constants<>+2816(SB), Z31
-	VMOVUPS constants<>+3968(SB), Z22
-	VMOVUPS constants<>+4416(SB), Z29
-	VMOVUPS constants<>+4480(SB), Z28
-	VMOVUPS constants<>+4608(SB), Z30
-	VMOVUPS constants<>+4672(SB), Z25
-	VMOVUPS constants<>+4736(SB), Z24
-	VMOVUPS constants<>+4800(SB), Z23
+	VMOVUPS constants<>+3968(SB), Z23
+	VMOVUPS constants<>+4672(SB), Z28
+	VMOVUPS constants<>+4800(SB), Z30
+	VMOVUPS constants<>+4864(SB), Z26
+	VMOVUPS constants<>+4928(SB), Z25
+	VMOVUPS constants<>+4992(SB), Z24
 	MOVQ call_codebook(BX), R13
 	M132()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -25395,15 +25032,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M134(32); M1032(0, 0, 512); M1033(64, 0, 512); M1034(128, 64, 512); M1035(192, 64, 512); M926(0); M1070(512); M1015(); M135(0); M851(4); M926(64); M1071(512); M1015(); M135(8); M851(12); PREFETCHT1 6144(SI); M1072(768); M1017(); M857(); M1018(); M134(36); M926(2); M1073(512); M1015(); M135(16); M851(20); M926(66); M1074(512); M1015(); M135(24); M851(28); PREFETCHT1 6208(SI); M1075(768); M1017(); M857(); M1021()
-	M134(72); M1032(256, 128, 576); M1033(320, 128, 576); M926(128); M1076(512); M1015(); M135(40); M851(44); M926(192); M1077(512); M1015(); M135(48); PREFETCHT1 6272(SI); M851(52); M1078(768); M1017(); M857(); M1021(); M134(76); M926(130); M1079(512); M1015(); M135(56); M851(60); M926(194); M1080(512); M1015(); M135(64); PREFETCHT1 6336(SI); M851(68); M1081(768); M1017(); M857(); M1021()
-	M134(112); M1034(384, 192, 576); M1035(448, 192, 576); M926(256); M1070(576); M1015(); M135(80); M851(84); PREFETCHT1 6400(SI); M926(320); M1071(576); M1015(); M135(88); M851(92); M1082(768); M1017(); M857(); M1021(); M134(116); M926(258); M1073(576); M1015(); M135(96); M851(100); PREFETCHT1 6464(SI); M926(322); M1074(576); M1015(); M135(104); M851(108); M1083(768); M1017(); M857(); M1021()
-	M134(152); M1032(512, 256, 640); M1033(576, 256, 640); M926(384); M1076(576); M1015(); M135(120); PREFETCHT1 6528(SI); M851(124); M926(448); M1077(576); M1015(); M135(128); M851(132); M1084(768); M1017(); M857(); M1021(); M134(156); M926(386); M1079(576); M1015(); M135(136); PREFETCHT1 6592(SI); M851(140); M926(450); M1080(576); M1015(); M135(144); M851(148); M1085(768); M1017(); M857(); M1021()
-	M134(192); M1034(640, 320, 640); M1035(704, 320, 640); M926(512); M1070(640); M1015(); M135(160); PREFETCHT1 6656(SI); M851(164); M926(576); M1071(640); M1015(); M135(168); M851(172); M1072(832); M1017(); M857(); M1021(); M134(196); PREFETCHT1 6720(SI); M926(514); M1073(640); M1015(); M135(176); M851(180); M926(578); M1074(640); M1015(); M135(184); M851(188); M1075(832); M1017(); M857(); M1021()
-	M134(232); PREFETCHT1 6784(SI); M1032(768, 384, 704); M1033(832, 384, 704); M926(640); M1076(640); M1015(); M135(200); M851(204); M926(704); M1077(640); M1015(); M135(208); M851(212); PREFETCHT1 6848(SI); M1078(832); M1017(); M857(); M1021(); M134(236); M926(642); M1079(640); M1015(); M135(216); M851(220); M926(706); M1080(640); M1015(); M135(224); M851(228); PREFETCHT1 6912(SI); M1081(832); M1017(); M857(); M1021()
-	M134(272); M1034(896, 448, 704); M1035(960, 448, 704); M926(768); M1070(704); M1015(); M135(240); M851(244); M926(832); M1071(704); M1015(); M135(248); PREFETCHT1 6976(SI); M851(252); M1082(832); M1017(); M857(); M1021(); M134(276); M926(770); M1073(704); M1015(); M135(256); M851(260); M926(834); M1074(704); M1015(); M135(264); M851(268); M1083(832); M1017(); M857(); M1021()
-	M134(312); M926(896); M1076(704); M1015(); M135(280); M851(284); M926(960); M1077(704); M1015(); M135(288); M851(292); M1084(832); M1017(); M857(); M1021(); M134(316); M926(898); M1079(704); M1015(); M135(296); M851(300); M926(962); M1080(704); M1015(); M135(304); M851(308); M1085(832); M1017(); M857(); M1021()
-	M1086(768, 768, 832, 832); M927(); M1023(); M869(); M138(320)
+	M969(0, 512); M789(0); M970(0, 512); M789(64); M971(512); M946(); M789(256); M972(768); M794(); M789(320); M973(768); M794(); M789(384)
+	M275(64, 512); M789(448); M974(64, 512); M789(512); M975(512); M946(); M789(704); M976(768); M794(); M789(768); M977(768); M794(); M789(832)
+	M969(128, 576); M789(896); M970(128, 576); M789(960); M971(576); M946(); M789(1152); M978(768); M794(); M789(1216); M979(768); M794(); M789(1280)
+	M275(192, 576); M789(1344); M974(192, 576); M789(1408); M975(576); M946(); M789(1600); M980(768); M794(); M789(1664); M981(768); M794(); M789(1728)
+	M969(256, 640); M789(1792); M970(256, 640); M789(1856); M971(640); M946(); M789(2048); M972(832); M794(); M789(2112); M973(832); M794(); M789(2176)
+	M275(320, 640); M789(2240); M974(320, 640); M789(2304); M975(640); M946(); M789(2496); M976(832); M794(); M789(2560); M977(832); M794(); M789(2624)
+	M969(384, 704); M789(2688); M970(384, 704); M789(2752); M971(704); M946(); M789(2944); M978(832); M794(); M789(3008); M979(832); M794(); M789(3072)
+	M275(448, 704); M789(3136); M974(448, 704); M789(3200); M975(704); M946(); M789(3392); M980(832); M794(); M789(3456); M981(832); M794(); M789(3520)
+	M842()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M134(32); M902(0); M960(); M135(0); M846(4); M902(64); M961(); M135(8); M846(12); M850(320); M851(); M852(); M134(36); M902(2); M962(); M135(16); M846(20); M902(66); M963(); M135(24); M846(28); M850(384); M851(); M852()
+	ADDQ $40, DX
+	ADDQ $112, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M986(768, 768, 832, 832); M987(); M854(); M855(); M138(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -25642,14 +25293,14 @@ block:
 	M218(768)
 	M218(896)
 	M219(320)
-	M1087(0, 0, 324)
-	M1087(128, 40, 324)
-	M1087(256, 80, 324)
-	M1087(384, 120, 324)
-	M1087(512, 160, 324)
-	M1087(640, 200, 324)
-	M1087(768, 240, 324)
-	M1087(896, 280, 324)
+	M988(0, 0, 324)
+	M988(128, 40, 324)
+	M988(256, 80, 324)
+	M988(384, 120, 324)
+	M988(512, 160, 324)
+	M988(640, 200, 324)
+	M988(768, 240, 324)
+	M988(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -25658,32 +25309,43 @@ block:
 
 TEXT ·unpackIQ1_M_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+576(SB), Z27
-	VMOVUPS constants<>+2112(SB), Z26
+	VMOVUPS constants<>+576(SB), Z29
+	VMOVUPS constants<>+2112(SB), Z27
 	VMOVUPS constants<>+2816(SB), Z31
-	VMOVUPS constants<>+3968(SB), Z22
-	VMOVUPS constants<>+4416(SB), Z29
-	VMOVUPS constants<>+4480(SB), Z28
-	VMOVUPS constants<>+4608(SB), Z30
-	VMOVUPS constants<>+4672(SB), Z25
-	VMOVUPS constants<>+4736(SB), Z24
-	VMOVUPS constants<>+4800(SB), Z23
+	VMOVUPS constants<>+3968(SB), Z23
+	VMOVUPS constants<>+4672(SB), Z28
+	VMOVUPS constants<>+4800(SB), Z30
+	VMOVUPS constants<>+4864(SB), Z26
+	VMOVUPS constants<>+4928(SB), Z25
+	VMOVUPS constants<>+4992(SB), Z24
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); M1032(0, 0, 512); M1033(64, 0, 512); M1034(128, 64, 512); M1035(192, 64, 512); M929(0); M1088(512); M1026(); M221(0); M874(64); M929(64); M1089(512); M1026(); M221(128); M874(192); M1090(768); M1028(); M874(256); M929(2); M1091(512); M1026(); M221(320); M874(384); M929(66); M1092(512); M1026(); M221(448); M874(512); M1093(768); M1028(); M874(576)
-	PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M1032(256, 128, 576); M1033(320, 128, 576); M929(128); M1094(512); M1026(); M221(640); M874(704); M929(192); M1095(512); M1026(); M221(768); M874(832); M1096(768); M1028(); M874(896); M929(130); M1097(512); M1026(); M221(960); M874(1024); M929(194); M1098(512); M1026(); M221(1088); M874(1152); M1099(768); M1028(); M874(1216)
-	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M1034(384, 192, 576); M1035(448, 192, 576); M929(256); M1088(576); M1026(); M221(1280); M874(1344); M929(320); M1089(576); M1026(); M221(1408); M874(1472); M1100(768); M1028(); M874(1536); M929(258); M1091(576); M1026(); M221(1600); M874(1664); M929(322); M1092(576); M1026(); M221(1728); M874(1792); M1101(768); M1028(); M874(1856)
-	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M1032(512, 256, 640); M1033(576, 256, 640); M929(384); M1094(576); M1026(); M221(1920); M874(1984); M929(448); M1095(576); M1026(); M221(2048); M874(2112); M1102(768); M1028(); M874(2176); M929(386); M1097(576); M1026(); M221(2240); M874(2304); M929(450); M1098(576); M1026(); M221(2368); M874(2432); M1103(768); M1028(); M874(2496)
-	PREFETCHT0 2496(SI); M1034(640, 320, 640); M1035(704, 320, 640); M929(512); M1088(640); M1026(); M221(2560); M874(2624); M929(576); M1089(640); M1026(); M221(2688); M874(2752); M1090(832); M1028(); M874(2816); M929(514); M1091(640); M1026(); M221(2880); M874(2944); M929(578); M1092(640); M1026(); M221(3008); M874(3072); M1093(832); M1028(); M874(3136)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M1032(768, 384, 704); M1033(832, 384, 704); M929(640); M1094(640); M1026(); M221(3200); M874(3264); M929(704); M1095(640); M1026(); M221(3328); M874(3392); M1096(832); M1028(); M874(3456); M929(642); M1097(640); M1026(); M221(3520); M874(3584); M929(706); M1098(640); M1026(); M221(3648); M874(3712); M1099(832); M1028(); M874(3776)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M1034(896, 448, 704); M1035(960, 448, 704); M929(768); M1088(704); M1026(); M221(3840); M874(3904); M929(832); M1089(704); M1026(); M221(3968); M874(4032); M1100(832); M1028(); M874(4096); M929(770); M1091(704); M1026(); M221(4160); M874(4224); M929(834); M1092(704); M1026(); M221(4288); M874(4352); M1101(832); M1028(); M874(4416)
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M929(896); M1094(704); M1026(); M221(4480); M874(4544); M929(960); M1095(704); M1026(); M221(4608); M874(4672); M1102(832); M1028(); M874(4736); M929(898); M1097(704); M1026(); M221(4800); M874(4864); M929(962); M1098(704); M1026(); M221(4928); M874(4992); M1103(832); M1028(); M874(5056)
-	M1104(768, 768, 832, 832); M930(); M874(5120)
+	M969(0, 512); M789(0); M970(0, 512); M789(64); M971(512); M946(); M789(256); M972(768); M794(); M789(320); M973(768); M794(); M789(384)
+	M275(64, 512); M789(448); M974(64, 512); M789(512); M975(512); M946(); M789(704); M976(768); M794(); M789(768); M977(768); M794(); M789(832)
+	M969(128, 576); M789(896); M970(128, 576); M789(960); M971(576); M946(); M789(1152); M978(768); M794(); M789(1216); M979(768); M794(); M789(1280)
+	M275(192, 576); M789(1344); M974(192, 576); M789(1408); M975(576); M946(); M789(1600); M980(768); M794(); M789(1664); M981(768); M794(); M789(1728)
+	M969(256, 640); M789(1792); M970(256, 640); M789(1856); M971(640); M946(); M789(2048); M972(832); M794(); M789(2112); M973(832); M794(); M789(2176)
+	M275(320, 640); M789(2240); M974(320, 640); M789(2304); M975(640); M946(); M789(2496); M976(832); M794(); M789(2560); M977(832); M794(); M789(2624)
+	M969(384, 704); M789(2688); M970(384, 704); M789(2752); M971(704); M946(); M789(2944); M978(832); M794(); M789(3008); M979(832); M794(); M789(3072)
+	M275(448, 704); M789(3136); M974(448, 704); M789(3200); M975(704); M946(); M789(3392); M980(832); M794(); M789(3456); M981(832); M794(); M789(3520)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M905(0); M965(); M221(0); M860(64); M905(64); M966(); M221(128); M860(192); M864(320); M860(256); M905(2); M967(); M221(320); M860(384); M905(66); M968(); M221(448); M860(512); M864(384); M860(576)
+	ADDQ $640, DI
+	ADDQ $112, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M989(768, 768, 832, 832); M990(); M860(0)
 	ADDQ $896, SI
-	ADDQ $5184, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET

@@ -77,14 +77,17 @@ PATTERN(2048, 0x007f007f007f007f, 0x007f007f007f007f)
 PATTERN(2080, 0x7f007f007f007f00, 0x7f007f007f007f00)
 PATTERN(2112, 0x0000070000000700, 0x0000070000000700)
 PATTERN(2144, 0x0700000007000000, 0x0700000007000000)
-PATTERN(2176, 0x0000000200000002, 0x0000000200000002)
-PATTERN(2208, 0x0000000700000007, 0x0000000700000007)
-PATTERN(2240, 0xfff7fff7fff7fff7, 0xfff7fff7fff7fff7)
-PATTERN(2272, 0x0700070007000700, 0x0700070007000700)
-PATTERN(2304, 0x000000f0000000f0, 0x000000f0000000f0)
-PATTERN(2336, 0x00000f0000000f00, 0x00000f0000000f00)
-PATTERN(2368, 0x0000f0000000f000, 0x0000f0000000f000)
-GLOBL constants<>(SB), RODATA|NOPTR, $2400
+PATTERN(2176, 0x0000000100000001, 0x0000000100000001)
+PATTERN(2208, 0x0000010000000100, 0x0000010000000100)
+PATTERN(2240, 0x0001000000010000, 0x0001000000010000)
+PATTERN(2272, 0x0100000001000000, 0x0100000001000000)
+PATTERN(2304, 0x0000000700000007, 0x0000000700000007)
+PATTERN(2336, 0xfff7fff7fff7fff7, 0xfff7fff7fff7fff7)
+PATTERN(2368, 0x0700070007000700, 0x0700070007000700)
+PATTERN(2400, 0x000000f0000000f0, 0x000000f0000000f0)
+PATTERN(2432, 0x00000f0000000f00, 0x00000f0000000f00)
+PATTERN(2464, 0x0000f0000000f000, 0x0000f0000000f000)
+GLOBL constants<>(SB), RODATA|NOPTR, $2496
 
 #define M0() \
 	VPXOR Y3, Y3, Y3; \
@@ -5864,210 +5867,402 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPAND Y15, Y1, Y1; \
 	VPSHUFB Y1, Y4, Y1
 
-#define M472(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M472(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M473(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M473(o0) \
+	VMOVUPS Y0, (call_staged+o0)(BX); \
+	VMOVUPS Y1, ((call_staged+o0)+32)(BX)
 
-#define M474(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M474(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VPAND o1(SI), Y10, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VPAND (o1+32)(SI), Y10, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M475(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSLLD $7, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $7, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M475(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M476(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M476(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M477(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPAND constants<>+1056(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPAND constants<>+1056(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M478() \
+	VPSHUFB constants<>+544(SB), Y0, Y0; \
+	VPSHUFB constants<>+544(SB), Y1, Y1
+
+#define M479(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSLLD $6, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $6, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M477(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M480(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M478(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M481(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSLLD $5, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $5, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M479(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M482(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M480(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M483(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND constants<>+1056(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND constants<>+1056(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M484(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M485(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M486(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M487(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M488(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND constants<>+1056(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND constants<>+1056(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M489(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M490(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M491(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M492(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M493(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND constants<>+1056(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND constants<>+1056(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M494(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND constants<>+1056(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND constants<>+1056(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M495(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $20, Y0, Y0; \
+	VPAND constants<>+1056(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $20, Y1, Y1; \
+	VPAND constants<>+1056(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M496(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND constants<>+1056(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND constants<>+1056(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M497(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND constants<>+1056(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND constants<>+1056(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M498() \
+	VPXOR Y8, Y8, Y8; \
+	VPXOR Y9, Y9, Y9
+
+#define M499(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X0; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X1; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X1, X1; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X1, X1; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X1, X1; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y1, Y1; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y1, Y1; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y1, Y1; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y1, Y1
 
-#define M481(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M500(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X6; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X7; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X7, X7; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X7, X7; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X7, X7; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y7, Y7; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y7, Y7; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y7, Y7; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y7, Y7
 
-#define M482(o0) \
-	VMOVUPS o0(SI), Y3; \
+#define M501() \
+	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1472(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6077,7 +6272,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y6, Y6; \
 	VPADDB Y12, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y3; \
+	VMOVUPS (256+32)(R11), Y3; \
 	VPSHUFB constants<>+1472(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6088,13 +6283,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPSIGNB Y2, Y7, Y7; \
 	VPADDB Y12, Y7, Y7
 
-#define M483(o0) \
+#define M502(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x504de2c4; BYTE $0xe2; \
 	LONG $0x5045e2c4; BYTE $0xea
 
-#define M484(o0) \
-	VMOVUPS o0(SI), Y3; \
+#define M503() \
+	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6104,7 +6299,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y6, Y6; \
 	VPADDB Y12, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y3; \
+	VMOVUPS (256+32)(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6115,8 +6310,8 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPSIGNB Y2, Y7, Y7; \
 	VPADDB Y12, Y7, Y7
 
-#define M485(o0) \
-	VMOVUPS o0(SI), Y3; \
+#define M504() \
+	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6126,7 +6321,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y6, Y6; \
 	VPADDB Y12, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y3; \
+	VMOVUPS (256+32)(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6137,8 +6332,8 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPSIGNB Y2, Y7, Y7; \
 	VPADDB Y12, Y7, Y7
 
-#define M486(o0) \
-	VMOVUPS o0(SI), Y3; \
+#define M505() \
+	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6148,7 +6343,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y6, Y6; \
 	VPADDB Y12, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y3; \
+	VMOVUPS (256+32)(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6159,353 +6354,74 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPSIGNB Y2, Y7, Y7; \
 	VPADDB Y12, Y7, Y7
 
-#define M487(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPAND constants<>+1056(SB), Y10, Y10; \
-	VPADDB Y10, Y10, Y10; \
-	VPOR constants<>+288(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPAND constants<>+1056(SB), Y11, Y11; \
-	VPADDB Y11, Y11, Y11; \
-	VPOR constants<>+288(SB), Y11, Y11
+#define M506(o0) \
+	VMOVUPS o0(R11), Y6; \
+	VMOVUPS (o0+32)(R11), Y7
 
-#define M488() \
-	VPSHUFB constants<>+544(SB), Y10, Y6; \
-	VPSHUFB constants<>+544(SB), Y11, Y7
-
-#define M489() \
+#define M507() \
 	VPMULLD Y6, Y4, Y4; \
 	VPMULLD Y7, Y5, Y5
 
-#define M490() \
-	VMOVUPS Y4, Y8; \
-	VMOVUPS Y5, Y9
-
-#define M491(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M492(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M493(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M494(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M495(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $4, Y10, Y10; \
-	VPAND constants<>+1056(SB), Y10, Y10; \
-	VPADDB Y10, Y10, Y10; \
-	VPOR constants<>+288(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $4, Y11, Y11; \
-	VPAND constants<>+1056(SB), Y11, Y11; \
-	VPADDB Y11, Y11, Y11; \
-	VPOR constants<>+288(SB), Y11, Y11
-
-#define M496() \
+#define M508() \
 	VPADDD Y4, Y8, Y8; \
 	VPADDD Y5, Y9, Y9
 
-#define M497(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M498(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M499(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M500(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M501(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $8, Y10, Y10; \
-	VPAND constants<>+1056(SB), Y10, Y10; \
-	VPADDB Y10, Y10, Y10; \
-	VPOR constants<>+288(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $8, Y11, Y11; \
-	VPAND constants<>+1056(SB), Y11, Y11; \
-	VPADDB Y11, Y11, Y11; \
-	VPOR constants<>+288(SB), Y11, Y11
-
-#define M502(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $12, Y10, Y10; \
-	VPAND constants<>+1056(SB), Y10, Y10; \
-	VPADDB Y10, Y10, Y10; \
-	VPOR constants<>+288(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $12, Y11, Y11; \
-	VPAND constants<>+1056(SB), Y11, Y11; \
-	VPADDB Y11, Y11, Y11; \
-	VPOR constants<>+288(SB), Y11, Y11
-
-#define M503(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $16, Y10, Y10; \
-	VPAND constants<>+1056(SB), Y10, Y10; \
-	VPADDB Y10, Y10, Y10; \
-	VPOR constants<>+288(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $16, Y11, Y11; \
-	VPAND constants<>+1056(SB), Y11, Y11; \
-	VPADDB Y11, Y11, Y11; \
-	VPOR constants<>+288(SB), Y11, Y11
-
-#define M504(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $20, Y10, Y10; \
-	VPAND constants<>+1056(SB), Y10, Y10; \
-	VPADDB Y10, Y10, Y10; \
-	VPOR constants<>+288(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $20, Y11, Y11; \
-	VPAND constants<>+1056(SB), Y11, Y11; \
-	VPADDB Y11, Y11, Y11; \
-	VPOR constants<>+288(SB), Y11, Y11
-
-#define M505(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $24, Y10, Y10; \
-	VPAND constants<>+1056(SB), Y10, Y10; \
-	VPADDB Y10, Y10, Y10; \
-	VPOR constants<>+288(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $24, Y11, Y11; \
-	VPAND constants<>+1056(SB), Y11, Y11; \
-	VPADDB Y11, Y11, Y11; \
-	VPOR constants<>+288(SB), Y11, Y11
-
-#define M506(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $28, Y10, Y10; \
-	VPAND constants<>+1056(SB), Y10, Y10; \
-	VPADDB Y10, Y10, Y10; \
-	VPOR constants<>+288(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $28, Y11, Y11; \
-	VPAND constants<>+1056(SB), Y11, Y11; \
-	VPADDB Y11, Y11, Y11; \
-	VPOR constants<>+288(SB), Y11, Y11
-
-#define M507(o0) \
+#define M509(o0) \
 	VCVTPH2PS o0(SI), Y6; \
 	VCVTPH2PS (o0+16)(SI), Y7
 
-#define M508() \
+#define M510() \
 	VCVTDQ2PS Y8, Y4; \
 	VCVTDQ2PS Y9, Y5
 
-#define M509() \
+#define M511() \
 	VMULPS Y6, Y4, Y4; \
 	VMULPS Y7, Y5, Y5
 
-#define M510(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
-	VMOVD (R13)(R12*4), X8; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X8, X8; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X8, X8; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X8, X8; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y8, Y8; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y8, Y8; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y8, Y8; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y8, Y8; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
-	VMOVD (R13)(R12*4), X9; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X9, X9; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X9, X9; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X9, X9; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y9, Y9; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y9, Y9; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y9, Y9; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y9, Y9
-
-#define M511(o0) \
-	VMOVUPS o0(SI), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y8, Y8; \
-	VPADDB Y12, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y9, Y9; \
-	VPADDB Y12, Y9, Y9
-
-#define M512(o0) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	LONG $0x503de2c4; BYTE $0xe2; \
-	LONG $0x5035e2c4; BYTE $0xea; \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	LONG $0x503de2c4; BYTE $0xf2; \
-	LONG $0x5035e2c4; BYTE $0xfa
+#define M512() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_scaled(BX); \
+	VMOVUPS Y2, (call_scaled+32)(BX); \
+	VMOVUPS Y2, (call_scaled+64)(BX); \
+	VMOVUPS Y2, (call_scaled+96)(BX)
 
 #define M513(o0) \
-	VMOVUPS o0(SI), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y8, Y8; \
-	VPADDB Y12, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y9, Y9; \
-	VPADDB Y12, Y9, Y9
+	MOVWLZX o0(R11), R12; \
+	VMOVD (R13)(R12*4), X8; \
+	MOVWLZX (o0+4)(R11), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X8, X8; \
+	MOVWLZX (o0+8)(R11), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X8, X8; \
+	MOVWLZX (o0+12)(R11), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X8, X8; \
+	MOVWLZX (o0+16)(R11), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y8, Y8; \
+	MOVWLZX (o0+20)(R11), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y8, Y8; \
+	MOVWLZX (o0+24)(R11), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y8, Y8; \
+	MOVWLZX (o0+28)(R11), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y8, Y8; \
+	MOVWLZX (o0+32)(R11), R12; \
+	VMOVD (R13)(R12*4), X9; \
+	MOVWLZX (o0+36)(R11), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X9, X9; \
+	MOVWLZX (o0+40)(R11), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X9, X9; \
+	MOVWLZX (o0+44)(R11), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X9, X9; \
+	MOVWLZX (o0+48)(R11), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y9, Y9; \
+	MOVWLZX (o0+52)(R11), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y9, Y9; \
+	MOVWLZX (o0+56)(R11), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y9, Y9; \
+	MOVWLZX (o0+60)(R11), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y9, Y9
 
-#define M514(o0) \
-	VMOVUPS o0(SI), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+#define M514() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y0, Y0; \
@@ -6514,8 +6430,8 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y8, Y8; \
 	VPADDB Y12, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y1, Y1; \
@@ -6526,7 +6442,59 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y12, Y9, Y9
 
 #define M515(o0) \
-	VMOVUPS o0(SI), Y3; \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	LONG $0x503de2c4; BYTE $0xe2; \
+	LONG $0x5035e2c4; BYTE $0xea; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	LONG $0x503de2c4; BYTE $0xf2; \
+	LONG $0x5035e2c4; BYTE $0xfa
+
+#define M516() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M517() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M518() \
+	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6536,7 +6504,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y8, Y8; \
 	VPADDB Y12, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y3; \
+	VMOVUPS (256+32)(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6547,27 +6515,27 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPSIGNB Y2, Y9, Y9; \
 	VPADDB Y12, Y9, Y9
 
-#define M516() \
-	VPSHUFB constants<>+544(SB), Y10, Y8; \
-	VPSHUFB constants<>+544(SB), Y11, Y9
+#define M519(o0) \
+	VMOVUPS o0(R11), Y8; \
+	VMOVUPS (o0+32)(R11), Y9
 
-#define M517() \
+#define M520() \
 	VPMULLD Y8, Y4, Y4; \
 	VPMULLD Y9, Y5, Y5; \
 	VPMULLD Y8, Y6, Y6; \
 	VPMULLD Y9, Y7, Y7
 
-#define M518(o0) \
+#define M521(o0) \
 	VCVTPH2PS o0(SI), Y8; \
 	VCVTPH2PS (o0+16)(SI), Y9
 
-#define M519() \
+#define M522() \
 	VMULPS Y8, Y4, Y4; \
 	VMULPS Y9, Y5, Y5; \
 	VMULPS Y8, Y6, Y6; \
 	VMULPS Y9, Y7, Y7
 
-#define M520(o0, o1, o2) \
+#define M523(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -6592,215 +6560,135 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPMADDWD constants<>+1600(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M521(o0, o1, o2) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $8, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $8, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M524(o0) \
+	VPAND o0(SI), Y9, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y8, Y0, Y0; \
+	VPAND (o0+32)(SI), Y9, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y8, Y1, Y1
 
-#define M522(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPAND o2(SI), Y10, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VPAND (o2+32)(SI), Y10, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M525(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y9, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y9, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y8, Y1, Y1
 
-#define M523(o0, o1, o2) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M526(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y9, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y9, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y8, Y1, Y1
 
-#define M524(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M527(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y9, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y9, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y8, Y1, Y1
 
-#define M525(o0, o1, o2) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M526(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M527(o0, o1, o2) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M528(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M528(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y9, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y9, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y8, Y1, Y1
 
 #define M529(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
-	VMOVD (R13)(R12*4), X4; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
-	VMOVD (R13)(R12*4), X5; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $20, Y0, Y0; \
+	VPAND Y9, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $20, Y1, Y1; \
+	VPAND Y9, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y8, Y1, Y1
 
 #define M530(o0) \
-	VMOVUPS o0(SI), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y4, Y4; \
-	VPADDB Y12, Y4, Y4; \
-	VMOVUPS (o0+32)(SI), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y5, Y5; \
-	VPADDB Y12, Y5, Y5
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND Y9, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND Y9, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y8, Y1, Y1
 
 #define M531(o0) \
-	VMOVUPS Y4, o0(DI); \
-	VMOVUPS Y5, (o0+32)(DI)
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y9, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y8, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y9, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y8, Y1, Y1
 
 #define M532(o0) \
-	VMOVUPS o0(SI), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y4, Y4; \
-	VPADDB Y12, Y4, Y4; \
-	VMOVUPS (o0+32)(SI), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y5, Y5; \
-	VPADDB Y12, Y5, Y5
+	MOVWLZX o0(R11), R12; \
+	VMOVD (R13)(R12*4), X4; \
+	MOVWLZX (o0+4)(R11), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
+	MOVWLZX (o0+8)(R11), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
+	MOVWLZX (o0+12)(R11), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
+	MOVWLZX (o0+16)(R11), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
+	MOVWLZX (o0+20)(R11), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
+	MOVWLZX (o0+24)(R11), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
+	MOVWLZX (o0+28)(R11), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
+	MOVWLZX (o0+32)(R11), R12; \
+	VMOVD (R13)(R12*4), X5; \
+	MOVWLZX (o0+36)(R11), R12; \
+	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
+	MOVWLZX (o0+40)(R11), R12; \
+	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
+	MOVWLZX (o0+44)(R11), R12; \
+	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
+	MOVWLZX (o0+48)(R11), R12; \
+	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
+	MOVWLZX (o0+52)(R11), R12; \
+	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
+	MOVWLZX (o0+56)(R11), R12; \
+	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
+	MOVWLZX (o0+60)(R11), R12; \
+	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5
 
-#define M533(o0) \
-	VMOVUPS o0(SI), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+#define M533() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y0, Y0; \
@@ -6809,8 +6697,8 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y4, Y4; \
 	VPADDB Y12, Y4, Y4; \
-	VMOVUPS (o0+32)(SI), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y1, Y1; \
@@ -6821,7 +6709,55 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y12, Y5, Y5
 
 #define M534(o0) \
-	VMOVUPS o0(SI), Y3; \
+	VMOVUPS Y4, o0(DI); \
+	VMOVUPS Y5, (o0+32)(DI)
+
+#define M535() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M536() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M537() \
+	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6831,7 +6767,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y4, Y4; \
 	VPADDB Y12, Y4, Y4; \
-	VMOVUPS (o0+32)(SI), Y3; \
+	VMOVUPS (256+32)(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6842,565 +6778,167 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPSIGNB Y2, Y5, Y5; \
 	VPADDB Y12, Y5, Y5
 
-#define M535(o0) \
-	VPAND o0(SI), Y9, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR Y8, Y6, Y6; \
-	VPAND (o0+32)(SI), Y9, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR Y8, Y7, Y7
+#define M538(o0) \
+	VMOVUPS o0(R11), Y4; \
+	VMOVUPS (o0+32)(R11), Y5
 
-#define M536() \
-	VPSHUFB constants<>+544(SB), Y6, Y4; \
-	VPSHUFB constants<>+544(SB), Y7, Y5
-
-#define M537(o0, o1, o2) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M538(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M539(o0, o1, o2) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M540(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M541(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $4, Y6, Y6; \
-	VPAND Y9, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR Y8, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $4, Y7, Y7; \
-	VPAND Y9, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR Y8, Y7, Y7
-
-#define M542(o0, o1, o2) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M543(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M544(o0, o1, o2) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M545(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y11, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M546(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $8, Y6, Y6; \
-	VPAND Y9, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR Y8, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $8, Y7, Y7; \
-	VPAND Y9, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR Y8, Y7, Y7
-
-#define M547(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $12, Y6, Y6; \
-	VPAND Y9, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR Y8, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $12, Y7, Y7; \
-	VPAND Y9, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR Y8, Y7, Y7
-
-#define M548(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $16, Y6, Y6; \
-	VPAND Y9, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR Y8, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $16, Y7, Y7; \
-	VPAND Y9, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR Y8, Y7, Y7
-
-#define M549(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $20, Y6, Y6; \
-	VPAND Y9, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR Y8, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $20, Y7, Y7; \
-	VPAND Y9, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR Y8, Y7, Y7
-
-#define M550(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $24, Y6, Y6; \
-	VPAND Y9, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR Y8, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $24, Y7, Y7; \
-	VPAND Y9, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR Y8, Y7, Y7
-
-#define M551(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $28, Y6, Y6; \
-	VPAND Y9, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR Y8, Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $28, Y7, Y7; \
-	VPAND Y9, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR Y8, Y7, Y7
-
-#define M552(o0) \
+#define M539(o0) \
 	VCVTPH2PS o0(SI), Y4; \
 	VCVTPH2PS (o0+16)(SI), Y5
 
-#define M553(o0, o1, o2, o3, o4) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1664(SB), Y2, Y2; \
+#define M540(o0, o1, o2, o3) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
 	VMOVUPS o2(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1696(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+1728(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
 	VMOVUPS o3(SI), Y3; \
-	VPSLLD $9, Y3, Y3; \
-	VPAND constants<>+1728(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o4(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
 	VPAND constants<>+1760(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSRLD $4, Y2, Y3; \
-	VPXOR Y2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VMOVUPS constants<>+1792(SB), Y0; \
-	VPSHUFB Y3, Y0, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_signs+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1664(SB), Y2, Y2; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1696(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSLLD $9, Y3, Y3; \
+	VPSLLD $2, Y3, Y3; \
 	VPAND constants<>+1728(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o4+32)(SI), Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
 	VPAND constants<>+1760(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSRLD $4, Y2, Y3; \
-	VPXOR Y2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VMOVUPS constants<>+1792(SB), Y0; \
-	VPSHUFB Y3, Y0, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_signs+o0)+32)(BX)
+	VPOR Y3, Y1, Y1
 
-#define M554(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M541() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND constants<>+352(SB), Y2, Y2; \
+	VMOVUPS constants<>+1792(SB), Y3; \
+	VPSHUFB Y2, Y3, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND constants<>+352(SB), Y2, Y2; \
+	VMOVUPS constants<>+1792(SB), Y3; \
+	VPSHUFB Y2, Y3, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M542(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X0; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X1; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X1, X1; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X1, X1; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X1, X1; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y1, Y1; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y1, Y1; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y1, Y1; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y1, Y1
 
-#define M555(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M543(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X6; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X7; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y7, Y7
 
-#define M556(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y6, Y6; \
-	VPADDB Y12, Y6, Y6; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y7, Y7; \
-	VPADDB Y12, Y7, Y7
-
-#define M557(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y6, Y6; \
-	VPADDB Y12, Y6, Y6; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y7, Y7; \
-	VPADDB Y12, Y7, Y7
-
-#define M558(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y6, Y6; \
-	VPADDB Y12, Y6, Y6; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y7, Y7; \
-	VPADDB Y12, Y7, Y7
-
-#define M559(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y6, Y6; \
-	VPADDB Y12, Y6, Y6; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y7, Y7; \
-	VPADDB Y12, Y7, Y7
-
-#define M560() \
+#define M544() \
 	VMULPS constants<>+1824(SB), Y6, Y6; \
 	VMULPS constants<>+1824(SB), Y7, Y7
 
-#define M561(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M545(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X8; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X8, X8; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X8, X8; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X8, X8; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y8, Y8; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y8, Y8; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y8, Y8; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y8, Y8; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X9; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X9, X9; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X9, X9; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X9, X9; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y9, Y9; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y9, Y9; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y9, Y9; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y9, Y9
 
-#define M562(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y8, Y8; \
-	VPADDB Y12, Y8, Y8; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y9, Y9; \
-	VPADDB Y12, Y9, Y9
-
-#define M563(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y8, Y8; \
-	VPADDB Y12, Y8, Y8; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y9, Y9; \
-	VPADDB Y12, Y9, Y9
-
-#define M564(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y8, Y8; \
-	VPADDB Y12, Y8, Y8; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y9, Y9; \
-	VPADDB Y12, Y9, Y9
-
-#define M565(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y8, Y8; \
-	VPADDB Y12, Y8, Y8; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y9, Y9; \
-	VPADDB Y12, Y9, Y9
-
-#define M566() \
+#define M546() \
 	VMULPS constants<>+1824(SB), Y8, Y8; \
 	VMULPS constants<>+1824(SB), Y9, Y9
 
-#define M567(o0, o1, o2) \
+#define M547(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -7425,405 +6963,183 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPMADDWD constants<>+1856(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M568(o0, o1, o2, o3, o4) \
-	VPAND o1(SI), Y11, Y2; \
+#define M548(o0, o1, o2, o3) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
 	VMOVUPS o2(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
 	VMOVUPS o3(SI), Y3; \
-	VPSLLD $9, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o4(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
 	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSRLD $4, Y2, Y3; \
-	VPXOR Y2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VMOVUPS constants<>+1792(SB), Y0; \
-	VPSHUFB Y3, Y0, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_signs+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
 	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSLLD $9, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
 	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o4+32)(SI), Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
 	VPAND Y8, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSRLD $4, Y2, Y3; \
-	VPXOR Y2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VMOVUPS constants<>+1792(SB), Y0; \
-	VPSHUFB Y3, Y0, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_signs+o0)+32)(BX)
+	VPOR Y3, Y1, Y1
 
-#define M569(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M549() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VMOVUPS constants<>+1792(SB), Y3; \
+	VPSHUFB Y2, Y3, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VMOVUPS constants<>+1792(SB), Y3; \
+	VPSHUFB Y2, Y3, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M550(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M551(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVD (R13)(R12*4), X4; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVD (R13)(R12*4), X5; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5
 
-#define M570(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y4, Y4; \
-	VPADDB Y12, Y4, Y4; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y5, Y5; \
-	VPADDB Y12, Y5, Y5
-
-#define M571(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y4, Y4; \
-	VPADDB Y12, Y4, Y4; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y5, Y5; \
-	VPADDB Y12, Y5, Y5
-
-#define M572(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y4, Y4; \
-	VPADDB Y12, Y4, Y4; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y5, Y5; \
-	VPADDB Y12, Y5, Y5
-
-#define M573(o0) \
-	VMOVUPS (call_signs+o0)(BX), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y4, Y4; \
-	VPADDB Y12, Y4, Y4; \
-	VMOVUPS ((call_signs+o0)+32)(BX), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y5, Y5; \
-	VPADDB Y12, Y5, Y5
-
-#define M574(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $28, Y6, Y6; \
-	VPAND constants<>+1056(SB), Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+288(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $28, Y7, Y7; \
-	VPAND constants<>+1056(SB), Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+288(SB), Y7, Y7
-
-#define M575() \
+#define M552() \
 	VMULPS constants<>+1824(SB), Y4, Y4; \
 	VMULPS constants<>+1824(SB), Y5, Y5
 
-#define M576(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $8, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $8, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M577(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M578(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $6, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $6, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M579(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M580(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M553(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y6; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y7
 
-#define M581(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M582(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M583(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M584(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND constants<>+1408(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1920(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M585() \
+#define M554() \
 	VMULPS constants<>+1952(SB), Y6, Y6; \
 	VMULPS constants<>+1952(SB), Y7, Y7
 
-#define M586(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M555(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y8; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y9
 
-#define M587() \
+#define M556() \
 	VMULPS constants<>+1952(SB), Y8, Y8; \
 	VMULPS constants<>+1952(SB), Y9, Y9
 
-#define M588(o0, o1, o2) \
+#define M557(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -7848,291 +7164,271 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M589(o0) \
-	MOVWLZX (call_indices+o0)(BX), R12; \
+#define M558(o0) \
+	MOVWLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX ((call_indices+o0)+4)(BX), R12; \
+	MOVWLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX ((call_indices+o0)+16)(BX), R12; \
+	MOVWLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+20)(BX), R12; \
+	MOVWLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+8)(BX), R12; \
+	MOVWLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX ((call_indices+o0)+12)(BX), R12; \
+	MOVWLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX ((call_indices+o0)+24)(BX), R12; \
+	MOVWLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX ((call_indices+o0)+28)(BX), R12; \
+	MOVWLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y4; \
-	MOVWLZX ((call_indices+o0)+32)(BX), R12; \
+	MOVWLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX ((call_indices+o0)+36)(BX), R12; \
+	MOVWLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX ((call_indices+o0)+48)(BX), R12; \
+	MOVWLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+52)(BX), R12; \
+	MOVWLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX ((call_indices+o0)+40)(BX), R12; \
+	MOVWLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX ((call_indices+o0)+44)(BX), R12; \
+	MOVWLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX ((call_indices+o0)+56)(BX), R12; \
+	MOVWLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX ((call_indices+o0)+60)(BX), R12; \
+	MOVWLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y5
 
-#define M590() \
+#define M559() \
+	VMULPS Y7, Y4, Y4; \
+	VMULPS Y7, Y5, Y5
+
+#define M560(o0) \
+	VPAND o0(SI), Y11, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1
+
+#define M561(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $9, Y0, Y0; \
+	VPAND Y10, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+2080(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $9, Y1, Y1; \
+	VPAND Y10, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+2080(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M562(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $9, Y0, Y0; \
+	VPAND Y10, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $9, Y1, Y1; \
+	VPAND Y10, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M563() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS constants<>+1792(SB), Y3; \
+	VPSHUFB Y2, Y3, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS constants<>+1792(SB), Y3; \
+	VPSHUFB Y2, Y3, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M564(o0) \
+	VPAND o0(SI), Y7, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y6, Y0, Y0; \
+	VPAND (o0+32)(SI), Y7, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y6, Y1, Y1
+
+#define M565(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y6, Y1, Y1
+
+#define M566(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y6, Y1, Y1
+
+#define M567(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y6, Y1, Y1
+
+#define M568(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y6, Y1, Y1
+
+#define M569(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $20, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $20, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y6, Y1, Y1
+
+#define M570(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y6, Y1, Y1
+
+#define M571(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y6, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y6, Y1, Y1
+
+#define M572() \
 	VMULPS constants<>+1952(SB), Y4, Y4; \
 	VMULPS constants<>+1952(SB), Y5, Y5
 
-#define M591(o0, o1) \
-	VMOVUPS o1(SI), Y2; \
-	VPAND constants<>+2016(SB), Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPAND constants<>+2016(SB), Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M592(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $9, Y2, Y2; \
-	VPAND constants<>+2048(SB), Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+2080(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSRLD $4, Y2, Y3; \
-	VPXOR Y2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VMOVUPS constants<>+1792(SB), Y0; \
-	VPSHUFB Y3, Y0, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_signs+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $9, Y2, Y2; \
-	VPAND constants<>+2048(SB), Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+2080(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSRLD $4, Y2, Y3; \
-	VPXOR Y2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VMOVUPS constants<>+1792(SB), Y0; \
-	VPSHUFB Y3, Y0, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_signs+o0)+32)(BX)
-
-#define M593(o0, o1) \
-	VPAND o1(SI), Y11, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y11, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M594(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $9, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSRLD $4, Y2, Y3; \
-	VPXOR Y2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VMOVUPS constants<>+1792(SB), Y0; \
-	VPSHUFB Y3, Y0, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_signs+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $9, Y2, Y2; \
-	VPAND Y10, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VPSRLD $4, Y2, Y3; \
-	VPXOR Y2, Y3, Y3; \
-	VPAND constants<>+352(SB), Y3, Y3; \
-	VMOVUPS constants<>+1792(SB), Y0; \
-	VPSHUFB Y3, Y0, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_signs+o0)+32)(BX)
-
-#define M595(o0) \
-	VPAND o0(SI), Y8, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+288(SB), Y6, Y6; \
-	VPAND (o0+32)(SI), Y8, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+288(SB), Y7, Y7
-
-#define M596(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $4, Y6, Y6; \
-	VPAND Y8, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+288(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $4, Y7, Y7; \
-	VPAND Y8, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+288(SB), Y7, Y7
-
-#define M597(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $8, Y6, Y6; \
-	VPAND Y8, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+288(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $8, Y7, Y7; \
-	VPAND Y8, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+288(SB), Y7, Y7
-
-#define M598(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $12, Y6, Y6; \
-	VPAND Y8, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+288(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $12, Y7, Y7; \
-	VPAND Y8, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+288(SB), Y7, Y7
-
-#define M599(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $16, Y6, Y6; \
-	VPAND Y8, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+288(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $16, Y7, Y7; \
-	VPAND Y8, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+288(SB), Y7, Y7
-
-#define M600(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $20, Y6, Y6; \
-	VPAND Y8, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+288(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $20, Y7, Y7; \
-	VPAND Y8, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+288(SB), Y7, Y7
-
-#define M601(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $24, Y6, Y6; \
-	VPAND Y8, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+288(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $24, Y7, Y7; \
-	VPAND Y8, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+288(SB), Y7, Y7
-
-#define M602(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $28, Y6, Y6; \
-	VPAND Y8, Y6, Y6; \
-	VPADDB Y6, Y6, Y6; \
-	VPOR constants<>+288(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $28, Y7, Y7; \
-	VPAND Y8, Y7, Y7; \
-	VPADDB Y7, Y7, Y7; \
-	VPOR constants<>+288(SB), Y7, Y7
-
-#define M603(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M573(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y6; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y7
 
-#define M604(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M574(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y8; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y9
 
-#define M605(o0, o1, o2) \
+#define M575(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8157,237 +7453,305 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPMADDWD constants<>+1984(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M606(o0) \
-	MOVBLZX o0(SI), R12; \
+#define M576(o0) \
+	MOVBLZX o0(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+4)(SI), R12; \
+	MOVBLZX (o0+4)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+16)(SI), R12; \
+	MOVBLZX (o0+16)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+20)(SI), R12; \
+	MOVBLZX (o0+20)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+8)(SI), R12; \
+	MOVBLZX (o0+8)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+12)(SI), R12; \
+	MOVBLZX (o0+12)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+24)(SI), R12; \
+	MOVBLZX (o0+24)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+28)(SI), R12; \
+	MOVBLZX (o0+28)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y4; \
-	MOVBLZX (o0+32)(SI), R12; \
+	MOVBLZX (o0+32)(R11), R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+36)(SI), R12; \
+	MOVBLZX (o0+36)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+48)(SI), R12; \
+	MOVBLZX (o0+48)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+52)(SI), R12; \
+	MOVBLZX (o0+52)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+40)(SI), R12; \
+	MOVBLZX (o0+40)(R11), R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+44)(SI), R12; \
+	MOVBLZX (o0+44)(R11), R12; \
 	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+56)(SI), R12; \
+	MOVBLZX (o0+56)(R11), R12; \
 	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+60)(SI), R12; \
+	MOVBLZX (o0+60)(R11), R12; \
 	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y5
 
-#define M607(o0, o1, o2, o3) \
-	VPAND o1(SI), Y15, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M577(o0, o1, o2) \
+	VPAND o0(SI), Y15, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o3(SI), Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
 	VPSLLD $18, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y15, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
 	VPSLLD $18, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M608(o0, o1, o2, o3) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M578(o0, o1, o2) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSLLD $5, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o3(SI), Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
 	VPSLLD $15, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $5, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
 	VPSLLD $15, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M609(o0, o1, o2, o3) \
-	VPAND o1(SI), Y15, Y2; \
+#define M579(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $15, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
 	VMOVUPS o2(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND constants<>+2272(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $15, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND constants<>+2272(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M580() \
+	VPADDB Y0, Y0, Y0; \
+	VPADDB Y1, Y1, Y1
+
+#define M581(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND constants<>+2304(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND constants<>+2304(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M582(o0, o1, o2) \
+	VPAND o0(SI), Y15, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o3(SI), Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y15, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M610(o0, o1, o2, o3) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $11, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o3(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
+	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M583(o0, o1, o2) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSRLD $11, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $11, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M611(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $14, Y8, Y8; \
-	VPAND constants<>+2176(SB), Y8, Y8; \
-	VPSHUFB constants<>+1472(SB), Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $14, Y9, Y9; \
-	VPAND constants<>+2176(SB), Y9, Y9; \
-	VPSHUFB constants<>+1472(SB), Y9, Y9
+#define M584(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $31, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $23, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $15, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND constants<>+2272(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $31, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $23, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $15, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND constants<>+2272(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M612() \
-	VPSUBB Y8, Y0, Y0; \
-	VPSUBB Y8, Y6, Y6; \
-	VPSUBB Y9, Y1, Y1; \
-	VPSUBB Y9, Y7, Y7
+#define M585(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND constants<>+2304(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND constants<>+2304(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
 
-#define M613(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $12, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+288(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $12, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+288(SB), Y13, Y13
+#define M586() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y6, Y6; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y7, Y7
 
-#define M614() \
-	VPSHUFB constants<>+544(SB), Y12, Y6; \
-	VPSHUFB constants<>+544(SB), Y13, Y7
+#define M587() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y6, Y6; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y7, Y7
 
-#define M615() \
-	VMOVUPS Y4, Y10; \
-	VMOVUPS Y5, Y11
+#define M588() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y6, Y6; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y7, Y7
 
-#define M616(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $30, Y8, Y8; \
-	VPAND constants<>+2176(SB), Y8, Y8; \
-	VPSHUFB constants<>+1472(SB), Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $30, Y9, Y9; \
-	VPAND constants<>+2176(SB), Y9, Y9; \
-	VPSHUFB constants<>+1472(SB), Y9, Y9
+#define M589() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y6, Y6; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y7, Y7
 
-#define M617(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $28, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+288(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $28, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+288(SB), Y13, Y13
+#define M590() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y9, Y9
 
-#define M618() \
-	VPADDD Y4, Y10, Y10; \
-	VPADDD Y5, Y11, Y11
+#define M591() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y9, Y9
 
-#define M619() \
-	VCVTDQ2PS Y10, Y4; \
-	VCVTDQ2PS Y11, Y5
+#define M592() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y9, Y9
 
-#define M620(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $14, Y10, Y10; \
-	VPAND constants<>+2176(SB), Y10, Y10; \
-	VPSHUFB constants<>+1472(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $14, Y11, Y11; \
-	VPAND constants<>+2176(SB), Y11, Y11; \
-	VPSHUFB constants<>+1472(SB), Y11, Y11
+#define M593() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y9, Y9
 
-#define M621() \
-	VPSUBB Y10, Y0, Y0; \
-	VPSUBB Y10, Y8, Y8; \
-	VPSUBB Y11, Y1, Y1; \
-	VPSUBB Y11, Y9, Y9
-
-#define M622() \
-	VPSHUFB constants<>+544(SB), Y12, Y8; \
-	VPSHUFB constants<>+544(SB), Y13, Y9
-
-#define M623(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $30, Y10, Y10; \
-	VPAND constants<>+2176(SB), Y10, Y10; \
-	VPSHUFB constants<>+1472(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $30, Y11, Y11; \
-	VPAND constants<>+2176(SB), Y11, Y11; \
-	VPSHUFB constants<>+1472(SB), Y11, Y11
-
-#define M624(o0, o1, o2) \
+#define M594(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8409,510 +7773,366 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+2240(SB), Y0, Y0; \
+	VPMADDWD constants<>+2336(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M625(o0, o1, o2, o3) \
-	VPAND o1(SI), Y15, Y2; \
+#define M595(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $15, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
 	VMOVUPS o2(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $15, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M596(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
+
+#define M597(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $31, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $23, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $15, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $31, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $23, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $15, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M598(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
+
+#define M599() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y4, Y4; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y5, Y5
+
+#define M600() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y4, Y4; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y5, Y5
+
+#define M601() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y4, Y4; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y5, Y5
+
+#define M602() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y4, Y4; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y5, Y5
+
+#define M603() \
+	VMULPS Y6, Y4, Y4; \
+	VMULPS Y6, Y5, Y5
+
+#define M604(o0, o1) \
+	VPAND o0(SI), Y15, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o3(SI), Y3; \
-	VPSLLD $18, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y15, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSLLD $18, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPOR Y3, Y1, Y1
 
-#define M626(o0, o1, o2, o3) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $5, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o3(SI), Y3; \
-	VPSLLD $15, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $5, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSLLD $15, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M605(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VPAND o1(SI), Y14, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VPAND (o1+32)(SI), Y14, Y3; \
+	VPOR Y3, Y1, Y1
 
-#define M627(o0, o1, o2, o3) \
-	VPAND o1(SI), Y15, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o3(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y15, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M606(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y13, Y1, Y1
 
-#define M628(o0, o1, o2, o3) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $11, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS o3(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $11, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+#define M607(o0) \
+	VPAND o0(SI), Y12, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VPAND (o0+32)(SI), Y12, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
 
-#define M629(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $14, Y6, Y6; \
-	VPAND Y12, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $14, Y7, Y7; \
-	VPAND Y12, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
+#define M608(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
 
-#define M630() \
-	VPSUBB Y6, Y0, Y0; \
-	VPSUBB Y6, Y4, Y4; \
-	VPSUBB Y7, Y1, Y1; \
-	VPSUBB Y7, Y5, Y5
-
-#define M631(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $12, Y8, Y8; \
-	VPAND Y11, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y10, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $12, Y9, Y9; \
-	VPAND Y11, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y10, Y9, Y9
-
-#define M632() \
-	VPSHUFB constants<>+544(SB), Y8, Y4; \
-	VPSHUFB constants<>+544(SB), Y9, Y5
-
-#define M633(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $30, Y6, Y6; \
-	VPAND Y12, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $30, Y7, Y7; \
-	VPAND Y12, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M634(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $28, Y8, Y8; \
-	VPAND Y11, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y10, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $28, Y9, Y9; \
-	VPAND Y11, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y10, Y9, Y9
-
-#define M635(o0, o1, o2) \
-	VPAND o1(SI), Y15, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y15, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M636(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VPAND o2(SI), Y14, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VPAND (o2+32)(SI), Y14, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M637(o0, o1, o2) \
-	VPAND o1(SI), Y15, Y2; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VPAND (o1+32)(SI), Y15, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
-
-#define M638(o0, o1, o2) \
-	VMOVUPS o1(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS o2(SI), Y3; \
+#define M609(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, (call_indices+o0)(BX); \
-	VMOVUPS (o1+32)(SI), Y2; \
-	VPSRLD $8, Y2, Y2; \
-	VPAND Y15, Y2, Y2; \
-	VMOVUPS (o2+32)(SI), Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
 	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y2, Y2; \
-	VMOVUPS Y2, ((call_indices+o0)+32)(BX)
+	VPOR Y3, Y1, Y1
 
-#define M639(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $2, Y8, Y8; \
-	VPAND constants<>+2176(SB), Y8, Y8; \
-	VPSHUFB constants<>+1472(SB), Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $2, Y9, Y9; \
-	VPAND constants<>+2176(SB), Y9, Y9; \
-	VPSHUFB constants<>+1472(SB), Y9, Y9
+#define M610(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $7, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $7, Y1, Y1; \
+	VPAND Y13, Y1, Y1
 
-#define M640(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $10, Y8, Y8; \
-	VPAND constants<>+2176(SB), Y8, Y8; \
-	VPSHUFB constants<>+1472(SB), Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $10, Y9, Y9; \
-	VPAND constants<>+2176(SB), Y9, Y9; \
-	VPSHUFB constants<>+1472(SB), Y9, Y9
+#define M611(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $6, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $6, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
 
-#define M641(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+288(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+288(SB), Y13, Y13
+#define M612(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $9, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $9, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
 
-#define M642(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $18, Y8, Y8; \
-	VPAND constants<>+2176(SB), Y8, Y8; \
-	VPSHUFB constants<>+1472(SB), Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $18, Y9, Y9; \
-	VPAND constants<>+2176(SB), Y9, Y9; \
-	VPSHUFB constants<>+1472(SB), Y9, Y9
+#define M613(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
 
-#define M643(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $26, Y8, Y8; \
-	VPAND constants<>+2176(SB), Y8, Y8; \
-	VPSHUFB constants<>+1472(SB), Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $26, Y9, Y9; \
-	VPAND constants<>+2176(SB), Y9, Y9; \
-	VPSHUFB constants<>+1472(SB), Y9, Y9
+#define M614(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $19, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $19, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
 
-#define M644(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $3, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+288(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $3, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+288(SB), Y13, Y13
+#define M615(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $22, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $22, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
 
-#define M645(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $6, Y8, Y8; \
-	VPAND constants<>+2176(SB), Y8, Y8; \
-	VPSHUFB constants<>+1472(SB), Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $6, Y9, Y9; \
-	VPAND constants<>+2176(SB), Y9, Y9; \
-	VPSHUFB constants<>+1472(SB), Y9, Y9
+#define M616(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $25, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $25, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
 
-#define M646(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $6, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+288(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $6, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+288(SB), Y13, Y13
-
-#define M647(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $22, Y8, Y8; \
-	VPAND constants<>+2176(SB), Y8, Y8; \
-	VPSHUFB constants<>+1472(SB), Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $22, Y9, Y9; \
-	VPAND constants<>+2176(SB), Y9, Y9; \
-	VPSHUFB constants<>+1472(SB), Y9, Y9
-
-#define M648(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $9, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+288(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $9, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+288(SB), Y13, Y13
-
-#define M649(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $16, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+288(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $16, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+288(SB), Y13, Y13
-
-#define M650(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $19, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+288(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $19, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+288(SB), Y13, Y13
-
-#define M651(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $22, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+288(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $22, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+288(SB), Y13, Y13
-
-#define M652(o0) \
-	VMOVUPS o0(SI), Y12; \
-	VPSRLD $25, Y12, Y12; \
-	VPAND constants<>+2208(SB), Y12, Y12; \
-	VPADDB Y12, Y12, Y12; \
-	VPOR constants<>+288(SB), Y12, Y12; \
-	VMOVUPS (o0+32)(SI), Y13; \
-	VPSRLD $25, Y13, Y13; \
-	VPAND constants<>+2208(SB), Y13, Y13; \
-	VPADDB Y13, Y13, Y13; \
-	VPOR constants<>+288(SB), Y13, Y13
-
-#define M653(o0, o1, o2, o3) \
+#define M617(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y6; \
 	VPSRLD $12, Y6, Y6; \
-	VPAND constants<>+1056(SB), Y6, Y6; \
+	VPAND Y11, Y6, Y6; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y6, Y6; \
 	VMOVUPS o2(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND constants<>+2432(SB), Y3, Y3; \
 	VPOR Y3, Y6, Y6; \
 	VMOVUPS o3(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPAND constants<>+2464(SB), Y3, Y3; \
 	VPOR Y3, Y6, Y6; \
 	VPACKUSDW Y6, Y6, Y6; \
 	VPERMQ $8, Y6, Y6; \
 	VCVTPH2PS X6, Y6; \
 	VMOVUPS (o0+32)(SI), Y7; \
 	VPSRLD $12, Y7, Y7; \
-	VPAND constants<>+1056(SB), Y7, Y7; \
+	VPAND Y11, Y7, Y7; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y7, Y7; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND constants<>+2432(SB), Y3, Y3; \
 	VPOR Y3, Y7, Y7; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPAND constants<>+2464(SB), Y3, Y3; \
 	VPOR Y3, Y7, Y7; \
 	VPACKUSDW Y7, Y7, Y7; \
 	VPERMQ $8, Y7, Y7; \
 	VCVTPH2PS X7, Y7
 
-#define M654(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $2, Y10, Y10; \
-	VPAND constants<>+2176(SB), Y10, Y10; \
-	VPSHUFB constants<>+1472(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $2, Y11, Y11; \
-	VPAND constants<>+2176(SB), Y11, Y11; \
-	VPSHUFB constants<>+1472(SB), Y11, Y11
-
-#define M655(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $10, Y10, Y10; \
-	VPAND constants<>+2176(SB), Y10, Y10; \
-	VPSHUFB constants<>+1472(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $10, Y11, Y11; \
-	VPAND constants<>+2176(SB), Y11, Y11; \
-	VPSHUFB constants<>+1472(SB), Y11, Y11
-
-#define M656(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $18, Y10, Y10; \
-	VPAND constants<>+2176(SB), Y10, Y10; \
-	VPSHUFB constants<>+1472(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $18, Y11, Y11; \
-	VPAND constants<>+2176(SB), Y11, Y11; \
-	VPSHUFB constants<>+1472(SB), Y11, Y11
-
-#define M657(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $26, Y10, Y10; \
-	VPAND constants<>+2176(SB), Y10, Y10; \
-	VPSHUFB constants<>+1472(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $26, Y11, Y11; \
-	VPAND constants<>+2176(SB), Y11, Y11; \
-	VPSHUFB constants<>+1472(SB), Y11, Y11
-
-#define M658(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $6, Y10, Y10; \
-	VPAND constants<>+2176(SB), Y10, Y10; \
-	VPSHUFB constants<>+1472(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $6, Y11, Y11; \
-	VPAND constants<>+2176(SB), Y11, Y11; \
-	VPSHUFB constants<>+1472(SB), Y11, Y11
-
-#define M659(o0) \
-	VMOVUPS o0(SI), Y10; \
-	VPSRLD $22, Y10, Y10; \
-	VPAND constants<>+2176(SB), Y10, Y10; \
-	VPSHUFB constants<>+1472(SB), Y10, Y10; \
-	VMOVUPS (o0+32)(SI), Y11; \
-	VPSRLD $22, Y11, Y11; \
-	VPAND constants<>+2176(SB), Y11, Y11; \
-	VPSHUFB constants<>+1472(SB), Y11, Y11
-
-#define M660(o0, o1, o2, o3) \
+#define M618(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $12, Y8, Y8; \
-	VPAND constants<>+1056(SB), Y8, Y8; \
+	VPAND Y11, Y8, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y8, Y8; \
 	VMOVUPS o2(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND constants<>+2432(SB), Y3, Y3; \
 	VPOR Y3, Y8, Y8; \
 	VMOVUPS o3(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPAND constants<>+2464(SB), Y3, Y3; \
 	VPOR Y3, Y8, Y8; \
 	VPACKUSDW Y8, Y8, Y8; \
 	VPERMQ $8, Y8, Y8; \
 	VCVTPH2PS X8, Y8; \
 	VMOVUPS (o0+32)(SI), Y9; \
 	VPSRLD $12, Y9, Y9; \
-	VPAND constants<>+1056(SB), Y9, Y9; \
+	VPAND Y11, Y9, Y9; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y9, Y9; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND constants<>+2432(SB), Y3, Y3; \
 	VPOR Y3, Y9, Y9; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPAND constants<>+2464(SB), Y3, Y3; \
 	VPOR Y3, Y9, Y9; \
 	VPACKUSDW Y9, Y9, Y9; \
 	VPERMQ $8, Y9, Y9; \
 	VCVTPH2PS X9, Y9
 
-#define M661(o0, o1, o2) \
+#define M619(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8932,216 +8152,44 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2400
 	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+2240(SB), Y0, Y0; \
+	VPMADDWD constants<>+2336(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI); \
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M662(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $2, Y6, Y6; \
-	VPAND Y13, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $2, Y7, Y7; \
-	VPAND Y13, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M663(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $10, Y6, Y6; \
-	VPAND Y13, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $10, Y7, Y7; \
-	VPAND Y13, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M664(o0) \
-	VPAND o0(SI), Y12, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y11, Y8, Y8; \
-	VPAND (o0+32)(SI), Y12, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y11, Y9, Y9
-
-#define M665(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $18, Y6, Y6; \
-	VPAND Y13, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $18, Y7, Y7; \
-	VPAND Y13, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M666(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $26, Y6, Y6; \
-	VPAND Y13, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $26, Y7, Y7; \
-	VPAND Y13, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M667(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $3, Y8, Y8; \
-	VPAND Y12, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y11, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $3, Y9, Y9; \
-	VPAND Y12, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y11, Y9, Y9
-
-#define M668(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $6, Y6, Y6; \
-	VPAND Y13, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $6, Y7, Y7; \
-	VPAND Y13, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M669(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $14, Y6, Y6; \
-	VPAND Y13, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $14, Y7, Y7; \
-	VPAND Y13, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M670(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $6, Y8, Y8; \
-	VPAND Y12, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y11, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $6, Y9, Y9; \
-	VPAND Y12, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y11, Y9, Y9
-
-#define M671(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $22, Y6, Y6; \
-	VPAND Y13, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $22, Y7, Y7; \
-	VPAND Y13, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M672(o0) \
-	VMOVUPS o0(SI), Y6; \
-	VPSRLD $30, Y6, Y6; \
-	VPAND Y13, Y6, Y6; \
-	VPSHUFB constants<>+1472(SB), Y6, Y6; \
-	VMOVUPS (o0+32)(SI), Y7; \
-	VPSRLD $30, Y7, Y7; \
-	VPAND Y13, Y7, Y7; \
-	VPSHUFB constants<>+1472(SB), Y7, Y7
-
-#define M673(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $9, Y8, Y8; \
-	VPAND Y12, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y11, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $9, Y9, Y9; \
-	VPAND Y12, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y11, Y9, Y9
-
-#define M674(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $16, Y8, Y8; \
-	VPAND Y12, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y11, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $16, Y9, Y9; \
-	VPAND Y12, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y11, Y9, Y9
-
-#define M675(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $19, Y8, Y8; \
-	VPAND Y12, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y11, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $19, Y9, Y9; \
-	VPAND Y12, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y11, Y9, Y9
-
-#define M676(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $22, Y8, Y8; \
-	VPAND Y12, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y11, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $22, Y9, Y9; \
-	VPAND Y12, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y11, Y9, Y9
-
-#define M677(o0) \
-	VMOVUPS o0(SI), Y8; \
-	VPSRLD $25, Y8, Y8; \
-	VPAND Y12, Y8, Y8; \
-	VPADDB Y8, Y8, Y8; \
-	VPOR Y11, Y8, Y8; \
-	VMOVUPS (o0+32)(SI), Y9; \
-	VPSRLD $25, Y9, Y9; \
-	VPAND Y12, Y9, Y9; \
-	VPADDB Y9, Y9, Y9; \
-	VPOR Y11, Y9, Y9
-
-#define M678(o0, o1, o2, o3) \
+#define M620(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $12, Y4, Y4; \
-	VPAND Y10, Y4, Y4; \
+	VPAND Y11, Y4, Y4; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y4, Y4; \
 	VMOVUPS o2(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
 	VPOR Y3, Y4, Y4; \
 	VMOVUPS o3(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
 	VPOR Y3, Y4, Y4; \
 	VPACKUSDW Y4, Y4, Y4; \
 	VPERMQ $8, Y4, Y4; \
 	VCVTPH2PS X4, Y4; \
 	VMOVUPS (o0+32)(SI), Y5; \
 	VPSRLD $12, Y5, Y5; \
-	VPAND Y10, Y5, Y5; \
+	VPAND Y11, Y5, Y5; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y5, Y5; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
 	VPOR Y3, Y5, Y5; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2368(SB), Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
 	VPOR Y3, Y5, Y5; \
 	VPACKUSDW Y5, Y5, Y5; \
 	VPERMQ $8, Y5, Y5; \
@@ -17288,6 +16336,8 @@ TEXT ·productIQ3_S_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1408(SB), Y11
+	VMOVUPS constants<>+1440(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17298,27 +16348,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M59(32); M472(0, 32, 1056); M473(64, 32, 1056); M474(128, 96, 1056); M475(192, 96, 1056); M476(256, 160, 1056); M477(320, 160, 1056); M478(384, 224, 1056); M479(448, 224, 1056); M480(0); M481(64); M482(1184); M63(0); M60(); M483(4); M480(2); M481(66); M484(1184); M63(8); M61(); M483(12); M480(128); M481(192); M485(1184); M63(16); M64(); M483(20); M480(130); M481(194); M486(1184); M63(24); M65(); M483(28); M487(1696); M488(); M489(); M490()
-	M59(68); M60(); M491(512, 288, 1056); M492(576, 288, 1056); M493(640, 352, 1056); M494(704, 352, 1056); M480(256); M481(320); M482(1248); M63(36); M483(40); M61(); M480(258); M481(322); M484(1248); M63(44); M483(48); M64(); M480(384); M481(448); M485(1248); M63(52); M483(56); M65(); M480(386); M481(450); M486(1248); M63(60); M483(64); M60(); M495(1696); M488(); M489(); M496()
-	M59(104); M497(768, 416, 1056); M498(832, 416, 1056); M499(896, 480, 1056); M500(960, 480, 1056); M480(512); M481(576); M482(1312); M63(72); M61(); M483(76); M480(514); M481(578); M484(1312); M63(80); M64(); M483(84); M480(640); M481(704); M485(1312); M63(88); M65(); M483(92); M480(642); M481(706); M486(1312); M63(96); M60(); M483(100); M501(1696); M488(); M489(); M496()
-	M59(140); M61(); M472(1024, 544, 1120); M473(1088, 544, 1120); M474(1152, 608, 1120); M475(1216, 608, 1120); M480(768); M481(832); M482(1376); M63(108); M483(112); M64(); M480(770); M481(834); M484(1376); M63(116); M483(120); M65(); M480(896); M481(960); M485(1376); M63(124); M483(128); M60(); M480(898); M481(962); M486(1376); M63(132); M483(136); M61(); M502(1696); M488(); M489(); M496()
-	M59(176); M476(1280, 672, 1120); M477(1344, 672, 1120); M478(1408, 736, 1120); M479(1472, 736, 1120); M480(1024); M481(1088); M482(1440); M63(144); M64(); M483(148); M480(1026); M481(1090); M484(1440); M63(152); M65(); M483(156); M480(1152); M481(1216); M485(1440); M63(160); M60(); M483(164); M480(1154); M481(1218); M486(1440); M63(168); M61(); M483(172); M503(1696); M488(); M489(); M496()
-	M59(212); M64(); M491(1536, 800, 1120); M492(1600, 800, 1120); M493(1664, 864, 1120); M494(1728, 864, 1120); M480(1280); M481(1344); M482(1504); M63(180); M483(184); M65(); M480(1282); M481(1346); M484(1504); M63(188); M483(192); M60(); M480(1408); M481(1472); M485(1504); M63(196); M483(200); M61(); M480(1410); M481(1474); M486(1504); M63(204); M483(208); M64(); M504(1696); M488(); M489(); M496()
-	M59(248); M497(1792, 928, 1120); M498(1856, 928, 1120); M499(1920, 992, 1120); M500(1984, 992, 1120); M480(1536); M481(1600); M482(1568); M63(216); M65(); M483(220); M480(1538); M481(1602); M484(1568); M63(224); M60(); M483(228); M480(1664); M481(1728); M485(1568); M63(232); M61(); M483(236); M480(1666); M481(1730); M486(1568); M63(240); M64(); M483(244); M505(1696); M488(); M489(); M496()
-	M59(284); M65(); M480(1792); M481(1856); M482(1632); M63(252); M483(256); M480(1794); M481(1858); M484(1632); M63(260); M483(264); M480(1920); M481(1984); M485(1632); M63(268); M483(272); M480(1922); M481(1986); M486(1632); M63(276); M483(280); M506(1696); M488(); M489(); M496()
-	M507(0); M508(); M509(); M69(288)
+	M472(32, 1056); M473(0); M474(32, 1056); M473(64); M475(96, 1056); M473(128); M476(96, 1056); M473(192); M123(1184); M473(256); M477(1696); M478(); M473(320)
+	M479(160, 1056); M473(448); M480(160, 1056); M473(512); M481(224, 1056); M473(576); M482(224, 1056); M473(640); M123(1248); M473(704); M483(1696); M478(); M473(768)
+	M484(288, 1056); M473(896); M485(288, 1056); M473(960); M486(352, 1056); M473(1024); M487(352, 1056); M473(1088); M123(1312); M473(1152); M488(1696); M478(); M473(1216)
+	M489(416, 1056); M473(1344); M490(416, 1056); M473(1408); M491(480, 1056); M473(1472); M492(480, 1056); M473(1536); M123(1376); M473(1600); M493(1696); M478(); M473(1664)
+	M472(544, 1120); M473(1792); M474(544, 1120); M473(1856); M475(608, 1120); M473(1920); M476(608, 1120); M473(1984); M123(1440); M473(2048); M494(1696); M478(); M473(2112)
+	M479(672, 1120); M473(2240); M480(672, 1120); M473(2304); M481(736, 1120); M473(2368); M482(736, 1120); M473(2432); M123(1504); M473(2496); M495(1696); M478(); M473(2560)
+	M484(800, 1120); M473(2688); M485(800, 1120); M473(2752); M486(864, 1120); M473(2816); M487(864, 1120); M473(2880); M123(1568); M473(2944); M496(1696); M478(); M473(3008)
+	M489(928, 1120); M473(3136); M490(928, 1120); M473(3200); M491(992, 1120); M473(3264); M492(992, 1120); M473(3328); M123(1632); M473(3392); M497(1696); M478(); M473(3456)
+	M498()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M59(32); M499(0); M500(64); M501(); M63(0); M502(4); M499(2); M500(66); M503(); M63(8); M502(12); M499(128); M500(192); M504(); M63(16); M502(20); M499(130); M500(194); M505(); M63(24); M502(28); M506(320); M507(); M508()
+	ADDQ $36, DX
+	ADDQ $220, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M509(0); M510(); M511(); M69(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17343,6 +16400,8 @@ TEXT ·productIQ3_S_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1408(SB), Y11
+	VMOVUPS constants<>+1440(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M72()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17353,27 +16412,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M74(32); M472(0, 32, 1056); M473(64, 32, 1056); M474(128, 96, 1056); M475(192, 96, 1056); M476(256, 160, 1056); M477(320, 160, 1056); M478(384, 224, 1056); M479(448, 224, 1056); M480(0); M510(64); M511(1184); M75(0); M60(); M512(4); M480(2); M510(66); M513(1184); M75(8); M61(); M512(12); M480(128); M510(192); M514(1184); M75(16); M64(); M512(20); M480(130); M510(194); M515(1184); M75(24); M65(); M512(28); M487(1696); M516(); M517(); M391()
-	M74(68); M60(); M491(512, 288, 1056); M492(576, 288, 1056); M493(640, 352, 1056); M494(704, 352, 1056); M480(256); M510(320); M511(1248); M75(36); M512(40); M61(); M480(258); M510(322); M513(1248); M75(44); M512(48); M64(); M480(384); M510(448); M514(1248); M75(52); M512(56); M65(); M480(386); M510(450); M515(1248); M75(60); M512(64); M60(); M495(1696); M516(); M517(); M392()
-	M74(104); M497(768, 416, 1056); M498(832, 416, 1056); M499(896, 480, 1056); M500(960, 480, 1056); M480(512); M510(576); M511(1312); M75(72); M61(); M512(76); M480(514); M510(578); M513(1312); M75(80); M64(); M512(84); M480(640); M510(704); M514(1312); M75(88); M65(); M512(92); M480(642); M510(706); M515(1312); M75(96); M60(); M512(100); M501(1696); M516(); M517(); M392()
-	M74(140); M61(); M472(1024, 544, 1120); M473(1088, 544, 1120); M474(1152, 608, 1120); M475(1216, 608, 1120); M480(768); M510(832); M511(1376); M75(108); M512(112); M64(); M480(770); M510(834); M513(1376); M75(116); M512(120); M65(); M480(896); M510(960); M514(1376); M75(124); M512(128); M60(); M480(898); M510(962); M515(1376); M75(132); M512(136); M61(); M502(1696); M516(); M517(); M392()
-	M74(176); M476(1280, 672, 1120); M477(1344, 672, 1120); M478(1408, 736, 1120); M479(1472, 736, 1120); M480(1024); M510(1088); M511(1440); M75(144); M64(); M512(148); M480(1026); M510(1090); M513(1440); M75(152); M65(); M512(156); M480(1152); M510(1216); M514(1440); M75(160); M60(); M512(164); M480(1154); M510(1218); M515(1440); M75(168); M61(); M512(172); M503(1696); M516(); M517(); M392()
-	M74(212); M64(); M491(1536, 800, 1120); M492(1600, 800, 1120); M493(1664, 864, 1120); M494(1728, 864, 1120); M480(1280); M510(1344); M511(1504); M75(180); M512(184); M65(); M480(1282); M510(1346); M513(1504); M75(188); M512(192); M60(); M480(1408); M510(1472); M514(1504); M75(196); M512(200); M61(); M480(1410); M510(1474); M515(1504); M75(204); M512(208); M64(); M504(1696); M516(); M517(); M392()
-	M74(248); M497(1792, 928, 1120); M498(1856, 928, 1120); M499(1920, 992, 1120); M500(1984, 992, 1120); M480(1536); M510(1600); M511(1568); M75(216); M65(); M512(220); M480(1538); M510(1602); M513(1568); M75(224); M60(); M512(228); M480(1664); M510(1728); M514(1568); M75(232); M61(); M512(236); M480(1666); M510(1730); M515(1568); M75(240); M64(); M512(244); M505(1696); M516(); M517(); M392()
-	M74(284); M65(); M480(1792); M510(1856); M511(1632); M75(252); M512(256); M480(1794); M510(1858); M513(1632); M75(260); M512(264); M480(1920); M510(1984); M514(1632); M75(268); M512(272); M480(1922); M510(1986); M515(1632); M75(276); M512(280); M506(1696); M516(); M517(); M392()
-	M518(0); M393(); M519(); M78(288)
+	M472(32, 1056); M473(0); M474(32, 1056); M473(64); M475(96, 1056); M473(128); M476(96, 1056); M473(192); M123(1184); M473(256); M477(1696); M478(); M473(320)
+	M479(160, 1056); M473(448); M480(160, 1056); M473(512); M481(224, 1056); M473(576); M482(224, 1056); M473(640); M123(1248); M473(704); M483(1696); M478(); M473(768)
+	M484(288, 1056); M473(896); M485(288, 1056); M473(960); M486(352, 1056); M473(1024); M487(352, 1056); M473(1088); M123(1312); M473(1152); M488(1696); M478(); M473(1216)
+	M489(416, 1056); M473(1344); M490(416, 1056); M473(1408); M491(480, 1056); M473(1472); M492(480, 1056); M473(1536); M123(1376); M473(1600); M493(1696); M478(); M473(1664)
+	M472(544, 1120); M473(1792); M474(544, 1120); M473(1856); M475(608, 1120); M473(1920); M476(608, 1120); M473(1984); M123(1440); M473(2048); M494(1696); M478(); M473(2112)
+	M479(672, 1120); M473(2240); M480(672, 1120); M473(2304); M481(736, 1120); M473(2368); M482(736, 1120); M473(2432); M123(1504); M473(2496); M495(1696); M478(); M473(2560)
+	M484(800, 1120); M473(2688); M485(800, 1120); M473(2752); M486(864, 1120); M473(2816); M487(864, 1120); M473(2880); M123(1568); M473(2944); M496(1696); M478(); M473(3008)
+	M489(928, 1120); M473(3136); M490(928, 1120); M473(3200); M491(992, 1120); M473(3264); M492(992, 1120); M473(3328); M123(1632); M473(3392); M497(1696); M478(); M473(3456)
+	M512()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M74(32); M499(0); M513(64); M514(); M75(0); M515(4); M499(2); M513(66); M516(); M75(8); M515(12); M499(128); M513(192); M517(); M75(16); M515(20); M499(130); M513(194); M518(); M75(24); M515(28); M519(320); M520(); M392()
+	ADDQ $36, DX
+	ADDQ $220, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M521(0); M393(); M522(); M78(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17572,14 +16638,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M520(0, 0, 292)
-	M520(128, 36, 292)
-	M520(256, 72, 292)
-	M520(384, 108, 292)
-	M520(512, 144, 292)
-	M520(640, 180, 292)
-	M520(768, 216, 292)
-	M520(896, 252, 292)
+	M523(0, 0, 292)
+	M523(128, 36, 292)
+	M523(256, 72, 292)
+	M523(384, 108, 292)
+	M523(512, 144, 292)
+	M523(640, 180, 292)
+	M523(768, 216, 292)
+	M523(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -17601,17 +16667,29 @@ TEXT ·unpackIQ3_S_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M521(0, 32, 1056); M522(64, 32, 1056); M523(128, 96, 1056); M524(192, 96, 1056); M525(256, 160, 1056); M526(320, 160, 1056); M527(384, 224, 1056); M528(448, 224, 1056); M480(0); M529(64); M530(1184); M147(0); M531(64); M480(2); M529(66); M532(1184); M147(128); M531(192); M480(128); M529(192); M533(1184); M147(256); M531(320); M480(130); M529(194); M534(1184); M147(384); M531(448); M535(1696); M536(); M531(512)
-	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M537(512, 288, 1056); M538(576, 288, 1056); M539(640, 352, 1056); M540(704, 352, 1056); M480(256); M529(320); M530(1248); M147(576); M531(640); M480(258); M529(322); M532(1248); M147(704); M531(768); M480(384); M529(448); M533(1248); M147(832); M531(896); M480(386); M529(450); M534(1248); M147(960); M531(1024); M541(1696); M536(); M531(1088)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M542(768, 416, 1056); M543(832, 416, 1056); M544(896, 480, 1056); M545(960, 480, 1056); M480(512); M529(576); M530(1312); M147(1152); M531(1216); M480(514); M529(578); M532(1312); M147(1280); M531(1344); M480(640); M529(704); M533(1312); M147(1408); M531(1472); M480(642); M529(706); M534(1312); M147(1536); M531(1600); M546(1696); M536(); M531(1664)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M521(1024, 544, 1120); M522(1088, 544, 1120); M523(1152, 608, 1120); M524(1216, 608, 1120); M480(768); M529(832); M530(1376); M147(1728); M531(1792); M480(770); M529(834); M532(1376); M147(1856); M531(1920); M480(896); M529(960); M533(1376); M147(1984); M531(2048); M480(898); M529(962); M534(1376); M147(2112); M531(2176); M547(1696); M536(); M531(2240)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M525(1280, 672, 1120); M526(1344, 672, 1120); M527(1408, 736, 1120); M528(1472, 736, 1120); M480(1024); M529(1088); M530(1440); M147(2304); M531(2368); M480(1026); M529(1090); M532(1440); M147(2432); M531(2496); M480(1152); M529(1216); M533(1440); M147(2560); M531(2624); M480(1154); M529(1218); M534(1440); M147(2688); M531(2752); M548(1696); M536(); M531(2816)
-	PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M537(1536, 800, 1120); M538(1600, 800, 1120); M539(1664, 864, 1120); M540(1728, 864, 1120); M480(1280); M529(1344); M530(1504); M147(2880); M531(2944); M480(1282); M529(1346); M532(1504); M147(3008); M531(3072); M480(1408); M529(1472); M533(1504); M147(3136); M531(3200); M480(1410); M529(1474); M534(1504); M147(3264); M531(3328); M549(1696); M536(); M531(3392)
-	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); M542(1792, 928, 1120); M543(1856, 928, 1120); M544(1920, 992, 1120); M545(1984, 992, 1120); M480(1536); M529(1600); M530(1568); M147(3456); M531(3520); M480(1538); M529(1602); M532(1568); M147(3584); M531(3648); M480(1664); M529(1728); M533(1568); M147(3712); M531(3776); M480(1666); M529(1730); M534(1568); M147(3840); M531(3904); M550(1696); M536(); M531(3968)
-	PREFETCHT0 3584(SI); PREFETCHT0 3648(SI); PREFETCHT0 3712(SI); PREFETCHT0 3776(SI); M480(1792); M529(1856); M530(1632); M147(4032); M531(4096); M480(1794); M529(1858); M532(1632); M147(4160); M531(4224); M480(1920); M529(1984); M533(1632); M147(4288); M531(4352); M480(1922); M529(1986); M534(1632); M147(4416); M531(4480); M551(1696); M536(); M531(4544)
-	M552(0); M531(4608)
+	M472(32, 1056); M473(0); M474(32, 1056); M473(64); M475(96, 1056); M473(128); M476(96, 1056); M473(192); M123(1184); M473(256); M524(1696); M478(); M473(320)
+	M479(160, 1056); M473(448); M480(160, 1056); M473(512); M481(224, 1056); M473(576); M482(224, 1056); M473(640); M123(1248); M473(704); M525(1696); M478(); M473(768)
+	M484(288, 1056); M473(896); M485(288, 1056); M473(960); M486(352, 1056); M473(1024); M487(352, 1056); M473(1088); M123(1312); M473(1152); M526(1696); M478(); M473(1216)
+	M489(416, 1056); M473(1344); M490(416, 1056); M473(1408); M491(480, 1056); M473(1472); M492(480, 1056); M473(1536); M123(1376); M473(1600); M527(1696); M478(); M473(1664)
+	M472(544, 1120); M473(1792); M474(544, 1120); M473(1856); M475(608, 1120); M473(1920); M476(608, 1120); M473(1984); M123(1440); M473(2048); M528(1696); M478(); M473(2112)
+	M479(672, 1120); M473(2240); M480(672, 1120); M473(2304); M481(736, 1120); M473(2368); M482(736, 1120); M473(2432); M123(1504); M473(2496); M529(1696); M478(); M473(2560)
+	M484(800, 1120); M473(2688); M485(800, 1120); M473(2752); M486(864, 1120); M473(2816); M487(864, 1120); M473(2880); M123(1568); M473(2944); M530(1696); M478(); M473(3008)
+	M489(928, 1120); M473(3136); M490(928, 1120); M473(3200); M491(992, 1120); M473(3264); M492(992, 1120); M473(3328); M123(1632); M473(3392); M531(1696); M478(); M473(3456)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M499(0); M532(64); M533(); M147(0); M534(64); M499(2); M532(66); M535(); M147(128); M534(192); M499(128); M532(192); M536(); M147(256); M534(320); M499(130); M532(194); M537(); M147(384); M534(448); M538(320); M534(512)
+	ADDQ $576, DI
+	ADDQ $220, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M539(0); M534(0)
 	ADDQ $1760, SI
-	ADDQ $4672, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -17622,6 +16700,8 @@ TEXT ·productIQ3_XXS_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1632(SB), Y12
+	VMOVUPS constants<>+1664(SB), Y11
+	VMOVUPS constants<>+1696(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17632,27 +16712,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M59(32); M553(0, 1056, 1056, 1056, 1056); M553(64, 1120, 1120, 1120, 1120); M554(32); M555(33); M556(0); M63(0); M483(4); M60(); M554(34); M555(35); M557(0); M63(8); M483(12); M61(); M554(96); M555(97); M558(0); M63(16); M483(20); M64(); M554(98); M555(99); M559(0); M63(24); M483(28); M506(1056); M488(); M489(); M490()
-	M59(68); M65(); M553(128, 1184, 1184, 1184, 1184); M554(160); M555(161); M556(64); M63(36); M483(40); M60(); M554(162); M555(163); M557(64); M63(44); M483(48); M61(); M554(224); M555(225); M558(64); M63(52); M483(56); M64(); M554(226); M555(227); M559(64); M63(60); M483(64); M506(1120); M488(); M489(); M496()
-	M59(104); M65(); M553(192, 1248, 1248, 1248, 1248); M554(288); M555(289); M556(128); M63(72); M483(76); M60(); M554(290); M555(291); M557(128); M63(80); M483(84); M61(); M554(352); M555(353); M558(128); M63(88); M483(92); M554(354); M555(355); M559(128); M63(96); M64(); M483(100); M506(1184); M488(); M489(); M496()
-	M59(140); M65(); M553(256, 1312, 1312, 1312, 1312); M554(416); M555(417); M556(192); M63(108); M483(112); M60(); M554(418); M555(419); M557(192); M63(116); M483(120); M61(); M554(480); M555(481); M558(192); M63(124); M483(128); M554(482); M555(483); M559(192); M63(132); M64(); M483(136); M506(1248); M488(); M489(); M496()
-	M59(176); M65(); M553(320, 1376, 1376, 1376, 1376); M554(544); M555(545); M556(256); M63(144); M483(148); M60(); M554(546); M555(547); M557(256); M63(152); M483(156); M554(608); M555(609); M558(256); M63(160); M61(); M483(164); M554(610); M555(611); M559(256); M63(168); M64(); M483(172); M506(1312); M488(); M489(); M496()
-	M59(212); M65(); M553(384, 1440, 1440, 1440, 1440); M554(672); M555(673); M556(320); M63(180); M483(184); M60(); M554(674); M555(675); M557(320); M63(188); M483(192); M554(736); M555(737); M558(320); M63(196); M61(); M483(200); M554(738); M555(739); M559(320); M63(204); M64(); M483(208); M506(1376); M488(); M489(); M496()
-	M59(248); M65(); M553(448, 1504, 1504, 1504, 1504); M554(800); M555(801); M556(384); M63(216); M483(220); M554(802); M555(803); M557(384); M63(224); M60(); M483(228); M554(864); M555(865); M558(384); M63(232); M61(); M483(236); M554(866); M555(867); M559(384); M63(240); M64(); M483(244); M506(1440); M488(); M489(); M496()
-	M59(284); M65(); M554(928); M555(929); M556(448); M63(252); M483(256); M554(930); M555(931); M557(448); M63(260); M483(264); M554(992); M555(993); M558(448); M63(268); M483(272); M554(994); M555(995); M559(448); M63(276); M483(280); M506(1504); M488(); M489(); M496()
-	M507(0); M560(); M508(); M509(); M69(288)
+	M123(32); M473(0); M123(96); M473(64); M540(1056, 1056, 1056, 1056); M541(); M473(256); M497(1056); M478(); M473(320)
+	M123(160); M473(448); M123(224); M473(512); M540(1120, 1120, 1120, 1120); M541(); M473(704); M497(1120); M478(); M473(768)
+	M123(288); M473(896); M123(352); M473(960); M540(1184, 1184, 1184, 1184); M541(); M473(1152); M497(1184); M478(); M473(1216)
+	M123(416); M473(1344); M123(480); M473(1408); M540(1248, 1248, 1248, 1248); M541(); M473(1600); M497(1248); M478(); M473(1664)
+	M123(544); M473(1792); M123(608); M473(1856); M540(1312, 1312, 1312, 1312); M541(); M473(2048); M497(1312); M478(); M473(2112)
+	M123(672); M473(2240); M123(736); M473(2304); M540(1376, 1376, 1376, 1376); M541(); M473(2496); M497(1376); M478(); M473(2560)
+	M123(800); M473(2688); M123(864); M473(2752); M540(1440, 1440, 1440, 1440); M541(); M473(2944); M497(1440); M478(); M473(3008)
+	M123(928); M473(3136); M123(992); M473(3200); M540(1504, 1504, 1504, 1504); M541(); M473(3392); M497(1504); M478(); M473(3456)
+	M498()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M59(32); M542(0); M543(1); M501(); M63(0); M502(4); M542(2); M543(3); M503(); M63(8); M502(12); M542(64); M543(65); M504(); M63(16); M502(20); M542(66); M543(67); M505(); M63(24); M502(28); M506(320); M507(); M508()
+	ADDQ $36, DX
+	ADDQ $196, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M509(0); M544(); M510(); M511(); M69(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17677,6 +16764,8 @@ TEXT ·productIQ3_XXS_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1632(SB), Y12
+	VMOVUPS constants<>+1664(SB), Y11
+	VMOVUPS constants<>+1696(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M72()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17687,27 +16776,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M74(32); M553(0, 1056, 1056, 1056, 1056); M553(64, 1120, 1120, 1120, 1120); M554(32); M561(33); M562(0); M75(0); M512(4); M60(); M554(34); M561(35); M563(0); M75(8); M512(12); M61(); M554(96); M561(97); M564(0); M75(16); M512(20); M64(); M554(98); M561(99); M565(0); M75(24); M512(28); M506(1056); M516(); M517(); M391()
-	M74(68); M65(); M553(128, 1184, 1184, 1184, 1184); M554(160); M561(161); M562(64); M75(36); M512(40); M60(); M554(162); M561(163); M563(64); M75(44); M512(48); M61(); M554(224); M561(225); M564(64); M75(52); M512(56); M64(); M554(226); M561(227); M565(64); M75(60); M512(64); M506(1120); M516(); M517(); M392()
-	M74(104); M65(); M553(192, 1248, 1248, 1248, 1248); M554(288); M561(289); M562(128); M75(72); M512(76); M60(); M554(290); M561(291); M563(128); M75(80); M512(84); M61(); M554(352); M561(353); M564(128); M75(88); M512(92); M554(354); M561(355); M565(128); M75(96); M64(); M512(100); M506(1184); M516(); M517(); M392()
-	M74(140); M65(); M553(256, 1312, 1312, 1312, 1312); M554(416); M561(417); M562(192); M75(108); M512(112); M60(); M554(418); M561(419); M563(192); M75(116); M512(120); M61(); M554(480); M561(481); M564(192); M75(124); M512(128); M554(482); M561(483); M565(192); M75(132); M64(); M512(136); M506(1248); M516(); M517(); M392()
-	M74(176); M65(); M553(320, 1376, 1376, 1376, 1376); M554(544); M561(545); M562(256); M75(144); M512(148); M60(); M554(546); M561(547); M563(256); M75(152); M512(156); M554(608); M561(609); M564(256); M75(160); M61(); M512(164); M554(610); M561(611); M565(256); M75(168); M64(); M512(172); M506(1312); M516(); M517(); M392()
-	M74(212); M65(); M553(384, 1440, 1440, 1440, 1440); M554(672); M561(673); M562(320); M75(180); M512(184); M60(); M554(674); M561(675); M563(320); M75(188); M512(192); M554(736); M561(737); M564(320); M75(196); M61(); M512(200); M554(738); M561(739); M565(320); M75(204); M64(); M512(208); M506(1376); M516(); M517(); M392()
-	M74(248); M65(); M553(448, 1504, 1504, 1504, 1504); M554(800); M561(801); M562(384); M75(216); M512(220); M554(802); M561(803); M563(384); M75(224); M60(); M512(228); M554(864); M561(865); M564(384); M75(232); M61(); M512(236); M554(866); M561(867); M565(384); M75(240); M64(); M512(244); M506(1440); M516(); M517(); M392()
-	M74(284); M65(); M554(928); M561(929); M562(448); M75(252); M512(256); M554(930); M561(931); M563(448); M75(260); M512(264); M554(992); M561(993); M564(448); M75(268); M512(272); M554(994); M561(995); M565(448); M75(276); M512(280); M506(1504); M516(); M517(); M392()
-	M518(0); M566(); M393(); M519(); M78(288)
+	M123(32); M473(0); M123(96); M473(64); M540(1056, 1056, 1056, 1056); M541(); M473(256); M497(1056); M478(); M473(320)
+	M123(160); M473(448); M123(224); M473(512); M540(1120, 1120, 1120, 1120); M541(); M473(704); M497(1120); M478(); M473(768)
+	M123(288); M473(896); M123(352); M473(960); M540(1184, 1184, 1184, 1184); M541(); M473(1152); M497(1184); M478(); M473(1216)
+	M123(416); M473(1344); M123(480); M473(1408); M540(1248, 1248, 1248, 1248); M541(); M473(1600); M497(1248); M478(); M473(1664)
+	M123(544); M473(1792); M123(608); M473(1856); M540(1312, 1312, 1312, 1312); M541(); M473(2048); M497(1312); M478(); M473(2112)
+	M123(672); M473(2240); M123(736); M473(2304); M540(1376, 1376, 1376, 1376); M541(); M473(2496); M497(1376); M478(); M473(2560)
+	M123(800); M473(2688); M123(864); M473(2752); M540(1440, 1440, 1440, 1440); M541(); M473(2944); M497(1440); M478(); M473(3008)
+	M123(928); M473(3136); M123(992); M473(3200); M540(1504, 1504, 1504, 1504); M541(); M473(3392); M497(1504); M478(); M473(3456)
+	M512()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M74(32); M542(0); M545(1); M514(); M75(0); M515(4); M542(2); M545(3); M516(); M75(8); M515(12); M542(64); M545(65); M517(); M75(16); M515(20); M542(66); M545(67); M518(); M75(24); M515(28); M519(320); M520(); M392()
+	ADDQ $36, DX
+	ADDQ $196, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M521(0); M546(); M393(); M522(); M78(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17746,14 +16842,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M567(0, 0, 292)
-	M567(128, 36, 292)
-	M567(256, 72, 292)
-	M567(384, 108, 292)
-	M567(512, 144, 292)
-	M567(640, 180, 292)
-	M567(768, 216, 292)
-	M567(896, 252, 292)
+	M547(0, 0, 292)
+	M547(128, 36, 292)
+	M547(256, 72, 292)
+	M547(384, 108, 292)
+	M547(512, 144, 292)
+	M547(640, 180, 292)
+	M547(768, 216, 292)
+	M547(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -17762,6 +16858,8 @@ block:
 
 TEXT ·unpackIQ3_XXS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y7
+	VMOVUPS constants<>+1056(SB), Y6
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
@@ -17775,17 +16873,29 @@ TEXT ·unpackIQ3_XXS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M568(0, 1056, 1056, 1056, 1056); M568(64, 1120, 1120, 1120, 1120); M554(32); M569(33); M570(0); M147(0); M531(64); M554(34); M569(35); M571(0); M147(128); M531(192); M554(96); M569(97); M572(0); M147(256); M531(320); M554(98); M569(99); M573(0); M147(384); M531(448); M574(1056); M536(); M531(512)
-	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M568(128, 1184, 1184, 1184, 1184); M554(160); M569(161); M570(64); M147(576); M531(640); M554(162); M569(163); M571(64); M147(704); M531(768); M554(224); M569(225); M572(64); M147(832); M531(896); M554(226); M569(227); M573(64); M147(960); M531(1024); M574(1120); M536(); M531(1088)
-	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M568(192, 1248, 1248, 1248, 1248); M554(288); M569(289); M570(128); M147(1152); M531(1216); M554(290); M569(291); M571(128); M147(1280); M531(1344); M554(352); M569(353); M572(128); M147(1408); M531(1472); M554(354); M569(355); M573(128); M147(1536); M531(1600); M574(1184); M536(); M531(1664)
-	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M568(256, 1312, 1312, 1312, 1312); M554(416); M569(417); M570(192); M147(1728); M531(1792); M554(418); M569(419); M571(192); M147(1856); M531(1920); M554(480); M569(481); M572(192); M147(1984); M531(2048); M554(482); M569(483); M573(192); M147(2112); M531(2176); M574(1248); M536(); M531(2240)
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M568(320, 1376, 1376, 1376, 1376); M554(544); M569(545); M570(256); M147(2304); M531(2368); M554(546); M569(547); M571(256); M147(2432); M531(2496); M554(608); M569(609); M572(256); M147(2560); M531(2624); M554(610); M569(611); M573(256); M147(2688); M531(2752); M574(1312); M536(); M531(2816)
-	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M568(384, 1440, 1440, 1440, 1440); M554(672); M569(673); M570(320); M147(2880); M531(2944); M554(674); M569(675); M571(320); M147(3008); M531(3072); M554(736); M569(737); M572(320); M147(3136); M531(3200); M554(738); M569(739); M573(320); M147(3264); M531(3328); M574(1376); M536(); M531(3392)
-	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M568(448, 1504, 1504, 1504, 1504); M554(800); M569(801); M570(384); M147(3456); M531(3520); M554(802); M569(803); M571(384); M147(3584); M531(3648); M554(864); M569(865); M572(384); M147(3712); M531(3776); M554(866); M569(867); M573(384); M147(3840); M531(3904); M574(1440); M536(); M531(3968)
-	PREFETCHT0 3392(SI); PREFETCHT0 3456(SI); PREFETCHT0 3520(SI); PREFETCHT0 3584(SI); M554(928); M569(929); M570(448); M147(4032); M531(4096); M554(930); M569(931); M571(448); M147(4160); M531(4224); M554(992); M569(993); M572(448); M147(4288); M531(4352); M554(994); M569(995); M573(448); M147(4416); M531(4480); M574(1504); M536(); M531(4544)
-	M552(0); M575(); M531(4608)
+	M123(32); M473(0); M123(96); M473(64); M548(1056, 1056, 1056, 1056); M549(); M473(256); M550(1056); M478(); M473(320)
+	M123(160); M473(448); M123(224); M473(512); M548(1120, 1120, 1120, 1120); M549(); M473(704); M550(1120); M478(); M473(768)
+	M123(288); M473(896); M123(352); M473(960); M548(1184, 1184, 1184, 1184); M549(); M473(1152); M550(1184); M478(); M473(1216)
+	M123(416); M473(1344); M123(480); M473(1408); M548(1248, 1248, 1248, 1248); M549(); M473(1600); M550(1248); M478(); M473(1664)
+	M123(544); M473(1792); M123(608); M473(1856); M548(1312, 1312, 1312, 1312); M549(); M473(2048); M550(1312); M478(); M473(2112)
+	M123(672); M473(2240); M123(736); M473(2304); M548(1376, 1376, 1376, 1376); M549(); M473(2496); M550(1376); M478(); M473(2560)
+	M123(800); M473(2688); M123(864); M473(2752); M548(1440, 1440, 1440, 1440); M549(); M473(2944); M550(1440); M478(); M473(3008)
+	M123(928); M473(3136); M123(992); M473(3200); M548(1504, 1504, 1504, 1504); M549(); M473(3392); M550(1504); M478(); M473(3456)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
+	M542(0); M551(1); M533(); M147(0); M534(64); M542(2); M551(3); M535(); M147(128); M534(192); M542(64); M551(65); M536(); M147(256); M534(320); M542(66); M551(67); M537(); M147(384); M534(448); M538(320); M534(512)
+	ADDQ $576, DI
+	ADDQ $196, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M539(0); M552(); M534(0)
 	ADDQ $1568, SI
-	ADDQ $4672, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -17795,7 +16905,9 @@ TEXT ·productIQ2_S_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1408(SB), Y11
 	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+1920(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17806,27 +16918,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M59(32); M576(0, 32, 1056); M577(64, 32, 1056); M578(128, 96, 1056); M579(192, 96, 1056); M580(0); M482(544); M63(0); M60(); M483(4); M580(64); M484(544); M63(8); M61(); M483(12); M487(1184); M488(); M489(); M490(); M59(36); M64(); M580(2); M485(544); M63(16); M483(20); M65(); M580(66); M486(544); M63(24); M483(28); M60(); M495(1184); M488(); M489(); M496()
-	M59(72); M581(256, 160, 1056); M582(320, 160, 1056); M580(128); M482(608); M63(40); M61(); M483(44); M580(192); M484(608); M63(48); M64(); M483(52); M501(1184); M488(); M489(); M496(); M59(76); M65(); M580(130); M485(608); M63(56); M483(60); M60(); M580(194); M486(608); M63(64); M483(68); M61(); M502(1184); M488(); M489(); M496()
-	M59(112); M583(384, 224, 1056); M584(448, 224, 1056); M580(256); M482(672); M63(80); M64(); M483(84); M580(320); M484(672); M63(88); M65(); M483(92); M503(1184); M488(); M489(); M496(); M59(116); M60(); M580(258); M485(672); M63(96); M483(100); M61(); M580(322); M486(672); M63(104); M483(108); M64(); M504(1184); M488(); M489(); M496()
-	M59(152); M576(512, 288, 1120); M577(576, 288, 1120); M580(384); M482(736); M63(120); M65(); M483(124); M580(448); M484(736); M63(128); M60(); M483(132); M505(1184); M488(); M489(); M496(); M59(156); M61(); M580(386); M485(736); M63(136); M483(140); M64(); M580(450); M486(736); M63(144); M483(148); M65(); M506(1184); M488(); M489(); M496()
-	M59(192); M578(640, 352, 1120); M579(704, 352, 1120); M580(512); M482(800); M63(160); M60(); M483(164); M580(576); M484(800); M63(168); M61(); M483(172); M487(1248); M488(); M489(); M496(); M59(196); M64(); M580(514); M485(800); M63(176); M483(180); M65(); M580(578); M486(800); M63(184); M483(188); M60(); M495(1248); M488(); M489(); M496()
-	M59(232); M581(768, 416, 1120); M582(832, 416, 1120); M580(640); M482(864); M63(200); M61(); M483(204); M580(704); M484(864); M63(208); M64(); M483(212); M501(1248); M488(); M489(); M496(); M59(236); M65(); M580(642); M485(864); M63(216); M483(220); M60(); M580(706); M486(864); M63(224); M483(228); M61(); M502(1248); M488(); M489(); M496()
-	M59(272); M583(896, 480, 1120); M584(960, 480, 1120); M580(768); M482(928); M63(240); M64(); M483(244); M580(832); M484(928); M63(248); M65(); M483(252); M503(1248); M488(); M489(); M496(); M59(276); M580(770); M485(928); M63(256); M483(260); M580(834); M486(928); M63(264); M483(268); M504(1248); M488(); M489(); M496()
-	M59(312); M580(896); M482(992); M63(280); M483(284); M580(960); M484(992); M63(288); M483(292); M505(1248); M488(); M489(); M496(); M59(316); M580(898); M485(992); M63(296); M483(300); M580(962); M486(992); M63(304); M483(308); M506(1248); M488(); M489(); M496()
-	M507(0); M585(); M508(); M509(); M69(320)
+	M472(32, 1056); M473(0); M474(32, 1056); M473(64); M123(544); M473(256); M477(1184); M478(); M473(320); M483(1184); M478(); M473(384)
+	M479(96, 1056); M473(448); M480(96, 1056); M473(512); M123(608); M473(704); M488(1184); M478(); M473(768); M493(1184); M478(); M473(832)
+	M484(160, 1056); M473(896); M485(160, 1056); M473(960); M123(672); M473(1152); M494(1184); M478(); M473(1216); M495(1184); M478(); M473(1280)
+	M489(224, 1056); M473(1344); M490(224, 1056); M473(1408); M123(736); M473(1600); M496(1184); M478(); M473(1664); M497(1184); M478(); M473(1728)
+	M472(288, 1120); M473(1792); M474(288, 1120); M473(1856); M123(800); M473(2048); M477(1248); M478(); M473(2112); M483(1248); M478(); M473(2176)
+	M479(352, 1120); M473(2240); M480(352, 1120); M473(2304); M123(864); M473(2496); M488(1248); M478(); M473(2560); M493(1248); M478(); M473(2624)
+	M484(416, 1120); M473(2688); M485(416, 1120); M473(2752); M123(928); M473(2944); M494(1248); M478(); M473(3008); M495(1248); M478(); M473(3072)
+	M489(480, 1120); M473(3136); M490(480, 1120); M473(3200); M123(992); M473(3392); M496(1248); M478(); M473(3456); M497(1248); M478(); M473(3520)
+	M498()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M59(32); M553(0); M501(); M63(0); M502(4); M553(64); M503(); M63(8); M502(12); M506(320); M507(); M508(); M59(36); M553(2); M504(); M63(16); M502(20); M553(66); M505(); M63(24); M502(28); M506(384); M507(); M508()
+	ADDQ $40, DX
+	ADDQ $164, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M509(0); M554(); M510(); M511(); M69(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17850,7 +16969,9 @@ TEXT ·productIQ2_S_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1408(SB), Y11
 	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+1920(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M72()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17861,27 +16982,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M74(32); M576(0, 32, 1056); M577(64, 32, 1056); M578(128, 96, 1056); M579(192, 96, 1056); M586(0); M511(544); M75(0); M60(); M512(4); M586(64); M513(544); M75(8); M61(); M512(12); M487(1184); M516(); M517(); M391(); M74(36); M64(); M586(2); M514(544); M75(16); M512(20); M65(); M586(66); M515(544); M75(24); M512(28); M60(); M495(1184); M516(); M517(); M392()
-	M74(72); M581(256, 160, 1056); M582(320, 160, 1056); M586(128); M511(608); M75(40); M61(); M512(44); M586(192); M513(608); M75(48); M64(); M512(52); M501(1184); M516(); M517(); M392(); M74(76); M65(); M586(130); M514(608); M75(56); M512(60); M60(); M586(194); M515(608); M75(64); M512(68); M61(); M502(1184); M516(); M517(); M392()
-	M74(112); M583(384, 224, 1056); M584(448, 224, 1056); M586(256); M511(672); M75(80); M64(); M512(84); M586(320); M513(672); M75(88); M65(); M512(92); M503(1184); M516(); M517(); M392(); M74(116); M60(); M586(258); M514(672); M75(96); M512(100); M61(); M586(322); M515(672); M75(104); M512(108); M64(); M504(1184); M516(); M517(); M392()
-	M74(152); M576(512, 288, 1120); M577(576, 288, 1120); M586(384); M511(736); M75(120); M65(); M512(124); M586(448); M513(736); M75(128); M60(); M512(132); M505(1184); M516(); M517(); M392(); M74(156); M61(); M586(386); M514(736); M75(136); M512(140); M64(); M586(450); M515(736); M75(144); M512(148); M65(); M506(1184); M516(); M517(); M392()
-	M74(192); M578(640, 352, 1120); M579(704, 352, 1120); M586(512); M511(800); M75(160); M60(); M512(164); M586(576); M513(800); M75(168); M61(); M512(172); M487(1248); M516(); M517(); M392(); M74(196); M64(); M586(514); M514(800); M75(176); M512(180); M65(); M586(578); M515(800); M75(184); M512(188); M60(); M495(1248); M516(); M517(); M392()
-	M74(232); M581(768, 416, 1120); M582(832, 416, 1120); M586(640); M511(864); M75(200); M61(); M512(204); M586(704); M513(864); M75(208); M64(); M512(212); M501(1248); M516(); M517(); M392(); M74(236); M65(); M586(642); M514(864); M75(216); M512(220); M60(); M586(706); M515(864); M75(224); M512(228); M61(); M502(1248); M516(); M517(); M392()
-	M74(272); M583(896, 480, 1120); M584(960, 480, 1120); M586(768); M511(928); M75(240); M64(); M512(244); M586(832); M513(928); M75(248); M65(); M512(252); M503(1248); M516(); M517(); M392(); M74(276); M586(770); M514(928); M75(256); M512(260); M586(834); M515(928); M75(264); M512(268); M504(1248); M516(); M517(); M392()
-	M74(312); M586(896); M511(992); M75(280); M512(284); M586(960); M513(992); M75(288); M512(292); M505(1248); M516(); M517(); M392(); M74(316); M586(898); M514(992); M75(296); M512(300); M586(962); M515(992); M75(304); M512(308); M506(1248); M516(); M517(); M392()
-	M518(0); M587(); M393(); M519(); M78(320)
+	M472(32, 1056); M473(0); M474(32, 1056); M473(64); M123(544); M473(256); M477(1184); M478(); M473(320); M483(1184); M478(); M473(384)
+	M479(96, 1056); M473(448); M480(96, 1056); M473(512); M123(608); M473(704); M488(1184); M478(); M473(768); M493(1184); M478(); M473(832)
+	M484(160, 1056); M473(896); M485(160, 1056); M473(960); M123(672); M473(1152); M494(1184); M478(); M473(1216); M495(1184); M478(); M473(1280)
+	M489(224, 1056); M473(1344); M490(224, 1056); M473(1408); M123(736); M473(1600); M496(1184); M478(); M473(1664); M497(1184); M478(); M473(1728)
+	M472(288, 1120); M473(1792); M474(288, 1120); M473(1856); M123(800); M473(2048); M477(1248); M478(); M473(2112); M483(1248); M478(); M473(2176)
+	M479(352, 1120); M473(2240); M480(352, 1120); M473(2304); M123(864); M473(2496); M488(1248); M478(); M473(2560); M493(1248); M478(); M473(2624)
+	M484(416, 1120); M473(2688); M485(416, 1120); M473(2752); M123(928); M473(2944); M494(1248); M478(); M473(3008); M495(1248); M478(); M473(3072)
+	M489(480, 1120); M473(3136); M490(480, 1120); M473(3200); M123(992); M473(3392); M496(1248); M478(); M473(3456); M497(1248); M478(); M473(3520)
+	M512()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M74(32); M555(0); M514(); M75(0); M515(4); M555(64); M516(); M75(8); M515(12); M519(320); M520(); M392(); M74(36); M555(2); M517(); M75(16); M515(20); M555(66); M518(); M75(24); M515(28); M519(384); M520(); M392()
+	ADDQ $40, DX
+	ADDQ $164, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M521(0); M556(); M393(); M522(); M78(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17920,14 +17048,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(320)
-	M588(0, 0, 324)
-	M588(128, 40, 324)
-	M588(256, 80, 324)
-	M588(384, 120, 324)
-	M588(512, 160, 324)
-	M588(640, 200, 324)
-	M588(768, 240, 324)
-	M588(896, 280, 324)
+	M557(0, 0, 324)
+	M557(128, 40, 324)
+	M557(256, 80, 324)
+	M557(384, 120, 324)
+	M557(512, 160, 324)
+	M557(640, 200, 324)
+	M557(768, 240, 324)
+	M557(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -17944,22 +17072,35 @@ TEXT ·unpackIQ2_S_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1408(SB), Y11
 	VMOVUPS constants<>+1888(SB), Y12
 	VMOVUPS constants<>+1920(SB), Y10
+	VMOVUPS constants<>+1952(SB), Y7
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M521(0, 32, 1056); M522(64, 32, 1056); M525(128, 96, 1056); M526(192, 96, 1056); M589(0); M530(544); M147(0); M531(64); M589(64); M532(544); M147(128); M531(192); M535(1184); M536(); M531(256); M589(2); M533(544); M147(320); M531(384); M589(66); M534(544); M147(448); M531(512); M541(1184); M536(); M531(576)
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M537(256, 160, 1056); M538(320, 160, 1056); M589(128); M530(608); M147(640); M531(704); M589(192); M532(608); M147(768); M531(832); M546(1184); M536(); M531(896); M589(130); M533(608); M147(960); M531(1024); M589(194); M534(608); M147(1088); M531(1152); M547(1184); M536(); M531(1216)
-	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M542(384, 224, 1056); M543(448, 224, 1056); M589(256); M530(672); M147(1280); M531(1344); M589(320); M532(672); M147(1408); M531(1472); M548(1184); M536(); M531(1536); M589(258); M533(672); M147(1600); M531(1664); M589(322); M534(672); M147(1728); M531(1792); M549(1184); M536(); M531(1856)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M521(512, 288, 1120); M522(576, 288, 1120); M589(384); M530(736); M147(1920); M531(1984); M589(448); M532(736); M147(2048); M531(2112); M550(1184); M536(); M531(2176); M589(386); M533(736); M147(2240); M531(2304); M589(450); M534(736); M147(2368); M531(2432); M551(1184); M536(); M531(2496)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M525(640, 352, 1120); M526(704, 352, 1120); M589(512); M530(800); M147(2560); M531(2624); M589(576); M532(800); M147(2688); M531(2752); M535(1248); M536(); M531(2816); M589(514); M533(800); M147(2880); M531(2944); M589(578); M534(800); M147(3008); M531(3072); M541(1248); M536(); M531(3136)
-	PREFETCHT0 2880(SI); PREFETCHT0 2944(SI); M537(768, 416, 1120); M538(832, 416, 1120); M589(640); M530(864); M147(3200); M531(3264); M589(704); M532(864); M147(3328); M531(3392); M546(1248); M536(); M531(3456); M589(642); M533(864); M147(3520); M531(3584); M589(706); M534(864); M147(3648); M531(3712); M547(1248); M536(); M531(3776)
-	PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); M542(896, 480, 1120); M543(960, 480, 1120); M589(768); M530(928); M147(3840); M531(3904); M589(832); M532(928); M147(3968); M531(4032); M548(1248); M536(); M531(4096); M589(770); M533(928); M147(4160); M531(4224); M589(834); M534(928); M147(4288); M531(4352); M549(1248); M536(); M531(4416)
-	PREFETCHT0 3200(SI); PREFETCHT0 3264(SI); PREFETCHT0 3328(SI); M589(896); M530(992); M147(4480); M531(4544); M589(960); M532(992); M147(4608); M531(4672); M550(1248); M536(); M531(4736); M589(898); M533(992); M147(4800); M531(4864); M589(962); M534(992); M147(4928); M531(4992); M551(1248); M536(); M531(5056)
-	M552(0); M590(); M531(5120)
+	M472(32, 1056); M473(0); M474(32, 1056); M473(64); M123(544); M473(256); M524(1184); M478(); M473(320); M525(1184); M478(); M473(384)
+	M479(96, 1056); M473(448); M480(96, 1056); M473(512); M123(608); M473(704); M526(1184); M478(); M473(768); M527(1184); M478(); M473(832)
+	M484(160, 1056); M473(896); M485(160, 1056); M473(960); M123(672); M473(1152); M528(1184); M478(); M473(1216); M529(1184); M478(); M473(1280)
+	M489(224, 1056); M473(1344); M490(224, 1056); M473(1408); M123(736); M473(1600); M530(1184); M478(); M473(1664); M531(1184); M478(); M473(1728)
+	M472(288, 1120); M473(1792); M474(288, 1120); M473(1856); M123(800); M473(2048); M524(1248); M478(); M473(2112); M525(1248); M478(); M473(2176)
+	M479(352, 1120); M473(2240); M480(352, 1120); M473(2304); M123(864); M473(2496); M526(1248); M478(); M473(2560); M527(1248); M478(); M473(2624)
+	M484(416, 1120); M473(2688); M485(416, 1120); M473(2752); M123(928); M473(2944); M528(1248); M478(); M473(3008); M529(1248); M478(); M473(3072)
+	M489(480, 1120); M473(3136); M490(480, 1120); M473(3200); M123(992); M473(3392); M530(1248); M478(); M473(3456); M531(1248); M478(); M473(3520)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M558(0); M533(); M147(0); M534(64); M558(64); M535(); M147(128); M534(192); M538(320); M534(256); M558(2); M536(); M147(320); M534(384); M558(66); M537(); M147(448); M534(512); M538(384); M534(576)
+	ADDQ $640, DI
+	ADDQ $164, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M539(0); M559(); M534(0)
 	ADDQ $1312, SI
-	ADDQ $5184, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -17970,6 +17111,8 @@ TEXT ·productIQ2_XS_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+2016(SB), Y11
+	VMOVUPS constants<>+2048(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17980,27 +17123,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M59(32); M591(0, 32); M591(64, 96); M592(0, 32, 96); M591(128, 160); M591(192, 224); M592(64, 160, 224); M580(0); M556(0); M63(0); M60(); M483(4); M580(2); M557(0); M63(8); M61(); M483(12); M487(1056); M488(); M489(); M490(); M59(36); M64(); M580(64); M558(0); M63(16); M483(20); M65(); M580(66); M559(0); M63(24); M483(28); M60(); M495(1056); M488(); M489(); M496()
-	M59(72); M591(256, 288); M591(320, 352); M592(128, 288, 352); M580(128); M556(64); M63(40); M61(); M483(44); M580(130); M557(64); M63(48); M64(); M483(52); M501(1056); M488(); M489(); M496(); M59(76); M65(); M580(192); M558(64); M63(56); M483(60); M60(); M580(194); M559(64); M63(64); M483(68); M61(); M502(1056); M488(); M489(); M496()
-	M59(112); M591(384, 416); M591(448, 480); M592(192, 416, 480); M580(256); M556(128); M63(80); M64(); M483(84); M580(258); M557(128); M63(88); M65(); M483(92); M503(1056); M488(); M489(); M496(); M59(116); M60(); M580(320); M558(128); M63(96); M483(100); M61(); M580(322); M559(128); M63(104); M483(108); M64(); M504(1056); M488(); M489(); M496()
-	M59(152); M591(512, 544); M591(576, 608); M592(256, 544, 608); M580(384); M556(192); M63(120); M65(); M483(124); M580(386); M557(192); M63(128); M60(); M483(132); M505(1056); M488(); M489(); M496(); M59(156); M61(); M580(448); M558(192); M63(136); M483(140); M64(); M580(450); M559(192); M63(144); M483(148); M65(); M506(1056); M488(); M489(); M496()
-	M59(192); M591(640, 672); M591(704, 736); M592(320, 672, 736); M580(512); M556(256); M63(160); M60(); M483(164); M580(514); M557(256); M63(168); M61(); M483(172); M487(1120); M488(); M489(); M496(); M59(196); M64(); M580(576); M558(256); M63(176); M483(180); M65(); M580(578); M559(256); M63(184); M483(188); M60(); M495(1120); M488(); M489(); M496()
-	M59(232); M591(768, 800); M591(832, 864); M592(384, 800, 864); M580(640); M556(320); M63(200); M61(); M483(204); M580(642); M557(320); M63(208); M64(); M483(212); M501(1120); M488(); M489(); M496(); M59(236); M65(); M580(704); M558(320); M63(216); M483(220); M60(); M580(706); M559(320); M63(224); M483(228); M61(); M502(1120); M488(); M489(); M496()
-	M59(272); M591(896, 928); M591(960, 992); M592(448, 928, 992); M580(768); M556(384); M63(240); M64(); M483(244); M580(770); M557(384); M63(248); M65(); M483(252); M503(1120); M488(); M489(); M496(); M59(276); M580(832); M558(384); M63(256); M483(260); M580(834); M559(384); M63(264); M483(268); M504(1120); M488(); M489(); M496()
-	M59(312); M580(896); M556(448); M63(280); M483(284); M580(898); M557(448); M63(288); M483(292); M505(1120); M488(); M489(); M496(); M59(316); M580(960); M558(448); M63(296); M483(300); M580(962); M559(448); M63(304); M483(308); M506(1120); M488(); M489(); M496()
-	M507(0); M585(); M508(); M509(); M69(320)
+	M560(32); M473(0); M560(96); M473(64); M561(32, 96); M541(); M473(256); M477(1056); M478(); M473(320); M483(1056); M478(); M473(384)
+	M560(160); M473(448); M560(224); M473(512); M561(160, 224); M541(); M473(704); M488(1056); M478(); M473(768); M493(1056); M478(); M473(832)
+	M560(288); M473(896); M560(352); M473(960); M561(288, 352); M541(); M473(1152); M494(1056); M478(); M473(1216); M495(1056); M478(); M473(1280)
+	M560(416); M473(1344); M560(480); M473(1408); M561(416, 480); M541(); M473(1600); M496(1056); M478(); M473(1664); M497(1056); M478(); M473(1728)
+	M560(544); M473(1792); M560(608); M473(1856); M561(544, 608); M541(); M473(2048); M477(1120); M478(); M473(2112); M483(1120); M478(); M473(2176)
+	M560(672); M473(2240); M560(736); M473(2304); M561(672, 736); M541(); M473(2496); M488(1120); M478(); M473(2560); M493(1120); M478(); M473(2624)
+	M560(800); M473(2688); M560(864); M473(2752); M561(800, 864); M541(); M473(2944); M494(1120); M478(); M473(3008); M495(1120); M478(); M473(3072)
+	M560(928); M473(3136); M560(992); M473(3200); M561(928, 992); M541(); M473(3392); M496(1120); M478(); M473(3456); M497(1120); M478(); M473(3520)
+	M498()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M59(32); M553(0); M501(); M63(0); M502(4); M553(2); M504(); M63(8); M502(12); M506(320); M507(); M508(); M59(36); M553(64); M503(); M63(16); M502(20); M553(66); M505(); M63(24); M502(28); M506(384); M507(); M508()
+	ADDQ $40, DX
+	ADDQ $148, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M509(0); M554(); M510(); M511(); M69(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18025,6 +17175,8 @@ TEXT ·productIQ2_XS_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+2016(SB), Y11
+	VMOVUPS constants<>+2048(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M72()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -18035,27 +17187,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M74(32); M591(0, 32); M591(64, 96); M592(0, 32, 96); M591(128, 160); M591(192, 224); M592(64, 160, 224); M586(0); M562(0); M75(0); M60(); M512(4); M586(2); M563(0); M75(8); M61(); M512(12); M487(1056); M516(); M517(); M391(); M74(36); M64(); M586(64); M564(0); M75(16); M512(20); M65(); M586(66); M565(0); M75(24); M512(28); M60(); M495(1056); M516(); M517(); M392()
-	M74(72); M591(256, 288); M591(320, 352); M592(128, 288, 352); M586(128); M562(64); M75(40); M61(); M512(44); M586(130); M563(64); M75(48); M64(); M512(52); M501(1056); M516(); M517(); M392(); M74(76); M65(); M586(192); M564(64); M75(56); M512(60); M60(); M586(194); M565(64); M75(64); M512(68); M61(); M502(1056); M516(); M517(); M392()
-	M74(112); M591(384, 416); M591(448, 480); M592(192, 416, 480); M586(256); M562(128); M75(80); M64(); M512(84); M586(258); M563(128); M75(88); M65(); M512(92); M503(1056); M516(); M517(); M392(); M74(116); M60(); M586(320); M564(128); M75(96); M512(100); M61(); M586(322); M565(128); M75(104); M512(108); M64(); M504(1056); M516(); M517(); M392()
-	M74(152); M591(512, 544); M591(576, 608); M592(256, 544, 608); M586(384); M562(192); M75(120); M65(); M512(124); M586(386); M563(192); M75(128); M60(); M512(132); M505(1056); M516(); M517(); M392(); M74(156); M61(); M586(448); M564(192); M75(136); M512(140); M64(); M586(450); M565(192); M75(144); M512(148); M65(); M506(1056); M516(); M517(); M392()
-	M74(192); M591(640, 672); M591(704, 736); M592(320, 672, 736); M586(512); M562(256); M75(160); M60(); M512(164); M586(514); M563(256); M75(168); M61(); M512(172); M487(1120); M516(); M517(); M392(); M74(196); M64(); M586(576); M564(256); M75(176); M512(180); M65(); M586(578); M565(256); M75(184); M512(188); M60(); M495(1120); M516(); M517(); M392()
-	M74(232); M591(768, 800); M591(832, 864); M592(384, 800, 864); M586(640); M562(320); M75(200); M61(); M512(204); M586(642); M563(320); M75(208); M64(); M512(212); M501(1120); M516(); M517(); M392(); M74(236); M65(); M586(704); M564(320); M75(216); M512(220); M60(); M586(706); M565(320); M75(224); M512(228); M61(); M502(1120); M516(); M517(); M392()
-	M74(272); M591(896, 928); M591(960, 992); M592(448, 928, 992); M586(768); M562(384); M75(240); M64(); M512(244); M586(770); M563(384); M75(248); M65(); M512(252); M503(1120); M516(); M517(); M392(); M74(276); M586(832); M564(384); M75(256); M512(260); M586(834); M565(384); M75(264); M512(268); M504(1120); M516(); M517(); M392()
-	M74(312); M586(896); M562(448); M75(280); M512(284); M586(898); M563(448); M75(288); M512(292); M505(1120); M516(); M517(); M392(); M74(316); M586(960); M564(448); M75(296); M512(300); M586(962); M565(448); M75(304); M512(308); M506(1120); M516(); M517(); M392()
-	M518(0); M587(); M393(); M519(); M78(320)
+	M560(32); M473(0); M560(96); M473(64); M561(32, 96); M541(); M473(256); M477(1056); M478(); M473(320); M483(1056); M478(); M473(384)
+	M560(160); M473(448); M560(224); M473(512); M561(160, 224); M541(); M473(704); M488(1056); M478(); M473(768); M493(1056); M478(); M473(832)
+	M560(288); M473(896); M560(352); M473(960); M561(288, 352); M541(); M473(1152); M494(1056); M478(); M473(1216); M495(1056); M478(); M473(1280)
+	M560(416); M473(1344); M560(480); M473(1408); M561(416, 480); M541(); M473(1600); M496(1056); M478(); M473(1664); M497(1056); M478(); M473(1728)
+	M560(544); M473(1792); M560(608); M473(1856); M561(544, 608); M541(); M473(2048); M477(1120); M478(); M473(2112); M483(1120); M478(); M473(2176)
+	M560(672); M473(2240); M560(736); M473(2304); M561(672, 736); M541(); M473(2496); M488(1120); M478(); M473(2560); M493(1120); M478(); M473(2624)
+	M560(800); M473(2688); M560(864); M473(2752); M561(800, 864); M541(); M473(2944); M494(1120); M478(); M473(3008); M495(1120); M478(); M473(3072)
+	M560(928); M473(3136); M560(992); M473(3200); M561(928, 992); M541(); M473(3392); M496(1120); M478(); M473(3456); M497(1120); M478(); M473(3520)
+	M512()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M74(32); M555(0); M514(); M75(0); M515(4); M555(2); M517(); M75(8); M515(12); M519(320); M520(); M392(); M74(36); M555(64); M516(); M75(16); M515(20); M555(66); M518(); M75(24); M515(28); M519(384); M520(); M392()
+	ADDQ $40, DX
+	ADDQ $148, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M521(0); M556(); M393(); M522(); M78(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18076,7 +17235,9 @@ store:
 
 TEXT ·unpackIQ2_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+1056(SB), Y8
+	VMOVUPS constants<>+288(SB), Y6
+	VMOVUPS constants<>+352(SB), Y8
+	VMOVUPS constants<>+1056(SB), Y7
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
@@ -18089,17 +17250,29 @@ TEXT ·unpackIQ2_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M593(0, 32); M593(64, 96); M594(0, 32, 96); M593(128, 160); M593(192, 224); M594(64, 160, 224); M589(0); M570(0); M147(0); M531(64); M589(2); M571(0); M147(128); M531(192); M595(1056); M536(); M531(256); M589(64); M572(0); M147(320); M531(384); M589(66); M573(0); M147(448); M531(512); M596(1056); M536(); M531(576)
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M593(256, 288); M593(320, 352); M594(128, 288, 352); M589(128); M570(64); M147(640); M531(704); M589(130); M571(64); M147(768); M531(832); M597(1056); M536(); M531(896); M589(192); M572(64); M147(960); M531(1024); M589(194); M573(64); M147(1088); M531(1152); M598(1056); M536(); M531(1216)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M593(384, 416); M593(448, 480); M594(192, 416, 480); M589(256); M570(128); M147(1280); M531(1344); M589(258); M571(128); M147(1408); M531(1472); M599(1056); M536(); M531(1536); M589(320); M572(128); M147(1600); M531(1664); M589(322); M573(128); M147(1728); M531(1792); M600(1056); M536(); M531(1856)
-	PREFETCHT0 2496(SI); PREFETCHT0 2560(SI); M593(512, 544); M593(576, 608); M594(256, 544, 608); M589(384); M570(192); M147(1920); M531(1984); M589(386); M571(192); M147(2048); M531(2112); M601(1056); M536(); M531(2176); M589(448); M572(192); M147(2240); M531(2304); M589(450); M573(192); M147(2368); M531(2432); M602(1056); M536(); M531(2496)
-	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M593(640, 672); M593(704, 736); M594(320, 672, 736); M589(512); M570(256); M147(2560); M531(2624); M589(514); M571(256); M147(2688); M531(2752); M595(1120); M536(); M531(2816); M589(576); M572(256); M147(2880); M531(2944); M589(578); M573(256); M147(3008); M531(3072); M596(1120); M536(); M531(3136)
-	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M593(768, 800); M593(832, 864); M594(384, 800, 864); M589(640); M570(320); M147(3200); M531(3264); M589(642); M571(320); M147(3328); M531(3392); M597(1120); M536(); M531(3456); M589(704); M572(320); M147(3520); M531(3584); M589(706); M573(320); M147(3648); M531(3712); M598(1120); M536(); M531(3776)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); M593(896, 928); M593(960, 992); M594(448, 928, 992); M589(768); M570(384); M147(3840); M531(3904); M589(770); M571(384); M147(3968); M531(4032); M599(1120); M536(); M531(4096); M589(832); M572(384); M147(4160); M531(4224); M589(834); M573(384); M147(4288); M531(4352); M600(1120); M536(); M531(4416)
-	PREFETCHT0 3072(SI); PREFETCHT0 3136(SI); PREFETCHT0 3200(SI); M589(896); M570(448); M147(4480); M531(4544); M589(898); M571(448); M147(4608); M531(4672); M601(1120); M536(); M531(4736); M589(960); M572(448); M147(4800); M531(4864); M589(962); M573(448); M147(4928); M531(4992); M602(1120); M536(); M531(5056)
-	M552(0); M590(); M531(5120)
+	M560(32); M473(0); M560(96); M473(64); M562(32, 96); M563(); M473(256); M564(1056); M478(); M473(320); M565(1056); M478(); M473(384)
+	M560(160); M473(448); M560(224); M473(512); M562(160, 224); M563(); M473(704); M566(1056); M478(); M473(768); M567(1056); M478(); M473(832)
+	M560(288); M473(896); M560(352); M473(960); M562(288, 352); M563(); M473(1152); M568(1056); M478(); M473(1216); M569(1056); M478(); M473(1280)
+	M560(416); M473(1344); M560(480); M473(1408); M562(416, 480); M563(); M473(1600); M570(1056); M478(); M473(1664); M571(1056); M478(); M473(1728)
+	M560(544); M473(1792); M560(608); M473(1856); M562(544, 608); M563(); M473(2048); M564(1120); M478(); M473(2112); M565(1120); M478(); M473(2176)
+	M560(672); M473(2240); M560(736); M473(2304); M562(672, 736); M563(); M473(2496); M566(1120); M478(); M473(2560); M567(1120); M478(); M473(2624)
+	M560(800); M473(2688); M560(864); M473(2752); M562(800, 864); M563(); M473(2944); M568(1120); M478(); M473(3008); M569(1120); M478(); M473(3072)
+	M560(928); M473(3136); M560(992); M473(3200); M562(928, 992); M563(); M473(3392); M570(1120); M478(); M473(3456); M571(1120); M478(); M473(3520)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M558(0); M533(); M147(0); M534(64); M558(2); M536(); M147(128); M534(192); M538(320); M534(256); M558(64); M535(); M147(320); M534(384); M558(66); M537(); M147(448); M534(512); M538(384); M534(576)
+	ADDQ $640, DI
+	ADDQ $148, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M539(0); M572(); M534(0)
 	ADDQ $1184, SI
-	ADDQ $5184, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -18109,6 +17282,8 @@ TEXT ·productIQ2_XXS_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1664(SB), Y11
+	VMOVUPS constants<>+1696(SB), Y10
 	VMOVUPS constants<>+1888(SB), Y12
 	MOVQ call_codebook(BX), R13
 	M56()
@@ -18120,27 +17295,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M59(32); M553(0, 96, 96, 96, 96); M553(64, 224, 224, 224, 224); M603(32); M556(0); M63(0); M483(4); M60(); M603(33); M557(0); M63(8); M483(12); M603(34); M558(0); M63(16); M61(); M483(20); M603(35); M559(0); M63(24); M64(); M483(28); M506(96); M488(); M489(); M490()
-	M59(68); M553(128, 352, 352, 352, 352); M603(160); M556(64); M63(36); M65(); M483(40); M603(161); M557(64); M63(44); M483(48); M60(); M603(162); M558(64); M63(52); M483(56); M61(); M603(163); M559(64); M63(60); M483(64); M506(224); M488(); M489(); M496()
-	M59(104); M64(); M553(192, 480, 480, 480, 480); M603(288); M556(128); M63(72); M483(76); M603(289); M557(128); M63(80); M65(); M483(84); M603(290); M558(128); M63(88); M60(); M483(92); M603(291); M559(128); M63(96); M483(100); M61(); M506(352); M488(); M489(); M496()
-	M59(140); M553(256, 608, 608, 608, 608); M603(416); M556(192); M63(108); M483(112); M64(); M603(417); M557(192); M63(116); M483(120); M65(); M603(418); M558(192); M63(124); M483(128); M603(419); M559(192); M63(132); M60(); M483(136); M506(480); M488(); M489(); M496()
-	M59(176); M553(320, 736, 736, 736, 736); M603(544); M556(256); M63(144); M61(); M483(148); M603(545); M557(256); M63(152); M64(); M483(156); M603(546); M558(256); M63(160); M483(164); M65(); M603(547); M559(256); M63(168); M483(172); M506(608); M488(); M489(); M496()
-	M59(212); M60(); M553(384, 864, 864, 864, 864); M603(672); M556(320); M63(180); M483(184); M61(); M603(673); M557(320); M63(188); M483(192); M603(674); M558(320); M63(196); M64(); M483(200); M603(675); M559(320); M63(204); M483(208); M65(); M506(736); M488(); M489(); M496()
-	M59(248); M553(448, 992, 992, 992, 992); M603(800); M556(384); M63(216); M60(); M483(220); M603(801); M557(384); M63(224); M483(228); M61(); M603(802); M558(384); M63(232); M483(236); M603(803); M559(384); M63(240); M64(); M483(244); M506(864); M488(); M489(); M496()
-	M59(284); M65(); M603(928); M556(448); M63(252); M483(256); M603(929); M557(448); M63(260); M483(264); M603(930); M558(448); M63(268); M483(272); M603(931); M559(448); M63(276); M483(280); M506(992); M488(); M489(); M496()
-	M507(0); M585(); M508(); M509(); M69(288)
+	M123(32); M473(0); M540(96, 96, 96, 96); M541(); M473(256); M497(96); M478(); M473(320)
+	M123(160); M473(448); M540(224, 224, 224, 224); M541(); M473(704); M497(224); M478(); M473(768)
+	M123(288); M473(896); M540(352, 352, 352, 352); M541(); M473(1152); M497(352); M478(); M473(1216)
+	M123(416); M473(1344); M540(480, 480, 480, 480); M541(); M473(1600); M497(480); M478(); M473(1664)
+	M123(544); M473(1792); M540(608, 608, 608, 608); M541(); M473(2048); M497(608); M478(); M473(2112)
+	M123(672); M473(2240); M540(736, 736, 736, 736); M541(); M473(2496); M497(736); M478(); M473(2560)
+	M123(800); M473(2688); M540(864, 864, 864, 864); M541(); M473(2944); M497(864); M478(); M473(3008)
+	M123(928); M473(3136); M540(992, 992, 992, 992); M541(); M473(3392); M497(992); M478(); M473(3456)
+	M498()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M59(32); M573(0); M501(); M63(0); M502(4); M573(1); M503(); M63(8); M502(12); M573(2); M504(); M63(16); M502(20); M573(3); M505(); M63(24); M502(28); M506(320); M507(); M508()
+	ADDQ $36, DX
+	ADDQ $132, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M509(0); M554(); M510(); M511(); M69(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18164,6 +17346,8 @@ TEXT ·productIQ2_XXS_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
+	VMOVUPS constants<>+1664(SB), Y11
+	VMOVUPS constants<>+1696(SB), Y10
 	VMOVUPS constants<>+1888(SB), Y12
 	MOVQ call_codebook(BX), R13
 	M72()
@@ -18175,27 +17359,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M74(32); M553(0, 96, 96, 96, 96); M553(64, 224, 224, 224, 224); M604(32); M562(0); M75(0); M512(4); M60(); M604(33); M563(0); M75(8); M512(12); M604(34); M564(0); M75(16); M61(); M512(20); M604(35); M565(0); M75(24); M64(); M512(28); M506(96); M516(); M517(); M391()
-	M74(68); M553(128, 352, 352, 352, 352); M604(160); M562(64); M75(36); M65(); M512(40); M604(161); M563(64); M75(44); M512(48); M60(); M604(162); M564(64); M75(52); M512(56); M61(); M604(163); M565(64); M75(60); M512(64); M506(224); M516(); M517(); M392()
-	M74(104); M64(); M553(192, 480, 480, 480, 480); M604(288); M562(128); M75(72); M512(76); M604(289); M563(128); M75(80); M65(); M512(84); M604(290); M564(128); M75(88); M60(); M512(92); M604(291); M565(128); M75(96); M512(100); M61(); M506(352); M516(); M517(); M392()
-	M74(140); M553(256, 608, 608, 608, 608); M604(416); M562(192); M75(108); M512(112); M64(); M604(417); M563(192); M75(116); M512(120); M65(); M604(418); M564(192); M75(124); M512(128); M604(419); M565(192); M75(132); M60(); M512(136); M506(480); M516(); M517(); M392()
-	M74(176); M553(320, 736, 736, 736, 736); M604(544); M562(256); M75(144); M61(); M512(148); M604(545); M563(256); M75(152); M64(); M512(156); M604(546); M564(256); M75(160); M512(164); M65(); M604(547); M565(256); M75(168); M512(172); M506(608); M516(); M517(); M392()
-	M74(212); M60(); M553(384, 864, 864, 864, 864); M604(672); M562(320); M75(180); M512(184); M61(); M604(673); M563(320); M75(188); M512(192); M604(674); M564(320); M75(196); M64(); M512(200); M604(675); M565(320); M75(204); M512(208); M65(); M506(736); M516(); M517(); M392()
-	M74(248); M553(448, 992, 992, 992, 992); M604(800); M562(384); M75(216); M60(); M512(220); M604(801); M563(384); M75(224); M512(228); M61(); M604(802); M564(384); M75(232); M512(236); M604(803); M565(384); M75(240); M64(); M512(244); M506(864); M516(); M517(); M392()
-	M74(284); M65(); M604(928); M562(448); M75(252); M512(256); M604(929); M563(448); M75(260); M512(264); M604(930); M564(448); M75(268); M512(272); M604(931); M565(448); M75(276); M512(280); M506(992); M516(); M517(); M392()
-	M518(0); M587(); M393(); M519(); M78(288)
+	M123(32); M473(0); M540(96, 96, 96, 96); M541(); M473(256); M497(96); M478(); M473(320)
+	M123(160); M473(448); M540(224, 224, 224, 224); M541(); M473(704); M497(224); M478(); M473(768)
+	M123(288); M473(896); M540(352, 352, 352, 352); M541(); M473(1152); M497(352); M478(); M473(1216)
+	M123(416); M473(1344); M540(480, 480, 480, 480); M541(); M473(1600); M497(480); M478(); M473(1664)
+	M123(544); M473(1792); M540(608, 608, 608, 608); M541(); M473(2048); M497(608); M478(); M473(2112)
+	M123(672); M473(2240); M540(736, 736, 736, 736); M541(); M473(2496); M497(736); M478(); M473(2560)
+	M123(800); M473(2688); M540(864, 864, 864, 864); M541(); M473(2944); M497(864); M478(); M473(3008)
+	M123(928); M473(3136); M540(992, 992, 992, 992); M541(); M473(3392); M497(992); M478(); M473(3456)
+	M512()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M74(32); M574(0); M514(); M75(0); M515(4); M574(1); M516(); M75(8); M515(12); M574(2); M517(); M75(16); M515(20); M574(3); M518(); M75(24); M515(28); M519(320); M520(); M392()
+	ADDQ $36, DX
+	ADDQ $132, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M521(0); M556(); M393(); M522(); M78(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18234,14 +17425,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M605(0, 0, 292)
-	M605(128, 36, 292)
-	M605(256, 72, 292)
-	M605(384, 108, 292)
-	M605(512, 144, 292)
-	M605(640, 180, 292)
-	M605(768, 216, 292)
-	M605(896, 252, 292)
+	M575(0, 0, 292)
+	M575(128, 36, 292)
+	M575(256, 72, 292)
+	M575(384, 108, 292)
+	M575(512, 144, 292)
+	M575(640, 180, 292)
+	M575(768, 216, 292)
+	M575(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -18250,6 +17441,8 @@ block:
 
 TEXT ·unpackIQ2_XXS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+352(SB), Y7
+	VMOVUPS constants<>+1056(SB), Y6
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
@@ -18263,17 +17456,29 @@ TEXT ·unpackIQ2_XXS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); PREFETCHT0 2112(SI); M568(0, 96, 96, 96, 96); M568(64, 224, 224, 224, 224); M606(32); M570(0); M147(0); M531(64); M606(33); M571(0); M147(128); M531(192); M606(34); M572(0); M147(256); M531(320); M606(35); M573(0); M147(384); M531(448); M574(96); M536(); M531(512)
-	PREFETCHT0 2176(SI); PREFETCHT0 2240(SI); M568(128, 352, 352, 352, 352); M606(160); M570(64); M147(576); M531(640); M606(161); M571(64); M147(704); M531(768); M606(162); M572(64); M147(832); M531(896); M606(163); M573(64); M147(960); M531(1024); M574(224); M536(); M531(1088)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M568(192, 480, 480, 480, 480); M606(288); M570(128); M147(1152); M531(1216); M606(289); M571(128); M147(1280); M531(1344); M606(290); M572(128); M147(1408); M531(1472); M606(291); M573(128); M147(1536); M531(1600); M574(352); M536(); M531(1664)
-	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M568(256, 608, 608, 608, 608); M606(416); M570(192); M147(1728); M531(1792); M606(417); M571(192); M147(1856); M531(1920); M606(418); M572(192); M147(1984); M531(2048); M606(419); M573(192); M147(2112); M531(2176); M574(480); M536(); M531(2240)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M568(320, 736, 736, 736, 736); M606(544); M570(256); M147(2304); M531(2368); M606(545); M571(256); M147(2432); M531(2496); M606(546); M572(256); M147(2560); M531(2624); M606(547); M573(256); M147(2688); M531(2752); M574(608); M536(); M531(2816)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M568(384, 864, 864, 864, 864); M606(672); M570(320); M147(2880); M531(2944); M606(673); M571(320); M147(3008); M531(3072); M606(674); M572(320); M147(3136); M531(3200); M606(675); M573(320); M147(3264); M531(3328); M574(736); M536(); M531(3392)
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M568(448, 992, 992, 992, 992); M606(800); M570(384); M147(3456); M531(3520); M606(801); M571(384); M147(3584); M531(3648); M606(802); M572(384); M147(3712); M531(3776); M606(803); M573(384); M147(3840); M531(3904); M574(864); M536(); M531(3968)
-	PREFETCHT0 2944(SI); PREFETCHT0 3008(SI); PREFETCHT0 3072(SI); M606(928); M570(448); M147(4032); M531(4096); M606(929); M571(448); M147(4160); M531(4224); M606(930); M572(448); M147(4288); M531(4352); M606(931); M573(448); M147(4416); M531(4480); M574(992); M536(); M531(4544)
-	M552(0); M590(); M531(4608)
+	M123(32); M473(0); M548(96, 96, 96, 96); M549(); M473(256); M550(96); M478(); M473(320)
+	M123(160); M473(448); M548(224, 224, 224, 224); M549(); M473(704); M550(224); M478(); M473(768)
+	M123(288); M473(896); M548(352, 352, 352, 352); M549(); M473(1152); M550(352); M478(); M473(1216)
+	M123(416); M473(1344); M548(480, 480, 480, 480); M549(); M473(1600); M550(480); M478(); M473(1664)
+	M123(544); M473(1792); M548(608, 608, 608, 608); M549(); M473(2048); M550(608); M478(); M473(2112)
+	M123(672); M473(2240); M548(736, 736, 736, 736); M549(); M473(2496); M550(736); M478(); M473(2560)
+	M123(800); M473(2688); M548(864, 864, 864, 864); M549(); M473(2944); M550(864); M478(); M473(3008)
+	M123(928); M473(3136); M548(992, 992, 992, 992); M549(); M473(3392); M550(992); M478(); M473(3456)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
+	M576(0); M533(); M147(0); M534(64); M576(1); M535(); M147(128); M534(192); M576(2); M536(); M147(256); M534(320); M576(3); M537(); M147(384); M534(448); M538(320); M534(512)
+	ADDQ $576, DI
+	ADDQ $132, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M539(0); M572(); M534(0)
 	ADDQ $1056, SI
-	ADDQ $4672, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
@@ -18282,6 +17487,10 @@ TEXT ·productIQ1_S_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+1408(SB), Y15
 	VMOVUPS constants<>+2112(SB), Y14
+	VMOVUPS constants<>+2144(SB), Y13
+	VMOVUPS constants<>+2176(SB), Y12
+	VMOVUPS constants<>+2208(SB), Y11
+	VMOVUPS constants<>+2240(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -18292,27 +17501,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M59(32); M607(0, 32, 544, 544); M608(64, 32, 544, 544); M609(128, 96, 544, 544); M610(192, 96, 544, 544); M580(0); M611(544); M612(); M63(0); M483(4); M580(64); M612(); M63(8); M60(); M483(12); M580(2); M612(); M63(16); M483(20); M580(66); M612(); M63(24); M61(); M483(28); M613(544); M614(); M489(); M615()
-	M59(68); M607(256, 160, 608, 608); M608(320, 160, 608, 608); M580(128); M616(544); M612(); M63(36); M483(40); M64(); M580(192); M612(); M63(44); M483(48); M580(130); M612(); M63(52); M483(56); M65(); M580(194); M612(); M63(60); M483(64); M617(544); M614(); M489(); M618()
-	M59(104); M609(384, 224, 608, 608); M610(448, 224, 608, 608); M580(256); M611(608); M612(); M63(72); M60(); M483(76); M580(320); M612(); M63(80); M483(84); M580(258); M612(); M63(88); M61(); M483(92); M580(322); M612(); M63(96); M483(100); M613(608); M614(); M489(); M618()
-	M59(140); M64(); M607(512, 288, 672, 672); M608(576, 288, 672, 672); M580(384); M616(608); M612(); M63(108); M483(112); M580(448); M612(); M63(116); M483(120); M65(); M580(386); M612(); M63(124); M483(128); M580(450); M612(); M63(132); M483(136); M60(); M617(608); M614(); M489(); M618()
-	M59(176); M609(640, 352, 672, 672); M610(704, 352, 672, 672); M580(512); M611(672); M612(); M63(144); M483(148); M580(576); M612(); M63(152); M61(); M483(156); M580(514); M612(); M63(160); M483(164); M580(578); M612(); M63(168); M64(); M483(172); M613(672); M614(); M489(); M618()
-	M59(212); M607(768, 416, 736, 736); M608(832, 416, 736, 736); M580(640); M616(672); M612(); M63(180); M483(184); M65(); M580(704); M612(); M63(188); M483(192); M580(642); M612(); M63(196); M483(200); M60(); M580(706); M612(); M63(204); M483(208); M617(672); M614(); M489(); M618()
-	M59(248); M609(896, 480, 736, 736); M610(960, 480, 736, 736); M580(768); M611(736); M612(); M63(216); M61(); M483(220); M580(832); M612(); M63(224); M483(228); M580(770); M612(); M63(232); M64(); M483(236); M580(834); M612(); M63(240); M483(244); M613(736); M614(); M489(); M618()
-	M59(284); M65(); M580(896); M616(736); M612(); M63(252); M483(256); M580(960); M612(); M63(260); M483(264); M580(898); M612(); M63(268); M483(272); M580(962); M612(); M63(276); M483(280); M617(736); M614(); M489(); M618()
-	M507(0); M585(); M619(); M509(); M69(288)
+	M577(32, 544, 544); M473(0); M578(32, 544, 544); M473(64); M579(544, 544, 544, 544); M580(); M473(256); M581(544); M478(); M473(320)
+	M582(96, 544, 544); M473(448); M583(96, 544, 544); M473(512); M584(544, 544, 544, 544); M580(); M473(704); M585(544); M478(); M473(768)
+	M577(160, 608, 608); M473(896); M578(160, 608, 608); M473(960); M579(608, 608, 608, 608); M580(); M473(1152); M581(608); M478(); M473(1216)
+	M582(224, 608, 608); M473(1344); M583(224, 608, 608); M473(1408); M584(608, 608, 608, 608); M580(); M473(1600); M585(608); M478(); M473(1664)
+	M577(288, 672, 672); M473(1792); M578(288, 672, 672); M473(1856); M579(672, 672, 672, 672); M580(); M473(2048); M581(672); M478(); M473(2112)
+	M582(352, 672, 672); M473(2240); M583(352, 672, 672); M473(2304); M584(672, 672, 672, 672); M580(); M473(2496); M585(672); M478(); M473(2560)
+	M577(416, 736, 736); M473(2688); M578(416, 736, 736); M473(2752); M579(736, 736, 736, 736); M580(); M473(2944); M581(736); M478(); M473(3008)
+	M582(480, 736, 736); M473(3136); M583(480, 736, 736); M473(3200); M584(736, 736, 736, 736); M580(); M473(3392); M585(736); M478(); M473(3456)
+	M498()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M59(32); M553(0); M586(); M63(0); M502(4); M553(64); M587(); M63(8); M502(12); M553(2); M588(); M63(16); M502(20); M553(66); M589(); M63(24); M502(28); M506(320); M507(); M508()
+	ADDQ $36, DX
+	ADDQ $100, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M509(0); M554(); M510(); M511(); M69(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18335,6 +17551,10 @@ TEXT ·productIQ1_S_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+1408(SB), Y15
 	VMOVUPS constants<>+2112(SB), Y14
+	VMOVUPS constants<>+2144(SB), Y13
+	VMOVUPS constants<>+2176(SB), Y12
+	VMOVUPS constants<>+2208(SB), Y11
+	VMOVUPS constants<>+2240(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M72()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -18345,27 +17565,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M74(32); M607(0, 32, 544, 544); M608(64, 32, 544, 544); M609(128, 96, 544, 544); M610(192, 96, 544, 544); M586(0); M620(544); M621(); M75(0); M512(4); M586(64); M621(); M75(8); M60(); M512(12); M586(2); M621(); M75(16); M512(20); M586(66); M621(); M75(24); M61(); M512(28); M613(544); M622(); M517(); M391()
-	M74(68); M607(256, 160, 608, 608); M608(320, 160, 608, 608); M586(128); M623(544); M621(); M75(36); M512(40); M64(); M586(192); M621(); M75(44); M512(48); M586(130); M621(); M75(52); M512(56); M65(); M586(194); M621(); M75(60); M512(64); M617(544); M622(); M517(); M392()
-	M74(104); M609(384, 224, 608, 608); M610(448, 224, 608, 608); M586(256); M620(608); M621(); M75(72); M60(); M512(76); M586(320); M621(); M75(80); M512(84); M586(258); M621(); M75(88); M61(); M512(92); M586(322); M621(); M75(96); M512(100); M613(608); M622(); M517(); M392()
-	M74(140); M64(); M607(512, 288, 672, 672); M608(576, 288, 672, 672); M586(384); M623(608); M621(); M75(108); M512(112); M586(448); M621(); M75(116); M512(120); M65(); M586(386); M621(); M75(124); M512(128); M586(450); M621(); M75(132); M512(136); M60(); M617(608); M622(); M517(); M392()
-	M74(176); M609(640, 352, 672, 672); M610(704, 352, 672, 672); M586(512); M620(672); M621(); M75(144); M512(148); M586(576); M621(); M75(152); M61(); M512(156); M586(514); M621(); M75(160); M512(164); M586(578); M621(); M75(168); M64(); M512(172); M613(672); M622(); M517(); M392()
-	M74(212); M607(768, 416, 736, 736); M608(832, 416, 736, 736); M586(640); M623(672); M621(); M75(180); M512(184); M65(); M586(704); M621(); M75(188); M512(192); M586(642); M621(); M75(196); M512(200); M60(); M586(706); M621(); M75(204); M512(208); M617(672); M622(); M517(); M392()
-	M74(248); M609(896, 480, 736, 736); M610(960, 480, 736, 736); M586(768); M620(736); M621(); M75(216); M61(); M512(220); M586(832); M621(); M75(224); M512(228); M586(770); M621(); M75(232); M64(); M512(236); M586(834); M621(); M75(240); M512(244); M613(736); M622(); M517(); M392()
-	M74(284); M65(); M586(896); M623(736); M621(); M75(252); M512(256); M586(960); M621(); M75(260); M512(264); M586(898); M621(); M75(268); M512(272); M586(962); M621(); M75(276); M512(280); M617(736); M622(); M517(); M392()
-	M518(0); M587(); M393(); M519(); M78(288)
+	M577(32, 544, 544); M473(0); M578(32, 544, 544); M473(64); M579(544, 544, 544, 544); M580(); M473(256); M581(544); M478(); M473(320)
+	M582(96, 544, 544); M473(448); M583(96, 544, 544); M473(512); M584(544, 544, 544, 544); M580(); M473(704); M585(544); M478(); M473(768)
+	M577(160, 608, 608); M473(896); M578(160, 608, 608); M473(960); M579(608, 608, 608, 608); M580(); M473(1152); M581(608); M478(); M473(1216)
+	M582(224, 608, 608); M473(1344); M583(224, 608, 608); M473(1408); M584(608, 608, 608, 608); M580(); M473(1600); M585(608); M478(); M473(1664)
+	M577(288, 672, 672); M473(1792); M578(288, 672, 672); M473(1856); M579(672, 672, 672, 672); M580(); M473(2048); M581(672); M478(); M473(2112)
+	M582(352, 672, 672); M473(2240); M583(352, 672, 672); M473(2304); M584(672, 672, 672, 672); M580(); M473(2496); M585(672); M478(); M473(2560)
+	M577(416, 736, 736); M473(2688); M578(416, 736, 736); M473(2752); M579(736, 736, 736, 736); M580(); M473(2944); M581(736); M478(); M473(3008)
+	M582(480, 736, 736); M473(3136); M583(480, 736, 736); M473(3200); M584(736, 736, 736, 736); M580(); M473(3392); M585(736); M478(); M473(3456)
+	M512()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M74(32); M555(0); M590(); M75(0); M515(4); M555(64); M591(); M75(8); M515(12); M555(2); M592(); M75(16); M515(20); M555(66); M593(); M75(24); M515(28); M519(320); M520(); M392()
+	ADDQ $36, DX
+	ADDQ $100, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $288, DX
+	M521(0); M556(); M393(); M522(); M78(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18564,14 +17791,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M624(0, 0, 292)
-	M624(128, 36, 292)
-	M624(256, 72, 292)
-	M624(384, 108, 292)
-	M624(512, 144, 292)
-	M624(640, 180, 292)
-	M624(768, 216, 292)
-	M624(896, 252, 292)
+	M594(0, 0, 292)
+	M594(128, 36, 292)
+	M594(256, 72, 292)
+	M594(384, 108, 292)
+	M594(512, 144, 292)
+	M594(640, 180, 292)
+	M594(768, 216, 292)
+	M594(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -18580,36 +17807,56 @@ block:
 
 TEXT ·unpackIQ1_S_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+288(SB), Y10
+	VMOVUPS constants<>+288(SB), Y7
 	VMOVUPS constants<>+1408(SB), Y15
+	VMOVUPS constants<>+1952(SB), Y6
 	VMOVUPS constants<>+2112(SB), Y14
 	VMOVUPS constants<>+2144(SB), Y13
 	VMOVUPS constants<>+2176(SB), Y12
 	VMOVUPS constants<>+2208(SB), Y11
+	VMOVUPS constants<>+2240(SB), Y10
+	VMOVUPS constants<>+2272(SB), Y9
+	VMOVUPS constants<>+2304(SB), Y8
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); M625(0, 32, 544, 544); M626(64, 32, 544, 544); M627(128, 96, 544, 544); M628(192, 96, 544, 544); M589(0); M629(544); M630(); M147(0); M531(64); M589(64); M630(); M147(128); M531(192); M589(2); M630(); M147(256); M531(320); M589(66); M630(); M147(384); M531(448); M631(544); M632(); M531(512)
-	PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M625(256, 160, 608, 608); M626(320, 160, 608, 608); M589(128); M633(544); M630(); M147(576); M531(640); M589(192); M630(); M147(704); M531(768); M589(130); M630(); M147(832); M531(896); M589(194); M630(); M147(960); M531(1024); M634(544); M632(); M531(1088)
-	PREFETCHT0 2240(SI); M627(384, 224, 608, 608); M628(448, 224, 608, 608); M589(256); M629(608); M630(); M147(1152); M531(1216); M589(320); M630(); M147(1280); M531(1344); M589(258); M630(); M147(1408); M531(1472); M589(322); M630(); M147(1536); M531(1600); M631(608); M632(); M531(1664)
-	PREFETCHT0 2304(SI); PREFETCHT0 2368(SI); M625(512, 288, 672, 672); M626(576, 288, 672, 672); M589(384); M633(608); M630(); M147(1728); M531(1792); M589(448); M630(); M147(1856); M531(1920); M589(386); M630(); M147(1984); M531(2048); M589(450); M630(); M147(2112); M531(2176); M634(608); M632(); M531(2240)
-	PREFETCHT0 2432(SI); PREFETCHT0 2496(SI); M627(640, 352, 672, 672); M628(704, 352, 672, 672); M589(512); M629(672); M630(); M147(2304); M531(2368); M589(576); M630(); M147(2432); M531(2496); M589(514); M630(); M147(2560); M531(2624); M589(578); M630(); M147(2688); M531(2752); M631(672); M632(); M531(2816)
-	PREFETCHT0 2560(SI); M625(768, 416, 736, 736); M626(832, 416, 736, 736); M589(640); M633(672); M630(); M147(2880); M531(2944); M589(704); M630(); M147(3008); M531(3072); M589(642); M630(); M147(3136); M531(3200); M589(706); M630(); M147(3264); M531(3328); M634(672); M632(); M531(3392)
-	PREFETCHT0 2624(SI); PREFETCHT0 2688(SI); M627(896, 480, 736, 736); M628(960, 480, 736, 736); M589(768); M629(736); M630(); M147(3456); M531(3520); M589(832); M630(); M147(3584); M531(3648); M589(770); M630(); M147(3712); M531(3776); M589(834); M630(); M147(3840); M531(3904); M631(736); M632(); M531(3968)
-	PREFETCHT0 2752(SI); PREFETCHT0 2816(SI); M589(896); M633(736); M630(); M147(4032); M531(4096); M589(960); M630(); M147(4160); M531(4224); M589(898); M630(); M147(4288); M531(4352); M589(962); M630(); M147(4416); M531(4480); M634(736); M632(); M531(4544)
-	M552(0); M590(); M531(4608)
+	M577(32, 544, 544); M473(0); M578(32, 544, 544); M473(64); M595(544, 544, 544, 544); M580(); M473(256); M596(544); M478(); M473(320)
+	M582(96, 544, 544); M473(448); M583(96, 544, 544); M473(512); M597(544, 544, 544, 544); M580(); M473(704); M598(544); M478(); M473(768)
+	M577(160, 608, 608); M473(896); M578(160, 608, 608); M473(960); M595(608, 608, 608, 608); M580(); M473(1152); M596(608); M478(); M473(1216)
+	M582(224, 608, 608); M473(1344); M583(224, 608, 608); M473(1408); M597(608, 608, 608, 608); M580(); M473(1600); M598(608); M478(); M473(1664)
+	M577(288, 672, 672); M473(1792); M578(288, 672, 672); M473(1856); M595(672, 672, 672, 672); M580(); M473(2048); M596(672); M478(); M473(2112)
+	M582(352, 672, 672); M473(2240); M583(352, 672, 672); M473(2304); M597(672, 672, 672, 672); M580(); M473(2496); M598(672); M478(); M473(2560)
+	M577(416, 736, 736); M473(2688); M578(416, 736, 736); M473(2752); M595(736, 736, 736, 736); M580(); M473(2944); M596(736); M478(); M473(3008)
+	M582(480, 736, 736); M473(3136); M583(480, 736, 736); M473(3200); M597(736, 736, 736, 736); M580(); M473(3392); M598(736); M478(); M473(3456)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M558(0); M599(); M147(0); M534(64); M558(64); M600(); M147(128); M534(192); M558(2); M601(); M147(256); M534(320); M558(66); M602(); M147(384); M534(448); M538(320); M534(512)
+	ADDQ $576, DI
+	ADDQ $100, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M539(0); M603(); M534(0)
 	ADDQ $800, SI
-	ADDQ $4672, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET
 
 TEXT ·productIQ1_M_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y13
+	VMOVUPS constants<>+1056(SB), Y11
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+2272(SB), Y14
+	VMOVUPS constants<>+2304(SB), Y12
+	VMOVUPS constants<>+2368(SB), Y14
+	VMOVUPS constants<>+2400(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -18620,27 +17867,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M59(32); M635(0, 0, 512); M636(64, 0, 512); M637(128, 64, 512); M638(192, 64, 512); M580(0); M639(512); M612(); M63(0); M483(4); M580(64); M640(512); M612(); M63(8); M60(); M483(12); M641(768); M614(); M489(); M615(); M59(36); M580(2); M642(512); M612(); M63(16); M483(20); M61(); M580(66); M643(512); M612(); M63(24); M483(28); M644(768); M614(); M489(); M618()
-	M59(72); M635(256, 128, 576); M636(320, 128, 576); M580(128); M645(512); M612(); M63(40); M64(); M483(44); M580(192); M611(512); M612(); M63(48); M483(52); M646(768); M614(); M489(); M618(); M59(76); M65(); M580(130); M647(512); M612(); M63(56); M483(60); M580(194); M616(512); M612(); M63(64); M483(68); M60(); M648(768); M614(); M489(); M618()
-	M59(112); M637(384, 192, 576); M638(448, 192, 576); M580(256); M639(576); M612(); M63(80); M483(84); M580(320); M640(576); M612(); M63(88); M61(); M483(92); M649(768); M614(); M489(); M618(); M59(116); M580(258); M642(576); M612(); M63(96); M483(100); M64(); M580(322); M643(576); M612(); M63(104); M483(108); M650(768); M614(); M489(); M618()
-	M59(152); M635(512, 256, 640); M636(576, 256, 640); M580(384); M645(576); M612(); M63(120); M65(); M483(124); M580(448); M611(576); M612(); M63(128); M483(132); M651(768); M614(); M489(); M618(); M59(156); M60(); M580(386); M647(576); M612(); M63(136); M483(140); M580(450); M616(576); M612(); M63(144); M483(148); M61(); M652(768); M614(); M489(); M618()
-	M59(192); M637(640, 320, 640); M638(704, 320, 640); M580(512); M639(640); M612(); M63(160); M483(164); M580(576); M640(640); M612(); M63(168); M64(); M483(172); M641(832); M614(); M489(); M618(); M59(196); M580(514); M642(640); M612(); M63(176); M483(180); M65(); M580(578); M643(640); M612(); M63(184); M483(188); M644(832); M614(); M489(); M618()
-	M59(232); M635(768, 384, 704); M636(832, 384, 704); M580(640); M645(640); M612(); M63(200); M60(); M483(204); M580(704); M611(640); M612(); M63(208); M483(212); M646(832); M614(); M489(); M618(); M59(236); M61(); M580(642); M647(640); M612(); M63(216); M483(220); M580(706); M616(640); M612(); M63(224); M483(228); M64(); M648(832); M614(); M489(); M618()
-	M59(272); M637(896, 448, 704); M638(960, 448, 704); M580(768); M639(704); M612(); M63(240); M483(244); M580(832); M640(704); M612(); M63(248); M65(); M483(252); M649(832); M614(); M489(); M618(); M59(276); M580(770); M642(704); M612(); M63(256); M483(260); M580(834); M643(704); M612(); M63(264); M483(268); M650(832); M614(); M489(); M618()
-	M59(312); M580(896); M645(704); M612(); M63(280); M483(284); M580(960); M611(704); M612(); M63(288); M483(292); M651(832); M614(); M489(); M618(); M59(316); M580(898); M647(704); M612(); M63(296); M483(300); M580(962); M616(704); M612(); M63(304); M483(308); M652(832); M614(); M489(); M618()
-	M653(768, 768, 832, 832); M585(); M619(); M509(); M69(320)
+	M604(0, 512); M473(0); M605(0, 512); M473(64); M606(512); M580(); M473(256); M607(768); M478(); M473(320); M608(768); M478(); M473(384)
+	M185(64, 512); M473(448); M609(64, 512); M473(512); M610(512); M580(); M473(704); M611(768); M478(); M473(768); M612(768); M478(); M473(832)
+	M604(128, 576); M473(896); M605(128, 576); M473(960); M606(576); M580(); M473(1152); M613(768); M478(); M473(1216); M614(768); M478(); M473(1280)
+	M185(192, 576); M473(1344); M609(192, 576); M473(1408); M610(576); M580(); M473(1600); M615(768); M478(); M473(1664); M616(768); M478(); M473(1728)
+	M604(256, 640); M473(1792); M605(256, 640); M473(1856); M606(640); M580(); M473(2048); M607(832); M478(); M473(2112); M608(832); M478(); M473(2176)
+	M185(320, 640); M473(2240); M609(320, 640); M473(2304); M610(640); M580(); M473(2496); M611(832); M478(); M473(2560); M612(832); M478(); M473(2624)
+	M604(384, 704); M473(2688); M605(384, 704); M473(2752); M606(704); M580(); M473(2944); M613(832); M478(); M473(3008); M614(832); M478(); M473(3072)
+	M185(448, 704); M473(3136); M609(448, 704); M473(3200); M610(704); M580(); M473(3392); M615(832); M478(); M473(3456); M616(832); M478(); M473(3520)
+	M498()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M59(32); M553(0); M586(); M63(0); M502(4); M553(64); M587(); M63(8); M502(12); M506(320); M507(); M508(); M59(36); M553(2); M588(); M63(16); M502(20); M553(66); M589(); M63(24); M502(28); M506(384); M507(); M508()
+	ADDQ $40, DX
+	ADDQ $112, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M617(768, 768, 832, 832); M554(); M510(); M511(); M69(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18661,8 +17915,12 @@ store:
 
 TEXT ·productIQ1_M_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
+	VMOVUPS constants<>+288(SB), Y13
+	VMOVUPS constants<>+1056(SB), Y11
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+2272(SB), Y14
+	VMOVUPS constants<>+2304(SB), Y12
+	VMOVUPS constants<>+2368(SB), Y14
+	VMOVUPS constants<>+2400(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M72()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -18673,27 +17931,34 @@ clear:
 	JGE clear
 	MOVQ call_weights(BX), DI
 	XORL DX, DX
-	MOVQ call_ahead(BX), CX
-	SUBQ call_behindBytes(BX), CX
-	MOVQ call_streamGaps(BX), R15
-	MOVQ (call_streamGaps+8)(BX), R14
-	ADDQ CX, R14
-behind:
-	M58()
 block:
 	MOVQ DI, SI
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M74(32); M635(0, 0, 512); M636(64, 0, 512); M637(128, 64, 512); M638(192, 64, 512); M586(0); M654(512); M621(); M75(0); M512(4); M586(64); M655(512); M621(); M75(8); M60(); M512(12); M641(768); M622(); M517(); M391(); M74(36); M586(2); M656(512); M621(); M75(16); M512(20); M61(); M586(66); M657(512); M621(); M75(24); M512(28); M644(768); M622(); M517(); M392()
-	M74(72); M635(256, 128, 576); M636(320, 128, 576); M586(128); M658(512); M621(); M75(40); M64(); M512(44); M586(192); M620(512); M621(); M75(48); M512(52); M646(768); M622(); M517(); M392(); M74(76); M65(); M586(130); M659(512); M621(); M75(56); M512(60); M586(194); M623(512); M621(); M75(64); M512(68); M60(); M648(768); M622(); M517(); M392()
-	M74(112); M637(384, 192, 576); M638(448, 192, 576); M586(256); M654(576); M621(); M75(80); M512(84); M586(320); M655(576); M621(); M75(88); M61(); M512(92); M649(768); M622(); M517(); M392(); M74(116); M586(258); M656(576); M621(); M75(96); M512(100); M64(); M586(322); M657(576); M621(); M75(104); M512(108); M650(768); M622(); M517(); M392()
-	M74(152); M635(512, 256, 640); M636(576, 256, 640); M586(384); M658(576); M621(); M75(120); M65(); M512(124); M586(448); M620(576); M621(); M75(128); M512(132); M651(768); M622(); M517(); M392(); M74(156); M60(); M586(386); M659(576); M621(); M75(136); M512(140); M586(450); M623(576); M621(); M75(144); M512(148); M61(); M652(768); M622(); M517(); M392()
-	M74(192); M637(640, 320, 640); M638(704, 320, 640); M586(512); M654(640); M621(); M75(160); M512(164); M586(576); M655(640); M621(); M75(168); M64(); M512(172); M641(832); M622(); M517(); M392(); M74(196); M586(514); M656(640); M621(); M75(176); M512(180); M65(); M586(578); M657(640); M621(); M75(184); M512(188); M644(832); M622(); M517(); M392()
-	M74(232); M635(768, 384, 704); M636(832, 384, 704); M586(640); M658(640); M621(); M75(200); M60(); M512(204); M586(704); M620(640); M621(); M75(208); M512(212); M646(832); M622(); M517(); M392(); M74(236); M61(); M586(642); M659(640); M621(); M75(216); M512(220); M586(706); M623(640); M621(); M75(224); M512(228); M64(); M648(832); M622(); M517(); M392()
-	M74(272); M637(896, 448, 704); M638(960, 448, 704); M586(768); M654(704); M621(); M75(240); M512(244); M586(832); M655(704); M621(); M75(248); M65(); M512(252); M649(832); M622(); M517(); M392(); M74(276); M586(770); M656(704); M621(); M75(256); M512(260); M586(834); M657(704); M621(); M75(264); M512(268); M650(832); M622(); M517(); M392()
-	M74(312); M586(896); M658(704); M621(); M75(280); M512(284); M586(960); M620(704); M621(); M75(288); M512(292); M651(832); M622(); M517(); M392(); M74(316); M586(898); M659(704); M621(); M75(296); M512(300); M586(962); M623(704); M621(); M75(304); M512(308); M652(832); M622(); M517(); M392()
-	M660(768, 768, 832, 832); M587(); M393(); M519(); M78(320)
+	M604(0, 512); M473(0); M605(0, 512); M473(64); M606(512); M580(); M473(256); M607(768); M478(); M473(320); M608(768); M478(); M473(384)
+	M185(64, 512); M473(448); M609(64, 512); M473(512); M610(512); M580(); M473(704); M611(768); M478(); M473(768); M612(768); M478(); M473(832)
+	M604(128, 576); M473(896); M605(128, 576); M473(960); M606(576); M580(); M473(1152); M613(768); M478(); M473(1216); M614(768); M478(); M473(1280)
+	M185(192, 576); M473(1344); M609(192, 576); M473(1408); M610(576); M580(); M473(1600); M615(768); M478(); M473(1664); M616(768); M478(); M473(1728)
+	M604(256, 640); M473(1792); M605(256, 640); M473(1856); M606(640); M580(); M473(2048); M607(832); M478(); M473(2112); M608(832); M478(); M473(2176)
+	M185(320, 640); M473(2240); M609(320, 640); M473(2304); M610(640); M580(); M473(2496); M611(832); M478(); M473(2560); M612(832); M478(); M473(2624)
+	M604(384, 704); M473(2688); M605(384, 704); M473(2752); M606(704); M580(); M473(2944); M613(832); M478(); M473(3008); M614(832); M478(); M473(3072)
+	M185(448, 704); M473(3136); M609(448, 704); M473(3200); M610(704); M580(); M473(3392); M615(832); M478(); M473(3456); M616(832); M478(); M473(3520)
+	M512()
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M74(32); M555(0); M590(); M75(0); M515(4); M555(64); M591(); M75(8); M515(12); M519(320); M520(); M392(); M74(36); M555(2); M592(); M75(16); M515(20); M555(66); M593(); M75(24); M515(28); M519(384); M520(); M392()
+	ADDQ $40, DX
+	ADDQ $112, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	SUBQ $320, DX
+	M618(768, 768, 832, 832); M556(); M393(); M522(); M78(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18892,14 +18157,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(320)
-	M661(0, 0, 324)
-	M661(128, 40, 324)
-	M661(256, 80, 324)
-	M661(384, 120, 324)
-	M661(512, 160, 324)
-	M661(640, 200, 324)
-	M661(768, 240, 324)
-	M661(896, 280, 324)
+	M619(0, 0, 324)
+	M619(128, 40, 324)
+	M619(256, 80, 324)
+	M619(384, 120, 324)
+	M619(512, 160, 324)
+	M619(640, 200, 324)
+	M619(768, 240, 324)
+	M619(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -18908,28 +18173,43 @@ block:
 
 TEXT ·unpackIQ1_M_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+288(SB), Y11
-	VMOVUPS constants<>+1056(SB), Y10
+	VMOVUPS constants<>+288(SB), Y13
+	VMOVUPS constants<>+1056(SB), Y11
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+2176(SB), Y13
-	VMOVUPS constants<>+2208(SB), Y12
-	VMOVUPS constants<>+2272(SB), Y14
+	VMOVUPS constants<>+1952(SB), Y7
+	VMOVUPS constants<>+2304(SB), Y12
+	VMOVUPS constants<>+2368(SB), Y14
+	VMOVUPS constants<>+2400(SB), Y10
+	VMOVUPS constants<>+2432(SB), Y9
+	VMOVUPS constants<>+2464(SB), Y8
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	PREFETCHT0 2048(SI); M635(0, 0, 512); M636(64, 0, 512); M637(128, 64, 512); M638(192, 64, 512); M589(0); M662(512); M630(); M147(0); M531(64); M589(64); M663(512); M630(); M147(128); M531(192); M664(768); M632(); M531(256); M589(2); M665(512); M630(); M147(320); M531(384); M589(66); M666(512); M630(); M147(448); M531(512); M667(768); M632(); M531(576)
-	PREFETCHT0 2112(SI); PREFETCHT0 2176(SI); M635(256, 128, 576); M636(320, 128, 576); M589(128); M668(512); M630(); M147(640); M531(704); M589(192); M669(512); M630(); M147(768); M531(832); M670(768); M632(); M531(896); M589(130); M671(512); M630(); M147(960); M531(1024); M589(194); M672(512); M630(); M147(1088); M531(1152); M673(768); M632(); M531(1216)
-	PREFETCHT0 2240(SI); PREFETCHT0 2304(SI); M637(384, 192, 576); M638(448, 192, 576); M589(256); M662(576); M630(); M147(1280); M531(1344); M589(320); M663(576); M630(); M147(1408); M531(1472); M674(768); M632(); M531(1536); M589(258); M665(576); M630(); M147(1600); M531(1664); M589(322); M666(576); M630(); M147(1728); M531(1792); M675(768); M632(); M531(1856)
-	PREFETCHT0 2368(SI); PREFETCHT0 2432(SI); M635(512, 256, 640); M636(576, 256, 640); M589(384); M668(576); M630(); M147(1920); M531(1984); M589(448); M669(576); M630(); M147(2048); M531(2112); M676(768); M632(); M531(2176); M589(386); M671(576); M630(); M147(2240); M531(2304); M589(450); M672(576); M630(); M147(2368); M531(2432); M677(768); M632(); M531(2496)
-	PREFETCHT0 2496(SI); M637(640, 320, 640); M638(704, 320, 640); M589(512); M662(640); M630(); M147(2560); M531(2624); M589(576); M663(640); M630(); M147(2688); M531(2752); M664(832); M632(); M531(2816); M589(514); M665(640); M630(); M147(2880); M531(2944); M589(578); M666(640); M630(); M147(3008); M531(3072); M667(832); M632(); M531(3136)
-	PREFETCHT0 2560(SI); PREFETCHT0 2624(SI); M635(768, 384, 704); M636(832, 384, 704); M589(640); M668(640); M630(); M147(3200); M531(3264); M589(704); M669(640); M630(); M147(3328); M531(3392); M670(832); M632(); M531(3456); M589(642); M671(640); M630(); M147(3520); M531(3584); M589(706); M672(640); M630(); M147(3648); M531(3712); M673(832); M632(); M531(3776)
-	PREFETCHT0 2688(SI); PREFETCHT0 2752(SI); M637(896, 448, 704); M638(960, 448, 704); M589(768); M662(704); M630(); M147(3840); M531(3904); M589(832); M663(704); M630(); M147(3968); M531(4032); M674(832); M632(); M531(4096); M589(770); M665(704); M630(); M147(4160); M531(4224); M589(834); M666(704); M630(); M147(4288); M531(4352); M675(832); M632(); M531(4416)
-	PREFETCHT0 2816(SI); PREFETCHT0 2880(SI); M589(896); M668(704); M630(); M147(4480); M531(4544); M589(960); M669(704); M630(); M147(4608); M531(4672); M676(832); M632(); M531(4736); M589(898); M671(704); M630(); M147(4800); M531(4864); M589(962); M672(704); M630(); M147(4928); M531(4992); M677(832); M632(); M531(5056)
-	M678(768, 768, 832, 832); M590(); M531(5120)
+	M604(0, 512); M473(0); M605(0, 512); M473(64); M606(512); M580(); M473(256); M607(768); M478(); M473(320); M608(768); M478(); M473(384)
+	M185(64, 512); M473(448); M609(64, 512); M473(512); M610(512); M580(); M473(704); M611(768); M478(); M473(768); M612(768); M478(); M473(832)
+	M604(128, 576); M473(896); M605(128, 576); M473(960); M606(576); M580(); M473(1152); M613(768); M478(); M473(1216); M614(768); M478(); M473(1280)
+	M185(192, 576); M473(1344); M609(192, 576); M473(1408); M610(576); M580(); M473(1600); M615(768); M478(); M473(1664); M616(768); M478(); M473(1728)
+	M604(256, 640); M473(1792); M605(256, 640); M473(1856); M606(640); M580(); M473(2048); M607(832); M478(); M473(2112); M608(832); M478(); M473(2176)
+	M185(320, 640); M473(2240); M609(320, 640); M473(2304); M610(640); M580(); M473(2496); M611(832); M478(); M473(2560); M612(832); M478(); M473(2624)
+	M604(384, 704); M473(2688); M605(384, 704); M473(2752); M606(704); M580(); M473(2944); M613(832); M478(); M473(3008); M614(832); M478(); M473(3072)
+	M185(448, 704); M473(3136); M609(448, 704); M473(3200); M610(704); M580(); M473(3392); M615(832); M478(); M473(3456); M616(832); M478(); M473(3520)
+	LEAQ call_staged(BX), R11
+	LEAQ 2048(SI), R14
+	MOVL $8, R15
+	PCALIGN $32
+piece:
+	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
+	M558(0); M599(); M147(0); M534(64); M558(64); M600(); M147(128); M534(192); M538(320); M534(256); M558(2); M601(); M147(320); M534(384); M558(66); M602(); M147(448); M534(512); M538(384); M534(576)
+	ADDQ $640, DI
+	ADDQ $112, R14
+	ADDQ $448, R11
+	DECL R15
+	JNZ piece
+	M620(768, 768, 832, 832); M559(); M534(0)
 	ADDQ $896, SI
-	ADDQ $5184, DI
+	ADDQ $64, DI
 	DECQ CX
 	JNZ block
 	VZEROUPPER; RET

@@ -5,12 +5,16 @@ import "time"
 // multiplyFew multiplies quantized weights as they are packed, which is fastest for few tokens.
 func (c *Core) multiplyFew(r *routines, out Rows[float32], w Matrix, in Rows[byte]) {
 	tokens, all := len(in.Index), tiles(w.Rows)
+	c.call.blocks, c.call.inBytes = w.Cols/w.Format.t.BlockCols, c.InputBytes(w.Format, w.Cols)
+	if w.Format.t.Codebook != nil { // its lookups are slower than memory, however that is read
+		c.multiplyAtCursors(r, out, w, in, 0, 1, all)
+		return
+	}
 	tuner := &c.tuners[min(tokens, len(c.tuners))-1]
 	cursors, isTrial := tuner.next()
 	if isTrial {
 		defer func(start time.Time) { tuner.record(tokens*all*w.tileBytes(), time.Since(start)) }(time.Now())
 	}
-	c.call.blocks, c.call.inBytes = w.Cols/w.Format.t.BlockCols, c.InputBytes(w.Format, w.Cols)
 	// The tiles that are left over go to half as many cursors.
 	for first := 0; first < all; cursors /= 2 {
 		if length := (all - first) / cursors; length > 0 {

@@ -2,27 +2,24 @@ package main
 
 import (
 	"fmt"
-	"slices"
+	"strconv"
 
 	"github.com/sluice/sluice/kernels/internal/layout"
 )
 
 // Entries of a codebook are fetched one at a time, with the index in a general register, because gathers are slow on
-// many processors. Indices that are not whole bytes are first put together in vectors, and staged in the call.
-
+// many processors. That leaves registers for three tokens.
 const (
+	recordRegister   = "R11"
 	indexRegister    = "R12"
 	codebookRegister = "R13"
+	aheadRegister    = "R14"
+	piecesRegister   = "R15"
 )
-
-// signOrder says which byte of a staged lane has each of a piece's four sets of signs. Those that lie two bytes
-// apart in a block stay so, and move together.
-var signOrder = [4]int{0, 2, 1, 3}
 
 // loadCodebook reserves what the lookups need, if the type has any.
 func (q *quantized) loadCodebook() {
-	book := q.t.Codebook
-	if book == nil {
+	if q.t.Codebook == nil {
 		return
 	}
 	q.op("MOVQ", field("codebook", 0), codebookRegister)
@@ -30,24 +27,38 @@ func (q *quantized) loadCodebook() {
 	if q.vectorBytes == 64 {
 		q.upperHalf = q.take(1)[0]
 	}
-	if book.Lowered != nil {
-		q.lowered = q.take(q.tileVectors())
-	}
 }
 
-// lookUpQuants puts the step at col into q.weights. It finds two steps at once, and keeps the second in q.lookedUp.
+// codebookPieces goes through the pieces of the block at SI, and calls moveOn after each.
+func (q *quantized) codebookPieces(moveOn func()) {
+	for col := 0; col < q.t.BlockCols; col += layout.PieceCols {
+		q.oneLine(func() { q.stage(col) })
+	}
+	pieces := q.t.BlockCols / layout.PieceCols
+	pieceBytes := q.t.BlockBytes * layout.TileRows / pieces
+	q.clear(q.scaled)
+	q.op("LEAQ", field("staged", 0), recordRegister)
+	q.op("LEAQ", at(strconv.Itoa(unpackAheadBytes), 0, "SI"), aheadRegister)
+	q.op("MOVL", immediate(pieces), piecesRegister)
+	q.op("PCALIGN", "$32")
+	q.label("piece")
+	q.oneLine(func() { q.prefetch(toL1, aheadRegister, 0, pieceBytes, 0, 1) })
+	q.oneLine(func() { q.piece(0, false) })
+	moveOn()
+	q.op("ADDQ", immediate(pieceBytes), aheadRegister)
+	q.op("ADDQ", immediate(layout.StagedBytes), recordRegister)
+	q.op("DECL", piecesRegister)
+	q.op("JNZ", "piece")
+}
+
+// lookUpQuants puts a step of the staged piece into q.weights. It finds two steps at once, and keeps the second in
+// q.lookedUp.
 func (q *quantized) lookUpQuants(col int) {
-	if col%layout.SignCols != 0 {
+	if col > 0 {
 		q.weights, q.lookedUp = q.lookedUp, q.weights
+	}
+	if col%layout.SignCols != 0 {
 		return
-	}
-	if col == 0 {
-		q.stage(0)
-	} else {
-		q.weights, q.lookedUp = q.lookedUp, q.weights // back again, so that all entries share their macros
-	}
-	if next := col + layout.PieceCols; col%layout.PieceCols == 0 && next < q.t.BlockCols {
-		q.stage(next) // a piece ahead, so that no lookup waits for the stores
 	}
 	if q.t.Codebook.Cols == layout.StepCols {
 		q.fetchStep(col, q.weights)
@@ -55,80 +66,22 @@ func (q *quantized) lookUpQuants(col int) {
 	} else {
 		q.fetchSteps(col)
 	}
-	if q.t.Codebook.Signs != nil {
-		q.applySigns(col)
-	} else {
-		q.applyLowered(col)
-	}
+	q.applyBits(col)
 }
 
-// hasByteIndices reports whether indices can be read straight from the block.
-func (q *quantized) hasByteIndices() bool { return q.t.Codebook.Index(0).Width() == 8 }
-
-// stage stores the indices and signs of the piece at col in the call, unless they are whole bytes already.
-func (q *quantized) stage(col int) {
-	book := q.t.Codebook
-	store := func(runs []layout.Run, array string, offset int, finish func()) {
-		q.macro(func(o []string) {
-			for vec := range q.tileVectors() {
-				q.loadRuns(runs, o[1:], vec, q.x)
-				finish()
-				q.op("VMOVUPS", q.x, at("(call_"+array+"+"+o[0]+")", vec*q.vectorBytes, "BX"))
-			}
-		}, append([]int{offset}, offsets(runs)...)...)
-	}
-	for c := col; !q.hasByteIndices() && c < col+layout.PieceCols; c += book.Cols {
-		if offset := q.stagedIndex(c); offset%tileVectorBytes == 0 {
-			store(q.indexPair(c, q.pairDistance()), "indices", offset, func() {})
+// loadStagedScales puts the scales of col's group into q.weights.
+func (q *quantized) loadStagedScales(col int) {
+	q.macro(func(o []string) {
+		for vec, w := range q.weights {
+			q.op("VMOVUPS", at(o[0], vec*q.vectorBytes, recordRegister), w)
 		}
-	}
-	if book.ImpliesSign() {
-		var fields [4]layout.Field
-		for i, place := range signOrder {
-			fields[place] = book.Signs(col + i*layout.SignCols)
-		}
-		store(q.t.SideBySide(fields[:]...), "signs", col/layout.PieceCols*tileVectorBytes, q.addImpliedSigns)
-	}
+	}, stagedScales+col/q.t.GroupCols*tileVectorBytes)
 }
 
-// indexPair returns the runs that put the index at col, and that of the entry distance further on, in a lane.
-func (q *quantized) indexPair(col, distance int) []layout.Run {
-	book := q.t.Codebook
-	return q.t.SideBySide(book.Index(col), book.Index(col+distance*book.Cols))
-}
-
-// pairDistance is how many entries apart the two indices of a staged lane are. It is what takes the fewest runs.
-func (q *quantized) pairDistance() int {
-	if len(q.indexPair(0, 2)) < len(q.indexPair(0, 1)) {
-		return 2
-	}
-	return 1
-}
-
-// stagedIndex returns the offset in call.indices of row 0's index at col.
-func (q *quantized) stagedIndex(col int) int {
-	entry, distance := col/q.t.Codebook.Cols, q.pairDistance()
-	return (entry/(2*distance)*distance+entry%distance)*tileVectorBytes + entry/distance%2*2
-}
-
-// addImpliedSigns sets the top bit of each byte of q.x that has an odd number of bits.
-func (q *quantized) addImpliedSigns() {
-	q.op("VPSRLD", "$4", q.x, q.product)
-	q.logic("VPXOR", q.x, q.product, q.product)
-	q.logic("VPAND", q.inMemory(0x0f0f0f0f), q.product, q.product)
-	parities := q.weights[0]
-	q.op("VMOVUPS", q.patternInMemory(pattern{0x00808000, 0x80000080, 0x80000080, 0x00808000}), parities)
-	q.op("VPSHUFB", q.product, parities, q.product)
-	q.logic("VPOR", q.product, q.x, q.x)
-}
-
-// indexOffset returns where row 0's index at col lies: in the block at SI, or in call.indices.
+// indexOffset returns where row 0's index at col lies in a record.
 func (q *quantized) indexOffset(col int) int {
-	if !q.hasByteIndices() {
-		return q.stagedIndex(col)
-	}
-	run := q.t.Runs(q.t.Codebook.Index, col)[0]
-	return run.Offset + run.Shift/8
+	vector, inLane := q.indices().place(col)
+	return vector + inLane
 }
 
 // fetchStep fills each lane with its row's entry of four columns.
@@ -159,11 +112,7 @@ func (q *quantized) fetchSteps(col int) {
 func (q *quantized) fetch(register, indexOffset string, row func(i int) int) {
 	size := q.t.Codebook.Cols
 	for i := range q.vectorBytes / size {
-		if q.hasByteIndices() {
-			q.op("MOVBLZX", at(indexOffset, 4*row(i), "SI"), indexRegister)
-		} else {
-			q.op("MOVWLZX", at("(call_indices+"+indexOffset+")", 4*row(i), "BX"), indexRegister)
-		}
+		q.op([...]string{1: "MOVBLZX", 2: "MOVWLZX"}[q.indices().itemBytes()], at(indexOffset, 4*row(i), recordRegister), indexRegister)
 		number, place := register[1:], i*size%32
 		if i*size >= 32 {
 			number = q.upperHalf[1:]
@@ -196,25 +145,22 @@ func (q *quantized) pinCodebookConstants() {
 	}
 }
 
-// applySigns turns the entries of the two steps at col into Zero plus or minus them.
-func (q *quantized) applySigns(col int) {
-	run := q.t.Runs(q.t.Codebook.Signs, col)[0]
-	offset, place := run.Offset, run.Shift/8
-	if q.t.Codebook.ImpliesSign() {
-		offset, place = col/layout.PieceCols*tileVectorBytes, signOrder[col%layout.PieceCols/layout.SignCols]
-	}
-	q.macro(func(o []string) {
+// applyBits turns the entries of the two steps at col into quants.
+func (q *quantized) applyBits(col int) {
+	vector, i := q.bits().place(col)
+	q.macro(func([]string) {
 		for vec := range q.tileVectors() {
-			signs := at(o[0], vec*q.vectorBytes, "SI")
-			if q.t.Codebook.ImpliesSign() {
-				signs = at("(call_signs+"+o[0]+")", vec*q.vectorBytes, "BX")
+			q.op("VMOVUPS", at(strconv.Itoa(vector), vec*q.vectorBytes, recordRegister), q.product)
+			q.shuffleBytes([4]int{i, i, i, i}, q.product, q.product)
+			if q.t.Codebook.Signs != nil {
+				q.negate(firstSigns, q.weights[vec])
+				q.negate(secondSigns, q.lookedUp[vec])
+			} else {
+				q.op("VPSUBB", q.product, q.weights[vec], q.weights[vec])
+				q.op("VPSUBB", q.product, q.lookedUp[vec], q.lookedUp[vec])
 			}
-			q.op("VMOVUPS", signs, q.product)
-			q.shuffleBytes([4]int{place, place, place, place}, q.product, q.product)
-			q.negate(firstSigns, q.weights[vec])
-			q.negate(secondSigns, q.lookedUp[vec])
 		}
-	}, offset)
+	})
 }
 
 // negate negates the bytes of w where q.product has one of bits, and adds Zero.
@@ -228,27 +174,6 @@ func (q *quantized) negate(bits uint32, w string) {
 		q.op("VPSIGNB", q.x, w, w)
 	}
 	q.op("VPADDB", q.constant(fourBytes(q.t.Zero)), w, w)
-}
-
-// applyLowered takes 2 off the entries of the two steps at col, in the rows that say so.
-func (q *quantized) applyLowered(col int) {
-	lowered := q.t.Codebook.Lowered
-	if col == 0 || !slices.Equal(lowered(col), lowered(col-layout.SignCols)) {
-		run := q.t.Runs(lowered, col)[0]
-		run.Shift, run.Mask = run.Shift-1, 2
-		q.macro(func(o []string) {
-			for vec, register := range q.lowered {
-				q.loadRuns([]layout.Run{run}, o, vec, register)
-				q.shuffleBytes([4]int{}, register, register)
-			}
-		}, run.Offset)
-	}
-	q.macro(func([]string) {
-		for vec, register := range q.lowered {
-			q.op("VPSUBB", register, q.weights[vec], q.weights[vec])
-			q.op("VPSUBB", register, q.lookedUp[vec], q.lookedUp[vec])
-		}
-	})
 }
 
 func fourBytes(value int) uint32 { return uint32(value) * 0x01010101 }

@@ -61,6 +61,12 @@ func (f *file) eachCursor(label string, body func()) {
 
 // turn multiplies the block at SI, with prefetches spread over its steps.
 func (q *quantized) turn() {
+	if q.t.Codebook != nil {
+		q.codebookPieces(func() { q.op("ADDQ", immediate(q.in.PieceBytes), "DX") })
+		q.op("SUBQ", immediate(q.in.Piece(q.t.BlockCols)), "DX")
+		q.finish()
+		return
+	}
 	step, steps := 0, q.t.BlockCols/layout.StepCols
 	if q.in.Dot == layout.Words {
 		steps *= 2

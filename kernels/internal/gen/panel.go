@@ -32,14 +32,19 @@ func (f *file) unpack(t *layout.Type) string {
 		f.op("MOVQ", field("out", 0), "DI")
 		f.op("MOVQ", field("blocks", 0), "CX")
 		f.label("block")
-		for piece := range t.BlockCols / layout.PieceCols {
+		pieces, passedBytes := t.BlockCols/layout.PieceCols, 0
+		if t.Codebook != nil {
+			q.codebookPieces(func() { f.op("ADDQ", immediate(panelBytes), "DI") })
+			passedBytes, panelBytes = pieces*panelBytes, 0
+		}
+		for piece := 0; t.Codebook == nil && piece < pieces; piece++ {
 			f.oneLine(func() {
-				f.prefetch(toL1, "SI", unpackAheadBytes, blockBytes, piece, t.BlockCols/layout.PieceCols)
+				f.prefetch(toL1, "SI", unpackAheadBytes, blockBytes, piece, pieces)
 				q.piece(piece*layout.PieceCols, piece == 0)
 			})
 		}
 		q.finish()
-		if layout.PanelCols/t.BlockCols*panelBytes > layout.PanelBytes {
+		if layout.PanelCols/t.BlockCols*(passedBytes+panelBytes) > layout.PanelBytes {
 			panic("a panel of " + t.Name + " does not fit")
 		}
 		f.op("ADDQ", immediate(blockBytes), "SI")

@@ -12,7 +12,7 @@ const (
 
 // hasStreams reports whether the weights are prefetched in four streams, a cache line of each in turn. A Zen 3
 // needs that fine a mix to read at full speed. The streams are at CX, CX+R15, R14 and R14+R15.
-func (q *quantized) hasStreams() bool { return q.vectorBytes == 32 }
+func (q *quantized) hasStreams() bool { return q.vectorBytes == 32 && q.t.Codebook == nil }
 
 // prefetchStride is the bytes of weights for each prefetch of a stream. It is at most a cache line, and divides a
 // stream's share of a block.

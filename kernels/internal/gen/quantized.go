@@ -26,7 +26,6 @@ type quantized struct {
 	x, product string
 	levels     string
 	lookedUp   []string // an even step's levels, which the odd one uses again, or the second step of a codebook's entries
-	lowered    []string // what is taken off those entries
 	upperHalf  string   // of a 512-bit vector of entries
 
 	groupBytes     []string // if there are registers to spare: the scales or mins of four groups
@@ -103,7 +102,9 @@ func (q *quantized) piece(col int, isFirst bool) {
 				q.multiply(q.in.Dot, offset+layout.PieceCols, false)
 			}
 		}
-		if q.t.Scale != nil {
+		if q.t.Codebook != nil {
+			q.next(func() { q.loadStagedScales(first) })
+		} else if q.t.Scale != nil {
 			q.next(func() { q.loadScales(first) })
 		}
 		q.addScaled(isFirst && first == col)
@@ -261,7 +262,7 @@ func (q *quantized) takeLikeSums(spare int, otherwise [][]string) [][]string {
 
 // takeGroupBytes reserves q.groupBytes if that leaves registers for the commonest masks.
 func (q *quantized) takeGroupBytes() {
-	if q.t.Scale != nil && q.free() >= q.tileVectors()+2 {
+	if q.t.Scale != nil && q.t.Codebook == nil && q.free() >= q.tileVectors()+2 {
 		q.groupBytes = q.take(q.tileVectors())
 	}
 	q.pinCodebookConstants()

@@ -5,6 +5,8 @@ import "embed"
 const (
 	// SignCols is the number of columns whose signs lie together.
 	SignCols = 8
+	// StagedBytes is the scratch memory that the assembly needs for each piece of a block.
+	StagedBytes = 7 * 4 * TileRows
 	// CodebookMarginBytes before and after the entries may be read by the assembly.
 	CodebookMarginBytes = 32
 )

@@ -1,0 +1,115 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/sluice/sluice/kernels/internal/layout"
+)
+
+// The lookups of a whole block are too much code for the cache of decoded instructions, so they are a loop over its
+// pieces. Pieces lie in a block each in its own way, so their fields are first staged: copied to records of one
+// form in the call. A record is some vectors with a lane for each row.
+const (
+	stagedIndices = 0 // up to four vectors
+	stagedBits    = 4 * tileVectorBytes
+	stagedScales  = 5 * tileVectorBytes // a vector for each group, as loadScales makes it
+)
+
+// stagedField is a field with an item for every cols columns. In a record, each item is one byte or two.
+type stagedField struct {
+	t      *layout.Type
+	locate func(col int) layout.Field
+	cols   int
+	offset int // in a record
+}
+
+func (q *quantized) indices() stagedField {
+	return stagedField{q.t, q.t.Codebook.Index, q.t.Codebook.Cols, stagedIndices}
+}
+
+// bits are the codebook's Signs or Lowered.
+func (q *quantized) bits() stagedField {
+	locate := q.t.Codebook.Signs
+	if locate == nil {
+		locate = q.t.Codebook.Lowered
+	}
+	return stagedField{q.t, locate, layout.SignCols, stagedBits}
+}
+
+func (s stagedField) itemBytes() int { return (s.locate(0).Width() + 7) / 8 }
+
+// vectors returns the runs that make each vector of the piece at col, with every four items in the given order.
+func (s stagedField) vectors(col int, order [4]int) (vectors [][]layout.Run) {
+	var items []layout.Field
+	for i := range layout.PieceCols / s.cols {
+		items = append(items, s.locate(col+(i/4*4+order[i%4])*s.cols))
+	}
+	for lane := range slices.Chunk(items, 4/s.itemBytes()) {
+		vectors = append(vectors, s.t.SideBySide(lane...))
+	}
+	return vectors
+}
+
+// order is that which takes the fewest runs: items that are as far apart in a lane as in the block move together.
+func (s stagedField) order() [4]int {
+	straight, crossed := [4]int{0, 1, 2, 3}, [4]int{0, 2, 1, 3}
+	if len(s.vectors(0, crossed)[0]) < len(s.vectors(0, straight)[0]) {
+		return crossed
+	}
+	return straight
+}
+
+// place returns the offset in a record of the vector with the item at col, and of the item in a lane.
+func (s stagedField) place(col int) (vector, inLane int) {
+	item := col / s.cols
+	offset := (item/4*4 + s.order()[item%4]) * s.itemBytes()
+	return s.offset + offset/4*tileVectorBytes, offset % 4
+}
+
+// stage fills the record of the piece at col.
+func (q *quantized) stage(col int) {
+	store := func(offset int) {
+		q.macro(func(o []string) {
+			for vec, w := range q.weights {
+				q.op("VMOVUPS", w, at("(call_staged+"+o[0]+")", vec*q.vectorBytes, "BX"))
+			}
+		}, col/layout.PieceCols*layout.StagedBytes+offset)
+	}
+	for _, s := range []stagedField{q.indices(), q.bits()} {
+		for i, runs := range s.vectors(col, s.order()) {
+			q.macro(func(o []string) {
+				for vec, w := range q.weights {
+					q.loadRuns(runs, o, vec, w)
+				}
+			}, offsets(runs)...)
+			if s.offset == stagedBits {
+				q.completeBits()
+			}
+			store(s.offset + i*tileVectorBytes)
+		}
+	}
+	for group := range layout.PieceCols / q.t.GroupCols {
+		q.loadScales(col + group*q.t.GroupCols)
+		store(stagedScales + group*tileVectorBytes)
+	}
+}
+
+// completeBits turns each byte of q.weights into eight signs, or into what is taken off an entry.
+func (q *quantized) completeBits() {
+	q.macro(func([]string) {
+		for _, w := range q.weights {
+			switch book := q.t.Codebook; {
+			case book.Lowered != nil:
+				q.op("VPADDB", w, w, w)
+			case book.ImpliesSign():
+				q.op("VPSRLD", "$4", w, q.x)
+				q.logic("VPXOR", w, q.x, q.x)
+				q.logic("VPAND", q.constant(0x0f0f0f0f), q.x, q.x)
+				// 0x80 for each nibble with an odd number of bits
+				q.op("VMOVUPS", q.patternInMemory(pattern{0x00808000, 0x80000080, 0x80000080, 0x00808000}), q.product)
+				q.op("VPSHUFB", q.x, q.product, q.x)
+				q.logic("VPOR", q.x, w, w)
+			}
+		}
+	})
+}
