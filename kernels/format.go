@@ -26,7 +26,6 @@ type Format struct {
 	units     []unit
 	exchanges []exchange
 	hasVector bool
-	codebook  *byte // for the assembly
 
 	// Where the fields lie, by step, by group or by entry of the codebook.
 	quants                  [][]layout.Run
@@ -56,8 +55,6 @@ func newFormat(t layout.Type, index int) *Format {
 	if book := t.Codebook; book != nil {
 		f.indices, f.lowered = every(book.Cols, t.Runs, book.Index), every(book.Cols, t.Runs, book.Lowered)
 		f.signs, f.impliesSign = every(layout.SignCols, t.Runs, book.Signs), book.ImpliesSign()
-		margin := make([]byte, layout.CodebookMarginBytes)
-		f.codebook = &slices.Concat(margin, book.Entries, margin)[len(margin)]
 	}
 	return f
 }

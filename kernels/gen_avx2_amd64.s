@@ -55,39 +55,41 @@ PATTERN(1344, 0x8040201080402010, 0x8040201080402010)
 PATTERN(1376, 0x7f7f7f7f7f7f7f7f, 0x7f7f7f7f7f7f7f7f)
 PATTERN(1408, 0x00ff00ff00ff00ff, 0x00ff00ff00ff00ff)
 PATTERN(1440, 0x0100010001000100, 0x0100010001000100)
-PATTERN(1472, 0x0404040400000000, 0x0c0c0c0c08080808)
-PATTERN(1504, 0x0505050501010101, 0x0d0d0d0d09090909)
-PATTERN(1536, 0x0606060602020202, 0x0e0e0e0e0a0a0a0a)
-PATTERN(1568, 0x0707070703030303, 0x0f0f0f0f0b0b0b0b)
-PATTERN(1600, 0xfff1fff1fff1fff1, 0xfff1fff1fff1fff1)
-PATTERN(1632, 0x3e3e3e3e3e3e3e3e, 0x3e3e3e3e3e3e3e3e)
-PATTERN(1664, 0x0000007f0000007f, 0x0000007f0000007f)
-PATTERN(1696, 0x00007f0000007f00, 0x00007f0000007f00)
-PATTERN(1728, 0x007f0000007f0000, 0x007f0000007f0000)
-PATTERN(1760, 0x7f0000007f000000, 0x7f0000007f000000)
-PATTERN(1792, 0x8000008000808000, 0x0080800080000080)
-PATTERN(1824, 0x3e8000003e800000, 0x3e8000003e800000)
-PATTERN(1856, 0xffc2ffc2ffc2ffc2, 0xffc2ffc2ffc2ffc2)
-PATTERN(1888, 0x2b2b2b2b2b2b2b2b, 0x2b2b2b2b2b2b2b2b)
-PATTERN(1920, 0x0300030003000300, 0x0300030003000300)
-PATTERN(1952, 0x3e0000003e000000, 0x3e0000003e000000)
-PATTERN(1984, 0xffd5ffd5ffd5ffd5, 0xffd5ffd5ffd5ffd5)
-PATTERN(2016, 0x01ff01ff01ff01ff, 0x01ff01ff01ff01ff)
-PATTERN(2048, 0x007f007f007f007f, 0x007f007f007f007f)
-PATTERN(2080, 0x7f007f007f007f00, 0x7f007f007f007f00)
-PATTERN(2112, 0x0000070000000700, 0x0000070000000700)
-PATTERN(2144, 0x0700000007000000, 0x0700000007000000)
-PATTERN(2176, 0x0000000100000001, 0x0000000100000001)
-PATTERN(2208, 0x0000010000000100, 0x0000010000000100)
-PATTERN(2240, 0x0001000000010000, 0x0001000000010000)
-PATTERN(2272, 0x0100000001000000, 0x0100000001000000)
-PATTERN(2304, 0x0000000700000007, 0x0000000700000007)
-PATTERN(2336, 0xfff7fff7fff7fff7, 0xfff7fff7fff7fff7)
-PATTERN(2368, 0x0700070007000700, 0x0700070007000700)
-PATTERN(2400, 0x000000f0000000f0, 0x000000f0000000f0)
-PATTERN(2432, 0x00000f0000000f00, 0x00000f0000000f00)
-PATTERN(2464, 0x0000f0000000f000, 0x0000f0000000f000)
-GLOBL constants<>(SB), RODATA|NOPTR, $2496
+PATTERN(1472, 0x0d0c090805040100, 0x0f0e0b0a07060302)
+PATTERN(1504, 0x0404040400000000, 0x0c0c0c0c08080808)
+PATTERN(1536, 0x0505050501010101, 0x0d0d0d0d09090909)
+PATTERN(1568, 0x0606060602020202, 0x0e0e0e0e0a0a0a0a)
+PATTERN(1600, 0x0707070703030303, 0x0f0f0f0f0b0b0b0b)
+PATTERN(1632, 0xfff1fff1fff1fff1, 0xfff1fff1fff1fff1)
+PATTERN(1664, 0x3e3e3e3e3e3e3e3e, 0x3e3e3e3e3e3e3e3e)
+PATTERN(1696, 0x0d0905010c080400, 0x0f0b07030e0a0602)
+PATTERN(1728, 0x0000007f0000007f, 0x0000007f0000007f)
+PATTERN(1760, 0x00007f0000007f00, 0x00007f0000007f00)
+PATTERN(1792, 0x007f0000007f0000, 0x007f0000007f0000)
+PATTERN(1824, 0x7f0000007f000000, 0x7f0000007f000000)
+PATTERN(1856, 0x8000008000808000, 0x0080800080000080)
+PATTERN(1888, 0x3e8000003e800000, 0x3e8000003e800000)
+PATTERN(1920, 0xffc2ffc2ffc2ffc2, 0xffc2ffc2ffc2ffc2)
+PATTERN(1952, 0x2b2b2b2b2b2b2b2b, 0x2b2b2b2b2b2b2b2b)
+PATTERN(1984, 0x0300030003000300, 0x0300030003000300)
+PATTERN(2016, 0x3e0000003e000000, 0x3e0000003e000000)
+PATTERN(2048, 0xffd5ffd5ffd5ffd5, 0xffd5ffd5ffd5ffd5)
+PATTERN(2080, 0x01ff01ff01ff01ff, 0x01ff01ff01ff01ff)
+PATTERN(2112, 0x007f007f007f007f, 0x007f007f007f007f)
+PATTERN(2144, 0x7f007f007f007f00, 0x7f007f007f007f00)
+PATTERN(2176, 0x0000070000000700, 0x0000070000000700)
+PATTERN(2208, 0x0700000007000000, 0x0700000007000000)
+PATTERN(2240, 0x0000000100000001, 0x0000000100000001)
+PATTERN(2272, 0x0000010000000100, 0x0000010000000100)
+PATTERN(2304, 0x0001000000010000, 0x0001000000010000)
+PATTERN(2336, 0x0100000001000000, 0x0100000001000000)
+PATTERN(2368, 0x0000000700000007, 0x0000000700000007)
+PATTERN(2400, 0xfff7fff7fff7fff7, 0xfff7fff7fff7fff7)
+PATTERN(2432, 0x0700070007000700, 0x0700070007000700)
+PATTERN(2464, 0x000000f0000000f0, 0x000000f0000000f0)
+PATTERN(2496, 0x00000f0000000f00, 0x00000f0000000f00)
+PATTERN(2528, 0x0000f0000000f000, 0x0000f0000000f000)
+GLOBL constants<>(SB), RODATA|NOPTR, $2560
 
 #define M0() \
 	VPXOR Y3, Y3, Y3; \
@@ -6268,59 +6270,65 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M510(o0) \
+#define M510() \
+	VPSHUFB constants<>+1472(SB), Y0, Y0; \
+	VPSHUFB constants<>+1472(SB), Y1, Y1
+
+#define M511(o0) \
 	VMOVUPS Y0, (call_staged+o0)(BX); \
 	VMOVUPS Y1, ((call_staged+o0)+32)(BX)
 
-#define M511(o0, o1) \
+#define M512(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
-	VPAND o1(SI), Y10, Y3; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
-	VPAND (o1+32)(SI), Y10, Y3; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M512(o0, o1) \
+#define M513(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M513(o0, o1) \
+#define M514(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M514(o0) \
+#define M515(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND constants<>+992(SB), Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
@@ -6330,67 +6338,67 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+320(SB), Y1, Y1
 
-#define M515() \
+#define M516() \
 	VPSHUFB constants<>+480(SB), Y0, Y0; \
 	VPSHUFB constants<>+480(SB), Y1, Y1
 
-#define M516(o0, o1) \
+#define M517(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M517(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M518(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M519(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M519(o0, o1) \
+#define M520(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M520(o0) \
+#define M521(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND constants<>+992(SB), Y0, Y0; \
@@ -6402,63 +6410,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+320(SB), Y1, Y1
 
-#define M521(o0, o1) \
+#define M522(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M522(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M523(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M524(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M524(o0, o1) \
+#define M525(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M525(o0) \
+#define M526(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND constants<>+992(SB), Y0, Y0; \
@@ -6470,63 +6478,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+320(SB), Y1, Y1
 
-#define M526(o0, o1) \
+#define M527(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M527(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M528(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M529(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M529(o0, o1) \
+#define M530(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M530(o0) \
+#define M531(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
 	VPAND constants<>+992(SB), Y0, Y0; \
@@ -6538,7 +6546,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+320(SB), Y1, Y1
 
-#define M531(o0) \
+#define M532(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND constants<>+992(SB), Y0, Y0; \
@@ -6550,7 +6558,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+320(SB), Y1, Y1
 
-#define M532(o0) \
+#define M533(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $20, Y0, Y0; \
 	VPAND constants<>+992(SB), Y0, Y0; \
@@ -6562,7 +6570,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+320(SB), Y1, Y1
 
-#define M533(o0) \
+#define M534(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $24, Y0, Y0; \
 	VPAND constants<>+992(SB), Y0, Y0; \
@@ -6574,7 +6582,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+320(SB), Y1, Y1
 
-#define M534(o0) \
+#define M535(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND constants<>+992(SB), Y0, Y0; \
@@ -6586,81 +6594,109 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+320(SB), Y1, Y1
 
-#define M535() \
-	VPXOR Y8, Y8, Y8; \
-	VPXOR Y9, Y9, Y9
-
-#define M536(o0) \
-	MOVWLZX o0(R11), R12; \
-	VMOVD (R13)(R12*4), X0; \
-	MOVWLZX (o0+4)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
-	MOVWLZX (o0+8)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
-	MOVWLZX (o0+12)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
-	MOVWLZX (o0+16)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
-	MOVWLZX (o0+20)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
-	MOVWLZX (o0+24)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
-	MOVWLZX (o0+28)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
-	MOVWLZX (o0+32)(R11), R12; \
-	VMOVD (R13)(R12*4), X1; \
-	MOVWLZX (o0+36)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X1, X1; \
-	MOVWLZX (o0+40)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X1, X1; \
-	MOVWLZX (o0+44)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X1, X1; \
-	MOVWLZX (o0+48)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y1, Y1; \
-	MOVWLZX (o0+52)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y1, Y1; \
-	MOVWLZX (o0+56)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y1, Y1; \
-	MOVWLZX (o0+60)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y1, Y1
+#define M536() \
+	VPXOR Y9, Y9, Y9; \
+	VPXOR Y10, Y10, Y10
 
 #define M537(o0) \
-	MOVWLZX o0(R11), R12; \
-	VMOVD (R13)(R12*4), X6; \
-	MOVWLZX (o0+4)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
-	MOVWLZX (o0+8)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
-	MOVWLZX (o0+12)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
-	MOVWLZX (o0+16)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
-	MOVWLZX (o0+20)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
-	MOVWLZX (o0+24)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
-	MOVWLZX (o0+28)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
-	MOVWLZX (o0+32)(R11), R12; \
-	VMOVD (R13)(R12*4), X7; \
-	MOVWLZX (o0+36)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X7, X7; \
-	MOVWLZX (o0+40)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X7, X7; \
-	MOVWLZX (o0+44)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X7, X7; \
-	MOVWLZX (o0+48)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y7, Y7; \
-	MOVWLZX (o0+52)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y7, Y7; \
-	MOVWLZX (o0+56)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y7, Y7; \
-	MOVWLZX (o0+60)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y7, Y7
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X0; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X0, X0; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X0, X0; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X0, X0; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	VINSERTI128 $1, X8, Y0, Y0; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X1; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X1, X1; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X1, X1; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X1, X1; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	VINSERTI128 $1, X8, Y1, Y1
 
-#define M538() \
+#define M538(o0) \
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	VINSERTI128 $1, X8, Y6, Y6; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X7; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X7, X7; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X7, X7; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X7, X7; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	VINSERTI128 $1, X8, Y7, Y7
+
+#define M539() \
 	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y0, Y0; \
@@ -6670,7 +6706,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y6, Y6; \
 	VPADDB Y12, Y6, Y6; \
 	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y1, Y1; \
@@ -6680,34 +6716,12 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y7, Y7; \
 	VPADDB Y12, Y7, Y7
 
-#define M539(o0) \
+#define M540(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y6, Y3; \
 	VPMADDUBSW Y2, Y7, Y2; \
 	VPADDW Y3, Y4, Y4; \
 	VPADDW Y2, Y5, Y5
-
-#define M540() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y6, Y6; \
-	VPADDB Y12, Y6, Y6; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y7, Y7; \
-	VPADDB Y12, Y7, Y7
 
 #define M541() \
 	VMOVUPS 256(R11), Y3; \
@@ -6753,74 +6767,150 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y7, Y7; \
 	VPADDB Y12, Y7, Y7
 
-#define M543(o0) \
+#define M543() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M544(o0) \
 	VMOVUPS o0(R11), Y6; \
 	VMOVUPS (o0+32)(R11), Y7
 
-#define M544() \
+#define M545() \
 	VPMADDWD Y6, Y4, Y4; \
 	VPMADDWD Y7, Y5, Y5
-
-#define M545() \
-	VPADDD Y4, Y8, Y8; \
-	VPADDD Y5, Y9, Y9
 
 #define M546(o0) \
 	VCVTPH2PS o0(SI), Y6; \
 	VCVTPH2PS (o0+16)(SI), Y7
 
 #define M547() \
-	VCVTDQ2PS Y8, Y4; \
-	VCVTDQ2PS Y9, Y5
-
-#define M548() \
 	VMULPS Y6, Y4, Y4; \
 	VMULPS Y7, Y5, Y5
 
-#define M549() \
+#define M548() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_scaled(BX); \
 	VMOVUPS Y2, (call_scaled+32)(BX); \
 	VMOVUPS Y2, (call_scaled+64)(BX); \
 	VMOVUPS Y2, (call_scaled+96)(BX)
 
+#define M549(o0) \
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X0; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X0, X0; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X0, X0; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X0, X0; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X10, X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X10, X10; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X10, X10; \
+	VINSERTI128 $1, X10, Y0, Y0; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X1; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X1, X1; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X1, X1; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X1, X1; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X10, X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X10, X10; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X10, X10; \
+	VINSERTI128 $1, X10, Y1, Y1
+
 #define M550(o0) \
-	MOVWLZX o0(R11), R12; \
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X8; \
-	MOVWLZX (o0+4)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X8, X8; \
-	MOVWLZX (o0+8)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X8, X8; \
-	MOVWLZX (o0+12)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X8, X8; \
-	MOVWLZX (o0+16)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y8, Y8; \
-	MOVWLZX (o0+20)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y8, Y8; \
-	MOVWLZX (o0+24)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y8, Y8; \
-	MOVWLZX (o0+28)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y8, Y8; \
-	MOVWLZX (o0+32)(R11), R12; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X10, X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X10, X10; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X10, X10; \
+	VINSERTI128 $1, X10, Y8, Y8; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X9; \
-	MOVWLZX (o0+36)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X9, X9; \
-	MOVWLZX (o0+40)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X9, X9; \
-	MOVWLZX (o0+44)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X9, X9; \
-	MOVWLZX (o0+48)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y9, Y9; \
-	MOVWLZX (o0+52)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y9, Y9; \
-	MOVWLZX (o0+56)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y9, Y9; \
-	MOVWLZX (o0+60)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y9, Y9
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X9, X9; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X9, X9; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X9, X9; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X10, X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X10, X10; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X10, X10; \
+	VINSERTI128 $1, X10, Y9, Y9
 
 #define M551() \
 	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y0, Y0; \
@@ -6830,7 +6920,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y8, Y8; \
 	VPADDB Y12, Y8, Y8; \
 	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y1, Y1; \
@@ -6854,7 +6944,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 
 #define M553() \
 	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y0, Y0; \
@@ -6864,7 +6954,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y8, Y8; \
 	VPADDB Y12, Y8, Y8; \
 	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y1, Y1; \
@@ -6876,7 +6966,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 
 #define M554() \
 	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y0, Y0; \
@@ -6886,7 +6976,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y8, Y8; \
 	VPADDB Y12, Y8, Y8; \
 	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y1, Y1; \
@@ -6898,7 +6988,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 
 #define M555() \
 	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y0, Y0; \
@@ -6908,7 +6998,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y8, Y8; \
 	VPADDB Y12, Y8, Y8; \
 	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y1, Y1; \
@@ -6960,10 +7050,62 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+1600(SB), Y0, Y0; \
+	VPMULLW constants<>+1632(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M561(o0) \
+#define M561(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M562(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VPAND o1(SI), Y10, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VPAND (o1+32)(SI), Y10, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M563(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M564(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M565(o0) \
 	VPAND o0(SI), Y9, Y0; \
 	VPADDB Y0, Y0, Y0; \
 	VPOR Y8, Y0, Y0; \
@@ -6971,7 +7113,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M562(o0) \
+#define M566(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M567(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M568(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M569(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M570(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -6983,7 +7181,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M563(o0) \
+#define M571(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M572(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M573(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M574(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M575(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -6995,7 +7249,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M564(o0) \
+#define M576(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M577(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M578(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M579(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M580(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -7007,7 +7317,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M565(o0) \
+#define M581(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -7019,7 +7329,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M566(o0) \
+#define M582(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $20, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -7031,7 +7341,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M567(o0) \
+#define M583(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $24, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -7043,7 +7353,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M568(o0) \
+#define M584(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -7055,43 +7365,105 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M569(o0) \
-	MOVWLZX o0(R11), R12; \
-	VMOVD (R13)(R12*4), X4; \
-	MOVWLZX (o0+4)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
-	MOVWLZX (o0+8)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
-	MOVWLZX (o0+12)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
-	MOVWLZX (o0+16)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
-	MOVWLZX (o0+20)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
-	MOVWLZX (o0+24)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
-	MOVWLZX (o0+28)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
-	MOVWLZX (o0+32)(R11), R12; \
-	VMOVD (R13)(R12*4), X5; \
-	MOVWLZX (o0+36)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
-	MOVWLZX (o0+40)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
-	MOVWLZX (o0+44)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
-	MOVWLZX (o0+48)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
-	MOVWLZX (o0+52)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
-	MOVWLZX (o0+56)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
-	MOVWLZX (o0+60)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5
+#define M585(o0) \
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X0; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X0, X0; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X0, X0; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X0, X0; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	VINSERTI128 $1, X6, Y0, Y0; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X1; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X1, X1; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X1, X1; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X1, X1; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	VINSERTI128 $1, X6, Y1, Y1
 
-#define M570() \
+#define M586(o0) \
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X4; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X4, X4; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X4, X4; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X4, X4; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	VINSERTI128 $1, X6, Y4, Y4; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X5; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X5, X5; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X5, X5; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X5, X5; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	VINSERTI128 $1, X6, Y5, Y5
+
+#define M587() \
 	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y0, Y0; \
@@ -7101,7 +7473,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y4, Y4; \
 	VPADDB Y12, Y4, Y4; \
 	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y1, Y1; \
@@ -7111,33 +7483,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y5, Y5; \
 	VPADDB Y12, Y5, Y5
 
-#define M571(o0) \
+#define M588(o0) \
 	VMOVUPS Y4, o0(DI); \
 	VMOVUPS Y5, (o0+32)(DI)
 
-#define M572() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y4, Y4; \
-	VPADDB Y12, Y4, Y4; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y5, Y5; \
-	VPADDB Y12, Y5, Y5
-
-#define M573() \
+#define M589() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -7159,7 +7509,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y5, Y5; \
 	VPADDB Y12, Y5, Y5
 
-#define M574() \
+#define M590() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -7181,167 +7531,283 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y5, Y5; \
 	VPADDB Y12, Y5, Y5
 
-#define M575(o0) \
+#define M591() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M592(o0) \
 	VMOVUPS o0(R11), Y4; \
 	VMOVUPS (o0+32)(R11), Y5
 
-#define M576(o0) \
+#define M593(o0) \
 	VCVTPH2PS o0(SI), Y4; \
 	VCVTPH2PS (o0+16)(SI), Y5
 
-#define M577(o0, o1, o2, o3) \
+#define M594() \
+	VPSHUFB constants<>+1696(SB), Y0, Y0; \
+	VPSHUFB constants<>+1696(SB), Y1, Y1
+
+#define M595(o0, o1, o2, o3) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1760(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS o2(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1728(SB), Y3, Y3; \
+	VPAND constants<>+1792(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS o3(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+1760(SB), Y3, Y3; \
+	VPAND constants<>+1824(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1760(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1728(SB), Y3, Y3; \
+	VPAND constants<>+1792(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+1760(SB), Y3, Y3; \
+	VPAND constants<>+1824(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M578() \
+#define M596() \
 	VPSRLD $4, Y0, Y2; \
 	VPXOR Y0, Y2, Y2; \
 	VPAND constants<>+256(SB), Y2, Y2; \
-	VMOVUPS constants<>+1792(SB), Y3; \
+	VMOVUPS constants<>+1856(SB), Y3; \
 	VPSHUFB Y2, Y3, Y2; \
 	VPOR Y2, Y0, Y0; \
 	VPSRLD $4, Y1, Y2; \
 	VPXOR Y1, Y2, Y2; \
 	VPAND constants<>+256(SB), Y2, Y2; \
-	VMOVUPS constants<>+1792(SB), Y3; \
+	VMOVUPS constants<>+1856(SB), Y3; \
 	VPSHUFB Y2, Y3, Y2; \
 	VPOR Y2, Y1, Y1
 
-#define M579(o0) \
-	MOVBLZX o0(R11), R12; \
+#define M597(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
-	MOVBLZX (o0+4)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+8)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+12)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+16)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+20)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+24)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+28)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+32)(R11), R12; \
-	VMOVD (R13)(R12*4), X1; \
-	MOVBLZX (o0+36)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X1, X1; \
-	MOVBLZX (o0+40)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X1, X1; \
-	MOVBLZX (o0+44)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X1, X1; \
-	MOVBLZX (o0+48)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y1, Y1; \
-	MOVBLZX (o0+52)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y1, Y1; \
-	MOVBLZX (o0+56)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y1, Y1; \
-	MOVBLZX (o0+60)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y1, Y1
-
-#define M580(o0) \
-	MOVBLZX o0(R11), R12; \
-	VMOVD (R13)(R12*4), X6; \
-	MOVBLZX (o0+4)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+8)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+12)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+16)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+20)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+24)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+28)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+32)(R11), R12; \
-	VMOVD (R13)(R12*4), X7; \
-	MOVBLZX (o0+36)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+40)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+44)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+48)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+52)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+56)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+60)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y7, Y7
-
-#define M581() \
-	VMULPS constants<>+1824(SB), Y6, Y6; \
-	VMULPS constants<>+1824(SB), Y7, Y7
-
-#define M582(o0) \
-	MOVBLZX o0(R11), R12; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X0, X0; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X0, X0; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X0, X0; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X8; \
-	MOVBLZX (o0+4)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X8, X8; \
-	MOVBLZX (o0+8)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X8, X8; \
-	MOVBLZX (o0+12)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X8, X8; \
-	MOVBLZX (o0+16)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y8, Y8; \
-	MOVBLZX (o0+20)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y8, Y8; \
-	MOVBLZX (o0+24)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y8, Y8; \
-	MOVBLZX (o0+28)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y8, Y8; \
-	MOVBLZX (o0+32)(R11), R12; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	VINSERTI128 $1, X8, Y0, Y0; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X1; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X1, X1; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X1, X1; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X1, X1; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	VINSERTI128 $1, X8, Y1, Y1
+
+#define M598(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	VINSERTI128 $1, X8, Y6, Y6; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X7; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X7, X7; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X7, X7; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X7, X7; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	VINSERTI128 $1, X8, Y7, Y7
+
+#define M599() \
+	VMULPS constants<>+1888(SB), Y6, Y6; \
+	VMULPS constants<>+1888(SB), Y7, Y7
+
+#define M600(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X0; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X0, X0; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X0, X0; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X0, X0; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X10, X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X10, X10; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X10, X10; \
+	VINSERTI128 $1, X10, Y0, Y0; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X1; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X1, X1; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X1, X1; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X1, X1; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X10, X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X10, X10; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X10, X10; \
+	VINSERTI128 $1, X10, Y1, Y1
+
+#define M601(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X10, X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X10, X10; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X10, X10; \
+	VINSERTI128 $1, X10, Y8, Y8; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X9; \
-	MOVBLZX (o0+36)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X9, X9; \
-	MOVBLZX (o0+40)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X9, X9; \
-	MOVBLZX (o0+44)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X9, X9; \
-	MOVBLZX (o0+48)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y9, Y9; \
-	MOVBLZX (o0+52)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y9, Y9; \
-	MOVBLZX (o0+56)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y9, Y9; \
-	MOVBLZX (o0+60)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y9, Y9
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X9, X9; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X9, X9; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X9, X9; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X10, X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X10, X10; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X10, X10; \
+	VINSERTI128 $1, X10, Y9, Y9
 
-#define M583() \
-	VMULPS constants<>+1824(SB), Y8, Y8; \
-	VMULPS constants<>+1824(SB), Y9, Y9
+#define M602() \
+	VMULPS constants<>+1888(SB), Y8, Y8; \
+	VMULPS constants<>+1888(SB), Y9, Y9
 
-#define M584(o0, o1, o2) \
+#define M603(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -7359,14 +7825,14 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPMADDUBSW Y0, Y1, Y0; \
 	VPSHUFD $0xb1, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+1856(SB), Y0, Y0; \
+	VPMULLW constants<>+1920(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI); \
 	VPEXTRD $2, X0, (o1+36)(DI); \
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRD $0, X0, (o1+40)(DI); \
 	VPEXTRD $2, X0, (o1+44)(DI)
 
-#define M585(o0, o1, o2, o3) \
+#define M604(o0, o1, o2, o3) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
@@ -7394,482 +7860,738 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y8, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M586() \
+#define M605() \
 	VPSRLD $4, Y0, Y2; \
 	VPXOR Y0, Y2, Y2; \
 	VPAND Y7, Y2, Y2; \
-	VMOVUPS constants<>+1792(SB), Y3; \
+	VMOVUPS constants<>+1856(SB), Y3; \
 	VPSHUFB Y2, Y3, Y2; \
 	VPOR Y2, Y0, Y0; \
 	VPSRLD $4, Y1, Y2; \
 	VPXOR Y1, Y2, Y2; \
 	VPAND Y7, Y2, Y2; \
-	VMOVUPS constants<>+1792(SB), Y3; \
+	VMOVUPS constants<>+1856(SB), Y3; \
 	VPSHUFB Y2, Y3, Y2; \
 	VPOR Y2, Y1, Y1
 
-#define M587(o0) \
+#define M606(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X0; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X0, X0; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X0, X0; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X0, X0; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	VINSERTI128 $1, X6, Y0, Y0; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X1; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X1, X1; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X1, X1; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X1, X1; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	VINSERTI128 $1, X6, Y1, Y1
+
+#define M607(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X4; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X4, X4; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X4, X4; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X4, X4; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	VINSERTI128 $1, X6, Y4, Y4; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X5; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X5, X5; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X5, X5; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X5, X5; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	VINSERTI128 $1, X6, Y5, Y5
+
+#define M608() \
+	VMULPS constants<>+1888(SB), Y4, Y4; \
+	VMULPS constants<>+1888(SB), Y5, Y5
+
+#define M609(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M610(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M611(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M612(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M613(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M614(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M615(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M616(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M617(o0) \
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X8, X8; \
+	VINSERTI128 $1, X8, Y2, Y2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X8; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X8, X8; \
+	VINSERTI128 $1, X8, Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y6; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X8, X8; \
+	VINSERTI128 $1, X8, Y2, Y2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X8; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X8, X8; \
+	VINSERTI128 $1, X8, Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y7
+
+#define M618() \
+	VMULPS constants<>+2016(SB), Y6, Y6; \
+	VMULPS constants<>+2016(SB), Y7, Y7
+
+#define M619(o0) \
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X10, X10; \
+	VINSERTI128 $1, X10, Y2, Y2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X10; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X10, X10; \
+	VINSERTI128 $1, X10, Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y8; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X10, X10; \
+	VINSERTI128 $1, X10, Y2, Y2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X10; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X10, X10; \
+	VINSERTI128 $1, X10, Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y9
+
+#define M620() \
+	VMULPS constants<>+2016(SB), Y8, Y8; \
+	VMULPS constants<>+2016(SB), Y9, Y9
+
+#define M621(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+320(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMULLW constants<>+2048(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI); \
+	VPEXTRD $2, X0, (o1+36)(DI); \
+	VEXTRACTI128 $1, Y0, X0; \
+	VPEXTRD $0, X0, (o1+40)(DI); \
+	VPEXTRD $2, X0, (o1+44)(DI)
+
+#define M622(o0) \
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X6, X6; \
+	VINSERTI128 $1, X6, Y2, Y2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X6; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X6, X6; \
+	VINSERTI128 $1, X6, Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y4; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X6, X6; \
+	VINSERTI128 $1, X6, Y2, Y2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X6; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X6, X6; \
+	VINSERTI128 $1, X6, Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y5
+
+#define M623() \
+	VMULPS Y7, Y4, Y4; \
+	VMULPS Y7, Y5, Y5
+
+#define M624(o0) \
+	VPAND o0(SI), Y11, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1
+
+#define M625(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $9, Y0, Y0; \
+	VPAND constants<>+2112(SB), Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $9, Y1, Y1; \
+	VPAND constants<>+2112(SB), Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M626(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $9, Y0, Y0; \
+	VPAND Y10, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $9, Y1, Y1; \
+	VPAND Y10, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M627() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS constants<>+1856(SB), Y3; \
+	VPSHUFB Y2, Y3, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VMOVUPS constants<>+1856(SB), Y3; \
+	VPSHUFB Y2, Y3, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M628(o0) \
+	VPAND o0(SI), Y7, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VPAND (o0+32)(SI), Y7, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M629(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M630(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M631(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M632(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M633(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $20, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $20, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M634(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+320(SB), Y1, Y1
+
+#define M635(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
 	VPOR constants<>+320(SB), Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $28, Y1, Y1; \
-	VPAND Y6, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+320(SB), Y1, Y1
 
-#define M588(o0) \
-	MOVBLZX o0(R11), R12; \
-	VMOVD (R13)(R12*4), X4; \
-	MOVBLZX (o0+4)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+8)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+12)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+16)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+20)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+24)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+28)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+32)(R11), R12; \
-	VMOVD (R13)(R12*4), X5; \
-	MOVBLZX (o0+36)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+40)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+44)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+48)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+52)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+56)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+60)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5
+#define M636() \
+	VMULPS constants<>+2016(SB), Y4, Y4; \
+	VMULPS constants<>+2016(SB), Y5, Y5
 
-#define M589() \
-	VMULPS constants<>+1824(SB), Y4, Y4; \
-	VMULPS constants<>+1824(SB), Y5, Y5
-
-#define M590(o0) \
-	MOVWLZX o0(R11), R12; \
+#define M637(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX (o0+4)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX (o0+16)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+20)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+8)(R11), R12; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX (o0+12)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX (o0+24)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX (o0+28)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X8, X8; \
+	VINSERTI128 $1, X8, Y2, Y2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X8; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X8, X8; \
+	VINSERTI128 $1, X8, Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y6; \
-	MOVWLZX (o0+32)(R11), R12; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX (o0+36)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX (o0+48)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+52)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+40)(R11), R12; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX (o0+44)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX (o0+56)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX (o0+60)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X8, X8; \
+	VINSERTI128 $1, X8, Y2, Y2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X8; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X8, X8; \
+	VINSERTI128 $1, X8, Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y7
 
-#define M591() \
-	VMULPS constants<>+1952(SB), Y6, Y6; \
-	VMULPS constants<>+1952(SB), Y7, Y7
-
-#define M592(o0) \
-	MOVWLZX o0(R11), R12; \
+#define M638(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX (o0+4)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX (o0+16)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+20)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+8)(R11), R12; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX (o0+12)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX (o0+24)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX (o0+28)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X10, X10; \
+	VINSERTI128 $1, X10, Y2, Y2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X10; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X10, X10; \
+	VINSERTI128 $1, X10, Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y8; \
-	MOVWLZX (o0+32)(R11), R12; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX (o0+36)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX (o0+48)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+52)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+40)(R11), R12; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX (o0+44)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX (o0+56)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX (o0+60)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X10, X10; \
+	VINSERTI128 $1, X10, Y2, Y2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X10; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X10, X10; \
+	VINSERTI128 $1, X10, Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y9
 
-#define M593() \
-	VMULPS constants<>+1952(SB), Y8, Y8; \
-	VMULPS constants<>+1952(SB), Y9, Y9
-
-#define M594(o0, o1, o2) \
-	VMULPS o0(SI), Y4, Y0; \
-	VCVTPS2DQ Y0, Y0; \
-	VMULPS (o0+32)(SI), Y4, Y1; \
-	VCVTPS2DQ Y1, Y1; \
-	VMULPS (o0+64)(SI), Y4, Y2; \
-	VCVTPS2DQ Y2, Y2; \
-	VMULPS (o0+96)(SI), Y4, Y3; \
-	VCVTPS2DQ Y3, Y3; \
-	VPACKSSDW Y1, Y0, Y0; \
-	VPACKSSDW Y3, Y2, Y2; \
-	VPACKSSWB Y2, Y0, Y0; \
-	VPERMD Y0, Y7, Y0; \
-	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+320(SB), Y1; \
-	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0xb1, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+1984(SB), Y0, Y0; \
-	VPEXTRD $0, X0, (o1+32)(DI); \
-	VPEXTRD $2, X0, (o1+36)(DI); \
-	VEXTRACTI128 $1, Y0, X0; \
-	VPEXTRD $0, X0, (o1+40)(DI); \
-	VPEXTRD $2, X0, (o1+44)(DI)
-
-#define M595(o0) \
-	MOVWLZX o0(R11), R12; \
+#define M639(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX (o0+4)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX (o0+16)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+20)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+8)(R11), R12; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX (o0+12)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX (o0+24)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX (o0+28)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X6, X6; \
+	VINSERTI128 $1, X6, Y2, Y2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X6; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X6, X6; \
+	VINSERTI128 $1, X6, Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y4; \
-	MOVWLZX (o0+32)(R11), R12; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX (o0+36)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX (o0+48)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+52)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+40)(R11), R12; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX (o0+44)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX (o0+56)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX (o0+60)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X6, X6; \
+	VINSERTI128 $1, X6, Y2, Y2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X6; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X6, X6; \
+	VINSERTI128 $1, X6, Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y5
 
-#define M596() \
-	VMULPS Y7, Y4, Y4; \
-	VMULPS Y7, Y5, Y5
-
-#define M597(o0) \
-	VPAND o0(SI), Y11, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1
-
-#define M598(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $9, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+2080(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $9, Y1, Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+2080(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M599(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $9, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $9, Y1, Y1; \
-	VPAND Y10, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M600() \
-	VPSRLD $4, Y0, Y2; \
-	VPXOR Y0, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS constants<>+1792(SB), Y3; \
-	VPSHUFB Y2, Y3, Y2; \
-	VPOR Y2, Y0, Y0; \
-	VPSRLD $4, Y1, Y2; \
-	VPXOR Y1, Y2, Y2; \
-	VPAND Y8, Y2, Y2; \
-	VMOVUPS constants<>+1792(SB), Y3; \
-	VPSHUFB Y2, Y3, Y2; \
-	VPOR Y2, Y1, Y1
-
-#define M601(o0) \
-	VPAND o0(SI), Y7, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y6, Y0, Y0; \
-	VPAND (o0+32)(SI), Y7, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y6, Y1, Y1
-
-#define M602(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND Y7, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND Y7, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y6, Y1, Y1
-
-#define M603(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y7, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y7, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y6, Y1, Y1
-
-#define M604(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $12, Y0, Y0; \
-	VPAND Y7, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $12, Y1, Y1; \
-	VPAND Y7, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y6, Y1, Y1
-
-#define M605(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $16, Y0, Y0; \
-	VPAND Y7, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $16, Y1, Y1; \
-	VPAND Y7, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y6, Y1, Y1
-
-#define M606(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $20, Y0, Y0; \
-	VPAND Y7, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $20, Y1, Y1; \
-	VPAND Y7, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y6, Y1, Y1
-
-#define M607(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $24, Y0, Y0; \
-	VPAND Y7, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $24, Y1, Y1; \
-	VPAND Y7, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y6, Y1, Y1
-
-#define M608(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $28, Y0, Y0; \
-	VPAND Y7, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $28, Y1, Y1; \
-	VPAND Y7, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y6, Y1, Y1
-
-#define M609() \
-	VMULPS constants<>+1952(SB), Y4, Y4; \
-	VMULPS constants<>+1952(SB), Y5, Y5
-
-#define M610(o0) \
-	MOVBLZX o0(R11), R12; \
-	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+4)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+16)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+20)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+8)(R11), R12; \
-	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+12)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+24)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+28)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
-	VSHUFPS $0x88, Y3, Y2, Y0; \
-	VSHUFPS $0xdd, Y3, Y2, Y6; \
-	MOVBLZX (o0+32)(R11), R12; \
-	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+36)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+48)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+52)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+40)(R11), R12; \
-	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+44)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+56)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+60)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
-	VSHUFPS $0x88, Y3, Y2, Y1; \
-	VSHUFPS $0xdd, Y3, Y2, Y7
-
-#define M611(o0) \
-	MOVBLZX o0(R11), R12; \
-	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+4)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+16)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+20)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+8)(R11), R12; \
-	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+12)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+24)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+28)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
-	VSHUFPS $0x88, Y3, Y2, Y0; \
-	VSHUFPS $0xdd, Y3, Y2, Y8; \
-	MOVBLZX (o0+32)(R11), R12; \
-	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+36)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+48)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+52)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+40)(R11), R12; \
-	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+44)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+56)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+60)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
-	VSHUFPS $0x88, Y3, Y2, Y1; \
-	VSHUFPS $0xdd, Y3, Y2, Y9
-
-#define M612(o0) \
-	MOVBLZX o0(R11), R12; \
-	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+4)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+16)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+20)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+8)(R11), R12; \
-	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+12)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+24)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+28)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
-	VSHUFPS $0x88, Y3, Y2, Y0; \
-	VSHUFPS $0xdd, Y3, Y2, Y4; \
-	MOVBLZX (o0+32)(R11), R12; \
-	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+36)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+48)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+52)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+40)(R11), R12; \
-	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+44)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+56)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+60)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
-	VSHUFPS $0x88, Y3, Y2, Y1; \
-	VSHUFPS $0xdd, Y3, Y2, Y5
-
-#define M613(o0, o1, o2) \
+#define M640(o0, o1, o2) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
@@ -7889,7 +8611,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M614(o0, o1, o2) \
+#define M641(o0, o1, o2) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -7913,7 +8635,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M615(o0, o1, o2, o3) \
+#define M642(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $15, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -7923,11 +8645,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS o2(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS o3(SI), Y3; \
 	VPSLLD $9, Y3, Y3; \
-	VPAND constants<>+2272(SB), Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $15, Y1, Y1; \
@@ -7938,30 +8660,30 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSLLD $9, Y3, Y3; \
-	VPAND constants<>+2272(SB), Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M616() \
+#define M643() \
 	VPADDB Y0, Y0, Y0; \
 	VPADDB Y1, Y1, Y1
 
-#define M617(o0) \
+#define M644(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
-	VPAND constants<>+2304(SB), Y0, Y0; \
+	VPAND constants<>+2368(SB), Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
 	VPOR constants<>+320(SB), Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $12, Y1, Y1; \
-	VPAND constants<>+2304(SB), Y1, Y1; \
+	VPAND constants<>+2368(SB), Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+320(SB), Y1, Y1
 
-#define M618(o0, o1, o2) \
+#define M645(o0, o1, o2) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $8, Y3, Y3; \
@@ -7981,7 +8703,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M619(o0, o1, o2) \
+#define M646(o0, o1, o2) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -8005,7 +8727,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M620(o0, o1, o2, o3) \
+#define M647(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $31, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8015,11 +8737,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS o2(SI), Y3; \
 	VPSRLD $15, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS o3(SI), Y3; \
 	VPSRLD $7, Y3, Y3; \
-	VPAND constants<>+2272(SB), Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $31, Y1, Y1; \
@@ -8030,36 +8752,26 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSRLD $15, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSRLD $7, Y3, Y3; \
-	VPAND constants<>+2272(SB), Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M621(o0) \
+#define M648(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
-	VPAND constants<>+2304(SB), Y0, Y0; \
+	VPAND constants<>+2368(SB), Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
 	VPOR constants<>+320(SB), Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $28, Y1, Y1; \
-	VPAND constants<>+2304(SB), Y1, Y1; \
+	VPAND constants<>+2368(SB), Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+320(SB), Y1, Y1
 
-#define M622() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPSUBB Y3, Y0, Y0; \
-	VPSUBB Y3, Y6, Y6; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPSUBB Y3, Y1, Y1; \
-	VPSUBB Y3, Y7, Y7
-
-#define M623() \
+#define M649() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8069,7 +8781,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y7, Y7
 
-#define M624() \
+#define M650() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8079,7 +8791,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y7, Y7
 
-#define M625() \
+#define M651() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8089,17 +8801,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y7, Y7
 
-#define M626() \
+#define M652() \
 	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
-	VPSUBB Y3, Y8, Y8; \
+	VPSUBB Y3, Y6, Y6; \
 	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPSUBB Y3, Y1, Y1; \
-	VPSUBB Y3, Y9, Y9
+	VPSUBB Y3, Y7, Y7
 
-#define M627() \
+#define M653() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8109,7 +8821,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y9, Y9
 
-#define M628() \
+#define M654() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8119,7 +8831,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y9, Y9
 
-#define M629() \
+#define M655() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8129,7 +8841,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y9, Y9
 
-#define M630(o0, o1, o2) \
+#define M656() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y9, Y9
+
+#define M657(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8151,10 +8873,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+2336(SB), Y0, Y0; \
+	VPMULLW constants<>+2400(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M631(o0, o1, o2, o3) \
+#define M658(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $15, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8186,7 +8908,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y9, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M632(o0) \
+#define M659(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
 	VPAND Y8, Y0, Y0; \
@@ -8198,7 +8920,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y7, Y1, Y1
 
-#define M633(o0, o1, o2, o3) \
+#define M660(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $31, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8230,7 +8952,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y9, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M634(o0) \
+#define M661(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND Y8, Y0, Y0; \
@@ -8242,17 +8964,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y7, Y1, Y1
 
-#define M635() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPSUBB Y3, Y0, Y0; \
-	VPSUBB Y3, Y4, Y4; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPSUBB Y3, Y1, Y1; \
-	VPSUBB Y3, Y5, Y5
-
-#define M636() \
+#define M662() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8262,7 +8974,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y5, Y5
 
-#define M637() \
+#define M663() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8272,7 +8984,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y5, Y5
 
-#define M638() \
+#define M664() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8282,11 +8994,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y5, Y5
 
-#define M639() \
-	VMULPS Y6, Y4, Y4; \
-	VMULPS Y6, Y5, Y5
+#define M665() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y4, Y4; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y5, Y5
 
-#define M640(o0, o1) \
+#define M666(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
@@ -8298,7 +9016,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M641(o0, o1) \
+#define M667(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -8310,7 +9028,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND (o1+32)(SI), Y14, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M642(o0) \
+#define M668(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $3, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
@@ -8318,7 +9036,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSRLD $3, Y1, Y1; \
 	VPAND Y13, Y1, Y1
 
-#define M643(o0) \
+#define M669(o0) \
 	VPAND o0(SI), Y12, Y0; \
 	VPADDB Y0, Y0, Y0; \
 	VPOR Y13, Y0, Y0; \
@@ -8326,7 +9044,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M644(o0) \
+#define M670(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $3, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8338,7 +9056,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M645(o0, o1) \
+#define M671(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -8354,7 +9072,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M646(o0) \
+#define M672(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $7, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
@@ -8362,7 +9080,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSRLD $7, Y1, Y1; \
 	VPAND Y13, Y1, Y1
 
-#define M647(o0) \
+#define M673(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8374,7 +9092,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M648(o0) \
+#define M674(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $9, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8386,7 +9104,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M649(o0) \
+#define M675(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8398,7 +9116,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M650(o0) \
+#define M676(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $19, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8410,7 +9128,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M651(o0) \
+#define M677(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $22, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8422,7 +9140,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M652(o0) \
+#define M678(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $25, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8434,21 +9152,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M653(o0, o1, o2, o3) \
+#define M679(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y6; \
 	VPSRLD $12, Y6, Y6; \
 	VPAND Y11, Y6, Y6; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+2464(SB), Y3, Y3; \
 	VPOR Y3, Y6, Y6; \
 	VMOVUPS o2(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2432(SB), Y3, Y3; \
+	VPAND constants<>+2496(SB), Y3, Y3; \
 	VPOR Y3, Y6, Y6; \
 	VMOVUPS o3(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2464(SB), Y3, Y3; \
+	VPAND constants<>+2528(SB), Y3, Y3; \
 	VPOR Y3, Y6, Y6; \
 	VPACKUSDW Y6, Y6, Y6; \
 	VPERMQ $8, Y6, Y6; \
@@ -8458,35 +9176,35 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y11, Y7, Y7; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+2464(SB), Y3, Y3; \
 	VPOR Y3, Y7, Y7; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2432(SB), Y3, Y3; \
+	VPAND constants<>+2496(SB), Y3, Y3; \
 	VPOR Y3, Y7, Y7; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2464(SB), Y3, Y3; \
+	VPAND constants<>+2528(SB), Y3, Y3; \
 	VPOR Y3, Y7, Y7; \
 	VPACKUSDW Y7, Y7, Y7; \
 	VPERMQ $8, Y7, Y7; \
 	VCVTPH2PS X7, Y7
 
-#define M654(o0, o1, o2, o3) \
+#define M680(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $12, Y8, Y8; \
 	VPAND Y11, Y8, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+2464(SB), Y3, Y3; \
 	VPOR Y3, Y8, Y8; \
 	VMOVUPS o2(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2432(SB), Y3, Y3; \
+	VPAND constants<>+2496(SB), Y3, Y3; \
 	VPOR Y3, Y8, Y8; \
 	VMOVUPS o3(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2464(SB), Y3, Y3; \
+	VPAND constants<>+2528(SB), Y3, Y3; \
 	VPOR Y3, Y8, Y8; \
 	VPACKUSDW Y8, Y8, Y8; \
 	VPERMQ $8, Y8, Y8; \
@@ -8496,21 +9214,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y11, Y9, Y9; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+2464(SB), Y3, Y3; \
 	VPOR Y3, Y9, Y9; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2432(SB), Y3, Y3; \
+	VPAND constants<>+2496(SB), Y3, Y3; \
 	VPOR Y3, Y9, Y9; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2464(SB), Y3, Y3; \
+	VPAND constants<>+2528(SB), Y3, Y3; \
 	VPOR Y3, Y9, Y9; \
 	VPACKUSDW Y9, Y9, Y9; \
 	VPERMQ $8, Y9, Y9; \
 	VCVTPH2PS X9, Y9
 
-#define M655(o0, o1, o2) \
+#define M681(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8530,12 +9248,12 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMULLW constants<>+2336(SB), Y0, Y0; \
+	VPMULLW constants<>+2400(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI); \
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M656(o0, o1, o2, o3) \
+#define M682(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $12, Y4, Y4; \
 	VPAND Y11, Y4, Y4; \
@@ -16480,7 +17198,6 @@ TEXT ·productIQ3_S_1x1_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1408(SB), Y11
-	VMOVUPS constants<>+1440(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -16496,29 +17213,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M509(32, 1056); M510(0); M511(32, 1056); M510(64); M512(96, 1056); M510(128); M513(96, 1056); M510(192); M123(1184); M510(256); M514(1696); M515(); M510(320)
-	M516(160, 1056); M510(448); M517(160, 1056); M510(512); M518(224, 1056); M510(576); M519(224, 1056); M510(640); M123(1248); M510(704); M520(1696); M515(); M510(768)
-	M521(288, 1056); M510(896); M522(288, 1056); M510(960); M523(352, 1056); M510(1024); M524(352, 1056); M510(1088); M123(1312); M510(1152); M525(1696); M515(); M510(1216)
-	M526(416, 1056); M510(1344); M527(416, 1056); M510(1408); M528(480, 1056); M510(1472); M529(480, 1056); M510(1536); M123(1376); M510(1600); M530(1696); M515(); M510(1664)
-	M509(544, 1120); M510(1792); M511(544, 1120); M510(1856); M512(608, 1120); M510(1920); M513(608, 1120); M510(1984); M123(1440); M510(2048); M531(1696); M515(); M510(2112)
-	M516(672, 1120); M510(2240); M517(672, 1120); M510(2304); M518(736, 1120); M510(2368); M519(736, 1120); M510(2432); M123(1504); M510(2496); M532(1696); M515(); M510(2560)
-	M521(800, 1120); M510(2688); M522(800, 1120); M510(2752); M523(864, 1120); M510(2816); M524(864, 1120); M510(2880); M123(1568); M510(2944); M533(1696); M515(); M510(3008)
-	M526(928, 1120); M510(3136); M527(928, 1120); M510(3200); M528(992, 1120); M510(3264); M529(992, 1120); M510(3328); M123(1632); M510(3392); M534(1696); M515(); M510(3456)
-	M535()
+	M509(32, 1056); M510(); M511(0); M512(32, 1056); M510(); M511(64); M513(96, 1056); M510(); M511(128); M514(96, 1056); M510(); M511(192); M123(1184); M511(256); M515(1696); M516(); M511(320)
+	M517(160, 1056); M510(); M511(448); M518(160, 1056); M510(); M511(512); M519(224, 1056); M510(); M511(576); M520(224, 1056); M510(); M511(640); M123(1248); M511(704); M521(1696); M516(); M511(768)
+	M522(288, 1056); M510(); M511(896); M523(288, 1056); M510(); M511(960); M524(352, 1056); M510(); M511(1024); M525(352, 1056); M510(); M511(1088); M123(1312); M511(1152); M526(1696); M516(); M511(1216)
+	M527(416, 1056); M510(); M511(1344); M528(416, 1056); M510(); M511(1408); M529(480, 1056); M510(); M511(1472); M530(480, 1056); M510(); M511(1536); M123(1376); M511(1600); M531(1696); M516(); M511(1664)
+	M509(544, 1120); M510(); M511(1792); M512(544, 1120); M510(); M511(1856); M513(608, 1120); M510(); M511(1920); M514(608, 1120); M510(); M511(1984); M123(1440); M511(2048); M532(1696); M516(); M511(2112)
+	M517(672, 1120); M510(); M511(2240); M518(672, 1120); M510(); M511(2304); M519(736, 1120); M510(); M511(2368); M520(736, 1120); M510(); M511(2432); M123(1504); M511(2496); M533(1696); M516(); M511(2560)
+	M522(800, 1120); M510(); M511(2688); M523(800, 1120); M510(); M511(2752); M524(864, 1120); M510(); M511(2816); M525(864, 1120); M510(); M511(2880); M123(1568); M511(2944); M534(1696); M516(); M511(3008)
+	M527(928, 1120); M510(); M511(3136); M528(928, 1120); M510(); M511(3200); M529(992, 1120); M510(); M511(3264); M530(992, 1120); M510(); M511(3328); M123(1632); M511(3392); M535(1696); M516(); M511(3456)
+	M536()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
-	M148(32); M536(0); M537(64); M538(); M150(0); M539(4); M536(2); M537(66); M540(); M150(8); M539(12); M536(128); M537(192); M541(); M150(16); M539(20); M536(130); M537(194); M542(); M150(24); M539(28); M543(320); M544(); M545()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
+	M148(32); M537(0); M538(64); M539(); M150(0); M540(4); M537(8); M538(72); M541(); M150(8); M540(12); M537(128); M538(192); M542(); M150(16); M540(20); M537(136); M538(200); M543(); M150(24); M540(28); M544(320); M545(); M398()
 	ADDQ $36, DX
-	ADDQ $220, R14
+	ADDQ $220, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M546(0); M547(); M548(); M70(288)
+	M546(0); M405(); M547(); M70(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -16544,7 +17261,6 @@ TEXT ·productIQ3_S_1x2_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1408(SB), Y11
-	VMOVUPS constants<>+1440(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M73()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -16560,26 +17276,26 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M509(32, 1056); M510(0); M511(32, 1056); M510(64); M512(96, 1056); M510(128); M513(96, 1056); M510(192); M123(1184); M510(256); M514(1696); M515(); M510(320)
-	M516(160, 1056); M510(448); M517(160, 1056); M510(512); M518(224, 1056); M510(576); M519(224, 1056); M510(640); M123(1248); M510(704); M520(1696); M515(); M510(768)
-	M521(288, 1056); M510(896); M522(288, 1056); M510(960); M523(352, 1056); M510(1024); M524(352, 1056); M510(1088); M123(1312); M510(1152); M525(1696); M515(); M510(1216)
-	M526(416, 1056); M510(1344); M527(416, 1056); M510(1408); M528(480, 1056); M510(1472); M529(480, 1056); M510(1536); M123(1376); M510(1600); M530(1696); M515(); M510(1664)
-	M509(544, 1120); M510(1792); M511(544, 1120); M510(1856); M512(608, 1120); M510(1920); M513(608, 1120); M510(1984); M123(1440); M510(2048); M531(1696); M515(); M510(2112)
-	M516(672, 1120); M510(2240); M517(672, 1120); M510(2304); M518(736, 1120); M510(2368); M519(736, 1120); M510(2432); M123(1504); M510(2496); M532(1696); M515(); M510(2560)
-	M521(800, 1120); M510(2688); M522(800, 1120); M510(2752); M523(864, 1120); M510(2816); M524(864, 1120); M510(2880); M123(1568); M510(2944); M533(1696); M515(); M510(3008)
-	M526(928, 1120); M510(3136); M527(928, 1120); M510(3200); M528(992, 1120); M510(3264); M529(992, 1120); M510(3328); M123(1632); M510(3392); M534(1696); M515(); M510(3456)
-	M549()
+	M509(32, 1056); M510(); M511(0); M512(32, 1056); M510(); M511(64); M513(96, 1056); M510(); M511(128); M514(96, 1056); M510(); M511(192); M123(1184); M511(256); M515(1696); M516(); M511(320)
+	M517(160, 1056); M510(); M511(448); M518(160, 1056); M510(); M511(512); M519(224, 1056); M510(); M511(576); M520(224, 1056); M510(); M511(640); M123(1248); M511(704); M521(1696); M516(); M511(768)
+	M522(288, 1056); M510(); M511(896); M523(288, 1056); M510(); M511(960); M524(352, 1056); M510(); M511(1024); M525(352, 1056); M510(); M511(1088); M123(1312); M511(1152); M526(1696); M516(); M511(1216)
+	M527(416, 1056); M510(); M511(1344); M528(416, 1056); M510(); M511(1408); M529(480, 1056); M510(); M511(1472); M530(480, 1056); M510(); M511(1536); M123(1376); M511(1600); M531(1696); M516(); M511(1664)
+	M509(544, 1120); M510(); M511(1792); M512(544, 1120); M510(); M511(1856); M513(608, 1120); M510(); M511(1920); M514(608, 1120); M510(); M511(1984); M123(1440); M511(2048); M532(1696); M516(); M511(2112)
+	M517(672, 1120); M510(); M511(2240); M518(672, 1120); M510(); M511(2304); M519(736, 1120); M510(); M511(2368); M520(736, 1120); M510(); M511(2432); M123(1504); M511(2496); M533(1696); M516(); M511(2560)
+	M522(800, 1120); M510(); M511(2688); M523(800, 1120); M510(); M511(2752); M524(864, 1120); M510(); M511(2816); M525(864, 1120); M510(); M511(2880); M123(1568); M511(2944); M534(1696); M516(); M511(3008)
+	M527(928, 1120); M510(); M511(3136); M528(928, 1120); M510(); M511(3200); M529(992, 1120); M510(); M511(3264); M530(992, 1120); M510(); M511(3328); M123(1632); M511(3392); M535(1696); M516(); M511(3456)
+	M548()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
-	M153(32); M536(0); M550(64); M551(); M154(0); M552(4); M536(2); M550(66); M553(); M154(8); M552(12); M536(128); M550(192); M554(); M154(16); M552(20); M536(130); M550(194); M555(); M154(24); M552(28); M556(320); M557(); M408()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
+	M153(32); M549(0); M550(64); M551(); M154(0); M552(4); M549(8); M550(72); M553(); M154(8); M552(12); M549(128); M550(192); M554(); M154(16); M552(20); M549(136); M550(200); M555(); M154(24); M552(28); M556(320); M557(); M408()
 	ADDQ $36, DX
-	ADDQ $220, R14
+	ADDQ $220, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
 	M558(0); M409(); M559(); M79(288)
@@ -16730,27 +17446,27 @@ TEXT ·unpackIQ3_S_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M509(32, 1056); M510(0); M511(32, 1056); M510(64); M512(96, 1056); M510(128); M513(96, 1056); M510(192); M123(1184); M510(256); M561(1696); M515(); M510(320)
-	M516(160, 1056); M510(448); M517(160, 1056); M510(512); M518(224, 1056); M510(576); M519(224, 1056); M510(640); M123(1248); M510(704); M562(1696); M515(); M510(768)
-	M521(288, 1056); M510(896); M522(288, 1056); M510(960); M523(352, 1056); M510(1024); M524(352, 1056); M510(1088); M123(1312); M510(1152); M563(1696); M515(); M510(1216)
-	M526(416, 1056); M510(1344); M527(416, 1056); M510(1408); M528(480, 1056); M510(1472); M529(480, 1056); M510(1536); M123(1376); M510(1600); M564(1696); M515(); M510(1664)
-	M509(544, 1120); M510(1792); M511(544, 1120); M510(1856); M512(608, 1120); M510(1920); M513(608, 1120); M510(1984); M123(1440); M510(2048); M565(1696); M515(); M510(2112)
-	M516(672, 1120); M510(2240); M517(672, 1120); M510(2304); M518(736, 1120); M510(2368); M519(736, 1120); M510(2432); M123(1504); M510(2496); M566(1696); M515(); M510(2560)
-	M521(800, 1120); M510(2688); M522(800, 1120); M510(2752); M523(864, 1120); M510(2816); M524(864, 1120); M510(2880); M123(1568); M510(2944); M567(1696); M515(); M510(3008)
-	M526(928, 1120); M510(3136); M527(928, 1120); M510(3200); M528(992, 1120); M510(3264); M529(992, 1120); M510(3328); M123(1632); M510(3392); M568(1696); M515(); M510(3456)
+	M561(32, 1056); M510(); M511(0); M562(32, 1056); M510(); M511(64); M563(96, 1056); M510(); M511(128); M564(96, 1056); M510(); M511(192); M123(1184); M511(256); M565(1696); M516(); M511(320)
+	M566(160, 1056); M510(); M511(448); M567(160, 1056); M510(); M511(512); M568(224, 1056); M510(); M511(576); M569(224, 1056); M510(); M511(640); M123(1248); M511(704); M570(1696); M516(); M511(768)
+	M571(288, 1056); M510(); M511(896); M572(288, 1056); M510(); M511(960); M573(352, 1056); M510(); M511(1024); M574(352, 1056); M510(); M511(1088); M123(1312); M511(1152); M575(1696); M516(); M511(1216)
+	M576(416, 1056); M510(); M511(1344); M577(416, 1056); M510(); M511(1408); M578(480, 1056); M510(); M511(1472); M579(480, 1056); M510(); M511(1536); M123(1376); M511(1600); M580(1696); M516(); M511(1664)
+	M561(544, 1120); M510(); M511(1792); M562(544, 1120); M510(); M511(1856); M563(608, 1120); M510(); M511(1920); M564(608, 1120); M510(); M511(1984); M123(1440); M511(2048); M581(1696); M516(); M511(2112)
+	M566(672, 1120); M510(); M511(2240); M567(672, 1120); M510(); M511(2304); M568(736, 1120); M510(); M511(2368); M569(736, 1120); M510(); M511(2432); M123(1504); M511(2496); M582(1696); M516(); M511(2560)
+	M571(800, 1120); M510(); M511(2688); M572(800, 1120); M510(); M511(2752); M573(864, 1120); M510(); M511(2816); M574(864, 1120); M510(); M511(2880); M123(1568); M511(2944); M583(1696); M516(); M511(3008)
+	M576(928, 1120); M510(); M511(3136); M577(928, 1120); M510(); M511(3200); M578(992, 1120); M510(); M511(3264); M579(992, 1120); M510(); M511(3328); M123(1632); M511(3392); M584(1696); M516(); M511(3456)
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
-	M536(0); M569(64); M570(); M147(0); M571(64); M536(2); M569(66); M572(); M147(128); M571(192); M536(128); M569(192); M573(); M147(256); M571(320); M536(130); M569(194); M574(); M147(384); M571(448); M575(320); M571(512)
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
+	M585(0); M586(64); M587(); M147(0); M588(64); M585(8); M586(72); M589(); M147(128); M588(192); M585(128); M586(192); M590(); M147(256); M588(320); M585(136); M586(200); M591(); M147(384); M588(448); M592(320); M588(512)
 	ADDQ $576, DI
-	ADDQ $220, R14
+	ADDQ $220, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
-	M576(0); M571(0)
+	M593(0); M588(0)
 	ADDQ $1760, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -16762,9 +17478,8 @@ TEXT ·productIQ3_XXS_1x1_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1632(SB), Y12
-	VMOVUPS constants<>+1664(SB), Y11
-	VMOVUPS constants<>+1696(SB), Y10
+	VMOVUPS constants<>+1664(SB), Y12
+	VMOVUPS constants<>+1728(SB), Y11
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -16780,29 +17495,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M123(32); M510(0); M123(96); M510(64); M577(1056, 1056, 1056, 1056); M578(); M510(256); M534(1056); M515(); M510(320)
-	M123(160); M510(448); M123(224); M510(512); M577(1120, 1120, 1120, 1120); M578(); M510(704); M534(1120); M515(); M510(768)
-	M123(288); M510(896); M123(352); M510(960); M577(1184, 1184, 1184, 1184); M578(); M510(1152); M534(1184); M515(); M510(1216)
-	M123(416); M510(1344); M123(480); M510(1408); M577(1248, 1248, 1248, 1248); M578(); M510(1600); M534(1248); M515(); M510(1664)
-	M123(544); M510(1792); M123(608); M510(1856); M577(1312, 1312, 1312, 1312); M578(); M510(2048); M534(1312); M515(); M510(2112)
-	M123(672); M510(2240); M123(736); M510(2304); M577(1376, 1376, 1376, 1376); M578(); M510(2496); M534(1376); M515(); M510(2560)
-	M123(800); M510(2688); M123(864); M510(2752); M577(1440, 1440, 1440, 1440); M578(); M510(2944); M534(1440); M515(); M510(3008)
-	M123(928); M510(3136); M123(992); M510(3200); M577(1504, 1504, 1504, 1504); M578(); M510(3392); M534(1504); M515(); M510(3456)
-	M535()
+	M123(32); M594(); M511(0); M123(96); M594(); M511(64); M595(1056, 1056, 1056, 1056); M596(); M511(256); M535(1056); M516(); M511(320)
+	M123(160); M594(); M511(448); M123(224); M594(); M511(512); M595(1120, 1120, 1120, 1120); M596(); M511(704); M535(1120); M516(); M511(768)
+	M123(288); M594(); M511(896); M123(352); M594(); M511(960); M595(1184, 1184, 1184, 1184); M596(); M511(1152); M535(1184); M516(); M511(1216)
+	M123(416); M594(); M511(1344); M123(480); M594(); M511(1408); M595(1248, 1248, 1248, 1248); M596(); M511(1600); M535(1248); M516(); M511(1664)
+	M123(544); M594(); M511(1792); M123(608); M594(); M511(1856); M595(1312, 1312, 1312, 1312); M596(); M511(2048); M535(1312); M516(); M511(2112)
+	M123(672); M594(); M511(2240); M123(736); M594(); M511(2304); M595(1376, 1376, 1376, 1376); M596(); M511(2496); M535(1376); M516(); M511(2560)
+	M123(800); M594(); M511(2688); M123(864); M594(); M511(2752); M595(1440, 1440, 1440, 1440); M596(); M511(2944); M535(1440); M516(); M511(3008)
+	M123(928); M594(); M511(3136); M123(992); M594(); M511(3200); M595(1504, 1504, 1504, 1504); M596(); M511(3392); M535(1504); M516(); M511(3456)
+	M536()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
-	M148(32); M579(0); M580(1); M538(); M150(0); M539(4); M543(320); M544(); M545(); M148(36); M579(2); M580(3); M540(); M150(8); M539(12); M543(320); M544(); M545(); M148(40); M579(64); M580(65); M541(); M150(16); M539(20); M543(320); M544(); M545(); M148(44); M579(66); M580(67); M542(); M150(24); M539(28); M543(320); M544(); M545()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
+	M148(32); M597(0); M598(4); M539(); M150(0); M540(4); M544(320); M545(); M398(); M148(36); M597(8); M598(12); M541(); M150(8); M540(12); M544(320); M545(); M398(); M148(40); M597(64); M598(68); M542(); M150(16); M540(20); M544(320); M545(); M398(); M148(44); M597(72); M598(76); M543(); M150(24); M540(28); M544(320); M545(); M398()
 	ADDQ $48, DX
-	ADDQ $196, R14
+	ADDQ $196, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $384, DX
-	M546(0); M581(); M547(); M548(); M70(384)
+	M546(0); M599(); M405(); M547(); M70(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -16826,9 +17541,8 @@ TEXT ·productIQ3_XXS_1x2_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1632(SB), Y12
-	VMOVUPS constants<>+1664(SB), Y11
-	VMOVUPS constants<>+1696(SB), Y10
+	VMOVUPS constants<>+1664(SB), Y12
+	VMOVUPS constants<>+1728(SB), Y11
 	MOVQ call_codebook(BX), R13
 	M73()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -16844,29 +17558,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M123(32); M510(0); M123(96); M510(64); M577(1056, 1056, 1056, 1056); M578(); M510(256); M534(1056); M515(); M510(320)
-	M123(160); M510(448); M123(224); M510(512); M577(1120, 1120, 1120, 1120); M578(); M510(704); M534(1120); M515(); M510(768)
-	M123(288); M510(896); M123(352); M510(960); M577(1184, 1184, 1184, 1184); M578(); M510(1152); M534(1184); M515(); M510(1216)
-	M123(416); M510(1344); M123(480); M510(1408); M577(1248, 1248, 1248, 1248); M578(); M510(1600); M534(1248); M515(); M510(1664)
-	M123(544); M510(1792); M123(608); M510(1856); M577(1312, 1312, 1312, 1312); M578(); M510(2048); M534(1312); M515(); M510(2112)
-	M123(672); M510(2240); M123(736); M510(2304); M577(1376, 1376, 1376, 1376); M578(); M510(2496); M534(1376); M515(); M510(2560)
-	M123(800); M510(2688); M123(864); M510(2752); M577(1440, 1440, 1440, 1440); M578(); M510(2944); M534(1440); M515(); M510(3008)
-	M123(928); M510(3136); M123(992); M510(3200); M577(1504, 1504, 1504, 1504); M578(); M510(3392); M534(1504); M515(); M510(3456)
-	M549()
+	M123(32); M594(); M511(0); M123(96); M594(); M511(64); M595(1056, 1056, 1056, 1056); M596(); M511(256); M535(1056); M516(); M511(320)
+	M123(160); M594(); M511(448); M123(224); M594(); M511(512); M595(1120, 1120, 1120, 1120); M596(); M511(704); M535(1120); M516(); M511(768)
+	M123(288); M594(); M511(896); M123(352); M594(); M511(960); M595(1184, 1184, 1184, 1184); M596(); M511(1152); M535(1184); M516(); M511(1216)
+	M123(416); M594(); M511(1344); M123(480); M594(); M511(1408); M595(1248, 1248, 1248, 1248); M596(); M511(1600); M535(1248); M516(); M511(1664)
+	M123(544); M594(); M511(1792); M123(608); M594(); M511(1856); M595(1312, 1312, 1312, 1312); M596(); M511(2048); M535(1312); M516(); M511(2112)
+	M123(672); M594(); M511(2240); M123(736); M594(); M511(2304); M595(1376, 1376, 1376, 1376); M596(); M511(2496); M535(1376); M516(); M511(2560)
+	M123(800); M594(); M511(2688); M123(864); M594(); M511(2752); M595(1440, 1440, 1440, 1440); M596(); M511(2944); M535(1440); M516(); M511(3008)
+	M123(928); M594(); M511(3136); M123(992); M594(); M511(3200); M595(1504, 1504, 1504, 1504); M596(); M511(3392); M535(1504); M516(); M511(3456)
+	M548()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
-	M153(32); M579(0); M582(1); M551(); M154(0); M552(4); M556(320); M557(); M408(); M153(36); M579(2); M582(3); M553(); M154(8); M552(12); M556(320); M557(); M408(); M153(40); M579(64); M582(65); M554(); M154(16); M552(20); M556(320); M557(); M408(); M153(44); M579(66); M582(67); M555(); M154(24); M552(28); M556(320); M557(); M408()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
+	M153(32); M600(0); M601(4); M551(); M154(0); M552(4); M556(320); M557(); M408(); M153(36); M600(8); M601(12); M553(); M154(8); M552(12); M556(320); M557(); M408(); M153(40); M600(64); M601(68); M554(); M154(16); M552(20); M556(320); M557(); M408(); M153(44); M600(72); M601(76); M555(); M154(24); M552(28); M556(320); M557(); M408()
 	ADDQ $48, DX
-	ADDQ $196, R14
+	ADDQ $196, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $384, DX
-	M558(0); M583(); M409(); M559(); M79(384)
+	M558(0); M602(); M409(); M559(); M79(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -16985,14 +17699,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(384)
-	M584(0, 0, 388)
-	M584(128, 48, 388)
-	M584(256, 96, 388)
-	M584(384, 144, 388)
-	M584(512, 192, 388)
-	M584(640, 240, 388)
-	M584(768, 288, 388)
-	M584(896, 336, 388)
+	M603(0, 0, 388)
+	M603(128, 48, 388)
+	M603(256, 96, 388)
+	M603(384, 144, 388)
+	M603(512, 192, 388)
+	M603(640, 240, 388)
+	M603(768, 288, 388)
+	M603(896, 336, 388)
 	ADDQ $1024, SI
 	ADDQ $388, DI
 	DECQ CX
@@ -17002,41 +17716,40 @@ block:
 TEXT ·unpackIQ3_XXS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y7
-	VMOVUPS constants<>+992(SB), Y6
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1632(SB), Y12
-	VMOVUPS constants<>+1664(SB), Y11
-	VMOVUPS constants<>+1696(SB), Y10
-	VMOVUPS constants<>+1728(SB), Y9
-	VMOVUPS constants<>+1760(SB), Y8
+	VMOVUPS constants<>+1664(SB), Y12
+	VMOVUPS constants<>+1728(SB), Y11
+	VMOVUPS constants<>+1760(SB), Y10
+	VMOVUPS constants<>+1792(SB), Y9
+	VMOVUPS constants<>+1824(SB), Y8
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M123(32); M510(0); M123(96); M510(64); M585(1056, 1056, 1056, 1056); M586(); M510(256); M587(1056); M515(); M510(320)
-	M123(160); M510(448); M123(224); M510(512); M585(1120, 1120, 1120, 1120); M586(); M510(704); M587(1120); M515(); M510(768)
-	M123(288); M510(896); M123(352); M510(960); M585(1184, 1184, 1184, 1184); M586(); M510(1152); M587(1184); M515(); M510(1216)
-	M123(416); M510(1344); M123(480); M510(1408); M585(1248, 1248, 1248, 1248); M586(); M510(1600); M587(1248); M515(); M510(1664)
-	M123(544); M510(1792); M123(608); M510(1856); M585(1312, 1312, 1312, 1312); M586(); M510(2048); M587(1312); M515(); M510(2112)
-	M123(672); M510(2240); M123(736); M510(2304); M585(1376, 1376, 1376, 1376); M586(); M510(2496); M587(1376); M515(); M510(2560)
-	M123(800); M510(2688); M123(864); M510(2752); M585(1440, 1440, 1440, 1440); M586(); M510(2944); M587(1440); M515(); M510(3008)
-	M123(928); M510(3136); M123(992); M510(3200); M585(1504, 1504, 1504, 1504); M586(); M510(3392); M587(1504); M515(); M510(3456)
+	M123(32); M594(); M511(0); M123(96); M594(); M511(64); M604(1056, 1056, 1056, 1056); M605(); M511(256); M535(1056); M516(); M511(320)
+	M123(160); M594(); M511(448); M123(224); M594(); M511(512); M604(1120, 1120, 1120, 1120); M605(); M511(704); M535(1120); M516(); M511(768)
+	M123(288); M594(); M511(896); M123(352); M594(); M511(960); M604(1184, 1184, 1184, 1184); M605(); M511(1152); M535(1184); M516(); M511(1216)
+	M123(416); M594(); M511(1344); M123(480); M594(); M511(1408); M604(1248, 1248, 1248, 1248); M605(); M511(1600); M535(1248); M516(); M511(1664)
+	M123(544); M594(); M511(1792); M123(608); M594(); M511(1856); M604(1312, 1312, 1312, 1312); M605(); M511(2048); M535(1312); M516(); M511(2112)
+	M123(672); M594(); M511(2240); M123(736); M594(); M511(2304); M604(1376, 1376, 1376, 1376); M605(); M511(2496); M535(1376); M516(); M511(2560)
+	M123(800); M594(); M511(2688); M123(864); M594(); M511(2752); M604(1440, 1440, 1440, 1440); M605(); M511(2944); M535(1440); M516(); M511(3008)
+	M123(928); M594(); M511(3136); M123(992); M594(); M511(3200); M604(1504, 1504, 1504, 1504); M605(); M511(3392); M535(1504); M516(); M511(3456)
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
-	M579(0); M588(1); M570(); M147(0); M571(64); M575(320); M571(128); M579(2); M588(3); M572(); M147(192); M571(256); M575(320); M571(320); M579(64); M588(65); M573(); M147(384); M571(448); M575(320); M571(512); M579(66); M588(67); M574(); M147(576); M571(640); M575(320); M571(704)
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
+	M606(0); M607(4); M587(); M147(0); M588(64); M592(320); M588(128); M606(8); M607(12); M589(); M147(192); M588(256); M592(320); M588(320); M606(64); M607(68); M590(); M147(384); M588(448); M592(320); M588(512); M606(72); M607(76); M591(); M147(576); M588(640); M592(320); M588(704)
 	ADDQ $768, DI
-	ADDQ $196, R14
+	ADDQ $196, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
-	M576(0); M589(); M571(0)
+	M593(0); M608(); M588(0)
 	ADDQ $1568, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -17049,8 +17762,7 @@ TEXT ·productIQ2_S_1x1_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1408(SB), Y11
-	VMOVUPS constants<>+1888(SB), Y12
-	VMOVUPS constants<>+1920(SB), Y10
+	VMOVUPS constants<>+1952(SB), Y12
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17066,29 +17778,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M509(32, 1056); M510(0); M511(32, 1056); M510(64); M123(544); M510(256); M514(1184); M515(); M510(320); M520(1184); M515(); M510(384)
-	M516(96, 1056); M510(448); M517(96, 1056); M510(512); M123(608); M510(704); M525(1184); M515(); M510(768); M530(1184); M515(); M510(832)
-	M521(160, 1056); M510(896); M522(160, 1056); M510(960); M123(672); M510(1152); M531(1184); M515(); M510(1216); M532(1184); M515(); M510(1280)
-	M526(224, 1056); M510(1344); M527(224, 1056); M510(1408); M123(736); M510(1600); M533(1184); M515(); M510(1664); M534(1184); M515(); M510(1728)
-	M509(288, 1120); M510(1792); M511(288, 1120); M510(1856); M123(800); M510(2048); M514(1248); M515(); M510(2112); M520(1248); M515(); M510(2176)
-	M516(352, 1120); M510(2240); M517(352, 1120); M510(2304); M123(864); M510(2496); M525(1248); M515(); M510(2560); M530(1248); M515(); M510(2624)
-	M521(416, 1120); M510(2688); M522(416, 1120); M510(2752); M123(928); M510(2944); M531(1248); M515(); M510(3008); M532(1248); M515(); M510(3072)
-	M526(480, 1120); M510(3136); M527(480, 1120); M510(3200); M123(992); M510(3392); M533(1248); M515(); M510(3456); M534(1248); M515(); M510(3520)
-	M535()
+	M609(32, 1056); M510(); M511(0); M610(32, 1056); M510(); M511(64); M123(544); M511(256); M515(1184); M516(); M511(320); M521(1184); M516(); M511(384)
+	M611(96, 1056); M510(); M511(448); M612(96, 1056); M510(); M511(512); M123(608); M511(704); M526(1184); M516(); M511(768); M531(1184); M516(); M511(832)
+	M613(160, 1056); M510(); M511(896); M614(160, 1056); M510(); M511(960); M123(672); M511(1152); M532(1184); M516(); M511(1216); M533(1184); M516(); M511(1280)
+	M615(224, 1056); M510(); M511(1344); M616(224, 1056); M510(); M511(1408); M123(736); M511(1600); M534(1184); M516(); M511(1664); M535(1184); M516(); M511(1728)
+	M609(288, 1120); M510(); M511(1792); M610(288, 1120); M510(); M511(1856); M123(800); M511(2048); M515(1248); M516(); M511(2112); M521(1248); M516(); M511(2176)
+	M611(352, 1120); M510(); M511(2240); M612(352, 1120); M510(); M511(2304); M123(864); M511(2496); M526(1248); M516(); M511(2560); M531(1248); M516(); M511(2624)
+	M613(416, 1120); M510(); M511(2688); M614(416, 1120); M510(); M511(2752); M123(928); M511(2944); M532(1248); M516(); M511(3008); M533(1248); M516(); M511(3072)
+	M615(480, 1120); M510(); M511(3136); M616(480, 1120); M510(); M511(3200); M123(992); M511(3392); M534(1248); M516(); M511(3456); M535(1248); M516(); M511(3520)
+	M536()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M148(32); M590(0); M538(); M150(0); M539(4); M543(320); M544(); M545(); M148(36); M590(64); M540(); M150(8); M539(12); M543(320); M544(); M545(); M148(40); M590(2); M541(); M150(16); M539(20); M543(384); M544(); M545(); M148(44); M590(66); M542(); M150(24); M539(28); M543(384); M544(); M545()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M148(32); M617(0); M539(); M150(0); M540(4); M544(320); M545(); M398(); M148(36); M617(64); M541(); M150(8); M540(12); M544(320); M545(); M398(); M148(40); M617(8); M542(); M150(16); M540(20); M544(384); M545(); M398(); M148(44); M617(72); M543(); M150(24); M540(28); M544(384); M545(); M398()
 	ADDQ $48, DX
-	ADDQ $164, R14
+	ADDQ $164, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $384, DX
-	M546(0); M591(); M547(); M548(); M70(384)
+	M546(0); M618(); M405(); M547(); M70(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17113,8 +17825,7 @@ TEXT ·productIQ2_S_1x2_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1408(SB), Y11
-	VMOVUPS constants<>+1888(SB), Y12
-	VMOVUPS constants<>+1920(SB), Y10
+	VMOVUPS constants<>+1952(SB), Y12
 	MOVQ call_codebook(BX), R13
 	M73()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17130,29 +17841,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M509(32, 1056); M510(0); M511(32, 1056); M510(64); M123(544); M510(256); M514(1184); M515(); M510(320); M520(1184); M515(); M510(384)
-	M516(96, 1056); M510(448); M517(96, 1056); M510(512); M123(608); M510(704); M525(1184); M515(); M510(768); M530(1184); M515(); M510(832)
-	M521(160, 1056); M510(896); M522(160, 1056); M510(960); M123(672); M510(1152); M531(1184); M515(); M510(1216); M532(1184); M515(); M510(1280)
-	M526(224, 1056); M510(1344); M527(224, 1056); M510(1408); M123(736); M510(1600); M533(1184); M515(); M510(1664); M534(1184); M515(); M510(1728)
-	M509(288, 1120); M510(1792); M511(288, 1120); M510(1856); M123(800); M510(2048); M514(1248); M515(); M510(2112); M520(1248); M515(); M510(2176)
-	M516(352, 1120); M510(2240); M517(352, 1120); M510(2304); M123(864); M510(2496); M525(1248); M515(); M510(2560); M530(1248); M515(); M510(2624)
-	M521(416, 1120); M510(2688); M522(416, 1120); M510(2752); M123(928); M510(2944); M531(1248); M515(); M510(3008); M532(1248); M515(); M510(3072)
-	M526(480, 1120); M510(3136); M527(480, 1120); M510(3200); M123(992); M510(3392); M533(1248); M515(); M510(3456); M534(1248); M515(); M510(3520)
-	M549()
+	M609(32, 1056); M510(); M511(0); M610(32, 1056); M510(); M511(64); M123(544); M511(256); M515(1184); M516(); M511(320); M521(1184); M516(); M511(384)
+	M611(96, 1056); M510(); M511(448); M612(96, 1056); M510(); M511(512); M123(608); M511(704); M526(1184); M516(); M511(768); M531(1184); M516(); M511(832)
+	M613(160, 1056); M510(); M511(896); M614(160, 1056); M510(); M511(960); M123(672); M511(1152); M532(1184); M516(); M511(1216); M533(1184); M516(); M511(1280)
+	M615(224, 1056); M510(); M511(1344); M616(224, 1056); M510(); M511(1408); M123(736); M511(1600); M534(1184); M516(); M511(1664); M535(1184); M516(); M511(1728)
+	M609(288, 1120); M510(); M511(1792); M610(288, 1120); M510(); M511(1856); M123(800); M511(2048); M515(1248); M516(); M511(2112); M521(1248); M516(); M511(2176)
+	M611(352, 1120); M510(); M511(2240); M612(352, 1120); M510(); M511(2304); M123(864); M511(2496); M526(1248); M516(); M511(2560); M531(1248); M516(); M511(2624)
+	M613(416, 1120); M510(); M511(2688); M614(416, 1120); M510(); M511(2752); M123(928); M511(2944); M532(1248); M516(); M511(3008); M533(1248); M516(); M511(3072)
+	M615(480, 1120); M510(); M511(3136); M616(480, 1120); M510(); M511(3200); M123(992); M511(3392); M534(1248); M516(); M511(3456); M535(1248); M516(); M511(3520)
+	M548()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M153(32); M592(0); M551(); M154(0); M552(4); M556(320); M557(); M408(); M153(36); M592(64); M553(); M154(8); M552(12); M556(320); M557(); M408(); M153(40); M592(2); M554(); M154(16); M552(20); M556(384); M557(); M408(); M153(44); M592(66); M555(); M154(24); M552(28); M556(384); M557(); M408()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M153(32); M619(0); M551(); M154(0); M552(4); M556(320); M557(); M408(); M153(36); M619(64); M553(); M154(8); M552(12); M556(320); M557(); M408(); M153(40); M619(8); M554(); M154(16); M552(20); M556(384); M557(); M408(); M153(44); M619(72); M555(); M154(24); M552(28); M556(384); M557(); M408()
 	ADDQ $48, DX
-	ADDQ $164, R14
+	ADDQ $164, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $384, DX
-	M558(0); M593(); M409(); M559(); M79(384)
+	M558(0); M620(); M409(); M559(); M79(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17271,14 +17982,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(384)
-	M594(0, 0, 388)
-	M594(128, 48, 388)
-	M594(256, 96, 388)
-	M594(384, 144, 388)
-	M594(512, 192, 388)
-	M594(640, 240, 388)
-	M594(768, 288, 388)
-	M594(896, 336, 388)
+	M621(0, 0, 388)
+	M621(128, 48, 388)
+	M621(256, 96, 388)
+	M621(384, 144, 388)
+	M621(512, 192, 388)
+	M621(640, 240, 388)
+	M621(768, 288, 388)
+	M621(896, 336, 388)
 	ADDQ $1024, SI
 	ADDQ $388, DI
 	DECQ CX
@@ -17293,35 +18004,35 @@ TEXT ·unpackIQ2_S_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1408(SB), Y11
-	VMOVUPS constants<>+1888(SB), Y12
-	VMOVUPS constants<>+1920(SB), Y10
-	VMOVUPS constants<>+1952(SB), Y7
+	VMOVUPS constants<>+1952(SB), Y12
+	VMOVUPS constants<>+1984(SB), Y10
+	VMOVUPS constants<>+2016(SB), Y7
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M509(32, 1056); M510(0); M511(32, 1056); M510(64); M123(544); M510(256); M561(1184); M515(); M510(320); M562(1184); M515(); M510(384)
-	M516(96, 1056); M510(448); M517(96, 1056); M510(512); M123(608); M510(704); M563(1184); M515(); M510(768); M564(1184); M515(); M510(832)
-	M521(160, 1056); M510(896); M522(160, 1056); M510(960); M123(672); M510(1152); M565(1184); M515(); M510(1216); M566(1184); M515(); M510(1280)
-	M526(224, 1056); M510(1344); M527(224, 1056); M510(1408); M123(736); M510(1600); M567(1184); M515(); M510(1664); M568(1184); M515(); M510(1728)
-	M509(288, 1120); M510(1792); M511(288, 1120); M510(1856); M123(800); M510(2048); M561(1248); M515(); M510(2112); M562(1248); M515(); M510(2176)
-	M516(352, 1120); M510(2240); M517(352, 1120); M510(2304); M123(864); M510(2496); M563(1248); M515(); M510(2560); M564(1248); M515(); M510(2624)
-	M521(416, 1120); M510(2688); M522(416, 1120); M510(2752); M123(928); M510(2944); M565(1248); M515(); M510(3008); M566(1248); M515(); M510(3072)
-	M526(480, 1120); M510(3136); M527(480, 1120); M510(3200); M123(992); M510(3392); M567(1248); M515(); M510(3456); M568(1248); M515(); M510(3520)
+	M561(32, 1056); M510(); M511(0); M562(32, 1056); M510(); M511(64); M123(544); M511(256); M565(1184); M516(); M511(320); M570(1184); M516(); M511(384)
+	M566(96, 1056); M510(); M511(448); M567(96, 1056); M510(); M511(512); M123(608); M511(704); M575(1184); M516(); M511(768); M580(1184); M516(); M511(832)
+	M571(160, 1056); M510(); M511(896); M572(160, 1056); M510(); M511(960); M123(672); M511(1152); M581(1184); M516(); M511(1216); M582(1184); M516(); M511(1280)
+	M576(224, 1056); M510(); M511(1344); M577(224, 1056); M510(); M511(1408); M123(736); M511(1600); M583(1184); M516(); M511(1664); M584(1184); M516(); M511(1728)
+	M561(288, 1120); M510(); M511(1792); M562(288, 1120); M510(); M511(1856); M123(800); M511(2048); M565(1248); M516(); M511(2112); M570(1248); M516(); M511(2176)
+	M566(352, 1120); M510(); M511(2240); M567(352, 1120); M510(); M511(2304); M123(864); M511(2496); M575(1248); M516(); M511(2560); M580(1248); M516(); M511(2624)
+	M571(416, 1120); M510(); M511(2688); M572(416, 1120); M510(); M511(2752); M123(928); M511(2944); M581(1248); M516(); M511(3008); M582(1248); M516(); M511(3072)
+	M576(480, 1120); M510(); M511(3136); M577(480, 1120); M510(); M511(3200); M123(992); M511(3392); M583(1248); M516(); M511(3456); M584(1248); M516(); M511(3520)
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M595(0); M570(); M147(0); M571(64); M575(320); M571(128); M595(64); M572(); M147(192); M571(256); M575(320); M571(320); M595(2); M573(); M147(384); M571(448); M575(384); M571(512); M595(66); M574(); M147(576); M571(640); M575(384); M571(704)
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M622(0); M587(); M147(0); M588(64); M592(320); M588(128); M622(64); M589(); M147(192); M588(256); M592(320); M588(320); M622(8); M590(); M147(384); M588(448); M592(384); M588(512); M622(72); M591(); M147(576); M588(640); M592(384); M588(704)
 	ADDQ $768, DI
-	ADDQ $164, R14
+	ADDQ $164, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
-	M576(0); M596(); M571(0)
+	M593(0); M623(); M588(0)
 	ADDQ $1312, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -17333,9 +18044,8 @@ TEXT ·productIQ2_XS_1x1_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1888(SB), Y12
-	VMOVUPS constants<>+2016(SB), Y11
-	VMOVUPS constants<>+2048(SB), Y10
+	VMOVUPS constants<>+1952(SB), Y12
+	VMOVUPS constants<>+2080(SB), Y11
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17351,29 +18061,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M597(32); M510(0); M597(96); M510(64); M598(32, 96); M578(); M510(256); M514(1056); M515(); M510(320); M520(1056); M515(); M510(384)
-	M597(160); M510(448); M597(224); M510(512); M598(160, 224); M578(); M510(704); M525(1056); M515(); M510(768); M530(1056); M515(); M510(832)
-	M597(288); M510(896); M597(352); M510(960); M598(288, 352); M578(); M510(1152); M531(1056); M515(); M510(1216); M532(1056); M515(); M510(1280)
-	M597(416); M510(1344); M597(480); M510(1408); M598(416, 480); M578(); M510(1600); M533(1056); M515(); M510(1664); M534(1056); M515(); M510(1728)
-	M597(544); M510(1792); M597(608); M510(1856); M598(544, 608); M578(); M510(2048); M514(1120); M515(); M510(2112); M520(1120); M515(); M510(2176)
-	M597(672); M510(2240); M597(736); M510(2304); M598(672, 736); M578(); M510(2496); M525(1120); M515(); M510(2560); M530(1120); M515(); M510(2624)
-	M597(800); M510(2688); M597(864); M510(2752); M598(800, 864); M578(); M510(2944); M531(1120); M515(); M510(3008); M532(1120); M515(); M510(3072)
-	M597(928); M510(3136); M597(992); M510(3200); M598(928, 992); M578(); M510(3392); M533(1120); M515(); M510(3456); M534(1120); M515(); M510(3520)
-	M535()
+	M624(32); M510(); M511(0); M624(96); M510(); M511(64); M625(32, 96); M596(); M511(256); M515(1056); M516(); M511(320); M521(1056); M516(); M511(384)
+	M624(160); M510(); M511(448); M624(224); M510(); M511(512); M625(160, 224); M596(); M511(704); M526(1056); M516(); M511(768); M531(1056); M516(); M511(832)
+	M624(288); M510(); M511(896); M624(352); M510(); M511(960); M625(288, 352); M596(); M511(1152); M532(1056); M516(); M511(1216); M533(1056); M516(); M511(1280)
+	M624(416); M510(); M511(1344); M624(480); M510(); M511(1408); M625(416, 480); M596(); M511(1600); M534(1056); M516(); M511(1664); M535(1056); M516(); M511(1728)
+	M624(544); M510(); M511(1792); M624(608); M510(); M511(1856); M625(544, 608); M596(); M511(2048); M515(1120); M516(); M511(2112); M521(1120); M516(); M511(2176)
+	M624(672); M510(); M511(2240); M624(736); M510(); M511(2304); M625(672, 736); M596(); M511(2496); M526(1120); M516(); M511(2560); M531(1120); M516(); M511(2624)
+	M624(800); M510(); M511(2688); M624(864); M510(); M511(2752); M625(800, 864); M596(); M511(2944); M532(1120); M516(); M511(3008); M533(1120); M516(); M511(3072)
+	M624(928); M510(); M511(3136); M624(992); M510(); M511(3200); M625(928, 992); M596(); M511(3392); M534(1120); M516(); M511(3456); M535(1120); M516(); M511(3520)
+	M536()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M148(32); M590(0); M538(); M150(0); M539(4); M543(320); M544(); M545(); M148(36); M590(2); M541(); M150(8); M539(12); M543(320); M544(); M545(); M148(40); M590(64); M540(); M150(16); M539(20); M543(384); M544(); M545(); M148(44); M590(66); M542(); M150(24); M539(28); M543(384); M544(); M545()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M148(32); M617(0); M539(); M150(0); M540(4); M544(320); M545(); M398(); M148(36); M617(8); M542(); M150(8); M540(12); M544(320); M545(); M398(); M148(40); M617(64); M541(); M150(16); M540(20); M544(384); M545(); M398(); M148(44); M617(72); M543(); M150(24); M540(28); M544(384); M545(); M398()
 	ADDQ $48, DX
-	ADDQ $148, R14
+	ADDQ $148, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $384, DX
-	M546(0); M591(); M547(); M548(); M70(384)
+	M546(0); M618(); M405(); M547(); M70(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17397,9 +18107,8 @@ TEXT ·productIQ2_XS_1x2_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1888(SB), Y12
-	VMOVUPS constants<>+2016(SB), Y11
-	VMOVUPS constants<>+2048(SB), Y10
+	VMOVUPS constants<>+1952(SB), Y12
+	VMOVUPS constants<>+2080(SB), Y11
 	MOVQ call_codebook(BX), R13
 	M73()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17415,29 +18124,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M597(32); M510(0); M597(96); M510(64); M598(32, 96); M578(); M510(256); M514(1056); M515(); M510(320); M520(1056); M515(); M510(384)
-	M597(160); M510(448); M597(224); M510(512); M598(160, 224); M578(); M510(704); M525(1056); M515(); M510(768); M530(1056); M515(); M510(832)
-	M597(288); M510(896); M597(352); M510(960); M598(288, 352); M578(); M510(1152); M531(1056); M515(); M510(1216); M532(1056); M515(); M510(1280)
-	M597(416); M510(1344); M597(480); M510(1408); M598(416, 480); M578(); M510(1600); M533(1056); M515(); M510(1664); M534(1056); M515(); M510(1728)
-	M597(544); M510(1792); M597(608); M510(1856); M598(544, 608); M578(); M510(2048); M514(1120); M515(); M510(2112); M520(1120); M515(); M510(2176)
-	M597(672); M510(2240); M597(736); M510(2304); M598(672, 736); M578(); M510(2496); M525(1120); M515(); M510(2560); M530(1120); M515(); M510(2624)
-	M597(800); M510(2688); M597(864); M510(2752); M598(800, 864); M578(); M510(2944); M531(1120); M515(); M510(3008); M532(1120); M515(); M510(3072)
-	M597(928); M510(3136); M597(992); M510(3200); M598(928, 992); M578(); M510(3392); M533(1120); M515(); M510(3456); M534(1120); M515(); M510(3520)
-	M549()
+	M624(32); M510(); M511(0); M624(96); M510(); M511(64); M625(32, 96); M596(); M511(256); M515(1056); M516(); M511(320); M521(1056); M516(); M511(384)
+	M624(160); M510(); M511(448); M624(224); M510(); M511(512); M625(160, 224); M596(); M511(704); M526(1056); M516(); M511(768); M531(1056); M516(); M511(832)
+	M624(288); M510(); M511(896); M624(352); M510(); M511(960); M625(288, 352); M596(); M511(1152); M532(1056); M516(); M511(1216); M533(1056); M516(); M511(1280)
+	M624(416); M510(); M511(1344); M624(480); M510(); M511(1408); M625(416, 480); M596(); M511(1600); M534(1056); M516(); M511(1664); M535(1056); M516(); M511(1728)
+	M624(544); M510(); M511(1792); M624(608); M510(); M511(1856); M625(544, 608); M596(); M511(2048); M515(1120); M516(); M511(2112); M521(1120); M516(); M511(2176)
+	M624(672); M510(); M511(2240); M624(736); M510(); M511(2304); M625(672, 736); M596(); M511(2496); M526(1120); M516(); M511(2560); M531(1120); M516(); M511(2624)
+	M624(800); M510(); M511(2688); M624(864); M510(); M511(2752); M625(800, 864); M596(); M511(2944); M532(1120); M516(); M511(3008); M533(1120); M516(); M511(3072)
+	M624(928); M510(); M511(3136); M624(992); M510(); M511(3200); M625(928, 992); M596(); M511(3392); M534(1120); M516(); M511(3456); M535(1120); M516(); M511(3520)
+	M548()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M153(32); M592(0); M551(); M154(0); M552(4); M556(320); M557(); M408(); M153(36); M592(2); M554(); M154(8); M552(12); M556(320); M557(); M408(); M153(40); M592(64); M553(); M154(16); M552(20); M556(384); M557(); M408(); M153(44); M592(66); M555(); M154(24); M552(28); M556(384); M557(); M408()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M153(32); M619(0); M551(); M154(0); M552(4); M556(320); M557(); M408(); M153(36); M619(8); M554(); M154(8); M552(12); M556(320); M557(); M408(); M153(40); M619(64); M553(); M154(16); M552(20); M556(384); M557(); M408(); M153(44); M619(72); M555(); M154(24); M552(28); M556(384); M557(); M408()
 	ADDQ $48, DX
-	ADDQ $148, R14
+	ADDQ $148, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $384, DX
-	M558(0); M593(); M409(); M559(); M79(384)
+	M558(0); M620(); M409(); M559(); M79(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17459,41 +18168,40 @@ store:
 TEXT ·unpackIQ2_XS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y8
-	VMOVUPS constants<>+320(SB), Y6
 	VMOVUPS constants<>+992(SB), Y7
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1888(SB), Y12
-	VMOVUPS constants<>+2016(SB), Y11
-	VMOVUPS constants<>+2048(SB), Y10
-	VMOVUPS constants<>+2080(SB), Y9
+	VMOVUPS constants<>+1952(SB), Y12
+	VMOVUPS constants<>+2080(SB), Y11
+	VMOVUPS constants<>+2112(SB), Y10
+	VMOVUPS constants<>+2144(SB), Y9
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M597(32); M510(0); M597(96); M510(64); M599(32, 96); M600(); M510(256); M601(1056); M515(); M510(320); M602(1056); M515(); M510(384)
-	M597(160); M510(448); M597(224); M510(512); M599(160, 224); M600(); M510(704); M603(1056); M515(); M510(768); M604(1056); M515(); M510(832)
-	M597(288); M510(896); M597(352); M510(960); M599(288, 352); M600(); M510(1152); M605(1056); M515(); M510(1216); M606(1056); M515(); M510(1280)
-	M597(416); M510(1344); M597(480); M510(1408); M599(416, 480); M600(); M510(1600); M607(1056); M515(); M510(1664); M608(1056); M515(); M510(1728)
-	M597(544); M510(1792); M597(608); M510(1856); M599(544, 608); M600(); M510(2048); M601(1120); M515(); M510(2112); M602(1120); M515(); M510(2176)
-	M597(672); M510(2240); M597(736); M510(2304); M599(672, 736); M600(); M510(2496); M603(1120); M515(); M510(2560); M604(1120); M515(); M510(2624)
-	M597(800); M510(2688); M597(864); M510(2752); M599(800, 864); M600(); M510(2944); M605(1120); M515(); M510(3008); M606(1120); M515(); M510(3072)
-	M597(928); M510(3136); M597(992); M510(3200); M599(928, 992); M600(); M510(3392); M607(1120); M515(); M510(3456); M608(1120); M515(); M510(3520)
+	M624(32); M510(); M511(0); M624(96); M510(); M511(64); M626(32, 96); M627(); M511(256); M628(1056); M516(); M511(320); M629(1056); M516(); M511(384)
+	M624(160); M510(); M511(448); M624(224); M510(); M511(512); M626(160, 224); M627(); M511(704); M630(1056); M516(); M511(768); M631(1056); M516(); M511(832)
+	M624(288); M510(); M511(896); M624(352); M510(); M511(960); M626(288, 352); M627(); M511(1152); M632(1056); M516(); M511(1216); M633(1056); M516(); M511(1280)
+	M624(416); M510(); M511(1344); M624(480); M510(); M511(1408); M626(416, 480); M627(); M511(1600); M634(1056); M516(); M511(1664); M635(1056); M516(); M511(1728)
+	M624(544); M510(); M511(1792); M624(608); M510(); M511(1856); M626(544, 608); M627(); M511(2048); M628(1120); M516(); M511(2112); M629(1120); M516(); M511(2176)
+	M624(672); M510(); M511(2240); M624(736); M510(); M511(2304); M626(672, 736); M627(); M511(2496); M630(1120); M516(); M511(2560); M631(1120); M516(); M511(2624)
+	M624(800); M510(); M511(2688); M624(864); M510(); M511(2752); M626(800, 864); M627(); M511(2944); M632(1120); M516(); M511(3008); M633(1120); M516(); M511(3072)
+	M624(928); M510(); M511(3136); M624(992); M510(); M511(3200); M626(928, 992); M627(); M511(3392); M634(1120); M516(); M511(3456); M635(1120); M516(); M511(3520)
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M595(0); M570(); M147(0); M571(64); M575(320); M571(128); M595(2); M573(); M147(192); M571(256); M575(320); M571(320); M595(64); M572(); M147(384); M571(448); M575(384); M571(512); M595(66); M574(); M147(576); M571(640); M575(384); M571(704)
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M622(0); M587(); M147(0); M588(64); M592(320); M588(128); M622(8); M590(); M147(192); M588(256); M592(320); M588(320); M622(64); M589(); M147(384); M588(448); M592(384); M588(512); M622(72); M591(); M147(576); M588(640); M592(384); M588(704)
 	ADDQ $768, DI
-	ADDQ $148, R14
+	ADDQ $148, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
-	M576(0); M609(); M571(0)
+	M593(0); M636(); M588(0)
 	ADDQ $1184, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -17505,9 +18213,8 @@ TEXT ·productIQ2_XXS_1x1_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1664(SB), Y11
-	VMOVUPS constants<>+1696(SB), Y10
-	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+1728(SB), Y11
+	VMOVUPS constants<>+1952(SB), Y12
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17523,29 +18230,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M123(32); M510(0); M577(96, 96, 96, 96); M578(); M510(256); M534(96); M515(); M510(320)
-	M123(160); M510(448); M577(224, 224, 224, 224); M578(); M510(704); M534(224); M515(); M510(768)
-	M123(288); M510(896); M577(352, 352, 352, 352); M578(); M510(1152); M534(352); M515(); M510(1216)
-	M123(416); M510(1344); M577(480, 480, 480, 480); M578(); M510(1600); M534(480); M515(); M510(1664)
-	M123(544); M510(1792); M577(608, 608, 608, 608); M578(); M510(2048); M534(608); M515(); M510(2112)
-	M123(672); M510(2240); M577(736, 736, 736, 736); M578(); M510(2496); M534(736); M515(); M510(2560)
-	M123(800); M510(2688); M577(864, 864, 864, 864); M578(); M510(2944); M534(864); M515(); M510(3008)
-	M123(928); M510(3136); M577(992, 992, 992, 992); M578(); M510(3392); M534(992); M515(); M510(3456)
-	M535()
+	M123(32); M594(); M511(0); M595(96, 96, 96, 96); M596(); M511(256); M535(96); M516(); M511(320)
+	M123(160); M594(); M511(448); M595(224, 224, 224, 224); M596(); M511(704); M535(224); M516(); M511(768)
+	M123(288); M594(); M511(896); M595(352, 352, 352, 352); M596(); M511(1152); M535(352); M516(); M511(1216)
+	M123(416); M594(); M511(1344); M595(480, 480, 480, 480); M596(); M511(1600); M535(480); M516(); M511(1664)
+	M123(544); M594(); M511(1792); M595(608, 608, 608, 608); M596(); M511(2048); M535(608); M516(); M511(2112)
+	M123(672); M594(); M511(2240); M595(736, 736, 736, 736); M596(); M511(2496); M535(736); M516(); M511(2560)
+	M123(800); M594(); M511(2688); M595(864, 864, 864, 864); M596(); M511(2944); M535(864); M516(); M511(3008)
+	M123(928); M594(); M511(3136); M595(992, 992, 992, 992); M596(); M511(3392); M535(992); M516(); M511(3456)
+	M536()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M148(32); M610(0); M538(); M150(0); M539(4); M543(320); M544(); M545(); M148(36); M610(1); M540(); M150(8); M539(12); M543(320); M544(); M545(); M148(40); M610(2); M541(); M150(16); M539(20); M543(320); M544(); M545(); M148(44); M610(3); M542(); M150(24); M539(28); M543(320); M544(); M545()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M148(32); M637(0); M539(); M150(0); M540(4); M544(320); M545(); M398(); M148(36); M637(4); M541(); M150(8); M540(12); M544(320); M545(); M398(); M148(40); M637(8); M542(); M150(16); M540(20); M544(320); M545(); M398(); M148(44); M637(12); M543(); M150(24); M540(28); M544(320); M545(); M398()
 	ADDQ $48, DX
-	ADDQ $132, R14
+	ADDQ $132, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $384, DX
-	M546(0); M591(); M547(); M548(); M70(384)
+	M546(0); M618(); M405(); M547(); M70(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17569,9 +18276,8 @@ TEXT ·productIQ2_XXS_1x2_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1664(SB), Y11
-	VMOVUPS constants<>+1696(SB), Y10
-	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+1728(SB), Y11
+	VMOVUPS constants<>+1952(SB), Y12
 	MOVQ call_codebook(BX), R13
 	M73()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17587,29 +18293,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M123(32); M510(0); M577(96, 96, 96, 96); M578(); M510(256); M534(96); M515(); M510(320)
-	M123(160); M510(448); M577(224, 224, 224, 224); M578(); M510(704); M534(224); M515(); M510(768)
-	M123(288); M510(896); M577(352, 352, 352, 352); M578(); M510(1152); M534(352); M515(); M510(1216)
-	M123(416); M510(1344); M577(480, 480, 480, 480); M578(); M510(1600); M534(480); M515(); M510(1664)
-	M123(544); M510(1792); M577(608, 608, 608, 608); M578(); M510(2048); M534(608); M515(); M510(2112)
-	M123(672); M510(2240); M577(736, 736, 736, 736); M578(); M510(2496); M534(736); M515(); M510(2560)
-	M123(800); M510(2688); M577(864, 864, 864, 864); M578(); M510(2944); M534(864); M515(); M510(3008)
-	M123(928); M510(3136); M577(992, 992, 992, 992); M578(); M510(3392); M534(992); M515(); M510(3456)
-	M549()
+	M123(32); M594(); M511(0); M595(96, 96, 96, 96); M596(); M511(256); M535(96); M516(); M511(320)
+	M123(160); M594(); M511(448); M595(224, 224, 224, 224); M596(); M511(704); M535(224); M516(); M511(768)
+	M123(288); M594(); M511(896); M595(352, 352, 352, 352); M596(); M511(1152); M535(352); M516(); M511(1216)
+	M123(416); M594(); M511(1344); M595(480, 480, 480, 480); M596(); M511(1600); M535(480); M516(); M511(1664)
+	M123(544); M594(); M511(1792); M595(608, 608, 608, 608); M596(); M511(2048); M535(608); M516(); M511(2112)
+	M123(672); M594(); M511(2240); M595(736, 736, 736, 736); M596(); M511(2496); M535(736); M516(); M511(2560)
+	M123(800); M594(); M511(2688); M595(864, 864, 864, 864); M596(); M511(2944); M535(864); M516(); M511(3008)
+	M123(928); M594(); M511(3136); M595(992, 992, 992, 992); M596(); M511(3392); M535(992); M516(); M511(3456)
+	M548()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M153(32); M611(0); M551(); M154(0); M552(4); M556(320); M557(); M408(); M153(36); M611(1); M553(); M154(8); M552(12); M556(320); M557(); M408(); M153(40); M611(2); M554(); M154(16); M552(20); M556(320); M557(); M408(); M153(44); M611(3); M555(); M154(24); M552(28); M556(320); M557(); M408()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M153(32); M638(0); M551(); M154(0); M552(4); M556(320); M557(); M408(); M153(36); M638(4); M553(); M154(8); M552(12); M556(320); M557(); M408(); M153(40); M638(8); M554(); M154(16); M552(20); M556(320); M557(); M408(); M153(44); M638(12); M555(); M154(24); M552(28); M556(320); M557(); M408()
 	ADDQ $48, DX
-	ADDQ $132, R14
+	ADDQ $132, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $384, DX
-	M558(0); M593(); M409(); M559(); M79(384)
+	M558(0); M620(); M409(); M559(); M79(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17631,41 +18337,40 @@ store:
 TEXT ·unpackIQ2_XXS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+256(SB), Y7
-	VMOVUPS constants<>+992(SB), Y6
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1664(SB), Y11
-	VMOVUPS constants<>+1696(SB), Y10
-	VMOVUPS constants<>+1728(SB), Y9
-	VMOVUPS constants<>+1760(SB), Y8
-	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+1728(SB), Y11
+	VMOVUPS constants<>+1760(SB), Y10
+	VMOVUPS constants<>+1792(SB), Y9
+	VMOVUPS constants<>+1824(SB), Y8
+	VMOVUPS constants<>+1952(SB), Y12
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M123(32); M510(0); M585(96, 96, 96, 96); M586(); M510(256); M587(96); M515(); M510(320)
-	M123(160); M510(448); M585(224, 224, 224, 224); M586(); M510(704); M587(224); M515(); M510(768)
-	M123(288); M510(896); M585(352, 352, 352, 352); M586(); M510(1152); M587(352); M515(); M510(1216)
-	M123(416); M510(1344); M585(480, 480, 480, 480); M586(); M510(1600); M587(480); M515(); M510(1664)
-	M123(544); M510(1792); M585(608, 608, 608, 608); M586(); M510(2048); M587(608); M515(); M510(2112)
-	M123(672); M510(2240); M585(736, 736, 736, 736); M586(); M510(2496); M587(736); M515(); M510(2560)
-	M123(800); M510(2688); M585(864, 864, 864, 864); M586(); M510(2944); M587(864); M515(); M510(3008)
-	M123(928); M510(3136); M585(992, 992, 992, 992); M586(); M510(3392); M587(992); M515(); M510(3456)
+	M123(32); M594(); M511(0); M604(96, 96, 96, 96); M605(); M511(256); M535(96); M516(); M511(320)
+	M123(160); M594(); M511(448); M604(224, 224, 224, 224); M605(); M511(704); M535(224); M516(); M511(768)
+	M123(288); M594(); M511(896); M604(352, 352, 352, 352); M605(); M511(1152); M535(352); M516(); M511(1216)
+	M123(416); M594(); M511(1344); M604(480, 480, 480, 480); M605(); M511(1600); M535(480); M516(); M511(1664)
+	M123(544); M594(); M511(1792); M604(608, 608, 608, 608); M605(); M511(2048); M535(608); M516(); M511(2112)
+	M123(672); M594(); M511(2240); M604(736, 736, 736, 736); M605(); M511(2496); M535(736); M516(); M511(2560)
+	M123(800); M594(); M511(2688); M604(864, 864, 864, 864); M605(); M511(2944); M535(864); M516(); M511(3008)
+	M123(928); M594(); M511(3136); M604(992, 992, 992, 992); M605(); M511(3392); M535(992); M516(); M511(3456)
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M612(0); M570(); M147(0); M571(64); M575(320); M571(128); M612(1); M572(); M147(192); M571(256); M575(320); M571(320); M612(2); M573(); M147(384); M571(448); M575(320); M571(512); M612(3); M574(); M147(576); M571(640); M575(320); M571(704)
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M639(0); M587(); M147(0); M588(64); M592(320); M588(128); M639(4); M589(); M147(192); M588(256); M592(320); M588(320); M639(8); M590(); M147(384); M588(448); M592(320); M588(512); M639(12); M591(); M147(576); M588(640); M592(320); M588(704)
 	ADDQ $768, DI
-	ADDQ $132, R14
+	ADDQ $132, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
-	M576(0); M609(); M571(0)
+	M593(0); M636(); M588(0)
 	ADDQ $1056, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -17675,11 +18380,10 @@ piece:
 TEXT ·productIQ1_S_1x1_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+2112(SB), Y14
-	VMOVUPS constants<>+2144(SB), Y13
-	VMOVUPS constants<>+2176(SB), Y12
-	VMOVUPS constants<>+2208(SB), Y11
-	VMOVUPS constants<>+2240(SB), Y10
+	VMOVUPS constants<>+2176(SB), Y14
+	VMOVUPS constants<>+2208(SB), Y13
+	VMOVUPS constants<>+2240(SB), Y12
+	VMOVUPS constants<>+2272(SB), Y11
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17695,29 +18399,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M613(32, 544, 544); M510(0); M614(32, 544, 544); M510(64); M615(544, 544, 544, 544); M616(); M510(256); M617(544); M515(); M510(320)
-	M618(96, 544, 544); M510(448); M619(96, 544, 544); M510(512); M620(544, 544, 544, 544); M616(); M510(704); M621(544); M515(); M510(768)
-	M613(160, 608, 608); M510(896); M614(160, 608, 608); M510(960); M615(608, 608, 608, 608); M616(); M510(1152); M617(608); M515(); M510(1216)
-	M618(224, 608, 608); M510(1344); M619(224, 608, 608); M510(1408); M620(608, 608, 608, 608); M616(); M510(1600); M621(608); M515(); M510(1664)
-	M613(288, 672, 672); M510(1792); M614(288, 672, 672); M510(1856); M615(672, 672, 672, 672); M616(); M510(2048); M617(672); M515(); M510(2112)
-	M618(352, 672, 672); M510(2240); M619(352, 672, 672); M510(2304); M620(672, 672, 672, 672); M616(); M510(2496); M621(672); M515(); M510(2560)
-	M613(416, 736, 736); M510(2688); M614(416, 736, 736); M510(2752); M615(736, 736, 736, 736); M616(); M510(2944); M617(736); M515(); M510(3008)
-	M618(480, 736, 736); M510(3136); M619(480, 736, 736); M510(3200); M620(736, 736, 736, 736); M616(); M510(3392); M621(736); M515(); M510(3456)
-	M535()
+	M640(32, 544, 544); M510(); M511(0); M641(32, 544, 544); M510(); M511(64); M642(544, 544, 544, 544); M643(); M511(256); M644(544); M516(); M511(320)
+	M645(96, 544, 544); M510(); M511(448); M646(96, 544, 544); M510(); M511(512); M647(544, 544, 544, 544); M643(); M511(704); M648(544); M516(); M511(768)
+	M640(160, 608, 608); M510(); M511(896); M641(160, 608, 608); M510(); M511(960); M642(608, 608, 608, 608); M643(); M511(1152); M644(608); M516(); M511(1216)
+	M645(224, 608, 608); M510(); M511(1344); M646(224, 608, 608); M510(); M511(1408); M647(608, 608, 608, 608); M643(); M511(1600); M648(608); M516(); M511(1664)
+	M640(288, 672, 672); M510(); M511(1792); M641(288, 672, 672); M510(); M511(1856); M642(672, 672, 672, 672); M643(); M511(2048); M644(672); M516(); M511(2112)
+	M645(352, 672, 672); M510(); M511(2240); M646(352, 672, 672); M510(); M511(2304); M647(672, 672, 672, 672); M643(); M511(2496); M648(672); M516(); M511(2560)
+	M640(416, 736, 736); M510(); M511(2688); M641(416, 736, 736); M510(); M511(2752); M642(736, 736, 736, 736); M643(); M511(2944); M644(736); M516(); M511(3008)
+	M645(480, 736, 736); M510(); M511(3136); M646(480, 736, 736); M510(); M511(3200); M647(736, 736, 736, 736); M643(); M511(3392); M648(736); M516(); M511(3456)
+	M536()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
-	M148(32); M590(0); M622(); M150(0); M539(4); M590(64); M623(); M150(8); M539(12); M590(2); M624(); M150(16); M539(20); M590(66); M625(); M150(24); M539(28); M543(320); M544(); M545()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
+	M148(32); M617(0); M649(); M150(0); M540(4); M617(64); M650(); M150(8); M540(12); M617(8); M651(); M150(16); M540(20); M617(72); M652(); M150(24); M540(28); M544(320); M545(); M398()
 	ADDQ $36, DX
-	ADDQ $100, R14
+	ADDQ $100, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M546(0); M591(); M547(); M548(); M70(288)
+	M546(0); M618(); M405(); M547(); M70(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17739,11 +18443,10 @@ store:
 TEXT ·productIQ1_S_1x2_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+2112(SB), Y14
-	VMOVUPS constants<>+2144(SB), Y13
-	VMOVUPS constants<>+2176(SB), Y12
-	VMOVUPS constants<>+2208(SB), Y11
-	VMOVUPS constants<>+2240(SB), Y10
+	VMOVUPS constants<>+2176(SB), Y14
+	VMOVUPS constants<>+2208(SB), Y13
+	VMOVUPS constants<>+2240(SB), Y12
+	VMOVUPS constants<>+2272(SB), Y11
 	MOVQ call_codebook(BX), R13
 	M73()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17759,29 +18462,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M613(32, 544, 544); M510(0); M614(32, 544, 544); M510(64); M615(544, 544, 544, 544); M616(); M510(256); M617(544); M515(); M510(320)
-	M618(96, 544, 544); M510(448); M619(96, 544, 544); M510(512); M620(544, 544, 544, 544); M616(); M510(704); M621(544); M515(); M510(768)
-	M613(160, 608, 608); M510(896); M614(160, 608, 608); M510(960); M615(608, 608, 608, 608); M616(); M510(1152); M617(608); M515(); M510(1216)
-	M618(224, 608, 608); M510(1344); M619(224, 608, 608); M510(1408); M620(608, 608, 608, 608); M616(); M510(1600); M621(608); M515(); M510(1664)
-	M613(288, 672, 672); M510(1792); M614(288, 672, 672); M510(1856); M615(672, 672, 672, 672); M616(); M510(2048); M617(672); M515(); M510(2112)
-	M618(352, 672, 672); M510(2240); M619(352, 672, 672); M510(2304); M620(672, 672, 672, 672); M616(); M510(2496); M621(672); M515(); M510(2560)
-	M613(416, 736, 736); M510(2688); M614(416, 736, 736); M510(2752); M615(736, 736, 736, 736); M616(); M510(2944); M617(736); M515(); M510(3008)
-	M618(480, 736, 736); M510(3136); M619(480, 736, 736); M510(3200); M620(736, 736, 736, 736); M616(); M510(3392); M621(736); M515(); M510(3456)
-	M549()
+	M640(32, 544, 544); M510(); M511(0); M641(32, 544, 544); M510(); M511(64); M642(544, 544, 544, 544); M643(); M511(256); M644(544); M516(); M511(320)
+	M645(96, 544, 544); M510(); M511(448); M646(96, 544, 544); M510(); M511(512); M647(544, 544, 544, 544); M643(); M511(704); M648(544); M516(); M511(768)
+	M640(160, 608, 608); M510(); M511(896); M641(160, 608, 608); M510(); M511(960); M642(608, 608, 608, 608); M643(); M511(1152); M644(608); M516(); M511(1216)
+	M645(224, 608, 608); M510(); M511(1344); M646(224, 608, 608); M510(); M511(1408); M647(608, 608, 608, 608); M643(); M511(1600); M648(608); M516(); M511(1664)
+	M640(288, 672, 672); M510(); M511(1792); M641(288, 672, 672); M510(); M511(1856); M642(672, 672, 672, 672); M643(); M511(2048); M644(672); M516(); M511(2112)
+	M645(352, 672, 672); M510(); M511(2240); M646(352, 672, 672); M510(); M511(2304); M647(672, 672, 672, 672); M643(); M511(2496); M648(672); M516(); M511(2560)
+	M640(416, 736, 736); M510(); M511(2688); M641(416, 736, 736); M510(); M511(2752); M642(736, 736, 736, 736); M643(); M511(2944); M644(736); M516(); M511(3008)
+	M645(480, 736, 736); M510(); M511(3136); M646(480, 736, 736); M510(); M511(3200); M647(736, 736, 736, 736); M643(); M511(3392); M648(736); M516(); M511(3456)
+	M548()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
-	M153(32); M592(0); M626(); M154(0); M552(4); M592(64); M627(); M154(8); M552(12); M592(2); M628(); M154(16); M552(20); M592(66); M629(); M154(24); M552(28); M556(320); M557(); M408()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
+	M153(32); M619(0); M653(); M154(0); M552(4); M619(64); M654(); M154(8); M552(12); M619(8); M655(); M154(16); M552(20); M619(72); M656(); M154(24); M552(28); M556(320); M557(); M408()
 	ADDQ $36, DX
-	ADDQ $100, R14
+	ADDQ $100, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M558(0); M593(); M409(); M559(); M79(288)
+	M558(0); M620(); M409(); M559(); M79(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17900,14 +18603,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M630(0, 0, 292)
-	M630(128, 36, 292)
-	M630(256, 72, 292)
-	M630(384, 108, 292)
-	M630(512, 144, 292)
-	M630(640, 180, 292)
-	M630(768, 216, 292)
-	M630(896, 252, 292)
+	M657(0, 0, 292)
+	M657(128, 36, 292)
+	M657(256, 72, 292)
+	M657(384, 108, 292)
+	M657(512, 144, 292)
+	M657(640, 180, 292)
+	M657(768, 216, 292)
+	M657(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -17918,40 +18621,39 @@ TEXT ·unpackIQ1_S_AVX2(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+320(SB), Y7
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+1952(SB), Y6
-	VMOVUPS constants<>+2112(SB), Y14
-	VMOVUPS constants<>+2144(SB), Y13
-	VMOVUPS constants<>+2176(SB), Y12
-	VMOVUPS constants<>+2208(SB), Y11
-	VMOVUPS constants<>+2240(SB), Y10
-	VMOVUPS constants<>+2272(SB), Y9
-	VMOVUPS constants<>+2304(SB), Y8
+	VMOVUPS constants<>+2176(SB), Y14
+	VMOVUPS constants<>+2208(SB), Y13
+	VMOVUPS constants<>+2240(SB), Y12
+	VMOVUPS constants<>+2272(SB), Y11
+	VMOVUPS constants<>+2304(SB), Y10
+	VMOVUPS constants<>+2336(SB), Y9
+	VMOVUPS constants<>+2368(SB), Y8
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M613(32, 544, 544); M510(0); M614(32, 544, 544); M510(64); M631(544, 544, 544, 544); M616(); M510(256); M632(544); M515(); M510(320)
-	M618(96, 544, 544); M510(448); M619(96, 544, 544); M510(512); M633(544, 544, 544, 544); M616(); M510(704); M634(544); M515(); M510(768)
-	M613(160, 608, 608); M510(896); M614(160, 608, 608); M510(960); M631(608, 608, 608, 608); M616(); M510(1152); M632(608); M515(); M510(1216)
-	M618(224, 608, 608); M510(1344); M619(224, 608, 608); M510(1408); M633(608, 608, 608, 608); M616(); M510(1600); M634(608); M515(); M510(1664)
-	M613(288, 672, 672); M510(1792); M614(288, 672, 672); M510(1856); M631(672, 672, 672, 672); M616(); M510(2048); M632(672); M515(); M510(2112)
-	M618(352, 672, 672); M510(2240); M619(352, 672, 672); M510(2304); M633(672, 672, 672, 672); M616(); M510(2496); M634(672); M515(); M510(2560)
-	M613(416, 736, 736); M510(2688); M614(416, 736, 736); M510(2752); M631(736, 736, 736, 736); M616(); M510(2944); M632(736); M515(); M510(3008)
-	M618(480, 736, 736); M510(3136); M619(480, 736, 736); M510(3200); M633(736, 736, 736, 736); M616(); M510(3392); M634(736); M515(); M510(3456)
+	M640(32, 544, 544); M510(); M511(0); M641(32, 544, 544); M510(); M511(64); M658(544, 544, 544, 544); M643(); M511(256); M659(544); M516(); M511(320)
+	M645(96, 544, 544); M510(); M511(448); M646(96, 544, 544); M510(); M511(512); M660(544, 544, 544, 544); M643(); M511(704); M661(544); M516(); M511(768)
+	M640(160, 608, 608); M510(); M511(896); M641(160, 608, 608); M510(); M511(960); M658(608, 608, 608, 608); M643(); M511(1152); M659(608); M516(); M511(1216)
+	M645(224, 608, 608); M510(); M511(1344); M646(224, 608, 608); M510(); M511(1408); M660(608, 608, 608, 608); M643(); M511(1600); M661(608); M516(); M511(1664)
+	M640(288, 672, 672); M510(); M511(1792); M641(288, 672, 672); M510(); M511(1856); M658(672, 672, 672, 672); M643(); M511(2048); M659(672); M516(); M511(2112)
+	M645(352, 672, 672); M510(); M511(2240); M646(352, 672, 672); M510(); M511(2304); M660(672, 672, 672, 672); M643(); M511(2496); M661(672); M516(); M511(2560)
+	M640(416, 736, 736); M510(); M511(2688); M641(416, 736, 736); M510(); M511(2752); M658(736, 736, 736, 736); M643(); M511(2944); M659(736); M516(); M511(3008)
+	M645(480, 736, 736); M510(); M511(3136); M646(480, 736, 736); M510(); M511(3200); M660(736, 736, 736, 736); M643(); M511(3392); M661(736); M516(); M511(3456)
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
-	M595(0); M635(); M147(0); M571(64); M595(64); M636(); M147(128); M571(192); M595(2); M637(); M147(256); M571(320); M595(66); M638(); M147(384); M571(448); M575(320); M571(512)
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
+	M622(0); M662(); M147(0); M588(64); M622(64); M663(); M147(128); M588(192); M622(8); M664(); M147(256); M588(320); M622(72); M665(); M147(384); M588(448); M592(320); M588(512)
 	ADDQ $576, DI
-	ADDQ $100, R14
+	ADDQ $100, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
-	M576(0); M639(); M571(0)
+	M593(0); M636(); M588(0)
 	ADDQ $800, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -17963,9 +18665,8 @@ TEXT ·productIQ1_M_1x1_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+320(SB), Y13
 	VMOVUPS constants<>+992(SB), Y11
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+2304(SB), Y12
-	VMOVUPS constants<>+2368(SB), Y14
-	VMOVUPS constants<>+2400(SB), Y10
+	VMOVUPS constants<>+2368(SB), Y12
+	VMOVUPS constants<>+2432(SB), Y14
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17981,29 +18682,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M640(0, 512); M510(0); M641(0, 512); M510(64); M642(512); M616(); M510(256); M643(768); M515(); M510(320); M644(768); M515(); M510(384)
-	M206(64, 512); M510(448); M645(64, 512); M510(512); M646(512); M616(); M510(704); M647(768); M515(); M510(768); M648(768); M515(); M510(832)
-	M640(128, 576); M510(896); M641(128, 576); M510(960); M642(576); M616(); M510(1152); M649(768); M515(); M510(1216); M650(768); M515(); M510(1280)
-	M206(192, 576); M510(1344); M645(192, 576); M510(1408); M646(576); M616(); M510(1600); M651(768); M515(); M510(1664); M652(768); M515(); M510(1728)
-	M640(256, 640); M510(1792); M641(256, 640); M510(1856); M642(640); M616(); M510(2048); M643(832); M515(); M510(2112); M644(832); M515(); M510(2176)
-	M206(320, 640); M510(2240); M645(320, 640); M510(2304); M646(640); M616(); M510(2496); M647(832); M515(); M510(2560); M648(832); M515(); M510(2624)
-	M640(384, 704); M510(2688); M641(384, 704); M510(2752); M642(704); M616(); M510(2944); M649(832); M515(); M510(3008); M650(832); M515(); M510(3072)
-	M206(448, 704); M510(3136); M645(448, 704); M510(3200); M646(704); M616(); M510(3392); M651(832); M515(); M510(3456); M652(832); M515(); M510(3520)
-	M535()
+	M666(0, 512); M510(); M511(0); M667(0, 512); M510(); M511(64); M668(512); M643(); M511(256); M669(768); M516(); M511(320); M670(768); M516(); M511(384)
+	M206(64, 512); M510(); M511(448); M671(64, 512); M510(); M511(512); M672(512); M643(); M511(704); M673(768); M516(); M511(768); M674(768); M516(); M511(832)
+	M666(128, 576); M510(); M511(896); M667(128, 576); M510(); M511(960); M668(576); M643(); M511(1152); M675(768); M516(); M511(1216); M676(768); M516(); M511(1280)
+	M206(192, 576); M510(); M511(1344); M671(192, 576); M510(); M511(1408); M672(576); M643(); M511(1600); M677(768); M516(); M511(1664); M678(768); M516(); M511(1728)
+	M666(256, 640); M510(); M511(1792); M667(256, 640); M510(); M511(1856); M668(640); M643(); M511(2048); M669(832); M516(); M511(2112); M670(832); M516(); M511(2176)
+	M206(320, 640); M510(); M511(2240); M671(320, 640); M510(); M511(2304); M672(640); M643(); M511(2496); M673(832); M516(); M511(2560); M674(832); M516(); M511(2624)
+	M666(384, 704); M510(); M511(2688); M667(384, 704); M510(); M511(2752); M668(704); M643(); M511(2944); M675(832); M516(); M511(3008); M676(832); M516(); M511(3072)
+	M206(448, 704); M510(); M511(3136); M671(448, 704); M510(); M511(3200); M672(704); M643(); M511(3392); M677(832); M516(); M511(3456); M678(832); M516(); M511(3520)
+	M536()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
-	M148(32); M590(0); M622(); M150(0); M539(4); M590(64); M623(); M150(8); M539(12); M543(320); M544(); M545(); M148(36); M590(2); M624(); M150(16); M539(20); M590(66); M625(); M150(24); M539(28); M543(384); M544(); M545()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
+	M148(32); M617(0); M649(); M150(0); M540(4); M617(64); M650(); M150(8); M540(12); M544(320); M545(); M398(); M148(36); M617(8); M651(); M150(16); M540(20); M617(72); M652(); M150(24); M540(28); M544(384); M545(); M398()
 	ADDQ $40, DX
-	ADDQ $112, R14
+	ADDQ $112, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M653(768, 768, 832, 832); M591(); M547(); M548(); M70(320)
+	M679(768, 768, 832, 832); M618(); M405(); M547(); M70(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18027,9 +18728,8 @@ TEXT ·productIQ1_M_1x2_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+320(SB), Y13
 	VMOVUPS constants<>+992(SB), Y11
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+2304(SB), Y12
-	VMOVUPS constants<>+2368(SB), Y14
-	VMOVUPS constants<>+2400(SB), Y10
+	VMOVUPS constants<>+2368(SB), Y12
+	VMOVUPS constants<>+2432(SB), Y14
 	MOVQ call_codebook(BX), R13
 	M73()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -18045,29 +18745,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M640(0, 512); M510(0); M641(0, 512); M510(64); M642(512); M616(); M510(256); M643(768); M515(); M510(320); M644(768); M515(); M510(384)
-	M206(64, 512); M510(448); M645(64, 512); M510(512); M646(512); M616(); M510(704); M647(768); M515(); M510(768); M648(768); M515(); M510(832)
-	M640(128, 576); M510(896); M641(128, 576); M510(960); M642(576); M616(); M510(1152); M649(768); M515(); M510(1216); M650(768); M515(); M510(1280)
-	M206(192, 576); M510(1344); M645(192, 576); M510(1408); M646(576); M616(); M510(1600); M651(768); M515(); M510(1664); M652(768); M515(); M510(1728)
-	M640(256, 640); M510(1792); M641(256, 640); M510(1856); M642(640); M616(); M510(2048); M643(832); M515(); M510(2112); M644(832); M515(); M510(2176)
-	M206(320, 640); M510(2240); M645(320, 640); M510(2304); M646(640); M616(); M510(2496); M647(832); M515(); M510(2560); M648(832); M515(); M510(2624)
-	M640(384, 704); M510(2688); M641(384, 704); M510(2752); M642(704); M616(); M510(2944); M649(832); M515(); M510(3008); M650(832); M515(); M510(3072)
-	M206(448, 704); M510(3136); M645(448, 704); M510(3200); M646(704); M616(); M510(3392); M651(832); M515(); M510(3456); M652(832); M515(); M510(3520)
-	M549()
+	M666(0, 512); M510(); M511(0); M667(0, 512); M510(); M511(64); M668(512); M643(); M511(256); M669(768); M516(); M511(320); M670(768); M516(); M511(384)
+	M206(64, 512); M510(); M511(448); M671(64, 512); M510(); M511(512); M672(512); M643(); M511(704); M673(768); M516(); M511(768); M674(768); M516(); M511(832)
+	M666(128, 576); M510(); M511(896); M667(128, 576); M510(); M511(960); M668(576); M643(); M511(1152); M675(768); M516(); M511(1216); M676(768); M516(); M511(1280)
+	M206(192, 576); M510(); M511(1344); M671(192, 576); M510(); M511(1408); M672(576); M643(); M511(1600); M677(768); M516(); M511(1664); M678(768); M516(); M511(1728)
+	M666(256, 640); M510(); M511(1792); M667(256, 640); M510(); M511(1856); M668(640); M643(); M511(2048); M669(832); M516(); M511(2112); M670(832); M516(); M511(2176)
+	M206(320, 640); M510(); M511(2240); M671(320, 640); M510(); M511(2304); M672(640); M643(); M511(2496); M673(832); M516(); M511(2560); M674(832); M516(); M511(2624)
+	M666(384, 704); M510(); M511(2688); M667(384, 704); M510(); M511(2752); M668(704); M643(); M511(2944); M675(832); M516(); M511(3008); M676(832); M516(); M511(3072)
+	M206(448, 704); M510(); M511(3136); M671(448, 704); M510(); M511(3200); M672(704); M643(); M511(3392); M677(832); M516(); M511(3456); M678(832); M516(); M511(3520)
+	M548()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
-	M153(32); M592(0); M626(); M154(0); M552(4); M592(64); M627(); M154(8); M552(12); M556(320); M557(); M408(); M153(36); M592(2); M628(); M154(16); M552(20); M592(66); M629(); M154(24); M552(28); M556(384); M557(); M408()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
+	M153(32); M619(0); M653(); M154(0); M552(4); M619(64); M654(); M154(8); M552(12); M556(320); M557(); M408(); M153(36); M619(8); M655(); M154(16); M552(20); M619(72); M656(); M154(24); M552(28); M556(384); M557(); M408()
 	ADDQ $40, DX
-	ADDQ $112, R14
+	ADDQ $112, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M654(768, 768, 832, 832); M593(); M409(); M559(); M79(320)
+	M680(768, 768, 832, 832); M620(); M409(); M559(); M79(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18186,14 +18886,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(320)
-	M655(0, 0, 324)
-	M655(128, 40, 324)
-	M655(256, 80, 324)
-	M655(384, 120, 324)
-	M655(512, 160, 324)
-	M655(640, 200, 324)
-	M655(768, 240, 324)
-	M655(896, 280, 324)
+	M681(0, 0, 324)
+	M681(128, 40, 324)
+	M681(256, 80, 324)
+	M681(384, 120, 324)
+	M681(512, 160, 324)
+	M681(640, 200, 324)
+	M681(768, 240, 324)
+	M681(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -18205,38 +18905,38 @@ TEXT ·unpackIQ1_M_AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+320(SB), Y13
 	VMOVUPS constants<>+992(SB), Y11
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+1952(SB), Y7
-	VMOVUPS constants<>+2304(SB), Y12
-	VMOVUPS constants<>+2368(SB), Y14
-	VMOVUPS constants<>+2400(SB), Y10
-	VMOVUPS constants<>+2432(SB), Y9
-	VMOVUPS constants<>+2464(SB), Y8
+	VMOVUPS constants<>+2016(SB), Y7
+	VMOVUPS constants<>+2368(SB), Y12
+	VMOVUPS constants<>+2432(SB), Y14
+	VMOVUPS constants<>+2464(SB), Y10
+	VMOVUPS constants<>+2496(SB), Y9
+	VMOVUPS constants<>+2528(SB), Y8
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M640(0, 512); M510(0); M641(0, 512); M510(64); M642(512); M616(); M510(256); M643(768); M515(); M510(320); M644(768); M515(); M510(384)
-	M206(64, 512); M510(448); M645(64, 512); M510(512); M646(512); M616(); M510(704); M647(768); M515(); M510(768); M648(768); M515(); M510(832)
-	M640(128, 576); M510(896); M641(128, 576); M510(960); M642(576); M616(); M510(1152); M649(768); M515(); M510(1216); M650(768); M515(); M510(1280)
-	M206(192, 576); M510(1344); M645(192, 576); M510(1408); M646(576); M616(); M510(1600); M651(768); M515(); M510(1664); M652(768); M515(); M510(1728)
-	M640(256, 640); M510(1792); M641(256, 640); M510(1856); M642(640); M616(); M510(2048); M643(832); M515(); M510(2112); M644(832); M515(); M510(2176)
-	M206(320, 640); M510(2240); M645(320, 640); M510(2304); M646(640); M616(); M510(2496); M647(832); M515(); M510(2560); M648(832); M515(); M510(2624)
-	M640(384, 704); M510(2688); M641(384, 704); M510(2752); M642(704); M616(); M510(2944); M649(832); M515(); M510(3008); M650(832); M515(); M510(3072)
-	M206(448, 704); M510(3136); M645(448, 704); M510(3200); M646(704); M616(); M510(3392); M651(832); M515(); M510(3456); M652(832); M515(); M510(3520)
+	M666(0, 512); M510(); M511(0); M667(0, 512); M510(); M511(64); M668(512); M643(); M511(256); M669(768); M516(); M511(320); M670(768); M516(); M511(384)
+	M206(64, 512); M510(); M511(448); M671(64, 512); M510(); M511(512); M672(512); M643(); M511(704); M673(768); M516(); M511(768); M674(768); M516(); M511(832)
+	M666(128, 576); M510(); M511(896); M667(128, 576); M510(); M511(960); M668(576); M643(); M511(1152); M675(768); M516(); M511(1216); M676(768); M516(); M511(1280)
+	M206(192, 576); M510(); M511(1344); M671(192, 576); M510(); M511(1408); M672(576); M643(); M511(1600); M677(768); M516(); M511(1664); M678(768); M516(); M511(1728)
+	M666(256, 640); M510(); M511(1792); M667(256, 640); M510(); M511(1856); M668(640); M643(); M511(2048); M669(832); M516(); M511(2112); M670(832); M516(); M511(2176)
+	M206(320, 640); M510(); M511(2240); M671(320, 640); M510(); M511(2304); M672(640); M643(); M511(2496); M673(832); M516(); M511(2560); M674(832); M516(); M511(2624)
+	M666(384, 704); M510(); M511(2688); M667(384, 704); M510(); M511(2752); M668(704); M643(); M511(2944); M675(832); M516(); M511(3008); M676(832); M516(); M511(3072)
+	M206(448, 704); M510(); M511(3136); M671(448, 704); M510(); M511(3200); M672(704); M643(); M511(3392); M677(832); M516(); M511(3456); M678(832); M516(); M511(3520)
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
-	M595(0); M635(); M147(0); M571(64); M595(64); M636(); M147(128); M571(192); M575(320); M571(256); M595(2); M637(); M147(320); M571(384); M595(66); M638(); M147(448); M571(512); M575(384); M571(576)
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
+	M622(0); M662(); M147(0); M588(64); M622(64); M663(); M147(128); M588(192); M592(320); M588(256); M622(8); M664(); M147(320); M588(384); M622(72); M665(); M147(448); M588(512); M592(384); M588(576)
 	ADDQ $640, DI
-	ADDQ $112, R14
+	ADDQ $112, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
-	M656(768, 768, 832, 832); M596(); M571(0)
+	M682(768, 768, 832, 832); M623(); M588(0)
 	ADDQ $896, SI
 	ADDQ $64, DI
 	DECQ CX

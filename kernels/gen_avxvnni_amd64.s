@@ -55,39 +55,41 @@ PATTERN(1344, 0x8040201080402010, 0x8040201080402010)
 PATTERN(1376, 0x7f7f7f7f7f7f7f7f, 0x7f7f7f7f7f7f7f7f)
 PATTERN(1408, 0x00ff00ff00ff00ff, 0x00ff00ff00ff00ff)
 PATTERN(1440, 0x0100010001000100, 0x0100010001000100)
-PATTERN(1472, 0x0404040400000000, 0x0c0c0c0c08080808)
-PATTERN(1504, 0x0505050501010101, 0x0d0d0d0d09090909)
-PATTERN(1536, 0x0606060602020202, 0x0e0e0e0e0a0a0a0a)
-PATTERN(1568, 0x0707070703030303, 0x0f0f0f0f0b0b0b0b)
-PATTERN(1600, 0xfff1fff1fff1fff1, 0xfff1fff1fff1fff1)
-PATTERN(1632, 0x3e3e3e3e3e3e3e3e, 0x3e3e3e3e3e3e3e3e)
-PATTERN(1664, 0x0000007f0000007f, 0x0000007f0000007f)
-PATTERN(1696, 0x00007f0000007f00, 0x00007f0000007f00)
-PATTERN(1728, 0x007f0000007f0000, 0x007f0000007f0000)
-PATTERN(1760, 0x7f0000007f000000, 0x7f0000007f000000)
-PATTERN(1792, 0x8000008000808000, 0x0080800080000080)
-PATTERN(1824, 0x3e8000003e800000, 0x3e8000003e800000)
-PATTERN(1856, 0xffc2ffc2ffc2ffc2, 0xffc2ffc2ffc2ffc2)
-PATTERN(1888, 0x2b2b2b2b2b2b2b2b, 0x2b2b2b2b2b2b2b2b)
-PATTERN(1920, 0x0300030003000300, 0x0300030003000300)
-PATTERN(1952, 0x3e0000003e000000, 0x3e0000003e000000)
-PATTERN(1984, 0xffd5ffd5ffd5ffd5, 0xffd5ffd5ffd5ffd5)
-PATTERN(2016, 0x01ff01ff01ff01ff, 0x01ff01ff01ff01ff)
-PATTERN(2048, 0x007f007f007f007f, 0x007f007f007f007f)
-PATTERN(2080, 0x7f007f007f007f00, 0x7f007f007f007f00)
-PATTERN(2112, 0x0000070000000700, 0x0000070000000700)
-PATTERN(2144, 0x0700000007000000, 0x0700000007000000)
-PATTERN(2176, 0x0000000100000001, 0x0000000100000001)
-PATTERN(2208, 0x0000010000000100, 0x0000010000000100)
-PATTERN(2240, 0x0001000000010000, 0x0001000000010000)
-PATTERN(2272, 0x0100000001000000, 0x0100000001000000)
-PATTERN(2304, 0x0000000700000007, 0x0000000700000007)
-PATTERN(2336, 0xfff7fff7fff7fff7, 0xfff7fff7fff7fff7)
-PATTERN(2368, 0x0700070007000700, 0x0700070007000700)
-PATTERN(2400, 0x000000f0000000f0, 0x000000f0000000f0)
-PATTERN(2432, 0x00000f0000000f00, 0x00000f0000000f00)
-PATTERN(2464, 0x0000f0000000f000, 0x0000f0000000f000)
-GLOBL constants<>(SB), RODATA|NOPTR, $2496
+PATTERN(1472, 0x0d0c090805040100, 0x0f0e0b0a07060302)
+PATTERN(1504, 0x0404040400000000, 0x0c0c0c0c08080808)
+PATTERN(1536, 0x0505050501010101, 0x0d0d0d0d09090909)
+PATTERN(1568, 0x0606060602020202, 0x0e0e0e0e0a0a0a0a)
+PATTERN(1600, 0x0707070703030303, 0x0f0f0f0f0b0b0b0b)
+PATTERN(1632, 0xfff1fff1fff1fff1, 0xfff1fff1fff1fff1)
+PATTERN(1664, 0x3e3e3e3e3e3e3e3e, 0x3e3e3e3e3e3e3e3e)
+PATTERN(1696, 0x0d0905010c080400, 0x0f0b07030e0a0602)
+PATTERN(1728, 0x0000007f0000007f, 0x0000007f0000007f)
+PATTERN(1760, 0x00007f0000007f00, 0x00007f0000007f00)
+PATTERN(1792, 0x007f0000007f0000, 0x007f0000007f0000)
+PATTERN(1824, 0x7f0000007f000000, 0x7f0000007f000000)
+PATTERN(1856, 0x8000008000808000, 0x0080800080000080)
+PATTERN(1888, 0x3e8000003e800000, 0x3e8000003e800000)
+PATTERN(1920, 0xffc2ffc2ffc2ffc2, 0xffc2ffc2ffc2ffc2)
+PATTERN(1952, 0x2b2b2b2b2b2b2b2b, 0x2b2b2b2b2b2b2b2b)
+PATTERN(1984, 0x0300030003000300, 0x0300030003000300)
+PATTERN(2016, 0x3e0000003e000000, 0x3e0000003e000000)
+PATTERN(2048, 0xffd5ffd5ffd5ffd5, 0xffd5ffd5ffd5ffd5)
+PATTERN(2080, 0x01ff01ff01ff01ff, 0x01ff01ff01ff01ff)
+PATTERN(2112, 0x007f007f007f007f, 0x007f007f007f007f)
+PATTERN(2144, 0x7f007f007f007f00, 0x7f007f007f007f00)
+PATTERN(2176, 0x0000070000000700, 0x0000070000000700)
+PATTERN(2208, 0x0700000007000000, 0x0700000007000000)
+PATTERN(2240, 0x0000000100000001, 0x0000000100000001)
+PATTERN(2272, 0x0000010000000100, 0x0000010000000100)
+PATTERN(2304, 0x0001000000010000, 0x0001000000010000)
+PATTERN(2336, 0x0100000001000000, 0x0100000001000000)
+PATTERN(2368, 0x0000000700000007, 0x0000000700000007)
+PATTERN(2400, 0xfff7fff7fff7fff7, 0xfff7fff7fff7fff7)
+PATTERN(2432, 0x0700070007000700, 0x0700070007000700)
+PATTERN(2464, 0x000000f0000000f0, 0x000000f0000000f0)
+PATTERN(2496, 0x00000f0000000f00, 0x00000f0000000f00)
+PATTERN(2528, 0x0000f0000000f000, 0x0000f0000000f000)
+GLOBL constants<>(SB), RODATA|NOPTR, $2560
 
 #define M0() \
 	VPXOR Y3, Y3, Y3; \
@@ -5871,59 +5873,65 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M473(o0) \
+#define M473() \
+	VPSHUFB constants<>+1472(SB), Y0, Y0; \
+	VPSHUFB constants<>+1472(SB), Y1, Y1
+
+#define M474(o0) \
 	VMOVUPS Y0, (call_staged+o0)(BX); \
 	VMOVUPS Y1, ((call_staged+o0)+32)(BX)
 
-#define M474(o0, o1) \
+#define M475(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
-	VPAND o1(SI), Y10, Y3; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
-	VPAND (o1+32)(SI), Y10, Y3; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M475(o0, o1) \
+#define M476(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M476(o0, o1) \
+#define M477(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M477(o0) \
+#define M478(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPAND constants<>+1056(SB), Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
@@ -5933,67 +5941,67 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+288(SB), Y1, Y1
 
-#define M478() \
+#define M479() \
 	VPSHUFB constants<>+544(SB), Y0, Y0; \
 	VPSHUFB constants<>+544(SB), Y1, Y1
 
-#define M479(o0, o1) \
+#define M480(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M480(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M481(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M482(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M482(o0, o1) \
+#define M483(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M483(o0) \
+#define M484(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND constants<>+1056(SB), Y0, Y0; \
@@ -6005,63 +6013,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+288(SB), Y1, Y1
 
-#define M484(o0, o1) \
+#define M485(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M485(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M486(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M487(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M487(o0, o1) \
+#define M488(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M488(o0) \
+#define M489(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND constants<>+1056(SB), Y0, Y0; \
@@ -6073,63 +6081,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+288(SB), Y1, Y1
 
-#define M489(o0, o1) \
+#define M490(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M490(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M491(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M492(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M492(o0, o1) \
+#define M493(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1440(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M493(o0) \
+#define M494(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
 	VPAND constants<>+1056(SB), Y0, Y0; \
@@ -6141,7 +6149,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+288(SB), Y1, Y1
 
-#define M494(o0) \
+#define M495(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND constants<>+1056(SB), Y0, Y0; \
@@ -6153,7 +6161,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+288(SB), Y1, Y1
 
-#define M495(o0) \
+#define M496(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $20, Y0, Y0; \
 	VPAND constants<>+1056(SB), Y0, Y0; \
@@ -6165,7 +6173,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+288(SB), Y1, Y1
 
-#define M496(o0) \
+#define M497(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $24, Y0, Y0; \
 	VPAND constants<>+1056(SB), Y0, Y0; \
@@ -6177,7 +6185,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+288(SB), Y1, Y1
 
-#define M497(o0) \
+#define M498(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND constants<>+1056(SB), Y0, Y0; \
@@ -6189,81 +6197,109 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+288(SB), Y1, Y1
 
-#define M498() \
-	VPXOR Y8, Y8, Y8; \
-	VPXOR Y9, Y9, Y9
-
-#define M499(o0) \
-	MOVWLZX o0(R11), R12; \
-	VMOVD (R13)(R12*4), X0; \
-	MOVWLZX (o0+4)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
-	MOVWLZX (o0+8)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
-	MOVWLZX (o0+12)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
-	MOVWLZX (o0+16)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
-	MOVWLZX (o0+20)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
-	MOVWLZX (o0+24)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
-	MOVWLZX (o0+28)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
-	MOVWLZX (o0+32)(R11), R12; \
-	VMOVD (R13)(R12*4), X1; \
-	MOVWLZX (o0+36)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X1, X1; \
-	MOVWLZX (o0+40)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X1, X1; \
-	MOVWLZX (o0+44)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X1, X1; \
-	MOVWLZX (o0+48)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y1, Y1; \
-	MOVWLZX (o0+52)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y1, Y1; \
-	MOVWLZX (o0+56)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y1, Y1; \
-	MOVWLZX (o0+60)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y1, Y1
+#define M499() \
+	VPXOR Y9, Y9, Y9; \
+	VPXOR Y10, Y10, Y10
 
 #define M500(o0) \
-	MOVWLZX o0(R11), R12; \
-	VMOVD (R13)(R12*4), X6; \
-	MOVWLZX (o0+4)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
-	MOVWLZX (o0+8)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
-	MOVWLZX (o0+12)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
-	MOVWLZX (o0+16)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
-	MOVWLZX (o0+20)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
-	MOVWLZX (o0+24)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
-	MOVWLZX (o0+28)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
-	MOVWLZX (o0+32)(R11), R12; \
-	VMOVD (R13)(R12*4), X7; \
-	MOVWLZX (o0+36)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X7, X7; \
-	MOVWLZX (o0+40)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X7, X7; \
-	MOVWLZX (o0+44)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X7, X7; \
-	MOVWLZX (o0+48)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y7, Y7; \
-	MOVWLZX (o0+52)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y7, Y7; \
-	MOVWLZX (o0+56)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y7, Y7; \
-	MOVWLZX (o0+60)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y7, Y7
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X0; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X0, X0; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X0, X0; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X0, X0; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	VINSERTI128 $1, X8, Y0, Y0; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X1; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X1, X1; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X1, X1; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X1, X1; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	VINSERTI128 $1, X8, Y1, Y1
 
-#define M501() \
+#define M501(o0) \
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	VINSERTI128 $1, X8, Y6, Y6; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X7; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X7, X7; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X7, X7; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X7, X7; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	VINSERTI128 $1, X8, Y7, Y7
+
+#define M502() \
 	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y0, Y0; \
@@ -6273,7 +6309,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y6, Y6; \
 	VPADDB Y12, Y6, Y6; \
 	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y1, Y1; \
@@ -6283,32 +6319,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y7, Y7; \
 	VPADDB Y12, Y7, Y7
 
-#define M502(o0) \
+#define M503(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x504de2c4; BYTE $0xe2; \
 	LONG $0x5045e2c4; BYTE $0xea
-
-#define M503() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y6, Y6; \
-	VPADDB Y12, Y6, Y6; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y7, Y7; \
-	VPADDB Y12, Y7, Y7
 
 #define M504() \
 	VMOVUPS 256(R11), Y3; \
@@ -6354,100 +6368,154 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y7, Y7; \
 	VPADDB Y12, Y7, Y7
 
-#define M506(o0) \
-	VMOVUPS o0(R11), Y6; \
-	VMOVUPS (o0+32)(R11), Y7
-
-#define M507() \
-	VPMULLD Y6, Y4, Y4; \
-	VPMULLD Y7, Y5, Y5
-
-#define M508() \
-	VPADDD Y4, Y8, Y8; \
-	VPADDD Y5, Y9, Y9
-
-#define M509(o0) \
-	VCVTPH2PS o0(SI), Y6; \
-	VCVTPH2PS (o0+16)(SI), Y7
-
-#define M510() \
-	VCVTDQ2PS Y8, Y4; \
-	VCVTDQ2PS Y9, Y5
-
-#define M511() \
-	VMULPS Y6, Y4, Y4; \
-	VMULPS Y7, Y5, Y5
-
-#define M512() \
-	VPXOR Y2, Y2, Y2; \
-	VMOVUPS Y2, call_scaled(BX); \
-	VMOVUPS Y2, (call_scaled+32)(BX); \
-	VMOVUPS Y2, (call_scaled+64)(BX); \
-	VMOVUPS Y2, (call_scaled+96)(BX)
-
-#define M513(o0) \
-	MOVWLZX o0(R11), R12; \
-	VMOVD (R13)(R12*4), X8; \
-	MOVWLZX (o0+4)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X8, X8; \
-	MOVWLZX (o0+8)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X8, X8; \
-	MOVWLZX (o0+12)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X8, X8; \
-	MOVWLZX (o0+16)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y8, Y8; \
-	MOVWLZX (o0+20)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y8, Y8; \
-	MOVWLZX (o0+24)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y8, Y8; \
-	MOVWLZX (o0+28)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y8, Y8; \
-	MOVWLZX (o0+32)(R11), R12; \
-	VMOVD (R13)(R12*4), X9; \
-	MOVWLZX (o0+36)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X9, X9; \
-	MOVWLZX (o0+40)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X9, X9; \
-	MOVWLZX (o0+44)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X9, X9; \
-	MOVWLZX (o0+48)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y9, Y9; \
-	MOVWLZX (o0+52)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y9, Y9; \
-	MOVWLZX (o0+56)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y9, Y9; \
-	MOVWLZX (o0+60)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y9, Y9
-
-#define M514() \
+#define M506() \
 	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y0, Y0; \
 	VPADDB Y12, Y0, Y0; \
 	VPAND Y14, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y8, Y8; \
-	VPADDB Y12, Y8, Y8; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
 	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y1, Y1; \
 	VPADDB Y12, Y1, Y1; \
 	VPAND Y14, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y9, Y9; \
-	VPADDB Y12, Y9, Y9
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M507(o0) \
+	VMOVUPS o0(R11), Y6; \
+	VMOVUPS (o0+32)(R11), Y7
+
+#define M508() \
+	VPMULLD Y6, Y4, Y4; \
+	VPMULLD Y7, Y5, Y5
+
+#define M509() \
+	VPADDD Y4, Y9, Y9; \
+	VPADDD Y5, Y10, Y10
+
+#define M510(o0) \
+	VCVTPH2PS o0(SI), Y6; \
+	VCVTPH2PS (o0+16)(SI), Y7
+
+#define M511() \
+	VCVTDQ2PS Y9, Y4; \
+	VCVTDQ2PS Y10, Y5
+
+#define M512() \
+	VMULPS Y6, Y4, Y4; \
+	VMULPS Y7, Y5, Y5
+
+#define M513() \
+	VPXOR Y2, Y2, Y2; \
+	VMOVUPS Y2, call_scaled(BX); \
+	VMOVUPS Y2, (call_scaled+32)(BX); \
+	VMOVUPS Y2, (call_scaled+64)(BX); \
+	VMOVUPS Y2, (call_scaled+96)(BX)
+
+#define M514(o0) \
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X0; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X0, X0; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X0, X0; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X0, X0; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X10, X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X10, X10; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X10, X10; \
+	VINSERTI128 $1, X10, Y0, Y0; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X1; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X1, X1; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X1, X1; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X1, X1; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X10, X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X10, X10; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X10, X10; \
+	VINSERTI128 $1, X10, Y1, Y1
 
 #define M515(o0) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	LONG $0x503de2c4; BYTE $0xe2; \
-	LONG $0x5035e2c4; BYTE $0xea; \
-	VBROADCASTSS o0(R9)(DX*1), Y2; \
-	LONG $0x503de2c4; BYTE $0xf2; \
-	LONG $0x5035e2c4; BYTE $0xfa
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X10, X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X10, X10; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X10, X10; \
+	VINSERTI128 $1, X10, Y8, Y8; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X9; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X9, X9; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X9, X9; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X9, X9; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X10, X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X10, X10; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X10, X10; \
+	VINSERTI128 $1, X10, Y9, Y9
 
 #define M516() \
 	VMOVUPS 256(R11), Y3; \
@@ -6471,30 +6539,38 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y9, Y9; \
 	VPADDB Y12, Y9, Y9
 
-#define M517() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y8, Y8; \
-	VPADDB Y12, Y8, Y8; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y9, Y9; \
-	VPADDB Y12, Y9, Y9
+#define M517(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	LONG $0x503de2c4; BYTE $0xe2; \
+	LONG $0x5035e2c4; BYTE $0xea; \
+	VBROADCASTSS o0(R9)(DX*1), Y2; \
+	LONG $0x503de2c4; BYTE $0xf2; \
+	LONG $0x5035e2c4; BYTE $0xfa
 
 #define M518() \
 	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M519() \
+	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
@@ -6515,27 +6591,49 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y9, Y9; \
 	VPADDB Y12, Y9, Y9
 
-#define M519(o0) \
+#define M520() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y8, Y8; \
+	VPADDB Y12, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y9, Y9; \
+	VPADDB Y12, Y9, Y9
+
+#define M521(o0) \
 	VMOVUPS o0(R11), Y8; \
 	VMOVUPS (o0+32)(R11), Y9
 
-#define M520() \
+#define M522() \
 	VPMULLD Y8, Y4, Y4; \
 	VPMULLD Y9, Y5, Y5; \
 	VPMULLD Y8, Y6, Y6; \
 	VPMULLD Y9, Y7, Y7
 
-#define M521(o0) \
+#define M523(o0) \
 	VCVTPH2PS o0(SI), Y8; \
 	VCVTPH2PS (o0+16)(SI), Y9
 
-#define M522() \
+#define M524() \
 	VMULPS Y8, Y4, Y4; \
 	VMULPS Y9, Y5, Y5; \
 	VMULPS Y8, Y6, Y6; \
 	VMULPS Y9, Y7, Y7
 
-#define M523(o0, o1, o2) \
+#define M525(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -6557,10 +6655,62 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+1600(SB), Y0, Y0; \
+	VPMADDWD constants<>+1632(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M524(o0) \
+#define M526(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M527(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VPAND o1(SI), Y10, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VPAND (o1+32)(SI), Y10, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M528(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M529(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M530(o0) \
 	VPAND o0(SI), Y9, Y0; \
 	VPADDB Y0, Y0, Y0; \
 	VPOR Y8, Y0, Y0; \
@@ -6568,7 +6718,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M525(o0) \
+#define M531(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M532(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M533(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M534(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M535(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -6580,7 +6786,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M526(o0) \
+#define M536(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M537(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M538(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M539(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M540(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -6592,7 +6854,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M527(o0) \
+#define M541(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M542(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M543(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M544(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M545(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -6604,7 +6922,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M528(o0) \
+#define M546(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -6616,7 +6934,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M529(o0) \
+#define M547(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $20, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -6628,7 +6946,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M530(o0) \
+#define M548(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $24, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -6640,7 +6958,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M531(o0) \
+#define M549(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -6652,43 +6970,105 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M532(o0) \
-	MOVWLZX o0(R11), R12; \
-	VMOVD (R13)(R12*4), X4; \
-	MOVWLZX (o0+4)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
-	MOVWLZX (o0+8)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
-	MOVWLZX (o0+12)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
-	MOVWLZX (o0+16)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
-	MOVWLZX (o0+20)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
-	MOVWLZX (o0+24)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
-	MOVWLZX (o0+28)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
-	MOVWLZX (o0+32)(R11), R12; \
-	VMOVD (R13)(R12*4), X5; \
-	MOVWLZX (o0+36)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
-	MOVWLZX (o0+40)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
-	MOVWLZX (o0+44)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
-	MOVWLZX (o0+48)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
-	MOVWLZX (o0+52)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
-	MOVWLZX (o0+56)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
-	MOVWLZX (o0+60)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5
+#define M550(o0) \
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X0; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X0, X0; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X0, X0; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X0, X0; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	VINSERTI128 $1, X6, Y0, Y0; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X1; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X1, X1; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X1, X1; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X1, X1; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	VINSERTI128 $1, X6, Y1, Y1
 
-#define M533() \
+#define M551(o0) \
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X4; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X4, X4; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X4, X4; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X4, X4; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	VINSERTI128 $1, X6, Y4, Y4; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X5; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X5, X5; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X5, X5; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X5, X5; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $16, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	VINSERTI128 $1, X6, Y5, Y5
+
+#define M552() \
 	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y0, Y0; \
@@ -6698,7 +7078,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y4, Y4; \
 	VPADDB Y12, Y4, Y4; \
 	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y1, Y1; \
@@ -6708,33 +7088,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y5, Y5; \
 	VPADDB Y12, Y5, Y5
 
-#define M534(o0) \
+#define M553(o0) \
 	VMOVUPS Y4, o0(DI); \
 	VMOVUPS Y5, (o0+32)(DI)
 
-#define M535() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y4, Y4; \
-	VPADDB Y12, Y4, Y4; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y5, Y5; \
-	VPADDB Y12, Y5, Y5
-
-#define M536() \
+#define M554() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -6756,7 +7114,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y5, Y5; \
 	VPADDB Y12, Y5, Y5
 
-#define M537() \
+#define M555() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -6778,167 +7136,283 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSIGNB Y2, Y5, Y5; \
 	VPADDB Y12, Y5, Y5
 
-#define M538(o0) \
+#define M556() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y4; \
+	VPADDB Y12, Y4, Y4; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y5; \
+	VPADDB Y12, Y5, Y5
+
+#define M557(o0) \
 	VMOVUPS o0(R11), Y4; \
 	VMOVUPS (o0+32)(R11), Y5
 
-#define M539(o0) \
+#define M558(o0) \
 	VCVTPH2PS o0(SI), Y4; \
 	VCVTPH2PS (o0+16)(SI), Y5
 
-#define M540(o0, o1, o2, o3) \
+#define M559() \
+	VPSHUFB constants<>+1696(SB), Y0, Y0; \
+	VPSHUFB constants<>+1696(SB), Y1, Y1
+
+#define M560(o0, o1, o2, o3) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1760(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS o2(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1728(SB), Y3, Y3; \
+	VPAND constants<>+1792(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS o3(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+1760(SB), Y3, Y3; \
+	VPAND constants<>+1824(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+1760(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1728(SB), Y3, Y3; \
+	VPAND constants<>+1792(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+1760(SB), Y3, Y3; \
+	VPAND constants<>+1824(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M541() \
+#define M561() \
 	VPSRLD $4, Y0, Y2; \
 	VPXOR Y0, Y2, Y2; \
 	VPAND constants<>+352(SB), Y2, Y2; \
-	VMOVUPS constants<>+1792(SB), Y3; \
+	VMOVUPS constants<>+1856(SB), Y3; \
 	VPSHUFB Y2, Y3, Y2; \
 	VPOR Y2, Y0, Y0; \
 	VPSRLD $4, Y1, Y2; \
 	VPXOR Y1, Y2, Y2; \
 	VPAND constants<>+352(SB), Y2, Y2; \
-	VMOVUPS constants<>+1792(SB), Y3; \
+	VMOVUPS constants<>+1856(SB), Y3; \
 	VPSHUFB Y2, Y3, Y2; \
 	VPOR Y2, Y1, Y1
 
-#define M542(o0) \
-	MOVBLZX o0(R11), R12; \
+#define M562(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
-	MOVBLZX (o0+4)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+8)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+12)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X0, X0; \
-	MOVBLZX (o0+16)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+20)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+24)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+28)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y0, Y0; \
-	MOVBLZX (o0+32)(R11), R12; \
-	VMOVD (R13)(R12*4), X1; \
-	MOVBLZX (o0+36)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X1, X1; \
-	MOVBLZX (o0+40)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X1, X1; \
-	MOVBLZX (o0+44)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X1, X1; \
-	MOVBLZX (o0+48)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y1, Y1; \
-	MOVBLZX (o0+52)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y1, Y1; \
-	MOVBLZX (o0+56)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y1, Y1; \
-	MOVBLZX (o0+60)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y1, Y1
-
-#define M543(o0) \
-	MOVBLZX o0(R11), R12; \
-	VMOVD (R13)(R12*4), X6; \
-	MOVBLZX (o0+4)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+8)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+12)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X6, X6; \
-	MOVBLZX (o0+16)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+20)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+24)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+28)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y6, Y6; \
-	MOVBLZX (o0+32)(R11), R12; \
-	VMOVD (R13)(R12*4), X7; \
-	MOVBLZX (o0+36)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+40)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+44)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X7, X7; \
-	MOVBLZX (o0+48)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+52)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+56)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y7, Y7; \
-	MOVBLZX (o0+60)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y7, Y7
-
-#define M544() \
-	VMULPS constants<>+1824(SB), Y6, Y6; \
-	VMULPS constants<>+1824(SB), Y7, Y7
-
-#define M545(o0) \
-	MOVBLZX o0(R11), R12; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X0, X0; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X0, X0; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X0, X0; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X8; \
-	MOVBLZX (o0+4)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X8, X8; \
-	MOVBLZX (o0+8)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X8, X8; \
-	MOVBLZX (o0+12)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X8, X8; \
-	MOVBLZX (o0+16)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y8, Y8; \
-	MOVBLZX (o0+20)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y8, Y8; \
-	MOVBLZX (o0+24)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y8, Y8; \
-	MOVBLZX (o0+28)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y8, Y8; \
-	MOVBLZX (o0+32)(R11), R12; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	VINSERTI128 $1, X8, Y0, Y0; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X1; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X1, X1; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X1, X1; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X1, X1; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	VINSERTI128 $1, X8, Y1, Y1
+
+#define M563(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	VINSERTI128 $1, X8, Y6, Y6; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X7; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X7, X7; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X7, X7; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X7, X7; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	VINSERTI128 $1, X8, Y7, Y7
+
+#define M564() \
+	VMULPS constants<>+1888(SB), Y6, Y6; \
+	VMULPS constants<>+1888(SB), Y7, Y7
+
+#define M565(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X0; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X0, X0; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X0, X0; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X0, X0; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X10, X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X10, X10; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X10, X10; \
+	VINSERTI128 $1, X10, Y0, Y0; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X1; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X1, X1; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X1, X1; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X1, X1; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X10, X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X10, X10; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X10, X10; \
+	VINSERTI128 $1, X10, Y1, Y1
+
+#define M566(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X8, X8; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X8, X8; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X10, X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X10, X10; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X10, X10; \
+	VINSERTI128 $1, X10, Y8, Y8; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X9; \
-	MOVBLZX (o0+36)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X9, X9; \
-	MOVBLZX (o0+40)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X9, X9; \
-	MOVBLZX (o0+44)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X9, X9; \
-	MOVBLZX (o0+48)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y9, Y9; \
-	MOVBLZX (o0+52)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y9, Y9; \
-	MOVBLZX (o0+56)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y9, Y9; \
-	MOVBLZX (o0+60)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y9, Y9
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X9, X9; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X9, X9; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X9, X9; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X10, X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X10, X10; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X10, X10; \
+	VINSERTI128 $1, X10, Y9, Y9
 
-#define M546() \
-	VMULPS constants<>+1824(SB), Y8, Y8; \
-	VMULPS constants<>+1824(SB), Y9, Y9
+#define M567() \
+	VMULPS constants<>+1888(SB), Y8, Y8; \
+	VMULPS constants<>+1888(SB), Y9, Y9
 
-#define M547(o0, o1, o2) \
+#define M568(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -6960,10 +7434,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDW Y1, Y0, Y0; \
 	VPERM2I128 $1, Y0, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+1856(SB), Y0, Y0; \
+	VPMADDWD constants<>+1920(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M548(o0, o1, o2, o3) \
+#define M569(o0, o1, o2, o3) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
@@ -6991,155 +7465,347 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y8, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M549() \
+#define M570() \
 	VPSRLD $4, Y0, Y2; \
 	VPXOR Y0, Y2, Y2; \
 	VPAND Y7, Y2, Y2; \
-	VMOVUPS constants<>+1792(SB), Y3; \
+	VMOVUPS constants<>+1856(SB), Y3; \
 	VPSHUFB Y2, Y3, Y2; \
 	VPOR Y2, Y0, Y0; \
 	VPSRLD $4, Y1, Y2; \
 	VPXOR Y1, Y2, Y2; \
 	VPAND Y7, Y2, Y2; \
-	VMOVUPS constants<>+1792(SB), Y3; \
+	VMOVUPS constants<>+1856(SB), Y3; \
 	VPSHUFB Y2, Y3, Y2; \
 	VPOR Y2, Y1, Y1
 
-#define M550(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $28, Y0, Y0; \
-	VPAND Y6, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $28, Y1, Y1; \
-	VPAND Y6, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
+#define M571(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X0; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X0, X0; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X0, X0; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X0, X0; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	VINSERTI128 $1, X6, Y0, Y0; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X1; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X1, X1; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X1, X1; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X1, X1; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	VINSERTI128 $1, X6, Y1, Y1
 
-#define M551(o0) \
-	MOVBLZX o0(R11), R12; \
+#define M572(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X4; \
-	MOVBLZX (o0+4)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+8)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+12)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X4, X4; \
-	MOVBLZX (o0+16)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+20)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+24)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+28)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y4, Y4; \
-	MOVBLZX (o0+32)(R11), R12; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X4, X4; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X4, X4; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X4, X4; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	VINSERTI128 $1, X6, Y4, Y4; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X5; \
-	MOVBLZX (o0+36)(R11), R12; \
-	VPBLENDD $2, -4(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+40)(R11), R12; \
-	VPBLENDD $4, -8(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+44)(R11), R12; \
-	VPBLENDD $8, -12(R13)(R12*4), X5, X5; \
-	MOVBLZX (o0+48)(R11), R12; \
-	VPBLENDD $16, -16(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+52)(R11), R12; \
-	VPBLENDD $32, -20(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+56)(R11), R12; \
-	VPBLENDD $64, -24(R13)(R12*4), Y5, Y5; \
-	MOVBLZX (o0+60)(R11), R12; \
-	VPBLENDD $128, -28(R13)(R12*4), Y5, Y5
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X5, X5; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X5, X5; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X5, X5; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVD (R13)(R12*4), X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $1, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VPINSRD $2, (R13)(R12*4), X6, X6; \
+	SHRQ $8, R14; \
+	VPINSRD $3, (R13)(R14*4), X6, X6; \
+	VINSERTI128 $1, X6, Y5, Y5
 
-#define M552() \
-	VMULPS constants<>+1824(SB), Y4, Y4; \
-	VMULPS constants<>+1824(SB), Y5, Y5
+#define M573() \
+	VMULPS constants<>+1888(SB), Y4, Y4; \
+	VMULPS constants<>+1888(SB), Y5, Y5
 
-#define M553(o0) \
-	MOVWLZX o0(R11), R12; \
+#define M574(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M575(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M576(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M577(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M578(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M579(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M580(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M581(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M582(o0) \
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX (o0+4)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX (o0+16)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+20)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+8)(R11), R12; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX (o0+12)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX (o0+24)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX (o0+28)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X8, X8; \
+	VINSERTI128 $1, X8, Y2, Y2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X8; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X8, X8; \
+	VINSERTI128 $1, X8, Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y6; \
-	MOVWLZX (o0+32)(R11), R12; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX (o0+36)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX (o0+48)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+52)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+40)(R11), R12; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX (o0+44)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX (o0+56)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX (o0+60)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X8; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X8, X8; \
+	VINSERTI128 $1, X8, Y2, Y2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X8; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X8, X8; \
+	VINSERTI128 $1, X8, Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y7
 
-#define M554() \
-	VMULPS constants<>+1952(SB), Y6, Y6; \
-	VMULPS constants<>+1952(SB), Y7, Y7
+#define M583() \
+	VMULPS constants<>+2016(SB), Y6, Y6; \
+	VMULPS constants<>+2016(SB), Y7, Y7
 
-#define M555(o0) \
-	MOVWLZX o0(R11), R12; \
+#define M584(o0) \
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX (o0+4)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX (o0+16)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+20)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+8)(R11), R12; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX (o0+12)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX (o0+24)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX (o0+28)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X10, X10; \
+	VINSERTI128 $1, X10, Y2, Y2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X10; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X10, X10; \
+	VINSERTI128 $1, X10, Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y8; \
-	MOVWLZX (o0+32)(R11), R12; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX (o0+36)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX (o0+48)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+52)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+40)(R11), R12; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX (o0+44)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX (o0+56)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX (o0+60)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X10; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X10, X10; \
+	VINSERTI128 $1, X10, Y2, Y2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X10; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X10, X10; \
+	VINSERTI128 $1, X10, Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y9
 
-#define M556() \
-	VMULPS constants<>+1952(SB), Y8, Y8; \
-	VMULPS constants<>+1952(SB), Y9, Y9
+#define M585() \
+	VMULPS constants<>+2016(SB), Y8, Y8; \
+	VMULPS constants<>+2016(SB), Y9, Y9
 
-#define M557(o0, o1, o2) \
+#define M586(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -7159,74 +7825,90 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+1984(SB), Y0, Y0; \
+	VPMADDWD constants<>+2048(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI); \
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M558(o0) \
-	MOVWLZX o0(R11), R12; \
+#define M587(o0) \
+	MOVQ o0(R11), R14; \
+	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX (o0+4)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX (o0+16)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+20)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+8)(R11), R12; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX (o0+12)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX (o0+24)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX (o0+28)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVQ (o0+16)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X6, X6; \
+	VINSERTI128 $1, X6, Y2, Y2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X6; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X6, X6; \
+	VINSERTI128 $1, X6, Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y0; \
 	VSHUFPS $0xdd, Y3, Y2, Y4; \
-	MOVWLZX (o0+32)(R11), R12; \
+	MOVQ (o0+32)(R11), R14; \
+	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
-	MOVWLZX (o0+36)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVWLZX (o0+48)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+52)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVWLZX (o0+40)(R11), R12; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X3; \
-	MOVWLZX (o0+44)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVWLZX (o0+56)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVWLZX (o0+60)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVQ (o0+48)(R11), R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X6; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X6, X6; \
+	VINSERTI128 $1, X6, Y2, Y2; \
+	SHRQ $16, R14; \
+	MOVWLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X6; \
+	SHRQ $16, R14; \
+	VMOVHPS (R13)(R14*8), X6, X6; \
+	VINSERTI128 $1, X6, Y3, Y3; \
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y5
 
-#define M559() \
+#define M588() \
 	VMULPS Y7, Y4, Y4; \
 	VMULPS Y7, Y5, Y5
 
-#define M560(o0) \
+#define M589(o0) \
 	VPAND o0(SI), Y11, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1
 
-#define M561(o0, o1) \
+#define M590(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $9, Y0, Y0; \
-	VPAND Y10, Y0, Y0; \
+	VPAND constants<>+2112(SB), Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+2080(SB), Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $9, Y1, Y1; \
-	VPAND Y10, Y1, Y1; \
+	VPAND constants<>+2112(SB), Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+2080(SB), Y3, Y3; \
+	VPAND constants<>+2144(SB), Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M562(o0, o1) \
+#define M591(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $9, Y0, Y0; \
 	VPAND Y10, Y0, Y0; \
@@ -7242,575 +7924,623 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y9, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M563() \
+#define M592() \
 	VPSRLD $4, Y0, Y2; \
 	VPXOR Y0, Y2, Y2; \
 	VPAND Y8, Y2, Y2; \
-	VMOVUPS constants<>+1792(SB), Y3; \
+	VMOVUPS constants<>+1856(SB), Y3; \
 	VPSHUFB Y2, Y3, Y2; \
 	VPOR Y2, Y0, Y0; \
 	VPSRLD $4, Y1, Y2; \
 	VPXOR Y1, Y2, Y2; \
 	VPAND Y8, Y2, Y2; \
-	VMOVUPS constants<>+1792(SB), Y3; \
+	VMOVUPS constants<>+1856(SB), Y3; \
 	VPSHUFB Y2, Y3, Y2; \
 	VPOR Y2, Y1, Y1
 
-#define M564(o0) \
+#define M593(o0) \
 	VPAND o0(SI), Y7, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR Y6, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
 	VPAND (o0+32)(SI), Y7, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR Y6, Y1, Y1
+	VPOR constants<>+288(SB), Y1, Y1
 
-#define M565(o0) \
+#define M594(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y7, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR Y6, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR Y6, Y1, Y1
+	VPOR constants<>+288(SB), Y1, Y1
 
-#define M566(o0) \
+#define M595(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y7, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y7, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y6, Y1, Y1
-
-#define M567(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $12, Y0, Y0; \
-	VPAND Y7, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $12, Y1, Y1; \
-	VPAND Y7, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y6, Y1, Y1
-
-#define M568(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $16, Y0, Y0; \
-	VPAND Y7, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $16, Y1, Y1; \
-	VPAND Y7, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y6, Y1, Y1
-
-#define M569(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $20, Y0, Y0; \
-	VPAND Y7, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $20, Y1, Y1; \
-	VPAND Y7, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y6, Y1, Y1
-
-#define M570(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $24, Y0, Y0; \
-	VPAND Y7, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $24, Y1, Y1; \
-	VPAND Y7, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y6, Y1, Y1
-
-#define M571(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $28, Y0, Y0; \
-	VPAND Y7, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y6, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $28, Y1, Y1; \
-	VPAND Y7, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y6, Y1, Y1
-
-#define M572() \
-	VMULPS constants<>+1952(SB), Y4, Y4; \
-	VMULPS constants<>+1952(SB), Y5, Y5
-
-#define M573(o0) \
-	MOVBLZX o0(R11), R12; \
-	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+4)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+16)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+20)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+8)(R11), R12; \
-	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+12)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+24)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+28)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
-	VSHUFPS $0x88, Y3, Y2, Y0; \
-	VSHUFPS $0xdd, Y3, Y2, Y6; \
-	MOVBLZX (o0+32)(R11), R12; \
-	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+36)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+48)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+52)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+40)(R11), R12; \
-	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+44)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+56)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+60)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
-	VSHUFPS $0x88, Y3, Y2, Y1; \
-	VSHUFPS $0xdd, Y3, Y2, Y7
-
-#define M574(o0) \
-	MOVBLZX o0(R11), R12; \
-	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+4)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+16)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+20)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+8)(R11), R12; \
-	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+12)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+24)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+28)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
-	VSHUFPS $0x88, Y3, Y2, Y0; \
-	VSHUFPS $0xdd, Y3, Y2, Y8; \
-	MOVBLZX (o0+32)(R11), R12; \
-	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+36)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+48)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+52)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+40)(R11), R12; \
-	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+44)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+56)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+60)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
-	VSHUFPS $0x88, Y3, Y2, Y1; \
-	VSHUFPS $0xdd, Y3, Y2, Y9
-
-#define M575(o0, o1, o2) \
-	VMULPS o0(SI), Y4, Y0; \
-	VCVTPS2DQ Y0, Y0; \
-	VMULPS (o0+32)(SI), Y4, Y1; \
-	VCVTPS2DQ Y1, Y1; \
-	VMULPS (o0+64)(SI), Y4, Y2; \
-	VCVTPS2DQ Y2, Y2; \
-	VMULPS (o0+96)(SI), Y4, Y3; \
-	VCVTPS2DQ Y3, Y3; \
-	VPACKSSDW Y1, Y0, Y0; \
-	VPACKSSDW Y3, Y2, Y2; \
-	VPACKSSWB Y2, Y0, Y0; \
-	VPERMD Y0, Y7, Y0; \
-	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+288(SB), Y1; \
-	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0xb1, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPERM2I128 $1, Y0, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+1984(SB), Y0, Y0; \
-	VPEXTRD $0, X0, (o1+32)(DI)
-
-#define M576(o0) \
-	MOVBLZX o0(R11), R12; \
-	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+4)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+16)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+20)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+8)(R11), R12; \
-	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+12)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+24)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+28)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
-	VSHUFPS $0x88, Y3, Y2, Y0; \
-	VSHUFPS $0xdd, Y3, Y2, Y4; \
-	MOVBLZX (o0+32)(R11), R12; \
-	VMOVQ (R13)(R12*8), X2; \
-	MOVBLZX (o0+36)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X2, X2; \
-	MOVBLZX (o0+48)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+52)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y2, Y2; \
-	MOVBLZX (o0+40)(R11), R12; \
-	VMOVQ (R13)(R12*8), X3; \
-	MOVBLZX (o0+44)(R11), R12; \
-	VPBLENDD $12, -8(R13)(R12*8), X3, X3; \
-	MOVBLZX (o0+56)(R11), R12; \
-	VPBLENDD $48, -16(R13)(R12*8), Y3, Y3; \
-	MOVBLZX (o0+60)(R11), R12; \
-	VPBLENDD $192, -24(R13)(R12*8), Y3, Y3; \
-	VSHUFPS $0x88, Y3, Y2, Y1; \
-	VSHUFPS $0xdd, Y3, Y2, Y5
-
-#define M577(o0, o1, o2) \
-	VPAND o0(SI), Y15, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $18, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y15, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $18, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M578(o0, o1, o2) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $5, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $15, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $5, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $15, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M579(o0, o1, o2, o3) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $15, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS o3(SI), Y3; \
-	VPSLLD $9, Y3, Y3; \
-	VPAND constants<>+2272(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $15, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSLLD $9, Y3, Y3; \
-	VPAND constants<>+2272(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M580() \
-	VPADDB Y0, Y0, Y0; \
-	VPADDB Y1, Y1, Y1
-
-#define M581(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $12, Y0, Y0; \
-	VPAND constants<>+2304(SB), Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
 	VPOR constants<>+288(SB), Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $12, Y1, Y1; \
-	VPAND constants<>+2304(SB), Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
-
-#define M582(o0, o1, o2) \
-	VPAND o0(SI), Y15, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y15, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M583(o0, o1, o2) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $11, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $11, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M584(o0, o1, o2, o3) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $31, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $23, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $15, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS o3(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND constants<>+2272(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $31, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $23, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $15, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND constants<>+2272(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M585(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $28, Y0, Y0; \
-	VPAND constants<>+2304(SB), Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $28, Y1, Y1; \
-	VPAND constants<>+2304(SB), Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
 	VPOR constants<>+288(SB), Y1, Y1
-
-#define M586() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPSUBB Y3, Y0, Y0; \
-	VPSUBB Y3, Y6, Y6; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPSUBB Y3, Y1, Y1; \
-	VPSUBB Y3, Y7, Y7
-
-#define M587() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPSUBB Y3, Y0, Y0; \
-	VPSUBB Y3, Y6, Y6; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPSUBB Y3, Y1, Y1; \
-	VPSUBB Y3, Y7, Y7
-
-#define M588() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPSUBB Y3, Y0, Y0; \
-	VPSUBB Y3, Y6, Y6; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPSUBB Y3, Y1, Y1; \
-	VPSUBB Y3, Y7, Y7
-
-#define M589() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPSUBB Y3, Y0, Y0; \
-	VPSUBB Y3, Y6, Y6; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPSUBB Y3, Y1, Y1; \
-	VPSUBB Y3, Y7, Y7
-
-#define M590() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPSUBB Y3, Y0, Y0; \
-	VPSUBB Y3, Y8, Y8; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPSUBB Y3, Y1, Y1; \
-	VPSUBB Y3, Y9, Y9
-
-#define M591() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPSUBB Y3, Y0, Y0; \
-	VPSUBB Y3, Y8, Y8; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPSUBB Y3, Y1, Y1; \
-	VPSUBB Y3, Y9, Y9
-
-#define M592() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPSUBB Y3, Y0, Y0; \
-	VPSUBB Y3, Y8, Y8; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPSUBB Y3, Y1, Y1; \
-	VPSUBB Y3, Y9, Y9
-
-#define M593() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPSUBB Y3, Y0, Y0; \
-	VPSUBB Y3, Y8, Y8; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPSUBB Y3, Y1, Y1; \
-	VPSUBB Y3, Y9, Y9
-
-#define M594(o0, o1, o2) \
-	VMULPS o0(SI), Y4, Y0; \
-	VCVTPS2DQ Y0, Y0; \
-	VMULPS (o0+32)(SI), Y4, Y1; \
-	VCVTPS2DQ Y1, Y1; \
-	VMULPS (o0+64)(SI), Y4, Y2; \
-	VCVTPS2DQ Y2, Y2; \
-	VMULPS (o0+96)(SI), Y4, Y3; \
-	VCVTPS2DQ Y3, Y3; \
-	VPACKSSDW Y1, Y0, Y0; \
-	VPACKSSDW Y3, Y2, Y2; \
-	VPACKSSWB Y2, Y0, Y0; \
-	VPERMD Y0, Y7, Y0; \
-	VMOVUPS Y0, o1(DI); \
-	VMOVUPS constants<>+288(SB), Y1; \
-	VPMADDUBSW Y0, Y1, Y0; \
-	VPSHUFD $0xb1, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPSHUFD $0x4e, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPERM2I128 $1, Y0, Y0, Y1; \
-	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+2336(SB), Y0, Y0; \
-	VPEXTRD $0, X0, (o1+32)(DI)
-
-#define M595(o0, o1, o2, o3) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $15, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS o3(SI), Y3; \
-	VPSLLD $9, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $15, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND Y11, Y3, Y3; \
-	VPOR Y3, Y1, Y1; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1; \
-	VMOVUPS (o3+32)(SI), Y3; \
-	VPSLLD $9, Y3, Y3; \
-	VPAND Y9, Y3, Y3; \
-	VPOR Y3, Y1, Y1
 
 #define M596(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M597(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M598(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $20, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $20, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M599(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M600(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y7, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y7, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M601() \
+	VMULPS constants<>+2016(SB), Y4, Y4; \
+	VMULPS constants<>+2016(SB), Y5, Y5
+
+#define M602(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X8, X8; \
+	VINSERTI128 $1, X8, Y2, Y2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X8; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X8, X8; \
+	VINSERTI128 $1, X8, Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y6; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X8; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X8, X8; \
+	VINSERTI128 $1, X8, Y2, Y2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X8; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X8, X8; \
+	VINSERTI128 $1, X8, Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y7
+
+#define M603(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X10, X10; \
+	VINSERTI128 $1, X10, Y2, Y2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X10; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X10, X10; \
+	VINSERTI128 $1, X10, Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y8; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X10; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X10, X10; \
+	VINSERTI128 $1, X10, Y2, Y2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X10; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X10, X10; \
+	VINSERTI128 $1, X10, Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y9
+
+#define M604(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+288(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+2048(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
+
+#define M605(o0) \
+	MOVL o0(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVL (o0+16)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X6, X6; \
+	VINSERTI128 $1, X6, Y2, Y2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X6; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X6, X6; \
+	VINSERTI128 $1, X6, Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y0; \
+	VSHUFPS $0xdd, Y3, Y2, Y4; \
+	MOVL (o0+32)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X2, X2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X3; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X3, X3; \
+	MOVL (o0+48)(R11), R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X6; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVHPS (R13)(R12*8), X6, X6; \
+	VINSERTI128 $1, X6, Y2, Y2; \
+	SHRQ $8, R14; \
+	MOVBLZX R14, R12; \
+	VMOVQ (R13)(R12*8), X6; \
+	SHRQ $8, R14; \
+	VMOVHPS (R13)(R14*8), X6, X6; \
+	VINSERTI128 $1, X6, Y3, Y3; \
+	VSHUFPS $0x88, Y3, Y2, Y1; \
+	VSHUFPS $0xdd, Y3, Y2, Y5
+
+#define M606(o0, o1, o2) \
+	VPAND o0(SI), Y15, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $18, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $18, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M607(o0, o1, o2) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $15, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $15, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M608(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $15, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $15, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M609() \
+	VPADDB Y0, Y0, Y0; \
+	VPADDB Y1, Y1, Y1
+
+#define M610(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND constants<>+2368(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND constants<>+2368(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M611(o0, o1, o2) \
+	VPAND o0(SI), Y15, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M612(o0, o1, o2) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $11, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $11, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M613(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $31, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $23, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $15, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $31, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $23, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $15, Y3, Y3; \
+	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M614(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND constants<>+2368(SB), Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND constants<>+2368(SB), Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR constants<>+288(SB), Y1, Y1
+
+#define M615() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y6, Y6; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y7, Y7
+
+#define M616() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y6, Y6; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y7, Y7
+
+#define M617() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y6, Y6; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y7, Y7
+
+#define M618() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y6, Y6; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y7, Y7
+
+#define M619() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y9, Y9
+
+#define M620() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y9, Y9
+
+#define M621() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y9, Y9
+
+#define M622() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y8, Y8; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y9, Y9
+
+#define M623(o0, o1, o2) \
+	VMULPS o0(SI), Y4, Y0; \
+	VCVTPS2DQ Y0, Y0; \
+	VMULPS (o0+32)(SI), Y4, Y1; \
+	VCVTPS2DQ Y1, Y1; \
+	VMULPS (o0+64)(SI), Y4, Y2; \
+	VCVTPS2DQ Y2, Y2; \
+	VMULPS (o0+96)(SI), Y4, Y3; \
+	VCVTPS2DQ Y3, Y3; \
+	VPACKSSDW Y1, Y0, Y0; \
+	VPACKSSDW Y3, Y2, Y2; \
+	VPACKSSWB Y2, Y0, Y0; \
+	VPERMD Y0, Y7, Y0; \
+	VMOVUPS Y0, o1(DI); \
+	VMOVUPS constants<>+288(SB), Y1; \
+	VPMADDUBSW Y0, Y1, Y0; \
+	VPSHUFD $0xb1, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPSHUFD $0x4e, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPERM2I128 $1, Y0, Y0, Y1; \
+	VPADDW Y1, Y0, Y0; \
+	VPMADDWD constants<>+2400(SB), Y0, Y0; \
+	VPEXTRD $0, X0, (o1+32)(DI)
+
+#define M624(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $15, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $15, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M625(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
 	VPAND Y8, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
 	VPOR Y7, Y0, Y0; \
@@ -7820,7 +8550,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y7, Y1, Y1
 
-#define M597(o0, o1, o2, o3) \
+#define M626(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $31, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -7852,7 +8582,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y9, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M598(o0) \
+#define M627(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND Y8, Y0, Y0; \
@@ -7864,17 +8594,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y7, Y1, Y1
 
-#define M599() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPSUBB Y3, Y0, Y0; \
-	VPSUBB Y3, Y4, Y4; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1472(SB), Y3, Y3; \
-	VPSUBB Y3, Y1, Y1; \
-	VPSUBB Y3, Y5, Y5
-
-#define M600() \
+#define M628() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -7884,7 +8604,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y5, Y5
 
-#define M601() \
+#define M629() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -7894,7 +8614,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y5, Y5
 
-#define M602() \
+#define M630() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -7904,11 +8624,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y5, Y5
 
-#define M603() \
-	VMULPS Y6, Y4, Y4; \
-	VMULPS Y6, Y5, Y5
+#define M631() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPSUBB Y3, Y0, Y0; \
+	VPSUBB Y3, Y4, Y4; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPSUBB Y3, Y1, Y1; \
+	VPSUBB Y3, Y5, Y5
 
-#define M604(o0, o1) \
+#define M632(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
@@ -7920,7 +8646,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M605(o0, o1) \
+#define M633(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -7932,7 +8658,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND (o1+32)(SI), Y14, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M606(o0) \
+#define M634(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $3, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
@@ -7940,7 +8666,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSRLD $3, Y1, Y1; \
 	VPAND Y13, Y1, Y1
 
-#define M607(o0) \
+#define M635(o0) \
 	VPAND o0(SI), Y12, Y0; \
 	VPADDB Y0, Y0, Y0; \
 	VPOR Y13, Y0, Y0; \
@@ -7948,7 +8674,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M608(o0) \
+#define M636(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $3, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -7960,7 +8686,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M609(o0, o1) \
+#define M637(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -7976,7 +8702,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M610(o0) \
+#define M638(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $7, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
@@ -7984,7 +8710,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPSRLD $7, Y1, Y1; \
 	VPAND Y13, Y1, Y1
 
-#define M611(o0) \
+#define M639(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -7996,7 +8722,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M612(o0) \
+#define M640(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $9, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8008,7 +8734,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M613(o0) \
+#define M641(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8020,7 +8746,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M614(o0) \
+#define M642(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $19, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8032,7 +8758,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M615(o0) \
+#define M643(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $22, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8044,7 +8770,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M616(o0) \
+#define M644(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $25, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8056,21 +8782,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M617(o0, o1, o2, o3) \
+#define M645(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y6; \
 	VPSRLD $12, Y6, Y6; \
 	VPAND Y11, Y6, Y6; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+2464(SB), Y3, Y3; \
 	VPOR Y3, Y6, Y6; \
 	VMOVUPS o2(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2432(SB), Y3, Y3; \
+	VPAND constants<>+2496(SB), Y3, Y3; \
 	VPOR Y3, Y6, Y6; \
 	VMOVUPS o3(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2464(SB), Y3, Y3; \
+	VPAND constants<>+2528(SB), Y3, Y3; \
 	VPOR Y3, Y6, Y6; \
 	VPACKUSDW Y6, Y6, Y6; \
 	VPERMQ $8, Y6, Y6; \
@@ -8080,35 +8806,35 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y11, Y7, Y7; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+2464(SB), Y3, Y3; \
 	VPOR Y3, Y7, Y7; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2432(SB), Y3, Y3; \
+	VPAND constants<>+2496(SB), Y3, Y3; \
 	VPOR Y3, Y7, Y7; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2464(SB), Y3, Y3; \
+	VPAND constants<>+2528(SB), Y3, Y3; \
 	VPOR Y3, Y7, Y7; \
 	VPACKUSDW Y7, Y7, Y7; \
 	VPERMQ $8, Y7, Y7; \
 	VCVTPH2PS X7, Y7
 
-#define M618(o0, o1, o2, o3) \
+#define M646(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $12, Y8, Y8; \
 	VPAND Y11, Y8, Y8; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+2464(SB), Y3, Y3; \
 	VPOR Y3, Y8, Y8; \
 	VMOVUPS o2(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2432(SB), Y3, Y3; \
+	VPAND constants<>+2496(SB), Y3, Y3; \
 	VPOR Y3, Y8, Y8; \
 	VMOVUPS o3(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2464(SB), Y3, Y3; \
+	VPAND constants<>+2528(SB), Y3, Y3; \
 	VPOR Y3, Y8, Y8; \
 	VPACKUSDW Y8, Y8, Y8; \
 	VPERMQ $8, Y8, Y8; \
@@ -8118,21 +8844,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPAND Y11, Y9, Y9; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $24, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
+	VPAND constants<>+2464(SB), Y3, Y3; \
 	VPOR Y3, Y9, Y9; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+2432(SB), Y3, Y3; \
+	VPAND constants<>+2496(SB), Y3, Y3; \
 	VPOR Y3, Y9, Y9; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSRLD $16, Y3, Y3; \
-	VPAND constants<>+2464(SB), Y3, Y3; \
+	VPAND constants<>+2528(SB), Y3, Y3; \
 	VPOR Y3, Y9, Y9; \
 	VPACKUSDW Y9, Y9, Y9; \
 	VPERMQ $8, Y9, Y9; \
 	VCVTPH2PS X9, Y9
 
-#define M619(o0, o1, o2) \
+#define M647(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8152,12 +8878,12 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2496
 	VPADDW Y1, Y0, Y0; \
 	VPSHUFD $0x4e, Y0, Y1; \
 	VPADDW Y1, Y0, Y0; \
-	VPMADDWD constants<>+2336(SB), Y0, Y0; \
+	VPMADDWD constants<>+2400(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI); \
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M620(o0, o1, o2, o3) \
+#define M648(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $12, Y4, Y4; \
 	VPAND Y11, Y4, Y4; \
@@ -16337,7 +17063,6 @@ TEXT ·productIQ3_S_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1408(SB), Y11
-	VMOVUPS constants<>+1440(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -16353,29 +17078,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M472(32, 1056); M473(0); M474(32, 1056); M473(64); M475(96, 1056); M473(128); M476(96, 1056); M473(192); M123(1184); M473(256); M477(1696); M478(); M473(320)
-	M479(160, 1056); M473(448); M480(160, 1056); M473(512); M481(224, 1056); M473(576); M482(224, 1056); M473(640); M123(1248); M473(704); M483(1696); M478(); M473(768)
-	M484(288, 1056); M473(896); M485(288, 1056); M473(960); M486(352, 1056); M473(1024); M487(352, 1056); M473(1088); M123(1312); M473(1152); M488(1696); M478(); M473(1216)
-	M489(416, 1056); M473(1344); M490(416, 1056); M473(1408); M491(480, 1056); M473(1472); M492(480, 1056); M473(1536); M123(1376); M473(1600); M493(1696); M478(); M473(1664)
-	M472(544, 1120); M473(1792); M474(544, 1120); M473(1856); M475(608, 1120); M473(1920); M476(608, 1120); M473(1984); M123(1440); M473(2048); M494(1696); M478(); M473(2112)
-	M479(672, 1120); M473(2240); M480(672, 1120); M473(2304); M481(736, 1120); M473(2368); M482(736, 1120); M473(2432); M123(1504); M473(2496); M495(1696); M478(); M473(2560)
-	M484(800, 1120); M473(2688); M485(800, 1120); M473(2752); M486(864, 1120); M473(2816); M487(864, 1120); M473(2880); M123(1568); M473(2944); M496(1696); M478(); M473(3008)
-	M489(928, 1120); M473(3136); M490(928, 1120); M473(3200); M491(992, 1120); M473(3264); M492(992, 1120); M473(3328); M123(1632); M473(3392); M497(1696); M478(); M473(3456)
-	M498()
+	M472(32, 1056); M473(); M474(0); M475(32, 1056); M473(); M474(64); M476(96, 1056); M473(); M474(128); M477(96, 1056); M473(); M474(192); M123(1184); M474(256); M478(1696); M479(); M474(320)
+	M480(160, 1056); M473(); M474(448); M481(160, 1056); M473(); M474(512); M482(224, 1056); M473(); M474(576); M483(224, 1056); M473(); M474(640); M123(1248); M474(704); M484(1696); M479(); M474(768)
+	M485(288, 1056); M473(); M474(896); M486(288, 1056); M473(); M474(960); M487(352, 1056); M473(); M474(1024); M488(352, 1056); M473(); M474(1088); M123(1312); M474(1152); M489(1696); M479(); M474(1216)
+	M490(416, 1056); M473(); M474(1344); M491(416, 1056); M473(); M474(1408); M492(480, 1056); M473(); M474(1472); M493(480, 1056); M473(); M474(1536); M123(1376); M474(1600); M494(1696); M479(); M474(1664)
+	M472(544, 1120); M473(); M474(1792); M475(544, 1120); M473(); M474(1856); M476(608, 1120); M473(); M474(1920); M477(608, 1120); M473(); M474(1984); M123(1440); M474(2048); M495(1696); M479(); M474(2112)
+	M480(672, 1120); M473(); M474(2240); M481(672, 1120); M473(); M474(2304); M482(736, 1120); M473(); M474(2368); M483(736, 1120); M473(); M474(2432); M123(1504); M474(2496); M496(1696); M479(); M474(2560)
+	M485(800, 1120); M473(); M474(2688); M486(800, 1120); M473(); M474(2752); M487(864, 1120); M473(); M474(2816); M488(864, 1120); M473(); M474(2880); M123(1568); M474(2944); M497(1696); M479(); M474(3008)
+	M490(928, 1120); M473(); M474(3136); M491(928, 1120); M473(); M474(3200); M492(992, 1120); M473(); M474(3264); M493(992, 1120); M473(); M474(3328); M123(1632); M474(3392); M498(1696); M479(); M474(3456)
+	M499()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
-	M59(32); M499(0); M500(64); M501(); M63(0); M502(4); M499(2); M500(66); M503(); M63(8); M502(12); M499(128); M500(192); M504(); M63(16); M502(20); M499(130); M500(194); M505(); M63(24); M502(28); M506(320); M507(); M508()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
+	M59(32); M500(0); M501(64); M502(); M63(0); M503(4); M500(8); M501(72); M504(); M63(8); M503(12); M500(128); M501(192); M505(); M63(16); M503(20); M500(136); M501(200); M506(); M63(24); M503(28); M507(320); M508(); M509()
 	ADDQ $36, DX
-	ADDQ $220, R14
+	ADDQ $220, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M509(0); M510(); M511(); M69(288)
+	M510(0); M511(); M512(); M69(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -16401,7 +17126,6 @@ TEXT ·productIQ3_S_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1408(SB), Y11
-	VMOVUPS constants<>+1440(SB), Y10
 	MOVQ call_codebook(BX), R13
 	M72()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -16417,29 +17141,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M472(32, 1056); M473(0); M474(32, 1056); M473(64); M475(96, 1056); M473(128); M476(96, 1056); M473(192); M123(1184); M473(256); M477(1696); M478(); M473(320)
-	M479(160, 1056); M473(448); M480(160, 1056); M473(512); M481(224, 1056); M473(576); M482(224, 1056); M473(640); M123(1248); M473(704); M483(1696); M478(); M473(768)
-	M484(288, 1056); M473(896); M485(288, 1056); M473(960); M486(352, 1056); M473(1024); M487(352, 1056); M473(1088); M123(1312); M473(1152); M488(1696); M478(); M473(1216)
-	M489(416, 1056); M473(1344); M490(416, 1056); M473(1408); M491(480, 1056); M473(1472); M492(480, 1056); M473(1536); M123(1376); M473(1600); M493(1696); M478(); M473(1664)
-	M472(544, 1120); M473(1792); M474(544, 1120); M473(1856); M475(608, 1120); M473(1920); M476(608, 1120); M473(1984); M123(1440); M473(2048); M494(1696); M478(); M473(2112)
-	M479(672, 1120); M473(2240); M480(672, 1120); M473(2304); M481(736, 1120); M473(2368); M482(736, 1120); M473(2432); M123(1504); M473(2496); M495(1696); M478(); M473(2560)
-	M484(800, 1120); M473(2688); M485(800, 1120); M473(2752); M486(864, 1120); M473(2816); M487(864, 1120); M473(2880); M123(1568); M473(2944); M496(1696); M478(); M473(3008)
-	M489(928, 1120); M473(3136); M490(928, 1120); M473(3200); M491(992, 1120); M473(3264); M492(992, 1120); M473(3328); M123(1632); M473(3392); M497(1696); M478(); M473(3456)
-	M512()
+	M472(32, 1056); M473(); M474(0); M475(32, 1056); M473(); M474(64); M476(96, 1056); M473(); M474(128); M477(96, 1056); M473(); M474(192); M123(1184); M474(256); M478(1696); M479(); M474(320)
+	M480(160, 1056); M473(); M474(448); M481(160, 1056); M473(); M474(512); M482(224, 1056); M473(); M474(576); M483(224, 1056); M473(); M474(640); M123(1248); M474(704); M484(1696); M479(); M474(768)
+	M485(288, 1056); M473(); M474(896); M486(288, 1056); M473(); M474(960); M487(352, 1056); M473(); M474(1024); M488(352, 1056); M473(); M474(1088); M123(1312); M474(1152); M489(1696); M479(); M474(1216)
+	M490(416, 1056); M473(); M474(1344); M491(416, 1056); M473(); M474(1408); M492(480, 1056); M473(); M474(1472); M493(480, 1056); M473(); M474(1536); M123(1376); M474(1600); M494(1696); M479(); M474(1664)
+	M472(544, 1120); M473(); M474(1792); M475(544, 1120); M473(); M474(1856); M476(608, 1120); M473(); M474(1920); M477(608, 1120); M473(); M474(1984); M123(1440); M474(2048); M495(1696); M479(); M474(2112)
+	M480(672, 1120); M473(); M474(2240); M481(672, 1120); M473(); M474(2304); M482(736, 1120); M473(); M474(2368); M483(736, 1120); M473(); M474(2432); M123(1504); M474(2496); M496(1696); M479(); M474(2560)
+	M485(800, 1120); M473(); M474(2688); M486(800, 1120); M473(); M474(2752); M487(864, 1120); M473(); M474(2816); M488(864, 1120); M473(); M474(2880); M123(1568); M474(2944); M497(1696); M479(); M474(3008)
+	M490(928, 1120); M473(); M474(3136); M491(928, 1120); M473(); M474(3200); M492(992, 1120); M473(); M474(3264); M493(992, 1120); M473(); M474(3328); M123(1632); M474(3392); M498(1696); M479(); M474(3456)
+	M513()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
-	M74(32); M499(0); M513(64); M514(); M75(0); M515(4); M499(2); M513(66); M516(); M75(8); M515(12); M499(128); M513(192); M517(); M75(16); M515(20); M499(130); M513(194); M518(); M75(24); M515(28); M519(320); M520(); M392()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
+	M74(32); M514(0); M515(64); M516(); M75(0); M517(4); M514(8); M515(72); M518(); M75(8); M517(12); M514(128); M515(192); M519(); M75(16); M517(20); M514(136); M515(200); M520(); M75(24); M517(28); M521(320); M522(); M392()
 	ADDQ $36, DX
-	ADDQ $220, R14
+	ADDQ $220, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M521(0); M393(); M522(); M78(288)
+	M523(0); M393(); M524(); M78(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -16638,14 +17362,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M523(0, 0, 292)
-	M523(128, 36, 292)
-	M523(256, 72, 292)
-	M523(384, 108, 292)
-	M523(512, 144, 292)
-	M523(640, 180, 292)
-	M523(768, 216, 292)
-	M523(896, 252, 292)
+	M525(0, 0, 292)
+	M525(128, 36, 292)
+	M525(256, 72, 292)
+	M525(384, 108, 292)
+	M525(512, 144, 292)
+	M525(640, 180, 292)
+	M525(768, 216, 292)
+	M525(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -16667,27 +17391,27 @@ TEXT ·unpackIQ3_S_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M472(32, 1056); M473(0); M474(32, 1056); M473(64); M475(96, 1056); M473(128); M476(96, 1056); M473(192); M123(1184); M473(256); M524(1696); M478(); M473(320)
-	M479(160, 1056); M473(448); M480(160, 1056); M473(512); M481(224, 1056); M473(576); M482(224, 1056); M473(640); M123(1248); M473(704); M525(1696); M478(); M473(768)
-	M484(288, 1056); M473(896); M485(288, 1056); M473(960); M486(352, 1056); M473(1024); M487(352, 1056); M473(1088); M123(1312); M473(1152); M526(1696); M478(); M473(1216)
-	M489(416, 1056); M473(1344); M490(416, 1056); M473(1408); M491(480, 1056); M473(1472); M492(480, 1056); M473(1536); M123(1376); M473(1600); M527(1696); M478(); M473(1664)
-	M472(544, 1120); M473(1792); M474(544, 1120); M473(1856); M475(608, 1120); M473(1920); M476(608, 1120); M473(1984); M123(1440); M473(2048); M528(1696); M478(); M473(2112)
-	M479(672, 1120); M473(2240); M480(672, 1120); M473(2304); M481(736, 1120); M473(2368); M482(736, 1120); M473(2432); M123(1504); M473(2496); M529(1696); M478(); M473(2560)
-	M484(800, 1120); M473(2688); M485(800, 1120); M473(2752); M486(864, 1120); M473(2816); M487(864, 1120); M473(2880); M123(1568); M473(2944); M530(1696); M478(); M473(3008)
-	M489(928, 1120); M473(3136); M490(928, 1120); M473(3200); M491(992, 1120); M473(3264); M492(992, 1120); M473(3328); M123(1632); M473(3392); M531(1696); M478(); M473(3456)
+	M526(32, 1056); M473(); M474(0); M527(32, 1056); M473(); M474(64); M528(96, 1056); M473(); M474(128); M529(96, 1056); M473(); M474(192); M123(1184); M474(256); M530(1696); M479(); M474(320)
+	M531(160, 1056); M473(); M474(448); M532(160, 1056); M473(); M474(512); M533(224, 1056); M473(); M474(576); M534(224, 1056); M473(); M474(640); M123(1248); M474(704); M535(1696); M479(); M474(768)
+	M536(288, 1056); M473(); M474(896); M537(288, 1056); M473(); M474(960); M538(352, 1056); M473(); M474(1024); M539(352, 1056); M473(); M474(1088); M123(1312); M474(1152); M540(1696); M479(); M474(1216)
+	M541(416, 1056); M473(); M474(1344); M542(416, 1056); M473(); M474(1408); M543(480, 1056); M473(); M474(1472); M544(480, 1056); M473(); M474(1536); M123(1376); M474(1600); M545(1696); M479(); M474(1664)
+	M526(544, 1120); M473(); M474(1792); M527(544, 1120); M473(); M474(1856); M528(608, 1120); M473(); M474(1920); M529(608, 1120); M473(); M474(1984); M123(1440); M474(2048); M546(1696); M479(); M474(2112)
+	M531(672, 1120); M473(); M474(2240); M532(672, 1120); M473(); M474(2304); M533(736, 1120); M473(); M474(2368); M534(736, 1120); M473(); M474(2432); M123(1504); M474(2496); M547(1696); M479(); M474(2560)
+	M536(800, 1120); M473(); M474(2688); M537(800, 1120); M473(); M474(2752); M538(864, 1120); M473(); M474(2816); M539(864, 1120); M473(); M474(2880); M123(1568); M474(2944); M548(1696); M479(); M474(3008)
+	M541(928, 1120); M473(); M474(3136); M542(928, 1120); M473(); M474(3200); M543(992, 1120); M473(); M474(3264); M544(992, 1120); M473(); M474(3328); M123(1632); M474(3392); M549(1696); M479(); M474(3456)
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
-	M499(0); M532(64); M533(); M147(0); M534(64); M499(2); M532(66); M535(); M147(128); M534(192); M499(128); M532(192); M536(); M147(256); M534(320); M499(130); M532(194); M537(); M147(384); M534(448); M538(320); M534(512)
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
+	M550(0); M551(64); M552(); M147(0); M553(64); M550(8); M551(72); M554(); M147(128); M553(192); M550(128); M551(192); M555(); M147(256); M553(320); M550(136); M551(200); M556(); M147(384); M553(448); M557(320); M553(512)
 	ADDQ $576, DI
-	ADDQ $220, R14
+	ADDQ $220, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
-	M539(0); M534(0)
+	M558(0); M553(0)
 	ADDQ $1760, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -16699,9 +17423,8 @@ TEXT ·productIQ3_XXS_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1632(SB), Y12
-	VMOVUPS constants<>+1664(SB), Y11
-	VMOVUPS constants<>+1696(SB), Y10
+	VMOVUPS constants<>+1664(SB), Y12
+	VMOVUPS constants<>+1728(SB), Y11
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -16717,29 +17440,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M123(32); M473(0); M123(96); M473(64); M540(1056, 1056, 1056, 1056); M541(); M473(256); M497(1056); M478(); M473(320)
-	M123(160); M473(448); M123(224); M473(512); M540(1120, 1120, 1120, 1120); M541(); M473(704); M497(1120); M478(); M473(768)
-	M123(288); M473(896); M123(352); M473(960); M540(1184, 1184, 1184, 1184); M541(); M473(1152); M497(1184); M478(); M473(1216)
-	M123(416); M473(1344); M123(480); M473(1408); M540(1248, 1248, 1248, 1248); M541(); M473(1600); M497(1248); M478(); M473(1664)
-	M123(544); M473(1792); M123(608); M473(1856); M540(1312, 1312, 1312, 1312); M541(); M473(2048); M497(1312); M478(); M473(2112)
-	M123(672); M473(2240); M123(736); M473(2304); M540(1376, 1376, 1376, 1376); M541(); M473(2496); M497(1376); M478(); M473(2560)
-	M123(800); M473(2688); M123(864); M473(2752); M540(1440, 1440, 1440, 1440); M541(); M473(2944); M497(1440); M478(); M473(3008)
-	M123(928); M473(3136); M123(992); M473(3200); M540(1504, 1504, 1504, 1504); M541(); M473(3392); M497(1504); M478(); M473(3456)
-	M498()
+	M123(32); M559(); M474(0); M123(96); M559(); M474(64); M560(1056, 1056, 1056, 1056); M561(); M474(256); M498(1056); M479(); M474(320)
+	M123(160); M559(); M474(448); M123(224); M559(); M474(512); M560(1120, 1120, 1120, 1120); M561(); M474(704); M498(1120); M479(); M474(768)
+	M123(288); M559(); M474(896); M123(352); M559(); M474(960); M560(1184, 1184, 1184, 1184); M561(); M474(1152); M498(1184); M479(); M474(1216)
+	M123(416); M559(); M474(1344); M123(480); M559(); M474(1408); M560(1248, 1248, 1248, 1248); M561(); M474(1600); M498(1248); M479(); M474(1664)
+	M123(544); M559(); M474(1792); M123(608); M559(); M474(1856); M560(1312, 1312, 1312, 1312); M561(); M474(2048); M498(1312); M479(); M474(2112)
+	M123(672); M559(); M474(2240); M123(736); M559(); M474(2304); M560(1376, 1376, 1376, 1376); M561(); M474(2496); M498(1376); M479(); M474(2560)
+	M123(800); M559(); M474(2688); M123(864); M559(); M474(2752); M560(1440, 1440, 1440, 1440); M561(); M474(2944); M498(1440); M479(); M474(3008)
+	M123(928); M559(); M474(3136); M123(992); M559(); M474(3200); M560(1504, 1504, 1504, 1504); M561(); M474(3392); M498(1504); M479(); M474(3456)
+	M499()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
-	M59(32); M542(0); M543(1); M501(); M63(0); M502(4); M542(2); M543(3); M503(); M63(8); M502(12); M542(64); M543(65); M504(); M63(16); M502(20); M542(66); M543(67); M505(); M63(24); M502(28); M506(320); M507(); M508()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
+	M59(32); M562(0); M563(4); M502(); M63(0); M503(4); M562(8); M563(12); M504(); M63(8); M503(12); M562(64); M563(68); M505(); M63(16); M503(20); M562(72); M563(76); M506(); M63(24); M503(28); M507(320); M508(); M509()
 	ADDQ $36, DX
-	ADDQ $196, R14
+	ADDQ $196, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M509(0); M544(); M510(); M511(); M69(288)
+	M510(0); M564(); M511(); M512(); M69(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -16763,9 +17486,8 @@ TEXT ·productIQ3_XXS_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1632(SB), Y12
-	VMOVUPS constants<>+1664(SB), Y11
-	VMOVUPS constants<>+1696(SB), Y10
+	VMOVUPS constants<>+1664(SB), Y12
+	VMOVUPS constants<>+1728(SB), Y11
 	MOVQ call_codebook(BX), R13
 	M72()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -16781,29 +17503,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M123(32); M473(0); M123(96); M473(64); M540(1056, 1056, 1056, 1056); M541(); M473(256); M497(1056); M478(); M473(320)
-	M123(160); M473(448); M123(224); M473(512); M540(1120, 1120, 1120, 1120); M541(); M473(704); M497(1120); M478(); M473(768)
-	M123(288); M473(896); M123(352); M473(960); M540(1184, 1184, 1184, 1184); M541(); M473(1152); M497(1184); M478(); M473(1216)
-	M123(416); M473(1344); M123(480); M473(1408); M540(1248, 1248, 1248, 1248); M541(); M473(1600); M497(1248); M478(); M473(1664)
-	M123(544); M473(1792); M123(608); M473(1856); M540(1312, 1312, 1312, 1312); M541(); M473(2048); M497(1312); M478(); M473(2112)
-	M123(672); M473(2240); M123(736); M473(2304); M540(1376, 1376, 1376, 1376); M541(); M473(2496); M497(1376); M478(); M473(2560)
-	M123(800); M473(2688); M123(864); M473(2752); M540(1440, 1440, 1440, 1440); M541(); M473(2944); M497(1440); M478(); M473(3008)
-	M123(928); M473(3136); M123(992); M473(3200); M540(1504, 1504, 1504, 1504); M541(); M473(3392); M497(1504); M478(); M473(3456)
-	M512()
+	M123(32); M559(); M474(0); M123(96); M559(); M474(64); M560(1056, 1056, 1056, 1056); M561(); M474(256); M498(1056); M479(); M474(320)
+	M123(160); M559(); M474(448); M123(224); M559(); M474(512); M560(1120, 1120, 1120, 1120); M561(); M474(704); M498(1120); M479(); M474(768)
+	M123(288); M559(); M474(896); M123(352); M559(); M474(960); M560(1184, 1184, 1184, 1184); M561(); M474(1152); M498(1184); M479(); M474(1216)
+	M123(416); M559(); M474(1344); M123(480); M559(); M474(1408); M560(1248, 1248, 1248, 1248); M561(); M474(1600); M498(1248); M479(); M474(1664)
+	M123(544); M559(); M474(1792); M123(608); M559(); M474(1856); M560(1312, 1312, 1312, 1312); M561(); M474(2048); M498(1312); M479(); M474(2112)
+	M123(672); M559(); M474(2240); M123(736); M559(); M474(2304); M560(1376, 1376, 1376, 1376); M561(); M474(2496); M498(1376); M479(); M474(2560)
+	M123(800); M559(); M474(2688); M123(864); M559(); M474(2752); M560(1440, 1440, 1440, 1440); M561(); M474(2944); M498(1440); M479(); M474(3008)
+	M123(928); M559(); M474(3136); M123(992); M559(); M474(3200); M560(1504, 1504, 1504, 1504); M561(); M474(3392); M498(1504); M479(); M474(3456)
+	M513()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
-	M74(32); M542(0); M545(1); M514(); M75(0); M515(4); M542(2); M545(3); M516(); M75(8); M515(12); M542(64); M545(65); M517(); M75(16); M515(20); M542(66); M545(67); M518(); M75(24); M515(28); M519(320); M520(); M392()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
+	M74(32); M565(0); M566(4); M516(); M75(0); M517(4); M565(8); M566(12); M518(); M75(8); M517(12); M565(64); M566(68); M519(); M75(16); M517(20); M565(72); M566(76); M520(); M75(24); M517(28); M521(320); M522(); M392()
 	ADDQ $36, DX
-	ADDQ $196, R14
+	ADDQ $196, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M521(0); M546(); M393(); M522(); M78(288)
+	M523(0); M567(); M393(); M524(); M78(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -16842,14 +17564,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M547(0, 0, 292)
-	M547(128, 36, 292)
-	M547(256, 72, 292)
-	M547(384, 108, 292)
-	M547(512, 144, 292)
-	M547(640, 180, 292)
-	M547(768, 216, 292)
-	M547(896, 252, 292)
+	M568(0, 0, 292)
+	M568(128, 36, 292)
+	M568(256, 72, 292)
+	M568(384, 108, 292)
+	M568(512, 144, 292)
+	M568(640, 180, 292)
+	M568(768, 216, 292)
+	M568(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -16859,41 +17581,40 @@ block:
 TEXT ·unpackIQ3_XXS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+352(SB), Y7
-	VMOVUPS constants<>+1056(SB), Y6
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1632(SB), Y12
-	VMOVUPS constants<>+1664(SB), Y11
-	VMOVUPS constants<>+1696(SB), Y10
-	VMOVUPS constants<>+1728(SB), Y9
-	VMOVUPS constants<>+1760(SB), Y8
+	VMOVUPS constants<>+1664(SB), Y12
+	VMOVUPS constants<>+1728(SB), Y11
+	VMOVUPS constants<>+1760(SB), Y10
+	VMOVUPS constants<>+1792(SB), Y9
+	VMOVUPS constants<>+1824(SB), Y8
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M123(32); M473(0); M123(96); M473(64); M548(1056, 1056, 1056, 1056); M549(); M473(256); M550(1056); M478(); M473(320)
-	M123(160); M473(448); M123(224); M473(512); M548(1120, 1120, 1120, 1120); M549(); M473(704); M550(1120); M478(); M473(768)
-	M123(288); M473(896); M123(352); M473(960); M548(1184, 1184, 1184, 1184); M549(); M473(1152); M550(1184); M478(); M473(1216)
-	M123(416); M473(1344); M123(480); M473(1408); M548(1248, 1248, 1248, 1248); M549(); M473(1600); M550(1248); M478(); M473(1664)
-	M123(544); M473(1792); M123(608); M473(1856); M548(1312, 1312, 1312, 1312); M549(); M473(2048); M550(1312); M478(); M473(2112)
-	M123(672); M473(2240); M123(736); M473(2304); M548(1376, 1376, 1376, 1376); M549(); M473(2496); M550(1376); M478(); M473(2560)
-	M123(800); M473(2688); M123(864); M473(2752); M548(1440, 1440, 1440, 1440); M549(); M473(2944); M550(1440); M478(); M473(3008)
-	M123(928); M473(3136); M123(992); M473(3200); M548(1504, 1504, 1504, 1504); M549(); M473(3392); M550(1504); M478(); M473(3456)
+	M123(32); M559(); M474(0); M123(96); M559(); M474(64); M569(1056, 1056, 1056, 1056); M570(); M474(256); M498(1056); M479(); M474(320)
+	M123(160); M559(); M474(448); M123(224); M559(); M474(512); M569(1120, 1120, 1120, 1120); M570(); M474(704); M498(1120); M479(); M474(768)
+	M123(288); M559(); M474(896); M123(352); M559(); M474(960); M569(1184, 1184, 1184, 1184); M570(); M474(1152); M498(1184); M479(); M474(1216)
+	M123(416); M559(); M474(1344); M123(480); M559(); M474(1408); M569(1248, 1248, 1248, 1248); M570(); M474(1600); M498(1248); M479(); M474(1664)
+	M123(544); M559(); M474(1792); M123(608); M559(); M474(1856); M569(1312, 1312, 1312, 1312); M570(); M474(2048); M498(1312); M479(); M474(2112)
+	M123(672); M559(); M474(2240); M123(736); M559(); M474(2304); M569(1376, 1376, 1376, 1376); M570(); M474(2496); M498(1376); M479(); M474(2560)
+	M123(800); M559(); M474(2688); M123(864); M559(); M474(2752); M569(1440, 1440, 1440, 1440); M570(); M474(2944); M498(1440); M479(); M474(3008)
+	M123(928); M559(); M474(3136); M123(992); M559(); M474(3200); M569(1504, 1504, 1504, 1504); M570(); M474(3392); M498(1504); M479(); M474(3456)
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14); PREFETCHT0 192(R14)
-	M542(0); M551(1); M533(); M147(0); M534(64); M542(2); M551(3); M535(); M147(128); M534(192); M542(64); M551(65); M536(); M147(256); M534(320); M542(66); M551(67); M537(); M147(384); M534(448); M538(320); M534(512)
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
+	M571(0); M572(4); M552(); M147(0); M553(64); M571(8); M572(12); M554(); M147(128); M553(192); M571(64); M572(68); M555(); M147(256); M553(320); M571(72); M572(76); M556(); M147(384); M553(448); M557(320); M553(512)
 	ADDQ $576, DI
-	ADDQ $196, R14
+	ADDQ $196, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
-	M539(0); M552(); M534(0)
+	M558(0); M573(); M553(0)
 	ADDQ $1568, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -16906,8 +17627,7 @@ TEXT ·productIQ2_S_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1408(SB), Y11
-	VMOVUPS constants<>+1888(SB), Y12
-	VMOVUPS constants<>+1920(SB), Y10
+	VMOVUPS constants<>+1952(SB), Y12
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -16923,29 +17643,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M472(32, 1056); M473(0); M474(32, 1056); M473(64); M123(544); M473(256); M477(1184); M478(); M473(320); M483(1184); M478(); M473(384)
-	M479(96, 1056); M473(448); M480(96, 1056); M473(512); M123(608); M473(704); M488(1184); M478(); M473(768); M493(1184); M478(); M473(832)
-	M484(160, 1056); M473(896); M485(160, 1056); M473(960); M123(672); M473(1152); M494(1184); M478(); M473(1216); M495(1184); M478(); M473(1280)
-	M489(224, 1056); M473(1344); M490(224, 1056); M473(1408); M123(736); M473(1600); M496(1184); M478(); M473(1664); M497(1184); M478(); M473(1728)
-	M472(288, 1120); M473(1792); M474(288, 1120); M473(1856); M123(800); M473(2048); M477(1248); M478(); M473(2112); M483(1248); M478(); M473(2176)
-	M479(352, 1120); M473(2240); M480(352, 1120); M473(2304); M123(864); M473(2496); M488(1248); M478(); M473(2560); M493(1248); M478(); M473(2624)
-	M484(416, 1120); M473(2688); M485(416, 1120); M473(2752); M123(928); M473(2944); M494(1248); M478(); M473(3008); M495(1248); M478(); M473(3072)
-	M489(480, 1120); M473(3136); M490(480, 1120); M473(3200); M123(992); M473(3392); M496(1248); M478(); M473(3456); M497(1248); M478(); M473(3520)
-	M498()
+	M574(32, 1056); M473(); M474(0); M575(32, 1056); M473(); M474(64); M123(544); M474(256); M478(1184); M479(); M474(320); M484(1184); M479(); M474(384)
+	M576(96, 1056); M473(); M474(448); M577(96, 1056); M473(); M474(512); M123(608); M474(704); M489(1184); M479(); M474(768); M494(1184); M479(); M474(832)
+	M578(160, 1056); M473(); M474(896); M579(160, 1056); M473(); M474(960); M123(672); M474(1152); M495(1184); M479(); M474(1216); M496(1184); M479(); M474(1280)
+	M580(224, 1056); M473(); M474(1344); M581(224, 1056); M473(); M474(1408); M123(736); M474(1600); M497(1184); M479(); M474(1664); M498(1184); M479(); M474(1728)
+	M574(288, 1120); M473(); M474(1792); M575(288, 1120); M473(); M474(1856); M123(800); M474(2048); M478(1248); M479(); M474(2112); M484(1248); M479(); M474(2176)
+	M576(352, 1120); M473(); M474(2240); M577(352, 1120); M473(); M474(2304); M123(864); M474(2496); M489(1248); M479(); M474(2560); M494(1248); M479(); M474(2624)
+	M578(416, 1120); M473(); M474(2688); M579(416, 1120); M473(); M474(2752); M123(928); M474(2944); M495(1248); M479(); M474(3008); M496(1248); M479(); M474(3072)
+	M580(480, 1120); M473(); M474(3136); M581(480, 1120); M473(); M474(3200); M123(992); M474(3392); M497(1248); M479(); M474(3456); M498(1248); M479(); M474(3520)
+	M499()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M59(32); M553(0); M501(); M63(0); M502(4); M553(64); M503(); M63(8); M502(12); M506(320); M507(); M508(); M59(36); M553(2); M504(); M63(16); M502(20); M553(66); M505(); M63(24); M502(28); M506(384); M507(); M508()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M59(32); M582(0); M502(); M63(0); M503(4); M582(64); M504(); M63(8); M503(12); M507(320); M508(); M509(); M59(36); M582(8); M505(); M63(16); M503(20); M582(72); M506(); M63(24); M503(28); M507(384); M508(); M509()
 	ADDQ $40, DX
-	ADDQ $164, R14
+	ADDQ $164, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M509(0); M554(); M510(); M511(); M69(320)
+	M510(0); M583(); M511(); M512(); M69(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -16970,8 +17690,7 @@ TEXT ·productIQ2_S_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1408(SB), Y11
-	VMOVUPS constants<>+1888(SB), Y12
-	VMOVUPS constants<>+1920(SB), Y10
+	VMOVUPS constants<>+1952(SB), Y12
 	MOVQ call_codebook(BX), R13
 	M72()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -16987,29 +17706,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M472(32, 1056); M473(0); M474(32, 1056); M473(64); M123(544); M473(256); M477(1184); M478(); M473(320); M483(1184); M478(); M473(384)
-	M479(96, 1056); M473(448); M480(96, 1056); M473(512); M123(608); M473(704); M488(1184); M478(); M473(768); M493(1184); M478(); M473(832)
-	M484(160, 1056); M473(896); M485(160, 1056); M473(960); M123(672); M473(1152); M494(1184); M478(); M473(1216); M495(1184); M478(); M473(1280)
-	M489(224, 1056); M473(1344); M490(224, 1056); M473(1408); M123(736); M473(1600); M496(1184); M478(); M473(1664); M497(1184); M478(); M473(1728)
-	M472(288, 1120); M473(1792); M474(288, 1120); M473(1856); M123(800); M473(2048); M477(1248); M478(); M473(2112); M483(1248); M478(); M473(2176)
-	M479(352, 1120); M473(2240); M480(352, 1120); M473(2304); M123(864); M473(2496); M488(1248); M478(); M473(2560); M493(1248); M478(); M473(2624)
-	M484(416, 1120); M473(2688); M485(416, 1120); M473(2752); M123(928); M473(2944); M494(1248); M478(); M473(3008); M495(1248); M478(); M473(3072)
-	M489(480, 1120); M473(3136); M490(480, 1120); M473(3200); M123(992); M473(3392); M496(1248); M478(); M473(3456); M497(1248); M478(); M473(3520)
-	M512()
+	M574(32, 1056); M473(); M474(0); M575(32, 1056); M473(); M474(64); M123(544); M474(256); M478(1184); M479(); M474(320); M484(1184); M479(); M474(384)
+	M576(96, 1056); M473(); M474(448); M577(96, 1056); M473(); M474(512); M123(608); M474(704); M489(1184); M479(); M474(768); M494(1184); M479(); M474(832)
+	M578(160, 1056); M473(); M474(896); M579(160, 1056); M473(); M474(960); M123(672); M474(1152); M495(1184); M479(); M474(1216); M496(1184); M479(); M474(1280)
+	M580(224, 1056); M473(); M474(1344); M581(224, 1056); M473(); M474(1408); M123(736); M474(1600); M497(1184); M479(); M474(1664); M498(1184); M479(); M474(1728)
+	M574(288, 1120); M473(); M474(1792); M575(288, 1120); M473(); M474(1856); M123(800); M474(2048); M478(1248); M479(); M474(2112); M484(1248); M479(); M474(2176)
+	M576(352, 1120); M473(); M474(2240); M577(352, 1120); M473(); M474(2304); M123(864); M474(2496); M489(1248); M479(); M474(2560); M494(1248); M479(); M474(2624)
+	M578(416, 1120); M473(); M474(2688); M579(416, 1120); M473(); M474(2752); M123(928); M474(2944); M495(1248); M479(); M474(3008); M496(1248); M479(); M474(3072)
+	M580(480, 1120); M473(); M474(3136); M581(480, 1120); M473(); M474(3200); M123(992); M474(3392); M497(1248); M479(); M474(3456); M498(1248); M479(); M474(3520)
+	M513()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M74(32); M555(0); M514(); M75(0); M515(4); M555(64); M516(); M75(8); M515(12); M519(320); M520(); M392(); M74(36); M555(2); M517(); M75(16); M515(20); M555(66); M518(); M75(24); M515(28); M519(384); M520(); M392()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M74(32); M584(0); M516(); M75(0); M517(4); M584(64); M518(); M75(8); M517(12); M521(320); M522(); M392(); M74(36); M584(8); M519(); M75(16); M517(20); M584(72); M520(); M75(24); M517(28); M521(384); M522(); M392()
 	ADDQ $40, DX
-	ADDQ $164, R14
+	ADDQ $164, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M521(0); M556(); M393(); M522(); M78(320)
+	M523(0); M585(); M393(); M524(); M78(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17048,14 +17767,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(320)
-	M557(0, 0, 324)
-	M557(128, 40, 324)
-	M557(256, 80, 324)
-	M557(384, 120, 324)
-	M557(512, 160, 324)
-	M557(640, 200, 324)
-	M557(768, 240, 324)
-	M557(896, 280, 324)
+	M586(0, 0, 324)
+	M586(128, 40, 324)
+	M586(256, 80, 324)
+	M586(384, 120, 324)
+	M586(512, 160, 324)
+	M586(640, 200, 324)
+	M586(768, 240, 324)
+	M586(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -17070,35 +17789,35 @@ TEXT ·unpackIQ2_S_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
 	VMOVUPS constants<>+1408(SB), Y11
-	VMOVUPS constants<>+1888(SB), Y12
-	VMOVUPS constants<>+1920(SB), Y10
-	VMOVUPS constants<>+1952(SB), Y7
+	VMOVUPS constants<>+1952(SB), Y12
+	VMOVUPS constants<>+1984(SB), Y10
+	VMOVUPS constants<>+2016(SB), Y7
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M472(32, 1056); M473(0); M474(32, 1056); M473(64); M123(544); M473(256); M524(1184); M478(); M473(320); M525(1184); M478(); M473(384)
-	M479(96, 1056); M473(448); M480(96, 1056); M473(512); M123(608); M473(704); M526(1184); M478(); M473(768); M527(1184); M478(); M473(832)
-	M484(160, 1056); M473(896); M485(160, 1056); M473(960); M123(672); M473(1152); M528(1184); M478(); M473(1216); M529(1184); M478(); M473(1280)
-	M489(224, 1056); M473(1344); M490(224, 1056); M473(1408); M123(736); M473(1600); M530(1184); M478(); M473(1664); M531(1184); M478(); M473(1728)
-	M472(288, 1120); M473(1792); M474(288, 1120); M473(1856); M123(800); M473(2048); M524(1248); M478(); M473(2112); M525(1248); M478(); M473(2176)
-	M479(352, 1120); M473(2240); M480(352, 1120); M473(2304); M123(864); M473(2496); M526(1248); M478(); M473(2560); M527(1248); M478(); M473(2624)
-	M484(416, 1120); M473(2688); M485(416, 1120); M473(2752); M123(928); M473(2944); M528(1248); M478(); M473(3008); M529(1248); M478(); M473(3072)
-	M489(480, 1120); M473(3136); M490(480, 1120); M473(3200); M123(992); M473(3392); M530(1248); M478(); M473(3456); M531(1248); M478(); M473(3520)
+	M526(32, 1056); M473(); M474(0); M527(32, 1056); M473(); M474(64); M123(544); M474(256); M530(1184); M479(); M474(320); M535(1184); M479(); M474(384)
+	M531(96, 1056); M473(); M474(448); M532(96, 1056); M473(); M474(512); M123(608); M474(704); M540(1184); M479(); M474(768); M545(1184); M479(); M474(832)
+	M536(160, 1056); M473(); M474(896); M537(160, 1056); M473(); M474(960); M123(672); M474(1152); M546(1184); M479(); M474(1216); M547(1184); M479(); M474(1280)
+	M541(224, 1056); M473(); M474(1344); M542(224, 1056); M473(); M474(1408); M123(736); M474(1600); M548(1184); M479(); M474(1664); M549(1184); M479(); M474(1728)
+	M526(288, 1120); M473(); M474(1792); M527(288, 1120); M473(); M474(1856); M123(800); M474(2048); M530(1248); M479(); M474(2112); M535(1248); M479(); M474(2176)
+	M531(352, 1120); M473(); M474(2240); M532(352, 1120); M473(); M474(2304); M123(864); M474(2496); M540(1248); M479(); M474(2560); M545(1248); M479(); M474(2624)
+	M536(416, 1120); M473(); M474(2688); M537(416, 1120); M473(); M474(2752); M123(928); M474(2944); M546(1248); M479(); M474(3008); M547(1248); M479(); M474(3072)
+	M541(480, 1120); M473(); M474(3136); M542(480, 1120); M473(); M474(3200); M123(992); M474(3392); M548(1248); M479(); M474(3456); M549(1248); M479(); M474(3520)
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M558(0); M533(); M147(0); M534(64); M558(64); M535(); M147(128); M534(192); M538(320); M534(256); M558(2); M536(); M147(320); M534(384); M558(66); M537(); M147(448); M534(512); M538(384); M534(576)
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M587(0); M552(); M147(0); M553(64); M587(64); M554(); M147(128); M553(192); M557(320); M553(256); M587(8); M555(); M147(320); M553(384); M587(72); M556(); M147(448); M553(512); M557(384); M553(576)
 	ADDQ $640, DI
-	ADDQ $164, R14
+	ADDQ $164, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
-	M539(0); M559(); M534(0)
+	M558(0); M588(); M553(0)
 	ADDQ $1312, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -17110,9 +17829,8 @@ TEXT ·productIQ2_XS_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1888(SB), Y12
-	VMOVUPS constants<>+2016(SB), Y11
-	VMOVUPS constants<>+2048(SB), Y10
+	VMOVUPS constants<>+1952(SB), Y12
+	VMOVUPS constants<>+2080(SB), Y11
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17128,29 +17846,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M560(32); M473(0); M560(96); M473(64); M561(32, 96); M541(); M473(256); M477(1056); M478(); M473(320); M483(1056); M478(); M473(384)
-	M560(160); M473(448); M560(224); M473(512); M561(160, 224); M541(); M473(704); M488(1056); M478(); M473(768); M493(1056); M478(); M473(832)
-	M560(288); M473(896); M560(352); M473(960); M561(288, 352); M541(); M473(1152); M494(1056); M478(); M473(1216); M495(1056); M478(); M473(1280)
-	M560(416); M473(1344); M560(480); M473(1408); M561(416, 480); M541(); M473(1600); M496(1056); M478(); M473(1664); M497(1056); M478(); M473(1728)
-	M560(544); M473(1792); M560(608); M473(1856); M561(544, 608); M541(); M473(2048); M477(1120); M478(); M473(2112); M483(1120); M478(); M473(2176)
-	M560(672); M473(2240); M560(736); M473(2304); M561(672, 736); M541(); M473(2496); M488(1120); M478(); M473(2560); M493(1120); M478(); M473(2624)
-	M560(800); M473(2688); M560(864); M473(2752); M561(800, 864); M541(); M473(2944); M494(1120); M478(); M473(3008); M495(1120); M478(); M473(3072)
-	M560(928); M473(3136); M560(992); M473(3200); M561(928, 992); M541(); M473(3392); M496(1120); M478(); M473(3456); M497(1120); M478(); M473(3520)
-	M498()
+	M589(32); M473(); M474(0); M589(96); M473(); M474(64); M590(32, 96); M561(); M474(256); M478(1056); M479(); M474(320); M484(1056); M479(); M474(384)
+	M589(160); M473(); M474(448); M589(224); M473(); M474(512); M590(160, 224); M561(); M474(704); M489(1056); M479(); M474(768); M494(1056); M479(); M474(832)
+	M589(288); M473(); M474(896); M589(352); M473(); M474(960); M590(288, 352); M561(); M474(1152); M495(1056); M479(); M474(1216); M496(1056); M479(); M474(1280)
+	M589(416); M473(); M474(1344); M589(480); M473(); M474(1408); M590(416, 480); M561(); M474(1600); M497(1056); M479(); M474(1664); M498(1056); M479(); M474(1728)
+	M589(544); M473(); M474(1792); M589(608); M473(); M474(1856); M590(544, 608); M561(); M474(2048); M478(1120); M479(); M474(2112); M484(1120); M479(); M474(2176)
+	M589(672); M473(); M474(2240); M589(736); M473(); M474(2304); M590(672, 736); M561(); M474(2496); M489(1120); M479(); M474(2560); M494(1120); M479(); M474(2624)
+	M589(800); M473(); M474(2688); M589(864); M473(); M474(2752); M590(800, 864); M561(); M474(2944); M495(1120); M479(); M474(3008); M496(1120); M479(); M474(3072)
+	M589(928); M473(); M474(3136); M589(992); M473(); M474(3200); M590(928, 992); M561(); M474(3392); M497(1120); M479(); M474(3456); M498(1120); M479(); M474(3520)
+	M499()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M59(32); M553(0); M501(); M63(0); M502(4); M553(2); M504(); M63(8); M502(12); M506(320); M507(); M508(); M59(36); M553(64); M503(); M63(16); M502(20); M553(66); M505(); M63(24); M502(28); M506(384); M507(); M508()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M59(32); M582(0); M502(); M63(0); M503(4); M582(8); M505(); M63(8); M503(12); M507(320); M508(); M509(); M59(36); M582(64); M504(); M63(16); M503(20); M582(72); M506(); M63(24); M503(28); M507(384); M508(); M509()
 	ADDQ $40, DX
-	ADDQ $148, R14
+	ADDQ $148, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M509(0); M554(); M510(); M511(); M69(320)
+	M510(0); M583(); M511(); M512(); M69(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17174,9 +17892,8 @@ TEXT ·productIQ2_XS_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1888(SB), Y12
-	VMOVUPS constants<>+2016(SB), Y11
-	VMOVUPS constants<>+2048(SB), Y10
+	VMOVUPS constants<>+1952(SB), Y12
+	VMOVUPS constants<>+2080(SB), Y11
 	MOVQ call_codebook(BX), R13
 	M72()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17192,29 +17909,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M560(32); M473(0); M560(96); M473(64); M561(32, 96); M541(); M473(256); M477(1056); M478(); M473(320); M483(1056); M478(); M473(384)
-	M560(160); M473(448); M560(224); M473(512); M561(160, 224); M541(); M473(704); M488(1056); M478(); M473(768); M493(1056); M478(); M473(832)
-	M560(288); M473(896); M560(352); M473(960); M561(288, 352); M541(); M473(1152); M494(1056); M478(); M473(1216); M495(1056); M478(); M473(1280)
-	M560(416); M473(1344); M560(480); M473(1408); M561(416, 480); M541(); M473(1600); M496(1056); M478(); M473(1664); M497(1056); M478(); M473(1728)
-	M560(544); M473(1792); M560(608); M473(1856); M561(544, 608); M541(); M473(2048); M477(1120); M478(); M473(2112); M483(1120); M478(); M473(2176)
-	M560(672); M473(2240); M560(736); M473(2304); M561(672, 736); M541(); M473(2496); M488(1120); M478(); M473(2560); M493(1120); M478(); M473(2624)
-	M560(800); M473(2688); M560(864); M473(2752); M561(800, 864); M541(); M473(2944); M494(1120); M478(); M473(3008); M495(1120); M478(); M473(3072)
-	M560(928); M473(3136); M560(992); M473(3200); M561(928, 992); M541(); M473(3392); M496(1120); M478(); M473(3456); M497(1120); M478(); M473(3520)
-	M512()
+	M589(32); M473(); M474(0); M589(96); M473(); M474(64); M590(32, 96); M561(); M474(256); M478(1056); M479(); M474(320); M484(1056); M479(); M474(384)
+	M589(160); M473(); M474(448); M589(224); M473(); M474(512); M590(160, 224); M561(); M474(704); M489(1056); M479(); M474(768); M494(1056); M479(); M474(832)
+	M589(288); M473(); M474(896); M589(352); M473(); M474(960); M590(288, 352); M561(); M474(1152); M495(1056); M479(); M474(1216); M496(1056); M479(); M474(1280)
+	M589(416); M473(); M474(1344); M589(480); M473(); M474(1408); M590(416, 480); M561(); M474(1600); M497(1056); M479(); M474(1664); M498(1056); M479(); M474(1728)
+	M589(544); M473(); M474(1792); M589(608); M473(); M474(1856); M590(544, 608); M561(); M474(2048); M478(1120); M479(); M474(2112); M484(1120); M479(); M474(2176)
+	M589(672); M473(); M474(2240); M589(736); M473(); M474(2304); M590(672, 736); M561(); M474(2496); M489(1120); M479(); M474(2560); M494(1120); M479(); M474(2624)
+	M589(800); M473(); M474(2688); M589(864); M473(); M474(2752); M590(800, 864); M561(); M474(2944); M495(1120); M479(); M474(3008); M496(1120); M479(); M474(3072)
+	M589(928); M473(); M474(3136); M589(992); M473(); M474(3200); M590(928, 992); M561(); M474(3392); M497(1120); M479(); M474(3456); M498(1120); M479(); M474(3520)
+	M513()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M74(32); M555(0); M514(); M75(0); M515(4); M555(2); M517(); M75(8); M515(12); M519(320); M520(); M392(); M74(36); M555(64); M516(); M75(16); M515(20); M555(66); M518(); M75(24); M515(28); M519(384); M520(); M392()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M74(32); M584(0); M516(); M75(0); M517(4); M584(8); M519(); M75(8); M517(12); M521(320); M522(); M392(); M74(36); M584(64); M518(); M75(16); M517(20); M584(72); M520(); M75(24); M517(28); M521(384); M522(); M392()
 	ADDQ $40, DX
-	ADDQ $148, R14
+	ADDQ $148, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M521(0); M556(); M393(); M522(); M78(320)
+	M523(0); M585(); M393(); M524(); M78(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17235,42 +17952,41 @@ store:
 
 TEXT ·unpackIQ2_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	VMOVUPS constants<>+288(SB), Y6
 	VMOVUPS constants<>+352(SB), Y8
 	VMOVUPS constants<>+1056(SB), Y7
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1888(SB), Y12
-	VMOVUPS constants<>+2016(SB), Y11
-	VMOVUPS constants<>+2048(SB), Y10
-	VMOVUPS constants<>+2080(SB), Y9
+	VMOVUPS constants<>+1952(SB), Y12
+	VMOVUPS constants<>+2080(SB), Y11
+	VMOVUPS constants<>+2112(SB), Y10
+	VMOVUPS constants<>+2144(SB), Y9
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M560(32); M473(0); M560(96); M473(64); M562(32, 96); M563(); M473(256); M564(1056); M478(); M473(320); M565(1056); M478(); M473(384)
-	M560(160); M473(448); M560(224); M473(512); M562(160, 224); M563(); M473(704); M566(1056); M478(); M473(768); M567(1056); M478(); M473(832)
-	M560(288); M473(896); M560(352); M473(960); M562(288, 352); M563(); M473(1152); M568(1056); M478(); M473(1216); M569(1056); M478(); M473(1280)
-	M560(416); M473(1344); M560(480); M473(1408); M562(416, 480); M563(); M473(1600); M570(1056); M478(); M473(1664); M571(1056); M478(); M473(1728)
-	M560(544); M473(1792); M560(608); M473(1856); M562(544, 608); M563(); M473(2048); M564(1120); M478(); M473(2112); M565(1120); M478(); M473(2176)
-	M560(672); M473(2240); M560(736); M473(2304); M562(672, 736); M563(); M473(2496); M566(1120); M478(); M473(2560); M567(1120); M478(); M473(2624)
-	M560(800); M473(2688); M560(864); M473(2752); M562(800, 864); M563(); M473(2944); M568(1120); M478(); M473(3008); M569(1120); M478(); M473(3072)
-	M560(928); M473(3136); M560(992); M473(3200); M562(928, 992); M563(); M473(3392); M570(1120); M478(); M473(3456); M571(1120); M478(); M473(3520)
+	M589(32); M473(); M474(0); M589(96); M473(); M474(64); M591(32, 96); M592(); M474(256); M593(1056); M479(); M474(320); M594(1056); M479(); M474(384)
+	M589(160); M473(); M474(448); M589(224); M473(); M474(512); M591(160, 224); M592(); M474(704); M595(1056); M479(); M474(768); M596(1056); M479(); M474(832)
+	M589(288); M473(); M474(896); M589(352); M473(); M474(960); M591(288, 352); M592(); M474(1152); M597(1056); M479(); M474(1216); M598(1056); M479(); M474(1280)
+	M589(416); M473(); M474(1344); M589(480); M473(); M474(1408); M591(416, 480); M592(); M474(1600); M599(1056); M479(); M474(1664); M600(1056); M479(); M474(1728)
+	M589(544); M473(); M474(1792); M589(608); M473(); M474(1856); M591(544, 608); M592(); M474(2048); M593(1120); M479(); M474(2112); M594(1120); M479(); M474(2176)
+	M589(672); M473(); M474(2240); M589(736); M473(); M474(2304); M591(672, 736); M592(); M474(2496); M595(1120); M479(); M474(2560); M596(1120); M479(); M474(2624)
+	M589(800); M473(); M474(2688); M589(864); M473(); M474(2752); M591(800, 864); M592(); M474(2944); M597(1120); M479(); M474(3008); M598(1120); M479(); M474(3072)
+	M589(928); M473(); M474(3136); M589(992); M473(); M474(3200); M591(928, 992); M592(); M474(3392); M599(1120); M479(); M474(3456); M600(1120); M479(); M474(3520)
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M558(0); M533(); M147(0); M534(64); M558(2); M536(); M147(128); M534(192); M538(320); M534(256); M558(64); M535(); M147(320); M534(384); M558(66); M537(); M147(448); M534(512); M538(384); M534(576)
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M587(0); M552(); M147(0); M553(64); M587(8); M555(); M147(128); M553(192); M557(320); M553(256); M587(64); M554(); M147(320); M553(384); M587(72); M556(); M147(448); M553(512); M557(384); M553(576)
 	ADDQ $640, DI
-	ADDQ $148, R14
+	ADDQ $148, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
-	M539(0); M572(); M534(0)
+	M558(0); M601(); M553(0)
 	ADDQ $1184, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -17282,9 +17998,8 @@ TEXT ·productIQ2_XXS_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1664(SB), Y11
-	VMOVUPS constants<>+1696(SB), Y10
-	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+1728(SB), Y11
+	VMOVUPS constants<>+1952(SB), Y12
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17300,29 +18015,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M123(32); M473(0); M540(96, 96, 96, 96); M541(); M473(256); M497(96); M478(); M473(320)
-	M123(160); M473(448); M540(224, 224, 224, 224); M541(); M473(704); M497(224); M478(); M473(768)
-	M123(288); M473(896); M540(352, 352, 352, 352); M541(); M473(1152); M497(352); M478(); M473(1216)
-	M123(416); M473(1344); M540(480, 480, 480, 480); M541(); M473(1600); M497(480); M478(); M473(1664)
-	M123(544); M473(1792); M540(608, 608, 608, 608); M541(); M473(2048); M497(608); M478(); M473(2112)
-	M123(672); M473(2240); M540(736, 736, 736, 736); M541(); M473(2496); M497(736); M478(); M473(2560)
-	M123(800); M473(2688); M540(864, 864, 864, 864); M541(); M473(2944); M497(864); M478(); M473(3008)
-	M123(928); M473(3136); M540(992, 992, 992, 992); M541(); M473(3392); M497(992); M478(); M473(3456)
-	M498()
+	M123(32); M559(); M474(0); M560(96, 96, 96, 96); M561(); M474(256); M498(96); M479(); M474(320)
+	M123(160); M559(); M474(448); M560(224, 224, 224, 224); M561(); M474(704); M498(224); M479(); M474(768)
+	M123(288); M559(); M474(896); M560(352, 352, 352, 352); M561(); M474(1152); M498(352); M479(); M474(1216)
+	M123(416); M559(); M474(1344); M560(480, 480, 480, 480); M561(); M474(1600); M498(480); M479(); M474(1664)
+	M123(544); M559(); M474(1792); M560(608, 608, 608, 608); M561(); M474(2048); M498(608); M479(); M474(2112)
+	M123(672); M559(); M474(2240); M560(736, 736, 736, 736); M561(); M474(2496); M498(736); M479(); M474(2560)
+	M123(800); M559(); M474(2688); M560(864, 864, 864, 864); M561(); M474(2944); M498(864); M479(); M474(3008)
+	M123(928); M559(); M474(3136); M560(992, 992, 992, 992); M561(); M474(3392); M498(992); M479(); M474(3456)
+	M499()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M59(32); M573(0); M501(); M63(0); M502(4); M573(1); M503(); M63(8); M502(12); M573(2); M504(); M63(16); M502(20); M573(3); M505(); M63(24); M502(28); M506(320); M507(); M508()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M59(32); M602(0); M502(); M63(0); M503(4); M602(4); M504(); M63(8); M503(12); M602(8); M505(); M63(16); M503(20); M602(12); M506(); M63(24); M503(28); M507(320); M508(); M509()
 	ADDQ $36, DX
-	ADDQ $132, R14
+	ADDQ $132, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M509(0); M554(); M510(); M511(); M69(288)
+	M510(0); M583(); M511(); M512(); M69(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17346,9 +18061,8 @@ TEXT ·productIQ2_XXS_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1664(SB), Y11
-	VMOVUPS constants<>+1696(SB), Y10
-	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+1728(SB), Y11
+	VMOVUPS constants<>+1952(SB), Y12
 	MOVQ call_codebook(BX), R13
 	M72()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17364,29 +18078,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M123(32); M473(0); M540(96, 96, 96, 96); M541(); M473(256); M497(96); M478(); M473(320)
-	M123(160); M473(448); M540(224, 224, 224, 224); M541(); M473(704); M497(224); M478(); M473(768)
-	M123(288); M473(896); M540(352, 352, 352, 352); M541(); M473(1152); M497(352); M478(); M473(1216)
-	M123(416); M473(1344); M540(480, 480, 480, 480); M541(); M473(1600); M497(480); M478(); M473(1664)
-	M123(544); M473(1792); M540(608, 608, 608, 608); M541(); M473(2048); M497(608); M478(); M473(2112)
-	M123(672); M473(2240); M540(736, 736, 736, 736); M541(); M473(2496); M497(736); M478(); M473(2560)
-	M123(800); M473(2688); M540(864, 864, 864, 864); M541(); M473(2944); M497(864); M478(); M473(3008)
-	M123(928); M473(3136); M540(992, 992, 992, 992); M541(); M473(3392); M497(992); M478(); M473(3456)
-	M512()
+	M123(32); M559(); M474(0); M560(96, 96, 96, 96); M561(); M474(256); M498(96); M479(); M474(320)
+	M123(160); M559(); M474(448); M560(224, 224, 224, 224); M561(); M474(704); M498(224); M479(); M474(768)
+	M123(288); M559(); M474(896); M560(352, 352, 352, 352); M561(); M474(1152); M498(352); M479(); M474(1216)
+	M123(416); M559(); M474(1344); M560(480, 480, 480, 480); M561(); M474(1600); M498(480); M479(); M474(1664)
+	M123(544); M559(); M474(1792); M560(608, 608, 608, 608); M561(); M474(2048); M498(608); M479(); M474(2112)
+	M123(672); M559(); M474(2240); M560(736, 736, 736, 736); M561(); M474(2496); M498(736); M479(); M474(2560)
+	M123(800); M559(); M474(2688); M560(864, 864, 864, 864); M561(); M474(2944); M498(864); M479(); M474(3008)
+	M123(928); M559(); M474(3136); M560(992, 992, 992, 992); M561(); M474(3392); M498(992); M479(); M474(3456)
+	M513()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M74(32); M574(0); M514(); M75(0); M515(4); M574(1); M516(); M75(8); M515(12); M574(2); M517(); M75(16); M515(20); M574(3); M518(); M75(24); M515(28); M519(320); M520(); M392()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M74(32); M603(0); M516(); M75(0); M517(4); M603(4); M518(); M75(8); M517(12); M603(8); M519(); M75(16); M517(20); M603(12); M520(); M75(24); M517(28); M521(320); M522(); M392()
 	ADDQ $36, DX
-	ADDQ $132, R14
+	ADDQ $132, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M521(0); M556(); M393(); M522(); M78(288)
+	M523(0); M585(); M393(); M524(); M78(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17425,14 +18139,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M575(0, 0, 292)
-	M575(128, 36, 292)
-	M575(256, 72, 292)
-	M575(384, 108, 292)
-	M575(512, 144, 292)
-	M575(640, 180, 292)
-	M575(768, 216, 292)
-	M575(896, 252, 292)
+	M604(0, 0, 292)
+	M604(128, 36, 292)
+	M604(256, 72, 292)
+	M604(384, 108, 292)
+	M604(512, 144, 292)
+	M604(640, 180, 292)
+	M604(768, 216, 292)
+	M604(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -17442,41 +18156,40 @@ block:
 TEXT ·unpackIQ2_XXS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+352(SB), Y7
-	VMOVUPS constants<>+1056(SB), Y6
 	VMOVUPS constants<>+1312(SB), Y15
 	VMOVUPS constants<>+1344(SB), Y14
 	VMOVUPS constants<>+1376(SB), Y13
-	VMOVUPS constants<>+1664(SB), Y11
-	VMOVUPS constants<>+1696(SB), Y10
-	VMOVUPS constants<>+1728(SB), Y9
-	VMOVUPS constants<>+1760(SB), Y8
-	VMOVUPS constants<>+1888(SB), Y12
+	VMOVUPS constants<>+1728(SB), Y11
+	VMOVUPS constants<>+1760(SB), Y10
+	VMOVUPS constants<>+1792(SB), Y9
+	VMOVUPS constants<>+1824(SB), Y8
+	VMOVUPS constants<>+1952(SB), Y12
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M123(32); M473(0); M548(96, 96, 96, 96); M549(); M473(256); M550(96); M478(); M473(320)
-	M123(160); M473(448); M548(224, 224, 224, 224); M549(); M473(704); M550(224); M478(); M473(768)
-	M123(288); M473(896); M548(352, 352, 352, 352); M549(); M473(1152); M550(352); M478(); M473(1216)
-	M123(416); M473(1344); M548(480, 480, 480, 480); M549(); M473(1600); M550(480); M478(); M473(1664)
-	M123(544); M473(1792); M548(608, 608, 608, 608); M549(); M473(2048); M550(608); M478(); M473(2112)
-	M123(672); M473(2240); M548(736, 736, 736, 736); M549(); M473(2496); M550(736); M478(); M473(2560)
-	M123(800); M473(2688); M548(864, 864, 864, 864); M549(); M473(2944); M550(864); M478(); M473(3008)
-	M123(928); M473(3136); M548(992, 992, 992, 992); M549(); M473(3392); M550(992); M478(); M473(3456)
+	M123(32); M559(); M474(0); M569(96, 96, 96, 96); M570(); M474(256); M498(96); M479(); M474(320)
+	M123(160); M559(); M474(448); M569(224, 224, 224, 224); M570(); M474(704); M498(224); M479(); M474(768)
+	M123(288); M559(); M474(896); M569(352, 352, 352, 352); M570(); M474(1152); M498(352); M479(); M474(1216)
+	M123(416); M559(); M474(1344); M569(480, 480, 480, 480); M570(); M474(1600); M498(480); M479(); M474(1664)
+	M123(544); M559(); M474(1792); M569(608, 608, 608, 608); M570(); M474(2048); M498(608); M479(); M474(2112)
+	M123(672); M559(); M474(2240); M569(736, 736, 736, 736); M570(); M474(2496); M498(736); M479(); M474(2560)
+	M123(800); M559(); M474(2688); M569(864, 864, 864, 864); M570(); M474(2944); M498(864); M479(); M474(3008)
+	M123(928); M559(); M474(3136); M569(992, 992, 992, 992); M570(); M474(3392); M498(992); M479(); M474(3456)
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14); PREFETCHT0 128(R14)
-	M576(0); M533(); M147(0); M534(64); M576(1); M535(); M147(128); M534(192); M576(2); M536(); M147(256); M534(320); M576(3); M537(); M147(384); M534(448); M538(320); M534(512)
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
+	M605(0); M552(); M147(0); M553(64); M605(4); M554(); M147(128); M553(192); M605(8); M555(); M147(256); M553(320); M605(12); M556(); M147(384); M553(448); M557(320); M553(512)
 	ADDQ $576, DI
-	ADDQ $132, R14
+	ADDQ $132, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
-	M539(0); M572(); M534(0)
+	M558(0); M601(); M553(0)
 	ADDQ $1056, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -17486,11 +18199,10 @@ piece:
 TEXT ·productIQ1_S_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+2112(SB), Y14
-	VMOVUPS constants<>+2144(SB), Y13
-	VMOVUPS constants<>+2176(SB), Y12
-	VMOVUPS constants<>+2208(SB), Y11
-	VMOVUPS constants<>+2240(SB), Y10
+	VMOVUPS constants<>+2176(SB), Y14
+	VMOVUPS constants<>+2208(SB), Y13
+	VMOVUPS constants<>+2240(SB), Y12
+	VMOVUPS constants<>+2272(SB), Y11
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17506,29 +18218,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M577(32, 544, 544); M473(0); M578(32, 544, 544); M473(64); M579(544, 544, 544, 544); M580(); M473(256); M581(544); M478(); M473(320)
-	M582(96, 544, 544); M473(448); M583(96, 544, 544); M473(512); M584(544, 544, 544, 544); M580(); M473(704); M585(544); M478(); M473(768)
-	M577(160, 608, 608); M473(896); M578(160, 608, 608); M473(960); M579(608, 608, 608, 608); M580(); M473(1152); M581(608); M478(); M473(1216)
-	M582(224, 608, 608); M473(1344); M583(224, 608, 608); M473(1408); M584(608, 608, 608, 608); M580(); M473(1600); M585(608); M478(); M473(1664)
-	M577(288, 672, 672); M473(1792); M578(288, 672, 672); M473(1856); M579(672, 672, 672, 672); M580(); M473(2048); M581(672); M478(); M473(2112)
-	M582(352, 672, 672); M473(2240); M583(352, 672, 672); M473(2304); M584(672, 672, 672, 672); M580(); M473(2496); M585(672); M478(); M473(2560)
-	M577(416, 736, 736); M473(2688); M578(416, 736, 736); M473(2752); M579(736, 736, 736, 736); M580(); M473(2944); M581(736); M478(); M473(3008)
-	M582(480, 736, 736); M473(3136); M583(480, 736, 736); M473(3200); M584(736, 736, 736, 736); M580(); M473(3392); M585(736); M478(); M473(3456)
-	M498()
+	M606(32, 544, 544); M473(); M474(0); M607(32, 544, 544); M473(); M474(64); M608(544, 544, 544, 544); M609(); M474(256); M610(544); M479(); M474(320)
+	M611(96, 544, 544); M473(); M474(448); M612(96, 544, 544); M473(); M474(512); M613(544, 544, 544, 544); M609(); M474(704); M614(544); M479(); M474(768)
+	M606(160, 608, 608); M473(); M474(896); M607(160, 608, 608); M473(); M474(960); M608(608, 608, 608, 608); M609(); M474(1152); M610(608); M479(); M474(1216)
+	M611(224, 608, 608); M473(); M474(1344); M612(224, 608, 608); M473(); M474(1408); M613(608, 608, 608, 608); M609(); M474(1600); M614(608); M479(); M474(1664)
+	M606(288, 672, 672); M473(); M474(1792); M607(288, 672, 672); M473(); M474(1856); M608(672, 672, 672, 672); M609(); M474(2048); M610(672); M479(); M474(2112)
+	M611(352, 672, 672); M473(); M474(2240); M612(352, 672, 672); M473(); M474(2304); M613(672, 672, 672, 672); M609(); M474(2496); M614(672); M479(); M474(2560)
+	M606(416, 736, 736); M473(); M474(2688); M607(416, 736, 736); M473(); M474(2752); M608(736, 736, 736, 736); M609(); M474(2944); M610(736); M479(); M474(3008)
+	M611(480, 736, 736); M473(); M474(3136); M612(480, 736, 736); M473(); M474(3200); M613(736, 736, 736, 736); M609(); M474(3392); M614(736); M479(); M474(3456)
+	M499()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
-	M59(32); M553(0); M586(); M63(0); M502(4); M553(64); M587(); M63(8); M502(12); M553(2); M588(); M63(16); M502(20); M553(66); M589(); M63(24); M502(28); M506(320); M507(); M508()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
+	M59(32); M582(0); M615(); M63(0); M503(4); M582(64); M616(); M63(8); M503(12); M582(8); M617(); M63(16); M503(20); M582(72); M618(); M63(24); M503(28); M507(320); M508(); M509()
 	ADDQ $36, DX
-	ADDQ $100, R14
+	ADDQ $100, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M509(0); M554(); M510(); M511(); M69(288)
+	M510(0); M583(); M511(); M512(); M69(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17550,11 +18262,10 @@ store:
 TEXT ·productIQ1_S_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+2112(SB), Y14
-	VMOVUPS constants<>+2144(SB), Y13
-	VMOVUPS constants<>+2176(SB), Y12
-	VMOVUPS constants<>+2208(SB), Y11
-	VMOVUPS constants<>+2240(SB), Y10
+	VMOVUPS constants<>+2176(SB), Y14
+	VMOVUPS constants<>+2208(SB), Y13
+	VMOVUPS constants<>+2240(SB), Y12
+	VMOVUPS constants<>+2272(SB), Y11
 	MOVQ call_codebook(BX), R13
 	M72()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17570,29 +18281,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M577(32, 544, 544); M473(0); M578(32, 544, 544); M473(64); M579(544, 544, 544, 544); M580(); M473(256); M581(544); M478(); M473(320)
-	M582(96, 544, 544); M473(448); M583(96, 544, 544); M473(512); M584(544, 544, 544, 544); M580(); M473(704); M585(544); M478(); M473(768)
-	M577(160, 608, 608); M473(896); M578(160, 608, 608); M473(960); M579(608, 608, 608, 608); M580(); M473(1152); M581(608); M478(); M473(1216)
-	M582(224, 608, 608); M473(1344); M583(224, 608, 608); M473(1408); M584(608, 608, 608, 608); M580(); M473(1600); M585(608); M478(); M473(1664)
-	M577(288, 672, 672); M473(1792); M578(288, 672, 672); M473(1856); M579(672, 672, 672, 672); M580(); M473(2048); M581(672); M478(); M473(2112)
-	M582(352, 672, 672); M473(2240); M583(352, 672, 672); M473(2304); M584(672, 672, 672, 672); M580(); M473(2496); M585(672); M478(); M473(2560)
-	M577(416, 736, 736); M473(2688); M578(416, 736, 736); M473(2752); M579(736, 736, 736, 736); M580(); M473(2944); M581(736); M478(); M473(3008)
-	M582(480, 736, 736); M473(3136); M583(480, 736, 736); M473(3200); M584(736, 736, 736, 736); M580(); M473(3392); M585(736); M478(); M473(3456)
-	M512()
+	M606(32, 544, 544); M473(); M474(0); M607(32, 544, 544); M473(); M474(64); M608(544, 544, 544, 544); M609(); M474(256); M610(544); M479(); M474(320)
+	M611(96, 544, 544); M473(); M474(448); M612(96, 544, 544); M473(); M474(512); M613(544, 544, 544, 544); M609(); M474(704); M614(544); M479(); M474(768)
+	M606(160, 608, 608); M473(); M474(896); M607(160, 608, 608); M473(); M474(960); M608(608, 608, 608, 608); M609(); M474(1152); M610(608); M479(); M474(1216)
+	M611(224, 608, 608); M473(); M474(1344); M612(224, 608, 608); M473(); M474(1408); M613(608, 608, 608, 608); M609(); M474(1600); M614(608); M479(); M474(1664)
+	M606(288, 672, 672); M473(); M474(1792); M607(288, 672, 672); M473(); M474(1856); M608(672, 672, 672, 672); M609(); M474(2048); M610(672); M479(); M474(2112)
+	M611(352, 672, 672); M473(); M474(2240); M612(352, 672, 672); M473(); M474(2304); M613(672, 672, 672, 672); M609(); M474(2496); M614(672); M479(); M474(2560)
+	M606(416, 736, 736); M473(); M474(2688); M607(416, 736, 736); M473(); M474(2752); M608(736, 736, 736, 736); M609(); M474(2944); M610(736); M479(); M474(3008)
+	M611(480, 736, 736); M473(); M474(3136); M612(480, 736, 736); M473(); M474(3200); M613(736, 736, 736, 736); M609(); M474(3392); M614(736); M479(); M474(3456)
+	M513()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
-	M74(32); M555(0); M590(); M75(0); M515(4); M555(64); M591(); M75(8); M515(12); M555(2); M592(); M75(16); M515(20); M555(66); M593(); M75(24); M515(28); M519(320); M520(); M392()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
+	M74(32); M584(0); M619(); M75(0); M517(4); M584(64); M620(); M75(8); M517(12); M584(8); M621(); M75(16); M517(20); M584(72); M622(); M75(24); M517(28); M521(320); M522(); M392()
 	ADDQ $36, DX
-	ADDQ $100, R14
+	ADDQ $100, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M521(0); M556(); M393(); M522(); M78(288)
+	M523(0); M585(); M393(); M524(); M78(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17791,14 +18502,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M594(0, 0, 292)
-	M594(128, 36, 292)
-	M594(256, 72, 292)
-	M594(384, 108, 292)
-	M594(512, 144, 292)
-	M594(640, 180, 292)
-	M594(768, 216, 292)
-	M594(896, 252, 292)
+	M623(0, 0, 292)
+	M623(128, 36, 292)
+	M623(256, 72, 292)
+	M623(384, 108, 292)
+	M623(512, 144, 292)
+	M623(640, 180, 292)
+	M623(768, 216, 292)
+	M623(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -17809,40 +18520,39 @@ TEXT ·unpackIQ1_S_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
 	VMOVUPS constants<>+288(SB), Y7
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+1952(SB), Y6
-	VMOVUPS constants<>+2112(SB), Y14
-	VMOVUPS constants<>+2144(SB), Y13
-	VMOVUPS constants<>+2176(SB), Y12
-	VMOVUPS constants<>+2208(SB), Y11
-	VMOVUPS constants<>+2240(SB), Y10
-	VMOVUPS constants<>+2272(SB), Y9
-	VMOVUPS constants<>+2304(SB), Y8
+	VMOVUPS constants<>+2176(SB), Y14
+	VMOVUPS constants<>+2208(SB), Y13
+	VMOVUPS constants<>+2240(SB), Y12
+	VMOVUPS constants<>+2272(SB), Y11
+	VMOVUPS constants<>+2304(SB), Y10
+	VMOVUPS constants<>+2336(SB), Y9
+	VMOVUPS constants<>+2368(SB), Y8
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M577(32, 544, 544); M473(0); M578(32, 544, 544); M473(64); M595(544, 544, 544, 544); M580(); M473(256); M596(544); M478(); M473(320)
-	M582(96, 544, 544); M473(448); M583(96, 544, 544); M473(512); M597(544, 544, 544, 544); M580(); M473(704); M598(544); M478(); M473(768)
-	M577(160, 608, 608); M473(896); M578(160, 608, 608); M473(960); M595(608, 608, 608, 608); M580(); M473(1152); M596(608); M478(); M473(1216)
-	M582(224, 608, 608); M473(1344); M583(224, 608, 608); M473(1408); M597(608, 608, 608, 608); M580(); M473(1600); M598(608); M478(); M473(1664)
-	M577(288, 672, 672); M473(1792); M578(288, 672, 672); M473(1856); M595(672, 672, 672, 672); M580(); M473(2048); M596(672); M478(); M473(2112)
-	M582(352, 672, 672); M473(2240); M583(352, 672, 672); M473(2304); M597(672, 672, 672, 672); M580(); M473(2496); M598(672); M478(); M473(2560)
-	M577(416, 736, 736); M473(2688); M578(416, 736, 736); M473(2752); M595(736, 736, 736, 736); M580(); M473(2944); M596(736); M478(); M473(3008)
-	M582(480, 736, 736); M473(3136); M583(480, 736, 736); M473(3200); M597(736, 736, 736, 736); M580(); M473(3392); M598(736); M478(); M473(3456)
+	M606(32, 544, 544); M473(); M474(0); M607(32, 544, 544); M473(); M474(64); M624(544, 544, 544, 544); M609(); M474(256); M625(544); M479(); M474(320)
+	M611(96, 544, 544); M473(); M474(448); M612(96, 544, 544); M473(); M474(512); M626(544, 544, 544, 544); M609(); M474(704); M627(544); M479(); M474(768)
+	M606(160, 608, 608); M473(); M474(896); M607(160, 608, 608); M473(); M474(960); M624(608, 608, 608, 608); M609(); M474(1152); M625(608); M479(); M474(1216)
+	M611(224, 608, 608); M473(); M474(1344); M612(224, 608, 608); M473(); M474(1408); M626(608, 608, 608, 608); M609(); M474(1600); M627(608); M479(); M474(1664)
+	M606(288, 672, 672); M473(); M474(1792); M607(288, 672, 672); M473(); M474(1856); M624(672, 672, 672, 672); M609(); M474(2048); M625(672); M479(); M474(2112)
+	M611(352, 672, 672); M473(); M474(2240); M612(352, 672, 672); M473(); M474(2304); M626(672, 672, 672, 672); M609(); M474(2496); M627(672); M479(); M474(2560)
+	M606(416, 736, 736); M473(); M474(2688); M607(416, 736, 736); M473(); M474(2752); M624(736, 736, 736, 736); M609(); M474(2944); M625(736); M479(); M474(3008)
+	M611(480, 736, 736); M473(); M474(3136); M612(480, 736, 736); M473(); M474(3200); M626(736, 736, 736, 736); M609(); M474(3392); M627(736); M479(); M474(3456)
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
-	M558(0); M599(); M147(0); M534(64); M558(64); M600(); M147(128); M534(192); M558(2); M601(); M147(256); M534(320); M558(66); M602(); M147(384); M534(448); M538(320); M534(512)
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
+	M587(0); M628(); M147(0); M553(64); M587(64); M629(); M147(128); M553(192); M587(8); M630(); M147(256); M553(320); M587(72); M631(); M147(384); M553(448); M557(320); M553(512)
 	ADDQ $576, DI
-	ADDQ $100, R14
+	ADDQ $100, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
-	M539(0); M603(); M534(0)
+	M558(0); M601(); M553(0)
 	ADDQ $800, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -17854,9 +18564,8 @@ TEXT ·productIQ1_M_1x1_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+288(SB), Y13
 	VMOVUPS constants<>+1056(SB), Y11
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+2304(SB), Y12
-	VMOVUPS constants<>+2368(SB), Y14
-	VMOVUPS constants<>+2400(SB), Y10
+	VMOVUPS constants<>+2368(SB), Y12
+	VMOVUPS constants<>+2432(SB), Y14
 	MOVQ call_codebook(BX), R13
 	M56()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17872,29 +18581,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M604(0, 512); M473(0); M605(0, 512); M473(64); M606(512); M580(); M473(256); M607(768); M478(); M473(320); M608(768); M478(); M473(384)
-	M185(64, 512); M473(448); M609(64, 512); M473(512); M610(512); M580(); M473(704); M611(768); M478(); M473(768); M612(768); M478(); M473(832)
-	M604(128, 576); M473(896); M605(128, 576); M473(960); M606(576); M580(); M473(1152); M613(768); M478(); M473(1216); M614(768); M478(); M473(1280)
-	M185(192, 576); M473(1344); M609(192, 576); M473(1408); M610(576); M580(); M473(1600); M615(768); M478(); M473(1664); M616(768); M478(); M473(1728)
-	M604(256, 640); M473(1792); M605(256, 640); M473(1856); M606(640); M580(); M473(2048); M607(832); M478(); M473(2112); M608(832); M478(); M473(2176)
-	M185(320, 640); M473(2240); M609(320, 640); M473(2304); M610(640); M580(); M473(2496); M611(832); M478(); M473(2560); M612(832); M478(); M473(2624)
-	M604(384, 704); M473(2688); M605(384, 704); M473(2752); M606(704); M580(); M473(2944); M613(832); M478(); M473(3008); M614(832); M478(); M473(3072)
-	M185(448, 704); M473(3136); M609(448, 704); M473(3200); M610(704); M580(); M473(3392); M615(832); M478(); M473(3456); M616(832); M478(); M473(3520)
-	M498()
+	M632(0, 512); M473(); M474(0); M633(0, 512); M473(); M474(64); M634(512); M609(); M474(256); M635(768); M479(); M474(320); M636(768); M479(); M474(384)
+	M185(64, 512); M473(); M474(448); M637(64, 512); M473(); M474(512); M638(512); M609(); M474(704); M639(768); M479(); M474(768); M640(768); M479(); M474(832)
+	M632(128, 576); M473(); M474(896); M633(128, 576); M473(); M474(960); M634(576); M609(); M474(1152); M641(768); M479(); M474(1216); M642(768); M479(); M474(1280)
+	M185(192, 576); M473(); M474(1344); M637(192, 576); M473(); M474(1408); M638(576); M609(); M474(1600); M643(768); M479(); M474(1664); M644(768); M479(); M474(1728)
+	M632(256, 640); M473(); M474(1792); M633(256, 640); M473(); M474(1856); M634(640); M609(); M474(2048); M635(832); M479(); M474(2112); M636(832); M479(); M474(2176)
+	M185(320, 640); M473(); M474(2240); M637(320, 640); M473(); M474(2304); M638(640); M609(); M474(2496); M639(832); M479(); M474(2560); M640(832); M479(); M474(2624)
+	M632(384, 704); M473(); M474(2688); M633(384, 704); M473(); M474(2752); M634(704); M609(); M474(2944); M641(832); M479(); M474(3008); M642(832); M479(); M474(3072)
+	M185(448, 704); M473(); M474(3136); M637(448, 704); M473(); M474(3200); M638(704); M609(); M474(3392); M643(832); M479(); M474(3456); M644(832); M479(); M474(3520)
+	M499()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
-	M59(32); M553(0); M586(); M63(0); M502(4); M553(64); M587(); M63(8); M502(12); M506(320); M507(); M508(); M59(36); M553(2); M588(); M63(16); M502(20); M553(66); M589(); M63(24); M502(28); M506(384); M507(); M508()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
+	M59(32); M582(0); M615(); M63(0); M503(4); M582(64); M616(); M63(8); M503(12); M507(320); M508(); M509(); M59(36); M582(8); M617(); M63(16); M503(20); M582(72); M618(); M63(24); M503(28); M507(384); M508(); M509()
 	ADDQ $40, DX
-	ADDQ $112, R14
+	ADDQ $112, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M617(768, 768, 832, 832); M554(); M510(); M511(); M69(320)
+	M645(768, 768, 832, 832); M583(); M511(); M512(); M69(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17918,9 +18627,8 @@ TEXT ·productIQ1_M_1x2_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+288(SB), Y13
 	VMOVUPS constants<>+1056(SB), Y11
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+2304(SB), Y12
-	VMOVUPS constants<>+2368(SB), Y14
-	VMOVUPS constants<>+2400(SB), Y10
+	VMOVUPS constants<>+2368(SB), Y12
+	VMOVUPS constants<>+2432(SB), Y14
 	MOVQ call_codebook(BX), R13
 	M72()
 	IMUL3Q $64, call_cursors(BX), AX
@@ -17936,29 +18644,29 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M604(0, 512); M473(0); M605(0, 512); M473(64); M606(512); M580(); M473(256); M607(768); M478(); M473(320); M608(768); M478(); M473(384)
-	M185(64, 512); M473(448); M609(64, 512); M473(512); M610(512); M580(); M473(704); M611(768); M478(); M473(768); M612(768); M478(); M473(832)
-	M604(128, 576); M473(896); M605(128, 576); M473(960); M606(576); M580(); M473(1152); M613(768); M478(); M473(1216); M614(768); M478(); M473(1280)
-	M185(192, 576); M473(1344); M609(192, 576); M473(1408); M610(576); M580(); M473(1600); M615(768); M478(); M473(1664); M616(768); M478(); M473(1728)
-	M604(256, 640); M473(1792); M605(256, 640); M473(1856); M606(640); M580(); M473(2048); M607(832); M478(); M473(2112); M608(832); M478(); M473(2176)
-	M185(320, 640); M473(2240); M609(320, 640); M473(2304); M610(640); M580(); M473(2496); M611(832); M478(); M473(2560); M612(832); M478(); M473(2624)
-	M604(384, 704); M473(2688); M605(384, 704); M473(2752); M606(704); M580(); M473(2944); M613(832); M478(); M473(3008); M614(832); M478(); M473(3072)
-	M185(448, 704); M473(3136); M609(448, 704); M473(3200); M610(704); M580(); M473(3392); M615(832); M478(); M473(3456); M616(832); M478(); M473(3520)
-	M512()
+	M632(0, 512); M473(); M474(0); M633(0, 512); M473(); M474(64); M634(512); M609(); M474(256); M635(768); M479(); M474(320); M636(768); M479(); M474(384)
+	M185(64, 512); M473(); M474(448); M637(64, 512); M473(); M474(512); M638(512); M609(); M474(704); M639(768); M479(); M474(768); M640(768); M479(); M474(832)
+	M632(128, 576); M473(); M474(896); M633(128, 576); M473(); M474(960); M634(576); M609(); M474(1152); M641(768); M479(); M474(1216); M642(768); M479(); M474(1280)
+	M185(192, 576); M473(); M474(1344); M637(192, 576); M473(); M474(1408); M638(576); M609(); M474(1600); M643(768); M479(); M474(1664); M644(768); M479(); M474(1728)
+	M632(256, 640); M473(); M474(1792); M633(256, 640); M473(); M474(1856); M634(640); M609(); M474(2048); M635(832); M479(); M474(2112); M636(832); M479(); M474(2176)
+	M185(320, 640); M473(); M474(2240); M637(320, 640); M473(); M474(2304); M638(640); M609(); M474(2496); M639(832); M479(); M474(2560); M640(832); M479(); M474(2624)
+	M632(384, 704); M473(); M474(2688); M633(384, 704); M473(); M474(2752); M634(704); M609(); M474(2944); M641(832); M479(); M474(3008); M642(832); M479(); M474(3072)
+	M185(448, 704); M473(); M474(3136); M637(448, 704); M473(); M474(3200); M638(704); M609(); M474(3392); M643(832); M479(); M474(3456); M644(832); M479(); M474(3520)
+	M513()
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
-	M74(32); M555(0); M590(); M75(0); M515(4); M555(64); M591(); M75(8); M515(12); M519(320); M520(); M392(); M74(36); M555(2); M592(); M75(16); M515(20); M555(66); M593(); M75(24); M515(28); M519(384); M520(); M392()
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
+	M74(32); M584(0); M619(); M75(0); M517(4); M584(64); M620(); M75(8); M517(12); M521(320); M522(); M392(); M74(36); M584(8); M621(); M75(16); M517(20); M584(72); M622(); M75(24); M517(28); M521(384); M522(); M392()
 	ADDQ $40, DX
-	ADDQ $112, R14
+	ADDQ $112, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M618(768, 768, 832, 832); M556(); M393(); M522(); M78(320)
+	M646(768, 768, 832, 832); M585(); M393(); M524(); M78(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18157,14 +18865,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(320)
-	M619(0, 0, 324)
-	M619(128, 40, 324)
-	M619(256, 80, 324)
-	M619(384, 120, 324)
-	M619(512, 160, 324)
-	M619(640, 200, 324)
-	M619(768, 240, 324)
-	M619(896, 280, 324)
+	M647(0, 0, 324)
+	M647(128, 40, 324)
+	M647(256, 80, 324)
+	M647(384, 120, 324)
+	M647(512, 160, 324)
+	M647(640, 200, 324)
+	M647(768, 240, 324)
+	M647(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -18176,38 +18884,38 @@ TEXT ·unpackIQ1_M_AVXVNNI(SB), NOSPLIT, $0-8
 	VMOVUPS constants<>+288(SB), Y13
 	VMOVUPS constants<>+1056(SB), Y11
 	VMOVUPS constants<>+1408(SB), Y15
-	VMOVUPS constants<>+1952(SB), Y7
-	VMOVUPS constants<>+2304(SB), Y12
-	VMOVUPS constants<>+2368(SB), Y14
-	VMOVUPS constants<>+2400(SB), Y10
-	VMOVUPS constants<>+2432(SB), Y9
-	VMOVUPS constants<>+2464(SB), Y8
+	VMOVUPS constants<>+2016(SB), Y7
+	VMOVUPS constants<>+2368(SB), Y12
+	VMOVUPS constants<>+2432(SB), Y14
+	VMOVUPS constants<>+2464(SB), Y10
+	VMOVUPS constants<>+2496(SB), Y9
+	VMOVUPS constants<>+2528(SB), Y8
 	MOVQ call_codebook(BX), R13
 	MOVQ call_weights(BX), SI
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M604(0, 512); M473(0); M605(0, 512); M473(64); M606(512); M580(); M473(256); M607(768); M478(); M473(320); M608(768); M478(); M473(384)
-	M185(64, 512); M473(448); M609(64, 512); M473(512); M610(512); M580(); M473(704); M611(768); M478(); M473(768); M612(768); M478(); M473(832)
-	M604(128, 576); M473(896); M605(128, 576); M473(960); M606(576); M580(); M473(1152); M613(768); M478(); M473(1216); M614(768); M478(); M473(1280)
-	M185(192, 576); M473(1344); M609(192, 576); M473(1408); M610(576); M580(); M473(1600); M615(768); M478(); M473(1664); M616(768); M478(); M473(1728)
-	M604(256, 640); M473(1792); M605(256, 640); M473(1856); M606(640); M580(); M473(2048); M607(832); M478(); M473(2112); M608(832); M478(); M473(2176)
-	M185(320, 640); M473(2240); M609(320, 640); M473(2304); M610(640); M580(); M473(2496); M611(832); M478(); M473(2560); M612(832); M478(); M473(2624)
-	M604(384, 704); M473(2688); M605(384, 704); M473(2752); M606(704); M580(); M473(2944); M613(832); M478(); M473(3008); M614(832); M478(); M473(3072)
-	M185(448, 704); M473(3136); M609(448, 704); M473(3200); M610(704); M580(); M473(3392); M615(832); M478(); M473(3456); M616(832); M478(); M473(3520)
+	M632(0, 512); M473(); M474(0); M633(0, 512); M473(); M474(64); M634(512); M609(); M474(256); M635(768); M479(); M474(320); M636(768); M479(); M474(384)
+	M185(64, 512); M473(); M474(448); M637(64, 512); M473(); M474(512); M638(512); M609(); M474(704); M639(768); M479(); M474(768); M640(768); M479(); M474(832)
+	M632(128, 576); M473(); M474(896); M633(128, 576); M473(); M474(960); M634(576); M609(); M474(1152); M641(768); M479(); M474(1216); M642(768); M479(); M474(1280)
+	M185(192, 576); M473(); M474(1344); M637(192, 576); M473(); M474(1408); M638(576); M609(); M474(1600); M643(768); M479(); M474(1664); M644(768); M479(); M474(1728)
+	M632(256, 640); M473(); M474(1792); M633(256, 640); M473(); M474(1856); M634(640); M609(); M474(2048); M635(832); M479(); M474(2112); M636(832); M479(); M474(2176)
+	M185(320, 640); M473(); M474(2240); M637(320, 640); M473(); M474(2304); M638(640); M609(); M474(2496); M639(832); M479(); M474(2560); M640(832); M479(); M474(2624)
+	M632(384, 704); M473(); M474(2688); M633(384, 704); M473(); M474(2752); M634(704); M609(); M474(2944); M641(832); M479(); M474(3008); M642(832); M479(); M474(3072)
+	M185(448, 704); M473(); M474(3136); M637(448, 704); M473(); M474(3200); M638(704); M609(); M474(3392); M643(832); M479(); M474(3456); M644(832); M479(); M474(3520)
 	LEAQ call_staged(BX), R11
-	LEAQ 2048(SI), R14
-	MOVL $8, R15
+	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
-	PREFETCHT0 0(R14); PREFETCHT0 64(R14)
-	M558(0); M599(); M147(0); M534(64); M558(64); M600(); M147(128); M534(192); M538(320); M534(256); M558(2); M601(); M147(320); M534(384); M558(66); M602(); M147(448); M534(512); M538(384); M534(576)
+	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
+	M587(0); M628(); M147(0); M553(64); M587(64); M629(); M147(128); M553(192); M557(320); M553(256); M587(8); M630(); M147(320); M553(384); M587(72); M631(); M147(448); M553(512); M557(384); M553(576)
 	ADDQ $640, DI
-	ADDQ $112, R14
+	ADDQ $112, R15
 	ADDQ $448, R11
-	DECL R15
+	LEAQ (call_staged+3584)(BX), R12
+	CMPQ R11, R12
 	JNZ piece
-	M620(768, 768, 832, 832); M559(); M534(0)
+	M648(768, 768, 832, 832); M588(); M553(0)
 	ADDQ $896, SI
 	ADDQ $64, DI
 	DECQ CX

@@ -113,7 +113,9 @@ func (c *Core) multiply(out Rows[float32], w Matrix, in Rows[byte]) {
 		return
 	}
 	r := &c.routines[w.Format.index]
-	c.call.codebook = w.Format.codebook
+	if book := w.Format.t.Codebook; book != nil {
+		c.call.codebook = &book.Entries[0]
+	}
 	c.call.inStride, c.call.outStride, c.call.tileBytes = in.Stride, 4*out.Stride, w.tileBytes()
 	switch {
 	case !w.Format.isQuantized():

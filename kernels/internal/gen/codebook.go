@@ -13,9 +13,12 @@ const (
 	recordRegister   = "R11"
 	indexRegister    = "R12"
 	codebookRegister = "R13"
-	aheadRegister    = "R14"
-	piecesRegister   = "R15"
+	indicesRegister  = "R14"
+	aheadRegister    = "R15"
 )
+
+// partBytes of a vector have the lanes of four rows.
+const partBytes = 16
 
 // loadCodebook reserves what the lookups need, if the type has any.
 func (q *quantized) loadCodebook() {
@@ -24,9 +27,7 @@ func (q *quantized) loadCodebook() {
 	}
 	q.op("MOVQ", field("codebook", 0), codebookRegister)
 	q.lookedUp = q.take(q.tileVectors())
-	if q.vectorBytes == 64 {
-		q.upperHalf = q.take(1)[0]
-	}
+	q.part = "X" + q.take(1)[0][1:]
 }
 
 // codebookPieces goes through the pieces of the block at SI, and calls moveOn after each.
@@ -39,7 +40,6 @@ func (q *quantized) codebookPieces(moveOn func()) {
 	q.clear(q.scaled)
 	q.op("LEAQ", field("staged", 0), recordRegister)
 	q.op("LEAQ", at(strconv.Itoa(unpackAheadBytes), 0, "SI"), aheadRegister)
-	q.op("MOVL", immediate(pieces), piecesRegister)
 	q.op("PCALIGN", "$32")
 	q.label("piece")
 	q.oneLine(func() { q.prefetch(toL1, aheadRegister, 0, pieceBytes, 0, 1) })
@@ -47,7 +47,8 @@ func (q *quantized) codebookPieces(moveOn func()) {
 	moveOn()
 	q.op("ADDQ", immediate(pieceBytes), aheadRegister)
 	q.op("ADDQ", immediate(layout.StagedBytes), recordRegister)
-	q.op("DECL", piecesRegister)
+	q.op("LEAQ", field("staged", pieces*layout.StagedBytes), indexRegister)
+	q.op("CMPQ", recordRegister, indexRegister)
 	q.op("JNZ", "piece")
 }
 
@@ -78,59 +79,68 @@ func (q *quantized) loadStagedScales(col int) {
 	}, stagedScales+col/q.t.GroupCols*tileVectorBytes)
 }
 
-// indexOffset returns where row 0's index at col lies in a record.
-func (q *quantized) indexOffset(col int) int {
-	vector, inLane := q.indices().place(col)
-	return vector + inLane
-}
-
 // fetchStep fills each lane with its row's entry of four columns.
 func (q *quantized) fetchStep(col int, registers []string) {
-	q.macro(func(o []string) {
-		for vec, register := range registers {
-			q.fetch(register, o[0], func(i int) int { return vec*q.vectorBytes/4 + i })
-		}
-	}, q.indexOffset(col))
+	q.eachFourRows(col, func(vec, part int, nextEntry func() string) {
+		q.fillPart(registers[vec], part, func(x string) {
+			q.op("VMOVD", nextEntry(), x)
+			for lane := 1; lane < 4; lane++ {
+				q.op("VPINSRD", immediate(lane), nextEntry(), x, x)
+			}
+		})
+	})
 }
 
 // fetchSteps divides each row's entry of eight columns between q.weights and q.lookedUp.
 func (q *quantized) fetchSteps(col int) {
-	q.macro(func(o []string) {
-		for vec := range q.tileVectors() {
-			// Each 16 bytes of a result take two rows from either source.
-			for half, register := range []string{q.x, q.product} {
-				q.fetch(register, o[0], func(i int) int { return vec*q.vectorBytes/4 + i/2*4 + 2*half + i%2 })
-			}
+	q.eachFourRows(col, func(vec, part int, nextEntry func() string) {
+		for _, register := range []string{q.x, q.product} {
+			q.fillPart(register, part, func(x string) {
+				q.op("VMOVQ", nextEntry(), x)
+				q.op("VMOVHPS", nextEntry(), x, x)
+			})
+		}
+		if part == q.vectorBytes/partBytes-1 {
 			q.op("VSHUFPS", "$0x88", q.product, q.x, q.weights[vec])
 			q.op("VSHUFPS", "$0xdd", q.product, q.x, q.lookedUp[vec])
 		}
-	}, q.indexOffset(col))
+	})
 }
 
-// fetch fills a register with entries, of which the i-th is that of row(i). Each is blended in from a load that
-// starts as far before the entry as its place does in the register.
-func (q *quantized) fetch(register, indexOffset string, row func(i int) int) {
-	size := q.t.Codebook.Cols
-	for i := range q.vectorBytes / size {
-		q.op([...]string{1: "MOVBLZX", 2: "MOVWLZX"}[q.indices().itemBytes()], at(indexOffset, 4*row(i), recordRegister), indexRegister)
-		number, place := register[1:], i*size%32
-		if i*size >= 32 {
-			number = q.upperHalf[1:]
+// eachFourRows visits the parts of a tile's vectors. nextEntry returns the address of the next row's entry at col.
+// The four indices take one load, since loads are what limits the lookups.
+func (q *quantized) eachFourRows(col int, visit func(vec, part int, nextEntry func() string)) {
+	vector, inLane := q.indices().place(col)
+	size, parts := q.indices().itemBytes(), q.vectorBytes/partBytes
+	q.macro(func(o []string) {
+		for i := range layout.TileRows / 4 {
+			row := 0
+			visit(i/parts, i%parts, func() string {
+				if row == 0 {
+					q.op([...]string{1: "MOVL", 2: "MOVQ"}[size], at(o[0], i*partBytes, recordRegister), indicesRegister)
+				} else {
+					q.op("SHRQ", immediate(8*size), indicesRegister)
+				}
+				index := indicesRegister
+				row++
+				if row < 4 {
+					index = indexRegister
+					q.op([...]string{1: "MOVBLZX", 2: "MOVWLZX"}[size], indicesRegister, index)
+				}
+				return fmt.Sprintf("(%s)(%s*%d)", codebookRegister, index, q.t.Codebook.Cols)
+			})
 		}
-		entry := fmt.Sprintf("(%s)(%s*%d)", codebookRegister, indexRegister, size)
-		mask := immediate((1<<(size/4) - 1) << (place / 4))
-		switch {
-		case place == 0:
-			q.op(map[int]string{4: "VMOVD", 8: "VMOVQ"}[size], entry, "X"+number)
-		case place < 16:
-			q.op("VPBLENDD", mask, fmt.Sprint(-place, entry), "X"+number, "X"+number)
-		default:
-			q.op("VPBLENDD", mask, fmt.Sprint(-place, entry), "Y"+number, "Y"+number)
-		}
+	}, vector+4*inLane)
+}
+
+// fillPart has fill make one part of a register. The first part clears the others.
+func (q *quantized) fillPart(register string, part int, fill func(x string)) {
+	if part == 0 {
+		fill("X" + register[1:])
+		return
 	}
-	if q.vectorBytes == 64 {
-		q.op("VINSERTI64X4", "$1", "Y"+q.upperHalf[1:], register, register)
-	}
+	fill(q.part)
+	q.op(map[int]string{32: "VINSERTI128", 64: "VINSERTI32X4"}[q.vectorBytes], immediate(part), q.part, register, register)
 }
 
 // The bits of a byte of signs that belong to the columns of its two steps.

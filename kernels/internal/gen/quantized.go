@@ -26,7 +26,7 @@ type quantized struct {
 	x, product string
 	levels     string
 	lookedUp   []string // an even step's levels, which the odd one uses again, or the second step of a codebook's entries
-	upperHalf  string   // of a 512-bit vector of entries
+	part       string   // where entries are put together
 
 	groupBytes     []string // if there are registers to spare: the scales or mins of four groups
 	groupBytesRuns []layout.Run

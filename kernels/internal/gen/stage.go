@@ -84,6 +84,8 @@ func (q *quantized) stage(col int) {
 			}, offsets(runs)...)
 			if s.offset == stagedBits {
 				q.completeBits()
+			} else {
+				q.groupByItem(s.itemBytes())
 			}
 			store(s.offset + i*tileVectorBytes)
 		}
@@ -92,6 +94,20 @@ func (q *quantized) stage(col int) {
 		q.loadScales(col + group*q.t.GroupCols)
 		store(stagedScales + group*tileVectorBytes)
 	}
+}
+
+// groupByItem reorders each part of q.weights, so that the same item of its four rows lies together.
+func (q *quantized) groupByItem(size int) {
+	var control pattern
+	for to := range partBytes {
+		item, row := to/(4*size), to/size%4
+		control[to/4] |= uint32(4*row+item*size+to%size) << (to % 4 * 8)
+	}
+	q.macro(func([]string) {
+		for _, w := range q.weights {
+			q.op("VPSHUFB", q.patternInMemory(control), w, w)
+		}
+	})
 }
 
 // completeBits turns each byte of q.weights into eight signs, or into what is taken off an entry.

@@ -7,8 +7,6 @@ const (
 	SignCols = 8
 	// StagedBytes is the scratch memory that the assembly needs for each piece of a block.
 	StagedBytes = 7 * 4 * TileRows
-	// CodebookMarginBytes before and after the entries may be read by the assembly.
-	CodebookMarginBytes = 32
 )
 
 // Codebook is how a type finds its quants by looking them up, several columns at a time. Each function takes the
