@@ -16,10 +16,11 @@ type Buffer interface{ Cols() int }
 // Matrix is a weight matrix on the device.
 type Matrix interface{ Bytes() int }
 
-// Product asks for Out = in · Weightsᵀ.
+// Product asks for Out = Scale · in · Weightsᵀ.
 type Product struct {
 	Out     Buffer
 	Weights Matrix
+	Scale   float32 // 0 stands for 1
 }
 
 // HeadProduct is a product with a matrix for each head. A row of In and a row of Out each consist of Heads equal parts, and
@@ -30,6 +31,7 @@ type HeadProduct struct {
 	OutRow, InRow int // the first of each
 	Rows, Heads   int
 	Weights       Matrix
+	Scale         float32 // as in Product
 }
 
 // Page is a piece of a sequence's memory on the device: keys and values, or a recurrent state. Its bytes
@@ -95,9 +97,10 @@ func (s *Segment) Locate(h Heads, index int) (page Page, offset int) {
 
 // Expert is a feed-forward network, and the rows that go through it.
 type Expert struct {
-	Gate, Up, Down Matrix  // Gate may be nil
-	Index          int     // its row of the biases
-	In, Out        []int32 // row In[i] of the input becomes row Out[i] of the output
+	Gate, Up, Down                Matrix  // Gate may be nil
+	GateScale, UpScale, DownScale float32 // as in Product; they come before the biases
+	Index                         int     // its row of the biases
+	In, Out                       []int32 // row In[i] of the input becomes row Out[i] of the output
 }
 
 // Activation is what a feed-forward network does besides its products.

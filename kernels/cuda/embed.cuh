@@ -32,7 +32,7 @@ template <class F> DEVICE void embed(const Embedding &a) {
   int group = col % inputCols / F::groupCols;
   uint32_t quants = element(quantsOf<F>(p, col % inputCols / 4), row % 4);
   auto quant = [&](int i) { return float(int8_t(quants >> 8 * i) - F::zero); };
-  float scale = element(factorsOf<F>(p), row % 4) * element(scalesOf<F>(p, group), row % 4);
+  float scale = element(factorsOf<F>(p, group), row % 4) * element(scalesOf<F>(p, group), row % 4);
   float4 weights = make_float4(quant(0), quant(1), quant(2), quant(3)) * splat(scale);
   if constexpr (F::dMin != 0) {
     weights = weights + splat(element(minFactorsOf<F>(p), row % 4) * element(minsOf<F>(p, group), row % 4));

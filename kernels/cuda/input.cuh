@@ -14,14 +14,14 @@ struct alignas(16) Input {
   int padding;
 };
 
-// largestOf returns the largest magnitude among the threads that share a scale: eight, or two whole warps.
+// largestOf returns the largest magnitude among the threads that share a scale: a part of a warp, a warp, or two.
 DEVICE float largestOf(float magnitude, int scaleCols) {
   constexpr int warpThreads = 32;
   __shared__ float ofWarps[blockThreads / warpThreads];
   for (int other = 1; other < min(scaleCols / 4, warpThreads); other *= 2) {
     magnitude = fmaxf(magnitude, __shfl_xor_sync(wholeWarp, magnitude, other));
   }
-  if (scaleCols == inputCols) return magnitude;
+  if (scaleCols / 4 <= warpThreads) return magnitude;
   int warp = threadIdx.x / warpThreads;
   if (threadIdx.x % warpThreads == 0) ofWarps[warp] = magnitude;
   __syncthreads();
@@ -29,7 +29,7 @@ DEVICE float largestOf(float magnitude, int scaleCols) {
 }
 
 // quantize stores a thread's four values, from col on, in a row of inputs. Eight threads share a record.
-// scaleCols is 32 or 256. All threads must call it, those beyond the row too.
+// scaleCols is a power of two from 32 to 256. All threads must call it, those beyond the row too.
 DEVICE void quantize(Input *row, int col, int cols, int scaleCols, float4 v) {
   float magnitude = fmaxf(fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w))), 1e-20f);
   magnitude = largestOf(magnitude, scaleCols);

@@ -20,10 +20,15 @@ struct Product {
   Rows outputs;
   RowList in, out;
   int tiles, tokens;
+  float scale;
 
-  DEVICE void finish(int token, int row, float total) const { outputs[out[token]][row] = bias ? total + bias[row] : total; }
+  DEVICE void finish(int token, int row, float total) const {
+    total *= scale;
+    outputs[out[token]][row] = bias ? total + bias[row] : total;
+  }
 
   DEVICE void finish(int token, int row, float4 totals) const {
+    totals = totals * splat(scale);
     store(outputs[out[token]] + row, bias ? totals + load<float4>(bias + row) : totals);
   }
 };

@@ -7,13 +7,16 @@
 namespace quantized {
 
 template <class F> constexpr int groups = inputCols / F::groupCols;  // in a piece
-template <class F> constexpr int blockPieces = F::blockCols / inputCols;
+// A term has one sum or two. The second is that of the mins. With F::groupD it is that of the piece's second group, and the two
+// take a fused step each.
+template <class F> constexpr bool hasSecond = F::dMin != 0 || F::groupD;
+template <class F> constexpr int termPieces = F::groupD ? 1 : F::blockCols / inputCols;
 
 // Unpacked is a piece that is ready for any number of tokens.
 template <class F> struct Unpacked {
   uint4 quants[inputSteps];
   int4 scales[groups<F>], mins[groups<F>];
-  float4 factors, minFactors;
+  float4 factors, secondFactors;
 };
 
 template <class F> DEVICE Unpacked<F> unpack(Piece p) {
@@ -25,14 +28,15 @@ template <class F> DEVICE Unpacked<F> unpack(Piece p) {
     if constexpr (F::Scale::exists) w.scales[group] = scalesOf<F>(p, group);
     if constexpr (F::Min::exists) w.mins[group] = minsOf<F>(p, group);
   }
-  w.factors = factorsOf<F>(p);
-  if constexpr (F::dMin != 0) w.minFactors = minFactorsOf<F>(p);
+  w.factors = factorsOf<F>(p, 0);
+  if constexpr (F::dMin != 0) w.secondFactors = minFactorsOf<F>(p);
+  if constexpr (F::groupD) w.secondFactors = factorsOf<F>(p, 1);
   return w;
 }
 
 // Sums are the integers that a block's factors multiply, for a quad of rows.
 struct Sums {
-  int4 scaled, mins;
+  int4 scaled, second;
 };
 
 DEVICE int4 multiplyAdd(int4 a, int4 b, int4 c) {
@@ -56,31 +60,38 @@ template <class F> DEVICE void addPiece(Sums &sums, const Unpacked<F> &w, const 
       z = __dp4a(int(q.z), activations, z);
       u = __dp4a(int(q.w), activations, u);
     }
-    sums.scaled = multiplyAdd(F::Scale::exists ? w.scales[group] : ones, make_int4(x, y, z, u), sums.scaled);
-    sums.mins = multiplyAdd(F::Min::exists ? w.mins[group] : ones, make_int4(inputSum, inputSum, inputSum, inputSum), sums.mins);
+    int4 &sum = F::groupD && group == 1 ? sums.second : sums.scaled;
+    sum = multiplyAdd(F::Scale::exists ? w.scales[group] : ones, make_int4(x, y, z, u), sum);
+    if constexpr (F::dMin != 0) {
+      int4 inputSums = make_int4(inputSum, inputSum, inputSum, inputSum);
+      sums.second = multiplyAdd(F::Min::exists ? w.mins[group] : ones, inputSums, sums.second);
+    }
   }
 }
 
-// termOf returns a block's product with the input, before the input's scale.
-template <class F> DEVICE float termOf(int scaled, float factor, int mins, float minFactor) {
-  return F::dMin != 0 ? fmaf(float(scaled), factor, float(mins) * minFactor) : float(scaled) * factor;
+// addTerm adds a block's product with an input of that scale to total.
+template <class F> DEVICE float addTerm(float total, float scale, int scaled, float factor, int second, float secondFactor) {
+  if constexpr (F::groupD) {
+    return fmaf(float(second) * secondFactor, scale, fmaf(float(scaled) * factor, scale, total));
+  } else {
+    return fmaf(F::dMin != 0 ? fmaf(float(scaled), factor, float(second) * secondFactor) : float(scaled) * factor, scale, total);
+  }
 }
 
-template <class F> DEVICE float4 termsOf(const Sums &s, const Unpacked<F> &w) {
-  float4 minFactors = F::dMin != 0 ? w.minFactors : splat(0);
-  return make_float4(termOf<F>(s.scaled.x, w.factors.x, s.mins.x, minFactors.x),
-                     termOf<F>(s.scaled.y, w.factors.y, s.mins.y, minFactors.y),
-                     termOf<F>(s.scaled.z, w.factors.z, s.mins.z, minFactors.z),
-                     termOf<F>(s.scaled.w, w.factors.w, s.mins.w, minFactors.w));
+template <class F> DEVICE float4 addTerms(float4 totals, float scale, const Sums &s, const Unpacked<F> &w) {
+  float4 secondFactors = hasSecond<F> ? w.secondFactors : splat(0);
+  return make_float4(addTerm<F>(totals.x, scale, s.scaled.x, w.factors.x, s.second.x, secondFactors.x),
+                     addTerm<F>(totals.y, scale, s.scaled.y, w.factors.y, s.second.y, secondFactors.y),
+                     addTerm<F>(totals.z, scale, s.scaled.z, w.factors.z, s.second.z, secondFactors.z),
+                     addTerm<F>(totals.w, scale, s.scaled.w, w.factors.w, s.second.w, secondFactors.w));
 }
 
 // few is bound by memory, so all threads read one tile, a piece each. Only the last step of each block of
 // weights must be in order: a thread for each output takes those from shared memory.
 template <class F> DEVICE void few(const Products &a) {
-  constexpr int roundPieces = blockThreads / tileQuads, roundBlocks = roundPieces / blockPieces<F>;
-  constexpr bool hasMin = F::dMin != 0;
-  alignas(16) __shared__ int scaled[fewTokens][roundPieces][tileRows], mins[fewTokens][roundPieces][tileRows];
-  alignas(16) __shared__ float factors[roundBlocks][tileRows], minFactors[roundBlocks][tileRows];
+  constexpr int roundPieces = blockThreads / tileQuads, roundBlocks = roundPieces / termPieces<F>;
+  alignas(16) __shared__ int scaled[fewTokens][roundPieces][tileRows], second[fewTokens][roundPieces][tileRows];
+  alignas(16) __shared__ float factors[roundBlocks][tileRows], secondFactors[roundBlocks][tileRows];
   __shared__ float scales[fewTokens][roundPieces];
 
   const Product &p = a.each[blockIdx.z];
@@ -95,9 +106,9 @@ template <class F> DEVICE void few(const Products &a) {
     int count = min(roundPieces, pieces - first);
     if (piece < count) {
       Unpacked<F> w = unpack<F>(pieceOf<F>(tile, first, piece, quad));
-      if (piece % blockPieces<F> == 0) {
-        store(&factors[piece / blockPieces<F>][4 * quad], w.factors);
-        if constexpr (hasMin) store(&minFactors[piece / blockPieces<F>][4 * quad], w.minFactors);
+      if (piece % termPieces<F> == 0) {
+        store(&factors[piece / termPieces<F>][4 * quad], w.factors);
+        if constexpr (hasSecond<F>) store(&secondFactors[piece / termPieces<F>][4 * quad], w.secondFactors);
       }
 #pragma unroll 1
       for (int token = 0; token < tokens; token++) {
@@ -105,22 +116,22 @@ template <class F> DEVICE void few(const Products &a) {
         Sums sums = {};
         addPiece(sums, w, in);
         store(&scaled[token][piece][4 * quad], sums.scaled);
-        if constexpr (hasMin) store(&mins[token][piece][4 * quad], sums.mins);
+        if constexpr (hasSecond<F>) store(&second[token][piece][4 * quad], sums.second);
         if (quad == 0) scales[token][piece] = in.scale;
       }
     }
     __syncthreads();
     if (ownToken < tokens) {
-#pragma unroll(blockPieces<F> == 1 ? 4 : 1)
-      for (int block = 0; block < count / blockPieces<F>; block++) {
-        int blockScaled = 0, blockMins = 0;
+#pragma unroll(termPieces<F> == 1 ? 4 : 1)
+      for (int block = 0; block < count / termPieces<F>; block++) {
+        int blockScaled = 0, blockSecond = 0;
 #pragma unroll
-        for (int i = 0; i < blockPieces<F>; i++) {
-          blockScaled += scaled[ownToken][block * blockPieces<F> + i][ownRow];
-          if constexpr (hasMin) blockMins += mins[ownToken][block * blockPieces<F> + i][ownRow];
+        for (int i = 0; i < termPieces<F>; i++) {
+          blockScaled += scaled[ownToken][block * termPieces<F> + i][ownRow];
+          if constexpr (hasSecond<F>) blockSecond += second[ownToken][block * termPieces<F> + i][ownRow];
         }
-        float term = termOf<F>(blockScaled, factors[block][ownRow], blockMins, hasMin ? minFactors[block][ownRow] : 0);
-        total = fmaf(term, scales[ownToken][block * blockPieces<F>], total);
+        total = addTerm<F>(total, scales[ownToken][block * termPieces<F>], blockScaled, factors[block][ownRow], blockSecond,
+                           hasSecond<F> ? secondFactors[block][ownRow] : 0);
       }
     }
     __syncthreads();
@@ -131,7 +142,7 @@ template <class F> DEVICE void few(const Products &a) {
 // many is bound by arithmetic, so the block unpacks weights into shared memory once for all its tokens.
 template <class F> DEVICE void many(const Products &a) {
   constexpr int roundPieces = blockThreads / manyQuads;
-  static_assert(roundPieces % blockPieces<F> == 0, "a round is whole blocks of weights");
+  static_assert(roundPieces % termPieces<F> == 0, "a round is whole blocks of weights");
   // Unpacked has an even number of 16-byte words. One more spreads neighbours over the banks.
   struct Padded {
     Unpacked<F> piece;
@@ -161,10 +172,10 @@ template <class F> DEVICE void many(const Products &a) {
     __syncthreads();
     if (hasRows && ownToken < tokens) {
 #pragma unroll 1
-      for (int start = 0; start < count; start += blockPieces<F>) {
+      for (int start = 0; start < count; start += termPieces<F>) {
         Sums sums[threadTokens] = {};
 #pragma unroll 1
-        for (int i = 0; i < blockPieces<F>; i++) {
+        for (int i = 0; i < termPieces<F>; i++) {
           Unpacked<F> w = weights[start + i][quad].piece;
 #pragma unroll
           for (int token = 0; token < threadTokens; token++) {
@@ -174,7 +185,7 @@ template <class F> DEVICE void many(const Products &a) {
         }
 #pragma unroll
         for (int token = 0; token < threadTokens; token++) {
-          totals[token] = fma4(termsOf(sums[token], weights[start][quad].piece), inputs[ownToken + token][start].scale, totals[token]);
+          totals[token] = addTerms(totals[token], inputs[ownToken + token][start].scale, sums[token], weights[start][quad].piece);
         }
       }
     }

@@ -9,8 +9,13 @@ template <class F> DEVICE const uint8_t *tileOf(const uint8_t *weights, int tile
   return weights + int64_t(tile) * (cols / F::blockCols * F::blockBytes * tileRows);
 }
 
+// e4m3Magnitude reads the lower seven bits as those of a half, whose exponent has a bias of 8 more. All ones are no number.
+DEVICE float e4m3Magnitude(uint32_t bits, float noNumber) {
+  return (bits & 0x7f) == 0x7f ? noNumber : lowHalf((bits & 0x7f) << 7) * 256;
+}
+
 struct Floats {
-  static constexpr int blockCols = 1;
+  static constexpr int blockCols = 1, unitCols = 1;
 };
 
 struct F32 : Floats {
@@ -32,8 +37,23 @@ struct BF16 : Floats {
   }
 };
 
+struct F8_E4M3 : Floats {
+  static constexpr int blockBytes = 1, unitCols = 2;
+  static DEVICE float value(uint32_t bits) { return e4m3Magnitude(bits, __uint_as_float(0x7fc00000)) * (bits & 0x80 ? -1 : 1); }
+  static DEVICE float4 read(const uint8_t *from, int col) {
+    uint2 pairs = load<uint2>(from);
+    uint32_t low = pairs.x >> 8 * col, high = pairs.y >> 8 * col;
+    return make_float4(value(low), value(low >> 16), value(high), value(high >> 16));
+  }
+};
+
 template <class F> DEVICE float4 floatWeights(const uint8_t *tile, int col, int quad) {
-  return F::read(tile + (col * tileRows + 4 * quad) * F::blockBytes);
+  const uint8_t *units = tile + (col / F::unitCols * tileRows + 4 * quad) * F::unitCols * F::blockBytes;
+  if constexpr (F::unitCols == 1) {
+    return F::read(units);
+  } else {
+    return F::read(units, col % F::unitCols);
+  }
 }
 
 // Piece is inputCols columns of a quad of quantized rows.
@@ -69,12 +89,14 @@ template <class F> DEVICE Piece pieceOf(const uint8_t *tile, int first, unsigned
 DEVICE uint32_t byteOf(uint64_t table, int i) { return table >> 8 * i & 0xff; }
 
 // Run is some bits of a field: a unit, rotated right and masked. Three tables have a byte for each piece
-// of a block. The last two have one for each step or group of a piece, which is added.
-template <int size, uint64_t starts, uint64_t rotations, uint64_t masks, uint64_t stepStarts, uint64_t stepRotations>
+// of a block. The next two have one for each step or group of a piece, which is added. All pieces share the mask's higher bytes.
+template <int size, uint64_t starts, uint64_t rotations, uint64_t masks, uint64_t stepStarts, uint64_t stepRotations,
+          uint32_t highMask>
 struct Run {
   static DEVICE uint4 read(Piece p, int step, uint32_t spread) {
     uint4 u = p.units<size>(byteOf(starts, p.index) + byteOf(stepStarts, step));
-    uint32_t by = byteOf(rotations, p.index) + byteOf(stepRotations, step), mask = byteOf(masks, p.index) * spread;
+    uint32_t by = byteOf(rotations, p.index) + byteOf(stepRotations, step);
+    uint32_t mask = byteOf(masks, p.index) * spread | highMask;
     return make_uint4(__funnelshift_r(u.x, u.x, by) & mask, __funnelshift_r(u.y, u.y, by) & mask,
                       __funnelshift_r(u.z, u.z, by) & mask, __funnelshift_r(u.w, u.w, by) & mask);
   }
@@ -96,26 +118,64 @@ template <class F> DEVICE uint32_t levelsOf(uint32_t indices) {
   return __byte_perm(low, high, 0x3210 | (nibbles & 0x8888) >> 1);
 }
 
+// lookUp returns a step's quants from the codebook. change is the signs of eight columns, or the bit that lowers an entry.
+template <class F> DEVICE uint32_t lookUp(uint32_t index, uint32_t change, int step) {
+  constexpr int entrySteps = F::entryCols / 4;
+  uint32_t bytes = F::entry(index * entrySteps + step % entrySteps);
+  if constexpr (F::Lowered::exists) {
+    return bytes - change * 0x02020202;
+  } else {
+    if constexpr (F::impliesSign) change |= (__popc(change) & 1) << 7;
+    uint32_t negative = (change >> step % 2 * 4 & 15) * 0x204081 & 0x01010101;  // a bit in each byte
+    return (bytes ^ negative * 0xff) + negative;                                // no byte is 0, so none carries
+  }
+}
+
 // quantsOf returns four columns of each row as signed bytes, before F::zero is taken off.
 template <class F> DEVICE uint4 quantsOf(Piece p, int step) {
-  uint4 q = F::Quant::read(p, step, 0x01010101);
-  if constexpr (F::lowLevels != 0) q = make_uint4(levelsOf<F>(q.x), levelsOf<F>(q.y), levelsOf<F>(q.z), levelsOf<F>(q.w));
-  return q;
+  if constexpr (F::Index::exists) {
+    uint4 i = F::Index::read(p, step * 4 / F::entryCols), c;
+    if constexpr (F::Lowered::exists) {
+      c = F::Lowered::read(p, step * 4 / F::entryCols);
+    } else {
+      c = F::Signs::read(p, step / 2);
+    }
+    return make_uint4(lookUp<F>(i.x, c.x, step), lookUp<F>(i.y, c.y, step), lookUp<F>(i.z, c.z, step), lookUp<F>(i.w, c.w, step));
+  } else {
+    uint4 q = F::Quant::read(p, step, 0x01010101);
+    if constexpr (F::lowLevels != 0) q = make_uint4(levelsOf<F>(q.x), levelsOf<F>(q.y), levelsOf<F>(q.z), levelsOf<F>(q.w));
+    return q;
+  }
 }
 
 // A weight is factor * scale * (quant - F::zero) + minFactor * min. The factors are the block's, and scale and
-// min are the group's.
+// min are the group's. With F::groupD, the factor is the group's too.
 
-template <class F> DEVICE int scaleValue(uint32_t bits) { return (F::signedScale ? int(int8_t(bits)) : int(bits)) - F::scaleZero; }
+template <class F> DEVICE int scaleValue(uint32_t bits) {
+  int scale = (F::signedScale ? int(int8_t(bits)) : int(bits)) - F::scaleZero;
+  return F::oddScale ? 2 * scale + 1 : scale;
+}
+
 DEVICE float exponentValue(uint32_t bits) { return __uint_as_float((bits & 0xff) << 23) * 0.5f; }
 
-template <class F> DEVICE float4 factorsOf(Piece p) {
-  if constexpr (F::exponentD) {
+template <class F> DEVICE float4 storedFactorsOf(Piece p, int group) {
+  if constexpr (F::groupD) {
+    uint4 e = F::Factor::read(p, group);
+    return make_float4(e4m3Magnitude(e.x, 0), e4m3Magnitude(e.y, 0), e4m3Magnitude(e.z, 0), e4m3Magnitude(e.w, 0));
+  } else if constexpr (F::Factor::exists) {
+    uint4 h = F::Factor::read(p, 0);
+    return make_float4(lowHalf(h.x), lowHalf(h.y), lowHalf(h.z), lowHalf(h.w));
+  } else if constexpr (F::exponentD) {
     uint4 e = p.units<1>(F::d);
     return make_float4(exponentValue(e.x), exponentValue(e.y), exponentValue(e.z), exponentValue(e.w));
   } else {
     return p.halves(F::d);
   }
+}
+
+template <class F> DEVICE float4 factorsOf(Piece p, int group) {
+  float4 stored = storedFactorsOf<F>(p, group);
+  return F::dShift == 0 ? stored : stored * splat(1.0f / (1 << F::dShift));
 }
 
 template <class F> DEVICE float4 minFactorsOf(Piece p) { return p.halves(F::dMin) * splat(F::addsMin ? 1 : -1); }

@@ -10,9 +10,10 @@ import (
 
 // group is an expert with at most kernels.PanelTokens of its rows.
 type group struct {
-	gate, up, down  kernels.Matrix
-	index           int
-	in, hidden, out []int32
+	gate, up, down                kernels.Matrix
+	gateScale, upScale, downScale float32
+	index                         int
+	in, hidden, out               []int32
 }
 
 func (g *group) hasGate() bool { return g.gate.Format != nil }
@@ -66,18 +67,19 @@ func (j *gateUpJob) run(t *thread, from, to int) {
 // activate returns count pieces of each of a group's hidden rows, from the given one on.
 func (j *gateUpJob) activate(t *thread, g *group, piece, count int) []float32 {
 	cols := count * j.step
-	project := func(dst []float32, weights kernels.Matrix, in kernels.Rows[byte], bias device.Buffer) []float32 {
+	project := func(dst []float32, weights kernels.Matrix, scale float32, in kernels.Rows[byte], bias device.Buffer) []float32 {
 		out := kernels.Rows[float32]{Data: dst[:len(g.in)*cols], Stride: cols, Index: j.counting[:len(g.in)]}
-		t.MatMul(out, slice(weights, j.step, piece, count), pick(in, g.in))
+		t.multiply(out, slice(weights, j.step, piece, count), scale, pick(in, g.in))
 		t.addBias(out, bias, g.index, piece*j.step, cols)
 		return out.Data
 	}
 	if !g.hasGate() {
-		up := project(t.up[:], g.up, j.upIn, j.UpBias)
+		up := project(t.up[:], g.up, g.upScale, j.upIn, j.UpBias)
 		t.SquaredReLU(up)
 		return up
 	}
-	gate, up := project(t.gate[:], g.gate, j.gateIn, j.GateBias), project(t.up[:], g.up, j.upIn, j.UpBias)
+	gate := project(t.gate[:], g.gate, g.gateScale, j.gateIn, j.GateBias)
+	up := project(t.up[:], g.up, g.upScale, j.upIn, j.UpBias)
 	if j.GateLimit != 0 {
 		limitGate(gate, up, j.GateLimit)
 	}
@@ -140,7 +142,7 @@ func (j *downJob) run(t *thread, from, to int) {
 		g, piece := &j.groups[from/j.pieces], from%j.pieces
 		count := min(to-from, j.pieces-piece)
 		out, weights := j.out.rows(piece*j.step, g.out), slice(g.down, j.step, piece, count)
-		t.MatMul(out, weights, pick(j.hidden, g.hidden))
+		t.multiply(out, weights, g.downScale, pick(j.hidden, g.hidden))
 		t.addBias(out, j.DownBias, g.index, piece*j.step, weights.Rows)
 		from += count
 	}
@@ -161,7 +163,7 @@ func (j *feedForwardJob) setGroups(experts []device.Expert) (rows int) {
 		for from := 0; from < len(e.In); from += kernels.PanelTokens {
 			to := min(from+kernels.PanelTokens, len(e.In))
 			j.groups = append(j.groups, group{
-				gate, e.Up.(*matrix).Matrix, e.Down.(*matrix).Matrix,
+				gate, e.Up.(*matrix).Matrix, e.Down.(*matrix).Matrix, e.GateScale, e.UpScale, e.DownScale,
 				e.Index, keep(e.In[from:to]), j.counting[rows:][:to-from], keep(e.Out[from:to]),
 			})
 			rows += to - from

@@ -35,7 +35,7 @@ func (j *headProductJob) run(t *thread, from, to int) {
 					copy(j.out.row(j.OutRow + row + i)[head*outCols+headRows:], in[w.Cols:])
 				}
 			}
-			t.MatMul(j.out.rows(head*outCols+piece*j.step, j.counting[j.OutRow+row:][:len(prepared.Index)]), weights, prepared)
+			t.multiply(j.out.rows(head*outCols+piece*j.step, j.counting[j.OutRow+row:][:len(prepared.Index)]), weights, j.Scale, prepared)
 		}
 		from += count
 	}

@@ -93,6 +93,7 @@ type product struct {
 	in           kernels.Rows[byte]
 	out          *buffer
 	weights      kernels.Matrix
+	scale        float32
 	step, pieces int // step is the matrix rows in a piece
 }
 
@@ -106,8 +107,19 @@ func (j *matMulJob) run(t *thread, from, to int) {
 		}
 		p := &j.products[which]
 		count := min(to-from, p.pieces-piece)
-		t.MatMul(p.out.rows(piece*p.step, index), slice(p.weights, p.step, piece, count), pick(p.in, index))
+		t.multiply(p.out.rows(piece*p.step, index), slice(p.weights, p.step, piece, count), p.scale, pick(p.in, index))
 		from += count
+	}
+}
+
+// multiply takes a scale as in device.Product.
+func (t *thread) multiply(out kernels.Rows[float32], weights kernels.Matrix, scale float32, in kernels.Rows[byte]) {
+	t.MatMul(out, weights, in)
+	if scale == 0 || scale == 1 {
+		return
+	}
+	for _, row := range out.Index {
+		t.Scale(out.Data[int(row)*out.Stride:][:round.Up(weights.Rows, kernels.TileRows)], scale)
 	}
 }
 
@@ -137,7 +149,7 @@ func (d *Device) MatMul(in device.Buffer, rows int, products ...device.Product) 
 				j.formats = append(j.formats, weights.Format)
 			}
 			prepared := d.prepare(in.(*buffer), rows, weights.Format)
-			j.products = append(j.products, product{in: prepared, out: d.written(products[0].Out), weights: weights})
+			j.products = append(j.products, product{in: prepared, out: d.written(products[0].Out), weights: weights, scale: products[0].Scale})
 			allRows += panels * weights.Rows
 		}
 		for i := range j.products {

@@ -52,6 +52,8 @@ type productArg struct {
 	outputs       rowsArg
 	in, out       rowList
 	tiles, tokens int32
+	scale         float32
+	_             int32
 }
 
 type productsArgs struct {

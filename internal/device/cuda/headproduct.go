@@ -41,7 +41,7 @@ func (d *Device) multiplyHeads(p device.HeadProduct) {
 	for head := range p.Heads {
 		rows := listAt(table, head*p.Rows, d.lists[head*p.Rows:])
 		one.memory = all.memory.Slice(head*bytes, (head+1)*bytes)
-		d.addProduct(&one, productArg{outputs: out, in: rows, out: rows, tokens: int32(p.Rows)})
+		d.addProduct(&one, p.Scale, productArg{outputs: out, in: rows, out: rows, tokens: int32(p.Rows)})
 	}
 	d.multiply(in)
 	if rest := int(in.floats.stride) - all.cols; rest > 0 {

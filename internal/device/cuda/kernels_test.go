@@ -20,7 +20,7 @@ func TestProductsAndEmbeddingsMatchTheirTwins(t *testing.T) {
 	for _, format := range kernels.Formats() {
 		t.Run(format.String(), func(t *testing.T) {
 			cols := 1280 // more than a round of any kernel, and not a whole number of them
-			if format.PackedBytes(1, inputCols) > 0 {
+			if format.InputCols() == inputCols {
 				cols = 1056
 			}
 			twins(t, func(b *bench) {
@@ -28,7 +28,7 @@ func TestProductsAndEmbeddingsMatchTheirTwins(t *testing.T) {
 				b.Write(in, append(b.floats(cols-inputCols), make([]float32, inputCols)...))
 				for _, rows := range []int{1, fewTokens + 3, manyTokens + 5} {
 					b.MatMul(in, rows, device.Product{Out: b.buffer(rows, 1), Weights: narrow},
-						device.Product{Out: b.buffer(rows, 70), Weights: wide})
+						device.Product{Out: b.buffer(rows, 70), Weights: wide, Scale: 0.3})
 				}
 				b.Embed(b.buffer(6, cols), wide, []int32{69, 0, 17, 18, 35, 17}, 1.5)
 				b.Embed(b.buffer(1, cols), wide, []int32{44}, 1)
@@ -69,6 +69,7 @@ func TestFeedForwardMatchesItsTwin(t *testing.T) {
 		"one token":       {"Q4_0", "Q4_0", "Q6_K", device.Activation{}, false, slices.Repeat([]int{1}, maxProducts/2+1)},
 		"few and many":    {"Q8_0", "Q5_0", "Q4_K", device.Activation{}, false, []int{3, manyTokens + 1, 1, leastManyTokens}},
 		"gate limit":      {"MXFP4", "MXFP4", "MXFP4", device.Activation{GateLimit: 7}, true, []int{2, leastManyTokens}},
+		"blocks of 64":    {"Q8_0", "Q8_0", "NVFP4", device.Activation{}, false, []int{2}},
 		"no gate":         {"", "Q5_0", "Q8_0", device.Activation{}, false, []int{1, leastManyTokens}},
 		"no gate, floats": {"", "BF16", "BF16", device.Activation{}, true, []int{2}},
 		"GELU":            {"BF16", "Q8_0", "F16", device.Activation{IsGELU: true}, true, []int{leastManyTokens, 5}},
@@ -84,6 +85,9 @@ func TestFeedForwardMatchesItsTwin(t *testing.T) {
 				for i, tokens := range c.tokens {
 					e := device.Expert{
 						Up: b.matrix(formatNamed(c.up), hidden, cols), Down: b.matrix(formatNamed(c.down), cols, hidden), Index: i + 1,
+					}
+					if c.hasBiases {
+						e.GateScale, e.UpScale, e.DownScale = 0.7, 1.3, 0.1*float32(i)
 					}
 					if c.gate != "" {
 						e.Gate = b.matrix(formatNamed(c.gate), hidden, cols)

@@ -55,11 +55,12 @@ func loadKernels(context *driver.Context) (kernelSet, error) {
 		deltaRule: sized("deltaRule", kernels.DeltaCols),
 		stepSizes: find("stepSizes"), scan: sized("scan", kernels.DeltaCols),
 	}
+	f32, _ := kernels.FormatOf(0)
 	for _, format := range kernels.Formats() {
 		name := format.String()
 		set.formats[name] = &formatKernels{
 			few: find("multiplyFew" + name), many: find("multiplyMany" + name), embed: find("embed" + name),
-			isQuantized: name != "F32" && name != "F16" && name != "BF16", scaleCols: format.InputCols(),
+			isQuantized: !format.SameInput(f32), scaleCols: format.InputCols(),
 		}
 	}
 	return set, err

@@ -3,6 +3,8 @@
 package cuda
 
 import (
+	"cmp"
+
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/cuda/driver"
 	"github.com/sluice/sluice/internal/round"
@@ -50,12 +52,13 @@ type product struct {
 }
 
 // addProduct completes arg with weights, and adds it to the pending products.
-func (d *Device) addProduct(weights device.Matrix, arg productArg) {
+func (d *Device) addProduct(weights device.Matrix, scale float32, arg productArg) {
 	m := weights.(*matrix)
 	if int64(m.rows) > arg.outputs.stride {
 		panic("cuda: a product is wider than its output")
 	}
 	arg.weights, arg.tiles = m.memory.Address(), int32(round.Pieces(m.rows, kernels.TileRows))
+	arg.scale = cmp.Or(scale, 1)
 	d.products = append(d.products, product{arg, m.kernels})
 }
 
@@ -93,7 +96,7 @@ func (d *Device) multiply(in input) {
 
 func (d *Device) MatMul(in device.Buffer, rows int, products ...device.Product) {
 	for _, p := range products {
-		d.addProduct(p.Weights, productArg{outputs: d.written(p.Out, rows), tokens: int32(rows)})
+		d.addProduct(p.Weights, p.Scale, productArg{outputs: d.written(p.Out, rows), tokens: int32(rows)})
 	}
 	d.multiply(d.inputOf(in.(*buffer), rows))
 }
@@ -119,10 +122,10 @@ func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.E
 		arg := productArg{in: listAt(lists, first, e.In), out: rowList{first: int64(first)}, tokens: int32(len(e.In))}
 		if hasGate {
 			arg.outputs, arg.bias = gate, rowAddress(activation.GateBias, e.Index)
-			d.addProduct(e.Gate, arg)
+			d.addProduct(e.Gate, e.GateScale, arg)
 		}
 		arg.outputs, arg.bias = up, rowAddress(activation.UpBias, e.Index)
-		d.addProduct(e.Up, arg)
+		d.addProduct(e.Up, e.UpScale, arg)
 		first += len(e.In)
 	}
 	d.multiply(d.inputOf(in.(*buffer), rows))
@@ -134,7 +137,7 @@ func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.E
 
 	first = 0
 	for _, e := range experts {
-		d.addProduct(e.Down, productArg{
+		d.addProduct(e.Down, e.DownScale, productArg{
 			outputs: d.written(out, out.rows()), bias: rowAddress(activation.DownBias, e.Index),
 			in: rowList{first: int64(first)}, out: listAt(lists, hiddenRows+first, e.Out), tokens: int32(len(e.In)),
 		})

@@ -100,19 +100,17 @@ func formatNamed(name string) *kernels.Format {
 
 // matrix has random bits, but for those that would make a weight huge.
 func (b *bench) matrix(format *kernels.Format, rows, cols int) device.Matrix {
-	blockCols := 32
-	if format.PackedBytes(1, blockCols) == 0 {
-		blockCols = 256
-	}
+	blockCols := format.InputCols()
 	block := make([]byte, format.PackedBytes(1, blockCols)/kernels.TileRows)
 	packed := kernels.Matrix{Format: format, Rows: 1, Cols: blockCols, Data: make([]byte, kernels.TileRows*len(block))}
 	weights, blocks := make([]float32, blockCols), [][]byte{}
-	isFloat := format.SameInput(formatNamed("F32"))
 	for len(blocks) < 61 {
 		for i := range block {
 			block[i] = byte(b.random.Uint32())
-			if isFloat && i%2 == 1 {
-				block[i] = block[i]&0x83 | 0x3c // the exponent
+			if format.String() == "F8_E4M3" {
+				block[i] &^= 0x40 // the exponent
+			} else if format.SameInput(formatNamed("F32")) && i%2 == 1 {
+				block[i] = block[i]&0x83 | 0x3c
 			}
 		}
 		format.Pack(packed.Data, block, 1, blockCols)

@@ -131,7 +131,7 @@ func (b *binder) reader(t gguf.Tensor, rows int, order func(row int) int) io.Rea
 func (b *binder) pick(t fileMatrix, rows int, order func(row int) int) *matrix {
 	file := b.reader(t.Tensor, t.rows, order)
 	source := device.Source{File: file, Offset: t.Offset, Format: t.format, Rows: rows, Cols: t.cols}
-	m := &matrix{source: source, layer: b.layer}
+	m := &matrix{source: source, layer: b.layer, scale: b.scaleOf(t.Name, 1)}
 	b.matrices = append(b.matrices, m)
 	return m
 }

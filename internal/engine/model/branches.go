@@ -21,15 +21,17 @@ type branches struct {
 }
 
 func (s branchesSpec) bind(b *binder) feedForward {
+	routerNorm := b.vector("ffn_gate_inp.scale", b.Hidden)
+	delete(b.tensors, b.prefix+"ffn_gate_inp.scale") // or it would be taken for the scale of the router's matrix
 	f := &branches{
 		dense:            b.dense(s.dense.size),
-		routed:           b.routed(s.routed, b.vector("ffn_gate_inp.scale", b.Hidden)),
+		routed:           b.routed(s.routed, routerNorm),
 		denseOutputNorm:  b.vector("post_ffw_norm_1.weight", b.Hidden),
 		routedOutputNorm: b.vector("post_ffw_norm_2.weight", b.Hidden),
 	}
 	f.routed.routerNorm.scale = float32(1 / math.Sqrt(float64(b.Hidden)))
 	f.routed.expertNorm = b.vector("pre_ffw_norm_2.weight", b.Hidden)
-	f.routed.expertScales = b.numbers("ffn_down_exps.scale", b.Experts)
+	b.take("ffn_down_exps.scale", b.Experts) // which other families may lack
 	b.scratch(&f.denseOutput, "dense output", 1, b.Hidden)
 	return f
 }

@@ -133,7 +133,7 @@ func TestEveryFeatureMovesTheLogits(t *testing.T) {
 		{"gemma4_moe", "router norm", each(func(r *routed) { r.routerNorm.file = nil })},
 		{"gemma4_moe", "router scale", each(func(r *routed) { r.routerNorm.scale = 1 })},
 		{"gemma4_moe", "experts' norm", each(func(f *branches) { f.routed.expertNorm = f.dense.norm })},
-		{"gemma4_moe", "experts' scales", each(func(r *routed) { r.expertScales = nil })},
+		{"gemma4_moe", "experts' scales", each(func(r *routed) { r.expertScales[2] = nil })},
 		{"gemma4_moe", "experts' output norm", each(func(f *branches) { f.routedOutputNorm = nil })},
 		{"gemma4_moe", "shared output norm", each(func(f *branches) { f.denseOutputNorm = nil })},
 		{"gemma4_moe", "feed-forward output norm", each(func(d *dense) { d.outputNorm = nil })},

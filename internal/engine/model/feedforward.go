@@ -67,9 +67,11 @@ func (b *binder) mlp(suffix string, size int) mlp {
 
 func (f *mlp) compute(p *Pass, out, in device.Buffer) {
 	m, all := p.model, p.model.counting[:len(p.rows)]
-	m.oneExpert[0] = device.Expert{Up: f.up.loaded, Down: f.down.loaded, In: all, Out: all}
+	m.oneExpert[0] = device.Expert{
+		Up: f.up.loaded, UpScale: f.up.scale.at(0), Down: f.down.loaded, DownScale: f.down.scale.at(0), In: all, Out: all,
+	}
 	if f.gate != nil {
-		m.oneExpert[0].Gate = f.gate.loaded
+		m.oneExpert[0].Gate, m.oneExpert[0].GateScale = f.gate.loaded, f.gate.scale.at(0)
 	}
 	m.device.FeedForward(out, in, len(all), m.oneExpert[:], device.Activation{IsGELU: m.isGELU})
 }

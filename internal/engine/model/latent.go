@@ -111,11 +111,13 @@ func (l *latent) forward(p *Pass, out, in device.Buffer, at offsets) {
 		rows := min(latentRows, len(p.rows)-first)
 		l.group = appendRows(l.group[:0], p.onDevice, first, first+rows)
 		d.MatMulHeads(device.HeadProduct{
-			Out: l.latentQueries, In: l.queries, InRow: first, Rows: rows, Heads: l.heads, Weights: l.keyMaps.loaded,
+			Out: l.latentQueries, In: l.queries, InRow: first, Rows: rows, Heads: l.heads,
+			Weights: l.keyMaps.loaded, Scale: l.keyMaps.scale.at(0),
 		})
 		d.Attend(l.latentSums, l.latentQueries, l.group, heads)
 		d.MatMulHeads(device.HeadProduct{
-			Out: l.attended, OutRow: first, In: l.latentSums, Rows: rows, Heads: l.heads, Weights: l.valueMaps.loaded,
+			Out: l.attended, OutRow: first, In: l.latentSums, Rows: rows, Heads: l.heads,
+			Weights: l.valueMaps.loaded, Scale: l.valueMaps.scale.at(0),
 		})
 	}
 	p.multiply(l.attended, product{out, l.output})

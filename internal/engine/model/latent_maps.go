@@ -34,6 +34,7 @@ func (s latentSpec) bindMaps(b *binder) (keys, values *matrix) {
 	}
 	format, _ := kernels.FormatOf(uint32(transposed.as))
 	keys = &matrix{source: device.Source{File: transposed, Format: format, Rows: s.heads * rank, Cols: ownDim}, layer: b.layer}
+	keys.scale = values.scale
 	b.matrices = append(b.matrices, keys)
 	return keys, values
 }

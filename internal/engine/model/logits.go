@@ -2,8 +2,6 @@ package model
 
 import (
 	"slices"
-
-	"github.com/sluice/sluice/internal/device"
 )
 
 // Output is what the model makes of one position. It is valid during the call that hands it over.
@@ -71,7 +69,7 @@ func (m *Model) applyHead(segments []Segment, each func([]Output), fill func(fro
 				outputs[row].Hidden = m.lastHidden(row)
 			}
 		}
-		m.products = append(m.products[:0], device.Product{Out: m.logits, Weights: m.head.loaded})
+		m.products = append(m.products[:0], m.head.into(m.logits))
 		d.MatMul(m.normed, len(outputs), m.products...)
 		if m.logitLimit != 0 {
 			d.Softcap(m.logits, len(outputs), m.logitLimit)

@@ -65,7 +65,8 @@ func (m *Model) NewPass(rows int) (*Pass, error) {
 // Begin starts on a new batch, in a range that has the first layer.
 func (p *Pass) Begin(segments []Segment) {
 	p.setSegments(segments)
-	p.model.device.Embed(p.x, p.model.embedding.loaded, p.tokens, p.model.embeddingScale)
+	m := p.model
+	m.device.Embed(p.x, m.embedding.loaded, p.tokens, m.embeddingScale*m.embedding.scale.at(0))
 }
 
 // Continue takes over a batch from the range before this one. hidden is from its AppendHidden.
@@ -230,7 +231,7 @@ func (p *Pass) multiply(in device.Buffer, products ...product) {
 	m.products = m.products[:0]
 	for _, one := range products {
 		if one.weights != nil {
-			m.products = append(m.products, device.Product{Out: one.out, Weights: one.weights.loaded})
+			m.products = append(m.products, one.weights.into(one.out))
 		}
 	}
 	m.device.MatMul(in, rows, m.products...)

@@ -36,9 +36,9 @@ type routed struct {
 
 	router               *matrix
 	routerNorm           *vector
-	expertNorm           *vector    // nil if the experts share the router's input
-	expertBiases         [3]*vector // of gate, up and down, with a row for each expert
-	expertScales         *numbers
+	expertNorm           *vector     // nil if the experts share the router's input
+	expertBiases         [3]*vector  // of gate, up and down, with a row for each expert
+	expertScales         [3]*numbers // likewise
 	shared               mlp
 	sharedGate           *matrix
 	toLatent, fromLatent *matrix
@@ -74,6 +74,7 @@ func (b *binder) routed(s routedSpec, routerNorm *vector) *routed {
 	}
 	width := cmp.Or(s.latentSize, b.Hidden)
 	b.ExpertShape.Layers[b.layer] = b.locateExperts(s.size, width)
+	r.expertScales = b.expertScales()
 	b.expertCols = max(b.expertCols, s.size)
 	b.scratch(&r.logits, "router logits", 1, b.Experts)
 	b.scratch(&r.outputs, "expert outputs", b.TopK, width)
@@ -148,6 +149,9 @@ func (r *routed) addExperts(p *Pass, dst device.Buffer, keep float32, meanwhile 
 		GateBias: r.expertBiases[0].buffer(), UpBias: r.expertBiases[1].buffer(), DownBias: r.expertBiases[2].buffer(),
 		GateLimit: r.gateLimit, IsGELU: m.isGELU,
 	}}
+	for i, scales := range r.expertScales {
+		work.Scales[i] = scales.all()
+	}
 	waited, err := m.backend.Compute(work, func() {
 		if isSkipping {
 			r.route(p, &m.hint, false)
@@ -162,8 +166,8 @@ func (r *routed) addExperts(p *Pass, dst device.Buffer, keep float32, meanwhile 
 		return waited, err
 	}
 	m.factors = m.factors[:0]
-	for i, weight := range m.chosen.Weights {
-		m.factors = append(m.factors, weight*m.residualScale*r.expertScales.at(int(m.chosen.Experts[i])))
+	for _, weight := range m.chosen.Weights {
+		m.factors = append(m.factors, weight*m.residualScale)
 	}
 	m.device.AddWeighted(dst, r.outputs, m.TopK, m.factors, keep)
 	return waited, nil

@@ -40,7 +40,12 @@ type matrix struct {
 	source device.Source
 	layer  int // 0 for the embedding and the head too
 	bias   *vector
+	scale  *numbers // see scaleOf
 	loaded device.Matrix
+}
+
+func (m *matrix) into(out device.Buffer) device.Product {
+	return device.Product{Out: out, Weights: m.loaded, Scale: m.scale.at(0)}
 }
 
 func (m *matrix) bytes() int64 {

@@ -27,6 +27,7 @@ type Layer struct {
 	Routing    experts.Routing
 	In, Out    device.Buffer
 	Activation device.Activation
+	Scales     [3][]float32 // of gate, up and down, by expert; each may be nil
 }
 
 // Backend computes routed experts. Only the engine loop uses it.
@@ -148,6 +149,11 @@ func (b *Backend) describe(d device.Device, handles []experts.Handle, inVRAM boo
 	b.ready = b.ready[:0]
 	for _, h := range handles {
 		e := device.Expert{Index: h.Expert, In: b.in[h.Expert], Out: b.out[h.Expert]}
+		for i, field := range []*float32{&e.GateScale, &e.UpScale, &e.DownScale} {
+			if scales := b.layer.Scales[i]; scales != nil {
+				*field = scales[h.Expert]
+			}
+		}
 		for i, field := range matricesOf(&e, len(shapes)) {
 			*field = matrix(h, i)
 		}

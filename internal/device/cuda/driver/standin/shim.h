@@ -53,6 +53,8 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   return picked;
 }
 
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
+
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return (uint64_t(high) << 32 | low) >> (shift & 31);
 }
