@@ -5,13 +5,12 @@ from typing import Any
 CONFIGS: dict[str, dict[str, Any]] = {
     "glm4moe": {
         "model_type": "glm4_moe",
-        "hidden_size": 32,
         "num_hidden_layers": 3,
         "head_dim": 16,
         "attention_bias": True,
         "use_qk_norm": True,
         "rope_parameters": {"rope_type": "default", "rope_theta": 100.0, "partial_rotary_factor": 0.5},
-        "intermediate_size": 96,
+        "intermediate_size": 64,
         "first_k_dense_replace": 1,
         "moe_intermediate_size": 32,
         "n_shared_experts": 2,

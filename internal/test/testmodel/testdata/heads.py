@@ -1,4 +1,4 @@
-"""Gives the tiny Qwen3.5 models a prediction head with random weights, as families/NAME_head.gguf, and has llama.cpp compute
+"""Gives the tiny Qwen3.5 and GLM models a prediction head with random weights, as families/NAME_head.gguf, and has llama.cpp compute
 that head's logits (heads.c).
 
     python heads.py PATH/TO/llama.cpp PATH/TO/THE/FOLDER/WITH/libllama.so
@@ -15,9 +15,8 @@ import gguf
 import numpy
 
 HERE = Path(__file__).parent
-HIDDEN = 64
 # By family: the number of layers, and one of them that has attention.
-LAYERS = {"qwen3_5": (2, 0), "qwen3_5_moe": (3, 2)}
+LAYERS = {"qwen3_5": (2, 0), "qwen3_5_moe": (3, 2), "glm4moe": (3, 2)}
 
 
 def add_head(source: Path, target: Path, layers: int, like: int, widen: bool) -> None:
@@ -27,7 +26,7 @@ def add_head(source: Path, target: Path, layers: int, like: int, widen: bool) ->
     architecture = reader.fields["general.architecture"].contents()
     writer: Any = gguf.GGUFWriter(target, architecture)
     for key, field in reader.fields.items():
-        if key.startswith("GGUF.") or key.endswith(("general.architecture", "block_count", "nextn_predict_layers")):
+        if key.startswith("GGUF.") or key.endswith(("general.architecture", ".block_count", "nextn_predict_layers")):
             continue
         value = field.contents()
         if key.endswith("recurrent_layers"):
@@ -42,8 +41,9 @@ def add_head(source: Path, target: Path, layers: int, like: int, widen: bool) ->
         writer.add_tensor(name, data, raw_dtype=kind)
 
     prefix = f"blk.{layers}."
-    shapes = {f"nextn.{norm}.weight": [HIDDEN] for norm in ("enorm", "hnorm", "shared_head_norm")}
-    shapes["nextn.eh_proj.weight"] = [HIDDEN, 2 * HIDDEN]
+    hidden = reader.fields[f"{architecture}.embedding_length"].contents()
+    shapes = {f"nextn.{norm}.weight": [hidden] for norm in ("enorm", "hnorm", "shared_head_norm")}
+    shapes["nextn.eh_proj.weight"] = [hidden, 2 * hidden]
     for tensor in reader.tensors:
         if not tensor.name.startswith(prefix):
             add(tensor.name, tensor.data, tensor.tensor_type)
