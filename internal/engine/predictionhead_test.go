@@ -85,7 +85,7 @@ func withCheapHead(e *Engine) *Engine {
 }
 
 func TestThePredictionHeadsDraftsAreAccepted(t *testing.T) {
-	for _, name := range testmodel.Heads() {
+	for _, name := range []string{"qwen3_5_head", "qwen3_5_moe_head"} {
 		for _, reads := range []testmodel.Reads{testmodel.ReadsToken, testmodel.ReadsHidden} {
 			path := testmodel.Counting(t, name, reads)
 			off := open(t, path, Config{Threads: 1, IsSpeculationOff: true})
@@ -99,6 +99,20 @@ func TestThePredictionHeadsDraftsAreAccepted(t *testing.T) {
 				wantCounted(t, withCheapHead(e), off, 3)
 				wantCounted(t, e, off, 1) // in a slot that another has had
 			}
+		}
+	}
+}
+
+// GLM's first layer is dense.
+func TestOnlyAPartWithExpertsRunsAHeadWithExperts(t *testing.T) {
+	path, config := testmodel.Counting(t, "glm4moe_head", testmodel.ReadsToken), Config{Threads: 1}
+	want, _ := count(t, open(t, path, Config{Threads: 1, IsSpeculationOff: true}), 0)
+	for first, rest := range map[string]string{"0-0": "1-2", "0-1": "2-2"} {
+		e := openRing(t, path, withLayers(t, config, first), withLayers(t, config, rest)).engines[0]
+		got, u := count(t, withCheapHead(e), 0)
+		isDense, reason := first == "0-0", e.Info().Budget.NoHeadReason
+		if !slices.Equal(got, want) || !isDense && u.AcceptedTokens == 0 || strings.Contains(reason, "only dense layers") != isDense {
+			t.Errorf("layers %s accept %d drafts, and say %q; same logits: %v", first, u.AcceptedTokens, reason, slices.Equal(got, want))
 		}
 	}
 }

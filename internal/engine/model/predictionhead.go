@@ -103,6 +103,10 @@ func (m *Model) UsePredictionHead() error {
 	if m.fileHeadErr != nil {
 		return m.fileHeadErr
 	}
+	hasCache := slices.ContainsFunc(m.routedLayers, func(r *routed) bool { return m.holds(r.layer) })
+	if len(m.fileHead.layer.routedLayers) > 0 && !hasCache {
+		return errors.New("its experts need an expert cache, and this part has only dense layers")
+	}
 	m.PredictionHead, m.ExpertShape.Draft = m.fileHead, m.fileHead.layer.ExpertShape.Layers[m.Layers]
 	return nil
 }
