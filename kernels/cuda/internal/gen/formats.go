@@ -100,7 +100,7 @@ func (t table) at(i int) int      { return int(uint8(t >> (8 * i))) }
 type run struct {
 	size                                                int
 	starts, rotations, masks, stepStarts, stepRotations table
-	highMask uint32
+	highMask                                            uint32
 }
 
 func (r *run) at(piece, step int) layout.Run {
