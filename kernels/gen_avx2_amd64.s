@@ -6268,19 +6268,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 
 #define M509(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS constants<>+1440(SB), Y6; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M510() \
-	VPSHUFB constants<>+1472(SB), Y0, Y0; \
-	VPSHUFB constants<>+1472(SB), Y1, Y1
+	VMOVUPS constants<>+1472(SB), Y7; \
+	VPSHUFB Y7, Y0, Y0; \
+	VPSHUFB Y7, Y1, Y1
 
 #define M511(o0) \
 	VMOVUPS Y0, (call_staged+o0)(BX); \
@@ -6290,136 +6292,140 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND o1(SI), Y6, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND (o1+32)(SI), Y6, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M513(o0, o1) \
+#define M513() \
+	VPSHUFB Y7, Y0, Y0; \
+	VPSHUFB Y7, Y1, Y1
+
+#define M514(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $7, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $7, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M514(o0, o1) \
+#define M515(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M515(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+992(SB), Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+992(SB), Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
-
-#define M516() \
-	VPSHUFB constants<>+480(SB), Y0, Y0; \
-	VPSHUFB constants<>+480(SB), Y1, Y1
-
-#define M517(o0, o1) \
+#define M516(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $6, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $6, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M517(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M518(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M519(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $5, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $5, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M520(o0, o1) \
+#define M519(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M521(o0) \
+#define M520(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M521(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+992(SB), Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+992(SB), Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
 #define M522(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M523(o0, o1) \
@@ -6427,27 +6433,27 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M524(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M525(o0, o1) \
@@ -6455,150 +6461,165 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M526(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND constants<>+992(SB), Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND constants<>+992(SB), Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
-
-#define M527(o0, o1) \
+#define M526(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M527(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M528(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M529(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M530(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M529(o0) \
+	VMOVUPS constants<>+992(SB), Y6; \
+	VPAND o0(SI), Y6, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VMOVUPS constants<>+320(SB), Y7; \
+	VPOR Y7, Y0, Y0; \
+	VPAND (o0+32)(SI), Y6, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
+
+#define M530() \
+	VMOVUPS constants<>+480(SB), Y4; \
+	VPSHUFB Y4, Y0, Y0; \
+	VPSHUFB Y4, Y1, Y1
 
 #define M531(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPSRLD $12, Y0, Y0; \
-	VPAND constants<>+992(SB), Y0, Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $12, Y1, Y1; \
-	VPAND constants<>+992(SB), Y1, Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
+	VPOR Y7, Y1, Y1
 
-#define M532(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $16, Y0, Y0; \
-	VPAND constants<>+992(SB), Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $16, Y1, Y1; \
-	VPAND constants<>+992(SB), Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
+#define M532() \
+	VPSHUFB Y4, Y0, Y0; \
+	VPSHUFB Y4, Y1, Y1
 
 #define M533(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPSRLD $20, Y0, Y0; \
-	VPAND constants<>+992(SB), Y0, Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $20, Y1, Y1; \
-	VPAND constants<>+992(SB), Y1, Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
+	VPOR Y7, Y1, Y1
 
 #define M534(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPSRLD $24, Y0, Y0; \
-	VPAND constants<>+992(SB), Y0, Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $24, Y1, Y1; \
-	VPAND constants<>+992(SB), Y1, Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
+	VPOR Y7, Y1, Y1
 
 #define M535(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPSRLD $28, Y0, Y0; \
-	VPAND constants<>+992(SB), Y0, Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
+
+#define M536(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $20, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $20, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
+
+#define M537(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
+
+#define M538(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $28, Y1, Y1; \
-	VPAND constants<>+992(SB), Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
+	VPOR Y7, Y1, Y1
 
-#define M536() \
+#define M539() \
 	VPXOR Y9, Y9, Y9; \
 	VPXOR Y10, Y10, Y10
 
-#define M537(o0) \
+#define M540(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -6646,7 +6667,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X8, X8; \
 	VINSERTI128 $1, X8, Y1, Y1
 
-#define M538(o0) \
+#define M541(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X6; \
@@ -6694,125 +6715,470 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X8, X8; \
 	VINSERTI128 $1, X8, Y7, Y7
 
-#define M539() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y6, Y6; \
-	VPADDB Y12, Y6, Y6; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1504(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y7, Y7; \
-	VPADDB Y12, Y7, Y7
-
-#define M540(o0) \
-	VBROADCASTSS o0(R8)(DX*1), Y2; \
-	VPMADDUBSW Y2, Y6, Y3; \
-	VPMADDUBSW Y2, Y7, Y2; \
-	VPADDW Y3, Y4, Y4; \
-	VPADDW Y2, Y5, Y5
-
-#define M541() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y6, Y6; \
-	VPADDB Y12, Y6, Y6; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1536(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y7, Y7; \
-	VPADDB Y12, Y7, Y7
-
 #define M542() \
+	VBROADCASTSS 0(R8)(DX*1), Y4; \
+	VBROADCASTSS 4(R8)(DX*1), Y5; \
 	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
+	VPSIGNB Y2, Y4, Y2; \
+	VPMADDUBSW Y2, Y0, Y0; \
 	VPAND Y14, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y6, Y6; \
-	VPADDB Y12, Y6, Y6; \
+	VPSIGNB Y2, Y5, Y2; \
+	VPMADDUBSW Y2, Y6, Y6; \
+	VPADDW Y6, Y0, Y0; \
+	VPMADDWD 320(R11), Y0, Y0; \
+	VPADDD Y0, Y9, Y9; \
 	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
+	VPSIGNB Y2, Y4, Y2; \
+	VPMADDUBSW Y2, Y1, Y1; \
 	VPAND Y14, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y7, Y7; \
-	VPADDB Y12, Y7, Y7
+	VPSIGNB Y2, Y5, Y2; \
+	VPMADDUBSW Y2, Y7, Y7; \
+	VPADDW Y7, Y1, Y1; \
+	VPMADDWD (320+32)(R11), Y1, Y1; \
+	VPADDD Y1, Y10, Y10
 
 #define M543() \
+	VBROADCASTSS 8(R8)(DX*1), Y4; \
+	VBROADCASTSS 12(R8)(DX*1), Y5; \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y2; \
+	VPMADDUBSW Y2, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y2; \
+	VPMADDUBSW Y2, Y6, Y6; \
+	VPADDW Y6, Y0, Y0; \
+	VPMADDWD 320(R11), Y0, Y0; \
+	VPADDD Y0, Y9, Y9; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y2; \
+	VPMADDUBSW Y2, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y2; \
+	VPMADDUBSW Y2, Y7, Y7; \
+	VPADDW Y7, Y1, Y1; \
+	VPMADDWD (320+32)(R11), Y1, Y1; \
+	VPADDD Y1, Y10, Y10
+
+#define M544() \
+	VBROADCASTSS 16(R8)(DX*1), Y4; \
+	VBROADCASTSS 20(R8)(DX*1), Y5; \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y2; \
+	VPMADDUBSW Y2, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y2; \
+	VPMADDUBSW Y2, Y6, Y6; \
+	VPADDW Y6, Y0, Y0; \
+	VPMADDWD 320(R11), Y0, Y0; \
+	VPADDD Y0, Y9, Y9; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y2; \
+	VPMADDUBSW Y2, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y2; \
+	VPMADDUBSW Y2, Y7, Y7; \
+	VPADDW Y7, Y1, Y1; \
+	VPMADDWD (320+32)(R11), Y1, Y1; \
+	VPADDD Y1, Y10, Y10
+
+#define M545() \
+	VBROADCASTSS 24(R8)(DX*1), Y4; \
+	VBROADCASTSS 28(R8)(DX*1), Y5; \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
+	VPSIGNB Y2, Y4, Y2; \
+	VPMADDUBSW Y2, Y0, Y0; \
 	VPAND Y14, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y6, Y6; \
-	VPADDB Y12, Y6, Y6; \
+	VPSIGNB Y2, Y5, Y2; \
+	VPMADDUBSW Y2, Y6, Y6; \
+	VPADDW Y6, Y0, Y0; \
+	VPMADDWD 320(R11), Y0, Y0; \
+	VPADDD Y0, Y9, Y9; \
 	VMOVUPS (256+32)(R11), Y3; \
 	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
+	VPSIGNB Y2, Y4, Y2; \
+	VPMADDUBSW Y2, Y1, Y1; \
 	VPAND Y14, Y3, Y2; \
 	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y7, Y7; \
-	VPADDB Y12, Y7, Y7
+	VPSIGNB Y2, Y5, Y2; \
+	VPMADDUBSW Y2, Y7, Y7; \
+	VPADDW Y7, Y1, Y1; \
+	VPMADDWD (320+32)(R11), Y1, Y1; \
+	VPADDD Y1, Y10, Y10
 
-#define M544(o0) \
-	VMOVUPS o0(R11), Y6; \
-	VMOVUPS (o0+32)(R11), Y7
-
-#define M545() \
-	VPMADDWD Y6, Y4, Y4; \
-	VPMADDWD Y7, Y5, Y5
-
-#define M546(o0) \
-	VCVTPH2PS o0(SI), Y6; \
-	VCVTPH2PS (o0+16)(SI), Y7
+#define M546(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS constants<>+1440(SB), Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
 #define M547() \
-	VMULPS Y6, Y4, Y4; \
-	VMULPS Y7, Y5, Y5
+	VMOVUPS constants<>+1472(SB), Y9; \
+	VPSHUFB Y9, Y0, Y0; \
+	VPSHUFB Y9, Y1, Y1
 
-#define M548() \
+#define M548(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VPAND o1(SI), Y8, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VPAND (o1+32)(SI), Y8, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M549() \
+	VPSHUFB Y9, Y0, Y0; \
+	VPSHUFB Y9, Y1, Y1
+
+#define M550(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $7, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $7, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M551(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M552(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M553(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M554(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M555(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M556(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M557(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M558(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M559(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M560(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M561(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M562(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M563(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M564(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M565(o0) \
+	VMOVUPS constants<>+992(SB), Y8; \
+	VPAND o0(SI), Y8, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VMOVUPS constants<>+320(SB), Y9; \
+	VPOR Y9, Y0, Y0; \
+	VPAND (o0+32)(SI), Y8, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M566(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M567(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M568(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M569(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M570(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $20, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $20, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M571(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M572(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M573() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_scaled(BX); \
 	VMOVUPS Y2, (call_scaled+32)(BX); \
 	VMOVUPS Y2, (call_scaled+64)(BX); \
 	VMOVUPS Y2, (call_scaled+96)(BX)
 
-#define M549(o0) \
+#define M574(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -6860,7 +7226,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X10, X10; \
 	VINSERTI128 $1, X10, Y1, Y1
 
-#define M550(o0) \
+#define M575(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X8; \
@@ -6908,7 +7274,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X10, X10; \
 	VINSERTI128 $1, X10, Y9, Y9
 
-#define M551() \
+#define M576() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -6930,7 +7296,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y9, Y9; \
 	VPADDB Y12, Y9, Y9
 
-#define M552(o0) \
+#define M577(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	VPMADDUBSW Y2, Y8, Y3; \
 	VPMADDUBSW Y2, Y9, Y2; \
@@ -6942,7 +7308,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDW Y3, Y6, Y6; \
 	VPADDW Y2, Y7, Y7
 
-#define M553() \
+#define M578() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -6964,7 +7330,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y9, Y9; \
 	VPADDB Y12, Y9, Y9
 
-#define M554() \
+#define M579() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -6986,7 +7352,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y9, Y9; \
 	VPADDB Y12, Y9, Y9
 
-#define M555() \
+#define M580() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -7008,27 +7374,27 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y9, Y9; \
 	VPADDB Y12, Y9, Y9
 
-#define M556(o0) \
-	VMOVUPS o0(R11), Y8; \
-	VMOVUPS (o0+32)(R11), Y9
+#define M581() \
+	VMOVUPS 320(R11), Y8; \
+	VMOVUPS (320+32)(R11), Y9
 
-#define M557() \
+#define M582() \
 	VPMADDWD Y8, Y4, Y4; \
 	VPMADDWD Y9, Y5, Y5; \
 	VPMADDWD Y8, Y6, Y6; \
 	VPMADDWD Y9, Y7, Y7
 
-#define M558(o0) \
+#define M583(o0) \
 	VCVTPH2PS o0(SI), Y8; \
 	VCVTPH2PS (o0+16)(SI), Y9
 
-#define M559() \
+#define M584() \
 	VMULPS Y8, Y4, Y4; \
 	VMULPS Y9, Y5, Y5; \
 	VMULPS Y8, Y6, Y6; \
 	VMULPS Y9, Y7, Y7
 
-#define M560(o0, o1, o2) \
+#define M585(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -7053,7 +7419,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPMULLW constants<>+1632(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M561(o0, o1) \
+#define M586(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
@@ -7065,7 +7431,12 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M562(o0, o1) \
+#define M587() \
+	VMOVUPS constants<>+1472(SB), Y4; \
+	VPSHUFB Y4, Y0, Y0; \
+	VPSHUFB Y4, Y1, Y1
+
+#define M588(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
@@ -7077,7 +7448,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND (o1+32)(SI), Y10, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M563(o0, o1) \
+#define M589(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $7, Y3, Y3; \
@@ -7089,7 +7460,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M564(o0, o1) \
+#define M590(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
@@ -7105,7 +7476,175 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M565(o0) \
+#define M591(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M592(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M593(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M594(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M595(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M596(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M597(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M598(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M599(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M600(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M601(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M602(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M603(o0) \
 	VPAND o0(SI), Y9, Y0; \
 	VPADDB Y0, Y0, Y0; \
 	VPOR Y8, Y0, Y0; \
@@ -7113,63 +7652,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M566(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M567(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M568(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M569(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M570(o0) \
+#define M604(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -7181,63 +7664,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M571(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M572(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M573(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M574(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M575(o0) \
+#define M605(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -7249,63 +7676,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M576(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M577(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M578(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M579(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M580(o0) \
+#define M606(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -7317,7 +7688,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M581(o0) \
+#define M607(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -7329,7 +7700,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M582(o0) \
+#define M608(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $20, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -7341,7 +7712,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M583(o0) \
+#define M609(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $24, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -7353,7 +7724,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M584(o0) \
+#define M610(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -7365,7 +7736,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M585(o0) \
+#define M611(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -7413,7 +7784,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X6, X6; \
 	VINSERTI128 $1, X6, Y1, Y1
 
-#define M586(o0) \
+#define M612(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X4; \
@@ -7461,7 +7832,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X6, X6; \
 	VINSERTI128 $1, X6, Y5, Y5
 
-#define M587() \
+#define M613() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -7483,11 +7854,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y5, Y5; \
 	VPADDB Y12, Y5, Y5
 
-#define M588(o0) \
+#define M614(o0) \
 	VMOVUPS Y4, o0(DI); \
 	VMOVUPS Y5, (o0+32)(DI)
 
-#define M589() \
+#define M615() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -7509,7 +7880,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y5, Y5; \
 	VPADDB Y12, Y5, Y5
 
-#define M590() \
+#define M616() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -7531,7 +7902,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y5, Y5; \
 	VPADDB Y12, Y5, Y5
 
-#define M591() \
+#define M617() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -7553,61 +7924,123 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y5, Y5; \
 	VPADDB Y12, Y5, Y5
 
-#define M592(o0) \
-	VMOVUPS o0(R11), Y4; \
-	VMOVUPS (o0+32)(R11), Y5
+#define M618() \
+	VMOVUPS 320(R11), Y4; \
+	VMOVUPS (320+32)(R11), Y5
 
-#define M593(o0) \
+#define M619(o0) \
 	VCVTPH2PS o0(SI), Y4; \
 	VCVTPH2PS (o0+16)(SI), Y5
 
-#define M594() \
-	VPSHUFB constants<>+1696(SB), Y0, Y0; \
-	VPSHUFB constants<>+1696(SB), Y1, Y1
+#define M620() \
+	VMOVUPS constants<>+1696(SB), Y6; \
+	VPSHUFB Y6, Y0, Y0; \
+	VPSHUFB Y6, Y1, Y1
 
-#define M595(o0, o1, o2, o3) \
+#define M621() \
+	VPSHUFB Y6, Y0, Y0; \
+	VPSHUFB Y6, Y1, Y1
+
+#define M622(o0, o1, o2, o3) \
 	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS constants<>+1760(SB), Y6; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+1760(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
+	VMOVUPS constants<>+1792(SB), Y7; \
 	VMOVUPS o2(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1792(SB), Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
+	VMOVUPS constants<>+1824(SB), Y4; \
 	VMOVUPS o3(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+1824(SB), Y3, Y3; \
+	VPAND Y4, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+1760(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1792(SB), Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+1824(SB), Y3, Y3; \
+	VPAND Y4, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M596() \
+#define M623() \
 	VPSRLD $4, Y0, Y2; \
 	VPXOR Y0, Y2, Y2; \
-	VPAND constants<>+256(SB), Y2, Y2; \
-	VMOVUPS constants<>+1856(SB), Y3; \
-	VPSHUFB Y2, Y3, Y2; \
+	VMOVUPS constants<>+256(SB), Y5; \
+	VPAND Y5, Y2, Y2; \
+	VMOVUPS constants<>+1856(SB), Y8; \
+	VPSHUFB Y2, Y8, Y2; \
 	VPOR Y2, Y0, Y0; \
 	VPSRLD $4, Y1, Y2; \
 	VPXOR Y1, Y2, Y2; \
-	VPAND constants<>+256(SB), Y2, Y2; \
-	VMOVUPS constants<>+1856(SB), Y3; \
-	VPSHUFB Y2, Y3, Y2; \
+	VPAND Y5, Y2, Y2; \
+	VPSHUFB Y2, Y8, Y2; \
 	VPOR Y2, Y1, Y1
 
-#define M597(o0) \
+#define M624(o0, o1, o2, o3) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y4, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y4, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M625() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND Y5, Y2, Y2; \
+	VPSHUFB Y2, Y8, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y5, Y2, Y2; \
+	VPSHUFB Y2, Y8, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M626(o0) \
+	VMOVUPS constants<>+992(SB), Y6; \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VMOVUPS constants<>+320(SB), Y7; \
+	VPOR Y7, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
+
+#define M627(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -7655,7 +8088,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X8, X8; \
 	VINSERTI128 $1, X8, Y1, Y1
 
-#define M598(o0) \
+#define M628(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X6; \
@@ -7703,11 +8136,119 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X8, X8; \
 	VINSERTI128 $1, X8, Y7, Y7
 
-#define M599() \
-	VMULPS constants<>+1888(SB), Y6, Y6; \
-	VMULPS constants<>+1888(SB), Y7, Y7
+#define M629() \
+	VMULPS constants<>+1888(SB), Y0, Y0; \
+	VMULPS constants<>+1888(SB), Y1, Y1
 
-#define M600(o0) \
+#define M630() \
+	VMOVUPS constants<>+1696(SB), Y8; \
+	VPSHUFB Y8, Y0, Y0; \
+	VPSHUFB Y8, Y1, Y1
+
+#define M631() \
+	VPSHUFB Y8, Y0, Y0; \
+	VPSHUFB Y8, Y1, Y1
+
+#define M632(o0, o1, o2, o3) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS constants<>+1760(SB), Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS constants<>+1792(SB), Y9; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS constants<>+1824(SB), Y4; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y4, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y4, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M633() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VMOVUPS constants<>+256(SB), Y5; \
+	VPAND Y5, Y2, Y2; \
+	VMOVUPS constants<>+1856(SB), Y6; \
+	VPSHUFB Y2, Y6, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y5, Y2, Y2; \
+	VPSHUFB Y2, Y6, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M634(o0, o1, o2, o3) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y4, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y4, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M635() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND Y5, Y2, Y2; \
+	VPSHUFB Y2, Y6, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y5, Y2, Y2; \
+	VPSHUFB Y2, Y6, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M636(o0) \
+	VMOVUPS constants<>+992(SB), Y8; \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VMOVUPS constants<>+320(SB), Y9; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M637(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -7755,7 +8296,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X10, X10; \
 	VINSERTI128 $1, X10, Y1, Y1
 
-#define M601(o0) \
+#define M638(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X8; \
@@ -7803,11 +8344,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X10, X10; \
 	VINSERTI128 $1, X10, Y9, Y9
 
-#define M602() \
+#define M639() \
 	VMULPS constants<>+1888(SB), Y8, Y8; \
 	VMULPS constants<>+1888(SB), Y9, Y9
 
-#define M603(o0, o1, o2) \
+#define M640(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -7832,7 +8373,12 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPEXTRD $0, X0, (o1+40)(DI); \
 	VPEXTRD $2, X0, (o1+44)(DI)
 
-#define M604(o0, o1, o2, o3) \
+#define M641() \
+	VMOVUPS constants<>+1696(SB), Y4; \
+	VPSHUFB Y4, Y0, Y0; \
+	VPSHUFB Y4, Y1, Y1
+
+#define M642(o0, o1, o2, o3) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
@@ -7860,21 +8406,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y8, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M605() \
+#define M643() \
 	VPSRLD $4, Y0, Y2; \
 	VPXOR Y0, Y2, Y2; \
 	VPAND Y7, Y2, Y2; \
-	VMOVUPS constants<>+1856(SB), Y3; \
-	VPSHUFB Y2, Y3, Y2; \
+	VMOVUPS constants<>+1856(SB), Y4; \
+	VPSHUFB Y2, Y4, Y2; \
 	VPOR Y2, Y0, Y0; \
 	VPSRLD $4, Y1, Y2; \
 	VPXOR Y1, Y2, Y2; \
 	VPAND Y7, Y2, Y2; \
-	VMOVUPS constants<>+1856(SB), Y3; \
-	VPSHUFB Y2, Y3, Y2; \
+	VPSHUFB Y2, Y4, Y2; \
 	VPOR Y2, Y1, Y1
 
-#define M606(o0) \
+#define M644() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VPSHUFB Y2, Y4, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VPSHUFB Y2, Y4, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M645(o0) \
+	VMOVUPS constants<>+992(SB), Y4; \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y4, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VMOVUPS constants<>+320(SB), Y5; \
+	VPOR Y5, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y4, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y5, Y1, Y1
+
+#define M646() \
+	VMOVUPS constants<>+480(SB), Y6; \
+	VPSHUFB Y6, Y0, Y0; \
+	VPSHUFB Y6, Y1, Y1
+
+#define M647(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y4, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y5, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y4, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y5, Y1, Y1
+
+#define M648(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -7922,7 +8510,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X6, X6; \
 	VINSERTI128 $1, X6, Y1, Y1
 
-#define M607(o0) \
+#define M649(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X4; \
@@ -7970,121 +8558,32 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X6, X6; \
 	VINSERTI128 $1, X6, Y5, Y5
 
-#define M608() \
+#define M650() \
 	VMULPS constants<>+1888(SB), Y4, Y4; \
 	VMULPS constants<>+1888(SB), Y5, Y5
 
-#define M609(o0, o1) \
+#define M651(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS constants<>+1984(SB), Y6; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M610(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M652(o0) \
+	VPAND o0(SI), Y6, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
+	VPAND (o0+32)(SI), Y6, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
 
-#define M611(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $6, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $6, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M612(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M613(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M614(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M615(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M616(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M617(o0) \
+#define M653(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
@@ -8138,11 +8637,92 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y7
 
-#define M618() \
-	VMULPS constants<>+2016(SB), Y6, Y6; \
-	VMULPS constants<>+2016(SB), Y7, Y7
+#define M654() \
+	VBROADCASTSS 16(R8)(DX*1), Y4; \
+	VBROADCASTSS 20(R8)(DX*1), Y5; \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y2; \
+	VPMADDUBSW Y2, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y2; \
+	VPMADDUBSW Y2, Y6, Y6; \
+	VPADDW Y6, Y0, Y0; \
+	VPMADDWD 384(R11), Y0, Y0; \
+	VPADDD Y0, Y9, Y9; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y2; \
+	VPMADDUBSW Y2, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y2; \
+	VPMADDUBSW Y2, Y7, Y7; \
+	VPADDW Y7, Y1, Y1; \
+	VPMADDWD (384+32)(R11), Y1, Y1; \
+	VPADDD Y1, Y10, Y10
 
-#define M619(o0) \
+#define M655() \
+	VBROADCASTSS 24(R8)(DX*1), Y4; \
+	VBROADCASTSS 28(R8)(DX*1), Y5; \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y2; \
+	VPMADDUBSW Y2, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y2; \
+	VPMADDUBSW Y2, Y6, Y6; \
+	VPADDW Y6, Y0, Y0; \
+	VPMADDWD 384(R11), Y0, Y0; \
+	VPADDD Y0, Y9, Y9; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y2; \
+	VPMADDUBSW Y2, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y2; \
+	VPMADDUBSW Y2, Y7, Y7; \
+	VPADDW Y7, Y1, Y1; \
+	VPMADDWD (384+32)(R11), Y1, Y1; \
+	VPADDD Y1, Y10, Y10
+
+#define M656() \
+	VMULPS constants<>+2016(SB), Y0, Y0; \
+	VMULPS constants<>+2016(SB), Y1, Y1
+
+#define M657(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS constants<>+1984(SB), Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M658(o0) \
+	VPAND o0(SI), Y8, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y9, Y0, Y0; \
+	VPAND (o0+32)(SI), Y8, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M659(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
@@ -8196,11 +8776,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y9
 
-#define M620() \
+#define M660() \
+	VMOVUPS 384(R11), Y8; \
+	VMOVUPS (384+32)(R11), Y9
+
+#define M661() \
 	VMULPS constants<>+2016(SB), Y8, Y8; \
 	VMULPS constants<>+2016(SB), Y9, Y9
 
-#define M621(o0, o1, o2) \
+#define M662(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8225,7 +8809,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPEXTRD $0, X0, (o1+40)(DI); \
 	VPEXTRD $2, X0, (o1+44)(DI)
 
-#define M622(o0) \
+#define M663(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
@@ -8279,31 +8863,183 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y5
 
-#define M623() \
+#define M664() \
+	VMOVUPS 384(R11), Y4; \
+	VMOVUPS (384+32)(R11), Y5
+
+#define M665() \
 	VMULPS Y7, Y4, Y4; \
 	VMULPS Y7, Y5, Y5
 
-#define M624(o0) \
+#define M666(o0) \
 	VPAND o0(SI), Y11, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1
 
-#define M625(o0, o1) \
+#define M667() \
+	VMOVUPS constants<>+1472(SB), Y6; \
+	VPSHUFB Y6, Y0, Y0; \
+	VPSHUFB Y6, Y1, Y1
+
+#define M668(o0, o1) \
+	VMOVUPS constants<>+2112(SB), Y6; \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $9, Y0, Y0; \
-	VPAND constants<>+2112(SB), Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VMOVUPS constants<>+2144(SB), Y7; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $9, Y1, Y1; \
-	VPAND constants<>+2112(SB), Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M626(o0, o1) \
+#define M669() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VMOVUPS constants<>+256(SB), Y4; \
+	VPAND Y4, Y2, Y2; \
+	VMOVUPS constants<>+1856(SB), Y5; \
+	VPSHUFB Y2, Y5, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y4, Y2, Y2; \
+	VPSHUFB Y2, Y5, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M670(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $9, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $9, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M671() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND Y4, Y2, Y2; \
+	VPSHUFB Y2, Y5, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y4, Y2, Y2; \
+	VPSHUFB Y2, Y5, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M672() \
+	VBROADCASTSS 8(R8)(DX*1), Y4; \
+	VBROADCASTSS 12(R8)(DX*1), Y5; \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y2; \
+	VPMADDUBSW Y2, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y2; \
+	VPMADDUBSW Y2, Y6, Y6; \
+	VPADDW Y6, Y0, Y0; \
+	VPMADDWD 320(R11), Y0, Y0; \
+	VPADDD Y0, Y9, Y9; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y2; \
+	VPMADDUBSW Y2, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y2; \
+	VPMADDUBSW Y2, Y7, Y7; \
+	VPADDW Y7, Y1, Y1; \
+	VPMADDWD (320+32)(R11), Y1, Y1; \
+	VPADDD Y1, Y10, Y10
+
+#define M673() \
+	VBROADCASTSS 16(R8)(DX*1), Y4; \
+	VBROADCASTSS 20(R8)(DX*1), Y5; \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y2; \
+	VPMADDUBSW Y2, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y2; \
+	VPMADDUBSW Y2, Y6, Y6; \
+	VPADDW Y6, Y0, Y0; \
+	VPMADDWD 384(R11), Y0, Y0; \
+	VPADDD Y0, Y9, Y9; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1536(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y4, Y2; \
+	VPMADDUBSW Y2, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y5, Y2; \
+	VPMADDUBSW Y2, Y7, Y7; \
+	VPADDW Y7, Y1, Y1; \
+	VPMADDWD (384+32)(R11), Y1, Y1; \
+	VPADDD Y1, Y10, Y10
+
+#define M674() \
+	VMOVUPS constants<>+1472(SB), Y8; \
+	VPSHUFB Y8, Y0, Y0; \
+	VPSHUFB Y8, Y1, Y1
+
+#define M675(o0, o1) \
+	VMOVUPS constants<>+2112(SB), Y8; \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $9, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VMOVUPS constants<>+2144(SB), Y9; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $9, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M676(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $9, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $9, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M677(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $9, Y0, Y0; \
 	VPAND Y10, Y0, Y0; \
@@ -8319,117 +9055,146 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y9, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M627() \
+#define M678() \
 	VPSRLD $4, Y0, Y2; \
 	VPXOR Y0, Y2, Y2; \
 	VPAND Y8, Y2, Y2; \
-	VMOVUPS constants<>+1856(SB), Y3; \
-	VPSHUFB Y2, Y3, Y2; \
+	VMOVUPS constants<>+1856(SB), Y4; \
+	VPSHUFB Y2, Y4, Y2; \
 	VPOR Y2, Y0, Y0; \
 	VPSRLD $4, Y1, Y2; \
 	VPXOR Y1, Y2, Y2; \
 	VPAND Y8, Y2, Y2; \
-	VMOVUPS constants<>+1856(SB), Y3; \
-	VPSHUFB Y2, Y3, Y2; \
+	VPSHUFB Y2, Y4, Y2; \
 	VPOR Y2, Y1, Y1
 
-#define M628(o0) \
+#define M679() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VPSHUFB Y2, Y4, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VPSHUFB Y2, Y4, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M680(o0) \
 	VPAND o0(SI), Y7, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
+	VMOVUPS constants<>+320(SB), Y4; \
+	VPOR Y4, Y0, Y0; \
 	VPAND (o0+32)(SI), Y7, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
+	VPOR Y4, Y1, Y1
 
-#define M629(o0) \
+#define M681() \
+	VMOVUPS constants<>+480(SB), Y5; \
+	VPSHUFB Y5, Y0, Y0; \
+	VPSHUFB Y5, Y1, Y1
+
+#define M682(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y7, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
+	VPOR Y4, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
+	VPOR Y4, Y1, Y1
 
-#define M630(o0) \
+#define M683() \
+	VPSHUFB Y5, Y0, Y0; \
+	VPSHUFB Y5, Y1, Y1
+
+#define M684(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y7, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
+	VPOR Y4, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
+	VPOR Y4, Y1, Y1
 
-#define M631(o0) \
+#define M685(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
 	VPAND Y7, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
+	VPOR Y4, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $12, Y1, Y1; \
 	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
+	VPOR Y4, Y1, Y1
 
-#define M632(o0) \
+#define M686(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND Y7, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
+	VPOR Y4, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $16, Y1, Y1; \
 	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
+	VPOR Y4, Y1, Y1
 
-#define M633(o0) \
+#define M687(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $20, Y0, Y0; \
 	VPAND Y7, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
+	VPOR Y4, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $20, Y1, Y1; \
 	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
+	VPOR Y4, Y1, Y1
 
-#define M634(o0) \
+#define M688(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $24, Y0, Y0; \
 	VPAND Y7, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
+	VPOR Y4, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $24, Y1, Y1; \
 	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
+	VPOR Y4, Y1, Y1
 
-#define M635(o0) \
+#define M689(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND Y7, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
+	VPOR Y4, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $28, Y1, Y1; \
 	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
+	VPOR Y4, Y1, Y1
 
-#define M636() \
+#define M690(o0) \
+	VPAND o0(SI), Y7, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y4, Y0, Y0; \
+	VPAND (o0+32)(SI), Y7, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y4, Y1, Y1
+
+#define M691() \
 	VMULPS constants<>+2016(SB), Y4, Y4; \
 	VMULPS constants<>+2016(SB), Y5, Y5
 
-#define M637(o0) \
+#define M692(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
@@ -8483,7 +9248,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y7
 
-#define M638(o0) \
+#define M693(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
@@ -8537,7 +9302,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y9
 
-#define M639(o0) \
+#define M694(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
@@ -8591,7 +9356,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y5
 
-#define M640(o0, o1, o2) \
+#define M695(o0, o1, o2) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
@@ -8611,7 +9376,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M641(o0, o1, o2) \
+#define M696(o0, o1, o2) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -8635,7 +9400,51 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M642(o0, o1, o2, o3) \
+#define M697(o0, o1, o2) \
+	VPAND o0(SI), Y15, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M698(o0, o1, o2) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $11, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $11, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M699(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $15, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8643,13 +9452,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSRLD $7, Y3, Y3; \
 	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
+	VMOVUPS constants<>+2304(SB), Y6; \
 	VMOVUPS o2(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
+	VMOVUPS constants<>+2336(SB), Y7; \
 	VMOVUPS o3(SI), Y3; \
 	VPSLLD $9, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $15, Y1, Y1; \
@@ -8660,74 +9471,18 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSLLD $9, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M643() \
+#define M700() \
 	VPADDB Y0, Y0, Y0; \
 	VPADDB Y1, Y1, Y1
 
-#define M644(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $12, Y0, Y0; \
-	VPAND constants<>+2368(SB), Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $12, Y1, Y1; \
-	VPAND constants<>+2368(SB), Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
-
-#define M645(o0, o1, o2) \
-	VPAND o0(SI), Y15, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y15, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M646(o0, o1, o2) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $11, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $11, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M647(o0, o1, o2, o3) \
+#define M701(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $31, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8737,11 +9492,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS o2(SI), Y3; \
 	VPSRLD $15, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS o3(SI), Y3; \
 	VPSRLD $7, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $31, Y1, Y1; \
@@ -8752,26 +9507,60 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSRLD $15, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSRLD $7, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M648(o0) \
+#define M702(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y0; \
-	VPSRLD $28, Y0, Y0; \
-	VPAND constants<>+2368(SB), Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+320(SB), Y0, Y0; \
+	VPSRLD $15, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $28, Y1, Y1; \
-	VPAND constants<>+2368(SB), Y1, Y1; \
+	VPSRLD $15, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M703(o0) \
+	VMOVUPS constants<>+2368(SB), Y6; \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VMOVUPS constants<>+320(SB), Y7; \
+	VPOR Y7, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+320(SB), Y1, Y1
+	VPOR Y7, Y1, Y1
 
-#define M649() \
+#define M704() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8781,7 +9570,14 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y7, Y7
 
-#define M650() \
+#define M705(o0) \
+	VBROADCASTSS o0(R8)(DX*1), Y2; \
+	VPMADDUBSW Y2, Y6, Y3; \
+	VPMADDUBSW Y2, Y7, Y2; \
+	VPADDW Y3, Y4, Y4; \
+	VPADDW Y2, Y5, Y5
+
+#define M706() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8791,7 +9587,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y7, Y7
 
-#define M651() \
+#define M707() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8801,7 +9597,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y7, Y7
 
-#define M652() \
+#define M708() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8811,7 +9607,139 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y7, Y7
 
-#define M653() \
+#define M709() \
+	VMOVUPS 320(R11), Y6; \
+	VMOVUPS (320+32)(R11), Y7
+
+#define M710() \
+	VPMADDWD Y6, Y4, Y4; \
+	VPMADDWD Y7, Y5, Y5
+
+#define M711(o0) \
+	VCVTPH2PS o0(SI), Y6; \
+	VCVTPH2PS (o0+16)(SI), Y7
+
+#define M712() \
+	VMULPS constants<>+2016(SB), Y6, Y6; \
+	VMULPS constants<>+2016(SB), Y7, Y7
+
+#define M713() \
+	VMULPS Y6, Y4, Y4; \
+	VMULPS Y7, Y5, Y5
+
+#define M714(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $15, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS constants<>+2304(SB), Y8; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS constants<>+2336(SB), Y9; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $15, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M715(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $31, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $23, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $15, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $31, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $23, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $15, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M716(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $15, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $15, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M717(o0) \
+	VMOVUPS constants<>+2368(SB), Y8; \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VMOVUPS constants<>+320(SB), Y9; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M718() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8821,7 +9749,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y9, Y9
 
-#define M654() \
+#define M719() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8831,7 +9759,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y9, Y9
 
-#define M655() \
+#define M720() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8841,7 +9769,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y9, Y9
 
-#define M656() \
+#define M721() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8851,7 +9779,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y9, Y9
 
-#define M657(o0, o1, o2) \
+#define M722(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8876,7 +9804,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPMULLW constants<>+2400(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M658(o0, o1, o2, o3) \
+#define M723(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $15, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8908,19 +9836,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y9, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M659(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $12, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y7, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $12, Y1, Y1; \
-	VPAND Y8, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y7, Y1, Y1
-
-#define M660(o0, o1, o2, o3) \
+#define M724(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $31, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8952,7 +9868,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y9, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M661(o0) \
+#define M725(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
+
+#define M726(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND Y8, Y0, Y0; \
@@ -8964,7 +9892,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y7, Y1, Y1
 
-#define M662() \
+#define M727() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8974,7 +9902,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y5, Y5
 
-#define M663() \
+#define M728() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8984,7 +9912,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y5, Y5
 
-#define M664() \
+#define M729() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8994,7 +9922,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y5, Y5
 
-#define M665() \
+#define M730() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -9004,7 +9932,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y5, Y5
 
-#define M666(o0, o1) \
+#define M731(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
@@ -9016,7 +9944,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M667(o0, o1) \
+#define M732(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -9028,35 +9956,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND (o1+32)(SI), Y14, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M668(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $3, Y0, Y0; \
-	VPAND Y13, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $3, Y1, Y1; \
-	VPAND Y13, Y1, Y1
-
-#define M669(o0) \
-	VPAND o0(SI), Y12, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y13, Y0, Y0; \
-	VPAND (o0+32)(SI), Y12, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y13, Y1, Y1
-
-#define M670(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $3, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y13, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $3, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y13, Y1, Y1
-
-#define M671(o0, o1) \
+#define M733(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -9072,7 +9972,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M672(o0) \
+#define M734(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y13, Y1, Y1
+
+#define M735(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $7, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
@@ -9080,7 +9988,27 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSRLD $7, Y1, Y1; \
 	VPAND Y13, Y1, Y1
 
-#define M673(o0) \
+#define M736(o0) \
+	VPAND o0(SI), Y12, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VPAND (o0+32)(SI), Y12, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
+
+#define M737(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
+
+#define M738(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -9092,7 +10020,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M674(o0) \
+#define M739(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $9, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -9104,7 +10032,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M675(o0) \
+#define M740(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -9116,7 +10044,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M676(o0) \
+#define M741(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $19, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -9128,7 +10056,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M677(o0) \
+#define M742(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $22, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -9140,7 +10068,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M678(o0) \
+#define M743(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $25, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -9152,7 +10080,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M679(o0, o1, o2, o3) \
+#define M744() \
+	VMOVUPS 384(R11), Y6; \
+	VMOVUPS (384+32)(R11), Y7
+
+#define M745(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y6; \
 	VPSRLD $12, Y6, Y6; \
 	VPAND Y11, Y6, Y6; \
@@ -9190,7 +10122,12 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPERMQ $8, Y7, Y7; \
 	VCVTPH2PS X7, Y7
 
-#define M680(o0, o1, o2, o3) \
+#define M746() \
+	VMOVUPS constants<>+480(SB), Y8; \
+	VPSHUFB Y8, Y0, Y0; \
+	VPSHUFB Y8, Y1, Y1
+
+#define M747(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $12, Y8, Y8; \
 	VPAND Y11, Y8, Y8; \
@@ -9228,7 +10165,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPERMQ $8, Y9, Y9; \
 	VCVTPH2PS X9, Y9
 
-#define M681(o0, o1, o2) \
+#define M748(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -9253,7 +10190,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M682(o0, o1, o2, o3) \
+#define M749(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $12, Y4, Y4; \
 	VPAND Y11, Y4, Y4; \
@@ -17213,21 +18150,48 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M509(32, 1056); M510(); M511(0); M512(32, 1056); M510(); M511(64); M513(96, 1056); M510(); M511(128); M514(96, 1056); M510(); M511(192); M123(1184); M511(256); M515(1696); M516(); M511(320)
-	M517(160, 1056); M510(); M511(448); M518(160, 1056); M510(); M511(512); M519(224, 1056); M510(); M511(576); M520(224, 1056); M510(); M511(640); M123(1248); M511(704); M521(1696); M516(); M511(768)
-	M522(288, 1056); M510(); M511(896); M523(288, 1056); M510(); M511(960); M524(352, 1056); M510(); M511(1024); M525(352, 1056); M510(); M511(1088); M123(1312); M511(1152); M526(1696); M516(); M511(1216)
-	M527(416, 1056); M510(); M511(1344); M528(416, 1056); M510(); M511(1408); M529(480, 1056); M510(); M511(1472); M530(480, 1056); M510(); M511(1536); M123(1376); M511(1600); M531(1696); M516(); M511(1664)
-	M509(544, 1120); M510(); M511(1792); M512(544, 1120); M510(); M511(1856); M513(608, 1120); M510(); M511(1920); M514(608, 1120); M510(); M511(1984); M123(1440); M511(2048); M532(1696); M516(); M511(2112)
-	M517(672, 1120); M510(); M511(2240); M518(672, 1120); M510(); M511(2304); M519(736, 1120); M510(); M511(2368); M520(736, 1120); M510(); M511(2432); M123(1504); M511(2496); M533(1696); M516(); M511(2560)
-	M522(800, 1120); M510(); M511(2688); M523(800, 1120); M510(); M511(2752); M524(864, 1120); M510(); M511(2816); M525(864, 1120); M510(); M511(2880); M123(1568); M511(2944); M534(1696); M516(); M511(3008)
-	M527(928, 1120); M510(); M511(3136); M528(928, 1120); M510(); M511(3200); M529(992, 1120); M510(); M511(3264); M530(992, 1120); M510(); M511(3328); M123(1632); M511(3392); M535(1696); M516(); M511(3456)
-	M536()
+	M509(32, 1056); M510(); M511(0); M512(32, 1056); M513(); M511(64); M514(96, 1056); M513(); M511(128); M515(96, 1056); M513(); M511(192)
+	M516(160, 1056); M513(); M511(448); M517(160, 1056); M513(); M511(512); M518(224, 1056); M513(); M511(576); M519(224, 1056); M513(); M511(640)
+	M520(288, 1056); M513(); M511(896); M521(288, 1056); M513(); M511(960); M522(352, 1056); M513(); M511(1024); M523(352, 1056); M513(); M511(1088)
+	M524(416, 1056); M513(); M511(1344); M525(416, 1056); M513(); M511(1408); M526(480, 1056); M513(); M511(1472); M527(480, 1056); M513(); M511(1536)
+	M528(544, 1120); M513(); M511(1792); M512(544, 1120); M513(); M511(1856); M514(608, 1120); M513(); M511(1920); M515(608, 1120); M513(); M511(1984)
+	M516(672, 1120); M513(); M511(2240); M517(672, 1120); M513(); M511(2304); M518(736, 1120); M513(); M511(2368); M519(736, 1120); M513(); M511(2432)
+	M520(800, 1120); M513(); M511(2688); M521(800, 1120); M513(); M511(2752); M522(864, 1120); M513(); M511(2816); M523(864, 1120); M513(); M511(2880)
+	M524(928, 1120); M513(); M511(3136); M525(928, 1120); M513(); M511(3200); M526(992, 1120); M513(); M511(3264); M527(992, 1120); M513(); M511(3328)
+	M123(1184); M511(256)
+	M123(1248); M511(704)
+	M123(1312); M511(1152)
+	M123(1376); M511(1600)
+	M123(1440); M511(2048)
+	M123(1504); M511(2496)
+	M123(1568); M511(2944)
+	M123(1632); M511(3392)
+	M529(1696); M530(); M511(320)
+	M531(1696); M532(); M511(768)
+	M533(1696); M532(); M511(1216)
+	M534(1696); M532(); M511(1664)
+	M535(1696); M532(); M511(2112)
+	M536(1696); M532(); M511(2560)
+	M537(1696); M532(); M511(3008)
+	M538(1696); M532(); M511(3456)
+	M539()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M148(32); M537(0); M538(64); M539(); M150(0); M540(4); M537(8); M538(72); M541(); M150(8); M540(12); M537(128); M538(192); M542(); M150(16); M540(20); M537(136); M538(200); M543(); M150(24); M540(28); M544(320); M545(); M398()
+	M540(0)
+	M541(64)
+	M542()
+	M540(8)
+	M541(72)
+	M543()
+	M540(128)
+	M541(192)
+	M544()
+	M540(136)
+	M541(200)
+	M545()
 	ADDQ $36, DX
 	ADDQ $220, R15
 	ADDQ $448, R11
@@ -17235,7 +18199,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M546(0); M405(); M547(); M70(288)
+	M67(0); M405(); M69(); M70(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17276,21 +18240,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M509(32, 1056); M510(); M511(0); M512(32, 1056); M510(); M511(64); M513(96, 1056); M510(); M511(128); M514(96, 1056); M510(); M511(192); M123(1184); M511(256); M515(1696); M516(); M511(320)
-	M517(160, 1056); M510(); M511(448); M518(160, 1056); M510(); M511(512); M519(224, 1056); M510(); M511(576); M520(224, 1056); M510(); M511(640); M123(1248); M511(704); M521(1696); M516(); M511(768)
-	M522(288, 1056); M510(); M511(896); M523(288, 1056); M510(); M511(960); M524(352, 1056); M510(); M511(1024); M525(352, 1056); M510(); M511(1088); M123(1312); M511(1152); M526(1696); M516(); M511(1216)
-	M527(416, 1056); M510(); M511(1344); M528(416, 1056); M510(); M511(1408); M529(480, 1056); M510(); M511(1472); M530(480, 1056); M510(); M511(1536); M123(1376); M511(1600); M531(1696); M516(); M511(1664)
-	M509(544, 1120); M510(); M511(1792); M512(544, 1120); M510(); M511(1856); M513(608, 1120); M510(); M511(1920); M514(608, 1120); M510(); M511(1984); M123(1440); M511(2048); M532(1696); M516(); M511(2112)
-	M517(672, 1120); M510(); M511(2240); M518(672, 1120); M510(); M511(2304); M519(736, 1120); M510(); M511(2368); M520(736, 1120); M510(); M511(2432); M123(1504); M511(2496); M533(1696); M516(); M511(2560)
-	M522(800, 1120); M510(); M511(2688); M523(800, 1120); M510(); M511(2752); M524(864, 1120); M510(); M511(2816); M525(864, 1120); M510(); M511(2880); M123(1568); M511(2944); M534(1696); M516(); M511(3008)
-	M527(928, 1120); M510(); M511(3136); M528(928, 1120); M510(); M511(3200); M529(992, 1120); M510(); M511(3264); M530(992, 1120); M510(); M511(3328); M123(1632); M511(3392); M535(1696); M516(); M511(3456)
-	M548()
+	M546(32, 1056); M547(); M511(0); M548(32, 1056); M549(); M511(64); M550(96, 1056); M549(); M511(128); M551(96, 1056); M549(); M511(192)
+	M552(160, 1056); M549(); M511(448); M553(160, 1056); M549(); M511(512); M554(224, 1056); M549(); M511(576); M555(224, 1056); M549(); M511(640)
+	M556(288, 1056); M549(); M511(896); M557(288, 1056); M549(); M511(960); M558(352, 1056); M549(); M511(1024); M559(352, 1056); M549(); M511(1088)
+	M560(416, 1056); M549(); M511(1344); M561(416, 1056); M549(); M511(1408); M562(480, 1056); M549(); M511(1472); M563(480, 1056); M549(); M511(1536)
+	M564(544, 1120); M549(); M511(1792); M548(544, 1120); M549(); M511(1856); M550(608, 1120); M549(); M511(1920); M551(608, 1120); M549(); M511(1984)
+	M552(672, 1120); M549(); M511(2240); M553(672, 1120); M549(); M511(2304); M554(736, 1120); M549(); M511(2368); M555(736, 1120); M549(); M511(2432)
+	M556(800, 1120); M549(); M511(2688); M557(800, 1120); M549(); M511(2752); M558(864, 1120); M549(); M511(2816); M559(864, 1120); M549(); M511(2880)
+	M560(928, 1120); M549(); M511(3136); M561(928, 1120); M549(); M511(3200); M562(992, 1120); M549(); M511(3264); M563(992, 1120); M549(); M511(3328)
+	M123(1184); M511(256)
+	M123(1248); M511(704)
+	M123(1312); M511(1152)
+	M123(1376); M511(1600)
+	M123(1440); M511(2048)
+	M123(1504); M511(2496)
+	M123(1568); M511(2944)
+	M123(1632); M511(3392)
+	M565(1696); M530(); M511(320)
+	M566(1696); M532(); M511(768)
+	M567(1696); M532(); M511(1216)
+	M568(1696); M532(); M511(1664)
+	M569(1696); M532(); M511(2112)
+	M570(1696); M532(); M511(2560)
+	M571(1696); M532(); M511(3008)
+	M572(1696); M532(); M511(3456)
+	M573()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M153(32); M549(0); M550(64); M551(); M154(0); M552(4); M549(8); M550(72); M553(); M154(8); M552(12); M549(128); M550(192); M554(); M154(16); M552(20); M549(136); M550(200); M555(); M154(24); M552(28); M556(320); M557(); M408()
+	M153(32); M574(0); M575(64); M576(); M154(0); M577(4); M574(8); M575(72); M578(); M154(8); M577(12); M574(128); M575(192); M579(); M154(16); M577(20); M574(136); M575(200); M580(); M154(24); M577(28); M581(); M582(); M408()
 	ADDQ $36, DX
 	ADDQ $220, R15
 	ADDQ $448, R11
@@ -17298,7 +18278,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M558(0); M409(); M559(); M79(288)
+	M583(0); M409(); M584(); M79(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17417,14 +18397,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M560(0, 0, 292)
-	M560(128, 36, 292)
-	M560(256, 72, 292)
-	M560(384, 108, 292)
-	M560(512, 144, 292)
-	M560(640, 180, 292)
-	M560(768, 216, 292)
-	M560(896, 252, 292)
+	M585(0, 0, 292)
+	M585(128, 36, 292)
+	M585(256, 72, 292)
+	M585(384, 108, 292)
+	M585(512, 144, 292)
+	M585(640, 180, 292)
+	M585(768, 216, 292)
+	M585(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -17446,27 +18426,43 @@ TEXT ·unpackIQ3_S_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M561(32, 1056); M510(); M511(0); M562(32, 1056); M510(); M511(64); M563(96, 1056); M510(); M511(128); M564(96, 1056); M510(); M511(192); M123(1184); M511(256); M565(1696); M516(); M511(320)
-	M566(160, 1056); M510(); M511(448); M567(160, 1056); M510(); M511(512); M568(224, 1056); M510(); M511(576); M569(224, 1056); M510(); M511(640); M123(1248); M511(704); M570(1696); M516(); M511(768)
-	M571(288, 1056); M510(); M511(896); M572(288, 1056); M510(); M511(960); M573(352, 1056); M510(); M511(1024); M574(352, 1056); M510(); M511(1088); M123(1312); M511(1152); M575(1696); M516(); M511(1216)
-	M576(416, 1056); M510(); M511(1344); M577(416, 1056); M510(); M511(1408); M578(480, 1056); M510(); M511(1472); M579(480, 1056); M510(); M511(1536); M123(1376); M511(1600); M580(1696); M516(); M511(1664)
-	M561(544, 1120); M510(); M511(1792); M562(544, 1120); M510(); M511(1856); M563(608, 1120); M510(); M511(1920); M564(608, 1120); M510(); M511(1984); M123(1440); M511(2048); M581(1696); M516(); M511(2112)
-	M566(672, 1120); M510(); M511(2240); M567(672, 1120); M510(); M511(2304); M568(736, 1120); M510(); M511(2368); M569(736, 1120); M510(); M511(2432); M123(1504); M511(2496); M582(1696); M516(); M511(2560)
-	M571(800, 1120); M510(); M511(2688); M572(800, 1120); M510(); M511(2752); M573(864, 1120); M510(); M511(2816); M574(864, 1120); M510(); M511(2880); M123(1568); M511(2944); M583(1696); M516(); M511(3008)
-	M576(928, 1120); M510(); M511(3136); M577(928, 1120); M510(); M511(3200); M578(992, 1120); M510(); M511(3264); M579(992, 1120); M510(); M511(3328); M123(1632); M511(3392); M584(1696); M516(); M511(3456)
+	M586(32, 1056); M587(); M511(0); M588(32, 1056); M532(); M511(64); M589(96, 1056); M532(); M511(128); M590(96, 1056); M532(); M511(192)
+	M591(160, 1056); M532(); M511(448); M592(160, 1056); M532(); M511(512); M593(224, 1056); M532(); M511(576); M594(224, 1056); M532(); M511(640)
+	M595(288, 1056); M532(); M511(896); M596(288, 1056); M532(); M511(960); M597(352, 1056); M532(); M511(1024); M598(352, 1056); M532(); M511(1088)
+	M599(416, 1056); M532(); M511(1344); M600(416, 1056); M532(); M511(1408); M601(480, 1056); M532(); M511(1472); M602(480, 1056); M532(); M511(1536)
+	M586(544, 1120); M532(); M511(1792); M588(544, 1120); M532(); M511(1856); M589(608, 1120); M532(); M511(1920); M590(608, 1120); M532(); M511(1984)
+	M591(672, 1120); M532(); M511(2240); M592(672, 1120); M532(); M511(2304); M593(736, 1120); M532(); M511(2368); M594(736, 1120); M532(); M511(2432)
+	M595(800, 1120); M532(); M511(2688); M596(800, 1120); M532(); M511(2752); M597(864, 1120); M532(); M511(2816); M598(864, 1120); M532(); M511(2880)
+	M599(928, 1120); M532(); M511(3136); M600(928, 1120); M532(); M511(3200); M601(992, 1120); M532(); M511(3264); M602(992, 1120); M532(); M511(3328)
+	M123(1184); M511(256)
+	M123(1248); M511(704)
+	M123(1312); M511(1152)
+	M123(1376); M511(1600)
+	M123(1440); M511(2048)
+	M123(1504); M511(2496)
+	M123(1568); M511(2944)
+	M123(1632); M511(3392)
+	M603(1696); M530(); M511(320)
+	M604(1696); M532(); M511(768)
+	M605(1696); M532(); M511(1216)
+	M606(1696); M532(); M511(1664)
+	M607(1696); M532(); M511(2112)
+	M608(1696); M532(); M511(2560)
+	M609(1696); M532(); M511(3008)
+	M610(1696); M532(); M511(3456)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M585(0); M586(64); M587(); M147(0); M588(64); M585(8); M586(72); M589(); M147(128); M588(192); M585(128); M586(192); M590(); M147(256); M588(320); M585(136); M586(200); M591(); M147(384); M588(448); M592(320); M588(512)
+	M611(0); M612(64); M613(); M147(0); M614(64); M611(8); M612(72); M615(); M147(128); M614(192); M611(128); M612(192); M616(); M147(256); M614(320); M611(136); M612(200); M617(); M147(384); M614(448); M618(); M614(512)
 	ADDQ $576, DI
 	ADDQ $220, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M593(0); M588(0)
+	M619(0); M614(0)
 	ADDQ $1760, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -17495,21 +18491,48 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M123(32); M594(); M511(0); M123(96); M594(); M511(64); M595(1056, 1056, 1056, 1056); M596(); M511(256); M535(1056); M516(); M511(320)
-	M123(160); M594(); M511(448); M123(224); M594(); M511(512); M595(1120, 1120, 1120, 1120); M596(); M511(704); M535(1120); M516(); M511(768)
-	M123(288); M594(); M511(896); M123(352); M594(); M511(960); M595(1184, 1184, 1184, 1184); M596(); M511(1152); M535(1184); M516(); M511(1216)
-	M123(416); M594(); M511(1344); M123(480); M594(); M511(1408); M595(1248, 1248, 1248, 1248); M596(); M511(1600); M535(1248); M516(); M511(1664)
-	M123(544); M594(); M511(1792); M123(608); M594(); M511(1856); M595(1312, 1312, 1312, 1312); M596(); M511(2048); M535(1312); M516(); M511(2112)
-	M123(672); M594(); M511(2240); M123(736); M594(); M511(2304); M595(1376, 1376, 1376, 1376); M596(); M511(2496); M535(1376); M516(); M511(2560)
-	M123(800); M594(); M511(2688); M123(864); M594(); M511(2752); M595(1440, 1440, 1440, 1440); M596(); M511(2944); M535(1440); M516(); M511(3008)
-	M123(928); M594(); M511(3136); M123(992); M594(); M511(3200); M595(1504, 1504, 1504, 1504); M596(); M511(3392); M535(1504); M516(); M511(3456)
-	M536()
+	M123(32); M620(); M511(0); M123(96); M621(); M511(64)
+	M123(160); M621(); M511(448); M123(224); M621(); M511(512)
+	M123(288); M621(); M511(896); M123(352); M621(); M511(960)
+	M123(416); M621(); M511(1344); M123(480); M621(); M511(1408)
+	M123(544); M621(); M511(1792); M123(608); M621(); M511(1856)
+	M123(672); M621(); M511(2240); M123(736); M621(); M511(2304)
+	M123(800); M621(); M511(2688); M123(864); M621(); M511(2752)
+	M123(928); M621(); M511(3136); M123(992); M621(); M511(3200)
+	M622(1056, 1056, 1056, 1056); M623(); M511(256)
+	M624(1120, 1120, 1120, 1120); M625(); M511(704)
+	M624(1184, 1184, 1184, 1184); M625(); M511(1152)
+	M624(1248, 1248, 1248, 1248); M625(); M511(1600)
+	M624(1312, 1312, 1312, 1312); M625(); M511(2048)
+	M624(1376, 1376, 1376, 1376); M625(); M511(2496)
+	M624(1440, 1440, 1440, 1440); M625(); M511(2944)
+	M624(1504, 1504, 1504, 1504); M625(); M511(3392)
+	M626(1056); M530(); M511(320)
+	M538(1120); M532(); M511(768)
+	M538(1184); M532(); M511(1216)
+	M538(1248); M532(); M511(1664)
+	M538(1312); M532(); M511(2112)
+	M538(1376); M532(); M511(2560)
+	M538(1440); M532(); M511(3008)
+	M538(1504); M532(); M511(3456)
+	M539()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M148(32); M597(0); M598(4); M539(); M150(0); M540(4); M544(320); M545(); M398(); M148(36); M597(8); M598(12); M541(); M150(8); M540(12); M544(320); M545(); M398(); M148(40); M597(64); M598(68); M542(); M150(16); M540(20); M544(320); M545(); M398(); M148(44); M597(72); M598(76); M543(); M150(24); M540(28); M544(320); M545(); M398()
+	M627(0)
+	M628(4)
+	M542()
+	M627(8)
+	M628(12)
+	M543()
+	M627(64)
+	M628(68)
+	M544()
+	M627(72)
+	M628(76)
+	M545()
 	ADDQ $48, DX
 	ADDQ $196, R15
 	ADDQ $448, R11
@@ -17517,7 +18540,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $384, DX
-	M546(0); M599(); M405(); M547(); M70(384)
+	M67(0); M629(); M405(); M69(); M70(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17558,21 +18581,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M123(32); M594(); M511(0); M123(96); M594(); M511(64); M595(1056, 1056, 1056, 1056); M596(); M511(256); M535(1056); M516(); M511(320)
-	M123(160); M594(); M511(448); M123(224); M594(); M511(512); M595(1120, 1120, 1120, 1120); M596(); M511(704); M535(1120); M516(); M511(768)
-	M123(288); M594(); M511(896); M123(352); M594(); M511(960); M595(1184, 1184, 1184, 1184); M596(); M511(1152); M535(1184); M516(); M511(1216)
-	M123(416); M594(); M511(1344); M123(480); M594(); M511(1408); M595(1248, 1248, 1248, 1248); M596(); M511(1600); M535(1248); M516(); M511(1664)
-	M123(544); M594(); M511(1792); M123(608); M594(); M511(1856); M595(1312, 1312, 1312, 1312); M596(); M511(2048); M535(1312); M516(); M511(2112)
-	M123(672); M594(); M511(2240); M123(736); M594(); M511(2304); M595(1376, 1376, 1376, 1376); M596(); M511(2496); M535(1376); M516(); M511(2560)
-	M123(800); M594(); M511(2688); M123(864); M594(); M511(2752); M595(1440, 1440, 1440, 1440); M596(); M511(2944); M535(1440); M516(); M511(3008)
-	M123(928); M594(); M511(3136); M123(992); M594(); M511(3200); M595(1504, 1504, 1504, 1504); M596(); M511(3392); M535(1504); M516(); M511(3456)
-	M548()
+	M123(32); M630(); M511(0); M123(96); M631(); M511(64)
+	M123(160); M631(); M511(448); M123(224); M631(); M511(512)
+	M123(288); M631(); M511(896); M123(352); M631(); M511(960)
+	M123(416); M631(); M511(1344); M123(480); M631(); M511(1408)
+	M123(544); M631(); M511(1792); M123(608); M631(); M511(1856)
+	M123(672); M631(); M511(2240); M123(736); M631(); M511(2304)
+	M123(800); M631(); M511(2688); M123(864); M631(); M511(2752)
+	M123(928); M631(); M511(3136); M123(992); M631(); M511(3200)
+	M632(1056, 1056, 1056, 1056); M633(); M511(256)
+	M634(1120, 1120, 1120, 1120); M635(); M511(704)
+	M634(1184, 1184, 1184, 1184); M635(); M511(1152)
+	M634(1248, 1248, 1248, 1248); M635(); M511(1600)
+	M634(1312, 1312, 1312, 1312); M635(); M511(2048)
+	M634(1376, 1376, 1376, 1376); M635(); M511(2496)
+	M634(1440, 1440, 1440, 1440); M635(); M511(2944)
+	M634(1504, 1504, 1504, 1504); M635(); M511(3392)
+	M636(1056); M530(); M511(320)
+	M572(1120); M532(); M511(768)
+	M572(1184); M532(); M511(1216)
+	M572(1248); M532(); M511(1664)
+	M572(1312); M532(); M511(2112)
+	M572(1376); M532(); M511(2560)
+	M572(1440); M532(); M511(3008)
+	M572(1504); M532(); M511(3456)
+	M573()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M153(32); M600(0); M601(4); M551(); M154(0); M552(4); M556(320); M557(); M408(); M153(36); M600(8); M601(12); M553(); M154(8); M552(12); M556(320); M557(); M408(); M153(40); M600(64); M601(68); M554(); M154(16); M552(20); M556(320); M557(); M408(); M153(44); M600(72); M601(76); M555(); M154(24); M552(28); M556(320); M557(); M408()
+	M153(32); M637(0); M638(4); M576(); M154(0); M577(4); M581(); M582(); M408(); M153(36); M637(8); M638(12); M578(); M154(8); M577(12); M581(); M582(); M408(); M153(40); M637(64); M638(68); M579(); M154(16); M577(20); M581(); M582(); M408(); M153(44); M637(72); M638(76); M580(); M154(24); M577(28); M581(); M582(); M408()
 	ADDQ $48, DX
 	ADDQ $196, R15
 	ADDQ $448, R11
@@ -17580,7 +18619,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $384, DX
-	M558(0); M602(); M409(); M559(); M79(384)
+	M583(0); M639(); M409(); M584(); M79(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17699,14 +18738,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(384)
-	M603(0, 0, 388)
-	M603(128, 48, 388)
-	M603(256, 96, 388)
-	M603(384, 144, 388)
-	M603(512, 192, 388)
-	M603(640, 240, 388)
-	M603(768, 288, 388)
-	M603(896, 336, 388)
+	M640(0, 0, 388)
+	M640(128, 48, 388)
+	M640(256, 96, 388)
+	M640(384, 144, 388)
+	M640(512, 192, 388)
+	M640(640, 240, 388)
+	M640(768, 288, 388)
+	M640(896, 336, 388)
 	ADDQ $1024, SI
 	ADDQ $388, DI
 	DECQ CX
@@ -17729,27 +18768,43 @@ TEXT ·unpackIQ3_XXS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M123(32); M594(); M511(0); M123(96); M594(); M511(64); M604(1056, 1056, 1056, 1056); M605(); M511(256); M535(1056); M516(); M511(320)
-	M123(160); M594(); M511(448); M123(224); M594(); M511(512); M604(1120, 1120, 1120, 1120); M605(); M511(704); M535(1120); M516(); M511(768)
-	M123(288); M594(); M511(896); M123(352); M594(); M511(960); M604(1184, 1184, 1184, 1184); M605(); M511(1152); M535(1184); M516(); M511(1216)
-	M123(416); M594(); M511(1344); M123(480); M594(); M511(1408); M604(1248, 1248, 1248, 1248); M605(); M511(1600); M535(1248); M516(); M511(1664)
-	M123(544); M594(); M511(1792); M123(608); M594(); M511(1856); M604(1312, 1312, 1312, 1312); M605(); M511(2048); M535(1312); M516(); M511(2112)
-	M123(672); M594(); M511(2240); M123(736); M594(); M511(2304); M604(1376, 1376, 1376, 1376); M605(); M511(2496); M535(1376); M516(); M511(2560)
-	M123(800); M594(); M511(2688); M123(864); M594(); M511(2752); M604(1440, 1440, 1440, 1440); M605(); M511(2944); M535(1440); M516(); M511(3008)
-	M123(928); M594(); M511(3136); M123(992); M594(); M511(3200); M604(1504, 1504, 1504, 1504); M605(); M511(3392); M535(1504); M516(); M511(3456)
+	M123(32); M641(); M511(0); M123(96); M532(); M511(64)
+	M123(160); M532(); M511(448); M123(224); M532(); M511(512)
+	M123(288); M532(); M511(896); M123(352); M532(); M511(960)
+	M123(416); M532(); M511(1344); M123(480); M532(); M511(1408)
+	M123(544); M532(); M511(1792); M123(608); M532(); M511(1856)
+	M123(672); M532(); M511(2240); M123(736); M532(); M511(2304)
+	M123(800); M532(); M511(2688); M123(864); M532(); M511(2752)
+	M123(928); M532(); M511(3136); M123(992); M532(); M511(3200)
+	M642(1056, 1056, 1056, 1056); M643(); M511(256)
+	M642(1120, 1120, 1120, 1120); M644(); M511(704)
+	M642(1184, 1184, 1184, 1184); M644(); M511(1152)
+	M642(1248, 1248, 1248, 1248); M644(); M511(1600)
+	M642(1312, 1312, 1312, 1312); M644(); M511(2048)
+	M642(1376, 1376, 1376, 1376); M644(); M511(2496)
+	M642(1440, 1440, 1440, 1440); M644(); M511(2944)
+	M642(1504, 1504, 1504, 1504); M644(); M511(3392)
+	M645(1056); M646(); M511(320)
+	M647(1120); M621(); M511(768)
+	M647(1184); M621(); M511(1216)
+	M647(1248); M621(); M511(1664)
+	M647(1312); M621(); M511(2112)
+	M647(1376); M621(); M511(2560)
+	M647(1440); M621(); M511(3008)
+	M647(1504); M621(); M511(3456)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M606(0); M607(4); M587(); M147(0); M588(64); M592(320); M588(128); M606(8); M607(12); M589(); M147(192); M588(256); M592(320); M588(320); M606(64); M607(68); M590(); M147(384); M588(448); M592(320); M588(512); M606(72); M607(76); M591(); M147(576); M588(640); M592(320); M588(704)
+	M648(0); M649(4); M613(); M147(0); M614(64); M618(); M614(128); M648(8); M649(12); M615(); M147(192); M614(256); M618(); M614(320); M648(64); M649(68); M616(); M147(384); M614(448); M618(); M614(512); M648(72); M649(76); M617(); M147(576); M614(640); M618(); M614(704)
 	ADDQ $768, DI
 	ADDQ $196, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M593(0); M608(); M588(0)
+	M619(0); M650(); M614(0)
 	ADDQ $1568, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -17778,21 +18833,52 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M609(32, 1056); M510(); M511(0); M610(32, 1056); M510(); M511(64); M123(544); M511(256); M515(1184); M516(); M511(320); M521(1184); M516(); M511(384)
-	M611(96, 1056); M510(); M511(448); M612(96, 1056); M510(); M511(512); M123(608); M511(704); M526(1184); M516(); M511(768); M531(1184); M516(); M511(832)
-	M613(160, 1056); M510(); M511(896); M614(160, 1056); M510(); M511(960); M123(672); M511(1152); M532(1184); M516(); M511(1216); M533(1184); M516(); M511(1280)
-	M615(224, 1056); M510(); M511(1344); M616(224, 1056); M510(); M511(1408); M123(736); M511(1600); M534(1184); M516(); M511(1664); M535(1184); M516(); M511(1728)
-	M609(288, 1120); M510(); M511(1792); M610(288, 1120); M510(); M511(1856); M123(800); M511(2048); M515(1248); M516(); M511(2112); M521(1248); M516(); M511(2176)
-	M611(352, 1120); M510(); M511(2240); M612(352, 1120); M510(); M511(2304); M123(864); M511(2496); M526(1248); M516(); M511(2560); M531(1248); M516(); M511(2624)
-	M613(416, 1120); M510(); M511(2688); M614(416, 1120); M510(); M511(2752); M123(928); M511(2944); M532(1248); M516(); M511(3008); M533(1248); M516(); M511(3072)
-	M615(480, 1120); M510(); M511(3136); M616(480, 1120); M510(); M511(3200); M123(992); M511(3392); M534(1248); M516(); M511(3456); M535(1248); M516(); M511(3520)
-	M536()
+	M651(32, 1056); M510(); M511(0); M512(32, 1056); M513(); M511(64)
+	M516(96, 1056); M513(); M511(448); M517(96, 1056); M513(); M511(512)
+	M520(160, 1056); M513(); M511(896); M521(160, 1056); M513(); M511(960)
+	M524(224, 1056); M513(); M511(1344); M525(224, 1056); M513(); M511(1408)
+	M528(288, 1120); M513(); M511(1792); M512(288, 1120); M513(); M511(1856)
+	M516(352, 1120); M513(); M511(2240); M517(352, 1120); M513(); M511(2304)
+	M520(416, 1120); M513(); M511(2688); M521(416, 1120); M513(); M511(2752)
+	M524(480, 1120); M513(); M511(3136); M525(480, 1120); M513(); M511(3200)
+	M123(544); M511(256)
+	M123(608); M511(704)
+	M123(672); M511(1152)
+	M123(736); M511(1600)
+	M123(800); M511(2048)
+	M123(864); M511(2496)
+	M123(928); M511(2944)
+	M123(992); M511(3392)
+	M529(1184); M530(); M511(320)
+	M531(1184); M532(); M511(384)
+	M533(1184); M532(); M511(768)
+	M534(1184); M532(); M511(832)
+	M535(1184); M532(); M511(1216)
+	M536(1184); M532(); M511(1280)
+	M537(1184); M532(); M511(1664)
+	M538(1184); M532(); M511(1728)
+	M652(1248); M532(); M511(2112)
+	M531(1248); M532(); M511(2176)
+	M533(1248); M532(); M511(2560)
+	M534(1248); M532(); M511(2624)
+	M535(1248); M532(); M511(3008)
+	M536(1248); M532(); M511(3072)
+	M537(1248); M532(); M511(3456)
+	M538(1248); M532(); M511(3520)
+	M539()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M148(32); M617(0); M539(); M150(0); M540(4); M544(320); M545(); M398(); M148(36); M617(64); M541(); M150(8); M540(12); M544(320); M545(); M398(); M148(40); M617(8); M542(); M150(16); M540(20); M544(384); M545(); M398(); M148(44); M617(72); M543(); M150(24); M540(28); M544(384); M545(); M398()
+	M653(0)
+	M542()
+	M653(64)
+	M543()
+	M653(8)
+	M654()
+	M653(72)
+	M655()
 	ADDQ $48, DX
 	ADDQ $164, R15
 	ADDQ $448, R11
@@ -17800,7 +18886,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $384, DX
-	M546(0); M618(); M405(); M547(); M70(384)
+	M67(0); M656(); M405(); M69(); M70(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17841,21 +18927,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M609(32, 1056); M510(); M511(0); M610(32, 1056); M510(); M511(64); M123(544); M511(256); M515(1184); M516(); M511(320); M521(1184); M516(); M511(384)
-	M611(96, 1056); M510(); M511(448); M612(96, 1056); M510(); M511(512); M123(608); M511(704); M526(1184); M516(); M511(768); M531(1184); M516(); M511(832)
-	M613(160, 1056); M510(); M511(896); M614(160, 1056); M510(); M511(960); M123(672); M511(1152); M532(1184); M516(); M511(1216); M533(1184); M516(); M511(1280)
-	M615(224, 1056); M510(); M511(1344); M616(224, 1056); M510(); M511(1408); M123(736); M511(1600); M534(1184); M516(); M511(1664); M535(1184); M516(); M511(1728)
-	M609(288, 1120); M510(); M511(1792); M610(288, 1120); M510(); M511(1856); M123(800); M511(2048); M515(1248); M516(); M511(2112); M521(1248); M516(); M511(2176)
-	M611(352, 1120); M510(); M511(2240); M612(352, 1120); M510(); M511(2304); M123(864); M511(2496); M526(1248); M516(); M511(2560); M531(1248); M516(); M511(2624)
-	M613(416, 1120); M510(); M511(2688); M614(416, 1120); M510(); M511(2752); M123(928); M511(2944); M532(1248); M516(); M511(3008); M533(1248); M516(); M511(3072)
-	M615(480, 1120); M510(); M511(3136); M616(480, 1120); M510(); M511(3200); M123(992); M511(3392); M534(1248); M516(); M511(3456); M535(1248); M516(); M511(3520)
-	M548()
+	M657(32, 1056); M547(); M511(0); M548(32, 1056); M549(); M511(64)
+	M552(96, 1056); M549(); M511(448); M553(96, 1056); M549(); M511(512)
+	M556(160, 1056); M549(); M511(896); M557(160, 1056); M549(); M511(960)
+	M560(224, 1056); M549(); M511(1344); M561(224, 1056); M549(); M511(1408)
+	M564(288, 1120); M549(); M511(1792); M548(288, 1120); M549(); M511(1856)
+	M552(352, 1120); M549(); M511(2240); M553(352, 1120); M549(); M511(2304)
+	M556(416, 1120); M549(); M511(2688); M557(416, 1120); M549(); M511(2752)
+	M560(480, 1120); M549(); M511(3136); M561(480, 1120); M549(); M511(3200)
+	M123(544); M511(256)
+	M123(608); M511(704)
+	M123(672); M511(1152)
+	M123(736); M511(1600)
+	M123(800); M511(2048)
+	M123(864); M511(2496)
+	M123(928); M511(2944)
+	M123(992); M511(3392)
+	M565(1184); M530(); M511(320)
+	M566(1184); M532(); M511(384)
+	M567(1184); M532(); M511(768)
+	M568(1184); M532(); M511(832)
+	M569(1184); M532(); M511(1216)
+	M570(1184); M532(); M511(1280)
+	M571(1184); M532(); M511(1664)
+	M572(1184); M532(); M511(1728)
+	M658(1248); M532(); M511(2112)
+	M566(1248); M532(); M511(2176)
+	M567(1248); M532(); M511(2560)
+	M568(1248); M532(); M511(2624)
+	M569(1248); M532(); M511(3008)
+	M570(1248); M532(); M511(3072)
+	M571(1248); M532(); M511(3456)
+	M572(1248); M532(); M511(3520)
+	M573()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M153(32); M619(0); M551(); M154(0); M552(4); M556(320); M557(); M408(); M153(36); M619(64); M553(); M154(8); M552(12); M556(320); M557(); M408(); M153(40); M619(8); M554(); M154(16); M552(20); M556(384); M557(); M408(); M153(44); M619(72); M555(); M154(24); M552(28); M556(384); M557(); M408()
+	M153(32); M659(0); M576(); M154(0); M577(4); M581(); M582(); M408(); M153(36); M659(64); M578(); M154(8); M577(12); M581(); M582(); M408(); M153(40); M659(8); M579(); M154(16); M577(20); M660(); M582(); M408(); M153(44); M659(72); M580(); M154(24); M577(28); M660(); M582(); M408()
 	ADDQ $48, DX
 	ADDQ $164, R15
 	ADDQ $448, R11
@@ -17863,7 +18973,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $384, DX
-	M558(0); M620(); M409(); M559(); M79(384)
+	M583(0); M661(); M409(); M584(); M79(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17982,14 +19092,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(384)
-	M621(0, 0, 388)
-	M621(128, 48, 388)
-	M621(256, 96, 388)
-	M621(384, 144, 388)
-	M621(512, 192, 388)
-	M621(640, 240, 388)
-	M621(768, 288, 388)
-	M621(896, 336, 388)
+	M662(0, 0, 388)
+	M662(128, 48, 388)
+	M662(256, 96, 388)
+	M662(384, 144, 388)
+	M662(512, 192, 388)
+	M662(640, 240, 388)
+	M662(768, 288, 388)
+	M662(896, 336, 388)
 	ADDQ $1024, SI
 	ADDQ $388, DI
 	DECQ CX
@@ -18012,27 +19122,51 @@ TEXT ·unpackIQ2_S_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M561(32, 1056); M510(); M511(0); M562(32, 1056); M510(); M511(64); M123(544); M511(256); M565(1184); M516(); M511(320); M570(1184); M516(); M511(384)
-	M566(96, 1056); M510(); M511(448); M567(96, 1056); M510(); M511(512); M123(608); M511(704); M575(1184); M516(); M511(768); M580(1184); M516(); M511(832)
-	M571(160, 1056); M510(); M511(896); M572(160, 1056); M510(); M511(960); M123(672); M511(1152); M581(1184); M516(); M511(1216); M582(1184); M516(); M511(1280)
-	M576(224, 1056); M510(); M511(1344); M577(224, 1056); M510(); M511(1408); M123(736); M511(1600); M583(1184); M516(); M511(1664); M584(1184); M516(); M511(1728)
-	M561(288, 1120); M510(); M511(1792); M562(288, 1120); M510(); M511(1856); M123(800); M511(2048); M565(1248); M516(); M511(2112); M570(1248); M516(); M511(2176)
-	M566(352, 1120); M510(); M511(2240); M567(352, 1120); M510(); M511(2304); M123(864); M511(2496); M575(1248); M516(); M511(2560); M580(1248); M516(); M511(2624)
-	M571(416, 1120); M510(); M511(2688); M572(416, 1120); M510(); M511(2752); M123(928); M511(2944); M581(1248); M516(); M511(3008); M582(1248); M516(); M511(3072)
-	M576(480, 1120); M510(); M511(3136); M577(480, 1120); M510(); M511(3200); M123(992); M511(3392); M583(1248); M516(); M511(3456); M584(1248); M516(); M511(3520)
+	M586(32, 1056); M587(); M511(0); M588(32, 1056); M532(); M511(64)
+	M591(96, 1056); M532(); M511(448); M592(96, 1056); M532(); M511(512)
+	M595(160, 1056); M532(); M511(896); M596(160, 1056); M532(); M511(960)
+	M599(224, 1056); M532(); M511(1344); M600(224, 1056); M532(); M511(1408)
+	M586(288, 1120); M532(); M511(1792); M588(288, 1120); M532(); M511(1856)
+	M591(352, 1120); M532(); M511(2240); M592(352, 1120); M532(); M511(2304)
+	M595(416, 1120); M532(); M511(2688); M596(416, 1120); M532(); M511(2752)
+	M599(480, 1120); M532(); M511(3136); M600(480, 1120); M532(); M511(3200)
+	M123(544); M511(256)
+	M123(608); M511(704)
+	M123(672); M511(1152)
+	M123(736); M511(1600)
+	M123(800); M511(2048)
+	M123(864); M511(2496)
+	M123(928); M511(2944)
+	M123(992); M511(3392)
+	M603(1184); M530(); M511(320)
+	M604(1184); M532(); M511(384)
+	M605(1184); M532(); M511(768)
+	M606(1184); M532(); M511(832)
+	M607(1184); M532(); M511(1216)
+	M608(1184); M532(); M511(1280)
+	M609(1184); M532(); M511(1664)
+	M610(1184); M532(); M511(1728)
+	M603(1248); M532(); M511(2112)
+	M604(1248); M532(); M511(2176)
+	M605(1248); M532(); M511(2560)
+	M606(1248); M532(); M511(2624)
+	M607(1248); M532(); M511(3008)
+	M608(1248); M532(); M511(3072)
+	M609(1248); M532(); M511(3456)
+	M610(1248); M532(); M511(3520)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M622(0); M587(); M147(0); M588(64); M592(320); M588(128); M622(64); M589(); M147(192); M588(256); M592(320); M588(320); M622(8); M590(); M147(384); M588(448); M592(384); M588(512); M622(72); M591(); M147(576); M588(640); M592(384); M588(704)
+	M663(0); M613(); M147(0); M614(64); M618(); M614(128); M663(64); M615(); M147(192); M614(256); M618(); M614(320); M663(8); M616(); M147(384); M614(448); M664(); M614(512); M663(72); M617(); M147(576); M614(640); M664(); M614(704)
 	ADDQ $768, DI
 	ADDQ $164, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M593(0); M623(); M588(0)
+	M619(0); M665(); M614(0)
 	ADDQ $1312, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -18061,21 +19195,52 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M624(32); M510(); M511(0); M624(96); M510(); M511(64); M625(32, 96); M596(); M511(256); M515(1056); M516(); M511(320); M521(1056); M516(); M511(384)
-	M624(160); M510(); M511(448); M624(224); M510(); M511(512); M625(160, 224); M596(); M511(704); M526(1056); M516(); M511(768); M531(1056); M516(); M511(832)
-	M624(288); M510(); M511(896); M624(352); M510(); M511(960); M625(288, 352); M596(); M511(1152); M532(1056); M516(); M511(1216); M533(1056); M516(); M511(1280)
-	M624(416); M510(); M511(1344); M624(480); M510(); M511(1408); M625(416, 480); M596(); M511(1600); M534(1056); M516(); M511(1664); M535(1056); M516(); M511(1728)
-	M624(544); M510(); M511(1792); M624(608); M510(); M511(1856); M625(544, 608); M596(); M511(2048); M515(1120); M516(); M511(2112); M521(1120); M516(); M511(2176)
-	M624(672); M510(); M511(2240); M624(736); M510(); M511(2304); M625(672, 736); M596(); M511(2496); M526(1120); M516(); M511(2560); M531(1120); M516(); M511(2624)
-	M624(800); M510(); M511(2688); M624(864); M510(); M511(2752); M625(800, 864); M596(); M511(2944); M532(1120); M516(); M511(3008); M533(1120); M516(); M511(3072)
-	M624(928); M510(); M511(3136); M624(992); M510(); M511(3200); M625(928, 992); M596(); M511(3392); M534(1120); M516(); M511(3456); M535(1120); M516(); M511(3520)
-	M536()
+	M666(32); M667(); M511(0); M666(96); M621(); M511(64)
+	M666(160); M621(); M511(448); M666(224); M621(); M511(512)
+	M666(288); M621(); M511(896); M666(352); M621(); M511(960)
+	M666(416); M621(); M511(1344); M666(480); M621(); M511(1408)
+	M666(544); M621(); M511(1792); M666(608); M621(); M511(1856)
+	M666(672); M621(); M511(2240); M666(736); M621(); M511(2304)
+	M666(800); M621(); M511(2688); M666(864); M621(); M511(2752)
+	M666(928); M621(); M511(3136); M666(992); M621(); M511(3200)
+	M668(32, 96); M669(); M511(256)
+	M670(160, 224); M671(); M511(704)
+	M670(288, 352); M671(); M511(1152)
+	M670(416, 480); M671(); M511(1600)
+	M670(544, 608); M671(); M511(2048)
+	M670(672, 736); M671(); M511(2496)
+	M670(800, 864); M671(); M511(2944)
+	M670(928, 992); M671(); M511(3392)
+	M529(1056); M530(); M511(320)
+	M531(1056); M532(); M511(384)
+	M533(1056); M532(); M511(768)
+	M534(1056); M532(); M511(832)
+	M535(1056); M532(); M511(1216)
+	M536(1056); M532(); M511(1280)
+	M537(1056); M532(); M511(1664)
+	M538(1056); M532(); M511(1728)
+	M652(1120); M532(); M511(2112)
+	M531(1120); M532(); M511(2176)
+	M533(1120); M532(); M511(2560)
+	M534(1120); M532(); M511(2624)
+	M535(1120); M532(); M511(3008)
+	M536(1120); M532(); M511(3072)
+	M537(1120); M532(); M511(3456)
+	M538(1120); M532(); M511(3520)
+	M539()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M148(32); M617(0); M539(); M150(0); M540(4); M544(320); M545(); M398(); M148(36); M617(8); M542(); M150(8); M540(12); M544(320); M545(); M398(); M148(40); M617(64); M541(); M150(16); M540(20); M544(384); M545(); M398(); M148(44); M617(72); M543(); M150(24); M540(28); M544(384); M545(); M398()
+	M653(0)
+	M542()
+	M653(8)
+	M672()
+	M653(64)
+	M673()
+	M653(72)
+	M655()
 	ADDQ $48, DX
 	ADDQ $148, R15
 	ADDQ $448, R11
@@ -18083,7 +19248,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $384, DX
-	M546(0); M618(); M405(); M547(); M70(384)
+	M67(0); M656(); M405(); M69(); M70(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18124,21 +19289,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M624(32); M510(); M511(0); M624(96); M510(); M511(64); M625(32, 96); M596(); M511(256); M515(1056); M516(); M511(320); M521(1056); M516(); M511(384)
-	M624(160); M510(); M511(448); M624(224); M510(); M511(512); M625(160, 224); M596(); M511(704); M526(1056); M516(); M511(768); M531(1056); M516(); M511(832)
-	M624(288); M510(); M511(896); M624(352); M510(); M511(960); M625(288, 352); M596(); M511(1152); M532(1056); M516(); M511(1216); M533(1056); M516(); M511(1280)
-	M624(416); M510(); M511(1344); M624(480); M510(); M511(1408); M625(416, 480); M596(); M511(1600); M534(1056); M516(); M511(1664); M535(1056); M516(); M511(1728)
-	M624(544); M510(); M511(1792); M624(608); M510(); M511(1856); M625(544, 608); M596(); M511(2048); M515(1120); M516(); M511(2112); M521(1120); M516(); M511(2176)
-	M624(672); M510(); M511(2240); M624(736); M510(); M511(2304); M625(672, 736); M596(); M511(2496); M526(1120); M516(); M511(2560); M531(1120); M516(); M511(2624)
-	M624(800); M510(); M511(2688); M624(864); M510(); M511(2752); M625(800, 864); M596(); M511(2944); M532(1120); M516(); M511(3008); M533(1120); M516(); M511(3072)
-	M624(928); M510(); M511(3136); M624(992); M510(); M511(3200); M625(928, 992); M596(); M511(3392); M534(1120); M516(); M511(3456); M535(1120); M516(); M511(3520)
-	M548()
+	M666(32); M674(); M511(0); M666(96); M631(); M511(64)
+	M666(160); M631(); M511(448); M666(224); M631(); M511(512)
+	M666(288); M631(); M511(896); M666(352); M631(); M511(960)
+	M666(416); M631(); M511(1344); M666(480); M631(); M511(1408)
+	M666(544); M631(); M511(1792); M666(608); M631(); M511(1856)
+	M666(672); M631(); M511(2240); M666(736); M631(); M511(2304)
+	M666(800); M631(); M511(2688); M666(864); M631(); M511(2752)
+	M666(928); M631(); M511(3136); M666(992); M631(); M511(3200)
+	M675(32, 96); M669(); M511(256)
+	M676(160, 224); M671(); M511(704)
+	M676(288, 352); M671(); M511(1152)
+	M676(416, 480); M671(); M511(1600)
+	M676(544, 608); M671(); M511(2048)
+	M676(672, 736); M671(); M511(2496)
+	M676(800, 864); M671(); M511(2944)
+	M676(928, 992); M671(); M511(3392)
+	M565(1056); M530(); M511(320)
+	M566(1056); M532(); M511(384)
+	M567(1056); M532(); M511(768)
+	M568(1056); M532(); M511(832)
+	M569(1056); M532(); M511(1216)
+	M570(1056); M532(); M511(1280)
+	M571(1056); M532(); M511(1664)
+	M572(1056); M532(); M511(1728)
+	M658(1120); M532(); M511(2112)
+	M566(1120); M532(); M511(2176)
+	M567(1120); M532(); M511(2560)
+	M568(1120); M532(); M511(2624)
+	M569(1120); M532(); M511(3008)
+	M570(1120); M532(); M511(3072)
+	M571(1120); M532(); M511(3456)
+	M572(1120); M532(); M511(3520)
+	M573()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M153(32); M619(0); M551(); M154(0); M552(4); M556(320); M557(); M408(); M153(36); M619(8); M554(); M154(8); M552(12); M556(320); M557(); M408(); M153(40); M619(64); M553(); M154(16); M552(20); M556(384); M557(); M408(); M153(44); M619(72); M555(); M154(24); M552(28); M556(384); M557(); M408()
+	M153(32); M659(0); M576(); M154(0); M577(4); M581(); M582(); M408(); M153(36); M659(8); M579(); M154(8); M577(12); M581(); M582(); M408(); M153(40); M659(64); M578(); M154(16); M577(20); M660(); M582(); M408(); M153(44); M659(72); M580(); M154(24); M577(28); M660(); M582(); M408()
 	ADDQ $48, DX
 	ADDQ $148, R15
 	ADDQ $448, R11
@@ -18146,7 +19335,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $384, DX
-	M558(0); M620(); M409(); M559(); M79(384)
+	M583(0); M661(); M409(); M584(); M79(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18181,27 +19370,51 @@ TEXT ·unpackIQ2_XS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M624(32); M510(); M511(0); M624(96); M510(); M511(64); M626(32, 96); M627(); M511(256); M628(1056); M516(); M511(320); M629(1056); M516(); M511(384)
-	M624(160); M510(); M511(448); M624(224); M510(); M511(512); M626(160, 224); M627(); M511(704); M630(1056); M516(); M511(768); M631(1056); M516(); M511(832)
-	M624(288); M510(); M511(896); M624(352); M510(); M511(960); M626(288, 352); M627(); M511(1152); M632(1056); M516(); M511(1216); M633(1056); M516(); M511(1280)
-	M624(416); M510(); M511(1344); M624(480); M510(); M511(1408); M626(416, 480); M627(); M511(1600); M634(1056); M516(); M511(1664); M635(1056); M516(); M511(1728)
-	M624(544); M510(); M511(1792); M624(608); M510(); M511(1856); M626(544, 608); M627(); M511(2048); M628(1120); M516(); M511(2112); M629(1120); M516(); M511(2176)
-	M624(672); M510(); M511(2240); M624(736); M510(); M511(2304); M626(672, 736); M627(); M511(2496); M630(1120); M516(); M511(2560); M631(1120); M516(); M511(2624)
-	M624(800); M510(); M511(2688); M624(864); M510(); M511(2752); M626(800, 864); M627(); M511(2944); M632(1120); M516(); M511(3008); M633(1120); M516(); M511(3072)
-	M624(928); M510(); M511(3136); M624(992); M510(); M511(3200); M626(928, 992); M627(); M511(3392); M634(1120); M516(); M511(3456); M635(1120); M516(); M511(3520)
+	M666(32); M587(); M511(0); M666(96); M532(); M511(64)
+	M666(160); M532(); M511(448); M666(224); M532(); M511(512)
+	M666(288); M532(); M511(896); M666(352); M532(); M511(960)
+	M666(416); M532(); M511(1344); M666(480); M532(); M511(1408)
+	M666(544); M532(); M511(1792); M666(608); M532(); M511(1856)
+	M666(672); M532(); M511(2240); M666(736); M532(); M511(2304)
+	M666(800); M532(); M511(2688); M666(864); M532(); M511(2752)
+	M666(928); M532(); M511(3136); M666(992); M532(); M511(3200)
+	M677(32, 96); M678(); M511(256)
+	M677(160, 224); M679(); M511(704)
+	M677(288, 352); M679(); M511(1152)
+	M677(416, 480); M679(); M511(1600)
+	M677(544, 608); M679(); M511(2048)
+	M677(672, 736); M679(); M511(2496)
+	M677(800, 864); M679(); M511(2944)
+	M677(928, 992); M679(); M511(3392)
+	M680(1056); M681(); M511(320)
+	M682(1056); M683(); M511(384)
+	M684(1056); M683(); M511(768)
+	M685(1056); M683(); M511(832)
+	M686(1056); M683(); M511(1216)
+	M687(1056); M683(); M511(1280)
+	M688(1056); M683(); M511(1664)
+	M689(1056); M683(); M511(1728)
+	M690(1120); M683(); M511(2112)
+	M682(1120); M683(); M511(2176)
+	M684(1120); M683(); M511(2560)
+	M685(1120); M683(); M511(2624)
+	M686(1120); M683(); M511(3008)
+	M687(1120); M683(); M511(3072)
+	M688(1120); M683(); M511(3456)
+	M689(1120); M683(); M511(3520)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M622(0); M587(); M147(0); M588(64); M592(320); M588(128); M622(8); M590(); M147(192); M588(256); M592(320); M588(320); M622(64); M589(); M147(384); M588(448); M592(384); M588(512); M622(72); M591(); M147(576); M588(640); M592(384); M588(704)
+	M663(0); M613(); M147(0); M614(64); M618(); M614(128); M663(8); M616(); M147(192); M614(256); M618(); M614(320); M663(64); M615(); M147(384); M614(448); M664(); M614(512); M663(72); M617(); M147(576); M614(640); M664(); M614(704)
 	ADDQ $768, DI
 	ADDQ $148, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M593(0); M636(); M588(0)
+	M619(0); M691(); M614(0)
 	ADDQ $1184, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -18230,21 +19443,44 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M123(32); M594(); M511(0); M595(96, 96, 96, 96); M596(); M511(256); M535(96); M516(); M511(320)
-	M123(160); M594(); M511(448); M595(224, 224, 224, 224); M596(); M511(704); M535(224); M516(); M511(768)
-	M123(288); M594(); M511(896); M595(352, 352, 352, 352); M596(); M511(1152); M535(352); M516(); M511(1216)
-	M123(416); M594(); M511(1344); M595(480, 480, 480, 480); M596(); M511(1600); M535(480); M516(); M511(1664)
-	M123(544); M594(); M511(1792); M595(608, 608, 608, 608); M596(); M511(2048); M535(608); M516(); M511(2112)
-	M123(672); M594(); M511(2240); M595(736, 736, 736, 736); M596(); M511(2496); M535(736); M516(); M511(2560)
-	M123(800); M594(); M511(2688); M595(864, 864, 864, 864); M596(); M511(2944); M535(864); M516(); M511(3008)
-	M123(928); M594(); M511(3136); M595(992, 992, 992, 992); M596(); M511(3392); M535(992); M516(); M511(3456)
-	M536()
+	M123(32); M620(); M511(0)
+	M123(160); M621(); M511(448)
+	M123(288); M621(); M511(896)
+	M123(416); M621(); M511(1344)
+	M123(544); M621(); M511(1792)
+	M123(672); M621(); M511(2240)
+	M123(800); M621(); M511(2688)
+	M123(928); M621(); M511(3136)
+	M622(96, 96, 96, 96); M623(); M511(256)
+	M624(224, 224, 224, 224); M625(); M511(704)
+	M624(352, 352, 352, 352); M625(); M511(1152)
+	M624(480, 480, 480, 480); M625(); M511(1600)
+	M624(608, 608, 608, 608); M625(); M511(2048)
+	M624(736, 736, 736, 736); M625(); M511(2496)
+	M624(864, 864, 864, 864); M625(); M511(2944)
+	M624(992, 992, 992, 992); M625(); M511(3392)
+	M626(96); M530(); M511(320)
+	M538(224); M532(); M511(768)
+	M538(352); M532(); M511(1216)
+	M538(480); M532(); M511(1664)
+	M538(608); M532(); M511(2112)
+	M538(736); M532(); M511(2560)
+	M538(864); M532(); M511(3008)
+	M538(992); M532(); M511(3456)
+	M539()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M148(32); M637(0); M539(); M150(0); M540(4); M544(320); M545(); M398(); M148(36); M637(4); M541(); M150(8); M540(12); M544(320); M545(); M398(); M148(40); M637(8); M542(); M150(16); M540(20); M544(320); M545(); M398(); M148(44); M637(12); M543(); M150(24); M540(28); M544(320); M545(); M398()
+	M692(0)
+	M542()
+	M692(4)
+	M543()
+	M692(8)
+	M544()
+	M692(12)
+	M545()
 	ADDQ $48, DX
 	ADDQ $132, R15
 	ADDQ $448, R11
@@ -18252,7 +19488,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $384, DX
-	M546(0); M618(); M405(); M547(); M70(384)
+	M67(0); M656(); M405(); M69(); M70(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18293,21 +19529,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M123(32); M594(); M511(0); M595(96, 96, 96, 96); M596(); M511(256); M535(96); M516(); M511(320)
-	M123(160); M594(); M511(448); M595(224, 224, 224, 224); M596(); M511(704); M535(224); M516(); M511(768)
-	M123(288); M594(); M511(896); M595(352, 352, 352, 352); M596(); M511(1152); M535(352); M516(); M511(1216)
-	M123(416); M594(); M511(1344); M595(480, 480, 480, 480); M596(); M511(1600); M535(480); M516(); M511(1664)
-	M123(544); M594(); M511(1792); M595(608, 608, 608, 608); M596(); M511(2048); M535(608); M516(); M511(2112)
-	M123(672); M594(); M511(2240); M595(736, 736, 736, 736); M596(); M511(2496); M535(736); M516(); M511(2560)
-	M123(800); M594(); M511(2688); M595(864, 864, 864, 864); M596(); M511(2944); M535(864); M516(); M511(3008)
-	M123(928); M594(); M511(3136); M595(992, 992, 992, 992); M596(); M511(3392); M535(992); M516(); M511(3456)
-	M548()
+	M123(32); M630(); M511(0)
+	M123(160); M631(); M511(448)
+	M123(288); M631(); M511(896)
+	M123(416); M631(); M511(1344)
+	M123(544); M631(); M511(1792)
+	M123(672); M631(); M511(2240)
+	M123(800); M631(); M511(2688)
+	M123(928); M631(); M511(3136)
+	M632(96, 96, 96, 96); M633(); M511(256)
+	M634(224, 224, 224, 224); M635(); M511(704)
+	M634(352, 352, 352, 352); M635(); M511(1152)
+	M634(480, 480, 480, 480); M635(); M511(1600)
+	M634(608, 608, 608, 608); M635(); M511(2048)
+	M634(736, 736, 736, 736); M635(); M511(2496)
+	M634(864, 864, 864, 864); M635(); M511(2944)
+	M634(992, 992, 992, 992); M635(); M511(3392)
+	M636(96); M530(); M511(320)
+	M572(224); M532(); M511(768)
+	M572(352); M532(); M511(1216)
+	M572(480); M532(); M511(1664)
+	M572(608); M532(); M511(2112)
+	M572(736); M532(); M511(2560)
+	M572(864); M532(); M511(3008)
+	M572(992); M532(); M511(3456)
+	M573()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M153(32); M638(0); M551(); M154(0); M552(4); M556(320); M557(); M408(); M153(36); M638(4); M553(); M154(8); M552(12); M556(320); M557(); M408(); M153(40); M638(8); M554(); M154(16); M552(20); M556(320); M557(); M408(); M153(44); M638(12); M555(); M154(24); M552(28); M556(320); M557(); M408()
+	M153(32); M693(0); M576(); M154(0); M577(4); M581(); M582(); M408(); M153(36); M693(4); M578(); M154(8); M577(12); M581(); M582(); M408(); M153(40); M693(8); M579(); M154(16); M577(20); M581(); M582(); M408(); M153(44); M693(12); M580(); M154(24); M577(28); M581(); M582(); M408()
 	ADDQ $48, DX
 	ADDQ $132, R15
 	ADDQ $448, R11
@@ -18315,7 +19567,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $384, DX
-	M558(0); M620(); M409(); M559(); M79(384)
+	M583(0); M661(); M409(); M584(); M79(384)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18350,27 +19602,43 @@ TEXT ·unpackIQ2_XXS_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M123(32); M594(); M511(0); M604(96, 96, 96, 96); M605(); M511(256); M535(96); M516(); M511(320)
-	M123(160); M594(); M511(448); M604(224, 224, 224, 224); M605(); M511(704); M535(224); M516(); M511(768)
-	M123(288); M594(); M511(896); M604(352, 352, 352, 352); M605(); M511(1152); M535(352); M516(); M511(1216)
-	M123(416); M594(); M511(1344); M604(480, 480, 480, 480); M605(); M511(1600); M535(480); M516(); M511(1664)
-	M123(544); M594(); M511(1792); M604(608, 608, 608, 608); M605(); M511(2048); M535(608); M516(); M511(2112)
-	M123(672); M594(); M511(2240); M604(736, 736, 736, 736); M605(); M511(2496); M535(736); M516(); M511(2560)
-	M123(800); M594(); M511(2688); M604(864, 864, 864, 864); M605(); M511(2944); M535(864); M516(); M511(3008)
-	M123(928); M594(); M511(3136); M604(992, 992, 992, 992); M605(); M511(3392); M535(992); M516(); M511(3456)
+	M123(32); M641(); M511(0)
+	M123(160); M532(); M511(448)
+	M123(288); M532(); M511(896)
+	M123(416); M532(); M511(1344)
+	M123(544); M532(); M511(1792)
+	M123(672); M532(); M511(2240)
+	M123(800); M532(); M511(2688)
+	M123(928); M532(); M511(3136)
+	M642(96, 96, 96, 96); M643(); M511(256)
+	M642(224, 224, 224, 224); M644(); M511(704)
+	M642(352, 352, 352, 352); M644(); M511(1152)
+	M642(480, 480, 480, 480); M644(); M511(1600)
+	M642(608, 608, 608, 608); M644(); M511(2048)
+	M642(736, 736, 736, 736); M644(); M511(2496)
+	M642(864, 864, 864, 864); M644(); M511(2944)
+	M642(992, 992, 992, 992); M644(); M511(3392)
+	M645(96); M646(); M511(320)
+	M647(224); M621(); M511(768)
+	M647(352); M621(); M511(1216)
+	M647(480); M621(); M511(1664)
+	M647(608); M621(); M511(2112)
+	M647(736); M621(); M511(2560)
+	M647(864); M621(); M511(3008)
+	M647(992); M621(); M511(3456)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M639(0); M587(); M147(0); M588(64); M592(320); M588(128); M639(4); M589(); M147(192); M588(256); M592(320); M588(320); M639(8); M590(); M147(384); M588(448); M592(320); M588(512); M639(12); M591(); M147(576); M588(640); M592(320); M588(704)
+	M694(0); M613(); M147(0); M614(64); M618(); M614(128); M694(4); M615(); M147(192); M614(256); M618(); M614(320); M694(8); M616(); M147(384); M614(448); M618(); M614(512); M694(12); M617(); M147(576); M614(640); M618(); M614(704)
 	ADDQ $768, DI
 	ADDQ $132, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M593(0); M636(); M588(0)
+	M619(0); M691(); M614(0)
 	ADDQ $1056, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -18399,21 +19667,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M640(32, 544, 544); M510(); M511(0); M641(32, 544, 544); M510(); M511(64); M642(544, 544, 544, 544); M643(); M511(256); M644(544); M516(); M511(320)
-	M645(96, 544, 544); M510(); M511(448); M646(96, 544, 544); M510(); M511(512); M647(544, 544, 544, 544); M643(); M511(704); M648(544); M516(); M511(768)
-	M640(160, 608, 608); M510(); M511(896); M641(160, 608, 608); M510(); M511(960); M642(608, 608, 608, 608); M643(); M511(1152); M644(608); M516(); M511(1216)
-	M645(224, 608, 608); M510(); M511(1344); M646(224, 608, 608); M510(); M511(1408); M647(608, 608, 608, 608); M643(); M511(1600); M648(608); M516(); M511(1664)
-	M640(288, 672, 672); M510(); M511(1792); M641(288, 672, 672); M510(); M511(1856); M642(672, 672, 672, 672); M643(); M511(2048); M644(672); M516(); M511(2112)
-	M645(352, 672, 672); M510(); M511(2240); M646(352, 672, 672); M510(); M511(2304); M647(672, 672, 672, 672); M643(); M511(2496); M648(672); M516(); M511(2560)
-	M640(416, 736, 736); M510(); M511(2688); M641(416, 736, 736); M510(); M511(2752); M642(736, 736, 736, 736); M643(); M511(2944); M644(736); M516(); M511(3008)
-	M645(480, 736, 736); M510(); M511(3136); M646(480, 736, 736); M510(); M511(3200); M647(736, 736, 736, 736); M643(); M511(3392); M648(736); M516(); M511(3456)
-	M536()
+	M695(32, 544, 544); M667(); M511(0); M696(32, 544, 544); M621(); M511(64)
+	M697(96, 544, 544); M621(); M511(448); M698(96, 544, 544); M621(); M511(512)
+	M695(160, 608, 608); M621(); M511(896); M696(160, 608, 608); M621(); M511(960)
+	M697(224, 608, 608); M621(); M511(1344); M698(224, 608, 608); M621(); M511(1408)
+	M695(288, 672, 672); M621(); M511(1792); M696(288, 672, 672); M621(); M511(1856)
+	M697(352, 672, 672); M621(); M511(2240); M698(352, 672, 672); M621(); M511(2304)
+	M695(416, 736, 736); M621(); M511(2688); M696(416, 736, 736); M621(); M511(2752)
+	M697(480, 736, 736); M621(); M511(3136); M698(480, 736, 736); M621(); M511(3200)
+	M699(544, 544, 544, 544); M700(); M511(256)
+	M701(544, 544, 544, 544); M700(); M511(704)
+	M702(608, 608, 608, 608); M700(); M511(1152)
+	M701(608, 608, 608, 608); M700(); M511(1600)
+	M702(672, 672, 672, 672); M700(); M511(2048)
+	M701(672, 672, 672, 672); M700(); M511(2496)
+	M702(736, 736, 736, 736); M700(); M511(2944)
+	M701(736, 736, 736, 736); M700(); M511(3392)
+	M703(544); M530(); M511(320)
+	M538(544); M532(); M511(768)
+	M534(608); M532(); M511(1216)
+	M538(608); M532(); M511(1664)
+	M534(672); M532(); M511(2112)
+	M538(672); M532(); M511(2560)
+	M534(736); M532(); M511(3008)
+	M538(736); M532(); M511(3456)
+	M539()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M148(32); M617(0); M649(); M150(0); M540(4); M617(64); M650(); M150(8); M540(12); M617(8); M651(); M150(16); M540(20); M617(72); M652(); M150(24); M540(28); M544(320); M545(); M398()
+	M148(32); M653(0); M704(); M150(0); M705(4); M653(64); M706(); M150(8); M705(12); M653(8); M707(); M150(16); M705(20); M653(72); M708(); M150(24); M705(28); M709(); M710(); M398()
 	ADDQ $36, DX
 	ADDQ $100, R15
 	ADDQ $448, R11
@@ -18421,7 +19705,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M546(0); M618(); M405(); M547(); M70(288)
+	M711(0); M712(); M405(); M713(); M70(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18462,21 +19746,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M640(32, 544, 544); M510(); M511(0); M641(32, 544, 544); M510(); M511(64); M642(544, 544, 544, 544); M643(); M511(256); M644(544); M516(); M511(320)
-	M645(96, 544, 544); M510(); M511(448); M646(96, 544, 544); M510(); M511(512); M647(544, 544, 544, 544); M643(); M511(704); M648(544); M516(); M511(768)
-	M640(160, 608, 608); M510(); M511(896); M641(160, 608, 608); M510(); M511(960); M642(608, 608, 608, 608); M643(); M511(1152); M644(608); M516(); M511(1216)
-	M645(224, 608, 608); M510(); M511(1344); M646(224, 608, 608); M510(); M511(1408); M647(608, 608, 608, 608); M643(); M511(1600); M648(608); M516(); M511(1664)
-	M640(288, 672, 672); M510(); M511(1792); M641(288, 672, 672); M510(); M511(1856); M642(672, 672, 672, 672); M643(); M511(2048); M644(672); M516(); M511(2112)
-	M645(352, 672, 672); M510(); M511(2240); M646(352, 672, 672); M510(); M511(2304); M647(672, 672, 672, 672); M643(); M511(2496); M648(672); M516(); M511(2560)
-	M640(416, 736, 736); M510(); M511(2688); M641(416, 736, 736); M510(); M511(2752); M642(736, 736, 736, 736); M643(); M511(2944); M644(736); M516(); M511(3008)
-	M645(480, 736, 736); M510(); M511(3136); M646(480, 736, 736); M510(); M511(3200); M647(736, 736, 736, 736); M643(); M511(3392); M648(736); M516(); M511(3456)
-	M548()
+	M695(32, 544, 544); M674(); M511(0); M696(32, 544, 544); M631(); M511(64)
+	M697(96, 544, 544); M631(); M511(448); M698(96, 544, 544); M631(); M511(512)
+	M695(160, 608, 608); M631(); M511(896); M696(160, 608, 608); M631(); M511(960)
+	M697(224, 608, 608); M631(); M511(1344); M698(224, 608, 608); M631(); M511(1408)
+	M695(288, 672, 672); M631(); M511(1792); M696(288, 672, 672); M631(); M511(1856)
+	M697(352, 672, 672); M631(); M511(2240); M698(352, 672, 672); M631(); M511(2304)
+	M695(416, 736, 736); M631(); M511(2688); M696(416, 736, 736); M631(); M511(2752)
+	M697(480, 736, 736); M631(); M511(3136); M698(480, 736, 736); M631(); M511(3200)
+	M714(544, 544, 544, 544); M700(); M511(256)
+	M715(544, 544, 544, 544); M700(); M511(704)
+	M716(608, 608, 608, 608); M700(); M511(1152)
+	M715(608, 608, 608, 608); M700(); M511(1600)
+	M716(672, 672, 672, 672); M700(); M511(2048)
+	M715(672, 672, 672, 672); M700(); M511(2496)
+	M716(736, 736, 736, 736); M700(); M511(2944)
+	M715(736, 736, 736, 736); M700(); M511(3392)
+	M717(544); M530(); M511(320)
+	M572(544); M532(); M511(768)
+	M568(608); M532(); M511(1216)
+	M572(608); M532(); M511(1664)
+	M568(672); M532(); M511(2112)
+	M572(672); M532(); M511(2560)
+	M568(736); M532(); M511(3008)
+	M572(736); M532(); M511(3456)
+	M573()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M153(32); M619(0); M653(); M154(0); M552(4); M619(64); M654(); M154(8); M552(12); M619(8); M655(); M154(16); M552(20); M619(72); M656(); M154(24); M552(28); M556(320); M557(); M408()
+	M153(32); M659(0); M718(); M154(0); M577(4); M659(64); M719(); M154(8); M577(12); M659(8); M720(); M154(16); M577(20); M659(72); M721(); M154(24); M577(28); M581(); M582(); M408()
 	ADDQ $36, DX
 	ADDQ $100, R15
 	ADDQ $448, R11
@@ -18484,7 +19784,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M558(0); M620(); M409(); M559(); M79(288)
+	M583(0); M661(); M409(); M584(); M79(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18603,14 +19903,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M657(0, 0, 292)
-	M657(128, 36, 292)
-	M657(256, 72, 292)
-	M657(384, 108, 292)
-	M657(512, 144, 292)
-	M657(640, 180, 292)
-	M657(768, 216, 292)
-	M657(896, 252, 292)
+	M722(0, 0, 292)
+	M722(128, 36, 292)
+	M722(256, 72, 292)
+	M722(384, 108, 292)
+	M722(512, 144, 292)
+	M722(640, 180, 292)
+	M722(768, 216, 292)
+	M722(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -18633,27 +19933,43 @@ TEXT ·unpackIQ1_S_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M640(32, 544, 544); M510(); M511(0); M641(32, 544, 544); M510(); M511(64); M658(544, 544, 544, 544); M643(); M511(256); M659(544); M516(); M511(320)
-	M645(96, 544, 544); M510(); M511(448); M646(96, 544, 544); M510(); M511(512); M660(544, 544, 544, 544); M643(); M511(704); M661(544); M516(); M511(768)
-	M640(160, 608, 608); M510(); M511(896); M641(160, 608, 608); M510(); M511(960); M658(608, 608, 608, 608); M643(); M511(1152); M659(608); M516(); M511(1216)
-	M645(224, 608, 608); M510(); M511(1344); M646(224, 608, 608); M510(); M511(1408); M660(608, 608, 608, 608); M643(); M511(1600); M661(608); M516(); M511(1664)
-	M640(288, 672, 672); M510(); M511(1792); M641(288, 672, 672); M510(); M511(1856); M658(672, 672, 672, 672); M643(); M511(2048); M659(672); M516(); M511(2112)
-	M645(352, 672, 672); M510(); M511(2240); M646(352, 672, 672); M510(); M511(2304); M660(672, 672, 672, 672); M643(); M511(2496); M661(672); M516(); M511(2560)
-	M640(416, 736, 736); M510(); M511(2688); M641(416, 736, 736); M510(); M511(2752); M658(736, 736, 736, 736); M643(); M511(2944); M659(736); M516(); M511(3008)
-	M645(480, 736, 736); M510(); M511(3136); M646(480, 736, 736); M510(); M511(3200); M660(736, 736, 736, 736); M643(); M511(3392); M661(736); M516(); M511(3456)
+	M695(32, 544, 544); M587(); M511(0); M696(32, 544, 544); M532(); M511(64)
+	M697(96, 544, 544); M532(); M511(448); M698(96, 544, 544); M532(); M511(512)
+	M695(160, 608, 608); M532(); M511(896); M696(160, 608, 608); M532(); M511(960)
+	M697(224, 608, 608); M532(); M511(1344); M698(224, 608, 608); M532(); M511(1408)
+	M695(288, 672, 672); M532(); M511(1792); M696(288, 672, 672); M532(); M511(1856)
+	M697(352, 672, 672); M532(); M511(2240); M698(352, 672, 672); M532(); M511(2304)
+	M695(416, 736, 736); M532(); M511(2688); M696(416, 736, 736); M532(); M511(2752)
+	M697(480, 736, 736); M532(); M511(3136); M698(480, 736, 736); M532(); M511(3200)
+	M723(544, 544, 544, 544); M700(); M511(256)
+	M724(544, 544, 544, 544); M700(); M511(704)
+	M723(608, 608, 608, 608); M700(); M511(1152)
+	M724(608, 608, 608, 608); M700(); M511(1600)
+	M723(672, 672, 672, 672); M700(); M511(2048)
+	M724(672, 672, 672, 672); M700(); M511(2496)
+	M723(736, 736, 736, 736); M700(); M511(2944)
+	M724(736, 736, 736, 736); M700(); M511(3392)
+	M725(544); M530(); M511(320)
+	M726(544); M532(); M511(768)
+	M725(608); M532(); M511(1216)
+	M726(608); M532(); M511(1664)
+	M725(672); M532(); M511(2112)
+	M726(672); M532(); M511(2560)
+	M725(736); M532(); M511(3008)
+	M726(736); M532(); M511(3456)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M622(0); M662(); M147(0); M588(64); M622(64); M663(); M147(128); M588(192); M622(8); M664(); M147(256); M588(320); M622(72); M665(); M147(384); M588(448); M592(320); M588(512)
+	M663(0); M727(); M147(0); M614(64); M663(64); M728(); M147(128); M614(192); M663(8); M729(); M147(256); M614(320); M663(72); M730(); M147(384); M614(448); M618(); M614(512)
 	ADDQ $576, DI
 	ADDQ $100, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M593(0); M636(); M588(0)
+	M619(0); M691(); M614(0)
 	ADDQ $800, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -18682,21 +19998,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M666(0, 512); M510(); M511(0); M667(0, 512); M510(); M511(64); M668(512); M643(); M511(256); M669(768); M516(); M511(320); M670(768); M516(); M511(384)
-	M206(64, 512); M510(); M511(448); M671(64, 512); M510(); M511(512); M672(512); M643(); M511(704); M673(768); M516(); M511(768); M674(768); M516(); M511(832)
-	M666(128, 576); M510(); M511(896); M667(128, 576); M510(); M511(960); M668(576); M643(); M511(1152); M675(768); M516(); M511(1216); M676(768); M516(); M511(1280)
-	M206(192, 576); M510(); M511(1344); M671(192, 576); M510(); M511(1408); M672(576); M643(); M511(1600); M677(768); M516(); M511(1664); M678(768); M516(); M511(1728)
-	M666(256, 640); M510(); M511(1792); M667(256, 640); M510(); M511(1856); M668(640); M643(); M511(2048); M669(832); M516(); M511(2112); M670(832); M516(); M511(2176)
-	M206(320, 640); M510(); M511(2240); M671(320, 640); M510(); M511(2304); M672(640); M643(); M511(2496); M673(832); M516(); M511(2560); M674(832); M516(); M511(2624)
-	M666(384, 704); M510(); M511(2688); M667(384, 704); M510(); M511(2752); M668(704); M643(); M511(2944); M675(832); M516(); M511(3008); M676(832); M516(); M511(3072)
-	M206(448, 704); M510(); M511(3136); M671(448, 704); M510(); M511(3200); M672(704); M643(); M511(3392); M677(832); M516(); M511(3456); M678(832); M516(); M511(3520)
-	M536()
+	M731(0, 512); M667(); M511(0); M732(0, 512); M621(); M511(64)
+	M206(64, 512); M621(); M511(448); M733(64, 512); M621(); M511(512)
+	M731(128, 576); M621(); M511(896); M732(128, 576); M621(); M511(960)
+	M206(192, 576); M621(); M511(1344); M733(192, 576); M621(); M511(1408)
+	M731(256, 640); M621(); M511(1792); M732(256, 640); M621(); M511(1856)
+	M206(320, 640); M621(); M511(2240); M733(320, 640); M621(); M511(2304)
+	M731(384, 704); M621(); M511(2688); M732(384, 704); M621(); M511(2752)
+	M206(448, 704); M621(); M511(3136); M733(448, 704); M621(); M511(3200)
+	M734(512); M700(); M511(256)
+	M735(512); M700(); M511(704)
+	M734(576); M700(); M511(1152)
+	M735(576); M700(); M511(1600)
+	M734(640); M700(); M511(2048)
+	M735(640); M700(); M511(2496)
+	M734(704); M700(); M511(2944)
+	M735(704); M700(); M511(3392)
+	M736(768); M646(); M511(320)
+	M737(768); M621(); M511(384)
+	M738(768); M621(); M511(768)
+	M739(768); M621(); M511(832)
+	M740(768); M621(); M511(1216)
+	M741(768); M621(); M511(1280)
+	M742(768); M621(); M511(1664)
+	M743(768); M621(); M511(1728)
+	M736(832); M621(); M511(2112)
+	M737(832); M621(); M511(2176)
+	M738(832); M621(); M511(2560)
+	M739(832); M621(); M511(2624)
+	M740(832); M621(); M511(3008)
+	M741(832); M621(); M511(3072)
+	M742(832); M621(); M511(3456)
+	M743(832); M621(); M511(3520)
+	M539()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M148(32); M617(0); M649(); M150(0); M540(4); M617(64); M650(); M150(8); M540(12); M544(320); M545(); M398(); M148(36); M617(8); M651(); M150(16); M540(20); M617(72); M652(); M150(24); M540(28); M544(384); M545(); M398()
+	M148(32); M653(0); M704(); M150(0); M705(4); M653(64); M706(); M150(8); M705(12); M709(); M710(); M398(); M148(36); M653(8); M707(); M150(16); M705(20); M653(72); M708(); M150(24); M705(28); M744(); M710(); M398()
 	ADDQ $40, DX
 	ADDQ $112, R15
 	ADDQ $448, R11
@@ -18704,7 +20044,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M679(768, 768, 832, 832); M618(); M405(); M547(); M70(320)
+	M745(768, 768, 832, 832); M712(); M405(); M713(); M70(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18745,21 +20085,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M666(0, 512); M510(); M511(0); M667(0, 512); M510(); M511(64); M668(512); M643(); M511(256); M669(768); M516(); M511(320); M670(768); M516(); M511(384)
-	M206(64, 512); M510(); M511(448); M671(64, 512); M510(); M511(512); M672(512); M643(); M511(704); M673(768); M516(); M511(768); M674(768); M516(); M511(832)
-	M666(128, 576); M510(); M511(896); M667(128, 576); M510(); M511(960); M668(576); M643(); M511(1152); M675(768); M516(); M511(1216); M676(768); M516(); M511(1280)
-	M206(192, 576); M510(); M511(1344); M671(192, 576); M510(); M511(1408); M672(576); M643(); M511(1600); M677(768); M516(); M511(1664); M678(768); M516(); M511(1728)
-	M666(256, 640); M510(); M511(1792); M667(256, 640); M510(); M511(1856); M668(640); M643(); M511(2048); M669(832); M516(); M511(2112); M670(832); M516(); M511(2176)
-	M206(320, 640); M510(); M511(2240); M671(320, 640); M510(); M511(2304); M672(640); M643(); M511(2496); M673(832); M516(); M511(2560); M674(832); M516(); M511(2624)
-	M666(384, 704); M510(); M511(2688); M667(384, 704); M510(); M511(2752); M668(704); M643(); M511(2944); M675(832); M516(); M511(3008); M676(832); M516(); M511(3072)
-	M206(448, 704); M510(); M511(3136); M671(448, 704); M510(); M511(3200); M672(704); M643(); M511(3392); M677(832); M516(); M511(3456); M678(832); M516(); M511(3520)
-	M548()
+	M731(0, 512); M674(); M511(0); M732(0, 512); M631(); M511(64)
+	M206(64, 512); M631(); M511(448); M733(64, 512); M631(); M511(512)
+	M731(128, 576); M631(); M511(896); M732(128, 576); M631(); M511(960)
+	M206(192, 576); M631(); M511(1344); M733(192, 576); M631(); M511(1408)
+	M731(256, 640); M631(); M511(1792); M732(256, 640); M631(); M511(1856)
+	M206(320, 640); M631(); M511(2240); M733(320, 640); M631(); M511(2304)
+	M731(384, 704); M631(); M511(2688); M732(384, 704); M631(); M511(2752)
+	M206(448, 704); M631(); M511(3136); M733(448, 704); M631(); M511(3200)
+	M734(512); M700(); M511(256)
+	M735(512); M700(); M511(704)
+	M734(576); M700(); M511(1152)
+	M735(576); M700(); M511(1600)
+	M734(640); M700(); M511(2048)
+	M735(640); M700(); M511(2496)
+	M734(704); M700(); M511(2944)
+	M735(704); M700(); M511(3392)
+	M736(768); M746(); M511(320)
+	M737(768); M631(); M511(384)
+	M738(768); M631(); M511(768)
+	M739(768); M631(); M511(832)
+	M740(768); M631(); M511(1216)
+	M741(768); M631(); M511(1280)
+	M742(768); M631(); M511(1664)
+	M743(768); M631(); M511(1728)
+	M736(832); M631(); M511(2112)
+	M737(832); M631(); M511(2176)
+	M738(832); M631(); M511(2560)
+	M739(832); M631(); M511(2624)
+	M740(832); M631(); M511(3008)
+	M741(832); M631(); M511(3072)
+	M742(832); M631(); M511(3456)
+	M743(832); M631(); M511(3520)
+	M573()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M153(32); M619(0); M653(); M154(0); M552(4); M619(64); M654(); M154(8); M552(12); M556(320); M557(); M408(); M153(36); M619(8); M655(); M154(16); M552(20); M619(72); M656(); M154(24); M552(28); M556(384); M557(); M408()
+	M153(32); M659(0); M718(); M154(0); M577(4); M659(64); M719(); M154(8); M577(12); M581(); M582(); M408(); M153(36); M659(8); M720(); M154(16); M577(20); M659(72); M721(); M154(24); M577(28); M660(); M582(); M408()
 	ADDQ $40, DX
 	ADDQ $112, R15
 	ADDQ $448, R11
@@ -18767,7 +20131,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M680(768, 768, 832, 832); M620(); M409(); M559(); M79(320)
+	M747(768, 768, 832, 832); M661(); M409(); M584(); M79(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18886,14 +20250,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(320)
-	M681(0, 0, 324)
-	M681(128, 40, 324)
-	M681(256, 80, 324)
-	M681(384, 120, 324)
-	M681(512, 160, 324)
-	M681(640, 200, 324)
-	M681(768, 240, 324)
-	M681(896, 280, 324)
+	M748(0, 0, 324)
+	M748(128, 40, 324)
+	M748(256, 80, 324)
+	M748(384, 120, 324)
+	M748(512, 160, 324)
+	M748(640, 200, 324)
+	M748(768, 240, 324)
+	M748(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -18916,27 +20280,51 @@ TEXT ·unpackIQ1_M_AVX2(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M666(0, 512); M510(); M511(0); M667(0, 512); M510(); M511(64); M668(512); M643(); M511(256); M669(768); M516(); M511(320); M670(768); M516(); M511(384)
-	M206(64, 512); M510(); M511(448); M671(64, 512); M510(); M511(512); M672(512); M643(); M511(704); M673(768); M516(); M511(768); M674(768); M516(); M511(832)
-	M666(128, 576); M510(); M511(896); M667(128, 576); M510(); M511(960); M668(576); M643(); M511(1152); M675(768); M516(); M511(1216); M676(768); M516(); M511(1280)
-	M206(192, 576); M510(); M511(1344); M671(192, 576); M510(); M511(1408); M672(576); M643(); M511(1600); M677(768); M516(); M511(1664); M678(768); M516(); M511(1728)
-	M666(256, 640); M510(); M511(1792); M667(256, 640); M510(); M511(1856); M668(640); M643(); M511(2048); M669(832); M516(); M511(2112); M670(832); M516(); M511(2176)
-	M206(320, 640); M510(); M511(2240); M671(320, 640); M510(); M511(2304); M672(640); M643(); M511(2496); M673(832); M516(); M511(2560); M674(832); M516(); M511(2624)
-	M666(384, 704); M510(); M511(2688); M667(384, 704); M510(); M511(2752); M668(704); M643(); M511(2944); M675(832); M516(); M511(3008); M676(832); M516(); M511(3072)
-	M206(448, 704); M510(); M511(3136); M671(448, 704); M510(); M511(3200); M672(704); M643(); M511(3392); M677(832); M516(); M511(3456); M678(832); M516(); M511(3520)
+	M731(0, 512); M587(); M511(0); M732(0, 512); M532(); M511(64)
+	M206(64, 512); M532(); M511(448); M733(64, 512); M532(); M511(512)
+	M731(128, 576); M532(); M511(896); M732(128, 576); M532(); M511(960)
+	M206(192, 576); M532(); M511(1344); M733(192, 576); M532(); M511(1408)
+	M731(256, 640); M532(); M511(1792); M732(256, 640); M532(); M511(1856)
+	M206(320, 640); M532(); M511(2240); M733(320, 640); M532(); M511(2304)
+	M731(384, 704); M532(); M511(2688); M732(384, 704); M532(); M511(2752)
+	M206(448, 704); M532(); M511(3136); M733(448, 704); M532(); M511(3200)
+	M734(512); M700(); M511(256)
+	M735(512); M700(); M511(704)
+	M734(576); M700(); M511(1152)
+	M735(576); M700(); M511(1600)
+	M734(640); M700(); M511(2048)
+	M735(640); M700(); M511(2496)
+	M734(704); M700(); M511(2944)
+	M735(704); M700(); M511(3392)
+	M736(768); M530(); M511(320)
+	M737(768); M532(); M511(384)
+	M738(768); M532(); M511(768)
+	M739(768); M532(); M511(832)
+	M740(768); M532(); M511(1216)
+	M741(768); M532(); M511(1280)
+	M742(768); M532(); M511(1664)
+	M743(768); M532(); M511(1728)
+	M736(832); M532(); M511(2112)
+	M737(832); M532(); M511(2176)
+	M738(832); M532(); M511(2560)
+	M739(832); M532(); M511(2624)
+	M740(832); M532(); M511(3008)
+	M741(832); M532(); M511(3072)
+	M742(832); M532(); M511(3456)
+	M743(832); M532(); M511(3520)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M622(0); M662(); M147(0); M588(64); M622(64); M663(); M147(128); M588(192); M592(320); M588(256); M622(8); M664(); M147(320); M588(384); M622(72); M665(); M147(448); M588(512); M592(384); M588(576)
+	M663(0); M727(); M147(0); M614(64); M663(64); M728(); M147(128); M614(192); M618(); M614(256); M663(8); M729(); M147(320); M614(384); M663(72); M730(); M147(448); M614(512); M664(); M614(576)
 	ADDQ $640, DI
 	ADDQ $112, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M682(768, 768, 832, 832); M623(); M588(0)
+	M749(768, 768, 832, 832); M665(); M614(0)
 	ADDQ $896, SI
 	ADDQ $64, DI
 	DECQ CX

@@ -6920,7 +6920,8 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
 #define M789() \
-	VPSHUFB constants<>+2944(SB), Z0, Z0
+	VMOVUPS constants<>+2944(SB), Z4; \
+	VPSHUFB Z4, Z0, Z0
 
 #define M790(o0) \
 	VMOVUPS Z0, (call_staged+o0)(BX)
@@ -6932,13 +6933,16 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPANDD o1(SI), Z26, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M792(o0, o1) \
+#define M792() \
+	VPSHUFB Z4, Z0, Z0
+
+#define M793(o0, o1) \
 	VPANDD o0(SI), Z27, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $7, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M793(o0, o1) \
+#define M794(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $8, Z0, Z0; \
 	VPANDD Z27, Z0, Z0; \
@@ -6946,21 +6950,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSRLD $1, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M794(o0) \
-	VPANDD o0(SI), Z25, Z0; \
-	VPADDB Z0, Z0, Z0; \
-	VPORD Z24, Z0, Z0
-
-#define M795() \
-	VPSHUFB constants<>+1088(SB), Z0, Z0
-
-#define M796(o0, o1) \
+#define M795(o0, o1) \
 	VPANDD o0(SI), Z27, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $6, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M797(o0, o1) \
+#define M796(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $8, Z0, Z0; \
 	VPANDD Z27, Z0, Z0; \
@@ -6968,13 +6964,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSRLD $2, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M798(o0, o1) \
+#define M797(o0, o1) \
 	VPANDD o0(SI), Z27, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $5, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M799(o0, o1) \
+#define M798(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $8, Z0, Z0; \
 	VPANDD Z27, Z0, Z0; \
@@ -6982,20 +6978,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSRLD $3, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M800(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $4, Z0, Z0; \
-	VPANDD Z25, Z0, Z0; \
-	VPADDB Z0, Z0, Z0; \
-	VPORD Z24, Z0, Z0
-
-#define M801(o0, o1) \
+#define M799(o0, o1) \
 	VPANDD o0(SI), Z27, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $4, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M802(o0, o1) \
+#define M800(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $8, Z0, Z0; \
 	VPANDD Z27, Z0, Z0; \
@@ -7003,13 +6992,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSRLD $4, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M803(o0, o1) \
+#define M801(o0, o1) \
 	VPANDD o0(SI), Z27, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $3, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M804(o0, o1) \
+#define M802(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $8, Z0, Z0; \
 	VPANDD Z27, Z0, Z0; \
@@ -7017,20 +7006,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSRLD $5, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M805(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $8, Z0, Z0; \
-	VPANDD Z25, Z0, Z0; \
-	VPADDB Z0, Z0, Z0; \
-	VPORD Z24, Z0, Z0
-
-#define M806(o0, o1) \
+#define M803(o0, o1) \
 	VPANDD o0(SI), Z27, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $2, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M807(o0, o1) \
+#define M804(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $8, Z0, Z0; \
 	VPANDD Z27, Z0, Z0; \
@@ -7038,13 +7020,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSRLD $6, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M808(o0, o1) \
+#define M805(o0, o1) \
 	VPANDD o0(SI), Z27, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $1, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
-#define M809(o0, o1) \
+#define M806(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $8, Z0, Z0; \
 	VPANDD Z27, Z0, Z0; \
@@ -7052,45 +7034,68 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSRLD $7, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z26, Z2, Z0
 
+#define M807(o0) \
+	VPANDD o0(SI), Z25, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z24, Z0, Z0
+
+#define M808() \
+	VMOVUPS constants<>+1088(SB), Z4; \
+	VPSHUFB Z4, Z0, Z0
+
+#define M809(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $4, Z0, Z0; \
+	VPANDD Z25, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z24, Z0, Z0
+
 #define M810(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPSRLD $12, Z0, Z0; \
+	VPSRLD $8, Z0, Z0; \
 	VPANDD Z25, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z24, Z0, Z0
 
 #define M811(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPSRLD $16, Z0, Z0; \
+	VPSRLD $12, Z0, Z0; \
 	VPANDD Z25, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z24, Z0, Z0
 
 #define M812(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPSRLD $20, Z0, Z0; \
+	VPSRLD $16, Z0, Z0; \
 	VPANDD Z25, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z24, Z0, Z0
 
 #define M813(o0) \
 	VMOVUPS o0(SI), Z0; \
-	VPSRLD $24, Z0, Z0; \
+	VPSRLD $20, Z0, Z0; \
 	VPANDD Z25, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z24, Z0, Z0
 
 #define M814(o0) \
 	VMOVUPS o0(SI), Z0; \
+	VPSRLD $24, Z0, Z0; \
+	VPANDD Z25, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z24, Z0, Z0
+
+#define M815(o0) \
+	VMOVUPS o0(SI), Z0; \
 	VPSRLD $28, Z0, Z0; \
 	VPANDD Z25, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z24, Z0, Z0
 
-#define M815() \
+#define M816() \
 	VPXORD Z6, Z6, Z6
 
-#define M816(o0) \
+#define M817(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -7139,7 +7144,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPINSRD $3, (R13)(R14*4), X5, X5; \
 	VINSERTI32X4 $3, X5, Z0, Z0
 
-#define M817(o0) \
+#define M818(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X4; \
@@ -7188,7 +7193,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPINSRD $3, (R13)(R14*4), X5, X5; \
 	VINSERTI32X4 $3, X5, Z4, Z4
 
-#define M818() \
+#define M819() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3008(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7198,10 +7203,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z4, Z23, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M819(o0) \
+#define M820(o0) \
 	VPDPBUSD.BCST o0(R8)(DX*1), Z4, Z3
 
-#define M820() \
+#define M821() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7211,7 +7216,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z4, Z23, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M821() \
+#define M822() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7221,7 +7226,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z4, Z23, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M822() \
+#define M823() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3264(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7231,29 +7236,40 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z4, Z23, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M823(o0) \
-	VMOVUPS o0(R11), Z4
-
 #define M824() \
-	VPMULLD Z4, Z3, Z3
+	VMOVUPS 320(R11), Z4
 
 #define M825() \
+	VPMULLD Z4, Z3, Z3
+
+#define M826() \
 	VPADDD Z3, Z6, Z6
 
-#define M826(o0) \
+#define M827(o0) \
 	VCVTPH2PS o0(SI), Z4
 
-#define M827() \
+#define M828() \
 	VCVTDQ2PS Z6, Z3
 
-#define M828() \
+#define M829() \
 	VMULPS Z4, Z3, Z3
 
-#define M829() \
+#define M830() \
+	VMOVUPS constants<>+2944(SB), Z5; \
+	VPSHUFB Z5, Z0, Z0
+
+#define M831() \
+	VPSHUFB Z5, Z0, Z0
+
+#define M832() \
+	VMOVUPS constants<>+1088(SB), Z5; \
+	VPSHUFB Z5, Z0, Z0
+
+#define M833() \
 	VPXORD Z7, Z7, Z7; \
 	VPXORD Z8, Z8, Z8
 
-#define M830(o0) \
+#define M834(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -7302,7 +7318,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPINSRD $3, (R13)(R14*4), X6, X6; \
 	VINSERTI32X4 $3, X6, Z0, Z0
 
-#define M831(o0) \
+#define M835(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X5; \
@@ -7351,7 +7367,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPINSRD $3, (R13)(R14*4), X6, X6; \
 	VINSERTI32X4 $3, X6, Z5, Z5
 
-#define M832() \
+#define M836() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3008(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7361,11 +7377,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z5, Z23, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
-#define M833(o0) \
+#define M837(o0) \
 	VPDPBUSD.BCST o0(R8)(DX*1), Z5, Z3; \
 	VPDPBUSD.BCST o0(R9)(DX*1), Z5, Z4
 
-#define M834() \
+#define M838() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7375,7 +7391,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z5, Z23, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
-#define M835() \
+#define M839() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7385,7 +7401,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z5, Z23, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
-#define M836() \
+#define M840() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3264(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7395,34 +7411,45 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z5, Z23, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
-#define M837(o0) \
-	VMOVUPS o0(R11), Z5
+#define M841() \
+	VMOVUPS 320(R11), Z5
 
-#define M838() \
+#define M842() \
 	VPMULLD Z5, Z3, Z3; \
 	VPMULLD Z5, Z4, Z4
 
-#define M839() \
+#define M843() \
 	VPADDD Z3, Z7, Z7; \
 	VPADDD Z4, Z8, Z8
 
-#define M840(o0) \
+#define M844(o0) \
 	VCVTPH2PS o0(SI), Z5
 
-#define M841() \
+#define M845() \
 	VCVTDQ2PS Z7, Z3; \
 	VCVTDQ2PS Z8, Z4
 
-#define M842() \
+#define M846() \
 	VMULPS Z5, Z3, Z3; \
 	VMULPS Z5, Z4, Z4
 
-#define M843() \
+#define M847() \
+	VMOVUPS constants<>+2944(SB), Z6; \
+	VPSHUFB Z6, Z0, Z0
+
+#define M848() \
+	VPSHUFB Z6, Z0, Z0
+
+#define M849() \
+	VMOVUPS constants<>+1088(SB), Z6; \
+	VPSHUFB Z6, Z0, Z0
+
+#define M850() \
 	VPXORD Z8, Z8, Z8; \
 	VPXORD Z9, Z9, Z9; \
 	VPXORD Z10, Z10, Z10
 
-#define M844(o0) \
+#define M851(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -7471,7 +7498,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPINSRD $3, (R13)(R14*4), X7, X7; \
 	VINSERTI32X4 $3, X7, Z0, Z0
 
-#define M845(o0) \
+#define M852(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X6; \
@@ -7520,7 +7547,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPINSRD $3, (R13)(R14*4), X7, X7; \
 	VINSERTI32X4 $3, X7, Z6, Z6
 
-#define M846() \
+#define M853() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3008(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7530,12 +7557,12 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z6, Z23, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M847(o0) \
+#define M854(o0) \
 	VPDPBUSD.BCST o0(R8)(DX*1), Z6, Z3; \
 	VPDPBUSD.BCST o0(R9)(DX*1), Z6, Z4; \
 	VPDPBUSD.BCST o0(R10)(DX*1), Z6, Z5
 
-#define M848() \
+#define M855() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7545,7 +7572,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z6, Z23, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M849() \
+#define M856() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7555,7 +7582,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z6, Z23, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M850() \
+#define M857() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3264(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7565,33 +7592,33 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z6, Z23, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M851(o0) \
-	VMOVUPS o0(R11), Z6
+#define M858() \
+	VMOVUPS 320(R11), Z6
 
-#define M852() \
+#define M859() \
 	VPMULLD Z6, Z3, Z3; \
 	VPMULLD Z6, Z4, Z4; \
 	VPMULLD Z6, Z5, Z5
 
-#define M853() \
+#define M860() \
 	VPADDD Z3, Z8, Z8; \
 	VPADDD Z4, Z9, Z9; \
 	VPADDD Z5, Z10, Z10
 
-#define M854(o0) \
+#define M861(o0) \
 	VCVTPH2PS o0(SI), Z6
 
-#define M855() \
+#define M862() \
 	VCVTDQ2PS Z8, Z3; \
 	VCVTDQ2PS Z9, Z4; \
 	VCVTDQ2PS Z10, Z5
 
-#define M856() \
+#define M863() \
 	VMULPS Z6, Z3, Z3; \
 	VMULPS Z6, Z4, Z4; \
 	VMULPS Z6, Z5, Z5
 
-#define M857(o0, o1, o2) \
+#define M864(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -7616,7 +7643,18 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPMADDWD constants<>+3328(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M858(o0) \
+#define M865() \
+	VMOVUPS constants<>+2944(SB), Z3; \
+	VPSHUFB Z3, Z0, Z0
+
+#define M866() \
+	VPSHUFB Z3, Z0, Z0
+
+#define M867() \
+	VMOVUPS constants<>+1088(SB), Z3; \
+	VPSHUFB Z3, Z0, Z0
+
+#define M868(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -7665,7 +7703,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPINSRD $3, (R13)(R14*4), X4, X4; \
 	VINSERTI32X4 $3, X4, Z0, Z0
 
-#define M859(o0) \
+#define M869(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X3; \
@@ -7714,7 +7752,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPINSRD $3, (R13)(R14*4), X4, X4; \
 	VINSERTI32X4 $3, X4, Z3, Z3
 
-#define M860() \
+#define M870() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3008(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7724,10 +7762,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z3, Z23, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M861(o0) \
+#define M871(o0) \
 	VMOVUPS Z3, o0(DI)
 
-#define M862() \
+#define M872() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7737,7 +7775,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z3, Z23, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M863() \
+#define M873() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7747,7 +7785,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z3, Z23, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M864() \
+#define M874() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3264(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7757,16 +7795,17 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z3, Z23, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M865(o0) \
-	VMOVUPS o0(R11), Z3
+#define M875() \
+	VMOVUPS 320(R11), Z3
 
-#define M866(o0) \
+#define M876(o0) \
 	VCVTPH2PS o0(SI), Z3
 
-#define M867() \
-	VPSHUFB constants<>+3456(SB), Z0, Z0
+#define M877() \
+	VMOVUPS constants<>+3456(SB), Z4; \
+	VPSHUFB Z4, Z0, Z0
 
-#define M868(o0, o1, o2, o3) \
+#define M878(o0, o1, o2, o3) \
 	VPANDD o0(SI), Z27, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $1, Z2, Z2; \
@@ -7778,22 +7817,29 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSLLD $3, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z24, Z2, Z0
 
-#define M869() \
+#define M879() \
 	VPSRLD $4, Z0, Z1; \
 	VPXORD Z0, Z1, Z1; \
 	VPANDD Z23, Z1, Z1; \
-	VMOVUPS constants<>+3776(SB), Z2; \
-	VPSHUFB Z1, Z2, Z1; \
+	VMOVUPS constants<>+3776(SB), Z4; \
+	VPSHUFB Z1, Z4, Z1; \
 	VPORD Z1, Z0, Z0
 
-#define M870(o0) \
+#define M880() \
+	VPSRLD $4, Z0, Z1; \
+	VPXORD Z0, Z1, Z1; \
+	VPANDD Z23, Z1, Z1; \
+	VPSHUFB Z1, Z4, Z1; \
+	VPORD Z1, Z0, Z0
+
+#define M881(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $28, Z0, Z0; \
 	VPANDD Z22, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z21, Z0, Z0
 
-#define M871(o0) \
+#define M882(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -7842,7 +7888,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPINSRD $3, (R13)(R14*4), X5, X5; \
 	VINSERTI32X4 $3, X5, Z0, Z0
 
-#define M872(o0) \
+#define M883(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X4; \
@@ -7891,7 +7937,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPINSRD $3, (R13)(R14*4), X5, X5; \
 	VINSERTI32X4 $3, X5, Z4, Z4
 
-#define M873() \
+#define M884() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3008(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7901,7 +7947,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z4, Z20, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M874() \
+#define M885() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7911,7 +7957,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z4, Z20, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M875() \
+#define M886() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7921,7 +7967,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z4, Z20, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M876() \
+#define M887() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3264(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -7931,10 +7977,29 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z4, Z20, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M877() \
+#define M888() \
 	VMULPS Z19, Z4, Z4
 
-#define M878(o0) \
+#define M889() \
+	VMOVUPS constants<>+3456(SB), Z5; \
+	VPSHUFB Z5, Z0, Z0
+
+#define M890() \
+	VPSRLD $4, Z0, Z1; \
+	VPXORD Z0, Z1, Z1; \
+	VPANDD Z23, Z1, Z1; \
+	VMOVUPS constants<>+3776(SB), Z5; \
+	VPSHUFB Z1, Z5, Z1; \
+	VPORD Z1, Z0, Z0
+
+#define M891() \
+	VPSRLD $4, Z0, Z1; \
+	VPXORD Z0, Z1, Z1; \
+	VPANDD Z23, Z1, Z1; \
+	VPSHUFB Z1, Z5, Z1; \
+	VPORD Z1, Z0, Z0
+
+#define M892(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -7983,7 +8048,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPINSRD $3, (R13)(R14*4), X6, X6; \
 	VINSERTI32X4 $3, X6, Z0, Z0
 
-#define M879(o0) \
+#define M893(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X5; \
@@ -8032,7 +8097,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPINSRD $3, (R13)(R14*4), X6, X6; \
 	VINSERTI32X4 $3, X6, Z5, Z5
 
-#define M880() \
+#define M894() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3008(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8042,7 +8107,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z5, Z20, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
-#define M881() \
+#define M895() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8052,7 +8117,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z5, Z20, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
-#define M882() \
+#define M896() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8062,7 +8127,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z5, Z20, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
-#define M883() \
+#define M897() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3264(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8072,10 +8137,29 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z5, Z20, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
-#define M884() \
+#define M898() \
 	VMULPS Z19, Z5, Z5
 
-#define M885(o0) \
+#define M899() \
+	VMOVUPS constants<>+3456(SB), Z6; \
+	VPSHUFB Z6, Z0, Z0
+
+#define M900() \
+	VPSRLD $4, Z0, Z1; \
+	VPXORD Z0, Z1, Z1; \
+	VPANDD Z23, Z1, Z1; \
+	VMOVUPS constants<>+3776(SB), Z6; \
+	VPSHUFB Z1, Z6, Z1; \
+	VPORD Z1, Z0, Z0
+
+#define M901() \
+	VPSRLD $4, Z0, Z1; \
+	VPXORD Z0, Z1, Z1; \
+	VPANDD Z23, Z1, Z1; \
+	VPSHUFB Z1, Z6, Z1; \
+	VPORD Z1, Z0, Z0
+
+#define M902(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -8124,7 +8208,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPINSRD $3, (R13)(R14*4), X7, X7; \
 	VINSERTI32X4 $3, X7, Z0, Z0
 
-#define M886(o0) \
+#define M903(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X6; \
@@ -8173,7 +8257,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPINSRD $3, (R13)(R14*4), X7, X7; \
 	VINSERTI32X4 $3, X7, Z6, Z6
 
-#define M887() \
+#define M904() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3008(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8183,7 +8267,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z6, Z20, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M888() \
+#define M905() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8193,7 +8277,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z6, Z20, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M889() \
+#define M906() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8203,7 +8287,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z6, Z20, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M890() \
+#define M907() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3264(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8213,10 +8297,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z6, Z20, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M891() \
+#define M908() \
 	VMULPS Z19, Z6, Z6
 
-#define M892(o0, o1, o2) \
+#define M909(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8241,7 +8325,26 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPMADDWD constants<>+3904(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M893(o0) \
+#define M910() \
+	VMOVUPS constants<>+3456(SB), Z3; \
+	VPSHUFB Z3, Z0, Z0
+
+#define M911() \
+	VPSRLD $4, Z0, Z1; \
+	VPXORD Z0, Z1, Z1; \
+	VPANDD Z23, Z1, Z1; \
+	VMOVUPS constants<>+3776(SB), Z3; \
+	VPSHUFB Z1, Z3, Z1; \
+	VPORD Z1, Z0, Z0
+
+#define M912() \
+	VPSRLD $4, Z0, Z1; \
+	VPXORD Z0, Z1, Z1; \
+	VPANDD Z23, Z1, Z1; \
+	VPSHUFB Z1, Z3, Z1; \
+	VPORD Z1, Z0, Z0
+
+#define M913(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -8290,7 +8393,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPINSRD $3, (R13)(R14*4), X4, X4; \
 	VINSERTI32X4 $3, X4, Z0, Z0
 
-#define M894(o0) \
+#define M914(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X3; \
@@ -8339,7 +8442,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPINSRD $3, (R13)(R14*4), X4, X4; \
 	VINSERTI32X4 $3, X4, Z3, Z3
 
-#define M895() \
+#define M915() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3008(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8349,7 +8452,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z3, Z20, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M896() \
+#define M916() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8359,7 +8462,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z3, Z20, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M897() \
+#define M917() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8369,7 +8472,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z3, Z20, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M898() \
+#define M918() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3264(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8379,10 +8482,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z3, Z20, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M899() \
+#define M919() \
 	VMULPS Z19, Z3, Z3
 
-#define M900(o0) \
+#define M920(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X1; \
@@ -8436,10 +8539,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VSHUFPS $0x88, Z2, Z1, Z0; \
 	VSHUFPS $0xdd, Z2, Z1, Z4
 
-#define M901() \
+#define M921() \
+	VMOVUPS 384(R11), Z4
+
+#define M922() \
 	VMULPS Z22, Z4, Z4
 
-#define M902(o0) \
+#define M923(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X1; \
@@ -8493,10 +8599,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VSHUFPS $0x88, Z2, Z1, Z0; \
 	VSHUFPS $0xdd, Z2, Z1, Z5
 
-#define M903() \
+#define M924() \
+	VMOVUPS 384(R11), Z5
+
+#define M925() \
 	VMULPS Z22, Z5, Z5
 
-#define M904(o0) \
+#define M926(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X1; \
@@ -8550,10 +8659,13 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VSHUFPS $0x88, Z2, Z1, Z0; \
 	VSHUFPS $0xdd, Z2, Z1, Z6
 
-#define M905() \
+#define M927() \
+	VMOVUPS 384(R11), Z6
+
+#define M928() \
 	VMULPS Z22, Z6, Z6
 
-#define M906(o0, o1, o2) \
+#define M929(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8578,7 +8690,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M907(o0) \
+#define M930(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X1; \
@@ -8632,13 +8744,16 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VSHUFPS $0x88, Z2, Z1, Z0; \
 	VSHUFPS $0xdd, Z2, Z1, Z3
 
-#define M908() \
+#define M931() \
+	VMOVUPS 384(R11), Z3
+
+#define M932() \
 	VMULPS Z22, Z3, Z3
 
-#define M909(o0) \
+#define M933(o0) \
 	VPANDD o0(SI), Z27, Z0
 
-#define M910(o0, o1) \
+#define M934(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $9, Z0, Z0; \
 	VPANDD Z26, Z0, Z0; \
@@ -8646,69 +8761,76 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSRLD $1, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z25, Z2, Z0
 
-#define M911() \
+#define M935() \
 	VPSRLD $4, Z0, Z1; \
 	VPXORD Z0, Z1, Z1; \
 	VPANDD Z24, Z1, Z1; \
-	VMOVUPS constants<>+3776(SB), Z2; \
-	VPSHUFB Z1, Z2, Z1; \
+	VMOVUPS constants<>+3776(SB), Z4; \
+	VPSHUFB Z1, Z4, Z1; \
 	VPORD Z1, Z0, Z0
 
-#define M912(o0) \
+#define M936() \
+	VPSRLD $4, Z0, Z1; \
+	VPXORD Z0, Z1, Z1; \
+	VPANDD Z24, Z1, Z1; \
+	VPSHUFB Z1, Z4, Z1; \
+	VPORD Z1, Z0, Z0
+
+#define M937(o0) \
 	VPANDD o0(SI), Z23, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z22, Z0, Z0
 
-#define M913(o0) \
+#define M938(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $4, Z0, Z0; \
 	VPANDD Z23, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z22, Z0, Z0
 
-#define M914(o0) \
+#define M939(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $8, Z0, Z0; \
 	VPANDD Z23, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z22, Z0, Z0
 
-#define M915(o0) \
+#define M940(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $12, Z0, Z0; \
 	VPANDD Z23, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z22, Z0, Z0
 
-#define M916(o0) \
+#define M941(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $16, Z0, Z0; \
 	VPANDD Z23, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z22, Z0, Z0
 
-#define M917(o0) \
+#define M942(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $20, Z0, Z0; \
 	VPANDD Z23, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z22, Z0, Z0
 
-#define M918(o0) \
+#define M943(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $24, Z0, Z0; \
 	VPANDD Z23, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z22, Z0, Z0
 
-#define M919(o0) \
+#define M944(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $28, Z0, Z0; \
 	VPANDD Z23, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z22, Z0, Z0
 
-#define M920() \
+#define M945() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3008(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8718,7 +8840,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z4, Z21, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M921() \
+#define M946() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8728,7 +8850,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z4, Z21, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M922() \
+#define M947() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8738,7 +8860,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z4, Z21, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M923() \
+#define M948() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3264(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8748,10 +8870,25 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z4, Z21, K1, Z4; \
 	VPADDB Z28, Z4, Z4
 
-#define M924() \
+#define M949() \
 	VMULPS Z20, Z4, Z4
 
-#define M925() \
+#define M950() \
+	VPSRLD $4, Z0, Z1; \
+	VPXORD Z0, Z1, Z1; \
+	VPANDD Z24, Z1, Z1; \
+	VMOVUPS constants<>+3776(SB), Z5; \
+	VPSHUFB Z1, Z5, Z1; \
+	VPORD Z1, Z0, Z0
+
+#define M951() \
+	VPSRLD $4, Z0, Z1; \
+	VPXORD Z0, Z1, Z1; \
+	VPANDD Z24, Z1, Z1; \
+	VPSHUFB Z1, Z5, Z1; \
+	VPORD Z1, Z0, Z0
+
+#define M952() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3008(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8761,7 +8898,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z5, Z21, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
-#define M926() \
+#define M953() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8771,7 +8908,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z5, Z21, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
-#define M927() \
+#define M954() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8781,7 +8918,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z5, Z21, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
-#define M928() \
+#define M955() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3264(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8791,10 +8928,25 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z5, Z21, K1, Z5; \
 	VPADDB Z28, Z5, Z5
 
-#define M929() \
+#define M956() \
 	VMULPS Z20, Z5, Z5
 
-#define M930() \
+#define M957() \
+	VPSRLD $4, Z0, Z1; \
+	VPXORD Z0, Z1, Z1; \
+	VPANDD Z24, Z1, Z1; \
+	VMOVUPS constants<>+3776(SB), Z6; \
+	VPSHUFB Z1, Z6, Z1; \
+	VPORD Z1, Z0, Z0
+
+#define M958() \
+	VPSRLD $4, Z0, Z1; \
+	VPXORD Z0, Z1, Z1; \
+	VPANDD Z24, Z1, Z1; \
+	VPSHUFB Z1, Z6, Z1; \
+	VPORD Z1, Z0, Z0
+
+#define M959() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3008(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8804,7 +8956,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z6, Z21, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M931() \
+#define M960() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8814,7 +8966,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z6, Z21, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M932() \
+#define M961() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8824,7 +8976,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z6, Z21, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M933() \
+#define M962() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3264(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8834,10 +8986,25 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z6, Z21, K1, Z6; \
 	VPADDB Z28, Z6, Z6
 
-#define M934() \
+#define M963() \
 	VMULPS Z20, Z6, Z6
 
-#define M935() \
+#define M964() \
+	VPSRLD $4, Z0, Z1; \
+	VPXORD Z0, Z1, Z1; \
+	VPANDD Z24, Z1, Z1; \
+	VMOVUPS constants<>+3776(SB), Z3; \
+	VPSHUFB Z1, Z3, Z1; \
+	VPORD Z1, Z0, Z0
+
+#define M965() \
+	VPSRLD $4, Z0, Z1; \
+	VPXORD Z0, Z1, Z1; \
+	VPANDD Z24, Z1, Z1; \
+	VPSHUFB Z1, Z3, Z1; \
+	VPORD Z1, Z0, Z0
+
+#define M966() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3008(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8847,7 +9014,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z3, Z21, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M936() \
+#define M967() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8857,7 +9024,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z3, Z21, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M937() \
+#define M968() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8867,7 +9034,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z3, Z21, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M938() \
+#define M969() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3264(SB), Z2, Z2; \
 	VPTESTMB Z31, Z2, K1; \
@@ -8877,10 +9044,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSUBB Z3, Z21, K1, Z3; \
 	VPADDB Z28, Z3, Z3
 
-#define M939() \
+#define M970() \
 	VMULPS Z20, Z3, Z3
 
-#define M940(o0) \
+#define M971(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X1; \
@@ -8934,7 +9101,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VSHUFPS $0x88, Z2, Z1, Z0; \
 	VSHUFPS $0xdd, Z2, Z1, Z4
 
-#define M941(o0) \
+#define M972(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X1; \
@@ -8988,7 +9155,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VSHUFPS $0x88, Z2, Z1, Z0; \
 	VSHUFPS $0xdd, Z2, Z1, Z5
 
-#define M942(o0) \
+#define M973(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X1; \
@@ -9042,7 +9209,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VSHUFPS $0x88, Z2, Z1, Z0; \
 	VSHUFPS $0xdd, Z2, Z1, Z6
 
-#define M943(o0, o1, o2) \
+#define M974(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -9067,7 +9234,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPMADDWD constants<>+4160(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M944(o0) \
+#define M975(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X1; \
@@ -9121,7 +9288,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VSHUFPS $0x88, Z2, Z1, Z0; \
 	VSHUFPS $0xdd, Z2, Z1, Z3
 
-#define M945(o0, o1, o2) \
+#define M976(o0, o1, o2) \
 	VPANDD o0(SI), Z31, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $8, Z2, Z2; \
@@ -9130,7 +9297,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSLLD $18, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z29, Z2, Z0
 
-#define M946(o0, o1, o2) \
+#define M977(o0, o1, o2) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $8, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
@@ -9141,7 +9308,27 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSLLD $15, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z29, Z2, Z0
 
-#define M947(o0, o1, o2, o3) \
+#define M978(o0, o1, o2) \
+	VPANDD o0(SI), Z31, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $8, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z30, Z2, Z0; \
+	VMOVUPS o2(SI), Z2; \
+	VPSLLD $2, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z0
+
+#define M979(o0, o1, o2) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $8, Z0, Z0; \
+	VPANDD Z31, Z0, Z0; \
+	VMOVUPS o1(SI), Z2; \
+	VPSRLD $11, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z30, Z2, Z0; \
+	VMOVUPS o2(SI), Z2; \
+	VPSRLD $1, Z2, Z2; \
+	VPTERNLOGD $0xf8, Z29, Z2, Z0
+
+#define M980(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $15, Z0, Z0; \
 	VPANDD Z28, Z0, Z0; \
@@ -9155,37 +9342,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSLLD $9, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z25, Z2, Z0
 
-#define M948() \
+#define M981() \
 	VPADDB Z0, Z0, Z0
 
-#define M949(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $12, Z0, Z0; \
-	VPANDD Z24, Z0, Z0; \
-	VPADDB Z0, Z0, Z0; \
-	VPORD Z23, Z0, Z0
-
-#define M950(o0, o1, o2) \
-	VPANDD o0(SI), Z31, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $8, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z30, Z2, Z0; \
-	VMOVUPS o2(SI), Z2; \
-	VPSLLD $2, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z29, Z2, Z0
-
-#define M951(o0, o1, o2) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $8, Z0, Z0; \
-	VPANDD Z31, Z0, Z0; \
-	VMOVUPS o1(SI), Z2; \
-	VPSRLD $11, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z30, Z2, Z0; \
-	VMOVUPS o2(SI), Z2; \
-	VPSRLD $1, Z2, Z2; \
-	VPTERNLOGD $0xf8, Z29, Z2, Z0
-
-#define M952(o0, o1, o2, o3) \
+#define M982(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $31, Z0, Z0; \
 	VPANDD Z28, Z0, Z0; \
@@ -9199,86 +9359,93 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSRLD $7, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z25, Z2, Z0
 
-#define M953(o0) \
+#define M983(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $12, Z0, Z0; \
+	VPANDD Z24, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z23, Z0, Z0
+
+#define M984(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $28, Z0, Z0; \
 	VPANDD Z24, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z23, Z0, Z0
 
-#define M954() \
+#define M985() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3008(SB), Z2, Z2; \
 	VPSUBB Z2, Z0, Z0; \
 	VPSUBB Z2, Z4, Z4
 
-#define M955() \
+#define M986() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPSUBB Z2, Z0, Z0; \
 	VPSUBB Z2, Z4, Z4
 
-#define M956() \
+#define M987() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPSUBB Z2, Z0, Z0; \
 	VPSUBB Z2, Z4, Z4
 
-#define M957() \
+#define M988() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3264(SB), Z2, Z2; \
 	VPSUBB Z2, Z0, Z0; \
 	VPSUBB Z2, Z4, Z4
 
-#define M958() \
+#define M989() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3008(SB), Z2, Z2; \
 	VPSUBB Z2, Z0, Z0; \
 	VPSUBB Z2, Z5, Z5
 
-#define M959() \
+#define M990() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPSUBB Z2, Z0, Z0; \
 	VPSUBB Z2, Z5, Z5
 
-#define M960() \
+#define M991() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPSUBB Z2, Z0, Z0; \
 	VPSUBB Z2, Z5, Z5
 
-#define M961() \
+#define M992() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3264(SB), Z2, Z2; \
 	VPSUBB Z2, Z0, Z0; \
 	VPSUBB Z2, Z5, Z5
 
-#define M962() \
+#define M993() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3008(SB), Z2, Z2; \
 	VPSUBB Z2, Z0, Z0; \
 	VPSUBB Z2, Z6, Z6
 
-#define M963() \
+#define M994() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPSUBB Z2, Z0, Z0; \
 	VPSUBB Z2, Z6, Z6
 
-#define M964() \
+#define M995() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPSUBB Z2, Z0, Z0; \
 	VPSUBB Z2, Z6, Z6
 
-#define M965() \
+#define M996() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3264(SB), Z2, Z2; \
 	VPSUBB Z2, Z0, Z0; \
 	VPSUBB Z2, Z6, Z6
 
-#define M966(o0, o1, o2) \
+#define M997(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -9303,61 +9470,44 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPMADDWD constants<>+4864(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M967() \
+#define M998() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3008(SB), Z2, Z2; \
 	VPSUBB Z2, Z0, Z0; \
 	VPSUBB Z2, Z3, Z3
 
-#define M968() \
+#define M999() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3136(SB), Z2, Z2; \
 	VPSUBB Z2, Z0, Z0; \
 	VPSUBB Z2, Z3, Z3
 
-#define M969() \
+#define M1000() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3200(SB), Z2, Z2; \
 	VPSUBB Z2, Z0, Z0; \
 	VPSUBB Z2, Z3, Z3
 
-#define M970() \
+#define M1001() \
 	VMOVUPS 256(R11), Z2; \
 	VPSHUFB constants<>+3264(SB), Z2, Z2; \
 	VPSUBB Z2, Z0, Z0; \
 	VPSUBB Z2, Z3, Z3
 
-#define M971(o0, o1) \
+#define M1002(o0, o1) \
 	VPANDD o0(SI), Z31, Z0; \
 	VMOVUPS o1(SI), Z2; \
 	VPSLLD $8, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z30, Z2, Z0
 
-#define M972(o0, o1) \
+#define M1003(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $8, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
 	VPANDD o1(SI), Z30, Z2; \
 	VPORD Z2, Z0, Z0
 
-#define M973(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $3, Z0, Z0; \
-	VPANDD Z29, Z0, Z0
-
-#define M974(o0) \
-	VPANDD o0(SI), Z28, Z0; \
-	VPADDB Z0, Z0, Z0; \
-	VPORD Z29, Z0, Z0
-
-#define M975(o0) \
-	VMOVUPS o0(SI), Z0; \
-	VPSRLD $3, Z0, Z0; \
-	VPANDD Z28, Z0, Z0; \
-	VPADDB Z0, Z0, Z0; \
-	VPORD Z29, Z0, Z0
-
-#define M976(o0, o1) \
+#define M1004(o0, o1) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $8, Z0, Z0; \
 	VPANDD Z31, Z0, Z0; \
@@ -9365,54 +9515,71 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPSRLD $4, Z2, Z2; \
 	VPTERNLOGD $0xf8, Z30, Z2, Z0
 
-#define M977(o0) \
+#define M1005(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $3, Z0, Z0; \
+	VPANDD Z29, Z0, Z0
+
+#define M1006(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $7, Z0, Z0; \
 	VPANDD Z29, Z0, Z0
 
-#define M978(o0) \
+#define M1007(o0) \
+	VPANDD o0(SI), Z28, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z29, Z0, Z0
+
+#define M1008(o0) \
+	VMOVUPS o0(SI), Z0; \
+	VPSRLD $3, Z0, Z0; \
+	VPANDD Z28, Z0, Z0; \
+	VPADDB Z0, Z0, Z0; \
+	VPORD Z29, Z0, Z0
+
+#define M1009(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $6, Z0, Z0; \
 	VPANDD Z28, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z29, Z0, Z0
 
-#define M979(o0) \
+#define M1010(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $9, Z0, Z0; \
 	VPANDD Z28, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z29, Z0, Z0
 
-#define M980(o0) \
+#define M1011(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $16, Z0, Z0; \
 	VPANDD Z28, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z29, Z0, Z0
 
-#define M981(o0) \
+#define M1012(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $19, Z0, Z0; \
 	VPANDD Z28, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z29, Z0, Z0
 
-#define M982(o0) \
+#define M1013(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $22, Z0, Z0; \
 	VPANDD Z28, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z29, Z0, Z0
 
-#define M983(o0) \
+#define M1014(o0) \
 	VMOVUPS o0(SI), Z0; \
 	VPSRLD $25, Z0, Z0; \
 	VPANDD Z28, Z0, Z0; \
 	VPADDB Z0, Z0, Z0; \
 	VPORD Z29, Z0, Z0
 
-#define M984(o0, o1, o2, o3) \
+#define M1015(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Z4; \
 	VPSRLD $12, Z4, Z4; \
 	VPANDD Z27, Z4, Z4; \
@@ -9428,10 +9595,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPMOVDW Z4, Y4; \
 	VCVTPH2PS Y4, Z4
 
-#define M985() \
+#define M1016() \
 	VMULPS Z23, Z4, Z4
 
-#define M986(o0, o1, o2, o3) \
+#define M1017(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Z5; \
 	VPSRLD $12, Z5, Z5; \
 	VPANDD Z27, Z5, Z5; \
@@ -9447,10 +9614,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPMOVDW Z5, Y5; \
 	VCVTPH2PS Y5, Z5
 
-#define M987() \
+#define M1018() \
 	VMULPS Z23, Z5, Z5
 
-#define M988(o0, o1, o2, o3) \
+#define M1019(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Z6; \
 	VPSRLD $12, Z6, Z6; \
 	VPANDD Z27, Z6, Z6; \
@@ -9466,10 +9633,10 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPMOVDW Z6, Y6; \
 	VCVTPH2PS Y6, Z6
 
-#define M989() \
+#define M1020() \
 	VMULPS Z23, Z6, Z6
 
-#define M990(o0, o1, o2) \
+#define M1021(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -9494,7 +9661,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M991(o0, o1, o2, o3) \
+#define M1022(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Z3; \
 	VPSRLD $12, Z3, Z3; \
 	VPANDD Z27, Z3, Z3; \
@@ -9510,7 +9677,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $5184
 	VPMOVDW Z3, Y3; \
 	VCVTPH2PS Y3, Z3
 
-#define M992() \
+#define M1023() \
 	VMULPS Z23, Z3, Z3
 
 TEXT ·productF32_1x1_AVX512VNNI(SB), NOSPLIT, $0-8
@@ -23172,21 +23339,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M788(32, 1056); M789(); M790(0); M791(32, 1056); M789(); M790(64); M792(96, 1056); M789(); M790(128); M793(96, 1056); M789(); M790(192); M191(1184); M790(256); M794(1696); M795(); M790(320)
-	M796(160, 1056); M789(); M790(448); M797(160, 1056); M789(); M790(512); M798(224, 1056); M789(); M790(576); M799(224, 1056); M789(); M790(640); M191(1248); M790(704); M800(1696); M795(); M790(768)
-	M801(288, 1056); M789(); M790(896); M802(288, 1056); M789(); M790(960); M803(352, 1056); M789(); M790(1024); M804(352, 1056); M789(); M790(1088); M191(1312); M790(1152); M805(1696); M795(); M790(1216)
-	M806(416, 1056); M789(); M790(1344); M807(416, 1056); M789(); M790(1408); M808(480, 1056); M789(); M790(1472); M809(480, 1056); M789(); M790(1536); M191(1376); M790(1600); M810(1696); M795(); M790(1664)
-	M788(544, 1120); M789(); M790(1792); M791(544, 1120); M789(); M790(1856); M792(608, 1120); M789(); M790(1920); M793(608, 1120); M789(); M790(1984); M191(1440); M790(2048); M811(1696); M795(); M790(2112)
-	M796(672, 1120); M789(); M790(2240); M797(672, 1120); M789(); M790(2304); M798(736, 1120); M789(); M790(2368); M799(736, 1120); M789(); M790(2432); M191(1504); M790(2496); M812(1696); M795(); M790(2560)
-	M801(800, 1120); M789(); M790(2688); M802(800, 1120); M789(); M790(2752); M803(864, 1120); M789(); M790(2816); M804(864, 1120); M789(); M790(2880); M191(1568); M790(2944); M813(1696); M795(); M790(3008)
-	M806(928, 1120); M789(); M790(3136); M807(928, 1120); M789(); M790(3200); M808(992, 1120); M789(); M790(3264); M809(992, 1120); M789(); M790(3328); M191(1632); M790(3392); M814(1696); M795(); M790(3456)
-	M815()
+	M788(32, 1056); M789(); M790(0); M791(32, 1056); M792(); M790(64); M793(96, 1056); M792(); M790(128); M794(96, 1056); M792(); M790(192)
+	M795(160, 1056); M792(); M790(448); M796(160, 1056); M792(); M790(512); M797(224, 1056); M792(); M790(576); M798(224, 1056); M792(); M790(640)
+	M799(288, 1056); M792(); M790(896); M800(288, 1056); M792(); M790(960); M801(352, 1056); M792(); M790(1024); M802(352, 1056); M792(); M790(1088)
+	M803(416, 1056); M792(); M790(1344); M804(416, 1056); M792(); M790(1408); M805(480, 1056); M792(); M790(1472); M806(480, 1056); M792(); M790(1536)
+	M788(544, 1120); M792(); M790(1792); M791(544, 1120); M792(); M790(1856); M793(608, 1120); M792(); M790(1920); M794(608, 1120); M792(); M790(1984)
+	M795(672, 1120); M792(); M790(2240); M796(672, 1120); M792(); M790(2304); M797(736, 1120); M792(); M790(2368); M798(736, 1120); M792(); M790(2432)
+	M799(800, 1120); M792(); M790(2688); M800(800, 1120); M792(); M790(2752); M801(864, 1120); M792(); M790(2816); M802(864, 1120); M792(); M790(2880)
+	M803(928, 1120); M792(); M790(3136); M804(928, 1120); M792(); M790(3200); M805(992, 1120); M792(); M790(3264); M806(992, 1120); M792(); M790(3328)
+	M191(1184); M790(256)
+	M191(1248); M790(704)
+	M191(1312); M790(1152)
+	M191(1376); M790(1600)
+	M191(1440); M790(2048)
+	M191(1504); M790(2496)
+	M191(1568); M790(2944)
+	M191(1632); M790(3392)
+	M807(1696); M808(); M790(320)
+	M809(1696); M792(); M790(768)
+	M810(1696); M792(); M790(1216)
+	M811(1696); M792(); M790(1664)
+	M812(1696); M792(); M790(2112)
+	M813(1696); M792(); M790(2560)
+	M814(1696); M792(); M790(3008)
+	M815(1696); M792(); M790(3456)
+	M816()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M114(32); M816(0); M817(64); M818(); M116(0); M819(4); M816(8); M817(72); M820(); M116(8); M819(12); M816(128); M817(192); M821(); M116(16); M819(20); M816(136); M817(200); M822(); M116(24); M819(28); M823(320); M824(); M825()
+	M114(32); M817(0); M818(64); M819(); M116(0); M820(4); M817(8); M818(72); M821(); M116(8); M820(12); M817(128); M818(192); M822(); M116(16); M820(20); M817(136); M818(200); M823(); M116(24); M820(28); M824(); M825(); M826()
 	ADDQ $36, DX
 	ADDQ $220, R15
 	ADDQ $448, R11
@@ -23194,7 +23377,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M826(0); M827(); M828(); M120(288)
+	M827(0); M828(); M829(); M120(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -23239,21 +23422,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M788(32, 1056); M789(); M790(0); M791(32, 1056); M789(); M790(64); M792(96, 1056); M789(); M790(128); M793(96, 1056); M789(); M790(192); M191(1184); M790(256); M794(1696); M795(); M790(320)
-	M796(160, 1056); M789(); M790(448); M797(160, 1056); M789(); M790(512); M798(224, 1056); M789(); M790(576); M799(224, 1056); M789(); M790(640); M191(1248); M790(704); M800(1696); M795(); M790(768)
-	M801(288, 1056); M789(); M790(896); M802(288, 1056); M789(); M790(960); M803(352, 1056); M789(); M790(1024); M804(352, 1056); M789(); M790(1088); M191(1312); M790(1152); M805(1696); M795(); M790(1216)
-	M806(416, 1056); M789(); M790(1344); M807(416, 1056); M789(); M790(1408); M808(480, 1056); M789(); M790(1472); M809(480, 1056); M789(); M790(1536); M191(1376); M790(1600); M810(1696); M795(); M790(1664)
-	M788(544, 1120); M789(); M790(1792); M791(544, 1120); M789(); M790(1856); M792(608, 1120); M789(); M790(1920); M793(608, 1120); M789(); M790(1984); M191(1440); M790(2048); M811(1696); M795(); M790(2112)
-	M796(672, 1120); M789(); M790(2240); M797(672, 1120); M789(); M790(2304); M798(736, 1120); M789(); M790(2368); M799(736, 1120); M789(); M790(2432); M191(1504); M790(2496); M812(1696); M795(); M790(2560)
-	M801(800, 1120); M789(); M790(2688); M802(800, 1120); M789(); M790(2752); M803(864, 1120); M789(); M790(2816); M804(864, 1120); M789(); M790(2880); M191(1568); M790(2944); M813(1696); M795(); M790(3008)
-	M806(928, 1120); M789(); M790(3136); M807(928, 1120); M789(); M790(3200); M808(992, 1120); M789(); M790(3264); M809(992, 1120); M789(); M790(3328); M191(1632); M790(3392); M814(1696); M795(); M790(3456)
-	M829()
+	M788(32, 1056); M830(); M790(0); M791(32, 1056); M831(); M790(64); M793(96, 1056); M831(); M790(128); M794(96, 1056); M831(); M790(192)
+	M795(160, 1056); M831(); M790(448); M796(160, 1056); M831(); M790(512); M797(224, 1056); M831(); M790(576); M798(224, 1056); M831(); M790(640)
+	M799(288, 1056); M831(); M790(896); M800(288, 1056); M831(); M790(960); M801(352, 1056); M831(); M790(1024); M802(352, 1056); M831(); M790(1088)
+	M803(416, 1056); M831(); M790(1344); M804(416, 1056); M831(); M790(1408); M805(480, 1056); M831(); M790(1472); M806(480, 1056); M831(); M790(1536)
+	M788(544, 1120); M831(); M790(1792); M791(544, 1120); M831(); M790(1856); M793(608, 1120); M831(); M790(1920); M794(608, 1120); M831(); M790(1984)
+	M795(672, 1120); M831(); M790(2240); M796(672, 1120); M831(); M790(2304); M797(736, 1120); M831(); M790(2368); M798(736, 1120); M831(); M790(2432)
+	M799(800, 1120); M831(); M790(2688); M800(800, 1120); M831(); M790(2752); M801(864, 1120); M831(); M790(2816); M802(864, 1120); M831(); M790(2880)
+	M803(928, 1120); M831(); M790(3136); M804(928, 1120); M831(); M790(3200); M805(992, 1120); M831(); M790(3264); M806(992, 1120); M831(); M790(3328)
+	M191(1184); M790(256)
+	M191(1248); M790(704)
+	M191(1312); M790(1152)
+	M191(1376); M790(1600)
+	M191(1440); M790(2048)
+	M191(1504); M790(2496)
+	M191(1568); M790(2944)
+	M191(1632); M790(3392)
+	M807(1696); M832(); M790(320)
+	M809(1696); M831(); M790(768)
+	M810(1696); M831(); M790(1216)
+	M811(1696); M831(); M790(1664)
+	M812(1696); M831(); M790(2112)
+	M813(1696); M831(); M790(2560)
+	M814(1696); M831(); M790(3008)
+	M815(1696); M831(); M790(3456)
+	M833()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M125(32); M830(0); M831(64); M832(); M126(0); M833(4); M830(8); M831(72); M834(); M126(8); M833(12); M830(128); M831(192); M835(); M126(16); M833(20); M830(136); M831(200); M836(); M126(24); M833(28); M837(320); M838(); M839()
+	M125(32); M834(0); M835(64); M836(); M126(0); M837(4); M834(8); M835(72); M838(); M126(8); M837(12); M834(128); M835(192); M839(); M126(16); M837(20); M834(136); M835(200); M840(); M126(24); M837(28); M841(); M842(); M843()
 	ADDQ $36, DX
 	ADDQ $220, R15
 	ADDQ $448, R11
@@ -23261,7 +23460,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M840(0); M841(); M842(); M129(288)
+	M844(0); M845(); M846(); M129(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -23306,21 +23505,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M788(32, 1056); M789(); M790(0); M791(32, 1056); M789(); M790(64); M792(96, 1056); M789(); M790(128); M793(96, 1056); M789(); M790(192); M191(1184); M790(256); M794(1696); M795(); M790(320)
-	M796(160, 1056); M789(); M790(448); M797(160, 1056); M789(); M790(512); M798(224, 1056); M789(); M790(576); M799(224, 1056); M789(); M790(640); M191(1248); M790(704); M800(1696); M795(); M790(768)
-	M801(288, 1056); M789(); M790(896); M802(288, 1056); M789(); M790(960); M803(352, 1056); M789(); M790(1024); M804(352, 1056); M789(); M790(1088); M191(1312); M790(1152); M805(1696); M795(); M790(1216)
-	M806(416, 1056); M789(); M790(1344); M807(416, 1056); M789(); M790(1408); M808(480, 1056); M789(); M790(1472); M809(480, 1056); M789(); M790(1536); M191(1376); M790(1600); M810(1696); M795(); M790(1664)
-	M788(544, 1120); M789(); M790(1792); M791(544, 1120); M789(); M790(1856); M792(608, 1120); M789(); M790(1920); M793(608, 1120); M789(); M790(1984); M191(1440); M790(2048); M811(1696); M795(); M790(2112)
-	M796(672, 1120); M789(); M790(2240); M797(672, 1120); M789(); M790(2304); M798(736, 1120); M789(); M790(2368); M799(736, 1120); M789(); M790(2432); M191(1504); M790(2496); M812(1696); M795(); M790(2560)
-	M801(800, 1120); M789(); M790(2688); M802(800, 1120); M789(); M790(2752); M803(864, 1120); M789(); M790(2816); M804(864, 1120); M789(); M790(2880); M191(1568); M790(2944); M813(1696); M795(); M790(3008)
-	M806(928, 1120); M789(); M790(3136); M807(928, 1120); M789(); M790(3200); M808(992, 1120); M789(); M790(3264); M809(992, 1120); M789(); M790(3328); M191(1632); M790(3392); M814(1696); M795(); M790(3456)
-	M843()
+	M788(32, 1056); M847(); M790(0); M791(32, 1056); M848(); M790(64); M793(96, 1056); M848(); M790(128); M794(96, 1056); M848(); M790(192)
+	M795(160, 1056); M848(); M790(448); M796(160, 1056); M848(); M790(512); M797(224, 1056); M848(); M790(576); M798(224, 1056); M848(); M790(640)
+	M799(288, 1056); M848(); M790(896); M800(288, 1056); M848(); M790(960); M801(352, 1056); M848(); M790(1024); M802(352, 1056); M848(); M790(1088)
+	M803(416, 1056); M848(); M790(1344); M804(416, 1056); M848(); M790(1408); M805(480, 1056); M848(); M790(1472); M806(480, 1056); M848(); M790(1536)
+	M788(544, 1120); M848(); M790(1792); M791(544, 1120); M848(); M790(1856); M793(608, 1120); M848(); M790(1920); M794(608, 1120); M848(); M790(1984)
+	M795(672, 1120); M848(); M790(2240); M796(672, 1120); M848(); M790(2304); M797(736, 1120); M848(); M790(2368); M798(736, 1120); M848(); M790(2432)
+	M799(800, 1120); M848(); M790(2688); M800(800, 1120); M848(); M790(2752); M801(864, 1120); M848(); M790(2816); M802(864, 1120); M848(); M790(2880)
+	M803(928, 1120); M848(); M790(3136); M804(928, 1120); M848(); M790(3200); M805(992, 1120); M848(); M790(3264); M806(992, 1120); M848(); M790(3328)
+	M191(1184); M790(256)
+	M191(1248); M790(704)
+	M191(1312); M790(1152)
+	M191(1376); M790(1600)
+	M191(1440); M790(2048)
+	M191(1504); M790(2496)
+	M191(1568); M790(2944)
+	M191(1632); M790(3392)
+	M807(1696); M849(); M790(320)
+	M809(1696); M848(); M790(768)
+	M810(1696); M848(); M790(1216)
+	M811(1696); M848(); M790(1664)
+	M812(1696); M848(); M790(2112)
+	M813(1696); M848(); M790(2560)
+	M814(1696); M848(); M790(3008)
+	M815(1696); M848(); M790(3456)
+	M850()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M134(32); M844(0); M845(64); M846(); M135(0); M847(4); M844(8); M845(72); M848(); M135(8); M847(12); M844(128); M845(192); M849(); M135(16); M847(20); M844(136); M845(200); M850(); M135(24); M847(28); M851(320); M852(); M853()
+	M134(32); M851(0); M852(64); M853(); M135(0); M854(4); M851(8); M852(72); M855(); M135(8); M854(12); M851(128); M852(192); M856(); M135(16); M854(20); M851(136); M852(200); M857(); M135(24); M854(28); M858(); M859(); M860()
 	ADDQ $36, DX
 	ADDQ $220, R15
 	ADDQ $448, R11
@@ -23328,7 +23543,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M854(0); M855(); M856(); M138(288)
+	M861(0); M862(); M863(); M138(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -23567,14 +23782,14 @@ block:
 	M218(768)
 	M218(896)
 	M219(288)
-	M857(0, 0, 292)
-	M857(128, 36, 292)
-	M857(256, 72, 292)
-	M857(384, 108, 292)
-	M857(512, 144, 292)
-	M857(640, 180, 292)
-	M857(768, 216, 292)
-	M857(896, 252, 292)
+	M864(0, 0, 292)
+	M864(128, 36, 292)
+	M864(256, 72, 292)
+	M864(384, 108, 292)
+	M864(512, 144, 292)
+	M864(640, 180, 292)
+	M864(768, 216, 292)
+	M864(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -23597,27 +23812,43 @@ TEXT ·unpackIQ3_S_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M788(32, 1056); M789(); M790(0); M791(32, 1056); M789(); M790(64); M792(96, 1056); M789(); M790(128); M793(96, 1056); M789(); M790(192); M191(1184); M790(256); M794(1696); M795(); M790(320)
-	M796(160, 1056); M789(); M790(448); M797(160, 1056); M789(); M790(512); M798(224, 1056); M789(); M790(576); M799(224, 1056); M789(); M790(640); M191(1248); M790(704); M800(1696); M795(); M790(768)
-	M801(288, 1056); M789(); M790(896); M802(288, 1056); M789(); M790(960); M803(352, 1056); M789(); M790(1024); M804(352, 1056); M789(); M790(1088); M191(1312); M790(1152); M805(1696); M795(); M790(1216)
-	M806(416, 1056); M789(); M790(1344); M807(416, 1056); M789(); M790(1408); M808(480, 1056); M789(); M790(1472); M809(480, 1056); M789(); M790(1536); M191(1376); M790(1600); M810(1696); M795(); M790(1664)
-	M788(544, 1120); M789(); M790(1792); M791(544, 1120); M789(); M790(1856); M792(608, 1120); M789(); M790(1920); M793(608, 1120); M789(); M790(1984); M191(1440); M790(2048); M811(1696); M795(); M790(2112)
-	M796(672, 1120); M789(); M790(2240); M797(672, 1120); M789(); M790(2304); M798(736, 1120); M789(); M790(2368); M799(736, 1120); M789(); M790(2432); M191(1504); M790(2496); M812(1696); M795(); M790(2560)
-	M801(800, 1120); M789(); M790(2688); M802(800, 1120); M789(); M790(2752); M803(864, 1120); M789(); M790(2816); M804(864, 1120); M789(); M790(2880); M191(1568); M790(2944); M813(1696); M795(); M790(3008)
-	M806(928, 1120); M789(); M790(3136); M807(928, 1120); M789(); M790(3200); M808(992, 1120); M789(); M790(3264); M809(992, 1120); M789(); M790(3328); M191(1632); M790(3392); M814(1696); M795(); M790(3456)
+	M788(32, 1056); M865(); M790(0); M791(32, 1056); M866(); M790(64); M793(96, 1056); M866(); M790(128); M794(96, 1056); M866(); M790(192)
+	M795(160, 1056); M866(); M790(448); M796(160, 1056); M866(); M790(512); M797(224, 1056); M866(); M790(576); M798(224, 1056); M866(); M790(640)
+	M799(288, 1056); M866(); M790(896); M800(288, 1056); M866(); M790(960); M801(352, 1056); M866(); M790(1024); M802(352, 1056); M866(); M790(1088)
+	M803(416, 1056); M866(); M790(1344); M804(416, 1056); M866(); M790(1408); M805(480, 1056); M866(); M790(1472); M806(480, 1056); M866(); M790(1536)
+	M788(544, 1120); M866(); M790(1792); M791(544, 1120); M866(); M790(1856); M793(608, 1120); M866(); M790(1920); M794(608, 1120); M866(); M790(1984)
+	M795(672, 1120); M866(); M790(2240); M796(672, 1120); M866(); M790(2304); M797(736, 1120); M866(); M790(2368); M798(736, 1120); M866(); M790(2432)
+	M799(800, 1120); M866(); M790(2688); M800(800, 1120); M866(); M790(2752); M801(864, 1120); M866(); M790(2816); M802(864, 1120); M866(); M790(2880)
+	M803(928, 1120); M866(); M790(3136); M804(928, 1120); M866(); M790(3200); M805(992, 1120); M866(); M790(3264); M806(992, 1120); M866(); M790(3328)
+	M191(1184); M790(256)
+	M191(1248); M790(704)
+	M191(1312); M790(1152)
+	M191(1376); M790(1600)
+	M191(1440); M790(2048)
+	M191(1504); M790(2496)
+	M191(1568); M790(2944)
+	M191(1632); M790(3392)
+	M807(1696); M867(); M790(320)
+	M809(1696); M866(); M790(768)
+	M810(1696); M866(); M790(1216)
+	M811(1696); M866(); M790(1664)
+	M812(1696); M866(); M790(2112)
+	M813(1696); M866(); M790(2560)
+	M814(1696); M866(); M790(3008)
+	M815(1696); M866(); M790(3456)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M858(0); M859(64); M860(); M221(0); M861(64); M858(8); M859(72); M862(); M221(128); M861(192); M858(128); M859(192); M863(); M221(256); M861(320); M858(136); M859(200); M864(); M221(384); M861(448); M865(320); M861(512)
+	M868(0); M869(64); M870(); M221(0); M871(64); M868(8); M869(72); M872(); M221(128); M871(192); M868(128); M869(192); M873(); M221(256); M871(320); M868(136); M869(200); M874(); M221(384); M871(448); M875(); M871(512)
 	ADDQ $576, DI
 	ADDQ $220, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M866(0); M861(0)
+	M876(0); M871(0)
 	ADDQ $1760, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -23654,21 +23885,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M191(32); M867(); M790(0); M191(96); M867(); M790(64); M868(1056, 1056, 1056, 1056); M869(); M790(256); M870(1056); M795(); M790(320)
-	M191(160); M867(); M790(448); M191(224); M867(); M790(512); M868(1120, 1120, 1120, 1120); M869(); M790(704); M870(1120); M795(); M790(768)
-	M191(288); M867(); M790(896); M191(352); M867(); M790(960); M868(1184, 1184, 1184, 1184); M869(); M790(1152); M870(1184); M795(); M790(1216)
-	M191(416); M867(); M790(1344); M191(480); M867(); M790(1408); M868(1248, 1248, 1248, 1248); M869(); M790(1600); M870(1248); M795(); M790(1664)
-	M191(544); M867(); M790(1792); M191(608); M867(); M790(1856); M868(1312, 1312, 1312, 1312); M869(); M790(2048); M870(1312); M795(); M790(2112)
-	M191(672); M867(); M790(2240); M191(736); M867(); M790(2304); M868(1376, 1376, 1376, 1376); M869(); M790(2496); M870(1376); M795(); M790(2560)
-	M191(800); M867(); M790(2688); M191(864); M867(); M790(2752); M868(1440, 1440, 1440, 1440); M869(); M790(2944); M870(1440); M795(); M790(3008)
-	M191(928); M867(); M790(3136); M191(992); M867(); M790(3200); M868(1504, 1504, 1504, 1504); M869(); M790(3392); M870(1504); M795(); M790(3456)
-	M815()
+	M191(32); M877(); M790(0); M191(96); M792(); M790(64)
+	M191(160); M792(); M790(448); M191(224); M792(); M790(512)
+	M191(288); M792(); M790(896); M191(352); M792(); M790(960)
+	M191(416); M792(); M790(1344); M191(480); M792(); M790(1408)
+	M191(544); M792(); M790(1792); M191(608); M792(); M790(1856)
+	M191(672); M792(); M790(2240); M191(736); M792(); M790(2304)
+	M191(800); M792(); M790(2688); M191(864); M792(); M790(2752)
+	M191(928); M792(); M790(3136); M191(992); M792(); M790(3200)
+	M878(1056, 1056, 1056, 1056); M879(); M790(256)
+	M878(1120, 1120, 1120, 1120); M880(); M790(704)
+	M878(1184, 1184, 1184, 1184); M880(); M790(1152)
+	M878(1248, 1248, 1248, 1248); M880(); M790(1600)
+	M878(1312, 1312, 1312, 1312); M880(); M790(2048)
+	M878(1376, 1376, 1376, 1376); M880(); M790(2496)
+	M878(1440, 1440, 1440, 1440); M880(); M790(2944)
+	M878(1504, 1504, 1504, 1504); M880(); M790(3392)
+	M881(1056); M808(); M790(320)
+	M881(1120); M792(); M790(768)
+	M881(1184); M792(); M790(1216)
+	M881(1248); M792(); M790(1664)
+	M881(1312); M792(); M790(2112)
+	M881(1376); M792(); M790(2560)
+	M881(1440); M792(); M790(3008)
+	M881(1504); M792(); M790(3456)
+	M816()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M114(32); M871(0); M872(4); M873(); M116(0); M819(4); M871(8); M872(12); M874(); M116(8); M819(12); M871(64); M872(68); M875(); M116(16); M819(20); M871(72); M872(76); M876(); M116(24); M819(28); M823(320); M824(); M825()
+	M114(32); M882(0); M883(4); M884(); M116(0); M820(4); M882(8); M883(12); M885(); M116(8); M820(12); M882(64); M883(68); M886(); M116(16); M820(20); M882(72); M883(76); M887(); M116(24); M820(28); M824(); M825(); M826()
 	ADDQ $36, DX
 	ADDQ $196, R15
 	ADDQ $448, R11
@@ -23676,7 +23923,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M826(0); M877(); M827(); M828(); M120(288)
+	M827(0); M888(); M828(); M829(); M120(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -23725,21 +23972,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M191(32); M867(); M790(0); M191(96); M867(); M790(64); M868(1056, 1056, 1056, 1056); M869(); M790(256); M870(1056); M795(); M790(320)
-	M191(160); M867(); M790(448); M191(224); M867(); M790(512); M868(1120, 1120, 1120, 1120); M869(); M790(704); M870(1120); M795(); M790(768)
-	M191(288); M867(); M790(896); M191(352); M867(); M790(960); M868(1184, 1184, 1184, 1184); M869(); M790(1152); M870(1184); M795(); M790(1216)
-	M191(416); M867(); M790(1344); M191(480); M867(); M790(1408); M868(1248, 1248, 1248, 1248); M869(); M790(1600); M870(1248); M795(); M790(1664)
-	M191(544); M867(); M790(1792); M191(608); M867(); M790(1856); M868(1312, 1312, 1312, 1312); M869(); M790(2048); M870(1312); M795(); M790(2112)
-	M191(672); M867(); M790(2240); M191(736); M867(); M790(2304); M868(1376, 1376, 1376, 1376); M869(); M790(2496); M870(1376); M795(); M790(2560)
-	M191(800); M867(); M790(2688); M191(864); M867(); M790(2752); M868(1440, 1440, 1440, 1440); M869(); M790(2944); M870(1440); M795(); M790(3008)
-	M191(928); M867(); M790(3136); M191(992); M867(); M790(3200); M868(1504, 1504, 1504, 1504); M869(); M790(3392); M870(1504); M795(); M790(3456)
-	M829()
+	M191(32); M889(); M790(0); M191(96); M831(); M790(64)
+	M191(160); M831(); M790(448); M191(224); M831(); M790(512)
+	M191(288); M831(); M790(896); M191(352); M831(); M790(960)
+	M191(416); M831(); M790(1344); M191(480); M831(); M790(1408)
+	M191(544); M831(); M790(1792); M191(608); M831(); M790(1856)
+	M191(672); M831(); M790(2240); M191(736); M831(); M790(2304)
+	M191(800); M831(); M790(2688); M191(864); M831(); M790(2752)
+	M191(928); M831(); M790(3136); M191(992); M831(); M790(3200)
+	M878(1056, 1056, 1056, 1056); M890(); M790(256)
+	M878(1120, 1120, 1120, 1120); M891(); M790(704)
+	M878(1184, 1184, 1184, 1184); M891(); M790(1152)
+	M878(1248, 1248, 1248, 1248); M891(); M790(1600)
+	M878(1312, 1312, 1312, 1312); M891(); M790(2048)
+	M878(1376, 1376, 1376, 1376); M891(); M790(2496)
+	M878(1440, 1440, 1440, 1440); M891(); M790(2944)
+	M878(1504, 1504, 1504, 1504); M891(); M790(3392)
+	M881(1056); M832(); M790(320)
+	M881(1120); M831(); M790(768)
+	M881(1184); M831(); M790(1216)
+	M881(1248); M831(); M790(1664)
+	M881(1312); M831(); M790(2112)
+	M881(1376); M831(); M790(2560)
+	M881(1440); M831(); M790(3008)
+	M881(1504); M831(); M790(3456)
+	M833()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M125(32); M878(0); M879(4); M880(); M126(0); M833(4); M878(8); M879(12); M881(); M126(8); M833(12); M878(64); M879(68); M882(); M126(16); M833(20); M878(72); M879(76); M883(); M126(24); M833(28); M837(320); M838(); M839()
+	M125(32); M892(0); M893(4); M894(); M126(0); M837(4); M892(8); M893(12); M895(); M126(8); M837(12); M892(64); M893(68); M896(); M126(16); M837(20); M892(72); M893(76); M897(); M126(24); M837(28); M841(); M842(); M843()
 	ADDQ $36, DX
 	ADDQ $196, R15
 	ADDQ $448, R11
@@ -23747,7 +24010,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M840(0); M884(); M841(); M842(); M129(288)
+	M844(0); M898(); M845(); M846(); M129(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -23796,21 +24059,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M191(32); M867(); M790(0); M191(96); M867(); M790(64); M868(1056, 1056, 1056, 1056); M869(); M790(256); M870(1056); M795(); M790(320)
-	M191(160); M867(); M790(448); M191(224); M867(); M790(512); M868(1120, 1120, 1120, 1120); M869(); M790(704); M870(1120); M795(); M790(768)
-	M191(288); M867(); M790(896); M191(352); M867(); M790(960); M868(1184, 1184, 1184, 1184); M869(); M790(1152); M870(1184); M795(); M790(1216)
-	M191(416); M867(); M790(1344); M191(480); M867(); M790(1408); M868(1248, 1248, 1248, 1248); M869(); M790(1600); M870(1248); M795(); M790(1664)
-	M191(544); M867(); M790(1792); M191(608); M867(); M790(1856); M868(1312, 1312, 1312, 1312); M869(); M790(2048); M870(1312); M795(); M790(2112)
-	M191(672); M867(); M790(2240); M191(736); M867(); M790(2304); M868(1376, 1376, 1376, 1376); M869(); M790(2496); M870(1376); M795(); M790(2560)
-	M191(800); M867(); M790(2688); M191(864); M867(); M790(2752); M868(1440, 1440, 1440, 1440); M869(); M790(2944); M870(1440); M795(); M790(3008)
-	M191(928); M867(); M790(3136); M191(992); M867(); M790(3200); M868(1504, 1504, 1504, 1504); M869(); M790(3392); M870(1504); M795(); M790(3456)
-	M843()
+	M191(32); M899(); M790(0); M191(96); M848(); M790(64)
+	M191(160); M848(); M790(448); M191(224); M848(); M790(512)
+	M191(288); M848(); M790(896); M191(352); M848(); M790(960)
+	M191(416); M848(); M790(1344); M191(480); M848(); M790(1408)
+	M191(544); M848(); M790(1792); M191(608); M848(); M790(1856)
+	M191(672); M848(); M790(2240); M191(736); M848(); M790(2304)
+	M191(800); M848(); M790(2688); M191(864); M848(); M790(2752)
+	M191(928); M848(); M790(3136); M191(992); M848(); M790(3200)
+	M878(1056, 1056, 1056, 1056); M900(); M790(256)
+	M878(1120, 1120, 1120, 1120); M901(); M790(704)
+	M878(1184, 1184, 1184, 1184); M901(); M790(1152)
+	M878(1248, 1248, 1248, 1248); M901(); M790(1600)
+	M878(1312, 1312, 1312, 1312); M901(); M790(2048)
+	M878(1376, 1376, 1376, 1376); M901(); M790(2496)
+	M878(1440, 1440, 1440, 1440); M901(); M790(2944)
+	M878(1504, 1504, 1504, 1504); M901(); M790(3392)
+	M881(1056); M849(); M790(320)
+	M881(1120); M848(); M790(768)
+	M881(1184); M848(); M790(1216)
+	M881(1248); M848(); M790(1664)
+	M881(1312); M848(); M790(2112)
+	M881(1376); M848(); M790(2560)
+	M881(1440); M848(); M790(3008)
+	M881(1504); M848(); M790(3456)
+	M850()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M134(32); M885(0); M886(4); M887(); M135(0); M847(4); M885(8); M886(12); M888(); M135(8); M847(12); M885(64); M886(68); M889(); M135(16); M847(20); M885(72); M886(76); M890(); M135(24); M847(28); M851(320); M852(); M853()
+	M134(32); M902(0); M903(4); M904(); M135(0); M854(4); M902(8); M903(12); M905(); M135(8); M854(12); M902(64); M903(68); M906(); M135(16); M854(20); M902(72); M903(76); M907(); M135(24); M854(28); M858(); M859(); M860()
 	ADDQ $36, DX
 	ADDQ $196, R15
 	ADDQ $448, R11
@@ -23818,7 +24097,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M854(0); M891(); M855(); M856(); M138(288)
+	M861(0); M908(); M862(); M863(); M138(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -23857,14 +24136,14 @@ block:
 	M218(768)
 	M218(896)
 	M219(288)
-	M892(0, 0, 292)
-	M892(128, 36, 292)
-	M892(256, 72, 292)
-	M892(384, 108, 292)
-	M892(512, 144, 292)
-	M892(640, 180, 292)
-	M892(768, 216, 292)
-	M892(896, 252, 292)
+	M909(0, 0, 292)
+	M909(128, 36, 292)
+	M909(256, 72, 292)
+	M909(384, 108, 292)
+	M909(512, 144, 292)
+	M909(640, 180, 292)
+	M909(768, 216, 292)
+	M909(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -23891,27 +24170,43 @@ TEXT ·unpackIQ3_XXS_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M191(32); M867(); M790(0); M191(96); M867(); M790(64); M868(1056, 1056, 1056, 1056); M869(); M790(256); M870(1056); M795(); M790(320)
-	M191(160); M867(); M790(448); M191(224); M867(); M790(512); M868(1120, 1120, 1120, 1120); M869(); M790(704); M870(1120); M795(); M790(768)
-	M191(288); M867(); M790(896); M191(352); M867(); M790(960); M868(1184, 1184, 1184, 1184); M869(); M790(1152); M870(1184); M795(); M790(1216)
-	M191(416); M867(); M790(1344); M191(480); M867(); M790(1408); M868(1248, 1248, 1248, 1248); M869(); M790(1600); M870(1248); M795(); M790(1664)
-	M191(544); M867(); M790(1792); M191(608); M867(); M790(1856); M868(1312, 1312, 1312, 1312); M869(); M790(2048); M870(1312); M795(); M790(2112)
-	M191(672); M867(); M790(2240); M191(736); M867(); M790(2304); M868(1376, 1376, 1376, 1376); M869(); M790(2496); M870(1376); M795(); M790(2560)
-	M191(800); M867(); M790(2688); M191(864); M867(); M790(2752); M868(1440, 1440, 1440, 1440); M869(); M790(2944); M870(1440); M795(); M790(3008)
-	M191(928); M867(); M790(3136); M191(992); M867(); M790(3200); M868(1504, 1504, 1504, 1504); M869(); M790(3392); M870(1504); M795(); M790(3456)
+	M191(32); M910(); M790(0); M191(96); M866(); M790(64)
+	M191(160); M866(); M790(448); M191(224); M866(); M790(512)
+	M191(288); M866(); M790(896); M191(352); M866(); M790(960)
+	M191(416); M866(); M790(1344); M191(480); M866(); M790(1408)
+	M191(544); M866(); M790(1792); M191(608); M866(); M790(1856)
+	M191(672); M866(); M790(2240); M191(736); M866(); M790(2304)
+	M191(800); M866(); M790(2688); M191(864); M866(); M790(2752)
+	M191(928); M866(); M790(3136); M191(992); M866(); M790(3200)
+	M878(1056, 1056, 1056, 1056); M911(); M790(256)
+	M878(1120, 1120, 1120, 1120); M912(); M790(704)
+	M878(1184, 1184, 1184, 1184); M912(); M790(1152)
+	M878(1248, 1248, 1248, 1248); M912(); M790(1600)
+	M878(1312, 1312, 1312, 1312); M912(); M790(2048)
+	M878(1376, 1376, 1376, 1376); M912(); M790(2496)
+	M878(1440, 1440, 1440, 1440); M912(); M790(2944)
+	M878(1504, 1504, 1504, 1504); M912(); M790(3392)
+	M881(1056); M867(); M790(320)
+	M881(1120); M866(); M790(768)
+	M881(1184); M866(); M790(1216)
+	M881(1248); M866(); M790(1664)
+	M881(1312); M866(); M790(2112)
+	M881(1376); M866(); M790(2560)
+	M881(1440); M866(); M790(3008)
+	M881(1504); M866(); M790(3456)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M893(0); M894(4); M895(); M221(0); M861(64); M893(8); M894(12); M896(); M221(128); M861(192); M893(64); M894(68); M897(); M221(256); M861(320); M893(72); M894(76); M898(); M221(384); M861(448); M865(320); M861(512)
+	M913(0); M914(4); M915(); M221(0); M871(64); M913(8); M914(12); M916(); M221(128); M871(192); M913(64); M914(68); M917(); M221(256); M871(320); M913(72); M914(76); M918(); M221(384); M871(448); M875(); M871(512)
 	ADDQ $576, DI
 	ADDQ $196, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M866(0); M899(); M861(0)
+	M876(0); M919(); M871(0)
 	ADDQ $1568, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -23945,21 +24240,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M788(32, 1056); M789(); M790(0); M791(32, 1056); M789(); M790(64); M191(544); M790(256); M794(1184); M795(); M790(320); M800(1184); M795(); M790(384)
-	M796(96, 1056); M789(); M790(448); M797(96, 1056); M789(); M790(512); M191(608); M790(704); M805(1184); M795(); M790(768); M810(1184); M795(); M790(832)
-	M801(160, 1056); M789(); M790(896); M802(160, 1056); M789(); M790(960); M191(672); M790(1152); M811(1184); M795(); M790(1216); M812(1184); M795(); M790(1280)
-	M806(224, 1056); M789(); M790(1344); M807(224, 1056); M789(); M790(1408); M191(736); M790(1600); M813(1184); M795(); M790(1664); M814(1184); M795(); M790(1728)
-	M788(288, 1120); M789(); M790(1792); M791(288, 1120); M789(); M790(1856); M191(800); M790(2048); M794(1248); M795(); M790(2112); M800(1248); M795(); M790(2176)
-	M796(352, 1120); M789(); M790(2240); M797(352, 1120); M789(); M790(2304); M191(864); M790(2496); M805(1248); M795(); M790(2560); M810(1248); M795(); M790(2624)
-	M801(416, 1120); M789(); M790(2688); M802(416, 1120); M789(); M790(2752); M191(928); M790(2944); M811(1248); M795(); M790(3008); M812(1248); M795(); M790(3072)
-	M806(480, 1120); M789(); M790(3136); M807(480, 1120); M789(); M790(3200); M191(992); M790(3392); M813(1248); M795(); M790(3456); M814(1248); M795(); M790(3520)
-	M815()
+	M788(32, 1056); M789(); M790(0); M791(32, 1056); M792(); M790(64)
+	M795(96, 1056); M792(); M790(448); M796(96, 1056); M792(); M790(512)
+	M799(160, 1056); M792(); M790(896); M800(160, 1056); M792(); M790(960)
+	M803(224, 1056); M792(); M790(1344); M804(224, 1056); M792(); M790(1408)
+	M788(288, 1120); M792(); M790(1792); M791(288, 1120); M792(); M790(1856)
+	M795(352, 1120); M792(); M790(2240); M796(352, 1120); M792(); M790(2304)
+	M799(416, 1120); M792(); M790(2688); M800(416, 1120); M792(); M790(2752)
+	M803(480, 1120); M792(); M790(3136); M804(480, 1120); M792(); M790(3200)
+	M191(544); M790(256)
+	M191(608); M790(704)
+	M191(672); M790(1152)
+	M191(736); M790(1600)
+	M191(800); M790(2048)
+	M191(864); M790(2496)
+	M191(928); M790(2944)
+	M191(992); M790(3392)
+	M807(1184); M808(); M790(320)
+	M809(1184); M792(); M790(384)
+	M810(1184); M792(); M790(768)
+	M811(1184); M792(); M790(832)
+	M812(1184); M792(); M790(1216)
+	M813(1184); M792(); M790(1280)
+	M814(1184); M792(); M790(1664)
+	M815(1184); M792(); M790(1728)
+	M807(1248); M792(); M790(2112)
+	M809(1248); M792(); M790(2176)
+	M810(1248); M792(); M790(2560)
+	M811(1248); M792(); M790(2624)
+	M812(1248); M792(); M790(3008)
+	M813(1248); M792(); M790(3072)
+	M814(1248); M792(); M790(3456)
+	M815(1248); M792(); M790(3520)
+	M816()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M114(32); M900(0); M818(); M116(0); M819(4); M900(64); M820(); M116(8); M819(12); M823(320); M824(); M825(); M114(36); M900(8); M821(); M116(16); M819(20); M900(72); M822(); M116(24); M819(28); M823(384); M824(); M825()
+	M114(32); M920(0); M819(); M116(0); M820(4); M920(64); M821(); M116(8); M820(12); M824(); M825(); M826(); M114(36); M920(8); M822(); M116(16); M820(20); M920(72); M823(); M116(24); M820(28); M921(); M825(); M826()
 	ADDQ $40, DX
 	ADDQ $164, R15
 	ADDQ $448, R11
@@ -23967,7 +24286,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M826(0); M901(); M827(); M828(); M120(320)
+	M827(0); M922(); M828(); M829(); M120(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24013,21 +24332,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M788(32, 1056); M789(); M790(0); M791(32, 1056); M789(); M790(64); M191(544); M790(256); M794(1184); M795(); M790(320); M800(1184); M795(); M790(384)
-	M796(96, 1056); M789(); M790(448); M797(96, 1056); M789(); M790(512); M191(608); M790(704); M805(1184); M795(); M790(768); M810(1184); M795(); M790(832)
-	M801(160, 1056); M789(); M790(896); M802(160, 1056); M789(); M790(960); M191(672); M790(1152); M811(1184); M795(); M790(1216); M812(1184); M795(); M790(1280)
-	M806(224, 1056); M789(); M790(1344); M807(224, 1056); M789(); M790(1408); M191(736); M790(1600); M813(1184); M795(); M790(1664); M814(1184); M795(); M790(1728)
-	M788(288, 1120); M789(); M790(1792); M791(288, 1120); M789(); M790(1856); M191(800); M790(2048); M794(1248); M795(); M790(2112); M800(1248); M795(); M790(2176)
-	M796(352, 1120); M789(); M790(2240); M797(352, 1120); M789(); M790(2304); M191(864); M790(2496); M805(1248); M795(); M790(2560); M810(1248); M795(); M790(2624)
-	M801(416, 1120); M789(); M790(2688); M802(416, 1120); M789(); M790(2752); M191(928); M790(2944); M811(1248); M795(); M790(3008); M812(1248); M795(); M790(3072)
-	M806(480, 1120); M789(); M790(3136); M807(480, 1120); M789(); M790(3200); M191(992); M790(3392); M813(1248); M795(); M790(3456); M814(1248); M795(); M790(3520)
-	M829()
+	M788(32, 1056); M830(); M790(0); M791(32, 1056); M831(); M790(64)
+	M795(96, 1056); M831(); M790(448); M796(96, 1056); M831(); M790(512)
+	M799(160, 1056); M831(); M790(896); M800(160, 1056); M831(); M790(960)
+	M803(224, 1056); M831(); M790(1344); M804(224, 1056); M831(); M790(1408)
+	M788(288, 1120); M831(); M790(1792); M791(288, 1120); M831(); M790(1856)
+	M795(352, 1120); M831(); M790(2240); M796(352, 1120); M831(); M790(2304)
+	M799(416, 1120); M831(); M790(2688); M800(416, 1120); M831(); M790(2752)
+	M803(480, 1120); M831(); M790(3136); M804(480, 1120); M831(); M790(3200)
+	M191(544); M790(256)
+	M191(608); M790(704)
+	M191(672); M790(1152)
+	M191(736); M790(1600)
+	M191(800); M790(2048)
+	M191(864); M790(2496)
+	M191(928); M790(2944)
+	M191(992); M790(3392)
+	M807(1184); M832(); M790(320)
+	M809(1184); M831(); M790(384)
+	M810(1184); M831(); M790(768)
+	M811(1184); M831(); M790(832)
+	M812(1184); M831(); M790(1216)
+	M813(1184); M831(); M790(1280)
+	M814(1184); M831(); M790(1664)
+	M815(1184); M831(); M790(1728)
+	M807(1248); M831(); M790(2112)
+	M809(1248); M831(); M790(2176)
+	M810(1248); M831(); M790(2560)
+	M811(1248); M831(); M790(2624)
+	M812(1248); M831(); M790(3008)
+	M813(1248); M831(); M790(3072)
+	M814(1248); M831(); M790(3456)
+	M815(1248); M831(); M790(3520)
+	M833()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M125(32); M902(0); M832(); M126(0); M833(4); M902(64); M834(); M126(8); M833(12); M837(320); M838(); M839(); M125(36); M902(8); M835(); M126(16); M833(20); M902(72); M836(); M126(24); M833(28); M837(384); M838(); M839()
+	M125(32); M923(0); M836(); M126(0); M837(4); M923(64); M838(); M126(8); M837(12); M841(); M842(); M843(); M125(36); M923(8); M839(); M126(16); M837(20); M923(72); M840(); M126(24); M837(28); M924(); M842(); M843()
 	ADDQ $40, DX
 	ADDQ $164, R15
 	ADDQ $448, R11
@@ -24035,7 +24378,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M840(0); M903(); M841(); M842(); M129(320)
+	M844(0); M925(); M845(); M846(); M129(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24081,21 +24424,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M788(32, 1056); M789(); M790(0); M791(32, 1056); M789(); M790(64); M191(544); M790(256); M794(1184); M795(); M790(320); M800(1184); M795(); M790(384)
-	M796(96, 1056); M789(); M790(448); M797(96, 1056); M789(); M790(512); M191(608); M790(704); M805(1184); M795(); M790(768); M810(1184); M795(); M790(832)
-	M801(160, 1056); M789(); M790(896); M802(160, 1056); M789(); M790(960); M191(672); M790(1152); M811(1184); M795(); M790(1216); M812(1184); M795(); M790(1280)
-	M806(224, 1056); M789(); M790(1344); M807(224, 1056); M789(); M790(1408); M191(736); M790(1600); M813(1184); M795(); M790(1664); M814(1184); M795(); M790(1728)
-	M788(288, 1120); M789(); M790(1792); M791(288, 1120); M789(); M790(1856); M191(800); M790(2048); M794(1248); M795(); M790(2112); M800(1248); M795(); M790(2176)
-	M796(352, 1120); M789(); M790(2240); M797(352, 1120); M789(); M790(2304); M191(864); M790(2496); M805(1248); M795(); M790(2560); M810(1248); M795(); M790(2624)
-	M801(416, 1120); M789(); M790(2688); M802(416, 1120); M789(); M790(2752); M191(928); M790(2944); M811(1248); M795(); M790(3008); M812(1248); M795(); M790(3072)
-	M806(480, 1120); M789(); M790(3136); M807(480, 1120); M789(); M790(3200); M191(992); M790(3392); M813(1248); M795(); M790(3456); M814(1248); M795(); M790(3520)
-	M843()
+	M788(32, 1056); M847(); M790(0); M791(32, 1056); M848(); M790(64)
+	M795(96, 1056); M848(); M790(448); M796(96, 1056); M848(); M790(512)
+	M799(160, 1056); M848(); M790(896); M800(160, 1056); M848(); M790(960)
+	M803(224, 1056); M848(); M790(1344); M804(224, 1056); M848(); M790(1408)
+	M788(288, 1120); M848(); M790(1792); M791(288, 1120); M848(); M790(1856)
+	M795(352, 1120); M848(); M790(2240); M796(352, 1120); M848(); M790(2304)
+	M799(416, 1120); M848(); M790(2688); M800(416, 1120); M848(); M790(2752)
+	M803(480, 1120); M848(); M790(3136); M804(480, 1120); M848(); M790(3200)
+	M191(544); M790(256)
+	M191(608); M790(704)
+	M191(672); M790(1152)
+	M191(736); M790(1600)
+	M191(800); M790(2048)
+	M191(864); M790(2496)
+	M191(928); M790(2944)
+	M191(992); M790(3392)
+	M807(1184); M849(); M790(320)
+	M809(1184); M848(); M790(384)
+	M810(1184); M848(); M790(768)
+	M811(1184); M848(); M790(832)
+	M812(1184); M848(); M790(1216)
+	M813(1184); M848(); M790(1280)
+	M814(1184); M848(); M790(1664)
+	M815(1184); M848(); M790(1728)
+	M807(1248); M848(); M790(2112)
+	M809(1248); M848(); M790(2176)
+	M810(1248); M848(); M790(2560)
+	M811(1248); M848(); M790(2624)
+	M812(1248); M848(); M790(3008)
+	M813(1248); M848(); M790(3072)
+	M814(1248); M848(); M790(3456)
+	M815(1248); M848(); M790(3520)
+	M850()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M134(32); M904(0); M846(); M135(0); M847(4); M904(64); M848(); M135(8); M847(12); M851(320); M852(); M853(); M134(36); M904(8); M849(); M135(16); M847(20); M904(72); M850(); M135(24); M847(28); M851(384); M852(); M853()
+	M134(32); M926(0); M853(); M135(0); M854(4); M926(64); M855(); M135(8); M854(12); M858(); M859(); M860(); M134(36); M926(8); M856(); M135(16); M854(20); M926(72); M857(); M135(24); M854(28); M927(); M859(); M860()
 	ADDQ $40, DX
 	ADDQ $164, R15
 	ADDQ $448, R11
@@ -24103,7 +24470,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M854(0); M905(); M855(); M856(); M138(320)
+	M861(0); M928(); M862(); M863(); M138(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24142,14 +24509,14 @@ block:
 	M218(768)
 	M218(896)
 	M219(320)
-	M906(0, 0, 324)
-	M906(128, 40, 324)
-	M906(256, 80, 324)
-	M906(384, 120, 324)
-	M906(512, 160, 324)
-	M906(640, 200, 324)
-	M906(768, 240, 324)
-	M906(896, 280, 324)
+	M929(0, 0, 324)
+	M929(128, 40, 324)
+	M929(256, 80, 324)
+	M929(384, 120, 324)
+	M929(512, 160, 324)
+	M929(640, 200, 324)
+	M929(768, 240, 324)
+	M929(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -24173,27 +24540,51 @@ TEXT ·unpackIQ2_S_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M788(32, 1056); M789(); M790(0); M791(32, 1056); M789(); M790(64); M191(544); M790(256); M794(1184); M795(); M790(320); M800(1184); M795(); M790(384)
-	M796(96, 1056); M789(); M790(448); M797(96, 1056); M789(); M790(512); M191(608); M790(704); M805(1184); M795(); M790(768); M810(1184); M795(); M790(832)
-	M801(160, 1056); M789(); M790(896); M802(160, 1056); M789(); M790(960); M191(672); M790(1152); M811(1184); M795(); M790(1216); M812(1184); M795(); M790(1280)
-	M806(224, 1056); M789(); M790(1344); M807(224, 1056); M789(); M790(1408); M191(736); M790(1600); M813(1184); M795(); M790(1664); M814(1184); M795(); M790(1728)
-	M788(288, 1120); M789(); M790(1792); M791(288, 1120); M789(); M790(1856); M191(800); M790(2048); M794(1248); M795(); M790(2112); M800(1248); M795(); M790(2176)
-	M796(352, 1120); M789(); M790(2240); M797(352, 1120); M789(); M790(2304); M191(864); M790(2496); M805(1248); M795(); M790(2560); M810(1248); M795(); M790(2624)
-	M801(416, 1120); M789(); M790(2688); M802(416, 1120); M789(); M790(2752); M191(928); M790(2944); M811(1248); M795(); M790(3008); M812(1248); M795(); M790(3072)
-	M806(480, 1120); M789(); M790(3136); M807(480, 1120); M789(); M790(3200); M191(992); M790(3392); M813(1248); M795(); M790(3456); M814(1248); M795(); M790(3520)
+	M788(32, 1056); M865(); M790(0); M791(32, 1056); M866(); M790(64)
+	M795(96, 1056); M866(); M790(448); M796(96, 1056); M866(); M790(512)
+	M799(160, 1056); M866(); M790(896); M800(160, 1056); M866(); M790(960)
+	M803(224, 1056); M866(); M790(1344); M804(224, 1056); M866(); M790(1408)
+	M788(288, 1120); M866(); M790(1792); M791(288, 1120); M866(); M790(1856)
+	M795(352, 1120); M866(); M790(2240); M796(352, 1120); M866(); M790(2304)
+	M799(416, 1120); M866(); M790(2688); M800(416, 1120); M866(); M790(2752)
+	M803(480, 1120); M866(); M790(3136); M804(480, 1120); M866(); M790(3200)
+	M191(544); M790(256)
+	M191(608); M790(704)
+	M191(672); M790(1152)
+	M191(736); M790(1600)
+	M191(800); M790(2048)
+	M191(864); M790(2496)
+	M191(928); M790(2944)
+	M191(992); M790(3392)
+	M807(1184); M867(); M790(320)
+	M809(1184); M866(); M790(384)
+	M810(1184); M866(); M790(768)
+	M811(1184); M866(); M790(832)
+	M812(1184); M866(); M790(1216)
+	M813(1184); M866(); M790(1280)
+	M814(1184); M866(); M790(1664)
+	M815(1184); M866(); M790(1728)
+	M807(1248); M866(); M790(2112)
+	M809(1248); M866(); M790(2176)
+	M810(1248); M866(); M790(2560)
+	M811(1248); M866(); M790(2624)
+	M812(1248); M866(); M790(3008)
+	M813(1248); M866(); M790(3072)
+	M814(1248); M866(); M790(3456)
+	M815(1248); M866(); M790(3520)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M907(0); M860(); M221(0); M861(64); M907(64); M862(); M221(128); M861(192); M865(320); M861(256); M907(8); M863(); M221(320); M861(384); M907(72); M864(); M221(448); M861(512); M865(384); M861(576)
+	M930(0); M870(); M221(0); M871(64); M930(64); M872(); M221(128); M871(192); M875(); M871(256); M930(8); M873(); M221(320); M871(384); M930(72); M874(); M221(448); M871(512); M931(); M871(576)
 	ADDQ $640, DI
 	ADDQ $164, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M866(0); M908(); M861(0)
+	M876(0); M932(); M871(0)
 	ADDQ $1312, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -24229,21 +24620,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M909(32); M789(); M790(0); M909(96); M789(); M790(64); M910(32, 96); M911(); M790(256); M912(1056); M795(); M790(320); M913(1056); M795(); M790(384)
-	M909(160); M789(); M790(448); M909(224); M789(); M790(512); M910(160, 224); M911(); M790(704); M914(1056); M795(); M790(768); M915(1056); M795(); M790(832)
-	M909(288); M789(); M790(896); M909(352); M789(); M790(960); M910(288, 352); M911(); M790(1152); M916(1056); M795(); M790(1216); M917(1056); M795(); M790(1280)
-	M909(416); M789(); M790(1344); M909(480); M789(); M790(1408); M910(416, 480); M911(); M790(1600); M918(1056); M795(); M790(1664); M919(1056); M795(); M790(1728)
-	M909(544); M789(); M790(1792); M909(608); M789(); M790(1856); M910(544, 608); M911(); M790(2048); M912(1120); M795(); M790(2112); M913(1120); M795(); M790(2176)
-	M909(672); M789(); M790(2240); M909(736); M789(); M790(2304); M910(672, 736); M911(); M790(2496); M914(1120); M795(); M790(2560); M915(1120); M795(); M790(2624)
-	M909(800); M789(); M790(2688); M909(864); M789(); M790(2752); M910(800, 864); M911(); M790(2944); M916(1120); M795(); M790(3008); M917(1120); M795(); M790(3072)
-	M909(928); M789(); M790(3136); M909(992); M789(); M790(3200); M910(928, 992); M911(); M790(3392); M918(1120); M795(); M790(3456); M919(1120); M795(); M790(3520)
-	M815()
+	M933(32); M789(); M790(0); M933(96); M792(); M790(64)
+	M933(160); M792(); M790(448); M933(224); M792(); M790(512)
+	M933(288); M792(); M790(896); M933(352); M792(); M790(960)
+	M933(416); M792(); M790(1344); M933(480); M792(); M790(1408)
+	M933(544); M792(); M790(1792); M933(608); M792(); M790(1856)
+	M933(672); M792(); M790(2240); M933(736); M792(); M790(2304)
+	M933(800); M792(); M790(2688); M933(864); M792(); M790(2752)
+	M933(928); M792(); M790(3136); M933(992); M792(); M790(3200)
+	M934(32, 96); M935(); M790(256)
+	M934(160, 224); M936(); M790(704)
+	M934(288, 352); M936(); M790(1152)
+	M934(416, 480); M936(); M790(1600)
+	M934(544, 608); M936(); M790(2048)
+	M934(672, 736); M936(); M790(2496)
+	M934(800, 864); M936(); M790(2944)
+	M934(928, 992); M936(); M790(3392)
+	M937(1056); M808(); M790(320)
+	M938(1056); M792(); M790(384)
+	M939(1056); M792(); M790(768)
+	M940(1056); M792(); M790(832)
+	M941(1056); M792(); M790(1216)
+	M942(1056); M792(); M790(1280)
+	M943(1056); M792(); M790(1664)
+	M944(1056); M792(); M790(1728)
+	M937(1120); M792(); M790(2112)
+	M938(1120); M792(); M790(2176)
+	M939(1120); M792(); M790(2560)
+	M940(1120); M792(); M790(2624)
+	M941(1120); M792(); M790(3008)
+	M942(1120); M792(); M790(3072)
+	M943(1120); M792(); M790(3456)
+	M944(1120); M792(); M790(3520)
+	M816()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M114(32); M900(0); M920(); M116(0); M819(4); M900(8); M921(); M116(8); M819(12); M823(320); M824(); M825(); M114(36); M900(64); M922(); M116(16); M819(20); M900(72); M923(); M116(24); M819(28); M823(384); M824(); M825()
+	M114(32); M920(0); M945(); M116(0); M820(4); M920(8); M946(); M116(8); M820(12); M824(); M825(); M826(); M114(36); M920(64); M947(); M116(16); M820(20); M920(72); M948(); M116(24); M820(28); M921(); M825(); M826()
 	ADDQ $40, DX
 	ADDQ $148, R15
 	ADDQ $448, R11
@@ -24251,7 +24666,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M826(0); M924(); M827(); M828(); M120(320)
+	M827(0); M949(); M828(); M829(); M120(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24299,21 +24714,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M909(32); M789(); M790(0); M909(96); M789(); M790(64); M910(32, 96); M911(); M790(256); M912(1056); M795(); M790(320); M913(1056); M795(); M790(384)
-	M909(160); M789(); M790(448); M909(224); M789(); M790(512); M910(160, 224); M911(); M790(704); M914(1056); M795(); M790(768); M915(1056); M795(); M790(832)
-	M909(288); M789(); M790(896); M909(352); M789(); M790(960); M910(288, 352); M911(); M790(1152); M916(1056); M795(); M790(1216); M917(1056); M795(); M790(1280)
-	M909(416); M789(); M790(1344); M909(480); M789(); M790(1408); M910(416, 480); M911(); M790(1600); M918(1056); M795(); M790(1664); M919(1056); M795(); M790(1728)
-	M909(544); M789(); M790(1792); M909(608); M789(); M790(1856); M910(544, 608); M911(); M790(2048); M912(1120); M795(); M790(2112); M913(1120); M795(); M790(2176)
-	M909(672); M789(); M790(2240); M909(736); M789(); M790(2304); M910(672, 736); M911(); M790(2496); M914(1120); M795(); M790(2560); M915(1120); M795(); M790(2624)
-	M909(800); M789(); M790(2688); M909(864); M789(); M790(2752); M910(800, 864); M911(); M790(2944); M916(1120); M795(); M790(3008); M917(1120); M795(); M790(3072)
-	M909(928); M789(); M790(3136); M909(992); M789(); M790(3200); M910(928, 992); M911(); M790(3392); M918(1120); M795(); M790(3456); M919(1120); M795(); M790(3520)
-	M829()
+	M933(32); M830(); M790(0); M933(96); M831(); M790(64)
+	M933(160); M831(); M790(448); M933(224); M831(); M790(512)
+	M933(288); M831(); M790(896); M933(352); M831(); M790(960)
+	M933(416); M831(); M790(1344); M933(480); M831(); M790(1408)
+	M933(544); M831(); M790(1792); M933(608); M831(); M790(1856)
+	M933(672); M831(); M790(2240); M933(736); M831(); M790(2304)
+	M933(800); M831(); M790(2688); M933(864); M831(); M790(2752)
+	M933(928); M831(); M790(3136); M933(992); M831(); M790(3200)
+	M934(32, 96); M950(); M790(256)
+	M934(160, 224); M951(); M790(704)
+	M934(288, 352); M951(); M790(1152)
+	M934(416, 480); M951(); M790(1600)
+	M934(544, 608); M951(); M790(2048)
+	M934(672, 736); M951(); M790(2496)
+	M934(800, 864); M951(); M790(2944)
+	M934(928, 992); M951(); M790(3392)
+	M937(1056); M832(); M790(320)
+	M938(1056); M831(); M790(384)
+	M939(1056); M831(); M790(768)
+	M940(1056); M831(); M790(832)
+	M941(1056); M831(); M790(1216)
+	M942(1056); M831(); M790(1280)
+	M943(1056); M831(); M790(1664)
+	M944(1056); M831(); M790(1728)
+	M937(1120); M831(); M790(2112)
+	M938(1120); M831(); M790(2176)
+	M939(1120); M831(); M790(2560)
+	M940(1120); M831(); M790(2624)
+	M941(1120); M831(); M790(3008)
+	M942(1120); M831(); M790(3072)
+	M943(1120); M831(); M790(3456)
+	M944(1120); M831(); M790(3520)
+	M833()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M125(32); M902(0); M925(); M126(0); M833(4); M902(8); M926(); M126(8); M833(12); M837(320); M838(); M839(); M125(36); M902(64); M927(); M126(16); M833(20); M902(72); M928(); M126(24); M833(28); M837(384); M838(); M839()
+	M125(32); M923(0); M952(); M126(0); M837(4); M923(8); M953(); M126(8); M837(12); M841(); M842(); M843(); M125(36); M923(64); M954(); M126(16); M837(20); M923(72); M955(); M126(24); M837(28); M924(); M842(); M843()
 	ADDQ $40, DX
 	ADDQ $148, R15
 	ADDQ $448, R11
@@ -24321,7 +24760,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M840(0); M929(); M841(); M842(); M129(320)
+	M844(0); M956(); M845(); M846(); M129(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24369,21 +24808,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M909(32); M789(); M790(0); M909(96); M789(); M790(64); M910(32, 96); M911(); M790(256); M912(1056); M795(); M790(320); M913(1056); M795(); M790(384)
-	M909(160); M789(); M790(448); M909(224); M789(); M790(512); M910(160, 224); M911(); M790(704); M914(1056); M795(); M790(768); M915(1056); M795(); M790(832)
-	M909(288); M789(); M790(896); M909(352); M789(); M790(960); M910(288, 352); M911(); M790(1152); M916(1056); M795(); M790(1216); M917(1056); M795(); M790(1280)
-	M909(416); M789(); M790(1344); M909(480); M789(); M790(1408); M910(416, 480); M911(); M790(1600); M918(1056); M795(); M790(1664); M919(1056); M795(); M790(1728)
-	M909(544); M789(); M790(1792); M909(608); M789(); M790(1856); M910(544, 608); M911(); M790(2048); M912(1120); M795(); M790(2112); M913(1120); M795(); M790(2176)
-	M909(672); M789(); M790(2240); M909(736); M789(); M790(2304); M910(672, 736); M911(); M790(2496); M914(1120); M795(); M790(2560); M915(1120); M795(); M790(2624)
-	M909(800); M789(); M790(2688); M909(864); M789(); M790(2752); M910(800, 864); M911(); M790(2944); M916(1120); M795(); M790(3008); M917(1120); M795(); M790(3072)
-	M909(928); M789(); M790(3136); M909(992); M789(); M790(3200); M910(928, 992); M911(); M790(3392); M918(1120); M795(); M790(3456); M919(1120); M795(); M790(3520)
-	M843()
+	M933(32); M847(); M790(0); M933(96); M848(); M790(64)
+	M933(160); M848(); M790(448); M933(224); M848(); M790(512)
+	M933(288); M848(); M790(896); M933(352); M848(); M790(960)
+	M933(416); M848(); M790(1344); M933(480); M848(); M790(1408)
+	M933(544); M848(); M790(1792); M933(608); M848(); M790(1856)
+	M933(672); M848(); M790(2240); M933(736); M848(); M790(2304)
+	M933(800); M848(); M790(2688); M933(864); M848(); M790(2752)
+	M933(928); M848(); M790(3136); M933(992); M848(); M790(3200)
+	M934(32, 96); M957(); M790(256)
+	M934(160, 224); M958(); M790(704)
+	M934(288, 352); M958(); M790(1152)
+	M934(416, 480); M958(); M790(1600)
+	M934(544, 608); M958(); M790(2048)
+	M934(672, 736); M958(); M790(2496)
+	M934(800, 864); M958(); M790(2944)
+	M934(928, 992); M958(); M790(3392)
+	M937(1056); M849(); M790(320)
+	M938(1056); M848(); M790(384)
+	M939(1056); M848(); M790(768)
+	M940(1056); M848(); M790(832)
+	M941(1056); M848(); M790(1216)
+	M942(1056); M848(); M790(1280)
+	M943(1056); M848(); M790(1664)
+	M944(1056); M848(); M790(1728)
+	M937(1120); M848(); M790(2112)
+	M938(1120); M848(); M790(2176)
+	M939(1120); M848(); M790(2560)
+	M940(1120); M848(); M790(2624)
+	M941(1120); M848(); M790(3008)
+	M942(1120); M848(); M790(3072)
+	M943(1120); M848(); M790(3456)
+	M944(1120); M848(); M790(3520)
+	M850()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M134(32); M904(0); M930(); M135(0); M847(4); M904(8); M931(); M135(8); M847(12); M851(320); M852(); M853(); M134(36); M904(64); M932(); M135(16); M847(20); M904(72); M933(); M135(24); M847(28); M851(384); M852(); M853()
+	M134(32); M926(0); M959(); M135(0); M854(4); M926(8); M960(); M135(8); M854(12); M858(); M859(); M860(); M134(36); M926(64); M961(); M135(16); M854(20); M926(72); M962(); M135(24); M854(28); M927(); M859(); M860()
 	ADDQ $40, DX
 	ADDQ $148, R15
 	ADDQ $448, R11
@@ -24391,7 +24854,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M854(0); M934(); M855(); M856(); M138(320)
+	M861(0); M963(); M862(); M863(); M138(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24429,27 +24892,51 @@ TEXT ·unpackIQ2_XS_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M909(32); M789(); M790(0); M909(96); M789(); M790(64); M910(32, 96); M911(); M790(256); M912(1056); M795(); M790(320); M913(1056); M795(); M790(384)
-	M909(160); M789(); M790(448); M909(224); M789(); M790(512); M910(160, 224); M911(); M790(704); M914(1056); M795(); M790(768); M915(1056); M795(); M790(832)
-	M909(288); M789(); M790(896); M909(352); M789(); M790(960); M910(288, 352); M911(); M790(1152); M916(1056); M795(); M790(1216); M917(1056); M795(); M790(1280)
-	M909(416); M789(); M790(1344); M909(480); M789(); M790(1408); M910(416, 480); M911(); M790(1600); M918(1056); M795(); M790(1664); M919(1056); M795(); M790(1728)
-	M909(544); M789(); M790(1792); M909(608); M789(); M790(1856); M910(544, 608); M911(); M790(2048); M912(1120); M795(); M790(2112); M913(1120); M795(); M790(2176)
-	M909(672); M789(); M790(2240); M909(736); M789(); M790(2304); M910(672, 736); M911(); M790(2496); M914(1120); M795(); M790(2560); M915(1120); M795(); M790(2624)
-	M909(800); M789(); M790(2688); M909(864); M789(); M790(2752); M910(800, 864); M911(); M790(2944); M916(1120); M795(); M790(3008); M917(1120); M795(); M790(3072)
-	M909(928); M789(); M790(3136); M909(992); M789(); M790(3200); M910(928, 992); M911(); M790(3392); M918(1120); M795(); M790(3456); M919(1120); M795(); M790(3520)
+	M933(32); M865(); M790(0); M933(96); M866(); M790(64)
+	M933(160); M866(); M790(448); M933(224); M866(); M790(512)
+	M933(288); M866(); M790(896); M933(352); M866(); M790(960)
+	M933(416); M866(); M790(1344); M933(480); M866(); M790(1408)
+	M933(544); M866(); M790(1792); M933(608); M866(); M790(1856)
+	M933(672); M866(); M790(2240); M933(736); M866(); M790(2304)
+	M933(800); M866(); M790(2688); M933(864); M866(); M790(2752)
+	M933(928); M866(); M790(3136); M933(992); M866(); M790(3200)
+	M934(32, 96); M964(); M790(256)
+	M934(160, 224); M965(); M790(704)
+	M934(288, 352); M965(); M790(1152)
+	M934(416, 480); M965(); M790(1600)
+	M934(544, 608); M965(); M790(2048)
+	M934(672, 736); M965(); M790(2496)
+	M934(800, 864); M965(); M790(2944)
+	M934(928, 992); M965(); M790(3392)
+	M937(1056); M867(); M790(320)
+	M938(1056); M866(); M790(384)
+	M939(1056); M866(); M790(768)
+	M940(1056); M866(); M790(832)
+	M941(1056); M866(); M790(1216)
+	M942(1056); M866(); M790(1280)
+	M943(1056); M866(); M790(1664)
+	M944(1056); M866(); M790(1728)
+	M937(1120); M866(); M790(2112)
+	M938(1120); M866(); M790(2176)
+	M939(1120); M866(); M790(2560)
+	M940(1120); M866(); M790(2624)
+	M941(1120); M866(); M790(3008)
+	M942(1120); M866(); M790(3072)
+	M943(1120); M866(); M790(3456)
+	M944(1120); M866(); M790(3520)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M907(0); M935(); M221(0); M861(64); M907(8); M936(); M221(128); M861(192); M865(320); M861(256); M907(64); M937(); M221(320); M861(384); M907(72); M938(); M221(448); M861(512); M865(384); M861(576)
+	M930(0); M966(); M221(0); M871(64); M930(8); M967(); M221(128); M871(192); M875(); M871(256); M930(64); M968(); M221(320); M871(384); M930(72); M969(); M221(448); M871(512); M931(); M871(576)
 	ADDQ $640, DI
 	ADDQ $148, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M866(0); M939(); M861(0)
+	M876(0); M970(); M871(0)
 	ADDQ $1184, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -24486,21 +24973,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M191(32); M867(); M790(0); M868(96, 96, 96, 96); M869(); M790(256); M870(96); M795(); M790(320)
-	M191(160); M867(); M790(448); M868(224, 224, 224, 224); M869(); M790(704); M870(224); M795(); M790(768)
-	M191(288); M867(); M790(896); M868(352, 352, 352, 352); M869(); M790(1152); M870(352); M795(); M790(1216)
-	M191(416); M867(); M790(1344); M868(480, 480, 480, 480); M869(); M790(1600); M870(480); M795(); M790(1664)
-	M191(544); M867(); M790(1792); M868(608, 608, 608, 608); M869(); M790(2048); M870(608); M795(); M790(2112)
-	M191(672); M867(); M790(2240); M868(736, 736, 736, 736); M869(); M790(2496); M870(736); M795(); M790(2560)
-	M191(800); M867(); M790(2688); M868(864, 864, 864, 864); M869(); M790(2944); M870(864); M795(); M790(3008)
-	M191(928); M867(); M790(3136); M868(992, 992, 992, 992); M869(); M790(3392); M870(992); M795(); M790(3456)
-	M815()
+	M191(32); M877(); M790(0)
+	M191(160); M792(); M790(448)
+	M191(288); M792(); M790(896)
+	M191(416); M792(); M790(1344)
+	M191(544); M792(); M790(1792)
+	M191(672); M792(); M790(2240)
+	M191(800); M792(); M790(2688)
+	M191(928); M792(); M790(3136)
+	M878(96, 96, 96, 96); M879(); M790(256)
+	M878(224, 224, 224, 224); M880(); M790(704)
+	M878(352, 352, 352, 352); M880(); M790(1152)
+	M878(480, 480, 480, 480); M880(); M790(1600)
+	M878(608, 608, 608, 608); M880(); M790(2048)
+	M878(736, 736, 736, 736); M880(); M790(2496)
+	M878(864, 864, 864, 864); M880(); M790(2944)
+	M878(992, 992, 992, 992); M880(); M790(3392)
+	M881(96); M808(); M790(320)
+	M881(224); M792(); M790(768)
+	M881(352); M792(); M790(1216)
+	M881(480); M792(); M790(1664)
+	M881(608); M792(); M790(2112)
+	M881(736); M792(); M790(2560)
+	M881(864); M792(); M790(3008)
+	M881(992); M792(); M790(3456)
+	M816()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M114(32); M940(0); M873(); M116(0); M819(4); M940(4); M874(); M116(8); M819(12); M940(8); M875(); M116(16); M819(20); M940(12); M876(); M116(24); M819(28); M823(320); M824(); M825()
+	M114(32); M971(0); M884(); M116(0); M820(4); M971(4); M885(); M116(8); M820(12); M971(8); M886(); M116(16); M820(20); M971(12); M887(); M116(24); M820(28); M824(); M825(); M826()
 	ADDQ $36, DX
 	ADDQ $132, R15
 	ADDQ $448, R11
@@ -24508,7 +25011,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M826(0); M877(); M827(); M828(); M120(288)
+	M827(0); M888(); M828(); M829(); M120(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24557,21 +25060,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M191(32); M867(); M790(0); M868(96, 96, 96, 96); M869(); M790(256); M870(96); M795(); M790(320)
-	M191(160); M867(); M790(448); M868(224, 224, 224, 224); M869(); M790(704); M870(224); M795(); M790(768)
-	M191(288); M867(); M790(896); M868(352, 352, 352, 352); M869(); M790(1152); M870(352); M795(); M790(1216)
-	M191(416); M867(); M790(1344); M868(480, 480, 480, 480); M869(); M790(1600); M870(480); M795(); M790(1664)
-	M191(544); M867(); M790(1792); M868(608, 608, 608, 608); M869(); M790(2048); M870(608); M795(); M790(2112)
-	M191(672); M867(); M790(2240); M868(736, 736, 736, 736); M869(); M790(2496); M870(736); M795(); M790(2560)
-	M191(800); M867(); M790(2688); M868(864, 864, 864, 864); M869(); M790(2944); M870(864); M795(); M790(3008)
-	M191(928); M867(); M790(3136); M868(992, 992, 992, 992); M869(); M790(3392); M870(992); M795(); M790(3456)
-	M829()
+	M191(32); M889(); M790(0)
+	M191(160); M831(); M790(448)
+	M191(288); M831(); M790(896)
+	M191(416); M831(); M790(1344)
+	M191(544); M831(); M790(1792)
+	M191(672); M831(); M790(2240)
+	M191(800); M831(); M790(2688)
+	M191(928); M831(); M790(3136)
+	M878(96, 96, 96, 96); M890(); M790(256)
+	M878(224, 224, 224, 224); M891(); M790(704)
+	M878(352, 352, 352, 352); M891(); M790(1152)
+	M878(480, 480, 480, 480); M891(); M790(1600)
+	M878(608, 608, 608, 608); M891(); M790(2048)
+	M878(736, 736, 736, 736); M891(); M790(2496)
+	M878(864, 864, 864, 864); M891(); M790(2944)
+	M878(992, 992, 992, 992); M891(); M790(3392)
+	M881(96); M832(); M790(320)
+	M881(224); M831(); M790(768)
+	M881(352); M831(); M790(1216)
+	M881(480); M831(); M790(1664)
+	M881(608); M831(); M790(2112)
+	M881(736); M831(); M790(2560)
+	M881(864); M831(); M790(3008)
+	M881(992); M831(); M790(3456)
+	M833()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M125(32); M941(0); M880(); M126(0); M833(4); M941(4); M881(); M126(8); M833(12); M941(8); M882(); M126(16); M833(20); M941(12); M883(); M126(24); M833(28); M837(320); M838(); M839()
+	M125(32); M972(0); M894(); M126(0); M837(4); M972(4); M895(); M126(8); M837(12); M972(8); M896(); M126(16); M837(20); M972(12); M897(); M126(24); M837(28); M841(); M842(); M843()
 	ADDQ $36, DX
 	ADDQ $132, R15
 	ADDQ $448, R11
@@ -24579,7 +25098,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M840(0); M884(); M841(); M842(); M129(288)
+	M844(0); M898(); M845(); M846(); M129(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24628,21 +25147,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M191(32); M867(); M790(0); M868(96, 96, 96, 96); M869(); M790(256); M870(96); M795(); M790(320)
-	M191(160); M867(); M790(448); M868(224, 224, 224, 224); M869(); M790(704); M870(224); M795(); M790(768)
-	M191(288); M867(); M790(896); M868(352, 352, 352, 352); M869(); M790(1152); M870(352); M795(); M790(1216)
-	M191(416); M867(); M790(1344); M868(480, 480, 480, 480); M869(); M790(1600); M870(480); M795(); M790(1664)
-	M191(544); M867(); M790(1792); M868(608, 608, 608, 608); M869(); M790(2048); M870(608); M795(); M790(2112)
-	M191(672); M867(); M790(2240); M868(736, 736, 736, 736); M869(); M790(2496); M870(736); M795(); M790(2560)
-	M191(800); M867(); M790(2688); M868(864, 864, 864, 864); M869(); M790(2944); M870(864); M795(); M790(3008)
-	M191(928); M867(); M790(3136); M868(992, 992, 992, 992); M869(); M790(3392); M870(992); M795(); M790(3456)
-	M843()
+	M191(32); M899(); M790(0)
+	M191(160); M848(); M790(448)
+	M191(288); M848(); M790(896)
+	M191(416); M848(); M790(1344)
+	M191(544); M848(); M790(1792)
+	M191(672); M848(); M790(2240)
+	M191(800); M848(); M790(2688)
+	M191(928); M848(); M790(3136)
+	M878(96, 96, 96, 96); M900(); M790(256)
+	M878(224, 224, 224, 224); M901(); M790(704)
+	M878(352, 352, 352, 352); M901(); M790(1152)
+	M878(480, 480, 480, 480); M901(); M790(1600)
+	M878(608, 608, 608, 608); M901(); M790(2048)
+	M878(736, 736, 736, 736); M901(); M790(2496)
+	M878(864, 864, 864, 864); M901(); M790(2944)
+	M878(992, 992, 992, 992); M901(); M790(3392)
+	M881(96); M849(); M790(320)
+	M881(224); M848(); M790(768)
+	M881(352); M848(); M790(1216)
+	M881(480); M848(); M790(1664)
+	M881(608); M848(); M790(2112)
+	M881(736); M848(); M790(2560)
+	M881(864); M848(); M790(3008)
+	M881(992); M848(); M790(3456)
+	M850()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M134(32); M942(0); M887(); M135(0); M847(4); M942(4); M888(); M135(8); M847(12); M942(8); M889(); M135(16); M847(20); M942(12); M890(); M135(24); M847(28); M851(320); M852(); M853()
+	M134(32); M973(0); M904(); M135(0); M854(4); M973(4); M905(); M135(8); M854(12); M973(8); M906(); M135(16); M854(20); M973(12); M907(); M135(24); M854(28); M858(); M859(); M860()
 	ADDQ $36, DX
 	ADDQ $132, R15
 	ADDQ $448, R11
@@ -24650,7 +25185,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M854(0); M891(); M855(); M856(); M138(288)
+	M861(0); M908(); M862(); M863(); M138(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24689,14 +25224,14 @@ block:
 	M218(768)
 	M218(896)
 	M219(288)
-	M943(0, 0, 292)
-	M943(128, 36, 292)
-	M943(256, 72, 292)
-	M943(384, 108, 292)
-	M943(512, 144, 292)
-	M943(640, 180, 292)
-	M943(768, 216, 292)
-	M943(896, 252, 292)
+	M974(0, 0, 292)
+	M974(128, 36, 292)
+	M974(256, 72, 292)
+	M974(384, 108, 292)
+	M974(512, 144, 292)
+	M974(640, 180, 292)
+	M974(768, 216, 292)
+	M974(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -24723,27 +25258,43 @@ TEXT ·unpackIQ2_XXS_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M191(32); M867(); M790(0); M868(96, 96, 96, 96); M869(); M790(256); M870(96); M795(); M790(320)
-	M191(160); M867(); M790(448); M868(224, 224, 224, 224); M869(); M790(704); M870(224); M795(); M790(768)
-	M191(288); M867(); M790(896); M868(352, 352, 352, 352); M869(); M790(1152); M870(352); M795(); M790(1216)
-	M191(416); M867(); M790(1344); M868(480, 480, 480, 480); M869(); M790(1600); M870(480); M795(); M790(1664)
-	M191(544); M867(); M790(1792); M868(608, 608, 608, 608); M869(); M790(2048); M870(608); M795(); M790(2112)
-	M191(672); M867(); M790(2240); M868(736, 736, 736, 736); M869(); M790(2496); M870(736); M795(); M790(2560)
-	M191(800); M867(); M790(2688); M868(864, 864, 864, 864); M869(); M790(2944); M870(864); M795(); M790(3008)
-	M191(928); M867(); M790(3136); M868(992, 992, 992, 992); M869(); M790(3392); M870(992); M795(); M790(3456)
+	M191(32); M910(); M790(0)
+	M191(160); M866(); M790(448)
+	M191(288); M866(); M790(896)
+	M191(416); M866(); M790(1344)
+	M191(544); M866(); M790(1792)
+	M191(672); M866(); M790(2240)
+	M191(800); M866(); M790(2688)
+	M191(928); M866(); M790(3136)
+	M878(96, 96, 96, 96); M911(); M790(256)
+	M878(224, 224, 224, 224); M912(); M790(704)
+	M878(352, 352, 352, 352); M912(); M790(1152)
+	M878(480, 480, 480, 480); M912(); M790(1600)
+	M878(608, 608, 608, 608); M912(); M790(2048)
+	M878(736, 736, 736, 736); M912(); M790(2496)
+	M878(864, 864, 864, 864); M912(); M790(2944)
+	M878(992, 992, 992, 992); M912(); M790(3392)
+	M881(96); M867(); M790(320)
+	M881(224); M866(); M790(768)
+	M881(352); M866(); M790(1216)
+	M881(480); M866(); M790(1664)
+	M881(608); M866(); M790(2112)
+	M881(736); M866(); M790(2560)
+	M881(864); M866(); M790(3008)
+	M881(992); M866(); M790(3456)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M944(0); M895(); M221(0); M861(64); M944(4); M896(); M221(128); M861(192); M944(8); M897(); M221(256); M861(320); M944(12); M898(); M221(384); M861(448); M865(320); M861(512)
+	M975(0); M915(); M221(0); M871(64); M975(4); M916(); M221(128); M871(192); M975(8); M917(); M221(256); M871(320); M975(12); M918(); M221(384); M871(448); M875(); M871(512)
 	ADDQ $576, DI
 	ADDQ $132, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M866(0); M899(); M861(0)
+	M876(0); M919(); M871(0)
 	ADDQ $1056, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -24777,21 +25328,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M945(32, 544, 544); M789(); M790(0); M946(32, 544, 544); M789(); M790(64); M947(544, 544, 544, 544); M948(); M790(256); M949(544); M795(); M790(320)
-	M950(96, 544, 544); M789(); M790(448); M951(96, 544, 544); M789(); M790(512); M952(544, 544, 544, 544); M948(); M790(704); M953(544); M795(); M790(768)
-	M945(160, 608, 608); M789(); M790(896); M946(160, 608, 608); M789(); M790(960); M947(608, 608, 608, 608); M948(); M790(1152); M949(608); M795(); M790(1216)
-	M950(224, 608, 608); M789(); M790(1344); M951(224, 608, 608); M789(); M790(1408); M952(608, 608, 608, 608); M948(); M790(1600); M953(608); M795(); M790(1664)
-	M945(288, 672, 672); M789(); M790(1792); M946(288, 672, 672); M789(); M790(1856); M947(672, 672, 672, 672); M948(); M790(2048); M949(672); M795(); M790(2112)
-	M950(352, 672, 672); M789(); M790(2240); M951(352, 672, 672); M789(); M790(2304); M952(672, 672, 672, 672); M948(); M790(2496); M953(672); M795(); M790(2560)
-	M945(416, 736, 736); M789(); M790(2688); M946(416, 736, 736); M789(); M790(2752); M947(736, 736, 736, 736); M948(); M790(2944); M949(736); M795(); M790(3008)
-	M950(480, 736, 736); M789(); M790(3136); M951(480, 736, 736); M789(); M790(3200); M952(736, 736, 736, 736); M948(); M790(3392); M953(736); M795(); M790(3456)
-	M815()
+	M976(32, 544, 544); M789(); M790(0); M977(32, 544, 544); M792(); M790(64)
+	M978(96, 544, 544); M792(); M790(448); M979(96, 544, 544); M792(); M790(512)
+	M976(160, 608, 608); M792(); M790(896); M977(160, 608, 608); M792(); M790(960)
+	M978(224, 608, 608); M792(); M790(1344); M979(224, 608, 608); M792(); M790(1408)
+	M976(288, 672, 672); M792(); M790(1792); M977(288, 672, 672); M792(); M790(1856)
+	M978(352, 672, 672); M792(); M790(2240); M979(352, 672, 672); M792(); M790(2304)
+	M976(416, 736, 736); M792(); M790(2688); M977(416, 736, 736); M792(); M790(2752)
+	M978(480, 736, 736); M792(); M790(3136); M979(480, 736, 736); M792(); M790(3200)
+	M980(544, 544, 544, 544); M981(); M790(256)
+	M982(544, 544, 544, 544); M981(); M790(704)
+	M980(608, 608, 608, 608); M981(); M790(1152)
+	M982(608, 608, 608, 608); M981(); M790(1600)
+	M980(672, 672, 672, 672); M981(); M790(2048)
+	M982(672, 672, 672, 672); M981(); M790(2496)
+	M980(736, 736, 736, 736); M981(); M790(2944)
+	M982(736, 736, 736, 736); M981(); M790(3392)
+	M983(544); M808(); M790(320)
+	M984(544); M792(); M790(768)
+	M983(608); M792(); M790(1216)
+	M984(608); M792(); M790(1664)
+	M983(672); M792(); M790(2112)
+	M984(672); M792(); M790(2560)
+	M983(736); M792(); M790(3008)
+	M984(736); M792(); M790(3456)
+	M816()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M114(32); M900(0); M954(); M116(0); M819(4); M900(64); M955(); M116(8); M819(12); M900(8); M956(); M116(16); M819(20); M900(72); M957(); M116(24); M819(28); M823(320); M824(); M825()
+	M114(32); M920(0); M985(); M116(0); M820(4); M920(64); M986(); M116(8); M820(12); M920(8); M987(); M116(16); M820(20); M920(72); M988(); M116(24); M820(28); M824(); M825(); M826()
 	ADDQ $36, DX
 	ADDQ $100, R15
 	ADDQ $448, R11
@@ -24799,7 +25366,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M826(0); M901(); M827(); M828(); M120(288)
+	M827(0); M922(); M828(); M829(); M120(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24845,21 +25412,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M945(32, 544, 544); M789(); M790(0); M946(32, 544, 544); M789(); M790(64); M947(544, 544, 544, 544); M948(); M790(256); M949(544); M795(); M790(320)
-	M950(96, 544, 544); M789(); M790(448); M951(96, 544, 544); M789(); M790(512); M952(544, 544, 544, 544); M948(); M790(704); M953(544); M795(); M790(768)
-	M945(160, 608, 608); M789(); M790(896); M946(160, 608, 608); M789(); M790(960); M947(608, 608, 608, 608); M948(); M790(1152); M949(608); M795(); M790(1216)
-	M950(224, 608, 608); M789(); M790(1344); M951(224, 608, 608); M789(); M790(1408); M952(608, 608, 608, 608); M948(); M790(1600); M953(608); M795(); M790(1664)
-	M945(288, 672, 672); M789(); M790(1792); M946(288, 672, 672); M789(); M790(1856); M947(672, 672, 672, 672); M948(); M790(2048); M949(672); M795(); M790(2112)
-	M950(352, 672, 672); M789(); M790(2240); M951(352, 672, 672); M789(); M790(2304); M952(672, 672, 672, 672); M948(); M790(2496); M953(672); M795(); M790(2560)
-	M945(416, 736, 736); M789(); M790(2688); M946(416, 736, 736); M789(); M790(2752); M947(736, 736, 736, 736); M948(); M790(2944); M949(736); M795(); M790(3008)
-	M950(480, 736, 736); M789(); M790(3136); M951(480, 736, 736); M789(); M790(3200); M952(736, 736, 736, 736); M948(); M790(3392); M953(736); M795(); M790(3456)
-	M829()
+	M976(32, 544, 544); M830(); M790(0); M977(32, 544, 544); M831(); M790(64)
+	M978(96, 544, 544); M831(); M790(448); M979(96, 544, 544); M831(); M790(512)
+	M976(160, 608, 608); M831(); M790(896); M977(160, 608, 608); M831(); M790(960)
+	M978(224, 608, 608); M831(); M790(1344); M979(224, 608, 608); M831(); M790(1408)
+	M976(288, 672, 672); M831(); M790(1792); M977(288, 672, 672); M831(); M790(1856)
+	M978(352, 672, 672); M831(); M790(2240); M979(352, 672, 672); M831(); M790(2304)
+	M976(416, 736, 736); M831(); M790(2688); M977(416, 736, 736); M831(); M790(2752)
+	M978(480, 736, 736); M831(); M790(3136); M979(480, 736, 736); M831(); M790(3200)
+	M980(544, 544, 544, 544); M981(); M790(256)
+	M982(544, 544, 544, 544); M981(); M790(704)
+	M980(608, 608, 608, 608); M981(); M790(1152)
+	M982(608, 608, 608, 608); M981(); M790(1600)
+	M980(672, 672, 672, 672); M981(); M790(2048)
+	M982(672, 672, 672, 672); M981(); M790(2496)
+	M980(736, 736, 736, 736); M981(); M790(2944)
+	M982(736, 736, 736, 736); M981(); M790(3392)
+	M983(544); M832(); M790(320)
+	M984(544); M831(); M790(768)
+	M983(608); M831(); M790(1216)
+	M984(608); M831(); M790(1664)
+	M983(672); M831(); M790(2112)
+	M984(672); M831(); M790(2560)
+	M983(736); M831(); M790(3008)
+	M984(736); M831(); M790(3456)
+	M833()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M125(32); M902(0); M958(); M126(0); M833(4); M902(64); M959(); M126(8); M833(12); M902(8); M960(); M126(16); M833(20); M902(72); M961(); M126(24); M833(28); M837(320); M838(); M839()
+	M125(32); M923(0); M989(); M126(0); M837(4); M923(64); M990(); M126(8); M837(12); M923(8); M991(); M126(16); M837(20); M923(72); M992(); M126(24); M837(28); M841(); M842(); M843()
 	ADDQ $36, DX
 	ADDQ $100, R15
 	ADDQ $448, R11
@@ -24867,7 +25450,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M840(0); M903(); M841(); M842(); M129(288)
+	M844(0); M925(); M845(); M846(); M129(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -24913,21 +25496,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M945(32, 544, 544); M789(); M790(0); M946(32, 544, 544); M789(); M790(64); M947(544, 544, 544, 544); M948(); M790(256); M949(544); M795(); M790(320)
-	M950(96, 544, 544); M789(); M790(448); M951(96, 544, 544); M789(); M790(512); M952(544, 544, 544, 544); M948(); M790(704); M953(544); M795(); M790(768)
-	M945(160, 608, 608); M789(); M790(896); M946(160, 608, 608); M789(); M790(960); M947(608, 608, 608, 608); M948(); M790(1152); M949(608); M795(); M790(1216)
-	M950(224, 608, 608); M789(); M790(1344); M951(224, 608, 608); M789(); M790(1408); M952(608, 608, 608, 608); M948(); M790(1600); M953(608); M795(); M790(1664)
-	M945(288, 672, 672); M789(); M790(1792); M946(288, 672, 672); M789(); M790(1856); M947(672, 672, 672, 672); M948(); M790(2048); M949(672); M795(); M790(2112)
-	M950(352, 672, 672); M789(); M790(2240); M951(352, 672, 672); M789(); M790(2304); M952(672, 672, 672, 672); M948(); M790(2496); M953(672); M795(); M790(2560)
-	M945(416, 736, 736); M789(); M790(2688); M946(416, 736, 736); M789(); M790(2752); M947(736, 736, 736, 736); M948(); M790(2944); M949(736); M795(); M790(3008)
-	M950(480, 736, 736); M789(); M790(3136); M951(480, 736, 736); M789(); M790(3200); M952(736, 736, 736, 736); M948(); M790(3392); M953(736); M795(); M790(3456)
-	M843()
+	M976(32, 544, 544); M847(); M790(0); M977(32, 544, 544); M848(); M790(64)
+	M978(96, 544, 544); M848(); M790(448); M979(96, 544, 544); M848(); M790(512)
+	M976(160, 608, 608); M848(); M790(896); M977(160, 608, 608); M848(); M790(960)
+	M978(224, 608, 608); M848(); M790(1344); M979(224, 608, 608); M848(); M790(1408)
+	M976(288, 672, 672); M848(); M790(1792); M977(288, 672, 672); M848(); M790(1856)
+	M978(352, 672, 672); M848(); M790(2240); M979(352, 672, 672); M848(); M790(2304)
+	M976(416, 736, 736); M848(); M790(2688); M977(416, 736, 736); M848(); M790(2752)
+	M978(480, 736, 736); M848(); M790(3136); M979(480, 736, 736); M848(); M790(3200)
+	M980(544, 544, 544, 544); M981(); M790(256)
+	M982(544, 544, 544, 544); M981(); M790(704)
+	M980(608, 608, 608, 608); M981(); M790(1152)
+	M982(608, 608, 608, 608); M981(); M790(1600)
+	M980(672, 672, 672, 672); M981(); M790(2048)
+	M982(672, 672, 672, 672); M981(); M790(2496)
+	M980(736, 736, 736, 736); M981(); M790(2944)
+	M982(736, 736, 736, 736); M981(); M790(3392)
+	M983(544); M849(); M790(320)
+	M984(544); M848(); M790(768)
+	M983(608); M848(); M790(1216)
+	M984(608); M848(); M790(1664)
+	M983(672); M848(); M790(2112)
+	M984(672); M848(); M790(2560)
+	M983(736); M848(); M790(3008)
+	M984(736); M848(); M790(3456)
+	M850()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M134(32); M904(0); M962(); M135(0); M847(4); M904(64); M963(); M135(8); M847(12); M904(8); M964(); M135(16); M847(20); M904(72); M965(); M135(24); M847(28); M851(320); M852(); M853()
+	M134(32); M926(0); M993(); M135(0); M854(4); M926(64); M994(); M135(8); M854(12); M926(8); M995(); M135(16); M854(20); M926(72); M996(); M135(24); M854(28); M858(); M859(); M860()
 	ADDQ $36, DX
 	ADDQ $100, R15
 	ADDQ $448, R11
@@ -24935,7 +25534,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M854(0); M905(); M855(); M856(); M138(288)
+	M861(0); M928(); M862(); M863(); M138(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -25174,14 +25773,14 @@ block:
 	M218(768)
 	M218(896)
 	M219(288)
-	M966(0, 0, 292)
-	M966(128, 36, 292)
-	M966(256, 72, 292)
-	M966(384, 108, 292)
-	M966(512, 144, 292)
-	M966(640, 180, 292)
-	M966(768, 216, 292)
-	M966(896, 252, 292)
+	M997(0, 0, 292)
+	M997(128, 36, 292)
+	M997(256, 72, 292)
+	M997(384, 108, 292)
+	M997(512, 144, 292)
+	M997(640, 180, 292)
+	M997(768, 216, 292)
+	M997(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -25205,27 +25804,43 @@ TEXT ·unpackIQ1_S_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M945(32, 544, 544); M789(); M790(0); M946(32, 544, 544); M789(); M790(64); M947(544, 544, 544, 544); M948(); M790(256); M949(544); M795(); M790(320)
-	M950(96, 544, 544); M789(); M790(448); M951(96, 544, 544); M789(); M790(512); M952(544, 544, 544, 544); M948(); M790(704); M953(544); M795(); M790(768)
-	M945(160, 608, 608); M789(); M790(896); M946(160, 608, 608); M789(); M790(960); M947(608, 608, 608, 608); M948(); M790(1152); M949(608); M795(); M790(1216)
-	M950(224, 608, 608); M789(); M790(1344); M951(224, 608, 608); M789(); M790(1408); M952(608, 608, 608, 608); M948(); M790(1600); M953(608); M795(); M790(1664)
-	M945(288, 672, 672); M789(); M790(1792); M946(288, 672, 672); M789(); M790(1856); M947(672, 672, 672, 672); M948(); M790(2048); M949(672); M795(); M790(2112)
-	M950(352, 672, 672); M789(); M790(2240); M951(352, 672, 672); M789(); M790(2304); M952(672, 672, 672, 672); M948(); M790(2496); M953(672); M795(); M790(2560)
-	M945(416, 736, 736); M789(); M790(2688); M946(416, 736, 736); M789(); M790(2752); M947(736, 736, 736, 736); M948(); M790(2944); M949(736); M795(); M790(3008)
-	M950(480, 736, 736); M789(); M790(3136); M951(480, 736, 736); M789(); M790(3200); M952(736, 736, 736, 736); M948(); M790(3392); M953(736); M795(); M790(3456)
+	M976(32, 544, 544); M865(); M790(0); M977(32, 544, 544); M866(); M790(64)
+	M978(96, 544, 544); M866(); M790(448); M979(96, 544, 544); M866(); M790(512)
+	M976(160, 608, 608); M866(); M790(896); M977(160, 608, 608); M866(); M790(960)
+	M978(224, 608, 608); M866(); M790(1344); M979(224, 608, 608); M866(); M790(1408)
+	M976(288, 672, 672); M866(); M790(1792); M977(288, 672, 672); M866(); M790(1856)
+	M978(352, 672, 672); M866(); M790(2240); M979(352, 672, 672); M866(); M790(2304)
+	M976(416, 736, 736); M866(); M790(2688); M977(416, 736, 736); M866(); M790(2752)
+	M978(480, 736, 736); M866(); M790(3136); M979(480, 736, 736); M866(); M790(3200)
+	M980(544, 544, 544, 544); M981(); M790(256)
+	M982(544, 544, 544, 544); M981(); M790(704)
+	M980(608, 608, 608, 608); M981(); M790(1152)
+	M982(608, 608, 608, 608); M981(); M790(1600)
+	M980(672, 672, 672, 672); M981(); M790(2048)
+	M982(672, 672, 672, 672); M981(); M790(2496)
+	M980(736, 736, 736, 736); M981(); M790(2944)
+	M982(736, 736, 736, 736); M981(); M790(3392)
+	M983(544); M867(); M790(320)
+	M984(544); M866(); M790(768)
+	M983(608); M866(); M790(1216)
+	M984(608); M866(); M790(1664)
+	M983(672); M866(); M790(2112)
+	M984(672); M866(); M790(2560)
+	M983(736); M866(); M790(3008)
+	M984(736); M866(); M790(3456)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M907(0); M967(); M221(0); M861(64); M907(64); M968(); M221(128); M861(192); M907(8); M969(); M221(256); M861(320); M907(72); M970(); M221(384); M861(448); M865(320); M861(512)
+	M930(0); M998(); M221(0); M871(64); M930(64); M999(); M221(128); M871(192); M930(8); M1000(); M221(256); M871(320); M930(72); M1001(); M221(384); M871(448); M875(); M871(512)
 	ADDQ $576, DI
 	ADDQ $100, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M866(0); M908(); M861(0)
+	M876(0); M932(); M871(0)
 	ADDQ $800, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -25258,21 +25873,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M971(0, 512); M789(); M790(0); M972(0, 512); M789(); M790(64); M973(512); M948(); M790(256); M974(768); M795(); M790(320); M975(768); M795(); M790(384)
-	M275(64, 512); M789(); M790(448); M976(64, 512); M789(); M790(512); M977(512); M948(); M790(704); M978(768); M795(); M790(768); M979(768); M795(); M790(832)
-	M971(128, 576); M789(); M790(896); M972(128, 576); M789(); M790(960); M973(576); M948(); M790(1152); M980(768); M795(); M790(1216); M981(768); M795(); M790(1280)
-	M275(192, 576); M789(); M790(1344); M976(192, 576); M789(); M790(1408); M977(576); M948(); M790(1600); M982(768); M795(); M790(1664); M983(768); M795(); M790(1728)
-	M971(256, 640); M789(); M790(1792); M972(256, 640); M789(); M790(1856); M973(640); M948(); M790(2048); M974(832); M795(); M790(2112); M975(832); M795(); M790(2176)
-	M275(320, 640); M789(); M790(2240); M976(320, 640); M789(); M790(2304); M977(640); M948(); M790(2496); M978(832); M795(); M790(2560); M979(832); M795(); M790(2624)
-	M971(384, 704); M789(); M790(2688); M972(384, 704); M789(); M790(2752); M973(704); M948(); M790(2944); M980(832); M795(); M790(3008); M981(832); M795(); M790(3072)
-	M275(448, 704); M789(); M790(3136); M976(448, 704); M789(); M790(3200); M977(704); M948(); M790(3392); M982(832); M795(); M790(3456); M983(832); M795(); M790(3520)
-	M815()
+	M1002(0, 512); M789(); M790(0); M1003(0, 512); M792(); M790(64)
+	M275(64, 512); M792(); M790(448); M1004(64, 512); M792(); M790(512)
+	M1002(128, 576); M792(); M790(896); M1003(128, 576); M792(); M790(960)
+	M275(192, 576); M792(); M790(1344); M1004(192, 576); M792(); M790(1408)
+	M1002(256, 640); M792(); M790(1792); M1003(256, 640); M792(); M790(1856)
+	M275(320, 640); M792(); M790(2240); M1004(320, 640); M792(); M790(2304)
+	M1002(384, 704); M792(); M790(2688); M1003(384, 704); M792(); M790(2752)
+	M275(448, 704); M792(); M790(3136); M1004(448, 704); M792(); M790(3200)
+	M1005(512); M981(); M790(256)
+	M1006(512); M981(); M790(704)
+	M1005(576); M981(); M790(1152)
+	M1006(576); M981(); M790(1600)
+	M1005(640); M981(); M790(2048)
+	M1006(640); M981(); M790(2496)
+	M1005(704); M981(); M790(2944)
+	M1006(704); M981(); M790(3392)
+	M1007(768); M808(); M790(320)
+	M1008(768); M792(); M790(384)
+	M1009(768); M792(); M790(768)
+	M1010(768); M792(); M790(832)
+	M1011(768); M792(); M790(1216)
+	M1012(768); M792(); M790(1280)
+	M1013(768); M792(); M790(1664)
+	M1014(768); M792(); M790(1728)
+	M1007(832); M792(); M790(2112)
+	M1008(832); M792(); M790(2176)
+	M1009(832); M792(); M790(2560)
+	M1010(832); M792(); M790(2624)
+	M1011(832); M792(); M790(3008)
+	M1012(832); M792(); M790(3072)
+	M1013(832); M792(); M790(3456)
+	M1014(832); M792(); M790(3520)
+	M816()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M114(32); M900(0); M954(); M116(0); M819(4); M900(64); M955(); M116(8); M819(12); M823(320); M824(); M825(); M114(36); M900(8); M956(); M116(16); M819(20); M900(72); M957(); M116(24); M819(28); M823(384); M824(); M825()
+	M114(32); M920(0); M985(); M116(0); M820(4); M920(64); M986(); M116(8); M820(12); M824(); M825(); M826(); M114(36); M920(8); M987(); M116(16); M820(20); M920(72); M988(); M116(24); M820(28); M921(); M825(); M826()
 	ADDQ $40, DX
 	ADDQ $112, R15
 	ADDQ $448, R11
@@ -25280,7 +25919,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M984(768, 768, 832, 832); M985(); M827(); M828(); M120(320)
+	M1015(768, 768, 832, 832); M1016(); M828(); M829(); M120(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -25325,21 +25964,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M971(0, 512); M789(); M790(0); M972(0, 512); M789(); M790(64); M973(512); M948(); M790(256); M974(768); M795(); M790(320); M975(768); M795(); M790(384)
-	M275(64, 512); M789(); M790(448); M976(64, 512); M789(); M790(512); M977(512); M948(); M790(704); M978(768); M795(); M790(768); M979(768); M795(); M790(832)
-	M971(128, 576); M789(); M790(896); M972(128, 576); M789(); M790(960); M973(576); M948(); M790(1152); M980(768); M795(); M790(1216); M981(768); M795(); M790(1280)
-	M275(192, 576); M789(); M790(1344); M976(192, 576); M789(); M790(1408); M977(576); M948(); M790(1600); M982(768); M795(); M790(1664); M983(768); M795(); M790(1728)
-	M971(256, 640); M789(); M790(1792); M972(256, 640); M789(); M790(1856); M973(640); M948(); M790(2048); M974(832); M795(); M790(2112); M975(832); M795(); M790(2176)
-	M275(320, 640); M789(); M790(2240); M976(320, 640); M789(); M790(2304); M977(640); M948(); M790(2496); M978(832); M795(); M790(2560); M979(832); M795(); M790(2624)
-	M971(384, 704); M789(); M790(2688); M972(384, 704); M789(); M790(2752); M973(704); M948(); M790(2944); M980(832); M795(); M790(3008); M981(832); M795(); M790(3072)
-	M275(448, 704); M789(); M790(3136); M976(448, 704); M789(); M790(3200); M977(704); M948(); M790(3392); M982(832); M795(); M790(3456); M983(832); M795(); M790(3520)
-	M829()
+	M1002(0, 512); M830(); M790(0); M1003(0, 512); M831(); M790(64)
+	M275(64, 512); M831(); M790(448); M1004(64, 512); M831(); M790(512)
+	M1002(128, 576); M831(); M790(896); M1003(128, 576); M831(); M790(960)
+	M275(192, 576); M831(); M790(1344); M1004(192, 576); M831(); M790(1408)
+	M1002(256, 640); M831(); M790(1792); M1003(256, 640); M831(); M790(1856)
+	M275(320, 640); M831(); M790(2240); M1004(320, 640); M831(); M790(2304)
+	M1002(384, 704); M831(); M790(2688); M1003(384, 704); M831(); M790(2752)
+	M275(448, 704); M831(); M790(3136); M1004(448, 704); M831(); M790(3200)
+	M1005(512); M981(); M790(256)
+	M1006(512); M981(); M790(704)
+	M1005(576); M981(); M790(1152)
+	M1006(576); M981(); M790(1600)
+	M1005(640); M981(); M790(2048)
+	M1006(640); M981(); M790(2496)
+	M1005(704); M981(); M790(2944)
+	M1006(704); M981(); M790(3392)
+	M1007(768); M832(); M790(320)
+	M1008(768); M831(); M790(384)
+	M1009(768); M831(); M790(768)
+	M1010(768); M831(); M790(832)
+	M1011(768); M831(); M790(1216)
+	M1012(768); M831(); M790(1280)
+	M1013(768); M831(); M790(1664)
+	M1014(768); M831(); M790(1728)
+	M1007(832); M831(); M790(2112)
+	M1008(832); M831(); M790(2176)
+	M1009(832); M831(); M790(2560)
+	M1010(832); M831(); M790(2624)
+	M1011(832); M831(); M790(3008)
+	M1012(832); M831(); M790(3072)
+	M1013(832); M831(); M790(3456)
+	M1014(832); M831(); M790(3520)
+	M833()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M125(32); M902(0); M958(); M126(0); M833(4); M902(64); M959(); M126(8); M833(12); M837(320); M838(); M839(); M125(36); M902(8); M960(); M126(16); M833(20); M902(72); M961(); M126(24); M833(28); M837(384); M838(); M839()
+	M125(32); M923(0); M989(); M126(0); M837(4); M923(64); M990(); M126(8); M837(12); M841(); M842(); M843(); M125(36); M923(8); M991(); M126(16); M837(20); M923(72); M992(); M126(24); M837(28); M924(); M842(); M843()
 	ADDQ $40, DX
 	ADDQ $112, R15
 	ADDQ $448, R11
@@ -25347,7 +26010,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M986(768, 768, 832, 832); M987(); M841(); M842(); M129(320)
+	M1017(768, 768, 832, 832); M1018(); M845(); M846(); M129(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -25392,21 +26055,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M971(0, 512); M789(); M790(0); M972(0, 512); M789(); M790(64); M973(512); M948(); M790(256); M974(768); M795(); M790(320); M975(768); M795(); M790(384)
-	M275(64, 512); M789(); M790(448); M976(64, 512); M789(); M790(512); M977(512); M948(); M790(704); M978(768); M795(); M790(768); M979(768); M795(); M790(832)
-	M971(128, 576); M789(); M790(896); M972(128, 576); M789(); M790(960); M973(576); M948(); M790(1152); M980(768); M795(); M790(1216); M981(768); M795(); M790(1280)
-	M275(192, 576); M789(); M790(1344); M976(192, 576); M789(); M790(1408); M977(576); M948(); M790(1600); M982(768); M795(); M790(1664); M983(768); M795(); M790(1728)
-	M971(256, 640); M789(); M790(1792); M972(256, 640); M789(); M790(1856); M973(640); M948(); M790(2048); M974(832); M795(); M790(2112); M975(832); M795(); M790(2176)
-	M275(320, 640); M789(); M790(2240); M976(320, 640); M789(); M790(2304); M977(640); M948(); M790(2496); M978(832); M795(); M790(2560); M979(832); M795(); M790(2624)
-	M971(384, 704); M789(); M790(2688); M972(384, 704); M789(); M790(2752); M973(704); M948(); M790(2944); M980(832); M795(); M790(3008); M981(832); M795(); M790(3072)
-	M275(448, 704); M789(); M790(3136); M976(448, 704); M789(); M790(3200); M977(704); M948(); M790(3392); M982(832); M795(); M790(3456); M983(832); M795(); M790(3520)
-	M843()
+	M1002(0, 512); M847(); M790(0); M1003(0, 512); M848(); M790(64)
+	M275(64, 512); M848(); M790(448); M1004(64, 512); M848(); M790(512)
+	M1002(128, 576); M848(); M790(896); M1003(128, 576); M848(); M790(960)
+	M275(192, 576); M848(); M790(1344); M1004(192, 576); M848(); M790(1408)
+	M1002(256, 640); M848(); M790(1792); M1003(256, 640); M848(); M790(1856)
+	M275(320, 640); M848(); M790(2240); M1004(320, 640); M848(); M790(2304)
+	M1002(384, 704); M848(); M790(2688); M1003(384, 704); M848(); M790(2752)
+	M275(448, 704); M848(); M790(3136); M1004(448, 704); M848(); M790(3200)
+	M1005(512); M981(); M790(256)
+	M1006(512); M981(); M790(704)
+	M1005(576); M981(); M790(1152)
+	M1006(576); M981(); M790(1600)
+	M1005(640); M981(); M790(2048)
+	M1006(640); M981(); M790(2496)
+	M1005(704); M981(); M790(2944)
+	M1006(704); M981(); M790(3392)
+	M1007(768); M849(); M790(320)
+	M1008(768); M848(); M790(384)
+	M1009(768); M848(); M790(768)
+	M1010(768); M848(); M790(832)
+	M1011(768); M848(); M790(1216)
+	M1012(768); M848(); M790(1280)
+	M1013(768); M848(); M790(1664)
+	M1014(768); M848(); M790(1728)
+	M1007(832); M848(); M790(2112)
+	M1008(832); M848(); M790(2176)
+	M1009(832); M848(); M790(2560)
+	M1010(832); M848(); M790(2624)
+	M1011(832); M848(); M790(3008)
+	M1012(832); M848(); M790(3072)
+	M1013(832); M848(); M790(3456)
+	M1014(832); M848(); M790(3520)
+	M850()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M134(32); M904(0); M962(); M135(0); M847(4); M904(64); M963(); M135(8); M847(12); M851(320); M852(); M853(); M134(36); M904(8); M964(); M135(16); M847(20); M904(72); M965(); M135(24); M847(28); M851(384); M852(); M853()
+	M134(32); M926(0); M993(); M135(0); M854(4); M926(64); M994(); M135(8); M854(12); M858(); M859(); M860(); M134(36); M926(8); M995(); M135(16); M854(20); M926(72); M996(); M135(24); M854(28); M927(); M859(); M860()
 	ADDQ $40, DX
 	ADDQ $112, R15
 	ADDQ $448, R11
@@ -25414,7 +26101,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M988(768, 768, 832, 832); M989(); M855(); M856(); M138(320)
+	M1019(768, 768, 832, 832); M1020(); M862(); M863(); M138(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -25653,14 +26340,14 @@ block:
 	M218(768)
 	M218(896)
 	M219(320)
-	M990(0, 0, 324)
-	M990(128, 40, 324)
-	M990(256, 80, 324)
-	M990(384, 120, 324)
-	M990(512, 160, 324)
-	M990(640, 200, 324)
-	M990(768, 240, 324)
-	M990(896, 280, 324)
+	M1021(0, 0, 324)
+	M1021(128, 40, 324)
+	M1021(256, 80, 324)
+	M1021(384, 120, 324)
+	M1021(512, 160, 324)
+	M1021(640, 200, 324)
+	M1021(768, 240, 324)
+	M1021(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -25683,27 +26370,51 @@ TEXT ·unpackIQ1_M_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M971(0, 512); M789(); M790(0); M972(0, 512); M789(); M790(64); M973(512); M948(); M790(256); M974(768); M795(); M790(320); M975(768); M795(); M790(384)
-	M275(64, 512); M789(); M790(448); M976(64, 512); M789(); M790(512); M977(512); M948(); M790(704); M978(768); M795(); M790(768); M979(768); M795(); M790(832)
-	M971(128, 576); M789(); M790(896); M972(128, 576); M789(); M790(960); M973(576); M948(); M790(1152); M980(768); M795(); M790(1216); M981(768); M795(); M790(1280)
-	M275(192, 576); M789(); M790(1344); M976(192, 576); M789(); M790(1408); M977(576); M948(); M790(1600); M982(768); M795(); M790(1664); M983(768); M795(); M790(1728)
-	M971(256, 640); M789(); M790(1792); M972(256, 640); M789(); M790(1856); M973(640); M948(); M790(2048); M974(832); M795(); M790(2112); M975(832); M795(); M790(2176)
-	M275(320, 640); M789(); M790(2240); M976(320, 640); M789(); M790(2304); M977(640); M948(); M790(2496); M978(832); M795(); M790(2560); M979(832); M795(); M790(2624)
-	M971(384, 704); M789(); M790(2688); M972(384, 704); M789(); M790(2752); M973(704); M948(); M790(2944); M980(832); M795(); M790(3008); M981(832); M795(); M790(3072)
-	M275(448, 704); M789(); M790(3136); M976(448, 704); M789(); M790(3200); M977(704); M948(); M790(3392); M982(832); M795(); M790(3456); M983(832); M795(); M790(3520)
+	M1002(0, 512); M865(); M790(0); M1003(0, 512); M866(); M790(64)
+	M275(64, 512); M866(); M790(448); M1004(64, 512); M866(); M790(512)
+	M1002(128, 576); M866(); M790(896); M1003(128, 576); M866(); M790(960)
+	M275(192, 576); M866(); M790(1344); M1004(192, 576); M866(); M790(1408)
+	M1002(256, 640); M866(); M790(1792); M1003(256, 640); M866(); M790(1856)
+	M275(320, 640); M866(); M790(2240); M1004(320, 640); M866(); M790(2304)
+	M1002(384, 704); M866(); M790(2688); M1003(384, 704); M866(); M790(2752)
+	M275(448, 704); M866(); M790(3136); M1004(448, 704); M866(); M790(3200)
+	M1005(512); M981(); M790(256)
+	M1006(512); M981(); M790(704)
+	M1005(576); M981(); M790(1152)
+	M1006(576); M981(); M790(1600)
+	M1005(640); M981(); M790(2048)
+	M1006(640); M981(); M790(2496)
+	M1005(704); M981(); M790(2944)
+	M1006(704); M981(); M790(3392)
+	M1007(768); M867(); M790(320)
+	M1008(768); M866(); M790(384)
+	M1009(768); M866(); M790(768)
+	M1010(768); M866(); M790(832)
+	M1011(768); M866(); M790(1216)
+	M1012(768); M866(); M790(1280)
+	M1013(768); M866(); M790(1664)
+	M1014(768); M866(); M790(1728)
+	M1007(832); M866(); M790(2112)
+	M1008(832); M866(); M790(2176)
+	M1009(832); M866(); M790(2560)
+	M1010(832); M866(); M790(2624)
+	M1011(832); M866(); M790(3008)
+	M1012(832); M866(); M790(3072)
+	M1013(832); M866(); M790(3456)
+	M1014(832); M866(); M790(3520)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M907(0); M967(); M221(0); M861(64); M907(64); M968(); M221(128); M861(192); M865(320); M861(256); M907(8); M969(); M221(320); M861(384); M907(72); M970(); M221(448); M861(512); M865(384); M861(576)
+	M930(0); M998(); M221(0); M871(64); M930(64); M999(); M221(128); M871(192); M875(); M871(256); M930(8); M1000(); M221(320); M871(384); M930(72); M1001(); M221(448); M871(512); M931(); M871(576)
 	ADDQ $640, DI
 	ADDQ $112, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M991(768, 768, 832, 832); M992(); M861(0)
+	M1022(768, 768, 832, 832); M1023(); M871(0)
 	ADDQ $896, SI
 	ADDQ $64, DI
 	DECQ CX

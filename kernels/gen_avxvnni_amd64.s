@@ -5871,19 +5871,21 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 
 #define M472(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS constants<>+1440(SB), Y6; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M473() \
-	VPSHUFB constants<>+1472(SB), Y0, Y0; \
-	VPSHUFB constants<>+1472(SB), Y1, Y1
+	VMOVUPS constants<>+1472(SB), Y7; \
+	VPSHUFB Y7, Y0, Y0; \
+	VPSHUFB Y7, Y1, Y1
 
 #define M474(o0) \
 	VMOVUPS Y0, (call_staged+o0)(BX); \
@@ -5893,136 +5895,140 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND o1(SI), Y6, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND (o1+32)(SI), Y6, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M476(o0, o1) \
+#define M476() \
+	VPSHUFB Y7, Y0, Y0; \
+	VPSHUFB Y7, Y1, Y1
+
+#define M477(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $7, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $7, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M477(o0, o1) \
+#define M478(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M478(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPAND constants<>+1056(SB), Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPAND constants<>+1056(SB), Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
-
-#define M479() \
-	VPSHUFB constants<>+544(SB), Y0, Y0; \
-	VPSHUFB constants<>+544(SB), Y1, Y1
-
-#define M480(o0, o1) \
+#define M479(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $6, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $6, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M480(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M481(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M482(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $5, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $5, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M483(o0, o1) \
+#define M482(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $3, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M484(o0) \
+#define M483(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M484(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
-	VPSRLD $4, Y0, Y0; \
-	VPAND constants<>+1056(SB), Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $4, Y1, Y1; \
-	VPAND constants<>+1056(SB), Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y1, Y1
 
 #define M485(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M486(o0, o1) \
@@ -6030,27 +6036,27 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M487(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M488(o0, o1) \
@@ -6058,150 +6064,165 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y11, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M489(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND constants<>+1056(SB), Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND constants<>+1056(SB), Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
-
-#define M490(o0, o1) \
+#define M489(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M490(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
 #define M491(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M492(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M493(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND constants<>+1440(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M492(o0) \
+	VMOVUPS constants<>+1056(SB), Y6; \
+	VPAND o0(SI), Y6, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VMOVUPS constants<>+288(SB), Y7; \
+	VPOR Y7, Y0, Y0; \
+	VPAND (o0+32)(SI), Y6, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
+
+#define M493() \
+	VMOVUPS constants<>+544(SB), Y4; \
+	VPSHUFB Y4, Y0, Y0; \
+	VPSHUFB Y4, Y1, Y1
 
 #define M494(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPSRLD $12, Y0, Y0; \
-	VPAND constants<>+1056(SB), Y0, Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $12, Y1, Y1; \
-	VPAND constants<>+1056(SB), Y1, Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
+	VPOR Y7, Y1, Y1
 
-#define M495(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $16, Y0, Y0; \
-	VPAND constants<>+1056(SB), Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $16, Y1, Y1; \
-	VPAND constants<>+1056(SB), Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
+#define M495() \
+	VPSHUFB Y4, Y0, Y0; \
+	VPSHUFB Y4, Y1, Y1
 
 #define M496(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPSRLD $20, Y0, Y0; \
-	VPAND constants<>+1056(SB), Y0, Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $20, Y1, Y1; \
-	VPAND constants<>+1056(SB), Y1, Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
+	VPOR Y7, Y1, Y1
 
 #define M497(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPSRLD $24, Y0, Y0; \
-	VPAND constants<>+1056(SB), Y0, Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $24, Y1, Y1; \
-	VPAND constants<>+1056(SB), Y1, Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
+	VPOR Y7, Y1, Y1
 
 #define M498(o0) \
 	VMOVUPS o0(SI), Y0; \
-	VPSRLD $28, Y0, Y0; \
-	VPAND constants<>+1056(SB), Y0, Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
+
+#define M499(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $20, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $20, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
+
+#define M500(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
+
+#define M501(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $28, Y1, Y1; \
-	VPAND constants<>+1056(SB), Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
+	VPOR Y7, Y1, Y1
 
-#define M499() \
+#define M502() \
 	VPXOR Y9, Y9, Y9; \
 	VPXOR Y10, Y10, Y10
 
-#define M500(o0) \
+#define M503(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -6249,7 +6270,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X8, X8; \
 	VINSERTI128 $1, X8, Y1, Y1
 
-#define M501(o0) \
+#define M504(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X6; \
@@ -6297,7 +6318,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X8, X8; \
 	VINSERTI128 $1, X8, Y7, Y7
 
-#define M502() \
+#define M505() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -6319,12 +6340,12 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y7, Y7; \
 	VPADDB Y12, Y7, Y7
 
-#define M503(o0) \
+#define M506(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x504de2c4; BYTE $0xe2; \
 	LONG $0x5045e2c4; BYTE $0xea
 
-#define M504() \
+#define M507() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -6345,83 +6366,419 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y13, Y2, Y2; \
 	VPSIGNB Y2, Y7, Y7; \
 	VPADDB Y12, Y7, Y7
-
-#define M505() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y6, Y6; \
-	VPADDB Y12, Y6, Y6; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1568(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y7, Y7; \
-	VPADDB Y12, Y7, Y7
-
-#define M506() \
-	VMOVUPS 256(R11), Y3; \
-	VPSHUFB constants<>+1600(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y0, Y0; \
-	VPADDB Y12, Y0, Y0; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y6, Y6; \
-	VPADDB Y12, Y6, Y6; \
-	VMOVUPS (256+32)(R11), Y3; \
-	VPSHUFB constants<>+1600(SB), Y3, Y3; \
-	VPAND Y15, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y1, Y1; \
-	VPADDB Y12, Y1, Y1; \
-	VPAND Y14, Y3, Y2; \
-	VPADDB Y13, Y2, Y2; \
-	VPSIGNB Y2, Y7, Y7; \
-	VPADDB Y12, Y7, Y7
-
-#define M507(o0) \
-	VMOVUPS o0(R11), Y6; \
-	VMOVUPS (o0+32)(R11), Y7
 
 #define M508() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1568(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M509() \
+	VMOVUPS 256(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y0, Y0; \
+	VPADDB Y12, Y0, Y0; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y6, Y6; \
+	VPADDB Y12, Y6, Y6; \
+	VMOVUPS (256+32)(R11), Y3; \
+	VPSHUFB constants<>+1600(SB), Y3, Y3; \
+	VPAND Y15, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y1, Y1; \
+	VPADDB Y12, Y1, Y1; \
+	VPAND Y14, Y3, Y2; \
+	VPADDB Y13, Y2, Y2; \
+	VPSIGNB Y2, Y7, Y7; \
+	VPADDB Y12, Y7, Y7
+
+#define M510() \
+	VMOVUPS 320(R11), Y6; \
+	VMOVUPS (320+32)(R11), Y7
+
+#define M511() \
 	VPMULLD Y6, Y4, Y4; \
 	VPMULLD Y7, Y5, Y5
 
-#define M509() \
+#define M512() \
 	VPADDD Y4, Y9, Y9; \
 	VPADDD Y5, Y10, Y10
 
-#define M510(o0) \
+#define M513(o0) \
 	VCVTPH2PS o0(SI), Y6; \
 	VCVTPH2PS (o0+16)(SI), Y7
 
-#define M511() \
+#define M514() \
 	VCVTDQ2PS Y9, Y4; \
 	VCVTDQ2PS Y10, Y5
 
-#define M512() \
+#define M515() \
 	VMULPS Y6, Y4, Y4; \
 	VMULPS Y7, Y5, Y5
 
-#define M513() \
+#define M516(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS constants<>+1440(SB), Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M517() \
+	VMOVUPS constants<>+1472(SB), Y9; \
+	VPSHUFB Y9, Y0, Y0; \
+	VPSHUFB Y9, Y1, Y1
+
+#define M518(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VPAND o1(SI), Y8, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VPAND (o1+32)(SI), Y8, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M519() \
+	VPSHUFB Y9, Y0, Y0; \
+	VPSHUFB Y9, Y1, Y1
+
+#define M520(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $7, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $7, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M521(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M522(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M523(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M524(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M525(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M526(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M527(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M528(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M529(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M530(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M531(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M532(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M533(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M534(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M535(o0) \
+	VMOVUPS constants<>+1056(SB), Y8; \
+	VPAND o0(SI), Y8, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VMOVUPS constants<>+288(SB), Y9; \
+	VPOR Y9, Y0, Y0; \
+	VPAND (o0+32)(SI), Y8, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M536(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $4, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $4, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M537(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M538(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M539(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $16, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $16, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M540(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $20, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $20, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M541(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $24, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $24, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M542(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M543() \
 	VPXOR Y2, Y2, Y2; \
 	VMOVUPS Y2, call_scaled(BX); \
 	VMOVUPS Y2, (call_scaled+32)(BX); \
 	VMOVUPS Y2, (call_scaled+64)(BX); \
 	VMOVUPS Y2, (call_scaled+96)(BX)
 
-#define M514(o0) \
+#define M544(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -6469,7 +6826,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X10, X10; \
 	VINSERTI128 $1, X10, Y1, Y1
 
-#define M515(o0) \
+#define M545(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X8; \
@@ -6517,7 +6874,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X10, X10; \
 	VINSERTI128 $1, X10, Y9, Y9
 
-#define M516() \
+#define M546() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -6539,7 +6896,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y9, Y9; \
 	VPADDB Y12, Y9, Y9
 
-#define M517(o0) \
+#define M547(o0) \
 	VBROADCASTSS o0(R8)(DX*1), Y2; \
 	LONG $0x503de2c4; BYTE $0xe2; \
 	LONG $0x5035e2c4; BYTE $0xea; \
@@ -6547,7 +6904,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	LONG $0x503de2c4; BYTE $0xf2; \
 	LONG $0x5035e2c4; BYTE $0xfa
 
-#define M518() \
+#define M548() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -6569,7 +6926,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y9, Y9; \
 	VPADDB Y12, Y9, Y9
 
-#define M519() \
+#define M549() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -6591,7 +6948,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y9, Y9; \
 	VPADDB Y12, Y9, Y9
 
-#define M520() \
+#define M550() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -6613,27 +6970,27 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y9, Y9; \
 	VPADDB Y12, Y9, Y9
 
-#define M521(o0) \
-	VMOVUPS o0(R11), Y8; \
-	VMOVUPS (o0+32)(R11), Y9
+#define M551() \
+	VMOVUPS 320(R11), Y8; \
+	VMOVUPS (320+32)(R11), Y9
 
-#define M522() \
+#define M552() \
 	VPMULLD Y8, Y4, Y4; \
 	VPMULLD Y9, Y5, Y5; \
 	VPMULLD Y8, Y6, Y6; \
 	VPMULLD Y9, Y7, Y7
 
-#define M523(o0) \
+#define M553(o0) \
 	VCVTPH2PS o0(SI), Y8; \
 	VCVTPH2PS (o0+16)(SI), Y9
 
-#define M524() \
+#define M554() \
 	VMULPS Y8, Y4, Y4; \
 	VMULPS Y9, Y5, Y5; \
 	VMULPS Y8, Y6, Y6; \
 	VMULPS Y9, Y7, Y7
 
-#define M525(o0, o1, o2) \
+#define M555(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -6658,7 +7015,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPMADDWD constants<>+1632(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M526(o0, o1) \
+#define M556(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
@@ -6670,7 +7027,12 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M527(o0, o1) \
+#define M557() \
+	VMOVUPS constants<>+1472(SB), Y4; \
+	VPSHUFB Y4, Y0, Y0; \
+	VPSHUFB Y4, Y1, Y1
+
+#define M558(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
@@ -6682,7 +7044,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND (o1+32)(SI), Y10, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M528(o0, o1) \
+#define M559(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $7, Y3, Y3; \
@@ -6694,7 +7056,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M529(o0, o1) \
+#define M560(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y11, Y0, Y0; \
@@ -6710,7 +7072,175 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y10, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M530(o0) \
+#define M561(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M562(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M563(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M564(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M565(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M566(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $4, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M567(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M568(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $5, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M569(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M570(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $6, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M571(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M572(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y11, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y11, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y10, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M573(o0) \
 	VPAND o0(SI), Y9, Y0; \
 	VPADDB Y0, Y0, Y0; \
 	VPOR Y8, Y0, Y0; \
@@ -6718,63 +7248,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M531(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M532(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M533(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M534(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M535(o0) \
+#define M574(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -6786,63 +7260,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M536(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M537(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M538(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $3, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M539(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $5, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M540(o0) \
+#define M575(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -6854,63 +7272,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M541(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M542(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M543(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $1, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M544(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $7, Y3, Y3; \
-	VPAND Y10, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M545(o0) \
+#define M576(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -6922,7 +7284,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M546(o0) \
+#define M577(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -6934,7 +7296,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M547(o0) \
+#define M578(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $20, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -6946,7 +7308,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M548(o0) \
+#define M579(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $24, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -6958,7 +7320,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M549(o0) \
+#define M580(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND Y9, Y0, Y0; \
@@ -6970,7 +7332,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y8, Y1, Y1
 
-#define M550(o0) \
+#define M581(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -7018,7 +7380,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X6, X6; \
 	VINSERTI128 $1, X6, Y1, Y1
 
-#define M551(o0) \
+#define M582(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVD (R13)(R12*4), X4; \
@@ -7066,7 +7428,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X6, X6; \
 	VINSERTI128 $1, X6, Y5, Y5
 
-#define M552() \
+#define M583() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -7088,11 +7450,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y5, Y5; \
 	VPADDB Y12, Y5, Y5
 
-#define M553(o0) \
+#define M584(o0) \
 	VMOVUPS Y4, o0(DI); \
 	VMOVUPS Y5, (o0+32)(DI)
 
-#define M554() \
+#define M585() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -7114,7 +7476,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y5, Y5; \
 	VPADDB Y12, Y5, Y5
 
-#define M555() \
+#define M586() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -7136,7 +7498,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y5, Y5; \
 	VPADDB Y12, Y5, Y5
 
-#define M556() \
+#define M587() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPAND Y15, Y3, Y2; \
@@ -7158,61 +7520,123 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSIGNB Y2, Y5, Y5; \
 	VPADDB Y12, Y5, Y5
 
-#define M557(o0) \
-	VMOVUPS o0(R11), Y4; \
-	VMOVUPS (o0+32)(R11), Y5
+#define M588() \
+	VMOVUPS 320(R11), Y4; \
+	VMOVUPS (320+32)(R11), Y5
 
-#define M558(o0) \
+#define M589(o0) \
 	VCVTPH2PS o0(SI), Y4; \
 	VCVTPH2PS (o0+16)(SI), Y5
 
-#define M559() \
-	VPSHUFB constants<>+1696(SB), Y0, Y0; \
-	VPSHUFB constants<>+1696(SB), Y1, Y1
+#define M590() \
+	VMOVUPS constants<>+1696(SB), Y6; \
+	VPSHUFB Y6, Y0, Y0; \
+	VPSHUFB Y6, Y1, Y1
 
-#define M560(o0, o1, o2, o3) \
+#define M591() \
+	VPSHUFB Y6, Y0, Y0; \
+	VPSHUFB Y6, Y1, Y1
+
+#define M592(o0, o1, o2, o3) \
 	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS constants<>+1760(SB), Y6; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+1760(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
+	VMOVUPS constants<>+1792(SB), Y7; \
 	VMOVUPS o2(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1792(SB), Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
+	VMOVUPS constants<>+1824(SB), Y4; \
 	VMOVUPS o3(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+1824(SB), Y3, Y3; \
+	VPAND Y4, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+1760(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1792(SB), Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSLLD $3, Y3, Y3; \
-	VPAND constants<>+1824(SB), Y3, Y3; \
+	VPAND Y4, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M561() \
+#define M593() \
 	VPSRLD $4, Y0, Y2; \
 	VPXOR Y0, Y2, Y2; \
-	VPAND constants<>+352(SB), Y2, Y2; \
-	VMOVUPS constants<>+1856(SB), Y3; \
-	VPSHUFB Y2, Y3, Y2; \
+	VMOVUPS constants<>+352(SB), Y5; \
+	VPAND Y5, Y2, Y2; \
+	VMOVUPS constants<>+1856(SB), Y8; \
+	VPSHUFB Y2, Y8, Y2; \
 	VPOR Y2, Y0, Y0; \
 	VPSRLD $4, Y1, Y2; \
 	VPXOR Y1, Y2, Y2; \
-	VPAND constants<>+352(SB), Y2, Y2; \
-	VMOVUPS constants<>+1856(SB), Y3; \
-	VPSHUFB Y2, Y3, Y2; \
+	VPAND Y5, Y2, Y2; \
+	VPSHUFB Y2, Y8, Y2; \
 	VPOR Y2, Y1, Y1
 
-#define M562(o0) \
+#define M594(o0, o1, o2, o3) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y4, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y4, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M595() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND Y5, Y2, Y2; \
+	VPSHUFB Y2, Y8, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y5, Y2, Y2; \
+	VPSHUFB Y2, Y8, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M596(o0) \
+	VMOVUPS constants<>+1056(SB), Y6; \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VMOVUPS constants<>+288(SB), Y7; \
+	VPOR Y7, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
+
+#define M597(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -7260,7 +7684,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X8, X8; \
 	VINSERTI128 $1, X8, Y1, Y1
 
-#define M563(o0) \
+#define M598(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X6; \
@@ -7308,11 +7732,119 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X8, X8; \
 	VINSERTI128 $1, X8, Y7, Y7
 
-#define M564() \
+#define M599() \
 	VMULPS constants<>+1888(SB), Y6, Y6; \
 	VMULPS constants<>+1888(SB), Y7, Y7
 
-#define M565(o0) \
+#define M600() \
+	VMOVUPS constants<>+1696(SB), Y8; \
+	VPSHUFB Y8, Y0, Y0; \
+	VPSHUFB Y8, Y1, Y1
+
+#define M601() \
+	VPSHUFB Y8, Y0, Y0; \
+	VPSHUFB Y8, Y1, Y1
+
+#define M602(o0, o1, o2, o3) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS constants<>+1760(SB), Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS constants<>+1792(SB), Y9; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS constants<>+1824(SB), Y4; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y4, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y4, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M603() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VMOVUPS constants<>+352(SB), Y5; \
+	VPAND Y5, Y2, Y2; \
+	VMOVUPS constants<>+1856(SB), Y6; \
+	VPSHUFB Y2, Y6, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y5, Y2, Y2; \
+	VPSHUFB Y2, Y6, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M604(o0, o1, o2, o3) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y4, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $3, Y3, Y3; \
+	VPAND Y4, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M605() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND Y5, Y2, Y2; \
+	VPSHUFB Y2, Y6, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y5, Y2, Y2; \
+	VPSHUFB Y2, Y6, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M606(o0) \
+	VMOVUPS constants<>+1056(SB), Y8; \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VMOVUPS constants<>+288(SB), Y9; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M607(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -7360,7 +7892,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X10, X10; \
 	VINSERTI128 $1, X10, Y1, Y1
 
-#define M566(o0) \
+#define M608(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X8; \
@@ -7408,11 +7940,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X10, X10; \
 	VINSERTI128 $1, X10, Y9, Y9
 
-#define M567() \
+#define M609() \
 	VMULPS constants<>+1888(SB), Y8, Y8; \
 	VMULPS constants<>+1888(SB), Y9, Y9
 
-#define M568(o0, o1, o2) \
+#define M610(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -7437,7 +7969,12 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPMADDWD constants<>+1920(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M569(o0, o1, o2, o3) \
+#define M611() \
+	VMOVUPS constants<>+1696(SB), Y4; \
+	VPSHUFB Y4, Y0, Y0; \
+	VPSHUFB Y4, Y1, Y1
+
+#define M612(o0, o1, o2, o3) \
 	VPAND o0(SI), Y11, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
@@ -7465,21 +8002,63 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y8, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M570() \
+#define M613() \
 	VPSRLD $4, Y0, Y2; \
 	VPXOR Y0, Y2, Y2; \
 	VPAND Y7, Y2, Y2; \
-	VMOVUPS constants<>+1856(SB), Y3; \
-	VPSHUFB Y2, Y3, Y2; \
+	VMOVUPS constants<>+1856(SB), Y4; \
+	VPSHUFB Y2, Y4, Y2; \
 	VPOR Y2, Y0, Y0; \
 	VPSRLD $4, Y1, Y2; \
 	VPXOR Y1, Y2, Y2; \
 	VPAND Y7, Y2, Y2; \
-	VMOVUPS constants<>+1856(SB), Y3; \
-	VPSHUFB Y2, Y3, Y2; \
+	VPSHUFB Y2, Y4, Y2; \
 	VPOR Y2, Y1, Y1
 
-#define M571(o0) \
+#define M614() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VPSHUFB Y2, Y4, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y7, Y2, Y2; \
+	VPSHUFB Y2, Y4, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M615(o0) \
+	VMOVUPS constants<>+1056(SB), Y4; \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y4, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VMOVUPS constants<>+288(SB), Y5; \
+	VPOR Y5, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y4, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y5, Y1, Y1
+
+#define M616() \
+	VMOVUPS constants<>+544(SB), Y6; \
+	VPSHUFB Y6, Y0, Y0; \
+	VPSHUFB Y6, Y1, Y1
+
+#define M617(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $28, Y0, Y0; \
+	VPAND Y4, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y5, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $28, Y1, Y1; \
+	VPAND Y4, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y5, Y1, Y1
+
+#define M618(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X0; \
@@ -7527,7 +8106,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X6, X6; \
 	VINSERTI128 $1, X6, Y1, Y1
 
-#define M572(o0) \
+#define M619(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVD (R13)(R12*4), X4; \
@@ -7575,121 +8154,32 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPINSRD $3, (R13)(R14*4), X6, X6; \
 	VINSERTI128 $1, X6, Y5, Y5
 
-#define M573() \
+#define M620() \
 	VMULPS constants<>+1888(SB), Y4, Y4; \
 	VMULPS constants<>+1888(SB), Y5, Y5
 
-#define M574(o0, o1) \
+#define M621(o0, o1) \
 	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS constants<>+1984(SB), Y6; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M575(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
+#define M622(o0) \
+	VPAND o0(SI), Y6, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
+	VPAND (o0+32)(SI), Y6, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
 
-#define M576(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $6, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $6, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M577(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $2, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M578(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $4, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M579(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $4, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M580(o0, o1) \
-	VPAND o0(SI), Y11, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y11, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M581(o0, o1) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y11, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y11, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $6, Y3, Y3; \
-	VPAND constants<>+1984(SB), Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M582(o0) \
+#define M623(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
@@ -7743,11 +8233,36 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y7
 
-#define M583() \
+#define M624() \
+	VMOVUPS 384(R11), Y6; \
+	VMOVUPS (384+32)(R11), Y7
+
+#define M625() \
 	VMULPS constants<>+2016(SB), Y6, Y6; \
 	VMULPS constants<>+2016(SB), Y7, Y7
 
-#define M584(o0) \
+#define M626(o0, o1) \
+	VPAND o0(SI), Y11, Y0; \
+	VMOVUPS constants<>+1984(SB), Y8; \
+	VMOVUPS o1(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y11, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSLLD $8, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M627(o0) \
+	VPAND o0(SI), Y8, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y9, Y0, Y0; \
+	VPAND (o0+32)(SI), Y8, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M628(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
@@ -7801,11 +8316,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y9
 
-#define M585() \
+#define M629() \
+	VMOVUPS 384(R11), Y8; \
+	VMOVUPS (384+32)(R11), Y9
+
+#define M630() \
 	VMULPS constants<>+2016(SB), Y8, Y8; \
 	VMULPS constants<>+2016(SB), Y9, Y9
 
-#define M586(o0, o1, o2) \
+#define M631(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -7830,7 +8349,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M587(o0) \
+#define M632(o0) \
 	MOVQ o0(R11), R14; \
 	MOVWLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
@@ -7884,31 +8403,123 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y5
 
-#define M588() \
+#define M633() \
+	VMOVUPS 384(R11), Y4; \
+	VMOVUPS (384+32)(R11), Y5
+
+#define M634() \
 	VMULPS Y7, Y4, Y4; \
 	VMULPS Y7, Y5, Y5
 
-#define M589(o0) \
+#define M635(o0) \
 	VPAND o0(SI), Y11, Y0; \
 	VPAND (o0+32)(SI), Y11, Y1
 
-#define M590(o0, o1) \
+#define M636() \
+	VMOVUPS constants<>+1472(SB), Y6; \
+	VPSHUFB Y6, Y0, Y0; \
+	VPSHUFB Y6, Y1, Y1
+
+#define M637(o0, o1) \
+	VMOVUPS constants<>+2112(SB), Y6; \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $9, Y0, Y0; \
-	VPAND constants<>+2112(SB), Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VMOVUPS constants<>+2144(SB), Y7; \
 	VMOVUPS o1(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $9, Y1, Y1; \
-	VPAND constants<>+2112(SB), Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
 	VMOVUPS (o1+32)(SI), Y3; \
 	VPSRLD $1, Y3, Y3; \
-	VPAND constants<>+2144(SB), Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M591(o0, o1) \
+#define M638() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VMOVUPS constants<>+352(SB), Y4; \
+	VPAND Y4, Y2, Y2; \
+	VMOVUPS constants<>+1856(SB), Y5; \
+	VPSHUFB Y2, Y5, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y4, Y2, Y2; \
+	VPSHUFB Y2, Y5, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M639(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $9, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $9, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M640() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND Y4, Y2, Y2; \
+	VPSHUFB Y2, Y5, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y4, Y2, Y2; \
+	VPSHUFB Y2, Y5, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M641() \
+	VMOVUPS constants<>+1472(SB), Y8; \
+	VPSHUFB Y8, Y0, Y0; \
+	VPSHUFB Y8, Y1, Y1
+
+#define M642(o0, o1) \
+	VMOVUPS constants<>+2112(SB), Y8; \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $9, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VMOVUPS constants<>+2144(SB), Y9; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $9, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M643(o0, o1) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $9, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $9, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M644(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $9, Y0, Y0; \
 	VPAND Y10, Y0, Y0; \
@@ -7924,117 +8535,146 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y9, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M592() \
+#define M645() \
 	VPSRLD $4, Y0, Y2; \
 	VPXOR Y0, Y2, Y2; \
 	VPAND Y8, Y2, Y2; \
-	VMOVUPS constants<>+1856(SB), Y3; \
-	VPSHUFB Y2, Y3, Y2; \
+	VMOVUPS constants<>+1856(SB), Y4; \
+	VPSHUFB Y2, Y4, Y2; \
 	VPOR Y2, Y0, Y0; \
 	VPSRLD $4, Y1, Y2; \
 	VPXOR Y1, Y2, Y2; \
 	VPAND Y8, Y2, Y2; \
-	VMOVUPS constants<>+1856(SB), Y3; \
-	VPSHUFB Y2, Y3, Y2; \
+	VPSHUFB Y2, Y4, Y2; \
 	VPOR Y2, Y1, Y1
 
-#define M593(o0) \
+#define M646() \
+	VPSRLD $4, Y0, Y2; \
+	VPXOR Y0, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VPSHUFB Y2, Y4, Y2; \
+	VPOR Y2, Y0, Y0; \
+	VPSRLD $4, Y1, Y2; \
+	VPXOR Y1, Y2, Y2; \
+	VPAND Y8, Y2, Y2; \
+	VPSHUFB Y2, Y4, Y2; \
+	VPOR Y2, Y1, Y1
+
+#define M647(o0) \
 	VPAND o0(SI), Y7, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
+	VMOVUPS constants<>+288(SB), Y4; \
+	VPOR Y4, Y0, Y0; \
 	VPAND (o0+32)(SI), Y7, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
+	VPOR Y4, Y1, Y1
 
-#define M594(o0) \
+#define M648() \
+	VMOVUPS constants<>+544(SB), Y5; \
+	VPSHUFB Y5, Y0, Y0; \
+	VPSHUFB Y5, Y1, Y1
+
+#define M649(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $4, Y0, Y0; \
 	VPAND Y7, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
+	VPOR Y4, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $4, Y1, Y1; \
 	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
+	VPOR Y4, Y1, Y1
 
-#define M595(o0) \
+#define M650() \
+	VPSHUFB Y5, Y0, Y0; \
+	VPSHUFB Y5, Y1, Y1
+
+#define M651(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y7, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
+	VPOR Y4, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $8, Y1, Y1; \
 	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
+	VPOR Y4, Y1, Y1
 
-#define M596(o0) \
+#define M652(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $12, Y0, Y0; \
 	VPAND Y7, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
+	VPOR Y4, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $12, Y1, Y1; \
 	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
+	VPOR Y4, Y1, Y1
 
-#define M597(o0) \
+#define M653(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND Y7, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
+	VPOR Y4, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $16, Y1, Y1; \
 	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
+	VPOR Y4, Y1, Y1
 
-#define M598(o0) \
+#define M654(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $20, Y0, Y0; \
 	VPAND Y7, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
+	VPOR Y4, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $20, Y1, Y1; \
 	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
+	VPOR Y4, Y1, Y1
 
-#define M599(o0) \
+#define M655(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $24, Y0, Y0; \
 	VPAND Y7, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
+	VPOR Y4, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $24, Y1, Y1; \
 	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
+	VPOR Y4, Y1, Y1
 
-#define M600(o0) \
+#define M656(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND Y7, Y0, Y0; \
 	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
+	VPOR Y4, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $28, Y1, Y1; \
 	VPAND Y7, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
+	VPOR Y4, Y1, Y1
 
-#define M601() \
+#define M657(o0) \
+	VPAND o0(SI), Y7, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y4, Y0, Y0; \
+	VPAND (o0+32)(SI), Y7, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y4, Y1, Y1
+
+#define M658() \
 	VMULPS constants<>+2016(SB), Y4, Y4; \
 	VMULPS constants<>+2016(SB), Y5, Y5
 
-#define M602(o0) \
+#define M659(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
@@ -8088,7 +8728,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y7
 
-#define M603(o0) \
+#define M660(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
@@ -8142,7 +8782,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y9
 
-#define M604(o0, o1, o2) \
+#define M661(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8167,7 +8807,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPMADDWD constants<>+2048(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M605(o0) \
+#define M662(o0) \
 	MOVL o0(R11), R14; \
 	MOVBLZX R14, R12; \
 	VMOVQ (R13)(R12*8), X2; \
@@ -8221,7 +8861,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VSHUFPS $0x88, Y3, Y2, Y1; \
 	VSHUFPS $0xdd, Y3, Y2, Y5
 
-#define M606(o0, o1, o2) \
+#define M663(o0, o1, o2) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
@@ -8241,7 +8881,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M607(o0, o1, o2) \
+#define M664(o0, o1, o2) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -8265,7 +8905,51 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y13, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M608(o0, o1, o2, o3) \
+#define M665(o0, o1, o2) \
+	VPAND o0(SI), Y15, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VPAND (o0+32)(SI), Y15, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $8, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $2, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M666(o0, o1, o2) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $8, Y0, Y0; \
+	VPAND Y15, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $11, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $8, Y1, Y1; \
+	VPAND Y15, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $11, Y3, Y3; \
+	VPAND Y14, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $1, Y3, Y3; \
+	VPAND Y13, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M667(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $15, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8273,13 +8957,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSRLD $7, Y3, Y3; \
 	VPAND Y11, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
+	VMOVUPS constants<>+2304(SB), Y6; \
 	VMOVUPS o2(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
+	VMOVUPS constants<>+2336(SB), Y7; \
 	VMOVUPS o3(SI), Y3; \
 	VPSLLD $9, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $15, Y1, Y1; \
@@ -8290,74 +8976,18 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSLLD $1, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSLLD $9, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M609() \
+#define M668() \
 	VPADDB Y0, Y0, Y0; \
 	VPADDB Y1, Y1, Y1
 
-#define M610(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $12, Y0, Y0; \
-	VPAND constants<>+2368(SB), Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $12, Y1, Y1; \
-	VPAND constants<>+2368(SB), Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
-
-#define M611(o0, o1, o2) \
-	VPAND o0(SI), Y15, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS o2(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VPAND (o0+32)(SI), Y15, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $8, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSLLD $2, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M612(o0, o1, o2) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $8, Y0, Y0; \
-	VPAND Y15, Y0, Y0; \
-	VMOVUPS o1(SI), Y3; \
-	VPSRLD $11, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS o2(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $8, Y1, Y1; \
-	VPAND Y15, Y1, Y1; \
-	VMOVUPS (o1+32)(SI), Y3; \
-	VPSRLD $11, Y3, Y3; \
-	VPAND Y14, Y3, Y3; \
-	VPOR Y3, Y1, Y1; \
-	VMOVUPS (o2+32)(SI), Y3; \
-	VPSRLD $1, Y3, Y3; \
-	VPAND Y13, Y3, Y3; \
-	VPOR Y3, Y1, Y1
-
-#define M613(o0, o1, o2, o3) \
+#define M669(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $31, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8367,11 +8997,11 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS o2(SI), Y3; \
 	VPSRLD $15, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS o3(SI), Y3; \
 	VPSRLD $7, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
 	VPSRLD $31, Y1, Y1; \
@@ -8382,26 +9012,60 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o2+32)(SI), Y3; \
 	VPSRLD $15, Y3, Y3; \
-	VPAND constants<>+2304(SB), Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
 	VPOR Y3, Y1, Y1; \
 	VMOVUPS (o3+32)(SI), Y3; \
 	VPSRLD $7, Y3, Y3; \
-	VPAND constants<>+2336(SB), Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M614(o0) \
+#define M670(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y0; \
-	VPSRLD $28, Y0, Y0; \
-	VPAND constants<>+2368(SB), Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR constants<>+288(SB), Y0, Y0; \
+	VPSRLD $15, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
 	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $28, Y1, Y1; \
-	VPAND constants<>+2368(SB), Y1, Y1; \
+	VPSRLD $15, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y6, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y7, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M671(o0) \
+	VMOVUPS constants<>+2368(SB), Y6; \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y6, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VMOVUPS constants<>+288(SB), Y7; \
+	VPOR Y7, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y6, Y1, Y1; \
 	VPADDB Y1, Y1, Y1; \
-	VPOR constants<>+288(SB), Y1, Y1
+	VPOR Y7, Y1, Y1
 
-#define M615() \
+#define M672() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8411,7 +9075,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y7, Y7
 
-#define M616() \
+#define M673() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8421,7 +9085,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y7, Y7
 
-#define M617() \
+#define M674() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8431,7 +9095,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y7, Y7
 
-#define M618() \
+#define M675() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8441,7 +9105,119 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y7, Y7
 
-#define M619() \
+#define M676(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $15, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS constants<>+2304(SB), Y8; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS constants<>+2336(SB), Y9; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $15, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M677(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $31, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $23, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSRLD $15, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $31, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $23, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSRLD $15, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M678(o0, o1, o2, o3) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $15, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VMOVUPS o1(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o2(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS o3(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $15, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VMOVUPS (o1+32)(SI), Y3; \
+	VPSRLD $7, Y3, Y3; \
+	VPAND Y11, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o2+32)(SI), Y3; \
+	VPSLLD $1, Y3, Y3; \
+	VPAND Y8, Y3, Y3; \
+	VPOR Y3, Y1, Y1; \
+	VMOVUPS (o3+32)(SI), Y3; \
+	VPSLLD $9, Y3, Y3; \
+	VPAND Y9, Y3, Y3; \
+	VPOR Y3, Y1, Y1
+
+#define M679(o0) \
+	VMOVUPS constants<>+2368(SB), Y8; \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VMOVUPS constants<>+288(SB), Y9; \
+	VPOR Y9, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y9, Y1, Y1
+
+#define M680() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8451,7 +9227,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y9, Y9
 
-#define M620() \
+#define M681() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8461,7 +9237,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y9, Y9
 
-#define M621() \
+#define M682() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8471,7 +9247,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y9, Y9
 
-#define M622() \
+#define M683() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8481,7 +9257,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y9, Y9
 
-#define M623(o0, o1, o2) \
+#define M684(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8506,7 +9282,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPMADDWD constants<>+2400(SB), Y0, Y0; \
 	VPEXTRD $0, X0, (o1+32)(DI)
 
-#define M624(o0, o1, o2, o3) \
+#define M685(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $15, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8538,19 +9314,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y9, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M625(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $12, Y0, Y0; \
-	VPAND Y8, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y7, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $12, Y1, Y1; \
-	VPAND Y8, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y7, Y1, Y1
-
-#define M626(o0, o1, o2, o3) \
+#define M686(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $31, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8582,7 +9346,19 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y9, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M627(o0) \
+#define M687(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $12, Y0, Y0; \
+	VPAND Y8, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y7, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $12, Y1, Y1; \
+	VPAND Y8, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y7, Y1, Y1
+
+#define M688(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $28, Y0, Y0; \
 	VPAND Y8, Y0, Y0; \
@@ -8594,7 +9370,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y7, Y1, Y1
 
-#define M628() \
+#define M689() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1504(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8604,7 +9380,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y5, Y5
 
-#define M629() \
+#define M690() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1536(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8614,7 +9390,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y5, Y5
 
-#define M630() \
+#define M691() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1568(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8624,7 +9400,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y5, Y5
 
-#define M631() \
+#define M692() \
 	VMOVUPS 256(R11), Y3; \
 	VPSHUFB constants<>+1600(SB), Y3, Y3; \
 	VPSUBB Y3, Y0, Y0; \
@@ -8634,7 +9410,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSUBB Y3, Y1, Y1; \
 	VPSUBB Y3, Y5, Y5
 
-#define M632(o0, o1) \
+#define M693(o0, o1) \
 	VPAND o0(SI), Y15, Y0; \
 	VMOVUPS o1(SI), Y3; \
 	VPSLLD $8, Y3, Y3; \
@@ -8646,7 +9422,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M633(o0, o1) \
+#define M694(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -8658,35 +9434,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND (o1+32)(SI), Y14, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M634(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $3, Y0, Y0; \
-	VPAND Y13, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $3, Y1, Y1; \
-	VPAND Y13, Y1, Y1
-
-#define M635(o0) \
-	VPAND o0(SI), Y12, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y13, Y0, Y0; \
-	VPAND (o0+32)(SI), Y12, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y13, Y1, Y1
-
-#define M636(o0) \
-	VMOVUPS o0(SI), Y0; \
-	VPSRLD $3, Y0, Y0; \
-	VPAND Y12, Y0, Y0; \
-	VPADDB Y0, Y0, Y0; \
-	VPOR Y13, Y0, Y0; \
-	VMOVUPS (o0+32)(SI), Y1; \
-	VPSRLD $3, Y1, Y1; \
-	VPAND Y12, Y1, Y1; \
-	VPADDB Y1, Y1, Y1; \
-	VPOR Y13, Y1, Y1
-
-#define M637(o0, o1) \
+#define M695(o0, o1) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $8, Y0, Y0; \
 	VPAND Y15, Y0, Y0; \
@@ -8702,7 +9450,15 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPAND Y14, Y3, Y3; \
 	VPOR Y3, Y1, Y1
 
-#define M638(o0) \
+#define M696(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y13, Y1, Y1
+
+#define M697(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $7, Y0, Y0; \
 	VPAND Y13, Y0, Y0; \
@@ -8710,7 +9466,27 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPSRLD $7, Y1, Y1; \
 	VPAND Y13, Y1, Y1
 
-#define M639(o0) \
+#define M698(o0) \
+	VPAND o0(SI), Y12, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VPAND (o0+32)(SI), Y12, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
+
+#define M699(o0) \
+	VMOVUPS o0(SI), Y0; \
+	VPSRLD $3, Y0, Y0; \
+	VPAND Y12, Y0, Y0; \
+	VPADDB Y0, Y0, Y0; \
+	VPOR Y13, Y0, Y0; \
+	VMOVUPS (o0+32)(SI), Y1; \
+	VPSRLD $3, Y1, Y1; \
+	VPAND Y12, Y1, Y1; \
+	VPADDB Y1, Y1, Y1; \
+	VPOR Y13, Y1, Y1
+
+#define M700(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $6, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8722,7 +9498,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M640(o0) \
+#define M701(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $9, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8734,7 +9510,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M641(o0) \
+#define M702(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $16, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8746,7 +9522,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M642(o0) \
+#define M703(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $19, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8758,7 +9534,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M643(o0) \
+#define M704(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $22, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8770,7 +9546,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M644(o0) \
+#define M705(o0) \
 	VMOVUPS o0(SI), Y0; \
 	VPSRLD $25, Y0, Y0; \
 	VPAND Y12, Y0, Y0; \
@@ -8782,7 +9558,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPADDB Y1, Y1, Y1; \
 	VPOR Y13, Y1, Y1
 
-#define M645(o0, o1, o2, o3) \
+#define M706(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y6; \
 	VPSRLD $12, Y6, Y6; \
 	VPAND Y11, Y6, Y6; \
@@ -8820,7 +9596,12 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPERMQ $8, Y7, Y7; \
 	VCVTPH2PS X7, Y7
 
-#define M646(o0, o1, o2, o3) \
+#define M707() \
+	VMOVUPS constants<>+544(SB), Y8; \
+	VPSHUFB Y8, Y0, Y0; \
+	VPSHUFB Y8, Y1, Y1
+
+#define M708(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y8; \
 	VPSRLD $12, Y8, Y8; \
 	VPAND Y11, Y8, Y8; \
@@ -8858,7 +9639,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VPERMQ $8, Y9, Y9; \
 	VCVTPH2PS X9, Y9
 
-#define M647(o0, o1, o2) \
+#define M709(o0, o1, o2) \
 	VMULPS o0(SI), Y4, Y0; \
 	VCVTPS2DQ Y0, Y0; \
 	VMULPS (o0+32)(SI), Y4, Y1; \
@@ -8883,7 +9664,7 @@ GLOBL constants<>(SB), RODATA|NOPTR, $2560
 	VEXTRACTI128 $1, Y0, X0; \
 	VPEXTRD $0, X0, (o1+36)(DI)
 
-#define M648(o0, o1, o2, o3) \
+#define M710(o0, o1, o2, o3) \
 	VMOVUPS o0(SI), Y4; \
 	VPSRLD $12, Y4, Y4; \
 	VPAND Y11, Y4, Y4; \
@@ -17078,21 +17859,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M472(32, 1056); M473(); M474(0); M475(32, 1056); M473(); M474(64); M476(96, 1056); M473(); M474(128); M477(96, 1056); M473(); M474(192); M123(1184); M474(256); M478(1696); M479(); M474(320)
-	M480(160, 1056); M473(); M474(448); M481(160, 1056); M473(); M474(512); M482(224, 1056); M473(); M474(576); M483(224, 1056); M473(); M474(640); M123(1248); M474(704); M484(1696); M479(); M474(768)
-	M485(288, 1056); M473(); M474(896); M486(288, 1056); M473(); M474(960); M487(352, 1056); M473(); M474(1024); M488(352, 1056); M473(); M474(1088); M123(1312); M474(1152); M489(1696); M479(); M474(1216)
-	M490(416, 1056); M473(); M474(1344); M491(416, 1056); M473(); M474(1408); M492(480, 1056); M473(); M474(1472); M493(480, 1056); M473(); M474(1536); M123(1376); M474(1600); M494(1696); M479(); M474(1664)
-	M472(544, 1120); M473(); M474(1792); M475(544, 1120); M473(); M474(1856); M476(608, 1120); M473(); M474(1920); M477(608, 1120); M473(); M474(1984); M123(1440); M474(2048); M495(1696); M479(); M474(2112)
-	M480(672, 1120); M473(); M474(2240); M481(672, 1120); M473(); M474(2304); M482(736, 1120); M473(); M474(2368); M483(736, 1120); M473(); M474(2432); M123(1504); M474(2496); M496(1696); M479(); M474(2560)
-	M485(800, 1120); M473(); M474(2688); M486(800, 1120); M473(); M474(2752); M487(864, 1120); M473(); M474(2816); M488(864, 1120); M473(); M474(2880); M123(1568); M474(2944); M497(1696); M479(); M474(3008)
-	M490(928, 1120); M473(); M474(3136); M491(928, 1120); M473(); M474(3200); M492(992, 1120); M473(); M474(3264); M493(992, 1120); M473(); M474(3328); M123(1632); M474(3392); M498(1696); M479(); M474(3456)
-	M499()
+	M472(32, 1056); M473(); M474(0); M475(32, 1056); M476(); M474(64); M477(96, 1056); M476(); M474(128); M478(96, 1056); M476(); M474(192)
+	M479(160, 1056); M476(); M474(448); M480(160, 1056); M476(); M474(512); M481(224, 1056); M476(); M474(576); M482(224, 1056); M476(); M474(640)
+	M483(288, 1056); M476(); M474(896); M484(288, 1056); M476(); M474(960); M485(352, 1056); M476(); M474(1024); M486(352, 1056); M476(); M474(1088)
+	M487(416, 1056); M476(); M474(1344); M488(416, 1056); M476(); M474(1408); M489(480, 1056); M476(); M474(1472); M490(480, 1056); M476(); M474(1536)
+	M491(544, 1120); M476(); M474(1792); M475(544, 1120); M476(); M474(1856); M477(608, 1120); M476(); M474(1920); M478(608, 1120); M476(); M474(1984)
+	M479(672, 1120); M476(); M474(2240); M480(672, 1120); M476(); M474(2304); M481(736, 1120); M476(); M474(2368); M482(736, 1120); M476(); M474(2432)
+	M483(800, 1120); M476(); M474(2688); M484(800, 1120); M476(); M474(2752); M485(864, 1120); M476(); M474(2816); M486(864, 1120); M476(); M474(2880)
+	M487(928, 1120); M476(); M474(3136); M488(928, 1120); M476(); M474(3200); M489(992, 1120); M476(); M474(3264); M490(992, 1120); M476(); M474(3328)
+	M123(1184); M474(256)
+	M123(1248); M474(704)
+	M123(1312); M474(1152)
+	M123(1376); M474(1600)
+	M123(1440); M474(2048)
+	M123(1504); M474(2496)
+	M123(1568); M474(2944)
+	M123(1632); M474(3392)
+	M492(1696); M493(); M474(320)
+	M494(1696); M495(); M474(768)
+	M496(1696); M495(); M474(1216)
+	M497(1696); M495(); M474(1664)
+	M498(1696); M495(); M474(2112)
+	M499(1696); M495(); M474(2560)
+	M500(1696); M495(); M474(3008)
+	M501(1696); M495(); M474(3456)
+	M502()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M59(32); M500(0); M501(64); M502(); M63(0); M503(4); M500(8); M501(72); M504(); M63(8); M503(12); M500(128); M501(192); M505(); M63(16); M503(20); M500(136); M501(200); M506(); M63(24); M503(28); M507(320); M508(); M509()
+	M59(32); M503(0); M504(64); M505(); M63(0); M506(4); M503(8); M504(72); M507(); M63(8); M506(12); M503(128); M504(192); M508(); M63(16); M506(20); M503(136); M504(200); M509(); M63(24); M506(28); M510(); M511(); M512()
 	ADDQ $36, DX
 	ADDQ $220, R15
 	ADDQ $448, R11
@@ -17100,7 +17897,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M510(0); M511(); M512(); M69(288)
+	M513(0); M514(); M515(); M69(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17141,21 +17938,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M472(32, 1056); M473(); M474(0); M475(32, 1056); M473(); M474(64); M476(96, 1056); M473(); M474(128); M477(96, 1056); M473(); M474(192); M123(1184); M474(256); M478(1696); M479(); M474(320)
-	M480(160, 1056); M473(); M474(448); M481(160, 1056); M473(); M474(512); M482(224, 1056); M473(); M474(576); M483(224, 1056); M473(); M474(640); M123(1248); M474(704); M484(1696); M479(); M474(768)
-	M485(288, 1056); M473(); M474(896); M486(288, 1056); M473(); M474(960); M487(352, 1056); M473(); M474(1024); M488(352, 1056); M473(); M474(1088); M123(1312); M474(1152); M489(1696); M479(); M474(1216)
-	M490(416, 1056); M473(); M474(1344); M491(416, 1056); M473(); M474(1408); M492(480, 1056); M473(); M474(1472); M493(480, 1056); M473(); M474(1536); M123(1376); M474(1600); M494(1696); M479(); M474(1664)
-	M472(544, 1120); M473(); M474(1792); M475(544, 1120); M473(); M474(1856); M476(608, 1120); M473(); M474(1920); M477(608, 1120); M473(); M474(1984); M123(1440); M474(2048); M495(1696); M479(); M474(2112)
-	M480(672, 1120); M473(); M474(2240); M481(672, 1120); M473(); M474(2304); M482(736, 1120); M473(); M474(2368); M483(736, 1120); M473(); M474(2432); M123(1504); M474(2496); M496(1696); M479(); M474(2560)
-	M485(800, 1120); M473(); M474(2688); M486(800, 1120); M473(); M474(2752); M487(864, 1120); M473(); M474(2816); M488(864, 1120); M473(); M474(2880); M123(1568); M474(2944); M497(1696); M479(); M474(3008)
-	M490(928, 1120); M473(); M474(3136); M491(928, 1120); M473(); M474(3200); M492(992, 1120); M473(); M474(3264); M493(992, 1120); M473(); M474(3328); M123(1632); M474(3392); M498(1696); M479(); M474(3456)
-	M513()
+	M516(32, 1056); M517(); M474(0); M518(32, 1056); M519(); M474(64); M520(96, 1056); M519(); M474(128); M521(96, 1056); M519(); M474(192)
+	M522(160, 1056); M519(); M474(448); M523(160, 1056); M519(); M474(512); M524(224, 1056); M519(); M474(576); M525(224, 1056); M519(); M474(640)
+	M526(288, 1056); M519(); M474(896); M527(288, 1056); M519(); M474(960); M528(352, 1056); M519(); M474(1024); M529(352, 1056); M519(); M474(1088)
+	M530(416, 1056); M519(); M474(1344); M531(416, 1056); M519(); M474(1408); M532(480, 1056); M519(); M474(1472); M533(480, 1056); M519(); M474(1536)
+	M534(544, 1120); M519(); M474(1792); M518(544, 1120); M519(); M474(1856); M520(608, 1120); M519(); M474(1920); M521(608, 1120); M519(); M474(1984)
+	M522(672, 1120); M519(); M474(2240); M523(672, 1120); M519(); M474(2304); M524(736, 1120); M519(); M474(2368); M525(736, 1120); M519(); M474(2432)
+	M526(800, 1120); M519(); M474(2688); M527(800, 1120); M519(); M474(2752); M528(864, 1120); M519(); M474(2816); M529(864, 1120); M519(); M474(2880)
+	M530(928, 1120); M519(); M474(3136); M531(928, 1120); M519(); M474(3200); M532(992, 1120); M519(); M474(3264); M533(992, 1120); M519(); M474(3328)
+	M123(1184); M474(256)
+	M123(1248); M474(704)
+	M123(1312); M474(1152)
+	M123(1376); M474(1600)
+	M123(1440); M474(2048)
+	M123(1504); M474(2496)
+	M123(1568); M474(2944)
+	M123(1632); M474(3392)
+	M535(1696); M493(); M474(320)
+	M536(1696); M495(); M474(768)
+	M537(1696); M495(); M474(1216)
+	M538(1696); M495(); M474(1664)
+	M539(1696); M495(); M474(2112)
+	M540(1696); M495(); M474(2560)
+	M541(1696); M495(); M474(3008)
+	M542(1696); M495(); M474(3456)
+	M543()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M74(32); M514(0); M515(64); M516(); M75(0); M517(4); M514(8); M515(72); M518(); M75(8); M517(12); M514(128); M515(192); M519(); M75(16); M517(20); M514(136); M515(200); M520(); M75(24); M517(28); M521(320); M522(); M392()
+	M74(32); M544(0); M545(64); M546(); M75(0); M547(4); M544(8); M545(72); M548(); M75(8); M547(12); M544(128); M545(192); M549(); M75(16); M547(20); M544(136); M545(200); M550(); M75(24); M547(28); M551(); M552(); M392()
 	ADDQ $36, DX
 	ADDQ $220, R15
 	ADDQ $448, R11
@@ -17163,7 +17976,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M523(0); M393(); M524(); M78(288)
+	M553(0); M393(); M554(); M78(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17362,14 +18175,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M525(0, 0, 292)
-	M525(128, 36, 292)
-	M525(256, 72, 292)
-	M525(384, 108, 292)
-	M525(512, 144, 292)
-	M525(640, 180, 292)
-	M525(768, 216, 292)
-	M525(896, 252, 292)
+	M555(0, 0, 292)
+	M555(128, 36, 292)
+	M555(256, 72, 292)
+	M555(384, 108, 292)
+	M555(512, 144, 292)
+	M555(640, 180, 292)
+	M555(768, 216, 292)
+	M555(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -17391,27 +18204,43 @@ TEXT ·unpackIQ3_S_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M526(32, 1056); M473(); M474(0); M527(32, 1056); M473(); M474(64); M528(96, 1056); M473(); M474(128); M529(96, 1056); M473(); M474(192); M123(1184); M474(256); M530(1696); M479(); M474(320)
-	M531(160, 1056); M473(); M474(448); M532(160, 1056); M473(); M474(512); M533(224, 1056); M473(); M474(576); M534(224, 1056); M473(); M474(640); M123(1248); M474(704); M535(1696); M479(); M474(768)
-	M536(288, 1056); M473(); M474(896); M537(288, 1056); M473(); M474(960); M538(352, 1056); M473(); M474(1024); M539(352, 1056); M473(); M474(1088); M123(1312); M474(1152); M540(1696); M479(); M474(1216)
-	M541(416, 1056); M473(); M474(1344); M542(416, 1056); M473(); M474(1408); M543(480, 1056); M473(); M474(1472); M544(480, 1056); M473(); M474(1536); M123(1376); M474(1600); M545(1696); M479(); M474(1664)
-	M526(544, 1120); M473(); M474(1792); M527(544, 1120); M473(); M474(1856); M528(608, 1120); M473(); M474(1920); M529(608, 1120); M473(); M474(1984); M123(1440); M474(2048); M546(1696); M479(); M474(2112)
-	M531(672, 1120); M473(); M474(2240); M532(672, 1120); M473(); M474(2304); M533(736, 1120); M473(); M474(2368); M534(736, 1120); M473(); M474(2432); M123(1504); M474(2496); M547(1696); M479(); M474(2560)
-	M536(800, 1120); M473(); M474(2688); M537(800, 1120); M473(); M474(2752); M538(864, 1120); M473(); M474(2816); M539(864, 1120); M473(); M474(2880); M123(1568); M474(2944); M548(1696); M479(); M474(3008)
-	M541(928, 1120); M473(); M474(3136); M542(928, 1120); M473(); M474(3200); M543(992, 1120); M473(); M474(3264); M544(992, 1120); M473(); M474(3328); M123(1632); M474(3392); M549(1696); M479(); M474(3456)
+	M556(32, 1056); M557(); M474(0); M558(32, 1056); M495(); M474(64); M559(96, 1056); M495(); M474(128); M560(96, 1056); M495(); M474(192)
+	M561(160, 1056); M495(); M474(448); M562(160, 1056); M495(); M474(512); M563(224, 1056); M495(); M474(576); M564(224, 1056); M495(); M474(640)
+	M565(288, 1056); M495(); M474(896); M566(288, 1056); M495(); M474(960); M567(352, 1056); M495(); M474(1024); M568(352, 1056); M495(); M474(1088)
+	M569(416, 1056); M495(); M474(1344); M570(416, 1056); M495(); M474(1408); M571(480, 1056); M495(); M474(1472); M572(480, 1056); M495(); M474(1536)
+	M556(544, 1120); M495(); M474(1792); M558(544, 1120); M495(); M474(1856); M559(608, 1120); M495(); M474(1920); M560(608, 1120); M495(); M474(1984)
+	M561(672, 1120); M495(); M474(2240); M562(672, 1120); M495(); M474(2304); M563(736, 1120); M495(); M474(2368); M564(736, 1120); M495(); M474(2432)
+	M565(800, 1120); M495(); M474(2688); M566(800, 1120); M495(); M474(2752); M567(864, 1120); M495(); M474(2816); M568(864, 1120); M495(); M474(2880)
+	M569(928, 1120); M495(); M474(3136); M570(928, 1120); M495(); M474(3200); M571(992, 1120); M495(); M474(3264); M572(992, 1120); M495(); M474(3328)
+	M123(1184); M474(256)
+	M123(1248); M474(704)
+	M123(1312); M474(1152)
+	M123(1376); M474(1600)
+	M123(1440); M474(2048)
+	M123(1504); M474(2496)
+	M123(1568); M474(2944)
+	M123(1632); M474(3392)
+	M573(1696); M493(); M474(320)
+	M574(1696); M495(); M474(768)
+	M575(1696); M495(); M474(1216)
+	M576(1696); M495(); M474(1664)
+	M577(1696); M495(); M474(2112)
+	M578(1696); M495(); M474(2560)
+	M579(1696); M495(); M474(3008)
+	M580(1696); M495(); M474(3456)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M550(0); M551(64); M552(); M147(0); M553(64); M550(8); M551(72); M554(); M147(128); M553(192); M550(128); M551(192); M555(); M147(256); M553(320); M550(136); M551(200); M556(); M147(384); M553(448); M557(320); M553(512)
+	M581(0); M582(64); M583(); M147(0); M584(64); M581(8); M582(72); M585(); M147(128); M584(192); M581(128); M582(192); M586(); M147(256); M584(320); M581(136); M582(200); M587(); M147(384); M584(448); M588(); M584(512)
 	ADDQ $576, DI
 	ADDQ $220, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M558(0); M553(0)
+	M589(0); M584(0)
 	ADDQ $1760, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -17440,21 +18269,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M123(32); M559(); M474(0); M123(96); M559(); M474(64); M560(1056, 1056, 1056, 1056); M561(); M474(256); M498(1056); M479(); M474(320)
-	M123(160); M559(); M474(448); M123(224); M559(); M474(512); M560(1120, 1120, 1120, 1120); M561(); M474(704); M498(1120); M479(); M474(768)
-	M123(288); M559(); M474(896); M123(352); M559(); M474(960); M560(1184, 1184, 1184, 1184); M561(); M474(1152); M498(1184); M479(); M474(1216)
-	M123(416); M559(); M474(1344); M123(480); M559(); M474(1408); M560(1248, 1248, 1248, 1248); M561(); M474(1600); M498(1248); M479(); M474(1664)
-	M123(544); M559(); M474(1792); M123(608); M559(); M474(1856); M560(1312, 1312, 1312, 1312); M561(); M474(2048); M498(1312); M479(); M474(2112)
-	M123(672); M559(); M474(2240); M123(736); M559(); M474(2304); M560(1376, 1376, 1376, 1376); M561(); M474(2496); M498(1376); M479(); M474(2560)
-	M123(800); M559(); M474(2688); M123(864); M559(); M474(2752); M560(1440, 1440, 1440, 1440); M561(); M474(2944); M498(1440); M479(); M474(3008)
-	M123(928); M559(); M474(3136); M123(992); M559(); M474(3200); M560(1504, 1504, 1504, 1504); M561(); M474(3392); M498(1504); M479(); M474(3456)
-	M499()
+	M123(32); M590(); M474(0); M123(96); M591(); M474(64)
+	M123(160); M591(); M474(448); M123(224); M591(); M474(512)
+	M123(288); M591(); M474(896); M123(352); M591(); M474(960)
+	M123(416); M591(); M474(1344); M123(480); M591(); M474(1408)
+	M123(544); M591(); M474(1792); M123(608); M591(); M474(1856)
+	M123(672); M591(); M474(2240); M123(736); M591(); M474(2304)
+	M123(800); M591(); M474(2688); M123(864); M591(); M474(2752)
+	M123(928); M591(); M474(3136); M123(992); M591(); M474(3200)
+	M592(1056, 1056, 1056, 1056); M593(); M474(256)
+	M594(1120, 1120, 1120, 1120); M595(); M474(704)
+	M594(1184, 1184, 1184, 1184); M595(); M474(1152)
+	M594(1248, 1248, 1248, 1248); M595(); M474(1600)
+	M594(1312, 1312, 1312, 1312); M595(); M474(2048)
+	M594(1376, 1376, 1376, 1376); M595(); M474(2496)
+	M594(1440, 1440, 1440, 1440); M595(); M474(2944)
+	M594(1504, 1504, 1504, 1504); M595(); M474(3392)
+	M596(1056); M493(); M474(320)
+	M501(1120); M495(); M474(768)
+	M501(1184); M495(); M474(1216)
+	M501(1248); M495(); M474(1664)
+	M501(1312); M495(); M474(2112)
+	M501(1376); M495(); M474(2560)
+	M501(1440); M495(); M474(3008)
+	M501(1504); M495(); M474(3456)
+	M502()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M59(32); M562(0); M563(4); M502(); M63(0); M503(4); M562(8); M563(12); M504(); M63(8); M503(12); M562(64); M563(68); M505(); M63(16); M503(20); M562(72); M563(76); M506(); M63(24); M503(28); M507(320); M508(); M509()
+	M59(32); M597(0); M598(4); M505(); M63(0); M506(4); M597(8); M598(12); M507(); M63(8); M506(12); M597(64); M598(68); M508(); M63(16); M506(20); M597(72); M598(76); M509(); M63(24); M506(28); M510(); M511(); M512()
 	ADDQ $36, DX
 	ADDQ $196, R15
 	ADDQ $448, R11
@@ -17462,7 +18307,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M510(0); M564(); M511(); M512(); M69(288)
+	M513(0); M599(); M514(); M515(); M69(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17503,21 +18348,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M123(32); M559(); M474(0); M123(96); M559(); M474(64); M560(1056, 1056, 1056, 1056); M561(); M474(256); M498(1056); M479(); M474(320)
-	M123(160); M559(); M474(448); M123(224); M559(); M474(512); M560(1120, 1120, 1120, 1120); M561(); M474(704); M498(1120); M479(); M474(768)
-	M123(288); M559(); M474(896); M123(352); M559(); M474(960); M560(1184, 1184, 1184, 1184); M561(); M474(1152); M498(1184); M479(); M474(1216)
-	M123(416); M559(); M474(1344); M123(480); M559(); M474(1408); M560(1248, 1248, 1248, 1248); M561(); M474(1600); M498(1248); M479(); M474(1664)
-	M123(544); M559(); M474(1792); M123(608); M559(); M474(1856); M560(1312, 1312, 1312, 1312); M561(); M474(2048); M498(1312); M479(); M474(2112)
-	M123(672); M559(); M474(2240); M123(736); M559(); M474(2304); M560(1376, 1376, 1376, 1376); M561(); M474(2496); M498(1376); M479(); M474(2560)
-	M123(800); M559(); M474(2688); M123(864); M559(); M474(2752); M560(1440, 1440, 1440, 1440); M561(); M474(2944); M498(1440); M479(); M474(3008)
-	M123(928); M559(); M474(3136); M123(992); M559(); M474(3200); M560(1504, 1504, 1504, 1504); M561(); M474(3392); M498(1504); M479(); M474(3456)
-	M513()
+	M123(32); M600(); M474(0); M123(96); M601(); M474(64)
+	M123(160); M601(); M474(448); M123(224); M601(); M474(512)
+	M123(288); M601(); M474(896); M123(352); M601(); M474(960)
+	M123(416); M601(); M474(1344); M123(480); M601(); M474(1408)
+	M123(544); M601(); M474(1792); M123(608); M601(); M474(1856)
+	M123(672); M601(); M474(2240); M123(736); M601(); M474(2304)
+	M123(800); M601(); M474(2688); M123(864); M601(); M474(2752)
+	M123(928); M601(); M474(3136); M123(992); M601(); M474(3200)
+	M602(1056, 1056, 1056, 1056); M603(); M474(256)
+	M604(1120, 1120, 1120, 1120); M605(); M474(704)
+	M604(1184, 1184, 1184, 1184); M605(); M474(1152)
+	M604(1248, 1248, 1248, 1248); M605(); M474(1600)
+	M604(1312, 1312, 1312, 1312); M605(); M474(2048)
+	M604(1376, 1376, 1376, 1376); M605(); M474(2496)
+	M604(1440, 1440, 1440, 1440); M605(); M474(2944)
+	M604(1504, 1504, 1504, 1504); M605(); M474(3392)
+	M606(1056); M493(); M474(320)
+	M542(1120); M495(); M474(768)
+	M542(1184); M495(); M474(1216)
+	M542(1248); M495(); M474(1664)
+	M542(1312); M495(); M474(2112)
+	M542(1376); M495(); M474(2560)
+	M542(1440); M495(); M474(3008)
+	M542(1504); M495(); M474(3456)
+	M543()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M74(32); M565(0); M566(4); M516(); M75(0); M517(4); M565(8); M566(12); M518(); M75(8); M517(12); M565(64); M566(68); M519(); M75(16); M517(20); M565(72); M566(76); M520(); M75(24); M517(28); M521(320); M522(); M392()
+	M74(32); M607(0); M608(4); M546(); M75(0); M547(4); M607(8); M608(12); M548(); M75(8); M547(12); M607(64); M608(68); M549(); M75(16); M547(20); M607(72); M608(76); M550(); M75(24); M547(28); M551(); M552(); M392()
 	ADDQ $36, DX
 	ADDQ $196, R15
 	ADDQ $448, R11
@@ -17525,7 +18386,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M523(0); M567(); M393(); M524(); M78(288)
+	M553(0); M609(); M393(); M554(); M78(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17564,14 +18425,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M568(0, 0, 292)
-	M568(128, 36, 292)
-	M568(256, 72, 292)
-	M568(384, 108, 292)
-	M568(512, 144, 292)
-	M568(640, 180, 292)
-	M568(768, 216, 292)
-	M568(896, 252, 292)
+	M610(0, 0, 292)
+	M610(128, 36, 292)
+	M610(256, 72, 292)
+	M610(384, 108, 292)
+	M610(512, 144, 292)
+	M610(640, 180, 292)
+	M610(768, 216, 292)
+	M610(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -17594,27 +18455,43 @@ TEXT ·unpackIQ3_XXS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M123(32); M559(); M474(0); M123(96); M559(); M474(64); M569(1056, 1056, 1056, 1056); M570(); M474(256); M498(1056); M479(); M474(320)
-	M123(160); M559(); M474(448); M123(224); M559(); M474(512); M569(1120, 1120, 1120, 1120); M570(); M474(704); M498(1120); M479(); M474(768)
-	M123(288); M559(); M474(896); M123(352); M559(); M474(960); M569(1184, 1184, 1184, 1184); M570(); M474(1152); M498(1184); M479(); M474(1216)
-	M123(416); M559(); M474(1344); M123(480); M559(); M474(1408); M569(1248, 1248, 1248, 1248); M570(); M474(1600); M498(1248); M479(); M474(1664)
-	M123(544); M559(); M474(1792); M123(608); M559(); M474(1856); M569(1312, 1312, 1312, 1312); M570(); M474(2048); M498(1312); M479(); M474(2112)
-	M123(672); M559(); M474(2240); M123(736); M559(); M474(2304); M569(1376, 1376, 1376, 1376); M570(); M474(2496); M498(1376); M479(); M474(2560)
-	M123(800); M559(); M474(2688); M123(864); M559(); M474(2752); M569(1440, 1440, 1440, 1440); M570(); M474(2944); M498(1440); M479(); M474(3008)
-	M123(928); M559(); M474(3136); M123(992); M559(); M474(3200); M569(1504, 1504, 1504, 1504); M570(); M474(3392); M498(1504); M479(); M474(3456)
+	M123(32); M611(); M474(0); M123(96); M495(); M474(64)
+	M123(160); M495(); M474(448); M123(224); M495(); M474(512)
+	M123(288); M495(); M474(896); M123(352); M495(); M474(960)
+	M123(416); M495(); M474(1344); M123(480); M495(); M474(1408)
+	M123(544); M495(); M474(1792); M123(608); M495(); M474(1856)
+	M123(672); M495(); M474(2240); M123(736); M495(); M474(2304)
+	M123(800); M495(); M474(2688); M123(864); M495(); M474(2752)
+	M123(928); M495(); M474(3136); M123(992); M495(); M474(3200)
+	M612(1056, 1056, 1056, 1056); M613(); M474(256)
+	M612(1120, 1120, 1120, 1120); M614(); M474(704)
+	M612(1184, 1184, 1184, 1184); M614(); M474(1152)
+	M612(1248, 1248, 1248, 1248); M614(); M474(1600)
+	M612(1312, 1312, 1312, 1312); M614(); M474(2048)
+	M612(1376, 1376, 1376, 1376); M614(); M474(2496)
+	M612(1440, 1440, 1440, 1440); M614(); M474(2944)
+	M612(1504, 1504, 1504, 1504); M614(); M474(3392)
+	M615(1056); M616(); M474(320)
+	M617(1120); M591(); M474(768)
+	M617(1184); M591(); M474(1216)
+	M617(1248); M591(); M474(1664)
+	M617(1312); M591(); M474(2112)
+	M617(1376); M591(); M474(2560)
+	M617(1440); M591(); M474(3008)
+	M617(1504); M591(); M474(3456)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15); PREFETCHT0 192(R15)
-	M571(0); M572(4); M552(); M147(0); M553(64); M571(8); M572(12); M554(); M147(128); M553(192); M571(64); M572(68); M555(); M147(256); M553(320); M571(72); M572(76); M556(); M147(384); M553(448); M557(320); M553(512)
+	M618(0); M619(4); M583(); M147(0); M584(64); M618(8); M619(12); M585(); M147(128); M584(192); M618(64); M619(68); M586(); M147(256); M584(320); M618(72); M619(76); M587(); M147(384); M584(448); M588(); M584(512)
 	ADDQ $576, DI
 	ADDQ $196, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M558(0); M573(); M553(0)
+	M589(0); M620(); M584(0)
 	ADDQ $1568, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -17643,21 +18520,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M574(32, 1056); M473(); M474(0); M575(32, 1056); M473(); M474(64); M123(544); M474(256); M478(1184); M479(); M474(320); M484(1184); M479(); M474(384)
-	M576(96, 1056); M473(); M474(448); M577(96, 1056); M473(); M474(512); M123(608); M474(704); M489(1184); M479(); M474(768); M494(1184); M479(); M474(832)
-	M578(160, 1056); M473(); M474(896); M579(160, 1056); M473(); M474(960); M123(672); M474(1152); M495(1184); M479(); M474(1216); M496(1184); M479(); M474(1280)
-	M580(224, 1056); M473(); M474(1344); M581(224, 1056); M473(); M474(1408); M123(736); M474(1600); M497(1184); M479(); M474(1664); M498(1184); M479(); M474(1728)
-	M574(288, 1120); M473(); M474(1792); M575(288, 1120); M473(); M474(1856); M123(800); M474(2048); M478(1248); M479(); M474(2112); M484(1248); M479(); M474(2176)
-	M576(352, 1120); M473(); M474(2240); M577(352, 1120); M473(); M474(2304); M123(864); M474(2496); M489(1248); M479(); M474(2560); M494(1248); M479(); M474(2624)
-	M578(416, 1120); M473(); M474(2688); M579(416, 1120); M473(); M474(2752); M123(928); M474(2944); M495(1248); M479(); M474(3008); M496(1248); M479(); M474(3072)
-	M580(480, 1120); M473(); M474(3136); M581(480, 1120); M473(); M474(3200); M123(992); M474(3392); M497(1248); M479(); M474(3456); M498(1248); M479(); M474(3520)
-	M499()
+	M621(32, 1056); M473(); M474(0); M475(32, 1056); M476(); M474(64)
+	M479(96, 1056); M476(); M474(448); M480(96, 1056); M476(); M474(512)
+	M483(160, 1056); M476(); M474(896); M484(160, 1056); M476(); M474(960)
+	M487(224, 1056); M476(); M474(1344); M488(224, 1056); M476(); M474(1408)
+	M491(288, 1120); M476(); M474(1792); M475(288, 1120); M476(); M474(1856)
+	M479(352, 1120); M476(); M474(2240); M480(352, 1120); M476(); M474(2304)
+	M483(416, 1120); M476(); M474(2688); M484(416, 1120); M476(); M474(2752)
+	M487(480, 1120); M476(); M474(3136); M488(480, 1120); M476(); M474(3200)
+	M123(544); M474(256)
+	M123(608); M474(704)
+	M123(672); M474(1152)
+	M123(736); M474(1600)
+	M123(800); M474(2048)
+	M123(864); M474(2496)
+	M123(928); M474(2944)
+	M123(992); M474(3392)
+	M492(1184); M493(); M474(320)
+	M494(1184); M495(); M474(384)
+	M496(1184); M495(); M474(768)
+	M497(1184); M495(); M474(832)
+	M498(1184); M495(); M474(1216)
+	M499(1184); M495(); M474(1280)
+	M500(1184); M495(); M474(1664)
+	M501(1184); M495(); M474(1728)
+	M622(1248); M495(); M474(2112)
+	M494(1248); M495(); M474(2176)
+	M496(1248); M495(); M474(2560)
+	M497(1248); M495(); M474(2624)
+	M498(1248); M495(); M474(3008)
+	M499(1248); M495(); M474(3072)
+	M500(1248); M495(); M474(3456)
+	M501(1248); M495(); M474(3520)
+	M502()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M59(32); M582(0); M502(); M63(0); M503(4); M582(64); M504(); M63(8); M503(12); M507(320); M508(); M509(); M59(36); M582(8); M505(); M63(16); M503(20); M582(72); M506(); M63(24); M503(28); M507(384); M508(); M509()
+	M59(32); M623(0); M505(); M63(0); M506(4); M623(64); M507(); M63(8); M506(12); M510(); M511(); M512(); M59(36); M623(8); M508(); M63(16); M506(20); M623(72); M509(); M63(24); M506(28); M624(); M511(); M512()
 	ADDQ $40, DX
 	ADDQ $164, R15
 	ADDQ $448, R11
@@ -17665,7 +18566,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M510(0); M583(); M511(); M512(); M69(320)
+	M513(0); M625(); M514(); M515(); M69(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17706,21 +18607,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M574(32, 1056); M473(); M474(0); M575(32, 1056); M473(); M474(64); M123(544); M474(256); M478(1184); M479(); M474(320); M484(1184); M479(); M474(384)
-	M576(96, 1056); M473(); M474(448); M577(96, 1056); M473(); M474(512); M123(608); M474(704); M489(1184); M479(); M474(768); M494(1184); M479(); M474(832)
-	M578(160, 1056); M473(); M474(896); M579(160, 1056); M473(); M474(960); M123(672); M474(1152); M495(1184); M479(); M474(1216); M496(1184); M479(); M474(1280)
-	M580(224, 1056); M473(); M474(1344); M581(224, 1056); M473(); M474(1408); M123(736); M474(1600); M497(1184); M479(); M474(1664); M498(1184); M479(); M474(1728)
-	M574(288, 1120); M473(); M474(1792); M575(288, 1120); M473(); M474(1856); M123(800); M474(2048); M478(1248); M479(); M474(2112); M484(1248); M479(); M474(2176)
-	M576(352, 1120); M473(); M474(2240); M577(352, 1120); M473(); M474(2304); M123(864); M474(2496); M489(1248); M479(); M474(2560); M494(1248); M479(); M474(2624)
-	M578(416, 1120); M473(); M474(2688); M579(416, 1120); M473(); M474(2752); M123(928); M474(2944); M495(1248); M479(); M474(3008); M496(1248); M479(); M474(3072)
-	M580(480, 1120); M473(); M474(3136); M581(480, 1120); M473(); M474(3200); M123(992); M474(3392); M497(1248); M479(); M474(3456); M498(1248); M479(); M474(3520)
-	M513()
+	M626(32, 1056); M517(); M474(0); M518(32, 1056); M519(); M474(64)
+	M522(96, 1056); M519(); M474(448); M523(96, 1056); M519(); M474(512)
+	M526(160, 1056); M519(); M474(896); M527(160, 1056); M519(); M474(960)
+	M530(224, 1056); M519(); M474(1344); M531(224, 1056); M519(); M474(1408)
+	M534(288, 1120); M519(); M474(1792); M518(288, 1120); M519(); M474(1856)
+	M522(352, 1120); M519(); M474(2240); M523(352, 1120); M519(); M474(2304)
+	M526(416, 1120); M519(); M474(2688); M527(416, 1120); M519(); M474(2752)
+	M530(480, 1120); M519(); M474(3136); M531(480, 1120); M519(); M474(3200)
+	M123(544); M474(256)
+	M123(608); M474(704)
+	M123(672); M474(1152)
+	M123(736); M474(1600)
+	M123(800); M474(2048)
+	M123(864); M474(2496)
+	M123(928); M474(2944)
+	M123(992); M474(3392)
+	M535(1184); M493(); M474(320)
+	M536(1184); M495(); M474(384)
+	M537(1184); M495(); M474(768)
+	M538(1184); M495(); M474(832)
+	M539(1184); M495(); M474(1216)
+	M540(1184); M495(); M474(1280)
+	M541(1184); M495(); M474(1664)
+	M542(1184); M495(); M474(1728)
+	M627(1248); M495(); M474(2112)
+	M536(1248); M495(); M474(2176)
+	M537(1248); M495(); M474(2560)
+	M538(1248); M495(); M474(2624)
+	M539(1248); M495(); M474(3008)
+	M540(1248); M495(); M474(3072)
+	M541(1248); M495(); M474(3456)
+	M542(1248); M495(); M474(3520)
+	M543()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M74(32); M584(0); M516(); M75(0); M517(4); M584(64); M518(); M75(8); M517(12); M521(320); M522(); M392(); M74(36); M584(8); M519(); M75(16); M517(20); M584(72); M520(); M75(24); M517(28); M521(384); M522(); M392()
+	M74(32); M628(0); M546(); M75(0); M547(4); M628(64); M548(); M75(8); M547(12); M551(); M552(); M392(); M74(36); M628(8); M549(); M75(16); M547(20); M628(72); M550(); M75(24); M547(28); M629(); M552(); M392()
 	ADDQ $40, DX
 	ADDQ $164, R15
 	ADDQ $448, R11
@@ -17728,7 +18653,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M523(0); M585(); M393(); M524(); M78(320)
+	M553(0); M630(); M393(); M554(); M78(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17767,14 +18692,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(320)
-	M586(0, 0, 324)
-	M586(128, 40, 324)
-	M586(256, 80, 324)
-	M586(384, 120, 324)
-	M586(512, 160, 324)
-	M586(640, 200, 324)
-	M586(768, 240, 324)
-	M586(896, 280, 324)
+	M631(0, 0, 324)
+	M631(128, 40, 324)
+	M631(256, 80, 324)
+	M631(384, 120, 324)
+	M631(512, 160, 324)
+	M631(640, 200, 324)
+	M631(768, 240, 324)
+	M631(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -17797,27 +18722,51 @@ TEXT ·unpackIQ2_S_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M526(32, 1056); M473(); M474(0); M527(32, 1056); M473(); M474(64); M123(544); M474(256); M530(1184); M479(); M474(320); M535(1184); M479(); M474(384)
-	M531(96, 1056); M473(); M474(448); M532(96, 1056); M473(); M474(512); M123(608); M474(704); M540(1184); M479(); M474(768); M545(1184); M479(); M474(832)
-	M536(160, 1056); M473(); M474(896); M537(160, 1056); M473(); M474(960); M123(672); M474(1152); M546(1184); M479(); M474(1216); M547(1184); M479(); M474(1280)
-	M541(224, 1056); M473(); M474(1344); M542(224, 1056); M473(); M474(1408); M123(736); M474(1600); M548(1184); M479(); M474(1664); M549(1184); M479(); M474(1728)
-	M526(288, 1120); M473(); M474(1792); M527(288, 1120); M473(); M474(1856); M123(800); M474(2048); M530(1248); M479(); M474(2112); M535(1248); M479(); M474(2176)
-	M531(352, 1120); M473(); M474(2240); M532(352, 1120); M473(); M474(2304); M123(864); M474(2496); M540(1248); M479(); M474(2560); M545(1248); M479(); M474(2624)
-	M536(416, 1120); M473(); M474(2688); M537(416, 1120); M473(); M474(2752); M123(928); M474(2944); M546(1248); M479(); M474(3008); M547(1248); M479(); M474(3072)
-	M541(480, 1120); M473(); M474(3136); M542(480, 1120); M473(); M474(3200); M123(992); M474(3392); M548(1248); M479(); M474(3456); M549(1248); M479(); M474(3520)
+	M556(32, 1056); M557(); M474(0); M558(32, 1056); M495(); M474(64)
+	M561(96, 1056); M495(); M474(448); M562(96, 1056); M495(); M474(512)
+	M565(160, 1056); M495(); M474(896); M566(160, 1056); M495(); M474(960)
+	M569(224, 1056); M495(); M474(1344); M570(224, 1056); M495(); M474(1408)
+	M556(288, 1120); M495(); M474(1792); M558(288, 1120); M495(); M474(1856)
+	M561(352, 1120); M495(); M474(2240); M562(352, 1120); M495(); M474(2304)
+	M565(416, 1120); M495(); M474(2688); M566(416, 1120); M495(); M474(2752)
+	M569(480, 1120); M495(); M474(3136); M570(480, 1120); M495(); M474(3200)
+	M123(544); M474(256)
+	M123(608); M474(704)
+	M123(672); M474(1152)
+	M123(736); M474(1600)
+	M123(800); M474(2048)
+	M123(864); M474(2496)
+	M123(928); M474(2944)
+	M123(992); M474(3392)
+	M573(1184); M493(); M474(320)
+	M574(1184); M495(); M474(384)
+	M575(1184); M495(); M474(768)
+	M576(1184); M495(); M474(832)
+	M577(1184); M495(); M474(1216)
+	M578(1184); M495(); M474(1280)
+	M579(1184); M495(); M474(1664)
+	M580(1184); M495(); M474(1728)
+	M573(1248); M495(); M474(2112)
+	M574(1248); M495(); M474(2176)
+	M575(1248); M495(); M474(2560)
+	M576(1248); M495(); M474(2624)
+	M577(1248); M495(); M474(3008)
+	M578(1248); M495(); M474(3072)
+	M579(1248); M495(); M474(3456)
+	M580(1248); M495(); M474(3520)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M587(0); M552(); M147(0); M553(64); M587(64); M554(); M147(128); M553(192); M557(320); M553(256); M587(8); M555(); M147(320); M553(384); M587(72); M556(); M147(448); M553(512); M557(384); M553(576)
+	M632(0); M583(); M147(0); M584(64); M632(64); M585(); M147(128); M584(192); M588(); M584(256); M632(8); M586(); M147(320); M584(384); M632(72); M587(); M147(448); M584(512); M633(); M584(576)
 	ADDQ $640, DI
 	ADDQ $164, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M558(0); M588(); M553(0)
+	M589(0); M634(); M584(0)
 	ADDQ $1312, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -17846,21 +18795,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M589(32); M473(); M474(0); M589(96); M473(); M474(64); M590(32, 96); M561(); M474(256); M478(1056); M479(); M474(320); M484(1056); M479(); M474(384)
-	M589(160); M473(); M474(448); M589(224); M473(); M474(512); M590(160, 224); M561(); M474(704); M489(1056); M479(); M474(768); M494(1056); M479(); M474(832)
-	M589(288); M473(); M474(896); M589(352); M473(); M474(960); M590(288, 352); M561(); M474(1152); M495(1056); M479(); M474(1216); M496(1056); M479(); M474(1280)
-	M589(416); M473(); M474(1344); M589(480); M473(); M474(1408); M590(416, 480); M561(); M474(1600); M497(1056); M479(); M474(1664); M498(1056); M479(); M474(1728)
-	M589(544); M473(); M474(1792); M589(608); M473(); M474(1856); M590(544, 608); M561(); M474(2048); M478(1120); M479(); M474(2112); M484(1120); M479(); M474(2176)
-	M589(672); M473(); M474(2240); M589(736); M473(); M474(2304); M590(672, 736); M561(); M474(2496); M489(1120); M479(); M474(2560); M494(1120); M479(); M474(2624)
-	M589(800); M473(); M474(2688); M589(864); M473(); M474(2752); M590(800, 864); M561(); M474(2944); M495(1120); M479(); M474(3008); M496(1120); M479(); M474(3072)
-	M589(928); M473(); M474(3136); M589(992); M473(); M474(3200); M590(928, 992); M561(); M474(3392); M497(1120); M479(); M474(3456); M498(1120); M479(); M474(3520)
-	M499()
+	M635(32); M636(); M474(0); M635(96); M591(); M474(64)
+	M635(160); M591(); M474(448); M635(224); M591(); M474(512)
+	M635(288); M591(); M474(896); M635(352); M591(); M474(960)
+	M635(416); M591(); M474(1344); M635(480); M591(); M474(1408)
+	M635(544); M591(); M474(1792); M635(608); M591(); M474(1856)
+	M635(672); M591(); M474(2240); M635(736); M591(); M474(2304)
+	M635(800); M591(); M474(2688); M635(864); M591(); M474(2752)
+	M635(928); M591(); M474(3136); M635(992); M591(); M474(3200)
+	M637(32, 96); M638(); M474(256)
+	M639(160, 224); M640(); M474(704)
+	M639(288, 352); M640(); M474(1152)
+	M639(416, 480); M640(); M474(1600)
+	M639(544, 608); M640(); M474(2048)
+	M639(672, 736); M640(); M474(2496)
+	M639(800, 864); M640(); M474(2944)
+	M639(928, 992); M640(); M474(3392)
+	M492(1056); M493(); M474(320)
+	M494(1056); M495(); M474(384)
+	M496(1056); M495(); M474(768)
+	M497(1056); M495(); M474(832)
+	M498(1056); M495(); M474(1216)
+	M499(1056); M495(); M474(1280)
+	M500(1056); M495(); M474(1664)
+	M501(1056); M495(); M474(1728)
+	M622(1120); M495(); M474(2112)
+	M494(1120); M495(); M474(2176)
+	M496(1120); M495(); M474(2560)
+	M497(1120); M495(); M474(2624)
+	M498(1120); M495(); M474(3008)
+	M499(1120); M495(); M474(3072)
+	M500(1120); M495(); M474(3456)
+	M501(1120); M495(); M474(3520)
+	M502()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M59(32); M582(0); M502(); M63(0); M503(4); M582(8); M505(); M63(8); M503(12); M507(320); M508(); M509(); M59(36); M582(64); M504(); M63(16); M503(20); M582(72); M506(); M63(24); M503(28); M507(384); M508(); M509()
+	M59(32); M623(0); M505(); M63(0); M506(4); M623(8); M508(); M63(8); M506(12); M510(); M511(); M512(); M59(36); M623(64); M507(); M63(16); M506(20); M623(72); M509(); M63(24); M506(28); M624(); M511(); M512()
 	ADDQ $40, DX
 	ADDQ $148, R15
 	ADDQ $448, R11
@@ -17868,7 +18841,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M510(0); M583(); M511(); M512(); M69(320)
+	M513(0); M625(); M514(); M515(); M69(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17909,21 +18882,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M589(32); M473(); M474(0); M589(96); M473(); M474(64); M590(32, 96); M561(); M474(256); M478(1056); M479(); M474(320); M484(1056); M479(); M474(384)
-	M589(160); M473(); M474(448); M589(224); M473(); M474(512); M590(160, 224); M561(); M474(704); M489(1056); M479(); M474(768); M494(1056); M479(); M474(832)
-	M589(288); M473(); M474(896); M589(352); M473(); M474(960); M590(288, 352); M561(); M474(1152); M495(1056); M479(); M474(1216); M496(1056); M479(); M474(1280)
-	M589(416); M473(); M474(1344); M589(480); M473(); M474(1408); M590(416, 480); M561(); M474(1600); M497(1056); M479(); M474(1664); M498(1056); M479(); M474(1728)
-	M589(544); M473(); M474(1792); M589(608); M473(); M474(1856); M590(544, 608); M561(); M474(2048); M478(1120); M479(); M474(2112); M484(1120); M479(); M474(2176)
-	M589(672); M473(); M474(2240); M589(736); M473(); M474(2304); M590(672, 736); M561(); M474(2496); M489(1120); M479(); M474(2560); M494(1120); M479(); M474(2624)
-	M589(800); M473(); M474(2688); M589(864); M473(); M474(2752); M590(800, 864); M561(); M474(2944); M495(1120); M479(); M474(3008); M496(1120); M479(); M474(3072)
-	M589(928); M473(); M474(3136); M589(992); M473(); M474(3200); M590(928, 992); M561(); M474(3392); M497(1120); M479(); M474(3456); M498(1120); M479(); M474(3520)
-	M513()
+	M635(32); M641(); M474(0); M635(96); M601(); M474(64)
+	M635(160); M601(); M474(448); M635(224); M601(); M474(512)
+	M635(288); M601(); M474(896); M635(352); M601(); M474(960)
+	M635(416); M601(); M474(1344); M635(480); M601(); M474(1408)
+	M635(544); M601(); M474(1792); M635(608); M601(); M474(1856)
+	M635(672); M601(); M474(2240); M635(736); M601(); M474(2304)
+	M635(800); M601(); M474(2688); M635(864); M601(); M474(2752)
+	M635(928); M601(); M474(3136); M635(992); M601(); M474(3200)
+	M642(32, 96); M638(); M474(256)
+	M643(160, 224); M640(); M474(704)
+	M643(288, 352); M640(); M474(1152)
+	M643(416, 480); M640(); M474(1600)
+	M643(544, 608); M640(); M474(2048)
+	M643(672, 736); M640(); M474(2496)
+	M643(800, 864); M640(); M474(2944)
+	M643(928, 992); M640(); M474(3392)
+	M535(1056); M493(); M474(320)
+	M536(1056); M495(); M474(384)
+	M537(1056); M495(); M474(768)
+	M538(1056); M495(); M474(832)
+	M539(1056); M495(); M474(1216)
+	M540(1056); M495(); M474(1280)
+	M541(1056); M495(); M474(1664)
+	M542(1056); M495(); M474(1728)
+	M627(1120); M495(); M474(2112)
+	M536(1120); M495(); M474(2176)
+	M537(1120); M495(); M474(2560)
+	M538(1120); M495(); M474(2624)
+	M539(1120); M495(); M474(3008)
+	M540(1120); M495(); M474(3072)
+	M541(1120); M495(); M474(3456)
+	M542(1120); M495(); M474(3520)
+	M543()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M74(32); M584(0); M516(); M75(0); M517(4); M584(8); M519(); M75(8); M517(12); M521(320); M522(); M392(); M74(36); M584(64); M518(); M75(16); M517(20); M584(72); M520(); M75(24); M517(28); M521(384); M522(); M392()
+	M74(32); M628(0); M546(); M75(0); M547(4); M628(8); M549(); M75(8); M547(12); M551(); M552(); M392(); M74(36); M628(64); M548(); M75(16); M547(20); M628(72); M550(); M75(24); M547(28); M629(); M552(); M392()
 	ADDQ $40, DX
 	ADDQ $148, R15
 	ADDQ $448, R11
@@ -17931,7 +18928,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M523(0); M585(); M393(); M524(); M78(320)
+	M553(0); M630(); M393(); M554(); M78(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -17966,27 +18963,51 @@ TEXT ·unpackIQ2_XS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M589(32); M473(); M474(0); M589(96); M473(); M474(64); M591(32, 96); M592(); M474(256); M593(1056); M479(); M474(320); M594(1056); M479(); M474(384)
-	M589(160); M473(); M474(448); M589(224); M473(); M474(512); M591(160, 224); M592(); M474(704); M595(1056); M479(); M474(768); M596(1056); M479(); M474(832)
-	M589(288); M473(); M474(896); M589(352); M473(); M474(960); M591(288, 352); M592(); M474(1152); M597(1056); M479(); M474(1216); M598(1056); M479(); M474(1280)
-	M589(416); M473(); M474(1344); M589(480); M473(); M474(1408); M591(416, 480); M592(); M474(1600); M599(1056); M479(); M474(1664); M600(1056); M479(); M474(1728)
-	M589(544); M473(); M474(1792); M589(608); M473(); M474(1856); M591(544, 608); M592(); M474(2048); M593(1120); M479(); M474(2112); M594(1120); M479(); M474(2176)
-	M589(672); M473(); M474(2240); M589(736); M473(); M474(2304); M591(672, 736); M592(); M474(2496); M595(1120); M479(); M474(2560); M596(1120); M479(); M474(2624)
-	M589(800); M473(); M474(2688); M589(864); M473(); M474(2752); M591(800, 864); M592(); M474(2944); M597(1120); M479(); M474(3008); M598(1120); M479(); M474(3072)
-	M589(928); M473(); M474(3136); M589(992); M473(); M474(3200); M591(928, 992); M592(); M474(3392); M599(1120); M479(); M474(3456); M600(1120); M479(); M474(3520)
+	M635(32); M557(); M474(0); M635(96); M495(); M474(64)
+	M635(160); M495(); M474(448); M635(224); M495(); M474(512)
+	M635(288); M495(); M474(896); M635(352); M495(); M474(960)
+	M635(416); M495(); M474(1344); M635(480); M495(); M474(1408)
+	M635(544); M495(); M474(1792); M635(608); M495(); M474(1856)
+	M635(672); M495(); M474(2240); M635(736); M495(); M474(2304)
+	M635(800); M495(); M474(2688); M635(864); M495(); M474(2752)
+	M635(928); M495(); M474(3136); M635(992); M495(); M474(3200)
+	M644(32, 96); M645(); M474(256)
+	M644(160, 224); M646(); M474(704)
+	M644(288, 352); M646(); M474(1152)
+	M644(416, 480); M646(); M474(1600)
+	M644(544, 608); M646(); M474(2048)
+	M644(672, 736); M646(); M474(2496)
+	M644(800, 864); M646(); M474(2944)
+	M644(928, 992); M646(); M474(3392)
+	M647(1056); M648(); M474(320)
+	M649(1056); M650(); M474(384)
+	M651(1056); M650(); M474(768)
+	M652(1056); M650(); M474(832)
+	M653(1056); M650(); M474(1216)
+	M654(1056); M650(); M474(1280)
+	M655(1056); M650(); M474(1664)
+	M656(1056); M650(); M474(1728)
+	M657(1120); M650(); M474(2112)
+	M649(1120); M650(); M474(2176)
+	M651(1120); M650(); M474(2560)
+	M652(1120); M650(); M474(2624)
+	M653(1120); M650(); M474(3008)
+	M654(1120); M650(); M474(3072)
+	M655(1120); M650(); M474(3456)
+	M656(1120); M650(); M474(3520)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M587(0); M552(); M147(0); M553(64); M587(8); M555(); M147(128); M553(192); M557(320); M553(256); M587(64); M554(); M147(320); M553(384); M587(72); M556(); M147(448); M553(512); M557(384); M553(576)
+	M632(0); M583(); M147(0); M584(64); M632(8); M586(); M147(128); M584(192); M588(); M584(256); M632(64); M585(); M147(320); M584(384); M632(72); M587(); M147(448); M584(512); M633(); M584(576)
 	ADDQ $640, DI
 	ADDQ $148, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M558(0); M601(); M553(0)
+	M589(0); M658(); M584(0)
 	ADDQ $1184, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -18015,21 +19036,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M123(32); M559(); M474(0); M560(96, 96, 96, 96); M561(); M474(256); M498(96); M479(); M474(320)
-	M123(160); M559(); M474(448); M560(224, 224, 224, 224); M561(); M474(704); M498(224); M479(); M474(768)
-	M123(288); M559(); M474(896); M560(352, 352, 352, 352); M561(); M474(1152); M498(352); M479(); M474(1216)
-	M123(416); M559(); M474(1344); M560(480, 480, 480, 480); M561(); M474(1600); M498(480); M479(); M474(1664)
-	M123(544); M559(); M474(1792); M560(608, 608, 608, 608); M561(); M474(2048); M498(608); M479(); M474(2112)
-	M123(672); M559(); M474(2240); M560(736, 736, 736, 736); M561(); M474(2496); M498(736); M479(); M474(2560)
-	M123(800); M559(); M474(2688); M560(864, 864, 864, 864); M561(); M474(2944); M498(864); M479(); M474(3008)
-	M123(928); M559(); M474(3136); M560(992, 992, 992, 992); M561(); M474(3392); M498(992); M479(); M474(3456)
-	M499()
+	M123(32); M590(); M474(0)
+	M123(160); M591(); M474(448)
+	M123(288); M591(); M474(896)
+	M123(416); M591(); M474(1344)
+	M123(544); M591(); M474(1792)
+	M123(672); M591(); M474(2240)
+	M123(800); M591(); M474(2688)
+	M123(928); M591(); M474(3136)
+	M592(96, 96, 96, 96); M593(); M474(256)
+	M594(224, 224, 224, 224); M595(); M474(704)
+	M594(352, 352, 352, 352); M595(); M474(1152)
+	M594(480, 480, 480, 480); M595(); M474(1600)
+	M594(608, 608, 608, 608); M595(); M474(2048)
+	M594(736, 736, 736, 736); M595(); M474(2496)
+	M594(864, 864, 864, 864); M595(); M474(2944)
+	M594(992, 992, 992, 992); M595(); M474(3392)
+	M596(96); M493(); M474(320)
+	M501(224); M495(); M474(768)
+	M501(352); M495(); M474(1216)
+	M501(480); M495(); M474(1664)
+	M501(608); M495(); M474(2112)
+	M501(736); M495(); M474(2560)
+	M501(864); M495(); M474(3008)
+	M501(992); M495(); M474(3456)
+	M502()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M59(32); M602(0); M502(); M63(0); M503(4); M602(4); M504(); M63(8); M503(12); M602(8); M505(); M63(16); M503(20); M602(12); M506(); M63(24); M503(28); M507(320); M508(); M509()
+	M59(32); M659(0); M505(); M63(0); M506(4); M659(4); M507(); M63(8); M506(12); M659(8); M508(); M63(16); M506(20); M659(12); M509(); M63(24); M506(28); M510(); M511(); M512()
 	ADDQ $36, DX
 	ADDQ $132, R15
 	ADDQ $448, R11
@@ -18037,7 +19074,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M510(0); M583(); M511(); M512(); M69(288)
+	M513(0); M625(); M514(); M515(); M69(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18078,21 +19115,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M123(32); M559(); M474(0); M560(96, 96, 96, 96); M561(); M474(256); M498(96); M479(); M474(320)
-	M123(160); M559(); M474(448); M560(224, 224, 224, 224); M561(); M474(704); M498(224); M479(); M474(768)
-	M123(288); M559(); M474(896); M560(352, 352, 352, 352); M561(); M474(1152); M498(352); M479(); M474(1216)
-	M123(416); M559(); M474(1344); M560(480, 480, 480, 480); M561(); M474(1600); M498(480); M479(); M474(1664)
-	M123(544); M559(); M474(1792); M560(608, 608, 608, 608); M561(); M474(2048); M498(608); M479(); M474(2112)
-	M123(672); M559(); M474(2240); M560(736, 736, 736, 736); M561(); M474(2496); M498(736); M479(); M474(2560)
-	M123(800); M559(); M474(2688); M560(864, 864, 864, 864); M561(); M474(2944); M498(864); M479(); M474(3008)
-	M123(928); M559(); M474(3136); M560(992, 992, 992, 992); M561(); M474(3392); M498(992); M479(); M474(3456)
-	M513()
+	M123(32); M600(); M474(0)
+	M123(160); M601(); M474(448)
+	M123(288); M601(); M474(896)
+	M123(416); M601(); M474(1344)
+	M123(544); M601(); M474(1792)
+	M123(672); M601(); M474(2240)
+	M123(800); M601(); M474(2688)
+	M123(928); M601(); M474(3136)
+	M602(96, 96, 96, 96); M603(); M474(256)
+	M604(224, 224, 224, 224); M605(); M474(704)
+	M604(352, 352, 352, 352); M605(); M474(1152)
+	M604(480, 480, 480, 480); M605(); M474(1600)
+	M604(608, 608, 608, 608); M605(); M474(2048)
+	M604(736, 736, 736, 736); M605(); M474(2496)
+	M604(864, 864, 864, 864); M605(); M474(2944)
+	M604(992, 992, 992, 992); M605(); M474(3392)
+	M606(96); M493(); M474(320)
+	M542(224); M495(); M474(768)
+	M542(352); M495(); M474(1216)
+	M542(480); M495(); M474(1664)
+	M542(608); M495(); M474(2112)
+	M542(736); M495(); M474(2560)
+	M542(864); M495(); M474(3008)
+	M542(992); M495(); M474(3456)
+	M543()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M74(32); M603(0); M516(); M75(0); M517(4); M603(4); M518(); M75(8); M517(12); M603(8); M519(); M75(16); M517(20); M603(12); M520(); M75(24); M517(28); M521(320); M522(); M392()
+	M74(32); M660(0); M546(); M75(0); M547(4); M660(4); M548(); M75(8); M547(12); M660(8); M549(); M75(16); M547(20); M660(12); M550(); M75(24); M547(28); M551(); M552(); M392()
 	ADDQ $36, DX
 	ADDQ $132, R15
 	ADDQ $448, R11
@@ -18100,7 +19153,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M523(0); M585(); M393(); M524(); M78(288)
+	M553(0); M630(); M393(); M554(); M78(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18139,14 +19192,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M604(0, 0, 292)
-	M604(128, 36, 292)
-	M604(256, 72, 292)
-	M604(384, 108, 292)
-	M604(512, 144, 292)
-	M604(640, 180, 292)
-	M604(768, 216, 292)
-	M604(896, 252, 292)
+	M661(0, 0, 292)
+	M661(128, 36, 292)
+	M661(256, 72, 292)
+	M661(384, 108, 292)
+	M661(512, 144, 292)
+	M661(640, 180, 292)
+	M661(768, 216, 292)
+	M661(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -18169,27 +19222,43 @@ TEXT ·unpackIQ2_XXS_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M123(32); M559(); M474(0); M569(96, 96, 96, 96); M570(); M474(256); M498(96); M479(); M474(320)
-	M123(160); M559(); M474(448); M569(224, 224, 224, 224); M570(); M474(704); M498(224); M479(); M474(768)
-	M123(288); M559(); M474(896); M569(352, 352, 352, 352); M570(); M474(1152); M498(352); M479(); M474(1216)
-	M123(416); M559(); M474(1344); M569(480, 480, 480, 480); M570(); M474(1600); M498(480); M479(); M474(1664)
-	M123(544); M559(); M474(1792); M569(608, 608, 608, 608); M570(); M474(2048); M498(608); M479(); M474(2112)
-	M123(672); M559(); M474(2240); M569(736, 736, 736, 736); M570(); M474(2496); M498(736); M479(); M474(2560)
-	M123(800); M559(); M474(2688); M569(864, 864, 864, 864); M570(); M474(2944); M498(864); M479(); M474(3008)
-	M123(928); M559(); M474(3136); M569(992, 992, 992, 992); M570(); M474(3392); M498(992); M479(); M474(3456)
+	M123(32); M611(); M474(0)
+	M123(160); M495(); M474(448)
+	M123(288); M495(); M474(896)
+	M123(416); M495(); M474(1344)
+	M123(544); M495(); M474(1792)
+	M123(672); M495(); M474(2240)
+	M123(800); M495(); M474(2688)
+	M123(928); M495(); M474(3136)
+	M612(96, 96, 96, 96); M613(); M474(256)
+	M612(224, 224, 224, 224); M614(); M474(704)
+	M612(352, 352, 352, 352); M614(); M474(1152)
+	M612(480, 480, 480, 480); M614(); M474(1600)
+	M612(608, 608, 608, 608); M614(); M474(2048)
+	M612(736, 736, 736, 736); M614(); M474(2496)
+	M612(864, 864, 864, 864); M614(); M474(2944)
+	M612(992, 992, 992, 992); M614(); M474(3392)
+	M615(96); M616(); M474(320)
+	M617(224); M591(); M474(768)
+	M617(352); M591(); M474(1216)
+	M617(480); M591(); M474(1664)
+	M617(608); M591(); M474(2112)
+	M617(736); M591(); M474(2560)
+	M617(864); M591(); M474(3008)
+	M617(992); M591(); M474(3456)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15); PREFETCHT0 128(R15)
-	M605(0); M552(); M147(0); M553(64); M605(4); M554(); M147(128); M553(192); M605(8); M555(); M147(256); M553(320); M605(12); M556(); M147(384); M553(448); M557(320); M553(512)
+	M662(0); M583(); M147(0); M584(64); M662(4); M585(); M147(128); M584(192); M662(8); M586(); M147(256); M584(320); M662(12); M587(); M147(384); M584(448); M588(); M584(512)
 	ADDQ $576, DI
 	ADDQ $132, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M558(0); M601(); M553(0)
+	M589(0); M658(); M584(0)
 	ADDQ $1056, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -18218,21 +19287,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M606(32, 544, 544); M473(); M474(0); M607(32, 544, 544); M473(); M474(64); M608(544, 544, 544, 544); M609(); M474(256); M610(544); M479(); M474(320)
-	M611(96, 544, 544); M473(); M474(448); M612(96, 544, 544); M473(); M474(512); M613(544, 544, 544, 544); M609(); M474(704); M614(544); M479(); M474(768)
-	M606(160, 608, 608); M473(); M474(896); M607(160, 608, 608); M473(); M474(960); M608(608, 608, 608, 608); M609(); M474(1152); M610(608); M479(); M474(1216)
-	M611(224, 608, 608); M473(); M474(1344); M612(224, 608, 608); M473(); M474(1408); M613(608, 608, 608, 608); M609(); M474(1600); M614(608); M479(); M474(1664)
-	M606(288, 672, 672); M473(); M474(1792); M607(288, 672, 672); M473(); M474(1856); M608(672, 672, 672, 672); M609(); M474(2048); M610(672); M479(); M474(2112)
-	M611(352, 672, 672); M473(); M474(2240); M612(352, 672, 672); M473(); M474(2304); M613(672, 672, 672, 672); M609(); M474(2496); M614(672); M479(); M474(2560)
-	M606(416, 736, 736); M473(); M474(2688); M607(416, 736, 736); M473(); M474(2752); M608(736, 736, 736, 736); M609(); M474(2944); M610(736); M479(); M474(3008)
-	M611(480, 736, 736); M473(); M474(3136); M612(480, 736, 736); M473(); M474(3200); M613(736, 736, 736, 736); M609(); M474(3392); M614(736); M479(); M474(3456)
-	M499()
+	M663(32, 544, 544); M636(); M474(0); M664(32, 544, 544); M591(); M474(64)
+	M665(96, 544, 544); M591(); M474(448); M666(96, 544, 544); M591(); M474(512)
+	M663(160, 608, 608); M591(); M474(896); M664(160, 608, 608); M591(); M474(960)
+	M665(224, 608, 608); M591(); M474(1344); M666(224, 608, 608); M591(); M474(1408)
+	M663(288, 672, 672); M591(); M474(1792); M664(288, 672, 672); M591(); M474(1856)
+	M665(352, 672, 672); M591(); M474(2240); M666(352, 672, 672); M591(); M474(2304)
+	M663(416, 736, 736); M591(); M474(2688); M664(416, 736, 736); M591(); M474(2752)
+	M665(480, 736, 736); M591(); M474(3136); M666(480, 736, 736); M591(); M474(3200)
+	M667(544, 544, 544, 544); M668(); M474(256)
+	M669(544, 544, 544, 544); M668(); M474(704)
+	M670(608, 608, 608, 608); M668(); M474(1152)
+	M669(608, 608, 608, 608); M668(); M474(1600)
+	M670(672, 672, 672, 672); M668(); M474(2048)
+	M669(672, 672, 672, 672); M668(); M474(2496)
+	M670(736, 736, 736, 736); M668(); M474(2944)
+	M669(736, 736, 736, 736); M668(); M474(3392)
+	M671(544); M493(); M474(320)
+	M501(544); M495(); M474(768)
+	M497(608); M495(); M474(1216)
+	M501(608); M495(); M474(1664)
+	M497(672); M495(); M474(2112)
+	M501(672); M495(); M474(2560)
+	M497(736); M495(); M474(3008)
+	M501(736); M495(); M474(3456)
+	M502()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M59(32); M582(0); M615(); M63(0); M503(4); M582(64); M616(); M63(8); M503(12); M582(8); M617(); M63(16); M503(20); M582(72); M618(); M63(24); M503(28); M507(320); M508(); M509()
+	M59(32); M623(0); M672(); M63(0); M506(4); M623(64); M673(); M63(8); M506(12); M623(8); M674(); M63(16); M506(20); M623(72); M675(); M63(24); M506(28); M510(); M511(); M512()
 	ADDQ $36, DX
 	ADDQ $100, R15
 	ADDQ $448, R11
@@ -18240,7 +19325,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M510(0); M583(); M511(); M512(); M69(288)
+	M513(0); M625(); M514(); M515(); M69(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18281,21 +19366,37 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M606(32, 544, 544); M473(); M474(0); M607(32, 544, 544); M473(); M474(64); M608(544, 544, 544, 544); M609(); M474(256); M610(544); M479(); M474(320)
-	M611(96, 544, 544); M473(); M474(448); M612(96, 544, 544); M473(); M474(512); M613(544, 544, 544, 544); M609(); M474(704); M614(544); M479(); M474(768)
-	M606(160, 608, 608); M473(); M474(896); M607(160, 608, 608); M473(); M474(960); M608(608, 608, 608, 608); M609(); M474(1152); M610(608); M479(); M474(1216)
-	M611(224, 608, 608); M473(); M474(1344); M612(224, 608, 608); M473(); M474(1408); M613(608, 608, 608, 608); M609(); M474(1600); M614(608); M479(); M474(1664)
-	M606(288, 672, 672); M473(); M474(1792); M607(288, 672, 672); M473(); M474(1856); M608(672, 672, 672, 672); M609(); M474(2048); M610(672); M479(); M474(2112)
-	M611(352, 672, 672); M473(); M474(2240); M612(352, 672, 672); M473(); M474(2304); M613(672, 672, 672, 672); M609(); M474(2496); M614(672); M479(); M474(2560)
-	M606(416, 736, 736); M473(); M474(2688); M607(416, 736, 736); M473(); M474(2752); M608(736, 736, 736, 736); M609(); M474(2944); M610(736); M479(); M474(3008)
-	M611(480, 736, 736); M473(); M474(3136); M612(480, 736, 736); M473(); M474(3200); M613(736, 736, 736, 736); M609(); M474(3392); M614(736); M479(); M474(3456)
-	M513()
+	M663(32, 544, 544); M641(); M474(0); M664(32, 544, 544); M601(); M474(64)
+	M665(96, 544, 544); M601(); M474(448); M666(96, 544, 544); M601(); M474(512)
+	M663(160, 608, 608); M601(); M474(896); M664(160, 608, 608); M601(); M474(960)
+	M665(224, 608, 608); M601(); M474(1344); M666(224, 608, 608); M601(); M474(1408)
+	M663(288, 672, 672); M601(); M474(1792); M664(288, 672, 672); M601(); M474(1856)
+	M665(352, 672, 672); M601(); M474(2240); M666(352, 672, 672); M601(); M474(2304)
+	M663(416, 736, 736); M601(); M474(2688); M664(416, 736, 736); M601(); M474(2752)
+	M665(480, 736, 736); M601(); M474(3136); M666(480, 736, 736); M601(); M474(3200)
+	M676(544, 544, 544, 544); M668(); M474(256)
+	M677(544, 544, 544, 544); M668(); M474(704)
+	M678(608, 608, 608, 608); M668(); M474(1152)
+	M677(608, 608, 608, 608); M668(); M474(1600)
+	M678(672, 672, 672, 672); M668(); M474(2048)
+	M677(672, 672, 672, 672); M668(); M474(2496)
+	M678(736, 736, 736, 736); M668(); M474(2944)
+	M677(736, 736, 736, 736); M668(); M474(3392)
+	M679(544); M493(); M474(320)
+	M542(544); M495(); M474(768)
+	M538(608); M495(); M474(1216)
+	M542(608); M495(); M474(1664)
+	M538(672); M495(); M474(2112)
+	M542(672); M495(); M474(2560)
+	M538(736); M495(); M474(3008)
+	M542(736); M495(); M474(3456)
+	M543()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M74(32); M584(0); M619(); M75(0); M517(4); M584(64); M620(); M75(8); M517(12); M584(8); M621(); M75(16); M517(20); M584(72); M622(); M75(24); M517(28); M521(320); M522(); M392()
+	M74(32); M628(0); M680(); M75(0); M547(4); M628(64); M681(); M75(8); M547(12); M628(8); M682(); M75(16); M547(20); M628(72); M683(); M75(24); M547(28); M551(); M552(); M392()
 	ADDQ $36, DX
 	ADDQ $100, R15
 	ADDQ $448, R11
@@ -18303,7 +19404,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $288, DX
-	M523(0); M585(); M393(); M524(); M78(288)
+	M553(0); M630(); M393(); M554(); M78(288)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18502,14 +19603,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(288)
-	M623(0, 0, 292)
-	M623(128, 36, 292)
-	M623(256, 72, 292)
-	M623(384, 108, 292)
-	M623(512, 144, 292)
-	M623(640, 180, 292)
-	M623(768, 216, 292)
-	M623(896, 252, 292)
+	M684(0, 0, 292)
+	M684(128, 36, 292)
+	M684(256, 72, 292)
+	M684(384, 108, 292)
+	M684(512, 144, 292)
+	M684(640, 180, 292)
+	M684(768, 216, 292)
+	M684(896, 252, 292)
 	ADDQ $1024, SI
 	ADDQ $292, DI
 	DECQ CX
@@ -18532,27 +19633,43 @@ TEXT ·unpackIQ1_S_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M606(32, 544, 544); M473(); M474(0); M607(32, 544, 544); M473(); M474(64); M624(544, 544, 544, 544); M609(); M474(256); M625(544); M479(); M474(320)
-	M611(96, 544, 544); M473(); M474(448); M612(96, 544, 544); M473(); M474(512); M626(544, 544, 544, 544); M609(); M474(704); M627(544); M479(); M474(768)
-	M606(160, 608, 608); M473(); M474(896); M607(160, 608, 608); M473(); M474(960); M624(608, 608, 608, 608); M609(); M474(1152); M625(608); M479(); M474(1216)
-	M611(224, 608, 608); M473(); M474(1344); M612(224, 608, 608); M473(); M474(1408); M626(608, 608, 608, 608); M609(); M474(1600); M627(608); M479(); M474(1664)
-	M606(288, 672, 672); M473(); M474(1792); M607(288, 672, 672); M473(); M474(1856); M624(672, 672, 672, 672); M609(); M474(2048); M625(672); M479(); M474(2112)
-	M611(352, 672, 672); M473(); M474(2240); M612(352, 672, 672); M473(); M474(2304); M626(672, 672, 672, 672); M609(); M474(2496); M627(672); M479(); M474(2560)
-	M606(416, 736, 736); M473(); M474(2688); M607(416, 736, 736); M473(); M474(2752); M624(736, 736, 736, 736); M609(); M474(2944); M625(736); M479(); M474(3008)
-	M611(480, 736, 736); M473(); M474(3136); M612(480, 736, 736); M473(); M474(3200); M626(736, 736, 736, 736); M609(); M474(3392); M627(736); M479(); M474(3456)
+	M663(32, 544, 544); M557(); M474(0); M664(32, 544, 544); M495(); M474(64)
+	M665(96, 544, 544); M495(); M474(448); M666(96, 544, 544); M495(); M474(512)
+	M663(160, 608, 608); M495(); M474(896); M664(160, 608, 608); M495(); M474(960)
+	M665(224, 608, 608); M495(); M474(1344); M666(224, 608, 608); M495(); M474(1408)
+	M663(288, 672, 672); M495(); M474(1792); M664(288, 672, 672); M495(); M474(1856)
+	M665(352, 672, 672); M495(); M474(2240); M666(352, 672, 672); M495(); M474(2304)
+	M663(416, 736, 736); M495(); M474(2688); M664(416, 736, 736); M495(); M474(2752)
+	M665(480, 736, 736); M495(); M474(3136); M666(480, 736, 736); M495(); M474(3200)
+	M685(544, 544, 544, 544); M668(); M474(256)
+	M686(544, 544, 544, 544); M668(); M474(704)
+	M685(608, 608, 608, 608); M668(); M474(1152)
+	M686(608, 608, 608, 608); M668(); M474(1600)
+	M685(672, 672, 672, 672); M668(); M474(2048)
+	M686(672, 672, 672, 672); M668(); M474(2496)
+	M685(736, 736, 736, 736); M668(); M474(2944)
+	M686(736, 736, 736, 736); M668(); M474(3392)
+	M687(544); M493(); M474(320)
+	M688(544); M495(); M474(768)
+	M687(608); M495(); M474(1216)
+	M688(608); M495(); M474(1664)
+	M687(672); M495(); M474(2112)
+	M688(672); M495(); M474(2560)
+	M687(736); M495(); M474(3008)
+	M688(736); M495(); M474(3456)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M587(0); M628(); M147(0); M553(64); M587(64); M629(); M147(128); M553(192); M587(8); M630(); M147(256); M553(320); M587(72); M631(); M147(384); M553(448); M557(320); M553(512)
+	M632(0); M689(); M147(0); M584(64); M632(64); M690(); M147(128); M584(192); M632(8); M691(); M147(256); M584(320); M632(72); M692(); M147(384); M584(448); M588(); M584(512)
 	ADDQ $576, DI
 	ADDQ $100, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M558(0); M601(); M553(0)
+	M589(0); M658(); M584(0)
 	ADDQ $800, SI
 	ADDQ $64, DI
 	DECQ CX
@@ -18581,21 +19698,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M632(0, 512); M473(); M474(0); M633(0, 512); M473(); M474(64); M634(512); M609(); M474(256); M635(768); M479(); M474(320); M636(768); M479(); M474(384)
-	M185(64, 512); M473(); M474(448); M637(64, 512); M473(); M474(512); M638(512); M609(); M474(704); M639(768); M479(); M474(768); M640(768); M479(); M474(832)
-	M632(128, 576); M473(); M474(896); M633(128, 576); M473(); M474(960); M634(576); M609(); M474(1152); M641(768); M479(); M474(1216); M642(768); M479(); M474(1280)
-	M185(192, 576); M473(); M474(1344); M637(192, 576); M473(); M474(1408); M638(576); M609(); M474(1600); M643(768); M479(); M474(1664); M644(768); M479(); M474(1728)
-	M632(256, 640); M473(); M474(1792); M633(256, 640); M473(); M474(1856); M634(640); M609(); M474(2048); M635(832); M479(); M474(2112); M636(832); M479(); M474(2176)
-	M185(320, 640); M473(); M474(2240); M637(320, 640); M473(); M474(2304); M638(640); M609(); M474(2496); M639(832); M479(); M474(2560); M640(832); M479(); M474(2624)
-	M632(384, 704); M473(); M474(2688); M633(384, 704); M473(); M474(2752); M634(704); M609(); M474(2944); M641(832); M479(); M474(3008); M642(832); M479(); M474(3072)
-	M185(448, 704); M473(); M474(3136); M637(448, 704); M473(); M474(3200); M638(704); M609(); M474(3392); M643(832); M479(); M474(3456); M644(832); M479(); M474(3520)
-	M499()
+	M693(0, 512); M636(); M474(0); M694(0, 512); M591(); M474(64)
+	M185(64, 512); M591(); M474(448); M695(64, 512); M591(); M474(512)
+	M693(128, 576); M591(); M474(896); M694(128, 576); M591(); M474(960)
+	M185(192, 576); M591(); M474(1344); M695(192, 576); M591(); M474(1408)
+	M693(256, 640); M591(); M474(1792); M694(256, 640); M591(); M474(1856)
+	M185(320, 640); M591(); M474(2240); M695(320, 640); M591(); M474(2304)
+	M693(384, 704); M591(); M474(2688); M694(384, 704); M591(); M474(2752)
+	M185(448, 704); M591(); M474(3136); M695(448, 704); M591(); M474(3200)
+	M696(512); M668(); M474(256)
+	M697(512); M668(); M474(704)
+	M696(576); M668(); M474(1152)
+	M697(576); M668(); M474(1600)
+	M696(640); M668(); M474(2048)
+	M697(640); M668(); M474(2496)
+	M696(704); M668(); M474(2944)
+	M697(704); M668(); M474(3392)
+	M698(768); M616(); M474(320)
+	M699(768); M591(); M474(384)
+	M700(768); M591(); M474(768)
+	M701(768); M591(); M474(832)
+	M702(768); M591(); M474(1216)
+	M703(768); M591(); M474(1280)
+	M704(768); M591(); M474(1664)
+	M705(768); M591(); M474(1728)
+	M698(832); M591(); M474(2112)
+	M699(832); M591(); M474(2176)
+	M700(832); M591(); M474(2560)
+	M701(832); M591(); M474(2624)
+	M702(832); M591(); M474(3008)
+	M703(832); M591(); M474(3072)
+	M704(832); M591(); M474(3456)
+	M705(832); M591(); M474(3520)
+	M502()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M59(32); M582(0); M615(); M63(0); M503(4); M582(64); M616(); M63(8); M503(12); M507(320); M508(); M509(); M59(36); M582(8); M617(); M63(16); M503(20); M582(72); M618(); M63(24); M503(28); M507(384); M508(); M509()
+	M59(32); M623(0); M672(); M63(0); M506(4); M623(64); M673(); M63(8); M506(12); M510(); M511(); M512(); M59(36); M623(8); M674(); M63(16); M506(20); M623(72); M675(); M63(24); M506(28); M624(); M511(); M512()
 	ADDQ $40, DX
 	ADDQ $112, R15
 	ADDQ $448, R11
@@ -18603,7 +19744,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M645(768, 768, 832, 832); M583(); M511(); M512(); M69(320)
+	M706(768, 768, 832, 832); M625(); M514(); M515(); M69(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18644,21 +19785,45 @@ block:
 	IMUL3Q $64, call_cursors(BX), AX
 	SUBQ $64, AX
 turn:
-	M632(0, 512); M473(); M474(0); M633(0, 512); M473(); M474(64); M634(512); M609(); M474(256); M635(768); M479(); M474(320); M636(768); M479(); M474(384)
-	M185(64, 512); M473(); M474(448); M637(64, 512); M473(); M474(512); M638(512); M609(); M474(704); M639(768); M479(); M474(768); M640(768); M479(); M474(832)
-	M632(128, 576); M473(); M474(896); M633(128, 576); M473(); M474(960); M634(576); M609(); M474(1152); M641(768); M479(); M474(1216); M642(768); M479(); M474(1280)
-	M185(192, 576); M473(); M474(1344); M637(192, 576); M473(); M474(1408); M638(576); M609(); M474(1600); M643(768); M479(); M474(1664); M644(768); M479(); M474(1728)
-	M632(256, 640); M473(); M474(1792); M633(256, 640); M473(); M474(1856); M634(640); M609(); M474(2048); M635(832); M479(); M474(2112); M636(832); M479(); M474(2176)
-	M185(320, 640); M473(); M474(2240); M637(320, 640); M473(); M474(2304); M638(640); M609(); M474(2496); M639(832); M479(); M474(2560); M640(832); M479(); M474(2624)
-	M632(384, 704); M473(); M474(2688); M633(384, 704); M473(); M474(2752); M634(704); M609(); M474(2944); M641(832); M479(); M474(3008); M642(832); M479(); M474(3072)
-	M185(448, 704); M473(); M474(3136); M637(448, 704); M473(); M474(3200); M638(704); M609(); M474(3392); M643(832); M479(); M474(3456); M644(832); M479(); M474(3520)
-	M513()
+	M693(0, 512); M641(); M474(0); M694(0, 512); M601(); M474(64)
+	M185(64, 512); M601(); M474(448); M695(64, 512); M601(); M474(512)
+	M693(128, 576); M601(); M474(896); M694(128, 576); M601(); M474(960)
+	M185(192, 576); M601(); M474(1344); M695(192, 576); M601(); M474(1408)
+	M693(256, 640); M601(); M474(1792); M694(256, 640); M601(); M474(1856)
+	M185(320, 640); M601(); M474(2240); M695(320, 640); M601(); M474(2304)
+	M693(384, 704); M601(); M474(2688); M694(384, 704); M601(); M474(2752)
+	M185(448, 704); M601(); M474(3136); M695(448, 704); M601(); M474(3200)
+	M696(512); M668(); M474(256)
+	M697(512); M668(); M474(704)
+	M696(576); M668(); M474(1152)
+	M697(576); M668(); M474(1600)
+	M696(640); M668(); M474(2048)
+	M697(640); M668(); M474(2496)
+	M696(704); M668(); M474(2944)
+	M697(704); M668(); M474(3392)
+	M698(768); M707(); M474(320)
+	M699(768); M601(); M474(384)
+	M700(768); M601(); M474(768)
+	M701(768); M601(); M474(832)
+	M702(768); M601(); M474(1216)
+	M703(768); M601(); M474(1280)
+	M704(768); M601(); M474(1664)
+	M705(768); M601(); M474(1728)
+	M698(832); M601(); M474(2112)
+	M699(832); M601(); M474(2176)
+	M700(832); M601(); M474(2560)
+	M701(832); M601(); M474(2624)
+	M702(832); M601(); M474(3008)
+	M703(832); M601(); M474(3072)
+	M704(832); M601(); M474(3456)
+	M705(832); M601(); M474(3520)
+	M543()
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M74(32); M584(0); M619(); M75(0); M517(4); M584(64); M620(); M75(8); M517(12); M521(320); M522(); M392(); M74(36); M584(8); M621(); M75(16); M517(20); M584(72); M622(); M75(24); M517(28); M521(384); M522(); M392()
+	M74(32); M628(0); M680(); M75(0); M547(4); M628(64); M681(); M75(8); M547(12); M551(); M552(); M392(); M74(36); M628(8); M682(); M75(16); M547(20); M628(72); M683(); M75(24); M547(28); M629(); M552(); M392()
 	ADDQ $40, DX
 	ADDQ $112, R15
 	ADDQ $448, R11
@@ -18666,7 +19831,7 @@ piece:
 	CMPQ R11, R12
 	JNZ piece
 	SUBQ $320, DX
-	M646(768, 768, 832, 832); M585(); M393(); M524(); M78(320)
+	M708(768, 768, 832, 832); M630(); M393(); M554(); M78(320)
 	ADDQ call_cursorBytes(BX), SI
 	SUBQ $64, AX
 	JGE turn
@@ -18865,14 +20030,14 @@ block:
 	M144(768)
 	M144(896)
 	M145(320)
-	M647(0, 0, 324)
-	M647(128, 40, 324)
-	M647(256, 80, 324)
-	M647(384, 120, 324)
-	M647(512, 160, 324)
-	M647(640, 200, 324)
-	M647(768, 240, 324)
-	M647(896, 280, 324)
+	M709(0, 0, 324)
+	M709(128, 40, 324)
+	M709(256, 80, 324)
+	M709(384, 120, 324)
+	M709(512, 160, 324)
+	M709(640, 200, 324)
+	M709(768, 240, 324)
+	M709(896, 280, 324)
 	ADDQ $1024, SI
 	ADDQ $324, DI
 	DECQ CX
@@ -18895,27 +20060,51 @@ TEXT ·unpackIQ1_M_AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ call_out(BX), DI
 	MOVQ call_blocks(BX), CX
 block:
-	M632(0, 512); M473(); M474(0); M633(0, 512); M473(); M474(64); M634(512); M609(); M474(256); M635(768); M479(); M474(320); M636(768); M479(); M474(384)
-	M185(64, 512); M473(); M474(448); M637(64, 512); M473(); M474(512); M638(512); M609(); M474(704); M639(768); M479(); M474(768); M640(768); M479(); M474(832)
-	M632(128, 576); M473(); M474(896); M633(128, 576); M473(); M474(960); M634(576); M609(); M474(1152); M641(768); M479(); M474(1216); M642(768); M479(); M474(1280)
-	M185(192, 576); M473(); M474(1344); M637(192, 576); M473(); M474(1408); M638(576); M609(); M474(1600); M643(768); M479(); M474(1664); M644(768); M479(); M474(1728)
-	M632(256, 640); M473(); M474(1792); M633(256, 640); M473(); M474(1856); M634(640); M609(); M474(2048); M635(832); M479(); M474(2112); M636(832); M479(); M474(2176)
-	M185(320, 640); M473(); M474(2240); M637(320, 640); M473(); M474(2304); M638(640); M609(); M474(2496); M639(832); M479(); M474(2560); M640(832); M479(); M474(2624)
-	M632(384, 704); M473(); M474(2688); M633(384, 704); M473(); M474(2752); M634(704); M609(); M474(2944); M641(832); M479(); M474(3008); M642(832); M479(); M474(3072)
-	M185(448, 704); M473(); M474(3136); M637(448, 704); M473(); M474(3200); M638(704); M609(); M474(3392); M643(832); M479(); M474(3456); M644(832); M479(); M474(3520)
+	M693(0, 512); M557(); M474(0); M694(0, 512); M495(); M474(64)
+	M185(64, 512); M495(); M474(448); M695(64, 512); M495(); M474(512)
+	M693(128, 576); M495(); M474(896); M694(128, 576); M495(); M474(960)
+	M185(192, 576); M495(); M474(1344); M695(192, 576); M495(); M474(1408)
+	M693(256, 640); M495(); M474(1792); M694(256, 640); M495(); M474(1856)
+	M185(320, 640); M495(); M474(2240); M695(320, 640); M495(); M474(2304)
+	M693(384, 704); M495(); M474(2688); M694(384, 704); M495(); M474(2752)
+	M185(448, 704); M495(); M474(3136); M695(448, 704); M495(); M474(3200)
+	M696(512); M668(); M474(256)
+	M697(512); M668(); M474(704)
+	M696(576); M668(); M474(1152)
+	M697(576); M668(); M474(1600)
+	M696(640); M668(); M474(2048)
+	M697(640); M668(); M474(2496)
+	M696(704); M668(); M474(2944)
+	M697(704); M668(); M474(3392)
+	M698(768); M493(); M474(320)
+	M699(768); M495(); M474(384)
+	M700(768); M495(); M474(768)
+	M701(768); M495(); M474(832)
+	M702(768); M495(); M474(1216)
+	M703(768); M495(); M474(1280)
+	M704(768); M495(); M474(1664)
+	M705(768); M495(); M474(1728)
+	M698(832); M495(); M474(2112)
+	M699(832); M495(); M474(2176)
+	M700(832); M495(); M474(2560)
+	M701(832); M495(); M474(2624)
+	M702(832); M495(); M474(3008)
+	M703(832); M495(); M474(3072)
+	M704(832); M495(); M474(3456)
+	M705(832); M495(); M474(3520)
 	LEAQ call_staged(BX), R11
 	LEAQ 2048(SI), R15
 	PCALIGN $32
 piece:
 	PREFETCHT0 0(R15); PREFETCHT0 64(R15)
-	M587(0); M628(); M147(0); M553(64); M587(64); M629(); M147(128); M553(192); M557(320); M553(256); M587(8); M630(); M147(320); M553(384); M587(72); M631(); M147(448); M553(512); M557(384); M553(576)
+	M632(0); M689(); M147(0); M584(64); M632(64); M690(); M147(128); M584(192); M588(); M584(256); M632(8); M691(); M147(320); M584(384); M632(72); M692(); M147(448); M584(512); M633(); M584(576)
 	ADDQ $640, DI
 	ADDQ $112, R15
 	ADDQ $448, R11
 	LEAQ (call_staged+3584)(BX), R12
 	CMPQ R11, R12
 	JNZ piece
-	M648(768, 768, 832, 832); M588(); M553(0)
+	M710(768, 768, 832, 832); M634(); M584(0)
 	ADDQ $896, SI
 	ADDQ $64, DI
 	DECQ CX

@@ -199,7 +199,7 @@ func (q *quantized) shuffleBytes(places [4]int, from, to string) {
 			control[lane] |= uint32(place+4*lane) << (8 * i)
 		}
 	}
-	q.op("VPSHUFB", q.patternInMemory(control), from, to)
+	q.op("VPSHUFB", q.pattern(control), from, to)
 }
 
 func (q *quantized) loadRuns(runs []layout.Run, offsets []string, vec int, result string) {

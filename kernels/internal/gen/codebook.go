@@ -27,14 +27,12 @@ func (q *quantized) loadCodebook() {
 	}
 	q.op("MOVQ", field("codebook", 0), codebookRegister)
 	q.lookedUp = q.take(q.tileVectors())
-	q.part = "X" + q.take(1)[0][1:]
+	q.part = q.take(1)[0]
 }
 
 // codebookPieces goes through the pieces of the block at SI, and calls moveOn after each.
 func (q *quantized) codebookPieces(moveOn func()) {
-	for col := 0; col < q.t.BlockCols; col += layout.PieceCols {
-		q.oneLine(func() { q.stage(col) })
-	}
+	q.stage()
 	pieces := q.t.BlockCols / layout.PieceCols
 	pieceBytes := q.t.BlockBytes * layout.TileRows / pieces
 	q.clear(q.scaled)
@@ -43,7 +41,11 @@ func (q *quantized) codebookPieces(moveOn func()) {
 	q.op("PCALIGN", "$32")
 	q.label("piece")
 	q.oneLine(func() { q.prefetch(toL1, aheadRegister, 0, pieceBytes, 0, 1) })
-	q.oneLine(func() { q.piece(0, false) })
+	if len(q.sums) == 1 && q.in.Dot == layout.Pairs && q.t.Codebook.Signs != nil {
+		q.pieceWithSignedInput()
+	} else {
+		q.oneLine(func() { q.piece(0, false) })
+	}
 	moveOn()
 	q.op("ADDQ", immediate(pieceBytes), aheadRegister)
 	q.op("ADDQ", immediate(layout.StagedBytes), recordRegister)
@@ -61,22 +63,56 @@ func (q *quantized) lookUpQuants(col int) {
 	if col%layout.SignCols != 0 {
 		return
 	}
+	q.fetch(col)
+	q.applyBits(col)
+}
+
+// pieceWithSignedInput is piece for one token. It gives the signs to the input, so that no Zero is added and
+// taken off again.
+func (q *quantized) pieceWithSignedInput() {
+	inputs := q.sums[0]
+	for col := 0; col < layout.PieceCols; col += layout.SignCols {
+		q.fetch(col)
+		q.macro(func([]string) {
+			for step, x := range inputs {
+				q.op("VBROADCASTSS", input(0, strconv.Itoa(col+step*layout.StepCols), 0), x)
+			}
+			for vec, sum := range q.weights {
+				q.loadBits(col, vec)
+				for step, w := range []string{sum, q.lookedUp[vec]} {
+					q.negate([...]uint32{firstSigns, secondSigns}[step], inputs[step], q.x)
+					q.op("VPMADDUBSW", q.x, w, w)
+				}
+				q.op("VPADDW", q.lookedUp[vec], sum, sum)
+				q.op("VPMADDWD", q.inRecord(scalesOffset(q.t, col), vec), sum, sum)
+				q.op("VPADDD", sum, q.scaled[0][vec], q.scaled[0][vec])
+			}
+		})
+	}
+}
+
+// inRecord addresses a part of a vector of the staged piece.
+func (q *quantized) inRecord(offset, vec int) string {
+	return at(strconv.Itoa(offset), vec*q.vectorBytes, recordRegister)
+}
+
+// fetch puts the entries of the two steps at col into q.weights and q.lookedUp.
+func (q *quantized) fetch(col int) {
 	if q.t.Codebook.Cols == layout.StepCols {
 		q.fetchStep(col, q.weights)
 		q.fetchStep(col+layout.StepCols, q.lookedUp)
 	} else {
 		q.fetchSteps(col)
 	}
-	q.applyBits(col)
 }
 
 // loadStagedScales puts the scales of col's group into q.weights.
 func (q *quantized) loadStagedScales(col int) {
-	q.macro(func(o []string) {
+	q.macro(func([]string) {
 		for vec, w := range q.weights {
-			q.op("VMOVUPS", at(o[0], vec*q.vectorBytes, recordRegister), w)
+			q.op("VMOVUPS", q.inRecord(scalesOffset(q.t, col), vec), w)
 		}
-	}, stagedScales+col/q.t.GroupCols*tileVectorBytes)
+	})
 }
 
 // fetchStep fills each lane with its row's entry of four columns.
@@ -139,8 +175,9 @@ func (q *quantized) fillPart(register string, part int, fill func(x string)) {
 		fill("X" + register[1:])
 		return
 	}
-	fill(q.part)
-	q.op(map[int]string{32: "VINSERTI128", 64: "VINSERTI32X4"}[q.vectorBytes], immediate(part), q.part, register, register)
+	x := "X" + q.part[1:]
+	fill(x)
+	q.op(map[int]string{32: "VINSERTI128", 64: "VINSERTI32X4"}[q.vectorBytes], immediate(part), x, register, register)
 }
 
 // The bits of a byte of signs that belong to the columns of its two steps.
@@ -155,35 +192,41 @@ func (q *quantized) pinCodebookConstants() {
 	}
 }
 
+// loadBits fills each lane of q.product with its row's byte of signs at col, or with what is taken off its entry.
+func (q *quantized) loadBits(col, vec int) {
+	vector, i := q.bits().place(col)
+	q.op("VMOVUPS", q.inRecord(vector, vec), q.product)
+	q.shuffleBytes([4]int{i, i, i, i}, q.product, q.product)
+}
+
 // applyBits turns the entries of the two steps at col into quants.
 func (q *quantized) applyBits(col int) {
-	vector, i := q.bits().place(col)
 	q.macro(func([]string) {
 		for vec := range q.tileVectors() {
-			q.op("VMOVUPS", at(strconv.Itoa(vector), vec*q.vectorBytes, recordRegister), q.product)
-			q.shuffleBytes([4]int{i, i, i, i}, q.product, q.product)
-			if q.t.Codebook.Signs != nil {
-				q.negate(firstSigns, q.weights[vec])
-				q.negate(secondSigns, q.lookedUp[vec])
-			} else {
-				q.op("VPSUBB", q.product, q.weights[vec], q.weights[vec])
-				q.op("VPSUBB", q.product, q.lookedUp[vec], q.lookedUp[vec])
+			q.loadBits(col, vec)
+			for step, w := range []string{q.weights[vec], q.lookedUp[vec]} {
+				if q.t.Codebook.Signs == nil {
+					q.op("VPSUBB", q.product, w, w)
+					continue
+				}
+				bits := [...]uint32{firstSigns, secondSigns}[step]
+				if q.vectorBytes == 64 {
+					q.op("VPTESTMB", q.constant(bits), q.product, "K1")
+					q.op("VPSUBB", w, q.constant(0), "K1", w)
+				} else {
+					q.negate(bits, w, w)
+				}
+				q.op("VPADDB", q.constant(fourBytes(q.t.Zero)), w, w)
 			}
 		}
 	})
 }
 
-// negate negates the bytes of w where q.product has one of bits, and adds Zero.
-func (q *quantized) negate(bits uint32, w string) {
-	if q.vectorBytes == 64 {
-		q.op("VPTESTMB", q.constant(bits), q.product, "K1")
-		q.op("VPSUBB", w, q.constant(0), "K1", w)
-	} else {
-		q.op("VPAND", q.constant(bits), q.product, q.x)
-		q.op("VPADDB", q.constant(0x7f7f7f7f), q.x, q.x) // negative if the bit is set, and never 0
-		q.op("VPSIGNB", q.x, w, w)
-	}
-	q.op("VPADDB", q.constant(fourBytes(q.t.Zero)), w, w)
+// negate copies bytes, and negates those where q.product has one of bits. It is for 256-bit vectors.
+func (q *quantized) negate(bits uint32, from, to string) {
+	q.op("VPAND", q.constant(bits), q.product, q.x)
+	q.op("VPADDB", q.constant(0x7f7f7f7f), q.x, q.x) // negative if the bit is set, and never 0
+	q.op("VPSIGNB", q.x, from, to)
 }
 
 func fourBytes(value int) uint32 { return uint32(value) * 0x01010101 }

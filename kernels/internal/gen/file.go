@@ -26,6 +26,9 @@ type file struct {
 	lines  []string
 	taken  int               // vector registers
 	pinned map[uint32]string // constants that have a register
+
+	borrowed   []string // registers that may hold constants for a while
+	inBorrowed []pattern
 }
 
 // pattern is a constant: 16 bytes, which repeat to fill a vector.
@@ -126,14 +129,35 @@ func (f *file) take(n int) []string {
 
 // constant returns an operand with value in every lane: a register while any is free, then memory.
 func (f *file) constant(value uint32) string {
-	memory := f.inMemory(value)
+	f.inMemory(value)
 	if _, ok := f.pinned[value]; !ok {
 		if f.free() == 0 {
-			return memory
+			return f.pattern(splat(value))
 		}
 		f.pinned[value] = f.register(f.registers - 1 - len(f.pinned)) // from the top, so that kernels share macros
 	}
 	return f.pinned[value]
+}
+
+// pattern returns an operand with value: a borrowed register while there is one, then memory.
+func (f *file) pattern(value pattern) string {
+	memory := f.patternInMemory(value)
+	if i := slices.Index(f.inBorrowed, value); i >= 0 {
+		return f.borrowed[i]
+	}
+	if len(f.inBorrowed) == len(f.borrowed) {
+		return memory
+	}
+	register := f.borrowed[intern(&f.inBorrowed, value)]
+	f.op("VMOVUPS", memory, register)
+	return register
+}
+
+// borrowForConstants lets body, which must not branch, keep constants in registers.
+func (f *file) borrowForConstants(registers []string, body func()) {
+	f.borrowed = registers
+	body()
+	f.borrowed, f.inBorrowed = nil, nil
 }
 
 func splat(value uint32) pattern { return pattern{value, value, value, value} }

@@ -66,34 +66,54 @@ func (s stagedField) place(col int) (vector, inLane int) {
 	return s.offset + offset/4*tileVectorBytes, offset % 4
 }
 
-// stage fills the record of the piece at col.
-func (q *quantized) stage(col int) {
-	store := func(offset int) {
+func scalesOffset(t *layout.Type, col int) int {
+	return stagedScales + col%layout.PieceCols/t.GroupCols*tileVectorBytes
+}
+
+// stage fills the records of the block at SI, a field at a time. The registers that are idle meanwhile hold that
+// field's constants.
+func (q *quantized) stage() {
+	idle := slices.Concat(q.lookedUp, slices.Concat(q.sums...), []string{q.part})
+	for _, s := range []stagedField{q.indices(), q.bits()} {
+		q.borrowForConstants(idle, func() {
+			for col := 0; col < q.t.BlockCols; col += layout.PieceCols {
+				q.oneLine(func() { q.stageField(s, col) })
+			}
+		})
+	}
+	q.borrowForConstants(idle, func() {
+		for col := 0; col < q.t.BlockCols; col += q.t.GroupCols {
+			q.oneLine(func() {
+				q.loadScales(col)
+				q.storeStaged(col, scalesOffset(q.t, col))
+			})
+		}
+	})
+}
+
+func (q *quantized) stageField(s stagedField, col int) {
+	for i, runs := range s.vectors(col, s.order()) {
 		q.macro(func(o []string) {
 			for vec, w := range q.weights {
-				q.op("VMOVUPS", w, at("(call_staged+"+o[0]+")", vec*q.vectorBytes, "BX"))
+				q.loadRuns(runs, o, vec, w)
 			}
-		}, col/layout.PieceCols*layout.StagedBytes+offset)
-	}
-	for _, s := range []stagedField{q.indices(), q.bits()} {
-		for i, runs := range s.vectors(col, s.order()) {
-			q.macro(func(o []string) {
-				for vec, w := range q.weights {
-					q.loadRuns(runs, o, vec, w)
-				}
-			}, offsets(runs)...)
-			if s.offset == stagedBits {
-				q.completeBits()
-			} else {
-				q.groupByItem(s.itemBytes())
-			}
-			store(s.offset + i*tileVectorBytes)
+		}, offsets(runs)...)
+		if s.offset == stagedBits {
+			q.completeBits()
+		} else {
+			q.groupByItem(s.itemBytes())
 		}
+		q.storeStaged(col, s.offset+i*tileVectorBytes)
 	}
-	for group := range layout.PieceCols / q.t.GroupCols {
-		q.loadScales(col + group*q.t.GroupCols)
-		store(stagedScales + group*tileVectorBytes)
-	}
+}
+
+// storeStaged stores q.weights at an offset in the record of col's piece.
+func (q *quantized) storeStaged(col, offset int) {
+	q.macro(func(o []string) {
+		for vec, w := range q.weights {
+			q.op("VMOVUPS", w, at("(call_staged+"+o[0]+")", vec*q.vectorBytes, "BX"))
+		}
+	}, col/layout.PieceCols*layout.StagedBytes+offset)
 }
 
 // groupByItem reorders each part of q.weights, so that the same item of its four rows lies together.
@@ -105,7 +125,7 @@ func (q *quantized) groupByItem(size int) {
 	}
 	q.macro(func([]string) {
 		for _, w := range q.weights {
-			q.op("VPSHUFB", q.patternInMemory(control), w, w)
+			q.op("VPSHUFB", q.pattern(control), w, w)
 		}
 	})
 }
@@ -122,8 +142,12 @@ func (q *quantized) completeBits() {
 				q.logic("VPXOR", w, q.x, q.x)
 				q.logic("VPAND", q.constant(0x0f0f0f0f), q.x, q.x)
 				// 0x80 for each nibble with an odd number of bits
-				q.op("VMOVUPS", q.patternInMemory(pattern{0x00808000, 0x80000080, 0x80000080, 0x00808000}), q.product)
-				q.op("VPSHUFB", q.x, q.product, q.x)
+				parities := q.pattern(pattern{0x00808000, 0x80000080, 0x80000080, 0x00808000})
+				if !isRegister(parities) {
+					q.op("VMOVUPS", parities, q.product)
+					parities = q.product
+				}
+				q.op("VPSHUFB", q.x, parities, q.x)
 				q.logic("VPOR", q.x, w, w)
 			}
 		}
