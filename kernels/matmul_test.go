@@ -214,15 +214,27 @@ func TestEveryISAAndBatchSizeGivesTheTwinsBits(t *testing.T) {
 	})
 }
 
+// withLargestEntries returns a format whose codebook, if it has one, holds only its largest value.
+func withLargestEntries(f *Format) *Format {
+	if f.t.Codebook == nil {
+		return f
+	}
+	extreme, book := *f, *f.t.Codebook
+	book.Entries = bytes.Repeat([]byte{slices.Max(book.Entries)}, len(book.Entries))
+	extreme.t.Codebook = &book
+	return &extreme
+}
+
 func TestExtremeQuantsDoNotOverflow(t *testing.T) {
 	eachFormat(t, func(t *testing.T, f *Format) {
 		const rows, cols, tokens = 16, 256, 25
+		f = withLargestEntries(f)
 		x := slices.Repeat(append(slices.Repeat([]float32{1}, cols), slices.Repeat([]float32{-1}, cols)...), tokens)[:tokens*cols]
 		for _, fill := range []byte{0x00, 0x7f, 0x80, 0xff} {
 			w := pack(f, randomWeights(rand.New(rand.NewPCG(3, 3)), f, rows, cols, func() byte { return fill }), rows, cols)
 			want := product(t, NewCore(Plain), w, x)
 			for _, isa := range Supported()[1:] {
-				for _, n := range []int{2, tokens} { // without a panel, and with one
+				for _, n := range []int{1, 2, tokens} { // without a panel, and with one
 					requireSameBits(t, fmt.Sprint(isa, " on bytes ", fill), product(t, NewCore(isa), w, x[:n*cols]), want[:n*rows])
 				}
 			}
@@ -242,6 +254,26 @@ func TestNaNInputReachesTheOutput(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestEveryE4M3HasItsValue(t *testing.T) {
+	f, _ := FormatOf(43)
+	// Each row has one weight, and all 256 of E4M3 occur, in even and in odd columns.
+	const rows, cols = 512, 32
+	raw := make([]byte, rows*cols)
+	for row := range rows {
+		raw[row*cols+row/256] = byte(row)
+	}
+	w := pack(f, raw, rows, cols)
+	for _, isa := range Supported() {
+		for row, got := range product(t, NewCore(isa), w, slices.Repeat([]float32{1}, cols)) {
+			exponent, mantissa := row>>3&15, float64(row&7)
+			want := math.Ldexp(float64(min(exponent, 1))+mantissa/8, max(exponent, 1)-7) * float64(1-row>>6&2)
+			if isNaN := row&0x7f == 0x7f; isNaN != math.IsNaN(float64(got)) || !isNaN && float64(got) != want {
+				t.Errorf("%s makes %v of %#x", isa, got, byte(row))
+			}
+		}
+	}
 }
 
 func TestPackWithoutVectorsGivesTheSameBytes(t *testing.T) {

@@ -8,12 +8,10 @@ import (
 )
 
 // Entries of a codebook are fetched one at a time, with the index in a general register, because gathers are slow on
-// many processors. That leaves registers for three tokens.
+// many processors. That takes AX and CX, which wait in R12 and R14 meanwhile. R8 to R10 are left for three tokens.
 const (
 	recordRegister   = "R11"
-	indexRegister    = "R12"
 	codebookRegister = "R13"
-	indicesRegister  = "R14"
 	aheadRegister    = "R15"
 )
 
@@ -38,6 +36,7 @@ func (q *quantized) codebookPieces(moveOn func()) {
 	q.clear(q.scaled)
 	q.op("LEAQ", field("staged", 0), recordRegister)
 	q.op("LEAQ", at(strconv.Itoa(unpackAheadBytes), 0, "SI"), aheadRegister)
+	q.asm("MOVQ AX, R12; MOVQ CX, R14")
 	q.op("PCALIGN", "$32")
 	q.label("piece")
 	q.oneLine(func() { q.prefetch(toL1, aheadRegister, 0, pieceBytes, 0, 1) })
@@ -49,9 +48,10 @@ func (q *quantized) codebookPieces(moveOn func()) {
 	moveOn()
 	q.op("ADDQ", immediate(pieceBytes), aheadRegister)
 	q.op("ADDQ", immediate(layout.StagedBytes), recordRegister)
-	q.op("LEAQ", field("staged", pieces*layout.StagedBytes), indexRegister)
-	q.op("CMPQ", recordRegister, indexRegister)
+	q.op("LEAQ", field("staged", pieces*layout.StagedBytes), "AX")
+	q.op("CMPQ", recordRegister, "AX")
 	q.op("JNZ", "piece")
+	q.asm("MOVQ R12, AX; MOVQ R14, CX")
 }
 
 // lookUpQuants puts a step of the staged piece into q.weights. It finds two steps at once, and keeps the second in
@@ -144,29 +144,36 @@ func (q *quantized) fetchSteps(col int) {
 }
 
 // eachFourRows visits the parts of a tile's vectors. nextEntry returns the address of the next row's entry at col.
-// The four indices take one load, since loads are what limits the lookups.
 func (q *quantized) eachFourRows(col int, visit func(vec, part int, nextEntry func() string)) {
 	vector, inLane := q.indices().place(col)
 	size, parts := q.indices().itemBytes(), q.vectorBytes/partBytes
 	q.macro(func(o []string) {
 		for i := range layout.TileRows / 4 {
-			row := 0
+			// Four indices take one load, since loads are scarcer than shifts.
+			q.op([...]string{1: "MOVL", 2: "MOVQ"}[size], at(o[0], i*partBytes, recordRegister), "CX")
+			row := -1
 			visit(i/parts, i%parts, func() string {
-				if row == 0 {
-					q.op([...]string{1: "MOVL", 2: "MOVQ"}[size], at(o[0], i*partBytes, recordRegister), indicesRegister)
-				} else {
-					q.op("SHRQ", immediate(8*size), indicesRegister)
-				}
-				index := indicesRegister
 				row++
-				if row < 4 {
-					index = indexRegister
-					q.op([...]string{1: "MOVBLZX", 2: "MOVWLZX"}[size], indicesRegister, index)
-				}
-				return fmt.Sprintf("(%s)(%s*%d)", codebookRegister, index, q.t.Codebook.Cols)
+				return fmt.Sprintf("(%s)(%s*%d)", codebookRegister, q.nextIndex(row, size), q.t.Codebook.Cols)
 			})
 		}
 	}, vector+4*inLane)
+}
+
+// nextIndex returns a register with the i-th of the four indices in CX, which have size bytes and are taken in order.
+func (q *quantized) nextIndex(i, size int) string {
+	if i > 0 && i*size%2 == 0 {
+		q.op("SHRQ", "$16", "CX")
+	}
+	switch {
+	case size == 1:
+		q.op("MOVBLZX", [...]string{"CX", "CH"}[i%2], "AX")
+	case i < 3:
+		q.op("MOVWLZX", "CX", "AX")
+	default:
+		return "CX"
+	}
+	return "AX"
 }
 
 // fillPart has fill make one part of a register. The first part clears the others.
