@@ -39,6 +39,11 @@ func TestConstrainedAnswersInEveryDialect(t *testing.T) {
 		turns + "{# [TOOL_CALLS] #}":                                "",
 		turns + "{# [TOOL_CALLS] [ARGS] #}":                         "",
 		turns + `{# <|start_header_id|> ipython "parameters": #}`:   "",
+		turns + "{# <arg_key> #}<think>":                            "</think>",
+		turns + "{# <minimax:tool_call> <invoke #}":                 "",
+		turns + "{# <|tool_calls_section_begin|> #}":                "",
+		turns + "{# <｜tool▁sep｜> ```json #}":                        "",
+		turns + "{# ｜DSML｜ function_calls> #}":                      "",
 	} {
 		reasons := endOfReasoning != ""
 		file := open(t, testmodel.GGUF(t, "moe", "q8_0"))

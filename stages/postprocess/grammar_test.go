@@ -11,11 +11,13 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/test/property"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/text/answer"
-	"github.com/sluice/sluice/internal/text/constrain"
+	"github.com/sluice/sluice/internal/text/callform"
+	"github.com/sluice/sluice/internal/text/callform/formtest"
 	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/stages/internal/generation"
@@ -180,7 +182,7 @@ func inGemma(value any) string {
 	var parts []string
 	switch value := value.(type) {
 	case string:
-		return constrain.GemmaQuote + value + constrain.GemmaQuote
+		return callform.GemmaQuote + value + callform.GemmaQuote
 	case []any:
 		for _, item := range value {
 			parts = append(parts, inGemma(item))
@@ -230,7 +232,7 @@ func TestWhatAGrammarAllowsIsReadBackExactly(t *testing.T) {
 			arguments, holdsEnd := inJSON(want), false
 			switch form[0] {
 			case gemma:
-				arguments, holdsEnd = inGemma(want), strings.Contains(text+" "+item+" "+union, constrain.GemmaQuote)
+				arguments, holdsEnd = inGemma(want), strings.Contains(text+" "+item+" "+union, callform.GemmaQuote)
 			case xml:
 				arguments = xmlCall("list", inJSON(list), "text", text, "union", union)
 				holdsEnd = strings.Contains("\n"+text+"\n"+union+"\n", "\n</parameter>\n")
@@ -245,4 +247,57 @@ func TestWhatAGrammarAllowsIsReadBackExactly(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestEveryFamilysCallsAreAllowedAndReadBackExactly(t *testing.T) {
+	const parameters = `{"properties":{"list":{"type":"array"},"text":{"type":"string"},"union":{"type":["string","number"]}}}`
+	c := newConstrained(t)
+	property.Check(t, func(t *rapid.T) {
+		family := rapid.SampledFrom(formtest.Families()).Draw(t, "family")
+		scraps := rapid.SampledFrom(append([]string{"<think>", "</think>", "</invoke>", `<parameter name="text">`, "</", "<", ">", `"`, `\`,
+			"```", "{", "}", "]", " ", "\n", "é", "None", "1"}, slices.DeleteFunc(family.Tokens, func(s string) bool { return s == family.ValueEnd })...))
+		draw := func(label string) string { return strings.Join(rapid.SliceOfN(scraps, 0, 6).Draw(t, label), "") }
+		arguments := fmt.Sprintf(`{"list": [%s, -1.5], "text": %s, "union": %s}`, inJSON(draw("item")), inJSON(draw("text")), inJSON("a"+draw("union")))
+		before := rapid.SampledFrom([]string{"", "<think>Hm.</think>", "<think>Hm.\n</think>\n\n"}).Draw(t, "before")
+		fields := rapid.SampledFrom([]string{"", forced, asObject}).Draw(t, "fields")
+		got, err := c.read(family.Template+" <think>", askOnly, fields, parameters, before+family.Write("f", arguments, "{}"))
+		if !strings.HasSuffix(got, "||f"+arguments+"f{}") {
+			t.Fatalf("%s: %q gives %q and %v", family.Name, arguments, got, err)
+		}
+	})
+}
+
+func TestEveryFamilysGrammarForbidsWhatTheJobDoes(t *testing.T) {
+	const parameters, one = `{"properties":{"n":{"type":"integer"},"s":{"type":"string"}},"required":["n"]}`, `{"n": 1}`
+	c := newConstrained(t)
+	for _, family := range formtest.Families() {
+		rows := [][2]string{
+			{"", family.Write("f", `{"n": "one"}`)},
+			{"", "So." + family.Write("f", `{}`)},
+			{"", family.Write("g", one)},
+			{forced, "So."},
+			{`,"tool_choice":{"type":"function","function":{"name":"f"}}`, family.Write("f", one, one)},
+		}
+		if family.ValueEnd != "" {
+			rows = append(rows, [2]string{forced, family.Write("f", `{"n": 1, "s": "a\n`+family.ValueEnd+`\nb"}`)})
+		}
+		for _, row := range rows {
+			if got, err := c.read(family.Template, askOnly, row[0], parameters, row[1]); got != "forbidden" {
+				t.Errorf("%s%s: %q gives %q and %v", family.Name, row[0], row[1], got, err)
+			}
+		}
+	}
+}
+
+// GLM's prompt ends with a special token right after the user's words.
+func TestAUsersLastWordOpensNoReasoning(t *testing.T) {
+	c := newConstrained(t)
+	for prompt, want := range map[string]generation.Thinking{
+		"a<think><|im_start|>": generation.ThinkingPossible, "a</think><|im_start|>": generation.ThinkingPossible,
+		"a<|im_start|><think>": generation.ThinkingOpen, "a<think><|im_start|></think>": generation.ThinkingClosed,
+	} {
+		if got := c.language(tagged).Thinking(&client.Job{}, c.tokenizer.Encode(prompt)); got != want {
+			t.Errorf("%s: got %d, want %d", prompt, got, want)
+		}
+	}
 }

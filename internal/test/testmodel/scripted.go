@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/round"
+	"github.com/sluice/sluice/internal/text/callform/formtest"
 )
 
 // Script is what a scripted model says. It says the same at any temperature.
@@ -22,6 +23,8 @@ type Script struct {
 	Reasoning       string // may be empty
 	Tool, Arguments string // a function's name, and a JSON object
 	Result, Answer  string
+	// Family, if set, names the one of formtest's in whose form the call is written. Its markers are then special tokens.
+	Family string
 }
 
 // WrongResult ends a conversation in which the tool did not do what the script expects.
@@ -42,11 +45,17 @@ func Scripted(t testing.TB, s Script) (path string) {
 		thought = "<think>\n" + s.Reasoning + "\n</think>\n\n"
 	}
 	m := newChainModel()
-	m.addAnswer("<|call|>", fmt.Sprintf("%s<tool_call>\n{\"name\": %q, \"arguments\": %s}\n</tool_call>", thought, s.Tool, s.Arguments))
+	template := strings.Replace(scriptedTemplate, "RESULT", strconv.Quote(s.Result), 1)
+	call := fmt.Sprintf("<tool_call>\n{\"name\": %q, \"arguments\": %s}\n</tool_call>", s.Tool, s.Arguments)
+	if s.Family != "" {
+		family := formtest.Named(s.Family)
+		template, call, m.markers = template+"{# "+family.Template+" #}", family.Write(s.Tool, s.Arguments), family.Tokens
+	}
+	m.addAnswer("<|call|>", thought+call)
 	m.addAnswer("<|answer|>", thought+s.Answer)
 	m.addAnswer("<|wrong|>", WrongResult)
 	path = filepath.Join(t.TempDir(), "scripted.gguf")
-	must(t, m.write(path, strings.Replace(scriptedTemplate, "RESULT", strconv.Quote(s.Result), 1)))
+	must(t, m.write(path, template))
 	return path
 }
 
@@ -78,6 +87,7 @@ type chainModel struct {
 	tokens, merges []string
 	kinds          []int32
 	links          []link
+	markers        []string // which an answer has as special tokens
 }
 
 type link struct{ from, to int }
@@ -119,10 +129,25 @@ func (m *chainModel) add(spelling string, kind int32) (id int) {
 func (m *chainModel) addAnswer(cue, text string) {
 	const pieceBytes = 8
 	last := m.add(cue, controlToken)
-	for piece := range slices.Chunk([]byte(text), pieceBytes) {
-		next := m.add(spell(piece), normalToken)
+	follow := func(spelling string, kind int32) {
+		next := m.add(spelling, kind)
 		m.links = append(m.links, link{last, next})
 		last = next
+	}
+	for text != "" {
+		plain, marker := text, ""
+		for _, candidate := range m.markers {
+			if before, _, found := strings.Cut(text, candidate); found && len(before) < len(plain) {
+				plain, marker = before, candidate
+			}
+		}
+		for piece := range slices.Chunk([]byte(plain), pieceBytes) {
+			follow(spell(piece), normalToken)
+		}
+		if marker != "" {
+			follow(marker, controlToken)
+		}
+		text = text[len(plain)+len(marker):]
 	}
 }
 

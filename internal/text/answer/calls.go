@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/text/constrain"
+	"github.com/sluice/sluice/internal/text/callform"
 )
 
 const (
@@ -26,13 +26,13 @@ func (r *reader) callsOrTextFrom(start int) bool {
 	isMarked := slices.ContainsFunc(r.Calls.Opens, in.skip)
 	isFenced := isMarked && r.skipFence()
 	isMarked = isMarked && (!r.inFence || r.Constrained) // a block of code may show a call of a made-up function
-	isList := r.Calls.Notation != constrain.Llama && in.hasAt(in.next(), "[") &&
+	isList := !r.Calls.Bare && in.hasAt(in.next(), "[") &&
 		in.markerAt(in.next(), r.callMarkers...) == "" && in.skip("[")
-	for r.readCall(start, isMarked, len(r.out.Calls) == earlier) {
-		in.at = in.after(in.at, whiteSpace+"}")
+	for r.readCall(start, isMarked) {
+		r.skipCallEnd()
 		start = in.at
 		next := in.after(start, whiteSpace+",;")
-		if !in.hasAt(next, "{") && in.markerAt(next, r.callMarkers...) != constrain.XMLFunction {
+		if in.markerAt(next, "{", r.Calls.Head()) == "" {
 			r.skipClose(isList, isFenced)
 			break
 		}
@@ -54,7 +54,7 @@ func (r *reader) skipClose(isList, isFenced bool) {
 	for in.skip(r.Calls.Close) {
 	}
 	in.at = in.next()
-	if in.endsWithin(in.at, r.Calls.Close) {
+	if in.endsWithin(in.at, r.Calls.Close) || r.Calls.Grouping == callform.Section && in.endsWithin(in.at, r.Calls.Head()) {
 		in.at = len(in.text)
 	}
 }
@@ -68,20 +68,15 @@ func (r *reader) skipFence() bool {
 	return true
 }
 
-// readCall reads one call, and reports whether it is whole. Only the first after a marker may be in the notation of Gemma or
-// Mistral. A model with a notation of its own may still write JSON.
-func (r *reader) readCall(start int, isMarked, isFirst bool) bool {
+// readCall reads one call, and reports whether it is whole. A model with a form of its own may still write a JSON object.
+func (r *reader) readCall(start int, isMarked bool) bool {
 	in, call, isWhole := r.in, &Call{}, false
 	in.ranOut = false
-	switch notation := r.Calls.Notation; {
+	switch form := &r.Calls; {
 	case in.skip("{"):
 		isWhole = r.jsonCall(call, isMarked)
-	case notation == constrain.XML && in.skip(constrain.XMLFunction):
-		isWhole = r.xmlCall(call, isMarked)
-	case notation == constrain.Gemma && isFirst && in.skip(constrain.GemmaCall):
-		isWhole = r.gemmaCall(call, isMarked)
-	case notation == constrain.Mistral && isFirst:
-		isWhole = r.mistralCall(call, isMarked)
+	case form.ArgumentsKey == "" && (form.BeforeName == "" || in.skip(form.BeforeName)):
+		isWhole = r.namedCall(call, isMarked)
 	}
 	r.endCall(call, isWhole, start, isMarked)
 	return isWhole
@@ -150,41 +145,11 @@ func (r *reader) warn(format string, values ...any) {
 
 // name sets the name of a call. Without a marker, only a function of the job makes a call.
 func (r *reader) name(call *Call, written string, isMarked bool) bool {
-	if short := strings.TrimPrefix(written, "functions."); !r.functions.has(written) && r.functions.has(short) {
+	if short := strings.TrimPrefix(written, callform.Namespace); !r.functions.has(written) && r.functions.has(short) {
 		written = short
 	}
 	if isMarked && len(written) <= maxNameBytes || r.functions.has(written) {
 		call.Name = written
 	}
 	return call.Name != ""
-}
-
-// gemmaCall reads from after "call:". The model may slip into Python's parentheses, or leave out empty braces.
-func (r *reader) gemmaCall(call *Call, isMarked bool) bool {
-	in := r.in
-	written := in.take(in.before(in.at, constrain.Gemma.NameEnds()))
-	if !in.has(in.at) || !r.name(call, strings.TrimSpace(string(written)), isMarked) {
-		return false
-	}
-	values := r.values(&call.Arguments)
-	values.isGemma = true
-	for _, brackets := range []string{"{}", "()"} {
-		if in.skip(brackets[:1]) {
-			r.stream(call)
-			return values.members('{', brackets[1:])
-		}
-	}
-	return in.hasAt(in.next(), r.Calls.Close)
-}
-
-// mistralCall reads a name, an id or none, and the arguments. A name has no white space, which tells it from prose.
-func (r *reader) mistralCall(call *Call, isMarked bool) bool {
-	in := r.in
-	in.at = in.next()
-	written := string(in.take(in.before(in.at, constrain.Mistral.NameEnds())))
-	if in.hasAt(in.at, constrain.MistralID) {
-		in.at = in.before(in.at+len(constrain.MistralID), constrain.Mistral.NameEnds())
-	}
-	isMarked = in.skip(constrain.MistralArguments) && isMarked
-	return r.name(call, written, isMarked) && r.arguments(call)
 }

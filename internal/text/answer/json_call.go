@@ -20,7 +20,7 @@ type member struct {
 func (r *reader) jsonCall(call *Call, isMarked bool) bool {
 	in, depth, hasArguments := r.in, 1, false
 	// Llama's calls look like any JSON, so they must have arguments, and no strange key before those.
-	isPicky := r.Calls.Notation == constrain.Llama
+	isPicky := r.Calls.Bare
 	var strays []member
 	if in.skip("{") {
 		depth++

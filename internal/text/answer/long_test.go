@@ -3,7 +3,10 @@ package answer
 import (
 	"fmt"
 	"runtime"
+	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/text/callform/formtest"
 )
 
 // longAnswer is a start and then one piece again and again.
@@ -15,7 +18,7 @@ type longAnswer struct {
 
 func longAnswers() map[string]longAnswer {
 	const arguments, value = `<tool_call>{"name": "f", "arguments": {"s": `, "<tool_call><function=f><parameter=s>\n"
-	return map[string]longAnswer{
+	answers := map[string]longAnswer{
 		"text":                   {tagged, plain, "", "word "},
 		"white space":            {tagged, plain, "a", "\n \t"},
 		"leading white space":    {llama, mayReason, "", "   "},
@@ -37,6 +40,14 @@ func longAnswers() map[string]longAnswer {
 		"calls with parameters":  {xml, plain, "", xmlCall},
 		"calls without markers":  {llama, plain, "", llamaCall},
 	}
+	for _, family := range formtest.Families() {
+		call := family.Write("f", `{"s": "@"}`)
+		start, end, _ := strings.Cut(call, "@")
+		answers["calls of "+family.Name] = longAnswer{family.Template, plain, "", call}
+		answers["starts of "+family.Name] = longAnswer{family.Template, plain, "", start}
+		answers["ends of "+family.Name] = longAnswer{family.Template, plain, start, end + "a"}
+	}
+	return answers
 }
 
 func (a longAnswer) split(pieces int) {

@@ -12,11 +12,16 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice/internal/test/property"
+	"github.com/sluice/sluice/internal/text/callform/formtest"
 	"github.com/sluice/sluice/internal/text/constrain"
 )
 
 func templates() []string {
-	return []string{tagged, harmony, xml, gemma, llama, mixtral, mistral, granite}
+	all := []string{tagged, harmony, xml, gemma, llama, mixtral, mistral, granite}
+	for _, family := range formtest.Families() {
+		all = append(all, family.Template+" <think>")
+	}
+	return all
 }
 
 // scraps are markers and pieces of syntax that make no call.
@@ -39,6 +44,9 @@ func drawPieces(t *rapid.T, answer string) (pieces []string) {
 
 // drawCalls returns an answer of well-formed calls in some model's form, and the calls.
 func drawCalls(t *rapid.T) (template, answer string, want []string) {
+	if rapid.Bool().Draw(t, "named") {
+		return drawNamedCalls(t)
+	}
 	form := rapid.SampledFrom([]struct{ template, open, call, between, close string }{ // @ stands for the arguments
 		{tagged, "", "<tool_call>\n{\"name\": \"f\", \"arguments\": @}\n</tool_call>", "\n", ""},
 		{granite, "<|tool_call|>[", `{"arguments": @, "name": "f"}`, ", ", "]"},
@@ -65,6 +73,17 @@ func drawCalls(t *rapid.T) (template, answer string, want []string) {
 		written = append(written, strings.Replace(form.call, "@", arguments, 1))
 	}
 	return form.template, form.open + strings.Join(written, form.between) + form.close, want
+}
+
+func drawNamedCalls(t *rapid.T) (template, answer string, want []string) {
+	family := rapid.SampledFrom(formtest.Families()).Draw(t, "family")
+	var calls []string
+	for range rapid.IntRange(1, 3).Draw(t, "calls") {
+		text, item := constrain.Quote(drawText(t, "text", scraps())), constrain.Quote(drawText(t, "item", scraps()))
+		arguments := `{"text": ` + text + `, "list": [` + item + `, -1.5e3, {"k": null}]}`
+		calls, want = append(calls, arguments), append(want, "f"+arguments)
+	}
+	return family.Template + " <think>", family.Write("f", calls...), want
 }
 
 func TestCallsAreReadWhateverTheirArgumentsHold(t *testing.T) {
@@ -138,6 +157,9 @@ func checkAnyAnswer(template string, h how, pieces []string) error {
 
 func TestDamagedCallsAreReadAlikeInAnyPieces(t *testing.T) {
 	damage := append(scraps(), "", "<parameter=s>", "</parameter>", "</function>", "<function=f>", `<|"|>`, "<|end|>", `"name": "f"`, "(", "=")
+	for _, family := range formtest.Families() {
+		damage = append(append(damage, family.Tokens...), family.ValueEnd)
+	}
 	property.Check(t, func(t *rapid.T) {
 		template, answer, _ := drawCalls(t)
 		letters := []rune(answer)
@@ -160,6 +182,9 @@ func FuzzSplitter(f *testing.F) {
 		llamaCall + "; " + llamaCall, "a " + mixtralCalls + " b", mistralCalls, `<tool_call>[{"arguments": "{\"a\": 1}", "name": "f"}]`,
 	} {
 		f.Add(answer, uint8(i), uint8(mayReason))
+	}
+	for i, family := range formtest.Families() {
+		f.Add("a"+family.Write("f", `{"s": "<b>", "list": [1]}`, "{}"), uint8(len(templates())-len(formtest.Families())+i), uint8(plain))
 	}
 	f.Fuzz(func(t *testing.T, answer string, template, h uint8) {
 		pieces := strings.Split(strings.ToValidUTF8(answer, "?"), "")

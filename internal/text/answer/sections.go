@@ -3,9 +3,9 @@ package answer
 import (
 	"bytes"
 	"slices"
+	"strings"
 
 	"github.com/sluice/sluice/internal/text/chat"
-	"github.com/sluice/sluice/internal/text/constrain"
 )
 
 // reader reads one answer. It drops the white space around markers.
@@ -16,12 +16,13 @@ type reader struct {
 
 	callMarkers []string // those that start calls
 	endMarkers  []string // those that show that a call is over
+	callEnd     string   // the tag that ends a call within its markers, if the form has one
 	functions   *functions
 	// mayCallInReasoning turns false once a draft has broken off.
 	mayCallInReasoning bool
 	// inCode says that a backtick has opened code on the current line, and inFence that three have opened a block of code.
 	inCode, inFence bool
-	// unbalancedFrom is where a search for the end of an XML value has failed, or zero. None is made from there on.
+	// unbalancedFrom is where a search for the end of a tagged value has failed, or zero. None is made from there on.
 	unbalancedFrom int
 }
 
@@ -31,10 +32,11 @@ func newReader(config *Config, in *input, out *Parts) *reader {
 		return r
 	}
 	r.callMarkers, r.mayCallInReasoning = config.Calls.Opens, true
-	if config.Calls.Notation == constrain.XML && !config.FixedText {
-		r.callMarkers = append(slices.Clip(r.callMarkers), constrain.XMLFunction) // the model may forget the tag before it
+	if head := config.Calls.Head(); head != "" && !config.FixedText {
+		r.callMarkers = append(slices.Clip(r.callMarkers), head)
 	}
-	r.endMarkers = slices.Concat(r.callMarkers, []string{config.Calls.Close, config.ThinkClose, xmlFunctionEnd, chat.HarmonyEnd})
+	r.callEnd = strings.TrimLeft(config.Calls.End, whiteSpace+"`")
+	r.endMarkers = slices.Concat(r.callMarkers, []string{config.Calls.Close, config.ThinkClose, r.callEnd, chat.HarmonyEnd})
 	return r
 }
 
@@ -45,6 +47,8 @@ func (r *reader) answer() {
 	}
 	if r.InReasoning || r.MayReason && r.in.skip(r.ThinkOpen) {
 		r.reasoning()
+	} else if !r.Continues && !r.FixedText && r.in.hasAt(0, r.Calls.Lead) {
+		r.in.at = len(r.Calls.Lead)
 	}
 	r.text()
 }

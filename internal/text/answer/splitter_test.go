@@ -9,7 +9,6 @@ import (
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/text/chat"
-	"github.com/sluice/sluice/internal/text/constrain"
 )
 
 // how says what a test's job and prompt are like, and how its answer ends.
@@ -43,7 +42,7 @@ func configFor(template string, h how) Config {
 			return map[string]json.RawMessage{"f": []byte(schemaOfF), "weather": []byte(weather)}
 		}
 	}
-	if config.Calls.Notation == constrain.Llama && (h&asJSON == 0 || h&forced != 0) {
+	if config.Calls.Bare && (h&asJSON == 0 || h&forced != 0) {
 		config.BareStarts = []string{`{"type":"function"`, `{"name":"f"`}
 	}
 	return config

@@ -3,13 +3,13 @@ package answer
 import (
 	"fmt"
 
-	"github.com/sluice/sluice/internal/text/constrain"
+	"github.com/sluice/sluice/internal/text/callform"
 )
 
 // quoted reads a string from its opening quote on. A quote within it that lacks its backslash is told from the last one by
 // mayEnd, which gets the place after the quote. Such double quotes come in pairs, so the second of a pair never ends the string.
 func (v *values) quoted(quote string, mayEnd func(after int) bool) bool {
-	in, isRaw, isInPair := v.in, quote == constrain.GemmaQuote, false
+	in, isRaw, isInPair := v.in, quote == callform.GemmaQuote, false
 	in.at += len(quote)
 	v.write(`"`)
 	for in.has(in.at) {

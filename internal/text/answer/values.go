@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"strings"
 
+	"github.com/sluice/sluice/internal/text/callform"
 	"github.com/sluice/sluice/internal/text/constrain"
 )
 
@@ -60,7 +61,7 @@ func (v *values) value(closer string) bool {
 			return isRead
 		}
 	}
-	if quote := in.markerAt(in.at, constrain.GemmaQuote, `"""`, `'''`, `"`, `'`); quote != "" {
+	if quote := in.markerAt(in.at, callform.GemmaQuote, `"""`, `'''`, `"`, `'`); quote != "" {
 		return v.quoted(quote, func(after int) bool { return v.endsString(after, closer) })
 	}
 	return v.word(closer)
@@ -123,7 +124,7 @@ func (v *values) isOver(i int, isAfterValue bool) bool {
 func (v *values) key() bool {
 	in := v.in
 	in.at = in.next()
-	quotes, ends := []string{constrain.GemmaQuote, `"`}, "\r\n\",:<>[]{}"
+	quotes, ends := []string{callform.GemmaQuote, `"`}, "\r\n\",:<>[]{}"
 	if v.guesses || !v.isGemma { // Gemma's grammar allows ' and = in a name without quotes
 		quotes, ends = append(quotes, `'`), ends+"="
 	}
@@ -154,7 +155,7 @@ func (v *values) word(closer string) bool {
 	in := v.in
 	end := in.after(in.at, letters+digits+"+-.")
 	next := in.after(end, " \t")
-	if in.endsAt(end, CutOff) || in.endsWithin(in.at, constrain.GemmaQuote) {
+	if in.endsAt(end, CutOff) || in.endsWithin(in.at, callform.GemmaQuote) {
 		return false
 	}
 	literal, isLiteral := asLiteral(string(in.text[in.at:end]))
@@ -168,7 +169,7 @@ func (v *values) word(closer string) bool {
 	}
 	if end, found := v.unopenedString(); found {
 		v.write(constrain.Quote(string(in.take(end))))
-		in.skip(constrain.GemmaQuote)
+		in.skip(callform.GemmaQuote)
 		return true
 	}
 	end = in.before(in.at, ",]}\r\n\"[{<"+closer)
@@ -199,5 +200,5 @@ func (v *values) unopenedString() (end int, found bool) {
 	for end = in.at; end < in.at+maxUnopenedBytes && in.has(end) && in.text[end] != '<'; {
 		end++
 	}
-	return end, in.hasAt(end, constrain.GemmaQuote) && !in.isOneOf(end-1, ":,[{") && in.isOneOf(end+len(constrain.GemmaQuote), ",]}")
+	return end, in.hasAt(end, callform.GemmaQuote) && !in.isOneOf(end-1, ":,[{") && in.isOneOf(end+len(callform.GemmaQuote), ",]}")
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/ardanlabs/jinja"
 
-	"github.com/sluice/sluice/internal/text/constrain"
+	"github.com/sluice/sluice/internal/text/callform"
 )
 
 // adapter rewrites one conversation so that the template drops or refuses none of it. Each rewrite is a pass over the
@@ -62,11 +62,17 @@ func (a *adapter) adapt(messages []jinja.Value, tools jinja.Value) ([]jinja.Valu
 	messages = a.placeResults(messages)
 	a.keepReasoning(messages)
 	messages = a.placeInstructions(messages)
+	if a.dialect.Calls.ID == callform.Numbered {
+		a.numberIDs(messages)
+	}
 	switch {
 	case !a.can.toolCalls:
 		a.writeCalls(messages)
 	case !a.can.textWithCalls:
 		messages = a.keepTextOfCalls(messages)
+	}
+	if !a.can.objectArguments {
+		encodeArguments(messages)
 	}
 	if tools.IsTruthy() && !a.can.tools {
 		messages = a.listTools(messages, tools)
@@ -90,7 +96,7 @@ func (a *adapter) adapt(messages []jinja.Value, tools jinja.Value) ([]jinja.Valu
 	if !a.can.firstSystem {
 		messages = a.foldSystem(messages)
 	}
-	if notation := a.dialect.Calls.Notation; notation == constrain.Mixtral || notation == constrain.Mistral {
+	if a.dialect.Calls.ID == callform.NineLetters {
 		shortenIDs(messages)
 	}
 	return messages, nil

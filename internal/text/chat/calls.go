@@ -8,7 +8,7 @@ import (
 	"github.com/ardanlabs/jinja"
 	"github.com/zeebo/xxh3"
 
-	"github.com/sluice/sluice/internal/text/constrain"
+	"github.com/sluice/sluice/internal/text/callform"
 )
 
 // normalizeCalls gives each call of a message a function, with a name and arguments.
@@ -25,6 +25,7 @@ func (a *adapter) normalizeCalls(message jinja.Value) error {
 		if !call.IsDict() {
 			return fmt.Errorf(".tool_calls[%d] must be an object", i)
 		}
+		set(call, "type", "function") // DeepSeek's templates print it
 		function := field(call, "function")
 		if !function.IsDict() {
 			function = functionOf(call)
@@ -81,29 +82,39 @@ func (a *adapter) readArguments(arguments jinja.Value) jinja.Value {
 // writeCalls puts calls into their message's text, in the model's own form.
 func (a *adapter) writeCalls(messages []jinja.Value) {
 	for _, message := range messages {
-		var written []string
+		var calls []callform.Call
 		for _, call := range callsOf(message) {
 			function := field(call, "function")
-			name, arguments := asJSON(field(function, "name")), asJSON(field(function, "arguments"))
-			written = append(written, `{"name": `+name+`, "arguments": `+arguments+`}`)
+			calls = append(calls, callform.Call{
+				Name: text(function, "name"), QuotedName: asJSON(field(function, "name")), Arguments: asJSON(field(function, "arguments")),
+			})
 		}
-		if written != nil {
-			set(message, "content", contentOf(message)+a.dialect.Calls.write(written))
+		if calls != nil {
+			set(message, "content", contentOf(message)+a.hideThinkClose(a.write(calls...)))
 			remove(message, "tool_calls")
 		}
 	}
 }
 
-// write puts the model's markers around calls, each of which is JSON.
-func (f CallForm) write(calls []string) string {
-	if len(f.Opens) == 0 {
-		f = taggedCalls(constrain.JSON)
+// write returns calls in the model's form, or in Hermes' if that is not known.
+func (a *adapter) write(calls ...callform.Call) string {
+	form := a.dialect.Calls
+	if form.Opens == nil {
+		form = callform.Hermes()
 	}
-	opening, closing := f.Opens[0]+f.Gap, f.Gap+f.Close
-	if f.List {
-		return opening + "[" + strings.Join(calls, ", ") + "]" + closing
+	return form.Write(calls...)
+}
+
+// encodeArguments turns the arguments of calls into JSON, for a template that joins them to other text.
+func encodeArguments(messages []jinja.Value) {
+	for _, message := range messages {
+		for _, call := range callsOf(message) {
+			function := field(call, "function")
+			if arguments := field(function, "arguments"); arguments.IsDict() {
+				set(function, "arguments", asJSON(arguments))
+			}
+		}
 	}
-	return opening + strings.Join(calls, closing+f.Gap+opening) + closing
 }
 
 // keepTextOfCalls puts the text that came with calls before them. Llama's calls have no marker, and are calls only if
@@ -112,7 +123,7 @@ func (a *adapter) keepTextOfCalls(messages []jinja.Value) (kept []jinja.Value) {
 	for _, message := range messages {
 		if content := contentOf(message); callsOf(message) != nil && strings.TrimSpace(content) != "" {
 			set(message, "content", "")
-			if form := a.dialect.Calls; form.Notation == constrain.Llama || len(form.Opens) == 0 {
+			if form := a.dialect.Calls; form.Bare || len(form.Opens) == 0 {
 				kept = append(kept, newMessage("assistant", content))
 			} else {
 				a.lead(message, content)
@@ -126,8 +137,8 @@ func (a *adapter) keepTextOfCalls(messages []jinja.Value) (kept []jinja.Value) {
 // shortenIDs gives calls and their results ids that Mistral's templates take.
 func shortenIDs(messages []jinja.Value) {
 	shorten := func(object jinja.Value, key string) {
-		if id := text(object, key); !constrain.IsMistralID(id) {
-			set(object, key, fmt.Sprintf("%016x", xxh3.HashString(id))[:constrain.MistralIDLength])
+		if id := text(object, key); !callform.IsNineLetters(id) {
+			set(object, key, fmt.Sprintf("%016x", xxh3.HashString(id))[:callform.IDLetters])
 		}
 	}
 	for _, message := range messages {
@@ -136,6 +147,25 @@ func shortenIDs(messages []jinja.Value) {
 		}
 		for _, call := range callsOf(message) {
 			shorten(call, "id")
+		}
+	}
+}
+
+// numberIDs gives calls and their results the ids that Kimi wrote for them. It reads a function's name from the id, and copies
+// the form of earlier ids, so any other would spoil its next call.
+func (a *adapter) numberIDs(messages []jinja.Value) {
+	number, renamed := 0, map[string]string{}
+	for _, message := range messages {
+		if id, found := renamed[text(message, "tool_call_id")]; found && isResult(message) {
+			set(message, "tool_call_id", id)
+		}
+		if !a.can.runningNumbers {
+			number = 0
+		}
+		for _, call := range callsOf(message) {
+			id := callform.NumberedID(text(field(call, "function"), "name"), number)
+			renamed[text(call, "id")], number = id, number+1
+			set(call, "id", id)
 		}
 	}
 }

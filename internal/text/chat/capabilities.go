@@ -3,6 +3,8 @@ package chat
 import (
 	"encoding/json"
 	"strings"
+
+	"github.com/sluice/sluice/internal/text/callform"
 )
 
 // capabilities are what a template can render. It refuses the rest or drops it in silence, so an adapter rewrites that.
@@ -24,10 +26,12 @@ type capabilities struct {
 	tools   bool // Mixtral 8x7B
 	schemas bool // all of a tool's schema: gpt-oss, Gemma 4
 
-	toolCalls     bool // Mixtral 8x7B
-	severalCalls  bool // in one message: Llama, gpt-oss
-	textWithCalls bool // Llama, Mistral
-	textArguments bool // arguments that are no object: Qwen3.5
+	toolCalls       bool // Mixtral 8x7B. DeepSeek R1's shows only the first turn's properly.
+	objectArguments bool // DeepSeek's own take them only as JSON in a string
+	runningNumbers  bool // in the ids of calls: Kimi's first starts again in each message
+	severalCalls    bool // in one message: Llama, gpt-oss
+	textWithCalls   bool // Llama, Mistral
+	textArguments   bool // arguments that are no object: Qwen3.5
 
 	results         bool // Mixtral 8x7B
 	toolMessages    bool // Gemma 4's first ones take results as a field of the message with the calls
@@ -35,6 +39,8 @@ type capabilities struct {
 	labelledResults bool // in Qwen's, only their order tells which call they belong to
 
 	reasoning        bool // before a call of the current turn: models that do not reason, and Gemma 4's first ones
+	reasoningIfOn    bool // the same, with the variable thinking set: DeepSeek V3.2's has only this
+	linesInReasoning bool // line ends inside its markers: GLM, Kimi, DeepSeek V3.2
 	finalReasoning   bool // before an answer that is continued: Gemma 4's earlier ones
 	thinkCloseInText bool // Qwen3's takes all text before "</think>" for reasoning
 }
@@ -54,14 +60,15 @@ const (
 // prober finds the capabilities of a template by rendering short conversations.
 type prober struct {
 	*Template
-	can   *capabilities
-	tools string
-	begun *Begun
+	can           *capabilities
+	tools, kwargs string
+	begun         *Begun
 }
 
 func (p *prober) prompt(messages ...string) string {
 	prompt, _ := p.render(Conversation{ // a conversation that is refused shows nothing
-		Messages: json.RawMessage("[" + strings.Join(messages, ",") + "]"), Tools: json.RawMessage(p.tools), Begun: p.begun, Adapt: true,
+		Messages: json.RawMessage("[" + strings.Join(messages, ",") + "]"), Tools: json.RawMessage(p.tools),
+		Kwargs: json.RawMessage(p.kwargs), Begun: p.begun, Adapt: true,
 	})
 	return prompt
 }
@@ -95,12 +102,22 @@ func (p *prober) detect(source string) {
 	*can = capabilities{
 		firstSystem: true, laterSystem: true, instructionAlone: true, withoutUser: true, assistantFirst: true, anyOrder: true,
 		userAfterResult: true, emptyAnswer: true, tools: true, schemas: true, severalCalls: true, textWithCalls: true,
+		objectArguments: true, runningNumbers: true,
 		textArguments: true, results: true, strayResults: true, labelledResults: true, reasoning: true, finalReasoning: true,
 		thinkCloseInText: true,
 		developer:        has("developer"), toolCalls: has("tool_calls"), toolMessages: !has("['tool_responses']") || has("tool_call_id"),
 	}
+	if can.developer { // DeepSeek V3.2's names the role, and drops its text
+		p.probe(&can.developer, "s", with(system, "system", "developer"), user)
+	}
 	if can.toolCalls {
+		can.objectArguments = !strings.Contains(p.prompt(user, caller), "'p'") // as Python prints a dictionary
 		p.probe(&can.toolCalls, "c", user, caller)
+	}
+	if form := &p.dialect.Calls; form.Grouping == callform.Section {
+		twoRounds := p.prompt(user, caller, result, caller, result)
+		can.toolCalls = can.toolCalls && strings.Count(twoRounds, form.Opens[0]) == strings.Count(p.prompt(user), form.Opens[0])+2
+		can.runningNumbers = strings.Contains(twoRounds, callform.NumberedID("f", 1)+form.AfterName)
 	}
 	p.probe(&can.results, "r", user, caller, result)
 	can.systemComesLast = p.shows("as", system, user, answer, user)
@@ -115,10 +132,14 @@ func (p *prober) detect(source string) {
 	twoCalls, otherResult := with(caller, probeCall, probeCall+","+otherCall), with(result, `"1"`, `"2"`)
 	p.probe(&can.severalCalls, "cd", user, twoCalls, result, otherResult)
 	can.labelledResults = p.prompt(user, twoCalls, result) != p.prompt(user, twoCalls, otherResult)
-	can.strayResults = can.toolMessages && p.shows("r", user, result)
+	can.strayResults = can.toolMessages && p.dialect.Calls.Grouping != callform.Section && p.shows("r", user, result)
 	p.probe(&can.textArguments, "c", user, with(caller, `\"}"`, `"`), result)
 	p.probe(&can.textWithCalls, "w", user, with(caller, `""`, `"=w"`), result)
 	reasoner := with(caller, `""`, `"","reasoning_content":"=h"`)
+	p.kwargs = `{"enable_thinking":true}`
+	can.reasoningIfOn = p.shows("h", user, reasoner, result)
+	can.linesInReasoning = !strings.Contains(p.prompt(user, reasoner, result), "<think>=h")
+	p.kwargs = ""
 	p.probe(&can.reasoning, "h", user, reasoner, result)
 
 	p.probe(&can.assistantFirst, "crau", caller, result, answer, user)
@@ -134,7 +155,8 @@ func (p *prober) detect(source string) {
 	p.probe(&can.userAfterResult, "ru", user, caller, result, user)
 	p.probe(&can.emptyAnswer, "uu", user, with(answer, "=a", ""), user)
 	if marker := p.dialect.ThinkClose; marker != "" {
-		p.probe(&can.thinkCloseInText, "a", user, with(answer, "=a", "=a "+marker+" b"), user)
+		mention := with(answer, "=a", "=a "+marker+" b")
+		p.probe(&can.thinkCloseInText, "aa", user, mention, user, with(mention, "}", `,"reasoning_content":"h"}`), user)
 	}
 	can.names = p.shows("n", with(user, "}", `,"name":"=n"}`))
 	can.earlierTurns = p.shows("s", system, user, answer, user) && p.shows("uaurau", user, answer, user, caller, result, answer, user)

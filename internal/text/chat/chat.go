@@ -43,8 +43,9 @@ type Template struct {
 	withTools, withoutTools capabilities
 	efforts                 []string // the model's levels of reasoning
 
-	cutsText     bool // as templates do to leave out earlier reasoning
-	findsQueries bool // see isQuery
+	cutsText      bool // as templates do to leave out earlier reasoning
+	findsQueries  bool // see isQuery
+	readsThinking bool // DeepSeek's and Kimi's name for enable_thinking
 }
 
 // New compiles the model's template, or ChatML if it has none. After an error the model can still serve raw prompts.
@@ -56,8 +57,9 @@ func New(metadata gguf.Metadata, tok *tokenizer.Tokenizer) (*Template, error) {
 	}
 	t := &Template{
 		compiled: compiled, tokenizer: tok, named: map[string]jinja.Value{}, dialect: ReadDialect(metadata),
-		cutsText:     strings.Contains(source, "split") || strings.Contains(source, "find"),
-		findsQueries: strings.Contains(source, "startswith('"+resultOpen),
+		cutsText:      strings.Contains(source, "split") || strings.Contains(source, "find"),
+		findsQueries:  strings.Contains(source, "startswith('"+resultOpen),
+		readsThinking: strings.Contains(source, " thinking is defined"),
 	}
 	roles := map[string]string{"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
 	for variable, role := range roles {
@@ -136,9 +138,15 @@ func (t *Template) render(c Conversation) (string, error) {
 	if !c.Adapt {
 		return t.run(variables, c, input.bytes)
 	}
+	if t.readsThinking && variables["thinking"].IsUndefined() && variables["enable_thinking"].IsBool() {
+		variables["thinking"] = variables["enable_thinking"]
+	}
 	a := adapter{Template: t, can: t.withoutTools, input: &input}
 	if variables["tools"].IsTruthy() {
 		a.can = t.withTools
+	}
+	if t.readsThinking && variables["thinking"].IsTruthy() {
+		a.can.reasoning = a.can.reasoningIfOn
 	}
 	return a.render(variables, c)
 }

@@ -83,13 +83,17 @@ func cutAtEnd(prompt string) (string, error) {
 // appendBegun writes the begun answer in place of any reasoning that the prompt has opened, or opened and closed.
 func (a *adapter) appendBegun(prompt string, b *Begun) string {
 	d := &a.dialect
-	end := strings.TrimSuffix(strings.TrimRight(prompt, "\n"), d.ThinkClose)
+	end, isClosed := strings.CutSuffix(strings.TrimRight(prompt, "\n"), d.ThinkClose)
 	if before, found := strings.CutSuffix(strings.TrimRight(end, "\n"), d.ThinkOpen); found {
 		prompt = before
+	} else if isClosed && d.ThinkClose != "" { // GLM and DeepSeek close it without opening it
+		prompt = end
+	} else {
+		prompt += d.Calls.Lead
 	}
-	prompt += d.openReasoning() + a.input.escape(b.Reasoning)
+	prompt += a.openReasoning() + a.input.escape(b.Reasoning)
 	if b.InReasoning {
 		return prompt
 	}
-	return prompt + d.closeReasoning() + a.input.escape(b.Text)
+	return prompt + a.closeReasoning() + a.input.escape(b.Text)
 }

@@ -7,12 +7,14 @@ import (
 )
 
 // rewriteSubscripts turns x[key] into a call of our item. The library takes any key of a string or a list for 0, so it
-// would give Gemma 4 a title's first letter as a parameter's description. A slice copies, so it is metered.
+// would give Gemma 4 a title's first letter as a parameter's description. A slice copies, so it is metered. It also turns
+// x.split(separator, most) into a call of our split, since the library ignores the second argument.
 func rewriteSubscripts(tokens []string) []string {
 	type bracket struct {
 		at, operand int // indexes into out: of the bracket, and of the start of its operand
 		isSubscript bool
 		isSlice     bool
+		hasComma    bool
 	}
 	var open []bracket
 	var out []string
@@ -32,7 +34,11 @@ func rewriteSubscripts(tokens []string) []string {
 				token += measured + "()"
 			} else if b.isSubscript && token == "]" {
 				out[operand], out[b.at], token = " "+ownFilterPrefix+"item("+out[operand], ", ", ")"
+			} else if b.hasComma && operand < b.at-1 && out[b.at-1] == ".split" {
+				out[operand], out[b.at-1], out[b.at] = " "+ownFilterPrefix+"split("+out[operand], "", ", "
 			}
+		case len(open) > 0 && token == ",":
+			open[len(open)-1].hasComma, operand = true, -1
 		case len(open) > 0 && token == ":":
 			open[len(open)-1].isSlice, operand = open[len(open)-1].isSubscript, -1
 		case token[0] == '.' || strings.TrimSpace(token) == "":

@@ -21,7 +21,7 @@ func (m *meter) addFilters(variables map[string]jinja.Value) map[string]jinja.Va
 	for name, filter := range map[string]function{
 		"tojson": m.toJSON, "dictsort": dictSort, "string": m.toString, "map": m.mapFilter, "item": m.item, "print": m.print,
 		"measure": m.measure, "step": m.step, "enter": m.enter, "leave": m.leave, "left": m.leftFactor, "right": m.rightFactor,
-		"scan": scan, "answer": newAnswerFinder(),
+		"split": m.split, "scan": scan, "answer": newAnswerFinder(),
 	} {
 		variables[ownFilterPrefix+name] = jinja.NewCallable(name, filter)
 	}
@@ -69,6 +69,22 @@ func (m *meter) item(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value,
 		return jinja.Undefined(), nil
 	}
 	return value, nil
+}
+
+// split is text.split(separator, most), which cuts at most that many times.
+func (m *meter) split(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+	if len(args) != 3 || !args[0].IsString() || !args[1].IsString() || !args[2].IsInt() {
+		return jinja.Undefined(), errors.New("split with a count is supported only for a text, a separator and an integer")
+	}
+	text, count := args[0].AsString(), -1
+	if most := args[2].AsInt(); most >= 0 {
+		count = int(min(most, int64(len(text)))) + 1
+	}
+	var parts []jinja.Value
+	for _, part := range strings.SplitN(text, args[1].AsString(), count) {
+		parts = append(parts, jinja.NewString(part))
+	}
+	return jinja.NewList(parts), m.spend(len(text))
 }
 
 // at counts a negative index from the end.

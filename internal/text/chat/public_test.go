@@ -45,7 +45,7 @@ func TestPublicTemplatesRenderAsInTransformers(t *testing.T) {
 			if err != nil {
 				hash = "refused"
 			}
-			if hash != hashes[i] {
+			if hash != hashes[i] && hashes[i] != "" { // public.py says why one may be empty
 				t.Errorf("%s renders conversation %d otherwise (%v):\n%s", name, i, err, got)
 			}
 		}

@@ -6,7 +6,6 @@ import (
 
 	"github.com/ardanlabs/jinja"
 
-	"github.com/sluice/sluice/internal/text/constrain"
 	"github.com/sluice/sluice/internal/text/tokenizer"
 )
 
@@ -30,8 +29,8 @@ func (a *adapter) keepReasoning(messages []jinja.Value) {
 		case a.dialect.Harmony:
 			a.keepChannels(message, isPast)
 		case a.can.reasoning || isPast || reasoning == "":
-		case a.dialect.Calls.Notation == constrain.Gemma:
-			a.lead(message, a.dialect.openReasoning()+reasoning+a.dialect.closeReasoning())
+		case a.dialect.Calls.Gemma:
+			a.lead(message, a.openReasoning()+reasoning+a.closeReasoning())
 		default:
 			set(message, "content", paragraphs(reasoning, contentOf(message)))
 		}
@@ -56,38 +55,54 @@ func (a *adapter) keepChannels(message jinja.Value, isPast bool) {
 	}
 }
 
-// escapeThinkClose keeps a template from cutting off an answer's text before a "</think>" that it only mentions. The
-// first one does end reasoning if the text starts with "<think>", or if it is the first or the last thing on its line.
+// escapeThinkClose keeps a template from cutting off an answer's text before a "</think>" that it only mentions. Where the
+// message has no other reasoning, the first one does end reasoning if the text starts with "<think>", or if it is the
+// first or the last thing on its line.
 func (a *adapter) escapeThinkClose(message jinja.Value) {
 	marker, content := a.dialect.ThinkClose, contentOf(message)
 	before, after, found := strings.Cut(content, marker)
-	hasReasoning := text(message, "reasoning_content") != ""
-	if marker == "" || !found || hasReasoning && a.can.reasoning {
+	if marker == "" || !found {
 		return
 	}
 	kept := 0
-	if strings.HasPrefix(strings.TrimSpace(before), a.dialect.ThinkOpen) ||
-		strings.HasSuffix(before, "\n") || strings.HasPrefix(after, "\n") {
+	hasReasoning := text(message, "reasoning_content") != "" && a.can.reasoning
+	if !hasReasoning && (strings.HasPrefix(strings.TrimSpace(before), a.dialect.ThinkOpen) ||
+		strings.HasSuffix(before, "\n") || strings.HasPrefix(after, "\n")) {
 		kept = len(before) + len(marker)
 	}
-	set(message, "content", content[:kept]+strings.ReplaceAll(content[kept:], marker, marker[:1]+tokenizer.EscapeMark+marker[1:]))
+	set(message, "content", content[:kept]+a.hideThinkClose(content[kept:]))
+}
+
+func (a *adapter) hideThinkClose(text string) string {
+	marker := a.dialect.ThinkClose
+	if marker == "" {
+		return text
+	}
+	return strings.ReplaceAll(text, marker, marker[:1]+tokenizer.EscapeMark+marker[1:])
 }
 
 // openReasoning is what the model writes before its reasoning.
-func (d *Dialect) openReasoning() string {
-	if d.Harmony {
+func (a *adapter) openReasoning() string {
+	switch d := &a.dialect; {
+	case d.Harmony:
 		return d.Header(true)
+	case !a.can.linesInReasoning:
+		return d.ThinkOpen
+	default:
+		return d.ThinkOpen + "\n"
 	}
-	return d.ThinkOpen + "\n"
 }
 
 // closeReasoning is what the model writes between its reasoning and its text.
-func (d *Dialect) closeReasoning() string {
-	switch {
+func (a *adapter) closeReasoning() string {
+	switch d := &a.dialect; {
 	case d.Harmony:
 		return HarmonyEnd + HarmonyStart + "assistant" + d.Header(false)
+	case !a.can.linesInReasoning:
+		return d.ThinkClose
 	case d.ThinksAnywhere:
 		return "\n" + d.ThinkClose
+	default:
+		return "\n" + d.ThinkClose + "\n\n"
 	}
-	return "\n" + d.ThinkClose + "\n\n"
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/ardanlabs/jinja"
 
-	"github.com/sluice/sluice/internal/text/constrain"
+	"github.com/sluice/sluice/internal/text/callform"
 )
 
 const (
@@ -36,7 +36,7 @@ func (a *adapter) placeResults(messages []jinja.Value) (placed []jinja.Value) {
 		}
 		r := newRound(calls, results, len(placed))
 		// Qwen3.5's template opens no turn for a result that is the very first message.
-		if !a.can.strayResults || placed == nil && a.dialect.Calls.Notation == constrain.XML {
+		if !a.can.strayResults || placed == nil && a.dialect.Calls.Tags != nil && a.dialect.ChatML {
 			for _, stray := range r.strays {
 				set(stray, "role", strayRole)
 			}
@@ -44,8 +44,10 @@ func (a *adapter) placeResults(messages []jinja.Value) (placed []jinja.Value) {
 		switch {
 		case !a.can.severalCalls && len(calls) > 1:
 			placed = append(placed[:len(placed)-1], r.oneByOne(placed[len(placed)-1])...)
-		case a.dialect.Calls.Notation == constrain.Gemma && calls != nil && len(r.strays) == len(results):
+		case a.dialect.Calls.Gemma && calls != nil && len(r.strays) == len(results):
 			placed = append(placed, r.inCallOrder(len(calls))...) // its template would leave a result open
+		case a.dialect.Calls.Grouping == callform.Section && calls != nil:
+			placed = append(placed, r.inCallOrder(len(calls))...) // DeepSeek's and Kimi's count the results
 		case !a.can.labelledResults && !r.isInOrder:
 			placed = append(placed, r.inCallOrder(r.answered)...)
 		case !a.can.strayResults:

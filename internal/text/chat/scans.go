@@ -6,9 +6,9 @@ import (
 	"github.com/ardanlabs/jinja"
 )
 
-// For each message, the templates of Gemma 4 and gpt-oss loop over all earlier or all later ones, which takes quadratic
+// For each message, the templates of Gemma 4, gpt-oss and DeepSeek V3.2 loop over all earlier or all later ones, which takes quadratic
 // time. These patterns match those loops together with the code that shows which of their turns can have an effect.
-// Both capture the text before the sequence, the arguments for a shorter one, and the text after it.
+// The first two capture the text before the sequence, the arguments for a shorter one, and the text after it.
 var (
 	// Gemma 4's loops do nothing after the first message that is no result.
 	scanToNonResult = regexp.MustCompile(`(for [jk] in )range\((loop\.index0 [-+] 1, (?:-1, -1|loop_messages \| length))\)` +
@@ -19,11 +19,16 @@ var (
 	scanForAnswer = regexp.MustCompile(`(for future_message in )loop_messages\[(loop\.index):\]` +
 		`( %\}\s*\{%- if future_message\.role == 'assistant' and "tool_calls" not in future_message %\}` +
 		`\s*\{%- set future_final_message\.found = true %\}\s*\{%- endif %\}\s*\{%- endfor)`)
+	// DeepSeek V3.2's loop finds the message whose calls a result answers. No other message stands between the two.
+	scanForCaller = regexp.MustCompile(`for prev_msg in messages -%\}\s*\{%- if prev_msg\['role'\] == 'assistant' and ` +
+		`prev_msg\['tool_calls'\] and loop\.index0 < outer_index -%\}\s*\{%- set assistant_idx\.value = loop\.index0`)
 )
 
 // shortenScans makes those loops skip the turns that have no effect.
 func shortenScans(source string) string {
 	source = scanToNonResult.ReplaceAllString(source, "${1}"+ownFilterPrefix+"scan(loop_messages, $2)$3")
+	source = scanForCaller.ReplaceAllLiteralString(source, "for j in "+ownFilterPrefix+"scan(messages, outer_index - 1, -1, -1) -%}"+
+		"{%- if messages[j]['tool_calls'] -%}{%- set assistant_idx.value = j")
 	return scanForAnswer.ReplaceAllString(source, "${1}"+ownFilterPrefix+"answer(loop_messages, $2)$3")
 }
 

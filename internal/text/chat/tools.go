@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/ardanlabs/jinja"
+
+	"github.com/sluice/sluice/internal/text/callform"
 )
 
 // listTools tells a model whose template has no place for tools about them, in the system message.
@@ -15,7 +17,7 @@ func (a *adapter) listTools(messages []jinja.Value, tools jinja.Value) []jinja.V
 		messages = slices.Insert(messages, 0, newMessage("system", ""))
 	}
 	set(messages[0], "content", strings.TrimSpace(contentOf(messages[0])+"\n\nYou may call these tools:\n"+asJSON(tools)+
-		"\nTo call one, write "+a.dialect.Calls.write([]string{`{"name": NAME, "arguments": {…}}`})))
+		"\nTo call one, write "+a.write(callform.Call{Name: "NAME", QuotedName: "NAME", Arguments: "{…}"})))
 	return messages
 }
 

@@ -218,7 +218,8 @@ func checkEveryText(t *testing.T, _ string, template *Template) {
 func TestNoTextBecomesASpecialToken(t *testing.T) {
 	var templates []*Template
 	load := loader(testmodel.GGUF(t, "moe", "bf16"))
-	for _, name := range []string{"qwen3_6", "gptoss", "gemma4_v6", "gemma4_v10", "mistral_v2", "mistral_7b_v0_3", "llama3_1", "smollm2"} {
+	for _, name := range []string{"qwen3_6", "gptoss", "gemma4_v6", "gemma4_v10", "mistral_v2", "mistral_7b_v0_3", "llama3_1", "smollm2",
+		"glm4moe", "MiniMax-M2", "deepseekv3", "deepseekv3_v5", "deepseek-ai-DeepSeek-V3.2"} {
 		templates = append(templates, must(load(publicTemplate(name))))
 	}
 	property.Check(t, func(t *rapid.T) {
@@ -265,7 +266,7 @@ func isLastRound(messages []message) bool {
 // the user speaks again, only a model's own rules may change more: for past reasoning, and Mistral's for the last question.
 func TestAnAgentsNextStepExtendsItsPrompt(t *testing.T) { forEachTemplate(t, checkNextStep) }
 
-func checkNextStep(t *testing.T, _ string, template *Template) {
+func checkNextStep(t *testing.T, name string, template *Template) {
 	property.Check(t, func(t *rapid.T) {
 		h := history{T: t}
 		h.addTools()
@@ -284,7 +285,8 @@ func checkNextStep(t *testing.T, _ string, template *Template) {
 				hasReasoned = hasReasoned || h.messages[first].Reasoning != "" || template.dialect.Reasons()
 				if step != "calls" {
 					h.messages = append(h.messages, message{Role: "system", Content: h.word()})
-					mayChange = template.withTools.systemComesLast || movesTools(template)
+					mayChange = template.withTools.systemComesLast || movesTools(template) ||
+						name == "MiniMax-M2" // it has no later system message, and drops the reasoning before one of the user's
 				}
 			}
 			after, words := h.prompt(template, nil), historyWords.FindAllStringIndex(before, -1)

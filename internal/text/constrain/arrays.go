@@ -108,7 +108,7 @@ func (c *compiler) hasUnevaluated(facts []*fact) bool {
 }
 
 // build matches the arrays.
-func (r *arrayRules) build(notation Notation) Node {
+func (r *arrayRules) build(notation notation) Node {
 	closing := r.Space(r.Text("]", back))
 	items := Never
 	if r.unique != nil && r.count.hasRoom(1) {
@@ -125,7 +125,7 @@ func (r *arrayRules) build(notation Notation) Node {
 }
 
 // items matches one or more items.
-func (r *arrayRules) items(notation Notation, closing Node) Node {
+func (r *arrayRules) items(notation notation, closing Node) Node {
 	if r.contains != nil {
 		if r.countStates() <= maxCases*4 && len(r.contains) <= len(tally{}) {
 			return r.countedItems(notation, closing)
@@ -155,7 +155,7 @@ func (r *arrayRules) afterItem(index int, more, closing Node) Node {
 }
 
 // alikeItems matches the items from an index on, which is not below leading.
-func (r *arrayRules) alikeItems(index int, notation Notation, closing Node) Node {
+func (r *arrayRules) alikeItems(index int, notation notation, closing Node) Node {
 	if !r.count.hasRoom(index) {
 		return Never
 	}
@@ -178,7 +178,7 @@ func (r *arrayRules) countStates() int {
 }
 
 // countedItems is items with a node for each position and tally.
-func (r *arrayRules) countedItems(notation Notation, closing Node) Node {
+func (r *arrayRules) countedItems(notation notation, closing Node) Node {
 	type state struct {
 		index int
 		tally tally
@@ -219,7 +219,7 @@ func (r *arrayRules) countedItems(notation Notation, closing Node) Node {
 }
 
 // uniqueItems matches one or more distinct items. It returns Never, and names the gap, unless all values can be listed.
-func (r *arrayRules) uniqueItems(notation Notation, closing Node) Node {
+func (r *arrayRules) uniqueItems(notation notation, closing Node) Node {
 	texts, isListed := r.listItems(notation)
 	if !isListed {
 		if !r.areDistinctLiterals() {
@@ -254,7 +254,7 @@ func (r *arrayRules) areDistinctLiterals() bool {
 }
 
 // listItems returns all that an item can be, sorted and with one spelling for each value.
-func (r *arrayRules) listItems(notation Notation) (texts []string, isListed bool) {
+func (r *arrayRules) listItems(notation notation) (texts []string, isListed bool) {
 	if r.leading > 0 || r.contains != nil {
 		return nil, false
 	}

@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice/internal/test/property"
+	"github.com/sluice/sluice/internal/text/callform"
 )
 
 const (
@@ -28,7 +29,7 @@ func testVocabulary() *Vocabulary {
 	}
 	texts = append(texts, "", "", `{"`, `":`, `",`, `"}`, `"]`, `"`, `"`, `":"`, "}}", "],", "true", "null", "12", ".5", "é",
 		"\xe2\x82", `\n`, "ab", "abc",
-		GemmaQuote, XMLParameterEnd, xmlValueEnd, XMLFunctionEnd)
+		callform.GemmaQuote, "</parameter>", "\n</parameter>\n", "</function>", "</arg_value>", "</｜DSML｜parameter>")
 	return NewVocabulary(texts, []int32{endToken})
 }
 
@@ -267,3 +268,6 @@ func BenchmarkAllowed(b *testing.B) {
 		}
 	}
 }
+
+// As much of each family's template as tells its form.
+const hermes, mistral, gemma, xml = "<tool_call>", "[TOOL_CALLS] [ARGS]", "<|tool_call>", "<tool_call> <function= <parameter="

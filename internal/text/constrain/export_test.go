@@ -1,8 +1,11 @@
 package constrain
 
-// The tests of notations read calls back with package answer, which imports this one. So they stand outside it.
+// The tests of forms read calls back with package answer, which imports this one. So they stand outside it.
 
-const TestNodes = testNodes
+const (
+	TestNodes           = testNodes
+	Mistral, Gemma, XML = mistral, gemma, xml
+)
 
 var (
 	Examples       = examples

@@ -8,6 +8,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"github.com/sluice/sluice/internal/text/callform"
 )
 
 const (
@@ -91,6 +93,7 @@ type Builder struct {
 	nodes     []node          // its capacity is the limit
 	shared    map[string]Node // bodies, by name
 	leaves    leaves
+	tags      *callform.Tags // of the calls, if they have any
 	stringEnd string
 	err       error
 }
@@ -194,6 +197,9 @@ func bodyOnce[K comparable](b *Builder, bodies map[K]Node, key K, build Fragment
 
 // sharedText is Text with its nodes built once, for a text that a grammar has many times.
 func (b *Builder) sharedText(text string, next Node) Node {
+	if len(text) <= 1 {
+		return b.Text(text, next)
+	}
 	return b.share("phrase "+text, func(next Node) Node { return b.Text(text, next) }, next)
 }
 

@@ -6,13 +6,15 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/sluice/sluice/internal/text/callform"
 )
 
 // objectBuilder makes the grammar of the objects of one shape. Each member sets a mark, by which the grammar knows which
 // may come next.
 type objectBuilder struct {
 	*objectRules
-	notation   Notation
+	notation   notation
 	isOpen     bool    // names may be made up
 	nameShapes []shape // of propertyNames
 	after      Node    // follows each member
@@ -29,7 +31,7 @@ type namedMember struct {
 // bytesPerName is what the lists and maps of an objectBuilder take for one member.
 const bytesPerName = 256
 
-func (r *objectRules) build(notation Notation, isArguments bool) Node {
+func (r *objectRules) build(notation notation, isArguments bool) Node {
 	o := &objectBuilder{objectRules: r, notation: notation, after: r.Either(), values: map[Node]Node{}}
 	o.nameShapes = o.shapesOf(o.nameTerms)
 	names, isOpen := o.names()
@@ -104,8 +106,8 @@ func (o *objectBuilder) atLeast(count int, members []namedMember) Node {
 // punctuation returns what stands before the first member, between two, and after the last.
 func (o *objectBuilder) punctuation(member Node) (opening func(mayBeEmpty bool) Node, separator, closing Node) {
 	end := back
-	if o.notation == XML {
-		member = o.sharedText(XMLParameter, member)
+	if o.notation == taggedArguments {
+		member = o.sharedText(o.tags.BeforeKey+o.tags.Quote, member)
 		separator, closing = member, end
 	} else {
 		end = o.Text("}", back)
@@ -116,7 +118,7 @@ func (o *objectBuilder) punctuation(member Node) (opening func(mayBeEmpty bool) 
 		if mayBeEmpty {
 			first = o.or(first, end)
 		}
-		if o.notation == XML {
+		if o.notation == taggedArguments {
 			return o.openMarks(first)
 		}
 		return o.Text("{", o.openMarks(o.Space(first)))
@@ -297,13 +299,13 @@ const notInBareNames = " \t\r\n\",:<>[]{}"
 // spelling returns a name as it is written, with the byte that ends it, or "" if it cannot be written.
 func (o *objectBuilder) spelling(name string) string {
 	switch {
-	case o.notation == XML && (name == "" || strings.ContainsAny(name, XML.NameEnds())):
+	case o.notation == taggedArguments && (name == "" || strings.ContainsAny(name, callform.TagNameEnds+o.tags.Quote)):
 		o.refuse(o.root, "this model cannot write a parameter with the name %.60q", name)
 		return ""
 	case !o.canWrite(name):
 		return ""
-	case o.notation == XML:
-		return name + ">"
+	case o.notation == taggedArguments:
+		return name + o.keyEnd()
 	case o.notation == gemmaValue && name != "" && !strings.ContainsAny(name, notInBareNames):
 		return name + ":"
 	}
@@ -312,7 +314,7 @@ func (o *objectBuilder) spelling(name string) string {
 
 // valueOf returns the body for a member's value.
 func (o *objectBuilder) valueOf(name string, terms []term) Node {
-	if o.notation == XML {
+	if o.notation == taggedArguments {
 		return o.parameterBody(name, terms)
 	}
 	return o.body(bodyRules{terms: terms, notation: o.notation})
@@ -320,8 +322,8 @@ func (o *objectBuilder) valueOf(name string, terms []term) Node {
 
 // valueAfterName matches what follows the spelling of a name.
 func (o *objectBuilder) valueAfterName(body, next Node) Node {
-	if o.notation == XML {
-		return o.xmlValue(body, next)
+	if o.notation == taggedArguments {
+		return o.taggedValue(body, next)
 	}
 	value := o.call(body, next)
 	return o.or(value, o.Text(" ", value))
@@ -444,10 +446,10 @@ func (o *objectBuilder) otherName(class stringRules, next Node) (name Node) {
 		rules.excluded = slices.Concat(rules.excluded, class.excluded)
 		spell, end := o.bareName, ":"
 		switch o.notation {
-		case JSON:
+		case jsonValue:
 			spell = o.stringValue
-		case XML:
-			end = ">"
+		case taggedArguments:
+			end = o.keyEnd()
 		}
 		spelled, left := spell(rules, o.notation, o.Text(end, next))
 		name = o.or(name, spelled)

@@ -3,102 +3,54 @@ package constrain
 import (
 	"encoding/json"
 	"strings"
+
+	"github.com/sluice/sluice/internal/text/callform"
 )
 
-// Notation is how a model writes a call of a function.
-type Notation int
+// notation is how a value is written.
+type notation int
 
 const (
-	// JSON is {"name": "f", "arguments": {"city": "Paris", "days": 2}}.
-	JSON Notation = iota
-	// XML is Qwen's <function=f> <parameter=city> Paris </parameter> … </function>, with line ends for the spaces.
-	// A string stands as it is, and any other parameter as JSON or as one of Python's constants.
-	XML
-	// Gemma is call:f{city:<|"|>Paris<|"|>,days:2}. Its strings have no escapes.
-	Gemma
-	// Llama is JSON with "parameters" in place of "arguments", and may start with "type": "function".
-	Llama
-	// Mixtral is JSON that may end in , "id": "a1B2c3D4e".
-	Mixtral
-	// Mistral is f[CALL_ID]a1B2c3D4e[ARGS]{"city": "Paris"}, with or without the id.
-	Mistral
+	jsonValue notation = iota
+	// These two are objects of arguments, and the rest is what they hold.
+	gemmaArguments
+	taggedArguments
 
-	// Within a schema, XML and Gemma stand for the object of arguments, and these for what it holds.
-	xmlText  // a string or null
-	xmlMixed // any value. A string that would be read as another must have JSON's quotes.
 	gemmaValue
+	// Where only the schema tells a tagged string from another value:
+	taggedText  // a string or null
+	taggedMixed // any value. A string that would be read as another must have JSON's quotes.
+	// Where the tag tells:
+	taggedString
+	taggedJSON
 )
 
-// GemmaQuote stands on both sides of a string.
-const GemmaQuote = `<|"|>`
-
-// GemmaCall comes before a function's name.
-const GemmaCall = "call:"
-
-// Call matches a call of a function whose arguments are valid under a schema. One grammar has one notation.
-func (b *Builder) Call(notation Notation, function, schemaName string, parameters json.RawMessage, next Node) Node {
-	values := JSON
-	if notation == XML || notation == Gemma {
-		values = notation
-	}
-	arguments := func(next Node) Node { return b.schema(schemaName, parameters, values, true, next) }
-	key, end := "arguments", b.Space(b.Text("}", next))
-	switch notation {
-	case XML:
-		b.stringEnd = xmlValueEnd
-		return b.Text(XMLFunction+function+">\n", arguments(b.Text(XMLFunctionEnd, next)))
-	case Gemma:
-		b.stringEnd = GemmaQuote
-		return b.Text(GemmaCall+function, arguments(next))
-	case Mistral:
-		return b.Text(function, b.mistralID(MistralID, "", b.Text(MistralArguments, arguments(next))))
-	case Mixtral:
-		end = b.mistralID(`, "id": "`, `"`, end)
-	case Llama:
-		key = "parameters"
-	}
-	members := b.key("name", b.Text(Quote(function), b.Comma(b.key(key, arguments(end)))))
-	if notation == Llama { // the model often copies this from the list of tools
-		typed := func(next Node) Node { return b.key("type", b.Text(`"function"`, b.Comma(next))) }
-		members = b.Either(members, b.share("type of a call", typed, members))
-	}
-	return b.Text("{", b.Space(members))
-}
-
-// NameEnds returns the bytes at which a reader takes a function's name to end. So no name with one of them can be called.
-func (n Notation) NameEnds() string {
-	switch n {
-	case XML:
-		return "<>\n"
-	case Gemma:
-		return "{(<\n"
-	case Mistral:
-		return whiteSpace + "[{" // white space tells a name from prose that mentions the marker
-	}
-	return ""
-}
-
 // types returns the types of value that the notation can write.
-func (n Notation) types() typeSet {
-	if n == xmlText {
+func (n notation) types() typeSet {
+	switch n {
+	case taggedText:
 		return typeString | typeNull
+	case taggedString:
+		return typeString
+	case taggedJSON:
+		return typeAny &^ typeString
 	}
 	return typeAny
 }
 
-func (n Notation) quote() string {
+func (n notation) quote() string {
 	switch n {
-	case JSON:
+	case jsonValue:
 		return `"`
 	case gemmaValue:
-		return GemmaQuote
+		return callform.GemmaQuote
 	}
 	return ""
 }
 
 // quoted returns a string as the notation writes it.
-func (n Notation) quoted(text string) string {
-	if n == JSON {
+func (n notation) quoted(text string) string {
+	if n == jsonValue {
 		return Quote(text)
 	}
 	return n.quote() + text + n.quote()

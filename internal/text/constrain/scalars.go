@@ -198,7 +198,7 @@ func (r *scalarRules) report(left []unenforced) {
 }
 
 // constants returns how the notation writes the scalars that a shape lists. isAll tells whether it has no other values.
-func (c *compiler) constants(s shape, notation Notation) (texts []string, isAll bool) {
+func (c *compiler) constants(s shape, notation notation) (texts []string, isAll bool) {
 	for i, text := range []string{"null", "true", "false"} {
 		if s.types&(typeNull<<i) != 0 {
 			texts = append(texts, text)
@@ -224,7 +224,7 @@ func (c *compiler) constants(s shape, notation Notation) (texts []string, isAll 
 }
 
 // scalars matches the strings and numbers of a shape, unless it lists them.
-func (c *compiler) scalars(s shape, notation Notation, next Node) Node {
+func (c *compiler) scalars(s shape, notation notation, next Node) Node {
 	r := c.scalarsOf(s.types, c.factsOf(s))
 	if r.enums != nil {
 		return Never

@@ -41,15 +41,15 @@ const (
 // Schema matches JSON that is valid under a JSON Schema, though not all such JSON: required properties come in the
 // schema's order, and where properties are listed no others are made up. Messages call the schema by name.
 func (b *Builder) Schema(name string, source json.RawMessage, next Node) Node {
-	return b.schema(name, source, JSON, false, next)
+	return b.schema(name, source, jsonValue, false, next)
 }
 
 // ObjectSchema is Schema for the arguments of a call, which are an object even if the schema does not say so.
 func (b *Builder) ObjectSchema(name string, source json.RawMessage, next Node) Node {
-	return b.schema(name, source, JSON, true, next)
+	return b.schema(name, source, jsonValue, true, next)
 }
 
-func (b *Builder) schema(name string, source json.RawMessage, notation Notation, isArguments bool, next Node) Node {
+func (b *Builder) schema(name string, source json.RawMessage, notation notation, isArguments bool, next Node) Node {
 	if b.err != nil {
 		return Never
 	}
@@ -141,9 +141,9 @@ type compiler struct {
 // bodyRules say which values a body matches, and how they are written.
 type bodyRules struct {
 	terms       []term
-	notation    Notation
+	notation    notation
 	isArguments bool
-	lookalikes  typeSet // of a parameter in XML
+	lookalikes  typeSet // of a tagged parameter
 }
 
 // unbuiltBody waits for its turn, so that only the shapes of one body are held at a time.
@@ -153,7 +153,7 @@ type unbuiltBody struct {
 }
 
 // compile returns the body for a whole schema.
-func (b *Builder) compile(name string, source json.RawMessage, notation Notation, isArguments, isLoose bool) Node {
+func (b *Builder) compile(name string, source json.RawMessage, notation notation, isArguments, isLoose bool) Node {
 	switch {
 	case len(source) > maxSchemaBytes:
 		return b.fail("%s has %d bytes, and the limit is %d", name, len(source), maxSchemaBytes)
@@ -232,7 +232,7 @@ func (c *compiler) reportGaps(s shape) {
 }
 
 // value matches a value for which all terms hold.
-func (c *compiler) value(terms []term, notation Notation, next Node) Node {
+func (c *compiler) value(terms []term, notation notation, next Node) Node {
 	return c.call(c.body(bodyRules{terms: terms, notation: notation}), next)
 }
 
@@ -268,10 +268,10 @@ func (c *compiler) choices(u bodyRules) (either Node) {
 		types = typeObject
 	}
 	switch inner {
-	case Gemma:
+	case gemmaArguments:
 		inner = gemmaValue
-	case xmlMixed:
-		inner = JSON
+	case taggedMixed, taggedJSON:
+		inner = jsonValue
 	}
 	shapes := c.shapesOf(u.terms)
 	// A schema with properties and no type is meant for objects.
@@ -282,7 +282,7 @@ func (c *compiler) choices(u bodyRules) (either Node) {
 			}
 		}
 	}
-	if u.notation == xmlText && slices.ContainsFunc(shapes, func(s shape) bool { return s.types&typeNull != 0 }) {
+	if u.notation == taggedText && slices.ContainsFunc(shapes, func(s shape) bool { return s.types&typeNull != 0 }) {
 		u.lookalikes = 0 // a text that is read as null is valid too
 	}
 	var constants []string
@@ -291,10 +291,10 @@ func (c *compiler) choices(u bodyRules) (either Node) {
 			continue
 		}
 		c.reportGaps(s)
-		if u.notation == xmlText || u.notation == xmlMixed {
+		if u.notation == taggedText || u.notation == taggedMixed || u.notation == taggedString {
 			constants = append(constants, pythonConstants(s)...)
 			if s.types&typeString != 0 {
-				texts, free := c.xmlStrings(s.only(typeString), u)
+				texts, free := c.taggedStrings(s.only(typeString), u)
 				constants, either = append(constants, texts...), c.or(either, free)
 				s.types &^= typeString
 			}

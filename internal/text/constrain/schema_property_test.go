@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice/internal/test/property"
+	"github.com/sluice/sluice/internal/text/callform"
 )
 
 // Schemas and values are drawn from the same few names and numbers, so that they often meet.
@@ -184,15 +185,15 @@ func TestOptionalPropertiesComeAnywhereAndOnce(t *testing.T) {
 			inOrder := slices.DeleteFunc(slices.Clone(written), func(name string) bool { return !slices.Contains(required, name) })
 			want := slices.Equal(inOrder, required) && !slices.Contains(written, "other") &&
 				len(slices.Compact(slices.Sorted(slices.Values(written)))) == len(written)
-			for notation, call := range map[Notation]string{
-				JSON:    `{"name": "f", "arguments": {"` + strings.Join(written, `": 1, "`) + `": 1}}`,
-				Mistral: `f[ARGS]{"` + strings.Join(written, `": 1, "`) + `": 1}`,
-				Gemma:   `call:f{` + strings.Join(written, `:1,`) + `:1}`,
-				XML: "<function=f>\n<parameter=" + strings.Join(written, ">\n1\n</parameter>\n<parameter=") +
+			for template, call := range map[string]string{
+				hermes:  `{"name": "f", "arguments": {"` + strings.Join(written, `": 1, "`) + `": 1}}`,
+				mistral: `f[ARGS]{"` + strings.Join(written, `": 1, "`) + `": 1}`,
+				gemma:   `call:f{` + strings.Join(written, `:1,`) + `:1}`,
+				xml: "<function=f>\n<parameter=" + strings.Join(written, ">\n1\n</parameter>\n<parameter=") +
 					">\n1\n</parameter>\n</function>",
 			} {
 				b := NewBuilder(testNodes)
-				grammar, err := b.Grammar(b.Call(notation, "f", "schema", []byte(source), End))
+				grammar, err := b.Grammar(b.Call(new(callform.Of(template)), "f", "schema", []byte(source), End))
 				if err != nil || matches(grammar, vocabulary, call) != want {
 					t.Fatalf("%s: want %s allowed to be %v (%v)", source, call, want, err)
 				}

@@ -83,20 +83,20 @@ func unenforcedRule(rule regular.Rule, err error) unenforced {
 }
 
 // stringValue matches a string with its quotes.
-func (b *Builder) stringValue(r stringRules, n Notation, next Node) (Node, []unenforced) {
+func (b *Builder) stringValue(r stringRules, n notation, next Node) (Node, []unenforced) {
 	content, left := b.stringContent(r, n, b.Text(n.quote(), next))
 	return b.Text(n.quote(), content), left
 }
 
 // bareName matches a property's name in a notation that puts no quotes around it.
-func (b *Builder) bareName(r stringRules, n Notation, next Node) (Node, []unenforced) {
+func (b *Builder) bareName(r stringRules, n notation, next Node) (Node, []unenforced) {
 	r.patterns = append([]string{bareNamePattern}, r.patterns...)
 	return b.stringContent(r, n, next)
 }
 
 // stringContent matches what stands between the quotes of a string.
-func (b *Builder) stringContent(r stringRules, n Notation, next Node) (Node, []unenforced) {
-	all, isJSON := r.texts(), n == JSON
+func (b *Builder) stringContent(r stringRules, n notation, next Node) (Node, []unenforced) {
+	all, isJSON := r.texts(), n == jsonValue
 	anyText := func(next Node) Node {
 		return b.repeat(r.minLength, r.maxLength, func(Node) Node { return b.characters(regular.Any, isJSON) }, next)
 	}

@@ -14,9 +14,10 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice/internal/test/property"
+	"github.com/sluice/sluice/internal/text/callform"
 )
 
-func stringGrammar(t rapid.TB, r stringRules, n Notation) *Grammar {
+func stringGrammar(t rapid.TB, r stringRules, n notation) *Grammar {
 	t.Helper()
 	b := NewBuilder(testNodes)
 	start, left := b.stringValue(r, n, End)
@@ -30,7 +31,7 @@ func stringGrammar(t rapid.TB, r stringRules, n Notation) *Grammar {
 func TestEveryCharacterOfAClassCanBeWrittenInEachOfItsSpellings(t *testing.T) {
 	vocabulary := testVocabulary()
 	rules := stringRules{patterns: []string{`^[\p{Lu}\p{So}\p{Cc}"/]$`}, maxLength: Unbounded}
-	inJSON, asItIs := stringGrammar(t, rules, JSON), stringGrammar(t, rules, xmlText)
+	inJSON, asItIs := stringGrammar(t, rules, jsonValue), stringGrammar(t, rules, taggedText)
 	isMember := func(r rune) bool { return unicode.In(r, unicode.Lu, unicode.So, unicode.Cc) || r == '"' || r == '/' }
 	for r := rune(0); r <= unicode.MaxRune; r += 1 + r/200 {
 		var escaped string
@@ -44,7 +45,7 @@ func TestEveryCharacterOfAClassCanBeWrittenInEachOfItsSpellings(t *testing.T) {
 			t.Errorf("%U matches: %v", r, got)
 		}
 	}
-	free := stringGrammar(t, stringRules{maxLength: 1}, JSON)
+	free := stringGrammar(t, stringRules{maxLength: 1}, jsonValue)
 	for text, want := range map[string]bool{
 		`\/`: true, `\ud83d\uDE00`: true, `\ud83d`: false, `\ude00`: false, "\n": false, "\xc0\x80": false, "\xed\xa0\x80": false,
 		"\xf4\x90\x80\x80": false, `\x`: false, `\n\n`: false,
@@ -64,7 +65,7 @@ func TestAStringNeverRunsOutOfLength(t *testing.T) {
 		if NewBuilder(testNodes).stringIsEmpty(r) {
 			t.Skip("no string")
 		}
-		m := NewMatcher(stringGrammar(t, r, JSON), vocabulary)
+		m := NewMatcher(stringGrammar(t, r, jsonValue), vocabulary)
 		quoted, _, err := wander(m, rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)))
 		var text string
 		if err != nil || json.Unmarshal([]byte(quoted), &text) != nil || !regexp.MustCompile(pattern).MatchString(text) ||
@@ -86,17 +87,17 @@ func TestStringsAsGeneratorsDescribeThem(t *testing.T) {
 		{`"format":"uuid4","maxLength":3`, "any", "more"},
 	} {
 		schema := `{"properties":{"v":{"type":"string",` + c[0] + `}},"required":["v"]}`
-		for notation, call := range map[Notation]func(text string) string{
-			JSON: func(text string) string { return `{"name":"f","arguments":{"v":` + Quote(text) + `}}` },
-			XML: func(text string) string {
+		for template, call := range map[string]func(text string) string{
+			hermes: func(text string) string { return `{"name":"f","arguments":{"v":` + Quote(text) + `}}` },
+			xml: func(text string) string {
 				return "<function=f>\n<parameter=v>\n" + text + "\n</parameter>\n</function>"
 			},
-			Gemma: func(text string) string { return "call:f{v:" + GemmaQuote + text + GemmaQuote + "}" },
+			gemma: func(text string) string { return "call:f{v:" + callform.GemmaQuote + text + callform.GemmaQuote + "}" },
 		} {
 			b := NewBuilder(testNodes)
-			grammar, err := b.Grammar(b.Call(notation, "f", "schema", []byte(schema), End))
+			grammar, err := b.Grammar(b.Call(new(callform.Of(template)), "f", "schema", []byte(schema), End))
 			if err != nil || !matches(grammar, vocabulary, call(c[1])) || matches(grammar, vocabulary, call(c[2])) {
-				t.Errorf("%s in notation %d: %v", c[0], notation, err)
+				t.Errorf("%s in %s: %v", c[0], template, err)
 			}
 		}
 	}
@@ -106,7 +107,7 @@ func TestTheRestOfAStringsRulesHoldIfOneCannot(t *testing.T) {
 	for _, pattern := range []string{`(a)\1`, `^(?!.*a.{30})`, `^a{3000}b`} { // the last needs too many nodes
 		r := stringRules{patterns: []string{pattern, `^[ab]+$`}, excluded: []string{"ab"}, maxLength: 5000}
 		b := NewBuilder(2000)
-		start, left := b.stringValue(r, JSON, End)
+		start, left := b.stringValue(r, jsonValue, End)
 		grammar, err := b.Grammar(start)
 		if err != nil || len(left) != 1 || left[0].keyword != "pattern" || !strings.Contains(left[0].reason, fmt.Sprintf("%q", pattern)) {
 			t.Fatalf("%s: %v, %v", pattern, left, err)
@@ -120,7 +121,7 @@ func TestTheRestOfAStringsRulesHoldIfOneCannot(t *testing.T) {
 }
 
 func TestAFormatWithoutAnAutomatonIsNamed(t *testing.T) {
-	_, left := NewBuilder(testNodes).stringValue(stringRules{formats: []string{"regex", "path"}, maxLength: Unbounded}, JSON, End)
+	_, left := NewBuilder(testNodes).stringValue(stringRules{formats: []string{"regex", "path"}, maxLength: Unbounded}, jsonValue, End)
 	if len(left) != 1 || left[0].keyword != "format" || !strings.Contains(left[0].reason, `"regex"`) {
 		t.Errorf("got %v", left)
 	}

@@ -4,16 +4,16 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/text/chat"
+	"github.com/sluice/sluice/internal/text/callform"
 	"github.com/sluice/sluice/internal/text/constrain"
 	"github.com/sluice/sluice/internal/wire"
 )
 
 // BareStarts returns how an answer begins, without its white space, if it is a call with no marker. Only Llama writes
 // such calls. Beside a response_format they could not be told from the answer, so there are none.
-func BareStarts(form chat.CallForm, job *client.Job) []string {
+func BareStarts(form callform.Form, job *client.Job) []string {
 	mode := job.ToolMode()
-	if form.Notation != constrain.Llama || mode == client.ToolsNone || mode == client.ToolsAuto && job.HasFormat() {
+	if !form.Bare || mode == client.ToolsNone || mode == client.ToolsAuto && job.HasFormat() {
 		return nil
 	}
 	starts := []string{`{"type":"function"`}  // as the prompt shows a tool

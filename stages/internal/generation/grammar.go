@@ -85,10 +85,10 @@ func (l *Language) answer(b *constrain.Builder, job *client.Job, functions []wir
 	if mode != client.ToolsNone {
 		afterOpen = l.calls(b, job, functions)
 		for _, marker := range l.Calls.Opens {
-			start, markers[marker] = b.Either(start, b.Text(marker, afterOpen)), afterOpen
+			start, markers[marker] = b.Either(start, l.led(b, b.Text(marker, afterOpen))), afterOpen
 		}
-		if l.Calls.Notation == constrain.XML && !job.HasFormat() { // the model may forget the marker
-			markers[constrain.XMLFunction], unmarked = constrain.Never, afterOpen
+		if head := l.Calls.Head(); head != "" && !job.HasFormat() { // the model may forget the marker
+			markers[head], unmarked = constrain.Never, afterOpen
 		}
 	}
 	bareStarts := BareStarts(l.Calls, job)
@@ -113,7 +113,15 @@ func (l *Language) answer(b *constrain.Builder, job *client.Job, functions []wir
 	if thinking == ThinkingOpen {
 		return reasoning
 	}
-	return b.Either(start, b.Text(l.ThinkOpen, reasoning))
+	return b.Either(start, l.led(b, b.Text(l.ThinkOpen, reasoning)))
+}
+
+// led lets the white space that the model writes before its first marker come before next.
+func (l *Language) led(b *constrain.Builder, next constrain.Node) constrain.Node {
+	if l.Calls.Lead == "" {
+		return next
+	}
+	return b.Either(next, b.Text(l.Calls.Lead, next))
 }
 
 // startMarkers returns the markers that make the start of an answer something other than its text.
@@ -141,25 +149,17 @@ func formatted(b *constrain.Builder, job *client.Job, startMarkers []string) con
 
 // calls matches all that follows the first marker of an answer's tool calls.
 func (l *Language) calls(b *constrain.Builder, job *client.Job, functions []wire.Function) constrain.Node {
-	nameEnds := l.Calls.Notation.NameEnds()
+	nameEnds := l.Calls.NameEnds()
 	call := func(next constrain.Node) constrain.Node {
 		return anyFunction(b, job, functions, nameEnds, func(name, schemaName string, parameters json.RawMessage) constrain.Node {
-			return b.Call(l.Calls.Notation, name, schemaName, parameters, next)
+			return b.Call(&l.Calls, name, schemaName, parameters, next)
 		})
 	}
 	most := constrain.Unbounded
-	if parse.OneToolCall(job) || l.Calls.Notation == constrain.Llama { // Llama's templates allow one call in a turn
+	if parse.OneToolCall(job) {
 		most = 1
 	}
-	form := l.Calls
-	end := b.Text(form.Gap+form.Close, constrain.End)
-	if form.List {
-		return b.Space(b.Text("[", b.Space(b.List(1, most, call, b.Comma, b.Space(b.Text("]", end))))))
-	}
-	between := func(next constrain.Node) constrain.Node {
-		return b.Text(form.Gap+form.Close, b.Space(b.Text(form.Opens[0], b.Space(next))))
-	}
-	return b.Space(b.List(1, most, call, between, end))
+	return b.Calls(&l.Calls, most, call, constrain.End)
 }
 
 // anyFunction matches a call of any function that the job may call.

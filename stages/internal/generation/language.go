@@ -40,10 +40,11 @@ func NewLanguage(vocabulary *tokenizer.Vocabulary, metadata gguf.Metadata) *Lang
 
 // AppendText is the vocabulary's AppendText, except that a marker is text even if it is a special token.
 func (l *Language) AppendText(text []byte, token int32) []byte {
-	if 0 <= token && int(token) < l.vocabulary.Size() && l.IsMarker(l.vocabulary.Spelling(token)) {
+	longer := l.vocabulary.AppendText(text, token)
+	if len(longer) == len(text) && 0 <= token && int(token) < l.vocabulary.Size() && l.IsMarker(l.vocabulary.Spelling(token)) {
 		return append(text, l.vocabulary.Spelling(token)...)
 	}
-	return l.vocabulary.AppendText(text, token)
+	return longer
 }
 
 // Thinking says whether an answer starts with reasoning.
@@ -78,7 +79,10 @@ func (l *Language) Thinking(job *client.Job, prompt []int32) Thinking {
 	}
 	var text []byte
 	for _, token := range prompt[max(0, len(prompt)-len(l.ThinkClose)-8):] {
-		text = l.AppendText(text, token)
+		before := len(text)
+		if text = l.AppendText(text, token); len(text) == before {
+			text = text[:0] // a turn has begun, and what came before it may be a user's
+		}
 	}
 	switch end := strings.TrimSpace(string(text)); {
 	case strings.HasSuffix(end, l.ThinkOpen):

@@ -8,6 +8,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/test/heap"
+	"github.com/sluice/sluice/internal/text/callform/formtest"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/constrain"
 	"github.com/sluice/sluice/internal/wire/footprint"
@@ -73,11 +74,15 @@ func costlySchemas(scale int) map[string]string {
 
 // forms are templates with the signs of each way to write calls.
 func forms() map[string]string {
-	return map[string]string{
+	all := map[string]string{
 		"JSON": "<tool_call> <think>", "XML": "<tool_call> <function= <parameter=", "Gemma": "<|tool_call> <channel|>",
 		"Llama": `<|start_header_id|> ipython "parameters":`, "Mixtral": "[TOOL_CALLS]", "Mistral": "[TOOL_CALLS] [ARGS]",
 		"Harmony": "<|channel|> <|message|>",
 	}
+	for _, family := range formtest.Families()[1:] { // the first is XML
+		all[family.Name] = family.Template + " <think>"
+	}
+	return all
 }
 
 func languageOf(template string) *Language {
@@ -106,7 +111,7 @@ func costlyJobs(scale int) map[string]costlyJob {
 		if !strings.Contains(schema, "$ref") && !strings.Contains(name, "properties") && name != "required names" {
 			schema = `{"properties":{"v":` + schema + `}}`
 		}
-		for _, form := range []string{"XML", "Gemma"} {
+		for _, form := range []string{"XML", "Gemma", "DeepSeek V3.2"} {
 			if !strings.Contains(schema, "$ref") {
 				jobs[name+" in "+form] = costlyJob{
 					forms()[form], `"tools":[{"function":{"name":"f","strict":true,"parameters":` + schema + `}}]`,
@@ -138,6 +143,15 @@ func TestCommonDivisorsFitTheirEstimate(t *testing.T) {
 			divisor+`}}}`)
 		if _, err := languageOf("").buildGrammar(job, ThinkingOff); err != nil {
 			t.Errorf("%s: %v", divisor, err)
+		}
+	}
+}
+
+func TestEveryFormsMarkersFitTheSmallestEstimate(t *testing.T) {
+	job := jobWith(t, `"tools":[{"function":{"name":"f","strict":true}}]`)
+	for form, template := range forms() {
+		if grammar, err := languageOf(template).buildGrammar(job, ThinkingPossible); err != nil || grammar.Warnings() != nil {
+			t.Errorf("%s: %v, %q", form, err, grammar.Warnings())
 		}
 	}
 }

@@ -59,6 +59,18 @@ TEMPLATES = [
         "{{ s[-1] }}{{ s[2] }}{{ s[1:][0] }}{{ tools[0][k] }}{{ not(tools)[0].function['name'] in['f'] }}"
         "{{ [s, k][[1][0]].upper()[:2] }}{{ {'a': s}['a'] ~ 'x[0]'[1] }}"
     ),
+    # What Unsloth's and Moonshot's revisions of templates use.
+    (
+        "{% set c = '<think>\\na\\n</think>b</think>c' %}{% set parts = c.split('</think>') %}{{ parts[1:] | join('</think>') }}"
+        "{{ ((parts|first).rstrip('\\n').split('<think>')|last).lstrip('\\n') }}{{ c.split('</think>', 1)[1] }}"
+        "{{ thinking is defined and thinking is false }}{{ false is false }}{{ 0 is false }}{{ true is true }}"
+    ),
+    (
+        "{% set ns = namespace(at=-1) %}{% for i in range(messages|length + 2, -1, -1) %}{% if i < 3 %}{% set ns.at = i %}"
+        "{% break %}{% endif %}{% endfor %}{{ ns.at }}{{ messages[:ns.at + 1]|length }}{{ messages[ns.at + 1:]|length }}"
+        "{{ messages[0].get('name') or messages[0]['role'] }}{{ messages[0].get('reasoning_content', '') }}"
+        "{% for k, v in tools[0]|items %}{{ k }}{{ v is mapping }}{% endfor %}{{ 'f:' + ns.at|string }}"
+    ),
 ]
 
 

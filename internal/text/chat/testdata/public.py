@@ -8,9 +8,11 @@ import json
 import sys
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from generate import MODELS, render
 from jinja2 import TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedEnvironment
 from transformers import PreTrainedTokenizerFast
 
 NAMES = ["Qwen-Qwen2.5-7B-Instruct", "Qwen-Qwen3-0.6B", "Qwen3-Coder", "openai-gpt-oss-120b"]
@@ -22,6 +24,11 @@ NAMES += ["mistralai-Ministral-3-14B-Reasoning-2512", "unsloth-mistral-Devstral-
 NAMES += ["qwen2", "qwen2_5_v2", "qwen3_v2", "qwen3_instruct_2507", "qwen3_thinking_2507", "qwen3_coder_v2", "qwen3_coder_next"]
 NAMES += ["qwen3_5_think", "qwen3_6", "qwen3_8", "gptoss", "gemma4_v6", "gemma4_v7", "gemma4_v8", "gemma4_v9", "gemma4_v10"]
 NAMES += ["llama3", "mistral", "mistral_v2", "mistral_v3", "mistral_7b_v0_3", "smollm2", "ibm-granite-granite-4.1"]
+NAMES += ["glm4moe", "GLM-4.7-Flash", "MiniMax-M2", "nemotron_3_nano", "moonshotai-Kimi-K2", "Kimi-K2-Thinking"]
+NAMES += ["deepseekv3", "deepseekv3_v2", "deepseekv3_v3", "deepseekv3_v5", "deepseek-ai-DeepSeek-V3.2"]
+# These differ little from one of the above, so the slower tests leave them out.
+VARIANTS = ["GLM-4.6", "glm4_7", "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "Kimi-K2-Instruct"]
+VARIANTS += ["deepseekv3_v4", "deepseekv3_v6", "deepseek-ai-DeepSeek-V3.1"]
 PARAMETERS = {
     "type": "object",
     "properties": {"city": {"type": "string", "description": "Its name"}, "unit": {"type": "string", "enum": ["C", "F"]}},
@@ -91,6 +98,8 @@ CONVERSATIONS: list[dict[str, Any]] = [
     {"messages": [{"role": "system", "content": "Be brief."}, QUESTION, *SINGLE_ROUND], "tools": [*TOOLS, LOOSE_TOOL]},
     {"messages": [QUESTION, *SINGLE_ROUND, {"role": "assistant", "content": "No."}, QUESTION], "tools": MORE_TOOLS},
 ]
+# llama.cpp's templates for Kimi change a list, which transformers' sandbox forbids.
+MUTABLE = mock.patch.object(ImmutableSandboxedEnvironment, "is_safe_attribute", SandboxedEnvironment.is_safe_attribute)
 
 
 def digest(tokenizer: Any, conversation: dict[str, Any], template: str) -> str:
@@ -98,6 +107,8 @@ def digest(tokenizer: Any, conversation: dict[str, Any], template: str) -> str:
         return hashlib.sha256(render(tokenizer, conversation, template).encode()).hexdigest()[:16]
     except TemplateError:
         return "refused"
+    except TypeError:  # DeepSeek's own templates take arguments only as text. whole.py gives them that.
+        return ""
 
 
 def read_template(name: str) -> str:
@@ -108,11 +119,12 @@ def read_template(name: str) -> str:
 def main() -> None:
     tokenizer = PreTrainedTokenizerFast.from_pretrained(MODELS["moe"])
     hashes = {}
-    for name in NAMES:
+    for name in NAMES + VARIANTS:
         template = read_template(name)
         hashes[name] = [digest(tokenizer, c, template) for c in CONVERSATIONS]
     Path(__file__).with_name("public.json").write_text(json.dumps({"conversations": CONVERSATIONS, "hashes": hashes}) + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    with MUTABLE:
+        main()

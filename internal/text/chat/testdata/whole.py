@@ -13,7 +13,7 @@ from typing import Any
 
 from generate import MODELS, render
 from jinja2 import TemplateError
-from public import NAMES, read_template
+from public import MUTABLE, NAMES, read_template
 from transformers import PreTrainedTokenizerFast
 
 
@@ -50,15 +50,28 @@ CONVERSATIONS: list[dict[str, Any]] = [
     {"messages": [USER, *ROUND, say("assistant", '{"=key": ')], "tools": TOOLS, "continued": True},
     {"messages": [USER, say("assistant", "=text", reasoning_content="=thought")], "continued": True},
     {"messages": [USER, say("assistant", "", reasoning_content="=thought")], "continued": "reasoning_content"},
+    {"messages": [USER, say("assistant", "", tool_calls=[call("a"), call("b")]), result("a"), result("b"), ANSWER, AGAIN]},
 ]
+
+
+def as_makers_send(conversation: dict[str, Any], template: str) -> dict[str, Any]:
+    """Kimi's guide asks for ids that name the function, and DeepSeek's own templates for arguments in a string."""
+    text = json.dumps(conversation)
+    if "<|tool_call_begin|>" in template:
+        text = text.replace("a" * 9, "functions.find:0").replace("b" * 9, "functions.find:1")
+    if "+ tool['function']['arguments'] +" in template:
+        text = re.sub(r'\{"city": "=in."\}', lambda match: json.dumps(match[0]), text)
+    return dict(json.loads(text))
 
 
 def digest(tokenizer: Any, conversation: dict[str, Any], template: str) -> str:
     try:
-        prompt = render(tokenizer, conversation, template)
+        prompt = render(tokenizer, as_makers_send(conversation, template), template)
     except (TemplateError, ValueError):
         return ""
     if "<|turn>tool" in prompt:  # Gemma 4's first templates print any role, and the model has no such turn
+        return ""
+    if 0 <= prompt.find("=later") < prompt.find("=user"):  # DeepSeek's move it to the top, which defeats the prefix cache
         return ""
     is_whole = all(text in prompt for text in re.findall(r"=\w+", json.dumps(conversation)))
     return hashlib.sha256(prompt.encode()).hexdigest()[:12] if is_whole else ""
@@ -71,4 +84,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with MUTABLE:
+        main()

@@ -7,21 +7,29 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/text/answer"
+	"github.com/sluice/sluice/internal/text/callform"
+	"github.com/sluice/sluice/internal/text/callform/formtest"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/constrain"
 )
 
-func compileCall(notation constrain.Notation, parameters string) (*constrain.Grammar, error) {
-	b := constrain.NewBuilder(constrain.TestNodes)
-	return b.Grammar(b.Call(notation, "f", "schema", []byte(parameters), constrain.End))
+// templates has one for each way to spell arguments.
+func templates() []string {
+	return []string{constrain.XML, constrain.Gemma, constrain.Mistral, formtest.Named("GLM-4.7").Template, formtest.Named("DeepSeek V3.2").Template}
 }
 
-func readCall(notation constrain.Notation, parameters, text string) (arguments string, ok bool) {
+func compileCall(template string, parameters string) (*constrain.Grammar, error) {
+	b := constrain.NewBuilder(constrain.TestNodes)
+	return b.Grammar(b.Call(new(callform.Of(template)), "f", "schema", []byte(parameters), constrain.End))
+}
+
+func readCall(template string, parameters, text string) (arguments string, ok bool) {
+	form := callform.Of(template)
 	s := answer.NewSplitter(answer.Config{
-		Dialect: chat.Dialect{Calls: chat.CallForm{Opens: []string{"<call>"}, Notation: notation}}, Constrained: true,
+		Dialect: chat.Dialect{Calls: form}, Constrained: true,
 		Functions: func() map[string]json.RawMessage { return map[string]json.RawMessage{"f": []byte(parameters)} },
 	})
-	s.Add([]byte("<call>" + text))
+	s.Add([]byte(form.Opens[0] + text + form.Close))
 	s.End(answer.CutOff) // so that nothing is supplied
 	if len(s.Calls) != 1 {
 		return "", false
@@ -39,6 +47,7 @@ func TestCallsAreReadAsValidArguments(t *testing.T) {
 	values := []string{
 		`{"enum":["1","None"]}`, `{"type":["string","null"],"maxLength":2}`, `{"type":["string","integer"],"minimum":7,"minLength":3}`,
 		`{"$ref":"#/$defs/digits"}`, `{"anyOf":[{"$ref":"#/$defs/digits"},{"type":"null"}]}`,
+		`{"enum":["</arg_value>","</｜DSML｜parameter>",1]}`, `{"anyOf":[{"type":"string"},{"minimum":1}]}`,
 		`{"enum":["a</parameter>","b<|\"|>","c"]}`,
 	}
 	for source := range constrain.Examples() {
@@ -51,18 +60,18 @@ func TestCallsAreReadAsValidArguments(t *testing.T) {
 			`,"a":{"type":"boolean"}},"required":["v"]}`)
 	}
 	vocabulary := constrain.TestVocabulary()
-	for _, notation := range []constrain.Notation{constrain.XML, constrain.Gemma, constrain.Mistral} {
+	for _, template := range templates() {
 		whole := 0
 		for _, source := range schemas {
-			grammar, err := compileCall(notation, source)
+			grammar, err := compileCall(template, source)
 			validate, otherErr := constrain.Validator(source)
 			if err != nil || otherErr != nil {
-				t.Fatal(notation, source, err, otherErr)
+				t.Fatal(template, source, err, otherErr)
 			}
 			for seed := range uint64(12) {
 				m := constrain.NewMatcher(grammar, vocabulary)
 				text, ended, err := constrain.Wander(m, rand.New(rand.NewPCG(seed, 0)))
-				arguments, ok := readCall(notation, source, text)
+				arguments, ok := readCall(template, source, text)
 				if ended && ok {
 					whole, err = whole+1, validate(arguments)
 				}
@@ -72,7 +81,7 @@ func TestCallsAreReadAsValidArguments(t *testing.T) {
 			}
 		}
 		if whole < 9*len(schemas) {
-			t.Errorf("only %d calls ended in notation %d", whole, notation)
+			t.Errorf("only %d calls ended in %s", whole, template)
 		}
 	}
 }
@@ -81,7 +90,7 @@ func TestCallsAreReadAsValidArguments(t *testing.T) {
 func TestCallsAsTheModelsWriteThem(t *testing.T) {
 	const parameters = `{"properties":{"s":{"type":"string","minLength":1},"n":{"type":"integer"},"L":{"type":"array"}},"required":["s"]}`
 	for _, c := range []struct {
-		notation        constrain.Notation
+		template        string
 		text, arguments string
 		isAllowed       bool
 	}{
@@ -103,11 +112,11 @@ func TestCallsAsTheModelsWriteThem(t *testing.T) {
 		{constrain.Gemma, `call:f{s:Paris}`, "", false},
 		{constrain.Gemma, "call:f{L:" + strings.Repeat("[", 2000) + strings.Repeat("]", 2000) + "}", "", false},
 	} {
-		grammar, _ := compileCall(c.notation, parameters)
+		grammar, _ := compileCall(c.template, parameters)
 		if constrain.Matches(grammar, constrain.TestVocabulary(), c.text) != c.isAllowed {
 			t.Errorf("%.100q: want allowed to be %v", c.text, c.isAllowed)
 		}
-		if got, ok := readCall(c.notation, parameters, c.text); ok != (c.arguments != "") || ok && got != c.arguments {
+		if got, ok := readCall(c.template, parameters, c.text); ok != (c.arguments != "") || ok && got != c.arguments {
 			t.Errorf("%.100q is read as %.100s and %v", c.text, got, ok)
 		}
 	}
@@ -119,11 +128,11 @@ func FuzzReadCall(f *testing.F) {
 		`{"properties":{"a":{"anyOf":[{"$ref":"#/properties/a"},{"enum":["1"]}]}}}`)
 	f.Add(`f[CALL_ID]a1B2c3D4e[ARGS]{"a": "[ARGS]"}`, `{}`)
 	f.Fuzz(func(t *testing.T, text, parameters string) {
-		for _, notation := range []constrain.Notation{constrain.XML, constrain.Gemma, constrain.Mistral} {
-			if arguments, ok := readCall(notation, parameters, text); ok && !json.Valid([]byte(arguments)) {
+		for _, template := range templates() {
+			if arguments, ok := readCall(template, parameters, text); ok && !json.Valid([]byte(arguments)) {
 				t.Errorf("got %s", arguments)
 			}
-			_, _ = compileCall(notation, parameters)
+			_, _ = compileCall(template, parameters)
 		}
 	})
 }

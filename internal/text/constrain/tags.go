@@ -5,31 +5,53 @@ import (
 	"strings"
 )
 
-// The tags of a call in the notation XML.
-const (
-	XMLFunction, XMLFunctionEnd   = "<function=", "</function>"
-	XMLParameter, XMLParameterEnd = "<parameter=", "</parameter>"
-)
-
-// xmlValueEnd is the end tag on a line of its own. Anywhere else the tag is part of a value.
-const xmlValueEnd = "\n" + XMLParameterEnd + "\n"
-
-// xmlValue matches the lines that follow a parameter's opening tag. The line end after the value counts as its content, or a
-// value could end early in an end tag.
-func (b *Builder) xmlValue(body, next Node) Node {
-	end := func(next Node) Node { return b.inString(xmlValueEnd[:1], b.Text(xmlValueEnd[1:], next)) }
-	return b.Text("\n", b.call(body, b.share("end of an XML value", end, next)))
+// taggedValue matches what follows a key. The line end after a value counts as its content, or the value could end early in an
+// end tag.
+func (b *Builder) taggedValue(body, next Node) Node {
+	t := b.tags
+	end := func(next Node) Node { return b.inString(t.Pad, b.Text(t.AfterValue+t.Line, next)) }
+	value := b.call(body, b.share("end of a tagged value", end, next))
+	if t.IsString != "" {
+		return value // the body has the rest of the tag
+	}
+	return b.sharedText(b.afterKey(), value)
 }
+
+// afterKey returns what stands between a key and its value, less the byte that ends the key and any word on the value's type.
+func (b *Builder) afterKey() string {
+	t := b.tags
+	text := t.AfterKey
+	if t.BeforeValue != "" {
+		text += t.Line + t.BeforeValue
+	}
+	if t.Quote == "" {
+		text = text[1:]
+	}
+	return text + t.Pad
+}
+
+// keyEnd returns the byte that ends a key.
+func (b *Builder) keyEnd() string { return (b.tags.Quote + b.tags.AfterKey)[:1] }
 
 // parameterBody returns the body for the value of a parameter.
 func (c *compiler) parameterBody(name string, terms []term) Node {
+	if c.tags.IsString != "" {
+		typed := func(word string, n notation) Node {
+			body := c.body(bodyRules{terms: terms, notation: n})
+			if body == Never {
+				return Never
+			}
+			return c.sharedText(word+c.afterKey(), body)
+		}
+		return c.or(typed(c.tags.IsString, taggedString), typed(c.tags.IsJSON, taggedJSON))
+	}
 	types := c.parameterTypes(name)
 	if simplified, _ := c.simplify(terms); len(simplified) == 0 {
-		return c.body(bodyRules{terms: terms, notation: xmlText}) // valid however it is read
+		return c.body(bodyRules{terms: terms, notation: taggedText}) // valid however it is read
 	}
-	rules := bodyRules{terms: terms, notation: xmlMixed, lookalikes: types.lookalikes()}
+	rules := bodyRules{terms: terms, notation: taggedMixed, lookalikes: types.lookalikes()}
 	if types.isText() {
-		rules.notation = xmlText
+		rules.notation = taggedText
 	}
 	return c.body(rules)
 }
@@ -81,11 +103,11 @@ func pythonConstants(s shape) (texts []string) {
 	return texts
 }
 
-// xmlStrings returns the strings of a parameter: those that the shape lists, or else a node. They stand without quotes, unless
+// taggedStrings returns the strings of a parameter: those that the shape lists, or else a node. They stand without quotes, unless
 // they would then be read as something else.
-func (c *compiler) xmlStrings(s shape, rules bodyRules) (listed []string, free Node) {
+func (c *compiler) taggedStrings(s shape, rules bodyRules) (listed []string, free Node) {
 	all := c.scalarsOf(typeString, c.factsOf(s))
-	mayQuote := rules.notation == xmlMixed
+	mayQuote := rules.notation == taggedMixed
 	var lookalike []string
 	if rules.lookalikes != 0 {
 		lookalike = []string{literalPattern(rules.lookalikes)}
@@ -93,12 +115,12 @@ func (c *compiler) xmlStrings(s shape, rules bodyRules) (listed []string, free N
 	if all.enums == nil {
 		bare := all.strings
 		bare.notPatterns = slices.Concat(bare.notPatterns, lookalike)
-		free, left := c.stringValue(bare, xmlText, back)
+		free, left := c.stringValue(bare, taggedText, back)
 		switch {
 		case mayQuote && left != nil:
-			return nil, c.scalars(s, JSON, back)
+			return nil, c.scalars(s, jsonValue, back)
 		case mayQuote && all.strings.texts().Rules == nil: // or there would be a second automaton
-			return nil, c.or(free, c.scalars(s, JSON, back))
+			return nil, c.or(free, c.scalars(s, jsonValue, back))
 		}
 		all.report(left)
 		return nil, free
@@ -111,9 +133,9 @@ func (c *compiler) xmlStrings(s shape, rules bodyRules) (listed []string, free N
 	}
 	for _, v := range values {
 		text := v.text()
-		if isBare(text) && c.canWrite("\n"+text+"\n") {
+		if isBare(text) && c.canWrite(c.tags.Pad+text+c.tags.Pad) {
 			listed = append(listed, text)
-		} else if mayQuote {
+		} else if mayQuote && c.canWrite(Quote(text)) {
 			listed = append(listed, Quote(text))
 		}
 	}
