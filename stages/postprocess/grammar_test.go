@@ -301,3 +301,15 @@ func TestAUsersLastWordOpensNoReasoning(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAChatsAnswerLosesTheLineEndThatGLMStartsWith(t *testing.T) {
+	dialect := newConstrained(t).language(formtest.Named("GLM-4.5").Template + " <think>").Dialect
+	for thinking, want := range map[generation.Thinking]string{generation.ThinkingOff: "\nYes", generation.ThinkingClosed: "Yes"} {
+		s := answer.NewSplitter(splitterConfig(dialect, &client.Job{}, thinking))
+		s.Add([]byte("\nYes"))
+		s.End(answer.Finished)
+		if string(s.Text) != want {
+			t.Errorf("%d: got %q", thinking, s.Text)
+		}
+	}
+}

@@ -138,7 +138,7 @@ func (p *prober) detect(source string) {
 	reasoner := with(caller, `""`, `"","reasoning_content":"=h"`)
 	p.kwargs = `{"enable_thinking":true}`
 	can.reasoningIfOn = p.shows("h", user, reasoner, result)
-	can.linesInReasoning = !strings.Contains(p.prompt(user, reasoner, result), "<think>=h")
+	can.linesInReasoning = !strings.Contains(p.prompt(user, reasoner, result), p.dialect.ThinkOpen+"=h")
 	p.kwargs = ""
 	p.probe(&can.reasoning, "h", user, reasoner, result)
 

@@ -107,7 +107,8 @@ func (t *Template) Shown(role, content string, hasCalls bool) string {
 		if end := strings.LastIndex(content, t.dialect.ThinkClose); end >= 0 {
 			content = content[end+len(t.dialect.ThinkClose):]
 		}
-		content, _, _ = strings.Cut(content, t.dialect.ThinkOpen[:strings.IndexByte(t.dialect.ThinkOpen, '>')])
+		opening, _, _ := strings.Cut(t.dialect.ThinkOpen, ">")
+		content, _, _ = strings.Cut(content, opening)
 	}
 	return strings.TrimSpace(content)
 }

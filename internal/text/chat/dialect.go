@@ -47,6 +47,8 @@ func ReadDialect(metadata gguf.Metadata) (d Dialect) {
 		d.ThinkOpen, d.ThinkClose, d.ThinksAnywhere = "<|channel>thought", "<channel|>", true
 	case strings.Contains(source, "<think>") || strings.Contains(source, "</think>"):
 		d.ThinkOpen, d.ThinkClose = "<think>", "</think>"
+	case strings.Contains(source, "[THINK]"): // Mistral
+		d.ThinkOpen, d.ThinkClose = "[THINK]", "[/THINK]"
 	}
 	return d
 }

@@ -32,7 +32,7 @@ func TestDialectsOfPublicTemplates(t *testing.T) {
 		"google-gemma-4-31B-it":                    {"<|tool_call>", "<|channel>thought", false},
 		"mistralai-Mistral-Nemo-Instruct-2407":     {"[TOOL_CALLS]", "", false},
 		"Mistral-Small-3.2-24B-Instruct-2506":      {mistral, "", false},
-		"mistralai-Ministral-3-14B-Reasoning-2512": {mistral, "", false},
+		"mistralai-Ministral-3-14B-Reasoning-2512": {mistral, "[THINK]", false},
 		"unsloth-mistral-Devstral-Small-2507":      {mistral, "", false},
 		"GLM-4.6":                                  {family("GLM-4.5"), "<think>", false},
 		"GLM-4.7-Flash":                            {family("GLM-4.7"), "<think>", false},
