@@ -3,6 +3,7 @@ package answer
 import (
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/text/callform/formtest"
 	"github.com/sluice/sluice/internal/text/constrain"
@@ -63,5 +64,14 @@ func TestAValueMayQuoteAWholeCall(t *testing.T) {
 	for _, family := range formtest.Families() {
 		arguments := `{"text": ` + constrain.Quote("Write:\n"+family.Write("weather", `{"city": "Paris"}`)+"\nThat is all.") + `, "n": 1}`
 		checkRows(t, []row{{family.Template, plain, family.Write("f", arguments), "||f" + arguments}})
+	}
+}
+
+func TestTextAfterABrokenValueStartsWithAWholeCharacter(t *testing.T) {
+	for _, start := range []string{"[1]", "[12]"} {
+		parts := splitParts(xml, plain, function("list", start+strings.Repeat("é", shortValueBytes)))
+		if len(parts.Text) == 0 || !utf8.Valid(parts.Text) {
+			t.Errorf("the text is %q", parts.Text)
+		}
 	}
 }

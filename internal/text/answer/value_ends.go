@@ -3,6 +3,7 @@ package answer
 import (
 	"bytes"
 	"cmp"
+	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/text/callform"
 )
@@ -47,8 +48,9 @@ func (x *valueEnds) value(name string) *input {
 			}
 		case in.text[i] == '\n':
 			value.text = append(value.text, in.take(i)...)
-		default:
-			value.text = append(value.text, in.take(i+1)...)
+		default: // a whole character, since the answer's text goes on from here if the value cannot be read
+			_, size := utf8.DecodeRune(in.text[i:])
+			value.text = append(value.text, in.take(i+size)...)
 		}
 	}
 	return value
