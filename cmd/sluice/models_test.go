@@ -103,6 +103,40 @@ func TestARepositoryIsJudgedByItsHeader(t *testing.T) {
 	}
 }
 
+// The repository is laid out as Unsloth's are: a folder for each tag, and a first shard with only the metadata.
+func TestTheLargeFamiliesRunFromARepository(t *testing.T) {
+	t.Parallel()
+	for family, tag := range map[string]string{"glm4moe": "UD-IQ3_XXS", "minimax-m2": "UD-TQ1_0", "deepseek2": "UD-IQ1_S"} {
+		t.Run(family, func(t *testing.T) {
+			t.Parallel()
+			whole, _, _ := testmodel.Family(t, family)
+			files, allBytes := fstest.MapFS{"Q8_0/M-1.5-Q8_0.gguf": {}, "imatrix_unsloth.gguf": {}}, 0
+			for _, path := range testmodel.SplitAfterMetadata(t, whole, "M-1.5-"+tag, 3) {
+				data, err := os.ReadFile(path)
+				check(t, err)
+				files[tag+"/"+filepath.Base(path)] = &fstest.MapFile{Data: data}
+				allBytes += len(data)
+			}
+			withHub := func(intercept hubtest.Intercept, args ...string) outcome {
+				cmd := command(t, append(args, "--model", hubtest.Repo+":"+tag)...)
+				cmd.Env = append(cmd.Env, "HF_HUB_OFFLINE=0", "HF_ENDPOINT="+hubtest.Start(t, files, intercept).URL)
+				return finish(t, cmd, "")
+			}
+			seen := withHub(hubtest.ForbidWeights(t), "inspect", "--json", "--memory", "1G")
+			if !strings.Contains(seen.stdout, fmt.Sprintf(`"parts":3,"download_bytes":%d,`, allBytes)) ||
+				!strings.Contains(seen.stdout, `"supported":true,"runs":true`) {
+				t.Errorf("inspect: %+v", seen)
+			}
+			job := []string{"run", "Hi", "--json", "--seed", "1", "--max-tokens", "12", "--ignore-eos"}
+			want := sluice(t, append(job, "--model", whole)...).results(t, 0)[0].Tokens
+			got := withHub(nil, append(job, "--expert-cache", "50%")...).results(t, 0)[0].Tokens
+			if len(got) != 12 || !slices.Equal(got, want) {
+				t.Errorf("got %v, want %v", got, want)
+			}
+		})
+	}
+}
+
 func TestAPostprocessWorkerDownloadsNoWeights(t *testing.T) {
 	t.Parallel()
 	parts := testmodel.Split(t, testmodel.GGUF(t, "moe", "q8_0"), "m-Q8_0", 2)

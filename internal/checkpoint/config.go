@@ -1,10 +1,12 @@
 package checkpoint
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -71,25 +73,19 @@ type config struct {
 
 func readConfig(dir string) (*config, error) {
 	// The family comes first: another one may use the same keys for values of other types.
-	var head struct {
-		ModelType string `json:"model_type"`
-	}
-	found, err := readJSON(dir, configFile, &head)
+	modelType, err := readModelType(dir)
 	if err != nil {
 		return nil, err
 	}
-	if !found {
-		return nil, fmt.Errorf("there is no %s; name a checkpoint folder or a GGUF file", configFile)
-	}
-	if name, ok := ggufOnly()[strings.TrimSuffix(head.ModelType, "_text")]; ok {
+	if name, ok := ggufOnly()[strings.TrimSuffix(modelType, "_text")]; ok {
 		return nil, fmt.Errorf("%s is read from GGUF only; use a repository with GGUF files of this model, "+
 			"and name it as org/repo:TAG", name)
 	}
-	family, ok := families()[head.ModelType]
+	family, ok := families()[modelType]
 	if !ok {
 		known := strings.Join(slices.Sorted(maps.Keys(families())), ", ")
 		return nil, fmt.Errorf("the architecture %q is not supported; use a model of type %s, "+
-			"or a GGUF file of gpt-oss, Qwen3.5 or Gemma 4", head.ModelType, known)
+			"or a GGUF file of %s", modelType, known, strings.Join(slices.Compact(slices.Sorted(maps.Values(ggufOnly()))), ", "))
 	}
 	c := &config{ // with transformers' defaults
 		family: family, Context: 2048, NormEpsilon: 1e-6, Activation: "silu",
@@ -112,6 +108,22 @@ func readConfig(dir string) (*config, error) {
 		return nil, fmt.Errorf("%s: %w; correct it, or download the file again", configFile, err)
 	}
 	return c, nil
+}
+
+func readModelType(dir string) (string, error) {
+	data, err := readText(dir, configFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", fmt.Errorf("there is no %s; name a checkpoint folder or a GGUF file", configFile)
+	}
+	if err != nil {
+		return "", err
+	}
+	var head struct {
+		ModelType string `json:"model_type"`
+	}
+	// Python writes Infinity, which JSON lacks, as the time_step_limit of Mamba-2 models.
+	err = decodeJSON(configFile, bytes.ReplaceAll(data, []byte("Infinity"), []byte("0")), &head)
+	return head.ModelType, err
 }
 
 // unsupported names a setting that would change the model's output, and that the engine lacks.

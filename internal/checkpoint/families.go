@@ -72,8 +72,9 @@ func families() map[string]family {
 // ggufOnly names the families that run but are not converted, by model_type.
 func ggufOnly() map[string]string {
 	return map[string]string{
-		"gpt_oss": "gpt-oss", "qwen3_5": "Qwen3.5", "qwen3_5_moe": "Qwen3.5", "gemma4": "Gemma 4",
-		"qwen3_next": "Qwen3-Next", "nemotron_h": "Nemotron",
+		"gpt_oss": "gpt-oss", "qwen3_5": "Qwen3.5", "qwen3_5_moe": "Qwen3.5", "gemma4": "Gemma 4", "qwen3_next": "Qwen3-Next",
+		"glm4_moe": "GLM", "glm4_moe_lite": "GLM", "minimax_m2": "MiniMax M2", "nemotron_h": "Nemotron",
+		"deepseek_v2": "DeepSeek", "deepseek_v3": "DeepSeek", "kimi_k2": "Kimi K2", "kimi_k25": "Kimi K2",
 	}
 }
 

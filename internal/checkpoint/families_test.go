@@ -167,8 +167,10 @@ func TestBadMixtralsAreRefusedByName(t *testing.T) {
 
 func TestFamiliesThatNeedGGUFAreRefusedBeforeTheirWeights(t *testing.T) {
 	for kind, name := range map[string]string{"gpt_oss": "gpt-oss", "qwen3_5_moe": "Qwen3.5",
-		"qwen3_5_text": "Qwen3.5", "gemma4": "Gemma 4"} {
-		files := fstest.MapFS{"config.json": {Data: []byte(`{"model_type": "` + kind + `"}`)},
+		"qwen3_5_text": "Qwen3.5", "gemma4": "Gemma 4", "qwen3_next": "Qwen3-Next", "glm4_moe": "GLM", "glm4_moe_lite": "GLM",
+		"minimax_m2": "MiniMax M2", "deepseek_v3": "DeepSeek", "kimi_k2": "Kimi K2", "nemotron_h": "Nemotron"} {
+		config := `{"model_type": "` + kind + `", "time_step_limit": [0.0, Infinity]}`
+		files := fstest.MapFS{"config.json": {Data: []byte(config)},
 			"model.safetensors": {Data: []byte("weights")}}
 		server := hubtest.Start(t, files, func(_ http.ResponseWriter, r *http.Request) bool {
 			if strings.HasSuffix(r.URL.Path, ".safetensors") {

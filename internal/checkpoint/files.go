@@ -83,15 +83,19 @@ func readJSON(dir, name string, value any) (found bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	err = json.Unmarshal(data, value)
+	return true, decodeJSON(name, data, value)
+}
+
+func decodeJSON(name string, data []byte, value any) error {
+	err := json.Unmarshal(data, value)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return true, fmt.Errorf("%s: %s cannot be a JSON %s; correct it, or download the file again",
+		return fmt.Errorf("%s: %s cannot be a JSON %s; correct it, or download the file again",
 			name, wrong.Field, wrong.Value)
 	}
 	if err != nil {
-		return true, fmt.Errorf("%s is damaged (%w); download it again", name, err)
+		return fmt.Errorf("%s is damaged (%w); download it again", name, err)
 	}
-	return true, nil
+	return nil
 }
 
 // shardNames returns the files that hold the weights, whether or not they are present.

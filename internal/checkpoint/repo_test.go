@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -71,6 +72,25 @@ func TestNamesAndTags(t *testing.T) {
 			}
 		}
 		server.Close() // the second round is served by the cache
+	}
+}
+
+func TestTagsOfSmallFiles(t *testing.T) {
+	files := map[string]string{
+		"UD-IQ1_S": "R1-UD-IQ1_S/R1-UD-IQ1_S-00001-of-00001.gguf", "UD-TQ1_0": "GLM-4.7-Flash-UD-TQ1_0.gguf",
+		"IQ3_XXS": "zai-org_GLM-4.7-IQ3_XXS.gguf", "UD-IQ3_XXS": "UD-IQ3_XXS/M2.7-UD-IQ3_XXS.gguf", "IQ2_M": "m.i1-IQ2_M.gguf",
+		"Q2_0": "m-Q2_0.gguf", "Q1_0": "m-Q1_0.gguf", "NVFP4": "m-NVFP4.gguf", "MXFP4_MOE": "MXFP4_MOE/m-80B-A3B-MXFP4_MOE.gguf",
+		"F8_E4M3": "m-F8_E4M3.gguf",
+	}
+	_, options := namedRepo(t, slices.Collect(maps.Values(files))...)
+	_, err := checkpoint.Resolve(t.Context(), hubtest.Repo+":Q9", options)
+	for tag, want := range files {
+		if got := chosen(t, ":"+tag, options); got != want {
+			t.Errorf("%s chose %s", tag, got)
+		}
+		if err == nil || !strings.Contains(err.Error(), " "+tag+" (") {
+			t.Errorf("%s is not offered: %v", tag, err)
+		}
 	}
 }
 

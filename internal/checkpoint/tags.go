@@ -18,7 +18,7 @@ const maxListedModels = 40
 
 var (
 	tagPattern = regexp.MustCompile(
-		`(?i)(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d(?:_[0-9A-Z]{1,3})*|B?F16|FP16|F32|(?:MX|NV)FP4(?:_MOE)?))\b`)
+		`(?i)(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d(?:_[0-9A-Z]{1,3})*|B?F16|FP16|F32|F8_E4M3|(?:MX|NV)FP4(?:_MOE)?))\b`)
 	// Image encoders and the draft heads of speculative decoding lie beside models, with tags of their own.
 	companionPattern = regexp.MustCompile(`(?i)mmproj|^(?:imatrix|mtp|eagle3|dflash|dspark)[-._]`)
 )

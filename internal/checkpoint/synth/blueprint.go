@@ -122,11 +122,16 @@ func (b *blueprint) quantize(typeOf func(tensor) gguf.Type) {
 	}
 }
 
-func (b *blueprint) write(ctx context.Context, path string, seed uint64, reporter progress.Reporter) error {
+func (b *blueprint) header() *gguf.Header {
 	header := &gguf.Header{Metadata: b.metadata}
 	for _, t := range b.tensors {
 		header.Tensors = append(header.Tensors, t.Tensor)
 	}
+	return header
+}
+
+func (b *blueprint) write(ctx context.Context, path string, seed uint64, reporter progress.Reporter) error {
+	header := b.header()
 	return gguf.WriteFile(path, header, func(out *gguf.Writer) error {
 		task := reporter.Bytes("generating", out.Bytes())
 		defer task.End()

@@ -60,6 +60,15 @@ func (r Replica) Write(ctx context.Context, path string, reporter progress.Repor
 	return b.write(ctx, path, r.Seed, reporter)
 }
 
+// Header returns what Write would put before the weights. The tensors have no sizes and offsets yet.
+func (r Replica) Header() (*gguf.Header, error) {
+	b, err := r.blueprint()
+	if err != nil {
+		return nil, err
+	}
+	return b.header(), nil
+}
+
 func (r Replica) blueprint() (*blueprint, error) {
 	o, ok := originals()[strings.ToLower(r.Of)]
 	if !ok {

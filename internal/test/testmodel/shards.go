@@ -13,14 +13,25 @@ import (
 )
 
 // Split copies a GGUF file into a folder of its own, as shards named stem-00001-of-0000N.gguf, and returns their paths.
-func Split(t testing.TB, path, stem string, count int) (paths []string) {
+func Split(t testing.TB, path, stem string, count int) []string {
+	t.Helper()
+	return split(t, path, stem, 0, count)
+}
+
+// SplitAfterMetadata is Split with no tensor in the first shard. Uploaders can then mend a template with a small file.
+func SplitAfterMetadata(t testing.TB, path, stem string, count int) []string {
+	t.Helper()
+	return split(t, path, stem, 1, count)
+}
+
+func split(t testing.TB, path, stem string, empty, count int) (paths []string) {
 	t.Helper()
 	whole, err := gguf.Open(path)
 	must(t, err)
 	defer whole.Close()
 	dir, all := t.TempDir(), len(whole.Tensors)
 	for i := range count {
-		tensors := whole.Tensors[i*all/count : (i+1)*all/count]
+		tensors := whole.Tensors[max(i-empty, 0)*all/(count-empty) : (i+1-empty)*all/(count-empty)]
 		metadata := gguf.Metadata{"split.no": uint16(i), "split.count": uint16(count), "split.tensors.count": int32(all)}
 		if i == 0 {
 			maps.Copy(metadata, whole.Metadata)
