@@ -106,7 +106,9 @@ func TestARepositoryIsJudgedByItsHeader(t *testing.T) {
 // The repository is laid out as Unsloth's are: a folder for each tag, and a first shard with only the metadata.
 func TestTheLargeFamiliesRunFromARepository(t *testing.T) {
 	t.Parallel()
-	for family, tag := range map[string]string{"glm4moe": "UD-IQ3_XXS", "minimax-m2": "UD-TQ1_0", "deepseek2": "UD-IQ1_S"} {
+	for family, tag := range map[string]string{
+		"glm4moe": "UD-IQ3_XXS", "minimax-m2": "UD-TQ1_0", "deepseek2": "UD-IQ1_S", "qwen3next": "IQ2_M", "nemotron_h_moe": "NVFP4",
+	} {
 		t.Run(family, func(t *testing.T) {
 			t.Parallel()
 			whole, _, _ := testmodel.Family(t, family)
