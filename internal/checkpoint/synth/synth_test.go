@@ -1,6 +1,7 @@
 package synth
 
 import (
+	"bytes"
 	"math"
 	"path/filepath"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/checkpoint/quant"
 	"github.com/sluice/sluice/internal/host/progress"
+	"github.com/sluice/sluice/kernels"
 )
 
 func generate(t *testing.T, m Model) *gguf.File {
@@ -46,6 +48,32 @@ func TestEveryTensorKeepsTheSizeOfItsInput(t *testing.T) {
 		}
 		if !(math.Abs(gain-1) < 0.2) {
 			t.Errorf("%s has a gain of %.2f", tensor.Name, gain)
+		}
+	}
+}
+
+func TestRandomBlocksHaveTheSpreadThatIsAskedFor(t *testing.T) {
+	const rows, cols, deviation = kernels.TileRows, 8192, 0.02
+	for kind := range unscaledSizes {
+		var raw bytes.Buffer
+		wanted := tensor{Tensor: gguf.Tensor{Type: kind, Bytes: int64(kind.RowBytes(rows * cols))}, spread: spread{0, deviation}}
+		if err := newValueSource(1).write(&raw, wanted); err != nil {
+			t.Fatal(err)
+		}
+		format, _ := kernels.FormatOf(uint32(kind))
+		matrix := kernels.Matrix{Format: format, Rows: rows, Cols: cols, Data: make([]byte, format.PackedBytes(rows, cols))}
+		format.Pack(matrix.Data, raw.Bytes(), rows, cols)
+		var mean, square float64
+		values := make([]float32, cols)
+		for row := range rows {
+			matrix.Row(values, row)
+			for _, v := range values {
+				mean += float64(v) / deviation / (rows * cols)
+				square += float64(v*v) / (deviation * deviation) / (rows * cols)
+			}
+		}
+		if !(math.Abs(mean) < 0.03 && math.Abs(square-1) < 0.1) {
+			t.Errorf("%v has a mean of %.3f and a mean square of %.3f, in units of the deviation", kind, mean, square)
 		}
 	}
 }

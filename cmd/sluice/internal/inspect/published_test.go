@@ -1,3 +1,5 @@
+//go:build !race
+
 package inspect
 
 import (
@@ -29,6 +31,7 @@ type publishedFile struct {
 	billions, gib string // of all tensors, with the log's digits
 }
 
+// Nothing here is shared between goroutines, and the vocabularies would take long under the race detector.
 func TestPublishedHeadersAreAccepted(t *testing.T) {
 	for _, p := range publishedFiles() {
 		t.Run(p.name, func(t *testing.T) {
