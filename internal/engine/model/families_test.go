@@ -11,7 +11,16 @@ import (
 // logitError runs a family's model, changed by change, and returns the root mean square of the error of its
 // logits as a share of transformers'.
 func logitError(t *testing.T, family string, change func(*Model)) float64 {
-	path, tokens, want := testmodel.Family(t, family)
+	return errorOfFile(t, family, familyPath(t, family), change)
+}
+
+// changedError is logitError for a family's file after a change.
+func changedError(t *testing.T, family string, change func(*fileCopy)) float64 {
+	return errorOfFile(t, family, changedCopy(t, familyPath(t, family), change), unchanged)
+}
+
+func errorOfFile(t *testing.T, family, path string, change func(*Model)) float64 {
+	_, tokens, want := testmodel.Family(t, family)
 	r := newRig(t, path, 1, change)
 	segment := r.newSequence().at(tokens, 0, len(tokens))
 	segment.Logits = len(want)
@@ -34,6 +43,21 @@ func TestFamiliesMatchTransformers(t *testing.T) {
 	for _, family := range append(testmodel.Families(), "qwen3_yarn") {
 		if got := logitError(t, family, unchanged); !(got < tolerance) {
 			t.Errorf("%s has an error of %.4f", family, got)
+		}
+	}
+}
+
+// The two checkpoints round YaRN's blend in opposite ways.
+func TestAFileSaysHowYarnRounds(t *testing.T) {
+	for family, truncates := range map[string]bool{"qwen3_yarn": true, "gpt_oss": false} {
+		for _, setting := range []bool{true, false} {
+			got := changedError(t, family, func(c *fileCopy) {
+				architecture, _ := c.Metadata.Text("general.architecture")
+				c.Metadata[architecture+".rope.scaling.yarn_truncate"] = setting
+			})
+			if got < tolerance != (setting == truncates) {
+				t.Errorf("%s with a yarn_truncate of %v has an error of %.4f", family, setting, got)
+			}
 		}
 	}
 }

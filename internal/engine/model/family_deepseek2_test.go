@@ -1,18 +1,12 @@
 package model
 
 import (
-	"bytes"
 	"fmt"
-	"io"
-	"math/rand/v2"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
-	"github.com/sluice/sluice/internal/checkpoint/quant"
-	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/kernels"
 )
 
@@ -54,57 +48,15 @@ func TestEveryFeatureOfDeepSeekMovesTheLogits(t *testing.T) {
 	})
 }
 
-// draft is a model file in memory, for a test to change.
-type draft struct {
-	gguf.Header
-	data map[string][]byte // by tensor
-}
-
-// changedError is logitError for a family's file after a change.
-func changedError(t *testing.T, family string, change func(*draft)) float64 {
-	path, tokens, want := testmodel.Family(t, family)
-	file, _ := describe(t, path)
-	d := &draft{gguf.Header{Metadata: file.Metadata, Tensors: slices.Clone(file.Tensors)}, map[string][]byte{}}
-	for _, tensor := range file.Tensors {
-		d.data[tensor.Name] = must(io.ReadAll(io.NewSectionReader(file, tensor.Offset, tensor.Bytes)))
-	}
-	change(d)
-	path = filepath.Join(t.TempDir(), "changed.gguf")
-	check(gguf.WriteFile(path, &d.Header, func(w *gguf.Writer) error {
-		for _, tensor := range d.Tensors {
-			must(w.Write(d.data[tensor.Name]))
-		}
-		return nil
-	}))
-	r := newRig(t, path, 1, unchanged)
-	segment := r.newSequence().at(tokens, 0, len(tokens))
-	segment.Logits = len(want)
-	return relativeError(r.run(segment), slices.Concat(want...))
-}
-
-func (d *draft) floats(name string) (values []float32, shape []int) {
-	tensor, _ := d.Tensor(name)
-	values = make([]float32, tensor.Values())
-	check(quant.Dequantize(tensor.Type, values, d.data[name]))
-	return values, tensor.Shape
-}
-
-func encode(kind gguf.Type, values []float32) []byte {
-	format, _ := kernels.FormatOf(uint32(kind))
-	data := make([]byte, format.PackedBytes(1, len(values))/kernels.TileRows)
-	check(quant.Quantize(kind, data, values))
-	return data
-}
-
 // addKVB gives each layer the checkpoint's kv_b_proj, as files had it before llama.cpp's converter began to split it.
-func (d *draft) addKVB(kind gguf.Type) {
-	for _, tensor := range d.Tensors {
+func (c *fileCopy) addKVB(kind gguf.Type) {
+	for _, tensor := range c.Tensors {
 		layer, ok := strings.CutSuffix(tensor.Name, "attn_k_b.weight")
 		if !ok {
 			continue
 		}
-		keys, shape := d.floats(tensor.Name)
-		values, _ := d.floats(layer + "attn_v_b.weight")
+		keys, shape := c.floats(tensor.Name)
+		values, _ := c.floats(layer + "attn_v_b.weight")
 		own, rank, heads := shape[0], shape[1], shape[2]
 		var both []float32
 		for head := range heads {
@@ -113,41 +65,39 @@ func (d *draft) addKVB(kind gguf.Type) {
 			}
 			both = append(both, values[head*len(values)/heads:][:len(values)/heads]...)
 		}
-		name := layer + "attn_kv_b.weight"
-		d.Tensors = append(d.Tensors, gguf.Tensor{Name: name, Type: kind, Shape: []int{rank, len(both) / rank}})
-		d.data[name] = encode(kind, both)
+		c.add(layer+"attn_kv_b.weight", kind, both, rank, len(both)/rank)
 	}
 }
 
-func (d *draft) useOldSettings() {
+func (c *fileCopy) useOldSettings() {
 	for _, key := range []string{"deepseek2.attention.key_length", "deepseek2.attention.value_length"} {
-		d.Metadata[key] = d.Metadata[key+"_mla"]
-		delete(d.Metadata, key+"_mla")
+		c.Metadata[key] = c.Metadata[key+"_mla"]
+		delete(c.Metadata, key+"_mla")
 	}
-	d.Metadata["deepseek2.attention.head_count_kv"] = d.Metadata["deepseek2.attention.head_count"]
+	c.Metadata["deepseek2.attention.head_count_kv"] = c.Metadata["deepseek2.attention.head_count"]
 }
 
 func isSplitMap(t gguf.Tensor) bool {
 	return strings.HasSuffix(t.Name, "attn_k_b.weight") || strings.HasSuffix(t.Name, "attn_v_b.weight")
 }
 
-func oldLayout(kind gguf.Type) func(*draft) {
-	return func(d *draft) {
-		d.addKVB(kind)
-		d.useOldSettings()
-		d.Tensors = slices.DeleteFunc(d.Tensors, isSplitMap)
+func oldLayout(kind gguf.Type) func(*fileCopy) {
+	return func(c *fileCopy) {
+		c.addKVB(kind)
+		c.useOldSettings()
+		c.Tensors = slices.DeleteFunc(c.Tensors, isSplitMap)
 	}
 }
 
 // addPredictionHead appends a copy of layer 1, with the tensors that only such a layer has.
-func (d *draft) addPredictionHead() {
-	blocks, _ := d.Metadata.Int("deepseek2.block_count")
-	d.Metadata["deepseek2.block_count"], d.Metadata["deepseek2.nextn_predict_layers"] = uint32(blocks+1), uint32(1)
+func (c *fileCopy) addPredictionHead() {
+	blocks, _ := c.Metadata.Int("deepseek2.block_count")
+	c.Metadata["deepseek2.block_count"], c.Metadata["deepseek2.nextn_predict_layers"] = uint32(blocks+1), uint32(1)
 	names := strings.NewReplacer("blk.1.", "", "output_norm", "nextn.enorm", "token_embd", "nextn.embed_tokens")
-	for _, tensor := range d.Tensors {
-		if name, data := names.Replace(tensor.Name), d.data[tensor.Name]; name != tensor.Name {
+	for _, tensor := range c.Tensors {
+		if name, data := names.Replace(tensor.Name), c.data[tensor.Name]; name != tensor.Name {
 			tensor.Name = fmt.Sprintf("blk.%d.%s", blocks, name)
-			d.Tensors, d.data[tensor.Name] = append(d.Tensors, tensor), data
+			c.Tensors, c.data[tensor.Name] = append(c.Tensors, tensor), data
 		}
 	}
 }
@@ -156,21 +106,21 @@ func TestEveryLayoutOfDeepSeekGivesTheSameLogits(t *testing.T) {
 	const multiplier = "deepseek2.rope.scaling.yarn_log_multiplier"
 	for _, family := range []string{"deepseek2", "deepseek2_glm", "deepseek2_lite"} {
 		want := logitError(t, family, unchanged)
-		for name, change := range map[string]func(*draft){
+		for name, change := range map[string]func(*fileCopy){
 			"only attn_kv_b":    oldLayout(gguf.BF16),
 			"attn_kv_b as F32":  oldLayout(gguf.F32),
-			"all three tensors": func(d *draft) { d.addKVB(gguf.Q8_0) },
-			"ik_llama.cpp's first layout": func(d *draft) {
-				d.addKVB(gguf.Q8_0)
-				d.useOldSettings()
-				for i, tensor := range d.Tensors {
+			"all three tensors": func(c *fileCopy) { c.addKVB(gguf.Q8_0) },
+			"ik_llama.cpp's first layout": func(c *fileCopy) {
+				c.addKVB(gguf.Q8_0)
+				c.useOldSettings()
+				for i, tensor := range c.Tensors {
 					if isSplitMap(tensor) {
-						d.Tensors[i].Shape = []int{tensor.Shape[0], tensor.Shape[1] * tensor.Shape[2]}
+						c.Tensors[i].Shape = []int{tensor.Shape[0], tensor.Shape[1] * tensor.Shape[2]}
 					}
 				}
 			},
-			"no scoring":        func(d *draft) { delete(d.Metadata, "deepseek2.expert_gating_func") },
-			"a prediction head": (*draft).addPredictionHead,
+			"no scoring":        func(c *fileCopy) { delete(c.Metadata, "deepseek2.expert_gating_func") },
+			"a prediction head": (*fileCopy).addPredictionHead,
 		} {
 			if got := changedError(t, family, change); got != want {
 				t.Errorf("%s with %s has an error of %g, and not %g", family, name, got, want)
@@ -180,40 +130,13 @@ func TestEveryLayoutOfDeepSeekGivesTheSameLogits(t *testing.T) {
 			t.Errorf("%s with a quantized attn_kv_b has an error of %.4f", family, got)
 		}
 	}
-	noRank := func(d *draft) { delete(d.Metadata, "deepseek2.attention.q_lora_rank") }
+	noRank := func(c *fileCopy) { delete(c.Metadata, "deepseek2.attention.q_lora_rank") }
 	if got := changedError(t, "deepseek2_lite", noRank); !(got < tolerance) {
 		t.Errorf("V2-Lite without a q_lora_rank has an error of %.4f", got)
 	}
 	for family, mscale := range map[string]float32{"deepseek2": 1, "deepseek2_lite": 0.707} {
-		if got := changedError(t, family, func(d *draft) { d.Metadata[multiplier] = mscale }); !(got < tolerance) {
+		if got := changedError(t, family, func(c *fileCopy) { c.Metadata[multiplier] = mscale }); !(got < tolerance) {
 			t.Errorf("%s with mscale_all_dim itself as its multiplier has an error of %.4f", family, got)
-		}
-	}
-}
-
-func TestHeadsAreTransposedFromAnyTypeAndInAnyPieces(t *testing.T) {
-	const heads, rows, headRows, cols, start = 3, 32, 48, 256, 64
-	rng, values := rand.New(rand.NewPCG(1, 1)), make([]float32, heads*headRows*cols)
-	for _, kind := range []gguf.Type{gguf.F16, gguf.Q8_0, gguf.Q4_K, gguf.Q6_K, gguf.MXFP4} {
-		for i := range values {
-			values[i] = float32(rng.NormFloat64())
-		}
-		data := encode(kind, values)
-		check(quant.Dequantize(kind, values, data))
-		format, _ := kernels.FormatOf(uint32(kind))
-		both := fileMatrix{Tensor: gguf.Tensor{Offset: start, Bytes: int64(len(data))}, format: format, cols: cols}
-		file := transposedHeads{bytes.NewReader(append(make([]byte, start), data...)), both, heads, rows, gguf.F32}
-		raw, got := make([]byte, 4*heads*rows*cols), make([]float32, heads*rows*cols)
-		for from, to := 0, 0; from < len(raw); from = to {
-			to = min(len(raw), from+1+rng.IntN(len(raw)/2))
-			must(file.ReadAt(raw[from:to], int64(from)))
-		}
-		check(quant.Dequantize(gguf.F32, got, raw))
-		for i, weight := range got {
-			head, col, row := i/(rows*cols), i/rows%cols, i%rows
-			if want := values[(head*headRows+row)*cols+col]; max(weight-want, want-weight) > 1e-5 {
-				t.Fatalf("%s: head %d has %g in row %d and column %d, want %g", kind, head, weight, row, col, want)
-			}
 		}
 	}
 }
@@ -249,22 +172,4 @@ func TestDeepSeekIsRefusedByName(t *testing.T) {
 			f.Metadata["deepseek2.rope.dimension_count"], f.Metadata["deepseek2.attention.key_length"] = uint32(8), uint32(72)
 		},
 	})
-}
-
-// BenchmarkTransposeHead reads one of the 7,808 heads of DeepSeek V3 from an attn_kv_b.
-func BenchmarkTransposeHead(b *testing.B) {
-	const rows, cols = 128, 512
-	rng, values := rand.New(rand.NewPCG(1, 1)), make([]float32, rows*cols)
-	for i := range values {
-		values[i] = float32(rng.NormFloat64())
-	}
-	for _, kind := range []gguf.Type{gguf.Q4_K, gguf.Q8_0} {
-		format, _ := kernels.FormatOf(uint32(kind))
-		file := transposedHeads{bytes.NewReader(encode(kind, values)), fileMatrix{format: format, cols: cols}, 1, rows, gguf.F16}
-		b.Run(kind.String(), func(b *testing.B) {
-			for dst := make([]byte, 2*rows*cols); b.Loop(); {
-				must(file.ReadAt(dst, 0))
-			}
-		})
-	}
 }

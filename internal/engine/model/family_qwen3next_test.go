@@ -36,6 +36,7 @@ func TestQwen3NextIsRefusedByName(t *testing.T) {
 		"blk.2.attn_gate.weight is missing": edit("blk.2.attn_gate.weight", hide),
 		"cannot share 4 key heads":          set("qwen3next.ssm.group_count", uint32(4)),
 		"cannot share 7 key heads":          set("qwen3next.ssm.group_count", uint32(7)),
+		"v_head_reordered is not supported": set("qwen3next.ssm.v_head_reordered", true),
 		`rope scaling "linear"`:             set("qwen3next.rope.scaling.type", "linear"),
 	})
 	checkRefusals(t, testmodel.OlderQwen3Next(t), spoils{

@@ -1,8 +1,6 @@
 package model
 
 import (
-	"io"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -101,42 +99,34 @@ func TestAnIntervalNamesTheRecurrentLayers(t *testing.T) {
 	}
 }
 
-// fuseQKV copies a file as llama.cpp's converter writes it with --fuse-qkv.
-func fuseQKV(t *testing.T, path string) string {
-	file, _ := describe(t, path)
-	header, data := gguf.Header{Metadata: file.Metadata}, []byte{}
-	for _, tensor := range file.Tensors {
-		names := []string{tensor.Name}
-		if before, after, isQuery := strings.Cut(tensor.Name, "attn_q."); isQuery {
-			names = append(names, before+"attn_k."+after, before+"attn_v."+after)
-			tensor.Name = before + "attn_qkv." + after
-		} else if strings.Contains(tensor.Name, "attn_k.") || strings.Contains(tensor.Name, "attn_v.") {
+// fuseQKV is what llama.cpp's converter does with --fuse-qkv.
+func (c *fileCopy) fuseQKV() {
+	for _, query := range slices.Clone(c.Tensors) {
+		layer, suffix, isQuery := strings.Cut(query.Name, "attn_q.")
+		if !isQuery {
 			continue
 		}
-		last := len(tensor.Shape) - 1
-		tensor.Shape = append(slices.Clone(tensor.Shape[:last]), 0)
-		for _, name := range names {
-			edit(name, func(unfused *gguf.Tensor) {
-				tensor.Shape[last] += unfused.Shape[last]
-				data = append(data, must(io.ReadAll(io.NewSectionReader(file, unfused.Offset, unfused.Bytes)))...)
-			})(file)
+		var fused []float32
+		shape, last := slices.Clone(query.Shape), len(query.Shape)-1
+		shape[last] = 0
+		for _, part := range []string{"attn_q.", "attn_k.", "attn_v."} {
+			name := layer + part + suffix
+			values, ofPart := c.floats(name)
+			fused, shape[last] = append(fused, values...), shape[last]+ofPart[last]
+			c.Tensors = slices.DeleteFunc(c.Tensors, func(t gguf.Tensor) bool { return t.Name == name })
 		}
-		header.Tensors = append(header.Tensors, tensor)
+		c.add(layer+"attn_qkv."+suffix, query.Type, fused, shape...)
 	}
-	out := must(os.Create(path + ".fused"))
-	must(must(gguf.NewWriter(out, &header)).Write(data))
-	check(out.Close())
-	return out.Name()
 }
 
 func TestFusedQKVGivesTheSameLogits(t *testing.T) {
-	for _, family := range []string{"qwen2", "qwen3_5_moe", "gemma4"} {
+	for _, family := range []string{"qwen2", "qwen3_5_moe", "gemma4", "glm4moe", "minimax-m2"} {
 		path, tokens, _ := testmodel.Family(t, family)
 		logits := func(path string) []float32 {
 			r := newRig(t, path, 1, unchanged)
 			return r.run(r.newSequence().at(tokens, 0, 5))
 		}
-		if !slices.Equal(logits(fuseQKV(t, path)), logits(path)) {
+		if !slices.Equal(logits(changedCopy(t, path, (*fileCopy).fuseQKV)), logits(path)) {
 			t.Errorf("%s has other logits", family)
 		}
 	}

@@ -42,6 +42,7 @@ type yarn struct {
 	roundsOutward                                 bool // the blend starts and ends at whole pairs
 }
 
+// readYarn takes the family's usual rounding for a file that names none.
 func readYarn(s *settings, roundsOutward bool) yarn {
 	if s.ropeScaling() != "yarn" {
 		return yarn{}
@@ -52,7 +53,7 @@ func readYarn(s *settings, roundsOutward bool) yarn {
 		originalContext: float64(s.count("rope.scaling.original_context_length", required, maxContext)),
 		fastTurns:       float64(s.factor("rope.scaling.yarn_beta_fast", 32)),
 		slowTurns:       float64(s.factor("rope.scaling.yarn_beta_slow", 1)),
-		roundsOutward:   roundsOutward,
+		roundsOutward:   s.flag("rope.scaling.yarn_truncate", roundsOutward),
 	}
 }
 

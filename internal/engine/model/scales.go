@@ -33,11 +33,3 @@ func (b *binder) expertScales() (scales [3]*numbers) {
 	}
 	return scales
 }
-
-// all is nil for numbers that the model lacks.
-func (n *numbers) all() []float32 {
-	if n == nil {
-		return nil
-	}
-	return n.loaded
-}

@@ -122,6 +122,14 @@ func (n *numbers) at(i int) float32 {
 	return n.loaded[i]
 }
 
+// all is nil for numbers that the model lacks.
+func (n *numbers) all() []float32 {
+	if n == nil {
+		return nil
+	}
+	return n.loaded
+}
+
 // pickedRows reads a tensor as if its row i were row source(i) of the file's. Reads must cover whole rows.
 type pickedRows struct {
 	file     io.ReaderAt
