@@ -30,7 +30,7 @@ type capabilities struct {
 	objectArguments bool // DeepSeek's own take them only as JSON in a string
 	runningNumbers  bool // in the ids of calls: Kimi's first starts again in each message
 	severalCalls    bool // in one message: Llama, gpt-oss
-	textWithCalls   bool // Llama, Mistral
+	textWithCalls   bool // Llama's and Mistral's drop the text, and llama.cpp's for DeepSeek R1 the calls
 	textArguments   bool // arguments that are no object: Qwen3.5
 
 	results         bool // Mixtral 8x7B
@@ -103,9 +103,9 @@ func (p *prober) detect(source string) {
 		firstSystem: true, laterSystem: true, instructionAlone: true, withoutUser: true, assistantFirst: true, anyOrder: true,
 		userAfterResult: true, emptyAnswer: true, tools: true, schemas: true, severalCalls: true, textWithCalls: true,
 		objectArguments: true, runningNumbers: true,
-		textArguments: true, results: true, strayResults: true, labelledResults: true, reasoning: true, finalReasoning: true,
-		thinkCloseInText: true,
-		developer:        has("developer"), toolCalls: has("tool_calls"), toolMessages: !has("['tool_responses']") || has("tool_call_id"),
+		textArguments: true, results: true, strayResults: true, labelledResults: true, reasoning: true, reasoningIfOn: true,
+		finalReasoning: true, thinkCloseInText: true,
+		developer: has("developer"), toolCalls: has("tool_calls"), toolMessages: !has("['tool_responses']") || has("tool_call_id"),
 	}
 	if can.developer { // DeepSeek V3.2's names the role, and drops its text
 		p.probe(&can.developer, "s", with(system, "system", "developer"), user)
@@ -134,10 +134,13 @@ func (p *prober) detect(source string) {
 	can.labelledResults = p.prompt(user, twoCalls, result) != p.prompt(user, twoCalls, otherResult)
 	can.strayResults = can.toolMessages && p.dialect.Calls.Grouping != callform.Section && p.shows("r", user, result)
 	p.probe(&can.textArguments, "c", user, with(caller, `\"}"`, `"`), result)
-	p.probe(&can.textWithCalls, "w", user, with(caller, `""`, `"=w"`), result)
+	speaker := with(caller, `""`, `"=w"`)
+	if !p.shows("cw", user, speaker, result) { // Gemma 4's has the text last
+		p.probe(&can.textWithCalls, "wc", user, speaker, result)
+	}
 	reasoner := with(caller, `""`, `"","reasoning_content":"=h"`)
 	p.kwargs = `{"enable_thinking":true}`
-	can.reasoningIfOn = p.shows("h", user, reasoner, result)
+	p.probe(&can.reasoningIfOn, "h", user, reasoner, result)
 	can.linesInReasoning = !strings.Contains(p.prompt(user, reasoner, result), p.dialect.ThinkOpen+"=h")
 	p.kwargs = ""
 	p.probe(&can.reasoning, "h", user, reasoner, result)

@@ -42,6 +42,9 @@ func forEachTemplate(t *testing.T, test func(t *testing.T, name string, template
 	t.Run("chatml", func(t *testing.T) { test(t, "chatml", must(load(chatML))) })
 	// No package ships OLMoE's template. This one has its form: three roles, and any other is dropped in silence.
 	t.Run("tinyllama", func(t *testing.T) { test(t, "tinyllama", must(load(publicTemplate("tinyllama")))) })
+	// llama.cpp's replacement for R1's shows a message's text or its calls, never both.
+	const r1 = "llama-cpp-deepseek-r1"
+	t.Run(r1, func(t *testing.T) { test(t, r1, must(load(publicTemplate(r1)))) })
 }
 
 func TestWhatATemplateTakesWholeIsAsInTransformers(t *testing.T) {
@@ -81,6 +84,7 @@ type history struct {
 	tools    []any
 	words    int
 	ids      []string
+	effort   string
 }
 
 var historyWords = regexp.MustCompile(`=\d+w`)
@@ -151,7 +155,7 @@ func (h *history) addAnything() {
 }
 
 func (h *history) prompt(template *Template, begun *Begun) string {
-	c := Conversation{Messages: must(json.Marshal(h.messages)), Begun: begun, Adapt: true}
+	c := Conversation{Messages: must(json.Marshal(h.messages)), ReasoningEffort: h.effort, Begun: begun, Adapt: true}
 	if h.tools != nil {
 		c.Tools = must(json.Marshal(h.tools))
 	}
@@ -167,6 +171,7 @@ func TestEveryTextReachesThePrompt(t *testing.T) { forEachTemplate(t, checkEvery
 func checkEveryText(t *testing.T, _ string, template *Template) {
 	property.Check(t, func(t *rapid.T) {
 		h := history{T: t}
+		h.effort = h.pick("", "none", "high")
 		h.addTools()
 		for range h.count(1, 7) {
 			h.addAnything()
@@ -269,6 +274,7 @@ func TestAnAgentsNextStepExtendsItsPrompt(t *testing.T) { forEachTemplate(t, che
 func checkNextStep(t *testing.T, name string, template *Template) {
 	property.Check(t, func(t *rapid.T) {
 		h := history{T: t}
+		h.effort = h.pick("", "none", "high")
 		h.addTools()
 		h.messages = []message{{Role: "system", Content: h.word()}, {Role: "developer", Content: h.word()}, {Role: "user", Content: h.word()}}
 		before, hasReasoned := h.prompt(template, nil), false
@@ -286,7 +292,8 @@ func checkNextStep(t *testing.T, name string, template *Template) {
 				if step != "calls" {
 					h.messages = append(h.messages, message{Role: "system", Content: h.word()})
 					mayChange = template.withTools.systemComesLast || movesTools(template) ||
-						name == "MiniMax-M2" // it has no later system message, and drops the reasoning before one of the user's
+						// These have no later system message, and drop the reasoning before one of the user's.
+						name == "MiniMax-M2" || name == "deepseek-ai-DeepSeek-V3.2" && h.effort == "high"
 				}
 			}
 			after, words := h.prompt(template, nil), historyWords.FindAllStringIndex(before, -1)
