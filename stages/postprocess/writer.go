@@ -23,6 +23,7 @@ type writer struct {
 	finishReason  string
 	stopped       bool // by a stop string, or by the chunker's refusal
 	isCutByCaller bool
+	isHarmony     bool
 }
 
 // resumeLease continues a stop string or a character that an earlier job on the same lease began.
@@ -45,6 +46,7 @@ func (w *writer) begin(language *generation.Language, request string) {
 	job, thinking := w.answer.Job, w.answer.Thinking
 	w.splitter = answer.NewSplitter(splitterConfig(language.Dialect, job, thinking))
 	w.chunker = chunker{parts: &w.splitter.Parts, job: job, request: request}
+	w.isHarmony = language.Harmony
 	w.appendText = w.answer.Vocabulary.AppendText
 	if thinking != generation.ThinkingOff || job.ToolMode() != client.ToolsNone || job.HasFormat() {
 		w.appendText = language.AppendText
@@ -164,6 +166,9 @@ func (w *writer) report(passesPartialCall bool) stages.Report {
 			report.Warnings = append(report.Warnings, warning)
 		}
 	}
+	// Prefill has said so of Harmony. No other template shows whether its model always reasons.
+	warn(w.answer.Job.ReasoningEffort == "none" && len(w.splitter.Reasoning) > 0 && !w.isHarmony,
+		"reasoning_effort: reasoning is off, but the model reasoned, as some always do")
 	warn(w.chunker.refusal != "", w.chunker.refusal)
 	warn(w.isCutByCaller && w.chunker.hasPartialCall(), "stop or stop_token_ids ended the answer in the middle of a call")
 	warn(w.splitter.HasUnnamedCall, "the answer was cut off in a call that had no name yet, which is left out")

@@ -134,3 +134,24 @@ func TestReasoningTokensAreThoseBetweenItsMarkers(t *testing.T) {
 		}
 	}
 }
+
+func TestReasoningThatWasTurnedOffIsNamed(t *testing.T) {
+	const off = `,"reasoning_effort":"none"`
+	for _, c := range []struct {
+		fields   string
+		thinking generation.Thinking
+		text     string
+		isNamed  bool
+	}{
+		{off, generation.ThinkingOpen, "Hm.</think>Yes.", true},
+		{off, generation.ThinkingPossible, "<think>Hm.</think>Yes.", true},
+		{off, generation.ThinkingPossible, "<think>\n\n</think>Yes.", false},
+		{off, generation.ThinkingClosed, "Yes.", false},
+		{"", generation.ThinkingOpen, "Hm.</think>Yes.", false},
+	} {
+		_, report := writeAnswer(t, c.fields, c.thinking, c.text)
+		if strings.HasPrefix(strings.Join(report.Warnings, ""), "reasoning_effort: reasoning is off") != c.isNamed {
+			t.Errorf("%+v: got %q", c, report.Warnings)
+		}
+	}
+}
