@@ -120,9 +120,13 @@ func readModelType(dir string) (string, error) {
 	}
 	var head struct {
 		ModelType string `json:"model_type"`
+		TopK      any    `json:"num_experts_per_tok"`
 	}
 	// Python writes Infinity, which JSON lacks, as the time_step_limit of Mamba-2 models.
 	err = decodeJSON(configFile, bytes.ReplaceAll(data, []byte("Infinity"), []byte("0")), &head)
+	if head.ModelType == "nemotron_h" && head.TopK != nil { // only llama.cpp tells those with experts by their name
+		return "nemotron_h_moe", err
+	}
 	return head.ModelType, err
 }
 

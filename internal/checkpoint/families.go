@@ -73,7 +73,7 @@ func families() map[string]family {
 func ggufOnly() map[string]string {
 	return map[string]string{
 		"gpt_oss": "gpt-oss", "qwen3_5": "Qwen3.5", "qwen3_5_moe": "Qwen3.5", "gemma4": "Gemma 4", "qwen3_next": "Qwen3-Next",
-		"glm4_moe": "GLM", "glm4_moe_lite": "GLM", "minimax_m2": "MiniMax M2", "nemotron_h": "Nemotron",
+		"glm4_moe": "GLM", "glm4_moe_lite": "GLM", "minimax_m2": "MiniMax M2", "nemotron_h_moe": "Nemotron with experts",
 		"deepseek_v2": "DeepSeek", "deepseek_v3": "DeepSeek", "kimi_k2": "Kimi K2", "kimi_k25": "Kimi K2",
 	}
 }

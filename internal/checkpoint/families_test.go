@@ -165,11 +165,21 @@ func TestBadMixtralsAreRefusedByName(t *testing.T) {
 	}
 }
 
+func TestNemotronWithoutExpertsIsNotSentToGGUF(t *testing.T) {
+	files := fstest.MapFS{"config.json": {Data: []byte(`{"model_type": "nemotron_h"}`)}, "model.safetensors": {Data: []byte("weights")}}
+	server := hubtest.Start(t, files, hubtest.ForbidWeights(t))
+	options := checkpoint.Options{CacheDir: t.TempDir(), Hub: server.Client(t), Log: slog.New(slog.DiscardHandler)}
+	_, err := checkpoint.Resolve(t.Context(), hubtest.Repo, options)
+	if err == nil || !strings.Contains(err.Error(), `"nemotron_h" is not supported`) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestFamiliesThatNeedGGUFAreRefusedBeforeTheirWeights(t *testing.T) {
 	for kind, name := range map[string]string{"gpt_oss": "gpt-oss", "qwen3_5_moe": "Qwen3.5",
 		"qwen3_5_text": "Qwen3.5", "gemma4": "Gemma 4", "qwen3_next": "Qwen3-Next", "glm4_moe": "GLM", "glm4_moe_lite": "GLM",
-		"minimax_m2": "MiniMax M2", "deepseek_v3": "DeepSeek", "kimi_k2": "Kimi K2", "nemotron_h": "Nemotron"} {
-		config := `{"model_type": "` + kind + `", "time_step_limit": [0.0, Infinity]}`
+		"minimax_m2": "MiniMax M2", "deepseek_v3": "DeepSeek", "kimi_k2": "Kimi K2", "nemotron_h": "Nemotron with experts"} {
+		config := `{"model_type": "` + kind + `", "num_experts_per_tok": 6, "time_step_limit": [0.0, Infinity]}`
 		files := fstest.MapFS{"config.json": {Data: []byte(config)},
 			"model.safetensors": {Data: []byte("weights")}}
 		server := hubtest.Start(t, files, func(_ http.ResponseWriter, r *http.Request) bool {
