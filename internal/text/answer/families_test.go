@@ -43,6 +43,7 @@ func TestMistakesInTheFamiliesFormsAreRepaired(t *testing.T) {
 		{glm, plain, "<tool_call>f\n<arg_key>s</arg_key>\n<arg_value>a\n<arg_key>n</arg_key>\n<arg_value>1\n</tool_call>", `||f{"s": "a", "n": 1}`},
 		{glm, plain, `<tool_call>f{"n": 1}</tool_call>` + callF, `||f{"n": 1} ` + calledF},
 		{glm, plain, "<tool_call>f<arg_key>s</arg_key>a</tool_call>", "|a</tool_call>|f…"},
+		{glm, plain, "<tool_call>f<arg_key>s</arg_key><arg_value>a<arg_key>n</arg_key><arg_value>1</tool_call>", `||f{"s": "a", "n": 1}`},
 		{glm, cutOff, "<tool_call>wea", "||…"},
 		{miniMax, plain, "<invoke name=f>\n<parameter name='n'>1</parameter>\n</invoke>", `||f{"n": 1}`},
 		{miniMax, plain, `<invoke name="g"></invoke>`, `|<invoke name="g"></invoke>|`},
@@ -64,6 +65,22 @@ func TestAValueMayQuoteAWholeCall(t *testing.T) {
 	for _, family := range formtest.Families() {
 		arguments := `{"text": ` + constrain.Quote("Write:\n"+family.Write("weather", `{"city": "Paris"}`)+"\nThat is all.") + `, "n": 1}`
 		checkRows(t, []row{{family.Template, plain, family.Write("f", arguments), "||f" + arguments}})
+	}
+}
+
+// The files of TestNG and many other programs have the tags that MiniMax writes its arguments in.
+func TestAValueMayHoldTagsLikeThoseOfArguments(t *testing.T) {
+	for _, value := range []string{
+		"<suite>\n  <parameter name=\"a\" value=\"1\"/>\n  <parameter name=\"path\" value=\"2\" />\n</suite>\n",
+		"<parameter name=\"path\"/>\n<parameter name=\"b\">2</parameter>\n<parameter name=\"c\">3</parameter>",
+		"<bean>\n<parameter name=\"a\" type=\"int\">1</parameter>\n<parameter name=\"b\"/>\n</bean>",
+		"<parameter>\n<name>a</name>\n</parameter>\n<parameter>\n<name>b</name>\n</parameter>",
+		`Add <parameter name="x"> here.`, "<arg_key>k</arg_key>", "Add <parameter=x> here.",
+	} {
+		for _, family := range formtest.Families() {
+			first, last := `{"s": `+constrain.Quote(value)+`, "n": 1}`, `{"n": 1, "s": `+constrain.Quote(value)+`}`
+			checkRows(t, []row{{family.Template, plain, family.Write("f", first, last), "||f" + first + " f" + last}})
+		}
 	}
 }
 

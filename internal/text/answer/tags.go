@@ -22,7 +22,7 @@ func (r *reader) taggedArguments(call *Call) bool {
 	if in.hasAt(in.next(), "{") {
 		return r.arguments(call)
 	}
-	ends := &valueEnds{reader: r, Tags: tags, seen: map[string]bool{}}
+	ends := &valueEnds{reader: r, Tags: tags, parameters: r.functions.parametersOf(call.Name), seen: map[string]bool{}}
 	for in.skip(tags.BeforeKey) {
 		r.stream(call)
 		k := r.key(string(in.take(in.before(in.at, callform.TagNameEnds))))

@@ -3,9 +3,11 @@ package answer
 import (
 	"bytes"
 	"cmp"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/text/callform"
+	"github.com/sluice/sluice/internal/text/constrain"
 )
 
 // valueEnds finds where the values of one call end. Values have no escapes, so a tag may be text, and a model may leave an end tag out.
@@ -13,7 +15,8 @@ import (
 type valueEnds struct {
 	*reader
 	*callform.Tags
-	seen map[string]bool // the parameters so far
+	parameters *constrain.Parameters
+	seen       map[string]bool // the parameters so far
 	// textTo is the place before which all tags are known to be text.
 	textTo int
 	// quotesCall says that a value holds the start of another call, whose tags are then no sign of a mistake.
@@ -74,7 +77,9 @@ func (x *valueEnds) endsValue(i int) bool {
 		if x.quotesCall && in.ending == CutOff {
 			x.textTo = len(in.text)
 		}
-		return !x.quotesCall && !x.seen[x.key(name).name] && (x.isInline || in.text[i-1] == '\n')
+		name = x.key(name).name
+		isDeclared := len(x.parameters.Types(name)) > 0
+		return !x.quotesCall && !x.seen[name] && (x.isInline && isDeclared || in.text[i-1] == '\n')
 	}
 	if end, isOpener := x.headAt(i); isOpener {
 		x.quotesCall = x.quotesCall || in.hasAt(in.after(end, whiteSpace), x.BeforeKey)
@@ -85,13 +90,14 @@ func (x *valueEnds) endsValue(i int) bool {
 	return (hasAll && !x.quotesCall || closers > 0 && isLast) && !x.endsLater(i) && in.ending == Finished
 }
 
-// keyAt returns what the tag of a key holds, if one stands at i.
+// keyAt returns what the tag of a key holds, if one stands at i. A tag that closes itself is that of an XML file in a value.
 func (x *valueEnds) keyAt(i int) (written string, found bool) {
 	if !x.in.hasAt(i, x.BeforeKey) {
 		return "", false
 	}
 	end := x.in.before(i+len(x.BeforeKey), callform.TagNameEnds)
-	return string(x.in.text[i+len(x.BeforeKey) : end]), x.in.hasAt(end, x.AfterKey)
+	written = string(x.in.text[i+len(x.BeforeKey) : end])
+	return written, x.in.hasAt(end, x.AfterKey) && !strings.HasSuffix(written, "/")
 }
 
 // headAt returns where the tag with a function's name ends, if one stands at i.
