@@ -146,6 +146,8 @@ func TestMistakesGetOneLineThatNamesTheCause(t *testing.T) {
 		{[]string{"rnu"}, 2, "unknown command"},
 		{[]string{"run", "--treads", "2"}, 2, `"--threads"`},
 		{[]string{"run", "--system", "caf\xe9", "Hi"}, 2, "UTF-8"},
+		{[]string{"run", "--reasoning-effort", "off", "Hi"}, 2, "reasoning_effort"},
+		{[]string{"run", "--reasoning-effort", "none", "--raw", "Hi"}, 2, "--reasoning-effort needs the chat template"},
 		{[]string{"run", "--top-p", "2", "Hi"}, 2, "top_p"},
 		{[]string{"run", "--memory", "lots", "Hi"}, 2, "--memory"},
 		{[]string{"run", "--jobs", "absent.jsonl"}, 2, "absent.jsonl"},

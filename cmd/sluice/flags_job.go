@@ -43,6 +43,8 @@ func (f *jobFlags) register(flags *pflag.FlagSet) {
 	flags.StringArrayVar((*[]string)(&j.Stop), "stop", nil, "end the answer before this `text`; may be repeated")
 	flags.BoolVar(&j.IgnoreEOS, "ignore-eos", false, "keep generating after the end-of-sequence token")
 	j.Logprobs = flags.Int("logprobs", 0, "add log-probabilities to the JSON result, with this many alternatives per token")
+	flags.StringVar(&j.ReasoningEffort, "reasoning-effort", "",
+		"the `level` of reasoning: none, minimal, low, medium, high, xhigh or max (default: the chat template's)")
 	flags.StringVar(&j.Date, "date", "", "the date that the chat template sees, as `YYYY-MM-DD` (default: today)")
 	flags.StringVar((*string)(&j.FinalStage), "final-stage", "", "end the job after this `stage` of the pipeline")
 	flags.IntVar(&j.Priority, "priority", 0, "waiting jobs with a lower number run first")
@@ -61,6 +63,9 @@ func (f *jobFlags) prepare(a *app) (err error) {
 	}
 	if f.defaults.Raw && f.system != "" {
 		return wrongCall("--system needs the chat template, which --raw leaves out")
+	}
+	if f.defaults.Raw && f.defaults.ReasoningEffort != "" {
+		return wrongCall("--reasoning-effort needs the chat template, which --raw leaves out")
 	}
 	if !utf8.ValidString(f.system + "\n" + strings.Join(f.defaults.Stop, "\n")) { // JSON would replace the bytes in silence
 		return wrongCall("--system and --stop must be valid UTF-8")
@@ -98,7 +103,11 @@ func (f *jobFlags) fill(job client.Job) client.Job {
 	if job.Stop == nil {
 		job.Stop = f.defaults.Stop
 	}
-	if f.system != "" && !job.Raw && job.Messages == nil && job.Prompt.Tokens == nil {
+	isChat := !job.Raw && job.Prompt.Tokens == nil
+	if isChat {
+		job.ReasoningEffort = cmp.Or(job.ReasoningEffort, f.defaults.ReasoningEffort)
+	}
+	if f.system != "" && isChat && job.Messages == nil {
 		job.Messages = []client.Message{{Role: "system", Content: f.system}}
 		if job.Prompt.Text != "" {
 			job.Messages = append(job.Messages, client.Message{Role: "user", Content: job.Prompt.Text})
