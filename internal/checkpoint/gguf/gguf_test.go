@@ -104,6 +104,7 @@ func TestDamageIsNamed(t *testing.T) {
 		"9 dimensions":      patch(second, uint32(9)),
 		"impossible shape":  patch(second+4, []uint64{1 << 32, 1 << 32}),
 		"unknown type 999":  patch(second+20, uint32(999)),
+		"for ik_llama.cpp":  patch(second+20, uint32(146)),
 		"multiple of 32":    patch(second+20, uint32(Q8_0)),
 		"overlaps":          patch(second+24, uint64(0)),
 		"impossible offset": patch(second+24, uint64(1<<63)),

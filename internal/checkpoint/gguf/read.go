@@ -20,6 +20,9 @@ import (
 // earlyOllamaMXFP4 is a retired type's number, which Ollama's first gpt-oss files took for a layout of their own.
 const earlyOllamaMXFP4 Type = 4
 
+// ik_llama.cpp numbers its own types in this range. Files of the large models often have them.
+const firstForkType, lastForkType Type = 133, 399
+
 // readHeader reads and checks the header of a GGUF file of size bytes.
 func readHeader(r io.ReaderAt, size int64) (header *Header, hash uint64, err error) {
 	d := &decoder{in: bufio.NewReaderSize(io.NewSectionReader(r, 0, size), 256<<10), size: size, hash: xxh3.New()}
@@ -232,6 +235,8 @@ func (d *decoder) tensors(n int) []Tensor {
 			d.err = fmt.Errorf("tensor %q has the unknown %v; use another quantization of this model", t.Name, t.Type)
 			if t.Type == earlyOllamaMXFP4 {
 				d.err = fmt.Errorf("%w, or if Ollama fetched it, pull it again", d.err)
+			} else if firstForkType <= t.Type && t.Type <= lastForkType {
+				d.err = fmt.Errorf("%w: this one is for ik_llama.cpp, which has types of its own", d.err)
 			}
 		}
 		if err := t.setBytes(); err != nil {
