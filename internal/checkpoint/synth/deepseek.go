@@ -73,14 +73,12 @@ func (m latentModel) describe(b *blueprint, vocab int) {
 	b.set(gguf.Metadata{
 		"vocab_size": vocab, "feed_forward_length": m.denseSize,
 		"attention.head_count": m.heads, "attention.head_count_kv": 1,
+		"attention.q_lora_rank":  m.queryRank, // also if it is 0, since llama.cpp knows V2-Lite only by its number of layers
 		"attention.kv_lora_rank": latent, "rope.dimension_count": rotated,
 		"attention.key_length": latent + rotated, "attention.value_length": latent,
 		"attention.key_length_mla": m.keySize, "attention.value_length_mla": m.valueSize,
 		"expert_count": m.experts, "expert_feed_forward_length": m.expertSize, "expert_shared_count": m.sharedExperts,
 	})
-	if m.queryRank > 0 {
-		b.set(gguf.Metadata{"attention.q_lora_rank": m.queryRank})
-	}
 	if m.isSigmoid {
 		b.set(gguf.Metadata{"expert_gating_func": sigmoidRouting, "expert_weights_norm": true})
 	}
