@@ -126,10 +126,13 @@ func TestSameJobSameTokens(t *testing.T) {
 		if !slices.Contains([]string{"qwen2", "qwen3", "llama3", "qwen3_5", "gemma4"}, family) { // the dense ones
 			settings["least cache"], settings["worker's death"] = withExperts["least cache"], withDeath
 		}
+		if slices.Contains([]string{"glm4moe", "minimax-m2", "deepseek2"}, family) {
+			settings["prefix hits"] = anyModel["prefix hits"]
+		}
 		path, _, _ := testmodel.Family(t, family)
 		trials = append(trials, trial{family, subject{path: path}, settings})
 		if family == "deepseek2" { // its pages hold latent heads
-			for _, name := range []string{"three threads", "batch mates", "prefix hits", "preemption by nats"} {
+			for _, name := range []string{"three threads", "batch mates", "preemption by nats"} {
 				settings[name] = anyModel[name]
 			}
 			withQuantizedKV(family, subject{path: path}, settings, "speculation", "by nats", "prefix hits")

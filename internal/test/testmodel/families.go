@@ -13,10 +13,7 @@ func Families() []string {
 	return []string{
 		"qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "olmoe", "mixtral", "gpt_oss",
 		"llama3", "qwen3_5", "qwen3_5_moe", "gemma4", "gemma4_moe",
-		"qwen3next", "nemotron_h_moe", "nemotron_h_moe_latent",
-		"deepseek2",
-		"glm4moe",
-		"minimax-m2",
+		"qwen3next", "nemotron_h_moe", "nemotron_h_moe_latent", "deepseek2", "glm4moe", "minimax-m2",
 	}
 }
 
