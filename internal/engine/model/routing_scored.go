@@ -63,16 +63,16 @@ const leastSum = 1e-20
 
 func (r scoredRule) route(chosen []int32, weights, logits []float32, absent []bool) {
 	r.score(logits)
-	copy(r.biased, r.scores)
-	if r.bias != nil {
-		for expert, bias := range r.bias.loaded {
-			r.biased[expert] += bias
-		}
-	}
+	r.addBias()
 	if r.groupsUsed < r.groups {
 		r.keepBestGroups()
 	}
 	chooseExperts(chosen, r.biased, absent)
+	isRuledOut := func(expert int32) bool { return math.IsInf(float64(r.biased[expert]), -1) }
+	if absent != nil && slices.ContainsFunc(chosen, isRuledOut) { // the best groups have too few present, so all groups count
+		r.addBias()
+		chooseExperts(chosen, r.biased, absent)
+	}
 	divisor := float32(1)
 	if r.isNormalized {
 		divisor = leastSum
@@ -99,6 +99,13 @@ func (r scoredRule) score(logits []float32) {
 	}
 	for expert := range r.scores {
 		r.scores[expert] /= sum
+	}
+}
+
+func (r scoredRule) addBias() {
+	copy(r.biased, r.scores)
+	for expert, bias := range r.bias.all() {
+		r.biased[expert] += bias
 	}
 }
 
