@@ -151,8 +151,12 @@ func TestAttentionIsRightAndIgnoresItsNeighbours(t *testing.T) {
 					requireClose(t, twin[i*dims.Value+j], want, h.tolerance())
 				}
 			}
-			for _, isa := range Supported() {
-				c := NewCore(isa)
+			cores := vectorCores()
+			if *onlyISA == "" {
+				cores = append(cores, NewCore(Plain))
+			}
+			for _, c := range cores {
+				isa := c.isa
 				requireSameBits(t, fmt.Sprint(isa, " by spans"), h.attendBySpans(c, pages, queries, lengths), twin)
 				for _, group := range []int{1, 2, 5, len(lengths)} {
 					for i := 0; i+group <= len(lengths) && (isa != Plain || group == 1); i += group {
@@ -179,10 +183,10 @@ func TestAttentionTakesAnyNumberOfQueries(t *testing.T) {
 			}
 			pages, lengths := h.pages(NewCore(Plain)), slices.Repeat([]int32{positions}, MaxQueries)
 			twin := h.attend(NewCore(Plain), pages, queries, lengths)
-			for _, isa := range Supported()[1:] {
+			for _, c := range vectorCores() {
 				for _, n := range append(indexes(maxBundle + 1)[1:], MaxQueries) {
-					got := h.attend(NewCore(isa), pages, queries, lengths[:n])
-					requireSameBits(t, fmt.Sprint(isa, " with ", n), got, twin[:len(got)])
+					got := h.attend(c, pages, queries, lengths[:n])
+					requireSameBits(t, fmt.Sprint(c.isa, " with ", n), got, twin[:len(got)])
 				}
 			}
 		}

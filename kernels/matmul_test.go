@@ -3,6 +3,7 @@ package kernels
 import (
 	"bytes"
 	"embed"
+	"flag"
 	"fmt"
 	"math"
 	"math/big"
@@ -14,6 +15,18 @@ import (
 )
 
 const canary = -12345.5
+
+var onlyISA = flag.String("isa", "", "compare only this instruction set with the twins in the long tests, as emulators are slow")
+
+// vectorCores has one for each instruction set. A test uses them again and again, since a core's scratch takes long to allocate.
+func vectorCores() (cores []*Core) {
+	for _, isa := range Supported()[1:] {
+		if *onlyISA == "" || *onlyISA == string(isa) {
+			cores = append(cores, NewCore(isa))
+		}
+	}
+	return cores
+}
 
 func randomFloats(rng *rand.Rand, n int) []float32 {
 	x := make([]float32, n)
@@ -173,13 +186,16 @@ func TestRoundingOfActivationsStaysWithinItsBlock(t *testing.T) {
 		w, x := pack(f, raw, rows, cols), randomFloats(rng, cols)
 		x[0] = 1e6
 		got, weights := product(t, fastestCore(), w, x), make([]float32, cols)
+		var halfSteps []float64
+		for block := range slices.Chunk(x, f.InputCols()) {
+			halfSteps = append(halfSteps, float64(max(slices.Max(block), -slices.Min(block)))/254)
+		}
 		for row := range rows {
 			w.Row(weights, row)
 			var want, bound float64
 			for col, weight := range weights {
-				block := x[col-col%f.InputCols():][:f.InputCols()]
 				want += float64(weight) * float64(x[col])
-				bound += math.Abs(float64(weight)) * float64(max(slices.Max(block), -slices.Min(block))) / 254
+				bound += math.Abs(float64(weight)) * halfSteps[col/f.InputCols()]
 			}
 			if math.Abs(float64(got[row])-want) > bound {
 				t.Errorf("row %d gives %v, want %v within %v", row, got[row], want, bound)
@@ -189,7 +205,10 @@ func TestRoundingOfActivationsStaysWithinItsBlock(t *testing.T) {
 }
 
 func TestEveryISAAndBatchSizeGivesTheTwinsBits(t *testing.T) {
-	t.Log("instruction sets of this processor:", Supported())
+	twin, cores := NewCore(Plain), vectorCores()
+	for _, c := range cores {
+		t.Log("instruction set under test:", c.isa)
+	}
 	eachFormat(t, func(t *testing.T, f *Format) {
 		rng := rand.New(rand.NewPCG(2, 2))
 		for _, shape := range [][2]int{{176, 256}, {3, layout.PanelCols + 256}} {
@@ -197,15 +216,15 @@ func TestEveryISAAndBatchSizeGivesTheTwinsBits(t *testing.T) {
 			w := pack(f, randomWeights(rng, f, rows, cols, func() byte { return byte(rng.Uint32()) }), rows, cols)
 			x := randomFloats(rng, 19*cols)
 			clear(x[cols : cols+f.InputCols()])
-			want := product(t, NewCore(Plain), w, x)
+			want := product(t, twin, w, x)
 			x, want = slices.Repeat(x, 6), slices.Repeat(want, 6) // the twin is slow
-			for _, isa := range Supported()[1:] {
+			for _, c := range cores {
 				for _, tokens := range []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 14, 19, 26, PanelTokens + 7} {
 					for _, lead := range []int{-1, 1} {
-						c, tuner := NewCore(isa), readTuner{lead: lead, products: 2} // past a trial
+						tuner := readTuner{lead: lead, products: 2} // past a trial
 						c.tuners = [2]readTuner{tuner, tuner}
 						got := product(t, c, w, x[:tokens*cols])
-						requireSameBits(t, fmt.Sprint(isa, " with ", tokens, " tokens and a lead of ", lead), got,
+						requireSameBits(t, fmt.Sprint(c.isa, " with ", tokens, " tokens and a lead of ", lead), got,
 							want[:tokens*rows])
 					}
 				}
@@ -226,16 +245,17 @@ func withLargestEntries(f *Format) *Format {
 }
 
 func TestExtremeQuantsDoNotOverflow(t *testing.T) {
+	twin, cores := NewCore(Plain), vectorCores()
 	eachFormat(t, func(t *testing.T, f *Format) {
 		const rows, cols, tokens = 16, 256, 25
 		f = withLargestEntries(f)
 		x := slices.Repeat(append(slices.Repeat([]float32{1}, cols), slices.Repeat([]float32{-1}, cols)...), tokens)[:tokens*cols]
 		for _, fill := range []byte{0x00, 0x7f, 0x80, 0xff} {
 			w := pack(f, randomWeights(rand.New(rand.NewPCG(3, 3)), f, rows, cols, func() byte { return fill }), rows, cols)
-			want := product(t, NewCore(Plain), w, x)
-			for _, isa := range Supported()[1:] {
+			want := product(t, twin, w, x)
+			for _, c := range cores {
 				for _, n := range []int{1, 2, tokens} { // without a panel, and with one
-					requireSameBits(t, fmt.Sprint(isa, " on bytes ", fill), product(t, NewCore(isa), w, x[:n*cols]), want[:n*rows])
+					requireSameBits(t, fmt.Sprint(c.isa, " on bytes ", fill), product(t, c, w, x[:n*cols]), want[:n*rows])
 				}
 			}
 		}
