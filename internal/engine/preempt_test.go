@@ -136,7 +136,7 @@ func TestALongPromptFinishesUnderEndlessChats(t *testing.T) {
 }
 
 func TestAnyMixOfRanksEndsWithTheSameBitsInLittleMemory(t *testing.T) {
-	eachKindOfModel(t, func(t *testing.T, path string, cold *Engine) {
+	mix := func(t *testing.T, path string, cold *Engine) {
 		preemptions := int64(0)
 		for seed := range uint64(4) {
 			rng := rand.New(rand.NewPCG(seed, 1))
@@ -171,5 +171,10 @@ func TestAnyMixOfRanksEndsWithTheSameBitsInLittleMemory(t *testing.T) {
 		if preemptions == 0 {
 			t.Error("nothing was preempted")
 		}
+	}
+	eachKindOfModel(t, mix)
+	t.Run("leases with wide pages", func(t *testing.T) {
+		path := familyPath(t, "gpt_oss")
+		mix(t, path, open(t, path, Config{Threads: 1, Prefix: noPrefixes()}))
 	})
 }
