@@ -385,6 +385,9 @@ func withDeath(t *testing.T, m subject, jobs []client.Job) []client.Result {
 	// The victim reads experts in every step, and its disk hangs after a number of reads.
 	disk := &hangingDisk{hung: make(chan struct{})}
 	disk.readsLeft.Store(400)
+	if strings.HasPrefix(filepath.Base(m.path), "nemotron") { // few of its layers have experts, so all jobs may need fewer
+		disk.readsLeft.Store(200)
+	}
 	var release context.CancelFunc
 	disk.until, release = context.WithCancel(t.Context())
 	victim := work(experts.Options{CacheShare: 0.01, WrapReader: disk.wrap})
