@@ -157,7 +157,7 @@ func (a *attention) pageBytes() int {
 	return a.kvHeadsSpec.pageBytes()
 }
 
-func (a *attention) stateBytes() int { return a.ringSlots() * a.kvHeads * a.dims.Bytes() }
+func (a *attention) stateBytes() int { return a.ringSlots() * a.kvHeadsSpec.pageBytes() }
 
 func (a *attention) editableKV() (heads int, dims kernels.HeadDims) { return a.kvHeads, a.dims }
 

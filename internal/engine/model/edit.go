@@ -3,7 +3,6 @@ package model
 import (
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/x448/float16"
 
@@ -53,14 +52,7 @@ func (m *Model) WidePageBytes() int {
 
 // ClearPositions zeroes the positions from first on, in a page of a sequence that is to be edited.
 func (m *Model) ClearPositions(page device.Page, first int) {
-	var piece []byte
-	for _, l := range m.withMixers {
-		offset, size := l.inWidePage()
-		piece = slices.Grow(piece[:0], size)[:size]
-		page.Read(piece, offset)
-		l.mixer.clearPage(piece, first)
-		page.Write(offset, piece)
-	}
+	m.copyPositions(page, page, first, (*layer).inWidePage)
 }
 
 // CheckEditable returns nil if PageLayout has every mixer, and one Shifter serves them all.

@@ -113,16 +113,23 @@ func (l *layer) isRecurrent() bool {
 // CopyPositions gives dst the first positions of src, which may be the same page, and zeros after them.
 // Any goroutine may call it.
 func (m *Model) CopyPositions(dst, src device.Page, positions int) {
+	m.copyPositions(dst, src, positions, (*layer).inPage)
+}
+
+// inPage returns where the layer's bytes lie in an ordinary page.
+func (l *layer) inPage() (offset, size int) { return l.at.page, l.mixer.pageBytes() }
+
+func (m *Model) copyPositions(dst, src device.Page, positions int, locate func(*layer) (offset, size int)) {
 	var piece []byte
 	for _, l := range m.withMixers {
-		size := l.mixer.pageBytes()
+		offset, size := locate(l)
 		if size == 0 {
 			continue
 		}
 		piece = slices.Grow(piece[:0], size)[:size]
-		src.Read(piece, l.at.page)
+		src.Read(piece, offset)
 		l.mixer.clearPage(piece, positions)
-		dst.Write(l.at.page, piece)
+		dst.Write(offset, piece)
 	}
 }
 

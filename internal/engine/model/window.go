@@ -21,7 +21,7 @@ func (s attentionSpec) ringSlots() int {
 // unrolledBytes is what a layer with a ring buffer keeps in a wide page. It is 0 for any other.
 func (l *layer) unrolledBytes() int {
 	if a, ok := l.mixer.(*attention); ok && a.hasRing {
-		return a.kvHeads * a.dims.Bytes()
+		return a.kvHeadsSpec.pageBytes()
 	}
 	return 0
 }
@@ -31,7 +31,7 @@ func (l *layer) inWidePage() (offset, size int) {
 	if size := l.unrolledBytes(); size > 0 {
 		return l.at.unrolled, size
 	}
-	return l.at.page, l.mixer.pageBytes()
+	return l.inPage()
 }
 
 // rowGroup is segments, or pieces of them, that attend together.
