@@ -172,7 +172,7 @@ func (e *Engine) finishPass(m *ring.Message) (err error) {
 	}
 	p := &e.split
 	i := slices.IndexFunc(p.inFlight, func(b *batch) bool { return m.Pass != nil && b.id == m.Pass.ID })
-	if i < 0 || !m.Reconcile(p.inFlight[i].segments, p.inFlight[i].sequenceID, len(p.parts), e.model.Hidden) {
+	if i < 0 || !m.Reconcile(p.inFlight[i].segments, p.inFlight[i].sequenceID, len(p.parts), e.model.StreamCols()) {
 		return errors.New("a pass came back that is not the one that left")
 	}
 	b := p.inFlight[i]

@@ -35,14 +35,17 @@ func (m *Model) bind(file *gguf.File, tensors []gguf.Tensor) error {
 		m.Vocab = t.Shape[1]
 	}
 	m.embedding = b.matrix("token_embd", m.Vocab, m.Hidden, false)
+	m.start, m.isJoined = m.residual.bindStart(b), make([]bool, m.Layers)
 	m.ExpertShape = experts.Shape{Experts: m.Experts, TopK: m.TopK, Layers: make([][]experts.Matrix, m.Layers)}
 	for i := range m.Layers {
 		b.layer, b.prefix = i, fmt.Sprintf("blk.%d.", i)
 		m.layers = append(m.layers, b.bindLayer(m.mixers[i], m.feedForwards[i]))
 	}
 	b.layer, b.prefix = 0, ""
-	m.outputNorm = b.vector("output_norm.weight", m.Hidden)
-	m.outputNorm.scale = m.logitScale // the head is linear, so this scales the logits
+	m.headLink, m.outputNorm = m.residual.bindLink(b, toHead), b.norm(m.outputNormName)
+	if m.outputNorm != nil {
+		m.outputNorm.scale = m.logitScale // the head is linear, so this scales the logits
+	}
 	m.head = m.embedding
 	if b.has("output.weight") {
 		m.head = b.matrix("output", m.Vocab, m.Hidden, false)
@@ -60,21 +63,32 @@ func (m *Model) bind(file *gguf.File, tensors []gguf.Tensor) error {
 }
 
 func (b *binder) bindLayer(mixer mixerSpec, feedForward feedForwardSpec) *layer {
-	l, firstMatrix := &layer{}, len(b.matrices)
+	l := &layer{}
 	if mixer != nil {
-		l.mixerNorm = b.vector("attn_norm.weight", b.Hidden)
+		l.mixerLink, l.mixerNorm = b.residual.bindLink(b, toMixer), b.norm(b.mixerNormName)
 		l.mixer = mixer.bind(b)
+		l.at = b.remember(l.mixer)
 		if b.hasOutputNorms {
-			l.mixerOutputNorm = b.vector("post_attention_norm.weight", b.Hidden)
+			l.mixerOutputNorm = b.norm("post_attention_norm")
 		}
 	}
-	for _, m := range b.matrices[firstMatrix:] {
-		b.mixerCols = max(b.mixerCols, m.source.Cols)
-	}
 	if feedForward != nil {
-		l.feedForward = feedForward.bind(b)
+		memories := len(b.memories)
+		l.feedForwardLink, l.feedForward = b.residual.bindLink(b, toFeedForward), feedForward.bind(b)
+		l.needsAllRows = len(b.memories) > memories
+		if b.hasOutputNorms {
+			l.feedForwardOutputNorm = b.norm("post_ffw_norm")
+		}
 	}
 	return l
+}
+
+// norm returns the weights of a norm of the hidden states, or nil for an empty name.
+func (b *binder) norm(name string) *vector {
+	if name == "" {
+		return nil
+	}
+	return b.vector(name+".weight", b.Hidden)
 }
 
 func (c *Config) isInDraftLayer(name string) bool {
@@ -132,7 +146,7 @@ func (b *binder) pick(t fileMatrix, rows int, order func(row int) int) *matrix {
 	file := b.reader(t.Tensor, t.rows, order)
 	source := device.Source{File: file, Offset: t.Offset, Format: t.format, Rows: rows, Cols: t.cols}
 	m := &matrix{source: source, layer: b.layer, scale: b.scaleOf(t.Name, 1)}
-	b.matrices = append(b.matrices, m)
+	b.matrices, b.inputCols = append(b.matrices, m), max(b.inputCols, t.cols)
 	return m
 }
 

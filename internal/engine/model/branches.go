@@ -36,18 +36,16 @@ func (s branchesSpec) bind(b *binder) feedForward {
 	return f
 }
 
-func (f *branches) forward(p *Pass) (time.Duration, error) {
-	m := p.model
-	waited, err := f.routed.addExperts(p, m.projected, 0, func() {
-		p.norm(m.projected, p.x, f.dense.norm)
-		f.dense.compute(p, f.denseOutput, m.projected)
+func (f *branches) forward(p *Pass, out, in device.Buffer) (time.Duration, error) {
+	waited, err := f.routed.computeExperts(p, out, in, func(device.Buffer) {
+		p.norm(out, in, f.dense.norm)
+		f.dense.compute(p, f.denseOutput, out)
 	})
 	if err != nil {
 		return waited, err
 	}
-	p.norm(m.projected, m.projected, f.routedOutputNorm)
+	p.norm(out, out, f.routedOutputNorm)
 	p.norm(f.denseOutput, f.denseOutput, f.denseOutputNorm)
-	p.add(m.projected, f.denseOutput, 1, 1)
-	p.addProjected(f.dense.outputNorm, f.dense.outputScale.at(0))
+	p.add(out, f.denseOutput, 1, 1)
 	return waited, nil
 }

@@ -25,6 +25,7 @@ type Config struct {
 	Layers, Context, Vocab, Hidden int
 	Experts, TopK                  int // of each routed layer; zero if there is none
 
+	residual     residualSpec
 	mixers       []mixerSpec // by layer
 	feedForwards []feedForwardSpec
 	draftLayers  int        // follow the others in the file: see PredictionHead
@@ -36,8 +37,12 @@ type Config struct {
 	hasOutputNorms                            bool    // on what each half of a layer adds
 	isGELU                                    bool    // and not silu, in all feed-forward networks
 	isUngated                                 bool    // they have no gate, and square the ReLU of their up
-	feedForwardNormName                       string
+	// The names of the norms before each half and before the head. An empty name is no norm.
+	mixerNormName, feedForwardNormName, outputNormName string
 }
+
+// StreamCols is the size of a row of the residual stream, which travels between the parts of a split model.
+func (c *Config) StreamCols() int { return c.residual.streams() * c.Hidden }
 
 func readConfig(header gguf.Header, families map[string]family) (Config, error) {
 	architecture, _ := header.Metadata.Text("general.architecture")
@@ -55,7 +60,8 @@ func readConfig(header gguf.Header, families map[string]family) (Config, error) 
 		Context:      s.count("context_length", required, maxContext),
 		Hidden:       s.count("embedding_length", required, maxWidth),
 
-		embeddingScale: 1, residualScale: 1, logitScale: 1, feedForwardNormName: "ffn_norm",
+		embeddingScale: 1, residualScale: 1, logitScale: 1, residual: singleStream{},
+		mixerNormName: "attn_norm", feedForwardNormName: "ffn_norm", outputNormName: "output_norm",
 	}
 	s.Layers = s.blocks - s.draftLayers
 	for ; s.layer < s.Layers; s.layer++ {

@@ -28,8 +28,8 @@ func (l LayerKV) Bytes() int {
 
 // PageLayout lists the layers of the model's range whose keys and values a client can read and write.
 func (m *Model) PageLayout() (layout []LayerKV) {
-	for _, l := range m.withMixers {
-		mixer, ok := l.mixer.(editable)
+	for _, l := range m.placed {
+		mixer, ok := l.memory.(editable)
 		offset, size := l.inWidePage()
 		if !ok || size == 0 {
 			continue
@@ -52,12 +52,12 @@ func (m *Model) WidePageBytes() int {
 
 // ClearPositions zeroes the positions from first on, in a page of a sequence that is to be edited.
 func (m *Model) ClearPositions(page device.Page, first int) {
-	m.copyPositions(page, page, first, (*layer).inWidePage)
+	m.copyPositions(page, page, first, (*placedMemory).inWidePage)
 }
 
 // CheckEditable returns nil if PageLayout has every mixer, and one Shifter serves them all.
 func (m *Model) CheckEditable() error {
-	if len(m.PageLayout()) != len(m.withMixers) {
+	if len(m.PageLayout()) != len(m.placed) {
 		return fmt.Errorf("some layers of %s keep something other than keys and values of one size", m.Architecture)
 	}
 	if len(m.rotations) != 1 {

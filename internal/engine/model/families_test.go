@@ -62,11 +62,11 @@ func TestAFileSaysHowYarnRounds(t *testing.T) {
 	}
 }
 
-// each returns a change to every layer, mixer or feed-forward half of one type, also where it is one of two branches.
+// each returns a change to every layer, half or link of one type, also where it is one of two branches.
 func each[T any](change func(T)) func(*Model) {
 	return func(m *Model) {
 		for _, l := range m.layers {
-			all := []any{l, l.mixer, l.feedForward}
+			all := []any{l, l.mixer, l.feedForward, l.mixerLink, l.feedForwardLink}
 			if both, ok := l.feedForward.(*branches); ok {
 				all = append(all, both.dense, both.routed)
 			}
@@ -140,8 +140,8 @@ func TestEveryFeatureMovesTheLogits(t *testing.T) {
 		{"qwen3_5_moe", "output gate", inSecond(func(n *deltaNet) { n.outputGate = nil })},
 		{"qwen3_5_moe", "delta heads' norm", each(func(n *deltaNet) { n.headNorm.file = nil })},
 		{"gemma4", "GELU", func(m *Model) { m.isGELU = false }},
-		{"gemma4", "layer scale", each(func(d *dense) { d.outputScale = nil })},
-		{"gemma4", "feed-forward output norm", each(func(d *dense) { d.outputNorm = nil })},
+		{"gemma4", "layer scale", each(func(a *addition) { a.sumScale = nil })},
+		{"gemma4", "feed-forward output norm", each(func(l *layer) { l.feedForwardOutputNorm = nil })},
 		{"gemma4_moe", "embedding scale", func(m *Model) { m.embeddingScale = 1 }},
 		{"gemma4_moe", "window", longerWindow},
 		{"gemma4_moe", "windowed layers' rope", func(m *Model) { m.rotations[0].base = m.rotations[1].base }},
@@ -160,8 +160,8 @@ func TestEveryFeatureMovesTheLogits(t *testing.T) {
 		{"gemma4_moe", "experts' scales", each(func(r *routed) { r.expertScales[2] = nil })},
 		{"gemma4_moe", "experts' output norm", each(func(f *branches) { f.routedOutputNorm = nil })},
 		{"gemma4_moe", "shared output norm", each(func(f *branches) { f.denseOutputNorm = nil })},
-		{"gemma4_moe", "feed-forward output norm", each(func(d *dense) { d.outputNorm = nil })},
-		{"gemma4_moe", "layer scale", each(func(d *dense) { d.outputScale = nil })},
+		{"gemma4_moe", "feed-forward output norm", each(func(l *layer) { l.feedForwardOutputNorm = nil })},
+		{"gemma4_moe", "layer scale", each(func(a *addition) { a.sumScale = nil })},
 		{"gemma4_moe", "softcap", func(m *Model) { m.logitLimit = 0 }},
 	})
 }

@@ -13,8 +13,8 @@ type feedForwardSpec interface {
 
 // feedForward is the half of a layer that takes each position by itself.
 type feedForward interface {
-	// forward adds its output to the hidden states, and returns how long it stood idle for experts.
-	forward(p *Pass) (waited time.Duration, err error)
+	// forward computes a row of out from each row of in, which it normalizes. It returns how long it stood idle for experts.
+	forward(p *Pass, out, in device.Buffer) (waited time.Duration, err error)
 }
 
 // denseSpec is the settings of a gated network that every token goes through.
@@ -26,28 +26,17 @@ func readDense(s *settings) denseSpec {
 
 type dense struct {
 	mlp
-	norm, outputNorm *vector
-	outputScale      *numbers // of the whole layer's result
+	norm *vector
 }
 
 func (s denseSpec) bind(b *binder) feedForward { return b.dense(s.size) }
 
 func (b *binder) dense(size int) *dense {
-	d := &dense{norm: b.vector(b.feedForwardNormName+".weight", b.Hidden), mlp: b.mlp("", size)}
-	if b.hasOutputNorms {
-		d.outputNorm = b.vector("post_ffw_norm.weight", b.Hidden)
-		if b.has("layer_output_scale.weight") {
-			d.outputScale = b.numbers("layer_output_scale.weight", 1)
-		}
-	}
-	return d
+	return &dense{norm: b.norm(b.feedForwardNormName), mlp: b.mlp("", size)}
 }
 
-func (d *dense) forward(p *Pass) (time.Duration, error) {
-	m := p.model
-	p.norm(m.normed, p.x, d.norm)
-	d.compute(p, m.projected, m.normed)
-	p.addProjected(d.outputNorm, d.outputScale.at(0))
+func (d *dense) forward(p *Pass, out, in device.Buffer) (time.Duration, error) {
+	d.compute(p, out, p.normalized(p.model.normed, in, d.norm))
 	return 0, nil
 }
 
@@ -61,7 +50,9 @@ func (b *binder) mlp(suffix string, size int) mlp {
 		f.gate = b.matrix("ffn_gate"+suffix, size, b.Hidden, false)
 	}
 	f.up = b.matrix("ffn_up"+suffix, size, b.Hidden, false)
+	inputCols := b.inputCols
 	f.down = b.matrix("ffn_down"+suffix, b.Hidden, size, false)
+	b.inputCols = inputCols // mlpCols has that of down
 	return f
 }
 

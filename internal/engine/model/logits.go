@@ -2,6 +2,8 @@ package model
 
 import (
 	"slices"
+
+	"github.com/sluice/sluice/internal/device"
 )
 
 // Output is what the model makes of one position. It is valid during the call that hands it over.
@@ -14,7 +16,7 @@ type Output struct {
 // Logits hands over, in order and several at a time, the outputs that the segments of a finished pass asked for.
 func (p *Pass) Logits(each func([]Output)) error {
 	m := p.model
-	return m.applyHead(p.segments, each, func(from, rows int) { m.device.Gather(m.normed, p.x, m.counting[from:from+rows]) })
+	return m.applyHead(p.segments, each, func(from, rows int) { m.device.Gather(m.headPass.x, p.x, m.counting[from:from+rows]) })
 }
 
 // headRows is how many outputs a pass hands over between two pauses, beside the last of each segment. The head costs as much
@@ -41,19 +43,20 @@ func (p *Pass) EarlyLogits(each func([]Output)) error {
 	count := min(headRows, s.Logits-1)
 	s.Logits -= count
 	only[index] = Segment{Tokens: s.Tokens[:len(s.Tokens)-s.Logits], Position: s.Position, Logits: count, WantsHidden: s.WantsHidden}
-	err := m.applyHead(only, each, func(from, rows int) { m.device.Gather(m.normed, p.x, m.counting[first+from:][:rows]) })
+	err := m.applyHead(only, each, func(from, rows int) { m.device.Gather(m.headPass.x, p.x, m.counting[first+from:][:rows]) })
 	p.keepNeededRows()
 	return err
 }
 
 // Logits is Pass.Logits for a pass that another range has finished. hidden is from its AppendHidden.
 func (m *Model) Logits(segments []Segment, hidden []float32, each func([]Output)) error {
-	return m.applyHead(segments, each, func(from, rows int) { m.device.Write(m.normed, hidden[from*m.Hidden:][:rows*m.Hidden]) })
+	cols := m.StreamCols()
+	return m.applyHead(segments, each, func(from, rows int) { m.device.Write(m.headPass.x, hidden[from*cols:][:rows*cols]) })
 }
 
-// applyHead takes the last layer's rows through the head. fill puts some of them in m.normed.
+// applyHead takes the last layer's rows through the head. fill puts some of them in m.headPass.
 func (m *Model) applyHead(segments []Segment, each func([]Output), fill func(from, rows int)) error {
-	d := m.device
+	d, p := m.device, m.headPass
 	m.outputs = m.outputs[:0]
 	for i, segment := range segments {
 		for end, back := segment.Position+len(segment.Tokens), segment.Logits; back > 0; back-- {
@@ -63,14 +66,15 @@ func (m *Model) applyHead(segments []Segment, each func([]Output), fill func(fro
 	for from := 0; from < len(m.outputs); from += m.logitRows {
 		outputs := m.outputs[from:min(from+m.logitRows, len(m.outputs))]
 		fill(from, len(outputs))
-		d.RMSNorm(m.normed, m.normed, m.outputNorm.loaded, len(outputs), m.normEpsilon)
+		p.rows = p.rows[:len(outputs)]
+		normed := p.normalized(m.normed, m.headLink.read(p), m.outputNorm)
 		for row, output := range outputs {
 			if segments[output.Segment].WantsHidden {
-				outputs[row].Hidden = m.lastHidden(row)
+				outputs[row].Hidden = m.lastHidden(normed, row)
 			}
 		}
 		m.products = append(m.products[:0], m.head.into(m.logits))
-		d.MatMul(m.normed, len(outputs), m.products...)
+		d.MatMul(normed, len(outputs), m.products...)
 		if m.logitLimit != 0 {
 			d.Softcap(m.logits, len(outputs), m.logitLimit)
 		}
@@ -89,10 +93,10 @@ func (m *Model) applyHead(segments []Segment, each func([]Output), fill func(fro
 	return nil
 }
 
-// lastHidden returns a row of m.normed without the logits' scale, which the norm's weights carry.
-func (m *Model) lastHidden(row int) []float32 {
+// lastHidden returns a row without the logits' scale, which the norm's weights carry.
+func (m *Model) lastHidden(normed device.Buffer, row int) []float32 {
 	hidden := make([]float32, m.Hidden)
-	for i, value := range m.device.Read(m.normed, row) {
+	for i, value := range m.device.Read(normed, row) {
 		hidden[i] = value / m.logitScale
 	}
 	return hidden

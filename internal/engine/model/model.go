@@ -3,7 +3,8 @@
 // Describe checks a file from its header alone, so that memory can be planned before anything is read.
 // Load then puts the weights on a device, and a Pass takes a batch through the layers one at a time.
 //
-// A layer is a mixer (mixer.go) and a feed-forward half (feedforward.go). A family (families.go) chooses them.
+// A layer is a mixer (mixer.go) and a feed-forward half (feedforward.go), each linked to the residual stream (residual.go). A family
+// (families.go) chooses them.
 package model
 
 import (
@@ -39,8 +40,8 @@ type Model struct {
 	fileHeadErr  error           // why that cannot run
 	isDraftLayer bool            // this Model is only the layer of a prediction head
 
-	withMixers []*layer // of the range
-	end        offsets  // of their bytes
+	placed []*placedMemory // of the range
+	end    offsets         // of their bytes
 
 	device  device.Device
 	backend *moe.Backend // nil for a dense model
@@ -63,6 +64,7 @@ func (c Capacity) logitRows() int { return max(c.DecodeRows, min(16, c.PrefillRo
 type scratch struct {
 	normed, projected, logits device.Buffer
 	logitRows                 int
+	headPass                  *Pass // has the rows that the output head is working on
 
 	counting []int32 // 0, 1, 2, ...
 	absent   []bool  // by expert
@@ -91,16 +93,16 @@ func describeAs(file *gguf.File, families map[string]family) (*Model, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot run %s: %w", file.Path, err)
 	}
-	m.Range, m.IsRecurrent = Range{0, m.Layers}, slices.ContainsFunc(m.layers, (*layer).isRecurrent)
-	m.placeMixers()
+	m.Range, m.IsRecurrent = Range{0, m.Layers}, slices.ContainsFunc(m.memories, (*placedMemory).isRecurrent)
+	m.placeMemories()
 	return m, nil
 }
 
 // Limits tells a device what the forward pass will ask of it.
 func (m *Model) Limits(c Capacity) device.Limits {
-	topK, inputCols := max(1, m.TopK), max(m.Hidden, m.mixerCols)
+	topK, inputCols := max(1, m.TopK), max(m.Hidden, m.inputCols)
 	if h := m.PredictionHead; h != nil {
-		inputCols = max(inputCols, 2*m.Hidden, h.layer.mixerCols)
+		inputCols = max(inputCols, 2*m.Hidden, h.layer.inputCols)
 	}
 	return device.Limits{
 		InputRows: c.Rows(), InputCols: inputCols,
@@ -119,6 +121,11 @@ func (m *Model) Load(ctx context.Context, d device.Device, backend *moe.Backend,
 	if err := m.allocate(m.sharedBuffers(c)); err != nil {
 		return err
 	}
+	var err error
+	if m.headPass, err = m.NewPass(m.logitRows); err != nil {
+		return err
+	}
+	m.headPass.rows = make([]experts.Row, m.logitRows)
 	if err := m.load(ctx, d); err != nil || m.PredictionHead == nil {
 		return err
 	}

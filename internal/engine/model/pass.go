@@ -26,10 +26,11 @@ type Segment struct {
 // Pass is a batch on its way through the layers. It keeps its own hidden states, so it can pause between
 // two layers while another pass runs.
 type Pass struct {
-	model  *Model
-	x      device.Buffer   // the hidden states
-	angles []device.Buffer // by rotation
-	layer  int             // that is being computed, or is next
+	model   *Model
+	x       device.Buffer   // the residual stream
+	angles  []device.Buffer // by rotation
+	carried []device.Buffer // see binder.carried
+	layer   int             // that is being computed, or is next
 
 	segments []Segment
 	onDevice []device.Segment // by segment
@@ -48,8 +49,11 @@ func (c Capacity) ShortPassRows() int { return max(c.DecodeRows, min(c.PrefillRo
 
 // planPass returns a pass without its buffers, and the requests for them.
 func (m *Model) planPass(rows int) (*Pass, []bufferRequest) {
-	p := &Pass{model: m, angles: make([]device.Buffer, len(m.rotations))}
-	all := []bufferRequest{request(&p.x, "hidden states", rows, m.Hidden)}
+	p := &Pass{model: m, angles: make([]device.Buffer, len(m.rotations)), carried: make([]device.Buffer, len(m.carriedBuffers))}
+	all := []bufferRequest{request(&p.x, "residual stream", rows, m.StreamCols())}
+	for i, key := range m.carriedBuffers {
+		all = append(all, request(&p.carried[i], "carried "+key.name, rows, key.cols))
+	}
 	for i, r := range m.rotations {
 		all = append(all, request(&p.angles[i], fmt.Sprint("angles ", i), rows, r.headDim))
 	}
@@ -66,7 +70,8 @@ func (m *Model) NewPass(rows int) (*Pass, error) {
 func (p *Pass) Begin(segments []Segment) {
 	p.setSegments(segments)
 	m := p.model
-	m.device.Embed(p.x, m.embedding.loaded, p.tokens, m.embeddingScale*m.embedding.scale.at(0))
+	m.device.Embed(m.projected, m.embedding.loaded, p.tokens, m.embeddingScale*m.embedding.scale.at(0))
+	m.start(p, m.projected)
 }
 
 // Continue takes over a batch from the range before this one. hidden is from its AppendHidden.
@@ -75,7 +80,7 @@ func (p *Pass) Continue(segments []Segment, hidden []float32) {
 	p.model.device.Write(p.x, hidden)
 }
 
-// AppendHidden appends the hidden states of a finished pass. After the model's last layer, only the rows
+// AppendHidden appends the residual stream of a finished pass, StreamCols for each row. After the model's last layer, only the rows
 // that need logits have any.
 func (p *Pass) AppendHidden(hidden []float32) ([]float32, error) {
 	for row := range p.rows {
@@ -116,15 +121,20 @@ func (p *Pass) IsDone() bool { return p.layer == p.model.Range.End }
 func (p *Pass) Step() (waited time.Duration, err error) {
 	m, l := p.model, p.model.layers[p.layer]
 	if l.mixer != nil && len(p.rows) > 0 {
-		p.norm(m.normed, p.x, l.mixerNorm)
-		l.mixer.forward(p, m.projected, m.normed, l.at)
+		l.mixer.forward(p, m.projected, p.normalized(m.normed, l.mixerLink.read(p), l.mixerNorm), *l.at)
 	}
 	p.keepNeeded(m.projected)
 	if l.mixer != nil && len(p.rows) > 0 {
-		p.addProjected(l.mixerOutputNorm, 1)
+		p.norm(m.projected, m.projected, l.mixerOutputNorm)
+		l.mixerLink.write(p, m.projected)
 	}
 	if l.feedForward != nil && len(p.rows) > 0 {
-		waited, err = l.feedForward.forward(p)
+		waited, err = l.feedForward.forward(p, m.projected, l.feedForwardLink.read(p))
+		p.norm(m.projected, m.projected, l.feedForwardOutputNorm)
+		l.feedForwardLink.write(p, m.projected)
+	}
+	if p.layer == m.Layers-1 {
+		p.keepNeededRows()
 	}
 	p.layer++
 	if err == nil {
@@ -148,15 +158,15 @@ func (p *Pass) Shorten(index int, shorter Segment) {
 			return 0, len(shorter.Tokens)
 		}
 		return 0, p.onDevice[segment].Rows
-	}, p.angles...)
+	})
 	p.onDevice[index].Pages = shorter.Pages
 	p.started = append(p.started[:0], p.rows...)
 }
 
-// keepNeeded drops the rows that need no logits, in the model's last layer, from the hidden states and others.
+// keepNeeded drops the rows that need no logits, in the model's last layer, from the pass and from others.
 // A mixer may call it to save work, once it has updated the pages and states. It may leave no rows.
 func (p *Pass) keepNeeded(others ...device.Buffer) {
-	if p.layer == p.model.Layers-1 {
+	if p.layer == p.model.Layers-1 && !p.model.layers[p.layer].needsAllRows {
 		p.keepNeededRows(others...)
 	}
 }
@@ -167,7 +177,7 @@ func (p *Pass) keepNeededRows(others ...device.Buffer) {
 	}, others...)
 }
 
-// keepRows shrinks each segment to a span of its rows, in the hidden states and in those others that are not nil.
+// keepRows shrinks each segment to a span of its rows, in the buffers of the pass and in those others that are not nil.
 func (p *Pass) keepRows(span func(segment int) (from, to int), others ...device.Buffer) {
 	p.kept = p.kept[:0]
 	end := 0
@@ -186,18 +196,13 @@ func (p *Pass) keepRows(span func(segment int) (from, to int), others ...device.
 		return
 	}
 	p.model.device.Gather(p.x, p.x, p.kept)
-	for _, other := range others {
-		if other != nil {
-			p.model.device.Gather(other, other, p.kept)
+	for _, buffers := range [...][]device.Buffer{p.angles, p.carried, others} {
+		for _, buffer := range buffers {
+			if buffer != nil {
+				p.model.device.Gather(buffer, buffer, p.kept)
+			}
 		}
 	}
-}
-
-// addProjected adds m.projected to the hidden states, through norm if there is one, and scales the sum.
-func (p *Pass) addProjected(norm *vector, scale float32) {
-	m := p.model
-	p.norm(m.projected, m.projected, norm)
-	p.add(p.x, m.projected, m.residualScale*scale, scale)
 }
 
 // add makes each row of dst keep * dst + factor * src.
@@ -215,6 +220,15 @@ func (p *Pass) norm(dst, src device.Buffer, weights *vector) {
 	if weights != nil {
 		p.model.device.RMSNorm(dst, src, weights.loaded, len(p.rows), p.model.normEpsilon)
 	}
+}
+
+// normalized returns dst with the norm of src, or src itself for weights that the model lacks.
+func (p *Pass) normalized(dst, src device.Buffer, weights *vector) device.Buffer {
+	if weights == nil {
+		return src
+	}
+	p.norm(dst, src, weights)
+	return dst
 }
 
 type product struct {

@@ -75,7 +75,8 @@ func bindPredictionHead(b binder) (*PredictionHead, error) {
 	}
 	b.scratch(&h.joined, "joined", 1, 2*m.Hidden)
 	own.layers = append(make([]*layer, m.Layers), b.bindLayer(spec.attention, spec.feedForward))
-	own.placeMixers()
+	own.placeMemories()
+	own.start, own.headLink = m.start, m.headLink
 	own.embedding, own.outputNorm, own.head = m.embedding, m.outputNorm, m.head
 	if b.has("nextn.embed_tokens.weight") {
 		own.embedding = b.matrix("nextn.embed_tokens", m.Vocab, m.Hidden, false)

@@ -53,7 +53,7 @@ func newCPU(t *testing.T, m *Model, threads int) *cpu.Device {
 func newRig(t *testing.T, path string, threads int, change func(*Model)) *rig {
 	file, m := describe(t, path)
 	change(m)
-	m.placeMixers()
+	m.placeMemories()
 	return loadRig(t, file, m, threads)
 }
 

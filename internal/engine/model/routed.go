@@ -43,13 +43,14 @@ type routed struct {
 	sharedGate           *matrix
 	toLatent, fromLatent *matrix
 
-	logits, sharedLogits, latents, outputs device.Buffer
+	logits, sharedLogits, latents, outputs, sharedOutputs device.Buffer
 }
 
 func (s routedSpec) bind(b *binder) feedForward {
-	r := b.routed(s, b.vector(b.feedForwardNormName+".weight", b.Hidden))
+	r := b.routed(s, b.norm(b.feedForwardNormName))
 	if s.sharedSize > 0 {
 		r.shared = b.mlp("_shexp", s.sharedSize)
+		b.scratch(&r.sharedOutputs, "shared expert outputs", 1, b.Hidden)
 	}
 	if s.latentSize > 0 {
 		r.toLatent = b.matrix("ffn_latent_down", s.latentSize, b.Hidden, false)
@@ -118,34 +119,35 @@ func (m *Model) ExpertBiasBytes() (total int64) {
 	return total
 }
 
-func (r *routed) forward(p *Pass) (time.Duration, error) {
-	addShared := func() {
+func (r *routed) forward(p *Pass, out, in device.Buffer) (time.Duration, error) {
+	waited, err := r.computeExperts(p, cmp.Or(r.latents, out), in, func(normed device.Buffer) {
 		if r.sharedSize > 0 {
-			r.addShared(p)
+			r.shared.compute(p, r.sharedOutputs, normed)
 		}
+	})
+	if err != nil {
+		return waited, err
 	}
-	if r.latentSize == 0 {
-		return r.addExperts(p, p.x, 1, addShared)
+	if r.latentSize > 0 {
+		p.multiply(r.latents, product{out, r.fromLatent})
 	}
-	waited, err := r.addExperts(p, r.latents, 0, addShared)
-	if err == nil {
-		p.multiply(r.latents, product{p.model.projected, r.fromLatent})
-		p.add(p.x, p.model.projected, 1, 1)
+	if r.sharedSize > 0 {
+		r.addShared(p, out)
 	}
-	return waited, err
+	return waited, nil
 }
 
-// addExperts multiplies dst by keep, and adds the chosen experts. It computes each into rows of its own as soon
+// computeExperts gives out the weighted sum of the chosen experts. It computes each into rows of its own as soon
 // as the cache has it, and sums them in the router's order. So the result does not depend on their arrival.
-// meanwhile runs once the experts are asked for, and must leave m.normed alone.
-func (r *routed) addExperts(p *Pass, dst device.Buffer, keep float32, meanwhile func()) (time.Duration, error) {
+// meanwhile runs once the experts are asked for, and must leave their input alone.
+func (r *routed) computeExperts(p *Pass, out, in device.Buffer, meanwhile func(normed device.Buffer)) (time.Duration, error) {
 	m, cache := p.model, p.model.backend.Cache
-	p.norm(m.normed, p.x, r.routerNorm)
-	p.multiply(m.normed, product{r.logits, r.router}, product{r.sharedLogits, r.sharedGate}, product{r.latents, r.toLatent})
-	p.norm(m.normed, p.x, r.expertNorm)
+	normed := p.normalized(m.normed, in, r.routerNorm)
+	p.multiply(normed, product{r.logits, r.router}, product{r.sharedLogits, r.sharedGate}, product{r.latents, r.toLatent})
+	p.norm(normed, in, r.expertNorm)
 	isSkipping := cache.Mask(r.layer, m.absent)
 	r.route(p, &m.chosen, isSkipping)
-	work := moe.Layer{Routing: m.chosen, In: cmp.Or(r.latents, m.normed), Out: r.outputs, Activation: device.Activation{
+	work := moe.Layer{Routing: m.chosen, In: cmp.Or(r.latents, normed), Out: r.outputs, Activation: device.Activation{
 		GateBias: r.expertBiases[0].buffer(), UpBias: r.expertBiases[1].buffer(), DownBias: r.expertBiases[2].buffer(),
 		GateLimit: r.gateLimit, IsGELU: m.isGELU,
 	}}
@@ -158,22 +160,18 @@ func (r *routed) addExperts(p *Pass, dst device.Buffer, keep float32, meanwhile 
 			cache.Skipped(m.hint)
 		}
 		if r.next != nil && m.holds(r.next.layer) && cache.WantsLookahead(p.rows) {
-			r.next.prefetch(p)
+			r.next.prefetch(p, in)
 		}
-		meanwhile()
+		meanwhile(normed)
 	})
 	if err != nil {
 		return waited, err
 	}
-	m.factors = m.factors[:0]
-	for _, weight := range m.chosen.Weights {
-		m.factors = append(m.factors, weight*m.residualScale)
-	}
-	m.device.AddWeighted(dst, r.outputs, m.TopK, m.factors, keep)
+	m.device.AddWeighted(out, r.outputs, m.TopK, m.chosen.Weights, 0)
 	return waited, nil
 }
 
-func (r *routed) addShared(p *Pass) {
+func (r *routed) addShared(p *Pass, out device.Buffer) {
 	m := p.model
 	m.factors = m.factors[:0]
 	for row := range p.rows {
@@ -183,15 +181,13 @@ func (r *routed) addShared(p *Pass) {
 		}
 		m.factors = append(m.factors, factor)
 	}
-	r.shared.compute(p, m.projected, m.normed)
-	m.device.AddWeighted(p.x, m.projected, 1, m.factors, 1)
+	m.device.AddWeighted(out, r.sharedOutputs, 1, m.factors, 1)
 }
 
-// prefetch guesses the layer's experts from the hidden states of an earlier layer, and tells the cache.
-func (r *routed) prefetch(p *Pass) {
+// prefetch guesses the layer's experts from the input of an earlier layer, and tells the cache.
+func (r *routed) prefetch(p *Pass, in device.Buffer) {
 	m := p.model
-	p.norm(m.projected, p.x, r.routerNorm)
-	p.multiply(m.projected, product{r.logits, r.router})
+	p.multiply(p.normalized(m.projected, in, r.routerNorm), product{r.logits, r.router})
 	r.route(p, &m.hint, false)
 	m.backend.Cache.Lookahead(m.hint)
 }

@@ -1,6 +1,10 @@
 package model
 
-import "github.com/sluice/sluice/internal/device"
+import (
+	"slices"
+
+	"github.com/sluice/sluice/internal/device"
+)
 
 // bufferRequest asks for a buffer of activations. Requests with equal keys get the same one, so a layer
 // cannot keep anything in it for later.
@@ -31,6 +35,17 @@ func (b *binder) groupScratch(dst *device.Buffer, name string, tokens, cols int)
 	b.buffers = append(b.buffers, bufferRequest{bufferKey{name, tokens, cols}, dst, b.layer, true})
 }
 
+// carried returns an index into Pass.carried, of a buffer with a row for each token. Each pass has its own, so it lasts from layer to
+// layer, and loses the rows that the pass drops. Equal names and sizes give the same one. It does not travel between the parts of a
+// split model: see joinLayers.
+func (b *binder) carried(name string, cols int) int {
+	key := bufferKey{name, 1, cols}
+	if !slices.Contains(b.carriedBuffers, key) {
+		b.carriedBuffers = append(b.carriedBuffers, key)
+	}
+	return slices.Index(b.carriedBuffers, key)
+}
+
 // sharedBuffers lists those that all passes use. They can, since they take turns only between layers.
 func (m *Model) sharedBuffers(c Capacity) []bufferRequest {
 	rows := c.Rows()
@@ -52,7 +67,7 @@ func (m *Model) sharedBuffers(c Capacity) []bufferRequest {
 
 // ScratchBytes is the size of the activations: the shared ones, and those of one pass of each kind.
 func (m *Model) ScratchBytes(c Capacity) (total int64) {
-	_, ofPasses := m.planPass(c.PrefillRows + c.ShortPassRows())
+	_, ofPasses := m.planPass(c.PrefillRows + c.ShortPassRows() + c.logitRows())
 	isCounted := map[bufferKey]bool{}
 	for _, r := range append(m.sharedBuffers(c), ofPasses...) {
 		if !isCounted[r.bufferKey] {

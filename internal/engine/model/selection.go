@@ -48,23 +48,61 @@ func (s Selection) Parts() int { return s.parts }
 
 // Select leaves the model only some of its layers. Call it once, before Load.
 func (m *Model) Select(s Selection) error {
+	cuts := m.cuts()
 	switch {
 	case s == Selection{}:
 		return nil
 	case s.parts > m.Layers:
 		return fmt.Errorf("%d layers do not make %d parts", m.Layers, s.parts)
+	case s.parts >= len(cuts):
+		return fmt.Errorf("%d layers make at most %d parts, since some must stay together", m.Layers, len(cuts)-1)
 	case s.parts > 0:
-		ends := evenEnds(m.layerBytes(), s.parts)
-		s.exact = Range{ends[s.part-1], ends[s.part]}
+		ends := evenEnds(m.bytesBetween(cuts), s.parts)
+		s.exact = Range{cuts[ends[s.part-1]], cuts[ends[s.part]]}
 	case s.exact.End > m.Layers:
 		return fmt.Errorf("the model has no layers %s: its layers are %s", s.exact, m.Range)
 	}
+	for _, cut := range []int{s.exact.First, s.exact.End} {
+		if next, isCut := slices.BinarySearch(cuts, cut); !isCut {
+			together := Range{cuts[next-1], cuts[next]}
+			return fmt.Errorf("layers %s of %s must be in one part, and %s has only some of them", together, m.Architecture, s.exact)
+		}
+	}
 	m.Range = s.exact
-	m.placeMixers()
+	m.placeMemories()
 	m.matrices = slices.DeleteFunc(m.matrices, func(w *matrix) bool { return !m.holds(w.layer) })
 	m.vectors = slices.DeleteFunc(m.vectors, func(w *vector) bool { return !m.holds(w.layer) })
 	m.ExpertShape = m.ExpertShape.Part(m.Range.First, m.Range.End)
 	return nil
+}
+
+// joinLayers keeps the layers from first to the one being bound in one part of a split model.
+func (b *binder) joinLayers(first int) {
+	for layer := first + 1; layer <= b.layer; layer++ {
+		b.isJoined[layer] = true
+	}
+}
+
+// cuts returns the layers with which a part may start, and then their number.
+func (m *Model) cuts() (layers []int) {
+	for layer, isJoined := range m.isJoined {
+		if !isJoined {
+			layers = append(layers, layer)
+		}
+	}
+	return append(layers, m.Layers)
+}
+
+// bytesBetween sums layerBytes from each cut to the next.
+func (m *Model) bytesBetween(cuts []int) []int64 {
+	var sums []int64
+	for layer, size := range m.layerBytes() {
+		if layer == cuts[len(sums)] {
+			sums = append(sums, 0)
+		}
+		sums[len(sums)-1] += size
+	}
+	return sums
 }
 
 func (m *Model) holds(layer int) bool { return m.Range.First <= layer && layer < m.Range.End }

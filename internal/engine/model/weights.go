@@ -14,26 +14,36 @@ import (
 // weights are the tensors that every token needs. Each is known from the header first, and loaded later.
 type weights struct {
 	embedding, head *matrix // the same where the model ties them
+	start           func(p *Pass, embedded device.Buffer)
+	headLink        link
 	outputNorm      *vector
 	layers          []*layer
 
 	// What the layers asked for as they were bound.
-	matrices     []*matrix
-	vectors      []*vector
-	onHost       []*numbers
-	rotations    []*rotation
-	buffers      []bufferRequest // their rows are per token
-	routedLayers []*routed
+	matrices       []*matrix
+	vectors        []*vector
+	onHost         []*numbers
+	rotations      []*rotation
+	buffers        []bufferRequest // their rows are per token
+	carriedBuffers []bufferKey     // each pass has its own
+	memories       []*placedMemory
+	routedLayers   []*routed
+	isJoined       []bool // by layer: a split cannot cut before it
 
-	mixerCols, mlpCols, expertCols int // the widest input of a mixer's matrix, and the widest networks
+	inputCols, mlpCols, expertCols int // the widest input of a mixer's or a link's matrix, and the widest networks
 }
 
 // layer has a mixer, a feed-forward half, or both.
 type layer struct {
 	mixer                      mixer
 	mixerNorm, mixerOutputNorm *vector
-	at                         offsets
-	feedForward                feedForward
+	mixerLink                  link
+	at                         *offsets // of the mixer
+
+	feedForward           feedForward
+	feedForwardOutputNorm *vector
+	feedForwardLink       link
+	needsAllRows          bool // in its second half too, which has a memory
 }
 
 type matrix struct {

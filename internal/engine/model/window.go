@@ -19,15 +19,15 @@ func (s attentionSpec) ringSlots() int {
 }
 
 // unrolledBytes is what a layer with a ring buffer keeps in a wide page. It is 0 for any other.
-func (l *layer) unrolledBytes() int {
-	if a, ok := l.mixer.(*attention); ok && a.hasRing {
+func (l *placedMemory) unrolledBytes() int {
+	if a, ok := l.memory.(*attention); ok && a.hasRing {
 		return a.kvHeadsSpec.pageBytes()
 	}
 	return 0
 }
 
 // inWidePage returns where the layer's bytes lie. A wide page starts with an ordinary one.
-func (l *layer) inWidePage() (offset, size int) {
+func (l *placedMemory) inWidePage() (offset, size int) {
 	if size := l.unrolledBytes(); size > 0 {
 		return l.at.unrolled, size
 	}

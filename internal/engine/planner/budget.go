@@ -233,7 +233,7 @@ func hopBytes(m *model.Model, c model.Capacity) int64 {
 	if !m.IsSplit() {
 		return 0
 	}
-	return 2 * WaitingChunks * int64(c.PrefillRows+c.DecodeRows) * 4 * int64(m.Hidden)
+	return 2 * WaitingChunks * int64(c.PrefillRows+c.DecodeRows) * 4 * int64(m.StreamCols())
 }
 
 func (b Budget) LogAttrs() []any {

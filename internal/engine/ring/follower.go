@@ -112,7 +112,7 @@ func (f *Follower) accept(m *Message) error {
 		}
 		p.segments, rows = append(p.segments, own), rows+len(s.Tokens)
 	}
-	if rows > l.maxRows || len(l.pending) >= f.link.parts || m.Pass.Error == "" && len(m.hidden) != 4*rows*f.model.Hidden {
+	if rows > l.maxRows || len(l.pending) >= f.link.parts || m.Pass.Error == "" && len(m.hidden) != 4*rows*f.model.StreamCols() {
 		return errors.New("a pass is too large for this part, or lacks its hidden states")
 	}
 	l.pending = append(l.pending, p)
