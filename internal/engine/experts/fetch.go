@@ -22,6 +22,7 @@ type Row struct {
 // Routing is what the router of one layer chose.
 type Routing struct {
 	Layer   int // the model's, counting dense layers too
+	Visit   int // to a layer of [Shape.Loop], from 0
 	Rows    []Row
 	Experts []int32   // len(Rows) × TopK
 	Weights []float32 // likewise

@@ -14,12 +14,17 @@ import (
 // Matrix locates one matrix of all the experts of a layer in the model file.
 type Matrix = store.Matrix
 
+// Loop is a range of layers that a token passes through several times.
+type Loop = policy.Loop
+
 type Shape struct {
 	Experts, TopK int
 	// Layers holds each layer's gate, up and down, or only the last two, and nothing for a dense layer.
 	Layers [][]Matrix
 	// Draft holds those of the prediction head, if it is in use. It counts as the layer after the last; see draft.go.
 	Draft []Matrix
+	// Loop counts dense layers too. A part holds all of it or none.
+	Loop Loop
 
 	before, after int // layers at each end that other parts of the model hold
 }
