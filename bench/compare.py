@@ -43,12 +43,12 @@ class Work:
     concurrency: int = 1
 
 
-def workloads(prompt: int, tokens: int) -> dict[str, Work]:
+def workloads(prompt: int, tokens: int, depth: int) -> dict[str, Work]:
     return {
         "decode": Work(16, tokens),
         "prefill": Work(prompt, 0),
         "streams": Work(16, tokens, 8),
-        "long": Work(4096, tokens),
+        "long": Work(depth, tokens),
     }
 
 
@@ -191,8 +191,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--warmups", type=int, default=0, help="Sluice's runs before the counted one, to fill its expert cache")
-    parser.add_argument("--work", nargs="+", choices=workloads(0, 0), default=list(workloads(0, 0)))
+    parser.add_argument("--work", nargs="+", choices=workloads(0, 0, 0), default=list(workloads(0, 0, 0)))
     parser.add_argument("--prompt", type=int, default=512, help="tokens of the prefill")
+    parser.add_argument("--depth", type=int, default=4096, help="tokens before the decode of --work long")
     parser.add_argument("--tokens", type=int, help="to generate (default: 128, or 96 under a limit)")
     parser.add_argument("--perplexity", type=absolute, metavar="TEXT", help="compare perplexity on this file, and not speed")
     parser.add_argument("--window", type=int, default=512, help="tokens that are scored together")
@@ -230,7 +231,7 @@ def main() -> None:
                 cap = [word.format(mib=case) for word in shlex.split(args.cap)]
                 measures: dict[str, Measure] = {name: partial(e.capped, model, cap, tokens) for name, e in engines.items()}
             else:
-                work = workloads(args.prompt, tokens)[case]
+                work = workloads(args.prompt, tokens, args.depth)[case]
                 measures = {name: partial(e.in_memory, model, work) for name, e in engines.items()}
             if args.read_speed and case == "decode":
                 measures[READ_SPEED] = lambda _: float(run(args.read_speed, "-threads", args.threads).stdout)
