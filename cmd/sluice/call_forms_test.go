@@ -43,7 +43,7 @@ func TestEveryFormOfCallsGoesThroughEveryAPI(t *testing.T) {
 			{"role":"user","content":[{"type":"tool_result","tool_use_id":"@","content":"sunny"}]}`,
 	}}
 	callID := regexp.MustCompile(`call_[0-9a-f]{16}`)
-	for _, family := range formtest.Families() {
+	for _, family := range append(formtest.Families(), formtest.Inkling()) {
 		t.Run(family.Name, func(t *testing.T) {
 			url := serveModel(t, testmodel.Scripted(t, testmodel.Script{
 				Family: family.Name, Reasoning: "Let me see.", Tool: "weather", Arguments: arguments, Result: "sunny", Answer: "It is mild.",

@@ -43,6 +43,7 @@ func TestConstrainedAnswersInEveryDialect(t *testing.T) {
 		turns + "{# <minimax:tool_call> <invoke #}":                 "",
 		turns + "{# <|tool_calls_section_begin|> #}":                "",
 		turns + "{# <｜tool▁sep｜> ```json #}":                        "",
+		turns + "{# <|message_model|> <|content_text|> #}":          "<|end_message|>",
 		turns + "{# ｜DSML｜ function_calls> #}":                      "",
 	} {
 		reasons := endOfReasoning != ""
@@ -82,6 +83,7 @@ func TestConstrainedAnswersInEveryDialect(t *testing.T) {
 				t.Fatalf("%s: got %+v", template, got)
 			}
 			checkPerson(t, got.ToolCalls[0].Function.Arguments)
+			reasoning += got.Reasoning
 		}
 		if (reasoning != "") != reasons {
 			t.Errorf("%s: the reasoning is %q", template, reasoning)

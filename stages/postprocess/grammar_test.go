@@ -313,3 +313,34 @@ func TestOnlyAChatsAnswerLosesTheLineEndThatGLMStartsWith(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatAConstraintLetsInklingWrite(t *testing.T) {
+	const (
+		parameters, start, end = `{"properties":{"n":{"type":"integer"}},"required":["n"]}`, "<|message_model|>", "<|end_message|>"
+		inReasoning, inText    = askOnly + `,{"role":"assistant","reasoning_content":"Hm"}`, askOnly + `,{"role":"assistant","content":"{"}`
+		read                   = `f{"n":1}`
+	)
+	f, c := formtest.Inkling(), newConstrained(t)
+	thought, call, invalid := f.Think("Hm."), f.Write("f", `{"n":1}`), f.Write("f", `{"n":"one"}`)
+	for _, row := range []struct{ messages, fields, answer, want string }{
+		{askOnly, "", thought + f.Say("Wait.") + call + call, "Hm.|Wait.|" + read + read},
+		{askOnly, "", strings.TrimPrefix(f.Say("Yes"), start), "|Yes|"},
+		{askOnly, "", f.Say("Wait.") + invalid, "forbidden"},
+		{askOnly, "", f.Say("Wait." + invalid), "forbidden"},
+		{askOnly, "", f.Write("g", `{"n":1}`), "forbidden"},
+		{askOnly, `,"parallel_tool_calls":false`, call + call, "forbidden"},
+		{askOnly, forced, thought + strings.Replace(call, start+"f", start, 1), "Hm.||" + read},
+		{askOnly, forced, thought, "forbidden"},
+		{askOnly, forced, f.Say("Yes"), "forbidden"},
+		{askOnly, asObject, thought + f.Say(`{"a":"`+end+`"}`), `Hm.|{"a":"` + end + `"}|`},
+		{askOnly, asObject, call, "||" + read},
+		{askOnly, asObject, f.Say("Yes"), "forbidden"},
+		{inReasoning, forced, "." + end + call, ".||" + read},
+		{inText, asObject, `"a":1}` + end, `|"a":1}|`},
+		{inText, asObject, "{}" + end, "forbidden"},
+	} {
+		if got, err := c.read(f.Template, row.messages, row.fields, parameters, row.answer); got != row.want {
+			t.Errorf("%s%s: %q gives %q and %v, want %q", row.messages, row.fields, row.answer, got, err, row.want)
+		}
+	}
+}

@@ -28,7 +28,7 @@ func splitterConfig(dialect chat.Dialect, job *client.Job, thinking generation.T
 		Continues:   thinking == generation.ContinuesText || thinking == generation.ContinuesReasoning,
 	}
 	if thinking == generation.ThinkingOff {
-		config.Harmony, config.ThinksAnywhere, config.Calls.Lead = false, false, ""
+		config.Harmony, config.Inkling, config.ThinksAnywhere, config.Calls.Lead = false, false, false, ""
 	}
 	if job.ToolMode() != client.ToolsNone {
 		config.Functions = func() map[string]json.RawMessage { return schemasOf(job) }

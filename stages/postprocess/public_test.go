@@ -74,6 +74,10 @@ func TestPublicTemplatesWriteCallsThatAreReadBack(t *testing.T) {
 		"deepseekv3_v4":                            {"llama-spm", "", 2, of("DeepSeek V3")},
 		"deepseekv3_v5":                            {"llama-spm", "", 2, of("DeepSeek V3.1")},
 		"deepseek-ai-DeepSeek-V3.2":                {"llama-spm", thought, 2, of("DeepSeek V3.2")},
+		"deepseek-ai-DeepSeek-V4-Flash-0731":       {"llama-spm", thought, 2, of("DeepSeek V4")},
+		"glm5_3_flash":                             {"llama-spm", thought, 2, of("GLM-4.7")},
+		"qwen3_8":                                  {"qwen35", thought, 2, nil},
+		"thinkingmachines-Inkling-2-Small":         {"llama-spm", thought, 2, append(of("Inkling"), "<|content_model_end_sampling|>")},
 		"moonshotai-Kimi-K2":                       {"llama-spm", "", 2, of("Kimi")},
 		"Kimi-K2-Thinking":                         {"llama-spm", thought, 2, of("Kimi")},
 	} {
@@ -93,9 +97,13 @@ func TestPublicTemplatesWriteCallsThatAreReadBack(t *testing.T) {
 				addMarkers(file.Metadata, kind, c.markers)
 			}
 			got, finishReason, err := readBack(file.Metadata, c.reasoning)
+			want := tripArguments
+			if strings.Contains(name, "Inkling") {
+				want = strings.NewReplacer(`": `, `":`, `, "`, `,"`).Replace(want)
+			}
 			if err != nil || got.Reasoning != c.reasoning || got.Text != "" || len(got.ToolCalls) != c.calls ||
 				finishReason != client.FinishToolCalls ||
-				got.ToolCalls[c.calls-1].Function != (client.FunctionCall{Name: "plan", Arguments: tripArguments}) {
+				got.ToolCalls[c.calls-1].Function != (client.FunctionCall{Name: "plan", Arguments: want}) {
 				t.Errorf("%s with markers of kind %d: got %+v, the reason %q and %v", name, kind, got, finishReason, err)
 			}
 		}

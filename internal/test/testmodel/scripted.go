@@ -40,20 +40,21 @@ const ScriptedContext = 131072
 // rendered, tokenized and cached, and the answer is sampled and parsed.
 func Scripted(t testing.TB, s Script) (path string) {
 	t.Helper()
-	thought := ""
-	if s.Reasoning != "" {
-		thought = "<think>\n" + s.Reasoning + "\n</think>\n\n"
-	}
+	var family formtest.Family
 	m := newChainModel()
 	template := strings.Replace(scriptedTemplate, "RESULT", strconv.Quote(s.Result), 1)
 	call := fmt.Sprintf("<tool_call>\n{\"name\": %q, \"arguments\": %s}\n</tool_call>", s.Tool, s.Arguments)
 	if s.Family != "" {
-		family := formtest.Named(s.Family)
+		family = formtest.Named(s.Family)
 		template, call, m.markers = template+"{# "+family.Template+" #}", family.Write(s.Tool, s.Arguments), family.Tokens
 	}
+	thought := ""
+	if s.Reasoning != "" {
+		thought = family.Think(s.Reasoning)
+	}
 	m.addAnswer("<|call|>", thought+call)
-	m.addAnswer("<|answer|>", thought+s.Answer)
-	m.addAnswer("<|wrong|>", WrongResult)
+	m.addAnswer("<|answer|>", thought+family.Say(s.Answer))
+	m.addAnswer("<|wrong|>", family.Say(WrongResult))
 	path = filepath.Join(t.TempDir(), "scripted.gguf")
 	must(t, m.write(path, template))
 	return path

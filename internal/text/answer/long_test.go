@@ -40,7 +40,7 @@ func longAnswers() map[string]longAnswer {
 		"calls with parameters":  {xml, plain, "", xmlCall},
 		"calls without markers":  {llama, plain, "", llamaCall},
 	}
-	for _, family := range formtest.Families() {
+	for _, family := range append(formtest.Families(), formtest.Inkling()) {
 		call := family.Write("f", `{"s": "@"}`)
 		start, end, _ := strings.Cut(call, "@")
 		answers["calls of "+family.Name] = longAnswer{family.Template, plain, "", call}

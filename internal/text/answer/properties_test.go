@@ -17,7 +17,7 @@ import (
 )
 
 func templates() []string {
-	all := []string{tagged, harmony, xml, gemma, llama, mixtral, mistral, granite}
+	all := []string{tagged, harmony, xml, gemma, llama, mixtral, mistral, granite, formtest.Inkling().Template}
 	for _, family := range formtest.Families() {
 		all = append(all, family.Template+" <think>")
 	}
@@ -76,7 +76,7 @@ func drawCalls(t *rapid.T) (template, answer string, want []string) {
 }
 
 func drawNamedCalls(t *rapid.T) (template, answer string, want []string) {
-	family := rapid.SampledFrom(formtest.Families()).Draw(t, "family")
+	family := rapid.SampledFrom(append(formtest.Families(), formtest.Inkling())).Draw(t, "family")
 	var calls []string
 	for range rapid.IntRange(1, 3).Draw(t, "calls") {
 		text, item := constrain.Quote(drawText(t, "text", scraps())), constrain.Quote(drawText(t, "item", scraps()))
@@ -157,7 +157,7 @@ func checkAnyAnswer(template string, h how, pieces []string) error {
 
 func TestDamagedCallsAreReadAlikeInAnyPieces(t *testing.T) {
 	damage := append(scraps(), "", "<parameter=s>", "</parameter>", "</function>", "<function=f>", `<|"|>`, "<|end|>", `"name": "f"`, "(", "=")
-	for _, family := range formtest.Families() {
+	for _, family := range append(formtest.Families(), formtest.Inkling()) {
 		damage = append(append(damage, family.Tokens...), family.ValueEnd)
 	}
 	property.Check(t, func(t *rapid.T) {
@@ -180,6 +180,7 @@ func FuzzSplitter(f *testing.F) {
 		"<think>a </think> b " + callF + " c", thought + `<|channel|>commentary to=functions.f<|message|>{'a': "\u00e9"}`,
 		function("list", "[{'a': None}]", "s", xmlCall), "a <|channel>thought b<channel|> <channel|>" + gemmaCall,
 		llamaCall + "; " + llamaCall, "a " + mixtralCalls + " b", mistralCalls, `<tool_call>[{"arguments": "{\"a\": 1}", "name": "f"}]`,
+		formtest.Inkling().Think("a") + formtest.Inkling().Say("b") + formtest.Inkling().Write("f", `{"s":"<b>"}`),
 	} {
 		f.Add(answer, uint8(i), uint8(mayReason))
 	}

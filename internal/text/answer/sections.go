@@ -31,6 +31,9 @@ func newReader(config *Config, in *input, out *Parts) *reader {
 	if config.Functions == nil {
 		return r
 	}
+	if config.Inkling {
+		config.Calls = chat.InklingCalls()
+	}
 	r.callMarkers, r.mayCallInReasoning = config.Calls.Opens, true
 	if head := config.Calls.Head(); head != "" && !config.FixedText {
 		r.callMarkers = append(slices.Clip(r.callMarkers), head)
@@ -43,6 +46,10 @@ func newReader(config *Config, in *input, out *Parts) *reader {
 func (r *reader) answer() {
 	if r.Harmony {
 		r.messages()
+		return
+	}
+	if r.Inkling {
+		r.inklingMessages()
 		return
 	}
 	if r.InReasoning || r.MayReason && r.in.skip(r.ThinkOpen) {

@@ -11,7 +11,7 @@ import (
 
 // Config says what an answer may hold.
 type Config struct {
-	// Dialect has no markers of reasoning for an answer that cannot have any, and is Harmony only for one that has headers.
+	// Dialect has no markers of reasoning for an answer that cannot have any, and no headers for one that has none.
 	chat.Dialect
 	// InReasoning says that the prompt has opened the reasoning, and MayReason that the answer may open it.
 	InReasoning, MayReason bool

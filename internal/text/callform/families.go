@@ -19,6 +19,7 @@ func Of(template string) Form {
 		{"<minimax:tool_call> <invoke", miniMax()},
 		{"<|tool_calls_section_begin|>", kimi()},
 		{"｜DSML｜ function_calls>", dsml("function_calls")},
+		{"｜DSML｜ tool_calls>", dsml("tool_calls")},
 		{"<｜tool▁sep｜> ```json", deepSeekV3()},
 		{"<｜tool▁sep｜>", deepSeekV31()},
 		{"<|tool_call>", gemma()},
@@ -107,7 +108,7 @@ func deepSeekV31() Form {
 	}
 }
 
-// dsml is the markup of DeepSeek V3.2, in which section names the element around the calls.
+// dsml is the markup of DeepSeek V3.2 and V4, in which section names the element around the calls.
 func dsml(section string) Form {
 	return Form{
 		Opens: []string{"<｜DSML｜" + section + ">"}, Close: "</｜DSML｜" + section + ">",
@@ -115,7 +116,7 @@ func dsml(section string) Form {
 		BeforeName: "<｜DSML｜invoke name=", AfterName: ">", End: "</｜DSML｜invoke>",
 		Tags: &Tags{
 			BeforeKey: "<｜DSML｜parameter name=", AfterKey: ">", AfterValue: "</｜DSML｜parameter>",
-			Quote: `"`, IsString: ` string="true"`, IsJSON: ` string="false"`, Line: "\n",
+			Quote: `"`, IsString: ` string="true"`, IsJSON: ` string="false"`, Line: "\n", Blank: "\n",
 		},
 	}
 }

@@ -59,6 +59,8 @@ type Tags struct {
 	Line string
 	// Pad is the line end, if any, that stands on both sides of a value and is no part of it.
 	Pad string
+	// Blank is white space that may come before the form's End. DeepSeek leaves a line empty where there are no arguments.
+	Blank string
 }
 
 // ValueEnd is what ends a value under a grammar, and so what no value holds there.

@@ -65,6 +65,9 @@ func (a *adapter) adapt(messages []jinja.Value, tools jinja.Value) ([]jinja.Valu
 	if a.dialect.Calls.ID == callform.Numbered {
 		a.numberIDs(messages)
 	}
+	if a.dialect.Inkling {
+		nameByFunction(messages)
+	}
 	switch {
 	case !a.can.toolCalls:
 		a.writeCalls(messages)

@@ -170,7 +170,7 @@ func (p *prober) detect(source string) {
 
 // detectCapabilities probes with tools and without, since some templates have a branch for each.
 func (t *Template) detectCapabilities(source string) {
-	t.efforts = t.detectEfforts()
+	t.efforts = t.detectEfforts(source)
 	(&prober{Template: t, can: &t.withoutTools}).detect(source)
 	(&prober{Template: t, can: &t.withTools, tools: probeTools}).detect(source)
 }

@@ -20,12 +20,16 @@ const (
 	dictMethodPattern = `\.(?:items|keys|values)\(\s*\)`
 	// It leaves a loop's names undefined if they are in brackets.
 	loopNamesPattern = `^\s*for\s*\([\w\s,]+\)`
+	// It does not join string literals that follow each other, and takes the argument of sameas only in brackets.
+	stringsPattern = `(?:` + stringPattern + `)(?:\s+(?:` + stringPattern + `))*`
+	sameAsPattern  = `\bsameas\s+(?:true|false|none)\b`
 )
 
 var (
+	literals    = regexp.MustCompile(`(?s)` + stringPattern)
 	tags        = regexp.MustCompile(tagPattern)
-	differences = regexp.MustCompile(`(?s)` + stringPattern + `|` + ownFilterPattern + `|` + dictMethodPattern + `|` +
-		loopNamesPattern)
+	differences = regexp.MustCompile(`(?s)` + stringsPattern + `|` + ownFilterPattern + `|` + dictMethodPattern + `|` +
+		loopNamesPattern + `|` + sameAsPattern)
 	// codeTokens cuts the code of a tag into string literals, words, attributes, white space and single characters.
 	codeTokens = regexp.MustCompile(`(?s)` + stringPattern + `|\.?\w+|\s+|.`)
 	pairLoop   = regexp.MustCompile(`^\s*for\s+(\w+\s*,\s*\w+)\s+in\b`) // captures the two names
@@ -74,8 +78,8 @@ func rewriteCode(code string) []string {
 	return rewriteSubscripts(meterOperators(codeTokens.FindAllString(differences.ReplaceAllStringFunc(code, rewrite), -1)))
 }
 
-// rewrite replaces one match of differences: a filter, a dictionary's method, a string literal (the library does not read
-// \r in one), or the start of a loop.
+// rewrite replaces one match of differences: a filter, a dictionary's method, string literals (the library does not read
+// \r in one), the test sameas, or the start of a loop.
 func rewrite(code string) string {
 	switch code[0] {
 	case '|':
@@ -84,7 +88,12 @@ func rewrite(code string) string {
 		method, _, _ := strings.Cut(code[1:], "(")
 		return " | items" + map[string]string{"keys": rewrite("|map('first')"), "values": rewrite("|map('last')")}[method]
 	case '"', '\'':
+		if parts := literals.FindAllString(code, -1); len(parts) > 1 {
+			code = "(" + strings.Join(parts, " ~ ") + ")"
+		}
 		return strings.NewReplacer(`\\`, `\\`, `\r`, "\r").Replace(code)
+	case 's':
+		return strings.TrimPrefix(code, "sameas")
 	}
 	return strings.NewReplacer("(", " ", ")", " ").Replace(code)
 }

@@ -16,7 +16,7 @@ type Begun struct {
 }
 
 // Reasons reports whether the model has markers for reasoning.
-func (d *Dialect) Reasons() bool { return d.Harmony || d.ThinkOpen != "" }
+func (d *Dialect) Reasons() bool { return d.HasHeaders() || d.ThinkOpen != "" }
 
 // Begin reads an assistant's message as the start of an answer. Its reasoning may also be a think block at the start of
 // its content, open or closed. The result is nil if there is nothing that the model could continue.
@@ -38,9 +38,13 @@ func (d *Dialect) Begin(content, reasoning string) *Begun {
 	return nil
 }
 
-// Header is what Harmony has before the reasoning or the text of an answer. It is empty for other models.
+// Header is what comes before the reasoning or the text of an answer, if the dialect has headers.
 func (d *Dialect) Header(inReasoning bool) string {
 	switch {
+	case d.Inkling && inReasoning:
+		return InklingStart + InklingReasoning
+	case d.Inkling:
+		return InklingStart + InklingText
 	case !d.Harmony:
 		return ""
 	case inReasoning:
@@ -83,6 +87,7 @@ func cutAtEnd(prompt string) (string, error) {
 // appendBegun writes the begun answer in place of any reasoning that the prompt has opened, or opened and closed.
 func (a *adapter) appendBegun(prompt string, b *Begun) string {
 	d := &a.dialect
+	prompt = strings.TrimSuffix(prompt, InklingStart) // the header has it
 	end, isClosed := strings.CutSuffix(strings.TrimRight(prompt, "\n"), d.ThinkClose)
 	if before, found := strings.CutSuffix(strings.TrimRight(end, "\n"), d.ThinkOpen); found {
 		prompt = before

@@ -18,6 +18,8 @@ type Dialect struct {
 	ThinksAnywhere bool
 	// Harmony says that an answer is messages on channels, as gpt-oss writes them. The other fields are then empty.
 	Harmony bool
+	// Inkling says that it is messages of several kinds, as Inkling writes them. The other fields are then empty too.
+	Inkling bool
 	// ChatML says that a turn ends with ChatMLEnd.
 	ChatML bool
 }
@@ -41,6 +43,9 @@ func ReadDialect(metadata gguf.Metadata) (d Dialect) {
 	if strings.Contains(source, HarmonyChannel) && strings.Contains(source, HarmonyMessage) {
 		return Dialect{Harmony: true}
 	}
+	if strings.Contains(source, InklingStart) && strings.Contains(source, InklingText) {
+		return Dialect{Inkling: true}
+	}
 	d.Calls, d.ChatML = callform.Of(source), strings.Contains(source, ChatMLEnd)
 	switch {
 	case strings.Contains(source, "<channel|>"): // Gemma 4
@@ -53,10 +58,16 @@ func ReadDialect(metadata gguf.Metadata) (d Dialect) {
 	return d
 }
 
+// HasHeaders reports whether an answer is messages, each with a header that says what it is.
+func (d *Dialect) HasHeaders() bool { return d.Harmony || d.Inkling }
+
 // IsMarker reports whether a special token is one of the dialect's markers, or a part of one.
 func (d *Dialect) IsMarker(spelling string) bool {
 	if d.Harmony {
 		return slices.Contains([]string{HarmonyStart, HarmonyChannel, HarmonyConstrain, HarmonyMessage, HarmonyEnd}, spelling)
+	}
+	if d.Inkling {
+		return slices.Contains(InklingMarkers(), spelling)
 	}
 	texts := append(d.Calls.Texts(), d.ThinkOpen, d.ThinkClose)
 	return spelling != "" && slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, spelling) })

@@ -43,13 +43,21 @@ func TestDialectsOfPublicTemplates(t *testing.T) {
 		"deepseekv3_v4":                            {family("DeepSeek V3"), "", false},
 		"deepseekv3_v5":                            {family("DeepSeek V3.1"), "<think>", false},
 		"deepseek-ai-DeepSeek-V3.2":                {family("DeepSeek V3.2"), "<think>", false},
+		"deepseek-ai-DeepSeek-V4":                  {family("DeepSeek V4"), "<think>", false},
+		"deepseek-ai-DeepSeek-V4-Flash-0731":       {family("DeepSeek V4"), "<think>", false},
+		"deepseekv4_1_flash":                       {"tools", "<think>", false}, // DSML with other names
+		"glm5_3_flash":                             {family("GLM-4.7"), "<think>", false},
+		"qwen3_8":                                  {xml, "<think>", true},
 	} {
 		got := ReadDialect(gguf.Metadata{"tokenizer.chat_template": publicTemplate(name)})
-		if !reflect.DeepEqual(got.Calls, callform.Of(c.form)) || got.ThinkOpen != c.thinkOpen || got.ChatML != c.isChatML || got.Harmony {
+		if !reflect.DeepEqual(got.Calls, callform.Of(c.form)) || got.ThinkOpen != c.thinkOpen || got.ChatML != c.isChatML || got.HasHeaders() {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}
 	if got := ReadDialect(gguf.Metadata{"tokenizer.chat_template": publicTemplate("openai-gpt-oss-120b")}); !got.Harmony {
 		t.Errorf("gpt-oss: got %+v", got)
+	}
+	if got := ReadDialect(gguf.Metadata{"tokenizer.chat_template": publicTemplate(inkling)}); !got.Inkling {
+		t.Errorf("Inkling: got %+v", got)
 	}
 }

@@ -2,6 +2,7 @@ package chat
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -10,16 +11,32 @@ import (
 var allEfforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
 
 // detectEfforts returns the levels that the model has.
-func (t *Template) detectEfforts() []string {
+func (t *Template) detectEfforts(source string) []string {
 	if t.dialect.Harmony { // its template prints any word, and the model was trained on these
 		return []string{"low", "medium", "high"}
 	}
-	return slices.DeleteFunc(slices.Clone(allEfforts), func(effort string) bool {
+	prompt := func(effort string) string { // empty if the template refuses
 		variables := effortVariables(effort)
 		variables["messages"] = jinja.NewList([]jinja.Value{newMessage("user", "a")})
-		_, err := t.run(variables, Conversation{}, 0)
-		return err != nil
-	})
+		rendered, _ := t.run(variables, Conversation{}, 0)
+		return rendered
+	}
+	efforts := slices.DeleteFunc(slices.Clone(allEfforts), func(effort string) bool { return prompt(effort) == "" })
+
+	// A template may know some levels, and take any other word for a default.
+	fallback := prompt("unknown")
+	isDefault := func(effort string) bool { return prompt(effort) == fallback }
+	lowest := slices.IndexFunc(efforts, func(effort string) bool { return effort != "none" && !isDefault(effort) })
+	if lowest < 0 {
+		return efforts
+	}
+	// GLM-5.3's names that level, which is its highest. DeepSeek V4's leaves it unnamed, below all others.
+	defaults := efforts[:lowest]
+	isNamedDefault := func(effort string) bool { return isDefault(effort) && strings.Contains(source, "'"+effort+"'") }
+	if i := slices.IndexFunc(efforts, isNamedDefault); i >= 0 {
+		defaults = efforts[i : i+1]
+	}
+	return slices.DeleteFunc(slices.Clone(efforts), func(effort string) bool { return isDefault(effort) && !slices.Contains(defaults, effort) })
 }
 
 // Effort returns the model's level that is nearest to the one asked for, and of two the higher. It turns reasoning off

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -13,7 +14,7 @@ import (
 // The library's filters cannot be replaced, so compile renames those that differ from Jinja's with ownFilterPrefix.
 const (
 	ownFilterPrefix  = "python_"
-	ownFilterPattern = `\|\s*(?:(?:tojson|dictsort|string)\b|map\(\s*(?:` + stringPattern + `))`
+	ownFilterPattern = `\|\s*(?:(?:tojson|dictsort|string)\b|sort\([\w\s=,]*attribute\b|map\(\s*(?:` + stringPattern + `))`
 )
 
 // addFilters adds the renamed filters, and the meter's own, to a template's variables.
@@ -21,7 +22,7 @@ func (m *meter) addFilters(variables map[string]jinja.Value) map[string]jinja.Va
 	for name, filter := range map[string]function{
 		"tojson": m.toJSON, "dictsort": dictSort, "string": m.toString, "map": m.mapFilter, "item": m.item, "print": m.print,
 		"measure": m.measure, "step": m.step, "enter": m.enter, "leave": m.leave, "left": m.leftFactor, "right": m.rightFactor,
-		"split": m.split, "scan": scan, "answer": newAnswerFinder(),
+		"sort": sortByAttribute, "split": m.split, "scan": scan, "answer": newAnswerFinder(),
 	} {
 		variables[ownFilterPrefix+name] = jinja.NewCallable(name, filter)
 	}
@@ -120,6 +121,30 @@ func dictSort(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, e
 		pairs = append(pairs, jinja.NewList([]jinja.Value{jinja.NewString(key), args[0].AsDict().Data[key]}))
 	}
 	return jinja.NewList(pairs), nil
+}
+
+// sortByAttribute is sort with an attribute, which the library would ignore.
+func sortByAttribute(args []jinja.Value, kwargs map[string]jinja.Value) (_ jinja.Value, err error) {
+	if len(args) > 1 || !kwargs["attribute"].IsString() {
+		return jinja.Undefined(), errors.New("sort is supported only with the name of an attribute, and with named arguments")
+	}
+	sorted := slices.SortedStableFunc(slices.Values(items(args[0])), func(x, y jinja.Value) int {
+		if kwargs["reverse"].IsTruthy() {
+			x, y = y, x
+		}
+		switch a, b := field(x, kwargs["attribute"].AsString()), field(y, kwargs["attribute"].AsString()); {
+		case a.IsInt() && b.IsInt():
+			return cmp.Compare(a.AsInt(), b.AsInt())
+		case !a.IsString() || !b.IsString():
+			err = errors.New("sort is supported only by an attribute that is always a text, or always an integer")
+			return 0
+		case kwargs["case_sensitive"].IsTruthy():
+			return strings.Compare(a.AsString(), b.AsString())
+		default:
+			return strings.Compare(strings.ToLower(a.AsString()), strings.ToLower(b.AsString()))
+		}
+	})
+	return jinja.NewList(sorted), err
 }
 
 var filterName = regexp.MustCompile(`^\w+$`)

@@ -11,6 +11,8 @@ import (
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
+const inkling, deepSeekV4 = "thinkingmachines-Inkling-2-Small", "deepseek-ai-DeepSeek-V4-Flash-0731"
+
 // The forms that are expected are those that each template writes for a conversation that it takes whole, and Harmony's
 // for commentary before a call.
 func TestHistoriesThatTemplatesRefuseOrCut(t *testing.T) {
@@ -55,6 +57,10 @@ func TestHistoriesThatTemplatesRefuseOrCut(t *testing.T) {
 		{"Kimi-K2-Thinking", user + cut + first + "," + twoCalls + second, "## Return of functions.g:2\ntwo"},
 		{"moonshotai-Kimi-K2", user + cut + first + "," + twoCalls + second, "<|tool_call_begin|>functions.g:1<|"},
 		{"moonshotai-Kimi-K2", user + cut + first + "," + twoCalls + second, `## Return of functions.g:1\ntwo`},
+		{deepSeekV4, user + twoCalls + second, "<tool_result>No result.</tool_result>\n\n<tool_result>two</tool_result>"},
+		{"glm5_3_flash", user + twoCalls + second, "<tool_response>No result.</tool_response><tool_response>two</tool_response>"},
+		{inkling, user + cut + first + "," + strings.Replace(twoCalls, "{", `{"name":"Ada",`, 1) + first,
+			"<|content_model_end_sampling|><|message_tool|>f<|content_text|>one<|end_message|><|message_model|><|content_thinking|>Hm."},
 		{"mistral_v2", user + cut + first, "</tool_call><|im_end|> [INST] " + response("one")[1:] + " [/INST]"},
 		{"mistral_7b_v0_3", user + twoCalls + first + later, `[INST] Go[/INST]Wait.[TOOL_CALLS] [{"name": "f"`},
 	} {
@@ -67,10 +73,13 @@ func TestHistoriesThatTemplatesRefuseOrCut(t *testing.T) {
 
 func TestAnEffortBecomesTheNearestThatTheModelHas(t *testing.T) {
 	load := loader(testmodel.GGUF(t, "moe", "bf16"))
-	const closed = "<think>\n\n</think>\n\n"
+	const closed, plain = "<think>\n\n</think>\n\n", "|><｜User｜>" // nothing between the start token and the user
 	for name, wants := range map[string][]string{
 		"qwen3_8":            {closed, "set to low", "set to low", "<think>\n", "set to xhigh", "set to xhigh", "set to xhigh"},
 		"gptoss":             {": low\n", ": low\n", ": low\n", ": medium\n", ": high\n", ": high\n", ": high\n"},
+		"glm5_3_flash":       {": Low", ": Low", ": Low", ": High", ": High", ": Max", ": Max"},
+		deepSeekV4:           {"</think>", plain, plain, plain, "Absolute maximum", "Beyond maximum", "Beyond maximum"},
+		inkling:              {": 0<", ": 0.1<", ": 0.2<", ": 0.7<", ": 0.9<", ": 0.99<", ": 0.99<"},
 		"mistral_medium_3_5": {`"none"`, `"high"`, `"high"`, `"high"`, `"high"`, `"high"`, `"high"`},
 	} {
 		template := must(load(publicTemplate(name)))
@@ -91,6 +100,7 @@ func TestReasoningIsTurnedOnAndOffUnderEachTemplatesName(t *testing.T) {
 		"nemotron_3_nano":           {"assistant\n<think>\n", "assistant\n<think></think>"},
 		"deepseekv3_v5":             {"<｜Assistant｜><think>", "<｜Assistant｜></think>"},
 		"deepseek-ai-DeepSeek-V3.2": {"<｜Assistant｜><think>", "<｜Assistant｜><think></think>"},
+		deepSeekV4:                  {"<｜Assistant｜><think>", "<｜Assistant｜></think>"},
 	} {
 		template := must(load(publicTemplate(name)))
 		for _, c := range []struct{ effort, kwargs, want string }{

@@ -84,7 +84,7 @@ func (a *adapter) hideThinkClose(text string) string {
 // openReasoning is what the model writes before its reasoning.
 func (a *adapter) openReasoning() string {
 	switch d := &a.dialect; {
-	case d.Harmony:
+	case d.HasHeaders():
 		return d.Header(true)
 	case !a.can.linesInReasoning:
 		return d.ThinkOpen
@@ -98,6 +98,8 @@ func (a *adapter) closeReasoning() string {
 	switch d := &a.dialect; {
 	case d.Harmony:
 		return HarmonyEnd + HarmonyStart + "assistant" + d.Header(false)
+	case d.Inkling:
+		return InklingEnd + d.Header(false)
 	case !a.can.linesInReasoning:
 		return d.ThinkClose
 	case d.ThinksAnywhere:

@@ -6,8 +6,8 @@ import (
 	"github.com/ardanlabs/jinja"
 )
 
-// For each message, the templates of Gemma 4, gpt-oss and DeepSeek V3.2 loop over all earlier or all later ones, which takes quadratic
-// time. These patterns match those loops together with the code that shows which of their turns can have an effect.
+// For each message, the templates of Gemma 4, gpt-oss, DeepSeek V3.2 and GLM-5.3 loop over all earlier or all later ones, which takes
+// quadratic time. These patterns match those loops together with the code that shows which of their turns can have an effect.
 // The first two capture the text before the sequence, the arguments for a shorter one, and the text after it.
 var (
 	// Gemma 4's loops do nothing after the first message that is no result.
@@ -22,6 +22,9 @@ var (
 	// DeepSeek V3.2's loop finds the message whose calls a result answers. No other message stands between the two.
 	scanForCaller = regexp.MustCompile(`for prev_msg in messages -%\}\s*\{%- if prev_msg\['role'\] == 'assistant' and ` +
 		`prev_msg\['tool_calls'\] and loop\.index0 < outer_index -%\}\s*\{%- set assistant_idx\.value = loop\.index0`)
+	// GLM-5.3's loop breaks off at the first message that is no result, but its range is made in full.
+	scanOfResults = regexp.MustCompile(`(for j in )range\(block_start, messages\|length\)( -%\}\s*` +
+		`\{%- if messages\[j\]\.role == 'tool' -%\}\s*\{%- set [^%]*%\}\s*\{%- else -%\}\s*\{%- break)`)
 )
 
 // shortenScans makes those loops skip the turns that have no effect.
@@ -29,6 +32,7 @@ func shortenScans(source string) string {
 	source = scanToNonResult.ReplaceAllString(source, "${1}"+ownFilterPrefix+"scan(loop_messages, $2)$3")
 	source = scanForCaller.ReplaceAllLiteralString(source, "for j in "+ownFilterPrefix+"scan(messages, outer_index - 1, -1, -1) -%}"+
 		"{%- if messages[j]['tool_calls'] -%}{%- set assistant_idx.value = j")
+	source = scanOfResults.ReplaceAllString(source, "${1}"+ownFilterPrefix+"scan(messages, block_start)$2")
 	return scanForAnswer.ReplaceAllString(source, "${1}"+ownFilterPrefix+"answer(loop_messages, $2)$3")
 }
 

@@ -41,7 +41,11 @@ func (b *Builder) Call(form *callform.Form, function, schemaName string, paramet
 	if form.ArgumentsKey != "" {
 		return b.callObject(form, function, arguments, next)
 	}
-	rest := b.sharedText(afterName, arguments(b.sharedText(form.End, next)))
+	end := b.SharedText(form.End, next)
+	if form.Tags != nil && form.Tags.Blank != "" {
+		end = b.Either(end, b.Text(form.Tags.Blank, end))
+	}
+	rest := b.SharedText(afterName, arguments(end))
 	switch form.ID {
 	case callform.NineLetters:
 		rest = b.nineLetters(callform.IDMarker, "", rest)
@@ -50,7 +54,7 @@ func (b *Builder) Call(form *callform.Form, function, schemaName string, paramet
 		digit := func(next Node) Node { return b.byteRange('0', '9', next) }
 		function, rest = callform.Namespace+function+":", b.repeat(1, mostDigits, digit, rest)
 	}
-	return b.sharedText(form.BeforeName, b.Text(function, rest))
+	return b.SharedText(form.BeforeName, b.Text(function, rest))
 }
 
 // callObject matches a call that is a JSON object.

@@ -195,8 +195,8 @@ func bodyOnce[K comparable](b *Builder, bodies map[K]Node, key K, build Fragment
 	return body
 }
 
-// sharedText is Text with its nodes built once, for a text that a grammar has many times.
-func (b *Builder) sharedText(text string, next Node) Node {
+// SharedText is Text with its nodes built once, for a text that a grammar has many times.
+func (b *Builder) SharedText(text string, next Node) Node {
 	if len(text) <= 1 {
 		return b.Text(text, next)
 	}

@@ -107,7 +107,7 @@ func (o *objectBuilder) atLeast(count int, members []namedMember) Node {
 func (o *objectBuilder) punctuation(member Node) (opening func(mayBeEmpty bool) Node, separator, closing Node) {
 	end := back
 	if o.notation == taggedArguments {
-		member = o.sharedText(o.tags.BeforeKey+o.tags.Quote, member)
+		member = o.SharedText(o.tags.BeforeKey+o.tags.Quote, member)
 		separator, closing = member, end
 	} else {
 		end = o.Text("}", back)

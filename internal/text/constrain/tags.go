@@ -14,7 +14,7 @@ func (b *Builder) taggedValue(body, next Node) Node {
 	if t.IsString != "" {
 		return value // the body has the rest of the tag
 	}
-	return b.sharedText(b.afterKey(), value)
+	return b.SharedText(b.afterKey(), value)
 }
 
 // afterKey returns what stands between a key and its value, less the byte that ends the key and any word on the value's type.
@@ -41,7 +41,7 @@ func (c *compiler) parameterBody(name string, terms []term) Node {
 			if body == Never {
 				return Never
 			}
-			return c.sharedText(word+c.afterKey(), body)
+			return c.SharedText(word+c.afterKey(), body)
 		}
 		return c.or(typed(c.tags.IsString, taggedString), typed(c.tags.IsJSON, taggedJSON))
 	}

@@ -7,10 +7,10 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 )
 
-// endSpellings end an answer, as in llama.cpp. Files name at most one end token, though a model may use several.
+// endSpellings end an answer: llama.cpp's, and Inkling's. Files name at most one end token, though a model may use several.
 var endSpellings = strings.Fields(`</s> <eos> <|endoftext|> <|end_of_text|> <|im_end|> <|ifm|im_end|> <|eot_id|> <|eom_id|>
 	<|eot|> <|end|> <|return|> <|call|> <|calls|> <|flush|> <end_of_turn> <turn|> <|tool_response> <end_of_utterance>
-	<｜end▁of▁sentence｜> <EOT> _<EOT> [EOT] [EOS] [e~[`)
+	<｜end▁of▁sentence｜> <EOT> _<EOT> [EOT] [EOS] [e~[ <|content_model_end_sampling|>`)
 
 // fillMarkers are those of filling in the middle of code. One that the file does not name is known by its spelling.
 var fillMarkers = []struct {

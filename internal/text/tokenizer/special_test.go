@@ -18,7 +18,7 @@ func changed(metadata, changes gguf.Metadata) gguf.Metadata {
 	return metadata
 }
 
-// The rules are those of llama.cpp's llama-vocab.cpp.
+// The rules are those of llama.cpp's llama-vocab.cpp, and for Inkling its template's.
 func TestEndTokensAreKnownByTheirSpelling(t *testing.T) {
 	for _, c := range []struct {
 		tokens, ends string
@@ -34,6 +34,7 @@ func TestEndTokensAreKnownByTheirSpelling(t *testing.T) {
 		{"<|user|> <|assistant|>", "", nil},
 		{"]~!b[ ]~b] [e~[ <think>", "[e~[", nil},
 		{"[BOS] [EOS] <|im_end|> <|im_user|> [EOT] <|tool_call_end|>", "[EOS] <|im_end|> [EOT]", nil},
+		{"<|end_message|> <|content_model_end_sampling|>", "<|content_model_end_sampling|>", nil},
 		{`! " # $ % & ' ( ) * + ,`, "", nil},
 		{"a b c d", "c", gguf.Metadata{"tokenizer.ggml.model": "llama"}},
 		{"a b c d", "c", gguf.Metadata{"tokenizer.ggml.model": "llama", "tokenizer.ggml.eos_token_id": uint32(4)}},

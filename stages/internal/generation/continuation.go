@@ -77,7 +77,7 @@ func (l *Language) grammarStart(thinking Thinking) Thinking {
 	switch {
 	case !thinking.continues():
 		return thinking
-	case l.Harmony:
+	case l.HasHeaders():
 		return ThinkingPossible
 	case thinking == ContinuesReasoning:
 		return ThinkingOpen

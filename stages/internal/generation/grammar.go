@@ -19,7 +19,7 @@ const schemaName = "response_format.json_schema.schema"
 
 // grammar returns nil for a job whose answer is free. A tenant's jobs with the same constraint get the same grammar.
 func (l *Language) grammar(job *client.Job, thinking Thinking, tenant string) (*constrain.Grammar, error) {
-	if job.ToolMode() != client.ToolsNone && len(l.Calls.Opens) == 0 && !l.writesHarmony(thinking) {
+	if job.ToolMode() != client.ToolsNone && len(l.Calls.Opens) == 0 && !l.writesHeaders(thinking) {
 		return nil, errors.New("tools: the form of this model's tool calls is not supported")
 	}
 	if !parse.IsConstrained(job) {
@@ -38,7 +38,9 @@ func (l *Language) grammar(job *client.Job, thinking Thinking, tenant string) (*
 	})
 }
 
-func (l *Language) writesHarmony(thinking Thinking) bool { return l.Harmony && thinking != ThinkingOff }
+func (l *Language) writesHeaders(thinking Thinking) bool {
+	return l.HasHeaders() && thinking != ThinkingOff
+}
 
 func (l *Language) buildGrammar(job *client.Job, thinking Thinking) (*constrain.Grammar, error) {
 	functions, _ := wire.Functions(job.Tools) // the job is valid
@@ -75,7 +77,10 @@ func policy(isStrict bool) constrain.Policy {
 
 // answer matches a whole answer.
 func (l *Language) answer(b *constrain.Builder, job *client.Job, functions []wire.Function, thinking Thinking) constrain.Node {
-	if l.writesHarmony(thinking) {
+	switch {
+	case l.writesHeaders(thinking) && l.Inkling:
+		return inklingAnswer(b, job, functions)
+	case l.writesHeaders(thinking):
 		return harmonyAnswer(b, job, functions)
 	}
 	mode := job.ToolMode()
@@ -94,7 +99,7 @@ func (l *Language) answer(b *constrain.Builder, job *client.Job, functions []wir
 	bareStarts := BareStarts(l.Calls, job)
 	mayAnswer := mode != client.ToolsRequired
 	if mayAnswer && job.HasFormat() {
-		start = b.Either(start, formatted(b, job, l.startMarkers(job, thinking)))
+		start = b.Either(start, formatted(b, job, l.startMarkers(job, thinking), constrain.End))
 	} else if mayAnswer {
 		start = b.UntilUnless(bareStarts, markers, b.Either(constrain.End, unmarked))
 	}
@@ -136,15 +141,15 @@ func (l *Language) startMarkers(job *client.Job, thinking Thinking) (markers []s
 }
 
 // formatted matches the text of a job that has a response_format.
-func formatted(b *constrain.Builder, job *client.Job, startMarkers []string) constrain.Node {
+func formatted(b *constrain.Builder, job *client.Job, startMarkers []string, next constrain.Node) constrain.Node {
 	switch format := job.ResponseFormat; format.Type {
 	case client.FormatRegex:
-		return b.Regex("response_format.regex", format.Regex, startMarkers, constrain.End)
+		return b.Regex("response_format.regex", format.Regex, startMarkers, next)
 	case client.FormatChoice:
-		return b.Choice("response_format.choices", format.Choices, constrain.End)
+		return b.Choice("response_format.choices", format.Choices, next)
 	}
 	b.Policy = policy(job.ResponseFormat.JSONSchema != nil && job.ResponseFormat.JSONSchema.Strict)
-	return b.Schema(schemaName, job.Schema(), constrain.End)
+	return b.Schema(schemaName, job.Schema(), next)
 }
 
 // calls matches all that follows the first marker of an answer's tool calls.
@@ -155,11 +160,14 @@ func (l *Language) calls(b *constrain.Builder, job *client.Job, functions []wire
 			return b.Call(&l.Calls, name, schemaName, parameters, next)
 		})
 	}
-	most := constrain.Unbounded
+	return b.Calls(&l.Calls, mostCalls(job), call, constrain.End)
+}
+
+func mostCalls(job *client.Job) int {
 	if parse.OneToolCall(job) {
-		most = 1
+		return 1
 	}
-	return b.Calls(&l.Calls, most, call, constrain.End)
+	return constrain.Unbounded
 }
 
 // anyFunction matches a call of any function that the job may call.
@@ -210,7 +218,7 @@ func harmonyAnswer(b *constrain.Builder, job *client.Job, functions []wire.Funct
 	}
 	mayAnswer := job.ToolMode() != client.ToolsRequired
 	if mayAnswer && job.HasFormat() {
-		last = b.Either(last, b.Text("final", body(formatted(b, job, nil))))
+		last = b.Either(last, b.Text("final", body(formatted(b, job, nil, constrain.End))))
 	} else if mayAnswer {
 		last = b.Either(last, b.Text("final"+chat.HarmonyMessage, b.Until(constrain.Markers{chat.HarmonyEnd: constrain.Never}, constrain.End)))
 	}

@@ -72,7 +72,7 @@ func (l *Language) Thinking(job *client.Job, prompt []int32) Thinking {
 		return ThinkingClosed
 	case begun != nil:
 		return ContinuesText
-	case l.Harmony:
+	case l.HasHeaders():
 		return ThinkingPossible
 	case l.ThinkOpen == "":
 		return ThinkingOff

@@ -77,7 +77,7 @@ func forms() map[string]string {
 	all := map[string]string{
 		"JSON": "<tool_call> <think>", "XML": "<tool_call> <function= <parameter=", "Gemma": "<|tool_call> <channel|>",
 		"Llama": `<|start_header_id|> ipython "parameters":`, "Mixtral": "[TOOL_CALLS]", "Mistral": "[TOOL_CALLS] [ARGS]",
-		"Harmony": "<|channel|> <|message|>",
+		"Harmony": "<|channel|> <|message|>", "Inkling": formtest.Inkling().Template,
 	}
 	for _, family := range formtest.Families()[1:] { // the first is XML
 		all[family.Name] = family.Template + " <think>"

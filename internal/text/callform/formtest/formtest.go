@@ -2,6 +2,7 @@
 package formtest
 
 import (
+	"cmp"
 	"encoding/json"
 	"strconv"
 	"strings"
@@ -19,6 +20,8 @@ type Family struct {
 
 	open, call, between, close string
 	argument                   string // empty where the arguments are a JSON object
+	none                       string // in place of no arguments
+	thought, text              string // empty where reasoning is between <think> tags
 }
 
 // Families returns those whose calls start with a name.
@@ -56,6 +59,11 @@ func Families() []Family {
 		call:     "<｜DSML｜invoke name=\"$name\">\n$arguments</｜DSML｜invoke>\n",
 		argument: "<｜DSML｜parameter name=\"$key\" string=\"$isString\">$value</｜DSML｜parameter>\n",
 	}, {
+		Name: "DeepSeek V4", Template: "｜DSML｜ tool_calls>", Tokens: []string{"｜DSML｜"}, ValueEnd: "</｜DSML｜parameter>",
+		open: "\n\n<｜DSML｜tool_calls>\n", close: "</｜DSML｜tool_calls>",
+		call:     "<｜DSML｜invoke name=\"$name\">\n$arguments</｜DSML｜invoke>\n",
+		argument: "<｜DSML｜parameter name=\"$key\" string=\"$isString\">$value</｜DSML｜parameter>\n", none: "\n",
+	}, {
 		Name: "Kimi", Template: "<|tool_calls_section_begin|>",
 		Tokens: strings.Fields("<|tool_calls_section_begin|> <|tool_calls_section_end|> <|tool_call_begin|> <|tool_call_end|> " +
 			"<|tool_call_argument_begin|>"),
@@ -64,9 +72,29 @@ func Families() []Family {
 	}}
 }
 
-// Named returns one of the Families.
+// Inkling is not among the Families, because its reasoning and text are messages too.
+func Inkling() Family {
+	return Family{
+		Name: "Inkling", Template: "<|message_model|> <|content_text|>",
+		Tokens:  strings.Fields("<|message_model|> <|content_thinking|> <|content_text|> <|content_invoke_tool_json|> <|end_message|>"),
+		call:    `<|message_model|>$name<|content_invoke_tool_json|>{"name":"$name","args":$arguments}<|end_message|>`,
+		thought: "<|message_model|><|content_thinking|>$words<|end_message|>", text: "<|message_model|><|content_text|>$words<|end_message|>",
+	}
+}
+
+// Think returns the start of an answer that has this reasoning.
+func (f Family) Think(words string) string {
+	return strings.Replace(cmp.Or(f.thought, "<think>\n$words\n</think>\n\n"), "$words", words, 1)
+}
+
+// Say returns an answer that has this text.
+func (f Family) Say(words string) string {
+	return strings.Replace(cmp.Or(f.text, "$words"), "$words", words, 1)
+}
+
+// Named returns one of the Families, or Inkling.
 func Named(name string) Family {
-	for _, f := range Families() {
+	for _, f := range append(Families(), Inkling()) {
 		if f.Name == name {
 			return f
 		}
@@ -101,5 +129,5 @@ func (f Family) spell(object string) (spelled string) {
 		}
 		spelled += strings.NewReplacer("$key", key.(string), "$value", value, "$isString", strconv.FormatBool(isString)).Replace(f.argument)
 	}
-	return spelled
+	return cmp.Or(spelled, f.none)
 }

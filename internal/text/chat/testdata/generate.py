@@ -71,6 +71,11 @@ TEMPLATES = [
         "{{ messages[0].get('name') or messages[0]['role'] }}{{ messages[0].get('reasoning_content', '') }}"
         "{% for k, v in tools[0]|items %}{{ k }}{{ v is mapping }}{% endfor %}{{ 'f:' + ns.at|string }}"
     ),
+    (
+        "{% set l = [{'s': 'b', 'n': 10}, {'s': 'C', 'n': 9}, {'s': 'a', 'n': 10}] %}{{ l | sort(attribute='s') }}"
+        "{{ l | sort(attribute='s', case_sensitive=true) }}{{ l | sort(reverse=true, attribute='n') }}"
+        "{{ 'a' \"b\"\n 'c' | upper }}{{ 1 is sameas true }}{{ true is sameas true }}{{ none is not sameas none }}"
+    ),
 ]
 
 

@@ -16,7 +16,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedEnvironment
 from transformers import PreTrainedTokenizerFast
 
 NAMES = ["Qwen-Qwen2.5-7B-Instruct", "Qwen-Qwen3-0.6B", "Qwen3-Coder", "openai-gpt-oss-120b"]
-NAMES += ["Qwen3.5-4B", "google-gemma-4-31B-it", "google-gemma-4-31B-it-interleaved"]
+NAMES += ["Qwen3.5-4B", "google-gemma-4-31B-it"]
 NAMES += ["ibm-granite-granite-3.3-2B-Instruct", "ibm-granite-granite-4.0"]
 NAMES += ["meta-llama-Llama-3.1-8B-Instruct", "meta-llama-Llama-3.2-3B-Instruct", "meta-llama-Llama-3.3-70B-Instruct"]
 NAMES += ["mistralai-Mistral-Nemo-Instruct-2407", "Mistral-Small-3.2-24B-Instruct-2506"]
@@ -26,9 +26,11 @@ NAMES += ["qwen3_5_think", "qwen3_6", "qwen3_8", "gptoss", "gemma4_v6", "gemma4_
 NAMES += ["llama3", "mistral", "mistral_v2", "mistral_v3", "mistral_7b_v0_3", "smollm2", "ibm-granite-granite-4.1"]
 NAMES += ["glm4moe", "GLM-4.7-Flash", "MiniMax-M2", "nemotron_3_nano", "moonshotai-Kimi-K2", "Kimi-K2-Thinking"]
 NAMES += ["deepseekv3", "deepseekv3_v2", "deepseekv3_v3", "deepseekv3_v5", "deepseek-ai-DeepSeek-V3.2"]
+NAMES += ["deepseek-ai-DeepSeek-V4-Flash-0731", "glm5_3_flash", "thinkingmachines-Inkling-2-Small"]
 # These differ little from one of the above, so the slower tests leave them out.
 VARIANTS = ["GLM-4.6", "glm4_7", "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "Kimi-K2-Instruct"]
 VARIANTS += ["deepseekv3_v4", "deepseekv3_v6", "deepseek-ai-DeepSeek-V3.1"]
+VARIANTS += ["qwen3_8_v2", "deepseek-ai-DeepSeek-V4", "glm5_3_flash_v2", "glm5_3_flash_v3", "inkling"]
 PARAMETERS = {
     "type": "object",
     "properties": {"city": {"type": "string", "description": "Its name"}, "unit": {"type": "string", "enum": ["C", "F"]}},
@@ -76,6 +78,7 @@ SINGLE_ROUND = [
     {"role": "assistant", "content": "", "tool_calls": [{"id": "a1B2c3D4e", **CALL}]},
     {"role": "tool", "tool_call_id": "a1B2c3D4e", "content": '{"degrees": 3}'},
 ]
+EFFORTS = ["none", "high", "max", 0.25]  # Inkling also takes a number
 CONVERSATIONS: list[dict[str, Any]] = [
     {"messages": [QUESTION]},
     {
@@ -97,6 +100,8 @@ CONVERSATIONS: list[dict[str, Any]] = [
     },
     {"messages": [{"role": "system", "content": "Be brief."}, QUESTION, *SINGLE_ROUND], "tools": [*TOOLS, LOOSE_TOOL]},
     {"messages": [QUESTION, *SINGLE_ROUND, {"role": "assistant", "content": "No."}, QUESTION], "tools": MORE_TOOLS},
+    {"messages": [QUESTION, ROUND[0], ROUND[2], ROUND[1]], "tools": MORE_TOOLS, "kwargs": {"enable_thinking": True}},
+    *({"messages": [QUESTION], "kwargs": {"enable_thinking": True, "reasoning_effort": e}} for e in EFFORTS),
 ]
 # llama.cpp's templates for Kimi change a list, which transformers' sandbox forbids.
 MUTABLE = mock.patch.object(ImmutableSandboxedEnvironment, "is_safe_attribute", SandboxedEnvironment.is_safe_attribute)
