@@ -44,6 +44,7 @@ type Attention struct {
 	Pages [][]byte
 	Dims  HeadDims
 	Scale float32 // of the scores; positive
+	Bias  RelativeBias
 }
 
 // attentionScratch is a Core's memory for attention.
@@ -172,6 +173,7 @@ func (c *Core) loadQueries(a *Attention) {
 	require(slices.Min(a.Lengths) > 0, "a query sees no position")
 	require(max(a.Dims.Key, a.Dims.Value) <= MaxHeadDim, "head has a wrong size")
 	require(!a.Dims.IsLatent || a.Dims.Value <= a.Dims.Key && a.Dims.Value%layout.KeyGroup == 0, "latent has a wrong size")
+	require(a.Bias.Extent == 0 || !a.Dims.IsLatent && a.Bias.Extent%lanes == 0, "bias does not suit the head")
 	s := &c.attention
 	for i := range a.Lengths {
 		row := &s.queries[i]

@@ -35,7 +35,7 @@ func (c *Core) attendLatentSpan(a *Attention, span int, use func(query int, part
 	var parts [MaxQueries]softmax // with a sum of 0 for a query that sees nothing
 	for i, length := range a.Lengths {
 		if from, to := a.seen(length, length, span); from < to {
-			parts[i] = s.toTerms(a, &all, i, from-start, to-start)
+			parts[i] = s.toTerms(a, &all, i, from-start, to-start, s.scoreUnits[i])
 		}
 		clear(s.sums[i][:a.Dims.Value])
 	}

@@ -60,7 +60,7 @@ func (c *Core) attendSpan(a *Attention, span int, use func(query int, part softm
 		var units [maxBundle]float32
 		for i, length := range lengths {
 			if from, to := seen(length); from < to {
-				parts[i], units[i] = s.weigh(a, &b, i, from, to)
+				parts[i], units[i] = c.weigh(a, &b, i, start, from, to)
 			}
 		}
 		s.mix(a.Dims, &b)
@@ -117,10 +117,16 @@ func (s *attentionScratch) score(d HeadDims, b *bundle) {
 	}
 }
 
-// weigh turns the scores of a bundle's query i, which sees the positions from from to to, into the weights of the values.
-// unit is what a 1 in their weighted sum stands for.
-func (s *attentionScratch) weigh(a *Attention, b *bundle, i, from, to int) (part softmax, unit float32) {
-	part = s.toTerms(a, b, i, from, to)
+// weigh turns the scores of a bundle's query i, which sees the positions from from to to of the span at start, into the weights of
+// the values. unit is what a 1 in their weighted sum stands for.
+func (c *Core) weigh(a *Attention, b *bundle, i, start, from, to int) (part softmax, unit float32) {
+	s, scoreUnit := &c.attention, c.attention.scoreUnits[b.first+i]
+	if a.Bias.Extent > 0 {
+		c.Scale(s.scores[i][:b.wholePages()], scoreUnit)
+		c.addBias(a, b, i, start, from, to)
+		scoreUnit = 1
+	}
+	part = s.toTerms(a, b, i, from, to, scoreUnit)
 	if a.Dims.Type == KVF16 {
 		return part, 1
 	}
@@ -128,8 +134,8 @@ func (s *attentionScratch) weigh(a *Attention, b *bundle, i, from, to int) (part
 }
 
 // toTerms is the part of weigh that gives the softmax's terms.
-func (s *attentionScratch) toTerms(a *Attention, b *bundle, i, from, to int) softmax {
-	scores, scoreUnit := s.scores[i][:b.wholePages()], s.scoreUnits[b.first+i]
+func (s *attentionScratch) toTerms(a *Attention, b *bundle, i, from, to int, scoreUnit float32) softmax {
+	scores := s.scores[i][:b.wholePages()]
 	mask(scores[:from-b.from])
 	mask(scores[to-b.from:])
 	part := s.softmax(scores, a.Scale*scoreUnit)

@@ -40,6 +40,8 @@ type call struct {
 
 	// The delta rule has its state in weights, and that state's rows in blocks.
 	query, key, value *float32
+	recallKey         *float32
+	rowDecays         *float32
 	decay, rate       float32
 	recalls           bool
 }

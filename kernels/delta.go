@@ -45,7 +45,7 @@ func (c *Core) Convolve(x, history, weights, bias []float32) {
 // Normalize scales x to the given Euclidean length. epsilon is added to the square of the length it has.
 func (c *Core) Normalize(x []float32, length, epsilon float32) {
 	requireLanes(len(x))
-	c.Scale(x, length/float32(math.Sqrt(float64(c.sumSquares(x)+epsilon))))
+	c.Scale(x, length/float32(math.Sqrt(float64(c.Dot(x, x)+epsilon))))
 }
 
 // DeltaStep is one position of one head of a gated delta rule, or of a scan. Query has the size of Key, and Out that of Value.
@@ -53,7 +53,20 @@ type DeltaStep struct {
 	Query, Key, Value, Out []float32
 	LogDecay               float32 // the state is multiplied by e to this power
 	Rate                   float32
+	// KeyDecays, if not nil, multiply the state's rows in place of LogDecay, which must be 0. DecayedKey is their product with Key.
+	KeyDecays, DecayedKey []float32
 }
+
+// recallKey reads the state as it is before it decays.
+func (s *DeltaStep) recallKey() []float32 {
+	if s.KeyDecays != nil {
+		return s.DecayedKey
+	}
+	return s.Key
+}
+
+// deltaRoutines is the assembly for one step on one strip.
+type deltaRoutines struct{ oneDecay, rowDecays routine }
 
 // DeltaRule takes a head's state through steps. The state is a matrix S with a row for each number of a key and a
 // column for each number of a value, stored as strips of DeltaCols columns, each row by row. A step is
@@ -74,7 +87,8 @@ func (c *Core) advance(state []float32, steps []DeltaStep, recalls bool) {
 	var decays, rates [MaxDeltaSteps]float32
 	for i := range steps {
 		s := &steps[i]
-		requireLanes(rows, s.Query, s.Key)
+		requireLanes(rows, s.Query, s.Key, s.recallKey())
+		require(s.KeyDecays == nil || len(s.KeyDecays) == rows && s.LogDecay == 0, "decays have a wrong size")
 		requireLanes(cols, s.Value, s.Out)
 		decays[i], rates[i] = softmaxTerm(s.LogDecay), s.Rate
 		if recalls {
@@ -91,11 +105,16 @@ func (c *Core) advance(state []float32, steps []DeltaStep, recalls bool) {
 			}
 			call.weights, call.blocks, call.ahead = &asBytes(strip)[0], rows, address(asBytes(strip), 0)
 			call.query, call.key, call.value, call.out = &s.Query[0], &s.Key[0], &s.Value[col], unsafe.Pointer(&s.Out[col])
-			call.decay, call.rate, call.recalls = decays[i], rates[i], recalls
+			call.decay, call.rate, call.recalls, call.recallKey = decays[i], rates[i], recalls, &s.recallKey()[0]
 			if i == len(steps)-1 {
 				call.ahead += uintptr(4 * len(strip))
 			}
-			c.delta(call)
+			if s.KeyDecays == nil {
+				c.delta.oneDecay(call)
+			} else {
+				call.rowDecays = &s.KeyDecays[0]
+				c.delta.rowDecays(call)
+			}
 		}
 	}
 }
@@ -106,12 +125,15 @@ func deltaPlain(strip []float32, s *DeltaStep, firstCol int, decay, rate float32
 	for col := range DeltaCols {
 		var recalled [2]float32
 		for row := 0; recalls && row < rows; row++ {
-			recalled[row%2] = fma(strip[row*DeltaCols+col], s.Key[row], recalled[row%2])
+			recalled[row%2] = fma(strip[row*DeltaCols+col], s.recallKey()[row], recalled[row%2])
 		}
 		change, out := fma(recalled[0]+recalled[1], -decay, s.Value[firstCol+col])*rate, float32(0)
 		for row, key := range s.Key[:rows] {
-			cell := &strip[row*DeltaCols+col]
-			*cell = fma(change, key, *cell*decay)
+			cell, rowDecay := &strip[row*DeltaCols+col], decay
+			if s.KeyDecays != nil {
+				rowDecay = s.KeyDecays[row]
+			}
+			*cell = fma(change, key, *cell*rowDecay)
 			out = fma(*cell, s.Query[row], out)
 		}
 		s.Out[firstCol+col] = out

@@ -549,17 +549,17 @@ func assembly(isa ISA) []routines {
 	return nil
 }
 
-// deltaAssembly returns the routine for one step of the delta rule.
-func deltaAssembly(isa ISA) routine {
+// deltaAssembly returns the routines for one step of the delta rule.
+func deltaAssembly(isa ISA) deltaRoutines {
 	switch isa {
 	case AVX2:
-		return delta_AVX2
+		return deltaRoutines{delta_AVX2, deltaByRow_AVX2}
 	case AVXVNNI:
-		return delta_AVXVNNI
+		return deltaRoutines{delta_AVXVNNI, deltaByRow_AVXVNNI}
 	case AVX512VNNI:
-		return delta_AVX512VNNI
+		return deltaRoutines{delta_AVX512VNNI, deltaByRow_AVX512VNNI}
 	}
-	return nil
+	return deltaRoutines{}
 }
 
 func productF32_1x1_AVX2(*call)
@@ -772,6 +772,7 @@ func panelIQ1_M_3_AVX2(*call)
 func prepareIQ1_M_AVX2(*call)
 func unpackIQ1_M_AVX2(*call)
 func delta_AVX2(*call)
+func deltaByRow_AVX2(*call)
 func productF32_1x1_AVXVNNI(*call)
 func productF32_1x2_AVXVNNI(*call)
 func productF32_1x3_AVXVNNI(*call)
@@ -991,6 +992,7 @@ func panelIQ1_M_6_AVXVNNI(*call)
 func prepareIQ1_M_AVXVNNI(*call)
 func unpackIQ1_M_AVXVNNI(*call)
 func delta_AVXVNNI(*call)
+func deltaByRow_AVXVNNI(*call)
 func productF32_1x1_AVX512VNNI(*call)
 func productF32_1x2_AVX512VNNI(*call)
 func productF32_1x3_AVX512VNNI(*call)
@@ -1317,3 +1319,4 @@ func panelIQ1_M_8_AVX512VNNI(*call)
 func prepareIQ1_M_AVX512VNNI(*call)
 func unpackIQ1_M_AVX512VNNI(*call)
 func delta_AVX512VNNI(*call)
+func deltaByRow_AVX512VNNI(*call)

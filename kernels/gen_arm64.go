@@ -116,13 +116,13 @@ func assembly(isa ISA) []routines {
 	return nil
 }
 
-// deltaAssembly returns the routine for one step of the delta rule.
-func deltaAssembly(isa ISA) routine {
+// deltaAssembly returns the routines for one step of the delta rule.
+func deltaAssembly(isa ISA) deltaRoutines {
 	switch isa {
 	case NEON:
-		return delta_NEON
+		return deltaRoutines{delta_NEON, deltaByRow_NEON}
 	}
-	return nil
+	return deltaRoutines{}
 }
 
 func productF32_1x1_NEON(*call)
@@ -252,3 +252,4 @@ func productIQ1_M_1x2_NEON(*call)
 func productIQ1_M_1x3_NEON(*call)
 func productIQ1_M_1x4_NEON(*call)
 func delta_NEON(*call)
+func deltaByRow_NEON(*call)

@@ -26431,7 +26431,7 @@ piece:
 
 TEXT ·delta_AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ arg+0(FP), BX
-	MOVQ call_blocks(BX), CX; MOVQ call_key(BX), DX
+	MOVQ call_blocks(BX), CX; MOVQ call_recallKey(BX), DX
 	VPXORD Z0, Z0, Z0
 	VPXORD Z2, Z2, Z2
 	VPXORD Z1, Z1, Z1
@@ -26457,9 +26457,59 @@ recalled:
 	VMULPS Z6, Z1, Z1
 	VPXORD Z3, Z3, Z3
 	MOVQ call_query(BX), DI; MOVQ call_ahead(BX), R8; SUBQ call_weights(BX), R8
+	MOVQ call_key(BX), DX; MOVQ call_rowDecays(BX), R9
 	MOVQ call_weights(BX), SI; XORL AX, AX
 correct:
 	VBROADCASTSS (DX)(AX*4), Z6; VBROADCASTSS (DI)(AX*4), Z7
+	PREFETCHT0 0(SI)(R8*1)
+	PREFETCHT0 64(SI)(R8*1)
+	VMULPS 0(SI), Z8, Z4
+	VFMADD231PS Z0, Z6, Z4
+	VMOVUPS Z4, 0(SI)
+	VFMADD231PS Z4, Z7, Z2
+	VMULPS (0+64)(SI), Z8, Z5
+	VFMADD231PS Z1, Z6, Z5
+	VMOVUPS Z5, (0+64)(SI)
+	VFMADD231PS Z5, Z7, Z3
+	ADDQ $128, SI; ADDQ $1, AX; CMPQ AX, CX; JLT correct
+	MOVQ call_out(BX), DI
+	VMOVUPS Z2, 0(DI)
+	VMOVUPS Z3, (0+64)(DI)
+	VZEROUPPER; RET
+
+TEXT ·deltaByRow_AVX512VNNI(SB), NOSPLIT, $0-8
+	MOVQ arg+0(FP), BX
+	MOVQ call_blocks(BX), CX; MOVQ call_recallKey(BX), DX
+	VPXORD Z0, Z0, Z0
+	VPXORD Z2, Z2, Z2
+	VPXORD Z1, Z1, Z1
+	VPXORD Z3, Z3, Z3
+	CMPB call_recalls(BX), $0; JEQ recalled
+	MOVQ call_weights(BX), SI; XORL AX, AX
+recall:
+	VBROADCASTSS 0(DX)(AX*4), Z6
+	VFMADD231PS 0(SI), Z6, Z0
+	VFMADD231PS (0+64)(SI), Z6, Z1
+	VBROADCASTSS 4(DX)(AX*4), Z6
+	VFMADD231PS (0+128)(SI), Z6, Z2
+	VFMADD231PS (0+192)(SI), Z6, Z3
+	ADDQ $256, SI; ADDQ $2, AX; CMPQ AX, CX; JLT recall
+recalled:
+	MOVQ call_value(BX), DI; VBROADCASTSS call_decay(BX), Z8; VBROADCASTSS call_rate(BX), Z6
+	VADDPS Z2, Z0, Z0
+	VFNMADD213PS 0(DI), Z8, Z0
+	VMULPS Z6, Z0, Z0
+	VPXORD Z2, Z2, Z2
+	VADDPS Z3, Z1, Z1
+	VFNMADD213PS (0+64)(DI), Z8, Z1
+	VMULPS Z6, Z1, Z1
+	VPXORD Z3, Z3, Z3
+	MOVQ call_query(BX), DI; MOVQ call_ahead(BX), R8; SUBQ call_weights(BX), R8
+	MOVQ call_key(BX), DX; MOVQ call_rowDecays(BX), R9
+	MOVQ call_weights(BX), SI; XORL AX, AX
+correct:
+	VBROADCASTSS (DX)(AX*4), Z6; VBROADCASTSS (DI)(AX*4), Z7
+	VBROADCASTSS (R9)(AX*4), Z8
 	PREFETCHT0 0(SI)(R8*1)
 	PREFETCHT0 64(SI)(R8*1)
 	VMULPS 0(SI), Z8, Z4

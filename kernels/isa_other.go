@@ -2,9 +2,9 @@
 
 package kernels
 
-func vectorISAs() []ISA         { return nil }
-func assembly(ISA) []routines   { return nil }
-func deltaAssembly(ISA) routine { return nil }
+func vectorISAs() []ISA               { return nil }
+func assembly(ISA) []routines         { return nil }
+func deltaAssembly(ISA) deltaRoutines { return deltaRoutines{} }
 
 func attentionAssembly(ISA) *attentionRoutines { return nil }
 
@@ -12,7 +12,10 @@ func attentionAssembly(ISA) *attentionRoutines { return nil }
 
 const noVectors = "kernels: no vector routines for this architecture"
 
-func sumSquaresVector([]float32) float32         { panic(noVectors) }
+func dotVector(_, _ []float32) float32           { panic(noVectors) }
+func addProductVector(_, _, _ []float32)         { panic(noVectors) }
+func clampVector(_ []float32, _, _ float32)      { panic(noVectors) }
+func expVector([]float32)                        { panic(noVectors) }
 func scaleByVector(_, _, _ []float32, _ float32) { panic(noVectors) }
 func addScaledVector(_, _ []float32, _ float32)  { panic(noVectors) }
 func scaleVector([]float32, float32)             { panic(noVectors) }

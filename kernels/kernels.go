@@ -55,7 +55,7 @@ type Core struct {
 	isa      ISA
 	routines []routines     // by Format.index; nil for Plain
 	inputs   []layout.Input // by Format.index
-	delta    routine
+	delta    deltaRoutines
 	tuners   [2]readTuner // for one token, and for a few
 }
 

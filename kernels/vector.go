@@ -27,7 +27,7 @@ func requireLanes(n int, others ...[]float32) {
 // RMSNorm writes x over its root mean square, times weights, to dst.
 func (c *Core) RMSNorm(dst, x, weights []float32, epsilon float32) {
 	requireLanes(len(x), dst, weights)
-	factor := float32(1 / math.Sqrt(float64(c.sumSquares(x)/float32(len(x))+epsilon)))
+	factor := float32(1 / math.Sqrt(float64(c.Dot(x, x)/float32(len(x))+epsilon)))
 	if c.isa != Plain {
 		scaleByVector(dst, x, weights, factor)
 		return
@@ -37,13 +37,15 @@ func (c *Core) RMSNorm(dst, x, weights []float32, epsilon float32) {
 	}
 }
 
-func (c *Core) sumSquares(x []float32) float32 {
+// Dot returns the sum of the products of x and y.
+func (c *Core) Dot(x, y []float32) float32 {
+	requireLanes(len(x), y)
 	if c.isa != Plain {
-		return sumSquaresVector(x)
+		return dotVector(x, y)
 	}
 	var sums [lanes]float32
 	for i, v := range x {
-		sums[i%lanes] = fma(v, v, sums[i%lanes])
+		sums[i%lanes] = fma(v, y[i], sums[i%lanes])
 	}
 	return fold(sums)
 }
@@ -61,6 +63,54 @@ func (c *Core) AddScaled(dst, x []float32, factor float32) {
 	}
 	for i, v := range x {
 		dst[i] = fma(v, factor, dst[i])
+	}
+}
+
+// AddProduct adds x times y to dst, value by value.
+func (c *Core) AddProduct(dst, x, y []float32) {
+	requireLanes(len(x), dst, y)
+	if c.isa != Plain {
+		addProductVector(dst, x, y)
+		return
+	}
+	for i, v := range x {
+		dst[i] = fma(v, y[i], dst[i])
+	}
+}
+
+// Multiply multiplies x by y, value by value.
+func (c *Core) Multiply(x, y []float32) {
+	requireLanes(len(x), y)
+	if c.isa != Plain {
+		scaleByVector(x, x, y, 1)
+		return
+	}
+	for i := range x {
+		x[i] *= y[i]
+	}
+}
+
+// Clamp holds x between low and high. It keeps a NaN, and may lose the sign of a zero.
+func (c *Core) Clamp(x []float32, low, high float32) {
+	requireLanes(len(x))
+	if c.isa != Plain {
+		clampVector(x, low, high)
+		return
+	}
+	for i, v := range x {
+		x[i] = max(low, min(high, v))
+	}
+}
+
+// Exp replaces x with e to its power. Exponents beyond ±80 count as that.
+func (c *Core) Exp(x []float32) {
+	requireLanes(len(x))
+	if c.isa != Plain {
+		expVector(x)
+		return
+	}
+	for i, v := range x {
+		x[i] = exp(v)
 	}
 }
 

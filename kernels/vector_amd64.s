@@ -61,18 +61,19 @@ SPLAT(minusLargestHalf, 0xc77fe000c77fe000)
 	CMPQ AX, CX; \
 	JLT  loop
 
-// func sumSquaresVector(x []float32) float32
-TEXT ·sumSquaresVector(SB), NOSPLIT, $0-28
+// func dotVector(x, y []float32) float32
+TEXT ·dotVector(SB), NOSPLIT, $0-52
 	MOVQ x_base+0(FP), SI
 	MOVQ x_len+8(FP), CX
+	MOVQ y_base+24(FP), DX
 	VXORPS Y4, Y4, Y4
 	XORL AX, AX
 loop:
 	VMOVUPS (SI)(AX*4), Y0
-	VFMADD231PS Y0, Y0, Y4
+	VFMADD231PS (DX)(AX*4), Y0, Y4
 	NEXT
 	FOLD(VADDPS)
-	VMOVSS X4, ret+24(FP)
+	VMOVSS X4, ret+48(FP)
 	VZEROUPPER
 	RET
 
@@ -103,6 +104,50 @@ loop:
 	VMOVUPS (DI)(AX*4), Y0
 	VFMADD231PS (SI)(AX*4), Y1, Y0
 	VMOVUPS Y0, (DI)(AX*4)
+	NEXT
+	VZEROUPPER
+	RET
+
+// func addProductVector(dst, x, y []float32)
+TEXT ·addProductVector(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), DI
+	MOVQ x_base+24(FP), SI
+	MOVQ x_len+32(FP), CX
+	MOVQ y_base+48(FP), DX
+	XORL AX, AX
+loop:
+	VMOVUPS (DI)(AX*4), Y0
+	VMOVUPS (DX)(AX*4), Y1
+	VFMADD231PS (SI)(AX*4), Y1, Y0
+	VMOVUPS Y0, (DI)(AX*4)
+	NEXT
+	VZEROUPPER
+	RET
+
+// func clampVector(x []float32, low, high float32)
+TEXT ·clampVector(SB), NOSPLIT, $0-32
+	MOVQ x_base+0(FP), SI
+	MOVQ x_len+8(FP), CX
+	VBROADCASTSS low+24(FP), Y2
+	VBROADCASTSS high+28(FP), Y1
+	XORL AX, AX
+loop:
+	VMINPS (SI)(AX*4), Y1, Y0
+	VMAXPS Y0, Y2, Y0
+	VMOVUPS Y0, (SI)(AX*4)
+	NEXT
+	VZEROUPPER
+	RET
+
+// func expVector(x []float32)
+TEXT ·expVector(SB), NOSPLIT, $0-24
+	MOVQ x_base+0(FP), SI
+	MOVQ x_len+8(FP), CX
+	XORL AX, AX
+loop:
+	VMOVUPS (SI)(AX*4), Y0
+	EXP
+	VMOVUPS Y0, (SI)(AX*4)
 	NEXT
 	VZEROUPPER
 	RET

@@ -49,19 +49,21 @@
 	FCVTNS(9, 9); VSHL $23, V9.S4, V9.S4; VADD V26.S4, V9.S4, V9.S4; \
 	FMUL(9, 10, result)
 
-// func sumSquaresVector(x []float32) float32
-TEXT ·sumSquaresVector(SB), NOSPLIT, $0-28
+// func dotVector(x, y []float32) float32
+TEXT ·dotVector(SB), NOSPLIT, $0-52
 	MOVD  x_base+0(FP), R0
 	MOVD  x_len+8(FP), R1
+	MOVD  y_base+24(FP), R2
 	VMOVI $0, V4.B16
 	VMOVI $0, V5.B16
 loop:
 	LOAD
-	VFMLA V0.S4, V0.S4, V4.S4
-	VFMLA V1.S4, V1.S4, V5.S4
+	LOAD_OTHER
+	VFMLA V2.S4, V0.S4, V4.S4
+	VFMLA V3.S4, V1.S4, V5.S4
 	NEXT
 	FOLD
-	FMOVS F4, ret+24(FP)
+	FMOVS F4, ret+48(FP)
 	RET
 
 // func scaleByVector(dst, x, weights []float32, factor float32)
@@ -94,6 +96,54 @@ loop:
 	LOAD_OTHER
 	FMLA_LANE(6, 0, 2, 0)
 	FMLA_LANE(6, 0, 3, 1)
+	STORE
+	NEXT
+	RET
+
+// func addProductVector(dst, x, y []float32)
+TEXT ·addProductVector(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R0
+	MOVD R0, R3
+	MOVD x_base+24(FP), R2
+	MOVD x_len+32(FP), R1
+	MOVD y_base+48(FP), R4
+loop:
+	LOAD
+	LOAD_OTHER
+	VLD1.P 32(R4), [V4.S4, V5.S4]
+	VFMLA  V2.S4, V4.S4, V0.S4
+	VFMLA  V3.S4, V5.S4, V1.S4
+	STORE
+	NEXT
+	RET
+
+// func clampVector(x []float32, low, high float32)
+TEXT ·clampVector(SB), NOSPLIT, $0-32
+	MOVD  x_base+0(FP), R0
+	MOVD  R0, R3
+	MOVD  x_len+8(FP), R1
+	FMOVS low+24(FP), F7
+	VDUP  V7.S[0], V7.S4
+	FMOVS high+28(FP), F6
+	VDUP  V6.S[0], V6.S4
+loop:
+	LOAD
+	BOTH(FMIN, 6)
+	BOTH(FMAX, 7)
+	STORE
+	NEXT
+	RET
+
+// func expVector(x []float32)
+TEXT ·expVector(SB), NOSPLIT, $0-24
+	MOVD x_base+0(FP), R0
+	MOVD R0, R3
+	MOVD x_len+8(FP), R1
+	EXP_CONSTANTS
+loop:
+	LOAD
+	EXP(0, 0)
+	EXP(1, 1)
 	STORE
 	NEXT
 	RET

@@ -5,7 +5,16 @@ package kernels
 // Lengths are positive multiples of lanes.
 
 //go:noescape
-func sumSquaresVector(x []float32) float32
+func dotVector(x, y []float32) float32
+
+//go:noescape
+func addProductVector(dst, x, y []float32)
+
+//go:noescape
+func clampVector(x []float32, low, high float32)
+
+//go:noescape
+func expVector(x []float32)
 
 //go:noescape
 func scaleByVector(dst, x, weights []float32, factor float32)

@@ -28,8 +28,18 @@ func TestElementwiseKernels(t *testing.T) {
 	}{
 		"RMSNorm": {func(c *Core, x []float32) { c.RMSNorm(x, x, y, 2) },
 			func(x, y float64) float64 { return x * y / math.Sqrt(meanSquare+2) }},
-		"AddScaled": {func(c *Core, x []float32) { c.AddScaled(x, y, 0.3) }, func(x, y float64) float64 { return x + 0.3*y }},
-		"Scale":     {func(c *Core, x []float32) { c.Scale(x, 0.3) }, func(x, _ float64) float64 { return 0.3 * x }},
+		"AddScaled":  {func(c *Core, x []float32) { c.AddScaled(x, y, 0.3) }, func(x, y float64) float64 { return x + 0.3*y }},
+		"Scale":      {func(c *Core, x []float32) { c.Scale(x, 0.3) }, func(x, _ float64) float64 { return 0.3 * x }},
+		"AddProduct": {func(c *Core, x []float32) { c.AddProduct(x, y, y) }, func(x, y float64) float64 { return x + y*y }},
+		"Multiply":   {func(c *Core, x []float32) { c.Multiply(x, y) }, func(x, y float64) float64 { return x * y }},
+		"Clamp":      {func(c *Core, x []float32) { c.Clamp(x, -0.25, 0.5) }, func(x, _ float64) float64 { return max(-0.25, min(0.5, x)) }},
+		"Exp":        {(*Core).Exp, func(x, _ float64) float64 { return math.Exp(min(x, expLimit)) }},
+		"Dot": {func(c *Core, x []float32) { c.Scale(x, c.Dot(x[8:24], y)) }, func(v, _ float64) (sum float64) {
+			for i, factor := range y[:16] {
+				sum += v * float64(x[8+i]) * float64(factor)
+			}
+			return sum
+		}},
 		"SwiGLU": {func(c *Core, x []float32) { c.SwiGLU(x, y) },
 			func(x, y float64) float64 { return x * y / (1 + math.Exp(-x)) }},
 		"GeGLU": {func(c *Core, x []float32) { c.GeGLU(x, y) }, func(x, y float64) float64 {

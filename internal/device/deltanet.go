@@ -19,6 +19,10 @@ type DeltaInputs struct {
 type DeltaHeads struct {
 	KeyHeads, ValueHeads, Dim int
 	IsGrouped                 bool // neighbouring value heads share a key head; otherwise they take the key heads in turn
+	HasSigmoidGate            bool // on its output, and not silu
+	// LeastLogDecay, if not 0, gives each number of a key its own decay, as in Kimi Delta Attention. Decays and DecayBias then have Dim for
+	// each value head, and a decay's logarithm is LeastLogDecay * sigmoid(-DecayScale * (Decays + DecayBias)).
+	LeastLogDecay float32
 }
 
 // KeyHead returns the query and key head that a value head reads.

@@ -11,7 +11,12 @@ import (
 )
 
 // Buffer is rows of float32 activations on the device.
-type Buffer interface{ Cols() int }
+type Buffer interface {
+	Cols() int
+	// Columns returns a view of some columns of every row. It allocates only the first time. from is a multiple of kernels.TileRows, and so
+	// is cols if a product is to write them. Attend takes no view for its queries or its results.
+	Columns(from, cols int) Buffer
+}
 
 // Matrix is a weight matrix on the device.
 type Matrix interface{ Bytes() int }
@@ -79,9 +84,19 @@ type Heads struct {
 	Offset       int    // where this layer's heads start in each page
 	Window       int    // the most positions that a row sees, its own included; 0 is all
 	Sinks        Buffer // if not nil, each query head's score for a position without a value
+	HasRowSinks  bool   // Sinks has a row for each row of the batch, and not one for all
+	Bias         RelativeBias
+	Sparsity     Sparsity
 	// Ring, if not 0, puts the layer's keys and values in the segment's State, from Offset on, as a ring buffer
 	// with so many slots of Bytes each. A position overwrites the one that is Ring pages before it.
 	Ring int
+}
+
+// RelativeBias is a kernels.RelativeBias for each row and query head. The zero value is none.
+type RelativeBias struct {
+	Extent  int
+	Table   Buffer // one row
+	Factors Buffer // for each row of the batch, those of one head after another
 }
 
 // Bytes is what the layer has in a page.
@@ -106,16 +121,32 @@ type Expert struct {
 // Activation is what a feed-forward network does besides its products.
 type Activation struct {
 	GateBias, UpBias, DownBias Buffer // each may be nil
-	// GateLimit, if not 0, selects gpt-oss's form: gate * sigmoid(1.702 * gate) * (up + 1), with gate
-	// held below the limit and up within it on both sides.
-	GateLimit float32
-	IsGELU    bool // and not silu, in the approximation with tanh
+	GLU
 }
+
+// GLU is how a gated network joins the results of its Gate and Up matrices. The zero value is SwiGLU.
+type GLU struct {
+	Form               GLUForm
+	GateLimit, UpLimit float32
+}
+
+// GLUForm names the formula of a GLU. In the clamped forms, gate is held below its limit, and up within its own on both sides.
+type GLUForm int32
+
+const (
+	SwiGLU        GLUForm = iota // silu(gate) * up
+	GeGLU                        // gelu(gate) * up, in the approximation with tanh
+	ClampedSwiGLU                // silu(gate) * up
+	ClampedOffset                // gpt-oss's: gate * sigmoid(1.702 * gate) * (up + 1)
+	Capped                       // Softcap(gate) * sigmoid(gate) * Softcap(up), each with its limit
+)
 
 // Limits bounds the work of one operation, so that a device can set its scratch memory aside at once.
 type Limits struct {
 	InputRows, InputCols   int // of a MatMul or FeedForward
 	ExpertRows, ExpertCols int // of all the experts in a FeedForward, between Up and Down
+	// SparseBytes is the most that one row needs in sparse attention: the GatheredBytes of what it sees, or the ScoreBytes of its choice.
+	SparseBytes int
 }
 
 // Device computes a model. Its operations work on the first rows of their buffers.
@@ -153,7 +184,7 @@ type Device interface {
 	Rotate(x, angles Buffer, rows int)
 	// StoreKV takes no values for latent heads.
 	StoreKV(keys, values Buffer, segments []Segment, heads Heads)
-	// Attend lets each row see its sequence up to its own position.
+	// Attend lets each row see its sequence up to its own position. With a Sparsity, it reads only what the row sees.
 	Attend(dst, queries Buffer, segments []Segment, heads Heads)
 	// DeltaNet takes each segment's state through its rows, one position at a time, so that no result
 	// depends on where segments are cut. It may overwrite its inputs. For each position:
@@ -161,8 +192,8 @@ type Device interface {
 	//  1. every head of in.Mixed goes through kernels.Core.Convolve;
 	//  2. keys are scaled to length 1, and queries to length 1/√Dim, both with LengthEpsilon;
 	//  3. value head h takes a kernels.DeltaStep with key head KeyHead(h), whose LogDecay is
-	//     DecayScale * softplus(in.Decays + DecayBias), and whose Rate is in.Rates;
-	//  4. its output is normalized as by RMSNorm, and multiplied by silu(in.Gates).
+	//     DecayScale * softplus(in.Decays + DecayBias) unless there is a LeastLogDecay, and whose Rate is in.Rates;
+	//  4. its output is normalized as by RMSNorm, and multiplied by the silu or the sigmoid of in.Gates.
 	DeltaNet(dst Buffer, in DeltaInputs, segments []Segment, layer DeltaLayer)
 	// Mamba is DeltaNet for a Mamba-2 layer. For each position:
 	//
@@ -172,9 +203,11 @@ type Device interface {
 	//  3. its output plus Skip * x is multiplied by silu(in.Gates);
 	//  4. the heads of each group are normalized together, as by RMSNorm.
 	Mamba(dst Buffer, in MambaInputs, segments []Segment, layer MambaLayer)
-	// Gate multiplies x by the sigmoid of gates.
+	// Convolve computes a row of dst from each row of src, which may be the same buffer, and updates the segments' states.
+	Convolve(dst, src Buffer, segments []Segment, c Convolution)
+	// Gate multiplies x by the sigmoid of gates, which may be x.
 	Gate(x, gates Buffer, rows int)
-	// FeedForward computes Down · (silu(Gate · x) * (Up · x)), or Down · relu(Up · x)² for experts without a gate.
+	// FeedForward computes Down · GLU(Gate · x, Up · x), or Down · relu(Up · x)² for experts without a gate.
 	// All experts have the same shapes and types.
 	FeedForward(dst, in Buffer, rows int, experts []Expert, activation Activation)
 	// AddWeighted multiplies each row of dst by keep, and adds its count rows of src, times their weights,
@@ -182,6 +215,9 @@ type Device interface {
 	AddWeighted(dst, src Buffer, count int, weights []float32, keep float32)
 	// Softcap replaces x with limit * tanh(x / limit).
 	Softcap(x Buffer, rows int, limit float32)
+
+	runOperations
+	sparseOperations
 }
 
 // Overlapper is a Device that can go on computing from the expert cache's memory while its caller does other work.

@@ -85,7 +85,7 @@ func (c *call) keepForHead(o model.Output) {
 	if len(s.unseen) == s.mostUnseen {
 		s.unseen = slices.Delete(s.unseen, 0, 1)
 	}
-	s.unseen, s.unseenEnd = append(s.unseen, o.Hidden), o.Position+1
+	s.unseen, s.unseenEnd = append(s.unseen, o.ForPrediction()), o.Position+1
 }
 
 // addHeadGuesses joins the head's guesses to the offers of a step, if they are worth its time. It may release the lock.
@@ -153,7 +153,7 @@ func (e *Engine) runHead(step []*call) (err error) {
 		waited, err = h.head.Predict(h.batch.segments, h.hidden, func(outputs []model.Output) {
 			for _, o := range outputs {
 				h.guesses[o.Segment].Add(likeliest(o.Logits))
-				hidden = append(hidden, o.Hidden...)
+				hidden = append(hidden, o.ForPrediction()...)
 			}
 		})
 	})

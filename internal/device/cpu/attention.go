@@ -38,6 +38,7 @@ type attentionJob struct {
 type attentionArguments struct {
 	queries, lengths [kernels.MaxQueries]int32
 	sinks            [kernels.MaxQueries]float32
+	factors          [kernels.MaxQueries][]float32
 	pages            [][]byte
 }
 
@@ -57,8 +58,14 @@ func (j *attentionJob) describe(t *attentionArguments, piece span, head, from, t
 	for i := range count {
 		row, queryHead := (piece.from+i)/sharing, head*sharing+(piece.from+i)%sharing
 		t.queries[i], t.lengths[i] = int32((piece.firstRow+row)*h.Queries+queryHead), int32(piece.Position+row+1)
-		if h.Sinks != nil {
+		if h.HasRowSinks {
+			sinks = append(sinks, h.Sinks.(*buffer).row(piece.firstRow + row)[queryHead])
+		} else if h.Sinks != nil {
 			sinks = append(sinks, h.Sinks.(*buffer).data[queryHead])
+		}
+		if h.Bias.Extent > 0 {
+			rank := h.Bias.Factors.Cols() / h.Queries
+			t.factors[i] = h.Bias.Factors.(*buffer).row(piece.firstRow + row)[queryHead*rank:][:rank]
 		}
 	}
 	end := round.Pieces(to, kernels.PagePositions)
@@ -66,11 +73,15 @@ func (j *attentionJob) describe(t *attentionArguments, piece span, head, from, t
 	for index := from / kernels.PagePositions; index < end; index++ {
 		t.pages[index] = piece.head(h, index, head)
 	}
-	return kernels.Attention{
+	a := kernels.Attention{
 		Queries: kernels.Rows[float32]{Data: j.queries.data, Stride: h.Dims.Key, Index: t.queries[:count]},
 		Out:     j.out.data, Lengths: t.lengths[:count], Window: h.Window, Sinks: sinks,
 		Pages: t.pages, Dims: h.Dims, Scale: h.Scale,
 	}
+	if h.Bias.Extent > 0 {
+		a.Bias = kernels.RelativeBias{Extent: h.Bias.Extent, Table: h.Bias.Table.(*buffer).data, Factors: t.factors[:count]}
+	}
+	return a
 }
 
 func (j *attentionJob) headTasks() int {
@@ -154,6 +165,14 @@ func (j *attentionJob) divideEvenly(segments []device.Segment, threads int) {
 }
 
 func (d *Device) Attend(dst, queries device.Buffer, segments []device.Segment, heads device.Heads) {
+	if heads.Sparsity.Ratio > 0 {
+		d.attendSparsely(dst, queries, segments, heads)
+	} else {
+		d.attend(dst, queries, segments, heads)
+	}
+}
+
+func (d *Device) attend(dst, queries device.Buffer, segments []device.Segment, heads device.Heads) {
 	j, threads := &d.attention, len(d.threads)
 	j.out, j.queries, j.heads = d.written(dst), queries.(*buffer), heads
 	j.divide(segments, kernels.MaxQueries, threads)

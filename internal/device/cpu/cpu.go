@@ -32,14 +32,23 @@ type Device struct {
 	isBorrowing bool     // one of them is valid only until that returns
 
 	// The jobs are kept, so that running one allocates nothing. A product is set up while the one before is computed.
-	queued       rowJob
-	matMuls      alternating[matMulJob]
-	feedForwards alternating[feedForwardJob]
-	headProducts headProductJob
-	attention    attentionJob
-	storingKVs   storeKVJob
-	delta        stateJob[deltaLayer]
-	mamba        stateJob[mambaLayer]
+	queued         rowJob
+	matMuls        alternating[matMulJob]
+	feedForwards   alternating[feedForwardJob]
+	headProducts   headProductJob
+	attention      attentionJob
+	storingKVs     storeKVJob
+	delta          stateJob[deltaLayer]
+	mamba          stateJob[mambaLayer]
+	pooling        stateJob[poolingLayer]
+	convolutions   convolutionJob
+	storingEntries storeEntriesJob
+	scoring        scoreJob
+	gathering      gatherJob
+
+	sparse      []byte // scratch, which the rows of a group share
+	sparseSpans []span
+	sparseRows  []sparseRow
 }
 
 // alternating is two values that are used in turn.
@@ -64,7 +73,8 @@ type thread struct {
 // ScratchBytes is the memory that New sets aside.
 func ScratchBytes(limits device.Limits, threads int) int64 {
 	perThread := int(unsafe.Sizeof(thread{})+unsafe.Sizeof(kernels.Core{})) + loadPieceBytes + partialBytesPerThread
-	return int64(len(inputs{}.slots)*inputBytes(limits) + hiddenBytes(limits) + 4*sharedFloats(limits) + threads*perThread)
+	return int64(len(inputs{}.slots)*inputBytes(limits) + hiddenBytes(limits) + 4*sharedFloats(limits) + sparseBytes(limits, threads) +
+		threads*perThread)
 }
 
 func inputBytes(l device.Limits) int  { return l.InputRows * (4*l.InputCols + rowPadding) }
@@ -81,11 +91,14 @@ func New(isa kernels.ISA, threads int, limits device.Limits) (*Device, error) {
 		all[i] = &thread{Core: kernels.NewCore(isa)}
 	}
 	d.open(all)
-	var errs [4]error
+	var errs [5]error
 	d.inputs.slots[0].data, errs[0] = d.allocate(inputBytes(limits))
 	d.inputs.slots[1].data, errs[1] = d.allocate(inputBytes(limits))
 	d.hidden.prepared, errs[2] = d.allocate(hiddenBytes(limits))
 	d.attention.partials, errs[3] = d.allocateFloats(threads * partialBytesPerThread / 4)
+	if limits.SparseBytes > 0 {
+		d.sparse, errs[4] = d.allocate(sparseBytes(limits, threads))
+	}
 	d.hidden.floats = make([]float32, sharedFloats(limits))
 	d.hidden.counts = make([]atomic.Int32, sharedFloats(limits)/kernels.ColsMultiple)
 	if err := errors.Join(errs[:]...); err != nil {
@@ -146,9 +159,26 @@ type buffer struct {
 	data   []float32
 	cols   int
 	stride int // cols, rounded up to the whole tiles that a product writes
+
+	whole *buffer   // of which this is a view, or itself
+	from  int       // its first column there
+	views []*buffer // of a whole one
 }
 
 func (b *buffer) Cols() int { return b.cols }
+
+func (b *buffer) Columns(from, cols int) device.Buffer {
+	_ = b.row(0)[from : from+cols : b.cols]
+	whole, first := b.whole, b.from+from
+	for _, view := range whole.views {
+		if view.from == first && view.cols == cols {
+			return view
+		}
+	}
+	view := &buffer{data: whole.data[first:], cols: cols, stride: whole.stride, whole: whole, from: first}
+	whole.views = append(whole.views, view)
+	return view
+}
 
 func (b *buffer) row(i int) []float32 { return b.data[i*b.stride:][:b.cols] }
 
@@ -162,7 +192,9 @@ func (d *Device) NewBuffer(rows, cols int) (device.Buffer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &buffer{data, cols, stride}, nil
+	b := &buffer{data: data, cols: cols, stride: stride}
+	b.whole = b
+	return b, nil
 }
 
 // written returns a buffer that is about to change.

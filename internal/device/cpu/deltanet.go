@@ -38,17 +38,42 @@ func (l *deltaLayer) deltaRule(t *thread, state []float32, head, from, to int) {
 			steps[i] = kernels.DeltaStep{
 				Query: l.head(l.mixed, row, keyHead), Key: l.head(l.mixed, row, l.KeyHeads+keyHead),
 				Value: l.head(l.mixed, row, 2*l.KeyHeads+head), Out: l.head(l.out, row, head),
-				LogDecay: scale * softplus(l.decays.row(row)[head]+bias), Rate: l.rates.row(row)[head],
+				Rate: l.rates.row(row)[head],
+			}
+			if l.LeastLogDecay == 0 {
+				steps[i].LogDecay = scale * softplus(l.decays.row(row)[head]+bias)
+			} else {
+				steps[i].KeyDecays, steps[i].DecayedKey = t.gate[i*l.Dim:][:l.Dim], t.up[i*l.Dim:][:l.Dim]
+				l.decayByKey(t, &steps[i], row, head)
 			}
 		}
 		t.DeltaRule(state, steps)
 		for i := range steps {
 			out, gate := steps[i].Out, l.head(l.gates, from+i, head)
 			t.RMSNorm(out, out, l.Norm.(*buffer).row(0), l.NormEpsilon)
-			t.SwiGLU(gate, out)
-			copy(out, gate)
+			if l.HasSigmoidGate {
+				t.Gate(out, gate)
+			} else {
+				t.SwiGLU(gate, out)
+				copy(out, gate)
+			}
 		}
 	}
+}
+
+// decayByKey fills a step's KeyDecays and DecayedKey.
+func (l *deltaLayer) decayByKey(t *thread, step *kernels.DeltaStep, row, head int) {
+	gates := step.DecayedKey // until the decays are known
+	copy(gates, l.head(l.decays, row, head))
+	t.AddScaled(gates, l.head(l.DecayBias.(*buffer), 0, head), 1)
+	t.Scale(gates, -l.DecayScale.(*buffer).data[head])
+	for i := range step.KeyDecays {
+		step.KeyDecays[i] = l.LeastLogDecay
+	}
+	t.Gate(step.KeyDecays, gates)
+	t.Exp(step.KeyDecays)
+	copy(step.DecayedKey, step.Key)
+	t.Multiply(step.DecayedKey, step.KeyDecays)
 }
 
 // DeltaNet finishes the mixed heads first, since several value heads read one key head.

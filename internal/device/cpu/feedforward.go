@@ -80,14 +80,7 @@ func (j *gateUpJob) activate(t *thread, g *group, piece, count int) []float32 {
 	}
 	gate := project(t.gate[:], g.gate, g.gateScale, j.gateIn, j.GateBias)
 	up := project(t.up[:], g.up, g.upScale, j.upIn, j.UpBias)
-	if j.GateLimit != 0 {
-		limitGate(gate, up, j.GateLimit)
-	}
-	if j.IsGELU {
-		t.GeGLU(gate, up)
-	} else {
-		t.SwiGLU(gate, up)
-	}
+	t.applyGLU(gate, up, j.GLU)
 	return gate
 }
 
@@ -120,14 +113,6 @@ func (j *gateUpJob) gather(t *thread, g *group, values []float32, firstCol, cols
 func (t *thread) addBias(rows kernels.Rows[float32], bias device.Buffer, expert, from, cols int) {
 	for i := 0; bias != nil && i < len(rows.Index); i++ {
 		t.AddScaled(rows.Data[int(rows.Index[i])*rows.Stride:], bias.(*buffer).row(expert)[from:][:cols], 1)
-	}
-}
-
-// limitGate changes gate and up so that SwiGLU gives the form of device.Activation.GateLimit.
-func limitGate(gate, up []float32, limit float32) {
-	const steepness = 1.702
-	for i, g := range gate {
-		gate[i], up[i] = min(g, limit)*steepness, (max(-limit, min(up[i], limit))+1)*(1/steepness)
 	}
 }
 

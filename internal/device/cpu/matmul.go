@@ -45,7 +45,7 @@ type inputs struct {
 
 func (in *inputs) forget(b *buffer) {
 	for i := range in.slots {
-		if in.slots[i].source == b {
+		if source := in.slots[i].source; source != nil && source.whole == b.whole {
 			in.slots[i].source = nil
 		}
 	}

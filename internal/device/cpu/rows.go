@@ -16,7 +16,10 @@ type rowOp struct {
 	do       func(j *rowOp, t *thread, row int)
 	rows     int
 	dst, src *buffer
+	other    *buffer
 	floats   []float32
+	weights  []float32 // the caller's, until the operation is queued
+	runCols  int
 	factor   float32
 	count    int // in a weighted sum: the rows of src for each of dst
 	tokens   []int32
@@ -24,13 +27,15 @@ type rowOp struct {
 	input    input
 }
 
-func (op *rowOp) readsAcrossRowsOf(other *rowOp) bool { return op.count > 1 && op.src == other.dst }
+func (op *rowOp) readsAcrossRowsOf(other *rowOp) bool {
+	return op.count > 1 && other.dst != nil && op.src.whole == other.dst.whole
+}
 
 // rowJob has a task for each row, which takes it through a series of operations while it is in cache.
 type rowJob struct {
 	ops     []rowOp
 	rows    int       // the most that any has
-	weights []float32 // copies of those that AddWeighted was given
+	weights []float32 // copies of those that the operations were given
 }
 
 func (j *rowJob) run(t *thread, from, to int) {
@@ -52,11 +57,8 @@ func (d *Device) eachRow(op rowOp, do func(j *rowOp, t *thread, row int)) {
 			break
 		}
 	}
-	if op.count > 0 {
-		j.weights = append(j.weights, op.floats...)
-		op.floats = j.weights[len(j.weights)-len(op.floats):]
-	}
-	op.do = do
+	j.weights = append(j.weights, op.weights...)
+	op.weights, op.do = j.weights[len(j.weights)-len(op.weights):], do
 	j.ops, j.rows = append(j.ops, op), max(j.rows, op.rows)
 }
 
@@ -128,7 +130,7 @@ func (d *Device) Rotate(x, angles device.Buffer, rows int) {
 
 func (d *Device) AddWeighted(dst, src device.Buffer, count int, weights []float32, keep float32) {
 	rows := len(weights) / count
-	job := rowOp{rows: rows, dst: d.written(dst), src: src.(*buffer), count: count, floats: weights, factor: keep}
+	job := rowOp{rows: rows, dst: d.written(dst), src: src.(*buffer), count: count, weights: weights, factor: keep}
 	d.eachRow(job, func(j *rowOp, t *thread, row int) {
 		if j.factor == 0 {
 			clear(j.dst.row(row))
@@ -136,7 +138,7 @@ func (d *Device) AddWeighted(dst, src device.Buffer, count int, weights []float3
 			t.Scale(j.dst.row(row), j.factor)
 		}
 		for i := row * j.count; i < (row+1)*j.count; i++ {
-			t.AddScaled(j.dst.row(row), j.src.row(i), j.floats[i])
+			t.AddScaled(j.dst.row(row), j.src.row(i), j.weights[i])
 		}
 	})
 }

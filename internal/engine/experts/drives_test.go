@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/engine/experts/profile"
+	"github.com/sluice/sluice/internal/engine/experts/store"
 	"github.com/sluice/sluice/internal/host/progress"
 )
 
@@ -157,12 +158,12 @@ func TestAHungCopyIsNamed(t *testing.T) {
 	f := newFixture(t, 1).oneLayer()
 	opts, first, second := f.twoCopies(t)
 	synctest.Test(t, func(t *testing.T) {
-		opts.WrapReader = throttle(map[string]*time.Duration{first: new(time.Millisecond), second: new(2 * readTimeout)})
+		opts.WrapReader = throttle(map[string]*time.Duration{first: new(time.Millisecond), second: new(2 * store.ReadTimeout)})
 		c := f.open(t, 2*f.slot, opts)
 		r := route(c.NewJob(), true, 0, 0, 1)
 		if err := f.drain(t, c.Fetch(r), r); !errors.Is(err, errHung) || !strings.Contains(err.Error(), second) {
 			t.Errorf("got %v", err)
 		}
-		time.Sleep(2 * readTimeout)
+		time.Sleep(2 * store.ReadTimeout)
 	})
 }

@@ -11,14 +11,6 @@ import (
 	"github.com/sluice/sluice/internal/engine/experts/store"
 )
 
-const (
-	// readTimeout is far beyond any disk that works, and below the orchestrator's default for a stalled job, so that
-	// jobs move on with the cause.
-	readTimeout = time.Minute
-	// The timeout is counted in ticks, so that a pause of the process, however long, counts as one tick.
-	watchTick = readTimeout / 6
-)
-
 var errHung = errors.New("a read of an expert hangs")
 
 // Err returns the first read that found its file overwritten or damaged, which only a restart repairs, or else
@@ -46,24 +38,24 @@ type watchdog struct {
 	waited   time.Duration
 }
 
-func (w watchdog) hangs() bool { return w.waited >= readTimeout }
+func (w watchdog) hangs() bool { return w.waited >= store.ReadTimeout }
 
 func (m *ramStorage) startWatch(w *watchdog, path string) {
 	w.path, w.lastTick = path, time.Now()
 	if w.timer == nil {
-		w.timer = time.AfterFunc(watchTick, func() { m.tick(w) })
+		w.timer = time.AfterFunc(store.WatchTick, func() { m.tick(w) })
 	} else {
-		w.timer.Reset(watchTick)
+		w.timer.Reset(store.WatchTick)
 	}
 }
 
 func (m *ramStorage) tick(w *watchdog) {
 	m.tier.cache.mu.Lock()
 	defer m.tier.cache.mu.Unlock()
-	if w.lastTick.IsZero() || time.Since(w.lastTick) < watchTick { // The read has just ended.
+	if w.lastTick.IsZero() || time.Since(w.lastTick) < store.WatchTick { // The read has just ended.
 		return
 	}
-	w.waited += watchTick
+	w.waited += store.WatchTick
 	if w.hangs() {
 		m.failFetches(w.path)
 	} else {
@@ -74,7 +66,7 @@ func (m *ramStorage) tick(w *watchdog) {
 func (m *ramStorage) failFetches(path string) {
 	t := m.tier
 	if t.hung == nil {
-		t.hung = fmt.Errorf("%w: %s has not answered for %v; check its disk or mount", errHung, path, readTimeout)
+		t.hung = fmt.Errorf("%w: %s has not answered for %v; check its disk or mount", errHung, path, store.ReadTimeout)
 		t.cache.log.Error("no job can run here until a read returns", "error", t.hung)
 	}
 	for _, f := range t.fetches {

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/sluice/sluice/internal/engine/experts/store"
 )
 
 // withDeadMount runs test on synctest's clock. Reads hang until it closes mount.
@@ -26,7 +28,7 @@ func TestHungReadFailsFetchesUntilItReturns(t *testing.T) {
 	withDeadMount(t, 4, func(t *testing.T, f *fixture, c *Cache, mount chan struct{}) {
 		start := time.Now()
 		for _, r := range []Routing{route(c.NewJob(), true, 0, 0, 1), route(c.NewJob(), true, 0, 2, 3)} {
-			if err := f.drain(t, c.Fetch(r), r); !errors.Is(err, errHung) || time.Since(start) != readTimeout {
+			if err := f.drain(t, c.Fetch(r), r); !errors.Is(err, errHung) || time.Since(start) != store.ReadTimeout {
 				t.Errorf("got %v after %v", err, time.Since(start))
 			}
 		}
@@ -57,9 +59,9 @@ func TestMemoryUnderAHungReadIsKept(t *testing.T) {
 
 func TestSlowReadIsNoFault(t *testing.T) {
 	withDeadMount(t, 4, func(t *testing.T, f *fixture, c *Cache, mount chan struct{}) {
-		time.AfterFunc(readTimeout-time.Second, func() { close(mount) })
+		time.AfterFunc(store.ReadTimeout-time.Second, func() { close(mount) })
 		f.step(t, c, route(c.NewJob(), true, 0, 0, 1))
-		time.Sleep(2 * readTimeout)
+		time.Sleep(2 * store.ReadTimeout)
 		must(t, c.Err())
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/cpu"
+	"github.com/sluice/sluice/internal/engine/disktable"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/engine/moe"
@@ -36,11 +37,12 @@ type Hardware struct {
 	log      *slog.Logger
 	cpuISA   kernels.ISA
 
-	card       device.Card   // nil on the CPU
-	host       device.Device // the CPU, if it computes experts beside the card
-	speeds     moe.Speeds    // if the back end needs them
-	slackBytes int64         // of VRAM that the budget has set aside for pages that are not in use
-	cacheBytes int64         // the present size of the experts' tier that shares its memory with KV
+	table      *disktable.Table // nil unless the model's range has one
+	card       device.Card      // nil on the CPU
+	host       device.Device    // the CPU, if it computes experts beside the card
+	speeds     moe.Speeds       // if the back end needs them
+	slackBytes int64            // of VRAM that the budget has set aside for pages that are not in use
+	cacheBytes int64            // the present size of the experts' tier that shares its memory with KV
 }
 
 // Open divides the memory, starts the devices and loads the model's weights. An empty isa is the best that the CPU has.
@@ -119,6 +121,9 @@ func (h *Hardware) load(ctx context.Context, file *gguf.File) (err error) {
 	if err == nil && m.Experts > 0 {
 		routed, err = h.openExperts(file)
 	}
+	if err == nil {
+		h.table, err = m.OpenTable(file, nil, h.log)
+	}
 	if err != nil {
 		return err
 	}
@@ -189,7 +194,8 @@ func (h *Hardware) LeaveToKV(kvBytes int64, held *sync.Mutex) {
 // Step computes a pass's next layer. A device ends a prompt's layer before it returns, or the decode step that
 // comes next would queue behind it, and be charged for it.
 func (h *Hardware) Step(pass *model.Pass, isDecode bool) (waited time.Duration, err error) {
-	waited, err = pass.Step()
+	waits, err := pass.Step()
+	waited = waits.Experts
 	if !isDecode {
 		h.finishCPU()
 	}
@@ -224,16 +230,23 @@ func (h *Hardware) Describe(snapshot *metrics.Engine) {
 }
 
 func (h *Hardware) Err() error {
-	if err := h.Device.Err(); err != nil || h.Experts == nil {
-		return err
+	err := h.Device.Err()
+	if err == nil && h.Experts != nil {
+		err = h.Experts.Err()
 	}
-	return h.Experts.Err()
+	if err == nil && h.table != nil {
+		err = h.table.Err()
+	}
+	return err
 }
 
 func (h *Hardware) Close() (err error) {
 	h.finishCPU()
 	if h.Experts != nil {
 		err = h.Experts.Close()
+	}
+	if h.table != nil {
+		err = errors.Join(err, h.table.Close())
 	}
 	for _, c := range []io.Closer{h.host, h.Device, h.card} {
 		if c != nil {

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -20,9 +21,10 @@ type binder struct {
 	tensors, unused map[string]gguf.Tensor
 	firstError
 
-	layer    int
-	prefix   string            // of the layer's names
-	rowOrder func(row int) int // if not nil, tensors are read through pickedRows
+	layer       int
+	prefix      string            // of the layer's names
+	rowOrder    func(row int) int // if not nil, tensors are read through pickedRows
+	lastIndexer *indexer
 }
 
 func (m *Model) bind(file *gguf.File, tensors []gguf.Tensor) error {
@@ -31,12 +33,14 @@ func (m *Model) bind(file *gguf.File, tensors []gguf.Tensor) error {
 		b.tensors[t.Name] = t
 	}
 	b.unused = maps.Clone(b.tensors)
+	rows := m.Vocab // A family may leave out the last.
 	if t := b.tensors["token_embd.weight"]; len(t.Shape) == 2 {
-		m.Vocab = t.Shape[1]
+		m.Vocab = cmp.Or(m.Vocab, t.Shape[1])
+		rows = max(m.Vocab, t.Shape[1])
 	}
-	m.embedding = b.matrix("token_embd", m.Vocab, m.Hidden, false)
+	m.embedding = b.pick(b.takeMatrix("token_embd", m.Hidden, rows), m.Vocab, nil)
 	m.start, m.isJoined = m.residual.bindStart(b), make([]bool, m.Layers)
-	m.ExpertShape = experts.Shape{Experts: m.Experts, TopK: m.TopK, Layers: make([][]experts.Matrix, m.Layers)}
+	m.ExpertShape = experts.Shape{Experts: m.Experts, TopK: m.TopK, Loop: m.Loop, Layers: make([][]experts.Matrix, m.Layers)}
 	for i := range m.Layers {
 		b.layer, b.prefix = i, fmt.Sprintf("blk.%d.", i)
 		m.layers = append(m.layers, b.bindLayer(m.mixers[i], m.feedForwards[i]))
@@ -48,7 +52,7 @@ func (m *Model) bind(file *gguf.File, tensors []gguf.Tensor) error {
 	}
 	m.head = m.embedding
 	if b.has("output.weight") {
-		m.head = b.matrix("output", m.Vocab, m.Hidden, false)
+		m.head = b.pick(b.takeMatrix("output", m.Hidden, rows), m.Vocab, nil)
 	}
 	// A tensor that nothing reads, such as a bias, is a feature that the output would silently lack.
 	for _, t := range tensors {
@@ -97,6 +101,42 @@ func (c *Config) isInDraftLayer(name string) bool {
 	return err == nil && layer >= c.Layers && layer < c.Layers+c.draftLayers
 }
 
+// outsideLayers makes names those of the whole model, until its result is called.
+func (b *binder) outsideLayers() (restore func()) {
+	prefix := b.prefix
+	b.prefix = ""
+	return func() { b.prefix = prefix }
+}
+
+// ignore lets the layer have tensors whose names start so, and that nothing reads.
+func (b *binder) ignore(start string) {
+	maps.DeleteFunc(b.unused, func(name string, _ gguf.Tensor) bool { return strings.HasPrefix(name, b.prefix+start) })
+}
+
+// part is some rows of a fused tensor.
+type part struct {
+	name string
+	rows int
+}
+
+// unfuse makes the rows of a tensor, if the layer has it, known by the names of its parts. All names end in suffix.
+func (b *binder) unfuse(name, suffix string, rowShape []int, parts ...part) {
+	if !b.has(name + suffix) {
+		return
+	}
+	shape, rows := func(rows int) []int { return slices.Concat(rowShape, []int{rows}) }, 0
+	for _, one := range parts {
+		rows += one.rows
+	}
+	t := b.take(name+suffix, shape(rows)...)
+	rowBytes := t.Bytes / int64(rows)
+	for _, one := range parts {
+		t.Shape, t.Bytes = shape(one.rows), int64(one.rows)*rowBytes
+		b.tensors[b.prefix+one.name+suffix] = t
+		t.Offset += t.Bytes
+	}
+}
+
 func (b *binder) has(name string) bool {
 	_, ok := b.tensors[b.prefix+name]
 	return ok
@@ -122,13 +162,19 @@ type fileMatrix struct {
 	cols, rows int
 }
 
-func (b *binder) takeMatrix(name string, shape ...int) fileMatrix {
-	t := b.take(name+".weight", shape...)
+func (b *binder) formatOf(t gguf.Tensor) *kernels.Format {
 	format, isSupported := kernels.FormatOf(uint32(t.Type))
 	if !isSupported {
 		b.fail("tensor %s has weight type %s, which is not supported; choose another quantization, "+
 			"such as Q4_K_M: one made of %s", t.Name, t.Type, strings.Join(kernels.FormatNames(), ", "))
-	} else if shape[0]%kernels.ColsMultiple != 0 {
+	}
+	return format
+}
+
+func (b *binder) takeMatrix(name string, shape ...int) fileMatrix {
+	t := b.take(name+".weight", shape...)
+	format := b.formatOf(t)
+	if shape[0]%kernels.ColsMultiple != 0 {
 		b.fail("tensor %s has %d columns, and only multiples of %d are supported", t.Name, shape[0], kernels.ColsMultiple)
 	}
 	return fileMatrix{t, format, shape[0], shape[1]}
@@ -160,14 +206,25 @@ func (b *binder) matrix(name string, rows, cols int, hasBias bool) *matrix {
 
 func (b *binder) takeFloats(name string, shape ...int) floats {
 	t := b.take(name, shape...)
-	if t.Type != gguf.F32 && t.Type != gguf.F16 && t.Type != gguf.BF16 {
+	if len(shape) == 2 && shape[0]%kernels.ColsMultiple == 0 && t.Type.BlockValues() > 1 {
+		b.formatOf(t)
+	} else if t.Type != gguf.F32 && t.Type != gguf.F16 && t.Type != gguf.BF16 {
 		b.fail("tensor %s has weight type %s, and must have F32, F16 or BF16", t.Name, t.Type)
 	}
-	return floats{b.reader(t, shape[0], b.rowOrder), t}
+	return floats{file: b.reader(t, shape[0], b.rowOrder), tensor: t}
 }
 
 func (b *binder) vector(name string, shape ...int) *vector {
 	return b.addVector(b.takeFloats(name, shape...), shape[0])
+}
+
+// flatVector is a vector of one row, which a file may give two axes.
+func (b *binder) flatVector(name string, count int) *vector {
+	shape := []int{count}
+	if t := b.tensors[b.prefix+name]; len(t.Shape) == 2 && t.Values() == count {
+		shape = t.Shape
+	}
+	return b.addVector(b.takeFloats(name, shape...), count)
 }
 
 // ones stands in for the weights of a norm that has none.

@@ -24,7 +24,7 @@ func (s branchesSpec) bind(b *binder) feedForward {
 	routerNorm := b.vector("ffn_gate_inp.scale", b.Hidden)
 	delete(b.tensors, b.prefix+"ffn_gate_inp.scale") // or it would be taken for the scale of the router's matrix
 	f := &branches{
-		dense:            b.dense(s.dense.size),
+		dense:            b.dense(s.dense),
 		routed:           b.routed(s.routed, routerNorm),
 		denseOutputNorm:  b.vector("post_ffw_norm_1.weight", b.Hidden),
 		routedOutputNorm: b.vector("post_ffw_norm_2.weight", b.Hidden),

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/engine/experts"
 )
 
 // Limits on what a file may claim, at or above any published model's.
@@ -17,6 +18,7 @@ const (
 	maxExperts = 1 << 12
 	maxWidth   = 1 << 18
 	maxContext = 1 << 24
+	maxVocab   = 1 << 24
 )
 
 // Config is a model's hyperparameters.
@@ -24,6 +26,8 @@ type Config struct {
 	Architecture                   string
 	Layers, Context, Vocab, Hidden int
 	Experts, TopK                  int // of each routed layer; zero if there is none
+	Loop                           experts.Loop
+	TokensBefore                   int // how many a Segment needs in Before
 
 	residual     residualSpec
 	mixers       []mixerSpec // by layer
@@ -35,8 +39,7 @@ type Config struct {
 	embeddingScale, residualScale, logitScale float32
 	logitLimit                                float32 // see device.Device.Softcap; 0 is none
 	hasOutputNorms                            bool    // on what each half of a layer adds
-	isGELU                                    bool    // and not silu, in all feed-forward networks
-	isUngated                                 bool    // they have no gate, and square the ReLU of their up
+	isUngated                                 bool    // feed-forward networks have no gate, and square the ReLU of their up
 	// The names of the norms before each half and before the head. An empty name is no norm.
 	mixerNormName, feedForwardNormName, outputNormName string
 }
@@ -80,7 +83,9 @@ func readConfig(header gguf.Header, families map[string]family) (Config, error) 
 // refuseMissingFeatures names settings that no family implements. It comes first, since such models
 // have other unusual settings, whose errors would mislead.
 func refuseMissingFeatures(s *settings) {
-	s.require("embedding_length_per_layer_input", 0)
+	if s.prefix != "qwen4exp." { // where it is the size of a row of the n-gram table
+		s.require("embedding_length_per_layer_input", 0)
+	}
 	s.require("attention.shared_kv_layers", 0)
 	keys := []string{"attention.clamp_kqv", "rope.scaling.attn_factor", "rope.scaling.yarn_attn_factor",
 		"rope.scaling.yarn_ext_factor"}

@@ -14,44 +14,67 @@ func readDeltaNet(s *settings) deltaNetSpec {
 		ValueHeads: s.count("ssm.time_step_rank", required, maxHeads),
 		Dim:        s.count("ssm.state_size", required, maxHeadDim),
 	}
-	s.require("ssm.conv_kernel", kernels.ConvolutionTaps)
 	s.require("ssm.inner_size", h.ValueHeads*h.Dim)
+	checkDeltaHeads(s, h)
+	return deltaNetSpec{h}
+}
+
+func checkDeltaHeads(s *settings, h device.DeltaHeads) {
+	s.require("ssm.conv_kernel", kernels.ConvolutionTaps)
 	if h.Dim%kernels.DeltaCols != 0 {
 		s.fail("a delta-net head size of %d is not supported; it must be a multiple of %d", h.Dim, kernels.DeltaCols)
 	}
 	if h.ValueHeads%h.KeyHeads != 0 {
 		s.fail("%d delta-net value heads cannot share %d key heads evenly", h.ValueHeads, h.KeyHeads)
 	}
-	return deltaNetSpec{h}
 }
 
-// deltaNet is a mixer that keeps a recurrent state.
-type deltaNet struct {
+// deltaRule is what a mixer with a delta rule does once it has computed its inputs.
+type deltaRule struct {
 	stateOnly
 	device.DeltaHeads
-	mixed, outputGate, decay, rate, output       *matrix
+	output                                       *matrix
 	convolution, decayBias, decayScale, headNorm *vector
 
 	inputs device.DeltaInputs
 	heads  device.Buffer // their outputs
 }
 
+// bindRule binds all but the convolution. It takes how many decays a row has.
+func (r *deltaRule) bindRule(b *binder, h device.DeltaHeads, outputName string, decays int) {
+	values := h.ValueHeads * h.Dim
+	r.DeltaHeads, r.output = h, b.matrix(outputName, b.Hidden, values, false)
+	r.decayBias, r.decayScale = b.vector("ssm_dt.bias", decays), b.vector("ssm_a", h.ValueHeads)
+	r.headNorm = b.vector("ssm_norm.weight", h.Dim)
+	b.scratch(&r.inputs.Mixed, "mixed", 1, h.MixedHeads()*h.Dim)
+	b.scratch(&r.inputs.Gates, "gates", 1, values)
+	b.scratch(&r.inputs.Decays, "decays", 1, decays)
+	b.scratch(&r.inputs.Rates, "rates", 1, h.ValueHeads)
+	b.scratch(&r.heads, "heads", 1, values)
+}
+
+func (r *deltaRule) stateBytes() int { return r.StateBytes() }
+
+func (r *deltaRule) advance(p *Pass, out device.Buffer, at offsets) {
+	p.model.device.DeltaNet(r.heads, r.inputs, p.onDevice, device.DeltaLayer{
+		DeltaHeads: r.DeltaHeads, StateOffset: at.state, Convolution: r.convolution.loaded,
+		DecayBias: r.decayBias.loaded, DecayScale: r.decayScale.loaded, Norm: r.headNorm.loaded, NormEpsilon: p.model.normEpsilon,
+	})
+	p.keepNeeded(r.heads)
+	p.multiply(r.heads, product{out, r.output})
+}
+
+// deltaNet is the mixer of a deltaNetSpec.
+type deltaNet struct {
+	deltaRule
+	mixed, outputGate, decay, rate *matrix
+}
+
 func (s deltaNetSpec) bind(b *binder) mixer {
-	channels, values := s.MixedHeads()*s.Dim, s.ValueHeads*s.Dim
-	n := &deltaNet{
-		DeltaHeads:  s.DeltaHeads,
-		convolution: b.convolution(channels, s.Dim),
-		decayBias:   b.vector("ssm_dt.bias", s.ValueHeads),
-		decayScale:  b.vector("ssm_a", s.ValueHeads),
-		headNorm:    b.vector("ssm_norm.weight", s.Dim),
-		output:      b.matrix("ssm_out", b.Hidden, values, false),
-	}
+	n := &deltaNet{}
+	n.bindRule(b, s.DeltaHeads, "ssm_out", s.ValueHeads)
+	n.convolution = b.convolution(s.MixedHeads()*s.Dim, s.Dim)
 	n.bindProjections(b)
-	b.scratch(&n.inputs.Mixed, "mixed", 1, channels)
-	b.scratch(&n.inputs.Gates, "gates", 1, values)
-	b.scratch(&n.inputs.Decays, "decays", 1, s.ValueHeads)
-	b.scratch(&n.inputs.Rates, "rates", 1, s.ValueHeads)
-	b.scratch(&n.heads, "heads", 1, values)
 	return n
 }
 
@@ -59,6 +82,8 @@ func (s deltaNetSpec) bind(b *binder) mixer {
 // heads' rates, and then their decays. In the older files' ssm_in, it has its query, its key, its values and their gates.
 func (n *deltaNet) bindProjections(b *binder) {
 	sharing, keys, values := n.ValueHeads/n.KeyHeads, n.KeyHeads*n.Dim, n.ValueHeads*n.Dim
+	b.unfuse("attn_qkv_gate", ".weight", []int{b.Hidden}, part{"attn_qkv", 2*keys + values}, part{"attn_gate", values})
+	b.unfuse("ssm_beta_alpha", ".weight", []int{b.Hidden}, part{"ssm_beta", n.ValueHeads}, part{"ssm_alpha", n.ValueHeads})
 	if n.IsGrouped && b.has("ssm_in.weight") {
 		all := b.takeMatrix("ssm_in", b.Hidden, 2*keys+2*values)
 		order := ungrouped(n.KeyHeads, n.Dim, n.Dim, sharing*n.Dim, sharing*n.Dim)
@@ -92,15 +117,8 @@ func ungrouped(groups int, sizes ...int) func(row int) int {
 	}
 }
 
-func (n *deltaNet) stateBytes() int { return n.StateBytes() }
-
 func (n *deltaNet) forward(p *Pass, out, in device.Buffer, at offsets) {
 	p.multiply(in, product{n.inputs.Mixed, n.mixed}, product{n.inputs.Gates, n.outputGate},
 		product{n.inputs.Decays, n.decay}, product{n.inputs.Rates, n.rate})
-	p.model.device.DeltaNet(n.heads, n.inputs, p.onDevice, device.DeltaLayer{
-		DeltaHeads: n.DeltaHeads, StateOffset: at.state, Convolution: n.convolution.loaded,
-		DecayBias: n.decayBias.loaded, DecayScale: n.decayScale.loaded, Norm: n.headNorm.loaded, NormEpsilon: p.model.normEpsilon,
-	})
-	p.keepNeeded(n.heads)
-	p.multiply(n.heads, product{out, n.output})
+	n.advance(p, out, at)
 }

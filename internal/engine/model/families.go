@@ -1,6 +1,10 @@
 package model
 
-import "math"
+import (
+	"math"
+
+	"github.com/sluice/sluice/internal/device"
+)
 
 // family reads the settings of layer s.layer, and returns its two halves, either of which may be nil. It runs once for each
 // layer. It also sets the fields of s.Config in which its model differs from llama, whose values are the defaults.
@@ -47,6 +51,11 @@ func families() map[string]family {
 		"deepseek2":      deepSeek2,
 		"glm4moe":        glm4MoE,
 		"minimax-m2":     miniMaxM2,
+		"qwen4exp":       qwen4Exp,
+		"inkling2":       inkling2,
+		"inkling2_loop":  inkling2Loop,
+		"deepseek4":      deepSeek4,
+		"glm5-next":      glm5Next,
 	}
 }
 
@@ -96,6 +105,21 @@ func readDenseThenRouted(s *settings, usual scoring) feedForwardSpec {
 	return r
 }
 
+// readClamps reads the limits on the layer's gates and ups.
+func readClamps(s *settings) {
+	read := func(key string) device.GLU {
+		if limit := s.optionalFactor(key); limit > 0 {
+			return device.GLU{Form: device.ClampedSwiGLU, GateLimit: limit, UpLimit: limit}
+		}
+		return device.GLU{}
+	}
+	s.expertGLU = read("swiglu_clamp_exp")
+	s.glu = s.expertGLU
+	if s.has("swiglu_clamp_shexp") {
+		s.glu = read("swiglu_clamp_shexp")
+	}
+}
+
 func gptOSS(s *settings) (mixerSpec, feedForwardSpec) {
 	s.feedForwardNormName = "post_attention_norm"
 	a := readAttention(s)
@@ -105,12 +129,12 @@ func gptOSS(s *settings) (mixerSpec, feedForwardSpec) {
 		a.window, a.hasRing = s.slidingWindow(), true
 	}
 	r := readRouted(s, readSoftmax(s, overChosen))
-	r.hasBiases, r.gateLimit = true, 7
+	r.hasBiases, r.glu = true, device.GLU{Form: device.ClampedOffset, GateLimit: 7, UpLimit: 7}
 	return a, r
 }
 
 func gemma4(s *settings) (mixerSpec, feedForwardSpec) {
-	s.hasOutputNorms, s.isGELU = true, true
+	s.hasOutputNorms, s.glu.Form, s.expertGLU.Form = true, device.GeGLU, device.GeGLU
 	s.embeddingScale = float32(math.Sqrt(float64(s.Hidden)))
 	if s.has("final_logit_softcapping") {
 		s.logitLimit = s.factor("final_logit_softcapping", required)

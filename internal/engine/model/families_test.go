@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
@@ -121,7 +122,7 @@ func TestEveryFeatureMovesTheLogits(t *testing.T) {
 		{"gpt_oss", "window", longerWindow},
 		{"gpt_oss", "YaRN's gain", func(m *Model) { m.rotations[0].gain = 1 }},
 		{"gpt_oss", "YaRN's frequencies", func(m *Model) { m.rotations[0].yarn = yarn{} }},
-		{"gpt_oss", "gate limit", each(func(r *routed) { r.gateLimit = 1000 })},
+		{"gpt_oss", "gate limit", each(func(r *routed) { r.glu.GateLimit, r.glu.UpLimit = 1000, 1000 })},
 		{"gpt_oss", "output bias", each(func(a *attention) { a.output.bias = nil })},
 		{"gpt_oss", "router bias", each(func(r *routed) { r.router.bias = nil })},
 		{"gpt_oss", "gate bias", each(func(r *routed) { r.expertBiases[0] = nil })},
@@ -139,7 +140,7 @@ func TestEveryFeatureMovesTheLogits(t *testing.T) {
 		{"qwen3_5_moe", "rate", inSecond(func(n *deltaNet) { n.rate = nil })},
 		{"qwen3_5_moe", "output gate", inSecond(func(n *deltaNet) { n.outputGate = nil })},
 		{"qwen3_5_moe", "delta heads' norm", each(func(n *deltaNet) { n.headNorm.file = nil })},
-		{"gemma4", "GELU", func(m *Model) { m.isGELU = false }},
+		{"gemma4", "GELU", each(func(d *dense) { d.glu.Form = device.SwiGLU })},
 		{"gemma4", "layer scale", each(func(a *addition) { a.sumScale = nil })},
 		{"gemma4", "feed-forward output norm", each(func(l *layer) { l.feedForwardOutputNorm = nil })},
 		{"gemma4_moe", "embedding scale", func(m *Model) { m.embeddingScale = 1 }},
@@ -153,7 +154,7 @@ func TestEveryFeatureMovesTheLogits(t *testing.T) {
 			full.value = full.key
 		}},
 		{"gemma4_moe", "attention output norm", each(func(l *layer) { l.mixerOutputNorm = nil })},
-		{"gemma4_moe", "GELU", func(m *Model) { m.isGELU = false }},
+		{"gemma4_moe", "GELU", each(func(r *routed) { r.glu.Form = device.SwiGLU })},
 		{"gemma4_moe", "router norm", each(func(r *routed) { r.routerNorm.file = nil })},
 		{"gemma4_moe", "router scale", each(func(r *routed) { r.routerNorm.scale = 1 })},
 		{"gemma4_moe", "experts' norm", each(func(f *branches) { f.routed.expertNorm = f.dense.norm })},

@@ -18,10 +18,13 @@ type feedForward interface {
 }
 
 // denseSpec is the settings of a gated network that every token goes through.
-type denseSpec struct{ size int }
+type denseSpec struct {
+	size int
+	glu  device.GLU
+}
 
 func readDense(s *settings) denseSpec {
-	return denseSpec{s.count("feed_forward_length", required, maxWidth)}
+	return denseSpec{s.count("feed_forward_length", required, maxWidth), s.glu}
 }
 
 type dense struct {
@@ -29,10 +32,10 @@ type dense struct {
 	norm *vector
 }
 
-func (s denseSpec) bind(b *binder) feedForward { return b.dense(s.size) }
+func (s denseSpec) bind(b *binder) feedForward { return b.dense(s) }
 
-func (b *binder) dense(size int) *dense {
-	return &dense{norm: b.norm(b.feedForwardNormName), mlp: b.mlp("", size)}
+func (b *binder) dense(s denseSpec) *dense {
+	return &dense{norm: b.norm(b.feedForwardNormName), mlp: b.mlp("", s)}
 }
 
 func (d *dense) forward(p *Pass, out, in device.Buffer) (time.Duration, error) {
@@ -41,11 +44,14 @@ func (d *dense) forward(p *Pass, out, in device.Buffer) (time.Duration, error) {
 }
 
 // mlp is a network whose weights stay on the device. Its gate may be nil.
-type mlp struct{ gate, up, down *matrix }
+type mlp struct {
+	gate, up, down *matrix
+	glu            device.GLU
+}
 
-func (b *binder) mlp(suffix string, size int) mlp {
+func (b *binder) mlp(suffix string, s denseSpec) mlp {
+	f, size := mlp{glu: s.glu}, s.size
 	b.mlpCols = max(b.mlpCols, size)
-	var f mlp
 	if !b.isUngated {
 		f.gate = b.matrix("ffn_gate"+suffix, size, b.Hidden, false)
 	}
@@ -64,5 +70,5 @@ func (f *mlp) compute(p *Pass, out, in device.Buffer) {
 	if f.gate != nil {
 		m.oneExpert[0].Gate, m.oneExpert[0].GateScale = f.gate.loaded, f.gate.scale.at(0)
 	}
-	m.device.FeedForward(out, in, len(all), m.oneExpert[:], device.Activation{IsGELU: m.isGELU})
+	m.device.FeedForward(out, in, len(all), m.oneExpert[:], device.Activation{GLU: f.glu})
 }

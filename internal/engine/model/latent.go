@@ -23,9 +23,11 @@ type latentSpec struct {
 	queryRank        int // the size of what the queries are computed from; 0 is the layer's input itself
 	scale            float32
 	rope             rope
+	bindIndexer      func(b *binder, queryRank int) *indexer // nil if it has none
 }
 
-func readLatent(s *settings) latentSpec {
+// readLatent takes whether any part of a key turns.
+func readLatent(s *settings, isRotary bool) latentSpec {
 	l := latentSpec{heads: s.count("attention.head_count", required, maxHeads)}
 	l.queryRank = s.optional("attention.q_lora_rank", maxWidth)
 	// Newer files give the latent head's sizes under the usual names, and a real head's with a suffix.
@@ -36,15 +38,17 @@ func readLatent(s *settings) latentSpec {
 	l.keyDim = s.count("attention.key_length"+suffix, required, maxHeadDim)
 	l.valueDim = s.count("attention.value_length"+suffix, required, maxHeadDim)
 	l.scale = float32(1 / math.Sqrt(float64(l.keyDim)))
-	l.rope = readRope(s, "", l.keyDim)
-	l.rope.turnsEnd = true
+	if isRotary {
+		l.rope = readRope(s, "", l.keyDim)
+		l.rope.turnsEnd = true
+	}
 	rank := s.count("attention.kv_lora_rank", required, kernels.MaxHeadDim-l.rope.dims)
 	l.kvHeads, l.dims = 1, kernels.HeadDims{Key: rank + l.rope.dims, Value: rank, IsLatent: true}
 	if suffix != "" {
 		s.require("attention.key_length", l.dims.Key)
 		s.require("attention.value_length", l.dims.Value)
 	}
-	if kvHeads := s.count("attention.head_count_kv", 1, l.heads); kvHeads != 1 {
+	if kvHeads := s.layerCount("attention.head_count_kv", 1, l.heads); kvHeads != 1 {
 		s.require("attention.head_count_kv", l.heads)
 	}
 	if l.rope.dims%kernels.TileRows != 0 || l.rope.dims >= min(rank, l.keyDim) {
@@ -64,6 +68,7 @@ type latent struct {
 	keyMaps, valueMaps            *matrix // with a matrix for each head
 	queryNorm, latentNorm         *vector
 	queryRotation, keyRotation    int // in Pass.angles
+	indexer                       *indexer
 
 	compressed, queries, keys, attended device.Buffer
 	latentQueries, latentSums           device.Buffer    // of a group
@@ -72,7 +77,7 @@ type latent struct {
 
 func (s latentSpec) bind(b *binder) mixer {
 	l := &latent{latentSpec: s, queryRotation: b.rotation(s.rope, s.keyDim), keyRotation: b.rotation(s.rope, s.dims.Key)}
-	if s.queryRank > 0 && !b.has("attn_q.weight") {
+	if s.bindIndexer != nil || s.queryRank > 0 && !b.has("attn_q.weight") {
 		l.queryDown, l.queryNorm = b.matrix("attn_q_a", s.queryRank, b.Hidden, false), b.vector("attn_q_a_norm.weight", s.queryRank)
 		l.query = b.matrix("attn_q_b", s.heads*s.keyDim, s.queryRank, false)
 		b.scratch(&l.compressed, "compressed queries", 1, s.queryRank)
@@ -82,6 +87,10 @@ func (s latentSpec) bind(b *binder) mixer {
 	l.key, l.latentNorm = b.matrix("attn_kv_a_mqa", s.dims.Key, b.Hidden, false), b.vector("attn_kv_a_norm.weight", s.dims.Value)
 	l.keyMaps, l.valueMaps = s.bindMaps(b)
 	l.output = b.matrix("attn_output", b.Hidden, s.heads*s.valueDim, false)
+	if s.bindIndexer != nil {
+		l.indexer = s.bindIndexer(b, s.queryRank)
+		b.gathers(s.kvHeadsSpec, l.indexer.mostSeen())
+	}
 	b.scratch(&l.queries, "queries", 1, s.heads*s.keyDim)
 	b.scratch(&l.keys, "keys", 1, s.dims.Key)
 	b.scratch(&l.attended, "attended", 1, s.heads*s.valueDim)
@@ -90,11 +99,8 @@ func (s latentSpec) bind(b *binder) mixer {
 	return l
 }
 
-func (l *latent) stateBytes() int { return 0 }
-
 func (l *latent) forward(p *Pass, out, in device.Buffer, at offsets) {
-	d := p.model.device
-	heads := device.Heads{Queries: l.heads, KVs: l.kvHeads, Dims: l.dims, Scale: l.scale, Offset: at.page}
+	d, heads := p.model.device, l.describe(l.heads, l.scale, at)
 	if l.queryDown == nil {
 		p.multiply(in, product{l.queries, l.query}, product{l.keys, l.key})
 	} else {
@@ -105,11 +111,13 @@ func (l *latent) forward(p *Pass, out, in device.Buffer, at offsets) {
 	p.norm(l.keys, l.keys, l.latentNorm) // which leaves out the rotary part
 	d.Rotate(l.queries, p.angles[l.queryRotation], len(p.rows))
 	d.Rotate(l.keys, p.angles[l.keyRotation], len(p.rows))
-	d.StoreKV(l.keys, nil, p.onDevice, heads)
+	l.indexer.choose(p, in, l.compressed)
+	heads.Sparsity = l.indexer.sparsity(p)
+	d.StoreKV(l.keys, nil, p.onDevice, heads) // Only a prediction head has a ring buffer, and that has room for all its rows.
 	p.keepNeeded(l.queries)
 	for first := 0; first < len(p.rows); first += latentRows {
 		rows := min(latentRows, len(p.rows)-first)
-		l.group = appendRows(l.group[:0], p.onDevice, first, first+rows)
+		l.group, heads.Sparsity.ChoiceRow = appendRows(l.group[:0], p.onDevice, first, first+rows), first
 		d.MatMulHeads(device.HeadProduct{
 			Out: l.latentQueries, In: l.queries, InRow: first, Rows: rows, Heads: l.heads,
 			Weights: l.keyMaps.loaded, Scale: l.keyMaps.scale.at(0),
@@ -128,7 +136,7 @@ func appendRows(pieces, segments []device.Segment, from, to int) []device.Segmen
 	start := 0
 	for _, s := range segments {
 		if first, end := max(from, start), min(to, start+s.Rows); first < end {
-			pieces = append(pieces, device.Segment{Rows: end - first, Position: s.Position + first - start, Pages: s.Pages})
+			pieces = append(pieces, rowsOf(&s, first-start, end-start))
 		}
 		start += s.Rows
 	}

@@ -28,24 +28,31 @@ func (s latentSpec) bindMaps(b *binder) (keys, values *matrix) {
 	values = b.pick(both, s.heads*s.valueDim, func(row int) int { return row + (row/s.valueDim+1)*ownDim })
 
 	// Blocks of quants cannot be transposed, and new ones would be a second rounding.
-	transposed := transposedHeads{file: b.file, both: both, heads: s.heads, rows: ownDim, as: gguf.F16}
+	maps := transposedHeads{file: b.file, both: both, heads: s.heads, rows: ownDim, as: gguf.F16}
 	if both.Type == gguf.F32 || both.Type == gguf.BF16 {
-		transposed.as = both.Type
+		maps.as = both.Type
 	}
-	format, _ := kernels.FormatOf(uint32(transposed.as))
-	keys = &matrix{source: device.Source{File: transposed, Format: format, Rows: s.heads * rank, Cols: ownDim}, layer: b.layer}
+	format, _ := kernels.FormatOf(uint32(maps.as))
+	keys = &matrix{source: device.Source{File: maps, Format: format, Rows: s.heads * rank, Cols: ownDim}, layer: b.layer}
 	keys.scale = values.scale
 	b.matrices = append(b.matrices, keys)
 	return keys, values
 }
 
-// headMatrices returns a matrix for each head, one below the other. A file may give the heads an axis of their own.
+// headMatrices returns a matrix for each head, one below the other.
 func (b *binder) headMatrices(name string, heads, rows, cols int) *matrix {
+	return b.pick(b.takeHeadMatrices(name, heads, rows, cols), heads*rows, nil)
+}
+
+// takeHeadMatrices lets a file give the heads an axis of their own.
+func (b *binder) takeHeadMatrices(name string, heads, rows, cols int) fileMatrix {
 	shape := []int{cols, rows, heads}
 	if len(b.tensors[b.prefix+name+".weight"].Shape) == 2 {
 		shape = []int{cols, heads * rows}
 	}
-	return b.pick(b.takeMatrix(name, shape...), heads*rows, nil)
+	t := b.takeMatrix(name, shape...)
+	t.rows = heads * rows
+	return t
 }
 
 // transposedHeads reads like a tensor of floats that has, for each head of both, the transpose of its first rows.
@@ -73,19 +80,12 @@ func (t transposedHeads) ReadAt(p []byte, offset int64) (n int, err error) {
 }
 
 func (t transposedHeads) readHead(dst []byte, head int64) error {
-	m := kernels.Matrix{Format: t.both.format, Rows: t.rows, Cols: t.both.cols}
-	raw := make([]byte, m.Format.PackedBytes(m.Rows, m.Cols))
+	raw := make([]byte, t.both.format.PackedBytes(t.rows, t.both.cols))
 	if _, err := t.file.ReadAt(raw, t.both.Offset+head*t.both.Bytes/int64(t.heads)); err != nil {
 		return err
 	}
-	m.Data = make([]byte, len(raw))
-	m.Format.Pack(m.Data, raw, m.Rows, m.Cols)
-	row, transposed := make([]float32, m.Cols), make([]float32, m.Rows*m.Cols)
-	for i := range m.Rows {
-		m.Row(row, i)
-		for col, weight := range row {
-			transposed[col*m.Rows+i] = weight
-		}
-	}
-	return quant.Quantize(t.as, dst, transposed)
+	weights := make([]float32, t.rows*t.both.cols)
+	unpack(weights, raw, t.both.format, t.both.cols)
+	transposed(t.both.cols)(weights)
+	return quant.Quantize(t.as, dst, weights)
 }

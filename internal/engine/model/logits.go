@@ -11,6 +11,15 @@ type Output struct {
 	Segment, Position int
 	Logits            []float32
 	Hidden            []float32 // after the last norm; nil unless the segment wants it
+	stream            []float32 // with Hidden, if the prediction head takes the residual stream
+}
+
+// ForPrediction returns what the prediction head takes of the position. The segment must want the hidden state.
+func (o Output) ForPrediction() []float32 {
+	if o.stream != nil {
+		return o.stream
+	}
+	return o.Hidden
 }
 
 // Logits hands over, in order and several at a time, the outputs that the segments of a finished pass asked for.
@@ -71,6 +80,9 @@ func (m *Model) applyHead(segments []Segment, each func([]Output), fill func(fro
 		for row, output := range outputs {
 			if segments[output.Segment].WantsHidden {
 				outputs[row].Hidden = m.lastHidden(normed, row)
+				if m.draftsFromStreams {
+					outputs[row].stream = slices.Clone(d.Read(p.x, row))
+				}
 			}
 		}
 		m.products = append(m.products[:0], m.head.into(m.logits))

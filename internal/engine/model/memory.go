@@ -17,6 +17,8 @@ type memory interface {
 	clearPage(page []byte, first int)
 	// stateBytes is what it keeps in a state. It may be 0.
 	stateBytes() int
+	// canForget reports whether a later row at the same position leaves no trace of the earlier in its state, as in a ring buffer.
+	canForget() bool
 	// isFinite reports whether a piece of its bytes of a page or of a state, from offset on, holds no infinity and no NaN.
 	isFinite(piece []byte, offset int, isState bool) bool
 }
@@ -31,11 +33,18 @@ type placedMemory struct {
 	at    offsets
 }
 
-// remember gives a memory its bytes in the pages and the state. The offsets are valid once the model is loaded.
-func (b *binder) remember(m memory) *offsets {
-	placed := &placedMemory{memory: m, layer: b.layer}
-	b.memories = append(b.memories, placed)
-	return &placed.at
+// place is where a memory lies, for each visit to its layer. The offsets are valid once the model is loaded.
+type place []*offsets
+
+func (at place) in(p *Pass) offsets { return *at[p.visit] }
+
+// remember gives a memory its bytes in the pages and the state.
+func (b *binder) remember(m memory) (at place) {
+	for range b.Loop.VisitsTo(b.layer) {
+		placed := &placedMemory{memory: m, layer: b.layer}
+		b.memories, at = append(b.memories, placed), append(at, &placed.at)
+	}
+	return at
 }
 
 // placeMemories lays the bytes of the range's memories one after the other.
@@ -60,8 +69,8 @@ func (m *Model) placeMemories() {
 func (m *Model) UseKVType(t kernels.KVType) {
 	m.KVType = t
 	for _, l := range m.memories {
-		if a, ok := l.memory.(keepsKV); ok {
-			a.kept().dims.Type = t
+		if typed, ok := l.memory.(interface{ useKVType(kernels.KVType) }); ok {
+			typed.useKVType(t)
 		}
 	}
 	m.placeMemories()
@@ -107,12 +116,8 @@ func (m *Model) PageBounds() []int {
 // StateBytes is the size of a sequence's state, which recurrent layers and sliding windows keep. It may be zero.
 func (m *Model) StateBytes() int { return m.end.state }
 
-// isRecurrent reports whether the memory's state keeps a trace of every row that it has seen. Attention's ring buffers do not: a
-// later row at the same position replaces the earlier one.
-func (l *placedMemory) isRecurrent() bool {
-	_, isAttention := l.memory.(*attention)
-	return !isAttention && l.stateBytes() > 0
-}
+// isRecurrent reports whether the memory's state keeps a trace of every row that it has seen.
+func (l *placedMemory) isRecurrent() bool { return l.stateBytes() > 0 && !l.canForget() }
 
 // CopyPositions gives dst the first positions of src, which may be the same page, and zeros after them.
 // Any goroutine may call it.

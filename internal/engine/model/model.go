@@ -36,9 +36,10 @@ type Model struct {
 	PredictionHead *PredictionHead
 
 	weights
-	fileHead     *PredictionHead // the file's, whether or not it is used
-	fileHeadErr  error           // why that cannot run
-	isDraftLayer bool            // this Model is only the layer of a prediction head
+	fileHead          *PredictionHead // the file's, whether or not it is used
+	fileHeadErr       error           // why that cannot run
+	draftsFromStreams bool            // the prediction head takes the residual stream, and not the last hidden state
+	isDraftLayer      bool            // this Model is only the layer of a prediction head
 
 	placed []*placedMemory // of the range
 	end    offsets         // of their bytes
@@ -106,8 +107,9 @@ func (m *Model) Limits(c Capacity) device.Limits {
 	}
 	return device.Limits{
 		InputRows: c.Rows(), InputCols: inputCols,
-		ExpertRows: c.Rows() * topK,
-		ExpertCols: max(m.expertCols, round.Pieces(m.mlpCols, topK)), // a dense network has only one row for each token
+		ExpertRows:  c.Rows() * topK,
+		ExpertCols:  max(m.expertCols, round.Pieces(m.mlpCols, topK)), // a dense network has only one row for each token
+		SparseBytes: m.sparseBytes,
 	}
 }
 
@@ -122,7 +124,7 @@ func (m *Model) Load(ctx context.Context, d device.Device, backend *moe.Backend,
 		return err
 	}
 	var err error
-	if m.headPass, err = m.NewPass(m.logitRows); err != nil {
+	if m.headPass, err = m.newPass(m.logitRows); err != nil {
 		return err
 	}
 	m.headPass.rows = make([]experts.Row, m.logitRows)

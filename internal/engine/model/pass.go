@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/engine/disktable"
 	"github.com/sluice/sluice/internal/engine/experts"
 )
 
@@ -12,6 +13,7 @@ import (
 type Segment struct {
 	Tokens   []int32
 	Position int           // of the first token
+	Before   []int32       // the Config.TokensBefore tokens before that, or all if they are fewer
 	Pages    []device.Page // with room for the tokens
 	// State, Saved and SaveAfter are as in device.Segment. Wide pages (see WidePageBytes) come without a state.
 	State, Saved device.Page
@@ -26,11 +28,13 @@ type Segment struct {
 // Pass is a batch on its way through the layers. It keeps its own hidden states, so it can pause between
 // two layers while another pass runs.
 type Pass struct {
-	model   *Model
-	x       device.Buffer   // the residual stream
-	angles  []device.Buffer // by rotation
-	carried []device.Buffer // see binder.carried
-	layer   int             // that is being computed, or is next
+	model     *Model
+	x         device.Buffer    // the residual stream
+	angles    []device.Buffer  // by rotation
+	carried   []device.Buffer  // see binder.carried
+	layer     int              // that is being computed, or is next
+	visit     int              // to that layer, from 0
+	tableRows *disktable.Batch // nil unless the range has the table
 
 	segments []Segment
 	onDevice []device.Segment // by segment
@@ -62,6 +66,14 @@ func (m *Model) planPass(rows int) (*Pass, []bufferRequest) {
 
 // NewPass returns a pass for batches of up to rows tokens. It can be used again and again.
 func (m *Model) NewPass(rows int) (*Pass, error) {
+	p, err := m.newPass(rows)
+	if m.holdsTable() {
+		p.tableRows = m.table.opened.NewBatch(rows)
+	}
+	return p, err
+}
+
+func (m *Model) newPass(rows int) (*Pass, error) {
 	p, buffers := m.planPass(rows)
 	return p, m.allocate(buffers)
 }
@@ -69,9 +81,13 @@ func (m *Model) NewPass(rows int) (*Pass, error) {
 // Begin starts on a new batch, in a range that has the first layer.
 func (p *Pass) Begin(segments []Segment) {
 	p.setSegments(segments)
+	p.model.start(p, p.embed())
+}
+
+func (p *Pass) embed() device.Buffer {
 	m := p.model
 	m.device.Embed(m.projected, m.embedding.loaded, p.tokens, m.embeddingScale*m.embedding.scale.at(0))
-	m.start(p, m.projected)
+	return m.projected
 }
 
 // Continue takes over a batch from the range before this one. hidden is from its AppendHidden.
@@ -92,7 +108,7 @@ func (p *Pass) AppendHidden(hidden []float32) ([]float32, error) {
 func (p *Pass) setSegments(segments []Segment) {
 	m := p.model
 	p.layer, p.segments, p.onDevice = m.Range.First, append(p.segments[:0], segments...), p.onDevice[:0]
-	p.rows, p.tokens = p.rows[:0], p.tokens[:0]
+	p.visit, p.rows, p.tokens = 0, p.rows[:0], p.tokens[:0]
 	for _, s := range segments {
 		p.onDevice = append(p.onDevice, device.Segment{
 			Rows: len(s.Tokens), Position: s.Position, Pages: s.Pages,
@@ -104,6 +120,7 @@ func (p *Pass) setSegments(segments []Segment) {
 		}
 	}
 	p.started = append(p.started[:0], p.rows...)
+	p.startTable()
 	for i, r := range m.rotations {
 		p.angleRows = p.angleRows[:0]
 		for _, row := range p.rows {
@@ -116,12 +133,34 @@ func (p *Pass) setSegments(segments []Segment) {
 // IsDone reports whether the batch has been through every layer of the model's range.
 func (p *Pass) IsDone() bool { return p.layer == p.model.Range.End }
 
-// Step computes the next layer, and returns how long it stood idle for experts. After an error, the
-// batch is lost.
-func (p *Pass) Step() (waited time.Duration, err error) {
-	m, l := p.model, p.model.layers[p.layer]
+// Waits is how long a step stood idle for the disk or a link.
+type Waits struct{ Experts, Table time.Duration }
+
+// Step computes the next layer. After an error, the batch is lost.
+func (p *Pass) Step() (waits Waits, err error) {
+	m := p.model
+	waits.Table, err = p.awaitTable()
+	if err == nil {
+		waits.Experts, err = p.compute(m.layers[p.layer])
+	}
+	if p.isAtLastLayer() {
+		p.keepNeededRows()
+	}
+	p.advance()
+	if err == nil {
+		err = m.device.Err()
+	}
+	if m.backend != nil && !m.isDraftLayer && (p.IsDone() || err != nil) {
+		m.backend.Cache.EndStep(p.started)
+	}
+	return waits, err
+}
+
+// compute returns how long it stood idle for experts.
+func (p *Pass) compute(l *layer) (waited time.Duration, err error) {
+	m := p.model
 	if l.mixer != nil && len(p.rows) > 0 {
-		l.mixer.forward(p, m.projected, p.normalized(m.normed, l.mixerLink.read(p), l.mixerNorm), *l.at)
+		l.mixer.forward(p, m.projected, p.normalized(m.normed, l.mixerLink.read(p), l.mixerNorm), l.at.in(p))
 	}
 	p.keepNeeded(m.projected)
 	if l.mixer != nil && len(p.rows) > 0 {
@@ -132,16 +171,6 @@ func (p *Pass) Step() (waited time.Duration, err error) {
 		waited, err = l.feedForward.forward(p, m.projected, l.feedForwardLink.read(p))
 		p.norm(m.projected, m.projected, l.feedForwardOutputNorm)
 		l.feedForwardLink.write(p, m.projected)
-	}
-	if p.layer == m.Layers-1 {
-		p.keepNeededRows()
-	}
-	p.layer++
-	if err == nil {
-		err = m.device.Err()
-	}
-	if m.backend != nil && !m.isDraftLayer && (p.IsDone() || err != nil) {
-		m.backend.Cache.EndStep(p.started)
 	}
 	return waited, err
 }
@@ -166,7 +195,7 @@ func (p *Pass) Shorten(index int, shorter Segment) {
 // keepNeeded drops the rows that need no logits, in the model's last layer, from the pass and from others.
 // A mixer may call it to save work, once it has updated the pages and states. It may leave no rows.
 func (p *Pass) keepNeeded(others ...device.Buffer) {
-	if p.layer == p.model.Layers-1 && !p.model.layers[p.layer].needsAllRows {
+	if p.isAtLastLayer() && !p.model.layers[p.layer].needsAllRows {
 		p.keepNeededRows(others...)
 	}
 }
@@ -195,6 +224,9 @@ func (p *Pass) keepRows(span func(segment int) (from, to int), others ...device.
 	if len(p.kept) == end {
 		return
 	}
+	if p.tableRows != nil {
+		p.tableRows.Keep(p.kept)
+	}
 	p.model.device.Gather(p.x, p.x, p.kept)
 	for _, buffers := range [...][]device.Buffer{p.angles, p.carried, others} {
 		for _, buffer := range buffers {
@@ -207,12 +239,7 @@ func (p *Pass) keepRows(span func(segment int) (from, to int), others ...device.
 
 // add makes each row of dst keep * dst + factor * src.
 func (p *Pass) add(dst, src device.Buffer, factor, keep float32) {
-	m := p.model
-	m.factors = m.factors[:0]
-	for range p.rows {
-		m.factors = append(m.factors, factor)
-	}
-	m.device.AddWeighted(dst, src, 1, m.factors, keep)
+	p.model.device.AddWeighted(dst, src, 1, p.repeated(factor, 1), keep)
 }
 
 // norm does nothing for weights that the model lacks.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/device"
@@ -22,7 +21,8 @@ const (
 
 // PredictionHead is a layer that was trained to see one token further than the model (multi-token prediction, or "nextn" in
 // GGUF). From the model's last hidden state at a position, and the token that was picked there, it gives the logits of the
-// token after that. Its own hidden state can stand in for the model's, to go further still.
+// token after that. Its own hidden state can stand in for the model's, to go further still. A head with several residual streams
+// takes the model's streams in place of the hidden state, and joins each with the token.
 //
 // It only makes drafts, so it need not be exact. Its keys and values are therefore not in the sequence's pages, which would
 // cost every prompt and hand-off, but in a ring buffer with the last positions that it was shown.
@@ -35,12 +35,12 @@ type PredictionHead struct {
 	capacity Capacity
 	pass     *Pass
 	joined   device.Buffer // the projection's input
-	staged   []float32     // the same, on the host
 }
 
 // draftSpec is the settings of a prediction head's layer.
 type draftSpec struct {
-	attention   attentionSpec
+	residual    residualSpec
+	mixer       mixerSpec
 	feedForward feedForwardSpec
 	err         error
 }
@@ -52,9 +52,15 @@ func readDraftLayer(s settings, readLayer family) *draftSpec {
 	}
 	s.require("nextn_predict_layers", 1)
 	mixer, feedForward := readLayer(&s)
-	a := mixer.(attentionSpec)
-	a.window, a.hasRing = headWindow, true
-	return &draftSpec{a, feedForward, s.err}
+	switch spec := mixer.(type) { // Any other has a window already.
+	case attentionSpec:
+		spec.window, spec.hasRing = headWindow, true
+		mixer = spec
+	case latentSpec:
+		spec.window, spec.hasRing = headWindow, true
+		mixer = spec
+	}
+	return &draftSpec{s.residual, mixer, feedForward, s.err}
 }
 
 // bindPredictionHead takes a copy of the model's binder, for the same reason.
@@ -65,18 +71,23 @@ func bindPredictionHead(b binder) (*PredictionHead, error) {
 	}
 	own := &Model{Config: m.Config, Range: Range{m.Layers, m.Layers + 1}, isDraftLayer: true}
 	own.Layers++
+	own.residual, own.draftsFromStreams = spec.residual, spec.residual.streams() > 1
 	own.ExpertShape.Layers = make([][]experts.Matrix, own.Layers)
 	b.Model, b.layer, b.prefix = own, m.Layers, fmt.Sprintf("blk.%d.", m.Layers)
+	normCols := m.Hidden
+	if b.tensors[b.prefix+"nextn.hnorm.weight"].Values() == own.StreamCols() { // Each stream has weights of its own.
+		normCols = own.StreamCols()
+	}
 	h := &PredictionHead{
 		layer:         own,
 		embeddingNorm: b.vector("nextn.enorm.weight", m.Hidden),
-		hiddenNorm:    b.vector("nextn.hnorm.weight", m.Hidden),
+		hiddenNorm:    b.flatVector("nextn.hnorm.weight", normCols),
 		projection:    b.matrix("nextn.eh_proj", m.Hidden, 2*m.Hidden, false),
 	}
 	b.scratch(&h.joined, "joined", 1, 2*m.Hidden)
-	own.layers = append(make([]*layer, m.Layers), b.bindLayer(spec.attention, spec.feedForward))
+	own.layers = append(make([]*layer, m.Layers), b.bindLayer(spec.mixer, spec.feedForward))
 	own.placeMemories()
-	own.start, own.headLink = m.start, m.headLink
+	own.headLink = own.residual.bindLink(&b, toHead)
 	own.embedding, own.outputNorm, own.head = m.embedding, m.outputNorm, m.head
 	if b.has("nextn.embed_tokens.weight") {
 		own.embedding = b.matrix("nextn.embed_tokens", m.Vocab, m.Hidden, false)
@@ -104,16 +115,18 @@ func (m *Model) UsePredictionHead() error {
 	if m.fileHeadErr != nil {
 		return m.fileHeadErr
 	}
-	hasCache := slices.ContainsFunc(m.routedLayers, func(r *routed) bool { return m.holds(r.layer) })
-	if len(m.fileHead.layer.routedLayers) > 0 && !hasCache {
+	if len(m.fileHead.layer.routedLayers) > 0 && len(m.routedLayers) == 0 {
 		return errors.New("its experts need an expert cache, and this part has only dense layers")
 	}
 	m.PredictionHead, m.ExpertShape.Draft = m.fileHead, m.fileHead.layer.ExpertShape.Layers[m.Layers]
+	m.draftsFromStreams = m.fileHead.layer.draftsFromStreams
 	return nil
 }
 
 // DropPredictionHead undoes UsePredictionHead.
-func (m *Model) DropPredictionHead() { m.PredictionHead, m.ExpertShape.Draft = nil, nil }
+func (m *Model) DropPredictionHead() {
+	m.PredictionHead, m.ExpertShape.Draft, m.draftsFromStreams = nil, nil, false
+}
 
 // headCapacity returns the rows of the head's batch, and as DecodeRows how many of them may have logits.
 func headCapacity(c Capacity) Capacity {
@@ -123,7 +136,7 @@ func headCapacity(c Capacity) Capacity {
 // scratchBytes includes what the caller of Predict keeps for each sequence: a state, and the hidden states of one batch.
 func (h *PredictionHead) scratchBytes(c Capacity) int64 {
 	c = headCapacity(c)
-	return h.layer.ScratchBytes(c) + int64(c.DecodeRows)*int64(h.StateBytes()+4*c.Rows()*h.layer.Hidden)
+	return h.layer.ScratchBytes(c) + int64(c.DecodeRows)*int64(h.StateBytes()+4*c.Rows()*h.layer.StreamCols())
 }
 
 func (h *PredictionHead) load(ctx context.Context, m *Model, c Capacity) (err error) {
@@ -146,26 +159,27 @@ func (h *PredictionHead) Sequences() int { return h.capacity.DecodeRows }
 func (h *PredictionHead) StateBytes() int { return h.layer.StateBytes() }
 
 // Predict hands over the output after each segment's last token, and returns how long it stood idle for experts. hidden has a
-// row for each token: the last hidden state from whose logits that token was picked.
+// row for each token: the ForPrediction of the output from whose logits that token was picked.
 //
 // A segment needs a State of StateBytes, no pages, and a Logits of 1. Its Position counts the rows that this state has seen, and
 // may go back to forget the last ones, or to 0 for another sequence. Call Predict between the layers of other passes.
 func (h *PredictionHead) Predict(segments []Segment, hidden []float32, each func([]Output)) (waited time.Duration, err error) {
 	m, p := h.layer, h.pass
-	p.Begin(segments)
-	p.norm(m.normed, p.x, h.embeddingNorm)
-	m.device.Write(m.projected, hidden)
-	p.norm(m.projected, m.projected, h.hiddenNorm)
-	h.staged = slices.Grow(h.staged[:0], 2*len(hidden))
-	for row := range p.rows {
-		h.staged = append(h.staged, m.device.Read(m.normed, row)...)
-		h.staged = append(h.staged, m.device.Read(m.projected, row)...)
+	p.setSegments(segments)
+	p.norm(p.state(h.joined, 0), p.embed(), h.embeddingNorm)
+	m.device.Write(p.x, hidden)
+	if h.hiddenNorm.cols == m.Hidden {
+		p.norm(p.x, p.x, h.hiddenNorm)
+	} else {
+		p.normEach(p.x, p.x, h.hiddenNorm)
 	}
-	m.device.Write(h.joined, h.staged)
-	p.multiply(h.joined, product{p.x, h.projection})
-	waited, err = p.Step()
+	for stream := range m.residual.streams() {
+		p.add(p.state(h.joined, 1), p.state(p.x, stream), 1, 0)
+		p.multiply(h.joined, product{p.state(p.x, stream), h.projection})
+	}
+	waits, err := p.Step()
 	if err != nil {
-		return waited, err
+		return waits.Experts, err
 	}
-	return waited, p.Logits(each)
+	return waits.Experts, p.Logits(each)
 }

@@ -61,6 +61,9 @@ func loadRig(t *testing.T, file *gguf.File, m *Model, threads int) *rig {
 	d := newCPU(t, m, threads)
 	cache := must(experts.Open(file, m.ExpertShape, 1<<20, experts.VRAM{}, experts.Options{}, slog.New(slog.DiscardHandler)))
 	t.Cleanup(func() { cache.Close() })
+	if table := must(m.OpenTable(file, nil, slog.New(slog.DiscardHandler))); table != nil {
+		t.Cleanup(func() { check(table.Close()) })
+	}
 	check(m.Load(t.Context(), d, moe.OnCPU(d, cache, m.ExpertShape), rigCapacity()))
 	return &rig{m, t, must(m.NewPass(rigCapacity().PrefillRows)), cache.NewJob()}
 }
@@ -87,7 +90,7 @@ func (r *rig) newSequence() Segment {
 
 // at returns the segment for some tokens, with the logits of all.
 func (p Segment) at(tokens []int32, from, to int) Segment {
-	p.Tokens, p.Position, p.Logits = tokens[from:to], from, to-from
+	p.Tokens, p.Before, p.Position, p.Logits = tokens[from:to], tokens[:from], from, to-from
 	return p
 }
 

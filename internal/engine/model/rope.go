@@ -15,6 +15,8 @@ type rope struct {
 
 	turnsEnd  bool // the last values of each head turn instead
 	hasNoGain bool // YaRN's is left to the scale of the scores
+	lag       int  // a row turns as the position so many before its own
+	isInverse bool
 }
 
 // readRope reads the settings whose names end in suffix.
@@ -24,6 +26,15 @@ func readRope(s *settings, suffix string, headDim int) rope {
 		s.fail("setting %srope.dimension_count%s must be even", s.prefix, suffix)
 	}
 	return rope{dims: dims, base: float64(s.factor("rope.freq_base"+suffix, 10000))}
+}
+
+// pairedRow orders the rows of heads of that size so that the two halves of what turns in each are interleaved. A family that rotates
+// halves then rotates neighbours like the others. The scores stay the same, since queries and keys are reordered alike.
+func (r rope) pairedRow(row, headDim int) int {
+	if i := row % headDim; i < r.dims {
+		return row - i + i%2*(r.dims/2) + i/2
+	}
+	return row
 }
 
 // presence says whether a file has a tensor. The zero value is for one that is not looked for.
@@ -80,12 +91,10 @@ func (b *binder) rotation(spec rope, headDim int) int {
 	if spec.hasNoGain {
 		r.gain = 1
 	}
-	layerPrefix := b.prefix
-	b.prefix = "" // all layers have the same divisors
+	defer b.outsideLayers()() // all layers have the same divisors
 	if r.divisors == mustBePresent || r.divisors == mayBePresent && b.has("rope_freqs.weight") {
 		r.slowdown = b.numbers("rope_freqs.weight", r.dims/2)
 	}
-	b.prefix = layerPrefix
 	b.rotations = append(b.rotations, r)
 	return len(b.rotations) - 1
 }
@@ -126,6 +135,10 @@ func (r *rotation) computeFrequencies() error {
 
 // appendAngles appends a position's row for device.Device.Rotate.
 func (r *rotation) appendAngles(angles []float32, position int) []float32 {
+	position -= r.lag
+	if r.isInverse {
+		position = -position
+	}
 	for _, frequency := range r.frequencies {
 		if frequency == 0 {
 			angles = append(angles, 1, 0)

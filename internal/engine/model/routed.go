@@ -12,20 +12,20 @@ import (
 
 // routedSpec is the settings of a mixture of experts. All such layers of a model have Config.Experts of them.
 type routedSpec struct {
-	size          int  // of an expert
-	sharedSize    int  // of one more that every token uses; 0 is none
-	latentSize    int  // of the experts' inputs and outputs, if those are projections of the hidden states; or 0
-	hasSharedGate bool // which scales the shared expert's output
-	rule          routingRule
-	hasBiases     bool    // on the router and the experts
-	gateLimit     float32 // see device.Activation
+	size           int  // of an expert
+	sharedSize     int  // of one more that every token uses; 0 is none
+	latentSize     int  // of the experts' inputs and outputs, if those are projections of the hidden states; or 0
+	hasSharedGate  bool // which scales the shared expert's output
+	rule           routingRule
+	hasBiases      bool // on the router and the experts
+	glu, sharedGLU device.GLU
 }
 
 func readRouted(s *settings, rule routingRule) routedSpec {
 	s.Experts = s.count("expert_count", required, maxExperts)
 	s.TopK = s.count("expert_used_count", required, s.Experts)
 	usualSize := s.layerOptional("feed_forward_length", maxWidth)
-	return routedSpec{size: s.count("expert_feed_forward_length", usualSize, maxWidth), rule: rule}
+	return routedSpec{size: s.count("expert_feed_forward_length", usualSize, maxWidth), rule: rule, glu: s.expertGLU, sharedGLU: s.glu}
 }
 
 // routed is a feed-forward half of experts. Their matrices are not loaded with the model, but read through the expert cache.
@@ -49,7 +49,7 @@ type routed struct {
 func (s routedSpec) bind(b *binder) feedForward {
 	r := b.routed(s, b.norm(b.feedForwardNormName))
 	if s.sharedSize > 0 {
-		r.shared = b.mlp("_shexp", s.sharedSize)
+		r.shared = b.mlp("_shexp", denseSpec{s.sharedSize, s.sharedGLU})
 		b.scratch(&r.sharedOutputs, "shared expert outputs", 1, b.Hidden)
 	}
 	if s.latentSize > 0 {
@@ -68,6 +68,7 @@ func (b *binder) routed(s routedSpec, routerNorm *vector) *routed {
 	r := &routed{routedSpec: s, layer: b.layer, routerNorm: routerNorm}
 	r.router = b.matrix("ffn_gate_inp", b.Experts, b.Hidden, s.hasBiases)
 	r.rule = s.rule.bind(b)
+	delete(b.unused, b.prefix+"exp_probs_b_vl.bias") // is for the tokens of images
 	if s.hasBiases {
 		r.expertBiases[0] = b.vector("ffn_gate_exps.bias", s.size, b.Experts)
 		r.expertBiases[1] = b.vector("ffn_up_exps.bias", s.size, b.Experts)
@@ -111,7 +112,7 @@ func (b *binder) locateExperts(size, width int) []experts.Matrix {
 func (m *Model) ExpertBiasBytes() (total int64) {
 	for _, r := range m.routedLayers {
 		for _, bias := range r.expertBiases {
-			if bias != nil && m.holds(r.layer) {
+			if bias != nil {
 				total += bias.bytes()
 			}
 		}
@@ -145,22 +146,22 @@ func (r *routed) computeExperts(p *Pass, out, in device.Buffer, meanwhile func(n
 	normed := p.normalized(m.normed, in, r.routerNorm)
 	p.multiply(normed, product{r.logits, r.router}, product{r.sharedLogits, r.sharedGate}, product{r.latents, r.toLatent})
 	p.norm(normed, in, r.expertNorm)
-	isSkipping := cache.Mask(r.layer, m.absent)
-	r.route(p, &m.chosen, isSkipping)
+	isSkipping := r.expertTable() == nil && cache.Mask(r.layer, m.absent)
+	r.route(p, &m.chosen, p.visit, isSkipping)
 	work := moe.Layer{Routing: m.chosen, In: cmp.Or(r.latents, normed), Out: r.outputs, Activation: device.Activation{
 		GateBias: r.expertBiases[0].buffer(), UpBias: r.expertBiases[1].buffer(), DownBias: r.expertBiases[2].buffer(),
-		GateLimit: r.gateLimit, IsGELU: m.isGELU,
+		GLU: r.glu,
 	}}
 	for i, scales := range r.expertScales {
 		work.Scales[i] = scales.all()
 	}
 	waited, err := m.backend.Compute(work, func() {
 		if isSkipping {
-			r.route(p, &m.hint, false)
+			r.route(p, &m.hint, p.visit, false)
 			cache.Skipped(m.hint)
 		}
-		if r.next != nil && m.holds(r.next.layer) && cache.WantsLookahead(p.rows) {
-			r.next.prefetch(p, in)
+		if next, visit := r.following(p); next != nil && m.holds(next.layer) && cache.WantsLookahead(p.rows) {
+			next.prefetch(p, in, visit)
 		}
 		meanwhile(normed)
 	})
@@ -184,20 +185,35 @@ func (r *routed) addShared(p *Pass, out device.Buffer) {
 	m.device.AddWeighted(out, r.sharedOutputs, 1, m.factors, 1)
 }
 
+// following returns the layer of experts that a pass comes to next, or nil, and which visit to it that is.
+func (r *routed) following(p *Pass) (next *routed, visit int) {
+	m := p.model
+	switch {
+	case r.next != nil && m.Loop.Has(r.next.layer):
+		return r.next, p.visit
+	case p.visit+1 < m.Loop.VisitsTo(r.layer):
+		return m.routedLayers[slices.IndexFunc(m.routedLayers, func(r *routed) bool { return m.Loop.Has(r.layer) })], p.visit + 1
+	}
+	return r.next, 0
+}
+
 // prefetch guesses the layer's experts from the input of an earlier layer, and tells the cache.
-func (r *routed) prefetch(p *Pass, in device.Buffer) {
+func (r *routed) prefetch(p *Pass, in device.Buffer, visit int) {
 	m := p.model
 	p.multiply(p.normalized(m.projected, in, r.routerNorm), product{r.logits, r.router})
-	r.route(p, &m.hint, false)
+	r.route(p, &m.hint, visit, false)
 	m.backend.Cache.Lookahead(m.hint)
 }
 
 // route chooses each row's experts from r.logits. When skipping, decode rows avoid the absent ones.
-func (r *routed) route(p *Pass, dst *experts.Routing, isSkipping bool) {
+func (r *routed) route(p *Pass, dst *experts.Routing, visit int, isSkipping bool) {
 	m, size := p.model, len(p.rows)*p.model.TopK
 	*dst = experts.Routing{
-		Layer: r.layer, Rows: p.rows,
+		Layer: r.layer, Visit: visit, Rows: p.rows,
 		Experts: slices.Grow(dst.Experts[:0], size)[:size], Weights: slices.Grow(dst.Weights[:0], size)[:size],
+	}
+	if table := r.expertTable(); table != nil {
+		table.choose(dst.Experts, p)
 	}
 	if rule, ok := r.rule.(deviceRule); ok && !isSkipping && rule.routeOnDevice(m, dst, r.logits) {
 		return

@@ -5,12 +5,13 @@ import (
 	"slices"
 )
 
-// scoring is how a router's logits become scores from 0 to 1. The numbers are those of the setting expert_gating_func.
+// scoring is how a router's logits become scores. The numbers are those of the setting expert_gating_func.
 type scoring int
 
 const (
-	bySoftmax scoring = iota + 1
-	bySigmoid
+	bySoftmax      scoring = 1
+	bySigmoid      scoring = 2
+	bySqrtSoftplus scoring = 4
 )
 
 // scoredRule is DeepSeek's routing. Experts are chosen by their scores plus a bias, and only from the best groups. Their weights
@@ -21,7 +22,8 @@ type scoredRule struct {
 	isNormalized       bool    // the weights add up to 1, before they are scaled
 	scale              float32 // of the weights
 
-	bias *numbers // only sigmoid scores have one
+	bias        *numbers // softmax scores have none
+	mayLackBias bool
 
 	scores, biased, groupScores []float32
 	bestGroups                  []int32
@@ -33,8 +35,8 @@ func readScoredRule(s *settings, usual scoring) scoredRule {
 	if named := s.optional("expert_gating_func", math.MaxInt32); named != 0 {
 		r.scoring = scoring(named)
 	}
-	if r.scoring != bySoftmax && r.scoring != bySigmoid {
-		s.fail("setting %sexpert_gating_func is not supported unless it is 1 (softmax) or 2 (sigmoid)", s.prefix)
+	if r.scoring != bySoftmax && r.scoring != bySigmoid && r.scoring != bySqrtSoftplus {
+		s.fail("setting %sexpert_gating_func is not supported unless it is 1 (softmax), 2 (sigmoid) or 4 (root of softplus)", s.prefix)
 	}
 	if scale, isNumber := s.metadata.Float(s.prefix + "expert_weights_scale"); !isNumber || scale != 0 { // 0 stands for none
 		r.scale = s.factor("expert_weights_scale", 1)
@@ -50,7 +52,7 @@ func (r scoredRule) bind(b *binder) routingRule {
 	if r.groups > 1 && (b.Experts%r.groups != 0 || size < 2 || size*r.groupsUsed < b.TopK) {
 		b.fail("setting %s.expert_group_count does not suit %d experts, of which %d are used", b.Architecture, b.Experts, b.TopK)
 	}
-	if r.scoring == bySigmoid {
+	if r.scoring != bySoftmax && (!r.mayLackBias || b.has("exp_probs_b.bias")) {
 		r.bias = b.numbers("exp_probs_b.bias", b.Experts)
 	}
 	r.scores, r.biased = make([]float32, b.Experts), make([]float32, b.Experts)
@@ -73,6 +75,10 @@ func (r scoredRule) route(chosen []int32, weights, logits []float32, absent []bo
 		r.addBias()
 		chooseExperts(chosen, r.biased, absent)
 	}
+	r.weigh(chosen, weights)
+}
+
+func (r scoredRule) weigh(chosen []int32, weights []float32) {
 	divisor := float32(1)
 	if r.isNormalized {
 		divisor = leastSum
@@ -86,9 +92,13 @@ func (r scoredRule) route(chosen []int32, weights, logits []float32, absent []bo
 }
 
 func (r scoredRule) score(logits []float32) {
-	if r.scoring == bySigmoid {
+	if r.scoring != bySoftmax {
+		score := sigmoid
+		if r.scoring == bySqrtSoftplus {
+			score = sqrtSoftplus
+		}
 		for expert, logit := range logits {
-			r.scores[expert] = float32(sigmoid(float64(logit)))
+			r.scores[expert] = float32(score(float64(logit)))
 		}
 		return
 	}
@@ -118,7 +128,7 @@ func (r scoredRule) keepBestGroups() {
 		members := r.biased[group*size:][:size]
 		chooseExperts(best[:], members, nil)
 		r.groupScores[group] = members[best[0]]
-		if r.scoring == bySigmoid {
+		if r.scoring != bySoftmax {
 			r.groupScores[group] += members[best[1]]
 		}
 	}
@@ -134,3 +144,7 @@ func (r scoredRule) keepBestGroups() {
 }
 
 func sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
+
+func sqrtSoftplus(x float64) float64 {
+	return math.Sqrt(max(x, 0) + math.Log1p(math.Exp(-math.Abs(x))))
+}

@@ -72,6 +72,7 @@ func (m *Model) Select(s Selection) error {
 	m.placeMemories()
 	m.matrices = slices.DeleteFunc(m.matrices, func(w *matrix) bool { return !m.holds(w.layer) })
 	m.vectors = slices.DeleteFunc(m.vectors, func(w *vector) bool { return !m.holds(w.layer) })
+	m.routedLayers = slices.DeleteFunc(m.routedLayers, func(r *routed) bool { return !m.holds(r.layer) })
 	m.ExpertShape = m.ExpertShape.Part(m.Range.First, m.Range.End)
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/device"
 )
 
 // required, as a default, says that a setting has none.
@@ -24,6 +25,8 @@ type settings struct {
 
 	usesWindow, usesYarn bool
 	knowsDraftLayer      bool // the family reads a prediction head as it does a layer
+
+	glu, expertGLU device.GLU // of the layer's networks that every token uses, and of its routed experts
 }
 
 // firstError lets reading go on after a fault, so that each step needs no check.
@@ -120,10 +123,25 @@ func (s *settings) flag(key string, fallback bool) bool {
 	return value
 }
 
-// layerFlag returns the layer's entry in a list of booleans.
+// list returns the first count numbers of a list.
+func (s *settings) list(key string, count, least, most int) []int {
+	values, _ := s.metadata.Ints(s.prefix + key)
+	if len(values) < count || slices.ContainsFunc(values[:count], func(value int) bool { return value < least || value > most }) {
+		s.fail("setting %s must list %d whole numbers from %d to %d", s.prefix+key, count, least, most)
+		return slices.Repeat([]int{1}, count)
+	}
+	return values[:count]
+}
+
+// compressRatio returns how many positions make one of the layer's blocks, or 0. The list may be longer than the file has layers.
+func (s *settings) compressRatio() int {
+	return s.list("attention.compress_ratios", s.blocks, 0, maxContext)[s.layer]
+}
+
+// layerFlag returns the layer's entry in a list of booleans, which may leave out the prediction head's.
 func (s *settings) layerFlag(key string) bool {
 	flags, _ := s.metadata[s.prefix+key].([]bool)
-	if len(flags) != s.blocks {
+	if len(flags) != s.blocks && (len(flags) != s.Layers || s.layer == s.Layers) {
 		s.fail("setting %s must list %d booleans", s.prefix+key, s.blocks)
 		return false
 	}
@@ -138,6 +156,19 @@ func (s *settings) factor(key string, fallback float32) float32 {
 	if !(value > 0 && value <= math.MaxFloat32) {
 		s.fail("setting %s must be a positive number", s.prefix+key)
 		return 1
+	}
+	return float32(value)
+}
+
+// optionalFactor is factor for a setting that may be absent or 0, or a list by layer.
+func (s *settings) optionalFactor(key string) float32 {
+	value, isNumber := s.metadata.Float(s.prefix + key)
+	if values, _ := s.metadata.Floats(s.prefix + key); len(values) >= s.blocks {
+		value, isNumber = values[s.layer], true
+	}
+	if s.has(key) && !(isNumber && value >= 0 && value <= math.MaxFloat32) {
+		s.fail("setting %s must be a number from 0 on, or list one for each layer", s.prefix+key)
+		return 0
 	}
 	return float32(value)
 }

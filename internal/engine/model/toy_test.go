@@ -50,6 +50,7 @@ func (decaySpec) bind(b *binder) mixer {
 
 func (d *decay) pageBytes() int                            { return 0 }
 func (d *decay) clearPage([]byte, int)                     {}
+func (d *decay) canForget() bool                           { return false }
 func (d *decay) stateBytes() int                           { return 4 * toyHidden }
 func (d *decay) isFinite(piece []byte, _ int, _ bool) bool { return kv.IsFinite32(piece) }
 
@@ -106,6 +107,7 @@ func (wideKeysSpec) bind(b *binder) mixer {
 func (w *wideKeys) pageBytes() int                   { return wideDims().Bytes() }
 func (w *wideKeys) clearPage(page []byte, first int) { kernels.ClearKV(page, first, wideDims()) }
 func (w *wideKeys) stateBytes() int                  { return 0 }
+func (w *wideKeys) canForget() bool                  { return true }
 func (w *wideKeys) isFinite([]byte, int, bool) bool  { return true }
 
 func (w *wideKeys) forward(p *Pass, out, in device.Buffer, at offsets) {

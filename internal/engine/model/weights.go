@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/checkpoint/quant"
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/kernels"
 )
 
 // weights are the tensors that every token needs. Each is known from the header first, and loaded later.
@@ -28,9 +30,11 @@ type weights struct {
 	carriedBuffers []bufferKey     // each pass has its own
 	memories       []*placedMemory
 	routedLayers   []*routed
-	isJoined       []bool // by layer: a split cannot cut before it
+	table          *diskTable // nil if there is none
+	isJoined       []bool     // by layer: a split cannot cut before it
 
 	inputCols, mlpCols, expertCols int // the widest input of a mixer's or a link's matrix, and the widest networks
+	sparseBytes                    int // see device.Limits
 }
 
 // layer has a mixer, a feed-forward half, or both.
@@ -38,7 +42,7 @@ type layer struct {
 	mixer                      mixer
 	mixerNorm, mixerOutputNorm *vector
 	mixerLink                  link
-	at                         *offsets // of the mixer
+	at                         place // of the mixer
 
 	feedForward           feedForward
 	feedForwardOutputNorm *vector
@@ -51,11 +55,12 @@ type matrix struct {
 	layer  int // 0 for the embedding and the head too
 	bias   *vector
 	scale  *numbers // see scaleOf
+	factor float32  // a further one on its products; 0 stands for 1
 	loaded device.Matrix
 }
 
 func (m *matrix) into(out device.Buffer) device.Product {
-	return device.Product{Out: out, Weights: m.loaded, Scale: m.scale.at(0)}
+	return device.Product{Out: out, Weights: m.loaded, Scale: m.scale.at(0) * cmp.Or(m.factor, 1)}
 }
 
 func (m *matrix) bytes() int64 {
@@ -64,20 +69,48 @@ func (m *matrix) bytes() int64 {
 
 // floats is a small tensor that is read as float32.
 type floats struct {
-	file   io.ReaderAt // if nil, all are 1
-	tensor gguf.Tensor
+	file      io.ReaderAt // if nil, all are 1
+	tensor    gguf.Tensor
+	following []floats // are read as its further rows
 }
 
-func (f floats) read() ([]float32, error) {
-	values := slices.Repeat([]float32{1}, f.tensor.Values())
-	if f.file == nil {
-		return values, nil
+func (f floats) count() int { return f.tensor.Values() * (1 + len(f.following)) }
+
+func (f floats) read() (values []float32, err error) {
+	for _, one := range append([]floats{f}, f.following...) {
+		own := slices.Repeat([]float32{1}, one.tensor.Values())
+		if one.file != nil {
+			raw := make([]byte, one.tensor.Bytes)
+			if _, err = one.file.ReadAt(raw, one.tensor.Offset); err == nil {
+				err = decode(own, raw, one.tensor)
+			}
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read tensor %s: %w", one.tensor.Name, err)
+		}
+		values = append(values, own...)
 	}
-	raw := make([]byte, f.tensor.Bytes)
-	if _, err := f.file.ReadAt(raw, f.tensor.Offset); err != nil {
-		return nil, fmt.Errorf("read tensor %s: %w", f.tensor.Name, err)
+	return values, nil
+}
+
+// decode takes any type that the kernels have, since a quantizer treats a tensor of two axes as a matrix.
+func decode(values []float32, raw []byte, t gguf.Tensor) error {
+	if t.Type.BlockValues() == 1 {
+		return quant.Dequantize(t.Type, values, raw)
 	}
-	return values, quant.Dequantize(f.tensor.Type, values, raw)
+	format, _ := kernels.FormatOf(uint32(t.Type))
+	unpack(values, raw, format, t.Shape[0])
+	return nil
+}
+
+// unpack decodes rows as a file has them.
+func unpack(values []float32, raw []byte, format *kernels.Format, cols int) {
+	m := kernels.Matrix{Format: format, Rows: len(values) / cols, Cols: cols}
+	m.Data = make([]byte, format.PackedBytes(m.Rows, cols))
+	format.Pack(m.Data, raw, m.Rows, cols)
+	for row := range m.Rows {
+		m.Row(values[row*cols:][:cols], row)
+	}
 }
 
 // vector is floats on the device, in rows of cols.
@@ -97,7 +130,7 @@ func (v *vector) buffer() device.Buffer {
 	return v.loaded
 }
 
-func (v *vector) bytes() int64 { return 4 * int64(v.tensor.Values()) }
+func (v *vector) bytes() int64 { return 4 * int64(v.count()) }
 
 func (v *vector) load(d device.Device) error {
 	values, err := v.read()
@@ -181,6 +214,13 @@ func (w *weights) load(ctx context.Context, d device.Device) (err error) {
 		n.loaded, err = n.read()
 		if err != nil {
 			return err
+		}
+	}
+	for _, r := range w.routedLayers {
+		if table := r.expertTable(); table != nil {
+			if err := table.load(); err != nil {
+				return err
+			}
 		}
 	}
 	for _, r := range w.rotations {

@@ -11,17 +11,17 @@ import (
 const ringRows = 2 * kernels.PagePositions
 
 // ringSlots is device.Heads.Ring.
-func (s attentionSpec) ringSlots() int {
-	if !s.hasRing {
+func (h *kvHeadsSpec) ringSlots() int {
+	if !h.hasRing {
 		return 0
 	}
-	return round.Pieces(s.window-1+ringRows, kernels.PagePositions)
+	return round.Pieces(h.window-1+ringRows, kernels.PagePositions)
 }
 
 // unrolledBytes is what a layer with a ring buffer keeps in a wide page. It is 0 for any other.
 func (l *placedMemory) unrolledBytes() int {
 	if a, ok := l.memory.(*attention); ok && a.hasRing {
-		return a.kvHeadsSpec.pageBytes()
+		return a.headsBytes()
 	}
 	return 0
 }
@@ -46,7 +46,7 @@ func (g *rowGroup) add(segment device.Segment, firstRow int) {
 }
 
 // attendInWindows takes the segments with wide pages, and then those with ring buffers.
-func (a *attention) attendInWindows(p *Pass, heads device.Heads, at offsets) {
+func (a *attending) attendInWindows(p *Pass, heads device.Heads, at offsets) {
 	firstRow := 0
 	for _, segment := range p.onDevice {
 		if segment.State == nil && segment.Rows > 0 {
@@ -54,15 +54,15 @@ func (a *attention) attendInWindows(p *Pass, heads device.Heads, at offsets) {
 		}
 		firstRow += segment.Rows
 	}
-	heads.Offset = at.unrolled
-	a.attendGroup(p.model.device, heads)
-	heads.Offset, heads.Ring = at.state, a.ringSlots()
+	wide := heads
+	wide.Offset, wide.Ring = at.unrolled, 0
+	a.attendGroup(p.model.device, wide)
 	a.attendInRing(p, heads)
 }
 
 // attendInRing stores and attends for groups of neighbouring rows. A group ends where a segment's next rows
 // would overwrite what it still needs, and where a state is to be saved.
-func (a *attention) attendInRing(p *Pass, heads device.Heads) {
+func (a *attending) attendInRing(p *Pass, heads device.Heads) {
 	firstRow := 0
 	for i := range p.onDevice {
 		segment := &p.onDevice[i]
@@ -72,7 +72,7 @@ func (a *attention) attendInRing(p *Pass, heads device.Heads) {
 			if isSaving {
 				to = segment.SaveAfter
 			}
-			a.group.add(device.Segment{Rows: to - from, Position: segment.Position + from, State: segment.State}, firstRow+from)
+			a.group.add(rowsOf(segment, from, to), firstRow+from)
 			if isSaving || to < segment.Rows {
 				a.attendGroup(p.model.device, heads)
 			}
@@ -85,7 +85,7 @@ func (a *attention) attendInRing(p *Pass, heads device.Heads) {
 	a.attendGroup(p.model.device, heads)
 }
 
-func (a *attention) attendGroup(d device.Device, heads device.Heads) {
+func (a *attending) attendGroup(d device.Device, heads device.Heads) {
 	if segments := a.group.segments; len(segments) > 0 {
 		d.StoreKV(a.keys, a.values, segments, heads)
 		d.Attend(a.attended, a.queries, segments, heads)

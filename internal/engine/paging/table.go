@@ -142,7 +142,7 @@ func (t *Table) BeginRows(rows int, isDecode bool) model.Segment {
 	start := t.Reached()
 	segment := model.Segment{
 		Tokens: t.tokens[start:][:rows], Position: start, Pages: t.pages[:kv.PagesFor(start+rows)],
-		State: t.state, IsDecode: isDecode, Job: t.Job,
+		Before: t.tokens[max(0, start-t.pager.model.TokensBefore):start], State: t.state, IsDecode: isDecode, Job: t.Job,
 	}
 	if !isDecode {
 		t.saveStateDuring(&segment)

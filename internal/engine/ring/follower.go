@@ -172,7 +172,7 @@ func (f *Follower) resolve(s segment, isDecode bool) (model.Segment, error) {
 		return model.Segment{}, nil
 	}
 	own := model.Segment{
-		Tokens: s.Tokens, Position: s.Position, Logits: s.Logits, IsDecode: isDecode,
+		Tokens: s.Tokens, Before: s.Before, Position: s.Position, Logits: s.Logits, IsDecode: isDecode,
 		State: f.states[s.State], Saved: f.states[s.Saved], SaveAfter: s.SaveAfter,
 	}
 	for _, number := range s.Pages {
@@ -182,6 +182,9 @@ func (f *Follower) resolve(s segment, isDecode bool) (model.Segment, error) {
 		s.Logits < 0 || s.Logits > rows || (own.State != nil) != f.pager.HasState() ||
 		(own.Saved != nil) != (s.Saved != 0) || own.Saved != nil && (s.SaveAfter < 1 || s.SaveAfter > rows) {
 		return own, errors.New("a pass does not fit this part's pages")
+	}
+	if slices.ContainsFunc(s.Tokens, func(token int32) bool { return token < 0 || int(token) >= f.model.Vocab }) {
+		return own, errors.New("a pass has a token that the model lacks")
 	}
 	if _, isKnown := f.jobs[s.Sequence]; !isKnown {
 		f.jobs[s.Sequence] = f.hardware.NewJob()

@@ -63,7 +63,7 @@ func (l *Leader) NewPass(segments []model.Segment, sequence func(segment int) ui
 			continue
 		}
 		p.Segments[i] = segment{
-			Sequence: sequence(i), Tokens: s.Tokens, Position: s.Position, Logits: s.Logits,
+			Sequence: sequence(i), Tokens: s.Tokens, Before: s.Before, Position: s.Position, Logits: s.Logits,
 			State: l.numbers[s.State], Saved: l.numbers[s.Saved], SaveAfter: s.SaveAfter,
 		}
 		for _, page := range s.Pages {

@@ -60,6 +60,7 @@ type Pass struct {
 type segment struct {
 	Sequence         uint64
 	Tokens           []int32  `json:",omitempty"`
+	Before           []int32  `json:",omitempty"`
 	Pages            []uint64 `json:",omitempty"`
 	Position, Logits int
 	State, Saved     uint64 `json:",omitempty"`

@@ -14,6 +14,7 @@ func Families() []string {
 		"qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "olmoe", "mixtral", "gpt_oss",
 		"llama3", "qwen3_5", "qwen3_5_moe", "gemma4", "gemma4_moe",
 		"qwen3next", "nemotron_h_moe", "nemotron_h_moe_latent", "deepseek2", "glm4moe", "minimax-m2",
+		"qwen4exp", "inkling2", "inkling2_loop", "deepseek4", "glm5-next",
 	}
 }
 
@@ -26,5 +27,8 @@ func Family(t testing.TB, name string) (path string, tokens []int32, logits [][]
 	path = filepath.Join(t.TempDir(), name+".gguf")
 	must(t, os.WriteFile(path, data, 0o600))
 	moe := Expected(t, "moe")
+	if name == "deepseek4_long" {
+		moe.Tokens = slices.Repeat(moe.Tokens, 4)
+	}
 	return path, moe.Tokens, slices.Collect(slices.Chunk(readFloats(t, "families/"+name), len(moe.Logits[0])))
 }

@@ -6,11 +6,11 @@ const deltaRowBytes = 4 * layout.DeltaCols
 
 // delta writes one step of the delta rule on one strip of the state: a loop that recalls the key's
 // value, and one that corrects the state and reads it with the query. A scan skips the first, and so recalls zeros.
-func (f *file) delta() string {
+func (f *file) delta(name string, hasRowDecays bool) string {
 	if f.isNEON() {
-		return f.function("delta", f.neonDelta)
+		return f.function(name, func() { f.neonDelta(hasRowDecays) })
 	}
-	return f.function("delta", func() {
+	return f.function(name, func() {
 		vectors := deltaRowBytes / f.vectorBytes
 		even, odd, cells, scalars := f.take(vectors), f.take(vectors), f.take(vectors), f.take(3)
 		key, query, decay := scalars[0], scalars[1], scalars[2]
@@ -23,7 +23,7 @@ func (f *file) delta() string {
 			f.asm("ADDQ $%d, SI; ADDQ $%d, AX; CMPQ AX, CX; JLT %s", rows*deltaRowBytes, rows, label)
 		}
 
-		f.asm("MOVQ call_blocks(BX), CX; MOVQ call_key(BX), DX")
+		f.asm("MOVQ call_blocks(BX), CX; MOVQ call_recallKey(BX), DX")
 		for i := range vectors {
 			f.zero(even[i])
 			f.zero(odd[i])
@@ -48,8 +48,12 @@ func (f *file) delta() string {
 			f.zero(outs[i])
 		}
 		f.asm("MOVQ call_query(BX), DI; MOVQ call_ahead(BX), R8; SUBQ call_weights(BX), R8")
+		f.asm("MOVQ call_key(BX), DX; MOVQ call_rowDecays(BX), R9")
 		eachRows("correct", 1, func() {
 			f.asm("VBROADCASTSS (DX)(AX*4), %s; VBROADCASTSS (DI)(AX*4), %s", key, query)
+			if hasRowDecays {
+				f.asm("VBROADCASTSS (R9)(AX*4), %s", decay)
+			}
 			for line := 0; line < deltaRowBytes; line += cacheLineBytes {
 				f.asm("PREFETCHT0 %d(SI)(R8*1)", line)
 			}
@@ -68,7 +72,7 @@ func (f *file) delta() string {
 }
 
 // neonDelta has the strip's row in R1, the rows left in R2, and the key and the query in R3 and R4.
-func (f *file) neonDelta() {
+func (f *file) neonDelta(hasRowDecays bool) {
 	const (
 		vectors                 = deltaRowBytes / neonBytes // a row is in V0 and up
 		key, query, decay, rate = 8, 9, 10, 11
@@ -76,7 +80,7 @@ func (f *file) neonDelta() {
 		changes, outs           = even, odd
 	)
 	eachRows := func(label string, rows int, body func()) {
-		f.asm("MOVD call_weights(R0), R1; MOVD call_blocks(R0), R2; MOVD call_key(R0), R3")
+		f.asm("MOVD call_weights(R0), R1; MOVD call_blocks(R0), R2")
 		f.label(label)
 		body()
 		f.asm("ADD $%d, R1; SUB $%d, R2; CBNZ R2, %s", rows*deltaRowBytes, rows, label)
@@ -85,7 +89,7 @@ func (f *file) neonDelta() {
 	for i := range vectors {
 		f.asm("VMOVI $0, V%d.B16; VMOVI $0, V%d.B16", even+i, odd+i)
 	}
-	f.asm("MOVBU call_recalls(R0), R1; CBZ R1, recalled")
+	f.asm("MOVBU call_recalls(R0), R1; CBZ R1, recalled; MOVD call_recallKey(R0), R3")
 	eachRows("recall", 2, func() {
 		for row, sums := range []int{even, odd} {
 			f.asm("FMOVS.P 4(R3), F%d", key)
@@ -103,9 +107,12 @@ func (f *file) neonDelta() {
 		f.asm("FADD(%d, %d, %[2]d); FMOVQ %d(R4), F%d", odd+i, even+i, i*neonBytes, i)
 		f.asm("FMLS_LANE(%d, 0, %d, %d); FMUL(%d, %[3]d, %[5]d); VMOVI $0, V%d.B16", decay, even+i, i, rate, changes+i, outs+i)
 	}
-	f.asm("MOVD call_query(R0), R4")
+	f.asm("MOVD call_key(R0), R3; MOVD call_query(R0), R4; MOVD call_rowDecays(R0), R5")
 	eachRows("correct", 1, func() {
 		f.asm("FMOVS.P 4(R3), F%d; FMOVS.P 4(R4), F%d", key, query)
+		if hasRowDecays {
+			f.asm("VLD1R.P 4(R5), [V%d.S4]", decay)
+		}
 		for i := range vectors {
 			f.asm("FMOVQ %d(R1), F%d; FMUL(%d, %[2]d, %[2]d)", i*neonBytes, i, decay)
 			f.asm("FMLA_LANE(%d, 0, %d, %d); FMOVQ F%[3]d, %d(R1)", key, changes+i, i, i*neonBytes)

@@ -69,7 +69,7 @@ func generateArch(files map[string][]byte, arch string) error {
 			fmt.Fprintf(&table, "{ // %s\n%s},\n", t.Name, f.routines(&t))
 		}
 		table.WriteString("}\n")
-		fmt.Fprintf(&deltas, "case %s:\nreturn %s\n", target.name, f.delta())
+		fmt.Fprintf(&deltas, "case %s:\nreturn deltaRoutines{%s, %s}\n", target.name, f.delta("delta", false), f.delta("deltaByRow", true))
 		for _, name := range f.functions {
 			fmt.Fprintf(&declarations, "func %s(*call)\n", name)
 		}
@@ -84,11 +84,11 @@ func generateArch(files map[string][]byte, arch string) error {
 			return nil
 		}
 
-		// deltaAssembly returns the routine for one step of the delta rule.
-		func deltaAssembly(isa ISA) routine {
+		// deltaAssembly returns the routines for one step of the delta rule.
+		func deltaAssembly(isa ISA) deltaRoutines {
 			switch isa {
 			%s}
-			return nil
+			return deltaRoutines{}
 		}
 
 		%s`, header, &table, &deltas, &declarations))

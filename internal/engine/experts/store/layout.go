@@ -100,5 +100,5 @@ func (l Layout) bufferBytes() int {
 			largest = max(largest, p.rows*p.rowBytes())
 		}
 	}
-	return round.Up(largest, blockBytes) + blockBytes // A piece may start anywhere in a block.
+	return SpanBufferBytes(largest)
 }

@@ -16,11 +16,12 @@ import (
 
 // Source is a file, or the shards of one, that holds a model's experts.
 type Source struct {
-	Path    string
-	layout  Layout
-	shards  []gguf.Shard // a pack is one
-	offsets []int64      // of each expert in a pack, by key; nil for the model file
-	digest  string       // of the model file; see [gguf.File.Digest]
+	Path      string
+	layout    Layout
+	spanBytes int          // see SpanSource
+	shards    []gguf.Shard // a pack is one
+	offsets   []int64      // of each expert in a pack, by key; nil for the model file
+	digest    string       // of the model file; see [gguf.File.Digest]
 
 	IsUncheckedPack bool // of the version that had no checksums
 }
@@ -59,7 +60,7 @@ type Readers struct {
 
 // NewReaders opens the source count times. wrap may be nil.
 func (s *Source) NewReaders(count int, wrap Wrap) (*Readers, error) {
-	size := s.layout.bufferBytes()
+	size := max(s.layout.bufferBytes(), SpanBufferBytes(s.spanBytes))
 	mapped, err := memory.Map(max(count*size+memory.HugePageBytes, memory.HugeFromBytes))
 	if err != nil {
 		return nil, err
@@ -149,13 +150,12 @@ type readMode struct{ bypassCache, check bool }
 
 func (r *Reader) repack(p piece, expert int, slot []byte, how readMode) (int, error) {
 	offset := p.Offset + int64(expert)*cmp.Or(p.Stride, int64(p.Bytes)) + int64(p.firstRow*p.rowBytes())
-	start := int(offset % blockBytes)
-	end := start + p.rows*p.rowBytes()
-	if err := r.read(r.buffer[:round.Up(end, blockBytes)], offset-int64(start), end, how); err != nil {
+	raw, err := r.readSpan(offset, p.rows*p.rowBytes(), how)
+	if err != nil {
 		return 0, err
 	}
-	p.Format.Pack(slot[p.slot.Start:p.slot.End], r.buffer[start:end], p.rows, p.Cols)
-	return end - start, nil
+	p.Format.Pack(slot[p.slot.Start:p.slot.End], raw, p.rows, p.Cols)
+	return len(raw), nil
 }
 
 // read takes an offset in the source, and its error starts with the shard's name. No matrix spans two shards.

@@ -4,7 +4,7 @@ makes of it, and transformers' logits for the last positions of a prompt.
     python families.py PATH/TO/llama.cpp [FAMILY ...]
 
 A file family_NAME.py adds the models of its CONFIGS, of which only the GGUF files are kept. It may define adjust(name, model)
-and patch_converter(), which run after this file's own.
+and patch_converter(), which run after this file's own, an AUTO_MODEL that makes its models, and PROMPT_REPEATS by model.
 """
 
 import importlib
@@ -173,7 +173,6 @@ def convert(folder: Path, *flags: str) -> None:
 
 def main() -> None:
     sys.path.insert(0, sys.argv[1])
-    auto: Any = transformers.AutoModelForCausalLM
     configure: Any = transformers.AutoConfig.for_model
     tokenizer = train_tokenizer(split_digits=False)
     tokens = tokenizer.encode(
@@ -182,6 +181,8 @@ def main() -> None:
     for name in sys.argv[2:] or FAMILIES:
         folder = HERE / "families" / name
         shutil.rmtree(folder, ignore_errors=True)
+        auto: Any = getattr(MODULE_OF.get(name), "AUTO_MODEL", transformers.AutoModelForCausalLM)
+        prompt = tokens * getattr(MODULE_OF.get(name), "PROMPT_REPEATS", {}).get(name, 1)
         model = auto.from_config(configure(**{"model_type": name} | SIZES | FAMILIES[name]))
         randomize(model, gain=1.5)
         adjust(name, model)
@@ -189,7 +190,7 @@ def main() -> None:
         tokenizer.save_pretrained(folder)
         loaded = auto.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
         with torch.no_grad():
-            loaded(torch.tensor([tokens])).logits[0, -POSITIONS:].numpy().astype("<f4").tofile(f"{folder}.f32")
+            loaded(torch.tensor([prompt])).logits[0, -POSITIONS:].numpy().astype("<f4").tofile(f"{folder}.f32")
         if name == "qwen3_5_moe":
             add_draft_layer(folder)
         convert(folder, *["--no-mtp"] if name == "qwen3_5" else [])
