@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/engine/disktable"
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/tokenizer"
@@ -117,7 +118,11 @@ func (m *Model) TuneRuntime() {
 	info := m.Engine.Info()
 	// The compute threads spin between steps. Neither a finished read nor a message may wait for one of them to yield.
 	const forMessages = 2
-	runtime.GOMAXPROCS(info.Threads + m.readers + forMessages)
+	readers := m.readers
+	if info.Budget.TableBytes > 0 {
+		readers += disktable.Readers
+	}
+	runtime.GOMAXPROCS(info.Threads + readers + forMessages)
 	debug.SetMemoryLimit(info.Budget.HeapBytes)
 }
 

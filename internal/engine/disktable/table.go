@@ -17,11 +17,13 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/checksum"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine/experts/store"
+	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/kernels"
 )
 
-// readers is the number of reads under way at once. Each is of one block, so it is their number that makes a disk fast.
-const readers = 16
+// Readers is the number of reads under way at once. Each is of one block, so it is their number that makes a disk fast. Like those of
+// the expert cache, they need room in GOMAXPROCS.
+const Readers = 16
 
 var errHung = errors.New("a read of the n-gram table hangs")
 
@@ -42,7 +44,7 @@ func (s Shape) tokenBytes() int { return s.RowsPerToken * s.rowBytes() }
 func (s Shape) BufferBytes(tokens int) int64 {
 	const lookupBytes, valueBytes, indexBytes = 8, 4, 4 + 1
 	perToken := s.tokenBytes() + s.RowsPerToken*lookupBytes + s.TokenCols()*valueBytes + indexBytes
-	fixed := readers*store.SpanBufferBytes(s.rowBytes()) + 2*kernels.TileRows*s.tokenBytes()
+	fixed := Readers*store.SpanBufferBytes(s.rowBytes()) + memory.HugePageBytes + 2*kernels.TileRows*s.tokenBytes()
 	return int64(tokens)*int64(perToken) + int64(fixed)
 }
 
@@ -73,7 +75,7 @@ type Table struct {
 
 // Open starts the readers of a table, and reads none of it. wrap may be nil.
 func Open(file *gguf.File, shape Shape, wrap store.Wrap, log *slog.Logger) (*Table, error) {
-	opened, err := store.SpanSource(file, shape.rowBytes()).NewReaders(readers, wrap)
+	opened, err := store.SpanSource(file, shape.rowBytes()).NewReaders(Readers, wrap)
 	if err != nil {
 		return nil, fmt.Errorf("open the n-gram table: %w", err)
 	}

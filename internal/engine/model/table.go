@@ -57,13 +57,26 @@ func (b *binder) diskTable(cols, leastRows, rowsPerToken int, pick rowPicker) *d
 
 func (m *Model) holdsTable() bool { return m.table != nil && m.holds(m.table.layer) }
 
-// TableBytes is the size of the n-gram table, if the range has one, and of the memory on the Go heap that reading it takes.
-func (m *Model) TableBytes(c Capacity) (onDisk, buffers int64) {
+// TableBytes is the size on disk of the n-gram table, or 0 if the range has none.
+func (m *Model) TableBytes() int64 {
 	if !m.holdsTable() {
-		return 0, 0
+		return 0
 	}
-	shape := m.table.shape
-	return shape.Tensor.Bytes, shape.BufferBytes(c.PrefillRows+c.ShortPassRows()) + 4*int64(c.Rows()*shape.RowsPerToken)
+	return m.table.shape.Tensor.Bytes
+}
+
+// HeapBytes is what the range keeps on the Go heap: the buffers through which the n-gram table is read, and the tables of hash routing.
+func (m *Model) HeapBytes(c Capacity) (total int64) {
+	if m.holdsTable() {
+		shape := m.table.shape
+		total = shape.BufferBytes(c.PrefillRows+c.ShortPassRows()) + 4*int64(c.Rows()*shape.RowsPerToken)
+	}
+	for _, r := range m.routedLayers {
+		if table := r.expertTable(); table != nil {
+			total += table.bytes()
+		}
+	}
+	return total
 }
 
 // OpenTable opens the n-gram table, or returns nil if the range has none. Call it before NewPass, and close the table after the

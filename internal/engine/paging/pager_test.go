@@ -7,11 +7,12 @@ import (
 	"github.com/sluice/sluice/internal/device/cpu"
 	"github.com/sluice/sluice/internal/engine/hardware"
 	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/model"
 )
 
 func TestATableGrowsAlthoughANarrowOneEndsWhileRoomIsMade(t *testing.T) {
 	const pageBytes, limit = 4096, 4
-	p := New(new(sync.Mutex), nil, kv.Sizes{PageBytes: pageBytes}, &hardware.Hardware{Device: new(cpu.Device)}, nil)
+	p := New(new(sync.Mutex), &model.Model{}, kv.Sizes{PageBytes: pageBytes}, &hardware.Hardware{Device: new(cpu.Device)}, nil)
 	p.Pool.Limit, p.Pool.Bounds, p.Idle = limit, []int{0, pageBytes}, IdleLimits{Most: limit, Room: limit}
 	grown := func(tokens ...int32) *Table {
 		table := p.NewTable(kv.Root("tenant"), nil)

@@ -65,6 +65,7 @@ type Budget struct {
 	KVLimitBytes int64
 	CacheBytes   int64 // the expert cache in RAM, before KV takes any of its memory
 	ExpertBytes  int64 // of all experts
+	TableBytes   int64 // of the n-gram table, which stays on disk and is no part of the budget
 
 	GPU GPUBudget // zero on the CPU
 
@@ -129,7 +130,7 @@ func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 		return Budget{}, fmt.Errorf("--context is %d; it must be from 1 to this model's %d, or 0 for automatic",
 			s.Context, m.Context)
 	}
-	b := Budget{TotalBytes: s.MemoryBytes, Source: "--memory", WeightBytes: m.WeightBytes()}
+	b := Budget{TotalBytes: s.MemoryBytes, Source: "--memory", WeightBytes: m.WeightBytes(), TableBytes: m.TableBytes()}
 	var err error
 	if b.TotalBytes == 0 {
 		b.TotalBytes, b.Source, err = memory.Available()
@@ -147,7 +148,7 @@ func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	ram := &space{
 		total: b.TotalBytes, kv: kvBytes(neededContext), experts: m.ExpertShape.Sizes(s.Experts),
 		scratch: func(c model.Capacity) int64 { return m.ScratchBytes(c) + cpu.ScratchBytes(m.Limits(c), s.Threads) },
-		heap:    func(c model.Capacity) int64 { return hopBytes(m, c) },
+		heap:    func(c model.Capacity) int64 { return m.HeapBytes(c) + hopBytes(m, c) },
 	}
 	ram.fixed = b.WeightBytes + b.HeapBytes + programBytes + ram.experts.Overhead
 	compute := ram
@@ -247,6 +248,9 @@ func (b Budget) LogAttrs() []any {
 	}
 	if b.ExpertBytes > 0 {
 		attrs = append(attrs, "expert_cache", ofExperts(b.CacheBytes))
+	}
+	if b.TableBytes > 0 {
+		attrs = append(attrs, "table_on_disk", memory.FormatSize(b.TableBytes))
 	}
 	if b.HasHead {
 		attrs = append(attrs, "prediction_head", true)

@@ -115,7 +115,7 @@ func (b *Budget) moveToGPU(m *model.Model, s Settings, card device.Card, ram *sp
 		}
 		ram.heap = func(c model.Capacity) int64 {
 			_, onHeap := moe.HostBytes(m.ExpertShape, b.GPU.HostCapacity(c).Rows())
-			return hopBytes(m, c) + onHeap
+			return m.HeapBytes(c) + hopBytes(m, c) + onHeap
 		}
 	}
 	return vram, nil

@@ -40,6 +40,9 @@ type Description struct {
 	Context int `json:"context,omitempty"`
 	Vocab   int `json:"vocab_size,omitempty"`
 
+	LoopLayers string `json:"loop_layers,omitempty"` // that a token passes through several times in a row
+	LoopVisits int    `json:"loop_visits,omitempty"`
+
 	Parameters    int64            `json:"parameters,omitempty"`
 	FileBytes     int64            `json:"file_bytes,omitempty"`
 	Shards        int              `json:"parts,omitempty"`                 // of a split file
@@ -47,6 +50,7 @@ type Description struct {
 	ExpertBytes   int64            `json:"expert_bytes,omitempty"`          // of all routed experts
 	OtherBytes    int64            `json:"other_bytes,omitempty"`           // of the weights that stay in memory
 	HeadBytes     int64            `json:"prediction_head_bytes,omitempty"` // a part of those two
+	TableBytes    int64            `json:"table_bytes,omitempty"`           // of the n-gram table, which stays on disk
 	BundledBytes  int64            `json:"bundled_bytes,omitempty"`         // of encoders and draft heads, which are not read
 	TypeBytes     map[string]int64 `json:"bytes_by_type,omitempty"`
 
@@ -98,6 +102,7 @@ func describe(file *gguf.File, config engine.Config, all bool) *Description {
 	} {
 		*field, _ = file.Metadata.Int(d.Architecture + "." + key)
 	}
+	d.readLoop(file.Metadata)
 	draftLayers, _ := file.Metadata.Int(d.Architecture + ".nextn_predict_layers")
 	d.Layers -= draftLayers
 	tokens, _ := file.Metadata.Texts("tokenizer.ggml.tokens")
@@ -111,6 +116,8 @@ func describe(file *gguf.File, config engine.Config, all bool) *Description {
 		switch {
 		case model.IsBundled(t.Name):
 			d.BundledBytes += t.Bytes
+		case t.Name == model.TableTensor:
+			d.TableBytes += t.Bytes
 		case strings.HasSuffix(t.Name, "_exps.weight"):
 			d.ExpertBytes += t.Bytes
 		default:
@@ -127,6 +134,14 @@ func describe(file *gguf.File, config engine.Config, all bool) *Description {
 		}
 	}
 	return d
+}
+
+func (d *Description) readLoop(metadata gguf.Metadata) {
+	first, _ := metadata.Int(d.Architecture + ".loop.start")
+	end, _ := metadata.Int(d.Architecture + ".loop.end")
+	if visits, _ := metadata.Int(d.Architecture + ".loop.count"); visits > 1 {
+		d.LoopLayers, d.LoopVisits = model.Range{First: first, End: end}.String(), visits
+	}
 }
 
 // brief replaces a long array by its length, and a number that JSON lacks by its name.
@@ -170,6 +185,9 @@ func (d *Description) WriteTables(out io.Writer) error {
 		add("parameters", humanize.Comma(d.Parameters))
 	}
 	add("layers", d.Layers)
+	if d.LoopVisits > 0 {
+		add("loop", fmt.Sprintf("layers %s run %d times", d.LoopLayers, d.LoopVisits))
+	}
 	add("hidden size", d.Hidden)
 	add("heads", d.Heads)
 	add("KV heads", d.KVHeads)
@@ -185,6 +203,7 @@ func (d *Description) WriteTables(out io.Writer) error {
 		add("expert weights", size(d.ExpertBytes))
 		add("other weights", size(d.OtherBytes))
 	}
+	addSize("n-gram table, on disk", d.TableBytes)
 	addSize("prediction head", d.HeadBytes)
 	addSize("bundled, not read", d.BundledBytes)
 	for _, kind := range slices.Sorted(maps.Keys(d.TypeBytes)) {
