@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/host/progress"
@@ -27,7 +28,7 @@ type tensor struct {
 	layer       int
 	isQuantized bool
 	spread
-	fixed []float32 // if not nil, the values themselves
+	fixed any // if not nil, a slice of the values themselves
 }
 
 // newBlueprint adds to metadata, which holds the tokenizer.
@@ -59,6 +60,17 @@ func (b *blueprint) eachLayer(yield func(int) bool) {
 	b.layer = -1
 }
 
+// byLayer returns a setting that has a value for each layer, and for any prediction head.
+func byLayer[T any](b *blueprint, of func(layer int) T) (values []T) {
+	for layer := range b.layers {
+		values = append(values, of(layer))
+	}
+	if b.wantsHead {
+		values = append(values, of(b.layers))
+	}
+	return values
+}
+
 // add adds a tensor of F32, and returns it until the next is added. Shapes have the columns first.
 func (b *blueprint) add(role string, draw spread, shape ...int) *tensor {
 	name := role
@@ -76,6 +88,11 @@ func (b *blueprint) exactMatrix(name string, gain float64, shape ...int) *tensor
 
 func (b *blueprint) matrix(name string, gain float64, shape ...int) {
 	b.exactMatrix(name, gain, shape...).isQuantized = true
+}
+
+// halfMatrix adds one that llama-quantize leaves in the checkpoint's 16 bits.
+func (b *blueprint) halfMatrix(name string, gain float64, shape ...int) {
+	b.exactMatrix(name, gain, shape...).Type = gguf.BF16
 }
 
 func (b *blueprint) norm(name string, gain float64, size int) {
@@ -101,15 +118,17 @@ func (b *blueprint) experts(size, count int, gain float64) {
 	b.feedForward("_exps", size, gain, count)
 }
 
-// predictionHead adds a block after the last layer.
+// predictionHead adds a block after the last layer. addLayer may give it norms of its own for its input and its output.
 func (b *blueprint) predictionHead(addLayer func()) {
 	b.set(gguf.Metadata{"block_count": b.layers + 1, "nextn_predict_layers": 1})
 	b.layer = b.layers
 	addLayer()
 	b.norm("nextn.enorm", 1, b.hidden)
-	b.norm("nextn.hnorm", 1, b.hidden)
 	b.matrix("nextn.eh_proj", 1, 2*b.hidden, b.hidden)
-	b.norm("nextn.shared_head_norm", 2, b.hidden)
+	if !slices.ContainsFunc(b.tensors, func(t tensor) bool { return t.role == "nextn.hnorm.weight" }) {
+		b.norm("nextn.hnorm", 1, b.hidden)
+		b.norm("nextn.shared_head_norm", 2, b.hidden)
+	}
 	b.layer = -1
 }
 

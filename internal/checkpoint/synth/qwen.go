@@ -58,26 +58,16 @@ func qwenHybrid(b *blueprint, vocab, experts int, addGates func(valueHeads int))
 	addLayer := func(attends bool) {
 		b.norm("attn_norm", 1, b.hidden)
 		if attends {
-			b.matrix("attn_q", 1, b.hidden, 2*heads*headSize) // each head has a gate too
-			b.matrix("attn_k", 1, b.hidden, kvHeads*headSize)
-			b.matrix("attn_v", 1, b.hidden, kvHeads*headSize)
-			b.matrix("attn_output", b.layerGain(), heads*headSize, b.hidden)
-			b.norm("attn_q_norm", scoreSize, headSize)
-			b.norm("attn_k_norm", 1, headSize)
+			b.gatedAttention(heads, kvHeads, headSize)
 		} else {
 			b.matrix("attn_qkv", 1, b.hidden, mixed)
 			b.matrix("attn_gate", 1, b.hidden, values)
 			b.exactMatrix("ssm_conv1d", 1, taps, mixed)
 			addGates(valueHeads)
-			b.add("ssm_dt.bias", spread{-2, 1}, valueHeads)
-			b.add("ssm_a", spread{-1, 0.1}, valueHeads) // negative, so that the state decays
-			b.norm("ssm_norm", 1, stateSize)
-			b.matrix("ssm_out", b.layerGain(), values, b.hidden)
+			b.deltaRule(valueHeads, stateSize)
 		}
 		b.norm("post_attention_norm", 1, b.hidden)
-		b.experts(expertSize, experts, 2*b.layerGain())
-		b.exactMatrix("ffn_gate_inp_shexp", 1, b.hidden)
-		b.feedForward("_shexp", expertSize, b.layerGain())
+		b.expertsWithGatedShared(expertSize, experts)
 	}
 	for layer := range b.eachLayer {
 		addLayer((layer+1)%attendsEvery == 0)
@@ -85,4 +75,28 @@ func qwenHybrid(b *blueprint, vocab, experts int, addGates func(valueHeads int))
 	if b.wantsHead {
 		b.predictionHead(func() { addLayer(true) })
 	}
+}
+
+// gatedAttention gives each query head a gate too.
+func (b *blueprint) gatedAttention(heads, kvHeads, headSize int) {
+	b.matrix("attn_q", 1, b.hidden, 2*heads*headSize)
+	b.matrix("attn_k", 1, b.hidden, kvHeads*headSize)
+	b.matrix("attn_v", 1, b.hidden, kvHeads*headSize)
+	b.matrix("attn_output", b.layerGain(), heads*headSize, b.hidden)
+	b.norm("attn_q_norm", scoreSize, headSize)
+	b.norm("attn_k_norm", 1, headSize)
+}
+
+// deltaRule adds all of a delta net but its inputs.
+func (b *blueprint) deltaRule(valueHeads, stateSize int) {
+	b.add("ssm_dt.bias", spread{-2, 1}, valueHeads)
+	b.add("ssm_a", spread{-1, 0.1}, valueHeads) // negative, so that the state decays
+	b.norm("ssm_norm", 1, stateSize)
+	b.matrix("ssm_out", b.layerGain(), valueHeads*stateSize, b.hidden)
+}
+
+func (b *blueprint) expertsWithGatedShared(size, count int) {
+	b.experts(size, count, 2*b.layerGain())
+	b.exactMatrix("ffn_gate_inp_shexp", 1, b.hidden)
+	b.feedForward("_shexp", size, b.layerGain())
 }

@@ -46,6 +46,11 @@ func originals() map[string]original {
 		"deepseek-v3":        {"deepseek2", "deepseek-v3", 61, 7168, 129280, deepSeekV3, q4KM},
 		"kimi-k2":            {"deepseek2", "kimi-k2", 61, 7168, 163840, kimiK2, q4KM},
 		"nemotron-3-nano":    {"nemotron_h_moe", "pixtral", 52, 2688, 131072, nemotron3Nano, q4KM},
+		"qwen3.8-flash-next": {"qwen4exp", "qwen35", 48, 2560, 248320, flashNext, "UD-IQ3_XXS"},
+		"inkling-2-mini":     {"inkling2_loop", "inkling2", 24, 2304, 200058, inklingMini, q4KM},
+		"inkling-2-small":    {"inkling2", "inkling2", 48, 4608, 200058, inklingSmall, q4KM},
+		"deepseek-v4-flash":  {"deepseek4", "joyai-llm", 43, 4096, 129280, deepSeekV4Flash, mxfp4MoE},
+		"glm-5.3-flash":      {"glm5-next", "glm4", 45, 4096, 154880, glm53Flash, q4KM},
 	}
 }
 
