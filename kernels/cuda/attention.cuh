@@ -63,13 +63,21 @@ struct Bundle {
   int first, count;
 };
 
+// RelativeBias is device.RelativeBias. An extent of 0 is none.
+struct RelativeBias {
+  Rows factors;
+  const float *table;
+  int extent, rank;
+};
+
 // Attention has a task for each KV head and bundle. The grid's x is tasks, from firstTask on.
 struct Attention {
   Rows out, queries;
+  Rows sinks;  // by query head; its data may be null, and a stride of 0 gives all rows the same
+  RelativeBias bias;
   uint16_t *const *pages;
   const Bundle *bundles;
-  const float *sinks;  // by query head; may be null
-  float *partials;     // by task, span and query: the weighted values, the largest score and the sum of terms
+  float *partials;  // by task, span and query: the weighted values, the largest score and the sum of terms
   int bundleCount, firstTask, spans;
   int sharing;
   HeadDims dims;
@@ -135,6 +143,20 @@ DEVICE void score(const Task &t, Span span, Scores &scores, float *queries) {
     }
 #pragma unroll
     for (int i = 0; i < 4; i++) store(&scores[own + i / 2][i % 2 * 4], sums[i / 2][i % 2]);
+  }
+  __syncthreads();
+}
+
+// addBias changes the scores of the last positions that each query sees.
+DEVICE void addBias(const Task &t, Span span, Scores &scores) {
+  const RelativeBias &bias = t.a.bias;
+  int query = threadIdx.x % bundleQueries, farthest = t.end(query) - bias.extent - span.start;
+  int begin = max(span.from, farthest), end = query < t.bundle.count ? min(span.to, t.end(query) - span.start) : 0;
+  const float *factors = bias.factors[t.row(query)] + t.queryHead(query) * bias.rank;
+  for (int i = begin + threadIdx.x / bundleQueries; i < end; i += spanThreads / bundleQueries) {
+    float sum = 0;
+    for (int run = 0; run < bias.rank; run++) sum = fmaf(bias.table[run * bias.extent + i - farthest], factors[run], sum);
+    scores[i][query] = fmaf(sum, 1 / t.a.scale, scores[i][query]);
   }
   __syncthreads();
 }
@@ -240,6 +262,7 @@ KERNEL(spanThreads) attendSpan(const Attention a) {
   Span span = {start, max(0, t.begin(0) - start), min(spanPositions, t.end(t.bundle.count - 1) - start)};
   if (span.to <= 0) return;
   score(t, span, scores, reinterpret_cast<float *>(staged));
+  if (a.bias.extent) addBias(t, span, scores);
   weigh(t, span, scores);
   for (int col = 0; col < a.dims.value; col += mixTiles * tileRows) mix(t, span, scores, staged, col);
 }
@@ -260,7 +283,7 @@ KERNEL(blockThreads) mergeSpans(const Attention a) {
       total = fmaf(partial[col], weight, total * correction);
       peak = larger;
     }
-    if (a.sinks) sum += softmaxTerm(fmaf(-peak, a.scale, a.sinks[t.queryHead(query)]));
+    if (a.sinks.data) sum += softmaxTerm(fmaf(-peak, a.scale, a.sinks[t.row(query)][t.queryHead(query)]));
     a.out[t.row(query)][t.queryHead(query) * a.dims.value + col] = total * (1 / sum);
   }
 }

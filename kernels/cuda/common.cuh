@@ -81,3 +81,9 @@ DEVICE float exponential(float x) {
 DEVICE float softmaxTerm(float exponent) { return exponent < -60 ? 0 : exponential(exponent); }
 
 DEVICE float timesSigmoid(float v, float logit) { return v / (1 + exponential(-logit)); }
+
+// capped is limit * tanh(v / limit).
+DEVICE float capped(float v, float limit) {
+  float e = exponential(v * (-2 / limit));
+  return (1 - e) * limit / (1 + e);
+}

@@ -10,13 +10,15 @@ struct Delta {
   const Sequence *sequences;
   int keyHeads, valueHeads, dim, isGrouped;
   float queryLength, lengthEpsilon;
+  float leastLogDecay;  // 0 if a head has one decay
 
   DEVICE int mixedCols() const { return (2 * keyHeads + valueHeads) * dim; }
 
   DEVICE Step step(int row, int col) const {
     int head = col / dim, keyHead = isGrouped ? head / (valueHeads / keyHeads) : head % keyHeads;
     const float *query = mixed[row] + keyHead * dim;
-    return {query, query + keyHeads * dim, mixed[row][2 * keyHeads * dim + col], decays[row][head], rates[row][head]};
+    float value = mixed[row][2 * keyHeads * dim + col], decay = leastLogDecay == 0 ? decays[row][head] : 1;
+    return {query, query + keyHeads * dim, value, decay, rates[row][head], decays[row] + head * dim};
   }
 
   DEVICE void emit(int row, int col, float value) const { out[row][col] = value; }
@@ -38,4 +40,16 @@ KERNEL(blockThreads) deltaFactors(const Delta a) {
   }
 }
 
-KERNEL(deltaCols) deltaRule(const Delta a) { advanceStrip<true>(a); }
+KERNEL(deltaCols) deltaRule(const Delta a) { advanceStrip<Rule::delta>(a); }
+
+// keyDeltaFactors is deltaFactors for keyDeltaRule. The grid's y is value heads.
+KERNEL(blockThreads) keyDeltaFactors(const Delta a) {
+  int head = blockIdx.y;
+  float *decays = a.decays[blockIdx.x], *rates = a.rates[blockIdx.x];
+  for (int i = head * a.dim + threadIdx.x; i < (head + 1) * a.dim; i += blockThreads) {
+    decays[i] = exponential(timesSigmoid(a.leastLogDecay, (decays[i] + a.decayBias[i]) * -a.decayScale[head]));
+  }
+  if (threadIdx.x == 0) rates[head] = timesSigmoid(1, rates[head]);
+}
+
+KERNEL(deltaCols) keyDeltaRule(const Delta a) { advanceStrip<Rule::keyDelta>(a); }

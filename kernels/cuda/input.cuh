@@ -59,24 +59,28 @@ KERNEL(blockThreads) prepare(const Preparation a) {
   quantize(a.inputs + int64_t(row) * (a.cols / inputCols), col, a.cols, a.scaleCols, v);
 }
 
+// GLUForm is device.GLUForm.
+enum class GLUForm : int { swiGLU, geGLU, clampedSwiGLU, clampedOffset, capped };
+
 struct Activation {
   Input *inputs;  // if null, the result replaces gate
   Rows gate, up;
   int cols, scaleCols;
-  float gateLimit;  // 0 for none
-  int isGELU;
+  GLUForm form;
+  float gateLimit, upLimit;
   int hasGate;  // if not, gate is the same rows as up
 };
 
 DEVICE float gated(float gate, float up, const Activation &a) {
   if (!a.hasGate) return fmaxf(up, 0) * fmaxf(up, 0);
-  if (a.gateLimit != 0) {
+  if (a.form == GLUForm::capped) return capped(gate, a.gateLimit) * timesSigmoid(capped(up, a.upLimit), gate);
+  if (a.form == GLUForm::clampedSwiGLU || a.form == GLUForm::clampedOffset) gate = fminf(gate, a.gateLimit), up = clamp(up, a.upLimit);
+  if (a.form == GLUForm::clampedOffset) {
     constexpr double steepness = 1.702;
-    gate = fminf(gate, a.gateLimit) * float(steepness);
-    up = (clamp(up, a.gateLimit) + 1) * float(1 / steepness);
+    gate *= float(steepness), up = (up + 1) * float(1 / steepness);
   }
   constexpr double linear = 1.5957691216057307118, cubic = linear * 0.044715;  // sqrt(8 / pi)
-  return timesSigmoid(gate * up, a.isGELU ? gate * fmaf(gate * gate, float(cubic), float(linear)) : gate);
+  return timesSigmoid(gate * up, a.form == GLUForm::geGLU ? gate * fmaf(gate * gate, float(cubic), float(linear)) : gate);
 }
 
 // activate makes the hidden rows of feed-forward networks, as their down matrices take them.

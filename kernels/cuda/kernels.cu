@@ -3,15 +3,20 @@
 // A product and a sum are fused only where fmaf says so, which makes the bits those of the Go twins.
 
 #include "attention.cuh"
+#include "convolution.cuh"
 #include "delta.cuh"
 #include "embed.cuh"
 #include "float_product.cuh"
 #include "gen_formats.cuh"
+#include "index.cuh"
 #include "input.cuh"
 #include "mamba.cuh"
+#include "pooling.cuh"
 #include "quantized_product.cuh"
 #include "route.cuh"
 #include "rows.cuh"
+#include "runs.cuh"
+#include "sparse.cuh"
 
 #define FORMAT_KERNELS(KIND, FORMAT)                                                     \
   KERNEL(blockThreads) multiplyFew##FORMAT(const Products a) { KIND::few<FORMAT>(a); }   \

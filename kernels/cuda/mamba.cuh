@@ -15,7 +15,7 @@ struct Mamba {
     int head = col / headDim;
     const float *key = mixed[row] + heads * headDim + head / (heads / groups) * dim;
     float rate = steps[row][head];
-    return {key + groups * dim, key, mixed[row][col], softmaxTerm(decayScale[head] * rate), rate};
+    return {key + groups * dim, key, mixed[row][col], softmaxTerm(decayScale[head] * rate), rate, nullptr};
   }
 
   DEVICE void emit(int row, int col, float value) const {
@@ -30,4 +30,4 @@ KERNEL(blockThreads) stepSizes(const Mamba a) {
   for (int head = threadIdx.x; head < a.heads; head += blockThreads) steps[head] = softplus(steps[head] + a.stepBias[head]);
 }
 
-KERNEL(deltaCols) scan(const Mamba a) { advanceStrip<false>(a); }
+KERNEL(deltaCols) scan(const Mamba a) { advanceStrip<Rule::scan>(a); }

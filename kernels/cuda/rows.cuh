@@ -14,7 +14,15 @@ KERNEL(blockThreads) copyRows(const Copy a) {
   int col = threadCol();
   if (col >= a.cols) return;
 #pragma unroll 1
-  for (int i = blockIdx.x; i < a.rows; i += gridDim.x) store(a.dst[a.to[i]] + col, load<float4>(a.src[a.from[i]] + col));
+  for (int i = blockIdx.x; i < a.rows; i += gridDim.x) {
+    float *to = a.dst[a.to[i]] + col;
+    float4 values = load<float4>(a.src[a.from[i]] + col);
+    if (col + 4 <= a.cols) {
+      store(to, values);
+    } else {
+      for (int j = 0; col + j < a.cols; j++) to[j] = element(values, j);  // what follows a view is not padding
+    }
+  }
 }
 
 struct WeightedSum {
@@ -43,10 +51,7 @@ struct Cap {
 KERNEL(blockThreads) softcap(const Cap a) {
   int row = blockIdx.x, col = threadCol();
   if (col >= a.cols) return;
-  store(a.x[row] + col, each(load<float4>(a.x[row] + col), splat(-2 / a.limit), [&](float v, float factor) {
-          float e = exponential(v * factor);
-          return (1 - e) * a.limit / (1 + e);
-        }));
+  store(a.x[row] + col, each(load<float4>(a.x[row] + col), splat(a.limit), [](float v, float limit) { return capped(v, limit); }));
 }
 
 struct Gating {

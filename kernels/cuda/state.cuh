@@ -12,6 +12,7 @@ struct Sequence {
   float *state;
   float *saved;  // if not null, takes the state as it is before row saveBefore
   int from, to, saveBefore;
+  int position;  // of row from
 };
 
 struct Convolution {
@@ -56,25 +57,35 @@ DEVICE float softplus(float x) { return fmaxf(x, 0) + float(log1p(exp(-double(fa
 struct Step {
   const float *query, *key;
   float value, decay, rate;
+  const float *keyDecays;  // only in Rule::keyDelta, where decay is 1
 };
 
+// Rule is how a state goes forward. A scan recalls nothing, and keyDelta has a decay for each number of a key.
+enum class Rule { scan, delta, keyDelta };
+
 // advanceColumn takes a thread's column of the state through a sequence. Its cells lie deltaCols apart.
-template <bool recalls, class Layer, class Save>
+template <Rule rule, class Layer, class Save>
 DEVICE void advanceColumn(const Layer &a, Sequence s, int col, float *cells, float2 *keysAndQueries, Save save) {
+  constexpr bool recalls = rule != Rule::scan, decaysByKey = rule == Rule::keyDelta;
+  __shared__ float keyDecays[decaysByKey ? maxDeltaDim : 1];
+  auto recallKey = [&](int i) { return decaysByKey ? keysAndQueries[i].x * keyDecays[i] : keysAndQueries[i].x; };
   for (int row = s.from; row < s.to; row++) {
     Step step = a.step(row, col);
-    for (int i = threadIdx.x; i < a.dim; i += deltaCols) keysAndQueries[i] = make_float2(step.key[i], step.query[i]);
+    for (int i = threadIdx.x; i < a.dim; i += deltaCols) {
+      keysAndQueries[i] = make_float2(step.key[i], step.query[i]);
+      if (decaysByKey) keyDecays[i] = step.keyDecays[i];
+    }
     __syncthreads();
     float even = 0, odd = 0, out = 0;
 #pragma unroll 8
     for (int i = 0; recalls && i < a.dim; i += 2) {
-      even = fmaf(cells[i * deltaCols], keysAndQueries[i].x, even);
-      odd = fmaf(cells[(i + 1) * deltaCols], keysAndQueries[i + 1].x, odd);
+      even = fmaf(cells[i * deltaCols], recallKey(i), even);
+      odd = fmaf(cells[(i + 1) * deltaCols], recallKey(i + 1), odd);
     }
     float change = fmaf(even + odd, -step.decay, step.value) * step.rate;
 #pragma unroll 16
     for (int i = 0; i < a.dim; i++) {
-      float cell = fmaf(change, keysAndQueries[i].x, cells[i * deltaCols] * step.decay);
+      float cell = fmaf(change, keysAndQueries[i].x, cells[i * deltaCols] * (decaysByKey ? keyDecays[i] : step.decay));
       cells[i * deltaCols] = cell;
       out = fmaf(cell, keysAndQueries[i].y, out);
     }
@@ -84,9 +95,9 @@ DEVICE void advanceColumn(const Layer &a, Sequence s, int col, float *cells, flo
   }
 }
 
-// advanceStrip is the delta rule, or without the recall a scan. The grid has sequences in its x, and the strips of all heads
-// in its y. A Layer has sequences, dim (the size of a key), mixedCols, step and emit.
-template <bool recalls, class Layer> DEVICE void advanceStrip(const Layer &a) {
+// advanceStrip has sequences in the grid's x, and the strips of all heads in its y. A Layer has sequences, dim (the size of a key),
+// mixedCols, step and emit.
+template <Rule rule, class Layer> DEVICE void advanceStrip(const Layer &a) {
   constexpr int sharedDim = 128;  // a larger strip stays where it is
   __shared__ float cells[sharedDim * deltaCols];
   __shared__ float2 keysAndQueries[maxDeltaDim];
@@ -98,8 +109,8 @@ template <bool recalls, class Layer> DEVICE void advanceStrip(const Layer &a) {
     for (int i = 0; i < a.dim; i++) to[i * deltaCols] = from[i * deltaCols];
   };
   auto save = [&](float *state, const float *from) { copy(state + start, from); };
-  if (a.dim > sharedDim) return advanceColumn<recalls>(a, s, col, s.state + start, keysAndQueries, save);
+  if (a.dim > sharedDim) return advanceColumn<rule>(a, s, col, s.state + start, keysAndQueries, save);
   copy(cells + threadIdx.x, s.state + start);
-  advanceColumn<recalls>(a, s, col, cells + threadIdx.x, keysAndQueries, save);
+  advanceColumn<rule>(a, s, col, cells + threadIdx.x, keysAndQueries, save);
   save(s.state, cells + threadIdx.x);
 }

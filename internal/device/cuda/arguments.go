@@ -2,6 +2,8 @@
 
 package cuda
 
+import "github.com/sluice/sluice/internal/device"
+
 // This file mirrors the constants and the structs of kernels/cuda, where they are explained. Go and CUDA lay
 // these fields out alike. An address is a uint64, and 0 is null.
 
@@ -21,6 +23,9 @@ const (
 	maxKeyDim     = 576
 
 	maxExperts = 4096
+
+	blockRuns     = 16
+	choiceThreads = 256
 )
 
 type rowsArg struct {
@@ -43,8 +48,8 @@ type activationArgs struct {
 	inputs          uint64
 	gate, up        rowsArg
 	cols, scaleCols int32
-	gateLimit       float32
-	isGELU, hasGate int32
+	glu             device.GLU
+	hasGate         int32
 }
 
 type productArg struct {
@@ -131,9 +136,16 @@ type storingArgs struct {
 
 type bundle struct{ firstPage, row, position, first, count int32 }
 
+type relativeBiasArg struct {
+	factors      rowsArg
+	table        uint64
+	extent, rank int32
+}
+
 type attentionArgs struct {
-	out, queries                      rowsArg
-	pages, bundles, sinks, partials   uint64
+	out, queries, sinks               rowsArg
+	bias                              relativeBiasArg
+	pages, bundles, partials          uint64
 	bundleCount, firstTask, spans     int32
 	sharing, keyDim, valueDim, window int32
 	scale                             float32
@@ -143,7 +155,7 @@ type attentionArgs struct {
 type sequence struct {
 	state, saved         uint64
 	from, to, saveBefore int32
-	_                    int32
+	position             int32
 }
 
 type convolutionArgs struct {
@@ -157,12 +169,92 @@ type deltaArgs struct {
 	decayBias, decayScale, sequences     uint64
 	keyHeads, valueHeads, dim, isGrouped int32
 	queryLength, lengthEpsilon           float32
+	leastLogDecay, _                     float32
 }
 
 type mambaArgs struct {
 	out, mixed, gates, steps              rowsArg
 	stepBias, decayScale, skip, sequences uint64
 	heads, groups, headDim, dim           int32
+}
+
+type combinationArgs struct {
+	dst, src                  rowsArg
+	weights                   uint64
+	targets, sources, runCols int32
+	keep                      float32
+}
+
+type runProductsArgs struct {
+	dst, x, y     rowsArg
+	runs, runCols int32
+}
+
+type runAttentionArgs struct {
+	dst, src      rowsArg
+	queries       uint64
+	runs, runCols int32
+	scale, _      float32
+}
+
+type clippingArgs struct {
+	x              rowsArg
+	scales         uint64
+	runs, runCols  int32
+	limit, epsilon float32
+}
+
+type centeringArgs struct {
+	x    rowsArg
+	cols int64
+}
+
+type ringConvolutionArgs struct {
+	dst, src, headWeights                              rowsArg
+	weights, sequences                                 uint64
+	cols, headCols, taps, dilation, slots, isActivated int32
+	skip, scale                                        float32
+}
+
+type poolingArgs struct {
+	dst, values, gates, bias rowsArg
+	sequences                uint64
+	dim, ratio               int32
+	overlaps                 int64
+}
+
+type sparseRow struct {
+	scratch, state                  uint64
+	firstPage, row, position, count int32
+}
+
+type groupArg struct{ rows, pages uint64 }
+
+type entriesArg struct {
+	offset      int64
+	size, ratio int32
+}
+
+type entryStoringArgs struct {
+	src           rowsArg
+	places        uint64
+	size, perPage int32
+}
+
+type gatheringArgs struct {
+	group                           groupArg
+	entries                         entriesArg
+	choice                          rowsArg
+	offset                          int64
+	keyDim, valueDim                int32
+	heads, window, ring, mostChosen int32
+}
+
+type indexArgs struct {
+	group                 groupArg
+	keys                  entriesArg
+	dst, queries, weights rowsArg
+	heads, chosen         int32
 }
 
 func flag(isSet bool) int32 {

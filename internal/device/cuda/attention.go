@@ -24,16 +24,22 @@ func layerPage(s *device.Segment, heads device.Heads, index int) uint64 {
 	return p.(*page).memory.Slice(offset, offset+heads.Bytes()).Address()
 }
 
-func (d *Device) StoreKV(keys, values device.Buffer, segments []device.Segment, heads device.Heads) {
+// listPlaces makes d.places, with a place for each row of the batch. Those that are skipped have none.
+func (d *Device) listPlaces(segments []device.Segment, placeOf func(s *device.Segment, position int) place) {
 	d.places = d.places[:0]
 	for i := range segments {
 		s := &segments[i]
 		d.places = append(d.places, make([]place, s.Skip)...)
 		for position := s.Position; position < s.Position+s.Rows; position++ {
-			address := layerPage(s, heads, position/kernels.PagePositions)
-			d.places = append(d.places, place{address, int64(position % kernels.PagePositions)})
+			d.places = append(d.places, placeOf(s, position))
 		}
 	}
+}
+
+func (d *Device) StoreKV(keys, values device.Buffer, segments []device.Segment, heads device.Heads) {
+	d.listPlaces(segments, func(s *device.Segment, position int) place {
+		return place{layerPage(s, heads, position/kernels.PagePositions), int64(position % kernels.PagePositions)}
+	})
 	rows, cols := len(d.places), heads.KVs*max(heads.Dims.Key, heads.Dims.Value)
 	args := storingArgs{
 		keys: keys.(*buffer).first(rows), places: upload(d, d.places), heads: int32(heads.KVs), keyDim: int32(heads.Dims.Key),
@@ -48,7 +54,11 @@ func (d *Device) Attend(dst, queries device.Buffer, segments []device.Segment, h
 	if heads.Dims.Key > maxKeyDim {
 		d.context.Fail(fmt.Errorf("a key size of %d is too large for a GPU, which takes %d", heads.Dims.Key, maxKeyDim))
 	}
-	d.attend(dst, queries, segments, heads, tablePages)
+	if heads.Sparsity.Ratio > 0 {
+		d.attendSparsely(dst, queries, segments, heads)
+	} else {
+		d.attend(dst, queries, segments, heads, tablePages)
+	}
 }
 
 // attend takes the segments in groups that see at most so many pages.
@@ -69,10 +79,19 @@ func (d *Device) attendBundles(dst, queries device.Buffer, heads device.Heads, r
 	}
 	args := attentionArgs{
 		out: d.written(dst, rows), queries: queries.(*buffer).first(rows),
-		pages: upload(d, d.pages), bundles: upload(d, d.bundles), sinks: rowAddress(heads.Sinks, 0),
+		pages: upload(d, d.pages), bundles: upload(d, d.bundles), sinks: rowsArg{data: rowAddress(heads.Sinks, 0)},
 		partials: d.scratch.partials.Address(), bundleCount: int32(len(d.bundles)), spans: int32(spans),
 		sharing: int32(heads.Queries / heads.KVs), keyDim: int32(heads.Dims.Key), valueDim: int32(heads.Dims.Value),
 		window: int32(heads.Window), scale: heads.Scale, isLatent: flag(heads.Dims.IsLatent),
+	}
+	if heads.HasRowSinks {
+		args.sinks = heads.Sinks.(*buffer).first(rows)
+	}
+	if bias := heads.Bias; bias.Extent > 0 {
+		args.bias = relativeBiasArg{
+			factors: bias.Factors.(*buffer).first(rows), table: rowAddress(bias.Table, 0),
+			extent: int32(bias.Extent), rank: int32(bias.Factors.Cols() / heads.Queries),
+		}
 	}
 	for first, tasks := 0, len(d.bundles)*heads.KVs; first < tasks; first += wave {
 		args.firstTask = int32(first)
@@ -84,17 +103,10 @@ func (d *Device) attendBundles(dst, queries device.Buffer, heads device.Heads, r
 // bundle lists the bundles of the first segments, which start at a row, and the pages that those see. It returns
 // the other segments, the row at which they start, and the most spans of a bundle.
 func (d *Device) bundle(segments []device.Segment, heads device.Heads, row, mostPages int) (_ []device.Segment, _, spans int) {
-	sharing := heads.Queries / heads.KVs
-	firstSeen := func(position int) int {
-		if heads.Window == 0 {
-			return 0
-		}
-		return max(0, position+1-heads.Window)
-	}
 	d.pages, d.bundles = d.pages[:0], d.bundles[:0]
 	for i := range segments {
 		s := &segments[i]
-		unseen, end := firstSeen(s.Position)/kernels.PagePositions, round.Pieces(s.Position+s.Rows, kernels.PagePositions)
+		unseen, end := firstSeen(heads, s.Position)/kernels.PagePositions, round.Pieces(s.Position+s.Rows, kernels.PagePositions)
 		if len(d.pages) > 0 && len(d.pages)+end-unseen > mostPages {
 			return segments[i:], row, spans
 		}
@@ -102,17 +114,30 @@ func (d *Device) bundle(segments []device.Segment, heads device.Heads, row, most
 		if s.Rows == 0 {
 			continue
 		}
-		firstPage := int32(len(d.pages) - unseen)
-		for first := 0; first < s.Rows*sharing; first += bundleQueries {
-			count := min(bundleQueries, s.Rows*sharing-first)
-			d.bundles = append(d.bundles, bundle{firstPage, int32(row), int32(s.Position), int32(first), int32(count)})
-			from, last := firstSeen(s.Position+first/sharing), s.Position+(first+count-1)/sharing
-			spans = max(spans, last/spanPositions-from/spanPositions+1)
-		}
+		spans = max(spans, d.addBundles(heads, len(d.pages)-unseen, row, s.Position, s.Rows))
 		for index := unseen; index < end; index++ {
 			d.pages = append(d.pages, layerPage(s, heads, index))
 		}
 		row += s.Rows
 	}
 	return nil, row, spans
+}
+
+// addBundles lists the bundles of so many rows of a sequence, and returns the most spans of one.
+func (d *Device) addBundles(heads device.Heads, firstPage, row, position, rows int) (spans int) {
+	sharing := heads.Queries / heads.KVs
+	for first := 0; first < rows*sharing; first += bundleQueries {
+		count := min(bundleQueries, rows*sharing-first)
+		d.bundles = append(d.bundles, bundle{int32(firstPage), int32(row), int32(position), int32(first), int32(count)})
+		from, last := firstSeen(heads, position+first/sharing), position+(first+count-1)/sharing
+		spans = max(spans, last/spanPositions-from/spanPositions+1)
+	}
+	return spans
+}
+
+func firstSeen(heads device.Heads, position int) int {
+	if heads.Window == 0 {
+		return 0
+	}
+	return max(0, position+1-heads.Window)
 }

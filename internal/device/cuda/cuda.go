@@ -10,7 +10,6 @@ import (
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/cuda/driver"
 	"github.com/sluice/sluice/internal/round"
-	"github.com/sluice/sluice/kernels"
 )
 
 const (
@@ -42,6 +41,8 @@ type Device struct {
 	pages     []uint64
 	bundles   []bundle
 	sequences []sequence
+	usual     []device.Segment // see attendSparsely
+	group     rowGroup
 }
 
 // scratch is the VRAM that operations use among themselves.
@@ -49,6 +50,7 @@ type scratch struct {
 	staging, inputs        driver.Memory
 	gate, up, hiddenInputs driver.Memory // between the products of a feed-forward network
 	partials               driver.Memory // of attention, and the choices of routing
+	sparse                 driver.Memory // see rowGroup
 }
 
 type scratchPiece struct {
@@ -61,7 +63,7 @@ func (s *scratch) pieces(l device.Limits) []scratchPiece {
 	return []scratchPiece{
 		{&s.staging, 2 * stagingBytes}, {&s.inputs, preparedBytes(l.InputRows * l.InputCols)},
 		{&s.gate, 4 * hidden}, {&s.up, 4 * hidden}, {&s.hiddenInputs, preparedBytes(hidden)},
-		{&s.partials, partialBytes},
+		{&s.partials, partialBytes}, {&s.sparse, sparseBytes(l)},
 	}
 }
 
@@ -128,55 +130,6 @@ func cut(arena *driver.Memory, bytes int) driver.Memory {
 	piece := arena.Slice(0, bytes)
 	*arena = arena.Slice(round.Up(bytes, alignment), arena.Len())
 	return piece
-}
-
-type buffer struct {
-	memory driver.Memory
-	cols   int
-	stride int // cols, rounded up to the whole tiles that a product writes
-	filled int // the rows that were last written, which Read expects to be asked for
-}
-
-func (b *buffer) Cols() int { return b.cols }
-
-func (b *buffer) rows() int { return b.memory.Len() / (4 * b.stride) }
-
-func (b *buffer) slice(from, to int) driver.Memory {
-	return b.memory.Slice(4*from*b.stride, 4*to*b.stride)
-}
-
-// first returns the first rows for a kernel. It panics if there are fewer, since the kernel would not.
-func (b *buffer) first(rows int) rowsArg { return rowsArg{b.slice(0, rows).Address(), int64(b.stride)} }
-
-// rowAddress returns where a row of a buffer lies, and null for no buffer.
-func rowAddress(b device.Buffer, row int) uint64 {
-	if b == nil {
-		return 0
-	}
-	return b.(*buffer).slice(row, row+1).Address()
-}
-
-func (d *Device) NewBuffer(rows, cols int) (device.Buffer, error) {
-	if cols > maxCols {
-		return nil, fmt.Errorf("rows of %d values are too long for a GPU, which takes %d", cols, maxCols)
-	}
-	stride := round.Up(cols, kernels.TileRows)
-	memory, err := d.context.Alloc(4 * rows * stride)
-	if err != nil {
-		return nil, err
-	}
-	d.stream.Fill(memory, 0)
-	return &buffer{memory: memory, cols: cols, stride: stride}, nil
-}
-
-// written returns the first rows of a buffer, which are about to change.
-func (d *Device) written(b device.Buffer, rows int) rowsArg {
-	changed := b.(*buffer)
-	changed.filled, d.readback.source = rows, nil
-	if d.prepared.source == changed {
-		d.prepared.source = nil
-	}
-	return changed.first(rows)
 }
 
 // viewAs returns the same memory as a slice of another type. Neither may hold pointers.

@@ -10,6 +10,9 @@ import (
 func (d *Device) MatMulHeads(p device.HeadProduct) {
 	d.written(p.Out, p.OutRow+p.Rows)
 	wave := d.scratch.partials.Len() / preparedBytes(p.Heads*p.Weights.(*matrix).cols)
+	if in, out := p.In.(*buffer), p.Out.(*buffer); in.cols != in.stride || out.cols != out.stride {
+		wave = 1 // in a view, only the heads of one row lie evenly apart
+	}
 	for left := p.Rows; left > 0; left -= wave {
 		p.Rows = min(wave, left)
 		d.multiplyHeads(p)
@@ -21,7 +24,7 @@ func (d *Device) MatMulHeads(p device.HeadProduct) {
 func (d *Device) multiplyHeads(p device.HeadProduct) {
 	all, parts := p.Weights.(*matrix), p.Rows*p.Heads
 	byHead := func(b device.Buffer, row int) rowsArg {
-		return rowsArg{b.(*buffer).slice(row, row+p.Rows).Address(), int64(b.Cols() / p.Heads)}
+		return rowsArg{b.(*buffer).between(row, row+p.Rows).data, int64(b.Cols() / p.Heads)}
 	}
 	in, out := input{floats: byHead(p.In, p.InRow), cols: all.cols}, byHead(p.Out, p.OutRow)
 	if all.kernels.isQuantized {

@@ -60,6 +60,9 @@ func TestOneInputServesBlocksOfBothSizes(t *testing.T) {
 
 func TestFeedForwardMatchesItsTwin(t *testing.T) {
 	const rows, cols, hidden = 40, 96, 256
+	glu := func(form device.GLUForm, gateLimit, upLimit float32) device.Activation {
+		return device.Activation{GLU: device.GLU{Form: form, GateLimit: gateLimit, UpLimit: upLimit}}
+	}
 	for name, c := range map[string]struct {
 		gate, up, down string
 		activation     device.Activation
@@ -68,11 +71,13 @@ func TestFeedForwardMatchesItsTwin(t *testing.T) {
 	}{
 		"one token":       {"Q4_0", "Q4_0", "Q6_K", device.Activation{}, false, slices.Repeat([]int{1}, maxProducts/2+1)},
 		"few and many":    {"Q8_0", "Q5_0", "Q4_K", device.Activation{}, false, []int{3, manyTokens + 1, 1, leastManyTokens}},
-		"gate limit":      {"MXFP4", "MXFP4", "MXFP4", device.Activation{GateLimit: 7}, true, []int{2, leastManyTokens}},
+		"gate limit":      {"MXFP4", "MXFP4", "MXFP4", glu(device.ClampedOffset, 7, 7), true, []int{2, leastManyTokens}},
+		"clamped":         {"Q8_0", "Q8_0", "F16", glu(device.ClampedSwiGLU, 2, 3), false, []int{2}},
+		"capped":          {"Q8_0", "Q8_0", "F16", glu(device.Capped, 4, 25), false, []int{2}},
 		"blocks of 64":    {"Q8_0", "Q8_0", "NVFP4", device.Activation{}, false, []int{2}},
 		"no gate":         {"", "Q5_0", "Q8_0", device.Activation{}, false, []int{1, leastManyTokens}},
 		"no gate, floats": {"", "BF16", "BF16", device.Activation{}, true, []int{2}},
-		"GELU":            {"BF16", "Q8_0", "F16", device.Activation{IsGELU: true}, true, []int{leastManyTokens, 5}},
+		"GELU":            {"BF16", "Q8_0", "F16", glu(device.GeGLU, 0, 0), true, []int{leastManyTokens, 5}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			twins(t, func(b *bench) {
@@ -229,6 +234,18 @@ func TestAttentionMatchesItsTwin(t *testing.T) {
 	}
 }
 
+func TestAttentionWithABiasAndRowSinksMatchesItsTwin(t *testing.T) {
+	for _, window := range []int{0, 40} {
+		twins(t, func(b *bench) {
+			const rows, rank, extent = 11, 8, 40
+			heads := device.Heads{Queries: 6, KVs: 2, Dims: dims(16, 16), Scale: 0.3, Window: window, HasRowSinks: true}
+			heads.Sinks = b.view(rows, heads.Queries)
+			heads.Bias = device.RelativeBias{Extent: extent, Table: b.input(1, rank*extent), Factors: b.view(rows, heads.Queries*rank)}
+			b.attend(heads, device.Segment{Rows: 3, Position: spanPositions + 9}, device.Segment{Skip: 1, Rows: 7})
+		})
+	}
+}
+
 func TestTooLargeKeysAreRefusedByName(t *testing.T) {
 	d := must(newDevice(cudatest.Open(t), testLimits()))
 	t.Cleanup(func() { d.Close() })
@@ -282,22 +299,27 @@ func TestABatchThatSeesTooManyPagesAttendsInGroups(t *testing.T) {
 func TestDeltaNetMatchesItsTwin(t *testing.T) {
 	for _, heads := range []device.DeltaHeads{
 		{KeyHeads: 2, ValueHeads: 4, Dim: 32}, {KeyHeads: 1, ValueHeads: 1, Dim: 128}, {KeyHeads: 1, ValueHeads: 2, Dim: 160},
-		{KeyHeads: 2, ValueHeads: 4, Dim: 64, IsGrouped: true},
+		{KeyHeads: 2, ValueHeads: 4, Dim: 64, IsGrouped: true}, {KeyHeads: 1, ValueHeads: 2, Dim: 96, HasSigmoidGate: true},
+		{KeyHeads: 2, ValueHeads: 2, Dim: 128, LeastLogDecay: -5, HasSigmoidGate: true}, {KeyHeads: 1, ValueHeads: 2, Dim: 160, LeastLogDecay: -1},
 	} {
 		t.Run(fmt.Sprint(heads.Dim), func(t *testing.T) {
 			twins(t, func(b *bench) {
 				const rows, offset = 12, 256
+				decays := heads.ValueHeads
+				if heads.LeastLogDecay != 0 {
+					decays *= heads.Dim
+				}
 				layer := device.DeltaLayer{
 					DeltaHeads: heads, StateOffset: offset,
 					Convolution: b.buffer(heads.MixedHeads(), kernels.ConvolutionTaps*heads.Dim),
-					DecayBias:   b.buffer(1, heads.ValueHeads), DecayScale: b.buffer(1, heads.ValueHeads),
+					DecayBias:   b.buffer(1, decays), DecayScale: b.buffer(1, heads.ValueHeads),
 					Norm: b.buffer(1, heads.Dim), NormEpsilon: 1e-6,
 				}
 				b.Write(layer.DecayScale, []float32{-0.1, -1, -100, -0.5}[:heads.ValueHeads])
 				state := func() device.Page { return b.page(offset + heads.StateBytes() + 64) }
 				b.DeltaNet(b.buffer(rows, heads.ValueHeads*heads.Dim), device.DeltaInputs{
 					Mixed: b.input(rows, heads.MixedHeads()*heads.Dim), Gates: b.input(rows, heads.ValueHeads*heads.Dim),
-					Decays: b.input(rows, heads.ValueHeads), Rates: b.input(rows, heads.ValueHeads),
+					Decays: b.input(rows, decays), Rates: b.input(rows, heads.ValueHeads),
 				}, []device.Segment{{Rows: 11, State: state(), Saved: state(), SaveAfter: 9}, {State: state()},
 					{Rows: 1, State: state()}}, layer)
 			})

@@ -29,7 +29,10 @@ type kernelSet struct {
 	copyRows, addWeighted, softcap, gate, rotate, rmsNorm kernel
 	storeKV, attendSpan, mergeSpans                       kernel
 	convolve, normalize, deltaFactors, deltaRule          kernel
-	stepSizes, scan                                       kernel
+	keyDeltaFactors, keyDeltaRule, stepSizes, scan        kernel
+	combine, dotRuns, attendToRuns, clip, center          kernel
+	convolveRing, pool                                    kernel
+	storeEntries, scoreBlocks, chooseBlocks, gatherSeen   kernel
 }
 
 // loadKernels finds them all at once, so that a missing one is named at the start, and their code is in VRAM
@@ -52,8 +55,13 @@ func loadKernels(context *driver.Context) (kernelSet, error) {
 		rotate: find("rotate"), rmsNorm: find("rmsNorm"),
 		storeKV: find("storeKV"), attendSpan: sized("attendSpan", spanThreads), mergeSpans: find("mergeSpans"),
 		convolve: find("convolve"), normalize: find("normalize"), deltaFactors: find("deltaFactors"),
-		deltaRule: sized("deltaRule", kernels.DeltaCols),
+		deltaRule:       sized("deltaRule", kernels.DeltaCols),
+		keyDeltaFactors: find("keyDeltaFactors"), keyDeltaRule: sized("keyDeltaRule", kernels.DeltaCols),
 		stepSizes: find("stepSizes"), scan: sized("scan", kernels.DeltaCols),
+		combine: find("combine"), dotRuns: find("dotRuns"), attendToRuns: find("attendToRuns"), clip: find("clip"), center: find("center"),
+		convolveRing: find("convolveRing"), pool: find("pool"),
+		storeEntries: find("storeEntries"), scoreBlocks: find("scoreBlocks"), chooseBlocks: sized("chooseBlocks", choiceThreads),
+		gatherSeen: find("gatherSeen"),
 	}
 	f32, _ := kernels.FormatOf(0)
 	for _, format := range kernels.Formats() {
@@ -74,4 +82,9 @@ func launch[Args any](d *Device, k kernel, grid driver.Dim, args *Args) {
 // overRows is the grid of a kernel whose threads have four columns each.
 func overRows(rows, cols int) driver.Dim {
 	return driver.Dim{X: rows, Y: round.Pieces(cols, 4*blockThreads)}
+}
+
+// overChannels is the grid of a kernel whose threads have one column each, of a row or of a sequence.
+func overChannels(count, cols int) driver.Dim {
+	return driver.Dim{X: count, Y: round.Pieces(cols, blockThreads)}
 }

@@ -132,7 +132,7 @@ func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.E
 
 	launch(d, d.kernels.activate, overRows(hiddenRows, down.cols), &activationArgs{
 		inputs: hidden.quantized, gate: gate, up: up, cols: int32(down.cols), scaleCols: int32(down.kernels.scaleCols),
-		gateLimit: activation.GateLimit, isGELU: flag(activation.IsGELU), hasGate: flag(hasGate),
+		glu: activation.GLU, hasGate: flag(hasGate),
 	})
 
 	first = 0

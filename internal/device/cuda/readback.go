@@ -33,12 +33,12 @@ func (d *Device) fetch(src driver.Memory) []byte {
 // Read fetches the rows after the one that is asked for too. The next Read may overwrite what it returns.
 func (d *Device) Read(src device.Buffer, row int) []float32 {
 	b, r := src.(*buffer), &d.readback
-	if r.source != b || row < r.from || row >= r.to {
-		to := min(max(b.filled, row+1), row+d.RowsPerRead(b))
+	if r.source != b.whole || row < r.from || row >= r.to {
+		to := min(max(b.whole.filled, row+1), row+d.RowsPerRead(b))
 		d.fetch(b.slice(row, to))
-		r.source, r.from, r.to = b, row, to
+		r.source, r.from, r.to = b.whole, row, to
 	}
-	return viewAs[float32](r.host)[(row-r.from)*b.stride:][:b.cols:b.cols]
+	return viewAs[float32](r.host)[(row-r.from)*b.stride+b.from:][:b.cols:b.cols]
 }
 
 func (d *Device) RowsPerRead(src device.Buffer) int {
@@ -55,7 +55,7 @@ func (d *Device) Route(experts []int32, weights []float32, logits device.Buffer,
 		rows := min(step, len(experts)/topK-first)
 		choices := d.scratch.partials.Slice(0, choiceBytes*topK*rows)
 		launch(d, d.kernels.route, driver.Dim{X: rows}, &routingArgs{
-			choices: choices.Address(), logits: rowsArg{rowAddress(logits, first), int64(logits.(*buffer).stride)},
+			choices: choices.Address(), logits: logits.(*buffer).between(first, first+rows),
 			experts: int32(logits.Cols()), topK: int32(topK), overAll: flag(overAll),
 		})
 		for i, c := range viewAs[choice](d.fetch(choices)) {

@@ -11,7 +11,7 @@ import (
 
 func (d *Device) Gather(dst, src device.Buffer, rows []int32) {
 	from, grid := src.(*buffer), overRows(len(rows), src.Cols())
-	if dst == src {
+	if dst.(*buffer).whole == from.whole {
 		grid.X = min(grid.X, 1) // a row must be read before it is written
 	}
 	launch(d, d.kernels.copyRows, grid, &copyArgs{

@@ -124,9 +124,19 @@ func (b *buffer) padded(values []float32) []float32 {
 
 func (d *Device) Write(dst device.Buffer, values []float32) {
 	b := dst.(*buffer)
-	d.written(b, len(values)/b.cols)
-	to := b.memory
-	for piece := range slices.Chunk(viewAs[byte](b.padded(values)), stagingBytes) {
+	rows := len(values) / b.cols
+	d.written(b, rows)
+	if b.whole == b {
+		d.write(b.memory, b.padded(values))
+		return
+	}
+	for row := range rows {
+		d.write(b.slice(row, row+1).Slice(4*b.from, 4*(b.from+b.cols)), values[row*b.cols:][:b.cols])
+	}
+}
+
+func (d *Device) write(to driver.Memory, values []float32) {
+	for piece := range slices.Chunk(viewAs[byte](values), stagingBytes) {
 		held, _ := d.hold(piece)
 		d.stream.ToDevice(to, held)
 		to = to.Slice(len(held), to.Len())

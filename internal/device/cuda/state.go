@@ -4,8 +4,6 @@ package cuda
 
 import (
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/device/cuda/driver"
-	"github.com/sluice/sluice/internal/round"
 )
 
 // uploadSequences makes d.sequences of the segments that have rows, for a layer whose state is those bytes of theirs.
@@ -22,7 +20,7 @@ func (d *Device) uploadSequences(segments []device.Segment, offset, bytes int) (
 		if s.Rows > 0 {
 			d.sequences = append(d.sequences, sequence{
 				state: state(s.State), saved: state(s.Saved),
-				from: int32(rows), to: int32(rows + s.Rows), saveBefore: int32(rows + s.SaveAfter),
+				from: int32(rows), to: int32(rows + s.Rows), saveBefore: int32(rows + s.SaveAfter), position: int32(s.Position),
 			})
 		}
 		rows += s.Rows
@@ -31,5 +29,5 @@ func (d *Device) uploadSequences(segments []device.Segment, offset, bytes int) (
 }
 
 func (d *Device) convolve(args convolutionArgs) {
-	launch(d, d.kernels.convolve, driver.Dim{X: len(d.sequences), Y: round.Pieces(int(args.cols), blockThreads)}, &args)
+	launch(d, d.kernels.convolve, overChannels(len(d.sequences), int(args.cols)), &args)
 }

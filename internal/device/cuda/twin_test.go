@@ -23,7 +23,7 @@ func must[T any](value T, err error) T {
 }
 
 func testLimits() device.Limits {
-	return device.Limits{InputRows: 80, InputCols: 1280, ExpertRows: 200, ExpertCols: 256}
+	return device.Limits{InputRows: 80, InputCols: 1280, ExpertRows: 200, ExpertCols: 256, SparseBytes: 1 << 20}
 }
 
 // newGPU fails the test if the device does.

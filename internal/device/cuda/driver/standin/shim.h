@@ -53,6 +53,9 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   return picked;
 }
 
+// One thread runs at a time.
+inline int atomicAdd(int *sum, int value) { return (*sum += value) - value; }
+
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
