@@ -60,6 +60,9 @@ func lastLogits(t *testing.T, path string, open func(*testing.T, device.Limits) 
 	if err := m.Load(t.Context(), d, routed, capacity); err != nil {
 		t.Fatal(err)
 	}
+	if table := must(m.OpenTable(file, nil, slog.New(slog.DiscardHandler))); table != nil {
+		defer table.Close()
+	}
 	newPage := func(bytes int) device.Page {
 		page := must(d.NewPage(max(1, bytes)))
 		t.Cleanup(page.Free)
@@ -70,7 +73,7 @@ func lastLogits(t *testing.T, path string, open func(*testing.T, device.Limits) 
 		part.Pages = append(part.Pages, newPage(m.PageBytes()))
 	}
 	for _, end := range ends {
-		part.Tokens = tokens[part.Position:end]
+		part.Before, part.Tokens = tokens[max(0, part.Position-m.TokensBefore):part.Position], tokens[part.Position:end]
 		part.Logits = min(len(part.Tokens), max(0, end-len(tokens)+wanted))
 		for pass.Begin([]model.Segment{part}); !pass.IsDone(); {
 			must(pass.Step())
