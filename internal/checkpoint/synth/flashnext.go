@@ -41,16 +41,19 @@ func flashNext(b *blueprint, vocab int) {
 	})
 	width := residualStreams * b.hidden
 	// A link reads half the mean of its normalized streams, since its gates are about a half.
-	addLink := func(name, down string, size float64, gains int) {
+	addLink := func(name string, size float64) {
 		b.norm(name+"_norm", 2*size, width)
-		b.matrix(name+down, 2, width, rank+gains)
-		b.matrix(name+"_up", 1, rank, width)
+		b.exactMatrix(name+"_down", 2, width, rank).Type = gguf.Q8_0
+		b.exactMatrix(name+"_up", 1, rank, width).Type = gguf.Q8_0
 	}
 	b.matrix("token_embd", math.Sqrt(float64(b.hidden)), b.hidden, vocab)
-	addLink("output_hc", "_down", 2, 0)
+	addLink("output_hc", 2)
 	b.matrix("output", 1, b.hidden, vocab)
 	addLayer := func() {
-		addLink("hc_attn", "_down_inject", 1, residualStreams)
+		for _, name := range []string{"hc_attn", "hc_ffn"} {
+			addLink(name, 1)
+			b.exactMatrix(name+"_inject", 2, width, residualStreams)
+		}
 		if attends(b.layer) {
 			b.gatedAttention(heads, kvHeads, headSize)
 			b.halfMatrix("indexer.q_proj", 1, b.hidden, indexHeads*indexSize)
@@ -58,12 +61,13 @@ func flashNext(b *blueprint, vocab int) {
 			b.norm("indexer.q_norm", 1, indexSize)
 			b.norm("indexer.k_norm", 1, indexSize)
 		} else {
-			b.matrix("attn_qkv_gate", 1, b.hidden, mixed+values)
+			b.matrix("attn_qkv", 1, b.hidden, mixed)
+			b.matrix("attn_gate", 1, b.hidden, values)
 			b.exactMatrix("ssm_conv1d", 1, taps, mixed)
-			b.matrix("ssm_beta_alpha", 1, b.hidden, 2*valueHeads)
+			b.matrix("ssm_alpha", 1, b.hidden, valueHeads)
+			b.matrix("ssm_beta", 1, b.hidden, valueHeads)
 			b.deltaRule(valueHeads, stateSize)
 		}
-		addLink("hc_ffn", "_down_inject", 1, residualStreams)
 		b.expertsWithGatedShared(expertSize, experts)
 	}
 	for range b.eachLayer {
@@ -74,7 +78,7 @@ func flashNext(b *blueprint, vocab int) {
 		b.predictionHead(func() {
 			addLayer()
 			b.norm("nextn.hnorm", 1, width)
-			addLink("nextn.hc_head", "_down", 2, 0)
+			addLink("nextn.hc_head", 2)
 		})
 	}
 }
@@ -104,6 +108,6 @@ func addNGrams(b *blueprint) {
 	for _, norm := range []string{"key", "query", "conv"} {
 		b.norm("ple_norm_"+norm, 1, width)
 	}
-	b.exactMatrix("ple_conv1d", b.layerGain(), taps, width).Type = gguf.F16
+	b.exactMatrix("ple_conv1d", b.layerGain(), taps, width)
 	b.layer = -1
 }

@@ -74,7 +74,7 @@ func glm53Flash(b *blueprint, vocab int) {
 		heads, headSize, latent, queryRank = 64, 256, 512, 1536
 		stateSize, taps                    = 128, 4
 		width                              = heads * stateSize
-		indexHeads, indexSize, blockSize   = 32, 128, 16
+		indexHeads, indexSize, blockSize   = 32, 128, 4
 		experts, expertSize, denseSize     = 288, 2048, 12288
 	)
 	attends := func(layer int) bool { return layer%4 == 3 || layer == b.layers }

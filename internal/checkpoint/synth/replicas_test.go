@@ -17,10 +17,12 @@ func TestReplicasHaveThePublishedTensors(t *testing.T) {
 		billions string
 		gib      string
 	}{
-		"qwen3-30b-a3b":   {map[gguf.Type]int{gguf.F32: 241, gguf.Q4_K: 289, gguf.Q6_K: 49}, 579, "30.53", "17.28"},
-		"gpt-oss-20b":     {map[gguf.Type]int{gguf.F32: 289, gguf.Q8_0: 98, gguf.MXFP4: 72}, 459, "20.91", "11.27"},
-		"qwen3.5-35b-a3b": {tensors: 733, billions: "34.66"},
-		"gemma-4-26b-a4b": {tensors: 658, billions: "25.23"},
+		"qwen3-30b-a3b":      {map[gguf.Type]int{gguf.F32: 241, gguf.Q4_K: 289, gguf.Q6_K: 49}, 579, "30.53", "17.28"},
+		"gpt-oss-20b":        {map[gguf.Type]int{gguf.F32: 289, gguf.Q8_0: 98, gguf.MXFP4: 72}, 459, "20.91", "11.27"},
+		"qwen3.5-35b-a3b":    {tensors: 733, billions: "34.66"},
+		"gemma-4-26b-a4b":    {tensors: 658, billions: "25.23"},
+		"qwen3.8-flash-next": {tensors: 1224, billions: "176.94"},
+		"inkling-2-mini":     {tensors: 704, billions: "26.07"},
 	} {
 		b, err := Replica{Of: name}.blueprint()
 		if err != nil {

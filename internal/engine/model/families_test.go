@@ -41,7 +41,7 @@ func relativeError(got, want []float32) float64 {
 const tolerance = 0.003
 
 func TestFamiliesMatchTransformers(t *testing.T) {
-	for _, family := range append(testmodel.Families(), "qwen3_yarn") {
+	for _, family := range append(testmodel.Families(), "qwen3_yarn", "deepseek4_long") {
 		if got := logitError(t, family, unchanged); !(got < tolerance) {
 			t.Errorf("%s has an error of %.4f", family, got)
 		}
@@ -51,13 +51,10 @@ func TestFamiliesMatchTransformers(t *testing.T) {
 // The two checkpoints round YaRN's blend in opposite ways.
 func TestAFileSaysHowYarnRounds(t *testing.T) {
 	for family, truncates := range map[string]bool{"qwen3_yarn": true, "gpt_oss": false} {
-		for _, setting := range []bool{true, false} {
-			got := changedError(t, family, func(c *fileCopy) {
-				architecture, _ := c.Metadata.Text("general.architecture")
-				c.Metadata[architecture+".rope.scaling.yarn_truncate"] = setting
-			})
-			if got < tolerance != (setting == truncates) {
-				t.Errorf("%s with a yarn_truncate of %v has an error of %.4f", family, setting, got)
+		for _, value := range []bool{true, false} {
+			got := changedError(t, family, setting("rope.scaling.yarn_truncate", value))
+			if got < tolerance != (value == truncates) {
+				t.Errorf("%s with a yarn_truncate of %v has an error of %.4f", family, value, got)
 			}
 		}
 	}
@@ -165,4 +162,18 @@ func TestEveryFeatureMovesTheLogits(t *testing.T) {
 		{"gemma4_moe", "layer scale", each(func(a *addition) { a.sumScale = nil })},
 		{"gemma4_moe", "softcap", func(m *Model) { m.logitLimit = 0 }},
 	})
+}
+
+// fileChanges are by the name of the feature that each switches off.
+type fileChanges map[string]func(*fileCopy)
+
+// checkFileFeatures is checkFeatures for features that a change to the file can switch off.
+func checkFileFeatures(t *testing.T, family string, changes fileChanges) {
+	for name, change := range changes {
+		t.Run(family+" without its "+name, func(t *testing.T) {
+			if got := changedError(t, family, change); !(got > 2*tolerance) {
+				t.Errorf("the error is only %.4f", got)
+			}
+		})
+	}
 }

@@ -30,7 +30,7 @@ func TestEveryFeatureOfGLMMovesTheLogits(t *testing.T) {
 
 func TestGLMIsRefusedByName(t *testing.T) {
 	checkRefusals(t, familyPath(t, "glm4moe"), spoils{
-		"expert_gating_func is not supported":     set("glm4moe.expert_gating_func", uint32(4)),
+		"expert_gating_func is not supported":     set("glm4moe.expert_gating_func", uint32(3)),
 		"expert_weights_scale must be":            set("glm4moe.expert_weights_scale", float32(-1)),
 		"expert_weights_norm must be":             set("glm4moe.expert_weights_norm", "yes"),
 		"expert_group_count does not suit":        set("glm4moe.expert_group_count", uint32(3)),

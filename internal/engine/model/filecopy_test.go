@@ -4,6 +4,7 @@ import (
 	"io"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
@@ -49,4 +50,39 @@ func encode(kind gguf.Type, values []float32) []byte {
 	data := make([]byte, kind.RowBytes(len(values)))
 	check(quant.Quantize(kind, data, values))
 	return data
+}
+
+// setting changes one of the architecture's.
+func setting(key string, value any) func(*fileCopy) {
+	return func(c *fileCopy) {
+		architecture, _ := c.Metadata.Text("general.architecture")
+		c.Metadata[architecture+"."+key] = value
+	}
+}
+
+// filled gives one value to all tensors whose names contain part.
+func filled(part string, value float32) func(*fileCopy) {
+	return func(c *fileCopy) {
+		for _, tensor := range c.Tensors {
+			if strings.Contains(tensor.Name, part) {
+				c.data[tensor.Name] = encode(tensor.Type, slices.Repeat([]float32{value}, tensor.Values()))
+			}
+		}
+	}
+}
+
+// cut replaces the matrix with a name, in each layer that has it, with matrices of its rows.
+func (c *fileCopy) cut(name string, parts ...part) {
+	for _, tensor := range slices.Clone(c.Tensors) {
+		prefix, ok := strings.CutSuffix(tensor.Name, name+".weight")
+		if !ok {
+			continue
+		}
+		values, shape := c.floats(tensor.Name)
+		c.Tensors = slices.DeleteFunc(c.Tensors, func(t gguf.Tensor) bool { return t.Name == tensor.Name })
+		for _, one := range parts {
+			c.add(prefix+one.name+".weight", tensor.Type, values[:one.rows*shape[0]], shape[0], one.rows)
+			values = values[one.rows*shape[0]:]
+		}
+	}
 }

@@ -7,11 +7,17 @@ import (
 
 	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/test/testmodel"
+	"github.com/sluice/sluice/kernels"
 )
+
+// withStreams lists the families whose residual stream is more than one hidden state.
+func withStreams() []string {
+	return []string{"qwen4exp", "inkling2", "inkling2_loop", "deepseek4", "deepseek4_long", "glm5-next"}
+}
 
 // eachMixedFamily gives test the families whose layers differ, with the logits of a prompt in one pass.
 func eachMixedFamily(t *testing.T, test func(t *testing.T, path string, tokens []int32, want []float32)) {
-	for _, family := range []string{"gpt_oss", "qwen3_5", "qwen3_5_moe", "nemotron_h_moe", "gemma4_moe", "glm4moe", "deepseek2"} {
+	for _, family := range append(withStreams(), "gpt_oss", "qwen3_5", "qwen3_5_moe", "nemotron_h_moe", "gemma4_moe", "glm4moe", "deepseek2") {
 		t.Run(family, func(t *testing.T) {
 			path, tokens, _ := testmodel.Family(t, family)
 			r := newRig(t, path, 1, unchanged)
@@ -55,9 +61,12 @@ func TestARangeForEachLayerChangesNoBit(t *testing.T) {
 	eachMixedFamily(t, func(t *testing.T, path string, tokens []int32, want []float32) {
 		var ranges []*rig
 		var sequences []Segment
-		for layer := 0; layer == 0 || layer < ranges[0].Layers; layer++ {
-			r := newRig(t, path, 1, func(m *Model) { check(m.Select(Selection{exact: Range{layer, layer + 1}})) })
-			ranges, sequences = append(ranges, r), append(sequences, r.newSequence())
+		_, whole := describe(t, path)
+		for first, end := 0, 1; end <= whole.Layers; end++ {
+			if end == whole.Layers || !whole.isJoined[end] {
+				r := newRig(t, path, 1, func(m *Model) { check(m.Select(Selection{exact: Range{first, end}})) })
+				ranges, sequences, first = append(ranges, r), append(sequences, r.newSequence()), end
+			}
 		}
 		var got []float32
 		for _, chunk := range [][2]int{{0, 30}, {30, len(tokens)}} {
@@ -143,7 +152,7 @@ func TestWidePagesGiveTheBitsOfRingsInOneBatch(t *testing.T) {
 }
 
 func TestASavedStateResumesWithTheSameBits(t *testing.T) {
-	for _, family := range []string{"qwen3_5", "qwen3_5_moe", "nemotron_h_moe", "gemma4_moe"} {
+	for _, family := range append(withStreams(), "qwen3_5", "qwen3_5_moe", "nemotron_h_moe", "gemma4_moe") {
 		path, _, _ := testmodel.Family(t, family)
 		r, tokens := newRig(t, path, 2, unchanged), randomTokens(400)
 		for _, after := range []int{1, 37, ringRows, 301, len(tokens) - 1} {
@@ -163,7 +172,7 @@ func TestASavedStateResumesWithTheSameBits(t *testing.T) {
 }
 
 func TestADecodeStepAllocatesNothing(t *testing.T) {
-	for _, family := range []string{"qwen3_5", "qwen3_5_moe", "nemotron_h_moe_latent", "gemma4_moe", "glm4moe", "deepseek2"} {
+	for _, family := range append(withStreams(), "qwen3_5", "qwen3_5_moe", "nemotron_h_moe_latent", "gemma4_moe", "glm4moe", "deepseek2") {
 		path, tokens, _ := testmodel.Family(t, family)
 		r := newRig(t, path, 1, unchanged)
 		sequence := r.newSequence()
@@ -177,6 +186,49 @@ func TestADecodeStepAllocatesNothing(t *testing.T) {
 		}
 		if allocations := testing.AllocsPerRun(20, step); allocations > 0 {
 			t.Errorf("a step of %s allocates %v times", family, allocations)
+		}
+	}
+}
+
+// With all scores equal, the indexer's rule for ties decides alone.
+func TestTiedBlocksAreChosenAlikeInAnyBatch(t *testing.T) {
+	for family, queries := range map[string]string{"qwen4exp": "indexer.q_proj", "deepseek4": "indexer.attn_q_b", "glm5-next": "indexer.attn_q_b"} {
+		path, tokens := changedCopy(t, familyPath(t, family), filled(queries, 0)), randomTokens(150)
+		r, crowded := newRig(t, path, 1, unchanged), newRig(t, path, 3, unchanged)
+		var got []float32
+		sequence, mate := crowded.newSequence(), crowded.newSequence()
+		for from := 0; from < len(tokens); from += 6 {
+			got = append(got, crowded.run(mate.at(tokens[1:], from/2, from/2+3), sequence.at(tokens, from, from+6))...)
+		}
+		if !slices.Equal(got, r.run(r.newSequence().at(tokens, 0, len(tokens)))) {
+			t.Errorf("%s has other logits", family)
+		}
+	}
+}
+
+func TestASequenceWithConvolutionsTakesBackItsLastTokens(t *testing.T) {
+	r, tokens := newRig(t, familyPath(t, "inkling2_loop"), 1, unchanged), randomTokens(100)
+	const kept = 60
+	want := r.run(r.newSequence().at(tokens, 0, len(tokens)))[kept*r.Vocab:]
+	sequence := r.newSequence()
+	r.run(sequence.at(slices.Concat(tokens[:kept], tokens[:MaxTakenBack]), 0, kept+MaxTakenBack))
+	if r.IsRecurrent || !slices.Equal(r.run(sequence.at(tokens, kept, len(tokens))), want) {
+		t.Error("the logits depend on the tokens that were taken back")
+	}
+}
+
+func TestSparseAttentionWithQuantizedKVChangesNoBitInChunks(t *testing.T) {
+	for _, family := range []string{"qwen4exp", "deepseek4", "glm5-next"} {
+		path, tokens, want := testmodel.Family(t, family)
+		r := newRig(t, path, 2, func(m *Model) { m.UseKVType(kernels.KVQ8) })
+		whole, sequence := r.run(r.newSequence().at(tokens, 0, len(tokens))), r.newSequence()
+		var got []float32
+		for from := range tokens {
+			got = append(got, r.run(sequence.at(tokens, from, from+1))...)
+		}
+		off := relativeError(whole[len(whole)-len(want)*r.Vocab:], slices.Concat(want...))
+		if !slices.Equal(got, whole) || !(off < 0.1) {
+			t.Errorf("%s has other logits in chunks, or its error of %.4f is too large", family, off)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -11,10 +12,11 @@ import (
 
 // addScales makes a file look like one of NVFP4: each matrix is larger by a power of two, which its scale undoes exactly.
 func (c *fileCopy) addScales() {
+	noMatrix := regexp.MustCompile(`conv(1d.*)?$|norm|_(ape|clip|query|rel_bias|tid2eid)$`)
 	for i, tensor := range c.Tensors {
 		name, isWeights := strings.CutSuffix(tensor.Name, ".weight")
 		_, hasScale := c.data[name+".scale"]
-		if !isWeights || len(tensor.Shape) == 1 || hasScale || strings.Contains(name, "conv") || strings.Contains(name, "norm") {
+		if !isWeights || len(tensor.Shape) == 1 || hasScale || noMatrix.MatchString(name) {
 			continue
 		}
 		scales := make([]float32, 1)

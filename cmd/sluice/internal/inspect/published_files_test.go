@@ -2,7 +2,12 @@
 
 package inspect
 
-import "slices"
+import (
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+)
 
 // The settings of published files, as llama.cpp and ik_llama.cpp print them. A number with a point is F32, and
 // one without is U32. A key that starts with a dot is the tokenizer's. A later value replaces an earlier one.
@@ -67,7 +72,7 @@ const (
 // publishedFiles has what public logs say of real files. A source is a thread on GitHub. Of those marked "in part",
 // only excerpts could be read: the settings between them follow llama.cpp's converter, and missing figures are left out.
 func publishedFiles() []publishedFile {
-	return slices.Concat(deepSeek2Files(), []publishedFile{{
+	return slices.Concat(deepSeek2Files(), partlyKnownFiles(), []publishedFile{{
 		name: "GLM-4.5-Air IQ4_KSS", source: "ikawrakow/ik_llama.cpp#675", replica: "glm-4.5-air", settings: glm45Air,
 		tensors: 803, types: "F32=331 Q8_0 IQ4_NL", billions: "110.469", // and types of ik_llama.cpp's own
 	}, {
@@ -132,5 +137,37 @@ func deepSeek2Files() []publishedFile {
 	}, {
 		name: "GLM-4.7-Flash without a gating function", source: "ggml-org/llama.cpp#18980, in part",
 		replica: "glm-4.7-flash", settings: glm47Flash,
+	}}
+}
+
+// partlyKnownFiles are known from excerpts of logs, and from users' listings of their headers.
+func partlyKnownFiles() []publishedFile {
+	list := func(entries string, times int) string { return strings.Repeat(entries+",", times-1) + entries }
+	deepSeekV4 := `attention.compress_ratios=[0,0,` + list("4,128", 20) + `,4,0] swiglu_clamp_exp=[` + list("10.0", 43) + `]
+		attention.compress_rope_freq_base=160000.0 attention.indexer.top_k=512 block_count=43 .pre=joyai-llm `
+	return []publishedFile{{
+		name: "Qwen3.8-Flash-Next UD-IQ1_S", source: "listings of unsloth/Qwen3.8-Flash-Next-GGUF", replica: "qwen3.8-flash-next",
+		isPartial: true, settings: `ple.layers=[1] ple.ngram_size=3 ple.heads_per_ngram=8 ple.conv_kernel=4 ple.eos_token_id=248044
+			ple.layer_multipliers=[23703573157769,20109073645365,8052911324071] embedding_length_per_layer_input=160`,
+		tensors: 1224, types: "IQ1_S IQ2_XXS IQ4_NL Q5_K Q6_K Q8_0", billions: "176.94",
+	}, {
+		name: "Inkling-2-Mini Q4_K_M", source: "a listing of nokeepai's file", replica: "inkling-2-mini", isPartial: true,
+		settings: `attention.head_count=[` + list("24", 24) + `] attention.head_count_kv=[` + list("8", 24) + `] attn_res.block_size=6
+			attention.sliding_window_pattern=[` + list("true,true,true,true,true,false", 4) + `] attention.qk_clip=22.627417
+			loop.start=6 loop.end=18 loop.count=3 loop.gate_rank=64 loop.varying=false vocab_size=201024 vocab_size_unpadded=200058`,
+		tensors: 704, types: "Q4_K Q5_0 Q6_K Q8_0", billions: "26.070385",
+	}, {
+		name: "DeepSeek-V4-Flash-0731 IQ3_XXS", source: "ikawrakow/ik_llama.cpp#2218", replica: "deepseek-v4-flash",
+		isPartial: true, settings: deepSeekV4, types: "IQ3_XXS Q8_0",
+	}, {
+		name: "DeepSeek-V4-Flash that counts a head which it lacks", source: "antirez/llama.cpp-deepseek-v4-flash#11",
+		replica: "deepseek-v4-flash", isPartial: true, settings: deepSeekV4 + "nextn_predict_layers=1",
+		layout: func(tensors []gguf.Tensor) []gguf.Tensor {
+			return slices.DeleteFunc(tensors, func(t gguf.Tensor) bool { return strings.HasPrefix(t.Name, "blk.43.") })
+		},
+	}, {
+		name: "GLM-5.3-Flash UD-Q4_K_XL", source: "listings of unsloth/GLM-5.3-Flash-GGUF", replica: "glm-5.3-flash",
+		isPartial: true, settings: "block_count=46 nextn_predict_layers=1 attention.indexer.index_share_mtp=true",
+		tensors: 1412, types: "Q4_K Q5_K Q6_K Q8_0",
 	}}
 }

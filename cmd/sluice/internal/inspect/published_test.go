@@ -22,6 +22,7 @@ type publishedFile struct {
 	name, source string
 	replica      string
 	settings     string
+	isPartial    bool // the replica has the other settings
 	layout       func([]gguf.Tensor) []gguf.Tensor
 
 	tensors int
@@ -78,7 +79,8 @@ func (p publishedFile) header(t *testing.T) *gguf.Header {
 	dealTypes(h.Tensors, strings.Fields(p.types))
 	architecture, _ := h.Metadata.Text("general.architecture")
 	maps.DeleteFunc(h.Metadata, func(key string, _ any) bool {
-		return strings.HasPrefix(key, architecture+".") || strings.HasSuffix(key, "_token_id") || strings.HasSuffix(key, "_token")
+		isSetting := strings.HasPrefix(key, architecture+".") || strings.HasSuffix(key, "_token_id") || strings.HasSuffix(key, "_token")
+		return isSetting && !p.isPartial
 	})
 	for word := range strings.FieldsSeq(p.settings) {
 		key, text, _ := strings.Cut(word, "=")
@@ -104,6 +106,15 @@ func parseSetting(text string) any {
 		return value
 	}
 	if value, ok := parseAs[[]int32](text); ok {
+		return value
+	}
+	if value, ok := parseAs[[]uint64](text); ok {
+		return value
+	}
+	if value, ok := parseAs[[]float32](text); ok {
+		return value
+	}
+	if value, ok := parseAs[[]bool](text); ok {
 		return value
 	}
 	return text

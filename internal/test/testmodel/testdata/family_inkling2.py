@@ -46,7 +46,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
 
 
 def adjust(_name: str, model: Any) -> None:
-    torch.manual_seed(4)  # one with which no choice of experts is so close that half precision decides it
+    torch.manual_seed(1)  # one with which no choice of experts is so close that half precision decides it
     for part, weight in model.state_dict().items():
         if part.endswith("query"):
             weight.normal_(0, 1)
