@@ -94,7 +94,7 @@ func TestZeroedValuesChangeOnlyTheirStream(t *testing.T) {
 // In the first layer a key depends on its token and its position alone, so a prefill of the kept tokens is a reference.
 func TestMovedKeysAreThoseOfTheirNewPositions(t *testing.T) {
 	paths := map[string]string{"granite": testmodel.GGUF(t, "moe", "bf16")}
-	refusingEdits := []string{"qwen3_5", "qwen3next", "nemotron", "gemma4", "deepseek2"}
+	refusingEdits := []string{"qwen3_5", "qwen3next", "nemotron", "gemma4", "deepseek", "qwen4exp", "inkling2", "glm5-next"}
 	for _, family := range testmodel.Families() {
 		if !slices.ContainsFunc(refusingEdits, func(prefix string) bool { return strings.HasPrefix(family, prefix) }) {
 			paths[family], _, _ = testmodel.Family(t, family)

@@ -100,7 +100,7 @@ func startStack(t *testing.T) (sluice, httpAddress, natsURL string) {
 	// Of a flag that is given twice, the later holds.
 	background(t, sluice, append(stack.Services["orchestrator"].Command, "--listen", httpAddress,
 		"--nats-listen", natsAddress)...)
-	model := testmodel.GGUF(t, "moe", "q8_0")
+	model, _, _ := testmodel.Family(t, "qwen4exp") // whose n-gram table has a panel
 	for _, layers := range []string{"1/2", "2/2"} {
 		background(t, sluice, append(stack.Services["worker"].Command, "--nats", "nats://"+natsAddress,
 			"--model", model, "--layers", layers, "--replica", "part-"+layers[:1], "--expert-cache", "40%", "--threads", "1")...)

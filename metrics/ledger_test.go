@@ -14,7 +14,9 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
 )
@@ -62,6 +64,7 @@ func TestInjectedDelayLandsInItsLedgerEntry(t *testing.T) {
 		}},
 		{"slow link", "transfer", delayOnTheLink},
 		{"slow disk", "expert_wait", delayOnDisk},
+		{"slow disk under a table", "table_wait", delayInTheTable},
 		{"slow copy to a GPU", "expert_copy", delayOnTheWayToVRAM},
 		{"slow decode", "decode", func(t *testing.T, d *delay) call {
 			p := newPipeline(t, experts.Options{})
@@ -103,6 +106,9 @@ func checkLedger(t *testing.T, got call, entry string, delayMS float64) {
 	t.Logf("delay %.1f ms, %s %.1f ms, ledger %.1f ms, caller %.1f ms", delayMS, entry, ledger[entry], ledger.TotalMS(), callerMS)
 	if math.Abs(ledger[entry]-delayMS) > 0.1*delayMS || got.Stats.Bottleneck != entry {
 		t.Errorf("the delay is not in %s: %v", entry, ledger)
+	}
+	if _, ok := ledger["table_wait"]; ok != (entry == "table_wait") {
+		t.Errorf("table_wait is there without a table, or lacks with one: %v", ledger)
 	}
 	if total := ledger.TotalMS(); math.Abs(total-got.Stats.E2E.TotalMS) > 0.001 || total > callerMS || total < delayMS {
 		t.Errorf("the total is off: e2e_total_ms is %v", got.Stats.E2E.TotalMS)
@@ -175,6 +181,23 @@ func delayOnDisk(t *testing.T, d *delay) call {
 		serving.Store(true)
 		return inner(ctx, task)
 	})
+	return p.runOne()
+}
+
+// Once the expert cache has every expert, only the table is read.
+func delayInTheTable(t *testing.T, d *delay) call {
+	var serving atomic.Bool
+	path, _, _ := testmodel.Family(t, "qwen4exp")
+	p := newPipelineFor(t, path, engine.Config{Threads: 1, Experts: experts.Options{WrapReader: func(file io.ReaderAt) io.ReaderAt {
+		return readerFunc(func(p []byte, offset int64) (int, error) {
+			if serving.Load() {
+				d.strike()
+			}
+			return file.ReadAt(p, offset)
+		})
+	}}})
+	p.await(func() bool { return !p.engine.Snapshot().ExpertCache.Warming })
+	serving.Store(true)
 	return p.runOne()
 }
 

@@ -24,6 +24,7 @@ import (
 
 // pipeline is the real stages on the tiny model, a real broker, and no worker yet.
 type pipeline struct {
+	engine                       *engine.Engine
 	t                            *testing.T
 	broker                       *broker.Server
 	prefill, decode, postprocess stages.Spec
@@ -53,7 +54,11 @@ func newPipeline(t *testing.T, cache experts.Options) *pipeline {
 }
 
 func newPipelineOn(t *testing.T, config engine.Config) *pipeline {
-	file := must(gguf.Open(testmodel.GGUF(t, "moe", "q8_0")))(t)
+	return newPipelineFor(t, testmodel.GGUF(t, "moe", "q8_0"), config)
+}
+
+func newPipelineFor(t *testing.T, path string, config engine.Config) *pipeline {
+	file := must(gguf.Open(path))(t)
 	t.Cleanup(func() { file.Close() })
 	e := must(engine.Open(t.Context(), file, config))(t)
 	t.Cleanup(func() { e.Close() })
@@ -65,7 +70,7 @@ func newPipelineOn(t *testing.T, config engine.Config) *pipeline {
 	}
 	p := &pipeline{
 		t: t, broker: brokertest.Start(t, broker.Config{Listen: "127.0.0.1:0"}), prefill: spec(0), decode: spec(1),
-		postprocess: spec(2),
+		postprocess: spec(2), engine: e,
 	}
 	p.front = p.startOrchestrator()
 	return p

@@ -64,6 +64,9 @@ func (r *Request) addParts(stageID int, parts []Part) {
 			StageID: stageID, Layers: from.Layers, Replica: from.Replica, ComputeMS: values.Measured(from.ComputeMS),
 			ExpertWaitMS: values.Measured(from.ExpertWaitMS), QueueWaitMS: values.Measured(from.QueueWaitMS),
 		}
+		if from.TableWaitMS != nil {
+			part.TableWaitMS = new(values.Measured(*from.TableWaitMS))
+		}
 		if from.Experts != nil {
 			part.Experts = new(from.Experts.measured())
 			part.Experts.Prediction = nil // the job's record has it

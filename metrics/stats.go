@@ -3,6 +3,8 @@ package metrics
 import (
 	"cmp"
 	"slices"
+
+	"github.com/sluice/sluice/metrics/internal/values"
 )
 
 // Stats says where the time of one job went.
@@ -71,7 +73,8 @@ type Part struct {
 	Replica      string   `json:"replica,omitempty"`
 	ComputeMS    float64  `json:"compute_ms"`
 	ExpertWaitMS float64  `json:"expert_wait_ms"`
-	QueueWaitMS  float64  `json:"queue_wait_ms"` // behind other passes
+	TableWaitMS  *float64 `json:"table_wait_ms,omitempty"` // only of the part that reads an n-gram table
+	QueueWaitMS  float64  `json:"queue_wait_ms"`           // behind other passes
 	Experts      *Experts `json:"experts,omitempty"`
 	// Hop leads to the next part, or from the last to the first. Only a stage's report has it: in Stats it is an edge.
 	Hop *Edge `json:"hop,omitempty"`
@@ -90,6 +93,9 @@ func (p Part) AddTo(sums []Part) []Part {
 	sum.ComputeMS += p.ComputeMS
 	sum.ExpertWaitMS += p.ExpertWaitMS
 	sum.QueueWaitMS += p.QueueWaitMS
+	if p.TableWaitMS != nil {
+		sum.TableWaitMS = new(values.OrZero(sum.TableWaitMS) + *p.TableWaitMS)
+	}
 	if p.Experts != nil {
 		sum.Experts = new(*cmp.Or(sum.Experts, &Experts{}))
 		sum.Experts.Add(*p.Experts)
@@ -112,6 +118,7 @@ const (
 	LedgerTransfer   = "transfer"    // data on its way between stages, or between parts of a model
 	LedgerExpertWait = "expert_wait" // compute stood idle for an expert
 	LedgerExpertCopy = "expert_copy" // a GPU stood idle for the copy of an expert from RAM
+	LedgerTableWait  = "table_wait"  // compute stood idle for rows of an n-gram table
 	LedgerBatchWait  = "batch_wait"  // ready, and not in the running step
 	LedgerRetry      = "retry"       // lost to an attempt that failed
 	LedgerOther      = "other"       // what nothing measured
@@ -120,7 +127,8 @@ const (
 // LedgerEntries lists those entries.
 func LedgerEntries() []string {
 	return []string{
-		LedgerQueue, LedgerPreprocess, LedgerTransfer, LedgerExpertWait, LedgerExpertCopy, LedgerBatchWait, LedgerRetry, LedgerOther,
+		LedgerQueue, LedgerPreprocess, LedgerTransfer, LedgerExpertWait, LedgerExpertCopy, LedgerTableWait, LedgerBatchWait,
+		LedgerRetry, LedgerOther,
 	}
 }
 

@@ -40,6 +40,10 @@ type Engine struct {
 	GPU          string       `json:"gpu,omitempty"`          // its index and name
 	VRAMBytes    int64        `json:"vram_bytes,omitempty"`   // all that it holds on a GPU
 	ExpertCache  *ExpertCache `json:"expert_cache,omitempty"` // absent for a dense model
+
+	// Only a part of a split model has these, which describe all of the model's layers.
+	JoinedLayers []int `json:"joined_layers,omitempty"` // that must be in one part with the layer before them
+	LayerVisits  []int `json:"layer_visits,omitempty"`  // of a token, by layer; absent without a loop
 }
 
 // ExpertCache is a process's expert cache. Its counts run from the process's start.

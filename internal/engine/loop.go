@@ -156,14 +156,14 @@ func (e *Engine) begin(b *batch) {
 	}
 	start := time.Now()
 	e.unlocked(func() { b.pass.Begin(b.segments) })
-	b.charge(start, 0)
+	b.charge(start, model.Waits{})
 }
 
-func (b *batch) charge(start time.Time, waited time.Duration) {
+func (b *batch) charge(start time.Time, waits model.Waits) {
 	now := time.Now()
 	for _, c := range b.calls {
 		if c != nil {
-			c.charge(now.Sub(start), waited, now)
+			c.charge(now.Sub(start), waits, now)
 		}
 	}
 }
@@ -171,11 +171,11 @@ func (b *batch) charge(start time.Time, waited time.Duration) {
 // step computes one layer, or some of the logits of a pass that has many, and returns how long that took. At the pass's end, or
 // after an error, it empties the batch: the result is committed to its calls, or the pass is sent to the next part.
 func (e *Engine) step(b *batch) (elapsed time.Duration) {
-	var waited time.Duration
+	var waits model.Waits
 	var err error
 	start, p := time.Now(), &e.split
 	if !b.pass.IsDone() {
-		e.unlocked(func() { waited, err = e.hardware.Step(b.pass, b.kind == decodePass) })
+		e.unlocked(func() { waits, err = e.hardware.Step(b.pass, b.kind == decodePass) })
 	}
 	isDone := err == nil && b.pass.IsDone()
 	switch {
@@ -189,7 +189,7 @@ func (e *Engine) step(b *batch) (elapsed time.Duration) {
 		e.unlocked(func() { err = b.pass.Logits(b.deliver) })
 	}
 	e.layers.Add(1)
-	b.charge(start, waited)
+	b.charge(start, waits)
 	elapsed = time.Since(start)
 	if e.layerTime != nil {
 		elapsed = e.layerTime(b)

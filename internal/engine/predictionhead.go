@@ -157,7 +157,7 @@ func (e *Engine) runHead(step []*call) (err error) {
 			}
 		})
 	})
-	(&batch{calls: step}).charge(start, waited)
+	(&batch{calls: step}).charge(start, model.Waits{Experts: waited})
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice/internal/engine/draft"
 	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/engine/paging"
 	"github.com/sluice/sluice/internal/engine/rank"
 	"github.com/sluice/sluice/internal/engine/ring"
@@ -219,7 +220,7 @@ func (s *Sequence) submit(c *call) error {
 			c.table.SetPromptKey(c.promptHash)
 		}
 		c.ticket.BeginCall(c)
-		c.usage.Parts = e.split.newPartMetrics()
+		c.usage.Parts, c.usage.HasTable = e.newPartMetrics(), e.model.HasTableIn(model.Range{End: e.model.Layers})
 		return nil
 	})
 	if err != nil {

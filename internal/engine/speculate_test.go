@@ -80,9 +80,15 @@ func withFreeRows(e *Engine) *Engine {
 	return setLayerTime(e, func(int) time.Duration { return time.Second })
 }
 
+func TestASequenceCanTakeBackTheDeepestDraft(t *testing.T) {
+	if model.MaxTakenBack < draft.MaxDepth {
+		t.Errorf("a step may have %d drafts, and a state can forget only %d positions", draft.MaxDepth, model.MaxTakenBack)
+	}
+}
+
 func TestDraftsChangeNoLogit(t *testing.T) {
 	paths := map[string]string{"moe": testmodel.GGUF(t, "moe", "q8_0")}
-	for _, family := range []string{"qwen3_5_moe", "nemotron_h_moe", "gemma4_moe"} {
+	for _, family := range []string{"qwen3_5_moe", "nemotron_h_moe", "gemma4_moe", "qwen4exp", "inkling2_loop", "deepseek4", "glm5-next"} {
 		paths[family], _, _ = testmodel.Family(t, family)
 	}
 	for family, path := range paths {

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/engine/paging"
 	"github.com/sluice/sluice/internal/engine/ring"
 	"github.com/sluice/sluice/internal/host/release"
-	"github.com/sluice/sluice/metrics"
 )
 
 // split is the engine's link to the other parts of a split model. Its zero value stands for a model that is not split.
@@ -45,15 +45,6 @@ func (p *split) drop(c *call) {
 			p.leader.Drop(c.ticket.ID)
 		}
 	}
-}
-
-func (p *split) newPartMetrics() (parts []metrics.Part) {
-	for _, part := range p.parts {
-		parts = append(parts, metrics.Part{
-			Replica: part.Name, Layers: part.Layers.String(), Experts: &metrics.Experts{}, Hop: &metrics.Edge{},
-		})
-	}
-	return parts
 }
 
 // Part describes this engine to the other parts.
@@ -192,7 +183,7 @@ func (e *Engine) finishPass(m *ring.Message) (err error) {
 		})
 	}
 	e.layers.Add(1)
-	b.charge(start, 0)
+	b.charge(start, model.Waits{})
 	p.inFlight = slices.Delete(p.inFlight, i, i+1)
 	b.elapsed += time.Since(b.sentAt)
 	e.commit(b, err)

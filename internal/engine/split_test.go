@@ -155,7 +155,7 @@ func testSplits(t *testing.T, path string) {
 	config := Config{Threads: 1, PrefillChunk: 40}
 	cold := open(t, path, Config{Threads: 1, Prefix: noPrefixes()})
 	splits := [][]Config{{withLayers(t, config, "1/2"), withPages(t, path, withLayers(t, config, "2/2"), 6)}}
-	if cold.info.Layers > 2 {
+	if cold.info.Layers-len(cold.model.JoinedLayers()) > 2 {
 		splits = append(splits, []Config{withLayers(t, config, "1/3"), withLayers(t, config, "2/3"),
 			withLayers(t, config, "3/3")})
 	}

@@ -114,10 +114,13 @@ func TestSameJobSameTokens(t *testing.T) {
 	}
 	withQuantizedKV("moe", moe, anyModel, "three threads", "chunks of 1 by shm", "preemption by nats", "speculation", "twins",
 		"background", "prefix hits", "prefix hits on disk")
+	withState := []string{
+		"gpt_oss", "qwen3_5_moe", "qwen3next", "nemotron_h_moe", "gemma4_moe", "qwen4exp", "inkling2", "inkling2_loop", "deepseek4", "glm5-next",
+	}
 	for _, family := range testmodel.Families() {
 		settings := map[string]setting{"by shm": anyModel["chunks of 1 by shm"], "by nats": anyModel["chunks of 7 by nats"]}
 		settings["background"], settings["speculation"] = anyModel["background"], withSpeculation
-		if slices.Contains([]string{"gpt_oss", "qwen3_5_moe", "qwen3next", "nemotron_h_moe", "gemma4_moe"}, family) { // with a state
+		if slices.Contains(withState, family) {
 			settings["batch mates"], settings["preemption by rank"] = anyModel["batch mates"], anyModel["preemption by nats"]
 			settings["partial preemption"], settings["twins"] = withPartialPreemption, withTwins
 			settings["saved states"], settings["saved states by nats"] = withSavedStates("auto"), withSavedStates("nats")

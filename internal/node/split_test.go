@@ -110,7 +110,7 @@ func TestSplitSameJobSameTokens(t *testing.T) {
 			described, err := model.Describe(file)
 			check(t, err)
 			want := runAlone(t, path, jobs)
-			for parts := 2; parts <= min(3, described.Layers); parts++ {
+			for parts := 2; parts <= min(3, described.Layers-len(described.JoinedLayers())); parts++ {
 				for transfer, config := range map[string]engine.Config{
 					"shm":  {},
 					"nats": {PrefillChunk: 7, Experts: experts.Options{CacheShare: 0.01}},

@@ -31,7 +31,7 @@ func advise(s *metrics.Summary) []string {
 		if bottleneck == "decode" || recent.Ledger[metrics.LedgerExpertCopy] >= 0.05*recent.TotalMS {
 			advice = append(advice, adviseOnGPU(s.Workers)...)
 		}
-		advice = append(advice, adviseOnParts(s.Recent)...)
+		advice = append(advice, adviseOnParts(s.Recent, s.Workers)...)
 	}
 	for _, w := range s.Workers {
 		if e := w.Engine; e != nil && e.KVLimitBytes > 0 && float64(e.KVBytes) > 0.9*float64(e.KVLimitBytes) {
@@ -75,6 +75,9 @@ func remedy(bottleneck string, s *metrics.Summary) string {
 		return "Compute stands idle while experts are read: raise --expert-cache (and --memory), or use a faster disk."
 	case metrics.LedgerExpertCopy:
 		return "The GPU stands idle while experts are copied to it: choose a smaller --quant, or give them more VRAM."
+	case metrics.LedgerTableWait:
+		return "Compute stands idle while rows of the n-gram table are read, which no cache holds: " +
+			"put the model on a disk that is quick at small reads, such as a local NVMe drive."
 	case metrics.LedgerPreprocess:
 		return "Templates and tokenizing take that long: shorten the prompts, or send token ids."
 	case metrics.LedgerRetry:

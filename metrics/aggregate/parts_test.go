@@ -125,3 +125,46 @@ func TestAdviceNamesTheSettingsThatApply(t *testing.T) {
 		}
 	}
 }
+
+func TestAdviceKeepsALoopWholeAndCountsItsVisits(t *testing.T) {
+	slow, fast := metrics.Part{Layers: "0-5", ComputeMS: 100}, metrics.Part{Layers: "6-7", Replica: "b", ComputeMS: 20}
+	for _, c := range []struct {
+		engine metrics.Engine
+		want   string
+	}{
+		{metrics.Engine{JoinedLayers: []int{3, 4}}, "Give it --layers 0-1,"},
+		{metrics.Engine{JoinedLayers: []int{1, 2, 3, 4, 5}}, "Moving its boundary would gain little."},
+		{metrics.Engine{JoinedLayers: []int{1}, LayerVisits: []int{3, 3, 1, 1, 1, 1, 1, 1}}, "Give it --layers 0-1,"},
+	} {
+		if got := moveBoundary(slow, fast, &c.engine); !strings.HasPrefix(got, c.want) {
+			t.Errorf("%+v: got %q, want %q", c.engine, got, c.want)
+		}
+	}
+}
+
+func TestTheWaitForATableIsShownOnlyWhereThereIsOne(t *testing.T) {
+	f := newFixture()
+	f.splitJob([]string{"0-1", "2-3"}, 1, 1)
+	for key := range f.samples(t) {
+		if strings.Contains(key, "table_wait") {
+			t.Errorf("a model without a table has %s", key)
+		}
+	}
+	parts := []metrics.Part{{Layers: "0-1", Replica: "host-0", TableWaitMS: new(900.0)}, {Layers: "2-3", Replica: "host-1", ComputeMS: 100}}
+	for range 2 {
+		var job metrics.Request
+		job.AddStage(metrics.Stage{ID: 1, Replica: "host-0"}, nil, parts)
+		f.finish(job, time.Second, metrics.Ledger{"table_wait": 900, "decode": 100})
+	}
+	f.wantSamples(t, map[string]float64{
+		"sluice_ledger_seconds_total table_wait": 1.8, "sluice_part_table_wait_seconds_total 0-1 decode": 1.8,
+	})
+	if _, ok := f.samples(t)["sluice_part_table_wait_seconds_total 2-3 decode"]; ok {
+		t.Error("a part without the table has a wait for it")
+	}
+	advice := strings.Join(f.Summary().Advice, "\n")
+	if !strings.Contains(advice, "bottleneck is table_wait") || !strings.Contains(advice, "It waits for the n-gram table") ||
+		strings.Contains(advice, "--expert-cache") {
+		t.Errorf("the advice is %q", advice)
+	}
+}

@@ -95,9 +95,11 @@ func (s *scrape) addJobs(t *totals) {
 }
 
 func (s *scrape) addTime(t *totals, entries []string) {
-	if t.Experts == nil || t.Experts.GPU == nil {
-		entries = slices.DeleteFunc(slices.Clone(entries), func(entry string) bool { return entry == metrics.LedgerExpertCopy })
-	}
+	_, hasTable := t.Ledger[metrics.LedgerTableWait]
+	hasGPU := t.Experts != nil && t.Experts.GPU != nil
+	entries = slices.DeleteFunc(slices.Clone(entries), func(entry string) bool {
+		return entry == metrics.LedgerExpertCopy && !hasGPU || entry == metrics.LedgerTableWait && !hasTable
+	})
 	for _, entry := range entries {
 		s.counter("ledger_seconds_total", "Time on the critical path of jobs that succeeded.",
 			seconds(t.Ledger[entry]), "entry", entry)
@@ -117,6 +119,10 @@ func (s *scrape) addTime(t *totals, entries []string) {
 			seconds(part.ComputeMS), labels...)
 		s.counter("part_expert_wait_seconds_total", "Time that jobs stood idle for an expert in a part.",
 			seconds(part.ExpertWaitMS), labels...)
+		if part.TableWaitMS != nil {
+			s.counter("part_table_wait_seconds_total", "Time that jobs stood idle for rows of the n-gram table in a part.",
+				seconds(*part.TableWaitMS), labels...)
+		}
 		s.counter("part_queue_wait_seconds_total", "Time that jobs waited in a part behind other passes.",
 			seconds(part.QueueWaitMS), labels...)
 	}

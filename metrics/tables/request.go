@@ -151,6 +151,12 @@ func partGrid(parts []metrics.Part) *grid {
 	row("replica", func(p part) string { return p.Replica })
 	row("compute_ms", func(p part) string { return decimal(p.ComputeMS) })
 	row("expert_wait_ms", func(p part) string { return decimal(p.ExpertWaitMS) })
+	row("table_wait_ms", func(p part) string {
+		if p.TableWaitMS == nil {
+			return ""
+		}
+		return decimal(*p.TableWaitMS)
+	})
 	row("queue_wait_ms", func(p part) string { return decimal(p.QueueWaitMS) })
 	experts := func(p part) *metrics.Experts { return cmp.Or(p.Experts, &metrics.Experts{}) }
 	row("expert_hit_rate", func(p part) string { return hitRate(experts(p)) })

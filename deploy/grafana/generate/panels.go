@@ -116,9 +116,10 @@ func parts() row {
 	byLayers := func(title, help, metric string) panel {
 		return panel{title: title, unit: "s", help: help, queries: []query{{"layers {{layers}}", perJob(metric, "layers")}}}
 	}
-	return row{"Parts of a split model", 3, []panel{
+	return row{"Parts of a split model", 4, []panel{
 		byLayers("Compute per job", "The highest line is the slowest part.", "part_compute_seconds_total"),
 		byLayers("Wait for experts per job", "", "part_expert_wait_seconds_total"),
+		byLayers("Wait for the n-gram table per job", "Only for a model that has one.", "part_table_wait_seconds_total"),
 		byLayers("Wait behind other passes per job", "", "part_queue_wait_seconds_total"),
 	}}
 }

@@ -52,7 +52,7 @@ func (j *Job) Prompt(tokens []int32) {
 
 func (j *Job) setForecast(f predict.Forecast) {
 	j.predictor.Given = f
-	j.cache.expect(0, f.Rates, f.Tokens)
+	j.cache.expect(0, 0, f.Rates, f.Tokens)
 }
 
 // prefetch queues the experts that are predicted for the job, as many as fill half the cache.
@@ -96,6 +96,7 @@ func (j *Job) Close() {
 }
 
 // summaryHead starts a routing summary, little endian. A byte for each rate follows, which like Confidence is in 255ths.
+// A rate above 1, as in a loop, is sent as 1.
 type summaryHead struct {
 	Version    uint8
 	Source     predict.Source
@@ -114,7 +115,7 @@ func (j *Job) AppendSummary(b []byte) []byte {
 	j.cache.mu.Lock()
 	defer j.cache.mu.Unlock()
 	f := j.predictor.Forecast()
-	toByte := func(share float64) byte { return byte(math.Round(share * 255)) }
+	toByte := func(share float64) byte { return byte(math.Round(min(share, 1) * 255)) }
 	head := summaryHead{summaryVersion, f.Source, toByte(f.Confidence), j.id, uint32(f.Tokens)}
 	b, _ = binary.Append(b, binary.LittleEndian, head) // fails only for a type without a fixed size
 	for _, rate := range f.Rates {

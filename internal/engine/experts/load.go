@@ -12,7 +12,7 @@ type cause uint8
 const (
 	noCause       cause = iota
 	onDemand            // an open Fetch needs it
-	layerPrefetch       // the next layer probably will
+	layerPrefetch       // the next layer probably will, or a later one is known to
 	jobPrefetch         // a job probably will, or skipped it
 	warmUp              // the cache is warming, or its policy swaps
 )
@@ -28,6 +28,8 @@ var errAbandoned = errors.New("the load was cancelled")
 type loads struct {
 	open       []int // started, with pieces that no loader has taken
 	demanded   []int // not started; first in, first out
+	known      []int // not started; in the order in which the pass needs them
+	foreseen   []int // for later layers of the pass
 	lookahead  []int // not started; the likeliest first
 	reserved   []int // for the next layer
 	background []int // not started; first in, first out
@@ -39,7 +41,7 @@ type loads struct {
 }
 
 func (l *loads) pending() bool {
-	return len(l.open)+len(l.demanded)+len(l.lookahead)+len(l.background) > 0
+	return len(l.open)+len(l.demanded)+len(l.known)+len(l.lookahead)+len(l.background) > 0
 }
 
 // runLoader loads pieces until the tier stops.
@@ -121,11 +123,13 @@ func (t *tier) maxOutstanding(p *pool) int { return max(t.cache.shape.TopK, len(
 
 func (t *tier) startPrefetch() int {
 	l := &t.loads
-	for len(l.lookahead) > 0 {
-		key := l.lookahead[0]
-		l.lookahead = slices.Delete(l.lookahead, 0, 1)
-		if t.absent(key) && !t.entries[key].pinned() && t.start(key, layerPrefetch) {
-			return key
+	for _, queue := range [...]*[]int{&l.known, &l.lookahead} {
+		for len(*queue) > 0 {
+			key := (*queue)[0]
+			*queue = slices.Delete(*queue, 0, 1)
+			if t.absent(key) && !t.entries[key].pinned() && t.start(key, layerPrefetch) {
+				return key
+			}
 		}
 	}
 	for len(l.background) > 0 {

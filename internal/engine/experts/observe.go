@@ -21,11 +21,15 @@ func (c *Cache) observe(r Routing) {
 		c.observeDecode(r, false)
 	}
 	c.dropLookahead()
+	c.dropForeseen(c.layerOf[r.Layer] + 1)
 }
 
 // observeDecode counts the look-ups of decode rows, and lets the policy learn from them.
 func (c *Cache) observeDecode(r Routing, skipping bool) {
 	first := c.firstKey(r.Layer)
+	for _, t := range c.tiers {
+		t.policy.Visit(r.Visit)
+	}
 	for i, row := range r.Rows {
 		if !row.Decode {
 			continue
@@ -84,8 +88,9 @@ func (c *Cache) lookUpInVRAM(key int, usage *metrics.GPUExperts) bool {
 	return false
 }
 
-func (c *Cache) expect(first int, rates []float64, tokens int) {
+func (c *Cache) expect(first, visit int, rates []float64, tokens int) {
 	for _, t := range c.tiers {
+		t.policy.Visit(visit)
 		t.policy.Expect(first, rates, tokens)
 	}
 }
@@ -99,7 +104,7 @@ func (c *Cache) observePrefill(r Routing) {
 			continue
 		}
 		rows++
-		row.Job.predictor.ObservePrefill(layer, c.chosen(r, i))
+		row.Job.predictor.ObservePrefill(layer, r.Visit, c.chosen(r, i))
 		for _, expert := range c.chosen(r, i) {
 			c.rates[expert]++
 		}
@@ -108,6 +113,6 @@ func (c *Cache) observePrefill(r Routing) {
 		for expert := range c.rates {
 			c.rates[expert] /= float64(rows)
 		}
-		c.expect(first, c.rates, rows)
+		c.expect(first, r.Visit, c.rates, rows)
 	}
 }

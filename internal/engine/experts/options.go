@@ -41,7 +41,7 @@ type Options struct {
 	CacheDir   string   // without it, nothing is kept or found there
 	Trace      string   // a path to write the routing to
 
-	// WrapReader stands between the cache and its file, to inject faults and delays.
+	// WrapReader stands between the model file and the readers of experts and of an n-gram table, to inject faults and delays.
 	WrapReader store.Wrap
 }
 

@@ -35,6 +35,12 @@ type traceOutput struct {
 
 func newRecorder(model string, shape Shape, origin uint32) *recorder {
 	header := trace.Header{Model: model, Experts: shape.Experts, TopK: shape.TopK}
+	if loop := shape.loop(); loop.Visits > 1 && loop.First < loop.End {
+		header.Loop = loop
+	}
+	for _, layer := range shape.Hashed {
+		header.Hashed = append(header.Hashed, shape.layersBefore(layer))
+	}
 	for _, layer := range shape.layout().Layers {
 		header.Layers++
 		header.ExpertBytes = append(header.ExpertBytes, layer.FileBytes)
@@ -88,7 +94,7 @@ func (r *recorder) observe(routing Routing, layer int, prefill, decode bool) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	topK := r.header.TopK
+	topK, step := r.header.TopK, r.header.Loop.Step(layer, routing.Visit)
 	for i, row := range routing.Rows {
 		if len(r.outputs) == 0 || row.Decode && !decode || !row.Decode && !prefill {
 			continue
@@ -97,8 +103,8 @@ func (r *recorder) observe(routing Routing, layer int, prefill, decode bool) {
 		if r.pending[at] == nil {
 			r.pending[at] = r.header.NewLine(row.Decode, row.Token, row.Position)
 		}
-		r.pending[at].Experts[layer] = slices.Clone(routing.Experts[i*topK:][:topK])
-		r.pending[at].Weights[layer] = slices.Clone(routing.Weights[i*topK:][:topK])
+		r.pending[at].Experts[step] = slices.Clone(routing.Experts[i*topK:][:topK])
+		r.pending[at].Weights[step] = slices.Clone(routing.Weights[i*topK:][:topK])
 	}
 }
 

@@ -25,6 +25,8 @@ type Shape struct {
 	Draft []Matrix
 	// Loop counts dense layers too. A part holds all of it or none.
 	Loop Loop
+	// Hashed lists the layers whose experts follow from the token alone. Only there may a token choose an expert twice.
+	Hashed []int
 
 	before, after int // layers at each end that other parts of the model hold
 }
@@ -50,6 +52,11 @@ func (s Shape) layersBefore(layer int) (count int) {
 		count += min(len(matrices), 1)
 	}
 	return count
+}
+
+// loop is Loop among the layers that have experts.
+func (s Shape) loop() Loop {
+	return Loop{First: s.layersBefore(s.Loop.First), End: s.layersBefore(s.Loop.End), Visits: s.Loop.Visits}
 }
 
 func (s Shape) own() policy.KeyRange {

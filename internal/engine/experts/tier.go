@@ -60,6 +60,7 @@ type entry struct {
 	pins     int  // fetches that need it, and have not released it
 	loading  bool // loaders own the slot
 	reserved bool // lookahead expects it next, so it is evicted last
+	foreseen bool // a later layer of the pass is known to need it, which counts the same
 	queued   bool // waits in the background queue
 	unused   bool // prefetched, and not needed since
 
@@ -81,7 +82,7 @@ func (c *Cache) addTier(storage storage, bytes int64, rates []float64) *tier {
 	t.pools, t.poolOf = newPools(c.shape)
 	t.policy = policy.New(c.opts.Policy, policy.Config{
 		Layers: len(c.layout.Layers), Experts: c.shape.Experts, Rates: rates, Adapt: policy.DefaultAdaptation(),
-		Drafts: c.drafts,
+		Drafts: c.drafts, Loop: c.shape.loop(),
 	})
 	c.tiers = append(c.tiers, t)
 	return t
@@ -184,7 +185,7 @@ func (t *tier) victim(p *pool, evenReserved bool) int {
 		if key == none || least != none && scores[key] >= scores[least] {
 			continue
 		}
-		if e := &t.entries[key]; !e.loading && !e.pinned() && (evenReserved || !e.reserved) {
+		if e := &t.entries[key]; !e.loading && !e.pinned() && (evenReserved || !e.reserved && !e.foreseen) {
 			least = key
 		}
 	}

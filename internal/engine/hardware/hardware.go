@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"math"
 	"sync"
-	"time"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/device"
@@ -122,7 +121,7 @@ func (h *Hardware) load(ctx context.Context, file *gguf.File) (err error) {
 		routed, err = h.openExperts(file)
 	}
 	if err == nil {
-		h.table, err = m.OpenTable(file, nil, h.log)
+		h.table, err = m.OpenTable(file, h.settings.Experts.WrapReader, h.log)
 	}
 	if err != nil {
 		return err
@@ -193,16 +192,15 @@ func (h *Hardware) LeaveToKV(kvBytes int64, held *sync.Mutex) {
 
 // Step computes a pass's next layer. A device ends a prompt's layer before it returns, or the decode step that
 // comes next would queue behind it, and be charged for it.
-func (h *Hardware) Step(pass *model.Pass, isDecode bool) (waited time.Duration, err error) {
+func (h *Hardware) Step(pass *model.Pass, isDecode bool) (model.Waits, error) {
 	waits, err := pass.Step()
-	waited = waits.Experts
 	if !isDecode {
 		h.finishCPU()
 	}
 	if err == nil && h.card != nil && !isDecode {
 		err = h.card.Finish()
 	}
-	return waited, err
+	return waits, err
 }
 
 // finishCPU waits for the threads, which may still be computing from the expert cache's memory.
@@ -223,6 +221,9 @@ func (h *Hardware) NewJob() *experts.Job {
 func (h *Hardware) Describe(snapshot *metrics.Engine) {
 	if h.card != nil {
 		snapshot.GPU, snapshot.VRAMBytes = h.Budget.GPU.Name, h.card.HeldBytes()
+	}
+	if m := h.model; m.IsSplit() {
+		snapshot.JoinedLayers, snapshot.LayerVisits = m.JoinedLayers(), m.LayerVisits()
 	}
 	if h.Experts != nil {
 		snapshot.ExpertCache = new(h.Experts.Snapshot())

@@ -20,6 +20,17 @@ func (r *attentionResiduals) readLoop(s *settings) {
 	}
 }
 
+// LayerVisits returns how often a token passes through each layer, or nil if there is no loop.
+func (m *Model) LayerVisits() (visits []int) {
+	if m.Loop.Visits < 2 {
+		return nil
+	}
+	for layer := range m.Layers {
+		visits = append(visits, m.Loop.VisitsTo(layer))
+	}
+	return visits
+}
+
 // advance takes the pass to its next layer, which after a loop's last may be its first again.
 func (p *Pass) advance() {
 	loop := p.model.Loop

@@ -72,6 +72,7 @@ type scratch struct {
 
 	// These are kept so that a step allocates nothing.
 	chosen, hint experts.Routing // hint is for the cache: the next layer's likely experts, or those skipped
+	foreseen     []experts.Routing
 	factors      []float32
 	staging      []byte
 	products     []device.Product

@@ -136,9 +136,12 @@ func (p *Pass) IsDone() bool { return p.layer == p.model.Range.End }
 // Waits is how long a step stood idle for the disk or a link.
 type Waits struct{ Experts, Table time.Duration }
 
+func (w Waits) Total() time.Duration { return w.Experts + w.Table }
+
 // Step computes the next layer. After an error, the batch is lost.
 func (p *Pass) Step() (waits Waits, err error) {
 	m := p.model
+	p.foresee()
 	waits.Table, err = p.awaitTable()
 	if err == nil {
 		waits.Experts, err = p.compute(m.layers[p.layer])

@@ -160,7 +160,7 @@ func (r *routed) computeExperts(p *Pass, out, in device.Buffer, meanwhile func(n
 			r.route(p, &m.hint, p.visit, false)
 			cache.Skipped(m.hint)
 		}
-		if next, visit := r.following(p); next != nil && m.holds(next.layer) && cache.WantsLookahead(p.rows) {
+		if next, visit := r.following(p); next != nil && m.holds(next.layer) && next.expertTable() == nil && cache.WantsLookahead(p.rows) {
 			next.prefetch(p, in, visit)
 		}
 		meanwhile(normed)

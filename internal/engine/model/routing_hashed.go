@@ -4,8 +4,10 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/engine/experts"
 )
 
 // hashedRule is hash routing: a table gives each token its experts, and the router only weighs them. They are known when a pass
@@ -29,6 +31,7 @@ func (r hashedRule) bind(b *binder) routingRule {
 		b.fail("tensor %s has type %s, and must have I32", t.Name, t.Type)
 	}
 	r.table, r.scores = &expertTable{file: b.file, tensor: t, experts: b.Experts, topK: b.TopK}, make([]float32, b.Experts)
+	b.ExpertShape.Hashed = append(b.ExpertShape.Hashed, b.layer)
 	return r
 }
 
@@ -62,6 +65,28 @@ func (t *expertTable) choose(chosen []int32, p *Pass) {
 			chosen[i*t.topK+nth] = int32(expert)
 		}
 	}
+}
+
+// foresee tells the cache the experts of the range's hash-routed layers that are still to come. It is called before each layer, since
+// other passes may have run meanwhile.
+func (p *Pass) foresee() {
+	m := p.model
+	if len(m.ExpertShape.Hashed) == 0 || len(p.rows) == 0 || p.layer > slices.Max(m.ExpertShape.Hashed) {
+		return
+	}
+	known, size := m.foreseen[:0], len(p.rows)*m.TopK
+	for _, r := range m.routedLayers {
+		if table := r.expertTable(); table != nil && r.layer >= p.layer {
+			known = slices.Grow(known, 1)[:len(known)+1]
+			next := &known[len(known)-1]
+			*next = experts.Routing{Layer: r.layer, Rows: p.rows, Experts: slices.Grow(next.Experts[:0], size)[:size]}
+			table.choose(next.Experts, p)
+		}
+	}
+	if len(known) > 0 {
+		m.backend.Cache.Foresee(known)
+	}
+	m.foreseen = known
 }
 
 // expertTable is nil unless the layer is hash-routed.

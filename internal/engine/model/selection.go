@@ -15,6 +15,8 @@ type Range struct{ First, End int }
 // String names the first and the last layer, as users do.
 func (r Range) String() string { return fmt.Sprintf("%d-%d", r.First, r.End-1) }
 
+func (r Range) has(layer int) bool { return r.First <= layer && layer < r.End }
+
 // Selection is a user's choice of layers. The zero value is all of them.
 type Selection struct {
 	exact       Range
@@ -84,6 +86,16 @@ func (b *binder) joinLayers(first int) {
 	}
 }
 
+// JoinedLayers returns those with which no part may start.
+func (m *Model) JoinedLayers() (layers []int) {
+	for layer, isJoined := range m.isJoined {
+		if isJoined {
+			layers = append(layers, layer)
+		}
+	}
+	return layers
+}
+
 // cuts returns the layers with which a part may start, and then their number.
 func (m *Model) cuts() (layers []int) {
 	for layer, isJoined := range m.isJoined {
@@ -106,7 +118,7 @@ func (m *Model) bytesBetween(cuts []int) []int64 {
 	return sums
 }
 
-func (m *Model) holds(layer int) bool { return m.Range.First <= layer && layer < m.Range.End }
+func (m *Model) holds(layer int) bool { return m.Range.has(layer) }
 
 // IsSplit reports whether some layers are elsewhere.
 func (m *Model) IsSplit() bool { return m.Range != Range{0, m.Layers} }
@@ -114,16 +126,21 @@ func (m *Model) IsSplit() bool { return m.Range != Range{0, m.Layers} }
 // leaderBytesPerToken is about what the first part needs for the tokenizer and a batch's logits.
 const leaderBytesPerToken = 512
 
-// layerBytes returns the size of each layer's weights with its experts, and for the first all that comes with it.
+// layerBytes returns the size of each layer's weights with its experts, and for the first all that comes with it. A layer of
+// a loop counts once for each visit, since it is that much work.
 func (m *Model) layerBytes() []int64 {
 	sizes := make([]int64, m.Layers)
 	sizes[0] = leaderBytesPerToken * int64(m.Vocab)
 	for _, w := range m.matrices {
-		sizes[w.layer] += w.bytes()
+		if w == m.embedding || w == m.head {
+			sizes[0] += w.bytes()
+		} else {
+			sizes[w.layer] += w.bytes() * int64(m.Loop.VisitsTo(w.layer))
+		}
 	}
 	for layer, matrices := range m.ExpertShape.Layers {
 		for _, w := range matrices {
-			sizes[layer] += int64(w.Bytes) * int64(m.Experts)
+			sizes[layer] += int64(w.Bytes) * int64(m.Experts*m.Loop.VisitsTo(layer))
 		}
 	}
 	return sizes

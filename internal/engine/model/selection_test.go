@@ -1,12 +1,15 @@
 package model
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice/internal/test/property"
+	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
 func TestParseSelection(t *testing.T) {
@@ -41,4 +44,28 @@ func TestEvenPartsCoverAllLayersAndMissTheirShareByAtMostOne(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestALoopStaysInOnePartAndCountsForEachVisit(t *testing.T) {
+	path, _, _ := testmodel.Family(t, "inkling2_loop")
+	_, whole := describe(t, path)
+	loop := Range{whole.Loop.First, whole.Loop.End}
+	for parts := 2; parts < len(whole.cuts()); parts++ {
+		for part := 1; part <= parts; part++ {
+			_, m := describe(t, path)
+			check(m.Select(Selection{part: part, parts: parts}))
+			if m.holds(loop.First) != m.holds(loop.End-1) {
+				t.Errorf("part %d/%d has layers %s, and the loop is %s", part, parts, m.Range, loop)
+			}
+		}
+	}
+	err := whole.Select(Selection{exact: Range{0, loop.End - 1}})
+	if want := fmt.Sprintf("layers %s of inkling2_loop must be in one part", loop); err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want %s", err, want)
+	}
+	looped, visits := whole.layerBytes(), int64(whole.Loop.Visits)
+	whole.Loop.Visits = 1
+	if once := whole.layerBytes(); looped[loop.End-1] != visits*once[loop.End-1] {
+		t.Errorf("the layers count as %v, and with one visit as %v", looped, once)
+	}
 }

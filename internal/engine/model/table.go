@@ -55,7 +55,10 @@ func (b *binder) diskTable(cols, leastRows, rowsPerToken int, pick rowPicker) *d
 	return t
 }
 
-func (m *Model) holdsTable() bool { return m.table != nil && m.holds(m.table.layer) }
+// HasTableIn reports whether the model has an n-gram table, and one of these layers reads it.
+func (m *Model) HasTableIn(layers Range) bool { return m.table != nil && layers.has(m.table.layer) }
+
+func (m *Model) holdsTable() bool { return m.HasTableIn(m.Range) }
 
 // TableBytes is the size on disk of the n-gram table, or 0 if the range has none.
 func (m *Model) TableBytes() int64 {

@@ -227,9 +227,10 @@ func (f *Follower) step(l *lane) (hasMore bool) {
 	}
 	p, start := l.pending[0], time.Now()
 	if p.Pass.Error == "" {
-		waited, err := f.compute(p, l.pass)
-		p.cost.Compute += time.Since(start) - waited
-		p.cost.ExpertWait += waited
+		waits, err := f.compute(p, l.pass)
+		p.cost.Compute += time.Since(start) - waits.Total()
+		p.cost.ExpertWait += waits.Experts
+		p.cost.TableWait += waits.Table
 		if err != nil && f.hardware.Err() != nil {
 			f.link.Fail(err) // the fault is this part's, not the jobs', so they are retried in the next ring
 			return false
@@ -249,7 +250,7 @@ func (f *Follower) step(l *lane) (hasMore bool) {
 	return false
 }
 
-func (f *Follower) compute(p *pendingPass, pass *model.Pass) (waited time.Duration, err error) {
+func (f *Follower) compute(p *pendingPass, pass *model.Pass) (waits model.Waits, err error) {
 	if !p.hasBegun {
 		f.hidden = p.Hidden(f.hidden)
 		pass.Continue(p.segments, f.hidden)
@@ -258,11 +259,11 @@ func (f *Follower) compute(p *pendingPass, pass *model.Pass) (waited time.Durati
 		}
 		p.hasBegun, p.hidden = true, nil
 	}
-	waited, err = f.hardware.Step(pass, p.Pass.IsDecode)
+	waits, err = f.hardware.Step(pass, p.Pass.IsDecode)
 	if err == nil && pass.IsDone() {
 		f.hidden, err = pass.AppendHidden(f.hidden[:0])
 	}
-	return waited, err
+	return waits, err
 }
 
 func (f *Follower) forward(p *pendingPass) {
@@ -278,7 +279,7 @@ func (f *Follower) forward(p *pendingPass) {
 	if p.Pass.Error != "" {
 		f.hidden = f.hidden[:0]
 	}
-	p.cost.Wait = time.Since(p.ArrivedAt) - p.cost.Compute - p.cost.ExpertWait
+	p.cost.Wait = time.Since(p.ArrivedAt) - p.cost.Compute - p.cost.ExpertWait - p.cost.TableWait
 	p.Pass.Costs = append(p.Pass.Costs, p.cost)
 	f.link.Send(Message{Pass: p.Pass}, f.hidden)
 }

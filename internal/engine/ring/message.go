@@ -69,8 +69,8 @@ type segment struct {
 
 // cost is a follower's work on one pass. Unlike a metrics.Part, which is one call's, it has the times once for all segments.
 type cost struct {
-	Compute, ExpertWait, Wait time.Duration
-	Experts                   []experts.Usage // by segment
+	Compute, ExpertWait, TableWait, Wait time.Duration
+	Experts                              []experts.Usage // by segment
 }
 
 func encode(m Message, hidden []float32) []byte {

@@ -18,6 +18,14 @@ func Measured[T int | int64 | float64](v T) T {
 	return 0
 }
 
+// OrZero is for sums, to which a figure that was not measured adds nothing.
+func OrZero(v *float64) float64 {
+	if v == nil {
+		return 0
+	}
+	return *v
+}
+
 // PerSecond is a rate, or zero for a time below the clock's resolution.
 func PerSecond(amount, ms float64) float64 {
 	if ms < 1e-6 {

@@ -7,7 +7,7 @@ const REQUESTS_SHOWN = 12;
 const STAGE_COLOURS = ["#4f7fe0", "#23a68a", "#9a6fd8", "#d667a8", "#7fa83a", "#3aa5c9"];
 const ENTRY_COLOURS = new Map([
   ["queue", "#8a97a8"], ["preprocess", "#8fc1ee"], ["transfer", "#b5835a"], ["expert_wait", "#f08c3a"],
-  ["expert_copy", "#c9622b"], ["batch_wait", "#e5c64b"], ["retry", "#dd4b57"], ["other", "#c3cad4"],
+  ["expert_copy", "#c9622b"], ["table_wait", "#8f4a2a"], ["batch_wait", "#e5c64b"], ["retry", "#dd4b57"], ["other", "#c3cad4"],
 ]);
 
 const byId = (id) => document.getElementById(id);
@@ -126,7 +126,7 @@ function stageBox(stats, stage) {
   ), { "--colour": colour(stats, stage.stage) });
 }
 
-const sumOf = (records, ...fields) => records.flatMap((r) => fields.map((field) => r[field])).reduce((a, b) => a + b, 0);
+const sumOf = (records, ...fields) => records.flatMap((r) => fields.map((field) => r[field] ?? 0)).reduce((a, b) => a + b, 0);
 
 function edgeNote(edges, otherwise) {
   const ms = sumOf(edges, "tx_time_ms", "in_flight_time_ms", "rx_decode_time_ms");
@@ -151,7 +151,7 @@ function drawParts(stats) {
   const ranges = [...new Set(stats.workers.map((w) => w.layers).filter(Boolean))].sort((a, b) => parseInt(a) - parseInt(b));
   byId("split").hidden = ranges.length === 0;
   const partsOf = (layers) => (stats.parts ?? []).filter((p) => p.layers === layers);
-  const work = (parts) => sumOf(parts, "compute_ms", "expert_wait_ms");
+  const work = (parts) => sumOf(parts, "compute_ms", "expert_wait_ms", "table_wait_ms");
   const allWork = work(ranges.flatMap(partsOf));
   show("parts", ranges.flatMap((layers) => {
     const parts = partsOf(layers);
@@ -162,7 +162,8 @@ function drawParts(stats) {
       element("h3", "", `layers ${layers}`),
       element("p", "value", allWork ? percent(share) : "–", element("small", "", " of the work")),
       meter(share),
-      ...[["compute_ms", "computing"], ["expert_wait_ms", "waiting for experts"], ["queue_wait_ms", "behind other passes"]]
+      ...[["compute_ms", "computing"], ["expert_wait_ms", "waiting for experts"], ["table_wait_ms", "waiting for the n-gram table"],
+        ["queue_wait_ms", "behind other passes"]]
         .filter(([field]) => sumOf(parts, field) > 0).map(([field, what]) => note(`${duration(sumOf(parts, field))} ${what}`)),
       ...[...workers].map(([replica, state]) => note(state ? `${replica} · ${state}` : replica, state)));
     const hop = element("div", "edge",

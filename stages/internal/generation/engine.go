@@ -49,6 +49,9 @@ func ledgerEntries(usage engine.Usage) map[string]time.Duration {
 		metrics.LedgerExpertWait: usage.ExpertWait, metrics.LedgerBatchWait: usage.BatchWait,
 		metrics.LedgerTransfer: usage.Transfer,
 	}
+	if usage.HasTable {
+		entries[metrics.LedgerTableWait] = usage.TableWait
+	}
 	if gpu := usage.Experts.GPU; gpu != nil {
 		copyWait := min(usage.ExpertWait, time.Duration(gpu.CopyWaitMS*float64(time.Millisecond)))
 		entries[metrics.LedgerExpertWait], entries[metrics.LedgerExpertCopy] = usage.ExpertWait-copyWait, copyWait

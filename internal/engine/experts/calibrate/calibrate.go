@@ -135,7 +135,11 @@ func train(jobs []job) *profile.Classifier {
 		c.Terms[token] = profile.Term{IDF: idf, Weights: make([]float64, len(groups))}
 	}
 	for class, group := range groups {
-		c.Classes = append(c.Classes, profile.Class{Jobs: len(group), Rates: meanRates(group)})
+		rates := meanRates(group)
+		for key, rate := range rates {
+			rates[key] = min(rate, 1) // In a loop, a token can use an expert several times.
+		}
+		c.Classes = append(c.Classes, profile.Class{Jobs: len(group), Rates: rates})
 		for _, j := range group {
 			for _, token := range j.terms {
 				if term, kept := c.Terms[token]; kept {

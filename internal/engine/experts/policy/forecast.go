@@ -29,13 +29,15 @@ type forecast struct {
 	terms       [][4]float64 // by key: burst, topic, workload, prompt; weighted
 	decay, gain [4]float64   // per round, and per use
 	drafts      KeyRange
+	loop        Loop
+	visit       int
 	passed      int // keys below this are discounted in this round
 }
 
 const workloadTerm, promptTerm = 2, 3
 
 func newForecast(c Config) *forecast {
-	p := &forecast{Base: c.base(), experts: c.Experts, drafts: c.Drafts, terms: make([][4]float64, c.keys())}
+	p := &forecast{Base: c.base(), experts: c.Experts, drafts: c.Drafts, loop: c.Loop, terms: make([][4]float64, c.keys())}
 	for i, halfLife := range [...]float64{burstHalfLife, topicHalfLife, workloadHalfLife, promptHalfLife} {
 		p.decay[i] = math.Exp2(-1 / halfLife)
 	}
@@ -49,11 +51,21 @@ func newForecast(c Config) *forecast {
 	return p
 }
 
+func (p *forecast) Visit(visit int) { p.visit = visit }
+
+// pass discounts the layers before this one, but not those of a loop that the step will come back to.
+func (p *forecast) pass(layer int) {
+	if p.visit+1 < p.loop.VisitsTo(layer) {
+		layer = p.loop.First
+	}
+	for ; p.passed < layer*p.experts; p.passed++ {
+		p.Score[p.passed] *= passedLayerDiscount
+	}
+}
+
 func (p *forecast) Use(key int) {
 	if key >= p.passed+p.experts && !p.drafts.Has(key) {
-		for layerStart := key - key%p.experts; p.passed < layerStart; p.passed++ {
-			p.Score[p.passed] *= passedLayerDiscount
-		}
+		p.pass(key / p.experts)
 	}
 	for i, gain := range p.gain {
 		p.terms[key][i] += gain
@@ -66,6 +78,9 @@ func (p *forecast) Expect(first int, rates []float64, tokens int) {
 	for i, rate := range rates {
 		term := &p.terms[first+i][promptTerm]
 		change := trust * (promptWeight*rate - *term)
+		if p.visit > 0 { // The uses of a token's visits add up.
+			change = trust * promptWeight * rate
+		}
 		*term += change
 		p.Score[first+i] += change
 	}

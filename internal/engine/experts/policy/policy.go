@@ -12,6 +12,8 @@ import (
 
 // Policy ranks experts. A cache that needs room evicts the one with the lowest score.
 type Policy interface {
+	// Visit says which visit to a layer of Config.Loop, from 0, the following calls of Use and Expect are about.
+	Visit(visit int)
 	// Use records that a decode token chose the expert.
 	Use(key int)
 	// Expect predicts that decode will use the experts from key first on at the
@@ -28,6 +30,7 @@ type Policy interface {
 // Base holds a policy's scores, and gives the methods that most policies have no use for.
 type Base struct{ Score []float64 }
 
+func (b *Base) Visit(int)                  {}
 func (b *Base) Expect(int, []float64, int) {}
 func (b *Base) EndRound([]bool) []Swap     { return nil }
 func (b *Base) Scores() []float64          { return b.Score }
@@ -53,6 +56,7 @@ type Config struct {
 	Adapt Adaptation
 	// Drafts are the keys of a prediction head, which runs between the steps.
 	Drafts KeyRange
+	Loop   Loop
 }
 
 func (c Config) keys() int  { return c.Layers * c.Experts }

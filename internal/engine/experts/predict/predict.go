@@ -57,12 +57,14 @@ type Predictor struct {
 	unconfirmed []bool   // by key: predicted, and not used yet
 }
 
-// ObservePrefill counts the experts that one token of the prompt chose in a layer.
-func (p *Predictor) ObservePrefill(layer int, experts []int32) {
+// ObservePrefill counts the experts that one token of the prompt chose in one visit to a layer.
+func (p *Predictor) ObservePrefill(layer, visit int, experts []int32) {
 	if p.promptUses == nil {
 		p.promptUses, p.promptRows = make([]uint32, p.Layers*p.Experts), make([]uint32, p.Layers)
 	}
-	p.promptRows[layer]++
+	if visit == 0 {
+		p.promptRows[layer]++
+	}
 	for _, expert := range experts {
 		p.promptUses[layer*p.Experts+int(expert)]++
 	}

@@ -29,7 +29,7 @@ type Classifier struct {
 // Class is a group of jobs that used similar experts.
 type Class struct {
 	Jobs  int       `json:"jobs"`
-	Rates []float64 `json:"rates"` // decode's uses per token, by key
+	Rates []float64 `json:"rates"` // decode's uses per token, by key; at most 1
 }
 
 type Term struct {

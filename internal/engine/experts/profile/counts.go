@@ -30,7 +30,7 @@ func (c *Counts) AddTokens(tokens int) {
 	}
 }
 
-// Rates returns the uses per token, by key.
+// Rates returns the uses per token, by key. None is above 1, even in a loop: such an expert is always worth keeping.
 func (c *Counts) Rates() []float64 {
 	rates := make([]float64, len(c.Uses))
 	for key, uses := range c.Uses {

@@ -25,16 +25,16 @@ type replay struct {
 	present     []bool
 	prompted    map[int]bool // requests whose prefill the policy has been told of
 	missed      []int        // in this round
-	wasMissed   []bool       // by key, in this round
+	missedAt    []uint16     // by key: a bit for each visit at which this round has missed it
 }
 
 func (s *simulation) newReplay(run []trace.Token, name string, span, slots int) *replay {
 	keys := len(s.uses)
 	r := &replay{
 		simulation: s, mayBypass: s.Scope == Layer || name == Optimal, span: span, slots: slots,
-		sets: make([][]int, keys/span), present: make([]bool, keys), wasMissed: make([]bool, keys), prompted: map[int]bool{},
+		sets: make([][]int, keys/span), present: make([]bool, keys), missedAt: make([]uint16, keys), prompted: map[int]bool{},
 	}
-	config := policy.Config{Layers: s.Layers, Experts: s.Experts, Adapt: s.Adapt}
+	config := policy.Config{Layers: s.Layers, Experts: s.Experts, Adapt: s.Adapt, Loop: s.Loop}
 	if s.Scope == Layer {
 		config.Rates = s.ratesWithout(s.Requests[run[0].Request])
 		for _, key := range policy.Ranked(config.Rates) {
@@ -68,14 +68,10 @@ func (r *replay) play(round []trace.Token, total *tally) {
 		if !r.prompted[token.Request] {
 			r.prompted[token.Request] = true
 			prompt := r.Requests[token.Request].Prefill
+			r.policy.Visit(0)
 			r.policy.Expect(0, r.Rates(prompt), len(prompt))
 		}
-		for _, key := range token.Keys {
-			total.lookups++
-			if r.lookUp(int(key)) {
-				total.hits++
-			}
-		}
+		r.playToken(token, total)
 	}
 	for _, swap := range r.policy.EndRound(r.present) {
 		set := r.sets[swap.Out/r.span]
@@ -87,19 +83,39 @@ func (r *replay) play(round []trace.Token, total *tally) {
 			r.admit(key)
 		}
 		bytes += r.expertBytes[key/r.Experts]
-		r.wasMissed[key] = false
+		r.missedAt[key] = 0
 	}
 	total.misses, total.missedBytes = append(total.misses, float64(len(r.missed))), append(total.missedBytes, bytes)
 	r.missed = r.missed[:0]
 }
 
-func (r *replay) lookUp(key int) (hit bool) {
+func (r *replay) playToken(token trace.Token, total *tally) {
+	visit := -1
+	for chosen := range slices.Chunk(token.Keys, r.TopK) {
+		if int(chosen[0])/r.Experts == r.Loop.First {
+			visit++
+		}
+		r.policy.Visit(max(visit, 0))
+		for _, key := range chosen {
+			total.lookups++
+			if r.lookUp(int(key), max(visit, 0)) {
+				total.hits++
+			}
+		}
+	}
+}
+
+// lookUp counts one read for all the tokens of a round that miss an expert at the same visit.
+func (r *replay) lookUp(key, visit int) (hit bool) {
 	r.policy.Use(key)
 	if r.present[key] {
 		return true
 	}
-	if !r.wasMissed[key] {
-		r.wasMissed[key], r.missed = true, append(r.missed, key)
+	if r.Scope == Layer { // There a miss is at hand for the rest of its round.
+		visit = 0
+	}
+	if bit := uint16(1) << visit; r.missedAt[key]&bit == 0 {
+		r.missedAt[key], r.missed = r.missedAt[key]|bit, append(r.missed, key)
 	}
 	if r.Scope == Global {
 		r.admit(key)

@@ -115,3 +115,18 @@ func TestNothingBeatsOptimal(t *testing.T) {
 		}
 	})
 }
+
+func TestAnExpertThatIsLostBetweenVisitsIsReadAgain(t *testing.T) {
+	parsed, err := trace.Read(strings.NewReader(
+		`{"format":"sluice-trace","version":2,"layers":2,"experts":1,"top_k":1,"expert_bytes":[1,1],"loop":{"first":0,"end":2,"visits":3}}
+		{"request":"a","phase":"decode","experts":[[0],[0],[0],[0],[0],[0]]}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	config := DefaultConfig()
+	config.Fractions, config.Policies = []float64{0.5, 1}, []string{policy.LRU}
+	rows, err := Run(t.Context(), parsed, config)
+	if err != nil || rows[0].MissesMean != 6 || rows[1].MissesMean != 2 || rows[1].HitRate != 4.0/6 {
+		t.Errorf("got %+v (%v)", rows, err)
+	}
+}

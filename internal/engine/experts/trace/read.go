@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/sluice/sluice/internal/engine/experts/policy"
 	"github.com/sluice/sluice/internal/text/charset"
 )
 
@@ -19,6 +20,7 @@ const (
 	maxExperts     = 1 << 12 // in a layer
 	maxKeys        = 1 << 17 // layers × experts
 	maxTopK        = 1 << 8
+	maxVisits      = 16
 	maxExpertBytes = 1 << 36
 	maxRequests    = 1 << 16
 	maxTokens      = 1 << 22
@@ -96,8 +98,10 @@ func (h Header) validate() error {
 	switch {
 	case h.Format != format:
 		return fmt.Errorf("not the header of a trace, which has \"format\":%q", format)
-	case h.Version != version:
-		return fmt.Errorf("the trace has version %d, and this program reads version %d", h.Version, version)
+	case h.Version < firstVersion || h.Version > version:
+		return fmt.Errorf("the trace has version %d, and this program reads versions %d to %d", h.Version, firstVersion, version)
+	case h.Version < h.leastVersion():
+		return fmt.Errorf("loop and hashed_layers need version %d", version)
 	case h.Layers < 1 || h.Layers > maxLayers:
 		return fmt.Errorf("layers is %d, and must be from 1 to %d", h.Layers, maxLayers)
 	case h.Experts < 1 || h.Experts > maxExperts:
@@ -106,6 +110,12 @@ func (h Header) validate() error {
 		return fmt.Errorf("layers × experts is above the limit of %d", maxKeys)
 	case h.TopK < 1 || h.TopK > min(h.Experts, maxTopK):
 		return fmt.Errorf("top_k is %d, and must be from 1 to %d", h.TopK, min(h.Experts, maxTopK))
+	case h.Loop != (policy.Loop{}) && (h.Loop.First < 0 || h.Loop.First >= h.Loop.End || h.Loop.End > h.Layers):
+		return fmt.Errorf("the loop's first and end must enclose some of the %d layers", h.Layers)
+	case h.Loop != (policy.Loop{}) && (h.Loop.Visits < 1 || h.Loop.Visits > maxVisits):
+		return fmt.Errorf("the loop has %d visits, and must have from 1 to %d", h.Loop.Visits, maxVisits)
+	case slices.ContainsFunc(h.Hashed, func(layer int) bool { return layer < 0 || layer >= h.Layers }):
+		return fmt.Errorf("each of hashed_layers must be from 0 to %d", h.Layers-1)
 	case len(h.ExpertBytes) == 0:
 		return nil
 	case len(h.ExpertBytes) != h.Layers:
@@ -165,12 +175,13 @@ func (r *reader) addToken(text []byte) error {
 	return nil
 }
 
-func (r *reader) keys(layers [][]*int32) ([]int32, error) {
-	if len(layers) != r.Layers {
-		return nil, fmt.Errorf("\"experts\" has %d layers, and the header says %d", len(layers), r.Layers)
+func (r *reader) keys(steps [][]*int32) ([]int32, error) {
+	if len(steps) != r.steps() {
+		return nil, fmt.Errorf("\"experts\" has %d layers, and the header says %d", len(steps), r.steps())
 	}
-	keys := make([]int32, 0, r.Layers*r.TopK)
-	for layer, chosen := range layers {
+	keys := make([]int32, 0, len(steps)*r.TopK)
+	for step, chosen := range steps {
+		layer := r.Loop.LayerAt(step)
 		if len(chosen) != 0 && len(chosen) != r.TopK {
 			return nil, fmt.Errorf("layer %d has %d experts, and top_k is %d", layer, len(chosen), r.TopK)
 		}
@@ -183,7 +194,7 @@ func (r *reader) keys(layers [][]*int32) ([]int32, error) {
 				return nil, fmt.Errorf("layer %d has expert %d, outside 0 to %d", layer, *expert, r.Experts-1)
 			}
 			key := int32(layer*r.Experts) + *expert
-			if slices.Contains(keys[start:], key) {
+			if slices.Contains(keys[start:], key) && !slices.Contains(r.Hashed, layer) {
 				return nil, fmt.Errorf("layer %d has expert %d twice", layer, *expert)
 			}
 			keys = append(keys, key)

@@ -11,11 +11,14 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+
+	"github.com/sluice/sluice/internal/engine/experts/policy"
 )
 
 const (
-	format  = "sluice-trace"
-	version = 1
+	format = "sluice-trace"
+	// A trace has the later version only if its header has Loop or Hashed, so that older programs can read all others.
+	firstVersion, version = 1, 2
 
 	Prefill, Decode = "prefill", "decode" // the phases of a token
 )
@@ -29,6 +32,19 @@ type Header struct {
 	Experts     int     `json:"experts"`
 	TopK        int     `json:"top_k"`
 	ExpertBytes []int64 `json:"expert_bytes,omitempty"` // of one expert, by layer
+
+	Loop   policy.Loop `json:"loop,omitzero"`
+	Hashed []int       `json:"hashed_layers,omitempty"` // where a token may choose an expert twice
+}
+
+// steps is the number of lists in a line.
+func (h Header) steps() int { return h.Loop.Steps(h.Layers) }
+
+func (h Header) leastVersion() int {
+	if h.Loop == (policy.Loop{}) && len(h.Hashed) == 0 {
+		return firstVersion
+	}
+	return version
 }
 
 // Line is one token's routing, as it is written.
@@ -37,7 +53,7 @@ type Line struct {
 	Phase    string      `json:"phase"`
 	Token    *int32      `json:"token,omitempty"`
 	Position *int        `json:"position,omitempty"`
-	Experts  [][]int32   `json:"experts"` // by layer; empty where the layer was not computed
+	Experts  [][]int32   `json:"experts"` // by step, as in policy.Loop; empty where the layer was not computed
 	Weights  [][]float32 `json:"weights,omitempty"`
 }
 
@@ -45,7 +61,7 @@ type Line struct {
 func (h Header) NewLine(isDecode bool, token int32, position int) *Line {
 	line := &Line{
 		Phase: Prefill, Token: &token, Position: &position,
-		Experts: slices.Repeat([][]int32{{}}, h.Layers), Weights: slices.Repeat([][]float32{{}}, h.Layers),
+		Experts: slices.Repeat([][]int32{{}}, h.steps()), Weights: slices.Repeat([][]float32{{}}, h.steps()),
 	}
 	if isDecode {
 		line.Phase = Decode
@@ -130,7 +146,7 @@ type Writer struct {
 func NewWriter(out io.Writer, h Header) *Writer {
 	w := &Writer{buffer: bufio.NewWriter(out)}
 	w.encoder = json.NewEncoder(w.buffer)
-	h.Format, h.Version = format, version
+	h.Format, h.Version = format, h.leastVersion()
 	w.err = w.encoder.Encode(h)
 	return w
 }

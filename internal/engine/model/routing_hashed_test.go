@@ -1,0 +1,33 @@
+package model
+
+import (
+	"encoding/binary"
+	"slices"
+	"testing"
+
+	"github.com/sluice/sluice/internal/test/testmodel"
+)
+
+// An expert that a token's row names twice counts as two experts with equal weights do.
+func TestAHashedRowMayRepeatAnExpert(t *testing.T) {
+	path, tokens, _ := testmodel.Family(t, "deepseek4")
+	_, m := describe(t, path)
+	logitsWith := func(expertAt func(nth int) int) []float32 {
+		r := newRig(t, changedCopy(t, path, func(c *fileCopy) {
+			for _, name := range []string{"gate_inp", "gate_exps", "up_exps", "down_exps"} {
+				data := c.data["blk.0.ffn_"+name+".weight"]
+				copy(data, slices.Repeat(data[:len(data)/m.Experts], m.Experts))
+			}
+			table := c.data["blk.0.ffn_gate_tid2eid.weight"]
+			for i := range len(table) / 4 {
+				binary.LittleEndian.PutUint32(table[4*i:], uint32(expertAt(i%m.TopK)))
+			}
+		}), 2, unchanged)
+		s := r.newSequence()
+		last := len(tokens) - 1
+		return append(r.run(s.at(tokens, 0, last)), r.run(s.at(tokens, last, last+1))...)
+	}
+	if m.TopK < 2 || !slices.Equal(logitsWith(func(int) int { return 0 }), logitsWith(func(nth int) int { return nth })) {
+		t.Errorf("one expert %d times gives other logits than as many copies of it", m.TopK)
+	}
+}
