@@ -18,6 +18,7 @@ type head struct {
 	dims         HeadDims
 	keys, values []float32
 	window       int // with sinks
+	bias         RelativeBias
 }
 
 func randomHead(rng *rand.Rand, dims HeadDims, positions int) head {
@@ -51,7 +52,7 @@ func (h head) attention(pages [][]byte, queries []float32, lengths []int32) *Att
 	return &Attention{
 		Queries: Rows[float32]{queries, h.dims.Key, indexes(len(lengths))}, Lengths: lengths,
 		Out:    slices.Repeat([]float32{canary}, len(lengths)*h.dims.Value),
-		Window: h.window, Sinks: sinks, Pages: pages, Dims: h.dims, Scale: 0.4,
+		Window: h.window, Sinks: sinks, Pages: pages, Dims: h.dims, Scale: 0.4, Bias: h.bias,
 	}
 }
 
@@ -106,7 +107,7 @@ func (h head) reference(query []float32, length int) []float64 {
 		for i, k := range stored(h.dims.Type, key, 32) {
 			score += float64(query[i]) * k
 		}
-		term := math.Exp(0.4 * score)
+		term := math.Exp(0.4*score + h.firstBias(length-1-position))
 		sum += term
 		group := len(value)
 		if h.dims.IsLatent {
@@ -120,6 +121,17 @@ func (h head) reference(query []float32, length int) []float64 {
 		out[i] /= sum
 	}
 	return out
+}
+
+// firstBias is what the first query gives a position so far before its own.
+func (h head) firstBias(distance int) (sum float64) {
+	if distance >= h.bias.Extent {
+		return 0
+	}
+	for run, factor := range h.bias.Factors[0] {
+		sum += float64(factor) * float64(h.bias.Table[(run+1)*h.bias.Extent-1-distance])
+	}
+	return sum
 }
 
 // tolerance is for the rounding of sums, and in KVQ8 that of queries and weights to 16 bits.
@@ -164,6 +176,26 @@ func TestAttentionIsRightAndIgnoresItsNeighbours(t *testing.T) {
 						requireSameBits(t, fmt.Sprint(isa, " at lengths ", lengths[i:][:group]), got,
 							twin[i*dims.Value:][:group*dims.Value])
 					}
+				}
+			}
+		}
+	})
+}
+
+func TestARelativeBiasReachesItsExtent(t *testing.T) {
+	eachKVType(t, func(t *testing.T, kv KVType) {
+		for extent, window := range map[int]int{8: 0, 40: 40, 600: 0} {
+			rng := rand.New(rand.NewPCG(19, 19))
+			h, query := randomHead(rng, HeadDims{32, 32, kv, false}, 700), randomFloats(rng, 32)
+			h.window, h.bias = window, RelativeBias{extent, randomFloats(rng, 3*extent), [][]float32{randomFloats(rng, 3)}}
+			pages := h.pages(NewCore(Plain))
+			for _, length := range []int32{1, 7, 41, 64, 515, 700} {
+				twin := h.attend(NewCore(Plain), pages, query, []int32{length})
+				for i, want := range h.reference(query, int(length)) {
+					requireClose(t, twin[i], want, h.tolerance())
+				}
+				for _, c := range vectorCores() {
+					requireSameBits(t, fmt.Sprint(c.isa, " at ", length), h.attendBySpans(c, pages, query, []int32{length}), twin)
 				}
 			}
 		}

@@ -50,6 +50,17 @@ func randomSteps(rng *rand.Rand, rows, cols, count int) []DeltaStep {
 	return steps
 }
 
+func giveKeyDecays(rng *rand.Rand, steps []DeltaStep) {
+	for i := range steps {
+		s := &steps[i]
+		s.LogDecay = 0
+		for _, key := range s.Key {
+			decay := rng.Float32()
+			s.KeyDecays, s.DecayedKey = append(s.KeyDecays, decay), append(s.DecayedKey, decay*key)
+		}
+	}
+}
+
 // deltaReference returns the outputs of steps from an empty state.
 func deltaReference(steps []DeltaStep) (outs []float64) {
 	rows := len(steps[0].Key)
@@ -59,6 +70,9 @@ func deltaReference(steps []DeltaStep) (outs []float64) {
 			column, miss, out := state[col*rows:][:rows], float64(value), 0.0
 			for row := range column {
 				column[row] *= math.Exp(float64(s.LogDecay))
+				if s.KeyDecays != nil {
+					column[row] *= float64(s.KeyDecays[row])
+				}
 				miss -= column[row] * float64(s.Key[row])
 			}
 			for row := range column {
@@ -92,18 +106,23 @@ func scanReference(steps []DeltaStep) (outs []float64) {
 
 func TestRecurrencesAreRightHoweverTheirStepsAreCut(t *testing.T) {
 	for _, test := range []struct {
-		advance    func(*Core, []float32, []DeltaStep)
-		reference  func([]DeltaStep) []float64
-		rows, cols int
+		advance      func(*Core, []float32, []DeltaStep)
+		reference    func([]DeltaStep) []float64
+		rows, cols   int
+		hasKeyDecays bool
 	}{
-		{(*Core).DeltaRule, deltaReference, DeltaCols, DeltaCols},
-		{(*Core).DeltaRule, deltaReference, 3 * DeltaCols, 3 * DeltaCols},
-		{(*Core).Scan, scanReference, lanes, DeltaCols},
-		{(*Core).Scan, scanReference, 128, 2 * DeltaCols},
+		{(*Core).DeltaRule, deltaReference, DeltaCols, DeltaCols, false},
+		{(*Core).DeltaRule, deltaReference, 3 * DeltaCols, 3 * DeltaCols, false},
+		{(*Core).DeltaRule, deltaReference, 2 * DeltaCols, 2 * DeltaCols, true},
+		{(*Core).Scan, scanReference, lanes, DeltaCols, false},
+		{(*Core).Scan, scanReference, 128, 2 * DeltaCols, false},
 	} {
 		rows, cols := test.rows, test.cols
 		steps := randomSteps(rand.New(rand.NewPCG(11, 11)), rows, cols, MaxDeltaSteps+3)
 		steps[5].LogDecay = -200 // forgets everything
+		if test.hasKeyDecays {
+			giveKeyDecays(rand.New(rand.NewPCG(12, 12)), steps)
+		}
 		run := func(isa ISA, atOnce int) []float32 {
 			c, outs, state := NewCore(isa), make([]float32, len(steps)*cols), append(make([]float32, rows*cols), canary)
 			for i := range steps {

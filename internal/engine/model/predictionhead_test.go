@@ -11,7 +11,7 @@ import (
 
 func useHead(m *Model) { check(m.UsePredictionHead()) }
 
-// hiddenStates returns the model's last hidden state at each position, end to end.
+// hiddenStates returns what the head takes from the model at each position, end to end.
 func (r *rig) hiddenStates(tokens []int32) (hidden []float32) {
 	segment := r.newSequence().at(tokens, 0, len(tokens))
 	segment.WantsHidden = true
@@ -19,7 +19,7 @@ func (r *rig) hiddenStates(tokens []int32) (hidden []float32) {
 	r.finish()
 	check(r.pass.Logits(func(outputs []Output) {
 		for _, o := range outputs {
-			hidden = append(hidden, o.Hidden...)
+			hidden = append(hidden, o.ForPrediction()...)
 		}
 	}))
 	return hidden
@@ -29,7 +29,7 @@ func (r *rig) hiddenStates(tokens []int32) (hidden []float32) {
 func (r *rig) predict(s *Segment, tokens []int32, hidden []float32) (last Output) {
 	s.Tokens, s.Logits, s.WantsHidden, s.IsDecode, s.Job = tokens, 1, true, true, r.job
 	must(r.PredictionHead.Predict([]Segment{*s}, hidden, func(o []Output) {
-		last.Logits, last.Hidden = slices.Clone(o[0].Logits), o[0].Hidden
+		last.Logits, last.Hidden = slices.Clone(o[0].Logits), o[0].ForPrediction()
 	}))
 	s.Position += len(tokens)
 	return last
@@ -40,17 +40,20 @@ func TestPredictionHeadMatchesLlamaCpp(t *testing.T) {
 	const ownRows = 3 // as in heads.c
 	for _, name := range testmodel.Heads() {
 		path, tokens, want := testmodel.Family(t, name)
+		if len(want) <= ownRows {
+			t.Fatalf("%s has the logits of %d positions", name, len(want))
+		}
 		r := newRig(t, path, 2, useHead)
 		hidden := r.hiddenStates(tokens)
 		s := Segment{State: r.newPage(r.PredictionHead.StateBytes())}
-		first := len(tokens) - len(want)
+		first, cols := len(tokens)-len(want), len(hidden)/len(tokens)
 		for rows := range slices.Chunk(tokens[1:first], r.PredictionHead.Rows()) {
-			r.predict(&s, rows, hidden[s.Position*r.Hidden:][:len(rows)*r.Hidden])
+			r.predict(&s, rows, hidden[s.Position*cols:][:len(rows)*cols])
 		}
 		var got Output
 		for i := first; i < len(tokens); i++ {
 			if i < len(tokens)-ownRows {
-				got.Hidden = hidden[(i-1)*r.Hidden:][:r.Hidden]
+				got.Hidden = hidden[(i-1)*cols:][:cols]
 			}
 			got = r.predict(&s, tokens[i:i+1], got.Hidden)
 			if off := relativeError(got.Logits, want[i-first]); !(off < tolerance) {

@@ -14,7 +14,9 @@ import (
 
 // Heads lists the tiny models with a prediction head of random weights, which testdata/heads.py made. For these, [Family] returns
 // the logits of llama.cpp's head: see testdata/heads.c.
-func Heads() []string { return []string{"qwen3_5_head", "qwen3_5_moe_head", "glm4moe_head"} }
+func Heads() []string {
+	return []string{"qwen3_5_head", "qwen3_5_moe_head", "glm4moe_head", "qwen4exp_head", "deepseek4_long_head", "glm5-next_head"}
+}
 
 // CountingCycle is the number of tokens through which a counting model goes.
 const CountingCycle = 64
@@ -27,7 +29,7 @@ const (
 	ReadsHidden
 )
 
-// Counting returns one of [Heads], changed so that the likeliest token after t is (t + 1) % CountingCycle, and so that the head
+// Counting returns one of [Heads] with a single residual stream, changed so that the likeliest token after t is (t + 1) % CountingCycle, and so that the head
 // predicts just that. The layers keep their weights, so all logits still depend on the whole sequence.
 func Counting(t testing.TB, name string, reads Reads) (path string) {
 	t.Helper()

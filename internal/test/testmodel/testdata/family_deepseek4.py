@@ -40,7 +40,15 @@ CONFIGS: dict[str, dict[str, Any]] = {
         "compress_rates": {INDEXED: 4, COMPRESSED: 16},
         "mlp_layer_types": ["hash_moe", "hash_moe", "moe", "moe"],
     },
-    "deepseek4_long": SIZES | {"layer_types": [COMPRESSED, WINDOW], "mlp_layer_types": ["hash_moe", "moe"]},
+    "deepseek4_long": SIZES
+    | {
+        "num_hidden_layers": 3,
+        "layer_types": [COMPRESSED, INDEXED, WINDOW],
+        "mlp_layer_types": ["hash_moe", "moe", "moe"],
+        "index_head_dim": 128,  # as published, for llama.cpp
+        "index_n_heads": 4,
+        "index_topk": 70,
+    },
 }
 PROMPT_REPEATS = {"deepseek4_long": 4}
 

@@ -29,7 +29,7 @@ static const float *compute(struct llama_context *context, llama_token token, ll
     llama_batch_ext_set_pos(batch, row, &position);
     llama_batch_ext_set_output_logits(batch, row, true);
     if (hidden) {
-        struct llama_embd state = {hidden, 1, llama_model_n_embd(llama_get_model(context))};
+        struct llama_embd state = {hidden, 1, llama_model_n_embd_out(llama_get_model(context))};
         llama_batch_ext_set_embd_state(batch, row, state);
     }
     int status = llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch);
