@@ -123,6 +123,21 @@ func TestCUDAKeepsItsBitsHoweverStreamsInterleave(t *testing.T) {
 	})
 }
 
+// The longer prompt has more blocks than an indexer chooses, and the chunks end inside blocks.
+func TestCUDAKeepsItsBitsInABatchWithSparseAttentionOrConvolutions(t *testing.T) {
+	prompts := [][]int32{randomTokens(1, 3), randomTokens(2, 30)}
+	for _, family := range []string{"qwen4exp", "inkling2", "deepseek4", "glm5-next"} {
+		t.Run(family, func(t *testing.T) {
+			path := familyPath(t, family)
+			alone := open(t, path, onCUDA(Config{Prefix: noPrefixes()}))
+			want := [][]float32{generateAlone(t, alone, prompts[0], 2), generateAlone(t, alone, prompts[1], 2)}
+			if got := generateTogether(t, open(t, path, onCUDA(Config{PrefillChunk: 7})), prompts, 2); !slices.EqualFunc(got, want, slices.Equal) {
+				t.Error("the logits differ")
+			}
+		})
+	}
+}
+
 func TestCUDAPartsOfARing(t *testing.T) {
 	path, prompt := testmodel.GGUF(t, "moe", "q8_0"), randomTokens(1, 10)
 	want := generateAlone(t, open(t, path, onCUDA(Config{})), prompt, 3)
