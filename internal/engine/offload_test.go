@@ -83,31 +83,6 @@ func checkTableWait(t *testing.T, path string, config Config, parts []string) {
 	}
 }
 
-func TestHashedLayersAreReadBeforeTheFirstIsComputed(t *testing.T) {
-	path, _, _ := testmodel.Family(t, "deepseek4")
-	synctest.Test(t, func(t *testing.T) {
-		e := open(t, path, Config{Threads: 1, Experts: experts.Options{CacheShare: 0.9, WrapReader: func(file io.ReaderAt) io.ReaderAt {
-			return readerFunc(func(p []byte, offset int64) (int, error) {
-				time.Sleep(time.Second)
-				return file.ReadAt(p, offset)
-			})
-		}}})
-		hashed, done := e.model.ExpertShape.Hashed, make(chan struct{})
-		go func() {
-			defer close(done)
-			generateAlone(t, e, []int32{1}, 1)
-		}()
-		for e.layers.Load() < int64(len(hashed)) {
-			time.Sleep(time.Second / 2)
-			synctest.Wait()
-		}
-		if got := e.Snapshot().ExpertCache; len(hashed) == 0 || got.PrefetchUsed == 0 {
-			t.Errorf("after the layers %v, the cache has %+v", hashed, got.Experts)
-		}
-		<-done
-	})
-}
-
 func TestTracesOfLoopsAndHashedLayersCanBeLearnedFrom(t *testing.T) {
 	for _, family := range []string{"inkling2_loop", "deepseek4"} {
 		path, _, _ := testmodel.Family(t, family)

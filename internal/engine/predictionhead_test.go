@@ -3,6 +3,7 @@ package engine
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"math/rand/v2"
@@ -98,6 +99,24 @@ func TestThePredictionHeadsDraftsAreAccepted(t *testing.T) {
 			for _, e := range []*Engine{open(t, path, config), split} {
 				wantCounted(t, withCheapHead(e), off, 3)
 				wantCounted(t, e, off, 1) // in a slot that another has had
+			}
+		}
+	}
+}
+
+// These heads have random weights, and take a residual stream of several hidden states or follow one.
+func TestAHeadAfterAWideResidualStreamChangesNoLogit(t *testing.T) {
+	for _, name := range []string{"qwen4exp_head", "deepseek4_long_head", "glm5-next_head"} {
+		path, _, _ := testmodel.Family(t, name)
+		config := Config{Threads: 1, Experts: experts.Options{CacheShare: 0.7}}
+		off := open(t, path, Config{Threads: 1, IsSpeculationOff: true})
+		want, _ := count(t, off, 0)
+		last := off.info.Layers - 1
+		split := openRing(t, path, withLayers(t, config, fmt.Sprint("0-", last-1)), withLayers(t, config, fmt.Sprint(last))).engines[0]
+		for _, e := range []*Engine{open(t, path, config), split} {
+			got, u := count(t, withCheapHead(e), 0)
+			if !slices.Equal(got, want) || u.DraftedTokens == 0 || !e.info.Budget.HasHead || e.speculation.head.head == nil {
+				t.Errorf("layers %s of %s make %d drafts; same logits: %v", e.info.Range, name, u.DraftedTokens, slices.Equal(got, want))
 			}
 		}
 	}

@@ -56,6 +56,18 @@ func TestStatesKeepTheBitsThroughCancelsAndPreemptions(t *testing.T) {
 	testSplits(t, path)
 }
 
+// A cancelled sequence leaves a pass between two layers, while the others' rows of a table, a loop's earlier visit or an indexer's
+// choice go on.
+func TestWhatAPassCarriesKeepsTheBitsThroughCancelsInASplit(t *testing.T) {
+	for _, family := range []string{"qwen4exp", "inkling2_loop", "deepseek4", "glm5-next"} {
+		t.Run(family, func(t *testing.T) {
+			t.Parallel()
+			path, _, _ := testmodel.Family(t, family)
+			testSplits(t, path)
+		})
+	}
+}
+
 func TestHandoffCarriesTheState(t *testing.T) {
 	path, cold := recurrent(t)
 	want, whole := generateAlone(t, cold, append(randomTokens(1, handoffTokens), 7), 3), handOff(t, cold)
@@ -116,6 +128,17 @@ func TestRecurrentModelRefusesEdits(t *testing.T) {
 	err := s.MakeEditable(t.Context())
 	if !errors.Is(err, kvedit.ErrRefused) || !strings.Contains(err.Error(), "recurrent layers") {
 		t.Errorf("pinning gives %v", err)
+	}
+}
+
+func TestModelsThatKeepMoreThanKeysAndValuesRefuseEdits(t *testing.T) {
+	for _, family := range []string{"qwen4exp", "inkling2", "inkling2_loop", "deepseek4", "glm5-next"} {
+		path, _, _ := testmodel.Family(t, family)
+		s := open(t, path, Config{Threads: 1}).NewSequence()
+		if err := s.MakeEditable(t.Context()); !errors.Is(err, kvedit.ErrRefused) {
+			t.Errorf("%s gives %v", family, err)
+		}
+		s.Release()
 	}
 }
 

@@ -4,7 +4,10 @@ import (
 	"encoding/binary"
 	"slices"
 	"testing"
+	"testing/synctest"
 
+	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/moe"
 	"github.com/sluice/sluice/internal/test/testmodel"
 )
 
@@ -30,4 +33,27 @@ func TestAHashedRowMayRepeatAnExpert(t *testing.T) {
 	if m.TopK < 2 || !slices.Equal(logitsWith(func(int) int { return 0 }), logitsWith(func(nth int) int { return nth })) {
 		t.Errorf("one expert %d times gives other logits than as many copies of it", m.TopK)
 	}
+}
+
+func TestAllHashedLayersAreReadFromTheFirstStepOn(t *testing.T) {
+	path, tokens, _ := testmodel.Family(t, "deepseek4")
+	file, m := describe(t, path)
+	d := newCPU(t, m, 1)
+	synctest.Test(t, func(t *testing.T) {
+		cache := must(experts.Open(file, m.ExpertShape, m.ExpertShape.StreamingBytes(), experts.VRAM{}, experts.Options{}, nil))
+		defer cache.Close()
+		check(m.Load(t.Context(), d, moe.OnCPU(d, cache, m.ExpertShape), rigCapacity()))
+		r := &rig{m, t, must(m.NewPass(1)), cache.NewJob()}
+		segment := r.newSequence().at(tokens, 0, 1)
+		segment.IsDecode = true
+		r.pass.Begin([]Segment{segment})
+		must(r.pass.Step())
+		synctest.Wait()
+		r.job.TakeUsage()
+		must(r.pass.Step())
+		if got := r.job.TakeUsage(); !slices.Equal(m.ExpertShape.Hashed, []int{0, 1}) || got.Hits != int64(m.TopK) {
+			t.Errorf("the second of the layers %v has %+v", m.ExpertShape.Hashed, got)
+		}
+		r.finish()
+	})
 }
