@@ -41,7 +41,6 @@ func (m inklingModel) describe(b *blueprint, vocab int) {
 		"expert_gating_func": sigmoidRouting, "expert_weights_scale": 8.0,
 		"activation.situ_beta": 4.0, "activation.situ_linear_beta": 25.0,
 	})
-	b.padVocabulary(paddedVocab)
 	b.embeddingAndHead(paddedVocab)
 	b.norm("token_embd_norm", 1, b.hidden)
 	b.exactMatrix("output_res_query", 1, b.hidden)

@@ -1,7 +1,6 @@
 package synth
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
@@ -46,14 +45,4 @@ func vocabulary(size int, preTokenizer string) gguf.Metadata {
 		"tokenizer.ggml.bos_token_id": uint32(0), "tokenizer.ggml.eos_token_id": uint32(1),
 		"tokenizer.ggml.add_bos_token": false, "tokenizer.chat_template": chatTemplate,
 	}
-}
-
-// padVocabulary adds unused tokens, as llama.cpp's converter does for the spare rows of an embedding.
-func (b *blueprint) padVocabulary(size int) {
-	const unused = 5
-	tokens, kinds := b.metadata["tokenizer.ggml.tokens"].([]string), b.metadata["tokenizer.ggml.token_type"].([]int32)
-	for len(tokens) < size {
-		tokens, kinds = append(tokens, fmt.Sprintf("[PAD%d]", len(tokens))), append(kinds, unused)
-	}
-	b.metadata["tokenizer.ggml.tokens"], b.metadata["tokenizer.ggml.token_type"] = tokens, kinds
 }

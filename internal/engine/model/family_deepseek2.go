@@ -10,6 +10,7 @@ func deepSeek2(s *settings) (mixerSpec, feedForwardSpec) {
 	if scale, _ := s.metadata.Float(s.prefix + "attention.temperature_scale"); scale != 0 { // Mistral Large 3
 		s.fail("setting %sattention.temperature_scale is not supported unless it is 0", s.prefix)
 	}
+	s.knowsDraftLayer = true
 	l := readLatent(s, true)
 	l.rope.yarn = readYarn(s, true)
 	if multiplier := readLogMultiplier(s); multiplier != 0 {

@@ -15,7 +15,7 @@ import (
 // Heads lists the tiny models with a prediction head of random weights, which testdata/heads.py made. For these, [Family] returns
 // the logits of llama.cpp's head: see testdata/heads.c.
 func Heads() []string {
-	return []string{"qwen3_5_head", "qwen3_5_moe_head", "glm4moe_head", "qwen4exp_head", "deepseek4_long_head", "glm5-next_head"}
+	return []string{"qwen3_5_head", "qwen3_5_moe_head", "glm4moe_head", "deepseek2_head", "qwen4exp_head", "deepseek4_long_head", "glm5-next_head"}
 }
 
 // CountingCycle is the number of tokens through which a counting model goes.

@@ -20,6 +20,7 @@ LAYERS = {
     "qwen3_5": (2, 0),
     "qwen3_5_moe": (3, 2),
     "glm4moe": (3, 2),
+    "deepseek2": (3, 2),
     "qwen4exp": (4, 3),
     "deepseek4_long": (3, 2),
     "glm5-next": (4, 1),
