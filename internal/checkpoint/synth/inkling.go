@@ -61,7 +61,7 @@ func (m inklingModel) describe(b *blueprint, vocab int) {
 		b.matrix("attn_gate", 1, b.hidden, m.heads*headSize)
 		b.matrix("attn_sink_proj", 1, b.hidden, m.heads)
 		b.matrix("attn_rel", 1, b.hidden, m.heads*biasRank)
-		b.add("attn_q_clip.weight", spread{scoreSize, 0.1}, headSize, m.heads)
+		b.add("attn_q_clip.weight", spread{1, 0.1}, headSize, m.heads)
 		b.add("attn_rel_clip.weight", spread{1, 0.1}, biasRank, m.heads)
 		b.exactMatrix("attn_rel_bias", 1, biasRank, window)
 		b.exactMatrix("attn_k_conv", 1, taps, kvHeads*headSize)
@@ -81,7 +81,9 @@ func (m inklingModel) addExperts(b *blueprint) {
 	b.exactMatrix("ffn_gate_inp", 1, b.hidden, m.experts)
 	b.selectionBias(m.experts)
 	b.matrix("ffn_gate_up_exps", 1, b.hidden, 2*m.expertSize, m.experts)
-	b.matrix("ffn_down_exps", 0.25, m.expertSize, b.hidden, m.experts)
+	// Each block's sum is normalized, so no layerGain can damp it. With a larger share of that sum, one choice of experts that is
+	// decided by rounding would change all later ones, and no two engines would agree.
+	b.matrix("ffn_down_exps", 0.03, m.expertSize, b.hidden, m.experts)
 }
 
 // addFeedback adds what tells a looped layer of the visit before.
