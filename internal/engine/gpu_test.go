@@ -69,7 +69,7 @@ func TestBackEndsChangeNoBit(t *testing.T) {
 	for name, path := range map[string]string{
 		"moe": testmodel.GGUF(t, "moe", "q8_0"), "biases": familyPath(t, "gpt_oss"),
 		"shared expert": familyPath(t, "qwen3_5_moe"), "two branches": familyPath(t, "gemma4_moe"),
-		"no gate, on a latent": familyPath(t, "nemotron_h_moe_latent"),
+		"no gate, on a latent": familyPath(t, "nemotron_h_moe_latent"), "hashed": familyPath(t, "deepseek4"),
 	} {
 		want := generateTogether(t, open(t, path, Config{}), prompts, 6)
 		for _, config := range gpuConfigs() {

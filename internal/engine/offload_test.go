@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -47,13 +48,13 @@ func TestTheWaitForTheTableIsChargedApart(t *testing.T) {
 			return file.ReadAt(p, offset)
 		})
 	}}}
-	_, dense := tinyMoE(t)
-	s := dense.NewSequence()
+	_, plain := tinyMoE(t)
+	s := plain.NewSequence()
 	defer s.Release()
 	if u, err := s.Extend(t.Context(), []int32{1}, func([]float32) (int32, bool) { return 0, false }); err != nil || u.HasTable {
 		t.Errorf("a model without a table gives %+v (%v)", u, err)
 	}
-	for name, parts := range map[string][]string{"whole": nil, "in the leader": {"0-1", "2-3"}, "in a follower": {"0", "1-3"}} {
+	for name, parts := range map[string][]string{"whole": nil, "in the leader": {"0-2", "3"}, "in a follower": {"0-1", "2-3"}} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { checkTableWait(t, path, config, parts) })
 		})
@@ -76,7 +77,7 @@ func checkTableWait(t *testing.T, path string, config Config, parts []string) {
 		t.Errorf("a call of %v gives %+v (%v)", took, u, err)
 	}
 	for i, part := range u.Parts {
-		isReader := e.model.HasTableIn(e.split.parts[i].Layers)
+		isReader := strings.Contains(part.Layers, "2") // the table's layer
 		if (part.TableWaitMS != nil) != isReader || isReader && *part.TableWaitMS != 1e3*u.TableWait.Seconds() || part.ComputeMS != 0 {
 			t.Errorf("part %d has %+v", i, part)
 		}

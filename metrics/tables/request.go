@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/internal/values"
 )
 
 // requestTables renders one job: end to end, by stage, part and edge, and its timing.
@@ -137,11 +138,11 @@ func stageGrid(stages []metrics.Stage) *grid {
 	return g
 }
 
-func nearestRank(values []float64, share float64) float64 {
-	if len(values) == 0 {
+func nearestRank(samples []float64, share float64) float64 {
+	if len(samples) == 0 {
 		return 0
 	}
-	return slices.Sorted(slices.Values(values))[int(math.Ceil(share*float64(len(values))))-1]
+	return slices.Sorted(slices.Values(samples))[int(math.Ceil(share*float64(len(samples))))-1]
 }
 
 func partGrid(parts []metrics.Part) *grid {
@@ -151,12 +152,7 @@ func partGrid(parts []metrics.Part) *grid {
 	row("replica", func(p part) string { return p.Replica })
 	row("compute_ms", func(p part) string { return decimal(p.ComputeMS) })
 	row("expert_wait_ms", func(p part) string { return decimal(p.ExpertWaitMS) })
-	row("table_wait_ms", func(p part) string {
-		if p.TableWaitMS == nil {
-			return ""
-		}
-		return decimal(*p.TableWaitMS)
-	})
+	row("table_wait_ms", func(p part) string { return decimal(values.OrZero(p.TableWaitMS)) })
 	row("queue_wait_ms", func(p part) string { return decimal(p.QueueWaitMS) })
 	experts := func(p part) *metrics.Experts { return cmp.Or(p.Experts, &metrics.Experts{}) }
 	row("expert_hit_rate", func(p part) string { return hitRate(experts(p)) })

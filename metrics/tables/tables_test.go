@@ -119,7 +119,7 @@ func TestTablesShowPartsHopsAndTheGPU(t *testing.T) {
 	a.SetWorker(metrics.Worker{Stage: metrics.FollowerStage, Replica: "b", Layers: "12-23", Leader: "a"})
 	job, hop := metrics.Request{}, &metrics.Edge{Transport: "shm", Transfers: 7, InFlightMS: 1.5}
 	job.AddStage(metrics.Stage{}, &used, []metrics.Part{
-		{Layers: "0-11", ComputeMS: 30, Hop: hop}, {Layers: "12-23", ComputeMS: 40, Hop: hop},
+		{Layers: "0-11", ComputeMS: 30, TableWaitMS: new(5.0), Hop: hop}, {Layers: "12-23", ComputeMS: 40, Hop: hop},
 	})
 	job.Finish(time.Second, metrics.Ledger{})
 	a.Observe(job)
@@ -127,7 +127,7 @@ func TestTablesShowPartsHopsAndTheGPU(t *testing.T) {
 	status := StatusTables(a.Summary())
 	ofJobs := []string{
 		`0: layers 0-11 │ 0: layers 12-23`, `compute_ms +│ +30.000 │ +40.000`, `0: 0-11 -> 12-23 │ 0: 12-23 -> 0-11`,
-		`transfers +│ +7 │ +7 `,
+		`transfers +│ +7 │ +7 `, `table_wait_ms +│ +5.000 │`,
 		`moe_backend +│ +hybrid`, `expert_vram_hit_rate +│ +60.0%`, `expert_ram_hits +│ +3 `, `expert_misses_on_cpu +│ +3 `,
 		`expert_copy_ms +│ +2.500`,
 	}

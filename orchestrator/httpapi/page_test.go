@@ -53,7 +53,9 @@ func TestPage(t *testing.T) {
 		record, hop := metrics.Request{ID: markup}, &metrics.Edge{Transport: "shm", Transfers: 4, SizeBytes: 2048, InFlightMS: 8}
 		record.AddStage(metrics.Stage{ID: 1, Name: stages[1]},
 			&metrics.Experts{Hits: 10, GPU: &metrics.GPUExperts{VRAMHits: 6, VRAMMisses: 4, MissesCopied: 3, MissesOnCPU: 1}},
-			[]metrics.Part{{Layers: "0-11", ComputeMS: 100, Hop: hop}, {Layers: "12-23", ComputeMS: 200, ExpertWaitMS: 100, Hop: hop}})
+			[]metrics.Part{
+				{Layers: "0-11", ComputeMS: 60, TableWaitMS: new(40.0), Hop: hop}, {Layers: "12-23", ComputeMS: 200, ExpertWaitMS: 100, Hop: hop},
+			})
 		record.Finish(time.Second, metrics.Ledger{markup: 750, "queue": 250})
 		a.Observe(record)
 		return client.Result{Type: wire.TypeResult, Text: job.Prompt.Text, Usage: &client.Usage{CompletionTokens: 7},
@@ -81,7 +83,9 @@ func TestPage(t *testing.T) {
 		"status"} {
 		b.awaitText(id, markup)
 	}
-	for _, text := range []string{"layers 12-2375% of the work", "100 ms waiting for experts", "2 KiB to 0-11", "shm · 2 ms each"} {
+	for _, text := range []string{
+		"layers 12-2375% of the work", "100 ms waiting for experts", "40 ms waiting for the n-gram table", "2 KiB to 0-11", "shm · 2 ms each",
+	} {
 		b.awaitText("parts", text)
 	}
 	b.awaitText("figures", "Hits in VRAM60%")
