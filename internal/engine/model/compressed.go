@@ -37,7 +37,7 @@ func readCompressed(s *settings) compressedSpec {
 	if c.heads%c.groups != 0 {
 		s.fail("%d heads cannot form %d equal groups", c.heads, c.groups)
 	}
-	if c.dims.Key%kernels.ColsMultiple != 0 || c.outputRank%kernels.TileRows != 0 {
+	if c.dims.Key%kernels.ColsMultiple != 0 || c.outputRank%kernels.ColsMultiple != 0 {
 		s.fail("settings %sattention.key_length and output_lora_rank must be multiples of %d", s.prefix, kernels.ColsMultiple)
 	}
 	c.rope = readRope(s, "", c.dims.Key)

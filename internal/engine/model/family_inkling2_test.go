@@ -3,6 +3,7 @@ package model
 import (
 	"testing"
 
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/device"
 )
 
@@ -50,6 +51,9 @@ func TestEveryFeatureOfInklingMovesTheLogits(t *testing.T) {
 }
 
 func TestInklingIsRefusedByName(t *testing.T) {
+	checkRefusals(t, familyPath(t, "inkling2"), spoils{"makes 31 blocks, and at most 30": func(f *gguf.File) {
+		f.Metadata["inkling2.block_count"], f.Metadata["inkling2.attn_res.block_size"] = uint32(31), uint32(1)
+	}})
 	checkRefusals(t, familyPath(t, "inkling2_loop"), spoils{
 		"must enclose whole blocks of 2 layers":  set("inkling2_loop.loop.start", uint32(3)),
 		"loop.count must be":                     set("inkling2_loop.loop.count", uint32(100)),

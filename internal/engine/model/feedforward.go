@@ -11,7 +11,7 @@ type feedForwardSpec interface {
 	bind(b *binder) feedForward
 }
 
-// feedForward is the half of a layer that takes each position by itself.
+// feedForward is the half of a layer that takes each position by itself, though a short convolution may follow it.
 type feedForward interface {
 	// forward computes a row of out from each row of in, which it normalizes. It returns how long it stood idle for experts.
 	forward(p *Pass, out, in device.Buffer) (waited time.Duration, err error)

@@ -9,6 +9,7 @@ import (
 const maxVisits = 16
 
 // readLoop reads which layers run several times in a row. They keep their weights and experts, and each visit has memories of its own.
+// The setting loop.varying says only how the model was trained.
 func (r *attentionResiduals) readLoop(s *settings) {
 	s.Loop = experts.Loop{
 		First: s.count("loop.start", required, s.Layers), End: s.count("loop.end", required, s.Layers),
@@ -94,29 +95,30 @@ func (r *attentionResiduals) bindFeedback(b *binder, to linked, ones *vector) *f
 	return f
 }
 
-// remember ends a visit.
-func (f *feedback) remember(p *Pass) {
-	p.normBlock(p.state(p.x, 1+f.last), p.state(p.x, 0), f.ones)
-	p.add(p.carried[f.earlier], p.states(p.x, 1+f.first, f.last-f.first+1), 1, 0)
+// endVisit keeps the sums for the next visit's messages.
+func (f *feedback) endVisit(p *Pass) {
+	p.normBlock(p.stream(p.x, 1+f.last), p.stream(p.x, 0), f.ones)
+	p.add(p.carried[f.earlier], p.streams(p.x, 1+f.first, f.last-f.first+1), 1, 0)
 }
 
 // apply returns the blended inputs, at the start of all. inputs lies there too, and may be one that stands for all.
 func (f *feedback) apply(p *Pass, all, inputs device.Buffer) device.Buffer {
 	m, rows := p.model, len(p.rows)
 	for i := inputs.Cols() / m.Hidden; i < len(f.blends); i++ {
-		p.add(p.state(all, i), inputs, 1, 0)
+		p.add(p.stream(all, i), inputs, 1, 0)
 	}
 	for i, one := range f.blends {
-		input := p.state(all, i)
-		m.device.AttendToRuns(f.message, p.carried[f.earlier], p.state(f.queries.loaded, f.firstQuery+i), m.Hidden, rows)
-		p.normBlock(p.state(f.pair, 0), input, f.ones)
-		p.normBlock(p.state(f.pair, 1), f.message, f.ones)
+		input := p.stream(all, i)
+		m.device.AttendToRuns(f.message, p.carried[f.earlier], p.stream(f.queries.loaded, f.firstQuery+i), m.Hidden, rows)
+		p.normBlock(p.stream(f.pair, 0), input, f.ones)
+		p.normBlock(p.stream(f.pair, 1), f.message, f.ones)
 		p.multiply(f.pair, product{f.low, one.down})
 		p.multiply(f.low, product{f.gains, one.gain}, product{f.forgets, one.forget})
+		// This makes 2 sigmoid(forgets) * input - message + 2 sigmoid(gains) * message.
 		m.device.Gate(input, f.forgets, rows)
 		p.add(input, f.message, -1, 2)
 		m.device.Gate(f.message, f.gains, rows)
 		p.add(input, f.message, 2, 1)
 	}
-	return p.states(all, 0, len(f.blends))
+	return p.streams(all, 0, len(f.blends))
 }

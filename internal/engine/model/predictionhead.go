@@ -166,7 +166,7 @@ func (h *PredictionHead) StateBytes() int { return h.layer.StateBytes() }
 func (h *PredictionHead) Predict(segments []Segment, hidden []float32, each func([]Output)) (waited time.Duration, err error) {
 	m, p := h.layer, h.pass
 	p.setSegments(segments)
-	p.norm(p.state(h.joined, 0), p.embed(), h.embeddingNorm)
+	p.norm(p.stream(h.joined, 0), p.embed(), h.embeddingNorm)
 	m.device.Write(p.x, hidden)
 	if h.hiddenNorm.cols == m.Hidden {
 		p.norm(p.x, p.x, h.hiddenNorm)
@@ -174,8 +174,8 @@ func (h *PredictionHead) Predict(segments []Segment, hidden []float32, each func
 		p.normEach(p.x, p.x, h.hiddenNorm)
 	}
 	for stream := range m.residual.streams() {
-		p.add(p.state(h.joined, 1), p.state(p.x, stream), 1, 0)
-		p.multiply(h.joined, product{p.state(p.x, stream), h.projection})
+		p.add(p.stream(h.joined, 1), p.stream(p.x, stream), 1, 0)
+		p.multiply(h.joined, product{p.stream(p.x, stream), h.projection})
 	}
 	waits, err := p.Step()
 	if err != nil {

@@ -138,7 +138,7 @@ func (r *relative) project(p *Pass, in device.Buffer) {
 		{{r.values, r.value}, {r.valueWeights, r.valueTaps}},
 	} {
 		if i < inputs || r.norms[i] != r.norms[0] {
-			p.norm(r.normed, p.state(in, i%inputs), r.norms[i])
+			p.norm(r.normed, p.stream(in, i%inputs), r.norms[i])
 		}
 		p.multiply(r.normed, products...)
 	}

@@ -22,8 +22,8 @@ type attentionResiduals struct {
 func readAttentionResiduals(s *settings) *attentionResiduals {
 	r := &attentionResiduals{blockLayers: s.count("attn_res.block_size", required, maxLayers)}
 	r.blocks = round.Pieces(s.Layers, r.blockLayers)
-	if r.blocks >= device.MaxRuns {
-		s.fail("setting %sattn_res.block_size makes %d blocks, and at most %d are supported", s.prefix, r.blocks, device.MaxRuns-1)
+	if r.streams() > device.MaxRuns {
+		s.fail("setting %sattn_res.block_size makes %d blocks, and at most %d are supported", s.prefix, r.blocks, device.MaxRuns-2)
 	}
 	return r
 }
@@ -34,7 +34,7 @@ func (r *attentionResiduals) bindStart(b *binder) func(*Pass, device.Buffer) {
 	norm := b.norm("token_embd_norm")
 	return func(p *Pass, embedded device.Buffer) {
 		p.combine(p.x, embedded, p.repeated(0, r.streams()), 0) // or places would carry an earlier batch to the next part
-		p.norm(p.state(p.x, 0), embedded, norm)
+		p.norm(p.stream(p.x, 0), embedded, norm)
 	}
 }
 
@@ -69,17 +69,17 @@ func (r *attentionResiduals) bindLink(b *binder, to linked) link {
 }
 
 func (l *blockLink) read(p *Pass) device.Buffer {
-	m, sum := p.model, p.state(p.x, 0)
+	m, sum := p.model, p.stream(p.x, 0)
 	if l.feedback != nil && l.feedback.startsLoop && p.visit > 0 {
-		l.feedback.remember(p) // and the place still has the sum with which the first visit began
+		l.feedback.endVisit(p) // and the place still has the sum with which the first visit began
 	} else {
-		p.normBlock(p.state(p.x, 1+l.place), sum, l.ones)
+		p.normBlock(p.stream(p.x, 1+l.place), sum, l.ones)
 	}
 	if l.queries == nil {
 		return sum
 	}
 	inputs := l.inputs.Columns(0, l.queries.cols)
-	m.device.AttendToRuns(inputs, p.states(p.x, 1, 1+l.place), l.queries.loaded, m.Hidden, len(p.rows))
+	m.device.AttendToRuns(inputs, p.streams(p.x, 1, 1+l.place), l.queries.loaded, m.Hidden, len(p.rows))
 	if p.visit > 0 {
 		return l.feedback.apply(p, l.inputs, inputs)
 	}
@@ -91,7 +91,7 @@ func (l *blockLink) write(p *Pass, out device.Buffer) {
 	if l.startsBlock {
 		keep = 0
 	}
-	p.add(p.state(p.x, 0), out, 1, keep)
+	p.add(p.stream(p.x, 0), out, 1, keep)
 }
 
 func (p *Pass) normBlock(dst, src device.Buffer, ones *vector) {

@@ -81,6 +81,20 @@ func (m *Model) ScratchBytes(c Capacity) (total int64) {
 	return total
 }
 
+// HeapBytes is what the range keeps on the Go heap: the buffers through which the n-gram table is read, and the tables of hash routing.
+func (m *Model) HeapBytes(c Capacity) (total int64) {
+	if m.holdsTable() {
+		shape := m.table.shape
+		total = shape.BufferBytes(c.PrefillRows+c.ShortPassRows()) + 4*int64(c.Rows()*shape.RowsPerToken)
+	}
+	for _, r := range m.routedLayers {
+		if table := r.expertTable(); table != nil {
+			total += table.bytes()
+		}
+	}
+	return total
+}
+
 func (m *Model) allocate(requests []bufferRequest) (err error) {
 	made := map[bufferKey]device.Buffer{}
 	for _, r := range requests {

@@ -25,10 +25,10 @@ func (s parallelStreams) bindStart(*binder) func(*Pass, device.Buffer) {
 // linkName is how the tensors of a layer's link begin.
 func linkName(to linked) string { return [...]string{toMixer: "hc_attn", toFeedForward: "hc_ffn"}[to] }
 
-// state returns the nth hidden state of each row of a buffer.
-func (p *Pass) state(b device.Buffer, nth int) device.Buffer { return p.states(b, nth, 1) }
+// stream returns the nth hidden state of each row of a buffer.
+func (p *Pass) stream(b device.Buffer, nth int) device.Buffer { return p.streams(b, nth, 1) }
 
-func (p *Pass) states(b device.Buffer, first, count int) device.Buffer {
+func (p *Pass) streams(b device.Buffer, first, count int) device.Buffer {
 	return b.Columns(first*p.model.Hidden, count*p.model.Hidden)
 }
 
@@ -61,6 +61,6 @@ func (p *Pass) factorsFrom(b device.Buffer, add func(factors, row []float32) []f
 func (p *Pass) normEach(dst, src device.Buffer, weights *vector) {
 	m := p.model
 	for i := range src.Cols() / m.Hidden {
-		m.device.RMSNorm(p.state(dst, i), p.state(src, i), p.state(weights.loaded, i), len(p.rows), m.normEpsilon)
+		m.device.RMSNorm(p.stream(dst, i), p.stream(src, i), p.stream(weights.loaded, i), len(p.rows), m.normEpsilon)
 	}
 }

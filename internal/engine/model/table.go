@@ -68,20 +68,6 @@ func (m *Model) TableBytes() int64 {
 	return m.table.shape.Tensor.Bytes
 }
 
-// HeapBytes is what the range keeps on the Go heap: the buffers through which the n-gram table is read, and the tables of hash routing.
-func (m *Model) HeapBytes(c Capacity) (total int64) {
-	if m.holdsTable() {
-		shape := m.table.shape
-		total = shape.BufferBytes(c.PrefillRows+c.ShortPassRows()) + 4*int64(c.Rows()*shape.RowsPerToken)
-	}
-	for _, r := range m.routedLayers {
-		if table := r.expertTable(); table != nil {
-			total += table.bytes()
-		}
-	}
-	return total
-}
-
 // OpenTable opens the n-gram table, or returns nil if the range has none. Call it before NewPass, and close the table after the
 // last pass. wrap may be nil.
 func (m *Model) OpenTable(file *gguf.File, wrap store.Wrap, log *slog.Logger) (_ *disktable.Table, err error) {

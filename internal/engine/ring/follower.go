@@ -183,6 +183,9 @@ func (f *Follower) resolve(s segment, isDecode bool) (model.Segment, error) {
 		(own.Saved != nil) != (s.Saved != 0) || own.Saved != nil && (s.SaveAfter < 1 || s.SaveAfter > rows) {
 		return own, errors.New("a pass does not fit this part's pages")
 	}
+	if s.Position+rows > f.model.Context || len(s.Before) < min(s.Position, f.model.TokensBefore) {
+		return own, errors.New("a pass is longer than the model's context, or lacks the tokens before it")
+	}
 	if slices.ContainsFunc(s.Tokens, func(token int32) bool { return token < 0 || int(token) >= f.model.Vocab }) {
 		return own, errors.New("a pass has a token that the model lacks")
 	}
