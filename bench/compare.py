@@ -25,6 +25,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
@@ -87,6 +88,12 @@ def evict(model: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def preload(model: Path) -> None:
+    """llama.cpp leaves a table of n-grams to the page cache, and would be timed while it reads that from the disk."""
+    with model.open("rb") as file, Path(os.devnull).open("wb") as sink:
+        shutil.copyfileobj(file, sink, 1 << 20)
+
+
 @dataclass(frozen=True)
 class Sluice:
     binary: Path
@@ -122,6 +129,7 @@ class Peer:
     repack: bool = False  # ik_llama.cpp's -rtr
 
     def in_memory(self, model: Path, work: Work, _turn: int) -> float:
+        preload(model)
         common: list[object] = ["-m", model, "-t", self.threads]
         if work.concurrency > 1:
             sizes = ["-c", 2048, "-npp", work.prompt, "-ntg", work.answer, "-npl", work.concurrency]
