@@ -97,6 +97,16 @@ func TestSideRequestsDoNotEvictALongConversationButNewOnesDo(t *testing.T) {
 	wantCached(t, e, randomTokens(2, 320), 319)
 }
 
+func TestAConversationWithALargeStateSurvivesInLittleMemory(t *testing.T) {
+	path, _, _ := testmodel.Family(t, "glm5-next")
+	config := withPages(t, path, Config{Threads: 1}, 2)
+	roomy := open(t, path, Config{Threads: 1})
+	config.MemoryBytes += roomy.pager.Bytes(2 * roomy.pager.Pool.StatePages)
+	e, turns := open(t, path, config), randomTokens(1, 50)
+	wantCached(t, e, turns[:40], 0)
+	wantCached(t, e, turns, 40)
+}
+
 func TestLossyKVIsNeverShared(t *testing.T) {
 	path := testmodel.GGUF(t, "moe", "q8_0")
 	lossy, exact := open(t, path, Config{Experts: experts.Options{OnMiss: experts.OnMissSkip}}), open(t, path, Config{})

@@ -94,7 +94,7 @@ func TestDraftsChangeNoLogit(t *testing.T) {
 	for family, path := range paths {
 		cold, config := open(t, path, Config{Threads: 1, Prefix: noPrefixes()}), Config{Threads: 2, PrefillChunk: 40, MaxBatch: 3}
 		tight := withPages(t, path, config, 6)
-		tight.MemoryBytes += cold.pager.Bytes(4 * cold.pager.Pool.StatePages)
+		tight.MemoryBytes += cold.pager.Bytes(6 * cold.pager.Pool.StatePages) // Drafts need two to spare, beside each client's.
 		for name, start := range map[string]func(*testing.T) *Engine{
 			"whole":     func(t *testing.T) *Engine { return open(t, path, config) },
 			"preempted": func(t *testing.T) *Engine { return open(t, path, tight) },

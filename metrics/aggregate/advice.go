@@ -74,7 +74,7 @@ func remedy(bottleneck string, s *metrics.Summary) string {
 	case metrics.LedgerExpertWait:
 		return "Compute stands idle while experts are read: raise --expert-cache (and --memory), or use a faster disk."
 	case metrics.LedgerExpertCopy:
-		return "The GPU stands idle while experts are copied to it: choose a smaller --quant, or give them more VRAM."
+		return "The GPU stands idle while experts are copied to it: choose a smaller GGUF file or --quant, or give them more VRAM."
 	case metrics.LedgerTableWait:
 		return "Compute stands idle while rows of the n-gram table are read, which no cache holds: " +
 			"put the model on a disk that is quick at small reads, such as a local NVMe drive."
@@ -105,7 +105,7 @@ func remedy(bottleneck string, s *metrics.Summary) string {
 		}
 		return "It is bound by arithmetic: " + threads + workers + ", or shorten the prompts."
 	case "decode":
-		return "It is bound by memory bandwidth: choose a smaller --quant, or raise --threads if cores are free."
+		return "It is bound by memory bandwidth: choose a smaller GGUF file or --quant, or raise --threads if cores are free."
 	}
 	return fmt.Sprintf("If jobs wait for each other there, start %s beside those that run.", workerOf(bottleneck))
 }

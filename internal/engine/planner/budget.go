@@ -207,7 +207,8 @@ func (b *Budget) fitPrefixCache(s Settings, totalBytes, pageBytes int64) {
 		b.PrefixRoomBytes, b.PrefixFloorBytes = b.KVLimitBytes, b.PrefixBytes
 		return
 	}
-	b.PrefixRoomBytes, b.PrefixFloorBytes = b.SharedBytes-b.SharedCacheBytes(), bounded(b.SharedBytes/prefixFloorDivisor)
+	stateBytes := int64(s.KV.StatePages) * pageBytes // Without a saved state, no page would be of use.
+	b.PrefixRoomBytes, b.PrefixFloorBytes = b.SharedBytes-b.SharedCacheBytes(), bounded(b.SharedBytes/prefixFloorDivisor+stateBytes)
 	b.PrefixBytes = bounded(max(b.PrefixFloorBytes, min(totalBytes/prefixDivisor, b.PrefixRoomBytes)))
 }
 

@@ -101,6 +101,9 @@ func describe(file *gguf.File, config engine.Config, all bool) *Description {
 		"expert_count": &d.Experts, "expert_used_count": &d.TopK,
 	} {
 		*field, _ = file.Metadata.Int(d.Architecture + "." + key)
+		if byLayer, _ := file.Metadata.Ints(d.Architecture + "." + key); len(byLayer) > 0 {
+			*field = slices.Max(byLayer)
+		}
 	}
 	d.readLoop(file.Metadata)
 	draftLayers, _ := file.Metadata.Int(d.Architecture + ".nextn_predict_layers")
@@ -203,8 +206,8 @@ func (d *Description) WriteTables(out io.Writer) error {
 		add("expert weights", size(d.ExpertBytes))
 		add("other weights", size(d.OtherBytes))
 	}
+	addSize("of those, prediction head", d.HeadBytes)
 	addSize("n-gram table, on disk", d.TableBytes)
-	addSize("prediction head", d.HeadBytes)
 	addSize("bundled, not read", d.BundledBytes)
 	for _, kind := range slices.Sorted(maps.Keys(d.TypeBytes)) {
 		add(kind+" weights", size(d.TypeBytes[kind]))
