@@ -22,7 +22,12 @@ import (
 	"github.com/sluice/sluice/stages"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// A NATS server can leave behind a store that it opened as it shut down. One that was never shut down leaves many other goroutines.
+func TestMain(m *testing.M) {
+	const nats = "github.com/nats-io/nats-server/v2/server"
+	goleak.VerifyTestMain(m,
+		goleak.IgnoreTopFunction(nats+".(*fileStore).flushStreamStateLoop"), goleak.IgnoreTopFunction(nats+"/ats.Register.func1"))
+}
 
 // testTimeout bounds every wait. Nothing that passes comes near it.
 const testTimeout = 90 * time.Second
