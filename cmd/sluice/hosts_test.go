@@ -100,11 +100,12 @@ func TestHopsBetweenHostsShowTheirDelay(t *testing.T) {
 		check(t, err)
 		sameAnswer(t, got, want[0])
 		stats, delayed := got.Stats, 0
+		wantPasses := float64(tokens - 1 - stats.Stages[1].AcceptedTokens) // An accepted draft saves one.
 		for _, hop := range stats.Edges {
 			if passes := float64(hop.Transfers); hop.FromLayers != "" && hop.FromStage == 1 {
 				t.Logf("layers %s to %s by %s, for each of %v passes: send %.3f ms, in flight %.3f ms, receive %.3f ms",
 					hop.FromLayers, hop.ToLayers, hop.Transport, passes, hop.TxMS/passes, hop.InFlightMS/passes, hop.RxMS/passes)
-				if hop.Transport == "nats" && passes == tokens-1 && hop.InFlightMS >= passes*delayMS {
+				if hop.Transport == "nats" && passes == wantPasses && hop.InFlightMS >= passes*delayMS {
 					delayed++
 				}
 			}
@@ -113,7 +114,7 @@ func TestHopsBetweenHostsShowTheirDelay(t *testing.T) {
 		if stats.Ledger["transfer"] > stats.E2E.TotalMS {
 			t.Fatal("the hops took longer than the job")
 		}
-		return delayed == 2 && stats.Ledger["transfer"] >= 2*tokens*delayMS
+		return delayed == 2 && stats.Ledger["transfer"] >= 2*(wantPasses+1)*delayMS
 	})
 }
 
