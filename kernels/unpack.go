@@ -164,3 +164,12 @@ func (m Matrix) Row(dst []float32, row int) {
 		}
 	}
 }
+
+// Decode fills values with rows of cols weights, which raw has as a GGUF file does. scratch needs their PackedBytes.
+func (f *Format) Decode(values []float32, scratch, raw []byte, cols int) {
+	m := Matrix{Format: f, Rows: len(values) / cols, Cols: cols, Data: scratch}
+	f.Pack(m.Data, raw, m.Rows, cols)
+	for row := range m.Rows {
+		m.Row(values[row*cols:][:cols], row)
+	}
+}

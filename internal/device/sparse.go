@@ -56,6 +56,23 @@ func (h *Heads) Gathered(position int) int {
 	return blocks*s.Ratio + (position+1)%s.Ratio
 }
 
+// AppendUngathered appends the first rows of each segment, which see what they would without the sparsity. All others are skipped.
+func (h *Heads) AppendUngathered(dst, segments []Segment) []Segment {
+	skip := 0
+	for _, s := range segments {
+		rows := 0
+		for rows < s.Rows && h.Gathered(s.Position+rows) == 0 {
+			rows++
+		}
+		skip += s.Skip
+		if rows > 0 {
+			dst, skip = append(dst, Segment{Skip: skip, Rows: rows, Position: s.Position, Pages: s.Pages, State: s.State}), 0
+		}
+		skip += s.Rows - rows
+	}
+	return dst
+}
+
 // GatheredBytes is the size of the pages that hold so many positions of a layer's heads.
 func (h Heads) GatheredBytes(positions int) int {
 	return round.Pieces(positions, kernels.PagePositions) * h.Bytes()

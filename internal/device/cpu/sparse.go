@@ -144,23 +144,10 @@ func (j *gatherJob) describe(rows []sparseRow) {
 	}
 }
 
-// attendSparsely takes the first rows of each segment, which see what they would without the sparsity, as usual. What each other row
-// sees is gathered, so nothing else is read.
+// attendSparsely gathers what a row sees, so nothing else is read. Rows to which the sparsity makes no difference attend as usual.
 func (d *Device) attendSparsely(dst, queries device.Buffer, segments []device.Segment, heads device.Heads) {
 	j := &d.gathering
-	j.heads, j.segments = heads, j.segments[:0]
-	skip := 0
-	for _, s := range segments {
-		usual := s
-		for usual.Rows = 0; usual.Rows < s.Rows && heads.Gathered(s.Position+usual.Rows) == 0; {
-			usual.Rows++
-		}
-		usual.Skip += skip
-		skip = usual.Skip + s.Rows
-		if usual.Rows > 0 {
-			j.segments, skip = append(j.segments, usual), s.Rows-usual.Rows
-		}
-	}
+	j.heads, j.segments = heads, heads.AppendUngathered(j.segments[:0], segments)
 	if len(j.segments) > 0 {
 		d.attend(dst, queries, j.segments, heads)
 	}

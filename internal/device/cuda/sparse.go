@@ -11,19 +11,9 @@ import (
 	"github.com/sluice/sluice/kernels"
 )
 
-// attendSparsely takes the first rows of each segment, which see what they would without the sparsity, as usual. What each other row
-// sees is gathered, so nothing else is read.
+// attendSparsely gathers what a row sees, so nothing else is read. Rows to which the sparsity makes no difference attend as usual.
 func (d *Device) attendSparsely(dst, queries device.Buffer, segments []device.Segment, heads device.Heads) {
-	d.usual = d.usual[:0]
-	left := 0 // of the segment before
-	for _, s := range segments {
-		rows := 0
-		for rows < s.Rows && heads.Gathered(s.Position+rows) == 0 {
-			rows++
-		}
-		d.usual = append(d.usual, device.Segment{Skip: left + s.Skip, Rows: rows, Position: s.Position, Pages: s.Pages, State: s.State})
-		left = s.Rows - rows
-	}
+	d.usual = heads.AppendUngathered(d.usual[:0], segments)
 	d.attend(dst, queries, d.usual, heads, tablePages)
 	d.eachGroup(segments, heads.Gathered, heads.GatheredBytes, func(g *rowGroup) {
 		d.gatherSeen(g, heads)

@@ -201,12 +201,9 @@ func (t *Table) decode(data []byte, tokens []int32) []float32 {
 		for _, token := range tile {
 			t.raw = append(t.raw, data[int(token)*tokenBytes:][:tokenBytes]...)
 		}
-		t.shape.Format.Pack(t.packed, t.raw, len(tile), cols)
-		matrix := kernels.Matrix{Format: t.shape.Format, Rows: len(tile), Cols: cols, Data: t.packed}
-		for row := range tile {
-			values = values[:len(values)+cols]
-			matrix.Row(values[len(values)-cols:], row)
-		}
+		start := len(values)
+		values = values[:start+len(tile)*cols]
+		t.shape.Format.Decode(values[start:], t.packed, t.raw, cols)
 	}
 	return values
 }

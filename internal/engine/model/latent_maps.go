@@ -85,7 +85,7 @@ func (t transposedHeads) readHead(dst []byte, head int64) error {
 		return err
 	}
 	weights := make([]float32, t.rows*t.both.cols)
-	unpack(weights, raw, t.both.format, t.both.cols)
+	t.both.format.Decode(weights, make([]byte, len(raw)), raw, t.both.cols)
 	transposed(t.both.cols)(weights)
 	return quant.Quantize(t.as, dst, weights)
 }

@@ -80,7 +80,7 @@ func (m *Model) applyHead(segments []Segment, each func([]Output), fill func(fro
 		for row, output := range outputs {
 			if segments[output.Segment].WantsHidden {
 				outputs[row].Hidden = m.lastHidden(normed, row)
-				if m.draftsFromStreams {
+				if m.draftsFromStreams() {
 					outputs[row].stream = slices.Clone(d.Read(p.x, row))
 				}
 			}

@@ -36,10 +36,9 @@ type Model struct {
 	PredictionHead *PredictionHead
 
 	weights
-	fileHead          *PredictionHead // the file's, whether or not it is used
-	fileHeadErr       error           // why that cannot run
-	draftsFromStreams bool            // the prediction head takes the residual stream, and not the last hidden state
-	isDraftLayer      bool            // this Model is only the layer of a prediction head
+	fileHead     *PredictionHead // the file's, whether or not it is used
+	fileHeadErr  error           // why that cannot run
+	isDraftLayer bool            // this Model is only the layer of a prediction head
 
 	placed []*placedMemory // of the range
 	end    offsets         // of their bytes

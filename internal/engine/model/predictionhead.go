@@ -71,7 +71,7 @@ func bindPredictionHead(b binder) (*PredictionHead, error) {
 	}
 	own := &Model{Config: m.Config, Range: Range{m.Layers, m.Layers + 1}, isDraftLayer: true}
 	own.Layers++
-	own.residual, own.draftsFromStreams = spec.residual, spec.residual.streams() > 1
+	own.residual = spec.residual
 	own.ExpertShape.Layers = make([][]experts.Matrix, own.Layers)
 	b.Model, b.layer, b.prefix = own, m.Layers, fmt.Sprintf("blk.%d.", m.Layers)
 	normCols := m.Hidden
@@ -119,13 +119,18 @@ func (m *Model) UsePredictionHead() error {
 		return errors.New("its experts need an expert cache, and this part has only dense layers")
 	}
 	m.PredictionHead, m.ExpertShape.Draft = m.fileHead, m.fileHead.layer.ExpertShape.Layers[m.Layers]
-	m.draftsFromStreams = m.fileHead.layer.draftsFromStreams
 	return nil
 }
 
 // DropPredictionHead undoes UsePredictionHead.
-func (m *Model) DropPredictionHead() {
-	m.PredictionHead, m.ExpertShape.Draft, m.draftsFromStreams = nil, nil, false
+func (m *Model) DropPredictionHead() { m.PredictionHead, m.ExpertShape.Draft = nil, nil }
+
+// draftsFromStreams reports whether a prediction head takes m's residual stream, and not its last hidden state.
+func (m *Model) draftsFromStreams() bool {
+	if h := m.PredictionHead; h != nil {
+		return h.layer.draftsFromStreams()
+	}
+	return m.isDraftLayer && m.residual.streams() > 1
 }
 
 // headCapacity returns the rows of the head's batch, and as DecodeRows how many of them may have logits.

@@ -173,16 +173,13 @@ func (r *routed) computeExperts(p *Pass, out, in device.Buffer, meanwhile func(n
 }
 
 func (r *routed) addShared(p *Pass, out device.Buffer) {
-	m := p.model
-	m.factors = m.factors[:0]
-	for row := range p.rows {
-		factor := float32(1)
-		if r.sharedGate != nil {
-			factor = float32(sigmoid(float64(m.device.Read(r.sharedLogits, row)[0])))
-		}
-		m.factors = append(m.factors, factor)
+	if r.sharedGate == nil {
+		p.add(out, r.sharedOutputs, 1, 1)
+		return
 	}
-	m.device.AddWeighted(out, r.sharedOutputs, 1, m.factors, 1)
+	p.model.device.AddWeighted(out, r.sharedOutputs, 1, p.factorsFrom(r.sharedLogits, func(gates, logits []float32) []float32 {
+		return append(gates, float32(sigmoid(float64(logits[0]))))
+	}), 1)
 }
 
 // following returns the layer of experts that a pass comes to next, or nil, and which visit to it that is.

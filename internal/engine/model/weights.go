@@ -99,18 +99,9 @@ func decode(values []float32, raw []byte, t gguf.Tensor) error {
 		return quant.Dequantize(t.Type, values, raw)
 	}
 	format, _ := kernels.FormatOf(uint32(t.Type))
-	unpack(values, raw, format, t.Shape[0])
+	cols := t.Shape[0]
+	format.Decode(values, make([]byte, format.PackedBytes(len(values)/cols, cols)), raw, cols)
 	return nil
-}
-
-// unpack decodes rows as a file has them.
-func unpack(values []float32, raw []byte, format *kernels.Format, cols int) {
-	m := kernels.Matrix{Format: format, Rows: len(values) / cols, Cols: cols}
-	m.Data = make([]byte, format.PackedBytes(m.Rows, cols))
-	format.Pack(m.Data, raw, m.Rows, cols)
-	for row := range m.Rows {
-		m.Row(values[row*cols:][:cols], row)
-	}
 }
 
 // vector is floats on the device, in rows of cols.

@@ -15,17 +15,17 @@ func (t *Template) detectEfforts(source string) []string {
 	if t.dialect.Harmony { // its template prints any word, and the model was trained on these
 		return []string{"low", "medium", "high"}
 	}
-	prompt := func(effort string) string { // empty if the template refuses
+	const unknown = "unknown"
+	prompts := map[string]string{} // empty where the template refuses
+	for _, effort := range append(slices.Clone(allEfforts), unknown) {
 		variables := effortVariables(effort)
 		variables["messages"] = jinja.NewList([]jinja.Value{newMessage("user", "a")})
-		rendered, _ := t.run(variables, Conversation{}, 0)
-		return rendered
+		prompts[effort], _ = t.run(variables, Conversation{}, 0)
 	}
-	efforts := slices.DeleteFunc(slices.Clone(allEfforts), func(effort string) bool { return prompt(effort) == "" })
+	efforts := slices.DeleteFunc(slices.Clone(allEfforts), func(effort string) bool { return prompts[effort] == "" })
 
 	// A template may know some levels, and take any other word for a default.
-	fallback := prompt("unknown")
-	isDefault := func(effort string) bool { return prompt(effort) == fallback }
+	isDefault := func(effort string) bool { return prompts[effort] == prompts[unknown] }
 	lowest := slices.IndexFunc(efforts, func(effort string) bool { return effort != "none" && !isDefault(effort) })
 	if lowest < 0 {
 		return efforts
