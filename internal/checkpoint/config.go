@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -67,8 +68,13 @@ type config struct {
 	DenseLayers     []int  `json:"mlp_only_layers"`
 	Clip            any    `json:"clip_qkv"`
 	Quantization    any    `json:"quantization_config"`
+	IsCausal        *bool  `json:"is_causal"`
+
+	bertConfig
 
 	family family
+	embeds bool          // it makes vectors or scores, and no text
+	vision *visionConfig // nil if it has no image encoder
 }
 
 func readConfig(dir string) (*config, error) {
@@ -94,9 +100,16 @@ func readConfig(dir string) (*config, error) {
 	if err := json.Unmarshal([]byte(cmp.Or(family.defaults, "{}")), c); err != nil {
 		return nil, err
 	}
-	if _, err := readJSON(dir, configFile, c); err != nil {
+	if family.hasVision {
+		err = c.readSmolVLM(dir)
+	} else {
+		_, err = readJSON(dir, configFile, c)
+	}
+	if err != nil {
 		return nil, err
 	}
+	c.embeds = c.isBERT() || exists(filepath.Join(dir, modulesFile))
+	c.TiedHead = c.TiedHead || c.embeds // which needs no head
 	if setting := c.unsupported(); setting != "" {
 		return nil, fmt.Errorf("%s sets %s, which is not supported; use a model without it", configFile, setting)
 	}
@@ -132,14 +145,20 @@ func readModelType(dir string) (string, error) {
 
 // unsupported names a setting that would change the model's output, and that the engine lacks.
 func (c *config) unsupported() string {
+	if c.isBERT() {
+		return c.unsupportedInBERT()
+	}
 	for _, r := range []rope{c.rope, c.RopeScaling, c.RopeParameters} {
 		if setting := r.unsupported(c.family.architecture); setting != "" {
 			return setting
 		}
 	}
 	switch {
-	case len(c.Architectures) > 0 && !strings.HasSuffix(c.Architectures[0], "ForCausalLM"):
+	case len(c.Architectures) > 0 && !strings.HasSuffix(c.Architectures[0], "ForCausalLM") &&
+		(!c.embeds || !strings.HasSuffix(c.Architectures[0], "Model")):
 		return fmt.Sprintf("architectures to %q", c.Architectures[0])
+	case c.IsCausal != nil && !*c.IsCausal:
+		return "is_causal to false"
 	case c.Activation != "silu" && c.Activation != "swish":
 		return fmt.Sprintf("hidden_act to %q", c.Activation)
 	case c.AttentionBias:
@@ -162,11 +181,13 @@ func (c *config) unsupported() string {
 	return ""
 }
 
+// size is a setting that must be from 1 to its limit.
+type size struct {
+	key          string
+	value, limit int
+}
+
 func (c *config) checkSizes() error {
-	type size struct {
-		key          string
-		value, limit int
-	}
 	sizes := []size{
 		{"vocab_size", c.Vocab, maxVocab}, {"num_hidden_layers", c.Layers, maxLayers},
 		{"max_position_embeddings", c.Context, maxSize}, {"hidden_size", c.Hidden, maxSize},
@@ -175,6 +196,12 @@ func (c *config) checkSizes() error {
 	}
 	if c.family.hasExperts {
 		sizes = append(sizes, size{"num_local_experts", c.Experts, maxExperts}, size{"num_experts_per_tok", c.TopK, c.Experts})
+	}
+	if c.isBERT() {
+		sizes = append(sizes, size{"type_vocab_size", c.TokenTypes, maxVocab})
+	}
+	if c.vision != nil {
+		sizes = append(sizes, c.vision.sizes()...)
 	}
 	for _, s := range sizes {
 		if s.value < 1 || s.value > s.limit {
@@ -192,6 +219,10 @@ func (c *config) checkSizes() error {
 
 // describe adds the model's sizes to m, under llama.cpp's keys.
 func (c *config) describe(m gguf.Metadata) {
+	if c.isBERT() {
+		c.describeBERT(m)
+		return
+	}
 	own := gguf.Metadata{
 		"vocab_size":                       uint32(c.Vocab),
 		"context_length":                   uint32(c.Context),

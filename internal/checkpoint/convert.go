@@ -26,47 +26,49 @@ func describe(dir string) (*config, gguf.Metadata, error) {
 	}
 	m := gguf.Metadata{}
 	c.describe(m)
-	v, err := readVocabulary(dir, c.Vocab, m)
-	if err != nil {
-		return nil, nil, err
+	v, err := readVocabulary(dir, c, m)
+	if err == nil && !c.isBERT() {
+		err = describeGeneration(dir, c, v, m)
 	}
-	return c, m, describeGeneration(dir, c, v, m)
+	if err == nil && c.embeds {
+		err = describePooling(dir, c, m)
+	}
+	return c, m, err
+}
+
+// layout is a GGUF file that is yet to be written.
+type layout struct {
+	header *gguf.Header
+	copies []tensorCopy
 }
 
 // conversion is a checkpoint that is ready to be copied. Its weights must be closed.
 type conversion struct {
-	header  *gguf.Header
-	copies  []tensorCopy
-	weights *weights
+	layout
+	projector layout // its header is nil if the model has no image encoder
+	weights   *weights
 }
 
-// prepare lays out a checkpoint's GGUF file. Of the weights, which it gets from open, it reads only the headers.
+// prepare lays out a checkpoint's GGUF files. Of the weights, which it gets from open, it reads only the headers.
 func (r *resolver) prepare(from source, open gguf.Opener) (*conversion, error) {
 	c, metadata, err := describe(from.dir)
 	if err != nil {
 		return nil, err
 	}
 	metadata["general.type"] = "model"
-	metadata["general.name"] = from.name
-	metadata["general.file_type"] = r.recipe.fileType
-	metadata["general.quantization_version"] = uint32(2)
 	w, err := openWeights(from.dir, open)
 	if err != nil {
 		return nil, err
 	}
-	copies, err := plan(c, w, r.recipe)
-	if err != nil {
+	result := &conversion{weights: w}
+	if err := result.plan(from, c, metadata, r.recipe); err != nil {
 		w.close()
 		return nil, err
 	}
-	header := &gguf.Header{Metadata: metadata}
-	for _, c := range copies {
-		header.Tensors = append(header.Tensors, c.to)
-	}
-	return &conversion{header, copies, w}, nil
+	return result, nil
 }
 
-// convert writes the checkpoint to the GGUF file at path, whole or not at all.
+// convert writes the checkpoint to the GGUF file at path, whole or not at all. An image encoder is written first, beside it.
 func (r *resolver) convert(ctx context.Context, from source, path string) (err error) {
 	defer func() {
 		if err != nil {
@@ -81,40 +83,77 @@ func (r *resolver) convert(ctx context.Context, from source, path string) (err e
 		return err
 	}
 	defer c.weights.close()
-	return gguf.WriteFile(path, c.header, func(out *gguf.Writer) error {
+	name := filepath.Base(from.name)
+	if c.projector.header != nil {
+		if err := r.write(ctx, c.projector, ownProjector(path), "converting the image encoder of "+name); err != nil {
+			return err
+		}
+	}
+	return r.write(ctx, c.layout, path, fmt.Sprintf("converting %s to %s", name, r.recipe.name))
+}
+
+func (r *resolver) write(ctx context.Context, l layout, path, status string) error {
+	return gguf.WriteFile(path, l.header, func(out *gguf.Writer) error {
 		var total int64
-		for _, t := range c.header.Tensors {
+		for _, t := range l.header.Tensors {
 			total += t.Bytes
 		}
-		task := r.Progress.Bytes(fmt.Sprintf("converting %s to %s", filepath.Base(from.name), r.recipe.name), total)
+		task := r.Progress.Bytes(status, total)
 		defer task.End()
-		return copyTensors(ctx, out, c.copies, task)
+		return copyTensors(ctx, out, l.copies, task)
 	})
 }
 
 // plan matches the tensors that the model needs with those that the checkpoint has.
-func plan(c *config, w *weights, r recipe) ([]tensorCopy, error) {
-	unused := maps.Clone(w.tensors)
-	var copies []tensorCopy
-	for _, m := range c.mappings() {
-		from, sourceRow, err := m.find(w.tensors, unused)
+func (to *conversion) plan(from source, c *config, metadata gguf.Metadata, r recipe) (err error) {
+	tensors := map[string]stored{}
+	for name, t := range to.weights.tensors {
+		tensors[c.usualName(name)] = t
+	}
+	delete(tensors, "")
+	unused := maps.Clone(tensors)
+	lay := func(metadata gguf.Metadata, mappings []mapping, r recipe) (layout, error) {
+		metadata["general.name"] = from.name
+		metadata["general.file_type"] = r.fileType
+		metadata["general.quantization_version"] = uint32(2)
+		l := layout{header: &gguf.Header{Metadata: metadata}}
+		for _, m := range mappings {
+			sources, sourceRow, err := m.find(tensors, unused)
+			if err != nil {
+				return l, err
+			}
+			t := gguf.Tensor{Name: m.name, Shape: slices.Clone(m.shape), Type: r.typeOf(m, sources[0].kind, c.Layers)}
+			if !strings.HasSuffix(t.Name, ".bias") {
+				t.Name += ".weight"
+			}
+			slices.Reverse(t.Shape)
+			l.header.Tensors = append(l.header.Tensors, t)
+			l.copies = append(l.copies, tensorCopy{from: sources, to: t, sourceRow: sourceRow})
+		}
+		return l, nil
+	}
+	if c.vision != nil {
+		metadata[hasProjectorKey] = true
+		projector, err := c.describeProjector(from.dir)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		to := gguf.Tensor{Name: m.name, Shape: slices.Clone(m.shape), Type: r.typeOf(m, from[0].kind, c.Layers)}
-		if !strings.HasSuffix(to.Name, ".bias") {
-			to.Name += ".weight"
+		to.projector, err = lay(projector, c.projectorMappings(), r.forImages())
+		if err != nil {
+			return err
 		}
-		slices.Reverse(to.Shape)
-		copies = append(copies, tensorCopy{from: from, to: to, sourceRow: sourceRow})
+	}
+	to.layout, err = lay(metadata, c.mappings(), r)
+	if err != nil {
+		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(unused)) {
 		// Some checkpoints store a tied head twice, or RoPE's frequencies. Anything else would matter.
 		if name != headSource && !strings.HasSuffix(name, ".rotary_emb.inv_freq") {
-			return nil, fmt.Errorf("tensor %q is no part of a supported %s model; use a model without it", name, c.ModelType)
+			return fmt.Errorf("tensor %q is no part of a supported %s model; use a model without it", name, c.ModelType)
 		}
 	}
-	return copies, nil
+	return nil
 }
 
 // find returns the mapping's sources with the order of their rows, and takes them out of unused.

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 )
@@ -11,6 +12,7 @@ type family struct {
 	architecture   string // llama.cpp's name
 	defaults       string // transformers' values for keys that config.json may leave out, where they are not Llama's
 	hasExperts     bool
+	hasVision      bool
 	normalizesTopK *bool                       // what llama.cpp takes norm_topk_prob to be, since GGUF has no key for it
 	metadata       func(*config) gguf.Metadata // beyond the common keys, without the architecture's prefix
 	layer          []block
@@ -22,7 +24,17 @@ type block func(*config) []mapping
 // families is keyed by model_type in config.json.
 func families() map[string]family {
 	const qwen = `"max_position_embeddings": 32768, "use_sliding_window": false, "sliding_window": 4096`
+	smolVLM := family{
+		architecture: "llama", hasVision: true, layer: []block{pairedAttention, denseFeedForward},
+		defaults: `{"model_type": "llama", "num_attention_heads": 32}`,
+	}
 	return map[string]family{
+		"idefics3": smolVLM, "smolvlm": smolVLM,
+		"bert": {
+			architecture: bertArchitecture,
+			defaults: `{"max_position_embeddings": 512, "hidden_act": "gelu", "layer_norm_eps": 1e-12, "type_vocab_size": 2,
+				"position_embedding_type": "absolute"}`,
+		},
 		"llama": {architecture: "llama", layer: []block{pairedAttention, denseFeedForward}},
 		"mistral": {
 			architecture: "llama", layer: []block{pairedAttention, denseFeedForward},
@@ -99,8 +111,38 @@ func tensor(name string, role role, shape []int, sources ...string) mapping {
 
 const headSource = "lm_head.weight"
 
-// mappings lists every tensor of the model.
+// usualName gives a tensor the name that mappings use, whatever holds the model in this checkpoint. It is "" for one to leave out.
+func (c *config) usualName(name string) string {
+	switch {
+	case c.isBERT():
+		return c.bertName(name)
+	case c.embeds && name != headSource && !strings.HasPrefix(name, "model."):
+		return "model." + name
+	}
+	return strings.Replace(name, "model.text_model.", "model.", 1)
+}
+
+// inLayer puts a layer's prefixes, which have %d for its number, before the names in mappings.
+func inLayer(layer int, prefix, sourcePrefix string, mappings []mapping) []mapping {
+	prefix, sourcePrefix = fmt.Sprintf(prefix, layer), fmt.Sprintf(sourcePrefix, layer)
+	for i := range mappings {
+		m := &mappings[i]
+		m.layer, m.name = layer, prefix+m.name
+		for j, source := range m.sources {
+			m.sources[j] = sourcePrefix + source
+		}
+		if m.perExpert != "" {
+			m.perExpert = sourcePrefix + m.perExpert
+		}
+	}
+	return mappings
+}
+
+// mappings lists every tensor of the model, apart from its image encoder.
 func (c *config) mappings() []mapping {
+	if c.isBERT() {
+		return c.bertMappings()
+	}
 	table := []int{c.Vocab, c.Hidden}
 	embedding := tensor("token_embd", plainMatrix, table, "model.embed_tokens.weight")
 	if c.TiedHead {
@@ -111,19 +153,8 @@ func (c *config) mappings() []mapping {
 		all = append(all, mapping{name: "rope_freqs", shape: []int{c.HeadSize / 2}, role: exact, computed: divisors})
 	}
 	for layer := range c.Layers {
-		var mappings []mapping
 		for _, block := range c.family.layer {
-			mappings = append(mappings, block(c)...)
-		}
-		for _, m := range mappings {
-			m.layer, m.name = layer, fmt.Sprintf("blk.%d.%s", layer, m.name)
-			for i, source := range m.sources {
-				m.sources[i] = fmt.Sprintf("model.layers.%d.%s", layer, source)
-			}
-			if m.perExpert != "" {
-				m.perExpert = fmt.Sprintf("model.layers.%d.%s", layer, m.perExpert)
-			}
-			all = append(all, m)
+			all = append(all, inLayer(layer, "blk.%d.", "model.layers.%d.", block(c))...)
 		}
 	}
 	all = append(all, tensor("output_norm", exact, []int{c.Hidden}, "model.norm.weight"))

@@ -27,6 +27,12 @@ const (
 	templateJSONFile    = "chat_template.json"
 	indexFile           = "model.safetensors.index.json"
 	weightsFile         = "model.safetensors"
+	preprocessorFile    = "preprocessor_config.json"
+
+	// Those of sentence-transformers.
+	modulesFile  = "modules.json"
+	poolingFile  = "1_Pooling/config.json"
+	sentenceFile = "sentence_bert_config.json"
 )
 
 const maxSettingsBytes = 64 << 20 // of any file but the weights
@@ -36,6 +42,7 @@ func settingsFiles() []string {
 	return []string{
 		configFile, generationFile, tokenizerConfigFile, specialTokensFile,
 		templateFile, templateJSONFile, indexFile, tokenizerFile, piecesFile, addedTokensFile,
+		preprocessorFile, modulesFile, poolingFile, sentenceFile,
 	}
 }
 

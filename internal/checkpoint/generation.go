@@ -89,6 +89,9 @@ func describeGeneration(dir string, c *config, v *vocabulary, m gguf.Metadata) e
 	if len(generation.EOS) == 0 {
 		generation.EOS = c.EOS
 	}
+	if _, after := v.addedAround(); c.embeds && after != "" {
+		tokenizer.EOS.Content = after // the token whose row is pooled, which need not be the one that ends a chat
+	}
 	return describeSpecialTokens(v, tokenizer, c.BOS, generation.EOS, m)
 }
 

@@ -28,7 +28,11 @@ func Peek(ctx context.Context, model string, options Options) (file *gguf.File, 
 		return nil, 0, err
 	}
 	if found.revision != nil && !exists(found.converted) {
-		missingBytes = r.Hub.MissingBytes(found.revision, found.weights...)
+		names, err := r.withProjector(ctx, found)
+		if err != nil {
+			return nil, 0, err
+		}
+		missingBytes = r.Hub.MissingBytes(found.revision, names...)
 	}
 	file, err = r.peek(ctx, found)
 	return file, missingBytes, err

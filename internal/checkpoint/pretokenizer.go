@@ -23,6 +23,12 @@ type step struct {
 	Behavior         string
 	Invert           bool
 	Single           []struct{ SpecialToken *struct{ ID string } }
+
+	// BertNormalizer's
+	Lowercase     bool
+	StripsAccents *bool `json:"strip_accents"`
+	CleansText    bool  `json:"clean_text"`
+	SplitsChinese bool  `json:"handle_chinese_chars"`
 }
 
 // flatten returns the steps in the order in which they run.

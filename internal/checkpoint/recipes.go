@@ -55,6 +55,14 @@ func recipeNamed(name string) (recipe, error) {
 	return recipe{}, fmt.Errorf("there is no quantization %q; use one of %s", name, strings.Join(Quants(), ", "))
 }
 
+// forImages returns the recipe for an image encoder, which gets at least 8 bits.
+func (r recipe) forImages() recipe {
+	if r.keep {
+		return r
+	}
+	return recipes()[0]
+}
+
 // typeOf chooses the type of a tensor that the checkpoint stores as source.
 func (r recipe) typeOf(m mapping, source gguf.Type, layers int) gguf.Type {
 	kind := r.plain

@@ -38,7 +38,7 @@ func (r *resolver) locateRepo(ctx context.Context, repo, tag string) (location, 
 	revision, err := r.Hub.List(listCtx, repo)
 	if err != nil && isCached && !r.Update && ctx.Err() == nil {
 		r.Log.Warn("using the file that is present, since the hub cannot say whether another fits better",
-			"file", cached.gguf, "reason", err)
+			"file", cmp.Or(cached.gguf, cached.dir), "reason", err)
 		return cached, nil
 	}
 	if err != nil {
@@ -114,10 +114,19 @@ func (r *resolver) cachedCheckpoint(repo string, snapshots []hub.Snapshot) (loca
 	for _, snapshot := range snapshots {
 		converted := r.cachePath(repo, snapshot.Commit)
 		if (snapshot.IsMain || newest == "" || converted == newest) && isComplete(snapshot.Dir) {
-			return location{source: source{snapshot.Dir, repo}, converted: converted}, true
+			isInexact := !exists(converted) && mayLackSettings(snapshot.Dir)
+			return location{source: source{snapshot.Dir, repo}, converted: converted, isInexact: isInexact}, true
 		}
 	}
 	return location{gguf: newest}, newest != "" // The checkpoint may have been deleted to save space.
+}
+
+// mayLackSettings reports whether a snapshot is as transformers leaves one: without the files on pooling or on pictures.
+func mayLackSettings(dir string) bool {
+	modelType, _ := readModelType(dir)
+	family := families()[modelType]
+	return family.architecture == bertArchitecture && !exists(filepath.Join(dir, modulesFile)) ||
+		family.hasVision && !exists(filepath.Join(dir, preprocessorFile))
 }
 
 func (r *resolver) cachedGGUF(repo, tag, dir string) (location, bool) {
@@ -143,7 +152,8 @@ func (r *resolver) locateCheckpoint(ctx context.Context, revision *hub.Revision)
 	if err := r.Hub.DiscardDamaged(ctx, revision, present...); err != nil {
 		return location{}, err
 	}
-	dir, err := r.Hub.Download(ctx, revision, present[:min(1, len(present))]...) // config.json, and not yet a large tokenizer
+	first := slices.DeleteFunc(slices.Clone(present), func(name string) bool { return name != configFile && name != modulesFile })
+	dir, err := r.Hub.Download(ctx, revision, first...) // and not yet a large tokenizer
 	if err != nil {
 		return location{}, err
 	}
@@ -170,7 +180,11 @@ func (r *resolver) fetch(ctx context.Context, l location) error {
 	if err := r.Hub.DiscardDamaged(ctx, l.revision, l.weights...); err != nil {
 		return err
 	}
-	bytes := r.Hub.MissingBytes(l.revision, l.weights...)
+	names, err := r.withProjector(ctx, l)
+	if err != nil {
+		return err
+	}
+	bytes := r.Hub.MissingBytes(l.revision, names...)
 	if l.gguf == "" && bytes > largeCheckpointBytes {
 		r.Log.Warn("this checkpoint is large, and its conversion takes more space; "+
 			"a GGUF file of the model is smaller and needs none: name it as org/repo:Q4_K_M",
@@ -181,7 +195,7 @@ func (r *resolver) fetch(ctx context.Context, l location) error {
 			return err
 		}
 	}
-	_, err := r.Hub.Download(ctx, l.revision, l.weights...)
+	_, err = r.Hub.Download(ctx, l.revision, names...)
 	return err
 }
 

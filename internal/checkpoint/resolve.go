@@ -117,7 +117,7 @@ func newResolver(options Options) *resolver {
 // conversion in the cache.
 type location struct {
 	gguf      string
-	isInexact bool // the hub may have a file that fits the tag better
+	isInexact bool // the hub may have a file that fits the tag better, or settings that are absent here
 	source
 	converted string
 

@@ -80,10 +80,10 @@ func TestARepositoryNeedsTheNetworkOnce(t *testing.T) {
 }
 
 func TestAnUnsupportedModelsWeightsAreNotFetched(t *testing.T) {
-	files := fstest.MapFS{"config.json": {Data: []byte(`{"model_type": "bert"}`)}, "model.safetensors": {}}
+	files := fstest.MapFS{"config.json": {Data: []byte(`{"model_type": "t5"}`)}, "model.safetensors": {}}
 	server := hubtest.Start(t, files, nil)
 	_, err := checkpoint.Resolve(t.Context(), hubtest.Repo, checkpoint.Options{CacheDir: t.TempDir(), Hub: server.Client(t)})
-	if err == nil || !strings.Contains(err.Error(), `"bert" is not supported`) || server.Downloads() != 1 {
+	if err == nil || !strings.Contains(err.Error(), `"t5" is not supported`) || server.Downloads() != 1 {
 		t.Errorf("got %v after %d downloads", err, server.Downloads())
 	}
 }

@@ -32,6 +32,9 @@ func (r *resolver) needsConversion(ctx context.Context, l location) (bool, error
 	if !exists(l.converted) {
 		return true, nil
 	}
+	if isComplete(l.dir) && r.lacksProjector(ctx, l.converted) {
+		return true, ctx.Err()
+	}
 	if !r.Verify {
 		r.warnIfUnchecked(l.converted)
 		return false, nil

@@ -29,6 +29,11 @@ type vocabulary struct {
 		Merges       []merge
 		ByteFallback bool `json:"byte_fallback"`
 		IgnoreMerges bool `json:"ignore_merges"`
+
+		// WordPiece's
+		Unknown        string `json:"unk_token"`
+		Prefix         string `json:"continuing_subword_prefix"`
+		WordCharacters int    `json:"max_input_chars_per_word"`
 	}
 
 	tokens    []string // by id
@@ -59,13 +64,19 @@ func (m *merge) UnmarshalJSON(data []byte) error {
 	return err
 }
 
-// readVocabulary reads the tokenizer of a model with size rows of embeddings, and adds it to m.
-func readVocabulary(dir string, size int, m gguf.Metadata) (_ *vocabulary, err error) {
-	v := &vocabulary{tokens: make([]string, size), kinds: make([]int32, size)}
+// readVocabulary reads the tokenizer of a model, and adds it to m.
+func readVocabulary(dir string, c *config, m gguf.Metadata) (_ *vocabulary, err error) {
+	v := &vocabulary{tokens: make([]string, c.Vocab), kinds: make([]int32, c.Vocab)}
 	v.hasJSON, err = readJSON(dir, tokenizerFile, v)
 	switch {
 	case err != nil:
 		return nil, err
+	case c.isBERT() && !v.hasJSON:
+		err = fmt.Errorf("%s is missing; download it", tokenizerFile)
+	case c.isBERT():
+		if err := v.readWordPieces(m); err != nil {
+			return nil, fmt.Errorf("%s: %w", tokenizerFile, err)
+		}
 	case v.hasJSON && v.Model.Type != "BPE":
 		err = fmt.Errorf("%s: a tokenizer of the type %.40q is not supported; use a model with BPE", tokenizerFile, v.Model.Type)
 	case !v.hasJSON || v.Model.ByteFallback:
