@@ -78,7 +78,7 @@ func TestARepositoryIsJudgedByItsHeader(t *testing.T) {
 	check(t, err)
 	hub := hubtest.Start(t, fstest.MapFS{
 		"m-Q8_0.gguf": {Data: sound}, "m-Q4_0.gguf": {Data: bytes.ReplaceAll(sound, []byte("granitemoe"), []byte("unheard-of"))},
-		"config.json": {Data: []byte(`{"model_type": "bert"}`)}, "model.safetensors": {},
+		"config.json": {Data: []byte(`{"model_type": "t5"}`)}, "model.safetensors": {},
 	}, hubtest.ForbidWeights(t))
 	_, fit, _ := strings.Cut(sluice(t, "inspect", "--json", "--memory", "1G", path).stdout, `"fit"`)
 	for _, c := range []struct {
@@ -90,7 +90,7 @@ func TestARepositoryIsJudgedByItsHeader(t *testing.T) {
 		{[]string{"inspect", "org/repo:q8_0", "--json"}, 0, fmt.Sprintf(`"download_bytes":%d,`, len(sound))},
 		{[]string{"inspect", "org/repo:q8_0", "--json", "--memory", "1M"}, 0, `"supported":true,"runs":false`},
 		{[]string{"inspect", "org/repo:q4_0", "--json"}, 0, `"supported":false`},
-		{[]string{"inspect", "org/repo"}, 0, `"bert" is not supported`},
+		{[]string{"inspect", "org/repo"}, 0, `"t5" is not supported`},
 		{[]string{"pull", "org/repo:q4_0"}, 1, `"unheard-of" is not supported`},
 		{[]string{"run", "Hi", "--model", "org/repo:q4_0"}, 1, `"unheard-of" is not supported`},
 		{[]string{"tokenize", "Hi you", "--model", "org/repo:q8_0"}, 0, sluice(t, "tokenize", "Hi you", "--model", path).stdout},
