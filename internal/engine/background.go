@@ -118,7 +118,7 @@ func (e *Engine) sortedEntrants() []entrant {
 			n.phase = waiting
 		}
 		if hasPrompt {
-			n.prefix = e.pager.Prefixes.Prefix(s.Table.Root(), s.Table.Tokens()[:c.reusable()])
+			n.prefix = e.pager.Prefixes.Prefix(s.Table.Root(), s.Table.Symbols()[:c.reusable()])
 		}
 		b.entrants = append(b.entrants, n)
 	}
@@ -154,10 +154,10 @@ func (e *Engine) appendBackground(ready []*call, size int) []*call {
 			}
 		}
 		if n.hasTokens() && len(ready)-others < e.info.MaxBackground {
-			if e.reserveFor(n) {
-				ready, size = append(ready, n.call), size-n.Table.Pending()
-			} else {
+			if !e.reserveFor(n) {
 				isClosed = true
+			} else if !n.call.awaitsRows() {
+				ready, size = append(ready, n.call), size-n.Table.Pending()
 			}
 		}
 		e.addToForecast(n.Ticket)

@@ -38,6 +38,7 @@ type call struct {
 	promptHash         kv.Key // of a firstCall; submit makes it the table's PromptKey
 	logitsFrom         int    // consume takes the logits of each position from this one on
 	consume            func(position int, logits []float32) (token int32, more bool)
+	takesHidden        bool  // consume gets the last hidden state in place of the logits
 	token              int32 // token and more are what consume last returned
 	more               bool
 	lastPass           passKind
@@ -46,6 +47,8 @@ type call struct {
 	guesses  []draft.Guess
 	drafts   drafts
 	headSlot *headSlot // nil unless the prediction head wants its hidden states
+
+	given givenRows
 
 	duplicates []*call // calls with the same prompt, which get the logits of the pass that is ending
 	isAttached bool    // this call is among another's duplicates
@@ -87,6 +90,9 @@ func (c *call) consumeLogits(o model.Output) {
 			c.err = fmt.Errorf("panic while using logits: %v", cause)
 		}
 	}()
+	if c.takesHidden {
+		o.Logits = o.Hidden
+	}
 	if c.err == nil && math.IsNaN(float64(o.Logits[0])) {
 		c.err = errors.New("the model computed NaN; its file is probably corrupt, so download or convert it again")
 	}
@@ -143,6 +149,7 @@ func (c *call) decodeOrEnd() {
 // end takes the call out of any passes that are under way, and wakes its caller.
 func (c *call) end(err error) {
 	c.leavePasses()
+	c.stopFetching()
 	c.table.FreeSpareState()
 	c.err = err
 	c.ticket.EndCall(time.Now())

@@ -253,3 +253,13 @@ func TestCUDAFailedLaunchEndsJobsAndFreesAll(t *testing.T) {
 		}
 	}
 }
+
+func TestCUDASpansMatchTransformers(t *testing.T) {
+	cudatest.CheckLeaks(t)
+	for _, family := range []string{"qwen3_5_moe", "gemma4_moe"} {
+		e := open(t, familyPath(t, family), onCUDA(Config{PrefillChunk: 192}))
+		if got := spanError(t, e, family, newPictured(t)); !(got < 0.01) {
+			t.Errorf("%s: the error is %.4f", family, got)
+		}
+	}
+}

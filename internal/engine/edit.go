@@ -43,6 +43,9 @@ func (s *Sequence) makePrivate(ctx context.Context) error {
 	if err := s.engine.CheckEditable(); err != nil {
 		return err
 	}
+	if len(s.Spans()) > 0 {
+		return fmt.Errorf("%w: the sequence has pictures", kvedit.ErrRefused)
+	}
 	if s.table.HasState() {
 		return fmt.Errorf("%w: only a stream keeps the positions before its sliding windows", kvedit.ErrRefused)
 	}

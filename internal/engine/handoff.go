@@ -27,9 +27,9 @@ func (s *Sequence) codec() handoff.Codec {
 }
 
 // ExportBytes is the size of what Export writes if it leaves no page out.
-func (s *Sequence) ExportBytes(positions int) int64 { return s.codec().Size(positions) }
+func (s *Sequence) ExportBytes(positions int) int64 { return s.codec().Size(positions, len(s.Spans())) }
 
-// Export writes the KV of the first positions. It may run beside the Extend that computes them, and
+// Export writes the KV of the first positions, which must include all spans. It may run beside the Extend that computes them, and
 // writes each page as soon as it is complete. If that Extend fails, cancel ctx.
 func (s *Sequence) Export(ctx context.Context, w io.Writer, positions int) error {
 	e, t := s.engine, s.table
@@ -44,6 +44,7 @@ func (s *Sequence) Export(ctx context.Context, w io.Writer, positions int) error
 	var head handoff.Head
 	err := s.waitUntil(ctx, func() bool { return len(t.Tokens()) >= positions }, func() error {
 		head = handoff.Head{Tokens: slices.Clone(t.Tokens()[:positions]), IsPrivate: t.IsPrivate(), Root: t.Root()}
+		head.Spans, head.SpanHashes = t.Spans(), t.SpanHashes()
 		return nil
 	})
 	if err != nil {
@@ -88,6 +89,9 @@ func (s *Sequence) readHandoff(ctx context.Context, r io.Reader) error {
 			return errors.New("the sequence is not empty")
 		}
 		t.BeginImport(head.IsPrivate, head.Root)
+		if err := s.setSpans(head.Spans, head.SpanHashes); err != nil {
+			return err
+		}
 		return s.append(head.Tokens...)
 	})
 	if err != nil {

@@ -67,7 +67,7 @@ func TestImportedSequenceGoesOnWithTheSameBits(t *testing.T) {
 func TestImportRefusesWhatItCannotTrust(t *testing.T) {
 	e := open(t, testmodel.GGUF(t, "dense", "q8_0"), Config{})
 	good := handOff(t, e)
-	const version, tokensAt = 2, 53
+	const version, tokensAt = 3, 53
 	patched := func(offset int, value uint32) []byte {
 		bad := slices.Clone(good)
 		binary.LittleEndian.PutUint32(bad[offset:], value)

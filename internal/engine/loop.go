@@ -83,6 +83,8 @@ func (e *Engine) sweep() {
 			c.end(ErrClosed)
 		case c.ctx.Err() != nil:
 			c.end(context.Cause(c.ctx))
+		case c.given.err != nil:
+			c.end(c.given.err)
 		case c.kind == privatizeCall && c.table.IsComputed():
 			c.end(c.table.Privatize())
 		case c.kind == allocateCall:
@@ -123,6 +125,7 @@ func (b *batch) add(c *call, rows int) int {
 	segment := c.table.BeginRows(rows, b.kind == decodePass || c.IsDecoding() && c.sequence.engine.isBackground(c.ticket))
 	segment.Logits = min(len(segment.Tokens), max(0, c.table.Reached()-c.logitsFrom))
 	segment.WantsHidden, c.lastPass = c.sequence.onHidden != nil || c.headSlot != nil, b.kind
+	segment.SkipsHead, segment.Given = c.takesHidden, slices.Clone(c.given.bySpan) // a fetcher may add to it
 	c.drafts = drafts{tokens: c.drafts.tokens[:0]}
 	b.calls, b.segments = append(b.calls, c), append(b.segments, segment)
 	return len(segment.Tokens)

@@ -153,13 +153,19 @@ func (e *Engine) beginPrompts(b *batch, size int) bool {
 		e.ready = e.appendBackground(e.ready, size)
 	}
 	left := size
+	isOfBestClass := func(c *call) bool { return rank.CompareClass(c.ticket, e.ready[0].ticket) == 0 }
+	// A span that cannot be cut goes before all that, or it might never find room.
+	i := slices.IndexFunc(e.ready, func(c *call) bool { return c.table.LeastRows() > 1 && c.table.FreePositions() > 0 })
+	if i >= 0 && b.kind == chunkPass && isOfBestClass(e.ready[i]) {
+		left -= b.add(e.ready[i], max(e.ready[i].table.LeastRows(), e.ready[i].rowsWithin(size)))
+	}
 	for _, c := range e.ready {
-		if c.table.Pending() <= min(left-size/2, c.table.FreePositions()) && rank.CompareClass(c.ticket, e.ready[0].ticket) == 0 {
+		if c.table.Pending() <= min(left-size/2, c.table.FreePositions()) && isOfBestClass(c) && !slices.Contains(b.calls, c) {
 			left -= b.add(c, c.table.Pending())
 		}
 	}
 	for _, c := range e.ready {
-		rows := min(left, c.table.Pending(), c.table.FreePositions())
+		rows := c.rowsWithin(left)
 		if rows > 0 && !slices.Contains(b.calls, c) {
 			left -= b.add(c, rows)
 		}
@@ -170,6 +176,11 @@ func (e *Engine) beginPrompts(b *batch, size int) bool {
 	}
 	e.begin(b)
 	return true
+}
+
+// rowsWithin returns how many rows the call can give a pass that has room for so many.
+func (c *call) rowsWithin(room int) int {
+	return c.table.FitRows(min(room, c.table.Pending(), c.table.FreePositions()))
 }
 
 // appendReadyPrompts gives pages to prompts in the order of service, and appends those that can go on.
@@ -194,11 +205,13 @@ func (e *Engine) appendReadyPrompts(ready []*call, kind passKind, size int) []*c
 			kind == expressPass && !e.isUrgent(c, calls) || len(c.table.Pages()) == 0 && !mayStart(c) {
 			continue
 		}
-		if c.table.InPasses() > 0 || e.reservePrompt(c) {
-			ready = append(ready, c)
-			e.offerPrimary(c)
-		} else {
+		if c.table.InPasses() == 0 && !e.reservePrompt(c) {
 			blocked = c
+			continue
+		}
+		e.offerPrimary(c)
+		if !c.awaitsRows() {
+			ready = append(ready, c)
 		}
 	}
 	return ready

@@ -19,11 +19,12 @@ import (
 // Sequence is a run of tokens, and the KV of those that were computed. When memory is short, the engine
 // may take the KV away, and computes it again when it is next needed.
 type Sequence struct {
-	engine   *Engine
-	ticket   rank.Ticket
-	table    *paging.Table
-	onHidden func([]float32)
-	lookup   draft.Lookup // the loop's
+	engine    *Engine
+	ticket    rank.Ticket
+	table     *paging.Table
+	onHidden  func([]float32)
+	rowSource RowSource
+	lookup    draft.Lookup // the loop's
 }
 
 // NewSequence returns an empty sequence. The caller must Release it.
@@ -147,14 +148,15 @@ func (s *Sequence) compute(c *call, tokens []int32, from int) (Usage, error) {
 		c.kind = decodeCall
 	}
 	var root kv.Key // stays zero unless the prompt may be deduplicated
+	var symbols []int32
 	err := s.whileIdle(func() error {
 		before := len(t.Tokens())
 		c.logitsFrom, c.usage.Lossy = before+from, s.engine.info.Lossy
 		if err := s.append(tokens...); err != nil || before > 0 {
 			return err
 		}
-		c.kind = firstCall
-		if from == len(tokens)-1 && s.onHidden == nil && !s.ticket.Owner.IsLease {
+		c.kind, symbols = firstCall, t.Symbols()
+		if from == len(tokens)-1 && s.onHidden == nil && !c.takesHidden && !s.ticket.Owner.IsLease {
 			root = t.Root()
 		}
 		if s.table.Job != nil {
@@ -163,10 +165,10 @@ func (s *Sequence) compute(c *call, tokens []int32, from int) (Usage, error) {
 		return nil
 	})
 	if c.IsFirst() {
-		t.ReadFromDisk(c.ctx, tokens[:from], s.allocate)
+		t.ReadFromDisk(c.ctx, symbols[:from], s.allocate)
 	}
 	if err == nil {
-		c.promptHash = hashPrompt(root, tokens) // outside the lock, since it hashes the whole prompt
+		c.promptHash = hashPrompt(root, symbols) // outside the lock, since it hashes the whole prompt
 		err = s.submit(c)
 	}
 	return c.usage.total(time.Since(start), s.table.Job), err
@@ -229,6 +231,7 @@ func (s *Sequence) submit(c *call) error {
 	e.wake()
 	defer context.AfterFunc(c.ctx, e.wake)()
 	<-c.done
+	c.given.fetchers.Wait()
 	return c.err
 }
 
@@ -256,6 +259,9 @@ func (s *Sequence) append(tokens ...int32) error {
 		if token < 0 || int(token) >= s.engine.info.Vocab {
 			return fmt.Errorf("token %d is outside the vocabulary of %d", token, s.engine.info.Vocab)
 		}
+	}
+	if spans := s.table.Spans(); len(spans) > 0 && spans[len(spans)-1].End() > len(s.table.Tokens())+len(tokens) {
+		return fmt.Errorf("%w: a span reaches beyond the prompt's %d tokens", ErrSpans, len(tokens))
 	}
 	s.table.Append(tokens...)
 	return nil

@@ -16,6 +16,7 @@ type Usage struct {
 	ExpertWait time.Duration // in those passes, idle for an expert
 	TableWait  time.Duration // likewise for rows of the n-gram table
 	Transfer   time.Duration // between parts
+	RowWait    time.Duration // for a RowSource, with nothing else to compute
 	BatchWait  time.Duration // while other passes ran, or for memory or the prefix cache's disk
 
 	HasTable                      bool // without one, TableWait is not a measurement
@@ -98,7 +99,7 @@ func (c *call) chargeRound(m *ring.Message, segment int) {
 
 // total completes the usage of a call that has ended, given what this engine's expert cache did for it.
 func (u Usage) total(elapsed time.Duration, own *experts.Job) Usage {
-	u.BatchWait = elapsed - u.Compute - u.ExpertWait - u.TableWait - u.Transfer
+	u.BatchWait = elapsed - u.Compute - u.ExpertWait - u.TableWait - u.Transfer - u.RowWait
 	if own != nil {
 		u.Experts = own.TakeUsage()
 	}

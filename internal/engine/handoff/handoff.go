@@ -3,18 +3,24 @@
 // It is, in little-endian order: a header, the tokens (int32 each), the number of pages that are left out because the
 // receiver holds them (uint32), the other pages whole, the state if the model has one, the number of positions whose
 // KV is valid (uint32), and the expert cache's summary of the job.
+//
+// That is version 2. A sequence with spans has version 3, in which the tokens are followed by the number of spans (uint32), and each
+// one's start, rows and grid columns (uint32 each) and hash. It has no given rows, since a sender with a prefix hit never had them.
 package handoff
 
 import (
+	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"io"
 
 	"github.com/sluice/sluice/internal/engine/kv"
+	"github.com/sluice/sluice/internal/engine/model"
 )
 
 const (
-	magic, version = "SLKV", 2
+	magic                     = "SLKV"
+	version, versionWithSpans = 2, 3
 	// pieceBytes is copied at a time, so that the engine's lock is held only briefly.
 	pieceBytes = 128 << 10
 )
@@ -28,10 +34,17 @@ type header struct {
 	Root      kv.Key
 }
 
+type spanRecord struct {
+	Start, Rows, GridCols uint32
+	Hash                  [sha256.Size]byte
+}
+
 type Head struct {
-	Tokens    []int32
-	IsPrivate bool
-	Root      kv.Key // the receiver shares the pages only if its own is the same
+	Tokens     []int32
+	Spans      []model.Span
+	SpanHashes [][sha256.Size]byte
+	IsPrivate  bool
+	Root       kv.Key // the receiver shares the pages only if its own is the same
 }
 
 // Piece is some bytes of a page, or of the state if Page is kv.StateIndex.
@@ -47,8 +60,12 @@ type Codec struct {
 	IsFinite      func(piece []byte, offset int, isState bool) bool
 }
 
-func (c Codec) Size(positions int) int64 {
-	return int64(binary.Size(header{}) + 4*positions + 4 + kv.PagesFor(positions)*c.PageBytes + c.StateBytes + 4 + c.SummaryBytes)
+func (c Codec) Size(positions, spans int) int64 {
+	head := binary.Size(header{}) + 4*positions
+	if spans > 0 {
+		head += 4 + spans*binary.Size(spanRecord{})
+	}
+	return int64(head + 4 + kv.PagesFor(positions)*c.PageBytes + c.StateBytes + 4 + c.SummaryBytes)
 }
 
 // eachPiece visits the pieces of the pages of so many positions, from page first on, and then those of the state.
@@ -71,8 +88,7 @@ func (c Codec) eachPiece(first, positions int, visit func(Piece) error) (err err
 func (c Codec) Write(w io.Writer, head Head, fill func(Piece) (ok bool, err error)) error {
 	put := func(value any) error { return binary.Write(w, binary.LittleEndian, value) }
 	positions, skipped := len(head.Tokens), uint32(0)
-	h := header{[4]byte([]byte(magic)), version, uint64(c.PageBytes), uint32(positions), head.IsPrivate, head.Root}
-	err := errors.Join(put(h), put(head.Tokens))
+	err := c.writeHead(put, head)
 	if w, ok := w.(interface{ Ask() (uint32, error) }); ok && err == nil && positions >= kv.PagePositions {
 		skipped, err = w.Ask()
 	}
@@ -106,20 +122,54 @@ func (c Codec) Write(w io.Writer, head Head, fill func(Piece) (ok bool, err erro
 	return err
 }
 
+func (c Codec) writeHead(put func(any) error, head Head) error {
+	h := header{[4]byte([]byte(magic)), version, uint64(c.PageBytes), uint32(len(head.Tokens)), head.IsPrivate, head.Root}
+	if len(head.Spans) == 0 {
+		return errors.Join(put(h), put(head.Tokens))
+	}
+	h.Version = versionWithSpans
+	var records []spanRecord
+	for i, s := range head.Spans {
+		records = append(records, spanRecord{uint32(s.Start), uint32(s.Rows), uint32(s.GridCols), head.SpanHashes[i]})
+	}
+	return errors.Join(put(h), put(head.Tokens), put(uint32(len(records))), put(records))
+}
+
 // ReadHead reads the start of a hand-off. checkLength must refuse more tokens than memory should be taken for.
 func (c Codec) ReadHead(r io.Reader, checkLength func(tokens int) error) (Head, error) {
 	var h header
 	if err := binary.Read(r, binary.LittleEndian, &h); err != nil {
 		return Head{}, err
 	}
-	if string(h.Magic[:]) != magic || h.Version != version || h.PageBytes != uint64(c.PageBytes) {
+	if string(h.Magic[:]) != magic || h.Version != version && h.Version != versionWithSpans || h.PageBytes != uint64(c.PageBytes) {
 		return Head{}, errors.New("it is not a hand-off of this model, KV type and version")
 	}
 	if err := checkLength(int(h.Positions)); err != nil {
 		return Head{}, err
 	}
-	head := Head{make([]int32, h.Positions), h.IsPrivate, h.Root}
-	return head, binary.Read(r, binary.LittleEndian, head.Tokens)
+	head := Head{Tokens: make([]int32, h.Positions), IsPrivate: h.IsPrivate, Root: h.Root}
+	err := binary.Read(r, binary.LittleEndian, head.Tokens)
+	if err == nil && h.Version == versionWithSpans {
+		err = head.readSpans(r)
+	}
+	return head, err
+}
+
+func (h *Head) readSpans(r io.Reader) error {
+	var count uint32
+	if err := binary.Read(r, binary.LittleEndian, &count); err != nil {
+		return err
+	}
+	if int64(count) > int64(len(h.Tokens)) {
+		return errors.New("it has more spans than tokens")
+	}
+	records := make([]spanRecord, count)
+	err := binary.Read(r, binary.LittleEndian, records)
+	for _, s := range records {
+		h.Spans = append(h.Spans, model.Span{Start: int(s.Start), Rows: int(s.Rows), GridCols: int(s.GridCols)})
+		h.SpanHashes = append(h.SpanHashes, s.Hash)
+	}
+	return err
 }
 
 // ReadRest reads what follows the head. store gets the state, and the pages after those that the receiver holds.

@@ -74,6 +74,8 @@ func (e *Entry) reusable(tokens []int32) int {
 //
 // A client can tell a hit from a miss. If a match could end at any token, it could guess another client's prompt token by token.
 // So only whole pages and whole turns match, and a page is never reused for a shorter one that merely starts alike.
+//
+// A negative number among the tokens stands for a row of a picture.
 type Cache struct {
 	// IsMarker, if set, recognizes the tokens with which a template begins and ends turns. A message's text cannot produce one.
 	IsMarker func(token int32) bool
@@ -154,7 +156,7 @@ func (c *Cache) Add(parent Key, tokens []int32, page device.Page) *Entry {
 	}
 	e := &Entry{Key: key, Page: page, parent: parent, index: len(c.children[parent]), tokens: slices.Clone(tokens), users: 1}
 	for i, token := range tokens {
-		if c.IsMarker != nil && c.IsMarker(token) {
+		if c.IsMarker != nil && token >= 0 && c.IsMarker(token) {
 			e.EndTurn(i + 1)
 		}
 	}

@@ -14,6 +14,7 @@ type family func(s *settings) (mixerSpec, feedForwardSpec)
 func families() map[string]family {
 	return map[string]family{
 		"llama": func(s *settings) (mixerSpec, feedForwardSpec) {
+			s.TakesSpans = true                             // SmolVLM
 			if s.optional("expert_count", maxExperts) > 0 { // Mixtral
 				return readAttention(s), readRouted(s, readSoftmax(s, overChosen))
 			}
@@ -37,8 +38,10 @@ func families() map[string]family {
 		"qwen3moe": func(s *settings) (mixerSpec, feedForwardSpec) {
 			return qwen3Attention(s), readRouted(s, readSoftmax(s, overChosen))
 		},
-		"qwen35":    func(s *settings) (mixerSpec, feedForwardSpec) { return qwen35Mixer(s), readDense(s) },
-		"qwen35moe": func(s *settings) (mixerSpec, feedForwardSpec) { return qwen35Mixer(s), qwenExperts(s, overChosen) },
+		"qwen35": func(s *settings) (mixerSpec, feedForwardSpec) { return withMRoPE(s, qwen35Mixer(s)), readDense(s) },
+		"qwen35moe": func(s *settings) (mixerSpec, feedForwardSpec) {
+			return withMRoPE(s, qwen35Mixer(s)), qwenExperts(s, overChosen)
+		},
 		"olmoe": func(s *settings) (mixerSpec, feedForwardSpec) {
 			a := readAttention(s)
 			a.rotatesHalves, a.qkNorm = true, normAllHeads
@@ -72,7 +75,6 @@ func qwen3Attention(s *settings) attentionSpec {
 	return a
 }
 
-// qwen35Mixer ignores the rotary sections for an image's axes. For text they all turn by the one position.
 func qwen35Mixer(s *settings) mixerSpec {
 	s.feedForwardNormName, s.knowsDraftLayer = "post_attention_norm", true
 	isRecurrent := (s.layer+1)%s.count("full_attention_interval", 4, maxLayers) != 0
@@ -135,13 +137,15 @@ func gptOSS(s *settings) (mixerSpec, feedForwardSpec) {
 
 func gemma4(s *settings) (mixerSpec, feedForwardSpec) {
 	s.hasOutputNorms, s.glu.Form, s.expertGLU.Form = true, device.GeGLU, device.GeGLU
-	s.embeddingScale = float32(math.Sqrt(float64(s.Hidden)))
+	s.embeddingScale, s.TakesSpans = float32(math.Sqrt(float64(s.Hidden))), true
 	if s.has("final_logit_softcapping") {
 		s.logitLimit = s.factor("final_logit_softcapping", required)
 	}
 	a := readAttention(s)
 	if s.layerFlag("attention.sliding_window_pattern") {
 		a.readHead(s, "_swa", required)
+		// GGUF has no setting for this. The models without it have per-layer inputs, and are refused.
+		s.IsBidirectional = true
 		a.window, a.hasRing = s.slidingWindow(), true
 	} else {
 		a.rope.divisors, a.mayReuseKeys = mustBePresent, true

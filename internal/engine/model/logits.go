@@ -9,7 +9,7 @@ import (
 // Output is what the model makes of one position. It is valid during the call that hands it over.
 type Output struct {
 	Segment, Position int
-	Logits            []float32
+	Logits            []float32 // may be nil if the segment skips the head
 	Hidden            []float32 // after the last norm; nil unless the segment wants it
 	stream            []float32 // with Hidden, if the prediction head takes the residual stream
 }
@@ -51,7 +51,8 @@ func (p *Pass) EarlyLogits(each func([]Output)) error {
 	m, s, only := p.model, &p.segments[index], make([]Segment, index+1)
 	count := min(headRows, s.Logits-1)
 	s.Logits -= count
-	only[index] = Segment{Tokens: s.Tokens[:len(s.Tokens)-s.Logits], Position: s.Position, Logits: count, WantsHidden: s.WantsHidden}
+	only[index] = Segment{Tokens: s.Tokens[:len(s.Tokens)-s.Logits], Position: s.Position, Logits: count}
+	only[index].WantsHidden, only[index].SkipsHead = s.WantsHidden, s.SkipsHead
 	err := m.applyHead(only, each, func(from, rows int) { m.device.Gather(m.headPass.x, p.x, m.counting[first+from:][:rows]) })
 	p.keepNeededRows()
 	return err
@@ -78,12 +79,19 @@ func (m *Model) applyHead(segments []Segment, each func([]Output), fill func(fro
 		p.rows = p.rows[:len(outputs)]
 		normed := p.normalized(m.normed, m.headLink.read(p), m.outputNorm)
 		for row, output := range outputs {
-			if segments[output.Segment].WantsHidden {
+			if s := &segments[output.Segment]; s.WantsHidden || s.SkipsHead {
 				outputs[row].Hidden = m.lastHidden(normed, row)
 				if m.draftsFromStreams() {
 					outputs[row].stream = slices.Clone(d.Read(p.x, row))
 				}
 			}
+		}
+		if !slices.ContainsFunc(outputs, func(o Output) bool { return !segments[o.Segment].SkipsHead }) {
+			if err := d.Err(); err != nil {
+				return err
+			}
+			each(outputs)
+			continue
 		}
 		m.products = append(m.products[:0], m.head.into(m.logits))
 		d.MatMul(normed, len(outputs), m.products...)

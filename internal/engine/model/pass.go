@@ -19,8 +19,13 @@ type Segment struct {
 	State, Saved device.Page
 	SaveAfter    int
 
+	Spans []Span // all of the sequence
+	// Given has the rows of each of Spans that the tokens lie in. Only Begin reads it.
+	Given [][]float32
+
 	Logits      int // how many of the last tokens need theirs
 	WantsHidden bool
+	SkipsHead   bool // it wants the hidden states in place of the logits
 	IsDecode    bool
 	Job         *experts.Job
 }
@@ -35,6 +40,7 @@ type Pass struct {
 	layer     int              // that is being computed, or is next
 	visit     int              // to that layer, from 0
 	tableRows *disktable.Batch // nil unless the range has the table
+	mixerErr  error            // of the layer being computed
 
 	segments []Segment
 	onDevice []device.Segment // by segment
@@ -81,7 +87,7 @@ func (m *Model) newPass(rows int) (*Pass, error) {
 // Begin starts on a new batch, in a range that has the first layer.
 func (p *Pass) Begin(segments []Segment) {
 	p.setSegments(segments)
-	p.model.start(p, p.embed())
+	p.model.start(p, p.withGivenRows(p.embed()))
 }
 
 func (p *Pass) embed() device.Buffer {
@@ -123,8 +129,10 @@ func (p *Pass) setSegments(segments []Segment) {
 	p.startTable()
 	for i, r := range m.rotations {
 		p.angleRows = p.angleRows[:0]
-		for _, row := range p.rows {
-			p.angleRows = r.appendAngles(p.angleRows, row.Position)
+		for _, s := range segments {
+			for nth := range s.Tokens {
+				p.angleRows = r.appendAngles(p.angleRows, s.Position+nth, s.Spans)
+			}
 		}
 		m.device.Write(p.angles[i], p.angleRows)
 	}
@@ -164,6 +172,10 @@ func (p *Pass) compute(l *layer) (waited time.Duration, err error) {
 	m := p.model
 	if l.mixer != nil && len(p.rows) > 0 {
 		l.mixer.forward(p, m.projected, p.normalized(m.normed, l.mixerLink.read(p), l.mixerNorm), l.at.in(p))
+	}
+	if p.mixerErr != nil {
+		err, p.mixerErr = p.mixerErr, nil
+		return 0, err
 	}
 	p.keepNeeded(m.projected)
 	if l.mixer != nil && len(p.rows) > 0 {

@@ -12,6 +12,7 @@ type rope struct {
 	base     float64
 	yarn     yarn     // zero if there is none
 	divisors presence // of the tensor rope_freqs, which slows each pair down
+	sections gridSections
 
 	turnsEnd  bool // the last values of each head turn instead
 	hasNoGain bool // YaRN's is left to the scale of the scores
@@ -133,18 +134,18 @@ func (r *rotation) computeFrequencies() error {
 	return nil
 }
 
-// appendAngles appends a position's row for device.Device.Rotate.
-func (r *rotation) appendAngles(angles []float32, position int) []float32 {
-	position -= r.lag
+// appendAngles appends a position's row for device.Device.Rotate. spans are those of its sequence.
+func (r *rotation) appendAngles(angles []float32, position int, spans []Span) []float32 {
+	at := r.sections.axesAt(position-r.lag, spans)
 	if r.isInverse {
-		position = -position
+		at = axes{-at[0], -at[1], -at[2]}
 	}
-	for _, frequency := range r.frequencies {
+	for pair, frequency := range r.frequencies {
 		if frequency == 0 {
 			angles = append(angles, 1, 0)
 			continue
 		}
-		sin, cos := math.Sincos(float64(position) * frequency)
+		sin, cos := math.Sincos(float64(at[r.sections.axisOf(pair)]) * frequency)
 		angles = append(angles, float32(cos*r.gain), float32(sin*r.gain))
 	}
 	return angles

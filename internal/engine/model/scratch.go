@@ -78,7 +78,7 @@ func (m *Model) ScratchBytes(c Capacity) (total int64) {
 	if h := m.PredictionHead; h != nil {
 		total += h.scratchBytes(c)
 	}
-	return total
+	return total + int64(m.spanRingBytes(c.Rows()))
 }
 
 // HeapBytes is what the range keeps on the Go heap: the buffers through which the n-gram table is read, and the tables of hash routing.

@@ -1,6 +1,8 @@
 package model
 
 import (
+	"cmp"
+
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels"
@@ -61,28 +63,55 @@ func (a *attending) attendInWindows(p *Pass, heads device.Heads, at offsets) {
 }
 
 // attendInRing stores and attends for groups of neighbouring rows. A group ends where a segment's next rows
-// would overwrite what it still needs, and where a state is to be saved.
+// would overwrite what it still needs, where a state is to be saved, and before a bidirectional span.
 func (a *attending) attendInRing(p *Pass, heads device.Heads) {
 	firstRow := 0
 	for i := range p.onDevice {
 		segment := &p.onDevice[i]
-		for from, to := 0, 0; from < segment.Rows && segment.State != nil; from = to {
-			to = min(from+ringRows, segment.Rows)
-			isSaving := segment.Saved != nil && from < segment.SaveAfter && segment.SaveAfter <= to
-			if isSaving {
-				to = segment.SaveAfter
-			}
-			a.group.add(rowsOf(segment, from, to), firstRow+from)
-			if isSaving || to < segment.Rows {
+		for from := 0; from < segment.Rows && segment.State != nil; {
+			to, isSpan := p.nextRun(i, from)
+			if isSpan {
 				a.attendGroup(p.model.device, heads)
+				rows := rowsOf(segment, from, to)
+				rows.Skip = firstRow + from
+				p.mixerErr = cmp.Or(p.mixerErr, a.attendToSpan(p.model, rows, heads))
 			}
-			if isSaving {
-				p.model.saveRing(segment, heads)
-			}
+			a.addRun(p.model, segment, run{firstRow, from, to, isSpan}, heads)
+			from = to
 		}
 		firstRow += segment.Rows
 	}
 	a.attendGroup(p.model.device, heads)
+}
+
+// run is some rows of a segment.
+type run struct {
+	firstRow    int // the segment's, in the batch
+	from, to    int
+	hasAttended bool // so its keys and values need only be stored
+}
+
+func (a *attending) addRun(m *Model, segment *device.Segment, r run, heads device.Heads) {
+	for from, to := r.from, 0; from < r.to; from = to {
+		to = min(from+ringRows, r.to)
+		isSaving := segment.Saved != nil && from < segment.SaveAfter && segment.SaveAfter <= to
+		if isSaving {
+			to = segment.SaveAfter
+		}
+		rows := rowsOf(segment, from, to)
+		if r.hasAttended {
+			rows.Skip = r.firstRow + from
+			m.device.StoreKV(a.keys, a.values, []device.Segment{rows}, heads)
+		} else {
+			a.group.add(rows, r.firstRow+from)
+		}
+		if isSaving || to < segment.Rows {
+			a.attendGroup(m.device, heads)
+		}
+		if isSaving {
+			m.saveRing(segment, heads)
+		}
+	}
 }
 
 func (a *attending) attendGroup(d device.Device, heads device.Heads) {
@@ -95,12 +124,16 @@ func (a *attending) attendGroup(d device.Device, heads device.Heads) {
 
 // saveRing copies the slots that the sequence has reached.
 func (m *Model) saveRing(segment *device.Segment, heads device.Heads) {
+	for slot := range min(heads.Ring, round.Pieces(segment.Position+segment.SaveAfter, kernels.PagePositions)) {
+		state, offset := segment.Locate(heads, slot)
+		m.copySlot(segment.Saved, offset, state, offset, heads)
+	}
+}
+
+func (m *Model) copySlot(dst device.Page, to int, src device.Page, from int, heads device.Heads) {
 	if len(m.staging) != heads.Bytes() {
 		m.staging = make([]byte, heads.Bytes())
 	}
-	for slot := range min(heads.Ring, round.Pieces(segment.Position+segment.SaveAfter, kernels.PagePositions)) {
-		state, offset := segment.Locate(heads, slot)
-		state.Read(m.staging, offset)
-		segment.Saved.Write(offset, m.staging)
-	}
+	src.Read(m.staging, from)
+	dst.Write(to, m.staging)
 }

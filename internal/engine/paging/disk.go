@@ -146,11 +146,11 @@ func (f *pageFile) next(p []byte, use func(page device.Page, within []byte)) (in
 	return len(p), nil
 }
 
-// ReadFromDisk reads the pages of a new table's first tokens that are on disk and not in memory. What it cannot read is
+// ReadFromDisk reads the pages of a new table's first symbols that are on disk and not in memory. What it cannot read is
 // computed later. It takes the lock itself. allocate gives the table pages up to a position, and says how many are shared.
-func (t *Table) ReadFromDisk(ctx context.Context, tokens []int32, allocate func(context.Context, int) (int, error)) {
+func (t *Table) ReadFromDisk(ctx context.Context, symbols []int32, allocate func(context.Context, int) (int, error)) {
 	p := t.pager
-	keys := t.keysOnDisk(tokens)
+	keys := t.keysOnDisk(symbols)
 	if len(keys) == 0 {
 		return
 	}

@@ -54,7 +54,7 @@ func (t *Table) AddDrafts(segment *model.Segment, drafts []int32) {
 
 // AcceptDrafts appends the first drafts to the tokens, and takes back the rest. It returns the rows to commit.
 func (t *Table) AcceptDrafts(accepted []int32) (rows int) {
-	t.tokens = append(t.tokens, accepted...)
+	t.appendTokens(accepted)
 	if t.Reached() > len(t.tokens) && t.spare != nil {
 		t.state, t.spare, t.replays = t.spare, t.state, len(accepted)
 	}

@@ -11,21 +11,21 @@ func (t *Table) IsSharing() bool         { return t.root != kv.Key{} }
 func (t *Table) StopSharing()            { t.root, t.promptKey = kv.Key{}, kv.Key{} }
 func (t *Table) SetPromptKey(key kv.Key) { t.promptKey = key }
 
-// unshared returns the key of the shared pages, and the tokens between them and position end.
+// unshared returns the key of the shared pages, and the symbols between them and position end.
 func (t *Table) unshared(end int) (kv.Key, []int32) {
 	key, from := t.root, len(t.shared)*kv.PagePositions
 	if from > 0 {
 		key = t.shared[len(t.shared)-1].Key
 	}
-	return key, t.tokens[from:max(from, end)]
+	return key, t.Symbols()[from:max(from, end)]
 }
 
 // CachedEnd returns the position up to which the prefix cache has the KV, and the state if any. It is at most end.
 func (t *Table) CachedEnd(end int) int {
 	if !t.pager.HasState() {
-		return min(end, t.pager.Prefixes.Match(t.root, t.tokens))
+		return min(end, t.pager.Prefixes.Match(t.root, t.Symbols()))
 	}
-	_, positions := t.pager.Prefixes.LastState(t.root, t.tokens[:end])
+	_, positions := t.pager.Prefixes.LastState(t.root, t.Symbols()[:end])
 	return positions
 }
 
@@ -69,7 +69,7 @@ func (t *Table) CommonTurns(source *Table, end int) (positions int) {
 		return 0
 	}
 	for i := 0; i < min(len(tokens), len(computed)) && tokens[i] == computed[i]; i++ {
-		if isMarker(tokens[i]) {
+		if tokens[i] >= 0 && isMarker(tokens[i]) {
 			positions = i + 1
 		}
 	}

@@ -71,7 +71,7 @@ func (t *Table) RestoreState() {
 	if !t.IsStateStale() {
 		return
 	}
-	entry, position := t.pager.Prefixes.LastState(t.root, t.tokens[:t.computed])
+	entry, position := t.pager.Prefixes.LastState(t.root, t.Symbols()[:t.computed])
 	if entry != nil && position == t.computed {
 		t.copyState(entry.State, position, entry)
 		t.pager.Prefixes.TouchState(entry)
@@ -90,7 +90,7 @@ func (t *Table) copyState(source device.Page, position int, nextTurnState *kv.En
 // Other prompts will probably differ at the same place, so a state will be saved there.
 func (t *Table) FindBranch(end int) {
 	if t.pager.HasState() {
-		t.branch = t.pager.Prefixes.Match(t.root, t.tokens[:end]) / kv.PagePositions * kv.PagePositions
+		t.branch = t.pager.Prefixes.Match(t.root, t.Symbols()[:end]) / kv.PagePositions * kv.PagePositions
 		if t.branch-t.CachedEnd(end) < leastBranchGain {
 			t.branch = 0
 		}
@@ -120,7 +120,8 @@ func (t *Table) saveStateDuring(segment *model.Segment) {
 	point := slices.Min(points)
 	segment.Saved, segment.SaveAfter = state, point-start
 	if slices.Max(points) > point {
-		segment.Tokens = segment.Tokens[:segment.SaveAfter]
+		_, cut := t.Uncut(point)
+		segment.Tokens = segment.Tokens[:cut-start]
 	}
 	t.saved = append(t.saved, savedState{state, point})
 }

@@ -27,6 +27,10 @@ type Table struct {
 	cached       int // positions that came from the prefix cache
 	preemptions  int
 
+	spans      []model.Span
+	spanHashes []SpanHash
+	symbols    []int32 // nil without spans
+
 	pages     []device.Page
 	shared    []*kv.Entry // the first pages, which are the prefix cache's and must not be written to
 	root      kv.Key      // zero if the sequence shares nothing
@@ -74,7 +78,7 @@ func (t *Table) UndoPrivatize()    { t.isPrivate = false }
 func (t *Table) MarkReleased()     { t.isReleased = true }
 
 func (t *Table) Append(tokens ...int32) {
-	t.tokens = append(t.tokens, tokens...)
+	t.appendTokens(tokens)
 	t.promptTokens = cmp.Or(t.promptTokens, len(tokens)) // the first tokens are the prompt
 	t.Changed.Broadcast()
 }
@@ -85,8 +89,8 @@ func (t *Table) Reached() int { return t.computed + t.inPasses }
 func (t *Table) PagesNeeded() int { return kv.PagesFor(len(t.tokens)) }
 func (t *Table) Pending() int     { return max(0, len(t.tokens)-t.Reached()) }
 
-// FreePositions returns how many positions the table's pages have after Reached.
-func (t *Table) FreePositions() int { return t.Positions() - t.Reached() }
+// FreePositions returns how many positions the table's pages have after Reached, without those of a span that does not fit.
+func (t *Table) FreePositions() int { return t.FitRows(t.Positions() - t.Reached()) }
 
 // Positions returns how many the table's pages have room for.
 func (t *Table) Positions() int { return t.pager.Pool.Positions(t.pages) }
@@ -143,6 +147,7 @@ func (t *Table) BeginRows(rows int, isDecode bool) model.Segment {
 	segment := model.Segment{
 		Tokens: t.tokens[start:][:rows], Position: start, Pages: t.pages[:kv.PagesFor(start+rows)],
 		Before: t.tokens[max(0, start-t.pager.model.TokensBefore):start], State: t.state, IsDecode: isDecode, Job: t.Job,
+		Spans: t.spans,
 	}
 	if !isDecode {
 		t.saveStateDuring(&segment)

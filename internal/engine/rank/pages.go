@@ -43,6 +43,7 @@ func (q *Queue) Reserve(s *Ticket) (bool, error) {
 		}
 		if !s.Owner.IsLease { // two leases that each held some of their pages would wait for ever
 			pages = min(pages, len(s.Table.Pages())+max(1, q.pager.Available()-s.Table.MissingStatePages()))
+			pages = max(pages, min(s.Table.PagesNeeded(), kv.PagesFor(s.Table.Reached()+s.Table.LeastRows())))
 		}
 		if !q.reclaim(s, s.Table.MissingPages(pages), keptByAge) {
 			return false, nil
@@ -91,7 +92,8 @@ func (s *Ticket) IsStarved() bool { return s.starvation >= starvationLimit }
 
 // isStalled reports whether the sequence cannot go on without more pages.
 func (s *Ticket) isStalled() bool {
-	return !s.Table.IsComputed() && s.Table.Computed() >= s.Table.Positions()
+	usable, _ := s.Table.Uncut(s.Table.Positions())
+	return !s.Table.IsComputed() && s.Table.Computed() >= usable
 }
 
 // IsMuchSmaller reports whether s, which needs so many pages, goes before a sequence of equal rank that needs others. It must

@@ -173,7 +173,7 @@ func (f *Follower) resolve(s segment, isDecode bool) (model.Segment, error) {
 	}
 	own := model.Segment{
 		Tokens: s.Tokens, Before: s.Before, Position: s.Position, Logits: s.Logits, IsDecode: isDecode,
-		State: f.states[s.State], Saved: f.states[s.Saved], SaveAfter: s.SaveAfter,
+		State: f.states[s.State], Saved: f.states[s.Saved], SaveAfter: s.SaveAfter, Spans: s.Spans,
 	}
 	for _, number := range s.Pages {
 		own.Pages = append(own.Pages, f.pages[number])
@@ -188,6 +188,9 @@ func (f *Follower) resolve(s segment, isDecode bool) (model.Segment, error) {
 	}
 	if slices.ContainsFunc(s.Tokens, func(token int32) bool { return token < 0 || int(token) >= f.model.Vocab }) {
 		return own, errors.New("a pass has a token that the model lacks")
+	}
+	if err := f.model.CheckSpans(s.Spans); err != nil {
+		return own, err
 	}
 	if _, isKnown := f.jobs[s.Sequence]; !isKnown {
 		f.jobs[s.Sequence] = f.hardware.NewJob()

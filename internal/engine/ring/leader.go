@@ -64,7 +64,7 @@ func (l *Leader) NewPass(segments []model.Segment, sequence func(segment int) ui
 		}
 		p.Segments[i] = segment{
 			Sequence: sequence(i), Tokens: s.Tokens, Before: s.Before, Position: s.Position, Logits: s.Logits,
-			State: l.numbers[s.State], Saved: l.numbers[s.Saved], SaveAfter: s.SaveAfter,
+			State: l.numbers[s.State], Saved: l.numbers[s.Saved], SaveAfter: s.SaveAfter, Spans: s.Spans,
 		}
 		for _, page := range s.Pages {
 			p.Segments[i].Pages = append(p.Segments[i].Pages, l.numbers[page])

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -65,6 +66,8 @@ type segment struct {
 	Position, Logits int
 	State, Saved     uint64 `json:",omitempty"`
 	SaveAfter        int    `json:",omitempty"`
+
+	Spans []model.Span `json:",omitempty"`
 }
 
 // cost is a follower's work on one pass. Unlike a metrics.Part, which is one call's, it has the times once for all segments.
