@@ -15,9 +15,10 @@ import (
 // wherever it can, so that the next turn's prompt extends this one.
 type adapter struct {
 	*Template
-	can   capabilities
-	input *parser
-	leads []string // see lead
+	can      capabilities
+	input    *parser
+	leads    []string // see lead
+	pictures int      // in the messages
 }
 
 // render adapts the conversation in variables, and returns its prompt.
@@ -102,11 +103,15 @@ func (a *adapter) adapt(messages []jinja.Value, tools jinja.Value) ([]jinja.Valu
 	if a.dialect.Calls.ID == callform.NineLetters {
 		shortenIDs(messages)
 	}
+	a.restoreParts(messages)
 	return messages, nil
 }
 
 // normalize gives a message the one form that the passes and the templates expect. An error starts with the field's path.
 func (a *adapter) normalize(message jinja.Value) error {
+	if err := a.markPictures(message); err != nil {
+		return err
+	}
 	switch role := roleOf(message); {
 	case role == "":
 		return errors.New(".role is missing")

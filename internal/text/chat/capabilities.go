@@ -23,6 +23,9 @@ type capabilities struct {
 	emptyAnswer      bool // Mixtral's newer one
 	earlierTurns     bool // one that shows only the end of a conversation
 
+	plainContent bool // a string in place of a list of parts: some for models with vision
+	pictureParts bool // those for text alone
+
 	tools   bool // Mixtral 8x7B
 	schemas bool // all of a tool's schema: gpt-oss, Gemma 4
 
@@ -68,7 +71,7 @@ type prober struct {
 func (p *prober) prompt(messages ...string) string {
 	prompt, _ := p.render(Conversation{ // a conversation that is refused shows nothing
 		Messages: json.RawMessage("[" + strings.Join(messages, ",") + "]"), Tools: json.RawMessage(p.tools),
-		Kwargs: json.RawMessage(p.kwargs), Begun: p.begun, Adapt: true,
+		Kwargs: json.RawMessage(p.kwargs), Begun: p.begun, Adapt: true, PictureText: "=p",
 	})
 	return prompt
 }
@@ -100,13 +103,15 @@ func (p *prober) detect(source string) {
 	with := func(message, old, replacement string) string { return strings.Replace(message, old, replacement, 1) }
 	can := p.can
 	*can = capabilities{
-		firstSystem: true, laterSystem: true, instructionAlone: true, withoutUser: true, assistantFirst: true, anyOrder: true,
+		plainContent: true, firstSystem: true, laterSystem: true, instructionAlone: true, withoutUser: true, assistantFirst: true, anyOrder: true,
 		userAfterResult: true, emptyAnswer: true, tools: true, schemas: true, severalCalls: true, textWithCalls: true,
 		objectArguments: true, runningNumbers: true,
 		textArguments: true, results: true, strayResults: true, labelledResults: true, reasoning: true, reasoningIfOn: true,
 		finalReasoning: true, thinkCloseInText: true,
 		developer: has("developer"), toolCalls: has("tool_calls"), toolMessages: !has("['tool_responses']") || has("tool_call_id"),
 	}
+	p.probe(&can.plainContent, "u", user)
+	p.detectPictureParts()
 	if can.developer { // DeepSeek V3.2's names the role, and drops its text
 		p.probe(&can.developer, "s", with(system, "system", "developer"), user)
 	}
@@ -166,6 +171,14 @@ func (p *prober) detect(source string) {
 
 	p.begun = &Begun{Reasoning: "=h", Text: "=a", Reasoned: true}
 	can.finalReasoning = p.shows("ha", user)
+}
+
+// detectPictureParts looks for a template that shows a text part as it does a string, and writes something for a picture.
+func (p *prober) detectPictureParts() {
+	const words, picture = `{"role":"user","content":[{"type":"text","text":"=u"}`, `,{"type":"image"}`
+	p.can.pictureParts = true
+	plain, withPicture := p.prompt(probeUser), p.prompt(words+picture+"]}")
+	p.can.pictureParts = p.prompt(words+"]}") == plain && withPicture != plain && withPicture != ""
 }
 
 // detectCapabilities probes with tools and without, since some templates have a branch for each.

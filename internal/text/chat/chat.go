@@ -27,6 +27,8 @@ type Conversation struct {
 	// Begun, if set, follows the messages, and the prompt ends inside it. It needs Adapt.
 	Begun *Begun
 	Date  time.Time // what strftime_now formats
+	// PictureText is what the model's templates write for a picture. It is empty for a model that cannot see.
+	PictureText string
 	// MaxTokens, if set, makes a longer prompt fail with tokenizer.ErrTooLong.
 	MaxTokens int
 }
@@ -79,19 +81,26 @@ func (t *Template) ShowsNames() bool { return t.withoutTools.names }
 
 // Encode returns the prompt for the assistant's next turn. Only the template can put special tokens into it.
 func (t *Template) Encode(c Conversation) ([]int32, error) {
-	limit, adapt := c.maxTokens(), c.Adapt // c is not used after render, so that its JSON can be collected
-	prompt, err := t.render(c)
+	tokens, _, err := t.EncodeWithPictures(c)
+	return tokens, err
+}
+
+// EncodeWithPictures also says which picture each PictureText in the prompt stands for, counting the messages' image parts from 0. The
+// results of tools may have been put in another order.
+func (t *Template) EncodeWithPictures(c Conversation) (tokens []int32, pictures []int, err error) {
+	limit, adapt := c.maxTokens(), c.Adapt // c is not used after rendering, so that its JSON can be collected
+	prompt, err := t.renderNoting(c, &pictures)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	tokens, err := t.tokenizer.EncodeEscapedAtMost(prompt, limit)
+	tokens, err = t.tokenizer.EncodeEscapedAtMost(prompt, limit)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if adapt { // some exporters cut the start token out of the template, since llama.cpp adds it
 		tokens = t.tokenizer.WithStart(tokens)
 	}
-	return tokens, nil
+	return tokens, pictures, nil
 }
 
 // Shown returns the text of a message that the template is certain to render, wherever the message stands. It gives a
@@ -114,7 +123,10 @@ func (t *Template) Shown(role, content string, hasCalls bool) string {
 }
 
 // render returns the prompt, with all of the caller's text escaped.
-func (t *Template) render(c Conversation) (string, error) {
+func (t *Template) render(c Conversation) (string, error) { return t.renderNoting(c, new([]int)) }
+
+// renderNoting is render, and sets the order of the pictures.
+func (t *Template) renderNoting(c Conversation, pictures *[]int) (string, error) {
 	input := parser{tokenizer: t.tokenizer}
 	if c.Adapt {
 		c.ReasoningEffort = t.Effort(c.ReasoningEffort)
@@ -136,6 +148,10 @@ func (t *Template) render(c Conversation) (string, error) {
 		return "", fmt.Errorf("tools: %w", err)
 	}
 	c.Messages, c.Tools, c.Kwargs = nil, nil, nil // so that they can be collected
+	*pictures = pictureOrder(items(variables["messages"]))
+	if len(*pictures) > 0 && c.PictureText == "" {
+		return "", ErrNoVision
+	}
 	if !c.Adapt {
 		return t.run(variables, c, input.bytes)
 	}
@@ -149,7 +165,11 @@ func (t *Template) render(c Conversation) (string, error) {
 	if t.readsThinking && variables["thinking"].IsTruthy() {
 		a.can.reasoning = a.can.reasoningIfOn
 	}
-	return a.render(variables, c)
+	prompt, err := a.render(variables, c)
+	if err == nil {
+		prompt, *pictures, err = a.writePictures(prompt, c.PictureText)
+	}
+	return prompt, err
 }
 
 // run executes the template. It adds the variables that every template may read.
