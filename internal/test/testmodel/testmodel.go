@@ -24,7 +24,7 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/synth"
 )
 
-//go:embed testdata/moe testdata/dense testdata/families testdata/*.json testdata/*.f32
+//go:embed testdata/moe testdata/dense testdata/encoders testdata/families testdata/*.json testdata/*.f32
 var files embed.FS
 
 // Dir returns a copy of the named checkpoint, which the test may change. Further ones are "families/NAME".

@@ -1,7 +1,7 @@
 // Package tokenizer turns text into tokens and back, by the BPE in a GGUF file's metadata.
 //
 // Text is cut at added tokens, the rest is cut into words by the pre-tokenizer, and each word's bytes are merged.
-// SentencePiece and Gemma have no words, and merge characters.
+// SentencePiece and Gemma have no words, and merge characters. BERT's tokenizer is a type of its own, [WordPiece].
 package tokenizer
 
 import (
