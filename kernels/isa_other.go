@@ -23,6 +23,7 @@ func swiGLUVector(_, _ []float32)                { panic(noVectors) }
 func halvesVector([]uint16, []float32)           { panic(noVectors) }
 func rotateVector(_, _ []float32)                { panic(noVectors) }
 func geGLUVector(_, _ []float32)                 { panic(noVectors) }
+func geluVector([]float32, *[5]float32)          { panic(noVectors) }
 func squaredReLUVector([]float32)                { panic(noVectors) }
 func gateVector(_, _ []float32)                  { panic(noVectors) }
 func softcapVector(_ []float32, _, _ float32)    { panic(noVectors) }

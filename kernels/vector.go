@@ -154,6 +154,39 @@ func (c *Core) GeGLU(gate, up []float32) {
 	}
 }
 
+// GELUForm is one of the two functions that are called GELU.
+type GELUForm int
+
+// The forms of GELU.
+const (
+	ErfGELU  GELUForm = iota // x times the normal distribution function, to within 4e-6
+	TanhGELU                 // the usual approximation of that
+)
+
+// geluSeries writes each form as x / (1 + e^(x * p(x²))). It has p's coefficients, from the highest power down.
+// Those for erf are a minimax fit.
+var geluSeries = [...][5]float32{
+	ErfGELU:  {-2.22526424e-06, 6.09344114e-05, 0.000250952324, -0.0729398614, -1.59565515},
+	TanhGELU: {0, 0, 0, -2 * math.Sqrt2 / math.SqrtPi * 0.044715, -2 * math.Sqrt2 / math.SqrtPi},
+}
+
+// GELU replaces x with gelu(x).
+func (c *Core) GELU(x []float32, form GELUForm) {
+	requireLanes(len(x))
+	series := &geluSeries[form]
+	if c.isa != Plain {
+		geluVector(x, series)
+		return
+	}
+	for i, v := range x {
+		p := series[0]
+		for _, coefficient := range series[1:] {
+			p = fma(p, v*v, coefficient)
+		}
+		x[i] = v / (1 + exp(v*p))
+	}
+}
+
 // SquaredReLU replaces x with the square of max(x, 0).
 func (c *Core) SquaredReLU(x []float32) {
 	requireLanes(len(x))

@@ -239,6 +239,34 @@ loop:
 	VZEROUPPER
 	RET
 
+// func geluVector(x []float32, series *[5]float32)
+TEXT ·geluVector(SB), NOSPLIT, $0-32
+	MOVQ x_base+0(FP), SI
+	MOVQ x_len+8(FP), CX
+	MOVQ series+24(FP), DX
+	VBROADCASTSS (DX), Y5
+	VBROADCASTSS 4(DX), Y6
+	VBROADCASTSS 8(DX), Y7
+	VBROADCASTSS 12(DX), Y8
+	VBROADCASTSS 16(DX), Y9
+	XORL AX, AX
+loop:
+	VMOVUPS (SI)(AX*4), Y3
+	VMULPS Y3, Y3, Y4
+	VMOVAPS Y5, Y0
+	VFMADD213PS Y6, Y4, Y0
+	VFMADD213PS Y7, Y4, Y0
+	VFMADD213PS Y8, Y4, Y0
+	VFMADD213PS Y9, Y4, Y0
+	VMULPS Y3, Y0, Y0
+	EXP
+	VADDPS one<>(SB), Y0, Y0
+	VDIVPS Y0, Y3, Y0
+	VMOVUPS Y0, (SI)(AX*4)
+	NEXT
+	VZEROUPPER
+	RET
+
 // func squaredReLUVector(x []float32)
 TEXT ·squaredReLUVector(SB), NOSPLIT, $0-24
 	MOVQ x_base+0(FP), SI

@@ -236,6 +236,27 @@ loop:
 	NEXT
 	RET
 
+#define GELU(x) \
+	FMUL(x, x, 8); VMOV V27.B16, V10.B16; TERMS(V28.B16, V29.B16); TERMS(V30.B16, V31.B16); \
+	FMUL(x, 10, 6); EXP(6, 6); FADD(26, 6, 6); FDIV(6, x, x)
+
+// func geluVector(x []float32, series *[5]float32)
+TEXT ·geluVector(SB), NOSPLIT, $0-32
+	MOVD x_base+0(FP), R0
+	MOVD R0, R3
+	MOVD x_len+8(FP), R1
+	MOVD series+24(FP), R2
+	EXP_CONSTANTS
+	VLD4R.P 16(R2), [V27.S4, V28.S4, V29.S4, V30.S4]
+	VLD1R (R2), [V31.S4]
+loop:
+	LOAD
+	GELU(0)
+	GELU(1)
+	STORE
+	NEXT
+	RET
+
 // func squaredReLUVector(x []float32)
 TEXT ·squaredReLUVector(SB), NOSPLIT, $0-24
 	MOVD  x_base+0(FP), R0

@@ -38,6 +38,9 @@ func rotateVector(x, angles []float32)
 func geGLUVector(gate, up []float32)
 
 //go:noescape
+func geluVector(x []float32, series *[5]float32)
+
+//go:noescape
 func squaredReLUVector(x []float32)
 
 //go:noescape

@@ -66,6 +66,28 @@ func TestElementwiseKernels(t *testing.T) {
 	}
 }
 
+func TestGELU(t *testing.T) {
+	x := []float32{0, 200, -200, 30, -30, 1e6, -1e6, 1e-20}
+	for i := range 1600 {
+		x = append(x, float32(i-800)/100)
+	}
+	for form, share := range map[GELUForm]func(x float64) float64{
+		ErfGELU:  func(x float64) float64 { return math.Erf(x / math.Sqrt2) },
+		TanhGELU: func(x float64) float64 { return math.Tanh(math.Sqrt(2/math.Pi) * (x + 0.044715*x*x*x)) },
+	} {
+		twin := slices.Clone(x)
+		NewCore(Plain).GELU(twin, form)
+		for i, got := range twin {
+			requireClose(t, got, float64(x[i])*(1+share(float64(x[i])))/2, 4e-6)
+		}
+		for _, isa := range Supported()[1:] {
+			got := append(slices.Clone(x), canary)
+			NewCore(isa).GELU(got[:len(x)], form)
+			requireSameBits(t, string(isa), got, append(twin, canary))
+		}
+	}
+}
+
 func TestRotateMultipliesComplexNumbers(t *testing.T) {
 	rng := rand.New(rand.NewPCG(8, 8))
 	x, angles := randomFloats(rng, 64), randomFloats(rng, 64)

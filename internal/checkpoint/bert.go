@@ -86,10 +86,10 @@ func (c *config) bertMappings() []mapping {
 		all = append(all, inLayer(layer, "blk.%d.", "encoder.layer.%d.", slices.Concat(
 			withBias("attn_q", plainMatrix, "attention.self.query", hidden, hidden),
 			withBias("attn_k", plainMatrix, "attention.self.key", hidden, hidden),
-			withBias("attn_v", sensitiveMatrix, "attention.self.value", hidden, hidden),
+			withBias("attn_v", outlierMatrix, "attention.self.value", hidden, hidden),
 			withBias("attn_output", plainMatrix, "attention.output.dense", hidden, hidden),
 			withBias("attn_output_norm", exact, "attention.output.LayerNorm", hidden),
-			withBias("ffn_up", plainMatrix, "intermediate.dense", c.FeedForward, hidden),
+			withBias("ffn_up", outlierMatrix, "intermediate.dense", c.FeedForward, hidden),
 			withBias("ffn_down", sensitiveMatrix, "output.dense", hidden, c.FeedForward),
 			withBias("layer_output_norm", exact, "output.LayerNorm", hidden),
 		))...)

@@ -15,6 +15,7 @@ type role int
 const (
 	plainMatrix     role = iota
 	sensitiveMatrix      // attention values and feed-forward outputs
+	outlierMatrix        // its inputs have a few very large values, beside which the others lose much in 8 bits
 	headMatrix           // makes the logits
 	exact                // norms and routers: small, and always F32
 )
@@ -71,6 +72,8 @@ func (r recipe) typeOf(m mapping, source gguf.Type, layers int) gguf.Type {
 		return gguf.F32
 	case r.keep:
 		return source
+	case m.role == outlierMatrix && r.plain == gguf.Q8_0: // whoever asks for 4 bits accepts more loss
+		return gguf.F16
 	case m.role == headMatrix:
 		kind = r.head
 	case m.role == sensitiveMatrix && quant.GetsMoreBits(m.layer, layers):
