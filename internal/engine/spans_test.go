@@ -153,6 +153,38 @@ func TestPicturesAreToldApartOnDisk(t *testing.T) {
 	restart(newPictured(t).withOther(0, 1), 0, 1, 2)
 }
 
+func TestAPictureLargerThanASplitModelsChunkIsComputedWhole(t *testing.T) {
+	path, config := familyPath(t, "gemma4_moe"), Config{Threads: 1}
+	rows := newPictured(t).rows[1]
+	p := &pictured{
+		tokens: randomTokens(1, 320), spans: []Span{{Span: model.Span{Start: 30, Rows: 280, GridCols: 20}}},
+		rows: [][]float32{slices.Concat(rows, rows[:100*64])},
+	}
+	split := openRing(t, path, withLayers(t, config, "1/2"), withLayers(t, config, "2/2")).engines[0]
+	if split.chunkRows >= 280 || !slices.Equal(p.generate(t, split), p.generate(t, open(t, path, config))) {
+		t.Errorf("the logits differ, or a chunk of %d is large enough", split.chunkRows)
+	}
+}
+
+func TestAPredictionHeadChangesNoLogitAfterAPicture(t *testing.T) {
+	path, p := testmodel.Counting(t, "qwen3_5_head", testmodel.ReadsToken), newPictured(t)
+	answer := func(e *Engine) ([]float32, Usage) {
+		s := p.start(t, e, rank.Owner{})
+		defer s.Release()
+		generate(t, s, p.tokens, 1)
+		g := &greedy{left: tokensPerCall}
+		usage, err := s.Decode(t.Context(), 7, g)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return g.logits, usage
+	}
+	want, _ := answer(open(t, path, Config{Threads: 1, IsSpeculationOff: true}))
+	if got, usage := answer(withCheapHead(open(t, path, Config{Threads: 1}))); !slices.Equal(got, want) || usage.AcceptedTokens == 0 {
+		t.Errorf("the logits differ, or %d drafts were accepted", usage.AcceptedTokens)
+	}
+}
+
 func TestSpansKeepTheirBitsInACrowd(t *testing.T) {
 	eachWithSpans(t, func(t *testing.T, path string, cold *Engine) {
 		config := Config{Threads: 2, PrefillChunk: 37, MaxBatch: 3}

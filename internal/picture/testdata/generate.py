@@ -83,7 +83,10 @@ def write_large_files() -> None:
 def idefics3(settings: dict[str, Any], image: Any) -> tuple[list[Any], str]:
     module: Any = transformers
     out = module.Idefics3ImageProcessor(
-        size={"longest_edge": settings["LongestSide"]}, max_image_size={"longest_edge": settings["TileSide"]}, image_mean=MEAN, image_std=STD
+        size={"longest_edge": settings["LongestSide"]},
+        max_image_size={"longest_edge": settings["TileSide"]},
+        image_mean=MEAN,
+        image_std=STD,
     )(image, return_row_col_info=True)
     names = SimpleNamespace(fake_image_token="<fake_token_around_image>", global_image_tag="<global-img>", image_token="<image>")
     names.image_seq_len = (settings["TileSide"] // settings["RowSide"]) ** 2
@@ -94,7 +97,9 @@ def qwen(settings: dict[str, Any], image: Any) -> tuple[list[Any], str]:
     module: Any = transformers
     side = settings["RowSide"]
     size = {"shortest_edge": settings["MinRows"] * side**2, "longest_edge": settings["MaxRows"] * side**2}
-    processor = module.Qwen2VLImageProcessor(size=size, patch_size=side // 2, temporal_patch_size=1, image_mean=MEAN, image_std=STD)
+    processor = module.Qwen2VLImageProcessor(
+        size=size, patch_size=side // 2, temporal_patch_size=1, image_mean=MEAN, image_std=STD
+    )
     out = processor(image, return_tensors="pt")
     _, lines, cols = (out["image_grid_thw"][0] // 2).tolist()
     patches = out["pixel_values"].view(lines, cols, 2, 2, 3, side // 2, side // 2)
@@ -148,7 +153,8 @@ def write_cases() -> None:
         ({"Family": "gemma4", "RowSide": 12, "MaxRows": 70}, many),
     ]
     cases = (
-        [{"Processor": settings | {"Mean": MEAN, "Std": STD}}, *(process(settings, *size) for size in sizes)] for settings, sizes in groups
+        [{"Processor": settings | {"Mean": MEAN, "Std": STD}}, *(process(settings, *size) for size in sizes)]
+        for settings, sizes in groups
     )
     (HERE / "processed.jsonl").write_text("".join(json.dumps(case) + "\n" for case in itertools.chain(*cases)))
 
