@@ -22,6 +22,7 @@ var (
 	ErrContextExceeded = &Error{Code: "context_exceeded"}
 	ErrOverloaded      = &Error{Code: "overloaded", Retryable: true}
 	ErrNoWorker        = &Error{Code: "no_worker", Retryable: true}
+	ErrModelNotFound   = &Error{Code: "model_not_found"}
 	ErrDeadline        = &Error{Code: "deadline"}
 	ErrCancelled       = &Error{Code: "cancelled"}
 	ErrIDConflict      = &Error{Code: "id_conflict"}

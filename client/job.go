@@ -18,6 +18,10 @@ type Job struct {
 	// Metadata is any JSON. It comes back in the result, and no stage sees it.
 	Metadata json.RawMessage `json:"metadata,omitempty"`
 
+	// Model names one of the pipeline's models. By default it is the first that suits the job. A name that the pipeline has never
+	// had is accepted as long as only one model suits.
+	Model string `json:"model,omitempty"`
+
 	Prompt   Prompt    `json:"prompt,omitzero"`
 	Messages []Message `json:"messages,omitempty"`
 	// Raw keeps a text prompt out of the chat template.

@@ -25,6 +25,7 @@ func (j *Job) Validate() error {
 		j.checkContinuation(),
 		j.checkStop(),
 		j.checkDate(),
+		between("the length of model", new(len(j.Model)), 0, wire.MaxModelBytes),
 		between("the length of cache_salt", new(len(j.CacheSalt)), 0, wire.MaxSaltBytes),
 		between("the length of user", new(len(j.User)), 0, wire.MaxSaltBytes),
 		between("priority", &j.Priority, -wire.MaxSeed, wire.MaxSeed),

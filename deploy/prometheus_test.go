@@ -114,7 +114,7 @@ func startStack(t *testing.T) (sluice, httpAddress, natsURL string) {
 	return sluice, httpAddress, "nats://" + natsAddress
 }
 
-// announceGPU stands in for a worker on a GPU, which a test machine lacks. It takes no jobs, and its counters rise.
+// announceGPU stands in for a worker on a GPU, which a test machine lacks, and for one that shares its process. It takes no jobs, and its counters rise.
 func announceGPU(t *testing.T, natsURL string) (again func()) {
 	conn, err := nats.Connect(natsURL, nats.Token("nats-"+token))
 	if err != nil {
@@ -129,9 +129,9 @@ func announceGPU(t *testing.T, natsURL string) (again func()) {
 		message, _ := json.Marshal(protocol.Announcement{
 			Member: protocol.Member{
 				Version: protocol.Version, Replica: "gpu", Draining: true,
-				Engine: &metrics.Engine{VRAMBytes: 3, ExpertCache: cache},
+				Engine: &metrics.Engine{VRAMBytes: 3, ExpertCache: cache, Share: &metrics.Share{Bytes: 4, Loaded: true, Loads: 1}},
 			},
-			Inbox: "gpu", Stages: []protocol.StageState{{Stage: "decode"}},
+			Inbox: "gpu", Stages: []protocol.StageState{{Stage: "decode", Weights: protocol.Weights{Model: "other"}}},
 		})
 		if err := conn.Publish(wire.Prefix("").Workers(), message); err != nil {
 			t.Fatal(err)

@@ -16,6 +16,7 @@ const maxParts = 64
 // and AddEdge, which turn impossible figures into zero, and completes it with Finish.
 type Request struct {
 	ID        string `json:"id"`
+	Model     string `json:"model,omitempty"`
 	ErrorCode string `json:"error,omitempty"`
 	Stats     Stats  `json:"stats"`
 

@@ -114,6 +114,7 @@ type Ledger map[string]float64
 // The ledger's entries that are not stages. No stage may take these names.
 const (
 	LedgerQueue      = "queue"       // waiting for a worker with room
+	LedgerModelWait  = "model_wait"  // its model was loading, or waited for the memory of another
 	LedgerPreprocess = "preprocess"  // template and tokenizer
 	LedgerTransfer   = "transfer"    // data on its way between stages, or between parts of a model
 	LedgerExpertWait = "expert_wait" // compute stood idle for an expert
@@ -128,7 +129,7 @@ const (
 func LedgerEntries() []string {
 	return []string{
 		LedgerQueue, LedgerPreprocess, LedgerTransfer, LedgerExpertWait, LedgerExpertCopy, LedgerTableWait, LedgerBatchWait,
-		LedgerRetry, LedgerOther,
+		LedgerModelWait, LedgerRetry, LedgerOther,
 	}
 }
 

@@ -42,6 +42,7 @@ type Summary struct {
 	Edges      []Edge         `json:"edges"`           // by stages and transport, over all replicas
 	Parts      []Part         `json:"parts,omitempty"` // by stage and layers, over all replicas
 	Experts    *Experts       `json:"experts,omitempty"`
+	Models     []ModelSummary `json:"models,omitempty"` // by name
 
 	Orchestrators int             `json:"orchestrators"`
 	Workers       []Worker        `json:"workers"`
@@ -49,6 +50,16 @@ type Summary struct {
 	Backlog       *Backlog        `json:"backlog,omitempty"`
 	Recent        []RecentRequest `json:"recent"` // newest first
 	Advice        []string        `json:"advice"`
+}
+
+// ModelSummary is the sum of one model's jobs.
+type ModelSummary struct {
+	Name             string  `json:"model"`
+	Requests         int64   `json:"requests"` // that succeeded, which the sums cover
+	Failed           int64   `json:"failed"`
+	PromptTokens     int64   `json:"prompt_tokens"`
+	CompletionTokens int64   `json:"completion_tokens"`
+	TotalMS          float64 `json:"e2e_total_ms"`
 }
 
 // StageSummary is one stage's work over all its replicas.
@@ -97,6 +108,7 @@ type Latency struct {
 // RecentRequest is the short record of one of the last jobs that ended.
 type RecentRequest struct {
 	ID               string    `json:"id"`
+	Model            string    `json:"model,omitempty"`
 	Ended            time.Time `json:"ended"`
 	ErrorCode        string    `json:"error,omitempty"`
 	TotalMS          float64   `json:"e2e_total_ms"`

@@ -6,7 +6,7 @@ const FollowerStage = "layers"
 // Worker is one replica of one stage, as it last described itself.
 type Worker struct {
 	Stage string `json:"stage"`
-	// Replica names the process. Its stages share the name, and their Engine.
+	// Replica names the process, or PROCESS/MODEL if that has several models. Its stages share the name, and their Engine.
 	Replica  string `json:"replica"`
 	Host     string `json:"host,omitempty"`
 	Model    string `json:"model,omitempty"`
@@ -41,9 +41,18 @@ type Engine struct {
 	VRAMBytes    int64        `json:"vram_bytes,omitempty"`   // all that it holds on a GPU
 	ExpertCache  *ExpertCache `json:"expert_cache,omitempty"` // absent for a dense model
 
+	Share *Share `json:"share,omitempty"` // absent if the model has its process to itself
+
 	// Only a part of a split model has these, which describe all of the model's layers.
 	JoinedLayers []int `json:"joined_layers,omitempty"` // that must be in one part with the layer before them
 	LayerVisits  []int `json:"layer_visits,omitempty"`  // of a token, by layer; absent without a loop
+}
+
+// Share is one model's part of the memory of a process that has several.
+type Share struct {
+	Bytes  int64 `json:"bytes"` // that it may take while it is loaded
+	Loaded bool  `json:"loaded"`
+	Loads  int64 `json:"loads"`
 }
 
 // ExpertCache is a process's expert cache. Its counts run from the process's start.

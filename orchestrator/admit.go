@@ -113,6 +113,9 @@ func (o *Orchestrator) checkAdmission(r *request) error {
 			return client.ErrIDConflict.Withf("a job with the id %s is running", cmp.Or(r.id, j.ID))
 		}
 	}
+	if err := o.checkModel(r); err != nil {
+		return err
+	}
 	hasSlot, hasMemory := o.waiting.jobs < o.config.QueueLimit, r.claim.MayWait()
 	if r.origin.Queued || hasSlot && hasMemory {
 		return nil
@@ -135,7 +138,7 @@ func (o *Orchestrator) addChoices(r *request, id string, prompt client.Job, choi
 		return err
 	}
 	seed := prompt.Seed
-	prompt.ID, prompt.Batch, prompt.Metadata, prompt.Seed = "", "", nil, nil
+	prompt.ID, prompt.Batch, prompt.Model, prompt.Metadata, prompt.Seed = "", "", "", nil, nil
 	prompt.Date = cmp.Or(prompt.Date, time.Now().Format(time.DateOnly))
 	needs.footprintBytes = taskBytes + footprint.MatcherBytes(&prompt) + footprint.ScoreBytes(&prompt)
 	r.priority, r.grammarBytes = prompt.Priority, footprint.GrammarBytes(&prompt)
@@ -181,7 +184,7 @@ func (o *Orchestrator) needsOf(job *client.Job, r *request) (needs, error) {
 	if err != nil {
 		return needs{}, err
 	}
-	n := needs{request: r, stages: stages, onlyTokenizes: job.Tokenize}
+	n := needs{request: r, stages: stages, choice: choiceOf(job), onlyTokenizes: job.Tokenize}
 	if !job.Tokenize { // which neither uses nor leaves any KV
 		n.prefixHashes = hashPrefixes(job, r.origin.Credential)
 	}

@@ -20,6 +20,8 @@ type Config struct {
 	// Prefix starts the pipeline's subjects. Empty means "sluice".
 	Prefix string
 	Stages []Stage
+	// ModelNames are reserved from the start: a job with one of them waits for that model, even before it has had a worker.
+	ModelNames []string
 	// QueueLimit is how many jobs may wait for a worker. The next is refused as overloaded.
 	QueueLimit int
 	// NoWorkerTimeout is how long a job waits while some stage has no worker at all.

@@ -16,6 +16,7 @@ import (
 type members struct {
 	workers []*worker
 	parts   []*partWorker
+	catalog catalog
 	peers   map[string]int // the beat at which each other orchestrator was last heard
 	// beats counts the orchestrator's own heartbeats that came back through NATS. Silence is measured in
 	// beats, so an outage of NATS or a pause of this process is not taken for the workers' death.
@@ -92,23 +93,6 @@ func (r *replica) state() string {
 	return r.part.State
 }
 
-// Model returns the model that a job would run on, and the context in tokens that every worker of it
-// has. The name is empty while no worker has a model.
-func (o *Orchestrator) Model() (name string, context int) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for r := range o.replicas {
-		if r.state() != "" || r.unpaired || r.Model == "" || name != "" && r.Model != name {
-			continue
-		}
-		name = r.Model
-		if r.Context > 0 && (context == 0 || r.Context < context) {
-			context = r.Context
-		}
-	}
-	return name, context
-}
-
 func (o *Orchestrator) handleWorker(message []byte) {
 	var announcement protocol.Announcement
 	// A worker of another wire version may decode only in part. That is enough to name it in the log and the stats.
@@ -131,6 +115,9 @@ func (o *Orchestrator) handleWorker(message []byte) {
 		w = o.addWorker(announcement)
 	}
 	w.Announcement, w.heardBeat = announcement, o.beats
+	for _, model := range announcement.Models {
+		o.catalog.announce(model.Name, noPosition, model.Abilities)
+	}
 	for _, state := range announcement.Stages {
 		position := slices.IndexFunc(o.config.Stages, func(stage Stage) bool { return stage.Name == state.Stage })
 		if position < 0 {
@@ -143,6 +130,7 @@ func (o *Orchestrator) handleWorker(message []byte) {
 		}
 		r.StageState, r.fingerprint, r.full = state, parseFingerprint(state.Fingerprint), false
 		r.follow(o.part(r.Part))
+		o.catalog.announce(r.Model, position, nil)
 		o.reconcile(r, position)
 	}
 	o.warnOfDuplicateName(w)
@@ -239,7 +227,7 @@ func (o *Orchestrator) removeWorker(w *worker, why retryReason) {
 
 // markUnpaired notes, and logs once, which replicas get no jobs because the other stages have another model.
 func (o *Orchestrator) markUnpaired() {
-	hasSeveral, served := len(o.router.models(needs{})) > 1, o.router.servedModels()
+	hasSeveral, served := len(o.router.fingerprints(needs{})) > 1, o.router.servedFingerprints()
 	for r := range o.replicas {
 		unpaired := hasSeveral && !r.fingerprint.isZero() && !slices.ContainsFunc(served, r.fingerprint.fits)
 		if unpaired && !r.unpaired {

@@ -102,6 +102,9 @@ func newOrchestrator(conn *nats.Conn, config Config) (*Orchestrator, error) {
 		jobs: map[string]*job{}, attempts: map[string]*attempt{}, members: members{peers: map[string]int{}},
 		allowance: allowance.New(config.MemoryBytes),
 	}
+	for _, name := range config.ModelNames {
+		o.catalog.remember(name)
+	}
 	names := stageNames(config.Stages)
 	o.metrics = aggregate.New(aggregate.Config{Stages: names, OpenJobs: o.openJobs, OnFinish: config.OnFinish})
 	o.router = router{&o.members, config.Stages, newPrefixes()}

@@ -186,7 +186,7 @@ func TestAJobThatWaitsForItsOwnWorkerHoldsUpNoOther(t *testing.T) {
 	if err := o.ForQueue().WaitForRoom(r.ctx); err != nil {
 		t.Fatal(err)
 	}
-	r.admitQueued(o, "queued", prompt("x"))
+	r.admitQueued(o, "queued", on("b"))
 	r.startedAre(other, "queued")
 	r.waitingAre(o, 1)
 }
@@ -204,10 +204,10 @@ func TestAnAnswerNamesTheModelThatWroteIt(t *testing.T) {
 	}
 	r.awaitWorkers(o, 2)
 	said := make(chan string, 2)
-	for range 2 {
+	for name := range gates {
 		r.admitted(o, 3, func() {
 			var words []string
-			_, err := o.RunRequest(r.ctx, &intake.Request{Prompts: []client.Job{prompt("x")}, Choices: 3},
+			_, err := o.RunRequest(r.ctx, &intake.Request{Prompts: []client.Job{on(name)}, Choices: 3},
 				func(e intake.Event) error {
 					if e.FinishReason == "" {
 						words = append(words, e.Model+"="+e.Delta.Text)

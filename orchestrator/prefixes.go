@@ -31,7 +31,7 @@ func newPrefixes() prefixes {
 // hashPrefixes hashes ever longer prefixes of a job's prompt: one wherever the length doubles, and one where each message ends. A
 // later turn of a chat therefore has the hashes of the turn before.
 func hashPrefixes(job *client.Job, credential string) (hashes []uint64) {
-	hash := xxh3.NewSeed(xxh3.HashString(credential + "\x00" + job.User + "\x00" + job.CacheSalt))
+	hash := xxh3.NewSeed(xxh3.HashString(credential + "\x00" + job.Model + "\x00" + job.User + "\x00" + job.CacheSalt))
 	length, next := 0, prefixBytes
 	write := func(text string) {
 		for len(text) > 0 {

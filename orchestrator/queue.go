@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
 
-// While maxQueuedWaiting jobs from the durable queue wait for a model or for memory, no more are taken from it.
+// While maxQueuedWaiting jobs from the durable queue wait for one model or for memory, no more are taken for that model.
 const maxQueuedWaiting = 4
 
 func (o *Orchestrator) startQueue() (err error) {
@@ -33,14 +33,58 @@ func (o forQueue) WaitForRoom(ctx context.Context) error {
 	draining := false
 	err := o.changed.Until(ctx, &o.mu, func() bool {
 		draining = o.draining
-		_, outcome := o.router.route(o.router.wholePipeline())
 		usedBytes, limitBytes := o.allowance.Bytes()
-		return draining || outcome == routed && o.waiting.queued < maxQueuedWaiting && usedBytes < limitBytes/2
+		return draining || usedBytes < limitBytes/2 && slices.ContainsFunc(o.router.candidates(choice{}), o.hasRoom)
 	})
 	if draining {
 		return errShutdown
 	}
 	return err
+}
+
+func (o forQueue) hasRoom(model string) bool {
+	_, outcome := o.router.routeNamed(o.router.wholePipeline(), model)
+	return outcome == routed && !o.isBacklogged(model)
+}
+
+func (o forQueue) isBacklogged(model string) bool {
+	if o.waiting.queued < maxQueuedWaiting {
+		return false
+	}
+	waiting := 0
+	for _, r := range o.waiting.requests {
+		if r.origin.Queued && o.router.nameFor(r.jobs[0].needs.choice) == model {
+			waiting++
+		}
+	}
+	return waiting >= maxQueuedWaiting
+}
+
+func (o forQueue) ModelOf(job *client.Job) string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.router.nameFor(choiceOf(job))
+}
+
+func (o forQueue) WouldBlock(model string) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.isBacklogged(model) && slices.ContainsFunc(o.router.served(), func(other string) bool { return other != model })
+}
+
+func (o forQueue) Context(model string) int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.describe(o.router.nameFor(choice{name: model})).Context
+}
+
+func (o forQueue) ShareNames(stored []string) (all []string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, name := range stored {
+		o.catalog.remember(name)
+	}
+	return append(o.catalog.suiting(""), o.config.ModelNames...)
 }
 
 func (o forQueue) Admit(job client.Job) (run func(context.Context) client.Result, release func()) {
@@ -94,7 +138,7 @@ func bringWhenFree(ctx context.Context, claim *allowance.Claim, bytes int64) err
 func (o forQueue) Serves(name, fingerprint string) (serves, known bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	served := o.router.servedModels()
+	served := o.router.servedFingerprints()
 	if fingerprint != "" {
 		return slices.ContainsFunc(served, parseFingerprint(fingerprint).fits), len(served) > 0
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -110,4 +111,41 @@ func TestAStageMayEndForLengthWithoutUsage(t *testing.T) {
 	if err := collect()[0].Err(); err != nil {
 		t.Error(err)
 	}
+}
+
+func (r *queueRig) enqueueFor(model, id string) {
+	r.Helper()
+	r.expect("sluice.queue", fmt.Sprintf(`{"id": %q, "model": %q, "prompt": "by "}`, id, model), `"seq":`)
+}
+
+// The orchestrator is restarted, so that it knows the absent model only from the queue's storage.
+func TestQueuedJobsWaitForTheirOwnModelAndHoldUpNoOther(t *testing.T) {
+	const jobs = 60
+	r := newQueueRig(t)
+	m, absent := r.orchestrate(queue.Config{}), r.workAs("a", "fa")
+	names := must(must(jetstream.New(r.conn)).Stream(r.Context(), "sluice-models"))
+	r.eventually("the name is stored", func() bool { return must(names.Info(r.Context())).State.Msgs == 1 })
+	absent.Close()
+	m.Close()
+
+	for i := range jobs {
+		r.enqueueFor("a", fmt.Sprint("a", i))
+	}
+	r.enqueueFor("b", "behind")
+	r.workAs("b", "fb")
+	r.orchestrate(queue.Config{})
+	if result := r.await("behind", ""); result.Text != "by fb" {
+		t.Fatalf("got %+v", result)
+	}
+	r.workAs("a", "fa")
+	for i := range jobs {
+		id := fmt.Sprint("a", i)
+		r.eventually(id+" has run", func() bool { return strings.Contains(r.ask("sluice.result", id), `"text"`) })
+		r.expect("sluice.result", id, `"text":"by fa"`)
+		if r.runsOf(id) != 1 {
+			t.Errorf("%s ran %d times", id, r.runsOf(id))
+		}
+	}
+	r.enqueueFor("c", "unknown")
+	r.await("unknown", client.ErrModelNotFound.Code)
 }

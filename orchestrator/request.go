@@ -36,6 +36,8 @@ type request struct {
 	// fingerprint names the one model that writes all the answers. It may change while none has begun.
 	fingerprint fingerprint
 	hasOutput   bool
+	// isModelDecided says that the name which the jobs give has been accepted.
+	isModelDecided bool
 
 	events     []intake.Event // that the caller has yet to take
 	eventBytes int64

@@ -66,7 +66,10 @@ func (o *Orchestrator) snapshot(a *attempt, encoded []json.RawMessage) *metrics.
 // observeFailure counts a job that fails now. Its attempt, if it has one, is still bound.
 func (o *Orchestrator) observeFailure(j *job, code string) {
 	record := j.newRecord()
-	record.ErrorCode = code
+	record.ErrorCode, record.Model = code, o.router.nameFor(j.needs.choice)
+	if j.attempt != nil {
+		record.Model = modelOf(j.attempt.route)
+	}
 	ledger := j.timeline.fail(j.attempt != nil, o.clock.Now())
 	record.Finish(o.sinceAdmission(j), ledger)
 	o.metrics.Observe(record)
@@ -98,7 +101,7 @@ func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS
 	result.StopString, result.Warnings = outcome.StopString, outcome.Warnings
 	reconcileCalls(&result)
 	j.warnOfMissingPrompt(&result)
-	record.FinishReason = result.FinishReason
+	record.Model, record.FinishReason = result.Model, result.FinishReason
 	if usage := result.Usage; usage != nil && !j.needs.onlyTokenizes {
 		record.PromptTokens, record.CompletionTokens = usage.PromptTokens, usage.CompletionTokens
 		record.Stats.E2E.CachedTokens = usage.CachedTokens

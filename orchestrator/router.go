@@ -20,6 +20,7 @@ type router struct {
 type needs struct {
 	request      *request // nil when asking whether any job could run
 	stages       int
+	choice       choice
 	prefixHashes []uint64
 	avoid        *worker
 	// pinnedStage must run on the worker with the inbox pinnedWorker, if that is set.
@@ -92,11 +93,22 @@ const (
 
 func (rt *router) wholePipeline() needs { return needs{stages: len(rt.stages)} }
 
-// route picks a replica for each stage, all with one model.
-func (rt *router) route(n needs) (route []*replica, outcome routeOutcome) {
+// route picks a replica for each stage, all with one model. A job waits for the first of its candidates that has workers, even if
+// a later one has room.
+func (rt *router) route(n needs) ([]*replica, routeOutcome) {
+	for _, name := range rt.candidates(n.choice) {
+		if route, outcome := rt.routeNamed(n, name); outcome != noWorker {
+			return route, outcome
+		}
+	}
+	return nil, noWorker
+}
+
+// routeNamed is route for one name, under which workers may have different weights.
+func (rt *router) routeNamed(n needs, name string) (route []*replica, outcome routeOutcome) {
 	outcome = noWorker
-	for _, model := range rt.models(n) {
-		route, attempt := rt.routeModel(n, model)
+	for _, weights := range rt.fingerprints(n) {
+		route, attempt := rt.routeModel(n, target{name, weights})
 		if attempt == routed {
 			return route, routed
 		}
@@ -105,8 +117,14 @@ func (rt *router) route(n needs) (route []*replica, outcome routeOutcome) {
 	return nil, outcome
 }
 
-// models lists the models that a job could run on. The zero fingerprint stands for a pipeline with no model.
-func (rt *router) models(n needs) []fingerprint {
+// target is the model that one route is for.
+type target struct {
+	name    string
+	weights fingerprint
+}
+
+// fingerprints lists the weights that a job could run on. The zero fingerprint stands for a pipeline with no model.
+func (rt *router) fingerprints(n needs) []fingerprint {
 	var all []fingerprint
 	for r := range rt.replicas {
 		if !r.fingerprint.isZero() && n.fingerprint().isZero() && !slices.Contains(all, r.fingerprint) {
@@ -122,16 +140,18 @@ func (rt *router) models(n needs) []fingerprint {
 	})
 }
 
-// servedModels lists the models for which every stage has a worker.
-func (rt *router) servedModels() []fingerprint {
-	return slices.DeleteFunc(rt.models(needs{}), func(model fingerprint) bool {
-		_, outcome := rt.routeModel(rt.wholePipeline(), model)
-		return outcome == noWorker
+// servedFingerprints lists the weights for which every stage has a worker.
+func (rt *router) servedFingerprints() []fingerprint {
+	return slices.DeleteFunc(rt.fingerprints(needs{}), func(weights fingerprint) bool {
+		return !slices.ContainsFunc(rt.candidates(choice{}), func(name string) bool {
+			_, outcome := rt.routeModel(rt.wholePipeline(), target{name, weights})
+			return outcome != noWorker
+		})
 	})
 }
 
 // routeModel returns the cheapest route for one model. It tries the workers with the whole model, and each split model's ring.
-func (rt *router) routeModel(n needs, model fingerprint) ([]*replica, routeOutcome) {
+func (rt *router) routeModel(n needs, model target) ([]*replica, routeOutcome) {
 	route, least, outcome := rt.routeThrough(nil, n, model)
 	for _, w := range rt.workers {
 		if !slices.ContainsFunc(w.replicas, func(r *replica) bool { return r.Part != "" }) {
@@ -146,7 +166,7 @@ func (rt *router) routeModel(n needs, model fingerprint) ([]*replica, routeOutco
 
 // routeThrough picks each stage's cheapest replica, and returns the route, its cost and the outcome. A stage that runs on
 // leader's ring must be taken from that ring, and no other ring may be used. With a nil leader it uses no ring.
-func (rt *router) routeThrough(leader *worker, n needs, model fingerprint) ([]*replica, float64, routeOutcome) {
+func (rt *router) routeThrough(leader *worker, n needs, model target) ([]*replica, float64, routeOutcome) {
 	route, total, outcome := make([]*replica, n.stages), 0.0, routed
 	var previous *replica
 	holders := rt.prefixes.holders(n.prefixHashes)
@@ -154,9 +174,14 @@ func (rt *router) routeThrough(leader *worker, n needs, model fingerprint) ([]*r
 		best, least, hasContext := noWorker, 0.0, false
 		stage := rt.stages[position].Name
 		ring := leader.ringOf(stage)
-		for _, w := range rt.workers {
+		workers := rt.workers
+		if previous != nil && previous.worker.KeepsJobs && previous.worker.replica(stage) != nil {
+			workers = []*worker{previous.worker}
+		}
+		for _, w := range workers {
 			r := w.replica(stage)
-			if r == nil || r.Part != ring || !n.allows(r) || r.state() != "" || !r.fingerprint.fits(model) {
+			if r == nil || r.Part != ring || !n.allows(r) || r.state() != "" || !r.fingerprint.fits(model.weights) ||
+				!rt.catalog.mayServe(r, position, model.name) {
 				continue
 			}
 			room := rt.roomOn(r, n)
@@ -225,10 +250,14 @@ func (rt *router) cost(r, previous *replica, n needs, holdsPrefix bool) float64 
 // whyNoRoute explains an outcome of noWorker.
 func (rt *router) whyNoRoute(n needs) string {
 	var models []string
-	for _, stage := range rt.stages[:n.stages] {
+	name := rt.known(n.choice).name
+	if name != "" && !rt.isPresent(name) {
+		return fmt.Sprintf("no worker has the model %s: start one, or name another model", name)
+	}
+	for position, stage := range rt.stages[:n.stages] {
 		usable, unusable := false, ""
 		for r := range rt.replicas {
-			if r.Stage != stage.Name {
+			if r.Stage != stage.Name || name != "" && !rt.catalog.mayServe(r, position, name) {
 				continue
 			}
 			if r.state() != "" {
@@ -243,6 +272,9 @@ func (rt *router) whyNoRoute(n needs) string {
 		if faults := rt.faultsOfParts(); !usable && faults != "" {
 			return fmt.Sprintf("stage %s has no worker that takes jobs: %s", stage.Name, faults)
 		} else if !usable {
+			if name != "" {
+				unusable = " for " + name + unusable
+			}
 			return fmt.Sprintf("stage %s has no worker%s: start one", stage.Name, unusable)
 		}
 	}

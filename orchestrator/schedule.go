@@ -7,12 +7,17 @@ import "slices"
 func (o *Orchestrator) schedule() {
 	defer o.changed.Broadcast()
 	// So that a job which waits for memory does not starve, only small direct jobs overtake one that waits for a worker's memory,
-	// and only streamed jobs overtake one that waits for output memory.
-	onlySmall, onlyStreamed, slotsAreFull := false, false, false
+	// and only streamed jobs overtake one that waits for output memory. A wait for workers holds up only the same choice of model.
+	onlySmall, slotsAreFull, onlyStreamed := map[choice]bool{}, map[choice]bool{}, false
 	for i := 0; i < len(o.waiting.requests) && o.ctx.Err() == nil; {
 		j := o.waiting.requests[i].waiting[0]
-		if slotsAreFull && !j.needs.onlyTokenizes || o.isSuspect(j) && o.suspectIsRunning() ||
-			onlySmall && (j.needs.isLarge() || j.request.origin.Queued) || onlyStreamed && !j.request.streaming {
+		if err := o.checkModel(j.request); err != nil {
+			o.fail(j, err)
+			continue
+		}
+		model := o.router.known(j.needs.choice)
+		if slotsAreFull[model] && !j.needs.onlyTokenizes || o.isSuspect(j) && o.suspectIsRunning() ||
+			onlySmall[model] && (j.needs.isLarge() || j.request.origin.Queued) || onlyStreamed && !j.request.streaming {
 			i++
 			continue
 		}
@@ -23,10 +28,10 @@ func (o *Orchestrator) schedule() {
 		case outcome == routed:
 			onlyStreamed = true
 		case outcome == noRoom && !j.needs.isPinned():
-			slotsAreFull = true // the jobs behind it rank lower, and would find none either, unless they only tokenize
+			slotsAreFull[model] = true // the jobs behind it rank lower, and would find none either, unless they only tokenize
 		case outcome == noMemory:
 			o.failIfTooLarge(j)
-			onlySmall = onlySmall || j.answer == nil
+			onlySmall[model] = j.answer == nil || onlySmall[model]
 		case outcome == noWorker:
 			o.failIfLeaseIsLost(j)
 			o.failIfUndeliverable(j)

@@ -22,7 +22,7 @@ func (w *Worker) announce() {
 			Version: protocol.Version, Replica: w.config.Replica, Host: w.host,
 			Draining: w.draining, Gone: w.ctx.Err() != nil, Engine: w.engine.Swap(nil),
 		},
-		Inbox: w.inbox, NowNS: w.clock.Now(), MemoryBytes: w.config.MemoryBytes,
+		Inbox: w.inbox, NowNS: w.clock.Now(), MemoryBytes: w.config.MemoryBytes, Models: w.config.Models, KeepsJobs: w.config.KeepsJobs,
 	}
 	if err := w.fault(); err != nil {
 		announcement.Fault = wire.Clip(err.Error(), 500)

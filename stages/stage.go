@@ -49,7 +49,7 @@ type Spec struct {
 	// it, unless they are on their way to a later stage. By default a stage gets the whole job.
 	Unread []string
 
-	// Model is the name that results give.
+	// Model is the name that results give, and by which a job chooses among the models of a pipeline.
 	Model string
 	// Context is how many tokens a prompt and its answer may have together. Zero is no limit.
 	Context int

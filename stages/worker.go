@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/pace"
 	"github.com/sluice/sluice/internal/wire/protocol"
@@ -34,6 +35,13 @@ type Config struct {
 	// MemoryBytes bounds the memory of the jobs that orchestrators bind to the worker. Zero is no limit.
 	MemoryBytes int64
 	Log         *slog.Logger
+
+	// Models says what the models of this process can do, in the order in which they are preferred. Only a worker with a model's
+	// first stage lists it. Without the list, the Spec.Model of the pipeline's first stage that has one is taken to generate text.
+	Models []client.Model
+	// KeepsJobs keeps a job on this worker for each next stage that it has. It is for a worker whose jobs may wait for the jobs
+	// of another worker in its process, since two such processes could otherwise wait for each other.
+	KeepsJobs bool
 
 	// ID names this run of the worker in subjects, and must be new at each start. Empty means a random one.
 	ID string

@@ -18,12 +18,12 @@ func TestPublicNamesAreChosen(t *testing.T) {
 	t.Parallel()
 	declaration := regexp.MustCompile(`(?m)^(?:type |func (?:\(\w+ \*?(\w+)\) )?)(\w+)`)
 	for name, want := range map[string]string{
-		"client": `All Batch Batch.Add Batch.Close Batch.Decode Batch.Keep Batch.Modify Batch.Prefill
+		"client": `Ability All Batch Batch.Add Batch.Close Batch.Decode Batch.Keep Batch.Modify Batch.Prefill
 			Batch.Score Batch.Stream BatchStatus Client Client.BatchStatus Client.Batches Client.Cancel Client.CancelBatch
 			Client.ForgetBatch Client.NewBatch Client.NewSender Client.Queue Client.QueueAll Client.Resolve
 			Client.Stats Client.Stream Client.Submit Delta Delta.Output Error Error.Error Error.Is
 			Error.Withf FunctionCall JSONSchema Job Job.HasFormat
-			Job.Hash Job.Schema Job.ToolMode Job.Validate KV KV.Key KV.Select KV.Value Logprob Message New Only Origin
+			Job.Hash Job.Schema Job.ToolMode Job.Validate KV KV.Key KV.Select KV.Value Logprob Message Model New Only Origin
 			Output Output.Clone Output.IsEmpty Prompt Prompt.IsZero Prompt.MarshalJSON Prompt.UnmarshalJSON PromptLogprob Ref
 			Report Report.String ResponseFormat Result Result.Err Result.MarshalJSON Result.Output
 			Sampling Selection Sender Sender.Send Sender.Wait StageRef StageRef.UnmarshalJSON Stream Strings Strings.UnmarshalJSON Submission
@@ -32,10 +32,12 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			ToolChoice.UnmarshalJSON Usage`,
 		"metrics": `Backlog CurvePoint Decoding E2E Edge Edge.Add Edge.TimeMS Engine ExpertCache Experts Experts.Add
 			Experts.HitRate Figure Figure.UnmarshalJSON Figures Flow GPUExperts Latency Ledger Ledger.Bottleneck
-			Ledger.TotalMS LedgerEntries Milliseconds Part Part.AddTo Prediction RecentRequest Request Request.AddEdge Request.AddStage
-			Request.Finish Rule Stage Stage.Add StageSummary Stats Summary Summary.MarshalJSON VRAMCache Worker`,
+			Ledger.TotalMS LedgerEntries Milliseconds ModelSummary Part Part.AddTo Prediction RecentRequest Request
+			Request.AddEdge Request.AddStage
+			Request.Finish Rule Share Stage Stage.Add StageSummary Stats Summary Summary.MarshalJSON VRAMCache Worker`,
 		"orchestrator": `Config DefaultConfig Health Orchestrator Orchestrator.Allowance Orchestrator.Batches Orchestrator.Cancel
-			Orchestrator.Close Orchestrator.Drain Orchestrator.Health Orchestrator.Metrics Orchestrator.Model Orchestrator.Run
+			Orchestrator.Close Orchestrator.Drain Orchestrator.FindModel Orchestrator.Health Orchestrator.Metrics
+			Orchestrator.Model Orchestrator.Models Orchestrator.Run
 			Orchestrator.RunRequest Orchestrator.Summary QueueConfig ReadPipeline Stage Start`,
 		"orchestrator/httpapi": `Config Health Listen Server Server.Addr Server.Close Server.Serve`,
 		"stages": `Chunk Config Error Func Func.Process Handoff Handoff.Answer Handoff.Read Handoff.Value Job Logprob
@@ -43,7 +45,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Task.Pass Task.Recv Task.Report Task.Resume Task.Send Task.SendsHidden Task.SendsToolCallDeltas
 			Task.Stream Task.Watch Usage
 			Worker Worker.Close Worker.Drain`,
-		"stages/builtin":     `LogAssumptions New Set`,
+		"stages/builtin":     `Describe LogAssumptions New Set`,
 		"stages/decode":      `New`,
 		"stages/postprocess": `New`,
 		"stages/prefill":     `New`,

@@ -22,6 +22,7 @@ func serveCommand(a *app) *cobra.Command {
 		Use:   "serve",
 		Short: "Run a server with OpenAI's API: the orchestrator, the model and NATS in one process",
 		Example: `  sluice serve --model model.gguf
+  sluice serve --model chat=model.gguf --model small=HuggingFaceTB/SmolLM2-135M-Instruct
   curl http://127.0.0.1:8000/v1/chat/completions --json '{"messages": [{"role": "user", "content": "Hi"}]}'
   nats req --timeout 10m sluice.jobs 'Why is the sky blue?'`,
 	})
@@ -94,7 +95,7 @@ func (s *server) register(flags *pflag.FlagSet) {
 func (s *server) run(ctx context.Context, a *app) error {
 	config, stages, err := s.plan(a)
 	if err == nil && s.worker != nil {
-		err = s.worker.checkLayers(stages)
+		err = cmp.Or(s.worker.checkLayers(stages), s.worker.checkModels())
 	}
 	if err != nil {
 		return err
@@ -194,6 +195,7 @@ func (s *server) plan(a *app) (config node.Config, stages []string, err error) {
 	}
 	if len(stages) > 0 {
 		config.ExpectsModel, config.MemoryBytes = true, s.worker.engine.engine.MemoryBytes
+		s.orchestrator.config.ModelNames = s.worker.models.names()
 	}
 	return config, stages, nil
 }

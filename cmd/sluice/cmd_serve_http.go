@@ -39,7 +39,7 @@ func (s *serverState) health() httpapi.Health {
 	case !s.loaded.Load():
 		return *cmp.Or(s.loading.Load(), &httpapi.Health{Status: "loading"})
 	}
-	switch fault := s.node.Model.Err(); {
+	switch fault := cmp.Or(s.node.Model.Err(), s.node.Shared.Err()); {
 	case fault != nil:
 		return httpapi.Health{Status: "error", Message: fault.Error()}
 	case !s.node.Conn.IsConnected():

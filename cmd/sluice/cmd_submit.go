@@ -57,6 +57,8 @@ func submitCommand(a *app) *cobra.Command {
 		},
 	}
 	inputs.register(cmd.Flags())
+	// Not --model, which a config file or SLUICE_MODEL may set to a path for the server.
+	cmd.Flags().StringVar(&inputs.job.defaults.Model, "model-name", "", "`name` of the pipeline's model to ask (default: its first)")
 	nats.register(cmd.Flags())
 	cmd.Flags().BoolVar(&inputs.batch.queued, "queue", false, "use the durable queue, so that the command can be stopped and run again")
 	return cmd

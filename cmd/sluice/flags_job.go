@@ -95,6 +95,7 @@ func (f *jobFlags) fill(job client.Job) client.Job {
 	job.Priority = cmp.Or(job.Priority, f.defaults.Priority)
 	job.IgnoreEOS = job.IgnoreEOS || f.defaults.IgnoreEOS
 	job.Raw = job.Raw || f.defaults.Raw && job.Messages == nil
+	job.Model = cmp.Or(job.Model, f.defaults.Model)
 	job.Date = cmp.Or(job.Date, f.defaults.Date)
 	job.FinalStage = cmp.Or(job.FinalStage, f.defaults.FinalStage)
 	if f.schema != nil && job.ResponseFormat == nil {

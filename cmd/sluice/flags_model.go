@@ -18,6 +18,8 @@ import (
 
 const defaultModel = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
+const modelUsage = "GGUF file, safetensors folder, or Hugging Face repository as org/repo or org/repo:Q4_K_M"
+
 // modelFlags say which model to use, and where to keep what is made from it.
 type modelFlags struct {
 	model, quant, cacheDir string
@@ -27,8 +29,15 @@ type modelFlags struct {
 }
 
 func (f *modelFlags) register(flags *pflag.FlagSet) {
-	flags.VarP(newValue("model", &f.model, defaultModel, expandHome), "model", "m",
-		"GGUF file, safetensors folder, or Hugging Face repository as org/repo or org/repo:Q4_K_M")
+	parse := func(text string) (string, error) {
+		m, err := parseNamedModel(text) // a config file that is shared with a server may give a name
+		return m.model, err
+	}
+	flags.VarP(newValue("model", &f.model, defaultModel, parse), "model", "m", modelUsage)
+	f.registerConversion(flags)
+}
+
+func (f *modelFlags) registerConversion(flags *pflag.FlagSet) {
 	flags.Var(choice(&f.quant, checkpoint.Quants()...), "quant", "type to quantize safetensors to; a GGUF file is used as it is")
 	flags.Var(folderPath(&f.cacheDir, defaultCacheDir()), "cache-dir", "folder for converted models and caches")
 }

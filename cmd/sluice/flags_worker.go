@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 
+	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/postprocess"
@@ -15,13 +17,15 @@ import (
 // workerFlags describe the stages of serve and worker.
 type workerFlags struct {
 	stages []string
-	model  modelFlags
+	models modelList
+	model  modelFlags // for each of them
 	engine engineFlags
 	config stages.Config
 }
 
 func (f *workerFlags) register(flags *pflag.FlagSet) {
-	f.model.register(flags)
+	flags.VarP(&f.models, "model", "m", modelUsage+"; NAME= before it renames it; repeat it to serve several")
+	f.model.registerConversion(flags)
 	f.model.registerChat(flags)
 	f.engine.register(flags)
 	f.engine.registerLayers(flags, "hold only these layers, such as 0-11, or 1/2 for the first half; other workers hold the rest")
@@ -63,20 +67,70 @@ func (f *workerFlags) checkLayers(stages []string) error {
 	return nil
 }
 
-// start loads the model, and runs the named stages on the node. It tells watch how far it has come.
+// checkModels refuses, beside several models, the flags that are for one.
+func (f *workerFlags) checkModels() error {
+	options := f.engine.experts.options("")
+	isPath := func(text string) bool { return text != "" && text != experts.Auto && text != experts.Off }
+	for _, flag := range []struct {
+		name  string
+		isSet bool
+	}{
+		{"layers", f.engine.hasLayers()}, {"device cuda", f.engine.gpu.device == deviceCUDA}, {"chat-template", f.model.template != ""},
+		{"pack FILE", isPath(options.Pack)}, {"expert-profile FILE", isPath(options.Profile)}, {"expert-trace", options.Trace != ""},
+	} {
+		if flag.isSet && len(f.models) > 1 {
+			return wrongCall("--%s is for one model: give that model a 'sluice worker' of its own", flag.name)
+		}
+	}
+	return nil
+}
+
+// open finds the models' files. The caller must close them, also after an error.
+func (f *workerFlags) open(ctx context.Context, a *app) (files []node.NamedFile, _ error) {
+	for _, m := range f.models.orDefault() {
+		f.model.model = m.model
+		file, err := f.model.open(ctx, a)
+		if err != nil {
+			return files, err
+		}
+		name := cmp.Or(m.name, file.ModelName())
+		isTaken := slices.ContainsFunc(files, func(other node.NamedFile) bool { return other.Name == name })
+		files = append(files, node.NamedFile{Name: name, File: file})
+		if isTaken {
+			return files, wrongCall("two models have the name %s: give one another, with --model NAME=%s", name, m.model)
+		}
+	}
+	return files, nil
+}
+
+// start runs the named stages on the node. It loads a single model now, and several as they are needed. It tells watch how far it
+// has come.
 func (f *workerFlags) start(ctx context.Context, a *app, n *node.Node, names []string, watch func(status string)) error {
 	watch("finding the model")
 	f.model.watch = watch
 	f.model.headerOnly = slices.Equal(names, []string{postprocess.Name})
-	file, err := f.model.open(ctx, a)
+	files, err := f.open(ctx, a)
 	if err != nil {
+		for _, opened := range files {
+			opened.File.Close()
+		}
 		return err
+	}
+	config := f.engine.config(a, &f.model)
+	if len(files) > 1 {
+		shared, err := node.Share(files, names, config)
+		if err != nil {
+			return err
+		}
+		shared.TuneRuntime()
+		return n.WorkShared(shared, f.config)
 	}
 	watch("loading the weights")
-	model, err := node.Load(ctx, file, names, f.engine.config(a, &f.model))
+	model, err := node.Load(ctx, files[0].File, names, config)
 	if err != nil {
 		return err
 	}
+	model.Rename(files[0].Name)
 	model.TuneRuntime()
 	return n.Work(model, f.config)
 }

@@ -54,7 +54,7 @@ func (e *Engine) setUpBackground() {
 	if !b.isOn {
 		return
 	}
-	e.info.MaxBackground = cmp.Or(e.config.MaxBatch, max(e.info.MaxBatch, min(defaultMaxBackground, e.chunkRows)))
+	e.info.MaxBackground = e.config.maxBackground(e.info.MaxBatch, e.chunkRows)
 	e.pager.Pool.Bounds = m.PageBounds()
 	b.counted, b.coming = map[*kv.Entry]bool{}, map[kv.Key]bool{}
 	b.costs = admission.Costs{

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/device/cpu"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/hardware"
 	"github.com/sluice/sluice/internal/engine/kv"
@@ -63,6 +64,8 @@ type Config struct {
 	IsUnattended bool
 	// InputBytes is the heap that the process needs beside the pipeline, as to read a file of large jobs.
 	InputBytes int64
+	// Turns is set if other models share the process. MemoryBytes is then this model's own share, without planner.Process.
+	Turns cpu.Turns
 }
 
 // PrefixOptions size the prefix cache. The zero value is an automatic size in memory, and nothing on disk.
@@ -113,7 +116,7 @@ func describe(file *gguf.File, c Config) (m *model.Model, _ planner.Settings, er
 	return m, planner.Settings{
 		Threads: cmp.Or(c.Threads, cores.Usable()), MaxBatch: c.MaxBatch, Context: c.Context, PrefillChunk: c.PrefillChunk,
 		MemoryBytes: c.MemoryBytes, PrefixBytes: c.Prefix.IdleBytes, IsPrefixOff: c.Prefix.IsOff, Experts: c.Experts, GPU: c.GPU,
-		InputBytes: c.InputBytes, WantsHead: !c.IsSpeculationOff && !c.IsUnattended,
+		InputBytes: c.InputBytes, IsShare: c.Turns.IsShared(), WantsHead: !c.IsSpeculationOff && !c.IsUnattended,
 		KV: kv.Sizes{PageBytes: m.PageBytes(), StateBytes: m.StateBytes(), StatePages: statePages, WidePageBytes: m.WidePageBytes()},
 	}, nil
 }

@@ -15,7 +15,7 @@ func (e *Engine) loop() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for e.sweep(); !e.isClosed; e.sweep() {
-		if !e.runRound() {
+		if !e.runTurn() {
 			e.sleep()
 		}
 	}

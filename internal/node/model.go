@@ -110,19 +110,28 @@ func (m *Model) Stages() (names []string) {
 	return names
 }
 
+// Rename serves the model under another name than its own.
+func (m *Model) Rename(name string) {
+	m.name = name
+	for i := range m.Specs {
+		m.Specs[i].Model = name
+	}
+}
+
+// The compute threads spin between steps. Neither a finished read nor a message may wait for one of them to yield.
+const messageThreads = 2
+
 // TuneRuntime fits the Go runtime to the engine. It is for a process that runs nothing else.
 func (m *Model) TuneRuntime() {
 	if m.Engine == nil {
 		return
 	}
 	info := m.Engine.Info()
-	// The compute threads spin between steps. Neither a finished read nor a message may wait for one of them to yield.
-	const forMessages = 2
 	readers := m.readers
 	if info.Budget.TableBytes > 0 {
 		readers += disktable.Readers
 	}
-	runtime.GOMAXPROCS(info.Threads + readers + forMessages)
+	runtime.GOMAXPROCS(info.Threads + readers + messageThreads)
 	debug.SetMemoryLimit(info.Budget.HeapBytes)
 }
 

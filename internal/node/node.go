@@ -38,13 +38,14 @@ type Config struct {
 type Node struct {
 	Conn         *nats.Conn
 	Orchestrator *orchestrator.Orchestrator
-	Model        *Model
+	Model        *Model             // if the process has one,
+	Shared       *Shared            // or else its several
 	Part         *split.Participant // if the model is split
 
-	config Config
-	server *broker.Server
-	worker *stages.Worker
-	tap    *tap.Server
+	config  Config
+	server  *broker.Server
+	workers []*stages.Worker
+	tap     *tap.Server
 }
 
 // Connect returns a node that has a connection and nothing else.
@@ -110,12 +111,16 @@ func (n *Node) Work(model *Model, config stages.Config) (err error) {
 	}
 	config.Prefix, config.Log = n.config.Prefix, n.config.Log
 	config.ID, config.Engine, config.Status = inbox, model.snapshot, model.Err
+	config.Models = offer(model.name, model.Stages())
 	if model.Engine != nil && model.Engine.IsSplit() {
 		if err := n.startPart(&config); err != nil || len(model.Specs) == 0 {
 			return err
 		}
 	}
-	n.worker, err = stages.Start(n.Conn, config, model.Specs...)
+	worker, err := stages.Start(n.Conn, config, model.Specs...)
+	if err == nil {
+		n.workers = append(n.workers, worker)
+	}
 	return err
 }
 
@@ -128,8 +133,8 @@ func (n *Node) Drain(ctx context.Context) {
 	if n.Part != nil {
 		draining.Go(func() { n.Part.Drain(ctx) })
 	}
-	if n.worker != nil {
-		n.worker.Drain(ctx)
+	for _, worker := range n.workers {
+		draining.Go(func() { worker.Drain(ctx) })
 	}
 	draining.Wait()
 }
@@ -142,14 +147,17 @@ func (n *Node) Close() {
 	if n.Part != nil {
 		n.Part.Close()
 	}
-	if n.worker != nil {
-		n.worker.Close()
+	for _, worker := range n.workers {
+		worker.Close()
 	}
 	if n.tap != nil {
 		n.tap.Close()
 	}
 	if n.Model != nil {
 		n.Model.Close()
+	}
+	if n.Shared != nil {
+		n.Shared.Close()
 	}
 	if n.Conn != nil {
 		n.Conn.Close()

@@ -16,11 +16,15 @@ const (
 	MaxStops          = 16
 	MaxStopBytes      = 256
 	MaxSaltBytes      = 1024
+	MaxModelBytes     = 1024
 	MaxLogprobs       = 20
 	MaxLogitBiases    = 1024
 	MaxTimeoutSeconds = 7 * 24 * 3600
 	MaxTools          = 512
 )
+
+// MaxModels is how many names of models a pipeline remembers.
+const MaxModels = 256
 
 // The limits of output.
 const (

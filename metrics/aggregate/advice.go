@@ -78,6 +78,9 @@ func remedy(bottleneck string, s *metrics.Summary) string {
 	case metrics.LedgerTableWait:
 		return "Compute stands idle while rows of the n-gram table are read, which no cache holds: " +
 			"put the model on a disk that is quick at small reads, such as a local NVMe drive."
+	case metrics.LedgerModelWait:
+		return "Jobs wait for their model to load. If that goes on, the models take turns in memory: raise --memory, " +
+			"or give one a worker of its own."
 	case metrics.LedgerPreprocess:
 		return "Templates and tokenizing take that long: shorten the prompts, or send token ids."
 	case metrics.LedgerRetry:

@@ -80,6 +80,7 @@ func (a *Aggregator) Observe(r metrics.Request) {
 		a.meterStage(&s.Stages[i], now-nanoseconds(s.E2E.TotalMS), now)
 	}
 	a.recent = slices.Insert(a.recent[:min(len(a.recent), maxRecent-1)], 0, newRecentRequest(&r, now))
+	a.totals.countModel(&r)
 	if r.ErrorCode != "" {
 		a.totals.Failed.count(r.ErrorCode)
 	} else {

@@ -23,6 +23,7 @@ func (a *Aggregator) Collect(out chan<- prometheus.Metric) {
 	s.gauge("num_requests_running", "Jobs that are bound to workers.", float64(running))
 	s.gauge("num_requests_waiting", "Jobs that wait for workers with room.", float64(waiting))
 	s.addJobs(&a.totals)
+	s.addModels(a.totals.Models)
 	s.addTime(&a.totals, a.entries)
 	s.addWorkers(a.roster, a.stages)
 	if a.backlog != nil {
@@ -96,9 +97,11 @@ func (s *scrape) addJobs(t *totals) {
 
 func (s *scrape) addTime(t *totals, entries []string) {
 	_, hasTable := t.Ledger[metrics.LedgerTableWait]
+	_, sharesProcess := t.Ledger[metrics.LedgerModelWait]
 	hasGPU := t.Experts != nil && t.Experts.GPU != nil
 	entries = slices.DeleteFunc(slices.Clone(entries), func(entry string) bool {
-		return entry == metrics.LedgerExpertCopy && !hasGPU || entry == metrics.LedgerTableWait && !hasTable
+		return entry == metrics.LedgerExpertCopy && !hasGPU || entry == metrics.LedgerTableWait && !hasTable ||
+			entry == metrics.LedgerModelWait && !sharesProcess
 	})
 	for _, entry := range entries {
 		s.counter("ledger_seconds_total", "Time on the critical path of jobs that succeeded.",
@@ -172,6 +175,7 @@ func (s *scrape) addWorkers(r roster, stages []string) {
 			s.gauge("worker_capacity_jobs", "Jobs that a worker takes at once.", float64(w.Capacity), "stage", w.Stage,
 				"replica", w.Replica)
 		}
+		s.addModelOf(w)
 		if w.Engine != nil {
 			s.addEngine(w.Engine, "replica", w.Replica)
 		}

@@ -77,7 +77,7 @@ func TestBucketsResolveAHopAndALongJob(t *testing.T) {
 func TestMadeUpNamesAddNoSeries(t *testing.T) {
 	f := newFixture()
 	run := func(name string) {
-		f.SetWorker(metrics.Worker{Stage: "decode", Replica: "host-0", Model: name, Host: name})
+		f.SetWorker(metrics.Worker{Stage: "decode", Replica: "host-0", Model: "m", Host: name})
 		job := metrics.Request{ID: name, FinishReason: name}
 		job.AddStage(metrics.Stage{
 			ID: 1, Name: name, Replica: name, OutputType: name, Figures: metrics.Figures{name: {Value: 1}},
@@ -93,6 +93,14 @@ func TestMadeUpNamesAddNoSeries(t *testing.T) {
 		run(fmt.Sprint("made-up-", i))
 	}
 	same(t, before, slices.Sorted(maps.Keys(f.samples(t))))
+
+	// Workers name the models, and only so many get series.
+	for i := range 1000 {
+		f.finish(metrics.Request{Model: fmt.Sprint("model-", i)}, time.Second, metrics.Ledger{})
+	}
+	same(t, wire.MaxModels, len(f.Summary().Models))
+	f = newFixture()
+	run("made-up")
 
 	// Codes that look like ours do get series, but only so many.
 	for i := range 1000 {

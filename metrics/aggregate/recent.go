@@ -12,7 +12,7 @@ const maxRecent = 32
 func newRecentRequest(r *metrics.Request, end instant) metrics.RecentRequest {
 	s := &r.Stats
 	recent := metrics.RecentRequest{
-		ID: r.ID, Ended: time.Unix(0, int64(end)).UTC(), ErrorCode: r.ErrorCode, TotalMS: s.E2E.TotalMS,
+		ID: r.ID, Model: r.Model, Ended: time.Unix(0, int64(end)).UTC(), ErrorCode: r.ErrorCode, TotalMS: s.E2E.TotalMS,
 		PromptTokens: r.PromptTokens, CompletionTokens: r.CompletionTokens,
 		Ledger: s.Ledger, Bottleneck: s.Bottleneck, Parts: s.Parts,
 	}

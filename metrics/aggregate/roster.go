@@ -37,6 +37,9 @@ func (a *Aggregator) SetWorker(w metrics.Worker) {
 	} else if w.Engine == nil {
 		w.Engine = held.Engine
 	}
+	if w.Engine != nil { // so that a model's series start at zero, or rate() would miss its first job
+		a.totals.addModel(metrics.ModelSummary{Name: w.Model})
+	}
 	a.roster[key] = &member{Worker: w, heard: a.now()}
 }
 

@@ -52,6 +52,7 @@ func setTotals(s *metrics.Summary, t *totals) {
 	s.Running, s.Waiting, s.Failed, s.Retried = t.Running, t.Waiting, t.Failed, t.Retried
 	s.Ledger, s.Bottleneck, s.Experts = t.Ledger, t.Ledger.Bottleneck(), t.Experts
 
+	s.Models = t.Models
 	s.Edges = append([]metrics.Edge{}, t.Edges...)
 	slices.SortFunc(s.Edges, func(a, b metrics.Edge) int {
 		return cmp.Or(a.FromStage-b.FromStage, a.ToStage-b.ToStage, values.CompareLayers(a.FromLayers, b.FromLayers),

@@ -28,6 +28,7 @@ type totals struct {
 	Edges         []metrics.Edge // without replicas
 	Parts         []metrics.Part // likewise
 	Experts       *metrics.Experts
+	Models        []metrics.ModelSummary
 }
 
 type stageTotals struct {
@@ -165,6 +166,9 @@ func (t *totals) merge(other *totals, skew instant) {
 	t.addEdges(other.Edges)
 	t.addParts(other.Parts)
 	t.addExperts(other.Experts)
+	for _, model := range other.Models {
+		t.addModel(model)
+	}
 }
 
 func addAll[T int64 | float64](sum, other map[string]T) {

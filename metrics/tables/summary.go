@@ -13,13 +13,14 @@ import (
 
 // SummaryTables renders the sum of all jobs, the ledger, stages and edges, and the advice.
 func SummaryTables(s metrics.Summary) string {
-	return render(s, overallGrid(s), ledgerGrid(s), stageSummaryGrid(s.Stages), partGrid(s.Parts), edgeGrid(s.Edges))
+	return render(s, overallGrid(s), modelGrid(s.Models), ledgerGrid(s), stageSummaryGrid(s.Stages), partGrid(s.Parts),
+		edgeGrid(s.Edges))
 }
 
 // StatusTables renders what [SummaryTables] does, and the workers.
 func StatusTables(s metrics.Summary) string {
-	return render(s, overallGrid(s), ledgerGrid(s), stageSummaryGrid(s.Stages), partGrid(s.Parts), edgeGrid(s.Edges),
-		workerGrid(s), engineGrid(s.Workers))
+	return render(s, overallGrid(s), modelGrid(s.Models), ledgerGrid(s), stageSummaryGrid(s.Stages), partGrid(s.Parts),
+		edgeGrid(s.Edges), workerGrid(s), engineGrid(s.Workers))
 }
 
 func render(s metrics.Summary, grids ...*grid) string {
@@ -86,6 +87,19 @@ func addLatency(g *grid, name string, l *metrics.Latency) {
 	}
 }
 
+// modelGrid is empty for a single model, whose sums are the overall ones.
+func modelGrid(models []metrics.ModelSummary) *grid {
+	g := &grid{title: "Models", heads: []string{"requests", "failed", "prompt_tokens", "completion_tokens", "ms_per_request"}}
+	if len(models) == 1 {
+		return g
+	}
+	for _, m := range models {
+		g.add(m.Name, cmp.Or(count(m.Requests), "0"), count(m.Failed), count(m.PromptTokens), count(m.CompletionTokens),
+			decimal(m.TotalMS/float64(max(1, m.Requests))))
+	}
+	return g
+}
+
 func ledgerGrid(s metrics.Summary) *grid {
 	g := &grid{title: "Ledger", heads: []string{"total_ms", "ms_per_request", "share"}}
 	for _, entry := range largestFirst(s.Ledger) {
@@ -136,10 +150,22 @@ func workerGrid(s metrics.Summary) *grid {
 	return g
 }
 
+func describeShare(share *metrics.Share) string {
+	switch {
+	case share == nil:
+		return ""
+	case share.Loaded:
+		return byteSize(share.Bytes)
+	}
+	return byteSize(share.Bytes) + ", not loaded"
+}
+
 func engineGrid(all []metrics.Worker) *grid {
 	type worker = metrics.Worker
 	workers := slices.DeleteFunc(slices.Clone(all), func(w worker) bool { return w.Engine == nil })
 	g := &grid{title: "Memory", heads: each(workers, func(w worker) string { return w.Replica })}
+	addEach(g, workers, "share", func(w worker) string { return describeShare(w.Engine.Share) })
+	addEach(g, workers, "loads", func(w worker) string { return count(cmp.Or(w.Engine.Share, &metrics.Share{}).Loads) })
 	addEach(g, workers, "kv_sequences", func(w worker) string { return count(w.Engine.Sequences) })
 	addEach(g, workers, "kv_used", func(w worker) string { return byteSize(w.Engine.KVBytes) })
 	addEach(g, workers, "kv_idle", func(w worker) string { return byteSize(w.Engine.KVIdleBytes) })

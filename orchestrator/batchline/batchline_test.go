@@ -25,11 +25,13 @@ func chatLine(more string) string { return lineFor("/v1/chat/completions", hi+mo
 
 func TestLinesBecomeJobs(t *testing.T) {
 	for text, want := range map[string]string{
-		chatLine(`,"max_tokens":16.0,"stream":true`): `[{"id":"inv/1.pdf",` + hi + `,"max_tokens":16}]`,
-		chatLine(`,"n":2,"seed":-1`):                 `[{"id":"inv/1.pdf",` + hi + `,"seed":9007199254740991},{"id":"inv/1.pdf#2",` + hi + `,"seed":0}]`,
-		lineFor("/v1/completions", `"prompt":["a","b"]`): `[{"id":"inv/1.pdf","prompt":"a","raw":true,"max_tokens":16},` +
-			`{"id":"inv/1.pdf#2","prompt":"b","raw":true,"max_tokens":16}]`,
-		lineFor("/v1/responses", `"input":"Hi"`):                            `[{"id":"inv/1.pdf",` + hi + `,"continue_final_message":false,"tool_choice":"auto"}]`,
+		chatLine(`,"max_tokens":16.0,"stream":true`): `[{"id":"inv/1.pdf","model":"m",` + hi + `,"max_tokens":16}]`,
+		chatLine(`,"n":2,"seed":-1`): `[{"id":"inv/1.pdf","model":"m",` + hi + `,"seed":9007199254740991},` +
+			`{"id":"inv/1.pdf#2","model":"m",` + hi + `,"seed":0}]`,
+		lineFor("/v1/completions", `"prompt":["a","b"]`): `[{"id":"inv/1.pdf","model":"m","prompt":"a","raw":true,"max_tokens":16},` +
+			`{"id":"inv/1.pdf#2","model":"m","prompt":"b","raw":true,"max_tokens":16}]`,
+		lineFor("/v1/responses", `"input":"Hi"`): `[{"id":"inv/1.pdf","model":"m",` + hi +
+			`,"continue_final_message":false,"tool_choice":"auto"}]`,
 		`{"custom_id":7,"url":"/chat/completions","body":{` + hi + "}}\r\n": `[{"id":"7",` + hi + `}]`,
 	} {
 		line, err := Parse([]byte(text))
@@ -125,7 +127,7 @@ func TestResultsBecomeLines(t *testing.T) {
 
 func TestParseChat(t *testing.T) {
 	job, warnings, err := ParseChat([]byte(`{"id":1,"batch":"b","metadata":[1],"model":"m","max_completion_tokens":3,"top_a":1,` + hi + `}`))
-	if got, _ := wire.Marshal(job); err != nil || string(got) != `{`+hi+`,"max_tokens":3}` || len(warnings) != 1 {
+	if got, _ := wire.Marshal(job); err != nil || string(got) != `{"model":"m",`+hi+`,"max_tokens":3}` || len(warnings) != 1 {
 		t.Errorf("got %s, %q and %v", got, warnings, err)
 	}
 	if _, _, err := ParseChat([]byte(`{"n":2,` + hi + `}`)); !errors.Is(err, client.ErrInvalidJob) {

@@ -44,7 +44,7 @@ type Config struct {
 
 // pipeline is what the routes use of an orchestrator. Tests put a slow or failing one in its place.
 type pipeline interface {
-	dialect.Pipeline
+	dialect.Catalog
 	Run(ctx context.Context, job client.Job, onDelta func(client.Delta) error) client.Result
 	Summary(ctx context.Context) (metrics.Summary, error)
 	Metrics() *aggregate.Aggregator

@@ -26,11 +26,11 @@ type emitter = func(client.Delta) error
 // fake is a server's configuration, with a pipeline whose answers a test writes.
 type fake struct {
 	Config
-	dialect.Pipeline // the tests of package openai cover its routes
-	aggregator       *aggregate.Aggregator
-	allowance        *allowance.Allowance
-	summary          func() metrics.Summary
-	run              func(ctx context.Context, job client.Job, emit emitter) client.Result
+	dialect.Catalog // the tests of package openai cover its routes
+	aggregator      *aggregate.Aggregator
+	allowance       *allowance.Allowance
+	summary         func() metrics.Summary
+	run             func(ctx context.Context, job client.Job, emit emitter) client.Result
 }
 
 func (f fake) Metrics() *aggregate.Aggregator                   { return f.aggregator }

@@ -36,30 +36,45 @@ func New(names []string, e *engine.Engine, tok *tokenizer.Tokenizer, file *gguf.
 		info = e.Info()
 	}
 	language := generation.NewLanguage(tok.Vocabulary, file.Metadata)
+	set.Specs = Describe(names, info, file.ModelName(), fingerprint)
+	for i := range set.Specs {
+		switch spec := &set.Specs[i]; spec.Name {
+		case prefill.Name:
+			spec.Stage = prefill.New(e, tok, file.Metadata, language)
+		case decode.Name:
+			set.Leases = lease.New(e)
+			spec.Stage = decode.New(e, tok.Vocabulary, file.Metadata, set.Leases, language)
+			if e.IsUnattended() {
+				spec.Concurrency = info.MaxBackground
+			}
+		case postprocess.Name:
+			spec.Stage = postprocess.New(tok.Vocabulary, file.Metadata)
+		}
+	}
+	return set
+}
+
+// Describe returns the specs of the named stages without their Stage, so that a worker can announce a model before it is loaded.
+func Describe(names []string, info engine.Info, model, fingerprint string) (specs []stages.Spec) {
 	for _, name := range names {
 		spec := stages.Spec{
-			Name: name, Model: file.ModelName(), Context: info.Context, Fingerprint: fingerprint,
-			Concurrency: info.MaxBatch, Numerics: info.ISA,
+			Name: name, Model: model, Context: info.Context, Fingerprint: fingerprint, Concurrency: info.MaxBatch, Numerics: info.ISA,
 		}
 		switch name {
 		case prefill.Name:
-			spec.Stage, spec.Queue, spec.Ranked = prefill.New(e, tok, file.Metadata, language), manyJobs, true
+			spec.Queue, spec.Ranked = manyJobs, true
 		case decode.Name:
-			set.Leases = lease.New(e)
-			spec.Stage, spec.Queue, spec.Ranked = decode.New(e, tok.Vocabulary, file.Metadata, set.Leases, language), -1, true
+			spec.Queue, spec.Ranked = -1, true
 			spec.Unread = []string{stages.UnreadPrompt, stages.UnreadMessages, stages.UnreadKwargs, stages.UnreadLooseTools}
 			// The engine lets only as many prompts start as KV holds. It cannot hold back those of another worker.
 			if slices.Contains(names, prefill.Name) {
 				spec.QueuedCapacity = info.MaxBackground
 			}
-			if e.IsUnattended() {
-				spec.Concurrency = info.MaxBackground
-			}
 		case postprocess.Name:
-			spec.Stage, spec.Concurrency, spec.Numerics = postprocess.New(tok.Vocabulary, file.Metadata), manyJobs, ""
+			spec.Concurrency, spec.Numerics = manyJobs, ""
 			spec.Unread = []string{stages.UnreadPrompt, stages.UnreadMessages, stages.UnreadKwargs}
 		}
-		set.Specs = append(set.Specs, spec)
+		specs = append(specs, spec)
 	}
-	return set
+	return specs
 }

@@ -43,7 +43,7 @@ func percentiles(metric string) []query {
 }
 
 func rows() []row {
-	return []row{overview(), ledger(), stages(), edges(), parts(), experts(), gpu(), workers()}
+	return []row{overview(), models(), ledger(), stages(), edges(), parts(), experts(), gpu(), workers()}
 }
 
 func overview() row {
@@ -66,6 +66,30 @@ func overview() row {
 		},
 		{title: "Time to first token", unit: "s", queries: percentiles("time_to_first_token_seconds")},
 		{title: "Time between tokens", unit: "s", queries: percentiles("inter_token_latency_seconds")},
+	}}
+}
+
+func models() row {
+	const by, legend = "model_name", "{{model_name}}"
+	return row{"Models", 3, []panel{
+		{title: "Jobs ending by model", unit: "reqps", queries: []query{
+			{legend, ofJobs("model_request_success_total", by)}, {legend + " failed", ofJobs("model_request_failure_total", by) + " > 0"},
+		}},
+		{title: "Tokens per second by model", unit: "short", queries: []query{
+			{legend + " prompt", ofJobs("model_prompt_tokens_total", by)}, {legend + " generated", ofJobs("model_generation_tokens_total", by)},
+		}},
+		{title: "Mean latency by model", unit: "s", queries: []query{
+			{legend, ofJobs("model_request_seconds_total", by) + " / " + ofJobs("model_request_success_total", by)},
+		}},
+		{title: "Workers by model", unit: "short", queries: []query{
+			{legend + " {{stage}}", "count by (model_name, stage) (max by (model_name, stage, replica) (sluice_worker_model_info))"},
+		}},
+		{title: "Shares of loaded models", unit: "bytes", stacked: true, help: "Only for a process with several models.", queries: []query{
+			{"{{replica}}", "max by (replica) (sluice_model_memory_bytes)"},
+		}},
+		{title: "Loads", unit: "ops", help: "Models that take turns in memory load again and again.", queries: []query{
+			{"{{replica}}", ofWorkers("model_loads_total")},
+		}},
 	}}
 }
 

@@ -203,6 +203,12 @@ func (h *Hardware) Step(pass *model.Pass, isDecode bool) (model.Waits, error) {
 	return waits, err
 }
 
+// EndTurn leaves the cores to the next device of the process.
+func (h *Hardware) EndTurn(turns cpu.Turns) {
+	h.finishCPU()
+	turns.End()
+}
+
 // finishCPU waits for the threads, which may still be computing from the expert cache's memory.
 func (h *Hardware) finishCPU() {
 	if d, ok := h.Device.(device.Overlapper); ok {

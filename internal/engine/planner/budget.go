@@ -48,6 +48,8 @@ type Settings struct {
 	Experts                                  experts.Options
 	GPU                                      GPUOptions
 	KV                                       kv.Sizes
+	// IsShare says that MemoryBytes is one model's share of a process, and that Process has been set aside.
+	IsShare bool
 }
 
 // Budget divides the process's memory. KV and the expert cache share what is left after the rest. On a GPU, the weights, the
@@ -86,6 +88,18 @@ type TooLittleMemoryError struct {
 func (e *TooLittleMemoryError) Error() string {
 	return fmt.Sprintf("the memory budget of %s (from %s) is too small: this model needs --memory %dMiB or more "+
 		"for a context of %d tokens", memory.FormatSize(e.TotalBytes), e.Source, (e.LeastBytes+1<<20-1)>>20, e.Context)
+}
+
+// Total returns the budget of a process, and its source. memoryBytes is --memory, or zero.
+func Total(memoryBytes int64) (totalBytes int64, source string, err error) {
+	if memoryBytes > 0 {
+		return memoryBytes, "--memory", nil
+	}
+	totalBytes, source, err = memory.Available()
+	if err != nil {
+		return 0, "", fmt.Errorf("cannot tell how much memory is free, so set --memory: %w", err)
+	}
+	return usableBytes(totalBytes, source), source, nil
 }
 
 // usableBytes leaves some of what is available unused. A cgroup's limit is the process's own, while a
@@ -130,18 +144,17 @@ func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 		return Budget{}, fmt.Errorf("--context is %d; it must be from 1 to this model's %d, or 0 for automatic",
 			s.Context, m.Context)
 	}
-	b := Budget{TotalBytes: s.MemoryBytes, Source: "--memory", WeightBytes: m.WeightBytes(), TableBytes: m.TableBytes()}
+	b := Budget{WeightBytes: m.WeightBytes(), TableBytes: m.TableBytes()}
 	var err error
-	if b.TotalBytes == 0 {
-		b.TotalBytes, b.Source, err = memory.Available()
-		if err != nil {
-			return Budget{}, fmt.Errorf("cannot tell how much memory is free, so set --memory: %w", err)
-		}
-		b.TotalBytes = usableBytes(b.TotalBytes, b.Source)
+	if b.TotalBytes, b.Source, err = Total(s.MemoryBytes); err != nil {
+		return Budget{}, err
 	}
-	b.RequestBytes = memory.AllowanceBeside(b.TotalBytes, b.WeightBytes+m.ExpertShape.Sizes(s.Experts).All)
-	b.HeapBytes = baseHeapBytes + heapBytesPerToken*int64(m.Vocab) + memory.HeapForAllowance(b.RequestBytes)
-	b.HeapBytes += grammarHeapBytes + grammarHeapBytesPerToken*int64(m.Vocab) + s.InputBytes
+	var process Process
+	if !s.IsShare {
+		requestBytes := memory.AllowanceBeside(b.TotalBytes, b.WeightBytes+m.ExpertShape.Sizes(s.Experts).All)
+		process = PlanProcess(requestBytes, s.InputBytes, m.Vocab)
+		b.RequestBytes, b.HeapBytes = requestBytes, process.HeapBytes
+	}
 	pageBytes := s.KV.UnitBytes()
 	kvBytes := func(context int) int64 { return int64(kv.PagesFor(context)+s.KV.StatePages) * pageBytes }
 	neededContext := cmp.Or(s.Context, min(m.Context, leastContext))
@@ -150,7 +163,7 @@ func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 		scratch: func(c model.Capacity) int64 { return m.ScratchBytes(c) + cpu.ScratchBytes(m.Limits(c), s.Threads) },
 		heap:    func(c model.Capacity) int64 { return m.HeapBytes(c) + hopBytes(m, c) },
 	}
-	ram.fixed = b.WeightBytes + b.HeapBytes + programBytes + ram.experts.Overhead
+	ram.fixed = b.WeightBytes + process.TotalBytes + ram.experts.Overhead
 	compute := ram
 	if card != nil {
 		compute, err = b.moveToGPU(m, s, card, ram)
@@ -164,7 +177,10 @@ func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 		return Budget{}, &TooLittleVRAMError{b.GPU, b.WeightBytes, beside, compute.kv, compute.leastExpertBytes(), neededContext}
 	}
 	if least := ram.leastBytes(b.Capacity); least > ram.total {
-		return Budget{}, &TooLittleMemoryError{b.TotalBytes, withOwnAllowance(least, b.RequestBytes), b.Source, neededContext}
+		if !s.IsShare {
+			least = withOwnAllowance(least, b.RequestBytes)
+		}
+		return Budget{}, &TooLittleMemoryError{b.TotalBytes, least, b.Source, neededContext}
 	}
 	b.SharedBytes = compute.sharedBytes(b.Capacity)
 	pages := (b.SharedBytes - compute.experts.Floor) / pageBytes

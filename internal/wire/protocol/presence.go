@@ -8,18 +8,19 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 )
 
-// maxReplicaBytes is the longest name that the stats take.
-const maxReplicaBytes = 128
+// MaxReplicaBytes is the longest name that the stats take.
+const MaxReplicaBytes = 128
 
 // NameWorker returns the names of this process's worker and its host. An empty name stands for the host's and the process id.
 func NameWorker(name string) (replica, host string, err error) {
 	host, _ = os.Hostname() // without a name, the worker only loses a hint for routing
-	if len(name) > maxReplicaBytes || !utf8.ValidString(name) {
-		return "", host, fmt.Errorf("a replica's name must be up to %d bytes of UTF-8 (found %q)", maxReplicaBytes,
+	if len(name) > MaxReplicaBytes || !utf8.ValidString(name) {
+		return "", host, fmt.Errorf("a replica's name must be up to %d bytes of UTF-8 (found %q)", MaxReplicaBytes,
 			wire.Clip(name, 40))
 	}
 	return cmp.Or(name, cmp.Or(wire.Clip(host, 100), "worker")+"-"+strconv.Itoa(os.Getpid())), host, nil
@@ -66,6 +67,10 @@ type Announcement struct {
 	Stages []StageState `json:"stages"`
 	// MemoryBytes bounds the footprints of the jobs that are bound to the worker, together. Zero is no limit.
 	MemoryBytes int64 `json:"memory_bytes,omitempty"`
+	// Models has the models whose jobs can start in the worker's process, in the order in which they are preferred.
+	Models []client.Model `json:"models,omitempty"`
+	// KeepsJobs says that a job must stay on this worker for each next stage that it has.
+	KeepsJobs bool `json:"keeps_jobs,omitempty"`
 }
 
 // The values in StageState.Unread. Package stages describes them.

@@ -7,7 +7,8 @@ const REQUESTS_SHOWN = 12;
 const STAGE_COLOURS = ["#4f7fe0", "#23a68a", "#9a6fd8", "#d667a8", "#7fa83a", "#3aa5c9"];
 const ENTRY_COLOURS = new Map([
   ["queue", "#8a97a8"], ["preprocess", "#8fc1ee"], ["transfer", "#b5835a"], ["expert_wait", "#f08c3a"],
-  ["expert_copy", "#c9622b"], ["table_wait", "#8f4a2a"], ["batch_wait", "#e5c64b"], ["retry", "#dd4b57"], ["other", "#c3cad4"],
+  ["expert_copy", "#c9622b"], ["table_wait", "#8f4a2a"], ["batch_wait", "#e5c64b"], ["model_wait", "#5f6f86"],
+  ["retry", "#dd4b57"], ["other", "#c3cad4"],
 ]);
 
 const byId = (id) => document.getElementById(id);
@@ -146,6 +147,27 @@ function drawPipeline(stats) {
   show("pipeline", stats.stages.flatMap((stage, id) => [...id ? [edgeInto(stats, id)] : [], stageBox(stats, stage)]));
 }
 
+const modelsOf = (stats) => [...new Set(stats.workers.map((w) => w.model).filter(Boolean))];
+
+// drawModels shows each model's jobs and memory, if there are several.
+function drawModels(stats) {
+  const names = modelsOf(stats);
+  byId("model").textContent = names.join(" · ");
+  byId("several").hidden = byId("chosen").hidden = names.length < 2;
+  show("chosen", names.map((name) => element("option", "", name)));
+  show("models", names.map((name, i) => {
+    const sums = stats.models?.find((m) => m.model === name) ?? { requests: 0, failed: 0, completion_tokens: 0 };
+    const shares = stats.workers.filter((w) => w.model === name && w.engine?.share).map((w) => w.engine.share);
+    return styled(element("div", "stage",
+      element("h3", "", name),
+      element("p", "value", number(sums.requests), element("small", "", " requests")),
+      note(`${number(sums.failed)} failed · ${number(sums.completion_tokens)} tokens out`),
+      ...sums.requests ? [note(`${duration(sums.e2e_total_ms / sums.requests)} each`)] : [],
+      ...shares.map((share) => note(share.loaded ? `loaded, in ${size(share.bytes)}` : "not loaded")),
+    ), { "--colour": STAGE_COLOURS[i % STAGE_COLOURS.length] });
+  }));
+}
+
 // drawParts shows each range of layers that some worker holds, and the hop from it to the next.
 function drawParts(stats) {
   const ranges = [...new Set(stats.workers.map((w) => w.layers).filter(Boolean))].sort((a, b) => parseInt(a) - parseInt(b));
@@ -187,7 +209,7 @@ function drawRequests(stats) {
       bar.append(slice);
     }
     const name = element("span", "", request.id);
-    name.title = `${request.id}: ${request.prompt_tokens} tokens in, ${request.completion_tokens} out`;
+    name.title = `${[request.id, request.model].filter(Boolean).join(" on ")}: ${request.prompt_tokens} tokens in, ${request.completion_tokens} out`;
     return element("div", "request", name, bar, element("span", "time", duration(request.e2e_total_ms)),
       element("span", request.error ? "bad" : "quiet", request.error ?? request.bottleneck ?? ""));
   };
@@ -205,7 +227,11 @@ function drawAdvice(stats) {
 }
 
 function drawExperts(stats) {
-  const caches = stats.workers.map((w) => w.engine?.expert_cache).filter((cache) => cache?.heat?.length);
+  // One map cannot show two models. It is of the one that is chosen for a prompt, if that has experts.
+  const holders = stats.workers.filter((w) => w.engine?.expert_cache?.heat?.length);
+  const model = (holders.find((w) => w.model === byId("chosen").value) ?? holders[0])?.model;
+  const caches = holders.filter((w) => w.model === model).map((w) => w.engine.expert_cache);
+  byId("heated").textContent = byId("chosen").hidden ? "" : `of ${model}`;
   byId("experts").hidden = caches.length === 0;
   if (caches.length === 0) return;
   const heat = caches[0].heat.map((row, layer) =>
@@ -259,8 +285,7 @@ async function refresh() {
   byId("login").hidden = response.status !== 401;
   if (!response.ok) return;
   remember(stats);
-  byId("model").textContent = stats.workers.find((w) => w.model)?.model ?? "";
-  for (const draw of [drawFigures, drawPipeline, drawParts, drawRequests, drawAdvice, drawExperts]) draw(stats);
+  for (const draw of [drawFigures, drawModels, drawPipeline, drawParts, drawRequests, drawAdvice, drawExperts]) draw(stats);
 }
 
 async function* jsonLines(body) {
@@ -276,7 +301,8 @@ async function* jsonLines(body) {
 
 // runJob streams the answer into the page, and returns a line on how it ended.
 async function runJob(prompt, signal) {
-  const body = JSON.stringify({ prompt, stream: true, max_tokens: 512 });
+  const model = byId("chosen").hidden ? undefined : byId("chosen").value;
+  const body = JSON.stringify({ model, prompt, stream: true, max_tokens: 512 });
   const response = await fetchAPI("v1/jobs", { method: "POST", signal, body });
   for await (const event of jsonLines(response.body)) {
     if (event.error) return `${event.error.code}: ${event.error.message}`;

@@ -5,14 +5,15 @@ package dialect
 import (
 	"context"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
 // Pipeline runs jobs. An orchestrator is one.
 type Pipeline interface {
 	RunRequest(ctx context.Context, request *intake.Request, onEvent func(intake.Event) error) ([]intake.Answer, error)
-	// Model returns an empty name while there is none.
-	Model() (name string, context int)
+	// FindModel returns the model that would now run a job with this name and need.
+	FindModel(name string, ability client.Ability) (client.Model, error)
 }
 
 // Dialect is one route of an API.

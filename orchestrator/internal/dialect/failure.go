@@ -38,6 +38,8 @@ func FailureOf(err error) Failure {
 		f.Status = http.StatusBadRequest
 	case client.ErrContextExceeded.Code:
 		f.Status, f.Code = http.StatusBadRequest, CodeContextExceeded
+	case client.ErrModelNotFound.Code:
+		f.Status = http.StatusNotFound
 	case client.ErrOverloaded.Code:
 		f.Status = http.StatusTooManyRequests
 	case client.ErrNoWorker.Code, client.ErrShutdown.Code:

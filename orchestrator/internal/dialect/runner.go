@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -48,7 +49,8 @@ func (r Runner) stream(ctx context.Context, x Exchange, out *Stream) {
 	var answers []intake.Answer
 	var err error
 	events := make(chan intake.Event)
-	out.Model, _ = r.Pipeline.Model()
+	model, _ := r.Pipeline.FindModel(x.Prompts[0].Model, client.Generate) // the request itself gets the error
+	out.Model = model.Name
 	out.claim = intake.CallerOf(ctx).Claim
 	out.quiet, out.keepAlive = time.NewTimer(r.KeepAlive), r.KeepAlive
 	defer out.quiet.Stop()

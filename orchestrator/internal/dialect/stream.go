@@ -11,7 +11,7 @@ import (
 
 // Stream writes server-sent events. After an error it writes no more.
 type Stream struct {
-	// Model is the model that writes the answer. Before the first output it is the one that the pipeline serves.
+	// Model is the model that writes the answer. Before the first output it is the one that the job would get.
 	Model string
 
 	w         http.ResponseWriter

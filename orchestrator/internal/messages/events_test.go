@@ -18,7 +18,9 @@ import (
 // slowPipeline answers "Hi" after a wait.
 type slowPipeline struct{ wait time.Duration }
 
-func (slowPipeline) Model() (string, int) { return "slow", 100 }
+func (slowPipeline) FindModel(string, client.Ability) (client.Model, error) {
+	return client.Model{Name: "slow", Context: 100}, nil
+}
 
 func (p slowPipeline) RunRequest(_ context.Context, _ *intake.Request, onEvent func(intake.Event) error) ([]intake.Answer, error) {
 	time.Sleep(p.wait)

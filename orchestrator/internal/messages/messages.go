@@ -35,20 +35,15 @@ func names() dialect.Names {
 }
 
 // Models answers with the list of models, or with the one whose name is in the path.
-func Models(pipeline dialect.Pipeline, created time.Time) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		name, context := pipeline.Model()
-		if name == "" {
-			dialect.ErrorForm(Error).Write(w, dialect.FailureOf(client.ErrNoWorker.Withf("no worker has loaded a model yet")))
-			return
+func Models(catalog dialect.Catalog, created time.Time) http.HandlerFunc {
+	one := func(m client.Model) object {
+		return object{
+			"type": "model", "id": m.Name, "display_name": m.Name, "created_at": created.UTC().Format(time.RFC3339),
+			"lifecycle": "active", "max_input_tokens": m.Context, "max_tokens": m.Context,
 		}
-		model := object{
-			"type": "model", "id": name, "display_name": name, "created_at": created.UTC().Format(time.RFC3339),
-			"lifecycle": "active", "max_input_tokens": context, "max_tokens": context,
-		}
-		if r.PathValue("name") == "" {
-			model = object{"data": []object{model}, "has_more": false, "first_id": name, "last_id": name}
-		}
-		dialect.WriteJSON(w, model)
 	}
+	list := func(all []object) object {
+		return object{"data": all, "has_more": false, "first_id": all[0]["id"], "last_id": all[len(all)-1]["id"]}
+	}
+	return dialect.ModelsHandler(catalog, Error, one, list)
 }

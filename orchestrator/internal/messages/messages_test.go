@@ -78,7 +78,9 @@ func TestBodiesBecomeJobs(t *testing.T) {
 // answering is a pipeline with a context of 20 tokens, and one result for every job.
 type answering struct{ result client.Result }
 
-func (answering) Model() (string, int) { return "m", 20 }
+func (answering) FindModel(string, client.Ability) (client.Model, error) {
+	return client.Model{Name: "m", Context: 20}, nil
+}
 
 func (a answering) RunRequest(context.Context, *intake.Request, func(intake.Event) error) ([]intake.Answer, error) {
 	return []intake.Answer{{Result: a.result}}, nil

@@ -86,7 +86,7 @@ func emptyBlock(b *dialect.Block) object {
 func (r *reply) stop(answer *intake.Answer) (reason string, sequence *string) {
 	isCut := answer.FinishReason == client.FinishLength
 	switch {
-	case isCut && answer.PartialToolCall == nil && r.fillsContext(answer.Usage):
+	case isCut && answer.PartialToolCall == nil && r.fillsContext(answer):
 		return "model_context_window_exceeded", nil
 	case isCut || r.maxTokens == 0:
 		return "max_tokens", nil
@@ -99,8 +99,8 @@ func (r *reply) stop(answer *intake.Answer) (reason string, sequence *string) {
 }
 
 // fillsContext tells a full context from the other causes of an early "length", such as a call that broke off before its name.
-func (r *reply) fillsContext(u *client.Usage) bool {
-	_, context := r.pipeline.Model()
+func (r *reply) fillsContext(answer *intake.Answer) bool {
+	u, context := answer.Usage, dialect.ContextOf(r.pipeline, answer.Model)
 	return u.CompletionTokens < r.maxTokens && u.PromptTokens+u.CompletionTokens >= context
 }
 

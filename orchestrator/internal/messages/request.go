@@ -118,7 +118,7 @@ func parse(body []byte) (*fields, *dialect.Request, error) {
 	}
 	job := client.Job{
 		Temperature: f.Temperature, TopP: dialect.TopP(f.TopP), TopK: f.TopK, Seed: dialect.Seed(f.Seed), Stop: f.StopSequences,
-		User: f.Metadata.UserID, CacheSalt: f.CacheSalt, ChatTemplateKwargs: dialect.Present(f.Kwargs),
+		Model: f.Model, User: f.Metadata.UserID, CacheSalt: f.CacheSalt, ChatTemplateKwargs: dialect.Present(f.Kwargs),
 	}
 	for _, set := range []func(*client.Job, *dialect.Request) error{f.setMessages, f.setTools, f.setEffort, f.setFormat} {
 		if err := set(&job, request); err != nil {

@@ -33,19 +33,13 @@ func Completions() dialect.Dialect {
 }
 
 // Models answers with the list of models, or with the one whose name is in the path.
-func Models(pipeline dialect.Pipeline, created time.Time) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		name, context := pipeline.Model()
-		if name == "" {
-			failure := dialect.FailureOf(client.ErrNoWorker.Withf("no worker has loaded a model yet"))
-			dialect.ErrorForm(dialect.OpenAIError).Write(w, failure)
-			return
+func Models(catalog dialect.Catalog, created time.Time) http.HandlerFunc {
+	one := func(m client.Model) object {
+		return object{
+			"id": m.Name, "object": "model", "created": created.Unix(), "owned_by": "sluice", "abilities": m.Abilities,
+			"context_length": m.Context, "max_model_len": m.Context, // clients look for either name
 		}
-		model := object{"id": name, "object": "model", "created": created.Unix(), "owned_by": "sluice"}
-		model["context_length"], model["max_model_len"] = context, context // clients look for either name
-		if r.PathValue("name") == "" {
-			model = object{"object": "list", "data": []object{model}}
-		}
-		dialect.WriteJSON(w, model)
 	}
+	list := func(all []object) object { return object{"object": "list", "data": all} }
+	return dialect.ModelsHandler(catalog, dialect.OpenAIError, one, list)
 }

@@ -35,7 +35,9 @@ func (s script) RunRequest(ctx context.Context, request *intake.Request,
 	return answers, nil
 }
 
-func (script) Model() (string, int) { return "m", 99 }
+func (script) FindModel(string, client.Ability) (client.Model, error) {
+	return client.Model{Name: "m", Context: 99}, nil
+}
 
 func post(t *testing.T, keepAlive time.Duration, run script, path, body string) *http.Response {
 	t.Helper()
@@ -64,7 +66,7 @@ func chat(more string) string { return `{"messages":[{"role":"user","content":"H
 func TestRequestsBecomeJobs(t *testing.T) {
 	for body, want := range map[string]string{
 		`{"model":"any","made_up":1,"tools":null,"stop":null,"n":null,"audio":null,"modalities":["text"],"response_format":null,"tool_choice":null,
-		  "messages":[{"role":"developer","content":[{"type":"text","text":"a"},{"type":"text","text":"b"}]},{"role":"assistant","content":null}]}`: `{"messages":[{"role":"developer","content":"a\nb"},{"role":"assistant","content":""}]}`,
+		  "messages":[{"role":"developer","content":[{"type":"text","text":"a"},{"type":"text","text":"b"}]},{"role":"assistant","content":null}]}`: `{"model":"any","messages":[{"role":"developer","content":"a\nb"},{"role":"assistant","content":""}]}`,
 		chat(`,"user":"u","safety_identifier":"v"`): `"user":"1:u:v"}`,
 		chat(`,"safety_identifier":"v"`):            `"user":"v"}`,
 		chat(`,"n":2,"seed":-2,"max_tokens":1,"max_completion_tokens":2,"top_k":-1,"stop":["","x"],"logprobs":true,"cache_salt":"s","user":"u","priority":-3`): `"max_tokens":2,"top_k":-1,"stop":["x"],"logprobs":0,"seed":9007199254740990,"user":"u","cache_salt":"s","priority":-3}`,

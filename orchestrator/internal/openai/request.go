@@ -83,7 +83,7 @@ func (b *body) finish(idPrefix string, prompts []client.Job, newChoices func(cou
 		if err := cmp.Or(b.setEnd(&job), b.setSampling(&job)); err != nil {
 			return nil, err
 		}
-		job.ResponseFormat, job.PromptLogprobs = b.format, cmp.Or(job.PromptLogprobs, b.PromptLogprobs)
+		job.Model, job.ResponseFormat, job.PromptLogprobs = b.Model, b.format, cmp.Or(job.PromptLogprobs, b.PromptLogprobs)
 		job.Stream, job.CacheSalt, job.User, job.Priority = b.Stream, b.CacheSalt, dialect.User(b.User, b.SafetyIdentifier), b.Priority
 		r.Prompts = append(r.Prompts, job)
 	}

@@ -22,8 +22,7 @@ func Tokenize(pipeline dialect.Pipeline) dialect.Dialect {
 		job.Tokenize, job.Echo, job.Stream = true, form.ReturnTokenStrs || form.WithPieces, false
 		r.ID, r.Choices, r.Events = "tokenize-"+wire.NewID(), 1, nil
 		r.Reply = func(answers []intake.Answer) object {
-			_, context := pipeline.Model()
-			return form.reply(&answers[0], context)
+			return form.reply(&answers[0], dialect.ContextOf(pipeline, answers[0].Model))
 		}
 		return r, nil
 	}
@@ -39,6 +38,7 @@ type tokenForm struct {
 func parseTokenize(body []byte) (*dialect.Request, tokenForm, error) {
 	var f struct {
 		tokenForm
+		Model            string       `json:"model"`
 		Messages         dialect.Span `json:"messages"`
 		Prompt           *string      `json:"prompt"` // vLLM's
 		AddSpecialTokens *bool        `json:"add_special_tokens"`
@@ -48,7 +48,6 @@ func parseTokenize(body []byte) (*dialect.Request, tokenForm, error) {
 	r := &dialect.Request{}
 	err := r.Decode(body, dialect.Others{
 		Refused: []dialect.Refusal{{Field: "parse_special", Harmless: "true", Advice: "special tokens in the text are always read"}},
-		Idle:    "model",
 	}, &f)
 	text, hasMessages := cmp.Or(f.Prompt, f.Content), !f.Messages.IsNull()
 	switch {
@@ -65,7 +64,7 @@ func parseTokenize(body []byte) (*dialect.Request, tokenForm, error) {
 		return r, f.tokenForm, err
 	}
 	addSpecial := cmp.Or(f.AddSpecialTokens, f.AddSpecial, new(f.Prompt != nil)) // the two servers' defaults differ
-	r.Prompts = []client.Job{{Prompt: client.Prompt{Text: *text}, Raw: true, AddSpecialTokens: addSpecial}}
+	r.Prompts = []client.Job{{Model: f.Model, Prompt: client.Prompt{Text: *text}, Raw: true, AddSpecialTokens: addSpecial}}
 	return r, f.tokenForm, nil
 }
 

@@ -51,6 +51,8 @@ func (q *Queue) handle(msg *message.Message) ([]*message.Message, error) {
 		return nil, errLater
 	case j.invalid != nil:
 		return nil, j.invalid
+	case j.stub == nil && q.mustPark(j.receipt.Sequence, &j.job):
+		return nil, errLater
 	}
 	if number(msg.Metadata[keyDeliveries]) > 1 {
 		survived, err := q.countStart(ctx, j.receipt.Sequence)
@@ -115,6 +117,9 @@ func (q *Queue) admit(ctx context.Context, j *queued) (run func(context.Context)
 		job, err = parse.Job(body)
 		if err != nil {
 			return nil, nil, err
+		}
+		if q.mustPark(j.receipt.Sequence, &job) {
+			return nil, nil, errLater
 		}
 		job.Stream, job.StreamStats = false, false
 		j.job.MaxTokens, j.job.FinalStage = job.MaxTokens, job.FinalStage // for isCutByContext

@@ -68,6 +68,7 @@ func (m *monitor) check() error {
 	if err := m.refreshRecords(ctx); err != nil {
 		return err
 	}
+	_ = m.storeNames(ctx, s) // or else the next time
 	pending, err := m.dropCancelled(ctx, state, reached)
 	if err != nil {
 		return err

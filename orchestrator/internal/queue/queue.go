@@ -11,6 +11,8 @@
 // the monitor compares both with the stream, so that no job vanishes in silence. Each batch has a record, which says how far it
 // was cancelled.
 //
+// A job whose model is busy or absent is parked, so that the jobs behind it get to their own models.
+//
 // Without a batch, an id belongs to the first job that is sent with it. In a batch it belongs to the last: an earlier job that
 // has not started is dropped, and one that has started ends before the last one is looked at.
 //
@@ -51,8 +53,14 @@ type Pipeline interface {
 	// Serves reports whether a job could now run on the model with this fingerprint, or with this name if the fingerprint is
 	// empty. known is false while no job could run at all.
 	Serves(model, fingerprint string) (serves, known bool)
-	// Model returns the name of the model that is served, and its context in tokens. Either is zero if unknown.
-	Model() (name string, context int)
+	// Context returns a model's context in tokens, or zero if that is unknown.
+	Context(model string) int
+	// ModelOf names the model that a job would run on, or wait for.
+	ModelOf(job *client.Job) string
+	// WouldBlock reports whether enough jobs wait for a model, so that more of them would only hold up those of another.
+	WouldBlock(model string) bool
+	// ShareNames takes names of models that were stored earlier, and returns those that should be stored.
+	ShareNames(stored []string) (all []string)
 	// HasPeers reports whether other orchestrators are running.
 	HasPeers() bool
 	// MemoryBytes is the allowance for all that requests bring or produce.
@@ -97,6 +105,7 @@ type Queue struct {
 	echo          *nats.Subscription
 	echoConn      *nats.Conn
 	held          heldJobs
+	parked        parkedJobs
 	reading       *semaphore.Weighted // of results
 	storingPieces *semaphore.Weighted // held while a large job is stored
 	suspect       chan struct{}       // holds a token while a job that has seen several crashes runs
@@ -150,6 +159,7 @@ func Start(conn *nats.Conn, pipeline Pipeline, config Config) (*Queue, error) {
 	<-router.Running()
 	q.running.Go((&monitor{Queue: q}).run)
 	q.running.Go(q.readMissed)
+	q.running.Go(q.recallParked)
 	q.running.Go(q.writeJournal)
 	return q, nil
 }
@@ -170,6 +180,10 @@ func (q *Queue) Close() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		q.flushJournal(ctx)
+		for _, model := range q.parked.models() {
+			for q.recall(model) {
+			}
+		}
 		_ = q.conn.FlushTimeout(time.Second) // or the jobs come back after AckWait
 	}
 }

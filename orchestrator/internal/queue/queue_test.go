@@ -57,7 +57,10 @@ func (fakePipeline) Admit(job client.Job) (run func(context.Context) client.Resu
 }
 
 func (fakePipeline) Serves(string, string) (serves, known bool) { return true, true }
-func (fakePipeline) Model() (string, int)                       { return "", 0 }
+func (fakePipeline) Context(string) int                         { return 0 }
+func (fakePipeline) ModelOf(*client.Job) string                 { return "" }
+func (fakePipeline) WouldBlock(string) bool                     { return false }
+func (fakePipeline) ShareNames([]string) []string               { return nil }
 func (fakePipeline) HasPeers() bool                             { return true }
 func (fakePipeline) MemoryBytes() int64                         { return 64 << 20 }
 func (fakePipeline) Encode(_ context.Context, result client.Result) ([]byte, error) {

@@ -75,15 +75,10 @@ func (q *Queue) readResult(ctx context.Context, key wire.Key) (stored, error) {
 	result.body, result.final = msg.Data, result.Error == nil
 	if result.final && (result.Model != "" || result.Fingerprint != "") {
 		serves, known := q.pipeline.Serves(result.Model, result.Fingerprint)
-		canGoFurther := result.Queue.Context > 0 && q.contextTokens() > result.Queue.Context
+		canGoFurther := result.Queue.Context > 0 && q.pipeline.Context(result.Model) > result.Queue.Context
 		result.final, result.modelUnknown = serves && !canGoFurther, !known
 	}
 	return result, nil
-}
-
-func (q *Queue) contextTokens() int {
-	_, tokens := q.pipeline.Model()
-	return tokens
 }
 
 // isCutByContext reports whether an answer ended for length before the job's own limit.
@@ -104,7 +99,7 @@ func (q *Queue) encode(ctx context.Context, j queued, result client.Result) (sto
 		}
 	}
 	if isCutByContext(j.job, result) {
-		receipt.Context = max(q.contextTokens(), result.Usage.PromptTokens+result.Usage.CompletionTokens)
+		receipt.Context = max(q.pipeline.Context(result.Model), result.Usage.PromptTokens+result.Usage.CompletionTokens)
 	}
 	result.Batch, result.Metadata, result.Queue = j.job.Batch, j.job.Metadata, &receipt
 	body, err := q.pipeline.Encode(ctx, result)

@@ -34,15 +34,16 @@ type storage struct {
 	reconnects uint64 // of the connection, when this was prepared
 
 	// The monitor owns these.
-	limits     limits // that this process last asked for
-	overLimits bool   // the backlog is larger
+	names      map[string]bool // of models, that this process has stored
+	limits     limits          // that this process last asked for
+	overLimits bool            // the backlog is larger
 }
 
 var errNoStorage = client.ErrOverloaded.Withf("the queue is not ready: NATS needs JetStream (see the orchestrator's log)")
 
 // prepareStorage makes what is missing, brings the limits up to date, and starts the index afresh.
 func (q *Queue) prepareStorage(ctx context.Context) error {
-	s := &storage{reconnects: q.conn.Stats().Reconnects}
+	s := &storage{reconnects: q.conn.Stats().Reconnects, names: map[string]bool{}}
 	err := q.makeStorage(ctx, s)
 	q.noJetStream.Store(jserror.IsDisabled(err))
 	if err != nil {
@@ -123,6 +124,9 @@ func (q *Queue) makeStorage(ctx context.Context, s *storage) (err error) {
 		Bucket: q.prefix.Bucket("crashes"), MaxBytes: smallStreamBytes, TTL: 24 * time.Hour, Replicas: s.replicas,
 	})
 	if err != nil {
+		return err
+	}
+	if err = q.readNames(ctx, s); err != nil {
 		return err
 	}
 	if err = q.updateBulkTTL(ctx); err != nil {

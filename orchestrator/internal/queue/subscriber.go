@@ -81,7 +81,10 @@ func sizeOf(body []byte) int {
 
 func (s *subscriber) deliver(out chan<- *message.Message, msg jetstream.Msg, meta *jetstream.MsgMetadata) {
 	sequence := meta.Sequence.Stream
-	defer s.held.remove(sequence)
+	defer func() {
+		s.held.remove(sequence)
+		s.parked.confirm(sequence, msg.Reply()) // only now, since a job that is still held would not be taken again
+	}()
 	key := keyOf(sequence, msg.Data())
 	ctx, cancel := context.WithCancel(s.ctx) // ends with the ack or the nack, as is Watermill's convention
 	defer cancel()
@@ -93,6 +96,8 @@ func (s *subscriber) deliver(out chan<- *message.Message, msg jetstream.Msg, met
 		_ = msg.Ack()
 		s.index.end(sequence, key)
 		s.dropPieces(readStub(msg.Data()))
+	} else if s.parked.isLeaving(sequence) {
+		_ = msg.NakWithDelay(parkTime)
 	} else {
 		_ = msg.NakWithDelay(laterPause)
 	}

@@ -215,7 +215,7 @@ func (f *fields) warn(request *dialect.Request) {
 // job has all but the messages and the tools.
 func (f *fields) job() client.Job {
 	job := client.Job{
-		MaxTokens: f.MaxOutputTokens, Temperature: f.Temperature, TopP: dialect.TopP(f.TopP), TopK: f.TopK, MinP: f.MinP,
+		Model: f.Model, MaxTokens: f.MaxOutputTokens, Temperature: f.Temperature, TopP: dialect.TopP(f.TopP), TopK: f.TopK, MinP: f.MinP,
 		RepetitionPenalty: f.RepetitionPenalty, PresencePenalty: f.PresencePenalty, FrequencyPenalty: f.FrequencyPenalty,
 		Seed: dialect.Seed(f.Seed), LogitBias: f.LogitBias, Stop: f.Stop, IgnoreEOS: f.IgnoreEOS,
 		ParallelToolCalls: f.ParallelToolCalls, ReasoningEffort: f.Reasoning.Effort,

@@ -41,7 +41,9 @@ func (s script) RunRequest(_ context.Context, _ *intake.Request, onEvent func(in
 	return []intake.Answer{answer}, s.failure
 }
 
-func (script) Model() (string, int) { return "m", 99 }
+func (script) FindModel(string, client.Ability) (client.Model, error) {
+	return client.Model{Name: "m", Context: 99}, nil
+}
 
 func post(t rapid.TB, s script, body string) *httptest.ResponseRecorder {
 	t.Helper()

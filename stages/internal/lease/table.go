@@ -162,6 +162,13 @@ func (t *Table) state(s *entry) (state wire.LeaseState) {
 	return state
 }
 
+// IsEmpty reports whether no lease is open.
+func (t *Table) IsEmpty() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.entries) == 0
+}
+
 // Expire drops the leases whose clients, at that time, have been silent for too long.
 func (t *Table) Expire(now time.Time) {
 	t.dropWhere(func(_ string, s *entry) bool { return now.Sub(s.renewed) > wire.LeaseTTL })

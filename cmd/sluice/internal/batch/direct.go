@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/cmd/sluice/internal/console"
 	"github.com/sluice/sluice/cmd/sluice/internal/journal"
 	"github.com/sluice/sluice/internal/host/progress"
+	"github.com/sluice/sluice/internal/wire"
 )
 
 // Run answers the file with direct jobs. kept, unless it is nil, gives the answers that it has and takes the new ones. The
@@ -28,24 +29,26 @@ func (b *Batch) Run(ctx context.Context, run console.RunFunc, kept *journal.Jour
 
 type direct struct {
 	*Batch
-	run   console.RunFunc
-	kept  *journal.Journal
-	model string // that the pipeline has now
+	run  console.RunFunc
+	kept *journal.Journal
+	// models has the weights that now answer each name in the jobs.
+	models map[string]string
 }
 
-// resume finds the pipeline's model, and counts the entries that it has answered before.
+// resume finds the pipeline's models, and counts the entries that they have answered before.
 func (d *direct) resume(ctx context.Context) (reusable int64, err error) {
 	if d.kept == nil || !d.kept.HasEarlier() {
 		return 0, nil
 	}
-	probe := d.run(ctx, client.Job{Prompt: client.Prompt{Text: "0"}, Raw: true, Tokenize: true}, nil) // it computes nothing
-	if probe.Error != nil && probe.Error.Retryable {                                                  // a custom stage may refuse it, and then names no model
-		return 0, fmt.Errorf("cannot tell whether the earlier answers are from this model: %w", probe.Error)
-	}
-	d.model = journal.Model(&probe)
+	d.models = map[string]string{}
 	for t, err := range d.tasks() {
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return 0, err
+		}
+		for i := range t.jobs {
+			if err := d.findModel(ctx, t.jobs[i].Model); err != nil {
+				return 0, err
+			}
 		}
 		a := d.recall(t) // an error comes again, when the task has its turn
 		if a.isReused {
@@ -58,6 +61,20 @@ func (d *direct) resume(ctx context.Context) (reusable int64, err error) {
 		}
 	}
 	return reusable, nil
+}
+
+// findModel asks the pipeline which model answers a name, unless that is known.
+func (d *direct) findModel(ctx context.Context, name string) error {
+	if _, isKnown := d.models[name]; isKnown || len(d.models) >= wire.MaxModels {
+		return nil
+	}
+	probe := d.run(ctx, client.Job{Model: name, Prompt: client.Prompt{Text: "0"}, Raw: true, Tokenize: true}, nil) // it computes nothing
+	// A custom stage may refuse it, and then names no model.
+	if probe.Error != nil && probe.Error.Retryable {
+		return fmt.Errorf("cannot tell whether the earlier answers are from this model: %w", probe.Error)
+	}
+	d.models[name] = journal.Model(&probe)
+	return nil
 }
 
 // keyOf tells a job from any other, and from its own copies. It does not change when rows are inserted or moved.
@@ -76,7 +93,7 @@ func (d *direct) recall(t *task) answer {
 	}
 	found := 0
 	for i := range t.jobs {
-		result, err := d.kept.Find(keyOf(t, i), d.model)
+		result, err := d.kept.Find(keyOf(t, i), d.models[t.jobs[i].Model])
 		if err != nil {
 			return answer{err: err}
 		}

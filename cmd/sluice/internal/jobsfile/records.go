@@ -97,9 +97,6 @@ func (e *Entry) readObject(text []byte) (err error) {
 	case object["custom_id"] != nil && object["params"] != nil:
 		return client.ErrInvalidJob.Withf("it is a request of Anthropic's Message Batches, which a jobs file cannot hold; write " +
 			"it as a job, or as one of OpenAI's batch lines")
-	case object["messages"] == nil && object["prompt"] != nil && object["model"] != nil:
-		return client.ErrInvalidJob.Withf(`a job has no field "model", since one model answers all jobs; delete it. For the ` +
-			"meaning that /v1/completions gives a prompt, make this the body of a batch line")
 	case object["messages"] == nil && object["prompt"] == nil:
 		cause := protocol.AsError(err, client.ErrInvalidJob)
 		return cause.Withf("%s. To make a prompt of a record's fields, give --template", cause.Message)
@@ -118,7 +115,7 @@ func (e *Entry) readObject(text []byte) (err error) {
 	return labelErr
 }
 
-// isSurelyRequest reports whether a chat has a model or content parts, as a request's body may and our jobs do not.
+// isSurelyRequest reports whether a chat that is not one of our jobs has a model or content parts, as a request's body does.
 func (f fields) isSurelyRequest() bool {
 	var messages []struct{ Content json.RawMessage }
 	_ = json.Unmarshal(f["messages"], &messages) // what is wrong with them shows later

@@ -25,9 +25,10 @@ func TestEachKindOfObjectBecomesAJob(t *testing.T) {
 		{`{"id":"7","prompt":"a"}`, `{"id":"7","prompt":"a"}`, `"7"`, false},
 		{`{"id":12345678901234567890,"prompt":"a"}`, `{"id":"12345678901234567890","prompt":"a"}`, `12345678901234567890`, true},
 		{`{"id":"inv/2024.pdf","prompt":"a"}`, `{"id":"inv/2024.pdf","prompt":"a"}`, `"inv/2024.pdf"`, true},
-		{`{"id":7,"model":"m",` + parts + `,"max_completion_tokens":16.0}`, `{"id":"7",` + hi + `,"max_tokens":16}`, `7`, true},
+		{`{"id":7,"model":"m",` + parts + `,"max_completion_tokens":16.0}`, `{"id":"7","model":"m",` + hi + `,"max_tokens":16}`, `7`, true},
+		{`{"model":"m","prompt":"a"}`, `{"model":"m","prompt":"a"}`, ``, false},
 		{`{` + parts + `}`, `{` + hi + `}`, ``, true},
-		{batchLine(`7`, `,"seed":1`), `{"id":"7",` + hi + `,"seed":1}`, `7`, true},
+		{batchLine(`7`, `,"seed":1`), `{"id":"7","model":"m",` + hi + `,"seed":1}`, `7`, true},
 	} {
 		f, entries := read(t, "jobs", c.text, Options{})
 		got, err := wire.Marshal(entries[0].Job)
@@ -61,7 +62,6 @@ func TestAMistakeInAnObjectIsNamed(t *testing.T) {
 		`{` + hi + `,"id":[]}`:                         "id must be",
 		`{"model":"m",` + hi + `,"n":2}`:               "n must be 1",
 		`{"model":"m",` + picture + `}`:                "image",
-		`{"prompt":"a","model":"m"}`:                   `no field "model"`,
 		`{"custom_id":"a","params":{}}`:                "Anthropic",
 		`{"id":1,"text":"a"}`:                          "--template",
 		batchLine(`"a"`, `,"temperature":-1`):          "temperature",

@@ -1,0 +1,87 @@
+package orchestrator
+
+import (
+	"math"
+	"slices"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
+)
+
+// catalog has every name of a model that was ever announced or configured. No other model answers a job with such a name.
+type catalog struct {
+	entries map[string]*catalogEntry
+	// announced has the entries that some worker has had, in the order in which they were first heard.
+	announced []*catalogEntry
+}
+
+type catalogEntry struct {
+	name     string
+	declared []client.Ability // by a worker's list of models
+	// position is the first stage that has had a replica with the name, or noPosition.
+	position int
+}
+
+const noPosition = math.MaxInt
+
+// remember returns a name's entry. It is nil if the name is empty or too long, or the catalog is full.
+func (c *catalog) remember(name string) *catalogEntry {
+	if c.entries[name] == nil && name != "" && len(name) <= wire.MaxModelBytes && len(c.entries) < 2*wire.MaxModels {
+		if c.entries == nil {
+			c.entries = map[string]*catalogEntry{}
+		}
+		c.entries[name] = &catalogEntry{name: name, position: noPosition}
+	}
+	return c.entries[name]
+}
+
+// announce notes that a worker has a model at a position. abilities may be nil.
+func (c *catalog) announce(name string, position int, abilities []client.Ability) {
+	e := c.remember(name)
+	if e == nil {
+		return
+	}
+	if !slices.Contains(c.announced, e) {
+		c.announced = append(c.announced, e)
+	}
+	e.position = min(e.position, position)
+	if abilities != nil {
+		e.declared = abilities
+	}
+}
+
+// abilitiesOf is empty for a name that only later stages have, such as that of a voice behind a language model. No job can
+// choose that. e may be nil.
+func (c *catalog) abilitiesOf(e *catalogEntry) []client.Ability {
+	switch {
+	case e == nil:
+		return nil
+	case e.declared != nil:
+		return e.declared
+	case e.position == noPosition || slices.ContainsFunc(c.announced, func(other *catalogEntry) bool { return other.position < e.position }):
+		return nil
+	}
+	return []client.Ability{client.Generate}
+}
+
+// suiting lists the names of the models that have an ability, whether or not they have workers. An empty ability stands for any.
+func (c *catalog) suiting(ability client.Ability) (names []string) {
+	for _, e := range c.announced {
+		if abilities := c.abilitiesOf(e); slices.Contains(abilities, ability) || ability == "" && len(abilities) > 0 {
+			names = append(names, e.name)
+		}
+	}
+	return names
+}
+
+// mayServe reports whether a replica at a position may work on a job of the named model. In later stages, a replica whose name no
+// job can choose serves any model that its fingerprint fits.
+func (c *catalog) mayServe(r *replica, position int, name string) bool {
+	if r.Model == name {
+		return true
+	}
+	if e := c.entries[name]; e != nil && (e.position == position || e.position == noPosition) {
+		return false
+	}
+	return len(c.abilitiesOf(c.entries[r.Model])) == 0
+}
