@@ -149,12 +149,17 @@ func (c *Core) multiplyFloats(r *routines, out Rows[float32], w Matrix, in Rows[
 		r.twoTiles[tokens-1](call)
 		return
 	}
-	for tile := range tiles(w.Rows) {
-		call.ahead = address(w.tile(tile), floatsAheadBytes)
-		for first, count := range evenRuns(tokens, len(r.few)) {
+	for tile, step := 0, 0; tile < tiles(w.Rows); tile += step {
+		byTokens := r.few
+		step, call.ahead = 1, address(w.tile(tile), floatsAheadBytes)
+		if len(r.twoTiles) >= len(r.few) && tile+2 <= tiles(w.Rows) { // each activation that is loaded then serves two tiles
+			byTokens, step = r.twoTiles, 2
+			call.ahead = address(w.tile(tile), 2*w.tileBytes())
+		}
+		for first, count := range evenRuns(tokens, len(byTokens)) {
 			call.pointAt(out, in, first, tile, 0)
-			call.weights, call.tiles = &w.tile(tile)[0], 1
-			r.few[count-1](call)
+			call.weights, call.tiles = &w.tile(tile)[0], step
+			byTokens[count-1](call)
 		}
 	}
 }
