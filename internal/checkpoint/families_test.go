@@ -24,7 +24,7 @@ import (
 	"github.com/sluice/sluice/internal/text/tokenizer"
 )
 
-func compareWithLlamaCpp(t *testing.T, name string, got, want *gguf.File) {
+func compareTensors(t *testing.T, name string, got, want *gguf.File) {
 	values := func(file *gguf.File, tensor gguf.Tensor) []float32 {
 		data, values := make([]byte, tensor.Bytes), make([]float32, tensor.Values())
 		must(file.ReadAt(data, tensor.Offset))
@@ -46,6 +46,10 @@ func compareWithLlamaCpp(t *testing.T, name string, got, want *gguf.File) {
 			t.Errorf("%s: tensor %s differs", name, tensor.Name)
 		}
 	}
+}
+
+func compareWithLlamaCpp(t *testing.T, name string, got, want *gguf.File) {
+	compareTensors(t, name, got, want)
 	if ours, theirs := must(model.Describe(got)).Config, must(model.Describe(want)).Config; !reflect.DeepEqual(ours, theirs) {
 		t.Errorf("%s: the settings are\n%+v, want\n%+v", name, ours, theirs)
 	}

@@ -25,6 +25,7 @@ type Tokenizer struct {
 	merges      *merges
 	added       addedTokens
 	start       []int32 // what the model wants before a raw prompt
+	end         []int32 // what an embedder wants after a text
 	longest     int     // no token stands for more bytes
 	window      int     // bytes of text that are split or merged at once
 	// stripsAfterAdded is for Phi-3, whose markers take the white space after them. No key says so.
@@ -60,6 +61,9 @@ func New(metadata gguf.Metadata) (*Tokenizer, error) {
 			t.start = []int32{bos}
 		}
 	}
+	if eos, ok := vocabulary.Named(metadata, "eos"); ok && setting("add_eos_token", false) {
+		t.end = []int32{eos}
+	}
 	name, _ := metadata.Text("general.name")
 	name = strings.ToLower(name)
 	t.stripsAfterAdded = t.model == piecesModel && (strings.Contains(name, "phi-3") || strings.Contains(name, "phi3"))
@@ -91,6 +95,33 @@ func (t *Tokenizer) readMerges(metadata gguf.Metadata) (err error) {
 		return fmt.Errorf("the model's tokenizer is corrupt: %w", err)
 	}
 	return nil
+}
+
+// Single is [WordPiece.Single] for a decoder that embeds. It adds the start and end tokens that the model wants.
+func (t *Tokenizer) Single(text string, limit int, truncate bool) ([]int32, error) {
+	room := limit - len(t.start) - len(t.end)
+	if room < 0 {
+		return nil, ErrTooLong
+	}
+	tokens, err := t.EncodeAtMost(text, room)
+	if truncate && err != nil {
+		tokens, err = t.encodeStart(text, room), nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return slices.Concat(t.start, tokens[:min(len(tokens), room)], t.end), nil
+}
+
+// encodeStart returns at least count of a text's first tokens, if it has so many, and reads little more of it than those take.
+func (t *Tokenizer) encodeStart(text string, count int) []int32 {
+	const unsettled = 64 // of the last tokens, which the text after them may change
+	for size := 8 * (count + unsettled); ; size *= 2 {
+		tokens := t.Encode(text[:characterEnd(text, size)])
+		if len(tokens) >= count+unsettled || size >= len(text) {
+			return tokens
+		}
+	}
 }
 
 // WithStart puts the start token before a prompt that lacks it, if the model wants one.

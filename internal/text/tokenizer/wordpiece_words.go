@@ -88,6 +88,14 @@ func (n normalizer) appendCased(dst []byte, c rune) []byte {
 }
 
 func (n normalizer) is(category *unicode.RangeTable, c rune) bool {
+	switch c { // Unicode has since moved these to other categories.
+	case 0x166d, 0x111c9:
+		return category == unicode.P
+	case 0x1734:
+		return category == unicode.Mn
+	case 0x1885, 0x1886, 0xa9bd:
+		return false
+	}
 	return unicode.Is(category, c) && unicode.Is(n.known, c)
 }
 

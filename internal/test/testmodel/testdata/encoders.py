@@ -28,7 +28,7 @@ TEXTS = [
     "日本語のtext, 한 ΣΣ «ça» $5-ish don't",
     "a\x00b\u200bc\ufffdd\x85e\u00a0f\u2028g\u3000h\x1fi\ue000j",
     "x[SEP]y [sep] [MASK][UNK] ##ing",
-    f"{'a' * 101} 🙂 c🙂t \u0301 \u2e4f",
+    f"{'a' * 101} 🙂 c🙂t \u0301 a\u2e4fb a\u166db a\u1734b a\u1885b",
     "z" * 100,
 ]
 PAIRS = [("the cat", "sat on the mat"), ("unable", "the cat sat " * 20), ("日本 " * 7, "cafe " * 15), ("mat " * 20, "cat")]
