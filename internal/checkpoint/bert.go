@@ -120,8 +120,8 @@ func (v *vocabulary) readWordPieces(m gguf.Metadata) error {
 		return err
 	}
 	before, after := v.addedAround()
-	// The key for [SEP] is misspelled in llama.cpp.
-	for role, text := range map[string]string{"bos": before, "eos": after, "seperator": after, "unknown": v.Model.Unknown} { //nolint:misspell // see above
+	const separator = "seperator" //nolint:misspell // llama.cpp's key
+	for role, text := range map[string]string{"bos": before, "eos": after, separator: after, "unknown": v.Model.Unknown} {
 		id, ok := ids[text]
 		if !ok {
 			return errors.New("it lacks a token to start a text, to end one, or for unknown words; use another model")

@@ -53,7 +53,9 @@ func TestPoolingComesFromTheCheckpoint(t *testing.T) {
 		{"bert", nil, checkpoint.Embed, checkpoint.Embedding{Pooling: checkpoint.MeanPooling, Normalizes: true, MaxTokens: 120}},
 		{"bert", []change{create(pooling, `{"pooling_mode_cls_token": true}`), set(sentence, `{"max_seq_length": 999}`)},
 			checkpoint.Embed, checkpoint.Embedding{Pooling: checkpoint.FirstPooling, Normalizes: true, MaxTokens: 128}},
-		{"bert", []change{create(pooling, `{"pooling_mode": "lasttoken"}`), remove(sentence), set("tokenizer_config.json", `{"model_max_length": 64}`)},
+		{"bert", []change{
+			create(pooling, `{"pooling_mode": "lasttoken"}`), remove(sentence), set("tokenizer_config.json", `{"model_max_length": 64}`),
+		},
 			checkpoint.Embed, checkpoint.Embedding{Pooling: checkpoint.LastPooling, Normalizes: true, MaxTokens: 64}},
 		{"bert", []change{remove("modules.json"), remove(sentence)},
 			checkpoint.Embed, checkpoint.Embedding{Pooling: checkpoint.MeanPooling, MaxTokens: 128}},
@@ -77,7 +79,8 @@ func TestADecoderEmbedderConverts(t *testing.T) {
 		create("1_Pooling/config.json", `{"pooling_mode_lasttoken": true}`))))
 	generator := open(t, testmodel.GGUF(t, "families/qwen3", ""))
 	compareTensors(t, "qwen3", file, generator)
-	if got := checkpoint.EmbeddingOf(&file.Header); got.Pooling != checkpoint.LastPooling || got.Normalizes || checkpoint.IsEncoder(&file.Header) {
+	if got := checkpoint.EmbeddingOf(&file.Header); got.Pooling != checkpoint.LastPooling || got.Normalizes ||
+		checkpoint.IsEncoder(&file.Header) {
 		t.Errorf("got %+v", got)
 	}
 	if checkpoint.PurposeOf(&file.Header) != checkpoint.Embed || checkpoint.PurposeOf(&generator.Header) != checkpoint.Generate {

@@ -70,7 +70,10 @@ func projectorsAmong(names []string, model string) []string {
 	}
 	preference := func(name string) int {
 		tags := tagPattern.FindStringSubmatch(name)
-		return slices.IndexFunc([]string{"F32", "Q8_0", "BF16", "F16"}, func(tag string) bool { return tags != nil && strings.EqualFold(tags[1], tag) })
+		if tags == nil {
+			return -1
+		}
+		return slices.Index([]string{"F32", "Q8_0", "BF16", "F16"}, strings.ToUpper(tags[1]))
 	}
 	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
 		return !isGGUFName(name) || !strings.Contains(strings.ToLower(path.Base(name)), "mmproj")

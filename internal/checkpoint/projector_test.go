@@ -35,8 +35,10 @@ func TestTheProjectorBesideAModelMustSuitIt(t *testing.T) {
 		{map[string]string{"smol-2-Q8_0.gguf": text, "mmproj.gguf": suits}, "."},
 		{map[string]string{"smol-2-Q8_0.gguf": wider, "mmproj.gguf": qwen}, "."},
 		{map[string]string{"smol-2-Q8_0.gguf": smolVLM, "mmproj-smol-2-F16.gguf": qwen, "other-mmproj.gguf": suits}, "other-mmproj.gguf"},
-		{map[string]string{"smol-2-Q8_0.gguf": smolVLM, "mmproj-BF16.gguf": suits, "mmproj-f16.gguf": suits, "mmproj-Q8_0.gguf": suits}, "mmproj-f16.gguf"},
-		{map[string]string{"smol-2-Q8_0.gguf": smolVLM, "mmproj-smol-1-F16.gguf": suits, "mmproj-smol-2-F32.gguf": suits}, "mmproj-smol-2-F32.gguf"},
+		{map[string]string{"smol-2-Q8_0.gguf": smolVLM, "mmproj-BF16.gguf": suits, "mmproj-f16.gguf": suits, "mmproj-Q8_0.gguf": suits},
+			"mmproj-f16.gguf"},
+		{map[string]string{"smol-2-Q8_0.gguf": smolVLM, "mmproj-smol-1-F16.gguf": suits, "mmproj-smol-2-F32.gguf": suits},
+			"mmproj-smol-2-F32.gguf"},
 	} {
 		if got := filepath.Base(projectorOf(t, filepath.Join(folderOf(t, c.files), "smol-2-Q8_0.gguf"))); got != c.want {
 			t.Errorf("%v: got %s", c.files, got)

@@ -160,10 +160,12 @@ func (t *Text) pool(p *pass) []float32 {
 	p.eachRow(len(p.sequences), func(core *kernels.Core, i int) {
 		s, result := p.sequences[i], results[i*t.hidden:][:t.hidden]
 		from, to := s.first, s.first+s.rows
-		if t.Pooling == checkpoint.FirstPooling {
+		switch t.Pooling {
+		case checkpoint.FirstPooling:
 			to = from + 1
-		} else if t.Pooling == checkpoint.LastPooling {
+		case checkpoint.LastPooling:
 			from = to - 1
+		default: // the mean of all
 		}
 		for row := from; row < to; row++ {
 			core.AddScaled(result, p.x.row(row), 1/float32(to-from))

@@ -135,7 +135,9 @@ func TestMemoryIsTakenOnlyBetweenLoadAndUnload(t *testing.T) {
 
 func TestBadTextsAreRefused(t *testing.T) {
 	text, threads := loadText(t, tinyText(t, "bert")), newThreads(t, fastest(), 1)
-	for _, in := range []Input{{}, {Tokens: make([]int32, 121)}, {Tokens: []int32{-1}}, {Tokens: []int32{int32(text.tokens.Rows)}}, {[]int32{1}, 2}} {
+	for _, in := range []Input{
+		{}, {Tokens: make([]int32, 121)}, {Tokens: []int32{-1}}, {Tokens: []int32{int32(text.tokens.Rows)}}, {[]int32{1}, 2},
+	} {
 		if _, err := text.Encode(t.Context(), threads, []Input{{Tokens: []int32{1}}, in}); !errors.Is(err, ErrInput) {
 			t.Errorf("%v: got %v", in, err)
 		}

@@ -154,7 +154,9 @@ func TestBadTilesAreRefused(t *testing.T) {
 }
 
 func TestOnlyTheTensorsOfAudioAreIgnored(t *testing.T) {
-	for name, isIgnored := range map[string]bool{"a.blk.0.attn_q.weight": true, "mm.a.input_projection.weight": true, "v.deepstack.0.fc1.weight": false} {
+	for name, isIgnored := range map[string]bool{
+		"a.blk.0.attn_q.weight": true, "mm.a.input_projection.weight": true, "v.deepstack.0.fc1.weight": false,
+	} {
 		file := tinyVision(t, "gemma4")
 		file.Tensors = append(file.Tensors, gguf.Tensor{Name: name})
 		if _, err := NewVision(file); (err == nil) != isIgnored {

@@ -18,7 +18,25 @@ from generate import HERE, TOKENS, train_tokenizer
 
 OUT = HERE / "encoders"
 LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789"
-WORDS = ["the", "cat", "sat", "mat", "un", "##able", "##ing", "cafe", "Café", "日", "本", "σ", "##σ", "ᄒ", "##ᅡ", "##ᆫ", *".,!?'-$«»"]
+WORDS = [
+    "the",
+    "cat",
+    "sat",
+    "mat",
+    "un",
+    "##able",
+    "##ing",
+    "cafe",
+    "Café",
+    "日",
+    "本",
+    "σ",
+    "##σ",
+    "ᄒ",
+    "##ᅡ",
+    "##ᆫ",
+    *".,!?'-$«»",
+]
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *LETTERS, *(f"##{letter}" for letter in LETTERS), *WORDS]
 TEXTS = [
     "The cat sat on the mat.",
@@ -33,7 +51,12 @@ TEXTS = [
 ]
 PAIRS = [("the cat", "sat on the mat"), ("unable", "the cat sat " * 20), ("日本 " * 7, "cafe " * 15), ("mat " * 20, "cat")]
 PAIR_LIMIT = 16
-TILES = {"idefics3": [(24, 24)], "qwen3_5": [(8, 8), (40, 24), (8, 56)], "gemma4": [(12, 12), (36, 24)], "gemma4_clamped": [(24, 36)]}
+TILES = {
+    "idefics3": [(24, 24)],
+    "qwen3_5": [(8, 8), (40, 24), (8, 56)],
+    "gemma4": [(12, 12), (36, 24)],
+    "gemma4_clamped": [(24, 36)],
+}
 LARGE_TILE = (120, 120)  # more patches than go through a layer at once, or share one softmax
 
 
@@ -81,7 +104,9 @@ def make_bert() -> dict[str, Any]:
     uncased.save_pretrained(OUT / "bert")
     cased.save_pretrained(OUT / "reranker")
     modules = [("", "Transformer"), ("1_Pooling", "Pooling"), ("2_Normalize", "Normalize")]
-    write_json(OUT / "bert/modules.json", [{"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in modules])
+    write_json(
+        OUT / "bert/modules.json", [{"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in modules]
+    )
     write_json(OUT / "bert/1_Pooling/config.json", {"pooling_mode_cls_token": False, "pooling_mode_mean_tokens": True})
     write_json(OUT / "bert/sentence_bert_config.json", {"max_seq_length": 120, "do_lower_case": False})
     texts, pairs = [], []
@@ -92,7 +117,9 @@ def make_bert() -> dict[str, Any]:
     for first, second in PAIRS:
         pair = cased(first, second, truncation=True, max_length=PAIR_LIMIT, return_tensors="pt")
         tokens, second_at = pair.input_ids[0].tolist(), pair.token_type_ids[0].tolist().index(1)
-        pairs.append({"first": first, "second": second, "tokens": tokens, "secondAt": second_at, "score": reranker(**pair).logits.item()})
+        pairs.append(
+            {"first": first, "second": second, "tokens": tokens, "secondAt": second_at, "score": reranker(**pair).logits.item()}
+        )
     convert(OUT / "bert", OUT / "bert.gguf")
     return {"bert": {"texts": texts}, "reranker": {"pairs": pairs, "pairLimit": PAIR_LIMIT}}
 
@@ -130,14 +157,20 @@ def vision_models() -> dict[str, Any]:
     layers: dict[str, Any] = {"num_hidden_layers": 2, "num_attention_heads": 2}
     gemma = vision | layers | {"num_key_value_heads": 2, "head_dim": 24, "position_embedding_size": 32}
     gemma_text = text | {"hidden_size_per_layer_input": 0, "global_head_dim": 16}
-    smol = transformers.Idefics3Config(text_config=text, vision_config=vision | layers | {"image_size": 24}, scale_factor=3, pad_token_id=0)
+    smol = transformers.Idefics3Config(
+        text_config=text, vision_config=vision | layers | {"image_size": 24}, scale_factor=3, pad_token_id=0
+    )
     qwen = vision | {"depth": 2, "num_heads": 2, "out_hidden_size": 32, "num_position_embeddings": 25}
     qwen_text = text | {"layer_types": ["full_attention"]}
     return {
         "idefics3": transformers.Idefics3ForConditionalGeneration(smol),
-        "qwen3_5": transformers.Qwen3_5ForConditionalGeneration(transformers.Qwen3_5Config(text_config=qwen_text, vision_config=qwen)),
+        "qwen3_5": transformers.Qwen3_5ForConditionalGeneration(
+            transformers.Qwen3_5Config(text_config=qwen_text, vision_config=qwen)
+        ),
     } | {
-        name: transformers.Gemma4ForConditionalGeneration(transformers.Gemma4Config(text_config=gemma_text, vision_config=gemma | extra))
+        name: transformers.Gemma4ForConditionalGeneration(
+            transformers.Gemma4Config(text_config=gemma_text, vision_config=gemma | extra)
+        )
         for name, extra in {"gemma4": {"standardize": True}, "gemma4_clamped": {"use_clipped_linears": True}}.items()
     }
 
@@ -149,9 +182,13 @@ def make_vision() -> dict[str, Any]:
         tiles = TILES[name] + [LARGE_TILE] * (name in ("qwen3_5", "gemma4"))
         # Of a large tile, only the last rows are kept.
         rows = [encode(name, model, picture(*tile)).flatten(0, -2)[-16:] for tile in tiles]
-        expected[name] = {"tiles": [{"width": x, "height": y, "lastRows": rounded(r)} for (x, y), r in zip(tiles, rows, strict=True)]}
+        expected[name] = {
+            "tiles": [{"width": x, "height": y, "lastRows": rounded(r)} for (x, y), r in zip(tiles, rows, strict=True)]
+        }
         mean, std = (0.0, 1.0) if name.startswith("gemma4") else (0.5, 0.25)
-        write_json(folder / "preprocessor_config.json", {"image_mean": [mean] * 3, "image_std": [std] * 3, "size": {"longest_edge": 96}})
+        write_json(
+            folder / "preprocessor_config.json", {"image_mean": [mean] * 3, "image_std": [std] * 3, "size": {"longest_edge": 96}}
+        )
         convert(folder, OUT / f"mmproj-{name}.gguf", "--mmproj")
         if name == "idefics3":
             tokenizer = train_tokenizer(split_digits=False)
