@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -95,8 +96,8 @@ func TestEachJobIsAnsweredByItsModelWhileWorkersComeAndGo(t *testing.T) {
 	})
 }
 
-func TestModelsTakeTurnsInTheLeastMemory(t *testing.T) {
-	m := newTwoModels(t, 40)
+// serveInLeastMemory starts a server in which the two models are never loaded together.
+func (m *twoModels) serveInLeastMemory(t *testing.T) *process {
 	refusal := sluice(t, "serve", m.flag(0), m.flag(1), "--memory=1M").stderr
 	least := regexp.MustCompile(`need --memory (\d+MiB)`).FindStringSubmatch(refusal)
 	if least == nil {
@@ -104,6 +105,41 @@ func TestModelsTakeTurnsInTheLeastMemory(t *testing.T) {
 	}
 	server := background(t, command(t, "serve", m.flag(0), m.flag(1), "--memory", least[1], "--log-stats=off"))
 	server.awaitServing()
+	return server
+}
+
+func TestAnOpenStreamKeepsItsModelLoaded(t *testing.T) {
+	m := newTwoModels(t, 1)
+	server := m.serveInLeastMemory(t)
+	c := client.New(connect(t, server.url("nats")), "")
+	batch, job := c.NewBatch(), m.jobs[0]
+	defer batch.Close()
+	job.Model = m.names[1]
+	check(t, batch.Add("s", job))
+	_, err := batch.Prefill(t.Context(), client.All(), client.Sampling{})
+	check(t, err)
+	other := make(chan client.Result, 1)
+	go func() {
+		result, _ := c.Submit(t.Context(), m.jobs[0]) // the result has the error too
+		other <- result
+	}()
+	eventually(t, "the other model's job is bound", func() bool {
+		summary, _ := c.Stats(t.Context())
+		return summary.Running == 1
+	})
+	_, err = batch.Decode(t.Context(), client.All(), client.Sampling{MaxTokens: 23})
+	check(t, err)
+	stream, err := batch.Stream("s")
+	if err != nil || !slices.Equal(stream.Tokens, m.want[1][0].Tokens) || len(other) > 0 {
+		t.Errorf("the stream has %v (%v), want %v; %d other jobs have ended", stream.Tokens, err, m.want[1][0].Tokens, len(other))
+	}
+	batch.Close()
+	sameAnswer(t, <-other, m.want[0][0])
+}
+
+func TestModelsTakeTurnsInTheLeastMemory(t *testing.T) {
+	m := newTwoModels(t, 40)
+	server := m.serveInLeastMemory(t)
 	if strings.Contains(server.wholeLog(), "loaded the model") {
 		t.Error("a model was loaded before its first job")
 	}

@@ -73,7 +73,7 @@ func models() row {
 	const by, legend = "model_name", "{{model_name}}"
 	return row{"Models", 3, []panel{
 		{title: "Jobs ending by model", unit: "reqps", queries: []query{
-			{legend, ofJobs("model_request_success_total", by)}, {legend + " failed", ofJobs("model_request_failure_total", by) + " > 0"},
+			{legend, ofJobs("model_request_success_total", by)}, {legend + " failed", ofJobs("model_request_failure_total", by)},
 		}},
 		{title: "Tokens per second by model", unit: "short", queries: []query{
 			{legend + " prompt", ofJobs("model_prompt_tokens_total", by)}, {legend + " generated", ofJobs("model_generation_tokens_total", by)},
