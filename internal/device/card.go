@@ -1,6 +1,10 @@
 package device
 
-import "github.com/sluice/sluice/kernels"
+import (
+	"time"
+
+	"github.com/sluice/sluice/kernels"
+)
 
 // Card is an open GPU: memory to plan with, a Device for the forward pass, and the link that brings experts.
 type Card interface {
@@ -24,6 +28,12 @@ type Card interface {
 	Finish() error
 	// MatrixAt lends the device a packed matrix in VRAM for the next FeedForward. offset is a multiple of 16.
 	MatrixAt(format *kernels.Format, rows, cols int, in Block, offset int) Matrix
+	// StartCopies returns at once. The device waits for them before it uses a matrix from MatrixAt. AwaitCopies must follow, also
+	// after an error, before the sources change or more are started. It returns how long the link took.
+	StartCopies(copies []Copy) error
+	AwaitCopies() time.Duration
+	// ReadAhead has the first rows of src sent to the host with the work before them, so that a Read after the next wait costs none.
+	ReadAhead(src Buffer, rows int)
 	// WriteRows puts row i of values in row rows[i] of dst. It keeps neither slice.
 	WriteRows(dst Buffer, rows []int32, values []float32)
 }
@@ -34,6 +44,13 @@ type Block interface {
 	Write(offset int, src []byte) error
 	CopyFrom(offset int, src Block, srcOffset, bytes int) error
 	Free() error
+}
+
+// Copy is from RAM to a place in a block.
+type Copy struct {
+	To     Block
+	Offset int
+	From   []byte
 }
 
 // Needs are amounts of memory in bytes.

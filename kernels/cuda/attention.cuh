@@ -17,7 +17,7 @@ struct HeadDims {
   int key, value;
 };
 
-// A page here is one layer's bytes in it: a run of heads.
+// A page here is one layer's bytes in it: a run of heads. Tables leave the layer's offset out, so that all layers share them.
 DEVICE uint16_t *headOf(uint16_t *page, int head, HeadDims dims) { return page + head * pagePositions * (dims.key + dims.value); }
 
 DEVICE int keyIndex(int slot, int dim) { return slot / tileRows * tileRows * dim + slot % tileRows; }
@@ -33,6 +33,7 @@ struct Place {
 struct Storing {
   Rows keys, values;
   const Place *places;  // by row
+  int64_t offset;       // of the layer, in halves
   int heads;
   HeadDims dims;  // with no value for a latent head
 };
@@ -42,13 +43,13 @@ KERNEL(blockThreads) storeKV(const Storing a) {
   Place place = a.places[row];
   if (!place.page) return;
   if (col < a.heads * a.dims.key) {
-    uint16_t *keys = headOf(place.page, col / a.dims.key, a.dims) + keyIndex(place.slot, a.dims.key);
+    uint16_t *keys = headOf(place.page + a.offset, col / a.dims.key, a.dims) + keyIndex(place.slot, a.dims.key);
     float4 key = load<float4>(a.keys[row] + col);
 #pragma unroll
     for (int j = 0; j < 4; j++) keys[(col % a.dims.key + j) * tileRows] = toHalf(element(key, j));
   }
   if (col < a.heads * a.dims.value) {
-    uint16_t *values = headOf(place.page, col / a.dims.value, a.dims) + pagePositions * a.dims.key;
+    uint16_t *values = headOf(place.page + a.offset, col / a.dims.value, a.dims) + pagePositions * a.dims.key;
     float4 value = load<float4>(a.values[row] + col);
     int i = col % a.dims.value;
     store(values + (i / tileRows * pagePositions + place.slot) * tileRows + i % tileRows,
@@ -76,8 +77,10 @@ struct Attention {
   Rows sinks;  // by query head; its data may be null, and a stride of 0 gives all rows the same
   RelativeBias bias;
   uint16_t *const *pages;
+  int64_t offset;  // of the layer, in halves
   const Bundle *bundles;
   float *partials;  // by task, span and query: the weighted values, the largest score and the sum of terms
+  float *scores;    // by task and span; see attention_few.cuh
   int bundleCount, firstTask, spans;
   int sharing;
   HeadDims dims;
@@ -103,7 +106,7 @@ struct Task {
 
   DEVICE int firstSpan() const { return begin(0) / spanPositions; }
   DEVICE const uint16_t *keys(int position) const {
-    return headOf(a.pages[bundle.firstPage + position / pagePositions], head, {a.dims.key, a.isLatent ? 0 : a.dims.value});
+    return headOf(a.pages[bundle.firstPage + position / pagePositions] + a.offset, head, {a.dims.key, a.isLatent ? 0 : a.dims.value});
   }
   // partial counts spans from firstSpan.
   DEVICE float *partial(int span, int query) const {
@@ -114,17 +117,33 @@ struct Task {
 // Span is a block's positions. Some query sees each of those from start + from to start + to.
 struct Span {
   int start, from, to;
+
+  // reaches tells whether that holds for a position in the page from start + first on.
+  DEVICE bool reaches(int first) const { return first < to && first + pagePositions > from; }
 };
+
+// spanOf returns the block's span. A task's spans are in the grid's y.
+DEVICE Span spanOf(const Task &t) {
+  int start = (t.firstSpan() + blockIdx.y) * spanPositions;
+  return {start, max(0, t.begin(0) - start), min(spanPositions, t.end(t.bundle.count - 1) - start)};
+}
 
 using Scores = float[spanPositions][bundleQueries];
 
-// score multiplies the queries with the keys, two positions in each thread.
-DEVICE void score(const Task &t, Span span, Scores &scores, float *queries) {
-  int dim = t.a.dims.key, query = threadIdx.x % bundleQueries, own = 2 * threadIdx.x;
+// stageQueries puts the numbers of the bundle's queries side by side.
+DEVICE void stageQueries(const Task &t, float *queries) {
+  int dim = t.a.dims.key, query = threadIdx.x % bundleQueries;
   const float *source = t.a.queries[t.row(query)] + t.queryHead(query) * dim;
+#pragma unroll 4
   for (int i = threadIdx.x; i < dim * bundleQueries; i += spanThreads) {
     queries[i] = query < t.bundle.count ? source[i / bundleQueries] : 0;
   }
+}
+
+// score multiplies the queries with the keys, two positions in each thread.
+DEVICE void score(const Task &t, Span span, Scores &scores, float *queries) {
+  int dim = t.a.dims.key, own = 2 * threadIdx.x;
+  stageQueries(t, queries);
   __syncthreads();
   if (own + 1 >= span.from && own < span.to) {
     const uint16_t *keys = t.keys(span.start + own) + keyIndex(own % pagePositions, dim);
@@ -169,33 +188,38 @@ DEVICE void weigh(const Task &t, Span span, Scores &scores) {
   int begin = max(span.from, t.begin(query) - span.start), end = min(span.to, t.end(query) - span.start);
 
   float peak = -INFINITY;
+#pragma unroll 4
   for (int i = begin + slice; i < end; i += slices) peak = fmaxf(peak, scores[i][query]);
   peaks[slice][query] = peak;
   __syncthreads();
   for (int i = 0; i < slices; i++) peak = fmaxf(peak, peaks[i][query]);
-#pragma unroll 1
+#pragma unroll 4
   for (int i = span.from + slice; i < span.to; i += slices) {
     scores[i][query] = i >= begin && i < end ? softmaxTerm((scores[i][query] - peak) * t.a.scale) : 0;
   }
   __syncthreads();
   if (slice < lanes) {
     float sum = 0;
+#pragma unroll 16
     for (int i = span.from / lanes * lanes + slice; i < span.to; i += lanes) sum += i >= span.from ? scores[i][query] : 0;
     sums[slice][query] = sum;
   }
   __syncthreads();
-  if (slice == 0) store(t.partial(blockIdx.y, query) + t.a.dims.value, make_float2(peak, fold(&sums[0][query], bundleQueries)));
+  if (slice == 0 && blockIdx.z == 0) {
+    store(t.partial(blockIdx.y, query) + t.a.dims.value, make_float2(peak, fold(&sums[0][query], bundleQueries)));
+  }
 }
 
 // A page's values go through shared memory, mixTiles tiles at a time. Padding puts those in different banks.
 constexpr int mixTiles = 8;
-constexpr int tileWords = pagePositions * tileRows * sizeof(uint16_t) / sizeof(uint4);
+constexpr int wordHalves = sizeof(uint4) / sizeof(uint16_t);
+constexpr int tileWords = pagePositions * tileRows / wordHalves;
 constexpr int paddedTileWords = tileWords + 2;
 
 // wordIndex says where in a head a word of the tiles from firstCol on lies. A latent head's tile is a square of 16 numbers
 // from each tile of its keys.
 DEVICE int wordIndex(const Attention &a, int firstCol, int word) {
-  constexpr int wordHalves = sizeof(uint4) / sizeof(uint16_t), squareWords = tileRows * tileRows / wordHalves;
+  constexpr int squareWords = tileRows * tileRows / wordHalves;
   if (!a.isLatent) return pagePositions * (a.dims.key + firstCol) + word * wordHalves;
   int col = firstCol + word / tileWords * tileRows, square = word % tileWords / squareWords;
   return (square * a.dims.key + col) * tileRows + word % squareWords * wordHalves;
@@ -250,7 +274,6 @@ DEVICE void mix(const Task &t, Span span, const Scores &terms, uint4 *staged, in
   }
 }
 
-// attendSpan has the task's spans in the grid's y.
 KERNEL(spanThreads) attendSpan(const Attention a) {
   __shared__ float4 scoreWords[sizeof(Scores) / sizeof(float4)];
   __shared__ uint4 staged[maxKeyDim * bundleQueries / 4];  // the queries first, and then values
@@ -258,8 +281,7 @@ KERNEL(spanThreads) attendSpan(const Attention a) {
   Scores &scores = reinterpret_cast<Scores &>(scoreWords);
 
   Task t(a);
-  int start = (t.firstSpan() + blockIdx.y) * spanPositions;
-  Span span = {start, max(0, t.begin(0) - start), min(spanPositions, t.end(t.bundle.count - 1) - start)};
+  Span span = spanOf(t);
   if (span.to <= 0) return;
   score(t, span, scores, reinterpret_cast<float *>(staged));
   if (a.bias.extent) addBias(t, span, scores);

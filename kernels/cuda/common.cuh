@@ -9,6 +9,7 @@
 #define DEVICE __device__ __forceinline__
 
 constexpr int blockThreads = 128;  // unless a kernel says otherwise
+constexpr int maxRowThreads = 512;  // of a block that takes a whole row
 constexpr int tileRows = 16;
 constexpr int tileQuads = tileRows / 4;  // a quad is four neighbouring rows, which one load covers
 constexpr int lanes = 8;                 // running sums in a reduction, as on the CPU
@@ -32,6 +33,20 @@ struct RowList {
 
 template <class T> DEVICE T load(const void *from) { return *static_cast<const T *>(from); }
 template <class T> DEVICE void store(void *to, T value) { *static_cast<T *>(to) = value; }
+
+// prefetch starts to bring a line into the GPU's cache.
+DEVICE void prefetch([[maybe_unused]] const void *line) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.L2 [%0];" ::"l"(line));
+#endif
+}
+
+// prefetchBytes has a block prefetch the bytes from one offset up to another.
+DEVICE void prefetchBytes(const uint8_t *start, int from, int to) {
+  constexpr int lineBytes = 128;
+#pragma unroll 1
+  for (int at = from + threadIdx.x * lineBytes; at < to; at += blockThreads * lineBytes) prefetch(start + at);
+}
 
 // threadCol is the first of a thread's four columns, where the grid's x is rows and its y covers columns.
 DEVICE int threadCol() { return 4 * (blockIdx.y * blockThreads + threadIdx.x); }

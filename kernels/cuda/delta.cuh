@@ -1,7 +1,7 @@
 // Gated delta-net layers.
 #pragma once
 
-#include "rows.cuh"
+#include "norm.cuh"
 #include "state.cuh"
 
 struct Delta {
@@ -27,7 +27,8 @@ struct Delta {
 // normalize has rows in the grid's x, and the heads of queries and keys in its y.
 KERNEL(blockThreads) normalize(const Delta a) {
   float *x = a.mixed[blockIdx.x] + blockIdx.y * a.dim;
-  float factor = (int(blockIdx.y) < a.keyHeads ? a.queryLength : 1) / sqrtf(sumSquares(x, a.dim) + a.lengthEpsilon);
+  float length = int(blockIdx.y) < a.keyHeads ? a.queryLength : 1;
+  float factor = *factorsOfRuns(x, 1, a.dim, [&](float squares) { return length / sqrtf(squares + a.lengthEpsilon); });
   for (int i = threadIdx.x; i < a.dim; i += blockThreads) x[i] *= factor;
 }
 

@@ -8,8 +8,9 @@ namespace floats {
 // few has the whole block read one tile, a round ahead of the threads that own an output.
 template <class F> DEVICE void few(const Products &a) {
   constexpr int threadLoads = 8, loadCols = blockThreads / tileQuads, roundCols = threadLoads * loadCols;
+  constexpr int roundSteps = roundCols / 4, inputLoads = fewTokens * roundSteps / blockThreads;
   __shared__ float4 weights[roundCols][tileQuads];
-  __shared__ float4 inputs[fewTokens][roundCols / 4];
+  __shared__ float4 inputs[fewTokens * roundSteps];
 
   const Product &p = a.each[blockIdx.z];
   int firstToken = blockIdx.x * fewTokens, tokens = min(fewTokens, p.tokens - firstToken), cols = a.cols;
@@ -18,12 +19,18 @@ template <class F> DEVICE void few(const Products &a) {
   int col = threadIdx.x / tileQuads, quad = threadIdx.x % tileQuads;
   int ownToken = threadIdx.x / tileRows, ownRow = threadIdx.x % tileRows;
 
-  float4 ahead[threadLoads] = {};
+  float4 ahead[threadLoads] = {}, inputsAhead[inputLoads] = {};
   auto readAhead = [&](int first) {
 #pragma unroll
     for (int i = 0; i < threadLoads; i++) {
       if (first + i * loadCols < cols) ahead[i] = floatWeights<F>(tile, first + i * loadCols + col, quad);
     }
+#pragma unroll
+    for (int i = 0; i < inputLoads; i++) {
+      int place = i * blockThreads + threadIdx.x, token = place / roundSteps, at = first + 4 * (place % roundSteps);
+      if (token < tokens && at < cols) inputsAhead[i] = load<float4>(a.floats[p.in[firstToken + token]] + at);
+    }
+    prefetchCols<F>(tile, first + roundCols, roundCols, cols);
   };
   readAhead(0);
   float total = 0;
@@ -31,17 +38,15 @@ template <class F> DEVICE void few(const Products &a) {
     int steps = min(roundCols, cols - first) / 4;
 #pragma unroll
     for (int i = 0; i < threadLoads; i++) weights[i * loadCols + col][quad] = ahead[i];
-#pragma unroll 1
-    for (int token = 0; token < tokens && int(threadIdx.x) < steps; token++) {
-      inputs[token][threadIdx.x] = load<float4>(a.floats[p.in[firstToken + token]] + first + 4 * threadIdx.x);
-    }
+#pragma unroll
+    for (int i = 0; i < inputLoads; i++) inputs[i * blockThreads + threadIdx.x] = inputsAhead[i];
     __syncthreads();
     readAhead(first + roundCols);
     if (ownToken < tokens) {
-#pragma unroll 8
+#pragma unroll 16
       for (int step = 0; step < steps; step++) {
         const float *w = reinterpret_cast<const float *>(weights[4 * step]) + ownRow;
-        float4 x = inputs[ownToken][step];
+        float4 x = inputs[ownToken * roundSteps + step];
         total = fmaf(w[3 * tileRows], x.w, fmaf(w[2 * tileRows], x.z, fmaf(w[tileRows], x.y, fmaf(w[0], x.x, total))));
       }
     }

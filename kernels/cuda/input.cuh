@@ -17,7 +17,7 @@ struct alignas(16) Input {
 // largestOf returns the largest magnitude among the threads that share a scale: a part of a warp, a warp, or two.
 DEVICE float largestOf(float magnitude, int scaleCols) {
   constexpr int warpThreads = 32;
-  __shared__ float ofWarps[blockThreads / warpThreads];
+  __shared__ float ofWarps[maxRowThreads / warpThreads];
   for (int other = 1; other < min(scaleCols / 4, warpThreads); other *= 2) {
     magnitude = fmaxf(magnitude, __shfl_xor_sync(wholeWarp, magnitude, other));
   }
@@ -45,18 +45,6 @@ DEVICE void quantize(Input *row, int col, int cols, int scaleCols, float4 v) {
   in.quants[step] = __byte_perm(__byte_perm(x, y, 0x40), __byte_perm(z, w, 0x40), 0x5410);
   if (step % 4 == 0) in.sums[step / 4] = sum;
   if (step == 0) in.scale = magnitude * float(1.0 / 127);
-}
-
-struct Preparation {
-  Input *inputs;
-  Rows x;
-  int cols, scaleCols;
-};
-
-KERNEL(blockThreads) prepare(const Preparation a) {
-  int row = blockIdx.x, col = threadCol();
-  float4 v = col < a.cols ? load<float4>(a.x[row] + col) : splat(0);
-  quantize(a.inputs + int64_t(row) * (a.cols / inputCols), col, a.cols, a.scaleCols, v);
 }
 
 // GLUForm is device.GLUForm.

@@ -3,6 +3,8 @@
 // A product and a sum are fused only where fmaf says so, which makes the bits those of the Go twins.
 
 #include "attention.cuh"
+#include "attention_few.cuh"
+#include "chain.cuh"
 #include "convolution.cuh"
 #include "delta.cuh"
 #include "embed.cuh"

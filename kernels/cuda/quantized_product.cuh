@@ -104,7 +104,10 @@ template <class F> DEVICE void few(const Products &a) {
   float total = 0;
   for (int first = 0; first < pieces; first += roundPieces) {
     int count = min(roundPieces, pieces - first);
+    prefetchCols<F>(tile, (first + roundPieces) * inputCols, roundPieces * inputCols, a.cols);
     if (piece < count) {
+      auto inputOf = [&](int token) { return a.inputs[int64_t(p.in[firstToken + token]) * pieces + first + piece]; };
+      Input in = inputOf(0);  // is on its way while the weights are
       Unpacked<F> w = unpack<F>(pieceOf<F>(tile, first, piece, quad));
       if (piece % termPieces<F> == 0) {
         store(&factors[piece / termPieces<F>][4 * quad], w.factors);
@@ -112,7 +115,7 @@ template <class F> DEVICE void few(const Products &a) {
       }
 #pragma unroll 1
       for (int token = 0; token < tokens; token++) {
-        Input in = a.inputs[int64_t(p.in[firstToken + token]) * pieces + first + piece];
+        if (token > 0) in = inputOf(token);
         Sums sums = {};
         addPiece(sums, w, in);
         store(&scaled[token][piece][4 * quad], sums.scaled);

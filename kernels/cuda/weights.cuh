@@ -5,8 +5,15 @@
 
 #include "input.cuh"
 
+template <class F> DEVICE int tileBytes(int cols) { return cols / F::blockCols * F::blockBytes * tileRows; }
+
 template <class F> DEVICE const uint8_t *tileOf(const uint8_t *weights, int tile, int cols) {
-  return weights + int64_t(tile) * (cols / F::blockCols * F::blockBytes * tileRows);
+  return weights + int64_t(tile) * tileBytes<F>(cols);
+}
+
+// prefetchCols has a block prefetch count columns of a tile that has cols, from the first on.
+template <class F> DEVICE void prefetchCols(const uint8_t *tile, int first, int count, int cols) {
+  prefetchBytes(tile, tileBytes<F>(first), tileBytes<F>(min(first + count, cols)));
 }
 
 // e4m3Magnitude reads the lower seven bits as those of a half, whose exponent has a bias of 8 more. All ones are no number.

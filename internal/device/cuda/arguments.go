@@ -2,15 +2,20 @@
 
 package cuda
 
-import "github.com/sluice/sluice/internal/device"
+import (
+	"unsafe"
+
+	"github.com/sluice/sluice/internal/device"
+)
 
 // This file mirrors the constants and the structs of kernels/cuda, where they are explained. Go and CUDA lay
 // these fields out alike. An address is a uint64, and 0 is null.
 
 const (
-	blockThreads = 128
-	inputCols    = 32
-	inputBytes   = 48
+	blockThreads  = 128
+	maxRowThreads = 512
+	inputCols     = 32
+	inputBytes    = 48
 
 	maxProducts = 32
 	fewTokens   = 4
@@ -21,6 +26,9 @@ const (
 	spanThreads   = 256
 	bundleQueries = 8
 	maxKeyDim     = 576
+
+	maxOperations = 6
+	fewWeights    = 32
 
 	maxExperts = 4096
 
@@ -83,10 +91,12 @@ type copyArgs struct {
 }
 
 type weightedSumArgs struct {
-	dst, src     rowsArg
-	weights      uint64
-	weight, keep float32
-	count, cols  int32
+	dst, src    rowsArg
+	table       uint64
+	few         [fewWeights]float32
+	fewStride   int32
+	keep        float32
+	count, cols int32
 }
 
 type capArgs struct {
@@ -106,10 +116,30 @@ type rotationArgs struct {
 }
 
 type normArgs struct {
-	dst, src rowsArg
-	weights  rowsArg
-	cols     int32
-	epsilon  float32
+	dst, src   rowsArg
+	weights    rowsArg
+	runs, cols int32
+	epsilon    float32
+}
+
+type operationKind int64
+
+const (
+	weightedSumKind operationKind = iota
+	gatingKind
+	rotationKind
+	normKind
+	preparationKind
+)
+
+type operation struct {
+	kind operationKind
+	args [unsafe.Sizeof(weightedSumArgs{})]byte // the largest
+}
+
+type chainArgs struct {
+	count      int64
+	operations [maxOperations]operation
 }
 
 type choice struct {
@@ -131,6 +161,7 @@ type place struct {
 type storingArgs struct {
 	keys, values            rowsArg
 	places                  uint64
+	offset                  int64
 	heads, keyDim, valueDim int32
 }
 
@@ -145,7 +176,9 @@ type relativeBiasArg struct {
 type attentionArgs struct {
 	out, queries, sinks               rowsArg
 	bias                              relativeBiasArg
-	pages, bundles, partials          uint64
+	pages                             uint64
+	offset                            int64
+	bundles, partials, scores         uint64
 	bundleCount, firstTask, spans     int32
 	sharing, keyDim, valueDim, window int32
 	scale                             float32

@@ -18,10 +18,13 @@ const partialBytes = 34 << 20
 // tablePages is the most that one table lists. A batch can see more, since sequences that share a prefix each list its pages.
 const tablePages = stagingBytes / 8
 
-// layerPage returns the address of a layer's heads in a sequence's page with that index.
+// scoreBytes is what attendToFew keeps for a span of a task, beside the partials.
+const scoreBytes = 4 * spanPositions * bundleQueries
+
+// layerPage returns the address of a layer's heads in a sequence's page with that index, less the layer's offset.
 func layerPage(s *device.Segment, heads device.Heads, index int) uint64 {
 	p, offset := s.Locate(heads, index)
-	return p.(*page).memory.Slice(offset, offset+heads.Bytes()).Address()
+	return p.(*page).memory.Slice(offset, offset+heads.Bytes()).Address() - uint64(heads.Offset)
 }
 
 // listPlaces makes d.places, with a place for each row of the batch. Those that are skipped have none.
@@ -42,7 +45,8 @@ func (d *Device) StoreKV(keys, values device.Buffer, segments []device.Segment, 
 	})
 	rows, cols := len(d.places), heads.KVs*max(heads.Dims.Key, heads.Dims.Value)
 	args := storingArgs{
-		keys: keys.(*buffer).first(rows), places: upload(d, d.places), heads: int32(heads.KVs), keyDim: int32(heads.Dims.Key),
+		keys: keys.(*buffer).first(rows), places: upload(d, d.places), offset: int64(heads.Offset / 2),
+		heads: int32(heads.KVs), keyDim: int32(heads.Dims.Key),
 	}
 	if !heads.Dims.IsLatent {
 		args.values, args.valueDim = values.(*buffer).first(rows), int32(heads.Dims.Value)
@@ -72,14 +76,16 @@ func (d *Device) attend(dst, queries device.Buffer, segments []device.Segment, h
 }
 
 func (d *Device) attendBundles(dst, queries device.Buffer, heads device.Heads, rows, spans int) {
-	wave := d.scratch.partials.Len() / (spans * bundleQueries * (heads.Dims.Value + 2) * 4)
+	taskBytes := spans * bundleQueries * (heads.Dims.Value + 2) * 4
+	wave := d.scratch.partials.Len() / taskBytes
 	if wave == 0 {
 		d.context.Fail(fmt.Errorf("attention over %d positions is too long for a GPU's scratch memory", spans*spanPositions))
 		return
 	}
 	args := attentionArgs{
 		out: d.written(dst, rows), queries: queries.(*buffer).first(rows),
-		pages: upload(d, d.pages), bundles: upload(d, d.bundles), sinks: rowsArg{data: rowAddress(heads.Sinks, 0)},
+		pages: upload(d, d.pages), offset: int64(heads.Offset / 2), bundles: upload(d, d.bundles),
+		sinks:    rowsArg{data: rowAddress(heads.Sinks, 0)},
 		partials: d.scratch.partials.Address(), bundleCount: int32(len(d.bundles)), spans: int32(spans),
 		sharing: int32(heads.Queries / heads.KVs), keyDim: int32(heads.Dims.Key), valueDim: int32(heads.Dims.Value),
 		window: int32(heads.Window), scale: heads.Scale, isLatent: flag(heads.Dims.IsLatent),
@@ -93,11 +99,24 @@ func (d *Device) attendBundles(dst, queries device.Buffer, heads device.Heads, r
 			extent: int32(bias.Extent), rank: int32(bias.Factors.Cols() / heads.Queries),
 		}
 	}
-	for first, tasks := 0, len(d.bundles)*heads.KVs; first < tasks; first += wave {
+	for first, all := 0, len(d.bundles)*heads.KVs; first < all; first += wave {
 		args.firstTask = int32(first)
-		launch(d, d.kernels.attendSpan, driver.Dim{X: min(wave, tasks-first), Y: spans}, &args)
-		launch(d, d.kernels.mergeSpans, driver.Dim{X: min(wave, tasks-first), Y: bundleQueries}, &args)
+		tasks := min(wave, all-first)
+		if all*spans <= d.fewSpans && tasks*(taskBytes+spans*scoreBytes) <= d.scratch.partials.Len() {
+			d.attendToFew(args, tasks, tasks*taskBytes)
+		} else {
+			launch(d, d.kernels.attendSpan, driver.Dim{X: tasks, Y: spans}, &args)
+		}
+		launch(d, d.kernels.mergeSpans, driver.Dim{X: tasks, Y: bundleQueries}, &args)
 	}
+}
+
+// attendToFew spreads each span over several blocks. The scores follow the partials, which take so many bytes.
+func (d *Device) attendToFew(args attentionArgs, tasks, takenBytes int) {
+	spans := int(args.spans)
+	args.scores = d.scratch.partials.Slice(takenBytes, takenBytes+tasks*spans*scoreBytes).Address()
+	launch(d, d.kernels.scorePage, driver.Dim{X: tasks, Y: spans, Z: spanPositions / kernels.PagePositions}, &args)
+	launch(d, d.kernels.mixTile, driver.Dim{X: tasks, Y: spans, Z: int(args.valueDim) / kernels.TileRows}, &args)
 }
 
 // bundle lists the bundles of the first segments, which start at a row, and the pages that those see. It returns

@@ -88,7 +88,13 @@ func rowAddress(b device.Buffer, row int) uint64 {
 // written returns the first rows of a buffer, which are about to change.
 func (d *Device) written(b device.Buffer, rows int) rowsArg {
 	changed := b.(*buffer)
+	if changed.whole == d.chain.summed {
+		d.flush()
+	}
 	changed.whole.filled, d.readback.source = rows, nil
+	if d.readback.ahead.source == changed.whole {
+		d.readback.ahead.source = nil
+	}
 	if source := d.prepared.source; source != nil && source.whole == changed.whole {
 		d.prepared.source = nil
 	}

@@ -3,9 +3,11 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/cuda/driver"
@@ -26,6 +28,8 @@ type card struct {
 	mu     sync.Mutex // keeps latest in the stream's order
 	copies *driver.Stream
 	latest chan struct{} // is closed once the last copy has ended
+
+	started, ended *driver.Event // around the copies of StartCopies
 }
 
 // Open starts using the GPU with that index or UUID. "" is the first. At most copiers goroutines copy at once.
@@ -36,7 +40,11 @@ func Open(which string, copiers int) (device.Card, error) {
 	}
 	c := &card{context: context, events: make(chan *driver.Event, copiers), latest: make(chan struct{})}
 	close(c.latest)
+	var errStarted, errEnded error
 	c.copies, err = context.NewStream()
+	c.started, errStarted = context.NewTimedEvent()
+	c.ended, errEnded = context.NewTimedEvent()
+	err = cmp.Or(err, errStarted, errEnded)
 	for err == nil && len(c.events) < cap(c.events) {
 		var event *driver.Event
 		event, err = context.NewEvent()
@@ -90,6 +98,23 @@ func (c *card) copy(queue func(*driver.Stream)) error {
 	c.mu.Unlock()
 	<-earlier
 	return event.Sync()
+}
+
+func (c *card) StartCopies(copies []device.Copy) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.copies.Record(c.started)
+	for _, one := range copies {
+		c.copies.ToDevice(one.To.(*block).at(one.Offset, len(one.From)), one.From)
+	}
+	c.copies.Record(c.ended)
+	c.arriving = c.ended
+	return c.context.Err()
+}
+
+func (c *card) AwaitCopies() time.Duration {
+	c.arriving = nil
+	return c.ended.Since(c.started)
 }
 
 type block struct {

@@ -14,7 +14,7 @@ import (
 
 const (
 	// pinnedBytes is the host memory that newDevice sets aside.
-	pinnedBytes = 2*stagingBytes + readbackBytes
+	pinnedBytes = 2*stagingBytes + readbackBytes + aheadBytes + choicesBytes
 	// alignment starts each piece of a larger allocation on a cache line.
 	alignment = 128
 	// maxCols lets a row through the staging memory in one piece.
@@ -23,16 +23,19 @@ const (
 
 // Device implements device.Device and device.Router.
 type Device struct {
-	context *driver.Context
-	stream  *driver.Stream
-	kernels kernelSet
+	context  *driver.Context
+	stream   *driver.Stream
+	kernels  kernelSet
+	fewSpans int // of attention, which leave multiprocessors idle
 
+	chain    chain
 	scratch  scratch
 	staging  staging
 	readback readback
 	slabs    slabs
 	prepared prepared
 	borrowed []matrix
+	arriving *driver.Event // ends the copies that the next borrowed matrices may need; nil if the stream has waited for it
 
 	// The tables of the current operation, kept for their capacity.
 	products  []product
@@ -49,7 +52,7 @@ type Device struct {
 type scratch struct {
 	staging, inputs        driver.Memory
 	gate, up, hiddenInputs driver.Memory // between the products of a feed-forward network
-	partials               driver.Memory // of attention, and the choices of routing
+	partials               driver.Memory // of attention
 	sparse                 driver.Memory // see rowGroup
 }
 
@@ -77,7 +80,8 @@ func scratchBytes(limits device.Limits) (total int64) {
 
 // newDevice starts a device on a GPU. Closing the device closes the context, which frees all that was made from it.
 func newDevice(context *driver.Context, limits device.Limits) (*Device, error) {
-	d := &Device{context: context}
+	d := &Device{context: context, fewSpans: context.Info().Multiprocessors}
+	d.chain.args = new(chainArgs)
 	if err := d.open(limits); err != nil {
 		return nil, errors.Join(err, context.Close())
 	}
@@ -104,7 +108,7 @@ func (d *Device) open(limits device.Limits) (err error) {
 	if err != nil {
 		return err
 	}
-	d.readback.host = pinned[2*stagingBytes:]
+	d.readback.divide(pinned[2*stagingBytes:])
 	for i := range d.staging.halves {
 		read, err := d.context.NewEvent()
 		if err != nil {
@@ -121,7 +125,10 @@ func (d *Device) Close() error {
 	return d.context.Close()
 }
 
-func (d *Device) Finish() error { return d.stream.Sync() }
+func (d *Device) Finish() error {
+	d.flush()
+	return d.stream.Sync()
+}
 
 func (d *Device) Err() error { return d.context.Err() }
 

@@ -67,6 +67,23 @@ func TestReadBringsManyRowsAtOnce(t *testing.T) {
 	}
 }
 
+func TestRowsThatWereReadAheadAreNeverStale(t *testing.T) {
+	cudatest.EachOrder(t, func(t *testing.T) {
+		d := newGPU(t, testLimits())
+		b, other := must(d.NewBuffer(3, 2)), must(d.NewBuffer(1, 2))
+		d.Write(b, []float32{1, 2, 3, 4, 5, 6})
+		d.ReadAhead(b, 2)
+		d.Write(other, []float32{7, 8})
+		if got := newBench(t, d).read(b, 0, 3); !slices.Equal(got, []float32{1, 2, 3, 4, 5, 6}) || d.readback.from != 2 {
+			t.Errorf("read %v, and fetched the rows from %d on", got, d.readback.from)
+		}
+		d.AddBias(b, other, 1)
+		if got := d.Read(b, 0); !slices.Equal(got, []float32{8, 10}) {
+			t.Errorf("read %v from a row that has been written since", got)
+		}
+	})
+}
+
 func TestPagesComeZeroedFromSharedSlabs(t *testing.T) {
 	cudatest.EachOrder(t, func(t *testing.T) {
 		const size = 70_001

@@ -29,7 +29,8 @@ func (d *Device) multiplyHeads(p device.HeadProduct) {
 	in, out := input{floats: byHead(p.In, p.InRow), cols: all.cols}, byHead(p.Out, p.OutRow)
 	if all.kernels.isQuantized {
 		in.quantized = d.scratch.partials.Address()
-		launch(d, d.kernels.prepare, overRows(parts, in.cols),
+		d.flush() // these rows are not those of the chain
+		addToChain(d, preparationKind, parts, in.cols,
 			&preparationArgs{in.quantized, in.floats, int32(in.cols), int32(all.kernels.scaleCols)})
 	}
 	d.lists = d.lists[:0]

@@ -161,6 +161,16 @@ func TestProductsOfHeadsMatchTheirTwins(t *testing.T) {
 
 func dims(key, value int) kernels.HeadDims { return kernels.HeadDims{Key: key, Value: value} }
 
+// withEachAttention does the work with the kernels for few tasks, and then with that for many.
+func (b *bench) withEachAttention(work func()) {
+	for _, fewSpans := range []int{math.MaxInt, 0} {
+		if d, ok := b.Device.(*Device); ok {
+			d.fewSpans = fewSpans
+		}
+		work()
+	}
+}
+
 // attend stores the segments' keys and values after random ones, and attends to them.
 func (b *bench) attend(heads device.Heads, segments ...device.Segment) (out, queries device.Buffer) {
 	rows := 0
@@ -226,7 +236,7 @@ func TestAttentionMatchesItsTwin(t *testing.T) {
 			twins(t, func(b *bench) {
 				heads := c.heads
 				heads.Scale, heads.Offset = float32(2/math.Sqrt(float64(heads.Dims.Key))), 4096
-				b.attend(heads, slices.Clone(c.segments)...)
+				b.withEachAttention(func() { b.attend(heads, slices.Clone(c.segments)...) })
 				heads.Sinks = b.buffer(1, heads.Queries)
 				b.attend(heads, slices.Clone(c.segments)...)
 			})
@@ -241,7 +251,9 @@ func TestAttentionWithABiasAndRowSinksMatchesItsTwin(t *testing.T) {
 			heads := device.Heads{Queries: 6, KVs: 2, Dims: dims(16, 16), Scale: 0.3, Window: window, HasRowSinks: true}
 			heads.Sinks = b.view(rows, heads.Queries)
 			heads.Bias = device.RelativeBias{Extent: extent, Table: b.input(1, rank*extent), Factors: b.view(rows, heads.Queries*rank)}
-			b.attend(heads, device.Segment{Rows: 3, Position: spanPositions + 9}, device.Segment{Skip: 1, Rows: 7})
+			b.withEachAttention(func() {
+				b.attend(heads, device.Segment{Rows: 3, Position: spanPositions + 9}, device.Segment{Skip: 1, Rows: 7})
+			})
 		})
 	}
 }

@@ -25,14 +25,15 @@ type formatKernels struct {
 type kernelSet struct {
 	formats map[string]*formatKernels // by the weight type's name
 
-	prepare, activate, route                              kernel
-	copyRows, addWeighted, softcap, gate, rotate, rmsNorm kernel
-	storeKV, attendSpan, mergeSpans                       kernel
-	convolve, normalize, deltaFactors, deltaRule          kernel
-	keyDeltaFactors, keyDeltaRule, stepSizes, scan        kernel
-	combine, dotRuns, attendToRuns, clip, center          kernel
-	convolveRing, pool                                    kernel
-	storeEntries, scoreBlocks, chooseBlocks, gatherSeen   kernel
+	runChain *driver.Kernel
+
+	activate, route, copyRows, softcap                  kernel
+	storeKV, attendSpan, mergeSpans, scorePage, mixTile kernel
+	convolve, normalize, deltaFactors, deltaRule        kernel
+	keyDeltaFactors, keyDeltaRule, stepSizes, scan      kernel
+	combine, dotRuns, attendToRuns, clip, center        kernel
+	convolveRing, pool                                  kernel
+	storeEntries, scoreBlocks, chooseBlocks, gatherSeen kernel
 }
 
 // loadKernels finds them all at once, so that a missing one is named at the start, and their code is in VRAM
@@ -49,11 +50,11 @@ func loadKernels(context *driver.Context) (kernelSet, error) {
 	}
 	find := func(name string) kernel { return sized(name, blockThreads) }
 	set := kernelSet{
-		formats: map[string]*formatKernels{},
-		prepare: find("prepare"), activate: find("activate"), route: find("route"),
-		copyRows: find("copyRows"), addWeighted: find("addWeighted"), softcap: find("softcap"), gate: find("gate"),
-		rotate: find("rotate"), rmsNorm: find("rmsNorm"),
+		formats:  map[string]*formatKernels{},
+		runChain: find("runChain").Kernel,
+		activate: find("activate"), route: find("route"), copyRows: find("copyRows"), softcap: find("softcap"),
 		storeKV: find("storeKV"), attendSpan: sized("attendSpan", spanThreads), mergeSpans: find("mergeSpans"),
+		scorePage: sized("scorePage", spanThreads), mixTile: sized("mixTile", spanThreads),
 		convolve: find("convolve"), normalize: find("normalize"), deltaFactors: find("deltaFactors"),
 		deltaRule:       sized("deltaRule", kernels.DeltaCols),
 		keyDeltaFactors: find("keyDeltaFactors"), keyDeltaRule: sized("keyDeltaRule", kernels.DeltaCols),
@@ -76,6 +77,7 @@ func loadKernels(context *driver.Context) (kernelSet, error) {
 
 // launch does nothing after a failure, when the tables that args point to may be missing.
 func launch[Args any](d *Device, k kernel, grid driver.Dim, args *Args) {
+	d.flush()
 	d.stream.Launch(k.Kernel, driver.Shape{Grid: grid, Block: driver.Dim{X: k.threads}}, driver.BytesOf(args))
 }
 

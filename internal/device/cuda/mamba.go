@@ -23,8 +23,8 @@ func (d *Device) Mamba(dst device.Buffer, in device.MambaInputs, segments []devi
 	k := &d.kernels
 	launch(d, k.stepSizes, driver.Dim{X: rows}, &args)
 	launch(d, k.scan, driver.Dim{X: len(d.sequences), Y: layer.Inner() / kernels.DeltaCols}, &args)
-	launch(d, k.rmsNorm, driver.Dim{X: rows, Y: layer.Groups}, &normArgs{
+	addToChain(d, normKind, rows, layer.Inner(), &normArgs{
 		dst: args.out, src: args.out, weights: layer.Norm.(*buffer).first(layer.Groups),
-		cols: int32(layer.Norm.Cols()), epsilon: layer.NormEpsilon,
+		runs: int32(layer.Groups), cols: int32(layer.Norm.Cols()), epsilon: layer.NormEpsilon,
 	})
 }

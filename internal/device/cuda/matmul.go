@@ -40,7 +40,7 @@ func (d *Device) inputOf(b *buffer, rows int) input {
 func (d *Device) prepare(in input, scaleCols int) {
 	if d.prepared.source != in.source || d.prepared.rows < in.rows || d.prepared.scaleCols != scaleCols {
 		d.prepared = prepared{in.source, in.rows, scaleCols}
-		launch(d, d.kernels.prepare, overRows(in.rows, in.cols),
+		addToChain(d, preparationKind, in.rows, in.cols,
 			&preparationArgs{in.quantized, in.floats, int32(in.cols), int32(scaleCols)})
 	}
 }

@@ -97,7 +97,7 @@ func (d *Device) NewPage(bytes int) (device.Page, error) {
 func (p *page) Read(dst []byte, offset int) {
 	defer runtime.KeepAlive(dst)
 	p.device.stream.ToHost(dst, p.memory.Slice(offset, offset+len(dst)))
-	_ = p.device.Finish() // Err has its failure
+	_ = p.device.stream.Sync() // Err has its failure
 }
 
 func (p *page) Write(offset int, src []byte) {

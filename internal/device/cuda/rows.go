@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/device/cuda/driver"
 )
 
 func (d *Device) Gather(dst, src device.Buffer, rows []int32) {
@@ -29,34 +28,45 @@ func (d *Device) Embed(dst device.Buffer, table device.Matrix, tokens []int32, s
 }
 
 func (d *Device) RMSNorm(dst, src, weights device.Buffer, rows int, epsilon float32) {
-	launch(d, d.kernels.rmsNorm, driver.Dim{X: rows, Y: src.Cols() / weights.Cols()}, &normArgs{
+	addToChain(d, normKind, rows, src.Cols(), &normArgs{
 		dst: d.written(dst, rows), src: src.(*buffer).first(rows), weights: rowsArg{data: rowAddress(weights, 0)},
-		cols: int32(weights.Cols()), epsilon: epsilon,
+		runs: int32(src.Cols() / weights.Cols()), cols: int32(weights.Cols()), epsilon: epsilon,
 	})
 }
 
 func (d *Device) AddBias(x, bias device.Buffer, rows int) {
-	launch(d, d.kernels.addWeighted, overRows(rows, bias.Cols()), &weightedSumArgs{
-		dst: d.written(x, rows), src: rowsArg{data: rowAddress(bias, 0)}, weight: 1, keep: 1, count: 1, cols: int32(bias.Cols()),
+	addToChain(d, weightedSumKind, rows, bias.Cols(), &weightedSumArgs{
+		dst: d.written(x, rows), src: rowsArg{data: rowAddress(bias, 0)}, few: [fewWeights]float32{1},
+		keep: 1, count: 1, cols: int32(bias.Cols()),
 	})
 }
 
 func (d *Device) AddWeighted(dst, src device.Buffer, count int, weights []float32, keep float32) {
 	rows := len(weights) / count
+	if count > 1 {
+		d.flush()
+	}
 	args := weightedSumArgs{
 		dst: d.written(dst, rows), src: src.(*buffer).first(len(weights)),
 		keep: keep, count: int32(count), cols: int32(src.Cols()),
 	}
-	if rows > 0 && slices.Equal(weights[1:], weights[:len(weights)-1]) {
-		args.weight = weights[0] // all are the same, as for a residual
-	} else {
-		args.weights = upload(d, weights)
+	switch {
+	case len(weights) <= fewWeights:
+		copy(args.few[:], weights)
+		args.fewStride = 1
+	case slices.Equal(weights[1:], weights[:len(weights)-1]):
+		args.few[0] = weights[0] // all are the same, as for a residual
+	default:
+		args.table = upload(d, weights)
 	}
-	launch(d, d.kernels.addWeighted, overRows(rows, src.Cols()), &args)
+	addToChain(d, weightedSumKind, rows, src.Cols(), &args)
+	if count > 1 {
+		d.chain.summed = src.(*buffer).whole
+	}
 }
 
 func (d *Device) Rotate(x, angles device.Buffer, rows int) {
-	launch(d, d.kernels.rotate, overRows(rows, x.Cols()), &rotationArgs{
+	addToChain(d, rotationKind, rows, x.Cols(), &rotationArgs{
 		x: d.written(x, rows), angles: angles.(*buffer).first(rows), cols: int32(x.Cols()), headCols: int32(angles.Cols()),
 	})
 }
@@ -68,7 +78,7 @@ func (d *Device) Softcap(x device.Buffer, rows int, limit float32) {
 func (d *Device) Gate(x, gates device.Buffer, rows int) { d.gate(x, gates, rows, false) }
 
 func (d *Device) gate(x, gates device.Buffer, rows int, isSilu bool) {
-	launch(d, d.kernels.gate, overRows(rows, x.Cols()), &gatingArgs{
+	addToChain(d, gatingKind, rows, x.Cols(), &gatingArgs{
 		x: d.written(x, rows), gates: gates.(*buffer).first(rows), cols: int32(x.Cols()), isSilu: flag(isSilu),
 	})
 }

@@ -39,7 +39,7 @@ func (d *Device) gatherSeen(g *rowGroup, heads device.Heads) {
 
 // attendGathered makes each row a sequence of its own, at the end of its gathered pages.
 func (d *Device) attendGathered(dst, queries device.Buffer, g *rowGroup, heads device.Heads) {
-	heads.Window = 0
+	heads.Window, heads.Offset = 0, 0
 	d.pages, d.bundles = d.pages[:0], d.bundles[:0]
 	for _, r := range g.rows {
 		d.addBundles(heads, len(d.pages), int(r.row), int(r.count)-1, 1)

@@ -40,17 +40,18 @@ type table struct {
 	address uint64
 }
 
-// hold copies at most stagingBytes to the staging memory, and returns them with their place in its mirror.
-func (d *Device) hold(content []byte) ([]byte, driver.Memory) {
+// reserve returns at most stagingBytes of the staging memory, and their place in its mirror. The work that reads
+// the first must be queued before the next call.
+func (d *Device) reserve(bytes int) ([]byte, driver.Memory) {
 	s := &d.staging
-	if s.used+len(content) > stagingBytes {
+	if s.used+bytes > stagingBytes {
+		d.flush()
 		d.stream.Record(s.halves[s.current].read)
 		s.current, s.used, s.recent = 1-s.current, 0, s.recent[:0]
 		_ = s.halves[s.current].read.Sync() // Err has its failure
 	}
-	half, from, to := &s.halves[s.current], s.used, s.used+len(content)
+	half, from, to := &s.halves[s.current], s.used, s.used+bytes
 	s.used = round.Up(to, alignment)
-	copy(half.host[from:], content)
 	return half.host[from:to], half.mirror.Slice(from, to)
 }
 
@@ -73,7 +74,8 @@ func upload[T any](d *Device, entries []T) uint64 {
 		t = s.recent[i]
 		s.recent = slices.Delete(s.recent, i, i+1)
 	} else {
-		held, mirror := d.hold(content)
+		held, mirror := d.reserve(len(content))
+		copy(held, content)
 		d.stream.ToDevice(mirror, held)
 		t = table{held, mirror.Address()}
 	}
@@ -136,20 +138,35 @@ func (d *Device) Write(dst device.Buffer, values []float32) {
 }
 
 func (d *Device) write(to driver.Memory, values []float32) {
+	d.flush()
 	for piece := range slices.Chunk(viewAs[byte](values), stagingBytes) {
-		held, _ := d.hold(piece)
+		held, _ := d.reserve(len(piece))
+		copy(held, piece)
 		d.stream.ToDevice(to, held)
 		to = to.Slice(len(held), to.Len())
 	}
 }
 
+// WriteRows has the kernel read the staging memory, which is sooner done than a copy before it.
 func (d *Device) WriteRows(dst device.Buffer, rows []int32, values []float32) {
 	b := dst.(*buffer)
+	requireRows(rows, b.rows())
 	values = b.padded(values)
-	for piece := range slices.Chunk(rows, maxCols/b.stride) {
+	for piece := range slices.Chunk(rows, max(1, maxCols/(b.stride+1))) {
+		content, list := viewAs[byte](values[:len(piece)*b.stride]), viewAs[byte](piece)
+		if isRun(piece) {
+			list = nil
+		}
+		held, _ := d.reserve(len(content) + len(list))
+		copy(held, content)
+		to := rowList{first: int64(piece[0])}
+		if list != nil {
+			copy(held[len(content):], list)
+			to.list = driver.AddressOf(held[len(content):])
+		}
 		launch(d, d.kernels.copyRows, overRows(len(piece), b.cols), &copyArgs{
-			dst: d.written(b, b.rows()), to: d.list(piece, b.rows()),
-			src: rowsArg{upload(d, values[:len(piece)*b.stride]), int64(b.stride)}, rows: int32(len(piece)), cols: int32(b.cols),
+			dst: d.written(b, b.rows()), to: to,
+			src: rowsArg{driver.AddressOf(held), int64(b.stride)}, rows: int32(len(piece)), cols: int32(b.cols),
 		})
 		values = values[len(piece)*b.stride:]
 	}

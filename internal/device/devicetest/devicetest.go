@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/cpu"
@@ -29,7 +30,13 @@ type Card struct {
 	pinned   map[*byte]bool
 	lent     []span // to the device, since it last finished
 	copyErr  error
+	started  []startedCopy // until AwaitCopies
 	isClosed bool
+}
+
+type startedCopy struct {
+	device.Copy
+	source []byte // as it was at the start
 }
 
 type span struct {
@@ -115,6 +122,31 @@ func (c *Card) MatrixAt(format *kernels.Format, rows, cols int, in device.Block,
 	data := c.Read(in, offset, format.PackedBytes(rows, cols))
 	return c.device.Borrow(kernels.Matrix{Format: format, Rows: rows, Cols: cols, Data: data})
 }
+
+func (c *Card) StartCopies(copies []device.Copy) error {
+	if len(c.started) > 0 {
+		c.t.Error("copies start before the last were awaited")
+	}
+	for _, one := range copies {
+		c.started = append(c.started, startedCopy{one, slices.Clone(one.From)})
+		if err := one.To.Write(one.Offset, one.From); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Card) AwaitCopies() time.Duration {
+	for _, one := range c.started {
+		if !bytes.Equal(one.From, one.source) {
+			c.t.Error("the source of a copy changes before it is awaited")
+		}
+	}
+	c.started = nil
+	return time.Microsecond
+}
+
+func (c *Card) ReadAhead(device.Buffer, int) {}
 
 // WriteRows writes through the CPU's Read, which returns the buffer's own memory.
 func (c *Card) WriteRows(dst device.Buffer, rows []int32, values []float32) {

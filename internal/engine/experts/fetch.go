@@ -89,6 +89,7 @@ func (c *Cache) Fetch(r Routing) *Fetch {
 	} else {
 		c.observe(r)
 	}
+	f.startLoads(r)
 	return f
 }
 
@@ -118,6 +119,8 @@ func (c *Cache) Split(r Routing) (inVRAM, inRAM *Fetch) {
 		}
 	}
 	c.observe(r)
+	inRAM.startLoads(r)
+	inVRAM.startLoads(r)
 	return inVRAM, inRAM
 }
 
@@ -177,7 +180,20 @@ func (f *Fetch) pin(key int, job *Job) {
 	if !e.loading && !slices.Contains(t.loads.demanded, key) {
 		e.requester, t.loads.demanded = job, append(t.loads.demanded, key)
 	}
-	t.work.Broadcast()
+}
+
+// startLoads follows the pins of a layer, once they are counted.
+func (f *Fetch) startLoads(r Routing) {
+	if c := f.tier.cache; f.tier == c.vram && r.Rows[0].Decode {
+		c.inVRAM.startCopies()
+	}
+	f.wakeLoaders()
+}
+
+func (f *Fetch) wakeLoaders() {
+	if len(f.awaited) > 0 {
+		f.tier.work.Broadcast()
+	}
 }
 
 func (f *Fetch) deliver(key int) {
@@ -238,6 +254,9 @@ func (f *Fetch) next(mayWait bool) ([]Handle, error) {
 	t.cache.mu.Lock()
 	defer t.cache.mu.Unlock()
 	f.releaseGiven()
+	if f.blocked() && (mayWait || len(t.loads.demanded) > 0) {
+		t.cache.inVRAM.endCopies() // Loads may need the slots in RAM that they hold.
+	}
 	// Wait for the device first: loads may need the slots that it still reads, and its work must not count as a stall.
 	if f.blocked() && (mayWait || len(t.loads.demanded) > 0) {
 		err := t.storage.reclaim()
@@ -300,6 +319,9 @@ func (f *Fetch) Close() (waited time.Duration) {
 	if len(f.unobserved.Rows) > 0 {
 		c.observe(f.unobserved)
 		f.unobserved = Routing{}
+	}
+	if f.tier == c.vram {
+		c.inVRAM.endCopies()
 	}
 	waited = f.waited
 	c.totals.WaitMS += metrics.Milliseconds(waited)

@@ -29,8 +29,9 @@ type vramStorage struct {
 	tier     *tier
 	gpu      device.Card
 	sources  []Fetch // by loader: its pin in the tier in RAM
-	busy     []int   // released by the engine loop, and pinned until the device has finished with them
-	allocErr error   // of the latest allocation
+	direct   directCopies
+	busy     []int // released by the engine loop, and pinned until the device has finished with them
+	allocErr error // of the latest allocation
 
 	link    stopwatch     // runs while a copy is under way
 	charged time.Duration // of its time
@@ -42,6 +43,7 @@ func (m *vramStorage) open() error {
 	for i := range m.sources {
 		m.sources[i].init(t.cache.ram)
 	}
+	m.direct.source.init(t.cache.ram)
 	for _, p := range t.pools {
 		p.mostSlots = t.pools.slotsOf(p, t.maxBytes)
 		p.blockSlots = round.Pieces(p.mostSlots, blocksPerPool)
@@ -74,6 +76,7 @@ func (m *vramStorage) load(loader, key, _ int) error {
 	source.open()
 	defer source.close()
 	source.pin(key, t.entries[key].requester)
+	source.wakeLoaders()
 	source.await()
 	if source.err != nil {
 		return source.err

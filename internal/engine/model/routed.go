@@ -146,6 +146,7 @@ func (r *routed) computeExperts(p *Pass, out, in device.Buffer, meanwhile func(n
 	normed := p.normalized(m.normed, in, r.routerNorm)
 	p.multiply(normed, product{r.logits, r.router}, product{r.sharedLogits, r.sharedGate}, product{r.latents, r.toLatent})
 	p.norm(normed, in, r.expertNorm)
+	m.backend.Expect(cmp.Or(r.latents, normed), p.rows)
 	isSkipping := r.expertTable() == nil && cache.Mask(r.layer, m.absent)
 	r.route(p, &m.chosen, p.visit, isSkipping)
 	work := moe.Layer{Routing: m.chosen, In: cmp.Or(r.latents, normed), Out: r.outputs, Activation: device.Activation{

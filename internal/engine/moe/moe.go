@@ -57,6 +57,18 @@ func OnGPU(name string, d device.Device, gpu device.Card, host *Host, cache *exp
 	return b
 }
 
+// usesHost tells whether the CPU may compute experts beside a GPU. A prompt's many rows would cost it far more than a copy.
+func (b *Backend) usesHost(rows []experts.Row) bool {
+	return b.name == CPU || b.name == Hybrid && rows[0].Decode
+}
+
+// Expect announces a layer's input before it is routed, so that both can reach the host in one wait.
+func (b *Backend) Expect(in device.Buffer, rows []experts.Row) {
+	if b.usesHost(rows) {
+		b.gpu.ReadAhead(in, len(rows))
+	}
+}
+
 // Compute takes the layer's rows through their experts, each as soon as the cache has it, and returns how long it
 // stood idle for them. meanwhile runs once the experts are asked for, and must leave the layer's work alone.
 func (b *Backend) Compute(l Layer, meanwhile func()) (waited time.Duration, err error) {
@@ -65,7 +77,7 @@ func (b *Backend) Compute(l Layer, meanwhile func()) (waited time.Duration, err 
 	switch {
 	case b.name == CPU:
 		forHost = b.Cache.Fetch(l.Routing)
-	case b.name == Hybrid && l.Routing.Rows[0].Decode: // A prompt's many rows would cost the CPU far more than a copy.
+	case b.usesHost(l.Routing.Rows):
 		forDevice, forHost = b.Cache.Split(l.Routing)
 	default:
 		forDevice = b.Cache.Fetch(l.Routing)

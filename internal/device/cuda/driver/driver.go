@@ -23,6 +23,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"time"
 	"unsafe"
 
 	"gorgonia.org/cu"
@@ -89,6 +90,12 @@ func launchKernel(kernel cu.Function, shape Shape, stream cu.Stream, args []byte
 		C.uint(grid.X), C.uint(max(grid.Y, 1)), C.uint(max(grid.Z, 1)),
 		C.uint(block.X), C.uint(max(block.Y, 1)), C.uint(max(block.Z, 1)),
 		*(*C.CUstream)(unsafe.Pointer(&stream)), pointerTo(args)))
+}
+
+func timeBetween(start, end cu.Event) (time.Duration, error) {
+	var ms C.float
+	err := errorOf(C.cuEventElapsedTime(&ms, *(*C.CUevent)(unsafe.Pointer(&start)), *(*C.CUevent)(unsafe.Pointer(&end))))
+	return time.Duration(float64(ms) * float64(time.Millisecond)), err
 }
 
 func pointerTo(memory []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(memory)) }

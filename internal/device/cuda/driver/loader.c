@@ -43,6 +43,7 @@
   F(cuEventDestroy, (CUevent e), (e)) \
   F(cuEventRecord, (CUevent e, CUstream s), (e, s)) \
   F(cuEventSynchronize, (CUevent e), (e)) \
+  F(cuEventElapsedTime, (float *ms, CUevent start, CUevent end), (ms, start, end)) \
   F(cuModuleLoadDataEx, (CUmodule *m, const void *ptx, unsigned n, CUjit_option *options, void **values), \
     (m, ptx, n, options, values)) \
   F(cuModuleUnload, (CUmodule m), (m)) \

@@ -92,6 +92,9 @@ func (c *Context) AllocPinned(bytes int) (memory []byte, err error) {
 	return memory, err
 }
 
+// AddressOf returns where kernels find memory from AllocPinned. With CUDA's unified addressing that is the host's address.
+func AddressOf(pinned []byte) uint64 { return uint64(uintptr(pointerTo(pinned))) }
+
 // Pin makes existing memory act like that of AllocPinned. All its pages become resident, and must stay mapped until
 // Unpin or Close. Two pinned ranges may not overlap, and one copy may not span two.
 func (c *Context) Pin(memory []byte) error {

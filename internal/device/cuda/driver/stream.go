@@ -4,6 +4,7 @@ package driver
 
 import (
 	"fmt"
+	"time"
 
 	"gorgonia.org/cu"
 )
@@ -86,9 +87,14 @@ type Event struct {
 	handle  cu.Event
 }
 
-func (c *Context) NewEvent() (e *Event, err error) {
+func (c *Context) NewEvent() (*Event, error) { return c.newEvent(cu.DisableTiming) }
+
+// NewTimedEvent returns one that suits Since, and costs more.
+func (c *Context) NewTimedEvent() (*Event, error) { return c.newEvent(cu.DefaultEvent) }
+
+func (c *Context) newEvent(flags cu.EventFlags) (e *Event, err error) {
 	err = c.do(func() error {
-		handle, err := cu.MakeEvent(cu.DisableTiming | cu.BlockingSyncEvent)
+		handle, err := cu.MakeEvent(flags)
 		if err == nil {
 			e = &Event{c, handle}
 			c.own(e, func() error { return named("cuEventDestroy", cu.DestroyEvent(&handle)) })
@@ -98,7 +104,18 @@ func (c *Context) NewEvent() (e *Event, err error) {
 	return e, err
 }
 
-// Sync waits for the event's work. It sleeps, and so leaves its core to the threads that compute experts.
+// Sync waits for the event's work. It spins: a thread that slept took up to 0.4 ms to wake, which is six experts' copies.
 func (e *Event) Sync() error {
 	return e.context.await(func() error { return named("cuEventSynchronize", e.handle.Synchronize()) })
+}
+
+// Since waits as Sync does, and returns the GPU's time from an earlier event to this one. After a failure that is 0.
+func (e *Event) Since(start *Event) (elapsed time.Duration) {
+	if e.Sync() == nil {
+		e.context.queue(func() (err error) {
+			elapsed, err = timeBetween(start.handle, e.handle)
+			return named("cuEventElapsedTime", err)
+		})
+	}
+	return elapsed
 }

@@ -6,7 +6,7 @@ UNUSED(cuCtxGetSharedMemConfig) UNUSED(cuCtxGetStreamPriorityRange) UNUSED(cuCtx
 UNUSED(cuCtxResetPersistingL2Cache) UNUSED(cuCtxSetCacheConfig) UNUSED(cuCtxSetLimit) UNUSED(cuCtxSetSharedMemConfig)
 UNUSED(cuDeviceCanAccessPeer) UNUSED(cuDeviceGetP2PAttribute) UNUSED(cuDevicePrimaryCtxGetState)
 UNUSED(cuDevicePrimaryCtxRelease) UNUSED(cuDevicePrimaryCtxReset) UNUSED(cuDevicePrimaryCtxRetain)
-UNUSED(cuDevicePrimaryCtxSetFlags) UNUSED(cuEventElapsedTime) UNUSED(cuEventQuery) UNUSED(cuFuncGetAttribute)
+UNUSED(cuDevicePrimaryCtxSetFlags) UNUSED(cuEventQuery) UNUSED(cuFuncGetAttribute)
 UNUSED(cuFuncSetCacheConfig) UNUSED(cuFuncSetSharedMemConfig) UNUSED(cuGraphAddChildGraphNode)
 UNUSED(cuGraphAddDependencies) UNUSED(cuGraphAddEmptyNode) UNUSED(cuGraphAddHostNode) UNUSED(cuGraphAddKernelNode)
 UNUSED(cuGraphAddMemcpyNode) UNUSED(cuGraphAddMemsetNode) UNUSED(cuGraphClone) UNUSED(cuGraphCreate)

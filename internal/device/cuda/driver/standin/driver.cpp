@@ -310,6 +310,16 @@ CUresult cuEventSynchronize(CUevent handle) {
   });
 }
 
+// The stand-in has no clock, so a piece of work counts as a microsecond.
+CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) {
+  return in_context([&](Context &c) {
+    Point *from = c.events.get(start), *to = c.events.get(end);
+    if (!from || !to || !from->stream || !to->stream) return CUDA_ERROR_INVALID_HANDLE;
+    *ms = (to->done - from->done) / 1000.0f;
+    return unless(!passed(*from) || !passed(*to), CUDA_ERROR_NOT_READY);
+  });
+}
+
 // Modules and launches.
 
 CUresult cuModuleLoadDataEx(CUmodule *handle, const void *text, unsigned n, CUjit_option *options, void **values) {
