@@ -120,6 +120,9 @@ func (d *Device) run(j job, tasks int) {
 	d.join()
 }
 
+// SpinLonger suits a device beside a GPU, which leaves it idle for a part of each layer, and for longer between two tokens.
+func (d *Device) SpinLonger() { d.spinTime.Store(besideGPUSpins * d.spinTime.Load()) }
+
 // Watch has report called with each job that the threads share, and the time from its start to the end of its last task.
 // No operation may run meanwhile.
 func (d *Device) Watch(report func(tasks int, elapsed time.Duration)) {

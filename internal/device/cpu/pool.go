@@ -11,6 +11,9 @@ import (
 // since Go wakes one after the other. With few cores that is shorter than a read from disk, which needs one of them.
 const spinTimePerThread = 25 * time.Microsecond
 
+// besideGPUSpins multiplies that time beside a GPU. Without it, 16 threads parked after each token, and its first layers took up to 1 ms more.
+const besideGPUSpins = 5
+
 // longestRun is the most tasks that a thread takes at once.
 const longestRun = 16
 
@@ -23,9 +26,9 @@ type job interface{ run(t *thread, from, to int) }
 // Tasks are counted on from one job to the next. So a new job resets nothing in the shares, and a helper that comes late
 // finds nothing to take. Starting a job writes one cache line, and no counter is written by all threads.
 type pool struct {
-	threads  []*thread // the first is the caller's
-	shares   []share   // by thread
-	spinTime time.Duration
+	threads  []*thread    // the first is the caller's
+	shares   []share      // by thread
+	spinTime atomic.Int64 // a time.Duration
 	helpers  sync.WaitGroup
 	watch    func(tasks int, elapsed time.Duration) // may be nil
 
@@ -108,7 +111,7 @@ func (w *waiters) wake() {
 
 func (p *pool) open(threads []*thread) {
 	p.threads, p.shares, p.due = threads, make([]share, len(threads)), make([]int64, len(threads))
-	p.spinTime = spinTimePerThread * time.Duration(min(len(threads), runtime.NumCPU()))
+	p.spinTime.Store(int64(spinTimePerThread) * int64(min(len(threads), runtime.NumCPU())))
 	p.forJob.changed.L, p.forTasks.changed.L = &p.forJob.mu, &p.forTasks.mu
 	for i := 1; i < len(threads); i++ {
 		p.helpers.Go(func() { p.help(i) })
@@ -122,7 +125,7 @@ func (p *pool) help(index int) {
 		for away := 0; away < len(p.threads) && first < end; away = max(1, 2*away) {
 			p.work(p.threads[index], (index+away)%len(p.threads), first, end)
 		}
-		p.forJob.waitWhile(&p.end, end, p.spinTime)
+		p.forJob.waitWhile(&p.end, end, time.Duration(p.spinTime.Load()))
 	}
 }
 
@@ -180,7 +183,7 @@ func (p *pool) join() {
 	}
 	for i, due := range p.due {
 		for done := p.shares[i].done.Load(); done < due; done = p.shares[i].done.Load() {
-			p.forTasks.waitWhile(&p.shares[i].done, done, p.spinTime)
+			p.forTasks.waitWhile(&p.shares[i].done, done, time.Duration(p.spinTime.Load()))
 		}
 	}
 	p.isBusy = false

@@ -32,7 +32,7 @@ func TestEachTaskRunsOnce(t *testing.T) {
 				j := &countingJob{make([]int, rng.IntN(1<<rng.IntN(11)))}
 				p.start(j, len(j.runs))
 				if i%50 == 0 {
-					time.Sleep(2 * p.spinTime) // The helpers end the job alone, and park.
+					time.Sleep(2 * time.Duration(p.spinTime.Load())) // The helpers end the job alone, and park.
 				}
 				p.join()
 				if task := slices.IndexFunc(j.runs, func(runs int) bool { return runs != 1 }); task >= 0 {

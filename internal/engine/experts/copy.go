@@ -9,8 +9,8 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// directCopies are those that the engine loop starts itself, for a decode step. To wake a loader, and to be woken by it,
-// takes longer than a copy. Their experts count as present at once, since the device waits for them.
+// directCopies are those that the engine loop starts itself. To wake a loader, or to be woken by one, can take as long as
+// twenty copies. Their experts count as present at once, since the device waits for them.
 type directCopies struct {
 	source     Fetch // keeps the experts pinned in RAM
 	keys       []int
@@ -18,11 +18,22 @@ type directCopies struct {
 	requesters []*Job
 }
 
-// startCopies takes the demanded experts that are in RAM, as far as there are slots. It gives up the lock meanwhile.
+// isForLoaders tells whether loaders may take a demanded expert, and need not leave it to startCopies.
+func (t *tier) isForLoaders(key int) bool {
+	return t != t.cache.vram || !t.cache.ram.present[key] || t.fetch.isAsleep
+}
+
+// startCopies takes demanded experts that are in RAM, unless copies are under way. It takes half as many as may be
+// outstanding, so that the device can compute the other half meanwhile. It gives up the lock while it starts them.
 func (m *vramStorage) startCopies() {
 	t, c, d, l := m.tier, m.tier.cache, &m.direct, &m.tier.loads
+	if len(d.copies) > 0 {
+		return
+	}
 	l.demanded = slices.DeleteFunc(l.demanded, func(key int) bool {
-		if !c.ram.present[key] || l.outstanding >= t.maxOutstanding(t.pool(key)) || !t.start(key, onDemand) {
+		most := t.maxOutstanding(t.pool(key))
+		hasRoom := l.outstanding < most && len(d.copies) < max(c.shape.TopK, most/2)
+		if !hasRoom || !c.ram.present[key] || !t.start(key, onDemand) {
 			return false
 		}
 		e, to := &t.entries[key], t.place(key)
@@ -45,6 +56,9 @@ func (m *vramStorage) startCopies() {
 	}
 	for _, key := range d.keys {
 		t.pieceEnded(key, err)
+	}
+	if len(l.demanded) == 0 && l.pending() {
+		t.work.Signal() // Prefetches have waited for this.
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/engine/experts/policy"
 	"github.com/sluice/sluice/internal/engine/experts/store"
 	"github.com/sluice/sluice/metrics"
 )
@@ -54,9 +55,10 @@ func (h Handle) InVRAM(i int) (block device.Block, offset int) {
 
 // Fetch hands out experts of one layer from one tier, each once, in the order in which they are ready.
 type Fetch struct {
-	tier    *tier
-	changed sync.Cond
-	jobs    []*Job // that wait for it
+	tier     *tier
+	changed  sync.Cond
+	isAsleep bool   // in await
+	jobs     []*Job // that wait for it
 
 	awaited []int // pinned, and not present yet
 	ready   []Handle
@@ -89,7 +91,7 @@ func (c *Cache) Fetch(r Routing) *Fetch {
 	} else {
 		c.observe(r)
 	}
-	f.startLoads(r)
+	f.startLoads()
 	return f
 }
 
@@ -119,8 +121,8 @@ func (c *Cache) Split(r Routing) (inVRAM, inRAM *Fetch) {
 		}
 	}
 	c.observe(r)
-	inRAM.startLoads(r)
-	inVRAM.startLoads(r)
+	inRAM.startLoads()
+	inVRAM.startLoads()
 	return inVRAM, inRAM
 }
 
@@ -149,6 +151,11 @@ func (t *tier) openFetch(r Routing) *Fetch {
 	f := &t.fetch
 	f.err = t.storage.reclaim()
 	f.open()
+	if c := t.cache; t == c.vram && !r.Rows[0].Decode && len(r.Experts) >= 2*c.shape.Experts {
+		t.toCome = policy.KeyRange{First: c.firstKey(r.Layer) + c.shape.Experts, End: c.own.End}
+	} else {
+		t.toCome = policy.KeyRange{}
+	}
 	for i, row := range r.Rows {
 		if i == 0 || row.Job != r.Rows[i-1].Job { // A job's rows are neighbours.
 			f.jobs = append(f.jobs, row.Job)
@@ -182,17 +189,14 @@ func (f *Fetch) pin(key int, job *Job) {
 	}
 }
 
-// startLoads follows the pins of a layer, once they are counted.
-func (f *Fetch) startLoads(r Routing) {
-	if c := f.tier.cache; f.tier == c.vram && r.Rows[0].Decode {
-		c.inVRAM.startCopies()
+// startLoads follows the pins, once they are counted.
+func (f *Fetch) startLoads() {
+	t := f.tier
+	if t == t.cache.vram {
+		t.cache.inVRAM.startCopies()
 	}
-	f.wakeLoaders()
-}
-
-func (f *Fetch) wakeLoaders() {
-	if len(f.awaited) > 0 {
-		f.tier.work.Broadcast()
+	if slices.ContainsFunc(f.awaited, t.isForLoaders) {
+		t.work.Broadcast()
 	}
 }
 
@@ -228,9 +232,9 @@ func (t *tier) unpin(key int) {
 		l.demanded = remove(l.demanded, key)
 		t.abandon(key)
 	}
-	if len(l.demanded) > 0 {
+	if slices.ContainsFunc(l.demanded, t.isForLoaders) {
 		t.work.Broadcast() // They may have lacked slots.
-	} else if l.pending() {
+	} else if len(l.demanded) == 0 && l.pending() {
 		t.work.Signal()
 	}
 }
@@ -256,11 +260,11 @@ func (f *Fetch) next(mayWait bool) ([]Handle, error) {
 	f.releaseGiven()
 	if f.blocked() && (mayWait || len(t.loads.demanded) > 0) {
 		t.cache.inVRAM.endCopies() // Loads may need the slots in RAM that they hold.
-	}
-	// Wait for the device first: loads may need the slots that it still reads, and its work must not count as a stall.
-	if f.blocked() && (mayWait || len(t.loads.demanded) > 0) {
+		f.startLoads()
+		// Wait for the device first: loads may need the slots that it still reads, and its work must not count as a stall.
 		err := t.storage.reclaim()
 		f.err = cmp.Or(f.err, err)
+		f.startLoads()
 	}
 	if mayWait {
 		f.await()
@@ -288,9 +292,14 @@ func (f *Fetch) await() {
 	stalls, diskStalls := &f.tier.stalls, &f.tier.cache.ram.stalls
 	stalls.start()
 	start, diskBefore := time.Now(), diskStalls.read()
+	f.isAsleep = true
+	if f.tier == f.tier.cache.vram {
+		f.tier.work.Broadcast() // See isForLoaders.
+	}
 	for f.blocked() {
 		f.changed.Wait()
 	}
+	f.isAsleep = false
 	f.waitedForDisk += diskStalls.read() - diskBefore
 	f.waited += time.Since(start)
 	stalls.stop()

@@ -90,9 +90,9 @@ func (t *tier) nextLoad() int {
 			return key
 		}
 	}
-	if len(l.demanded) > 0 {
-		if key := l.demanded[0]; l.outstanding < t.maxOutstanding(t.pool(key)) && t.start(key, onDemand) {
-			l.demanded = slices.Delete(l.demanded, 0, 1)
+	if i := slices.IndexFunc(l.demanded, t.isForLoaders); i >= 0 {
+		if key := l.demanded[i]; l.outstanding < t.maxOutstanding(t.pool(key)) && t.start(key, onDemand) {
+			l.demanded = slices.Delete(l.demanded, i, i+1)
 			l.outstanding++
 			return key
 		}

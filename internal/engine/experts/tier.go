@@ -27,6 +27,7 @@ type tier struct {
 	entries []entry // by key
 	present []bool  // by key: whole in its slot
 	policy  policy.Policy
+	toCome  policy.KeyRange // the later layers of a prompt that needs most experts, which count as reserved
 
 	fetch   Fetch     // the engine loop's
 	fetches []*Fetch  // all that are open
@@ -185,7 +186,7 @@ func (t *tier) victim(p *pool, evenReserved bool) int {
 		if key == none || least != none && scores[key] >= scores[least] {
 			continue
 		}
-		if e := &t.entries[key]; !e.loading && !e.pinned() && (evenReserved || !e.reserved && !e.foreseen) {
+		if e := &t.entries[key]; !e.loading && !e.pinned() && (evenReserved || !e.reserved && !e.foreseen && !t.toCome.Has(key)) {
 			least = key
 		}
 	}

@@ -76,7 +76,7 @@ func (m *vramStorage) load(loader, key, _ int) error {
 	source.open()
 	defer source.close()
 	source.pin(key, t.entries[key].requester)
-	source.wakeLoaders()
+	source.startLoads()
 	source.await()
 	if source.err != nil {
 		return source.err

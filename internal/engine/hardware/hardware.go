@@ -160,13 +160,18 @@ func (h *Hardware) openExperts(file *gguf.File) (_ *moe.Backend, err error) {
 	var host *moe.Host
 	if b.GPU.HasHost() {
 		capacity := b.GPU.HostCapacity(b.Capacity)
-		h.host, err = h.startCPU(capacity)
+		d, err := cpu.New(h.cpuISA, h.settings.Threads, m.Limits(capacity))
 		if err != nil {
 			return nil, err
 		}
-		host, err = moe.NewHost(h.host, m.ExpertShape, capacity.Rows())
+		d.SpinLonger()
+		h.host = d
+		host, err = moe.NewHost(d, m.ExpertShape, capacity.Rows())
+		if err != nil {
+			return nil, err
+		}
 	}
-	return moe.OnGPU(b.GPU.Backend, h.Device, h.card, host, h.Experts, m.ExpertShape), err
+	return moe.OnGPU(b.GPU.Backend, h.Device, h.card, host, h.Experts, m.ExpertShape), nil
 }
 
 // LeaveToKV gives the expert cache what so many bytes of KV leave of the memory that the two share. Call it between

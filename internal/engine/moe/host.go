@@ -1,7 +1,9 @@
 package moe
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/device"
@@ -17,7 +19,8 @@ type Host struct {
 	activation device.Activation               // of the current layer, with the biases on the CPU
 	biases     map[device.Buffer]device.Buffer // by the GPU's
 	staged     []float32                       // rows on their way to or from the GPU
-	stagedRows []int32
+	computing  []int32                         // the rows of out that start has asked for
+	started    time.Time
 }
 
 // HostBytes is what NewHost takes on the CPU's device and on the Go heap. Copies of the experts' biases come on top.
@@ -61,27 +64,26 @@ func appendRows(values []float32, d device.Device, src device.Buffer, rows int) 
 	return values
 }
 
-// compute sends the experts' rows to the GPU, and returns how long the CPU took for them.
-func (h *Host) compute(gpu device.Card, l Layer, ready []device.Expert) time.Duration {
-	start := time.Now()
-	h.device.FeedForward(h.out, h.in, len(l.Routing.Rows), ready, h.activation)
-	elapsed := time.Since(start)
+// start may return before the CPU has computed the experts, which must stay where they are until finish.
+func (h *Host) start(l Layer, ready []device.Expert) {
+	h.started, h.computing = time.Now(), h.computing[:0]
 	for _, expert := range ready {
-		for _, row := range expert.Out {
-			copy(h.staged[len(h.stagedRows)*h.out.Cols():], h.device.Read(h.out, int(row)))
-			h.stagedRows = append(h.stagedRows, row)
-			if len(h.stagedRows)*h.out.Cols() == len(h.staged) {
-				h.send(gpu, l.Out)
-			}
-		}
+		h.computing = append(h.computing, expert.Out...)
 	}
-	h.send(gpu, l.Out)
-	return elapsed
+	if len(ready) > 0 {
+		h.device.FeedForward(h.out, h.in, len(l.Routing.Rows), ready, h.activation)
+	}
 }
 
-func (h *Host) send(gpu device.Card, dst device.Buffer) {
-	if len(h.stagedRows) > 0 {
-		gpu.WriteRows(dst, h.stagedRows, h.staged[:len(h.stagedRows)*h.out.Cols()])
-		h.stagedRows = h.stagedRows[:0]
+// finish sends the experts' rows to the GPU, and returns how long the CPU took for them.
+func (h *Host) finish(gpu device.Card, l Layer) (elapsed time.Duration) {
+	cols := h.out.Cols()
+	for rows := range slices.Chunk(h.computing, len(h.staged)/cols) {
+		for i, row := range rows {
+			copy(h.staged[i*cols:], h.device.Read(h.out, int(row)))
+		}
+		elapsed = cmp.Or(elapsed, time.Since(h.started)) // The first Read waits for all.
+		gpu.WriteRows(l.Out, rows, h.staged[:len(rows)*cols])
 	}
+	return elapsed
 }

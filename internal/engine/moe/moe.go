@@ -128,26 +128,28 @@ func (b *Backend) computeOnHost(forHost, forDevice *experts.Fetch, meanwhile fun
 	if err := b.host.begin(b.device, b.layer); err != nil {
 		return err
 	}
-	meanwhile()
-	for {
+	handles, err := forHost.Ready()
+	for isFirst := true; err == nil && (isFirst || len(handles) > 0); isFirst = false {
+		b.host.start(b.layer, b.describe(b.host.device, handles, false)) // The GPU gets its work while the CPU's threads finish theirs.
+		if isFirst {
+			meanwhile()
+		}
 		if forDevice != nil {
-			if _, err := b.launch(forDevice.Ready()); err != nil {
-				return err
-			}
+			_, err = b.launch(forDevice.Ready())
 		}
-		handles, err := forHost.Next()
-		if err != nil || len(handles) == 0 {
-			return err
+		forHost.ComputedOnCPU(b.host.finish(b.gpu, b.layer))
+		if err == nil {
+			handles, err = forHost.Next()
 		}
-		forHost.ComputedOnCPU(b.host.compute(b.gpu, b.layer, b.describe(b.host.device, handles, false)))
 	}
+	return err
 }
 
 // describe turns handles into experts for the device that will compute them.
 func (b *Backend) describe(d device.Device, handles []experts.Handle, inVRAM bool) []device.Expert {
 	shapes := b.shape.Matrices(b.layer.Routing.Layer)
 	overlapper, mayOverlap := d.(device.Overlapper)
-	mayOverlap = mayOverlap && b.gpu == nil && b.Cache.HoldsAll()
+	mayOverlap = mayOverlap && (b.gpu != nil || b.Cache.HoldsAll()) // Host.finish comes before the next handles.
 	matrix := func(h experts.Handle, i int) device.Matrix {
 		if inVRAM {
 			block, offset := h.InVRAM(i)
