@@ -5,9 +5,6 @@
 
 namespace floats {
 
-// So few blocks, as of a router, wait for memory in each round, and all their weights fit in the cache.
-constexpr int fewBlocks = 32;
-
 // few has the whole block read one tile, a round ahead of the threads that own an output.
 template <class F> DEVICE void few(const Products &a) {
   constexpr int threadLoads = 8, loadCols = blockThreads / tileQuads, roundCols = threadLoads * loadCols;
@@ -35,7 +32,6 @@ template <class F> DEVICE void few(const Products &a) {
     }
     prefetchCols<F>(tile, first + roundCols, roundCols, cols);
   };
-  if (gridDim.x * gridDim.y * gridDim.z <= fewBlocks) prefetchCols<F>(tile, 0, cols, cols);
   readAhead(0);
   float total = 0;
   for (int first = 0; first < cols; first += roundCols) {

@@ -86,7 +86,11 @@ type waiters struct {
 
 // waitWhile returns once counter no longer holds value. Whoever changes it must then call wake.
 func (w *waiters) waitWhile(counter *atomic.Int64, value int64, spinTime time.Duration) {
-	for start := time.Now(); time.Since(start) < spinTime; {
+	for start, spun := time.Now(), time.Duration(0); spun < spinTime; spun = time.Since(start) {
+		// Linux may wake a thread on this core while another core is idle. It may be the one that all the others wait for.
+		if spun > spinTimePerThread {
+			yieldCore()
+		}
 		for range 256 {
 			if counter.Load() != value {
 				return

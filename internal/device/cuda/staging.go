@@ -55,6 +55,14 @@ func (d *Device) reserve(bytes int) ([]byte, driver.Memory) {
 	return half.host[from:to], half.mirror.Slice(from, to)
 }
 
+// copyStaged has a kernel copy whole words. The GPU's copy engine would take all the experts that are queued first.
+func (d *Device) copyStaged(dst driver.Memory, held []byte) {
+	words := round.Pieces(len(held), 4)
+	launch(d, d.kernels.copyRows, overRows(min(words, 1), words), &copyArgs{
+		dst: rowsArg{data: dst.Slice(0, len(held)).Address()}, src: rowsArg{data: driver.AddressOf(held)}, rows: 1, cols: int32(words),
+	})
+}
+
 // send copies memory that is not pinned, and waits: a driver may read it as late as the copy's turn.
 func (d *Device) send(dst driver.Memory, src []byte) error {
 	defer runtime.KeepAlive(src)
@@ -76,7 +84,7 @@ func upload[T any](d *Device, entries []T) uint64 {
 	} else {
 		held, mirror := d.reserve(len(content))
 		copy(held, content)
-		d.stream.ToDevice(mirror, held)
+		d.copyStaged(mirror, held)
 		t = table{held, mirror.Address()}
 	}
 	if len(s.recent) == recentTables {
@@ -138,16 +146,14 @@ func (d *Device) Write(dst device.Buffer, values []float32) {
 }
 
 func (d *Device) write(to driver.Memory, values []float32) {
-	d.flush()
 	for piece := range slices.Chunk(viewAs[byte](values), stagingBytes) {
 		held, _ := d.reserve(len(piece))
 		copy(held, piece)
-		d.stream.ToDevice(to, held)
+		d.copyStaged(to, held)
 		to = to.Slice(len(held), to.Len())
 	}
 }
 
-// WriteRows has the kernel read the staging memory, which is sooner done than a copy before it.
 func (d *Device) WriteRows(dst device.Buffer, rows []int32, values []float32) {
 	b := dst.(*buffer)
 	requireRows(rows, b.rows())
