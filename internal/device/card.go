@@ -28,10 +28,8 @@ type Card interface {
 	Finish() error
 	// MatrixAt lends the device a packed matrix in VRAM for the next FeedForward. offset is a multiple of 16.
 	MatrixAt(format *kernels.Format, rows, cols int, in Block, offset int) Matrix
-	// StartCopies returns at once. The device waits for them before it uses a matrix from MatrixAt. AwaitCopies must follow, also
-	// after an error, before the sources change or more are started. It returns how long the link took.
-	StartCopies(copies []Copy) error
-	AwaitCopies() time.Duration
+	// StartCopies returns before they have run. Copies run in the order in which they were started.
+	StartCopies(copies []Copy) (Copies, error)
 	// ReadAhead has the first rows of src sent to the host with the work before them, so that a Read after the next wait costs none.
 	ReadAhead(src Buffer, rows int)
 	// WriteRows puts row i of values in row rows[i] of dst. It keeps neither slice.
@@ -51,6 +49,14 @@ type Copy struct {
 	To     Block
 	Offset int
 	From   []byte
+}
+
+// Copies are under way.
+type Copies interface {
+	// HoldDevice makes the work that the device is given from now on wait for them. The caller does not wait.
+	HoldDevice()
+	// Await must be the last call, and come before their sources change. It returns how long the link took for them.
+	Await() time.Duration
 }
 
 // Needs are amounts of memory in bytes.

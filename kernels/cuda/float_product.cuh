@@ -5,20 +5,50 @@
 
 namespace floats {
 
-// few has the whole block read one tile, a round ahead of the threads that own an output.
+// addSteps goes on with an output's chain, four columns in a step. Its weights lie tileRows apart. It keeps some steps in
+// registers, since the compiler would load each number only just before its turn.
+template <int mostSteps> DEVICE float addSteps(float total, const float *weights, const float4 *inputs, int steps) {
+  constexpr int held = inputCols / 4;
+  float4 w[held], x[held];
+  auto hold = [&](int i, int step) {
+    const float *at = weights + 4 * step * tileRows;
+    w[i] = make_float4(at[0], at[tileRows], at[2 * tileRows], at[3 * tileRows]), x[i] = inputs[step];
+  };
+#pragma unroll
+  for (int i = 0; i < held; i++) hold(i, i);
+#pragma unroll 1
+  for (int next = held; next <= steps; next += held) {
+#pragma unroll
+    for (int i = 0; i < held; i++) {
+      total = fmaf(w[i].w, x[i].w, fmaf(w[i].z, x[i].z, fmaf(w[i].y, x[i].y, fmaf(w[i].x, x[i].x, total))));
+      hold(i, (next & (mostSteps - 1)) + i);
+    }
+  }
+  return total;
+}
+
+// few is bound by the chain of each output. So half of the block only reads the tile, a round ahead of the half that owns the outputs.
 template <class F> DEVICE void few(const Products &a) {
-  constexpr int threadLoads = 8, loadCols = blockThreads / tileQuads, roundCols = threadLoads * loadCols;
-  constexpr int roundSteps = roundCols / 4, inputLoads = fewTokens * roundSteps / blockThreads;
-  __shared__ float4 weights[roundCols][tileQuads];
-  __shared__ float4 inputs[fewTokens * roundSteps];
+  constexpr int readers = blockThreads - fewTokens * tileRows, threadLoads = 8, loadCols = readers / tileQuads;
+  constexpr int roundCols = threadLoads * loadCols, roundSteps = roundCols / 4, inputLoads = fewTokens * roundSteps / readers;
+  constexpr int prefetchedCols = 4 * roundCols;
+  __shared__ float4 weights[2][roundCols][tileQuads];
+  __shared__ float4 inputs[2][fewTokens * roundSteps];
 
   const Product &p = a.each[blockIdx.z];
   int firstToken = blockIdx.x * fewTokens, tokens = min(fewTokens, p.tokens - firstToken), cols = a.cols;
   if (tokens <= 0 || int(blockIdx.y) >= p.tiles) return;
   const uint8_t *tile = tileOf<F>(p.weights, blockIdx.y, cols);
-  int col = threadIdx.x / tileQuads, quad = threadIdx.x % tileQuads;
-  int ownToken = threadIdx.x / tileRows, ownRow = threadIdx.x % tileRows;
+  bool isReader = threadIdx.x < readers;
+  int col = threadIdx.x / tileQuads, quad = threadIdx.x % tileQuads, step = threadIdx.x % roundSteps;
+  int ownToken = (int(threadIdx.x) - readers) / tileRows, ownRow = threadIdx.x % tileRows;
 
+  prefetchCols<F>(tile, 0, prefetchedCols, cols);
+  const float *sources[inputLoads];
+#pragma unroll
+  for (int i = 0; i < inputLoads; i++) {
+    sources[i] = a.floats[p.in[firstToken + min(int(i * readers + threadIdx.x) / roundSteps, tokens - 1)]] + 4 * step;
+  }
   float4 ahead[threadLoads] = {}, inputsAhead[inputLoads] = {};
   auto readAhead = [&](int first) {
 #pragma unroll
@@ -27,32 +57,27 @@ template <class F> DEVICE void few(const Products &a) {
     }
 #pragma unroll
     for (int i = 0; i < inputLoads; i++) {
-      int place = i * blockThreads + threadIdx.x, token = place / roundSteps, at = first + 4 * (place % roundSteps);
-      if (token < tokens && at < cols) inputsAhead[i] = load<float4>(a.floats[p.in[firstToken + token]] + at);
+      if (first + 4 * step < cols) inputsAhead[i] = load<float4>(sources[i] + first);
     }
-    prefetchCols<F>(tile, first + roundCols, roundCols, cols);
   };
-  readAhead(0);
+  if (isReader) readAhead(0);
   float total = 0;
-  for (int first = 0; first < cols; first += roundCols) {
-    int steps = min(roundCols, cols - first) / 4;
+  for (int first = 0, side = 0; first < cols; first += roundCols, side ^= 1) {
+    if (isReader) {
 #pragma unroll
-    for (int i = 0; i < threadLoads; i++) weights[i * loadCols + col][quad] = ahead[i];
+      for (int i = 0; i < threadLoads; i++) weights[side][i * loadCols + col][quad] = ahead[i];
 #pragma unroll
-    for (int i = 0; i < inputLoads; i++) inputs[i * blockThreads + threadIdx.x] = inputsAhead[i];
-    __syncthreads();
-    readAhead(first + roundCols);
-    if (ownToken < tokens) {
-#pragma unroll 16
-      for (int step = 0; step < steps; step++) {
-        const float *w = reinterpret_cast<const float *>(weights[4 * step]) + ownRow;
-        float4 x = inputs[ownToken * roundSteps + step];
-        total = fmaf(w[3 * tileRows], x.w, fmaf(w[2 * tileRows], x.z, fmaf(w[tileRows], x.y, fmaf(w[0], x.x, total))));
-      }
+      for (int i = 0; i < inputLoads; i++) inputs[side][i * readers + threadIdx.x] = inputsAhead[i];
+      readAhead(first + roundCols);
+      prefetchCols<F>(tile, first + prefetchedCols, roundCols, cols);
     }
     __syncthreads();
+    if (!isReader && ownToken < tokens) {
+      const float *column = reinterpret_cast<const float *>(weights[side]) + ownRow;
+      total = addSteps<roundSteps>(total, column, inputs[side] + ownToken * roundSteps, min(roundCols, cols - first) / 4);
+    }
   }
-  if (ownToken < tokens) p.finish(firstToken + ownToken, blockIdx.y * tileRows + ownRow, total);
+  if (!isReader && ownToken < tokens) p.finish(firstToken + ownToken, blockIdx.y * tileRows + ownRow, total);
 }
 
 template <class F> DEVICE void many(const Products &a) {

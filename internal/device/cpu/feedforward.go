@@ -158,6 +158,13 @@ func (j *feedForwardJob) setGroups(experts []device.Expert) (rows int) {
 }
 
 func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.Expert, activation device.Activation) {
+	d.FeedForwardWhile(func() {}, dst, in, rows, experts, activation)
+}
+
+// FeedForwardWhile is FeedForward, but the caller runs meanwhile before it joins the other threads. That must leave the device alone.
+func (d *Device) FeedForwardWhile(
+	meanwhile func(), dst, in device.Buffer, rows int, experts []device.Expert, activation device.Activation,
+) {
 	j := d.feedForwards.next()
 	j.Activation, j.counting = activation, d.counting
 	hiddenRows, first := j.setGroups(experts), &j.groups[0]
@@ -179,6 +186,7 @@ func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.E
 
 	step = d.pieceRows(first.down, len(j.groups)*first.down.Rows)
 	j.down = downJob{j, d.written(dst), step, round.Pieces(first.down.Rows, step)}
+	meanwhile()
 	d.join()
 	d.start(&j.down, len(j.groups)*j.down.pieces)
 	if d.isBorrowing {

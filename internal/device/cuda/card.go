@@ -29,7 +29,7 @@ type card struct {
 	copies *driver.Stream
 	latest chan struct{} // is closed once the last copy has ended
 
-	started, ended *driver.Event // around the copies of StartCopies
+	idle []*batch // that StartCopies can use again
 }
 
 // Open starts using the GPU with that index or UUID. "" is the first. At most copiers goroutines copy at once.
@@ -40,11 +40,7 @@ func Open(which string, copiers int) (device.Card, error) {
 	}
 	c := &card{context: context, events: make(chan *driver.Event, copiers), latest: make(chan struct{})}
 	close(c.latest)
-	var errStarted, errEnded error
 	c.copies, err = context.NewStream()
-	c.started, errStarted = context.NewTimedEvent()
-	c.ended, errEnded = context.NewTimedEvent()
-	err = cmp.Or(err, errStarted, errEnded)
 	for err == nil && len(c.events) < cap(c.events) {
 		var event *driver.Event
 		event, err = context.NewEvent()
@@ -100,21 +96,42 @@ func (c *card) copy(queue func(*driver.Stream)) error {
 	return event.Sync()
 }
 
-func (c *card) StartCopies(copies []device.Copy) error {
+// batch implements device.Copies.
+type batch struct {
+	card           *card
+	started, ended *driver.Event
+}
+
+func (c *card) StartCopies(copies []device.Copy) (device.Copies, error) {
+	if len(c.idle) == 0 {
+		started, errStarted := c.context.NewTimedEvent()
+		ended, errEnded := c.context.NewTimedEvent()
+		if err := cmp.Or(errStarted, errEnded); err != nil {
+			return nil, err
+		}
+		c.idle = append(c.idle, &batch{c, started, ended})
+	}
+	b := c.idle[len(c.idle)-1]
+	c.idle = c.idle[:len(c.idle)-1]
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.copies.Record(c.started)
+	c.copies.Record(b.started)
 	for _, one := range copies {
 		c.copies.ToDevice(one.To.(*block).at(one.Offset, len(one.From)), one.From)
 	}
-	c.copies.Record(c.ended)
-	c.arriving = c.ended
-	return c.context.Err()
+	c.copies.Record(b.ended)
+	if err := c.context.Err(); err != nil {
+		b.Await()
+		return nil, err
+	}
+	return b, nil
 }
 
-func (c *card) AwaitCopies() time.Duration {
-	c.arriving = nil
-	return c.ended.Since(c.started)
+func (b *batch) HoldDevice() { b.card.stream.Wait(b.ended) }
+
+func (b *batch) Await() time.Duration {
+	b.card.idle = append(b.card.idle, b)
+	return b.ended.Since(b.started)
 }
 
 type block struct {

@@ -35,7 +35,6 @@ type Device struct {
 	slabs    slabs
 	prepared prepared
 	borrowed []matrix
-	arriving *driver.Event // ends the copies that the next borrowed matrices may need; nil if the stream has waited for it
 
 	// The tables of the current operation, kept for their capacity.
 	products  []product

@@ -39,10 +39,6 @@ func (d *Device) newMatrix(format *kernels.Format, rows, cols int, memory driver
 
 // MatrixAt leaves the block in use until the stream has done the next FeedForward.
 func (d *Device) MatrixAt(format *kernels.Format, rows, cols int, in device.Block, offset int) device.Matrix {
-	if d.arriving != nil {
-		d.stream.Wait(d.arriving)
-		d.arriving = nil
-	}
 	memory := in.(*block).at(offset, format.PackedBytes(rows, cols))
 	d.borrowed = append(d.borrowed, d.newMatrix(format, rows, cols, memory))
 	return &d.borrowed[len(d.borrowed)-1]

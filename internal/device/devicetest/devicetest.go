@@ -26,17 +26,20 @@ type Card struct {
 	device     *cpu.Device
 	size, held atomic.Int64 // bytes of VRAM
 
-	mu       sync.Mutex
-	pinned   map[*byte]bool
-	lent     []span // to the device, since it last finished
-	copyErr  error
-	started  []startedCopy // until AwaitCopies
-	isClosed bool
+	mu        sync.Mutex
+	pinned    map[*byte]bool
+	lent      []span // to the device, since it last finished
+	copyErr   error
+	arriving  []*batch // that the device has not been held for
+	unawaited int
+	isClosed  bool
 }
 
-type startedCopy struct {
-	device.Copy
-	source []byte // as it was at the start
+// batch implements device.Copies.
+type batch struct {
+	card    *Card
+	copies  []device.Copy
+	sources [][]byte // as they were at the start
 }
 
 type span struct {
@@ -49,8 +52,9 @@ func New(t testing.TB, vramBytes int64) *Card {
 	c := &Card{t: t, pinned: map[*byte]bool{}}
 	c.SetSize(vramBytes)
 	t.Cleanup(func() {
-		if !c.isClosed || c.HeldBytes() != 0 || len(c.pinned) != 0 {
-			t.Errorf("the card ends with closed=%t, %d bytes and %d pinned ranges", c.isClosed, c.HeldBytes(), len(c.pinned))
+		if !c.isClosed || c.HeldBytes() != 0 || len(c.pinned) != 0 || c.unawaited != 0 {
+			t.Errorf("the card ends with closed=%t, %d bytes, %d pinned ranges and %d batches of copies",
+				c.isClosed, c.HeldBytes(), len(c.pinned), c.unawaited)
 		}
 	})
 	return c
@@ -114,6 +118,12 @@ func (c *Card) Finish() error {
 // Read returns VRAM that the device may be reading from now until Finish.
 func (c *Card) Read(in device.Block, offset, bytes int) []byte {
 	b := in.(*block)
+	isRead := func(one device.Copy) bool {
+		return one.To == in && one.Offset <= offset && offset < one.Offset+len(one.From)
+	}
+	if slices.ContainsFunc(c.arriving, func(b *batch) bool { return slices.ContainsFunc(b.copies, isRead) }) {
+		c.t.Error("the device reads VRAM, and has not waited for its copy")
+	}
 	c.locked(func() { c.lent = append(c.lent, span{b, offset, offset + bytes}) })
 	return b.data[offset:][:bytes]
 }
@@ -123,27 +133,30 @@ func (c *Card) MatrixAt(format *kernels.Format, rows, cols int, in device.Block,
 	return c.device.Borrow(kernels.Matrix{Format: format, Rows: rows, Cols: cols, Data: data})
 }
 
-func (c *Card) StartCopies(copies []device.Copy) error {
-	if len(c.started) > 0 {
-		c.t.Error("copies start before the last were awaited")
-	}
+func (c *Card) StartCopies(copies []device.Copy) (device.Copies, error) {
+	b := &batch{card: c, copies: copies}
 	for _, one := range copies {
-		c.started = append(c.started, startedCopy{one, slices.Clone(one.From)})
+		b.sources = append(b.sources, slices.Clone(one.From))
 		if err := one.To.Write(one.Offset, one.From); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	c.arriving = append(c.arriving, b)
+	c.unawaited++
+	return b, nil
 }
 
-func (c *Card) AwaitCopies() time.Duration {
-	for _, one := range c.started {
-		if !bytes.Equal(one.From, one.source) {
-			c.t.Error("the source of a copy changes before it is awaited")
+func (b *batch) HoldDevice() { b.card.arriving = b.card.arriving[slices.Index(b.card.arriving, b)+1:] }
+
+func (b *batch) Await() time.Duration {
+	for i, one := range b.copies {
+		if !bytes.Equal(one.From, b.sources[i]) {
+			b.card.t.Error("the source of a copy changes before it is awaited")
 		}
 	}
-	c.started = nil
-	return time.Microsecond
+	b.HoldDevice()
+	b.card.unawaited--
+	return time.Millisecond
 }
 
 func (c *Card) ReadAhead(device.Buffer, int) {}

@@ -95,6 +95,9 @@ func (c *Cache) Fetch(r Routing) *Fetch {
 	return f
 }
 
+// leastToHideLookahead experts keep the CPU busy while the GPU applies the next router.
+const leastToHideLookahead = 3
+
 // Split is Fetch for a decode step that the GPU and the CPU compute together. Of the experts that
 // VRAM lacks, as many as [VRAM.Copies] allows come from inVRAM, the most recently used first.
 //
@@ -119,6 +122,9 @@ func (c *Cache) Split(r Routing) (inVRAM, inRAM *Fetch) {
 		} else {
 			inRAM.pin(n.key, n.job)
 		}
+	}
+	if len(misses)-copies >= leastToHideLookahead && c.opts.prefetchesLayers() && !c.vram.fits {
+		c.inVRAM.ahead = c.inVRAM.aheadCount(r.Layer)
 	}
 	c.observe(r)
 	inRAM.startLoads()
@@ -151,10 +157,12 @@ func (t *tier) openFetch(r Routing) *Fetch {
 	f := &t.fetch
 	f.err = t.storage.reclaim()
 	f.open()
-	if c := t.cache; t == c.vram && !r.Rows[0].Decode && len(r.Experts) >= 2*c.shape.Experts {
-		t.toCome = policy.KeyRange{First: c.firstKey(r.Layer) + c.shape.Experts, End: c.own.End}
-	} else {
+	if c := t.cache; t == c.vram {
+		c.inVRAM.beginLayer()
 		t.toCome = policy.KeyRange{}
+		if !r.Rows[0].Decode && len(r.Experts) >= 2*c.shape.Experts {
+			t.toCome = policy.KeyRange{First: c.firstKey(r.Layer) + c.shape.Experts, End: c.own.End}
+		}
 	}
 	for i, row := range r.Rows {
 		if i == 0 || row.Job != r.Rows[i-1].Job { // A job's rows are neighbours.
@@ -174,11 +182,7 @@ func (f *Fetch) open() {
 func (f *Fetch) pin(key int, job *Job) {
 	t := f.tier
 	e := &t.entries[key]
-	e.pins++
-	if e.unused {
-		e.unused = false
-		t.cache.charge(e.requester, Usage{PrefetchUsed: 1})
-	}
+	t.pin(key)
 	if t.present[key] {
 		f.deliver(key)
 		return
@@ -193,7 +197,7 @@ func (f *Fetch) pin(key int, job *Job) {
 func (f *Fetch) startLoads() {
 	t := f.tier
 	if t == t.cache.vram {
-		t.cache.inVRAM.startCopies()
+		t.cache.inVRAM.copyDemanded()
 	}
 	if slices.ContainsFunc(f.awaited, t.isForLoaders) {
 		t.work.Broadcast()
@@ -218,6 +222,15 @@ func (f *Fetch) loadEnded(key int, err error) {
 		f.deliver(key)
 	}
 	f.changed.Signal()
+}
+
+func (t *tier) pin(key int) {
+	e := &t.entries[key]
+	e.pins++
+	if e.unused {
+		e.unused = false
+		t.cache.charge(e.requester, Usage{PrefetchUsed: 1})
+	}
 }
 
 // unpin releases a pin. The last one cancels a load that has not ended.
@@ -259,18 +272,23 @@ func (f *Fetch) next(mayWait bool) ([]Handle, error) {
 	defer t.cache.mu.Unlock()
 	f.releaseGiven()
 	if f.blocked() && (mayWait || len(t.loads.demanded) > 0) {
-		t.cache.inVRAM.endCopies() // Loads may need the slots in RAM that they hold.
+		t.cache.inVRAM.endCopies(true) // Loads may need the slots in RAM that they hold.
 		f.startLoads()
 		// Wait for the device first: loads may need the slots that it still reads, and its work must not count as a stall.
 		err := t.storage.reclaim()
 		f.err = cmp.Or(f.err, err)
-		f.startLoads()
+		if f.blocked() {
+			f.startLoads()
+		}
 	}
 	if mayWait {
 		f.await()
 	}
 	if f.err != nil {
 		return nil, f.err
+	}
+	if t == t.cache.vram && len(f.ready) > 0 {
+		t.cache.inVRAM.holdDevice()
 	}
 	f.given, f.ready = f.ready, f.given
 	return f.given, nil
@@ -330,7 +348,7 @@ func (f *Fetch) Close() (waited time.Duration) {
 		f.unobserved = Routing{}
 	}
 	if f.tier == c.vram {
-		c.inVRAM.endCopies()
+		c.inVRAM.endLayer()
 	}
 	waited = f.waited
 	c.totals.WaitMS += metrics.Milliseconds(waited)

@@ -7,7 +7,9 @@ import (
 )
 
 // WantsLookahead tells whether applying the next layer's router early would pay, for a batch of these rows.
-func (c *Cache) WantsLookahead(rows []Row) bool { return c.lookaheadTier(rows) != nil }
+func (c *Cache) WantsLookahead(rows []Row) bool {
+	return c.inVRAM.ahead > 0 || c.lookaheadTier(rows) != nil
+}
 
 // lookaheadTier returns the tier that prefetches the next layer, or nil. Only the engine loop changes what is read here.
 func (c *Cache) lookaheadTier(rows []Row) *tier {
@@ -34,13 +36,21 @@ func (c *Cache) Lookahead(r Routing) {
 	defer c.mu.Unlock()
 	c.dropLookahead()
 	t, first, weights := c.lookaheadTier(r.Rows), c.firstKey(r.Layer), c.rates
-	if t == nil || !c.own.Has(first) {
+	if !c.own.Has(first) {
 		return
 	}
-	l := &t.loads
 	clear(weights)
 	for i, expert := range r.Experts {
 		weights[expert] += float64(r.Weights[i])
+	}
+	if c.inVRAM.ahead > 0 {
+		c.inVRAM.copyAhead(likeliest(r, first, weights), r.Rows[0].Job)
+	}
+	if t == nil {
+		return
+	}
+	l := &t.loads
+	for i, expert := range r.Experts {
 		key := first + int(expert)
 		if e := &t.entries[key]; !e.reserved {
 			e.reserved, l.reserved = true, append(l.reserved, key)
@@ -62,6 +72,19 @@ func (c *Cache) Lookahead(r Routing) {
 		l.lookahead[i] += first
 	}
 	t.work.Signal()
+}
+
+// likeliest returns the keys of the chosen experts, the heaviest first. They may repeat.
+func likeliest(r Routing, firstKey int, weights []float64) []int {
+	keys := make([]int, len(r.Experts))
+	for i, expert := range r.Experts {
+		keys[i] = int(expert)
+	}
+	policy.Rank(keys, weights)
+	for i := range keys {
+		keys[i] += firstKey
+	}
+	return keys
 }
 
 // dropLookahead forgets the last prediction, and stops reading what it got wrong.

@@ -18,7 +18,9 @@ type VRAM struct {
 	// Copies says how many of a decode step's misses in one layer go to VRAM. [Cache.Split] leaves the others
 	// in RAM. Nil copies all.
 	Copies func(misses int) int
-	Facts  metrics.VRAMCache // what snapshots say beside the sizes
+	// AheadBytesPerSecond is the link's speed, if it may copy ahead for the layer after a Split.
+	AheadBytesPerSecond float64
+	Facts               metrics.VRAMCache // what snapshots say beside the sizes
 }
 
 // blocksPerPool is how finely a pool gives VRAM back. The driver rounds each block up, to 2 MiB.
@@ -29,9 +31,14 @@ type vramStorage struct {
 	tier     *tier
 	gpu      device.Card
 	sources  []Fetch // by loader: its pin in the tier in RAM
-	direct   directCopies
-	busy     []int // released by the engine loop, and pinned until the device has finished with them
-	allocErr error // of the latest allocation
+	busy     []int   // released by the engine loop, and pinned until the device has finished with them
+	allocErr error   // of the latest allocation
+
+	// Only the engine loop uses these.
+	batches          []copyBatch // that have not been awaited, oldest first
+	ahead            int         // experts that may be copied for the next layer
+	layerEnded       time.Time
+	pause, lastPause time.Duration // from the end of one layer's Fetch to the next
 
 	link    stopwatch     // runs while a copy is under way
 	charged time.Duration // of its time
@@ -43,7 +50,6 @@ func (m *vramStorage) open() error {
 	for i := range m.sources {
 		m.sources[i].init(t.cache.ram)
 	}
-	m.direct.source.init(t.cache.ram)
 	for _, p := range t.pools {
 		p.mostSlots = t.pools.slotsOf(p, t.maxBytes)
 		p.blockSlots = round.Pieces(p.mostSlots, blocksPerPool)
@@ -57,6 +63,9 @@ func (m *vramStorage) open() error {
 }
 
 func (m *vramStorage) close() (err error) {
+	for _, batch := range m.batches {
+		batch.started.Await()
+	}
 	_ = m.gpu.Finish() // A device that has failed computes no more.
 	for _, p := range m.tier.pools {
 		for _, block := range p.blocks {

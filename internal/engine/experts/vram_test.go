@@ -28,7 +28,11 @@ type tiers struct {
 	slot  int64
 	want  map[[3]int][]byte
 	log   bytes.Buffer
+	link  float64 // in bytes per second, for copies ahead
 }
+
+// endlessLink copies any number of experts in the shortest pause.
+const endlessLink = 1e15
 
 func newTiers(t *testing.T, layers int) *tiers {
 	s := &tiers{t: t, card: devicetest.New(t, 1<<30)}
@@ -39,7 +43,7 @@ func newTiers(t *testing.T, layers int) *tiers {
 }
 
 func (s *tiers) open(ramBytes, vramBytes int64, copies func(int) int, opts experts.Options) {
-	vram := experts.VRAM{GPU: s.card, Bytes: vramBytes, Copies: copies}
+	vram := experts.VRAM{GPU: s.card, Bytes: vramBytes, Copies: copies, AheadBytesPerSecond: s.link}
 	c, err := experts.Open(s.file, s.shape, ramBytes, vram, opts, slog.New(slog.NewTextHandler(&s.log, nil)))
 	if err != nil {
 		s.t.Fatal(err)
@@ -105,6 +109,7 @@ func TestTiersGiveEachExpertOnceWhateverHappens(t *testing.T) {
 		failEvery := rapid.SampledFrom([]int64{1 << 60, 1 << 60, 23}).Draw(t, "failEvery")
 		size := rapid.Int64Range(sizes.Floor, sizes.All)
 		vramBytes, most := size.Draw(t, "vram"), rapid.IntRange(0, 3).Draw(t, "copies")
+		s.link = rapid.SampledFrom([]float64{0, endlessLink}).Draw(t, "link")
 		s.open(size.Draw(t, "ram"), vramBytes, func(misses int) int { return min(misses, most) }, experts.Options{
 			Policy:   rapid.SampledFrom(policy.Names()).Draw(t, "policy"),
 			Prefetch: rapid.SampledFrom(experts.PrefetchModes()).Draw(t, "prefetch"),
@@ -214,6 +219,51 @@ func TestPrefillCopiesTheWholeNextLayerAhead(t *testing.T) {
 	}
 	if inVRAM, _ := s.Settle(); !slices.Equal(inVRAM[8:], []int{8, 9, 10, 11, 12, 13}) {
 		t.Errorf("before the next layer asks, VRAM holds %v", inVRAM)
+	}
+}
+
+func TestASplitThatKeepsTheCPUBusyCopiesTheLikeliestOfTheNextLayer(t *testing.T) {
+	s := newTiers(t, 3)
+	s.link = endlessLink
+	s.open(s.shape.Sizes(experts.Options{}).All, 12*s.slot, func(int) int { return 0 }, experts.Options{})
+	s.Settle()
+	job := s.NewJob()
+	split := func(layer int, chosen []int32, next experts.Routing) (onGPU []int32) {
+		r := experts.Route(job, true, layer, chosen...)
+		inVRAM, inRAM := s.Split(r)
+		if s.WantsLookahead(r.Rows) {
+			s.Lookahead(next)
+		}
+		onGPU, _, err := s.drain(layer, inVRAM, inRAM)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return onGPU
+	}
+	guess := experts.Route(job, true, 2, 4, 5)
+	guess.Weights = []float32{0.2, 0.8}
+	for _, c := range []struct{ chosen, want []int32 }{{[]int32{0, 1}, nil}, {[]int32{0, 1, 2, 3}, []int32{5}}} {
+		split(0, c.chosen, guess)
+		if got := split(2, []int32{4, 5}, guess); !slices.Equal(got, c.want) {
+			t.Errorf("after the CPU computed %v, the GPU has %v of the next layer, want %v", c.chosen, got, c.want)
+		}
+	}
+	if u := job.TakeUsage(); u.Prefetched != 1 || u.PrefetchUsed != 1 || u.GPU.BytesCopied != s.slot {
+		t.Errorf("it is counted as %+v and %+v", u, u.GPU)
+	}
+}
+
+func TestALongPromptKeepsWhatItsLaterLayersNeed(t *testing.T) {
+	s, all := newTiers(t, 3), []int32{0, 1, 2, 3, 4, 5, 6, 7}
+	s.open(s.shape.Sizes(experts.Options{}).All, 6*s.slot, nil, experts.Options{Prefetch: experts.Off})
+	job := s.NewJob()
+	s.step(experts.Route(job, false, 2, 0, 1))
+	for range 200 { // That prompt is forgotten.
+		s.step(experts.Route(job, true, 0, 0, 1))
+	}
+	s.step(experts.Route(job, false, 0, slices.Repeat(all, 4)...))
+	if inVRAM, _ := s.Settle(); !slices.Contains(inVRAM, 8) || !slices.Contains(inVRAM, 9) {
+		t.Errorf("after the prompt's first layer, VRAM holds %v", inVRAM)
 	}
 }
 

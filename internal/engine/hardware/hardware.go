@@ -152,6 +152,9 @@ func (h *Hardware) openExperts(file *gguf.File) (_ *moe.Backend, err error) {
 	}}
 	if b.GPU.Backend == moe.Hybrid {
 		vram.Copies = h.speeds.Copies(*cmp.Or(h.settings.GPU.MaxFetch, new(math.MaxInt)))
+		if h.settings.GPU.MaxFetch == nil {
+			vram.AheadBytesPerSecond = h.speeds.Link
+		}
 	}
 	h.Experts, err = experts.Open(file, m.ExpertShape, b.CacheBytes, vram, h.settings.Experts, h.log)
 	if err != nil {

@@ -1,26 +1,25 @@
 package moe
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cpu"
 	"github.com/sluice/sluice/internal/engine/experts"
 )
 
 // Host is the CPU beside a GPU. It computes on copies of the GPU's rows.
 type Host struct {
-	device  device.Device
+	device  *cpu.Device
 	experts int // in a layer
 	in, out device.Buffer
 
 	activation device.Activation               // of the current layer, with the biases on the CPU
 	biases     map[device.Buffer]device.Buffer // by the GPU's
 	staged     []float32                       // rows on their way to or from the GPU
-	computing  []int32                         // the rows of out that start has asked for
-	started    time.Time
+	computed   []int32                         // rows of out
 }
 
 // HostBytes is what NewHost takes on the CPU's device and on the Go heap. Copies of the experts' biases come on top.
@@ -30,7 +29,7 @@ func HostBytes(shape experts.Shape, rows int) (onDevice, onHeap int64) {
 }
 
 // NewHost prepares the CPU's device for batches of so many rows.
-func NewHost(d device.Device, shape experts.Shape, rows int) (*Host, error) {
+func NewHost(d *cpu.Device, shape experts.Shape, rows int) (*Host, error) {
 	width := shape.Width()
 	in, errIn := d.NewBuffer(rows, width)
 	out, errOut := d.NewBuffer(rows*shape.TopK, width)
@@ -64,25 +63,25 @@ func appendRows(values []float32, d device.Device, src device.Buffer, rows int) 
 	return values
 }
 
-// start may return before the CPU has computed the experts, which must stay where they are until finish.
-func (h *Host) start(l Layer, ready []device.Expert) {
-	h.started, h.computing = time.Now(), h.computing[:0]
+// compute sends the experts' rows to the GPU, and returns how long the CPU took for them. meanwhile runs beside the CPU's other
+// threads, and may reuse ready.
+func (h *Host) compute(gpu device.Card, l Layer, ready []device.Expert, meanwhile func()) time.Duration {
+	if len(ready) == 0 {
+		meanwhile()
+		return 0
+	}
+	h.computed = h.computed[:0]
 	for _, expert := range ready {
-		h.computing = append(h.computing, expert.Out...)
+		h.computed = append(h.computed, expert.Out...)
 	}
-	if len(ready) > 0 {
-		h.device.FeedForward(h.out, h.in, len(l.Routing.Rows), ready, h.activation)
-	}
-}
-
-// finish sends the experts' rows to the GPU, and returns how long the CPU took for them.
-func (h *Host) finish(gpu device.Card, l Layer) (elapsed time.Duration) {
+	start := time.Now()
+	h.device.FeedForwardWhile(meanwhile, h.out, h.in, len(l.Routing.Rows), ready, h.activation)
+	elapsed := time.Since(start)
 	cols := h.out.Cols()
-	for rows := range slices.Chunk(h.computing, len(h.staged)/cols) {
+	for rows := range slices.Chunk(h.computed, len(h.staged)/cols) {
 		for i, row := range rows {
 			copy(h.staged[i*cols:], h.device.Read(h.out, int(row)))
 		}
-		elapsed = cmp.Or(elapsed, time.Since(h.started)) // The first Read waits for all.
 		gpu.WriteRows(l.Out, rows, h.staged[:len(rows)*cols])
 	}
 	return elapsed

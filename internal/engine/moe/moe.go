@@ -130,14 +130,14 @@ func (b *Backend) computeOnHost(forHost, forDevice *experts.Fetch, meanwhile fun
 	}
 	handles, err := forHost.Ready()
 	for isFirst := true; err == nil && (isFirst || len(handles) > 0); isFirst = false {
-		b.host.start(b.layer, b.describe(b.host.device, handles, false)) // The GPU gets its work while the CPU's threads finish theirs.
-		if isFirst {
-			meanwhile()
-		}
-		if forDevice != nil {
-			_, err = b.launch(forDevice.Ready())
-		}
-		forHost.ComputedOnCPU(b.host.finish(b.gpu, b.layer))
+		forHost.ComputedOnCPU(b.host.compute(b.gpu, b.layer, b.describe(b.host.device, handles, false), func() {
+			if isFirst {
+				meanwhile()
+			}
+			if forDevice != nil {
+				_, err = b.launch(forDevice.Ready())
+			}
+		}))
 		if err == nil {
 			handles, err = forHost.Next()
 		}
@@ -149,7 +149,7 @@ func (b *Backend) computeOnHost(forHost, forDevice *experts.Fetch, meanwhile fun
 func (b *Backend) describe(d device.Device, handles []experts.Handle, inVRAM bool) []device.Expert {
 	shapes := b.shape.Matrices(b.layer.Routing.Layer)
 	overlapper, mayOverlap := d.(device.Overlapper)
-	mayOverlap = mayOverlap && (b.gpu != nil || b.Cache.HoldsAll()) // Host.finish comes before the next handles.
+	mayOverlap = mayOverlap && b.gpu == nil && b.Cache.HoldsAll()
 	matrix := func(h experts.Handle, i int) device.Matrix {
 		if inVRAM {
 			block, offset := h.InVRAM(i)
