@@ -7,23 +7,24 @@ namespace floats {
 
 // addSteps goes on with an output's chain, four columns in a step. Its weights lie tileRows apart. It keeps some steps in
 // registers, since the compiler would load each number only just before its turn.
-template <int mostSteps> DEVICE float addSteps(float total, const float *weights, const float4 *inputs, int steps) {
-  constexpr int held = inputCols / 4;
+DEVICE float addSteps(float total, const float *weights, const float4 *inputs, int steps) {
+  constexpr int held = 4;
   float4 w[held], x[held];
-  auto hold = [&](int i, int step) {
-    const float *at = weights + 4 * step * tileRows;
-    w[i] = make_float4(at[0], at[tileRows], at[2 * tileRows], at[3 * tileRows]), x[i] = inputs[step];
+  auto hold = [&](int i) {
+    const float *at = weights + 4 * i * tileRows;
+    w[i] = make_float4(at[0], at[tileRows], at[2 * tileRows], at[3 * tileRows]), x[i] = inputs[i];
   };
+  auto add = [&](int i) { total = fmaf(w[i].w, x[i].w, fmaf(w[i].z, x[i].z, fmaf(w[i].y, x[i].y, fmaf(w[i].x, x[i].x, total)))); };
 #pragma unroll
-  for (int i = 0; i < held; i++) hold(i, i);
+  for (int i = 0; i < held; i++) hold(i);
 #pragma unroll 1
-  for (int next = held; next <= steps; next += held) {
+  for (int step = held; step < steps; step += held) {
+    weights += 4 * held * tileRows, inputs += held;
 #pragma unroll
-    for (int i = 0; i < held; i++) {
-      total = fmaf(w[i].w, x[i].w, fmaf(w[i].z, x[i].z, fmaf(w[i].y, x[i].y, fmaf(w[i].x, x[i].x, total))));
-      hold(i, (next & (mostSteps - 1)) + i);
-    }
+    for (int i = 0; i < held; i++) add(i), hold(i);
   }
+#pragma unroll
+  for (int i = 0; i < held; i++) add(i);
   return total;
 }
 
@@ -74,7 +75,7 @@ template <class F> DEVICE void few(const Products &a) {
     __syncthreads();
     if (!isReader && ownToken < tokens) {
       const float *column = reinterpret_cast<const float *>(weights[side]) + ownRow;
-      total = addSteps<roundSteps>(total, column, inputs[side] + ownToken * roundSteps, min(roundCols, cols - first) / 4);
+      total = addSteps(total, column, inputs[side] + ownToken * roundSteps, min(roundCols, cols - first) / 4);
     }
   }
   if (!isReader && ownToken < tokens) p.finish(firstToken + ownToken, blockIdx.y * tileRows + ownRow, total);
