@@ -223,16 +223,20 @@ func TestCUDAOutOfMemoryIsNamedAndFreesAll(t *testing.T) {
 }
 
 func TestCUDAFailedLaunchEndsJobsAndFreesAll(t *testing.T) {
+	const whileLoading = 3 // The fault may show in Open, or only in the first job.
 	path := testmodel.GGUF(t, "moe", "q8_0")
 	for _, backend := range []string{moe.Offload, moe.CPU, moe.Hybrid} {
-		for _, nth := range []int{3, 20, 90} {
+		for _, nth := range []int{whileLoading, 12, 20, 60} {
 			t.Run(backend, func(t *testing.T) {
 				cudatest.Set(t, cudatest.Settings{FailLaunch: nth})
 				cudatest.CheckLeaks(t)
 				e, err := Open(t.Context(), openFile(t, path),
 					onCUDA(Config{GPU: planner.GPUOptions{Backend: backend}, Experts: experts.Options{CacheShare: 0.01}}))
 				if err != nil {
-					t.Fatal(err)
+					if nth != whileLoading || !strings.Contains(err.Error(), "launch") {
+						t.Error(err)
+					}
+					return
 				}
 				for range 2 {
 					s := e.NewSequence()

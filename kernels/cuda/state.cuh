@@ -63,34 +63,53 @@ struct Step {
 // Rule is how a state goes forward. A scan recalls nothing, and keyDelta has a decay for each number of a key.
 enum class Rule { scan, delta, keyDelta };
 
-// advanceColumn takes a thread's column of the state through a sequence. Its cells lie deltaCols apart.
-template <Rule rule, class Layer, class Save>
-DEVICE void advanceColumn(const Layer &a, Sequence s, int col, float *cells, float2 *keysAndQueries, Save save) {
+// Keys is what a block shares of one position.
+struct Keys {
+  alignas(16) float keys[maxDeltaDim], queries[maxDeltaDim], decays[maxDeltaDim];
+};
+
+// advanceColumn takes a thread's column of the state through a sequence. cell(i) is its number i of dim, which is at most mostDim.
+template <Rule rule, int mostDim, class Layer, class Cell, class Save>
+DEVICE void advanceColumn(const Layer &a, Sequence s, int col, int dim, Keys &shared, Cell cell, Save save) {
   constexpr bool recalls = rule != Rule::scan, decaysByKey = rule == Rule::keyDelta;
-  __shared__ float keyDecays[decaysByKey ? maxDeltaDim : 1];
-  auto recallKey = [&](int i) { return decaysByKey ? keysAndQueries[i].x * keyDecays[i] : keysAndQueries[i].x; };
+  constexpr int threadLoads = mostDim / deltaCols;
+  Step next;
+  float keys[threadLoads], queries[threadLoads], decays[threadLoads];
+  auto readAhead = [&](int row) {
+    next = a.step(row, col);
+#pragma unroll
+    for (int j = 0; j < threadLoads; j++) {
+      int i = min(j * deltaCols + int(threadIdx.x), dim - 1);
+      keys[j] = next.key[i], queries[j] = next.query[i], decays[j] = decaysByKey ? next.keyDecays[i] : 1;
+    }
+  };
+  auto recallKey = [&](int i) { return decaysByKey ? shared.keys[i] * shared.decays[i] : shared.keys[i]; };
+  readAhead(s.from);
   for (int row = s.from; row < s.to; row++) {
-    Step step = a.step(row, col);
-    for (int i = threadIdx.x; i < a.dim; i += deltaCols) {
-      keysAndQueries[i] = make_float2(step.key[i], step.query[i]);
-      if (decaysByKey) keyDecays[i] = step.keyDecays[i];
+    Step step = next;
+#pragma unroll
+    for (int j = 0; j < threadLoads; j++) {
+      int i = j * deltaCols + threadIdx.x;
+      shared.keys[i] = keys[j], shared.queries[i] = queries[j];
+      if (decaysByKey) shared.decays[i] = decays[j];
     }
     __syncthreads();
+    readAhead(min(row + 1, s.to - 1));
     float even = 0, odd = 0, out = 0;
-#pragma unroll 8
-    for (int i = 0; recalls && i < a.dim; i += 2) {
-      even = fmaf(cells[i * deltaCols], recallKey(i), even);
-      odd = fmaf(cells[(i + 1) * deltaCols], recallKey(i + 1), odd);
+#pragma unroll
+    for (int i = 0; i < (recalls ? dim : 0); i += 2) {
+      even = fmaf(cell(i), recallKey(i), even);
+      odd = fmaf(cell(i + 1), recallKey(i + 1), odd);
     }
+    __syncthreads();  // or the compiler keeps the keys in registers too, and has too few
     float change = fmaf(even + odd, -step.decay, step.value) * step.rate;
-#pragma unroll 16
-    for (int i = 0; i < a.dim; i++) {
-      float cell = fmaf(change, keysAndQueries[i].x, cells[i * deltaCols] * (decaysByKey ? keyDecays[i] : step.decay));
-      cells[i * deltaCols] = cell;
-      out = fmaf(cell, keysAndQueries[i].y, out);
+#pragma unroll
+    for (int i = 0; i < dim; i++) {
+      cell(i) = fmaf(change, shared.keys[i], cell(i) * (decaysByKey ? shared.decays[i] : step.decay));
+      out = fmaf(cell(i), shared.queries[i], out);
     }
     a.emit(row, col, out);
-    if (s.saved && row + 1 == s.saveBefore) save(s.saved, cells);
+    if (s.saved && row + 1 == s.saveBefore) save(s.saved);
     __syncthreads();
   }
 }
@@ -98,19 +117,25 @@ DEVICE void advanceColumn(const Layer &a, Sequence s, int col, float *cells, flo
 // advanceStrip has sequences in the grid's x, and the strips of all heads in its y. A Layer has sequences, dim (the size of a key),
 // mixedCols, step and emit.
 template <Rule rule, class Layer> DEVICE void advanceStrip(const Layer &a) {
-  constexpr int sharedDim = 128;  // a larger strip stays where it is
-  __shared__ float cells[sharedDim * deltaCols];
-  __shared__ float2 keysAndQueries[maxDeltaDim];
+  constexpr int usualDim = 128;  // a column of this size is kept in registers, and any other stays where it is
+  __shared__ Keys shared;
   Sequence s = a.sequences[blockIdx.x];
   int firstCol = blockIdx.y * deltaCols, col = firstCol + threadIdx.x;
   int64_t start = a.mixedCols() * (convolutionTaps - 1) + int64_t(firstCol) * a.dim + threadIdx.x;
-  auto copy = [&](float *to, const float *from) {
-#pragma unroll 8
-    for (int i = 0; i < a.dim; i++) to[i * deltaCols] = from[i * deltaCols];
+  float *column = s.state + start;
+  if (a.dim != usualDim) {
+    auto save = [&](float *state) {
+      for (int i = 0; i < a.dim; i++) state[start + i * deltaCols] = column[i * deltaCols];
+    };
+    return advanceColumn<rule, maxDeltaDim>(a, s, col, a.dim, shared, [&](int i) -> float & { return column[i * deltaCols]; }, save);
+  }
+  float cells[usualDim];
+#pragma unroll
+  for (int i = 0; i < usualDim; i++) cells[i] = column[i * deltaCols];
+  auto save = [&](float *state) {
+#pragma unroll
+    for (int i = 0; i < usualDim; i++) state[start + i * deltaCols] = cells[i];
   };
-  auto save = [&](float *state, const float *from) { copy(state + start, from); };
-  if (a.dim > sharedDim) return advanceColumn<rule>(a, s, col, s.state + start, keysAndQueries, save);
-  copy(cells + threadIdx.x, s.state + start);
-  advanceColumn<rule>(a, s, col, cells + threadIdx.x, keysAndQueries, save);
-  save(s.state, cells + threadIdx.x);
+  advanceColumn<rule, usualDim>(a, s, col, usualDim, shared, [&](int i) -> float & { return cells[i]; }, save);
+  save(s.state);
 }

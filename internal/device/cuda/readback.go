@@ -91,10 +91,11 @@ func (d *Device) Route(experts []int32, weights []float32, logits device.Buffer,
 	if logits.Cols() > maxExperts {
 		d.context.Fail(fmt.Errorf("a GPU routes among at most %d experts, and the model has %d", maxExperts, logits.Cols()))
 	}
+	forEachExpert := kernel{d.kernels.route.Kernel, min(logits.Cols(), maxRowThreads)}
 	for first, step := 0, len(d.readback.choices)/topK; first < len(experts)/topK; first += step {
 		rows := min(step, len(experts)/topK-first)
 		choices := d.readback.choices[:topK*rows]
-		launch(d, d.kernels.route, driver.Dim{X: rows}, &routingArgs{
+		launch(d, forEachExpert, driver.Dim{X: rows}, &routingArgs{
 			choices: driver.AddressOf(viewAs[byte](choices)), logits: logits.(*buffer).between(first, first+rows),
 			experts: int32(logits.Cols()), topK: int32(topK), overAll: flag(overAll),
 		})

@@ -48,7 +48,7 @@ func (m *vramStorage) copyDemanded() {
 func (m *vramStorage) aheadCount(layer int) int {
 	c := m.tier.cache
 	bytes := m.pause.Seconds() * c.gpu.AheadBytesPerSecond
-	return min(int(math.Round(bytes/float64(m.tier.pool(c.firstKey(layer)).slotBytes))), c.shape.TopK/2)
+	return min(int(math.Ceil(bytes/float64(m.tier.pool(c.firstKey(layer)).slotBytes))), c.shape.TopK/2)
 }
 
 // copyAhead takes the first of these experts that are in RAM and not in VRAM, as many as Split has allowed.
