@@ -12,11 +12,11 @@ agent() {
 }
 
 frameworks() {
-  [[ ! -x $tools/bin/frameworks-python ]] || return 0
+  ! "$tools/bin/frameworks-python" -c 'import numpy' 2>/dev/null || return 0
   python3 -m venv "$tools/frameworks-py"
   "$tools/frameworks-py/bin/pip" install -q --no-compile --disable-pip-version-check \
     litellm==1.115.1 langchain-core==1.9.8 langchain-openai==1.8.11 langchain-anthropic==1.9.3 \
-    openai==3.77.0 anthropic==2.25.0 openai-agents==0.30.0
+    openai==3.77.0 anthropic==2.25.0 openai-agents==0.30.0 numpy==2.4.6
   printf '#!/bin/sh\nexec "%s" "$@"\n' "$tools/frameworks-py/bin/python" >"$tools/bin/frameworks-python"
   chmod +x "$tools/bin/frameworks-python"
 }

@@ -9,7 +9,8 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
-// Job is one request. It needs a Prompt or Messages. A nil pointer or a zero value leaves the choice to the pipeline.
+// Job is one request. It needs a Prompt, Messages, Embed or Rerank.
+// A nil pointer or a zero value leaves the choice to the pipeline.
 type Job struct {
 	ID string `json:"id,omitempty"`
 	// Batch scopes the ID. In the durable queue, a batch is listed, cancelled and forgotten as one, and a different job replaces
@@ -24,6 +25,9 @@ type Job struct {
 
 	Prompt   Prompt    `json:"prompt,omitzero"`
 	Messages []Message `json:"messages,omitempty"`
+	// Embed and Rerank take the place of a prompt. The result then has Embeddings or Scores.
+	Embed  *Embedding `json:"embed,omitempty"`
+	Rerank *Ranking   `json:"rerank,omitempty"`
 	// Raw keeps a text prompt out of the chat template.
 	Raw bool `json:"raw,omitempty"`
 	// ContinueFinalMessage says whether the answer continues a last assistant message. By default it does.
@@ -111,6 +115,7 @@ type Origin struct {
 type Message struct {
 	Role             string          `json:"role"`
 	Content          string          `json:"content"`
+	Images           []Image         `json:"images,omitempty"`
 	Name             string          `json:"name,omitempty"`
 	ReasoningContent string          `json:"reasoning_content,omitempty"`
 	Reasoning        string          `json:"reasoning,omitempty"` // vLLM's name for ReasoningContent

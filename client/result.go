@@ -31,6 +31,9 @@ type Result struct {
 	ToolCalls []ToolCall `json:"tool_calls,omitempty"`
 	// PartialToolCall is a call that was cut off, as far as it went.
 	PartialToolCall *ToolCall `json:"partial_tool_call,omitempty"`
+	// Embeddings has a vector for each input of the job's Embed, and Scores a logit for each document of its Rerank.
+	Embeddings [][]float32 `json:"embeddings,omitempty"`
+	Scores     []float32   `json:"scores,omitempty"`
 	// Data is the output of a stage that makes audio, images or bytes, as OutputType says.
 	Data           []byte          `json:"data,omitempty"`
 	OutputType     string          `json:"output_type,omitempty"`

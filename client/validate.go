@@ -22,6 +22,7 @@ func (j *Job) Validate() error {
 		j.checkLabel(),
 		j.checkLease(),
 		j.checkInput(),
+		j.checkImages(),
 		j.checkContinuation(),
 		j.checkStop(),
 		j.checkDate(),
@@ -110,6 +111,8 @@ func (j *Job) checkLabel() *Error {
 func (j *Job) checkInput() *Error {
 	hasMessages := len(j.Messages) > 0
 	switch {
+	case j.Embed != nil || j.Rerank != nil:
+		return j.checkEncoding()
 	case j.Prompt.IsZero() && !hasMessages && !j.Lease.Is(wire.PassModify) && (!j.Tokenize || !j.Raw):
 		return ErrInvalidJob.Withf("the prompt is empty: give prompt or messages")
 	case !j.Prompt.IsZero() && hasMessages:

@@ -63,7 +63,7 @@ func newPipelineFor(t *testing.T, path string, config engine.Config) *pipeline {
 	e := must(engine.Open(t.Context(), file, config))(t)
 	t.Cleanup(func() { e.Close() })
 	tok := must(tokenizer.New(file.Metadata))(t)
-	set := builtin.New(node.ModelStages(), e, tok, file, "")
+	set := builtin.New(node.ModelStages(), e, tok, file, nil, "")
 	t.Cleanup(set.Leases.Close)
 	spec := func(i int) stages.Spec {
 		return stages.Spec{Name: set.Specs[i].Name, Concurrency: 8, Stage: set.Specs[i].Stage}

@@ -90,10 +90,11 @@ func (r *Request) Finish(total time.Duration, ledger Ledger) {
 	s := &r.Stats
 	r.PromptTokens, r.CompletionTokens = values.Measured(r.PromptTokens), values.Measured(r.CompletionTokens)
 	s.E2E.TotalMS = values.Measured(Milliseconds(total))
+	slices.SortStableFunc(s.Stages, func(a, b Stage) int { return a.ID - b.ID }) // the encoder runs first, and has the last number
 	for i := range s.Stages {
 		stage := &s.Stages[i]
 		stage.deriveRates(s.Edges)
-		if stage.ID == 0 {
+		if i == 0 {
 			s.E2E.TotalTokens += stage.TokensIn
 		}
 		s.E2E.TotalTokens += stage.TokensOut

@@ -122,6 +122,12 @@ func (f *Figure) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, (*fields)(f))
 }
 
+// The figures that Prometheus sums over all jobs.
+const (
+	FigureImages = "images"
+	FigurePixels = "pixels"
+)
+
 // Figures are a stage's own numbers by name: up to 32, with names of up to 64 bytes.
 type Figures map[string]Figure
 

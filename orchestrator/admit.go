@@ -137,6 +137,7 @@ func (o *Orchestrator) addChoices(r *request, id string, prompt client.Job, choi
 	if err != nil {
 		return err
 	}
+	r.streaming = r.streaming && needs.inputs == 0 // vectors come whole
 	seed := prompt.Seed
 	prompt.ID, prompt.Batch, prompt.Model, prompt.Metadata, prompt.Seed = "", "", "", nil, nil
 	prompt.Date = cmp.Or(prompt.Date, time.Now().Format(time.DateOnly))
@@ -185,6 +186,9 @@ func (o *Orchestrator) needsOf(job *client.Job, r *request) (needs, error) {
 		return needs{}, err
 	}
 	n := needs{request: r, stages: stages, choice: choiceOf(job), onlyTokenizes: job.Tokenize}
+	if err := o.addEncoder(&n, job); err != nil {
+		return needs{}, err
+	}
 	if !job.Tokenize { // which neither uses nor leaves any KV
 		n.prefixHashes = hashPrefixes(job, r.origin.Credential)
 	}

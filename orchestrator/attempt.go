@@ -17,6 +17,7 @@ type attempt struct {
 	id       string
 	job      *job
 	route    []*replica
+	stages   []Stage // by position
 	held     []needs // by position: what was counted in that worker's memory
 	delivery delivery
 	nextSeq  int
@@ -44,7 +45,8 @@ const (
 )
 
 const (
-	maxLosses = 20
+	lossyNumerics = "mixed_instruction_sets"
+	maxLosses     = 20
 	// payloadBytes is NATS's default limit, which every frame keeps to.
 	payloadBytes = 1 << 20
 	// tokenJSONBytes is the most that a token id takes in a JSON array.
@@ -57,15 +59,16 @@ func (o *Orchestrator) startAttempt(j *job, route []*replica) {
 	o.waiting.remove(j)
 	o.attemptCount++
 	a := &attempt{
-		id: o.inbox + "-" + strconv.Itoa(o.attemptCount), job: j, route: route, delivery: planDelivery(j.encoded, route),
+		id: o.inbox + "-" + strconv.Itoa(o.attemptCount), job: j, route: route, stages: o.router.stagesOf(j.needs),
+		delivery: planDelivery(j.encoded, route),
 		progress: make([]int64, len(route)), passed: make([]bool, len(route)), workedBeat: o.beats, progressBeat: o.beats,
 	}
 	o.bind(a)
 	steps := make([]protocol.RouteStep, 0, len(route)+1)
 	for i, r := range route {
-		later := o.config.Stages[i+1 : len(route)]
+		later := a.stages[i+1 : len(route)]
 		steps = append(steps, protocol.RouteStep{
-			Inbox: r.worker.Inbox, Stage: r.Stage, Whole: !o.config.Stages[i].Stream,
+			Inbox: r.worker.Inbox, Stage: r.Stage, Whole: !a.stages[i].Stream, PassesResume: i < j.needs.firstPosition(),
 			Hidden:         slices.ContainsFunc(later, func(s Stage) bool { return s.HiddenStates }),
 			ToolCallDeltas: !slices.ContainsFunc(later, func(s Stage) bool { return !s.ToolCallDeltas }),
 			Omit:           a.delivery.omitted[i], FetchBytes: a.delivery.fetchBytes(i),
@@ -83,13 +86,20 @@ func (o *Orchestrator) startAttempt(j *job, route []*replica) {
 // noteRoute records a route's numerics, which a retry prefers, and its workers, which jobs with the same prefix prefer.
 func (o *Orchestrator) noteRoute(j *job, route []*replica) {
 	if j.timeline.firstOutputNS == 0 {
-		j.needs.numerics, j.lossy = "", nil
+		j.needs.numerics, j.encoderNumerics, j.lossy = "", "", nil
+	}
+	if j.needs.encodes {
+		j.encoderNumerics = cmp.Or(j.encoderNumerics, route[0].Numerics)
+		if route[0].Numerics != j.encoderNumerics {
+			j.lossy = []string{lossyNumerics}
+		}
+		route = route[1:]
 	}
 	for _, r := range route {
 		j.needs.numerics = cmp.Or(j.needs.numerics, r.Numerics)
 		hasMixedParts := r.part != nil && len(r.part.Membership.Numerics) > 1
 		if hasMixedParts || r.Numerics != "" && r.Numerics != j.needs.numerics {
-			j.lossy = []string{"mixed_instruction_sets"}
+			j.lossy = []string{lossyNumerics}
 		}
 	}
 	o.router.prefixes.note(j.needs.prefixHashes, route)

@@ -56,6 +56,9 @@ func (c *catalog) abilitiesOf(e *catalogEntry) []client.Ability {
 	switch {
 	case e == nil:
 		return nil
+	case e.position > 0 && e.position != noPosition && slices.Contains(e.declared, client.See):
+		// The encoder hands its rows to the pipeline's first stage, and that is not the model's.
+		return slices.DeleteFunc(slices.Clone(e.declared), func(a client.Ability) bool { return a == client.See })
 	case e.declared != nil:
 		return e.declared
 	case e.position == noPosition || slices.ContainsFunc(c.announced, func(other *catalogEntry) bool { return other.position < e.position }):

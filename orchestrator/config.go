@@ -20,6 +20,9 @@ type Config struct {
 	// Prefix starts the pipeline's subjects. Empty means "sluice".
 	Prefix string
 	Stages []Stage
+	// Encoder names a stage beside those. A job with images goes through it first, and one that embeds or reranks through it
+	// alone. Its number in stats follows theirs. Without it such jobs are refused.
+	Encoder string
 	// ModelNames are reserved from the start: a job with one of them waits for that model, even before it has had a worker.
 	ModelNames []string
 	// QueueLimit is how many jobs may wait for a worker. The next is refused as overloaded.
@@ -92,6 +95,21 @@ const (
 	maxStages         = 16
 	defaultOutputType = "text"
 )
+
+// allStages lists the stages by their numbers in stats.
+func (c *Config) allStages() []Stage {
+	if c.Encoder == "" {
+		return c.Stages
+	}
+	return append(slices.Clip(c.Stages), Stage{Name: c.Encoder, Stream: true})
+}
+
+func (c *Config) validate() error {
+	if err := validateStages(c.Stages); err != nil || c.Encoder == "" {
+		return err
+	}
+	return validateStage(Stage{Name: c.Encoder}, c.Stages)
+}
 
 func stageNames(stages []Stage) []string {
 	names := make([]string, len(stages))

@@ -117,7 +117,7 @@ func (o *Orchestrator) failIfUndeliverable(j *job) {
 	if j.encoded.fitsInFrame() {
 		return
 	}
-	for _, stage := range o.config.Stages[:j.needs.stages] {
+	for _, stage := range o.router.stagesOf(j.needs) {
 		replicas := slices.DeleteFunc(slices.Collect(o.replicas), func(r *replica) bool { return r.Stage != stage.Name })
 		// An orchestrator that has just started gives all workers time to be heard.
 		if len(replicas) > 0 && !slices.ContainsFunc(replicas, j.encoded.canReach) && o.beats >= overdueBeats {

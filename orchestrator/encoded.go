@@ -3,6 +3,7 @@ package orchestrator
 import (
 	"bytes"
 	"cmp"
+	"encoding/base64"
 	"encoding/json"
 	"slices"
 
@@ -69,6 +70,18 @@ func encodeJob(job client.Job, claim func(bytes int64) error) (e *encodedJob, re
 		toolsNames = append(toolsNames, protocol.UnreadLooseTools)
 	}
 	switch {
+	case job.Embed != nil:
+		mostBytes := len(`{"input":[],"dimensions":2147483647,"truncate":true}`)
+		for _, input := range job.Embed.Input {
+			mostBytes += wire.QuotedBytes(input.Text) + wire.TokensBytes(input.Tokens)
+		}
+		add("embed", job.Embed, mostBytes)
+	case job.Rerank != nil:
+		mostBytes := len(`{"query":,"documents":[],"truncate":true}`) + wire.QuotedBytes(job.Rerank.Query)
+		for _, document := range job.Rerank.Documents {
+			mostBytes += wire.QuotedBytes(document) + len(",")
+		}
+		add("rerank", job.Rerank, mostBytes)
 	case len(job.Prompt.Tokens) > 0:
 		job.Raw = true // so that a stage that does not get the prompt knows that it is no chat
 		add("prompt", job.Prompt.Tokens, wire.TokensBytes(job.Prompt.Tokens), promptNames...)
@@ -92,6 +105,7 @@ func encodeJob(job client.Job, claim func(bytes int64) error) (e *encodedJob, re
 		add("response_format", json.RawMessage(format), len(format))
 	}
 	job.Prompt, job.Messages, job.Tools, job.ChatTemplateKwargs, job.ResponseFormat = client.Prompt{}, nil, nil, nil, nil
+	job.Embed, job.Rerank = nil, nil
 	return e, cmp.Or(refusal, e.addSettings(&job))
 }
 
@@ -156,6 +170,9 @@ func compactMessages(given []client.Message) (messages []client.Message, sizeByt
 			if text != "" {
 				sizeBytes += len(`,"reasoning_content":`) + wire.QuotedBytes(text)
 			}
+		}
+		for _, image := range m.Images {
+			sizeBytes += len(`,"images":[{"data":"","at":33554432}]`) + base64.StdEncoding.EncodedLen(len(image.Data))
 		}
 		if len(m.ToolCalls) > 0 {
 			m.ToolCalls = compact(m.ToolCalls)

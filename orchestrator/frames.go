@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/outputs"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
@@ -92,7 +93,13 @@ func (o *Orchestrator) handleData(a *attempt, frame *protocol.Frame, arrivedNS i
 		return
 	}
 	if frame.End {
+		var result client.Result
+		outputs.SetResult(&result, j.output.current.Output())
+		if err := j.takeVectors(&result); err != nil {
+			o.fail(j, err)
+			return
+		}
 		o.unbind(a)
-		o.finish(j, intake.Answer{Result: o.assemble(a, frame.Reports, arrivedNS), Packed: j.output.logprobs})
+		o.finish(j, intake.Answer{Result: o.assemble(result, a, frame.Reports, arrivedNS), Packed: j.output.logprobs})
 	}
 }

@@ -38,8 +38,10 @@ type job struct {
 
 	timeline timeline
 	lossy    []string
-	nextSeq  int // of its deltas
-	answer   *intake.Answer
+	// encoderNumerics is to the encoder what needs.numerics is to the pipeline, which may run on another kind of device.
+	encoderNumerics string
+	nextSeq         int // of its deltas
+	answer          *intake.Answer
 }
 
 // startTimeout starts the timer of timeout_s, unless it is running. For a queued job it is first called when the job gets
@@ -103,6 +105,6 @@ func (o *Orchestrator) finish(j *job, answer intake.Answer) {
 	o.changed.Broadcast()
 }
 
-func (o *Orchestrator) outputType(position int) string {
-	return cmp.Or(o.config.Stages[position].Output, defaultOutputType)
+func (a *attempt) outputType(position int) string {
+	return cmp.Or(a.stages[position].Output, defaultOutputType)
 }

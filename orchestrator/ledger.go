@@ -101,6 +101,14 @@ func (t *timeline) close(stages []pathStage, endNS int64) metrics.Ledger {
 type pathStage struct {
 	*protocol.Report
 	clock wire.RemoteClock
+	// supplier names the stage before it, if that works only on this one's demand.
+	supplier string
+}
+
+// pullFrom says that the stage asks the one before it for each piece of its input. That one so ends only after this one's work, and
+// waiting for its end says nothing of where the time went. The stage's own spans tell how long it waited for pieces.
+func (s *pathStage) pullFrom(supplier pathStage) {
+	s.supplier, s.Wakes = supplier.Name, s.Wakes[:min(1, len(s.Wakes))]
 }
 
 // criticalPath walks back in time from a job's end. It stays in a stage as far back as that stage
@@ -185,7 +193,7 @@ func (p *criticalPath) workSince(stage pathStage, sinceNS int64) {
 		}
 		share := float64(overlapNS) / float64(span.ToNS-span.FromNS)
 		for entry, entryNS := range span.EntriesNS {
-			if isSharedEntry(entry) {
+			if isSharedEntry(entry) || entry == stage.supplier && entry != "" {
 				ns := min(max(0, int64(share*float64(entryNS))), ownNS)
 				p.add(entry, ns)
 				ownNS -= ns

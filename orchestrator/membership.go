@@ -119,7 +119,7 @@ func (o *Orchestrator) handleWorker(message []byte) {
 		o.catalog.announce(model.Name, noPosition, model.Abilities)
 	}
 	for _, state := range announcement.Stages {
-		position := slices.IndexFunc(o.config.Stages, func(stage Stage) bool { return stage.Name == state.Stage })
+		position := slices.IndexFunc(o.config.allStages(), func(stage Stage) bool { return stage.Name == state.Stage })
 		if position < 0 {
 			continue
 		}
@@ -150,7 +150,7 @@ func (o *Orchestrator) addWorker(announcement protocol.Announcement) *worker {
 	switch {
 	case w.Version != protocol.Version:
 		log.Warn("a worker gets no jobs: run the same version everywhere", "reason", (&replica{worker: w}).state())
-	case !slices.ContainsFunc(o.config.Stages, func(stage Stage) bool { return slices.Contains(stages, stage.Name) }):
+	case !slices.ContainsFunc(o.config.allStages(), func(stage Stage) bool { return slices.Contains(stages, stage.Name) }):
 		log.Warn("a worker gets no jobs: the pipeline has none of its stages",
 			"pipeline", strings.Join(stageNames(o.config.Stages), ","))
 	default:

@@ -104,7 +104,7 @@ func (rt *router) hasMemory(w *worker, n needs) bool {
 
 // failIfTooLarge fails a job if some stage has no worker that could ever hold it.
 func (o *Orchestrator) failIfTooLarge(j *job) {
-	for _, stage := range o.config.Stages[:j.needs.stages] {
+	for _, stage := range o.router.stagesOf(j.needs) {
 		var mostBytes int64
 		if !slices.ContainsFunc(o.workers, func(w *worker) bool {
 			if r := w.replica(stage.Name); r == nil || !j.needs.allows(r) {
@@ -161,7 +161,7 @@ func (o *Orchestrator) requeueForMemory(a *attempt) bool {
 	if r.streaming || len(r.jobs) > 1 || j.reserveBytes >= limit/2 {
 		return false
 	}
-	j.reserveBytes = min(2*j.output.memoryBytes(r.keepsPacked), limit/2)
+	j.reserveBytes = min(2*j.outputBytes(), limit/2)
 	o.requeue(a, noRoomForOutput)
 	j.dropOutput()
 	return true

@@ -14,7 +14,14 @@ type choice struct {
 	ability client.Ability // empty when asking whether any job could run
 }
 
-func choiceOf(job *client.Job) choice { return choice{job.Model, client.Generate} }
+func choiceOf(job *client.Job) choice { return choice{job.Model, job.Needs()} }
+
+func inWords(ability client.Ability) string {
+	if ability == client.See {
+		return "see images"
+	}
+	return string(ability)
+}
 
 // known drops a name that the pipeline has never had. Jobs whose known choices are equal wait for the same workers.
 func (rt *router) known(c choice) choice {
@@ -60,14 +67,18 @@ func (rt *router) checkChoice(c choice) (isDecided bool, _ *client.Error) {
 	if e := rt.catalog.entries[c.name]; e != nil {
 		abilities := rt.catalog.abilitiesOf(e)
 		if len(abilities) > 0 && !slices.Contains(abilities, c.ability) {
-			return true, client.ErrInvalidJob.Withf("model is %q, which cannot %s: it can %v", c.name, c.ability, abilities)
+			return true, client.ErrInvalidJob.Withf("model is %q, which cannot %s: it can %v", c.name, inWords(c.ability), abilities)
 		}
 		return len(abilities) > 0, nil
 	}
 	suiting := rt.catalog.suiting(c.ability)
 	if len(suiting) == 0 {
 		if others := rt.present(rt.catalog.suiting("")); len(others) > 0 {
-			return true, client.ErrModelNotFound.Withf("no model can %s: the pipeline has %s", c.ability, strings.Join(others, ", "))
+			code := client.ErrModelNotFound
+			if c.ability == client.See { // the same request without its images would have a model
+				code = client.ErrInvalidJob
+			}
+			return true, code.Withf("no model can %s: the pipeline has %s", inWords(c.ability), strings.Join(others, ", "))
 		}
 	}
 	suiting = rt.present(suiting)
@@ -87,7 +98,7 @@ func (o *Orchestrator) checkModel(r *request) (err *client.Error) {
 
 // isServed reports whether every stage has a worker for a model.
 func (rt *router) isServed(name string) bool {
-	_, outcome := rt.routeNamed(rt.wholePipeline(), name)
+	_, outcome := rt.routeNamed(rt.wholePipeline(name), name)
 	return outcome != noWorker
 }
 
@@ -142,7 +153,9 @@ func (o *Orchestrator) FindModel(name string, ability client.Ability) (client.Mo
 	case name == "":
 		return client.Model{}, client.ErrNoWorker.Withf("no worker has loaded a model yet")
 	case !o.router.isServed(name):
-		return client.Model{}, client.ErrNoWorker.Withf("%s", o.router.whyNoRoute(needs{stages: len(o.config.Stages), choice: c}))
+		n := o.router.wholePipeline(name)
+		n.choice = c
+		return client.Model{}, client.ErrNoWorker.Withf("%s", o.router.whyNoRoute(n))
 	}
 	return o.describe(name), nil
 }

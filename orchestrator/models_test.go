@@ -80,14 +80,14 @@ func TestALaterStagesOwnModelServesAll(t *testing.T) {
 func TestAJobGoesToAModelThatSuitsIt(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	o := r.orchestrator(orchestrator.Config{Stages: streaming("only")})
-	work := func(name string, ability client.Ability) {
-		r.worker(stages.Config{Replica: name, Models: []client.Model{{Name: name, Abilities: []client.Ability{ability}}}}, signing("only", name))
+	o := r.orchestrator(orchestrator.Config{Stages: streaming("only"), Encoder: "encoder"})
+	work := func(name, stage string, ability client.Ability) {
+		r.worker(stages.Config{Replica: name, Models: []client.Model{{Name: name, Abilities: []client.Ability{ability}}}}, signing(stage, name))
 	}
-	work("e", "embed")
+	work("e", "encoder", client.Embed)
 	r.modelsAre(o, "[{e [embed] 0}]")
 	r.failed(r.run(on("")), client.ErrModelNotFound, "no model can generate: the pipeline has e")
-	work("g", client.Generate)
+	work("g", "only", client.Generate)
 	r.modelsAre(o, "[{e [embed] 0} {g [generate] 0}]")
 	r.answeredBy("", "g", "g.")
 	r.answeredBy("any", "g", "g.")
@@ -95,6 +95,18 @@ func TestAJobGoesToAModelThatSuitsIt(t *testing.T) {
 	if model, err := o.FindModel("any", "embed"); model.Name != "e" {
 		t.Errorf("got %v and %v, want e", model, err)
 	}
+}
+
+func TestAModelBehindAnotherStageCannotSee(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	o := r.orchestrator(orchestrator.Config{Stages: streaming("guard", "only"), Encoder: "encoder"})
+	r.worker(stages.Config{Replica: "guard"}, stage("guard", relay))
+	r.worker(stages.Config{Replica: "a", Models: []client.Model{{Name: "a", Abilities: []client.Ability{client.Generate, client.See}}}},
+		signing("only", "a"))
+	r.modelsAre(o, "[{a [generate] 0}]")
+	job := client.Job{Messages: []client.Message{{Role: "user", Images: []client.Image{{Data: []byte("x")}}}}}
+	r.failed(r.run(job), client.ErrInvalidJob, "no model can see images")
 }
 
 func TestAJobWaitsForItsBusyModelAndHoldsUpNoOther(t *testing.T) {

@@ -91,7 +91,7 @@ func Start(conn *nats.Conn, config Config) (*Orchestrator, error) {
 
 func newOrchestrator(conn *nats.Conn, config Config) (*Orchestrator, error) {
 	prefix := wire.Prefix(config.Prefix)
-	if err := cmp.Or(prefix.Validate(), validateStages(config.Stages), config.setDefaults()); err != nil {
+	if err := cmp.Or(prefix.Validate(), config.validate(), config.setDefaults()); err != nil {
 		return nil, err
 	}
 	if limit := conn.MaxPayload(); limit > 0 && limit < payloadBytes {
@@ -106,8 +106,8 @@ func newOrchestrator(conn *nats.Conn, config Config) (*Orchestrator, error) {
 		o.catalog.remember(name)
 	}
 	names := stageNames(config.Stages)
-	o.metrics = aggregate.New(aggregate.Config{Stages: names, OpenJobs: o.openJobs, OnFinish: config.OnFinish})
-	o.router = router{&o.members, config.Stages, newPrefixes()}
+	o.metrics = aggregate.New(aggregate.Config{Stages: names, Encoder: config.Encoder, OpenJobs: o.openJobs, OnFinish: config.OnFinish})
+	o.router = router{members: &o.members, stages: config.Stages, encoder: config.Encoder, prefixes: newPrefixes()}
 	js, _ := jetstream.New(conn) // only options can make it fail
 	o.store = &resultStore{js: js, prefix: prefix, ttl: config.ResultTTL, allowance: o.allowance, claim: o.allowance.Claim()}
 	o.front = newNATSFront(o)
@@ -203,8 +203,8 @@ type Health struct {
 func (o *Orchestrator) Health() Health {
 	o.mu.Lock()
 	health := Health{Serving: !o.draining && o.conn.IsConnected(), Message: o.faultsOfParts()}
-	if _, outcome := o.router.route(o.router.wholePipeline()); outcome == noWorker {
-		health = Health{Message: o.router.whyNoRoute(o.router.wholePipeline())}
+	if len(o.router.served()) == 0 {
+		health = Health{Message: o.router.whyNoRoute(o.router.wholePipeline(""))}
 	}
 	o.mu.Unlock()
 	if o.queue == nil {

@@ -75,6 +75,15 @@ func (o *output) memoryBytes(keepsPacked bool) int64 {
 	return int64(bytes)
 }
 
+// outputBytes is memoryBytes for the kind of output that the job has.
+func (j *job) outputBytes() int64 {
+	bytes := j.output.memoryBytes(j.request.keepsPacked)
+	if j.needs.inputs > 0 {
+		return bytesPerVectorByte * bytes
+	}
+	return bytes
+}
+
 // close ends the output, and drops what an earlier attempt produced beyond this one. It fails if that was streamed.
 func (o *output) close(streamed bool) *client.Error {
 	if streamed && !o.expected.IsEmpty() {
@@ -97,13 +106,13 @@ func (o *Orchestrator) addOutput(a *attempt, frame *protocol.Frame, arrivedNS in
 		err = j.output.close(r.streaming)
 	}
 	if err == nil {
-		err = j.claimOutput(j.output.memoryBytes(r.keepsPacked))
+		err = j.claimOutput(j.outputBytes())
 	}
 	if err != nil || fresh.IsEmpty() {
 		return err
 	}
 	r.hasOutput = true // no other model may finish the answer
-	if !j.needs.onlyTokenizes {
+	if !j.needs.onlyTokenizes && j.needs.inputs == 0 {
 		j.timeline.output(arrivedNS)
 		o.metrics.CountOutput(len(fresh.Tokens))
 	}

@@ -55,6 +55,10 @@ func hashPrefixes(job *client.Job, credential string) (hashes []uint64) {
 	}
 	add(job.Prompt.Text)
 	for _, message := range job.Messages {
+		for _, image := range message.Images {
+			_, _ = hash.Write(image.Data) // it cannot fail
+			hashes = append(hashes, hash.Sum64())
+		}
 		add(message.Content)
 	}
 	return slices.Clone(hashes[max(0, len(hashes)-maxHashes):])

@@ -43,7 +43,7 @@ func (o forQueue) WaitForRoom(ctx context.Context) error {
 }
 
 func (o forQueue) hasRoom(model string) bool {
-	_, outcome := o.router.routeNamed(o.router.wholePipeline(), model)
+	_, outcome := o.router.routeNamed(o.router.wholePipeline(model), model)
 	return outcome == routed && !o.isBacklogged(model)
 }
 

@@ -7,7 +7,6 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/internal/wire/outputs"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 )
@@ -25,7 +24,12 @@ func (o *Orchestrator) readReports(a *attempt, encoded []json.RawMessage) []prot
 	}
 	for position, r := range a.route {
 		report := &reports[position]
-		report.ID, report.Name, report.Replica, report.OutputType = position, r.Stage, r.worker.Replica, o.outputType(position)
+		report.ID, report.Name, report.Replica = position-a.job.needs.firstPosition(), r.Stage, r.worker.Replica
+		if report.ID < 0 {
+			report.ID = len(o.config.Stages)
+		} else {
+			report.OutputType = a.outputType(position)
+		}
 		if beganNS := cmp.Or(report.BeganNS, report.StartedNS); beganNS > 0 {
 			report.StartMS = metrics.Milliseconds(max(0, r.worker.clock.Ours(beganNS)-a.job.timeline.admittedNS))
 			report.GenMS = cmp.Or(report.GenMS, metrics.Milliseconds(max(0, report.EndedNS-beganNS)))
@@ -75,12 +79,14 @@ func (o *Orchestrator) observeFailure(j *job, code string) {
 	o.metrics.Observe(record)
 }
 
-// assemble makes the result of an attempt whose last frame has arrived. Its log-probabilities stay in the output.
-func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS int64) client.Result {
+// assemble completes the result of an attempt whose last frame has arrived. Its log-probabilities stay in the output.
+func (o *Orchestrator) assemble(result client.Result, a *attempt, encoded []json.RawMessage, arrivedNS int64) client.Result {
 	j := a.job
-	result := client.Result{Type: wire.TypeResult, ID: j.ID, Model: modelOf(a.route), Seed: new(j.seed), Date: j.date}
-	outputs.SetResult(&result, j.output.current.Output())
-	if outputType := o.outputType(len(a.route) - 1); outputType != defaultOutputType {
+	result.Type, result.ID, result.Model = wire.TypeResult, j.ID, modelOf(a.route)
+	if j.needs.inputs == 0 {
+		result.Seed, result.Date = new(j.seed), j.date
+	}
+	if outputType := a.outputType(len(a.route) - 1); outputType != defaultOutputType {
 		result.OutputType = outputType
 	}
 	result.Fingerprint, result.LeaseWorker = withFullestFingerprint(a.route).Fingerprint, a.leaseWorker()
@@ -105,6 +111,9 @@ func (o *Orchestrator) assemble(a *attempt, encoded []json.RawMessage, arrivedNS
 	if usage := result.Usage; usage != nil && !j.needs.onlyTokenizes {
 		record.PromptTokens, record.CompletionTokens = usage.PromptTokens, usage.CompletionTokens
 		record.Stats.E2E.CachedTokens = usage.CachedTokens
+	}
+	if j.needs.encodes && len(path) > 1 {
+		path[1].pullFrom(path[0])
 	}
 	ledger := j.timeline.close(path, arrivedNS)
 	record.Finish(o.sinceAdmission(j), ledger)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
@@ -13,13 +14,15 @@ import (
 type router struct {
 	*members
 	stages   []Stage
+	encoder  string // see Config
 	prefixes prefixes
 }
 
 // needs is what routing must know of a job.
 type needs struct {
 	request      *request // nil when asking whether any job could run
-	stages       int
+	stages       int      // of the pipeline
+	encodes      bool     // the route begins with the encoder
 	choice       choice
 	prefixHashes []uint64
 	avoid        *worker
@@ -30,12 +33,22 @@ type needs struct {
 	// footprintBytes is the job's memory in each of its workers, beside that of the large fields in encoded, which may be nil.
 	footprintBytes int64
 	encoded        *encodedJob
+	// inputs counts the texts that the job embeds, or the documents that it reranks.
+	inputs int
 	// onlyTokenizes ends the route at the first stage that has a context, since that one makes the prompt.
 	onlyTokenizes bool
 	// mayPreempt allows a full replica, if that would pause another job for this one.
 	mayPreempt bool
 	// hasTimeout keeps a queued job from joining a large batch, in which it would take longer.
 	hasTimeout bool
+}
+
+// firstPosition is where the pipeline's first stage stands in the route.
+func (n needs) firstPosition() int {
+	if n.encodes {
+		return 1
+	}
+	return 0
 }
 
 // capacityOf returns how many jobs may be bound to a replica, this one included.
@@ -91,7 +104,30 @@ const (
 	overdueBeats = 3 // of silence make a worker's announcement overdue
 )
 
-func (rt *router) wholePipeline() needs { return needs{stages: len(rt.stages)} }
+// wholePipeline is the needs of a model's plainest job.
+func (rt *router) wholePipeline(name string) needs {
+	abilities := rt.catalog.abilitiesOf(rt.catalog.entries[name])
+	if len(abilities) > 0 && !slices.Contains(abilities, client.Generate) {
+		return needs{encodes: true}
+	}
+	return needs{stages: len(rt.stages)}
+}
+
+// stagesOf lists the stages of a job's route.
+func (rt *router) stagesOf(n needs) []Stage {
+	if n.encodes {
+		return slices.Concat([]Stage{{Name: rt.encoder, Stream: true}}, rt.stages[:n.stages])
+	}
+	return rt.stages[:n.stages]
+}
+
+// mayServe reports whether a replica may work on a job of the named model. No encoder serves any model but its own.
+func (rt *router) mayServe(r *replica, name string) bool {
+	if r.Stage == rt.encoder {
+		return r.Model == name
+	}
+	return rt.catalog.mayServe(r, slices.IndexFunc(rt.stages, func(s Stage) bool { return s.Name == r.Stage }), name)
+}
 
 // route picks a replica for each stage, all with one model. A job waits for the first of its candidates that has workers, even if
 // a later one has room.
@@ -144,7 +180,7 @@ func (rt *router) fingerprints(n needs) []fingerprint {
 func (rt *router) servedFingerprints() []fingerprint {
 	return slices.DeleteFunc(rt.fingerprints(needs{}), func(weights fingerprint) bool {
 		return !slices.ContainsFunc(rt.candidates(choice{}), func(name string) bool {
-			_, outcome := rt.routeModel(rt.wholePipeline(), target{name, weights})
+			_, outcome := rt.routeModel(rt.wholePipeline(name), target{name, weights})
 			return outcome != noWorker
 		})
 	})
@@ -167,12 +203,13 @@ func (rt *router) routeModel(n needs, model target) ([]*replica, routeOutcome) {
 // routeThrough picks each stage's cheapest replica, and returns the route, its cost and the outcome. A stage that runs on
 // leader's ring must be taken from that ring, and no other ring may be used. With a nil leader it uses no ring.
 func (rt *router) routeThrough(leader *worker, n needs, model target) ([]*replica, float64, routeOutcome) {
-	route, total, outcome := make([]*replica, n.stages), 0.0, routed
+	stages := rt.stagesOf(n)
+	route, total, outcome := make([]*replica, len(stages)), 0.0, routed
 	var previous *replica
 	holders := rt.prefixes.holders(n.prefixHashes)
 	for position := range route {
 		best, least, hasContext := noWorker, 0.0, false
-		stage := rt.stages[position].Name
+		stage, number := stages[position].Name, position-n.firstPosition()
 		ring := leader.ringOf(stage)
 		workers := rt.workers
 		if previous != nil && previous.worker.KeepsJobs && previous.worker.replica(stage) != nil {
@@ -181,12 +218,12 @@ func (rt *router) routeThrough(leader *worker, n needs, model target) ([]*replic
 		for _, w := range workers {
 			r := w.replica(stage)
 			if r == nil || r.Part != ring || !n.allows(r) || r.state() != "" || !r.fingerprint.fits(model.weights) ||
-				!rt.catalog.mayServe(r, position, model.name) {
+				!rt.mayServe(r, model.name) {
 				continue
 			}
 			room := rt.roomOn(r, n)
 			best, hasContext = min(best, room), hasContext || r.Context > 0
-			holdsPrefix := position < len(holders) && holders[position] == w
+			holdsPrefix := number >= 0 && number < len(holders) && holders[number] == w
 			if cost := rt.cost(r, previous, n, holdsPrefix); room == routed && (route[position] == nil || cost < least) {
 				route[position], least = r, cost
 			}
@@ -195,7 +232,7 @@ func (rt *router) routeThrough(leader *worker, n needs, model target) ([]*replic
 			return nil, 0, noWorker
 		}
 		total, outcome, previous = total+least, max(outcome, best), route[position]
-		if previous != nil {
+		if previous != nil && number >= 0 {
 			n.numerics = cmp.Or(n.numerics, previous.Numerics)
 		}
 		if n.onlyTokenizes && hasContext {
@@ -254,10 +291,10 @@ func (rt *router) whyNoRoute(n needs) string {
 	if name != "" && !rt.isPresent(name) {
 		return fmt.Sprintf("no worker has the model %s: start one, or name another model", name)
 	}
-	for position, stage := range rt.stages[:n.stages] {
+	for _, stage := range rt.stagesOf(n) {
 		usable, unusable := false, ""
 		for r := range rt.replicas {
-			if r.Stage != stage.Name || name != "" && !rt.catalog.mayServe(r, position, name) {
+			if r.Stage != stage.Name || name != "" && !rt.mayServe(r, name) {
 				continue
 			}
 			if r.state() != "" {

@@ -51,7 +51,7 @@ func TestRouting(t *testing.T) {
 		"another ring that has room":  {[]*worker{fullRing, leads(on("b", "h", 7, "p", "d"), "")}, 0, "bb"},
 		"none that is full":           {[]*worker{on("a", "h", 0, "p"), on("b", "h", 8, "d")}, 0, ""},
 	} {
-		rt := router{&members{workers: test.workers}, []Stage{{Name: "p"}, {Name: "d"}}, newPrefixes()}
+		rt := router{members: &members{workers: test.workers}, stages: []Stage{{Name: "p"}, {Name: "d"}}, prefixes: newPrefixes()}
 		rt.prefixes.recent.Add(1, []*worker{test.workers[0], test.workers[0]})
 		route, _ := rt.route(needs{stages: 2, prefixHashes: []uint64{test.prefix}})
 		got := ""
@@ -67,7 +67,7 @@ func TestRouting(t *testing.T) {
 func TestAReplicaThatKnowsOnlyTheHeaderJoinsAnyWeightsWithIt(t *testing.T) {
 	for fingerprint, pairs := range map[string]bool{"a": true, "a+1": true, "a+2": false, "a+": false, "b": false} {
 		o := &Orchestrator{config: Config{Stages: []Stage{{Name: "p"}, {Name: "d"}}, Log: slog.New(slog.DiscardHandler)}}
-		o.router = router{&o.members, o.config.Stages, newPrefixes()}
+		o.router = router{members: &o.members, stages: o.config.Stages, prefixes: newPrefixes()}
 		for _, state := range []protocol.StageState{{Stage: "p", Weights: protocol.Weights{Fingerprint: fingerprint}},
 			{Stage: "d", Weights: protocol.Weights{Fingerprint: "a+1"}}} {
 			w := &worker{Announcement: protocol.Announcement{Member: protocol.Member{Version: protocol.Version}}}

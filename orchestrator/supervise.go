@@ -80,7 +80,7 @@ func (o *Orchestrator) checkTimeouts() {
 }
 
 // reconcile compares a replica's announcement with the attempts that are bound to it.
-func (o *Orchestrator) reconcile(r *replica, position int) {
+func (o *Orchestrator) reconcile(r *replica, number int) {
 	held := make(map[string]bool, len(r.Working)+len(r.Waiting))
 	r.foreign = 0
 	for _, id := range slices.AppendSeq(slices.Clip(r.Waiting), maps.Keys(r.Working)) {
@@ -88,12 +88,14 @@ func (o *Orchestrator) reconcile(r *replica, position int) {
 		if !strings.HasPrefix(id, o.inbox) {
 			r.foreign++
 		} else if o.attempts[id] == nil {
-			// The first cancel may have been lost.
-			_ = o.send(r.worker.Inbox, protocol.Frame{Kind: protocol.KindCancel, Attempt: id, To: position})
+			for _, position := range o.positionsOf(number) { // the first cancel may have been lost
+				_ = o.send(r.worker.Inbox, protocol.Frame{Kind: protocol.KindCancel, Attempt: id, To: position})
+			}
 		}
 	}
 	for id, a := range o.attempts {
-		if position >= len(a.route) || a.route[position] != r {
+		position := slices.Index(a.route, r)
+		if position < 0 {
 			continue
 		}
 		a.passed[position] = !held[id] && position < a.reached
@@ -107,6 +109,17 @@ func (o *Orchestrator) reconcile(r *replica, position int) {
 			}
 		}
 	}
+}
+
+// positionsOf lists where the stage with a number may stand in a route.
+func (o *Orchestrator) positionsOf(number int) []int {
+	switch {
+	case o.config.Encoder == "":
+		return []int{number}
+	case number == len(o.config.Stages):
+		return []int{0}
+	}
+	return []int{number, number + 1}
 }
 
 // checkProgress repeats an attempt that nobody works on, or that does not progress.
@@ -155,7 +168,7 @@ func (o *Orchestrator) expireUnroutable() {
 // restartOnAnotherModel starts a queued job afresh if only workers of another model are left. It would
 // otherwise wait for ever, and nobody has seen its output so far.
 func (o *Orchestrator) restartOnAnotherModel(j *job) {
-	if _, outcome := o.router.route(needs{stages: j.needs.stages, choice: j.needs.choice}); outcome != noWorker {
+	if _, outcome := o.router.route(needs{stages: j.needs.stages, encodes: j.needs.encodes, choice: j.needs.choice}); outcome != noWorker {
 		o.config.Log.Info("starting a job afresh: no workers have the model that began it", "job", j.ID)
 		j.dropOutput()
 	}

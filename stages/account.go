@@ -75,7 +75,8 @@ func (t *Task) Report(report Report) {
 
 // Account says that the stage worked from since until now, and how much of that time belongs to other entries of the
 // ledger, which [metrics.LedgerEntries] lists. The rest is the stage's own time. So is time under a name outside that
-// list, or under "retry" or "other", which only the orchestrator fills. The times of different calls must not overlap.
+// list, or under "retry" or "other", which only the orchestrator fills. The name of the stage that
+// encodes the job's images counts as an entry too. The times of different calls must not overlap.
 func (t *Task) Account(since time.Time, entries map[string]time.Duration) {
 	span := protocol.Span{FromNS: t.worker.clock.At(since), ToNS: t.now(), EntriesNS: make(map[string]int64, len(entries))}
 	for entry, duration := range entries {

@@ -182,6 +182,15 @@ func (h *Handoff) Value() any {
 	return h.loan.Value
 }
 
+// Count adds to the size that the stats give a Value. It is for one that makes its bytes only when they are asked for.
+func (h *Handoff) Count(sizeBytes int64) {
+	if h.loan != nil {
+		h.task.mu.Lock()
+		defer h.task.mu.Unlock()
+		h.task.account.report.Received.SizeBytes += sizeBytes
+	}
+}
+
 // Read implements io.Reader for a Stream. The bytes come from another process: validate them.
 func (h *Handoff) Read(p []byte) (int, error) {
 	if h.reader == nil {

@@ -156,6 +156,10 @@ func (t *Task) sendPiece(ctx context.Context, frame *protocol.Frame) (rest Chunk
 	frame.Output, rest = outputs.Cut(&whole, min(pieceBytes, window.PieceBytes()))
 	frame.Kind, frame.Job, frame.Attempt = protocol.KindData, t.task.Job.ID, t.key.attempt
 	frame.To, frame.Seq, frame.Task = t.key.position+1, out.nextSeq, out.task
+	frame.Resume = nil
+	if out.nextSeq == 0 && t.task.Route[t.key.position].PassesResume {
+		frame.Resume = t.resume
+	}
 	t.askForAck(frame, unackedLimit(window)/4)
 	err = t.worker.publishPaced(window, acquiredBytes, inbox, frame)
 	frame.Output = whole

@@ -21,10 +21,11 @@ func TestPublicNamesAreChosen(t *testing.T) {
 		"client": `Ability All Batch Batch.Add Batch.Close Batch.Decode Batch.Keep Batch.Modify Batch.Prefill
 			Batch.Score Batch.Stream BatchStatus Client Client.BatchStatus Client.Batches Client.Cancel Client.CancelBatch
 			Client.ForgetBatch Client.NewBatch Client.NewSender Client.Queue Client.QueueAll Client.Resolve
-			Client.Stats Client.Stream Client.Submit Delta Delta.Output Error Error.Error Error.Is
-			Error.Withf FunctionCall JSONSchema Job Job.HasFormat
-			Job.Hash Job.Schema Job.ToolMode Job.Validate KV KV.Key KV.Select KV.Value Logprob Message Model New Only Origin
-			Output Output.Clone Output.IsEmpty Prompt Prompt.IsZero Prompt.MarshalJSON Prompt.UnmarshalJSON PromptLogprob Ref
+			Client.Stats Client.Stream Client.Submit Delta Delta.Output Embedding Error Error.Error Error.Is
+			Error.Withf FunctionCall Image JSONSchema Job Job.HasFormat
+			Job.Hash Job.Needs Job.Schema Job.ToolMode Job.Validate KV KV.Key KV.Select KV.Value Logprob Message Model New Only Origin
+			Output Output.Clone Output.IsEmpty Prompt Prompt.IsZero Prompt.MarshalJSON Prompt.UnmarshalJSON PromptLogprob
+			Ranking Ref
 			Report Report.String ResponseFormat Result Result.Err Result.MarshalJSON Result.Output
 			Sampling Selection Sender Sender.Send Sender.Wait StageRef StageRef.UnmarshalJSON Stream Strings Strings.UnmarshalJSON Submission
 			Submission.Sent Submission.Wait Ticket Ticket.Reuses
@@ -40,13 +41,14 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Orchestrator.Model Orchestrator.Models Orchestrator.Run
 			Orchestrator.RunRequest Orchestrator.Summary QueueConfig ReadPipeline Stage Start`,
 		"orchestrator/httpapi": `Config Health Listen Server Server.Addr Server.Close Server.Serve`,
-		"stages": `Chunk Config Error Func Func.Process Handoff Handoff.Answer Handoff.Read Handoff.Value Job Logprob
+		"stages": `Chunk Config Error Func Func.Process Handoff Handoff.Answer Handoff.Count Handoff.Read Handoff.Value Job Logprob
 			Message Origin Report Spec Stage Start Task Task.Account Task.Handoff Task.Job Task.Last Task.NextIsLocal Task.Origin
 			Task.Pass Task.Recv Task.Report Task.Resume Task.Send Task.SendsHidden Task.SendsToolCallDeltas
 			Task.Stream Task.Watch Usage
 			Worker Worker.Close Worker.Drain`,
 		"stages/builtin":     `Describe LogAssumptions New Set`,
 		"stages/decode":      `New`,
+		"stages/encode":      `NewBERT NewDecoder NewPictures`,
 		"stages/postprocess": `New`,
 		"stages/prefill":     `New`,
 		"transfer": `Config Endpoint Endpoint.Accept Endpoint.AwaitTaken Endpoint.Close Endpoint.Lend Endpoint.Open

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/semaphore"
@@ -17,10 +18,10 @@ import (
 )
 
 type runFlags struct {
-	input              inputFlags
-	model              modelFlags
-	engine             engineFlags
-	transfer, logStats string
+	input                      inputFlags
+	model                      modelFlags
+	engine                     engineFlags
+	transfer, logStats, vision string
 }
 
 func runCommand(a *app) *cobra.Command {
@@ -32,6 +33,7 @@ func runCommand(a *app) *cobra.Command {
 stderr. With no prompt it reads one from stdin, or starts a chat if stdin is a terminal.`,
 		Example: `  sluice run "Why is the sky blue?"
   sluice run --temperature 0 --json < question.txt
+  sluice run -m HuggingFaceTB/SmolVLM-256M-Instruct --image photo.jpg "What is this?"
   sluice run --jobs jobs.jsonl > results.jsonl
   sluice run --jobs reviews.csv --template 'Classify: {text}' --schema verdict.json --output verdicts.csv`,
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd.Context(), a, args) },
@@ -40,6 +42,7 @@ stderr. With no prompt it reads one from stdin, or starts a chat if stdin is a t
 	f.model.register(cmd.Flags())
 	f.model.registerChat(cmd.Flags())
 	f.engine.register(cmd.Flags())
+	visionFlag(cmd.Flags(), &f.vision)
 	transferFlag(cmd.Flags(), &f.transfer)
 	logStatsFlag(cmd.Flags(), &f.logStats)
 	return cmd
@@ -63,7 +66,12 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 		Log:          a.log,
 	}
 	inputBytes := int64(len(input.job.Prompt.Text))
+	if input.job.Needs() == client.See {
+		local.Vision = strings.Replace(f.vision, node.VisionAuto, node.VisionOn, 1)
+		inputBytes += f.input.job.imageBytes()
+	}
 	if input.batch != nil {
+		local.Vision = f.vision
 		local.Engine.IsUnattended, inputBytes = true, input.batch.HeapBytes()
 	}
 	n, err := startLocal(ctx, file, inputBytes, local)
@@ -80,7 +88,7 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 		}
 	}
 	run := n.Orchestrator.Run
-	if input.batch != nil && f.input.batch.concurrency == 0 {
+	if input.batch != nil && f.input.batch.concurrency == 0 && n.Model != nil {
 		info := n.Model.Engine.Info()
 		input.batch.Concurrency = info.MaxBackground
 		run = fewerIfTimed(run, info.MaxBackground, info.MaxBatch)

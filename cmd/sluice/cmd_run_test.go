@@ -163,7 +163,7 @@ func TestMistakesGetOneLineThatNamesTheCause(t *testing.T) {
 		{[]string{"run", "--config", writeFile(t, "a.yaml", "max_bacth: 2")}, 2, `"max-batch"`},
 		{[]string{"run", "--config", writeFile(t, "b.yaml", "\nmax-batch: -2")}, 2, "line 2"},
 		{[]string{"run", "--config", writeFile(t, "c.yaml", "a: [")}, 2, "not YAML"},
-		{[]string{"worker", "--stage", "encode", "--nats", taken.Addr().String()}, 2, "prefill, decode, postprocess"},
+		{[]string{"worker", "--stage", "speak", "--nats", taken.Addr().String()}, 2, "prefill, decode, postprocess"},
 		{[]string{"run"}, 1, "empty"},
 		{[]string{"run", "--jobs", "-"}, 1, "no job"},
 		{[]string{"run", "Hi", "--model", "absent.gguf"}, 1, "absent.gguf"},

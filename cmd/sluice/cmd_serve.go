@@ -14,7 +14,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sluice/sluice/internal/node"
+	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/orchestrator/httpapi"
+	"github.com/sluice/sluice/stages/encode"
 )
 
 func serveCommand(a *app) *cobra.Command {
@@ -77,7 +79,7 @@ func (s *server) register(flags *pflag.FlagSet) {
 		s.nats.register(flags)
 		// Not --listen, or a config file shared with the orchestrator would send every worker to its port.
 		flags.StringVar(&s.http.Address, "health-listen", "", "`address` for /health (default: no port)")
-		flags.StringSliceVar(&s.worker.stages, "stage", nil, "`stages` to run, with commas: "+strings.Join(node.ModelStages(), ", "))
+		flags.StringSliceVar(&s.worker.stages, "stage", nil, "`stages` to run, with commas: "+strings.Join(node.AllStages(), ", "))
 	}
 	if s.worker != nil {
 		s.worker.register(flags)
@@ -142,10 +144,7 @@ func (s *server) run(ctx context.Context, a *app) error {
 	}
 	if ctx.Err() == nil {
 		state.loaded.Store(true)
-		if n.Model != nil {
-			stages = n.Model.Stages()
-		}
-		a.log.Info("ready", "stages", cmp.Or(strings.Join(stages, ","), "none"))
+		a.log.Info("ready", "stages", cmp.Or(strings.Join(n.Stages(), ","), "none"))
 		<-ctx.Done()
 	}
 
@@ -166,7 +165,7 @@ func (s *server) plan(a *app) (config node.Config, stages []string, err error) {
 		if config.Remote.URL == "" {
 			return config, nil, wrongCall("a worker needs --nats")
 		}
-		stages, err = s.worker.chosenStages(builtIn)
+		stages, err = s.worker.chosenStages(node.AllStages())
 		return config, stages, err
 	}
 	config.Embedded = s.orchestrator.embedded
@@ -194,6 +193,10 @@ func (s *server) plan(a *app) (config node.Config, stages []string, err error) {
 		stages = nil
 	}
 	if len(stages) > 0 {
+		isOwn := func(stage orchestrator.Stage) bool { return stage.Name == encode.Name }
+		if !slices.ContainsFunc(s.orchestrator.config.Stages, isOwn) {
+			stages = append(stages, encode.Name)
+		}
 		config.ExpectsModel, config.MemoryBytes = true, s.worker.engine.engine.MemoryBytes
 		s.orchestrator.config.ModelNames = s.worker.models.names()
 	}

@@ -58,6 +58,8 @@ func (f *inputFlags) read(ctx context.Context, a *app, args []string) (*input, e
 	switch {
 	case f.file.path != "" && len(args) > 0:
 		return nil, wrongCall("give a prompt or --jobs, not both")
+	case f.file.path != "" && f.job.images != nil:
+		return nil, wrongCall("--image goes with a prompt: in a file of jobs, put the images in the messages")
 	case f.file.path != "":
 		var err error
 		in.batch, in.output, err = f.openBatch(ctx, a)

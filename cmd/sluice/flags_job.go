@@ -2,6 +2,10 @@ package main
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -10,6 +14,8 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/cmd/sluice/internal/schemafile"
+	"github.com/sluice/sluice/internal/picture"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
@@ -20,6 +26,9 @@ type jobFlags struct {
 	system   string
 	timeout  time.Duration
 
+	imagePaths []string
+	images     []client.Image // once prepare has read them
+
 	schemaPath string
 	schema     *schemafile.Schema // once prepare has read it
 }
@@ -29,6 +38,7 @@ func (f *jobFlags) register(flags *pflag.FlagSet) {
 	j := &f.defaults
 	flags.StringVar(&f.system, "system", "", "system `prompt`")
 	flags.Var(filePath(&f.schemaPath, ""), "schema", "JSON Schema that each answer must follow; its properties become a table's columns")
+	flags.StringArrayVar(&f.imagePaths, "image", nil, "PNG, JPEG, WebP or GIF `file` to put before the prompt; may be repeated")
 	flags.BoolVar(&j.Raw, "raw", false, "complete the prompt as it is, without the chat template")
 	j.MaxTokens = flags.IntP("max-tokens", "n", 0, "max tokens to generate (default: until the context is full)")
 	j.Temperature = flags.Float64("temperature", 0, "sampling temperature; 0 is greedy (default: the model's, else 1)")
@@ -61,6 +71,9 @@ func (f *jobFlags) prepare(a *app) (err error) {
 			a.log.Warn(warning, "file", f.schemaPath)
 		}
 	}
+	if err := f.readImages(); err != nil {
+		return wrongCall("--image: %w", err)
+	}
 	if f.defaults.Raw && f.system != "" {
 		return wrongCall("--system needs the chat template, which --raw leaves out")
 	}
@@ -77,8 +90,54 @@ func (f *jobFlags) prepare(a *app) (err error) {
 	return nil
 }
 
+func (f *jobFlags) readImages() error {
+	for _, path := range f.imagePaths {
+		switch {
+		case f.defaults.Raw:
+			return errors.New("it needs the chat template, which --raw leaves out")
+		case strings.Contains(path, "://"):
+			return fmt.Errorf("%.80s is a URL, and Sluice fetches none: download the file first", path)
+		}
+		data, err := readAtMost(path, picture.MaxBytes+1)
+		if err != nil {
+			return err
+		}
+		if _, err := picture.ReadHeader(data); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		f.images = append(f.images, client.Image{Data: data})
+		if f.imageBytes() > wire.MaxJobBytes*3/4 {
+			return fmt.Errorf("in base64, the files are over a job's limit of %d bytes", wire.MaxJobBytes)
+		}
+	}
+	return nil
+}
+
+func readAtMost(path string, bytes int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, bytes))
+}
+
+func (f *jobFlags) imageBytes() (bytes int64) {
+	for _, image := range f.images {
+		bytes += int64(len(image.Data))
+	}
+	return bytes
+}
+
 // fill sets the fields that job leaves open.
 func (f *jobFlags) fill(job client.Job) client.Job {
+	job.Model, job.Priority = cmp.Or(job.Model, f.defaults.Model), cmp.Or(job.Priority, f.defaults.Priority)
+	if f.timeout != 0 {
+		fillPointer(f.flags, "timeout", &job.TimeoutSeconds, f.timeout.Seconds())
+	}
+	if job.Embed != nil || job.Rerank != nil { // the other flags are for the jobs of a file that generate text
+		return job
+	}
 	fillPointer(f.flags, "max-tokens", &job.MaxTokens, *f.defaults.MaxTokens)
 	fillPointer(f.flags, "temperature", &job.Temperature, *f.defaults.Temperature)
 	fillPointer(f.flags, "top-p", &job.TopP, *f.defaults.TopP)
@@ -87,15 +146,10 @@ func (f *jobFlags) fill(job client.Job) client.Job {
 	fillPointer(f.flags, "repetition-penalty", &job.RepetitionPenalty, *f.defaults.RepetitionPenalty)
 	fillPointer(f.flags, "seed", &job.Seed, *f.defaults.Seed)
 	fillPointer(f.flags, "logprobs", &job.Logprobs, *f.defaults.Logprobs)
-	if f.timeout != 0 {
-		fillPointer(f.flags, "timeout", &job.TimeoutSeconds, f.timeout.Seconds())
-	}
 	job.PresencePenalty = cmp.Or(job.PresencePenalty, f.defaults.PresencePenalty)
 	job.FrequencyPenalty = cmp.Or(job.FrequencyPenalty, f.defaults.FrequencyPenalty)
-	job.Priority = cmp.Or(job.Priority, f.defaults.Priority)
 	job.IgnoreEOS = job.IgnoreEOS || f.defaults.IgnoreEOS
 	job.Raw = job.Raw || f.defaults.Raw && job.Messages == nil
-	job.Model = cmp.Or(job.Model, f.defaults.Model)
 	job.Date = cmp.Or(job.Date, f.defaults.Date)
 	job.FinalStage = cmp.Or(job.FinalStage, f.defaults.FinalStage)
 	if f.schema != nil && job.ResponseFormat == nil {
@@ -108,10 +162,12 @@ func (f *jobFlags) fill(job client.Job) client.Job {
 	if isChat {
 		job.ReasoningEffort = cmp.Or(job.ReasoningEffort, f.defaults.ReasoningEffort)
 	}
-	if f.system != "" && isChat && job.Messages == nil {
-		job.Messages = []client.Message{{Role: "system", Content: f.system}}
-		if job.Prompt.Text != "" {
-			job.Messages = append(job.Messages, client.Message{Role: "user", Content: job.Prompt.Text})
+	if (f.system != "" || f.images != nil) && isChat && job.Messages == nil {
+		if f.system != "" {
+			job.Messages = []client.Message{{Role: "system", Content: f.system}}
+		}
+		if job.Prompt.Text != "" || f.images != nil {
+			job.Messages = append(job.Messages, client.Message{Role: "user", Content: job.Prompt.Text, Images: f.images})
 			job.Prompt.Text = ""
 		}
 	}

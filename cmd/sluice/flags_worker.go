@@ -8,9 +8,11 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/sluice/sluice/internal/checkpoint"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/stages"
+	"github.com/sluice/sluice/stages/encode"
 	"github.com/sluice/sluice/stages/postprocess"
 )
 
@@ -20,6 +22,7 @@ type workerFlags struct {
 	models modelList
 	model  modelFlags // for each of them
 	engine engineFlags
+	vision string
 	config stages.Config
 }
 
@@ -29,6 +32,7 @@ func (f *workerFlags) register(flags *pflag.FlagSet) {
 	f.model.registerChat(flags)
 	f.engine.register(flags)
 	f.engine.registerLayers(flags, "hold only these layers, such as 0-11, or 1/2 for the first half; other workers hold the rest")
+	visionFlag(flags, &f.vision)
 	transferFlag(flags, &f.config.Transfer)
 	flags.StringVar(&f.config.Replica, "replica", "", "this worker's `name` in stats (default: host and process id)")
 	flags.Var(folderPath(&f.config.SegmentDir, ""), "shm-dir",
@@ -48,7 +52,7 @@ func (f *workerFlags) chosenStages(builtIn []string) (chosen []string, err error
 		}
 	}
 	if chosen == nil && f.engine.hasLayers() {
-		return node.EngineStages(), nil
+		return append(node.EngineStages(), encode.Name), nil
 	}
 	if chosen == nil {
 		return nil, wrongCall("a worker needs --stage, with one or more of %s", strings.Join(builtIn, ", "))
@@ -75,7 +79,7 @@ func (f *workerFlags) checkModels() error {
 		name  string
 		isSet bool
 	}{
-		{"layers", f.engine.hasLayers()}, {"device cuda", f.engine.gpu.device == deviceCUDA}, {"chat-template", f.model.template != ""},
+		{"layers", f.engine.hasLayers()}, {"chat-template", f.model.template != ""},
 		{"pack FILE", isPath(options.Pack)}, {"expert-profile FILE", isPath(options.Profile)}, {"expert-trace", options.Trace != ""},
 	} {
 		if flag.isSet && len(f.models) > 1 {
@@ -86,7 +90,7 @@ func (f *workerFlags) checkModels() error {
 }
 
 // open finds the models' files. The caller must close them, also after an error.
-func (f *workerFlags) open(ctx context.Context, a *app) (files []node.NamedFile, _ error) {
+func (f *workerFlags) open(ctx context.Context, a *app, names []string) (files []node.NamedFile, _ error) {
 	for _, m := range f.models.orDefault() {
 		f.model.model = m.model
 		file, err := f.model.open(ctx, a)
@@ -99,38 +103,78 @@ func (f *workerFlags) open(ctx context.Context, a *app) (files []node.NamedFile,
 		if isTaken {
 			return files, wrongCall("two models have the name %s: give one another, with --model NAME=%s", name, m.model)
 		}
+		if files[len(files)-1].Sight, err = node.OpenSight(file, f.vision, names, f.engine.config(a, &f.model)); err != nil {
+			return files, err
+		}
 	}
 	return files, nil
 }
 
-// start runs the named stages on the node. It loads a single model now, and several as they are needed. It tells watch how far it
-// has come.
+// start runs the named stages on the node. It tells watch how far it has come.
 func (f *workerFlags) start(ctx context.Context, a *app, n *node.Node, names []string, watch func(status string)) error {
 	watch("finding the model")
 	f.model.watch = watch
 	f.model.headerOnly = slices.Equal(names, []string{postprocess.Name})
-	files, err := f.open(ctx, a)
+	files, err := f.open(ctx, a, names)
+	config := f.engine.config(a, &f.model)
+	var first *node.NamedFile
+	var later []node.NamedFile
+	if err == nil {
+		first, later, err = f.divide(files)
+	}
 	if err != nil {
 		for _, opened := range files {
-			opened.File.Close()
+			opened.Close()
 		}
 		return err
 	}
-	config := f.engine.config(a, &f.model)
-	if len(files) > 1 {
-		shared, err := node.Share(files, names, config)
-		if err != nil {
+	if first == nil {
+		if n.Shared, err = node.Share(later, names, config); err != nil {
 			return err
 		}
-		shared.TuneRuntime()
-		return n.WorkShared(shared, f.config)
+		n.TuneRuntime()
+		return n.WorkShared(n.Shared, f.config)
+	}
+	if len(later) > 0 {
+		if n.Shared, err = node.ShareBeside(later, names, config); err != nil {
+			first.Close()
+			return err
+		}
+		config.Encoders = n.Shared.Beside
 	}
 	watch("loading the weights")
-	model, err := node.Load(ctx, files[0].File, names, config)
-	if err != nil {
+	if n.Model, err = node.LoadSeeing(ctx, first.File, first.Sight, names, config); err != nil {
 		return err
 	}
-	model.Rename(files[0].Name)
-	model.TuneRuntime()
-	return n.Work(model, f.config)
+	n.Model.Rename(first.Name)
+	n.TuneRuntime()
+	if err := n.Work(n.Model, f.config); err != nil || n.Shared == nil {
+		return err
+	}
+	return n.WorkShared(n.Shared, f.config)
+}
+
+// divide picks the model to load now, if any: one that generates and is alone, or that has the GPU. The others load later.
+func (f *workerFlags) divide(files []node.NamedFile) (first *node.NamedFile, later []node.NamedFile, _ error) {
+	onGPU := f.engine.gpu.device == deviceCUDA
+	for i, file := range files {
+		generates := checkpoint.PurposeOf(&file.File.Header) == checkpoint.Generate
+		switch {
+		case generates && onGPU && first != nil:
+			return nil, nil, wrongCall("--device cuda is for one model that generates text: give %s a 'sluice worker' of its own", file.Name)
+		case generates && (onGPU || len(files) == 1):
+			first = &files[i]
+		default:
+			later = append(later, file)
+		}
+	}
+	if first == nil && (onGPU || f.engine.hasLayers()) {
+		return nil, nil, wrongCall("--device cuda and --layers are for a model that generates text: others run whole, on the CPU")
+	}
+	return first, later, nil
+}
+
+func visionFlag(flags *pflag.FlagSet, vision *string) {
+	flags.Var(choice(vision, node.VisionAuto, node.VisionOn, node.VisionOff), "vision",
+		"take images, if the model has an mmproj file; auto does unless they would take over a third of --memory")
 }

@@ -15,7 +15,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		module   = "github.com/sluice/sluice/"
 		models   = "kernels|internal/(engine|device|checkpoint|text/(tokenizer|chat|constrain|sampling))"
 		pipeline = "orchestrator|client|transfer|stages$|internal/(wire|split|node/broker)"
-		builtIn  = "stages/(prefill|decode|postprocess|builtin|internal)"
+		builtIn  = "stages/(encode|prefill|decode|postprocess|builtin|internal)"
 	)
 	rules := []struct{ from, never, because string }{
 		{pipeline + "|metrics", models + "|" + builtIn, "the pipeline knows no stage by name, and needs no model"},

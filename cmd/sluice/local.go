@@ -28,6 +28,6 @@ func startLocal(ctx context.Context, file *gguf.File, inputBytes int64, local no
 	if err != nil {
 		return nil, err
 	}
-	n.Model.TuneRuntime()
+	n.TuneRuntime()
 	return n, nil
 }

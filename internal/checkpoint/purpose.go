@@ -1,6 +1,11 @@
 package checkpoint
 
-import "github.com/sluice/sluice/internal/checkpoint/gguf"
+import (
+	"errors"
+	"fmt"
+
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+)
 
 // Purpose is what a model is for.
 type Purpose string
@@ -73,4 +78,16 @@ func PurposeOf(h *gguf.Header) Purpose {
 func IsEncoder(h *gguf.Header) bool {
 	architecture, _ := h.Metadata.Text("general.architecture")
 	return architecture == bertArchitecture
+}
+
+// CheckPurpose refuses a decoder whose purpose nothing here can serve.
+func CheckPurpose(h *gguf.Header) error {
+	switch pooling := EmbeddingOf(h).Pooling; {
+	case IsEncoder(h) || pooling < RankPooling:
+		return nil
+	case pooling == RankPooling:
+		return errors.New("a reranker that is a language model, such as Qwen3-Reranker, is not supported; use a BERT cross-encoder")
+	default:
+		return fmt.Errorf("pooling_type %d is not supported", pooling)
+	}
 }

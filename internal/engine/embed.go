@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/checkpoint"
 )
 
 // ErrNoPooling says that a model's file does not tell how its hidden states make an embedding.
@@ -14,8 +14,8 @@ var ErrNoPooling = errors.New("the model makes no embeddings: its file has no po
 // Embed computes tokens in an empty sequence, and returns their last hidden states, pooled as the model's file says. It computes no
 // logits, and does not normalize the result.
 func (s *Sequence) Embed(ctx context.Context, tokens []int32) ([]float32, Usage, error) {
-	m := s.engine.model
-	if m.Pooling == model.NoPooling {
+	m, pooling := s.engine.model, s.engine.pooling
+	if pooling < checkpoint.MeanPooling || pooling > checkpoint.LastPooling {
 		return nil, Usage{}, ErrNoPooling
 	}
 	err := s.whileIdle(func() error {
@@ -28,11 +28,12 @@ func (s *Sequence) Embed(ctx context.Context, tokens []int32) ([]float32, Usage,
 		return nil, Usage{}, fmt.Errorf("embed: %w", err)
 	}
 	from := 0
-	switch m.Pooling {
-	case model.PoolLast:
+	switch pooling {
+	case checkpoint.LastPooling:
 		from = len(tokens) - 1
-	case model.PoolFirst:
+	case checkpoint.FirstPooling:
 		tokens = tokens[:min(1, len(tokens))] // it sees none of the others
+	default: // the mean of all
 	}
 	sums := make([]float64, m.Hidden)
 	add := func(_ int, hidden []float32) (int32, bool) {

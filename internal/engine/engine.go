@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice/sluice/internal/checkpoint"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/device/cpu"
 	"github.com/sluice/sluice/internal/engine/experts"
@@ -64,8 +65,14 @@ type Config struct {
 	IsUnattended bool
 	// InputBytes is the heap that the process needs beside the pipeline, as to read a file of large jobs.
 	InputBytes int64
-	// Turns is set if other models share the process. MemoryBytes is then this model's own share, without planner.Process.
+	// Turns is set if other models or encoders compute in the process.
 	Turns cpu.Turns
+	// IsShare says that MemoryBytes is this model's own share of the process, without planner.Process.
+	IsShare bool
+	// Encoders is the part of MemoryBytes for encoders that run beside the engine.
+	Encoders planner.Process
+	// LeastChunk is the smallest PrefillChunk that the engine may choose itself.
+	LeastChunk int
 }
 
 // PrefixOptions size the prefix cache. The zero value is an automatic size in memory, and nothing on disk.
@@ -116,8 +123,9 @@ func describe(file *gguf.File, c Config) (m *model.Model, _ planner.Settings, er
 	return m, planner.Settings{
 		Threads: cmp.Or(c.Threads, cores.Usable()), MaxBatch: c.MaxBatch, Context: c.Context, PrefillChunk: c.PrefillChunk,
 		MemoryBytes: c.MemoryBytes, PrefixBytes: c.Prefix.IdleBytes, IsPrefixOff: c.Prefix.IsOff, Experts: c.Experts, GPU: c.GPU,
-		InputBytes: c.InputBytes, IsShare: c.Turns.IsShared(), WantsHead: !c.IsSpeculationOff && !c.IsUnattended,
-		KV: kv.Sizes{PageBytes: m.PageBytes(), StateBytes: m.StateBytes(), StatePages: statePages, WidePageBytes: m.WidePageBytes()},
+		InputBytes: c.InputBytes, IsShare: c.IsShare, Encoders: c.Encoders, LeastChunk: c.LeastChunk,
+		WantsHead: !c.IsSpeculationOff && !c.IsUnattended,
+		KV:        kv.Sizes{PageBytes: m.PageBytes(), StateBytes: m.StateBytes(), StatePages: statePages, WidePageBytes: m.WidePageBytes()},
 	}, nil
 }
 
@@ -161,6 +169,7 @@ type Info struct {
 type Engine struct {
 	config   Config
 	model    *model.Model
+	pooling  checkpoint.Pooling
 	hardware *hardware.Hardware
 
 	wakeUp  chan struct{}
@@ -210,7 +219,8 @@ func newEngine(ctx context.Context, file *gguf.File, config Config) (*Engine, er
 		return nil, err
 	}
 	e := &Engine{
-		config: config, model: m, hardware: h, wakeUp: make(chan struct{}, 1), stopped: make(chan struct{}),
+		config: config, model: m, pooling: checkpoint.EmbeddingOf(&file.Header).Pooling, hardware: h,
+		wakeUp: make(chan struct{}, 1), stopped: make(chan struct{}),
 		decode: batch{kind: decodePass}, express: batch{kind: expressPass}, primaries: map[kv.Key]*call{},
 	}
 	e.info = Info{Range: m.Range, Layers: m.Layers, Vocab: m.Vocab, Threads: settings.Threads, ISA: h.ISA, Budget: h.Budget}

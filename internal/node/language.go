@@ -1,10 +1,8 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -12,15 +10,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
-	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/checkpoint"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/node/residency"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/tokenizer"
-	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/builtin"
@@ -28,27 +24,19 @@ import (
 	"github.com/sluice/sluice/stages/prefill"
 )
 
-// languageModel is a model of a Shared process that generates text. Its tokenizer stays in memory, and its engine comes and goes.
+// languageModel is a model of a Shared process that generates text, or embeds it. Its tokenizer stays in memory, and its engine
+// comes and goes.
 type languageModel struct {
-	name   string
-	file   *gguf.File
-	stages []string
-	config engine.Config
+	member
+	embeds bool
 
 	// These are set before the first job.
 	tok         *tokenizer.Tokenizer
 	info        engine.Info // zero for postprocess alone
 	fingerprint string
-	specs       []stages.Spec
-	share       residency.Share
-	slot        *residency.Slot
-	conn        *nats.Conn
-	prefix      wire.Prefix
-	inbox       string
 
 	current atomic.Pointer[openEngine] // nil while it is not loaded
-	loads   atomic.Int64
-	closing sync.Mutex // keeps snapshot from an engine that is being closed
+	closing sync.Mutex                 // keeps snapshot from an engine that is being closed
 }
 
 // openEngine is an engine with the stages that run on it.
@@ -57,11 +45,17 @@ type openEngine struct {
 	builtin.Set
 }
 
-func (m *languageModel) hasEngine() bool { return slices.ContainsFunc(m.stages, needsEngine) }
+func (m *languageModel) hasEngine() bool {
+	return m.embeds || slices.ContainsFunc(m.stages, needsEngine)
+}
 
 // measure reads the tokenizer, and returns what the engine needs and the size of the vocabulary.
 func (m *languageModel) measure() (needs residency.Needs, vocab int, err error) {
-	m.config.Log = cmp.Or(m.config.Log, slog.New(slog.DiscardHandler)).With("model", m.name)
+	if !m.embeds {
+		if m.stages, err = addSight(m.sight, m.stages, &m.config); err != nil {
+			return needs, 0, err
+		}
+	}
 	m.config.IsSpeculationOff = m.config.IsSpeculationOff || !slices.Contains(m.stages, decode.Name)
 	if m.tok, err = tokenizer.New(m.file.Metadata); err != nil {
 		return needs, 0, err
@@ -70,6 +64,8 @@ func (m *languageModel) measure() (needs residency.Needs, vocab int, err error) 
 	m.config.Context = min(m.config.Context, outline.Context)
 	if m.hasEngine() {
 		needs = residency.Needs(outline.Needs)
+	} else {
+		needs = residency.Needs{LeastBytes: m.config.Encoders.TotalBytes, WantedBytes: m.config.Encoders.TotalBytes}
 	}
 	return needs, outline.Vocab, err
 }
@@ -92,14 +88,20 @@ func (m *languageModel) prepare(share residency.Share) (err error) {
 	if slices.Contains(m.stages, prefill.Name) {
 		builtin.LogAssumptions(m.config.Log, m.tok, m.file.Metadata)
 	}
-	m.specs = builtin.Describe(m.stages, m.info, m.name, m.fingerprint)
+	m.specs = builtin.Describe(m.stages, m.info, m.sight, m.name, m.fingerprint)
+	m.offers, m.heapBytes = offer(m.name, m.stages, m.sight), max(m.info.Budget.HeapBytes, m.config.Encoders.HeapBytes)
+	m.hasTable = m.info.Budget.TableBytes > 0
+	if m.embeds {
+		m.offers = []client.Model{{Name: m.name, Abilities: []client.Ability{client.Embed}}}
+		m.specs[0].Context = min(m.info.Context, checkpoint.EmbeddingOf(&m.file.Header).MaxTokens)
+	}
 	for i, spec := range m.specs {
-		if needsEngine(spec.Name) {
+		if needsEngine(spec.Name) || m.embeds {
 			m.specs[i].Stage = stages.Func(func(ctx context.Context, task *stages.Task) error {
 				return m.current.Load().Specs[i].Stage.Process(ctx, task)
 			})
 		} else {
-			m.specs[i].Stage = builtin.New([]string{spec.Name}, nil, m.tok, m.file, m.fingerprint).Specs[0].Stage
+			m.specs[i].Stage = builtin.New([]string{spec.Name}, nil, m.tok, m.file, m.sight, m.fingerprint).Specs[0].Stage
 		}
 	}
 	return nil
@@ -107,6 +109,9 @@ func (m *languageModel) prepare(share residency.Share) (err error) {
 
 // Load implements residency.Model.
 func (m *languageModel) Load(ctx context.Context) error {
+	if !m.hasEngine() {
+		return nil // the image encoder reads its weights for its first tile
+	}
 	since := time.Now()
 	e, err := engine.Open(ctx, m.file, m.config)
 	if err != nil {
@@ -114,7 +119,7 @@ func (m *languageModel) Load(ctx context.Context) error {
 		return fmt.Errorf("cannot load %s: %w", m.name, err)
 	}
 	e.SetMarkers(m.tok.IsSpecial)
-	open := &openEngine{e, builtin.New(m.stages, e, m.tok, m.file, m.fingerprint)}
+	open := &openEngine{e, builtin.New(m.stages, e, m.tok, m.file, m.sight, m.fingerprint)}
 	if open.Leases != nil {
 		open.Leases.Serve(m.conn, m.prefix, m.inbox)
 	}
@@ -126,6 +131,14 @@ func (m *languageModel) Load(ctx context.Context) error {
 
 // Unload implements residency.Model.
 func (m *languageModel) Unload() {
+	if m.sight != nil {
+		if err := m.sight.Unload(); err != nil {
+			m.config.Log.Warn("the image encoder did not close cleanly", "error", err)
+		}
+	}
+	if !m.hasEngine() {
+		return
+	}
 	m.closing.Lock()
 	open := m.current.Swap(nil)
 	m.closing.Unlock()
@@ -140,12 +153,12 @@ func (m *languageModel) Unload() {
 }
 
 // IsIdle implements residency.Model. A sequence that prefill has handed to decode counts, also before decode has its hold.
-func (m *languageModel) IsIdle() bool { return m.current.Load().IsIdle() }
+func (m *languageModel) IsIdle() bool { return !m.hasEngine() || m.current.Load().IsIdle() }
 
 // IsPinned implements residency.Model. A lease's KV may have been edited, so it cannot be computed again.
 func (m *languageModel) IsPinned() bool {
-	leases := m.current.Load().Leases
-	return leases != nil && !leases.IsEmpty()
+	open := m.current.Load()
+	return open != nil && open.Leases != nil && !open.Leases.IsEmpty()
 }
 
 func (m *languageModel) err() error {
@@ -155,11 +168,14 @@ func (m *languageModel) err() error {
 	return nil
 }
 
-func (m *languageModel) progress() int64 {
+func (m *languageModel) progress() (sum int64) {
 	if open := m.current.Load(); open != nil {
-		return open.Progress()
+		sum += open.Progress()
 	}
-	return 0
+	if m.sight != nil {
+		sum += m.sight.Pool.Progress()
+	}
+	return sum
 }
 
 func (m *languageModel) snapshot() *metrics.Engine {

@@ -6,12 +6,14 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/internal/checkpoint"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/node/broker"
@@ -21,6 +23,7 @@ import (
 	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
+	"github.com/sluice/sluice/stages/encode"
 )
 
 // Config says which NATS to use. The zero value is a server in this process, with no port and no files.
@@ -38,8 +41,8 @@ type Config struct {
 type Node struct {
 	Conn         *nats.Conn
 	Orchestrator *orchestrator.Orchestrator
-	Model        *Model             // if the process has one,
-	Shared       *Shared            // or else its several
+	Model        *Model             // that is loaded from the start
+	Shared       *Shared            // the models that load for their first jobs
 	Part         *split.Participant // if the model is split
 
 	config  Config
@@ -83,6 +86,9 @@ func (n *Node) Orchestrate(config orchestrator.Config) (err error) {
 	if config.Stages == nil {
 		config.Stages = ModelPipeline()
 	}
+	if !slices.ContainsFunc(config.Stages, func(s orchestrator.Stage) bool { return s.Name == encode.Name }) {
+		config.Encoder = encode.Name // unless the name is that of a stage of the user's own
+	}
 	config.Prefix, config.Log = n.config.Prefix, n.config.Log
 	if config.Queue != nil && n.server != nil {
 		config.Queue.FreeBytes, config.Queue.DiskErr = n.server.FreeBytes, n.server.StorageErr
@@ -111,7 +117,7 @@ func (n *Node) Work(model *Model, config stages.Config) (err error) {
 	}
 	config.Prefix, config.Log = n.config.Prefix, n.config.Log
 	config.ID, config.Engine, config.Status = inbox, model.snapshot, model.Err
-	config.Models = offer(model.name, model.Stages())
+	config.Models = offer(model.name, model.Stages(), model.sight)
 	if model.Engine != nil && model.Engine.IsSplit() {
 		if err := n.startPart(&config); err != nil || len(model.Specs) == 0 {
 			return err
@@ -122,6 +128,28 @@ func (n *Node) Work(model *Model, config stages.Config) (err error) {
 		n.workers = append(n.workers, worker)
 	}
 	return err
+}
+
+// Stages names the stages that the node's models run, each once.
+func (n *Node) Stages() (names []string) {
+	if n.Model != nil {
+		names = n.Model.Stages()
+	}
+	if n.Shared != nil {
+		for _, m := range n.Shared.models {
+			names = append(names, m.common().stages...)
+		}
+	}
+	return slices.DeleteFunc(AllStages(), func(name string) bool { return !slices.Contains(names, name) })
+}
+
+// TuneRuntime fits the Go runtime to the node's models. It is for a process that runs nothing else.
+func (n *Node) TuneRuntime() {
+	if n.Model != nil {
+		n.Model.TuneRuntime()
+	} else {
+		n.Shared.TuneRuntime()
+	}
 }
 
 // Drain takes no new jobs, and returns when those under way have ended, or ctx has.
@@ -169,6 +197,7 @@ func (n *Node) Close() {
 
 // Local describes a whole pipeline in this process. Its zero value works.
 type Local struct {
+	Vision       string // as in --vision; empty is off
 	Engine       engine.Config
 	Orchestrator orchestrator.Config
 	Worker       stages.Config
@@ -179,10 +208,20 @@ type Local struct {
 func StartLocal(ctx context.Context, file *gguf.File, local Local) (*Node, error) {
 	var n *Node
 	var model *Model
+	var shared *Shared
 	var starting errgroup.Group
 	starting.Go(func() (err error) {
 		local.Engine.Log = cmp.Or(local.Engine.Log, local.Log)
-		model, err = Load(ctx, file, ModelStages(), local.Engine)
+		if checkpoint.PurposeOf(&file.Header) != checkpoint.Generate {
+			shared, err = Share([]NamedFile{{Name: file.ModelName(), File: file}}, AllStages(), local.Engine)
+			return err
+		}
+		sight, err := OpenSight(file, cmp.Or(local.Vision, VisionOff), AllStages(), local.Engine)
+		if err != nil {
+			file.Close()
+			return err
+		}
+		model, err = LoadSeeing(ctx, file, sight, AllStages(), local.Engine)
 		return err
 	})
 	starting.Go(func() (err error) {
@@ -194,8 +233,10 @@ func StartLocal(ctx context.Context, file *gguf.File, local Local) (*Node, error
 	})
 	err := starting.Wait()
 	n = cmp.Or(n, &Node{})
-	n.Model = model
-	if err == nil {
+	n.Model, n.Shared = model, shared
+	if err == nil && shared != nil {
+		err = n.WorkShared(shared, local.Worker)
+	} else if err == nil {
 		err = n.Work(model, local.Worker)
 	}
 	if err == nil {

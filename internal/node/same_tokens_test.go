@@ -38,10 +38,11 @@ import (
 type subject struct {
 	path   string
 	kvType kernels.KVType
+	sees   bool
 }
 
 func (m subject) start(t *testing.T, local node.Local) *node.Node {
-	local.Engine.KVType = m.kvType
+	local.Engine.KVType, local.Vision = m.kvType, node.VisionOn
 	return start(t, m.path, local)
 }
 
@@ -110,7 +111,7 @@ func TestSameJobSameTokens(t *testing.T) {
 		for _, name := range chosen {
 			settings[name] = all[name]
 		}
-		trials = append(trials, trial{name + " with q8_0 KV", subject{m.path, kernels.KVQ8}, settings})
+		trials = append(trials, trial{name + " with q8_0 KV", subject{path: m.path, kvType: kernels.KVQ8}, settings})
 	}
 	withQuantizedKV("moe", moe, anyModel, "three threads", "chunks of 1 by shm", "preemption by nats", "speculation", "twins",
 		"background", "prefix hits", "prefix hits on disk")
@@ -147,8 +148,22 @@ func TestSameJobSameTokens(t *testing.T) {
 	counting := subject{path: testmodel.Counting(t, "qwen3_5_moe_head", testmodel.ReadsHidden)}
 	trials = append(trials, trial{"right prediction head", counting,
 		map[string]setting{"speculation": withSpeculation, "by nats": anyModel["chunks of 7 by nats"]}})
+	for _, family := range seeingFamilies() {
+		settings := map[string]setting{"by nats": with(engine.Config{Threads: 2, PrefillChunk: 24}, "nats")}
+		for _, name := range []string{"batch mates", "background by shm", "preemption by nats", "preemption by rank", "partial preemption"} {
+			settings[name] = anyModel[name]
+		}
+		settings["again"] = func(t *testing.T, m subject, jobs []client.Job) []client.Result { return runAgain(t, m, "auto", jobs) }
+		if family != "llama3" {
+			settings["worker's death"] = withDeath
+		}
+		trials = append(trials, trial{family + " with pictures", subject{path: testmodel.Seeing(t, family), sees: true}, settings})
+	}
 	for _, c := range trials {
-		m := c.subject
+		m, jobs := c.subject, jobs
+		if m.sees {
+			jobs = jobsWithPictures(t)
+		}
 		alone := m.start(t, node.Local{Engine: engine.Config{
 			Threads: 1, Prefix: engine.PrefixOptions{IsOff: true}, IsSpeculationOff: true,
 		}})
@@ -288,7 +303,7 @@ func (n *tightNode) Write(line []byte) (int, error) {
 
 func startWithLeastMemory(t *testing.T, m subject, transfer string, maxBatch int) *tightNode {
 	config := engine.Config{Threads: 1, MaxBatch: maxBatch, Context: 3 * kv.PagePositions, MemoryBytes: 1, KVType: m.kvType}
-	_, err := node.StartLocal(t.Context(), open(t, m.path), node.Local{Engine: config})
+	_, err := node.StartLocal(t.Context(), open(t, m.path), node.Local{Engine: config, Vision: node.VisionOn})
 	little, ok := errors.AsType[*planner.TooLittleMemoryError](err)
 	if !ok {
 		t.Fatalf("one byte of memory gives %v", err)
@@ -379,7 +394,10 @@ func withDeath(t *testing.T, m subject, jobs []client.Job) []client.Result {
 		n, err := node.Connect(node.Config{Remote: broker.Remote{URL: hub.URL()}})
 		check(t, err)
 		config := engine.Config{Threads: 1, KVType: m.kvType, Experts: options}
-		loaded, err := node.Load(t.Context(), open(t, m.path), node.ModelStages(), config)
+		file := open(t, m.path)
+		sight, err := node.OpenSight(file, node.VisionOn, node.AllStages(), config)
+		check(t, err)
+		loaded, err := node.LoadSeeing(t.Context(), file, sight, node.AllStages(), config)
 		check(t, err)
 		check(t, n.Work(loaded, stages.Config{}))
 		return n

@@ -15,14 +15,18 @@ import (
 	"github.com/sluice/sluice/internal/device/cpu"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/disktable"
+	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/host/cores"
 	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/node/residency"
+	"github.com/sluice/sluice/internal/vision"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
+	"github.com/sluice/sluice/stages/encode"
+	"github.com/sluice/sluice/stages/postprocess"
 	"github.com/sluice/sluice/stages/prefill"
 )
 
@@ -31,13 +35,20 @@ const MaxModels = 16
 
 // NamedFile is a model's file, and the name under which it is served.
 type NamedFile struct {
-	Name string
-	File *gguf.File
+	Name  string
+	File  *gguf.File
+	Sight *vision.Model // from OpenSight; may be nil
 }
 
-// Shared is several models in one process. They share its threads and its memory budget. Each has a worker of its own.
+// Close closes the model's files.
+func (f NamedFile) Close() {
+	_ = f.Sight.Close() // it holds no memory before its first job
+	f.File.Close()
+}
+
+// Shared is models that load for their first jobs, in one process. They share its threads and its memory budget. Each has a worker of its own.
 type Shared struct {
-	models  []*languageModel
+	models  []sharedModel
 	set     *residency.Set
 	threads int
 	readers int // of one model's experts
@@ -46,20 +57,65 @@ type Shared struct {
 	// workerBytes is the part of requestBytes for the jobs of one model.
 	workerBytes int64
 	moves       atomic.Int64 // see progress
+	// Beside is all the memory of models that were planned by ShareBeside. It is zero for any others.
+	Beside planner.Process
 }
 
 // Share plans for the named stages of several models, and loads no weights. It owns the files from now on, even after an error.
 func Share(files []NamedFile, names []string, config engine.Config) (*Shared, error) {
-	config.Turns, config.Threads = cpu.NewTurns(), cmp.Or(config.Threads, cores.Usable())
+	return share(files, names, config, func(s *Shared) error { return s.plan(config.MemoryBytes) })
+}
+
+// ShareBeside is Share for models that run on the CPU beside a [Model], whose engine must leave them Shared.Beside. Each gets what
+// it wants.
+func ShareBeside(files []NamedFile, names []string, config engine.Config) (*Shared, error) {
+	config.GPU, config.Experts = planner.GPUOptions{}, experts.Options{}
+	return share(files, names, config, (*Shared).planBeside)
+}
+
+func share(files []NamedFile, names []string, config engine.Config, plan func(*Shared) error) (_ *Shared, err error) {
+	config.Turns, config.IsShare, config.Threads = cpu.NewTurns(), true, cmp.Or(config.Threads, cores.Usable())
 	s := &Shared{threads: config.Threads, readers: config.Experts.AllReaders()}
 	for _, f := range files {
-		s.models = append(s.models, &languageModel{name: f.Name, file: f.File, stages: names, config: config})
+		m, refusal := newSharedModel(f, names, config)
+		s.models = append(s.models, m)
+		if refusal != nil && err == nil {
+			err = fmt.Errorf("%s: %w", f.Name, refusal)
+		}
 	}
-	if err := s.plan(config.MemoryBytes); err != nil {
+	if err == nil {
+		err = plan(s)
+	}
+	if err != nil {
 		s.Close()
 		return nil, err
 	}
 	return s, nil
+}
+
+// measure returns what each model needs, the sum of what they want, and the size of all their vocabularies.
+func (s *Shared) measure() (needs []residency.Needs, wantedBytes int64, vocab int, _ error) {
+	for _, m := range s.models {
+		own, tokens, err := m.measure()
+		if err != nil {
+			return nil, 0, 0, fmt.Errorf("%s: %w", m.common().name, err)
+		}
+		needs, wantedBytes, vocab = append(needs, own), wantedBytes+own.WantedBytes, vocab+tokens
+	}
+	return needs, wantedBytes, vocab, nil
+}
+
+func (s *Shared) planBeside() error {
+	needs, wantedBytes, vocab, err := s.measure()
+	if err != nil {
+		return err
+	}
+	s.workerBytes = memory.LeastAllowanceBytes
+	s.requestBytes = int64(len(s.models)) * s.workerBytes
+	heapBytes := planner.PlanProcess(s.requestBytes, 0, vocab).HeapBytes - planner.PlanProcess(0, 0, 0).HeapBytes
+	err = s.divide(wantedBytes, needs)
+	s.Beside = planner.Process{HeapBytes: s.heapBytes + heapBytes, TotalBytes: wantedBytes + heapBytes}
+	return err
 }
 
 func (s *Shared) plan(memoryBytes int64) error {
@@ -67,16 +123,13 @@ func (s *Shared) plan(memoryBytes int64) error {
 	if err != nil {
 		return err
 	}
-	var needs []residency.Needs
-	var wantedBytes, leastBytes int64
-	vocab := 0
-	for _, m := range s.models {
-		own, tokens, err := m.measure()
-		if err != nil {
-			return fmt.Errorf("%s: %w", m.name, err)
-		}
-		needs, vocab = append(needs, own), vocab+tokens
-		wantedBytes, leastBytes = wantedBytes+own.WantedBytes, max(leastBytes, own.LeastBytes)
+	needs, wantedBytes, vocab, err := s.measure()
+	if err != nil {
+		return err
+	}
+	var leastBytes int64
+	for _, own := range needs {
+		leastBytes = max(leastBytes, own.LeastBytes)
 	}
 	process := s.planProcess(totalBytes, wantedBytes, vocab)
 	if neededBytes := process.TotalBytes + leastBytes; neededBytes > totalBytes {
@@ -87,14 +140,20 @@ func (s *Shared) plan(memoryBytes int64) error {
 		return fmt.Errorf("the memory budget of %s (from %s) is too small: these models need --memory %dMiB or more",
 			memory.FormatSize(totalBytes), source, (neededBytes+1<<20-1)>>20)
 	}
-	s.set, s.heapBytes = residency.New(totalBytes-process.TotalBytes), process.HeapBytes
-	for i, share := range residency.Divide(totalBytes-process.TotalBytes, needs) {
-		m := s.models[i]
-		if err := m.prepare(share); err != nil {
+	s.heapBytes = process.HeapBytes
+	return s.divide(totalBytes-process.TotalBytes, needs)
+}
+
+// divide gives each model its share of the memory that the process leaves them.
+func (s *Shared) divide(bytes int64, needs []residency.Needs) error {
+	s.set = residency.New(bytes)
+	for i, share := range residency.Divide(bytes, needs) {
+		model, m := s.models[i], s.models[i].common()
+		if err := model.prepare(share); err != nil {
 			return fmt.Errorf("%s: %w", m.name, err)
 		}
-		m.slot = s.set.Add(m, share)
-		s.heapBytes += m.info.Budget.HeapBytes
+		m.slot = s.set.Add(model, share)
+		s.heapBytes += m.heapBytes
 	}
 	return nil
 }
@@ -111,7 +170,7 @@ func (s *Shared) planProcess(totalBytes, modelsBytes int64, vocab int) planner.P
 // TuneRuntime fits the Go runtime to the models. It is for a process that runs nothing else.
 func (s *Shared) TuneRuntime() {
 	readers := s.readers
-	if slices.ContainsFunc(s.models, func(m *languageModel) bool { return m.info.Budget.TableBytes > 0 }) {
+	if slices.ContainsFunc(s.models, func(m sharedModel) bool { return m.common().hasTable }) {
 		readers += disktable.Readers
 	}
 	runtime.GOMAXPROCS(s.threads + readers + messageThreads)
@@ -125,7 +184,7 @@ func (s *Shared) Err() error {
 	}
 	for _, m := range s.models {
 		if err := m.err(); err != nil {
-			return fmt.Errorf("%s: %w", m.name, err)
+			return fmt.Errorf("%s: %w", m.common().name, err)
 		}
 	}
 	return nil
@@ -137,7 +196,7 @@ func (s *Shared) Close() {
 		s.set.Close()
 	}
 	for _, m := range s.models {
-		m.file.Close()
+		NamedFile{File: m.common().file, Sight: m.common().sight}.Close()
 	}
 }
 
@@ -153,19 +212,27 @@ func (s *Shared) progress() int64 {
 	return sum
 }
 
-// whenLoaded runs a stage while its model is held in memory. isUnderWay is for a stage that follows another of the same model here.
-func (s *Shared) whenLoaded(slot *residency.Slot, isUnderWay bool, stage stages.Stage) stages.Stage {
+// isUnderWay reports whether a job comes to a stage from another of the model's in this process.
+func (m *member) isUnderWay(stage string, job *client.Job) bool {
+	if stage == prefill.Name {
+		return slices.Contains(m.stages, encode.Name) && job.Needs() == client.See && !job.Tokenize
+	}
+	return stage != encode.Name && slices.Contains(m.stages, prefill.Name)
+}
+
+// whenLoaded runs a stage while its model is held in memory.
+func (s *Shared) whenLoaded(m *member, spec stages.Spec) stages.Stage {
 	return stages.Func(func(ctx context.Context, task *stages.Task) error {
 		since := time.Now()
 		task.Watch(s.progress)
-		release, err := slot.Hold(ctx, isUnderWay)
+		release, err := m.slot.Hold(ctx, m.isUnderWay(spec.Name, task.Job()))
 		if err != nil {
 			return err
 		}
 		defer release()
 		task.Watch(nil)
 		task.Account(since, map[string]time.Duration{metrics.LedgerModelWait: time.Since(since)})
-		return stage.Process(ctx, task)
+		return spec.Stage.Process(ctx, task)
 	})
 }
 
@@ -177,21 +244,22 @@ func (n *Node) WorkShared(s *Shared, config stages.Config) error {
 		return err
 	}
 	config.Prefix, config.Log, config.MemoryBytes = n.config.Prefix, n.config.Log, s.requestBytes/int64(len(s.models))
-	if n.Orchestrator != nil {
+	if n.Orchestrator != nil && s.Beside.TotalBytes == 0 {
 		config.MemoryBytes = s.workerBytes
 		n.Orchestrator.Allowance().Resize(s.requestBytes - int64(len(s.models))*s.workerBytes)
 	}
 	for _, m := range s.models {
-		config.Models = append(config.Models, offer(m.name, m.stages)...)
+		config.Models = append(config.Models, m.common().offers...)
 	}
-	for i, m := range s.models {
+	for i, model := range s.models {
+		m := model.common()
 		config.ID, config.Replica = wire.NewID(), replicaOf(replica, m.name, i)
-		config.Engine, config.Status, config.KeepsJobs = m.snapshot, m.err, !m.share.IsReserved
+		config.Engine, config.Status, config.KeepsJobs = model.snapshot, model.err, !m.share.IsReserved
 		m.conn, m.prefix, m.inbox = n.Conn, wire.Prefix(n.config.Prefix), config.ID
 		specs := slices.Clone(m.specs)
 		for i, spec := range specs {
-			if needsEngine(spec.Name) {
-				specs[i].Stage = s.whenLoaded(m.slot, spec.Name != prefill.Name && slices.Contains(m.stages, prefill.Name), spec.Stage)
+			if spec.Name != postprocess.Name {
+				specs[i].Stage = s.whenLoaded(m, spec)
 			}
 		}
 		worker, err := stages.Start(n.Conn, config, specs...)
@@ -212,9 +280,13 @@ func replicaOf(process, model string, index int) string {
 }
 
 // offer says what a language model can do, if its jobs start in one of the named stages.
-func offer(model string, names []string) []client.Model {
+func offer(model string, names []string, sight *vision.Model) []client.Model {
 	if !slices.Contains(names, prefill.Name) {
 		return nil
 	}
-	return []client.Model{{Name: model, Abilities: []client.Ability{client.Generate}}}
+	abilities := []client.Ability{client.Generate}
+	if sight != nil {
+		abilities = append(abilities, client.See)
+	}
+	return []client.Model{{Name: model, Abilities: abilities}}
 }

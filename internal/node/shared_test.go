@@ -13,7 +13,7 @@ import (
 func TestAPreviewIsWhatTheEngineChooses(t *testing.T) {
 	for _, family := range []string{"llama3", "qwen3_moe", "qwen3_5_moe"} {
 		path, _, _ := testmodel.Family(t, family)
-		file, config := open(t, path), engine.Config{Threads: 1, Turns: cpu.NewTurns()}
+		file, config := open(t, path), engine.Config{Threads: 1, Turns: cpu.NewTurns(), IsShare: true}
 		t.Cleanup(func() { file.Close() })
 		outline, err := engine.Measure(file, config)
 		check(t, err)

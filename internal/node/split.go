@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/decode"
+	"github.com/sluice/sluice/stages/encode"
 	"github.com/sluice/sluice/stages/postprocess"
 	"github.com/sluice/sluice/stages/prefill"
 	"github.com/sluice/sluice/transfer"
@@ -27,6 +28,9 @@ func needsEngine(stage string) bool { return slices.Contains(EngineStages(), sta
 func stagesOfPart(info engine.Info, names []string) []string {
 	if info.Range.First > 0 {
 		return slices.DeleteFunc(slices.Clone(names), needsEngine)
+	}
+	if slices.Contains(names, encode.Name) {
+		return AllStages()
 	}
 	return append(EngineStages(), postprocess.Name)
 }

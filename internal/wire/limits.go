@@ -21,6 +21,8 @@ const (
 	MaxLogitBiases    = 1024
 	MaxTimeoutSeconds = 7 * 24 * 3600
 	MaxTools          = 512
+	MaxImages         = 64
+	MaxInputs         = 2048 // texts to embed, or documents to rerank
 )
 
 // MaxModels is how many names of models a pipeline remembers.

@@ -107,6 +107,8 @@ func remedy(bottleneck string, s *metrics.Summary) string {
 			workers = "use more parts"
 		}
 		return "It is bound by arithmetic: " + threads + workers + ", or shorten the prompts."
+	case "encode":
+		return "It is bound by arithmetic: raise --threads if cores are free, add encode workers, or send fewer or smaller inputs."
 	case "decode":
 		return "It is bound by memory bandwidth: choose a smaller GGUF file or --quant, or raise --threads if cores are free."
 	}

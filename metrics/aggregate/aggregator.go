@@ -17,6 +17,8 @@ import (
 type Config struct {
 	// Stages are the names of the pipeline's stages, in order.
 	Stages []string
+	// Encoder names one more, if it is set. Few pipelines use it, so it is left out of the figures until it has a worker or a job.
+	Encoder string
 	// OpenJobs, if set, counts the jobs that have not ended. It is called for each summary and scrape.
 	OpenJobs func() (running, waiting int)
 	// OnFinish, if set, is called by [Aggregator.Observe]. It must not block: an orchestrator observes under its lock.
@@ -29,6 +31,7 @@ type Config struct {
 type Aggregator struct {
 	id       string // tells its own snapshot from a peer's
 	stages   []string
+	encoder  string
 	entries  []string // of the ledger
 	openJobs func() (running, waiting int)
 	onFinish func(metrics.Request)
@@ -53,13 +56,16 @@ func New(config Config) *Aggregator {
 
 func newAggregator(config Config, now func() time.Time) *Aggregator {
 	stages := slices.Clone(config.Stages)
+	if config.Encoder != "" {
+		stages = append(stages, config.Encoder)
+	}
 	entries := slices.Concat(stages, metrics.LedgerEntries())
 	slices.Sort(entries)
 	if config.OpenJobs == nil {
 		config.OpenJobs = func() (int, int) { return 0, 0 }
 	}
 	return &Aggregator{
-		id: rand.Text(), stages: stages, entries: slices.Compact(entries),
+		id: rand.Text(), stages: stages, encoder: config.Encoder, entries: slices.Compact(entries),
 		openJobs: config.OpenJobs, onFinish: config.OnFinish, now: now, epoch: now(),
 		totals: newTotals(stages),
 		meters: make([]busyMeter, len(stages)),
@@ -116,6 +122,20 @@ func (a *Aggregator) SetBacklog(backlog metrics.Backlog) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.backlog = &backlog
+}
+
+// stagesInUse leaves out an encoder that has no worker, and has had no job. The caller holds the lock.
+func (a *Aggregator) stagesInUse(t *totals) []string {
+	last := len(a.stages) - 1
+	if a.encoder == "" || t.Stages[last].Requests > 0 {
+		return a.stages
+	}
+	for key := range a.roster {
+		if key.stage == a.encoder {
+			return a.stages
+		}
+	}
+	return a.stages[:last]
 }
 
 func (a *Aggregator) hasStage(id int) bool { return id >= 0 && id < len(a.stages) }

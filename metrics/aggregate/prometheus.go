@@ -25,7 +25,7 @@ func (a *Aggregator) Collect(out chan<- prometheus.Metric) {
 	s.addJobs(&a.totals)
 	s.addModels(a.totals.Models)
 	s.addTime(&a.totals, a.entries)
-	s.addWorkers(a.roster, a.stages)
+	s.addWorkers(a.roster, a.stagesInUse(&a.totals))
 	if a.backlog != nil {
 		s.gauge("queue_pending_jobs", "Jobs on the durable queue without a result.", float64(a.backlog.Pending))
 		if a.backlog.FinishSeconds > 0 || a.backlog.Pending == 0 {
@@ -116,6 +116,8 @@ func (s *scrape) addTime(t *totals, entries []string) {
 		s.counter("stage_busy_seconds_total", "Time in which a stage worked on at least one job.", seconds(stage.BusyMS),
 			"stage", stage.Name)
 	}
+	s.counter("images_total", "Images in the prompts of jobs that succeeded.", float64(t.Images))
+	s.counter("image_pixels_total", "Pixels of those images, as they were sent.", float64(t.Pixels))
 	for _, part := range t.Parts {
 		labels := []string{"stage", t.Stages[part.StageID].Name, "layers", part.Layers}
 		s.counter("part_compute_seconds_total", "Time that jobs were computed in a part of a split model.",

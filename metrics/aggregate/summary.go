@@ -29,6 +29,7 @@ func (a *Aggregator) Summary(peers ...[]byte) metrics.Summary {
 	if a.backlog != nil {
 		s.Backlog = new(*a.backlog)
 	}
+	s.Stages = s.Stages[:len(a.stagesInUse(&sum))]
 	a.mu.Unlock()
 	for _, w := range s.Workers {
 		if w.Engine != nil {

@@ -17,6 +17,7 @@ type totals struct {
 	Requests, Tokens                             int64
 	PromptTokens, CompletionTokens, CachedTokens int64
 	DraftedTokens, AcceptedTokens                int64
+	Images, Pixels                               int64
 	Running, Waiting                             int // only in a copy that is summed up
 
 	Succeeded, Failed, Retried, Bottlenecks counts
@@ -84,6 +85,8 @@ func (t *totals) addSuccess(r *metrics.Request, end instant, entries []string) {
 		sum.TokensIn += int64(stage.TokensIn)
 		sum.TokensOut += int64(stage.TokensOut)
 		sum.GenMS += stage.GenMS
+		t.Images += int64(values.Measured(stage.Figures[metrics.FigureImages].Value))
+		t.Pixels += int64(values.Measured(stage.Figures[metrics.FigurePixels].Value))
 		t.DraftedTokens += int64(stage.DraftedTokens)
 		t.AcceptedTokens += int64(stage.AcceptedTokens)
 	}
@@ -142,6 +145,8 @@ func (t *totals) merge(other *totals, skew instant) {
 	t.CachedTokens += other.CachedTokens
 	t.DraftedTokens += other.DraftedTokens
 	t.AcceptedTokens += other.AcceptedTokens
+	t.Images += other.Images
+	t.Pixels += other.Pixels
 	t.Running += other.Running
 	t.Waiting += other.Waiting
 	addAll(t.Succeeded, other.Succeeded)

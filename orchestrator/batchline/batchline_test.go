@@ -79,7 +79,7 @@ func TestBadLinesNameTheirCause(t *testing.T) {
 		{`{"custom_id":1.50,"method":"GET"}`, `1.50`, "method must be POST"},
 		{`{"custom_id":"a","url":5}`, `"a"`, "url must be a string"},
 		{`{"custom_id":"a","url":"/v1/completions"}`, `"a"`, "body must be a JSON object"},
-		{lineFor("/v1/embeddings", `"input":"a"`), `"inv/1.pdf"`, `(found "/v1/embeddings")`},
+		{lineFor("/v1/moderations", `"input":"a"`), `"inv/1.pdf"`, `(found "/v1/moderations")`},
 		{chatLine(`,"temperature":-1`), `"inv/1.pdf"`, "temperature must be"},
 		{chatLine(`,"best_of":2`), `"inv/1.pdf"`, "best_of is not supported"},
 		{lineFor("/v1/responses", `"input":"a","max_output_tokens":0`), `"inv/1.pdf"`, "max_output_tokens must be"},

@@ -37,7 +37,8 @@ type Line struct {
 func Route(field, url string) (string, error) {
 	route := "/v1/" + strings.TrimPrefix(strings.Trim(url, "/"), "v1/")
 	if dialects()[route] == nil {
-		return "", client.ErrInvalidJob.Withf("%s must be /v1/chat/completions, /v1/completions or /v1/responses (found %.80q)", field, url)
+		return "", client.ErrInvalidJob.Withf(
+			"%s must be /v1/chat/completions, /v1/completions, /v1/responses, /v1/embeddings or /v1/rerank (found %.80q)", field, url)
 	}
 	return route, nil
 }
@@ -45,6 +46,7 @@ func Route(field, url string) (string, error) {
 func dialects() map[string]func() dialect.Dialect {
 	return map[string]func() dialect.Dialect{
 		"/v1/chat/completions": openai.Chat, "/v1/completions": openai.Completions, "/v1/responses": responses.Create,
+		"/v1/embeddings": openai.Embeddings, "/v1/rerank": openai.Rerank,
 	}
 }
 

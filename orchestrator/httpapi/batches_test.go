@@ -240,7 +240,7 @@ func TestABadBatchIsRefusedByName(t *testing.T) {
 	c := r.front(Config{}).caller("key")
 	params := batchOf(c.upload(lines("a")))
 	for field, value := range map[string]any{
-		"endpoint": "/v1/embeddings", "completion_window": "soon", "input_file_id": "", "metadata": map[string]string{"k": strings.Repeat("v", 513)},
+		"endpoint": "/v1/moderations", "completion_window": "soon", "input_file_id": "", "metadata": map[string]string{"k": strings.Repeat("v", 513)},
 		"output_expires_after.seconds": 5, "output_expires_after.anchor": "now",
 	} {
 		r.refused(errorOf(c.Batches.New(t.Context(), params, option.WithJSONSet(field, value))), 400, `"param":"`+field)

@@ -37,6 +37,8 @@ func (s *Server) routes() []route {
 		{"POST /v1/responses/input_tokens", private, hasJobs, api(responses.InputTokens())},
 		{"POST /v1/messages", private, hasJobs, api(messages.Create(s.pipeline))},
 		{"POST /v1/messages/count_tokens", private, hasJobs, api(messages.CountTokens())},
+		{"POST /v1/embeddings", private, hasJobs, api(openai.Embeddings())},
+		{"POST /v1/rerank", private, hasJobs, api(openai.Rerank())},
 		{"POST /tokenize", private, hasJobs, api(openai.Tokenize(s.pipeline))},
 		{"GET /v1/models", private, hasJobs, models},
 		{"GET /v1/models/{name...}", private, hasJobs, models},

@@ -1,15 +1,19 @@
-// Package builtin puts together the stages that run a model: prefill, decode and postprocess.
+// Package builtin puts together the stages that run a language model: encode, prefill, decode and postprocess.
 // It serves the sluice program, and is no promise to other programs.
 package builtin
 
 import (
 	"slices"
+	"strings"
 
+	"github.com/sluice/sluice/internal/checkpoint"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/text/tokenizer"
+	"github.com/sluice/sluice/internal/vision"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/decode"
+	"github.com/sluice/sluice/stages/encode"
 	"github.com/sluice/sluice/stages/internal/generation"
 	"github.com/sluice/sluice/stages/internal/lease"
 	"github.com/sluice/sluice/stages/postprocess"
@@ -26,8 +30,11 @@ type Set struct {
 	Leases *lease.Table
 }
 
-// New makes the named stages of one model. Postprocess alone needs no engine.
-func New(names []string, e *engine.Engine, tok *tokenizer.Tokenizer, file *gguf.File, fingerprint string) (set Set) {
+// New makes the named stages of one model. Only prefill and decode need an engine. sight is nil for a model that cannot see, whose
+// encode stage then embeds texts on the engine.
+func New(
+	names []string, e *engine.Engine, tok *tokenizer.Tokenizer, file *gguf.File, sight *vision.Model, fingerprint string,
+) (set Set) {
 	if len(names) == 0 {
 		return set
 	}
@@ -36,11 +43,17 @@ func New(names []string, e *engine.Engine, tok *tokenizer.Tokenizer, file *gguf.
 		info = e.Info()
 	}
 	language := generation.NewLanguage(tok.Vocabulary, file.Metadata)
-	set.Specs = Describe(names, info, file.ModelName(), fingerprint)
+	set.Specs = Describe(names, info, sight, file.ModelName(), fingerprint)
 	for i := range set.Specs {
 		switch spec := &set.Specs[i]; spec.Name {
+		case encode.Name:
+			if sight != nil {
+				spec.Stage = encode.NewPictures(sight)
+			} else {
+				spec.Stage = encode.NewDecoder(e, tok, checkpoint.EmbeddingOf(&file.Header))
+			}
 		case prefill.Name:
-			spec.Stage = prefill.New(e, tok, file.Metadata, language)
+			spec.Stage = prefill.New(e, tok, file.Metadata, language, sight)
 		case decode.Name:
 			set.Leases = lease.New(e)
 			spec.Stage = decode.New(e, tok.Vocabulary, file.Metadata, set.Leases, language)
@@ -55,12 +68,19 @@ func New(names []string, e *engine.Engine, tok *tokenizer.Tokenizer, file *gguf.
 }
 
 // Describe returns the specs of the named stages without their Stage, so that a worker can announce a model before it is loaded.
-func Describe(names []string, info engine.Info, model, fingerprint string) (specs []stages.Spec) {
+func Describe(names []string, info engine.Info, sight *vision.Model, model, fingerprint string) (specs []stages.Spec) {
 	for _, name := range names {
 		spec := stages.Spec{
 			Name: name, Model: model, Context: info.Context, Fingerprint: fingerprint, Concurrency: info.MaxBatch, Numerics: info.ISA,
 		}
 		switch name {
+		case encode.Name:
+			spec.Queue, spec.Ranked = manyJobs, true
+			if sight != nil { // its rows are the same for any KV type and context
+				spec.Concurrency, spec.Context, spec.Numerics = manyJobs, 0, string(sight.Pool.ISA)
+				spec.Fingerprint, _, _ = strings.Cut(fingerprint, "+")
+				spec.Unread = []string{stages.UnreadKwargs, stages.UnreadTools}
+			}
 		case prefill.Name:
 			spec.Queue, spec.Ranked = manyJobs, true
 		case decode.Name:

@@ -11,13 +11,16 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/text/tokenizer"
+	"github.com/sluice/sluice/internal/vision"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/internal/generation"
+	"github.com/sluice/sluice/stages/internal/supply"
 )
 
 // Name is the stage's name in a pipeline.
@@ -29,14 +32,21 @@ const maxResumedStates = 1024
 type stage struct {
 	engine   *engine.Engine
 	prompts  *prompts
-	encoded  generation.Shared[[]int32]
+	encoded  generation.Shared[prompt]
+	rows     rowRoom
 	language *generation.Language
 	defaults generation.Defaults
 }
 
-// New returns the stage for the model that all its arguments come from.
-func New(e *engine.Engine, tok *tokenizer.Tokenizer, metadata gguf.Metadata, language *generation.Language) stages.Stage {
-	return &stage{engine: e, prompts: newPrompts(tok, metadata), language: language, defaults: generation.ReadDefaults(metadata)}
+// New returns the stage for the model that all its arguments come from. sight is nil for a model that cannot see.
+func New(
+	e *engine.Engine, tok *tokenizer.Tokenizer, metadata gguf.Metadata, language *generation.Language, sight *vision.Model,
+) stages.Stage {
+	s := &stage{engine: e, prompts: newPrompts(tok, metadata), language: language, defaults: generation.ReadDefaults(metadata)}
+	if sight != nil {
+		s.prompts.vision, s.rows = sight, rowRoom{semaphore.NewWeighted(sight.RowBytes), semaphore.NewWeighted(queuedWithRows)}
+	}
+	return s
 }
 
 func (s *stage) Process(ctx context.Context, task *stages.Task) error {
@@ -57,10 +67,11 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 		resumed = resumed[:min(max(0, len(resumed)-1), maxResumedStates)]
 	}
 	owner := generation.Owner(task)
-	prompt, answer, err := s.prepare(task.Job(), owner, resumed)
+	prepared, answer, err := s.prepare(task.Job(), owner, resumed)
 	if err != nil {
 		return err
 	}
+	prompt := &prepared.tokens
 	if task.Last() {
 		answer.MaxTokens = min(answer.MaxTokens, 1)
 	}
@@ -82,7 +93,20 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 	if task.NextIsLocal() { // or else the answer grows in another sequence
 		owner.MaxTokens = max(1, answer.MaxTokens-len(answer.Tokens))
 	}
+	if len(prepared.spans) > 0 {
+		release, err := s.holdRows(ctx, task, prepared.spans)
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
 	run.sequence = s.engine.NewSequenceFor(owner)
+	if len(prepared.spans) > 0 {
+		if err := s.connect(ctx, &run, prepared.spans); err != nil {
+			run.sequence.Release()
+			return generation.Coded(err)
+		}
+	}
 	decodeNeedsKV := !isComplete && len(answer.Tokens)+1 < answer.MaxTokens || lease != nil
 	if task.NextIsLocal() || !decodeNeedsKV {
 		return run.computeThenPass(ctx)
@@ -97,8 +121,9 @@ type run struct {
 	defaults generation.Defaults
 	echo     *echo
 	sequence *engine.Sequence
-	prompt   *[]int32 // shared with the other choices
-	tokens   []int32  // the prompt, and after a failover the answer so far
+	source   *supply.Source // nil without images
+	prompt   *[]int32       // shared with the other choices
+	tokens   []int32        // the prompt, and after a failover the answer so far
 }
 
 func (r *run) computeThenPass(ctx context.Context) error {
@@ -162,6 +187,10 @@ func (r *run) compute(ctx context.Context) error {
 		})
 		return usage, errors.Join(err, useErr)
 	})
+	if err == nil && r.source != nil {
+		r.sequence.SetRowSource(nil)
+		err = r.source.Finish()
+	}
 	if err != nil {
 		return err
 	}

@@ -13,19 +13,18 @@ import (
 )
 
 // sharedPrompt renders and tokenizes once for all choices of a request, as long as one of them holds the result.
-func (s *stage) sharedPrompt(job *client.Job, owner rank.Owner, contextTokens int) (*[]int32, error) {
+func (s *stage) sharedPrompt(job *client.Job, owner rank.Owner, contextTokens int) (*prompt, error) {
 	choice := *job
 	choice.ID, choice.Seed, choice.TimeoutSeconds = "", nil, nil
 	choice.Temperature, choice.TopP, choice.TopK, choice.MinP, choice.LogitBias = nil, nil, nil, nil, nil
 	choice.RepetitionPenalty, choice.PresencePenalty, choice.FrequencyPenalty = nil, 0, 0
-	return s.encoded.Get([]any{owner.Tenant, owner.Request, contextTokens, &choice}, func() (*[]int32, error) {
-		prompt, err := s.prompts.encode(job, contextTokens)
-		return &prompt, err
+	return s.encoded.Get([]any{owner.Tenant, owner.Request, contextTokens, &choice}, func() (*prompt, error) {
+		return s.prompts.encode(job, contextTokens)
 	})
 }
 
 // prepare returns the job's prompt, and its answer so far.
-func (s *stage) prepare(job *client.Job, owner rank.Owner, resumed []int32) (*[]int32, *generation.Answer, error) {
+func (s *stage) prepare(job *client.Job, owner rank.Owner, resumed []int32) (*prompt, *generation.Answer, error) {
 	model := s.engine.Info()
 	job, err := s.language.Settle(job, owner.Tenant)
 	if err != nil {
@@ -35,7 +34,7 @@ func (s *stage) prepare(job *client.Job, owner rank.Owner, resumed []int32) (*[]
 	if err != nil {
 		return nil, nil, protocol.AsError(err, client.ErrInvalidJob)
 	}
-	prompt := *shared
+	prompt := shared.tokens
 	room := model.Context - len(prompt)
 	if err := cmp.Or(s.checkTokens("prompt", prompt), s.checkTokens("stop_token_ids", job.StopTokenIDs)); err != nil {
 		return nil, nil, err

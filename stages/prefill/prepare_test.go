@@ -16,7 +16,7 @@ func TestOnlyTheChoicesOfARequestShareAPrompt(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		return prompt
+		return &prompt.tokens
 	}
 	first := promptOf(`{"prompt":"Hi","id":"a","seed":1}`, ann)
 	runtime.GC()

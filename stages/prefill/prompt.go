@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/tokenizer"
+	"github.com/sluice/sluice/internal/vision"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/stages/internal/generation"
 )
@@ -18,7 +19,8 @@ import (
 type prompts struct {
 	tokenizer   *tokenizer.Tokenizer
 	template    *chat.Template
-	templateErr error // why there is no template
+	templateErr error         // why there is no template
+	vision      *vision.Model // nil for a model that cannot see
 }
 
 func newPrompts(tok *tokenizer.Tokenizer, metadata gguf.Metadata) *prompts {
@@ -43,21 +45,24 @@ func asContextError(err error, contextTokens int) error {
 }
 
 // encode returns the job's prompt, unless that is far longer than the context.
-func (p *prompts) encode(job *client.Job, contextTokens int) ([]int32, error) {
-	tokens, err := p.encodeAtMost(job, countLimit(contextTokens))
-	return tokens, asContextError(err, contextTokens)
+func (p *prompts) encode(job *client.Job, contextTokens int) (*prompt, error) {
+	encoded, err := p.encodeAtMost(job, countLimit(contextTokens))
+	return encoded, asContextError(err, contextTokens)
 }
 
 // encodeAtMost gives up with tokenizer.ErrTooLong.
-func (p *prompts) encodeAtMost(job *client.Job, limit int) ([]int32, error) {
+func (p *prompts) encodeAtMost(job *client.Job, limit int) (*prompt, error) {
 	switch {
+	case p.vision == nil && job.Needs() == client.See:
+		return nil, chat.ErrNoVision
 	case len(job.Prompt.Tokens) > 0:
-		return job.Prompt.Tokens, nil
+		return &prompt{tokens: job.Prompt.Tokens}, nil
 	case job.Raw && job.AddSpecialTokens != nil && !*job.AddSpecialTokens:
-		return p.tokenizer.EncodeAtMost(job.Prompt.Text, limit)
+		tokens, err := p.tokenizer.EncodeAtMost(job.Prompt.Text, limit)
+		return &prompt{tokens: tokens}, err
 	case job.Raw:
 		tokens, err := p.tokenizer.EncodeAtMost(job.Prompt.Text, limit)
-		return p.tokenizer.WithStart(tokens), err
+		return &prompt{tokens: p.tokenizer.WithStart(tokens)}, err
 	case p.templateErr != nil:
 		return nil, errors.New(p.templateErr.Error() +
 			`; give the worker another with --chat-template, or send a prompt with "raw": true (--raw)`)
@@ -65,7 +70,7 @@ func (p *prompts) encodeAtMost(job *client.Job, limit int) ([]int32, error) {
 	return p.encodeChat(job, limit)
 }
 
-func (p *prompts) encodeChat(job *client.Job, limit int) ([]int32, error) {
+func (p *prompts) encodeChat(job *client.Job, limit int) (*prompt, error) {
 	messages := job.Messages
 	if len(messages) == 0 {
 		messages = []client.Message{{Role: "user", Content: job.Prompt.Text}}
@@ -77,7 +82,7 @@ func (p *prompts) encodeChat(job *client.Job, limit int) ([]int32, error) {
 	if begun != nil {
 		messages = messages[:len(messages)-1]
 	}
-	encoded, err := wire.AppendJSON(nil, messages)
+	encoded, err := wire.AppendJSON(nil, forTemplate(messages))
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +97,10 @@ func (p *prompts) encodeChat(job *client.Job, limit int) ([]int32, error) {
 	if job.ToolMode() != client.ToolsNone {
 		conversation.Tools = job.Tools
 	}
-	tokens, err := p.template.Encode(conversation)
+	if p.vision != nil {
+		conversation.PictureText = p.vision.Processor.TemplateText()
+	}
+	tokens, order, err := p.template.EncodeWithPictures(conversation)
 	if errors.Is(err, chat.ErrTooLarge) {
 		return nil, client.ErrContextExceeded.Withf("%s", wire.SizeMessage(err.Error(), "Send fewer messages or tools"))
 	}
@@ -100,7 +108,10 @@ func (p *prompts) encodeChat(job *client.Job, limit int) ([]int32, error) {
 		return nil, errors.New("the chat template makes an empty prompt of these messages; " +
 			"give the worker another with --chat-template")
 	}
-	return tokens, err
+	if err == nil && p.vision != nil && job.Needs() == client.See {
+		return p.expand(job, tokens, order)
+	}
+	return &prompt{tokens: tokens}, err
 }
 
 // warnings names what a job asks of the chat template, and its prompt lacks.

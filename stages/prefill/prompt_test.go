@@ -117,8 +117,8 @@ func TestWhatTheTemplateDropsTakesNoContext(t *testing.T) {
 		"{{ messages[-1].content }}":                                               fmt.Sprintf(turns, long, "b", ""),
 	} {
 		p := newPrompts(tok, gguf.Metadata{"tokenizer.chat_template": template})
-		if tokens, err := p.encode(decodeJob(t, body), 256); err != nil || len(tokens) > 256 {
-			t.Errorf("%s: got %d tokens and %v", template, len(tokens), err)
+		if got, err := p.encode(decodeJob(t, body), 256); err != nil || len(got.tokens) > 256 {
+			t.Errorf("%s: got %v and %v", template, got, err)
 		}
 	}
 }
@@ -192,7 +192,7 @@ func TestALastAssistantMessageIsContinued(t *testing.T) {
 	} {
 		got, err := p.encode(decodeJob(t, `{"messages":[{"role":"user","content":"Count."},
 			{"role":"assistant","content":"One, two, three, four,","tool_calls":[]}]`+fields+`}`), 256)
-		if !slices.Equal(got, p.tokenizer.Encode(want)) {
+		if err != nil || !slices.Equal(got.tokens, p.tokenizer.Encode(want)) {
 			t.Errorf("%s: got %v and %v", fields, got, err)
 		}
 	}

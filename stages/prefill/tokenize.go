@@ -24,13 +24,14 @@ func (s *stage) tokenize(ctx context.Context, task *stages.Task) error {
 		return err
 	}
 	limit := max(maxTokenized, s.engine.Info().Context)
-	prompt, err := s.prompts.encodeAtMost(job, limit)
-	if errors.Is(err, tokenizer.ErrTooLong) || len(prompt) > limit {
+	encoded, err := s.prompts.encodeAtMost(job, limit)
+	if errors.Is(err, tokenizer.ErrTooLong) || err == nil && len(encoded.tokens) > limit {
 		return client.ErrContextExceeded.Withf("the prompt is too long to tokenize: it has more than %d tokens", limit)
 	}
 	if err != nil {
 		return protocol.AsError(err, client.ErrInvalidJob)
 	}
+	prompt := encoded.tokens
 	if err := s.checkTokens("prompt", prompt); err != nil {
 		return err
 	}

@@ -125,7 +125,7 @@ def errors(client: Any) -> None:
     refused(connect(api_key="wrong"), anthropic.AuthenticationError, "authentication_error", "x-api-key")
     bad = anthropic.BadRequestError, "invalid_request_error"
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}
-    refused(client, *bad, 'messages[0].content[0] has the type "image"', messages=[{"role": "user", "content": [image]}])
+    refused(client, *bad, "messages[0].content[0].source.data must be", messages=[{"role": "user", "content": [image]}])
     refused(client, *bad, "stop_sequences[0]", stop_sequences=[""])
     tool = WEATHER | {"strict": True, "input_schema": {"type": "object", "properties": {"a": {"$ref": "#/missing"}}}}
     tools = [{"type": "bash_20250124", "name": "bash"}, tool]

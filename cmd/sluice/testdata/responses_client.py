@@ -80,7 +80,7 @@ def errors(client: Any) -> None:
     picture = {"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}
     cases: dict[str, dict[str, Any]] = {
         "previous_response_id": {"input": "Hi", "previous_response_id": "resp_1"},
-        "input[0].content[0]": {"input": [picture]},
+        "input[0].content[0].image_url": {"input": [picture]},
         "context_length_exceeded": {"input": "z " * 5000, "stream": True},
     }
     for cause, request in cases.items():

@@ -28,7 +28,6 @@ type Config struct {
 	Experts, TopK                  int // of each routed layer; zero if there is none
 	Loop                           experts.Loop
 	TokensBefore                   int // how many a Segment needs in Before
-	Pooling                        Pooling
 	TakesSpans                     bool
 	IsBidirectional                bool // a row of a span sees all of it, so no segment may end inside one
 
@@ -62,7 +61,6 @@ func readConfig(header gguf.Header, families map[string]family) (Config, error) 
 	s.blocks = s.count("block_count", required, maxLayers)
 	s.Config = Config{
 		Architecture: architecture,
-		Pooling:      PoolingOf(header.Metadata),
 		draftLayers:  s.optional("nextn_predict_layers", s.blocks-1),
 		Context:      s.count("context_length", required, maxContext),
 		Hidden:       s.count("embedding_length", required, maxWidth),

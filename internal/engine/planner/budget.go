@@ -49,7 +49,9 @@ type Settings struct {
 	GPU                                      GPUOptions
 	KV                                       kv.Sizes
 	// IsShare says that MemoryBytes is one model's share of a process, and that Process has been set aside.
-	IsShare bool
+	IsShare    bool
+	Encoders   Process
+	LeastChunk int
 }
 
 // Budget divides the process's memory. KV and the expert cache share what is left after the rest. On a GPU, the weights, the
@@ -163,7 +165,8 @@ func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 		scratch: func(c model.Capacity) int64 { return m.ScratchBytes(c) + cpu.ScratchBytes(m.Limits(c), s.Threads) },
 		heap:    func(c model.Capacity) int64 { return m.HeapBytes(c) + hopBytes(m, c) },
 	}
-	ram.fixed = b.WeightBytes + process.TotalBytes + ram.experts.Overhead
+	b.HeapBytes += s.Encoders.HeapBytes
+	ram.fixed = b.WeightBytes + s.Encoders.TotalBytes + process.TotalBytes + ram.experts.Overhead
 	compute := ram
 	if card != nil {
 		compute, err = b.moveToGPU(m, s, card, ram)
@@ -238,7 +241,7 @@ func (b *Budget) fitBatches(s Settings, compute, ram *space) {
 		return r.batchBytes(b.Capacity) <= r.total/scratchDivisor && r.leastBytes(b.Capacity) <= r.total
 	}
 	for ; ; chunk /= 2 {
-		b.PrefillRows = cmp.Or(s.PrefillChunk, chunk)
+		b.PrefillRows = cmp.Or(s.PrefillChunk, max(chunk, s.LeastChunk))
 		b.DecodeRows = cmp.Or(s.MaxBatch, min(defaultMaxBatch, chunk/4))
 		if fits(compute) && fits(ram) || chunk == leastChunk {
 			return

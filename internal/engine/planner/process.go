@@ -11,7 +11,7 @@ import (
 // wantedContext is the context that a model asks of a process that it shares, unless the user gives one.
 const wantedContext = 8192
 
-// Process is the memory that a process takes whether or not its models are loaded.
+// Process is memory that a process takes beside its engines.
 type Process struct {
 	HeapBytes, TotalBytes int64
 }
@@ -43,7 +43,7 @@ func Measure(m *model.Model, s Settings) (needs Needs, err error) {
 		return needs, err
 	}
 	s.Context = cmp.Or(s.Context, min(m.Context, wantedContext))
-	s.PrefillChunk, s.MaxBatch = cmp.Or(s.PrefillChunk, residentChunk), cmp.Or(s.MaxBatch, defaultMaxBatch)
+	s.PrefillChunk, s.MaxBatch = cmp.Or(s.PrefillChunk, max(residentChunk, s.LeastChunk)), cmp.Or(s.MaxBatch, defaultMaxBatch)
 	if s.Experts.CacheBytes == 0 && s.Experts.CacheShare == 0 {
 		s.Experts.CacheShare = 1
 	}

@@ -131,3 +131,6 @@ func (t *Tokenizer) WithStart(tokens []int32) []int32 {
 	}
 	return slices.Concat(t.start, tokens)
 }
+
+// Frame returns the tokens that Single puts before and after a text.
+func (t *Tokenizer) Frame() (start, end []int32) { return t.start, t.end }

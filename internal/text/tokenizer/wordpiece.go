@@ -72,6 +72,9 @@ func NewWordPiece(metadata gguf.Metadata) (*WordPiece, error) {
 // Size is the number of tokens.
 func (w *WordPiece) Size() int { return w.size }
 
+// Frame returns the tokens that Single puts before and after a text.
+func (w *WordPiece) Frame() (start, end []int32) { return []int32{w.first}, []int32{w.separator} }
+
 // Single returns [CLS] text [SEP]. If that is over limit, it fails with ErrTooLong, or with truncate drops the text's end.
 // As in transformers, special tokens in text are read as such.
 func (w *WordPiece) Single(text string, limit int, truncate bool) ([]int32, error) {

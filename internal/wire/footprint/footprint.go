@@ -65,7 +65,7 @@ func LeastToParse(sizeBytes int64) int64 {
 
 // countValues counts the values in JSON that become objects in memory, and adds one for each object and each empty
 // container. It includes those in the arguments of a call, which templates parse. It leaves out the numbers under the
-// top key "prompt", which are token ids, and the depths of the top key "response_format", where a schema stays JSON. Every
+// top keys "prompt" and "embed", which are token ids, and the depths of the top key "response_format", where a schema stays JSON. Every
 // item of another top array counts as an object, because a decoder makes room for a message or a tool whatever it finds.
 func countValues(body []byte) (values int) {
 	var lastString, key, topKey []byte
@@ -89,7 +89,7 @@ func countValues(body []byte) (values int) {
 		default:
 			continue
 		}
-		inPrompt := depth > 1 && string(topKey) == "prompt"
+		inPrompt := depth > 1 && (string(topKey) == "prompt" || string(topKey) == "embed")
 		if depth == 1 {
 			inList = c == '[' && string(topKey) != "prompt"
 		}

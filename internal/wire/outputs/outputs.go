@@ -18,6 +18,7 @@ func SetDelta(d *client.Delta, o client.Output) {
 
 // SetResult replaces a result's answer with one that a Builder has joined.
 func SetResult(r *client.Result, o client.Output) {
+	r.Embeddings, r.Scores = nil, nil
 	r.PartialToolCall, r.PromptLogprobs = partialCall(&o), o.PromptLogprobs
 	r.Text, r.Tokens, r.Logprobs, r.Reasoning, r.ToolCalls, r.Data = o.Text, o.Tokens, o.Logprobs, o.Reasoning, o.ToolCalls, o.Data
 }

@@ -22,6 +22,8 @@ type RouteStep struct {
 	Hidden bool `json:"hidden,omitempty"`
 	// ToolCallDeltas says that every later stage has asked for fragments of calls. Otherwise the stage sends none.
 	ToolCallDeltas bool `json:"tool_call_deltas,omitempty"`
+	// PassesResume says that the stage comes before the first of the pipeline, and passes Frame.Resume on to that.
+	PassesResume bool `json:"passes_resume,omitempty"`
 	// Omit has the fields of the job that no stage from here on reads. The stage before may leave them out of the task.
 	Omit []string `json:"omit,omitempty"`
 	// FetchBytes is the size of a JSON object with the fields that the stage reads and the task lacks. See KindFetch.

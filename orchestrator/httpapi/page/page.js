@@ -154,7 +154,8 @@ function drawModels(stats) {
   const names = modelsOf(stats);
   byId("model").textContent = names.join(" · ");
   byId("several").hidden = byId("chosen").hidden = names.length < 2;
-  show("chosen", names.map((name) => element("option", "", name)));
+  const generates = (name) => stats.workers.some((w) => w.model === name && w.stage !== "encode");
+  show("chosen", names.filter(generates).map((name) => element("option", "", name)));
   show("models", names.map((name, i) => {
     const sums = stats.models?.find((m) => m.model === name) ?? { requests: 0, failed: 0, completion_tokens: 0 };
     const shares = stats.workers.filter((w) => w.model === name && w.engine?.share).map((w) => w.engine.share);

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -49,7 +48,7 @@ func (r Runner) stream(ctx context.Context, x Exchange, out *Stream) {
 	var answers []intake.Answer
 	var err error
 	events := make(chan intake.Event)
-	model, _ := r.Pipeline.FindModel(x.Prompts[0].Model, client.Generate) // the request itself gets the error
+	model, _ := r.Pipeline.FindModel(x.Prompts[0].Model, x.Prompts[0].Needs()) // the request itself gets the error
 	out.Model = model.Name
 	out.claim = intake.CallerOf(ctx).Claim
 	out.quiet, out.keepAlive = time.NewTimer(r.KeepAlive), r.KeepAlive

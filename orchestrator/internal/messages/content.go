@@ -64,18 +64,48 @@ func eachBlock(content dialect.Span, path string, visit func(b *block, path stri
 	return nil
 }
 
-// textOf returns content as text, with each block on a new line.
-func textOf(content dialect.Span, path string, depth int) (string, error) {
+// contentOf returns the text and the images of blocks.
+func contentOf(blocks dialect.Span, path string, depth int) (content dialect.Content, _ error) {
 	if depth > maxDepth {
-		return "", client.ErrInvalidJob.Withf("%s is nested deeper than the API allows", path)
+		return content, client.ErrInvalidJob.Withf("%s is nested deeper than the API allows", path)
 	}
-	var texts []string
-	err := eachBlock(content, path, func(b *block, path string) error {
-		text, err := b.text(path, depth)
-		texts = appendText(texts, text)
+	err := eachBlock(blocks, path, func(b *block, path string) error { return b.addTo(&content, path, depth) })
+	return content, err
+}
+
+// textOf returns blocks as text, with each on a new line.
+func textOf(blocks dialect.Span, path string, depth int) (string, error) {
+	content, err := contentOf(blocks, path, depth)
+	if content.HasImages() {
+		return "", client.ErrInvalidJob.Withf("%s has an image, and only text is supported there", path)
+	}
+	text, _ := content.Join()
+	return text, err
+}
+
+// addTo adds what the model sees of a block.
+func (b *block) addTo(content *dialect.Content, path string, depth int) error {
+	if b.Type == "image" {
+		return b.addImage(content, path+".source")
+	}
+	text, err := b.text(path, depth)
+	if text != "" {
+		content.AddText(text)
+	}
+	return err
+}
+
+func (b *block) addImage(content *dialect.Content, path string) error {
+	var source struct{ Type, Data, URL string }
+	switch err := b.Source.Decode(path, &source); {
+	case err != nil:
 		return err
-	})
-	return strings.Join(texts, "\n"), err
+	case source.Type == "base64":
+		return content.AddImage(path+".data", source.Data)
+	case source.Type == "url":
+		return content.AddImageURL(path+".url", source.URL)
+	}
+	return client.ErrInvalidJob.Withf("%s has the type %.40q, and only base64 is supported", path, source.Type)
 }
 
 func appendText(texts []string, more ...string) []string {
@@ -107,7 +137,7 @@ func (b *block) text(path string, depth int) (string, error) {
 	case strings.HasSuffix(b.Type, "_tool_result"):
 		return "Its result: " + string(b.Content), nil
 	}
-	return "", client.ErrInvalidJob.Withf("%s has the type %.40q, which is not supported here: the model reads only text", path, b.Type)
+	return "", client.ErrInvalidJob.Withf("%s has the type %.40q, which is not supported here: the model reads only text and images", path, b.Type)
 }
 
 // document returns a document's or a search result's text, below its title.

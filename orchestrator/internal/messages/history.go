@@ -62,9 +62,10 @@ type history struct {
 	messages []client.Message
 
 	// The turn so far. Its role is empty between turns.
-	role             string
-	texts, reasoning []string
-	calls            []client.ToolCall
+	role      string
+	content   dialect.Content
+	reasoning []string
+	calls     []client.ToolCall
 }
 
 func (h *history) add(m message, path string) error {
@@ -85,9 +86,7 @@ func (h *history) add(m message, path string) error {
 		if m.Role == "assistant" && slices.Contains([]string{"thinking", "redacted_thinking", "tool_use"}, b.Type) {
 			return h.addOwn(b, path)
 		}
-		text, err := b.text(path, 0)
-		h.texts = appendText(h.texts, text)
-		return err
+		return b.addTo(&h.content, path, 0)
 	})
 }
 
@@ -117,12 +116,18 @@ func (h *history) addResult(b *block, path string) error {
 	if b.ToolUseID == "" {
 		return client.ErrInvalidJob.Withf("%s.tool_use_id is missing", path)
 	}
-	text, err := textOf(b.Content, path+".content", 1)
+	content, err := contentOf(b.Content, path+".content", 1)
+	result := content.Message("tool")
+	result.ToolCallID = b.ToolUseID
 	if b.IsError { // no template has a place for it
-		text = "Error: " + text
+		const mark = "Error: "
+		result.Content = mark + result.Content
+		for i := range result.Images {
+			result.Images[i].At += len(mark)
+		}
 	}
 	h.endTurn()
-	h.messages = append(h.messages, client.Message{Role: "tool", Content: text, ToolCallID: b.ToolUseID})
+	h.messages = append(h.messages, result)
 	return err
 }
 
@@ -130,9 +135,7 @@ func (h *history) endTurn() {
 	if h.role == "" {
 		return
 	}
-	turn := client.Message{
-		Role: h.role, Content: strings.Join(h.texts, "\n"), ReasoningContent: strings.Join(h.reasoning, "\n"),
-		ToolCalls: dialect.CallsJSON(h.calls),
-	}
+	turn := h.content.Message(h.role)
+	turn.ReasoningContent, turn.ToolCalls = strings.Join(h.reasoning, "\n"), dialect.CallsJSON(h.calls)
 	*h = history{request: h.request, messages: append(h.messages, turn)}
 }

@@ -2,6 +2,7 @@ package openai
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -25,16 +26,32 @@ type message struct {
 }
 
 // part is one of the parts of a message's content.
-type part struct{ Type, Text, Refusal, Thinking, Reasoning string }
+type part struct {
+	Type, Text, Refusal, Thinking, Reasoning string
+	ImageURL                                 dialect.Span `json:"image_url"`
+}
+
+// addImage takes image_url as an object with a url, or as that string alone.
+func (p *part) addImage(content *dialect.Content, path string) error {
+	var image struct{ URL string }
+	if p.ImageURL.Decode(path, &image.URL) != nil {
+		if err := p.ImageURL.Decode(path, &image); err != nil {
+			return err
+		}
+	}
+	return content.AddImageURL(path, image.URL)
+}
 
 func (m *message) translate(path string) (client.Message, error) {
 	if m.Audio != nil || m.FunctionCall != nil {
 		return client.Message{}, client.ErrInvalidJob.Withf("%s: audio and function_call are not supported; use text and tool_calls", path)
 	}
-	text, reasoning, err := m.readContent(path + ".content")
+	content, reasoning, err := m.readContent(path + ".content")
+	text, images := content.Join()
 	return client.Message{
-		Role: m.Role, Content: paragraphs(text, m.Refusal), ReasoningContent: paragraphs(m.ReasoningContent, m.Reasoning, reasoning),
-		Name: m.Name, ToolCalls: dialect.Present(m.ToolCalls), ToolCallID: m.ToolCallID,
+		Role: m.Role, Content: paragraphs(text, m.Refusal), Images: images,
+		ReasoningContent: paragraphs(m.ReasoningContent, m.Reasoning, reasoning),
+		Name:             m.Name, ToolCalls: dialect.Present(m.ToolCalls), ToolCallID: m.ToolCallID,
 	}, err
 }
 
@@ -50,25 +67,31 @@ func paragraphs(texts ...string) string {
 }
 
 // readContent reads a string or a list of parts. Clients that serve several APIs also send the others' types of part.
-func (m *message) readContent(path string) (text, reasoning string, err error) {
+func (m *message) readContent(path string) (content dialect.Content, reasoning string, err error) {
+	var text string
 	if m.Content.Decode(path, &text) == nil {
-		return text, "", nil
+		content.AddText(text)
+		return content, "", nil
 	}
 	var parts []part
 	if m.Content.Decode(path, &parts) != nil {
 		found := wire.Clip(string(m.Content[:min(len(m.Content), 80)]), 40)
-		return "", "", client.ErrInvalidJob.Withf("%s must be a string or an array of parts (found %s)", path, found)
+		return content, "", client.ErrInvalidJob.Withf("%s must be a string or an array of parts (found %s)", path, found)
 	}
-	var texts, thoughts []string
-	for _, part := range parts {
+	var thoughts []string
+	for i, part := range parts {
 		switch {
 		case part.Type == "text" || part.Type == "refusal" || part.Type == "input_text" || part.Type == "output_text":
-			texts = append(texts, part.Text+part.Refusal)
+			content.AddText(part.Text + part.Refusal)
+		case part.Type == "image_url" || part.Type == "input_image":
+			if err := part.addImage(&content, fmt.Sprintf("%s[%d].image_url", path, i)); err != nil {
+				return content, "", err
+			}
 		case m.Role == "assistant" && (part.Type == "thinking" || part.Type == "reasoning"):
 			thoughts = append(thoughts, paragraphs(part.Thinking, part.Reasoning, part.Text))
 		default:
-			return "", "", client.ErrInvalidJob.Withf("%s has a part of the type %.40q, and only text is supported", path, part.Type)
+			return content, "", client.ErrInvalidJob.Withf("%s has a part of the type %.40q, and only text and image_url are supported", path, part.Type)
 		}
 	}
-	return strings.Join(texts, "\n"), strings.Join(thoughts, "\n"), nil
+	return content, strings.Join(thoughts, "\n"), nil
 }

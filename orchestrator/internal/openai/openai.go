@@ -1,5 +1,5 @@
-// Package openai translates OpenAI's chat completions, completions and models routes, with the fields that vLLM and
-// llama-server add to them. Each choice of a request is one job.
+// Package openai translates OpenAI's chat completions, completions, embeddings and models routes, with the fields and
+// routes that vLLM and llama-server add to them. Each choice of a request is one job.
 package openai
 
 import (

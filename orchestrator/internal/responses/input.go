@@ -121,11 +121,12 @@ func (h *history) readMessage(path string, item *inputItem) error {
 	if err := oneOf(path+".role", item.Role, "user", "assistant", "system", "developer"); err != nil {
 		return err
 	}
-	text, err := textOf(path+".content", item.Content)
 	if item.Role != "assistant" {
-		h.add(client.Message{Role: item.Role, Content: text})
+		content, err := contentOf(path+".content", item.Content)
+		h.add(content.Message(item.Role))
 		return err
 	}
+	text, err := textOf(path+".content", item.Content)
 	t := &h.turn
 	if len(t.text) > 0 && text != "" && !t.isUnfinished { // the rest of an unfinished message follows it directly
 		t.text = append(t.text, "\n\n")
@@ -170,8 +171,9 @@ func (h *history) readCall(path string, item *inputItem) error {
 }
 
 func (h *history) readOutput(path string, item *inputItem) error {
-	text, err := textOf(path+".output", item.Output)
-	message := client.Message{Role: "tool", Content: text, ToolCallID: item.CallID}
+	content, err := contentOf(path+".output", item.Output)
+	message := content.Message("tool")
+	message.ToolCallID = item.CallID
 	if item.Name != "" {
 		message.Name = functionName(item.Namespace, item.Name)
 	}
@@ -196,27 +198,49 @@ func (h *history) endTurn() {
 	})
 }
 
-// part is one of the parts of an item's text.
-type part struct{ Type, Text, Refusal string }
+// part is one of the parts of an item's content.
+type part struct {
+	Type, Text, Refusal string
+	ImageURL            string `json:"image_url"`
+	FileID              string `json:"file_id"`
+}
 
-// textOf reads a string, or a list of parts.
-func textOf(path string, content dialect.Span) (text string, err error) {
-	if content.IsNull() || content.IsString() {
-		err = content.Decode(path, &text)
-		return text, err
+// textOf is contentOf for what the assistant has said.
+func textOf(path string, encoded dialect.Span) (string, error) {
+	content, err := contentOf(path, encoded)
+	if content.HasImages() {
+		return "", client.ErrInvalidJob.Withf("%s has an image, and only text is supported there", path)
+	}
+	text, _ := content.Join()
+	return text, err
+}
+
+// contentOf reads a string, or a list of parts.
+func contentOf(path string, encoded dialect.Span) (content dialect.Content, err error) {
+	if encoded.IsNull() || encoded.IsString() {
+		var text string
+		err = encoded.Decode(path, &text)
+		content.AddText(text)
+		return content, err
 	}
 	var parts []part
-	if json.Unmarshal(content, &parts) != nil {
-		return "", client.ErrInvalidJob.Withf("%s must be a string, or an array of parts with a type and a text", path)
+	if json.Unmarshal(encoded, &parts) != nil {
+		return content, client.ErrInvalidJob.Withf("%s must be a string, or an array of parts with a type and a text", path)
 	}
-	texts := make([]string, len(parts))
 	for i, part := range parts {
 		switch part.Type {
 		case "input_text", "output_text", "reasoning_text", "summary_text", "text", "refusal":
-			texts[i] = part.Text + part.Refusal
+			content.AddText(part.Text + part.Refusal)
+		case "input_image":
+			if part.FileID != "" {
+				return content, client.ErrInvalidJob.Withf("%s[%d].file_id is not supported: send the picture as a data URL in image_url", path, i)
+			}
+			if err := content.AddImageURL(fmt.Sprintf("%s[%d].image_url", path, i), part.ImageURL); err != nil {
+				return content, err
+			}
 		default:
-			return "", client.ErrInvalidJob.Withf("%s[%d] has the type %.40q, and only text is supported", path, i, part.Type)
+			return content, client.ErrInvalidJob.Withf("%s[%d] has the type %.40q, and only text and input_image are supported", path, i, part.Type)
 		}
 	}
-	return strings.Join(texts, "\n"), nil
+	return content, nil
 }

@@ -98,7 +98,7 @@ func badBodies() map[string]string {
 		items(`{"id":"msg_1"}`): "input[0]", items(`{"type":"item_reference","id":"msg_1"}`): "input[0]",
 		items(`{"type":"compaction","encrypted_content":"x"}`):                                                          "input[0]",
 		items(`{"role":"user","content":{}}`):                                                                           "input[0].content",
-		items(`{"role":"user","content":"a"},{"role":"user","content":[{"type":"input_text"},{"type":"input_image"}]}`): "input[1].content[1]",
+		items(`{"role":"user","content":"a"},{"role":"user","content":[{"type":"input_text"},{"type":"input_audio"}]}`): "input[1].content[1]",
 		items(`{"type":"function_call_output","output":[{"type":"input_file"}]}`):                                       "input[0].output[0]",
 		items(`{"type":"function_call"}`):                                                                               "input[0].name",
 		items(`{"type":"function_call","name":"f","arguments":{}}`):                                                     "input[0].arguments",

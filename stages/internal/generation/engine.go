@@ -12,9 +12,13 @@ import (
 	"github.com/sluice/sluice/internal/engine/paging"
 	"github.com/sluice/sluice/internal/engine/rank"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
 )
+
+// encodeStage has the time that a prompt waits for the rows of its pictures.
+const encodeStage = "encode"
 
 // Owner describes a task's job to the engine.
 func Owner(task *stages.Task) rank.Owner {
@@ -49,6 +53,9 @@ func ledgerEntries(usage engine.Usage) map[string]time.Duration {
 		metrics.LedgerExpertWait: usage.ExpertWait, metrics.LedgerBatchWait: usage.BatchWait,
 		metrics.LedgerTransfer: usage.Transfer,
 	}
+	if usage.RowWait > 0 {
+		entries[encodeStage] = usage.RowWait
+	}
 	if usage.HasTable {
 		entries[metrics.LedgerTableWait] = usage.TableWait
 	}
@@ -65,6 +72,10 @@ func Coded(err error) error {
 	switch {
 	case errors.As(err, &tooLong):
 		return client.ErrContextExceeded.Withf("%s", wire.ContextMessage(tooLong.Tokens, tooLong.Context))
+	case errors.Is(err, engine.ErrSpans):
+		return client.ErrInvalidJob.Withf("%v", err)
+	case errors.Is(err, engine.ErrNoRowSource): // only prefill can get rows, so the job goes back there
+		return protocol.ErrBusy.Withf("%v", err)
 	case errors.Is(err, kvedit.ErrRefused):
 		return client.ErrInvalidEdit.Withf("%v", err)
 	case errors.Is(err, paging.ErrNoRoom):

@@ -31,8 +31,32 @@ type direct struct {
 	*Batch
 	run  console.RunFunc
 	kept *journal.Journal
-	// models has the weights that now answer each name in the jobs.
-	models map[string]string
+	// models has the weights that now answer each choice in the jobs.
+	models map[choice]string
+}
+
+// choice is what a job asks of its model.
+type choice struct {
+	name    string
+	ability client.Ability
+}
+
+func choiceOf(job *client.Job) choice { return choice{job.Model, job.Needs()} }
+
+// probeFor returns a job that goes to the same model as job, and computes next to nothing.
+func probeFor(job *client.Job) client.Job {
+	probe := client.Job{Model: job.Model}
+	switch job.Needs() {
+	case client.Embed:
+		probe.Embed = &client.Embedding{Input: []client.Prompt{{Text: "0"}}}
+	case client.Rerank:
+		probe.Rerank = &client.Ranking{Query: "0", Documents: []string{"0"}}
+	case client.See:
+		probe.Messages, probe.Tokenize = job.Messages, true
+	default:
+		probe.Prompt, probe.Raw, probe.Tokenize = client.Prompt{Text: "0"}, true, true
+	}
+	return probe
 }
 
 // resume finds the pipeline's models, and counts the entries that they have answered before.
@@ -40,13 +64,13 @@ func (d *direct) resume(ctx context.Context) (reusable int64, err error) {
 	if d.kept == nil || !d.kept.HasEarlier() {
 		return 0, nil
 	}
-	d.models = map[string]string{}
+	d.models = map[choice]string{}
 	for t, err := range d.tasks() {
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return 0, err
 		}
 		for i := range t.jobs {
-			if err := d.findModel(ctx, t.jobs[i].Model); err != nil {
+			if err := d.findModel(ctx, &t.jobs[i]); err != nil {
 				return 0, err
 			}
 		}
@@ -63,17 +87,17 @@ func (d *direct) resume(ctx context.Context) (reusable int64, err error) {
 	return reusable, nil
 }
 
-// findModel asks the pipeline which model answers a name, unless that is known.
-func (d *direct) findModel(ctx context.Context, name string) error {
-	if _, isKnown := d.models[name]; isKnown || len(d.models) >= wire.MaxModels {
+// findModel asks the pipeline which model answers a job, unless that is known.
+func (d *direct) findModel(ctx context.Context, job *client.Job) error {
+	if _, isKnown := d.models[choiceOf(job)]; isKnown || len(d.models) >= wire.MaxModels {
 		return nil
 	}
-	probe := d.run(ctx, client.Job{Model: name, Prompt: client.Prompt{Text: "0"}, Raw: true, Tokenize: true}, nil) // it computes nothing
+	probe := d.run(ctx, probeFor(job), nil)
 	// A custom stage may refuse it, and then names no model.
 	if probe.Error != nil && probe.Error.Retryable {
 		return fmt.Errorf("cannot tell whether the earlier answers are from this model: %w", probe.Error)
 	}
-	d.models[name] = journal.Model(&probe)
+	d.models[choiceOf(job)] = journal.Model(&probe)
 	return nil
 }
 
@@ -93,7 +117,7 @@ func (d *direct) recall(t *task) answer {
 	}
 	found := 0
 	for i := range t.jobs {
-		result, err := d.kept.Find(keyOf(t, i), d.models[t.jobs[i].Model])
+		result, err := d.kept.Find(keyOf(t, i), d.models[choiceOf(&t.jobs[i])])
 		if err != nil {
 			return answer{err: err}
 		}

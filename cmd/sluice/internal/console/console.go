@@ -126,7 +126,7 @@ func (c *Console) Chat(ctx context.Context, in io.Reader, encoding *charset.Enco
 			history = base.Messages
 		default:
 			job := base
-			job.Messages = append(slices.Clip(history), client.Message{Role: "user", Content: line})
+			job.Messages = withTurn(history, line)
 			switch result, err := c.Ask(ctx, job); {
 			case err == nil:
 				history = append(job.Messages, client.Message{Role: "assistant", Content: result.Text})
@@ -139,4 +139,13 @@ func (c *Console) Chat(ctx context.Context, in io.Reader, encoding *charset.Enco
 			}
 		}
 	}
+}
+
+// withTurn returns history and then the user's line. Images that wait for their question join it.
+func withTurn(history []client.Message, line string) []client.Message {
+	turn := client.Message{Role: "user", Content: line}
+	if last := len(history) - 1; last >= 0 && history[last].Role == "user" && history[last].Content == "" {
+		turn.Images, history = history[last].Images, history[:last]
+	}
+	return append(slices.Clip(history), turn)
 }

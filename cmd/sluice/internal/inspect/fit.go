@@ -3,9 +3,12 @@ package inspect
 import (
 	"fmt"
 
+	"github.com/sluice/sluice/internal/checkpoint"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/engine/encoder"
 	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/tokenizer"
@@ -36,11 +39,47 @@ type Fit struct {
 
 // Supported says why no machine could run file, from its header alone.
 func Supported(file *gguf.File) error {
+	if checkpoint.IsEncoder(&file.Header) {
+		_, err := supportedEncoder(file)
+		return err
+	}
 	_, _, err := supportedModel(file)
 	return err
 }
 
+func supportedEncoder(file *gguf.File) (*encoder.Text, error) {
+	text, err := encoder.NewText(file)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := tokenizer.NewWordPiece(file.Metadata); err != nil {
+		return nil, fmt.Errorf("cannot run %s: %w", file.Path, err)
+	}
+	return text, nil
+}
+
+func fitEncoder(file *gguf.File, config engine.Config) Fit {
+	text, err := supportedEncoder(file)
+	if err != nil {
+		return Fit{Reason: err.Error()}
+	}
+	f := Fit{Supported: true}
+	f.MemoryBytes, f.MemorySource, err = planner.Total(config.MemoryBytes)
+	switch {
+	case err != nil:
+		f.Reason = err.Error()
+	case text.WeightBytes()+text.ScratchBytes() > f.MemoryBytes:
+		f.Reason = "its weights and activations do not fit in the memory budget"
+	default:
+		f.Runs, f.Context = true, text.MaxTokens
+	}
+	return f
+}
+
 func supportedModel(file *gguf.File) (*model.Model, *tokenizer.Tokenizer, error) {
+	if err := checkpoint.CheckPurpose(&file.Header); err != nil {
+		return nil, nil, fmt.Errorf("cannot run %s: %w", file.Path, err)
+	}
 	m, err := model.Describe(file)
 	if err != nil {
 		return nil, nil, err
@@ -53,6 +92,9 @@ func supportedModel(file *gguf.File) (*model.Model, *tokenizer.Tokenizer, error)
 }
 
 func fit(file *gguf.File, config engine.Config) Fit {
+	if checkpoint.IsEncoder(&file.Header) {
+		return fitEncoder(file, config)
+	}
 	m, tok, err := supportedModel(file)
 	if err != nil {
 		return Fit{Reason: err.Error()}

@@ -88,7 +88,7 @@ func TestFitNamesTheObstacle(t *testing.T) {
 		key, value, want string
 		runs             bool
 	}{
-		{"general.architecture", "bert", `"bert" is not supported`, false},
+		{"general.architecture", "t5", `"t5" is not supported`, false},
 		{"tokenizer.ggml.pre", "falcon", `"falcon" is not supported`, false},
 		{"tokenizer.chat_template", "{% if %", "only raw prompts", true},
 	} {

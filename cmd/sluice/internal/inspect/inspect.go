@@ -30,6 +30,8 @@ type Description struct {
 	Name         string `json:"name,omitempty"`
 	Architecture string `json:"architecture,omitempty"`
 	Fingerprint  string `json:"fingerprint,omitempty"` // of a local file
+	Purpose      string `json:"purpose,omitempty"`     // generate, embed or rerank
+	Projector    string `json:"mmproj,omitempty"`      // the image encoder beside a local file
 
 	Layers  int `json:"layers,omitempty"`
 	Hidden  int `json:"hidden_size,omitempty"`
@@ -81,6 +83,7 @@ func Model(ctx context.Context, name string, options checkpoint.Options, config 
 	d := describe(file, config, all)
 	d.DownloadBytes = missingBytes
 	if file.IsLocal() {
+		d.Projector, _ = checkpoint.Projector(file) // a server logs why it cannot use one
 		d.Fingerprint, err = file.Fingerprint()
 	}
 	return d, err
@@ -94,6 +97,9 @@ func describe(file *gguf.File, config engine.Config, all bool) *Description {
 	}
 	d.Fit = fit(file, config)
 	d.Name = file.ModelName()
+	if d.Fit.Supported {
+		d.Purpose = string(checkpoint.PurposeOf(&file.Header))
+	}
 	d.Architecture, _ = file.Metadata.Text("general.architecture")
 	for key, field := range map[string]*int{
 		"block_count": &d.Layers, "embedding_length": &d.Hidden, "context_length": &d.Context,
@@ -183,6 +189,8 @@ func (d *Description) WriteTables(out io.Writer) error {
 	add("file", d.Path)
 	add("name", d.Name)
 	add("architecture", d.Architecture)
+	add("purpose", d.Purpose)
+	add("image encoder", d.Projector)
 	add("fingerprint", d.Fingerprint)
 	if d.Parameters > 0 {
 		add("parameters", humanize.Comma(d.Parameters))

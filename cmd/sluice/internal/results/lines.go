@@ -79,6 +79,8 @@ type brief struct {
 	Text            *string                `json:"text,omitempty"`
 	ToolCalls       []client.ToolCall      `json:"tool_calls,omitempty"`
 	PartialToolCall *client.ToolCall       `json:"partial_tool_call,omitempty"`
+	Embeddings      [][]float32            `json:"embeddings,omitempty"`
+	Scores          []float32              `json:"scores,omitempty"`
 	Data            []byte                 `json:"data,omitempty"`
 	OutputType      string                 `json:"output_type,omitempty"`
 	Logprobs        []client.Logprob       `json:"logprobs,omitempty"`
@@ -95,7 +97,7 @@ func briefOf(id json.RawMessage, r client.Result) brief {
 	b := brief{
 		ID: id, ToolCalls: r.ToolCalls, PartialToolCall: r.PartialToolCall, Data: r.Data, OutputType: r.OutputType,
 		Logprobs: r.Logprobs, PromptLogprobs: r.PromptLogprobs, FinishReason: r.FinishReason, Warnings: r.Warnings, Lossy: r.Lossy,
-		Error: r.Error, Metadata: r.Metadata, Model: r.Model,
+		Error: r.Error, Metadata: r.Metadata, Model: r.Model, Embeddings: r.Embeddings, Scores: r.Scores,
 	}
 	if r.Error == nil || r.Text != "" {
 		b.Text = &r.Text

@@ -233,7 +233,7 @@ func TestNoCellIsOverExcelsLimit(t *testing.T) {
 func TestEveryFormHasARowForEveryBadEntry(t *testing.T) {
 	const chat, hi = `"url": "/v1/chat/completions", "body": `, `"messages": [{"role": "user", "content": "Hi"}]`
 	for _, bad := range []string{
-		`{"custom_id": "b", "url": "/v1/embeddings", "body": {}}`, `{"custom_id": "b", "method": "GET", ` + chat + `{}}`,
+		`{"custom_id": "b", "url": "/v1/moderations", "body": {}}`, `{"custom_id": "b", "method": "GET", ` + chat + `{}}`,
 		`{"custom_id": "b", ` + chat + `{}}`, `{"custom_id": "b", ` + chat + `7}`, `{"custom_id": null, ` + chat + `{}}`,
 		`{"custom_id": "b", ` + chat + `{"temperature": -1, ` + hi + `}}`, `{"custom_id": "a", ` + chat + `{` + hi + `}}`,
 		`{"custom_id": "b", "url": "/v1/responses", "body": {}}`, `{"custom_id": "b", "url": "/v1/completions", "body": {}}`,

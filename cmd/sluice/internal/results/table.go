@@ -114,6 +114,9 @@ func (t *table) Check(entry *jobsfile.Entry) error {
 	if line := entry.BatchLine; line != nil && len(line.Jobs) > 1 {
 		return client.ErrInvalidJob.Withf("it asks for %d answers, and a table has room for one; write JSON lines", len(line.Jobs))
 	}
+	if entry.Job.Embed != nil || entry.Job.Rerank != nil {
+		return client.ErrInvalidJob.Withf("it asks to %s, and a table has no room for the numbers; write JSON lines", entry.Job.Needs())
+	}
 	return nil
 }
 

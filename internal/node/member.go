@@ -1,0 +1,79 @@
+package node
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/checkpoint"
+	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/node/residency"
+	"github.com/sluice/sluice/internal/vision"
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/stages"
+	"github.com/sluice/sluice/stages/encode"
+)
+
+// sharedModel is one of the models of a Shared process.
+type sharedModel interface {
+	residency.Model
+	common() *member
+	// measure returns what the model needs when it is loaded, and the size of its vocabulary, which is always in memory.
+	measure() (needs residency.Needs, vocab int, err error)
+	// prepare sets the member's share, and all that follows from it.
+	prepare(share residency.Share) error
+	err() error
+	progress() int64
+	snapshot() *metrics.Engine
+}
+
+// member is what all kinds of sharedModel have.
+type member struct {
+	name   string
+	file   *gguf.File
+	sight  *vision.Model // may be nil
+	stages []string
+	config engine.Config
+	loads  atomic.Int64
+
+	// These are set before the first job.
+	share     residency.Share
+	specs     []stages.Spec
+	offers    []client.Model
+	heapBytes int64
+	hasTable  bool
+	slot      *residency.Slot
+	conn      *nats.Conn
+	prefix    wire.Prefix
+	inbox     string
+}
+
+func (m *member) common() *member { return m }
+
+// newSharedModel returns the kind of model that a file holds, for those of the named stages that it has. The model owns the file,
+// also with an error.
+func newSharedModel(f NamedFile, names []string, config engine.Config) (model sharedModel, err error) {
+	purpose, isEncoder := checkpoint.PurposeOf(&f.File.Header), checkpoint.IsEncoder(&f.File.Header)
+	model = &languageModel{embeds: purpose != checkpoint.Generate}
+	if isEncoder {
+		model = &bertModel{}
+	}
+	m := model.common()
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler)).With("model", f.Name)
+	m.name, m.file, m.sight, m.stages, m.config = f.Name, f.File, f.Sight, names, config
+	switch {
+	case purpose == checkpoint.Generate:
+		return model, nil
+	case !slices.Contains(names, encode.Name):
+		return model, fmt.Errorf("it can only %s, which needs the stage %s", purpose, encode.Name)
+	}
+	m.stages = []string{encode.Name}
+	return model, checkpoint.CheckPurpose(&f.File.Header)
+}
