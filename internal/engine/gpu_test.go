@@ -153,6 +153,22 @@ func TestEachBackEndCountsWhereItComputed(t *testing.T) {
 	}
 }
 
+func TestTheCPUSharesOnlyAShortPrompt(t *testing.T) {
+	for tokens, isShort := range map[int]bool{5: true, 60: false} {
+		options := planner.GPUOptions{Backend: moe.Hybrid, Slots: 4, MaxFetch: new(0)}
+		e := open(t, testmodel.GGUF(t, "moe", "q8_0"), onCard(devicetest.New(t, plentyOfVRAM), Config{GPU: options}))
+		s := e.NewSequence()
+		usage, err := s.Extend(t.Context(), randomTokens(1, tokens), func(logits []float32) (int32, bool) { return best(logits), false })
+		s.Release()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if u := usage.Experts.GPU; isShort != (u.BytesCopied == 0) || isShort && u.CPUMS == 0 {
+			t.Errorf("a prompt of %d tokens counts %+v", tokens, u)
+		}
+	}
+}
+
 func TestAutoSaysWhatItChose(t *testing.T) {
 	var log bytes.Buffer
 	config := onCard(devicetest.New(t, plentyOfVRAM), Config{Log: slog.New(slog.NewTextHandler(&log, nil))})

@@ -98,7 +98,16 @@ func (c *Cache) Fetch(r Routing) *Fetch {
 // leastToHideLookahead experts keep the CPU busy while the GPU applies the next router.
 const leastToHideLookahead = 3
 
-// Split is Fetch for a decode step that the GPU and the CPU compute together. Of the experts that
+// fewRows for each expert cost the CPU hardly more than one, since it waits for the RAM. With more, a copy is cheaper.
+const fewRows = 4
+
+// Splits tells whether the GPU and the CPU should compute the experts of these rows together: in a decode step, or a short prompt.
+func (c *Cache) Splits(rows []Row) bool {
+	isShort := len(rows) <= min(c.gpu.SplitRows, fewRows*c.shape.Experts/c.shape.TopK)
+	return c.gpu.Copies != nil && (rows[0].Decode || isShort)
+}
+
+// Split is Fetch for a pass that the GPU and the CPU compute together. Of the experts that
 // VRAM lacks, as many as [VRAM.Copies] allows come from inVRAM, the most recently used first.
 //
 // The caller must not wait in inVRAM.Next before inRAM has given all: it may hold the slots that copies need.

@@ -20,7 +20,7 @@ func (c *Cache) lookaheadTier(rows []Row) *tier {
 		if t.fits {
 			return nil
 		}
-		isSplit := t == c.vram && c.gpu.Copies != nil && rows[0].Decode // Then Split alone decides what is copied.
+		isSplit := t == c.vram && c.Splits(rows) // Then Split alone decides what is copied.
 		if !isSplit && t.slots() >= lookaheadTokens*c.shape.TopK {
 			return t
 		}

@@ -15,9 +15,11 @@ import (
 type VRAM struct {
 	GPU   device.Card
 	Bytes int64 // 0 if the CPU computes all experts: then there is no such tier, and only its figures
-	// Copies says how many of a decode step's misses in one layer go to VRAM. [Cache.Split] leaves the others
+	// Copies says how many of a pass's misses in one layer go to VRAM. [Cache.Split] leaves the others
 	// in RAM. Nil copies all.
 	Copies func(misses int) int
+	// SplitRows is the longest piece of a prompt that the CPU has room for.
+	SplitRows int
 	// AheadBytesPerSecond is the link's speed, if it may copy ahead for the layer after a Split.
 	AheadBytesPerSecond float64
 	Facts               metrics.VRAMCache // what snapshots say beside the sizes

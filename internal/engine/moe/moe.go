@@ -16,7 +16,7 @@ const (
 	Auto    = "auto"    // one of the others, as Choose says
 	Offload = "offload" // copies the experts that VRAM lacks
 	CPU     = "cpu"     // computes all experts on the CPU
-	Hybrid  = "hybrid"  // copies some of a decode step's misses, and computes the others on the CPU
+	Hybrid  = "hybrid"  // copies some of the misses of a decode step or a short prompt, and computes the others on the CPU
 )
 
 // Names lists the back ends, the default first.
@@ -57,9 +57,9 @@ func OnGPU(name string, d device.Device, gpu device.Card, host *Host, cache *exp
 	return b
 }
 
-// usesHost tells whether the CPU may compute experts beside a GPU. A prompt's many rows would cost it far more than a copy.
+// usesHost tells whether the CPU may compute experts beside a GPU.
 func (b *Backend) usesHost(rows []experts.Row) bool {
-	return b.name == CPU || b.name == Hybrid && rows[0].Decode
+	return b.name == CPU || b.Cache.Splits(rows)
 }
 
 // Expect announces a layer's input before it is routed, so that both can reach the host in one wait.

@@ -139,7 +139,7 @@ func (g GPUBudget) HasHost() bool { return g.Backend != "" && g.Backend != moe.O
 // HostCapacity returns the batches whose experts the CPU computes.
 func (g GPUBudget) HostCapacity(c model.Capacity) model.Capacity {
 	if g.Backend != moe.CPU {
-		c.PrefillRows = c.ShortPassRows() // a decode step with its drafts
+		c.PrefillRows = c.ShortPassRows() // a decode step with its drafts, or a short prompt
 	}
 	return c
 }
