@@ -152,7 +152,7 @@ func (h *Hardware) openExperts(file *gguf.File) (_ *moe.Backend, err error) {
 	}}
 	if b.GPU.Backend == moe.Hybrid {
 		vram.Copies = h.speeds.Copies(*cmp.Or(h.settings.GPU.MaxFetch, new(math.MaxInt)))
-		vram.SplitRows = b.Capacity.ShortPassRows()
+		vram.SplitRows = b.ShortPassRows()
 		if h.settings.GPU.MaxFetch == nil {
 			vram.AheadBytesPerSecond = h.speeds.Link
 		}
