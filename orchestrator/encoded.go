@@ -90,6 +90,9 @@ func encodeJob(job client.Job, claim func(bytes int64) error) (e *encodedJob, re
 	case len(job.Messages) > 0:
 		messages, mostBytes := compactMessages(job.Messages)
 		add("messages", messages, mostBytes, protocol.UnreadMessages)
+		if refusal == nil && job.Needs() == client.See {
+			e.fields[0].footprintBytes = footprint.WithImages(e.fields[0].object, imageBytes(messages))
+		}
 	}
 	if len(job.Tools) > 0 {
 		add("tools", compact(job.Tools), len(job.Tools), toolsNames...)
@@ -160,9 +163,19 @@ func compact(value json.RawMessage) json.RawMessage {
 	return line.Bytes()
 }
 
+// imageBytes is the size in JSON of the messages' pictures.
+func imageBytes(messages []client.Message) (sizeBytes int) {
+	for i := range messages {
+		for _, image := range messages[i].Images {
+			sizeBytes += base64.StdEncoding.EncodedLen(len(image.Data))
+		}
+	}
+	return sizeBytes
+}
+
 // compactMessages returns a copy of messages with their calls compact, and a bound of its size in JSON.
 func compactMessages(given []client.Message) (messages []client.Message, sizeBytes int) {
-	messages, sizeBytes = slices.Clone(given), len("[]")
+	messages, sizeBytes = slices.Clone(given), len("[]")+imageBytes(given)
 	for i := range messages {
 		m := &messages[i]
 		sizeBytes += len(`{"role":,"content":},`) + wire.QuotedBytes(m.Role) + wire.QuotedBytes(m.Content)
@@ -171,9 +184,7 @@ func compactMessages(given []client.Message) (messages []client.Message, sizeByt
 				sizeBytes += len(`,"reasoning_content":`) + wire.QuotedBytes(text)
 			}
 		}
-		for _, image := range m.Images {
-			sizeBytes += len(`,"images":[{"data":"","at":33554432}]`) + base64.StdEncoding.EncodedLen(len(image.Data))
-		}
+		sizeBytes += len(m.Images) * len(`,"images":[{"data":"","at":33554432}]`)
 		if len(m.ToolCalls) > 0 {
 			m.ToolCalls = compact(m.ToolCalls)
 			sizeBytes += len(`,"tool_calls":`) + len(m.ToolCalls)

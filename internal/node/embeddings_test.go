@@ -4,16 +4,21 @@ import (
 	"errors"
 	"math"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/device/devicetest"
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/engine/moe"
+	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/orchestrator"
+	"github.com/sluice/sluice/stages"
 )
 
 func startEncoder(t *testing.T, path string, threads int) *orchestrator.Orchestrator {
@@ -142,5 +147,42 @@ func TestNothingIsCutOrMisreadUnasked(t *testing.T) {
 	job.MaxTokens = new(3)
 	if err := job.Validate(); err == nil || !strings.Contains(err.Error(), "max_tokens cannot go with embed") {
 		t.Errorf("max_tokens beside embed gives %v", err)
+	}
+}
+
+func TestEncodersRunOnTheCPUBesideAModelOnAGPU(t *testing.T) {
+	path, job := testmodel.Seeing(t, "qwen3_5_moe"), aboutPicture("What is it?", testmodel.PNG(t, 60, 50, 1))
+	want := run(t, start(t, path, node.Local{Vision: node.VisionOn, Engine: engine.Config{Threads: 1}}), job)
+
+	config := engine.Config{Threads: 1, MemoryBytes: 1 << 30}
+	config.GPU = planner.GPUOptions{Open: devicetest.New(t, 1<<30).Open, Backend: moe.Offload}
+	n, err := node.Connect(node.Config{ExpectsModel: true, MemoryBytes: config.MemoryBytes})
+	check(t, err)
+	defer n.Close()
+	check(t, n.Orchestrate(orchestrator.Config{}))
+	n.Shared, err = node.ShareBeside([]node.NamedFile{
+		{Name: "bert", File: open(t, testmodel.GGUF(t, "encoders/bert", "bf16"))}, {Name: "decoder", File: open(t, testmodel.Embedder(t))},
+	}, node.AllStages(), config)
+	check(t, err)
+	file := open(t, path)
+	sight, err := node.OpenSight(file, node.VisionOn, node.AllStages(), config)
+	check(t, err)
+	config.Encoders = n.Shared.Beside
+	model, err := node.LoadSeeing(t.Context(), file, sight, node.AllStages(), config)
+	check(t, err)
+	check(t, errors.Join(n.Work(model, stages.Config{}), n.WorkShared(n.Shared, stages.Config{})))
+	for len(n.Orchestrator.Models()) < 3 && t.Context().Err() == nil {
+		runtime.Gosched()
+	}
+
+	if got := run(t, n, job); !slices.Equal(got.Tokens, want.Tokens) || got.Stats.Experts.GPU == nil || len(got.Lossy) > 0 {
+		t.Errorf("got %v with %+v and lossy %v, want %v", got.Tokens, got.Stats.Experts, got.Lossy, want.Tokens)
+	}
+	for _, name := range []string{"bert", "decoder"} {
+		embed := embedJob("Hello")
+		embed.Model = name
+		if got := n.Orchestrator.Run(t.Context(), embed, nil); got.Model != name || len(got.Embeddings) != 1 {
+			t.Errorf("%s: got %+v", name, got)
+		}
 	}
 }

@@ -1,7 +1,9 @@
 package node_test
 
 import (
+	"encoding/binary"
 	"errors"
+	"hash/crc32"
 	"slices"
 	"strings"
 	"testing"
@@ -88,6 +90,15 @@ func TestEncodeHasItsOwnStatsAndMovesNoOtherStage(t *testing.T) {
 	}
 }
 
+// claiming returns a PNG file whose header gives another size. Decoding it would find it damaged.
+func claiming(png []byte, width, height uint32) []byte {
+	png = slices.Clone(png)
+	binary.BigEndian.PutUint32(png[16:], width)
+	binary.BigEndian.PutUint32(png[20:], height)
+	binary.BigEndian.PutUint32(png[29:], crc32.ChecksumIEEE(png[12:29]))
+	return png
+}
+
 func TestBadPicturesGetCodedErrors(t *testing.T) {
 	good := testmodel.PNG(t, 60, 50, 1)
 	for _, transfer := range []string{"auto", "nats"} {
@@ -100,7 +111,8 @@ func TestBadPicturesGetCodedErrors(t *testing.T) {
 			{aboutPicture("?", good, []byte("not a picture")), client.ErrInvalidJob, "image 2: the picture is not supported"},
 			{aboutPicture("?", good[:len(good)-30]), client.ErrInvalidJob, "image 1: the picture is damaged"},
 			{aboutPicture("?", testmodel.PNG(t, 402, 2, 1)), client.ErrInvalidJob, "at most 200 times"},
-			{aboutPicture("?", testmodel.PNG(t, 4000, 3000, 1)), client.ErrInvalidJob, "raise --memory"},
+			{aboutPicture("?", claiming(good, 8000, 8000)), client.ErrInvalidJob, "raise --memory"},
+			{aboutPicture("?", claiming(good, 9000, 9000)), client.ErrInvalidJob, "the most is 67108864"},
 			{aboutPicture("?", slices.Repeat([][]byte{good}, 65)...), client.ErrInvalidJob, "65 images, and the limit is 64"},
 			{aboutPicture(strings.Repeat("? ", 400), slices.Repeat([][]byte{good}, 64)...), client.ErrContextExceeded, "2048"},
 		} {

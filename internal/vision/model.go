@@ -17,7 +17,7 @@ import (
 const (
 	// Work on pictures gets a twelfth of the budget, within these bounds.
 	workDivisor                   = 12
-	leastWorkBytes, mostWorkBytes = 96 << 20, 1536 << 20
+	leastWorkBytes, mostWorkBytes = 192 << 20, 1536 << 20
 
 	// The defaults of transformers' processors, for files that give no limits.
 	qwenLeastRows, qwenMostRows, gemmaRows = 64, 16384, 280

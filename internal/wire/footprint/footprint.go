@@ -45,9 +45,12 @@ const (
 )
 
 // Of returns the most memory that it takes to run a job in JSON, grammar and answer aside.
-func Of(body []byte) int64 {
-	sizeBytes := int64(len(body))
-	return bytesPerByte*sizeBytes + bytesPerTokenizedByte*min(sizeBytes, tokenizedBytes) + bytesPerValue*int64(countValues(body))
+func Of(body []byte) int64 { return WithImages(body, 0) }
+
+// WithImages is Of for a body of which so many bytes are images, which are not tokenized.
+func WithImages(body []byte, imageBytes int) int64 {
+	sizeBytes, textBytes := int64(len(body)), int64(len(body)-imageBytes)
+	return bytesPerByte*sizeBytes + bytesPerTokenizedByte*min(textBytes, tokenizedBytes) + bytesPerValue*int64(countValues(body))
 }
 
 // ToParse returns the most memory that a job or a request in JSON takes until it is admitted. It takes no memory itself, so it
