@@ -21,8 +21,9 @@ QUESTION = "I am locked out. Where is the key?"
 def main() -> None:
     server: dict[str, Any] = {"base_url": sys.argv[1], "api_key": "unused"}
     embeddings = OpenAIEmbeddings(check_embedding_ctx_length=False, **server)
-    found = InMemoryVectorStore.from_texts(NOTES, embeddings).as_retriever(search_kwargs={"k": 1}).invoke(QUESTION)[0].page_content
-    print("found:", found[:13])
+    retriever = InMemoryVectorStore.from_texts(NOTES, embeddings).as_retriever(search_kwargs={"k": 1})
+    found = retriever.invoke(QUESTION)[0].page_content
+    print("found:", found)
     prompt = ChatPromptTemplate.from_template("{note}\n\nAnswer from that note: {question}")
     chain = prompt | ChatOpenAI(model="chat", temperature=0, max_completion_tokens=40, **server) | StrOutputParser()
     print(chain.invoke({"note": found, "question": QUESTION}))

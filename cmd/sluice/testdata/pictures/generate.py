@@ -51,7 +51,8 @@ def main() -> None:
         inputs = processor(text=text, images=[Image.open(HERE / name).convert("RGB")], return_tensors="pt")
         prompt = inputs["input_ids"][0].tolist()
         answer = model.generate(**inputs, max_new_tokens=MAX_TOKENS, do_sample=False)[0, len(prompt) :]
-        case = {"file": name, "question": question, "prompt": prompt, "answer": processor.decode(answer, skip_special_tokens=True)}
+        words = processor.decode(answer, skip_special_tokens=True)
+        case = {"file": name, "question": question, "prompt": prompt, "answer": words}
         lines.append(json.dumps(case, separators=(",", ":")))
     (HERE / "expected.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
 
