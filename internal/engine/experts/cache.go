@@ -173,6 +173,9 @@ func (c *Cache) Close() (err error) {
 	if c.isClosed.Swap(true) {
 		return nil
 	}
+	c.mu.Lock()
+	c.inVRAM.settle()
+	c.mu.Unlock()
 	var hung error
 	for _, t := range c.tiers { // VRAM's loaders may need RAM's.
 		hung = cmp.Or(t.stop(), hung)
@@ -196,6 +199,7 @@ func (c *Cache) Close() (err error) {
 func (c *Cache) Resize(bytes int64) (isResized bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.inVRAM.settle()
 	t := c.top()
 	fitted := t.fits
 	isResized = t.setSize(min(bytes, t.maxBytes))

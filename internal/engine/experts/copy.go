@@ -55,7 +55,7 @@ func (m *vramStorage) aheadCount(layer int) int {
 func (m *vramStorage) copyAhead(keys []int, requester *Job) {
 	t, batch := m.tier, copyBatch{isAhead: true}
 	for _, key := range keys {
-		if len(batch.keys) < m.ahead && t.absent(key) {
+		if len(batch.keys) < m.ahead && t.absent(key) && !t.entries[key].pinned() {
 			t.entries[key].requester = requester
 			m.add(&batch, key, layerPrefetch)
 		}
@@ -128,6 +128,14 @@ func (m *vramStorage) endCopies(evenAhead bool) {
 		}
 		return true
 	})
+}
+
+// settle ends the copies ahead that a failed pass has left. Loaders may be waiting for their slots in RAM.
+func (m *vramStorage) settle() {
+	if len(m.batches) > 0 {
+		m.endCopies(true)
+		m.tier.fetch.waited = 0 // No Fetch is open.
+	}
 }
 
 // beginLayer and endLayer enclose the engine loop's Fetch.

@@ -281,14 +281,7 @@ func (f *Fetch) next(mayWait bool) ([]Handle, error) {
 	defer t.cache.mu.Unlock()
 	f.releaseGiven()
 	if f.blocked() && (mayWait || len(t.loads.demanded) > 0) {
-		t.cache.inVRAM.endCopies(true) // Loads may need the slots in RAM that they hold.
-		f.startLoads()
-		// Wait for the device first: loads may need the slots that it still reads, and its work must not count as a stall.
-		err := t.storage.reclaim()
-		f.err = cmp.Or(f.err, err)
-		if f.blocked() {
-			f.startLoads()
-		}
+		f.makeRoom()
 	}
 	if mayWait {
 		f.await()
@@ -301,6 +294,22 @@ func (f *Fetch) next(mayWait bool) ([]Handle, error) {
 	}
 	f.given, f.ready = f.ready, f.given
 	return f.given, nil
+}
+
+// makeRoom waits for the link and the device, since loads may need the slots that those still read. The device's work must not
+// count as a stall.
+func (f *Fetch) makeRoom() {
+	c := f.tier.cache
+	c.inVRAM.endCopies(true)
+	if f.tier != c.vram {
+		return
+	}
+	f.startLoads() // The link goes on while the device finishes.
+	err := c.inVRAM.reclaim()
+	f.err = cmp.Or(f.err, err)
+	if f.blocked() { // There was no slot before.
+		f.startLoads()
+	}
 }
 
 func (f *Fetch) releaseGiven() {

@@ -65,9 +65,6 @@ func (m *vramStorage) open() error {
 }
 
 func (m *vramStorage) close() (err error) {
-	for _, batch := range m.batches {
-		batch.started.Await()
-	}
 	_ = m.gpu.Finish() // A device that has failed computes no more.
 	for _, p := range m.tier.pools {
 		for _, block := range p.blocks {

@@ -253,6 +253,52 @@ func TestASplitThatKeepsTheCPUBusyCopiesTheLikeliestOfTheNextLayer(t *testing.T)
 	}
 }
 
+// fourAtOnce routes tokens to four experts each.
+func fourAtOnce(job *experts.Job, layer int, chosen ...int32) experts.Routing {
+	rows := slices.Repeat([]experts.Row{{Job: job, Decode: true}}, len(chosen)/4)
+	return experts.Routing{Layer: layer, Rows: rows, Experts: chosen, Weights: slices.Repeat([]float32{0.4, 0.3, 0.2, 0.1}, len(rows))}
+}
+
+func TestCopiesAheadOfAFailedPassEndBeforeAResize(t *testing.T) {
+	s := newTiers(t, 3)
+	s.link, s.shape.TopK = endlessLink, 4
+	s.open(s.shape.Sizes(experts.Options{}).All, 12*s.slot, func(int) int { return 0 }, experts.Options{})
+	s.Settle()
+	job := s.NewJob()
+	for range 2 { // The first has no pause before it to go by.
+		inVRAM, inRAM := s.Split(fourAtOnce(job, 0, 0, 1, 2, 3))
+		s.Lookahead(fourAtOnce(job, 2, 4, 5, 6, 7))
+		inRAM.Close()
+		inVRAM.Close()
+	}
+	_, before := s.Settle()
+	s.Resize(6 * s.slot)
+	if _, after := s.Settle(); before != 2 || after != 0 {
+		t.Errorf("there are %d pins before, and %d after", before, after)
+	}
+}
+
+// A loop may have one layer of experts, which then follows itself.
+func TestAnExpertThatThisLayerWaitsForIsNotCopiedAhead(t *testing.T) {
+	s := newTiers(t, 1)
+	s.link, s.shape.TopK = endlessLink, 4
+	s.open(s.shape.Sizes(experts.Options{}).All, 7*s.slot, func(misses int) int { return max(0, misses-3) }, experts.Options{})
+	s.Settle()
+	job := s.NewJob()
+	for _, chosen := range [][]int32{{5, 6, 7, 7}, {0, 1, 2, 3, 4, 5, 6, 7}, {0, 0, 0, 0}} {
+		inVRAM, inRAM := s.Split(fourAtOnce(job, 0, chosen...))
+		if len(chosen) == 8 {
+			s.Lookahead(fourAtOnce(job, 0, 0, 1, 2, 3))
+		}
+		if _, _, err := s.drain(0, inVRAM, inRAM); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if _, pins := s.Settle(); pins != 0 {
+		t.Errorf("%d pins are left", pins)
+	}
+}
+
 func TestALongPromptKeepsWhatItsLaterLayersNeed(t *testing.T) {
 	s, all := newTiers(t, 3), []int32{0, 1, 2, 3, 4, 5, 6, 7}
 	s.open(s.shape.Sizes(experts.Options{}).All, 6*s.slot, nil, experts.Options{Prefetch: experts.Off})

@@ -128,20 +128,28 @@ func (b *Backend) computeOnHost(forHost, forDevice *experts.Fetch, meanwhile fun
 	if err := b.host.begin(b.device, b.layer); err != nil {
 		return err
 	}
-	handles, err := forHost.Ready()
-	for isFirst := true; err == nil && (isFirst || len(handles) > 0); isFirst = false {
-		forHost.ComputedOnCPU(b.host.compute(b.gpu, b.layer, b.describe(b.host.device, handles, false), func() {
-			if isFirst {
-				meanwhile()
-			}
-			if forDevice != nil {
-				_, err = b.launch(forDevice.Ready())
-			}
-		}))
-		if err == nil {
-			handles, err = forHost.Next()
-		}
+	handles, err := forHost.Ready() // They may be none, and the GPU must not wait for the disk.
+	if err == nil {
+		err = b.computeBeside(forHost, handles, forDevice, meanwhile)
 	}
+	for err == nil {
+		handles, err = forHost.Next()
+		if err != nil || len(handles) == 0 {
+			break
+		}
+		err = b.computeBeside(forHost, handles, forDevice, func() {})
+	}
+	return err
+}
+
+// computeBeside starts the CPU's threads on some experts of forHost, and gives the GPU its work while they run.
+func (b *Backend) computeBeside(forHost *experts.Fetch, handles []experts.Handle, forDevice *experts.Fetch, meanwhile func()) (err error) {
+	forHost.ComputedOnCPU(b.host.compute(b.gpu, b.layer, b.describe(b.host.device, handles, false), func() {
+		meanwhile()
+		if forDevice != nil {
+			_, err = b.launch(forDevice.Ready())
+		}
+	}))
 	return err
 }
 
