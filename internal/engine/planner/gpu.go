@@ -130,6 +130,9 @@ func SlackBytes(m *model.Model, needs device.Needs) int64 {
 	if m.PredictionHead != nil {
 		sizes++
 	}
+	if m.IsBidirectional { // a picture has a ring buffer of its own, for one layer at a time
+		sizes++
+	}
 	return sizes * needs.Slab
 }
 
