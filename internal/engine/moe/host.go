@@ -6,13 +6,18 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/device"
-	"github.com/sluice/sluice/internal/device/cpu"
 	"github.com/sluice/sluice/internal/engine/experts"
 )
 
+// Sharer is a device whose caller is one of its threads, and can do other work while the rest compute.
+type Sharer interface {
+	device.Device
+	FeedForwardWhile(meanwhile func(), dst, in device.Buffer, rows int, experts []device.Expert, activation device.Activation)
+}
+
 // Host is the CPU beside a GPU. It computes on copies of the GPU's rows.
 type Host struct {
-	device  *cpu.Device
+	device  Sharer
 	experts int // in a layer
 	in, out device.Buffer
 
@@ -29,7 +34,7 @@ func HostBytes(shape experts.Shape, rows int) (onDevice, onHeap int64) {
 }
 
 // NewHost prepares the CPU's device for batches of so many rows.
-func NewHost(d *cpu.Device, shape experts.Shape, rows int) (*Host, error) {
+func NewHost(d Sharer, shape experts.Shape, rows int) (*Host, error) {
 	width := shape.Width()
 	in, errIn := d.NewBuffer(rows, width)
 	out, errOut := d.NewBuffer(rows*shape.TopK, width)
