@@ -105,7 +105,7 @@ func (c *config) bertMappings() []mapping {
 func (v *vocabulary) readWordPieces(m gguf.Metadata) error {
 	normalizer := v.Normalizer
 	switch {
-	case v.Model.Type != "WordPiece":
+	case v.Model.Type != "WordPiece" && (v.Model.Type != "" || v.Model.WordCharacters == 0): // Early files name no type.
 		return fmt.Errorf("a tokenizer of the type %.40q is not supported; use a BERT model with WordPiece", v.Model.Type)
 	case normalizer == nil || normalizer.Type != "BertNormalizer" || v.steps() != "BertNormalizer, BertPreTokenizer":
 		return v.refuseSteps()

@@ -59,6 +59,8 @@ func TestPoolingComesFromTheCheckpoint(t *testing.T) {
 			checkpoint.Embed, checkpoint.Embedding{Pooling: checkpoint.LastPooling, Normalizes: true, MaxTokens: 64}},
 		{"bert", []change{remove("modules.json"), remove(sentence)},
 			checkpoint.Embed, checkpoint.Embedding{Pooling: checkpoint.MeanPooling, MaxTokens: 128}},
+		{"bert", []change{replace("tokenizer.json", `"WordPiece"`, `null`)}, // as bert-base-cased, which names no type
+			checkpoint.Embed, checkpoint.Embedding{Pooling: checkpoint.MeanPooling, Normalizes: true, MaxTokens: 120}},
 		{"reranker", nil, checkpoint.Rerank, checkpoint.Embedding{Pooling: checkpoint.RankPooling, MaxTokens: 128}},
 	} {
 		header := &open(t, must(convertChanged(t, "encoders/"+c.model, c.changes...))).Header
