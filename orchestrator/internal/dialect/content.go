@@ -2,7 +2,6 @@ package dialect
 
 import (
 	"encoding/base64"
-	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/client"
@@ -44,9 +43,13 @@ func (c *Content) AddImage(path, encoded string) error {
 	return nil
 }
 
-// HasImages reports whether any part is one.
-func (c *Content) HasImages() bool {
-	return slices.ContainsFunc(c.parts, func(p contentPart) bool { return p.image != nil })
+// Text is Join for a place that takes no images. path is that place in the body.
+func (c *Content) Text(path string) (string, error) {
+	text, images := c.Join()
+	if len(images) > 0 {
+		return "", client.ErrInvalidJob.Withf("%s has an image, and only text is supported there", path)
+	}
+	return text, nil
 }
 
 // Join returns the content of a job's message. A text that follows another starts on a new line.

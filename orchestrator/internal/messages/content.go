@@ -76,11 +76,10 @@ func contentOf(blocks dialect.Span, path string, depth int) (content dialect.Con
 // textOf returns blocks as text, with each on a new line.
 func textOf(blocks dialect.Span, path string, depth int) (string, error) {
 	content, err := contentOf(blocks, path, depth)
-	if content.HasImages() {
-		return "", client.ErrInvalidJob.Withf("%s has an image, and only text is supported there", path)
+	if err != nil {
+		return "", err
 	}
-	text, _ := content.Join()
-	return text, err
+	return content.Text(path)
 }
 
 // addTo adds what the model sees of a block.

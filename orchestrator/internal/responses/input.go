@@ -208,11 +208,10 @@ type part struct {
 // textOf is contentOf for what the assistant has said.
 func textOf(path string, encoded dialect.Span) (string, error) {
 	content, err := contentOf(path, encoded)
-	if content.HasImages() {
-		return "", client.ErrInvalidJob.Withf("%s has an image, and only text is supported there", path)
+	if err != nil {
+		return "", err
 	}
-	text, _ := content.Join()
-	return text, err
+	return content.Text(path)
 }
 
 // contentOf reads a string, or a list of parts.

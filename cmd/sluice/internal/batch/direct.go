@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice/cmd/sluice/internal/journal"
 	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 )
 
 // Run answers the file with direct jobs. kept, unless it is nil, gives the answers that it has and takes the new ones. The
@@ -32,16 +33,8 @@ type direct struct {
 	run  console.RunFunc
 	kept *journal.Journal
 	// models has the weights that now answer each choice in the jobs.
-	models map[choice]string
+	models map[parse.Choice]string
 }
-
-// choice is what a job asks of its model.
-type choice struct {
-	name    string
-	ability client.Ability
-}
-
-func choiceOf(job *client.Job) choice { return choice{job.Model, job.Needs()} }
 
 // probeFor returns a job that goes to the same model as job, and computes next to nothing.
 func probeFor(job *client.Job) client.Job {
@@ -64,7 +57,7 @@ func (d *direct) resume(ctx context.Context) (reusable int64, err error) {
 	if d.kept == nil || !d.kept.HasEarlier() {
 		return 0, nil
 	}
-	d.models = map[choice]string{}
+	d.models = map[parse.Choice]string{}
 	for t, err := range d.tasks() {
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return 0, err
@@ -89,7 +82,7 @@ func (d *direct) resume(ctx context.Context) (reusable int64, err error) {
 
 // findModel asks the pipeline which model answers a job, unless that is known.
 func (d *direct) findModel(ctx context.Context, job *client.Job) error {
-	if _, isKnown := d.models[choiceOf(job)]; isKnown || len(d.models) >= wire.MaxModels {
+	if _, isKnown := d.models[parse.ChoiceOf(job)]; isKnown || len(d.models) >= wire.MaxModels {
 		return nil
 	}
 	probe := d.run(ctx, probeFor(job), nil)
@@ -97,7 +90,7 @@ func (d *direct) findModel(ctx context.Context, job *client.Job) error {
 	if probe.Error != nil && probe.Error.Retryable {
 		return fmt.Errorf("cannot tell whether the earlier answers are from this model: %w", probe.Error)
 	}
-	d.models[choiceOf(job)] = journal.Model(&probe)
+	d.models[parse.ChoiceOf(job)] = journal.Model(&probe)
 	return nil
 }
 
@@ -117,7 +110,7 @@ func (d *direct) recall(t *task) answer {
 	}
 	found := 0
 	for i := range t.jobs {
-		result, err := d.kept.Find(keyOf(t, i), d.models[choiceOf(&t.jobs[i])])
+		result, err := d.kept.Find(keyOf(t, i), d.models[parse.ChoiceOf(&t.jobs[i])])
 		if err != nil {
 			return answer{err: err}
 		}
