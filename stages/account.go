@@ -87,6 +87,15 @@ func (t *Task) Account(since time.Time, entries map[string]time.Duration) {
 	t.account.span(span)
 }
 
+// CountWait says that the stage had nothing to work on from since until now. It is for waits that the worker cannot see, such as
+// that for the next stage's request. Recv and Handoff count their own.
+func (t *Task) CountWait(since time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := t.now()
+	t.account.noteWait(now-t.worker.clock.At(since), now)
+}
+
 func (a *account) span(span protocol.Span) {
 	spans := a.report.Spans
 	if len(spans) < maxSpans {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/internal/picture"
 	"github.com/sluice/sluice/internal/wire/outputs"
@@ -54,17 +55,20 @@ func Serve(ctx context.Context, task *stages.Task, encoder Encoder, encode func(
 		return err
 	}
 	if !task.NextIsLocal() {
-		return task.Stream(ctx, func(w io.Writer) error { return serveStream(w.(*transfer.Writer), encode) })
+		return task.Stream(ctx, func(w io.Writer) error { return serveStream(task, w.(*transfer.Writer), encode) })
 	}
 	l := &line{make(chan Tile, 1), make(chan []float32, 1)} // one tile is asked for at a time, so no send blocks
 	if err := task.Pass(ctx, l, 0, func() {}); err != nil {
 		return err
 	}
 	for {
+		since := time.Now()
 		select {
 		case <-ctx.Done():
+			task.CountWait(since)
 			return context.Cause(ctx)
 		case tile, isAsked := <-l.asked:
+			task.CountWait(since)
 			if !isAsked {
 				return nil
 			}
@@ -77,10 +81,12 @@ func Serve(ctx context.Context, task *stages.Task, encoder Encoder, encode func(
 	}
 }
 
-func serveStream(w *transfer.Writer, encode func(Tile) ([]float32, error)) error {
+func serveStream(task *stages.Task, w *transfer.Writer, encode func(Tile) ([]float32, error)) error {
 	var piece []byte
 	for {
+		since := time.Now()
 		number, err := w.Ask()
+		task.CountWait(since)
 		if err != nil || number == none {
 			return err
 		}
