@@ -22,7 +22,7 @@ type Result struct {
 	Batch    string          `json:"batch,omitempty"`
 	Metadata json.RawMessage `json:"metadata,omitempty"`
 	Model    string          `json:"model,omitempty"`
-	// Fingerprint identifies the weights that Model names.
+	// Fingerprint identifies the weights that Model names. For a job with images it covers the image encoder too.
 	Fingerprint string  `json:"fingerprint,omitempty"`
 	Text        string  `json:"text"`
 	Tokens      []int32 `json:"tokens,omitempty"`

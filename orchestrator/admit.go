@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/footprint"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
@@ -185,7 +186,7 @@ func (o *Orchestrator) needsOf(job *client.Job, r *request) (needs, error) {
 	if err != nil {
 		return needs{}, err
 	}
-	n := needs{request: r, stages: stages, choice: choiceOf(job), onlyTokenizes: job.Tokenize}
+	n := needs{request: r, stages: stages, choice: parse.ChoiceOf(job), onlyTokenizes: job.Tokenize}
 	if err := o.addEncoder(&n, job); err != nil {
 		return needs{}, err
 	}

@@ -16,8 +16,9 @@ type catalog struct {
 }
 
 type catalogEntry struct {
-	name     string
-	declared []client.Ability // by a worker's list of models
+	name string
+	// declared has each ability that some live worker lists for the model. It stays when the last of them goes.
+	declared []client.Ability
 	// position is the first stage that has had a replica with the name, or noPosition.
 	position int
 }
@@ -35,8 +36,8 @@ func (c *catalog) remember(name string) *catalogEntry {
 	return c.entries[name]
 }
 
-// announce notes that a worker has a model at a position. abilities may be nil.
-func (c *catalog) announce(name string, position int, abilities []client.Ability) {
+// announce notes that a worker has a model at a position.
+func (c *catalog) announce(name string, position int) {
 	e := c.remember(name)
 	if e == nil {
 		return
@@ -45,8 +46,24 @@ func (c *catalog) announce(name string, position int, abilities []client.Ability
 		c.announced = append(c.announced, e)
 	}
 	e.position = min(e.position, position)
-	if abilities != nil {
-		e.declared = abilities
+}
+
+// declare gathers the models' abilities from the live workers.
+func (c *catalog) declare(workers []*worker) {
+	union := map[string][]client.Ability{}
+	for _, w := range workers {
+		for _, model := range w.Models {
+			for _, ability := range model.Abilities {
+				if !slices.Contains(union[model.Name], ability) {
+					union[model.Name] = append(union[model.Name], ability)
+				}
+			}
+		}
+	}
+	for name, abilities := range union {
+		if e := c.entries[name]; e != nil {
+			e.declared = abilities
+		}
 	}
 }
 

@@ -14,10 +14,10 @@ const bytesPerVectorByte = 2
 // addEncoder puts the encoder in the route of a job that needs it.
 func (o *Orchestrator) addEncoder(n *needs, job *client.Job) error {
 	switch {
-	case n.choice.ability == client.Generate:
+	case n.choice.Ability == client.Generate:
 		return nil
 	case o.config.Encoder == "":
-		return client.ErrInvalidJob.Withf("this pipeline cannot %s: it has no stage for encoders", inWords(n.choice.ability))
+		return client.ErrInvalidJob.Withf("this pipeline cannot %s: it has no stage for encoders", inWords(n.choice.Ability))
 	case job.Embed != nil:
 		n.stages, n.inputs = 0, len(job.Embed.Input)
 	case job.Rerank != nil:
@@ -29,7 +29,7 @@ func (o *Orchestrator) addEncoder(n *needs, job *client.Job) error {
 
 // takeVectors turns the data that the encoder has sent into a result's embeddings or scores.
 func (j *job) takeVectors(result *client.Result) *client.Error {
-	count, isScores := j.needs.inputs, j.needs.choice.ability == client.Rerank
+	count, isScores := j.needs.inputs, j.needs.choice.Ability == client.Rerank
 	if count == 0 {
 		return nil
 	}

@@ -3,10 +3,12 @@ package orchestrator
 import (
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
@@ -111,12 +113,16 @@ func (o *Orchestrator) handleWorker(message []byte) {
 		}
 		return
 	}
+	hasNewModels := w == nil || !reflect.DeepEqual(w.Models, announcement.Models)
 	if w == nil {
 		w = o.addWorker(announcement)
 	}
 	w.Announcement, w.heardBeat = announcement, o.beats
 	for _, model := range announcement.Models {
-		o.catalog.announce(model.Name, noPosition, model.Abilities)
+		o.catalog.announce(model.Name, noPosition)
+	}
+	if hasNewModels {
+		o.catalog.declare(o.workers)
 	}
 	for _, state := range announcement.Stages {
 		position := slices.IndexFunc(o.config.allStages(), func(stage Stage) bool { return stage.Name == state.Stage })
@@ -130,7 +136,7 @@ func (o *Orchestrator) handleWorker(message []byte) {
 		}
 		r.StageState, r.fingerprint, r.full = state, parseFingerprint(state.Fingerprint), false
 		r.follow(o.part(r.Part))
-		o.catalog.announce(r.Model, position, nil)
+		o.catalog.announce(r.Model, position)
 		o.reconcile(r, position)
 	}
 	o.warnOfDuplicateName(w)
@@ -206,6 +212,7 @@ func (o *Orchestrator) publishWorker(w *worker) {
 func (o *Orchestrator) removeWorker(w *worker, why retryReason) {
 	w.lost = why
 	o.workers = slices.DeleteFunc(o.workers, func(other *worker) bool { return other == w })
+	o.catalog.declare(o.workers)
 	if why == workerDied {
 		o.config.Log.Warn("a worker fell silent", "replica", w.Replica)
 	}
@@ -232,7 +239,7 @@ func (o *Orchestrator) markUnpaired() {
 		unpaired := hasSeveral && !r.fingerprint.isZero() && !slices.ContainsFunc(served, r.fingerprint.fits)
 		if unpaired && !r.unpaired {
 			o.config.Log.Warn("a worker gets no jobs: the other stages' workers have another model",
-				"replica", r.worker.Replica, "stage", r.Stage, "model", describeModel(r))
+				"replica", r.worker.Replica, "stage", r.Stage, "model", describeModel(r, client.Generate))
 		}
 		r.unpaired = unpaired
 	}

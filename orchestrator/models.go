@@ -6,15 +6,8 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 )
-
-// choice is what a job asks of its model.
-type choice struct {
-	name    string         // as the job gave it, so it may be empty or unknown
-	ability client.Ability // empty when asking whether any job could run
-}
-
-func choiceOf(job *client.Job) choice { return choice{job.Model, job.Needs()} }
 
 func inWords(ability client.Ability) string {
 	if ability == client.See {
@@ -24,25 +17,26 @@ func inWords(ability client.Ability) string {
 }
 
 // known drops a name that the pipeline has never had. Jobs whose known choices are equal wait for the same workers.
-func (rt *router) known(c choice) choice {
-	if rt.catalog.entries[c.name] == nil {
-		c.name = ""
+func (rt *router) known(c parse.Choice) parse.Choice {
+	if rt.catalog.entries[c.Name] == nil {
+		c.Name = ""
 	}
 	return c
 }
 
 // candidates lists the names of the models that a job may run on, the best first. The empty name is for workers that have none.
-func (rt *router) candidates(c choice) []string {
-	if rt.known(c).name != "" {
-		return []string{c.name}
+// The zero choice asks whether any job could run.
+func (rt *router) candidates(c parse.Choice) []string {
+	if rt.known(c).Name != "" {
+		return []string{c.Name}
 	}
-	names := rt.catalog.suiting(c.ability)
+	names := rt.catalog.suiting(c.Ability)
 	// The workers of one process are heard in any order. A job does not pass over a model whose worker is yet to be heard.
 	isComing := func(name string) bool { return rt.catalog.entries[name].position == noPosition && rt.isPresent(name) }
-	if i := slices.IndexFunc(names, isComing); i >= 0 && c.ability != "" {
+	if i := slices.IndexFunc(names, isComing); i >= 0 && c.Ability != "" {
 		return names[:i+1]
 	}
-	if c.ability == "" || c.ability == client.Generate {
+	if c.Ability == "" || c.Ability == client.Generate {
 		names = append(names, "")
 	}
 	return names
@@ -62,38 +56,49 @@ func (w *worker) hasModel(name string) bool {
 		slices.ContainsFunc(w.replicas, func(r *replica) bool { return r.Model == name })
 }
 
-// checkChoice refuses a choice that no model answers. Until isDecided, the workers that come may change its verdict.
-func (rt *router) checkChoice(c choice) (isDecided bool, _ *client.Error) {
-	if e := rt.catalog.entries[c.name]; e != nil {
+// checkChoice refuses a choice that no model answers. Until isDecided, the workers that come may change its verdict,
+// even if that is an error.
+func (rt *router) checkChoice(c parse.Choice) (isDecided bool, _ *client.Error) {
+	if e := rt.catalog.entries[c.Name]; e != nil {
 		abilities := rt.catalog.abilitiesOf(e)
-		if len(abilities) > 0 && !slices.Contains(abilities, c.ability) {
-			return true, client.ErrInvalidJob.Withf("model is %q, which cannot %s: it can %v", c.name, inWords(c.ability), abilities)
+		if len(abilities) > 0 && !slices.Contains(abilities, c.Ability) {
+			mayGain := c.Ability == client.See && slices.Contains(abilities, client.Generate) // from a worker with an mmproj file
+			return !mayGain, client.ErrInvalidJob.Withf("model is %q, which cannot %s: it can %v", c.Name, inWords(c.Ability), abilities)
 		}
 		return len(abilities) > 0, nil
 	}
-	suiting := rt.catalog.suiting(c.ability)
+	suiting := rt.catalog.suiting(c.Ability)
 	if len(suiting) == 0 {
 		if others := rt.present(rt.catalog.suiting("")); len(others) > 0 {
 			code := client.ErrModelNotFound
-			if c.ability == client.See { // the same request without its images would have a model
+			if c.Ability == client.See { // the same request without its images would have a model
 				code = client.ErrInvalidJob
 			}
-			return true, code.Withf("no model can %s: the pipeline has %s", inWords(c.ability), strings.Join(others, ", "))
+			return false, code.Withf("no model can %s: the pipeline has %s", inWords(c.Ability), strings.Join(others, ", "))
 		}
 	}
 	suiting = rt.present(suiting)
-	if c.name != "" && len(suiting) > 1 {
-		return true, client.ErrModelNotFound.Withf("there is no model %q: use one of %s", wire.Clip(c.name, 100), strings.Join(suiting, ", "))
+	if c.Name != "" && len(suiting) > 1 {
+		return true, client.ErrModelNotFound.Withf("there is no model %q: use one of %s", wire.Clip(c.Name, 100), strings.Join(suiting, ", "))
 	}
 	return len(suiting) > 0, nil
 }
 
 // checkModel judges a request's choice until that is decided, so that a model which comes later does not fail a job that waits.
+// A queued job takes only a final refusal: its model's worker may be the next to be heard, however long that takes.
 func (o *Orchestrator) checkModel(r *request) (err *client.Error) {
-	if !r.isModelDecided {
-		r.isModelDecided, err = o.router.checkChoice(r.jobs[0].needs.choice)
+	if r.isModelDecided {
+		return nil
 	}
-	return err
+	r.isModelDecided, err = o.router.checkChoice(r.jobs[0].needs.choice)
+	if err == nil || r.isModelDecided || !r.origin.Queued {
+		return err
+	}
+	if !r.warnedOfModel {
+		r.warnedOfModel = true
+		o.config.Log.Warn("a queued job waits for a model that suits it: start one, or cancel the job", "job", r.id, "reason", err.Message)
+	}
+	return nil
 }
 
 // isServed reports whether every stage has a worker for a model.
@@ -102,21 +107,51 @@ func (rt *router) isServed(name string) bool {
 	return outcome != noWorker
 }
 
+func (rt *router) isServedWithImages(name string) bool {
+	_, outcome := rt.routeNamed(needs{stages: len(rt.stages), encodes: true, choice: parse.Choice{Ability: client.See}}, name)
+	return outcome != noWorker
+}
+
+// lacksWorkers reports whether a job could not run even if it started afresh.
+func (rt *router) lacksWorkers(j *job) bool {
+	n := j.needs
+	_, outcome := rt.route(needs{stages: n.stages, encodes: n.encodes, choice: n.choice, onlyTokenizes: n.onlyTokenizes})
+	return outcome == noWorker
+}
+
 // served lists the names of the models for which every stage has a worker. It has the empty name if workers without one do.
 func (rt *router) served() []string {
-	return slices.DeleteFunc(rt.candidates(choice{}), func(name string) bool { return !rt.isServed(name) })
+	return slices.DeleteFunc(rt.candidates(parse.Choice{}), func(name string) bool { return !rt.isServed(name) })
 }
 
 // nameFor returns the name of the model that a job would run on, or wait for. It is empty if that is open.
-func (rt *router) nameFor(c choice) string {
-	if rt.known(c).name != "" {
-		return c.name
+func (rt *router) nameFor(c parse.Choice) string {
+	if rt.known(c).Name != "" {
+		return c.Name
 	}
 	names := rt.candidates(c)
+	if c.Ability == client.See {
+		if i := slices.IndexFunc(names, rt.isServedWithImages); i >= 0 {
+			return names[i]
+		}
+	}
 	if i := slices.IndexFunc(names, rt.isServed); i >= 0 {
 		return names[i]
 	}
 	return ""
+}
+
+func (rt *router) resolve(c parse.Choice) parse.Choice {
+	return parse.Choice{Name: rt.nameFor(c), Ability: c.Ability}
+}
+
+// plainest is the choice of a model's job that needs the fewest stages.
+func (rt *router) plainest(name string) parse.Choice {
+	abilities := rt.catalog.abilitiesOf(rt.catalog.entries[name])
+	if len(abilities) > 0 && !slices.Contains(abilities, client.Generate) {
+		return parse.Choice{Name: name, Ability: abilities[0]}
+	}
+	return parse.Choice{Name: name, Ability: client.Generate}
 }
 
 func (o *Orchestrator) describe(name string) client.Model {
@@ -127,6 +162,17 @@ func (o *Orchestrator) describe(name string) client.Model {
 		}
 	}
 	return model
+}
+
+// readiness says of each model that is configured, or that a worker has had, whether every stage has a worker for it.
+func (o *Orchestrator) readiness() map[string]bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	isReady := map[string]bool{}
+	for _, name := range append(o.catalog.suiting(""), o.config.ModelNames...) {
+		isReady[name] = o.router.isPresent(name) && o.router.isServed(name)
+	}
+	return isReady
 }
 
 // Models lists the models for which every stage has a worker. A job without a name gets the first that suits it.
@@ -145,7 +191,7 @@ func (o *Orchestrator) Models() (models []client.Model) {
 func (o *Orchestrator) FindModel(name string, ability client.Ability) (client.Model, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	c := choice{name, ability}
+	c := parse.Choice{Name: name, Ability: ability}
 	if _, err := o.router.checkChoice(c); err != nil {
 		return client.Model{}, err
 	}

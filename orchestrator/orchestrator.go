@@ -106,7 +106,9 @@ func newOrchestrator(conn *nats.Conn, config Config) (*Orchestrator, error) {
 		o.catalog.remember(name)
 	}
 	names := stageNames(config.Stages)
-	o.metrics = aggregate.New(aggregate.Config{Stages: names, Encoder: config.Encoder, OpenJobs: o.openJobs, OnFinish: config.OnFinish})
+	o.metrics = aggregate.New(aggregate.Config{
+		Stages: names, Encoder: config.Encoder, OpenJobs: o.openJobs, Readiness: o.readiness, OnFinish: config.OnFinish,
+	})
 	o.router = router{members: &o.members, stages: config.Stages, encoder: config.Encoder, prefixes: newPrefixes()}
 	js, _ := jetstream.New(conn) // only options can make it fail
 	o.store = &resultStore{js: js, prefix: prefix, ttl: config.ResultTTL, allowance: o.allowance, claim: o.allowance.Claim()}

@@ -7,13 +7,14 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire/footprint"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
 
-// While maxQueuedWaiting jobs from the durable queue wait for one model or for memory, no more are taken for that model.
+// While maxQueuedWaiting jobs from the durable queue wait for one ability of a model, no more such jobs are taken.
 const maxQueuedWaiting = 4
 
 func (o *Orchestrator) startQueue() (err error) {
@@ -34,7 +35,7 @@ func (o forQueue) WaitForRoom(ctx context.Context) error {
 	err := o.changed.Until(ctx, &o.mu, func() bool {
 		draining = o.draining
 		usedBytes, limitBytes := o.allowance.Bytes()
-		return draining || usedBytes < limitBytes/2 && slices.ContainsFunc(o.router.candidates(choice{}), o.hasRoom)
+		return draining || usedBytes < limitBytes/2 && slices.ContainsFunc(o.router.candidates(parse.Choice{}), o.hasRoom)
 	})
 	if draining {
 		return errShutdown
@@ -44,38 +45,40 @@ func (o forQueue) WaitForRoom(ctx context.Context) error {
 
 func (o forQueue) hasRoom(model string) bool {
 	_, outcome := o.router.routeNamed(o.router.wholePipeline(model), model)
-	return outcome == routed && !o.isBacklogged(model)
+	return outcome == routed && (o.waiting.queued < maxQueuedWaiting || len(o.backlog(o.router.plainest(model))) < maxQueuedWaiting)
 }
 
-func (o forQueue) isBacklogged(model string) bool {
-	if o.waiting.queued < maxQueuedWaiting {
-		return false
-	}
-	waiting := 0
+// backlog lists the jobs from the durable queue that wait for one ability of one model.
+func (o forQueue) backlog(c parse.Choice) (jobs []*job) {
 	for _, r := range o.waiting.requests {
-		if r.origin.Queued && o.router.nameFor(r.jobs[0].needs.choice) == model {
-			waiting++
+		if j := r.waiting[0]; r.origin.Queued && o.router.resolve(j.needs.choice) == c {
+			jobs = append(jobs, j)
 		}
 	}
-	return waiting >= maxQueuedWaiting
+	return jobs
 }
 
-func (o forQueue) ModelOf(job *client.Job) string {
+func (o forQueue) Resolve(c parse.Choice) parse.Choice {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.router.nameFor(choiceOf(job))
+	return o.router.resolve(c)
 }
 
-func (o forQueue) WouldBlock(model string) bool {
+func (o forQueue) WouldBlock(c parse.Choice) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.isBacklogged(model) && slices.ContainsFunc(o.router.served(), func(other string) bool { return other != model })
+	// Without workers one job is enough. The wait may be long, and a few jobs with images can fill the memory.
+	backlog := o.backlog(c)
+	if len(backlog) < maxQueuedWaiting && !slices.ContainsFunc(backlog, o.router.lacksWorkers) {
+		return false
+	}
+	return slices.ContainsFunc(o.router.served(), func(model string) bool { return o.router.plainest(model) != c })
 }
 
 func (o forQueue) Context(model string) int {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.describe(o.router.nameFor(choice{name: model})).Context
+	return o.describe(o.router.nameFor(parse.Choice{Name: model})).Context
 }
 
 func (o forQueue) ShareNames(stored []string) (all []string) {
@@ -140,7 +143,13 @@ func (o forQueue) Serves(name, fingerprint string) (serves, known bool) {
 	defer o.mu.Unlock()
 	served := o.router.servedFingerprints()
 	if fingerprint != "" {
-		return slices.ContainsFunc(served, parseFingerprint(fingerprint).fits), len(served) > 0
+		weights := parseFingerprint(fingerprint)
+		serves = weights.images == ""
+		for r := range o.replicas {
+			serves = serves || weights.fits(r.fingerprintFor(client.See))
+		}
+		weights.images = ""
+		return serves && slices.ContainsFunc(served, weights.fits), len(served) > 0
 	}
 	for r := range o.replicas {
 		serves = serves || r.Model == name && slices.ContainsFunc(served, r.fingerprint.fits)

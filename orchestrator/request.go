@@ -38,6 +38,7 @@ type request struct {
 	hasOutput   bool
 	// isModelDecided says that the name which the jobs give has been accepted.
 	isModelDecided bool
+	warnedOfModel  bool // the log has said that no model suits
 
 	events     []intake.Event // that the caller has yet to take
 	eventBytes int64

@@ -89,7 +89,7 @@ func (o *Orchestrator) assemble(result client.Result, a *attempt, encoded []json
 	if outputType := a.outputType(len(a.route) - 1); outputType != defaultOutputType {
 		result.OutputType = outputType
 	}
-	result.Fingerprint, result.LeaseWorker = withFullestFingerprint(a.route).Fingerprint, a.leaseWorker()
+	result.Fingerprint, result.LeaseWorker = fullestFingerprint(a.route, j.needs.choice.Ability).String(), a.leaseWorker()
 	reports := o.readReports(a, encoded)
 	record := j.newRecord()
 	outcome := protocol.Outcome{FinishReason: client.FinishStop, Lossy: j.lossy}

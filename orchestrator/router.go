@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
@@ -23,7 +24,7 @@ type needs struct {
 	request      *request // nil when asking whether any job could run
 	stages       int      // of the pipeline
 	encodes      bool     // the route begins with the encoder
-	choice       choice
+	choice       parse.Choice
 	prefixHashes []uint64
 	avoid        *worker
 	// pinnedStage must run on the worker with the inbox pinnedWorker, if that is set.
@@ -70,7 +71,7 @@ func (n needs) fingerprint() fingerprint {
 // allows reports whether the job's pin, model and size let it use a replica.
 func (n needs) allows(r *replica) bool {
 	isPinnedElsewhere := n.pinnedWorker != "" && r.Stage == n.pinnedStage && r.worker.Inbox != n.pinnedWorker
-	hasModel := n.fingerprint().isZero() || r.fingerprint.fits(n.fingerprint())
+	hasModel := n.fingerprint().isZero() || r.fingerprintFor(n.choice.Ability).fits(n.fingerprint())
 	return !isPinnedElsewhere && hasModel && (!n.exceedsFrame() || n.encoded.canReach(r))
 }
 
@@ -106,8 +107,7 @@ const (
 
 // wholePipeline is the needs of a model's plainest job.
 func (rt *router) wholePipeline(name string) needs {
-	abilities := rt.catalog.abilitiesOf(rt.catalog.entries[name])
-	if len(abilities) > 0 && !slices.Contains(abilities, client.Generate) {
+	if rt.plainest(name).Ability != client.Generate {
 		return needs{encodes: true}
 	}
 	return needs{stages: len(rt.stages)}
@@ -127,6 +127,12 @@ func (rt *router) mayServe(r *replica, name string) bool {
 		return r.Model == name
 	}
 	return rt.catalog.mayServe(r, slices.IndexFunc(rt.stages, func(s Stage) bool { return s.Name == r.Stage }), name)
+}
+
+// lacksSight reports whether a replica would get the rows of the job's images, and its worker does not say that it can see.
+func (rt *router) lacksSight(r *replica, n needs) bool {
+	sees := func(m client.Model) bool { return m.Name == r.Model && slices.Contains(m.Abilities, client.See) }
+	return n.choice.Ability == client.See && r.Stage == rt.stages[0].Name && !slices.ContainsFunc(r.worker.Models, sees)
 }
 
 // route picks a replica for each stage, all with one model. A job waits for the first of its candidates that has workers, even if
@@ -163,8 +169,8 @@ type target struct {
 func (rt *router) fingerprints(n needs) []fingerprint {
 	var all []fingerprint
 	for r := range rt.replicas {
-		if !r.fingerprint.isZero() && n.fingerprint().isZero() && !slices.Contains(all, r.fingerprint) {
-			all = append(all, r.fingerprint)
+		if f := r.fingerprintFor(n.choice.Ability); !f.isZero() && n.fingerprint().isZero() && !slices.Contains(all, f) {
+			all = append(all, f)
 		}
 	}
 	if len(all) == 0 {
@@ -179,7 +185,7 @@ func (rt *router) fingerprints(n needs) []fingerprint {
 // servedFingerprints lists the weights for which every stage has a worker.
 func (rt *router) servedFingerprints() []fingerprint {
 	return slices.DeleteFunc(rt.fingerprints(needs{}), func(weights fingerprint) bool {
-		return !slices.ContainsFunc(rt.candidates(choice{}), func(name string) bool {
+		return !slices.ContainsFunc(rt.candidates(parse.Choice{}), func(name string) bool {
 			_, outcome := rt.routeModel(rt.wholePipeline(name), target{name, weights})
 			return outcome != noWorker
 		})
@@ -217,8 +223,8 @@ func (rt *router) routeThrough(leader *worker, n needs, model target) ([]*replic
 		}
 		for _, w := range workers {
 			r := w.replica(stage)
-			if r == nil || r.Part != ring || !n.allows(r) || r.state() != "" || !r.fingerprint.fits(model.weights) ||
-				!rt.mayServe(r, model.name) {
+			if r == nil || r.Part != ring || !n.allows(r) || r.state() != "" || !r.fingerprintFor(n.choice.Ability).fits(model.weights) ||
+				!rt.mayServe(r, model.name) || rt.lacksSight(r, n) {
 				continue
 			}
 			room := rt.roomOn(r, n)
@@ -287,7 +293,7 @@ func (rt *router) cost(r, previous *replica, n needs, holdsPrefix bool) float64 
 // whyNoRoute explains an outcome of noWorker.
 func (rt *router) whyNoRoute(n needs) string {
 	var models []string
-	name := rt.known(n.choice).name
+	name := rt.known(n.choice).Name
 	if name != "" && !rt.isPresent(name) {
 		return fmt.Sprintf("no worker has the model %s: start one, or name another model", name)
 	}
@@ -301,8 +307,12 @@ func (rt *router) whyNoRoute(n needs) string {
 				unusable = fmt.Sprintf(" that takes jobs (%s: %s)", r.worker.Replica, r.state())
 				continue
 			}
+			if rt.lacksSight(r, n) {
+				unusable = cmp.Or(unusable, " that can see images")
+				continue
+			}
 			usable = true
-			if model := stage.Name + " has " + describeModel(r); r.Fingerprint != "" && !slices.Contains(models, model) {
+			if model := stage.Name + " has " + describeModel(r, n.choice.Ability); r.Fingerprint != "" && !slices.Contains(models, model) {
 				models = append(models, model)
 			}
 		}

@@ -77,7 +77,7 @@ func TestAReplicaThatKnowsOnlyTheHeaderJoinsAnyWeightsWithIt(t *testing.T) {
 		route, outcome := o.router.route(needs{stages: 2})
 		o.markUnpaired()
 		if (outcome == routed) != pairs || o.workers[0].replicas[0].unpaired == pairs || pairs &&
-			withFullestFingerprint(route).Fingerprint != "a+1" {
+			fullestFingerprint(route, "").String() != "a+1" {
 			t.Errorf("%q: the outcome is %v", fingerprint, outcome)
 		}
 	}

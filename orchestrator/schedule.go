@@ -1,6 +1,10 @@
 package orchestrator
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/sluice/sluice/internal/wire/parse"
+)
 
 // schedule starts waiting jobs in the wait queue's order, until the workers are full. It skips a job that waits for a reason that
 // others need not share, such as its lease's worker, its model or memory.
@@ -8,7 +12,7 @@ func (o *Orchestrator) schedule() {
 	defer o.changed.Broadcast()
 	// So that a job which waits for memory does not starve, only small direct jobs overtake one that waits for a worker's memory,
 	// and only streamed jobs overtake one that waits for output memory. A wait for workers holds up only the same choice of model.
-	onlySmall, slotsAreFull, onlyStreamed := map[choice]bool{}, map[choice]bool{}, false
+	onlySmall, slotsAreFull, onlyStreamed := map[parse.Choice]bool{}, map[parse.Choice]bool{}, false
 	for i := 0; i < len(o.waiting.requests) && o.ctx.Err() == nil; {
 		j := o.waiting.requests[i].waiting[0]
 		if err := o.checkModel(j.request); err != nil {
@@ -64,7 +68,7 @@ func (o *Orchestrator) bind(a *attempt) {
 	}
 	o.countAttempt(a, +1)
 	if r.fingerprint.isZero() {
-		r.fingerprint = withFullestFingerprint(a.route).fingerprint
+		r.fingerprint = fullestFingerprint(a.route, j.needs.choice.Ability)
 	}
 }
 

@@ -168,7 +168,7 @@ func (o *Orchestrator) expireUnroutable() {
 // restartOnAnotherModel starts a queued job afresh if only workers of another model are left. It would
 // otherwise wait for ever, and nobody has seen its output so far.
 func (o *Orchestrator) restartOnAnotherModel(j *job) {
-	if _, outcome := o.router.route(needs{stages: j.needs.stages, encodes: j.needs.encodes, choice: j.needs.choice}); outcome != noWorker {
+	if !o.router.lacksWorkers(j) {
 		o.config.Log.Info("starting a job afresh: no workers have the model that began it", "job", j.ID)
 		j.dropOutput()
 	}

@@ -56,6 +56,8 @@ type Spec struct {
 	// Fingerprint identifies the weights. Stages whose fingerprints differ never share a job, except that
 	// "a" goes with any "a+b": a stage that needs only the vocabulary may know only that much of its model.
 	Fingerprint string
+	// ImageFingerprint identifies the image encoder's weights. It is part of Fingerprint for jobs with images, and for no others.
+	ImageFingerprint string
 	// Numerics names the device and instruction set. A job whose workers differ in it is marked lossy.
 	Numerics string
 	// Part is the id of the first part of a split model, if the stage runs on it. A custom stage leaves it empty.

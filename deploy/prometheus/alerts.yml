@@ -15,10 +15,18 @@ groups:
         annotations:
           summary: "No worker takes jobs for stage {{ $labels.stage }}. Run sluice stats to see why."
 
+      - alert: SluiceModelHasNoWorker
+        expr: min by (job, model_name) (sluice_model_ready) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Model {{ $labels.model_name }} lacks a worker for some stage. Run sluice stats to see which."
+
       # A caller's own mistakes and cancellations are not the pipeline's failures.
       - alert: SluiceJobsFail
         expr: |
-          sum by (job) (rate(sluice_request_failure_total{reason!~"invalid_job|context_exceeded|cancelled|id_conflict|invalid_edit"}[5m]))
+          sum by (job) (rate(sluice_request_failure_total{
+            reason!~"invalid_job|model_not_found|context_exceeded|cancelled|id_conflict|invalid_edit"}[5m]))
             > 0.05 * sum by (job) (rate(sluice_request_success_total[5m]))
         for: 5m
         labels: {severity: critical}

@@ -29,11 +29,25 @@ tests:
           - exp_labels: {severity: critical, job: sluice, stage: decode}
             exp_annotations: {summary: "No worker takes jobs for stage decode. Run sluice stats to see why."}
 
+  - name: one model of two that loses its workers, but not for a restart
+    interval: 1m
+    input_series:
+      - {series: 'sluice_model_ready{job="sluice", model_name="lost"}', values: 1 0x30}
+      - {series: 'sluice_model_ready{job="sluice", model_name="restarted"}', values: 1x4 0 0 1x25}
+    alert_rule_test:
+      - {alertname: SluiceModelHasNoWorker, eval_time: 5m, exp_alerts: []}
+      - alertname: SluiceModelHasNoWorker
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: sluice, model_name: lost}
+            exp_annotations: {summary: "Model lost lacks a worker for some stage. Run sluice stats to see which."}
+
   - name: failures, but not the callers' own
     interval: 1m
     input_series:
       - {series: 'sluice_request_success_total{job="sluice"}', values: 0+100x30}
       - {series: 'sluice_request_failure_total{job="sluice", reason="invalid_job"}', values: 0+100x30}
+      - {series: 'sluice_request_failure_total{job="sluice", reason="model_not_found"}', values: 0+100x30}
       - {series: 'sluice_request_failure_total{job="sluice", reason="stage_failed"}', values: 0+1x15 25+10x15}
     alert_rule_test:
       - {alertname: SluiceJobsFail, eval_time: 15m, exp_alerts: []}

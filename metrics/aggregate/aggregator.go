@@ -21,6 +21,8 @@ type Config struct {
 	Encoder string
 	// OpenJobs, if set, counts the jobs that have not ended. It is called for each summary and scrape.
 	OpenJobs func() (running, waiting int)
+	// Readiness, if set, says for each model by name whether its jobs could run. It is called for each scrape.
+	Readiness func() map[string]bool
 	// OnFinish, if set, is called by [Aggregator.Observe]. It must not block: an orchestrator observes under its lock.
 	OnFinish func(metrics.Request)
 }
@@ -29,14 +31,15 @@ type Config struct {
 // prometheus.Collector of its pipeline. It is safe for concurrent use, starts no
 // goroutine, and its memory does not grow with the jobs it has seen.
 type Aggregator struct {
-	id       string // tells its own snapshot from a peer's
-	stages   []string
-	encoder  string
-	entries  []string // of the ledger
-	openJobs func() (running, waiting int)
-	onFinish func(metrics.Request)
-	now      func() time.Time
-	epoch    time.Time
+	id        string // tells its own snapshot from a peer's
+	stages    []string
+	encoder   string
+	entries   []string // of the ledger
+	openJobs  func() (running, waiting int)
+	readiness func() map[string]bool
+	onFinish  func(metrics.Request)
+	now       func() time.Time
+	epoch     time.Time
 
 	outputTokens atomic.Int64
 
@@ -47,6 +50,8 @@ type Aggregator struct {
 	roster  roster
 	backlog *metrics.Backlog
 	series  *series
+	// hadPipeline says that a stage other than the encoder has had a worker.
+	hadPipeline bool
 }
 
 // New returns an aggregator that has seen nothing.
@@ -64,9 +69,12 @@ func newAggregator(config Config, now func() time.Time) *Aggregator {
 	if config.OpenJobs == nil {
 		config.OpenJobs = func() (int, int) { return 0, 0 }
 	}
+	if config.Readiness == nil {
+		config.Readiness = func() map[string]bool { return nil }
+	}
 	return &Aggregator{
 		id: rand.Text(), stages: stages, encoder: config.Encoder, entries: slices.Compact(entries),
-		openJobs: config.OpenJobs, onFinish: config.OnFinish, now: now, epoch: now(),
+		openJobs: config.OpenJobs, readiness: config.Readiness, onFinish: config.OnFinish, now: now, epoch: now(),
 		totals: newTotals(stages),
 		meters: make([]busyMeter, len(stages)),
 		roster: roster{},
@@ -136,6 +144,16 @@ func (a *Aggregator) stagesInUse(t *totals) []string {
 		}
 	}
 	return a.stages[:last]
+}
+
+// stagesNeeded lists the stages that should have workers. A server that has only ever had encoders needs no others.
+// The caller holds the lock.
+func (a *Aggregator) stagesNeeded() []string {
+	stages := a.stagesInUse(&a.totals)
+	if !a.hadPipeline && slices.Contains(stages, a.encoder) {
+		return []string{a.encoder}
+	}
+	return stages
 }
 
 func (a *Aggregator) hasStage(id int) bool { return id >= 0 && id < len(a.stages) }

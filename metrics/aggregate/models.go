@@ -53,6 +53,16 @@ func (s *scrape) addModels(models []metrics.ModelSummary) {
 	}
 }
 
+func (s *scrape) addReadiness(readiness map[string]bool) {
+	for name, isReady := range readiness {
+		ready := 0.0
+		if isReady {
+			ready = 1
+		}
+		s.gauge("model_ready", "1 if every stage that a model needs has a worker for it.", ready, modelLabel, name)
+	}
+}
+
 func (s *scrape) addModelOf(w metrics.Worker) {
 	if w.Model == "" {
 		return

@@ -16,7 +16,9 @@ func (a *Aggregator) Describe(chan<- *prometheus.Desc) {}
 // backlog. Counters are read from the totals that the summary is made of, so the
 // two cannot disagree.
 func (a *Aggregator) Collect(out chan<- prometheus.Metric) {
-	running, waiting := a.openJobs() // takes the orchestrator's lock, which comes before ours
+	// These two take the orchestrator's lock, which comes before ours.
+	running, waiting := a.openJobs()
+	readiness := a.readiness()
 	a.mu.Lock()
 	a.expire()
 	s := scrape(a.series.all())
@@ -24,8 +26,9 @@ func (a *Aggregator) Collect(out chan<- prometheus.Metric) {
 	s.gauge("num_requests_waiting", "Jobs that wait for workers with room.", float64(waiting))
 	s.addJobs(&a.totals)
 	s.addModels(a.totals.Models)
+	s.addReadiness(readiness)
 	s.addTime(&a.totals, a.entries)
-	s.addWorkers(a.roster, a.stagesInUse(&a.totals))
+	s.addWorkers(a.roster, a.stagesNeeded())
 	if a.backlog != nil {
 		s.gauge("queue_pending_jobs", "Jobs on the durable queue without a result.", float64(a.backlog.Pending))
 		if a.backlog.FinishSeconds > 0 || a.backlog.Pending == 0 {

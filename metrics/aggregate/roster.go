@@ -40,6 +40,7 @@ func (a *Aggregator) SetWorker(w metrics.Worker) {
 	if w.Engine != nil { // so that a model's series start at zero, or rate() would miss its first job
 		a.totals.addModel(metrics.ModelSummary{Name: w.Model})
 	}
+	a.hadPipeline = a.hadPipeline || w.Stage != a.encoder
 	a.roster[key] = &member{Worker: w, heard: a.now()}
 }
 

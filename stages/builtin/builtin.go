@@ -73,6 +73,9 @@ func Describe(names []string, info engine.Info, sight *vision.Model, model, fing
 		spec := stages.Spec{
 			Name: name, Model: model, Context: info.Context, Fingerprint: fingerprint, Concurrency: info.MaxBatch, Numerics: info.ISA,
 		}
+		if sight != nil && (name == encode.Name || name == prefill.Name) {
+			spec.ImageFingerprint = sight.Fingerprint
+		}
 		switch name {
 		case encode.Name:
 			spec.Queue, spec.Ranked = manyJobs, true

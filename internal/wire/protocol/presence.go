@@ -97,6 +97,8 @@ type StageState struct {
 	// Fetches says that the stage heeds RouteStep.FetchBytes, and so can take a job that does not fit in a frame.
 	Fetches bool `json:"fetches,omitempty"`
 	Weights
+	// ImageFingerprint identifies the image encoder's weights, if the stage makes or takes the rows of images.
+	ImageFingerprint string `json:"image_fingerprint,omitempty"`
 	// Context is how many tokens a prompt and its answer may have together, if the stage has a limit.
 	Context int          `json:"context,omitempty"`
 	Flow    metrics.Flow `json:"flow,omitzero"`

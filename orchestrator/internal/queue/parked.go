@@ -8,11 +8,12 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/wait"
 )
 
-// All jobs share one stream. So a job that would hold up those of other models is handed back for parkTime, and recalled as soon
-// as its own model has room. Only its place stays in memory. If this process dies, JetStream delivers it again in time.
+// All jobs share one stream. So a job that would hold up those of another model or ability is handed back for parkTime, and
+// recalled as soon as there is room for it. Only its place stays in memory. If this process dies, JetStream delivers it again in time.
 const (
 	parkTime = 30 * time.Second
 	// After recallTime a job is left to JetStream, which may give it to another orchestrator.
@@ -24,10 +25,10 @@ const (
 
 // parkedJobs are the jobs that this process has handed back because of their models. The consumer's MaxAckPending bounds them.
 type parkedJobs struct {
-	mu      sync.Mutex
-	leaving map[uint64]string      // the models of those that are about to be handed back
-	byModel map[string][]parkedJob // by rising sequence
-	added   wait.Cond
+	mu       sync.Mutex
+	leaving  map[uint64]parse.Choice      // those that are about to be handed back
+	byChoice map[parse.Choice][]parkedJob // by rising sequence
+	added    wait.Cond
 }
 
 type parkedJob struct {
@@ -38,16 +39,16 @@ type parkedJob struct {
 
 // mustPark reports whether a job must be handed back to wait for its model.
 func (q *Queue) mustPark(sequence uint64, job *client.Job) bool {
-	model, p := q.pipeline.ModelOf(job), &q.parked
-	if !q.pipeline.WouldBlock(model) {
+	choice, p := q.pipeline.Resolve(parse.ChoiceOf(job)), &q.parked
+	if !q.pipeline.WouldBlock(choice) {
 		return false
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.leaving == nil {
-		p.leaving, p.byModel = map[uint64]string{}, map[string][]parkedJob{}
+		p.leaving, p.byChoice = map[uint64]parse.Choice{}, map[parse.Choice][]parkedJob{}
 	}
-	p.leaving[sequence] = model
+	p.leaving[sequence] = choice
 	return true
 }
 
@@ -62,44 +63,44 @@ func (p *parkedJobs) isLeaving(sequence uint64) bool {
 func (p *parkedJobs) confirm(sequence uint64, ackTo string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	model, isLeaving := p.leaving[sequence]
+	choice, isLeaving := p.leaving[sequence]
 	if !isLeaving {
 		return
 	}
 	delete(p.leaving, sequence)
-	jobs, job := p.byModel[model], parkedJob{sequence, ackTo, time.Now()}
+	jobs, job := p.byChoice[choice], parkedJob{sequence, ackTo, time.Now()}
 	i, found := slices.BinarySearchFunc(jobs, job, func(a, b parkedJob) int { return cmp.Compare(a.sequence, b.sequence) })
 	if found {
 		jobs[i] = job
 	} else {
-		p.byModel[model] = slices.Insert(jobs, i, job)
+		p.byChoice[choice] = slices.Insert(jobs, i, job)
 	}
 	p.added.Broadcast()
 }
 
-func (p *parkedJobs) models() []string {
+func (p *parkedJobs) choices() []parse.Choice {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.Collect(maps.Keys(p.byModel))
+	return slices.Collect(maps.Keys(p.byChoice))
 }
 
-// takeFirst forgets a model's oldest job that can still be recalled, and returns it.
-func (p *parkedJobs) takeFirst(model string) (job parkedJob, found bool) {
+// takeFirst forgets a choice's oldest job that can still be recalled, and returns it.
+func (p *parkedJobs) takeFirst(choice parse.Choice) (job parkedJob, found bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	jobs := p.byModel[model]
+	jobs := p.byChoice[choice]
 	i := slices.IndexFunc(jobs, func(job parkedJob) bool { return time.Since(job.at) < recallTime })
 	if i < 0 {
-		delete(p.byModel, model)
+		delete(p.byChoice, choice)
 		return job, false
 	}
-	p.byModel[model] = jobs[i+1:]
+	p.byChoice[choice] = jobs[i+1:]
 	return jobs[i], true
 }
 
-// recall has a model's next job delivered at once, and reports whether there was one.
-func (q *Queue) recall(model string) bool {
-	job, found := q.parked.takeFirst(model)
+// recall has a choice's next job delivered at once, and reports whether there was one.
+func (q *Queue) recall(choice parse.Choice) bool {
+	job, found := q.parked.takeFirst(choice)
 	if found {
 		_ = q.conn.Publish(job.ackTo, []byte("-NAK")) // if it is lost, the job comes after parkTime
 	}
@@ -109,10 +110,10 @@ func (q *Queue) recall(model string) bool {
 // recallParked recalls jobs as their models get room, until the queue closes.
 func (q *Queue) recallParked() {
 	p := &q.parked
-	for p.added.Until(q.ctx, &p.mu, func() bool { return len(p.byModel) > 0 }) == nil {
+	for p.added.Until(q.ctx, &p.mu, func() bool { return len(p.byChoice) > 0 }) == nil {
 		pause := idlePause
-		for _, model := range p.models() {
-			if !q.pipeline.WouldBlock(model) && q.recall(model) {
+		for _, choice := range p.choices() {
+			if !q.pipeline.WouldBlock(choice) && q.recall(choice) {
 				pause = recallPause
 			}
 		}

@@ -37,6 +37,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/host/limitlog"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/metrics"
 )
@@ -55,10 +56,11 @@ type Pipeline interface {
 	Serves(model, fingerprint string) (serves, known bool)
 	// Context returns a model's context in tokens, or zero if that is unknown.
 	Context(model string) int
-	// ModelOf names the model that a job would run on, or wait for.
-	ModelOf(job *client.Job) string
-	// WouldBlock reports whether enough jobs wait for a model, so that more of them would only hold up those of another.
-	WouldBlock(model string) bool
+	// Resolve gives a choice the name of the model that its job would run on, or wait for.
+	Resolve(choice parse.Choice) parse.Choice
+	// WouldBlock reports whether enough jobs wait with a resolved choice, so that more of them would only hold up those of another
+	// model, or of another ability of that model.
+	WouldBlock(choice parse.Choice) bool
 	// ShareNames takes names of models that were stored earlier, and returns those that should be stored.
 	ShareNames(stored []string) (all []string)
 	// HasPeers reports whether other orchestrators are running.
@@ -180,8 +182,8 @@ func (q *Queue) Close() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		q.flushJournal(ctx)
-		for _, model := range q.parked.models() {
-			for q.recall(model) {
+		for _, choice := range q.parked.choices() {
+			for q.recall(choice) {
 			}
 		}
 		_ = q.conn.FlushTimeout(time.Second) // or the jobs come back after AckWait

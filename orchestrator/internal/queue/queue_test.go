@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
+	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/metrics"
@@ -58,8 +59,8 @@ func (fakePipeline) Admit(job client.Job) (run func(context.Context) client.Resu
 
 func (fakePipeline) Serves(string, string) (serves, known bool) { return true, true }
 func (fakePipeline) Context(string) int                         { return 0 }
-func (fakePipeline) ModelOf(*client.Job) string                 { return "" }
-func (fakePipeline) WouldBlock(string) bool                     { return false }
+func (fakePipeline) Resolve(c parse.Choice) parse.Choice        { return c }
+func (fakePipeline) WouldBlock(parse.Choice) bool               { return false }
 func (fakePipeline) ShareNames([]string) []string               { return nil }
 func (fakePipeline) HasPeers() bool                             { return true }
 func (fakePipeline) MemoryBytes() int64                         { return 64 << 20 }
