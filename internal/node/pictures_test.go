@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/metrics"
@@ -86,6 +87,30 @@ func TestEncodeHasItsOwnStatsAndMovesNoOtherStage(t *testing.T) {
 		}
 		if text := run(t, n, aboutPicture("No picture")); len(text.Stats.Stages) != 3 {
 			t.Errorf("%s: a job without images went through %d stages", transfer, len(text.Stats.Stages))
+		}
+	}
+}
+
+// A model with a state can go on only from where it saved one, and a picture may end anywhere in a page.
+func TestASecondQuestionEncodesNothing(t *testing.T) {
+	for _, family := range seeingFamilies() {
+		path := testmodel.Seeing(t, family)
+		cold := start(t, path, node.Local{Vision: node.VisionOn, Engine: engine.Config{Threads: 1, Prefix: engine.PrefixOptions{IsOff: true}}})
+		for _, transfer := range []string{"auto", "nats"} {
+			n := startSeeing(t, family, transfer)
+			for length := 0; length < kv.PagePositions; length += 5 {
+				for i, question := range []string{strings.Repeat("What? ", 1+length/2), "And its colour?", strings.Repeat("Why? ", 30)} {
+					job := aboutPicture(question, testmodel.PNG(t, 60, 50, length))
+					job.Messages = slices.Insert(job.Messages, 0, client.Message{Role: "system", Content: strings.Repeat("?", 1+length)})
+					job.MaxTokens = new(2)
+					got := run(t, n, job)
+					if tiles := got.Stats.Stages[3].Figures["encoded_tiles"].Value; (tiles > 0) != (i == 0) {
+						t.Errorf("%s by %s, after %d characters: question %d encodes %v tiles", family, transfer, length, i+1, tiles)
+					}
+					sameResults(t, []client.Result{got}, []client.Result{run(t, cold, job)})
+					waitUntilIdle(t, n)
+				}
+			}
 		}
 	}
 }

@@ -36,7 +36,8 @@ func (k Key) Next(tokens []int32) Key {
 type Entry struct {
 	Key  Key
 	Page device.Page // nil once it has left the cache
-	// State is a recurrent model's state after the page's tokens, if that was saved and is still kept.
+	// State is a recurrent model's state after the page's tokens, or after a picture that ends among them, if that was saved and is
+	// still kept.
 	State device.Page
 	// Unsaved counts pending writes to disk. While it is above zero, Trim keeps the page, though Evict does not.
 	Unsaved int
@@ -49,6 +50,7 @@ type Entry struct {
 	// Of the last sequence that used the page: the cache's clock when it ended, and its length in pages.
 	usedAt, length int
 	stateUsedAt    int
+	stateTokens    int // how many of tokens State has seen
 }
 
 // HasManyUsers reports whether more than one sequence holds the page.

@@ -6,35 +6,44 @@ import (
 	"github.com/sluice/sluice/internal/device"
 )
 
-// AddState takes over the recurrent state after so many positions. It frees the state unless those end where e ends and e has
-// none. Nobody holds a state: sequences copy it, and it may be evicted at any time.
+// AddState takes over the recurrent state after so many positions. It frees the state if e has one, or cannot be reused up to
+// there. Nobody holds a state: sequences copy it, and it may be evicted at any time.
 func (c *Cache) AddState(e *Entry, positions int, state device.Page) {
 	pages := PagesFor(positions)
-	if e.State != nil || len(e.tokens) != positions-(pages-1)*PagePositions {
+	own := positions - (pages-1)*PagePositions
+	isEnd := own == len(e.tokens) || own < len(e.tokens) && e.reusable(e.tokens[:own]) == own
+	if e.State != nil || !isEnd {
 		c.pool.ReleaseState(state)
 	} else {
-		e.State, c.states[e] = state, struct{}{}
+		e.State, e.stateTokens, c.states[e] = state, own, struct{}{}
 	}
 	e.length = max(e.length, pages)
 	c.TouchState(e)
 }
 
-// TouchState notes that an entry's state is in use.
-func (c *Cache) TouchState(e *Entry) { e.stateUsedAt = c.clock }
+// EndState returns the state after all the entry's tokens, or nil.
+func (e *Entry) EndState() device.Page {
+	if e.stateTokens < len(e.tokens) {
+		return nil
+	}
+	return e.State
+}
+
+// TouchState notes that an entry's state is in use, and so its page too.
+func (c *Cache) TouchState(e *Entry) { e.stateUsedAt, e.usedAt = c.clock, c.clock }
 
 // LastState returns the entry with the saved state that covers the longest prefix of tokens, or nil, and that prefix's length.
 func (c *Cache) LastState(root Key, tokens []int32) (last *Entry, positions int) {
 	for key, start := root, 0; ; start += PagePositions {
 		var whole *Entry
+		startsWith := func(own []int32) bool {
+			return start+len(own) <= len(tokens) && slices.Equal(own, tokens[start:start+len(own)])
+		}
 		for _, e := range c.children[key] {
-			end := start + len(e.tokens)
-			if end > len(tokens) || !slices.Equal(e.tokens, tokens[start:end]) {
-				continue
+			if e.State != nil && start+e.stateTokens > positions && startsWith(e.tokens[:e.stateTokens]) {
+				last, positions = e, start+e.stateTokens
 			}
-			if e.State != nil && end > positions {
-				last, positions = e, end
-			}
-			if len(e.tokens) == PagePositions {
+			if len(e.tokens) == PagePositions && startsWith(e.tokens) {
 				whole = e
 			}
 		}

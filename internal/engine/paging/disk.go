@@ -94,7 +94,7 @@ func (d *disk) save(ctx context.Context, path []*kv.Entry) error {
 	usedAt := func(page int) time.Time { return now.Add(-time.Duration(page) * 10 * time.Microsecond) }
 	last := len(path) - 1
 	p.Lock()
-	for p.HasState() && last >= 0 && path[last].State == nil { // pages after the last state are of no use
+	for p.HasState() && last >= 0 && path[last].EndState() == nil { // pages after the last state are of no use
 		last--
 	}
 	p.Unlock()
@@ -108,7 +108,7 @@ func (d *disk) save(ctx context.Context, path []*kv.Entry) error {
 		}
 	}
 	for piece := 0; last >= 0 && piece < p.Pool.StatePages; piece++ {
-		page := &pageFile{p.Mutex, func() device.Page { return path[last].State }, piece * p.Pool.PageBytes, p.Pool.StateBytes}
+		page := &pageFile{p.Mutex, path[last].EndState, piece * p.Pool.PageBytes, p.Pool.StateBytes}
 		if err := errors.Join(ctx.Err(), d.store.Save(ctx, path[last].Key.StatePiece(piece), usedAt(last), page)); err != nil {
 			return err
 		}

@@ -105,7 +105,8 @@ func (t *Table) saveStateDuring(segment *model.Segment) {
 		return
 	}
 	start, end := segment.Position, segment.Position+len(segment.Tokens)
-	points := []int{t.branch, (len(t.tokens) - promptTail) / kv.PagePositions * kv.PagePositions, end / saveEvery * saveEvery}
+	points := []int{t.branch, end / saveEvery * saveEvery}
+	points = append(points, t.lastSavePoints(start)...)
 	points = slices.DeleteFunc(points, func(point int) bool {
 		return point <= start || point > end || point/kv.PagePositions+p.Pool.StatePages > p.Idle.Most
 	})
@@ -126,6 +127,20 @@ func (t *Table) saveStateDuring(segment *model.Segment) {
 	t.saved = append(t.saved, savedState{state, point})
 }
 
+// lastSavePoints returns where the next turn may start, and another question about the last picture, if that ends after start. A
+// page has one state, and the picture's goes first: without it, the picture would be encoded again.
+func (t *Table) lastSavePoints(start int) []int {
+	tail := (len(t.tokens) - promptTail) / kv.PagePositions * kv.PagePositions
+	if len(t.spans) == 0 {
+		return []int{tail}
+	}
+	picture := t.spans[len(t.spans)-1].End()
+	if picture > start && kv.PagesFor(tail) <= kv.PagesFor(picture) {
+		return []int{picture}
+	}
+	return []int{picture, tail}
+}
+
 func (t *Table) shareSavedStates() {
 	t.saved = slices.DeleteFunc(t.saved, func(saved savedState) bool {
 		pages := kv.PagesFor(saved.position)
@@ -133,6 +148,9 @@ func (t *Table) shareSavedStates() {
 			return false
 		}
 		t.nextTurnState = t.shared[pages-1]
+		if own := saved.position % kv.PagePositions; own > 0 { // the end of a picture
+			t.nextTurnState.EndTurn(own)
+		}
 		t.pager.Prefixes.AddState(t.nextTurnState, saved.position, saved.state)
 		return true
 	})
