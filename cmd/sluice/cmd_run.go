@@ -18,10 +18,11 @@ import (
 )
 
 type runFlags struct {
-	input                      inputFlags
-	model                      modelFlags
-	engine                     engineFlags
-	transfer, logStats, vision string
+	input              inputFlags
+	model              modelFlags
+	engine             engineFlags
+	transfer, logStats string
+	vision             visionFlags
 }
 
 func runCommand(a *app) *cobra.Command {
@@ -42,7 +43,7 @@ stderr. With no prompt it reads one from stdin, or starts a chat if stdin is a t
 	f.model.register(cmd.Flags())
 	f.model.registerChat(cmd.Flags())
 	f.engine.register(cmd.Flags())
-	visionFlag(cmd.Flags(), &f.vision)
+	f.vision.register(cmd.Flags())
 	transferFlag(cmd.Flags(), &f.transfer)
 	logStatsFlag(cmd.Flags(), &f.logStats)
 	return cmd
@@ -60,6 +61,7 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 	}
 
 	local := node.Local{
+		Pictures:     f.vision.options,
 		Engine:       f.engine.config(a, &f.model),
 		Orchestrator: orchestrator.Config{QueueLimit: 1 + max(f.input.batch.concurrency, engine.MaxBatch)},
 		Worker:       stages.Config{Transfer: f.transfer},
@@ -67,11 +69,11 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 	}
 	inputBytes := int64(len(input.job.Prompt.Text))
 	if input.job.Needs() == client.See {
-		local.Vision = strings.Replace(f.vision, node.VisionAuto, node.VisionOn, 1)
+		local.Vision = strings.Replace(f.vision.mode, node.VisionAuto, node.VisionOn, 1)
 		inputBytes += f.input.job.imageBytes()
 	}
 	if input.batch != nil {
-		local.Vision = f.vision
+		local.Vision = f.vision.mode
 		local.Engine.IsUnattended, inputBytes = true, input.batch.HeapBytes()
 	}
 	n, err := startLocal(ctx, file, inputBytes, local)

@@ -11,7 +11,9 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -213,5 +215,20 @@ type reranked struct {
 		Logit    float32
 		Score    float64 `json:"relevance_score"`
 		Document struct{ Text string }
+	}
+}
+
+func TestAWorkerThatOnlyEncodesKeepsToItsMemory(t *testing.T) {
+	f := startFleet(t, "")
+	f.model = testmodel.Seeing(t, "gemma4_moe")
+	m := f.start("encode") // with --memory 512M
+	_, series := get(t, m.url("http")+"/metrics", "")
+	limit, err := strconv.ParseFloat(regexp.MustCompile(`(?m)^go_gc_gomemlimit_bytes (\S+)`).FindStringSubmatch(series)[1], 64)
+	if err != nil || limit > 256<<20 {
+		t.Errorf("the heap's limit is %v (%v)", limit, err)
+	}
+	got := sluice(t, "worker", "--model", f.model, "--stage", "encode", "--memory", "200M", "--nats", f.natsURL)
+	if got.status == 0 || !strings.Contains(got.stderr, "is too small") {
+		t.Errorf("too little memory gives %+v", got)
 	}
 }

@@ -22,7 +22,7 @@ type workerFlags struct {
 	models modelList
 	model  modelFlags // for each of them
 	engine engineFlags
-	vision string
+	vision visionFlags
 	config stages.Config
 }
 
@@ -32,7 +32,7 @@ func (f *workerFlags) register(flags *pflag.FlagSet) {
 	f.model.registerChat(flags)
 	f.engine.register(flags)
 	f.engine.registerLayers(flags, "hold only these layers, such as 0-11, or 1/2 for the first half; other workers hold the rest")
-	visionFlag(flags, &f.vision)
+	f.vision.register(flags)
 	transferFlag(flags, &f.config.Transfer)
 	flags.StringVar(&f.config.Replica, "replica", "", "this worker's `name` in stats (default: host and process id)")
 	flags.Var(folderPath(&f.config.SegmentDir, ""), "shm-dir",
@@ -103,7 +103,8 @@ func (f *workerFlags) open(ctx context.Context, a *app, names []string) (files [
 		if isTaken {
 			return files, wrongCall("two models have the name %s: give one another, with --model NAME=%s", name, m.model)
 		}
-		if files[len(files)-1].Sight, err = node.OpenSight(file, f.vision, names, f.engine.config(a, &f.model)); err != nil {
+		files[len(files)-1].Sight, err = node.OpenSight(file, f.vision.mode, f.vision.options, names, f.engine.config(a, &f.model))
+		if err != nil {
 			return files, err
 		}
 	}
@@ -120,7 +121,7 @@ func (f *workerFlags) start(ctx context.Context, a *app, n *node.Node, names []s
 	var first *node.NamedFile
 	var later []node.NamedFile
 	if err == nil {
-		first, later, err = f.divide(files)
+		first, later, err = f.divide(files, names)
 	}
 	if err != nil {
 		for _, opened := range files {
@@ -155,7 +156,10 @@ func (f *workerFlags) start(ctx context.Context, a *app, n *node.Node, names []s
 }
 
 // divide picks the model to load now, if any: one that generates and is alone, or that has the GPU. The others load later.
-func (f *workerFlags) divide(files []node.NamedFile) (first *node.NamedFile, later []node.NamedFile, _ error) {
+func (f *workerFlags) divide(files []node.NamedFile, names []string) (first *node.NamedFile, later []node.NamedFile, _ error) {
+	if !node.HasEngine(names) && slices.ContainsFunc(files, func(file node.NamedFile) bool { return file.Sight != nil }) {
+		return nil, files, nil // there is no engine to plan for an image encoder
+	}
 	onGPU := f.engine.gpu.device == deviceCUDA
 	for i, file := range files {
 		generates := checkpoint.PurposeOf(&file.File.Header) == checkpoint.Generate
@@ -172,9 +176,4 @@ func (f *workerFlags) divide(files []node.NamedFile) (first *node.NamedFile, lat
 		return nil, nil, wrongCall("--device cuda and --layers are for a model that generates text: others run whole, on the CPU")
 	}
 	return first, later, nil
-}
-
-func visionFlag(flags *pflag.FlagSet, vision *string) {
-	flags.Var(choice(vision, node.VisionAuto, node.VisionOn, node.VisionOff), "vision",
-		"take images, if the model has an mmproj file; auto does unless they would take over a third of --memory")
 }

@@ -59,7 +59,7 @@ func (e *Engine) setUpBackground() {
 	b.counted, b.coming = map[*kv.Entry]bool{}, map[kv.Key]bool{}
 	b.costs = admission.Costs{
 		WeightBytes: budget.WeightBytes, ExpertBytes: budget.ExpertBytes, ExpertShare: float64(m.TopK) / float64(max(1, m.Experts)),
-		CacheBytes: budget.CacheBytes, SharedBytes: budget.SharedBytes,
+		CacheBytes: budget.CacheBytes, SharedBytes: budget.SharedBytes + budget.LoanBytes,
 	}
 	spareBytes := min(m.ExpertShape.StreamingBytes(), budget.CacheBytes) - (budget.SharedBytes - budget.KVLimitBytes)
 	b.sparePages = min(round.Pieces(int(max(0, spareBytes)), int(e.pager.Bytes(1))), e.pager.Pool.Limit/spareDivisor)

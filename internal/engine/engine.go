@@ -71,8 +71,7 @@ type Config struct {
 	IsShare bool
 	// Encoders is the part of MemoryBytes for encoders that run beside the engine.
 	Encoders planner.Process
-	// LeastChunk is the smallest PrefillChunk that the engine may choose itself.
-	LeastChunk int
+	Pictures Pictures
 }
 
 // PrefixOptions size the prefix cache. The zero value is an automatic size in memory, and nothing on disk.
@@ -123,7 +122,8 @@ func describe(file *gguf.File, c Config) (m *model.Model, _ planner.Settings, er
 	return m, planner.Settings{
 		Threads: cmp.Or(c.Threads, cores.Usable()), MaxBatch: c.MaxBatch, Context: c.Context, PrefillChunk: c.PrefillChunk,
 		MemoryBytes: c.MemoryBytes, PrefixBytes: c.Prefix.IdleBytes, IsPrefixOff: c.Prefix.IsOff, Experts: c.Experts, GPU: c.GPU,
-		InputBytes: c.InputBytes, IsShare: c.IsShare, Encoders: c.Encoders, LeastChunk: c.LeastChunk,
+		InputBytes: c.InputBytes, IsShare: c.IsShare, Encoders: c.Encoders,
+		PictureBytes: c.Pictures.Bytes, PictureRows: c.Pictures.MostRows, Parts: c.Layers.Parts(),
 		WantsHead: !c.IsSpeculationOff && !c.IsUnattended,
 		KV:        kv.Sizes{PageBytes: m.PageBytes(), StateBytes: m.StateBytes(), StatePages: statePages, WidePageBytes: m.WidePageBytes()},
 	}, nil
@@ -185,6 +185,7 @@ type Engine struct {
 	queue     *rank.Queue
 	pager     *paging.Pager
 	split     split
+	recalls   []chan error // that wait for the expert cache to shrink
 
 	background background
 

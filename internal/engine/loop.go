@@ -26,7 +26,7 @@ func (e *Engine) loop() {
 
 func (e *Engine) runRound() (hasComputed bool) {
 	p, before := &e.split, e.layers.Load()
-	e.pager.MakeRoom(0)
+	e.resizeCaches()
 	if follower := p.follower; follower != nil {
 		e.unlocked(func() { hasComputed = follower.Run() })
 		return hasComputed

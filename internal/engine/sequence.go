@@ -232,6 +232,9 @@ func (s *Sequence) submit(c *call) error {
 	defer context.AfterFunc(c.ctx, e.wake)()
 	<-c.done
 	c.given.fetchers.Wait()
+	if c.given.release != nil {
+		c.given.release()
+	}
 	return c.err
 }
 

@@ -96,6 +96,7 @@ type givenRows struct {
 	isFetching bool
 	cancel     context.CancelFunc // of the last fetcher
 	fetchers   sync.WaitGroup
+	release    func() // of Pictures.Hold; only the fetcher uses it, until the call has ended
 }
 
 // fetchedChunks is for how many chunks a call holds rows, so that the next are encoded while one is computed.
@@ -171,7 +172,11 @@ func (c *call) fetchRows(ctx context.Context) {
 		var rows []float32
 		var err error
 		values := c.table.Spans()[i].Rows * e.model.Hidden
-		e.unlocked(func() { rows, err = c.sequence.rowSource.fetch(ctx, i, values) })
+		e.unlocked(func() {
+			if err = c.holdForRows(ctx); err == nil {
+				rows, err = c.sequence.rowSource.fetch(ctx, i, values)
+			}
+		})
 		if ctx.Err() != nil {
 			break
 		}

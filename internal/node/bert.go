@@ -56,7 +56,8 @@ func (m *bertModel) prepare(share residency.Share) error {
 		ability = client.Rerank
 	}
 	fingerprint, err := m.file.Fingerprint()
-	m.share, m.heapBytes, m.offers = share, passHeapBytes, []client.Model{{Name: m.name, Abilities: []client.Ability{ability}}}
+	m.tuning.addHeap(passHeapBytes)
+	m.share, m.offers = share, []client.Model{{Name: m.name, Abilities: []client.Ability{ability}}}
 	m.specs = []stages.Spec{{
 		Name: encode.Name, Stage: encode.NewBERT(m.text, m.tok, m.pool, ability), Concurrency: bertJobs, Queue: -1, Ranked: true,
 		Model: m.name, Context: m.text.MaxTokens, Fingerprint: fingerprint, Numerics: string(m.pool.ISA),

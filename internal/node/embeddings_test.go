@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/test/testmodel"
+	"github.com/sluice/sluice/internal/vision"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )
@@ -165,7 +166,7 @@ func TestEncodersRunOnTheCPUBesideAModelOnAGPU(t *testing.T) {
 	}, node.AllStages(), config)
 	check(t, err)
 	file := open(t, path)
-	sight, err := node.OpenSight(file, node.VisionOn, node.AllStages(), config)
+	sight, err := node.OpenSight(file, node.VisionOn, vision.Options{}, node.AllStages(), config)
 	check(t, err)
 	config.Encoders = n.Shared.Beside
 	model, err := node.LoadSeeing(t.Context(), file, sight, node.AllStages(), config)

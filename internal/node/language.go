@@ -1,11 +1,10 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime/debug"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,49 +14,39 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/node/residency"
-	"github.com/sluice/sluice/internal/text/chat"
-	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/builtin"
-	"github.com/sluice/sluice/stages/decode"
-	"github.com/sluice/sluice/stages/prefill"
 )
 
 // languageModel is a model of a Shared process that generates text, or embeds it. Its tokenizer stays in memory, and its engine
 // comes and goes.
 type languageModel struct {
 	member
-	embeds bool
+	language language // of the member's source
+	embeds   bool
+	info     engine.Info // set before the first job; zero without an engine
 
-	// These are set before the first job.
-	tok         *tokenizer.Tokenizer
-	info        engine.Info // zero for postprocess alone
-	fingerprint string
-
-	current atomic.Pointer[openEngine] // nil while it is not loaded
-	closing sync.Mutex                 // keeps snapshot from an engine that is being closed
+	current atomic.Pointer[running] // nil while it is not loaded
+	closing sync.Mutex              // keeps snapshot from an engine that is being closed
 }
 
-// openEngine is an engine with the stages that run on it.
-type openEngine struct {
-	*engine.Engine
-	builtin.Set
+func newLanguageModel(embeds bool) *languageModel {
+	m := &languageModel{embeds: embeds}
+	m.language.source = &m.source
+	return m
 }
 
-func (m *languageModel) hasEngine() bool {
-	return m.embeds || slices.ContainsFunc(m.stages, needsEngine)
-}
+func (m *languageModel) hasEngine() bool { return m.embeds || HasEngine(m.stages) }
 
-// measure reads the tokenizer, and returns what the engine needs and the size of the vocabulary.
+// measure reads the tokenizer, and returns what the model needs and the size of the vocabulary.
 func (m *languageModel) measure() (needs residency.Needs, vocab int, err error) {
-	if !m.embeds {
-		if m.stages, err = addSight(m.sight, m.stages, &m.config); err != nil {
-			return needs, 0, err
-		}
+	if m.embeds {
+		m.config.IsSpeculationOff = true
+	} else if err := m.language.fitToStages(); err != nil {
+		return needs, 0, err
 	}
-	m.config.IsSpeculationOff = m.config.IsSpeculationOff || !slices.Contains(m.stages, decode.Name)
-	if m.tok, err = tokenizer.New(m.file.Metadata); err != nil {
+	if err := m.language.readTokenizer(); err != nil {
 		return needs, 0, err
 	}
 	outline, err := engine.Measure(m.file, m.config)
@@ -65,7 +54,7 @@ func (m *languageModel) measure() (needs residency.Needs, vocab int, err error) 
 	if m.hasEngine() {
 		needs = residency.Needs(outline.Needs)
 	} else {
-		needs = residency.Needs{LeastBytes: m.config.Encoders.TotalBytes, WantedBytes: m.config.Encoders.TotalBytes}
+		needs = residency.Needs{LeastBytes: m.config.Pictures.Bytes, WantedBytes: m.config.Pictures.Bytes}
 	}
 	return needs, outline.Vocab, err
 }
@@ -73,24 +62,21 @@ func (m *languageModel) measure() (needs residency.Needs, vocab int, err error) 
 // prepare works out what the model's stages announce. That follows from its share, so it is the same at each load.
 func (m *languageModel) prepare(share residency.Share) (err error) {
 	m.share, m.config.MemoryBytes = share, share.Bytes
+	l, fingerprint := &m.language, ""
 	if m.hasEngine() {
-		m.info, m.fingerprint, err = engine.Preview(m.file, m.config)
+		m.info, fingerprint, err = engine.Preview(m.file, m.config)
 		m.config.Log.Info("the model loads for its first job", "memory", memory.FormatSize(share.Bytes),
 			"takes_turns", !share.IsReserved, "context", m.info.Context)
-	} else { // postprocess reads only the header, and so serves workers of any KV type
-		m.fingerprint, err = m.file.Fingerprint()
-		m.fingerprint, _, _ = strings.Cut(m.fingerprint, "+")
+	} else {
+		fingerprint, err = m.file.Fingerprint()
 	}
 	if err != nil {
 		return err
 	}
-	m.fingerprint = chat.Fingerprint(m.fingerprint, m.file.Metadata)
-	if slices.Contains(m.stages, prefill.Name) {
-		builtin.LogAssumptions(m.config.Log, m.tok, m.file.Metadata)
-	}
-	m.specs = builtin.Describe(m.stages, m.info, m.sight, m.name, m.fingerprint)
-	m.offers, m.heapBytes = offer(m.name, m.stages, m.sight), max(m.info.Budget.HeapBytes, m.config.Encoders.HeapBytes)
-	m.hasTable = m.info.Budget.TableBytes > 0
+	l.identify(fingerprint, m.hasEngine())
+	m.tuning.addEngine(m.info, m.config)
+	m.tuning.addHeap(m.info.Budget.HeapBytes)
+	m.specs, m.offers = builtin.Describe(m.stages, m.info, m.sight, m.name, l.fingerprint), offer(m.name, m.stages, m.sight)
 	if m.embeds {
 		m.offers = []client.Model{{Name: m.name, Abilities: []client.Ability{client.Embed}}}
 		m.specs[0].Context = min(m.info.Context, checkpoint.EmbeddingOf(&m.file.Header).MaxTokens)
@@ -101,7 +87,7 @@ func (m *languageModel) prepare(share residency.Share) (err error) {
 				return m.current.Load().Specs[i].Stage.Process(ctx, task)
 			})
 		} else {
-			m.specs[i].Stage = builtin.New([]string{spec.Name}, nil, m.tok, m.file, m.sight, m.fingerprint).Specs[0].Stage
+			m.specs[i].Stage = builtin.New([]string{spec.Name}, nil, l.tok, m.file, m.sight, l.fingerprint).Specs[0].Stage
 		}
 	}
 	return nil
@@ -118,42 +104,30 @@ func (m *languageModel) Load(ctx context.Context) error {
 		m.config.Log.Error("cannot load the model", "error", err)
 		return fmt.Errorf("cannot load %s: %w", m.name, err)
 	}
-	e.SetMarkers(m.tok.IsSpecial)
-	open := &openEngine{e, builtin.New(m.stages, e, m.tok, m.file, m.sight, m.fingerprint)}
+	open := m.language.run(e)
 	if open.Leases != nil {
 		open.Leases.Serve(m.conn, m.prefix, m.inbox)
 	}
 	m.loads.Add(1)
-	m.current.Store(open)
+	m.current.Store(&open)
 	m.config.Log.Info("loaded the model", "took", time.Since(since).Round(time.Millisecond).String())
 	return nil
 }
 
 // Unload implements residency.Model.
 func (m *languageModel) Unload() {
-	if m.sight != nil {
-		if err := m.sight.Unload(); err != nil {
-			m.config.Log.Warn("the image encoder did not close cleanly", "error", err)
-		}
-	}
-	if !m.hasEngine() {
-		return
-	}
 	m.closing.Lock()
-	open := m.current.Swap(nil)
+	open := cmp.Or(m.current.Swap(nil), &running{})
 	m.closing.Unlock()
-	if open.Leases != nil {
-		open.Leases.Close()
+	m.language.stop(*open)
+	if open.Engine != nil {
+		debug.FreeOSMemory()
+		m.config.Log.Info("unloaded the model")
 	}
-	if err := open.Close(); err != nil {
-		m.config.Log.Warn("the engine did not close cleanly", "error", err)
-	}
-	debug.FreeOSMemory()
-	m.config.Log.Info("unloaded the model")
 }
 
 // IsIdle implements residency.Model. A sequence that prefill has handed to decode counts, also before decode has its hold.
-func (m *languageModel) IsIdle() bool { return !m.hasEngine() || m.current.Load().IsIdle() }
+func (m *languageModel) IsIdle() bool { return !m.hasEngine() || m.current.Load().Engine.IsIdle() }
 
 // IsPinned implements residency.Model. A lease's KV may have been edited, so it cannot be computed again.
 func (m *languageModel) IsPinned() bool {
@@ -163,14 +137,14 @@ func (m *languageModel) IsPinned() bool {
 
 func (m *languageModel) err() error {
 	if open := m.current.Load(); open != nil {
-		return open.Err()
+		return open.Engine.Err()
 	}
 	return nil
 }
 
 func (m *languageModel) progress() (sum int64) {
 	if open := m.current.Load(); open != nil {
-		sum += open.Progress()
+		sum += open.Engine.Progress()
 	}
 	if m.sight != nil {
 		sum += m.sight.Pool.Progress()
@@ -187,7 +161,7 @@ func (m *languageModel) snapshot() *metrics.Engine {
 	snapshot := &metrics.Engine{KVLimitBytes: m.info.Budget.KVLimitBytes}
 	open := m.current.Load()
 	if open != nil {
-		snapshot = open.Snapshot()
+		snapshot = open.Engine.Snapshot()
 	}
 	snapshot.Share = &metrics.Share{Bytes: m.share.Bytes, Loaded: open != nil, Loads: m.loads.Load()}
 	return snapshot

@@ -11,10 +11,8 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint"
-	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/node/residency"
-	"github.com/sluice/sluice/internal/vision"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
@@ -36,38 +34,32 @@ type sharedModel interface {
 
 // member is what all kinds of sharedModel have.
 type member struct {
-	name   string
-	file   *gguf.File
-	sight  *vision.Model // may be nil
-	stages []string
-	config engine.Config
-	loads  atomic.Int64
+	source
+	loads atomic.Int64
 
 	// These are set before the first job.
-	share     residency.Share
-	specs     []stages.Spec
-	offers    []client.Model
-	heapBytes int64
-	hasTable  bool
-	slot      *residency.Slot
-	conn      *nats.Conn
-	prefix    wire.Prefix
-	inbox     string
+	share  residency.Share
+	specs  []stages.Spec
+	offers []client.Model
+	slot   *residency.Slot
+	conn   *nats.Conn
+	prefix wire.Prefix
+	inbox  string
 }
 
 func (m *member) common() *member { return m }
 
 // newSharedModel returns the kind of model that a file holds, for those of the named stages that it has. The model owns the file,
 // also with an error.
-func newSharedModel(f NamedFile, names []string, config engine.Config) (model sharedModel, err error) {
+func newSharedModel(f NamedFile, names []string, config engine.Config, tuning *tuning) (model sharedModel, err error) {
 	purpose, isEncoder := checkpoint.PurposeOf(&f.File.Header), checkpoint.IsEncoder(&f.File.Header)
-	model = &languageModel{embeds: purpose != checkpoint.Generate}
+	model = newLanguageModel(purpose != checkpoint.Generate)
 	if isEncoder {
 		model = &bertModel{}
 	}
 	m := model.common()
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler)).With("model", f.Name)
-	m.name, m.file, m.sight, m.stages, m.config = f.Name, f.File, f.Sight, names, config
+	m.source = source{name: f.Name, file: f.File, sight: f.Sight, stages: names, config: config, tuning: tuning}
 	switch {
 	case purpose == checkpoint.Generate:
 		return model, nil

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/tap"
 	"github.com/sluice/sluice/internal/split"
+	"github.com/sluice/sluice/internal/vision"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/wait"
 	"github.com/sluice/sluice/orchestrator"
@@ -198,6 +199,7 @@ func (n *Node) Close() {
 // Local describes a whole pipeline in this process. Its zero value works.
 type Local struct {
 	Vision       string // as in --vision; empty is off
+	Pictures     vision.Options
 	Engine       engine.Config
 	Orchestrator orchestrator.Config
 	Worker       stages.Config
@@ -216,7 +218,7 @@ func StartLocal(ctx context.Context, file *gguf.File, local Local) (*Node, error
 			shared, err = Share([]NamedFile{{Name: file.ModelName(), File: file}}, AllStages(), local.Engine)
 			return err
 		}
-		sight, err := OpenSight(file, cmp.Or(local.Vision, VisionOff), AllStages(), local.Engine)
+		sight, err := OpenSight(file, cmp.Or(local.Vision, VisionOff), local.Pictures, AllStages(), local.Engine)
 		if err != nil {
 			file.Close()
 			return err

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/test/testmodel"
+	"github.com/sluice/sluice/internal/vision"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
 )
@@ -111,6 +112,18 @@ func TestASecondQuestionEncodesNothing(t *testing.T) {
 					waitUntilIdle(t, n)
 				}
 			}
+		}
+	}
+}
+
+func TestAPictureThatIsScaledDownIsNamed(t *testing.T) {
+	for _, family := range seeingFamilies() {
+		job := aboutPicture("What is it?", testmodel.PNG(t, 60, 50, 1))
+		whole := run(t, startSeeing(t, family, "auto"), job)
+		got := run(t, start(t, testmodel.Seeing(t, family), node.Local{Vision: node.VisionOn, Pictures: vision.Options{MostRows: 9}}), job)
+		if len(whole.Warnings) != 0 || got.Usage.PromptTokens >= whole.Usage.PromptTokens || len(got.Warnings) != 1 ||
+			!strings.HasPrefix(got.Warnings[0], "image 1 was scaled down") {
+			t.Errorf("%s: got %+v and %q, and without a limit %+v and %q", family, got.Usage, got.Warnings, whole.Usage, whole.Warnings)
 		}
 	}
 }

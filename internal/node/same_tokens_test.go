@@ -28,6 +28,7 @@ import (
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/test/testmodel"
+	"github.com/sluice/sluice/internal/vision"
 	"github.com/sluice/sluice/kernels"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator"
@@ -154,6 +155,7 @@ func TestSameJobSameTokens(t *testing.T) {
 			settings[name] = anyModel[name]
 		}
 		settings["again"] = func(t *testing.T, m subject, jobs []client.Job) []client.Result { return runAgain(t, m, "auto", jobs) }
+		settings["split by shm"], settings["split by nats"] = withParts("shm", 0), withParts("nats", 24)
 		if family != "llama3" {
 			settings["worker's death"] = withDeath
 		}
@@ -196,6 +198,22 @@ func with(config engine.Config, transfer string) setting {
 			t.Errorf("the hand-off went by %s", results[0].Stats.Edges[0].Transport)
 		}
 		return results
+	}
+}
+
+// withParts runs the jobs twice on a model in two parts, and returns the second results.
+func withParts(transfer string, chunk int) setting {
+	return func(t *testing.T, m subject, jobs []client.Job) []client.Result {
+		s := startSplit(t, m.path, transfer, engine.Config{PrefillChunk: chunk}, engine.Config{PrefillChunk: chunk})
+		first := runTogether(t, s.Node, jobs)
+		waitUntilIdle(t, s.parts[0])
+		again := runTogether(t, s.Node, jobs)
+		for i := range first {
+			if !slices.Equal(first[i].Tokens, again[i].Tokens) {
+				t.Errorf("job %d gives %v, and then %v", i, first[i].Tokens, again[i].Tokens)
+			}
+		}
+		return again
 	}
 }
 
@@ -395,7 +413,7 @@ func withDeath(t *testing.T, m subject, jobs []client.Job) []client.Result {
 		check(t, err)
 		config := engine.Config{Threads: 1, KVType: m.kvType, Experts: options}
 		file := open(t, m.path)
-		sight, err := node.OpenSight(file, node.VisionOn, node.AllStages(), config)
+		sight, err := node.OpenSight(file, node.VisionOn, vision.Options{}, node.AllStages(), config)
 		check(t, err)
 		loaded, err := node.LoadSeeing(t.Context(), file, sight, node.AllStages(), config)
 		check(t, err)

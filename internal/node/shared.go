@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"runtime"
-	"runtime/debug"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -14,7 +12,6 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/device/cpu"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/engine/disktable"
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/host/cores"
@@ -42,18 +39,17 @@ type NamedFile struct {
 
 // Close closes the model's files.
 func (f NamedFile) Close() {
-	_ = f.Sight.Close() // it holds no memory before its first job
+	_ = f.Sight.Close() // it is not loaded
 	f.File.Close()
 }
 
 // Shared is models that load for their first jobs, in one process. They share its threads and its memory budget. Each has a worker of its own.
 type Shared struct {
-	models  []sharedModel
-	set     *residency.Set
-	threads int
-	readers int // of one model's experts
+	models []sharedModel
+	set    *residency.Set
+	tuning tuning
 
-	heapBytes, requestBytes int64
+	requestBytes int64
 	// workerBytes is the part of requestBytes for the jobs of one model.
 	workerBytes int64
 	moves       atomic.Int64 // see progress
@@ -61,7 +57,7 @@ type Shared struct {
 	Beside planner.Process
 }
 
-// Share plans for the named stages of several models, and loads no weights. It owns the files from now on, even after an error.
+// Share plans for the named stages of models on the CPU, and loads no weights. It owns the files from now on, even after an error.
 func Share(files []NamedFile, names []string, config engine.Config) (*Shared, error) {
 	return share(files, names, config, func(s *Shared) error { return s.plan(config.MemoryBytes) })
 }
@@ -69,15 +65,16 @@ func Share(files []NamedFile, names []string, config engine.Config) (*Shared, er
 // ShareBeside is Share for models that run on the CPU beside a [Model], whose engine must leave them Shared.Beside. Each gets what
 // it wants.
 func ShareBeside(files []NamedFile, names []string, config engine.Config) (*Shared, error) {
-	config.GPU, config.Experts = planner.GPUOptions{}, experts.Options{}
+	config.Experts = experts.Options{}
 	return share(files, names, config, (*Shared).planBeside)
 }
 
 func share(files []NamedFile, names []string, config engine.Config, plan func(*Shared) error) (_ *Shared, err error) {
 	config.Turns, config.IsShare, config.Threads = cpu.NewTurns(), true, cmp.Or(config.Threads, cores.Usable())
-	s := &Shared{threads: config.Threads, readers: config.Experts.AllReaders()}
+	config.GPU = planner.GPUOptions{}
+	s := &Shared{tuning: tuning{threads: config.Threads}}
 	for _, f := range files {
-		m, refusal := newSharedModel(f, names, config)
+		m, refusal := newSharedModel(f, names, config, &s.tuning)
 		s.models = append(s.models, m)
 		if refusal != nil && err == nil {
 			err = fmt.Errorf("%s: %w", f.Name, refusal)
@@ -114,7 +111,7 @@ func (s *Shared) planBeside() error {
 	s.requestBytes = int64(len(s.models)) * s.workerBytes
 	heapBytes := planner.PlanProcess(s.requestBytes, 0, vocab).HeapBytes - planner.PlanProcess(0, 0, 0).HeapBytes
 	err = s.divide(wantedBytes, needs)
-	s.Beside = planner.Process{HeapBytes: s.heapBytes + heapBytes, TotalBytes: wantedBytes + heapBytes}
+	s.Beside = planner.Process{HeapBytes: s.tuning.heapBytes + heapBytes, TotalBytes: wantedBytes + heapBytes}
 	return err
 }
 
@@ -140,7 +137,7 @@ func (s *Shared) plan(memoryBytes int64) error {
 		return fmt.Errorf("the memory budget of %s (from %s) is too small: these models need --memory %dMiB or more",
 			memory.FormatSize(totalBytes), source, (neededBytes+1<<20-1)>>20)
 	}
-	s.heapBytes = process.HeapBytes
+	s.tuning.addHeap(process.HeapBytes)
 	return s.divide(totalBytes-process.TotalBytes, needs)
 }
 
@@ -153,7 +150,6 @@ func (s *Shared) divide(bytes int64, needs []residency.Needs) error {
 			return fmt.Errorf("%s: %w", m.name, err)
 		}
 		m.slot = s.set.Add(model, share)
-		s.heapBytes += m.heapBytes
 	}
 	return nil
 }
@@ -168,14 +164,7 @@ func (s *Shared) planProcess(totalBytes, modelsBytes int64, vocab int) planner.P
 }
 
 // TuneRuntime fits the Go runtime to the models. It is for a process that runs nothing else.
-func (s *Shared) TuneRuntime() {
-	readers := s.readers
-	if slices.ContainsFunc(s.models, func(m sharedModel) bool { return m.common().hasTable }) {
-		readers += disktable.Readers
-	}
-	runtime.GOMAXPROCS(s.threads + readers + messageThreads)
-	debug.SetMemoryLimit(s.heapBytes)
-}
+func (s *Shared) TuneRuntime() { s.tuning.apply() }
 
 // Err says why one of the models can run no jobs at present. s may be nil.
 func (s *Shared) Err() error {
@@ -196,7 +185,7 @@ func (s *Shared) Close() {
 		s.set.Close()
 	}
 	for _, m := range s.models {
-		NamedFile{File: m.common().file, Sight: m.common().sight}.Close()
+		m.common().close()
 	}
 }
 

@@ -2,14 +2,15 @@ package node
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/encoder"
-	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/host/cores"
 	"github.com/sluice/sluice/internal/host/memory"
@@ -29,10 +30,9 @@ const (
 const visionDivisor = 3
 
 // OpenSight returns the image encoder with which the named stages run a model, or nil if they do not see.
-func OpenSight(file *gguf.File, mode string, names []string, config engine.Config) (*vision.Model, error) {
-	encodes, prefills := slices.Contains(names, encode.Name), slices.Contains(names, prefill.Name)
-	isPart := config.Layers != model.Selection{}
-	if mode == VisionOff || !encodes && !prefills || isPart && mode != VisionOn {
+func OpenSight(file *gguf.File, mode string, options vision.Options, names []string, config engine.Config) (*vision.Model, error) {
+	encodes, prefills := usesPictures(names, config)
+	if mode == VisionOff || !encodes && !prefills || !config.Layers.HasFirst() && mode != VisionOn {
 		return nil, nil
 	}
 	totalBytes, _, err := planner.Total(config.MemoryBytes)
@@ -40,7 +40,8 @@ func OpenSight(file *gguf.File, mode string, names []string, config engine.Confi
 		return nil, err
 	}
 	log := cmp.Or(config.Log, slog.New(slog.DiscardHandler)).With("model", file.ModelName())
-	sight, err := vision.Open(file, totalBytes)
+	options.Log = log
+	sight, err := vision.Open(file, totalBytes, options)
 	switch {
 	case err != nil && mode == VisionOn:
 		return nil, fmt.Errorf("--vision on: %w", err)
@@ -56,8 +57,18 @@ func OpenSight(file *gguf.File, mode string, names []string, config engine.Confi
 			"images_need", memory.FormatSize(bytes))
 		return nil, sight.Close()
 	}
-	log.Info("the model takes images; --vision off would free their memory", "memory", memory.FormatSize(bytes))
+	if config.GPU.Open != nil && prefills {
+		log.Info("the model takes images; beside a GPU their memory stays set aside, and --vision off would free it",
+			"memory", memory.FormatSize(bytes))
+	} else {
+		log.Info("the model takes images, which use their memory only while they come", "memory", memory.FormatSize(bytes))
+	}
 	return sight, nil
+}
+
+// usesPictures says what the named stages do with pictures. Of a split model's parts, only the first takes their rows.
+func usesPictures(names []string, config engine.Config) (encodes, holdsRows bool) {
+	return slices.Contains(names, encode.Name), slices.Contains(names, prefill.Name) && config.Layers.HasFirst()
 }
 
 // newPool returns the threads of an encoder beside the engines that config is for.
@@ -65,22 +76,45 @@ func newPool(config engine.Config) (*encoder.Pool, error) {
 	return encoder.NewPool(config.ISA, cmp.Or(config.Threads, cores.Usable()), config.Turns)
 }
 
-// addSight gives an image encoder its threads, and its part of the engine's budget. It returns the stages that a model which
-// generates can run of the named ones. sight may be nil.
-func addSight(sight *vision.Model, names []string, config *engine.Config) (_ []string, err error) {
-	if sight == nil {
-		left := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == encode.Name })
-		if len(left) == 0 && len(names) > 0 {
-			return nil, fmt.Errorf("the stage %s needs a model that embeds or reranks, or one with an mmproj file", encode.Name)
+// addSight gives an image encoder its threads, and its part of the engine's budget. Without one, it leaves out the stage encode.
+func (l *language) addSight() (err error) {
+	if l.sight == nil {
+		left := slices.DeleteFunc(slices.Clone(l.stages), func(name string) bool { return name == encode.Name })
+		if len(left) == 0 && len(l.stages) > 0 {
+			return fmt.Errorf("the stage %s needs a model that embeds or reranks, or one with an mmproj file", encode.Name)
 		}
-		return left, nil
+		l.stages = left
+		return nil
 	}
-	if sight.Pool, err = newPool(*config); err != nil {
-		return nil, err
+	if l.sight.Pool, err = newPool(l.config); err != nil {
+		return err
 	}
-	own := sight.Memory(slices.Contains(names, encode.Name), slices.Contains(names, prefill.Name))
-	config.Encoders.HeapBytes += own.HeapBytes
-	config.Encoders.TotalBytes += own.TotalBytes + sight.Pool.Bytes()
-	config.LeastChunk = sight.LeastChunk()
-	return names, nil
+	own := l.sight.Memory(usesPictures(l.stages, l.config))
+	l.borrower.tuning, l.borrower.heapBytes, l.sight.Borrower = l.tuning, own.HeapBytes, &l.borrower
+	l.config.Pictures = engine.Pictures{
+		Bytes: own.TotalBytes + l.sight.Pool.Bytes(), MostRows: l.sight.Processor.MostTileRows(), Hold: l.sight.Hold,
+	}
+	return nil
+}
+
+// borrower implements vision.Borrower. The expert cache gets an idle image encoder's memory, so the Go heap must leave its part.
+type borrower struct {
+	engine    atomic.Pointer[engine.Engine] // nil unless one is loaded
+	tuning    *tuning
+	heapBytes int64
+}
+
+func (b *borrower) Recall(ctx context.Context) (err error) {
+	if e := b.engine.Load(); e != nil {
+		err = e.RecallLoan(ctx)
+	}
+	b.tuning.addHeap(b.heapBytes)
+	return err
+}
+
+func (b *borrower) Lend() {
+	b.tuning.addHeap(-b.heapBytes)
+	if e := b.engine.Load(); e != nil {
+		e.Lend()
+	}
 }

@@ -23,6 +23,9 @@ func EngineStages() []string { return []string{prefill.Name, decode.Name} }
 
 func needsEngine(stage string) bool { return slices.Contains(EngineStages(), stage) }
 
+// HasEngine reports whether a model that generates needs an engine for the named stages.
+func HasEngine(names []string) bool { return slices.ContainsFunc(names, needsEngine) }
+
 // stagesOfPart returns what a part runs when it is asked for the named stages. A follower computes for its leader's.
 // A leader has the vocabulary anyway, and adds postprocess, so that the parts alone make a pipeline.
 func stagesOfPart(info engine.Info, names []string) []string {

@@ -18,11 +18,11 @@ import (
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/node"
-	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/test/testmodel"
+	"github.com/sluice/sluice/internal/vision"
 	"github.com/sluice/sluice/metrics"
-	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
+	"github.com/sluice/sluice/stages/encode"
 )
 
 // split is an orchestrator, and a node for each part of a model.
@@ -34,19 +34,14 @@ type split struct {
 // startSplit runs a part for each config until the test ends, and returns once a job would run.
 func startSplit(t *testing.T, path, transfer string, configs ...engine.Config) split {
 	t.Helper()
-	hub, err := node.Connect(node.Config{Embedded: broker.Config{Listen: "127.0.0.1:0"}})
-	check(t, err)
-	t.Cleanup(hub.Close)
-	check(t, hub.Orchestrate(orchestrator.Config{}))
+	hub := startHub(t)
 	s, segments := split{Node: hub}, t.TempDir()
 	for i, config := range configs {
-		config.Threads = 1
-		config.Layers, err = model.ParseSelection(fmt.Sprintf("%d/%d", i+1, len(configs)))
+		layers, err := model.ParseSelection(fmt.Sprintf("%d/%d", i+1, len(configs)))
 		check(t, err)
-		n, err := node.Connect(node.Config{Remote: broker.Remote{URL: hub.URL()}})
-		check(t, err)
-		t.Cleanup(n.Close)
-		loaded, err := node.Load(t.Context(), open(t, path), node.EngineStages(), config)
+		config.Threads, config.Layers = 1, layers
+		n, file, names := connectTo(t, hub), open(t, path), append(node.EngineStages(), encode.Name)
+		loaded, err := node.LoadSeeing(t.Context(), file, openSight(t, file, node.VisionAuto, vision.Options{}, names, config), names, config)
 		check(t, err)
 		check(t, n.Work(loaded, stages.Config{Replica: fmt.Sprint("part", i), Transfer: transfer, SegmentDir: segments}))
 		s.parts = append(s.parts, n)

@@ -9,7 +9,8 @@ import (
 // Go's decoders skip metadata, so this file walks the containers. A walk ends quietly at damage, which the decoder then names.
 
 const (
-	jpegExif, jpegProgressive, jpegScan, jpegEnd = 0xe1, 0xc2, 0xda, 0xd9
+	jpegBaseline, jpegProgressive, jpegScan, jpegEnd = 0xc0, 0xc2, 0xda, 0xd9
+	jpegExif, jpegAdobe                              = 0xe1, 0xee
 
 	exifPrefix = "Exif\x00\x00"
 )

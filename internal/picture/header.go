@@ -137,7 +137,7 @@ func checkSize(width, height int) error {
 // decodeBytes follows what Go's decoders allocate.
 func decodeBytes(format Format, config image.Config, file []byte) int64 {
 	const blockSide, tableBytes, interlaceOffset = 32, 1 << 20, 28
-	perPixel := 4
+	perPixel := 4.0
 	switch format {
 	case PNG:
 		if m := config.ColorModel; m == color.RGBA64Model || m == color.NRGBA64Model || m == color.Gray16Model {
@@ -147,15 +147,43 @@ func decodeBytes(format Format, config image.Config, file []byte) int64 {
 			perPixel *= 2
 		}
 	case JPEG:
-		perPixel = 8 // the planes, and a copy in RGB or CMYK
-		if countSegments(file, jpegProgressive) > 0 {
-			perPixel += 16 // the coefficients of four planes
-		}
+		perPixel = jpegBytesPerPixel(file)
 	case WebP:
 		perPixel = 8
 	case GIF:
 		perPixel = 2
 	}
 	padded := int64(config.Width+blockSide) * int64(config.Height+blockSide)
-	return padded*int64(perPixel+channels) + int64(len(file)) + tableBytes
+	return int64(float64(padded)*(perPixel+channels)) + int64(len(file)) + tableBytes
+}
+
+// jpegBytesPerPixel is 1.5 for the usual photo, whose two planes of colour have a quarter of the pixels each.
+func jpegBytesPerPixel(file []byte) float64 {
+	const componentsOffset, componentBytes, coefficientBytes, copyBytes, mostSamples = 6, 3, 4, 4, 4
+	samples, isProgressive, mayBeCopied := 0.0, false, false
+	for marker, content := range jpegSegments(file) {
+		switch {
+		case marker == jpegAdobe: // it can say that the planes are red, green and blue
+			mayBeCopied = true
+		case marker >= jpegBaseline && marker <= jpegProgressive && len(content) >= componentsOffset+componentBytes:
+			isProgressive = isProgressive || marker == jpegProgressive
+			components := content[componentsOffset:]
+			blocks := func(i int) float64 { return float64(components[i+1]>>4) * float64(components[i+1]&15) }
+			for i := 0; i+componentBytes <= len(components); i += componentBytes {
+				samples += blocks(i) / max(1, blocks(0))
+			}
+			mayBeCopied = mayBeCopied || len(components) > channels*componentBytes || components[0] == 'R'
+		}
+	}
+	if samples == 0 { // the decoder skips some damage at which the walk ends
+		samples, isProgressive, mayBeCopied = mostSamples, true, true
+	}
+	perPixel := samples
+	if isProgressive {
+		perPixel += coefficientBytes * samples
+	}
+	if mayBeCopied {
+		perPixel += copyBytes
+	}
+	return perPixel
 }

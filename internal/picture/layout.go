@@ -43,14 +43,25 @@ func (l Layout) Rows() (rows int) {
 	return rows
 }
 
-// RenderBytes is the memory that Render takes, with the Pixels of one tile, and without the decoded picture.
-func (l Layout) RenderBytes() int64 {
-	total, from := 4*channels*int64(l.Tiles[0].Width*l.Tiles[0].Height), l.source
+// RenderBytes is the memory that Render takes, its result included, and without the decoded picture.
+func (l Layout) RenderBytes() (total int64) {
+	from := l.source
 	for _, to := range l.resizes {
 		total, from = total+resizeBytes(from, to), to
 	}
 	return total
 }
+
+// RenderedBytes is the memory that Render's result keeps.
+func (l Layout) RenderedBytes() (total int64) {
+	for _, s := range l.resizes[l.Tiles[0].resize:] {
+		total += channels * int64(s.width*s.height)
+	}
+	return total
+}
+
+// PixelsBytes is the size of the Pixels of a tile. All tiles have one size.
+func (l Layout) PixelsBytes() int64 { return 4 * channels * int64(l.Tiles[0].Width*l.Tiles[0].Height) }
 
 // TileHash names the rows of a tile, for the prefix cache. encoder is the fingerprint of the weights that make them.
 func (l Layout) TileHash(h Header, tile int, encoder string) [sha256.Size]byte {

@@ -199,14 +199,16 @@ func TestMemoryIsKnownBeforeItIsTaken(t *testing.T) {
 	for _, entry := range must(os.ReadDir("testdata/large")) {
 		file := testFile("large/" + entry.Name())
 		h := must(ReadHeader(file))
-		if got := allocatedBy(func() { must(Decode(file)) }); got > h.DecodeBytes || got < h.DecodeBytes/4 {
+		if got := allocatedBy(func() { must(Decode(file)) }); got > h.DecodeBytes || got < h.DecodeBytes/4 ||
+			h.Format == JPEG && got < (h.DecodeBytes-1<<20)*3/4 {
 			t.Errorf("%s takes %d bytes, and its header says %d", entry.Name(), got, h.DecodeBytes)
 		}
 	}
 	p := Processor{Family: Idefics3, RowSide: 64, TileSide: 256, LongestSide: 700, Std: [3]float32{1, 1, 1}}
 	m, l := pattern(300, 900), must(p.Layout(300, 900))
-	if got := allocatedBy(func() { must(l.Render(m)).Pixels(0) }); got > l.RenderBytes() || got < l.RenderBytes()/2 {
-		t.Errorf("rendering takes %d bytes, and the layout says %d", got, l.RenderBytes())
+	want := l.RenderBytes() + l.PixelsBytes()
+	if got := allocatedBy(func() { must(l.Render(m)).Pixels(0) }); got > want || got < want/2 {
+		t.Errorf("rendering takes %d bytes, and the layout says %d", got, want)
 	}
 }
 

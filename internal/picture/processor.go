@@ -56,6 +56,26 @@ func (p Processor) Validate() error {
 	return nil
 }
 
+// WithAtMost returns settings that shrink a picture to about so many rows. Idefics3 keeps at least one tile. p must be valid.
+func (p Processor) WithAtMost(rows int) Processor {
+	if p.Family != Idefics3 {
+		p.MinRows, p.MaxRows = min(p.MinRows, rows), min(p.MaxRows, rows)
+		return p
+	}
+	for across := round.Pieces(p.LongestSide, p.TileSide); across > 1 && (across*across+1)*p.MostTileRows() > rows; across-- {
+		p.LongestSide = (across - 1) * p.TileSide
+	}
+	return p
+}
+
+// MostTileRows is the size of the largest tile.
+func (p Processor) MostTileRows() int {
+	if p.Family == Idefics3 {
+		return p.TileSide / p.RowSide * (p.TileSide / p.RowSide)
+	}
+	return p.MaxRows
+}
+
 // Placeholder is the token that stands for a picture in a rendered template, and then for each of its rows.
 func (p Processor) Placeholder() string {
 	switch p.Family {

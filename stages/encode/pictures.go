@@ -24,6 +24,7 @@ func NewPictures(model *vision.Model) stages.Stage {
 		if err != nil {
 			return err
 		}
+		defer model.Forget(pictures)
 		encoder := supply.Encoder{Identity: model.Fingerprint + " " + string(model.Pool.ISA), Processor: model.Processor}
 		return supply.Serve(ctx, task, encoder, func(tile supply.Tile) ([]float32, error) {
 			if tile.Picture >= len(pictures) || tile.Index >= len(pictures[tile.Picture].Layout.Tiles) {
@@ -47,6 +48,9 @@ func judge(model *vision.Model, task *stages.Task) ([]*vision.Picture, error) {
 	for _, p := range pictures {
 		if err := model.CheckRoom(p); err != nil {
 			return nil, err
+		}
+		if warning := model.Warning(p); warning != "" {
+			task.Report(stages.Report{Warnings: []string{warning}})
 		}
 		task.Report(stages.Report{Figures: metrics.Figures{
 			metrics.FigureImages: {Value: 1}, metrics.FigurePixels: {Value: float64(p.Pixels())},

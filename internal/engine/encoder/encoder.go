@@ -38,5 +38,8 @@ func (e *encoder) WeightBytes() int64 { return int64(e.weights.bytes) }
 // Load reads the weights, unless they are loaded. The file must still be open.
 func (e *encoder) Load(ctx context.Context) error { return e.weights.load(ctx) }
 
+// FreeScratch gives back the scratch memory, until the next input.
+func (e *encoder) FreeScratch() error { return e.scratch.free() }
+
 // Unload gives back the weights' memory and the scratch memory. The encoder can be loaded again.
 func (e *encoder) Unload() error { return errors.Join(e.weights.unload(), e.scratch.free()) }

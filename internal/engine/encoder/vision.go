@@ -118,7 +118,7 @@ func (v *Vision) Rows(width, height int) int {
 }
 
 // ScratchBytes is the memory that Encode takes for a tile of so many pixels, besides its result. The most that it has taken
-// is kept until Unload.
+// is kept until FreeScratch or Unload.
 func (v *Vision) ScratchBytes(pixels int) int64 {
 	return v.scratchBytes(max(1, pixels/(v.Patch*v.Patch)))
 }

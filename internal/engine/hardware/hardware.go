@@ -30,6 +30,8 @@ type Hardware struct {
 	ISA     string // decides the bits. It is "cuda" for all back ends of a GPU, since they give the same.
 	Device  device.Device
 	Experts *experts.Cache // nil for a dense model
+	// IsLoanRecalled keeps the expert cache out of Budget.LoanBytes, from the next LeaveToKV on. That call's lock guards it.
+	IsLoanRecalled bool
 
 	model    *model.Model
 	settings planner.Settings
@@ -42,6 +44,8 @@ type Hardware struct {
 	speeds     moe.Speeds       // if the back end needs them
 	slackBytes int64            // of VRAM that the budget has set aside for pages that are not in use
 	cacheBytes int64            // the present size of the experts' tier that shares its memory with KV
+
+	isOversized bool
 }
 
 // Open divides the memory, starts the devices and loads the model's weights. An empty isa is the best that the CPU has.
@@ -187,7 +191,12 @@ func (h *Hardware) LeaveToKV(kvBytes int64, held *sync.Mutex) {
 	if h.card != nil { // A slab is held until the last of its pages is free.
 		kvBytes = max(kvBytes, h.card.PagesBytes()-h.slackBytes)
 	}
-	bytes := max(min(h.Budget.SharedCacheBytes(), h.Budget.SharedBytes-kvBytes), 1)
+	roomBytes := h.Budget.SharedBytes - kvBytes
+	if !h.IsLoanRecalled {
+		roomBytes += h.Budget.LoanBytes
+	}
+	bytes := max(min(h.Budget.SharedCacheBytes(), roomBytes), 1)
+	h.isOversized = false
 	if bytes == h.cacheBytes {
 		return
 	}
@@ -197,7 +206,11 @@ func (h *Hardware) LeaveToKV(kvBytes int64, held *sync.Mutex) {
 	if h.Experts.Resize(bytes) {
 		h.cacheBytes = bytes
 	}
+	h.isOversized = h.cacheBytes > bytes
 }
+
+// IsOversized reports whether the last LeaveToKV could not shrink the expert cache, as happens while a read hangs.
+func (h *Hardware) IsOversized() bool { return h.isOversized }
 
 // Step computes a pass's next layer. A device ends a prompt's layer before it returns, or the decode step that
 // comes next would queue behind it, and be charged for it.

@@ -15,6 +15,9 @@ import (
 // MaxBidirectionalRows is the most rows in a span that is seen whole. It is the largest setting of Gemma 4's processor.
 const MaxBidirectionalRows = 1120
 
+// UsualBidirectionalRows is the default of that setting.
+const UsualBidirectionalRows = 280
+
 // spanRingSlots is the size of a ring buffer for a window and so many rows, wherever in a page they start.
 func spanRingSlots(window, rows int) int { return round.Pieces(window+rows, kernels.PagePositions) + 1 }
 

@@ -48,6 +48,9 @@ func ParseSelection(text string) (Selection, error) {
 // Parts is the 2 of "1/2", and zero for any other form.
 func (s Selection) Parts() int { return s.parts }
 
+// HasFirst reports whether the selection has the first layer, as the zero value does.
+func (s Selection) HasFirst() bool { return s.part <= 1 && s.exact.First == 0 }
+
 // Select leaves the model only some of its layers. Call it once, before Load.
 func (m *Model) Select(s Selection) error {
 	cuts := m.cuts()

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/host/memory"
+	"github.com/sluice/sluice/internal/round"
 )
 
 const (
@@ -49,9 +50,12 @@ type Settings struct {
 	GPU                                      GPUOptions
 	KV                                       kv.Sizes
 	// IsShare says that MemoryBytes is one model's share of a process, and that Process has been set aside.
-	IsShare    bool
-	Encoders   Process
-	LeastChunk int
+	IsShare  bool
+	Encoders Process
+	// PictureBytes and PictureRows are engine.Pictures' Bytes and MostRows.
+	PictureBytes int64
+	PictureRows  int
+	Parts        int // of a split model, if that is known
 }
 
 // Budget divides the process's memory. KV and the expert cache share what is left after the rest. On a GPU, the weights, the
@@ -66,8 +70,9 @@ type Budget struct {
 	HeapBytes    int64  // the Go heap's share, for debug.SetMemoryLimit
 	RequestBytes int64  // the part of the heap for all that requests bring or produce
 	SharedBytes  int64  // for KV and the expert cache
+	LoanBytes    int64  // for pictures, and for the expert cache while there are none
 	KVLimitBytes int64
-	CacheBytes   int64 // the expert cache in RAM, before KV takes any of its memory
+	CacheBytes   int64 // the expert cache in RAM, before KV or pictures take any of its memory
 	ExpertBytes  int64 // of all experts
 	TableBytes   int64 // of the n-gram table, which stays on disk and is no part of the budget
 
@@ -166,7 +171,7 @@ func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 		heap:    func(c model.Capacity) int64 { return m.HeapBytes(c) + hopBytes(m, c) },
 	}
 	b.HeapBytes += s.Encoders.HeapBytes
-	ram.fixed = b.WeightBytes + s.Encoders.TotalBytes + process.TotalBytes + ram.experts.Overhead
+	ram.fixed = b.WeightBytes + s.Encoders.TotalBytes + s.PictureBytes + process.TotalBytes + ram.experts.Overhead
 	compute := ram
 	if card != nil {
 		compute, err = b.moveToGPU(m, s, card, ram)
@@ -174,7 +179,7 @@ func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	if err != nil {
 		return Budget{}, err
 	}
-	b.fitBatches(s, compute, ram)
+	b.fitBatches(s, s.leastChunk(m), compute, ram)
 	if card != nil && compute.leastBytes(b.Capacity) > compute.total {
 		beside := compute.fixed - b.WeightBytes + compute.batchBytes(b.Capacity)
 		return Budget{}, &TooLittleVRAMError{b.GPU, b.WeightBytes, beside, compute.kv, compute.leastExpertBytes(), neededContext}
@@ -195,6 +200,10 @@ func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	}
 	b.HeapBytes += ram.heap(b.Capacity)
 	b.fitPrefixCache(s, compute.total, pageBytes)
+	if card == nil { // Beside a GPU, the cache in RAM is pinned, and could not give the memory back.
+		b.LoanBytes, ram.total = s.PictureBytes, ram.total+s.PictureBytes
+		b.CacheBytes = ram.cacheBytes(b.Capacity)
+	}
 	return b, nil
 }
 
@@ -231,8 +240,20 @@ func (b *Budget) fitPrefixCache(s Settings, totalBytes, pageBytes int64) {
 	b.PrefixBytes = bounded(max(b.PrefixFloorBytes, min(totalBytes/prefixDivisor, b.PrefixRoomBytes)))
 }
 
+// leastChunk is the smallest chunk that holds a picture, if the model computes one at once. Any part of a split model must allow for
+// pictures, since only the first knows whether there will be any.
+func (s Settings) leastChunk(m *model.Model) int {
+	switch {
+	case !m.IsBidirectional:
+		return 0
+	case m.IsSplit(): // a long ring shortens its chunks
+		return round.Pieces(max(s.PictureRows, model.UsualBidirectionalRows)*max(s.Parts, WaitingChunks), WaitingChunks)
+	}
+	return s.PictureRows
+}
+
 // fitBatches halves the batch sizes that the user did not set until the activations fit. On a CPU, compute is ram.
-func (b *Budget) fitBatches(s Settings, compute, ram *space) {
+func (b *Budget) fitBatches(s Settings, leastRows int, compute, ram *space) {
 	chunk := residentChunk
 	if !compute.holdsAllExperts() || compute.experts.All == 0 && !ram.holdsAllExperts() {
 		chunk = offloadChunk
@@ -241,7 +262,7 @@ func (b *Budget) fitBatches(s Settings, compute, ram *space) {
 		return r.batchBytes(b.Capacity) <= r.total/scratchDivisor && r.leastBytes(b.Capacity) <= r.total
 	}
 	for ; ; chunk /= 2 {
-		b.PrefillRows = cmp.Or(s.PrefillChunk, max(chunk, s.LeastChunk))
+		b.PrefillRows = cmp.Or(s.PrefillChunk, max(chunk, leastRows))
 		b.DecodeRows = cmp.Or(s.MaxBatch, min(defaultMaxBatch, chunk/4))
 		if fits(compute) && fits(ram) || chunk == leastChunk {
 			return

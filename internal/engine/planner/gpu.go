@@ -94,6 +94,10 @@ func (b *Budget) moveToGPU(m *model.Model, s Settings, card device.Card, ram *sp
 	}}
 	needs := card.Needs(m.Limits(model.Capacity{PrefillRows: 1, DecodeRows: 1}))
 	vram.fixed += SlackBytes(m, needs)
+	// A picture's ring buffer takes a slab for its size, and frees it before the next is taken. That is no slack, which KV may use up.
+	if m.IsBidirectional {
+		vram.fixed += needs.Slab
+	}
 	ram.fixed, ram.kv = ram.fixed-b.WeightBytes+needs.RAM, 0
 	if ram.experts.All > 0 {
 		b.GPU.Backend = cmp.Or(o.Backend, moe.Auto)
@@ -128,9 +132,6 @@ func SlackBytes(m *model.Model, needs device.Needs) int64 {
 		sizes++
 	}
 	if m.PredictionHead != nil {
-		sizes++
-	}
-	if m.IsBidirectional { // a picture has a ring buffer of its own, for one layer at a time
 		sizes++
 	}
 	return sizes * needs.Slab

@@ -43,7 +43,7 @@ func Measure(m *model.Model, s Settings) (needs Needs, err error) {
 		return needs, err
 	}
 	s.Context = cmp.Or(s.Context, min(m.Context, wantedContext))
-	s.PrefillChunk, s.MaxBatch = cmp.Or(s.PrefillChunk, max(residentChunk, s.LeastChunk)), cmp.Or(s.MaxBatch, defaultMaxBatch)
+	s.PrefillChunk, s.MaxBatch = cmp.Or(s.PrefillChunk, max(residentChunk, s.leastChunk(m))), cmp.Or(s.MaxBatch, defaultMaxBatch)
 	if s.Experts.CacheBytes == 0 && s.Experts.CacheShare == 0 {
 		s.Experts.CacheShare = 1
 	}
