@@ -63,8 +63,6 @@ func dot(a, b []float32) (sum float64) {
 	return sum
 }
 
-func cosine(a, b []float32) float64 { return dot(a, b) / math.Sqrt(dot(a, a)*dot(b, b)) }
-
 // distance is the length of got - want, as a share of want's.
 func distance(got, want []float32) float64 {
 	if len(got) != len(want) {

@@ -98,3 +98,5 @@ func BenchmarkRealTile(b *testing.B) {
 		})
 	}
 }
+
+func cosine(a, b []float32) float64 { return dot(a, b) / math.Sqrt(dot(a, a)*dot(b, b)) }
