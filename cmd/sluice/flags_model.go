@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -29,7 +30,12 @@ type modelFlags struct {
 }
 
 func (f *modelFlags) register(flags *pflag.FlagSet) {
+	isGiven := false
 	parse := func(text string) (string, error) {
+		if isGiven {
+			return "", errors.New("this command takes one model; 'sluice serve' and 'sluice worker' take several")
+		}
+		isGiven = true
 		m, err := parseNamedModel(text) // a config file that is shared with a server may give a name
 		return m.model, err
 	}

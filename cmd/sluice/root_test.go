@@ -20,3 +20,13 @@ func TestAnUnknownFlagGetsAHint(t *testing.T) {
 		}
 	}
 }
+
+func TestASecondModelIsRefusedWhereOnlyOneIsLoaded(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{"run", "bench", "convert", "inspect", "perplexity", "pull", "tokenize", "experts pack", "experts calibrate"} {
+		got := sluice(t, append(strings.Fields(command), "-m", "./a.gguf", "--model", "./b.gguf")...)
+		if got.status != 2 || !strings.Contains(got.stderr, "--model") || !strings.Contains(got.stderr, "takes one model") {
+			t.Errorf("%s: status %d, %s", command, got.status, got.stderr)
+		}
+	}
+}
