@@ -71,6 +71,11 @@ type StageSummary struct {
 	TokensOut int64   `json:"num_tokens_out"`
 	GenMS     float64 `json:"stage_gen_time_ms"` // summed over jobs, which may overlap
 
+	// IsEncoder marks the stage that is numbered last and comes first: it hands the rows of images to stage 0, or works alone.
+	IsEncoder bool `json:"encoder,omitempty"`
+	// IsUnneeded marks the other stages of a server that has only ever had encoders.
+	IsUnneeded bool `json:"unneeded,omitempty"`
+
 	// WallMS runs from the stage's first input to its last output.
 	WallMS float64 `json:"wall_time_ms"`
 	// BusyShare is the share of WallMS in which the stage worked on at least one job.

@@ -16,7 +16,7 @@ import (
 func advise(s *metrics.Summary) []string {
 	advice := []string{}
 	for _, stage := range s.Stages {
-		if s.Waiting+int(s.Failed["no_worker"]) > 0 && readyWorkers(s.Workers, stage.Name) == 0 {
+		if s.Waiting+int(s.Failed["no_worker"]) > 0 && !stage.IsUnneeded && readyWorkers(s.Workers, stage.Name) == 0 {
 			advice = append(advice, fmt.Sprintf("Stage %s has no worker that takes jobs: start %s.", stage.Name,
 				workerOf(stage.Name)))
 		}
@@ -117,7 +117,7 @@ func remedy(bottleneck string, s *metrics.Summary) string {
 
 // workerOf says what to start for a stage. `sluice worker` has only the built-in ones.
 func workerOf(stage string) string {
-	if slices.Contains([]string{"prefill", "decode", "postprocess"}, stage) {
+	if slices.Contains([]string{"prefill", "decode", "postprocess", "encode"}, stage) {
 		return "`sluice worker --stage " + stage + "`"
 	}
 	return "your program for " + stage

@@ -30,7 +30,12 @@ func (a *Aggregator) Summary(peers ...[]byte) metrics.Summary {
 		s.Backlog = new(*a.backlog)
 	}
 	s.Stages = s.Stages[:len(a.stagesInUse(&sum))]
+	needed := a.stagesNeeded()
 	a.mu.Unlock()
+	for i := range s.Stages {
+		stage := &s.Stages[i]
+		stage.IsEncoder, stage.IsUnneeded = stage.Name == a.encoder, !slices.Contains(needed, stage.Name) && stage.Requests == 0
+	}
 	for _, w := range s.Workers {
 		if w.Engine != nil {
 			s.VRAMBytes += w.Engine.VRAMBytes

@@ -143,7 +143,7 @@ func workerGrid(s metrics.Summary) *grid {
 		g.add(w.Replica, strings.TrimSpace(w.Stage+" "+w.Layers), w.Host, w.Model, jobs, state)
 	}
 	for _, stage := range s.Stages {
-		if !slices.ContainsFunc(s.Workers, func(w metrics.Worker) bool { return w.Stage == stage.Name }) {
+		if !stage.IsUnneeded && !slices.ContainsFunc(s.Workers, func(w metrics.Worker) bool { return w.Stage == stage.Name }) {
 			g.add("-", stage.Name, "", "", "", "no worker")
 		}
 	}

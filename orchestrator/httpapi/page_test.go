@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/metrics/aggregate"
+	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
 
 const markup = `<img src=x onerror="window.forged=1"><script>window.forged=1</script>`
@@ -100,6 +101,42 @@ func TestPage(t *testing.T) {
 	b.resize(390, 1400, "light")
 	b.await(`innerWidth === 390 && document.documentElement.scrollWidth <= 390`)
 	b.screenshot(filepath.Join(t.ArtifactDir(), "narrow.png"))
+	if len(b.faults) > 0 {
+		t.Error(b.faults)
+	}
+}
+
+// listed is a catalog that only lists its models.
+type listed struct {
+	dialect.Catalog
+	models []client.Model
+}
+
+func (l listed) Models() []client.Model { return l.models }
+
+func TestPageWithAnEncoder(t *testing.T) {
+	a := aggregate.New(aggregate.Config{Stages: []string{"prefill", "decode"}, Encoder: "encode"})
+	config := testConfig()
+	config.Catalog = listed{models: []client.Model{{Name: "vectors"}, {Name: "zebra"}, {Name: "ant"}}}
+	config.summary = func() metrics.Summary { return a.Summary() }
+	a.SetWorker(metrics.Worker{Stage: "encode", Replica: "vectors", Model: "vectors"})
+
+	b := newBrowser(t)
+	b.call("Page.navigate", object{"url": "http://" + serve(t, config)})
+	const drawn = `[...document.querySelectorAll("#pipeline h3, #pipeline .edge .quiet")].map((node) => node.textContent).join()`
+	b.await(drawn + ` === "encode"`)
+
+	for _, model := range []string{"ant", "zebra"} {
+		a.SetWorker(metrics.Worker{Stage: "prefill", Replica: model, Model: model})
+	}
+	b.await(drawn + ` === "encode,only for images,prefill,messages,decode"`)
+	b.await(`document.getElementById("chosen").value === "zebra"`)
+
+	var record metrics.Request
+	record.AddEdge(metrics.Edge{FromStage: 2, ToStage: 0, Transport: "shm", SizeBytes: 2048, InFlightMS: 8})
+	record.Finish(time.Second, metrics.Ledger{"encode": 1000})
+	a.Observe(record)
+	b.await(drawn + ` === "encode,shm · 8 ms each,prefill,messages,decode"`)
 	if len(b.faults) > 0 {
 		t.Error(b.faults)
 	}

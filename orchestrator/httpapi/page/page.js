@@ -135,27 +135,38 @@ function edgeNote(edges, otherwise) {
   return note(edges.length ? `${transports} · ${duration(ms / sumOf(edges, "transfers"))} each` : otherwise);
 }
 
-function edgeInto(stats, id) {
-  const bytesPerSecond = flowRate(stats, stats.stages[id - 1].stage, "sent_bytes");
+function edgeBetween(stats, from, to) {
+  const edges = (then) => then.edges.filter((e) => e.from_stage === from.stage_id && e.to_stage === to.stage_id && !e.to_layers);
+  // An encoder's workers also send vectors, which go to the caller.
+  const bytesPerSecond = from.encoder ? rate((then) => sumOf(edges(then), "size_bytes")) : flowRate(stats, from.stage, "sent_bytes");
   return element("div", "edge",
     element("p", "", Number.isNaN(bytesPerSecond) ? "–" : `${size(bytesPerSecond)}/s`),
     element("div", bytesPerSecond > 0 ? "arrow flowing" : "arrow"),
-    edgeNote(stats.edges.filter((e) => e.to_stage === id && !e.to_layers), "messages"));
+    edgeNote(edges(stats), from.encoder ? "only for images" : "messages"));
 }
 
+// drawPipeline shows the stages in the order of a job's way, which for an encoder is not that of their numbers.
 function drawPipeline(stats) {
-  show("pipeline", stats.stages.flatMap((stage, id) => [...id ? [edgeInto(stats, id)] : [], stageBox(stats, stage)]));
+  const needed = stats.stages.filter((s) => !s.unneeded);
+  const stages = [...needed.filter((s) => s.encoder), ...needed.filter((s) => !s.encoder)];
+  show("pipeline", stages.flatMap((stage, i) => [...i ? [edgeBetween(stats, stages[i - 1], stage)] : [], stageBox(stats, stage)]));
 }
 
-const modelsOf = (stats) => [...new Set(stats.workers.map((w) => w.model).filter(Boolean))];
+// modelsOf lists the workers' models, first those that the server lists, in its order.
+function modelsOf(stats, listed) {
+  const held = stats.workers.map((w) => w.model).filter(Boolean);
+  return [...new Set([...listed.filter((name) => held.includes(name)), ...held])];
+}
 
 // drawModels shows each model's jobs and memory, if there are several.
-function drawModels(stats) {
-  const names = modelsOf(stats);
+function drawModels(stats, listed) {
+  const names = modelsOf(stats, listed);
   byId("model").textContent = names.join(" · ");
   byId("several").hidden = byId("chosen").hidden = names.length < 2;
   const generates = (name) => stats.workers.some((w) => w.model === name && w.stage !== "encode");
-  show("chosen", names.filter(generates).map((name) => element("option", "", name)));
+  const choices = names.filter(generates);
+  byId("chosen").hidden ||= choices.length === 0;
+  show("chosen", choices.map((name) => element("option", "", name)));
   show("models", names.map((name, i) => {
     const sums = stats.models?.find((m) => m.model === name) ?? { requests: 0, failed: 0, completion_tokens: 0 };
     const shares = stats.workers.filter((w) => w.model === name && w.engine?.share).map((w) => w.engine.share);
@@ -270,12 +281,13 @@ function setStatus(text, serving) {
 }
 
 async function refresh() {
-  let health, response, stats;
+  let health, response, stats, listed;
   try {
     const signal = AbortSignal.timeout(10000);
-    const getHealth = fetchAPI("health", { signal }).then((r) => r.json());
-    [health, response] = await Promise.all([getHealth, fetchAPI("v1/stats", { signal })]);
+    const get = (path) => fetchAPI(path, { signal }).then((r) => r.json());
+    [health, response] = await Promise.all([get("health"), fetchAPI("v1/stats", { signal })]);
     stats = await response.json();
+    if (response.ok && modelsOf(stats, []).length > 1) listed = (await get("v1/models")).data;
   } catch {
     setStatus("no answer from the server", false);
     return;
@@ -286,7 +298,8 @@ async function refresh() {
   byId("login").hidden = response.status !== 401;
   if (!response.ok) return;
   remember(stats);
-  for (const draw of [drawFigures, drawModels, drawPipeline, drawParts, drawRequests, drawAdvice, drawExperts]) draw(stats);
+  drawModels(stats, (listed ?? []).map((model) => model.id));
+  for (const draw of [drawFigures, drawPipeline, drawParts, drawRequests, drawAdvice, drawExperts]) draw(stats);
 }
 
 async function* jsonLines(body) {
