@@ -1,7 +1,10 @@
 package client
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
+	"errors"
 	"math"
 	"reflect"
 	"slices"
@@ -14,11 +17,33 @@ import (
 // Embedding asks for a vector for each input.
 type Embedding struct {
 	// Input has texts, or the token ids that the model's own tokenizer makes of them, with its special tokens.
-	Input []Prompt `json:"input"`
+	Input Inputs `json:"input"`
 	// Dimensions, if set, keeps only so many values of each vector, and scales those to length 1.
 	Dimensions int `json:"dimensions,omitempty"`
 	// Truncate cuts an input that is over the model's context. Otherwise such an input fails the job.
 	Truncate bool `json:"truncate,omitempty"`
+}
+
+// Inputs is a list that JSON may also give as one text, or as one list of token ids.
+type Inputs []Prompt
+
+func (in *Inputs) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return nil
+	}
+	items := []*Prompt{{}}
+	var target any = items[0]
+	if rest, isArray := bytes.CutPrefix(data, []byte("[")); isArray && bytes.IndexAny(bytes.TrimSpace(rest), `"[]`) == 0 {
+		target = &items
+	}
+	if json.Unmarshal(data, target) != nil || slices.Contains(items, nil) {
+		return errors.New("embed.input must be a string, an array of token ids, or an array of either")
+	}
+	*in = make(Inputs, len(items))
+	for i, item := range items {
+		(*in)[i] = *item
+	}
+	return nil
 }
 
 // Ranking asks how well each document answers a query.

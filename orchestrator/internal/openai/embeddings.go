@@ -1,7 +1,6 @@
 package openai
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/base64"
 	"math"
@@ -63,31 +62,12 @@ func parseEmbeddings(body []byte) (*dialect.Request, error) {
 		return nil, client.ErrInvalidJob.Withf("dimensions must be at least 1, and at most the model's (found %d)", *f.Dimensions)
 	}
 	embed := &client.Embedding{Dimensions: *cmp.Or(f.Dimensions, new(0)), Truncate: f.truncates()}
-	if embed.Input, err = readInputs(f.Input); err != nil {
-		return nil, err
+	if f.Input.IsNull() || embed.Input.UnmarshalJSON(f.Input) != nil {
+		return nil, client.ErrInvalidJob.Withf("input must be a string, an array of token ids, or an array of either")
 	}
 	inBase64 := f.EncodingFormat == "base64"
 	r.Reply = func(answers []intake.Answer) object { return embeddingsReply(&answers[0], inBase64) }
 	return f.finish(r, "embd-", client.Job{Embed: embed})
-}
-
-// readInputs takes a text, a list of token ids, or a list of either.
-func readInputs(input dialect.Span) ([]client.Prompt, error) {
-	refusal := client.ErrInvalidJob.Withf("input must be a string, an array of token ids, or an array of either")
-	items := []dialect.Span{input}
-	if rest, isArray := bytes.CutPrefix(input, []byte("[")); isArray && bytes.IndexAny(bytes.TrimSpace(rest), `"[]`) == 0 {
-		items = nil
-		if input.Decode("input", &items) != nil {
-			return nil, refusal
-		}
-	}
-	inputs := make([]client.Prompt, len(items))
-	for i, item := range items {
-		if item.IsNull() || inputs[i].UnmarshalJSON(item) != nil {
-			return nil, refusal
-		}
-	}
-	return inputs, nil
 }
 
 func embeddingsReply(answer *intake.Answer, inBase64 bool) object {

@@ -97,6 +97,8 @@ func (e *Entry) readObject(text []byte) (err error) {
 	case object["custom_id"] != nil && object["params"] != nil:
 		return client.ErrInvalidJob.Withf("it is a request of Anthropic's Message Batches, which a jobs file cannot hold; write " +
 			"it as a job, or as one of OpenAI's batch lines")
+	case object["embed"] != nil || object["rerank"] != nil:
+		return err
 	case object["messages"] == nil && object["prompt"] == nil:
 		cause := protocol.AsError(err, client.ErrInvalidJob)
 		return cause.Withf("%s. To make a prompt of a record's fields, give --template", cause.Message)

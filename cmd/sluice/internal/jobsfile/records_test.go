@@ -77,6 +77,14 @@ func TestAMistakeInAnObjectIsNamed(t *testing.T) {
 	}
 }
 
+func TestALineThatEmbedsGetsNoAdviceOnTemplates(t *testing.T) {
+	_, entries := read(t, "jobs", `{"embed":{"input":"a"}}`+"\n"+`{"embed":{"input":7}}`, Options{})
+	got := fmt.Sprint(entries[1].Err)
+	if entries[0].Err != nil || !strings.Contains(got, "embed.input must be") || strings.Contains(got, "--template") {
+		t.Errorf("got %v and %s", entries[0].Err, got)
+	}
+}
+
 func TestABadLineKeepsItsCustomID(t *testing.T) {
 	for _, rest := range []string{`"params":{}}`, `"prompt":"a"}`, `"url":"/v1/completions"}`, `"body":{"mess`} {
 		_, entries := read(t, "jobs", `{"custom_id":"c5",`+rest, Options{})
