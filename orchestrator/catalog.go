@@ -13,6 +13,8 @@ type catalog struct {
 	entries map[string]*catalogEntry
 	// announced has the entries that some worker has had, in the order in which they were first heard.
 	announced []*catalogEntry
+	// leading has the names that come before those, for an ability. Each has an entry.
+	leading map[client.Ability][]string
 }
 
 type catalogEntry struct {
@@ -86,8 +88,12 @@ func (c *catalog) abilitiesOf(e *catalogEntry) []client.Ability {
 
 // suiting lists the names of the models that have an ability, whether or not they have workers. An empty ability stands for any.
 func (c *catalog) suiting(ability client.Ability) (names []string) {
+	names = c.leaders(ability)
+	leaders := names
 	for _, e := range c.announced {
-		if abilities := c.abilitiesOf(e); slices.Contains(abilities, ability) || ability == "" && len(abilities) > 0 {
+		abilities := c.abilitiesOf(e)
+		suits := slices.Contains(abilities, ability) || ability == "" && len(abilities) > 0
+		if suits && !slices.Contains(leaders, e.name) {
 			names = append(names, e.name)
 		}
 	}

@@ -25,6 +25,8 @@ type Config struct {
 	Encoder string
 	// ModelNames are reserved from the start: a job with one of them waits for that model, even before it has had a worker.
 	ModelNames []string
+	// RetiredModels lose the place that they had, before a restart, among the models that embed or rerank.
+	RetiredModels []string
 	// QueueLimit is how many jobs may wait for a worker. The next is refused as overloaded.
 	QueueLimit int
 	// NoWorkerTimeout is how long a job waits while some stage has no worker at all.

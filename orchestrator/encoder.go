@@ -1,6 +1,7 @@
 package orchestrator
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -8,8 +9,13 @@ import (
 	"github.com/sluice/sluice/internal/wire/outputs"
 )
 
-// bytesPerVectorByte is how many times the memory of other output a vector takes, since a float has up to 16 bytes in JSON.
-const bytesPerVectorByte = 2
+// The memory for one value of a vector, until the caller has it.
+const (
+	// packedValueBytes is for a reply that is written vector by vector: 4 bytes as data, the slack of its buffer, and 4 as a float.
+	packedValueBytes = 10
+	// resultValueBytes is for a result that becomes JSON as a whole, in which a float has up to 16 bytes.
+	resultValueBytes = 24
+)
 
 // addEncoder puts the encoder in the route of a job that needs it.
 func (o *Orchestrator) addEncoder(n *needs, job *client.Job) error {
@@ -19,12 +25,53 @@ func (o *Orchestrator) addEncoder(n *needs, job *client.Job) error {
 	case o.config.Encoder == "":
 		return client.ErrInvalidJob.Withf("this pipeline cannot %s: it has no stage for encoders", inWords(n.choice.Ability))
 	case job.Embed != nil:
-		n.stages, n.inputs = 0, len(job.Embed.Input)
+		n.stages, n.inputs, n.dimensions = 0, len(job.Embed.Input), job.Embed.Dimensions
 	case job.Rerank != nil:
 		n.stages, n.inputs = 0, len(job.Rerank.Documents)
 	}
 	n.encodes = !job.Tokenize // counting an image's tokens takes no encoder
 	return nil
+}
+
+func (r *request) valueBytes() int64 {
+	if r.keepsPacked {
+		return packedValueBytes
+	}
+	return resultValueBytes
+}
+
+// checkVectors refuses a job whose vectors could never fit in memory, as soon as a worker has told their length.
+func (o *Orchestrator) checkVectors(j *job) *client.Error {
+	if j.needs.choice.Ability != client.Embed || j.vectorsFit {
+		return nil
+	}
+	name, length := o.router.nameFor(j.needs.choice), 0
+	for r := range o.replicas {
+		if r.Model == name {
+			length = max(length, r.VectorLength)
+		}
+	}
+	length = min(length, cmp.Or(j.needs.dimensions, length))
+	if length == 0 {
+		return nil
+	}
+	roomBytes := max(0, j.request.claim.MostToProduce()-claimStepBytes)
+	if most := roomBytes / j.request.valueBytes() / int64(length); most < int64(j.needs.inputs) {
+		return client.ErrInvalidJob.Withf("embed.input has %d texts, and the server's memory holds the vectors of %d: "+
+			"send at most that many at a time, or raise --memory", j.needs.inputs, most)
+	}
+	j.vectorsFit = true
+	return nil
+}
+
+// claimVectors makes the request's claim cover the vectors or scores that have come so far.
+func (j *job) claimVectors() *client.Error {
+	err := j.claimOutput(j.outputBytes())
+	if err != nil && !err.Retryable { // from a worker that does not announce their length
+		return client.ErrInvalidJob.Withf("the vectors of %d texts do not fit in the server's memory: "+
+			"send fewer at a time, or raise --memory", j.needs.inputs)
+	}
+	return err
 }
 
 // takeVectors turns the data that the encoder has sent into a result's embeddings or scores.

@@ -35,6 +35,7 @@ type job struct {
 	output output
 	// claimedBytes is the memory claimed for the output. A job whose output once found no room must claim reserveBytes to start.
 	claimedBytes, reserveBytes int64
+	vectorsFit                 bool // checkVectors has accepted the job
 
 	timeline timeline
 	lossy    []string

@@ -9,11 +9,18 @@ import (
 	"github.com/sluice/sluice/internal/wire/parse"
 )
 
-func inWords(ability client.Ability) string {
-	if ability == client.See {
-		return "see images"
+const sightAdvice = "If a model should see images, the server's log says why it does not: it needs its mmproj file, " +
+	"and either enough --memory or --vision on"
+
+func inWords(abilities ...client.Ability) string {
+	words := make([]string, len(abilities))
+	for i, ability := range abilities {
+		words[i] = string(ability)
+		if ability == client.See {
+			words[i] = "see images"
+		}
 	}
-	return string(ability)
+	return strings.Join(words, " and ")
 }
 
 // known drops a name that the pipeline has never had. Jobs whose known choices are equal wait for the same workers.
@@ -31,6 +38,9 @@ func (rt *router) candidates(c parse.Choice) []string {
 		return []string{c.Name}
 	}
 	names := rt.catalog.suiting(c.Ability)
+	if isEncoding(c.Ability) { // no other model may stand in
+		return names[:min(len(names), 1)]
+	}
 	// The workers of one process are heard in any order. A job does not pass over a model whose worker is yet to be heard.
 	isComing := func(name string) bool { return rt.catalog.entries[name].position == noPosition && rt.isPresent(name) }
 	if i := slices.IndexFunc(names, isComing); i >= 0 && c.Ability != "" {
@@ -62,26 +72,40 @@ func (rt *router) checkChoice(c parse.Choice) (isDecided bool, _ *client.Error) 
 	if e := rt.catalog.entries[c.Name]; e != nil {
 		abilities := rt.catalog.abilitiesOf(e)
 		if len(abilities) > 0 && !slices.Contains(abilities, c.Ability) {
-			mayGain := c.Ability == client.See && slices.Contains(abilities, client.Generate) // from a worker with an mmproj file
-			return !mayGain, client.ErrInvalidJob.Withf("model is %q, which cannot %s: it can %v", c.Name, inWords(c.Ability), abilities)
+			if c.Ability == client.See && slices.Contains(abilities, client.Generate) { // a worker with an mmproj file may yet come
+				return false, client.ErrInvalidJob.Withf("model is %q, which takes only text on this server. %s", c.Name, sightAdvice)
+			}
+			return true, client.ErrInvalidJob.Withf("model is %q, which cannot %s: it can only %s",
+				c.Name, inWords(c.Ability), inWords(abilities...))
 		}
 		return len(abilities) > 0, nil
 	}
 	suiting := rt.catalog.suiting(c.Ability)
 	if len(suiting) == 0 {
 		if others := rt.present(rt.catalog.suiting("")); len(others) > 0 {
-			code := client.ErrModelNotFound
+			list := strings.Join(others, ", ")
 			if c.Ability == client.See { // the same request without its images would have a model
-				code = client.ErrInvalidJob
+				return false, client.ErrInvalidJob.Withf("no model can see images: the pipeline has %s. %s", list, sightAdvice)
 			}
-			return false, code.Withf("no model can %s: the pipeline has %s", inWords(c.Ability), strings.Join(others, ", "))
+			return false, client.ErrModelNotFound.Withf("no model can %s: the pipeline has %s", c.Ability, list)
 		}
 	}
-	suiting = rt.present(suiting)
+	if !isEncoding(c.Ability) {
+		suiting = rt.present(suiting)
+	}
 	if c.Name != "" && len(suiting) > 1 {
-		return true, client.ErrModelNotFound.Withf("there is no model %q: use one of %s", wire.Clip(c.Name, 100), strings.Join(suiting, ", "))
+		return true, client.ErrModelNotFound.Withf("there is no model %q: use one of %s", wire.Clip(c.Name, 100), rt.listModels(suiting))
 	}
 	return len(suiting) > 0, nil
+}
+
+func (rt *router) listModels(names []string) string {
+	for i, name := range names {
+		if !rt.isPresent(name) {
+			names[i] += " (which has no worker now)"
+		}
+	}
+	return strings.Join(names, ", ")
 }
 
 // checkModel judges a request's choice until that is decided, so that a model which comes later does not fail a job that waits.
@@ -130,6 +154,9 @@ func (rt *router) nameFor(c parse.Choice) string {
 		return c.Name
 	}
 	names := rt.candidates(c)
+	if isEncoding(c.Ability) && len(names) > 0 {
+		return names[0]
+	}
 	if c.Ability == client.See {
 		if i := slices.IndexFunc(names, rt.isServedWithImages); i >= 0 {
 			return names[i]

@@ -91,7 +91,7 @@ func TestAJobGoesToAModelThatSuitsIt(t *testing.T) {
 	r.modelsAre(o, "[{e [embed] 0} {g [generate] 0}]")
 	r.answeredBy("", "g", "g.")
 	r.answeredBy("any", "g", "g.")
-	r.failed(r.run(on("e")), client.ErrInvalidJob, "cannot generate")
+	r.failed(r.run(on("e")), client.ErrInvalidJob, "cannot generate: it can only embed")
 	if model, err := o.FindModel("any", "embed"); model.Name != "e" {
 		t.Errorf("got %v and %v, want e", model, err)
 	}
@@ -107,6 +107,9 @@ func TestAModelBehindAnotherStageCannotSee(t *testing.T) {
 	r.modelsAre(o, "[{a [generate] 0}]")
 	job := client.Job{Messages: []client.Message{{Role: "user", Images: []client.Image{{Data: []byte("x")}}}}}
 	r.failed(r.run(job), client.ErrInvalidJob, "no model can see images")
+	r.failed(r.run(job), client.ErrInvalidJob, "--vision on")
+	job.Model = "a"
+	r.failed(r.run(job), client.ErrInvalidJob, "takes only text on this server. If a model should see images, the server's log")
 }
 
 func TestAJobWaitsForItsBusyModelAndHoldsUpNoOther(t *testing.T) {

@@ -77,11 +77,10 @@ func (o *output) memoryBytes(keepsPacked bool) int64 {
 
 // outputBytes is memoryBytes for the kind of output that the job has.
 func (j *job) outputBytes() int64 {
-	bytes := j.output.memoryBytes(j.request.keepsPacked)
 	if j.needs.inputs > 0 {
-		return bytesPerVectorByte * bytes
+		return int64(j.output.plainBytes/4) * j.request.valueBytes()
 	}
-	return bytes
+	return j.output.memoryBytes(j.request.keepsPacked)
 }
 
 // close ends the output, and drops what an earlier attempt produced beyond this one. It fails if that was streamed.
@@ -105,7 +104,9 @@ func (o *Orchestrator) addOutput(a *attempt, frame *protocol.Frame, arrivedNS in
 	if err == nil && frame.End {
 		err = j.output.close(r.streaming)
 	}
-	if err == nil {
+	if err == nil && j.needs.inputs > 0 {
+		err = j.claimVectors()
+	} else if err == nil {
 		err = j.claimOutput(j.outputBytes())
 	}
 	if err != nil || fresh.IsEmpty() {

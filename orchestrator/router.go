@@ -36,6 +36,8 @@ type needs struct {
 	encoded        *encodedJob
 	// inputs counts the texts that the job embeds, or the documents that it reranks.
 	inputs int
+	// dimensions is the length to which the job cuts its vectors, or zero.
+	dimensions int
 	// onlyTokenizes ends the route at the first stage that has a context, since that one makes the prompt.
 	onlyTokenizes bool
 	// mayPreempt allows a full replica, if that would pause another job for this one.
@@ -296,6 +298,13 @@ func (rt *router) whyNoRoute(n needs) string {
 	name := rt.known(n.choice).Name
 	if name != "" && !rt.isPresent(name) {
 		return fmt.Sprintf("no worker has the model %s: start one, or name another model", name)
+	}
+	if first := rt.nameFor(n.choice); name == "" && first != "" && isEncoding(n.choice.Ability) {
+		name = first
+		if !rt.isPresent(name) {
+			return fmt.Sprintf("no worker has %s, the first model that can %s: start one, name another model, "+
+				"or restart the server with --retire-model %[1]s", name, n.choice.Ability)
+		}
 	}
 	for _, stage := range rt.stagesOf(n) {
 		usable, unusable := false, ""

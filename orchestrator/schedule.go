@@ -1,6 +1,7 @@
 package orchestrator
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/sluice/sluice/internal/wire/parse"
@@ -15,7 +16,7 @@ func (o *Orchestrator) schedule() {
 	onlySmall, slotsAreFull, onlyStreamed := map[parse.Choice]bool{}, map[parse.Choice]bool{}, false
 	for i := 0; i < len(o.waiting.requests) && o.ctx.Err() == nil; {
 		j := o.waiting.requests[i].waiting[0]
-		if err := o.checkModel(j.request); err != nil {
+		if err := cmp.Or(o.checkModel(j.request), o.checkVectors(j)); err != nil {
 			o.fail(j, err)
 			continue
 		}

@@ -39,6 +39,9 @@ type Config struct {
 	// Models says what the models of this process can do, in the order in which they are preferred. Only a worker with a model's
 	// first stage lists it. Without the list, the Spec.Model of the pipeline's first stage that has one is taken to generate text.
 	Models []client.Model
+	// VectorLengths has, by name, the length of the vectors of each model that embeds. With it, a job whose vectors could never
+	// fit in an orchestrator's memory is refused before any is computed.
+	VectorLengths map[string]int
 	// KeepsJobs keeps a job on this worker for each next stage that it has. It is for a worker whose jobs may wait for the jobs
 	// of another worker in its process, since two such processes could otherwise wait for each other.
 	KeepsJobs bool

@@ -64,7 +64,7 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 		Pictures:     f.vision.options,
 		Engine:       f.engine.config(a, &f.model),
 		Orchestrator: orchestrator.Config{QueueLimit: 1 + max(f.input.batch.concurrency, engine.MaxBatch)},
-		Worker:       stages.Config{Transfer: f.transfer},
+		Worker:       stages.Config{Transfer: f.transfer, VectorLengths: vectorLengths(node.NamedFile{Name: file.ModelName(), File: file})},
 		Log:          a.log,
 	}
 	inputBytes := int64(len(input.job.Prompt.Text))

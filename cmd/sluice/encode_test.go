@@ -18,10 +18,12 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/openai/openai-go/v3"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/test/testmodel"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/outputs"
 )
 
@@ -90,6 +92,10 @@ func TestEveryAPIShowsTheModelTheSamePicture(t *testing.T) {
 				t.Errorf("%s, history %d: a URL gives %s", api.route, i, got)
 			}
 		}
+	}
+	bare := `{"messages":[{"role":"user","content":[{"type":"image_url","image_url":{"url":"` + data + `"}}]}]}`
+	if got := postJSON(t, url+"/v1/chat/completions", bare); !strings.Contains(got, "url is bare base64") {
+		t.Errorf("base64 without data: gives %s", got)
 	}
 	if _, series := get(t, url+"/metrics", ""); !strings.Contains(series, "sluice_images_total 8\n") ||
 		!strings.Contains(series, "sluice_image_pixels_total 19200\n") {
@@ -188,7 +194,7 @@ func TestEmbeddingsAndScoresAreTheSameByEveryWayIn(t *testing.T) {
 	defer response.Body.Close()
 	content, err := io.ReadAll(response.Body)
 	check(t, err)
-	jobs := line + `{"id":"b","embed":{"input":["the text number 1"]}}` + "\n"
+	jobs := line + `{"id":"b","embed":{"input":"the text number 1"}}` + "\n"
 	for way, got := range map[string]string{
 		"/v1/batches": strings.Repeat(string(content), 2),
 		"the queue":   finish(t, command(t, "submit", "--nats", server.url("nats"), "--queue", "--batch=b", "--jobs=-"), jobs).succeeded(t),
@@ -230,5 +236,55 @@ func TestAWorkerThatOnlyEncodesKeepsToItsMemory(t *testing.T) {
 	got := sluice(t, "worker", "--model", f.model, "--stage", "encode", "--memory", "200M", "--nats", f.natsURL)
 	if got.status == 0 || !strings.Contains(got.stderr, "is too small") {
 		t.Errorf("too little memory gives %+v", got)
+	}
+}
+
+func TestCoheresSecondRerankRoute(t *testing.T) {
+	url := serveModel(t, testmodel.GGUF(t, "encoders/reranker", "bf16"))
+	documents := []string{"a short one", strings.Repeat("a long one ", 1000)}
+	want := postFor[reranked](t, url+"/v1/rerank", map[string]any{"query": "Which?", "documents": documents, "truncate": true})
+	request := map[string]any{"model": "rerank-v3.5", "query": "Which?", "documents": documents, "top_n": nil, "priority": 0}
+	for _, limit := range []any{nil, 4096} {
+		request["max_tokens_per_doc"] = limit
+		got := postFor[struct {
+			reranked
+			Warnings []string
+		}](t, url+"/v2/rerank", request)
+		if len(got.Results) != 2 || !reflect.DeepEqual(got.reranked, want) || len(got.Warnings) != 1 {
+			t.Errorf("with the limit %v, got %+v, want %+v and a warning of the cut", limit, got, want)
+		}
+	}
+	for _, limit := range []string{"0", "2"} {
+		got := postJSON(t, url+"/v2/rerank", `{"query":"a","documents":["a b c"],"max_tokens_per_doc":`+limit+`}`)
+		if !strings.Contains(got, "max_tokens_per_doc must be at least") {
+			t.Errorf("the limit %s gives %s", limit, got)
+		}
+	}
+}
+
+func TestAServersOwnEmbedderTakesThePlaceOfAnEarlierOne(t *testing.T) {
+	model, dataDir := testmodel.GGUF(t, "encoders/bert", "bf16"), t.TempDir()
+	for _, name := range []string{"old", "new"} {
+		server := background(t, command(t, "serve", "-m", name+"="+model, "--data-dir", dataDir))
+		server.awaitServing()
+		if got := postFor[struct{ Model string }](t, server.url("http")+"/v1/embeddings", map[string]any{"model": "ada", "input": "a"}); got.Model != name {
+			t.Errorf("%s answers, want %s", got.Model, name)
+		}
+		conn := connect(t, server.url("nats"))
+		js, err := jetstream.New(conn)
+		check(t, err)
+		names, err := js.Stream(t.Context(), "sluice-models")
+		check(t, err)
+		eventually(t, "the order is stored", func() bool {
+			last, err := names.GetLastMsgForSubject(t.Context(), wire.Prefix("sluice").Internal("models.order-v1"))
+			return err == nil && string(last.Data) == `{"embed":["`+name+`"]}`
+		})
+		heartbeats, err := conn.SubscribeSync(wire.Prefix("sluice").Workers())
+		check(t, err)
+		if beat, err := heartbeats.NextMsgWithContext(t.Context()); err != nil || !strings.Contains(string(beat.Data), `"vector_length":`) {
+			t.Errorf("the worker does not announce the length of its vectors (%v)", err)
+		}
+		check(t, server.cmd.Process.Signal(syscall.SIGTERM))
+		server.exitStatus()
 	}
 }

@@ -36,6 +36,8 @@ func (f *orchestratorFlags) register(flags *pflag.FlagSet) {
 	flags.Var(count(&c.MaxAttempts, 100).nonZero(), "max-attempts", "max tries of a job whose workers die or stall")
 	flags.Var(duration(&c.NoWorkerTimeout, c.NoWorkerTimeout).nonZero(), "no-worker-timeout",
 		"fail a job that has waited this long for a stage that has no worker")
+	flags.StringArrayVar(&c.RetiredModels, "retire-model", nil,
+		"`name` of an embedding or reranking model that is gone for good, so that another takes its place")
 	flags.Var(duration(&c.StallTimeout, c.StallTimeout).nonZero(), "stall-timeout",
 		"retry a job that makes no progress for this long")
 	flags.Var(duration(&c.ResultTTL, c.ResultTTL).nonZero(), "result-ttl", "how long a queued job's result is kept")

@@ -129,6 +129,10 @@ func (f *workerFlags) start(ctx context.Context, a *app, n *node.Node, names []s
 		}
 		return err
 	}
+	if n.Orchestrator != nil {
+		preferEncoders(n.Orchestrator, files)
+	}
+	f.config.VectorLengths = vectorLengths(files...)
 	if first == nil {
 		if n.Shared, err = node.Share(later, names, config); err != nil {
 			return err

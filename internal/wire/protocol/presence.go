@@ -99,6 +99,8 @@ type StageState struct {
 	Weights
 	// ImageFingerprint identifies the image encoder's weights, if the stage makes or takes the rows of images.
 	ImageFingerprint string `json:"image_fingerprint,omitempty"`
+	// VectorLength is how many values the model makes of a text, if it embeds and that is known.
+	VectorLength int `json:"vector_length,omitempty"`
 	// Context is how many tokens a prompt and its answer may have together, if the stage has a limit.
 	Context int          `json:"context,omitempty"`
 	Flow    metrics.Flow `json:"flow,omitzero"`

@@ -102,6 +102,14 @@ func (c *Claim) Produce(bytes int64) *client.Error {
 	})
 }
 
+// MostToProduce is how much Produce would add to the claim on an idle server.
+func (c *Claim) MostToProduce() int64 {
+	a := c.allowance
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.limitBytes - a.limitBytes/4 - c.bytes
+}
+
 // grow adds bytes if that leaves the headroom free.
 func (c *Claim) grow(
 	bytes int64, what string, tooLarge func(what string, mostBytes int64) *client.Error, headroom func(size, limit int64) int64,

@@ -25,12 +25,21 @@ func (c *Content) AddImageURL(path, url string) error {
 	switch header = strings.ToLower(header[:min(len(header), 256)]); {
 	case url == "":
 		return client.ErrInvalidJob.Withf("%s is missing: send the picture as data:image/png;base64,...", path)
+	case isBase64(url):
+		return client.ErrInvalidJob.Withf(`%s is bare base64, and lacks its prefix: put "data:image/png;base64," before it`, path)
 	case !strings.HasPrefix(header, "data:"):
 		return client.ErrInvalidJob.Withf("%s is a URL, and this server fetches nothing: send the picture's own bytes, in base64", path)
 	case !strings.HasSuffix(header, ";base64"):
 		return client.ErrInvalidJob.Withf("%s must be in base64, as in data:image/png;base64,...", path)
 	}
 	return c.AddImage(path, data)
+}
+
+// isBase64 judges by a text's start. A URL has a colon or a dot there, and base64 has neither.
+func isBase64(text string) bool {
+	const sampleBytes = 32
+	_, err := base64.StdEncoding.DecodeString(text[:min(len(text), sampleBytes)])
+	return err == nil
 }
 
 // AddImage adds a picture's file, which stands in base64 at path in the body.

@@ -18,7 +18,7 @@ func (q *Queue) namesSubject(token string) string { return q.prefix.Internal("mo
 func (q *Queue) readNames(ctx context.Context, s *storage) error {
 	stream, err := q.makeStream(ctx, s, jetstream.StreamConfig{
 		Name: q.prefix.Bucket("models"), Subjects: []string{q.namesSubject("*")}, MaxMsgsPerSubject: 1,
-		MaxMsgs: wire.MaxModels, MaxBytes: 2 * wire.MaxModels * wire.MaxModelBytes, Discard: jetstream.DiscardOld,
+		MaxMsgs: wire.MaxModels + 1, MaxBytes: 2 * wire.MaxModels * wire.MaxModelBytes, Discard: jetstream.DiscardOld,
 	})
 	if err != nil {
 		return err
@@ -28,12 +28,15 @@ func (q *Queue) readNames(ctx context.Context, s *storage) error {
 		msg, err := stream.GetMsg(ctx, next, jetstream.WithGetMsgSubject(q.namesSubject("*")))
 		if errors.Is(err, jetstream.ErrMsgNotFound) {
 			q.pipeline.ShareNames(names)
-			return nil
+			return q.restoreOrder(ctx, s, stream)
 		}
 		if err != nil {
 			return err
 		}
-		names, next = append(names, string(msg.Data)), msg.Sequence+1
+		if msg.Subject != q.namesSubject(orderToken) {
+			names = append(names, string(msg.Data))
+		}
+		next = msg.Sequence + 1
 	}
 }
 
@@ -48,5 +51,5 @@ func (q *Queue) storeNames(ctx context.Context, s *storage) error {
 		}
 		s.names[name] = true
 	}
-	return nil
+	return q.storeOrder(ctx, s)
 }

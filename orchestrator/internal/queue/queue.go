@@ -63,6 +63,8 @@ type Pipeline interface {
 	WouldBlock(choice parse.Choice) bool
 	// ShareNames takes names of models that were stored earlier, and returns those that should be stored.
 	ShareNames(stored []string) (all []string)
+	// ShareOrder does the same for the order of the models that embed or rerank.
+	ShareOrder(stored map[client.Ability][]string) map[client.Ability][]string
 	// HasPeers reports whether other orchestrators are running.
 	HasPeers() bool
 	// MemoryBytes is the allowance for all that requests bring or produce.

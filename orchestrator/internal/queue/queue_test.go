@@ -61,6 +61,7 @@ func (fakePipeline) Serves(string, string) (serves, known bool) { return true, t
 func (fakePipeline) Context(string) int                         { return 0 }
 func (fakePipeline) Resolve(c parse.Choice) parse.Choice        { return c }
 func (fakePipeline) WouldBlock(parse.Choice) bool               { return false }
+func (fakePipeline) ShareOrder(modelOrder) modelOrder           { return nil }
 func (fakePipeline) ShareNames([]string) []string               { return nil }
 func (fakePipeline) HasPeers() bool                             { return true }
 func (fakePipeline) MemoryBytes() int64                         { return 64 << 20 }

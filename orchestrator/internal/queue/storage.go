@@ -35,6 +35,7 @@ type storage struct {
 
 	// The monitor owns these.
 	names      map[string]bool // of models, that this process has stored
+	order      modelOrder      // that this process last read or stored
 	limits     limits          // that this process last asked for
 	overLimits bool            // the backlog is larger
 }
