@@ -57,6 +57,8 @@ type alternating[T any] struct {
 	last   int
 }
 
+func (a *alternating[T]) current() *T { return &a.values[a.last] }
+
 func (a *alternating[T]) next() *T {
 	a.last ^= 1
 	return &a.values[a.last]

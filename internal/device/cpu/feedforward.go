@@ -158,13 +158,12 @@ func (j *feedForwardJob) setGroups(experts []device.Expert) (rows int) {
 }
 
 func (d *Device) FeedForward(dst, in device.Buffer, rows int, experts []device.Expert, activation device.Activation) {
-	d.FeedForwardWhile(func() {}, dst, in, rows, experts, activation)
+	d.StartFeedForward(dst, in, rows, experts, activation)
+	d.EndFeedForward()
 }
 
-// FeedForwardWhile is FeedForward, but the caller runs meanwhile before it joins the other threads. That must leave the device alone.
-func (d *Device) FeedForwardWhile(
-	meanwhile func(), dst, in device.Buffer, rows int, experts []device.Expert, activation device.Activation,
-) {
+// StartFeedForward sets the other threads going. EndFeedForward must be the device's next call.
+func (d *Device) StartFeedForward(dst, in device.Buffer, rows int, experts []device.Expert, activation device.Activation) {
 	j := d.feedForwards.next()
 	j.Activation, j.counting = activation, d.counting
 	hiddenRows, first := j.setGroups(experts), &j.groups[0]
@@ -186,7 +185,10 @@ func (d *Device) FeedForwardWhile(
 
 	step = d.pieceRows(first.down, len(j.groups)*first.down.Rows)
 	j.down = downJob{j, d.written(dst), step, round.Pieces(first.down.Rows, step)}
-	meanwhile()
+}
+
+func (d *Device) EndFeedForward() {
+	j := d.feedForwards.current()
 	d.join()
 	d.start(&j.down, len(j.groups)*j.down.pieces)
 	if d.isBorrowing {

@@ -12,7 +12,8 @@ import (
 // Sharer is a device whose caller is one of its threads, and can do other work while the rest compute.
 type Sharer interface {
 	device.Device
-	FeedForwardWhile(meanwhile func(), dst, in device.Buffer, rows int, experts []device.Expert, activation device.Activation)
+	StartFeedForward(dst, in device.Buffer, rows int, experts []device.Expert, activation device.Activation)
+	EndFeedForward()
 }
 
 // Host is the CPU beside a GPU. It computes on copies of the GPU's rows.
@@ -80,7 +81,9 @@ func (h *Host) compute(gpu device.Card, l Layer, ready []device.Expert, meanwhil
 		h.computed = append(h.computed, expert.Out...)
 	}
 	start := time.Now()
-	h.device.FeedForwardWhile(meanwhile, h.out, h.in, len(l.Routing.Rows), ready, h.activation)
+	h.device.StartFeedForward(h.out, h.in, len(l.Routing.Rows), ready, h.activation)
+	meanwhile()
+	h.device.EndFeedForward()
 	elapsed := time.Since(start)
 	cols := h.out.Cols()
 	for rows := range slices.Chunk(h.computed, len(h.staged)/cols) {
