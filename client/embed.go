@@ -50,6 +50,8 @@ func (in *Inputs) UnmarshalJSON(data []byte) error {
 type Ranking struct {
 	Query     string   `json:"query"`
 	Documents []string `json:"documents"`
+	// MaxDocumentTokens, if set, ranks each document by only so many of its first tokens.
+	MaxDocumentTokens int `json:"max_tokens_per_doc,omitempty"`
 	// Truncate cuts a pair that is over the model's context, the longer text first. Otherwise such a pair fails the job.
 	Truncate bool `json:"truncate,omitempty"`
 }
@@ -103,7 +105,8 @@ func (r *Ranking) check() *Error {
 			return ErrInvalidJob.Withf("rerank.documents[%d] is not valid UTF-8", i)
 		}
 	}
-	return checkCount("rerank.documents", len(r.Documents))
+	return cmp.Or(checkCount("rerank.documents", len(r.Documents)),
+		between("rerank.max_tokens_per_doc", &r.MaxDocumentTokens, 0, math.MaxInt32))
 }
 
 func checkCount(field string, count int) *Error {

@@ -77,7 +77,7 @@ func encodeJob(job client.Job, claim func(bytes int64) error) (e *encodedJob, re
 		}
 		add("embed", job.Embed, mostBytes)
 	case job.Rerank != nil:
-		mostBytes := len(`{"query":,"documents":[],"truncate":true}`) + wire.QuotedBytes(job.Rerank.Query)
+		mostBytes := len(`{"query":,"documents":[],"max_tokens_per_doc":2147483647,"truncate":true}`) + wire.QuotedBytes(job.Rerank.Query)
 		for _, document := range job.Rerank.Documents {
 			mostBytes += wire.QuotedBytes(document) + len(",")
 		}

@@ -254,11 +254,16 @@ func TestCoheresSecondRerankRoute(t *testing.T) {
 			t.Errorf("with the limit %v, got %+v, want %+v and a warning of the cut", limit, got, want)
 		}
 	}
-	for _, limit := range []string{"0", "2"} {
-		got := postJSON(t, url+"/v2/rerank", `{"query":"a","documents":["a b c"],"max_tokens_per_doc":`+limit+`}`)
-		if !strings.Contains(got, "max_tokens_per_doc must be at least") {
-			t.Errorf("the limit %s gives %s", limit, got)
-		}
+	score := func(document string, limit int) float32 {
+		request := map[string]any{"query": "a", "documents": []string{document}, "max_tokens_per_doc": limit}
+		return postFor[reranked](t, url+"/v2/rerank", request).Results[0].Logit
+	}
+	if cut, short, whole := score("a b c d", 2), score("a b", 0), score("a b c d", 0); cut != short || cut == whole {
+		t.Errorf("the first two tokens score %v, alone %v, and with the others %v", cut, short, whole)
+	}
+	got := postJSON(t, url+"/v2/rerank", `{"query":"a","documents":["a"],"max_tokens_per_doc":-1}`)
+	if !strings.Contains(got, `"max_tokens_per_doc must be`) {
+		t.Errorf("a negative limit gives %s", got)
 	}
 }
 

@@ -39,7 +39,7 @@ func (s *Server) routes() []route {
 		{"POST /v1/messages/count_tokens", private, hasJobs, api(messages.CountTokens())},
 		{"POST /v1/embeddings", private, hasJobs, api(openai.Embeddings())},
 		{"POST /v1/rerank", private, hasJobs, api(openai.Rerank())},
-		{"POST /v2/rerank", private, hasJobs, api(openai.RerankV2(s.pipeline))},
+		{"POST /v2/rerank", private, hasJobs, api(openai.RerankV2())},
 		{"POST /tokenize", private, hasJobs, api(openai.Tokenize(s.pipeline))},
 		{"GET /v1/models", private, hasJobs, models},
 		{"GET /v1/models/{name...}", private, hasJobs, models},

@@ -1,6 +1,7 @@
 package encode
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -65,9 +66,10 @@ func (r *reader) finish(inputs []encoder.Input) []encoder.Input {
 
 func (r *reader) readPairs(tok *tokenizer.WordPiece, job *client.Ranking) ([]encoder.Input, error) {
 	inputs := make([]encoder.Input, len(job.Documents))
+	documentTokens := cmp.Or(job.MaxDocumentTokens, r.maxTokens)
 	for i, document := range job.Documents {
 		if err := r.fit("the query with document", i, job.Truncate, func(truncate bool) (err error) {
-			inputs[i].Tokens, inputs[i].SecondAt, err = tok.Pair(job.Query, document, r.maxTokens, truncate)
+			inputs[i].Tokens, inputs[i].SecondAt, err = tok.PairCut(job.Query, document, documentTokens, r.maxTokens, truncate)
 			return err
 		}); err != nil {
 			return nil, err

@@ -12,74 +12,41 @@ import (
 )
 
 // Rerank is the dialect of /v1/rerank, in the form that Cohere, Jina, vLLM and llama-server share.
-func Rerank() dialect.Dialect {
-	return rerankDialect(func(body []byte) (*dialect.Request, error) {
-		return parseRerank(body, &rerankFields{}, []dialect.Refusal{{Field: "max_tokens_per_doc", Advice: truncateAdvice}})
-	})
-}
+func Rerank() dialect.Dialect { return rerankDialect(false) }
 
 // RerankV2 is the dialect of Cohere's /v2/rerank. That API cuts long documents, and its clients have no field to ask for it.
-func RerankV2(catalog dialect.Catalog) dialect.Dialect {
-	return rerankDialect(func(body []byte) (*dialect.Request, error) {
-		var f rerankFields
-		var limit struct {
-			Tokens *int `json:"max_tokens_per_doc"`
-		}
-		f.Truncate = true
-		r, err := parseRerank(body, &f, nil, &limit)
-		if err != nil || limit.Tokens == nil {
-			return r, err
-		}
-		return r, checkDocumentLimit(catalog, &r.Prompts[0], *limit.Tokens)
-	})
-}
+func RerankV2() dialect.Dialect { return rerankDialect(true) }
 
-// checkDocumentLimit refuses a limit that could cut a document sooner than the model's context does.
-func checkDocumentLimit(catalog dialect.Catalog, job *client.Job, tokens int) error {
-	if tokens < 1 {
-		return client.ErrInvalidJob.Withf("max_tokens_per_doc must be at least 1 (found %d)", tokens)
-	}
-	mayBeLonger := func(document string) bool { return len(document) > tokens } // a token has a byte at least
-	if !slices.ContainsFunc(job.Rerank.Documents, mayBeLonger) {
-		return nil
-	}
-	model, err := catalog.FindModel(job.Model, client.Rerank)
-	if err == nil && tokens < model.Context {
-		return client.ErrInvalidJob.Withf("max_tokens_per_doc must be at least the model's context of %d tokens, "+
-			"to which each pair is cut (found %d)", model.Context, tokens)
-	}
-	return err
-}
-
-func rerankDialect(parse func(body []byte) (*dialect.Request, error)) dialect.Dialect {
-	names := dialect.Names{"rerank.query": "query", "rerank.documents": "documents"}
+func rerankDialect(cutsByDefault bool) dialect.Dialect {
+	names := dialect.Names{"rerank.query": "query", "rerank.documents": "documents", "rerank.max_tokens_per_doc": "max_tokens_per_doc"}
+	parse := func(body []byte) (*dialect.Request, error) { return parseRerank(body, cutsByDefault) }
 	return dialect.Dialect{Parse: parse, Errors: dialect.OpenAIError, Fields: names}
 }
 
-const truncateAdvice = `set "truncate": true to cut each pair to the model's context`
-
-type rerankFields struct {
-	encodingFields
-	Query           string         `json:"query"`
-	Documents       []dialect.Span `json:"documents"`
-	TopN            int            `json:"top_n"`
-	ReturnDocuments bool           `json:"return_documents"`
-}
-
-// parseRerank reads a body into f, and into any other targets.
-func parseRerank(body []byte, f *rerankFields, refused []dialect.Refusal, targets ...any) (*dialect.Request, error) {
+func parseRerank(body []byte, cutsByDefault bool) (*dialect.Request, error) {
+	var f struct {
+		encodingFields
+		Query           string         `json:"query"`
+		Documents       []dialect.Span `json:"documents"`
+		TopN            int            `json:"top_n"`
+		ReturnDocuments bool           `json:"return_documents"`
+		MaxTokensPerDoc int            `json:"max_tokens_per_doc"`
+	}
+	f.Truncate = cutsByDefault
 	r := &dialect.Request{}
-	err := r.Decode(body, dialect.Others{Refused: append(refused,
-		dialect.Refusal{Field: "rank_fields", Harmless: "[text]", Advice: "only a document's text is ranked"},
-		dialect.Refusal{Field: "max_chunks_per_doc", Advice: truncateAdvice},
-	)}, append(targets, f)...)
+	err := r.Decode(body, dialect.Others{Refused: []dialect.Refusal{
+		{Field: "rank_fields", Harmless: "[text]", Advice: "only a document's text is ranked"},
+		{Field: "max_chunks_per_doc", Advice: `set "truncate": true to cut each pair to the model's context`},
+	}}, &f)
 	if err != nil {
 		return nil, err
 	}
 	if f.TopN < 0 {
 		return nil, client.ErrInvalidJob.Withf("top_n cannot be negative (found %d)", f.TopN)
 	}
-	ranking := &client.Ranking{Query: f.Query, Documents: make([]string, len(f.Documents)), Truncate: f.truncates()}
+	ranking := &client.Ranking{
+		Query: f.Query, Documents: make([]string, len(f.Documents)), MaxDocumentTokens: f.MaxTokensPerDoc, Truncate: f.truncates(),
+	}
 	for i, document := range f.Documents {
 		if ranking.Documents[i], err = readDocument(fmt.Sprintf("documents[%d]", i), document); err != nil {
 			return nil, err
