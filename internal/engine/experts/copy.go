@@ -84,8 +84,12 @@ func (m *vramStorage) start(batch copyBatch) {
 	}
 	t, c := m.tier, m.tier.cache
 	c.mu.Unlock()
+	before := time.Now()
 	started, err := m.gpu.StartCopies(batch.copies)
 	c.mu.Lock()
+	if !batch.isAhead { // From RAM that could not be pinned, a driver copies before it returns.
+		t.fetch.waited += time.Since(before)
+	}
 	if err == nil {
 		batch.started = started
 		m.batches = append(m.batches, batch)
