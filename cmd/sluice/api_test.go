@@ -22,7 +22,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Batch.Score Batch.Stream BatchStatus Client Client.BatchStatus Client.Batches Client.Cancel Client.CancelBatch
 			Client.ForgetBatch Client.NewBatch Client.NewSender Client.Queue Client.QueueAll Client.Resolve
 			Client.Stats Client.Stream Client.Submit Delta Delta.Output Embedding Error Error.Error Error.Is
-			Error.Withf FunctionCall Image JSONSchema Job Job.HasFormat
+			Error.Withf FunctionCall Image Inputs Inputs.UnmarshalJSON JSONSchema Job Job.HasFormat
 			Job.Hash Job.Needs Job.Schema Job.ToolMode Job.Validate KV KV.Key KV.Select KV.Value Logprob Message Model New Only Origin
 			Output Output.Clone Output.IsEmpty Prompt Prompt.IsZero Prompt.MarshalJSON Prompt.UnmarshalJSON PromptLogprob
 			Ranking Ref
@@ -38,7 +38,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Request.Finish Rule Share Stage Stage.Add StageSummary Stats Summary Summary.MarshalJSON VRAMCache Worker`,
 		"orchestrator": `Config DefaultConfig Health Orchestrator Orchestrator.Allowance Orchestrator.Batches Orchestrator.Cancel
 			Orchestrator.Close Orchestrator.Drain Orchestrator.FindModel Orchestrator.Health Orchestrator.Metrics
-			Orchestrator.Model Orchestrator.Models Orchestrator.Run
+			Orchestrator.Model Orchestrator.Models Orchestrator.Prefer Orchestrator.Run
 			Orchestrator.RunRequest Orchestrator.Summary QueueConfig ReadPipeline Stage Start`,
 		"orchestrator/httpapi": `Config Health Listen Server Server.Addr Server.Close Server.Serve`,
 		"stages": `Chunk Config Error Func Func.Process Handoff Handoff.Answer Handoff.Count Handoff.Read Handoff.Value Job Logprob

@@ -69,24 +69,27 @@ func TestEmbeddingsAreThoseOfTransformersInAnyBatch(t *testing.T) {
 		texts, vectors = append(texts, c.Text), append(vectors, got.Embeddings[0])
 	}
 
-	// The large jobs take many passes, for which the small ones wait together.
-	results := make([]client.Result, 64)
-	var jobs sync.WaitGroup
-	for i := range results {
-		jobs.Go(func() {
-			job, want := embedJob(texts[i%len(texts)]), vectors[i%len(texts):][:1]
-			if i%16 == 0 {
-				job, want = embedJob(slices.Repeat(texts, 40)...), slices.Repeat(vectors, 40)
-			}
-			if results[i] = busy.Run(t.Context(), job, nil); !reflect.DeepEqual(results[i].Embeddings, want) {
-				t.Errorf("job %d differs from its texts alone (%v)", i, results[i].Err())
-			}
-		})
+	// The large jobs take many passes, for which the small ones wait together. Whether any do is up to the scheduler.
+	for range 100 {
+		results := make([]client.Result, 64)
+		var jobs sync.WaitGroup
+		for i := range results {
+			jobs.Go(func() {
+				job, want := embedJob(texts[i%len(texts)]), vectors[i%len(texts):][:1]
+				if i%16 == 0 {
+					job, want = embedJob(slices.Repeat(texts, 40)...), slices.Repeat(vectors, 40)
+				}
+				if results[i] = busy.Run(t.Context(), job, nil); !reflect.DeepEqual(results[i].Embeddings, want) {
+					t.Errorf("job %d differs from its texts alone (%v)", i, results[i].Err())
+				}
+			})
+		}
+		jobs.Wait()
+		if t.Failed() || slices.ContainsFunc(results, func(r client.Result) bool { return r.Stats.Stages[0].BatchSize > 1 }) {
+			return
+		}
 	}
-	jobs.Wait()
-	if !t.Failed() && !slices.ContainsFunc(results, func(r client.Result) bool { return r.Stats.Stages[0].BatchSize > 1 }) {
-		t.Error("no pass had inputs of two jobs")
-	}
+	t.Error("no pass had inputs of two jobs")
 }
 
 func TestScoresAreThoseOfTransformers(t *testing.T) {
