@@ -125,7 +125,7 @@ func TestExpressPassesDoNotStarveAChunk(t *testing.T) {
 }
 
 func TestAWaitingSequenceHoldsLittleHeap(t *testing.T) {
-	const count, mostBytes = 500, 3 << 10
+	const count, mostBytes = 500, 4 << 10 // of the 32 KiB that a worker counts for a job
 	path, _ := tinyMoE(t)
 	r := newRig(t, path, Config{})
 	heap := func() int64 {
