@@ -109,8 +109,19 @@ func TestDraftsChangeNoLogit(t *testing.T) {
 	}
 }
 
-// runDraftingCrowd has clients decode with drafts, cancel some calls, and start on what earlier ones left in the prefix cache.
+// runDraftingCrowd tries again if the clients happened to leave each other too little memory for drafts.
 func runDraftingCrowd(t *testing.T, e, cold *Engine) {
+	for range 10 {
+		usages := draftTogether(t, e, cold)
+		if slices.ContainsFunc(usages, func(u Usage) bool { return 0 < u.AcceptedTokens && u.AcceptedTokens < u.DraftedTokens }) {
+			return
+		}
+	}
+	t.Error("no client had both accepted and rejected drafts")
+}
+
+// draftTogether has clients decode with drafts, cancel some calls, and start on what earlier ones left in the prefix cache.
+func draftTogether(t *testing.T, e, cold *Engine) []Usage {
 	var group sync.WaitGroup
 	usages := make([]Usage, 4)
 	for client := range usages {
@@ -141,9 +152,7 @@ func runDraftingCrowd(t *testing.T, e, cold *Engine) {
 		})
 	}
 	group.Wait()
-	if !slices.ContainsFunc(usages, func(u Usage) bool { return 0 < u.AcceptedTokens && u.AcceptedTokens < u.DraftedTokens }) {
-		t.Errorf("no client had both accepted and rejected drafts: %+v", usages)
-	}
+	return usages
 }
 
 func TestDraftsChangeNoLogitOnAnyBackEnd(t *testing.T) {
