@@ -2,11 +2,10 @@ package orchestrator
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/wire/outputs"
+	"github.com/sluice/sluice/internal/floats"
 )
 
 // The memory for one value of a vector, until the caller has it.
@@ -81,9 +80,8 @@ func (j *job) takeVectors(result *client.Result) *client.Error {
 		return nil
 	}
 	values := make([]float32, len(result.Data)/4)
-	outputs.ReadFloats(values, result.Data)
-	isNotFinite := func(value float32) bool { return !(math.Abs(float64(value)) <= math.MaxFloat32) }
-	if len(values) == 0 || len(result.Data)%(4*count) != 0 || isScores && len(values) != count || slices.ContainsFunc(values, isNotFinite) {
+	floats.Read(values, result.Data)
+	if len(values) == 0 || len(result.Data)%(4*count) != 0 || isScores && len(values) != count || !floats.AreFinite(values) {
 		return client.ErrStageFailed.Withf("the encoder's %d bytes are not finite numbers for %d inputs", len(result.Data), count)
 	}
 	result.Data = nil

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/wire/outputs"
+	"github.com/sluice/sluice/internal/floats"
 	"github.com/sluice/sluice/stages"
 )
 
@@ -29,7 +29,7 @@ func (r *queueRig) orchestrateWithEncoder() *Orchestrator {
 func (r *queueRig) offer(stage, model, mmproj string, abilities ...client.Ability) *stages.Worker {
 	answer := func(ctx context.Context, task *stages.Task) error {
 		if task.Job().Embed != nil {
-			return task.Send(ctx, stages.Chunk{Data: outputs.AppendFloats(nil, []float32{1})})
+			return task.Send(ctx, stages.Chunk{Data: floats.Append(nil, []float32{1})})
 		}
 		if stage == "echo" {
 			r.countRun(task.Job().ID)

@@ -22,9 +22,9 @@ import (
 	"github.com/openai/openai-go/v3"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/floats"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/internal/wire/outputs"
 )
 
 func postFor[T any](t *testing.T, url string, body any) (reply T) {
@@ -155,18 +155,18 @@ func TestEmbeddingsAndScoresAreTheSameByEveryWayIn(t *testing.T) {
 	}
 	want, err := pipeline.Submit(t.Context(), job) // which is too large for one message
 	check(t, err)
-	floats, err := sdk.Embeddings.New(t.Context(), openai.EmbeddingNewParams{
+	plain, err := sdk.Embeddings.New(t.Context(), openai.EmbeddingNewParams{
 		Model: "text-embedding-3-small", Input: openai.EmbeddingNewParamsInputUnion{OfArrayOfStrings: texts},
 	})
 	check(t, err)
 	packed := postFor[struct{ Data []struct{ Embedding []byte } }](t, url+"/v1/embeddings",
 		map[string]any{"input": texts, "encoding_format": "base64"})
-	if floats.Model != "e" || len(want.Embeddings) != len(texts) || int(floats.Usage.PromptTokens) != want.Usage.PromptTokens {
-		t.Fatalf("got the model %s, %+v and %d vectors", floats.Model, floats.Usage, len(want.Embeddings))
+	if plain.Model != "e" || len(want.Embeddings) != len(texts) || int(plain.Usage.PromptTokens) != want.Usage.PromptTokens {
+		t.Fatalf("got the model %s, %+v and %d vectors", plain.Model, plain.Usage, len(want.Embeddings))
 	}
 	for i, vector := range want.Embeddings {
-		isSame := slices.EqualFunc(floats.Data[i].Embedding, vector, func(a float64, b float32) bool { return float32(a) == b })
-		if !isSame || !slices.Equal(packed.Data[i].Embedding, outputs.AppendFloats(nil, vector)) {
+		isSame := slices.EqualFunc(plain.Data[i].Embedding, vector, func(a float64, b float32) bool { return float32(a) == b })
+		if !isSame || !slices.Equal(packed.Data[i].Embedding, floats.Append(nil, vector)) {
 			t.Fatalf("vector %d differs over HTTP", i)
 		}
 	}

@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/engine/paging"
+	"github.com/sluice/sluice/internal/floats"
 )
 
 // A prompt may have spans whose input rows are given, and are not the embeddings of its tokens. The engine asks for a span's rows only
@@ -83,8 +82,8 @@ func (s *Sequence) Spans() (spans []Span) {
 	return spans
 }
 
-// SetRowSource says where later calls get the rows of spans. Call it between calls. A sequence that only decodes needs one too: its
-// KV may be lost to preemption, or on the way from another worker.
+// SetRowSource says where later calls get the rows of spans. Call it between calls. Without one, a call that needs rows
+// fails with ErrNoRowSource, as after its KV was lost to preemption or on the way from another worker.
 func (s *Sequence) SetRowSource(source RowSource) { s.rowSource = source }
 
 // givenRows are the rows that a call has fetched. The engine's lock guards them.
@@ -198,7 +197,7 @@ func (source RowSource) fetch(ctx context.Context, span, values int) ([]float32,
 		return nil, err
 	case len(rows) != values:
 		return nil, fmt.Errorf("%w: span %d needs %d values, and its encoder gave %d", ErrSpans, span, values, len(rows))
-	case slices.ContainsFunc(rows, func(v float32) bool { return !(math.Abs(float64(v)) <= math.MaxFloat32) }):
+	case !floats.AreFinite(rows):
 		return nil, fmt.Errorf("%w: the encoder gave span %d a value that is not finite", ErrSpans, span)
 	}
 	return rows, nil

@@ -69,7 +69,7 @@ func (r *reader) readPairs(tok *tokenizer.WordPiece, job *client.Ranking) ([]enc
 	documentTokens := cmp.Or(job.MaxDocumentTokens, r.maxTokens)
 	for i, document := range job.Documents {
 		if err := r.fit("the query with document", i, job.Truncate, func(truncate bool) (err error) {
-			inputs[i].Tokens, inputs[i].SecondAt, err = tok.PairCut(job.Query, document, documentTokens, r.maxTokens, truncate)
+			inputs[i].Tokens, inputs[i].SecondAt, err = tok.Pair(job.Query, document, documentTokens, r.maxTokens, truncate)
 			return err
 		}); err != nil {
 			return nil, err

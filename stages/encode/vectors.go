@@ -5,7 +5,7 @@ import (
 	"math"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/wire/outputs"
+	"github.com/sluice/sluice/internal/floats"
 	"github.com/sluice/sluice/stages"
 )
 
@@ -27,7 +27,7 @@ func sendVectors(ctx context.Context, task *stages.Task, vectors [][]float32) er
 		if embed := task.Job().Embed; embed != nil && embed.Dimensions > 0 {
 			vector = normalize(vector[:embed.Dimensions])
 		}
-		data = outputs.AppendFloats(data, vector)
+		data = floats.Append(data, vector)
 	}
 	return task.Send(ctx, stages.Chunk{Data: data})
 }

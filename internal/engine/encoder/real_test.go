@@ -41,7 +41,7 @@ func TestRealScores(t *testing.T) {
 		file := open(t, testmodel.Real(t, "marco", quant))
 		text, words, worst := loadText(t, file), must(tokenizer.NewWordPiece(file.Metadata)), 0.0
 		for _, c := range testmodel.ExpectedOfEncoder(t, "marco").Pairs {
-			tokens, secondAt, err := words.Pair(c.First, c.Second, text.MaxTokens, false)
+			tokens, secondAt, err := words.Pair(c.First, c.Second, text.MaxTokens, text.MaxTokens, false)
 			score := must(text.Encode(t.Context(), threads, []Input{{must(tokens, err), secondAt}}))[0][0]
 			worst = max(worst, math.Abs(float64(score-c.Score)))
 		}

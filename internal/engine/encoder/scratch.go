@@ -84,9 +84,6 @@ func (s *scratch) buffers(t *transformer, rows int) (buffers, error) {
 
 func (s *scratch) free() error {
 	mapping := s.mapping
-	if mapping == nil {
-		return nil
-	}
 	s.mapping = nil
 	return memory.Unmap(mapping)
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"runtime"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/checkpoint/quant"
+	"github.com/sluice/sluice/internal/floats"
 	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/kernels"
@@ -271,9 +271,6 @@ func (w *weights) load(ctx context.Context) error {
 
 func (w *weights) unload() error {
 	mapping := w.mapping
-	if mapping == nil {
-		return nil
-	}
 	w.mapping = nil
 	return memory.Unmap(mapping)
 }
@@ -284,7 +281,7 @@ func asFloats(b []byte) []float32 {
 
 // checkFinite refuses a result that damaged weights have spoiled.
 func checkFinite(values []float32) error {
-	if slices.ContainsFunc(values, func(v float32) bool { return !(math.Abs(float64(v)) <= math.MaxFloat32) }) {
+	if !floats.AreFinite(values) {
 		return errors.New("the encoder computed a number that is not finite; its file may be damaged")
 	}
 	return nil

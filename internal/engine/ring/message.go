@@ -5,12 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/engine/experts"
 	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/floats"
 	"github.com/sluice/sluice/metrics"
 )
 
@@ -83,10 +83,7 @@ func encode(m Message, hidden []float32) []byte {
 	}
 	data := make([]byte, 0, 4+len(text)+4*len(hidden))
 	data = append(binary.LittleEndian.AppendUint32(data, uint32(len(text))), text...)
-	for _, value := range hidden {
-		data = binary.LittleEndian.AppendUint32(data, math.Float32bits(value))
-	}
-	return data
+	return floats.Append(data, hidden)
 }
 
 func decode(data []byte, hop metrics.Edge) (*Message, error) {
@@ -108,8 +105,6 @@ func decode(data []byte, hop metrics.Edge) (*Message, error) {
 // Hidden returns the hidden states, in buffer if that has room.
 func (m *Message) Hidden(buffer []float32) []float32 {
 	buffer = slices.Grow(buffer[:0], len(m.hidden)/4)[:len(m.hidden)/4]
-	for i := range buffer {
-		buffer[i] = math.Float32frombits(binary.LittleEndian.Uint32(m.hidden[4*i:]))
-	}
+	floats.Read(buffer, m.hidden)
 	return buffer
 }

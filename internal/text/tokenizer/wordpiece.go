@@ -87,12 +87,8 @@ func (w *WordPiece) Single(text string, limit int, truncate bool) ([]int32, erro
 }
 
 // Pair returns [CLS] first [SEP] second [SEP], and where second starts. It is like Single, and truncates the longer text first.
-func (w *WordPiece) Pair(first, second string, limit int, truncate bool) (tokens []int32, secondAt int, err error) {
-	return w.PairCut(first, second, limit, limit, truncate)
-}
-
-// PairCut is Pair for the first secondTokens tokens of second.
-func (w *WordPiece) PairCut(first, second string, secondTokens, limit int, truncate bool) (tokens []int32, secondAt int, err error) {
+// Only the first secondTokens tokens of second count.
+func (w *WordPiece) Pair(first, second string, secondTokens, limit int, truncate bool) (tokens []int32, secondAt int, err error) {
 	room := limit - 3
 	a, b := w.encode(first, room), w.encode(second, room)
 	b = b[:min(len(b), max(0, secondTokens))]

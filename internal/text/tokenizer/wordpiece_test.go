@@ -31,11 +31,11 @@ func TestWordPiecesEqualThoseOfTransformers(t *testing.T) {
 func TestPairsAreCutAsInTransformers(t *testing.T) {
 	w, reference := tinyWordPiece(t, "reranker"), testmodel.ExpectedOfEncoder(t, "reranker")
 	for _, c := range reference.Pairs {
-		tokens, secondAt, err := w.Pair(c.First, c.Second, reference.PairLimit, true)
+		tokens, secondAt, err := w.Pair(c.First, c.Second, reference.PairLimit, reference.PairLimit, true)
 		if err != nil || !slices.Equal(tokens, c.Tokens) || secondAt != c.SecondAt {
 			t.Errorf("%q: got %v, %d, %v; want %v, %d", c.First, tokens, secondAt, err, c.Tokens, c.SecondAt)
 		}
-		_, _, err = w.Pair(c.First, c.Second, reference.PairLimit, false)
+		_, _, err = w.Pair(c.First, c.Second, reference.PairLimit, reference.PairLimit, false)
 		if errors.Is(err, ErrTooLong) != (len(c.Tokens) == reference.PairLimit) {
 			t.Errorf("%q without truncating: %v", c.First, err)
 		}

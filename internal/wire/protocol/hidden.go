@@ -1,12 +1,11 @@
 package protocol
 
 import (
-	"encoding/binary"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/floats"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/outputs"
 )
@@ -31,9 +30,7 @@ func CheckHidden(c *client.Output) error {
 
 func appendHidden(message []byte, hidden [][]float32) []byte {
 	for _, row := range hidden {
-		for _, v := range row {
-			message = binary.LittleEndian.AppendUint32(message, math.Float32bits(v))
-		}
+		message = floats.Append(message, row)
 	}
 	return message
 }
@@ -47,9 +44,7 @@ func (f *Frame) takeHidden(data []byte) ([]byte, error) {
 		return nil, fmt.Errorf("a frame has %d bytes for %d hidden states of size %d", len(data), len(f.Tokens), f.HiddenSize)
 	}
 	numbers := make([]float32, f.HiddenSize*len(f.Tokens))
-	for i := range numbers {
-		numbers[i] = math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:]))
-	}
+	floats.Read(numbers, data)
 	f.Hidden = slices.Collect(slices.Chunk(numbers, f.HiddenSize))
 	return data[4*len(numbers):], nil
 }

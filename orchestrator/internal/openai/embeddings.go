@@ -6,8 +6,8 @@ import (
 	"math"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/floats"
 	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/internal/wire/outputs"
 	"github.com/sluice/sluice/orchestrator/internal/dialect"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
@@ -75,7 +75,7 @@ func embeddingsReply(answer *intake.Answer, inBase64 bool) object {
 		for i, vector := range answer.Embeddings {
 			entry := object{"object": "embedding", "index": i, "embedding": vector}
 			if inBase64 {
-				entry["embedding"] = base64.StdEncoding.EncodeToString(outputs.AppendFloats(nil, vector))
+				entry["embedding"] = base64.StdEncoding.EncodeToString(floats.Append(nil, vector))
 			}
 			if !yield(entry) {
 				return

@@ -11,8 +11,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/floats"
 	"github.com/sluice/sluice/internal/picture"
-	"github.com/sluice/sluice/internal/wire/outputs"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/transfer"
 )
@@ -95,7 +95,7 @@ func serveStream(task *stages.Task, w *transfer.Writer, encode func(Tile) ([]flo
 			return err
 		}
 		for values := range slices.Chunk(rows, pieceValues) {
-			piece = outputs.AppendFloats(piece[:0], values)
+			piece = floats.Append(piece[:0], values)
 			if _, err := w.Write(piece); err != nil {
 				return err
 			}
@@ -149,7 +149,7 @@ func (s *Source) read(tile Tile, values int) ([]float32, error) {
 		if _, err := io.ReadFull(s.handoff, buffer[:4*len(part)]); err != nil {
 			return nil, fmt.Errorf("cannot read the rows of image %d: %w", tile.Picture+1, err)
 		}
-		outputs.ReadFloats(part, buffer)
+		floats.Read(part, buffer)
 	}
 	return rows, nil
 }
