@@ -15,17 +15,37 @@ const maxParts = 64
 // Request is the record of one job. An orchestrator builds it from the stages' reports with AddStage
 // and AddEdge, which turn impossible figures into zero, and completes it with Finish.
 type Request struct {
-	ID        string `json:"id"`
-	Model     string `json:"model,omitempty"`
-	ErrorCode string `json:"error,omitempty"`
-	Stats     Stats  `json:"stats"`
+	ID    string `json:"id"`
+	Model string `json:"model,omitempty"`
+	// Admitted is the moment from which the times in Stats count.
+	Admitted time.Time `json:"admitted,omitzero"`
+	Source   Source    `json:"source,omitzero"`
+	// TraceID names the job's OpenTelemetry trace, if one is exported.
+	TraceID string `json:"trace_id,omitempty"`
 
-	// Only the summary needs the rest.
-	FinishReason     string `json:"-"`
-	PromptTokens     int    `json:"-"`
-	CompletionTokens int    `json:"-"`
+	FinishReason string `json:"finish_reason,omitempty"`
+	ErrorCode    string `json:"error,omitempty"`
+	// ErrorMessage is what the job's caller was told. It may quote the job.
+	ErrorMessage     string `json:"-"`
+	PromptTokens     int    `json:"prompt_tokens"`
+	CompletionTokens int    `json:"completion_tokens"`
+	Stats            Stats  `json:"stats"`
+	// Advice says what would have made the job faster, or let it succeed, on the workers as they were then.
+	Advice []string `json:"advice,omitempty"`
+
 	// MissWaitMS is the wait for the disk that belongs to counted misses of the expert cache.
 	MissWaitMS float64 `json:"-"`
+}
+
+// Source says how a job came.
+type Source struct {
+	// Route is the pattern of an HTTP route, such as "POST /v1/completions", or a NATS subject without its prefix, such as "jobs".
+	Route string `json:"route,omitempty"`
+	// RequestID is the X-Request-Id of an HTTP request.
+	RequestID string `json:"request_id,omitempty"`
+	// TraceParent and TraceState are the caller's W3C trace context.
+	TraceParent string `json:"-"`
+	TraceState  string `json:"-"`
 }
 
 // AddStage adds the report of the job's next stage. experts and parts may be nil.

@@ -14,6 +14,8 @@ type Stats struct {
 	Edges   []Edge   `json:"edges"`
 	Parts   []Part   `json:"parts,omitempty"` // of a model that is split by layers
 	Experts *Experts `json:"experts,omitempty"`
+	// Attempts has those that were given up, and then the last. It is empty if the job never had workers.
+	Attempts []Attempt `json:"attempts,omitempty"`
 	// Ledger and Bottleneck are absent from a running snapshot.
 	Ledger     Ledger `json:"ledger_ms,omitempty"`
 	Bottleneck string `json:"bottleneck,omitempty"`
@@ -47,6 +49,9 @@ type Edge struct {
 	TxMS        float64 `json:"tx_time_ms"`
 	InFlightMS  float64 `json:"in_flight_time_ms"`
 	RxMS        float64 `json:"rx_decode_time_ms"`
+	// StartMS and EndMS count from the job's admission. Only a hand-off in the record of one job has them.
+	StartMS float64 `json:"start_ms,omitempty"`
+	EndMS   float64 `json:"end_ms,omitempty"`
 
 	UsedSHM   bool `json:"used_shm"`
 	Transfers int  `json:"transfers,omitempty"`

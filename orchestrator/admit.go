@@ -85,6 +85,7 @@ func (o *Orchestrator) admit(r *request, given *intake.Request) error {
 	r.number, r.open = o.requestCount, len(r.jobs)
 	for _, j := range r.jobs {
 		o.jobs[j.ID] = j
+		j.admitted = time.Now()
 		j.timeline.admit(o.clock.Now())
 		if !r.origin.Queued {
 			o.startTimeout(j)

@@ -37,6 +37,7 @@ type job struct {
 	claimedBytes, reserveBytes int64
 	vectorsFit                 bool // checkVectors has accepted the job
 
+	admitted time.Time
 	timeline timeline
 	lossy    []string
 	// encoderNumerics is to the encoder what needs.numerics is to the pipeline, which may run on another kind of device.
@@ -71,7 +72,7 @@ func (o *Orchestrator) fail(j *job, cause *client.Error) {
 	if j.answer != nil {
 		return
 	}
-	o.observeFailure(j, cause.Code)
+	o.observeFailure(j, cause)
 	if j.attempt != nil {
 		o.cancelAttempt(j.attempt)
 	} else {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
@@ -15,6 +16,7 @@ import (
 // request is the jobs that one caller waits for. Orchestrator.mu guards all that changes in it.
 type request struct {
 	origin   client.Origin
+	source   metrics.Source
 	priority int
 	number   int // in order of admission
 	claim    *allowance.Claim
@@ -48,7 +50,7 @@ type request struct {
 func newRequest(caller intake.Caller, streaming bool) *request {
 	return &request{
 		origin: client.Origin{Request: wire.NewID(), Credential: caller.Credential},
-		claim:  caller.Claim, streaming: streaming, wake: make(chan struct{}, 1),
+		source: caller.Source, claim: caller.Claim, streaming: streaming, wake: make(chan struct{}, 1),
 	}
 }
 

@@ -42,7 +42,8 @@ func (o *Orchestrator) readReports(a *attempt, encoded []json.RawMessage) []prot
 func (j *job) newRecord() metrics.Request {
 	t := &j.timeline
 	e2e := metrics.E2E{TTFTMS: metrics.Milliseconds(max(0, t.firstOutputNS-t.admittedNS)), Retries: t.retries}
-	return metrics.Request{ID: j.ID, Stats: metrics.Stats{E2E: e2e, Stages: []metrics.Stage{}, Edges: []metrics.Edge{}}}
+	stats := metrics.Stats{E2E: e2e, Stages: []metrics.Stage{}, Edges: []metrics.Edge{}}
+	return metrics.Request{ID: j.ID, Admitted: j.admitted, Source: j.request.source, Stats: stats}
 }
 
 func (o *Orchestrator) sinceAdmission(j *job) time.Duration {
@@ -68,15 +69,15 @@ func (o *Orchestrator) snapshot(a *attempt, encoded []json.RawMessage) *metrics.
 }
 
 // observeFailure counts a job that fails now. Its attempt, if it has one, is still bound.
-func (o *Orchestrator) observeFailure(j *job, code string) {
+func (o *Orchestrator) observeFailure(j *job, cause *client.Error) {
 	record := j.newRecord()
-	record.ErrorCode, record.Model = code, o.router.nameFor(j.needs.choice)
+	record.ErrorCode, record.ErrorMessage, record.Model = cause.Code, cause.Message, o.router.nameFor(j.needs.choice)
 	if j.attempt != nil {
 		record.Model = modelOf(j.attempt.route)
 	}
 	ledger := j.timeline.fail(j.attempt != nil, o.clock.Now())
 	record.Finish(o.sinceAdmission(j), ledger)
-	o.metrics.Observe(record)
+	o.observe(record)
 }
 
 // assemble completes the result of an attempt whose last frame has arrived. Its log-probabilities stay in the output.
@@ -115,9 +116,11 @@ func (o *Orchestrator) assemble(result client.Result, a *attempt, encoded []json
 	if j.needs.encodes && len(path) > 1 {
 		path[1].pullFrom(path[0])
 	}
+	startMS := metrics.Milliseconds(j.timeline.markNS - j.timeline.admittedNS)
+	record.Stats.Attempts = []metrics.Attempt{{StartMS: startMS, EndMS: metrics.Milliseconds(arrivedNS - j.timeline.admittedNS)}}
 	ledger := j.timeline.close(path, arrivedNS)
 	record.Finish(o.sinceAdmission(j), ledger)
-	o.metrics.Observe(record)
+	o.observe(record)
 	result.Stats = &record.Stats
 	return result
 }

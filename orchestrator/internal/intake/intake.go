@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
 
@@ -15,7 +16,8 @@ type Caller struct {
 	// Credential is from the function of that name.
 	Credential string
 	// Claim has the request's memory. The front releases it when the answer is sent.
-	Claim *allowance.Claim
+	Claim  *allowance.Claim
+	Source metrics.Source
 }
 
 // Credential names a way in and a login, without giving away a secret in it.
