@@ -31,11 +31,12 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Submission.Sent Submission.Wait Ticket Ticket.Reuses
 			TokenIDs TokenIDs.UnmarshalJSON ToolCall ToolCallDelta ToolChoice ToolChoice.MarshalJSON
 			ToolChoice.UnmarshalJSON Usage`,
-		"metrics": `Backlog CurvePoint Decoding E2E Edge Edge.Add Edge.TimeMS Engine ExpertCache Experts Experts.Add
-			Experts.HitRate Figure Figure.UnmarshalJSON Figures Flow GPUExperts Latency Ledger Ledger.Bottleneck
+		"metrics": `Attempt Backlog CurvePoint Decoding E2E Edge Edge.Add Edge.TimeMS Engine ExpertCache Experts Experts.Add
+			Experts.HitRate Figure Figure.UnmarshalJSON Figures Flow GPUExperts Interval Latency Ledger Ledger.Bottleneck
 			Ledger.TotalMS LedgerEntries Milliseconds ModelSummary Part Part.AddTo Prediction RecentRequest Request
 			Request.AddEdge Request.AddStage
-			Request.Finish Rule Share Stage Stage.Add StageSummary Stats Summary Summary.MarshalJSON VRAMCache Worker`,
+			Request.Finish Rule Share Source Stage Stage.Add StageSummary Stats Stats.Timeline
+			Summary Summary.MarshalJSON VRAMCache Worker`,
 		"orchestrator": `Config DefaultConfig Health Orchestrator Orchestrator.Allowance Orchestrator.Batches Orchestrator.Cancel
 			Orchestrator.Close Orchestrator.Drain Orchestrator.FindModel Orchestrator.Health Orchestrator.Metrics
 			Orchestrator.Model Orchestrator.Models Orchestrator.Prefer Orchestrator.Run
