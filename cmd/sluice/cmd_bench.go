@@ -55,6 +55,7 @@ Sluice, or --url any server with OpenAI's API.`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context(), a) },
 	}
 	flags := cmd.Flags()
+	defer commandGroup.open(flags)()
 	flags.VarP(count(&f.config.PromptTokens, 1<<17), "prompt-tokens", "p", "tokens in each prompt")
 	flags.VarP(count(&f.config.Tokens, 1<<20), "max-tokens", "n", "tokens to generate for each prompt")
 	flags.IntSliceVarP(&f.config.Concurrency, "concurrency", "c", []int{1}, "parallel requests; each number gives a row")

@@ -36,6 +36,7 @@ func convertCommand(a *app) *cobra.Command {
 			return err
 		},
 	}
+	defer commandGroup.open(cmd.Flags())()
 	model.register(cmd.Flags())
 	cmd.Flags().VarP(filePath(&output, ""), "output", "o", "GGUF file to write (default: one in --cache-dir)")
 	return cmd

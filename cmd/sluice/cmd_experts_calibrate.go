@@ -38,6 +38,7 @@ a classifier that predicts a job's experts from its prompt (for --prefetch job),
 		Args:    cobra.MaximumNArgs(1),
 		RunE:    func(cmd *cobra.Command, args []string) error { return f.run(cmd, a, args) },
 	}
+	defer commandGroup.open(cmd.Flags())()
 	f.routing.register(cmd.Flags())
 	cmd.Flags().Var(filePath(&f.trace, ""), "trace", "learn from this routing trace file instead of running jobs")
 	cmd.Flags().BoolVar(&f.json, "json", false, "print the outcome as JSON")

@@ -31,6 +31,7 @@ in --trace or from 'sluice experts calibrate'; with neither, they keep the model
 		Args:    cobra.MaximumNArgs(1),
 		RunE:    func(cmd *cobra.Command, args []string) error { return f.run(cmd, a, args) },
 	}
+	defer commandGroup.open(cmd.Flags())()
 	f.model.register(cmd.Flags())
 	cmd.Flags().VarP(filePath(&f.output, ""), "output", "o",
 		"file to write (default: one in --cache-dir, where it is found without --pack)")

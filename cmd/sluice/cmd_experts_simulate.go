@@ -56,6 +56,7 @@ It prints one row for each cache fraction and policy, and needs no model.`,
 		},
 	}
 	flags := cmd.Flags()
+	defer commandGroup.open(flags)()
 	number := func(text string) (float64, error) { return strconv.ParseFloat(text, 64) }
 	word := func(text string) (string, error) { return strings.ToLower(text), nil }
 	flags.Var(&list[float64]{values: &config.Fractions, parse: number}, "fractions", "cache sizes, as shares of all experts")

@@ -46,6 +46,7 @@ or --for has passed. A trace holds the tokens of prompts and answers.`,
 			return f.runJobs(cmd.Context(), a)
 		},
 	}
+	defer commandGroup.open(cmd.Flags())()
 	f.routing.register(cmd.Flags())
 	f.nats.register(cmd.Flags())
 	cmd.Flags().VarP(filePath(&f.output, "-"), "output", "o", "file to write; - is stdout")

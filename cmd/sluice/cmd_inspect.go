@@ -29,6 +29,7 @@ func inspectCommand(a *app) *cobra.Command {
 			return description.WriteTables(cmd.OutOrStdout())
 		},
 	}
+	defer commandGroup.open(cmd.Flags())()
 	model.register(cmd.Flags())
 	sizes.register(cmd.Flags())
 	sizes.registerLayers(cmd.Flags(), "plan for a worker that holds only these layers, such as 0-11, or 1/2 for the first half")

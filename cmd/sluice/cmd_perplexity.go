@@ -62,6 +62,7 @@ func perplexityCommand(a *app) *cobra.Command {
 			return err
 		},
 	}
+	defer commandGroup.open(cmd.Flags())()
 	model.register(cmd.Flags())
 	sizes.register(cmd.Flags())
 	encodingFlag(cmd.Flags(), &encoding)

@@ -59,6 +59,7 @@ func queueListCommand(a *app) *cobra.Command {
 		Short: "Show how far each batch has got",
 		Args:  cobra.NoArgs,
 	}
+	defer commandGroup.open(cmd.Flags())()
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one line of JSON for each batch")
 	return withPipeline(a, cmd, func(ctx context.Context, pipeline *client.Client, _ []string) error {
 		batches, err := pipeline.Batches(ctx)
@@ -111,6 +112,7 @@ func queueCancelCommand(a *app) *cobra.Command {
 			return batchNames(cmd, names)
 		},
 	}
+	defer commandGroup.open(cmd.Flags())()
 	cmd.Flags().BoolVar(&unnamed, "no-batch", false, "cancel the jobs that were queued without a batch")
 	return withPipeline(a, cmd, func(ctx context.Context, pipeline *client.Client, names []string) error {
 		if unnamed {

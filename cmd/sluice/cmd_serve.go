@@ -69,26 +69,52 @@ func serverCommand(a *app, s *server, cmd *cobra.Command) *cobra.Command {
 }
 
 func (s *server) register(flags *pflag.FlagSet) {
+	defer commandGroup.open(flags)()
 	if s.orchestrator != nil {
 		s.orchestrator.register(flags)
-		flags.StringVar(&s.nats.remote.URL, "nats", "", "`URL` of an external NATS server to use instead of the built-in one")
-		s.nats.registerAccess(flags)
-		flags.StringVar(&s.http.Address, "listen", "127.0.0.1:8000", "`address` for HTTP; non-loopback needs --token")
-		flags.StringSliceVar(&s.http.AllowedOrigins, "allow-origin", nil, "`origins` that CORS allows")
 	} else {
-		s.nats.register(flags)
-		// Not --listen, or a config file shared with the orchestrator would send every worker to its port.
-		flags.StringVar(&s.http.Address, "health-listen", "", "`address` for /health (default: no port)")
 		flags.StringSliceVar(&s.worker.stages, "stage", nil, "`stages` to run, with commas: "+strings.Join(node.AllStages(), ", "))
 	}
 	if s.worker != nil {
 		s.worker.register(flags)
-		flags.DurationVar(&s.failureLinger, "failure-linger", 3*time.Second,
-			"how long /health reports a failed model load before the process exits")
+	}
+	s.registerHTTP(flags)
+	s.registerNATS(flags)
+	s.registerStopping(flags)
+}
+
+func (s *server) registerHTTP(flags *pflag.FlagSet) {
+	defer httpGroup.open(flags)()
+	if s.orchestrator != nil {
+		flags.StringVar(&s.http.Address, "listen", "127.0.0.1:8000", "`address` for HTTP; non-loopback needs --token")
+		flags.StringSliceVar(&s.http.AllowedOrigins, "allow-origin", nil, "`origins` that CORS allows")
+	} else {
+		// Not --listen, or a config file shared with the orchestrator would send every worker to its port.
+		flags.StringVar(&s.http.Address, "health-listen", "", "`address` for /health (default: no port)")
 	}
 	flags.StringVar(&s.http.Token, "token", "",
 		"API `key` that HTTP clients must send; SLUICE_TOKEN keeps it out of the process list")
+}
+
+func (s *server) registerNATS(flags *pflag.FlagSet) {
+	defer natsGroup.open(flags)()
+	if s.orchestrator == nil {
+		s.nats.register(flags)
+		return
+	}
+	flags.StringVar(&s.orchestrator.embedded.Listen, "nats-listen", localNATS,
+		"`address` of the built-in NATS; non-loopback needs --nats-token")
+	flags.StringVar(&s.nats.remote.URL, "nats", "", "`URL` of an external NATS server to use instead of the built-in one")
+	s.nats.registerAccess(flags)
+}
+
+func (s *server) registerStopping(flags *pflag.FlagSet) {
+	defer stopGroup.open(flags)()
 	flags.Var(duration(&s.drainTimeout, 30*time.Second), "drain-timeout", "time for running jobs to finish after SIGTERM or Ctrl-C")
+	if s.worker != nil {
+		flags.DurationVar(&s.failureLinger, "failure-linger", 3*time.Second,
+			"how long /health reports a failed model load before the process exits")
+	}
 	flags.BoolVar(&s.stopWithStdin, "stop-with-stdin", false, "stop when stdin ends, for the servers that bench starts")
 	flags.Lookup("stop-with-stdin").Hidden = true
 }

@@ -42,6 +42,7 @@ func statsCommand(a *app) *cobra.Command {
 			return err
 		},
 	}
+	defer commandGroup.open(cmd.Flags())()
 	nats.register(cmd.Flags())
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the summary as JSON, as /v1/stats does")
 	return cmd

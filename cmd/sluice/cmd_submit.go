@@ -56,6 +56,7 @@ func submitCommand(a *app) *cobra.Command {
 			return input.finish(input.answer(ctx, remoteRun(pipeline)))
 		},
 	}
+	defer commandGroup.open(cmd.Flags())()
 	inputs.register(cmd.Flags())
 	// Not --model, which a config file or SLUICE_MODEL may set to a path for the server.
 	cmd.Flags().StringVar(&inputs.job.defaults.Model, "model-name", "", "`name` of the pipeline's model to ask (default: its first)")

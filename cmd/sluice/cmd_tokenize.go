@@ -37,6 +37,7 @@ func tokenizeCommand(a *app) *cobra.Command {
 			return json.NewEncoder(cmd.OutOrStdout()).Encode(tok.Encode(string(text)))
 		},
 	}
+	defer commandGroup.open(cmd.Flags())()
 	model.register(cmd.Flags())
 	encodingFlag(cmd.Flags(), &encoding)
 	return cmd

@@ -29,6 +29,7 @@ type jobsFileFlags struct {
 }
 
 func (f *jobsFileFlags) register(flags *pflag.FlagSet) {
+	defer jobsFileGroup.open(flags)()
 	flags.Var(filePath(&f.path, ""), "jobs", "file of jobs: a table (CSV, TSV, xlsx), JSON Lines, or one prompt per line; - is stdin")
 	flags.StringVar(&f.template, "template", "", "make each prompt from this `text`, in which {name} stands for a column or field")
 	flags.StringVar(&f.sheet, "sheet", "", "`name` of the sheet to read in an xlsx workbook")
@@ -72,6 +73,7 @@ type batchFlags struct {
 }
 
 func (f *batchFlags) register(flags *pflag.FlagSet) {
+	defer jobsFileGroup.open(flags)()
 	flags.VarP(filePath(&f.output, ""), "output", "o", "write the results to this file: a table (.csv, .tsv, .xlsx), or else JSON Lines")
 	flags.BoolVar(&f.brief, "brief", false, "write JSON Lines without tokens and statistics")
 	flags.StringVar(&f.name, "batch", "", "`name` of the batch, within which the file's ids count")

@@ -24,6 +24,7 @@ type expertFlags struct {
 }
 
 func (f *expertFlags) register(flags *pflag.FlagSet) {
+	defer expertGroup.open(flags)()
 	flags.Var(amountOrShare("size", &f.size, parseCacheBytes), "expert-cache",
 		"RAM for experts, such as 6GiB or 40% of them; the rest are read from disk (default: what --memory leaves)")
 	flags.Var(choice(&f.policy, policy.Names()...), "expert-policy", "eviction policy of the expert cache")

@@ -29,6 +29,7 @@ type gpuFlags struct {
 }
 
 func (f *gpuFlags) register(flags *pflag.FlagSet) {
+	defer gpuGroup.open(flags)()
 	f.flags = flags
 	flags.Var(checked{choice(&f.device, deviceCPU, deviceCUDA), f.check}, "device", "where the model runs; cuda needs a CUDA build")
 	flags.StringVar(&f.which, "gpu", "", "the GPU's `index` or UUID (default: the first)")

@@ -28,10 +28,11 @@ type inputFlags struct {
 }
 
 func (f *inputFlags) register(flags *pflag.FlagSet) {
+	defer promptGroup.open(flags)()
 	f.file.register(flags)
 	f.batch.register(flags)
-	flags.BoolVar(&f.json, "json", false, "print the whole result as JSON instead of the text")
 	f.job.register(flags)
+	flags.BoolVar(&f.json, "json", false, "print the whole result as JSON instead of the text")
 }
 
 // input is what the user wants answered: a file's jobs, a chat, or else one job.

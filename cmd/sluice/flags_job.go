@@ -34,14 +34,28 @@ type jobFlags struct {
 }
 
 func (f *jobFlags) register(flags *pflag.FlagSet) {
+	defer promptGroup.open(flags)()
 	f.flags = flags
 	j := &f.defaults
+	j.MaxTokens = flags.IntP("max-tokens", "n", 0, "max tokens to generate (default: until the context is full)")
 	flags.StringVar(&f.system, "system", "", "system `prompt`")
 	flags.Var(filePath(&f.schemaPath, ""), "schema", "JSON Schema that each answer must follow; its properties become a table's columns")
 	flags.StringArrayVar(&f.imagePaths, "image", nil, "PNG, JPEG, WebP or GIF `file` to put before the prompt; may be repeated")
 	flags.BoolVar(&j.Raw, "raw", false, "complete the prompt as it is, without the chat template")
-	j.MaxTokens = flags.IntP("max-tokens", "n", 0, "max tokens to generate (default: until the context is full)")
+	flags.StringArrayVar((*[]string)(&j.Stop), "stop", nil, "end the answer before this `text`; may be repeated")
+	j.Logprobs = flags.Int("logprobs", 0, "add log-probabilities to the JSON result, with this many alternatives per token")
+	flags.StringVar(&j.ReasoningEffort, "reasoning-effort", "",
+		"the `level` of reasoning: none, minimal, low, medium, high, xhigh or max (default: the chat template's)")
+	flags.StringVar(&j.Date, "date", "", "the date that the chat template sees, as `YYYY-MM-DD` (default: today)")
+	f.registerSampling(flags)
+	f.registerLimits(flags)
+}
+
+func (f *jobFlags) registerSampling(flags *pflag.FlagSet) {
+	defer samplingGroup.open(flags)()
+	j := &f.defaults
 	j.Temperature = flags.Float64("temperature", 0, "sampling temperature; 0 is greedy (default: the model's, else 1)")
+	j.Seed = flags.Int64("seed", 0, "the same seed gives the same answer (default: random)")
 	j.TopP = flags.Float64("top-p", 0, "top-p (nucleus) sampling; 1 is off (default: the model's, else 0.95)")
 	j.TopK = flags.Int("top-k", 0, "top-k sampling; 0 is off (default: the model's, else 64)")
 	j.MinP = flags.Float64("min-p", 0, "min-p sampling; 0 is off (default: the model's, else 0)")
@@ -49,16 +63,15 @@ func (f *jobFlags) register(flags *pflag.FlagSet) {
 		"penalizes tokens of prompt and answer (default: the model's, else 1)")
 	flags.Float64Var(&j.PresencePenalty, "presence-penalty", 0, "subtracted once from the logit of each token in the answer")
 	flags.Float64Var(&j.FrequencyPenalty, "frequency-penalty", 0, "subtracted from a token's logit for each use in the answer")
-	j.Seed = flags.Int64("seed", 0, "the same seed gives the same answer (default: random)")
-	flags.StringArrayVar((*[]string)(&j.Stop), "stop", nil, "end the answer before this `text`; may be repeated")
 	flags.BoolVar(&j.IgnoreEOS, "ignore-eos", false, "keep generating after the end-of-sequence token")
-	j.Logprobs = flags.Int("logprobs", 0, "add log-probabilities to the JSON result, with this many alternatives per token")
-	flags.StringVar(&j.ReasoningEffort, "reasoning-effort", "",
-		"the `level` of reasoning: none, minimal, low, medium, high, xhigh or max (default: the chat template's)")
-	flags.StringVar(&j.Date, "date", "", "the date that the chat template sees, as `YYYY-MM-DD` (default: today)")
-	flags.StringVar((*string)(&j.FinalStage), "final-stage", "", "end the job after this `stage` of the pipeline")
-	flags.IntVar(&j.Priority, "priority", 0, "waiting jobs with a lower number run first")
+}
+
+func (f *jobFlags) registerLimits(flags *pflag.FlagSet) {
+	defer jobGroup.open(flags)()
+	j := &f.defaults
 	flags.Var(duration(&f.timeout, 0), "timeout", "fail a job that takes longer (default: none)")
+	flags.IntVar(&j.Priority, "priority", 0, "waiting jobs with a lower number run first")
+	flags.StringVar((*string)(&j.FinalStage), "final-stage", "", "end the job after this `stage` of the pipeline")
 }
 
 // prepare reads the schema, and finds a value out of range before a model is loaded for it.

@@ -30,6 +30,7 @@ type modelFlags struct {
 }
 
 func (f *modelFlags) register(flags *pflag.FlagSet) {
+	defer modelGroup.open(flags)()
 	isGiven := false
 	parse := func(text string) (string, error) {
 		if isGiven {
@@ -44,12 +45,14 @@ func (f *modelFlags) register(flags *pflag.FlagSet) {
 }
 
 func (f *modelFlags) registerConversion(flags *pflag.FlagSet) {
+	defer modelGroup.open(flags)()
 	flags.Var(choice(&f.quant, checkpoint.Quants()...), "quant", "type to quantize safetensors to; a GGUF file is used as it is")
 	flags.Var(folderPath(&f.cacheDir, defaultCacheDir()), "cache-dir", "folder for converted models and caches")
 }
 
 // registerChat is for a command that runs chats.
 func (f *modelFlags) registerChat(flags *pflag.FlagSet) {
+	defer modelGroup.open(flags)()
 	flags.Var(filePath(&f.template, ""), "chat-template", "Jinja file to use instead of the model's chat template")
 }
 

@@ -19,11 +19,13 @@ type natsFlags struct {
 
 // register adds the flags for a command that joins a running server.
 func (f *natsFlags) register(flags *pflag.FlagSet) {
+	defer natsGroup.open(flags)()
 	flags.StringVar(&f.remote.URL, "nats", "nats://"+localNATS, "`URL` of the NATS server; separate a cluster's nodes with commas")
 	f.registerAccess(flags)
 }
 
 func (f *natsFlags) registerAccess(flags *pflag.FlagSet) {
+	defer natsGroup.open(flags)()
 	checkPrefix := func(text string) (string, error) { return text, wire.Prefix(text).Validate() }
 	flags.Var(newValue("name", &f.prefix, "sluice", checkPrefix), "prefix", "namespace on NATS; each pipeline needs its own")
 	flags.StringVar(&f.remote.Token, "nats-token", "", "`token` for NATS; SLUICE_NATS_TOKEN keeps it out of the process list")

@@ -27,24 +27,39 @@ type orchestratorFlags struct {
 }
 
 func (f *orchestratorFlags) register(flags *pflag.FlagSet) {
+	defer jobGroup.open(flags)()
 	c := &f.config
 	*c = orchestrator.DefaultConfig()
-	flags.StringVar(&f.embedded.Listen, "nats-listen", localNATS, "`address` of the built-in NATS; non-loopback needs --nats-token")
-	flags.Var(folderPath(&f.embedded.DataDir, defaultDataDir()), "data-dir", "folder for the durable queue and its results")
-	flags.Var(filePath(&f.pipelinePath, ""), "pipeline", "YAML file of stages (default: prefill, decode, postprocess)")
 	flags.Var(count(&c.QueueLimit, 1<<20).nonZero(), "queue-limit", "max waiting jobs; more are refused as overloaded")
 	flags.Var(count(&c.MaxAttempts, 100).nonZero(), "max-attempts", "max tries of a job whose workers die or stall")
 	flags.Var(duration(&c.NoWorkerTimeout, c.NoWorkerTimeout).nonZero(), "no-worker-timeout",
 		"fail a job that has waited this long for a stage that has no worker")
-	flags.StringArrayVar(&c.RetiredModels, "retire-model", nil,
-		"`name` of an embedding or reranking model that is gone for good, so that another takes its place")
 	flags.Var(duration(&c.StallTimeout, c.StallTimeout).nonZero(), "stall-timeout",
 		"retry a job that makes no progress for this long")
-	flags.Var(duration(&c.ResultTTL, c.ResultTTL).nonZero(), "result-ttl", "how long a queued job's result is kept")
+	f.registerStorage(flags)
+	f.registerStages(flags)
+	f.registerLog(flags)
+}
+
+func (f *orchestratorFlags) registerStorage(flags *pflag.FlagSet) {
+	defer queueGroup.open(flags)()
+	flags.Var(folderPath(&f.embedded.DataDir, defaultDataDir()), "data-dir", "folder for the durable queue and its results")
+	flags.Var(duration(&f.config.ResultTTL, f.config.ResultTTL).nonZero(), "result-ttl", "how long a queued job's result is kept")
 	flags.Var(byteSize(&f.queue.QueueBytes), "queue-storage", "disk limit for jobs in the durable queue (default 1GiB)")
 	flags.Var(byteSize(&f.queue.ResultBytes), "result-storage",
 		"disk limit for queued jobs' results (default: 16GiB, or 1GiB on an outside NATS server)")
 	flags.Var(count(&f.queue.Replicas, 5), "queue-replicas", "copies of the durable queue (default: 3 on a NATS cluster, else 1)")
+}
+
+func (f *orchestratorFlags) registerStages(flags *pflag.FlagSet) {
+	defer workerGroup.open(flags)()
+	flags.Var(filePath(&f.pipelinePath, ""), "pipeline", "YAML file of stages (default: prefill, decode, postprocess)")
+	flags.StringArrayVar(&f.config.RetiredModels, "retire-model", nil,
+		"`name` of an embedding or reranking model that is gone for good, so that another takes its place")
+}
+
+func (f *orchestratorFlags) registerLog(flags *pflag.FlagSet) {
+	defer generalGroup.open(flags)()
 	logStatsFlag(flags, &f.logStats)
 	flags.Var(duration(&f.statsInterval, time.Minute), "stats-interval", "how often a busy server logs its summary; 0 is never")
 }

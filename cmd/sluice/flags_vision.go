@@ -16,6 +16,7 @@ type visionFlags struct {
 }
 
 func (f *visionFlags) register(flags *pflag.FlagSet) {
+	defer imageGroup.open(flags)()
 	flags.Var(choice(&f.mode, node.VisionAuto, node.VisionOn, node.VisionOff), "vision",
 		"take images, if the model has an mmproj file; auto does unless they would take over a third of --memory")
 	flags.Var(count(&f.options.MostRows, 1<<16), "image-max-tokens",

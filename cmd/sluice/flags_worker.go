@@ -27,9 +27,8 @@ type workerFlags struct {
 }
 
 func (f *workerFlags) register(flags *pflag.FlagSet) {
-	flags.VarP(&f.models, "model", "m", modelUsage+"; NAME= before it renames it; repeat it to serve several")
-	f.model.registerConversion(flags)
-	f.model.registerChat(flags)
+	defer workerGroup.open(flags)()
+	f.registerModels(flags)
 	f.engine.register(flags)
 	f.engine.registerLayers(flags, "hold only these layers, such as 0-11, or 1/2 for the first half; other workers hold the rest")
 	f.vision.register(flags)
@@ -39,6 +38,13 @@ func (f *workerFlags) register(flags *pflag.FlagSet) {
 		"folder for shared memory (default: /dev/shm, or the temporary folder)")
 	flags.DurationVar(&f.config.ClockOffset, "clock-skew", 0, "set this worker's clock ahead, to test a pipeline")
 	flags.Lookup("clock-skew").Hidden = true
+}
+
+func (f *workerFlags) registerModels(flags *pflag.FlagSet) {
+	defer modelGroup.open(flags)()
+	flags.VarP(&f.models, "model", "m", modelUsage+"; NAME= before it renames it; repeat it to serve several")
+	f.model.registerConversion(flags)
+	f.model.registerChat(flags)
 }
 
 func (f *workerFlags) chosenStages(builtIn []string) (chosen []string, err error) {

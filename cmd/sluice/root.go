@@ -56,13 +56,16 @@ Each flag can also be an environment variable (--max-batch is SLUICE_MAX_BATCH) 
 			}
 			a.started = true
 			a.logTo(os.Stderr)
+			a.warnOfUnknownVariables(cmd.Root())
 			return nil
 		},
 	}
 	flags := root.PersistentFlags()
+	defer generalGroup.open(flags)()
 	flags.Var(filePath(&configPath, ""), "config", "YAML file of settings, with flag names as keys")
 	flags.Var(choice(&a.logFormat, "text", "json"), "log-format", "format of the log on stderr")
 	flags.Var(choice(&a.logLevel, "info", "debug", "warn", "error"), "log-level", "lowest level to log")
+	root.SetUsageFunc(printUsage)
 	root.SetFlagErrorFunc(suggestFlag)
 	root.AddCommand(
 		runCommand(a), serveCommand(a), orchestratorCommand(a), workerCommand(a), submitCommand(a), queueCommand(a),
@@ -84,6 +87,7 @@ func (a *app) logTo(out io.Writer) {
 }
 
 func logStatsFlag(flags *pflag.FlagSet, mode *string) {
+	defer generalGroup.open(flags)()
 	flags.Var(choice(mode, string(tables.Summary), string(tables.Request), string(tables.Off)), "log-stats",
 		"timing tables to log: a summary of all jobs, or also those of each request")
 }

@@ -24,7 +24,7 @@ func applySettings(cmd *cobra.Command, configPath *string) error {
 	flags := cmd.Flags()
 	for _, flag := range settableFlags(flags) {
 		name := flag.Name
-		variable := "SLUICE_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+		variable := variableOf(name)
 		if value := os.Getenv(variable); value != "" && !flags.Changed(name) {
 			if err := flags.Set(name, value); err != nil {
 				return fmt.Errorf("%s: %w", variable, err)

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"maps"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// warnedOf returns the suggestion for each variable that 'sluice version' warns of.
+func warnedOf(t *testing.T, settings ...string) (suggestions map[string]string, stderr string) {
+	t.Helper()
+	cmd := command(t, "version")
+	cmd.Env = append(cmd.Env, settings...)
+	got := finish(t, cmd, "")
+	got.succeeded(t)
+	suggestions = map[string]string{}
+	for _, match := range regexp.MustCompile(`did you mean (\w+)\?" variable=(\S+)`).FindAllStringSubmatch(got.stderr, -1) {
+		suggestions[match[2]] = match[1]
+	}
+	return suggestions, got.stderr
+}
+
+func TestAMisspeltVariableGetsAWarningWithoutItsValue(t *testing.T) {
+	t.Parallel()
+	want := map[string]string{
+		"SLUICE_MAX_BACTH": "SLUICE_MAX_BATCH", "SLUICE_NATS_TOKN": "SLUICE_NATS_TOKEN", "SLUICE_MAX-TOKENS": "SLUICE_MAX_TOKENS",
+		"SLUICE_PORT": "SLUICE_LISTEN", "SLUICE_CTX_SIZE": "SLUICE_CONTEXT",
+	}
+	var settings []string
+	for name := range want {
+		settings = append(settings, name+"=s3cret")
+	}
+	if got, stderr := warnedOf(t, settings...); !maps.Equal(got, want) || strings.Contains(stderr, "s3cret") {
+		t.Errorf("got %s", stderr)
+	}
+}
+
+func TestVariablesOfOtherCommandsTheDocsAndKubernetesGetNoWarning(t *testing.T) {
+	t.Parallel()
+	settings := strings.Fields(`SLUICE_EMPTY= SLUICE_WINDOW=8 SLUICE_SERVICE_HOST=10.0.0.1 SLUICE_SERVICE_PORT=8000
+		SLUICE_SERVICE_PORT_HTTP=8000 SLUICE_PORT=tcp://10.0.0.1:8000 SLUICE_PORT_8000_TCP=tcp://10.0.0.1:8000
+		SLUICE_PORT_8000_TCP_PROTO=tcp SLUICE_NATS_PORT=tcp://10.0.0.2:4222 SLUICE_NATS_SERVICE_HOST=10.0.0.2
+		SLUICE_NATS_PORT_4222_TCP_ADDR=10.0.0.2`)
+	for _, name := range repositoryFiles(t, `^(README\.md|docs/.*\.md|deploy/.*\.(ya?ml|service|env)|deploy/.*Dockerfile)$`) {
+		prose := regexp.MustCompile(`(?m)^.*unknown variable.*$`).ReplaceAllString(readRepositoryFile(t, name), "")
+		for _, variable := range captures(`(SLUICE_[A-Z_]*[A-Z])\b`, prose) {
+			if !strings.Contains(strings.Join(settings, " "), variable+"=") {
+				settings = append(settings, variable+"=1")
+			}
+		}
+	}
+	settings = append(settings, "SLUICE_CONFIG=", "SLUICE_LOG_FORMAT=text", "SLUICE_LOG_LEVEL=info") // which 'version' reads
+	if _, stderr := warnedOf(t, settings...); stderr != "" {
+		t.Error(stderr)
+	}
+}
