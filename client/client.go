@@ -85,7 +85,10 @@ func (c *Client) askJSON(ctx context.Context, subject string, query, answer any)
 }
 
 func (c *Client) ask(ctx context.Context, subject string, query any) ([]byte, error) {
-	question, _ := json.Marshal(query) // strings and numbers cannot fail
+	question, err := json.Marshal(query)
+	if err != nil {
+		return nil, err
+	}
 	reply, err := c.conn.RequestWithContext(ctx, subject, question)
 	if err != nil {
 		return nil, explain(subject, err)

@@ -25,6 +25,8 @@ type Request struct {
 
 	FinishReason string `json:"finish_reason,omitempty"`
 	ErrorCode    string `json:"error,omitempty"`
+	// ErrorStage names the stage that wrote ErrorMessage. It is empty if the orchestrator did.
+	ErrorStage string `json:"error_stage,omitempty"`
 	// ErrorMessage is what the job's caller was told. It may quote the job.
 	ErrorMessage     string `json:"-"`
 	PromptTokens     int    `json:"prompt_tokens"`

@@ -57,8 +57,10 @@ func (o *Orchestrator) handleFailure(a *attempt, frame *protocol.Frame) {
 		sender.full = true
 		o.retry(a, workerBusy, sender)
 	case !wire.ValidID(cause.Code) || errors.Is(cause, client.ErrShutdown):
+		a.job.errorStage = sender.Stage
 		o.fail(a.job, client.ErrStageFailed.Withf("%s: %s", sender.Stage, cause.Message))
 	default:
+		a.job.errorStage = sender.Stage
 		o.fail(a.job, cause)
 	}
 }

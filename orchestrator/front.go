@@ -25,7 +25,7 @@ const (
 	intakeTimeout = time.Second
 )
 
-// natsFront serves the public subjects: jobs, cancel, result, batches and stats.
+// natsFront serves the public subjects: jobs, cancel, result, batches, stats and history.
 type natsFront struct {
 	*Orchestrator
 	intake       *nats.Subscription            // of new jobs
@@ -46,7 +46,7 @@ func (f *natsFront) subscribe() (err error) {
 	_, limitBytes := f.allowance.Bytes()
 	for subject, answer := range map[string]answerFunc{
 		f.prefix.Cancel(): f.answerCancel, f.prefix.Result(): f.answerResult, f.prefix.Stats(): f.answerStats,
-		f.prefix.Batches(): f.answerBatches,
+		f.prefix.Batches(): f.answerBatches, f.prefix.History(): f.answerHistory,
 	} {
 		queries, err := f.conn.QueueSubscribe(subject, group, f.query(answer))
 		if f.own(queries, err) == nil {

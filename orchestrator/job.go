@@ -37,6 +37,9 @@ type job struct {
 	claimedBytes, reserveBytes int64
 	vectorsFit                 bool // checkVectors has accepted the job
 
+	// errorStage is the stage whose own message the job fails with. Such a message may quote the job.
+	errorStage string
+
 	admitted time.Time
 	timeline timeline
 	lossy    []string

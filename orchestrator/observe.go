@@ -1,9 +1,14 @@
 package orchestrator
 
-import "github.com/sluice/sluice/metrics"
+import (
+	"time"
+
+	"github.com/sluice/sluice/metrics"
+)
 
 // observe gives the record of a job that has ended to all that report on jobs. They have one record, and so they agree.
 // The caller holds the lock.
 func (o *Orchestrator) observe(record metrics.Request) {
 	o.metrics.Observe(record)
+	o.history.Add(record, time.Now())
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/sluice/sluice/metrics/aggregate"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/batches"
+	"github.com/sluice/sluice/orchestrator/internal/history"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
 
@@ -45,6 +46,7 @@ type Orchestrator struct {
 	store     *resultStore
 	allowance *allowance.Allowance
 	metrics   *aggregate.Aggregator
+	history   *history.History
 	queue     *queue.Queue     // nil without Config.Queue
 	batches   *batches.Service // likewise
 
@@ -86,6 +88,7 @@ func Start(conn *nats.Conn, config Config) (*Orchestrator, error) {
 		return nil, fmt.Errorf("cannot subscribe to the pipeline's subjects: %w", err)
 	}
 	o.startBatches()
+	o.goroutines.Go(func() { o.history.Run(o.ctx) })
 	return o, nil
 }
 
@@ -112,7 +115,7 @@ func newOrchestrator(conn *nats.Conn, config Config) (*Orchestrator, error) {
 	o.router = router{members: &o.members, stages: config.Stages, encoder: config.Encoder, prefixes: newPrefixes()}
 	js, _ := jetstream.New(conn) // only options can make it fail
 	o.store = &resultStore{js: js, prefix: prefix, ttl: config.ResultTTL, allowance: o.allowance, claim: o.allowance.Claim()}
-	o.front = newNATSFront(o)
+	o.front, o.history = newNATSFront(o), o.newHistory()
 	o.ctx, o.stop = context.WithCancel(context.Background())
 	return o, nil
 }
@@ -124,7 +127,7 @@ func (o *Orchestrator) listen() error {
 	for _, subject := range []string{o.prefix.Inbox(o.inbox), o.prefix.Workers(), o.prefix.Parts(), o.prefix.Orchestrators()} {
 		errs = append(errs, o.own(o.conn.ChanSubscribe(subject, messages)))
 	}
-	for _, question := range []string{askCancel, askRunning, askStats} {
+	for _, question := range []string{askCancel, askRunning, askStats, askHistory, askUnended} {
 		errs = append(errs, o.own(o.conn.Subscribe(o.prefix.Internal(question), o.answerPeer)))
 	}
 	if err := cmp.Or(append(errs, o.front.subscribe())...); err != nil {
@@ -262,6 +265,7 @@ func (o *Orchestrator) Close() {
 		if o.queue != nil {
 			o.queue.Close()
 		}
+		o.history.Close()
 		if o.conn.IsConnected() {
 			o.sendBeat(protocol.Beat{Gone: true})
 			_ = o.conn.FlushTimeout(flushTimeout) // the last results

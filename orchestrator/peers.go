@@ -18,6 +18,8 @@ const (
 	askCancel  = "ask.cancel"
 	askRunning = "ask.running"
 	askStats   = "ask.stats"
+	askHistory = "ask.history"
+	askUnended = "ask.unended"
 	// peerTimeout bounds the wait for an orchestrator that has died and is not yet missed.
 	peerTimeout = time.Second
 )
@@ -32,6 +34,8 @@ func (o *Orchestrator) answerPeer(message *nats.Msg) {
 		answer = strconv.AppendBool(nil, o.runsHere(string(message.Data)))
 	case o.prefix.Internal(askStats):
 		answer = o.metrics.Snapshot()
+	case o.prefix.Internal(askHistory), o.prefix.Internal(askUnended):
+		answer = o.answerPeerOfHistory(message)
 	}
 	_ = message.Respond(answer) // askAll copes with an answer that is missing
 }

@@ -135,10 +135,7 @@ func (s *resultStore) create(ctx context.Context, where location) (jetstream.Obj
 	if where == inQueuedBucket {
 		config.TTL = s.ttl
 	}
-	// Keep as many replicas as the queue does. The server's cluster name is no guide, since a lone leaf node has one too.
-	if results, err := s.js.Stream(ctx, "KV_"+s.prefix.Bucket("results")); err == nil {
-		config.Replicas = results.CachedInfo().Config.Replicas
-	}
+	config.Replicas = s.replicas(ctx)
 	for {
 		objects, err := s.js.CreateObjectStore(ctx, config)
 		if errors.Is(err, jetstream.ErrBucketExists) { // made just now, with another size
@@ -149,6 +146,15 @@ func (s *resultStore) create(ctx context.Context, where location) (jetstream.Obj
 			return objects, err
 		}
 	}
+}
+
+// replicas is as many as the queue has. The server's cluster name is no guide, since a lone leaf node has one too.
+func (s *resultStore) replicas(ctx context.Context) int {
+	results, err := s.js.Stream(ctx, "KV_"+s.prefix.Bucket("results"))
+	if err != nil {
+		return 1
+	}
+	return results.CachedInfo().Config.Replicas
 }
 
 // keep holds a result in memory after JetStream refused it with cause. To make room it evicts the oldest results that have been

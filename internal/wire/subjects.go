@@ -45,6 +45,9 @@ func (p Prefix) Cancel() string { return p.String() + ".cancel" }
 // Stats answers with the summary.
 func (p Prefix) Stats() string { return p.String() + ".stats" }
 
+// History answers with jobs that have ended.
+func (p Prefix) History() string { return p.String() + ".history" }
+
 // Internal is a subject that only orchestrators and workers use.
 func (p Prefix) Internal(name string) string { return p.String() + ".internal." + name }
 

@@ -47,6 +47,8 @@ type pipeline interface {
 	dialect.Catalog
 	Run(ctx context.Context, job client.Job, onDelta func(client.Delta) error) client.Result
 	Summary(ctx context.Context) (metrics.Summary, error)
+	History(ctx context.Context, query metrics.HistoryQuery) (metrics.History, error)
+	Explain(ctx context.Context, batch, id string) (metrics.Explanations, error)
 	Metrics() *aggregate.Aggregator
 	Allowance() *allowance.Allowance
 	Batches() *batches.Service

@@ -18,7 +18,6 @@ import (
 	"github.com/sluice/sluice/metrics/aggregate"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/batches"
-	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
 
 type emitter = func(client.Delta) error
@@ -26,11 +25,11 @@ type emitter = func(client.Delta) error
 // fake is a server's configuration, with a pipeline whose answers a test writes.
 type fake struct {
 	Config
-	dialect.Catalog // the tests of package openai cover its routes
-	aggregator      *aggregate.Aggregator
-	allowance       *allowance.Allowance
-	summary         func() metrics.Summary
-	run             func(ctx context.Context, job client.Job, emit emitter) client.Result
+	pipeline   // nil: other tests cover the routes of models and of the history
+	aggregator *aggregate.Aggregator
+	allowance  *allowance.Allowance
+	summary    func() metrics.Summary
+	run        func(ctx context.Context, job client.Job, emit emitter) client.Result
 }
 
 func (f fake) Metrics() *aggregate.Aggregator                   { return f.aggregator }

@@ -1,0 +1,117 @@
+package history
+
+import (
+	"bytes"
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
+)
+
+// Query is what is asked on the history's subject.
+type Query struct {
+	metrics.HistoryQuery
+	// ID, if set, selects the jobs that go by it. Batch is that in which the user gave it.
+	ID    wire.JobID `json:"id,omitempty"`
+	Batch string     `json:"batch,omitempty"`
+}
+
+// Names are all that a job goes by.
+type Names struct{ RunID, RequestID, TraceID string }
+
+// answerID matches the ids that the HTTP APIs give. Only those have choices, named ID-1, ID-2 and so on. A user's "row-1" is no
+// choice of "row".
+var answerID = regexp.MustCompile(`^[a-z]+[-_][a-z2-7]{16}$`)
+
+// Matcher returns a test of whether a job goes by the query's id.
+func (q Query) Matcher() func(Names) bool {
+	id, runID := string(q.ID), q.runID()
+	hasChoices := answerID.MatchString(id)
+	return func(job Names) bool {
+		if job.RunID == runID || q.Batch != "" {
+			return job.RunID == runID
+		}
+		choice, isChoice := strings.CutPrefix(job.RunID, id+"-")
+		return job.RequestID == id || job.TraceID == id || hasChoices && isChoice && strings.Trim(choice, "0123456789") == ""
+	}
+}
+
+func (q Query) runID() string { return wire.KeyOf(q.Batch, string(q.ID)).RunID() }
+
+// selection gathers the best entries for a query.
+type selection struct {
+	Query
+	goesByID func(Names) bool
+	order    func(a, b *entry) int
+	entries  []*entry // in order, at most Limit
+}
+
+func newSelection(q Query) *selection {
+	q.Limit, q.Search = cmp.Or(q.Limit, metrics.DefaultHistoryRows), strings.ToLower(q.Search)
+	s := &selection{Query: q, goesByID: q.Matcher(), order: newestFirst}
+	if q.Order == metrics.OrderSlowest {
+		s.order = slowestFirst
+	}
+	return s
+}
+
+// offer takes the entries of a page that are among the best so far. A job may be on several pages.
+func (s *selection) offer(data []byte) error {
+	entries, err := readPage(data, s.mayMatch)
+	for _, e := range entries {
+		if at, isKnown := slices.BinarySearchFunc(s.entries, e, s.order); !isKnown && at < s.Limit && s.matches(e) {
+			s.entries = slices.Insert(s.entries[:min(len(s.entries), s.Limit-1)], at, e)
+		}
+	}
+	return err
+}
+
+func (s *selection) matches(e *entry) bool {
+	hasText := func(field string) bool { return strings.Contains(strings.ToLower(field), s.Search) }
+	fields := []string{e.ID, e.Source.RequestID, e.TraceID, e.Model, e.Source.Route, e.ErrorCode, e.ErrorMessage, e.Stats.Bottleneck}
+	return s.covers(head{First: e.Admitted, Last: e.Ended, Failed: len(e.ErrorCode)}) && slices.ContainsFunc(fields, hasText) &&
+		(s.ID == "" || s.goesByID(Names{e.ID, e.Source.RequestID, e.TraceID}))
+}
+
+func (s *selection) covers(h head) bool {
+	return (!s.Failed || h.Failed > 0) && !h.Last.Before(s.Since) && (s.Until.IsZero() || !h.First.After(s.Until))
+}
+
+// mayMatch spares a search the decoding of most pages.
+func (s *selection) mayMatch(text []byte) bool {
+	mayHave := func(text []byte, part string) bool {
+		mayBeEscaped := func(r rune) bool { return r < ' ' || r > '~' || strings.ContainsRune(`"\<>&`, r) }
+		return strings.ContainsFunc(part, mayBeEscaped) || bytes.Contains(text, []byte(part))
+	}
+	if s.ID != "" && !mayHave(text, string(s.ID)) && !mayHave(text, s.runID()) {
+		return false
+	}
+	return s.Search == "" || mayHave(bytes.ToLower(text), s.Search)
+}
+
+// best returns an entry that no entry of a page comes before.
+func best(h head) *entry {
+	e := &entry{Ended: h.Last}
+	e.Stats.E2E.TotalMS = h.SlowestMS
+	return e
+}
+
+// worthReading lists the pages that the query covers, the most promising first.
+func (s *selection) worthReading(pages []*page) []*page {
+	pages = slices.DeleteFunc(pages, func(p *page) bool { return !s.covers(p.head) })
+	slices.SortFunc(pages, func(a, b *page) int {
+		if s.Order == metrics.OrderSlowest && a.SlowestMS != b.SlowestMS {
+			return cmp.Compare(b.SlowestMS, a.SlowestMS)
+		}
+		return b.Last.Compare(a.Last)
+	})
+	return pages
+}
+
+// isBeyond reports whether the selection is full of entries that come before all of a page's.
+func (s *selection) isBeyond(p *page) bool {
+	return len(s.entries) == s.Limit && s.order(s.entries[s.Limit-1], best(p.head)) < 0
+}
