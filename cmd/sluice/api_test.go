@@ -20,8 +20,8 @@ func TestPublicNamesAreChosen(t *testing.T) {
 	for name, want := range map[string]string{
 		"client": `Ability All Batch Batch.Add Batch.Close Batch.Decode Batch.Keep Batch.Modify Batch.Prefill
 			Batch.Score Batch.Stream BatchStatus Client Client.BatchStatus Client.Batches Client.Cancel Client.CancelBatch
-			Client.Explain Client.History
-			Client.ForgetBatch Client.NewBatch Client.NewSender Client.Queue Client.QueueAll Client.Resolve
+			Client.Explain Client.ForgetBatch Client.History
+			Client.NewBatch Client.NewSender Client.Queue Client.QueueAll Client.Resolve
 			Client.Stats Client.Stream Client.Submit Delta Delta.Output Embedding Error Error.Error Error.Is
 			Error.Withf FunctionCall Image Inputs Inputs.UnmarshalJSON JSONSchema Job Job.HasFormat
 			Job.Hash Job.Needs Job.Schema Job.ToolMode Job.Validate KV KV.Key KV.Select KV.Value Logprob Message Model New Only Origin
@@ -33,15 +33,15 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			TokenIDs TokenIDs.UnmarshalJSON ToolCall ToolCallDelta ToolChoice ToolChoice.MarshalJSON
 			ToolChoice.UnmarshalJSON Usage`,
 		"metrics": `Attempt Backlog CurvePoint Decoding E2E Edge Edge.Add Edge.TimeMS Engine ExpertCache Experts Experts.Add
-			Explanation Explanation.Row Explanations History HistoryQuery HistoryQuery.Validate HistoryRow
-			Experts.HitRate Figure Figure.UnmarshalJSON Figures Flow GPUExperts Interval Latency Ledger Ledger.Bottleneck
+			Experts.HitRate Explanation Explanation.Row Explanations Figure Figure.UnmarshalJSON Figures Flow GPUExperts
+			History HistoryQuery HistoryQuery.Validate HistoryRow Interval Latency Ledger Ledger.Bottleneck
 			Ledger.TotalMS LedgerEntries Milliseconds ModelSummary Part Part.AddTo Prediction RecentRequest Request
 			Request.AddEdge Request.AddStage
 			Request.Finish Rule Share Source Stage Stage.Add StageSummary Stats Stats.Timeline
 			Summary Summary.MarshalJSON VRAMCache Worker`,
 		"orchestrator": `Config DefaultConfig Health Orchestrator Orchestrator.Allowance Orchestrator.Batches Orchestrator.Cancel
-			Orchestrator.Close Orchestrator.Drain Orchestrator.FindModel Orchestrator.Health Orchestrator.Metrics
-			Orchestrator.Explain Orchestrator.History
+			Orchestrator.Close Orchestrator.Drain Orchestrator.Explain Orchestrator.FindModel Orchestrator.Health
+			Orchestrator.History Orchestrator.Metrics
 			Orchestrator.Model Orchestrator.Models Orchestrator.Prefer Orchestrator.Run
 			Orchestrator.RunRequest Orchestrator.Summary QueueConfig ReadPipeline Stage Start`,
 		"orchestrator/httpapi": `Config Health Listen Server Server.Addr Server.Close Server.Serve`,
