@@ -33,6 +33,8 @@ type Summary struct {
 	Waiting int              `json:"waiting"`
 	Failed  map[string]int64 `json:"failed"`  // jobs by error code, cancelled ones too
 	Retried map[string]int64 `json:"retried"` // attempts by the reason of their failure
+	// Refused counts the requests that were turned away before any job began, the most frequent first.
+	Refused []Refusal `json:"refused"`
 	// Evicted is always zero, since every job ends. It stays for the programs that read it.
 	Evicted int64 `json:"evicted,omitempty"`
 
@@ -50,6 +52,14 @@ type Summary struct {
 	Backlog       *Backlog        `json:"backlog,omitempty"`
 	Recent        []RecentRequest `json:"recent"` // newest first
 	Advice        []string        `json:"advice"`
+}
+
+// Refusal counts the requests that one route has turned away with one error code.
+type Refusal struct {
+	Route  string `json:"route"` // as in [Source]
+	Code   string `json:"code"`
+	Status int    `json:"status,omitempty"` // only over HTTP
+	Count  int64  `json:"count"`
 }
 
 // ModelSummary is the sum of one model's jobs.

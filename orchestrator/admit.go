@@ -2,7 +2,6 @@ package orchestrator
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"math/rand/v2"
 	"strconv"
@@ -12,7 +11,6 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/footprint"
 	"github.com/sluice/sluice/internal/wire/parse"
-	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
@@ -25,25 +23,6 @@ const (
 )
 
 var errShutdown = client.ErrShutdown.Withf("the orchestrator is stopping: send the job again")
-
-func (o *Orchestrator) refuse(id string, err error) client.Result {
-	if !wire.ValidJobID(id) {
-		id = ""
-	}
-	result := protocol.Failure(id, err)
-	o.metrics.Refuse(result.Error.Code)
-	return result
-}
-
-// refuseJob is refuse for a job whose label is known.
-func (o *Orchestrator) refuseJob(label client.Job, err error) client.Result {
-	result := o.refuse(label.ID, err)
-	if json.Valid(label.Metadata) { // or the result could not be encoded
-		result.Metadata = label.Metadata
-	}
-	result.Batch = label.Batch
-	return result
-}
 
 // admitJob keeps a job's label in its request, and runs it under an id that is safe for stages.
 func (o *Orchestrator) admitJob(r *request, job client.Job) error {
@@ -80,6 +59,9 @@ func (o *Orchestrator) admit(r *request, given *intake.Request) error {
 	defer o.mu.Unlock()
 	if err := o.checkAdmission(r); err != nil {
 		return err
+	}
+	if r.onAdmit != nil {
+		r.onAdmit()
 	}
 	o.requestCount++
 	r.number, r.open = o.requestCount, len(r.jobs)

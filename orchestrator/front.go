@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/internal/wire/wait"
+	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
 const (
@@ -48,7 +51,7 @@ func (f *natsFront) subscribe() (err error) {
 		f.prefix.Cancel(): f.answerCancel, f.prefix.Result(): f.answerResult, f.prefix.Stats(): f.answerStats,
 		f.prefix.Batches(): f.answerBatches, f.prefix.History(): f.answerHistory,
 	} {
-		queries, err := f.conn.QueueSubscribe(subject, group, f.query(answer))
+		queries, err := f.conn.QueueSubscribe(subject, group, f.query(strings.TrimPrefix(subject, f.prefix.String()+"."), answer))
 		if f.own(queries, err) == nil {
 			err = queries.SetPendingLimits(nats.DefaultSubPendingMsgsLimit, int(limitBytes/unreadDivisor))
 		}
@@ -81,7 +84,7 @@ func (f *natsFront) drain(ctx context.Context) {
 type answerFunc func(context.Context, *nats.Msg) ([]byte, error)
 
 // query makes a handler that answers in a goroutine of its own. An error is sent as a failure.
-func (f *natsFront) query(answer answerFunc) nats.MsgHandler {
+func (f *natsFront) query(route string, answer answerFunc) nats.MsgHandler {
 	return func(message *nats.Msg) {
 		if !f.addGoroutine() {
 			return
@@ -93,6 +96,9 @@ func (f *natsFront) query(answer answerFunc) nats.MsgHandler {
 			ctx, cancel := context.WithTimeout(f.ctx, queryTimeout)
 			defer cancel()
 			data, err := answer(ctx, message)
+			if err != nil && !errors.Is(err, client.ErrUnknownBatch) { // which is an answer, like the status not_found
+				f.reportRefusal(intake.SourceOf(route, message.Header), protocol.Failure("", protocol.AsError(err, client.ErrOverloaded)))
+			}
 			if message.Reply != "" {
 				_ = message.RespondMsg(protocol.Reply(data, err, client.ErrOverloaded)) // a caller that is gone needs no answer
 			} else if err != nil {

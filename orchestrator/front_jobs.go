@@ -38,7 +38,7 @@ func (f *natsFront) readable(message *nats.Msg) []byte {
 // handleJob handles a message on the jobs subject. It only claims the message's memory or refuses it, since whatever
 // waits in NATS's own buffer meanwhile is outside the allowance.
 func (f *natsFront) handleJob(message *nats.Msg) {
-	claim := f.allowance.Claim()
+	claim, source := f.allowance.Claim(), intake.SourceOf(jobsRoute, message.Header)
 	body, refusal := f.readable(message), errFlood
 	if len(body) == len(message.Data) {
 		refusal = claim.Bring(jobBytes + footprint.ToParse(body))
@@ -48,8 +48,9 @@ func (f *natsFront) handleJob(message *nats.Msg) {
 	}
 	if refusal != nil {
 		claim.Release()
-		encoded, _ := wire.Marshal(f.refuse(parse.LeadingID(body), refusal)) // strings cannot fail
-		_ = message.Respond(encoded)                                         // a warning for each would flood the log
+		result := f.refuse(source, client.Job{ID: parse.LeadingID(body)}, refusal)
+		encoded, _ := wire.Marshal(result) // strings cannot fail
+		_ = message.Respond(encoded)       // a warning for each would flood the log
 		return
 	}
 
@@ -60,9 +61,9 @@ func (f *natsFront) handleJob(message *nats.Msg) {
 		defer f.goroutines.Done()
 		defer claim.Release()
 		<-previous
-		from := intake.Caller{Credential: intake.Credential("nats", caller.Of(message)), Claim: claim} // Of needs message.Data
+		from := intake.Caller{Credential: intake.Credential("nats", caller.Of(message)), Claim: claim, Source: source}
 		body := message.Data
-		message.Data = nil // or it would be held for as long as the job runs
+		message.Data = nil // which Of needed; it would be held for as long as the job runs
 		r, label, err := f.admitBody(body, from)
 		close(admitted)
 		f.answerJob(message.Reply, r, label, err)
@@ -71,17 +72,18 @@ func (f *natsFront) handleJob(message *nats.Msg) {
 
 func (f *natsFront) admitBody(body []byte, from intake.Caller) (r *request, label client.Job, err error) {
 	job, err := parse.Job(body)
+	r = newRequest(from, job.Stream)
 	if err != nil {
-		return nil, job, err
+		return r, job, err
 	}
-	r, label = newRequest(from, job.Stream), client.Job{ID: job.ID, Batch: job.Batch, Metadata: job.Metadata}
+	label = client.Job{ID: job.ID, Batch: job.Batch, Metadata: job.Metadata}
 	return r, label, f.admitJob(r, job)
 }
 
 // answerJob takes what admitBody returned, and sends the job's deltas and its result to a reply subject.
 func (f *natsFront) answerJob(subject string, r *request, label client.Job, refusal error) {
 	if refusal != nil {
-		f.reply(subject, f.refuseJob(label, refusal))
+		f.reply(subject, f.refuse(r.source, label, refusal))
 		return
 	}
 	f.reply(subject, f.awaitJob(context.Background(), r, func(delta client.Delta) error {

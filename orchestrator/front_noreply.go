@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
 
@@ -82,7 +83,7 @@ func (n *noReplyJobs) enqueue(ctx context.Context, body []byte) error {
 
 // drop counts and logs a job that was not queued, and announces the refusal if the job has an id.
 func (n *noReplyJobs) drop(body []byte, cause error) {
-	result := n.o.refuseJob(parse.Label(body), protocol.AsError(cause, client.ErrOverloaded))
+	result := n.o.front.refuse(metrics.Source{Route: jobsRoute}, parse.Label(body), protocol.AsError(cause, client.ErrOverloaded))
 	if result.ID != "" {
 		event, _ := wire.Marshal(result)                                                     // strings cannot fail
 		_ = n.o.conn.Publish(n.o.prefix.Results(wire.KeyOf(result.Batch, result.ID)), event) // the log tells too

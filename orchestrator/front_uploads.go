@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/wire/caller"
 	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
@@ -40,6 +41,7 @@ type upload struct {
 	front *natsFront
 	// key stands for the sender and its id, so that no other caller can add a piece.
 	key       string
+	source    metrics.Source // of the first piece
 	sizeBytes int64
 	pace      intake.Pace
 	arrived   chan piece
@@ -69,7 +71,7 @@ func pieceOf(message *nats.Msg, reply string) piece {
 func (f *natsFront) handlePiece(message *nats.Msg) {
 	id, p := message.Header.Get(wire.UploadHeader), pieceOf(message, message.Reply)
 	credential := intake.Credential("nats", caller.Of(message))
-	key := intake.Credential(credential, id)
+	key, source := intake.Credential(credential, id), intake.SourceOf(jobsRoute, message.Header)
 	var err error
 	switch {
 	case !wire.ValidID(id) || len(id) < wire.MinUploadIDBytes:
@@ -81,18 +83,18 @@ func (f *natsFront) handlePiece(message *nats.Msg) {
 	case len(f.readable(message)) < len(p.data):
 		err = errFlood
 	case p.offset == 0:
-		err = f.beginUpload(message, key, credential)
+		err = f.beginUpload(message, key, intake.Caller{Credential: credential, Source: source})
 	case !f.uploads.deliver(key, p):
-		err = f.relay(key, p)
+		err = f.relay(source, key, p)
 	}
 	if err != nil {
-		f.refusePiece(p, "", err)
+		f.refusePiece(source, p, "", err)
 	}
 }
 
-func (f *natsFront) refusePiece(p piece, id string, err error) {
-	encoded, _ := wire.Marshal(f.refuse(id, err)) // strings cannot fail
-	_ = f.conn.Publish(p.reply, encoded)          // a warning for each would flood the log
+func (f *natsFront) refusePiece(source metrics.Source, p piece, id string, err error) {
+	encoded, _ := wire.Marshal(f.refuse(source, client.Job{ID: id}, err)) // strings cannot fail
+	_ = f.conn.Publish(p.reply, encoded)                                  // a warning for each would flood the log
 }
 
 // deliver reports whether the upload is here. A sender that does not wait for its answers loses the piece, which shows as a gap.
@@ -147,7 +149,7 @@ func (f *natsFront) spawn(bytes int64, work func(*allowance.Claim)) error {
 }
 
 // relay passes a piece to the orchestrator that has its upload, which then answers the sender itself.
-func (f *natsFront) relay(key string, p piece) error {
+func (f *natsFront) relay(source metrics.Source, key string, p piece) error {
 	return f.spawn(jobBytes+int64(len(p.data)), func(*allowance.Claim) {
 		ctx, cancel := context.WithTimeout(f.ctx, wire.UploadSilence)
 		defer cancel()
@@ -155,15 +157,15 @@ func (f *natsFront) relay(key string, p piece) error {
 		_, err := f.conn.RequestMsgWithContext(ctx, &nats.Msg{Subject: f.uploadSubject(key), Header: header, Data: p.data})
 		switch {
 		case errors.Is(err, nats.ErrMaxPayload):
-			f.refusePiece(p, "", client.ErrInvalidJob.Withf("a piece leaves no room for headers: send %d bytes at a time",
+			f.refusePiece(source, p, "", client.ErrInvalidJob.Withf("a piece leaves no room for headers: send %d bytes at a time",
 				wire.JobPieceBytes))
 		case err != nil:
-			f.refusePiece(p, "", errNoUpload)
+			f.refusePiece(source, p, "", errNoUpload)
 		}
 	})
 }
 
-func (f *natsFront) beginUpload(first *nats.Msg, key, credential string) error {
+func (f *natsFront) beginUpload(first *nats.Msg, key string, from intake.Caller) error {
 	sizeBytes, err := strconv.ParseInt(first.Header.Get(wire.SizeHeader), 10, 64)
 	queued := first.Header.Get(wire.QueueHeader)
 	switch {
@@ -176,7 +178,7 @@ func (f *natsFront) beginUpload(first *nats.Msg, key, credential string) error {
 	case queued == "true" && f.queue == nil:
 		return client.ErrInvalidJob.Withf("there is no durable queue here")
 	}
-	u := &upload{front: f, key: key, sizeBytes: sizeBytes, arrived: make(chan piece, 1)}
+	u := &upload{front: f, key: key, source: from.Source, sizeBytes: sizeBytes, arrived: make(chan piece, 1)}
 	u.arrived <- pieceOf(first, first.Reply)
 	id := parse.LeadingID(first.Data[:min(len(first.Data), headBytes)])
 	// The claim covers the piece that is being read, until ReadBody counts it.
@@ -185,11 +187,12 @@ func (f *natsFront) beginUpload(first *nats.Msg, key, credential string) error {
 		switch {
 		case err != nil:
 			claim.Release()
-			f.refusePiece(u.current, id, err)
+			f.refusePiece(u.source, u.current, id, err)
 		case queued == "true":
-			f.queueUpload(u.current, id, body)
+			f.queueUpload(u.source, u.current, id, body)
 		default:
-			f.runUpload(u.current.reply, body, intake.Caller{Credential: credential, Claim: claim})
+			from.Claim = claim
+			f.runUpload(u.current.reply, body, from)
 		}
 	})
 }
@@ -207,7 +210,7 @@ func (u *upload) receive(claim *allowance.Claim) ([]byte, error) {
 	relayed, err := f.conn.Subscribe(f.uploadSubject(u.key), func(message *nats.Msg) {
 		p := pieceOf(message, message.Header.Get(senderHeader))
 		if !f.uploads.deliver(u.key, p) {
-			f.refusePiece(p, "", errNoUpload)
+			f.refusePiece(u.source, p, "", errNoUpload)
 		}
 		_ = message.Respond(nil) // or the relay takes the upload for lost
 	})
@@ -266,10 +269,10 @@ func (f *natsFront) runUpload(reply string, body []byte, from intake.Caller) {
 }
 
 // queueUpload answers as JetStream does on the queue's subject, or with a failure.
-func (f *natsFront) queueUpload(last piece, id string, body []byte) {
+func (f *natsFront) queueUpload(source metrics.Source, last piece, id string, body []byte) {
 	ack, err := f.queue.EnqueueLarge(f.ctx, body)
 	if err != nil {
-		f.refusePiece(last, id, protocol.AsError(err, client.ErrOverloaded))
+		f.refusePiece(source, last, id, protocol.AsError(err, client.ErrOverloaded))
 		return
 	}
 	encoded, _ := wire.Marshal(ack)         // strings and numbers cannot fail

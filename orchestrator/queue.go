@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/wire/footprint"
 	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/wait"
+	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
@@ -92,7 +93,7 @@ func (o forQueue) ShareNames(stored []string) (all []string) {
 
 func (o forQueue) Admit(job client.Job) (run func(context.Context) client.Result, release func()) {
 	r := newRequest(intake.Caller{Credential: intake.Credential("queue", ""), Claim: o.allowance.Claim()}, false)
-	r.origin.Queued = true
+	r.origin.Queued, r.source.Route = true, queueRoute
 	release = func() {
 		r.claim.Release()
 		o.mu.Lock()
@@ -101,9 +102,16 @@ func (o forQueue) Admit(job client.Job) (run func(context.Context) client.Result
 	}
 	if err := o.admitJob(r, job); err != nil {
 		refusal := o.refuseJob(job, err)
+		if !queue.PutsOff(err) {
+			o.Refused(refusal)
+		}
 		return func(context.Context) client.Result { return refusal }, release
 	}
 	return func(ctx context.Context) client.Result { return o.awaitJob(ctx, r, nil) }, release
+}
+
+func (o forQueue) Refused(result client.Result) {
+	o.reportRefusal(metrics.Source{Route: queueRoute}, result)
 }
 
 func (o forQueue) ReadLarge(ctx context.Context, sizeBytes int64, open func() io.Reader) (body []byte, release func(), err error) {

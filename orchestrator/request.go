@@ -17,6 +17,7 @@ import (
 type request struct {
 	origin   client.Origin
 	source   metrics.Source
+	onAdmit  func() // may be nil
 	priority int
 	number   int // in order of admission
 	claim    *allowance.Claim
@@ -50,7 +51,7 @@ type request struct {
 func newRequest(caller intake.Caller, streaming bool) *request {
 	return &request{
 		origin: client.Origin{Request: wire.NewID(), Credential: caller.Credential},
-		source: caller.Source, claim: caller.Claim, streaming: streaming, wake: make(chan struct{}, 1),
+		source: caller.Source, onAdmit: caller.OnAdmit, claim: caller.Claim, streaming: streaming, wake: make(chan struct{}, 1),
 	}
 }
 
@@ -89,7 +90,7 @@ func (o *Orchestrator) RunRequest(ctx context.Context, in *intake.Request,
 	r := newRequest(caller, emit != nil)
 	r.keepsPacked = true
 	if err := o.admit(r, in); err != nil {
-		return nil, o.refuse("", err).Error
+		return nil, o.refuseJob(client.Job{}, err).Error
 	}
 	o.awaitRequest(ctx, r, emit)
 	if r.failure != nil {

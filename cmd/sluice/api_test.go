@@ -35,7 +35,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 		"metrics": `Attempt Backlog CurvePoint Decoding E2E Edge Edge.Add Edge.TimeMS Engine ExpertCache Experts Experts.Add
 			Experts.HitRate Explanation Explanation.Row Explanations Figure Figure.UnmarshalJSON Figures Flow GPUExperts
 			History HistoryQuery HistoryQuery.Validate HistoryRow Interval Latency Ledger Ledger.Bottleneck
-			Ledger.TotalMS LedgerEntries Milliseconds ModelSummary Part Part.AddTo Prediction RecentRequest Request
+			Ledger.TotalMS LedgerEntries Milliseconds ModelSummary Part Part.AddTo Prediction RecentRequest Refusal Request
 			Request.AddEdge Request.AddStage
 			Request.Finish Rule Share Source Stage Stage.Add StageSummary Stats Stats.Timeline
 			Summary Summary.MarshalJSON VRAMCache Worker`,

@@ -50,6 +50,8 @@ type Aggregator struct {
 	roster  roster
 	backlog *metrics.Backlog
 	series  *series
+	// answered counts HTTP requests by route and status, and refused those of all fronts by code too.
+	answered, refused answers
 	// hadPipeline says that a stage other than the encoder has had a worker.
 	hadPipeline bool
 }
@@ -77,7 +79,7 @@ func newAggregator(config Config, now func() time.Time) *Aggregator {
 		openJobs: config.OpenJobs, readiness: config.Readiness, onFinish: config.OnFinish, now: now, epoch: now(),
 		totals: newTotals(stages),
 		meters: make([]busyMeter, len(stages)),
-		roster: roster{},
+		roster: roster{}, answered: answers{}, refused: answers{},
 		series: newSeries(),
 	}
 }

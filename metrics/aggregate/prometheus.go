@@ -25,6 +25,7 @@ func (a *Aggregator) Collect(out chan<- prometheus.Metric) {
 	s.gauge("num_requests_running", "Jobs that are bound to workers.", float64(running))
 	s.gauge("num_requests_waiting", "Jobs that wait for workers with room.", float64(waiting))
 	s.addJobs(&a.totals)
+	s.addAnswers(a.answered, a.refused)
 	s.addModels(a.totals.Models)
 	s.addReadiness(readiness)
 	s.addTime(&a.totals, a.entries)

@@ -23,6 +23,7 @@ type snapshot struct {
 	Totals       totals
 	Recent       []metrics.RecentRequest
 	OutputTokens int64
+	Refused      []metrics.Refusal
 
 	skew instant // by which its clock is behind the reader's
 }
@@ -45,7 +46,7 @@ func (a *Aggregator) snapshot() *snapshot {
 	a.expire()
 	s := &snapshot{
 		Version: snapshotVersion, ID: a.id, Now: a.instant(a.now()), Totals: newTotals(a.stages),
-		Recent: slices.Clone(a.recent), OutputTokens: a.outputTokens.Load(),
+		Recent: slices.Clone(a.recent), OutputTokens: a.outputTokens.Load(), Refused: a.refused.refusals(),
 	}
 	s.Totals.merge(&a.totals, 0)
 	s.Totals.Running, s.Totals.Waiting = running, waiting

@@ -86,7 +86,7 @@ func (l *Logger) write(tables string) {
 	_, _ = io.WriteString(l.options.Out, tables) // a broken log has nowhere to complain
 }
 
-// Watch logs the summary after each interval in which there was work, until ctx
+// Watch logs the summary after each interval in which there was work or a refusal, until ctx
 // ends. An interval of zero logs nothing.
 func (l *Logger) Watch(ctx context.Context, interval time.Duration, summary func() metrics.Summary) {
 	if l.options.Mode == Off || interval <= 0 {
@@ -98,6 +98,9 @@ func (l *Logger) Watch(ctx context.Context, interval time.Duration, summary func
 		ended := s.Requests
 		for _, failed := range s.Failed {
 			ended += failed
+		}
+		for _, refusal := range s.Refused {
+			ended += refusal.Count
 		}
 		if ended != endedBefore || s.Running+s.Waiting > 0 {
 			l.Summary(s)

@@ -13,14 +13,14 @@ import (
 
 // SummaryTables renders the sum of all jobs, the ledger, stages and edges, and the advice.
 func SummaryTables(s metrics.Summary) string {
-	return render(s, overallGrid(s), modelGrid(s.Models), ledgerGrid(s), stageSummaryGrid(s.Stages), partGrid(s.Parts),
-		edgeGrid(s.Edges))
+	return render(s, overallGrid(s), refusalGrid(s.Refused), modelGrid(s.Models), ledgerGrid(s), stageSummaryGrid(s.Stages),
+		partGrid(s.Parts), edgeGrid(s.Edges))
 }
 
 // StatusTables renders what [SummaryTables] does, and the workers.
 func StatusTables(s metrics.Summary) string {
-	return render(s, overallGrid(s), modelGrid(s.Models), ledgerGrid(s), stageSummaryGrid(s.Stages), partGrid(s.Parts),
-		edgeGrid(s.Edges), workerGrid(s), engineGrid(s.Workers))
+	return render(s, overallGrid(s), refusalGrid(s.Refused), modelGrid(s.Models), ledgerGrid(s), stageSummaryGrid(s.Stages),
+		partGrid(s.Parts), edgeGrid(s.Edges), workerGrid(s), engineGrid(s.Workers))
 }
 
 func render(s metrics.Summary, grids ...*grid) string {
@@ -85,6 +85,14 @@ func addLatency(g *grid, name string, l *metrics.Latency) {
 		g.add(name+"_p90_ms", decimal(l.P90MS))
 		g.add(name+"_p99_ms", decimal(l.P99MS))
 	}
+}
+
+func refusalGrid(refusals []metrics.Refusal) *grid {
+	g := &grid{title: "Refused", heads: []string{"code", "status", "requests"}}
+	for _, r := range refusals {
+		g.add(r.Route, r.Code, count(r.Status), count(r.Count))
+	}
+	return g
 }
 
 // modelGrid is empty for a single model, whose sums are the overall ones.

@@ -31,7 +31,8 @@ func (s *Server) withBody(next func(w http.ResponseWriter, r *http.Request, body
 		case err != nil:
 			writeError(w, r, http.StatusBadRequest, "invalid_job", "the body did not arrive whole")
 		default:
-			caller := intake.Caller{Credential: credentialOf(r), Claim: claim}
+			o := outcomeOf(r)
+			caller := intake.Caller{Credential: credentialOf(r), Claim: claim, Source: o.source, OnAdmit: func() { o.hasJobs.Store(true) }}
 			next(w, r.WithContext(intake.WithCaller(r.Context(), caller)), body)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
 
 //go:embed page
@@ -38,17 +39,21 @@ func (s *Server) submit(w http.ResponseWriter, r *http.Request, body []byte) {
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	_ = control.SetWriteDeadline(time.Time{}) // a job may take any time, and only each write has a limit
 	job, err := parse.Job(body)
+	var result client.Result
 	switch {
 	case err != nil:
 		s.pipeline.Metrics().Refuse(client.ErrInvalidJob.Code)
-		refusal := protocol.Failure(job.ID, err)
-		refusal.Batch, refusal.Metadata = job.Batch, job.Metadata
-		err = send(refusal)
+		result = protocol.Failure(job.ID, err)
+		result.Batch, result.Metadata = job.Batch, job.Metadata
 	case job.Stream:
-		err = send(s.pipeline.Run(r.Context(), job, func(delta client.Delta) error { return send(delta) }))
+		result = s.pipeline.Run(r.Context(), job, func(delta client.Delta) error { return send(delta) })
 	default:
-		err = send(s.pipeline.Run(r.Context(), job, nil))
+		result = s.pipeline.Run(r.Context(), job, nil)
 	}
+	if result.Error != nil {
+		dialect.Note(w, dialect.FailureOf(result.Error))
+	}
+	err = send(result)
 	_ = control.SetWriteDeadline(time.Now().Add(s.limits.write))
 	if err != nil && started {
 		panic(http.ErrAbortHandler) // net/http's way to cut a stream off, so that it does not look whole

@@ -2,6 +2,8 @@ package httpapi
 
 import (
 	"container/list"
+	"context"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -12,6 +14,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/dialect"
+	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
 const (
@@ -30,6 +33,7 @@ type listener struct {
 	*net.TCPListener
 	allowance *allowance.Allowance
 	limits    limits
+	report    func(requestID string, f dialect.Failure) // takes each refusal that no handler sees
 
 	lingering chan struct{}
 
@@ -45,6 +49,8 @@ type connection struct {
 	claim    *allowance.Claim
 	// headerBytes counts what was read of the next request's headers, and is below zero while a request is served.
 	headerBytes atomic.Int64
+	// isTaken says that a handler has the present request, or that it has been refused.
+	isTaken atomic.Bool
 
 	accepted time.Time
 
@@ -106,9 +112,17 @@ func (l *listener) takeUnused() *connection {
 	return l.unused.Remove(oldest).(*connection)
 }
 
-// limitKeepAlive has a connection closed after its answer while many are open, so that idle ones never crowd others out.
-func (l *listener) limitKeepAlive(next http.Handler) http.Handler {
+type connectionKey struct{}
+
+func withConnection(ctx context.Context, conn net.Conn) context.Context {
+	return context.WithValue(ctx, connectionKey{}, conn)
+}
+
+// handle marks each request as taken. It has a connection closed after its answer while many are open, so that idle ones
+// never crowd others out.
+func (l *listener) handle(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Context().Value(connectionKey{}).(*connection).isTaken.Store(true)
 		l.mu.Lock()
 		isCrowded := l.isCrowded()
 		l.mu.Unlock()
@@ -129,6 +143,7 @@ func onConnState(conn net.Conn, state http.ConnState) {
 		c.listener.mu.Unlock()
 	case http.StateIdle:
 		c.headerBytes.Store(0)
+		c.isTaken.Store(false)
 		c.claim.Adjust(connectionBytes - c.claim.Bytes())
 	}
 }
@@ -144,6 +159,18 @@ func (c *connection) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	return n, err
+}
+
+// Write reports the refusals of net/http itself, which has no hook for them. They are what it writes without a handler.
+func (c *connection) Write(p []byte) (int, error) {
+	if !c.isTaken.Swap(true) {
+		f := dialect.Failure{Code: "invalid_http"}
+		_, _ = fmt.Sscanf(string(p), "HTTP/1.%d %d", new(int), &f.Status) // or the status stays 0
+		if f.Status >= http.StatusBadRequest {
+			c.listener.report("", f)
+		}
+	}
+	return c.TCPConn.Write(p)
 }
 
 // Close gives the connection's memory back.
@@ -166,8 +193,15 @@ func (c *connection) release() {
 
 // writeRefusal bypasses net/http. A refusal is short enough for any socket's buffer.
 func (c *connection) writeRefusal(cause *client.Error) {
+	id, f := newRequestID(), dialect.FailureOf(cause)
+	if !c.isTaken.Swap(true) {
+		c.listener.report(id, f)
+	}
+	response := dialect.ErrorForm(anyAPIError).Response(f)
+	response.Header.Set(intake.RequestIDHeader, id)
+	response.Header.Set(anthropicIDHeader, id)
 	_ = c.SetWriteDeadline(time.Now().Add(lingerTime))
-	_ = dialect.ErrorForm(anyAPIError).Response(dialect.FailureOf(cause)).Write(c.TCPConn) // fails only if the client has gone
+	_ = response.Write(c.TCPConn) // fails only if the client has gone
 	_ = c.CloseWrite()
 }
 

@@ -116,7 +116,7 @@ func listen(config Config, pipeline pipeline, limits limits) (*Server, error) {
 		s.allowance = pipeline.Allowance()
 	}
 	routes := s.routes()
-	s.handler = s.guard(origins, methodsOf(routes), s.router(routes))
+	s.handler = s.observe(routes, s.guard(origins, methodsOf(routes), s.router(routes)))
 	s.listener, err = net.ListenTCP("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another address with --listen", err)
@@ -135,14 +135,16 @@ func (s *Server) Close() error { return s.listener.Close() }
 func (s *Server) Serve(ctx context.Context) error {
 	listener := &listener{
 		TCPListener: s.listener, allowance: s.allowance, limits: s.limits, lingering: make(chan struct{}, maxLingering),
+		report: s.reportConnection,
 	}
 	server := &http.Server{
-		Handler:           listener.limitKeepAlive(s.handler),
+		Handler:           listener.handle(s.handler),
 		MaxHeaderBytes:    s.limits.headerBytes,
 		ReadHeaderTimeout: s.limits.header,
 		ReadTimeout:       s.limits.body,
 		WriteTimeout:      s.limits.write,
 		IdleTimeout:       s.limits.idle,
+		ConnContext:       withConnection,
 		ConnState:         onConnState,
 		ErrorLog:          slog.NewLogLogger(s.config.Log.Handler(), slog.LevelWarn),
 	}

@@ -286,9 +286,11 @@ func TestHangingUpCancelsTheJob(t *testing.T) {
 func TestMadeUpPathsAddNoSeries(t *testing.T) {
 	address := serve(t, testConfig())
 	scrape := exchange{line: "GET /metrics", status: 200}
+	scrape.check(t, address)
+	exchange{line: "GET /made-up", status: 404}.check(t, address)
 	before := strings.Count(scrape.check(t, address), "\n")
 	for i := range 1000 {
-		exchange{line: fmt.Sprint("GET /made-up/", i), status: 404}.check(t, address)
+		exchange{line: fmt.Sprint([]string{"GET", "CONNECT", "MADEUP"}[i%3], " /made-up/", i), status: 404}.check(t, address)
 	}
 	if after := strings.Count(scrape.check(t, address), "\n"); after != before {
 		t.Errorf("%d lines became %d", before, after)

@@ -78,8 +78,19 @@ func OpenAIError(f Failure) Object {
 	return Object{"error": Object{"message": f.Message, "type": kind, "param": f.Param(), "code": f.Code}}
 }
 
+// Observer is an http.ResponseWriter that wants to know why its request has failed.
+type Observer interface{ NoteFailure(f Failure) }
+
+// Note tells w of a failure, if w is an Observer.
+func Note(w http.ResponseWriter, f Failure) {
+	if observer, ok := w.(Observer); ok {
+		observer.NoteFailure(f)
+	}
+}
+
 // Write answers with a failure.
 func (form ErrorForm) Write(w http.ResponseWriter, f Failure) {
+	Note(w, f)
 	response := form.Response(f)
 	maps.Copy(w.Header(), response.Header)
 	w.WriteHeader(response.StatusCode)

@@ -84,6 +84,7 @@ func (r Runner) stream(ctx context.Context, x Exchange, out *Stream) {
 	if err == nil {
 		x.Events.End(out, x.complete(answers))
 	} else {
+		Note(out.w, x.Failure(err))
 		x.Events.Fail(out, x.Failure(err))
 	}
 	out.setDeadline(true)

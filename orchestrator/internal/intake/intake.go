@@ -18,6 +18,8 @@ type Caller struct {
 	// Claim has the request's memory. The front releases it when the answer is sent.
 	Claim  *allowance.Claim
 	Source metrics.Source
+	// OnAdmit, if set, is called when the request is admitted. It must not block.
+	OnAdmit func()
 }
 
 // Credential names a way in and a login, without giving away a secret in it.

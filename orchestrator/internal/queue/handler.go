@@ -63,7 +63,7 @@ func (q *Queue) handle(msg *message.Message) ([]*message.Message, error) {
 	}
 	run, release, err := q.admit(ctx, &j)
 	if refusal, isRefusal := errors.AsType[*client.Error](err); isRefusal && !errors.Is(err, client.ErrShutdown) {
-		return q.produce(ctx, j, protocol.Failure(j.job.ID, refusal), current.revision)
+		return q.refuse(ctx, j, refusal, current.revision)
 	}
 	if err != nil {
 		return nil, errLater
@@ -76,11 +76,27 @@ func (q *Queue) handle(msg *message.Message) ([]*message.Message, error) {
 	if ctx.Err() == nil && wanted.Err() != nil {
 		return q.endCancelled(ctx, j, current)
 	}
-	// id_conflict here means that a job from outside the queue has the id for now.
-	if ctx.Err() != nil || errors.Is(result.Err(), client.ErrShutdown) || errors.Is(result.Err(), client.ErrIDConflict) {
+	if ctx.Err() != nil || PutsOff(result.Err()) {
 		return nil, errLater
 	}
 	return q.produce(ctx, j, result, current.revision)
+}
+
+// PutsOff reports whether a job that ends with err goes back to the queue. id_conflict here means that a job from outside the
+// queue has the id for now.
+func PutsOff(err error) bool {
+	return errors.Is(err, client.ErrShutdown) || errors.Is(err, client.ErrIDConflict)
+}
+
+// refuse produces the result of a job that cannot be admitted, and tells the pipeline.
+func (q *Queue) refuse(ctx context.Context, j queued, cause error, revision uint64) ([]*message.Message, error) {
+	result := protocol.Failure(j.job.ID, cause)
+	produced, err := q.produce(ctx, j, result, revision)
+	if err == nil {
+		result.Batch = j.job.Batch
+		q.pipeline.Refused(result)
+	}
+	return produced, err
 }
 
 // isReplaced reports whether a different job has been sent to j's batch under its id. The id then gets that job's result.

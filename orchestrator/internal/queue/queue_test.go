@@ -48,6 +48,8 @@ func (s fakePipeline) WaitForRoom(ctx context.Context) error {
 	return ctx.Err()
 }
 
+func (fakePipeline) Refused(client.Result) {}
+
 func (fakePipeline) Admit(job client.Job) (run func(context.Context) client.Result, release func()) {
 	return func(ctx context.Context) client.Result {
 		if job.Prompt.Text == "wait" {

@@ -36,7 +36,7 @@ var errLater = errors.New("the job is put off")
 // newRouter connects subscriber, handler and publisher. Watermill acks a job once the handler and the publisher have
 // both succeeded, and nacks it after an error or a panic of either. Middleware wraps only the handler.
 func (q *Queue) newRouter(jobs message.Subscriber) (*message.Router, error) {
-	// Watermill would log each job that is put off as an error. failureAsResult logs the real ones.
+	// Watermill would log each job that is put off as an error. failureAsResult reports the real ones.
 	router, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
 	if err != nil {
 		return nil, err
@@ -72,10 +72,8 @@ func (q *Queue) failureAsResult(next message.HandlerFunc) message.HandlerFunc {
 			q.config.Log.Error("a queued job made the orchestrator panic", "job", j.key, "stack", panicked.Stacktrace)
 			fault = client.ErrStageFailed.Withf("the job made the orchestrator panic: %v", panicked.V)
 		}
-		result := protocol.Failure(j.job.ID, fault)
-		q.config.Log.Warn("a queued job was poisoned", "job", j.key, "code", result.Error.Code)
-		msg.Metadata.Set(keyErrorCode, result.Error.Code)
-		produced, err := q.produce(msg.Context(), j, result, 0)
+		msg.Metadata.Set(keyErrorCode, protocol.AsError(fault, client.ErrStageFailed).Code)
+		produced, err := q.refuse(msg.Context(), j, fault, 0)
 		if err != nil {
 			return nil, errLater
 		}

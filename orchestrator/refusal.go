@@ -1,0 +1,43 @@
+package orchestrator
+
+import (
+	"encoding/json"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/metrics"
+)
+
+// The routes by which jobs come over NATS: their subjects without the prefix.
+const (
+	jobsRoute  = "jobs"
+	queueRoute = "queue"
+)
+
+// refuseJob returns the result of a job that is not admitted, and counts the job as failed. label has what is known of the job.
+// The front by which it came reports the refusal.
+func (o *Orchestrator) refuseJob(label client.Job, err error) client.Result {
+	if !wire.ValidJobID(label.ID) {
+		label.ID = ""
+	}
+	result := protocol.Failure(label.ID, err)
+	if json.Valid(label.Metadata) { // or the result could not be encoded
+		result.Metadata = label.Metadata
+	}
+	result.Batch = label.Batch
+	o.metrics.Refuse(result.Error.Code)
+	return result
+}
+
+// refuse is refuseJob for a job that came on the jobs subject, and also reports the refusal.
+func (f *natsFront) refuse(source metrics.Source, label client.Job, err error) client.Result {
+	result := f.refuseJob(label, err)
+	f.reportRefusal(source, result)
+	return result
+}
+
+// reportRefusal is the one place where a refusal over NATS is counted. Package httpapi counts its own.
+func (o *Orchestrator) reportRefusal(source metrics.Source, refusal client.Result) {
+	o.metrics.CountRefusal(source.Route, refusal.Error.Code, 0)
+}
