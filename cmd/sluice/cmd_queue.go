@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -36,7 +37,7 @@ func withPipeline(a *app, cmd *cobra.Command, run func(ctx context.Context, pipe
 	var nats natsFlags
 	nats.register(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		conn, err := nats.connect(a, "queue")
+		conn, err := nats.connect(a, strings.Fields(cmd.CommandPath())[1])
 		if err != nil {
 			return err
 		}

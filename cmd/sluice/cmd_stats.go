@@ -9,41 +9,57 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/metrics/tables"
 )
 
 // statsTimeout ends the wait for an orchestrator that is connected and does not answer.
-const statsTimeout = 10 * time.Second
+const statsTimeout = 15 * time.Second
 
 func statsCommand(a *app) *cobra.Command {
-	var nats natsFlags
+	var history historyFlags
+	var query *metrics.HistoryQuery // nil for the summary
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "stats",
-		Short: "Print a running server's timings, workers, queue and tuning advice",
-		Long:  "Print a running server's timings, workers, queue and tuning advice, summed over all its orchestrators.",
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			conn, err := nats.connect(a, "stats")
-			if err != nil {
-				return err
-			}
-			defer conn.Close()
-			ctx, cancel := context.WithTimeout(cmd.Context(), statsTimeout)
-			defer cancel()
-			summary, err := client.New(conn, nats.prefix).Stats(ctx)
-			if err != nil {
-				return err
-			}
-			if asJSON {
-				return json.NewEncoder(cmd.OutOrStdout()).Encode(summary)
-			}
-			_, err = io.WriteString(cmd.OutOrStdout(), tables.StatusTables(summary))
+		Use:   "stats [--slowest|--failed|--recent [N]]",
+		Short: "Print a running server's timings, workers, queue and tuning advice, or list its slowest jobs",
+		Long: `Print a running server's timings, workers, queue and tuning advice, summed over all its orchestrators.
+
+With --slowest, --failed or --recent, list jobs from its history instead, which goes back a week.`,
+		Example: `  sluice stats
+  sluice stats --slowest 20 --since 2h
+  sluice stats --failed --since 14:00 --until 14:30`,
+		Args: cobra.MaximumNArgs(1),
+		PreRunE: func(_ *cobra.Command, args []string) (err error) {
+			query, err = history.query(args)
 			return err
 		},
 	}
 	defer commandGroup.open(cmd.Flags())()
-	nats.register(cmd.Flags())
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print the summary as JSON, as /v1/stats does")
-	return cmd
+	history.register(cmd.Flags(), time.Now())
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON, as /v1/stats or /v1/requests does")
+	return withPipeline(a, cmd, func(ctx context.Context, pipeline *client.Client, _ []string) error {
+		ctx, cancel := context.WithTimeout(ctx, statsTimeout)
+		defer cancel()
+		if query != nil {
+			list, err := pipeline.History(ctx, *query)
+			if err != nil {
+				return err
+			}
+			return printAnswer(cmd, asJSON, list, tables.History(*query, list, time.Now()))
+		}
+		summary, err := pipeline.Stats(ctx)
+		if err != nil {
+			return err
+		}
+		return printAnswer(cmd, asJSON, summary, tables.StatusTables(summary))
+	})
+}
+
+func printAnswer(cmd *cobra.Command, asJSON bool, answer any, text string) error {
+	if asJSON {
+		return json.NewEncoder(cmd.OutOrStdout()).Encode(answer)
+	}
+	_, err := io.WriteString(cmd.OutOrStdout(), text)
+	return err
 }
