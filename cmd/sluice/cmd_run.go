@@ -1,9 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"strings"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/semaphore"
@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/tables"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 )
@@ -30,8 +31,8 @@ func runCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [PROMPT]",
 		Short: "Answer a prompt or a file of jobs, or chat, without a server",
-		Long: `Load a model and answer a prompt, without a server. The answer streams to stdout, and timing tables go to
-stderr. With no prompt it reads one from stdin, or starts a chat if stdin is a terminal.`,
+		Long: `Load a model and answer a prompt, without a server. The answer streams to stdout, and its speed and ledger go
+to stderr. With no prompt it reads one from stdin, or starts a chat if stdin is a terminal.`,
 		Example: `  sluice run "Why is the sky blue?"
   sluice run --temperature 0 --json < question.txt
   sluice run -m HuggingFaceTB/SmolVLM-256M-Instruct --image photo.jpg "What is this?"
@@ -45,7 +46,8 @@ stderr. With no prompt it reads one from stdin, or starts a chat if stdin is a t
 	f.engine.register(cmd.Flags())
 	f.vision.register(cmd.Flags())
 	transferFlag(cmd.Flags(), &f.transfer)
-	logStatsFlag(cmd.Flags(), &f.logStats)
+	logStatsFlag(cmd.Flags(), &f.logStats, "",
+		"timing tables: a compact one, the summary, or also those of each request (default: brief, and summary for --jobs)")
 	return cmd
 }
 
@@ -72,9 +74,13 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 		local.Vision = strings.Replace(f.vision.mode, node.VisionAuto, node.VisionOn, 1)
 		inputBytes += f.input.job.imageBytes()
 	}
+	var advice atomic.Pointer[[]string] // for the job that ended last: its record has it, and its result does not
+	advice.Store(new([]string))
 	if input.batch != nil {
 		local.Vision = f.vision.mode
 		local.Engine.IsUnattended, inputBytes = true, input.batch.HeapBytes()
+	} else {
+		local.Orchestrator.OnFinish = func(record metrics.Request) { advice.Store(&record.Advice) }
 	}
 	n, err := startLocal(ctx, file, inputBytes, local)
 	if err != nil {
@@ -82,13 +88,9 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 	}
 	defer n.Close()
 
-	stats := a.statsLogger(f.logStats)
-	input.printed = func(result client.Result) { // after the job's text, so that its tables do not interrupt that
-		if result.Stats != nil {
-			code := cmp.Or(result.Error, &client.Error{}).Code
-			stats.Request(metrics.Request{ID: result.ID, ErrorCode: code, Stats: *result.Stats})
-		}
-	}
+	mode := input.statsMode(f.logStats)
+	stats := a.statsLogger(mode)
+	input.printed = func(result client.Result) { input.logJob(stats, mode, result, *advice.Load()) }
 	run := n.Orchestrator.Run
 	if input.batch != nil && f.input.batch.concurrency == 0 && n.Model != nil {
 		info := n.Model.Engine.Info()
@@ -96,7 +98,9 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 		run = fewerIfTimed(run, info.MaxBackground, info.MaxBatch)
 	}
 	err = input.answer(ctx, run)
-	stats.Summary(n.Orchestrator.Metrics().Summary())
+	if mode != tables.Brief || input.batch != nil {
+		stats.Summary(n.Orchestrator.Metrics().Summary())
+	}
 	return input.finish(err)
 }
 

@@ -36,7 +36,7 @@ func TestRunStreamsWhatItWouldReport(t *testing.T) {
 		t.Errorf("got %v, and transformers %v", result.Tokens, want.Greedy)
 	}
 	streamed := sluice(t, append(args, want.Message)...)
-	if streamed.status != 0 || streamed.stdout != result.Text+"\n" || !strings.Contains(streamed.stderr, "Overall Summary") {
+	if streamed.status != 0 || streamed.stdout != result.Text+"\n" || !strings.Contains(streamed.stderr, "Where the time went") {
 		t.Errorf("got %+v, want text %q and tables", streamed, result.Text)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -21,8 +22,9 @@ const largeJobGCPercent = 10
 
 func submitCommand(a *app) *cobra.Command {
 	var (
-		inputs inputFlags
-		nats   natsFlags
+		inputs   inputFlags
+		nats     natsFlags
+		logStats string
 	)
 	cmd := &cobra.Command{
 		Use:   "submit [PROMPT]",
@@ -53,7 +55,17 @@ func submitCommand(a *app) *cobra.Command {
 			if inputs.batch.queued {
 				return input.finish(input.batch.Queue(ctx, pipeline, a.log))
 			}
-			return input.finish(input.answer(ctx, remoteRun(pipeline)))
+			mode, run := input.statsMode(logStats), remoteRun(pipeline)
+			stats := a.statsLogger(mode)
+			input.printed = func(result client.Result) {
+				if !errors.Is(context.Cause(ctx), syscall.EPIPE) {
+					input.logJob(stats, mode, result, nil)
+				}
+			}
+			if input.batch == nil {
+				run = awaitCancelled(pipeline)
+			}
+			return input.finish(input.answer(ctx, run))
 		},
 	}
 	defer commandGroup.open(cmd.Flags())()
@@ -61,6 +73,8 @@ func submitCommand(a *app) *cobra.Command {
 	// Not --model, which a config file or SLUICE_MODEL may set to a path for the server.
 	cmd.Flags().StringVar(&inputs.job.defaults.Model, "model-name", "", "`name` of the pipeline's model to ask (default: its first)")
 	nats.register(cmd.Flags())
+	logStatsFlag(cmd.Flags(), &logStats, "",
+		"timing tables: a compact one for a prompt, or all of each request; the summary is in the server's log (default: brief)")
 	cmd.Flags().BoolVar(&inputs.batch.queued, "queue", false, "use the durable queue, so that the command can be stopped and run again")
 	return cmd
 }
@@ -85,5 +99,24 @@ func remoteRun(c *client.Client) console.RunFunc {
 	return func(ctx context.Context, job client.Job, onDelta func(client.Delta) error) client.Result {
 		result, _ := c.Stream(ctx, job, onDelta) // the result has the error too
 		return result
+	}
+}
+
+// cancelGrace is how long an interrupted submit waits for its job's result.
+const cancelGrace = 2 * time.Second
+
+// awaitCancelled is remoteRun, but when ctx ends it cancels the job and waits for its result, which has the ledger.
+func awaitCancelled(c *client.Client) console.RunFunc {
+	return func(ctx context.Context, job client.Job, onDelta func(client.Delta) error) client.Result {
+		job.ID = wire.NewID()
+		waiting, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+		defer giveUp()
+		defer context.AfterFunc(ctx, func() {
+			time.AfterFunc(cancelGrace, giveUp)
+			if _, err := c.Cancel(waiting, job.ID); err != nil {
+				giveUp()
+			}
+		})()
+		return remoteRun(c)(waiting, job, onDelta)
 	}
 }

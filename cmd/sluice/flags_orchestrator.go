@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/node"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/tables"
 	"github.com/sluice/sluice/orchestrator"
 )
 
@@ -60,7 +61,8 @@ func (f *orchestratorFlags) registerStages(flags *pflag.FlagSet) {
 
 func (f *orchestratorFlags) registerLog(flags *pflag.FlagSet) {
 	defer generalGroup.open(flags)()
-	logStatsFlag(flags, &f.logStats)
+	logStatsFlag(flags, &f.logStats, tables.Summary,
+		"timing tables to log: a compact one, the summary of all jobs, or also those of each request")
 	flags.Var(duration(&f.statsInterval, time.Minute), "stats-interval", "how often a busy server logs its summary; 0 is never")
 }
 
@@ -74,7 +76,7 @@ func (f *orchestratorFlags) readPipeline() (err error) {
 
 // start runs the orchestrator on the node. The caller calls logLastStats when the last job has ended.
 func (f *orchestratorFlags) start(ctx context.Context, a *app, n *node.Node) (logLastStats func(), err error) {
-	stats := a.statsLogger(f.logStats)
+	stats := a.statsLogger(tables.Mode(f.logStats))
 	f.config.Queue, f.config.OnFinish = &f.queue, stats.Request
 	if err := n.Orchestrate(f.config); err != nil {
 		return nil, err

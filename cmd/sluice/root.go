@@ -10,7 +10,6 @@ import (
 	"unicode"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/sluice/sluice/cmd/sluice/internal/spool"
 	"github.com/sluice/sluice/internal/host/release"
@@ -86,14 +85,8 @@ func (a *app) logTo(out io.Writer) {
 	}
 }
 
-func logStatsFlag(flags *pflag.FlagSet, mode *string) {
-	defer generalGroup.open(flags)()
-	flags.Var(choice(mode, string(tables.Summary), string(tables.Request), string(tables.Off)), "log-stats",
-		"timing tables to log: a summary of all jobs, or also those of each request")
-}
-
-func (a *app) statsLogger(mode string) *tables.Logger {
-	options := tables.Options{Mode: tables.Mode(mode), Out: a.logOut}
+func (a *app) statsLogger(mode tables.Mode) *tables.Logger {
+	options := tables.Options{Mode: mode, Out: a.logOut}
 	if a.logFormat == "json" {
 		options.Records = a.log
 	}

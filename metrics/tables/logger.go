@@ -21,6 +21,7 @@ type Mode string
 // The modes, from least to most.
 const (
 	Off     Mode = "off"
+	Brief   Mode = "brief" // one compact table
 	Summary Mode = "summary"
 	Request Mode = "request" // each job, and the summary
 )
@@ -57,6 +58,10 @@ func (l *Logger) Request(r metrics.Request) {
 // Summary logs a summary.
 func (l *Logger) Summary(s metrics.Summary) {
 	if l.options.Mode == Off {
+		return
+	}
+	if l.options.Mode == Brief {
+		l.logBrief(briefOfSummary(s), brief.table)
 		return
 	}
 	if l.options.Records != nil {
