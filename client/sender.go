@@ -259,7 +259,8 @@ func (s *Sender) trySend(ctx context.Context, body []byte) (sequence uint64, err
 	}
 	tryCtx, cancel := context.WithTimeout(ctx, queueTimeout)
 	defer cancel()
-	reply, err := s.client.conn.RequestWithContext(tryCtx, s.client.prefix.Queue(), body)
+	request := &nats.Msg{Subject: s.client.prefix.Queue(), Header: wire.TraceOf(ctx).Header(), Data: body}
+	reply, err := s.client.conn.RequestMsgWithContext(tryCtx, request)
 	if err == nil {
 		err = json.Unmarshal(reply.Data, &ack)
 	}

@@ -72,7 +72,7 @@ func (c *Client) run(ctx context.Context, job Job, onDelta func(Delta) error) (R
 	if err != nil {
 		return Result{}, err
 	}
-	request := &nats.Msg{Subject: c.prefix.Jobs(), Data: body}
+	request := &nats.Msg{Subject: c.prefix.Jobs(), Header: wire.TraceOf(ctx).Header(), Data: body}
 	patience := maxMisses
 	if len(body) > wire.MaxWholeJobBytes {
 		patience += int(wire.UploadSilence / livenessInterval) // the last piece may wait for memory, and is no job until then

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"strconv"
 
 	"github.com/nats-io/nats.go"
@@ -33,6 +34,7 @@ func (c *Client) upload(ctx context.Context, body []byte, queued bool) (last *na
 			wire.UploadHeader: {id}, wire.SizeHeader: {strconv.Itoa(len(body))}, wire.OffsetHeader: {strconv.Itoa(offset)},
 			wire.QueueHeader: {strconv.FormatBool(queued)},
 		}}
+		maps.Copy(piece.Header, wire.TraceOf(ctx).Header())
 		if end == len(body) {
 			return piece, nil
 		}

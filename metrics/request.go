@@ -39,6 +39,9 @@ type Request struct {
 	MissWaitMS float64 `json:"-"`
 }
 
+// RouteQueue is the route of a job from the durable queue.
+const RouteQueue = "queue"
+
 // Source says how a job came.
 type Source struct {
 	// Route is the pattern of an HTTP route, such as "POST /v1/completions", or a NATS subject without its prefix, such as "jobs".

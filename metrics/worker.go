@@ -41,6 +41,9 @@ type Engine struct {
 	VRAMBytes    int64        `json:"vram_bytes,omitempty"`   // all that it holds on a GPU
 	ExpertCache  *ExpertCache `json:"expert_cache,omitempty"` // absent for a dense model
 
+	// Preemptions counts the times that a sequence lost KV to another.
+	Preemptions int64 `json:"preemptions,omitempty"`
+
 	Share *Share `json:"share,omitempty"` // absent if the model has its process to itself
 
 	// Only a part of a split model has these, which describe all of the model's layers.
@@ -96,4 +99,9 @@ type Backlog struct {
 	JobsPerSecond float64 `json:"jobs_per_s,omitempty"`
 	// FinishSeconds estimates when the last pending job ends. Zero is unknown.
 	FinishSeconds float64 `json:"estimated_finish_s,omitempty"`
+	// Batches counts the named ones that have pending jobs.
+	Batches       int     `json:"batches,omitempty"`
+	OldestSeconds float64 `json:"oldest_s,omitempty"`
+	// UsedShare is how full the queue is, from 0 to 1: in bytes or in jobs, whichever is more.
+	UsedShare float64 `json:"used_share,omitempty"`
 }

@@ -43,7 +43,9 @@ type Config struct {
 	Queue *QueueConfig
 	// OnFinish, if set, is called with each job that ends. It must neither block nor call the orchestrator.
 	OnFinish func(metrics.Request)
-	Log      *slog.Logger
+	// Trace, if set, is called before OnFinish, under the same rules. It returns the id of the job's trace, if it exports one.
+	Trace func(metrics.Request) (traceID string)
+	Log   *slog.Logger
 }
 
 // QueueConfig sizes the durable queue. Orchestrators that share one should agree, since the last to start wins.

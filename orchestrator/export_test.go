@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
 )
 
@@ -12,7 +13,7 @@ func (o *Orchestrator) ForQueue() queue.Pipeline { return forQueue{o} }
 
 // RunQueued runs a job as the durable queue does.
 func (o *Orchestrator) RunQueued(ctx context.Context, job client.Job) client.Result {
-	wait, release := o.ForQueue().Admit(job)
+	wait, release := o.ForQueue().Admit(job, wire.Trace{})
 	defer release()
 	return wait(ctx)
 }

@@ -65,7 +65,7 @@ func (f *natsFront) subscribe() (err error) {
 			f.handlePiece(message)
 		} else if message.Reply != "" {
 			f.handleJob(message)
-		} else if err := toQueue.add(message.Data); err != nil {
+		} else if err := toQueue.add(noReplyJob{message.Data, wire.TraceIn(message.Header)}); err != nil {
 			toQueue.drop(f.readable(message), err)
 		}
 	})

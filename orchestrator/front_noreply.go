@@ -18,7 +18,7 @@ const (
 	// The jobs that wait to be queued may take 1/noReplyDivisor of the allowance.
 	noReplyDivisor = 4
 	// messageBytes is the memory of a message beside its body.
-	messageBytes = 64
+	messageBytes = 96
 	// closeTimeout is how long Close waits for those jobs to reach the queue.
 	closeTimeout = 2 * time.Second
 )
@@ -30,25 +30,34 @@ type noReplyJobs struct {
 	claim *allowance.Claim
 	log   *limitlog.Log
 
-	mu     sync.Mutex
-	bodies [][]byte // oldest first; a goroutine writes them while there are any
+	mu   sync.Mutex
+	jobs []noReplyJob // oldest first; a goroutine writes them while there are any
 }
 
-func (n *noReplyJobs) add(body []byte) error {
+type noReplyJob struct {
+	body  []byte
+	trace wire.Trace
+}
+
+func (j noReplyJob) bytes() int64 {
+	return messageBytes + int64(len(j.body)+len(j.trace.Parent)+len(j.trace.State))
+}
+
+func (n *noReplyJobs) add(j noReplyJob) error {
 	_, limitBytes := n.o.allowance.Bytes()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if len(n.bodies) == 0 {
+	if len(n.jobs) == 0 {
 		if !n.o.addGoroutine() {
 			return errShutdown
 		}
 		go n.write()
-	} else if n.claim.Bytes()+int64(len(body)) > limitBytes/noReplyDivisor {
+	} else if n.claim.Bytes()+j.bytes() > limitBytes/noReplyDivisor {
 		return client.ErrOverloaded.Withf(
 			"jobs come faster than the queue stores them: send each as a request to %s, and wait for its ack", n.o.prefix.Queue())
 	}
-	n.bodies = append(n.bodies, body)
-	n.claim.Adjust(messageBytes + int64(len(body)))
+	n.jobs = append(n.jobs, j)
+	n.claim.Adjust(j.bytes())
 	return nil
 }
 
@@ -59,15 +68,15 @@ func (n *noReplyJobs) write() {
 	defer context.AfterFunc(n.o.ctx, func() { time.AfterFunc(closeTimeout, cancel) })()
 	for more := true; more; {
 		n.mu.Lock()
-		body := n.bodies[0]
+		j := n.jobs[0]
 		n.mu.Unlock()
-		if err := n.enqueue(ctx, body); err != nil {
-			n.drop(body, err)
+		if err := n.enqueue(wire.WithTrace(ctx, j.trace), j.body); err != nil {
+			n.drop(j.body, err)
 		}
 		n.mu.Lock()
-		n.bodies[0], n.bodies = nil, n.bodies[1:]
-		n.claim.Adjust(-messageBytes - int64(len(body)))
-		more = len(n.bodies) > 0
+		n.jobs[0], n.jobs = noReplyJob{}, n.jobs[1:]
+		n.claim.Adjust(-j.bytes())
+		more = len(n.jobs) > 0
 		n.mu.Unlock()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/footprint"
 	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/wait"
@@ -91,9 +92,10 @@ func (o forQueue) ShareNames(stored []string) (all []string) {
 	return append(o.catalog.suiting(""), o.config.ModelNames...)
 }
 
-func (o forQueue) Admit(job client.Job) (run func(context.Context) client.Result, release func()) {
+func (o forQueue) Admit(job client.Job, trace wire.Trace) (run func(context.Context) client.Result, release func()) {
 	r := newRequest(intake.Caller{Credential: intake.Credential("queue", ""), Claim: o.allowance.Claim()}, false)
-	r.origin.Queued, r.source.Route = true, queueRoute
+	r.origin.Queued = true
+	r.source = metrics.Source{Route: metrics.RouteQueue, TraceParent: trace.Parent, TraceState: trace.State}
 	release = func() {
 		r.claim.Release()
 		o.mu.Lock()
@@ -111,7 +113,7 @@ func (o forQueue) Admit(job client.Job) (run func(context.Context) client.Result
 }
 
 func (o forQueue) Refused(result client.Result) {
-	o.reportRefusal(metrics.Source{Route: queueRoute}, result)
+	o.reportRefusal(metrics.Source{Route: metrics.RouteQueue}, result)
 }
 
 func (o forQueue) ReadLarge(ctx context.Context, sizeBytes int64, open func() io.Reader) (body []byte, release func(), err error) {

@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/queue"
 	"github.com/sluice/sluice/stages"
@@ -147,14 +148,14 @@ type faulty struct {
 	rig *queueRig
 }
 
-func (p faulty) Admit(job client.Job) (wait func(context.Context) client.Result, release func()) {
+func (p faulty) Admit(job client.Job, trace wire.Trace) (wait func(context.Context) client.Result, release func()) {
 	if job.Prompt.Text == "panic" {
 		panic("a bug")
 	}
 	if job.Prompt.Text == "fail once" && p.rig.countRun(job.ID) == 1 {
 		return func(context.Context) client.Result { return protocol.Failure(job.ID, client.ErrContextExceeded) }, func() {}
 	}
-	return p.Pipeline.Admit(job)
+	return p.Pipeline.Admit(job, trace)
 }
 
 func (p faulty) Encode(ctx context.Context, result client.Result) ([]byte, error) {

@@ -23,7 +23,10 @@ func TestAJobWaitsForAWorkerAndKeepsItsResult(t *testing.T) {
 	r.expect("sluice.result", `{"id": "a"}`, `"status":"not_found"`)
 	r.enqueue("a", "hello")
 	r.expect("sluice.result", `{"id": "a"}`, `"status":"pending"`)
-	r.eventually("a backlog of 1 is reported", func() bool { return (<-backlogs).Pending == 1 })
+	r.eventually("a backlog of 1 is reported", func() bool {
+		b := <-backlogs
+		return b.Pending == 1 && b.Batches == 0 && b.OldestSeconds > 0 && b.UsedShare > 0 && b.UsedShare < 0.01
+	})
 	r.work()
 	if result := r.await("a", ""); result.Text != "hello" || result.Queue.Sequence != 1 {
 		t.Errorf("got %+v", result)

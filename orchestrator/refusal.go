@@ -9,11 +9,8 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// The routes by which jobs come over NATS: their subjects without the prefix.
-const (
-	jobsRoute  = "jobs"
-	queueRoute = "queue"
-)
+// jobsRoute is the subject by which direct jobs come over NATS, without the prefix.
+const jobsRoute = "jobs"
 
 // refuseJob returns the result of a job that is not admitted, and counts the job as failed. label has what is known of the job.
 // The front by which it came reports the refusal.

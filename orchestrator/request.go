@@ -65,7 +65,8 @@ func (o *Orchestrator) callerOf(ctx context.Context) (caller intake.Caller, rele
 	if caller.Claim != nil {
 		return caller, func() {}
 	}
-	caller.Claim = o.allowance.Claim()
+	trace := wire.TraceOf(ctx)
+	caller.Claim, caller.Source.TraceParent, caller.Source.TraceState = o.allowance.Claim(), trace.Parent, trace.State
 	return caller, caller.Claim.Release
 }
 

@@ -31,7 +31,7 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Sampling Selection Sender Sender.Send Sender.Wait StageRef StageRef.UnmarshalJSON Stream Strings Strings.UnmarshalJSON Submission
 			Submission.Sent Submission.Wait Ticket Ticket.Reuses
 			TokenIDs TokenIDs.UnmarshalJSON ToolCall ToolCallDelta ToolChoice ToolChoice.MarshalJSON
-			ToolChoice.UnmarshalJSON Usage`,
+			ToolChoice.UnmarshalJSON Usage WithTraceContext`,
 		"metrics": `Attempt Backlog CurvePoint Decoding E2E Edge Edge.Add Edge.TimeMS Engine ExpertCache Experts Experts.Add
 			Experts.HitRate Explanation Explanation.Row Explanations Figure Figure.UnmarshalJSON Figures Flow GPUExperts
 			History HistoryQuery HistoryQuery.Validate HistoryRow Interval Latency Ledger Ledger.Bottleneck

@@ -26,6 +26,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		{"internal/wire", "orchestrator|transfer|stages", "messages need only the types of package client"},
 		{"client", "transfer|internal/(wire/(protocol|parse|footprint|outputs)|queue|node|text)", "it links no server code"},
 		{"client|stages|transfer", "github.com/ThreeDotsLabs", "only the orchestrator's queue needs Watermill"},
+		{pipeline + "|metrics|" + builtIn, "go.opentelemetry.io|google.golang.org/grpc", "only internal/node exports traces"},
 		{"stages", "metrics/(aggregate|tables)|github.com/(prometheus|DataDog)", "a custom worker only fills records"},
 		{"kernels", "internal/(checkpoint|device|engine|host|node|split|text|wire)|metrics", "arithmetic stands alone"},
 		{"internal/device/cuda/driver$", "kernels|internal/device$", "the driver knows nothing of models"},

@@ -26,6 +26,9 @@ func main() {
 	// The first signal asks for an orderly stop. The second has its usual effect.
 	context.AfterFunc(ctx, stop)
 
+	// OpenTelemetry's way to hand a trace to a command.
+	ctx = client.WithTraceContext(ctx, os.Getenv("TRACEPARENT"), os.Getenv("TRACESTATE"))
+
 	a := &app{}
 	cmd, err := rootCommand(a).ExecuteContextC(ctx)
 	if err == nil {

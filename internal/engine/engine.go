@@ -296,7 +296,7 @@ func (e *Engine) Snapshot() *metrics.Engine {
 	if e.split.follower != nil {
 		idle, sequences = e.split.follower.Held()
 	}
-	s := &metrics.Engine{Sequences: sequences, KVBytes: p.Bytes(p.Pool.Used() - idle)}
+	s := &metrics.Engine{Sequences: sequences, KVBytes: p.Bytes(p.Pool.Used() - idle), Preemptions: e.queue.Preemptions}
 	s.KVIdleBytes, s.KVLimitBytes = p.Bytes(idle), p.Bytes(p.Pool.Limit)
 	e.mu.Unlock()
 	e.hardware.Describe(s)

@@ -184,7 +184,7 @@ func TestNewestSequenceGivesUpItsPagesAndIsRecomputed(t *testing.T) {
 	generate(t, newer, randomTokens(2, 10), 1)
 	generate(t, older, randomTokens(1, 60), 10)
 	older.Release()
-	if got := e.Snapshot(); newer.table.Preemptions() != 1 || older.table.Preemptions() != 0 || got.KVBytes != 0 {
+	if got := e.Snapshot(); newer.table.Preemptions() != 1 || older.table.Preemptions() != 0 || got.Preemptions != 1 || got.KVBytes != 0 {
 		t.Errorf("%d preemptions leave %d bytes of KV, want 1 and 0", newer.table.Preemptions()+older.table.Preemptions(),
 			got.KVBytes)
 	}

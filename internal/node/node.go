@@ -18,6 +18,7 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/tap"
+	"github.com/sluice/sluice/internal/node/tracing"
 	"github.com/sluice/sluice/internal/split"
 	"github.com/sluice/sluice/internal/vision"
 	"github.com/sluice/sluice/internal/wire"
@@ -50,6 +51,7 @@ type Node struct {
 	server  *broker.Server
 	workers []*stages.Worker
 	tap     *tap.Server
+	tracer  *tracing.Tracer // nil unless the environment asks for traces
 }
 
 // Connect returns a node that has a connection and nothing else.
@@ -97,6 +99,12 @@ func (n *Node) Orchestrate(config orchestrator.Config) (err error) {
 	config.MemoryBytes = n.config.allowanceBytes()
 	if n.config.ExpectsModel {
 		config.MemoryBytes /= 2 // as divideAllowance will
+	}
+	if n.tracer, err = tracing.Start(n.config.Log); err != nil {
+		return err
+	}
+	if n.tracer != nil {
+		config.Trace = n.tracer.Trace
 	}
 	n.Orchestrator, err = orchestrator.Start(n.Conn, config)
 	return err
@@ -193,6 +201,9 @@ func (n *Node) Close() {
 	}
 	if n.server != nil {
 		n.server.Close()
+	}
+	if n.tracer != nil {
+		n.tracer.Close()
 	}
 }
 

@@ -21,6 +21,10 @@ type Config struct {
 	Encoder string
 	// OpenJobs, if set, counts the jobs that have not ended. It is called for each summary and scrape.
 	OpenJobs func() (running, waiting int)
+	// Classes, if set, tells those apart by how they came. It is called for each scrape.
+	Classes func() (direct, queued Class)
+	// IsTraced says that jobs may have traces.
+	IsTraced bool
 	// Readiness, if set, says for each model by name whether its jobs could run. It is called for each scrape.
 	Readiness func() map[string]bool
 	// OnFinish, if set, is called by [Aggregator.Observe]. It must not block: an orchestrator observes under its lock.
@@ -36,6 +40,8 @@ type Aggregator struct {
 	encoder   string
 	entries   []string // of the ledger
 	openJobs  func() (running, waiting int)
+	classes   func() (direct, queued Class)
+	isTraced  bool
 	readiness func() map[string]bool
 	onFinish  func(metrics.Request)
 	now       func() time.Time
@@ -71,12 +77,16 @@ func newAggregator(config Config, now func() time.Time) *Aggregator {
 	if config.OpenJobs == nil {
 		config.OpenJobs = func() (int, int) { return 0, 0 }
 	}
+	if config.Classes == nil {
+		config.Classes = func() (Class, Class) { return Class{}, Class{} }
+	}
 	if config.Readiness == nil {
 		config.Readiness = func() map[string]bool { return nil }
 	}
 	return &Aggregator{
 		id: rand.Text(), stages: stages, encoder: config.Encoder, entries: slices.Compact(entries),
 		openJobs: config.OpenJobs, readiness: config.Readiness, onFinish: config.OnFinish, now: now, epoch: now(),
+		classes: config.Classes, isTraced: config.IsTraced,
 		totals: newTotals(stages),
 		meters: make([]busyMeter, len(stages)),
 		roster: roster{}, answered: answers{}, refused: answers{},
@@ -101,8 +111,8 @@ func (a *Aggregator) Observe(r metrics.Request) {
 		a.totals.Failed.count(r.ErrorCode)
 	} else {
 		a.totals.addSuccess(&r, now, a.entries)
-		a.series.observe(s, a.stages, a.roster)
 	}
+	a.series.observe(&r, a.stages, a.roster)
 	a.mu.Unlock()
 	if a.onFinish != nil {
 		a.onFinish(r)

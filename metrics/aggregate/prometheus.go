@@ -16,8 +16,9 @@ func (a *Aggregator) Describe(chan<- *prometheus.Desc) {}
 // backlog. Counters are read from the totals that the summary is made of, so the
 // two cannot disagree.
 func (a *Aggregator) Collect(out chan<- prometheus.Metric) {
-	// These two take the orchestrator's lock, which comes before ours.
+	// These take the orchestrator's lock, which comes before ours.
 	running, waiting := a.openJobs()
+	direct, queued := a.classes()
 	readiness := a.readiness()
 	a.mu.Lock()
 	a.expire()
@@ -26,16 +27,14 @@ func (a *Aggregator) Collect(out chan<- prometheus.Metric) {
 	s.gauge("num_requests_waiting", "Jobs that wait for workers with room.", float64(waiting))
 	s.addJobs(&a.totals)
 	s.addAnswers(a.answered, a.refused)
+	s.addClass(a.series.direct, direct)
+	s.addClass(a.series.queued, queued)
 	s.addModels(a.totals.Models)
 	s.addReadiness(readiness)
 	s.addTime(&a.totals, a.entries)
 	s.addWorkers(a.roster, a.stagesNeeded())
 	if a.backlog != nil {
-		s.gauge("queue_pending_jobs", "Jobs on the durable queue without a result.", float64(a.backlog.Pending))
-		if a.backlog.FinishSeconds > 0 || a.backlog.Pending == 0 {
-			s.gauge("queue_estimated_finish_seconds", "Time until the durable queue is empty, at its recent rate.",
-				a.backlog.FinishSeconds)
-		}
+		s.addBacklog(a.backlog)
 	}
 	a.mu.Unlock()
 	for _, metric := range s {
@@ -137,6 +136,16 @@ func (s *scrape) addTime(t *totals, entries []string) {
 	}
 }
 
+func (s *scrape) addBacklog(b *metrics.Backlog) {
+	s.gauge("queue_pending_jobs", "Jobs on the durable queue without a result.", float64(b.Pending))
+	s.gauge("queue_pending_batches", "Named batches that have such jobs.", float64(b.Batches))
+	s.gauge("queue_oldest_job_seconds", "Age of the oldest job on the durable queue.", b.OldestSeconds)
+	s.gauge("queue_usage_ratio", "How full the durable queue is, in bytes or in jobs, whichever is more.", b.UsedShare)
+	if b.FinishSeconds > 0 || b.Pending == 0 {
+		s.gauge("queue_estimated_finish_seconds", "Time until the durable queue is empty, at its recent rate.", b.FinishSeconds)
+	}
+}
+
 func (s *scrape) addExperts(prefix, scope string, e metrics.Experts, labels ...string) {
 	s.counter(prefix+"hits_total", "Experts found in the cache"+scope, float64(e.Hits), labels...)
 	s.counter(prefix+"misses_total", "Experts not found in the cache"+scope, float64(e.Misses), labels...)
@@ -203,6 +212,8 @@ func (s *scrape) addEngine(e *metrics.Engine, labels ...string) {
 	s.gauge("kv_used_bytes", "KV in use.", float64(e.KVBytes), labels...)
 	s.gauge("kv_idle_bytes", "KV that only the prefix cache holds.", float64(e.KVIdleBytes), labels...)
 	s.gauge("kv_limit_bytes", "The most KV that the memory budget allows.", float64(e.KVLimitBytes), labels...)
+	s.counter("num_preemptions_total", "Times that a sequence lost KV to another, and had to compute it again.",
+		float64(e.Preemptions), labels...)
 	if e.VRAMBytes > 0 {
 		s.gauge("vram_used_bytes", "All that a worker holds on its GPU.", float64(e.VRAMBytes), labels...)
 	}

@@ -1,6 +1,7 @@
 package aggregate
 
 import (
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -18,6 +19,7 @@ const (
 // series holds the histograms. The aggregator's lock guards its maps.
 type series struct {
 	latency, firstToken, interToken, queue prometheus.Histogram
+	direct, queued                         *classSeries
 
 	stages map[stageReplica]prometheus.Histogram
 	edges  map[route]*edgeSeries
@@ -37,6 +39,8 @@ func newSeries() *series {
 		interToken: durationHistogram("inter_token_latency_seconds",
 			"Gaps between the outputs of the stage that generates tokens.", nil),
 		queue:  durationHistogram("request_queue_time_seconds", "Time that a job waited for workers with room.", nil),
+		direct: newClassSeries("direct"),
+		queued: newClassSeries("queued"),
 		stages: map[stageReplica]prometheus.Histogram{},
 		edges:  map[route]*edgeSeries{},
 	}
@@ -60,47 +64,72 @@ func durationHistogram(name, help string, labels prometheus.Labels) prometheus.H
 
 func seconds(ms float64) float64 { return ms / float64(time.Second/time.Millisecond) }
 
-// observe adds a job that succeeded.
-func (h *series) observe(s *metrics.Stats, names []string, workers roster) {
-	h.latency.Observe(seconds(s.E2E.TotalMS))
-	h.queue.Observe(seconds(s.Ledger[metrics.LedgerQueue]))
+// observe adds a job that has ended.
+func (h *series) observe(r *metrics.Request, names []string, workers roster) {
+	class, trace := h.direct, exemplarOf(r.TraceID)
+	if r.Source.Route == metrics.RouteQueue {
+		class = h.queued
+	}
+	class.observe(r, trace)
+	if r.ErrorCode == "" {
+		h.observeSuccess(&r.Stats, trace, names, workers)
+	}
+}
+
+func (h *series) observeSuccess(s *metrics.Stats, trace exemplar, names []string, workers roster) {
+	trace.observe(h.latency, s.E2E.TotalMS)
+	trace.observe(h.queue, s.Ledger[metrics.LedgerQueue])
 	if s.E2E.TTFTMS > 0 {
-		h.firstToken.Observe(seconds(s.E2E.TTFTMS))
+		trace.observe(h.firstToken, s.E2E.TTFTMS)
 	}
 
 	generator := &metrics.Stage{}
 	for i := range s.Stages {
 		stage := &s.Stages[i]
 		name := names[stage.ID]
-		h.stage(stageReplica{stage.ID, workers.label(name, stage.Replica)}, name).Observe(seconds(stage.GenMS))
+		trace.observe(h.stage(stageReplica{stage.ID, workers.label(name, stage.Replica)}, name), stage.GenMS)
 		if stage.TokensOut > generator.TokensOut {
 			generator = stage
 		}
 	}
-	for _, ms := range generator.GapsMS {
-		h.interToken.Observe(seconds(ms))
-	}
+	h.observeGaps(generator.GapsMS, trace)
 
 	for _, e := range s.Edges {
 		r := routeOf(e)
 		r.fromReplica, r.toReplica = workers.label(names[r.from], r.fromReplica), workers.label(names[r.to], r.toReplica)
 		r.transport = transportLabel(r.transport)
 		if e.Transfers > maxInlineTransfers {
-			go h.edge(r, names).observe(e)
+			go h.edge(r, names).observe(e, trace)
 		} else {
-			h.edge(r, names).observe(e)
+			h.edge(r, names).observe(e, trace)
+		}
+	}
+}
+
+// observeGaps links only the longest gap to the trace, since an exemplar costs far more than an observation.
+func (h *series) observeGaps(gapsMS []float64, trace exemplar) {
+	if len(gapsMS) == 0 {
+		return
+	}
+	longest := slices.Index(gapsMS, slices.Max(gapsMS))
+	for i, ms := range gapsMS {
+		if i == longest {
+			trace.observe(h.interToken, ms)
+		} else {
+			h.interToken.Observe(seconds(ms))
 		}
 	}
 }
 
 // observe needs no lock. Only the sum of an edge's transfers is known, so each counts as their mean.
-func (s *edgeSeries) observe(e metrics.Edge) {
+func (s *edgeSeries) observe(e metrics.Edge, trace exemplar) {
 	n := float64(min(e.Transfers, maxObservedTransfers))
 	for range int(n) {
 		s.size.Observe(float64(e.SizeBytes) / n)
-		s.tx.Observe(seconds(e.TxMS) / n)
-		s.inFlight.Observe(seconds(e.InFlightMS) / n)
-		s.rx.Observe(seconds(e.RxMS) / n)
+		trace.observe(s.tx, e.TxMS/n)
+		trace.observe(s.inFlight, e.InFlightMS/n)
+		trace.observe(s.rx, e.RxMS/n)
+		trace = nil // one exemplar will do
 	}
 }
 

@@ -78,7 +78,11 @@ func (s *Server) prometheus() http.Handler {
 			func() float64 { _, limit := s.allowance.Bytes(); return float64(limit) })
 	}
 	log := slog.NewLogLogger(s.config.Log.Handler(), slog.LevelWarn)
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: log, ErrorHandling: promhttp.ContinueOnError})
+	// Of the text formats only OpenMetrics has exemplars. It writes le="1" as le="1.0", so it is not offered without need.
+	hasExemplars := s.pipeline != nil && s.pipeline.Metrics().HasExemplars()
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+		ErrorLog: log, ErrorHandling: promhttp.ContinueOnError, EnableOpenMetrics: hasExemplars,
+	})
 }
 
 // Health is the state of the process.

@@ -256,4 +256,5 @@ func (q *Queue) preempt(v victim, missing int) {
 		v.starvation += min(kv.PagesFor(lost), starvationLimit-1) // one loss alone must not starve it
 	}
 	v.Table.CountPreemption()
+	q.Preemptions++
 }

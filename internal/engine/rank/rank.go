@@ -63,7 +63,8 @@ type request struct {
 }
 
 type Queue struct {
-	Tickets []*Ticket // oldest first
+	Tickets     []*Ticket // oldest first
+	Preemptions int64     // since the start
 
 	isStuck  bool // no call could go on, so the rules for taking pages are looser until one has taken some
 	pager    *paging.Pager

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
@@ -141,7 +142,7 @@ func (q *Queue) admit(ctx context.Context, j *queued) (run func(context.Context)
 		j.job.MaxTokens, j.job.FinalStage = job.MaxTokens, job.FinalStage // for isCutByContext
 		j.job.Metadata = job.Metadata
 	}
-	run, release = q.pipeline.Admit(job)
+	run, release = q.pipeline.Admit(job, wire.TraceOf(ctx))
 	return run, release, nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/client"
@@ -104,10 +105,10 @@ func explainFull(err error) error {
 	return err
 }
 
-// publish stores a message, and waits while JetStream is behind.
+// publish stores a message with the trace of ctx, and waits while JetStream is behind.
 func (q *Queue) publish(ctx context.Context, subject string, body []byte) (ack *jetstream.PubAck, err error) {
 	stopped := wait.Retry(ctx, func() bool { // err is more useful than the context's error
-		ack, err = q.js.Publish(ctx, subject, body)
+		ack, err = q.js.PublishMsg(ctx, &nats.Msg{Subject: subject, Header: wire.TraceOf(ctx).Header(), Data: body})
 		return !jserror.Is(err, jserror.TooManyRequests)
 	})
 	if ack == nil && err == nil {

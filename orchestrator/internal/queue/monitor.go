@@ -14,6 +14,9 @@ import (
 const (
 	monitorInterval = time.Second
 	pruneInterval   = time.Hour
+	// Counting batches reads all keys. So with more than shortBacklog jobs, it is done once in countInterval.
+	shortBacklog  = 10_000
+	countInterval = 30 * time.Second
 	// stuckRounds is how often in a row the consumer must ignore a job before it is made anew.
 	stuckRounds = 3
 )
@@ -29,6 +32,8 @@ type monitor struct {
 	stuck         int
 	orphans       map[string]time.Time // since when each subject of pieces has had no job in the queue
 	swept, pruned time.Time
+	batches       int // that had waiting jobs when they were counted
+	counted       time.Time
 }
 
 func (m *monitor) run() {
@@ -73,7 +78,7 @@ func (m *monitor) check() error {
 	if err != nil {
 		return err
 	}
-	m.config.OnBacklog(m.meter.observe(time.Now(), pending, state.LastSeq-pending))
+	m.config.OnBacklog(m.backlog(s.limits, state, pending))
 	if pending, _, _ := m.echo.Pending(); pending == 0 {
 		m.index.miss(m.previous.LastSeq) // their echoes have had a whole round to come
 	}
@@ -94,6 +99,22 @@ func (m *monitor) check() error {
 		_ = m.pruneRecords(ctx, state) // or else the next time
 	}
 	return nil
+}
+
+// backlog describes a stream in which so many jobs are pending.
+func (m *monitor) backlog(l limits, state jetstream.StreamState, pending uint64) metrics.Backlog {
+	now := time.Now()
+	backlog := m.meter.observe(now, pending, state.LastSeq-pending)
+	if pending <= shortBacklog || now.Sub(m.counted) >= countInterval {
+		waiting := m.index.countWaiting(m.records.all(), state)
+		delete(waiting, unnamed)
+		m.batches, m.counted = len(waiting), now
+	}
+	if pending > 0 {
+		backlog.Batches, backlog.OldestSeconds = m.batches, max(0, now.Sub(state.FirstTime).Seconds())
+		backlog.UsedShare = min(1, max(float64(state.Bytes)/float64(l.bytes), float64(state.Msgs)/float64(l.jobs)))
+	}
+	return backlog
 }
 
 // isStuck reports whether the consumer will never deliver some jobs. That happens when the stream

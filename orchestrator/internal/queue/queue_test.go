@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/broker/brokertest"
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/parse"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/internal/wire/wait"
@@ -50,7 +51,7 @@ func (s fakePipeline) WaitForRoom(ctx context.Context) error {
 
 func (fakePipeline) Refused(client.Result) {}
 
-func (fakePipeline) Admit(job client.Job) (run func(context.Context) client.Result, release func()) {
+func (fakePipeline) Admit(job client.Job, _ wire.Trace) (run func(context.Context) client.Result, release func()) {
 	return func(ctx context.Context) client.Result {
 		if job.Prompt.Text == "wait" {
 			<-ctx.Done()

@@ -9,6 +9,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/wait"
 )
 
@@ -90,7 +91,7 @@ func (s *subscriber) deliver(out chan<- *message.Message, msg jetstream.Msg, met
 	defer cancel()
 	routed := message.NewMessage(strconv.FormatUint(sequence, 10), msg.Data())
 	routed.Metadata = message.Metadata{keyJob: string(key), keyDeliveries: strconv.FormatUint(meta.NumDelivered, 10)}
-	routed.SetContext(ctx)
+	routed.SetContext(wire.WithTrace(ctx, wire.TraceIn(msg.Headers())))
 	// An ack or nack that is lost only means one more delivery.
 	if s.route(out, msg, routed) {
 		_ = msg.Ack()
