@@ -32,6 +32,8 @@ type Request struct {
 	PromptTokens     int    `json:"prompt_tokens"`
 	CompletionTokens int    `json:"completion_tokens"`
 	Stats            Stats  `json:"stats"`
+	// Holdup is absent if the job found workers with room at once.
+	Holdup Holdup `json:"holdup,omitzero"`
 	// Advice says what would have made the job faster, or let it succeed, on the workers as they were then.
 	Advice []string `json:"advice,omitempty"`
 

@@ -128,6 +128,9 @@ const (
 	FigurePixels = "pixels"
 )
 
+// FigureKVWanted is the most tokens that an engine's sequences wanted together, if its KV ran out while it had the job.
+const FigureKVWanted = "kv_wanted_tokens"
+
 // Figures are a stage's own numbers by name: up to 32, with names of up to 64 bytes.
 type Figures map[string]Figure
 

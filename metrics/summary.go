@@ -134,6 +134,7 @@ type RecentRequest struct {
 	Parts            []Part    `json:"parts,omitempty"`
 	// Decoding is absent unless the job decoded with experts, in one attempt.
 	Decoding Decoding `json:"decoding,omitzero"`
+	Evidence Evidence `json:"evidence,omitzero"`
 }
 
 // Decoding is the part of a job after its first token.

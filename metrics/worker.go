@@ -44,6 +44,7 @@ type Engine struct {
 	// Preemptions counts the times that a sequence lost KV to another.
 	Preemptions int64 `json:"preemptions,omitempty"`
 
+	Setup *Setup `json:"setup,omitempty"`
 	Share *Share `json:"share,omitempty"` // absent if the model has its process to itself
 
 	// Only a part of a split model has these, which describe all of the model's layers.
@@ -56,6 +57,11 @@ type Share struct {
 	Bytes  int64 `json:"bytes"` // that it may take while it is loaded
 	Loaded bool  `json:"loaded"`
 	Loads  int64 `json:"loads"`
+	// TakesTurns says that other models use the same memory.
+	TakesTurns bool `json:"takes_turns,omitempty"`
+	// AllLoadedBytes is the budget with which the process would keep all its models loaded, and AllCachedBytes all their experts too.
+	AllLoadedBytes int64 `json:"all_loaded_bytes,omitempty"`
+	AllCachedBytes int64 `json:"all_cached_bytes,omitempty"`
 }
 
 // ExpertCache is a process's expert cache. Its counts run from the process's start.

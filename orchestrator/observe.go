@@ -12,6 +12,6 @@ func (o *Orchestrator) observe(record metrics.Request) {
 	if o.config.Trace != nil {
 		record.TraceID = o.config.Trace(record)
 	}
-	o.metrics.Observe(record)
+	record = o.metrics.Observe(record) // which adds the advice
 	o.history.Add(record, time.Now())
 }

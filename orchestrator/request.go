@@ -35,6 +35,7 @@ type request struct {
 	bound   int    // jobs that have an attempt
 	open    int    // jobs that have no result
 	failure *client.Error
+	holdup  metrics.Holdup // why its next job last had to wait
 
 	// fingerprint names the one model that writes all the answers. It may change while none has begun.
 	fingerprint fingerprint

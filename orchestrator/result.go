@@ -43,7 +43,9 @@ func (j *job) newRecord() metrics.Request {
 	t := &j.timeline
 	e2e := metrics.E2E{TTFTMS: metrics.Milliseconds(max(0, t.firstOutputNS-t.admittedNS)), Retries: t.retries}
 	stats := metrics.Stats{E2E: e2e, Stages: []metrics.Stage{}, Edges: []metrics.Edge{}}
-	return metrics.Request{ID: j.ID, Admitted: j.admitted, Source: j.request.source, ErrorStage: j.errorStage, Stats: stats}
+	return metrics.Request{
+		ID: j.ID, Admitted: j.admitted, Source: j.request.source, Holdup: j.request.holdup, ErrorStage: j.errorStage, Stats: stats,
+	}
 }
 
 func (o *Orchestrator) sinceAdmission(j *job) time.Duration {

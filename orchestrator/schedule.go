@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/wire/parse"
+	"github.com/sluice/sluice/metrics"
 )
 
 // schedule starts waiting jobs in the wait queue's order, until the workers are full. It skips a job that waits for a reason that
@@ -13,7 +14,8 @@ func (o *Orchestrator) schedule() {
 	defer o.changed.Broadcast()
 	// So that a job which waits for memory does not starve, only small direct jobs overtake one that waits for a worker's memory,
 	// and only streamed jobs overtake one that waits for output memory. A wait for workers holds up only the same choice of model.
-	onlySmall, slotsAreFull, onlyStreamed := map[parse.Choice]bool{}, map[parse.Choice]bool{}, false
+	onlySmall, onlyStreamed := map[parse.Choice]bool{}, false
+	slotsAreFull := map[parse.Choice]metrics.Holdup{}
 	for i := 0; i < len(o.waiting.requests) && o.ctx.Err() == nil; {
 		j := o.waiting.requests[i].waiting[0]
 		if err := cmp.Or(o.checkModel(j.request), o.checkVectors(j)); err != nil {
@@ -21,19 +23,30 @@ func (o *Orchestrator) schedule() {
 			continue
 		}
 		model := o.router.known(j.needs.choice)
-		if slotsAreFull[model] && !j.needs.onlyTokenizes || o.isSuspect(j) && o.suspectIsRunning() ||
-			onlySmall[model] && (j.needs.isLarge() || j.request.origin.Queued) || onlyStreamed && !j.request.streaming {
+		holdup := slotsAreFull[model]
+		if j.needs.onlyTokenizes {
+			holdup = metrics.Holdup{}
+		}
+		if onlySmall[model] && (j.needs.isLarge() || j.request.origin.Queued) || onlyStreamed && !j.request.streaming {
+			holdup.Cause = cmp.Or(holdup.Cause, metrics.HoldupMemory)
+		}
+		if holdup.Cause != "" || o.isSuspect(j) && o.suspectIsRunning() {
+			j.request.holdup = holdup
 			i++
 			continue
 		}
 		route, outcome := o.router.routeJob(j)
+		mayStart := outcome == routed && o.reserve(j)
+		if !mayStart {
+			j.request.holdup = o.holdupOf(j, outcome)
+		}
 		switch {
-		case outcome == routed && o.reserve(j):
+		case mayStart:
 			o.startAttempt(j, route)
 		case outcome == routed:
 			onlyStreamed = true
 		case outcome == noRoom && !j.needs.isPinned():
-			slotsAreFull[model] = true // the jobs behind it rank lower, and would find none either, unless they only tokenize
+			slotsAreFull[model] = j.request.holdup // the jobs behind it rank lower, and would find none either, unless they only tokenize
 		case outcome == noMemory:
 			o.failIfTooLarge(j)
 			onlySmall[model] = j.answer == nil || onlySmall[model]

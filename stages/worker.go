@@ -165,6 +165,9 @@ func Start(conn *nats.Conn, config Config, specs ...Spec) (*Worker, error) {
 		w.subscriptions = append(w.subscriptions, subscription)
 	}
 	w.ctx, w.stop = context.WithCancelCause(context.Background())
+	if w.config.Engine != nil {
+		w.engine.Store(w.config.Engine()) // the first job's advice needs it
+	}
 	w.announce()
 	go w.loop(messages)
 	w.goroutines.Go(w.housekeep)

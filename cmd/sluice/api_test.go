@@ -32,12 +32,12 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Submission.Sent Submission.Wait Ticket Ticket.Reuses
 			TokenIDs TokenIDs.UnmarshalJSON ToolCall ToolCallDelta ToolChoice ToolChoice.MarshalJSON
 			ToolChoice.UnmarshalJSON Usage WithTraceContext`,
-		"metrics": `Attempt Backlog CurvePoint Decoding E2E Edge Edge.Add Edge.TimeMS Engine ExpertCache Experts Experts.Add
-			Experts.HitRate Explanation Explanation.Row Explanations Figure Figure.UnmarshalJSON Figures Flow GPUExperts
-			History HistoryQuery HistoryQuery.Validate HistoryRow Interval Latency Ledger Ledger.Bottleneck
-			Ledger.TotalMS LedgerEntries Milliseconds ModelSummary Part Part.AddTo Prediction RecentRequest Refusal Request
+		"metrics": `Attempt Backlog CurvePoint Decoding E2E Edge Edge.Add Edge.TimeMS Engine Evidence ExpertCache Experts Experts.Add
+			Experts.HitRate Explanation Explanation.Row Explanations Figure Figure.UnmarshalJSON Figures Flow GPUExperts GPUSetup Headroom
+			History HistoryQuery HistoryQuery.Validate HistoryRow Holdup Interval Latency Ledger Ledger.Bottleneck
+			Ledger.TotalMS LedgerEntries Milliseconds ModelFlags ModelSummary Part Part.AddTo Prediction RecentRequest Refusal Request
 			Request.AddEdge Request.AddStage
-			Request.Finish Rule Share Source Stage Stage.Add StageSummary Stats Stats.Timeline
+			Request.Finish Rule Setup Share Source Stage Stage.Add StageSummary Stats Stats.Timeline
 			Summary Summary.MarshalJSON VRAMCache Worker`,
 		"orchestrator": `Config DefaultConfig Health Orchestrator Orchestrator.Allowance Orchestrator.Batches Orchestrator.Cancel
 			Orchestrator.Close Orchestrator.Drain Orchestrator.Explain Orchestrator.FindModel Orchestrator.Health

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/host/progress"
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/tokenizer"
+	"github.com/sluice/sluice/metrics"
 )
 
 const defaultModel = "ibm-granite/granite-3.1-1b-a400m-instruct"
@@ -103,6 +104,22 @@ func (f *modelFlags) openWithTokenizer(ctx context.Context, a *app) (*gguf.File,
 		return nil, nil, err
 	}
 	return file, tok, nil
+}
+
+// public returns the flags as advice may print them to anyone: without folders.
+func (f *modelFlags) public() metrics.ModelFlags {
+	flags := metrics.ModelFlags{Model: f.model}
+	if _, err := os.Stat(f.model); err == nil {
+		path, _ := filepath.Abs(f.model) // so that "." has a name
+		flags.Model, flags.IsFile = filepath.Base(path), true
+	}
+	if f.quant != checkpoint.Quants()[0] {
+		flags.Quant = f.quant
+	}
+	if f.template != "" {
+		flags.ChatTemplate = filepath.Base(f.template)
+	}
+	return flags
 }
 
 // named returns the model that a command's argument names, or else --model.

@@ -105,7 +105,7 @@ func (f *workerFlags) open(ctx context.Context, a *app, names []string) (files [
 		}
 		name := cmp.Or(m.name, file.ModelName())
 		isTaken := slices.ContainsFunc(files, func(other node.NamedFile) bool { return other.Name == name })
-		files = append(files, node.NamedFile{Name: name, File: file})
+		files = append(files, node.NamedFile{Name: name, File: file, Flags: f.model.public()})
 		if isTaken {
 			return files, wrongCall("two models have the name %s: give one another, with --model NAME=%s", name, m.model)
 		}
@@ -158,6 +158,7 @@ func (f *workerFlags) start(ctx context.Context, a *app, n *node.Node, names []s
 		return err
 	}
 	n.Model.Rename(first.Name)
+	n.Model.Flags = first.Flags
 	n.TuneRuntime()
 	if err := n.Work(n.Model, f.config); err != nil || n.Shared == nil {
 		return err

@@ -151,7 +151,7 @@ func (c *call) end(err error) {
 	c.leavePasses()
 	c.stopFetching()
 	c.table.FreeSpareState()
-	c.err = err
+	c.err, c.usage.KVWantedTokens = err, c.ticket.WantedPages*kv.PagePositions
 	c.ticket.EndCall(time.Now())
 	c.table.Changed.Broadcast()
 	close(c.done)

@@ -22,6 +22,7 @@ type Usage struct {
 	HasTable                      bool // without one, TableWait is not a measurement
 	BatchID, BatchSize            int  // the first pass, and the most sequences in any
 	DraftedTokens, AcceptedTokens int
+	KVWantedTokens                int           // see rank.Ticket.WantedPages
 	Experts                       experts.Usage // of all parts
 	Lossy                         []string
 	// Parts is nil unless the model is split, and is in the order of the layers. It counts every pass, even those that overlap.

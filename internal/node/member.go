@@ -59,7 +59,7 @@ func newSharedModel(f NamedFile, names []string, config engine.Config, tuning *t
 	}
 	m := model.common()
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler)).With("model", f.Name)
-	m.source = source{name: f.Name, file: f.File, sight: f.Sight, stages: names, config: config, tuning: tuning}
+	m.source = source{name: f.Name, file: f.File, sight: f.Sight, stages: names, config: config, tuning: tuning, Flags: f.Flags}
 	switch {
 	case purpose == checkpoint.Generate:
 		return model, nil

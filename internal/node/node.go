@@ -16,6 +16,8 @@ import (
 	"github.com/sluice/sluice/internal/checkpoint"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/host/cores"
+	"github.com/sluice/sluice/internal/host/load"
 	"github.com/sluice/sluice/internal/node/broker"
 	"github.com/sluice/sluice/internal/node/tap"
 	"github.com/sluice/sluice/internal/node/tracing"
@@ -23,6 +25,7 @@ import (
 	"github.com/sluice/sluice/internal/vision"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/wait"
+	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/encode"
@@ -52,6 +55,8 @@ type Node struct {
 	workers []*stages.Worker
 	tap     *tap.Server
 	tracer  *tracing.Tracer // nil unless the environment asks for traces
+	cores   int             // counted before TuneRuntime changes GOMAXPROCS
+	load    load.Meter
 }
 
 // Connect returns a node that has a connection and nothing else.
@@ -60,7 +65,7 @@ func Connect(config Config) (n *Node, err error) {
 	config.Remote.Log, config.Embedded.Log = config.Log, config.Log
 	config.Remote.Name = cmp.Or(config.Remote.Name, "sluice")
 	config.Embedded.AllowanceBytes = config.allowanceBytes()
-	n = &Node{config: config}
+	n = &Node{config: config, cores: cores.Usable()}
 	if config.Remote.URL != "" {
 		n.Conn, err = broker.Connect(config.Remote)
 	} else {
@@ -107,6 +112,9 @@ func (n *Node) Orchestrate(config orchestrator.Config) (err error) {
 		config.Trace = n.tracer.Trace
 	}
 	n.Orchestrator, err = orchestrator.Start(n.Conn, config)
+	if err == nil {
+		n.Orchestrator.Metrics().SetAddress(n.URL(), n.config.Prefix)
+	}
 	return err
 }
 
@@ -125,7 +133,7 @@ func (n *Node) Work(model *Model, config stages.Config) (err error) {
 		}
 	}
 	config.Prefix, config.Log = n.config.Prefix, n.config.Log
-	config.ID, config.Engine, config.Status = inbox, model.snapshot, model.Err
+	config.ID, config.Engine, config.Status = inbox, n.describer(model.source, config.Transfer, model.snapshot), model.Err
 	config.Models = offer(model.name, model.Stages(), model.sight)
 	if model.Engine != nil && model.Engine.IsSplit() {
 		if err := n.startPart(&config); err != nil || len(model.Specs) == 0 {
@@ -209,6 +217,7 @@ func (n *Node) Close() {
 
 // Local describes a whole pipeline in this process. Its zero value works.
 type Local struct {
+	Flags        metrics.ModelFlags
 	Vision       string // as in --vision; empty is off
 	Pictures     vision.Options
 	Engine       engine.Config
@@ -245,6 +254,9 @@ func StartLocal(ctx context.Context, file *gguf.File, local Local) (*Node, error
 		return n.Orchestrate(local.Orchestrator)
 	})
 	err := starting.Wait()
+	if model != nil {
+		model.Flags = local.Flags
+	}
 	n = cmp.Or(n, &Node{})
 	n.Model, n.Shared = model, shared
 	if err == nil && shared != nil {

@@ -35,6 +35,7 @@ type NamedFile struct {
 	Name  string
 	File  *gguf.File
 	Sight *vision.Model // from OpenSight; may be nil
+	Flags metrics.ModelFlags
 }
 
 // Close closes the model's files.
@@ -49,6 +50,7 @@ type Shared struct {
 	set    *residency.Set
 	tuning tuning
 
+	budget       sharedBudget
 	requestBytes int64
 	// workerBytes is the part of requestBytes for the jobs of one model.
 	workerBytes int64
@@ -138,7 +140,11 @@ func (s *Shared) plan(memoryBytes int64) error {
 			memory.FormatSize(totalBytes), source, (neededBytes+1<<20-1)>>20)
 	}
 	s.tuning.addHeap(process.HeapBytes)
-	return s.divide(totalBytes-process.TotalBytes, needs)
+	if err := s.divide(totalBytes-process.TotalBytes, needs); err != nil {
+		return err
+	}
+	s.measureBudget(totalBytes, wantedBytes, vocab)
+	return nil
 }
 
 // divide gives each model its share of the memory that the process leaves them.
@@ -243,7 +249,8 @@ func (n *Node) WorkShared(s *Shared, config stages.Config) error {
 	for i, model := range s.models {
 		m := model.common()
 		config.ID, config.Replica = wire.NewID(), replicaOf(replica, m.name, i)
-		config.Engine, config.Status, config.KeepsJobs = model.snapshot, model.err, !m.share.IsReserved
+		config.Engine = n.describer(&m.source, config.Transfer, func() *metrics.Engine { return s.snapshotOf(model) })
+		config.Status, config.KeepsJobs = model.err, !m.share.IsReserved
 		m.conn, m.prefix, m.inbox = n.Conn, wire.Prefix(n.config.Prefix), config.ID
 		specs := slices.Clone(m.specs)
 		for i, spec := range specs {

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/text/chat"
 	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/internal/vision"
+	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages/builtin"
 	"github.com/sluice/sluice/stages/decode"
 	"github.com/sluice/sluice/stages/prefill"
@@ -21,8 +22,9 @@ type source struct {
 	file   *gguf.File
 	sight  *vision.Model // nil if it cannot see
 	stages []string
-	config engine.Config // with a Log
-	tuning *tuning       // of the process
+	config engine.Config      // with a Log
+	tuning *tuning            // of the process
+	Flags  metrics.ModelFlags // that named the files
 }
 
 // language has the steps of loading that a [Model] and a languageModel share, in their order.

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/split"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/decode"
 	"github.com/sluice/sluice/stages/encode"
@@ -53,7 +54,7 @@ func (n *Node) startPart(config *stages.Config) (err error) {
 	detail.Name, self.Release = self.Replica, detail.Release
 	self.Detail, _ = json.Marshal(detail) // numbers and strings cannot fail
 	n.Part, err = split.Start(n.Conn, split.Config{
-		Self: self, Engine: splitEngine{m.Engine}, Clock: wire.NewClock(config.ClockOffset), Log: n.config.Log,
+		Self: self, Engine: splitEngine{m.Engine, config.Engine}, Clock: wire.NewClock(config.ClockOffset), Log: n.config.Log,
 		Transport: transfer.Config{
 			Prefix: n.config.Prefix, NoSharedMemory: config.Transfer == transfer.NATS, SegmentDir: config.SegmentDir,
 		},
@@ -71,7 +72,12 @@ func (n *Node) startPart(config *stages.Config) (err error) {
 }
 
 // splitEngine is an engine as package split knows it.
-type splitEngine struct{ *engine.Engine }
+type splitEngine struct {
+	*engine.Engine
+	snapshot func() *metrics.Engine
+}
+
+func (e splitEngine) Snapshot() *metrics.Engine { return e.snapshot() }
 
 func (e splitEngine) Context() int { return e.Info().Context }
 

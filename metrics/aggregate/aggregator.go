@@ -58,6 +58,7 @@ type Aggregator struct {
 	series  *series
 	// answered counts HTTP requests by route and status, and refused those of all fronts by code too.
 	answered, refused answers
+	adviser           adviser
 	// hadPipeline says that a stage other than the encoder has had a worker.
 	hadPipeline bool
 }
@@ -94,8 +95,9 @@ func newAggregator(config Config, now func() time.Time) *Aggregator {
 	}
 }
 
-// Observe counts a job that has ended, after its [metrics.Request.Finish]. Nobody may change r's maps and slices afterwards.
-func (a *Aggregator) Observe(r metrics.Request) {
+// Observe counts a job that has ended, after its [metrics.Request.Finish]. It returns the record with its advice.
+// Nobody may change r's maps and slices afterwards.
+func (a *Aggregator) Observe(r metrics.Request) metrics.Request {
 	s := &r.Stats
 	if !a.hasAll(s.Edges, s.Parts) || slices.ContainsFunc(s.Stages, func(s metrics.Stage) bool { return !a.hasStage(s.ID) }) {
 		s.Stages, s.Edges, s.Parts = nil, nil, nil
@@ -106,6 +108,7 @@ func (a *Aggregator) Observe(r metrics.Request) {
 		a.meterStage(&s.Stages[i], now-nanoseconds(s.E2E.TotalMS), now)
 	}
 	a.recent = slices.Insert(a.recent[:min(len(a.recent), maxRecent-1)], 0, newRecentRequest(&r, now))
+	r.Advice = a.adviseOnJob(&a.recent[0])
 	a.totals.countModel(&r)
 	if r.ErrorCode != "" {
 		a.totals.Failed.count(r.ErrorCode)
@@ -117,6 +120,7 @@ func (a *Aggregator) Observe(r metrics.Request) {
 	if a.onFinish != nil {
 		a.onFinish(r)
 	}
+	return r
 }
 
 // CountOutput counts tokens as they reach the orchestrator, whatever becomes of their job.
@@ -198,6 +202,7 @@ func (a *Aggregator) meterStage(report *metrics.Stage, admitted, end instant) {
 
 // expire forgets the workers that have long gone, and their series. The caller holds the lock.
 func (a *Aggregator) expire() {
+	a.adviser.forgetWorkers()
 	for _, gone := range a.roster.expire(a.now()) {
 		a.series.forget(slices.Index(a.stages, gone.stage), gone.replica)
 	}

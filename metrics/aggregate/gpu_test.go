@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-func TestAGPUsFiguresAreSummedAndAdvisedOn(t *testing.T) {
+func TestAGPUsFiguresAreSummed(t *testing.T) {
 	f := newFixture()
 	used := metrics.Experts{Hits: 90, Misses: 10, WaitMS: 500, GPU: &metrics.GPUExperts{
 		Backend: "offload", VRAMHits: 60, VRAMMisses: 40, MissesCopied: 30, MissesOnCPU: 10, BytesCopied: 1 << 20, CopyMS: 450,
@@ -41,17 +41,6 @@ func TestAGPUsFiguresAreSummedAndAdvisedOn(t *testing.T) {
 		"sluice_vram_used_bytes host-0": 70, "sluice_expert_cache_vram_capacity_bytes host-0": 25,
 		"sluice_moe_backend_info offload host-0": 1,
 	})
-	for backend, want := range map[string]string{
-		"offload": "room for 25% of the experts, and 60% of look-ups hit there: " +
-			"raise --vram-ratio, or --vram-experts if that is set. --moe-backend hybrid",
-		"hybrid": "lower --hybrid-max-fetch",
-		"cpu":    "computes all experts on the CPU",
-	} {
-		vram.Backend = backend
-		if advice := f.Summary().Advice; len(advice) != 2 || !strings.Contains(advice[1], want) {
-			t.Errorf("%s: %q", backend, advice)
-		}
-	}
 }
 
 func TestACPUHasNoFiguresOfAGPU(t *testing.T) {

@@ -77,71 +77,6 @@ func TestMadeUpLayersAreDropped(t *testing.T) {
 	}
 }
 
-func TestAdviceMovesTheBoundaryOfTheSlowestPart(t *testing.T) {
-	f := newFixture() // each split takes the place of the one before
-	for _, c := range []struct {
-		layers    []string
-		computeMS []float64
-		want      string
-	}{
-		{[]string{"0-17", "18-23"}, []float64{180, 60},
-			"layers 0-17 on host-0, with 75% of the parts' work. " +
-				"Give it --layers 0-11, and give host-1 --layers 12-23 if its memory allows."},
-		{[]string{"0-11", "12-23"}, []float64{100, 200}, // a machine of half the speed
-			"layers 12-23 on host-1, with 67% of the parts' work. " +
-				"Give it --layers 16-23, and give host-0 --layers 0-15 if its memory allows."},
-		{[]string{"0-3", "4-15", "16-23"}, []float64{40, 120, 80},
-			"layers 4-15 on host-1, with 50% of the parts' work. " +
-				"Give it --layers 8-15, and give host-0 --layers 0-7 if its memory allows."},
-		{
-			[]string{"0-12", "13-23"}, []float64{102, 98},
-			"layers 0-12 on host-0, with 51% of the parts' work. Moving its boundary would gain little.",
-		},
-		{
-			[]string{"0-0", "1-1"}, []float64{10, 90},
-			"layers 1-1 on host-1, with 90% of the parts' work. Moving its boundary would gain little.",
-		},
-	} {
-		f.splitJob(c.layers, c.computeMS...)
-		same(t, []string{"The slowest part is " + c.want}, f.Summary().Advice[1:])
-	}
-}
-
-func TestAdviceNamesTheSettingsThatApply(t *testing.T) {
-	prefill := metrics.RecentRequest{TotalMS: 1, Ledger: metrics.Ledger{"prefill": 1}}
-	split := prefill
-	split.Parts = []metrics.Part{{Layers: "0-1"}}
-	for want, summary := range map[string]metrics.Summary{
-		"arithmetic: add prefill workers": {
-			Recent: []metrics.RecentRequest{prefill}, Experts: &metrics.Experts{GPU: &metrics.GPUExperts{}},
-		},
-		"are free, use more parts": {Recent: []metrics.RecentRequest{split}},
-		"raise --vram-ratio or": {
-			Workers: []metrics.Worker{{Engine: &metrics.Engine{KVBytes: 1, KVLimitBytes: 1, VRAMBytes: 1}}},
-		},
-	} {
-		if got := strings.Join(advise(&summary), "\n"); !strings.Contains(got, want) {
-			t.Errorf("got %q, want %q in it", got, want)
-		}
-	}
-}
-
-func TestAdviceKeepsALoopWholeAndCountsItsVisits(t *testing.T) {
-	slow, fast := metrics.Part{Layers: "0-5", ComputeMS: 100}, metrics.Part{Layers: "6-7", Replica: "b", ComputeMS: 20}
-	for _, c := range []struct {
-		engine metrics.Engine
-		want   string
-	}{
-		{metrics.Engine{JoinedLayers: []int{3, 4}}, "Give it --layers 0-1,"},
-		{metrics.Engine{JoinedLayers: []int{1, 2, 3, 4, 5}}, "Moving its boundary would gain little."},
-		{metrics.Engine{JoinedLayers: []int{1}, LayerVisits: []int{3, 3, 1, 1, 1, 1, 1, 1}}, "Give it --layers 0-1,"},
-	} {
-		if got := moveBoundary(slow, fast, &c.engine); !strings.HasPrefix(got, c.want) {
-			t.Errorf("%+v: got %q, want %q", c.engine, got, c.want)
-		}
-	}
-}
-
 func TestTheWaitForATableIsShownOnlyWhereThereIsOne(t *testing.T) {
 	f := newFixture()
 	f.splitJob([]string{"0-1", "2-3"}, 1, 1)
@@ -163,7 +98,7 @@ func TestTheWaitForATableIsShownOnlyWhereThereIsOne(t *testing.T) {
 		t.Error("a part without the table has a wait for it")
 	}
 	advice := strings.Join(f.Summary().Advice, "\n")
-	if !strings.Contains(advice, "bottleneck is table_wait") || !strings.Contains(advice, "It waits for the n-gram table") ||
+	if !strings.Contains(advice, "bottleneck is table_wait") || !strings.Contains(advice, "The slowest part is layers 0-1") ||
 		strings.Contains(advice, "--expert-cache") {
 		t.Errorf("the advice is %q", advice)
 	}

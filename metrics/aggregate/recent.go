@@ -1,6 +1,7 @@
 package aggregate
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/sluice/sluice/metrics"
@@ -14,7 +15,7 @@ func newRecentRequest(r *metrics.Request, end instant) metrics.RecentRequest {
 	recent := metrics.RecentRequest{
 		ID: r.ID, Model: r.Model, Ended: time.Unix(0, int64(end)).UTC(), ErrorCode: r.ErrorCode, TotalMS: s.E2E.TotalMS,
 		PromptTokens: r.PromptTokens, CompletionTokens: r.CompletionTokens,
-		Ledger: s.Ledger, Bottleneck: s.Bottleneck, Parts: s.Parts,
+		Ledger: s.Ledger, Bottleneck: s.Bottleneck, Parts: s.Parts, Evidence: evidenceOf(r),
 	}
 	if s.Experts != nil && s.E2E.Retries == 0 && r.CompletionTokens > 1 {
 		recent.Decoding = metrics.Decoding{
@@ -23,4 +24,31 @@ func newRecentRequest(r *metrics.Request, end instant) metrics.RecentRequest {
 		}
 	}
 	return recent
+}
+
+func evidenceOf(r *metrics.Request) metrics.Evidence {
+	s := &r.Stats
+	e := metrics.Evidence{Holdup: r.Holdup, Replicas: make(map[string]string, len(s.Stages))}
+	for i := range s.Stages {
+		stage := &s.Stages[i]
+		e.Replicas[stage.Name] = stage.Replica
+		if wanted := int64(stage.Figures[metrics.FigureKVWanted].Value); wanted > e.KVWantedTokens {
+			e.KVWantedTokens, e.KVReplica = wanted, stage.Replica
+		}
+	}
+	if s.Experts != nil {
+		e.ExpertBytesRead = s.Experts.BytesRead
+		if s.Experts.GPU != nil {
+			e.ExpertBytesCopied = s.Experts.GPU.BytesCopied
+		}
+	}
+	for i := range s.Edges {
+		if edge := &s.Edges[i]; edge.Transport != "local" && (e.Handoff == nil || edge.TimeMS() > e.Handoff.TimeMS()) {
+			e.Handoff = edge
+		}
+	}
+	for _, attempt := range s.Attempts {
+		e.RetryReason = cmp.Or(attempt.RetryReason, e.RetryReason)
+	}
+	return e
 }

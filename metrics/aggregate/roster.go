@@ -42,6 +42,7 @@ func (a *Aggregator) SetWorker(w metrics.Worker) {
 	}
 	a.hadPipeline = a.hadPipeline || w.Stage != a.encoder
 	a.roster[key] = &member{Worker: w, heard: a.now()}
+	a.adviser.hear(&w, held == nil || held.departed, a.instant(a.now()))
 }
 
 // RemoveWorker notes that a worker has left or died. It shows as down for five
@@ -51,6 +52,7 @@ func (a *Aggregator) RemoveWorker(stage, replica string) {
 	defer a.mu.Unlock()
 	if held := a.roster[workerKey{stage, replica}]; held != nil && !held.departed {
 		held.departed, held.heard = true, a.now()
+		a.adviser.forgetWorkers()
 	}
 }
 

@@ -42,7 +42,7 @@ func (a *Aggregator) Summary(peers ...[]byte) metrics.Summary {
 			s.VRAMBytes += w.Engine.VRAMBytes
 		}
 	}
-	s.Advice = advise(&s)
+	s.Advice = a.adviseOnSummary(&s)
 	return s
 }
 

@@ -19,7 +19,7 @@ func TestOnlyAStageThatIsNeededLacksAWorker(t *testing.T) {
 	a.RemoveWorker("encode", "e")
 	a.SetWorker(metrics.Worker{Stage: "prefill", Replica: "p"})
 	got := tables.StatusTables(a.Summary())
-	if strings.Count(got, "no worker") != 4 || !strings.Contains(got, "--stage decode") || !strings.Contains(got, "--stage encode") {
+	if strings.Count(got, "no worker") != 2 || !strings.Contains(got, "--stage decode") || !strings.Contains(got, "--stage encode") {
 		t.Errorf("want a row and advice for decode and for encode, got\n%s", got)
 	}
 }

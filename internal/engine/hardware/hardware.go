@@ -247,6 +247,7 @@ func (h *Hardware) NewJob() *experts.Job {
 }
 
 func (h *Hardware) Describe(snapshot *metrics.Engine) {
+	snapshot.Setup = h.setup()
 	if h.card != nil {
 		snapshot.GPU, snapshot.VRAMBytes = h.Budget.GPU.Name, h.card.HeldBytes()
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/host/memory"
 	"github.com/sluice/sluice/internal/round"
+	"github.com/sluice/sluice/metrics"
 )
 
 const (
@@ -75,6 +76,8 @@ type Budget struct {
 	CacheBytes   int64 // the expert cache in RAM, before KV or pictures take any of its memory
 	ExpertBytes  int64 // of all experts
 	TableBytes   int64 // of the n-gram table, which stays on disk and is no part of the budget
+
+	Headroom metrics.Headroom // of RAM
 
 	GPU GPUBudget // zero on the CPU
 
@@ -200,6 +203,7 @@ func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	}
 	b.HeapBytes += ram.heap(b.Capacity)
 	b.fitPrefixCache(s, compute.total, pageBytes)
+	b.measureHeadroom(m, s, card, compute, ram)
 	if card == nil { // Beside a GPU, the cache in RAM is pinned, and could not give the memory back.
 		b.LoanBytes, ram.total = s.PictureBytes, ram.total+s.PictureBytes
 		b.CacheBytes = ram.cacheBytes(b.Capacity)

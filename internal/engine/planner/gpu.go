@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/engine/moe"
 	"github.com/sluice/sluice/internal/host/memory"
+	"github.com/sluice/sluice/metrics"
 )
 
 // DefaultVRAMRatio is the share of free VRAM to use. The rest is for the driver's rounding, and for a desktop.
@@ -53,6 +54,9 @@ type GPUBudget struct {
 	FreeBytes  int64  // at the start
 	TotalBytes int64  // the share of that which may be used
 	CacheBytes int64  // for experts, before KV takes any of their memory
+
+	Headroom   metrics.Headroom
+	FitsHybrid bool // a plan with that back end would succeed too
 }
 
 type TooLittleVRAMError struct {

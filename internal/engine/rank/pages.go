@@ -163,6 +163,7 @@ func (q *Queue) reclaim(taker *Ticket, missing int, keeps keepRule) bool {
 	if q.pager.Available() >= missing {
 		return true
 	}
+	q.noteShortage()
 	victims, keptPages := q.findVictims(taker, missing, keeps)
 	if q.pager.Pool.Limit-keptPages < missing {
 		return false
@@ -179,6 +180,16 @@ func (q *Queue) reclaim(taker *Ticket, missing int, keeps keepRule) bool {
 	}
 	q.isStuck = false
 	return q.pager.Available() >= missing
+}
+
+func (q *Queue) noteShortage() {
+	wanted := 0
+	for _, s := range q.Tickets {
+		wanted += s.Table.Cost(s.Table.PagesNeeded())
+	}
+	for _, s := range q.Tickets {
+		s.WantedPages = max(s.WantedPages, wanted)
+	}
 }
 
 // freeSpareStates takes memory from speculation, before any sequence loses KV or waits. Those in a pass follow at their next step.

@@ -44,6 +44,8 @@ type Ticket struct {
 	Turn  int    // how many older sequences its request has; set by the Queue
 	// SparePages is how many pages the sequence leaves available when it grows, unless it is starved or the queue is stuck.
 	SparePages int
+	// WantedPages is the most that all sequences wanted together, at a time when the pool had run out. It is zero if it never did.
+	WantedPages int
 
 	call       Call      // nil between calls
 	idleSince  time.Time // when the last call ended

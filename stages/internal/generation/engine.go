@@ -41,6 +41,9 @@ func Account(task *stages.Task, sequence *engine.Sequence, call func() (engine.U
 		BatchID: usage.BatchID, BatchSize: usage.BatchSize, Lossy: usage.Lossy, Parts: usage.Parts,
 		DraftedTokens: usage.DraftedTokens, AcceptedTokens: usage.AcceptedTokens,
 	}
+	if usage.KVWantedTokens > 0 {
+		report.Figures = metrics.Figures{metrics.FigureKVWanted: {Value: float64(usage.KVWantedTokens), Merge: metrics.Last}}
+	}
 	if usage.Experts != (metrics.Experts{}) { // a dense model has none
 		report.Experts = new(usage.Experts)
 	}

@@ -1,0 +1,50 @@
+package planner
+
+import (
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/device/cpu"
+	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/engine/moe"
+	"github.com/sluice/sluice/internal/host/memory"
+	"github.com/sluice/sluice/internal/round"
+	"github.com/sluice/sluice/metrics"
+)
+
+// mostMeasuredBatch is the largest --max-batch for which Headroom.JobBytes holds.
+const mostMeasuredBatch = 256
+
+// measureHeadroom completes a budget whose caches have their sizes. On a CPU, compute is ram.
+func (b *Budget) measureHeadroom(m *model.Model, s Settings, card device.Card, compute, ram *space) {
+	b.Headroom = ram.headroom(b.Capacity, b.CacheBytes)
+	limits := m.Limits(b.Capacity)
+	b.Headroom.ThreadBytes = cpu.ScratchBytes(limits, s.Threads+1) - cpu.ScratchBytes(limits, s.Threads)
+	if card == nil {
+		return
+	}
+	b.GPU.Headroom = compute.headroom(b.Capacity, b.GPU.CacheBytes)
+	if b.GPU.Backend == moe.Offload || b.GPU.Backend == moe.CPU {
+		s.GPU.Backend = moe.Hybrid
+		_, err := divide(m, s, card)
+		b.GPU.FitsHybrid = err == nil
+	}
+}
+
+// headroom measures what the space has left beside batches of c, and an expert cache of cacheBytes.
+func (r *space) headroom(c model.Capacity, cacheBytes int64) metrics.Headroom {
+	h := metrics.Headroom{SlackBytes: r.total - r.leastBytes(c), SpareBytes: r.sharedBytes(c) - r.kv - cacheBytes}
+	for larger := c; larger.DecodeRows < mostMeasuredBatch; {
+		larger.DecodeRows++
+		extraBytes := r.batchBytes(larger) - r.batchBytes(c)
+		h.JobBytes = max(h.JobBytes, round.Pieces(extraBytes, int64(larger.DecodeRows-c.DecodeRows)))
+	}
+	return h
+}
+
+// MostBytes returns the largest budget that the host could hold for a process that has heldBytes now, or zero if it cannot tell.
+func MostBytes(heldBytes int64) int64 {
+	availableBytes, source, err := memory.Available()
+	if err != nil {
+		return 0
+	}
+	return usableBytes(availableBytes+heldBytes, source)
+}

@@ -1,0 +1,102 @@
+package node
+
+import (
+	"github.com/sluice/sluice/internal/engine/planner"
+	"github.com/sluice/sluice/kernels"
+	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/transfer"
+)
+
+// describer returns snapshot, with what only the process knows added to its Setup.
+func (n *Node) describer(m *source, transport string, snapshot func() *metrics.Engine) func() *metrics.Engine {
+	flags := m.Flags
+	if m.name != m.file.ModelName() {
+		flags.Name = m.name
+	}
+	if m.config.KVType != kernels.KVF16 {
+		flags.KVType = m.config.KVType.String()
+	}
+	return func() *metrics.Engine {
+		e := snapshot()
+		if e == nil || e.Setup == nil {
+			return e
+		}
+		s := e.Setup
+		s.Model, s.Cores, s.MostMemoryBytes = flags, n.cores, planner.MostBytes(residentBytes(e))
+		if free := n.load.FreeCores(); free != nil {
+			s.FreeCores = new(min(*free, n.cores))
+		}
+		if transport == transfer.NATS || transport == transfer.SHM {
+			s.Transfer = transport
+		}
+		return e
+	}
+}
+
+// residentBytes is RAM that an engine is sure to hold.
+func residentBytes(e *metrics.Engine) int64 {
+	bytes := e.Setup.WeightBytes
+	if e.Setup.GPU == nil {
+		bytes += e.KVBytes + e.KVIdleBytes
+	}
+	if e.ExpertCache != nil {
+		bytes += e.ExpertCache.UsedBytes
+	}
+	return bytes
+}
+
+// sharedBudget is the memory of a process whose models load for their first jobs.
+type sharedBudget struct {
+	totalBytes int64
+	headroom   metrics.Headroom // for a flag, which applies to all the models
+	// See metrics.Share.
+	allLoadedBytes, allCachedBytes int64
+}
+
+// snapshotOf describes one of the models, with the budget of the process in place of its share.
+func (s *Shared) snapshotOf(model sharedModel) *metrics.Engine {
+	e := model.snapshot()
+	if e == nil || s.budget.totalBytes == 0 { // beside a GPU's model, whose own worker has the budget
+		return e
+	}
+	if e.Setup == nil {
+		e.Setup = &metrics.Setup{Threads: model.common().config.Threads}
+	}
+	e.Setup.MemoryBytes, e.Setup.Headroom = s.budget.totalBytes, s.budget.headroom
+	e.Share.TakesTurns = !model.common().share.IsReserved
+	e.Share.AllLoadedBytes, e.Share.AllCachedBytes = s.budget.allLoadedBytes, s.budget.allCachedBytes
+	return e
+}
+
+// measureBudget follows divide. The models want wantedBytes together, and have vocab tokens.
+func (s *Shared) measureBudget(totalBytes, wantedBytes int64, vocab int) {
+	b := sharedBudget{totalBytes: totalBytes}
+	var uncachedBytes int64
+	for _, model := range s.models {
+		switch m := model.(type) {
+		case *languageModel:
+			budget := m.info.Budget
+			b.headroom.JobBytes += budget.Headroom.JobBytes
+			b.headroom.ThreadBytes += budget.Headroom.ThreadBytes
+			uncachedBytes += budget.ExpertBytes - budget.CacheBytes
+		case *bertModel:
+			b.headroom.ThreadBytes += m.pool.Bytes() / int64(m.config.Threads)
+		}
+	}
+	b.allLoadedBytes, b.allCachedBytes = s.budgetFor(wantedBytes, vocab), s.budgetFor(wantedBytes+uncachedBytes, vocab)
+	if options := s.models[0].common().config.Experts; options.CacheBytes == 0 && options.CacheShare == 0 {
+		b.allCachedBytes = b.allLoadedBytes // what the models want has all their experts
+	}
+	b.headroom.SpareBytes = max(0, totalBytes-b.allLoadedBytes)
+	b.headroom.SlackBytes = b.headroom.SpareBytes
+	s.budget = b
+}
+
+// budgetFor returns the least budget that leaves modelsBytes to the models. A larger budget has more for requests.
+func (s *Shared) budgetFor(modelsBytes int64, vocab int) (totalBytes int64) {
+	trial := Shared{models: s.models}
+	for tried := int64(-1); totalBytes > tried; {
+		tried, totalBytes = totalBytes, trial.planProcess(totalBytes, modelsBytes, vocab).TotalBytes+modelsBytes
+	}
+	return totalBytes
+}

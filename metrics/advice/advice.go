@@ -1,0 +1,253 @@
+// Package advice says what held a job or a pipeline back, and what to change.
+//
+// It names a remedy only for a limit that the jobs were measured to reach. A remedy is a whole command, or a whole set of flags
+// for a named worker, which its host can hold. Package aggregate is its caller, and it is no promise to other programs.
+package advice
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/metrics"
+)
+
+// Kind tells the remedies apart.
+type Kind int
+
+// Every kind but Finding has flags or a command, in backquotes.
+const (
+	Finding Kind = iota // says what the time was
+	StartStage
+	StartPart
+	AddWorker
+	MaxBatch
+	KVMemory
+	ExpertCache
+	Pack
+	ModelMemory
+	Threads
+	Transfer
+	DrainTimeout
+	MoveLayers
+	VRAM
+	Hybrid
+
+	// Kinds is the number of kinds.
+	Kinds
+)
+
+// Item is one paragraph of advice.
+type Item struct {
+	Kind Kind
+	Text string
+}
+
+// Texts returns the items' paragraphs. It is never nil.
+func Texts(items []Item) []string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = item.Text
+	}
+	return texts
+}
+
+// Pipeline is what advice knows beside the jobs.
+type Pipeline struct {
+	Stages  []string // that should have workers
+	Workers []metrics.Worker
+	// Models has the flags of each model that has had a worker, by name.
+	Models map[string]metrics.ModelFlags
+	// URL and Prefix say where other processes join. The URL is empty if none can, as in `sluice run`.
+	URL, Prefix string
+}
+
+const (
+	// quickMS is the time under which nobody asks why a job was slow.
+	quickMS = 100
+	// An entry that is not the bottleneck is looked into from this share of the time.
+	leastShare = 0.1
+)
+
+// IsQuick reports whether a job was too short for advice.
+func IsQuick(job *metrics.RecentRequest) bool {
+	return job.TotalMS < quickMS && job.ErrorCode != noWorker
+}
+
+// The codes of errors that advice tells apart.
+const (
+	noWorker  = "no_worker"
+	deadline  = "deadline"
+	cancelled = "cancelled"
+)
+
+// ForJob advises on a job that has just ended.
+func (p *Pipeline) ForJob(job *metrics.RecentRequest) []Item {
+	var items []Item
+	if job.ErrorCode != "" && (job.ErrorCode == noWorker || job.Evidence.Holdup.Cause == metrics.HoldupWorker) {
+		items = p.missingWorkers(job.Model, job.Evidence.Holdup.Stage)
+	}
+	if len(items) > 0 {
+		return items
+	}
+	outcome := ""
+	switch job.ErrorCode {
+	case "":
+	case deadline:
+		outcome = "The job timed out. "
+	case cancelled:
+		outcome = "The job was cancelled. "
+	default:
+		outcome = "The job failed. "
+	}
+	c := inquiry{Pipeline: p, jobs: []metrics.RecentRequest{*job}, ledger: job.Ledger, totalMS: job.TotalMS}
+	return c.run(outcome+"The bottleneck was", "its "+duration(job.TotalMS))
+}
+
+// ForJobs advises on recent jobs, newest first, so that yesterday's cold start does not hide today's trouble. areWaiting says that
+// other jobs want workers.
+func (p *Pipeline) ForJobs(jobs []metrics.RecentRequest, areWaiting bool) (items []Item) {
+	c := inquiry{Pipeline: p, jobs: jobs, ledger: metrics.Ledger{}}
+	addMissing := func(model, stage string) {
+		for _, item := range p.missingWorkers(model, stage) {
+			if !slices.Contains(items, item) {
+				items = append(items, item)
+			}
+		}
+	}
+	if areWaiting {
+		for _, model := range p.modelNames() {
+			addMissing(model, "")
+		}
+		if slices.Contains(p.Stages, encode) && !slices.ContainsFunc(p.Workers, func(w metrics.Worker) bool { return w.Stage == encode }) {
+			addMissing(p.absentModel(), encode)
+		}
+	}
+	for _, job := range jobs {
+		c.totalMS += job.TotalMS
+		for entry, ms := range job.Ledger {
+			c.ledger[entry] += ms
+		}
+		if job.ErrorCode == noWorker {
+			addMissing(job.Model, job.Evidence.Holdup.Stage)
+		}
+	}
+	return append(items, c.run("The bottleneck is", "the time of recent jobs")...)
+}
+
+// inquiry looks into the ledger of some jobs.
+type inquiry struct {
+	*Pipeline
+	jobs    []metrics.RecentRequest // newest first
+	ledger  metrics.Ledger          // their sum
+	totalMS float64
+
+	remedies []Item
+	// hasSpentMemory says that a remedy takes memory. A second one would count on the same bytes, and both together might not start.
+	hasSpentMemory bool
+}
+
+// run explains the bottleneck, and then each other large entry that has a remedy.
+func (c *inquiry) run(opening, whole string) (items []Item) {
+	entries := slices.SortedFunc(maps.Keys(c.ledger), func(a, b string) int {
+		return cmp.Or(cmp.Compare(c.ledger[b], c.ledger[a]), cmp.Compare(a, b))
+	})
+	for i, entry := range entries {
+		share := c.ledger[entry] / c.totalMS
+		if !(share > 0) || i > 0 && share < leastShare {
+			break
+		}
+		before := len(c.remedies)
+		finding := c.explain(entry)
+		switch {
+		case i == 0:
+			items = append(items, Item{Finding, fmt.Sprintf("%s %s, with %.0f%% of %s. %s", opening, entry, 100*share, whole, finding)})
+		case len(c.remedies) > before:
+			items = append(items, Item{Finding, fmt.Sprintf("Another %.0f%% is %s. %s", 100*share, entry, finding)})
+		}
+		items = append(items, c.remedies[before:]...)
+	}
+	return items
+}
+
+// explain says what an entry's time was, and proposes its remedies.
+func (c *inquiry) explain(entry string) string {
+	switch entry {
+	case metrics.LedgerQueue:
+		return c.explainQueue()
+	case metrics.LedgerBatchWait:
+		return c.explainBatchWait()
+	case metrics.LedgerModelWait:
+		return c.explainModelWait()
+	case metrics.LedgerTransfer:
+		return c.explainTransfer()
+	case metrics.LedgerRetry:
+		return c.explainRetry()
+	case metrics.LedgerExpertWait:
+		return sentences(c.explainExpertWait(), c.slowestPart())
+	case metrics.LedgerExpertCopy:
+		return c.explainExpertCopy()
+	case metrics.LedgerTableWait:
+		return sentences("Rows of the n-gram table were read from disk. No cache holds them, so only a disk that is quicker at small "+
+			"reads would help.", c.slowestPart())
+	case metrics.LedgerPreprocess:
+		return "That was the chat template and the tokenizer. Only shorter prompts, or token ids, take less."
+	case metrics.LedgerOther:
+		return "No stage accounts for it: look for a starved host, or a slow link to NATS."
+	case prefill, decode, encode:
+		return c.explainCompute(entry)
+	}
+	return "That was the stage's own work."
+}
+
+// propose adds a remedy, unless there is one of its kind.
+func (c *inquiry) propose(kind Kind, format string, args ...any) {
+	if !slices.ContainsFunc(c.remedies, func(item Item) bool { return item.Kind == kind }) {
+		c.remedies = append(c.remedies, Item{kind, fmt.Sprintf(format, args...)})
+	}
+}
+
+// witness returns the job with the most time in an entry, among those that show something. It is nil unless they have a quarter
+// of the entry's time, since a remedy for the few would not shrink it.
+func (c *inquiry) witness(entry string, shows func(*metrics.RecentRequest) bool) (found *metrics.RecentRequest) {
+	shownMS := 0.0
+	for i := range c.jobs {
+		if job := &c.jobs[i]; shows(job) {
+			shownMS += job.Ledger[entry]
+			if found == nil || job.Ledger[entry] > found.Ledger[entry] {
+				found = job
+			}
+		}
+	}
+	if shownMS < c.ledger[entry]/4 {
+		return nil
+	}
+	return found
+}
+
+// slowest returns the job with the most time in an entry.
+func (c *inquiry) slowest(entry string) *metrics.RecentRequest {
+	return c.witness(entry, func(*metrics.RecentRequest) bool { return true })
+}
+
+func sentences(parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), " ")
+}
+
+func duration(ms float64) string {
+	d := time.Duration(ms * float64(time.Millisecond))
+	if d < time.Second {
+		return d.Round(time.Millisecond).String()
+	}
+	return d.Round(100 * time.Millisecond).String()
+}
+
+func roughly(v float64) string {
+	if v < 10 {
+		return fmt.Sprintf("%.1f", v)
+	}
+	return fmt.Sprintf("%.0f", v)
+}

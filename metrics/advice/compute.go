@@ -1,0 +1,84 @@
+package advice
+
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/metrics/internal/values"
+)
+
+// explainCompute is for the time of a built-in stage.
+func (c *inquiry) explainCompute(stage string) string {
+	job := c.slowest(stage)
+	replica := job.Evidence.Replicas[stage]
+	if stage == encode && job.Evidence.Replicas[prefill] != "" {
+		replica = "" // an image encoder has threads and memory of its own
+	}
+	if parts := sumNewestSplit(c.jobs); len(parts) > 1 && stage != encode {
+		replica = parts[slowestOf(parts)].Replica
+	}
+	finding, before := c.workOf(stage), len(c.remedies)
+	w := c.worker(replica)
+	if w != nil && w.GPU != nil {
+		c.proposeHybrid(w, "cpu")
+	}
+	isOnCPU := w != nil && w.GPU == nil && w.FreeCores != nil
+	if isOnCPU && *w.FreeCores < min(w.Threads, w.Cores) {
+		return sentences(finding, fmt.Sprintf("Other programs were busy on the host, and left %s %d of its %d cores.",
+			w.name, *w.FreeCores, w.Cores), c.slowestPart())
+	}
+	if isOnCPU && *w.FreeCores > w.Threads {
+		finding = sentences(finding, fmt.Sprintf("It used %d of %d free cores.", w.Threads, *w.FreeCores))
+		c.proposeThreads(w)
+	}
+	if stage != encode {
+		c.proposeLayers()
+	}
+	if len(c.remedies) == before && (!isOnCPU || *w.FreeCores <= w.Threads) {
+		finding = sentences(finding, "No limit was reached, so nothing needs changing.")
+	}
+	return sentences(finding, c.slowestPart())
+}
+
+// workOf says what a stage computed.
+func (c *inquiry) workOf(stage string) string {
+	tokens := 0
+	for _, job := range c.jobs {
+		switch {
+		case job.Ledger[stage] == 0:
+		case stage == decode:
+			tokens += max(0, job.CompletionTokens-1)
+		default:
+			tokens += job.PromptTokens
+		}
+	}
+	switch {
+	case stage == encode:
+		return "That was the arithmetic of encoding the inputs."
+	case tokens == 0:
+		return "That was the model's arithmetic."
+	case stage == decode:
+		return fmt.Sprintf("It made %d tokens, at %s a second for each job.", tokens,
+			roughly(values.PerSecond(float64(tokens), c.ledger[decode])))
+	}
+	return fmt.Sprintf("It read %d tokens of prompt.", tokens)
+}
+
+func (c *inquiry) proposeThreads(w *worker) {
+	threads := *w.FreeCores
+	flags, fits := w.withRoom(fmt.Sprint("--threads ", threads), int64(threads-w.Threads)*w.ThreadBytes)
+	if fits && !c.hasSpentMemory {
+		c.hasSpentMemory = true
+		c.propose(Threads, "%s", c.give(w, flags))
+	}
+}
+
+// engineReplica names the worker that ran a job's model last.
+func engineReplica(job *metrics.RecentRequest) string {
+	for _, stage := range []string{decode, prefill, encode} {
+		if replica := job.Evidence.Replicas[stage]; replica != "" {
+			return replica
+		}
+	}
+	return ""
+}

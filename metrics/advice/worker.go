@@ -1,0 +1,177 @@
+package advice
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/sluice/sluice/metrics"
+)
+
+// The built-in stages.
+const (
+	prefill     = "prefill"
+	decode      = "decode"
+	postprocess = "postprocess"
+	encode      = "encode"
+)
+
+func isBuiltIn(stage string) bool {
+	return slices.Contains([]string{prefill, decode, postprocess, encode}, stage)
+}
+
+// What a command joins without --nats and --prefix.
+const defaultURL, defaultPrefix = "nats://127.0.0.1:4222", "sluice"
+
+const mib = 1 << 20
+
+// worker is a replica that has announced its setup.
+type worker struct {
+	name   string // in a sentence
+	row    *metrics.Worker
+	engine *metrics.Engine
+	*metrics.Setup
+}
+
+// worker returns nil for a replica that is gone, or runs no model.
+func (p *Pipeline) worker(replica string) *worker {
+	for i := range p.Workers {
+		if row := &p.Workers[i]; row.Replica == replica && row.Engine != nil && row.Engine.Setup != nil {
+			w := &worker{row.Replica, row, row.Engine, row.Engine.Setup}
+			if p.URL == "" {
+				w.name = "this process"
+			}
+			return w
+		}
+	}
+	return nil
+}
+
+// withParts returns a replica, and the other parts of the split model that it leads.
+func (p *Pipeline) withParts(replica string) (workers []*worker) {
+	for _, row := range p.Workers {
+		if row.Engine != nil && row.Engine.Setup != nil && (row.Replica == replica || row.Leader == replica && replica != "") {
+			workers = append(workers, p.worker(row.Replica))
+		}
+	}
+	return workers
+}
+
+// budgetFor returns the --memory that has extraBytes more for the model, with no loss to the expert cache. A larger budget gives up
+// to a quarter of its growth to requests and pictures.
+func (w *worker) budgetFor(extraBytes int64) int64 {
+	if extraBytes <= w.SpareBytes {
+		return w.MemoryBytes
+	}
+	return roundUp(w.MemoryBytes + (extraBytes-w.SpareBytes)*4/3)
+}
+
+func roundUp(bytes int64) int64 { return (bytes + mib - 1) / mib * mib }
+
+func (w *worker) canHold(budgetBytes int64) bool {
+	return budgetBytes <= max(w.MemoryBytes, w.MostMemoryBytes)
+}
+
+// memoryFlag is empty for the budget that the worker has.
+func (w *worker) memoryFlag(budgetBytes int64) string {
+	if budgetBytes <= w.MemoryBytes {
+		return ""
+	}
+	return "--memory " + sizeValue(budgetBytes)
+}
+
+// withRoom completes a flag that takes extraBytes. If the host has no more memory, they come out of the expert cache. It returns
+// false if the worker would not start.
+func (w *worker) withRoom(flag string, extraBytes int64) (flags string, fits bool) {
+	if extraBytes <= min(w.SlackBytes, w.MemoryBytes/100) {
+		return flag, true // the expert cache will not miss so little
+	}
+	if budgetBytes := w.budgetFor(extraBytes); w.canHold(budgetBytes) {
+		return sentences(flag, w.memoryFlag(budgetBytes)), true
+	}
+	return flag, extraBytes <= w.SlackBytes
+}
+
+// hostIsFull is the finding for a budget that the host cannot hold.
+func (w *worker) hostIsFull() string {
+	return fmt.Sprintf("The machine is the limit: %s has %s of memory, and its host cannot spare enough more.", w.name, size(w.MemoryBytes))
+}
+
+func size(bytes int64) string { return humanize.IBytes(uint64(max(0, bytes))) }
+
+func sizeValue(bytes int64) string { return fmt.Sprintf("%dMiB", roundUp(bytes)/mib) }
+
+// give words a change of flags.
+func (p *Pipeline) give(w *worker, flags string) string {
+	if p.URL == "" {
+		return "Add `" + flags + "`."
+	}
+	return fmt.Sprintf("Restart %s with `%s`.", w.name, flags)
+}
+
+// giveMemory is give for flags that `sluice resize` takes too.
+func (p *Pipeline) giveMemory(w *worker, flags string) string {
+	if p.URL == "" || w.GPU != nil || w.engine.Share != nil {
+		return p.give(w, flags)
+	}
+	command := sentences("sluice resize", quote(w.row.Replica), flags, p.addressFlags())
+	return fmt.Sprintf("Run `%s` now, and give %s `%s` at its next start.", command, w.name, flags)
+}
+
+func (p *Pipeline) addressFlags() string {
+	var url, prefix string
+	if p.URL != "" && p.URL != defaultURL {
+		url = "--nats " + quote(p.URL)
+	}
+	if p.Prefix != "" && p.Prefix != defaultPrefix {
+		prefix = "--prefix " + quote(p.Prefix)
+	}
+	return sentences(url, prefix)
+}
+
+// modelFlag names a model to any command. It is a placeholder if no worker has told its flags.
+func modelFlag(m metrics.ModelFlags) string {
+	model := cmp.Or(m.Model, "MODEL")
+	if m.Name != "" {
+		model = m.Name + "=" + model
+	}
+	return sentences("--model "+quote(model), flagIfSet("--quant", m.Quant))
+}
+
+func flagIfSet(name, value string) string {
+	if value == "" {
+		return ""
+	}
+	return name + " " + quote(value)
+}
+
+// whereToRun completes a sentence whose command names a model.
+func whereToRun(m metrics.ModelFlags) string {
+	switch {
+	case m.Model == "":
+		return ", with your model in place of MODEL"
+	case m.ChatTemplate != "":
+		return " in the folder of those files"
+	case m.IsFile:
+		return " in the model's folder"
+	}
+	return ""
+}
+
+var (
+	plainWord = regexp.MustCompile(`^[\w./:][\w./:=,@+-]*$`)
+	// A backquote would end the command in a sentence, and a control character could hide a part of it.
+	unprintable = regexp.MustCompile("[`\\pC]")
+)
+
+// quote makes one word for a shell of a text that a worker chose.
+func quote(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(unprintable.ReplaceAllString(word, "?"), "'", `'\''`) + "'"
+}
