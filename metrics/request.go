@@ -48,7 +48,7 @@ const RouteQueue = "queue"
 type Source struct {
 	// Route is the pattern of an HTTP route, such as "POST /v1/completions", or a NATS subject without its prefix, such as "jobs".
 	Route string `json:"route,omitempty"`
-	// RequestID is the X-Request-Id of an HTTP request.
+	// RequestID is the X-Request-Id of an HTTP request, or of a NATS message that has one.
 	RequestID string `json:"request_id,omitempty"`
 	// TraceParent and TraceState are the caller's W3C trace context.
 	TraceParent string `json:"-"`

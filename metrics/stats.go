@@ -34,6 +34,14 @@ type E2E struct {
 	Retries        int     `json:"retries,omitempty"`
 }
 
+// TokensPerSecond is the speed of an answer of so many tokens, after its first. It is zero if that cannot be told.
+func (e E2E) TokensPerSecond(completionTokens int) float64 {
+	if e.TTFTMS == 0 || completionTokens < 2 {
+		return 0
+	}
+	return values.PerSecond(float64(completionTokens-1), e.TotalMS-e.TTFTMS)
+}
+
 // Edge is data that went from one stage to another: the sum of the transfers between the same
 // replicas by the same transport. A hop between two parts of a split model stays
 // inside its stage, and names their layers.

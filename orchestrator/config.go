@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
+	"github.com/sluice/sluice/orchestrator/requestlog"
 )
 
 // Config describes an orchestrator. Only Stages is needed: a limit of zero stands for that of [DefaultConfig].
@@ -45,7 +46,11 @@ type Config struct {
 	OnFinish func(metrics.Request)
 	// Trace, if set, is called before OnFinish, under the same rules. It returns the id of the job's trace, if it exports one.
 	Trace func(metrics.Request) (traceID string)
-	Log   *slog.Logger
+	// RequestLog, if set, gets a line for each job, and for each refusal over NATS.
+	RequestLog *requestlog.Log
+	// QuietWorkers logs the workers that join, and that leave in good order, at the debug level.
+	QuietWorkers bool
+	Log          *slog.Logger
 }
 
 // QueueConfig sizes the durable queue. Orchestrators that share one should agree, since the last to start wins.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -96,16 +97,20 @@ func (f *natsFront) query(route string, answer answerFunc) nats.MsgHandler {
 			ctx, cancel := context.WithTimeout(f.ctx, queryTimeout)
 			defer cancel()
 			data, err := answer(ctx, message)
-			if err != nil && !errors.Is(err, client.ErrUnknownBatch) { // which is an answer, like the status not_found
+			if isRefusal(err) {
 				f.reportRefusal(intake.SourceOf(route, message.Header), protocol.Failure("", protocol.AsError(err, client.ErrOverloaded)))
 			}
 			if message.Reply != "" {
 				_ = message.RespondMsg(protocol.Reply(data, err, client.ErrOverloaded)) // a caller that is gone needs no answer
-			} else if err != nil {
-				f.config.Log.Warn("a message with no reply subject failed", "subject", message.Subject, "error", err)
 			}
 		}()
 	}
+}
+
+// isRefusal tells a query that was turned away from one whose answer is that there is no such batch or job.
+func isRefusal(err error) bool {
+	answers := []error{nil, client.ErrUnknownBatch, client.ErrUnknownJob, client.ErrNotEnded}
+	return !slices.ContainsFunc(answers, func(answer error) bool { return errors.Is(err, answer) })
 }
 
 // parseQuery also takes a bare id, which is easier to type.

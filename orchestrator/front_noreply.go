@@ -97,5 +97,5 @@ func (n *noReplyJobs) drop(body []byte, cause error) {
 		event, _ := wire.Marshal(result)                                                     // strings cannot fail
 		_ = n.o.conn.Publish(n.o.prefix.Results(wire.KeyOf(result.Batch, result.ID)), event) // the log tells too
 	}
-	n.log.Warn("dropped", "dropped a job that had no reply subject", "job", result.ID, "error", cause)
+	n.log.Warn("dropped", "dropped a job that had no reply subject", "job", loggedID(result), "error", cause)
 }

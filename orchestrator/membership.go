@@ -1,11 +1,11 @@
 package orchestrator
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sluice/sluice/client"
@@ -40,13 +40,14 @@ func (m *members) replicas(yield func(*replica) bool) {
 // worker is a process that has announced itself.
 type worker struct {
 	protocol.Announcement
-	replicas     []*replica
-	heardBeat    int
-	lost         retryReason // why it is no longer there; empty while it is
-	clock        wire.RemoteClock
-	link         link
-	held         heldMemory
-	warnedOfName bool // the log has said that a later worker has its name
+	replicas      []*replica
+	heardBeat     int
+	lost          retryReason // why it is no longer there; empty while it is
+	clock         wire.RemoteClock
+	link          link
+	held          heldMemory
+	warnedOfName  bool // the log has said that a later worker has its name
+	warnedOfFault bool
 }
 
 // replica is one stage of a worker.
@@ -108,6 +109,7 @@ func (o *Orchestrator) handleWorker(message []byte) {
 	w := o.worker(announcement.Inbox)
 	if announcement.Gone {
 		if w != nil {
+			w.Draining, w.Fault = announcement.Draining, cmp.Or(announcement.Fault, w.Fault)
 			o.removeWorker(w, workerLeft)
 			o.schedule()
 		}
@@ -118,6 +120,7 @@ func (o *Orchestrator) handleWorker(message []byte) {
 		w = o.addWorker(announcement)
 	}
 	w.Announcement, w.heardBeat = announcement, o.beats
+	o.logFault(w)
 	for _, model := range announcement.Models {
 		o.catalog.announce(model.Name, noPosition)
 	}
@@ -148,20 +151,7 @@ func (o *Orchestrator) addWorker(announcement protocol.Announcement) *worker {
 	w := &worker{Announcement: announcement}
 	w.clock.Guess(announcement.NowNS, o.clock.Now())
 	o.workers = append(o.workers, w)
-	var stages []string
-	for _, state := range announcement.Stages {
-		stages = append(stages, state.Stage)
-	}
-	log := o.config.Log.With("replica", w.Replica, "stages", strings.Join(stages, ","))
-	switch {
-	case w.Version != protocol.Version:
-		log.Warn("a worker gets no jobs: run the same version everywhere", "reason", (&replica{worker: w}).state())
-	case !slices.ContainsFunc(o.config.allStages(), func(stage Stage) bool { return slices.Contains(stages, stage.Name) }):
-		log.Warn("a worker gets no jobs: the pipeline has none of its stages",
-			"pipeline", strings.Join(stageNames(o.config.Stages), ","))
-	default:
-		log.Debug("a worker joined")
-	}
+	o.logJoined(w)
 	o.sendClockFrame(w)
 	return w
 }
@@ -213,9 +203,7 @@ func (o *Orchestrator) removeWorker(w *worker, why retryReason) {
 	w.lost = why
 	o.workers = slices.DeleteFunc(o.workers, func(other *worker) bool { return other == w })
 	o.catalog.declare(o.workers)
-	if why == workerDied {
-		o.config.Log.Warn("a worker fell silent", "replica", w.Replica)
-	}
+	o.logDeparture("a worker left", departureOf(why == workerLeft, w.Fault != "", w.Draining), w.attributes()...)
 	for _, r := range w.replicas {
 		// A restart under the same name is often announced before the old process is missed.
 		if !slices.ContainsFunc(o.workers, r.sharesName) {

@@ -13,5 +13,6 @@ func (o *Orchestrator) observe(record metrics.Request) {
 		record.TraceID = o.config.Trace(record)
 	}
 	record = o.metrics.Observe(record) // which adds the advice
+	o.config.RequestLog.Job(record)
 	o.history.Add(record, time.Now())
 }

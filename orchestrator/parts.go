@@ -35,11 +35,16 @@ func (o *Orchestrator) handlePart(message []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	p := o.part(status.ID)
-	if p == nil {
-		p = &partWorker{}
+	isNew := p == nil
+	if isNew {
+		if status.Gone {
+			return
+		}
+		p = &partWorker{PartStatus: status}
 		o.parts = append(o.parts, p)
+		o.logRoutine("a part of a split model joined", p.attributes()...)
 	}
-	changed := p.State != status.State
+	changed := isNew || p.State != status.State
 	if changed && status.IsFaulty() {
 		o.config.Log.Warn("a part of a split model cannot serve", "replica", status.Replica, "layers", status.Range(),
 			"reason", status.State)
@@ -69,6 +74,7 @@ func (o *Orchestrator) expireParts() {
 
 func (o *Orchestrator) removePart(p *partWorker) {
 	o.parts = slices.DeleteFunc(o.parts, func(other *partWorker) bool { return other == p })
+	o.logDeparture("a part of a split model left", departureOf(p.Gone, p.Fault != "", p.Draining), p.attributes()...)
 	o.updateStages(p.ID)
 	// A restart under the same name is often announced before the old process is missed.
 	if !slices.ContainsFunc(o.parts, func(other *partWorker) bool { return other.Replica == p.Replica && !other.Leads() }) {

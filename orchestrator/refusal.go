@@ -34,7 +34,16 @@ func (f *natsFront) refuse(source metrics.Source, label client.Job, err error) c
 	return result
 }
 
-// reportRefusal is the one place where a refusal over NATS is counted. Package httpapi counts its own.
+// reportRefusal is the one place where a refusal over NATS is counted and logged. Package httpapi reports its own.
 func (o *Orchestrator) reportRefusal(source metrics.Source, refusal client.Result) {
 	o.metrics.CountRefusal(source.Route, refusal.Error.Code, 0)
+	o.config.RequestLog.Refusal(source, loggedID(refusal), refusal.Error.Code, 0)
+}
+
+// loggedID is the id under which a job would have run, so that a caller's free text stays out of the log. It may be empty.
+func loggedID(refusal client.Result) string {
+	if refusal.ID == "" {
+		return ""
+	}
+	return wire.KeyOf(refusal.Batch, refusal.ID).RunID()
 }

@@ -83,8 +83,8 @@ func (o *Orchestrator) Run(ctx context.Context, job client.Job, onDelta func(cli
 	return o.awaitJob(ctx, r, onDelta)
 }
 
-// RunRequest is Run for several jobs. The first that fails ends the others. It is exported only for package
-// httpapi, which runs the choices of a chat with it. Other modules cannot name its types, and call Run.
+// RunRequest is Run for several jobs. The first that fails ends the others, and its answer comes with the error. It is
+// exported only for package httpapi, which runs the choices of a chat with it. Other modules cannot name its types, and call Run.
 func (o *Orchestrator) RunRequest(ctx context.Context, in *intake.Request,
 	emit func(intake.Event) error) ([]intake.Answer, error) {
 	caller, release := o.callerOf(ctx)
@@ -96,7 +96,8 @@ func (o *Orchestrator) RunRequest(ctx context.Context, in *intake.Request,
 	}
 	o.awaitRequest(ctx, r, emit)
 	if r.failure != nil {
-		return nil, r.failure
+		first := slices.IndexFunc(r.jobs, func(j *job) bool { return errors.Is(j.answer.Err(), r.failure) })
+		return []intake.Answer{*r.jobs[max(0, first)].answer}, r.failure
 	}
 	answers := make([]intake.Answer, len(r.jobs))
 	for i, j := range r.jobs {

@@ -32,7 +32,8 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Submission.Sent Submission.Wait Ticket Ticket.Reuses
 			TokenIDs TokenIDs.UnmarshalJSON ToolCall ToolCallDelta ToolChoice ToolChoice.MarshalJSON
 			ToolChoice.UnmarshalJSON Usage WithTraceContext`,
-		"metrics": `Attempt Backlog CurvePoint Decoding E2E Edge Edge.Add Edge.TimeMS Engine Evidence ExpertCache Experts Experts.Add
+		"metrics": `Attempt Backlog CurvePoint Decoding E2E E2E.TokensPerSecond
+			Edge Edge.Add Edge.TimeMS Engine Evidence ExpertCache Experts Experts.Add
 			Experts.HitRate Explanation Explanation.Row Explanations Figure Figure.UnmarshalJSON Figures Flow GPUExperts GPUSetup Headroom
 			History HistoryQuery HistoryQuery.Validate HistoryRow Holdup Interval Latency Ledger Ledger.Bottleneck
 			Ledger.TotalMS LedgerEntries Milliseconds ModelFlags ModelSummary Part Part.AddTo Prediction RecentRequest Refusal Request
@@ -44,7 +45,8 @@ func TestPublicNamesAreChosen(t *testing.T) {
 			Orchestrator.History Orchestrator.Metrics
 			Orchestrator.Model Orchestrator.Models Orchestrator.Prefer Orchestrator.Run
 			Orchestrator.RunRequest Orchestrator.Summary QueueConfig ReadPipeline Stage Start`,
-		"orchestrator/httpapi": `Config Health Listen Server Server.Addr Server.Close Server.Serve`,
+		"orchestrator/httpapi":    `Config Health Listen Server Server.Addr Server.Close Server.Serve`,
+		"orchestrator/requestlog": `Log Log.Answer Log.Job Log.Refusal Mode New`,
 		"stages": `Chunk Config Error Func Func.Process Handoff Handoff.Answer Handoff.Count Handoff.Read Handoff.Value Job Logprob
 			Message Origin Report Spec Stage Start Task Task.Account Task.CountWait Task.Handoff Task.Job Task.Last
 			Task.NextIsLocal Task.Origin Task.Pass Task.Recv Task.Report Task.Resume Task.Send Task.SendsHidden Task.SendsToolCallDeltas

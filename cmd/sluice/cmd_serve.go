@@ -142,6 +142,7 @@ func (s *server) run(ctx context.Context, a *app) error {
 		if err != nil {
 			return err
 		}
+		s.http.RequestLog = s.orchestrator.config.RequestLog
 	}
 
 	state := &serverState{node: n}

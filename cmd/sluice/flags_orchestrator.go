@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/metrics/tables"
 	"github.com/sluice/sluice/orchestrator"
+	"github.com/sluice/sluice/orchestrator/requestlog"
 )
 
 // orchestratorFlags describe the orchestrator of serve and orchestrator, and its embedded NATS.
@@ -23,6 +24,7 @@ type orchestratorFlags struct {
 	queue         orchestrator.QueueConfig
 	embedded      broker.Config
 	pipelinePath  string
+	logRequests   string
 	logStats      string
 	statsInterval time.Duration
 }
@@ -61,6 +63,8 @@ func (f *orchestratorFlags) registerStages(flags *pflag.FlagSet) {
 
 func (f *orchestratorFlags) registerLog(flags *pflag.FlagSet) {
 	defer generalGroup.open(flags)()
+	flags.Var(choice(&f.logRequests, string(requestlog.All), string(requestlog.Direct), string(requestlog.Failed), string(requestlog.Off)),
+		"log-requests", "requests that get a line in the log; direct leaves out queued jobs that succeed")
 	logStatsFlag(flags, &f.logStats, tables.Summary,
 		"timing tables to log: a compact one, the summary of all jobs, or also those of each request")
 	flags.Var(duration(&f.statsInterval, time.Minute), "stats-interval", "how often a busy server logs its summary; 0 is never")
@@ -78,6 +82,7 @@ func (f *orchestratorFlags) readPipeline() (err error) {
 func (f *orchestratorFlags) start(ctx context.Context, a *app, n *node.Node) (logLastStats func(), err error) {
 	stats := a.statsLogger(tables.Mode(f.logStats))
 	f.config.Queue, f.config.OnFinish = &f.queue, stats.Request
+	f.config.RequestLog = requestlog.New(a.log, requestlog.Mode(f.logRequests))
 	if err := n.Orchestrate(f.config); err != nil {
 		return nil, err
 	}

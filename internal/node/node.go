@@ -251,6 +251,7 @@ func StartLocal(ctx context.Context, file *gguf.File, local Local) (*Node, error
 		if err != nil {
 			return err
 		}
+		local.Orchestrator.QuietWorkers = true
 		return n.Orchestrate(local.Orchestrator)
 	})
 	err := starting.Wait()

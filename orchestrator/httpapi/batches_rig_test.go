@@ -111,7 +111,7 @@ func (f *front) Batches() *batches.Service { return f.service }
 func (r *queueRig) front(config Config, changes ...func(*Server)) *front {
 	f := &front{rig: r, conn: brokertest.Connect(r.T, r.nats)}
 	f.Orchestrator = must(orchestrator.Start(f.conn, orchestrator.Config{
-		Stages: []orchestrator.Stage{{Name: "echo"}}, Queue: &orchestrator.QueueConfig{}, MemoryBytes: 32 << 20,
+		Stages: []orchestrator.Stage{{Name: "echo"}}, Queue: &orchestrator.QueueConfig{}, MemoryBytes: 32 << 20, RequestLog: config.RequestLog,
 	}))
 	r.Cleanup(f.Close)
 	f.Orchestrator.Batches().Close()

@@ -51,6 +51,7 @@ func (s *Server) guard(origins, methods []string, next http.Handler) http.Handle
 			}
 			header.Set("Access-Control-Allow-Origin", origin)
 			header.Set("Access-Control-Expose-Headers", "X-Request-Id, Request-Id, Server-Timing")
+			header.Set("Timing-Allow-Origin", origin)
 			if r.Method == http.MethodOptions {
 				header.Set("Access-Control-Allow-Methods", strings.Join(methods, ", "))
 				header.Set("Access-Control-Allow-Headers", r.Header.Get("Access-Control-Request-Headers"))

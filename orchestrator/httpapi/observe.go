@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
@@ -28,8 +30,11 @@ func newRequestID() string { return "req_" + wire.NewID() }
 type outcome struct {
 	http.ResponseWriter
 	source metrics.Source
-	status int
-	code   string // of its error, if it had one
+	began  time.Time
+	// isQuiet says that the request is logged only if it is refused.
+	isQuiet bool
+	status  int
+	code    string // of its error, if it had one
 	// hasJobs says that the request was admitted. Its jobs' records then tell the rest.
 	hasJobs atomic.Bool
 }
@@ -54,20 +59,27 @@ func (o *outcome) NoteFailure(f dialect.Failure) {
 	}
 }
 
-// observe runs before all else. It gives each request an id, and counts it once it has been answered.
+// isPolled reports whether a route is one that monitors and the page call all day.
+func isPolled(pattern string) bool {
+	return pattern == "GET /metrics" || pattern == "GET /v1/stats" || strings.HasPrefix(pattern, "GET /v1/requests")
+}
+
+// observe runs before all else. It gives each request an id, and reports it once it has been answered.
 func (s *Server) observe(routes []route, next http.Handler) http.Handler {
-	patterns := http.NewServeMux()
+	patterns, isLogged := http.NewServeMux(), map[string]bool{}
 	for _, route := range routes {
 		if route.exists {
 			patterns.Handle(route.pattern, route.handler)
+			isLogged[route.pattern] = !route.isPublic && !isPolled(route.pattern)
 		}
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		o := &outcome{ResponseWriter: w, source: intake.SourceOf(otherRoute, r.Header)}
+		o := &outcome{ResponseWriter: w, source: intake.SourceOf(otherRoute, r.Header), began: time.Now()}
 		if r.Method != http.MethodConnect { // for which a ServeMux may return the path as it was typed
 			_, pattern := patterns.Handler(r)
 			o.source.Route = cmp.Or(pattern, otherRoute)
 		}
+		o.isQuiet = !isLogged[o.source.Route]
 		if o.source.RequestID == "" {
 			o.source.RequestID = newRequestID()
 		}
@@ -80,16 +92,22 @@ func (s *Server) observe(routes []route, next http.Handler) http.Handler {
 	})
 }
 
-// report is the one place where an HTTP request is counted.
+// report is the one place where an HTTP request is counted and logged.
 func (s *Server) report(o *outcome) {
+	status, hasJobs := cmp.Or(o.status, http.StatusOK), o.hasJobs.Load()
+	isRefused := o.code != "" && !hasJobs
+	if isRefused {
+		s.config.RequestLog.Refusal(o.source, "", o.code, status)
+	} else if !hasJobs && !o.isQuiet {
+		s.config.RequestLog.Answer(o.source, status, time.Since(o.began))
+	}
 	if s.pipeline == nil {
 		return
 	}
-	status := cmp.Or(o.status, http.StatusOK)
-	s.pipeline.Metrics().CountHTTP(o.source.Route, status)
-	if o.code != "" && !o.hasJobs.Load() {
+	if isRefused {
 		s.pipeline.Metrics().CountRefusal(o.source.Route, o.code, status)
 	}
+	s.pipeline.Metrics().CountHTTP(o.source.Route, status)
 }
 
 // reportConnection reports a refusal that no handler has seen. id is empty if the answer had none.

@@ -22,6 +22,7 @@ import (
 	"github.com/sluice/sluice/orchestrator/internal/allowance"
 	"github.com/sluice/sluice/orchestrator/internal/batches"
 	"github.com/sluice/sluice/orchestrator/internal/dialect"
+	"github.com/sluice/sluice/orchestrator/requestlog"
 )
 
 // Config says where to listen and what to serve.
@@ -39,7 +40,9 @@ type Config struct {
 	Orchestrator *orchestrator.Orchestrator
 	// Health answers /health, which is absent without it.
 	Health func() Health
-	Log    *slog.Logger
+	// RequestLog, if set, gets a line for each request that no job's line tells of.
+	RequestLog *requestlog.Log
+	Log        *slog.Logger
 }
 
 // pipeline is what the routes use of an orchestrator. Tests put a slow or failing one in its place.

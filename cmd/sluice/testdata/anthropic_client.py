@@ -37,6 +37,7 @@ def both_ways(client: Any, **request: Any) -> Any:
     with client.messages.stream(**BASE | request) as stream:
         streamed = stream.get_final_message()
     assert essence(whole) == essence(streamed), (whole, streamed)
+    assert whole._request_id and stream.request_id and whole.timings["id"] == whole.id, whole
     return whole
 
 

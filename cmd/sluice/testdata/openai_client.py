@@ -38,6 +38,19 @@ def chat_and_streaming(client: Any) -> None:
     assert client.models.list().data[0].context_length == client.models.retrieve("any").max_model_len == 2048
 
 
+def timings(client: Any) -> None:
+    request = {"model": "any", "messages": HELLO, "max_tokens": 8, "extra_body": {"ignore_eos": True}}
+    whole = client.chat.completions.create(**request, extra_headers={"X-Request-Id": "mine-1"})
+    assert (whole._request_id, whole.timings["id"], whole.timings["predicted_n"]) == ("mine-1", whole.id, 8), whole
+    assert whole.timings["cache_n"] + whole.timings["prompt_n"] == whole.usage.prompt_tokens, whole
+    *chunks, last = client.chat.completions.create(**request, stream=True)
+    assert (last.choices[0].finish_reason, last.timings["id"]) == ("length", last.id), last
+    assert not any(hasattr(chunk, "timings") for chunk in chunks), chunks
+    with client.responses.stream(model="any", input="Hi", max_output_tokens=16) as stream:
+        response = list(stream)[-1].response
+    assert (response.timings["id"], response.timings["predicted_n"]) == (response.id, response.usage.output_tokens), response
+
+
 def constraints(client: Any) -> None:
     shape = {"type": "json_schema", "json_schema": {"name": "person", "schema": PERSON, "strict": True}}
     for choice in client.chat.completions.create(model="any", messages=HELLO, response_format=shape, n=8, seed=1).choices:
@@ -63,6 +76,7 @@ def errors(client: Any) -> None:
             client.chat.completions.create(model="any", **request)
         except openai.BadRequestError as error:
             assert cause in f"{error.code} {error}" and error.type == "invalid_request_error", error
+            assert error.request_id, error
         else:
             raise AssertionError(f"{cause} was accepted")
 
@@ -148,7 +162,8 @@ def main() -> None:
     part, url = sys.argv[1:]
     # Strict validation makes the client check each answer against the specification's types.
     client = openai.OpenAI(base_url=url + "/v1", api_key="unused", max_retries=0, _strict_response_validation=True)
-    for check in {"tiny": [chat_and_streaming, constraints, errors, hang_up, batches], "tools": [tool_call_and_result]}[part]:
+    tiny = [chat_and_streaming, timings, constraints, errors, hang_up, batches]
+    for check in {"tiny": tiny, "tools": [tool_call_and_result]}[part]:
         check(client)
 
 

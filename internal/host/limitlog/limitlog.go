@@ -9,13 +9,14 @@ import (
 
 const (
 	period       = time.Minute
-	linesPerKind = 5  // in a period
+	defaultLines = 5  // of a kind, in a period
 	maxKinds     = 32 // in a period
 )
 
 // Log gives each kind of warning its own limit, so that a flood of one hides no other.
 type Log struct {
-	log *slog.Logger
+	log          *slog.Logger
+	linesPerKind int // in a period
 
 	mu          sync.Mutex
 	periodStart time.Time
@@ -25,7 +26,10 @@ type Log struct {
 }
 
 // New returns a Log that writes to log.
-func New(log *slog.Logger) *Log { return &Log{log: log} }
+func New(log *slog.Logger) *Log { return NewWithLimit(log, defaultLines) }
+
+// NewWithLimit is New with so many lines of each kind in a minute.
+func NewWithLimit(log *slog.Logger, lines int) *Log { return &Log{log: log, linesPerKind: lines} }
 
 // Warn logs a warning unless its kind has had its lines for now. The next line that is logged counts those left out.
 // If none comes within a period, the count gets a line of its own.
@@ -46,7 +50,7 @@ func (l *Log) take(kind string) (suppressed int, allowed bool) {
 	if time.Since(l.periodStart) >= period {
 		l.periodStart, l.lines = time.Now(), map[string]int{}
 	}
-	if l.lines[kind] == linesPerKind || l.lines[kind] == 0 && len(l.lines) == maxKinds {
+	if l.lines[kind] == l.linesPerKind || l.lines[kind] == 0 && len(l.lines) == maxKinds {
 		l.suppressed++
 		if l.flush == nil {
 			l.flush = time.AfterFunc(period, l.logSuppressed)

@@ -11,6 +11,7 @@ import (
 
 // Pipeline runs jobs. An orchestrator is one.
 type Pipeline interface {
+	// RunRequest returns with an error the answer of the job that failed, if that was admitted.
 	RunRequest(ctx context.Context, request *intake.Request, onEvent func(intake.Event) error) ([]intake.Answer, error)
 	// FindModel returns the model that would now run a job with this name and need.
 	FindModel(name string, ability client.Ability) (client.Model, error)
@@ -45,6 +46,7 @@ type Events interface {
 	// KeepAlive sends an event that changes nothing. Clients' timers count events, and not comments.
 	KeepAlive(out *Stream)
 	Next(out *Stream, e intake.Event)
+	// End and Fail put out.Timings on their last event.
 	End(out *Stream, answers []intake.Answer)
 	// Fail need send nothing on a stream that has not started: the failure then goes out with its status.
 	Fail(out *Stream, f Failure)

@@ -22,6 +22,8 @@ type Failure struct {
 	Status        int
 	Code, Message string
 	Retryable     bool
+	// Timings is set if a job failed after its admission.
+	Timings *Timings
 }
 
 func (f Failure) Error() string { return f.Message }
@@ -99,9 +101,10 @@ func (form ErrorForm) Write(w http.ResponseWriter, f Failure) {
 
 // Response is what Write sends.
 func (form ErrorForm) Response(f Failure) *http.Response {
-	body, _ := wire.Marshal(form(f)) // strings cannot fail, and ">" stays as it is for clients that match the body
+	body, _ := wire.Marshal(f.Timings.AddTo(form(f))) // strings and measured figures cannot fail, and ">" stays as it is for clients that match the body
 	body = append(body, '\n')
 	header := http.Header{"Content-Type": {"application/json"}, "Content-Length": {strconv.Itoa(len(body))}}
+	f.Timings.setHeader(header)
 	isTemporary := f.Status == http.StatusTooManyRequests || f.Status == http.StatusServiceUnavailable
 	if isTemporary && f.Retryable {
 		header.Set("Retry-After", "1")

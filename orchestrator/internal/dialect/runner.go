@@ -31,13 +31,22 @@ func (r Runner) Handler(d Dialect) func(w http.ResponseWriter, httpRequest *http
 			r.stream(httpRequest.Context(), x, out)
 			return
 		}
+		onlyTokenizes := x.Prompts[0].Tokenize
 		answers, err := r.Pipeline.RunRequest(httpRequest.Context(), &x.Request.Request, nil)
 		out.setDeadline(true)
+		timings := timingsOf(answers)
 		if err != nil {
-			d.Errors.Write(w, x.Failure(err))
+			f := x.Failure(err)
+			f.Timings = timings
+			d.Errors.Write(w, f)
 			return
 		}
-		WriteJSON(w, x.Answer(answers))
+		timings.setHeader(w.Header())
+		answer := x.Answer(answers)
+		if !onlyTokenizes {
+			timings.AddTo(answer)
+		}
+		WriteJSON(w, answer)
 	}
 }
 
@@ -81,14 +90,18 @@ func (r Runner) stream(ctx context.Context, x Exchange, out *Stream) {
 	if out.refusal != nil {
 		err = out.refusal
 	}
+	out.Timings = timingsOf(answers)
 	if err == nil {
 		x.Events.End(out, x.complete(answers))
-	} else {
-		Note(out.w, x.Failure(err))
-		x.Events.Fail(out, x.Failure(err))
+		out.setDeadline(true)
+		return
 	}
+	f := x.Failure(err)
+	f.Timings = out.Timings
+	Note(out.w, f)
+	x.Events.Fail(out, f)
 	out.setDeadline(true)
-	if err != nil && !out.started {
-		x.Errors.Write(out.w, x.Failure(err))
+	if !out.started {
+		x.Errors.Write(out.w, f)
 	}
 }

@@ -13,6 +13,8 @@ import (
 type Stream struct {
 	// Model is the model that writes the answer. Before the first output it is the one that the job would get.
 	Model string
+	// Timings is set once the jobs have ended, if they have stats.
+	Timings *Timings
 
 	w         http.ResponseWriter
 	control   *http.ResponseController

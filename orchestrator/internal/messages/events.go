@@ -59,12 +59,12 @@ func (e *events) End(out *dialect.Stream, answers []intake.Answer) {
 	reason, sequence := e.stop(answer)
 	end := object{"delta": object{"stop_reason": reason, "stop_sequence": sequence}, "usage": e.usage(answer.Usage)}
 	out.SendTyped("message_delta", dialect.WithWarnings(end, e.warnings(answer)))
-	out.SendTyped("message_stop", object{})
+	out.SendTyped("message_stop", out.Timings.AddTo(object{}))
 }
 
 func (e *events) Fail(out *dialect.Stream, f dialect.Failure) {
 	if out.Started() {
-		out.SendTyped("error", Error(f))
+		out.SendTyped("error", out.Timings.AddTo(Error(f)))
 	}
 }
 

@@ -28,6 +28,8 @@ type reply struct {
 	perPrompt    int // choices
 	includeUsage bool
 	ended        []bool // for each choice
+	// last is the chunk that ends the last choice. It waits for the timings, since many clients cannot read one without choices.
+	last object
 }
 
 // envelope takes the name of the model that wrote the choices. Only a pipeline without a model has none.
@@ -93,21 +95,28 @@ func (r *reply) Next(out *dialect.Stream, e intake.Event) {
 	if e.Job == 0 {
 		r.addChatPrompt(chunk, e.Delta.PromptLogprobs)
 	}
-	out.Send(dialect.WithWarnings(chunk, e.Warnings))
+	chunk = dialect.WithWarnings(chunk, e.Warnings)
+	if r.includeUsage || slices.Contains(r.ended, false) {
+		out.Send(chunk)
+	} else {
+		r.last = chunk
+	}
 }
 
 func (r *reply) End(out *dialect.Stream, answers []intake.Answer) {
 	if r.includeUsage {
-		chunk := r.chunk(out.Model)
-		chunk["usage"] = r.usage(answers)
-		out.Send(chunk)
+		r.last = r.chunk(out.Model)
+		r.last["usage"] = r.usage(answers)
+	}
+	if r.last != nil {
+		out.Send(out.Timings.AddTo(r.last))
 	}
 	out.SendText("[DONE]")
 }
 
 func (r *reply) Fail(out *dialect.Stream, f dialect.Failure) {
 	if out.Started() {
-		out.Send(dialect.OpenAIError(f))
+		out.Send(out.Timings.AddTo(dialect.OpenAIError(f)))
 	}
 }
 

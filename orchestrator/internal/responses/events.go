@@ -61,7 +61,7 @@ func (e *events) End(out *dialect.Stream, answers []intake.Answer) {
 	e.begin(out)
 	e.atLimit = answers[0].FinishReason == client.FinishLength
 	e.blocks.End(out)
-	body := e.final(&answers[0])
+	body := out.Timings.AddTo(e.final(&answers[0]))
 	name := "response.completed"
 	if body["status"] == incomplete {
 		name = "response.incomplete"
@@ -94,7 +94,7 @@ func (e *events) Fail(out *dialect.Stream, f dialect.Failure) {
 		}
 	}
 	e.dropCutInputs()
-	body := e.snapshot(out.Model, failed)
+	body := out.Timings.AddTo(e.snapshot(out.Model, failed))
 	body["error"] = object{"code": code, "message": f.Message}
 	e.send(out, "response.failed", object{"response": dialect.WithWarnings(body, e.losses)})
 }
