@@ -18,7 +18,7 @@ import (
 // registerBackends replaces the engine's --moe-backend with one that takes several names, and makes cuda the default device.
 func (f *benchFlags) registerBackends(flags *pflag.FlagSet) {
 	flag := flags.Lookup("moe-backend")
-	f.flags, flag.Value, flag.DefValue = flags, newValue("names", &f.backends, nil, f.addBackends), ""
+	f.flags, flag.Value, flag.DefValue = flags, newValue("backends", &f.backends, nil, f.addBackends), ""
 	flag.Usage = "GPU back ends to compare, each in a fresh server, with commas: " + strings.Join(moe.Names(), ", ")
 }
 

@@ -38,6 +38,6 @@ func convertCommand(a *app) *cobra.Command {
 	}
 	defer commandGroup.open(cmd.Flags())()
 	model.register(cmd.Flags())
-	cmd.Flags().VarP(filePath(&output, ""), "output", "o", "GGUF file to write (default: one in --cache-dir)")
+	cmd.Flags().VarP(filePath(&output, "", "gguf"), "output", "o", "GGUF file to write (default: one in --cache-dir)")
 	return cmd
 }

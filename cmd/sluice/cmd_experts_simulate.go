@@ -60,7 +60,7 @@ It prints one row for each cache fraction and policy, and needs no model.`,
 	number := func(text string) (float64, error) { return strconv.ParseFloat(text, 64) }
 	word := func(text string) (string, error) { return strings.ToLower(text), nil }
 	flags.Var(&list[float64]{values: &config.Fractions, parse: number}, "fractions", "cache sizes, as shares of all experts")
-	flags.Var(&list[string]{values: &config.Policies, parse: word}, "policies", "policies to compare")
+	flags.Var(&list[string]{values: &config.Policies, parse: word}, "policies", "`policies` to compare")
 	flags.Var(choice(&config.Scope, simulate.Global, simulate.Layer), "scope",
 		"one shared cache, as Sluice has, or one for each layer and request")
 	flags.IntVar(&config.RoundRows, "round-rows", config.RoundRows,
@@ -72,7 +72,7 @@ It prints one row for each cache fraction and policy, and needs no model.`,
 	flags.IntVar(&config.Adapt.Swaps, "adapt-swaps", config.Adapt.Swaps, "max experts that adaptive swaps in a layer at a time")
 	flags.Float64Var(&config.Adapt.Decay, "decay", config.Adapt.Decay, "factor on adaptive's use counts after each swap")
 	flags.BoolVar(&asJSON, "json", false, "print JSON lines instead of a table")
-	flags.Var(filePath(&plotPath, ""), "plot", "also draw the hit rates to this .png, .svg, .pdf or .jpg file")
+	flags.Var(filePath(&plotPath, "", "png", "svg", "pdf", "jpg", "jpeg"), "plot", "also draw the hit rates to this .png, .svg, .pdf or .jpg file")
 	return cmd
 }
 

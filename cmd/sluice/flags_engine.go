@@ -36,13 +36,13 @@ func (f *engineFlags) register(flags *pflag.FlagSet) {
 		"max prompt tokens in one forward pass, like llama.cpp's -ub (default: automatic)")
 	flags.Var(newValue("f16|q8_0", &c.KVType, kernels.KVF16, kernels.ParseKVType), "kv-type",
 		"type of the KV cache; q8_0 is half the size and faster on long prompts, and changes answers slightly (default: f16)")
-	flags.Var(newValue("size", &c.Prefix.IdleBytes, 0, parseSizeOrOff), "prefix-cache",
+	flags.Var(newValue("size", &c.Prefix.IdleBytes, 0, parseSizeOrOff).or("off"), "prefix-cache",
 		"max RAM for KV cache that later prompts can reuse, such as 2GiB, or off (default: a share of --memory)")
-	flags.Var(newValue("size", &c.Prefix.DiskBytes, 0, parseSizeOrOff), "prefix-cache-disk",
+	flags.Var(newValue("size", &c.Prefix.DiskBytes, 0, parseSizeOrOff).or("off"), "prefix-cache-disk",
 		"also save up to this much of the prefix cache in --cache-dir; prompts can be read from it (default: off)")
 	flags.Var(choice(&f.speculate, "auto", "off"), "speculate",
 		"decode several tokens in a step by guessing them, wherever that is faster; it never changes an answer")
-	flags.StringVar(&c.ISA, "isa", "", "CPU instruction set to use, such as avx2 (default: the best available)")
+	flags.StringVar(&c.ISA, "isa", "", "CPU instruction `set` to use, such as avx2 (default: the best available)")
 	f.experts.register(flags)
 	f.gpu.register(flags)
 }

@@ -32,7 +32,7 @@ func (f *expertFlags) register(flags *pflag.FlagSet) {
 		"read experts early: those predicted for the next layer (as auto does), for the whole job, or both")
 	flags.Var(choice(&f.onMiss, experts.OnMissModes()...), "on-miss",
 		"wait for an expert that is not in RAM, or skip it, which is faster but changes the answer")
-	flags.Var(filePath(&f.profile, experts.Auto), "expert-profile",
+	flags.Var(filePath(&f.profile, experts.Auto).or(experts.Auto, experts.Off), "expert-profile",
 		"file of expert use counts that warms the cache at start; auto keeps it in --cache-dir, off keeps none")
 	flags.Var(&f.packs, "pack",
 		"file made by 'sluice experts pack', repeated for copies on other drives; auto looks in --cache-dir and beside the model, off uses none")
@@ -61,6 +61,8 @@ func (l *packList) Type() string             { return "file" }
 func (l *packList) String() string           { return cmp.Or(strings.Join(*l, ", "), experts.Auto) }
 func (l *packList) GetSlice() []string       { return *l }
 func (l *packList) Append(text string) error { return l.Set(text) }
+
+func (l *packList) hinted() hints { return hints{words: []string{experts.Auto, experts.Off}} }
 
 func (l *packList) Replace(texts []string) (err error) {
 	*l = nil
@@ -115,7 +117,7 @@ func amountOrShare(kind string, target *expertAmount, parse func(string) (int64,
 			return expertAmount{}, errors.New("a share must be above 0% and at most 100%")
 		}
 		return expertAmount{share: percent / 100}, nil
-	})
+	}).or(experts.Auto)
 }
 
 func parseCacheBytes(text string) (int64, error) {

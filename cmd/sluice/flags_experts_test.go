@@ -28,9 +28,10 @@ func TestPackTakesOneValueOrSeveral(t *testing.T) {
 		var f expertFlags
 		cmd := &cobra.Command{}
 		f.register(cmd.Flags())
+		cmd.Flags().String("config", "", "")
 		err := cmd.Flags().Parse(strings.Fields(c.args))
 		if err == nil {
-			err = applySettings(cmd, new(""))
+			err = applySettings(cmd)
 		}
 		if err == nil {
 			err = applyConfig(cmd, c.config)

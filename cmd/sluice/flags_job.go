@@ -19,6 +19,8 @@ import (
 	"github.com/sluice/sluice/internal/wire/protocol"
 )
 
+var reasoningEfforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
+
 // jobFlags are the fields of a job that the command line can set. For a file of jobs they are defaults.
 type jobFlags struct {
 	flags    *pflag.FlagSet
@@ -39,13 +41,13 @@ func (f *jobFlags) register(flags *pflag.FlagSet) {
 	j := &f.defaults
 	j.MaxTokens = flags.IntP("max-tokens", "n", 0, "max tokens to generate (default: until the context is full)")
 	flags.StringVar(&f.system, "system", "", "system `prompt`")
-	flags.Var(filePath(&f.schemaPath, ""), "schema", "JSON Schema that each answer must follow; its properties become a table's columns")
-	flags.StringArrayVar(&f.imagePaths, "image", nil, "PNG, JPEG, WebP or GIF `file` to put before the prompt; may be repeated")
+	flags.Var(filePath(&f.schemaPath, "", "json"), "schema", "JSON Schema that each answer must follow; its properties become a table's columns")
+	flags.StringArrayVar(&f.imagePaths, "image", nil, "a `picture` in a PNG, JPEG, WebP or GIF file, to put before the prompt; may be repeated")
 	flags.BoolVar(&j.Raw, "raw", false, "complete the prompt as it is, without the chat template")
 	flags.StringArrayVar((*[]string)(&j.Stop), "stop", nil, "end the answer before this `text`; may be repeated")
 	j.Logprobs = flags.Int("logprobs", 0, "add log-probabilities to the JSON result, with this many alternatives per token")
 	flags.StringVar(&j.ReasoningEffort, "reasoning-effort", "",
-		"the `level` of reasoning: none, minimal, low, medium, high, xhigh or max (default: the chat template's)")
+		"the `level` of reasoning: "+strings.Join(reasoningEfforts, ", ")+" (default: the chat template's)")
 	flags.StringVar(&j.Date, "date", "", "the date that the chat template sees, as `YYYY-MM-DD` (default: today)")
 	f.registerSampling(flags)
 	f.registerLimits(flags)

@@ -48,7 +48,11 @@ func (f *modelFlags) register(flags *pflag.FlagSet) {
 func (f *modelFlags) registerConversion(flags *pflag.FlagSet) {
 	defer modelGroup.open(flags)()
 	flags.Var(choice(&f.quant, checkpoint.Quants()...), "quant", "type to quantize safetensors to; a GGUF file is used as it is")
-	flags.Var(folderPath(&f.cacheDir, defaultCacheDir()), "cache-dir", "folder for converted models and caches")
+	cacheDirFlag(flags, &f.cacheDir)
+}
+
+func cacheDirFlag(flags *pflag.FlagSet, dir *string) {
+	flags.Var(folderPath(dir, defaultCacheDir()), "cache-dir", "folder for converted models and caches")
 }
 
 // registerChat is for a command that runs chats.

@@ -14,8 +14,7 @@ import (
 func logStatsFlag(flags *pflag.FlagSet, mode *string, initial tables.Mode, usage string) {
 	defer generalGroup.open(flags)()
 	value := choice(mode, string(tables.Brief), string(tables.Summary), string(tables.Request), string(tables.Off))
-	*mode, value.text = string(initial), string(initial)
-	flags.Var(value, "log-stats", usage)
+	flags.Var(value.startingAs(string(initial)), "log-stats", usage)
 }
 
 // statsMode is what --log-stats says, or else the default for this input.

@@ -23,6 +23,13 @@ type flagValue[T any] struct {
 	target      *T
 	parse       func(text string) (T, error)
 	refusesZero bool
+	hints       hints
+}
+
+// hints tell the shell's completion more than a value's kind does.
+type hints struct {
+	words      []string // that it takes besides, such as auto
+	extensions []string // of a file
 }
 
 // newValue sets target to initial, which the help shows unless it is zero.
@@ -50,6 +57,20 @@ func (v *flagValue[T]) Set(text string) error {
 // nonZero is for a limit where a user could take 0 to mean "none".
 func (v *flagValue[T]) nonZero() *flagValue[T] {
 	v.refusesZero = true
+	return v
+}
+
+func (v *flagValue[T]) hinted() hints { return v.hints }
+
+// or names words that the value takes besides.
+func (v *flagValue[T]) or(words ...string) *flagValue[T] {
+	v.hints.words = words
+	return v
+}
+
+// startingAs replaces the default.
+func (v *flagValue[T]) startingAs(initial T) *flagValue[T] {
+	*v.target, v.text = initial, fmt.Sprint(initial)
 	return v
 }
 
@@ -82,7 +103,7 @@ func byteSize(target *int64) *flagValue[int64] {
 			return 0, nil
 		}
 		return memory.ParseSize(text)
-	})
+	}).or("auto")
 }
 
 // duration takes what Go writes (1m30s), days (7d) or plain seconds (90).
@@ -104,9 +125,13 @@ func duration(target *time.Duration, initial time.Duration) *flagValue[time.Dura
 	})
 }
 
-func filePath(target *string, initial string) pflag.Value {
-	return newValue("file", target, initial, expandHome)
+// filePath takes any path. The shell offers those with the extensions, if there are any.
+func filePath(target *string, initial string, extensions ...string) *flagValue[string] {
+	v := newValue("file", target, initial, expandHome)
+	v.hints.extensions = extensions
+	return v
 }
+
 func folderPath(target *string, initial string) pflag.Value {
 	return newValue("folder", target, initial, expandHome)
 }

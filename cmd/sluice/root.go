@@ -25,7 +25,6 @@ type app struct {
 }
 
 func rootCommand(a *app) *cobra.Command {
-	var configPath string
 	root := &cobra.Command{
 		Use:   "sluice",
 		Short: "Serve mixture-of-experts language models as a pipeline of stages on NATS",
@@ -40,7 +39,11 @@ Each flag can also be an environment variable (--max-batch is SLUICE_MAX_BATCH) 
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			if err := applySettings(cmd, &configPath); err != nil {
+			if cmd.Name() == cobra.ShellCompRequestCmd {
+				prepareCompletion(cmd.Root())
+				return nil
+			}
+			if err := applySettings(cmd); err != nil {
 				return err
 			}
 			// Cobra checks these after this hook, where a failure would no longer count as a wrong call.
@@ -61,15 +64,16 @@ Each flag can also be an environment variable (--max-batch is SLUICE_MAX_BATCH) 
 	}
 	flags := root.PersistentFlags()
 	defer generalGroup.open(flags)()
-	flags.Var(filePath(&configPath, ""), "config", "YAML file of settings, with flag names as keys")
+	flags.Var(filePath(new(string), "", "yaml", "yml"), "config", "YAML file of settings, with flag names as keys")
 	flags.Var(choice(&a.logFormat, "text", "json"), "log-format", "format of the log on stderr")
 	flags.Var(choice(&a.logLevel, "info", "debug", "warn", "error"), "log-level", "lowest level to log")
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.SetUsageFunc(printUsage)
 	root.SetFlagErrorFunc(suggestFlag)
 	root.AddCommand(
 		runCommand(a), serveCommand(a), orchestratorCommand(a), workerCommand(a), submitCommand(a), queueCommand(a),
 		statsCommand(a), explainCommand(a),
-		pullCommand(a), convertCommand(a), inspectCommand(a), tokenizeCommand(a), perplexityCommand(a),
+		pullCommand(a), modelsCommand(a), convertCommand(a), inspectCommand(a), tokenizeCommand(a), perplexityCommand(a),
 		benchCommand(a), expertsCommand(a), versionCommand(),
 	)
 	return root

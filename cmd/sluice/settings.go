@@ -20,7 +20,7 @@ const maxConfigBytes = 64 << 10
 
 // applySettings fills the flags that the command line left out: first from variables, then from the config file,
 // whose path may itself come from a variable.
-func applySettings(cmd *cobra.Command, configPath *string) error {
+func applySettings(cmd *cobra.Command) error {
 	flags := cmd.Flags()
 	for _, flag := range settableFlags(flags) {
 		name := flag.Name
@@ -31,15 +31,16 @@ func applySettings(cmd *cobra.Command, configPath *string) error {
 			}
 		}
 	}
-	if *configPath == "" {
+	configPath, _ := expandHome(flags.Lookup("config").Value.String())
+	if configPath == "" {
 		return nil
 	}
-	text, err := charset.ReadFile(*configPath, nil, maxConfigBytes)
+	text, err := charset.ReadFile(configPath, nil, maxConfigBytes)
 	if err != nil {
 		return fmt.Errorf("config file: %w", err)
 	}
 	if err := applyConfig(cmd, string(text)); err != nil {
-		return fmt.Errorf("config file %s: %w", *configPath, err)
+		return fmt.Errorf("config file %s: %w", configPath, err)
 	}
 	return nil
 }

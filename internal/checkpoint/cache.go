@@ -11,16 +11,24 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/sluice/sluice/internal/checkpoint/hub"
 	"github.com/sluice/sluice/internal/host/wholefile"
+)
+
+const (
+	modelsFolder   = "models"
+	revisionDigits = 12
+	// sourceSuffix names a file beside the conversion of a local folder, which holds that folder's path.
+	sourceSuffix = ".source-v1.txt"
 )
 
 // cachePath names the conversion of one revision of a model.
 func (r *resolver) cachePath(model, revision string) string {
-	return filepath.Join(r.cacheFolder(model), revision[:12]+r.cacheSuffix())
+	return filepath.Join(r.cacheFolder(model), revision[:revisionDigits]+r.cacheSuffix())
 }
 
 func (r *resolver) cacheFolder(model string) string {
-	return filepath.Join(r.CacheDir, "models", strings.ReplaceAll(model, "/", "--"))
+	return filepath.Join(r.CacheDir, modelsFolder, strings.ReplaceAll(model, "/", "--"))
 }
 
 func (r *resolver) cacheSuffix() string {
@@ -84,5 +92,9 @@ func (r *resolver) convertOnce(ctx context.Context, l location, outdated os.File
 		return nil
 	}
 	wholefile.RemoveLeftovers(l.converted)
-	return r.convert(ctx, l.source, l.converted)
+	err = r.convert(ctx, l.source, l.converted)
+	if err == nil && !hub.IsRepo(l.name) {
+		_ = wholefile.WriteBytes(l.converted+sourceSuffix, []byte(l.dir)) // without the note, the model is listed by a shorter name
+	}
+	return err
 }

@@ -164,7 +164,7 @@ func (r *resolver) lacksProjector(ctx context.Context, converted string) bool {
 		if !r.Verify {
 			return false
 		}
-		_, err := r.verifyGGUF(ctx, own)
+		_, err := VerifyGGUF(ctx, own, r.Progress)
 		return err != nil
 	}
 	file, err := gguf.Open(converted)

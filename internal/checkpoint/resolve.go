@@ -49,7 +49,7 @@ func Resolve(ctx context.Context, model string, options Options) (path string, e
 	case found.revision != nil:
 		err = r.fetch(ctx, found) // which checks what is present
 	case r.Verify:
-		_, err = r.verifyGGUF(ctx, found.gguf)
+		_, err = VerifyGGUF(ctx, found.gguf, r.Progress)
 	}
 	if err != nil {
 		return "", err

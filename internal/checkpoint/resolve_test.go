@@ -54,7 +54,7 @@ func TestAnInterruptedConversionLeavesNothing(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	for _, entry := range must(os.ReadDir(filepath.Dir(path))) {
-		if filepath.Ext(entry.Name()) != ".lock" {
+		if ext := filepath.Ext(entry.Name()); ext != ".lock" && ext != ".txt" { // the first conversion's note of its folder
 			t.Errorf("%s was left", entry.Name())
 		}
 	}

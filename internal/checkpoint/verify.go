@@ -9,10 +9,11 @@ import (
 
 	"github.com/sluice/sluice/internal/checkpoint/checksum"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
+	"github.com/sluice/sluice/internal/host/progress"
 )
 
-// verifyGGUF checks all of a model, and reports whether it had checksums for that.
-func (r *resolver) verifyGGUF(ctx context.Context, path string) (hasChecksums bool, err error) {
+// VerifyGGUF checks all of a model, and reports whether it had checksums for that.
+func VerifyGGUF(ctx context.Context, path string, reporter progress.Reporter) (hasChecksums bool, err error) {
 	file, err := gguf.Open(path)
 	if err != nil {
 		return false, err
@@ -21,7 +22,7 @@ func (r *resolver) verifyGGUF(ctx context.Context, path string) (hasChecksums bo
 	if file.Digest() == "" {
 		return false, nil
 	}
-	task := r.Progress.Bytes("checking "+filepath.Base(path), file.Bytes())
+	task := reporter.Bytes("checking "+filepath.Base(path), file.Bytes())
 	defer task.End()
 	return true, file.Verify(ctx, task.Set)
 }
@@ -39,7 +40,7 @@ func (r *resolver) needsConversion(ctx context.Context, l location) (bool, error
 		r.warnIfUnchecked(l.converted)
 		return false, nil
 	}
-	hasChecksums, err := r.verifyGGUF(ctx, l.converted)
+	hasChecksums, err := VerifyGGUF(ctx, l.converted, r.Progress)
 	if ctx.Err() != nil {
 		return false, ctx.Err()
 	}

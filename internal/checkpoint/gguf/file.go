@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/sluice/sluice/internal/checkpoint/checksum"
+	"github.com/sluice/sluice/internal/host/wholefile"
 	"github.com/sluice/sluice/internal/round"
 )
 
@@ -66,11 +67,19 @@ func openLocal(path string) (io.ReaderAt, int64, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	return localFile{file}, file.Info.Size(), nil
+	return localFile{file, wholefile.Use(path)}, file.Info.Size(), nil
 }
 
 // localFile marks content that is whole and on this machine.
-type localFile struct{ *checksum.File }
+type localFile struct {
+	*checksum.File
+	release func() // until it is called, 'sluice models rm' spares the file
+}
+
+func (f localFile) Close() error {
+	f.release()
+	return f.File.Close()
+}
 
 func openShard(open Opener, path string) (Shard, *Header, error) {
 	content, bytes, err := open(path)

@@ -26,7 +26,7 @@ type Encoding struct {
 func (e *Encoding) String() string { return e.name }
 
 // Type names the flag's value in the help.
-func (e *Encoding) Type() string { return "name" }
+func (e *Encoding) Type() string { return "charset" }
 
 // Set takes a name of the WHATWG Encoding Standard.
 func (e *Encoding) Set(name string) error {

@@ -195,29 +195,38 @@ func (s *Source) OpenPack(path, fingerprint string) (*Source, error) {
 	return pack, s.checkOrigin(m)
 }
 
-func readManifest(in io.Reader, fileBytes int64, fingerprint string, layout Layout) (m manifest, offsets []int64, err error) {
+// parseManifest reads the head of a pack, and returns where its experts start.
+func parseManifest(in io.Reader) (m manifest, start int64, err error) {
 	var prefix [packPrefixBytes]byte
 	_, err = io.ReadFull(in, prefix[:])
 	if errors.Is(err, checksum.ErrDamaged) {
-		return m, nil, err
+		return m, 0, err
 	}
 	if err != nil || string(prefix[:len(packMagic)]) != packMagic {
-		return m, nil, errors.New("it is not a pack")
+		return m, 0, errors.New("it is not a pack")
 	}
 	length, hash := binary.LittleEndian.Uint64(prefix[8:]), binary.LittleEndian.Uint64(prefix[16:])
 	text, err := io.ReadAll(io.LimitReader(in, int64(min(length, maxManifestBytes))))
 	if err != nil {
-		return m, nil, err
+		return m, 0, err
 	}
+	if xxh3.Hash(text) != hash || json.Unmarshal(text, &m) != nil {
+		return m, 0, errors.New("its manifest is damaged")
+	}
+	return m, int64(round.Up(packPrefixBytes+len(text), blockBytes)), nil
+}
+
+func readManifest(in io.Reader, fileBytes int64, fingerprint string, layout Layout) (m manifest, offsets []int64, err error) {
+	m, start, err := parseManifest(in)
 	switch {
-	case xxh3.Hash(text) != hash || json.Unmarshal(text, &m) != nil:
-		return m, nil, errors.New("its manifest is damaged")
+	case err != nil:
+		return m, nil, err
 	case m.Version < 1 || m.Version > packVersion || m.Layout != kernels.LayoutVersion:
 		return m, nil, errors.New("it is stale: another version of Sluice made it")
 	case m.Model != fingerprint || !slices.Equal(m.SlotBytes, layout.slotBytes()):
 		return m, nil, errors.New("it is stale: it was made from another model")
 	}
-	offsets, end, err := m.offsets(layout, int64(round.Up(packPrefixBytes+len(text), blockBytes)))
+	offsets, end, err := m.offsets(layout, start)
 	if err == nil && end != fileBytes {
 		return m, nil, fmt.Errorf("it has %d bytes, and should have %d", fileBytes, end)
 	}
