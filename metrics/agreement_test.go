@@ -1,6 +1,7 @@
 package metrics_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"math"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -35,12 +37,12 @@ func mixedRun(t *testing.T) (p *pipeline, fronts []front, results []client.Resul
 		}
 		return inner(ctx, task)
 	})
-	results = append(results, p.runWithFailover(func() {}).Result)
+	results = append(results, p.runWithFailover(&delay{}).Result)
 	fronts = []front{p.front, p.startOrchestrator()}
 	p.await(fronts[1].Ready)
 
 	late, invalid, long := shortJob("late"), shortJob("invalid"), shortJob("long")
-	late.TimeoutSeconds, invalid.MaxTokens, long.Prompt = new(0.02), new(-1), client.Prompt{Tokens: make([]int32, 3000)}
+	late.TimeoutSeconds, invalid.MaxTokens, long.Prompt = new(1.0), new(-1), client.Prompt{Tokens: make([]int32, 3000)}
 	jobs := []client.Job{late, invalid, long, shortJob("broken")}
 	for i := range 12 {
 		job := shortJob(fmt.Sprint("ok", i))
@@ -124,20 +126,36 @@ func TestResultsTablesStatsAndPrometheusAgree(t *testing.T) {
 		t.Errorf("the summaries differ: %v", answers)
 	}
 
-	agree := func(label string, column int, inResults func(client.Result) float64, inSummary, inPrometheus float64) {
+	type result = client.Result
+	compare := func(label string, column int, inResults float64, elsewhere ...float64) {
 		t.Helper()
-		want := 0.0
-		for _, r := range results {
-			if r.Error == nil {
-				want += inResults(r)
-			}
-		}
-		if inTable := cell(t, tables, label, column); max(math.Abs(inTable-want), math.Abs(inSummary-want),
-			math.Abs(inPrometheus-want)) > 0.001 {
-			t.Errorf("%s: results %v, table %v, summary %v, Prometheus %v", label, want, inTable, inSummary, inPrometheus)
+		elsewhere = append(elsewhere, cell(t, tables, label, column))
+		if slices.ContainsFunc(elsewhere, func(v float64) bool { return math.Abs(v-inResults) > 0.001 }) {
+			t.Errorf("%s: results %v; summary, Prometheus and table %v", label, inResults, elsewhere)
 		}
 	}
-	type result = client.Result
+	sum := func(of func(result) float64, withFailed bool) (sum float64) {
+		for _, r := range results {
+			if r.Error == nil || withFailed && r.Stats != nil {
+				sum += of(r)
+			}
+		}
+		return sum
+	}
+	agree := func(label string, column int, inResults func(result) float64, inSummary, inPrometheus float64) {
+		t.Helper()
+		compare(label, column, sum(inResults, false), inSummary, inPrometheus)
+	}
+	// Work counts whether or not its attempt succeeded.
+	work := func(of func(metrics.Attempt) float64) float64 {
+		return sum(func(r result) float64 {
+			total := of(metrics.Attempt{Stages: r.Stats.Stages, Edges: r.Stats.Edges, Experts: r.Stats.Experts})
+			for _, attempt := range r.Stats.Attempts {
+				total += of(attempt)
+			}
+			return total
+		}, true)
+	}
 	one := func(result) float64 { return 1 }
 	agree("e2e_requests", 0, one, float64(s.Requests), scraped["request_success_total"])
 	agree("e2e_requests", 0, one, 13, scraped["e2e_request_latency_seconds_count"])
@@ -145,46 +163,49 @@ func TestResultsTablesStatsAndPrometheusAgree(t *testing.T) {
 		scraped["e2e_request_latency_seconds_sum"]*1000/13)
 	agree("ttft_mean_ms", 0, func(r result) float64 { return r.Stats.E2E.TTFTMS / 13 }, s.TTFT.MeanMS,
 		scraped["time_to_first_token_seconds_sum"]*1000/13)
-	agree("prompt_tokens", 0, func(r result) float64 { return float64(r.Usage.PromptTokens) }, float64(s.PromptTokens),
-		scraped["prompt_tokens_total"])
-	agree("completion_tokens", 0, func(r result) float64 { return float64(len(r.Tokens)) }, float64(s.CompletionTokens),
-		scraped["generation_tokens_total"])
-	totalTokens := scraped["stage_input_tokens_total{stage=prefill}"] + scraped["stage_output_tokens_total"]
-	agree("e2e_total_tokens", 0, func(r result) float64 {
-		return float64(r.Stats.E2E.TotalTokens)
-	}, float64(s.TotalTokens), totalTokens)
-	agree("e2e_total_tokens", 0, func(r result) float64 {
-		return float64(r.Usage.PromptTokens + len(r.Tokens))
-	}, float64(s.TotalTokens), totalTokens)
+	// Three jobs failed after prefill, and two of those after their first token.
+	failedPrompts := 3 * float64(results[0].Usage.PromptTokens)
+	compare("prompt_tokens", 0, failedPrompts+sum(func(r result) float64 { return float64(r.Usage.PromptTokens) }, false),
+		float64(s.PromptTokens), scraped["prompt_tokens_total"])
+	compare("completion_tokens", 0, 2+sum(func(r result) float64 { return float64(len(r.Tokens)) }, false),
+		float64(s.CompletionTokens), scraped["generation_tokens_total"])
+	compare("e2e_total_tokens", 0, sum(func(r result) float64 { return float64(r.Usage.PromptTokens + len(r.Tokens)) }, false),
+		float64(s.TotalTokens), sum(func(r result) float64 { return float64(r.Stats.E2E.TotalTokens) }, false))
 	agree("retried.worker_left", 0, func(r result) float64 { return float64(r.Stats.E2E.Retries) },
 		float64(s.Retried["worker_left"]), scraped["request_retries_total"])
-	agree("expert_hits", 0, func(r result) float64 { return float64(r.Stats.Experts.Hits) }, float64(s.Experts.Hits),
-		scraped["request_expert_hits_total"])
-	agree("expert_misses", 0, func(r result) float64 { return float64(r.Stats.Experts.Misses) }, float64(s.Experts.Misses),
-		scraped["request_expert_misses_total"])
-	agree("expert_bytes_read", 0, func(r result) float64 { return float64(r.Stats.Experts.BytesRead) },
-		float64(s.Experts.BytesRead), scraped["request_expert_read_bytes_total"])
+	for label, c := range map[string]struct {
+		field  func(*metrics.Experts) int64
+		metric string
+	}{
+		"hits":       {func(e *metrics.Experts) int64 { return e.Hits }, "hits"},
+		"misses":     {func(e *metrics.Experts) int64 { return e.Misses }, "misses"},
+		"bytes_read": {func(e *metrics.Experts) int64 { return e.BytesRead }, "read_bytes"},
+	} {
+		inResults := work(func(a metrics.Attempt) float64 { return float64(c.field(cmp.Or(a.Experts, &metrics.Experts{}))) })
+		compare("expert_"+label, 0, inResults, float64(c.field(s.Experts)), scraped["request_expert_"+c.metric+"_total"])
+	}
 	for entry, ms := range s.Ledger {
-		agree(entry, 0, func(r result) float64 { return r.Stats.Ledger[entry] }, ms,
+		compare(entry, 0, sum(func(r result) float64 { return r.Stats.Ledger[entry] }, true), ms,
 			1000*scraped["ledger_seconds_total{entry="+entry+"}"])
 	}
 	for i, stage := range s.Stages {
 		of := "{stage=" + stage.Name + "}"
-		agree("num_tokens_in", i, func(r result) float64 { return float64(r.Stats.Stages[i].TokensIn) }, float64(stage.TokensIn),
-			scraped["stage_input_tokens_total"+of])
-		agree("num_tokens_out", i, func(r result) float64 { return float64(r.Stats.Stages[i].TokensOut) },
-			float64(stage.TokensOut), scraped["stage_output_tokens_total"+of])
-		agree("stage_gen_time_ms", i, func(r result) float64 { return r.Stats.Stages[i].GenMS }, stage.GenMS,
-			1000*scraped["stage_gen_time_seconds_sum"+of])
-	}
-	handoffs := func(field func(metrics.Edge) float64) func(result) float64 {
-		return func(r result) (sum float64) {
-			for _, e := range r.Stats.Edges {
-				if e.FromStage == 0 {
-					sum += field(e)
+		ofStage := func(field func(metrics.Stage) float64) float64 {
+			return work(func(a metrics.Attempt) float64 {
+				if i < len(a.Stages) {
+					return field(a.Stages[i])
 				}
-			}
-			return sum
+				return 0
+			})
+		}
+		compare("num_tokens_in", i, ofStage(func(s metrics.Stage) float64 { return float64(s.TokensIn) }), float64(stage.TokensIn),
+			scraped["stage_input_tokens_total"+of])
+		compare("num_tokens_out", i, ofStage(func(s metrics.Stage) float64 { return float64(s.TokensOut) }), float64(stage.TokensOut),
+			scraped["stage_output_tokens_total"+of])
+		compare("stage_gen_time_ms", i, ofStage(func(s metrics.Stage) float64 { return s.GenMS }), stage.GenMS)
+		inHistogram := 1000 * scraped["stage_gen_time_seconds_sum"+of]
+		if want := sum(func(r result) float64 { return r.Stats.Stages[i].GenMS }, false); math.Abs(inHistogram-want) > 0.001 {
+			t.Errorf("%s took %v ms in the results, and %v in the histogram", stage.Name, want, inHistogram)
 		}
 	}
 	for label, c := range map[string]struct {
@@ -198,7 +219,21 @@ func TestResultsTablesStatsAndPrometheusAgree(t *testing.T) {
 		"in_flight_time_ms": {func(e metrics.Edge) float64 { return e.InFlightMS }, "in_flight_seconds_sum", 1000},
 		"rx_decode_time_ms": {func(e metrics.Edge) float64 { return e.RxMS }, "rx_seconds_sum", 1000},
 	} {
-		agree(label, 0, handoffs(c.field), c.field(s.Edges[0]), c.scale*scraped["transfer_"+c.metric+"{from_stage=prefill}"])
+		handoffs := func(edges []metrics.Edge) (sum float64) {
+			for _, e := range edges {
+				sum += c.field(e)
+			}
+			return sum
+		}
+		compare(label, 0, work(func(a metrics.Attempt) float64 { return handoffs(a.Edges) }), c.field(s.Edges[0]))
+		inHistogram := c.scale * scraped["transfer_"+c.metric+"{from_stage=prefill}"]
+		if want := sum(func(r result) float64 { return handoffs(r.Stats.Edges) }, false); math.Abs(inHistogram-want) > 0.001 {
+			t.Errorf("%s is %v in the results, and %v in the histogram", label, want, inHistogram)
+		}
+	}
+	if retried := results[0].Stats.Attempts[0]; retried.RetryReason != "worker_left" || len(retried.Stages) != 3 ||
+		retried.Stages[0].TokensIn != results[0].Usage.PromptTokens || retried.Stages[1].Replica != "doomed" {
+		t.Errorf("the work before the failover is %+v", retried)
 	}
 
 	failed := map[string]float64{}

@@ -55,7 +55,7 @@ func delayOnTheWayToVRAM(t *testing.T, d *delay) call {
 		armed.Store(true)
 		return inner(ctx, task)
 	})
-	got := p.runOne()
+	got := p.runOne(d)
 	if got.Error == nil {
 		// Decode looks up 3 experts in each of 3 layers, for each of 3 tokens.
 		g := got.Stats.Experts.GPU

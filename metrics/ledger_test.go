@@ -2,6 +2,7 @@ package metrics_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"math"
@@ -21,19 +22,62 @@ import (
 	"github.com/sluice/sluice/stages"
 )
 
-// delay is the fault to inject. It strikes once, and measures how long it really took.
+// delay is the fault to inject. It strikes once, and measures how long it really held up its job.
 type delay struct {
 	nominal time.Duration
-	struck  atomic.Bool
-	took    atomic.Int64
+	// failure is the code with which the job ends while the delay still lasts, or empty for a job that succeeds after it.
+	failure string
+	cancel  context.CancelFunc
+	ended   chan struct{}
+
+	struck      atomic.Bool
+	from, until atomic.Pointer[time.Time]
 }
 
 func (d *delay) strike() {
-	if !d.struck.Swap(true) {
-		start := time.Now()
-		time.Sleep(d.nominal)
-		d.took.Store(int64(time.Since(start)))
+	if d.struck.Swap(true) {
+		return
 	}
+	d.from.Store(new(time.Now()))
+	if d.failure != "deadline" {
+		time.Sleep(d.nominal)
+		d.until.Store(new(time.Now()))
+	}
+	if d.failure == "cancelled" {
+		d.cancel()
+	}
+	if d.failure != "" {
+		<-d.ended
+	}
+}
+
+func (d *delay) took() time.Duration {
+	if from := d.from.Load(); from != nil {
+		return d.until.Load().Sub(*from)
+	}
+	return 0
+}
+
+// start starts the job that the delay is for. The call's time leaves out the wait for the workers' reports.
+func (d *delay) start(p *pipeline, id string, onDelta func(client.Delta) error) <-chan call {
+	ctx, cancel := context.WithCancel(p.t.Context())
+	job, began := shortJob(id), time.Now()
+	d.cancel, d.ended = cancel, make(chan struct{})
+	if d.failure == "deadline" {
+		job.TimeoutSeconds = new(d.nominal.Seconds())
+	}
+	done := make(chan call, 1)
+	go func() {
+		defer cancel()
+		got := <-p.start(ctx, job, onDelta)
+		if d.failure != "" {
+			got.took = time.Duration(got.Stats.E2E.TotalMS * float64(time.Millisecond))
+			d.until.CompareAndSwap(nil, new(began.Add(d.nominal)))
+		}
+		close(d.ended)
+		done <- got
+	}()
+	return done
 }
 
 func (d *delay) before(ctx context.Context, task *stages.Task, inner process) error {
@@ -46,9 +90,9 @@ func (d *delay) after(ctx context.Context, task *stages.Task, inner process) err
 	return inner(ctx, task)
 }
 
-func (p *pipeline) runOne() call {
+func (p *pipeline) runOne(d *delay) call {
 	p.startAll()
-	return <-p.start(p.t.Context(), shortJob("a"), nil)
+	return <-d.start(p, "a", nil)
 }
 
 func TestInjectedDelayLandsInItsLedgerEntry(t *testing.T) {
@@ -57,10 +101,22 @@ func TestInjectedDelayLandsInItsLedgerEntry(t *testing.T) {
 		run         func(*testing.T, *delay) call
 	}{
 		{"no room", "queue", delayInQueue},
+		{"no slot in the worker", "queue", delayForASlot},
+		{"a wait that the stage names", "model_wait", func(t *testing.T, d *delay) call {
+			p := newPipeline(t, experts.Options{})
+			p.prefill = around(p.prefill, func(ctx context.Context, task *stages.Task, inner process) error {
+				end := task.Charge(metrics.LedgerModelWait)
+				d.strike()
+				end()
+				return inner(ctx, task)
+			})
+			return p.runOne(d)
+		}},
+		{"slow pass of another job", "batch_wait", delayInAnotherPass},
 		{"slow prefill", "prefill", func(t *testing.T, d *delay) call {
 			p := newPipeline(t, experts.Options{})
 			p.prefill = around(p.prefill, d.before)
-			return p.runOne()
+			return p.runOne(d)
 		}},
 		{"slow link", "transfer", delayOnTheLink},
 		{"slow disk", "expert_wait", delayOnDisk},
@@ -69,36 +125,43 @@ func TestInjectedDelayLandsInItsLedgerEntry(t *testing.T) {
 		{"slow decode", "decode", func(t *testing.T, d *delay) call {
 			p := newPipeline(t, experts.Options{})
 			p.decode = around(p.decode, d.after)
-			return p.runOne()
+			return p.runOne(d)
 		}},
 		{"slow postprocess", "postprocess", func(t *testing.T, d *delay) call {
 			p := newPipeline(t, experts.Options{})
 			p.postprocess = around(p.postprocess, d.after)
-			return p.runOne()
+			return p.runOne(d)
 		}},
 		{"failover", "retry", delayInFailover},
 		{"slow postprocess behind slower decode", "decode", delayThatHidesAnother},
 	} {
-		t.Run(c.name, func(t *testing.T) {
-			t.Parallel()
-			// A loaded machine adds delays of its own. So ours grows until, by the caller's
-			// clock alone, it is nearly all of the job's time. Only then is the ledger read.
-			for try := range 12 {
-				d := &delay{nominal: min(150*time.Millisecond<<try, 4*time.Second)}
-				got := c.run(t, d)
-				if got.Error != nil {
-					t.Fatal(got.Error)
-				}
-				if took := time.Duration(d.took.Load()); took > got.took*92/100 {
-					checkLedger(t, got, c.entry, metrics.Milliseconds(took))
-					return
-				} else if took == 0 {
-					t.Fatal("the delay never struck")
-				}
-			}
-			t.Fatal("the delay never came to dominate the job")
-		})
+		for _, failure := range []string{"", "deadline", "cancelled"} {
+			t.Run(c.name+"/"+cmp.Or(failure, "succeeds"), func(t *testing.T) {
+				t.Parallel()
+				got, tookMS := runUntilDominant(t, failure, c.run)
+				checkLedger(t, got, c.entry, tookMS)
+			})
+		}
 	}
+}
+
+// runUntilDominant runs a job with a delay. A loaded machine adds delays of its own. So ours grows until, by the caller's
+// clock, it is nearly all of the job's time.
+func runUntilDominant(t *testing.T, failure string, run func(*testing.T, *delay) call) (got call, tookMS float64) {
+	for try := range 12 {
+		d := &delay{nominal: min(150*time.Millisecond<<try, 4*time.Second), failure: failure}
+		got := run(t, d)
+		if code := cmp.Or(got.Error, &client.Error{}).Code; code != failure {
+			t.Fatalf("the job ended with %q: %v", code, got.Error)
+		}
+		if took := d.took(); took > got.took*92/100 {
+			return got, metrics.Milliseconds(took)
+		} else if took == 0 && failure != "deadline" {
+			t.Fatal("the delay never struck")
+		}
+	}
+	t.Fatal("the delay never came to dominate the job")
+	return got, 0
 }
 
 func checkLedger(t *testing.T, got call, entry string, delayMS float64) {
@@ -110,7 +173,7 @@ func checkLedger(t *testing.T, got call, entry string, delayMS float64) {
 	if _, ok := ledger["table_wait"]; ok != (entry == "table_wait") {
 		t.Errorf("table_wait is there without a table, or lacks with one: %v", ledger)
 	}
-	if total := ledger.TotalMS(); math.Abs(total-got.Stats.E2E.TotalMS) > 0.001 || total > callerMS || total < delayMS {
+	if total := ledger.TotalMS(); math.Abs(total-got.Stats.E2E.TotalMS) > 0.001 || total > callerMS+0.001 || total < 0.99*delayMS {
 		t.Errorf("the total is off: e2e_total_ms is %v", got.Stats.E2E.TotalMS)
 	}
 }
@@ -126,8 +189,51 @@ func delayInQueue(t *testing.T, d *delay) call {
 	p.startAll()
 	first := p.start(t.Context(), shortJob("first"), nil)
 	p.await(func() bool { return p.aggregator.Summary().Running == 1 })
-	second := p.start(t.Context(), shortJob("second"), nil)
-	p.await(func() bool { return p.aggregator.Summary().Waiting == 1 })
+	second := d.start(p, "second", nil)
+	p.await(func() bool { return p.aggregator.Summary().Waiting == 1 || len(second) > 0 })
+	d.strike()
+	close(release)
+	<-first
+	return <-second
+}
+
+func delayForASlot(t *testing.T, d *delay) call {
+	p := newPipeline(t, experts.Options{})
+	entered, release := make(chan struct{}, 2), make(chan struct{})
+	p.prefill.Concurrency = 1
+	p.prefill = around(p.prefill, func(ctx context.Context, task *stages.Task, inner process) error {
+		entered <- struct{}{}
+		<-release
+		return inner(ctx, task)
+	})
+	return p.runBehind(d, entered, release, func() bool { return p.aggregator.Summary().Running == 2 })
+}
+
+func delayInAnotherPass(t *testing.T, d *delay) call {
+	var serving atomic.Bool
+	entered, release := make(chan struct{}, 1), make(chan struct{})
+	p := newPipeline(t, experts.Options{CacheShare: 0.3, Prefetch: experts.Off, WrapReader: func(file io.ReaderAt) io.ReaderAt {
+		return readerFunc(func(p []byte, offset int64) (int, error) {
+			if serving.Swap(false) {
+				entered <- struct{}{}
+				<-release
+			}
+			return file.ReadAt(p, offset)
+		})
+	}})
+	p.await(func() bool { return !p.engine.Snapshot().ExpertCache.Warming })
+	serving.Store(true)
+	// Each job has a sequence in prefill, and one in decode that waits for its KV.
+	return p.runBehind(d, entered, release, func() bool { return p.engine.Snapshot().Sequences == 4 })
+}
+
+// runBehind runs a job behind another, which has entered some place and stays there until it is released.
+func (p *pipeline) runBehind(d *delay, entered <-chan struct{}, release chan<- struct{}, hasCaughtUp func() bool) call {
+	p.startAll()
+	first := p.start(p.t.Context(), shortJob("first"), nil)
+	<-entered
+	second := d.start(p, "second", nil)
+	p.await(func() bool { return hasCaughtUp() || len(second) > 0 })
 	d.strike()
 	close(release)
 	<-first
@@ -160,7 +266,7 @@ func delayOnTheLink(t *testing.T, d *delay) call {
 	p.startWorker(p.connect(), "near", p.prefill, p.postprocess)
 	p.startWorker(conn, "far", p.decode)
 	p.await(p.Ready)
-	return <-p.start(t.Context(), shortJob("a"), nil)
+	return <-d.start(p, "a", nil)
 }
 
 type readerFunc func(p []byte, offset int64) (int, error)
@@ -181,7 +287,7 @@ func delayOnDisk(t *testing.T, d *delay) call {
 		serving.Store(true)
 		return inner(ctx, task)
 	})
-	return p.runOne()
+	return p.runOne(d)
 }
 
 // Once the expert cache has every expert, only the table is read.
@@ -198,30 +304,30 @@ func delayInTheTable(t *testing.T, d *delay) call {
 	}}})
 	p.await(func() bool { return !p.engine.Snapshot().ExpertCache.Warming })
 	serving.Store(true)
-	return p.runOne()
+	return p.runOne(d)
 }
 
 // runWithFailover stops the decode worker in mid-answer, and starts another after the outage.
-func (p *pipeline) runWithFailover(outage func()) call {
+func (p *pipeline) runWithFailover(outage *delay) call {
 	p.startWorker(p.connect(), "steady", p.prefill, p.postprocess)
 	doomed := p.startWorker(p.connect(), "doomed", around(p.decode, hangAfterFirstToken))
 	p.await(p.Ready)
 	answering, spare := make(chan struct{}), p.connect()
 	once := sync.OnceFunc(func() { close(answering) })
-	done := p.start(p.t.Context(), shortJob("moved"), func(client.Delta) error { once(); return nil })
+	done := outage.start(p, "moved", func(client.Delta) error { once(); return nil })
 	select {
 	case <-answering:
 	case early := <-done:
 		return early
 	}
 	doomed.Close()
-	outage()
+	outage.strike()
 	p.startWorker(spare, "spare", p.decode)
 	return <-done
 }
 
 func delayInFailover(t *testing.T, d *delay) call {
-	return newPipeline(t, experts.Options{}).runWithFailover(d.strike)
+	return newPipeline(t, experts.Options{}).runWithFailover(d)
 }
 
 // Postprocess stalls for half as long as decode, and meanwhile. That costs the caller nothing.
@@ -229,5 +335,5 @@ func delayThatHidesAnother(t *testing.T, d *delay) call {
 	p := newPipeline(t, experts.Options{})
 	p.decode = around(p.decode, d.after)
 	p.postprocess = around(p.postprocess, (&delay{nominal: d.nominal / 2}).before)
-	return p.runOne()
+	return p.runOne(d)
 }

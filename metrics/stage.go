@@ -28,6 +28,8 @@ type Stage struct {
 	// DraftedTokens were guessed by speculation, and verified. AcceptedTokens are those of them that were right.
 	DraftedTokens  int `json:"drafted_tokens,omitempty"`
 	AcceptedTokens int `json:"accepted_tokens,omitempty"`
+	// Unfinished says that the attempt was given up, or had failed, while the stage was still at work on it.
+	Unfinished bool `json:"unfinished,omitempty"`
 	// StartMS runs from the job's admission to the stage's first input.
 	StartMS float64 `json:"start_ms,omitempty"`
 	// GenMS runs from the stage's first input to its last output.
@@ -55,7 +57,7 @@ type Stage struct {
 // add, gaps are joined, the start and the first output stay, and replica and batch are the
 // last that were named. s shares no memory with later afterwards.
 func (s *Stage) Add(later Stage) {
-	s.ID = later.ID
+	s.ID, s.Unfinished = later.ID, later.Unfinished
 	s.Name = cmp.Or(later.Name, s.Name)
 	s.Replica = cmp.Or(later.Replica, s.Replica)
 	s.BatchID = cmp.Or(later.BatchID, s.BatchID)

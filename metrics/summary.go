@@ -7,7 +7,8 @@ import (
 )
 
 // Summary is the state of a pipeline, and the sum of its jobs since its
-// orchestrators started. Sums and latencies cover the jobs that succeeded.
+// orchestrators started. The e2e figures and the latencies cover the jobs that succeeded. The other sums also
+// cover the work of jobs that failed, and of attempts that were given up.
 type Summary struct {
 	Requests int64 `json:"e2e_requests"`
 	// WallMS runs from the first admission to the last result.
@@ -65,7 +66,7 @@ type Refusal struct {
 // ModelSummary is the sum of one model's jobs.
 type ModelSummary struct {
 	Name             string  `json:"model"`
-	Requests         int64   `json:"requests"` // that succeeded, which the sums cover
+	Requests         int64   `json:"requests"` // that succeeded, which TotalMS covers
 	Failed           int64   `json:"failed"`
 	PromptTokens     int64   `json:"prompt_tokens"`
 	CompletionTokens int64   `json:"completion_tokens"`

@@ -12,9 +12,11 @@ type Attempt struct {
 	EndMS   float64 `json:"end_ms"`
 	// RetryReason, such as worker_lost, says why the attempt was given up for another.
 	RetryReason string `json:"retry_reason,omitempty"`
-	// Stages and Edges are what the workers reported of an attempt that was given up. Those of the last attempt are in [Stats].
-	Stages []Stage `json:"stages,omitempty"`
-	Edges  []Edge  `json:"edges,omitempty"`
+	// The rest is what the workers reported of an attempt that was given up. For the last attempt it is in [Stats].
+	Stages  []Stage  `json:"stages,omitempty"`
+	Edges   []Edge   `json:"edges,omitempty"`
+	Parts   []Part   `json:"parts,omitempty"`
+	Experts *Experts `json:"experts,omitempty"`
 }
 
 // The kinds of [Interval].

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -30,6 +31,12 @@ type attempt struct {
 	workedBeat, progressBeat int
 	unsent                   int   // frames that wait for their links
 	askedNS                  int64 // when madeRoundTrip last began to wait for the workers' answers
+
+	startNS, endNS int64
+	useful         interval      // the time that its reports divide, once it is over
+	retryReason    retryReason   // empty unless it was given up for another
+	reports        []sentReports // by position; nil until a stage sends any
+	reportTimer    *time.Timer
 }
 
 // retryReason is why an attempt is repeated. Its value labels the retry in the metrics.
@@ -60,7 +67,7 @@ func (o *Orchestrator) startAttempt(j *job, route []*replica) {
 	o.attemptCount++
 	a := &attempt{
 		id: o.inbox + "-" + strconv.Itoa(o.attemptCount), job: j, route: route, stages: o.router.stagesOf(j.needs),
-		delivery: planDelivery(j.encoded, route),
+		delivery: planDelivery(j.encoded, route), startNS: o.clock.Now(),
 		progress: make([]int64, len(route)), passed: make([]bool, len(route)), workedBeat: o.beats, progressBeat: o.beats,
 	}
 	o.bind(a)
@@ -78,7 +85,7 @@ func (o *Orchestrator) startAttempt(j *job, route []*replica) {
 	o.noteRoute(j, route)
 	o.startTimeout(j)
 	j.output.rewind()
-	j.timeline.begin(o.clock.Now())
+	j.timeline.begin(a.startNS)
 	o.queueFrame(route[0].worker, a, a.delivery.taskBytes(j), func() { o.sendTask(a, steps) })
 	o.sendUnsent(route[0].worker)
 }
@@ -125,13 +132,6 @@ func (o *Orchestrator) sendTo(a *attempt, frame protocol.Frame) error {
 	return o.send(a.route[frame.To].worker.Inbox, frame)
 }
 
-func (o *Orchestrator) cancelAttempt(a *attempt) {
-	o.unbind(a)
-	for position := range a.route {
-		_ = o.sendTo(a, protocol.Frame{Kind: protocol.KindCancel, To: position}) // reconcile repeats a lost cancel
-	}
-}
-
 // retry puts an attempt's job back in the wait queue, or ends it if it has had all its attempts.
 func (o *Orchestrator) retry(a *attempt, why retryReason, culprit *replica) {
 	j := a.job
@@ -161,8 +161,9 @@ func (o *Orchestrator) retry(a *attempt, why retryReason, culprit *replica) {
 }
 
 func (o *Orchestrator) requeue(a *attempt, why retryReason) {
-	o.cancelAttempt(a)
+	a.endNS, a.retryReason = o.clock.Now(), why
+	a.useful = a.job.timeline.interrupt(why == workerBusy || why == noRoomForOutput)
+	o.giveUp(a)
 	o.metrics.CountRetry(string(why))
-	a.job.timeline.interrupt(why == workerBusy || why == noRoomForOutput)
 	o.waiting.add(a.job)
 }

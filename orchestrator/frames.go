@@ -21,12 +21,17 @@ func (o *Orchestrator) handleFrame(message []byte) {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	a := o.attempts[frame.Attempt]
+	a := cmp.Or(o.attempts[frame.Attempt], o.unsettled[frame.Attempt])
 	switch {
 	case frame.Kind == protocol.KindClock:
 		o.handleClock(frame, arrivedNS)
 		return
-	case a == nil: // of an attempt that is over
+	case a == nil:
+		return
+	case frame.Kind == protocol.KindReport:
+		o.handleReports(a, frame)
+		return
+	case a.job.attempt != a: // it has been given up
 		return
 	case frame.Kind == protocol.KindFail:
 		o.handleFailure(a, frame)
@@ -102,6 +107,7 @@ func (o *Orchestrator) handleData(a *attempt, frame *protocol.Frame, arrivedNS i
 			return
 		}
 		o.unbind(a)
-		o.finish(j, intake.Answer{Result: o.assemble(result, a, frame.Reports, arrivedNS), Packed: j.output.logprobs})
+		o.forget(j)
+		o.answer(j, intake.Answer{Result: o.assemble(result, a, frame.Reports, arrivedNS), Packed: j.output.logprobs})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/internal/wire/wait"
+	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator/internal/intake"
 )
 
@@ -28,6 +29,7 @@ type job struct {
 	timer *time.Timer // for timeout_s
 
 	attempt       *attempt
+	unsettled     *attempt // given up, and waiting for its reports
 	noWorkerBeats int
 	// failures counts attempts that ended in a dead or stalled worker, and losses those that lost a message.
 	failures, losses int
@@ -42,7 +44,13 @@ type job struct {
 
 	admitted time.Time
 	timeline timeline
-	lossy    []string
+	attempts []metrics.Attempt // that are over
+	// These are for a job that fails: the size of its prompt if a stage has said it, and the tokens that have arrived.
+	promptTokens, outputTokens int
+	failure                    *client.Error
+	failedNS                   int64
+
+	lossy []string
 	// encoderNumerics is to the encoder what needs.numerics is to the pipeline, which may run on another kind of device.
 	encoderNumerics string
 	nextSeq         int // of its deltas
@@ -70,34 +78,54 @@ func (o *Orchestrator) failDirectJobs(cause *client.Error) {
 	}
 }
 
-// fail fails a job, unless it has ended, and cancels the other jobs of its request.
+// fail fails a job, unless it has ended, and cancels the other jobs of its request. A job that has workers gets its result when
+// they have reported.
 func (o *Orchestrator) fail(j *job, cause *client.Error) {
-	if j.answer != nil {
+	if j.hasEnded() {
 		return
 	}
-	o.observeFailure(j, cause)
-	if j.attempt != nil {
-		o.cancelAttempt(j.attempt)
+	j.failure, j.failedNS = protocol.AsError(cause, client.ErrStageFailed), o.clock.Now()
+	o.forget(j)
+	r := j.request
+	isFirst := r.failure == nil
+	r.failure = cmp.Or(r.failure, j.failure)
+	useful := j.timeline.end(j.attempt != nil, j.failedNS)
+	if a := j.attempt; a != nil {
+		a.endNS, a.useful = j.failedNS, useful
+		o.giveUp(a)
 	} else {
 		o.waiting.remove(j)
+		o.settle(j)
+		record := j.newRecord()
+		record.Model = o.router.nameFor(j.needs.choice)
+		o.answerFailure(j, record)
 	}
-	o.finish(j, intake.Answer{Result: protocol.Failure(j.ID, cause)})
-	if r := j.request; r.failure == nil {
-		r.failure = j.answer.Error
-		for _, other := range r.jobs {
-			o.fail(other, client.ErrCancelled.Withf("another job of its request ended with %s", cause.Code))
-		}
+	for i := 0; isFirst && i < len(r.jobs); i++ {
+		o.fail(r.jobs[i], client.ErrCancelled.Withf("another job of its request ended with %s", cause.Code))
 	}
 }
 
-// finish is the one place where a job gets its result.
-func (o *Orchestrator) finish(j *job, answer intake.Answer) {
+func (j *job) hasEnded() bool { return j.failure != nil || j.answer != nil }
+
+// forget frees the id of a job that has ended.
+func (o *Orchestrator) forget(j *job) {
 	if j.timer != nil {
 		j.timer.Stop()
 	}
 	delete(o.jobs, j.ID)
 	o.finishedIDs[o.finishedCount%len(o.finishedIDs)] = j.ID
 	o.finishedCount++
+}
+
+// openJobs counts the jobs that are bound to workers, and those that wait.
+func (o *Orchestrator) openJobs() (running, waiting int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.attempts), len(o.jobs) - len(o.attempts)
+}
+
+// answer is the one place where a job gets its result.
+func (o *Orchestrator) answer(j *job, answer intake.Answer) {
 	j.answer, j.output = &answer, output{}
 	r := j.request
 	r.open--

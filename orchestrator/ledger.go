@@ -1,21 +1,15 @@
 package orchestrator
 
-import (
-	"slices"
+import "github.com/sluice/sluice/metrics"
 
-	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/internal/wire/protocol"
-	"github.com/sluice/sluice/metrics"
-)
-
-// timeline divides a job's time as far as the orchestrator can see it: waiting, and the attempts that
-// failed. The reports of the attempt that succeeds divide the rest.
+// timeline divides a job's time as far as the orchestrator can see it: waiting, and what failed attempts have cost. The
+// reports of each attempt divide the rest.
 type timeline struct {
 	admittedNS int64
-	// The time from admission to markNS has been added to the four sums below.
-	markNS int64
-	// beforeOutputNS and duringOutputNS are what failed attempts spent up to the first output, and from there to the last.
-	queueNS, retryNS, beforeOutputNS, duringOutputNS int64
+	// The time from admission to markNS has been added to the sums below, or has been left to an attempt's reports.
+	markNS           int64
+	queueNS, retryNS int64
+	work             metrics.Ledger // what those reports have divided so far
 
 	firstOutputNS, lastOutputNS int64
 	retries                     int
@@ -55,155 +49,51 @@ func (t *timeline) output(nowNS int64) {
 	}
 }
 
-// interrupt notes that an attempt is given up. If its worker was full, the time counts as queue and not as retry.
-func (t *timeline) interrupt(workerWasFull bool) {
+// interval is a time by the orchestrator's clock.
+type interval struct{ fromNS, toNS int64 }
+
+// interrupt notes that an attempt is given up for another. It returns the time that was not lost: that up to its last output.
+// If its worker was full, the rest counts as queue and not as retry.
+func (t *timeline) interrupt(workerWasFull bool) (useful interval) {
 	t.retries++
-	t.charge(&t.beforeOutputNS, t.firstOutputNS)
-	t.charge(&t.duringOutputNS, t.lastOutputNS)
-	t.recovering = t.recovering || !workerWasFull
+	useful = interval{t.markNS, max(t.markNS, t.lastOutputNS)}
+	t.markNS, t.recovering = useful.toNS, t.recovering || !workerWasFull
+	return useful
 }
 
-// fail returns what is known of the time of a job that fails now, while it is running or else waiting.
-func (t *timeline) fail(running bool, nowNS int64) metrics.Ledger {
+// end notes that the job ends, while it is running or else waiting. It returns the time that is left to its attempt's reports.
+func (t *timeline) end(isRunning bool, nowNS int64) (useful interval) {
 	if t.recovering {
 		t.charge(&t.retryNS, nowNS)
-	} else if !running {
+	} else if !isRunning {
 		t.charge(&t.queueNS, nowNS)
 	}
-	queueMS, retryMS := metrics.Milliseconds(t.queueNS), metrics.Milliseconds(t.retryNS)
-	return metrics.Ledger{metrics.LedgerQueue: queueMS, metrics.LedgerRetry: retryMS}
+	return interval{t.markNS, nowNS}
 }
 
-// close returns the ledger of a job whose last frame arrived at endNS.
-func (t *timeline) close(stages []pathStage, endNS int64) metrics.Ledger {
-	if t.recovering {
-		t.charge(&t.retryNS, endNS)
+// divide adds an attempt's useful time to the ledger, by its stages' reports.
+func (t *timeline) divide(useful interval, stages []pathStage) {
+	if t.work == nil {
+		t.work = make(metrics.Ledger, len(stages)+8)
 	}
-	path := criticalPath{ledger: make(metrics.Ledger, len(stages)+8), startNS: t.markNS, cursorNS: endNS}
-	path.add(metrics.LedgerQueue, t.queueNS)
-	path.add(metrics.LedgerRetry, t.retryNS)
-	// A failed attempt leaves no reports. Its wait for the first output goes to the first stage, and
-	// the rest to the stage that makes the most tokens, or else to the last.
-	generator := stages[len(stages)-1]
+	path := criticalPath{ledger: t.work, startNS: useful.fromNS, cursorNS: useful.toNS}
 	for _, stage := range stages {
 		path.add(stage.Name, 0)
-		if stage.ID > 0 && stage.TokensOut > generator.TokensOut {
-			generator = stage
-		}
 	}
-	path.add(stages[0].Name, t.beforeOutputNS)
-	path.add(generator.Name, t.duringOutputNS)
 	path.walk(stages)
-	return path.ledger
 }
 
-// pathStage is a stage's report, with its worker's clock, by which the report's times are given.
-type pathStage struct {
-	*protocol.Report
-	clock wire.RemoteClock
-	// supplier names the stage before it, if that works only on this one's demand.
-	supplier string
-}
-
-// pullFrom says that the stage asks the one before it for each piece of its input. That one so ends only after this one's work, and
-// waiting for its end says nothing of where the time went. The stage's own spans tell how long it waited for pieces.
-func (s *pathStage) pullFrom(supplier pathStage) {
-	s.supplier, s.Wakes = supplier.Name, s.Wakes[:min(1, len(s.Wakes))]
-}
-
-// criticalPath walks back in time from a job's end. It stays in a stage as far back as that stage
-// worked without waiting, and then follows the message that woke it to its sender. So work that
-// another stage hid is not counted, and each moment is counted once.
-type criticalPath struct {
-	ledger metrics.Ledger
-	// The time from startNS to cursorNS, by the orchestrator's clock, is not in the ledger yet.
-	startNS, cursorNS int64
-}
-
-func (p *criticalPath) add(entry string, ns int64) {
-	p.ledger[entry] += metrics.Milliseconds(ns)
-}
-
-// back moves the cursor back to toNS, and returns the interval that it passed. The cursor never moves forward or beyond startNS,
-// so an error in a clock's offset cannot make the ledger exceed the job's time.
-func (p *criticalPath) back(toNS int64) (fromNS, untilNS int64) {
-	untilNS = p.cursorNS
-	p.cursorNS = min(p.cursorNS, max(toNS, p.startNS))
-	return p.cursorNS, untilNS
-}
-
-func (p *criticalPath) transferSince(ns int64) {
-	fromNS, untilNS := p.back(ns)
-	p.add(metrics.LedgerTransfer, untilNS-fromNS)
-}
-
-func (p *criticalPath) walk(stages []pathStage) {
-	position := len(stages) - 1
-	leftNS := stages[position].EndedNS // when the path leaves the stage, by the stage's clock
-	for ; position >= 0; position-- {
-		if stages[position].EndedNS == 0 {
-			return // a stage that did not measure itself leaves the rest to "other"
-		}
-		p.transferSince(stages[position].clock.Ours(leftNS))
-		previous := pathStage{Report: &protocol.Report{}}
-		if position > 0 {
-			previous = stages[position-1]
-		}
-		leftNS = p.walkStage(stages[position], previous, leftNS)
+// ledger returns the ledger of a job that has ended, once all its attempts are divided.
+func (t *timeline) ledger() metrics.Ledger {
+	if t.work == nil {
+		t.work = metrics.Ledger{}
 	}
-	p.transferSince(p.startNS)
+	t.work[metrics.LedgerQueue] += metrics.Milliseconds(t.queueNS)
+	t.work[metrics.LedgerRetry] += metrics.Milliseconds(t.retryNS)
+	return t.work
 }
 
-// walkStage follows the path through one stage, and returns when it left the previous one.
-func (p *criticalPath) walkStage(stage, previous pathStage, leftNS int64) int64 {
-	for i := len(stage.Wakes) - 1; i >= 0; i-- {
-		wake := stage.Wakes[i]
-		if wake.AtNS > leftNS {
-			continue
-		}
-		p.workSince(stage, stage.clock.Ours(wake.AtNS))
-		if wake.ReadingSinceNS == 0 {
-			if wake.SentNS == 0 {
-				return previous.EndedNS
-			}
-			return wake.SentNS
-		}
-		// Reading a hand-off held the stage up. Until its bytes were all made, that was the sender's work.
-		readingSinceNS := stage.clock.Ours(wake.ReadingSinceNS)
-		if previous.clock.Ours(previous.HandoffReadyNS) > readingSinceNS {
-			return previous.HandoffReadyNS
-		}
-		p.transferSince(readingSinceNS)
-		leftNS = wake.ReadingSinceNS
-	}
-	// A stage that reports no wakes is taken to have waited until its input ended.
-	p.workSince(stage, max(stage.clock.Ours(stage.StartedNS), previous.clock.Ours(previous.EndedNS)))
-	return previous.EndedNS
-}
-
-// workSince charges an interval to a stage, less what its spans give to other entries. A span
-// that lies partly in the interval counts in proportion.
-func (p *criticalPath) workSince(stage pathStage, sinceNS int64) {
-	fromNS, untilNS := p.back(sinceNS)
-	ownNS := untilNS - fromNS
-	for _, span := range stage.Spans {
-		overlapNS := min(untilNS, stage.clock.Ours(span.ToNS)) - max(fromNS, stage.clock.Ours(span.FromNS))
-		if overlapNS <= 0 {
-			continue
-		}
-		share := float64(overlapNS) / float64(span.ToNS-span.FromNS)
-		for entry, entryNS := range span.EntriesNS {
-			if isSharedEntry(entry) || entry == stage.supplier && entry != "" {
-				ns := min(max(0, int64(share*float64(entryNS))), ownNS)
-				p.add(entry, ns)
-				ownNS -= ns
-			}
-		}
-	}
-	p.add(stage.Name, ownNS)
-}
-
-// isSharedEntry reports whether a stage may give some of its time to this entry.
-func isSharedEntry(entry string) bool {
-	return slices.Contains(metrics.LedgerEntries(), entry) && entry != metrics.LedgerRetry && entry != metrics.LedgerOther
+// sinceAdmissionMS converts a moment to the time that records give.
+func (t *timeline) sinceAdmissionMS(ns int64) float64 {
+	return metrics.Milliseconds(max(0, ns-t.admittedNS))
 }

@@ -25,6 +25,11 @@ func reported(id int, name string, endedMS int64, wakes ...protocol.Wake) pathSt
 	return pathStage{Report: &protocol.Report{Stage: metrics.Stage{ID: id, Name: name}, EndedNS: endedMS * ms, Wakes: wakes}}
 }
 
+func (t *timeline) closeWith(stages []pathStage, endNS int64) metrics.Ledger {
+	t.divide(t.end(true, endNS), stages)
+	return t.ledger()
+}
+
 // The expected ledgers were worked out from the times in each case, in which a hop takes 1 ms.
 func TestTheLedgerFollowsTheCriticalPath(t *testing.T) {
 	streamed := func(readyMS, readMS int64) []pathStage {
@@ -70,7 +75,7 @@ func TestTheLedgerFollowsTheCriticalPath(t *testing.T) {
 		var line timeline
 		line.begin(10 * ms)
 		test.want["queue"], test.want["retry"] = 10, 0
-		if diff := cmp.Diff(test.want, line.close(test.stages, 300*ms), cmpopts.EquateApprox(0, 1e-6)); diff != "" {
+		if diff := cmp.Diff(test.want, line.closeWith(test.stages, 300*ms), cmpopts.EquateApprox(0, 1e-6)); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", name, diff)
 		}
 	}
@@ -81,12 +86,12 @@ func TestAFailoverCostsThePauseInTheOutput(t *testing.T) {
 	line.begin(5 * ms)
 	line.output(30 * ms)
 	line.output(100 * ms)
-	line.interrupt(false)
+	line.divide(line.interrupt(false), []pathStage{reported(0, "prefill", 30, woken(5, 5)), reported(1, "decode", 2000, woken(30, 30))})
 	line.begin(2100 * ms)
 	line.output(2200 * ms)
 	stages := []pathStage{reported(0, "prefill", 2190, woken(2101, 2100)), reported(1, "decode", 2299, woken(2191, 2190))}
 	want := metrics.Ledger{"queue": 5, "prefill": 25, "decode": 70 + 99, "retry": 2100, "transfer": 1}
-	if diff := cmp.Diff(want, line.close(stages, 2300*ms), cmpopts.EquateApprox(0, 1e-6)); diff != "" {
+	if diff := cmp.Diff(want, line.closeWith(stages, 2300*ms), cmpopts.EquateApprox(0, 1e-6)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
@@ -104,7 +109,7 @@ func TestTheLedgerAddsUpWhateverIsReported(t *testing.T) {
 		}
 		var line timeline
 		line.begin(10 * ms)
-		ledger := line.close(stages, 300*ms)
+		ledger := line.closeWith(stages, 300*ms)
 		for entry, value := range ledger {
 			if value < 0 || math.Abs(ledger.TotalMS()-300) > 1e-6 {
 				t.Fatalf("%s in %v", entry, ledger)

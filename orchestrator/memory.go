@@ -171,6 +171,6 @@ func (o *Orchestrator) requeueForMemory(a *attempt) bool {
 func (j *job) dropOutput() {
 	r := j.request
 	r.claim.Adjust(-j.claimedBytes)
-	j.output, j.claimedBytes, j.lossy, j.needs.numerics = output{}, 0, nil, ""
+	j.output, j.outputTokens, j.claimedBytes, j.lossy, j.needs.numerics = output{}, 0, 0, nil, ""
 	r.fingerprint, r.hasOutput = fingerprint{}, false
 }

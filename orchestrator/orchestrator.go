@@ -53,6 +53,7 @@ type Orchestrator struct {
 	ctx           context.Context
 	stop          context.CancelFunc
 	subscriptions []*nats.Subscription
+	frames        *nats.Subscription // of its inbox, which outlasts the others
 	goroutines    sync.WaitGroup
 	closeOnce     sync.Once
 
@@ -64,6 +65,7 @@ type Orchestrator struct {
 	waiting      waitQueue
 	requestCount int
 	attempts     map[string]*attempt
+	unsettled    map[string]*attempt // given up, and waiting for their reports
 	attemptCount int
 	// finishedIDs is a ring buffer of the last jobs that ended, to tell "finished" from "not_found".
 	finishedIDs   [4096]string
@@ -102,8 +104,8 @@ func newOrchestrator(conn *nats.Conn, config Config) (*Orchestrator, error) {
 	}
 	o := &Orchestrator{
 		conn: conn, config: config, prefix: prefix, inbox: wire.NewID(), clock: wire.NewClock(0),
-		jobs: map[string]*job{}, attempts: map[string]*attempt{}, members: members{peers: map[string]int{}},
-		allowance: allowance.New(config.MemoryBytes),
+		jobs: map[string]*job{}, attempts: map[string]*attempt{}, unsettled: map[string]*attempt{},
+		members: members{peers: map[string]int{}}, allowance: allowance.New(config.MemoryBytes),
 	}
 	for _, name := range config.ModelNames {
 		o.catalog.remember(name)
@@ -124,8 +126,10 @@ func newOrchestrator(conn *nats.Conn, config Config) (*Orchestrator, error) {
 func (o *Orchestrator) listen() error {
 	// One channel keeps the order between subjects: a worker's last frame comes before the news that it has gone.
 	messages := make(chan *nats.Msg, inboxMessages)
-	var errs []error
-	for _, subject := range []string{o.prefix.Inbox(o.inbox), o.prefix.Workers(), o.prefix.Parts(), o.prefix.Orchestrators()} {
+	frames, err := o.conn.ChanSubscribe(o.prefix.Inbox(o.inbox), messages)
+	o.frames = frames
+	errs := []error{err}
+	for _, subject := range []string{o.prefix.Workers(), o.prefix.Parts(), o.prefix.Orchestrators()} {
 		errs = append(errs, o.own(o.conn.ChanSubscribe(subject, messages)))
 	}
 	for _, question := range []string{askCancel, askRunning, askStats, askHistory, askUnended} {
@@ -256,11 +260,15 @@ func (o *Orchestrator) Close() {
 		}
 		o.mu.Lock()
 		o.draining = true
-		o.stop()
 		for _, j := range o.jobs {
 			o.fail(j, errShutdown)
 		}
 		o.changed.Broadcast()
+		o.mu.Unlock()
+		_ = o.changed.Until(o.ctx, &o.mu, func() bool { return len(o.unsettled) == 0 }) // for reportTimeout at most
+		_ = o.frames.Unsubscribe()
+		o.mu.Lock()
+		o.stop()
 		o.mu.Unlock()
 		o.goroutines.Wait()
 		if o.queue != nil {

@@ -115,6 +115,7 @@ func (o *Orchestrator) addOutput(a *attempt, frame *protocol.Frame, arrivedNS in
 	r.hasOutput = true // no other model may finish the answer
 	if !j.needs.onlyTokenizes && j.needs.inputs == 0 {
 		j.timeline.output(arrivedNS)
+		j.outputTokens += len(fresh.Tokens)
 		o.metrics.CountOutput(len(fresh.Tokens))
 	}
 	if r.streaming {

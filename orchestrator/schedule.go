@@ -49,12 +49,12 @@ func (o *Orchestrator) schedule() {
 			slotsAreFull[model] = j.request.holdup // the jobs behind it rank lower, and would find none either, unless they only tokenize
 		case outcome == noMemory:
 			o.failIfTooLarge(j)
-			onlySmall[model] = j.answer == nil || onlySmall[model]
+			onlySmall[model] = !j.hasEnded() || onlySmall[model]
 		case outcome == noWorker:
 			o.failIfLeaseIsLost(j)
 			o.failIfUndeliverable(j)
 		}
-		if j.attempt == nil && j.answer == nil {
+		if j.attempt == nil && !j.hasEnded() {
 			i++
 		}
 	}

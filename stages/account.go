@@ -44,8 +44,20 @@ type Report struct {
 type account struct {
 	report                protocol.Report
 	lastOutNS, lastWaitNS int64
-	// The streamed hand-off ran from transferFromNS to transferToNS.
+	// The streamed hand-off ran from transferFromNS to transferToNS, which is zero unless it has succeeded.
 	transferFromNS, transferToNS int64
+
+	// The rest is what goes on at present, or did when the attempt was given up.
+	meters         []*meter
+	waits          int // for input, since waitingSinceNS
+	waitingSinceNS int64
+	readingSinceNS int64 // a streamed hand-off
+}
+
+// meter is a call of [Task.Meter].
+type meter struct {
+	sinceNS int64
+	read    func() (map[string]time.Duration, Report)
 }
 
 // Report adds to the stage's record of the job. Counts add up, figures merge by their rule, and the
@@ -55,9 +67,13 @@ func (t *Task) Report(report Report) {
 	defer t.mu.Unlock()
 	t.events++
 	t.pool.tokensIn.Add(int64(report.TokensIn))
-	r := &t.account.report
+	t.account.add(report)
+}
+
+func (a *account) add(report Report) {
+	r := &a.report
 	r.Stage.Add(metrics.Stage{
-		TokensIn: report.TokensIn, TokensOut: report.TokensOut, BatchID: report.BatchID, BatchSize: report.BatchSize,
+		ID: r.ID, TokensIn: report.TokensIn, TokensOut: report.TokensOut, BatchID: report.BatchID, BatchSize: report.BatchSize,
 		DraftedTokens: report.DraftedTokens, AcceptedTokens: report.AcceptedTokens, Figures: report.Figures,
 	})
 	if report.Experts != nil {
@@ -78,13 +94,45 @@ func (t *Task) Report(report Report) {
 // list, or under "retry" or "other", which only the orchestrator fills. The name of the stage that
 // encodes the job's images counts as an entry too. The times of different calls must not overlap.
 func (t *Task) Account(since time.Time, entries map[string]time.Duration) {
-	span := protocol.Span{FromNS: t.worker.clock.At(since), ToNS: t.now(), EntriesNS: make(map[string]int64, len(entries))}
-	for entry, duration := range entries {
-		span.EntriesNS[entry] = int64(duration)
-	}
+	span := newSpan(t.worker.clock.At(since), t.now(), entries)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.account.span(span)
+}
+
+// Meter is Account and Report for work that lasts from now until end is called. read returns their arguments for the work so far.
+// It is called by end, and from another goroutine for a job that may not get so far, whose ledger so has the work too.
+func (t *Task) Meter(read func() (entries map[string]time.Duration, report Report)) (end func()) {
+	m := &meter{sinceNS: t.now(), read: read}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.account.meters = append(t.account.meters, m)
+	return func() {
+		entries, report := read()
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.events++
+		t.pool.tokensIn.Add(int64(report.TokensIn))
+		t.account.meters = slices.DeleteFunc(t.account.meters, func(other *meter) bool { return other == m })
+		t.account.span(newSpan(m.sinceNS, t.now(), entries))
+		t.account.add(report)
+	}
+}
+
+// Charge is Meter for time that all belongs to one entry of the ledger.
+func (t *Task) Charge(entry string) (end func()) {
+	since := time.Now()
+	return t.Meter(func() (map[string]time.Duration, Report) {
+		return map[string]time.Duration{entry: time.Since(since)}, Report{}
+	})
+}
+
+func newSpan(fromNS, toNS int64, entries map[string]time.Duration) protocol.Span {
+	span := protocol.Span{FromNS: fromNS, ToNS: toNS, EntriesNS: make(map[string]int64, len(entries))}
+	for entry, duration := range entries {
+		span.EntriesNS[entry] = int64(duration)
+	}
+	return span
 }
 
 // CountWait says that the stage had nothing to work on from since until now. It is for waits that the worker cannot see, such as
@@ -148,9 +196,8 @@ func (a *account) noteOutput(chunk *Chunk, nowNS int64) {
 	a.lastOutNS = nowNS
 }
 
-func (a *account) noteTransfer(fromNS, toNS int64) {
-	a.transferFromNS, a.transferToNS = fromNS, toNS
-	a.report.HandoffReadyNS = max(fromNS, a.lastOutNS)
+func (a *account) endTransfer(nowNS int64) {
+	a.transferToNS, a.report.HandoffReadyNS = nowNS, max(a.transferFromNS, a.lastOutNS)
 }
 
 // close ends the report. Of a streamed hand-off, only the time after the computation beside it ended counts as transfer. That is
@@ -173,7 +220,6 @@ func (a *account) close(nowNS int64) {
 func (t *Task) reports(final bool) ([]json.RawMessage, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.account.report.ID = t.key.position
 	var report any = &t.account.report
 	if final {
 		t.account.close(t.now())

@@ -49,11 +49,11 @@ func (w *Worker) fault() error {
 func (w *Worker) stateOf(p *pool) protocol.StageState {
 	state := protocol.StageState{
 		Stage: p.Name, Capacity: p.capacity(), Concurrency: p.Concurrency, Ranked: p.Ranked, QueuedCapacity: p.queuedCapacity(),
-		Unread: p.Unread, Fetches: true, Context: p.Context, Part: protocol.PartID(p.Part), ImageFingerprint: p.ImageFingerprint,
-		VectorLength: w.config.VectorLengths[p.Model],
-		Weights:      protocol.Weights{Model: p.Model, Fingerprint: p.Fingerprint, Numerics: p.Numerics},
-		Flow:         metrics.Flow{TokensIn: p.tokensIn.Load(), TokensOut: p.tokensOut.Load(), SentBytes: p.sentBytes.Load()},
-		Working:      make(map[string]int64, p.held),
+		Unread: p.Unread, Fetches: true, Reports: true, Context: p.Context, Part: protocol.PartID(p.Part),
+		ImageFingerprint: p.ImageFingerprint, VectorLength: w.config.VectorLengths[p.Model],
+		Weights: protocol.Weights{Model: p.Model, Fingerprint: p.Fingerprint, Numerics: p.Numerics},
+		Flow:    metrics.Flow{TokensIn: p.tokensIn.Load(), TokensOut: p.tokensOut.Load(), SentBytes: p.sentBytes.Load()},
+		Working: make(map[string]int64, p.held),
 	}
 	var queued []string
 	stageProgress := p.done

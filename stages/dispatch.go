@@ -28,6 +28,8 @@ func (w *Worker) dispatch(message []byte) {
 		if err := w.open(frame); err != nil {
 			w.config.Log.Warn("dropped a task", "error", err)
 		}
+	case frame.Kind == protocol.KindCancel:
+		w.cancel(task, frame)
 	case task == nil:
 		return // the attempt is over, or its first frame was lost, which the orchestrator will notice
 	case frame.Kind == protocol.KindData:
@@ -38,8 +40,6 @@ func (w *Worker) dispatch(message []byte) {
 		task.onAck(frame.Seq)
 	case frame.Kind == protocol.KindStop:
 		task.stop(ErrStopped)
-	case frame.Kind == protocol.KindCancel:
-		task.abort(errAbandoned)
 	}
 }
 
@@ -57,6 +57,7 @@ func (w *Worker) open(frame *protocol.Frame) error {
 	task.deliver(frame)
 	w.goroutines.Go(func() {
 		task.run()
+		task.keepReport()
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		delete(w.tasks, task.key)

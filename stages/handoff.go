@@ -46,6 +46,7 @@ func (t *Task) Pass(ctx context.Context, value any, sizeBytes int64, release fun
 	t.account.report.Sent = t.transferEnd(transfer.Timing{
 		Transport: transfer.Local, SizeBytes: sizeBytes, Busy: time.Since(since), Last: time.Now(),
 	})
+	t.account.report.Sent.FirstNS = t.worker.clock.At(since)
 	t.mu.Unlock()
 	if err := t.sendOffer(ctx, offer); err != nil {
 		t.revokeLoan(offer)
@@ -71,7 +72,7 @@ func (t *Task) Stream(ctx context.Context, write func(io.Writer) error) error {
 	}
 	defer writer.Close()
 	t.mu.Lock()
-	t.sending.writer = writer
+	t.sending.writer, t.account.transferFromNS = writer, since
 	t.mu.Unlock()
 
 	var timing transfer.Timing
@@ -89,7 +90,8 @@ func (t *Task) Stream(ctx context.Context, write func(io.Writer) error) error {
 	if err == nil {
 		t.account.report.Sent = t.transferEnd(timing)
 		t.pool.sentBytes.Add(timing.SizeBytes)
-		t.account.noteTransfer(since, t.now())
+		t.account.report.Sent.FirstNS = since
+		t.account.endTransfer(t.now())
 	}
 	return err
 }
@@ -152,8 +154,8 @@ type Handoff struct {
 	reader *transfer.Reader
 	asked  bool // the stage has called Handoff; Task.mu guards it
 	// claimed says that the stage has taken the loan's value, or has read all the bytes.
-	claimed        bool
-	readingSinceNS int64
+	claimed   bool
+	isReading bool
 }
 
 // Handoff waits for the previous stage's hand-off, whatever chunks come before it. It returns io.EOF
@@ -197,8 +199,11 @@ func (h *Handoff) Read(p []byte) (int, error) {
 		return 0, errors.New("the hand-off came by reference, and has only a Value")
 	}
 	t := h.task
-	if h.readingSinceNS == 0 {
-		h.readingSinceNS = t.now()
+	if !h.isReading {
+		h.isReading = true
+		t.mu.Lock()
+		t.account.readingSinceNS = t.now()
+		t.mu.Unlock()
 	}
 	n, err := h.reader.Read(p)
 	t.retryIfDamaged(err)
@@ -209,7 +214,8 @@ func (h *Handoff) Read(p []byte) (int, error) {
 		now := t.now()
 		t.account.report.Received = t.transferEnd(timing)
 		t.account.noteWait(int64(timing.Waited), now)
-		t.account.wake(protocol.Wake{AtNS: now, ReadingSinceNS: h.readingSinceNS})
+		t.account.wake(protocol.Wake{AtNS: now, ReadingSinceNS: t.account.readingSinceNS})
+		t.account.readingSinceNS = 0
 	}
 	return n, err
 }

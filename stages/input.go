@@ -115,7 +115,11 @@ func (t *Task) acknowledge(frame *protocol.Frame) {
 // awaitInput waits until ready or the end of the input, and accounts for the wait.
 func (t *Task) awaitInput(ctx context.Context, ready func() bool) error {
 	since := t.now()
+	t.account.waits, t.account.waitingSinceNS = t.account.waits+1, since
 	waited, err := t.await(ctx, func() bool { return ready() || t.input.ended })
+	if err == nil || t.attemptCtx.Err() == nil { // or else the last report says that the stage was waiting
+		t.account.waits--
+	}
 	if waited && err == nil {
 		wake := protocol.Wake{AtNS: t.now(), SentNS: t.input.lastNS}
 		t.account.wake(wake)

@@ -89,6 +89,9 @@ func TestAWorkerSurvivesBadFramesAndRefusesTooMany(t *testing.T) {
 			_ = conn.Publish(w.prefix.Inbox(w.inbox), []byte(message))
 		}
 		reply, err := replies.NextMsgWithContext(t.Context())
+		for err == nil && strings.Contains(string(reply.Data), `"kind":"report"`) {
+			reply, err = replies.NextMsgWithContext(t.Context())
+		}
 		if err != nil {
 			t.Fatal(err)
 		}

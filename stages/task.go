@@ -29,6 +29,10 @@ type Task struct {
 	attemptCtx, processCtx context.Context
 	abort, stop            context.CancelCauseFunc
 
+	// reportedNS is when the orchestrator was last sent a report, or else when the task started. Worker.mu guards it.
+	reportedNS int64
+	lastReport sync.Once
+
 	sendMu sync.Mutex // orders the frames; taken before mu
 	output output
 
@@ -60,7 +64,8 @@ func (w *Worker) newTask(first *protocol.Frame) (*Task, error) {
 	detach(first, &t.task.Job)
 	t.attemptCtx, t.abort = context.WithCancelCause(w.ctx)
 	t.processCtx, t.stop = context.WithCancelCause(t.attemptCtx)
-	t.account.report.StartedNS = w.clock.Now()
+	t.account.report.ID, t.account.report.StartedNS = first.To, w.clock.Now()
+	t.reportedNS = t.account.report.StartedNS
 	t.account.wake(protocol.Wake{AtNS: t.account.report.StartedNS, SentNS: first.SentNS})
 	return t, nil
 }
@@ -124,6 +129,7 @@ func (t *Task) run() {
 	}
 	if err != nil {
 		t.abort(err)
+		t.sendLastReport()
 		t.fail(err)
 	}
 	t.dropFrames()

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/client"
@@ -77,7 +78,8 @@ type Worker struct {
 	clock     wire.Clock
 	transfers *transfer.Endpoint
 	pools     []*pool
-	engine    atomic.Pointer[metrics.Engine] // not yet announced
+	ended     *lru.Cache[taskKey, *protocol.Report] // of the last tasks that finished
+	engine    atomic.Pointer[metrics.Engine]        // not yet announced
 
 	windows    *pace.Windows // for data frames, by inbox
 	room       *pace.Room    // for the input of all tasks
@@ -142,6 +144,7 @@ func Start(conn *nats.Conn, config Config, specs ...Spec) (*Worker, error) {
 		}),
 		loopDone: make(chan struct{}), tasks: map[taskKey]*Task{}, lastHeard: map[string]int{},
 	}
+	w.ended, _ = lru.New[taskKey, *protocol.Report](endedReports) // only a size of zero fails
 	w.windows, w.room = pace.NewWindows(w.sendProbe), pace.NewRoom(inputBytes)
 	if err := w.prefix.Validate(); err != nil {
 		return nil, err
@@ -171,6 +174,7 @@ func Start(conn *nats.Conn, config Config, specs ...Spec) (*Worker, error) {
 	w.announce()
 	go w.loop(messages)
 	w.goroutines.Go(w.housekeep)
+	w.goroutines.Go(w.reportLongTasks)
 	return w, nil
 }
 

@@ -54,6 +54,7 @@ type call struct {
 	isAttached bool    // this call is among another's duplicates
 
 	usage        Usage
+	meter        *Meter // may be nil
 	chargedUntil time.Time
 	err          error // consume's failure, or the result once the call has ended
 	done         chan struct{}

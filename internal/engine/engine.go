@@ -185,6 +185,7 @@ type Engine struct {
 	queue     *rank.Queue
 	pager     *paging.Pager
 	split     split
+	working   work
 	recalls   []chan error // that wait for the expert cache to shrink
 
 	background background

@@ -158,7 +158,7 @@ func (e *Engine) begin(b *batch) {
 		c.usage.BatchID, c.usage.BatchSize = cmp.Or(c.usage.BatchID, e.batches), max(c.usage.BatchSize, len(b.calls))
 	}
 	start := time.Now()
-	e.unlocked(func() { b.pass.Begin(b.segments) })
+	e.workOn(b.calls, start, func() { b.pass.Begin(b.segments) })
 	b.charge(start, model.Waits{})
 }
 
@@ -178,18 +178,18 @@ func (e *Engine) step(b *batch) (elapsed time.Duration) {
 	var err error
 	start, p := time.Now(), &e.split
 	if !b.pass.IsDone() {
-		e.unlocked(func() { waits, err = e.hardware.Step(b.pass, b.kind == decodePass) })
+		e.workOn(b.calls, start, func() { waits, err = e.hardware.Step(b.pass, b.kind == decodePass) })
 	}
 	isDone := err == nil && b.pass.IsDone()
 	switch {
 	case isDone && e.model.IsSplit():
-		e.unlocked(func() { p.hidden, err = b.pass.AppendHidden(p.hidden[:0]) })
+		e.workOn(b.calls, start, func() { p.hidden, err = b.pass.AppendHidden(p.hidden[:0]) })
 	case isDone && b.pass.HasEarlyLogits():
 		isDone = false
-		e.unlocked(func() { err = b.pass.EarlyLogits(b.deliver) })
+		e.workOn(b.calls, start, func() { err = b.pass.EarlyLogits(b.deliver) })
 	case isDone:
 		e.attachDuplicates(b)
-		e.unlocked(func() { err = b.pass.Logits(b.deliver) })
+		e.workOn(b.calls, start, func() { err = b.pass.Logits(b.deliver) })
 	}
 	e.layers.Add(1)
 	b.charge(start, waits)

@@ -149,7 +149,7 @@ func (e *Engine) runHead(step []*call) (err error) {
 	h, start := &e.speculation.head, time.Now()
 	var waited time.Duration
 	var hidden []float32
-	e.unlocked(func() {
+	e.workOn(step, start, func() {
 		waited, err = h.head.Predict(h.batch.segments, h.hidden, func(outputs []model.Output) {
 			for _, o := range outputs {
 				h.guesses[o.Segment].Add(likeliest(o.Logits))

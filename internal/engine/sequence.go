@@ -24,6 +24,7 @@ type Sequence struct {
 	table     *paging.Table
 	onHidden  func([]float32)
 	rowSource RowSource
+	meter     *Meter       // for the next call
 	lookup    draft.Lookup // the loop's
 }
 
@@ -150,6 +151,7 @@ func (s *Sequence) compute(c *call, tokens []int32, from int) (Usage, error) {
 	var root kv.Key // stays zero unless the prompt may be deduplicated
 	var symbols []int32
 	err := s.whileIdle(func() error {
+		s.startMeter(c)
 		before := len(t.Tokens())
 		c.logitsFrom, c.usage.Lossy = before+from, s.engine.info.Lossy
 		if err := s.append(tokens...); err != nil || before > 0 {
@@ -171,7 +173,7 @@ func (s *Sequence) compute(c *call, tokens []int32, from int) (Usage, error) {
 		c.promptHash = hashPrompt(root, symbols) // outside the lock, since it hashes the whole prompt
 		err = s.submit(c)
 	}
-	return c.usage.total(time.Since(start), s.table.Job), err
+	return s.totalUsage(c, time.Since(start)), err
 }
 
 // allocate gives the sequence pages up to position end, for KV from a hand-off or the disk. It returns how many of them came from

@@ -177,7 +177,7 @@ func (e *Engine) finishPass(m *ring.Message) (err error) {
 		err = errors.New(m.Pass.Error)
 	} else {
 		e.attachDuplicates(b)
-		e.unlocked(func() {
+		e.workOn(b.calls, start, func() {
 			p.hidden = m.Hidden(p.hidden)
 			err = e.model.Logits(b.segments, p.hidden, b.deliver)
 		})

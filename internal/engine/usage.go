@@ -98,12 +98,10 @@ func (c *call) chargeRound(m *ring.Message, segment int) {
 	}
 }
 
-// total completes the usage of a call that has ended, given what this engine's expert cache did for it.
-func (u Usage) total(elapsed time.Duration, own *experts.Job) Usage {
+// total completes the usage of a call, given what this engine's expert cache did for it. It writes to u's parts.
+func (u Usage) total(elapsed time.Duration, own experts.Usage) Usage {
 	u.BatchWait = elapsed - u.Compute - u.ExpertWait - u.TableWait - u.Transfer - u.RowWait
-	if own != nil {
-		u.Experts = own.TakeUsage()
-	}
+	u.Experts = own
 	for i := range u.Parts {
 		part := &u.Parts[i]
 		if i == 0 {

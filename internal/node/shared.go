@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
@@ -218,15 +217,15 @@ func (m *member) isUnderWay(stage string, job *client.Job) bool {
 // whenLoaded runs a stage while its model is held in memory.
 func (s *Shared) whenLoaded(m *member, spec stages.Spec) stages.Stage {
 	return stages.Func(func(ctx context.Context, task *stages.Task) error {
-		since := time.Now()
 		task.Watch(s.progress)
+		endWait := task.Charge(metrics.LedgerModelWait)
 		release, err := m.slot.Hold(ctx, m.isUnderWay(spec.Name, task.Job()))
+		endWait()
 		if err != nil {
 			return err
 		}
 		defer release()
 		task.Watch(nil)
-		task.Account(since, map[string]time.Duration{metrics.LedgerModelWait: time.Since(since)})
 		return spec.Stage.Process(ctx, task)
 	})
 }

@@ -79,3 +79,6 @@ func (c *RemoteClock) Sample(askedNS, theirNS, answeredNS int64) {
 
 // Ours converts one of the other's times to our clock.
 func (c *RemoteClock) Ours(theirNS int64) int64 { return theirNS - c.OffsetNS }
+
+// Theirs converts one of our times to the other's clock.
+func (c *RemoteClock) Theirs(ourNS int64) int64 { return ourNS + c.OffsetNS }

@@ -99,21 +99,28 @@ func newAggregator(config Config, now func() time.Time) *Aggregator {
 // Nobody may change r's maps and slices afterwards.
 func (a *Aggregator) Observe(r metrics.Request) metrics.Request {
 	s := &r.Stats
-	if !a.hasAll(s.Edges, s.Parts) || slices.ContainsFunc(s.Stages, func(s metrics.Stage) bool { return !a.hasStage(s.ID) }) {
+	last := metrics.Attempt{Stages: s.Stages, Edges: s.Edges, Parts: s.Parts, Experts: s.Experts}
+	if !a.fits(&last) {
 		s.Stages, s.Edges, s.Parts = nil, nil, nil
+		last = metrics.Attempt{Experts: s.Experts}
 	}
 	a.mu.Lock()
 	now := a.instant(a.now())
-	for i := range s.Stages {
-		a.meterStage(&s.Stages[i], now-nanoseconds(s.E2E.TotalMS), now)
+	admitted := now - nanoseconds(s.E2E.TotalMS)
+	for i := range s.Attempts {
+		if a.fits(&s.Attempts[i]) {
+			a.addWork(&s.Attempts[i], admitted, now)
+		}
 	}
+	a.addWork(&last, admitted, now)
+	a.totals.addJob(&r, a.entries)
 	a.recent = slices.Insert(a.recent[:min(len(a.recent), maxRecent-1)], 0, newRecentRequest(&r, now))
 	r.Advice = a.adviseOnJob(&a.recent[0])
 	a.totals.countModel(&r)
 	if r.ErrorCode != "" {
 		a.totals.Failed.count(r.ErrorCode)
 	} else {
-		a.totals.addSuccess(&r, now, a.entries)
+		a.totals.addSuccess(&r, now)
 	}
 	a.series.observe(&r, a.stages, a.roster)
 	a.mu.Unlock()
@@ -174,6 +181,12 @@ func (a *Aggregator) stagesNeeded() []string {
 
 func (a *Aggregator) hasStage(id int) bool { return id >= 0 && id < len(a.stages) }
 
+// fits reports whether an attempt's work names only stages of the pipeline.
+func (a *Aggregator) fits(work *metrics.Attempt) bool {
+	isStray := func(s metrics.Stage) bool { return !a.hasStage(s.ID) }
+	return a.hasAll(work.Edges, work.Parts) && !slices.ContainsFunc(work.Stages, isStray)
+}
+
 // hasAll reports whether edges and parts name only stages of the pipeline.
 func (a *Aggregator) hasAll(edges []metrics.Edge, parts []metrics.Part) bool {
 	strayEdge := func(e metrics.Edge) bool { return !a.hasStage(e.FromStage) || !a.hasStage(e.ToStage) }
@@ -187,6 +200,16 @@ func (a *Aggregator) instant(t time.Time) instant {
 	return instant(a.epoch.UnixNano() + int64(t.Sub(a.epoch)))
 }
 
+// addWork adds one attempt of a job that lasted from admitted to end.
+func (a *Aggregator) addWork(work *metrics.Attempt, admitted, end instant) {
+	a.totals.addWork(work)
+	for i := range work.Stages {
+		if stage := &work.Stages[i]; stage.GenMS > 0 || !stage.Unfinished {
+			a.meterStage(stage, admitted, end)
+		}
+	}
+}
+
 // meterStage counts the time in which a stage was busy. One that reports no start is taken to have just ended.
 func (a *Aggregator) meterStage(report *metrics.Stage, admitted, end instant) {
 	if report.StartMS > 0 {
@@ -196,7 +219,9 @@ func (a *Aggregator) meterStage(report *metrics.Stage, admitted, end instant) {
 	stage.Span.cover(span{end - nanoseconds(report.GenMS), end})
 	// A report does not say when the stage waited for input. The waits are taken to come first, as in decode.
 	stage.BusyMS = a.meters[report.ID].add(span{end - nanoseconds(report.GenMS-report.InputWaitMS), end})
-	stage.WorkedIn += int64(report.TokensIn)
+	if !report.Unfinished { // or else it is not known how much of its input it got through
+		stage.WorkedIn += int64(report.TokensIn)
+	}
 	stage.WorkedOut += int64(report.TokensOut)
 }
 

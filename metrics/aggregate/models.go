@@ -13,14 +13,13 @@ const modelLabel = "model_name"
 
 // countModel adds a job that has ended to its model's sums.
 func (t *totals) countModel(r *metrics.Request) {
+	m := metrics.ModelSummary{Name: r.Model, PromptTokens: int64(r.PromptTokens), CompletionTokens: int64(r.CompletionTokens)}
 	if r.ErrorCode != "" {
-		t.addModel(metrics.ModelSummary{Name: r.Model, Failed: 1})
-		return
+		m.Failed = 1
+	} else {
+		m.Requests, m.TotalMS = 1, r.Stats.E2E.TotalMS
 	}
-	t.addModel(metrics.ModelSummary{
-		Name: r.Model, Requests: 1, PromptTokens: int64(r.PromptTokens), CompletionTokens: int64(r.CompletionTokens),
-		TotalMS: r.Stats.E2E.TotalMS,
-	})
+	t.addModel(m)
 }
 
 // addModel keeps t.Models sorted by name.
@@ -44,9 +43,9 @@ func (s *scrape) addModels(models []metrics.ModelSummary) {
 	for _, m := range models {
 		s.counter("model_request_success_total", "A model's jobs that succeeded.", float64(m.Requests), modelLabel, m.Name)
 		s.counter("model_request_failure_total", "A model's jobs that failed or were cancelled.", float64(m.Failed), modelLabel, m.Name)
-		s.counter("model_prompt_tokens_total", "Prompt tokens of a model's jobs that succeeded.", float64(m.PromptTokens),
+		s.counter("model_prompt_tokens_total", "Prompt tokens of a model's jobs.", float64(m.PromptTokens),
 			modelLabel, m.Name)
-		s.counter("model_generation_tokens_total", "Completion tokens of a model's jobs that succeeded.", float64(m.CompletionTokens),
+		s.counter("model_generation_tokens_total", "Completion tokens of a model's jobs.", float64(m.CompletionTokens),
 			modelLabel, m.Name)
 		s.counter("model_request_seconds_total", "Admission to result, of a model's jobs that succeeded.", seconds(m.TotalMS),
 			modelLabel, m.Name)

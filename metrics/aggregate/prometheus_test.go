@@ -29,7 +29,7 @@ func TestSeriesOfAJob(t *testing.T) {
 		"sluice_time_to_first_token_seconds_sum": 0.1902, "sluice_request_queue_time_seconds_sum": 0.0003,
 		"sluice_inter_token_latency_seconds_count": 2, "sluice_inter_token_latency_seconds_sum": 0.07,
 		"sluice_num_requests_running": 3, "sluice_num_requests_waiting": 4, "sluice_requests_evicted_total": 0,
-		"sluice_prompt_tokens_total": 67, "sluice_generation_tokens_total": 41,
+		"sluice_prompt_tokens_total": 67, "sluice_generation_tokens_total": 41 + 9,
 		"sluice_request_success_total stop": 1, "sluice_request_failure_total cancelled": 1,
 		"sluice_request_failure_total deadline":           0,
 		"sluice_stage_gen_time_seconds_sum host-0 decode": 1.32, "sluice_ledger_seconds_total expert_wait": 0.91,

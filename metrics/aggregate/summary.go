@@ -51,8 +51,8 @@ func setTotals(s *metrics.Summary, t *totals) {
 	s.TokensPerSecond = values.PerSecond(float64(t.Tokens), s.WallMS)
 	if t.Requests > 0 {
 		s.WallPerRequestMS = s.WallMS / float64(t.Requests)
-		s.PreprocessMS = t.Ledger[metrics.LedgerPreprocess] / float64(t.Requests)
 	}
+	s.PreprocessMS = t.Ledger[metrics.LedgerPreprocess] / float64(max(1, t.Preprocessed))
 	s.Latency, s.TTFT = t.Latency.latency(), t.TTFT.latency()
 	s.PromptTokens, s.CompletionTokens, s.CachedTokens = t.PromptTokens, t.CompletionTokens, t.CachedTokens
 	s.DraftedTokens, s.AcceptedTokens = t.DraftedTokens, t.AcceptedTokens

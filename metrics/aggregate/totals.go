@@ -12,11 +12,13 @@ import (
 const maxSums = 512
 
 // totals is what an aggregator has counted. Orchestrators exchange it as JSON,
-// under snapshotVersion, and add it up. Sums cover the jobs that succeeded.
+// under snapshotVersion, and add it up. Requests, Tokens, Span and the distributions cover the jobs that
+// succeeded. The other sums cover all work, also that of failed jobs and attempts.
 type totals struct {
 	Requests, Tokens                             int64
 	PromptTokens, CompletionTokens, CachedTokens int64
 	DraftedTokens, AcceptedTokens                int64
+	Preprocessed                                 int64 // jobs
 	Images, Pixels                               int64
 	Running, Waiting                             int // only in a copy that is summed up
 
@@ -54,33 +56,43 @@ func newTotals(stages []string) totals {
 	return t
 }
 
-// addSuccess adds a job that ended at end. Ledger entries that are not among the
-// sorted entries count as other.
-func (t *totals) addSuccess(r *metrics.Request, end instant, entries []string) {
-	s := &r.Stats
+// addSuccess adds a job that succeeded at end.
+func (t *totals) addSuccess(r *metrics.Request, end instant) {
+	e2e := &r.Stats.E2E
+	t.Requests++
+	t.Succeeded.count(r.FinishReason)
+	t.Tokens += int64(e2e.TotalTokens)
+	t.Span.cover(span{end - nanoseconds(e2e.TotalMS), end})
+	t.Latency.add(e2e.TotalMS)
+	if e2e.TTFTMS > 0 {
+		t.TTFT.add(e2e.TTFTMS)
+	}
+}
+
+// addJob adds the tokens and the ledger of any job. Ledger entries that are not among the sorted entries count as other.
+func (t *totals) addJob(r *metrics.Request, entries []string) {
 	known := func(entry string) string {
 		if _, found := slices.BinarySearch(entries, entry); found {
 			return entry
 		}
 		return metrics.LedgerOther
 	}
-	t.Requests++
-	t.Succeeded.count(r.FinishReason)
-	t.Tokens += int64(s.E2E.TotalTokens)
 	t.PromptTokens += int64(r.PromptTokens)
 	t.CompletionTokens += int64(r.CompletionTokens)
-	t.CachedTokens += int64(values.Measured(s.E2E.CachedTokens))
-	t.Span.cover(span{end - nanoseconds(s.E2E.TotalMS), end})
-	t.Latency.add(s.E2E.TotalMS)
-	if s.E2E.TTFTMS > 0 {
-		t.TTFT.add(s.E2E.TTFTMS)
-	}
-	for entry, ms := range s.Ledger {
+	t.CachedTokens += int64(values.Measured(r.Stats.E2E.CachedTokens))
+	for entry, ms := range r.Stats.Ledger {
 		t.Ledger[known(entry)] += ms
 	}
-	t.Bottlenecks[known(s.Bottleneck)]++
-	for i := range s.Stages {
-		stage, sum := &s.Stages[i], &t.Stages[s.Stages[i].ID]
+	t.Bottlenecks[known(r.Stats.Bottleneck)]++
+	if _, has := r.Stats.Ledger[metrics.LedgerPreprocess]; has {
+		t.Preprocessed++
+	}
+}
+
+// addWork adds what the workers did in one attempt.
+func (t *totals) addWork(work *metrics.Attempt) {
+	for i := range work.Stages {
+		stage, sum := &work.Stages[i], &t.Stages[work.Stages[i].ID]
 		sum.Requests++
 		sum.TokensIn += int64(stage.TokensIn)
 		sum.TokensOut += int64(stage.TokensOut)
@@ -90,9 +102,9 @@ func (t *totals) addSuccess(r *metrics.Request, end instant, entries []string) {
 		t.DraftedTokens += int64(stage.DraftedTokens)
 		t.AcceptedTokens += int64(stage.AcceptedTokens)
 	}
-	t.addEdges(s.Edges)
-	t.addParts(s.Parts)
-	t.addExperts(s.Experts)
+	t.addEdges(work.Edges)
+	t.addParts(work.Parts)
+	t.addExperts(work.Experts)
 }
 
 // route is what the transfers of one edge have in common.
@@ -109,6 +121,7 @@ func routeOf(e metrics.Edge) route {
 func (t *totals) addEdges(edges []metrics.Edge) {
 	for _, edge := range edges {
 		edge.FromReplica, edge.ToReplica, edge.Transport = "", "", transportLabel(edge.Transport)
+		edge.StartMS, edge.EndMS = 0, 0
 		i := slices.IndexFunc(t.Edges, func(held metrics.Edge) bool { return routeOf(held) == routeOf(edge) })
 		if i >= 0 {
 			t.Edges[i].Add(edge)
@@ -145,6 +158,7 @@ func (t *totals) merge(other *totals, skew instant) {
 	t.CachedTokens += other.CachedTokens
 	t.DraftedTokens += other.DraftedTokens
 	t.AcceptedTokens += other.AcceptedTokens
+	t.Preprocessed += other.Preprocessed
 	t.Images += other.Images
 	t.Pixels += other.Pixels
 	t.Running += other.Running

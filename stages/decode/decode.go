@@ -61,9 +61,9 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 		defer sequence.Release()
 	}
 	received := len(answer.Tokens)
+	task.Report(stages.Report{TokensIn: received})
 	defer func() {
 		task.Report(stages.Report{
-			TokensIn: received, TokensOut: len(answer.Tokens) - received,
 			Usage: answer.Usage(len(answer.Tokens)), FinishReason: answer.FinishReason(), Lossy: s.engine.Info().Lossy,
 			Warnings: answer.Warnings(),
 		})
@@ -145,7 +145,10 @@ func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engin
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		return box.drain(func(chunk stages.Chunk) error { return task.Send(ctx, chunk) })
+		return box.drain(func(chunk stages.Chunk) error {
+			task.Report(stages.Report{TokensOut: len(chunk.Tokens)})
+			return task.Send(ctx, chunk)
+		})
 	})
 	group.Go(func() error {
 		defer box.close()

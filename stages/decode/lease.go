@@ -82,7 +82,7 @@ func (s *stage) continueLease(ctx context.Context, task *stages.Task, sequence *
 	}
 	err := s.generate(ctx, task, sequence, answer)
 	made := len(answer.Tokens) - len(earlier)
-	task.Report(stages.Report{TokensIn: 1, TokensOut: made, Usage: plan.Usage(made), FinishReason: answer.FinishReason()})
+	task.Report(stages.Report{TokensIn: 1, Usage: plan.Usage(made), FinishReason: answer.FinishReason()})
 	return err
 }
 

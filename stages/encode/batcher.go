@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/engine/encoder"
@@ -17,17 +18,18 @@ type piece struct {
 	tokens   int
 	isQueued bool
 	priority int
+	made     time.Time
+	began    atomic.Pointer[time.Time] // its pass; once that is done, later by the time in which others had the cores
 
 	// These are set before done is closed.
 	done               chan struct{}
 	results            [][]float32
 	err                error
-	busy               time.Duration // of its pass
 	batchID, batchSize int
 }
 
 func newPiece(task *stages.Task, inputs []encoder.Input, mostTokens int) *piece {
-	p := &piece{isQueued: task.Origin().Queued, priority: task.Job().Priority, done: make(chan struct{})}
+	p := &piece{isQueued: task.Origin().Queued, priority: task.Job().Priority, made: time.Now(), done: make(chan struct{})}
 	for i, input := range inputs {
 		if i > 0 && p.tokens+len(input.Tokens) > mostTokens {
 			break
@@ -35,6 +37,14 @@ func newPiece(task *stages.Task, inputs []encoder.Input, mostTokens int) *piece 
 		p.inputs, p.tokens = inputs[:i+1], p.tokens+len(input.Tokens)
 	}
 	return p
+}
+
+// waited returns how long the piece has waited for its pass.
+func (p *piece) waited() time.Duration {
+	if began := p.began.Load(); began != nil {
+		return began.Sub(p.made)
+	}
+	return time.Since(p.made)
 }
 
 func compareRank(a, b *piece) int {
@@ -87,10 +97,11 @@ func (b *batcher) runPass(ctx context.Context, own *piece) {
 		return
 	default:
 	}
-	batch, since := b.take(), time.Now()
+	batch, began := b.take(), time.Now()
 	var inputs []encoder.Input
 	for _, p := range batch {
 		inputs = append(inputs, p.inputs...)
+		p.began.Store(&began)
 	}
 	var results [][]float32
 	waited, err := b.pool.Run(func() (err error) {
@@ -99,7 +110,8 @@ func (b *batcher) runPass(ctx context.Context, own *piece) {
 	})
 	b.passes++
 	for _, p := range batch {
-		p.err, p.busy, p.batchID, p.batchSize = err, time.Since(since)-waited, b.passes, len(batch)
+		p.began.Store(new(began.Add(waited)))
+		p.err, p.batchID, p.batchSize = err, b.passes, len(batch)
 		if err == nil {
 			p.results, results = results[:len(p.inputs)], results[len(p.inputs):]
 		}

@@ -30,12 +30,15 @@ func (b *bert) Process(ctx context.Context, task *stages.Task) error {
 		return err
 	}
 	for len(inputs) > 0 {
-		since := time.Now()
 		p := newPiece(task, inputs, b.model.PassTokens())
-		if err := b.batcher.encode(ctx, p); err != nil {
+		end := task.Meter(func() (map[string]time.Duration, stages.Report) {
+			return map[string]time.Duration{metrics.LedgerBatchWait: p.waited()}, stages.Report{}
+		})
+		err := b.batcher.encode(ctx, p)
+		end()
+		if err != nil {
 			return err
 		}
-		task.Account(since, map[string]time.Duration{metrics.LedgerBatchWait: time.Since(since) - p.busy})
 		task.Report(stages.Report{BatchID: p.batchID, BatchSize: p.batchSize})
 		if err := sendVectors(ctx, task, p.results); err != nil {
 			return err
@@ -50,13 +53,9 @@ func (b *bert) read(task *stages.Task) ([]encoder.Input, error) {
 	if err := checkJob(job, b.ability, b.model.Dimensions()); err != nil {
 		return nil, err
 	}
-	defer accountPreprocess(task, time.Now())
+	defer task.Charge(metrics.LedgerPreprocess)()
 	if job.Rerank != nil {
 		return r.readPairs(b.tokenizer, job.Rerank)
 	}
 	return r.readTexts(b.tokenizer, job.Embed)
-}
-
-func accountPreprocess(task *stages.Task, since time.Time) {
-	task.Account(since, map[string]time.Duration{metrics.LedgerPreprocess: time.Since(since)})
 }

@@ -3,7 +3,6 @@ package encode
 import (
 	"context"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/encoder"
 	"github.com/sluice/sluice/internal/text/tokenizer"
+	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/internal/generation"
 )
@@ -31,13 +31,14 @@ func NewDecoder(e *engine.Engine, tok *tokenizer.Tokenizer, embedding checkpoint
 }
 
 func (d *decoder) Process(ctx context.Context, task *stages.Task) error {
-	since, job, info := time.Now(), task.Job(), d.engine.Info()
+	job, info := task.Job(), d.engine.Info()
 	if err := checkJob(job, client.Embed, d.engine.HiddenSize()); err != nil {
 		return err
 	}
 	r := reader{task: task, maxTokens: min(d.embedding.MaxTokens, info.Context)}
+	endPreprocess := task.Charge(metrics.LedgerPreprocess)
 	inputs, err := r.readTexts(d.tokenizer, job.Embed)
-	accountPreprocess(task, since)
+	endPreprocess()
 	if err != nil {
 		return err
 	}

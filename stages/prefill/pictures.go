@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -118,7 +117,8 @@ func (s *stage) holdRows(ctx context.Context, task *stages.Task, spans []span) (
 		return nil, client.ErrInvalidJob.Withf("the images' rows take %s, and this worker has %s for them; scale them down, or raise --memory",
 			memory.FormatSize(neededBytes), memory.FormatSize(limitBytes))
 	}
-	since, places := time.Now(), int64(0)
+	defer task.Charge(metrics.LedgerQueue)()
+	places := int64(0)
 	task.Watch(s.engine.Progress)
 	if task.Origin().Queued || s.engine.IsUnattended() {
 		places = 1
@@ -130,7 +130,6 @@ func (s *stage) holdRows(ctx context.Context, task *stages.Task, spans []span) (
 		s.rows.queued.Release(places)
 		return nil, err
 	}
-	task.Account(since, map[string]time.Duration{metrics.LedgerQueue: time.Since(since)})
 	return func() {
 		s.rows.bytes.Release(neededBytes)
 		s.rows.queued.Release(places)

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
@@ -50,7 +49,7 @@ func New(
 }
 
 func (s *stage) Process(ctx context.Context, task *stages.Task) error {
-	since, resumed, lease := time.Now(), task.Resume(), task.Job().Lease
+	resumed, lease := task.Resume(), task.Job().Lease
 	if task.Job().Tokenize {
 		return s.tokenize(ctx, task)
 	}
@@ -67,7 +66,9 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 		resumed = resumed[:min(max(0, len(resumed)-1), maxResumedStates)]
 	}
 	owner := generation.Owner(task)
+	endPreprocess := task.Charge(metrics.LedgerPreprocess)
 	prepared, answer, err := s.prepare(task.Job(), owner, resumed)
+	endPreprocess()
 	if err != nil {
 		return err
 	}
@@ -75,8 +76,9 @@ func (s *stage) Process(ctx context.Context, task *stages.Task) error {
 	if task.Last() {
 		answer.MaxTokens = min(answer.MaxTokens, 1)
 	}
-	task.Account(since, map[string]time.Duration{metrics.LedgerPreprocess: time.Since(since)})
-	task.Report(stages.Report{TokensIn: len(*prompt) + len(answer.Tokens), Lossy: s.engine.Info().Lossy})
+	task.Report(stages.Report{
+		TokensIn: len(*prompt) + len(answer.Tokens), Usage: answer.Usage(len(answer.Tokens)), Lossy: s.engine.Info().Lossy,
+	})
 	task.Report(stages.Report{Warnings: append(answer.Grammar().Warnings(), s.prompts.warnings(answer.Job)...)})
 	run := run{
 		task: task, answer: answer, defaults: s.defaults, echo: newEcho(task.Job(), answer.Vocabulary, *prompt),

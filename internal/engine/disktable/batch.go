@@ -97,9 +97,9 @@ func (b *Batch) Wait() (values []float32, waited time.Duration, err error) {
 	t := b.table
 	t.mu.Lock()
 	if !b.isDone() {
-		start := time.Now()
+		t.waitingSince = time.Now()
 		b.fail(t.await(b.isDone))
-		waited = time.Since(start)
+		waited, t.waitingSince = time.Since(t.waitingSince), time.Time{}
 	}
 	err = b.err
 	t.mu.Unlock()
@@ -107,6 +107,16 @@ func (b *Batch) Wait() (values []float32, waited time.Duration, err error) {
 		return nil, waited, err
 	}
 	return t.decode(b.data, b.tokens), waited, nil // No reader writes to a batch that is done.
+}
+
+// Waiting returns how long a Wait that is under way has stood idle. It may be called beside the engine's loop.
+func (t *Table) Waiting() time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.waitingSince.IsZero() {
+		return 0
+	}
+	return time.Since(t.waitingSince)
 }
 
 func (b *Batch) isDone() bool { return b.err != nil || len(b.unread) == 0 && b.reading == 0 }

@@ -71,6 +71,8 @@ type Table struct {
 	fault     error  // see Err
 	hung      error  // likewise
 	isStopped bool
+	// waitingSince is zero unless a batch holds up compute now.
+	waitingSince time.Time
 }
 
 // Open starts the readers of a table, and reads none of it. wrap may be nil.

@@ -83,12 +83,14 @@ func (m *vramStorage) start(batch copyBatch) {
 		return
 	}
 	t, c := m.tier, m.tier.cache
+	if !batch.isAhead { // From RAM that could not be pinned, a driver copies before it returns.
+		t.fetch.beginWait()
+	}
 	c.mu.Unlock()
-	before := time.Now()
 	started, err := m.gpu.StartCopies(batch.copies)
 	c.mu.Lock()
-	if !batch.isAhead { // From RAM that could not be pinned, a driver copies before it returns.
-		t.fetch.waited += time.Since(before)
+	if !batch.isAhead {
+		t.fetch.endWait()
 	}
 	if err == nil {
 		batch.started = started
@@ -120,11 +122,12 @@ func (m *vramStorage) endCopies(evenAhead bool) {
 		if batch.isAhead && !evenAhead {
 			return false
 		}
-		c, start := m.tier.cache, time.Now()
+		c := m.tier.cache
+		m.tier.fetch.beginWait()
 		c.mu.Unlock()
 		each := batch.started.Await() / time.Duration(len(batch.keys))
 		c.mu.Lock()
-		m.tier.fetch.waited += time.Since(start)
+		m.tier.fetch.endWait()
 		for i, key := range batch.keys {
 			c.ram.unpin(key)
 			copied := metrics.GPUExperts{BytesCopied: int64(len(batch.copies[i].From)), CopyMS: metrics.Milliseconds(each)}
@@ -138,7 +141,7 @@ func (m *vramStorage) endCopies(evenAhead bool) {
 func (m *vramStorage) settle() {
 	if len(m.batches) > 0 {
 		m.endCopies(true)
-		m.tier.fetch.waited = 0 // No Fetch is open.
+		m.tier.fetch.waited, m.tier.fetch.waitedForDisk = 0, 0 // No Fetch is open.
 	}
 }
 

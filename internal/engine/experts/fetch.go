@@ -68,6 +68,9 @@ type Fetch struct {
 	unobserved Routing // for Close to observe, if it has rows
 
 	waited, waitedForDisk time.Duration
+	// waitingSince is zero unless it waits now. diskBefore is what the stopwatch of the tier in RAM then showed.
+	waitingSince time.Time
+	diskBefore   time.Duration
 }
 
 // need is an expert that a layer chose, and the first job that did.
@@ -325,9 +328,8 @@ func (f *Fetch) await() {
 	if !f.blocked() {
 		return
 	}
-	stalls, diskStalls := &f.tier.stalls, &f.tier.cache.ram.stalls
-	stalls.start()
-	start, diskBefore := time.Now(), diskStalls.read()
+	f.tier.stalls.start()
+	f.beginWait()
 	f.isAsleep = true
 	if f.tier == f.tier.cache.vram {
 		f.tier.work.Broadcast() // See isForLoaders.
@@ -336,9 +338,8 @@ func (f *Fetch) await() {
 		f.changed.Wait()
 	}
 	f.isAsleep = false
-	f.waitedForDisk += diskStalls.read() - diskBefore
-	f.waited += time.Since(start)
-	stalls.stop()
+	f.endWait()
+	f.tier.stalls.stop()
 }
 
 // ComputedOnCPU counts time that the CPU spent on these experts in a GPU's place.

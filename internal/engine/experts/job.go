@@ -68,8 +68,20 @@ func (j *Job) prefetch() {
 func (j *Job) TakeUsage() Usage {
 	j.cache.mu.Lock()
 	defer j.cache.mu.Unlock()
-	usage := j.usage
+	usage := j.usageSoFar()
 	j.usage = Usage{}
+	return usage
+}
+
+// PeekUsage returns what TakeUsage would, and leaves it.
+func (j *Job) PeekUsage() Usage {
+	j.cache.mu.Lock()
+	defer j.cache.mu.Unlock()
+	return j.usageSoFar()
+}
+
+func (j *Job) usageSoFar() Usage {
+	usage := j.usage
 	if gpu := j.cache.gpu; gpu.GPU != nil {
 		usage.Add(Usage{GPU: &metrics.GPUExperts{Backend: gpu.Facts.Backend}})
 	}

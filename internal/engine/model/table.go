@@ -58,6 +58,14 @@ func (b *binder) diskTable(cols, leastRows, rowsPerToken int, pick rowPicker) *d
 // HasTableIn reports whether the model has an n-gram table, and one of these layers reads it.
 func (m *Model) HasTableIn(layers Range) bool { return m.table != nil && layers.has(m.table.layer) }
 
+// TableWaiting returns how long a pass that now waits for rows of the n-gram table has done so.
+func (m *Model) TableWaiting() time.Duration {
+	if m.table == nil || m.table.opened == nil {
+		return 0
+	}
+	return m.table.opened.Waiting()
+}
+
 func (m *Model) holdsTable() bool { return m.HasTableIn(m.Range) }
 
 // TableBytes is the size on disk of the n-gram table, or 0 if the range has none.

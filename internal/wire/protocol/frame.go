@@ -21,6 +21,7 @@ const (
 	KindAck    = "ack"    // to the previous hop: frames up to Seq were consumed
 	KindStop   = "stop"   // to the previous hop: no more input is wanted, so end now
 	KindCancel = "cancel" // to a worker: forget the attempt
+	KindReport = "report" // to the orchestrator: the Reports so far; with End, the sender has stopped and sends no more
 	KindFail   = "fail"   // to the orchestrator: the attempt ended with Error
 	KindFetch  = "fetch"  // to the orchestrator: send the fields of the job that the task lacks
 	KindPiece  = "piece"  // to the worker that asked: the next bytes of those, in Data
@@ -42,7 +43,7 @@ type Frame struct {
 	Job     string `json:"job,omitempty"`
 	// Attempt is unique among all attempts of all jobs.
 	Attempt string `json:"attempt,omitempty"`
-	// To is the receiver's position in the route. In a KindFail or KindFetch frame it is the sender's.
+	// To is the receiver's position in the route. In a KindFail, KindReport or KindFetch frame it is the sender's.
 	To int `json:"to"`
 	// Seq counts the data frames of one hop from 0, or the pieces of one fetch. A gap means that one was lost.
 	Seq    int   `json:"seq"`
@@ -64,7 +65,8 @@ type Frame struct {
 	Reports []json.RawMessage `json:"reports,omitempty"`
 	Error   *client.Error     `json:"error,omitempty"`
 
-	// From and EchoNS are for KindClock: the sender's inbox, and in the answer the question's SentNS.
+	// From is the sender's inbox, in a KindClock frame, or in a KindCancel frame that asks for a KindReport with End.
+	// EchoNS, in the answer to a KindClock frame, is the question's SentNS.
 	From   string `json:"from,omitempty"`
 	EchoNS int64  `json:"echo_ns,omitempty"`
 	// RoomBytes, in such an answer, is how much more input the worker would hold for the asker. Nil is no limit.

@@ -96,6 +96,8 @@ type StageState struct {
 	Unread []string `json:"unread,omitempty"`
 	// Fetches says that the stage heeds RouteStep.FetchBytes, and so can take a job that does not fit in a frame.
 	Fetches bool `json:"fetches,omitempty"`
+	// Reports says that the stage answers a KindCancel frame that asks for its report.
+	Reports bool `json:"reports,omitempty"`
 	Weights
 	// ImageFingerprint identifies the image encoder's weights, if the stage makes or takes the rows of images.
 	ImageFingerprint string `json:"image_fingerprint,omitempty"`

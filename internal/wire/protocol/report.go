@@ -20,6 +20,8 @@ type Report struct {
 	Spans []Span `json:"spans,omitempty"`
 	// HandoffReadyNS is when the last work that went into a streamed hand-off was done.
 	HandoffReadyNS int64 `json:"handoff_ready_ns,omitempty"`
+	// Waiting is set if an unfinished stage was waiting for the one before it at EndedNS. It has only ReadingSinceNS, if that.
+	Waiting *Wake `json:"waiting,omitempty"`
 
 	Sent     *TransferEnd     `json:"sent,omitempty"`
 	Received *TransferEnd     `json:"received,omitempty"`
@@ -78,6 +80,7 @@ type TransferEnd struct {
 	Transport string `json:"transport"`
 	SizeBytes int64  `json:"size_bytes"`
 	BusyNS    int64  `json:"busy_ns"`
-	// LastNS is when the last piece left, or arrived.
-	LastNS int64 `json:"last_ns"`
+	// FirstNS is when the sender began. LastNS is when the last piece left, or arrived.
+	FirstNS int64 `json:"first_ns,omitempty"`
+	LastNS  int64 `json:"last_ns"`
 }

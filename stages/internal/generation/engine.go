@@ -29,14 +29,21 @@ func Owner(task *stages.Task) rank.Owner {
 	}
 }
 
-// Account runs call, which uses the sequence, and enters its usage in the task's ledger and report.
+// Account runs call, which makes one call of the sequence, and enters its usage in the task's ledger and report.
 func Account(task *stages.Task, sequence *engine.Sequence, call func() (engine.Usage, error)) error {
 	task.Watch(sequence.Progress)
 	defer task.Watch(nil) // the sequence may pass to another stage
 
-	since := time.Now()
-	usage, err := call()
-	task.Account(since, ledgerEntries(usage))
+	meter := sequence.Meter()
+	defer task.Meter(func() (map[string]time.Duration, stages.Report) {
+		usage := meter.Usage()
+		return ledgerEntries(usage), reportOf(usage)
+	})()
+	_, err := call() // the meter has its usage
+	return Coded(err)
+}
+
+func reportOf(usage engine.Usage) stages.Report {
 	report := stages.Report{
 		BatchID: usage.BatchID, BatchSize: usage.BatchSize, Lossy: usage.Lossy, Parts: usage.Parts,
 		DraftedTokens: usage.DraftedTokens, AcceptedTokens: usage.AcceptedTokens,
@@ -47,8 +54,7 @@ func Account(task *stages.Task, sequence *engine.Sequence, call func() (engine.U
 	if usage.Experts != (metrics.Experts{}) { // a dense model has none
 		report.Experts = new(usage.Experts)
 	}
-	task.Report(report)
-	return Coded(err)
+	return report
 }
 
 func ledgerEntries(usage engine.Usage) map[string]time.Duration {

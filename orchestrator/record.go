@@ -1,0 +1,140 @@
+package orchestrator
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/metrics"
+)
+
+// maxAttemptRecords bounds the given-up attempts that a record lists. The last of them also stands for all later ones.
+const maxAttemptRecords = 16
+
+// readReports returns a report for each stage of the route. That of a stage that gave none is empty. Of two, the later counts.
+func (o *Orchestrator) readReports(a *attempt, encoded []json.RawMessage) []pathStage {
+	reports := make([]protocol.Report, len(a.route))
+	for _, one := range encoded {
+		var report protocol.Report
+		if err := wire.DecodeJSON(one, &report); err != nil || report.ID < 0 || report.ID >= len(reports) {
+			o.config.Log.Warn("dropped a stage's report", "job", a.job.ID, "stage_id", report.ID, "error", err)
+			continue
+		}
+		reports[report.ID] = report
+	}
+	path := make([]pathStage, len(reports))
+	for position, r := range a.route {
+		report := &reports[position]
+		report.ID, report.Name, report.Replica = position-a.job.needs.firstPosition(), r.Stage, r.worker.Replica
+		if report.ID < 0 {
+			report.ID = len(o.config.Stages)
+		} else {
+			report.OutputType = a.outputType(position)
+		}
+		// An unfinished stage that has not begun is still waiting for its slot.
+		if beganNS := cmp.Or(report.BeganNS, report.StartedNS); beganNS > 0 && (!report.Unfinished || report.BeganNS > 0) {
+			report.StartMS = a.job.timeline.sinceAdmissionMS(r.worker.clock.Ours(beganNS))
+			report.GenMS = cmp.Or(report.GenMS, metrics.Milliseconds(max(0, report.EndedNS-beganNS)))
+		}
+		path[position] = pathStage{Report: report, clock: r.worker.clock}
+	}
+	return path
+}
+
+// newRecord starts a job's record with what the orchestrator has measured itself.
+func (j *job) newRecord() metrics.Request {
+	t := &j.timeline
+	e2e := metrics.E2E{TTFTMS: t.sinceAdmissionMS(t.firstOutputNS), Retries: t.retries}
+	stats := metrics.Stats{E2E: e2e, Stages: []metrics.Stage{}, Edges: []metrics.Edge{}}
+	return metrics.Request{
+		ID: j.ID, Admitted: j.admitted, Source: j.request.source, Holdup: j.request.holdup, ErrorStage: j.errorStage, Stats: stats,
+	}
+}
+
+// snapshot returns a running job's figures so far.
+func (o *Orchestrator) snapshot(a *attempt, encoded []json.RawMessage) *metrics.Stats {
+	record := a.job.newRecord()
+	for _, stage := range o.readReports(a, encoded) {
+		stage.GapsMS = nil // they would make each delta longer than the one before
+		record.AddStage(stage.Stage, nil, nil)
+	}
+	record.Finish(time.Duration(o.clock.Now()-a.job.timeline.admittedNS), nil)
+	return &record.Stats
+}
+
+// addWork adds the work of an attempt that is over to a record, and its useful time to the job's ledger.
+func (j *job) addWork(record *metrics.Request, a *attempt, path []pathStage) metrics.Attempt {
+	for position, stage := range path {
+		record.AddStage(stage.Stage, stage.Experts, stage.Parts)
+		if position > 0 && path[position-1].Sent != nil && stage.Received != nil {
+			record.AddEdge(j.edgeBetween(path[position-1], stage))
+		}
+	}
+	if j.needs.encodes && len(path) > 1 {
+		path[1].pullFrom(path[0])
+	}
+	j.timeline.divide(a.useful, path)
+	return metrics.Attempt{StartMS: j.timeline.sinceAdmissionMS(a.startNS), EndMS: j.timeline.sinceAdmissionMS(a.endNS)}
+}
+
+// addLastAttempt adds the attempt with which a job has ended to its record.
+func (j *job) addLastAttempt(record *metrics.Request, a *attempt, path []pathStage) {
+	record.Model = modelOf(a.route)
+	j.attempts = append(j.attempts, j.addWork(record, a, path))
+}
+
+// addRetriedAttempt keeps the work of an attempt that was given up for another.
+func (j *job) addRetriedAttempt(a *attempt, path []pathStage) {
+	var work metrics.Request
+	retried := j.addWork(&work, a, path)
+	s := &work.Stats
+	retried.RetryReason = string(a.retryReason)
+	retried.Stages, retried.Edges, retried.Parts, retried.Experts = s.Stages, s.Edges, s.Parts, s.Experts
+	switch {
+	case len(path) == 0 && a.retryReason == workerBusy: // it never started
+	case len(j.attempts) < maxAttemptRecords:
+		j.attempts = append(j.attempts, retried)
+	default:
+		mergeAttempt(&j.attempts[maxAttemptRecords-1], retried)
+	}
+}
+
+func mergeAttempt(sum *metrics.Attempt, later metrics.Attempt) {
+	sum.EndMS, sum.RetryReason = later.EndMS, later.RetryReason
+	for _, stage := range later.Stages {
+		if i := slices.IndexFunc(sum.Stages, func(s metrics.Stage) bool { return s.ID == stage.ID }); i >= 0 {
+			sum.Stages[i].Add(stage)
+		} else {
+			sum.Stages = append(sum.Stages, stage)
+		}
+	}
+	if later.Experts != nil {
+		sum.Experts = cmp.Or(sum.Experts, &metrics.Experts{})
+		sum.Experts.Add(*later.Experts)
+	}
+}
+
+func (j *job) edgeBetween(from, to pathStage) metrics.Edge {
+	sentNS, receivedNS := from.clock.Ours(from.Sent.LastNS), to.clock.Ours(to.Received.LastNS)
+	// The error in the clocks' offset can exceed a short transfer's time, and would make it negative.
+	receivedNS = max(sentNS, receivedNS)
+	return metrics.Edge{
+		FromStage: from.ID, ToStage: to.ID, FromReplica: from.Replica, ToReplica: to.Replica,
+		Transport: to.Received.Transport, SizeBytes: to.Received.SizeBytes,
+		TxMS: metrics.Milliseconds(from.Sent.BusyNS), InFlightMS: metrics.Milliseconds(receivedNS - sentNS),
+		RxMS:    metrics.Milliseconds(to.Received.BusyNS),
+		StartMS: j.timeline.sinceAdmissionMS(from.clock.Ours(cmp.Or(from.Sent.FirstNS, from.Sent.LastNS))),
+		EndMS:   j.timeline.sinceAdmissionMS(receivedNS),
+	}
+}
+
+// finishRecord completes the record of a job that ended at endNS, and has it observed.
+func (o *Orchestrator) finishRecord(j *job, record *metrics.Request, endNS int64) *metrics.Stats {
+	record.Stats.Attempts = j.attempts
+	record.Finish(time.Duration(endNS-j.timeline.admittedNS), j.timeline.ledger())
+	o.observe(*record)
+	return &record.Stats
+}
