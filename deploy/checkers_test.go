@@ -81,7 +81,7 @@ func TestComposeFile(t *testing.T) {
 			Volumes []struct{ Type, Source string }
 		}
 	}
-	if err := yaml.Unmarshal([]byte(output(t, check)), &stack); err != nil || len(stack.Services) != 4 {
+	if err := yaml.Unmarshal([]byte(output(t, check)), &stack); err != nil || len(stack.Services) != 5 {
 		t.Fatalf("%d services: %v", len(stack.Services), err)
 	}
 	for name, service := range stack.Services {
@@ -101,8 +101,16 @@ func TestComposeFile(t *testing.T) {
 // Grafana has no checker for provisioning, so this holds the files against the Compose file.
 func TestProvisioningMatchesTheComposeFile(t *testing.T) {
 	var provisioned struct {
-		Datasources []struct{ URL string }
-		Providers   []struct{ Options struct{ Path string } }
+		Datasources []struct {
+			UID, URL string
+			JSONData struct {
+				Links []struct {
+					Name string
+					UID  string `yaml:"datasourceUid"`
+				} `yaml:"exemplarTraceIdDestinations"`
+			} `yaml:"jsonData"`
+		}
+		Providers []struct{ Options struct{ Path string } }
 	}
 	for _, file := range []string{"datasources/prometheus.yml", "dashboards/sluice.yml"} {
 		if err := yaml.Unmarshal([]byte(read(t, "grafana/provisioning/"+file)), &provisioned); err != nil {
@@ -110,9 +118,15 @@ func TestProvisioningMatchesTheComposeFile(t *testing.T) {
 		}
 	}
 	compose := read(t, "compose.yaml")
-	service, port, _ := strings.Cut(strings.TrimPrefix(provisioned.Datasources[0].URL, "http://"), ":")
-	for _, want := range []string{"\n  " + service + ":\n", ":" + port + `"`,
-		"./grafana/dashboards:" + provisioned.Providers[0].Options.Path + ":"} {
+	if link := provisioned.Datasources[0].JSONData.Links[0]; link.Name != exemplarLabel || link.UID != provisioned.Datasources[1].UID {
+		t.Errorf("exemplars lead to %+v", link)
+	}
+	wanted := []string{"./grafana/dashboards:" + provisioned.Providers[0].Options.Path + ":"}
+	for _, source := range provisioned.Datasources {
+		service, port, _ := strings.Cut(strings.TrimPrefix(source.URL, "http://"), ":")
+		wanted = append(wanted, "\n  "+service+":", ":"+port+`"`)
+	}
+	for _, want := range wanted {
 		if !strings.Contains(compose, want) {
 			t.Errorf("compose.yaml has no %q", want)
 		}

@@ -1,4 +1,4 @@
-# An orchestrator with embedded NATS, a worker, Prometheus and Grafana. See docs/deploy.md.
+# An orchestrator with embedded NATS, a worker, Prometheus, Jaeger and Grafana. See docs/deploy.md.
 name: sluice
 
 x-sluice: &sluice
@@ -13,6 +13,7 @@ services:
     environment:
       SLUICE_TOKEN: ${SLUICE_TOKEN:?set it to a secret for HTTP}
       SLUICE_NATS_TOKEN: ${SLUICE_NATS_TOKEN:?set it to a secret for NATS}
+      OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT-http://jaeger:4318} # set it empty for no traces
     ports: ["127.0.0.1:8000:8000", "127.0.0.1:4222:4222"]
     volumes: ["queue:/data"]
 
@@ -29,9 +30,15 @@ services:
   prometheus:
     image: prom/prometheus:v2.53.0
     restart: unless-stopped
+    command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus, --enable-feature=exemplar-storage]
     secrets: [sluice_token]
     ports: ["127.0.0.1:9090:9090"]
     volumes: ["./prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+
+  jaeger: # keeps the last 100,000 traces in memory
+    image: jaegertracing/jaeger:2.5.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:16686:16686"]
 
   grafana:
     image: grafana/grafana:11.6.0

@@ -21,13 +21,18 @@ import (
 	"github.com/goccy/go-yaml"
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/test/collector"
 	"github.com/sluice/sluice/internal/test/testmodel"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/metrics"
 )
 
-const token = "s3cret"
+const (
+	token         = "s3cret"
+	exemplarLabel = "trace_id"
+)
 
 func freeAddress(t *testing.T) string {
 	t.Helper()
@@ -81,15 +86,20 @@ func await(t *testing.T, missing func() string) {
 	}
 }
 
-// startStack runs the Compose file's two Sluice commands as processes, on the tiny model. The worker gets half of
-// the layers, and another one the rest.
-func startStack(t *testing.T) (sluice, httpAddress, natsURL string) {
+// commandOf returns the arguments of a service in the Compose file.
+func commandOf(t *testing.T, service string) []string {
 	var stack struct {
 		Services map[string]struct{ Command []string }
 	}
 	if err := yaml.Unmarshal([]byte(read(t, "compose.yaml")), &stack); err != nil {
 		t.Fatal(err)
 	}
+	return stack.Services[service].Command
+}
+
+// startStack runs the Compose file's two Sluice commands as processes, on tiny models. Two workers share the layers
+// of the model "split", and a third has the model "seer", which takes pictures.
+func startStack(t *testing.T) (sluice, httpAddress, natsURL string) {
 	sluice, httpAddress = filepath.Join(t.TempDir(), "sluice"), freeAddress(t)
 	natsAddress := freeAddress(t)
 	output(t, exec.Command("go", "build", "-o", sluice, "../cmd/sluice"))
@@ -98,16 +108,18 @@ func startStack(t *testing.T) (sluice, httpAddress, natsURL string) {
 	t.Setenv("SLUICE_DATA_DIR", t.TempDir())
 	t.Setenv("SLUICE_CACHE_DIR", t.TempDir())
 	// Of a flag that is given twice, the later holds.
-	background(t, sluice, append(stack.Services["orchestrator"].Command, "--listen", httpAddress,
+	background(t, sluice, append(commandOf(t, "orchestrator"), "--listen", httpAddress,
 		"--nats-listen", natsAddress)...)
 	model, _, _ := testmodel.Family(t, "qwen4exp") // whose n-gram table has a panel
 	for _, layers := range []string{"1/2", "2/2"} {
-		background(t, sluice, append(stack.Services["worker"].Command, "--nats", "nats://"+natsAddress,
-			"--model", model, "--layers", layers, "--replica", "part-"+layers[:1], "--expert-cache", "40%", "--threads", "1")...)
+		background(t, sluice, append(commandOf(t, "worker"), "--nats", "nats://"+natsAddress,
+			"--model", "split="+model, "--layers", layers, "--replica", "part-"+layers[:1], "--expert-cache", "40%", "--threads", "1")...)
 	}
+	background(t, sluice, "worker", "--stage", "encode,prefill,decode,postprocess", "--nats", "nats://"+natsAddress,
+		"--model", "seer="+testmodel.Seeing(t, "gemma4_moe"), "--threads", "1")
 	await(t, func() string {
-		if health := fetch("GET", httpAddress+"/health", ""); !strings.Contains(health, `"serving"`) {
-			return health
+		if models := fetch("GET", httpAddress+"/v1/models", ""); !strings.Contains(models, `"split"`) || !strings.Contains(models, `"seer"`) {
+			return models
 		}
 		return ""
 	})
@@ -115,12 +127,7 @@ func startStack(t *testing.T) (sluice, httpAddress, natsURL string) {
 }
 
 // announceGPU stands in for a worker on a GPU, which a test machine lacks, and for one that shares its process. It takes no jobs, and its counters rise.
-func announceGPU(t *testing.T, natsURL string) (again func()) {
-	conn, err := nats.Connect(natsURL, nats.Token("nats-"+token))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(conn.Close)
+func announceGPU(t *testing.T, conn *nats.Conn) (again func()) {
 	cache := &metrics.ExpertCache{VRAM: &metrics.VRAMCache{Backend: "hybrid", UsedBytes: 1, CapacityBytes: 2}}
 	return func() {
 		cache.Add(metrics.Experts{
@@ -139,7 +146,7 @@ func announceGPU(t *testing.T, natsURL string) (again func()) {
 	}
 }
 
-// startPrometheus runs our own configuration, with the target's address and a shorter interval.
+// startPrometheus runs our own configuration and flags, with the target's address and a shorter interval.
 func startPrometheus(t *testing.T, target string, flags ...string) (address string) {
 	dir := t.TempDir()
 	if err := os.WriteFile(filepath.Join(dir, "sluice_token"), []byte(token), 0o600); err != nil {
@@ -150,8 +157,11 @@ func startPrometheus(t *testing.T, target string, flags ...string) (address stri
 		"scrape_interval: 5s", "scrape_interval: 1s")
 	output(t, exec.Command("promtool", "check", "config", config))
 	address = freeAddress(t)
-	background(t, "prometheus", append(flags, "--config.file", config, "--storage.tsdb.path", filepath.Join(dir, "data"),
-		"--web.listen-address", address)...)
+	paths := strings.NewReplacer("=/etc/prometheus", "="+dir, "=/prometheus", "="+filepath.Join(dir, "data"))
+	for _, flag := range commandOf(t, "prometheus") {
+		flags = append(flags, paths.Replace(flag))
+	}
+	background(t, "prometheus", append(flags, "--web.listen-address", address)...)
 	return address
 }
 
@@ -170,10 +180,63 @@ func hasData(prometheus, query string) bool {
 	return false
 }
 
-// dashboardQueries returns every panel's queries, with the variables as Grafana would fill them in.
-func dashboardQueries(t *testing.T, instance string) (queries []string) {
+// exemplarsOf returns the traces that Grafana would draw beside a query.
+func exemplarsOf(prometheus, query string) (traceIDs []string) {
+	var answer struct {
+		Data []struct {
+			Exemplars []struct{ Labels map[string]string }
+		}
+	}
+	text := fetch("GET", prometheus+"/api/v1/query_exemplars?query="+url.QueryEscape(query), "")
+	_ = json.Unmarshal([]byte(text), &answer) // no answer is no exemplar
+	for _, series := range answer.Data {
+		for _, exemplar := range series.Exemplars {
+			traceIDs = append(traceIDs, exemplar.Labels[exemplarLabel])
+		}
+	}
+	return traceIDs
+}
+
+// awaitExemplars demands that a query has exemplars, and that each leads to a trace in the collector.
+func awaitExemplars(t *testing.T, prometheus, query string, traces *collector.Collector) {
+	await(t, func() string {
+		linked, spans := exemplarsOf(prometheus, query), traces.Spans()
+		for _, id := range linked {
+			if !slices.ContainsFunc(spans, func(s collector.Span) bool { return s.TraceID == id }) {
+				return fmt.Sprintf("%s points to the trace %q, which the collector lacks", query, id)
+			}
+		}
+		if len(linked) == 0 {
+			return query + " has no exemplar"
+		}
+		return ""
+	})
+}
+
+// alertQueries returns every rule's expression with each comparison made to pass, so that it has data without an incident.
+func alertQueries(t *testing.T) (queries []string) {
+	var file struct {
+		Groups []struct{ Rules []struct{ Expr string } }
+	}
+	if err := yaml.Unmarshal([]byte(read(t, "prometheus/alerts.yml")), &file); err != nil {
+		t.Fatal(err)
+	}
+	for _, rule := range file.Groups[0].Rules {
+		query := regexp.MustCompile(`\s(==|>|<)\s`).ReplaceAllString(rule.Expr, " $1 bool ")
+		queries = append(queries, strings.ReplaceAll(query, "unless", "and"))
+	}
+	return queries
+}
+
+// dashboardQueries returns every panel's queries, with the variables as Grafana would fill them in, and those that show exemplars.
+func dashboardQueries(t *testing.T, instance string) (queries, withExemplars []string) {
 	var board struct {
-		Panels []struct{ Targets []struct{ Expr string } }
+		Panels []struct {
+			Targets []struct {
+				Expr     string
+				Exemplar bool
+			}
+		}
 	}
 	text := read(t, "grafana/dashboards/sluice.json")
 	if err := json.Unmarshal([]byte(text), &board); err != nil {
@@ -182,34 +245,65 @@ func dashboardQueries(t *testing.T, instance string) (queries []string) {
 	for _, panel := range board.Panels {
 		for _, target := range panel.Targets {
 			queries = append(queries, strings.NewReplacer("$instance", instance, "$__rate_interval", "1m").Replace(target.Expr))
+			if target.Exemplar {
+				withExemplars = append(withExemplars, queries[len(queries)-1])
+			}
 		}
 	}
-	if len(queries) == 0 || len(queries) != strings.Count(text, `"expr"`) {
+	if len(withExemplars) == 0 || len(queries) != strings.Count(text, `"expr"`) {
 		t.Fatalf("found only %d queries", len(queries))
 	}
 	variable := regexp.MustCompile(`label_values\((\w+), instance\)`).FindStringSubmatch(text)
-	return append(queries, fmt.Sprintf("%s{instance=%q}", variable[1], instance))
+	return append(queries, fmt.Sprintf("%s{instance=%q}", variable[1], instance)), withExemplars
+}
+
+// tokensOfRound are generated by the jobsOfRound jobs of one call of sendRound.
+const jobsOfRound, tokensOfRound = 3, 80
+
+// sendRound sends a job to each model, one through the queue, and one that is refused.
+func sendRound(t *testing.T, server string, pipeline *client.Client, round int) {
+	plain := client.Job{Model: "split", Prompt: client.Prompt{Text: "Why?"}, MaxTokens: new(8), IgnoreEOS: true}
+	queued := plain
+	queued.ID, queued.Batch = fmt.Sprint(round), "nightly"
+	// A tiny model soon repeats itself, which speculation guesses.
+	picture := client.Job{Model: "seer", MaxTokens: new(64), IgnoreEOS: true, Temperature: new(0.0), Messages: []client.Message{
+		{Role: "user", Content: "What is it?", Images: []client.Image{{Data: testmodel.PNG(t, 60, 40, round)}}},
+	}}
+	for _, job := range []client.Job{plain, picture} {
+		body, _ := json.Marshal(job)
+		if result := fetch("POST", server+"/v1/jobs", string(body)); !strings.Contains(result, `"finish_reason"`) {
+			t.Fatal(result)
+		}
+	}
+	if _, err := pipeline.Queue(t.Context(), queued); err != nil {
+		t.Fatal(err)
+	}
+	fetch("POST", server+"/v1/jobs", `{"max_tokens": "many"}`)
 }
 
 func TestPrometheusScrapesARun(t *testing.T) {
+	traces := collector.Start(t)
+	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", traces.URL)
+	t.Setenv("OTEL_BSP_SCHEDULE_DELAY", "100")
 	sluice, server, natsURL := startStack(t)
 	classic := startPrometheus(t, server)
 	native := startPrometheus(t, server, "--enable-feature=native-histograms")
 
-	dashboard := dashboardQueries(t, server)
-	t.Logf("%d dashboard queries", len(dashboard))
-	alertMetrics := regexp.MustCompile(`sluice_\w+`).FindAllString(read(t, "prometheus/alerts.yml"), -1)
+	conn, err := nats.Connect(natsURL, nats.Token("nats-"+token))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+
+	dashboard, withExemplars := dashboardQueries(t, server)
+	t.Logf("%d dashboard queries, %d of them with exemplars", len(dashboard), len(withExemplars))
 	hops := []string{`sluice_transfer_in_flight_seconds_count{from_replica="part-2", to_replica="part-1", from_layers!=""} > 0`}
-	pending, jobs := slices.Concat(dashboard, alertMetrics, hops), 0
-	announce := announceGPU(t, natsURL)
+	pending, rounds := slices.Concat(dashboard, alertQueries(t), hops), 0
+	announce := announceGPU(t, conn)
 	await(t, func() string {
 		announce()
-		if result := fetch("POST", server+"/v1/jobs",
-			`{"prompt": "Why?", "max_tokens": 8, "ignore_eos": true}`); !strings.Contains(result, `"ledger_ms"`) {
-			t.Fatal(result)
-		}
-		jobs++
-		fetch("POST", server+"/v1/jobs", `{"max_tokens": "many"}`)
+		sendRound(t, server, client.New(conn, ""), rounds)
+		rounds++
 		if !hasData(classic, "rate(sluice_generation_tokens_total[1m]) > 0") {
 			return "Prometheus has not seen the jobs"
 		}
@@ -220,16 +314,22 @@ func TestPrometheusScrapesARun(t *testing.T) {
 		return strings.Join(pending, " has no data\n")
 	})
 
+	for _, query := range withExemplars {
+		awaitExemplars(t, classic, query, traces)
+	}
+	awaitExemplars(t, native, "sluice_e2e_request_latency_seconds", traces)
+
+	jobs := jobsOfRound * rounds
 	await(t, func() string {
 		query := fmt.Sprintf("sluice_generation_tokens_total == %d and sluice_e2e_request_latency_seconds_count == %d",
-			8*jobs, jobs)
+			tokensOfRound*rounds, jobs)
 		if !hasData(classic, query) {
 			return "never true: " + query
 		}
 		return ""
 	})
 	tables := output(t, exec.Command(sluice, "stats", "--nats", natsURL))
-	for _, row := range []string{fmt.Sprintf(`e2e_requests +│ +%d `, jobs), fmt.Sprintf(`failed.invalid_job +│ +%d `, jobs),
+	for _, row := range []string{fmt.Sprintf(`e2e_requests +│ +%d `, jobs), fmt.Sprintf(`failed.invalid_job +│ +%d `, rounds),
 		`decode 0-\d │.* ready`, `follows part-1`, `slowest\s+part`} {
 		if !regexp.MustCompile(row).MatchString(tables) {
 			t.Errorf("sluice stats has no %q:\n%s", row, tables)

@@ -188,6 +188,7 @@ var foreignFlags = map[string]string{
 	"docs/bench.md":       "llama ik work prompt tokens rounds warmups perplexity cap caps flags", // bench/compare.py
 	"docs/deploy.md":      "scale",                                                                // docker compose
 	"docs/gpu-build.md":   "gpus",                                                                 // docker
+	"docs/tracing.md":     "enable-feature",                                                       // prometheus
 	"docs/gpu-testing.md": "no-driver",                                                            // .ci/cuda
 }
 

@@ -72,3 +72,81 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The durable queue has jobs, and none runs."
+
+      # Browsers and scanners ask for paths that do not exist.
+      - alert: SluiceRequestsRefused
+        expr: |
+          sum by (job, route, code) (rate(sluice_request_refusals_total{code!="not_found"}[5m]))
+            > on (job) group_left 0.1 * sum by (job) (rate(sluice_class_requests_total[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests to {{ $labels.route }} keep being refused as {{ $labels.code }}. The log has each one."
+
+      - alert: SluiceModelKeepsLoading
+        expr: max by (job, model_name, replica) (increase(sluice_model_loads_total[10m])) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Model {{ $labels.model_name }} keeps taking turns in memory. Raise --memory, or give it a worker of its own."
+
+      - alert: SluiceDirectJobsStarve
+        expr: max by (job) (sluice_class_longest_wait_seconds{class="direct"}) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Direct jobs wait over a minute for workers. Add workers, or give bulk work a higher priority number."
+
+      # A batch alone keeps its own jobs waiting, and that is no fault.
+      - alert: SluiceQueuedJobsStarve
+        expr: |
+          max by (job) (sluice_queue_pending_jobs) > 0
+            and sum by (job) (increase(sluice_class_requests_total{class="queued"}[30m])) == 0
+            and sum by (job) (increase(sluice_class_requests_total{class="direct"}[30m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Direct jobs are served, and no queued job has ended in half an hour. Add workers."
+
+      - alert: SluiceManyPreemptions
+        expr: |
+          sum by (job) (max by (job, replica) (rate(sluice_num_preemptions_total[10m])))
+            > sum by (job) (rate(sluice_class_requests_total[10m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs lose KV more than once each, and compute it again. Raise --memory or lower --max-batch."
+
+      - alert: SluiceQueuedJobsFail
+        expr: |
+          sum by (job) (rate(sluice_class_requests_total{class="queued", outcome="failed"}[10m]))
+            > 0.1 * sum by (job) (rate(sluice_class_requests_total{class="queued", outcome!="cancelled"}[10m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over a tenth of the queued jobs fail. Run sluice queue list to see in which batch."
+
+      - alert: SluiceQueueNearlyFull
+        expr: max by (job) (sluice_queue_usage_ratio) > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The durable queue is over 90% full, and will make senders wait. See --queue-storage and --memory."
+
+      - alert: SluiceDraftsRarelyAccepted
+        expr: |
+          sum by (job) (rate(sluice_spec_decode_num_accepted_tokens_total[30m]))
+            < 0.1 * sum by (job) (rate(sluice_spec_decode_num_draft_tokens_total[30m]))
+          and sum by (job) (rate(sluice_spec_decode_num_draft_tokens_total[30m]))
+            > 0.5 * sum by (job) (rate(sluice_generation_tokens_total[30m]))
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Speculation drafts many tokens, and under a tenth of them are right. Try --speculate off."
+
+      - alert: SluiceEncodeSaturated
+        expr: max by (job) (rate(sluice_stage_busy_seconds_total{stage="encode"}[10m])) > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The encode stage is busy over 90% of the time. Add encode workers, or send smaller pictures."

@@ -122,3 +122,138 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: sluice}
             exp_annotations: {summary: "The durable queue has jobs, and none runs."}
+
+  - name: a client that is refused again and again, but not a few mistakes or a scanner
+    interval: 1m
+    input_series:
+      - {series: 'sluice_class_requests_total{job="sluice", class="direct"}', values: 0+100x45}
+      - {series: 'sluice_request_refusals_total{job="sluice", route="jobs", code="invalid_job"}', values: 0+5x20 150+50x24}
+      - {series: 'sluice_request_refusals_total{job="sluice", route="other", code="not_found"}', values: 0+500x45}
+    alert_rule_test:
+      - {alertname: SluiceRequestsRefused, eval_time: 20m, exp_alerts: []}
+      - alertname: SluiceRequestsRefused
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sluice, route: jobs, code: invalid_job}
+            exp_annotations: {summary: "Requests to jobs keep being refused as invalid_job. The log has each one."}
+
+  - name: refusals on a server that answers nothing else
+    interval: 1m
+    input_series:
+      - {series: 'sluice_class_requests_total{job="sluice", class="direct"}', values: 0x30}
+      - {series: 'sluice_request_refusals_total{job="sluice", route="jobs", code="model_not_found"}', values: 0+1x30}
+    alert_rule_test:
+      - {alertname: SluiceRequestsRefused, eval_time: 5m, exp_alerts: []}
+      - alertname: SluiceRequestsRefused
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sluice, route: jobs, code: model_not_found}
+            exp_annotations: {summary: "Requests to jobs keep being refused as model_not_found. The log has each one."}
+
+  - name: a model that takes turns in memory, but not one that loads now and then
+    interval: 1m
+    input_series:
+      - {series: 'sluice_model_loads_total{job="sluice", model_name="a", replica="w/a"}', values: 1x9 2x9 3+2x25}
+      - {series: 'sluice_model_loads_total{job="sluice", model_name="b", replica="w/b"}', values: 1x45}
+    alert_rule_test:
+      - {alertname: SluiceModelKeepsLoading, eval_time: 20m, exp_alerts: []}
+      - alertname: SluiceModelKeepsLoading
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sluice, model_name: a, replica: w/a}
+            exp_annotations: {summary: "Model a keeps taking turns in memory. Raise --memory, or give it a worker of its own."}
+
+  - name: direct jobs that wait long, but not queued ones
+    interval: 1m
+    input_series:
+      - {series: 'sluice_class_longest_wait_seconds{job="sluice", class="direct"}', values: 5x14 90x15}
+      - {series: 'sluice_class_longest_wait_seconds{job="sluice", class="queued"}', values: 900x30}
+    alert_rule_test:
+      - {alertname: SluiceDirectJobsStarve, eval_time: 14m, exp_alerts: []}
+      - alertname: SluiceDirectJobsStarve
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sluice}
+            exp_annotations: {summary: "Direct jobs wait over a minute for workers. Add workers, or give bulk work a higher priority number."}
+
+  - name: a batch that comes to a halt behind direct jobs
+    interval: 1m
+    input_series:
+      - {series: 'sluice_queue_pending_jobs{job="sluice"}', values: 500x120}
+      - {series: 'sluice_class_requests_total{job="sluice", class="direct"}', values: 0+10x120}
+      - {series: 'sluice_class_requests_total{job="sluice", class="queued"}', values: 0+1x40 40x79}
+    alert_rule_test:
+      - {alertname: SluiceQueuedJobsStarve, eval_time: 60m, exp_alerts: []}
+      - alertname: SluiceQueuedJobsStarve
+        eval_time: 110m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sluice}
+            exp_annotations: {summary: "Direct jobs are served, and no queued job has ended in half an hour. Add workers."}
+
+  - name: preemptions, of which two orchestrators report the same
+    interval: 1m
+    input_series:
+      - {series: 'sluice_class_requests_total{job="sluice", instance="a", class="direct"}', values: 0+10x60}
+      - {series: 'sluice_num_preemptions_total{job="sluice", instance="a", replica="w"}', values: 0+7x25 205+30x34}
+      - {series: 'sluice_num_preemptions_total{job="sluice", instance="b", replica="w"}', values: 0+7x25 205+30x34}
+    alert_rule_test:
+      - {alertname: SluiceManyPreemptions, eval_time: 25m, exp_alerts: []}
+      - alertname: SluiceManyPreemptions
+        eval_time: 55m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sluice}
+            exp_annotations: {summary: "Jobs lose KV more than once each, and compute it again. Raise --memory or lower --max-batch."}
+
+  - name: a batch that fails, but not one that is cancelled
+    interval: 1m
+    input_series:
+      - {series: 'sluice_class_requests_total{job="sluice", class="queued", outcome="succeeded"}', values: 0+100x50}
+      - {series: 'sluice_class_requests_total{job="sluice", class="queued", outcome="cancelled"}', values: 0+100x50}
+      - {series: 'sluice_class_requests_total{job="sluice", class="direct", outcome="failed"}', values: 0+100x50}
+      - {series: 'sluice_class_requests_total{job="sluice", class="queued", outcome="failed"}', values: 0+5x20 130+30x29}
+    alert_rule_test:
+      - {alertname: SluiceQueuedJobsFail, eval_time: 20m, exp_alerts: []}
+      - alertname: SluiceQueuedJobsFail
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sluice}
+            exp_annotations: {summary: "Over a tenth of the queued jobs fail. Run sluice queue list to see in which batch."}
+
+  - name: a queue that fills up
+    interval: 1m
+    input_series:
+      - {series: 'sluice_queue_usage_ratio{job="sluice"}', values: 0.8x19 0.95x25}
+    alert_rule_test:
+      - {alertname: SluiceQueueNearlyFull, eval_time: 19m, exp_alerts: []}
+      - alertname: SluiceQueueNearlyFull
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sluice}
+            exp_annotations: {summary: "The durable queue is over 90% full, and will make senders wait. See --queue-storage and --memory."}
+
+  - name: many wrong drafts, but not a few
+    interval: 1m
+    input_series:
+      - {series: 'sluice_generation_tokens_total{job="sluice"}', values: 0+1000x130}
+      - {series: 'sluice_spec_decode_num_accepted_tokens_total{job="sluice"}', values: 0+1x130}
+      - {series: 'sluice_spec_decode_num_draft_tokens_total{job="sluice"}', values: 0+50x60 4000+1000x69}
+    alert_rule_test:
+      - {alertname: SluiceDraftsRarelyAccepted, eval_time: 60m, exp_alerts: []}
+      - alertname: SluiceDraftsRarelyAccepted
+        eval_time: 125m
+        exp_alerts:
+          - exp_labels: {severity: info, job: sluice}
+            exp_annotations: {summary: "Speculation drafts many tokens, and under a tenth of them are right. Try --speculate off."}
+
+  - name: an encode stage that is never idle, but not a decode stage
+    interval: 1m
+    input_series:
+      - {series: 'sluice_stage_busy_seconds_total{job="sluice", stage="encode"}', values: 0+30x25 808+58x34}
+      - {series: 'sluice_stage_busy_seconds_total{job="sluice", stage="decode"}', values: 0+60x60}
+    alert_rule_test:
+      - {alertname: SluiceEncodeSaturated, eval_time: 25m, exp_alerts: []}
+      - alertname: SluiceEncodeSaturated
+        eval_time: 58m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sluice}
+            exp_annotations: {summary: "The encode stage is busy over 90% of the time. Add encode workers, or send smaller pictures."}

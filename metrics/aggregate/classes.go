@@ -22,13 +22,14 @@ type Class struct {
 type classSeries struct {
 	name                         string
 	succeeded, failed, cancelled int64
-	queue, firstToken            prometheus.Histogram
+	latency, queue, firstToken   prometheus.Histogram
 }
 
 func newClassSeries(name string) *classSeries {
 	labels := prometheus.Labels{classLabel: name}
 	return &classSeries{
 		name:       name,
+		latency:    durationHistogram("class_request_latency_seconds", "Admission to result, however the job ended.", labels),
 		queue:      durationHistogram("class_queue_time_seconds", "Time that a job waited for workers with room, however it ended.", labels),
 		firstToken: durationHistogram("class_time_to_first_token_seconds", "Admission to first output, however the job ended.", labels),
 	}
@@ -43,6 +44,7 @@ func (c *classSeries) observe(r *metrics.Request, trace exemplar) {
 	default:
 		c.failed++
 	}
+	trace.observe(c.latency, r.Stats.E2E.TotalMS)
 	trace.observe(c.queue, r.Stats.Ledger[metrics.LedgerQueue])
 	if r.Stats.E2E.TTFTMS > 0 {
 		trace.observe(c.firstToken, r.Stats.E2E.TTFTMS)
@@ -50,7 +52,7 @@ func (c *classSeries) observe(r *metrics.Request, trace exemplar) {
 }
 
 func (s *scrape) addClass(ended *classSeries, open Class) {
-	*s = append(*s, ended.queue, ended.firstToken)
+	*s = append(*s, ended.latency, ended.queue, ended.firstToken)
 	for outcome, jobs := range map[string]int64{"succeeded": ended.succeeded, "failed": ended.failed, "cancelled": ended.cancelled} {
 		s.counter("class_requests_total", "Jobs that were admitted and have ended.", float64(jobs), classLabel, ended.name, "outcome", outcome)
 	}

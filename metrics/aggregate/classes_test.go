@@ -25,6 +25,7 @@ func TestClassesAreCountedApart(t *testing.T) {
 		"sluice_class_requests_total queued cancelled": 1,
 		"sluice_class_queue_time_seconds_sum direct":   0.0003, "sluice_class_queue_time_seconds_sum queued": 20,
 		"sluice_class_time_to_first_token_seconds_sum direct": 0.1902, "sluice_class_time_to_first_token_seconds_count queued": 0,
+		"sluice_class_request_latency_seconds_sum queued": 4 * 3600,
 		"sluice_class_requests_running direct": 2, "sluice_class_requests_waiting queued": 4, "sluice_class_longest_wait_seconds queued": 60,
 	})
 }
@@ -58,7 +59,7 @@ func TestExemplarsPointToTheTrace(t *testing.T) {
 	}
 	same(t, map[string][]float64{
 		"e2e_request_latency": {1}, "time_to_first_token": {0.2}, "inter_token_latency": {0.4}, "request_queue_time": {0.1},
-		"class_time_to_first_token": {0.2}, "class_queue_time": {0.1}, "stage_gen_time": {0.7},
+		"class_time_to_first_token": {0.2}, "class_queue_time": {0.1}, "class_request_latency": {1}, "stage_gen_time": {0.7},
 		"transfer_tx": {0.001}, "transfer_in_flight": {0.002}, "transfer_rx": {0.003},
 	}, got)
 }

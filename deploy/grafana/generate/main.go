@@ -60,7 +60,11 @@ func (p panel) builder() *timeseries.PanelBuilder {
 	}
 	for i, q := range p.queries {
 		id := string(rune('A' + i))
-		b.WithTarget(prometheus.NewDataqueryBuilder().RefId(id).Expr(scoped(q.expr)).LegendFormat(q.legend).Range())
+		target := prometheus.NewDataqueryBuilder().RefId(id).Expr(scoped(q.expr)).LegendFormat(q.legend).Range()
+		if i == 0 && strings.Contains(q.expr, "_seconds_bucket") { // the other percentiles would draw the same points again
+			target.Exemplar(true)
+		}
+		b.WithTarget(target)
 	}
 	return b
 }
@@ -68,5 +72,6 @@ func (p panel) builder() *timeseries.PanelBuilder {
 // scoped limits every metric to the chosen orchestrators, and fills in each "[]".
 func scoped(expr string) string {
 	expr = regexp.MustCompile(`sluice_\w+`).ReplaceAllString(expr, `${0}{instance=~"$$instance"}`)
+	expr = strings.ReplaceAll(expr, "}{", ", ") // a metric with matchers of its own
 	return strings.ReplaceAll(expr, "[]", "[$__rate_interval]")
 }

@@ -1,7 +1,5 @@
 package main
 
-import "fmt"
-
 type row struct {
 	title  string
 	across uint32 // panels side by side
@@ -16,34 +14,11 @@ type panel struct {
 
 type query struct{ legend, expr string }
 
-// ofJobs adds up a counter, since each orchestrator counts its own jobs.
-func ofJobs(metric, by string) string {
-	return fmt.Sprintf("sum by (%s) (rate(sluice_%s[]))", by, metric)
-}
-
-// perJob is a counter's mean over the jobs that succeeded.
-func perJob(metric, by string) string {
-	return ofJobs(metric, by) + " / on () group_left " + ofJobs("request_success_total", "")
-}
-
-// ofWorkers takes a counter once, since every orchestrator reports every worker.
-func ofWorkers(metric string) string {
-	return fmt.Sprintf("max by (replica) (rate(sluice_%s[]))", metric)
-}
-
-func quantile(q float64, metric, by string) string {
-	if by != "" {
-		by = ", " + by
-	}
-	return fmt.Sprintf("histogram_quantile(%v, %s)", q, ofJobs(metric+"_bucket", "le"+by))
-}
-
-func percentiles(metric string) []query {
-	return []query{{"p50", quantile(0.5, metric, "")}, {"p90", quantile(0.9, metric, "")}, {"p99", quantile(0.99, metric, "")}}
-}
-
 func rows() []row {
-	return []row{overview(), models(), ledger(), stages(), edges(), parts(), experts(), gpu(), workers()}
+	return []row{
+		overview(), ledger(), refusals(), models(), fairness(), batches(), speculation(),
+		stages(), encode(), edges(), parts(), experts(), gpu(), workers(),
+	}
 }
 
 func overview() row {
@@ -52,10 +27,8 @@ func overview() row {
 			{"succeeded", ofJobs("request_success_total", "")},
 			{"{{reason}}", ofJobs("request_failure_total", "reason") + " > 0"},
 		}},
-		{title: "Tokens per second", unit: "short", help: "Counted when a job succeeds.", queries: []query{
+		{title: "Tokens per second", unit: "short", help: "Counted when a job ends.", queries: []query{
 			{"prompt", ofJobs("prompt_tokens_total", "")}, {"generated", ofJobs("generation_tokens_total", "")},
-			{"drafted", ofJobs("spec_decode_num_draft_tokens_total", "")},
-			{"accepted drafts", ofJobs("spec_decode_num_accepted_tokens_total", "")},
 		}},
 		{title: "Open jobs", unit: "short", stacked: true, queries: []query{
 			{"running", "sum(sluice_num_requests_running)"}, {"waiting", "sum(sluice_num_requests_waiting)"},
@@ -71,7 +44,7 @@ func overview() row {
 
 func models() row {
 	const by, legend = "model_name", "{{model_name}}"
-	return row{"Models", 3, []panel{
+	return row{"Models", 4, []panel{
 		{title: "Jobs ending by model", unit: "reqps", queries: []query{
 			{legend, ofJobs("model_request_success_total", by)}, {legend + " failed", ofJobs("model_request_failure_total", by)},
 		}},
@@ -81,6 +54,9 @@ func models() row {
 		{title: "Mean latency by model", unit: "s", queries: []query{
 			{legend, ofJobs("model_request_seconds_total", by) + " / " + ofJobs("model_request_success_total", by)},
 		}},
+		{title: "Ready", unit: "bool", help: "Whether every stage that the model needs has a worker.", queries: []query{
+			{legend, "min by (model_name) (sluice_model_ready)"},
+		}},
 		{title: "Workers by model", unit: "short", queries: []query{
 			{legend + " {{stage}}", "count by (model_name, stage) (max by (model_name, stage, replica) (sluice_worker_model_info))"},
 		}},
@@ -89,6 +65,9 @@ func models() row {
 		}},
 		{title: "Loads", unit: "ops", help: "Models that take turns in memory load again and again.", queries: []query{
 			{"{{replica}}", ofWorkers("model_loads_total")},
+		}},
+		{title: "Failed share by model", unit: "percentunit", help: "Cancelled jobs count as failed.", queries: []query{
+			{legend, share(ofJobs("model_request_failure_total", by), ofJobs("model_request_success_total", by))},
 		}},
 	}}
 }
@@ -103,6 +82,86 @@ func ledger() row {
 			{"{{entry}}", ofJobs("request_bottleneck_total", "entry") + " > 0"},
 		}},
 		{title: "Time in the queue", unit: "s", queries: percentiles("request_queue_time_seconds")},
+	}}
+}
+
+func refusals() row {
+	return row{"Refusals", 3, []panel{
+		{title: "Refusals by code", unit: "reqps", stacked: true, help: "HTTP and NATS requests of which no job began.", queries: []query{
+			{"{{code}}", ofJobs("request_refusals_total", "code")},
+		}},
+		{title: "Refusals by route", unit: "reqps", stacked: true, queries: []query{{"{{route}}", ofJobs("request_refusals_total", "route")}}},
+		{title: "HTTP answers by status", unit: "reqps", stacked: true, help: "Without GET, as of probes and scrapes.", queries: []query{
+			{"{{code}}", ofJobs(`http_requests_total{route!~"GET .*"}`, "code")},
+		}},
+	}}
+}
+
+func fairness() row {
+	p90 := func(title, metric string) panel {
+		return panel{title: title + " by class, p90", unit: "s", help: "Jobs that failed count too.", queries: []query{
+			{"{{class}}", quantile(0.9, metric, "class")},
+		}}
+	}
+	return row{"Fairness", 3, []panel{
+		{title: "Open jobs by class", unit: "short", stacked: true, help: "Direct jobs go before queued ones.", queries: []query{
+			{"{{class}} running", "sum by (class) (sluice_class_requests_running)"},
+			{"{{class}} waiting", "sum by (class) (sluice_class_requests_waiting)"},
+		}},
+		{title: "Longest wait", unit: "s", help: "The age of the oldest job that waits for workers.", queries: []query{
+			{"{{class}}", "max by (class) (sluice_class_longest_wait_seconds)"},
+		}},
+		{title: "Preemptions", unit: "ops", help: "A sequence lost KV to another, and computes it again.", queries: []query{
+			{"{{replica}}", ofWorkers("num_preemptions_total")},
+		}},
+		p90("Time in the queue", "class_queue_time_seconds"),
+		p90("Time to first token", "class_time_to_first_token_seconds"),
+		p90("Latency", "class_request_latency_seconds"),
+	}}
+}
+
+func batches() row {
+	gauge := func(title, unit, help, metric string) panel {
+		return panel{title: title, unit: unit, help: help, queries: []query{{"queue", "max(sluice_" + metric + ")"}}}
+	}
+	return row{"Batches and the durable queue", 3, []panel{
+		gauge("Pending jobs", "short", "", "queue_pending_jobs"),
+		gauge("Pending batches", "short", "sluice queue list has their names.", "queue_pending_batches"),
+		{title: "Queued jobs ending", unit: "reqps", stacked: true, queries: []query{
+			{"{{outcome}}", ofJobs(`class_requests_total{class="queued"}`, "outcome")},
+		}},
+		gauge("Time until the queue is empty", "s", "At the rate of the last five minutes.", "queue_estimated_finish_seconds"),
+		gauge("Age of the oldest job", "s", "", "queue_oldest_job_seconds"),
+		gauge("Queue in use", "percentunit", "When it is full, senders wait.", "queue_usage_ratio"),
+	}}
+}
+
+func speculation() row {
+	drafted, accepted := ofJobs("spec_decode_num_draft_tokens_total", ""), ofJobs("spec_decode_num_accepted_tokens_total", "")
+	return row{"Speculation", 3, []panel{
+		{title: "Drafted tokens per second", unit: "short", queries: []query{{"drafted", drafted}, {"accepted", accepted}}},
+		{title: "Acceptance rate", unit: "percentunit", queries: []query{{"accepted of drafted", accepted + " / " + drafted}}},
+		{title: "Tokens that came from drafts", unit: "percentunit", help: "Each of them saved a decode step.", queries: []query{
+			{"accepted of generated", accepted + " / " + ofJobs("generation_tokens_total", "")},
+		}},
+	}}
+}
+
+func encode() row {
+	const stage = `{stage="encode"}`
+	return row{"Encode: embeddings, reranking and images", 3, []panel{
+		{title: "Jobs encoded", unit: "reqps", queries: []query{{"{{replica}}", ofJobs("stage_gen_time_seconds_count"+stage, "replica")}}},
+		{title: "Time in encode", unit: "s", queries: percentiles("stage_gen_time_seconds" + stage)},
+		{title: "Encode's busy share", unit: "percentunit", queries: []query{
+			{"busy", "clamp_max(" + ofJobs("stage_busy_seconds_total"+stage, "") + ", 1)"},
+		}},
+		{title: "Encode's tokens per second", unit: "short", queries: []query{
+			{"in", ofJobs("stage_input_tokens_total"+stage, "")}, {"out", ofJobs("stage_output_tokens_total"+stage, "")},
+		}},
+		{title: "Images per second", unit: "short", queries: []query{{"images", ofJobs("images_total", "")}}},
+		{title: "Pixels per image", unit: "short", queries: []query{
+			{"mean", ofJobs("image_pixels_total", "") + " / " + ofJobs("images_total", "")},
+		}},
 	}}
 }
 
@@ -152,7 +211,7 @@ func gpu() row {
 	hits, misses := ofWorkers("expert_cache_vram_hits_total"), ofWorkers("expert_cache_vram_misses_total")
 	return row{"GPU", 3, []panel{
 		{title: "Hit rate in VRAM", unit: "percentunit", queries: []query{
-			{"{{replica}}", fmt.Sprintf("%s / (%[1]s + %s)", hits, misses)},
+			{"{{replica}}", share(hits, misses)},
 		}},
 		{title: "Misses in VRAM", unit: "ops", stacked: true, help: "By where the expert was then computed.", queries: []query{
 			{"{{replica}} copied", ofWorkers("expert_cache_misses_copied_total")},
@@ -181,7 +240,7 @@ func experts() row {
 	hits, misses := ofWorkers("expert_cache_hits_total"), ofWorkers("expert_cache_misses_total")
 	return row{"Experts", 3, []panel{
 		{title: "Hit rate", unit: "percentunit", queries: []query{
-			{"{{replica}}", fmt.Sprintf("%s / (%[1]s + %s)", hits, misses)},
+			{"{{replica}}", share(hits, misses)},
 		}},
 		{title: "Compute idle for experts", unit: "percentunit", queries: []query{
 			{"{{replica}}", ofWorkers("expert_cache_wait_seconds_total")},
@@ -215,6 +274,8 @@ func workers() row {
 			{"{{replica}}", "max by (replica) (sluice_kv_used_bytes / sluice_kv_limit_bytes)"},
 		}},
 		{title: "Retries", unit: "ops", queries: []query{{"{{reason}}", ofJobs("request_retries_total", "reason")}}},
-		{title: "Durable queue", unit: "short", queries: []query{{"pending", "max(sluice_queue_pending_jobs)"}}},
+		{title: "Memory of requests", unit: "percentunit", help: "When it is full, requests are refused.", queries: []query{
+			{"{{instance}}", "sluice_request_memory_used_bytes / sluice_request_memory_limit_bytes"},
+		}},
 	}}
 }

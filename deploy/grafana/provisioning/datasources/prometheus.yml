@@ -8,3 +8,11 @@ datasources:
     isDefault: true
     jsonData:
       timeInterval: 5s # the scrape interval, from which Grafana derives $__rate_interval
+      exemplarTraceIdDestinations:
+        - {name: trace_id, datasourceUid: jaeger}
+
+  - name: Jaeger
+    uid: jaeger
+    type: jaeger
+    access: proxy
+    url: http://jaeger:16686
