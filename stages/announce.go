@@ -39,6 +39,33 @@ func (w *Worker) announce() {
 	}
 }
 
+// Limits are what a worker announces that follows from its memory.
+type Limits struct {
+	// MemoryBytes and KeepsJobs are those of Config.
+	MemoryBytes int64
+	KeepsJobs   bool
+	// Contexts has each stage's Spec.Context, by name.
+	Contexts map[string]int
+}
+
+// SetLimits replaces the limits that the worker started with, and announces them at once, with fresh figures of its engine.
+func (w *Worker) SetLimits(limits Limits) {
+	w.mu.Lock()
+	w.config.MemoryBytes, w.config.KeepsJobs = limits.MemoryBytes, limits.KeepsJobs
+	for _, p := range w.pools {
+		p.Context = limits.Contexts[p.Name]
+	}
+	w.mu.Unlock()
+	w.readEngine()
+	w.announce()
+}
+
+func (w *Worker) readEngine() {
+	if w.config.Engine != nil {
+		w.engine.Store(w.config.Engine())
+	}
+}
+
 func (w *Worker) fault() error {
 	if w.config.Status == nil {
 		return nil

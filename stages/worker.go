@@ -245,9 +245,7 @@ func (w *Worker) loop(messages <-chan *nats.Msg) {
 func (w *Worker) housekeep() {
 	for err := error(nil); err == nil; err = wait.Sleep(w.ctx, 2*time.Second) {
 		w.transfers.Sweep()
-		if w.config.Engine != nil {
-			w.engine.Store(w.config.Engine())
-		}
+		w.readEngine()
 	}
 }
 

@@ -52,6 +52,7 @@ type server struct {
 
 	nats          natsFlags
 	http          httpapi.Config
+	operatorToken string
 	drainTimeout  time.Duration
 	failureLinger time.Duration
 	stopWithStdin bool
@@ -80,6 +81,9 @@ func (s *server) register(flags *pflag.FlagSet) {
 	}
 	s.registerHTTP(flags)
 	s.registerNATS(flags)
+	if s.worker != nil {
+		operatorTokenFlag(flags, &s.operatorToken)
+	}
 	s.registerStopping(flags)
 }
 
@@ -123,7 +127,7 @@ func (s *server) registerStopping(flags *pflag.FlagSet) {
 func (s *server) run(ctx context.Context, a *app) error {
 	config, stages, err := s.plan(a)
 	if err == nil && s.worker != nil {
-		err = cmp.Or(s.worker.checkLayers(stages), s.worker.checkModels())
+		err = cmp.Or(s.worker.checkLayers(stages), s.worker.checkModels(), s.checkOperatorToken())
 	}
 	if err != nil {
 		return err
@@ -144,6 +148,12 @@ func (s *server) run(ctx context.Context, a *app) error {
 		}
 		s.http.RequestLog = s.orchestrator.config.RequestLog
 	}
+
+	resizes, err := s.serveResizes(a, n, len(stages) > 0)
+	if err != nil {
+		return err
+	}
+	defer resizes.Close()
 
 	state := &serverState{node: n}
 	ctx, stop := context.WithCancel(ctx)
@@ -171,11 +181,13 @@ func (s *server) run(ctx context.Context, a *app) error {
 	}
 	if ctx.Err() == nil {
 		state.loaded.Store(true)
+		resizes.SetReady()
 		a.log.Info("ready", "stages", cmp.Or(strings.Join(n.Stages(), ","), "none"))
 		<-ctx.Done()
 	}
 
 	state.draining.Store(true)
+	resizes.Drain()
 	a.log.Info("draining; a second signal ends the process now", "timeout", s.drainTimeout.String())
 	drainCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.drainTimeout)
 	defer cancel()

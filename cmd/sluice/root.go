@@ -72,7 +72,7 @@ Each flag can also be an environment variable (--max-batch is SLUICE_MAX_BATCH) 
 	root.SetFlagErrorFunc(suggestFlag)
 	root.AddCommand(
 		runCommand(a), serveCommand(a), orchestratorCommand(a), workerCommand(a), submitCommand(a), queueCommand(a),
-		statsCommand(a), explainCommand(a),
+		statsCommand(a), resizeCommand(a), explainCommand(a),
 		pullCommand(a), modelsCommand(a), convertCommand(a), inspectCommand(a), tokenizeCommand(a), perplexityCommand(a),
 		benchCommand(a), expertsCommand(a), versionCommand(),
 	)

@@ -112,6 +112,8 @@ func TestOnlyItsOwnUserReachesEmbeddedNATS(t *testing.T) {
 		}
 	}
 	stranger.sluice("submit", "--nats", url, "--nats-token", httpToken, "Hi").expect(t, 1, "refused the login")
+	stranger.sluice("resize", "--nats", url, "--nats-owner", "any", "--memory", "256MiB").expect(t, 1, "admits only its own user")
+	owner.sluice("resize", "--nats", url, "--memory", "256MiB").expect(t, 0, "")
 	stranger.sluice("worker", "--nats", url, "--nats-owner", "any", "--stage", "postprocess").expect(t, 1,
 		"admits only its own user")
 	if record := front.await("NATS refused a connection from another user; --nats-token admits whoever has the token"); record["user"] != "20002" {

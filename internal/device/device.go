@@ -228,6 +228,12 @@ type Overlapper interface {
 	Finish()
 }
 
+// Discarder is a Device whose scratch takes memory only where it has been used.
+type Discarder interface {
+	// DiscardScratch gives back the memory of these buffers, and of the device's own scratch. Their values are lost.
+	DiscardScratch(buffers []Buffer)
+}
+
 // Router is a Device that chooses experts itself, so that the router's logits need not be read.
 type Router interface {
 	// Route fills topK entries of experts and weights for each row, best first and ties to the lower

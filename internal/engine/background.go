@@ -49,7 +49,7 @@ type background struct {
 // setUpBackground leaves queued sequences in the decode steps where large mixed passes do not suit: a ring needs many small passes
 // in flight, a GPU divides experts by the kind of pass, and skipping experts makes answers worse the smaller the cache is.
 func (e *Engine) setUpBackground() {
-	b, m, budget := &e.background, e.model, e.hardware.Budget
+	b, m, budget := &e.background, e.model, e.info.Budget
 	b.isOn = !m.IsSplit() && budget.GPU.TotalBytes == 0 && len(e.info.Lossy) == 0
 	if !b.isOn {
 		return

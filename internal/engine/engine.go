@@ -168,6 +168,7 @@ type Info struct {
 // Engine is a loaded model. It is safe for concurrent use.
 type Engine struct {
 	config   Config
+	file     *gguf.File
 	model    *model.Model
 	pooling  checkpoint.Pooling
 	hardware *hardware.Hardware
@@ -175,6 +176,7 @@ type Engine struct {
 	wakeUp  chan struct{}
 	stopped chan struct{}
 	layers  atomic.Int64 // computed so far, in a split model also by the followers
+	context atomic.Int64 // info.Context
 
 	// mu guards the fields of this group, and each sequence with its call, its rank and its pages. It is also the pager's
 	// lock. The loop holds it, except while it computes, sends, sleeps or resizes the expert cache.
@@ -186,7 +188,9 @@ type Engine struct {
 	pager     *paging.Pager
 	split     split
 	working   work
-	recalls   []chan error // that wait for the expert cache to shrink
+	recalls   []chan error  // that wait for the expert cache to shrink
+	sizes     planner.Sizes // behind info.Budget; config has those of the start
+	resize    *resize       // that waits for the loop, or nil
 
 	background background
 
@@ -221,11 +225,14 @@ func newEngine(ctx context.Context, file *gguf.File, config Config) (*Engine, er
 		return nil, err
 	}
 	e := &Engine{
-		config: config, model: m, pooling: checkpoint.EmbeddingOf(&file.Header).Pooling, hardware: h,
+		config: config, file: file, model: m, pooling: checkpoint.EmbeddingOf(&file.Header).Pooling, hardware: h,
 		wakeUp: make(chan struct{}, 1), stopped: make(chan struct{}),
 		decode: batch{kind: decodePass}, express: batch{kind: expressPass}, primaries: map[kv.Key]*call{},
 	}
 	e.info = Info{Range: m.Range, Layers: m.Layers, Vocab: m.Vocab, Threads: settings.Threads, ISA: h.ISA, Budget: h.Budget}
+	e.sizes = planner.Sizes{
+		MemoryBytes: h.Budget.TotalBytes, Source: h.Budget.Source, CacheBytes: config.Experts.CacheBytes, CacheShare: config.Experts.CacheShare,
+	}
 	e.pager = paging.New(&e.mu, m, settings.KV, h, log)
 	e.queue = rank.NewQueue(e.pager, log)
 	e.speculation.planner.Replays = m.IsRecurrent
@@ -276,12 +283,15 @@ func (e *Engine) IsUnattended() bool { return e.config.IsUnattended }
 // Experts returns the expert cache, or nil for a dense model.
 func (e *Engine) Experts() *experts.Cache { return e.hardware.Experts }
 
-// Info returns what the engine chose at its start, or when it last joined a ring.
+// Info returns what the engine chose at its start, or when it last joined a ring or was resized.
 func (e *Engine) Info() Info {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.info
 }
+
+// Context is Info().Context, without a lock.
+func (e *Engine) Context() int { return int(e.context.Load()) }
 
 // SetMarkers names the tokens that begin or end a chat turn. The prefix cache may reuse a partial page up to such a token, so
 // prompts can share a system message that is shorter than a page.
@@ -299,6 +309,7 @@ func (e *Engine) Snapshot() *metrics.Engine {
 	}
 	s := &metrics.Engine{Sequences: sequences, KVBytes: p.Bytes(p.Pool.Used() - idle), Preemptions: e.queue.Preemptions}
 	s.KVIdleBytes, s.KVLimitBytes = p.Bytes(idle), p.Bytes(p.Pool.Limit)
+	s.Setup = e.hardware.Setup(e.info.Budget, e.sizes)
 	e.mu.Unlock()
 	e.hardware.Describe(s)
 	return s

@@ -28,12 +28,14 @@ func (e *Engine) runRound() (hasComputed bool) {
 	p, before := &e.split, e.layers.Load()
 	e.resizeCaches()
 	if follower := p.follower; follower != nil {
+		e.askLeader()
 		e.unlocked(func() { hasComputed = follower.Run() })
 		return hasComputed
 	}
 	if p.leader != nil {
 		p.link.Receive(e.finishPass)
 	}
+	e.runResizes()
 	e.background.gatherUntil = time.Time{}
 	e.runPasses()
 	if e.layers.Load() == before && len(p.inFlight) == 0 && e.background.gatherUntil.IsZero() {

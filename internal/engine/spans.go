@@ -70,7 +70,9 @@ func (s *Sequence) setSpans(spans []model.Span, hashes []paging.SpanHash) error 
 }
 
 // mostChunkRows is the room in a chunk. A split model normally uses less.
-func (e *Engine) mostChunkRows() int { return e.Part().Within(e.split.parts, true).PrefillRows }
+func (e *Engine) mostChunkRows() int {
+	return e.partFor(e.info.Budget).Within(e.split.parts, true).PrefillRows
+}
 
 // Spans returns those of SetSpans, or of the hand-off.
 func (s *Sequence) Spans() (spans []Span) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/engine/paging"
+	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/engine/ring"
 	"github.com/sluice/sluice/internal/host/release"
 )
@@ -17,8 +18,10 @@ type split struct {
 	link     *ring.Link // with either a leader or a follower
 	leader   *ring.Leader
 	follower *ring.Follower
-	inFlight []*batch  // passes that the leader has sent, and that have not come back
-	hidden   []float32 // the loop's scratch
+	inFlight []*batch        // passes that the leader has sent, and that have not come back
+	hidden   []float32       // the loop's scratch
+	asked    []ring.PartInfo // the followers' new limits, which the leader has not answered
+	isPaused bool            // no pass may begin, since a resize waits for the ring to be empty
 }
 
 func (p *split) partCount() int { return max(1, len(p.parts)) }
@@ -35,7 +38,7 @@ func (p *split) mayBegin(kind passKind) bool {
 			room--
 		}
 	}
-	return room > 0
+	return room > 0 && !p.isPaused
 }
 
 func (p *split) drop(c *call) {
@@ -48,8 +51,9 @@ func (p *split) drop(c *call) {
 }
 
 // Part describes this engine to the other parts.
-func (e *Engine) Part() ring.PartInfo {
-	b := e.hardware.Budget
+func (e *Engine) Part() ring.PartInfo { return e.partFor(e.Info().Budget) }
+
+func (e *Engine) partFor(b planner.Budget) ring.PartInfo {
 	pages := func(bytes int64) int { return int(bytes / e.pager.Bytes(1)) }
 	idle := paging.IdleLimits{Most: pages(b.PrefixBytes), Room: pages(b.PrefixRoomBytes), Floor: pages(b.PrefixFloorBytes)}
 	own := ring.PartInfo{
@@ -62,8 +66,18 @@ func (e *Engine) Part() ring.PartInfo {
 	return own
 }
 
+// limitsWith returns what a leader, or a whole model, can do with a budget. The leader's own entry in parts may be out of date.
+func (e *Engine) limitsWith(b planner.Budget, parts []ring.PartInfo) ring.PartInfo {
+	own := e.partFor(b)
+	if len(parts) > 0 {
+		parts = append([]ring.PartInfo{own}, parts[1:]...)
+	}
+	return own.Within(parts, e.config.PrefillChunk > 0)
+}
+
 func (e *Engine) setParts(parts []ring.PartInfo) {
-	least := e.Part().Within(parts, e.config.PrefillChunk > 0)
+	least := e.limitsWith(e.info.Budget, parts)
+	e.context.Store(int64(least.Context))
 	e.info.Context, e.info.MaxBatch, e.info.Lossy = least.Context, least.DecodeRows, least.Lossy
 	e.info.MaxBackground = e.info.MaxBatch
 	e.pager.Pool.Limit, e.pager.Idle = least.Pages, least.Idle
@@ -162,6 +176,9 @@ func (e *Engine) finishPass(m *ring.Message) (err error) {
 		return nil
 	}
 	p := &e.split
+	if m.Limits != nil {
+		return p.noteLimits(*m.Limits)
+	}
 	i := slices.IndexFunc(p.inFlight, func(b *batch) bool { return m.Pass != nil && b.id == m.Pass.ID })
 	if i < 0 || !m.Reconcile(p.inFlight[i].segments, p.inFlight[i].sequenceID, len(p.parts), e.model.StreamCols()) {
 		return errors.New("a pass came back that is not the one that left")

@@ -24,6 +24,16 @@ func (n *Node) divideAllowance(allowanceBytes int64) (workerBytes int64) {
 	return allowanceBytes / 2
 }
 
+// divideSharedAllowance is divideAllowance for several models, and returns the part of each one's worker.
+func (n *Node) divideSharedAllowance(s *Shared) (workerBytes int64) {
+	count := int64(len(s.models))
+	if n.Orchestrator == nil || s.Beside.TotalBytes > 0 {
+		return s.requestBytes / count
+	}
+	n.Orchestrator.Allowance().Resize(s.requestBytes - count*s.workerBytes)
+	return s.workerBytes
+}
+
 func (m *Model) allowanceBytes() int64 {
 	if m.Engine == nil {
 		return memory.AllowanceWithoutWeights(freeBytes())

@@ -9,7 +9,9 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint"
 	"github.com/sluice/sluice/internal/engine/encoder"
+	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/node/residency"
+	"github.com/sluice/sluice/internal/node/resize"
 	"github.com/sluice/sluice/internal/text/tokenizer"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
@@ -29,6 +31,7 @@ type bertModel struct {
 	text     *encoder.Text
 	tok      *tokenizer.WordPiece
 	pool     *encoder.Pool
+	bytes    int64 // while it is loaded
 	isLoaded atomic.Bool
 }
 
@@ -46,8 +49,21 @@ func (m *bertModel) measure() (needs residency.Needs, vocab int, err error) {
 	if err := m.text.Check(encoder.Input{Tokens: []int32{int32(m.tok.Size() - 1)}}); err != nil {
 		return needs, 0, fmt.Errorf("its tokenizer does not fit its weights: %w", err)
 	}
-	bytes := m.text.WeightBytes() + m.text.ScratchBytes() + m.pool.Bytes() + passHeapBytes
-	return residency.Needs{LeastBytes: bytes, WantedBytes: bytes}, m.tok.Size(), nil
+	m.bytes = m.text.WeightBytes() + m.text.ScratchBytes() + m.pool.Bytes() + passHeapBytes
+	needs, err = m.needsWith(planner.Sizes{})
+	return needs, m.tok.Size(), err
+}
+
+func (m *bertModel) needsWith(planner.Sizes) (residency.Needs, error) {
+	return residency.Needs{LeastBytes: m.bytes, WantedBytes: m.bytes}, nil
+}
+
+// The model's share is always what it needs, so there is nothing to resize.
+func (m *bertModel) checkResize(planner.Sizes) error { return nil }
+func (m *bertModel) resize(planner.Sizes) error      { return nil }
+
+func (m *bertModel) division() resize.Model {
+	return resize.Model{Name: m.name, ShareBytes: m.bytes, IsLoaded: m.isLoaded.Load(), WeightBytes: m.text.WeightBytes()}
 }
 
 func (m *bertModel) prepare(share residency.Share) error {

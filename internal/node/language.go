@@ -28,7 +28,7 @@ type languageModel struct {
 	info     engine.Info // set before the first job; zero without an engine
 
 	current atomic.Pointer[running] // nil while it is not loaded
-	closing sync.Mutex              // keeps snapshot from an engine that is being closed
+	closing sync.Mutex              // keeps snapshot from an engine that is being closed, and guards what resize changes
 }
 
 func newLanguageModel(embeds bool) *languageModel {
@@ -51,12 +51,14 @@ func (m *languageModel) measure() (needs residency.Needs, vocab int, err error) 
 	}
 	outline, err := engine.Measure(m.file, m.config)
 	m.config.Context = min(m.config.Context, outline.Context)
+	return m.needsOf(outline), outline.Vocab, err
+}
+
+func (m *languageModel) needsOf(outline engine.Outline) residency.Needs {
 	if m.hasEngine() {
-		needs = residency.Needs(outline.Needs)
-	} else {
-		needs = residency.Needs{LeastBytes: m.config.Pictures.Bytes, WantedBytes: m.config.Pictures.Bytes}
+		return residency.Needs(outline.Needs)
 	}
-	return needs, outline.Vocab, err
+	return residency.Needs{LeastBytes: m.config.Pictures.Bytes, WantedBytes: m.config.Pictures.Bytes}
 }
 
 // prepare works out what the model's stages announce. That follows from its share, so it is the same at each load.
@@ -76,10 +78,9 @@ func (m *languageModel) prepare(share residency.Share) (err error) {
 	l.identify(fingerprint, m.hasEngine())
 	m.tuning.addEngine(m.info, m.config)
 	m.tuning.addHeap(m.info.Budget.HeapBytes)
-	m.specs, m.offers = builtin.Describe(m.stages, m.info, m.sight, m.name, l.fingerprint), offer(m.name, m.stages, m.sight)
+	m.specs, m.offers = m.describe(m.info), offer(m.name, m.stages, m.sight)
 	if m.embeds {
 		m.offers = []client.Model{{Name: m.name, Abilities: []client.Ability{client.Embed}}}
-		m.specs[0].Context = min(m.info.Context, checkpoint.EmbeddingOf(&m.file.Header).MaxTokens)
 	}
 	for i, spec := range m.specs {
 		if needsEngine(spec.Name) || m.embeds {
@@ -91,6 +92,14 @@ func (m *languageModel) prepare(share residency.Share) (err error) {
 		}
 	}
 	return nil
+}
+
+func (m *languageModel) describe(info engine.Info) []stages.Spec {
+	specs := builtin.Describe(m.stages, info, m.sight, m.name, m.language.fingerprint)
+	if m.embeds {
+		specs[0].Context = min(info.Context, checkpoint.EmbeddingOf(&m.file.Header).MaxTokens)
+	}
+	return specs
 }
 
 // Load implements residency.Model.

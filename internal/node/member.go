@@ -12,7 +12,9 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/checkpoint"
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/node/residency"
+	"github.com/sluice/sluice/internal/node/resize"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/stages"
@@ -27,6 +29,14 @@ type sharedModel interface {
 	measure() (needs residency.Needs, vocab int, err error)
 	// prepare sets the member's share, and all that follows from it.
 	prepare(share residency.Share) error
+	// needsWith is the first result of measure, for other sizes of the expert cache.
+	needsWith(sizes planner.Sizes) (residency.Needs, error)
+	// checkResize returns the error that resize would give now. The sizes have the model's share as their memory.
+	checkResize(sizes planner.Sizes) error
+	resize(sizes planner.Sizes) error
+	division() resize.Model
+	// contexts returns the present Context of each stage.
+	contexts() map[string]int
 	err() error
 	progress() int64
 	snapshot() *metrics.Engine
@@ -45,9 +55,12 @@ type member struct {
 	conn   *nats.Conn
 	prefix wire.Prefix
 	inbox  string
+	worker *stages.Worker
 }
 
 func (m *member) common() *member { return m }
+
+func (m *member) contexts() map[string]int { return contextsOf(m.specs) }
 
 // newSharedModel returns the kind of model that a file holds, for those of the named stages that it has. The model owns the file,
 // also with an error.

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/vision"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/orchestrator"
+	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/decode"
 	"github.com/sluice/sluice/stages/encode"
 	"github.com/sluice/sluice/stages/postprocess"
@@ -40,6 +41,7 @@ func ModelPipeline() (pipeline []orchestrator.Stage) {
 type Model struct {
 	running
 	language
+	worker *stages.Worker // nil until it runs, and for a follower without stages
 }
 
 // Load loads what the named stages need. It owns the file from now on, even after an error.

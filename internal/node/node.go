@@ -142,7 +142,7 @@ func (n *Node) Work(model *Model, config stages.Config) (err error) {
 	}
 	worker, err := stages.Start(n.Conn, config, model.Specs...)
 	if err == nil {
-		n.workers = append(n.workers, worker)
+		model.worker, n.workers = worker, append(n.workers, worker)
 	}
 	return err
 }

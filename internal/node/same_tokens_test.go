@@ -64,6 +64,7 @@ func TestSameJobSameTokens(t *testing.T) {
 		"partial preemption":  withPartialPreemption,
 		"speculation":         withSpeculation,
 		"twins":               withTwins,
+		"resizes":             withResizes,
 		"background":          with(engine.Config{Threads: 1, PrefillChunk: 40, IsUnattended: true}, "auto"),
 		"background by shm":   with(engine.Config{Threads: 1, IsUnattended: true}, "shm"),
 		"prefix hits":         withPrefixHits("auto"),
@@ -122,6 +123,7 @@ func TestSameJobSameTokens(t *testing.T) {
 	for _, family := range testmodel.Families() {
 		settings := map[string]setting{"by shm": anyModel["chunks of 1 by shm"], "by nats": anyModel["chunks of 7 by nats"]}
 		settings["background"], settings["speculation"] = anyModel["background"], withSpeculation
+		settings["resizes"] = withResizes
 		if slices.Contains(withState, family) {
 			settings["batch mates"], settings["preemption by rank"] = anyModel["batch mates"], anyModel["preemption by nats"]
 			settings["partial preemption"], settings["twins"] = withPartialPreemption, withTwins
@@ -151,7 +153,7 @@ func TestSameJobSameTokens(t *testing.T) {
 		map[string]setting{"speculation": withSpeculation, "by nats": anyModel["chunks of 7 by nats"]}})
 	for _, family := range seeingFamilies() {
 		settings := map[string]setting{"by nats": with(engine.Config{Threads: 2, PrefillChunk: 24}, "nats")}
-		for _, name := range []string{"batch mates", "background by shm", "preemption by nats", "preemption by rank", "partial preemption"} {
+		for _, name := range []string{"batch mates", "background by shm", "preemption by nats", "preemption by rank", "partial preemption", "resizes"} {
 			settings[name] = anyModel[name]
 		}
 		settings["again"] = func(t *testing.T, m subject, jobs []client.Job) []client.Result { return runAgain(t, m, "auto", jobs) }

@@ -56,6 +56,8 @@ type sharedBudget struct {
 // snapshotOf describes one of the models, with the budget of the process in place of its share.
 func (s *Shared) snapshotOf(model sharedModel) *metrics.Engine {
 	e := model.snapshot()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if e == nil || s.budget.totalBytes == 0 { // beside a GPU's model, whose own worker has the budget
 		return e
 	}
@@ -68,8 +70,9 @@ func (s *Shared) snapshotOf(model sharedModel) *metrics.Engine {
 	return e
 }
 
-// measureBudget follows divide. The models want wantedBytes together, and have vocab tokens.
-func (s *Shared) measureBudget(totalBytes, wantedBytes int64, vocab int) {
+// measureBudget describes a plan whose shares the models have.
+func (s *Shared) measureBudget(p sharedPlan) sharedBudget {
+	totalBytes, wantedBytes := p.sizes.MemoryBytes, p.wantedBytes
 	b := sharedBudget{totalBytes: totalBytes}
 	var uncachedBytes int64
 	for _, model := range s.models {
@@ -83,20 +86,19 @@ func (s *Shared) measureBudget(totalBytes, wantedBytes int64, vocab int) {
 			b.headroom.ThreadBytes += m.pool.Bytes() / int64(m.config.Threads)
 		}
 	}
-	b.allLoadedBytes, b.allCachedBytes = s.budgetFor(wantedBytes, vocab), s.budgetFor(wantedBytes+uncachedBytes, vocab)
-	if options := s.models[0].common().config.Experts; options.CacheBytes == 0 && options.CacheShare == 0 {
+	b.allLoadedBytes, b.allCachedBytes = s.budgetFor(wantedBytes), s.budgetFor(wantedBytes+uncachedBytes)
+	if p.sizes.CacheBytes == 0 && p.sizes.CacheShare == 0 {
 		b.allCachedBytes = b.allLoadedBytes // what the models want has all their experts
 	}
 	b.headroom.SpareBytes = max(0, totalBytes-b.allLoadedBytes)
 	b.headroom.SlackBytes = b.headroom.SpareBytes
-	s.budget = b
+	return b
 }
 
 // budgetFor returns the least budget that leaves modelsBytes to the models. A larger budget has more for requests.
-func (s *Shared) budgetFor(modelsBytes int64, vocab int) (totalBytes int64) {
-	trial := Shared{models: s.models}
+func (s *Shared) budgetFor(modelsBytes int64) (totalBytes int64) {
 	for tried := int64(-1); totalBytes > tried; {
-		tried, totalBytes = totalBytes, trial.planProcess(totalBytes, modelsBytes, vocab).TotalBytes+modelsBytes
+		tried, totalBytes = totalBytes, s.planProcess(totalBytes, modelsBytes).process.TotalBytes+modelsBytes
 	}
 	return totalBytes
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/sluice/sluice/client"
@@ -49,18 +50,17 @@ type Shared struct {
 	set    *residency.Set
 	tuning tuning
 
-	budget       sharedBudget
-	requestBytes int64
-	// workerBytes is the part of requestBytes for the jobs of one model.
-	workerBytes int64
-	moves       atomic.Int64 // see progress
+	vocab int        // of all models together
+	mu    sync.Mutex // guards what a resize changes: the plan, and which shares are reserved
+	sharedPlan
+	moves atomic.Int64 // see progress
 	// Beside is all the memory of models that were planned by ShareBeside. It is zero for any others.
 	Beside planner.Process
 }
 
 // Share plans for the named stages of models on the CPU, and loads no weights. It owns the files from now on, even after an error.
 func Share(files []NamedFile, names []string, config engine.Config) (*Shared, error) {
-	return share(files, names, config, func(s *Shared) error { return s.plan(config.MemoryBytes) })
+	return share(files, names, config, func(s *Shared) error { return s.plan(config) })
 }
 
 // ShareBeside is Share for models that run on the CPU beside a [Model], whose engine must leave them Shared.Beside. Each gets what
@@ -116,34 +116,58 @@ func (s *Shared) planBeside() error {
 	return err
 }
 
-func (s *Shared) plan(memoryBytes int64) error {
-	totalBytes, source, err := planner.Total(memoryBytes)
+func (s *Shared) plan(config engine.Config) (err error) {
+	sizes := planner.Sizes{CacheBytes: config.Experts.CacheBytes, CacheShare: config.Experts.CacheShare}
+	if sizes.MemoryBytes, sizes.Source, err = planner.Total(config.MemoryBytes); err != nil {
+		return err
+	}
+	needs, _, vocab, err := s.measure()
 	if err != nil {
 		return err
 	}
-	needs, wantedBytes, vocab, err := s.measure()
-	if err != nil {
+	s.vocab = vocab
+	if s.sharedPlan, err = s.planFor(sizes, needs); err != nil {
 		return err
 	}
-	var leastBytes int64
+	s.tuning.addHeap(s.process.HeapBytes)
+	if err := s.divide(s.modelsBytes(), needs); err != nil {
+		return err
+	}
+	s.budget = s.measureBudget(s.sharedPlan)
+	return nil
+}
+
+// sharedPlan is what a Shared process sets aside before its models get their shares.
+type sharedPlan struct {
+	sizes       planner.Sizes
+	process     planner.Process
+	wantedBytes int64        // by all models together
+	budget      sharedBudget // set once the models have their shares
+
+	requestBytes int64
+	// workerBytes is the part of requestBytes for the jobs of one model.
+	workerBytes int64
+}
+
+func (p sharedPlan) modelsBytes() int64 { return p.sizes.MemoryBytes - p.process.TotalBytes }
+
+func (s *Shared) planFor(sizes planner.Sizes, needs []residency.Needs) (sharedPlan, error) {
+	var leastBytes, wantedBytes int64
 	for _, own := range needs {
-		leastBytes = max(leastBytes, own.LeastBytes)
+		leastBytes, wantedBytes = max(leastBytes, own.LeastBytes), wantedBytes+own.WantedBytes
 	}
-	process := s.planProcess(totalBytes, wantedBytes, vocab)
-	if neededBytes := process.TotalBytes + leastBytes; neededBytes > totalBytes {
+	totalBytes := sizes.MemoryBytes
+	p := s.planProcess(totalBytes, wantedBytes)
+	p.sizes, p.wantedBytes = sizes, wantedBytes
+	if neededBytes := p.process.TotalBytes + leastBytes; neededBytes > totalBytes {
 		for tried := totalBytes; neededBytes > tried; { // a larger budget has more for requests
 			tried = neededBytes
-			neededBytes = s.planProcess(tried, wantedBytes, vocab).TotalBytes + leastBytes
+			neededBytes = s.planProcess(tried, wantedBytes).process.TotalBytes + leastBytes
 		}
-		return fmt.Errorf("the memory budget of %s (from %s) is too small: these models need --memory %dMiB or more",
-			memory.FormatSize(totalBytes), source, (neededBytes+1<<20-1)>>20)
+		return p, fmt.Errorf("the memory budget of %s (from %s) is too small: these models need --memory %dMiB or more",
+			memory.FormatSize(totalBytes), sizes.Source, (neededBytes+1<<20-1)>>20)
 	}
-	s.tuning.addHeap(process.HeapBytes)
-	if err := s.divide(totalBytes-process.TotalBytes, needs); err != nil {
-		return err
-	}
-	s.measureBudget(totalBytes, wantedBytes, vocab)
-	return nil
+	return p, nil
 }
 
 // divide gives each model its share of the memory that the process leaves them.
@@ -161,11 +185,12 @@ func (s *Shared) divide(bytes int64, needs []residency.Needs) error {
 
 // planProcess gives half of the allowance to an orchestrator, and divides the rest among the workers. None gets less than the
 // worker of a single model may.
-func (s *Shared) planProcess(totalBytes, modelsBytes int64, vocab int) planner.Process {
+func (s *Shared) planProcess(totalBytes, modelsBytes int64) (p sharedPlan) {
 	halfBytes, count := memory.AllowanceBeside(totalBytes, modelsBytes)/2, int64(len(s.models))
-	s.workerBytes = max(halfBytes/count, memory.LeastAllowanceBytes/2)
-	s.requestBytes = halfBytes + count*s.workerBytes
-	return planner.PlanProcess(s.requestBytes, 0, vocab)
+	p.workerBytes = max(halfBytes/count, memory.LeastAllowanceBytes/2)
+	p.requestBytes = halfBytes + count*p.workerBytes
+	p.process = planner.PlanProcess(p.requestBytes, 0, s.vocab)
+	return p
 }
 
 // TuneRuntime fits the Go runtime to the models. It is for a process that runs nothing else.
@@ -237,11 +262,7 @@ func (n *Node) WorkShared(s *Shared, config stages.Config) error {
 	if err != nil {
 		return err
 	}
-	config.Prefix, config.Log, config.MemoryBytes = n.config.Prefix, n.config.Log, s.requestBytes/int64(len(s.models))
-	if n.Orchestrator != nil && s.Beside.TotalBytes == 0 {
-		config.MemoryBytes = s.workerBytes
-		n.Orchestrator.Allowance().Resize(s.requestBytes - int64(len(s.models))*s.workerBytes)
-	}
+	config.Prefix, config.Log, config.MemoryBytes = n.config.Prefix, n.config.Log, n.divideSharedAllowance(s)
 	for _, m := range s.models {
 		config.Models = append(config.Models, m.common().offers...)
 	}
@@ -261,7 +282,7 @@ func (n *Node) WorkShared(s *Shared, config stages.Config) error {
 		if err != nil {
 			return err
 		}
-		n.workers = append(n.workers, worker)
+		m.worker, n.workers = worker, append(n.workers, worker)
 	}
 	return nil
 }

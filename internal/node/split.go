@@ -50,11 +50,10 @@ func (n *Node) startPart(config *stages.Config) (err error) {
 	if err != nil {
 		return err
 	}
-	detail := m.Engine.Part()
-	detail.Name, self.Release = self.Replica, detail.Release
-	self.Detail, _ = json.Marshal(detail) // numbers and strings cannot fail
+	self.Release = m.Engine.Part().Release
 	n.Part, err = split.Start(n.Conn, split.Config{
-		Self: self, Engine: splitEngine{m.Engine, config.Engine}, Clock: wire.NewClock(config.ClockOffset), Log: n.config.Log,
+		Self: self, Engine: splitEngine{m.Engine, self.Replica, config.Engine},
+		Clock: wire.NewClock(config.ClockOffset), Log: n.config.Log,
 		Transport: transfer.Config{
 			Prefix: n.config.Prefix, NoSharedMemory: config.Transfer == transfer.NATS, SegmentDir: config.SegmentDir,
 		},
@@ -74,12 +73,18 @@ func (n *Node) startPart(config *stages.Config) (err error) {
 // splitEngine is an engine as package split knows it.
 type splitEngine struct {
 	*engine.Engine
+	replica  string
 	snapshot func() *metrics.Engine
 }
 
 func (e splitEngine) Snapshot() *metrics.Engine { return e.snapshot() }
 
-func (e splitEngine) Context() int { return e.Info().Context }
+func (e splitEngine) Detail() json.RawMessage {
+	part := e.Part()
+	part.Name = e.replica
+	detail, _ := json.Marshal(part) // numbers and strings cannot fail
+	return detail
+}
 
 func (e splitEngine) Join(members []*protocol.PartStatus, send func([]byte)) (split.Link, error) {
 	parts := make([]ring.PartInfo, len(members))

@@ -41,6 +41,12 @@ func (t *tuning) addHeap(bytes int64) {
 	}
 }
 
+func (t *tuning) heap() (bytes int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.heapBytes
+}
+
 func (t *tuning) apply() {
 	t.mu.Lock()
 	defer t.mu.Unlock()

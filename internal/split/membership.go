@@ -183,7 +183,7 @@ func (p *Participant) join() error {
 	link.OnBreak(place.fail)
 	p.self.Membership.Joined = true
 	if p.self.Leads() {
-		p.self.Membership.Context, p.self.Membership.Numerics = p.config.Engine.Context(), slices.Compact(numerics)
+		p.self.Membership.Numerics = slices.Compact(numerics)
 	}
 	return nil
 }

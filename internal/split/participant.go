@@ -47,6 +47,8 @@ type Engine interface {
 	Join(members []*protocol.PartStatus, send func(message []byte)) (Link, error)
 	// Context is the most tokens that a sequence may have in the ring that a leader has joined.
 	Context() int
+	// Detail is the part's protocol.PartStatus.Detail, which changes with the engine's memory.
+	Detail() json.RawMessage
 	Snapshot() *metrics.Engine
 	// Err says why the engine cannot compute, for as long as it cannot.
 	Err() error
@@ -83,6 +85,7 @@ type Participant struct {
 	draining      context.Context // ends with Drain
 	startDraining context.CancelFunc
 	drained       chan struct{} // closed once a draining part is free
+	refresh       chan struct{} // asks for an announcement
 	status        atomic.Pointer[protocol.PartStatus]
 	figures       atomic.Pointer[metrics.Engine] // not yet announced
 	jobs          atomic.Int64                   // running in the stages that were given to Lead
@@ -110,7 +113,8 @@ func Start(conn *nats.Conn, config Config) (*Participant, error) {
 	prefix := wire.Prefix(config.Transport.Prefix)
 	p := &Participant{
 		config: config, conn: conn, prefix: prefix, endpoint: transfer.New(conn, config.Transport),
-		drained: make(chan struct{}), self: config.Self, peers: map[protocol.PartID]*peer{}, claimBeat: 1,
+		drained: make(chan struct{}), refresh: make(chan struct{}, 1),
+		self: config.Self, peers: map[protocol.PartID]*peer{}, claimBeat: 1,
 	}
 	p.self.Version, p.self.ID, p.self.State = protocol.Version, protocol.PartID(wire.NewID()), protocol.PartJoining
 	messages := make(chan *nats.Msg, heardMessages)
@@ -130,6 +134,17 @@ func Start(conn *nats.Conn, config Config) (*Participant, error) {
 }
 
 func (p *Participant) Status() *protocol.PartStatus { return p.status.Load() }
+
+// Refresh announces the engine's limits and figures now, and not only with a later beat.
+func (p *Participant) Refresh() {
+	if !p.config.Self.Leads() {
+		p.figures.Store(p.config.Engine.Snapshot())
+	}
+	select {
+	case p.refresh <- struct{}{}:
+	default:
+	}
+}
 
 // Lead wraps a stage that runs on p's ring. When the stage fails with errBroken, the orchestrator is told to retry the job.
 func (p *Participant) Lead(spec *stages.Spec, errBroken error) {
@@ -185,6 +200,8 @@ func (p *Participant) loop(subscription *nats.Subscription, messages <-chan *nat
 		case <-ticker.C:
 			ticker.Reset(wire.BeatInterval)
 			p.beat()
+			mustAnnounce = true
+		case <-p.refresh:
 			mustAnnounce = true
 		case <-p.failed:
 			p.leave(p.membership.failure())
@@ -303,6 +320,10 @@ func (p *Participant) state() string {
 func (p *Participant) announce() {
 	if p.membership != nil {
 		p.self.Membership.Pieces, p.self.Membership.Blocked = p.membership.out.writer.Activity()
+	}
+	p.self.Detail = p.config.Engine.Detail()
+	if p.self.Leads() && p.self.Membership.Joined {
+		p.self.Membership.Context = p.config.Engine.Context()
 	}
 	p.status.Store(new(p.self))
 	if !p.conn.IsConnected() {

@@ -2,6 +2,7 @@ package split
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"log/slog"
 	"math/rand/v2"
@@ -61,6 +62,7 @@ func (e *toy) Join(members []*protocol.PartStatus, send func([]byte)) (Link, err
 	return toyLink{e}, nil
 }
 
+func (e *toy) Detail() json.RawMessage   { return nil }
 func (e *toy) Context() int              { return 1 }
 func (e *toy) Snapshot() *metrics.Engine { return nil }
 

@@ -134,7 +134,8 @@ func (s *stage) generate(ctx context.Context, task *stages.Task, sequence *engin
 		return err
 	}
 	box := newOutbox()
-	d := &decoder{answer: answer, sampler: s.defaults.Sampler(sequence.Tokens()[:answer.PromptTokens], answer), box: box}
+	d := &decoder{engine: s.engine, answer: answer, box: box}
+	d.sampler = s.defaults.Sampler(sequence.Tokens()[:answer.PromptTokens], answer)
 	if sequence.MayGetDrafts() {
 		d.forced = &forcedTokens{}
 		d.forced.follow(answer)

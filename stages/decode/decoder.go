@@ -13,6 +13,7 @@ import (
 
 // decoder samples an answer into an outbox. It is an engine.Decoder.
 type decoder struct {
+	engine  *engine.Engine
 	answer  *generation.Answer
 	sampler *sampling.Sampler
 	box     *outbox
@@ -51,6 +52,7 @@ func (d *decoder) sample(logits []float32) (token int32, more bool) {
 	if d.err != nil {
 		return 0, false
 	}
+	d.answer.MaxTokens = min(d.answer.MaxTokens, d.engine.Context()-d.answer.PromptTokens) // a resize may shorten the context
 	token = d.answer.Tokens[len(d.answer.Tokens)-1]
 	d.forced.follow(d.answer)
 	return token, d.box.put(token, d.logprobs, d.hidden) && d.answer.FinishReason() == ""

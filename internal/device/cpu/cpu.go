@@ -202,6 +202,19 @@ func (d *Device) NewBuffer(rows, cols int) (device.Buffer, error) {
 	return b, nil
 }
 
+// DiscardScratch implements device.Discarder.
+func (d *Device) DiscardScratch(buffers []device.Buffer) {
+	d.Finish()
+	for _, b := range buffers {
+		data := d.written(b).data
+		memory.MakeSparse(unsafe.Slice((*byte)(unsafe.Pointer(&data[0])), 4*len(data)))
+	}
+	d.inputs.slots[0].source, d.inputs.slots[1].source = nil, nil
+	for _, own := range [][]byte{d.inputs.slots[0].data, d.inputs.slots[1].data, d.hidden.prepared} {
+		memory.MakeSparse(own)
+	}
+}
+
 // written returns a buffer that is about to change.
 func (d *Device) written(b device.Buffer) *buffer {
 	d.inputs.forget(b.(*buffer))

@@ -27,8 +27,8 @@ type Card struct {
 	size, held atomic.Int64 // bytes of VRAM
 
 	mu        sync.Mutex
-	pinned    map[*byte]bool
-	lent      []span // to the device, since it last finished
+	pinned    map[*byte]int // sizes, by start
+	lent      []span        // to the device, since it last finished
 	copyErr   error
 	arriving  []*batch // that the device has not been held for
 	unawaited int
@@ -49,7 +49,7 @@ type span struct {
 
 // New returns a card with so much VRAM. When the test ends, it must be closed and hold nothing.
 func New(t testing.TB, vramBytes int64) *Card {
-	c := &Card{t: t, pinned: map[*byte]bool{}}
+	c := &Card{t: t, pinned: map[*byte]int{}}
 	c.SetSize(vramBytes)
 	t.Cleanup(func() {
 		if !c.isClosed || c.HeldBytes() != 0 || len(c.pinned) != 0 || c.unawaited != 0 {
@@ -101,13 +101,23 @@ func (c *Card) Close() error {
 }
 
 func (c *Card) Pin(ram []byte) error {
-	c.locked(func() { c.pinned[&ram[0]] = true })
+	c.locked(func() { c.pinned[&ram[0]] = len(ram) })
 	return nil
 }
 
 func (c *Card) Unpin(ram []byte) error {
 	c.locked(func() { delete(c.pinned, &ram[0]) })
 	return nil
+}
+
+// PinnedBytes is the RAM that Pin holds.
+func (c *Card) PinnedBytes() (total int64) {
+	c.locked(func() {
+		for _, bytes := range c.pinned {
+			total += int64(bytes)
+		}
+	})
+	return total
 }
 
 func (c *Card) Finish() error {

@@ -61,7 +61,8 @@ type Cache struct {
 	rates    []float64 // scratch, by expert
 	lastUse  []uint64  // by key: the number of the look-up that wanted it last
 	lookups  uint64
-	masked   int // the layer whose decode rows are routed among present experts, or none
+	isRaised bool // SetRAM has raised the limit, and Resize is yet to use and warm the new slots
+	masked   int  // the layer whose decode rows are routed among present experts, or none
 
 	// mu guards the fields below, the state of the tiers and of their open fetches, and each Job's usage and predictor.
 	// It is not held while an expert is read, copied or moved, or while a trace or the profile is written.
@@ -128,10 +129,7 @@ func (c *Cache) openTiers(ramBytes int64) error {
 	if err := c.inRAM.open(); err != nil || c.vram == nil {
 		return err
 	}
-	if err := c.inRAM.pin(c.gpu.GPU); err != nil {
-		c.log.Warn("cannot pin the expert cache, so copies to VRAM will be slower; a smaller --expert-cache may help",
-			"error", err)
-	}
+	c.inRAM.pin()
 	return c.inVRAM.open()
 }
 
@@ -140,8 +138,8 @@ func (c *Cache) top() *tier { return c.tiers[0] }
 // fits tells whether no expert is read from disk twice.
 func (c *Cache) fits() bool { return c.ram.fits || c.top().fits }
 
-// HoldsAll tells whether there is a slot for every expert. None then moves or goes before the next Resize or Close, so
-// handles stay valid until then.
+// HoldsAll tells whether there is a slot for every expert. None then moves or goes before the next Resize, SetRAM or
+// Close, so handles stay valid until then.
 func (c *Cache) HoldsAll() bool { return c.top().fits }
 
 // holds tells whether an expert can be had without the disk.
@@ -191,20 +189,4 @@ func (c *Cache) Close() (err error) {
 		err = errors.Join(err, c.inRAM.close())
 	}
 	return errors.Join(err, hung)
-}
-
-// Resize changes the size of the tier that is computed from, between the floor and
-// the size it was opened with. Memory that it gives up is back with the system when
-// it returns. It fails to shrink while a read hangs. No Fetch may be open.
-func (c *Cache) Resize(bytes int64) (isResized bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.inVRAM.settle()
-	t := c.top()
-	fitted := t.fits
-	isResized = t.setSize(min(bytes, t.maxBytes))
-	if t.fits && !fitted {
-		c.warm(t)
-	}
-	return isResized
 }

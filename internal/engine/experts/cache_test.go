@@ -54,6 +54,10 @@ func TestEveryConfigurationGivesTheRightBytes(t *testing.T) {
 				}
 			}
 			c.EndStep(r.Rows)
+			if rapid.Bool().Draw(t, "new limit") {
+				limit = rapid.Int64Range(sizes.Floor, sizes.All).Draw(t, "limit")
+				must(t, c.SetRAM(limit))
+			}
 			size := limit
 			if rapid.Bool().Draw(t, "shrink") {
 				size = rapid.Int64Range(0, limit).Draw(t, "size")
@@ -62,6 +66,11 @@ func TestEveryConfigurationGivesTheRightBytes(t *testing.T) {
 			if s := c.Snapshot(); s.UsedBytes > s.CapacityBytes || s.CapacityBytes > max(size, sizes.Floor) {
 				t.Fatalf("a cache of %d bytes uses %d of %d", size, s.UsedBytes, s.CapacityBytes)
 			}
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if key := slices.IndexFunc(c.ram.entries, func(e entry) bool { return e.pinned() }); key >= 0 {
+			t.Fatalf("expert %d is still pinned", key)
 		}
 	})
 }
@@ -159,13 +168,35 @@ func TestShrinkKeepsTheBestAndClearsTheRest(t *testing.T) {
 	if got := presentKeys(c); !slices.Equal(got, []int{6, 7}) {
 		t.Errorf("kept %v, want 6 and 7", got)
 	}
-	if slices.Max(c.ram.pools[0].memory[2*f.slot:]) != 0 {
+	if slices.Max(c.ram.pools[0].mappings[0][2*f.slot:]) != 0 {
 		t.Error("the slots that went were not given back")
 	}
 	f.step(t, c, r)
 	c.Resize(1 << 40)
 	if len(presentKeys(c)) != 8 {
 		t.Error("the cache did not fill again")
+	}
+}
+
+func TestRaisingTheLimitKeepsTheExpertsAndReadsOnlyTheOthers(t *testing.T) {
+	f := newFixture(t, 1).oneLayer()
+	c := f.open(t, 2*f.slot, Options{Prefetch: Off})
+	r := route(c.NewJob(), true, 0, 6, 7)
+	f.step(t, c, r)
+	bytesOfTwo := c.Snapshot().BytesRead
+	for _, slots := range []int64{5, 8} {
+		must(t, c.SetRAM(slots*f.slot))
+		c.Resize(1 << 40)
+	}
+	f.step(t, c, route(c.NewJob(), true, 0, 0, 1, 2, 3, 4, 5, 6, 7))
+	if got, read := presentKeys(c), c.Snapshot().BytesRead; len(got) != 8 || read != 4*bytesOfTwo || !c.HoldsAll() {
+		t.Errorf("it holds %v, and has read %d bytes, where two experts have %d", got, read, bytesOfTwo)
+	}
+	must(t, c.SetRAM(3*f.slot))
+	for slot, ram := range c.ram.pools[0].ram[3:] {
+		if slices.Max(ram) != 0 {
+			t.Errorf("slot %d was not given back", 3+slot)
+		}
 	}
 }
 

@@ -22,7 +22,9 @@ type pool struct {
 	keys      []int // by slot; none if it is free
 	free      []int // slots; the lowest last
 
-	memory []byte // in RAM: for the most slots that the pool will have
+	// RAM is mapped for the most slots that the pool may have. Each growth of that limit adds a mapping, so no expert moves.
+	mappings [][]byte
+	ram      [][]byte // by slot
 
 	// VRAM is taken and given back in blocks. The first holds the floor, and the last may be short.
 	blocks                []device.Block

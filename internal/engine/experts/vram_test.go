@@ -154,6 +154,13 @@ func TestTiersGiveEachExpertOnceWhateverHappens(t *testing.T) {
 				}
 			}
 			s.EndStep(r.Rows)
+			if rapid.Bool().Draw(t, "new RAM") {
+				ramBytes := rapid.Int64Range(sizes.Floor, sizes.All).Draw(t, "RAM")
+				err := s.SetRAM(ramBytes)
+				if held := s.Snapshot().CapacityBytes; err != nil || held > ramBytes || held != s.card.PinnedBytes() {
+					t.Fatalf("a tier of %d bytes in RAM holds %d, with %d pinned (%v)", ramBytes, held, s.card.PinnedBytes(), err)
+				}
+			}
 			bytes := rapid.SampledFrom([]int64{vramBytes, vramBytes, vramBytes / 2, 0}).Draw(t, "size")
 			s.Resize(bytes)
 			if held := s.card.HeldBytes(); held != s.Snapshot().VRAM.CapacityBytes || held > max(bytes, sizes.Floor) {

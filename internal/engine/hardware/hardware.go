@@ -26,8 +26,8 @@ import (
 
 // Hardware is a model's devices and expert cache. Only the engine's loop computes with it.
 type Hardware struct {
-	Budget  planner.Budget
-	ISA     string // decides the bits. It is "cuda" for all back ends of a GPU, since they give the same.
+	Budget  planner.Budget // The lock of LeaveToKV guards it.
+	ISA     string         // decides the bits. It is "cuda" for all back ends of a GPU, since they give the same.
 	Device  device.Device
 	Experts *experts.Cache // nil for a dense model
 	// IsLoanRecalled keeps the expert cache out of Budget.LoanBytes, from the next LeaveToKV on. That call's lock guards it.
@@ -35,6 +35,7 @@ type Hardware struct {
 
 	model    *model.Model
 	settings planner.Settings
+	first    planner.Budget // with which the model was loaded
 	log      *slog.Logger
 	cpuISA   kernels.ISA
 
@@ -113,6 +114,7 @@ func (h *Hardware) chooseBackend() string {
 
 func (h *Hardware) load(ctx context.Context, file *gguf.File) (err error) {
 	m, capacity := h.model, h.Budget.Capacity
+	h.first = h.Budget
 	if h.card == nil {
 		h.ISA = string(h.cpuISA)
 		h.Device, err = h.startCPU(capacity)
@@ -247,9 +249,8 @@ func (h *Hardware) NewJob() *experts.Job {
 }
 
 func (h *Hardware) Describe(snapshot *metrics.Engine) {
-	snapshot.Setup = h.setup()
 	if h.card != nil {
-		snapshot.GPU, snapshot.VRAMBytes = h.Budget.GPU.Name, h.card.HeldBytes()
+		snapshot.GPU, snapshot.VRAMBytes = h.first.GPU.Name, h.card.HeldBytes()
 	}
 	if m := h.model; m.IsSplit() {
 		snapshot.JoinedLayers, snapshot.LayerVisits = m.JoinedLayers(), m.LayerVisits()

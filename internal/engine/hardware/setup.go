@@ -11,9 +11,9 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// setup describes the settings and the budget, for advice.
-func (h *Hardware) setup() *metrics.Setup {
-	b, s := &h.Budget, &h.settings
+// Setup describes the settings and a budget for those sizes, for advice.
+func (h *Hardware) Setup(b planner.Budget, sizes planner.Sizes) *metrics.Setup {
+	s := h.settings.WithSizes(sizes)
 	tokenBytes := round.Pieces(s.KV.UnitBytes(), kv.PagePositions)
 	setup := &metrics.Setup{
 		Layers: h.model.Layers, MaxBatch: b.DecodeRows, Threads: s.Threads, MemoryBytes: b.TotalBytes, Headroom: b.Headroom,

@@ -37,6 +37,12 @@ func (s Sizes) UnitBytes() int64 {
 	return int64(max(s.PageBytes, round.Pieces(s.StateBytes, max(1, s.StatePages))))
 }
 
+// Needs is the least room in which the present sequences can all end.
+type Needs struct {
+	Pages, Context int
+	Leases         int // how many of them are leases
+}
+
 // Mirror learns of every change to pages and states that no forward pass makes, so that other parts can repeat it.
 type Mirror interface {
 	Added(page device.Page, isState bool)
@@ -145,7 +151,7 @@ func (p *Pool) setWidth(page device.Page, width int) {
 // CountWhole makes a page that will only be read from now on count as a whole one, as those of a Cache must.
 // It reports false if there is no room for that.
 func (p *Pool) CountWhole(page device.Page) bool {
-	if p.lacks[page] > 0 && p.Free() == 0 {
+	if p.lacks[page] > 0 && p.Free() <= 0 {
 		return false
 	}
 	p.setWidth(page, PagePositions)

@@ -56,6 +56,11 @@ type Capacity struct {
 // Rows is the most that any batch has.
 func (c Capacity) Rows() int { return max(c.PrefillRows, c.DecodeRows) }
 
+// Within lowers c to most.
+func (c Capacity) Within(most Capacity) Capacity {
+	return Capacity{PrefillRows: min(c.PrefillRows, most.PrefillRows), DecodeRows: min(c.DecodeRows, most.DecodeRows)}
+}
+
 // logitRows is how many rows the output matrix takes at once. Where memory allows large chunks, that is enough for one sequence's
 // drafts, however small the batch is.
 func (c Capacity) logitRows() int { return max(c.DecodeRows, min(16, c.PrefillRows/32)) }
@@ -64,7 +69,8 @@ func (c Capacity) logitRows() int { return max(c.DecodeRows, min(16, c.PrefillRo
 type scratch struct {
 	normed, projected, logits device.Buffer
 	logitRows                 int
-	headPass                  *Pass // has the rows that the output head is working on
+	headPass                  *Pass           // has the rows that the output head is working on
+	activations               []device.Buffer // all that allocate has made
 
 	counting []int32 // 0, 1, 2, ...
 	absent   []bool  // by expert

@@ -100,6 +100,7 @@ func (m *Model) allocate(requests []bufferRequest) (err error) {
 	for _, r := range requests {
 		if made[r.bufferKey] == nil {
 			made[r.bufferKey], err = m.device.NewBuffer(r.rows, r.cols)
+			m.activations = append(m.activations, made[r.bufferKey])
 		}
 		if err != nil {
 			return err
@@ -107,4 +108,14 @@ func (m *Model) allocate(requests []bufferRequest) (err error) {
 		*r.dst = made[r.bufferKey]
 	}
 	return nil
+}
+
+// SetCapacity says that batches will be within c from now on, which is within the capacity given to Load.
+func (m *Model) SetCapacity(c Capacity) { m.logitRows = c.logitRows() }
+
+// DiscardScratch gives back the memory that larger batches have used, if the device can. No pass may be under way.
+func (m *Model) DiscardScratch() {
+	if d, ok := m.device.(device.Discarder); ok {
+		d.DiscardScratch(m.activations)
+	}
 }

@@ -57,6 +57,8 @@ type Settings struct {
 	PictureBytes int64
 	PictureRows  int
 	Parts        int // of a split model, if that is known
+
+	loaded model.Capacity // that a running model has scratch for; zero at a start
 }
 
 // Budget divides the process's memory. KV and the expert cache share what is left after the rest. On a GPU, the weights, the
@@ -171,7 +173,7 @@ func divide(m *model.Model, s Settings, card device.Card) (Budget, error) {
 	ram := &space{
 		total: b.TotalBytes, kv: kvBytes(neededContext), experts: m.ExpertShape.Sizes(s.Experts),
 		scratch: func(c model.Capacity) int64 { return m.ScratchBytes(c) + cpu.ScratchBytes(m.Limits(c), s.Threads) },
-		heap:    func(c model.Capacity) int64 { return m.HeapBytes(c) + hopBytes(m, c) },
+		heap:    func(c model.Capacity) int64 { return m.HeapBytes(cmp.Or(s.loaded, c)) + hopBytes(m, c) },
 	}
 	b.HeapBytes += s.Encoders.HeapBytes
 	ram.fixed = b.WeightBytes + s.Encoders.TotalBytes + s.PictureBytes + process.TotalBytes + ram.experts.Overhead
@@ -268,6 +270,7 @@ func (b *Budget) fitBatches(s Settings, leastRows int, compute, ram *space) {
 	for ; ; chunk /= 2 {
 		b.PrefillRows = cmp.Or(s.PrefillChunk, max(chunk, leastRows))
 		b.DecodeRows = cmp.Or(s.MaxBatch, min(defaultMaxBatch, chunk/4))
+		b.Capacity = b.Within(cmp.Or(s.loaded, b.Capacity))
 		if fits(compute) && fits(ram) || chunk == leastChunk {
 			return
 		}

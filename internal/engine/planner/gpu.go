@@ -152,7 +152,7 @@ func (g GPUBudget) HostCapacity(c model.Capacity) model.Capacity {
 	return c
 }
 
-// shareWithGPU sizes the expert cache's tiers in VRAM and RAM. The one in RAM is pinned for the GPU, so it never shrinks.
+// shareWithGPU sizes the expert cache's tiers in VRAM and RAM. The one in RAM is pinned for the GPU, so it lends nothing.
 func (b *Budget) shareWithGPU(ram, vram *space, contextBytes int64) {
 	b.GPU.CacheBytes = vram.cacheBytes(b.Capacity)
 	if all := vram.experts.All; all > 0 && b.GPU.CacheBytes == all && all+contextBytes <= b.SharedBytes {

@@ -263,7 +263,7 @@ func (q *Queue) preempt(v victim, missing int) {
 	}
 	lost := reached - v.Table.Reached()
 	q.log.Debug("a sequence gives up KV, which will be computed again", "tokens", len(v.Table.Tokens()), "lost", lost)
-	if v.ID <= q.OldestCaller().ID {
+	if oldest := q.OldestCaller(); oldest != nil && v.ID <= oldest.ID {
 		v.starvation += min(kv.PagesFor(lost), starvationLimit-1) // one loss alone must not starve it
 	}
 	v.Table.CountPreemption()

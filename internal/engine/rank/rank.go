@@ -25,6 +25,8 @@ type Owner struct {
 	IsLease bool
 	// MaxTokens is the most that the answer may have, or zero if that is not known.
 	MaxTokens int
+	// AskedTokens is the job's own limit for its answer, or zero if it may run to the end of the context.
+	AskedTokens int
 }
 
 // Call is the work that a sequence waits for.

@@ -24,16 +24,16 @@ type Follower struct {
 	pager    *paging.Pager // its lock also guards jobs and idlePages
 
 	pages, states   map[uint64]device.Page
-	jobs            map[uint64]*experts.Job // by sequence; nil for a dense model
-	idlePages       int                     // as the leader last said
-	prefill, decode lane                    // express passes go with decode steps
-	hidden          []float32               // scratch
+	jobs            map[uint64]*experts.Job    // by sequence; nil for a dense model
+	idlePages       int                        // as the leader last said
+	prefill, decode lane                       // express passes go with decode steps
+	hidden          []float32                  // scratch
+	onAnswer        func(unmet kv.Needs) error // nil unless AskLimits waits for the leader
 }
 
 // lane is the passes of one kind, in the order of their arrival. The first may have begun.
 type lane struct {
 	pass    *model.Pass
-	maxRows int
 	pending []*pendingPass
 }
 
@@ -49,7 +49,7 @@ func NewFollower(l *Link, m *model.Model, h *hardware.Hardware, pager *paging.Pa
 	return &Follower{
 		link: l, model: m, hardware: h, pager: pager,
 		pages: map[uint64]device.Page{}, states: map[uint64]device.Page{}, jobs: map[uint64]*experts.Job{},
-		prefill: lane{pass: prefill, maxRows: h.Budget.PrefillRows}, decode: lane{pass: decode, maxRows: h.Budget.ShortPassRows()},
+		prefill: lane{pass: prefill}, decode: lane{pass: decode},
 	}
 }
 
@@ -59,6 +59,17 @@ func (f *Follower) isLast() bool { return f.link.position == f.link.parts-1 }
 func (f *Follower) Held() (idlePages, sequences int) {
 	return min(f.idlePages, f.pager.Pool.Used()), len(f.jobs)
 }
+
+// AskLimits asks the leader to keep to other limits. Run calls onAnswer with the pager's lock, between the last message that keeps
+// to the old ones and the first that keeps to the new. If the batches shrink, no pass is in the ring then. Its error breaks the ring.
+// The caller does not hold the lock.
+func (f *Follower) AskLimits(limits PartInfo, onAnswer func(unmet kv.Needs) error) {
+	f.onAnswer = onAnswer
+	f.link.Send(Message{Limits: &limits}, nil)
+}
+
+// IsAsking reports whether AskLimits waits for the leader.
+func (f *Follower) IsAsking() bool { return f.onAnswer != nil }
 
 // Run computes a decode pass, and then layers of a chunk for about the same time, as the leader's loop does. It reports whether
 // there was any work. The caller does not hold the pager's lock.
@@ -80,8 +91,8 @@ func (f *Follower) handle(m *Message) error {
 	if err := f.accept(m); err != nil {
 		return err
 	}
-	if m.IsProgress {
-		f.link.Send(Message{IsProgress: true}, nil)
+	if m.IsProgress || m.Limits != nil {
+		f.link.Send(Message{IsProgress: m.IsProgress, Limits: m.Limits}, nil)
 	}
 	if len(m.Commands) > 0 && !f.isLast() {
 		f.link.Send(Message{Commands: m.Commands}, nil)
@@ -100,9 +111,9 @@ func (f *Follower) accept(m *Message) error {
 	if m.Pass == nil {
 		return nil
 	}
-	l := &f.decode
+	l, maxRows := &f.decode, f.hardware.Budget.ShortPassRows()
 	if m.Pass.IsChunk {
-		l = &f.prefill
+		l, maxRows = &f.prefill, f.hardware.Budget.PrefillRows
 	}
 	p, rows := &pendingPass{Message: m}, 0
 	for _, s := range m.Pass.Segments {
@@ -112,7 +123,7 @@ func (f *Follower) accept(m *Message) error {
 		}
 		p.segments, rows = append(p.segments, own), rows+len(s.Tokens)
 	}
-	if rows > l.maxRows || len(l.pending) >= f.link.parts || m.Pass.Error == "" && len(m.hidden) != 4*rows*f.model.StreamCols() {
+	if rows > maxRows || len(l.pending) >= f.link.parts || m.Pass.Error == "" && len(m.hidden) != 4*rows*f.model.StreamCols() {
 		return errors.New("a pass is too large for this part, or lacks its hidden states")
 	}
 	l.pending = append(l.pending, p)
@@ -151,6 +162,11 @@ func (f *Follower) apply(c command) error {
 		f.end(c.Target)
 	case c.Kind == setIdlePages:
 		f.idlePages = int(min(c.Target, planner.MaxIdlePages))
+	case c.Kind == answerLimits && c.Target != uint64(f.link.position):
+	case c.Kind == answerLimits && f.onAnswer != nil:
+		onAnswer := f.onAnswer
+		f.onAnswer = nil
+		return onAnswer(c.Needs)
 	default:
 		return fmt.Errorf("the leader's command %+v does not fit this part's pages", c)
 	}

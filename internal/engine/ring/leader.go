@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/model"
 )
 
@@ -36,13 +37,18 @@ func (l *Leader) Freed(page device.Page) {
 }
 
 func (l *Leader) Copied(dst, src device.Page, positions int) {
-	l.queue(command{copyPage, l.numbers[dst], l.numbers[src], positions})
+	l.queue(command{Kind: copyPage, Target: l.numbers[dst], Source: l.numbers[src], Positions: positions})
 }
 
 // Drop takes a sequence out of every pass in the ring.
 func (l *Leader) Drop(sequence uint64) { l.queue(command{Kind: dropSequence, Target: sequence}) }
 
 func (l *Leader) End(sequence uint64) { l.queue(command{Kind: endSequence, Target: sequence}) }
+
+// AnswerLimits answers the follower at a position. unmet is zero if all later commands and passes keep to its new limits.
+func (l *Leader) AnswerLimits(position int, unmet kv.Needs) {
+	l.queue(command{Kind: answerLimits, Target: uint64(position), Needs: unmet})
+}
 
 // TakeCommands returns a message with the commands that were not yet sent. The followers show idlePages in their metrics.
 func (l *Leader) TakeCommands(idlePages int) (m Message) {

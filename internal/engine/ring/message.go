@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/engine/experts"
+	"github.com/sluice/sluice/internal/engine/kv"
 	"github.com/sluice/sluice/internal/engine/model"
 	"github.com/sluice/sluice/internal/floats"
 	"github.com/sluice/sluice/metrics"
@@ -22,6 +23,8 @@ type Message struct {
 	Pass     *Pass     `json:",omitempty"`
 	// IsProgress tells the leader that a follower has computed a layer, so that a chunk that takes minutes does not look stalled.
 	IsProgress bool `json:",omitempty"`
+	// Limits asks the leader to keep to a follower's new limits. It answers with a command.
+	Limits *PartInfo `json:",omitempty"`
 
 	ArrivedAt time.Time `json:"-"`
 	hidden    []byte
@@ -31,8 +34,9 @@ type Message struct {
 type command struct {
 	Kind      commandKind
 	Target    uint64
-	Source    uint64 `json:",omitempty"`
-	Positions int    `json:",omitempty"`
+	Source    uint64   `json:",omitempty"`
+	Positions int      `json:",omitempty"`
+	Needs     kv.Needs `json:",omitzero"`
 }
 
 type commandKind int
@@ -45,6 +49,7 @@ const (
 	dropSequence // from every pass
 	endSequence
 	setIdlePages // Target is the number of idle pages in the leader's prefix cache
+	answerLimits // Target is the position of the follower that asked. Needs is set if the leader cannot keep to them.
 )
 
 // Pass is a batch on its way round the ring.

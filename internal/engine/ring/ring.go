@@ -42,6 +42,9 @@ type PartInfo struct {
 	Lossy                   []string
 }
 
+// HasRoom reports whether a ring with this part could compute anything.
+func (p PartInfo) HasRoom() bool { return min(p.Context, p.Pages, p.PrefillRows, p.DecodeRows) >= 1 }
+
 // Within lowers p's limits to what all parts can do. keepsChunk says that the user has chosen PrefillRows.
 func (p PartInfo) Within(parts []PartInfo, keepsChunk bool) PartInfo {
 	for _, o := range parts {
@@ -84,7 +87,7 @@ func NewLink(m *model.Model, parts []PartInfo, send func(message []byte), wake f
 		if p.Layers.First != next || p.Layers.End <= next {
 			return nil, fmt.Errorf("layers %s do not begin at layer %d", p.Layers, next)
 		}
-		if min(p.Context, p.Pages, p.PrefillRows, p.DecodeRows) < 1 {
+		if !p.HasRoom() {
 			return nil, fmt.Errorf("the part with layers %s has no room", p.Layers)
 		}
 		next = p.Layers.End

@@ -64,6 +64,14 @@ func Discard(b []byte) {
 	}
 }
 
+// MakeSparse gives all of a mapping back to the system, and leaves it as MapSparse returns one.
+func MakeSparse(b []byte) {
+	if len(b) > 0 {
+		avoidHugePages(b)
+		Discard(b)
+	}
+}
+
 // Available returns how many more bytes the process can use without swapping
 // or being killed, and what sets that bound: "machine" or "cgroup". Page cache
 // that the system can drop counts as available.

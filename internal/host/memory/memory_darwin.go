@@ -42,3 +42,9 @@ func PeakResident() (int64, bool) {
 	}
 	return usage.Maxrss, true
 }
+
+// Resident returns a bound on the memory that the process holds, in bytes. Without cgo, only the peak is known here.
+func Resident() int64 {
+	bytes, _ := PeakResident()
+	return bytes
+}

@@ -27,3 +27,6 @@ func PeakResident() (int64, bool) {
 	kib, ok := readFields(os.DirFS("/"), "proc/self/status")["VmHWM:"]
 	return kib << 10, ok
 }
+
+// Resident returns the memory that the process holds and the system cannot drop, in bytes.
+func Resident() int64 { return readFields(os.DirFS("/"), "proc/self/status")["RssAnon:"] << 10 }

@@ -48,13 +48,24 @@ func available() (int64, string, error) {
 
 // PeakResident returns the most memory that the process has held, in bytes.
 func PeakResident() (int64, bool) {
+	_, peakBytes, ok := workingSet()
+	return peakBytes, ok
+}
+
+// Resident returns the memory that the process holds, in bytes.
+func Resident() int64 {
+	bytes, _, _ := workingSet()
+	return bytes
+}
+
+func workingSet() (bytes, peakBytes int64, isKnown bool) {
 	var counters struct { // PROCESS_MEMORY_COUNTERS
-		length, _      uint32
-		peakWorkingSet uintptr
-		_              [7]uintptr
+		length, _     uint32
+		peak, present uintptr
+		_             [6]uintptr
 	}
 	counters.length = uint32(unsafe.Sizeof(counters))
 	ok, _, _ := kernel32("K32GetProcessMemoryInfo").Call(
 		uintptr(windows.CurrentProcess()), uintptr(unsafe.Pointer(&counters)), uintptr(counters.length))
-	return int64(counters.peakWorkingSet), ok != 0
+	return int64(counters.present), int64(counters.peak), ok != 0
 }

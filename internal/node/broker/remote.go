@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -139,6 +140,14 @@ func logConnected(log *slog.Logger) nats.ConnHandler {
 
 // login matches a URL up to its last @, with any scheme as group 1.
 var login = regexp.MustCompile(`(?s)^(.*?://)?.*@`)
+
+// UsesToken reports whether the login is a token, as a flag or in the URL. A server that takes one has no other accounts.
+func (r Remote) UsesToken() bool {
+	return r.Token != "" || slices.ContainsFunc(strings.Split(r.URL, ","), func(server string) bool {
+		found := login.FindStringSubmatch(server)
+		return found != nil && !strings.Contains(found[0][len(found[1]):], ":")
+	})
+}
 
 // Redact removes users, passwords and tokens from a list of server URLs.
 func Redact(urls string) string {

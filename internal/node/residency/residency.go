@@ -51,6 +51,7 @@ type Set struct {
 	freeBytes int64     // of the memory that is not reserved
 	waiting   []*waiter // in order of arrival
 	uses      int
+	isFrozen  bool // no job may start a load or an unload; see Freeze
 }
 
 // Slot is one model's place in a set. Set.mu guards it.
@@ -138,7 +139,7 @@ func (s *Set) advance() {
 			slot.holds++
 		case slot.state == unloading:
 			isShort = true
-		case slot.state != unloaded:
+		case slot.state != unloaded || s.isFrozen:
 		case slot.share.IsReserved || !isShort && slot.share.Bytes <= s.freeBytes:
 			s.load(slot)
 		case !isShort:
@@ -213,7 +214,8 @@ func (s *Set) unload(slot *Slot) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		slot.state = unloaded
-		s.freeBytes += slot.share.Bytes
+		s.freeBytes += slot.unreservedBytes()
+		s.changed.Broadcast()
 		s.advance()
 	})
 }
@@ -222,6 +224,10 @@ func (s *Set) unload(slot *Slot) {
 func (s *Set) IsMoving() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return s.isMoving()
+}
+
+func (s *Set) isMoving() bool {
 	return slices.ContainsFunc(s.slots, func(slot *Slot) bool { return slot.state == loading || slot.state == unloading })
 }
 

@@ -1,6 +1,7 @@
 package generation
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -24,8 +25,9 @@ const encodeStage = "encode"
 func Owner(task *stages.Task) rank.Owner {
 	job, origin := task.Job(), task.Origin()
 	return rank.Owner{
-		Tenant:  fmt.Sprintf("%q %q %q", origin.Credential, job.User, job.CacheSalt),
-		Request: origin.Request, Queued: origin.Queued, Priority: job.Priority, IsLease: job.Lease != nil,
+		AskedTokens: *cmp.Or(job.MaxTokens, new(0)),
+		Tenant:      fmt.Sprintf("%q %q %q", origin.Credential, job.User, job.CacheSalt),
+		Request:     origin.Request, Queued: origin.Queued, Priority: job.Priority, IsLease: job.Lease != nil,
 	}
 }
 

@@ -1,0 +1,64 @@
+package planner
+
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/internal/device"
+	"github.com/sluice/sluice/internal/engine/model"
+	"github.com/sluice/sluice/internal/host/memory"
+)
+
+// Sizes are the settings that can change while a model runs.
+type Sizes struct {
+	MemoryBytes int64
+	Source      string // of MemoryBytes, as in Budget
+	// These are those of experts.Options.
+	CacheBytes int64
+	CacheShare float64
+}
+
+// WithSizes returns s with other sizes.
+func (s Settings) WithSizes(sizes Sizes) Settings {
+	s.MemoryBytes, s.Experts.CacheBytes, s.Experts.CacheShare = sizes.MemoryBytes, sizes.CacheBytes, sizes.CacheShare
+	return s
+}
+
+// Replan is Plan for a model that was loaded with the budget first. It keeps the prediction head as it is, and the batches within
+// those that it has scratch for. On a GPU it keeps all that is in VRAM, and so the batches.
+func Replan(m *model.Model, s Settings, card device.Card, first Budget) (Budget, error) {
+	s.loaded = first.Capacity
+	if card != nil {
+		s.PrefillChunk, s.MaxBatch = first.PrefillRows, first.DecodeRows
+		card = cardAtStart{card, first.GPU.FreeBytes}
+	}
+	b, err := divide(m, s, card)
+	b.HasHead, b.NoHeadReason = first.HasHead, first.NoHeadReason
+	return b, err
+}
+
+// cardAtStart is a card as it was before the model took its VRAM.
+type cardAtStart struct {
+	device.Card
+	freeBytes int64
+}
+
+func (c cardAtStart) FreeBytes() (int64, error) { return c.freeBytes, nil }
+
+// Host is the memory that a running process could have.
+type Host struct {
+	FreeBytes, HeldBytes int64  // beside the process, and in it
+	Source               string // of FreeBytes: "machine" or "cgroup"
+}
+
+// AutoBytes is the budget that a start without --memory would take.
+func (h Host) AutoBytes() int64 { return usableBytes(h.FreeBytes+h.HeldBytes, h.Source) }
+
+// CheckGrowth refuses a budget that the host cannot give.
+func (h Host) CheckGrowth(totalBytes int64) error {
+	if mostBytes := h.FreeBytes + h.HeldBytes; totalBytes > mostBytes {
+		return fmt.Errorf("a budget of %s does not fit: the %s has %s free beside the %s that the worker holds, "+
+			"so the most is --memory %dMiB", memory.FormatSize(totalBytes), h.Source, memory.FormatSize(h.FreeBytes),
+			memory.FormatSize(h.HeldBytes), mostBytes>>20)
+	}
+	return nil
+}
