@@ -75,13 +75,12 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 		local.Vision = strings.Replace(f.vision.mode, node.VisionAuto, node.VisionOn, 1)
 		inputBytes += f.input.job.imageBytes()
 	}
-	var advice atomic.Pointer[[]string] // for the job that ended last: its record has it, and its result does not
-	advice.Store(new([]string))
+	var lastRecord atomic.Pointer[metrics.Request]
 	if input.batch != nil {
 		local.Vision = f.vision.mode
 		local.Engine.IsUnattended, inputBytes = true, input.batch.HeapBytes()
 	} else {
-		local.Orchestrator.OnFinish = func(record metrics.Request) { advice.Store(&record.Advice) }
+		local.Orchestrator.OnFinish = func(record metrics.Request) { lastRecord.Store(&record) }
 	}
 	n, err := startLocal(ctx, file, inputBytes, local)
 	if err != nil {
@@ -91,7 +90,7 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) error {
 
 	mode := input.statsMode(f.logStats)
 	stats := a.statsLogger(mode)
-	input.printed = func(result client.Result) { input.logJob(stats, mode, result, *advice.Load()) }
+	input.printed = func(result client.Result) { input.logJob(stats, mode, result, lastRecord.Load) }
 	run := n.Orchestrator.Run
 	if input.batch != nil && f.input.batch.concurrency == 0 && n.Model != nil {
 		info := n.Model.Engine.Info()

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/cmd/sluice/internal/console"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/metrics"
 )
 
 // largeJobGCPercent keeps the dead copies of large jobs from doubling the heap. They have no pointers, so collecting is cheap.
@@ -59,7 +60,7 @@ func submitCommand(a *app) *cobra.Command {
 			stats := a.statsLogger(mode)
 			input.printed = func(result client.Result) {
 				if !errors.Is(context.Cause(ctx), syscall.EPIPE) {
-					input.logJob(stats, mode, result, nil)
+					input.logJob(stats, mode, result, func() *metrics.Request { return recordOf(ctx, pipeline, result.ID) })
 				}
 			}
 			if input.batch == nil {
@@ -102,8 +103,19 @@ func remoteRun(c *client.Client) console.RunFunc {
 	}
 }
 
-// cancelGrace is how long an interrupted submit waits for its job's result.
-const cancelGrace = 2 * time.Second
+// statsGrace is how long submit waits for what only the stats need: an interrupted job's result, and the job's record.
+const statsGrace = 2 * time.Second
+
+// recordOf asks the history, even after Ctrl-C.
+func recordOf(ctx context.Context, c *client.Client, id string) *metrics.Request {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), statsGrace)
+	defer cancel()
+	found, _ := c.Explain(ctx, "", id) // the result has most of it too
+	if len(found.Jobs) == 0 {
+		return nil
+	}
+	return &found.Jobs[0].Request
+}
 
 // awaitCancelled is remoteRun, but when ctx ends it cancels the job and waits for its result, which has the ledger.
 func awaitCancelled(c *client.Client) console.RunFunc {
@@ -112,7 +124,7 @@ func awaitCancelled(c *client.Client) console.RunFunc {
 		waiting, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 		defer giveUp()
 		defer context.AfterFunc(ctx, func() {
-			time.AfterFunc(cancelGrace, giveUp)
+			time.AfterFunc(statsGrace, giveUp)
 			if _, err := c.Cancel(waiting, job.ID); err != nil {
 				giveUp()
 			}

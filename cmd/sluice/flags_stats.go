@@ -26,21 +26,22 @@ func (in *input) statsMode(given string) tables.Mode {
 }
 
 // logJob shows a job's stats. It comes after the job's text, so as not to interrupt that.
-func (in *input) logJob(stats *tables.Logger, mode tables.Mode, result client.Result, advice []string) {
+// recorded looks up the orchestrator's record, which also has advice, and the tokens of a job that failed. It may return nil.
+func (in *input) logJob(stats *tables.Logger, mode tables.Mode, result client.Result, recorded func() *metrics.Request) {
 	if result.Stats == nil {
 		return
 	}
 	usage := cmp.Or(result.Usage, &client.Usage{})
 	record := metrics.Request{
 		ID: result.ID, Model: result.Model, FinishReason: result.FinishReason, ErrorCode: cmp.Or(result.Error, &client.Error{}).Code,
-		PromptTokens: usage.PromptTokens, CompletionTokens: usage.CompletionTokens, Stats: *result.Stats, Advice: advice,
+		PromptTokens: usage.PromptTokens, CompletionTokens: usage.CompletionTokens, Stats: *result.Stats,
 	}
 	switch {
 	case mode == tables.Request:
 		stats.Request(record)
 	case mode == tables.Brief && in.chat:
-		stats.BriefLine(record)
+		stats.BriefLine(*cmp.Or(recorded(), &record))
 	case mode == tables.Brief && in.batch == nil:
-		stats.Brief(record)
+		stats.Brief(*cmp.Or(recorded(), &record))
 	}
 }

@@ -141,14 +141,16 @@ func (b brief) speedRows() (rows []briefRow) {
 	if b.TTFTMS > 0 {
 		rows = append(rows, briefRow{"first token", briefTime(b.TTFTMS), mean})
 	}
-	if b.Prompt > 0 {
+	if b.Cached > 0 { // the rate of the few other tokens would mislead
+		rows = append(rows, briefRow{"prompt", briefTokens(b.Prompt), humanize.Comma(b.Cached) + " cached"})
+	} else if b.Prompt > 0 {
 		rows = append(rows, briefRow{"prompt", briefTokens(b.Prompt), briefRate(b.PromptPerSecond)})
 	}
 	if b.Completion > 0 {
 		rows = append(rows, briefRow{"answer", briefTokens(b.Completion), briefRate(b.CompletionPerSecond)})
 	}
 	if b.HitRate != nil {
-		rows = append(rows, briefRow{"expert hits", fmt.Sprintf("%.1f%%", 100**b.HitRate)})
+		rows = append(rows, briefRow{"expert hits", fmt.Sprintf("%.1f%%", min(100**b.HitRate, 99.9))}) // there was a miss
 	}
 	return rows
 }
@@ -168,7 +170,7 @@ func (b brief) ledgerRows() (rows []briefRow) {
 			rest += ms
 		}
 	}
-	if rest > 0 {
+	if rest >= 0.05 { // less would show as 0.0 ms
 		rows = append(rows, row("the rest", rest))
 	}
 	return rows
@@ -188,18 +190,18 @@ func aligned(rows []briefRow) []string {
 	})
 }
 
-// briefAdvice cuts nothing, since half of a set of flags can do harm. What would take too many lines stays in the last.
+// briefAdvice cuts nothing, since half of a set of flags can do harm. Long advice is left for the terminal to wrap.
 func briefAdvice(advice []string) string {
 	var out strings.Builder
 	for _, piece := range advice {
 		paragraph(&out, "Advice:", piece)
 	}
-	lines := strings.SplitAfterN(out.String(), "\n", briefAdviceLines)
-	if last := &lines[len(lines)-1]; strings.Count(*last, "\n") > 1 {
-		indent := len(*last) - len(strings.TrimLeft(*last, " "))
-		*last = (*last)[:indent] + strings.Join(strings.Fields(*last), " ") + "\n"
+	if strings.Count(out.String(), "\n") <= briefAdviceLines {
+		return out.String()
 	}
-	return strings.Join(lines, "")
+	lines := each(advice, func(piece string) string { return "Advice: " + plain(piece) })
+	last := min(len(lines), briefAdviceLines) - 1
+	return strings.Join(append(lines[:last:last], strings.Join(lines[last:], " ")), "\n") + "\n"
 }
 
 func (b brief) line() string {

@@ -15,12 +15,12 @@ import (
 	"github.com/sluice/sluice/metrics"
 )
 
-// slowJob computes 50 tokens of its prompt in 0.5 s, and then 30 more tokens in 1.5 s.
+// slowJob computes its prompt in 0.5 s, and then 30 more tokens in 1.5 s.
 func slowJob() metrics.Request {
 	return metrics.Request{
 		ID: "a", PromptTokens: 60, CompletionTokens: 31, Advice: []string{"Add memory."},
 		Stats: metrics.Stats{
-			E2E:     metrics.E2E{TotalMS: 2000, TTFTMS: 500, CachedTokens: 10},
+			E2E:     metrics.E2E{TotalMS: 2000, TTFTMS: 500},
 			Experts: &metrics.Experts{Hits: 3, Misses: 1}, Bottleneck: "expert_wait",
 			Ledger: metrics.Ledger{"expert_wait": 1000, "decode": 600, "prefill": 200, "queue": 120, "transfer": 60, "other": 20},
 		},
@@ -33,7 +33,7 @@ func TestBriefShowsSpeedLedgerAndAdvice(t *testing.T) {
 	logger.Brief(slowJob())
 	logger.BriefLine(slowJob())
 	logger.Summary(metrics.Summary{
-		Requests: 2, Failed: map[string]int64{"cancelled": 1}, WallMS: 20_000, CompletionTokens: 10,
+		Requests: 2, Failed: map[string]int64{"cancelled": 1}, WallMS: 20_000, PromptTokens: 80, CachedTokens: 64, CompletionTokens: 10,
 		Latency: &metrics.Latency{MeanMS: 12_000}, Ledger: metrics.Ledger{"decode": 24_000},
 	})
 	const want = `┌────────────────────────────────────────┬────────────────────────────┐
@@ -41,7 +41,7 @@ func TestBriefShowsSpeedLedgerAndAdvice(t *testing.T) {
 ├────────────────────────────────────────┼────────────────────────────┤
 │ total         2,000 ms                 │ expert_wait  1,000 ms  50% │
 │ first token     500 ms                 │ decode         600 ms  30% │
-│ prompt       60 tokens  100.0 tokens/s │ prefill        200 ms  10% │
+│ prompt       60 tokens  120.0 tokens/s │ prefill        200 ms  10% │
 │ answer       31 tokens   20.0 tokens/s │ queue          120 ms   6% │
 │ expert hits      75.0%                 │ the rest        80 ms   4% │
 └────────────────────────────────────────┴────────────────────────────┘
@@ -51,6 +51,7 @@ Advice: Add memory.
 │ Jobs: 2 answered, 1 failed      │ Where the time went  │
 ├─────────────────────────────────┼──────────────────────┤
 │ total      12.0 s          mean │ decode  24.0 s  100% │
+│ prompt  80 tokens     64 cached │                      │
 │ answer  10 tokens  0.5 tokens/s │                      │
 └─────────────────────────────────┴──────────────────────┘
 `
