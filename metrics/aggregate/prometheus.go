@@ -86,15 +86,13 @@ func (s *scrape) addJobs(t *totals) {
 	s.byReason("request_retries_total", "Attempts that failed and were made again.", "reason", t.Retried,
 		"worker_lost", "worker_stalled", "worker_left", "worker_busy", "message_lost")
 	s.counter("requests_evicted_total", "Always 0, since every job ends.", 0)
-	s.counter("prompt_tokens_total", "Prompt tokens of jobs that succeeded.", float64(t.PromptTokens))
+	s.counter("prompt_tokens_total", "Prompt tokens of jobs that have ended.", float64(t.PromptTokens))
 	s.counter("prompt_tokens_cached_total", "Prompt tokens whose KV was reused.", float64(t.CachedTokens))
-	s.counter("generation_tokens_total", "Completion tokens of jobs that succeeded.", float64(t.CompletionTokens))
-	s.counter("spec_decode_num_draft_tokens_total", "Tokens that speculation guessed and verified, for jobs that succeeded.",
-		float64(t.DraftedTokens))
-	s.counter("spec_decode_num_accepted_tokens_total", "Guessed tokens that were right, for jobs that succeeded.",
-		float64(t.AcceptedTokens))
+	s.counter("generation_tokens_total", "Completion tokens of jobs that have ended.", float64(t.CompletionTokens))
+	s.counter("spec_decode_num_draft_tokens_total", "Tokens that speculation guessed and verified.", float64(t.DraftedTokens))
+	s.counter("spec_decode_num_accepted_tokens_total", "Guessed tokens that were right.", float64(t.AcceptedTokens))
 	if t.Experts != nil {
-		s.addExperts("request_expert_", " for jobs that succeeded.", *t.Experts)
+		s.addExperts("request_expert_", " for jobs that have ended.", *t.Experts)
 	}
 }
 
@@ -107,19 +105,18 @@ func (s *scrape) addTime(t *totals, entries []string) {
 			entry == metrics.LedgerModelWait && !sharesProcess
 	})
 	for _, entry := range entries {
-		s.counter("ledger_seconds_total", "Time on the critical path of jobs that succeeded.",
-			seconds(t.Ledger[entry]), "entry", entry)
+		s.counter("ledger_seconds_total", "Time on the critical path of jobs that have ended.", seconds(t.Ledger[entry]), "entry", entry)
 	}
 	s.byReason("request_bottleneck_total", "Jobs by the largest entry of their ledger.", "entry", t.Bottlenecks, entries...)
 	for _, stage := range t.Stages {
-		s.counter("stage_input_tokens_total", "Tokens into a stage, of jobs that succeeded.", float64(stage.TokensIn),
+		s.counter("stage_input_tokens_total", "Tokens into a stage, in any attempt.", float64(stage.TokensIn),
 			"stage", stage.Name)
-		s.counter("stage_output_tokens_total", "Tokens out of a stage, of jobs that succeeded.", float64(stage.TokensOut),
+		s.counter("stage_output_tokens_total", "Tokens out of a stage, in any attempt.", float64(stage.TokensOut),
 			"stage", stage.Name)
 		s.counter("stage_busy_seconds_total", "Time in which a stage worked on at least one job.", seconds(stage.BusyMS),
 			"stage", stage.Name)
 	}
-	s.counter("images_total", "Images in the prompts of jobs that succeeded.", float64(t.Images))
+	s.counter("images_total", "Images that were encoded for prompts.", float64(t.Images))
 	s.counter("image_pixels_total", "Pixels of those images, as they were sent.", float64(t.Pixels))
 	for _, part := range t.Parts {
 		labels := []string{"stage", t.Stages[part.StageID].Name, "layers", part.Layers}

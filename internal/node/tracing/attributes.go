@@ -57,6 +57,9 @@ func intervalAttributes(interval metrics.Interval) []attribute.KeyValue {
 			attribute.Int("sluice.num_tokens_in", s.TokensIn),
 			attribute.Int("sluice.num_tokens_out", s.TokensOut),
 			attribute.Float64("sluice.input_wait_ms", s.InputWaitMS))
+		if s.Unfinished {
+			attributes = append(attributes, attribute.Bool("sluice.unfinished", true))
+		}
 		if s.BatchSize > 0 {
 			attributes = append(attributes, attribute.Int("sluice.batch_size", s.BatchSize))
 		}

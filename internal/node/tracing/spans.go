@@ -1,11 +1,13 @@
 package tracing
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"strings"
 	"time"
 
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
@@ -18,6 +20,7 @@ type job struct {
 	span     trace.Span
 	record   metrics.Request
 	timeline []metrics.Interval
+	workers  [][]string // by attempt; one that died may have no span
 }
 
 // newJob leaves out what may be large, such as the gaps between tokens, since a job may wait long for the collector.
@@ -30,8 +33,17 @@ func newJob(span trace.Span, r metrics.Request) job {
 			timeline[i].Stage = &stage
 		}
 	}
+	workers := make([][]string, len(r.Stats.Attempts))
+	for i, attempt := range r.Stats.Attempts {
+		if attempt.RetryReason == "" {
+			attempt.Stages = r.Stats.Stages
+		}
+		for _, stage := range attempt.Stages {
+			workers[i] = append(workers[i], stage.Name+"="+stage.Replica)
+		}
+	}
 	r.Stats.Stages, r.Stats.Attempts, r.Stats.Parts, r.ErrorMessage = nil, nil, nil, ""
-	return job{span, r, timeline}
+	return job{span, r, timeline, workers}
 }
 
 // writeSpans ends the job's own span last. Waits and attempts are its children, and stages and edges those of their attempt.
@@ -47,11 +59,8 @@ func (j *job) writeSpans(tracer trace.Tracer) {
 		span.SetAttributes(intervalAttributes(interval)...)
 		if interval.Kind == metrics.IntervalAttempt {
 			ofAttempt = ctx
-			if interval.RetryReason != "" {
-				markFailed(span, interval.RetryReason)
-			} else {
-				markFailed(span, j.record.ErrorCode)
-			}
+			span.SetAttributes(attribute.StringSlice("sluice.workers", j.workers[interval.Attempt-1]))
+			markFailed(span, cmp.Or(interval.RetryReason, j.record.ErrorCode))
 		}
 		span.End(trace.WithTimestamp(j.at(interval.EndMS)))
 	}
