@@ -12,7 +12,7 @@ import (
 func operatorTokenFlag(flags *pflag.FlagSet, token *string) {
 	defer natsGroup.open(flags)()
 	flags.StringVar(token, "operator-token", "",
-		"`secret` that 'sluice resize' must have, and needed beside --nats-token; SLUICE_OPERATOR_TOKEN keeps it out of the process list")
+		"`token` that 'sluice resize' must have, and needed beside --nats-token; SLUICE_OPERATOR_TOKEN keeps it out of the process list")
 }
 
 func (s *server) checkOperatorToken() error {
