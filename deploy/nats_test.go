@@ -106,6 +106,9 @@ func TestSubmittersRunJobsAndNothingElse(t *testing.T) {
 		if status, err := c.Cancel(ctx, result.ID); status != "finished" {
 			t.Errorf("cancel: %q, %v", status, err)
 		}
+		if found, err := c.Explain(ctx, "", result.ID); len(found.Jobs) != 1 || found.Warnings != nil {
+			t.Errorf("explain: %+v, %v", found, err)
+		}
 	})
 
 	t.Run("they send and queue a job in pieces, and overhear none of it", func(t *testing.T) {

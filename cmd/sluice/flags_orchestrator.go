@@ -46,7 +46,7 @@ func (f *orchestratorFlags) register(flags *pflag.FlagSet) {
 
 func (f *orchestratorFlags) registerStorage(flags *pflag.FlagSet) {
 	defer queueGroup.open(flags)()
-	flags.Var(folderPath(&f.embedded.DataDir, defaultDataDir()), "data-dir", "folder for the durable queue and its results")
+	flags.Var(folderPath(&f.embedded.DataDir, defaultDataDir()), "data-dir", "folder for the durable queue, results and history")
 	flags.Var(duration(&f.config.ResultTTL, f.config.ResultTTL).nonZero(), "result-ttl", "how long a queued job's result is kept")
 	flags.Var(byteSize(&f.queue.QueueBytes), "queue-storage", "disk limit for jobs in the durable queue (default 1GiB)")
 	flags.Var(byteSize(&f.queue.ResultBytes), "result-storage",

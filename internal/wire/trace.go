@@ -12,7 +12,7 @@ const (
 	maxTraceBytes = 512
 )
 
-// Trace is a caller's W3C trace context. It travels in headers, so it is no part of a job, or of its hash. Only the tracer parses it.
+// Trace is a caller's W3C trace context. It travels in headers, so it is no part of a job, or of its hash.
 type Trace struct{ Parent, State string }
 
 // NewTrace leaves out a value that is too long, or is not printable ASCII. As W3C has it, a bad context fails no request.

@@ -10,6 +10,7 @@ package history
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"maps"
 	"slices"
@@ -192,7 +193,7 @@ func (h *History) save(ctx context.Context) (err error) {
 	pages, oldFault := h.pending()
 	for _, p := range slices.Backward(pages) {
 		err = h.stream.put(ctx, p)
-		if ctx.Err() == context.Canceled { // Close takes over
+		if errors.Is(ctx.Err(), context.Canceled) { // Close takes over
 			return err
 		}
 		h.sealing.Lock()

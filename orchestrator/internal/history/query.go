@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/metrics"
@@ -29,12 +30,12 @@ var answerID = regexp.MustCompile(`^[a-z]+[-_][a-z2-7]{16}$`)
 // Matcher returns a test of whether a job goes by the query's id.
 func (q Query) Matcher() func(Names) bool {
 	id, runID := string(q.ID), q.runID()
-	hasChoices := answerID.MatchString(id)
+	hasChoices, choicePrefix := answerID.MatchString(id), id+"-"
 	return func(job Names) bool {
 		if job.RunID == runID || q.Batch != "" {
 			return job.RunID == runID
 		}
-		choice, isChoice := strings.CutPrefix(job.RunID, id+"-")
+		choice, isChoice := strings.CutPrefix(job.RunID, choicePrefix)
 		return job.RequestID == id || job.TraceID == id || hasChoices && isChoice && strings.Trim(choice, "0123456789") == ""
 	}
 }
@@ -72,12 +73,12 @@ func (s *selection) offer(data []byte) error {
 func (s *selection) matches(e *entry) bool {
 	hasText := func(field string) bool { return strings.Contains(strings.ToLower(field), s.Search) }
 	fields := []string{e.ID, e.Source.RequestID, e.TraceID, e.Model, e.Source.Route, e.ErrorCode, e.ErrorMessage, e.Stats.Bottleneck}
-	return s.covers(head{First: e.Admitted, Last: e.Ended, Failed: len(e.ErrorCode)}) && slices.ContainsFunc(fields, hasText) &&
+	return (!s.Failed || e.ErrorCode != "") && s.overlaps(e.Admitted, e.Ended) && slices.ContainsFunc(fields, hasText) &&
 		(s.ID == "" || s.goesByID(Names{e.ID, e.Source.RequestID, e.TraceID}))
 }
 
-func (s *selection) covers(h head) bool {
-	return (!s.Failed || h.Failed > 0) && !h.Last.Before(s.Since) && (s.Until.IsZero() || !h.First.After(s.Until))
+func (s *selection) overlaps(from, to time.Time) bool {
+	return !to.Before(s.Since) && (s.Until.IsZero() || !from.After(s.Until))
 }
 
 // mayMatch spares a search the decoding of most pages.
@@ -101,7 +102,7 @@ func best(h head) *entry {
 
 // worthReading lists the pages that the query covers, the most promising first.
 func (s *selection) worthReading(pages []*page) []*page {
-	pages = slices.DeleteFunc(pages, func(p *page) bool { return !s.covers(p.head) })
+	pages = slices.DeleteFunc(pages, func(p *page) bool { return s.Failed && p.Failed == 0 || !s.overlaps(p.First, p.Last) })
 	slices.SortFunc(pages, func(a, b *page) int {
 		if s.Order == metrics.OrderSlowest && a.SlowestMS != b.SlowestMS {
 			return cmp.Compare(b.SlowestMS, a.SlowestMS)
