@@ -1,6 +1,7 @@
 package metrics_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"math"
@@ -100,5 +101,39 @@ func TestASplitModelAccountsForItsPartsAndHops(t *testing.T) {
 	if advice := strings.Join(f.aggregator.Summary().Advice, " "); !strings.Contains(advice,
 		"The slowest part is layers 1-2 on second") {
 		t.Error(advice)
+	}
+}
+
+// The prompt's pass never comes back: the follower's first layer is slow, and its second does not end.
+func TestAJobThatIsCancelledInAnotherPartHasItsWait(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var serving atomic.Bool
+	release := make(chan struct{})
+	defer close(release)
+	file := must(gguf.Open(testmodel.GGUF(t, "moe", "q8_0")))(t)
+	defer file.Close()
+	isLastLayer := func(offset int64) bool {
+		return slices.ContainsFunc(file.Tensors, func(tensor gguf.Tensor) bool {
+			return strings.HasPrefix(tensor.Name, "blk.2.") && offset >= tensor.Offset && offset < tensor.Offset+tensor.Bytes
+		})
+	}
+	slow := &delay{nominal: time.Second}
+	f := startSplit(t, experts.Options{CacheShare: 0.01, Prefetch: experts.Off, WrapReader: func(file io.ReaderAt) io.ReaderAt {
+		return readerFunc(func(p []byte, offset int64) (int, error) {
+			if serving.Load() && isLastLayer(offset+int64(len(p)/2)) && slow.until.Load() != nil {
+				time.AfterFunc(100*time.Millisecond, cancel)
+				<-release
+			} else if serving.Load() {
+				slow.strike()
+			}
+			return file.ReadAt(p, offset)
+		})
+	}})
+	serving.Store(true)
+	got := <-f.start(ctx, shortJob(""), nil)
+	if got.Error == nil || got.Stats.Ledger["expert_wait"] < 0.9*metrics.Milliseconds(slow.took()) {
+		t.Errorf("after a read of %v, the job has the error %v and the ledger %v", slow.took(), got.Error, got.Stats.Ledger)
 	}
 }

@@ -105,6 +105,11 @@ func TestTheLedgerAddsUpWhateverIsReported(t *testing.T) {
 			stage := reported(id, name, moment(), woken(moment(), moment()), protocol.Wake{AtNS: moment() * ms, ReadingSinceNS: moment() * ms})
 			stage.HandoffReadyNS, stage.clock.OffsetNS = moment()*ms, (moment()-200)*ms
 			stage.Spans = []protocol.Span{{FromNS: moment() * ms, ToNS: moment() * ms, EntriesNS: map[string]int64{"batch_wait": (moment() - 50) * ms}}}
+			if rapid.Bool().Draw(t, "unfinished") {
+				stage.Spans[0].ToNS = stage.EndedNS
+				stage.Waiting = rapid.SampledFrom([]*protocol.Wake{nil, {}, {ReadingSinceNS: moment() * ms}}).Draw(t, "waiting")
+				stage.continueTo(300 * ms)
+			}
 			stages = append(stages, stage)
 		}
 		var line timeline

@@ -120,6 +120,9 @@ type batch struct {
 	samplers int           // how many calls may take their logits at once
 	elapsed  time.Duration // in its layers and its logits so far
 	sentAt   time.Time     // to the next part
+	// waitsAway is what the other parts have reported of its layers, until heardAt.
+	waitsAway model.Waits
+	heardAt   time.Time
 }
 
 // add puts up to rows of a call's next tokens in the batch, and returns how many.

@@ -50,7 +50,6 @@ func (m *Meter) Usage() Usage {
 	if c.table.Job != nil {
 		cache = c.table.Job.PeekUsage()
 	}
-	isAway := func(b *batch) bool { return slices.Contains(b.calls, c) }
 	switch {
 	case slices.Contains(e.working.calls, c):
 		waits := model.Waits{Table: e.model.TableWaiting()}
@@ -62,8 +61,7 @@ func (m *Meter) Usage() Usage {
 			}
 		}
 		usage.addWork(time.Since(e.working.since), waits)
-	case slices.ContainsFunc(e.split.inFlight, isAway): // the other parts say how they spent the time only when the pass is back
-		usage.Compute += time.Since(c.chargedUntil)
+	case e.split.addTimeAway(&usage, c, time.Now()):
 	case !c.given.waitingSince.IsZero():
 		usage.RowWait += time.Since(c.given.waitingSince)
 	}

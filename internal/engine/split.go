@@ -42,6 +42,9 @@ func (p *split) mayBegin(kind passKind) bool {
 }
 
 func (p *split) drop(c *call) {
+	if now := time.Now(); p.addTimeAway(&c.usage, c, now) {
+		c.chargedUntil = now
+	}
 	for _, b := range p.inFlight {
 		if i := slices.Index(b.calls, c); i >= 0 {
 			b.calls[i] = nil
@@ -169,13 +172,39 @@ func (e *Engine) sendCommands() {
 	}
 }
 
+func (p *split) noteProgress(progress *ring.Progress) {
+	for _, b := range p.inFlight {
+		if b.id == progress.Pass {
+			b.waitsAway.Experts += max(0, progress.Waits.Experts)
+			b.waitsAway.Table += max(0, progress.Waits.Table)
+			b.heardAt = time.Now()
+		}
+	}
+}
+
+// addTimeAway adds the time since a call was last charged to its usage, if it has a pass in the other parts. They say how that
+// time was spent only when the pass is back, so it is divided as the pass's layers have been until now.
+func (p *split) addTimeAway(usage *Usage, c *call, now time.Time) (isAway bool) {
+	i := slices.IndexFunc(p.inFlight, func(b *batch) bool { return slices.Contains(b.calls, c) })
+	if i < 0 {
+		return false
+	}
+	b, elapsed := p.inFlight[i], now.Sub(c.chargedUntil)
+	scale := float64(elapsed) / float64(max(b.heardAt.Sub(b.sentAt), b.waitsAway.Total(), 1))
+	usage.addWork(elapsed, model.Waits{
+		Experts: time.Duration(scale * float64(b.waitsAway.Experts)), Table: time.Duration(scale * float64(b.waitsAway.Table)),
+	})
+	return true
+}
+
 // finishPass computes the logits of a pass that has come back, and commits the result to its calls.
 func (e *Engine) finishPass(m *ring.Message) (err error) {
-	if m.IsProgress {
+	p := &e.split
+	if m.Progress != nil {
 		e.layers.Add(1)
+		p.noteProgress(m.Progress)
 		return nil
 	}
-	p := &e.split
 	if m.Limits != nil {
 		return p.noteLimits(*m.Limits)
 	}

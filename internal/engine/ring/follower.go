@@ -91,8 +91,8 @@ func (f *Follower) handle(m *Message) error {
 	if err := f.accept(m); err != nil {
 		return err
 	}
-	if m.IsProgress || m.Limits != nil {
-		f.link.Send(Message{IsProgress: m.IsProgress, Limits: m.Limits}, nil)
+	if m.Progress != nil || m.Limits != nil {
+		f.link.Send(Message{Progress: m.Progress, Limits: m.Limits}, nil)
 	}
 	if len(m.Commands) > 0 && !f.isLast() {
 		f.link.Send(Message{Commands: m.Commands}, nil)
@@ -248,8 +248,10 @@ func (f *Follower) step(l *lane) (hasMore bool) {
 		return false
 	}
 	p, start := l.pending[0], time.Now()
+	var waits model.Waits
 	if p.Pass.Error == "" {
-		waits, err := f.compute(p, l.pass)
+		var err error
+		waits, err = f.compute(p, l.pass)
 		p.cost.Compute += time.Since(start) - waits.Total()
 		p.cost.ExpertWait += waits.Experts
 		p.cost.TableWait += waits.Table
@@ -263,7 +265,7 @@ func (f *Follower) step(l *lane) (hasMore bool) {
 	}
 	if p.Pass.Error == "" && !l.pass.IsDone() {
 		if !p.Pass.IsDecode {
-			f.link.Send(Message{IsProgress: true}, nil)
+			f.link.Send(Message{Progress: &Progress{p.Pass.ID, waits}}, nil)
 		}
 		return true
 	}

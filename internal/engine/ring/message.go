@@ -21,13 +21,19 @@ type Message struct {
 	// Commands are applied as soon as they arrive, before any passes that are waiting.
 	Commands []command `json:",omitempty"`
 	Pass     *Pass     `json:",omitempty"`
-	// IsProgress tells the leader that a follower has computed a layer, so that a chunk that takes minutes does not look stalled.
-	IsProgress bool `json:",omitempty"`
+	Progress *Progress `json:",omitempty"`
 	// Limits asks the leader to keep to a follower's new limits. It answers with a command.
 	Limits *PartInfo `json:",omitempty"`
 
 	ArrivedAt time.Time `json:"-"`
 	hidden    []byte
+}
+
+// Progress tells the leader that a follower has computed a layer of a prompt. So a chunk that takes minutes does not look stalled,
+// and a job that ends before it is back still learns where the time went.
+type Progress struct {
+	Pass  uint64
+	Waits model.Waits // in that layer
 }
 
 // command makes the followers repeat what the leader did to a page or a sequence. Target and Source are their numbers, from 1.
