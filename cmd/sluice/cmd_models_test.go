@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -234,6 +235,20 @@ func TestModelsVerifyFindsDamageAndItsRemedyMendsIt(t *testing.T) {
 			c.must(strings.Fields(remedies[0])...)
 			c.run("models", "verify").expectSaying(t, 0, "0 without checksums, 0 damaged")
 		}
+	}
+}
+
+func TestAnOldRevisionIsRemovedByItsPath(t *testing.T) {
+	c := newCaches(t, fstest.MapFS{})
+	folder := testmodel.Dir(t, "moe")
+	old := c.must("convert", folder)
+	check(t, os.Chtimes(filepath.Join(folder, "config.json"), time.Time{}, time.Unix(1, 0)))
+	latest := c.must("convert", folder)
+	zero(t, old, 100_000, 101_000)
+	c.run("models", "verify", folder).expectSaying(t, exitFailed, "sluice models rm "+old, "1 ok")
+	c.must("models", "rm", old, "--yes")
+	if entries := c.list().Models[0].Entries; len(entries) != 1 || entries[0].Paths[0] != latest {
+		t.Errorf("got %v", entries)
 	}
 }
 

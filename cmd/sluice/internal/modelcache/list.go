@@ -90,11 +90,15 @@ func (m Model) label(e Entry) string {
 		label = "KV of all models"
 	}
 	label = strings.TrimSpace(label + " " + e.Quant)
-	isOfOther := func(other Entry) bool { return other.Revision != e.Revision && other.Revision != "" }
-	if e.Revision != "" && slices.ContainsFunc(m.shown(), isOfOther) {
+	if m.hasOtherRevision(e) {
 		label += " of " + e.Revision
 	}
 	return label
+}
+
+func (m Model) hasOtherRevision(e Entry) bool {
+	isOfOther := func(other Entry) bool { return other.Revision != e.Revision && other.Revision != "" }
+	return e.Revision != "" && slices.ContainsFunc(m.shown(), isOfOther)
 }
 
 func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }

@@ -97,6 +97,8 @@ func (m Model) remedy(e Entry) string {
 		return "To fetch it again: sluice pull " + model
 	case e.Kind == OwnFile || strings.HasSuffix(m.Name, ".gguf"):
 		return "Fetch or convert it again from where it came."
+	case e.Kind == Conversion && m.hasOtherRevision(e): // pull makes only the latest
+		return "To delete it: sluice models rm " + shellWord(e.Paths[0]) + "\n  To make the latest revision: sluice pull " + model
 	}
 	return "To make it again: sluice pull " + model
 }
