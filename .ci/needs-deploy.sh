@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The programs that check deploy/ and the page: Prometheus, Chromium, systemd-analyze, Compose and hadolint.
+# The programs that check deploy/: Prometheus, systemd-analyze, Compose and hadolint.
 set -euo pipefail
 tools=${SLUICE_CI_TOOLS:?}
 mkdir -p "$tools/bin"
@@ -7,7 +7,6 @@ mkdir -p "$tools/bin"
 packages=()
 command -v curl >/dev/null || packages+=(curl) # for the guides
 command -v promtool >/dev/null || packages+=(prometheus)
-command -v chromium >/dev/null || packages+=(chromium fonts-dejavu-core)
 command -v systemd-analyze >/dev/null || packages+=(systemd)
 if ((${#packages[@]})); then
   as_root=()

@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"embed"
 	"encoding/json"
 	"errors"
 	"log/slog"
@@ -18,9 +17,6 @@ import (
 	"github.com/sluice/sluice/internal/wire/protocol"
 	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
-
-//go:embed page
-var pageFiles embed.FS
 
 // submit runs the body as a job, and answers with what its reply subject would
 // get, one message to a line. A client that hangs up cancels the job.
@@ -103,7 +99,8 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 		Status      string `json:"status"`
 		Maintenance string `json:"maintenance,omitempty"`
 		Message     string `json:"message,omitempty"`
-	}{Status: health.Status}
+		NeedsToken  bool   `json:"needs_token,omitempty"` // so that the page can ask for it without being refused first
+	}{Status: health.Status, NeedsToken: s.config.Token != ""}
 	if health.Serving {
 		body.Maintenance = "serving"
 	}
@@ -124,16 +121,6 @@ func (s *Server) stats(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	writeJSON(w, r, http.StatusOK, summary)
-}
-
-// pageFile names the type itself, because Windows would take it from its registry.
-func pageFile(name, contentType string) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", contentType+"; charset=utf-8")
-		w.Header().Set("Content-Security-Policy", "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "+
-			"img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'")
-		http.ServeFileFS(w, r, pageFiles, "page/"+name)
-	}
 }
 
 func writeJSON(w http.ResponseWriter, r *http.Request, status int, body any) {

@@ -2,142 +2,160 @@
 
 package httpapi
 
+// These tests show the page figures that are known exactly, of hardware that no test machine has.
+// Those in cmd/sluice/page_test.go use it on a whole server.
+
 import (
 	"context"
-	"path/filepath"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/internal/test/browser"
 	"github.com/sluice/sluice/metrics"
 	"github.com/sluice/sluice/metrics/aggregate"
-	"github.com/sluice/sluice/orchestrator/internal/dialect"
 )
 
 const markup = `<img src=x onerror="window.forged=1"><script>window.forged=1</script>`
 
-// TestPage uses the page as a person would, with markup in every text that a job or a
-// stage can choose. Add -artifacts to keep its screenshots.
-func TestPage(t *testing.T) {
+// staged is a pipeline with the models and the history that a test gives it.
+type staged struct {
+	pipeline
+	models []client.Model
+	jobs   []metrics.Explanation
+}
+
+func (s staged) Models() []client.Model { return s.models }
+
+func (s staged) History(context.Context, metrics.HistoryQuery) (history metrics.History, _ error) {
+	for _, job := range s.jobs {
+		history.Requests = append(history.Requests, job.Row())
+	}
+	return history, nil
+}
+
+func (s staged) Explain(context.Context, string, string) (metrics.Explanations, error) {
+	return metrics.Explanations{Jobs: s.jobs}, nil
+}
+
+// failedOver is a job of one second, whose first worker was lost and whose second failed.
+func failedOver() metrics.Explanation {
+	job := metrics.Request{
+		ID: markup, Model: markup, Admitted: time.Date(2020, 3, 4, 12, 0, 0, 0, time.UTC), ErrorCode: "stage_failed",
+		Advice: []string{"Use `--memory 2GiB --expert-cache 918MiB`. " + markup},
+	}
+	job.AddStage(metrics.Stage{ID: 0, Name: "prefill", Replica: "b", StartMS: 400, GenMS: 100, TokensIn: 9, TokensOut: 1}, nil, nil)
+	job.AddStage(metrics.Stage{ID: 2, Name: markup, Replica: markup, StartMS: 600, GenMS: 400}, nil, nil)
+	job.AddEdge(metrics.Edge{ToStage: 2, Transport: "nats", SizeBytes: 3 << 20, StartMS: 500, EndMS: 600})
+	job.Stats.Attempts = []metrics.Attempt{{StartMS: 100, EndMS: 300, RetryReason: "worker_lost"}, {StartMS: 400, EndMS: 1000}}
+	job.Finish(time.Second, metrics.Ledger{markup: 750, "queue": 250})
+	return metrics.Explanation{Request: job, Ended: job.Admitted.Add(time.Second), ErrorMessage: markup, Timeline: job.Stats.Timeline()}
+}
+
+func TestPageShowsEveryFigureAndNoMarkup(t *testing.T) {
 	stages := []string{"prefill", "decode", markup}
 	a := aggregate.New(aggregate.Config{Stages: stages})
-	config, counter, hungUp := testConfig(), new(atomic.Int64), make(chan struct{})
-	config.Token = "s3cret"
+	record, hop := metrics.Request{ID: markup}, &metrics.Edge{Transport: "shm", Transfers: 4, SizeBytes: 2048, InFlightMS: 8}
+	record.AddStage(metrics.Stage{ID: 1, Name: stages[1]},
+		&metrics.Experts{Hits: 10, GPU: &metrics.GPUExperts{VRAMHits: 6, VRAMMisses: 4, MissesCopied: 3, MissesOnCPU: 1}},
+		[]metrics.Part{
+			{Layers: "0-11", ComputeMS: 60, TableWaitMS: new(40.0), Hop: hop}, {Layers: "12-23", ComputeMS: 200, ExpertWaitMS: 100, Hop: hop},
+		})
+	record.Finish(time.Second, metrics.Ledger{markup: 750, "queue": 250})
+	a.Observe(record)
+	a.CountRefusal(markup, "invalid_job", 400)
+
+	config, counter := testConfig(), new(atomic.Int64)
+	config.pipeline = staged{
+		models: []client.Model{{Name: markup, Abilities: []client.Ability{client.Generate}}}, jobs: []metrics.Explanation{failedOver()},
+	}
 	config.Health = func() Health { return Health{Status: "loading", Message: markup} }
 	config.summary = func() metrics.Summary {
 		polls := counter.Add(1)
 		for _, stage := range stages {
 			a.SetWorker(metrics.Worker{
 				Stage: stage, Replica: markup, Model: markup, Flow: metrics.Flow{TokensOut: 40 * polls, SentBytes: polls << 22},
-				Engine: &metrics.Engine{ExpertCache: &metrics.ExpertCache{Heat: [][]uint32{{0, 9}, {3, 1}},
+				Engine: &metrics.Engine{ExpertCache: &metrics.ExpertCache{Heat: [][]uint32{{0, 1, 3}, {1, 1, 2}},
 					VRAM: &metrics.VRAMCache{Backend: markup}}},
 			})
 		}
 		for _, layers := range []string{"0-11", "12-23"} {
 			a.SetWorker(metrics.Worker{Stage: metrics.FollowerStage, Replica: layers + markup, Layers: layers})
 		}
-		return a.Summary()
-	}
-	config.run = func(ctx context.Context, job client.Job, emit emitter) client.Result {
-		if job.Prompt.Text == "fail" {
-			return protocol.Failure("a", client.ErrStageFailed.Withf("%s", markup))
-		}
-		_ = emit(client.Delta{Type: wire.TypeDelta, Text: job.Prompt.Text})
-		if job.Prompt.Text == "go on for ever" {
-			<-ctx.Done()
-			close(hungUp)
-			return protocol.Failure("a", ctx.Err())
-		}
-		record, hop := metrics.Request{ID: markup}, &metrics.Edge{Transport: "shm", Transfers: 4, SizeBytes: 2048, InFlightMS: 8}
-		record.AddStage(metrics.Stage{ID: 1, Name: stages[1]},
-			&metrics.Experts{Hits: 10, GPU: &metrics.GPUExperts{VRAMHits: 6, VRAMMisses: 4, MissesCopied: 3, MissesOnCPU: 1}},
-			[]metrics.Part{
-				{Layers: "0-11", ComputeMS: 60, TableWaitMS: new(40.0), Hop: hop}, {Layers: "12-23", ComputeMS: 200, ExpertWaitMS: 100, Hop: hop},
-			})
-		record.Finish(time.Second, metrics.Ledger{markup: 750, "queue": 250})
-		a.Observe(record)
-		return client.Result{Type: wire.TypeResult, Text: job.Prompt.Text, Usage: &client.Usage{CompletionTokens: 7},
-			Stats: &record.Stats}
+		summary := a.Summary()
+		summary.Advice = []string{markup}
+		return summary
 	}
 
-	b := newBrowser(t)
-	b.resize(1200, 800, "dark")
-	b.call("Page.navigate", object{"url": "http://" + serve(t, config)})
-	b.await(`document.getElementById("login")?.hidden === false`)
-	b.enter("token", "s3cret")
-	b.awaitText("requests", "No request has ended yet")
+	b := browser.New(t)
+	b.Call("Emulation.setTimezoneOverride", browser.Object{"timezoneId": "Asia/Kolkata"})
+	b.Resize(1280, 900, "dark")
+	b.Open("http://" + serve(t, config))
+	b.AwaitPart("#parts", "layers 12-2375% of the work", "100 ms waiting for experts", "40 ms waiting for the n-gram table",
+		"2 KiB to 0-11", "shm · 2 ms each")
+	b.AwaitPart("#figures", "Hits in VRAM60%", "Misses on the CPU25%", "First token, median–")
+	b.Await(`parseFloat(one(".stage .value").textContent) > 0 && all(".flowing").length === 2`)
 
-	b.enter("prompt", "go on for ever")
-	b.awaitText("answer", "go on for ever") // before any result
-	b.eval(`document.getElementById("run").click()`)
-	b.awaitText("outcome", "Stopped")
-	<-hungUp
-	b.enter("prompt", "fail")
-	b.awaitText("outcome", "stage_failed: "+markup)
-	b.enter("prompt", markup)
-	b.awaitText("outcome", "7 tokens in 1 s")
+	b.AwaitTexts("#layer-axis span, #expert-axis span", "0", "1", "0", "1", "2")
+	b.AwaitTexts("#scale", "0%75% of its layer's uses")
+	b.Await(`one("#heat").getContext("2d").getImageData(0, 0, 3, 2).data.filter((_, i) => i % 4 === 3).join() === "0,85,255,85,85,170"`)
 
-	for _, id := range []string{"answer", "outcome", "requests", "legend", "advice", "pipeline", "parts", "cache", "model",
-		"status"} {
-		b.awaitText(id, markup)
-	}
-	for _, text := range []string{
-		"layers 12-2375% of the work", "100 ms waiting for experts", "40 ms waiting for the n-gram table", "2 KiB to 0-11", "shm · 2 ms each",
+	b.AwaitTexts(".request :is(.ended, .in, .ttft, .total)", "Mar 4 17:30:01", "–", "–", "1 s")
+	b.Await(`all(".bar div").map((part) => part.style.width).join() === "25%,75%"`)
+	b.Click(".opener")
+	b.AwaitTexts(".interval:not(.axis) .name", "queue ", "attempt 1 given up: worker_lost", "queue ", "attempt 2 ",
+		"prefill b · 9 in, 1 out", "prefill → "+markup+" nats · 3 MiB", markup+" "+markup)
+	const barsInTenths = `all(".track").map((track) => {
+		const whole = track.getBoundingClientRect(), bar = track.firstChild.getBoundingClientRect();
+		return [bar.left, bar.right].map((x) => Math.round(10 * (x - whole.left) / whole.width)).join("-");
+	}).join() === "0-1,1-3,3-4,4-10,4-5,5-6,6-10"`
+	b.Await(barsInTenths)
+	b.AwaitTexts(".entry", markup+"750 ms75%", "queue250 ms25%")
+
+	b.Click(".explanation .advice .copy")
+	b.AwaitTexts("#toast", "Copied")
+	b.Click("#prompt")
+	b.Paste()
+	b.Await(`one("#prompt").value === "--memory 2GiB --expert-cache 918MiB"`)
+
+	for _, selector := range []string{
+		".opener", ".request .bad", ".facts", ".explanation .advice", "#legend", "#advice", "#pipeline", "#parts", "#cache", "#model",
+		"#status", "#refusals", "#chosen",
 	} {
-		b.awaitText("parts", text)
+		b.AwaitPart(selector, markup)
 	}
-	b.awaitText("figures", "Hits in VRAM60%")
-	b.awaitText("figures", "Misses on the CPU25%")
-	b.await(`!window.forged && !document.querySelector("body img, body script")`)
-	b.await(`[...document.querySelectorAll(".bar div")].map((part) => part.style.width).join() === "25%,75%"`)
-	b.await(`parseFloat(document.querySelector(".stage .value").textContent) > 0 && document.querySelectorAll(".flowing").length === 2`)
-	b.await(`{ const c = document.getElementById("heat"), alpha = (x) => c.getContext("2d").getImageData(x, 1, 1, 1).data[3];
-		alpha(1) < 50 && alpha(c.width - 5) === 255 }`)
-	b.screenshot(filepath.Join(t.ArtifactDir(), "wide.png"))
+	b.Await(`!window.forged && !one("body img, body script")`)
+	b.Await(`getComputedStyle(document.body).backgroundColor === "rgb(14, 19, 26)"`)
+	b.Screenshot("wide")
 
-	b.resize(390, 1400, "light")
-	b.await(`innerWidth === 390 && document.documentElement.scrollWidth <= 390`)
-	b.screenshot(filepath.Join(t.ArtifactDir(), "narrow.png"))
-	if len(b.faults) > 0 {
-		t.Error(b.faults)
+	for _, width := range []int{768, 320} {
+		b.Resize(width, 640, "light")
+		b.AwaitFit()
+		b.Await(barsInTenths + ` && all(".bar, .track, #heat").every((bar) => bar.clientWidth >= 160)`)
 	}
+	b.Await(`getComputedStyle(document.body).backgroundColor === "rgb(243, 245, 248)"`)
+	b.Screenshot("narrow")
 }
-
-// listed is a catalog that only lists its models.
-type listed struct {
-	dialect.Catalog
-	models []client.Model
-}
-
-func (l listed) Models() []client.Model { return l.models }
 
 func TestPageWithAnEncoder(t *testing.T) {
 	a := aggregate.New(aggregate.Config{Stages: []string{"prefill", "decode"}, Encoder: "encode"})
 	config := testConfig()
-	config.Catalog = listed{models: []client.Model{{Name: "vectors"}, {Name: "zebra"}, {Name: "ant"}}}
+	config.pipeline = staged{models: []client.Model{{Name: "it's", Abilities: []client.Ability{client.Embed}}}}
 	config.summary = func() metrics.Summary { return a.Summary() }
-	a.SetWorker(metrics.Worker{Stage: "encode", Replica: "vectors", Model: "vectors"})
+	a.SetWorker(metrics.Worker{Stage: "encode", Replica: "vectors", Model: "it's"})
 
-	b := newBrowser(t)
-	b.call("Page.navigate", object{"url": "http://" + serve(t, config)})
-	const drawn = `[...document.querySelectorAll("#pipeline h3, #pipeline .edge .quiet")].map((node) => node.textContent).join()`
-	b.await(drawn + ` === "encode"`)
+	b := browser.New(t)
+	b.Open("http://" + serve(t, config))
+	const drawn = "#pipeline h3, #pipeline .edge .quiet"
+	b.AwaitTexts(drawn, "encode")
+	b.AwaitPart("#first pre", "/v1/embeddings", `"model":"it'\''s"`)
+	b.AwaitTexts("#chat")
 
-	for _, model := range []string{"ant", "zebra"} {
-		a.SetWorker(metrics.Worker{Stage: "prefill", Replica: model, Model: model})
-	}
-	b.await(drawn + ` === "encode,only for images,prefill,messages,decode"`)
-	b.await(`document.getElementById("chosen").value === "zebra"`)
-
+	a.SetWorker(metrics.Worker{Stage: "prefill", Replica: "a", Model: "a"})
 	var record metrics.Request
 	record.AddEdge(metrics.Edge{FromStage: 2, ToStage: 0, Transport: "shm", SizeBytes: 2048, InFlightMS: 8})
 	record.Finish(time.Second, metrics.Ledger{"encode": 1000})
 	a.Observe(record)
-	b.await(drawn + ` === "encode,shm · 8 ms each,prefill,messages,decode"`)
-	if len(b.faults) > 0 {
-		t.Error(b.faults)
-	}
+	b.AwaitTexts(drawn, "encode", "shm · 8 ms each", "prefill", "messages", "decode")
 }

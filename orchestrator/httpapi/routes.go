@@ -58,9 +58,9 @@ func (s *Server) routes() []route {
 		{"GET /v1/requests/{id...}", private, hasJobs, s.explainRequest},
 		{"GET /metrics", private, true, s.prometheus().ServeHTTP},
 		{"GET /health", public, s.config.Health != nil, s.health},
-		{"GET /{$}", public, hasJobs, pageFile("index.html", "text/html")},
-		{"GET /page.css", public, hasJobs, pageFile("page.css", "text/css")},
-		{"GET /page.js", public, hasJobs, pageFile("page.js", "text/javascript")},
+		{"GET /{$}", public, hasJobs, pageFile("text/html")},
+		{"GET /css/", public, hasJobs, pageFile("text/css")},
+		{"GET /js/", public, hasJobs, pageFile("text/javascript")},
 	}
 }
 

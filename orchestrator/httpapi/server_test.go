@@ -141,7 +141,9 @@ func TestRoutes(t *testing.T) {
 		{line: "GET /v1/stats", status: 200, contains: `"e2e_stage_0_wall_time_ms":0`},
 		{line: "GET /metrics", status: 200, contains: `sluice_e2e_request_latency_seconds_bucket{le="640"} 0`},
 		{line: "GET /", status: 200, contains: "Content-Security-Policy: default-src 'none'"},
-		{line: "GET /page.js", status: 200, contains: "text/javascript"},
+		{line: "GET /js/chat/chat.js", status: 200, contains: "text/javascript"},
+		{line: "GET /js/chat/", status: 404},
+		{line: "GET /js/..%2Findex.html", status: 404},
 		{line: "POST /v1/jobs", body: `{"prompt":"a","stream":true}`, status: 200, contains: `"seq":0,"text":"a"}` + "\n" + `{"type"`},
 		{line: "POST /v1/jobs", body: `{"id":"a"}`, status: 200, contains: `{"type":"result","id":"a","error":{"code":"invalid_job"`},
 		{line: "GET /v1/stats", status: 200, contains: `"invalid_job":1`},
@@ -208,7 +210,7 @@ func TestToken(t *testing.T) {
 		{line: "GET /metrics", headers: "Authorization: bearer s3cret\nHost: sluice:8000", status: 200},
 		{line: "GET /metrics", headers: "Authorization: Bearer s3cret\nOrigin: https://other.example", status: 403},
 		{line: "GET /", status: 200},
-		{line: "GET /health", status: 200, contains: `"serving"}`},
+		{line: "GET /health", status: 200, contains: `"serving","needs_token":true}`},
 		{line: "GET /health", headers: "Authorization: Bearer s3cret", status: 200, contains: "a detail"},
 	})
 }

@@ -1,0 +1,113 @@
+// Keeps the list of requests in step with the history, the filter and the page's address.
+
+/** @import { Row, Summary } from "../types.js" */
+import { get, reasonOf } from "../api.js";
+import { byId, say } from "../dom.js";
+import { number } from "../format.js";
+import { sorted } from "./columns.js";
+import { rowOf } from "./explanation.js";
+import { MAX_ROWS, isNarrowed, query, startFilter, view } from "./filter.js";
+import { linkedID } from "./link.js";
+import * as table from "./table.js";
+
+const FIRST_ROWS = 10;
+const MORE_ROWS = 30;
+// How long the list is trusted while no job ends. A time range moves on, and the history may lag behind the summary.
+const QUIET_MS = 3000;
+
+/** @type {Row[]} */
+let rows = [];
+/** @type {Row[]} */
+let drawn = [];
+let wanted = FIRST_ROWS;
+let order = { name: "ended", isRising: false };
+let lastLoad = { atMS: -Infinity, isPending: false, newest: "" };
+let hasFollowedLink = false;
+
+const firstRows = () => sorted(rows, order).slice(0, wanted);
+
+/** @param {Row} [linked] a row to show even if the list lacks it */
+function draw(linked) {
+  drawn = firstRows();
+  const isExtra = linked && !drawn.some((row) => table.keyOf(row) === table.keyOf(linked));
+  table.drawRows(isExtra ? [linked, ...drawn] : drawn);
+  table.markOrder(order);
+  const all = rows.length < MAX_ROWS ? number(rows.length) : `the ${MAX_ROWS} ${view() === "slowest" ? "slowest" : "newest"}`;
+  const none = isNarrowed() ? "No request matches." : "No request has ended yet.";
+  say("count", rows.length ? `${drawn.length} of ${all}` : none);
+  byId("more").hidden = drawn.length === rows.length;
+  byId("newer").hidden = true;
+}
+
+function drawUnlessInUse() {
+  if (table.isInUse()) byId("newer").hidden = firstRows().map(table.keyOf).join() === drawn.map(table.keyOf).join();
+  else draw();
+}
+
+/** @param {() => void} then called unless a later load has begun */
+async function load(then) {
+  const own = { ...lastLoad, atMS: performance.now(), isPending: true };
+  lastLoad = own;
+  const answer = await get(`v1/requests?${query()}`).catch((error) => ({ failure: reasonOf(error) }));
+  if (own !== lastLoad) return;
+  own.isPending = false;
+  say("history-error", answer.failure ? `Cannot read the history: ${answer.failure}.` : (answer.warnings ?? []).join(" "));
+  if (answer.failure) return;
+  rows = answer.requests ?? [];
+  then();
+}
+
+async function followLink() {
+  const id = linkedID();
+  say("link-error", "");
+  if (!id) {
+    table.close();
+    return;
+  }
+  const found = await table.explain(id).catch((error) => {
+    say("link-error", table.whyUnexplained(id, error));
+    byId("history").scrollIntoView();
+  });
+  if (!found || id !== linkedID()) return;
+  const row = rowOf(found.jobs[0]);
+  table.close();
+  draw(row);
+  await table.open(row, found);
+  table.reveal(row);
+}
+
+/** @param {Summary} summary */
+export async function refreshRequests(summary) {
+  const newest = summary.recent[0]?.ended ?? "";
+  if (lastLoad.isPending || newest === lastLoad.newest && performance.now() - lastLoad.atMS < QUIET_MS) return;
+  lastLoad.newest = newest;
+  await load(drawUnlessInUse);
+  if (hasFollowedLink) return;
+  hasFollowedLink = true;
+  await followLink();
+}
+
+export function startRequests() {
+  let lastView = view();
+  startFilter(() => {
+    if (view() !== lastView) order = { name: view() === "slowest" ? "total" : "ended", isRising: false };
+    lastView = view();
+    wanted = FIRST_ROWS;
+    say("link-error", "");
+    load(draw);
+  });
+  table.startTable((chosen) => {
+    order = chosen;
+    draw(table.openRow);
+  });
+  byId("more").addEventListener("click", () => {
+    wanted += MORE_ROWS;
+    draw(table.openRow);
+  });
+  byId("newer").addEventListener("click", () => draw(table.openRow));
+  addEventListener("hashchange", followLink);
+  // A link to the request that is already in the address fires no hashchange.
+  document.addEventListener("click", ({ target }) => {
+    if (target instanceof HTMLAnchorElement && target.href === location.href) followLink();
+  });
+}
