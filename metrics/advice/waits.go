@@ -51,7 +51,7 @@ func (c *inquiry) explainSlots(job *metrics.RecentRequest) string {
 		if h.Stage != encode {
 			stages = "--stage " + prefill + "," + decode
 		}
-		c.propose(AddWorker, "Add a machine, and there run %s.", c.workerCommand(stages, w.row.Model))
+		c.propose(AddWorker, "%s", sentences("On another machine, run "+c.workerCommand(stages, w.row.Model)+".", c.reachFromAfar()))
 	}
 	return finding + " The machine is the limit."
 }

@@ -3,6 +3,8 @@ package advice
 import (
 	"cmp"
 	"fmt"
+	"net"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -123,14 +125,24 @@ func (p *Pipeline) giveMemory(w *worker, flags string) string {
 }
 
 func (p *Pipeline) addressFlags() string {
-	var url, prefix string
+	var server, prefix string
 	if p.URL != "" && p.URL != defaultURL {
-		url = "--nats " + quote(p.URL)
+		server = "--nats " + quote(p.URL)
 	}
 	if p.Prefix != "" && p.Prefix != defaultPrefix {
 		prefix = "--prefix " + quote(p.Prefix)
 	}
-	return sentences(url, prefix)
+	return sentences(server, prefix)
+}
+
+// reachFromAfar warns of a NATS address that only this host can use.
+func (p *Pipeline) reachFromAfar() string {
+	if parsed, err := url.Parse(p.URL); err == nil {
+		if ip := net.ParseIP(parsed.Hostname()); ip.IsLoopback() || ip.IsUnspecified() || parsed.Hostname() == "localhost" {
+			return "NATS must be open to it, and its address there goes in --nats."
+		}
+	}
+	return ""
 }
 
 // modelFlag names a model to any command. It is a placeholder if no worker has told its flags.
