@@ -34,6 +34,8 @@ type Headroom struct {
 	SlackBytes int64 `json:"slack_bytes"`
 	// SpareBytes is the part of that which the expert cache does not use. It is negative if the shortest context takes from the cache.
 	SpareBytes int64 `json:"spare_bytes"`
+	// GrowthBytes is what batches of an automatic size would take first of a larger memory.
+	GrowthBytes int64 `json:"growth_bytes,omitempty"`
 	// JobBytes and ThreadBytes are at least what one more of --max-batch and of --threads takes.
 	JobBytes    int64 `json:"job_bytes,omitempty"`
 	ThreadBytes int64 `json:"thread_bytes,omitempty"`

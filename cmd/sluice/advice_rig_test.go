@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/sluice/sluice/internal/checkpoint/gguf"
@@ -54,7 +55,7 @@ func (r *rig) start(replica string, args ...string) {
 	r.Helper()
 	r.calls[replica] = args
 	if p := r.processes[replica]; p != nil {
-		p.kill()
+		p.stop()
 		if args[0] == "worker" {
 			eventually(r, "the worker is missed", func() bool { return r.row(replica) == nil })
 		}
@@ -66,13 +67,20 @@ func (r *rig) start(replica string, args ...string) {
 	if args[0] == "worker" {
 		args = append(args, "--nats", r.front.url("nats"))
 	}
-	p := background(r, command(r, args...))
+	cmd := command(r, args...)
+	cmd.Env = append(cmd.Env, "GOMAXPROCS=1") // one core, so that idle ones never take the place of other advice
+	p := background(r, cmd)
 	r.processes[replica] = p
 	if args[0] == "serve" {
 		r.front = p
 	}
 	p.await("ready")
 	eventually(r, replica+" is listed", func() bool { return r.row(replica) != nil })
+}
+
+func (p *process) stop() {
+	check(p.t, p.cmd.Process.Signal(syscall.SIGTERM))
+	p.exitStatus()
 }
 
 func (r *rig) restart(replica string, flags ...string) {

@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/spf13/pflag"
@@ -245,9 +244,9 @@ func tryTransfer(t *testing.T, kind advice.Kind) {
 
 func tryMoveLayers(t *testing.T, kind advice.Kind) {
 	r := newRig(t, func(m *synth.Model) { m.Layers = 12 })
-	r.start("a", "serve", "--layers", "0")
+	r.orchestrate()
+	r.start("a", "worker", "--layers", "0", "--context", "2048", "--memory", r.leastMemory("--layers", "0", "--context", "2048"))
 	r.start("b", "worker", "--layers", "1-11")
-	r.restart("a", "--memory", r.leastMemory("--layers", "0"), "--nats-listen", strings.TrimPrefix(r.front.url("nats"), "nats://"))
 	r.front.awaitServing()
 	r.wantNone(kind, "decode", r.send(oneShortJob))
 	text, _ := r.provoke(kind, r.sender(load{requests: 1, choices: 8, promptTokens: 4, maxTokens: 16}))
@@ -265,20 +264,18 @@ func tryDrainTimeout(t *testing.T, kind advice.Kind) {
 	// The worker is told to stop at the first of many tokens.
 	stopDuringJob := func(replica string, flags ...string) []metrics.RecentRequest {
 		r.start(replica, append(call, flags...)...)
-		worker, isStopped := r.processes[replica].cmd.Process, false
+		isStopped := false
 		job := client.Job{Prompt: client.Prompt{Tokens: []int32{7}}, MaxTokens: new(1500), IgnoreEOS: true}
 		_, err := client.New(connect(t, r.front.url("nats")), "").Stream(t.Context(), job, func(client.Delta) error {
 			if !isStopped {
 				isStopped = true
-				check(t, worker.Signal(syscall.SIGTERM))
-				r.processes[replica].exitStatus()
-				r.start(replica+"-next", append(call, "--drain-timeout", "0s")...)
+				r.processes[replica].stop()
+				r.start(replica+"-next", call...)
 			}
 			return nil
 		})
 		check(t, err)
-		check(t, r.processes[replica+"-next"].cmd.Process.Signal(syscall.SIGTERM))
-		r.processes[replica+"-next"].exitStatus()
+		r.processes[replica+"-next"].stop()
 		return r.summary().Recent[:1]
 	}
 	before := stopDuringJob("a", "--drain-timeout", "0s")

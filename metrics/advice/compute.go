@@ -22,22 +22,34 @@ func (c *inquiry) explainCompute(stage string) string {
 	if w != nil && w.GPU != nil {
 		c.proposeHybrid(w, "cpu")
 	}
-	isOnCPU := w != nil && w.GPU == nil && w.FreeCores != nil
-	if isOnCPU && *w.FreeCores < min(w.Threads, w.Cores) {
-		return sentences(finding, fmt.Sprintf("Other programs were busy on the host, and left %s %d of its %d cores.",
-			w.name, *w.FreeCores, w.Cores), c.slowestPart())
-	}
-	if isOnCPU && *w.FreeCores > w.Threads {
-		finding = sentences(finding, fmt.Sprintf("It used %d of %d free cores.", w.Threads, *w.FreeCores))
-		c.proposeThreads(w)
+	var cores string
+	if w != nil && w.GPU == nil && w.FreeCores != nil {
+		cores = c.explainCores(w)
 	}
 	if stage != encode {
 		c.proposeLayers()
 	}
-	if len(c.remedies) == before && (!isOnCPU || *w.FreeCores <= w.Threads) {
-		finding = sentences(finding, "No limit was reached, so nothing needs changing.")
+	if len(c.remedies) == before && cores == "" {
+		cores = "That is this machine's speed, and nothing needs changing."
 	}
-	return sentences(finding, c.slowestPart())
+	return sentences(finding, cores, c.slowestPart())
+}
+
+// explainCores is empty if a worker had a core for each thread, and no more.
+func (c *inquiry) explainCores(w *worker) string {
+	free := *w.FreeCores
+	if free < min(w.Threads, w.Cores) {
+		return fmt.Sprintf("Other programs were busy on the host, and left %s %d of its %d cores.", w.name, free, w.Cores)
+	}
+	if free <= w.Threads {
+		return ""
+	}
+	flags, fits := w.withRoom(fmt.Sprint("--threads ", free), int64(free-w.Threads)*w.ThreadBytes)
+	if fits && !c.hasSpentMemory {
+		c.hasSpentMemory = true
+		c.propose(Threads, "%s", c.give(w, flags))
+	}
+	return fmt.Sprintf("It used %d of %d free cores.", w.Threads, free)
 }
 
 // workOf says what a stage computed.
@@ -62,15 +74,6 @@ func (c *inquiry) workOf(stage string) string {
 			roughly(values.PerSecond(float64(tokens), c.ledger[decode])))
 	}
 	return fmt.Sprintf("It read %d tokens of prompt.", tokens)
-}
-
-func (c *inquiry) proposeThreads(w *worker) {
-	threads := *w.FreeCores
-	flags, fits := w.withRoom(fmt.Sprint("--threads ", threads), int64(threads-w.Threads)*w.ThreadBytes)
-	if fits && !c.hasSpentMemory {
-		c.hasSpentMemory = true
-		c.propose(Threads, "%s", c.give(w, flags))
-	}
 }
 
 // engineReplica names the worker that ran a job's model last.

@@ -20,7 +20,7 @@ func (c *inquiry) explainQueue() string {
 		return c.explainSlots(job)
 	}
 	if heldBy(metrics.HoldupWorker) != nil {
-		return "A stage had no worker, as while the model loads."
+		return "A stage had no worker in that time."
 	}
 	if heldBy(metrics.HoldupMemory) != nil {
 		return "Other jobs held the memory that is set aside for requests, which grows with the budget."
@@ -99,10 +99,10 @@ func (c *inquiry) explainBatchWait() string {
 	finding := fmt.Sprintf("KV ran out, so jobs waited or were preempted: together they wanted room for %d tokens.", wanted)
 	var changes []string
 	for _, w := range c.withParts(job.Evidence.KVReplica) {
-		// Sequences go on growing after the shortage, so they get half as much again.
-		budgetBytes := w.budgetFor(wanted * 3 / 2 * w.KVTokenBytes)
+		// Sequences go on growing after the shortage, so they get twice as much.
+		budgetBytes := w.budgetFor(2 * wanted * w.KVTokenBytes)
 		switch {
-		case w.KVTokens >= wanted*3/2:
+		case w.KVTokens >= 2*wanted:
 		case w.GPU != nil:
 			return sentences(finding, c.proposeVRAM(w, false))
 		case w.engine.Share != nil:

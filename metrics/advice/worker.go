@@ -69,7 +69,7 @@ func (w *worker) budgetFor(extraBytes int64) int64 {
 	if extraBytes <= w.SpareBytes {
 		return w.MemoryBytes
 	}
-	return roundUp(w.MemoryBytes + (extraBytes-w.SpareBytes)*4/3)
+	return roundUp(w.MemoryBytes + (extraBytes-w.SpareBytes+w.GrowthBytes)*4/3)
 }
 
 func roundUp(bytes int64) int64 { return (bytes + mib - 1) / mib * mib }

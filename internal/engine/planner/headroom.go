@@ -1,6 +1,8 @@
 package planner
 
 import (
+	"cmp"
+
 	"github.com/sluice/sluice/internal/device"
 	"github.com/sluice/sluice/internal/device/cpu"
 	"github.com/sluice/sluice/internal/engine/model"
@@ -16,6 +18,8 @@ const mostMeasuredBatch = 256
 // measureHeadroom completes a budget whose caches have their sizes. On a CPU, compute is ram.
 func (b *Budget) measureHeadroom(m *model.Model, s Settings, card device.Card, compute, ram *space) {
 	b.Headroom = ram.headroom(b.Capacity, b.CacheBytes)
+	full := model.Capacity{PrefillRows: cmp.Or(s.PrefillChunk, offloadChunk), DecodeRows: cmp.Or(s.MaxBatch, defaultMaxBatch)}
+	b.Headroom.GrowthBytes = max(0, min(ram.batchBytes(full), ram.total/scratchDivisor)-ram.batchBytes(b.Capacity))
 	limits := m.Limits(b.Capacity)
 	b.Headroom.ThreadBytes = cpu.ScratchBytes(limits, s.Threads+1) - cpu.ScratchBytes(limits, s.Threads)
 	if card == nil {
