@@ -20,6 +20,8 @@ const (
 // Evidence is what a job's record shows of the limits that it reached. Advice rests on it.
 type Evidence struct {
 	Holdup Holdup `json:"holdup,omitzero"`
+	// HadCompany says that another job ended while it ran.
+	HadCompany bool `json:"had_company,omitempty"`
 	// Replicas has the worker of each stage, by the stage's name.
 	Replicas map[string]string `json:"replicas,omitempty"`
 	// KVWantedTokens is the most that the sequences of KVReplica wanted together, at a time when its KV had run out.

@@ -20,10 +20,12 @@ type Setup struct {
 	CacheBytes int64 `json:"expert_cache_bytes,omitempty"` // before KV takes any of it
 	IsCacheSet bool  `json:"expert_cache_set,omitempty"`   // by --expert-cache
 	IsPackOff  bool  `json:"pack_off,omitempty"`
-	// KVTokens fit in memory, at KVTokenBytes each.
-	KVTokens     int64 `json:"kv_tokens,omitempty"`
-	KVTokenBytes int64 `json:"kv_token_bytes,omitempty"`
-	WeightBytes  int64 `json:"weight_bytes,omitempty"` // in RAM, without the experts
+	// KVTokens fit in memory, at KVTokenBytes each. A start needs room for LeastKVTokens.
+	LeastKVTokens int64 `json:"least_kv_tokens,omitempty"`
+	KVTokens      int64 `json:"kv_tokens,omitempty"`
+	KVTokenBytes  int64 `json:"kv_token_bytes,omitempty"`
+	WeightBytes   int64 `json:"weight_bytes,omitempty"` // in RAM, without the experts
+	TakesImages   bool  `json:"takes_images,omitempty"` // their memory grows with the budget
 
 	GPU *GPUSetup `json:"gpu,omitempty"`
 }

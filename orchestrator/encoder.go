@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/floats"
+	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
 
 // The memory for one value of a vector, until the caller has it.
@@ -57,7 +58,7 @@ func (o *Orchestrator) checkVectors(j *job) *client.Error {
 	roomBytes := max(0, j.request.claim.MostToProduce()-claimStepBytes)
 	if most := roomBytes / j.request.valueBytes() / int64(length); most < int64(j.needs.inputs) {
 		return client.ErrInvalidJob.Withf("embed.input has %d texts, and the server's memory holds the vectors of %d: "+
-			"send at most that many at a time, or raise --memory", j.needs.inputs, most)
+			"send at most that many at a time, or %s", j.needs.inputs, most, allowance.Remedy)
 	}
 	j.vectorsFit = true
 	return nil
@@ -68,7 +69,7 @@ func (j *job) claimVectors() *client.Error {
 	err := j.claimOutput(j.outputBytes())
 	if err != nil && !err.Retryable { // from a worker that does not announce their length
 		return client.ErrInvalidJob.Withf("the vectors of %d texts do not fit in the server's memory: "+
-			"send fewer at a time, or raise --memory", j.needs.inputs)
+			"send fewer at a time, or %s", j.needs.inputs, allowance.Remedy)
 	}
 	return err
 }

@@ -112,7 +112,7 @@ func tryStartPart(t *testing.T, kind advice.Kind) {
 func (r *rig) supplyWorker(kind advice.Kind) {
 	text, before := r.provoke(kind, r.sender(oneShortJob))
 	explanation := sluice(r, "explain", before[0].ID, "--nats", r.front.url("nats")).stdout
-	if !strings.Contains(strings.Join(strings.Fields(explanation), " "), text) || strings.Contains(explanation, filepath.Dir(r.model)) {
+	if !strings.Contains(strings.Join(strings.Fields(strings.ReplaceAll(explanation, "\\\n", "")), " "), text) || strings.Contains(explanation, filepath.Dir(r.model)) {
 		r.Errorf("want %q, and no folder, in\n%s", text, explanation)
 	}
 	r.follow(strings.Join(r.summary().Advice, " "))

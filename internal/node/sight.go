@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/engine/planner"
 	"github.com/sluice/sluice/internal/host/cores"
 	"github.com/sluice/sluice/internal/host/memory"
+	"github.com/sluice/sluice/internal/round"
 	"github.com/sluice/sluice/internal/vision"
 	"github.com/sluice/sluice/stages/encode"
 	"github.com/sluice/sluice/stages/prefill"
@@ -52,10 +53,16 @@ func OpenSight(file *gguf.File, mode string, options vision.Options, names []str
 		return nil, nil
 	}
 	bytes := sight.Memory(encodes, prefills).TotalBytes
-	if isOptional := mode != VisionOn && len(names) > 1; isOptional && bytes > totalBytes/visionDivisor {
-		log.Warn("the model takes no images, since they would take over a third of the memory: raise --memory, or set --vision on",
-			"images_need", memory.FormatSize(bytes))
-		return nil, sight.Close()
+	if isOptional := mode != VisionOn && len(names) > 1; isOptional {
+		neededBytes, remedy := budgetToSee(file, sight, totalBytes, names, config), "--vision on"
+		if neededBytes > totalBytes {
+			remedy += fmt.Sprintf(" --memory %dMiB", round.Pieces(neededBytes, 1<<20))
+		}
+		if neededBytes > totalBytes || bytes > totalBytes/visionDivisor {
+			log.Warn("the model takes no images, since they would take too much of the memory",
+				"images_need", memory.FormatSize(bytes), "to_take_them", remedy)
+			return nil, sight.Close()
+		}
 	}
 	if config.GPU.Open != nil && prefills {
 		log.Info("the model takes images; beside a GPU their memory stays set aside, and --vision off would free it",
@@ -64,6 +71,22 @@ func OpenSight(file *gguf.File, mode string, options vision.Options, names []str
 		log.Info("the model takes images, which use their memory only while they come", "memory", memory.FormatSize(bytes))
 	}
 	return sight, nil
+}
+
+// budgetToSee returns a budget in which an engine on the CPU starts beside an image encoder: totalBytes, if that is enough.
+func budgetToSee(file *gguf.File, sight *vision.Model, totalBytes int64, names []string, config engine.Config) int64 {
+	pool, err := newPool(config)
+	if err != nil || !HasEngine(names) || config.GPU.Open != nil {
+		return totalBytes
+	}
+	config.MemoryBytes = totalBytes
+	config.Pictures = engine.Pictures{
+		Bytes: sight.Memory(usesPictures(names, config)).TotalBytes + pool.Bytes(), MostRows: sight.Processor.MostTileRows(),
+	}
+	if _, leastBytes, _ := engine.Plan(file, config); leastBytes > totalBytes { // Open reports any other error
+		return totalBytes + (leastBytes-totalBytes)*3/2 // pictures take a part of what a budget grows by
+	}
+	return totalBytes
 }
 
 // usesPictures says what the named stages do with pictures. Of a split model's parts, only the first takes their rows.

@@ -35,7 +35,8 @@ func slowestOf(parts []metrics.Part) (slowest int) {
 // the ring goes through the parts one by one, and so gains nothing from their balance.
 func (c *inquiry) proposeLayers() {
 	parts := sumNewestSplit(c.jobs)
-	if len(parts) < 2 || c.hasSpentMemory {
+	hadCompany := func(job metrics.RecentRequest) bool { return job.Evidence.HadCompany }
+	if len(parts) < 2 || c.hasSpentMemory || !slices.ContainsFunc(c.jobs, hadCompany) {
 		return
 	}
 	i := slowestOf(parts)
@@ -48,9 +49,10 @@ func (c *inquiry) proposeLayers() {
 		return
 	}
 	held, _ := values.ParseLayers(parts[neighbour].Layers)
+	offered, _ := values.ParseLayers(parts[i].Layers)
 	var flags string
 	fits := func(layers values.Layers) (fits bool) {
-		flags, fits = fast.withLayers(held, layers)
+		flags, fits = fast.withLayers(layers, slow, float64(layers.Count()-held.Count())/float64(offered.Count()))
 		return fits
 	}
 	if kept, grown, isBetter := moveBoundary(parts[i], parts[neighbour], slow.engine, fits); isBetter && fits(grown) {
@@ -59,14 +61,24 @@ func (c *inquiry) proposeLayers() {
 	}
 }
 
-// withLayers returns the flags with which a part would hold more layers. It takes those to be as large as the ones that it has.
-func (w *worker) withLayers(held, layers values.Layers) (flags string, fits bool) {
-	scaled := func(bytes int64) int64 { return bytes * int64(layers.Count()-held.Count()) / int64(held.Count()) }
-	if w.GPU != nil && scaled(w.engine.VRAMBytes) > w.GPU.SlackBytes {
-		return "", false
+// withLayers returns the flags with which a part would hold layers, of which it takes a share of those of its neighbour.
+func (w *worker) withLayers(layers values.Layers, from *worker, share float64) (flags string, fits bool) {
+	bytes := float64(from.WeightBytes)
+	if theirs := from.engine.ExpertCache; theirs != nil {
+		cached := 1.0
+		if own := w.engine.ExpertCache; own != nil && own.ModelBytes > 0 {
+			cached = float64(w.CacheBytes) / float64(own.ModelBytes)
+		}
+		bytes += cached * float64(theirs.ModelBytes)
 	}
-	leastBytes, cacheBytes := w.MemoryBytes-w.SlackBytes, max(0, w.SlackBytes-w.SpareBytes)
-	return w.withRoom("--layers "+layers.String(), scaled(leastBytes+cacheBytes))
+	bytes += float64(from.KVTokenBytes * w.LeastKVTokens)
+	if w.GPU != nil || from.GPU != nil { // whose weights are in VRAM
+		if w.GPU == nil || from.GPU == nil || share*float64(from.engine.VRAMBytes) > float64(w.GPU.SlackBytes) {
+			return "", false
+		}
+	}
+	const margin = 1.25 // layers differ in size
+	return w.withRoom("--layers "+layers.String(), int64(margin*share*bytes))
 }
 
 func busyMS(p metrics.Part) float64 {

@@ -64,12 +64,16 @@ func (p *Pipeline) withParts(replica string) (workers []*worker) {
 }
 
 // budgetFor returns the --memory that has extraBytes more for the model, with no loss to the expert cache. A larger budget gives up
-// to a quarter of its growth to requests and pictures.
+// to a quarter of its growth to requests and scratch, or a third with pictures.
 func (w *worker) budgetFor(extraBytes int64) int64 {
 	if extraBytes <= w.SpareBytes {
 		return w.MemoryBytes
 	}
-	return roundUp(w.MemoryBytes + (extraBytes-w.SpareBytes+w.GrowthBytes)*4/3)
+	missingBytes := extraBytes - w.SpareBytes + w.GrowthBytes
+	if w.TakesImages {
+		return roundUp(w.MemoryBytes + missingBytes*3/2)
+	}
+	return roundUp(w.MemoryBytes + missingBytes*4/3)
 }
 
 func roundUp(bytes int64) int64 { return (bytes + mib - 1) / mib * mib }

@@ -114,7 +114,7 @@ func (a *Aggregator) Observe(r metrics.Request) metrics.Request {
 	}
 	a.addWork(&last, admitted, now)
 	a.totals.addJob(&r, a.entries)
-	a.recent = slices.Insert(a.recent[:min(len(a.recent), maxRecent-1)], 0, newRecentRequest(&r, now))
+	a.addRecent(&r, now)
 	r.Advice = a.adviseOnJob(&a.recent[0])
 	a.totals.countModel(&r)
 	if r.ErrorCode != "" {

@@ -2,6 +2,7 @@ package aggregate
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/metrics"
@@ -9,6 +10,14 @@ import (
 
 // maxRecent is how many jobs the page shows, and the advice looks at.
 const maxRecent = 32
+
+// addRecent is called with the lock held.
+func (a *Aggregator) addRecent(r *metrics.Request, end instant) {
+	recent := newRecentRequest(r, end)
+	admitted := end - nanoseconds(recent.TotalMS)
+	recent.Evidence.HadCompany = len(a.recent) > 0 && a.recent[0].Ended.UnixNano() > int64(admitted)
+	a.recent = slices.Insert(a.recent[:min(len(a.recent), maxRecent-1)], 0, recent)
+}
 
 func newRecentRequest(r *metrics.Request, end instant) metrics.RecentRequest {
 	s := &r.Stats

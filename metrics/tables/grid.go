@@ -3,6 +3,7 @@ package tables
 import (
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -138,18 +139,32 @@ func fit(s string, width int) string {
 
 // paragraph writes text under a label, wrapped to the page. Later lines are
 // indented, so that no text can place itself at the start of one.
+// It keeps a command in backquotes on one line, or else continues it as a shell does, so that it can be pasted.
 func paragraph(out *strings.Builder, label, s string) {
-	line := label
-	for _, word := range strings.Fields(plain(s)) {
-		word = fit(word, pageWidth-len(label)-1)
-		if text.StringWidthWithoutEscSequences(line+" "+word) > pageWidth {
-			out.WriteString(line + "\n")
+	const continued = " \\"
+	line, room := label, pageWidth-len(label)-1
+	add := func(word, lineEnd string, spareWidth int) {
+		if text.StringWidthWithoutEscSequences(line+" "+word)+spareWidth > pageWidth {
+			out.WriteString(line + lineEnd + "\n")
 			line = strings.Repeat(" ", len(label))
 		}
 		line += " " + word
 	}
+	for _, word := range wordOrCommand.FindAllString(plain(s), -1) {
+		if !strings.HasPrefix(word, "`") || text.StringWidthWithoutEscSequences(word) <= room {
+			add(fit(word, room), "", 0)
+			continue
+		}
+		pieces := strings.Split(word, " --")
+		add(fit(pieces[0], room-len(continued)), "", len(continued))
+		for _, flag := range pieces[1:] {
+			add(fit("--"+flag, room-len(continued)), continued, len(continued))
+		}
+	}
 	out.WriteString(line + "\n")
 }
+
+var wordOrCommand = regexp.MustCompile("`[^`]*`\\S*|\\S+")
 
 // The formats below give the empty string for zero.
 

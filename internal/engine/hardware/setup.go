@@ -19,6 +19,7 @@ func (h *Hardware) Setup(b planner.Budget, sizes planner.Sizes) *metrics.Setup {
 		Layers: h.model.Layers, MaxBatch: b.DecodeRows, Threads: s.Threads, MemoryBytes: b.TotalBytes, Headroom: b.Headroom,
 		CacheBytes: b.CacheBytes, IsCacheSet: s.Experts.CacheBytes > 0 || s.Experts.CacheShare > 0, IsPackOff: s.Experts.Pack == experts.Off,
 		KVTokens: b.KVLimitBytes / tokenBytes, KVTokenBytes: tokenBytes, WeightBytes: b.WeightBytes,
+		LeastKVTokens: b.LeastKVBytes / tokenBytes, TakesImages: s.PictureBytes > 0,
 	}
 	if h.card != nil {
 		setup.WeightBytes = 0

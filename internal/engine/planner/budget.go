@@ -79,7 +79,8 @@ type Budget struct {
 	ExpertBytes  int64 // of all experts
 	TableBytes   int64 // of the n-gram table, which stays on disk and is no part of the budget
 
-	Headroom metrics.Headroom // of RAM
+	Headroom     metrics.Headroom // of RAM
+	LeastKVBytes int64            // for the shortest context with which it starts
 
 	GPU GPUBudget // zero on the CPU
 

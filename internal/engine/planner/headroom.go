@@ -17,7 +17,7 @@ const mostMeasuredBatch = 256
 
 // measureHeadroom completes a budget whose caches have their sizes. On a CPU, compute is ram.
 func (b *Budget) measureHeadroom(m *model.Model, s Settings, card device.Card, compute, ram *space) {
-	b.Headroom = ram.headroom(b.Capacity, b.CacheBytes)
+	b.Headroom, b.LeastKVBytes = ram.headroom(b.Capacity, b.CacheBytes), compute.kv
 	full := model.Capacity{PrefillRows: cmp.Or(s.PrefillChunk, offloadChunk), DecodeRows: cmp.Or(s.MaxBatch, defaultMaxBatch)}
 	b.Headroom.GrowthBytes = max(0, min(ram.batchBytes(full), ram.total/scratchDivisor)-ram.batchBytes(b.Capacity))
 	limits := m.Limits(b.Capacity)

@@ -157,14 +157,17 @@ func (c *Claim) MayWait() bool {
 	return a.usedBytes <= a.limitBytes/8*5 || c.bytes <= smallClaimBytes && a.smallBytes <= a.limitBytes/4
 }
 
+// Remedy says how to enlarge an allowance. An orchestrator without a model has no --memory, and would not start with it.
+const Remedy = "raise --memory (for 'sluice orchestrator', the memory of its host)"
+
 // PromptTooLarge is the error for a prompt that would not fit even on an idle server. To an agent it is an overflow like any other.
 func PromptTooLarge(what string, mostBytes int64) *client.Error {
-	return client.ErrContextExceeded.Withf("%s", wire.SizeMessage(needsMore(what, mostBytes), "Shorten it, or raise --memory"))
+	return client.ErrContextExceeded.Withf("%s", wire.SizeMessage(needsMore(what, mostBytes), "Shorten it, or "+Remedy))
 }
 
 // TooLarge is the error for anything else that would not fit even on an idle server.
 func TooLarge(what string, mostBytes int64, advice string) *client.Error {
-	err := client.ErrOverloaded.Withf("%s: %s, or raise --memory", needsMore(what, mostBytes), advice)
+	err := client.ErrOverloaded.Withf("%s: %s, or %s", needsMore(what, mostBytes), advice, Remedy)
 	err.Retryable = false
 	return err
 }

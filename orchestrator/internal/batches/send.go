@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/wait"
+	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
 
 const (
@@ -80,7 +81,7 @@ func (r run) checkCapacity(ctx context.Context, b *Batch, total int, repeated *b
 	queue, err := r.queue.BatchStatus(ctx, "")
 	if err == nil && jobs > queue.Capacity {
 		return &problem{"too_many_requests", fmt.Sprintf(
-			"the input asks for %d answers, and the server's memory holds %d: split it, or raise --memory", jobs, queue.Capacity)}
+			"the input asks for %d answers, and the server's memory holds %d: split it, or %s", jobs, queue.Capacity, allowance.Remedy)}
 	}
 	return err
 }

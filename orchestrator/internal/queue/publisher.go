@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/internal/wire/jserror"
 	"github.com/sluice/sluice/internal/wire/protocol"
+	"github.com/sluice/sluice/orchestrator/internal/allowance"
 )
 
 // No job is fetched while a result cannot be stored. A result that may never fit would stop the queue, so it becomes an error.
@@ -80,7 +81,7 @@ func (q *Queue) publishResult(msg *message.Message) error {
 // remedyFor names the limit of the bucket of results that was reached. JetStream tells them apart only in words.
 func remedyFor(full error) string {
 	if strings.Contains(full.Error(), "maximum messages") {
-		return "raise --memory"
+		return allowance.Remedy
 	}
 	return "raise --result-storage"
 }
